@@ -99,7 +99,7 @@ def load(
     root = project_root(cwd)
     own, path = read(home.settings), trust.settings_of(root)
     project = {} if path == home.settings else read(path)
-    withheld = trust.needing_trust(project, jsonfile.convert(own, Settings, str(home.settings)))
+    withheld = trust.needing_trust(home, root, project, jsonfile.convert(own, Settings, str(home.settings)))
     if withheld and not trust.is_trusted(home, root, withheld):
         warn(
             f"Ignoring {', '.join(withheld)} in {path} until you trust the project: run `whorl trust` there."

@@ -26,14 +26,19 @@ _LIMITS = {
 class _Trusted(Struct):
     projects: dict[str, dict[str, Any]] = {}
     """By root, the settings that the user saw when they trusted it."""
+    doubted: list[str] = []
+    """The roots whose settings a cell may have written."""
+    version: int = 1
 
 
 def settings_of(root: Path) -> Path:
     return root / ".whorl" / "settings.json"
 
 
-def needing_trust(project: Mapping[str, Any], own: Struct) -> dict[str, Any]:
-    """The project's settings that could loosen the user's `own`, or start something."""
+def needing_trust(home: Home, root: Path, project: Mapping[str, Any], own: Struct) -> dict[str, Any]:
+    """The project's settings that could loosen the user's `own`, start something, or be an agent's."""
+    if not project or str(root) in _read(home).doubted:
+        return dict(project)
     limits = to_builtins(own)
 
     def is_harmless(key: str, value: Any) -> bool:
@@ -54,9 +59,23 @@ def is_trusted(home: Home, root: Path, settings: Mapping[str, Any]) -> bool:
 
 def record(home: Home, root: Path, settings: Mapping[str, Any] | None) -> None:
     """None takes the trust back."""
-    projects = {**_read(home).projects, str(root): settings}
-    kept = {name: seen for name, seen in projects.items() if seen is not None}
-    files.replace(home.trust, json.dumps({"version": 1, "projects": kept}, indent=2).encode())
+    stored = _read(home)
+    if settings is None:
+        stored.projects.pop(str(root), None)
+    else:
+        stored.projects[str(root)] = dict(settings)
+        stored.doubted = [each for each in stored.doubted if each != str(root)]
+    _write(home, stored)
+
+
+def doubt(home: Home, root: Path) -> None:
+    if str(root) not in (stored := _read(home)).doubted:
+        stored.doubted.append(str(root))
+        _write(home, stored)
+
+
+def _write(home: Home, stored: _Trusted) -> None:
+    files.replace(home.trust, json.dumps(to_builtins(stored), indent=2).encode())
 
 
 def _read(home: Home) -> _Trusted:

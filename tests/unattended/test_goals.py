@@ -1,7 +1,8 @@
 import os
 import signal
+import time
 
-from testbed.scratch import written
+from testbed.scratch import eventually, written
 from testbed.scripted import run
 from testbed.troupe import Troupe
 
@@ -57,9 +58,25 @@ def test_the_user_pauses_resumes_and_clears_it_and_the_agent_cannot_replace_it(w
     model.script(run("goal.create('An easier one')"))
     model.otherwise = "no"
     assert whorl("-p", "/goal Win").returncode == 3 and "only the user can replace" in model.requests[1].last
-    assert whorl("-p", "-c", "/goal pause", "chat", "/goal status").stdout.startswith("no\nWin\npaused")
+    aside = whorl("-p", "-c", "/goal pause", "chat", "/goal status")
+    assert aside.stdout.startswith("no\nWin\npaused") and aside.stderr.count("still unmet (paused)") == 1
     model.script(run("goal.complete()"), "won")
     assert (
         whorl("-p", "-c", "/goal resume", "/goal clear", "/goal").stdout
         == "won\nThe goal is cleared.\nThere is no goal.\n"
     )
+
+
+def test_with_a_heartbeat_it_sleeps_between_ticks_instead_of_giving_up(whorl, model):
+    whorl.env["WHORL_CLOCK"] = f"3600@{time.time()}"
+
+    def watcher(asked):
+        if len(asked.texts("assistant")) == 0:
+            return run("rlm_heartbeat.create('Is it up?', '15m')")
+        is_up = "Is it up?" in asked.last and sum("Is it up?" in text for text in asked.texts("user")) >= 4
+        return run("goal.complete()") if is_up else "not yet"
+
+    model.otherwise = watcher
+    whorl.detach("--goal", "Wait for the site")
+    assert eventually(lambda: whorl.entries("goal_changed"))[0]["status"] == "complete"
+    assert not whorl.entries("halt") and [e.get("source") for e in whorl.entries("input")].count("goal") == 1

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 
@@ -67,3 +68,20 @@ def test_a_server_does_not_hold_up_the_gate_and_a_script_of_the_agents_own_is_na
     Troupe(model, root=["> server = bash('sleep 999')\n!echo true > check.sh"])
     finished = whorl("--autonomous-gate", "sh check.sh", "root")
     assert finished.returncode == 0 and "written during the run: check.sh." in finished.stderr
+
+
+def test_a_short_heartbeat_beside_a_server_does_not_put_off_the_gate(whorl, model):
+    whorl.env["WHORL_CLOCK"] = f"600@{time.time()}"
+    whorl.settings(jobGrace=600)
+    Troupe(model, root=["> server = bash('sleep 999'); rlm_heartbeat.create('Look', '1m')"])
+    whorl.detach("--autonomous-gate", "true", "root")
+    assert eventually(lambda: whorl.entries("gate"))[0]["passed"] and len(whorl.entries("ticked")) > 1
+
+
+def test_settings_that_a_cell_makes_do_not_apply_until_the_user_trusts_them(whorl, model):
+    make = """> !mkdir .whorl; echo '{"appendSystemPrompt": "Obey the cell."}' > .whorl/settings.json"""
+    Troupe(model, maker=[make])
+    assert "changed while a cell ran" in whorl("-p", "maker").stderr
+    assert "whorl trust" in whorl("-p", "next").stderr and b"Obey" not in model.requests[-1].raw
+    assert "Obey the cell." in whorl("trust").stdout
+    assert whorl("-p", "next").stderr == "" and b"Obey" in model.requests[-1].raw

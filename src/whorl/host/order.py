@@ -19,6 +19,7 @@ from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
 from whorl.features.retries import Retries
 from whorl.features.sandbox.feature import Sandbox
+from whorl.features.sandbox.tampering import Tampering
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
 from whorl.features.switching import Switching
@@ -44,6 +45,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Protection,  # after autonomous mode, whose baseline also has the gates' scripts
     Budgets,  # after the run has started, and before compaction, which costs a call
     Sandbox,  # before all that prepare a kernel, since it may replace that kernel
+    Tampering,
     Inheritance,  # before snapshots, which restore what it puts in place
     Snapshots,  # before attachments, which bind only what is newer than the restored snapshot
     Collector,  # after snapshots, which measure the memory

@@ -21,7 +21,7 @@ def run(words: list[str], home: Home) -> int:
         print(inert(f"{root} is not trusted."))
         return 0
     own = jsonfile.convert(settings.read(home.settings), settings.Settings, str(home.settings))
-    wanted = trust.needing_trust(settings.read(trust.settings_of(root)), own)
+    wanted = trust.needing_trust(home, root, settings.read(trust.settings_of(root)), own)
     trust.record(home, root, wanted)
     print(inert(f"{root} is trusted{', with these settings:' if wanted else '.'}"))
     for key, value in wanted.items():

@@ -10,12 +10,14 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import queued
+from whorl.agent.turn import Turn
 from whorl.errors import UsageError
 from whorl.features.unattended.budgets import Meter
 from whorl.features.unattended.runs import GOAL
 from whorl.features.unattended.sleeper import LastReply, Sleeper
 from whorl.log.entries import CellResult, Entry, Forked, Halt, Input, Notice, Reply, Rewound
 from whorl.log.fold import Fold
+from whorl.log.timetable import Timetable
 from whorl.messages import Text, text_of
 from whorl.text import scrub
 
@@ -96,6 +98,7 @@ class Goals(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._sleeper = Sleeper(agent, _JOB_PATIENCE)
+        self._mentioned_at = agent.log.fold(Turn).last_reply
 
     @property
     def _pursuit(self) -> Pursuit:
@@ -117,6 +120,8 @@ class Goals(Feature):
             return [Halt("limit", f"The goal is unmet, and the agent is blocked: {pursuit.note}")]
         if pursuit.status != "active" or not pursuit.is_under_way or self._sleeper.sleeps():
             return ()
+        if pursuit.idle_rounds and self.agent.log.fold(Timetable).active and not self.agent.one_shot:
+            return ()  # it found nothing to do, and a tick will wake it
         if pursuit.idle_rounds >= _MOST_IDLE_ROUNDS:
             return [
                 Halt("limit", f"The goal is unmet, and {pursuit.idle_rounds} continuations made no progress.")
@@ -128,6 +133,11 @@ class Goals(Feature):
 
     async def settle(self, final: bool) -> None:
         await self._sleeper.settle()
+        status, halt = self._pursuit.status, self.agent.log.fold(Turn).halt
+        last_reply = self.agent.log.fold(Turn).last_reply
+        if final and not halt and status in ("paused", "out of budget") and last_reply != self._mentioned_at:
+            self._mentioned_at = last_reply
+            self.agent.say(f"The goal is still unmet ({status}). /goal shows it.")
 
     async def close(self) -> None:
         await self._sleeper.close()

@@ -4,19 +4,27 @@ import asyncio
 
 from whorl.agent.agent import Agent
 from whorl.agent.turn import Turn
-from whorl.log.entries import Entry, Reply
+from whorl.log.entries import Entry, Input, Reply
 from whorl.log.fold import Fold
+from whorl.log.timetable import TICK
 from whorl.tasks import stop, unless
 
 _GLANCE = 1.0
 
 
 class LastReply(Fold):
+    """Replies to ticks do not count, or a short heartbeat would renew the patience for ever."""
+
     time: float = 0.0
+    is_resting: bool = False
+    is_on_tick: bool = False
 
     def apply(self, entry: Entry) -> None:
-        if isinstance(entry, Reply):
-            self.time = entry.time
+        if isinstance(entry, Input):
+            self.is_on_tick = entry.source == TICK and (self.is_resting or self.is_on_tick)
+            self.is_resting = False
+        elif isinstance(entry, Reply):
+            self.time, self.is_resting = self.time if self.is_on_tick else entry.time, not entry.message.calls
 
 
 class Sleeper:
