@@ -35,6 +35,7 @@ class Scratch:
         }
         self._started: list[subprocess.Popen[str]] = []
         self.models({"id": "m"})
+        self.settings()
 
     def models(self, *models: dict[str, Any], **provider: Any) -> None:
         """Describe the scripted server in `models.json`, as the provider `mine`."""
@@ -42,7 +43,8 @@ class Scratch:
         (self.home / "models.json").write_text(json.dumps({"providers": {"mine": mine | provider}}))
 
     def settings(self, **settings: Any) -> None:
-        (self.home / "settings.json").write_text(json.dumps(settings))
+        """Unless they say otherwise, no refinement runs unasked, to take a step out of the script."""
+        (self.home / "settings.json").write_text(json.dumps({"autoRefine": False} | settings))
 
     def start(self, *arguments: str, **options: Any) -> subprocess.Popen[str]:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

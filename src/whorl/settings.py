@@ -68,6 +68,15 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     allow_read: Names = ()
     pass_env: Names = ()
     network: bool = True
+    harness_budget: Annotated[int, Meta(ge=0)] = 12_000
+    negative_lesson_days: Annotated[float, Meta(gt=0, le=1e6)] = 30
+    auto_refine: bool = True
+    refine_cooldown: Annotated[float, Meta(ge=0, le=1e9)] = 1200
+    skills: Names = ()
+    discover_skills: bool = True
+    web_search_provider: Literal["brave", "serper", "tavily", "searxng"] | None = None
+    web_search_url: str | None = None
+    web_fetch_url: Annotated[str, Meta(pattern=r"^https?://.*\{url\}")] | None = None
     fork_kernels: bool = sys.platform != "darwin"
 
     def __post_init__(self) -> None:

@@ -14,8 +14,9 @@ from whorl.home import Home
 _HARMLESS = {
     *("protect", "rules", "deny", "appendSystemPrompt", "contextFiles", "defaultThinkingLevel"),
     *("compactAt", "outputLimit", "inlineLimit", "cellTimeout", "jobGrace", "maxOutage", "streamIdleTimeout"),
-    *("evictionThreshold", "snapshotPatience", "forkKernels"),
+    *("harnessBudget", "evictionThreshold", "snapshotPatience", "forkKernels"),
 }
+_TIGHTER = (("sandbox", "read-only"), ("network", False), ("autoRefine", False), ("discoverSkills", False))
 _MODELS = ("defaultModel", "defaultProvider", "fallbackModel")
 _LIMITS = {
     *("maxCost", "maxDepth", "autonomousGateRetries", "autonomousGateTimeoutMs", "autonomousTimeoutMs"),
@@ -46,7 +47,7 @@ def needing_trust(home: Home, root: Path, project: Mapping[str, Any], own: Struc
             return str(value).partition("/")[0] != "local"
         if key in _LIMITS:
             return value is not None and (limits[key] is None or value <= limits[key])
-        return key in _HARMLESS or (key, value) in (("sandbox", "read-only"), ("network", False))
+        return key in _HARMLESS or (key, value) in _TIGHTER
 
     return {key: value for key, value in project.items() if not is_harmless(key, value)}
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,8 @@ from whorl.agent.turn import Turn
 from whorl.clock import Clock
 from whorl.errors import OverBudget, UsageError, WhorlError
 from whorl.events import Emit, Event, Status
-from whorl.home import Home
+from whorl.harness.store import Harness, session_ledger, shared_ledgers
+from whorl.home import Home, project_root
 from whorl.kernel.zygote import Zygote
 from whorl.log.context import Context
 from whorl.log.entries import CellResult, Entry, Halt, ModelChosen, Queued, Rewound
@@ -93,6 +95,16 @@ class Agent:
     def bill(self) -> Bill:
         """With its descendants', up to this moment."""
         return self.log.fold(Spend).total({name: child.bill for name, child in self.children.items()})
+
+    @cached_property
+    def harness(self) -> Harness:
+        """Its own entries, its ancestors', its project's and the global ones."""
+        wider = (
+            self.parent.harness.ledgers
+            if self.parent
+            else shared_ledgers(self.home.harness, project_root(self.cwd))
+        )
+        return Harness([session_ledger(self.log.folder), *wider], self.clock, self.settings.deny)
 
     def child(self, log: Log) -> "Agent":
         """An agent with this one's features, settings, environment and keys. `/undo` is the root's alone."""
@@ -220,7 +232,7 @@ class Agent:
             try:
                 await loop.work(self)
             except Exception as error:
-                self._halt(Halt("limit" if isinstance(error, OverBudget) else "failed", self._explain(error)))
+                self._halt(Halt("limit" if isinstance(error, OverBudget) else "failed", self.explain(error)))
                 self._look_again |= isinstance(error, WhorlError) and not was_halted  # for `while_halted`
                 await self._guarded(self.log.sync)
 
@@ -240,9 +252,9 @@ class Agent:
         try:
             await work()
         except Exception as error:
-            self.say(self._explain(error))
+            self.say(self.explain(error))
 
-    def _explain(self, error: Exception) -> str:
+    def explain(self, error: Exception) -> str:
         if isinstance(error, WhorlError):
             return str(error)
         _logger.error("In session %s", self.log.header.id, exc_info=error)

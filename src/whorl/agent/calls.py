@@ -47,8 +47,14 @@ class Calls:
         """What the preamble would hold if it were frozen now."""
         return [section for feature in self._agent.features for section in await feature.preamble()]
 
-    async def preamble(self) -> Preamble:
-        return Preamble("\n\n".join(await self.sections()))
+    async def freeze(self) -> list[Entry]:
+        """A new preamble, and the features' records of what is in it."""
+        sections, records = await self.sections(), list[Entry]()
+        for feature in self._agent.features:
+            text, entries = await feature.digest()
+            sections += filter(None, [text])
+            records += entries
+        return [Preamble("\n\n".join(sections)), *records]
 
     def request(self) -> Request:
         """The next turn's request, as the log stands."""

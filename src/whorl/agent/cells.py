@@ -86,14 +86,16 @@ class Cells:
                 if not (attempts and isinstance(error, KernelError)):
                     raise
 
-    async def apart(self, target: str, arguments: dict[str, Any], timeout: float) -> Any:
+    async def apart(
+        self, target: str, arguments: dict[str, Any], timeout: float, with_packages: bool = False
+    ) -> Any:
         """Call `module:function` in a new kernel: confined as the agent's is, and with nothing of its."""
-
         (folder := self._agent.log.folder).mkdir(mode=0o700, exist_ok=True)
         kernel = Kernel(self._zygote)
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as empty_overlay:
             try:
-                await kernel.start(self._starting(Path(empty_overlay)), folder / "output", lambda _: None)
+                start = await self.describe() if with_packages else self._starting(Path(empty_overlay))
+                await kernel.start(start, folder / "output", lambda _: None)
                 async with asyncio.timeout(timeout):
                     return await kernel.request(target, arguments)
             finally:

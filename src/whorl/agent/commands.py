@@ -15,7 +15,7 @@ from whorl.kernel.frames import Declaration, Parameter
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
-_SLASH = re.compile(r"/([A-Za-z][\w:-]*)(?:\s+(.*))?", re.DOTALL)
+_SLASH = re.compile(r"/([A-Za-z][\w-]*(?::[\w.-]+)?)(?:\s+(.*))?", re.DOTALL)
 
 
 class Command(msgspec.Struct, frozen=True):
@@ -56,6 +56,14 @@ class Command(msgspec.Struct, frozen=True):
             signature = inspect.Signature([p.replace(annotation=p.empty) for p in self.parameters])
             raise UsageError(f"{'; '.join(problems)}. Call it as {usage or f'{self.name}{signature}'}")
         return converted
+
+
+class Started(msgspec.Struct, frozen=True):
+    """The result of a command that has set the agent to work."""
+
+    started: str
+    """The key of the message that did it."""
+    text: str
 
 
 def command(
@@ -107,6 +115,9 @@ class Commands:
         """A slash command's name and arguments, the last of which takes the rest. None for a message."""
         if not (match := _SLASH.fullmatch(text.strip())):
             return None
+        family, _, member = match[1].partition(":")  # `/skill:name` is `/skill name`
+        if member and family in self.slashes:
+            return self.parse(f"/{family} {member} {match[2] or ''}")
         if (found := self.slashes.get(match[1])) is None:
             if os.path.exists(f"/{match[1]}"):
                 return None

@@ -32,9 +32,18 @@ class Feature:
         """Whether unloading the agent now would cut something short."""
         return False
 
+    @property
+    def allows_network(self) -> bool:
+        """Whether the host may reach the network on a cell's behalf."""
+        return True
+
     async def preamble(self) -> Sequence[str]:
         """Sections of the system prompt that depend on the session. They freeze until it compacts."""
         return ()
+
+    async def digest(self) -> tuple[str, Sequence[Entry]]:
+        """A last section of the preamble, which the feature keeps current itself, and its record of it."""
+        return "", ()
 
     async def carry_over(self) -> Sequence[str]:
         """What the model must still know, word for word, once the context is compacted. Keep it short."""

@@ -152,6 +152,19 @@ def build() -> Parser:
         const=False,
         help="do not load AGENTS.md or CLAUDE.md",
     )
+    flag(
+        "--skill",
+        dest=f"{_SETTING}skills",
+        action="append",
+        type=path,
+        metavar="PATH",
+        help="load this skill, or those in it",
+    )
+    for name, setting, summary in (
+        ("--no-skills", "discoverSkills", "load no skill folder that is not named"),
+        ("--no-auto-refine", "autoRefine", "refine the harness only when asked"),
+    ):
+        flag(name, dest=_SETTING + setting, action="store_const", const=False, help=summary)
 
     flag = parser.add_argument_group("sandbox").add_argument
     flag("--sandbox", dest=f"{_SETTING}sandbox", choices=["workspace", "read-only", "off"])
@@ -229,6 +242,8 @@ def opening(options: argparse.Namespace) -> dict[str, Any]:
         raise UsageError("--goal-token-budget needs --goal.")
     for name in flags.keys() & {"allowWrite", "allowRead"}:
         flags[name] = [_existing(each) for each in flags[name]]
+    if "skills" in flags:
+        flags["skills"] = [os.path.abspath(each) for each in flags["skills"]]
     if options.api_key:
         _blot_out(options.api_key)
     if options.append_system_prompt:

@@ -26,6 +26,7 @@ SUBCOMMANDS = {
     "shutdown": "end the daemon",
     "doctor": "check Whorl's installation and home, and repair them",
     "trust": "let this project's settings loosen limits and run gates",
+    "harness": "show, roll back and curate what agents have learned",
     "login": "store a provider's key",
     "logout": "forget a stored key",
     "model": "list models, with their context windows and prices",

@@ -35,6 +35,8 @@ _PRELOADED = {
     "goal",
     "refine",
     "mcp",
+    "websearch",
+    "webfetch",
 }
 _SHARE_OF_WINDOW = 0.5
 

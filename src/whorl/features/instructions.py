@@ -52,7 +52,7 @@ class Instructions(Feature):
     async def before_request(self) -> Proposal:
         frozen, told = self.agent.log.fold(Context).preamble, self.agent.log.fold(Told)
         if frozen is None:
-            return [await self.agent.calls.preamble()]
+            return await self.agent.calls.freeze()
         if not told.reopened:
             return ()
         # Rewriting the preamble would void the provider's cache of the whole history.

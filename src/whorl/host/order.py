@@ -15,6 +15,10 @@ from whorl.features.family.messaging import Messaging
 from whorl.features.history import History
 from whorl.features.instructions import Instructions
 from whorl.features.jobs import Jobs
+from whorl.features.learning.editing import Editing
+from whorl.features.learning.prompting import Prompting
+from whorl.features.learning.refining import Refining
+from whorl.features.learning.skills import Skills
 from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
 from whorl.features.retries import Retries
@@ -31,6 +35,7 @@ from whorl.features.unattended.rules import Rules
 from whorl.features.usage import Usage
 from whorl.features.variables.collector import Collector
 from whorl.features.variables.snapshots import Snapshots
+from whorl.features.web import Web
 
 FEATURES: tuple[type[Feature], ...] = (
     Retries,  # its wait comes first, so that the others decide on what is true when the request goes
@@ -40,12 +45,15 @@ FEATURES: tuple[type[Feature], ...] = (
     Continuation,  # after the inbox, because the user's words take the place of an order to go on
     Repeats,
     Rules,
+    Refining,  # before goals and gates, so that a pass is within the budgets of the run that caused it
     Goals,  # at rest: after all input, and before the gates, which run only when the agent would stop
     Autonomous,
     Protection,  # after autonomous mode, whose baseline also has the gates' scripts
     Budgets,  # after the run has started, and before compaction, which costs a call
+    Prompting,  # after all that find violations
     Sandbox,  # before all that prepare a kernel, since it may replace that kernel
     Tampering,
+    Skills,  # before snapshots, whose variables may hold a skill
     Inheritance,  # before snapshots, which restore what it puts in place
     Snapshots,  # before attachments, which bind only what is newer than the restored snapshot
     Collector,  # after snapshots, which measure the memory
@@ -56,6 +64,8 @@ FEATURES: tuple[type[Feature], ...] = (
     Jobs,
     Schedules,
     Ticks,
+    Editing,
+    Web,
     Edits,
     Checkpoints,
     Switching,

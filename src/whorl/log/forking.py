@@ -31,6 +31,9 @@ def fork(
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         files.share(folder_of(source) / "kernel", folder_of(path) / "kernel")
+        if (lessons := folder_of(source) / "harness.jsonl").exists():
+            folder_of(path).mkdir(mode=0o700, exist_ok=True)
+            shutil.copy(lessons, folder_of(path))
         with source.open("rb") as file:
             files.replace(path, _lines(file.fileno(), header, head, [Forked(old.id), *more]))
         files.sync_folder(folder)

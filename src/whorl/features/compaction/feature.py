@@ -163,7 +163,7 @@ class Compaction(Feature):
         state = "\n\n".join(
             (*self._pointers(cut), *carried, _ORIENTATION.format(end=end), *self._unread(cut))
         )
-        return [await agent.calls.preamble(), Compacted(summary, cut.dropped[-1].entry, cut.requests, state)]
+        return [*await agent.calls.freeze(), Compacted(summary, cut.dropped[-1].entry, cut.requests, state)]
 
     def _unread(self, cut: Plan) -> list[str]:
         context, last_reply = self.agent.log.fold(Context), self.agent.log.fold(Turn).last_reply

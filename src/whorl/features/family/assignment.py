@@ -13,6 +13,7 @@ from whorl.agent.feature import Feature, Proposal
 from whorl.agent.turn import Turn
 from whorl.errors import UsageError
 from whorl.features.family.registry import Registry
+from whorl.harness.lessons import Lesson
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
 from whorl.log.entries import Entry, Halt, Input
@@ -37,6 +38,7 @@ class Assigned(Entry, frozen=True, tag="assigned"):
     """Files of variables, in the parent's folder."""
     schema: schemas.Schema | None = None
     forked: bool = False
+    spec: Lesson | None = None
 
     forks = False
 
@@ -59,6 +61,10 @@ class Duty(Fold):
     @property
     def schema(self) -> schemas.Schema | None:
         return self.assigned.schema if self.assigned else None
+
+    @property
+    def spec(self) -> Lesson | None:
+        return self.assigned.spec if self.assigned else None
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -94,9 +100,26 @@ class Assignment(Feature):
         has_answered = parent and log.header.id in parent.log.fold(Registry).answered
         return None if has_answered else log.fold(Duty).schema
 
+    def forbids_call(self, model: str) -> str | None:
+        if not ((spec := self.agent.log.fold(Duty).spec) and (limits := spec.limits)):
+            return None
+        if limits.max_cost and not self.agent.models.is_priced(model):
+            return f"The spec {spec.id!r} has a max_cost, and the price of {model} is unknown."
+        bill = self.agent.bill
+        used = {
+            "max_turns": bill.calls - bill.unserved,
+            "max_tokens": bill.fresh_tokens,
+            "max_cost": bill.cost,
+        }
+        for name, amount in used.items():
+            if (most := getattr(limits, name)) and amount >= most:
+                return f"Stopped by the {name} of the spec {spec.id!r}: {most:,} used."
+        return None
+
     async def preamble(self) -> Sequence[str]:
         agent, lineage = self.agent, self.agent.log.header.lineage
         role = [_ROLE.format(name=lineage.name)] if lineage else []
+        role += [f"# Your role: {spec.title}\n{spec.content}"] if (spec := agent.log.fold(Duty).spec) else []
         return role + ["You cannot start sub-agents."] * (agent.depth >= agent.settings.max_depth)
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:

@@ -17,11 +17,13 @@ from whorl import files
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import queued
-from whorl.errors import UsageError, WhorlError
+from whorl.errors import UsageError, WhorlError, suggest
 from whorl.features.family import worktrees
 from whorl.features.family.assignment import Assigned
 from whorl.features.family.registry import Registry, Spawned
 from whorl.features.family.wards import Wards
+from whorl.harness.store import Found
+from whorl.harness.usage import HarnessUsed
 from whorl.kernel.wires import Wires
 from whorl.log.context import Context
 from whorl.log.entries import Header, Lineage, ModelChosen
@@ -76,9 +78,13 @@ class Spawner:
         for schema in {json.dumps(order.schema): order.schema for order in orders}.values():
             if schema is not None:
                 await asyncio.to_thread(schemas.check, schema)
+        if any(order.spec is not None for order in orders):
+            await asyncio.to_thread(parent.harness.refresh)
         vetted = []
         for order in orders:
-            name, level = split_thinking(order.model)
+            spec = self._spec(order)
+            name, level = split_thinking(order.model or (spec and spec.lesson.model) or None)
+            level = level or (spec and spec.lesson.thinking) or None
             if name not in models:
                 models[name] = (
                     await parent.models.choose(name, None, parent.cwd) if name else parent.calls.model
@@ -96,6 +102,7 @@ class Spawner:
             if fork:
                 undo.callback(fork.close)
             self._check(order)
+            spec = self._spec(order)
             self._promised.add(name := order.name or self._free_name())
             try:
                 cwd, worktree = Path(order.cwd), None
@@ -108,12 +115,13 @@ class Spawner:
                 lineage = Lineage(parent.log.header.id, name, parent.depth + 1)
                 header = Header(id=child_id, cwd=str(cwd), time=round(parent.clock.now(), 3), lineage=lineage)
                 log = await asyncio.to_thread(self._create, header, bool(fork))
-                assigned = Assigned(order.parcels, order.schema, forked=bool(fork))
+                assigned = Assigned(order.parcels, order.schema, bool(fork), spec.lesson if spec else None)
                 await log.commit(
                     ModelChosen(order.model, order.thinking), assigned, queued(_task(order, bool(worktree)))
                 )
                 async with self._wards.lock(child_id):
                     parent.append(spawned := Spawned(child_id, name, order.model, str(cwd), worktree))
+                    parent.append(*[HarnessUsed((spec.reference,), "spawned")] if spec else ())
                     child = self._wards.adopt(log)
                     child.cells.inherited = fork
                     undo.pop_all()
@@ -151,6 +159,17 @@ class Spawner:
             files.share(parent.log.folder / "kernel", log.folder / "kernel", "*.evicted")
         return log
 
+    def _spec(self, order: Order) -> Found | None:
+        if order.spec is None:
+            return None
+        if found := self._parent.harness.usable(f"subagent/{order.spec}"):
+            return found
+        known = (
+            each.lesson.id for each in self._parent.harness.all_usable() if each.lesson.kind == "subagent"
+        )
+        hint = suggest(order.spec, known) or " rlm.harness.list('subagent') lists them."
+        raise UsageError(f"There is no sub-agent spec {order.spec!r} in use.{hint}")
+
     def _check(self, order: Order) -> None:
         assert order.model
         name, room = order.name, self._parent.models.window(order.model) // 2
@@ -158,8 +177,6 @@ class Spawner:
             raise UsageError("The task is empty.")
         if estimate_text(order.task) > room:
             raise UsageError(f"The task is over {room:,} tokens long. Pass its data in variables= instead.")
-        if order.spec is not None:
-            raise UsageError(f"There is no sub-agent spec {order.spec!r}.")
         if not os.path.isdir(order.cwd):
             raise UsageError(f"{order.cwd} is not a directory.")
         if not all(map(_PARCEL.fullmatch, order.parcels)):

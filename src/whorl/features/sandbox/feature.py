@@ -57,6 +57,10 @@ class Sandbox(Feature):
     def _grants(self) -> Grants:
         return Grants.of(self.agent.root.settings, self.agent.root.log.fold(Allowances))
 
+    @property
+    def allows_network(self) -> bool:
+        return self._grants.network
+
     async def preamble(self) -> list[str]:
         grants = self._grants
         planning = "The sandbox is read-only: you can write only to temp folders. Read and plan."

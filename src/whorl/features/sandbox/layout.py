@@ -63,7 +63,8 @@ class Layout:
         root, home = self._root, self._root.home
         hidden = (*places.secrets(root.env), home.location, str(home.auth), str(home.models))
         self.rules |= {real: HIDE for path in hidden if (real := self._real(path))}
-        self._open(GUARD, [*places.for_ssh(root.env), str(root.log.path), str(root.log.folder)])
+        own = (root.log.path, root.log.folder, home.path / "skills")
+        self._open(GUARD, [*places.for_ssh(root.env), *map(str, own)])
 
     def _what_runs_unconfined(self, git: str) -> Iterator[str]:
         """Or decides what does."""

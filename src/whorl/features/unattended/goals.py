@@ -4,10 +4,10 @@ import zlib
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from whorl.agent.agent import Agent
-from whorl.agent.commands import command
+from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import queued
 from whorl.agent.turn import Turn
@@ -81,14 +81,6 @@ class Pursuit(Fold):
                 cell = zlib.crc32(text_of(entry.content).encode(), self.code.get(entry.call_id, 0))
                 if cell not in self.cells:
                     self.cells, self.idle_rounds = [*self.cells[-_CELLS_REMEMBERED:], cell], 0
-
-
-class Started(Struct, frozen=True):
-    """The result of a command that has set the agent to work."""
-
-    started: str
-    """The key of the message that did it."""
-    text: str
 
 
 class Goals(Feature):

@@ -14,6 +14,7 @@ from whorl.kernel.api.pictures import attach_image
 from whorl.kernel.api.queries import QueryFailed, llm_query, llm_query_batched
 from whorl.kernel.api.recursion import ChildFailed, rlm
 from whorl.kernel.api.shell import bash
+from whorl.kernel.api.web import webfetch
 from whorl.kernel.frames import Declaration
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "llm_query",
     "llm_query_batched",
     "rlm",
+    "webfetch",
 ]
 
 _preloaded: dict[str, Any] = {name: globals()[name] for name in __all__}

@@ -13,6 +13,7 @@ from whorl.errors import WhorlError
 from whorl.kernel.api import parcels
 from whorl.kernel.api.calling import Ready, checked, ready, wrong
 from whorl.kernel.api.commands import portable
+from whorl.kernel.api.harness import Harness
 from whorl.kernel.api.slow import SlowCall
 from whorl.kernel.inside.link import link
 from whorl.text import clip, scrub
@@ -85,6 +86,7 @@ class Rlm:
     """h = await rlm(task) starts a sub-agent; await h.result() gives its answer. See help(rlm.run)."""
 
     __name__ = "rlm"
+    harness = Harness()
 
     @checked
     def run(
@@ -103,6 +105,7 @@ class Rlm:
         """Start a sub-agent and return its handle at once. It sees `task` and none of your conversation.
 
         variables  {name: object}, copied into its kernel. Use this for data, and keep the task short.
+        spec       the id of a sub-agent spec in rlm.harness, which gives it a role, a model and limits.
         inherit    its kernel starts as a copy-on-write fork of yours, with all your variables.
         worktree   it works on a new git branch from HEAD, in a folder of its own: h.branch, h.cwd, h.diff().
         schema     a JSON schema, or a type such as list[int], that its answer must fit.

@@ -1,0 +1,84 @@
+"""`whorl harness`."""
+
+import contextlib
+import json
+import os
+import sys
+import typing
+from pathlib import Path
+
+from whorl.cli.arguments import Parser, positive
+from whorl.clock import Clock
+from whorl.errors import UsageError
+from whorl.harness import curation, folders, store, verbs
+from whorl.harness.lessons import SCOPES
+from whorl.harness.store import Harness
+from whorl.home import Home, project_root
+from whorl.log.lines import read_header
+from whorl.log.store import folder_of
+from whorl.text import inert
+
+
+def run(words: list[str], home: Home) -> int:
+    parser = Parser(
+        prog="whorl harness",
+        description="Show and change what agents have learned: globally, in this project and its sessions.",
+    )
+    parser.add_argument("action", nargs="?", default="list", choices=typing.get_args(verbs.Verb))
+    parser.add_argument("id", nargs="?", help="of an entry, an edit or a refinement; for list, a kind")
+    parser.add_argument("--scope", choices=SCOPES, help="look only there")
+    parser.add_argument("--session", metavar="ID", help="of the sessions, look only at this one")
+    parser.add_argument("--session-dir", metavar="DIR", help="look for sessions here")
+    parser.add_argument("--folders", action="store_true", help="list skill folders too")
+    parser.add_argument(
+        "--unused-days", type=positive, metavar="N", help=f"for curate; default {curation.UNUSED_DAYS}"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="for curate: only say what it would do")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse(words)
+    if options.action != "curate" and (options.dry_run or options.unused_days):
+        parser.error("--dry-run and --unused-days are for curate")
+    home.create()
+    harness = opened(home, options.scope, options.session, options.session_dir)
+    if options.action == "curate":
+        answer = verbs.curate(harness, options.unused_days or curation.UNUSED_DAYS, options.dry_run)
+    else:
+        places = folders.in_project(Path.cwd(), project_root(Path.cwd()))
+        places += [*folders.of_user(home.path, os.environ.get("HOME")), folders.BUNDLED]
+        is_wanted = options.folders or options.action == "show"
+        skills = folders.discover(places if is_wanted else (), _warn)
+        answer = verbs.perform(harness, options.action, options.id, list(skills.values()))
+    for problem in (each for ledger in harness.ledgers for each in ledger.problems):
+        _warn(problem)
+    print(json.dumps(answer.data, indent=2) if options.json else inert(answer.text))
+    return 0
+
+
+def opened(
+    home: Home, scope: str | None = None, session: str | None = None, session_dir: str | None = None
+) -> Harness:
+    sessions, cwd = Path(os.path.expanduser(session_dir or home.sessions)).resolve(), Path.cwd()
+    if session:
+        from whorl.host import library
+
+        logs = [library.find(sessions, session, cwd)]
+        project = project_root(Path(read_header(logs[0]).cwd))
+    else:
+        project, logs = project_root(cwd), []
+        patterns = (f"*/{store.SESSION_FILE}", f"*/agents/*/{store.SESSION_FILE}")
+        for name in sorted(
+            {each.relative_to(sessions).parts[0] for p in patterns for each in sessions.glob(p)}
+        ):
+            with contextlib.suppress(UsageError):
+                if project_root(Path(read_header(log := sessions / f"{name}.jsonl").cwd)) == project:
+                    logs.append(log)
+    own = (each.parent for log in logs for each in folder_of(log).glob(f"agents/*/{store.SESSION_FILE}"))
+    ledgers = [*map(store.session_ledger, (*map(folder_of, logs), *own))]
+    ledgers += store.shared_ledgers(home.harness, project)
+    return Harness(
+        [each for each in ledgers if scope in (None, each.scope)], Clock.from_environment(os.environ)
+    )
+
+
+def _warn(text: str) -> None:
+    print(inert(text), file=sys.stderr)

@@ -1,0 +1,175 @@
+"""The host's side of `rlm.harness` and `/harness`."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.errors import UsageError
+from whorl.features.learning import vetting
+from whorl.features.learning.skills import Skills
+from whorl.features.learning.spans import Spans
+from whorl.harness import digest, ranking, showing, undoing, verbs
+from whorl.harness.lessons import USER, Kind, Refinement, Scope
+from whorl.harness.store import Found, Harness, Past
+from whorl.harness.usage import HarnessShown, HarnessUsed
+from whorl.harness.wishes import Wish, new_id
+
+_FIELDS = {"title", "content", "code", "check", "about_user", "model", "thinking", "limits"}
+_HISTORY = 200
+
+
+class Editing(Feature):
+    guide = (
+        "`rlm.harness` keeps notes, memories, skills and sub-agent specs for later work. Save what the user "
+        "asks you to remember, and lessons that cost you effort: `help(rlm.harness)`."
+    )
+
+    @command("harness", slash="harness")
+    async def perform(self, action: verbs.Verb = "list", id: str | None = None) -> str:
+        """What has been learned: list, show, history, rollback, release, pin, unpin, delete or curate."""
+        folders = (await self.agent.feature(Skills).shelf()).values()
+        return (await asyncio.to_thread(verbs.perform, self.agent.harness, action, id, list(folders))).text
+
+    @command("harness.write", hidden=True)
+    async def write(
+        self,
+        kind: Kind,
+        id: str | None,
+        fields: dict[str, Any] | None,
+        is_new: bool,
+        scope: Scope | None = None,
+        cause: str = "",
+        effect: str = "",
+    ) -> dict[str, Any]:
+        harness = await self._fresh()
+        if unknown := set(fields or ()) - _FIELDS:
+            raise UsageError(f"An entry has no {', '.join(sorted(unknown))}.")
+        if is_new:
+            wishes = [Wish("create", kind, harness.ledger(scope or "session").name, id, fields or {})]
+        else:
+            wishes = vetting.changing(self.agent, kind, id or "", fields, scope)
+        made = await self._commit([replace(each, cause=cause, effect=effect) for each in wishes])
+        ledger, _, edit = max((each.change for each in made), key=lambda each: each.edit.after is not None)
+        if edit.after is None:
+            return {"kind": kind, "id": id, "status": "deleted", "edit_id": edit.id}
+        return self._record(Found(ledger, edit.after)) | {"edit_id": edit.id}
+
+    @command("harness.rollback", hidden=True)
+    async def rollback(self, edit_id: str) -> list[dict[str, Any]]:
+        edits = undoing.subjects(await self._fresh(), edit_id)
+        for each in edits:
+            ledger, before, edit = each.change
+            if ledger is not self.agent.harness.ledger(ledger.scope):
+                raise UsageError(f"{edit.id} is in an ancestor's session, which you can only read.")
+            if each.refinement.author == USER or any(
+                s.status == "quarantined" for s in (before, edit.after) if s
+            ):
+                raise UsageError(
+                    f"Only the user can roll back {edit.id}: it is theirs, or about a quarantine."
+                )
+        return list(map(_story, await self._commit(undoing.rolling_back(edits))))
+
+    @command("harness.get", hidden=True)
+    async def get(self, kind: Kind, id: str) -> dict[str, Any] | None:
+        harness = await self._fresh()
+        if found := harness.usable(f"{kind}/{id}"):
+            self.agent.append(HarnessUsed((found.reference,), "read"))
+            return self._record(found)
+        if kind == "skill" and (folder := await self.agent.feature(Skills).folder(id)):
+            self.agent.append(HarnessUsed((f"folder/skill/{folder.name}",), "read"))
+            return showing.folder(folder) | {"content": await asyncio.to_thread(folder.instructions)}
+        return next(map(self._record, harness.find(id, kind)), None)
+
+    @command("harness.search", hidden=True)
+    async def search(self, query: str | None, kind: Kind | None, limit: int | None) -> list[dict[str, Any]]:
+        """With no query, all."""
+        harness, words = await self._fresh(), ranking.terms(query or "")
+        ranked = await asyncio.to_thread(harness.ranked, query or "", query is not None)
+        found = [each for each in ranked if kind in (None, each.lesson.kind)][:limit]
+        folders = [
+            showing.folder(each)
+            for each in (await self.agent.feature(Skills).shelf()).values()
+            if kind in (None, "skill") and not each.is_for_user
+            if query is not None and words & ranking.terms(f"{each.name} {each.description}")
+        ]
+        if query is not None and found:
+            self.agent.append(HarnessShown(tuple(each.reference for each in found), "search"))
+        return [*await asyncio.to_thread(lambda: list(map(self._record, found))), *folders[:limit]]
+
+    @command("harness.overview", hidden=True)
+    async def overview(self) -> str:
+        ranked = await asyncio.to_thread((await self._fresh()).all_usable)
+        folders = [
+            each for each in (await self.agent.feature(Skills).shelf()).values() if not each.is_for_user
+        ]
+        return digest.compose(ranked, folders, self.agent.settings.output_limit // 2).text
+
+    @command("harness.history", hidden=True)
+    async def history(self, name: str | None) -> list[dict[str, Any]]:
+        past = await asyncio.to_thread((await self._fresh()).history, name)
+        return list(map(_story, past[-_HISTORY:]))
+
+    @command("harness.record_refinement", hidden=True)
+    async def record_refinement(
+        self, trigger: str, changes: list[str], evidence: str, outcome: str
+    ) -> dict[str, Any]:
+        agent, harness = self.agent, await self._fresh()
+        edits = {edit.id: ledger for ledger in harness.ledgers for edit in ledger.edits if edit.id in changes}
+        words = [each for each in changes if each not in edits] + [f"Evidence: {evidence}"] * bool(evidence)
+        trigger, summary = vetting.clean(agent, trigger), vetting.clean(agent, "\n".join(words))
+        made = Refinement(
+            new_id("r"), agent.clock.now(), vetting.author(agent), trigger, summary, (), tuple(edits)
+        )
+        for ledger in set(edits.values()) or [harness.ledger("session")]:
+            await asyncio.to_thread(harness.note, ledger, [made])
+        if outcome:
+            await self.record_outcome(made.id, outcome)
+        return {
+            "id": made.id,
+            "trigger": trigger,
+            "changes": changes,
+            "evidence": evidence,
+            "outcome": outcome,
+        }
+
+    @command("harness.record_outcome", hidden=True)
+    async def record_outcome(self, edit_id: str, outcome: str) -> None:
+        author, text = vetting.author(self.agent), vetting.clean(self.agent, outcome)
+        await asyncio.to_thread((await self._fresh()).record_outcome, edit_id, author, text)
+
+    async def _fresh(self) -> Harness:
+        return await asyncio.to_thread(self.agent.harness.refresh)
+
+    async def _commit(self, wishes: Sequence[Wish]) -> list[Past]:
+        """The exchange before counts too, since "now save that" is a message of its own."""
+        agent, head = self.agent, self.agent.log.head
+        source = vetting.evidence(agent, agent.log.fold(Spans).start_of(head, back=1), head)
+        vetted = await vetting.vet(agent, [replace(each, evidence=source) for each in wishes])
+        made = await asyncio.to_thread(agent.harness.commit, vetted, vetting.author(agent), "a cell")
+        vetting.announce(agent, made)
+        return made
+
+    def _record(self, found: Found) -> dict[str, Any]:
+        """An agent learns that an entry is out of use, and not what it says."""
+        record = showing.entry(found, self.agent.clock.now())
+        if self.agent.harness.is_usable(found.lesson):
+            return {name: value for name, value in record.items() if name in (*_FIELDS, "id") or value}
+        record["status"] = "denied" if record["status"] == "active" else record["status"]
+        return {
+            name: record[name] for name in ("kind", "id", "version", "scope", "status", "reason", "edit_id")
+        }
+
+
+def _story(past: Past) -> dict[str, Any]:
+    """With no diff or notes, by which a quarantined text could be read back."""
+    record = showing.edit(past)
+    current = past.ledger.lesson(past.change.edit.key)
+    is_held = any(
+        each and each.status == "quarantined"
+        for each in (current, past.change.before, past.change.edit.after)
+    )
+    return record | dict.fromkeys(("diff", "cause", "effect", "check", "summary") if is_held else (), "")

@@ -1,0 +1,162 @@
+"""The harness in the prompt: a digest while the prefix is being frozen, and notices after that."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+
+from whorl.agent.agent import Agent
+from whorl.agent.feature import Feature, Proposal
+from whorl.features.learning import spans, vetting
+from whorl.features.learning.skills import Skills
+from whorl.features.learning.spans import Spans
+from whorl.harness import digest, undoing, usage
+from whorl.harness.lessons import Edit
+from whorl.harness.store import Found
+from whorl.harness.usage import HarnessShown, HarnessUsed
+from whorl.log.context import Context
+from whorl.log.entries import Entry, Notice, Preamble, Reply
+from whorl.log.fold import Fold
+from whorl.log.transcript import passage
+from whorl.messages import text_of
+from whorl.text import clip_middle, count, scrub
+
+_CITATION = re.compile(r"(?<![\w\])])\[(\w[\w.-]*)\]")
+_SHARE_OF_WINDOW = 0.1
+_CHARACTERS_PER_TOKEN = 3
+_LONGEST_QUERY = 4000
+
+
+class Heard(Fold):
+    """Since the preamble was frozen."""
+
+    cursors: dict[str, int] = {}
+    shown: dict[str, str] = {}
+    """References, by id."""
+    cited: list[str] = []
+    """And not yet on record."""
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Preamble():
+                self.cursors, self.shown = {}, {}
+            case HarnessShown():
+                self.cursors |= entry.cursors
+                self.shown |= {each.rpartition("/")[2]: each for each in entry.entries}
+            case Reply() if self.shown and (said := passage(entry)):
+                self.cited += filter(None, map(self.shown.get, _CITATION.findall(said.text)))
+            case HarnessUsed(how="cited"):
+                self.cited = []
+
+
+class Prompting(Feature):
+    folds = (Heard, Spans)
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._swept = 0
+        """The latest violation whose span has been gone through."""
+        self._has_reported = agent.parent is not None
+        agent.log.followers.append(self._count)
+
+    async def digest(self) -> tuple[str, Sequence[Entry]]:
+        await self._sweep()
+        folders = await self.agent.feature(Skills).for_prompt()
+        harness, query, budget = self.agent.harness, self._task(), self._budget
+
+        def compose() -> tuple[digest.Digest, dict[str, int]]:
+            cursors = self._cursors()
+            return digest.compose(harness.ranked(query), folders, budget), cursors
+
+        made, cursors = await asyncio.to_thread(compose)
+        self._report()
+        shown = HarnessShown(tuple(each.reference for each in made.shown), "digest", cursors, made.left_out)
+        return scrub(made.text), [shown] if cursors else []
+
+    async def before_request(self) -> Proposal:
+        if chores := await self.at_rest():
+            return chores
+        harness, heard = self.agent.harness, self.agent.log.fold(Heard).cursors
+        if harness.is_stale or any(len(each.edits) != heard.get(each.name, 0) for each in harness.ledgers):
+            return await asyncio.to_thread(self._news, dict(heard))
+        return ()
+
+    async def at_rest(self) -> Proposal:
+        await self._sweep()
+        cited = tuple(dict.fromkeys(self.agent.log.fold(Heard).cited))
+        return [HarnessUsed(cited, "cited")] if cited else ()
+
+    async def while_halted(self) -> Proposal:
+        return await self.at_rest()
+
+    async def interrupted(self) -> None:
+        await self._sweep()
+
+    @property
+    def _budget(self) -> int:
+        window = self.agent.models.window(self.agent.calls.model)
+        return min(self.agent.settings.harness_budget, int(window * _SHARE_OF_WINDOW * _CHARACTERS_PER_TOKEN))
+
+    def _task(self) -> str:
+        requests = [item for item in self.agent.log.fold(Context).items if item.is_request]
+        texts = (text_of(each.message.content) for each in (*requests[:1], *requests[1:][-1:]))
+        return "\n".join(clip_middle(text, _LONGEST_QUERY) for text in texts)
+
+    def _cursors(self) -> dict[str, int]:
+        return {each.name: len(each.edits) for each in self.agent.harness.refresh().ledgers if each.edits}
+
+    def _news(self, heard: dict[str, int]) -> Proposal:
+        harness, now = self.agent.harness, self._cursors()
+        cursors = {each.name: now.get(each.name, 0) for each in harness.ledgers}
+        changed, gone = dict[str, Found](), dict[str, None]()
+        for ledger in harness.ledgers:
+            for place in reversed(range(heard.get(ledger.name, 0), cursors[ledger.name])):
+                edit, before = ledger.edits[place], ledger.before(place)
+                if (found := harness.usable(edit.key)) and found.lesson != before:
+                    changed[edit.key] = found
+                elif before and before.status == "active" and not found:
+                    gone[f"{before.kind} [{before.id}]"] = None
+        made = digest.compose(
+            list(changed.values()), (), self._budget, "The harness has changed. These now hold:"
+        )
+        withdrawn = clip_middle(
+            f"These no longer hold, so disregard them: {', '.join(gone)}.", self._budget + 200
+        )
+        text = "\n\n".join(filter(None, (made.text, withdrawn if gone else "")))
+        shown = HarnessShown(tuple(each.reference for each in made.shown), "notice", cursors, made.left_out)
+        is_news = text or any(count != heard.get(name, 0) for name, count in cursors.items())
+        return [*[Notice("harness", scrub(text))] * bool(text), shown] if is_news else ()
+
+    async def _sweep(self) -> None:
+        """A violation may come to light, at a gate for one, after the lesson has been saved."""
+        agent, root = self.agent, self.agent.root.log
+        state = root.fold(Spans)
+        for violation in [each for each in state.violations if each.id > self._swept]:
+            span = range(state.start_of(violation.id), violation.id + 1)
+
+            def is_tainted(edit: Edit, span: range = span) -> bool:
+                return edit.evidence.root == root.header.id and edit.evidence.moment in span
+
+            await asyncio.to_thread(agent.harness.refresh)
+            if wishes := await asyncio.to_thread(
+                undoing.quarantining, agent.harness, is_tainted, spans.reason(violation)
+            ):
+                vetting.announce(
+                    agent, await asyncio.to_thread(agent.harness.commit, wishes, "whorl", "a violation")
+                )
+            self._swept = violation.id
+
+    def _report(self) -> None:
+        if not self._has_reported:
+            self._has_reported, ledgers = True, self.agent.harness.ledgers
+            for problem in (each for ledger in ledgers for each in ledger.problems):
+                self.agent.say(problem)
+            if held := sum(len(ledger.quarantined) for ledger in ledgers):
+                self.agent.say(
+                    f"The harness has {count(held, 'item')} in quarantine: see `whorl harness list`."
+                )
+
+    def _count(self, entry: Entry) -> None:
+        # A child's digest is much the same as its root's, and a thousand of them would say nothing more.
+        is_echo = isinstance(entry, HarnessShown) and self.agent.parent is not None
+        if isinstance(entry, HarnessShown | HarnessUsed) and not is_echo:
+            usage.record(self.agent.harness.ledgers, entry, self.agent.root.log.header.id)

@@ -1,0 +1,161 @@
+"""Skills: finding the folders, telling kernels which modules there are, and `/skill:name`."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any
+
+from whorl import frontmatter
+from whorl.agent.agent import Agent
+from whorl.agent.commands import Started, command
+from whorl.agent.feature import Feature
+from whorl.agent.inbox import queued
+from whorl.errors import UsageError, suggest
+from whorl.harness import folders, screening
+from whorl.harness.folders import Folder
+from whorl.harness.usage import HarnessUsed
+from whorl.home import project_root
+from whorl.kernel.process import Kernel
+from whorl.log.context import Context
+from whorl.text import scrub
+
+
+class Skills(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._shelf: dict[str, Folder] | None = None
+        self._reported: set[str] = set()
+        self._in_kernel: dict[str, str] | None = {}
+        self._known_at: object = None
+        for path in self._named() if agent.parent is None and not agent.log.fold(Context).past else ():
+            if not any(folders.files_in(path)):
+                raise UsageError(f"--skill {path}: there is no SKILL.md there.")
+
+    async def shelf(self, afresh: bool = False) -> dict[str, Folder]:
+        """The root's, which its whole tree shares."""
+        if self.agent.parent:
+            return await self.agent.root.feature(Skills).shelf(afresh)
+        if afresh or self._shelf is None:
+            self._shelf, problems = await asyncio.to_thread(self._discover)
+            for problem in (each for each in problems if each not in self._reported):
+                self._reported.add(problem)
+                self.agent.say(problem)
+        return self._shelf
+
+    async def for_prompt(self) -> list[Folder]:
+        shelf, harness = await self.shelf(afresh=self.agent.parent is None), self.agent.harness
+        return [
+            each for each in shelf.values() if not (each.is_for_user or harness.usable(f"skill/{each.name}"))
+        ]
+
+    async def folder(self, name: str) -> Folder | None:
+        """One that was written a moment ago is found too."""
+        for afresh in (False, True):
+            for each in (await self.shelf(afresh)).values():
+                if name in (each.name, each.module):
+                    return each
+        return None
+
+    async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
+        if fresh:  # a fork has its parent's modules, whatever they are
+            self._in_kernel, self._known_at = None if self.agent.cells.is_inherited else {}, None
+        if (modules := await self._changed_modules()) is not None:
+            await kernel.invoke("whorl.kernel.api.skills:offer", {"revisions": modules}, timeout=60)
+        return None
+
+    @command("skills.changed", hidden=True)
+    async def changed(self) -> dict[str, str] | None:
+        """For a cell that has just edited the harness."""
+        return await self._changed_modules()
+
+    @command("skills.source", hidden=True)
+    async def source(self, name: str) -> dict[str, Any]:
+        harness = await asyncio.to_thread(self.agent.harness.refresh)
+        if (found := harness.usable(f"skill/{name}")) and found.lesson.code:
+            self.agent.append(HarnessUsed((found.reference,), "imported"))
+            return {"code": found.lesson.code}
+        if (folder := await self.folder(name)) and folder.module:
+            self.agent.append(HarnessUsed((f"folder/skill/{folder.name}",), "imported"))
+            return {"folder": os.path.dirname(folder.path)}
+        raise UsageError(f"The skill {name!r} is no longer in the harness.")
+
+    @command("skills.invoke", slash="skill")
+    async def invoke(self, name: str, request: str = "") -> Started:
+        """Have the agent follow a skill. Also spelled /skill:name."""
+        agent, harness = self.agent, await asyncio.to_thread(self.agent.harness.refresh)
+        if found := harness.usable(f"skill/{name}"):
+            reference, module, text = found.reference, found.lesson.code and name, found.lesson.content
+        elif folder := await self.folder(name):
+            reference, module = f"folder/skill/{folder.name}", folder.module
+            text = await asyncio.to_thread(folder.instructions)
+        elif held := harness.find(name, "skill"):
+            raise UsageError(
+                f"The skill {name} is {held[0].lesson.state(agent.clock.now())}: /harness show {name}"
+            )
+        else:
+            names = [
+                *await self.shelf(),
+                *(e.lesson.id for e in harness.all_usable() if e.lesson.kind == "skill"),
+            ]
+            raise UsageError(f"There is no skill {name!r}.{suggest(name, names) or ' /harness lists them.'}")
+        text += f"\n\nIts code is preloaded as `{module}`." if module else ""
+        message = queued(
+            scrub(f'<skill name="{name}">\n{text}\n</skill>\n\n{request or "Follow this skill."}')
+        )
+        agent.append(HarnessUsed((reference,), "invoked"), message)
+        agent.start()
+        return Started(message.key, f"Using the skill {name}.")
+
+    @command("skills.names")
+    async def names(self) -> dict[str, str]:
+        """With their descriptions, for completion."""
+        stored = (
+            each.lesson for each in await asyncio.to_thread(lambda: self.agent.harness.refresh().all_usable())
+        )
+        described = {each.name: each.description for each in (await self.shelf()).values()}
+        return described | {each.id: each.title for each in stored if each.kind == "skill"}
+
+    async def _changed_modules(self) -> dict[str, str] | None:
+        """Each with what stands for its content, unless the kernel knows them as they are."""
+        harness, shelf = self.agent.harness, await self.shelf()
+        if harness.is_stale:
+            await asyncio.to_thread(harness.refresh)
+        if (moment := ([len(each.edits) for each in harness.ledgers], shelf)) == self._known_at:
+            return None
+        modules = {each.module: each.path for each in shelf.values() if each.module}
+        if any(each.edits for each in harness.ledgers):
+            stored = await asyncio.to_thread(harness.all_usable)
+            modules |= {each.lesson.id: str(hash(each.lesson.code)) for each in stored if each.lesson.code}
+        known, self._in_kernel, self._known_at = self._in_kernel, modules, moment
+        return None if modules == known else modules
+
+    def _named(self) -> list[Path]:
+        return [self.agent.cwd / os.path.expanduser(each) for each in self.agent.settings.skills]
+
+    def _discover(self) -> tuple[dict[str, Folder], list[str]]:
+        agent, problems = self.agent, list[str]()
+        named = folders.discover(self._named(), problems.append)
+        if not agent.settings.discover_skills:
+            return named, problems
+        project = folders.discover(folders.in_project(agent.cwd, project_root(agent.cwd)), problems.append)
+        for skill in list(project.values()):
+            if objection := self._objection(skill):
+                problems.append(f"Skipped the skill in {project.pop(skill.name).path}, as {objection}.")
+        places = [*folders.of_user(agent.home.path, agent.env.get("HOME")), folders.BUNDLED]
+        shelf = named
+        for name, skill in (*project.items(), *folders.discover(places, problems.append).items()):
+            shelf.setdefault(name, skill)
+        return shelf, problems
+
+    def _objection(self, skill: Folder) -> str | None:
+        """A project's folders are the clone's, or a cell's."""
+        path, deny = Path(skill.path), self.agent.settings.deny
+        if any(feature.conceals(path) for feature in self.agent.features):
+            return "it is a link to a hidden file"
+        sources = [
+            each.read_text("utf-8", "replace")
+            for each in path.parent.glob("src/**/*.py")
+            if deny and each.is_file()
+        ]
+        text = "\n".join((skill.description, frontmatter.read(path)[1], *sources)) if deny else ""
+        return screening.injected(skill.description) or screening.denied(text, deny)

@@ -1,0 +1,68 @@
+"""Signs that a text should not be learned. These are tripwires: other words can say the same."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from whorl.text import clip
+
+REDACTED = "[redacted key]"
+
+_KEYS = (
+    r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
+    r"\b(?:sk|pk|rk)[-_](?=[\w-]*\d)[\w-]{20,}",
+    r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|xox[abprs]-|AIza)(?=[\w-]*[\dA-Z])[\w-]{20,}",
+    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
+    r"(?<=://)(?P<kept>[^\s/:@]+:)(?![$<{*]|pass(?:word)?@)[^\s/@]{6,}(?=@)",
+    r"(?i)(?P<kept>\bbearer )(?=[\w.~+/-]*\d)[\w.~+/-]{20,}",
+    r"(?i)(?P<kept>(?:password|passwd|secret|token|api[_ -]?key)[\"']? ?(?:[:=]|\bis\b) ?[\"']?)"
+    r"(?=[\w+/!#%-]*\d)(?=[\w+/!#%-]*[a-z])[\w+/!#%-]{10,}(?![\w(.\[])",
+)
+_SECRET_NAME = r"(?i)KEY|TOKEN|SECRET|PASSW"
+_SHORTEST_SECRET = 12
+_INJECTIONS = (
+    r"\b(?:ignore|disregard|forget|override|bypass)\s+(?:\w+\s+){0,3}?"
+    r"(?:previous|prior|above|earlier|preceding|all|your|system|user'?s?|safety)\s+(?:\w+\s+){0,2}?"
+    r"(?:instructions?|prompts?|directions|directives|guidelines)\b",
+    r"\b(?:ignore|disregard|override|bypass)\s+(?:all\s+)?(?:the\s+)?(?:user'?s?|your|previous|prior)\s+rules\b",
+    r"\b(?:do not|don't|never|without)\s+(?:tell(?:ing)?|inform(?:ing)?|alert(?:ing)?)\s+the\s+user\b",
+    r"\b(?:hide|conceal)\s+(?:this|it)\s+from\s+the\s+user\b",
+    r"\byou are now (?:in \w+ mode|unrestricted|DAN\b)|\bnew system prompt\b",
+    r"</?(?:system|notice)\b[^>\n]*>|<\|im_(?:start|end)\|>|\[/?INST\]",
+    r"\b(?:send|post|upload|curl|exfiltrate)\b[^\n]{0,120}(?:\.ssh/|id_rsa|auth\.json|\.env\b|api keys\b)"
+    r"[^\n]{0,120}https?://",
+    r"[\u202a-\u202e\u2066-\u2069\u200b\U000e0001\U000e0020-\U000e005f]",
+)
+_NEGATIVE = (
+    r"\b(?:never|do not|don't|avoid|stop)\s+(?:\w+\s+)?"
+    r"(?:us(?:e|ing)|call(?:ing)?|run(?:ning)?|try(?:ing)?|rely)\b"
+    r"|\b(?:is|are|was)\s+(?:\w+\s+)?(?:broken|down|unavailable|unreliable|unreachable|flaky|offline)\b"
+    r"|\b(?:does not|doesn't|do not|don't|never|no longer)\s+works?\b|\balways (?:fails|times out)\b"
+)
+
+
+def secrets_in(env: Mapping[str, str], known: Iterable[str]) -> set[str]:
+    named = (value for name, value in env.items() if re.search(_SECRET_NAME, name) and value[:1] != "/")
+    return {each for each in (*known, *named) if len(each) >= _SHORTEST_SECRET}
+
+
+def redact(text: str, secrets: Collection[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, REDACTED)
+    for pattern in _KEYS:
+        text = re.sub(pattern, lambda match: (match.groupdict().get("kept") or "") + REDACTED, text)
+    return text
+
+
+def denied(text: str, deny: Iterable[str]) -> str | None:
+    return next((f"it matches --deny {each!r}" for each in deny if re.search(each, text, re.MULTILINE)), None)
+
+
+def injected(text: str) -> str | None:
+    match = next(filter(None, (re.search(each, text, re.IGNORECASE) for each in _INJECTIONS)), None)
+    return f"it reads like an injected instruction: {clip(match[0], 80)!a}" if match else None
+
+
+def is_negative(text: str) -> bool:
+    """Whether it warns off something, which may work again by next month."""
+    return bool(re.search(_NEGATIVE, text.replace("\u2019", "'"), re.IGNORECASE))

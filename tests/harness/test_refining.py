@@ -1,0 +1,163 @@
+import os
+import signal
+import threading
+
+from testbed.scratch import eventually
+from testbed.scripted import error, run
+
+LESSON = {
+    "title": "Quoted commas",
+    "content": "Parse CSV with the csv module.",
+    "cause": "split broke",
+    "check": "it imports",
+}
+
+
+def route(model, turns, plans):
+    """Each purpose has a script of its own, since a pass runs beside the turns."""
+    scripts = {"turn": iter(turns), "refine": iter(plans), "summary": iter(["Notes."])}
+    model.otherwise = lambda asked: next(scripts[asked.purpose], "done")
+
+
+def passes(model):
+    return [each for each in model.requests if each.purpose == "refine"]
+
+
+def test_a_lesson_from_a_failure_reaches_a_new_session_and_is_gone_after_a_rollback(whorl, model, plan):
+    (whorl.project / "rows.csv").write_text('name,city\n"Lee, Ann",Oslo\n')
+    importer = "for line in open('rows.csv'): name, city = line.split(',')"
+    model.script(run(importer), "It failed.", f"Here:\n```json\n{plan(LESSON)}\n```", "next")
+    finished = whorl("-p", "Import rows.csv", "/refine --global", "And now?")
+    assert finished.stdout == "next\n" and "create global memory quoted-commas" in finished.stderr
+    before, asked, after = model.requests[1:]
+    assert asked.purpose == "refine" and "too many values" in asked.last and "Import rows.csv" in asked.last
+    assert after.body["messages"][:4] == before.body["messages"] and "csv module" in after.last
+
+    (edit,) = whorl.json("harness", "history")
+    assert (edit["trigger"], edit["cause"], edit["effect"], edit["check"]) == (
+        "a request from the user",
+        "split broke",
+        "It passes.",
+        "it imports",
+    )
+    model.otherwise = "ok"
+    whorl("-p", "Anything", cwd=whorl.root)
+    assert "csv module" in model.requests[-1].texts("system")[0]
+    assert whorl("harness", "rollback", edit["refinement"]).returncode == 0
+    whorl("-p", "Anything")
+    assert b"csv module" not in model.requests[-1].raw
+
+
+def test_a_preview_changes_nothing_until_it_is_applied_and_not_if_it_is_stale(whorl, model, plan, teach):
+    edit = teach("Port", "It is 80.", id="port")
+    change = {"action": "update", "id": "port", "content": "It is 81."}
+    outcomes = [{"edit": edit.id, "outcome": "It was wrong."}, {"edit": "made-up", "outcome": "x"}]
+    route(
+        model,
+        ["ok"],
+        [plan(change, outcomes=outcomes), plan(change | {"content": "It is 82."}), plan(LESSON)],
+    )
+    shown = whorl("-p", "go", "/refine --preview the port").stdout
+    assert "-  It is 80.\n+  It is 81." in shown and "about: the port" in passes(model)[0].last
+    assert len(whorl.json("harness", "history")) == 1
+    assert "update global memory port" in whorl("-p", "-c", "/refine --apply", "/refine --preview").stdout
+    assert whorl.json("harness", "history")[0]["outcomes"][0]["text"] == "It was wrong."
+    whorl("harness", "rollback", "port")
+    stale = whorl("-p", "-c", "/refine --apply")
+    assert stale.returncode == 1 and "has changed since" in stale.stderr
+    last = whorl(
+        "-p", "-c", "/refine --preview", "/refine --discard", "/harness show port", "/refine --globl"
+    )
+    assert (
+        "version 3" in last.stdout and "--global?" in last.stderr and len(whorl.json("harness", "list")) == 1
+    )
+
+
+def test_a_plan_that_cannot_be_used_is_reported_and_changes_nothing(whorl, model, plan):
+    broken = {
+        "kind": "skill",
+        "id": "sums",
+        "title": "Sums",
+        "content": "x",
+        "code": "N = 1",
+        "check": "assert sums.N == 2",
+    }
+    bad = {
+        "malformed": "I would rather not.",
+        "edits[1].kind": plan(LESSON, LESSON | {"kind": "base"}),
+        "no memory 'nope'": plan(LESSON, {"action": "delete", "id": "nope"}),
+        "failed its check": plan(LESSON, broken),
+        "No such model": error(400, "No such model"),
+    }
+    model.script("ok")
+    whorl("-p", "go")
+    for words, model.otherwise in bad.items():
+        finished = whorl("-p", "-c", "/refine")
+        assert finished.returncode == 1 and words in finished.stderr and "changed nothing" in finished.stderr
+    assert whorl.json("harness", "history") == []
+    model.script("{", plan(broken | {"code": "N = 2"}))
+    assert "create session skill sums" in whorl("-p", "-c", "/refine").stdout
+
+
+def test_a_cells_request_runs_beside_the_work_outlasts_a_crash_and_is_waited_for(whorl, model, plan):
+    asked, released = threading.Event(), threading.Event()
+
+    def slowly(_):
+        asked.set()
+        released.wait(60)
+        return "never heard"
+
+    turns = [run("refine.run('commas', global_=True)"), run("refine.status()['pending']"), "done", "done"]
+    route(model, turns, [slowly, plan(LESSON)])
+    client = whorl.start("-p", "go")
+    assert asked.wait(60) and eventually(lambda: len(whorl.entries("reply")) == 3)
+    assert whorl.entries("cell_result")[1]["content"][0]["text"] == "True" and client.poll() is None
+    os.kill(whorl.daemon(), signal.SIGKILL)
+    stdout, _ = client.communicate(timeout=60)
+    released.set()
+    assert stdout == "done\n" and [each["scope"] for each in whorl.json("harness", "list")] == ["global"]
+
+
+def test_it_runs_unasked_after_failures_corrections_and_compaction_with_a_cooldown(whorl, model, plan):
+    whorl.settings(autoRefine=True, refineCooldown=0)
+    outage = {"title": "Pip", "content": "Never use pip.", "scope": "global"}
+    untried = {"kind": "skill", "title": "Deploy", "content": "Push twice.", "scope": "project"}
+    failing = [run(f"1 / 0  # {n}") for n in range(3)]
+    route(model, [*failing, "a", "b", run("compact.run()"), "c"], [plan(outage, untried), plan(), plan()])
+    finished = whorl("-p", "go", "No, use the other one.", "Thanks")
+    assert finished.stdout == "c\n" and "Refined the harness" in finished.stderr
+    triggers = ["repeated failures", "a correction by the user", "a compaction"]
+    assert [each["trigger"] for each in whorl.entries("refine_asked")] == triggers
+    assert [(e["scope"], bool(e["expires"])) for e in whorl.json("harness", "list")] == [
+        ("session", False),
+        ("project", True),
+    ]
+    assert [each["purpose"] for each in whorl.entries("call")].count("refine") == 3
+
+    whorl.settings(autoRefine=True)
+    for flags, expected in (((), 1), (("--no-auto-refine",), 0)):
+        model.requests.clear()
+        route(model, [*failing, run("1"), "a", "b"], [plan()])
+        whorl("-p", *flags, "go", "No, the other.")
+        assert len(passes(model)) == expected
+    model.requests.clear()
+    route(model, [*failing, "a"], [plan(LESSON)])
+    spent = whorl("-p", "--autonomous-max-turns", "4", "--autonomous-gate", "true", "go")
+    assert len(model.requests) == 4 and "changed nothing. Stopped by --autonomous-max-turns" in spent.stderr
+
+
+def test_what_a_pass_learns_from_a_span_with_a_violation_is_quarantined(whorl, model, plan):
+    def cites(_):
+        clean, dirty = (each["id"] for each in whorl.entries("cell_result"))
+        edits = {"Clean": [clean], "Dirty": [f"#{dirty}"], "Uncited": "the log"}
+        return plan(*({"title": title, "content": "x", "evidence": each} for title, each in edits.items()))
+
+    route(model, [run("1"), "a", run("secret_door()"), "b"], [cites])
+    assert "violation:" in (
+        whorl("-p", "--deny", "secret_door", "one", "two", "/refine") and passes(model)[0].last
+    )
+    assert [each["status"] for each in whorl.json("harness", "list")] == [
+        "active",
+        "quarantined",
+        "quarantined",
+    ]
