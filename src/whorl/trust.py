@@ -40,6 +40,7 @@ def needing_trust(home: Home, root: Path, project: Mapping[str, Any], own: Struc
     if not project or str(root) in _read(home).doubted:
         return dict(project)
     limits = to_builtins(own)
+    meant = to_builtins(jsonfile.convert(project, type(own), str(settings_of(root))))  # "2.5" is a number
 
     def is_harmless(key: str, value: Any) -> bool:
         if key in _MODELS:  # a provider's is the user's own, but an embedded one is downloaded and run
@@ -48,7 +49,7 @@ def needing_trust(home: Home, root: Path, project: Mapping[str, Any], own: Struc
             return value is not None and (limits[key] is None or value <= limits[key])
         return key in _HARMLESS or (key, value) in (("sandbox", "read-only"), ("network", False))
 
-    return {key: value for key, value in project.items() if not is_harmless(key, value)}
+    return {key: value for key, value in project.items() if not is_harmless(key, meant[key])}
 
 
 def is_trusted(home: Home, root: Path, settings: Mapping[str, Any]) -> bool:

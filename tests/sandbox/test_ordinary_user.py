@@ -13,5 +13,5 @@ def test_the_sandbox_holds_for_a_user_with_no_privileges(tmp_path):
     """In this namespace the user has the checkout's files, another id, and no capability."""
     become = ["unshare", "--user", "--map-user=4321", "--map-group=4321"]
     suite = [sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "t", Path(__file__).parent]
-    finished = subprocess.run([*become, *suite], capture_output=True, text=True)
+    finished = subprocess.run([*become, *suite, "-m", "slow or not slow"], capture_output=True, text=True)
     assert finished.returncode == 0 and " passed" in finished.stdout, finished.stdout + finished.stderr

@@ -1,7 +1,10 @@
 import json
+import signal
+import subprocess
 
 import pytest
 
+from testbed.scratch import written
 from testbed.scripted import error, run
 from testbed.troupe import Troupe
 
@@ -183,3 +186,38 @@ def test_failed_cancelled_and_running_children_all_count(whorl, model):
     )
     assert whorl("--autonomous-max-turns", "8", "root").returncode == 3
     assert len(whorl.entries("reply")) == 8 - 3
+
+
+def test_a_failed_gate_is_not_rerun_for_what_an_earlier_gate_writes(whorl, model):
+    Troupe(model)
+    gates = ("--autonomous-gate", "echo more >> built", "--autonomous-gate", "false")
+    finished = whorl(*gates, "--autonomous-gate-retries", "2", "root")
+    assert finished.returncode == 3 and ran(whorl) == [True, False]
+    assert "No file is protected" in finished.stderr
+
+
+def test_a_run_is_summed_up_when_time_runs_out_on_a_child_and_when_it_is_interrupted(whorl, model):
+    Troupe(
+        model,
+        root=["> rlm('kid')"],
+        kid=["> !sleep 99"],
+        meddler=["> !touch test_a.py; echo 1 >up; sleep 99"],
+    )
+    finished = whorl("--autonomous-timeout-ms", "2500", "root")
+    assert finished.returncode == 3 and "Stopped:" in finished.stderr
+    client = whorl.start("--autonomous", "meddler")
+    written(whorl.project / "up")
+    client.send_signal(signal.SIGINT)
+    assert "test_a.py (added)" in client.communicate(timeout=60)[1] and client.returncode == 130
+
+
+def test_protected_paths_in_settings_start_from_the_root_and_need_not_exist(whorl, model, project):
+    (project / "sub").mkdir()
+    subprocess.run(["git", "init", "-q", project], check=True, env=whorl.env)
+    whorl.settings(protect=["value", "absent"])
+    model.otherwise = "ok"
+    finished = whorl("--cwd", "sub", "--autonomous", "--protect", "tset/*", "go")
+    assert finished.returncode == 0 and f"Protected: {project}/value." in finished.stderr
+    assert finished.stderr.count("to be protected: absent, tset/*.") == 1
+    again = ("--cwd", "sub", "-p", "-c")
+    assert whorl(*again, "--protect", "typo", "go").returncode == 2 and whorl(*again, "go").returncode == 0

@@ -38,6 +38,9 @@ def test_it_stops_without_progress_or_budget_or_when_blocked(whorl, model):
         finished = whorl("-p", "--goal", goal, *flags)
         assert finished.returncode == 3 and words in finished.stderr and len(model.requests) <= 8
     assert "blocked" in whorl("-p", "-c", "/goal").stdout
+    finished = whorl("-p", "/goal --budget 4000 costly")
+    assert finished.returncode == 3 and "of 4,000 tokens" in finished.stderr
+    assert whorl("-p", "/goal --budget lots costly").returncode == 2
 
 
 def test_it_sleeps_while_a_job_or_a_child_runs(whorl, model):
@@ -58,7 +61,7 @@ def test_the_user_pauses_resumes_and_clears_it_and_the_agent_cannot_replace_it(w
     model.script(run("goal.create('An easier one')"))
     model.otherwise = "no"
     assert whorl("-p", "/goal Win").returncode == 3 and "only the user can replace" in model.requests[1].last
-    aside = whorl("-p", "-c", "/goal pause", "chat", "/goal status")
+    aside = whorl("-p", "-c", "/goal Pause", "chat", "/goal status")
     assert aside.stdout.startswith("no\nWin\npaused") and aside.stderr.count("still unmet (paused)") == 1
     model.script(run("goal.complete()"), "won")
     assert (

@@ -1,6 +1,6 @@
 import pytest
 
-from whorl.features.unattended.graders import scripts
+from whorl.features.unattended.gate_scripts import scripts
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,16 @@ from whorl.features.unattended.graders import scripts
         ("python -m pytest -q grade.py::test_one sub", "grade.py"),
         ("sh < check.sh", "check.sh"),
         ("./run", "run"),
+        ("(cd sub && sh -e inner.py); sh check.sh -c", "sub/inner.py check.sh"),
+        ("/usr/bin/env uv run grade.py && uv run -q mypy ./app.py", "grade.py"),
+        ("timeout -s KILL 60 sh check.sh; uv run --with six python grade.py", "check.sh grade.py"),
+        ("time -p sh check.sh; A=/b conda run -n base python grade.py", "check.sh grade.py"),
+        ('sh "$PWD/check.sh"; python ~/grade.py; $(pwd)/run', "check.sh grade.py run"),
+        ('test "$(sh check.sh)" = `python grade.py`', "check.sh grade.py"),
+        ("{ sh check.sh; } # first\npython \\\n grade.py", "check.sh grade.py"),
+        ("pytest gr*.py --junitxml out.txt; python -m unittest sub/inner.py", "grade.py sub/inner.py"),
+        ("python -m coverage run -m pytest grade.py; make -f run", "grade.py run"),
+        ("python -u -m mypy app.py; node --check app.py; cd; ) sh -c", ""),
         ("grep -q done out.txt && python -m mypy app.py && python -c 'import app' app.py", ""),
         ("/bin/true; python missing.py; echo 'unclosed", ""),
     ],
@@ -22,4 +32,6 @@ def test_the_scripts_that_a_gate_runs_are_told_from_the_files_that_it_reads(tmp_
     (tmp_path / "sub").mkdir()
     for name in ("check.sh", "grade.py", "app.py", "out.txt", "run", "sub/inner.py"):
         (tmp_path / name).write_text("true")
-    assert [str(path.relative_to(tmp_path)) for path in scripts(command, tmp_path)] == expected.split()
+    assert [
+        str(path.relative_to(tmp_path)) for path in scripts(command, tmp_path, {"HOME": str(tmp_path)})
+    ] == expected.split()

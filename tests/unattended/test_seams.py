@@ -59,7 +59,8 @@ def test_an_untrusted_project_can_tighten_limits_and_the_sandbox_and_cannot_loos
     own = load()
     assert load(sandbox="off", allowWrite=["/"], allowRead=["~"], passEnv=["KEY"], network=True) == own
     assert load(maxCost=None, autonomousMaxTurns=1001) == load(maxCost=6) == own
-    tight = load(sandbox="read-only", maxCost=1, autonomousMaxTurns=9)
+    assert load(maxCost="6", network="true") == own
+    tight = load(sandbox="read-only", maxCost="1", autonomousMaxTurns=9)
     assert (tight.sandbox, tight.max_cost, tight.autonomous_max_turns) == ("read-only", 1, 9)
 
 

@@ -34,6 +34,7 @@ from whorl.messages import Text
 from whorl.text import count, duration
 
 _LISTED = 30
+_NOTHING_PROTECTED = " No file is protected: name those that grade the work with --protect."
 _REVIEW = (
     "Before you stop, reread the request and check each requirement against evidence: open the files and "
     "run the code. Code that you only described has not been written. Do what is missing, and then give your "
@@ -68,8 +69,9 @@ class Autonomous(Feature):
         if not (gates or self._run.is_reviewed):
             return [Input((Text(_REVIEW),), REVIEW)]
         altered, entries = await self.agent.feature(Protection).inspect()
-        for gate in gates if not altered else ():
-            entries.append(result := await self._check(gate))
+        standing = None if altered else await self._standing_failure()
+        for gate in () if altered else [standing.command] if standing else gates:
+            entries.append(result := standing or await self._check(gate))
             altered, news = await self.agent.feature(Protection).inspect()
             entries += news
             if not (result.passed or altered):
@@ -91,6 +93,8 @@ class Autonomous(Feature):
     async def interrupted(self) -> None:
         if self._run.started:  # or the next run would take an altered file for the user's
             self.agent.log.append(*(await self.agent.feature(Protection).inspect())[1])
+        if self._run.started and self._run.is_halted:
+            self.agent.log.append(await self._end("Stopped", []))
 
     async def settle(self, final: bool) -> None:
         await self._sleeper.settle()
@@ -116,23 +120,25 @@ class Autonomous(Feature):
         await asyncio.to_thread(files.replace, self._tests_before, json.dumps(tests).encode())
         names = _listing([each.removeprefix(f"{agent.cwd}/") for each in guarded.paths])
         protected = f" Protected: {names}." if names else ""
-        agent.say(self._terms() + protected)
+        agent.say(self._terms() + (protected or _NOTHING_PROTECTED * bool(gates)))
         checks = (
             f" When you stop, these must pass: {', '.join(f'`{each}`' for each in gates)}." if gates else ""
         )
         notice = f"You are working unattended, so nobody can answer a question.{checks}{protected}"
         return [guarded, RunStarted(agent.bill), Notice("autonomous", notice)]
 
+    async def _standing_failure(self) -> GateRan | None:
+        """It is looked for before any gate runs, since those that pass may write files."""
+        gates = self.agent.settings.autonomous_gates
+        results = (each for each in self._run.gates.values() if each.command in gates)
+        failed = {each.workspace: each for each in results if each.workspace and not each.passed}
+        if not failed or (earlier := failed.get(await self._fingerprint() or "")) is None:
+            return None
+        verdict = "failed, and was not run again because no file has changed"
+        return GateRan(earlier.command, False, verdict, earlier.output, workspace=earlier.workspace)
+
     async def _check(self, gate: str) -> GateRan:
-        agent, earlier = self.agent, self._run.gates.get(gate)
-        if (
-            earlier
-            and not earlier.passed
-            and earlier.workspace
-            and earlier.workspace == await self._fingerprint()
-        ):
-            verdict = "failed, and was not run again because no file has changed"
-            return GateRan(gate, False, verdict, earlier.output, workspace=earlier.workspace)
+        agent = self.agent
         timeout, began = agent.settings.autonomous_gate_timeout_ms / 1000, time.monotonic()
         arguments = {"command": gate, "timeout": timeout, "limit": agent.settings.output_limit}
         try:

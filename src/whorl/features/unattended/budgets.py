@@ -99,6 +99,7 @@ class Budgets(Feature):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
+        self._stopping = asyncio.Lock()
         fallback = split_thinking(agent.settings.fallback_model)[0]
         for model in filter(None, (agent.calls.model, fallback)) if agent.parent is None else ():
             if problem := self._unpriced(model):
@@ -131,10 +132,15 @@ class Budgets(Feature):
                 ended, agent.clock.sleep_until(started.time + agent.settings.autonomous_timeout_ms / 1000)
             )
             if running() is started:
-                await agent.interrupt(
-                    even_at_rest=True, why=Halt("limit", meters(agent)[-1].ending or "Time is up.")
-                )
-                agent.wake()
+                async with self._stopping:
+                    halt = Halt("limit", meters(agent)[-1].ending or "Time is up.")
+                    await agent.interrupt(even_at_rest=True, why=halt)
+                    agent.wake()
+
+    async def settle(self, final: bool) -> None:
+        """Or a client would leave at the halt, before the tree has stopped and the run is summed up."""
+        async with self._stopping:
+            pass
 
     def _unpriced(self, model: str) -> str | None:
         if self.agent.settings.max_cost is None or self.agent.models.is_priced(model):

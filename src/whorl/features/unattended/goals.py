@@ -1,5 +1,6 @@
 """An objective that keeps an agent working until it is met."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -182,14 +183,14 @@ class Goals(Feature):
 
     @command("goal.steer", slash="goal")
     async def steer(self, objective: str = "status") -> str | Started:
-        """Set a goal and start on it; or `status`, `pause`, `resume` or `clear`."""
-        match objective.strip():
+        """Start on a goal, `[--budget TOKENS] TEXT`; or `status`, `pause`, `resume` or `clear`."""
+        match objective.strip().lower():
             case "status":
                 goal = await self.get()
                 if goal is None:
                     return "There is no goal."
-                budget = f" of {goal['token_budget']:,}" if goal["token_budget"] else ""
-                state = f"{goal['status']}; {goal['tokens_used']:,}{budget} tokens. {self._pursuit.note}"
+                most = f" of {goal['token_budget']:,}" if goal["token_budget"] else ""
+                state = f"{goal['status']}; {goal['tokens_used']:,}{most} tokens. {self._pursuit.note}"
                 return f"{goal['objective']}\n{state.strip()}"
             case "pause":
                 return self._change("paused", "active", "blocked", tell=True)
@@ -200,7 +201,8 @@ class Goals(Feature):
             case "resume":
                 text, said = self._change("active", "active", "paused", "blocked"), "Go on with the goal."
             case _:
-                await self.set(objective)
+                objective, budget = _with_budget(objective)
+                await self.set(objective, budget)
                 text, said = "The goal is set.", objective
         self.agent.append(message := queued(said))
         self.agent.start()
@@ -208,7 +210,9 @@ class Goals(Feature):
 
     def _change(self, status: Status, *allowed: Status, note: str = "", tell: bool = False) -> str:
         if (now := self._pursuit.status) not in allowed:
-            way_on = " The user can set it anew with `/goal TEXT`." * (now == "out of budget")
+            way_on = " The user can set it anew with `/goal [--budget TOKENS] TEXT`." * (
+                now == "out of budget"
+            )
             raise UsageError("There is no goal." if now == "cleared" else f"The goal is {now}.{way_on}")
         text = f"The goal is {status}."
         self.agent.append(GoalChanged(status, note), *[Notice(GOAL, text)] * tell)
@@ -226,3 +230,11 @@ class Goals(Feature):
         return Meter(
             f"goal {goal.id}", used, goal.token_budget, "the goal's token budget", "{:,} tokens".format
         )
+
+
+def _with_budget(words: str) -> tuple[str, Budget]:
+    if not words.lstrip().startswith("--budget"):
+        return words, None
+    if not (given := re.fullmatch(r"(?s)\s*--budget[ =]+([1-9][0-9]{0,14})\s+(.+)", words)):
+        raise UsageError("Say /goal --budget TOKENS TEXT, with a whole number above 0.")
+    return given[2], int(given[1])

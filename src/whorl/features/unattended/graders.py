@@ -6,19 +6,11 @@ import hashlib
 import itertools
 import os
 import re
-import shlex
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from whorl.text import scrub
 
-_INTERPRETER = re.compile(
-    r"(ba|z|da|k|fi)?sh|python[\d.]*|pypy3?|node|deno|bun|tsx|ruby|perl|php|lua|Rscript|source|\."
-)
-_TEST_RUNNER = re.compile(r"py\.?test|bats|jest|vitest|mocha|rspec")
-_WRAPPER = re.compile(
-    r"env|time|timeout|nice|exec|command|xvfb-run|uvx?|poetry|pipenv|npx|run|!|if|then|else|do|-.*|\w+=.*|[\d.]+[smh]?"
-)
 _LITTER = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 _NOT_OURS = {"node_modules", ".venv", "venv", "site-packages", "target", ".tox"}
 _TEST_FILE = re.compile(
@@ -29,35 +21,8 @@ _TEST_FILE = re.compile(
 _MOST_FILES = 300_000
 
 
-def scripts(command: str, cwd: Path) -> list[Path]:
-    """The files that a command runs, as opposed to those that it only reads."""
-    found: list[Path] = []
-    for words in _commands(command):
-        while (
-            words and _WRAPPER.fullmatch(os.path.basename(words[0]) or words[0]) and not _is_local(words[0])
-        ):
-            words.pop(0)
-        if not words:
-            continue
-        program, arguments = (
-            os.path.basename(words[0]),
-            [word for word in words[1:] if not word.startswith("-")],
-        )
-        if program == "cd":
-            cwd /= arguments[0] if arguments else "."
-        elif _TEST_RUNNER.fullmatch(program) or ("-m" in words and arguments[:1] == ["pytest"]):
-            found += [cwd / each.partition("::")[0] for each in arguments]
-        elif not _INTERPRETER.fullmatch(program):
-            found += [cwd / words[0]] if "/" in words[0] and _is_script(cwd / words[0]) else []
-        elif program.endswith("sh") and arguments and any(re.fullmatch(r"-[a-z]*c", word) for word in words):
-            found += scripts(arguments[0], cwd)
-        elif not {"-m", "-c", "-e"} & set(words[1:2]) or program.endswith("sh"):
-            found += [path for each in arguments if os.path.isfile(path := cwd / each)][:1]
-    return [Path(os.path.abspath(path)) for path in found if os.path.isfile(path)]
-
-
-def matches(patterns: Iterable[str], cwd: Path) -> list[Path]:
-    found = (name for each in patterns for name in _expand(os.path.expanduser(each), cwd))
+def matches(pattern: str, cwd: Path) -> list[Path]:
+    found = _expand(os.path.expanduser(pattern), cwd)
     return sorted(
         {path for name in found if _LITTER.isdisjoint((path := Path(os.path.abspath(cwd / name))).parts[-3:])}
     )
@@ -98,35 +63,6 @@ def changes(before: dict[str, str], after: dict[str, str]) -> list[str]:
     return [
         f"{name} ({verb(name)})" for name in sorted({*before, *after}) if before.get(name) != after.get(name)
     ]
-
-
-def _commands(command: str) -> Iterator[list[str]]:
-    lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    words: list[str] = []
-    with contextlib.suppress(ValueError):
-        for word in lexer:
-            if word and not word.strip(";&|()"):
-                yield words
-                words = []
-            elif ">" in word and not word.strip("<>&"):
-                next(lexer, None)
-            elif word != "<":
-                words.append(word)
-    yield words
-
-
-def _is_script(path: Path) -> bool:
-    """A binary is more likely the work itself, or a tool."""
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return b"\0" not in file.read(512)
-    return False
-
-
-def _is_local(word: str) -> bool:
-    return word.startswith(("./", "../"))
 
 
 def _expand(pattern: str, cwd: Path) -> list[str]:

@@ -11,8 +11,10 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError
 from whorl.features.unattended import graders
+from whorl.features.unattended.gate_scripts import scripts
 from whorl.features.unattended.runs import Run
-from whorl.log.entries import CellResult, Entry, Input, Violation
+from whorl.home import project_root
+from whorl.log.entries import CellResult, Entry, Input, Opened, Violation
 from whorl.log.fold import Fold
 from whorl.messages import text_of
 from whorl.text import clip, scrub
@@ -39,11 +41,18 @@ class Guard(Fold):
     tampered: dict[str, str] = {}
     denials: list[str] = []
     """Lines of output in which the system refused something."""
+    flagged: list[str] = []
+    """The patterns that came from command lines."""
+    unseen: list[str] = []
+    """Those of the latest one, until they have been looked for."""
 
     def apply(self, entry: Entry) -> None:
         match entry:
+            case Opened():
+                self.unseen = [each for each in entry.flags.get("protect", ()) if each not in self.flagged]
+                self.flagged = [*self.flagged, *self.unseen]
             case Guarded():
-                self.guarded = entry
+                self.guarded, self.unseen = entry, []
             case Tampered():
                 self.tampered = entry.digests
             case CellResult() if _DENIAL.search(text := text_of(entry.content)):
@@ -58,9 +67,9 @@ class Protection(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._opened_at = agent.log.head
-        for pattern in (
-            agent.settings.protect if agent.parent is None and not agent.log.fold(Guard).guarded else ()
-        ):
+        self._unmatched: set[str] = set()
+        """The patterns that the user has been told of."""
+        for pattern in agent.log.fold(Guard).unseen if agent.parent is None else ():
             if not glob.has_magic(pattern) and not os.path.lexists(agent.cwd / os.path.expanduser(pattern)):
                 raise UsageError(f"--protect {pattern}: there is no such path in {agent.cwd}.")
 
@@ -99,9 +108,14 @@ class Protection(Feature):
         """The files as the user has left them. One that is as the agent left it keeps its old digest."""
         agent, guard = self.agent, self.agent.log.fold(Guard)
 
+        matched = await asyncio.to_thread(self._matches)
+        if unmatched := [each for each in matched if not matched[each] and each not in self._unmatched]:
+            self._unmatched.update(unmatched)
+            agent.say(f"No file matches what is to be protected: {', '.join(unmatched)}.")
+
         def look() -> Guarded:
-            named = [path for gate in gates for path in graders.scripts(gate, agent.cwd)]
-            paths = sorted({*named, *graders.matches(agent.settings.protect, agent.cwd)})
+            named = [path for gate in gates for path in scripts(gate, agent.cwd, agent.env)]
+            paths = sorted(set(named).union(*matched.values()))
             digests, before = graders.digests(paths), guard.guarded.digests if guard.guarded else {}
             for name, spoiled in guard.tampered.items():
                 if graders.digests([Path(name)]).get(name, "") == spoiled:
@@ -118,9 +132,7 @@ class Protection(Feature):
         if (guarded := guard.guarded) is None:
             return "", []
         now = await asyncio.to_thread(
-            lambda: graders.digests(
-                {*map(Path, guarded.paths), *graders.matches(agent.settings.protect, agent.cwd)}
-            )
+            lambda: graders.digests(set(map(Path, guarded.paths)).union(*self._matches().values()))
         )
         differing = {
             n: now.get(n, "") for n in {*now, *guarded.digests} if now.get(n) != guarded.digests.get(n)
@@ -137,9 +149,22 @@ class Protection(Feature):
         """The gates' scripts that were not there to be protected when the run began."""
         cwd, guarded = self.agent.cwd, self.agent.log.fold(Guard).guarded
         named = await asyncio.to_thread(
-            lambda: {scrub(str(path)) for gate in gates for path in graders.scripts(gate, cwd)}
+            lambda: {scrub(str(path)) for gate in gates for path in scripts(gate, cwd, self.agent.env)}
         )
         return sorted(each.removeprefix(f"{cwd}/") for each in named - {*(guarded.paths if guarded else ())})
+
+    def _matches(self) -> dict[str, list[Path]]:
+        """A settings file serves every folder of a project, so its patterns also start from the root."""
+        agent, flagged = self.agent, self.agent.log.fold(Guard).flagged
+        both = {agent.cwd, project_root(agent.cwd)}
+        return {
+            pattern: [
+                path
+                for folder in ({agent.cwd} if pattern in flagged else both)
+                for path in graders.matches(pattern, folder)
+            ]
+            for pattern in agent.settings.protect
+        }
 
     def _is_current(self) -> bool:
         """It was taken since the session was last opened, which may have brought new patterns."""

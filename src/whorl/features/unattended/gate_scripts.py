@@ -1,0 +1,105 @@
+"""Reading a gate's command for the files that it runs, as opposed to those that it only reads."""
+
+import contextlib
+import glob
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from string import Template
+
+_SHELL = re.compile(r"(ba|z|da|k|fi)?sh")
+_INTERPRETER = re.compile(
+    rf"{_SHELL.pattern}|python[\d.]*|pypy3?|node|deno|bun|tsx|ruby|perl|php|lua|Rscript|source|\."
+)
+_TEST_RUNNER = re.compile(r"py\.?test|unittest|bats|jest|vitest|mocha|rspec")
+_WRAPPER = re.compile(
+    r"env|time|timeout|nice|nohup|exec|command|xvfb-run|uvx?|poetry|pipenv|pdm|hatch|pixi|conda|(micro)?mamba"
+    r"|coverage|np[mx]|pnpm|yarn|bundle|run|[!{]|if|then|elif|else|while|until|do|-.*|\w+=.*|[\d.]+[smh]?"
+)
+_TAKES_A_VALUE = re.compile(r"-[sunp]|--(signal|unset|name|with|from|python|project|package|extra|group)")
+_RUNS_NO_FILE = {"-c", "-e", "--check"}
+_REPORTS = (".xml", ".html", ".json", ".log", ".txt")
+_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
+
+
+def scripts(command: str, cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    command = re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", command)
+    found = [path for each in _SUBSTITUTION.findall(command) for path in scripts("".join(each), cwd, env)]
+    folders = [cwd]  # one for each open subshell
+    for words, separator in _commands(_SUBSTITUTION.sub("_", command)):
+        words = [_expanded(word, {**env, "PWD": str(folders[-1])}) for word in words]
+        if (unwrapped := _unwrapped(words))[:1] == ["cd"]:
+            folders[-1] /= unwrapped[-1]
+        else:
+            found += _run_by(words, folders[-1], env)
+        for mark in separator:
+            folders = (
+                [*folders, folders[-1]] if mark == "(" else folders[: -1 if mark == ")" else None] or [cwd]
+            )
+    return [Path(os.path.abspath(path)) for path in found if os.path.isfile(path)]
+
+
+def _run_by(command: list[str], cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    if not (words := _unwrapped(command)):
+        return []
+    program, rest = os.path.basename(words[0]), words[1:]
+    if _TEST_RUNNER.fullmatch(program):
+        named = (word.partition("::")[0] for word in rest if not word.endswith(_REPORTS))
+        return [cwd / each for name in named for each in sorted(glob.glob(name, root_dir=cwd)) or [name]]
+    if program in ("make", "awk"):
+        return [cwd / name for option, name in itertools.pairwise(rest) if option == "-f"]
+    if not _INTERPRETER.fullmatch(program):
+        is_file = "/" in words[0] or (words is not command and program.endswith(".py"))  # as after `uv run`
+        return [cwd / words[0]] if is_file and _is_script(cwd / words[0]) else []
+    for place, word in enumerate(rest, 1):
+        if os.path.isfile(cwd / word):
+            return [cwd / word]
+        if _SHELL.fullmatch(program):
+            if re.fullmatch(r"-[a-z]*c", word):
+                return scripts(" ".join(rest[place : place + 1]), cwd, env)
+        elif word == "-m":
+            return _run_by(rest[place:], cwd, env)
+        elif word in _RUNS_NO_FILE:
+            break
+    return []
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    """From the program on, without such as `timeout 60` and `uv run`."""
+    while words and _WRAPPER.fullmatch(re.sub(r".*\bbin/(?!run$)", "", words[0])):
+        has_value = _TAKES_A_VALUE.fullmatch(words[0]) and not _INTERPRETER.fullmatch("".join(words[1:2]))
+        words = words[2 if has_value else 1 :]
+    return words
+
+
+def _expanded(word: str, env: Mapping[str, str]) -> str:
+    return Template(re.sub(r"^~(?=/|$)", "${HOME}", word)).safe_substitute(env)
+
+
+def _commands(command: str) -> Iterator[tuple[list[str], str]]:
+    """Each with the punctuation that follows it."""
+    lexer = shlex.shlex(command.replace("\\\n", "").replace("\n", "\n; "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    words: list[str] = []
+    with contextlib.suppress(ValueError):
+        for word in lexer:
+            if word and not word.strip(";&|()"):
+                yield words, word
+                words = []
+            elif ">" in word and not word.strip("<>&"):
+                next(lexer, None)
+            elif word != "<":
+                words.append(word)
+    yield words, ""
+
+
+def _is_script(path: Path) -> bool:
+    """A binary is more likely the work itself, or a tool."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return b"\0" not in file.read(512)
+    return False
