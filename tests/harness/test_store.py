@@ -122,13 +122,13 @@ def test_relevance_only_orders_and_what_does_not_fit_is_counted(store, teach):
         ranked = harness.ranked("Fix importing a quoted comma")
         whole, short = digest.compose(ranked, (), 100_000), digest.compose(ranked, (), 600)
         assert (len(whole.shown), whole.left_out) == (304, 0)
-        assert [each.lesson.id for each in short.shown][:3] == [
+        assert [each.id for each in short.shown][:3] == [
             "tone",
             "role",
             "zzz",
         ] and "[reviewer]" in short.text
         assert short.left_out == 304 - len(short.shown) > 250 and f"{short.left_out} others" in short.text
-    assert [each.lesson.id for each in store.ranked("commas", only_matches=True)] == ["zzz"]
+    assert [each.id for each in store.ranked("commas", only_matches=True)] == ["zzz"]
 
 
 def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store, teach):
@@ -141,7 +141,7 @@ def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store
     everything = state(store).keys()
     assert "Nothing was changed" in verbs.curate(store, dry_run=True).text and len(store.all_usable()) == 4
     first = verbs.curate(store).data[0]["refinement"]
-    assert {each.lesson.id for each in store.all_usable()} == {"one", "opposite", "kept"}
+    assert {each.id for each in store.all_usable()} == {"one", "opposite", "kept"}
     assert "today" in store.usable("memory/one").lesson.content
 
     later = Harness(store.ledgers, Clock(100 * DAY / 1000, time.time() - 1000))
@@ -149,12 +149,10 @@ def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store
         store.ledgers, usage.HarnessUsed(("global/memory/one",), "read", time=later.clock.now()), "s"
     )
     later.commit(curation.plan(later), USER, "curation")
-    assert {each.lesson.id for each in store.all_usable()} == {"one", "kept"} and state(
-        store
-    ).keys() == everything
+    assert {each.id for each in store.all_usable()} == {"one", "kept"} and state(store).keys() == everything
     verbs.perform(store, "rollback", first)
     verbs.perform(store, "release", "opposite")
-    assert {each.lesson.id for each in store.all_usable()} == {"one", "two", "opposite", "kept"}
+    assert {each.id for each in store.all_usable()} == {"one", "two", "opposite", "kept"}
 
 
 def test_screening_tells_attacks_and_keys_from_ordinary_lessons():

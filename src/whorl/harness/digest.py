@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from whorl.harness.folders import Folder
 from whorl.harness.lessons import Lesson
-from whorl.harness.store import Found
 from whorl.text import clip, count
 
-_SECTIONS = {"Notes": 0.35, "The user": 0.1, "Memories": 0.3, "Skills and sub-agent specs": 0.25}
+_SKILLS = "Skills and sub-agent specs"
+_SECTIONS = {"Notes": 0.35, "The user": 0.1, "Memories": 0.3, _SKILLS: 0.25}
 """The share that each is sure of. What one leaves goes to the others, in this order."""
+_SECTION_OF = {"prompt": "Notes", "memory": "Memories", "skill": _SKILLS, "subagent": _SKILLS}
 _HEADING = (
     "# Harness\nWhat earlier work has taught. It may be out of date, and the user's words outrank it. "
     "When an entry guides you, name it once as [its-id] in a code comment."
@@ -21,18 +22,18 @@ _MISSES = 200
 
 class Digest(NamedTuple):
     text: str
-    shown: list[Found]
+    shown: list[Lesson]
     left_out: int
 
 
 def compose(
-    ranked: Sequence[Found], folders: Sequence[Folder], budget: int, heading: str = _HEADING
+    ranked: Sequence[Lesson], folders: Sequence[Folder], budget: int, heading: str = _HEADING
 ) -> Digest:
     """All that fits in `budget` characters, and otherwise the first that do."""
-    waiting: dict[str, list[Found | Folder]] = {name: [] for name in _SECTIONS}
-    for found in ranked:
-        waiting[_section(found.lesson)].append(found)
-    index = waiting["Skills and sub-agent specs"]
+    waiting: dict[str, list[Lesson | Folder]] = {name: [] for name in _SECTIONS}
+    for lesson in ranked:
+        waiting["The user" if lesson.about_user else _SECTION_OF[lesson.kind]].append(lesson)
+    index = waiting[_SKILLS]
     # In turns, so that neither a thousand skills of one kind nor of the other hides the rest.
     for place, folder in enumerate(folders):
         index.insert(2 * place + 1, folder)
@@ -45,7 +46,7 @@ def compose(
         each
         for name, rows in chosen.items()
         for place in sorted(rows)
-        if isinstance(each := waiting[name][place], Found)
+        if isinstance(each := waiting[name][place], Lesson)
     ]
     left_out = len(ranked) + len(folders) - sum(map(len, chosen.values()))
     parts = [heading] * bool(ranked)
@@ -69,19 +70,13 @@ def line(each: Lesson | Folder) -> str:
     return f"- {each.kind} [{each.id}]{f' ({use})' * bool(each.code or each.kind == 'subagent')}: {about}"
 
 
-def _section(lesson: Lesson) -> str:
-    if lesson.kind == "memory":
-        return "The user" if lesson.about_user else "Memories"
-    return "Notes" if lesson.kind == "prompt" else "Skills and sub-agent specs"
-
-
-def _fill(candidates: Iterable[Found | Folder], chosen: dict[int, str], room: int) -> int:
+def _fill(candidates: Iterable[Lesson | Folder], chosen: dict[int, str], room: int) -> int:
     """Returns what it has used."""
     used = misses = 0
     for place, each in enumerate(candidates):
         if place in chosen:
             continue
-        if used + len(text := line(each.lesson if isinstance(each, Found) else each)) < room:
+        if used + len(text := line(each)) < room:
             chosen[place], used = text, used + len(text) + 1
         elif (misses := misses + 1) == _MISSES:
             break

@@ -58,9 +58,15 @@ class Ledger:
         with self._lock:
             return [lesson for place in self.latest.values() if (lesson := self.edits[place].after)]
 
-    @property
-    def quarantined(self) -> list[Lesson]:
-        return [each for each in self.lessons() if each.status == "quarantined"]
+    def in_force(self, now: float) -> dict[str, Lesson]:
+        """By key, oldest first."""
+        with self._lock:
+            edits = self.edits
+            return {
+                key: lesson
+                for key, place in self.latest.items()
+                if (stored := edits[place].after) and (lesson := stored.in_force(now))
+            }
 
     def before(self, place: int) -> Lesson | None:
         """The entry as the edit at that place found it."""
@@ -84,10 +90,12 @@ class Ledger:
             except OSError as error:
                 raise WhorlError(f"Cannot read the harness {self.path}: {error.strerror}.") from None
 
-    def matches(self, terms: Sequence[str]) -> dict[str, list[int]]:
-        """For each term, the places of the edits whose entries have it."""
+    def matches(self, terms: Sequence[str]) -> dict[str, list[str]]:
+        """For each term, the keys of the entries that have it."""
         with self._lock:
-            return self._terms.look_up(terms, self.edits)
+            keys = dict(zip(self.latest.values(), self.latest, strict=True))
+            found = self._terms.look_up(terms, self.edits)
+        return {term: list(filter(None, map(keys.get, places))) for term, places in found.items()}
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[list[Record]]:
@@ -117,7 +125,7 @@ class Ledger:
         self.outcomes: dict[str, list[Outcome]] = {}
         self.problems: list[str] = []
         self._previous: dict[int, int] = {}
-        self._size = self._lines = 0
+        self._size = 0
         self._last_line = b""
         self._mark: tuple[int, ...] | None = None
         self._terms = Terms(self.path.with_suffix(".terms"))
@@ -126,32 +134,46 @@ class Ledger:
         found, known = os.fstat(descriptor), self._last_line
         if os.pread(descriptor, len(known), self._size - len(known)) != known:  # it was replaced
             self._forget()
-        for line in os.pread(descriptor, found.st_size - self._size, self._size).splitlines(keepends=True):
-            try:
-                self._apply(_decoder.decode(line.removeprefix(b"\xef\xbb\xbf")))
-            except (ValueError, RecursionError):
-                if not line.endswith(b"\n"):  # half written: the next writer drops it
-                    break
-                if line.strip():
-                    self.problems.append(f"Line {self._lines + 1} of {self.path} is damaged and was skipped.")
-            self._size, self._lines, self._last_line = self._size + len(line), self._lines + 1, line
-        self._mark = _mark(found)
+        data = os.pread(descriptor, found.st_size - self._size, self._size)
+        try:
+            records = _decoder.decode_lines(data)
+        except (ValueError, RecursionError):
+            records, data = self._salvage(descriptor, data)
+        self._apply(records)
+        self._size, self._mark = self._size + len(data), _mark(found)
+        self._last_line = data[data.rfind(b"\n", 0, -1) + 1 :] or self._last_line
 
-    def _apply(self, record: Record | _Header) -> None:
-        if isinstance(record, Refinement):
-            self.refinements[record.id] = len(self.edits)
-            for edit in record.edits:
-                if edit.key in self.latest:
-                    self._previous[len(self.edits)] = self.latest[edit.key]
-                self.made_by.append(record)
-                self.edits.append(edit)
-                self.latest[edit.key] = len(self.edits) - 1
-            for grouped in record.groups:
-                self.groups.setdefault(grouped, []).append(record.id)
-        elif isinstance(record, Outcome):
-            self.outcomes.setdefault(record.subject, []).append(record)
-        elif record.version > VERSION:
-            raise WhorlError(f"{self.path} was written by a later version of Whorl. Upgrade to open it.")
+    def _salvage(self, descriptor: int, data: bytes) -> tuple[list[Record | _Header], bytes]:
+        """The sound records, and the data without a half-written last line, which the next writer drops."""
+        records, first = [], os.pread(descriptor, self._size, 0).count(b"\n") + 1
+        for number, line in enumerate(data.splitlines(keepends=True), first):
+            try:
+                records.append(_decoder.decode(line.removeprefix(b"\xef\xbb\xbf")))
+            except (ValueError, RecursionError):
+                if not line.endswith((b"\n", b"\r")):
+                    return records, data.removesuffix(line)
+                if line.strip():
+                    self.problems.append(f"Line {number} of {self.path} is damaged and was skipped.")
+        return records, data
+
+    def _apply(self, records: list[Record | _Header]) -> None:
+        edits, latest = self.edits, self.latest
+        for record in records:
+            if type(record) is Refinement:
+                self.refinements[record.id] = place = len(edits)
+                for edit in record.edits:
+                    self.made_by.append(record)
+                    edits.append(edit)
+                    if edit.key in latest:
+                        self._previous[place] = latest[edit.key]
+                    latest[edit.key] = place
+                    place += 1
+                for grouped in record.groups:
+                    self.groups.setdefault(grouped, []).append(record.id)
+            elif isinstance(record, Outcome):
+                self.outcomes.setdefault(record.subject, []).append(record)
+            elif isinstance(record, _Header) and record.version > VERSION:
+                raise WhorlError(f"{self.path} was written by a later version of Whorl. Upgrade to open it.")
 
     def _append(self, descriptor: int, records: list[Record]) -> None:
         if not records:

@@ -7,17 +7,13 @@ import contextlib
 import math
 import re
 from array import array
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from whorl import files
 from whorl.harness.lessons import Edit, Lesson
-
-K = TypeVar("K")
 
 _WORD = r"[\u3040-\u9fff\uac00-\ud7af]|[^\W_\u3040-\u9fff\uac00-\ud7af]{2,}"
 _ENDING = r"(?<=\w{3})(?:ies|ied|ing|ers|er|ed|es|e|s|y)$"
@@ -26,7 +22,7 @@ _EMPTY = (
 )
 _SAVE_AFTER = 200
 """Edits that a reader would otherwise have to index."""
-_MOST_MATCHES = 30_000
+_MOST_MATCHES = 10_000
 """The commonest terms say least and cost most, so they are left out past this."""
 
 
@@ -39,15 +35,13 @@ def terms_of(lesson: Lesson) -> set[str]:
     return terms(f"{lesson.id} {lesson.title} {lesson.content}")
 
 
-def scores(matches: Mapping[str, Sequence[K]], population: int) -> Counter[K]:
+def scores(matches: Mapping[str, Sequence[str]], population: int) -> dict[str, float]:
     """Each term that an entry shares with the query counts, and a rare one for more."""
-    total, room = Counter[K](), _MOST_MATCHES
-    for found in sorted(filter(None, matches.values()), key=len):
-        if (room := room - len(found)) < 0 and total:
-            break
+    total: dict[str, float] = {}
+    for found in filter(None, matches.values()):
         weight = math.log(1 + max(population, len(found)) / len(found))
-        for each in found:
-            total[each] = total.get(each, 0) + weight  # type: ignore[assignment]
+        for key in found:
+            total[key] = total.get(key, 0) + weight
     return total
 
 
@@ -66,9 +60,14 @@ class Terms:
         self._index: _Saved | None = None
         self._saved = 0
 
-    def look_up(self, wanted: Iterable[str], edits: Sequence[Edit]) -> dict[str, list[int]]:
+    def look_up(self, wanted: Iterable[str], edits: Sequence[Edit]) -> dict[str, Sequence[int]]:
         places = self._extended(edits).places
-        return {term: array("I", places[term]).tolist() for term in wanted if term in places}
+        found, room = dict[str, Sequence[int]](), _MOST_MATCHES
+        for term in sorted(places.keys() & wanted, key=lambda each: (len(places[each]), each)):
+            if (room := room - len(numbers := array("I", places[term]))) < 0 and found:
+                break
+            found[term] = numbers
+        return found
 
     def keep_up(self, edits: Sequence[Edit]) -> None:
         """So that a writer pays for the index, and not the start of a session."""

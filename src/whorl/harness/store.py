@@ -19,6 +19,8 @@ from whorl.harness.wishes import Change, Wish, draft, new_id
 
 SESSION_FILE = "harness.jsonl"
 
+_PINNED = 1000
+
 
 class Found(NamedTuple):
     ledger: Ledger
@@ -86,27 +88,26 @@ class Harness:
     def is_usable(self, lesson: Lesson) -> bool:
         return lesson.in_force(self.clock.now()) is lesson and self._allows(lesson)
 
-    def all_usable(self) -> list[Found]:
+    def all_usable(self) -> list[Lesson]:
         return self.ranked("")
 
-    def ranked(self, query: str, only_matches: bool = False) -> list[Found]:
+    def ranked(self, query: str, only_matches: bool = False) -> list[Lesson]:
         """What an agent may be given: pinned entries, then the most relevant, narrow and new."""
         now, wanted = self.clock.now(), sorted(ranking.terms(query))
-        starts, matches, size = [], dict[str, list[int]](), 0
-        for ledger in self.ledgers:
-            for term, places in ledger.matches(wanted).items() if wanted and ledger.edits else ():
-                matches.setdefault(term, []).extend([size + each for each in places] if size else places)
-            starts.append(size)
-            size += len(ledger.edits)
-        scores, rows = ranking.scores(matches, size), dict[str, tuple[float, Found]]()
-        for ledger, start in zip(self.ledgers, starts, strict=True):
-            for key, place in sorted(ledger.latest.items(), key=lambda pair: -pair[1]):
-                lesson = (stored := ledger.edits[place].after) and stored.in_force(now)
-                if lesson and key not in rows and self._allows(lesson):
-                    score = scores.get(start + place, 0)
-                    rows[key] = (score + 1000 * (lesson.pinned and not only_matches), Found(ledger, lesson))
-        ordered = sorted(rows.values(), key=lambda row: -row[0])
-        return [found for score, found in ordered if score or not only_matches]
+        live, matches = dict[str, Lesson](), dict[str, list[str]]()
+        for ledger in (each for each in reversed(self.ledgers) if each.edits):
+            own = ledger.in_force(now)
+            live |= {key: each for key, each in own.items() if self._allows(each)} if self._deny else own
+            for term, keys in ledger.matches(wanted).items() if wanted else ():
+                matches.setdefault(term, []).extend(keys)
+        scores = ranking.scores(matches, len(live))
+        if not only_matches:
+            scores |= {key: scores.get(key, 0) + _PINNED for key, each in live.items() if each.pinned}
+        order = sorted((key for key in reversed(live) if key in scores), key=scores.__getitem__, reverse=True)
+        return [*map(live.pop, order), *(() if only_matches else reversed(live.values()))]
+
+    def references(self, lessons: Iterable[Lesson]) -> tuple[str, ...]:
+        return tuple(found.reference for each in lessons if (found := self.usable(each.key)))
 
     def find(self, name: str, kind: Kind | None = None) -> list[Found]:
         """Whatever their status. `name` is an id, or `kind/id`."""

@@ -89,7 +89,8 @@ class Editing(Feature):
         """With no query, all."""
         harness, words = await self._fresh(), ranking.terms(query or "")
         ranked = await asyncio.to_thread(harness.ranked, query or "", query is not None)
-        found = [each for each in ranked if kind in (None, each.lesson.kind)][:limit]
+        keys = [each.key for each in ranked if kind in (None, each.kind)][:limit]
+        found = list(filter(None, map(harness.usable, keys)))
         folders = [
             showing.folder(each)
             for each in (await self.agent.feature(Skills).shelf()).values()

@@ -185,7 +185,9 @@ def _scope(ask: RefineAsked, edit: _Edit, is_checked: bool) -> Scope | None:
 def _brief(agent: Agent, ask: RefineAsked, room: int) -> str:
     events = _events(agent, ask, room * 3 // 4)
     harness, shown, left = agent.harness.refresh(), [], room // 4
-    for ledger, lesson in harness.ranked(events[-20_000:]):
+    for ledger, lesson in filter(
+        None, (harness.usable(each.key) for each in harness.ranked(events[-20_000:]))
+    ):
         if (left := left - len(row := f"{ledger.scope} {lesson.kind} {digest.line(lesson)[2:]}")) < 0:
             break
         shown.append(row)

@@ -10,8 +10,7 @@ from whorl.features.learning import spans, vetting
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.spans import Spans
 from whorl.harness import digest, undoing, usage
-from whorl.harness.lessons import Edit
-from whorl.harness.store import Found
+from whorl.harness.lessons import Edit, Lesson
 from whorl.harness.usage import HarnessShown, HarnessUsed
 from whorl.log.context import Context
 from whorl.log.entries import Entry, Notice, Preamble, Reply
@@ -69,7 +68,7 @@ class Prompting(Feature):
 
         made, cursors = await asyncio.to_thread(compose)
         self._report()
-        shown = HarnessShown(tuple(each.reference for each in made.shown), "digest", cursors, made.left_out)
+        shown = HarnessShown(harness.references(made.shown), "digest", cursors, made.left_out)
         return scrub(made.text), [shown] if cursors else []
 
     async def before_request(self) -> Proposal:
@@ -107,12 +106,12 @@ class Prompting(Feature):
     def _news(self, heard: dict[str, int]) -> Proposal:
         harness, now = self.agent.harness, self._cursors()
         cursors = {each.name: now.get(each.name, 0) for each in harness.ledgers}
-        changed, gone = dict[str, Found](), dict[str, None]()
+        changed, gone = dict[str, Lesson](), dict[str, None]()
         for ledger in harness.ledgers:
             for place in reversed(range(heard.get(ledger.name, 0), cursors[ledger.name])):
                 edit, before = ledger.edits[place], ledger.before(place)
                 if (found := harness.usable(edit.key)) and found.lesson != before:
-                    changed[edit.key] = found
+                    changed[edit.key] = found.lesson
                 elif before and before.status == "active" and not found:
                     gone[f"{before.kind} [{before.id}]"] = None
         made = digest.compose(
@@ -122,7 +121,7 @@ class Prompting(Feature):
             f"These no longer hold, so disregard them: {', '.join(gone)}.", self._budget + 200
         )
         text = "\n\n".join(filter(None, (made.text, withdrawn if gone else "")))
-        shown = HarnessShown(tuple(each.reference for each in made.shown), "notice", cursors, made.left_out)
+        shown = HarnessShown(harness.references(made.shown), "notice", cursors, made.left_out)
         is_news = text or any(count != heard.get(name, 0) for name, count in cursors.items())
         return [*[Notice("harness", scrub(text))] * bool(text), shown] if is_news else ()
 
@@ -150,7 +149,7 @@ class Prompting(Feature):
             self._has_reported, ledgers = True, self.agent.harness.ledgers
             for problem in (each for ledger in ledgers for each in ledger.problems):
                 self.agent.say(problem)
-            if held := sum(len(ledger.quarantined) for ledger in ledgers):
+            if held := sum(each.status == "quarantined" for ledger in ledgers for each in ledger.lessons()):
                 self.agent.say(
                     f"The harness has {count(held, 'item')} in quarantine: see `whorl harness list`."
                 )

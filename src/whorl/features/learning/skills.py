@@ -95,7 +95,7 @@ class Skills(Feature):
         else:
             names = [
                 *await self.shelf(),
-                *(e.lesson.id for e in harness.all_usable() if e.lesson.kind == "skill"),
+                *(e.id for e in harness.all_usable() if e.kind == "skill"),
             ]
             raise UsageError(f"There is no skill {name!r}.{suggest(name, names) or ' /harness lists them.'}")
         text += f"\n\nIts code is preloaded as `{module}`." if module else ""
@@ -109,9 +109,7 @@ class Skills(Feature):
     @command("skills.names")
     async def names(self) -> dict[str, str]:
         """With their descriptions, for completion."""
-        stored = (
-            each.lesson for each in await asyncio.to_thread(lambda: self.agent.harness.refresh().all_usable())
-        )
+        stored = await asyncio.to_thread(lambda: self.agent.harness.refresh().all_usable())
         described = {each.name: each.description for each in (await self.shelf()).values()}
         return described | {each.id: each.title for each in stored if each.kind == "skill"}
 
@@ -125,7 +123,7 @@ class Skills(Feature):
         modules = {each.module: each.path for each in shelf.values() if each.module}
         if any(each.edits for each in harness.ledgers):
             stored = await asyncio.to_thread(harness.all_usable)
-            modules |= {each.lesson.id: str(hash(each.lesson.code)) for each in stored if each.lesson.code}
+            modules |= {each.id: str(hash(each.code)) for each in stored if each.code}
         known, self._in_kernel, self._known_at = self._in_kernel, modules, moment
         return None if modules == known else modules
 
