@@ -23,12 +23,13 @@ KEY = "scripted-key-0123456789"
 class Scratch:
     def __init__(self, root: Path, model: ScriptedModel) -> None:
         self.root, self.model = root, model
-        self.home, self.project = root / "user" / ".whorl", root / "project"
+        user = link.readlink() if (link := root / "user").is_symlink() else link
+        self.home, self.project = user / ".whorl", root / "project"
         for folder in (self.home, self.project, root / "tmp"):
             folder.mkdir(parents=True, exist_ok=True)
         self.env = {
             "PATH": os.environ["PATH"],
-            "HOME": str(root / "user"),
+            "HOME": str(user),
             "WHORL_HOME": str(self.home),
             "TMPDIR": str(root / "tmp"),
             "LANG": "C.UTF-8",
@@ -92,6 +93,15 @@ class Scratch:
                     each.kill()
             eventually(lambda: not any(alive(each.pid) for each in processes))
 
+    def close_if_ended(self) -> bool:
+        """If every command has ended, close their pipes and leave the daemon."""
+        if any(process.poll() is None for process in self._started):
+            return False
+        for process in self._started:
+            with process:
+                pass
+        return True
+
     def json(self, *arguments: str) -> Any:
         finished = self(*arguments, "--json")
         if finished.returncode:
@@ -111,7 +121,8 @@ class Scratch:
     def processes(self, role: str = "") -> list[psutil.Process]:
         """This home's keeper and daemon, or only the one that `role` names."""
         found = []
-        for pid in psutil.pids():  # not `process_iter`, which skips a process whose id it has seen reused
+        # Not `process_iter`, which skips a process whose id it has seen reused.
+        for pid in filter(_may_be_a_daemon, psutil.pids()):
             with contextlib.suppress(psutil.Error):
                 command = (process := psutil.Process(pid)).cmdline()
                 kind = "keeper" if "-S" in command else "daemon"
@@ -119,6 +130,15 @@ class Scratch:
                 if is_ours and process.environ().get("WHORL_HOME") == str(self.home):
                     found.append(process)
         return found
+
+
+def _may_be_a_daemon(pid: int) -> bool:
+    """Several times quicker than asking psutil, where there is a /proc."""
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
+            return b"whorl.daemon.boot" in file.read()
+    except OSError:
+        return True
 
 
 def eventually(condition: Callable[[], T], timeout: float = 30) -> T:

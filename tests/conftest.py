@@ -1,13 +1,19 @@
 import contextlib
+import gc
 import signal
 
 import pytest
 
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
+from testbed.warm import WarmHome
 
 # A suite that is started in the background ignores SIGINT, and the commands that it runs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that the tests have imported
 
 
 @pytest.fixture
@@ -16,9 +22,21 @@ def model():
         yield server
 
 
+@pytest.fixture(scope="session")
+def warm_home(tmp_path_factory):
+    with contextlib.closing(WarmHome(tmp_path_factory.mktemp("user"))) as home:
+        yield home
+
+
 @pytest.fixture
-def whorl(tmp_path, model):
-    with contextlib.closing(Scratch(tmp_path, model)) as scratch:
+def whorl(request, tmp_path, model):
+    """A test that is marked `warm` borrows a running daemon. Any other starts its own, if it needs one."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if "warm" in marks and "cold" not in marks:
+        lending = request.getfixturevalue("warm_home").lend(tmp_path, model)
+    else:
+        lending = contextlib.closing(Scratch(tmp_path, model))
+    with lending as scratch:
         yield scratch
-    trace = scratch.home / "daemon.log"
+    trace = tmp_path / "user" / ".whorl" / "daemon.log"
     assert "Traceback" not in (text := trace.read_text() if trace.exists() else ""), text

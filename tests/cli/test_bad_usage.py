@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.warm
+
 
 def refused(whorl, *arguments):
     finished = whorl(*arguments)
@@ -65,6 +67,7 @@ def test_a_named_key_variable_that_is_unset(whorl):
     assert "MY_MODEL_KEY" in refused(whorl, "-p", "hi")
 
 
+@pytest.mark.cold
 def test_a_home_that_is_a_file(whorl):
     whorl.env["WHORL_HOME"] = str(whorl.home / "models.json")
     assert "as Whorl's home" in refused(whorl, "-p", "hi")

@@ -13,7 +13,10 @@ import pytest
 from testbed.scratch import KEY, alive, eventually, written
 from testbed.scripted import Reply, error, run
 
+pytestmark = pytest.mark.warm
 
+
+@pytest.mark.cold
 def test_it_does_the_work_and_prints_only_the_answer(whorl, model):
     (whorl.project / "add.py").write_text("def add(a, b):\n    return a - b\n")
     model.script(

@@ -11,6 +11,8 @@ from testbed.scratch import KEY
 from testbed.wires import APIS, refuse, stream
 from testbed.wires.said import Said
 
+pytestmark = [pytest.mark.warm, pytest.mark.xdist_group("sdks")]
+
 CHAT, RESPONSES, ANTHROPIC, GEMINI = APIS
 
 

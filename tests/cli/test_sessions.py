@@ -1,5 +1,9 @@
+import pytest
+
 from testbed.scratch import written
 from testbed.scripted import run
+
+pytestmark = pytest.mark.warm
 
 
 def conversation(model):

@@ -34,6 +34,7 @@ def connected(whorl, greet=True):
 @pytest.mark.parametrize(
     "frame", [b"{nope\n", b"[]\n", b'{"id":1}\n', b"\xff\xfe\n", b"[" * 99_999 + b"\n", "huge"], ids=range(6)
 )
+@pytest.mark.warm
 def test_a_bad_frame_gets_an_error_and_costs_only_its_connection(whorl, frame):
     whorl("list")
     with connected(whorl) as (_, ask, others), connected(whorl) as (connection, _, answers):
@@ -48,6 +49,7 @@ def test_a_bad_frame_gets_an_error_and_costs_only_its_connection(whorl, frame):
         assert next(others)["result"]["pid"] == whorl.daemon()
 
 
+@pytest.mark.warm
 def test_nothing_is_served_without_the_token_and_the_version(whorl):
     whorl("list")
     token = (whorl.home / "daemon" / "token").read_text()

@@ -2,6 +2,8 @@ import pytest
 
 from testbed.scripted import error, run
 
+pytestmark = pytest.mark.warm
+
 NO = error(400, "No such luck.")
 
 

@@ -1,4 +1,8 @@
+import pytest
+
 from testbed.scripted import error, run
+
+pytestmark = pytest.mark.warm
 
 NO = error(400, "No such luck.")
 AGAIN = "> agent_message.send('again', 'child'); await h.result()"

@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 from testbed.scripted import run
 from testbed.troupe import Troupe
+
+pytestmark = pytest.mark.warm
 
 WAIT = "> !until [ -e {} ]; do sleep 0.01; done"
 

@@ -4,6 +4,8 @@ import pytest
 
 from testbed.scratch import alive, eventually
 
+pytestmark = pytest.mark.warm
+
 
 @pytest.mark.parametrize("fork", [True, False])
 def test_an_inheriting_child_has_a_copy_of_the_namespace_as_it_was(whorl, play, fork):

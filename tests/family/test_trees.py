@@ -10,6 +10,8 @@ from testbed.scratch import alive, eventually, written
 from testbed.scripted import Reply
 from testbed.troupe import Troupe
 
+pytestmark = pytest.mark.warm
+
 HANG = "> !echo $$ > pid; sleep 999"
 
 

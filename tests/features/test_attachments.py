@@ -6,6 +6,8 @@ import pytest
 
 from testbed.scripted import run
 
+pytestmark = pytest.mark.warm
+
 ROWS = "".join(f"row {number} café\n" for number in range(5000))
 
 

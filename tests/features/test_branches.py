@@ -4,6 +4,8 @@ import pytest
 
 from testbed.scripted import run
 
+pytestmark = pytest.mark.warm
+
 
 @pytest.fixture
 def ids(whorl, model):

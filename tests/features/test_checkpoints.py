@@ -14,6 +14,8 @@ from testbed.scripted import run
 from whorl.errors import UsageError
 from whorl.features.checkpoints.feature import Checkpoints
 
+pytestmark = pytest.mark.warm
+
 
 def writes(name, text):
     return run(f"open({name!r}, 'w').write({text!r})")
@@ -216,6 +218,7 @@ def test_without_git_it_says_so_once_and_works_on(whorl, model):
     assert (whorl.project / "a").exists() and not whorl.entries("rewound")
 
 
+@pytest.mark.cold
 def test_whorls_own_files_in_the_workspace_are_not_taken_back(whorl, model):
     whorl.env["WHORL_HOME"] = str(shutil.copytree(whorl.home, whorl.project / "home"))
     model.script(writes("a", "1"), "done")

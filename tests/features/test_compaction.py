@@ -7,6 +7,8 @@ import pytest
 
 from testbed.scripted import Reply, error, run
 
+pytestmark = pytest.mark.warm
+
 TOO_LONG = error(400, "This model's maximum context length is 8000 tokens. However, you requested more.")
 BULK = "print('%d ' * 1500)"
 

@@ -5,6 +5,8 @@ import pytest
 
 from testbed.scripted import run
 
+pytestmark = pytest.mark.warm
+
 
 def say(whorl, text, *flags, **options):
     whorl.model.script("Noted.")

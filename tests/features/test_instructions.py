@@ -1,5 +1,9 @@
 import re
 
+import pytest
+
+pytestmark = pytest.mark.warm
+
 
 def test_instruction_files_load_from_general_to_specific(whorl, model):
     (whorl.home / "AGENTS.md").write_text("rule of whorl home")

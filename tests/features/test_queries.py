@@ -1,5 +1,9 @@
+import pytest
+
 from testbed.scratch import eventually
 from testbed.scripted import Reply, error, run
+
+pytestmark = pytest.mark.warm
 
 
 def queries(model, answer):

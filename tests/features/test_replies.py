@@ -7,6 +7,8 @@ import pytest
 from testbed.scratch import KEY
 from testbed.scripted import Reply, run
 
+pytestmark = pytest.mark.warm
+
 
 def test_a_cut_answer_is_continued_and_printed_whole(whorl, model):
     model.script(Reply("The answer is for", finish="length"), Reply("ty-", finish="length"), "two.")

@@ -15,6 +15,8 @@ from whorl.clock import Clock
 from whorl.messages import Text, UserMessage, text_of
 from whorl.models.request import Request
 
+pytestmark = pytest.mark.warm
+
 DOWN = error(503, "Overloaded")
 
 

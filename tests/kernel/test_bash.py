@@ -6,6 +6,8 @@ import pytest
 from testbed.scratch import alive, eventually, written
 from testbed.scripted import run
 
+pytestmark = pytest.mark.warm
+
 
 def test_an_awaited_command_gives_its_code_and_output(whorl):
     results = whorl.cells(

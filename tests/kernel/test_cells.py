@@ -12,8 +12,11 @@ import pytest
 from testbed.scratch import alive, eventually, written
 from testbed.scripted import run
 
+pytestmark = pytest.mark.warm
+
 
 @pytest.mark.parametrize("fork", [True, False])
+@pytest.mark.cold
 def test_variables_persist_and_the_last_expression_is_shown(whorl, fork):
     whorl.settings(forkKernels=fork)
     results = whorl.cells(
@@ -105,6 +108,7 @@ def test_a_long_line_is_cut_in_the_middle_and_spooled_whole(whorl):
     assert spooled.read_text() == "<" + "é" * 30_000 + ">\n"
 
 
+@pytest.mark.cold
 def test_a_gigabyte_of_output_takes_flat_memory_and_capped_disk(whorl):
     peak = "int(re.search(r'VmHWM:\\s+(\\d+)', open(f'/proc/{pid}/status').read())[1]) // 1024"
     results = whorl.cells(
@@ -191,6 +195,7 @@ def test_killing_the_host_ends_kernels_and_their_children(whorl, model):
     assert eventually(lambda: not any(map(alive, rest)))
 
 
+@pytest.mark.cold
 def test_project_modules_import_but_cannot_shadow_the_standard_library(whorl):
     for name in ("math", "socket", "json", "fractions", "msgspec"):
         (whorl.project / f"{name}.py").write_text("raise SystemExit('shadowed')")

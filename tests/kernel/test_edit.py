@@ -1,5 +1,9 @@
 import codecs
 
+import pytest
+
+pytestmark = pytest.mark.warm
+
 FILES = {
     "crlf": (b"one\r\ntwo\r\nthree\r\n", "one\ntwo", "1\n2\n2b", b"1\r\n2\r\n2b\r\nthree\r\n"),
     "crlf_one_line": (b"one\r\ntwo", "two", "2\n3", b"one\r\n2\r\n3"),

@@ -1,5 +1,9 @@
 """Text goes into a cell, and comes out of one, as it was."""
 
+import pytest
+
+pytestmark = pytest.mark.warm
+
 TEXT = 'def f():\n    """Add.\n    >>> f()\n    ... \n    """\n    ...\n \n\t\nIn [1]: x\n'
 
 
@@ -28,6 +32,7 @@ def test_an_edit_keeps_each_of_mixed_line_ends(whorl):
     assert (whorl.project / "f").read_bytes() == b"a\r\nB\nc"
 
 
+@pytest.mark.cold
 def test_the_projects_test_package_imports_and_its_socket_module_breaks_nothing(whorl):
     (whorl.project / "test").mkdir()
     (whorl.project / "test" / "helpers.py").write_text("x = 7")

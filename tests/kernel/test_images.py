@@ -1,7 +1,10 @@
 import base64
 import io
 
+import pytest
 from PIL import Image
+
+pytestmark = pytest.mark.warm
 
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2]);"
 

@@ -1,6 +1,10 @@
 import importlib.util
 import zipfile
 
+import pytest
+
+pytestmark = pytest.mark.warm
+
 
 def wheel(folder, name):
     path = folder / f"{name}-1.0-py3-none-any.whl"

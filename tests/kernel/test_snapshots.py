@@ -13,6 +13,8 @@ from testbed.scratch import alive, eventually, written
 from testbed.scripted import run
 from whorl.features.variables.snapshots import Snapshots
 
+pytestmark = pytest.mark.warm
+
 DIE = "import os; os._exit(0)"
 # Its own `__reduce__` sends a namespace to a fork, where a small plain one is pickled on the spot.
 FORKED = "class Forked:\n    def __reduce__(self): return int, ()\nforked = Forked()"

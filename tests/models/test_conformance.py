@@ -27,6 +27,8 @@ from whorl.messages import (
 from whorl.models.request import Request
 from whorl.models.spec import Price
 
+pytestmark = pytest.mark.xdist_group("sdks")
+
 CHAT, RESPONSES, ANTHROPIC, GEMINI = APIS
 CELLS = ('{"code": "print(\\"naïve 🌀\\")\\nx = 1"}', '{"code": "x + 1", "timeout": 5}', '{"code": "3"}')
 PICTURE = Image("image/png", "aGVsbG8=")

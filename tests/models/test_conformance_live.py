@@ -17,7 +17,11 @@ from whorl.models.request import Request
 from whorl.models.spec import Access, ModelSpec
 from whorl.models.transport import Transport
 
-pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(600)]
+pytestmark = [
+    pytest.mark.asyncio(loop_scope="module"),
+    pytest.mark.timeout(600),
+    pytest.mark.xdist_group("live"),
+]
 
 TEST_CACHE = Path(__file__).parents[2] / ".tools" / "test-cache"
 NETWORK = ("HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")

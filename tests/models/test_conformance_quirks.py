@@ -13,6 +13,8 @@ from whorl.messages import AssistantMessage, Text, ToolCall, ToolResult, Usage, 
 from whorl.models.faults import http_fault
 from whorl.models.request import Request, Thinking
 
+pytestmark = pytest.mark.xdist_group("sdks")
+
 CHAT, RESPONSES, ANTHROPIC, GEMINI = APIS
 CELL = '{"code": "1"}'
 CALLED = (AssistantMessage((ToolCall("a|b", "ipython", CELL),), "other/m"), ToolResult("a|b", (Text("1"),)))

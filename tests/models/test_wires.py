@@ -7,6 +7,8 @@ from whorl.agent.tool import IPYTHON
 from whorl.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, UserMessage
 from whorl.models.request import Request
 
+pytestmark = pytest.mark.xdist_group("sdks")
+
 CHAT, RESPONSES, ANTHROPIC, GEMINI = APIS
 PICTURE = Image("image/png", "aGVsbG8=")
 HISTORY = (

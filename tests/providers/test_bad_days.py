@@ -7,6 +7,8 @@ import pytest
 from testbed import wires
 from testbed.wires.said import Said
 
+pytestmark = [pytest.mark.warm, pytest.mark.xdist_group("sdks")]
+
 
 def cell(code):
     return (json.dumps({"code": code}),)
