@@ -83,24 +83,18 @@ class Scratch:
         for each in self.processes():
             with contextlib.suppress(psutil.Error):
                 each.suspend()  # or a daemon would tidy up, and it and its keeper would start each other
-        for process in self._started:
-            process.kill()
-            with process:
-                pass
+        self.kill_clients()
         while processes := self.processes():
             for each in processes:
                 with contextlib.suppress(psutil.Error):
                     each.kill()
             eventually(lambda: not any(alive(each.pid) for each in processes))
 
-    def close_if_ended(self) -> bool:
-        """If every command has ended, close their pipes and leave the daemon."""
-        if any(process.poll() is None for process in self._started):
-            return False
+    def kill_clients(self) -> None:
         for process in self._started:
+            process.kill()
             with process:
                 pass
-        return True
 
     def json(self, *arguments: str) -> Any:
         finished = self(*arguments, "--json")

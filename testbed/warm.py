@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ class WarmHome:
                 self._daemon = psutil.Process(self._status()["pid"])
             yield scratch
         finally:
-            if not (scratch.close_if_ended() and self._is_at_rest()):
+            self._stop_what_is_left(scratch)
+            if not self._is_at_rest():
                 self.close()
             link.unlink()
             self._empty_into(link)
@@ -46,6 +48,13 @@ class WarmHome:
         self._daemon = None
         if self._scratch:
             self._scratch.close()
+
+    def _stop_what_is_left(self, scratch: Scratch) -> None:
+        with contextlib.suppress(WhorlError, OSError, subprocess.TimeoutExpired):
+            if self._daemon and self._daemon.is_running():
+                scratch.kill_clients()
+                for record in list((self._home / "daemon" / "live").glob("*.json")):
+                    scratch("stop", record.stem, cwd=self._user, timeout=_PATIENCE)
 
     def _is_at_rest(self) -> bool:
         """It waits for nothing, since a daemon that is not is simply replaced."""

@@ -23,6 +23,7 @@ def test_a_mistyped_subcommand_is_not_sent_to_the_model(whorl, model, typed, mea
 
 
 @pytest.mark.parametrize("typed", ["-p login", "logging -p"])
+@pytest.mark.warm
 def test_with_print_such_a_word_is_a_message(whorl, model, typed):
     model.script("ok")
     assert whorl(*typed.split()).stdout == "ok\n"

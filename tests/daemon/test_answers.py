@@ -11,6 +11,7 @@ from testbed.scripted import error, run
 
 
 @pytest.mark.parametrize("later", ["theirs", error(400, "Refused.")], ids=["answered", "refused"])
+@pytest.mark.warm
 def test_another_clients_follow_up_does_not_replace_the_answer(whorl, model, gate, later):
     model.script(run("!cat gate"), "mine", later)
     client = whorl.start("-p", "go")
@@ -34,6 +35,7 @@ def test_each_waiting_sender_gets_its_own_answer_through_a_crash(whorl, model, g
     assert [each.communicate(timeout=60)[0] for each in senders] == ["first\n", "to one\n", "to two\n"]
 
 
+@pytest.mark.warm
 def test_a_run_that_is_stopped_while_it_waits_for_a_job_has_not_finished(whorl, model):
     model.script(run("job = bash('sleep 999')"), "I am waiting for the job.")
     client = whorl.start("-p", "go")

@@ -14,6 +14,7 @@ def states(whorl):
     return {each["id"]: each["state"] for each in whorl.json("list")}
 
 
+@pytest.mark.warm
 def test_detached_work_runs_on_and_can_be_steered_and_followed(whorl, model, gate):
     model.script(run("!cat gate"), "first answer", "second answer")
     session = whorl.detach("do it")
@@ -38,6 +39,7 @@ def test_detached_work_runs_on_and_can_be_steered_and_followed(whorl, model, gat
     assert "3 calls" in whorl("send", session, "/usage").stdout
 
 
+@pytest.mark.warm
 def test_a_terminal_can_talk_to_a_session_and_leave_it_running(whorl, model, gate):
     model.script("ready", run("!cat gate"), "finished")
     session = whorl.detach("hello")
@@ -54,6 +56,7 @@ def test_a_terminal_can_talk_to_a_session_and_leave_it_running(whorl, model, gat
     assert model.wait_for(3).last == "opened"
 
 
+@pytest.mark.warm
 def test_stop_ends_the_work_and_send_takes_it_up_again(whorl, model):
     model.script(run("!echo $$ > pid; sleep 999"), "again")
     client = whorl.start("-p", "go")
@@ -64,6 +67,7 @@ def test_stop_ends_the_work_and_send_takes_it_up_again(whorl, model):
     assert whorl("send", session, "--wait", piped=b"more").stdout == "again\n"
 
 
+@pytest.mark.warm
 def test_a_name_works_wherever_an_id_does(whorl, model):
     model.otherwise = "ok"
     live = whorl.detach("one")
@@ -88,11 +92,13 @@ def test_a_name_works_wherever_an_id_does(whorl, model):
     "words",
     [("attach", "x"), ("send", "x", "hi"), ("stop", "x"), ("rename", "x", "y"), ("send",), ("atach", "x")],
 )
+@pytest.mark.warm
 def test_a_wrong_session_or_word_is_one_line_and_exit_2(whorl, model, words):
     finished = whorl(*words)
     assert (finished.returncode, finished.stderr.count("\n"), model.requests) == (2, 1, [])
 
 
+@pytest.mark.warm
 def test_p_joins_a_session_at_work_and_reopens_an_idle_one(whorl, model, gate):
     model.script(run("x = 5\n!cat gate"), "first", "second")
     session = whorl.detach("go", env=whorl.env | {"WHO": "starter"})
@@ -106,6 +112,7 @@ def test_p_joins_a_session_at_work_and_reopens_an_idle_one(whorl, model, gate):
     assert whorl.cells("!echo $WHO {x}", flags=("-r", session))[0].endswith("resumer 5")
 
 
+@pytest.mark.warm
 def test_one_sessions_fault_touches_no_other(whorl, model, gate):
     model.script(run("!cat gate"), run("import os; os.kill(os.getpid(), 9)"), "recovered", "untouched")
     bystander = whorl.start("-p", "wait")

@@ -77,6 +77,7 @@ def test_watchers_get_every_entry_once_through_a_crash_and_from_a_cursor(whorl, 
     assert list(map(json.loads, late)) == whorl.entries()[8:]
 
 
+@pytest.mark.warm
 def test_a_watcher_that_does_not_read_holds_nobody_up_and_misses_nothing(whorl, model, gate):
     whorl.models({"id": "m", "contextWindow": 10**8})
     bulky = [run(f"{n}", text=os.urandom(300_000).hex()) for n in range(8)]
@@ -96,6 +97,7 @@ def test_a_watcher_that_does_not_read_holds_nobody_up_and_misses_nothing(whorl, 
         assert list(map(json.loads, late)) == seen[cursor:]
 
 
+@pytest.mark.warm
 def test_a_session_that_unloads_under_a_client_loads_again_for_its_message(whorl, model):
     model.otherwise = lambda asked: asked.last
     session = whorl.detach("go")

@@ -35,6 +35,7 @@ def test_a_stderr_that_nobody_reads_changes_no_outcome(whorl, model, last, endin
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 @pytest.mark.parametrize("words", [("-p", "go"), ("--detach", "go"), ("list",)], ids=lambda words: words[0])
+@pytest.mark.warm
 def test_output_that_cannot_be_written_is_one_line_and_exit_1(whorl, model, words):
     model.otherwise = "ok"
     with open("/dev/full", "w") as full:
@@ -59,6 +60,7 @@ def test_a_home_behind_a_link_and_a_relative_path_lists_each_session_once(whorl,
     assert [(each["id"], each["state"]) for each in whorl.json("list")] == [(session, "idle")]
 
 
+@pytest.mark.warm
 def test_a_session_whose_log_was_deleted_can_still_be_stopped(whorl, model):
     model.script(HANG)
     session = whorl.detach("go")
@@ -122,6 +124,7 @@ def test_a_deleted_working_directory_is_named_by_what_needs_it(whorl):
     assert refused.returncode == 2 and "current directory no longer exists" in refused.stderr
 
 
+@pytest.mark.warm
 def test_piped_input_that_a_killed_client_left_does_not_stay_for_ever(whorl, model):
     model.script(HANG, "ok", "ok")
     with open(__file__) as piped:

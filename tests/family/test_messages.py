@@ -24,6 +24,7 @@ def test_a_message_steers_a_busy_child_or_waits_until_it_has_finished(play):
     assert troupe.results() == ["'two'"]
 
 
+@pytest.mark.cold
 def test_a_finished_child_is_addressed_again_after_compaction_and_a_restart(whorl, model, play):
     troupe = play(
         root=["> h = rlm('kid', name='k'); await h.result()", "done"],

@@ -36,7 +36,9 @@ def test_spending_rolls_up_live_and_is_kept(whorl, model):
     assert kept["seconds"]["host"] >= 0.6 and kept["seconds"]["model"] > 0
 
 
-@pytest.mark.parametrize("how", ["stop", "kill the client", "shutdown", "handle"])
+@pytest.mark.parametrize(
+    "how", ["stop", "kill the client", pytest.param("shutdown", marks=pytest.mark.cold), "handle"]
+)
 def test_stopping_a_parent_stops_its_tree(whorl, model, how):
     stop = ["> !until [ -s pid ]; do sleep 0.01; done\nawait h.interrupt(); h.status"] * (how == "handle")
     troupe = Troupe(model, root=["> h = rlm('kid')", *stop], kid=["> rlm('grandchild')"], grandchild=[HANG])
@@ -76,21 +78,22 @@ def test_caps_queue_the_excess_and_cannot_deadlock(whorl, model, play):
     assert troupe.results() == [str([[3] * 3] * 3)] and peak == [2]
 
 
-def test_finished_children_are_unloaded_and_still_addressable(whorl, play):
+@pytest.mark.parametrize("children", [100, pytest.param(500, marks=pytest.mark.slow)])
+def test_finished_children_are_unloaded_and_still_addressable(whorl, play, children):
     descriptors = "import psutil; psutil.Process(psutil.Process().parent().ppid()).num_fds()"
     troupe = play(
         root=[
             f"> await rlm('kid').result(); {descriptors}",
-            f"> answers = await rlm.map(['kid'] * 500, concurrency=4); {descriptors}",
-            "> h = rlm.list_subagents()[250]; agent_message.send('again', 'child', h); len(answers), await h.result()",
+            f"> answers = await rlm.map(['kid'] * {children}, concurrency=4); {descriptors}",
+            f"> h = rlm.list_subagents()[{children // 2}]; agent_message.send('again', 'child', h); len(answers), await h.result()",
         ],
         kid=["first", "second"],
     )
     before, after, again = troupe.results()
-    assert int(after) < int(before) + 20 and again == "(500, 'second')"
+    assert int(after) < int(before) + 20 and again == f"({children}, 'second')"
 
 
-@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize("killed", [False, pytest.param(True, marks=pytest.mark.cold)])
 def test_three_children_fix_three_modules_in_parallel(whorl, model, killed):
     for name in "abc":
         (whorl.project / f"{name}.py").write_text("def value():\n    return 0\n")

@@ -142,6 +142,7 @@ async def test_a_prompt_that_waited_is_saved_when_its_turn_comes(whorl, model, m
     assert (whorl.project / "a").read_text() == "first"
 
 
+@pytest.mark.cold
 def test_a_checkpoint_that_a_crash_cut_short_is_taken_on_resuming(whorl, model):
     slow = SlowGit(whorl, "fast-import")
     write(whorl.project, {"a": "before"})
@@ -157,6 +158,7 @@ def test_a_checkpoint_that_a_crash_cut_short_is_taken_on_resuming(whorl, model):
     assert (whorl.project / "a").read_text() == "before"
 
 
+@pytest.mark.cold
 def test_an_undo_that_a_crash_cut_short_is_finished_and_can_be_redone(whorl, model):
     slow = SlowGit(whorl, "cat-file --batch")
     write(whorl.project, {"a": "before", "b": "before"})
@@ -173,6 +175,7 @@ def test_an_undo_that_a_crash_cut_short_is_finished_and_can_be_redone(whorl, mod
     assert model.requests[-1].results[0].endswith("before mine")
 
 
+@pytest.mark.cold
 def test_redo_works_straight_after_a_crash_in_an_undo(whorl, model):
     slow = SlowGit(whorl, "cat-file --batch")
     write(whorl.project, {"a": "before"})

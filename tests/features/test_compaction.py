@@ -255,7 +255,8 @@ def test_the_preamble_is_frozen_again(whorl, model):
     assert ["Use tabs." in asked.texts("system")[0] for asked in turns(model)] == [False] * 3 + [True]
 
 
-def test_fifty_compactions_and_five_kernel_kills_lose_nothing(whorl, model):
+@pytest.mark.parametrize("total", [20, pytest.param(50, marks=pytest.mark.slow)])
+def test_many_compactions_with_a_kernel_kill_after_every_ten_lose_nothing(whorl, model, total):
     first = 'First: keep\n\tevery é, "quote" and <tag> of this.'
     steps = [run("import pandas as pd; frame = pd.DataFrame({'a': [1, 2, 39]}); print('first', 'output')")]
     kills, last = [], run("print(frame.a.sum(), repr(history[2].text), compact.status()['compactions'])")
@@ -265,13 +266,13 @@ def test_fifty_compactions_and_five_kernel_kills_lose_nothing(whorl, model):
         if compactions // 10 > len(kills):
             kills.append(compactions)
             return run("import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
-        if compactions < 50:
+        if compactions < total:
             return run(f"print('{len(model.requests):04} ' * 2500)")
         return "done" if asked.last.startswith("42") or "Error" in asked.last else last
 
     model.script(*steps)
     model.otherwise = lambda asked: "Notes." if asked.purpose == "summary" else turn(asked)
     assert whorl("-p", first).stdout == "done\n"
-    assert [entry.get("status") for entry in whorl.entries("cell_result")].count("died") == 5
+    assert [entry.get("status") for entry in whorl.entries("cell_result")].count("died") == total // 10
     assert turns(model)[-1].texts("user")[0] == first
-    assert turns(model)[-1].last in ("42 'first output' 50", "42 'first output' 51")
+    assert turns(model)[-1].last in (f"42 'first output' {total}", f"42 'first output' {total + 1}")

@@ -180,6 +180,7 @@ def test_the_kernel_works_on_when_the_zygote_is_killed(whorl):
     assert results[1] == "1" and "kernel died" in results[2] and results[3] == "2"
 
 
+@pytest.mark.cold
 def test_killing_the_host_ends_kernels_and_their_children(whorl, model):
     model.script(
         run(

@@ -123,6 +123,7 @@ folder = [tempfile.TemporaryDirectory(), bytes(2_000_000)]; path = folder[0].nam
     assert [path.suffix for path in (cell.session.agent.log.folder / "kernel").iterdir()] == [".snapshot"]
 
 
+@pytest.mark.warm
 async def test_evicted_values_come_back_in_a_later_run(whorl, model):
     whorl.settings(evictionThreshold=1)
     async with hosted(whorl) as session:
@@ -191,6 +192,7 @@ async def test_a_value_that_no_longer_loads_says_so_until_it_does_or_is_given_up
     assert await cell("open('needed', 'w').close(); len(a)") == "2"
 
 
+@pytest.mark.warm
 def test_below_the_threshold_no_model_is_asked(whorl, model):
     whorl.cells("big = bytearray(5_000_000)", "len(big)")
     assert {asked.purpose for asked in model.requests} == {"turn"}

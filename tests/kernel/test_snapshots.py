@@ -178,6 +178,7 @@ def test_a_fork_holds_no_port_or_pipe_of_the_kernels(whorl):
 
 @pytest.mark.parametrize("victims", [("host",), ("zygote", "kernel", "host")])
 @pytest.mark.usefixtures("patient")
+@pytest.mark.cold
 def test_a_successor_restores_what_the_forks_of_a_killed_host_go_on_to_write(whorl, model, victims):
     family = "import psutil; me = psutil.Process(); print(me.pid, me.ppid(), me.parent().ppid()); del me"
     model.script(run(GATED + "x = 1"), run(f"x = 2; {family}"), run("time.sleep(999)"))
@@ -199,6 +200,7 @@ def test_a_successor_restores_what_the_forks_of_a_killed_host_go_on_to_write(who
 
 
 @pytest.mark.usefixtures("patient")
+@pytest.mark.cold
 def test_when_the_forks_are_killed_too_the_missing_cells_are_named(whorl, model):
     whorl.cells("x = 1")
     model.script(run(GATED + "x = 2"), run(f"x = 3; {HOST}"), lambda _: run("time.sleep(999)"))
@@ -214,6 +216,7 @@ def test_when_the_forks_are_killed_too_the_missing_cells_are_named(whorl, model)
     assert f"the last 3 cells ({first} to {last})" in note and result == "1"
 
 
+@pytest.mark.cold
 def test_a_stalled_fork_ends_by_itself_when_nobody_is_left_to_end_it(whorl, model):
     whorl.settings(snapshotPatience=2)
     model.script(run(GATED + HOST), lambda asked: os.kill(int(asked.last), signal.SIGKILL) or "")

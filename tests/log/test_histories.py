@@ -16,6 +16,8 @@ from whorl.log.store import Log
 from whorl.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult
 from whorl.models.request import Request
 
+pytestmark = pytest.mark.xdist_group("sdks")
+
 PICTURE = Image("image/png", "iVBORw0KGgo=")
 
 

@@ -424,6 +424,7 @@ async def test_a_real_model_is_converted_answers_and_caches_its_prompt(tmp_path)
     network = ("HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")
     env = {name: value for name, value in os.environ.items() if name.upper().startswith(network)}
     env |= {"HOME": str(tmp_path), "HF_HUB_CACHE": str(TEST_CACHE / "hub")}
+    env["OMP_THREAD_LIMIT"] = "1"  # threads that spin for each other crawl on a busy machine
     servers = LocalServers(TEST_CACHE / "models")
     question = "What is the capital of France?"
     try:

@@ -60,7 +60,7 @@ def _prebuilt() -> Become:
     from whorl.kernel.inside import serve
 
     shell = serve.prepare()
-    gc.collect()
+    # With no collection first, which would take a tenth of the start to free a few hundred objects.
     gc.freeze()  # or the collector's bookkeeping would unshare these pages in every kernel
     return lambda descriptors: serve.run(shell, descriptors[0], descriptors[1], descriptors[2])
 

@@ -4,7 +4,8 @@ import io
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, hf_hub_download, model_info
+import huggingface_hub  # it loads its client on first use, which a model that is on disk never comes to
+from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
 from tqdm import tqdm  # type: ignore[import-untyped]
 
@@ -55,7 +56,7 @@ def download(repo: str, file: str | None, emit: Emit) -> Path:
 
 
 def _download(repo: str, file: str | None, emit: Emit) -> Path:
-    listing = model_info(repo, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
+    listing = huggingface_hub.model_info(repo, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
     names = [sibling.rfilename for sibling in listing.siblings or ()]
     parts = folder.parts_of(file) if file else folder.choose_gguf(names)
     if missing := [part for part in parts if part not in names]:
@@ -67,11 +68,11 @@ def _download(repo: str, file: str | None, emit: Emit) -> Path:
         return _fetch_weights(repo, parts, emit)
     if not (parts := folder.choose_safetensors(names)):
         raise WhorlError(f"{repo} holds no GGUF or safetensors model. Use a GGUF build of it instead.")
-    folder.require_convertible(Path(hf_hub_download(repo, folder.CONFIG)), names, repo)
+    folder.require_convertible(Path(huggingface_hub.hf_hub_download(repo, folder.CONFIG)), names, repo)
     # The weights come last, so that a snapshot which has them is complete.
     for name in _SMALL_FILES:
         if name in names:
-            hf_hub_download(repo, name)
+            huggingface_hub.hf_hub_download(repo, name)
     return _fetch_weights(repo, parts, emit).parent
 
 
@@ -79,7 +80,7 @@ def _fetch_weights(repo: str, parts: list[str], emit: Emit) -> Path:
     paths = []
     for number, part in enumerate(parts, 1):
         label = f"Downloading {repo}" + (f" ({number} of {len(parts)})" if len(parts) > 1 else "")
-        paths.append(Path(hf_hub_download(repo, part, tqdm_class=_reporter(label, emit))))
+        paths.append(Path(huggingface_hub.hf_hub_download(repo, part, tqdm_class=_reporter(label, emit))))
         size = paths[-1].stat().st_size
         emit(Progress(label, size, size))
     return paths[0]
