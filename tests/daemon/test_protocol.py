@@ -34,6 +34,7 @@ def connected(whorl, greet=True):
 @pytest.mark.parametrize(
     "frame", [b"{nope\n", b"[]\n", b'{"id":1}\n', b"\xff\xfe\n", b"[" * 99_999 + b"\n", "huge"], ids=range(6)
 )
+@pytest.mark.warm
 def test_a_bad_frame_gets_an_error_and_costs_only_its_connection(whorl, frame):
     whorl("list")
     with connected(whorl) as (_, ask, others), connected(whorl) as (connection, _, answers):
@@ -48,6 +49,7 @@ def test_a_bad_frame_gets_an_error_and_costs_only_its_connection(whorl, frame):
         assert next(others)["result"]["pid"] == whorl.daemon()
 
 
+@pytest.mark.warm
 def test_nothing_is_served_without_the_token_and_the_version(whorl):
     whorl("list")
     token = (whorl.home / "daemon" / "token").read_text()
@@ -75,6 +77,7 @@ def test_watchers_get_every_entry_once_through_a_crash_and_from_a_cursor(whorl, 
     assert list(map(json.loads, late)) == whorl.entries()[8:]
 
 
+@pytest.mark.warm
 def test_a_watcher_that_does_not_read_holds_nobody_up_and_misses_nothing(whorl, model, gate):
     whorl.models({"id": "m", "contextWindow": 10**8})
     bulky = [run(f"{n}", text=os.urandom(300_000).hex()) for n in range(8)]
@@ -94,6 +97,7 @@ def test_a_watcher_that_does_not_read_holds_nobody_up_and_misses_nothing(whorl, 
         assert list(map(json.loads, late)) == seen[cursor:]
 
 
+@pytest.mark.warm
 def test_a_session_that_unloads_under_a_client_loads_again_for_its_message(whorl, model):
     model.otherwise = lambda asked: asked.last
     session = whorl.detach("go")

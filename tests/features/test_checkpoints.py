@@ -14,6 +14,8 @@ from testbed.scripted import run
 from whorl.errors import UsageError
 from whorl.features.checkpoints.feature import Checkpoints
 
+pytestmark = pytest.mark.warm
+
 
 def writes(name, text):
     return run(f"open({name!r}, 'w').write({text!r})")
@@ -140,6 +142,7 @@ async def test_a_prompt_that_waited_is_saved_when_its_turn_comes(whorl, model, m
     assert (whorl.project / "a").read_text() == "first"
 
 
+@pytest.mark.cold
 def test_a_checkpoint_that_a_crash_cut_short_is_taken_on_resuming(whorl, model):
     slow = SlowGit(whorl, "fast-import")
     write(whorl.project, {"a": "before"})
@@ -155,6 +158,7 @@ def test_a_checkpoint_that_a_crash_cut_short_is_taken_on_resuming(whorl, model):
     assert (whorl.project / "a").read_text() == "before"
 
 
+@pytest.mark.cold
 def test_an_undo_that_a_crash_cut_short_is_finished_and_can_be_redone(whorl, model):
     slow = SlowGit(whorl, "cat-file --batch")
     write(whorl.project, {"a": "before", "b": "before"})
@@ -171,6 +175,7 @@ def test_an_undo_that_a_crash_cut_short_is_finished_and_can_be_redone(whorl, mod
     assert model.requests[-1].results[0].endswith("before mine")
 
 
+@pytest.mark.cold
 def test_redo_works_straight_after_a_crash_in_an_undo(whorl, model):
     slow = SlowGit(whorl, "cat-file --batch")
     write(whorl.project, {"a": "before"})
@@ -216,6 +221,7 @@ def test_without_git_it_says_so_once_and_works_on(whorl, model):
     assert (whorl.project / "a").exists() and not whorl.entries("rewound")
 
 
+@pytest.mark.cold
 def test_whorls_own_files_in_the_workspace_are_not_taken_back(whorl, model):
     whorl.env["WHORL_HOME"] = str(shutil.copytree(whorl.home, whorl.project / "home"))
     model.script(writes("a", "1"), "done")
