@@ -51,6 +51,7 @@ class Home(Folder):
     packages = Inside("packages")
     checkpoints = Inside("checkpoints")
     worktrees = Inside("worktrees")
+    history = Inside("history.jsonl")
     harness = Inside("harness")
     weights = Inside("weights")
     trace = Inside("daemon.log")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from whorl import files
 from whorl.errors import UsageError, suggest
 from whorl.text import decode
 
@@ -25,10 +26,7 @@ def read_object(path: Path, newest_version: int = 1) -> dict[str, Any]:
         return {}
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    for pattern in (_COMMENT, _LAST_COMMA):
-        # Blanked, not removed, so that an error's line and column are those of the file.
-        text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
-    if not text.strip():
+    if not (text := _strict(text)).strip():
         return {}
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
@@ -48,6 +46,32 @@ def read_object(path: Path, newest_version: int = 1) -> dict[str, Any]:
     if int(version[1]) > newest_version:
         raise UsageError(f"{path} has version {version[1]}; this Whorl reads up to {newest_version}.")
     return value
+
+
+def write_key(path: Path, key: str, value: Any) -> None:
+    """Set one key of a file's object, and leave its comments and its layout as they are."""
+    read_object(path)
+    text, encoded = decode(path.read_bytes()) if path.exists() else "", json.dumps(value, ensure_ascii=False)
+    text += "" if _strict(text).strip() else "\n" * bool(text.strip()) + "{\n}\n"
+    strict, decoder = _strict(text), json.JSONDecoder()
+    at = opening = strict.index("{") + 1
+    while member := re.compile(rf"\s*,?\s*({_STRING})\s*:\s*").match(strict, at):
+        at = decoder.raw_decode(strict, member.end())[1]
+        if json.loads(member[1]) == key:
+            text = text[: member.end()] + encoded + text[at:]
+            break
+    else:
+        text = f"{text[:opening]}\n  {json.dumps(key)}: {encoded}{',' * (at > opening)}{text[opening:]}"
+    real = path.resolve()  # it may be a link into the user's dotfiles
+    real.parent.mkdir(parents=True, exist_ok=True)
+    files.replace(real, text.encode(), real.stat().st_mode & 0o777 if real.exists() else 0o600)
+
+
+def _strict(text: str) -> str:
+    """Comments and last commas are blanked, not removed, so that every place is the same as in the file."""
+    for pattern in (_COMMENT, _LAST_COMMA):
+        text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
+    return text
 
 
 def convert(value: Any, kind: type[T], source: str) -> T:

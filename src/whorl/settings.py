@@ -102,6 +102,18 @@ def read(path: Path) -> dict[str, Any]:
     return layer
 
 
+def asked_for(home: Home, root: Path) -> dict[str, Any]:
+    """What the user would be agreeing to by trusting the project."""
+    own, path = jsonfile.convert(read(home.settings), Settings, str(home.settings)), trust.settings_of(root)
+    return trust.needing_trust(home, root, {} if path == home.settings else read(path), own)
+
+
+def save(home: Home, key: str, value: Any) -> None:
+    """One of the user's own. Raises `UsageError`, and writes nothing, if the value is wrong."""
+    jsonfile.convert(read(home.settings) | {key: value}, Settings, key)
+    jsonfile.write_key(home.settings, key, value)
+
+
 def load(
     home: Home, cwd: Path, flags: Mapping[str, Any], warn: Callable[[str], None] = lambda _: None
 ) -> Settings:

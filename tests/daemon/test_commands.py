@@ -1,8 +1,4 @@
 import json
-import os
-import pty
-import select
-import signal
 
 import pytest
 
@@ -37,23 +33,6 @@ def test_detached_work_runs_on_and_can_be_steered_and_followed(whorl, model, gat
     ]
     assert watcher.wait(30) == 0 and states(whorl) == {session: "idle"}
     assert "3 calls" in whorl("send", session, "/usage").stdout
-
-
-@pytest.mark.warm
-def test_a_terminal_can_talk_to_a_session_and_leave_it_running(whorl, model, gate):
-    model.script("ready", run("!cat gate"), "finished")
-    session = whorl.detach("hello")
-    ours, theirs = pty.openpty()
-    watcher, screen = whorl.start("attach", session, stdin=theirs, stdout=theirs), b""
-    os.write(ours, b"go on\n")
-    while b"cat gate" not in screen:
-        assert select.select([ours], [], [], 30)[0]
-        screen += os.read(ours, 4096)
-    watcher.send_signal(signal.SIGINT)
-    assert watcher.wait(30) == 0 and f"whorl attach {session}" in watcher.stderr.read()
-    os.close(ours), os.close(theirs)
-    gate()
-    assert model.wait_for(3).last == "opened"
 
 
 @pytest.mark.warm

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
-from whorl.agent.commands import Commands
+from whorl.agent.commands import Commands, Shorthand
 from whorl.agent.feature import Feature
 from whorl.agent.limits import Limits
 from whorl.agent.turn import Turn
@@ -27,10 +27,12 @@ from whorl.log.context import Context
 from whorl.log.entries import CellResult, Entry, Halt, ModelChosen, Queued, Rewound
 from whorl.log.spend import Bill, Spend
 from whorl.log.store import Log
+from whorl.log.transcript import code_of, excerpt
 from whorl.messages import Text
 from whorl.models.catalog import Catalog
 from whorl.settings import Settings
 from whorl.tasks import Signal, stop, unless
+from whorl.text import count
 
 F = TypeVar("F", bound=Feature)
 
@@ -67,17 +69,21 @@ class Agent:
         self.limits: Limits = parent.limits if parent else Limits(settings)
         self._kinds, self._zygote = features, zygote
         self.watchers: list[Emit] = []
+        self.overseers: list[Callable[[Agent, bool], None]] = parent.overseers if parent else []
+        """The tree's. Each is told as a descendant is loaded, with True, and unloaded."""
         self.appended, self.input_arrived = Signal(), Signal()
         self.calls = Calls(self)
         self.cells = Cells(self, zygote)
         self.features = [feature(self) for feature in features]
-        self.commands = Commands(self.features)
+        self.commands = Commands(self.features, self._shorthands)
         self._work: asyncio.Task[None] | None = None
         self._background: list[asyncio.Task[None]] = []
         self._awake = self._look_again = False
         self._holds = 0
         self._woke = Signal()
         log.warn = self.say
+        for overseer in self.overseers:
+            overseer(self, True)
 
     @property
     def busy(self) -> bool:
@@ -95,6 +101,18 @@ class Agent:
     def bill(self) -> Bill:
         """With its descendants', up to this moment."""
         return self.log.fold(Spend).total({name: child.bill for name, child in self.children.items()})
+
+    @property
+    def activity(self) -> str:
+        """What it is doing, in a few words. Nothing if it is at rest."""
+        turn = self.log.fold(Turn)
+        if self.busy and turn.calls:
+            return f"running {excerpt(code_of(turn.calls[0]), width=100)}"
+        if self.busy:
+            return "thinking" if turn.wants_reply else "checking"
+        if self.children:
+            return f"waiting for {count(len(self.children), 'sub-agent')}"
+        return "working in the background" if self.has_background_work else ""
 
     @cached_property
     def harness(self) -> Harness:
@@ -225,6 +243,11 @@ class Agent:
             await self._guarded(feature.close)
         await self.cells.close()
         await self.log.close()
+        for overseer in self.overseers if self.parent else ():
+            overseer(self, False)
+
+    def _shorthands(self) -> dict[str, Shorthand]:
+        return {name: each for feature in self.features for name, each in feature.shorthands().items()}
 
     async def _run(self) -> None:
         while self._look_again:

@@ -15,7 +15,7 @@ from whorl.kernel.frames import Declaration, Parameter
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
-_SLASH = re.compile(r"/([A-Za-z][\w-]*(?::[\w.-]+)?)(?:\s+(.*))?", re.DOTALL)
+_SLASH = re.compile(r"/([^\W\d][\w-]*(?::[\w.-]+)?)(?:\s+(.*))?", re.DOTALL)
 
 
 class Command(msgspec.Struct, frozen=True):
@@ -66,6 +66,13 @@ class Started(msgspec.Struct, frozen=True):
     text: str
 
 
+class Shorthand(msgspec.Struct, frozen=True):
+    """`/name words` calls `command` with that `name`, and the `words`."""
+
+    command: str
+    doc: str
+
+
 def command(
     name: str, *, slash: str | None = None, kernel: bool = False, hidden: bool = False, slow: bool = False
 ) -> Callable[[Handler], Handler]:
@@ -85,7 +92,10 @@ def command(
 class Commands:
     """All the commands of one agent's features."""
 
-    def __init__(self, owners: Iterable[object]) -> None:
+    def __init__(
+        self, owners: Iterable[object], shorthands: Callable[[], dict[str, Shorthand]] = dict
+    ) -> None:
+        self.shorthands = shorthands
         self._by_name: dict[str, tuple[object, Command]] = {}
         for owner in owners:
             for each in declared_by(typing.cast(type, type(owner))):
@@ -119,9 +129,14 @@ class Commands:
         if member and family in self.slashes:
             return self.parse(f"/{family} {member} {match[2] or ''}")
         if (found := self.slashes.get(match[1])) is None:
+            if shorthand := (others := self.shorthands()).get(match[1]):
+                return shorthand.command, {"name": match[1], "words": match[2] or ""}
             if os.path.exists(f"/{match[1]}"):
                 return None
-            hint = suggest(f"/{match[1]}", (f"/{name}" for name in self.slashes)) or " /help lists them."
+            hint = (
+                suggest(f"/{match[1]}", (f"/{name}" for name in (*self.slashes, *others)))
+                or " /help lists them."
+            )
             raise UsageError(f"There is no command /{match[1]}.{hint}")
         names = [each.name for each in found.parameters]
         words = (match[2] or "").split(None, max(0, len(names) - 1))

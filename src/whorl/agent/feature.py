@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
@@ -12,6 +12,7 @@ from whorl.messages import ToolCall
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent
+    from whorl.agent.commands import Shorthand
 
 Proposal = Sequence[Entry]
 
@@ -36,6 +37,14 @@ class Feature:
     def allows_network(self) -> bool:
         """Whether the host may reach the network on a cell's behalf."""
         return True
+
+    def facts(self) -> dict[str, Any]:
+        """For a front end's status line. It must be quick."""
+        return {}
+
+    def shorthands(self) -> dict[str, "Shorthand"]:
+        """Slash commands that depend on the session, by name."""
+        return {}
 
     async def preamble(self) -> Sequence[str]:
         """Sections of the system prompt that depend on the session. They freeze until it compacts."""

@@ -1,13 +1,14 @@
 """Input that waits for its moment: steering before the next request, follow-ups at rest."""
 
 import os
-from typing import Literal
+from typing import Any, Literal
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.log.entries import Entry, Input, Queued, Withdrawn
 from whorl.log.fold import Fold
-from whorl.messages import Content, Text
+from whorl.messages import Content, Text, text_of
+from whorl.text import clip
 
 _KEYS_REMEMBERED = 4096
 
@@ -58,6 +59,16 @@ class Inbox(Feature):
         follow_ups = self._deliver("follow_up")
         return [each for each in follow_ups if each.source != "user"] or follow_ups[:1]
 
+    def facts(self) -> dict[str, Any]:
+        return {"queue": [each | {"text": clip(each["text"], 500)} for each in self._users()]}
+
+    @command("inbox.take_back")
+    async def take_back(self, last: int | None = None) -> list[dict[str, str]]:
+        """Withdraw the user's waiting messages, or the `last` few, and return them."""
+        taken = self._users()[-(last or 0) :]
+        self.agent.append(*(Withdrawn(each["key"]) for each in taken))
+        return taken
+
     @command("inbox.notify", hidden=True)
     async def notify(self, key: str, text: str) -> None:
         if not self.agent.log.fold(Queue).has_seen(key):
@@ -67,6 +78,15 @@ class Inbox(Feature):
     async def withdraw(self, key: str) -> None:
         if (waiting := self.agent.log.fold(Queue).waiting.get(key)) and waiting.source == "kernel":
             self.agent.append(Withdrawn(key))
+
+    def _users(self) -> list[dict[str, str]]:
+        """Not a parent's, which count as the user's in a child."""
+        waiting = self.agent.log.fold(Queue).waiting.values()
+        return [
+            {"key": each.key, "mode": each.mode, "text": text_of(each.content[-1:])}
+            for each in waiting
+            if each.source == "user" and not each.key.startswith("from:")
+        ]
 
     def _deliver(self, mode: str) -> list[Input]:
         waiting = self.agent.log.fold(Queue).waiting.values()

@@ -114,7 +114,7 @@ def variable(text: str) -> str:
 def build() -> Parser:
     parser = Parser(
         prog="whorl",
-        usage="whorl -p [options] [@file ...] [message ...]",
+        usage="whorl [options] [@file ...] [message ...]",
         description="An agent that works through one persistent IPython kernel.",
         epilog="Exit codes: 0 finished, 1 failed, 2 bad usage, 3 stopped by a limit, 130 interrupted.",
     )

@@ -32,7 +32,7 @@ class Inputs:
         self._copies: list[str] = []
         self._took_stdin = False
 
-    def gather(self, options: argparse.Namespace) -> None:
+    def gather(self, options: argparse.Namespace, may_be_empty: bool = False) -> None:
         for value in options.context or ():
             name, equals, path = value.partition("=")
             if not equals or os.path.exists(value) or os.sep in name:
@@ -47,7 +47,7 @@ class Inputs:
         self._read_stdin()
         if getattr(options, "goal", None) is not None and not self.messages:
             self.messages.append(_typed(options.goal))
-        if not (self.messages or self.attachments):
+        if not (self.messages or self.attachments or may_be_empty):
             raise UsageError('There is nothing to do. Give a message, as in: whorl -p "Fix the failing test"')
 
     def discard(self) -> None:

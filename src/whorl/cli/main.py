@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 SUBCOMMANDS = {
+    "agents": "open the Agents View: every session, with its sub-agents",
     "list": "list sessions: running, idle and inactive",
-    "attach": "follow a session",
+    "attach": "open a session in the terminal interface, or print it",
     "send": "send a message or a command to a session",
     "stop": "interrupt a session and unload it",
     "rename": "name a session",
@@ -85,10 +86,6 @@ def _run(words: list[str]) -> int:
     listing = "".join(f"  {name:<12}{summary}\n" for name, summary in SUBCOMMANDS.items())
     parser.epilog = f"subcommands, each with its own --help:\n{listing}\n{parser.epilog}"
     options = parser.parse(words)
-    if not (options.print or options.mode or options.detach) and sys.stdin.isatty() and sys.stdout.isatty():
-        raise UsageError(
-            'There is no interactive interface yet. Use -p, as in: whorl -p "Fix the failing test"'
-        )
     home.create()
     if options.mode == "daemon":
         if words not in (["--mode", "daemon"], ["--mode=daemon"]):
@@ -100,6 +97,10 @@ def _run(words: list[str]) -> int:
         raise UsageError(
             f"Cannot work in {options.cwd or 'the current directory'}: {error.strerror}."
         ) from None
+    if not (options.print or options.mode or options.detach) and sys.stdin.isatty() and sys.stdout.isatty():
+        from whorl.cli import interactive
+
+        return interactive.run(options, home)
     from whorl.cli import printing
 
     return printing.run(options, home)

@@ -106,6 +106,11 @@ class Client:
             self._on_event(message)
         return message
 
+    def detach(self) -> int:
+        """The greeted connection's descriptor, for a caller that will speak on it itself."""
+        descriptor, self._socket = self._connected().detach(), None
+        return descriptor
+
     def close(self) -> None:
         if self._socket:
             self._socket.close()

@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whorl.daemon.residents import Resident, Residents
 from whorl.errors import UsageError
+from whorl.host import kin
+from whorl.host.kin import Relative
 from whorl.log import card
 from whorl.log.card import Card
 from whorl.log.entries import Header
@@ -39,6 +42,9 @@ class Row(Struct, frozen=True):
     problem: str | None
     """Why it stopped, or was not restarted."""
     schedules: list[dict[str, Any]]
+    activity: str = ""
+    agents: list[Relative] = []
+    """Of a live session, the sub-agents at work and the last few to finish."""
 
 
 async def rows(residents: Residents, folder: Path | None) -> list[Row]:
@@ -64,6 +70,10 @@ async def rows(residents: Residents, folder: Path | None) -> list[Row]:
     return sorted(found, key=lambda each: (_ORDER.index(each.state), -each.updated))
 
 
+def live_rows(residents: Residents) -> list[Row]:
+    return [_live(each) for each in residents.live.values() if not each.session.unlisted]
+
+
 async def row(residents: Residents, path: Path) -> Row:
     resident = residents.at(path)
     return _live(resident) if resident else await asyncio.to_thread(_stored, residents, path)
@@ -77,7 +87,8 @@ def unreadable(path: Path, problem: str | None = None) -> Row:
 def _live(resident: Resident) -> Row:
     session, log = resident.session, resident.session.agent.log
     state: State = "running" if session.is_occupied else "idle"
-    return _row(log.header, log.path, log.fold(Card), state, None, session.agent.bill)
+    made = _row(log.header, log.path, log.fold(Card), state, None, session.agent.bill)
+    return replace(made, activity=session.agent.activity, agents=kin.live(session.agent))
 
 
 def _stored(residents: Residents, path: Path) -> Row:

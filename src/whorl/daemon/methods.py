@@ -1,11 +1,15 @@
 """What a client may ask of the daemon. Each command is one method of docs/daemon-protocol.md."""
 
 import asyncio
+import contextlib
 import hmac
+import json
 import os
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from whorl import __version__
@@ -15,11 +19,13 @@ from whorl.daemon.address import PROTOCOL
 from whorl.daemon.outlet import Outlet
 from whorl.daemon.recovery import SET_ASIDE
 from whorl.errors import UsageError, WhorlError
+from whorl.features.about import About
 from whorl.features.attachments import Attachment
-from whorl.host import library
+from whorl.host import kin
 from whorl.host.answers import Answers
 from whorl.host.opening import Opening
-from whorl.host.session import Outcome, Session
+from whorl.host.session import Outcome, Session, give
+from whorl.log import naming, paging
 from whorl.log.entries import Entry
 from whorl.log.lines import read_header
 from whorl.log.timetable import Timetable
@@ -28,6 +34,11 @@ from whorl.text import count
 
 if TYPE_CHECKING:
     from whorl.daemon.server import Daemon
+
+_FOR_ANY_AGENT = {
+    *("model.set", "thinking.set", "usage", "variables.list", "session", "harness", "btw", "compact.now"),
+    *("inbox.take_back", "shell.run", "shell.stop", "skills.invoke", "templates.run"),
+}
 
 
 class Methods:
@@ -92,7 +103,8 @@ class Methods:
 
     @command("parse")
     async def parse(self, session: str, texts: list[str]) -> list[tuple[str, dict[str, Any]] | None]:
-        return [self._session(session).agent.commands.parse(text) for text in texts]
+        async with self._loaded(session) as loaded:
+            return [loaded.agent.commands.parse(text) for text in texts]
 
     @command("send")
     async def send(
@@ -102,22 +114,60 @@ class Methods:
         attachments: tuple[Attachment, ...] = (),
         mode: Literal["steer", "follow_up"] = "steer",
         key: str | None = None,
+        agent: str | None = None,
     ) -> None:
-        residents, reopening = self._residents, self._reopenings.get(session)
-        path = Path((reopening or self._session(session).reopening).resume or "")
-        async with residents.lock(path):  # or it could set a session going while that unloads
-            if reopening and session not in residents.live:
-                await residents.load(reopening, self)
-            loaded = self._session(session)
-            await loaded.accept(text, attachments, mode, key)
+        async with self._loaded(session) as loaded:
+            if agent is None:
+                await loaded.accept(text, attachments, mode, key)
+            else:
+                await kin.call_on(
+                    loaded.agent, agent, lambda child: give(child, text, attachments, mode, key)
+                )
         await loaded.agent.log.sync()
 
     @command("command")
-    async def run_command(self, session: str, name: str, arguments: dict[str, Any]) -> Any:
-        agent = self._session(session).agent
-        result = await agent.commands.call(name, arguments)
-        await agent.log.sync()
+    async def run_command(
+        self, session: str, name: str, arguments: dict[str, Any], agent: str | None = None
+    ) -> Any:
+        if session not in self._residents.live:
+            async with self._loaded(session):
+                pass
+        root = self._session(session).agent
+        if agent is None:
+            result = await root.commands.call(name, arguments)
+        elif name in _FOR_ANY_AGENT:
+            result = await kin.call_on(root, agent, lambda child: child.commands.call(name, arguments))
+        else:
+            raise UsageError("That command is for the session itself, and not for a sub-agent.")
+        await root.log.sync()
         return result
+
+    @command("glance")
+    async def glance(self, session: str, agent: str | None = None) -> dict[str, Any] | None:
+        resident = self._residents.live.get(session)
+        found = resident and (kin.loaded(resident.session.agent, agent) if agent else resident.session.agent)
+        return await found.feature(About).glance() if found else None
+
+    @command("page")
+    async def page(self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100) -> Any:
+        name = (await asyncio.to_thread(read_header, Path(log))).id
+        with open(log, "rb") as file:
+            size = self._residents.watches.durable_size(name, file.fileno())
+            return [
+                json.loads(each)
+                for each in await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
+            ]
+
+    @command("search")
+    async def search(self, query: str, cwd: str, limit: Annotated[int, Meta(ge=1)] = 500) -> Any:
+        from whorl.log import index
+
+        home = self._residents.host.home
+        return await asyncio.to_thread(index.search, home.index, [home.sessions], query, Path(cwd), limit)
+
+    @command("family")
+    async def family(self, log: str) -> list[kin.Relative]:
+        return await asyncio.to_thread(kin.stored, Path(log))
 
     @command("wait")
     async def wait(self, session: str, final: bool = True, key: str | None = None) -> Outcome:
@@ -137,8 +187,9 @@ class Methods:
         return outcome
 
     @command("interrupt")
-    async def interrupt(self, session: str) -> None:
-        await self._session(session).agent.interrupt()
+    async def interrupt(self, session: str, agent: str | None = None) -> None:
+        root = self._session(session).agent
+        await (kin.interrupt(root, agent) if agent else root.interrupt())
 
     @command("stop")
     async def stop(self, opening: Opening) -> listing.Row:
@@ -153,7 +204,7 @@ class Methods:
         path = await self._path(opening)
         async with self._residents.lock(path):
             resident = self._residents.at(path)
-            await library.rename(path, name, resident.session.agent.log if resident else None)
+            await naming.rename(path, name, resident.session.agent.log if resident else None)
         return await listing.row(self._residents, path)
 
     @command("unschedule")
@@ -167,7 +218,9 @@ class Methods:
             await self._residents.reschedule(path, change)
 
     @command("list")
-    async def list_sessions(self, folder: str | None = None) -> list[listing.Row]:
+    async def list_sessions(self, folder: str | None = None, live: bool = False) -> list[listing.Row]:
+        if live:
+            return listing.live_rows(self._residents)
         return await listing.rows(self._residents, Path(folder) if folder else None)
 
     @command("status")
@@ -188,6 +241,15 @@ class Methods:
     @command("close")
     async def close(self) -> None:
         await self._residents.release(self)
+
+    @contextlib.asynccontextmanager
+    async def _loaded(self, session: str) -> AsyncIterator[Session]:
+        """With its lock, or a request could set it going while it unloads."""
+        residents, reopening = self._residents, self._reopenings.get(session)
+        async with residents.lock(Path((reopening or self._session(session).reopening).resume or "")):
+            if reopening and session not in residents.live:
+                await residents.load(reopening, self)
+            yield self._session(session)
 
     def _describe(self, session: Session, opening: Opening, joined: bool) -> dict[str, Any]:
         if joined or not opening.one_shot:

@@ -28,6 +28,15 @@ def caller() -> dict[str, Any]:
     return {"cwd": cwd, "env": dict(os.environ), "umask": umask}
 
 
+def reopening(opening: dict[str, Any], opened: dict[str, Any]) -> dict[str, Any]:
+    """The part of an `opening` with which the session is taken up again."""
+    kept = {name: opening[name] for name in _KEPT if name in opening}
+    kept["one_shot"] = opening.get("one_shot", False) and not opened["joined"]
+    if "api_key" in opening:
+        kept["keys"] = {opened["model"].partition("/")[0]: opening["api_key"]}
+    return kept
+
+
 class Remote:
     def __init__(self, home: Home, on_event: Listener, detailed: bool) -> None:
         """Unless `detailed`, `on_event` hears only status lines and progress."""
@@ -39,10 +48,7 @@ class Remote:
 
     def open(self, opening: dict[str, Any], method: str = "open") -> dict[str, Any]:
         opened: dict[str, Any] = self.client.ask(method, opening={"id": os.urandom(6).hex(), **opening})
-        self._opening = {name: opening[name] for name in _KEPT if name in opening}
-        self._opening["one_shot"] = opening.get("one_shot", False) and not opened["joined"]
-        if "api_key" in opening:
-            self._opening["keys"] = {opened["model"].partition("/")[0]: opening["api_key"]}
+        self._opening = reopening(opening, opened)
         for notice in opened["notices"]:
             self._on_event({"event": {"type": "status", "text": notice}})
         self.id, self.log, self._cursor = opened["session"], opened["log"], opened["cursor"]

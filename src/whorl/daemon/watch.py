@@ -109,6 +109,10 @@ class Watches:
 
         agent.log.followers.append(on_entry)
         agent.watchers.append(on_event)
+        if agent.parent is None:
+            agent.overseers.append(
+                lambda child, is_new: self.connect(child) if is_new else self.disconnect(child)
+            )
         for watch in self.of(name):
             watch.catch_up()
 

@@ -1,16 +1,31 @@
-"""Commands that describe the session to its user."""
+"""Commands that describe the session to its user, and name it."""
+
+from typing import Any
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.log import naming
+from whorl.log.card import Card
+from whorl.log.context import Context
 
 
 class About(Feature):
     @command("help", slash="help")
     async def help(self) -> str:
         """List the commands."""
-        commands = [each for _, each in sorted(self.agent.commands.slashes.items())]
-        width = max(len(each.slash_usage) for each in commands)
-        return "\n".join(f"{each.slash_usage:{width}}  {each.doc.partition(chr(10))[0]}" for each in commands)
+        commands = await self.commands()
+        width = max(len(each["usage"]) for each in commands)
+        return "\n".join(f"{each['usage']:{width}}  {each['doc']}" for each in commands)
+
+    @command("commands")
+    async def commands(self) -> list[dict[str, str]]:
+        offered = self.agent.commands
+        rows = {name: (f"/{name}", each.doc, each.command) for name, each in offered.shorthands().items()}
+        rows |= {name: (each.slash_usage, each.doc, each.name) for name, each in offered.slashes.items()}
+        return [
+            {"name": name, "usage": usage, "doc": doc.partition("\n")[0], "command": called}
+            for name, (usage, doc, called) in sorted(rows.items())
+        ]
 
     @command("session", slash="session")
     async def session(self) -> str:
@@ -18,3 +33,29 @@ class About(Feature):
         agent = self.agent
         rows = {"id": agent.log.header.id, "log": agent.log.path, "directory": agent.cwd}
         return "\n".join(f"{name}: {value}" for name, value in {**rows, "model": agent.calls.model}.items())
+
+    @command("session.name", slash="name")
+    async def name(self, name: str = "") -> str:
+        """Show the session's name, or give it one."""
+        log = self.agent.log
+        if name:
+            await naming.rename(log.path, name, log)
+        return (
+            f"The session is named {named}." if (named := log.fold(Card).name) else "The session has no name."
+        )
+
+    @command("glance")
+    async def glance(self) -> dict[str, Any]:
+        agent, bill = self.agent, self.agent.bill
+        return {
+            "name": agent.log.fold(Card).name,
+            "model": agent.calls.model,
+            "thinking": agent.log.fold(Context).thinking,
+            "context": agent.calls.measure().tokens,
+            "window": agent.models.window(agent.calls.model),
+            "cost": bill.cost,
+            "is_priced": not bill.unpriced,
+            "activity": agent.activity,
+            "is_busy": agent.busy,
+            **{name: value for feature in agent.features for name, value in feature.facts().items()},
+        }

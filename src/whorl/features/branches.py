@@ -1,8 +1,10 @@
 """Moving about in the session's tree, and forking it into new sessions."""
 
 import asyncio
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -83,6 +85,16 @@ class Branches(Feature):
             left = agent.log.head
             await agent.rewind(target, *notices)
         return f"Going on from entry {target}. /tree {left} goes back."
+
+    @command("tree.nodes")
+    async def nodes(self) -> list[dict[str, Any]]:
+        """Every message and cell of every branch, as they are drawn."""
+        labels = dict(self.agent.log.fold(Labels).entries)
+        found, here = await asyncio.to_thread(outline.nodes, self.agent.log.entries(), labels, True)
+        return [
+            asdict(node) | {"indent": indent, "is_here": node.id == here}
+            for node, indent in outline.placed(found)
+        ]
 
     @command("label", slash="label")
     async def label(self, name: str, entry: str | None = None) -> str:

@@ -4,6 +4,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.log.context import Context
 from whorl.log.entries import ModelChosen
+from whorl.models.catalog import Offer
 from whorl.models.naming import split_thinking
 from whorl.models.request import Thinking
 
@@ -24,6 +25,10 @@ class Switching(Feature):
         if level:
             self.agent.append(ModelChosen(self.agent.calls.model, level))
         return self._current()
+
+    @command("models.search")
+    async def search(self, query: str = "") -> list[Offer]:
+        return await self.agent.models.search(query)
 
     def _current(self) -> str:
         thinking = self.agent.log.fold(Context).thinking

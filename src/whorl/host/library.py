@@ -1,24 +1,21 @@
 """Finding, and removing, session logs on disk."""
 
-import asyncio
 import contextlib
 import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whorl.errors import UsageError, suggest
 from whorl.log import card
-from whorl.log.card import Named
 from whorl.log.entries import Header
 from whorl.log.lines import read_header
-from whorl.log.store import Log, folder_of
-from whorl.text import inert, scrub
+from whorl.log.naming import names_of
+from whorl.log.store import folder_of
 
 _STALE_AFTER = 60
-_LONGEST_NAME = 80
 _COARSEST_FILE_TIME = 2
 
 
@@ -52,7 +49,7 @@ def find(folder: Path, reference: str, cwd: Path, others: Sequence[Path] = ()) -
     if reference and os.path.isfile(exact := folder / f"{reference}.jsonl"):
         return exact
     paths = sorted({*folder.glob("*.jsonl"), *others})
-    names = _names(paths)
+    names = names_of(paths)
     matches = [path for path in paths if reference and names.get(path) == reference]
     matches = matches or [path for path in paths if reference and path.stem.startswith(reference)]
     if len(matches) == 1:
@@ -65,33 +62,6 @@ def find(folder: Path, reference: str, cwd: Path, others: Sequence[Path] = ()) -
     recent = f" The latest in this directory: {', '.join(here)}." if here else ""
     problem = f"There is no session {reference!r} in {folder}." if reference else "-r needs a session's id."
     raise UsageError(problem + (suggest(reference, ids) or recent))
-
-
-async def rename(path: Path, name: str, log: Log | None = None) -> None:
-    """`log` is the session's if it is open."""
-    name = " ".join(scrub(name).split())
-    if not 0 < len(name) <= _LONGEST_NAME or os.sep in name or name.endswith(".jsonl") or inert(name) != name:
-        raise UsageError(f"A name is 1 to {_LONGEST_NAME} printable characters, and not like a path.")
-    names = await asyncio.to_thread(lambda: _names(path.parent.glob("*.jsonl")))
-    if taken := [other.stem for other, each in names.items() if each == name and other != path]:
-        raise UsageError(f"The session {taken[0]} already has the name {name!r}.")
-    if log:
-        await log.commit(Named(name))
-        return
-    log = await asyncio.to_thread(Log, path)
-    try:
-        await log.commit(Named(name))
-    finally:
-        await log.close()
-
-
-def _names(paths: Iterable[Path]) -> dict[Path, str]:
-    names = {}
-    for path in paths:
-        with contextlib.suppress(OSError):
-            if name := card.read(path).name:
-                names[path] = name
-    return names
 
 
 def remove(log: Path) -> None:

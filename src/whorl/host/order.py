@@ -3,6 +3,7 @@
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Inbox
 from whorl.features.about import About
+from whorl.features.asides import Asides
 from whorl.features.attachments import Attachments
 from whorl.features.branches import Branches
 from whorl.features.checkpoints.feature import Checkpoints
@@ -27,6 +28,7 @@ from whorl.features.sandbox.tampering import Tampering
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
 from whorl.features.switching import Switching
+from whorl.features.templates import Templates
 from whorl.features.unattended.autonomous import Autonomous
 from whorl.features.unattended.budgets import Budgets
 from whorl.features.unattended.goals import Goals
@@ -72,6 +74,8 @@ FEATURES: tuple[type[Feature], ...] = (
     Usage,
     History,
     Branches,
+    Asides,
+    Templates,
     About,
     Compaction,  # last, so that it measures the request as it will be sent
 )

@@ -79,14 +79,7 @@ class Session:
         key: str | None,
     ) -> None:
         """`send`, without its wait for the disk."""
-        agent = self.agent
-        if not (text.strip() or attachments):
-            raise UsageError("The message is empty.")
-        if not agent.log.fold(Queue).has_seen(key):
-            bindings, content = await agent.feature(Attachments).compose(scrub(text), attachments)
-            if not agent.log.fold(Queue).has_seen(key):
-                agent.append(*bindings, queued(content, mode=mode, key=key))
-        agent.start()
+        await give(self.agent, text, attachments, mode, key)
 
     async def wait(self, final: bool = True, for_ticks: bool = True) -> Outcome:
         """Unless `for_ticks`, what schedules make it do after the user's last exchange does not count."""
@@ -112,3 +105,19 @@ class Session:
         if self.agent.has_background_work or any(e.source != TICK for e in log.fold(Queue).waiting.values()):
             return None
         return Outcome("finished", ending) if isinstance(ending, str) else Outcome(ending.reason, ending.text)
+
+
+async def give(
+    agent: Agent,
+    text: str,
+    attachments: Sequence[Attachment],
+    mode: Literal["steer", "follow_up"],
+    key: str | None,
+) -> None:
+    if not (text.strip() or attachments):
+        raise UsageError("The message is empty.")
+    if not agent.log.fold(Queue).has_seen(key):
+        bindings, content = await agent.feature(Attachments).compose(scrub(text), attachments)
+        if not agent.log.fold(Queue).has_seen(key):
+            agent.append(*bindings, queued(content, mode=mode, key=key))
+    agent.start()

@@ -36,7 +36,13 @@ def nodes(entries: Iterable[Entry], labels: Mapping[str, int], everything: bool)
 
 
 def rows(found: list[Node], here: int) -> Iterator[str]:
-    """Only a fork in the tree indents."""
+    for node, start in placed(found):
+        labels = "".join(f" [{label}]" for label in node.labels)
+        yield f"{start}{node.id}{labels} {node.role}: {node.text}{'  <- here' * (node.id == here)}"
+
+
+def placed(found: list[Node]) -> Iterator[tuple[Node, str]]:
+    """Each with the start of its row. Only a fork in the tree indents."""
     children: dict[int, list[Node]] = {}
     for node in found:
         children.setdefault(node.parent, []).append(node)
@@ -54,6 +60,5 @@ def rows(found: list[Node], here: int) -> Iterator[str]:
     stack = below(0, "")
     while stack:
         node, start, indent = stack.pop()
-        labels = "".join(f" [{label}]" for label in node.labels)
-        yield f"{start}{node.id}{labels} {node.role}: {node.text}{'  <- here' * (node.id == here)}"
+        yield node, start
         stack += below(node.id, indent)

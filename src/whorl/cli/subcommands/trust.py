@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from whorl import jsonfile, settings, trust
+from whorl import settings, trust
 from whorl.cli.arguments import Parser
 from whorl.home import Home, project_root
 from whorl.text import inert
@@ -20,8 +20,7 @@ def run(words: list[str], home: Home) -> int:
         trust.record(home, root, None)
         print(inert(f"{root} is not trusted."))
         return 0
-    own = jsonfile.convert(settings.read(home.settings), settings.Settings, str(home.settings))
-    wanted = trust.needing_trust(home, root, settings.read(trust.settings_of(root)), own)
+    wanted = settings.asked_for(home, root)
     trust.record(home, root, wanted)
     print(inert(f"{root} is trusted{', with these settings:' if wanted else '.'}"))
     for key, value in wanted.items():

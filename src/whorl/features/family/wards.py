@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import weakref
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -83,11 +83,20 @@ class Wards:
                     agent.start()
 
     async def deliver(self, child: str, message: Queued) -> None:
+        async def give(agent: Agent) -> None:
+            agent.append(message)
+
+        await self.call_on(child, give)
+
+    async def call_on(self, child: str, errand: Callable[[Agent], Awaitable[T]]) -> T:
+        """It is loaded if need be. If that gives it no work, it goes back to rest without a word."""
         async with self._visit(child) as agent:
             assert agent
-            agent.append(message)
-            agent.start()
-            await agent.log.sync()
+            try:
+                return await errand(agent)
+            finally:
+                agent.start()
+                await agent.log.sync()
 
     async def interrupt(self, child: str) -> None:
         """Returns once it has reported."""

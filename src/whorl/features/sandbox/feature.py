@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -60,6 +61,10 @@ class Sandbox(Feature):
     @property
     def allows_network(self) -> bool:
         return self._grants.network
+
+    def facts(self) -> dict[str, Any]:
+        is_confined = not self._has_looked or any(abilities())  # which would block before then
+        return {"sandbox": self._grants.mode if self._grants.mode == "off" or is_confined else "unavailable"}
 
     async def preamble(self) -> list[str]:
         grants = self._grants

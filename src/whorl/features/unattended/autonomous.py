@@ -5,7 +5,7 @@ import contextlib
 import json
 import time
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -53,6 +53,9 @@ class Autonomous(Feature):
     @property
     def _run(self) -> Run:
         return self.agent.log.fold(Run)
+
+    def facts(self) -> dict[str, Any]:
+        return {"autonomous": is_autonomous(self.agent)}
 
     async def before_request(self) -> Proposal:
         agent, most = self.agent, self.agent.settings.autonomous_max_continuations

@@ -97,6 +97,14 @@ class Goals(Feature):
     def _pursuit(self) -> Pursuit:
         return self.agent.log.fold(Pursuit)
 
+    def facts(self) -> dict[str, Any]:
+        goal, status = self._pursuit.goal, self._pursuit.status
+        return (
+            {"goal": {"objective": goal.objective[:200], "status": status}}
+            if goal and status != "cleared"
+            else {}
+        )
+
     def forbids_call(self, model: str) -> str | None:
         return meter.ending if (meter := self._meter()) else None
 

@@ -1,0 +1,103 @@
+"""What a user does beside the conversation: a shell command, or a question that stays out of it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+from typing import Any
+
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.errors import UsageError, WhorlError
+from whorl.log.entries import Entry, Notice
+from whorl.messages import Text, UserMessage, text_of
+from whorl.text import clip_middle, decode, plain, scrub
+
+_SIDE_QUESTION = "A side question. Answer it in words from what you know, and run nothing: "
+_LARGEST_OUTPUT = 1 << 30
+
+
+class ShellRan(Entry, frozen=True, tag="shell"):
+    command: str
+    output: str
+    exit_code: int
+
+
+class Asides(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._groups: set[int] = set()
+
+    async def interrupted(self) -> None:
+        await self.stop()
+
+    async def close(self) -> None:
+        await self.stop()
+
+    @command("btw", slash="btw")
+    async def btw(self, question: str) -> str:
+        """Ask a side question. Only its cost goes into the session."""
+        request = self.agent.calls.request()
+        asked = UserMessage((Text(scrub(_SIDE_QUESTION + question)),))
+        response = await self.agent.calls.aside(
+            replace(request, messages=(*request.messages, asked), purpose="query")
+        )
+        if response.fault:
+            raise WhorlError(response.fault.message)
+        return (
+            text_of(response.message.content).strip()
+            or "The model would have to run something. Ask it in a message."
+        )
+
+    @command("shell.run")
+    async def run(self, command: str, hidden: bool = False) -> dict[str, Any]:
+        """With the user's rights. A `hidden` one stays out of the log, which cells can read."""
+        agent = self.agent
+        if not command.strip() or "\0" in command:
+            raise UsageError("Give a command after the !.")
+        with tempfile.TemporaryFile() as file:  # not a pipe, which whatever it leaves running would hold open
+            process = await asyncio.create_subprocess_exec(
+                *("bash", "-c", command),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                cwd=agent.cwd,
+                env={**agent.env, "PAGER": "cat", "GIT_PAGER": "cat", "TERM": "dumb"},
+                umask=-1 if agent.umask is None else agent.umask,
+                start_new_session=True,
+            )
+            self._groups.add(process.pid)
+            try:
+                while process.returncode is None and os.fstat(file.fileno()).st_size < _LARGEST_OUTPUT:
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(process.wait(), 0.5)
+            finally:
+                if process.returncode is None:
+                    _kill(process.pid)
+                self._groups.discard(process.pid)
+            code, output = await process.wait(), _ends(file.fileno(), agent.settings.output_limit)
+        if not hidden:
+            told = f"The user ran `{command}` (exit code {code}):\n{output}"
+            agent.append(ShellRan(scrub(command), output, code), Notice("shell", scrub(told)))
+        return {"command": command, "output": output, "exit_code": code}
+
+    @command("shell.stop")
+    async def stop(self) -> None:
+        for group in self._groups:
+            _kill(group)
+
+
+def _kill(group: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _ends(descriptor: int, limit: int) -> str:
+    if (size := os.fstat(descriptor).st_size) <= 4 * limit:
+        return scrub(clip_middle(plain(decode(os.pread(descriptor, size, 0))).rstrip(), limit))
+    head, tail = (plain(decode(os.pread(descriptor, limit // 2, at))) for at in (0, size - limit // 2))
+    return scrub(f"{head}\n[... {size - limit:,} bytes left out ...]\n{tail.rstrip()}")

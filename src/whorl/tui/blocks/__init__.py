@@ -1,0 +1,1 @@
+"""What the conversation is made of. Each kind of block draws itself."""

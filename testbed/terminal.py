@@ -1,0 +1,48 @@
+"""The real `whorl` command in a real terminal: a tmux server of the test's own."""
+
+import shlex
+import subprocess
+import tempfile
+
+from testbed.scratch import COMMAND, Scratch, eventually
+
+
+class Terminal:
+    def __init__(self, scratch: Scratch, width: int = 80, height: int = 24) -> None:
+        self._scratch, self._folder = scratch, tempfile.TemporaryDirectory(dir="/tmp")  # for a short socket
+        size = ("-x", str(width), "-y", str(height))
+        self.tmux("new-session", "-d", *size, "env PS1='$ ' sh")
+        self.expect("$")
+
+    def tmux(self, *arguments: str) -> str:
+        command = ["tmux", "-u", "-f", "/dev/null", "-S", f"{self._folder.name}/socket", *arguments]
+        return subprocess.check_output(command, cwd=self._scratch.project, env=self._scratch.env, text=True)
+
+    def start(self, *arguments: str) -> None:
+        self.enter(f"clear; {shlex.join([COMMAND, *arguments])}; echo exit $?")
+
+    def type(self, text: str) -> None:
+        self.tmux("send-keys", "-l", "--", text)
+
+    def press(self, *keys: str) -> None:
+        self.tmux("send-keys", *keys)
+
+    def enter(self, text: str) -> None:
+        self.type(text + "\r")
+
+    def screen(self, coloured: bool = False) -> str:
+        return self.tmux("capture-pane", "-p", *["-e"] * coloured)
+
+    def expect(self, *texts: str, without: str = "\0") -> str:
+        def showing() -> str:
+            seen = self.screen()
+            return seen * (all(each in seen for each in texts) and without not in seen)
+
+        try:
+            return eventually(showing)
+        except TimeoutError:
+            raise AssertionError(f"{texts} never showed:\n{self.screen()}") from None
+
+    def close(self) -> None:
+        self.tmux("kill-server")
+        self._folder.cleanup()
