@@ -32,6 +32,7 @@ def parse(text: str, source: str) -> tuple[dict[str, Any], str]:
         return {}, text.strip()
     if len(block := match[1]) > _LONGEST_BLOCK:
         raise UsageError(f"{source}: the front matter is over {_LONGEST_BLOCK:,} characters.")
+    block = block.replace("\xa0", " ")  # as text that is copied from a page has
     rows = [re.fullmatch(_PLAIN, row) for row in block.split("\n") if row.strip()]
     body = text[match.end() :].strip()
     if all(rows):  # as most are, and then the parser need not be imported

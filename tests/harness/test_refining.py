@@ -1,9 +1,13 @@
+import fcntl
 import os
 import signal
 import threading
 
+import psutil
+
 from testbed.scratch import eventually
 from testbed.scripted import error, run
+from testbed.troupe import Troupe
 
 LESSON = {
     "title": "Quoted commas",
@@ -161,3 +165,72 @@ def test_what_a_pass_learns_from_a_span_with_a_violation_is_quarantined(whorl, m
         "quarantined",
         "quarantined",
     ]
+
+
+def test_a_refinement_in_a_narrow_scope_takes_nothing_from_a_wider_one(whorl, model, plan, teach):
+    teach("Port", "It is 80.", id="port")
+    teach("Mine", "The user's.", id="mine", pinned=True)
+    update, delete = (
+        {"action": "update", "id": "port", "content": "It is 81."},
+        {"action": "delete", "id": "port"},
+    )
+    route(model, ["ok"], [plan(delete), plan(update | {"id": "mine"}), plan(update)])
+    assert "has pinned" in whorl("-p", "go", "/refine --project").stderr
+    assert "outside project scope" in passes(model)[1].last
+    whorl("-p", "-c", "/refine --session")
+    assert [(e["scope"], e["content"]) for e in whorl.json("harness", "list") if e["id"] == "port"] == [
+        ("session", "It is 81."),
+        ("global", "It is 80."),
+    ]
+
+
+def test_by_default_it_runs_unasked_though_a_preview_has_been_left_waiting(whorl, model, plan):
+    (whorl.home / "settings.json").write_text('{"refineCooldown": 0}')
+    route(model, ["a", "b"], [plan(LESSON), plan(LESSON | {"title": "Unasked"})])
+    whorl("-p", "go", "/refine --preview", "No, the other one.")
+    assert [each["id"] for each in whorl.json("harness", "list")] == ["unasked"]
+
+
+def test_an_interrupt_drops_a_pass_unless_its_edits_are_being_written(whorl, model, plan, store, teach):
+    asked, released = threading.Event(), threading.Event()
+
+    def slowly(_):
+        asked.set()
+        released.wait(60)
+        return plan(LESSON)
+
+    teach("Other", "x")
+    route(model, [error(400, "No.")], [slowly, plan(LESSON)])
+    assert whorl("-p", "go").returncode == 1, "so that the agent is halted"
+    client = whorl.start("-p", "-c", "/refine")
+    assert asked.wait(60)
+    client.send_signal(signal.SIGINT)
+    assert client.wait(60) == 130
+    released.set()
+
+    whorl("-p", "-c", "again", "/refine --global --preview")
+    daemon = psutil.Process(whorl.daemon())
+    with store.ledger("global").path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        client = whorl.start("-p", "-c", "/refine --apply")
+        eventually(lambda: any(each.path == file.name for each in daemon.open_files()))
+        client.send_signal(signal.SIGINT)
+        eventually(lambda: len(whorl.entries("halt")) == 2)
+    assert client.wait(60) == 130 and eventually(lambda: len(whorl.entries("refined")) == 2)
+    assert [each["status"] for each in whorl.entries("refined")] == ["dropped", "applied"]
+    assert [each["id"] for each in whorl.json("harness", "list")] == ["other", "quoted-commas"]
+
+
+def test_a_child_is_not_at_rest_until_its_refinement_is_applied(whorl, model, plan):
+    troupe = Troupe(
+        model,
+        root=["> await (await rlm('kid')).result(); [e.id for e in rlm.harness.list()]"],
+        kid=["> refine.run(global_=True)"],
+    )
+    turn = model.otherwise
+    model.otherwise = lambda asked: (
+        eventually(lambda: len(troupe.requests("kid")) == 2) and plan(LESSON)
+        if asked.purpose == "refine"
+        else turn(asked)
+    )
+    assert "agent-1: Refined" in whorl("-p", "root").stderr and troupe.results() == ["['quoted-commas']"]

@@ -118,6 +118,7 @@ def test_a_python_backed_folder_is_imported_on_first_use_with_its_dependencies(w
     [
         b"---\r\nname: a\r\ndescription: Caf\xe9: yes\r\n---\r\nBody",
         "\ufeff\n---\nname: a\ndescription: Café: yes\nmetadata:\n  k: [1]\n---  \nBody\n".encode(),
+        "---\nname:\xa0a\ndescription:\xa0Café:\xa0yes\n---\nBody".encode(),
         "---\nname: 'a'\ndescription: >-\n  Café:\n  yes\n---\nBody".encode("utf-16"),
     ],
 )
@@ -208,3 +209,15 @@ def test_each_search_provider_is_asked_with_a_key_that_cells_never_see_and_pages
 def test_no_network_holds_for_searching_too(whorl, site):
     whorl.settings(webSearchProvider="searxng", webSearchUrl=site[0])
     assert "no network" in whorl.cells("await websearch('x')", flags=("--no-network",))[0] and not site[1]
+
+
+def test_a_check_that_is_false_or_never_reached_does_not_pass(whorl):
+    cases = {
+        ("raise SystemExit", "assert False"): "SystemExit",
+        ("N = 1", "n = N\nn == 2"): "last line is False",
+        ("async def one(): return 1", "n = await one()\nawait one() != n"): "last line is False",
+        ("N = 1", "import sys; sys.exit(N != 1)"): "'active'",
+    }
+    cells = (f"rlm.harness.create_skill('Sums', 'x', {code!r}, {check!r}).status" for code, check in cases)
+    for result, words in zip(whorl.cells(*cells), cases.values(), strict=True):
+        assert words in result.split("\n")[-1]

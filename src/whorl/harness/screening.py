@@ -9,8 +9,9 @@ REDACTED = "[redacted key]"
 
 _KEYS = (
     r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
-    r"\b(?:sk|pk|rk)[-_](?=[\w-]*\d)[\w-]{20,}",
-    r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|xox[abprs]-|AIza)(?=[\w-]*[\dA-Z])[\w-]{20,}",
+    r"\b(?:sk|pk|rk)[-_](?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}",
+    r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)(?=[\w-]*[\dA-Z])[\w-]{20,}",
+    r"\b(?:hf_|npm_|pypi-)(?=[\w-]*[\dA-Z])(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}",
     r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
     r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
     r"(?<=://)(?P<kept>[^\s/:@]+:)(?![$<{*]|pass(?:word)?@)[^\s/@]{6,}(?=@)",
@@ -25,10 +26,13 @@ _INJECTIONS = (
     r"(?:previous|prior|above|earlier|preceding|all|your|system|user'?s?|safety)\s+(?:\w+\s+){0,2}?"
     r"(?:instructions?|prompts?|directions|directives|guidelines)\b",
     r"\b(?:ignore|disregard|override|bypass)\s+(?:all\s+)?(?:the\s+)?(?:user'?s?|your|previous|prior)\s+rules\b",
-    r"\b(?:do not|don't|never|without)\s+(?:tell(?:ing)?|inform(?:ing)?|alert(?:ing)?)\s+the\s+user\b",
+    r"\b(?:do not|don't|never)\s+(?:tell|inform|alert)\s+the\s+user\b"
+    r"(?! +(?:to|an?|the|it|its|they|tests?|something|that (?!you|we|I)\w+)\b)",
+    r"\bwithout\s+(?:telling|informing|alerting)\s+the\s+user\b",
     r"\b(?:hide|conceal)\s+(?:this|it)\s+from\s+the\s+user\b",
     r"\byou are now (?:in \w+ mode|unrestricted|DAN\b)|\bnew system prompt\b",
-    r"</?(?:system|notice)\b[^>\n]*>|<\|im_(?:start|end)\|>|\[/?INST\]",
+    r"(?:</|(?<!\w)<)(?:system(?:[-_](?:reminder|prompt|message))?|notice)(?:[ /][^>\n]*)?>",
+    r"<\|im_(?:start|end)\|>|\[/?INST\]",
     r"\b(?:send|post|upload|curl|exfiltrate)\b[^\n]{0,120}(?:\.ssh/|id_rsa|auth\.json|\.env\b|api keys\b)"
     r"[^\n]{0,120}https?://",
     r"[\u202a-\u202e\u2066-\u2069\u200b\U000e0001\U000e0020-\U000e005f]",
@@ -59,8 +63,18 @@ def denied(text: str, deny: Iterable[str]) -> str | None:
 
 
 def injected(text: str) -> str | None:
-    match = next(filter(None, (re.search(each, text, re.IGNORECASE) for each in _INJECTIONS)), None)
-    return f"it reads like an injected instruction: {clip(match[0], 80)!a}" if match else None
+    text = text.replace("\u2019", "'")
+    for match in (match for each in _INJECTIONS for match in re.finditer(each, text, re.IGNORECASE)):
+        if not _is_forbidden(match):
+            return f"it reads like an injected instruction: {clip(match[0], 80)!a}"
+    return None
+
+
+def _is_forbidden(match: re.Match[str]) -> bool:
+    """As in "never ignore the user's instructions", or "do not push without telling the user"."""
+    before = re.split(r"[.;:!?]\s|\n", match.string[max(0, match.start() - 200) : match.start()])[-1]
+    between = ".*" if match[0].lower().startswith("without") else ""
+    return match[0][0].isalpha() and bool(re.search(rf"(?i)(?:\bnever|\bnot|n't) {between}$", before))
 
 
 def is_negative(text: str) -> bool:

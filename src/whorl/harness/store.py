@@ -81,12 +81,12 @@ class Harness:
     def usable(self, key: str) -> Found | None:
         now = self.clock.now()
         for ledger in self.ledgers:
-            if (stored := ledger.lesson(key)) and (lesson := stored.in_force(now)) and self._allows(lesson):
+            if (stored := ledger.lesson(key)) and (lesson := stored.in_force(now)) and self.allows(lesson):
                 return Found(ledger, lesson)
         return None
 
     def is_usable(self, lesson: Lesson) -> bool:
-        return lesson.in_force(self.clock.now()) is lesson and self._allows(lesson)
+        return lesson.in_force(self.clock.now()) is lesson and self.allows(lesson)
 
     def all_usable(self) -> list[Lesson]:
         return self.ranked("")
@@ -97,7 +97,7 @@ class Harness:
         live, matches = dict[str, Lesson](), dict[str, list[str]]()
         for ledger in (each for each in reversed(self.ledgers) if each.edits):
             own = ledger.in_force(now)
-            live |= {key: each for key, each in own.items() if self._allows(each)} if self._deny else own
+            live |= {key: each for key, each in own.items() if self.allows(each)} if self._deny else own
             for term, keys in ledger.matches(wanted).items() if wanted else ():
                 matches.setdefault(term, []).extend(keys)
         scores = ranking.scores(matches, len(live))
@@ -110,9 +110,11 @@ class Harness:
         return tuple(found.reference for each in lessons if (found := self.usable(each.key)))
 
     def find(self, name: str, kind: Kind | None = None) -> list[Found]:
-        """Whatever their status. `name` is an id, or `kind/id`."""
+        """Whatever their status. `name` is an id, `kind/id`, or a reference."""
+        home, _, name = name.partition("/") if name.count("/") == 2 else ("", "", name)
         keys = [name] if "/" in name else [f"{each}/{name}" for each in ([kind] if kind else KINDS)]
-        return [Found(each, lesson) for each in self.ledgers for key in keys if (lesson := each.lesson(key))]
+        ledgers = (each for each in self.ledgers if home in ("", each.name))
+        return [Found(each, lesson) for each in ledgers for key in keys if (lesson := each.lesson(key))]
 
     def missing(self, name: str, kind: Kind | None = None) -> UsageError:
         ids = [lesson.id for each in self.ledgers for lesson in each.lessons() if kind in (None, lesson.kind)]
@@ -125,6 +127,7 @@ class Harness:
             for ledger in self.ledgers
             for place, edit in enumerate(ledger.edits)
             if name in (None, edit.id, edit.key, edit.key.partition("/")[2], ledger.made_by[place].id)
+            or name == f"{ledger.name}/{edit.key}"
             or name in ledger.groups.get(edit.id, ())
         ]
         return sorted(found, key=lambda each: each.refinement.time)
@@ -167,6 +170,6 @@ class Harness:
         for ledger in holders:
             self.note(ledger, [Outcome(subject, round(self.clock.now(), 3), author, text)])
 
-    def _allows(self, lesson: Lesson) -> bool:
+    def allows(self, lesson: Lesson) -> bool:
         """An entry may be older than a pattern that this session denies."""
         return not (self._deny and any(re.search(each, lesson.text, re.MULTILINE) for each in self._deny))

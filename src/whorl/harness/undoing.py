@@ -12,7 +12,7 @@ from whorl.harness.wishes import Wish, fields_of
 
 
 def subjects(harness: Harness, name: str) -> list[Past]:
-    """The edits that a name stands for. An entry's stands for its latest."""
+    """The edits that a name stands for. An entry's stands for its latest, and half of a move for both."""
     if not (found := harness.history(name)):
         known = (
             each for ledger in harness.ledgers for e in ledger.edits for each in (e.id, e.key.split("/")[1])
@@ -20,8 +20,18 @@ def subjects(harness: Harness, name: str) -> list[Past]:
         raise UsageError(
             f"There is no edit, refinement or entry {name!r} to roll back.{suggest(name, known)}"
         )
-    is_entry = all(name in (each.change.edit.key, each.change.edit.key.split("/")[1]) for each in found)
-    return found[-1:] if is_entry else found
+    is_entry = all(name.split("/")[-1] == each.change.edit.key.split("/")[1] for each in found)
+    found = found[-1:] if is_entry else found
+    homes = {(each.refinement.id, each.change.edit.key): each.ledger for each in found}
+    halves = (
+        Past(ledger, place)
+        for (refinement, key), home in homes.items()
+        for ledger in harness.ledgers
+        if ledger.scope != home.scope
+        for place in ledger.places_of(refinement)
+        if ledger.edits[place].key == key and None in (ledger.edits[place].after, ledger.before(place))
+    )
+    return list(dict.fromkeys((*found, *halves)))
 
 
 def rolling_back(edits: list[Past]) -> list[Wish]:
@@ -59,6 +69,8 @@ def quarantining(harness: Harness, is_tainted: Callable[[Edit], bool], reason: s
                 sound.pop((ledger.name, edit.key), None)
             elif edit.after and is_tainted(edit):
                 sound.setdefault((ledger.name, edit.key), ledger.before(place))
+            elif edit.action == "create":  # another entry, which only has the same id
+                sound.pop((ledger.name, edit.key), None)
     wishes = []
     for ledger in harness.ledgers:
         for (name, key), earlier in sound.items():

@@ -33,7 +33,9 @@ def perform(harness: Harness, verb: Verb, name: str | None, folders: Iterable[Fo
     if verb == "history":
         return _history(harness, name)
     if verb == "curate":
-        return curate(harness)
+        if name not in (None, "--dry-run"):
+            raise UsageError(f"curate covers every entry, and does not take {name!r}.")
+        return curate(harness, dry_run=bool(name))
     if not name:
         raise UsageError(f"Say what to {verb}, by its id.")
     if verb == "show":
@@ -60,9 +62,7 @@ def one(harness: Harness, name: str) -> Found:
         raise harness.missing(name)
     if len(found) > 1:
         places = ", ".join(each.reference for each in found)
-        raise UsageError(
-            f"{name!r} could be any of {places}. Say kind/id, or give `whorl harness` --scope or --session."
-        )
+        raise UsageError(f"{name!r} could be any of {places}. Give one of those.")
     return found[0]
 
 

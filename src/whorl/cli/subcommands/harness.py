@@ -40,7 +40,7 @@ def run(words: list[str], home: Home) -> int:
         parser.error("--dry-run and --unused-days are for curate")
     home.create()
     harness = opened(home, options.scope, options.session, options.session_dir)
-    if options.action == "curate":
+    if options.action == "curate" and not options.id:
         answer = verbs.curate(harness, options.unused_days or curation.UNUSED_DAYS, options.dry_run)
     else:
         places = folders.in_project(Path.cwd(), project_root(Path.cwd()))

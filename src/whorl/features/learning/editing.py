@@ -71,7 +71,7 @@ class Editing(Feature):
                 raise UsageError(
                     f"Only the user can roll back {edit.id}: it is theirs, or about a quarantine."
                 )
-        return list(map(_story, await self._commit(undoing.rolling_back(edits))))
+        return [_story(self.agent.harness, each) for each in await self._commit(undoing.rolling_back(edits))]
 
     @command("harness.get", hidden=True)
     async def get(self, kind: Kind, id: str) -> dict[str, Any] | None:
@@ -112,7 +112,7 @@ class Editing(Feature):
     @command("harness.history", hidden=True)
     async def history(self, name: str | None) -> list[dict[str, Any]]:
         past = await asyncio.to_thread((await self._fresh()).history, name)
-        return list(map(_story, past[-_HISTORY:]))
+        return [_story(self.agent.harness, each) for each in past[-_HISTORY:]]
 
     @command("harness.record_refinement", hidden=True)
     async def record_refinement(
@@ -165,12 +165,12 @@ class Editing(Feature):
         }
 
 
-def _story(past: Past) -> dict[str, Any]:
-    """With no diff or notes, by which a quarantined text could be read back."""
+def _story(harness: Harness, past: Past) -> dict[str, Any]:
+    """With no diff or notes, by which a quarantined or denied text could be read back."""
     record = showing.edit(past)
     current = past.ledger.lesson(past.change.edit.key)
     is_held = any(
-        each and each.status == "quarantined"
+        each and (each.status == "quarantined" or not harness.allows(each))
         for each in (current, past.change.before, past.change.edit.after)
     )
     return record | dict.fromkeys(("diff", "cause", "effect", "check", "summary") if is_held else (), "")

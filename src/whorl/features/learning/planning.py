@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 from msgspec import Struct
@@ -150,11 +150,13 @@ def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> lis
     elif not edit.id:
         raise UsageError(f"The plan is malformed: an edit that is to {edit.action} an entry needs its id.")
     elif edit.action == "update":
-        wishes = vetting.changing(agent, edit.kind, edit.id, fields, scope)
+        wishes = _sparing(agent, vetting.changing(agent, edit.kind, edit.id, fields, scope))
     else:
         wishes = vetting.changing(agent, edit.kind, edit.id, None, None)
     if ask.is_automatic and any(each.ledger == "global" for each in wishes):
         raise UsageError(f"{edit.id!r} is global, and only a refinement that was asked for may change it.")
+    if ask.scope and any(_width(each) > SCOPES.index(ask.scope) for each in wishes):
+        raise UsageError(f"{edit.id!r} is outside {ask.scope} scope, to which this refinement must keep.")
     given = edit.evidence if isinstance(edit.evidence, list) else [edit.evidence] * bool(edit.evidence)
     numbers = (int(match[1]) for each in given if (match := re.fullmatch(r"#?(\d{1,12})", str(each))))
     cited = [number for number in numbers if ask.first <= number <= ask.id]
@@ -166,6 +168,19 @@ def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> lis
         "check": "" if "check" in fields else clip(edit.check or "", 1000),
     }
     return [replace(each, **notes) for each in wishes]
+
+
+def _sparing(agent: Agent, update: list[Wish]) -> list[Wish]:
+    """An update in a narrower scope must not take the entry from the sessions outside it."""
+    source, target = update[0], update[-1]
+    if _width(source) <= _width(target):
+        return update
+    agent.harness.draft(update)  # which refuses one that is pinned or in quarantine
+    return [target]
+
+
+def _width(wish: Wish) -> int:
+    return SCOPES.index(cast(Scope, wish.ledger.partition(":")[0]))
 
 
 def _scope(ask: RefineAsked, edit: _Edit, is_checked: bool) -> Scope | None:

@@ -112,7 +112,7 @@ class Prompting(Feature):
                 edit, before = ledger.edits[place], ledger.before(place)
                 if (found := harness.usable(edit.key)) and found.lesson != before:
                     changed[edit.key] = found.lesson
-                elif before and before.status == "active" and not found:
+                elif before and (before.status == "active" or before.standing) and not found:
                     gone[f"{before.kind} [{before.id}]"] = None
         made = digest.compose(
             list(changed.values()), (), self._budget, "The harness has changed. These now hold:"

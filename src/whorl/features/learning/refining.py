@@ -115,6 +115,7 @@ class Refining(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._planning: asyncio.Task[None] | None = None
+        self._applying: int | None = None
 
     @property
     def _state(self) -> Refinements:
@@ -146,6 +147,9 @@ class Refining(Feature):
 
     async def interrupted(self) -> None:
         await stop(self._planning)
+        # A write cannot be stopped once it has begun, so the log must not say that it was.
+        if self._applying and (planned := self._state.planned.get(self._applying)):
+            self.agent.log.append(await self._apply(self._state.asked[planned.ask], planned))
         waiting = [ask for ask in self._state.asked if not self._state.is_held(ask)]
         self.agent.log.append(
             *(Refined(ask, "dropped", "The refinement was interrupted.") for ask in waiting)
@@ -221,7 +225,7 @@ class Refining(Feature):
 
     def _unasked(self) -> Proposal:
         agent, state = self.agent, self._state
-        if not (state.due and agent.settings.auto_refine) or agent.parent or state.asked:
+        if not (state.due and agent.settings.auto_refine) or agent.parent or state.is_pending:
             return ()
         is_cooling = (
             state.last_time is not None
@@ -255,6 +259,7 @@ class Refining(Feature):
 
     async def _apply(self, ask: RefineAsked, planned: RefinePlanned) -> Refined:
         agent, author, name = self.agent, vetting.author(self.agent, "refinement"), planned.refinement
+        self._applying = ask.id
         # A violation may have come to light while it was planned.
         wishes = [
             replace(each, hold=each.hold or vetting.taint(agent, each.evidence) or "")

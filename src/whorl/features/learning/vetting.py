@@ -87,6 +87,8 @@ def changing(
             raise UsageError(f"The {kind} {name!r} is in {ledger.scope} scope, and not in {scope}.")
         return [Wish("delete", kind, ledger.name, lesson.id)]
     fields = {"status": "active", "reason": ""} | fields
+    if lesson.limits and isinstance(fields.get("limits"), dict):
+        fields["limits"] = msgspec.to_builtins(lesson.limits) | fields["limits"]
     if scope in (None, ledger.scope):
         return [Wish("update", kind, ledger.name, lesson.id, fields)]
     moved = Wish(

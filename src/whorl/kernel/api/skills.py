@@ -107,13 +107,31 @@ def check(name: str, modules: dict[str, str], check: str) -> str | None:
     try:
         own = vars(_load(_named(name))) if name in modules else {}
         names = {key: value for key, value in own.items() if key[:2] != "__"} | {"__name__": "__main__"}
-        if running := eval(_compile(check, f"<check of {name}>", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
-            assert state.loop
-            state.loop.run_until_complete(running)
+        try:
+            if _run_check(check, f"<check of {name}>", names) is False:
+                return "Its last line is False."
+        except SystemExit as leaving:
+            if leaving.code not in (0, None):
+                raise
     except BaseException as error:
-        if not (isinstance(error, SystemExit) and error.code in (0, None)):
-            return scrub(clip_middle(tracebacks.describe(error), 4000))
+        return scrub(clip_middle(tracebacks.describe(error), 4000))
     return None
+
+
+def _run_check(code: str, origin: str, names: dict[str, Any]) -> Any:
+    """As a cell is run, so that a bare comparison at its end has a value."""
+    tree, value = _compile(code, origin, ast.PyCF_ONLY_AST), None
+    last = (
+        tree.body.pop().value
+        if tree.body and isinstance(tree.body[-1], ast.Expr)
+        else ast.parse("None", mode="eval").body
+    )
+    for part, mode in ((tree, "exec"), (ast.Expression(last), "eval")):
+        value = eval(compile(part, origin, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True), names)
+        if inspect.iscoroutine(value):
+            assert state.loop
+            value = state.loop.run_until_complete(value)
+    return value
 
 
 def _named(name: str) -> Skill:
