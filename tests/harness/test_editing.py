@@ -247,7 +247,7 @@ h.rollback(h.update_memory("port", "Port", "81", global_=True).edit_id)
 
 def test_an_old_violation_does_not_quarantine_a_later_entry_with_the_same_id(whorl, model):
     save = run("rlm.harness.create_memory('Score', 'x', scope='project')")
-    model.script(run("secret_door()"), save, "a", "b", save, "c", "d")
+    model.script(save, run("secret_door()"), "a", "b", save, "c", "d")
     whorl("-p", "--deny", "secret_door", "one", "/harness delete score", "two", "three")
     whorl("shutdown")
     assert whorl("-p", "-c", "four").stdout == "d\n" and statuses(whorl) == {"score": "active"}

@@ -149,6 +149,7 @@ class Refining(Feature):
         await stop(self._planning)
         # A write cannot be stopped once it has begun, so the log must not say that it was.
         if self._applying and (planned := self._state.planned.get(self._applying)):
+            self.agent.log.sync_soon()  # the halt should not wait for another writer's lock
             self.agent.log.append(await self._apply(self._state.asked[planned.ask], planned))
         waiting = [ask for ask in self._state.asked if not self._state.is_held(ask)]
         self.agent.log.append(
