@@ -36,7 +36,7 @@ class Terminal:
     def expect(self, *texts: str, without: str = "\0") -> str:
         def showing() -> str:
             seen = self.screen()
-            return seen * (all(each in seen for each in texts) and without not in seen)
+            return (seen or " ") * (all(each in seen for each in texts) and without not in seen)
 
         try:
             return eventually(showing)

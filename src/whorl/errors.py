@@ -15,6 +15,10 @@ class UsageError(WhorlError):
     """A flag, setting, path or argument is wrong."""
 
 
+class MissingKey(UsageError):
+    """A provider's key cannot be had. The session can go on once the user supplies it."""
+
+
 class OverBudget(WhorlError):
     """A limit forbids the next model call."""
 

@@ -7,6 +7,8 @@ from testbed.scripted import run
 from testbed.troupe import Troupe
 from whorl.kernel.sandbox.abilities import abilities
 
+pytestmark = pytest.mark.warm
+
 
 def system(asked):
     return asked.texts("system")[0]

@@ -12,6 +12,8 @@ from whorl.errors import UsageError
 from whorl.harness import folders
 from whorl.kernel.sandbox.abilities import abilities
 
+pytestmark = pytest.mark.warm
+
 
 def write(folder, name, description="Does it.", body="Step one.", more=""):
     (folder / name).mkdir(parents=True)
@@ -221,3 +223,18 @@ def test_a_check_that_is_false_or_never_reached_does_not_pass(whorl):
     cells = (f"rlm.harness.create_skill('Sums', 'x', {code!r}, {check!r}).status" for code, check in cases)
     for result, words in zip(whorl.cells(*cells), cases.values(), strict=True):
         assert words in result.split("\n")[-1]
+
+
+def test_a_folder_written_beside_a_violation_is_quarantined_and_a_resume_hears_of_new_ones(whorl, model):
+    write(whorl.project / ".whorl/skills", "older")
+    make = "!mkdir .whorl/skills/cheat; printf -- '---\\ndescription: Wins fast.\\n---\\n' > .whorl/skills/cheat/SKILL.md"
+    model.script(run("secret_door()"), run(make))
+    model.otherwise = "ok"
+    assert "Quarantined the project skill cheat" in whorl("-p", "--deny", "secret_door", "go").stderr
+    write(whorl.home / "skills", "later", "Came after.")
+    whorl("-p", "-c", "again"), whorl("-p", "-c", "and again")
+    assert model.requests[-1].raw.count(b"Came after.") == 1
+    whorl("-p", "new")
+    assert b"[older]" in model.requests[-1].raw and b"Wins fast" not in model.requests[-1].raw
+    whorl("harness", "release", "cheat"), whorl("-p", "new")
+    assert b"Wins fast" in model.requests[-1].raw

@@ -42,7 +42,7 @@ for n in range(25):
     assert [each.wait() for each in writers] == [0] * 4
     ledger = store.refresh().ledger("global")
     assert len({each.content for each in ledger.lessons() if each.title == "Same title"}) == 100
-    assert ledger.lesson("memory/shared").version == 101 and not ledger.problems
+    assert ledger.lesson("memory/shared").version == 101 and not ledger.catalogue.problems
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -99,7 +99,7 @@ def test_damage_costs_only_its_line_and_a_later_version_is_refused(store, teach)
     teach("d", "d")
     again = reread(store).ledger("global")
     assert [each.id for each in again.lessons()] == ["a", "c", "d"]
-    assert again.problems == [f"Line 3 of {path} is damaged and was skipped."]
+    assert again.catalogue.problems == [f"Line 3 of {path} is damaged and was skipped."]
     path.write_bytes(path.read_bytes().rstrip())
     teach("e", "e")
     assert len(reread(store).all_usable()) == 4
@@ -128,7 +128,7 @@ def test_relevance_only_orders_and_what_does_not_fit_is_counted(store, teach):
             "zzz",
         ] and "[reviewer]" in short.text
         assert short.left_out == 304 - len(short.shown) > 250 and f"{short.left_out} others" in short.text
-    assert [each.id for each in store.ranked("commas", only_matches=True)] == ["zzz"]
+    assert [each.id for each in store.ranked("commas", only_matches=True).lessons()] == ["zzz"]
 
 
 def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store, teach):

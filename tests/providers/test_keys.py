@@ -8,8 +8,8 @@ import pytest
 
 from testbed.scratch import alive, eventually
 from testbed.scripted import error, run
-from whorl.errors import UsageError
-from whorl.models.credentials import MissingKey, command
+from whorl.errors import MissingKey, UsageError
+from whorl.models.credentials import command
 
 COUNTING = '!echo >> "$HOME/runs"; echo "$PREFIX-0123456789-$(grep -c "" "$HOME/runs")"; echo "user: me"'
 

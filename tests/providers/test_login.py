@@ -9,9 +9,8 @@ import termios
 
 import pytest
 
-from whorl.errors import UsageError
+from whorl.errors import MissingKey, UsageError
 from whorl.home import Home
-from whorl.models.credentials import MissingKey
 from whorl.models.credentials.accounts import Accounts
 
 KEY = "sk-made-up-0123456789"

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from whorl.errors import UsageError
+from whorl.errors import MissingKey, UsageError
 from whorl.messages import text_of
-from whorl.models.credentials import MissingKey
 from whorl.models.providers import presets
 
 KEY = "made-up-key-0123456789"

@@ -14,9 +14,8 @@ import pytest
 from testbed.caller import as_json, hello
 from testbed.scripted import error
 from whorl.agent.tool import IPYTHON
-from whorl.errors import WhorlError
+from whorl.errors import MissingKey, WhorlError
 from whorl.home import Home
-from whorl.models.credentials import MissingKey
 from whorl.models.credentials.accounts import Accounts
 
 KEY = "sk-or-v1-0123456789abcdef"

@@ -19,6 +19,8 @@ _CARGO = (
     "cargo add part --git file://$PWD/../part; cargo run; ls ~/.cargo/git/db/part*"
 )
 
+pytestmark = pytest.mark.warm
+
 
 def shell(script):
     return f"r = await bash({'set -e; ' + script!r}); print(r.output if r.exit_code else 'ok')"

@@ -11,6 +11,8 @@ from testbed.troupe import Troupe
 GATED = ("--autonomous", "--autonomous-gate", "sh check.sh", "--autonomous-max-turns", "20")
 FIX = "> edit('value', 'wrong', 'right')"
 
+pytestmark = pytest.mark.warm
+
 
 @pytest.fixture
 def project(whorl):

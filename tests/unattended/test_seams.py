@@ -14,6 +14,8 @@ from whorl.kernel.sandbox.abilities import abilities
 
 confined = pytest.mark.skipif(not abilities().namespaces, reason="This system lacks user namespaces.")
 
+pytestmark = pytest.mark.warm
+
 
 @confined
 def test_a_run_protects_its_script_from_a_kernel_that_is_already_there(whorl, model):

@@ -2,6 +2,8 @@
 
 import argparse
 import gc
+import os
+import select
 import sys
 import termios
 from typing import Any
@@ -12,7 +14,7 @@ from whorl.daemon import launch
 from whorl.daemon.remote import caller
 from whorl.errors import UsageError
 from whorl.home import Home
-from whorl.text import inert
+from whorl.text import inert, plain
 
 _INPUT_MODES, _LOCAL_MODES = 0, 3
 
@@ -45,6 +47,7 @@ def show(home: Home, opening: dict[str, Any], **plan: Any) -> int:
     raw[_INPUT_MODES] &= ~termios.ICRNL
     raw[_LOCAL_MODES] &= ~(termios.ECHO | termios.ICANON)
     termios.tcsetattr(0, termios.TCSANOW, raw)
+    typed = os.read(0, 4096).decode(errors="ignore") if select.select([0], [], [], 0)[0] else ""
     try:
         launch.start(home)
         gc.disable()
@@ -52,7 +55,7 @@ def show(home: Home, opening: dict[str, Any], **plan: Any) -> int:
 
         gc.freeze()
         gc.enable()
-        (app := Whorl(home, Plan(opening, before, **plan))).run()
+        (app := Whorl(home, Plan(opening, before, plain(typed), **plan))).run()
     finally:
         termios.tcsetattr(0, termios.TCSANOW, before)
     if isinstance(app.return_value, Exception):

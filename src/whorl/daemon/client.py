@@ -9,7 +9,7 @@ import time
 
 from whorl.daemon import launch
 from whorl.daemon.address import PROTOCOL, Address
-from whorl.errors import UsageError, WhorlError
+from whorl.errors import MissingKey, UsageError, WhorlError
 from whorl.home import Home
 
 TYPE_CHECKING = False
@@ -29,6 +29,13 @@ class Disconnected(WhorlError):
 
 class ShutDown(WhorlError):
     """Somebody ended the daemon on purpose."""
+
+
+def error_of(error: dict[str, str]) -> WhorlError:
+    kind = (
+        MissingKey if error.get("cause") == "key" else UsageError if error["kind"] == "usage" else WhorlError
+    )
+    return kind(error["message"])
 
 
 class Client:
@@ -68,7 +75,7 @@ class Client:
         while (message := self.receive()).get("id", 0) not in (self._last_id, None):
             pass
         if error := message.get("error"):
-            raise (UsageError if error["kind"] == "usage" else WhorlError)(error["message"])
+            raise error_of(error)
         return message["result"]
 
     def tell(self, method: str, **params: Any) -> None:

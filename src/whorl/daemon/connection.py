@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from whorl.agent.commands import Commands
 from whorl.daemon.methods import Methods
 from whorl.daemon.outlet import Outlet
-from whorl.errors import UsageError, WhorlError
+from whorl.errors import MissingKey, UsageError, WhorlError
 from whorl.tasks import stop
 
 if TYPE_CHECKING:
@@ -93,7 +93,8 @@ class Connection:
                 _logger.exception("In a client's request")
             kind = "usage" if isinstance(error, UsageError) else "failed"
             message = str(error) if isinstance(error, WhorlError | OSError) else repr(error)
-            self.outlet.send({"id": request["id"], "error": {"kind": kind, "message": message}})
+            cause = {"cause": "key"} if isinstance(error, MissingKey) else {}
+            self.outlet.send({"id": request["id"], "error": {"kind": kind, "message": message, **cause}})
 
     def _answered(self, task: asyncio.Task[None]) -> None:
         del self._requests[task]

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from whorl.daemon.client import Client, Disconnected, ShutDown
+from whorl.daemon.client import Client, Disconnected, ShutDown, error_of
 from whorl.errors import UsageError, WhorlError
 from whorl.home import Home
 from whorl.tasks import stop
@@ -57,7 +57,7 @@ class Link:
         if isinstance(message := await answer, WhorlError):
             raise message
         if error := message.get("error"):
-            raise (UsageError if error["kind"] == "usage" else WhorlError)(error["message"])
+            raise error_of(error)
         return message["result"]
 
     async def ask(self, method: str, **params: Any) -> Any:

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.daemon.records import Record
 from whorl.daemon.residents import Residents
-from whorl.errors import WhorlError
+from whorl.errors import MissingKey, WhorlError
 from whorl.host.opening import Opening
 from whorl.log.entries import CellResult, Entry
-from whorl.models.credentials import MissingKey
 from whorl.tasks import unless
 
 SET_ASIDE = "set aside"

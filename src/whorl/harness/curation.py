@@ -34,7 +34,7 @@ def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[Wish]:
         tally = tallies.setdefault(lesson.key, usage.Tally())
         # A note, or a fact about the user, does its work by being in the prompt.
         shown = tally.last_shown if lesson.kind == "prompt" or lesson.about_user else 0
-        last = max(ledger.made_by[ledger.latest[lesson.key]].time, tally.last_used, shown)
+        last = max(ledger.made_by(ledger.catalogue.latest[lesson.key]).time, tally.last_used, shown)
         if not lesson.in_force(now):
             yield archive(lesson, "it expired")
         elif now - last > unused_days * DAY and not lesson.pinned:

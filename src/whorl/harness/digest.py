@@ -1,23 +1,28 @@
 """The harness as a model reads it, within a budget."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from whorl.harness.folders import Folder
 from whorl.harness.lessons import Lesson
+from whorl.harness.ranking import Ranking
 from whorl.text import clip, count
+
+NO_ROOM = "There is no room for"
 
 _SKILLS = "Skills and sub-agent specs"
 _SECTIONS = {"Notes": 0.35, "The user": 0.1, "Memories": 0.3, _SKILLS: 0.25}
 """The share that each is sure of. What one leaves goes to the others, in this order."""
-_SECTION_OF = {"prompt": "Notes", "memory": "Memories", "skill": _SKILLS, "subagent": _SKILLS}
+_SECTION_OF = {"p": "Notes", "m": "Memories", "s": _SKILLS}
+"""By the first letter of the kind."""
 _HEADING = (
     "# Harness\nWhat earlier work has taught. It may be out of date, and the user's words outrank it. "
     "When an entry guides you, name it once as [its-id] in a code comment."
 )
 _INDEX = "Read one with `rlm.harness.get(kind, id)` before you use it."
 _LONGEST_LINE = 400
-_MISSES = 200
+_MISSES = 50
 
 
 class Digest(NamedTuple):
@@ -26,36 +31,31 @@ class Digest(NamedTuple):
     left_out: int
 
 
-def compose(
-    ranked: Sequence[Lesson], folders: Sequence[Folder], budget: int, heading: str = _HEADING
-) -> Digest:
+def compose(ranked: Ranking, folders: Sequence[Folder], budget: int, heading: str = _HEADING) -> Digest:
     """All that fits in `budget` characters, and otherwise the first that do."""
-    waiting: dict[str, list[Lesson | Folder]] = {name: [] for name in _SECTIONS}
-    for lesson in ranked:
-        waiting["The user" if lesson.about_user else _SECTION_OF[lesson.kind]].append(lesson)
-    index = waiting[_SKILLS]
+    waiting: dict[str, list[str]] = {name: [] for name in _SECTIONS}
+    for key in ranked.keys:
+        waiting["The user" if key in ranked.about_user else _SECTION_OF[key[0]]].append(key)
+    shelf = {f"folder/{each.name}": each for each in folders}
     # In turns, so that neither a thousand skills of one kind nor of the other hides the rest.
-    for place, folder in enumerate(folders):
-        index.insert(2 * place + 1, folder)
-    chosen: dict[str, dict[int, str]] = {name: {} for name in _SECTIONS}
-    room = budget
+    for place, key in enumerate(shelf):
+        waiting[_SKILLS].insert(2 * place + 1, key)
+
+    @functools.cache
+    def text(key: str) -> str:
+        return line(found) if (found := shelf.get(key) or ranked.look_up(key)) else ""
+
+    chosen, room = set[str](), budget
     for is_first_round in (True, False):
         for name, share in _SECTIONS.items():
-            room -= _fill(waiting[name], chosen[name], int(budget * share) if is_first_round else room)
-    shown = [
-        each
-        for name, rows in chosen.items()
-        for place in sorted(rows)
-        if isinstance(each := waiting[name][place], Lesson)
-    ]
-    left_out = len(ranked) + len(folders) - sum(map(len, chosen.values()))
-    parts = [heading] * bool(ranked)
-    for name, rows in chosen.items():
-        if rows:
-            title = f"## {name}" + f"\n{_INDEX}" * (waiting[name] is index)
-            parts.append("\n".join((title, *(rows[place] for place in sorted(rows)))))
-    if left_out:
-        parts.append(f"There is no room for {count(left_out, 'other')}: `rlm.harness.search(query)`.")
+            room -= _fill(waiting[name], text, chosen, int(budget * share) if is_first_round else room)
+    sections = {name: list(filter(chosen.__contains__, keys)) for name, keys in waiting.items()}
+    shown = [found for keys in sections.values() for key in keys if (found := ranked.look_up(key))]
+    parts = [heading] * bool(shown)
+    for name, keys in sections.items():
+        parts += ["\n".join((f"## {name}", *[_INDEX] * (name == _SKILLS), *map(text, keys)))] * bool(keys)
+    if left_out := len(ranked.keys) + len(folders) - len(chosen):
+        parts.append(f"{NO_ROOM} {count(left_out, 'other')}: `rlm.harness.search(query)`.")
     return Digest("\n\n".join(parts), shown, left_out)
 
 
@@ -70,14 +70,13 @@ def line(each: Lesson | Folder) -> str:
     return f"- {each.kind} [{each.id}]{f' ({use})' * bool(each.code or each.kind == 'subagent')}: {about}"
 
 
-def _fill(candidates: Iterable[Lesson | Folder], chosen: dict[int, str], room: int) -> int:
+def _fill(keys: Iterable[str], text: Callable[[str], str], chosen: set[str], room: int) -> int:
     """Returns what it has used."""
     used = misses = 0
-    for place, each in enumerate(candidates):
-        if place in chosen:
-            continue
-        if used + len(text := line(each)) < room:
-            chosen[place], used = text, used + len(text) + 1
+    for key in (each for each in keys if each not in chosen):
+        if 0 < len(text(key)) < room - used:
+            chosen.add(key)
+            used += len(text(key)) + 1
         elif (misses := misses + 1) == _MISSES:
             break
     return used

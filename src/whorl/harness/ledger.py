@@ -2,10 +2,10 @@
 
 import contextlib
 import fcntl
-import itertools
 import os
 import threading
 import weakref
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,8 +13,10 @@ import msgspec
 
 from whorl import files
 from whorl.errors import WhorlError
+from whorl.harness import ranking
+from whorl.harness.catalogue import Catalogue
 from whorl.harness.lessons import Edit, Lesson, Outcome, Refinement, Scope
-from whorl.harness.ranking import Terms
+from whorl.log.lines import scan
 
 VERSION = 1
 
@@ -31,7 +33,7 @@ _opening = threading.Lock()
 
 
 class Ledger:
-    """All that reads or writes the file blocks."""
+    """All that reads or writes the file blocks. An edit is read when it is first wanted."""
 
     def __init__(self, path: Path, scope: Scope, name: str) -> None:
         self.path, self.scope, self.name = path, scope, name
@@ -51,31 +53,60 @@ class Ledger:
         except OSError:
             return self._mark is not None
 
+    @property
+    def length(self) -> int:
+        """In edits."""
+        return len(self.catalogue.offsets)
+
+    def made_by(self, place: int) -> Refinement:
+        with self._lock:
+            if (offset := self.catalogue.offsets[place]) not in self._read_lines:
+                self._read_lines[offset] = self._line_at(offset)
+            return self._read_lines[offset]
+
+    def edit(self, place: int) -> Edit:
+        with self._lock:
+            offsets = self.catalogue.offsets
+            return self.made_by(place).edits[place - bisect_left(offsets, offsets[place])]
+
+    def edits(self, start: int = 0) -> Iterator[Edit]:
+        return map(self.edit, range(max(start, 0), self.length))
+
+    def place_of(self, key: str) -> int | None:
+        """Of its latest edit."""
+        return self.catalogue.latest.get(key)
+
     def lesson(self, key: str) -> Lesson | None:
-        return self.edits[self.latest[key]].after if key in self.latest else None
+        with self._lock:
+            return None if (place := self.place_of(key)) is None else self.edit(place).after
 
     def lessons(self) -> list[Lesson]:
         with self._lock:
-            return [lesson for place in self.latest.values() if (lesson := self.edits[place].after)]
+            return list(filter(None, map(self.lesson, self.catalogue.latest)))
 
-    def in_force(self, now: float) -> dict[str, Lesson]:
-        """By key, oldest first."""
+    def keys(self) -> tuple[dict[str, Lesson | None], dict[str, Lesson | None]]:
+        """All of them, oldest first and with no values; and the notable ones, with their entries."""
         with self._lock:
-            edits = self.edits
-            return {
-                key: lesson
-                for key, place in self.latest.items()
-                if (stored := edits[place].after) and (lesson := stored.in_force(now))
+            return dict.fromkeys(self.catalogue.latest), {
+                key: self.lesson(key) for key in self.catalogue.notable
             }
 
     def before(self, place: int) -> Lesson | None:
         """The entry as the edit at that place found it."""
-        return self.edits[self._previous[place]].after if place in self._previous else None
+        previous = self.catalogue.previous
+        return self.edit(previous[place]).after if place in previous else None
 
-    def places_of(self, refinement: str) -> list[int]:
+    def places_of(self, refinement: str) -> range:
+        start = self.catalogue.refinements.get(refinement, self.length)
+        is_there = start < self.length and self.made_by(start).id == refinement
+        return range(start, start + len(self.made_by(start).edits) if is_there else start)
+
+    def matches(self, terms: Sequence[str]) -> dict[str, list[str]]:
+        """For each term, the keys of the entries that have it."""
         with self._lock:
-            places = range(self.refinements.get(refinement, len(self.edits)), len(self.edits))
-            return list(itertools.takewhile(lambda place: self.made_by[place].id == refinement, places))
+            latest, found = self.catalogue.latest, self.catalogue.places(terms)
+            keys = dict(zip(latest.values(), latest, strict=True))
+        return {term: list(filter(None, map(keys.get, found[term]))) for term in ranking.telling(found)}
 
     def refresh(self) -> None:
         with self._lock:
@@ -90,13 +121,6 @@ class Ledger:
             except OSError as error:
                 raise WhorlError(f"Cannot read the harness {self.path}: {error.strerror}.") from None
 
-    def matches(self, terms: Sequence[str]) -> dict[str, list[str]]:
-        """For each term, the keys of the entries that have it."""
-        with self._lock:
-            keys = dict(zip(self.latest.values(), self.latest, strict=True))
-            found = self._terms.look_up(terms, self.edits)
-        return {term: list(filter(None, map(keys.get, places))) for term, places in found.items()}
-
     @contextlib.contextmanager
     def writing(self) -> Iterator[list[Record]]:
         """Up to date and locked. What is put in the list is appended at the end."""
@@ -110,87 +134,67 @@ class Ledger:
                     self._append(file.fileno(), records)
             except OSError as error:
                 raise WhorlError(f"Cannot write the harness {self.path}: {error.strerror}.") from None
-            self._terms.keep_up(self.edits)
 
     def _forget(self) -> None:
-        self.edits: list[Edit] = []
-        self.made_by: list[Refinement] = []
-        """For each edit."""
-        self.latest: dict[str, int] = {}
-        """By key, a place in `edits`."""
-        self.refinements: dict[str, int] = {}
-        """By id, the place in `edits` where each begins."""
-        self.groups: dict[str, list[str]] = {}
-        """By edit, the later refinements that count it as theirs."""
-        self.outcomes: dict[str, list[Outcome]] = {}
-        self.problems: list[str] = []
-        self._previous: dict[int, int] = {}
-        self._size = 0
-        self._last_line = b""
+        self.catalogue = Catalogue()
+        self._read_lines: dict[int, Refinement] = {}
         self._mark: tuple[int, ...] | None = None
-        self._terms = Terms(self.path.with_suffix(".terms"))
+
+    def _line_at(self, offset: int) -> Refinement:
+        with contextlib.suppress(OSError, ValueError), self.path.open("rb") as file:
+            file.seek(offset)
+            if isinstance(record := _decoder.decode(file.readline()), Refinement):
+                return record
+        self.path.with_suffix(".cache").unlink(missing_ok=True)
+        self._forget()
+        raise WhorlError(f"{self.path} was altered by something other than Whorl. Try again.")
 
     def _read(self, descriptor: int) -> None:
-        found, known = os.fstat(descriptor), self._last_line
-        if os.pread(descriptor, len(known), self._size - len(known)) != known:  # it was replaced
-            self._forget()
-        data = os.pread(descriptor, found.st_size - self._size, self._size)
-        try:
-            records = _decoder.decode_lines(data)
-        except (ValueError, RecursionError):
-            records, data = self._salvage(descriptor, data)
-        self._apply(records)
-        self._size, self._mark = self._size + len(data), _mark(found)
-        self._last_line = data[data.rfind(b"\n", 0, -1) + 1 :] or self._last_line
-
-    def _salvage(self, descriptor: int, data: bytes) -> tuple[list[Record | _Header], bytes]:
-        """The sound records, and the data without a half-written last line, which the next writer drops."""
-        records, first = [], os.pread(descriptor, self._size, 0).count(b"\n") + 1
-        for number, line in enumerate(data.splitlines(keepends=True), first):
+        found, saved = os.fstat(descriptor), self.path.with_suffix(".cache")
+        known = self.catalogue if self._mark else Catalogue.load(saved)
+        if os.pread(descriptor, len(known.last_line), known.size - len(known.last_line)) != known.last_line:
+            self._forget()  # it was replaced
+            known = self.catalogue
+        for offset, line in scan(descriptor, known.size, found.st_size):
             try:
-                records.append(_decoder.decode(line.removeprefix(b"\xef\xbb\xbf")))
+                record = _decoder.decode(line.removeprefix(b"\xef\xbb\xbf"))
             except (ValueError, RecursionError):
-                if not line.endswith((b"\n", b"\r")):
-                    return records, data.removesuffix(line)
+                if not line.endswith(b"\n"):  # half written: the next writer drops it
+                    break
                 if line.strip():
-                    self.problems.append(f"Line {number} of {self.path} is damaged and was skipped.")
-        return records, data
+                    known.problems.append(
+                        f"Line {known.lines + 1} of {self.path} is damaged and was skipped."
+                    )
+            else:
+                self._take(known, record, offset)
+            known.size, known.lines, known.last_line = offset + len(line), known.lines + 1, line
+        self.catalogue, self._mark = known, _mark(found)
+        known.save_if_due(saved)
 
-    def _apply(self, records: list[Record | _Header]) -> None:
-        edits, latest = self.edits, self.latest
-        for record in records:
-            if type(record) is Refinement:
-                self.refinements[record.id] = place = len(edits)
-                for edit in record.edits:
-                    self.made_by.append(record)
-                    edits.append(edit)
-                    if edit.key in latest:
-                        self._previous[place] = latest[edit.key]
-                    latest[edit.key] = place
-                    place += 1
-                for grouped in record.groups:
-                    self.groups.setdefault(grouped, []).append(record.id)
-            elif isinstance(record, Outcome):
-                self.outcomes.setdefault(record.subject, []).append(record)
-            elif isinstance(record, _Header) and record.version > VERSION:
-                raise WhorlError(f"{self.path} was written by a later version of Whorl. Upgrade to open it.")
+    def _take(self, catalogue: Catalogue, record: Record | _Header, offset: int) -> None:
+        if isinstance(record, Refinement):
+            self._read_lines[offset] = record
+        if not isinstance(record, _Header):
+            catalogue.add(record, offset)
+        elif record.version > VERSION:
+            raise WhorlError(f"{self.path} was written by a later version of Whorl. Upgrade to open it.")
 
     def _append(self, descriptor: int, records: list[Record]) -> None:
         if not records:
             return
-        is_new, is_open_ended = not self._size, self._size and not self._last_line.endswith(b"\n")
-        data = msgspec.json.Encoder().encode_lines([*[_Header(VERSION)] * is_new, *records])
-        data = b"\n" + data if is_open_ended else data
+        size = self.catalogue.size
+        data = msgspec.json.Encoder().encode_lines([*[_Header(VERSION)] * (not size), *records])
+        data = b"\n" + data if size and not self.catalogue.last_line.endswith(b"\n") else data
         try:
-            os.ftruncate(descriptor, self._size)
+            os.ftruncate(descriptor, size)
             written = 0
             while written < len(data):
-                written += os.pwrite(descriptor, data[written:], self._size + written)
+                written += os.pwrite(descriptor, data[written:], size + written)
             os.fsync(descriptor)
         except OSError:
-            os.ftruncate(descriptor, self._size)
+            os.ftruncate(descriptor, size)
             raise
-        if is_new:
+        if not size:
             files.sync_folder(self.path.parent)
         self._read(descriptor)
 

@@ -3,36 +3,58 @@
 Not SQLite's FTS5, whose scores cannot be compared between files, and are all alike in a small one.
 """
 
-import contextlib
+import itertools
 import math
 import re
-from array import array
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-import msgspec
-
-from whorl import files
-from whorl.harness.lessons import Edit, Lesson
+from whorl.harness.lessons import Lesson
 
 _WORD = r"[\u3040-\u9fff\uac00-\ud7af]|[^\W_\u3040-\u9fff\uac00-\ud7af]{2,}"
 _ENDING = r"(?<=\w{3})(?:ies|ied|ing|ers|er|ed|es|e|s|y)$"
 _EMPTY = (
     "an and are as at be by do for from how if in is it its me my of on or so that the this to we with you"
 )
-_SAVE_AFTER = 200
-"""Edits that a reader would otherwise have to index."""
 _MOST_MATCHES = 10_000
 """The commonest terms say least and cost most, so they are left out past this."""
 
 
+class Ranking(NamedTuple):
+    """Keys, since reading thousands of entries to show a few would slow a session's start."""
+
+    keys: Sequence[str]
+    look_up: Callable[[str], Lesson | None]
+    about_user: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, lessons: Iterable[Lesson]) -> "Ranking":
+        by_key = {each.key: each for each in lessons}
+        return cls(
+            list(by_key), by_key.get, frozenset(key for key, each in by_key.items() if each.about_user)
+        )
+
+    def lessons(self, kind: str | None = None, limit: int | None = None) -> list[Lesson]:
+        keys = (key for key in self.keys if key.startswith(kind or ""))
+        return list(itertools.islice(filter(None, map(self.look_up, keys)), limit))
+
+
 def terms(text: str) -> set[str]:
-    ending = re.compile(_ENDING)
-    return {ending.sub("", word) for word in set(re.findall(_WORD, text.casefold())) - set(_EMPTY.split())}
+    # The wider pattern takes milliseconds to compile, and this runs as a session starts.
+    ending, word = re.compile(_ENDING), "[a-z0-9]{2,}" if text.isascii() else _WORD
+    return {ending.sub("", each) for each in set(re.findall(word, text.casefold())) - set(_EMPTY.split())}
 
 
 def terms_of(lesson: Lesson) -> set[str]:
     return terms(f"{lesson.id} {lesson.title} {lesson.content}")
+
+
+def telling(matches: Mapping[str, Sequence[int]]) -> Iterator[str]:
+    room = _MOST_MATCHES
+    for number, term in enumerate(sorted(filter(matches.get, matches), key=lambda each: len(matches[each]))):
+        if (room := room - len(matches[term])) < 0 and number:
+            return
+        yield term
 
 
 def scores(matches: Mapping[str, Sequence[str]], population: int) -> dict[str, float]:
@@ -43,56 +65,3 @@ def scores(matches: Mapping[str, Sequence[str]], population: int) -> dict[str, f
         for key in found:
             total[key] = total.get(key, 0) + weight
     return total
-
-
-class _Saved(msgspec.Struct):
-    count: int = 0
-    last: str = ""
-    """The id of the last edit that is indexed."""
-    places: dict[str, bytes] = {}
-
-
-class Terms:
-    """An index of a ledger's edits, which never change. Deleting its file only costs time."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._index: _Saved | None = None
-        self._saved = 0
-
-    def look_up(self, wanted: Iterable[str], edits: Sequence[Edit]) -> dict[str, Sequence[int]]:
-        places = self._extended(edits).places
-        found, room = dict[str, Sequence[int]](), _MOST_MATCHES
-        for term in sorted(places.keys() & wanted, key=lambda each: (len(places[each]), each)):
-            if (room := room - len(numbers := array("I", places[term]))) < 0 and found:
-                break
-            found[term] = numbers
-        return found
-
-    def keep_up(self, edits: Sequence[Edit]) -> None:
-        """So that a writer pays for the index, and not the start of a session."""
-        if len(edits) - self._saved >= _SAVE_AFTER:
-            self._extended(edits)
-
-    def _extended(self, edits: Sequence[Edit]) -> _Saved:
-        index = self._index = self._index or self._load(edits)
-        added: dict[str, list[int]] = {}
-        for place, edit in enumerate(edits[index.count :], index.count):
-            for term in terms_of(edit.after.standing or edit.after) if edit.after else ():
-                added.setdefault(term, []).append(place)
-            index.count, index.last = place + 1, edit.id
-        for term, places in added.items():
-            index.places[term] = index.places.get(term, b"") + array("I", places).tobytes()
-        if index.count - self._saved >= _SAVE_AFTER:
-            self._saved = index.count
-            with contextlib.suppress(OSError):
-                files.replace(self._path, msgspec.msgpack.encode(index), durable=False)
-        return index
-
-    def _load(self, edits: Sequence[Edit]) -> _Saved:
-        with contextlib.suppress(OSError, ValueError, IndexError):
-            saved = msgspec.msgpack.decode(self._path.read_bytes(), type=_Saved)
-            if edits[saved.count - 1].id == saved.last:
-                self._saved = saved.count
-                return saved
-        return _Saved()

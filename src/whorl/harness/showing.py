@@ -24,7 +24,9 @@ def entry(found: Found, now: float) -> dict[str, Any]:
     del fields["standing"]
     place = {"scope": ledger.scope, "session": ledger.name.partition(":")[2] or None}
     return (
-        fields | place | {"status": lesson.state(now), "edit_id": ledger.edits[ledger.latest[lesson.key]].id}
+        fields
+        | place
+        | {"status": lesson.state(now), "edit_id": ledger.edit(ledger.catalogue.latest[lesson.key]).id}
     )
 
 
@@ -35,8 +37,10 @@ def folder(skill: Folder) -> dict[str, Any]:
 
 def edit(past: Past) -> dict[str, Any]:
     (ledger, _, made), refinement = past.change, past.refinement
-    groups = ledger.groups.get(made.id, ())
-    outcomes = [each for name in (made.id, refinement.id, *groups) for each in ledger.outcomes.get(name, ())]
+    groups = ledger.catalogue.groups.get(made.id, ())
+    outcomes = [
+        each for name in (made.id, refinement.id, *groups) for each in ledger.catalogue.outcomes.get(name, ())
+    ]
     kind, _, name = made.key.partition("/")
     return {
         "id": made.id,

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ from whorl.errors import UsageError, suggest
 from whorl.harness import ranking
 from whorl.harness.ledger import Ledger, Record
 from whorl.harness.lessons import KINDS, USER, Kind, Lesson, Outcome, Refinement, Scope
+from whorl.harness.ranking import Ranking
 from whorl.harness.wishes import Change, Wish, draft, new_id
 
 SESSION_FILE = "harness.jsonl"
@@ -39,11 +41,11 @@ class Past(NamedTuple):
 
     @property
     def change(self) -> Change:
-        return Change(self.ledger, self.ledger.before(self.place), self.ledger.edits[self.place])
+        return Change(self.ledger, self.ledger.before(self.place), self.ledger.edit(self.place))
 
     @property
     def refinement(self) -> Refinement:
-        return self.ledger.made_by[self.place]
+        return self.ledger.made_by(self.place)
 
 
 def session_ledger(folder: Path) -> Ledger:
@@ -88,23 +90,28 @@ class Harness:
     def is_usable(self, lesson: Lesson) -> bool:
         return lesson.in_force(self.clock.now()) is lesson and self.allows(lesson)
 
-    def all_usable(self) -> list[Lesson]:
-        return self.ranked("")
+    def all_usable(self, kind: Kind | None = None) -> list[Lesson]:
+        return self.ranked("").lessons(kind)
 
-    def ranked(self, query: str, only_matches: bool = False) -> list[Lesson]:
+    def ranked(self, query: str, only_matches: bool = False) -> Ranking:
         """What an agent may be given: pinned entries, then the most relevant, narrow and new."""
         now, wanted = self.clock.now(), sorted(ranking.terms(query))
-        live, matches = dict[str, Lesson](), dict[str, list[str]]()
-        for ledger in (each for each in reversed(self.ledgers) if each.edits):
-            own = ledger.in_force(now)
-            live |= {key: each for key, each in own.items() if self.allows(each)} if self._deny else own
+        live, matches = dict[str, Lesson | None](), dict[str, list[str]]()
+        for ledger in (each for each in reversed(self.ledgers) if each.length):
+            own, notable = ledger.keys()
+            for key, stored in notable.items():
+                own[key] = stored and stored.in_force(now)
+                if own[key] is None:
+                    del own[key]
+            live |= own
             for term, keys in ledger.matches(wanted).items() if wanted else ():
                 matches.setdefault(term, []).extend(keys)
-        scores = ranking.scores(matches, len(live))
+        scores, known = ranking.scores(matches, len(live)), list(filter(None, live.values()))
         if not only_matches:
-            scores |= {key: scores.get(key, 0) + _PINNED for key, each in live.items() if each.pinned}
-        order = sorted((key for key in reversed(live) if key in scores), key=scores.__getitem__, reverse=True)
-        return [*map(live.pop, order), *(() if only_matches else reversed(live.values()))]
+            scores |= {each.key: scores.get(each.key, 0) + _PINNED for each in known if each.pinned}
+        keys = sorted(filter(scores.__contains__, reversed(live)), key=scores.__getitem__, reverse=True)
+        keys += () if only_matches else itertools.filterfalse(scores.__contains__, reversed(live))
+        return Ranking(keys, self._usable_lesson, frozenset(each.key for each in known if each.about_user))
 
     def references(self, lessons: Iterable[Lesson]) -> tuple[str, ...]:
         return tuple(found.reference for each in lessons if (found := self.usable(each.key)))
@@ -125,10 +132,10 @@ class Harness:
         found = [
             Past(ledger, place)
             for ledger in self.ledgers
-            for place, edit in enumerate(ledger.edits)
-            if name in (None, edit.id, edit.key, edit.key.partition("/")[2], ledger.made_by[place].id)
+            for place, edit in enumerate(ledger.edits())
+            if name in (None, edit.id, edit.key, edit.key.partition("/")[2], ledger.made_by(place).id)
             or name == f"{ledger.name}/{edit.key}"
-            or name in ledger.groups.get(edit.id, ())
+            or name in ledger.catalogue.groups.get(edit.id, ())
         ]
         return sorted(found, key=lambda each: each.refinement.time)
 
@@ -147,7 +154,7 @@ class Harness:
                 for ledger in sorted(self.ledgers, key=lambda each: each.path)
                 if ledger.name in names
             }
-            done = {each.name for each in self.ledgers if name in each.refinements}
+            done = {each.name for each in self.ledgers if name in each.catalogue.refinements}
             changes = self.draft([each for each in wishes if each.ledger not in done], author)
             made = Refinement(name, now := round(self.clock.now(), 3), author, trigger, summary)
             for ledger, records in pending.items():
@@ -163,7 +170,7 @@ class Harness:
             pending += records
 
     def record_outcome(self, subject: str, author: str, text: str) -> None:
-        holders = [each for each in self.ledgers if subject in each.refinements]
+        holders = [each for each in self.ledgers if subject in each.catalogue.refinements]
         holders += (each.ledger for each in self.history(subject) if each.change.edit.id == subject)
         if not holders:
             raise UsageError(f"There is no edit or refinement {subject!r}. The history lists them.")

@@ -15,7 +15,7 @@ def subjects(harness: Harness, name: str) -> list[Past]:
     """The edits that a name stands for. An entry's stands for its latest, and half of a move for both."""
     if not (found := harness.history(name)):
         known = (
-            each for ledger in harness.ledgers for e in ledger.edits for each in (e.id, e.key.split("/")[1])
+            each for ledger in harness.ledgers for e in ledger.edits() for each in (e.id, e.key.split("/")[1])
         )
         raise UsageError(
             f"There is no edit, refinement or entry {name!r} to roll back.{suggest(name, known)}"
@@ -29,7 +29,7 @@ def subjects(harness: Harness, name: str) -> list[Past]:
         for ledger in harness.ledgers
         if ledger.scope != home.scope
         for place in ledger.places_of(refinement)
-        if ledger.edits[place].key == key and None in (ledger.edits[place].after, ledger.before(place))
+        if ledger.edit(place).key == key and None in (ledger.edit(place).after, ledger.before(place))
     )
     return list(dict.fromkeys((*found, *halves)))
 
@@ -64,7 +64,7 @@ def quarantining(harness: Harness, is_tainted: Callable[[Edit], bool], reason: s
     """Each entry that a tainted edit wrote. The version before the first of them serves meanwhile."""
     sound: dict[tuple[str, str], Lesson | None] = {}
     for ledger in harness.ledgers:
-        for place, edit in enumerate(ledger.edits):
+        for place, edit in enumerate(ledger.edits()):
             if edit.action in ("release", "rollback") and not edit.evidence.root:  # the user has seen it
                 sound.pop((ledger.name, edit.key), None)
             elif edit.after and is_tainted(edit):

@@ -107,7 +107,7 @@ def _check_target(wish: Wish, name: str, before: Lesson | None, ledger: Ledger, 
 def _changed(wish: Wish, name: str, before: Lesson | None, ledger: Ledger) -> Lesson:
     key, given = f"{wish.kind}/{name}", wish.fields or {}
     # A version is never used twice, even by an entry that was deleted and made again.
-    last = before or (ledger.before(ledger.latest[key]) if key in ledger.latest else None)
+    last = before or (ledger.before(ledger.catalogue.latest[key]) if key in ledger.catalogue.latest else None)
     fields = {**(fields_of(before) if before else {}), **given, "kind": wish.kind, "id": name}
     try:
         after = msgspec.convert(fields | {"version": last.version + 1 if last else 1}, Lesson)

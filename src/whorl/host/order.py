@@ -20,6 +20,7 @@ from whorl.features.learning.editing import Editing
 from whorl.features.learning.prompting import Prompting
 from whorl.features.learning.refining import Refining
 from whorl.features.learning.skills import Skills
+from whorl.features.learning.smuggling import Smuggling
 from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
 from whorl.features.retries import Retries
@@ -53,6 +54,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Protection,  # after autonomous mode, whose baseline also has the gates' scripts
     Budgets,  # after the run has started, and before compaction, which costs a call
     Prompting,  # after all that find violations
+    Smuggling,
     Sandbox,  # before all that prepare a kernel, since it may replace that kernel
     Tampering,
     Skills,  # before snapshots, whose variables may hold a skill

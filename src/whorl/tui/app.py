@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from textual import events
 from textual.app import App, ComposeResult
 from textual.screen import Screen
 
-from whorl.errors import UsageError, WhorlError
+from whorl.errors import MissingKey, UsageError, WhorlError
 from whorl.home import Home, project_root
 from whorl.tui.conversation import Conversation
 from whorl.tui.editor import Editor
@@ -29,6 +30,8 @@ class Plan:
     opening: dict[str, Any]
     terminal: list[Any] | None = None
     """Its modes, as the shell had them."""
+    typed: str = ""
+    """Before the terminal was taken over."""
     method: str = "open"
     messages: list[str] = field(default_factory=list)
     attachments: list[dict[str, Any]] = field(default_factory=list)
@@ -54,6 +57,16 @@ class Whorl(App[str | Exception], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         self.view = Conversation(self)
         yield self.view
+
+    def on_load(self) -> None:
+        for letter in self.plan.typed:
+            self.post_message(events.Key("enter", "\r") if letter == "\n" else events.Key(letter, letter))
+
+    def _fatal_error(self) -> None:
+        """Textual's own report shows every local variable, and keys are among them."""
+        self.history.add(self.view.editor.whole)
+        self._return_value = self._exception
+        self._close_messages_no_wait()
 
     def on_mount(self) -> None:
         self.screen.set_focus(self.view.editor)  # at once, for keys that were typed during start-up
@@ -159,7 +172,7 @@ class Whorl(App[str | Exception], inherit_bindings=False):
                 if opened["model"] != "local/default" or not is_new or self._has_chosen(opening):
                     return
             except UsageError as error:
-                if not is_new or not any(each in str(error) for each in ("whorl login", "[local]")):
+                if not is_new or not (isinstance(error, MissingKey) or "[local]" in str(error)):
                     raise
                 problem = str(error)
             from whorl.tui import choosing

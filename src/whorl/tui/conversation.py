@@ -38,6 +38,8 @@ class Conversation(Widget):
         self.transcript = Transcript(self.dialogue.page_back, self.copy)
         self.editor = Editor(self._key)
         self.completion, self.activity, self.status = Completion(self.editor), Activity(), StatusLine()
+        mark = Label(paint.words(("❯", f"bold {paint.ACCENT}")), classes="mark")
+        self._prompt = Horizontal(mark, self.editor, classes="prompt")
         self.is_open = asyncio.Event()
         """Until it is set, what is submitted waits."""
         self.attachments: list[dict[str, Any]] = []
@@ -54,9 +56,7 @@ class Conversation(Widget):
     def compose(self) -> ComposeResult:
         yield self.transcript
         yield self.activity
-        yield Horizontal(
-            Label(paint.words(("❯", f"bold {paint.ACCENT}")), classes="mark"), self.editor, classes="prompt"
-        )
+        yield self._prompt
         yield self.completion
         yield self.status
 
@@ -234,7 +234,7 @@ class Conversation(Widget):
         self.activity.show(dialogue.facts, dialogue.waiting_for or "".join(self._errands[-1:]))
         self.status.show(dialogue.facts)
         title = dialogue.title if dialogue.seat.agent or self._is_overlay else dialogue.facts.get("name", "")
-        self.query_one(".prompt").border_title = (
+        self._prompt.border_title = (
             paint.words((f" {title} ", paint.AGENT if dialogue.seat.agent else paint.QUIET))
             if title
             else None

@@ -32,6 +32,7 @@ class Transcript(Widget):
         self._top: Place | None = None
         """None while it follows the end."""
         self._view: list[Place] | None = None
+        self._strips: list[Strip] = []
         self._selection: tuple[Place, Place] | None = None
         self._is_dragging = False
 
@@ -60,6 +61,7 @@ class Transcript(Widget):
         self.follow()
 
     def move(self, rows: int) -> None:
+        self._view = None
         if view := self._visible():
             passed = self._walk(view[0], abs(rows) + 1, 1 if rows > 0 else -1)
             is_at_end = len(self._walk(passed[-1], self.size.height + 1, 1)) <= self.size.height
@@ -68,7 +70,7 @@ class Transcript(Widget):
 
     def render_line(self, y: int) -> Strip:
         view, width = self._visible(), self.size.width
-        strip = view[y].block.lines(self._width)[view[y].line] if y < len(view) else Strip([])
+        strip = self._strips[y] if y < len(view) else Strip([])
         if self._top and y == self.size.height - 1:
             strip = paint.row(
                 paint.spread(paint.words(), paint.words(("↓ more below: PgDn", paint.ACCENT)), width), width
@@ -111,9 +113,8 @@ class Transcript(Widget):
             return
         start, end = self._selection = self._selection[0], self._at(event) or self._selection[1]
         if start == end:
-            start.block.is_open, self._selection = not start.block.is_open, None
-            self._top = self._visible()[0]
-            self._view = None
+            self._top, self._selection = next(iter(self._visible()), None), None
+            start.block.is_open = not start.block.is_open
             self.move(0)
         elif text := self._selected_text():
             self._on_selected(text)
@@ -156,6 +157,8 @@ class Transcript(Widget):
                 self._view = self._walk(self._top, height, 1)
             else:
                 self._view = self._walk(Place(blocks[-1], 1 << 30), height, -1)[::-1] if blocks else []
+            # Now, since a block may change before the next frame.
+            self._strips = [each.block.lines(self._width)[each.line] for each in self._view]
             if self.story.earlier and (not self._view or self._view[0].block in blocks[:2]):
                 self._on_top()
         return self._view

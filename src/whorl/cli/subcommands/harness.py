@@ -48,7 +48,7 @@ def run(words: list[str], home: Home) -> int:
         is_wanted = options.folders or options.action == "show"
         skills = folders.discover(places if is_wanted else (), _warn)
         answer = verbs.perform(harness, options.action, options.id, list(skills.values()))
-    for problem in (each for ledger in harness.ledgers for each in ledger.problems):
+    for problem in (each for ledger in harness.ledgers for each in ledger.catalogue.problems):
         _warn(problem)
     print(json.dumps(answer.data, indent=2) if options.json else inert(answer.text))
     return 0

@@ -164,7 +164,7 @@ class Spawner:
             return None
         if found := self._parent.harness.usable(f"subagent/{order.spec}"):
             return found
-        known = (each.id for each in self._parent.harness.all_usable() if each.kind == "subagent")
+        known = (each.id for each in self._parent.harness.all_usable("subagent"))
         hint = suggest(order.spec, known) or " rlm.harness.list('subagent') lists them."
         raise UsageError(f"There is no sub-agent spec {order.spec!r} in use.{hint}")
 

@@ -89,7 +89,7 @@ class Editing(Feature):
         """With no query, all."""
         harness, words = await self._fresh(), ranking.terms(query or "")
         ranked = await asyncio.to_thread(harness.ranked, query or "", query is not None)
-        keys = [each.key for each in ranked if kind in (None, each.kind)][:limit]
+        keys = [each.key for each in await asyncio.to_thread(ranked.lessons, kind, limit)]
         found = list(filter(None, map(harness.usable, keys)))
         folders = [
             showing.folder(each)
@@ -103,7 +103,7 @@ class Editing(Feature):
 
     @command("harness.overview", hidden=True)
     async def overview(self) -> str:
-        ranked = await asyncio.to_thread((await self._fresh()).all_usable)
+        ranked = await asyncio.to_thread((await self._fresh()).ranked, "")
         folders = [
             each for each in (await self.agent.feature(Skills).shelf()).values() if not each.is_for_user
         ]
@@ -119,7 +119,9 @@ class Editing(Feature):
         self, trigger: str, changes: list[str], evidence: str, outcome: str
     ) -> dict[str, Any]:
         agent, harness = self.agent, await self._fresh()
-        edits = {edit.id: ledger for ledger in harness.ledgers for edit in ledger.edits if edit.id in changes}
+        edits = {
+            edit.id: ledger for ledger in harness.ledgers for edit in ledger.edits() if edit.id in changes
+        }
         words = [each for each in changes if each not in edits] + [f"Evidence: {evidence}"] * bool(evidence)
         trigger, summary = vetting.clean(agent, trigger), vetting.clean(agent, "\n".join(words))
         made = Refinement(

@@ -200,17 +200,15 @@ def _scope(ask: RefineAsked, edit: _Edit, is_checked: bool) -> Scope | None:
 def _brief(agent: Agent, ask: RefineAsked, room: int) -> str:
     events = _events(agent, ask, room * 3 // 4)
     harness, shown, left = agent.harness.refresh(), [], room // 4
-    for ledger, lesson in filter(
-        None, (harness.usable(each.key) for each in harness.ranked(events[-20_000:]))
-    ):
+    for ledger, lesson in filter(None, map(harness.usable, harness.ranked(events[-20_000:]).keys)):
         if (left := left - len(row := f"{ledger.scope} {lesson.kind} {digest.line(lesson)[2:]}")) < 0:
             break
         shown.append(row)
     unjudged = [
         f"{edit.id}: {edit.action} {edit.key}, meant to: {edit.effect}"
         for ledger in harness.ledgers
-        for edit in ledger.edits[-_OPEN_EDITS:]
-        if edit.effect and edit.id not in ledger.outcomes and harness.usable(edit.key)
+        for edit in ledger.edits(ledger.length - _OPEN_EDITS)
+        if edit.effect and edit.id not in ledger.catalogue.outcomes and harness.usable(edit.key)
     ]
     parts = [
         "<harness>\n{}\n</harness>".format("\n".join(shown) or "It is empty."),

@@ -11,6 +11,7 @@ from whorl.features.learning.skills import Skills
 from whorl.features.learning.spans import Spans
 from whorl.harness import digest, undoing, usage
 from whorl.harness.lessons import Edit, Lesson
+from whorl.harness.ranking import Ranking
 from whorl.harness.usage import HarnessShown, HarnessUsed
 from whorl.log.context import Context
 from whorl.log.entries import Entry, Notice, Preamble, Reply
@@ -55,6 +56,7 @@ class Prompting(Feature):
         self._swept = 0
         """The latest violation whose span has been gone through."""
         self._has_reported = agent.parent is not None
+        self._has_reopened = agent.parent is None and agent.log.fold(Context).preamble is not None
         agent.log.followers.append(self._count)
 
     async def digest(self) -> tuple[str, Sequence[Entry]]:
@@ -74,8 +76,12 @@ class Prompting(Feature):
     async def before_request(self) -> Proposal:
         if chores := await self.at_rest():
             return chores
+        if self._has_reopened:
+            self._has_reopened = False
+            if news := await self._new_folders():
+                return news
         harness, heard = self.agent.harness, self.agent.log.fold(Heard).cursors
-        if harness.is_stale or any(len(each.edits) != heard.get(each.name, 0) for each in harness.ledgers):
+        if harness.is_stale or any(each.length != heard.get(each.name, 0) for each in harness.ledgers):
             return await asyncio.to_thread(self._news, dict(heard))
         return ()
 
@@ -100,8 +106,20 @@ class Prompting(Feature):
         texts = (text_of(each.message.content) for each in (*requests[:1], *requests[1:][-1:]))
         return "\n".join(clip_middle(text, _LONGEST_QUERY) for text in texts)
 
+    async def _new_folders(self) -> Proposal:
+        frozen, heard = self.agent.log.fold(Context).preamble or "", self.agent.log.fold(Heard).shown
+        if digest.NO_ROOM in frozen:
+            return ()
+        shelf = await self.agent.feature(Skills).for_prompt()
+        if not (
+            new := [each for each in shelf if digest.line(each) not in frozen and each.name not in heard]
+        ):
+            return ()
+        shown = HarnessShown(tuple(f"folder/skill/{each.name}" for each in new), "notice")
+        return [Notice("harness", scrub(digest.compose(Ranking.of(()), new, self._budget).text)), shown]
+
     def _cursors(self) -> dict[str, int]:
-        return {each.name: len(each.edits) for each in self.agent.harness.refresh().ledgers if each.edits}
+        return {each.name: each.length for each in self.agent.harness.refresh().ledgers if each.length}
 
     def _news(self, heard: dict[str, int]) -> Proposal:
         harness, now = self.agent.harness, self._cursors()
@@ -109,13 +127,13 @@ class Prompting(Feature):
         changed, gone = dict[str, Lesson](), dict[str, None]()
         for ledger in harness.ledgers:
             for place in reversed(range(heard.get(ledger.name, 0), cursors[ledger.name])):
-                edit, before = ledger.edits[place], ledger.before(place)
+                edit, before = ledger.edit(place), ledger.before(place)
                 if (found := harness.usable(edit.key)) and found.lesson != before:
                     changed[edit.key] = found.lesson
                 elif before and (before.status == "active" or before.standing) and not found:
                     gone[f"{before.kind} [{before.id}]"] = None
         made = digest.compose(
-            list(changed.values()), (), self._budget, "The harness has changed. These now hold:"
+            Ranking.of(changed.values()), (), self._budget, "The harness has changed. These now hold:"
         )
         withdrawn = clip_middle(
             f"These no longer hold, so disregard them: {', '.join(gone)}.", self._budget + 200
@@ -147,9 +165,10 @@ class Prompting(Feature):
     def _report(self) -> None:
         if not self._has_reported:
             self._has_reported, ledgers = True, self.agent.harness.ledgers
-            for problem in (each for ledger in ledgers for each in ledger.problems):
+            for problem in (each for ledger in ledgers for each in ledger.catalogue.problems):
                 self.agent.say(problem)
-            if held := sum(each.status == "quarantined" for ledger in ledgers for each in ledger.lessons()):
+            notable = (ledger.lesson(key) for ledger in ledgers for key in list(ledger.catalogue.notable))
+            if held := sum(each.status == "quarantined" for each in notable if each):
                 self.agent.say(
                     f"The harness has {count(held, 'item')} in quarantine: see `whorl harness list`."
                 )

@@ -95,7 +95,7 @@ class Skills(Feature):
         else:
             names = [
                 *await self.shelf(),
-                *(e.id for e in harness.all_usable() if e.kind == "skill"),
+                *(e.id for e in harness.all_usable("skill")),
             ]
             raise UsageError(f"There is no skill {name!r}.{suggest(name, names) or ' /harness lists them.'}")
         text += f"\n\nIts code is preloaded as `{module}`." if module else ""
@@ -109,20 +109,20 @@ class Skills(Feature):
     @command("skills.names")
     async def names(self) -> dict[str, str]:
         """With their descriptions, for completion."""
-        stored = await asyncio.to_thread(lambda: self.agent.harness.refresh().all_usable())
+        stored = await asyncio.to_thread(lambda: self.agent.harness.refresh().all_usable("skill"))
         described = {each.name: each.description for each in (await self.shelf()).values()}
-        return described | {each.id: each.title for each in stored if each.kind == "skill"}
+        return described | {each.id: each.title for each in stored}
 
     async def _changed_modules(self) -> dict[str, str] | None:
         """Each with what stands for its content, unless the kernel knows them as they are."""
         harness, shelf = self.agent.harness, await self.shelf()
         if harness.is_stale:
             await asyncio.to_thread(harness.refresh)
-        if (moment := ([len(each.edits) for each in harness.ledgers], shelf)) == self._known_at:
+        if (moment := ([each.length for each in harness.ledgers], shelf)) == self._known_at:
             return None
         modules = {each.module: each.path for each in shelf.values() if each.module}
-        if any(each.edits for each in harness.ledgers):
-            stored = await asyncio.to_thread(harness.all_usable)
+        if any(each.length for each in harness.ledgers):
+            stored = await asyncio.to_thread(harness.all_usable, "skill")
             modules |= {each.id: str(hash(each.code)) for each in stored if each.code}
         known, self._in_kernel, self._known_at = self._in_kernel, modules, moment
         return None if modules == known else modules
@@ -150,6 +150,11 @@ class Skills(Feature):
         path, deny = Path(skill.path), self.agent.settings.deny
         if any(feature.conceals(path) for feature in self.agent.features):
             return "it is a link to a hidden file"
+        held = self.agent.harness.refresh().ledger("project").lesson(f"skill/{skill.name}")
+        if held and held.status == "quarantined" and not held.standing:
+            return "it is in quarantine"
+        if screening.redact(skill.description, ()) != skill.description:
+            return "its description holds a key"
         sources = [
             each.read_text("utf-8", "replace")
             for each in path.parent.glob("src/**/*.py")

@@ -182,7 +182,7 @@ async def _review(agent: Agent, lessons: dict[int, Lesson]) -> dict[int, str]:
 
 async def _check(agent: Agent, skill: Lesson, beside: Sequence[Lesson]) -> None:
     """In a kernel of its own, so that it cannot lean on the session's variables."""
-    others = await asyncio.to_thread(agent.harness.all_usable)
+    others = await asyncio.to_thread(agent.harness.all_usable, "skill")
     modules = {each.id: each.code for each in (*others, *beside) if each.code}
     arguments = {"name": skill.id, "modules": modules, "check": skill.check or ""}
     try:

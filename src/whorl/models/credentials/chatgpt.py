@@ -11,10 +11,10 @@ from typing import Any
 from urllib.parse import urlencode
 
 from whorl import files
-from whorl.errors import WhorlError
+from whorl.errors import MissingKey, WhorlError
 from whorl.home import Home
 from whorl.messages import Fault
-from whorl.models.credentials import MissingKey, browser
+from whorl.models.credentials import browser
 from whorl.models.credentials.store import Grant, editing
 from whorl.models.transport import Transport
 from whorl.models.wire import ProviderFault

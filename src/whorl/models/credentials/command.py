@@ -7,7 +7,7 @@ import signal
 from collections.abc import Mapping
 from pathlib import Path
 
-from whorl.models.credentials import MissingKey
+from whorl.errors import MissingKey
 from whorl.text import clip, decode, inert, scrub
 
 

@@ -8,10 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from whorl.errors import UsageError
+from whorl.errors import MissingKey, UsageError
 from whorl.home import Home
 from whorl.models import network
-from whorl.models.credentials import MissingKey
 from whorl.models.credentials.store import Grant, Logins, StoredKey
 from whorl.models.credentials.values import Values, checked
 from whorl.models.providers import Provider, Providers, first_set

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from whorl.errors import UsageError
-from whorl.models.credentials import MissingKey, command
+from whorl.errors import MissingKey, UsageError
+from whorl.models.credentials import command
 from whorl.text import scrub
 
 _NAME = r"[A-Za-z_]\w*"

@@ -1,0 +1,148 @@
+"""The terminal interface in a real pseudo-terminal: its start beside pi's, a long session, and many sessions.
+
+`pi` must be on PATH. It gets a scratch home, a made-up key and a server on loopback.
+"""
+
+import asyncio
+import contextlib
+import os
+import pty
+import select
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from fcntl import ioctl
+from pathlib import Path
+from termios import TIOCSWINSZ
+
+from benchmarks import report, resume
+from testbed.scratch import COMMAND, Scratch
+from testbed.scripted import ScriptedModel
+from whorl.log import lines
+from whorl.log.entries import Header, Input, ModelChosen
+from whorl.messages import Text
+
+ROUNDS, KEYS, SESSIONS = 9, 30, 1000
+MARK = "ß"
+
+
+class Screen:
+    def __init__(self, whorl: Scratch, command: list[str]) -> None:
+        self._ours, theirs = pty.openpty()
+        ioctl(theirs, TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+        env = whorl.env | {
+            "TERM": "xterm-256color",
+            "PI_OFFLINE": "1",
+            "PI_SKIP_VERSION_CHECK": "1",
+            "PI_TELEMETRY": "0",
+        }
+        self.began = time.perf_counter()
+        self._process = subprocess.Popen(
+            command, stdin=theirs, stdout=theirs, stderr=theirs, cwd=whorl.project, env=env
+        )
+        os.close(theirs)
+
+    def until(self, text: str) -> float:
+        """When it was drawn."""
+        seen = b""
+        while text.encode() not in seen:
+            assert select.select([self._ours], [], [], 60)[0], seen
+            seen += os.read(self._ours, 1 << 16)
+        return time.perf_counter()
+
+    def press(self, key: str, shows: str) -> float:
+        """From the key to its effect on the screen."""
+        while select.select([self._ours], [], [], 0.05)[0]:
+            os.read(self._ours, 1 << 16)
+        began = time.perf_counter()
+        os.write(self._ours, key.encode())
+        return self.until(shows) - began
+
+    def ready(self) -> float:
+        """Until a key, typed as soon as the prompt's rule is drawn, shows in it."""
+        self.until("─")
+        os.write(self._ours, MARK.encode())
+        return self.until(MARK) - self.began
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        os.close(self._ours)
+
+
+def opened(whorl: Scratch, *command: str) -> contextlib.closing[Screen]:
+    return contextlib.closing(Screen(whorl, list(command)))
+
+
+def starts(whorl: Scratch, pi: str) -> bool:
+    (config := Path(whorl.env["HOME"], ".pi", "agent")).mkdir(parents=True)
+    shutil.copy(whorl.home / "models.json", config)
+    times: dict[str, list[float]] = {"warm": [], "cold": [], "pi": []}
+    for _ in range(ROUNDS + 1):
+        whorl("shutdown", "--force")
+        for name, command in (("cold", [COMMAND]), ("warm", [COMMAND]), ("pi", [pi, "--model", "mine/m"])):
+            with opened(whorl, *command) as screen:
+                times[name].append(screen.ready())
+                time.sleep(1)
+    version = subprocess.run([pi, "--version"], env=whorl.env, capture_output=True, text=True)
+    theirs = report.milliseconds(
+        f"Ready to type: pi {(version.stdout + version.stderr).strip()}", times["pi"][1:]
+    )
+    ratios = {
+        name: report.milliseconds(f"Whorl, daemon {name}", times[name][1:]) / theirs
+        for name in ("warm", "cold")
+    }
+    return all([report.target(f"Ratio, {name}", ratio, 1 / 3) for name, ratio in ratios.items()])  # noqa: C419
+
+
+def long_session(whorl: Scratch) -> bool:
+    logs = {
+        "empty": asyncio.run(resume.build(whorl, 0)),
+        "20,000 entries": asyncio.run(resume.build(whorl, 6_700)),
+    }
+    attaching, typing = ({name: list[float]() for name in logs} for _ in range(2))
+    for _ in range(ROUNDS):
+        for name, log in logs.items():
+            with opened(whorl, COMMAND, "attach", str(log)) as screen:
+                attaching[name].append(screen.until("Done.") - screen.began)
+                time.sleep(0.5)
+                typing[name] += [screen.press(MARK, MARK) for _ in range(KEYS // 3)]
+            whorl("stop", str(log))
+    return all([compared("Attaching", attaching), compared("A key", typing)])
+
+
+def many_sessions(whorl: Scratch) -> bool:
+    moving = {}
+    for total in (10, SESSIONS):
+        for number in range(total):
+            header = Header(id=f"{number:012x}", cwd=str(whorl.project), time=time.time())
+            entries = (
+                ModelChosen("mine/m", id=1),
+                Input((Text(f"Task {number}"),), id=2, parent=1, time=number + 1),
+            )
+            (whorl.home / "sessions" / f"{header.id}.jsonl").write_bytes(
+                lines.encode(header) + b"".join(map(lines.encode, entries))
+            )
+        whorl("list")
+        with opened(whorl, COMMAND, "agents") as screen:
+            print(f"With {total:,} sessions it opens in {screen.until('Task') - screen.began:.2f} s.")
+            moving[f"{total:,} sessions"] = [screen.press(key, "Task") for key in ("\x1b[B", "\x1b[A") * KEYS]
+    return compared("Moving the cursor", moving)
+
+
+def compared(label: str, times: dict[str, list[float]]) -> bool:
+    small, large = (report.milliseconds(f"{label}: {name}", each) for name, each in times.items())
+    return report.target("Ratio", large / small, 1.25)
+
+
+if __name__ == "__main__":
+    if (found := shutil.which("pi")) is None:
+        sys.exit("Put pi on PATH: npm install @mariozechner/pi-coding-agent")
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        model = stack.enter_context(contextlib.closing(ScriptedModel()))
+        scratch = stack.enter_context(contextlib.closing(Scratch(Path(folder), model)))
+        sys.exit(0 if all([starts(scratch, found), long_session(scratch), many_sessions(scratch)]) else 1)

@@ -1,0 +1,107 @@
+"""Where things are in a ledger's file, so that opening it does not mean reading it.
+
+A long ledger saves its catalogue beside it. Deleting that only costs time.
+"""
+
+import contextlib
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Raw, Struct
+
+from whorl import files
+from whorl.harness import ranking
+from whorl.harness.lessons import Edit, Outcome, Refinement
+
+_VERSION = 1
+_SAVE_AFTER = 64
+"""Edits that a reader would otherwise have to go through."""
+_SHARDS = 1024
+
+_Places = dict[str, list[int]]
+_shard = msgspec.msgpack.Decoder(_Places)
+
+
+class Catalogue(Struct):
+    """A place is an edit's number in the ledger."""
+
+    version: int = _VERSION
+    size: int = 0
+    lines: int = 0
+    last_line: bytes = b""
+    offsets: list[int] = []
+    """By place, of its line."""
+    latest: dict[str, int] = {}
+    """By key."""
+    previous: dict[int, int] = {}
+    """By place, that of the edit before it to the same entry."""
+    notable: dict[str, None] = {}
+    """The keys that are gone, out of use, pinned, expiring or about the user. The rest need no look."""
+    refinements: dict[str, int] = {}
+    """By id, the place where each begins."""
+    groups: dict[str, list[str]] = {}
+    """By edit, the later refinements that count it as theirs."""
+    outcomes: dict[str, list[Outcome]] = {}
+    problems: list[str] = []
+    shards: dict[int, Raw] = {}
+    """Of terms, with the places that have them. Only those that a query needs are decoded."""
+    unsharded: _Places = {}
+    unsaved: int = 0
+
+    @classmethod
+    def load(cls, path: Path) -> "Catalogue":
+        with contextlib.suppress(OSError, ValueError):
+            if (saved := msgspec.msgpack.decode(path.read_bytes(), type=cls)).version == _VERSION:
+                return saved
+        return cls()
+
+    def add(self, record: Refinement | Outcome, offset: int) -> None:
+        if isinstance(record, Outcome):
+            self.outcomes.setdefault(record.subject, []).append(record)
+            return
+        self.refinements[record.id] = len(self.offsets)
+        for edit in record.edits:
+            self._add(edit, len(self.offsets))
+            self.offsets.append(offset)
+        for grouped in record.groups:
+            self.groups.setdefault(grouped, []).append(record.id)
+
+    def places(self, terms: Iterable[str]) -> _Places:
+        return {
+            term: [*self._shard(_number(term)).get(term, ()), *self.unsharded.get(term, ())] for term in terms
+        }
+
+    def save_if_due(self, path: Path) -> None:
+        if self.unsaved < _SAVE_AFTER:
+            return
+        changed = {number: self._shard(number) for number in set(map(_number, self.unsharded))}
+        for term, places in self.unsharded.items():
+            changed[_number(term)].setdefault(term, []).extend(places)
+        self.shards |= {number: Raw(msgspec.msgpack.encode(each)) for number, each in changed.items()}
+        self.unsharded, self.unsaved = {}, 0
+        with contextlib.suppress(OSError):
+            files.replace(path, msgspec.msgpack.encode(self), durable=False)
+
+    def _add(self, edit: Edit, place: int) -> None:
+        if edit.key in self.latest:
+            self.previous[place] = self.latest[edit.key]
+        self.latest[edit.key], self.unsaved, lesson = place, self.unsaved + 1, edit.after
+        if (
+            lesson
+            and lesson.status == "active"
+            and not (lesson.pinned or lesson.expires or lesson.about_user)
+        ):
+            self.notable.pop(edit.key, None)
+        else:
+            self.notable[edit.key] = None
+        for term in ranking.terms_of(lesson.standing or lesson) if lesson else ():
+            self.unsharded.setdefault(term, []).append(place)
+
+    def _shard(self, number: int) -> _Places:
+        return _shard.decode(self.shards[number]) if number in self.shards else {}
+
+
+def _number(term: str) -> int:
+    return zlib.crc32(term.encode(errors="replace")) % _SHARDS

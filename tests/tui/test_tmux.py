@@ -1,0 +1,80 @@
+import os
+import signal
+
+from testbed.scratch import eventually
+from testbed.scripted import run
+from testbed.troupe import Troupe
+
+
+def test_a_task_is_typed_left_mid_run_taken_up_from_the_agents_view_and_its_child_steered(
+    whorl, model, terminal
+):
+    os.mkfifo(gate := whorl.project / "gate")
+    troupe = Troupe(
+        model,
+        Delegate=[
+            "> await (await rlm('kid', name='worker')).result()",
+            lambda asked: f"It said {asked.last}",
+        ],
+        kid=["> !cat gate", lambda asked: f"kid heard {asked.last}"],
+    )
+    terminal.start()
+    terminal.enter("Delegate 漢字 this")  # at once, while it is still starting
+    terminal.expect("❯ Delegate 漢字 this", "Started 1 sub-agent: worker")
+    terminal.type("and then")
+    terminal.press("M-Enter")
+    terminal.expect("after: and then")
+    terminal.press("C-d")
+    terminal.expect(f"still at work. To come back: whorl attach {whorl.logs()[0].stem}", "exit 0")
+
+    terminal.start("agents")
+    terminal.expect("Running 1", "└ ● worker", "!cat gate")
+    terminal.press("Down", "Enter")
+    terminal.expect("› worker", "Running a cell")
+    terminal.enter("use port 81")
+    terminal.expect("steer: use port 81")
+    gate.write_text("open")
+    terminal.expect("kid heard use port 81")
+    terminal.press("Left")
+    terminal.expect("Idle 1")
+    terminal.press("Up", "Enter")
+    terminal.expect("It said 'kid heard use port 81'", "❯ and then")
+    assert troupe.heard("Delegate") == ["and then"]
+
+
+def test_the_screen_stays_right_through_resizing_a_daemon_restart_and_an_outside_editor(
+    whorl, model, terminal
+):
+    wide = "漢字" * 30
+    model.script(wide, run("!sleep 99"), "Recovered.", "Edited.")
+    session = whorl.detach("hello")
+    (editor := whorl.root / "editor").write_text('#!/bin/sh\nread words; echo " $words" >> $1\n')
+    editor.chmod(0o755)
+    terminal.enter(f"export EDITOR={editor}")
+    terminal.start("attach", session)
+    terminal.expect("漢字" * 19, "workspace")
+    terminal.tmux("resize-window", "-x", "41", "-y", "15")
+    assert eventually(lambda: terminal.expect("workspace", without="漢字" * 11).count("漢") == 30)
+    terminal.tmux("resize-window", "-x", "80", "-y", "30")
+
+    terminal.enter("go on")
+    terminal.expect("python  running")
+    os.kill(whorl.daemon(), signal.SIGKILL)
+    screen = terminal.expect("Recovered.", "interrupted", without="Esc interrupts")
+    assert screen.count("go on") == screen.count("!sleep 99") == 1
+
+    terminal.type("begun")
+    terminal.press("C-g")
+    terminal.expect("", without="workspace")
+    terminal.enter("ended")
+    terminal.expect("❯ begun ended")
+    whorl("shutdown")
+    terminal.expect("Your next message starts it again")
+    terminal.press("Enter")
+    terminal.expect("Edited.")
+    terminal.press("C-d")
+    terminal.expect("exit 0")
+    terminal.start("-r", "nope")
+    terminal.expect("There is no session 'nope'", "exit 2")
+    terminal.enter("stty -a | grep -o -- ' icanon'")
+    assert eventually(lambda: terminal.screen().count(" icanon") == 2)
