@@ -49,7 +49,7 @@ class Screen:
         """When it was drawn."""
         seen = b""
         while text.encode() not in seen:
-            assert select.select([self._ours], [], [], 60)[0], seen
+            assert select.select([self._ours], [], [], 20)[0], seen
             seen += os.read(self._ours, 1 << 16)
         return time.perf_counter()
 

@@ -113,6 +113,9 @@ class Harness:
         keys += () if only_matches else itertools.filterfalse(scores.__contains__, reversed(live))
         return Ranking(keys, self._usable_lesson, frozenset(each.key for each in known if each.about_user))
 
+    def _usable_lesson(self, key: str) -> Lesson | None:
+        return found.lesson if (found := self.usable(key)) else None
+
     def references(self, lessons: Iterable[Lesson]) -> tuple[str, ...]:
         return tuple(found.reference for each in lessons if (found := self.usable(each.key)))
 
