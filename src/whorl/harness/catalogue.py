@@ -5,7 +5,8 @@ A long ledger saves its catalogue beside it. Deleting that only costs time.
 
 import contextlib
 import zlib
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -20,7 +21,8 @@ _SAVE_AFTER = 64
 """Edits that a reader would otherwise have to go through."""
 _SHARDS = 1024
 
-_Places = dict[str, list[int]]
+_Places = dict[str, bytes]
+"""By term, an array of them."""
 _shard = msgspec.msgpack.Decoder(_Places)
 
 
@@ -39,8 +41,8 @@ class Catalogue(Struct):
     """By place, that of the edit before it to the same entry."""
     notable: dict[str, None] = {}
     """The keys that are gone, out of use, pinned, expiring or about the user. The rest need no look."""
-    refinements: dict[str, int] = {}
-    """By id, the place where each begins."""
+    refinements: str = ""
+    """A line for each, of its id and the place where it begins. It is seldom read, and this loads fastest."""
     groups: dict[str, list[str]] = {}
     """By edit, the later refinements that count it as theirs."""
     outcomes: dict[str, list[Outcome]] = {}
@@ -61,16 +63,21 @@ class Catalogue(Struct):
         if isinstance(record, Outcome):
             self.outcomes.setdefault(record.subject, []).append(record)
             return
-        self.refinements[record.id] = len(self.offsets)
+        self.refinements += f"\n{record.id} {len(self.offsets)}"
         for edit in record.edits:
             self._add(edit, len(self.offsets))
             self.offsets.append(offset)
         for grouped in record.groups:
             self.groups.setdefault(grouped, []).append(record.id)
 
-    def places(self, terms: Iterable[str]) -> _Places:
+    def start_of(self, refinement: str) -> int | None:
+        _, found, rest = self.refinements.rpartition(f"\n{refinement} ")
+        return int(rest.partition("\n")[0]) if found else None
+
+    def places(self, terms: Iterable[str]) -> dict[str, Sequence[int]]:
         return {
-            term: [*self._shard(_number(term)).get(term, ()), *self.unsharded.get(term, ())] for term in terms
+            term: array("I", self._shard(_number(term)).get(term, b"") + self.unsharded.get(term, b""))
+            for term in terms
         }
 
     def save_if_due(self, path: Path) -> None:
@@ -78,7 +85,8 @@ class Catalogue(Struct):
             return
         changed = {number: self._shard(number) for number in set(map(_number, self.unsharded))}
         for term, places in self.unsharded.items():
-            changed[_number(term)].setdefault(term, []).extend(places)
+            shard = changed[_number(term)]
+            shard[term] = shard.get(term, b"") + places
         self.shards |= {number: Raw(msgspec.msgpack.encode(each)) for number, each in changed.items()}
         self.unsharded, self.unsaved = {}, 0
         with contextlib.suppress(OSError):
@@ -97,7 +105,7 @@ class Catalogue(Struct):
         else:
             self.notable[edit.key] = None
         for term in ranking.terms_of(lesson.standing or lesson) if lesson else ():
-            self.unsharded.setdefault(term, []).append(place)
+            self.unsharded[term] = self.unsharded.get(term, b"") + array("I", [place]).tobytes()
 
     def _shard(self, number: int) -> _Places:
         return _shard.decode(self.shards[number]) if number in self.shards else {}

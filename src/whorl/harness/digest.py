@@ -22,7 +22,7 @@ _HEADING = (
 )
 _INDEX = "Read one with `rlm.harness.get(kind, id)` before you use it."
 _LONGEST_LINE = 400
-_MISSES = 50
+_MISSES = 20
 
 
 class Digest(NamedTuple):
@@ -41,16 +41,17 @@ def compose(ranked: Ranking, folders: Sequence[Folder], budget: int, heading: st
     for place, key in enumerate(shelf):
         waiting[_SKILLS].insert(2 * place + 1, key)
 
-    @functools.cache
+    look_up = functools.cache(ranked.look_up)
+
     def text(key: str) -> str:
-        return line(found) if (found := shelf.get(key) or ranked.look_up(key)) else ""
+        return line(found) if (found := shelf.get(key) or look_up(key)) else ""
 
     chosen, room = set[str](), budget
     for is_first_round in (True, False):
         for name, share in _SECTIONS.items():
             room -= _fill(waiting[name], text, chosen, int(budget * share) if is_first_round else room)
     sections = {name: list(filter(chosen.__contains__, keys)) for name, keys in waiting.items()}
-    shown = [found for keys in sections.values() for key in keys if (found := ranked.look_up(key))]
+    shown = [found for keys in sections.values() for key in keys if (found := look_up(key))]
     parts = [heading] * bool(shown)
     for name, keys in sections.items():
         parts += ["\n".join((f"## {name}", *[_INDEX] * (name == _SKILLS), *map(text, keys)))] * bool(keys)
@@ -74,9 +75,9 @@ def _fill(keys: Iterable[str], text: Callable[[str], str], chosen: set[str], roo
     """Returns what it has used."""
     used = misses = 0
     for key in (each for each in keys if each not in chosen):
-        if 0 < len(text(key)) < room - used:
+        if 0 < (length := len(text(key))) < room - used:
             chosen.add(key)
-            used += len(text(key)) + 1
+            used += length + 1
         elif (misses := misses + 1) == _MISSES:
             break
     return used

@@ -5,7 +5,7 @@ import fcntl
 import os
 import threading
 import weakref
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -97,7 +97,8 @@ class Ledger:
         return self.edit(previous[place]).after if place in previous else None
 
     def places_of(self, refinement: str) -> range:
-        start = self.catalogue.refinements.get(refinement, self.length)
+        start = self.catalogue.start_of(refinement)
+        start = self.length if start is None else start
         is_there = start < self.length and self.made_by(start).id == refinement
         return range(start, start + len(self.made_by(start).edits) if is_there else start)
 
@@ -141,9 +142,12 @@ class Ledger:
         self._mark: tuple[int, ...] | None = None
 
     def _line_at(self, offset: int) -> Refinement:
-        with contextlib.suppress(OSError, ValueError), self.path.open("rb") as file:
-            file.seek(offset)
-            if isinstance(record := _decoder.decode(file.readline()), Refinement):
+        offsets = self.catalogue.offsets
+        following = bisect_right(offsets, offset)
+        end = offsets[following] if following < len(offsets) else self.catalogue.size
+        with contextlib.suppress(OSError, ValueError), open(self.path, "rb", buffering=0) as file:
+            line = os.pread(file.fileno(), end - offset, offset).partition(b"\n")[0]
+            if isinstance(record := _decoder.decode(line), Refinement):
                 return record
         self.path.with_suffix(".cache").unlink(missing_ok=True)
         self._forget()

@@ -157,7 +157,7 @@ class Harness:
                 for ledger in sorted(self.ledgers, key=lambda each: each.path)
                 if ledger.name in names
             }
-            done = {each.name for each in self.ledgers if name in each.catalogue.refinements}
+            done = {each.name for each in self.ledgers if each.catalogue.start_of(name) is not None}
             changes = self.draft([each for each in wishes if each.ledger not in done], author)
             made = Refinement(name, now := round(self.clock.now(), 3), author, trigger, summary)
             for ledger, records in pending.items():
@@ -173,7 +173,7 @@ class Harness:
             pending += records
 
     def record_outcome(self, subject: str, author: str, text: str) -> None:
-        holders = [each for each in self.ledgers if subject in each.catalogue.refinements]
+        holders = [each for each in self.ledgers if each.catalogue.start_of(subject) is not None]
         holders += (each.ledger for each in self.history(subject) if each.change.edit.id == subject)
         if not holders:
             raise UsageError(f"There is no edit or refinement {subject!r}. The history lists them.")
