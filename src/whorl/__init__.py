@@ -1,3 +1,22 @@
-"""Whorl: an agent harness whose only tool is a persistent IPython kernel."""
+"""Whorl: an agent harness whose only tool is a persistent IPython kernel. docs/python.md has this API."""
 
 __version__ = "0.1.0"
+__all__ = ["Event", "Feature", "Result", "Run", "Session", "Stopped", "UsageError", "WhorlError", "command"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from whorl.agent.commands import command
+    from whorl.agent.feature import Feature
+    from whorl.errors import UsageError, WhorlError
+    from whorl.sdk import Event, Result, Run, Session, Stopped
+else:
+
+    def __getattr__(name: str) -> object:
+        """On first use, since every command imports this module."""
+        if name not in __all__:
+            raise AttributeError(f"module 'whorl' has no attribute {name!r}")
+        import importlib
+
+        places = {"command": "agent.commands", "Feature": "agent.feature"}
+        place = "errors" if name.endswith("Error") else places.get(name, "sdk")
+        return getattr(importlib.import_module(f"whorl.{place}"), name)

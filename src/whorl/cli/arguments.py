@@ -29,6 +29,14 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
     )
 
 
+COMPLETING: list[str] = []
+"""Given these arguments, a command raises `Completing` in place of running."""
+
+
+class Completing(Exception):
+    """Its argument is the parser's actions."""
+
+
 class Parser(argparse.ArgumentParser):
     """Its errors are one line, with a suggestion."""
 
@@ -48,6 +56,8 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Flags and words may come in any order, and all after `--` are words."""
+        if arguments is COMPLETING:
+            raise Completing(self._actions)
         split = arguments.index("--") if "--" in arguments else len(arguments)
         options, unknown = self.parse_known_intermixed_args(arguments[:split])
         if unknown:
@@ -123,7 +133,7 @@ def build() -> Parser:
 
     flag = parser.add_argument_group("mode").add_argument
     flag("-p", "--print", action="store_true", help="do the work, print the final answer and exit")
-    flag("--mode", choices=["text", "daemon"], help="text is -p; daemon runs the daemon in the foreground")
+    flag("--mode", choices=["text", "json", "rpc", "daemon"], help="text is -p; the others are for programs")
     flag("--detach", action="store_true", help="start the work, print the session's id and return")
     flag("--cwd", metavar="DIR", help="work in this directory")
 
@@ -266,6 +276,15 @@ def opening(options: argparse.Namespace) -> dict[str, Any]:
             if name in given
         },
     }
+
+
+def goal(options: argparse.Namespace) -> dict[str, Any] | None:
+    """The arguments of `goal.set`."""
+    return (
+        None
+        if options.goal is None
+        else {"objective": options.goal, "token_budget": options.goal_token_budget}
+    )
 
 
 def _existing(given: str) -> str:

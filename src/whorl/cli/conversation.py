@@ -10,6 +10,7 @@ from whorl.text import inert
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 EXIT_CODES = {"finished": 0, "failed": 1, "limit": 3, "interrupted": 130}
@@ -23,10 +24,12 @@ def converse(
     mode: str = "steer",
     waits: bool = True,
     prints: bool = True,
+    on_step: Callable[[str | None], None] | None = None,
 ) -> int:
     """stdout gets the last answer, and the output of any commands that come after it.
 
     `mode` is the first message's. Unless it `waits`, messages are only queued, and commands run at once.
+    With `on_step`, nothing is printed: it is called after each, with the output if that is a command's.
     """
     has_commands = any(text.lstrip().startswith("/") for text in messages)
     parsed = remote.ask("parse", texts=messages) if has_commands else [None] * len(messages)
@@ -37,10 +40,11 @@ def converse(
     for number, (text, command) in enumerate(steps):
         if command:
             output = remote.command(*command)
+            is_started = isinstance(output, dict) and "started" in output
             if isinstance(output, dict) and "moved_to" in output:
                 remote.move(output["moved_to"])
                 output = output["text"]
-            elif isinstance(output, dict) and "started" in output:
+            elif is_started:
                 progress.line(output["text"])
                 outcome = remote.ask("wait", key=output["started"]) if waits else None
                 if outcome and (code := ending(outcome, progress)):
@@ -56,7 +60,9 @@ def converse(
                 if code := ending(outcome, progress):
                     return code
                 output = outcome["text"]
-        if output and number >= last_message and prints:
+        if on_step:
+            on_step(str(output) if command and not is_started else None)
+        elif output and number >= last_message and prints:
             progress.clear()
             print(inert(str(output)) if sys.stdout.isatty() else output, flush=True)
         elif output and (command or progress.detailed):

@@ -32,7 +32,9 @@ class Inputs:
         self._copies: list[str] = []
         self._took_stdin = False
 
-    def gather(self, options: argparse.Namespace, may_be_empty: bool = False) -> None:
+    def gather(
+        self, options: argparse.Namespace, may_be_empty: bool = False, with_stdin: bool = True
+    ) -> None:
         for value in options.context or ():
             name, equals, path = value.partition("=")
             if not equals or os.path.exists(value) or os.sep in name:
@@ -44,7 +46,8 @@ class Inputs:
             else:
                 self.messages.append(_typed(word))
         self.messages = [text for text in (*self.messages, *map(_typed, options.literal)) if text.strip()]
-        self._read_stdin()
+        if with_stdin:
+            self._read_stdin()
         if getattr(options, "goal", None) is not None and not self.messages:
             self.messages.append(_typed(options.goal))
         if not (self.messages or self.attachments or may_be_empty):

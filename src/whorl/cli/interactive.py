@@ -25,14 +25,13 @@ def run(options: argparse.Namespace, home: Home) -> int:
     if is_choosing := opening.get("resume") == "":
         del opening["resume"]
     opening["one_shot"] = options.no_session  # an unlisted session could never be found again
-    goal = options.goal and {"objective": options.goal, "token_budget": options.goal_token_budget}
     try:
         return show(
             home,
             opening,
             messages=inputs.messages,
             attachments=inputs.attachments,
-            goal=goal,
+            goal=arguments.goal(options),
             is_choosing=is_choosing,
         )
     finally:

@@ -28,6 +28,7 @@ SUBCOMMANDS = {
     "doctor": "check Whorl's installation and home, and repair them",
     "trust": "let this project's settings loosen limits and run gates",
     "harness": "show, roll back and curate what agents have learned",
+    "completion": "print the completion script for bash, zsh or fish",
     "login": "store a provider's key",
     "logout": "forget a stored key",
     "model": "list models, with their context windows and prices",
@@ -97,6 +98,12 @@ def _run(words: list[str]) -> int:
         raise UsageError(
             f"Cannot work in {options.cwd or 'the current directory'}: {error.strerror}."
         ) from None
+    if options.mode in ("json", "rpc"):
+        from whorl.cli import streams
+
+        if options.detach:
+            parser.error(f"--detach prints only an id, so it cannot go with --mode {options.mode}")
+        return (streams.run_json if options.mode == "json" else streams.run_rpc)(options, home)
     if not (options.print or options.mode or options.detach) and sys.stdin.isatty() and sys.stdout.isatty():
         from whorl.cli import interactive
 

@@ -30,8 +30,8 @@ def run(options: argparse.Namespace, home: Home) -> int:
             )
         elif progress.detailed and waits:
             progress.line(f"{opened['model']} in {opened['cwd']}, session {remote.id}", "2")
-        if options.goal is not None:
-            remote.command("goal.set", {"objective": options.goal, "token_budget": options.goal_token_budget})
+        if goal := arguments.goal(options):
+            remote.command("goal.set", goal)
         mode = "follow_up" if opened["joined"] else "steer"
         code = converse(remote, inputs.messages, inputs.attachments, progress, mode, waits, prints=waits)
         if options.detach:

@@ -1,5 +1,6 @@
 """Commands that describe the session to its user, and name it."""
 
+import asyncio
 from typing import Any
 
 from whorl.agent.commands import command
@@ -7,6 +8,7 @@ from whorl.agent.feature import Feature
 from whorl.log import naming
 from whorl.log.card import Card
 from whorl.log.context import Context
+from whorl.log.entries import Entry
 
 
 class About(Feature):
@@ -44,6 +46,12 @@ class About(Feature):
             f"The session is named {named}." if (named := log.fold(Card).name) else "The session has no name."
         )
 
+    @command("context.entries")
+    async def entries(self) -> list[Entry]:
+        """Those that the model sees, in its order."""
+        log, numbers = self.agent.log, [each.entry for each in self.agent.log.fold(Context).items]
+        return await asyncio.to_thread(lambda: list(filter(None, map(log.read, numbers))))
+
     @command("glance")
     async def glance(self) -> dict[str, Any]:
         agent, bill = self.agent, self.agent.bill
@@ -53,6 +61,7 @@ class About(Feature):
             "thinking": agent.log.fold(Context).thinking,
             "context": agent.calls.measure().tokens,
             "window": agent.models.window(agent.calls.model),
+            "usage": bill.usage,
             "cost": bill.cost,
             "is_priced": not bill.unpriced,
             "activity": agent.activity,

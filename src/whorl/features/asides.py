@@ -79,11 +79,12 @@ class Asides(Feature):
                 if process.returncode is None:
                     _kill(process.pid)
                 self._groups.discard(process.pid)
+            is_cut = os.fstat(file.fileno()).st_size > agent.settings.output_limit
             code, output = await process.wait(), _ends(file.fileno(), agent.settings.output_limit)
         if not hidden:
             told = f"The user ran `{command}` (exit code {code}):\n{output}"
             agent.append(ShellRan(scrub(command), output, code), Notice("shell", scrub(told)))
-        return {"command": command, "output": output, "exit_code": code}
+        return {"command": command, "output": output, "exit_code": code, "is_cut": is_cut}
 
     @command("shell.stop")
     async def stop(self) -> None:

@@ -7,8 +7,9 @@ import keyword
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -54,6 +55,7 @@ class Attachment(Struct, frozen=True, forbid_unknown_fields=True):
 class Bound(Entry, frozen=True, tag="bound"):
     name: str
     path: str
+    is_pickle: bool = False
 
 
 class Bindings(Fold):
@@ -83,12 +85,31 @@ class Attachments(Feature):
             self._compose, text, attachments, taken, int(window * _SHARE_OF_WINDOW)
         )
 
+    async def bind_objects(self, objects: Mapping[str, Any]) -> str:
+        """For a caller in this process. Returns what to tell the model."""
+
+        def keep(name: str) -> Bound:
+            import cloudpickle
+
+            if not (isinstance(name, str) and _is_usable(name)):
+                raise UsageError(f"{name!r} cannot name a variable here.")
+            try:
+                data = cloudpickle.dumps(objects[name])
+            except Exception as error:
+                raise UsageError(f"`{name}` cannot be copied into the kernel: {error}") from None
+            files.replace(path := self._kept("object"), data)
+            return Bound(name, str(path), is_pickle=True)
+
+        self.agent.append(*await asyncio.to_thread(lambda: list(map(keep, objects))))
+        listed = ", ".join(f"`{name}` ({type(value).__name__})" for name, value in objects.items())
+        return f"Your kernel has these variables: {listed}."
+
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         notes = []
         for bound in self.agent.log.fold(Bindings).by_name.values():
             if bound.id > self.agent.cells.as_of:
                 try:
-                    arguments = {"name": bound.name, "path": bound.path}
+                    arguments = {"name": bound.name, "path": bound.path, "is_pickle": bound.is_pickle}
                     await kernel.invoke("whorl.kernel.inside.variables:bind", arguments, timeout=600)
                 except KernelError as error:
                     notes.append(f"`{bound.name}` could not be loaded from {bound.path}: {error}.")

@@ -7,6 +7,7 @@ from whorl.log.entries import ModelChosen
 from whorl.models.catalog import Offer
 from whorl.models.naming import split_thinking
 from whorl.models.request import Thinking
+from whorl.models.spec import ModelSpec
 
 
 class Switching(Feature):
@@ -29,6 +30,13 @@ class Switching(Feature):
     @command("models.search")
     async def search(self, query: str = "") -> list[Offer]:
         return await self.agent.models.search(query)
+
+    @command("models.describe")
+    async def describe(self, names: list[str] | None = None) -> list[ModelSpec]:
+        return [
+            self.agent.models.describe(each)
+            for each in ([self.agent.calls.model] if names is None else names)
+        ]
 
     def _current(self) -> str:
         thinking = self.agent.log.fold(Context).thinking

@@ -16,7 +16,7 @@ from whorl.agent.turn import Turn
 from whorl.clock import Clock
 from whorl.errors import UsageError
 from whorl.home import Home
-from whorl.host import library
+from whorl.host import library, plugins
 from whorl.host.answers import Answers
 from whorl.host.opening import Flags, Opening
 from whorl.host.order import FEATURES
@@ -36,6 +36,7 @@ from whorl.models.transport import Transport
 from whorl.text import scrub
 
 _ONE_SHOT_OUTAGE = 1800.0
+_FOLDS: tuple[type[Fold], ...] = (Context, Turn, Anchor, Flags, Spend, Card, Answers)
 
 
 class Host:
@@ -45,9 +46,7 @@ class Host:
         home.create()
         self.home, self.clock = home, clock or Clock()
         self.sessions: dict[str, Session] = {}
-        self._features = features
-        self._folds: list[type[Fold]] = [Context, Turn, Anchor, Flags, Spend, Card, Answers]
-        self._folds += [fold for feature in features for fold in feature.folds]
+        self._own = features
         self._zygotes = {fork: Zygote(fork) for fork in (True, False)}
         self._transport = Transport()
         self._local = LocalServers(home.weights)
@@ -102,6 +101,8 @@ class Host:
 
     def _open_log(self, opening: Opening, clock: Clock) -> Log:
         cwd, folder = self._places(opening)
+        self._features, self._problems = plugins.added_to(self._own)
+        self._folds = [*_FOLDS, *(fold for feature in self._features for fold in feature.folds)]
         if path := self.locate(opening):
             return Log(path, self._folds, clock)
         if opening.fork is not None:
@@ -140,6 +141,7 @@ class Host:
             chosen = replace(chosen, fallback_model=f"{fallback}:{level}" if level else fallback)
         if opening.one_shot and chosen.max_outage is None:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
+        log.problems += self._problems
         log.secrets = models.secrets
         log.append(Opened(opening.flags))
         if opening.model or (model, thinking) != (context.model, context.thinking):

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whorl.errors import UsageError, suggest
 from whorl.events import Emit, Event, Status
 from whorl.home import Home
+from whorl.models import network
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.model import Model
@@ -91,6 +93,20 @@ class Catalog:
         """Of a model that has been chosen."""
         provider, _, model_id = name.partition("/")
         return self.is_embedded(provider) or self._spec(self._providers[provider], model_id).price is not None
+
+    def describe(self, name: str) -> ModelSpec:
+        """With nothing secret in it."""
+        provider, _, model_id = name.partition("/")
+        if self.is_embedded(provider):
+            return ModelSpec(
+                provider=provider,
+                id=model_id,
+                base_url="",
+                context_window=self.window(name),
+                price=Price(0, 0),
+            )
+        spec = self._spec(self._providers[provider], model_id)
+        return replace(spec, base_url=network.public(spec.base_url))
 
     def window(self, name: str) -> int:
         """The context window in tokens: a guess until the model is chosen or, if it is embedded, opened."""

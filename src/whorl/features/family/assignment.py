@@ -69,7 +69,7 @@ class Duty(Fold):
     def apply(self, entry: Entry) -> None:
         match entry:
             case Assigned():
-                self.assigned = entry
+                self.assigned, self.reply = entry, None
             case Replied():
                 self.reply = entry
             case Input():
@@ -161,7 +161,7 @@ class Assignment(Feature):
     @command("assignment.reply", hidden=True)
     async def reply(self, parcel: bytes, shown: str, as_json: bytes | None) -> None:
         agent, schema = self.agent, self._schema
-        if agent.parent is None:
+        if agent.parent is None and schema is None:
             raise UsageError("Only a sub-agent can rlm.reply. Answer the user in words.")
         if schema is not None:
             problem = (
@@ -172,7 +172,7 @@ class Assignment(Feature):
             if problem:
                 raise UsageError(f"The reply does not fit the schema: {problem}. It is {json.dumps(schema)}")
         name = await asyncio.to_thread(store, agent.log.folder, parcel)
-        agent.append(Replied(shown, name))
+        agent.append(Replied(shown, name, as_json.decode() if as_json and agent.parent is None else None))
         await agent.log.sync()
 
 

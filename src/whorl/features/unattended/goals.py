@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
@@ -53,6 +54,7 @@ class Pursuit(Fold):
     is_told: bool = False
     is_under_way: bool = False
     """The agent has replied since the goal was set, or the user went back in the tree."""
+    continuations: int = 0
     idle_rounds: int = 0
     """Continuations since a cell last did something new, or somebody else spoke."""
     code: dict[str, int] = {}
@@ -63,6 +65,7 @@ class Pursuit(Fold):
             case GoalSet():
                 self.goal, self.status, self.note, self.idle_rounds = entry, "active", "", 0
                 self.is_under_way = self.is_told = False
+                self.continuations = 0
             case Notice(source=source) if source == GOAL:
                 self.is_told = self.status == "active"
             case Rewound():
@@ -70,9 +73,10 @@ class Pursuit(Fold):
             case GoalChanged():
                 self.status, self.note, self.idle_rounds = entry.status, entry.note, 0
             case Forked() if self.goal:  # which starts with nothing spent
-                self.goal = GoalSet(self.goal.objective, self.goal.token_budget, 0, id=self.goal.id)
+                self.goal = replace(self.goal, tokens_before=0)
                 self.is_under_way = False
             case Input(source=source) if source in (GOAL, "user"):
+                self.continuations += source == GOAL
                 self.idle_rounds = self.idle_rounds + 1 if source == GOAL else 0
                 self.status = "active" if self.status == "blocked" else self.status
             case Reply() if self.status == "active":
@@ -162,6 +166,8 @@ class Goals(Feature):
             "status": self._pursuit.status,
             "tokens_used": self.agent.bill.fresh_tokens - goal.tokens_before,
             "token_budget": goal.token_budget,
+            "seconds": round(self.agent.clock.now() - goal.time),
+            "continuations": self._pursuit.continuations,
         }
 
     @command("goal.complete", kernel=True)

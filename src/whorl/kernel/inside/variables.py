@@ -1,5 +1,6 @@
 """What the host may ask about, or put into, the kernel's namespace."""
 
+import pickle
 import re
 import types
 from pathlib import Path
@@ -27,8 +28,8 @@ def namespace() -> dict[str, Any]:
     return names
 
 
-def bind(name: str, path: str) -> None:
-    namespace()[name] = material.load(Path(path))
+def bind(name: str, path: str, is_pickle: bool = False) -> None:
+    namespace()[name] = pickle.loads(Path(path).read_bytes()) if is_pickle else material.load(Path(path))
 
 
 def own() -> dict[str, Any]:

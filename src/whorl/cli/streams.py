@@ -1,0 +1,64 @@
+"""`--mode json` and `--mode rpc`."""
+
+import argparse
+import contextlib
+import sys
+from typing import Any
+
+from whorl.cli import arguments
+from whorl.cli.conversation import converse
+from whorl.cli.inputs import Inputs
+from whorl.cli.progress import Progress, discard
+from whorl.daemon.remote import Remote, caller
+from whorl.home import Home
+from whorl.rpc import events, lines, shapes
+
+
+def run_json(options: argparse.Namespace, home: Home) -> int:
+    """`-p`, with events in place of the answer."""
+    progress, inputs = Progress(sys.stderr), Inputs(home)
+    told = events.Events(lambda event: print(lines.encode(event), end="", flush=True))
+
+    def hear(message: dict[str, Any]) -> None:
+        if message.get("event", {}).get("type") in ("status", "progress"):
+            progress.show(message)
+        elif told.model:
+            told.hear(message)
+
+    def step_ended(output: str | None) -> None:
+        told.end_run()
+        if output is not None:
+            told.model = shapes.model(remote.command("models.describe", {})[0])
+            told.say("command", output)
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(inputs.discard)
+        inputs.gather(options)
+        remote = stack.enter_context(contextlib.closing(Remote(home, hear, detailed=True)))
+        stack.callback(lambda: setattr(told, "model", {}))  # nothing follows the last event
+        opened = remote.open(caller() | arguments.opening(options) | {"one_shot": True})
+        print(lines.encode(events.header(opened)), end="", flush=True)
+        told.model = shapes.model(remote.command("models.describe", {})[0])
+        if goal := arguments.goal(options):
+            remote.command("goal.set", goal)
+        mode = "follow_up" if opened["joined"] else "steer"
+        code = converse(remote, inputs.messages, inputs.attachments, progress, mode, on_step=step_ended)
+        told.end_run()
+        return code
+
+
+def run_rpc(options: argparse.Namespace, home: Home) -> int:
+    import asyncio
+
+    from whorl.rpc.server import Server
+
+    inputs, opening = Inputs(home), caller() | arguments.opening(options) | {"one_shot": True}
+    try:
+        inputs.gather(options, may_be_empty=True, with_stdin=False)
+        server = Server(home, opening, sys.stdout, Progress(sys.stderr).line)
+        server.hold.attachments = inputs.attachments
+        asyncio.run(server.serve(inputs.messages, arguments.goal(options)))
+    finally:
+        inputs.discard()
+    discard(sys.stdout)  # whatever is left in it has no reader
+    return 0

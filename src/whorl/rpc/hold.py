@@ -1,0 +1,117 @@
+"""The session that an RPC client has, and knowing when its runs end."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from whorl.daemon.link import Message
+from whorl.daemon.seat import Seat
+from whorl.errors import WhorlError
+from whorl.home import Home
+from whorl.rpc import shapes
+from whorl.rpc.events import Events
+from whorl.rpc.shapes import Json
+from whorl.tasks import stop
+
+
+class Hold:
+    def __init__(
+        self, home: Home, opening: Json, emit: Callable[[Json], None], warn: Callable[[str], None]
+    ) -> None:
+        self.home, self.seat, self.events = home, Seat(home, self._heard), Events(emit)
+        self.attachments: list[Json] = []
+        """The command line's, for the first message."""
+        self._opening, self._warn = opening, warn
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ending: asyncio.Task[None] | None = None
+
+    async def open(self, opening: Json | None = None) -> None:
+        opened = await self.seat.open(opening or self._opening)
+        for notice in opened["notices"]:
+            self._warn(notice)
+        await self.describe_model()
+        await self.seat.watch(opened["log"], opened["cursor"])
+
+    async def move(self, log: str | None) -> None:
+        """To another session, or a new one. The one that is left ends, as it would with its client."""
+        seat, left, was_own = self.seat, self.seat.log, (self.seat.opening or {}).get("one_shot")
+        if log in (left, seat.id):
+            return
+        dropped = (
+            "resume",
+            "fork",
+            "latest",
+            *(("model", "provider", "thinking", "api_key", "unlisted") if log else ()),
+        )
+        opening = {name: value for name, value in self._opening.items() if name not in dropped}
+        if log:
+            is_unlisted = log.startswith(str(self.home.unlisted.resolve()))
+            opening |= {"resume": log, "keys": (seat.opening or {}).get("keys", {}), "unlisted": is_unlisted}
+        await self.open(opening)
+        await stop(self._ending)
+        self.events.end_run()
+        if was_own and left != seat.log:
+            await seat.link.ask("stop", opening={"cwd": "/", "env": {}, "resume": left})
+
+    async def describe_model(self) -> Json:
+        self.events.model = shapes.model((await self.seat.command("models.describe"))[0])
+        return self.events.model
+
+    async def send(self, text: str, attachments: list[Json], mode: str) -> None:
+        await self.seat.send(text, [*self.attachments, *attachments], mode)
+        self.attachments = []
+
+    def run_command(self, name: str, arguments: Json) -> None:
+        """A slash command. What it prints becomes a message."""
+
+        async def work() -> None:
+            try:
+                result = await self.seat.command(name, **arguments)
+                if isinstance(result, dict) and "moved_to" in result:
+                    await self.move(result["moved_to"])
+                await self.describe_model()
+                self.events.say("command", str(result["text"] if isinstance(result, dict) else result))
+            except WhorlError as error:
+                self.events.say("command_error", str(error))
+
+        self.spawn(work())
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def at_rest(self) -> None:
+        if self._ending:
+            await asyncio.wait([self._ending])
+
+    async def finish(self) -> None:
+        """Return once all that was asked for is done, as `-p` does."""
+        while True:
+            while self._tasks:
+                await asyncio.wait(self._tasks)
+            await self.seat.ask("wait")
+            if not self._tasks:
+                return
+
+    async def close(self) -> None:
+        await stop(*self._tasks)
+        with contextlib.suppress(WhorlError):
+            await self.seat.link.call("close")
+        await self.seat.link.close()
+
+    def _heard(self, message: Message) -> None:
+        if (event := message.get("event", {})).get("type") == "status":
+            self._warn(event["text"])
+        self.events.hear(message)
+        if self.events.is_running and (self._ending is None or self._ending.done()):
+            self._ending = self.spawn(self._end_run())
+
+    async def _end_run(self) -> None:
+        with contextlib.suppress(WhorlError):
+            while (await self.seat.ask("wait", final=False))[
+                "status"
+            ] == "finished" and self.events.owes_a_reply:
+                pass  # another run began as the answer came
+        self.events.end_run()

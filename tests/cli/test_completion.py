@@ -1,0 +1,50 @@
+import contextlib
+import os
+import shutil
+
+import pytest
+
+from testbed.scratch import COMMAND
+from testbed.terminal import Terminal
+from whorl.cli.main import SUBCOMMANDS
+from whorl.cli.subcommands import completion
+from whorl.home import Home
+
+SHELLS = {
+    "bash": ("bash --norc", 'eval "$(whorl completion bash)"'),
+    "zsh": ("zsh -f", 'autoload compinit; compinit -u; eval "$(whorl completion zsh)"'),
+    "fish": ("fish --no-config", "set -g fish_autosuggestion_enabled 0; whorl completion fish | source"),
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_tab_completes_subcommands_flags_choices_sessions_and_files(whorl, shell):
+    if not (shutil.which(shell) and shutil.which("tmux")):
+        pytest.skip(f"It needs {shell} and tmux.")
+    (whorl.home / "sessions").mkdir()
+    (whorl.home / "sessions" / "abc123.jsonl").touch()
+    (whorl.project / "orders.log").touch()
+    whorl.env["PATH"] = os.pathsep.join((os.path.dirname(COMMAND), whorl.env["PATH"]))
+    with contextlib.closing(Terminal(whorl, width=200)) as terminal:
+        start, setup = SHELLS[shell]
+        terminal.enter(f"{start}")
+        terminal.enter(f"{setup}; echo rea''dy.")
+        terminal.expect("ready.")
+        for typed, whole in (
+            ("harn", "harness"),
+            ("harness rollb", "rollback"),
+            ("--sandb", "--sandbox"),
+            ("--sandbox read", "read-only"),
+            ("attach a", "abc123"),
+            ("--context ord", "orders.log"),
+        ):
+            terminal.type(f"whorl {typed}\t")
+            terminal.expect(whole)
+            terminal.press("C-u")
+
+
+def test_every_subcommand_offers_its_flags_and_does_nothing_else(tmp_path, capsys):
+    for name in SUBCOMMANDS:
+        completion.run(["--offer", "--", name, "--he"], Home(tmp_path / "home"))
+        assert capsys.readouterr().out.startswith("--he"), name
+    assert not (tmp_path / "home").exists()

@@ -1,0 +1,182 @@
+import base64
+import io
+import json
+import os
+import subprocess
+
+import pytest
+from PIL import Image
+
+from testbed.scratch import written
+from testbed.scripted import run
+
+pytestmark = pytest.mark.warm
+
+
+class Client:
+    def __init__(self, whorl, *flags):
+        self.process, self.heard = whorl.start("--mode", "rpc", *flags, stdin=subprocess.PIPE), []
+
+    def write(self, line):
+        self.process.stdin.write(line + "\n")
+        self.process.stdin.flush()
+
+    def until(self, kind):
+        while True:
+            self.heard.append(json.loads(self.process.stdout.readline()))
+            if self.heard[-1]["type"] == kind:
+                return self.heard[-1]
+
+    def ask(self, kind, **fields):
+        self.write(json.dumps({"id": (name := str(len(self.heard))), "type": kind, **fields}))
+        response = self.until("response")
+        assert (response["id"], response["command"]) == (name, kind)
+        return response.get("data") if response["success"] else response["error"]
+
+    def prompt(self, message, **fields):
+        assert self.ask("prompt", message=message, **fields) is None
+        return self.until("agent_end")["messages"][-1]["content"][0]["text"]
+
+
+def test_state_models_statistics_and_compaction(whorl, model):
+    whorl.models(
+        {"id": "m"},
+        {
+            "id": "seer",
+            "input": ["text", "image"],
+            "contextWindow": 50_000,
+            "cost": {"input": 2, "output": 4},
+        },
+    )
+    model.script(run("1"), "One.", "Notes.")
+    client = Client(whorl)
+    state = client.ask("get_state")
+    assert (state["model"]["id"], state["isStreaming"], state["messageCount"], state["goal"]["status"]) == (
+        "m",
+        False,
+        0,
+        "idle",
+    )
+    assert client.ask("get_last_assistant_text") == {"text": None}
+    assert [each["id"] for each in client.ask("get_available_models")["models"]] == ["m", "seer"]
+    assert client.ask("set_model", provider="mine", modelId="seer")["cost"]["output"] == 4
+    assert client.ask("set_thinking_level", level="high") is None
+    assert client.ask("bash", command="echo $((6 * 7)); false") == {
+        "output": "42",
+        "exitCode": 1,
+        "cancelled": False,
+        "truncated": False,
+    }
+    Image.new("RGB", (2, 2)).save(picture := io.BytesIO(), "PNG")
+    image = {"type": "image", "data": base64.b64encode(picture.getvalue()).decode(), "mimeType": "image/png"}
+    assert client.prompt("Look", images=[image]) == "One."
+    kinds = [each["type"] for each in client.heard]
+    assert kinds[kinds.index("agent_start") - 1] == "response"
+    assert (
+        model.requests[0].body["model"] == "seer"
+        and b"image/png" in model.requests[0].raw
+        and "42" in model.requests[0].texts("user")[0]
+    )
+    assert [each["role"] for each in client.ask("get_messages")["messages"]] == [
+        "custom",
+        "user",
+        "assistant",
+        "toolResult",
+        "assistant",
+    ]
+    stats = client.ask("get_session_stats")
+    assert (stats["toolCalls"], stats["tokens"]["output"], stats["contextUsage"]["contextWindow"]) == (
+        1,
+        20,
+        50_000,
+    ) and stats["cost"] > 0
+    assert client.ask("set_session_name", name="rows") is None and client.heard[-2] == {
+        "type": "session_info_changed",
+        "name": "rows",
+    }
+    assert (
+        client.ask("compact", customInstructions="the sums")["summary"] == "Notes."
+        and "the sums" in model.requests[2].last
+    )
+    assert [each["type"] for each in client.heard[-3:-1]] == ["compaction_start", "compaction_end"]
+    state = client.ask("get_state")
+    assert (state["sessionName"], state["thinkingLevel"]) == ("rows", "high")
+    assert {"name": "undo", "source": "extension"}.items() <= next(
+        e for e in client.ask("get_commands")["commands"] if e["name"] == "undo"
+    ).items()
+    assert (
+        client.ask("prompt", message="/usage") is None
+        and "3 calls" in client.until("message_end")["message"]["content"]
+    )
+
+
+def test_steering_follow_ups_and_aborting(whorl, model):
+    os.mkfifo(gate := whorl.project / "gate")
+    model.script(run("!cat gate"), "steered", "followed", run("!echo up > up; sleep 99"), "after")
+    client = Client(whorl)
+    client.ask("prompt", message="go")
+    client.until("tool_execution_start")
+    client.ask("follow_up", message="later"), client.ask("steer", message="now")
+    state = client.ask("get_state")
+    assert state["isStreaming"] and state["sessionActions"] == {
+        "queuedCount": 2,
+        "steering": ["now"],
+        "followUps": ["later"],
+    }
+    gate.write_text("open")
+    assert client.until("agent_end")["messages"][-1]["content"][0]["text"] == "followed"
+    assert [each.last for each in model.requests] == ["go", "now", "later"]
+
+    (
+        client.ask("prompt", message="sleep"),
+        written(whorl.project / "up"),
+        client.ask("follow_up", message="dropped"),
+    )
+    assert client.ask("abort") is None and client.heard[-2]["messages"][-1]["stopReason"] == "aborted"
+    assert client.prompt("again") == "after" and b"dropped" not in model.requests[-1].raw
+
+
+def test_moving_between_sessions(whorl, model):
+    model.otherwise = lambda asked: " ".join(asked.texts("user"))
+    client = Client(whorl)
+    client.prompt("a"), client.prompt("b")
+    first = client.ask("get_state")["sessionFile"]
+    assert client.ask("clone") == {"cancelled": False} and client.prompt("c") == "a b c"
+    second = client.ask("get_fork_messages")["messages"][1]
+    assert (
+        client.ask("fork", entryId=second["entryId"]) == {"text": "b", "cancelled": False}
+        and client.prompt("d") == "a d"
+    )
+    assert (
+        client.ask("new_session", parentSession=first) == {"cancelled": False} and client.prompt("e") == "e"
+    )
+    assert "Cannot read" in client.ask(
+        "switch_session", sessionPath="/nowhere.jsonl"
+    ) and "not a user" in client.ask("fork", entryId="x")
+    assert (
+        client.ask("switch_session", sessionPath=first) == {"cancelled": False}
+        and client.prompt("f") == "a b f"
+    )
+    assert [each["state"] for each in whorl.json("list")] == ["idle", "inactive", "inactive", "inactive"]
+
+
+def test_bad_lines_get_errors_and_the_stream_goes_on_to_finish_its_work(whorl, model):
+    model.script("done")
+    bad = b'{"type": \n[1]\n\xff\n\n{"id": 8, "type": "nonsense"}\r\n{"id": 9, "type": "prompt"}\n{"type": "set_thinking_level", "level": "vast"}\n'
+    finished = whorl(
+        "--mode", "rpc", piped=b"\xef\xbb\xbf" + bad + '{"type": "prompt", "message": "a\u2028b"}'.encode()
+    )
+    found = [json.loads(line) for line in finished.stdout.splitlines()]
+    responses = [each for each in found if each["type"] == "response"]
+    assert [each["success"] for each in responses] == [False] * 6 + [True] and responses[0][
+        "command"
+    ] == "parse"
+    assert responses[3] == {
+        "id": 8,
+        "type": "response",
+        "command": "nonsense",
+        "success": False,
+        "error": "Unknown command: nonsense",
+    }
+    assert "message is missing" in responses[4]["error"] and "choose from off" in responses[5]["error"]
+    assert (finished.returncode, found[-1]["type"], model.requests[0].last) == (0, "agent_end", "a\u2028b")
