@@ -34,7 +34,7 @@ setup() {
         cd "$root"
         [ -x "$venv/bin/python" ] || "$uv" venv --quiet --clear --no-project --python ">=3.11" "$venv"
         "$uv" pip install --quiet --compile-bytecode --python "$venv/bin/python" \
-            --constraints constraints.txt --editable ".[local]" "$@"
+            --constraints constraints.txt --editable ".[local,lab]" "$@"
         "$venv/bin/python" -I -m compileall -q src
     ) </dev/null >&2
     echo "$wanted" >"$stamp"

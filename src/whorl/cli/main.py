@@ -28,6 +28,7 @@ SUBCOMMANDS = {
     "doctor": "check Whorl's installation and home, and repair them",
     "trust": "let this project's settings loosen limits and run gates",
     "harness": "show, roll back and curate what agents have learned",
+    "eval": "evaluate a model and a harness on tasks",
     "completion": "print the completion script for bash, zsh or fish",
     "login": "store a provider's key",
     "logout": "forget a stored key",

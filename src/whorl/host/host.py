@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -41,15 +41,23 @@ _FOLDS: tuple[type[Fold], ...] = (Context, Turn, Anchor, Flags, Spend, Card, Ans
 
 class Host:
     def __init__(
-        self, home: Home, clock: Clock | None = None, features: Sequence[type[Feature]] = FEATURES
+        self,
+        home: Home,
+        clock: Clock | None = None,
+        features: Sequence[type[Feature]] = FEATURES,
+        lender: "Host | None" = None,
     ) -> None:
+        """It uses the zygotes, connections and embedded models of a `lender`, and leaves them open."""
         home.create()
         self.home, self.clock = home, clock or Clock()
         self.sessions: dict[str, Session] = {}
         self._own = features
-        self._zygotes = {fork: Zygote(fork) for fork in (True, False)}
-        self._transport = Transport()
-        self._local = LocalServers(home.weights)
+        self._lender = lender
+        self._zygotes: dict[bool, Zygote] = (
+            lender._zygotes if lender else {each: Zygote(each) for each in (True, False)}
+        )
+        self._transport: Transport = lender._transport if lender else Transport()
+        self._local: LocalServers = lender._local if lender else LocalServers(home.weights)
         self._created: set[str] = set()
 
     async def open(self, opening: Opening) -> Session:
@@ -82,8 +90,12 @@ class Host:
 
     async def close(self) -> None:
         await asyncio.gather(*(self.unload(session) for session in list(self.sessions.values())))
-        zygotes = (zygote.close() for zygote in self._zygotes.values())
-        await asyncio.gather(*zygotes, self._transport.close(), self._local.close())
+        if self._lender is None:
+            zygotes = (zygote.close() for zygote in self._zygotes.values())
+            await asyncio.gather(*zygotes, self._transport.close(), self._local.close())
+
+    def catalog(self, env: Mapping[str, str], idle_timeout: float = 300) -> Catalog:
+        return Catalog(self.home, env, self._transport, self._local, idle_timeout)
 
     def locate(self, opening: Opening, others: Sequence[Path] = ()) -> Path | None:
         """The log that `opening` continues, if any. `others` are logs to consider too. This blocks."""
@@ -123,7 +135,7 @@ class Host:
         cwd = _directory(log.header.cwd, "The session's directory")
         flags = settings.combine(log.fold(Flags).values, opening.flags)
         chosen = settings.load(self.home, cwd, flags, log.problems.append)
-        models = Catalog(self.home, opening.env, self._transport, self._local, chosen.stream_idle_timeout)
+        models = self.catalog(opening.env, chosen.stream_idle_timeout)
         for owner, key in opening.keys.items():
             models.give(owner, key)
         context = log.fold(Context)

@@ -22,7 +22,13 @@ class Streaming:
         if not blocks or blocks[-1]["type"] != wanted or (blocks[-1].get("arguments") and text.strip()):
             if blocks and blocks[-1]["type"] != "toolCall":
                 self._end(len(blocks) - 1)
-            call = {"id": "", "name": "ipython", "arguments": {}, "partialArgs": ""}
+            call = {
+                "id": "",
+                "name": "ipython",
+                "arguments": {},
+                "partialArgs": "",
+                "streamIndex": sum("id" in each for each in blocks),
+            }
             blocks.append({"type": wanted, **(call if wanted == "toolCall" else {wanted: ""})})
             self._update(len(blocks) - 1, "start")
         block = blocks[-1]

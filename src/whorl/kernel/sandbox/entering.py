@@ -5,6 +5,7 @@ import os
 import struct
 
 from whorl.kernel.sandbox import landlock, mounts
+from whorl.kernel.sandbox.rules import WRITE
 from whorl.kernel.sandbox.system import call
 
 _NO_NEW_PRIVILEGES = 38
@@ -14,17 +15,22 @@ _ROOT_KEEPS = sum(1 << number for number in (0, 1, 3, 4, 5, 6, 7, 10))
 
 
 def enter(
-    rules: dict[bytes, str], pinned: list[bytes], devices: list[str], network: bool, namespaces: bool
+    rules: dict[bytes, str],
+    pinned: list[bytes],
+    devices: list[str],
+    network: bool,
+    namespaces: bool,
+    binds: dict[str, str] | None = None,
 ) -> None:
     """The process must have one thread. If this raises, it must not go on."""
     named = {os.fsdecode(path): rule for path, rule in rules.items()}
     if namespaces:
         mounts.separate(network)
-        mounts.arrange(named, [os.fsdecode(path) for path in pinned])
+        mounts.arrange(named, [os.fsdecode(path) for path in pinned], binds or {})
     call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     # The first Landlock forbids every move between folders, so it serves only for want of anything else.
     if not namespaces or landlock.version() >= 2:
-        landlock.restrict(named, devices, is_alone=not namespaces)
+        landlock.restrict(named | dict.fromkeys(binds or (), WRITE), devices, is_alone=not namespaces)
     _drop_capabilities(_ROOT_KEEPS if os.geteuid() == 0 else 0)
 
 

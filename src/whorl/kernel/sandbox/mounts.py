@@ -3,6 +3,7 @@
 import contextlib
 import os
 import struct
+from collections.abc import Mapping
 
 from whorl.kernel.sandbox.rules import HIDE, WRITE, Rules, around
 from whorl.kernel.sandbox.system import call
@@ -35,12 +36,15 @@ def separate(network: bool) -> None:
             fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
 
 
-def arrange(rules: Rules, pinned: list[str]) -> None:
-    """Mount what the rules say. `pinned` paths cannot be renamed or removed."""
+def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> None:
+    """Mount what the rules say. `pinned` paths cannot be renamed or removed.
+
+    At each path of `binds`, another folder takes its place, and can be written.
+    """
     folder = os.getcwd()
-    changes = sorted(path for path in rules if path != "/" and _matters(rules, path))
+    changes = sorted(path for path in rules if path != "/" and (_matters(rules, path) or path in binds))
     # Copies of the view as it is now, so that they have neither the pins nor the flags that follow.
-    trees = {path: _clone(path) for path in changes if rules[path] != HIDE}
+    trees = {p: _clone(binds.get(p, p)) for p in changes if rules[p] != HIDE or p in binds}
     blanks = {p: _clone(os.devnull) for p in changes if rules[p] == HIDE and not os.path.isdir(p)}
     # A mount point cannot be renamed, even if that mount is covered. These will be, and so a file can still
     # be moved into or out of a pinned folder, which it could not across a mount in plain sight.
@@ -57,7 +61,7 @@ def arrange(rules: Rules, pinned: list[str]) -> None:
             continue
         if around(rules, path) == HIDE:
             _make_mount_point(path, tree)
-        if rules[path] != WRITE:
+        if rules[path] != WRITE and path not in binds:
             _set(tree, "", _READ_ONLY | (_NO_DEVICES if path in blanks else 0))
         _attach(tree, path)
     for path in covers:

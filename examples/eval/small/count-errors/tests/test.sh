@@ -1,0 +1,1 @@
+test "$(xargs < answer.txt)" = "3"

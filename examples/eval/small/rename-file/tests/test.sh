@@ -1,0 +1,1 @@
+test ! -e draft.txt && grep -q "The last word." final.txt

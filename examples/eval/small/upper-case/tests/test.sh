@@ -1,0 +1,1 @@
+test "$(xargs < answer.txt)" = "MEET AT THE OLD BRIDGE"

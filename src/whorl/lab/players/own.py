@@ -1,0 +1,162 @@
+"""A rollout by Whorl: a real session, with a home of its own."""
+
+import asyncio
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from whorl.agent.feature import Feature
+from whorl.features.attachments import Attachments
+from whorl.features.family.registry import Reported, Spawned, Woken
+from whorl.harness.usage import HarnessShown, HarnessUsed
+from whorl.home import Home
+from whorl.host.host import Host
+from whorl.host.opening import Opening
+from whorl.host.order import FEATURES
+from whorl.host.session import Outcome, Session
+from whorl.kernel.frames import Start
+from whorl.kernel.process import Kernel
+from whorl.lab.config import Config
+from whorl.lab.stage import Played, Stage
+from whorl.log import lines
+from whorl.log.entries import CellResult, Entry, Halt, Input, Violation
+from whorl.log.store import folder_of
+from whorl.tasks import stop
+
+_SHARED = ("models", "auth", "cache", "weights")
+_DEFAULTS = {"checkpoints": False, "discoverSkills": False, "autoRefine": False}
+"""So that nothing of the user's, and no call that was not asked for, is in a result."""
+_OUR_FAULTS = (
+    "Whorl hit a fault",
+    "The kernel could not start",
+    "Cannot start a kernel",
+    "The kernel died while",
+    "[Errno",
+)
+
+
+def flags(config: Config) -> dict[str, Any]:
+    gates = {"autonomous": True, "autonomousGates": list(config.agent.gates)} if config.agent.gates else {}
+    return _DEFAULTS | gates | config.agent.settings
+
+
+async def play(stage: Stage) -> Played:
+    home, walls, model = Home(stage.walls.scratch / "home"), stage.walls, stage.config.model
+    vars(home).update({name: getattr(stage.lender.home, name) for name in _SHARED})
+    host = Host(
+        home,
+        features=(*FEATURES[:-1], _proctor(stage), *stage.attempt.features, FEATURES[-1]),
+        lender=stage.lender,
+    )
+    home.harness.mkdir()
+    (home.harness / "global.jsonl").write_bytes(stage.harness)
+    (walls.scratch / "tmp").mkdir()
+    opening = Opening(
+        cwd=str(walls.workspace),
+        env={**stage.env, "WHORL_HOME": home.location, "TMPDIR": str(walls.scratch / "tmp")},
+        session_dir=str(stage.place),
+        one_shot=True,
+        model=model.id,
+        thinking=model.thinking,
+        flags=flags(stage.config),
+    )
+    try:
+        session = await host.open(opening)
+        outcome = await _work(session, stage)
+    finally:
+        await host.close()
+    if any(
+        each.stat().st_size > len(stage.harness) or each.parent.name == "projects"
+        for each in home.harness.rglob("*.jsonl")
+    ):
+        await asyncio.to_thread(shutil.copytree, home.harness, stage.place / "harness")
+    facts, violations = await asyncio.to_thread(_facts, session.agent.log.path)
+    played = Played("completed", session.agent.bill, facts=facts)
+    if violations:
+        played.outcome, played.problem = "violation", violations[0]
+    elif outcome.status == "finished":
+        played.answer = outcome.text
+    elif outcome.status == "limit":
+        played.outcome, played.problem = "out of budget", outcome.text
+    else:
+        is_ours = outcome.status == "interrupted" or outcome.text.startswith(_OUR_FAULTS)
+        played.outcome, played.problem = "harness failure" if is_ours else "model failure", outcome.text
+    return played
+
+
+async def _work(session: Session, stage: Stage) -> Outcome:
+    agent, variables = session.agent, stage.attempt.variables
+
+    async def keep_time() -> None:
+        await agent.interrupt(even_at_rest=True, why=Halt("limit", await stage.time_is_up()))
+
+    notes = [await agent.feature(Attachments).bind_objects(variables)] if variables else []
+    await session.send("\n\n".join((*notes, stage.task.prompt)))
+    timer = asyncio.create_task(keep_time())
+    try:
+        return await session.wait()
+    finally:
+        await stop(timer)
+
+
+def _proctor(stage: Stage) -> type[Feature]:
+    class Proctor(Feature):
+        def forbids_call(self, model: str) -> str | None:
+            agent = self.agent
+            if stage.config.limits.cost and not agent.models.is_priced(model):
+                return f"The limit on cost cannot be kept with {model}, whose price is unknown."
+            return None if agent.parent else stage.exceeded(agent.bill, agent.limits.calls_in_flight)
+
+        def confine(self, start: Start) -> Start:
+            return stage.walls.around(start)
+
+        def conceals(self, path: Path) -> bool:
+            """The user's own AGENTS.md is no part of a task."""
+            return not path.resolve().is_relative_to(stage.walls.workspace)
+
+        async def after_cell(self, kernel: Kernel, cell: int) -> None:
+            await stage.checkpoint(self.agent.root.bill)
+
+    return Proctor
+
+
+def _facts(root: Path) -> tuple[dict[str, Any], list[str]]:
+    """Of the whole tree, from its logs; and its violations."""
+    began, last = lines.read_header(root).time, 0.0
+    statuses, requests, violations = list[str](), 0, list[str]()
+    seen: dict[type[Entry], set[str]] = {HarnessShown: set(), HarnessUsed: set()}
+    at_work, stretches, births = dict[str, float](), list[tuple[float, float]](), list[float]()
+    for path in (root, *(folder_of(root) / "agents").glob("*.jsonl")):
+        for entry in _entries(path):
+            last = max(last, moment := round(entry.time - began, 3))
+            match entry:
+                case CellResult():
+                    statuses.append(entry.status)
+                case Input(source="user") if path == root:
+                    requests += 1
+                case Violation():
+                    violations.append(entry.detail)
+                case HarnessShown() | HarnessUsed():
+                    seen[type(entry)].update(each.partition("/")[2] for each in entry.entries)
+                case Spawned() | Woken():
+                    at_work[entry.child] = moment
+                    births += [moment] * isinstance(entry, Spawned)
+                case Reported() if entry.child in at_work:
+                    stretches.append((at_work.pop(entry.child), moment))
+    return {
+        "cells": len(statuses),
+        "tool_failures": len(statuses) - statuses.count("ok"),
+        "interventions": max(0, requests - 1),
+        "agents": sorted((*stretches, *((each, last) for each in at_work.values()))),
+        "births": sorted(births),
+        "subagents": len(births),
+        "shown": sorted(seen[HarnessShown]),
+        "used": sorted(seen[HarnessUsed]),
+    }, violations
+
+
+def _entries(path: Path) -> Iterator[Entry]:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        yield from filter(None, map(lines.decode, file))

@@ -1,0 +1,33 @@
+"""Showing how far an evaluation has come, on stderr."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from whorl.lab.results import Row
+from whorl.text import clip, inert
+
+
+@contextlib.contextmanager
+def shown(label: str = "Rollouts") -> Iterator[Callable[[Row | None, int, int], None]]:
+    """A line for each rollout, and on a terminal a bar below them."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = (TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(label, total=None)
+
+        def update(row: Row | None, done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            if row:
+                problem = f": {clip(' '.join(row.problem.split()), 160)}" * bool(row.problem)
+                console.print(
+                    inert(
+                        f"[{done}/{total}] {row.task} #{row.repeat}  {row.score:.3g}  {row.outcome}{problem}"
+                    )
+                )
+            elif done:
+                console.print(f"{done:,} of {total:,} rollouts are done already.")
+
+        yield update

@@ -1,0 +1,52 @@
+"""An evaluation's summary.json and report.html."""
+
+import importlib.util
+import json
+import statistics
+from pathlib import Path
+
+import jinja2
+
+from whorl import files
+from whorl.errors import UsageError
+from whorl.lab import stats
+from whorl.lab.results import Results, Row
+from whorl.lab.summary import Summary, summarise
+from whorl.text import duration
+
+
+def write(kept: Results) -> Summary:
+    manifest, rows = kept.manifest(), kept.rows()
+    if not rows:
+        raise UsageError(f"{kept.folder} has no finished rollout yet.")
+    kept.save("summary.json", summary := summarise(rows, manifest))
+    tasks: dict[str, list[Row]] = {}
+    for row in rows:
+        tasks.setdefault(row.task, []).append(row)
+    pages = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    pages.filters |= {
+        "duration": lambda seconds: duration(round(seconds, 1)),
+        "mean": statistics.fmean,
+        "number": "{:,.0f}".format,
+    }
+    page = pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
+        summary=summary,
+        manifest=manifest,
+        record=json.dumps(manifest, indent=2, ensure_ascii=False),
+        tasks=tasks,
+        charts=_charts(rows),
+        most_at_once=1
+        + max((number for row in rows for _, number in stats.concurrency(row.agents)), default=0),
+    )
+    files.replace(kept.folder / "report.html", page.encode(), 0o644)
+    return summary
+
+
+def _charts(rows: list[Row]) -> dict[str, str]:
+    if importlib.util.find_spec("matplotlib") is None:
+        return {}
+    from whorl.lab import charts
+
+    return charts.all_of(rows)

@@ -1,0 +1,168 @@
+"""A rollout's row, and the folder that holds an evaluation."""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from whorl import files
+from whorl.errors import UsageError
+from whorl.lab.tasks.task import digest_of
+from whorl.text import decode
+
+Outcome = Literal[
+    "completed", "out of budget", "model failure", "harness failure", "grader failure", "violation"
+]
+
+VERSION = 1
+
+
+class Point(Struct, frozen=True):
+    """A score, and what had been spent by then."""
+
+    tokens: int
+    cost: float | None
+    seconds: float
+    score: float
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    """All but the score is of the whole tree of agents."""
+
+    task: str
+    repeat: int
+    score: float
+    outcome: Outcome
+    problem: str = ""
+    answer: str = ""
+    model: str = ""
+    harness: str = ""
+    """The digest of the entries that it started with."""
+    tokens: dict[str, int] = {}
+    cost: float | None = None
+    seconds: dict[str, float] = {}
+    calls: int = 0
+    cells: int = 0
+    tool_failures: int = 0
+    interventions: int = 0
+    attempts: int = 1
+    retried_tokens: int = 0
+    retried_cost: float = 0.0
+    """Of the attempts before the last."""
+    curve: list[Point] = []
+    agents: list[tuple[float, float]] = []
+    """When each sub-agent began and ceased a stretch of work, in seconds from the start."""
+    births: list[float] = []
+    subagents: int = 0
+    shown: list[str] = []
+    used: list[str] = []
+    """Entries of the harness, each as `kind/id`."""
+    transcript: str | None = None
+    details: dict[str, Any] = {}
+
+
+class Results:
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(os.path.realpath(folder))
+        self._rows, self._manifest = self.folder / "results.jsonl", self.folder / "run.json"
+
+    def place(self, task: str, repeat: int) -> Path:
+        """Of one rollout's files."""
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", task)[:60]
+        return (
+            self.folder / "rollouts" / f"{name if name == task else f'{name}-{digest_of(task)[:8]}'}.{repeat}"
+        )
+
+    def manifest(self) -> dict[str, Any]:
+        try:
+            found: dict[str, Any] = json.loads(decode(self._manifest.read_bytes()))
+            if found["version"] > VERSION:
+                raise UsageError(
+                    f"{self.folder} was written by a later version of Whorl. Upgrade to open it."
+                )
+            return found
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UsageError(
+                f"{self.folder} does not hold an evaluation: it has no readable run.json."
+            ) from None
+
+    def rows(self) -> list[Row]:
+        found: dict[tuple[str, int], Row] = {}
+        *whole, _ = (
+            self._rows.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n")
+            if self._rows.exists()
+            else [b""]
+        )
+        for number, line in enumerate(whole, 1):
+            try:
+                row = msgspec.json.decode(line, type=Row) if line.strip() else None
+            except ValueError as error:
+                raise UsageError(
+                    f"{self._rows}, line {number}: {error}. Delete the line to run that rollout again."
+                ) from None
+            found |= {(row.task, row.repeat): row} if row else {}
+        return sorted(found.values(), key=lambda each: (each.task, each.repeat))
+
+    @contextlib.contextmanager
+    def writing(self, manifest: dict[str, Any]) -> Iterator[None]:
+        """Begin, or take up an evaluation of the same things."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not self._manifest.exists() and {
+                "results.jsonl",
+                "rollouts",
+                "report.html",
+                "summary.json",
+            } & set(os.listdir(self.folder)):
+                raise UsageError(f"{self.folder} has results that are not Whorl's. Give another --out.")
+            lock = os.open(self.folder, os.O_RDONLY)
+        except OSError as error:
+            raise UsageError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(f"Another evaluation is writing to {self.folder}.") from None
+            if self.rows():
+                manifest = self._continued(self.manifest(), manifest)
+            if self._rows.exists():  # without half a line that a kill has left
+                os.truncate(self._rows, self._rows.read_bytes().rfind(b"\n") + 1)
+            self.save("run.json", manifest)
+            yield
+        finally:
+            os.close(lock)
+
+    def add(self, row: Row) -> None:
+        with self._rows.open("ab") as file:
+            file.write(msgspec.json.encode(row) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def save(self, name: str, value: object) -> None:
+        files.replace(self.folder / name, msgspec.json.format(msgspec.json.encode(value)) + b"\n", 0o644)
+
+    def _continued(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+        new = dict(json.loads(msgspec.json.encode(new)))
+        changed = [name for name in ("model", "harness") if old[name] != new[name]]
+        changed += [
+            f"[{name}]" for name in ("model", "agent", "limits") if old["config"][name] != new["config"][name]
+        ]
+        changed += [
+            f"the task {name}" for name, digest in old["tasks"].items() if new["tasks"].get(name) != digest
+        ]
+        changed += ["isolate"] * (old["config"]["run"]["isolate"] != new["config"]["run"]["isolate"])
+        changed += ["repeats"] * (new["config"]["run"]["repeats"] < old["config"]["run"]["repeats"])
+        if changed:
+            raise UsageError(
+                f"{self.folder} is from before a change to {', '.join(changed[:5])}. Give another --out."
+            )
+        return new | {
+            "versions": old["versions"] + [each for each in new["versions"] if each not in old["versions"]]
+        }

@@ -1,0 +1,140 @@
+"""One rollout, from an empty folder to its row."""
+
+import asyncio
+import importlib
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from whorl.errors import WhorlError
+from whorl.host.host import Host
+from whorl.lab.config import Config
+from whorl.lab.results import Row
+from whorl.lab.stage import Played, Stage
+from whorl.lab.tasks.task import GraderFailure, Task, Work, digest_of
+from whorl.lab.walls import Walls
+from whorl.log import lines
+from whorl.log.spend import Bill
+from whorl.text import clip_middle, scrub
+
+_GRADED = ("completed", "out of budget")
+_RETRIED = ("model failure", "harness failure")
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a rollout needs, wherever it runs."""
+
+    task: Task
+    repeat: int
+    config: Config
+    harness: bytes
+    hidden: tuple[str, ...]
+
+
+async def run(job: Job, lender: Host, env: Mapping[str, str], place: Path, yard: Path) -> Row:
+    """Its files go to `place`, and it works in a folder under `yard`. Only cancellation makes it raise."""
+    earlier: list[Row] = []
+    while True:
+        await asyncio.to_thread(remove, place)
+        place.mkdir(parents=True)
+        scratch = Path(tempfile.mkdtemp(dir=yard))
+        try:
+            row = await _attempt(job, lender, env, place, scratch)
+        except Exception as error:
+            if not isinstance(error, WhorlError | OSError):
+                _logger.exception("In the task %s", job.task.id)
+            problem = scrub(str(error) if isinstance(error, WhorlError | OSError) else repr(error))
+            row = Row(
+                task=job.task.id, repeat=job.repeat, score=0.0, outcome="harness failure", problem=problem
+            )
+        finally:
+            await asyncio.to_thread(remove, scratch)
+        if row.outcome not in _RETRIED or len(earlier) == job.config.run.retries:
+            return replace(
+                row,
+                model=job.config.model.id,
+                harness=digest_of(job.harness),
+                attempts=len(earlier) + 1,
+                retried_tokens=sum(each.tokens.get("total", 0) for each in earlier),
+                retried_cost=sum(each.cost or 0.0 for each in earlier),
+            )
+        earlier.append(row)
+
+
+def remove(folder: Path) -> None:
+    """Even what an agent has made read-only."""
+    for above, names, _ in os.walk(folder):
+        for path in (os.path.join(above, name) for name in names):
+            if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, scratch: Path) -> Row:
+    config, models = job.config, lender.catalog(env)
+    await models.choose(config.model.id, None, scratch)  # which tells it where the keys are
+    (workspace := scratch / "workspace").mkdir()
+    keyless = {
+        name: value
+        for name, value in env.items()
+        if name not in models.key_variables
+        and lines.redact(encoded := os.fsencode(value), models.secrets) is encoded
+    }
+    readable = (*config.agent.read, *config.agent.settings.get("skills", ()))
+    walls = Walls(
+        scratch,
+        workspace,
+        workspace,
+        keyless,
+        (*job.hidden, lender.home.location),
+        readable,
+        config.run.isolate,
+    )
+    player = importlib.import_module(f"whorl.lab.players.{'other' if config.agent.command else 'own'}")
+    async with job.task.attempt(workspace) as attempt:
+        stage = Stage(job.task, attempt, config, job.harness, lender, env, walls, place)
+        played: Played = await player.play(stage)
+        ending, score = stage.point(played.bill, 0.0), 0.0
+        attempt.details.clear()  # of checkpoints
+        try:
+            if played.outcome in _GRADED:
+                score = await attempt.grade(Work(played.answer, walls, True, config.run.grader_seconds))
+        except Exception as error:
+            played.outcome, played.problem = (
+                "grader failure",
+                str(error) if isinstance(error, GraderFailure) else repr(error),
+            )
+    if config.run.keep_workspaces:
+        await asyncio.to_thread(shutil.move, workspace, place / "workspace")
+    bill = played.bill
+    return Row(
+        task=job.task.id,
+        repeat=job.repeat,
+        score=float(score),
+        outcome=played.outcome,
+        problem=scrub(played.problem),
+        answer=clip_middle(played.answer or "", 2000),
+        tokens=_tokens(bill),
+        cost=ending.cost,
+        seconds={"wall": ending.seconds}
+        | {kind: round(getattr(bill, f"{kind}_seconds"), 3) for kind in ("model", "python", "host")},
+        calls=bill.calls,
+        curve=[*(stage.curve if played.outcome in _GRADED else ()), replace(ending, score=float(score))],
+        details=attempt.details,
+        **played.facts,
+    )
+
+
+def _tokens(bill: Bill) -> dict[str, int]:
+    return {
+        name: getattr(bill.usage, name) for name in ("input", "output", "cache_read", "cache_write", "total")
+    }

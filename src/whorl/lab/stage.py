@@ -1,0 +1,105 @@
+"""What a player is given for one rollout, and what it gives back."""
+
+import asyncio
+import dataclasses
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from whorl.features.unattended.graders import fingerprint
+from whorl.host.host import Host
+from whorl.lab.config import Config
+from whorl.lab.results import Outcome, Point
+from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work
+from whorl.lab.walls import Walls
+from whorl.log.spend import Bill
+
+_GROWTH = 1.1
+"""Of the tokens between checkpoints, so that a long rollout has few."""
+
+
+@dataclass
+class Played:
+    outcome: Outcome
+    bill: Bill
+    answer: str | None = None
+    problem: str = ""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """More fields of the row."""
+
+
+@dataclass
+class Stage:
+    task: Task
+    attempt: Attempt
+    config: Config
+    harness: bytes
+    """The ledger to start with."""
+    lender: Host
+    env: Mapping[str, str]
+    """The user's, with its keys."""
+    walls: Walls
+    place: Path
+    """For what is to be kept."""
+    curve: list[Point] = field(default_factory=list)
+    _began: float = field(default_factory=time.monotonic)
+    _graded: str | None = None
+    _grading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _paused_at: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        """Without the time that checkpoints have taken."""
+        return (self._paused_at or time.monotonic()) - self._began
+
+    def exceeded(self, bill: Bill, in_flight: int = 0) -> str | None:
+        """Why no further call may be made."""
+        limits = self.config.limits
+        used = {
+            "turns": bill.calls - bill.unserved + in_flight,
+            "tokens": bill.usage.total,
+            "cost": bill.cost,
+        }
+        spent = (name for name, amount in used.items() if amount >= (getattr(limits, name) or float("inf")))
+        return next((f"The limit on {name} was reached: {getattr(limits, name):,}." for name in spent), None)
+
+    async def time_is_up(self) -> str:
+        while (left := self.config.limits.seconds - self.seconds) > 0:
+            await asyncio.sleep(max(left, 0.05))
+        return f"The limit on seconds was reached: {self.config.limits.seconds:g}."
+
+    def point(self, bill: Bill, score: float) -> Point:
+        return Point(bill.usage.total, None if bill.unpriced else bill.cost, round(self.seconds, 3), score)
+
+    async def checkpoint(self, bill: Bill) -> None:
+        """Grade a copy of the work so far, if that is due. The agent learns nothing of it."""
+        is_due = (
+            not self.curve or bill.usage.total >= self.curve[-1].tokens * _GROWTH or self.attempt.features
+        )
+        if not (is_due and self.attempt.is_gradual and self.config.run.checkpoints) or self._grading.locked():
+            return
+        async with self._grading:
+            self._paused_at = time.monotonic()
+            try:
+                await self._grade_a_copy(bill)
+            except (GraderFailure, OSError):
+                pass  # work in progress may hang a grader, or change as it is copied
+            finally:
+                self._began, self._paused_at = self._began + time.monotonic() - self._paused_at, None
+
+    async def _grade_a_copy(self, bill: Bill) -> None:
+        workspace = self.walls.workspace
+        state = await asyncio.to_thread(fingerprint, workspace, set())
+        if state and state == self._graded and not self.attempt.features:
+            return
+        with tempfile.TemporaryDirectory(dir=self.walls.scratch, ignore_cleanup_errors=True) as copy:
+            await asyncio.to_thread(shutil.copytree, workspace, copy, symlinks=True, dirs_exist_ok=True)
+            walls = dataclasses.replace(self.walls, files=Path(copy))
+            score = await self.attempt.grade(Work(None, walls, False, self.config.run.grader_seconds))
+        if not (self.attempt.features and self.curve and score == self.curve[-1].score):
+            self.curve.append(self.point(bill, score))
+        self._graded = state

@@ -1,0 +1,193 @@
+"""What an evaluation's rows add up to, and how two evaluations differ."""
+
+import statistics
+import typing
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct
+
+from whorl.errors import UsageError
+from whorl.lab import stats
+from whorl.lab.results import VERSION, Outcome, Results, Row
+from whorl.lab.stats import Estimate
+from whorl.text import count, duration
+
+
+class Spending(Struct, frozen=True):
+    unit: str
+    amount: float
+    score: Estimate
+
+
+class Plateau(Struct, frozen=True):
+    score: Estimate
+    tokens: float
+    """The median."""
+    share_flat: float
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    model: str
+    harness: str
+    tasks: int
+    rollouts: int
+    planned: int
+    is_isolated: bool
+    mean: float
+    score: Estimate
+    best_at: dict[int, float]
+    score_at: list[Spending]
+    plateau: Plateau
+    outcomes: dict[str, int]
+    tokens: dict[str, int]
+    cost: float | None
+    seconds: dict[str, float]
+    counts: dict[str, float]
+    """Summed over the rollouts."""
+
+    def text(self) -> str:
+        cost = "an unknown cost" if self.cost is None else f"${self.cost:,.4f}"
+        times = ", ".join(f"{name} {duration(round(value, 1))}" for name, value in self.seconds.items())
+        lines = [
+            f"Score {self.score.text()}, over {count(self.tasks, 'task')} "
+            f"and {count(self.rollouts, 'rollout')} of {self.model}.",
+            *[f"Only {self.rollouts:,} of {self.planned:,} rollouts have run."]
+            * (self.rollouts < self.planned),
+            *["The graders were not hidden from the agent."] * (not self.is_isolated),
+            *[", ".join(f"Best@{k} {value:.3f}" for k, value in self.best_at.items())]
+            * (len(self.best_at) > 1),
+            *(
+                f"At {each.amount:,g} {each.unit.replace('cost', 'dollars')}: {each.score.text()}"
+                for each in self.score_at
+            ),
+            f"At the plateau: {self.plateau.score.text()}",
+            "Outcomes: "
+            + ", ".join(f"{number:,} {name}" for name, number in self.outcomes.items() if number),
+            f"Spent: {self.tokens.get('total', 0):,} tokens, {cost}; {times}",
+        ]
+        return "\n".join(lines)
+
+
+def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
+    config, scores = manifest["config"], stats.by_task(rows)
+    most = min(map(len, scores.values()))
+    ks = sorted({most, *(k for k in (1, 2, 3, 4, 5, 8, 10, 16, 32, 64, 100) if k <= most)})
+    amounts = {unit: amount for unit, amount in config["score_at"].items() if amount}
+    amounts = amounts or {"tokens": statistics.median_low(each.tokens.get("total", 0) for each in rows)}
+    is_priced = all(each.cost is not None for each in rows if each.calls)
+    plateaus, ended = [stats.plateau(each) for each in rows], Counter(each.outcome for each in rows)
+    counted = (
+        "calls",
+        "cells",
+        "tool_failures",
+        "interventions",
+        "subagents",
+        "attempts",
+        "retried_tokens",
+        "retried_cost",
+    )
+    return Summary(
+        model=manifest["model"],
+        harness=manifest["harness"],
+        tasks=len(scores),
+        rollouts=len(rows),
+        planned=len(manifest["tasks"]) * config["run"]["repeats"],
+        is_isolated=config["run"]["isolate"],
+        mean=(score := stats.estimate(stats.means(rows).values())).mean,
+        score=score,
+        best_at={k: statistics.fmean(stats.best_at(each, k) for each in scores.values()) for k in ks},
+        score_at=[
+            _spending(rows, unit, amount) for unit, amount in amounts.items() if unit != "cost" or is_priced
+        ],
+        plateau=Plateau(
+            stats.estimate(stats.means(rows, lambda row: stats.plateau(row)[0].score).values()),
+            statistics.median(point.tokens for point, _ in plateaus),
+            statistics.fmean(is_flat for _, is_flat in plateaus),
+        ),
+        outcomes={name: ended[name] for name in typing.get_args(Outcome)},
+        tokens=_total([each.tokens for each in rows]),
+        cost=sum(each.cost or 0 for each in rows) if is_priced else None,
+        seconds=_total([each.seconds for each in rows]),
+        counts={name: sum(getattr(each, name) for each in rows) for name in counted},
+    )
+
+
+class Comparison(Struct, frozen=True):
+    """Each difference is the second's less the first's, task by task."""
+
+    tasks: int
+    first: float
+    second: float
+    difference: Estimate
+    tokens: Estimate
+    better: int
+    worse: int
+    notes: list[str]
+
+    def text(self) -> str:
+        lines = [
+            f"{self.first:.3f} to {self.second:.3f}, over {count(self.tasks, 'task')}: "
+            f"better on {self.better:,}, worse on {self.worse:,}.",
+            f"Difference in score: {self.difference.text('+.3f')}",
+            f"Difference in tokens a rollout: {self.tokens.text('+,.0f')}",
+        ]
+        return "\n".join((*lines, *self.notes))
+
+
+def paired(first: list[Row], second: list[Row], notes: list[str] | None = None) -> Comparison:
+    """Of rows for the same tasks."""
+    (a, b), spent = (
+        map(stats.means, (first, second)),
+        [stats.means(each, lambda row: row.tokens.get("total", 0)) for each in (first, second)],
+    )
+    differences = [b[task] - a[task] for task in a]
+    return Comparison(
+        len(a),
+        statistics.fmean(a.values()),
+        statistics.fmean(b.values()),
+        stats.estimate(differences),
+        stats.estimate(spent[1][task] - spent[0][task] for task in a),
+        sum(each > 0 for each in differences),
+        sum(each < 0 for each in differences),
+        notes or [],
+    )
+
+
+def compare(first: Results, second: Results) -> Comparison:
+    manifests, rows = [each.manifest() for each in (first, second)], [each.rows() for each in (first, second)]
+    ours, theirs = (
+        {(row.task, each["tasks"].get(row.task)) for row in own}
+        for each, own in zip(manifests, rows, strict=True)
+    )
+    if not (shared := {task for task, _ in ours & theirs}):
+        raise UsageError(
+            f"{first.folder} and {second.folder} have no finished task in common, with the same content."
+        )
+    left = {task for task, _ in ours ^ theirs}
+    notes = [
+        f"Left out, as not in both or not the same: {', '.join(sorted(left)[:20])} ({len(left):,} in all)."
+    ] * bool(left)
+    a, b = (each["config"] | {"harness": each["harness"]} for each in manifests)
+    differing = [name for name in ("model", "agent", "limits", "harness") if a[name] != b[name]]
+    notes.append(f"They differ in: {', '.join(differing) or 'no setting'}.")
+    return paired(
+        [each for each in rows[0] if each.task in shared],
+        [each for each in rows[1] if each.task in shared],
+        notes,
+    )
+
+
+def _spending(rows: list[Row], unit: str, amount: float) -> Spending:
+    return Spending(
+        unit,
+        amount,
+        stats.estimate(stats.means_at(rows, unit, amount).values()),
+    )
+
+
+def _total(tables: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        name: round(sum(each.get(name, 0) for each in tables), 3) for table in tables[:50] for name in table
+    }

@@ -1,0 +1,45 @@
+"""The kinds of task. Each is a module with `Options`, for its `[tasks]` table, and `load(options, base)`."""
+
+import importlib
+import random
+from collections import Counter
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from whorl.errors import UsageError, suggest
+from whorl.lab.tasks.task import Task
+from whorl.lab.tomlfile import TomlFile
+
+KINDS = {
+    "folders": "folders",
+}
+"""Their modules, which are imported only when they are used."""
+
+
+class _Choice(Struct):
+    kind: str
+    only: tuple[str, ...] = ()
+    sample: Annotated[int, Meta(ge=1)] | None = None
+    """So many, drawn at random and always the same."""
+
+
+def load(file: TomlFile, table: dict[str, Any], name: str = "tasks") -> list[Task]:
+    choice = file.convert(table, _Choice, name)
+    if choice.kind not in KINDS:
+        hint = suggest(choice.kind, KINDS) or f" The kinds are {', '.join(KINDS)}."
+        raise file.error(f"There is no kind of task {choice.kind!r}.{hint}", name, "kind")
+    module = importlib.import_module(f"{__name__}.{KINDS[choice.kind]}")
+    own = {key: value for key, value in table.items() if key not in _Choice.__struct_fields__}
+    try:
+        found: list[Task] = module.load(file.convert(own, module.Options, name), file.path.parent)
+    except FileNotFoundError as error:
+        raise file.error(f"There is no {error.filename}.", name, "path") from None
+    for twin, _ in (each for each in Counter(task.id for task in found).items() if each[1] > 1):
+        raise UsageError(f"Two tasks have the id {twin!r}.")
+    ids = [each.id for each in found]
+    for missing in set(choice.only) - set(ids):
+        raise file.error(f"There is no task {missing!r}.{suggest(missing, ids)}", name, "only")
+    ids = [each for each in ids if not choice.only or each in choice.only]
+    chosen = set(random.Random(0).sample(ids, min(choice.sample or len(ids), len(ids))))
+    return [each for each in found if each.id in chosen]

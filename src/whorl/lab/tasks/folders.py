@@ -1,0 +1,213 @@
+"""Tasks that are folders: an instruction, starting files, and a hidden grader."""
+
+import asyncio
+import contextlib
+import io
+import json
+import math
+import os
+import re
+import shlex
+import tarfile
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from whorl.errors import UsageError
+from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
+from whorl.lab.tomlfile import TomlFile
+from whorl.text import clip_middle, decode
+
+_REWARDS = ("reward.txt", "reward.json")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_LITTER = ("__pycache__", ".DS_Store", "__MACOSX")
+
+
+class Options(Struct, frozen=True, forbid_unknown_fields=True):
+    path: str
+
+
+class Grading(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[grade]` table of a task's task.toml."""
+
+    build: str | None = None
+    check: str | None = None
+    measure: str | None = None
+    baseline: Annotated[float, Meta(gt=0)] | None = None
+    target: Annotated[float, Meta(gt=0)] | None = None
+    correctness: Annotated[float, Meta(ge=0, le=1)] = 0.5
+    """The share of the score that passing the check earns."""
+
+    def __post_init__(self) -> None:
+        if self.measure and (None in (self.baseline, self.target) or self.baseline == self.target):
+            raise ValueError("measure needs a baseline and a different target")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folder(Task):
+    workspace: bytes
+    tests: bytes
+    """Both are tar archives."""
+    grading: Grading
+
+    @contextlib.asynccontextmanager
+    async def attempt(self, workspace: Path) -> AsyncIterator[Attempt]:
+        await asyncio.to_thread(_unpack, self.workspace, workspace)
+        attempt = Attempt(lambda work: self._grade(work, attempt.details), is_gradual=True)
+        yield attempt
+
+    async def _grade(self, work: Work, details: dict[str, object]) -> float:
+        with tempfile.TemporaryDirectory(dir=work.walls.scratch, ignore_cleanup_errors=True) as folder:
+            tests, logs, grading = Path(folder, "tests"), Path(folder, "logs"), self.grading
+            await asyncio.to_thread(_install, self.tests, tests, logs, work.walls.files)
+
+            async def run(command: str) -> tuple[int, str]:
+                env = {
+                    "TESTS": str(tests),
+                    "REWARD_FILE": str(logs / _REWARDS[0]),
+                    "PYTHONDONTWRITEBYTECODE": "1",
+                }
+                try:
+                    code, output = await work.walls.run(
+                        command, env, work.seconds, readable=[tests], writable=[logs], network=work.is_final
+                    )
+                except TimeoutError:
+                    raise GraderFailure(f"The grader took over {work.seconds:g} s.") from None
+                details["grader_output"] = clip_middle(output, 2000)
+                return code, output
+
+            if grading.build and (await run(grading.build))[0]:
+                return 0.0
+            code, _ = await run(grading.check or _script(tests / "test.sh"))
+            right = _reward(logs, work.walls.files)
+            right = float(code == 0) if right is None else right
+            if not grading.measure or right < 1:
+                return right * (grading.correctness if grading.measure else 1)
+            code, output = await run(grading.measure)
+            figure = _figure(output) if code == 0 else None
+            details["measure"] = figure
+            return grading.correctness + (1 - grading.correctness) * (
+                _progress(figure, grading) if figure else 0
+            )
+
+
+def load(options: Options, base: Path) -> list[Task]:
+    root = (base / os.path.expanduser(options.path)).resolve(strict=True)
+    if not root.is_dir():
+        raise UsageError(f"{root} is not a folder of tasks.")
+    names = sorted(each for each in os.listdir(root) if each[0] != "." and each not in _LITTER)
+    places = (
+        [root] if "instruction.md" in names else [root / each for each in names if (root / each).is_dir()]
+    )
+    return [read(each, root) for each in places]
+
+
+def read(folder: Path, root: Path) -> Folder:
+    try:
+        prompt, grading = decode((folder / "instruction.md").read_bytes()).strip(), Grading()
+        if (folder / "task.toml").exists():
+            file = TomlFile(folder / "task.toml")
+            grading = file.convert(file.data.get("grade", {}), Grading, "grade")
+        if not prompt:
+            raise UsageError(f"{folder / 'instruction.md'} is empty.")
+        if not (grading.check or (folder / "tests" / "test.sh").is_file()):
+            raise UsageError(f"The task {folder} has no tests/test.sh, and no check in task.toml.")
+        (workspace, ours), (tests, theirs) = (_pack(folder / each) for each in ("workspace", "tests"))
+    except OSError as error:
+        raise UsageError(
+            f"The task {folder.name} cannot be read: {error.filename}: {error.strerror}."
+        ) from None
+    return Folder(
+        id=os.fsencode(folder.name).decode(errors="replace"),
+        prompt=prompt,
+        digest=digest_of(prompt, grading, ours, theirs),
+        hidden=(str(root), str(folder.resolve()), str((folder / "tests").resolve())),
+        workspace=workspace,
+        tests=tests,
+        grading=grading,
+    )
+
+
+def _pack(folder: Path) -> tuple[bytes, str]:
+    """With a digest that owners and times do not change."""
+    parts: list[object] = []
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for path in sorted(folder.rglob("*")):
+            if set((name := path.relative_to(folder)).parts).isdisjoint(_LITTER):
+                archive.add(path, name, recursive=False)
+                is_file = path.is_file() and not path.is_symlink()
+                parts += [
+                    str(name),
+                    digest_of(path.read_bytes()) if is_file else path.is_symlink() and os.readlink(path),
+                ]
+    return packed.getvalue(), digest_of(*parts)
+
+
+def _unpack(packed: bytes, folder: Path) -> None:
+    def ours(member: tarfile.TarInfo, _: str) -> tarfile.TarInfo:
+        return member.replace(uid=None, gid=None, uname=None, gname=None, mode=member.mode | 0o200)  # type: ignore[arg-type]
+
+    folder.mkdir(exist_ok=True)
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        archive.extractall(folder, filter=ours)
+
+
+def _install(packed: bytes, tests: Path, logs: Path, files: Path) -> None:
+    _unpack(packed, tests)
+    logs.mkdir()
+    for script in (each for each in tests.rglob("*.sh") if each.is_file() and not each.is_symlink()):
+        text = script.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+        # Harbor's tasks know these two places by their names in a container.
+        for theirs, ours in ((b"/logs/verifier", logs), (b"/tests", tests)):
+            text = re.sub(
+                rb"(?<![\w./}~)\"'*-])%b(?![\w.-])|(?<=[\s=][\"'])%b(?![\w.-])" % (theirs, theirs),
+                os.fsencode(ours),
+                text,
+            )
+        script.write_bytes(text)
+    for planted in (files / name for name in _REWARDS):  # or the agent could give itself a score
+        with contextlib.suppress(OSError):
+            planted.rename(logs.with_name(f"planted-{planted.name}"))
+
+
+def _script(path: Path) -> str:
+    first = decode(path.read_bytes()).lstrip("\n").partition("\n")[0]
+    return f"{first[2:] if first.startswith('#!') else 'bash'} {shlex.quote(str(path))}"
+
+
+def _reward(*folders: Path) -> float | None:
+    for path in (folder / name for folder in folders for name in _REWARDS):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                text = decode(file.read(1 << 16))
+            with contextlib.suppress(ValueError, TypeError, RecursionError):
+                value: Any = json.loads(text) if text.lstrip().startswith("{") else text
+                if isinstance(value, dict):
+                    value = value.get(
+                        "reward", value.get("score", next(iter(value.values())) if len(value) == 1 else None)
+                    )
+                if math.isfinite(float(value)):
+                    return float(value)
+            raise GraderFailure(f"The grader's {path.name} is not a score: {text[:80]!r}")
+    return None
+
+
+def _figure(output: str) -> float:
+    if (
+        not (found := re.findall(_NUMBER, output.strip().rpartition("\n")[2]))
+        or not 0 < float(found[-1]) < math.inf
+    ):
+        raise GraderFailure(f"The measure's last line has no positive number: {output[-80:]!r}")
+    return float(found[-1])
+
+
+def _progress(figure: float, grading: Grading) -> float:
+    """From the baseline to the target, by ratio, so that each halving is worth the same."""
+    assert grading.baseline and grading.target
+    return min(
+        1.0, max(0.0, math.log(figure / grading.baseline) / math.log(grading.target / grading.baseline))
+    )

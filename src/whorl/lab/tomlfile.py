@@ -1,0 +1,54 @@
+"""Reading the TOML files that people write, with errors that name a line."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from whorl import jsonfile
+from whorl.errors import UsageError
+from whorl.text import decode
+
+T = TypeVar("T")
+
+
+class TomlFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.text = decode(path.read_bytes())
+            self.data = tomllib.loads(self.text)
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise UsageError(f"{path} is not TOML: {error}.") from None
+
+    def convert(self, value: Any, kind: type[T], *table: str) -> T:
+        """`value` is what stands in that table."""
+        try:
+            return jsonfile.convert(value, kind, "")
+        except UsageError as error:
+            problem = str(error).removeprefix(": ")
+            at, unknown = re.search(r" - at `(.*?)`", problem), re.search(r"unknown key `(.*?)`", problem)
+            keys = [
+                *table,
+                *(re.findall(r"[A-Za-z_][\w-]*", at[1]) if at else ()),
+                *([unknown[1]] if unknown else ()),
+            ]
+            raise self.error(problem, *keys) from None
+
+    def error(self, problem: str, *keys: str) -> UsageError:
+        line = self._line_of(keys)
+        return UsageError(f"{self.path}{f', line {line}' if line else ''}: {problem}")
+
+    def _line_of(self, keys: tuple[str, ...]) -> int | None:
+        """The line that sets the key, or else the most of its path."""
+        table, best, found = list[str](), 0, None
+        for number, line in enumerate(self.text.split("\n"), 1):
+            if heading := re.match(r"\s*\[+([^\]]+)\]", line):
+                path = table = re.findall(r"[\w-]+", heading[1])
+            else:
+                path = table + re.findall(r"[\w-]+", line.partition("=")[0]) if "=" in line else []
+            if len(path) > best and tuple(path) == keys[: len(path)]:
+                best, found = len(path), number
+        return found
