@@ -68,9 +68,13 @@ def scrub(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
+def without_escapes(text: str) -> str:
+    return re.sub(_ESCAPES, "", text)
+
+
 def plain(text: str) -> str:
     """A command's output as a terminal would leave it: no colours, and only a progress bar's last state."""
-    text = re.sub(_ESCAPES, "", text)
+    text = without_escapes(text)
     if "\r" in text:
         text = "\n".join(map(_overwritten, text.split("\n")))
     return inert(text)

@@ -78,3 +78,13 @@ def test_the_screen_stays_right_through_resizing_a_daemon_restart_and_an_outside
     terminal.expect("There is no session 'nope'", "exit 2")
     terminal.enter("stty -a | grep -o -- ' icanon'")
     assert eventually(lambda: terminal.screen().count(" icanon") == 2)
+
+
+def test_the_agents_view_shows_a_shutdown_and_does_not_undo_it(whorl, model, terminal):
+    model.script("Hello.")
+    whorl.detach("hello")
+    terminal.start("agents")
+    terminal.expect("Idle 1")
+    whorl("shutdown")
+    terminal.expect("Inactive 1", without="Idle")
+    eventually(lambda: not whorl.processes())

@@ -14,7 +14,7 @@ from whorl.daemon import launch
 from whorl.daemon.remote import caller
 from whorl.errors import UsageError
 from whorl.home import Home
-from whorl.text import inert, plain
+from whorl.text import inert, without_escapes
 
 _INPUT_MODES, _LOCAL_MODES = 0, 3
 
@@ -55,7 +55,7 @@ def show(home: Home, opening: dict[str, Any], **plan: Any) -> int:
 
         gc.freeze()
         gc.enable()
-        (app := Whorl(home, Plan(opening, before, plain(typed), **plan))).run()
+        (app := Whorl(home, Plan(opening, before, without_escapes(typed), **plan))).run()
     finally:
         termios.tcsetattr(0, termios.TCSANOW, before)
     if isinstance(app.return_value, Exception):

@@ -20,7 +20,9 @@ from whorl.tui.history import History
 
 _CHOICES = ("model", "provider", "api_key", "thinking", "flags")
 _PROJECT_FILES = (".whorl/settings.json", ".mcp.json")
-_TIME_TO_LEAVE = 2.0
+_TIME_TO_SEND, _TIME_TO_LEAVE = 10.0, 2.0
+_EARLY_KEYS = {"\n": "enter", "\t": "tab", "\0": "ctrl+d"}
+"""As the terminal hands them over before it is raw."""
 
 
 @dataclass
@@ -56,11 +58,13 @@ class Whorl(App[str | Exception], inherit_bindings=False):
 
     def compose(self) -> ComposeResult:
         self.view = Conversation(self)
+        self.view.attachments = self.plan.attachments
         yield self.view
 
     def on_load(self) -> None:
         for letter in self.plan.typed:
-            self.post_message(events.Key("enter", "\r") if letter == "\n" else events.Key(letter, letter))
+            if letter in _EARLY_KEYS or letter >= " ":
+                self.post_message(events.Key(_EARLY_KEYS.get(letter, letter), letter))
 
     def _fatal_error(self) -> None:
         """Textual's own report shows every local variable, and keys are among them."""
@@ -70,6 +74,8 @@ class Whorl(App[str | Exception], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.screen.set_focus(self.view.editor)  # at once, for keys that were typed during start-up
+        for number, text in enumerate(self.plan.messages):
+            self.view.submit(text, "follow_up" if number else "steer")
         self.call_after_refresh(lambda: self.spawn(self._begin()) and None)
 
     def on_unmount(self) -> None:
@@ -92,14 +98,15 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         try:
             return await answer
         finally:
-            if answer.cancelled() and self.is_running and screen.is_current:
+            if answer.cancelled() and self.is_running and screen.is_active:
                 screen.dismiss()
 
     def fresh_opening(self, with_choices: bool = True) -> dict[str, Any]:
         dropped = ("resume", "fork", "latest", *(() if with_choices else (*_CHOICES, "one_shot", "unlisted")))
         return {name: value for name, value in self.plan.opening.items() if name not in dropped}
 
-    async def choose_session(self) -> None:
+    async def choose_session(self, with_choices: bool = False) -> None:
+        """`with_choices`, the command line's model and flags apply to it, as they do after `-r SESSION`."""
         from whorl.tui.screens.agents import Agents
 
         if self._is_choosing:
@@ -111,6 +118,10 @@ class Whorl(App[str | Exception], inherit_bindings=False):
             self._is_choosing = False
         if chosen == "new":
             await self._open(self.fresh_opening())
+        elif chosen and with_choices and any(map(self.plan.opening.get, _CHOICES)):
+            await self._open(self.fresh_opening() | {"resume": chosen.session["log"]})
+            if chosen.relative:
+                await dialogue.visit(*chosen)
         elif chosen:
             await dialogue.visit(*chosen)
             self.view.attempt(dialogue.ready())
@@ -133,7 +144,11 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         async def detach() -> None:
             dialogue, seat = self.view.dialogue, self.view.dialogue.seat
             self.history.add(self.view.editor.whole)
-            await asyncio.wait([self.spawn(self.view.sent())], timeout=_TIME_TO_LEAVE)
+            if not await self.view.sent(_TIME_TO_SEND):
+                self.exit(
+                    WhorlError("The daemon did not answer, so your last message may not have been sent.")
+                )
+                return
             is_kept = seat.id and not dialogue.is_unused and not (seat.opening or {}).get("one_shot")
             await asyncio.wait([self.spawn(dialogue.leave())], timeout=_TIME_TO_LEAVE)
             state = "is still at work" if dialogue.facts.get("activity") else "is saved"
@@ -144,20 +159,16 @@ class Whorl(App[str | Exception], inherit_bindings=False):
     async def _begin(self) -> None:
         plan, view = self.plan, self.view
         try:
-            await (self.choose_session() if plan.is_choosing else self._open(plan.opening, plan.method))
+            await (self.choose_session(True) if plan.is_choosing else self._open(plan.opening, plan.method))
             if not view.dialogue.seat.id:
                 return
             if plan.goal:
                 await view.dialogue.seat.command("goal.set", **plan.goal)
-        except WhorlError as error:
+        except (WhorlError, OSError) as error:
             self.history.add(view.editor.whole)
             self.exit(error)
             return
-        view.attachments, mode = plan.attachments, "steer"
         view.is_open.set()
-        for text in plan.messages:
-            view.submit(text, mode)
-            mode = "follow_up"
 
     async def _open(self, opening: dict[str, Any], method: str = "open") -> None:
         dialogue, root = self.view.dialogue, project_root(Path(opening["cwd"]))

@@ -19,7 +19,7 @@ class Completion(Rows):
         """With their descriptions."""
         self.cwd, self.display = "", False
         self._editor, self._typed, self._dismissed = editor, "", ""
-        self._files, self._listed_at = list[str](), -float("inf")
+        self._files, self._listed_at, self._listed_in = list[str](), -float("inf"), ""
 
     def update(self, afresh: bool = False) -> None:
         before = self._editor.before_cursor
@@ -38,8 +38,8 @@ class Completion(Rows):
                 simple(f"/{each}", f"/{each}", self.commands[each], f"/{each} ", column) for each in names
             ]
         elif typed:
-            if time.monotonic() > self._listed_at + _FRESH_FOR:
-                self._listed_at = time.monotonic()
+            if time.monotonic() > self._listed_at + _FRESH_FOR or self._listed_in != self.cwd:
+                self._listed_at, self._listed_in = time.monotonic(), self.cwd
                 self.run_worker(self._list_files())
             paths = mentions.offers(typed[1:].removeprefix('"'), self._files, self.cwd)
             rows = [simple(f"@{each}", each, value=mentions.written(each)) for each in paths]
@@ -71,5 +71,6 @@ class Completion(Rows):
         self.update()
 
     async def _list_files(self) -> None:
-        self._files = await asyncio.to_thread(mentions.project_files, self.cwd)
+        files = await asyncio.to_thread(mentions.project_files, cwd := self.cwd)
+        self._files = files if cwd == self.cwd else self._files
         self.update(afresh=True)

@@ -37,7 +37,8 @@ class Conversation(Widget):
         self.dialogue = Dialogue(app.home, self._changed)
         self.transcript = Transcript(self.dialogue.page_back, self.copy)
         self.editor = Editor(self._key)
-        self.completion, self.activity, self.status = Completion(self.editor), Activity(), StatusLine()
+        self.completion, self.status = Completion(self.editor), StatusLine()
+        self.activity = Activity("Ctrl+C" if is_overlay else "Esc")
         mark = Label(paint.words(("❯", f"bold {paint.ACCENT}")), classes="mark")
         self._prompt = Horizontal(mark, self.editor, classes="prompt")
         self.is_open = asyncio.Event()
@@ -46,6 +47,7 @@ class Conversation(Widget):
         """The command line's, for the first message."""
         self._is_overlay, self._in_order = is_overlay, asyncio.Lock()
         self._errands: list[str] = []
+        self._unsent: set[asyncio.Task[None]] = set()
         self._frame: asyncio.TimerHandle | None = None
         self._last_frame = self._last_interrupt = self._last_sent = -float("inf")
 
@@ -63,8 +65,8 @@ class Conversation(Widget):
     async def on_unmount(self) -> None:
         if self._frame:
             self._frame.cancel()
-        with contextlib.suppress(TimeoutError):  # a chat may be closed right after its Enter
-            await asyncio.wait_for(self.sent(), _HEAD_START)
+        if self._is_overlay:  # it may be closed right after its Enter
+            await self.sent(_HEAD_START)
         await self.dialogue.close()
 
     def on_text_area_changed(self) -> None:
@@ -92,23 +94,24 @@ class Conversation(Widget):
             self.editor.put("\n\n".join(filter(None, (*texts, self.editor.whole))))
             self.completion.dismiss()
 
-    def submit(self, text: str, mode: str = "steer") -> None:
+    def submit(self, text: str, mode: str = "steer", is_pasted: bool = False) -> None:
+        """What starts with a long paste is a message: nobody has seen that it would be a command."""
+
         async def in_order() -> None:
             await self.is_open.wait()
             async with self._in_order:
-                is_message = not text.startswith(("/", "!"))
-                task = self.attempt(self._carry_out(text, mode), text)
+                is_message = is_pasted or not text.startswith(("/", "!"))
+                task = self.attempt((self._send if is_message else self._carry_out)(text, mode), text)
                 await asyncio.wait([task], timeout=None if is_message else _HEAD_START)
 
         self._last_sent = time.monotonic()
         self.transcript.follow()
-        self.whorl.spawn(in_order())
+        self._unsent.add(waiting := self.whorl.spawn(in_order()))
+        waiting.add_done_callback(self._unsent.discard)
 
-    async def sent(self) -> None:
-        """Return once the messages that have been submitted are safe."""
-        await self.is_open.wait()
-        async with self._in_order:
-            pass
+    async def sent(self, within: float) -> bool:
+        """Whether the messages that have been submitted are safe by then."""
+        return not (self._unsent and (await asyncio.wait(self._unsent, timeout=within))[1])
 
     @contextlib.contextmanager
     def waiting_for(self, what: str) -> Iterator[None]:
@@ -122,16 +125,18 @@ class Conversation(Widget):
 
     async def _carry_out(self, text: str, mode: str) -> None:
         dialogue = self.dialogue
-        if text.startswith("/") and await slashes.run(self, text):
-            return
-        await dialogue.ready()
         if text.startswith("!"):
+            await dialogue.ready()
             is_hidden, command = text.startswith("!!"), text.removeprefix("!").removeprefix("!").strip()
             with self.waiting_for(f"waiting for {command}"):
                 ran = await dialogue.seat.command("shell.run", command=command, hidden=is_hidden)
             if is_hidden:
                 dialogue.add(shell(command, ran["output"], ran["exit_code"], "hidden from the model"))
-            return
+        elif not await slashes.run(self, text):
+            await self._send(text, mode)
+
+    async def _send(self, text: str, mode: str) -> None:
+        await (dialogue := self.dialogue).ready()
         named = await asyncio.to_thread(mentions.attachments, text, dialogue.seat.cwd)
         await dialogue.seat.send(text, [*self.attachments, *named], mode)
         self.attachments = []
@@ -160,11 +165,14 @@ class Conversation(Widget):
             case "enter" | "alt+enter":
                 if text := editor.whole.strip():
                     self.whorl.history.add(text)
+                    self.submit(
+                        text, "steer" if key == "enter" else "follow_up", editor.text.lstrip()[0] == "["
+                    )
                     editor.put("")
-                    self.submit(text, "steer" if key == "enter" else "follow_up")
             case "escape" | "left" if self._is_overlay and (is_empty or key == "escape"):
                 self.whorl.history.add(editor.whole)
-                self.screen.dismiss()
+                if self.screen.is_active:  # or it has been closed already
+                    self.screen.dismiss()
             case "escape":
                 self.attempt(self._interrupt())
             case "ctrl+c" if not editor.selected_text:

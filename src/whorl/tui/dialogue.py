@@ -20,6 +20,7 @@ from whorl.tui.story import Story
 
 _PAGE = 80
 _PACE, _BUSY_PACE, _SLOW_PACE = 0.05, 0.25, 1.0
+_SETTING_UP = ("model.set", "thinking.set", "session.name", "autonomous", "sandbox.allow")
 _SIGNS_OF_USE = ("queued", "input", "notice", "scheduled")
 
 
@@ -33,7 +34,9 @@ class Dialogue:
         self._new_with: dict[str, Any] | None = None
         """The opening, while the session is one that it made and nobody has used."""
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._loading = asyncio.Lock()
+        self._set_up: list[tuple[str, dict[str, Any]]] = []
+        """The commands that it has had while unused."""
+        self._loading, self._moving = asyncio.Lock(), asyncio.Lock()
 
     @property
     def is_unused(self) -> bool:
@@ -44,13 +47,35 @@ class Dialogue:
         self._on_change()
 
     async def open(self, opening: dict[str, Any], method: str = "open") -> dict[str, Any]:
+        async with self._moving:
+            return await self._open(opening, method)
+
+    async def renew(self, opening: dict[str, Any]) -> None:
+        """An unused session is not kept, so it cannot be opened again. Another is set up like it."""
+        async with self._moving:
+            await self._renew(opening)
+
+    async def command(self, name: str, arguments: dict[str, Any]) -> Any:
+        result = await self.seat.command(name, **arguments)
+        if self.is_unused and name in _SETTING_UP:
+            self._set_up.append((name, arguments))
+        return result
+
+    async def _renew(self, opening: dict[str, Any]) -> None:
+        set_up = self._set_up
+        await self._open(opening)
+        for name, arguments in set_up:
+            await self.command(name, arguments)
+
+    async def _open(self, opening: dict[str, Any], method: str = "open") -> dict[str, Any]:
         seat, earlier = self.seat, self.seat.log if self.is_unused else None
         opened = await seat.open(opening, method)
         if earlier not in (None, seat.log):
             await self._discard(earlier or "")
         if earlier != seat.log:
+            self._set_up = []
             self._new_with = None if {"resume", "fork"} & opening.keys() or opening.get("latest") else opening
-        seat.agent, self.title = None, ""
+        seat.agent, self.title, self.waiting_for = None, "", ""
         await self._load(seat.log)
         for notice in opened["notices"]:
             self.add(Event("note", notice))
@@ -59,25 +84,33 @@ class Dialogue:
 
     async def visit(self, session: dict[str, Any], relative: dict[str, Any] | None = None) -> None:
         """Show a session or one of its sub-agents. This loads nothing."""
-        seat = self.seat
-        if seat.log != session["log"]:
-            await self.leave()
-            seat.id, seat.log, seat.cwd, seat.opening = session["id"], session["log"], session["cwd"], None
-        seat.agent, self.facts = relative["id"] if relative else None, {}
-        self.title = (session["name"] or clip(session["title"], 36)) + (
-            f" › {relative['name']}" if relative else ""
-        )
-        await self._load((relative or session)["log"])
+        seat, log = self.seat, (relative or session)["log"]
+        async with self._moving:
+            await seat.link.ask("page", log=log, limit=1)  # if it cannot be read, everything stays as it is
+            if seat.log != session["log"]:
+                await self.leave()
+                seat.id, seat.log, seat.cwd, seat.opening = (
+                    session["id"],
+                    session["log"],
+                    session["cwd"],
+                    None,
+                )
+            seat.agent, self.facts, self.waiting_for = relative["id"] if relative else None, {}, ""
+            self.title = (session["name"] or clip(session["title"], 36)) + (
+                f" › {relative['name']}" if relative else ""
+            )
+            await self._load(log)
 
     async def ready(self) -> None:
         """Have the session loaded, so that it can be told things."""
         seat = self.seat
-        if self._new_with and not os.path.exists(seat.log):  # it was left idle, and an empty one is not kept
-            opening, self._new_with, seat.opening, seat.watched = self._new_with, None, None, ""
-            await self.open(opening)
-        elif seat.opening is None:
-            await seat.open(caller() | {"resume": seat.log}, "join")
-            self._soon("commands", self._list_commands)
+        async with self._moving:  # what is typed during a move is for where it leads
+            if self._new_with and not os.path.exists(seat.log):  # it was left idle
+                seat.opening, seat.watched = None, ""
+                await self._renew(self._new_with)
+            elif seat.opening is None:
+                await seat.open(caller() | {"resume": seat.log}, "join")
+                self._soon("commands", self._list_commands)
         self._stale.set()
 
     async def leave(self) -> None:
@@ -104,7 +137,8 @@ class Dialogue:
             self._tasks.pop("page", None)  # so that the next can be asked for at once
             self._on_change()
 
-        self._soon("page", fetch)
+        if not self._loading.locked():
+            self._soon("page", fetch)
 
     async def _discard(self, log: str) -> None:
         if not self.seat.link.is_shut_down:
@@ -121,6 +155,7 @@ class Dialogue:
             self.story.blocks += [each for each in old.blocks[mark:] if not each.entry]
             self._on_change()
             await seat.watch(log, page[-1]["id"] if page else 0)
+        self._on_change()
         self._stale.set()
         self._soon("facts", self._keep_facts)
 

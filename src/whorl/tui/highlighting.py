@@ -1,16 +1,18 @@
 """Markdown and code. This is imported when there is some to show, and not at the start."""
 
 import re
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from markdown_it import MarkdownIt
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String  # type: ignore[import-untyped]
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown
+from rich.markdown import CodeBlock, Heading, Markdown, TableElement
 from rich.padding import Padding
 from rich.style import Style
 from rich.syntax import ANSISyntaxTheme, Syntax
+from rich.table import Table
 from rich.text import Text
 from textual.strip import Strip
 
@@ -25,7 +27,7 @@ _COLOURS = {
     Generic.Deleted: "red",
 }
 _THEME = ANSISyntaxTheme({token: Style.parse(style) for token, style in _COLOURS.items()})
-_LONGEST_HIGHLIGHTED = 40_000
+_LONGEST_HIGHLIGHTED, _LONGEST_PIECE = 40_000, 2000
 
 
 def code(source: str, language: str = "python") -> Text:
@@ -48,22 +50,57 @@ class _Heading(Heading):
         yield self.text
 
 
+class _Table(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """Rich would cut a long word short."""
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"
+            yield table
+
+
 class _Markdown(Markdown):
-    elements: Any = Markdown.elements | {"fence": _Code, "code_block": _Code, "heading_open": _Heading}  # type: ignore[misc]
+    elements: Any = {  # type: ignore[misc]
+        **Markdown.elements,
+        "fence": _Code,
+        "code_block": _Code,
+        "heading_open": _Heading,
+        "table_open": _Table,
+    }
 
 
 @cache
 def _parser() -> MarkdownIt:
-    """Rich would drop whatever looks like an HTML tag."""
-    return MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"])
+    """Rich would drop whatever looks like an HTML tag, and a link's %1b would become an escape."""
+    parser = MarkdownIt(options_update={"html": False, "maxNesting": 60}).enable(["strikethrough", "table"])
+    parser.normalizeLinkText = lambda link: link  # type: ignore[method-assign]
+    return parser
 
 
-def markdown(text: str, width: int) -> list[Strip]:
-    """Part by part, so that a reply that is streaming costs only what its last part does."""
-    strips: list[Strip] = []
+def markdown(
+    text: str, width: int, drawn: dict[tuple[str, int], list[Strip]], is_streaming: bool
+) -> list[Strip]:
+    """`drawn` keeps the pieces for the next call, so a reply that is streaming costs only its last one."""
+    strips, earlier = list[Strip](), drawn.copy()
+    drawn.clear()
     for part in _parts(paint.safe(text)):
-        strips += [*[Strip([])] * bool(strips), *_part(part, width)]
+        strips += [Strip([])] * bool(strips)
+        for piece in _pieces(part) if is_streaming else [part]:
+            drawn[piece, width] = earlier.get((piece, width)) or paint.guttered(_part(piece, width))
+            strips += drawn[piece, width]
     return strips
+
+
+def _pieces(part: str) -> Iterator[str]:
+    """Of a long list, line or fence, whose opening is repeated. A table is left whole."""
+    start, opening = 0, ""
+    while len(part) - start > _LONGEST_PIECE and part[0] != "|":
+        end = start + _LONGEST_PIECE
+        end = part.rfind("\n", start, end) + 1 or part.rfind(" ", start, end) + 1 or end
+        yield (piece := opening + part[start:end])
+        fences = re.findall(r"(?m)^ *(?:```|~~~).*\n", piece)
+        start, opening = end, fences[-1] if len(fences) % 2 else ""
+    yield opening + part[start:]
 
 
 def _parts(text: str) -> list[str]:
@@ -84,7 +121,6 @@ def _parts(text: str) -> list[str]:
     return ["\n".join(each) for each in parts]
 
 
-@lru_cache(maxsize=512)
 def _part(text: str, width: int) -> list[Strip]:
     document = _Markdown("", hyperlinks=False)
     document.parsed = _parser().parse(text)

@@ -1,12 +1,12 @@
 """Slash commands. A few are the interface's own, and the rest are the session's."""
 
 import inspect
+import textwrap
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from whorl.daemon.remote import caller
 from whorl.errors import UsageError
-from whorl.text import clip
 from whorl.tui.blocks.event import Output
 from whorl.tui.blocks.speech import Answer
 
@@ -53,7 +53,7 @@ async def run(view: "Conversation", text: str) -> bool:
 async def call(view: "Conversation", name: str, arguments: dict[str, object]) -> str | None:
     """One of the session's. Returns what to show."""
     with view.waiting_for("waiting for the command"):
-        result = await view.dialogue.seat.command(name, **arguments)
+        result = await view.dialogue.command(name, arguments)
     if not isinstance(result, dict):
         return str(result)
     if "moved_to" in result:
@@ -66,7 +66,7 @@ async def reopen(view: "Conversation") -> bool:
     await view.dialogue.ready()
     seat = view.dialogue.seat
     if view.dialogue.is_unused:
-        await view.dialogue.open(view.whorl.fresh_opening())
+        await view.dialogue.renew(view.whorl.fresh_opening())
         return True
     if seat.opening and seat.opening["one_shot"]:
         return False
@@ -82,7 +82,11 @@ def _own(handler: Handler) -> Handler:
 async def _help(view: "Conversation", _: str) -> str:
     """List the commands and the keys."""
     commands = {name: doc for name, doc in (view.dialogue.commands | described()).items() if ":" not in name}
-    return "\n".join((*(f"/{name:<11} {clip(doc, 64)}" for name, doc in sorted(commands.items())), "", _KEYS))
+    return "\n".join((*(_help_row(*each) for each in sorted(commands.items())), "", _KEYS))
+
+
+def _help_row(name: str, doc: str) -> str:
+    return f"/{name:<11} " + f"\n{'':13}".join(textwrap.wrap(doc, 64))
 
 
 @_own
@@ -132,7 +136,7 @@ async def _model(view: "Conversation", _: str) -> str | None:
 
 @_own
 async def _tree(view: "Conversation", _: str) -> str | None:
-    """Browse every message and cell, and go back to one or fork from it."""
+    """Browse every message and cell; go back to one, or fork."""
     from whorl.tui.screens.tree import Tree
 
     await view.dialogue.ready()

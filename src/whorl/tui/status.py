@@ -49,8 +49,9 @@ def hints(*pairs: tuple[str, str]) -> Text:
 
 
 class Activity(Lines):
-    def __init__(self) -> None:
+    def __init__(self, stop_key: str) -> None:
         super().__init__()
+        self._stop = f"{stop_key} interrupts"
         self._facts: Facts = {}
         self._doing, self._since = "", 0.0
 
@@ -75,11 +76,8 @@ class Activity(Lines):
             left = paint.words(
                 (f"{mark} {doing[0].upper()}{doing[1:]}", paint.ACCENT), (elapsed, paint.QUIET)
             )
-            keys = (
-                "Esc interrupts · Enter steers · Alt+Enter queues"
-                if width > left.cell_len + 50
-                else "Esc interrupts"
-            )
+            keys = f"{self._stop} · Enter steers · Alt+Enter queues"
+            keys = keys if width > left.cell_len + len(keys) + 2 else self._stop
             lines.append(paint.spread(left, paint.words((keys, paint.QUIET)), width))
         for each in queue[-_QUEUE_ROWS:]:
             left = paint.words(

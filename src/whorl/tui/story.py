@@ -58,7 +58,7 @@ class Story:
 
     def add(self, block: Block) -> None:
         """Much that the log records is also said in a status line, and should show once."""
-        block.is_open = self.is_open
+        block.is_open |= self.is_open
         for other in self.blocks[-4:] if block.gist else ():
             if _repeats(block, other):
                 return
@@ -84,9 +84,10 @@ class Story:
             self.blocks, self._streaming = [each for each in self.blocks if each not in drafts], {}
 
     def apply(self, entry: Entry) -> None:
+        blocks = self._blocks_of(entry)
         if entry["type"] in ("reply", "failure", "halt"):
             self.drop_stream()
-        for block in self._blocks_of(entry):
+        for block in blocks:
             block.entry = entry["id"]
             self.add(block)
 
@@ -120,7 +121,16 @@ class Story:
     def _said(self, said: Entry) -> Block | None:
         if said["type"] == "call":
             return self._cells.setdefault(said["id"], Cell(code_in(said["arguments"])))
-        return (Answer if said["type"] == "text" else Thought)(said["text"]) if said["text"].strip() else None
+        if not said["text"].strip():
+            return None
+        # The block that streamed stays, and so does the place of whoever is reading it.
+        kind, key = (Answer, "text") if said["type"] == "text" else (Thought, "reasoning")
+        if streamed := self._streaming.pop(key, None):
+            self.blocks.remove(streamed)
+        block = streamed or kind()
+        block.text = said["text"]
+        block.changed()
+        return block
 
 
 def shell(command: str, output: str, code: int, note: str = "") -> Cell:

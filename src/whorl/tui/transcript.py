@@ -34,7 +34,7 @@ class Transcript(Widget):
         self._view: list[Place] | None = None
         self._strips: list[Strip] = []
         self._selection: tuple[Place, Place] | None = None
-        self._is_dragging = False
+        self._is_dragging, self._drawn_width = False, 0
 
     @property
     def _width(self) -> int:
@@ -153,6 +153,10 @@ class Transcript(Widget):
         if self._view is None:
             if self._top and self._top.block not in blocks:
                 self._top = None
+            if (top := self._top) and self._drawn_width != self._width:  # the same words stay at the top
+                before, now = (len(top.block.lines(each)) for each in (self._drawn_width, self._width))
+                self._top = top._replace(line=round(top.line * now / before))
+            self._drawn_width = self._width
             if self._top:
                 self._view = self._walk(self._top, height, 1)
             else:

@@ -23,11 +23,12 @@ class Request(Block):
 class Answer(Block):
     def __init__(self, text: str = "") -> None:
         self.text = text
+        self._pieces: dict[tuple[str, int], list[Strip]] = {}
 
     def draw(self, width: int) -> list[Strip]:
         from whorl.tui import highlighting
 
-        return paint.guttered(highlighting.markdown(self.text, width))
+        return highlighting.markdown(self.text, width, self._pieces, is_streaming=not self.entry)
 
 
 class Thought(Block):

@@ -1,7 +1,6 @@
 """The Agents View."""
 
 import asyncio
-import contextlib
 import itertools
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, Literal
@@ -66,7 +65,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
         self._draw()
 
     def on_key(self, event: events.Key) -> None:
-        if self.focused or not self.is_current:
+        if self.focused or not self.is_active:
             return
         event.stop()
         self._footer.set(hints(*_HINTS))
@@ -134,8 +133,10 @@ class Agents(Screen[Target | Literal["new"] | None]):
         """The live sessions often, and the stored ones seldom."""
         live: set[str] = set()
         for turn in itertools.count():
-            with contextlib.suppress(WhorlError):
-                if not self._link.is_shut_down:
+            try:
+                if self._link.is_shut_down:
+                    self._show_all_stopped()
+                else:
                     rows = await self._link.ask("list", live=True)
                     was_live, live = live, {each["id"] for each in rows}
                     if turn % _WHOLE_EVERY == 0 or was_live - live:
@@ -145,7 +146,16 @@ class Agents(Screen[Target | Literal["new"] | None]):
                     else:
                         self._sessions |= {each["id"]: each for each in rows}
                     self._rows.refresh() if rows is None else self._draw()
+            except WhorlError as error:
+                self._footer.set(paint.words((f"  {error}", paint.BAD)))
             await asyncio.sleep(_PACE)
+
+    def _show_all_stopped(self) -> None:
+        """Asking would start the daemon again."""
+        if live := [name for name, each in self._sessions.items() if each["state"] != "inactive"]:
+            for name in live:
+                self._sessions[name] |= {"state": "inactive", "activity": "", "agents": []}
+            self._draw()
 
     def _draw(self, key: object = None) -> None:
         words, hits = self._field.value.casefold().split(), self._hits

@@ -9,12 +9,14 @@ from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
+from whorl.text import count
 from whorl.tui import paint
 from whorl.tui.rows import MOVES, Row, Rows
 from whorl.tui.screens.field import Field
 from whorl.tui.status import Label, hints
 
-_MOST_ROWS = 12
+_MOST_ROWS, _WIDTH = 12, 80
+_HINTS = hints(("↑↓", "move"), ("Enter", "choose"), ("Esc", "cancel"))
 
 
 def narrowed(rows: Sequence[Row], query: str) -> list[Row]:
@@ -38,17 +40,34 @@ class Picker(ModalScreen[Any]):
         self._field = Field(self._key, placeholder="Type to filter") if has_filter else None
         self._query = ""
         self._rows = Rows("Nothing matches." + " Enter takes it as typed." * takes_text)
-        self._rows.styles.height = min(len(rows), _MOST_ROWS)
         self._rows.show(rows, current)
+        self._scroll = VerticalScroll(Static(paint.prose(detail)), classes="detail", can_focus=False)
+        self._hints = Label(_HINTS)
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = paint.words((self._title, "bold"))
             if self._detail:
-                yield VerticalScroll(Static(paint.prose(self._detail)), classes="detail", can_focus=False)
+                yield self._scroll
             yield from filter(None, [self._field])
             yield self._rows
-            yield Label(hints(("↑↓", "move"), ("Enter", "choose"), ("Esc", "cancel")), classes="hints")
+            yield self._hints
+
+    def on_resize(self) -> None:
+        """The list and the detail share what the frame and the margins leave, and say what they hide."""
+        width, height = self.app.size
+        wanted = len(paint.wrapped(paint.prose(self._detail), min(width, _WIDTH) - 4)) * bool(self._detail)
+        room = height - 5 - 2 * bool(self._field) - bool(self._detail)
+        rows = min(len(self._all), _MOST_ROWS, max(room - wanted, 2))
+        lines = min(wanted, max(room - rows, 1))
+        self._rows.styles.height, self._scroll.styles.height = rows, lines
+        self.query_one(".dialog").styles.height = height - room + rows + lines
+        if lines < wanted and not self._field:
+            self._hints.set(_HINTS, paint.words((f"PgDn: {count(wanted - lines, 'more line')}", paint.BAD)))
+        else:
+            self._hints.set(
+                _HINTS, paint.words((f"{len(self._all)} in all" * (rows < len(self._all)), paint.QUIET))
+            )
 
     def on_input_changed(self) -> None:
         if self._field and self._field.value != self._query:
@@ -61,9 +80,11 @@ class Picker(ModalScreen[Any]):
 
     def _key(self, key: str) -> bool:
         self.on_input_changed()
-        if key in MOVES:
+        if key in ("pageup", "pagedown") and not self._field:
+            (self._scroll.scroll_page_up if key == "pageup" else self._scroll.scroll_page_down)(animate=False)
+        elif key in MOVES:
             self._rows.move(MOVES[key])
-        elif not self.is_current:  # it has been answered
+        elif not self.is_active:  # it has been answered
             pass
         elif key in ("escape", "ctrl+c"):
             self.dismiss(None)

@@ -28,6 +28,6 @@ class Question(ModalScreen[str | None]):
             yield Label(hints(("Enter", "accept"), ("Esc", "cancel")))
 
     def _key(self, key: str) -> bool:
-        if (is_ending := key in ("enter", "escape", "ctrl+c")) and self.is_current:
+        if (is_ending := key in ("enter", "escape", "ctrl+c")) and self.is_active:
             self.dismiss(self._field.value.strip() if key == "enter" else None)
         return is_ending

@@ -94,7 +94,7 @@ class Tree(Screen[tuple[str, dict[str, object]] | None]):
         if key in MOVES:
             self._rows.move(MOVES[key])
             self._look()
-        elif not self.is_current:
+        elif not self.is_active:
             pass
         elif key in ("escape", "ctrl+c"):
             self.dismiss(None)
