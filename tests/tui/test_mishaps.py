@@ -52,7 +52,7 @@ async def test_what_was_set_before_the_first_message_outlasts_a_reload_and_an_un
     assert json.loads(model.requests[0].raw)["model"] == "other" and len(whorl.logs()) == 1
 
 
-async def test_a_long_paste_is_never_a_command_and_a_field_shows_escapes_as_text(sit, whorl, model):
+async def test_a_long_paste_is_never_a_command_and_a_field_takes_escapes_and_bursts(sit, whorl, model):
     model.script("Read it.")
     async with sit() as user:
         user.app.post_message(events.Paste(paste := "!touch ran\n" + "line\n" * 20))
@@ -61,6 +61,8 @@ async def test_a_long_paste_is_never_a_command_and_a_field_shows_escapes_as_text
         await user.enter("/tree", "Type to filter")
         user.app.post_message(events.Paste("a\x1b[2Jb"))
         await user.sees("a\\x1b[2Jb")
+        user.type(" onx\x7fe")
+        await user.sees("2Jb one")
     assert model.requests[0].last == paste.strip() and not (whorl.project / "ran").exists()
 
 

@@ -3,9 +3,14 @@
 from collections.abc import Callable
 
 from textual import events
+from textual.binding import Binding
 from textual.widgets import Input
 
 from whorl.text import inert, unix_lines
+
+_ACTIONS = {
+    key: each.action for each in Input.BINDINGS if isinstance(each, Binding) for key in each.key.split(",")
+}
 
 
 class Field(Input):
@@ -16,9 +21,15 @@ class Field(Input):
         self.cursor_blink, self._intercept = False, on_key
 
     async def _on_key(self, event: events.Key) -> None:
+        """As in the editor, bindings run at once, or in a burst of keys they would come after the letters."""
         if self._intercept(event.key):
-            event.stop()
-            event.prevent_default()
+            pass
+        elif event.key in _ACTIONS:
+            await self.run_action(_ACTIONS[event.key])
+        else:
+            return
+        event.stop()
+        event.prevent_default()
 
     def _on_paste(self, event: events.Paste) -> None:
         """Before `Input` takes it."""
