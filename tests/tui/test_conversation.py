@@ -52,9 +52,9 @@ async def test_a_cell_shows_live_output_its_duration_a_fold_and_its_edits_and_ca
     async with sit() as user:
         await user.enter("go", "python  running", "row 29", "25 more lines", "Running a cell")
         (whorl.project / "go").touch()
-        rows = (
-            await user.sees(" s ", "a.txt  +1 -1", "-old", "+new", "done", without="Esc interrupts")
-        ).split("\n")
+        await user.sees(" s ", "a.txt  +1 -1", "-old", "+new", "done", without="Esc interrupts")
+        await user.until(lambda: "done" in user.screen.split("\n")[18])  # the spinner's row is given back
+        rows = user.screen.split("\n")
         y = next(at for at, row in enumerate(rows) if "row 27" in row)
         await user.pilot.mouse_down(offset=(2, y))
         await user.pilot.mouse_up(offset=(7, y + 1))
