@@ -119,4 +119,6 @@ def load(path: Path, *other_tables: str) -> Study:
     )
     if not (found := tasks.load(file, config.tasks)):
         raise UsageError(f"{path}: there is no task.")
+    if agent.command and any(each.needs_whorl for each in found):
+        raise file.error("Only Whorl's kernel can reach this kind of task.", "agent", "command")
     return Study(replace(config, agent=agent), found, path)

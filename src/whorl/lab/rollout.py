@@ -105,6 +105,8 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
         played: Played = await player.play(stage)
         ending, score = stage.point(played.bill, 0.0), 0.0
         attempt.details.clear()  # of checkpoints
+        if played.outcome != "violation" and attempt.failure and (failure := await attempt.failure()):
+            played.outcome, played.problem = "harness failure", failure
         try:
             if played.outcome in _GRADED:
                 score = await attempt.grade(Work(played.answer, walls, True, config.run.grader_seconds))

@@ -71,6 +71,8 @@ def portable(value: Any) -> Any:
         return value.rlm_child_id
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
     if isinstance(value, str):
         return str.__str__(value)  # msgpack takes no subclass
     return list(value) if isinstance(value, range) else value

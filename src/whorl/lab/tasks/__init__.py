@@ -12,6 +12,10 @@ from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
 
 KINDS = {
+    "arc": "arc",
+    "factorio": "factorio",
+    "gymnasium": "gym",
+    "mazebench": "maze",
     "folders": "folders",
 }
 """Their modules, which are imported only when they are used."""

@@ -42,6 +42,8 @@ class Attempt:
     """Whether work in progress has a score, so that checkpoints are worth grading."""
     details: dict[str, Any] = field(default_factory=dict)
     """For the rollout's row."""
+    failure: Callable[[], Awaitable[str | None]] | None = None
+    """Asked once the agent has ended: how the task's own tools broke, if they did."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +56,8 @@ class Task:
     """Of all that decides its score."""
     hidden: tuple[str, ...] = ()
     """The paths that its grader and answers came from."""
+    needs_whorl: bool = False
+    """Whether it has tools that another harness cannot be given."""
 
     def attempt(self, workspace: Path) -> AbstractAsyncContextManager[Attempt]:
         """Fill the empty workspace, and start whatever the rollout needs."""

@@ -1,0 +1,100 @@
+"""What an adapter must provide, and what passes between its process and the lab."""
+
+import importlib.util
+import struct
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from whorl.errors import UsageError, WhorlError
+
+Character = int | str | None
+
+LENGTH = struct.Struct(">I")
+
+
+class Refusal(WhorlError):
+    """The agent asked for something that the rules do not allow. Nothing has changed."""
+
+
+class About(Struct, frozen=True):
+    """What is known of a game before it is played."""
+
+    rules: str
+    """For every agent of the tree: what actions and observations look like."""
+    version: str
+    sources: list[str] = []
+    """Installed files that would give the game away."""
+    goal: str = ""
+    variables: dict[str, str] = {}
+
+
+class Game:
+    """One play. It runs in a folder of its own, which holds the task's files under `game`."""
+
+    score = 0.0
+    is_done = False
+
+    def __init__(self, **settings: Any) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def about(cls, **settings: Any) -> About:
+        """Raises if the game could not be played with these settings."""
+        raise NotImplementedError
+
+    def observe(self, character: Character) -> dict[str, Any]:
+        """The agent gets all of this, so name the fields that go in, not those that stay out."""
+        raise NotImplementedError
+
+    def act(self, action: Any, character: Character) -> None:
+        raise NotImplementedError
+
+    def details(self) -> dict[str, Any]:
+        """For the rollout's row. The agent gets none of it."""
+        return {}
+
+    def close(self) -> None:
+        pass
+
+
+class Request(Struct, frozen=True):
+    verb: Literal["about", "start", "observe", "act"]
+    value: Any = None
+    """The game's settings, or an action."""
+    character: Character = None
+
+
+class Reply(Struct, frozen=True):
+    value: Any = None
+    score: float = 0.0
+    details: dict[str, Any] = {}
+    refusal: str | None = None
+    failure: str | None = None
+
+
+def framed(message: Request | Reply) -> bytes:
+    body = msgspec.msgpack.encode(message, enc_hook=_plain)
+    return LENGTH.pack(len(body)) + body
+
+
+def _plain(value: Any) -> Any:
+    """Arrays become lists, and what is not data becomes text."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)
+
+
+def installed(module: str, extra: str) -> Path:
+    """Where a top-level module is: its folder, or its one file."""
+    spec = importlib.util.find_spec(module)
+    if not (spec and spec.origin):
+        raise UsageError(f"This kind of task needs the `{extra}` extra: install 'whorl-agent[{extra}]'.")
+    return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+
+
+def alone(character: Character) -> None:
+    if character not in (None, 0):
+        raise Refusal("This environment has one character. Leave `character` out.")

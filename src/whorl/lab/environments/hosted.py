@@ -1,0 +1,160 @@
+"""A task that is an environment to play, and the `env` that its kernels get."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import weakref
+from collections.abc import AsyncIterator, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.errors import UsageError, WhorlError
+from whorl.kernel.frames import Confinement, Start
+from whorl.lab.environments.game import About, Character, Request
+from whorl.lab.environments.process import Broken, Environment, Recipe
+from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
+from whorl.settings import Positive, Seconds, Words
+
+_GUIDE = (
+    "`env.observe()` gives the environment's state as a dict. `env.act(action)` acts and gives the next"
+    " state; its `done` says that no more can be done. All agents share the one environment."
+)
+_FAILED = "The environment has failed, through no fault of yours."
+
+_places: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+
+class Common(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """The keys that every kind of environment has."""
+
+    instruction: Words | None = None
+    max_actions: Positive | None = None
+    action_seconds: Seconds = 60
+    network: bool = False
+    env: dict[str, str] = {}
+
+    def recipe(self, adapter: str, files: Mapping[str, bytes] | None = None, **settings: Any) -> Recipe:
+        return Recipe(adapter, settings, files or {}, self.env, self.max_actions, self.action_seconds)
+
+    def task(self, id: str, recipe: Recipe, about: About, paths: Iterable[Path] = ()) -> "Hosted":
+        prompt = self.instruction or about.goal
+        return Hosted(
+            id=id,
+            prompt=prompt,
+            digest=digest_of(prompt, recipe, about.rules, about.version, about.variables, self.network),
+            hidden=(*map(str, paths), *about.sources),
+            recipe=recipe,
+            about=about,
+            has_network=self.network,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hosted(Task):
+    recipe: Recipe
+    about: About
+    has_network: bool
+    place: str | None = None
+    """A server that has room for one rollout at a time."""
+    needs_whorl: bool = True
+
+    def at(self, place: str) -> "Hosted":
+        return dataclasses.replace(self, place=place)
+
+    @contextlib.asynccontextmanager
+    async def attempt(self, workspace: Path) -> AsyncIterator[Attempt]:
+        turn = _places.setdefault(self.place, asyncio.Lock()) if self.place else asyncio.Lock()
+        # Beside the workspace, the game's files are behind the rollout's walls.
+        async with turn, Environment.started(self.recipe, workspace.parent) as environment:
+            try:
+                await environment.ask(Request("start", self.recipe.settings))
+            except Broken as error:
+                raise WhorlError(f"The environment could not start. {error}") from None
+
+            async def grade(work: Work) -> float:
+                attempt.details.update(environment.latest.details)
+                return environment.latest.score
+
+            async def failure() -> str | None:
+                await environment.settled()
+                if environment.failure:
+                    attempt.details.update(environment.latest.details, output=environment.output())
+                return environment.failure and f"The environment failed. {environment.failure}"
+
+            attempt = Attempt(
+                grade, dict(self.about.variables), [_env(self, environment)], is_gradual=True, failure=failure
+            )
+            yield attempt
+
+
+def _env(task: Hosted, environment: Environment) -> type[Feature]:
+    async def ask(request: Request) -> Any:
+        try:
+            return await environment.ask(request)
+        except Broken:
+            raise WhorlError(_FAILED) from None  # the cause may quote the game's source
+
+    class Env(Feature):
+        guide = f"{_GUIDE}\n{task.about.rules}"
+
+        @property
+        def allows_network(self) -> bool:
+            return task.has_network
+
+        def confine(self, start: Start) -> Start:
+            """Over the network lie copies of the game, and perhaps its console."""
+            if task.has_network or not (walls := start.confinement):
+                return start
+            return replace(start, confinement=Confinement(walls.hook, walls.options | {"network": False}))
+
+        def forbids_call(self, model: str) -> str | None:
+            return _FAILED if environment.failure else None
+
+        @command("env.observe", kernel=True)
+        async def observe(self, character: Character = None) -> Any:
+            """The environment's state, as that character sees it. This is not an action."""
+            return await ask(Request("observe", character=character))
+
+        @command("env.act", kernel=True)
+        async def act(self, action: Any, character: Character = None) -> Any:
+            """Take one action, and get the state that follows. One that is refused changes nothing."""
+            return await ask(Request("act", action, character))
+
+    return Env
+
+
+def examine(recipe: Recipe, name: str) -> About:
+    """Try a game out, so that what is wrong with it is named before any model call."""
+
+    async def ask() -> About:
+        async with Environment.started(recipe) as environment:
+            return msgspec.convert(await environment.ask(Request("about", recipe.settings)), About)
+
+    with ThreadPoolExecutor(1) as thread:  # the caller may have a loop running
+        try:
+            return thread.submit(asyncio.run, ask()).result()
+        except Broken as error:
+            raise UsageError(f"{name} cannot be played. {error}") from None
+
+
+def files_of(path: Path, under: str = "") -> dict[str, bytes]:
+    """A file or all of a folder, by the names that they have below `under`."""
+    try:
+        return {
+            os.path.normpath(os.path.join(under, name)): each.read_bytes()
+            for each in (path, *sorted(path.rglob("*")))
+            if each.is_file()
+            and not any(part[0] == "." or part == "__pycache__" for part in each.relative_to(path).parts)
+            and (name := each.relative_to(path))
+        }
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None

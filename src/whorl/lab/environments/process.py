@@ -1,0 +1,146 @@
+"""The lab's end of an environment's process."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from whorl.errors import WhorlError
+from whorl.interpreter import python_command
+from whorl.lab.environments.game import LENGTH, Refusal, Reply, Request, framed
+from whorl.tasks import stop
+from whorl.text import decode, plain
+
+_INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+"""So that a game gets no key, and no variable of the user's changes its rules."""
+_SECONDS_TO_START = 120
+_SECONDS_TO_CLOSE = 5
+
+
+class Broken(WhorlError):
+    """The environment has crashed, hung or raised, and takes no more requests."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that it takes to start a game, on any machine."""
+
+    adapter: str
+    settings: dict[str, Any]
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    most_actions: int | None = None
+    seconds: float = 60
+    """For one request."""
+
+
+class Environment:
+    def __init__(self, process: asyncio.subprocess.Process, seconds: float, output: Path) -> None:
+        self._process, self._seconds, self._output = process, seconds, output
+        self._turn = asyncio.Lock()
+        self._exchanges: set[asyncio.Task[Reply]] = set()
+        self.latest = Reply()
+        """With the score as it stands."""
+        self.failure: str | None = None
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def started(cls, recipe: Recipe, under: Path | None = None) -> AsyncIterator["Environment"]:
+        with tempfile.TemporaryDirectory(dir=under, ignore_cleanup_errors=True) as folder:
+            await asyncio.to_thread(_unpack, recipe.files, Path(folder, "game"))
+            inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+            with (output := Path(folder, "output")).open("wb") as file:
+                process = await asyncio.create_subprocess_exec(
+                    *python_command(f"{__package__}.server", recipe.adapter, str(recipe.most_actions or 0)),
+                    stdin=asyncio.subprocess.PIPE,
+                    stdout=asyncio.subprocess.PIPE,
+                    stderr=file,
+                    cwd=folder,
+                    env={**inherited, "TMPDIR": folder, **recipe.env},
+                    start_new_session=True,
+                )
+            environment = cls(process, recipe.seconds, output)
+            try:
+                yield environment
+            finally:
+                await environment._close()
+
+    async def ask(self, request: Request) -> Any:
+        """Raises `Refusal` or `Broken`. A request that is made is carried out, even if its cell is stopped."""
+        self._exchanges.add(exchange := asyncio.create_task(self._exchange(request)))
+        exchange.add_done_callback(self._exchanges.discard)
+        reply = await asyncio.shield(exchange)
+        if reply.failure:
+            raise Broken(reply.failure)
+        if reply.refusal:
+            raise Refusal(reply.refusal)
+        return reply.value
+
+    async def settled(self) -> None:
+        """Return once the requests that were made so far have been answered."""
+        if self._exchanges:
+            await asyncio.wait(self._exchanges)
+
+    def output(self) -> str:
+        """The end of what the game has printed."""
+        with self._output.open("rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - 2000))
+            return plain(decode(file.read())).strip()
+
+    async def _exchange(self, request: Request) -> Reply:
+        is_first = request.verb in ("about", "start")
+        seconds = max(self._seconds, _SECONDS_TO_START) if is_first else self._seconds
+        async with self._turn:
+            if self.failure:
+                return Reply(failure=self.failure)
+            try:
+                reply = await asyncio.wait_for(self._send(request), seconds)
+            except TimeoutError:
+                reply = Reply(failure=f"It gave no answer in {seconds:g} s.")
+            if reply.failure:
+                self.failure = reply.failure
+                self._kill()
+            elif not reply.refusal:
+                self.latest = reply
+            return reply
+
+    async def _send(self, request: Request) -> Reply:
+        process = self._process
+        assert process.stdin and process.stdout
+        try:
+            process.stdin.write(framed(request))
+            await process.stdin.drain()
+            (length,) = LENGTH.unpack(await process.stdout.readexactly(LENGTH.size))
+            return msgspec.msgpack.decode(await process.stdout.readexactly(length), type=Reply)
+        except (EOFError, ConnectionError):
+            return Reply(failure=f"Its process ended with code {await process.wait()}.")
+        except msgspec.DecodeError as error:
+            return Reply(failure=f"Its answer is not plain data: {error}.")
+
+    async def _close(self) -> None:
+        assert self._process.stdin
+        try:
+            await stop(*self._exchanges)
+            self._process.stdin.close()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._process.wait(), _SECONDS_TO_CLOSE)
+        finally:
+            self._kill()
+        await self._process.wait()
+
+    def _kill(self) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def _unpack(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

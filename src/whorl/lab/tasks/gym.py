@@ -1,0 +1,36 @@
+"""A Gymnasium environment: a task for each seed."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from whorl.lab.environments.game import installed
+from whorl.lab.environments.hosted import Common, examine, files_of
+from whorl.lab.tasks.task import Task
+from whorl.settings import Words
+
+
+class Options(Common, frozen=True):
+    id: Words
+    seeds: Annotated[tuple[Annotated[int, Meta(ge=0)], ...], Meta(min_length=1)] = (0,)
+    arguments: dict[str, Any] = {}
+    path: str | None = None
+    """A module or package of the user's that registers the environment."""
+    info: tuple[str, ...] = ()
+    idle: Any = None
+
+
+def load(options: Options, base: Path) -> list[Task]:
+    installed("gymnasium", "gym")
+    module, files, paths = None, {}, []
+    if options.path:
+        path = (base / os.path.expanduser(options.path)).resolve(strict=True)
+        module, files = path.stem, files_of(path, path.name)
+        paths = [path, *([Path(importlib.util.cache_from_source(path)).parent] if path.is_file() else ())]
+    settings = {name: getattr(options, name) for name in ("id", "arguments", "info", "idle")}
+    recipes = [options.recipe("gym", files, module=module, seed=seed, **settings) for seed in options.seeds]
+    about = examine(recipes[0], options.id)
+    return [options.task(f"seed-{each.settings['seed']}", each, about, paths) for each in recipes]
