@@ -13,6 +13,7 @@ _RULES = (
     " describes them. What it prints comes back as `raw_text`, and its variables are kept. It cannot"
     " import or define anything: do the thinking in your own cells."
 )
+_GIVEN = "UP DOWN LEFT RIGHT ceil cos floor pi player_location pow sin sqrt tan"
 _PUBLIC = (
     "raw_text",
     "entities",
@@ -86,7 +87,8 @@ def vocabulary() -> Vocabulary:
     from fle.env import entities, game_types
 
     tools = installed("fle", "factorio") / "env" / "tools" / "agent"
-    return vocabulary_of([each.parent.name for each in tools.glob("*/client.py")], [entities, game_types])
+    names = (*(each.parent.name for each in tools.glob("*/client.py")), *_GIVEN.split())
+    return vocabulary_of(names, [entities, game_types])
 
 
 def _spec(task: str) -> Any:

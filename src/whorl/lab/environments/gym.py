@@ -54,9 +54,8 @@ class Play(Game):
 
     def observe(self, character: Character) -> dict[str, Any]:
         observation = self._observation
-        if (who := self._who(character)) is not None and _parts(self._env.observation_space).keys() == set(
-            self._idle
-        ):
+        has_views = _parts(self._env.observation_space).keys() == self._idle.keys()
+        if (who := self._who(character)) is not None and has_views:
             observation = observation[who]
         seen = {"observation": observation, "reward": self._reward, "total_reward": self.score}
         if self._shown:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import os
 import weakref
 from collections.abc import AsyncIterator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -148,13 +147,12 @@ def examine(recipe: Recipe, name: str) -> About:
 
 def files_of(path: Path, under: str = "") -> dict[str, bytes]:
     """A file or all of a folder, by the names that they have below `under`."""
+    names = [each.relative_to(path) for each in (path, *sorted(path.rglob("*"))) if each.is_file()]
     try:
         return {
-            os.path.normpath(os.path.join(under, name)): each.read_bytes()
-            for each in (path, *sorted(path.rglob("*")))
-            if each.is_file()
-            and not any(part[0] == "." or part == "__pycache__" for part in each.relative_to(path).parts)
-            and (name := each.relative_to(path))
+            str(under / name): (path / name).read_bytes()
+            for name in names
+            if not any(part[0] == "." or part == "__pycache__" for part in name.parts)
         }
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None

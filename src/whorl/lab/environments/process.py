@@ -73,7 +73,7 @@ class Environment:
                 await environment._close()
 
     async def ask(self, request: Request) -> Any:
-        """Raises `Refusal` or `Broken`. A request that is made is carried out, even if its cell is stopped."""
+        """Raises `Refusal` or `Broken`. The request is carried out even if its cell is stopped."""
         self._exchanges.add(exchange := asyncio.create_task(self._exchange(request)))
         exchange.add_done_callback(self._exchanges.discard)
         reply = await asyncio.shield(exchange)

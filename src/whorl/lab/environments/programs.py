@@ -13,8 +13,8 @@ from typing import Any
 
 from whorl.lab.environments.game import Refusal
 
-_BUILTINS = """abs all any bool dict enumerate float int isinstance len list max min print range reversed round
-set sorted str sum tuple zip Exception"""
+_BUILTINS = """abs all any bool dict enumerate float int isinstance len list max min print range reversed
+round set sorted str sum tuple zip Exception"""
 _METHODS = "append extend get index items join keys name pop sort split startswith value values"
 _SYNTAX = (
     *(ast.Module, ast.Expr, ast.Assign, ast.AugAssign, ast.If, ast.For, ast.While, ast.Break, ast.Continue),
