@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -198,7 +199,9 @@ def test_a_program_may_use_only_the_games_own_words():
 def install(extra, folder, monkeypatch):
     """Make the `whorl` of this test one that has the extra, under Python 3.12."""
     uv, python = shutil.which("uv") or ROOT / ".tools" / "bin" / "uv", folder / "bin" / "python"
-    subprocess.run([uv, "venv", "-q", "--no-project", "--python", ">=3.12", folder], check=True)
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()  # whose shims stop uv's search
+    wanted = min(pyenv.glob("versions/3.1[2-9]*/bin/python"), default=">=3.12")
+    subprocess.run([uv, "venv", "-q", "--no-project", "--python", wanted, folder], check=True)
     subprocess.run([uv, "pip", "install", "-q", "--python", python, f"{ROOT}[lab,{extra}]"], check=True)
     monkeypatch.setattr(scratch, "COMMAND", str(python.with_name("whorl")))
     return python
@@ -268,12 +271,13 @@ def test_factorio_works_as_far_as_it_can_without_the_game(whorl, model, monkeypa
     example = (ROOT / "examples" / "eval" / "factorio.toml").read_text()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        (whorl.project / "eval.toml").write_text(example.replace("27000", str(closed.getsockname()[1])))
+        # Both tasks load. The one with two characters would start a server of the library's, so it is not run.
+        ours = f'{closed.getsockname()[1]}\nonly = ["open_play"]'
+        (whorl.project / "eval.toml").write_text(example.replace("27000", ours))
         found = evaluate(whorl, "--model", "mine/m")
-    assert len(found) == 2 and not model.requests
-    for row in found.values():
-        assert row["outcome"] == "harness failure" and "The environment could not start" in row["problem"]
-        assert "connect" in row["problem"].lower()
+    row = found["open_play"]
+    assert row["outcome"] == "harness failure" and not model.requests
+    assert "The environment could not start" in row["problem"] and "connect" in row["problem"].lower()
     printed = subprocess.check_output([python, GAMES / "factory.py"], env=whorl.env, cwd=whorl.project)
     played = json.loads(printed.splitlines()[-1])
     assert played["score"] == 30 and "(2, 'coal')" in played["text"] and len(played["refused"]) == 3
