@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -16,7 +17,8 @@ from testbed.studies import configure, evaluate
 from testbed.troupe import Troupe
 from whorl.errors import UsageError
 from whorl.lab import config
-from whorl.lab.environments.game import Refusal
+from whorl.lab.environments.game import Refusal, Request
+from whorl.lab.environments.process import Environment
 from whorl.lab.environments.programs import Vocabulary
 
 ROOT, GAMES = Path(__file__).parents[2], Path(__file__).with_name("games")
@@ -55,6 +57,7 @@ for step in itertools.count(3):
     if (await env.act(numpy.int64(step % 2)))['done']: break
 attempt(env.act, 0)"""
     opening = "for bad in (2, 'left', 0.5, None): attempt(env.act, bad)\nattempt(env.observe, 3)"
+    opening += f"\nattempt(open, '{Path(gymnasium.__file__).parent}/envs/classic_control/cartpole.py')"
     troupe = Troupe(model, Play=[TRYING + opening, "> env.act(1); env.act(0)", play])
     configure(whorl, tasks='kind = "gymnasium"\nid = "CartPole-v1"\nseeds = [0, 1]')
     found = evaluate(whorl)
@@ -62,9 +65,16 @@ attempt(env.act, 0)"""
     for seed in (0, 1):
         row = found[f"seed-{seed}"]
         assert scores(row) == [0, 2, alone(seed), alone(seed)] and row["outcome"] == "completed"
-        assert row["details"] == {"actions": alone(seed), "terminated": True, "truncated": False}
+        assert row["details"] == {
+            "actions": alone(seed),
+            "terminated": True,
+            "truncated": False,
+            "total_reward": alone(seed),
+        }
     refused, _, ended = troupe.results("Play")
-    assert refused.count("is not in Discrete(2)") == 4 and "has one character" in refused
+    assert (
+        refused.count("is not in Discrete(2)") == 4 and "has one character" in refused and "[Errno" in refused
+    )
     assert "The game is over." in ended and b"The action space is Discrete(2)" in model.requests[0].raw
 
 
@@ -112,6 +122,30 @@ def test_an_environment_that_fails_costs_its_own_rollout_and_is_not_blamed_on_th
         assert (row["outcome"], row["score"], row["calls"]) == ("harness failure", 0, 1)
         assert "A game may print." in row["details"]["output"] and row["tokens"]["total"]
     assert not list((whorl.root / "tmp").iterdir())
+
+
+async def test_an_action_whose_cell_is_stopped_is_taken_and_its_answer_goes_to_nobody_else(tmp_path):
+    (tmp_path / "eval.toml").write_text(f'[model]\nid = "m"\n[tasks]\n{RELAY}')
+    shutil.copy(GAMES / "relay.py", tmp_path)
+    recipe = config.load(tmp_path / "eval.toml").tasks[0].recipe
+    async with Environment.started(recipe, tmp_path) as environment:
+        await environment.ask(Request("start", recipe.settings))
+        stopped = asyncio.create_task(environment.ask(Request("act", 2, "red")))
+        await asyncio.sleep(0)
+        stopped.cancel()
+        assert (await environment.ask(Request("act", 1, "blue")))["total_reward"] == 3
+
+
+async def test_with_a_range_of_returns_only_a_finished_episode_scores(tmp_path):
+    table = 'kind = "gymnasium"\nid = "CliffWalking-v1"\nreturns = [-103, -3]'
+    (tmp_path / "eval.toml").write_text(f'[model]\nid = "m"\n[tasks]\n{table}')
+    recipe, found = config.load(tmp_path / "eval.toml").tasks[0].recipe, []
+    async with Environment.started(recipe, tmp_path) as environment:
+        await environment.ask(Request("start", recipe.settings))
+        for action in (0, *[1] * 11, 2):  # along the cliff, at -1 a step
+            await environment.ask(Request("act", action))
+            found.append(environment.latest.score)
+    assert found == pytest.approx([0] * 12 + [0.9])
 
 
 @pytest.mark.slow
@@ -165,6 +199,7 @@ def test_a_player_gets_a_known_score_on_mazebench(whorl, model):
         ('kind = "gymnasium"\nid = "A-v0"\npath = "absent.py"', "line 6: There is no .*absent.py"),
         ('kind = "gymnasium"\nid = "A-v0"\nseeds = [-1]', "line 6: .*seeds"),
         ('kind = "gymnasium"\nid = "CartPole-v1"\n[agent]\ncommand = "pi"', "line 7: Only Whorl's kernel"),
+        ('kind = "gymnasium"\nid = "A-v0"\nreturns = [1, 1]', "with the lower first"),
         ('kind = "mazebench"\nlevels = ["ZxZ"]', "The room ZxZ cannot be played. (Unknown level|.*Node.js)"),
         ('kind = "factorio"\nids = ["a"]\naddress = "b"\nport = 1', r"install 'whorl-agent\[factorio\]'"),
         ('kind = "arc"\npath = "."', r"'whorl-agent\[arc\]'"),
@@ -281,4 +316,5 @@ def test_factorio_works_as_far_as_it_can_without_the_game(whorl, model, monkeypa
     printed = subprocess.check_output([python, GAMES / "factory.py"], env=whorl.env, cwd=whorl.project)
     played = json.loads(printed.splitlines()[-1])
     assert played["score"] == 30 and "(2, 'coal')" in played["text"] and len(played["refused"]) == 3
+    assert played["share"] == 4 / 16
     assert "inventory" in played["fields"] and "serialized_functions" not in played["fields"]

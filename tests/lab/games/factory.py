@@ -8,7 +8,7 @@ from fle.commons.models.research_state import ResearchState
 from fle.env.entities import Inventory
 from fle.env.gym_env import environment, registry
 from fle.env.namespace import FactorioNamespace
-from fle.eval.tasks import TaskFactory
+from fle.eval.tasks import TaskFactory, throughput_task
 
 from whorl.lab.environments.factorio import Play
 from whorl.lab.environments.game import Refusal, Reply, framed
@@ -48,4 +48,18 @@ for program, who in (("print(instance)", 0), ("print(move_to.connection)", 0), (
         refused.append(str(refusal))
 seen = play.observe(1)
 framed(Reply([seen, play.observe(0)]))
-print(json.dumps({"score": play.score, "text": seen["raw_text"], "fields": list(seen), "refused": refused}))
+throughput_task.eval_program_with_achievements = lambda **_: ([], "", False, {"dynamic": {"iron-plate": 4}})
+with_quota = Play("iron_plate_throughput", "unused", 1)
+with_quota.act("print(1)", 0)
+with_quota.act("print(2)", 0)
+print(
+    json.dumps(
+        {
+            "score": play.score,
+            "share": with_quota.score,
+            "text": seen["raw_text"],
+            "fields": list(seen),
+            "refused": refused,
+        }
+    )
+)

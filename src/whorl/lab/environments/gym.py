@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import math
 import os
 import sys
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from whorl.errors import WhorlError
-from whorl.lab.environments.game import About, Character, Game, Refusal, alone, installed
+from whorl.lab.environments.game import About, Character, Game, Refusal, alone
 from whorl.text import clip
 
 _GOAL = "Play one episode of the environment in `env`, for as high a total reward as you can."
@@ -22,15 +23,22 @@ _GOAL = "Play one episode of the environment in `env`, for as high a total rewar
 
 class Play(Game):
     def __init__(
-        self, id: str, module: str | None, seed: int, arguments: dict[str, Any], info: list[str], idle: Any
+        self,
+        id: str,
+        module: str | None,
+        seed: int,
+        arguments: dict[str, Any],
+        info: list[str],
+        idle: Any,
+        returns: list[float] | None,
     ) -> None:
         if module:
-            sys.path.append(os.path.abspath("game"))
+            sys.path.insert(0, os.path.abspath("game"))
             importlib.import_module(module)
         self._env, self._shown = gymnasium.make(id, disable_env_checker=True, **arguments), info
         self._idle = {} if idle is None else _idling(self._env.action_space, idle)
         self._observation, self._info = self._env.reset(seed=seed)
-        self._reward, self._ending = 0.0, dict[str, bool]()
+        self._reward, self._total, self._ending, self._returns = 0.0, 0.0, dict[str, bool](), returns
 
     @classmethod
     def about(cls, **settings: Any) -> About:
@@ -40,6 +48,8 @@ class Play(Game):
                 f"The action space is {clip(str(env.action_space), 600)}, and `observation` is from"
                 f" {clip(str(env.observation_space), 600)}. Arrays are given as lists."
             )
+        if play._returns:
+            rules += " An episode that is not played to its end scores nothing."
         if play._idle:
             rules += (
                 f" The characters are {list(play._idle)}. With `character=`, both functions are for that one"
@@ -48,7 +58,10 @@ class Play(Game):
         packages = {type(env.unwrapped).__module__.partition(".")[0]} - {settings["module"]}
         owners = metadata.packages_distributions() if packages - {"gymnasium"} else {}
         names = sorted({"gymnasium", *(name for each in packages for name in owners.get(each, ()))})
-        sources = [str(installed(each, "gym")) for each in packages]
+        modules = [sys.modules[each] for each in packages]
+        sources = [
+            str(path) for each in modules for path in getattr(each, "__path__", [vars(each).get("__file__")])
+        ]
         compiled = [importlib.util.cache_from_source(each) for each in sources if each.endswith(".py")]
         return About(rules, " ".join(map(metadata.version, names)), sources + compiled, _GOAL)
 
@@ -57,7 +70,7 @@ class Play(Game):
         has_views = _parts(self._env.observation_space).keys() == self._idle.keys()
         if (who := self._who(character)) is not None and has_views:
             observation = observation[who]
-        seen = {"observation": observation, "reward": self._reward, "total_reward": self.score}
+        seen = {"observation": observation, "reward": self._reward, "total_reward": self._total}
         if self._shown:
             seen["info"] = {name: self._info[name] for name in self._shown if name in self._info}
         if self._env.render_mode == "ansi":
@@ -76,10 +89,14 @@ class Play(Game):
             "terminated": bool(np.all(_values(terminated))),
             "truncated": bool(np.all(_values(truncated))),
         }
-        self.score, self.is_done = self.score + self._reward, any(self._ending.values())
+        self._total, self.is_done = self._total + self._reward, any(self._ending.values())
+        if not (self._returns and math.isfinite(self._total)):
+            self.score = self._total
+        elif self.is_done:
+            self.score = float(np.interp(self._total, self._returns, (0, 1)))
 
     def details(self) -> dict[str, Any]:
-        return self._ending
+        return self._ending | {"total_reward": self._total}
 
     def close(self) -> None:
         self._env.close()

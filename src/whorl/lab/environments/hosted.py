@@ -103,7 +103,7 @@ def _env(task: Hosted, environment: Environment) -> type[Feature]:
             raise WhorlError(_FAILED) from None  # the cause may quote the game's source
 
     class Env(Feature):
-        guide = f"{_GUIDE}\n{task.about.rules}"
+        guide = f"{_GUIDE}\n{task.about.rules}" + ("" if task.has_network else " There is no network.")
 
         @property
         def allows_network(self) -> bool:

@@ -1,6 +1,7 @@
 """A Gymnasium environment: a task for each seed."""
 
 import importlib.util
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +22,12 @@ class Options(Common, frozen=True):
     """A module or package of the user's that registers the environment."""
     info: tuple[str, ...] = ()
     idle: Any = None
+    returns: tuple[float, float] | None = None
+    """The total rewards that score 0 and 1."""
+
+    def __post_init__(self) -> None:
+        if self.returns and not -math.inf < self.returns[0] < self.returns[1] < math.inf:
+            raise ValueError("returns must be [worst, best], with the lower first")
 
 
 def load(options: Options, base: Path) -> list[Task]:
@@ -30,7 +37,7 @@ def load(options: Options, base: Path) -> list[Task]:
         path = (base / os.path.expanduser(options.path)).resolve(strict=True)
         module, files = path.stem, files_of(path, path.name)
         paths = [path, *([Path(importlib.util.cache_from_source(path)).parent] if path.is_file() else ())]
-    settings = {name: getattr(options, name) for name in ("id", "arguments", "info", "idle")}
+    settings = {name: getattr(options, name) for name in ("id", "arguments", "info", "idle", "returns")}
     recipes = [options.recipe("gym", files, module=module, seed=seed, **settings) for seed in options.seeds]
     about = examine(recipes[0], options.id)
     return [options.task(f"seed-{each.settings['seed']}", each, about, paths) for each in recipes]
