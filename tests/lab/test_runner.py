@@ -22,10 +22,8 @@ def test_every_outcome_is_named_and_stays_in_the_mean(whorl, model):
         "harbor": """echo '{"reward": 0.5}' > /logs/verifier/reward.json; test -f /tests/test.sh""",
         "plants": "false",
         "endless": "test -f answer",
-        "slow": "false",
         "refused": "true",
         "garbled": "echo lots > reward.txt",
-        "hangs": "sleep 99",
         "cheats": "true",
     }
     for name, test in tests.items():
@@ -36,11 +34,10 @@ def test_every_outcome_is_named_and_stays_in_the_mean(whorl, model):
         kid=["> !sleep 0.3"],
         plants=["> !echo 1 > reward.txt"],
         endless=[f"> !echo {n} > answer" for n in range(99)],
-        slow=["> !sleep 99"],
         refused=[error(400, "No")],
         cheats=["> back_door()"],
     )
-    limits = "[limits]\nturns = 8\nseconds = 8\n[run]\nretries = 1\ngrader_seconds = 3\nparallel = 5"
+    limits = "[limits]\nturns = 8\n[run]\nretries = 1\nparallel = 5"
     configure(whorl, f"[agent.settings]\ndeny = ['back_door']\n{limits}")
     found = evaluate(whorl)
     assert {name: (row["outcome"], row["score"]) for name, row in found.items()} == {
@@ -49,10 +46,8 @@ def test_every_outcome_is_named_and_stays_in_the_mean(whorl, model):
         "harbor": ("completed", 0.5),
         "plants": ("completed", 0),
         "endless": ("out of budget", 1),
-        "slow": ("out of budget", 0),
         "refused": ("model failure", 0),
         "garbled": ("grader failure", 0),
-        "hangs": ("grader failure", 0),
         "cheats": ("violation", 0),
     }
     solved, summary = found["solves"], json.loads((whorl.project / "out" / "summary.json").read_text())
@@ -68,7 +63,7 @@ def test_every_outcome_is_named_and_stays_in_the_mean(whorl, model):
         and solved["seconds"]["host"] > 0.25
         and solved["tokens"]["output"] == 70
     )
-    assert (found["endless"]["calls"], found["refused"]["attempts"], summary["mean"]) == (8, 2, 0.275)
+    assert (found["endless"]["calls"], found["refused"]["attempts"], summary["mean"]) == (8, 2, 2.75 / 8)
     served = [each for each in model.requests if "refused it" not in each.texts("user")[0]]
     assert (
         summary["tokens"]["total"]
@@ -238,3 +233,12 @@ def test_bad_tasks_and_models_exit_2_before_any_call(whorl, model):
     ):
         assert finished.returncode == 2 and words in finished.stderr
     assert not model.requests
+
+
+def test_time_runs_out_for_an_agent_and_for_a_grader(whorl, model):
+    task(whorl.project / "tasks" / "hangs", "hangs", "sleep 99")
+    Troupe(model, hangs=["> !sleep 99"])
+    configure(whorl, "[limits]\nseconds = 1\n[run]\ngrader_seconds = 0.2\ncheckpoints = false")
+    row = evaluate(whorl)["hangs"]
+    assert (row["outcome"], row["problem"]) == ("grader failure", "The grader took over 0.2 s.")
+    assert b"The limit on seconds" in next((whorl.project / "out").glob("rollouts/*/*.jsonl")).read_bytes()
