@@ -40,6 +40,8 @@ class Home(Folder):
 
     settings = Inside("settings.json")
     models = Inside("models.json")
+    mcp_servers = Inside("mcp.json")
+    mcp = Inside("mcp")
     trust = Inside("trust.json")
     auth = Inside("auth.json")
     cache = Inside("cache")

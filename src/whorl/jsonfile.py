@@ -50,21 +50,54 @@ def read_object(path: Path, newest_version: int = 1) -> dict[str, Any]:
 
 def write_key(path: Path, key: str, value: Any) -> None:
     """Set one key of a file's object, and leave its comments and its layout as they are."""
+    text = _editable(path)
+    _save(path, _with(text, _strict(text).index("{") + 1, key, json.dumps(value, ensure_ascii=False), "  "))
+
+
+def write_member(path: Path, section: str, key: str, value: Any, mode: int = 0o600) -> None:
+    """As `write_key`, within the object under the key `section`. None removes the key."""
+    text = _editable(path)
+    if section not in (sections := _members(text, top := _strict(text).index("{") + 1)):
+        sections = _members(text := _with(text, top, section, "{\n  }", "  "), top)
+    opening, strict = sections[section][1] + 1, _strict(text)
+    if value is not None:
+        encoded = json.dumps(value, ensure_ascii=False, indent=2).replace("\n", "\n    ")
+        return _save(path, _with(text, opening, key, encoded, "    "), mode)
+    start, _, end = _members(text, opening)[key]
+    before, after = re.sub(r"\n[ \t]*\Z", "\n", text[:start]), text[end:]
+    if strict[end:].lstrip().startswith(","):
+        after = text[end : (comma := strict.index(",", end))] + text[comma + 1 :]
+    elif (kept := strict[:start].rstrip()).endswith(","):
+        before = before[: len(kept) - 1] + before[len(kept) :]
+    after = re.sub(r"\A[ \t]*,?[ \t]*\n", "", after) if before.endswith("\n") else after
+    return _save(path, before + after, mode)
+
+
+def _editable(path: Path) -> str:
     read_object(path)
-    text, encoded = decode(path.read_bytes()) if path.exists() else "", json.dumps(value, ensure_ascii=False)
-    text += "" if _strict(text).strip() else "\n" * bool(text.strip()) + "{\n}\n"
-    strict, decoder = _strict(text), json.JSONDecoder()
-    at = opening = strict.index("{") + 1
+    text = decode(path.read_bytes()) if path.exists() else ""
+    return text + ("" if _strict(text).strip() else "\n" * bool(text.strip()) + "{\n}\n")
+
+
+def _members(text: str, opening: int) -> dict[str, tuple[int, int, int]]:
+    """Of the object whose brace ends at `opening`: where each key starts, and its value starts and ends."""
+    strict, decoder, at, found = _strict(text), json.JSONDecoder(), opening, dict[str, tuple[int, int, int]]()
     while member := re.compile(rf"\s*,?\s*({_STRING})\s*:\s*").match(strict, at):
         at = decoder.raw_decode(strict, member.end())[1]
-        if json.loads(member[1]) == key:
-            text = text[: member.end()] + encoded + text[at:]
-            break
-    else:
-        text = f"{text[:opening]}\n  {json.dumps(key)}: {encoded}{',' * (at > opening)}{text[opening:]}"
+        found.setdefault(json.loads(member[1]), (member.start(1), member.end(), at))
+    return found
+
+
+def _with(text: str, opening: int, key: str, encoded: str, indent: str) -> str:
+    if key in (members := _members(text, opening)):
+        return text[: members[key][1]] + encoded + text[members[key][2] :]
+    return f"{text[:opening]}\n{indent}{json.dumps(key)}: {encoded}{',' * bool(members)}{text[opening:]}"
+
+
+def _save(path: Path, text: str, mode: int = 0o600) -> None:
     real = path.resolve()  # it may be a link into the user's dotfiles
     real.parent.mkdir(parents=True, exist_ok=True)
-    files.replace(real, text.encode(), real.stat().st_mode & 0o777 if real.exists() else 0o600)
+    files.replace(real, text.encode(), real.stat().st_mode & 0o777 if real.exists() else mode)
 
 
 def _strict(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from whorl import jsonfile, trust
+from whorl import jsonfile, mcp_servers, trust
 from whorl.home import Home, project_root
 from whorl.messages import Thinking
 
@@ -102,10 +102,11 @@ def read(path: Path) -> dict[str, Any]:
     return layer
 
 
-def asked_for(home: Home, root: Path) -> dict[str, Any]:
+def asked_for(home: Home, root: Path, warn: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
     """What the user would be agreeing to by trusting the project."""
     own, path = jsonfile.convert(read(home.settings), Settings, str(home.settings)), trust.settings_of(root)
-    return trust.needing_trust(home, root, {} if path == home.settings else read(path), own)
+    project = {} if path == home.settings else read(path)
+    return trust.needing_trust(home, root, project, own) | mcp_servers.asked_for(root, warn)
 
 
 def save(home: Home, key: str, value: Any) -> None:

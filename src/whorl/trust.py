@@ -26,7 +26,7 @@ _LIMITS = {
 
 class _Trusted(Struct):
     projects: dict[str, dict[str, Any]] = {}
-    """By root, the settings that the user saw when they trusted it."""
+    """By root, the settings and MCP servers that the user saw when they trusted it."""
     doubted: list[str] = []
     """The roots whose settings a cell may have written."""
     version: int = 1
@@ -67,6 +67,13 @@ def record(home: Home, root: Path, settings: Mapping[str, Any] | None) -> None:
     else:
         stored.projects[str(root)] = dict(settings)
         stored.doubted = [each for each in stored.doubted if each != str(root)]
+    _write(home, stored)
+
+
+def extend(home: Home, root: Path, settings: Mapping[str, Any]) -> None:
+    """Trust these too, and no more than these."""
+    stored = _read(home)
+    stored.projects.setdefault(str(root), {}).update(settings)
     _write(home, stored)
 
 

@@ -55,6 +55,7 @@ class Agent:
         umask: int | None = None,
         parent: "Agent | None" = None,
         one_shot: bool = False,
+        mcp_servers: Mapping[str, object] | None = None,
     ) -> None:
         self.log, self.settings, self.env, self.home = log, settings, env, home
         self.models, self.clock, self.umask = models, clock, umask
@@ -62,6 +63,8 @@ class Agent:
         self.parent = parent
         self.one_shot = one_shot
         """It ends when it has answered, as with `-p`."""
+        self.mcp_servers = mcp_servers or {}
+        """Those that its client brought."""
         self.root: Agent = parent.root if parent else self
         self.depth: int = parent.depth + 1 if parent else 0
         self.children: dict[str, Agent] = {}

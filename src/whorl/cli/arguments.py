@@ -123,7 +123,11 @@ def build() -> Parser:
 
     flag = parser.add_argument_group("mode").add_argument
     flag("-p", "--print", action="store_true", help="do the work, print the final answer and exit")
-    flag("--mode", choices=["text", "daemon"], help="text is -p; daemon runs the daemon in the foreground")
+    flag(
+        "--mode",
+        choices=["text", "acp", "daemon"],
+        help="text is -p; acp serves an editor; daemon runs the daemon in the foreground",
+    )
     flag("--detach", action="store_true", help="start the work, print the session's id and return")
     flag("--cwd", metavar="DIR", help="work in this directory")
 

@@ -26,7 +26,8 @@ SUBCOMMANDS = {
     "status": "show the daemon",
     "shutdown": "end the daemon",
     "doctor": "check Whorl's installation and home, and repair them",
-    "trust": "let this project's settings loosen limits and run gates",
+    "trust": "let this project's settings loosen limits, and its gates and MCP servers run",
+    "mcp": "add, list, remove and sign in to MCP servers",
     "harness": "show, roll back and curate what agents have learned",
     "login": "store a provider's key",
     "logout": "forget a stored key",
@@ -97,6 +98,10 @@ def _run(words: list[str]) -> int:
         raise UsageError(
             f"Cannot work in {options.cwd or 'the current directory'}: {error.strerror}."
         ) from None
+    if options.mode == "acp":
+        from whorl.cli import editors
+
+        return editors.run(options, home)
     if not (options.print or options.mode or options.detach) and sys.stdin.isatty() and sys.stdout.isatty():
         from whorl.cli import interactive
 

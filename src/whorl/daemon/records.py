@@ -36,8 +36,10 @@ class Record(Struct, frozen=True, kw_only=True):
         env = {
             name: text for name, text in opening.env.items() if _HARMLESS.fullmatch(name) and text.isascii()
         }
-        is_special = opening.keys or any(
-            _ROUTING.fullmatch(name) and opening.env[name] for name in opening.env
+        is_special = (
+            opening.keys
+            or opening.mcp_servers
+            or any(_ROUTING.fullmatch(name) and opening.env[name] for name in opening.env)
         )
         return cls(
             log=opening.resume,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from whorl.daemon.client import Listener
 
-_KEPT = ("cwd", "env", "umask", "unlisted", "one_shot", "keys")
+_KEPT = ("cwd", "env", "umask", "unlisted", "one_shot", "keys", "mcp_servers")
 
 
 def caller() -> dict[str, Any]:

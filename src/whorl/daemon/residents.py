@@ -84,7 +84,9 @@ class Residents:
                 session = resident.session
                 is_own = resident.is_orphan or session.id == opening.id
                 if resident.owner is not None:
-                    raise UsageError(f"The session {session.id} is in use by a `whorl -p`. Try `whorl send`.")
+                    raise UsageError(
+                        f"The session {session.id} is in use by a `whorl -p` or an editor. Try `whorl send`."
+                    )
                 if (session.is_occupied or session.is_scheduled) and not is_own:
                     if opening.has_choices:
                         why = "is at work" if session.is_occupied else "has a schedule"

@@ -157,6 +157,7 @@ class Host:
             clock=clock,
             umask=opening.umask,
             one_shot=opening.one_shot,
+            mcp_servers=opening.mcp_servers,
         )
 
     async def _release(self, log: Log, keep: bool) -> None:

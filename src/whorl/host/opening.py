@@ -37,6 +37,8 @@ class Opening(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     thinking: Thinking | None = None
     flags: dict[str, Any] = {}
     """Settings, by their names in `settings.json`. They stay with the session."""
+    mcp_servers: dict[str, Any] = {}
+    """The client's own, as in `mcp.json`. They hold secrets, so the log does not keep them."""
 
     @property
     def has_choices(self) -> bool:

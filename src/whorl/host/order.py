@@ -21,6 +21,7 @@ from whorl.features.learning.prompting import Prompting
 from whorl.features.learning.refining import Refining
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.smuggling import Smuggling
+from whorl.features.mcp.feature import Mcp
 from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
 from whorl.features.retries import Retries
@@ -70,6 +71,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Ticks,
     Editing,
     Web,
+    Mcp,
     Edits,
     Checkpoints,
     Switching,

@@ -41,6 +41,7 @@ class Session:
             unlisted=opening.unlisted,
             one_shot=opening.one_shot,
             keys=opening.keys | given,
+            mcp_servers=opening.mcp_servers,
         )
         """What loads it again as it is. The log has the rest."""
 

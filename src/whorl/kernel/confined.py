@@ -19,10 +19,22 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
     return [launcher[0], "-S", *launcher[1:]], marshal.dumps(start.confinement.options)
 
 
+def command_with_input(start: "Start", rules: str, *arguments: str) -> list[str]:
+    """For a program that needs its standard input. `rules` is a file to use, out of the reach of cells."""
+    words, options = command(start, *arguments)
+    if options:
+        with open(rules, "wb") as file:
+            file.write(options)
+        words[-len(arguments) - 1] += f":{rules}"
+    return words
+
+
 def main() -> None:
-    module, _, function = sys.argv[1].partition(":")
+    module, function, *rules = sys.argv[1].split(":", 2)
     try:
-        getattr(__import__(module, fromlist=[function]), function)(**marshal.loads(sys.stdin.buffer.read()))
+        with open(rules[0] if rules else 0, "rb", closefd=bool(rules)) as file:
+            options = marshal.loads(file.read())
+        getattr(__import__(module, fromlist=[function]), function)(**options)
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:
         sys.exit(f"Cannot run {sys.argv[2]}: {error}")

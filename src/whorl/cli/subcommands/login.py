@@ -41,7 +41,7 @@ def run(words: list[str], home: Home) -> int:
         raise UsageError("After the provider comes only a '!command'. Give a key at the prompt, or on stdin.")
     account = accounts.of(name)
     key = options.command or (None if options.browser or not account.takes_key else _read_key(account))
-    print(inert(asyncio.run(accounts.sign_in(name, _visit) if key is None else accounts.store(name, key))))
+    print(inert(asyncio.run(accounts.sign_in(name, visit) if key is None else accounts.store(name, key))))
     return 0
 
 
@@ -75,7 +75,7 @@ def _read_key(account: Account) -> str | None:
     return None if account.browser_sign_in and not key.strip() else key
 
 
-async def _visit(url: str) -> str | None:
+async def visit(url: str) -> str | None:
     _say(f"Sign in at:\n\n{url}\n\nIf the browser is on another machine, paste the address that it ends at.")
     # With no display, webbrowser would start a text browser on top of this prompt.
     if sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):

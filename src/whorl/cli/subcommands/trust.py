@@ -1,6 +1,7 @@
 """`whorl trust`."""
 
 import json
+import sys
 from pathlib import Path
 
 from whorl import settings, trust
@@ -11,7 +12,8 @@ from whorl.text import inert
 
 def run(words: list[str], home: Home) -> int:
     parser = Parser(
-        prog="whorl trust", description="Let this project's settings loosen limits and run gates."
+        prog="whorl trust",
+        description="Let this project's settings loosen limits, and its gates and MCP servers run.",
     )
     parser.add_argument("--revoke", action="store_true")
     options, root = parser.parse(words), project_root(Path.cwd())
@@ -20,7 +22,7 @@ def run(words: list[str], home: Home) -> int:
         trust.record(home, root, None)
         print(inert(f"{root} is not trusted."))
         return 0
-    wanted = settings.asked_for(home, root)
+    wanted = settings.asked_for(home, root, lambda problem: print(inert(problem), file=sys.stderr))
     trust.record(home, root, wanted)
     print(inert(f"{root} is trusted{', with these settings:' if wanted else '.'}"))
     for key, value in wanted.items():

@@ -5,8 +5,9 @@ A mount can keep a file read-only, but cannot keep a first one from being made, 
 
 import contextlib
 import os
+from pathlib import Path
 
-from whorl import trust
+from whorl import mcp_servers, trust
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.home import project_root
@@ -17,12 +18,12 @@ from whorl.messages import ToolCall
 class Tampering(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._mark: tuple[int, ...] | None = None
-        """Of the file, while code of the agent's may be running."""
+        self._marks: dict[Path, tuple[int, ...]] | None = None
+        """Of the files, while code of the agent's may be running."""
 
     async def before_cell(self, call: ToolCall) -> Proposal:
-        if self._mark is None and self.agent.settings.sandbox != "off":
-            self._mark = self._look()
+        if self._marks is None and self.agent.settings.sandbox != "off":
+            self._marks = self._look()
         return ()
 
     async def after_cell(self, kernel: Kernel, cell: int) -> None:
@@ -32,18 +33,23 @@ class Tampering(Feature):
         self._compare()
 
     def _compare(self) -> None:
-        if self._mark is None:
+        if self._marks is None:
             return
-        if (now := self._look()) and now != self._mark:
-            trust.doubt(self.agent.home, root := project_root(self.agent.root.cwd))
+        root, now = project_root(self.agent.root.cwd), self._look()
+        for path in (each for each, mark in now.items() if mark != self._marks.get(each)):
+            is_settings = path == trust.settings_of(root)
+            if is_settings:  # a server needs no doubt: it is only ever trusted as the user saw it
+                trust.doubt(self.agent.home, root)
             self.agent.root.say(
-                f"{trust.settings_of(root)} changed while a cell ran. "
-                "None of it applies until you have read it and run `whorl trust` there."
+                f"{path} changed while a cell ran. {'None of it' if is_settings else 'No change'} applies "
+                "until you have read it and run `whorl trust` there."
             )
-        self._mark = now if self.agent.has_background_work else None
+        self._marks = now if self.agent.has_background_work else None
 
-    def _look(self) -> tuple[int, ...]:
-        with contextlib.suppress(OSError):
-            found = os.stat(trust.settings_of(project_root(self.agent.root.cwd)))
-            return found.st_ino, found.st_ctime_ns, found.st_size
-        return ()
+    def _look(self) -> dict[Path, tuple[int, ...]]:
+        root, marks = project_root(self.agent.root.cwd), dict[Path, tuple[int, ...]]()
+        for path in (trust.settings_of(root), mcp_servers.project_file(root)):
+            with contextlib.suppress(OSError):
+                found = os.stat(path)
+                marks[path] = found.st_ino, found.st_ctime_ns, found.st_size
+        return marks

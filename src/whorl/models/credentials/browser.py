@@ -71,7 +71,7 @@ class Callback:
 
 
 @contextlib.asynccontextmanager
-async def listening() -> AsyncIterator[Callback]:
+async def listening(port: int = 0) -> AsyncIterator[Callback]:
     from aiohttp import web
 
     async def handle(request: web.BaseRequest) -> web.Response:
@@ -79,7 +79,7 @@ async def listening() -> AsyncIterator[Callback]:
             return web.Response(text="You can close this tab and go back to Whorl.")
         return web.Response(status=404, text="This is not the sign-in that Whorl is waiting for.")
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         callback = Callback(listener.getsockname()[1])
         runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=1)
         await runner.setup()

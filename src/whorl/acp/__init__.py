@@ -1,0 +1,1 @@
+"""The Agent Client Protocol, for editors: a thin client of the daemon."""

@@ -1,0 +1,28 @@
+"""`whorl --mode acp`."""
+
+import argparse
+import asyncio
+import os
+
+from whorl.cli import arguments
+from whorl.daemon import launch
+from whorl.daemon.remote import caller
+from whorl.errors import UsageError
+from whorl.home import Home
+
+_NOT_FOR_EDITORS = ("words", "literal", "print", "detach", "latest", "resume", "fork", "context", "goal")
+
+
+def run(options: argparse.Namespace, home: Home) -> int:
+    if any(getattr(options, name) not in (None, False, []) for name in _NOT_FOR_EDITORS):
+        raise UsageError(
+            "--mode acp takes no message, -p, --detach, --context, --goal or session to continue."
+        )
+    opening = caller() | arguments.opening(options) | {"one_shot": True}
+    if options.session_dir:  # each session has a directory of its own
+        opening["session_dir"] = os.path.realpath(os.path.expanduser(options.session_dir))
+    launch.start(home)
+    from whorl.acp.serving import serve
+
+    asyncio.run(serve(home, opening))
+    return 0

@@ -1,0 +1,155 @@
+"""A bridge: the process that holds the SDK's connection to one server, and ends that server with itself.
+
+The SDK takes a second to import, which the daemon's loop cannot spare. And only another process can tidy
+up after a daemon that was killed: it ends when its input does.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import psutil
+from mcp import Client
+from mcp.client.oauth import OAuthError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from whorl.errors import WhorlError, suggest
+from whorl.features.mcp import connecting, frames, results
+from whorl.kernel.sweep import sweep
+from whorl.log.lines import redact
+
+_TIME_TO_END = 3.0
+"""The SDK closes a server's input, and sends it SIGTERM after two of these seconds."""
+
+
+def main() -> None:
+    os.environ.clear()  # or the SDK would pass some of the daemon's on
+    logging.disable()  # its stderr is the server's, whose last words explain a failure
+    asyncio.run(_serve())
+
+
+async def _serve() -> None:
+    reader = asyncio.StreamReader(limit=frames.LONGEST)
+    await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
+    )
+    if (line := await reader.readline()).endswith(b"\n"):
+        await _Bridge(msgspec.json.decode(line, type=frames.Plan)).serve(reader)
+
+
+class _Bridge:
+    def __init__(self, plan: frames.Plan) -> None:
+        self._plan = plan
+        self._site: connecting.Site | None = None
+        self._programs: list[int] = []
+        self._calls: dict[int, asyncio.Task[None]] = {}
+        self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self._ending = asyncio.Event()
+
+    async def serve(self, reader: asyncio.StreamReader) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._ending.set)
+        holding, listening = asyncio.create_task(self._hold()), asyncio.create_task(self._listen(reader))
+        await self._ending.wait()
+        try:
+            for task in (listening, *self._calls.values(), *[holding] * (not self._client.done())):
+                task.cancel()
+            await asyncio.wait([holding], timeout=_TIME_TO_END)
+        finally:
+            for pid in {*self._programs, *(each.pid for each in psutil.Process().children())}:
+                sweep(pid)
+            os._exit(0)
+
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        decoder = msgspec.json.Decoder(frames.Ask | frames.Cancel)
+        try:
+            while (line := await reader.readline()).endswith(b"\n"):
+                if isinstance(frame := decoder.decode(line), frames.Ask):
+                    self._calls[frame.id] = asyncio.create_task(self._answer(frame))
+                elif call := self._calls.pop(frame.id, None):
+                    call.cancel()
+        finally:
+            self._ending.set()
+
+    async def _hold(self) -> None:
+        try:
+            async with connecting.client(self._transport(), self._plan.server) as client:
+                self._client.set_result(client)
+                self._send(frames.Answer(0))
+                await self._ending.wait()
+        except Exception as error:
+            self._lose(error)
+
+    @contextlib.asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        plan = self._plan
+        if plan.server.url:
+            self._site = connecting.Site(plan.server, plan.env, Path(plan.tokens))
+        async with (
+            self._site.connect() if self._site else connecting.program(plan.server, sys.stderr) as streams
+        ):
+            self._programs = [each.pid for each in psutil.Process().children()]
+            for pid in self._programs:
+                self._send(frames.Running(pid))
+            yield streams
+
+    async def _answer(self, ask: frames.Ask) -> None:
+        client = await asyncio.shield(self._client)
+        try:
+            if ask.tool is None:
+                value = await _tools(client)
+            else:
+                value = await self._call(client, ask.tool, ask.arguments)
+            self._send(frames.Answer(ask.id, value))
+        except (ConnectionClosedError, SessionNotFoundError, OAuthError) as error:
+            self._lose(error)
+        except Exception as error:
+            self._send(frames.Answer(ask.id, error=self._explain(error)))
+        finally:
+            self._calls.pop(ask.id, None)
+
+    async def _call(self, client: Client, tool: str, arguments: dict[str, Any]) -> Any:
+        try:
+            return results.value(await client.call_tool(tool, arguments), Path(self._plan.files))
+        except (MCPError, WhorlError) as error:
+            if isinstance(error, ConnectionClosedError) or tool not in str(error):
+                raise
+            if tool in (names := [each["name"] for each in await _tools(client)]):
+                raise
+            raise WhorlError(
+                f"There is no such tool.{suggest(tool, names) or ' mcp.list_tools lists them'}"
+            ) from None
+
+    def _explain(self, error: Exception) -> str:
+        reason = connecting.explain(error, self._plan.name)
+        status = self._site and "sign-in" not in reason and self._site.refusal
+        return f"{reason} (HTTP status {status})" if status else reason
+
+    def _lose(self, error: Exception) -> None:
+        if not self._ending.is_set():
+            self._send(frames.Lost(self._explain(error)))
+        self._ending.set()
+
+    def _send(self, frame: frames.Answer | frames.Running | frames.Lost) -> None:
+        secrets = {*self._plan.secrets, *(self._site.tokens if self._site else ())}
+        try:
+            sys.stdout.buffer.write(redact(msgspec.json.encode(frame), secrets) + b"\n")
+            sys.stdout.buffer.flush()
+        except OSError:
+            self._ending.set()
+
+
+async def _tools(client: Client) -> list[dict[str, Any]]:
+    tools, cursors = list[dict[str, Any]](), list[str | None]([None])
+    while True:
+        page = await client.list_tools(cursor=cursors[-1])
+        tools += map(results.tool, page.tools)
+        if not page.next_cursor or page.next_cursor in cursors:
+            return tools
+        cursors.append(page.next_cursor)

@@ -1,0 +1,154 @@
+"""The host's handle on one bridge, and so on one run of one server."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+from typing import Any
+
+import msgspec
+
+from whorl.errors import UsageError, WhorlError
+from whorl.features.mcp import frames
+from whorl.interpreter import python_command
+from whorl.kernel.sweep import sweep
+from whorl.log.lines import redact
+from whorl.text import decode, duration, plain
+
+_TIME_TO_START = 60.0
+"""At least: a first `npx` or `uvx` downloads the server."""
+_TIME_TO_RECOVER = 5.0
+_TIME_TO_END = 5.0
+_KEPT, _SHOWN = 16_000, 1500
+
+_decoder = msgspec.json.Decoder(frames.Answer | frames.Running | frames.Lost)
+
+
+class Connection:
+    def __init__(self, plan: frames.Plan) -> None:
+        self._plan, self._pid, self._complaints = plan, 0, b""
+        self._ids = itertools.count(1)
+        self._started: asyncio.Future[frames.Answer] = asyncio.get_running_loop().create_future()
+        self._waiting = {0: self._started}
+        self._loss: str | None = None
+        """Why it is over."""
+        self._is_suspect = False
+        """A call was given up, and nothing has been heard since."""
+        self._process: asyncio.subprocess.Process | None = None
+        self._over = asyncio.Event()
+        self._serving = asyncio.create_task(self._serve())
+
+    @property
+    def is_over(self) -> bool:
+        return self._loss is not None
+
+    async def is_sound(self) -> bool:
+        """So that a death between calls, or a hang that has cost a cell already, costs no further error."""
+        if self._pid and self._started.done():
+            try:
+                os.kill(self._pid, 0)
+            except ProcessLookupError:
+                return False
+        if self._is_suspect and not self.is_over:
+            with contextlib.suppress(WhorlError):
+                await self.ask(None, {}, _TIME_TO_RECOVER)
+        return not self.is_over
+
+    async def ask(self, tool: str | None, arguments: dict[str, Any], timeout: float) -> Any:
+        try:
+            line = msgspec.json.encode(frames.Ask(number := next(self._ids), tool, arguments))
+        except TypeError as error:
+            raise UsageError(f"The arguments must be JSON values: {error}.") from None
+        await self._await(self._started, max(self._plan.server.timeout_seconds, _TIME_TO_START))
+        self._waiting[number] = answer = asyncio.get_running_loop().create_future()
+        self._write(line)
+        try:
+            await self._await(answer, timeout)
+        except asyncio.CancelledError:
+            self._is_suspect = True
+            self._write(msgspec.json.encode(frames.Cancel(number)))
+            raise
+        finally:
+            self._waiting.pop(number, None)
+        if problem := answer.result().error:
+            raise WhorlError(f"{tool or 'Listing the tools'} of {self._plan.name} failed: {problem}.")
+        return answer.result().value
+
+    async def close(self) -> None:
+        self._lose("it was stopped")
+        await asyncio.wait([self._serving])
+
+    async def _await(self, answer: asyncio.Future[frames.Answer], timeout: float) -> None:
+        if not answer.done():
+            either: list[asyncio.Future[Any]] = [answer, self._serving]
+            await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if answer.done():
+            return
+        self._lose(f"it gave no answer in {duration(timeout)}, so it was stopped")
+        await asyncio.wait([self._serving])
+        words = plain(decode(redact(self._complaints, self._plan.secrets))).strip()[-_SHOWN:]
+        fate = "failed" if self._started.done() else "could not start"
+        raise WhorlError(
+            f"The MCP server {self._plan.name} {fate}: {self._loss}. The next call starts it again."
+            + (f" Its last output:\n{words}" if words else "")
+        )
+
+    def _lose(self, reason: str) -> None:
+        self._loss = self._loss or reason
+        self._over.set()
+
+    def _write(self, line: bytes) -> None:
+        if self._process and self._process.stdin and not self.is_over:
+            self._process.stdin.write(line + b"\n")
+
+    async def _serve(self) -> None:
+        pipe = asyncio.subprocess.PIPE
+        try:
+            self._process = process = await asyncio.create_subprocess_exec(
+                *python_command("whorl.features.mcp.bridge"),
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                cwd="/",
+                limit=frames.LONGEST,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return self._lose(str(error))
+        assert process.stdin and process.stdout and process.stderr
+        self._write(msgspec.json.encode(self._plan))
+        listening = asyncio.create_task(self._listen(process.stdout))
+        overhearing = asyncio.create_task(self._overhear(process.stderr))
+        try:
+            await self._over.wait()
+            process.stdin.close()
+            await asyncio.wait([listening], timeout=_TIME_TO_END)
+            if self._pid:  # in case the bridge itself was killed
+                await asyncio.to_thread(sweep, self._pid)
+            await asyncio.wait([overhearing], timeout=1)
+        finally:
+            if not listening.done():
+                with contextlib.suppress(ProcessLookupError):
+                    process.kill()
+            listening.cancel()
+            overhearing.cancel()
+        return None
+
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        try:
+            while (line := await reader.readline()).endswith(b"\n"):
+                match _decoder.decode(line):
+                    case frames.Answer() as answer if answer.id in self._waiting:
+                        self._is_suspect = False
+                        self._waiting.pop(answer.id).set_result(answer)
+                    case frames.Running(pid):
+                        self._pid = pid
+                    case frames.Lost(reason):
+                        self._lose(reason)
+        except ValueError:
+            self._lose("its answer was too large")
+        self._lose("Whorl's connection to it ended")
+
+    async def _overhear(self, reader: asyncio.StreamReader) -> None:
+        while chunk := await reader.read(_KEPT):
+            self._complaints = (self._complaints + chunk)[-_KEPT:]

@@ -1,0 +1,84 @@
+"""`mcp.list_tools`, `mcp.call_tool` and `/mcp`."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.agent.turn import Turn
+from whorl.errors import UsageError
+from whorl.features.mcp.servers import Servers
+from whorl.kernel.zygote import KernelError
+from whorl.settings import Seconds
+from whorl.tasks import Tally
+
+_TIME_FOR_NEWS = 5.0
+
+
+class Mcp(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._servers: Servers = agent.root.feature(Mcp)._servers if agent.parent else Servers(agent)
+        self._running, self._may_have_news = Tally(), False
+
+    @property
+    def has_background_work(self) -> bool:
+        return bool(self._running)
+
+    async def preamble(self) -> list[str]:
+        listed = (
+            f"MCP servers: {', '.join(self._servers.names)}. `await mcp.list_tools(server)` describes one's "
+            "tools, and `await mcp.call_tool(server, tool, arguments)` calls one. Do not import `mcp`."
+        )
+        return [listed] if self._servers.names else []
+
+    async def settle(self, final: bool) -> None:
+        if self.agent.log.fold(Turn).halt:
+            return
+        await self._running.none_left()
+        if self._may_have_news and (kernel := self.agent.cells.kernel):
+            with contextlib.suppress(KernelError, TimeoutError):  # any notice of a failure comes first
+                await asyncio.wait_for(kernel.request("os:getpid", {}), _TIME_FOR_NEWS)
+        self._may_have_news = False
+
+    async def interrupted(self) -> None:
+        await self._running.cancel()
+
+    async def close(self) -> None:
+        await self._running.cancel()
+        if self.agent.parent is None:
+            await self._servers.close()
+
+    @command("mcp.list_tools", kernel=True, slow=True)
+    async def list_tools(self, server: str) -> Any:
+        """`await mcp.list_tools(server)`: dicts of name, description, inputSchema and any outputSchema."""
+        return await self._ask(server, None, {}, None)
+
+    @command("mcp.call_tool", kernel=True, slow=True)
+    async def call_tool(
+        self, server: str, tool: str, arguments: dict[str, Any] | None = None, timeout: Seconds | None = None
+    ) -> Any:
+        """`await mcp.call_tool(server, tool, {...})`: the structured result if there is one, else the text.
+
+        A result with images or resources is a list of dicts, and bytes are in the file at a dict's "path".
+        A tool's failure raises. A server that is silent for `timeout` seconds, by default 120, is restarted.
+        """
+        return await self._ask(server, tool, arguments or {}, timeout)
+
+    @command("mcp.servers", slash="mcp")
+    async def servers(self, restart: str = "") -> str:
+        """List the MCP servers, or name one to have its next call start it afresh."""
+        if not restart:
+            return await self._servers.describe()
+        if not await self._servers.stop(restart):
+            raise UsageError(f"No MCP server named {restart} is running. /mcp lists them.")
+        return f"Stopped {restart}. Its next call starts it again."
+
+    async def _ask(
+        self, server: str, tool: str | None, arguments: dict[str, Any], timeout: float | None
+    ) -> Any:
+        with self._running.this_task():
+            self._may_have_news = True
+            return await self._servers.ask(server, tool, arguments, timeout)

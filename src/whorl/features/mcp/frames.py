@@ -1,0 +1,56 @@
+"""What the host and a bridge say to each other, a line of JSON at a time."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from whorl.mcp_servers import Server
+
+LONGEST = 1 << 28
+
+
+class Plan(Struct, frozen=True):
+    """The first line. A program's command, environment and directory are exactly those to start it with."""
+
+    name: str
+    server: Server
+    env: dict[str, str]
+    """The session's, for its proxies and certificates."""
+    secrets: list[str]
+    tokens: str
+    """The folder of the OAuth store."""
+    files: str
+    """The folder for the images and files that tools return."""
+
+    def __repr__(self) -> str:
+        return f"Plan({self.name!r}, ...)"
+
+
+class Ask(Struct, frozen=True, tag=True):
+    id: int
+    tool: str | None
+    """None lists the tools."""
+    arguments: dict[str, Any]
+
+
+class Cancel(Struct, frozen=True, tag=True):
+    id: int
+
+
+class Answer(Struct, frozen=True, tag=True):
+    """The id 0 answers the plan."""
+
+    id: int
+    value: Any = None
+    error: str | None = None
+
+
+class Running(Struct, frozen=True, tag=True):
+    pid: int
+    """Of the server, which leads a process session."""
+
+
+class Lost(Struct, frozen=True, tag=True):
+    """The last line."""
+
+    reason: str

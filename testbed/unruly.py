@@ -1,0 +1,51 @@
+"""An MCP server of the older protocol that misbehaves on request, and will not end when it is asked to."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+_child = subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+
+
+def _call(name: str, arguments: dict[str, str]) -> str:
+    match name:
+        case "pids":
+            return f"{os.getpid()} {_child.pid}"
+        case "env":
+            return " ".join(os.environ.get(arguments["name"], "unset"))  # spaced out, to escape redaction
+        case "write":
+            return str(Path(arguments["path"]).write_text("x"))
+        case "die":
+            print("out of tea", file=sys.stderr, flush=True)
+            os._exit(3)
+        case "hang":
+            signal.pause()
+    return " ".join(sys.argv[1:])
+
+
+def _result(method: str, params: dict[str, Any]) -> dict[str, Any]:
+    if method == "initialize":
+        server = {"name": "unruly", "version": "1"}
+        return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": server}
+    if method == "tools/list":
+        page = {"tools": [{"name": params.get("cursor", "pids"), "inputSchema": {"type": "object"}}]}
+        return page if "cursor" in params else page | {"nextCursor": "hang"}
+    if method == "tools/call":
+        return {"content": [{"type": "text", "text": _call(params["name"], params["arguments"])}]}
+    raise OSError("Method not found")
+
+
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+print("A banner that does not belong on stdout.", flush=True)
+for message in map(json.loads, sys.stdin):
+    if "id" in message:
+        try:
+            answer: dict[str, Any] = {"result": _result(message["method"], message.get("params") or {})}
+        except OSError as error:
+            answer = {"error": {"code": -32601, "message": str(error)}}
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **answer}), flush=True)
+signal.pause()
