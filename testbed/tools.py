@@ -58,7 +58,8 @@ class Issuer:
 
     async def authorize(self, client: Any, params: provider.AuthorizationParams) -> str:
         asked = params.model_dump(exclude={"state", "scopes"})
-        self._codes[code := secrets.token_hex(16)] = provider.AuthorizationCode(
+        code = secrets.token_hex(16)
+        self._codes[code] = provider.AuthorizationCode(
             code=code, scopes=[], expires_at=time.time() + 600, client_id=client.client_id, **asked
         )
         return provider.construct_redirect_uri(str(params.redirect_uri), code=code, state=params.state)
@@ -82,8 +83,8 @@ class Issuer:
 
 
 class Site:
-    def __init__(self, issuer: Issuer | None = None, sse: bool = False) -> None:
-        self._socket = socket.create_server(("127.0.0.1", 0))
+    def __init__(self, issuer: Issuer | None = None, sse: bool = False, port: int = 0) -> None:
+        self._socket = socket.create_server(("127.0.0.1", port))
         origin = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self.url = f"{origin}/{'sse' if sse else 'mcp'}"
         settings = {"issuer_url": origin, "resource_server_url": self.url, "validate_token_resource": False}

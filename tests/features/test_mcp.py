@@ -4,6 +4,7 @@ import re
 import socket
 import subprocess
 import sys
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -231,6 +232,21 @@ def test_the_older_transport_a_refused_key_a_closed_port_and_a_server_outside_th
         )
     assert team == "red" and "HTTP status 401" in refused and "connect" in unreachable
     assert (whorl.home / "planted").exists()  # though nobody awaited it
+
+
+@pytest.mark.slow
+def test_a_server_at_an_address_that_goes_away_costs_one_error(whorl):
+    call = "await mcp.call_tool('shop', 'price', {'item': 'tea'})"
+    with contextlib.ExitStack() as stack:
+        url, _ = stack.enter_context(site())
+        define(whorl.home / "mcp.json", shop={"url": url})
+        port = urllib.parse.urlsplit(url).port
+        first, gone, back = whorl.cells(
+            call,
+            lambda _: stack.close() or run(call),
+            lambda _: stack.enter_context(site(port=port)) and run(call),
+        )
+    assert first == back and "The next call starts it again" in gone
 
 
 def test_adding_and_removing_keep_the_rest_of_a_file_and_a_bad_server_costs_only_itself(whorl):

@@ -108,14 +108,16 @@ async def test_a_first_run_asks_about_trust_and_a_key_and_then_sends_what_waited
     whorl.models({"id": "m"}, apiKey="$UNSET_KEY")
     (whorl.project / ".whorl").mkdir()
     (whorl.project / ".whorl" / "settings.json").write_text('{"sandbox": "off"}')
+    (whorl.project / ".mcp.json").write_text('{"mcpServers": {"shop": {"command": "till"}}}')
     model.script("Hello.")
     async with sit(messages=["hi"]) as user:
-        await user.sees("Trust this project?", 'sandbox: "off"')
+        await user.sees("Trust this project?", 'sandbox: "off"', "MCP server shop", '"till"')
         user.press("down", "enter")
         await user.sees("Welcome to Whorl", "Connect a provider", "embedded model")
         await user.enter("", "anthropic")
         await user.enter("mine", "Paste a key")
         await user.enter(KEY, "Hello.", "sandbox off")
+    assert b"MCP servers: shop" in model.requests[0].raw
 
 
 async def test_a_first_run_can_take_the_embedded_model_and_is_not_asked_again(sit, whorl):

@@ -19,11 +19,11 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
     return [launcher[0], "-S", *launcher[1:]], marshal.dumps(start.confinement.options)
 
 
-def command_with_input(start: "Start", rules: str, *arguments: str) -> list[str]:
-    """For a program that needs its standard input. `rules` is a file to use, out of the reach of cells."""
+def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str]:
+    """For a program that needs its standard input. The rules wait in `folder`, which cells must not reach."""
     words, options = command(start, *arguments)
     if options:
-        with open(rules, "wb") as file:
+        with open(rules := f"{folder}/{os.urandom(8).hex()}.rules", "wb") as file:
             file.write(options)
         words[-len(arguments) - 1] += f":{rules}"
     return words
@@ -34,6 +34,8 @@ def main() -> None:
     try:
         with open(rules[0] if rules else 0, "rb", closefd=bool(rules)) as file:
             options = marshal.loads(file.read())
+        for path in rules:
+            os.unlink(path)
         getattr(__import__(module, fromlist=[function]), function)(**options)
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:

@@ -3,9 +3,7 @@
 import asyncio
 import os
 import shutil
-import zlib
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -13,7 +11,7 @@ from msgspec.structs import replace
 
 from whorl import mcp_servers
 from whorl.agent.agent import Agent
-from whorl.errors import UsageError, suggest
+from whorl.errors import UsageError, WhorlError, suggest
 from whorl.features.mcp import frames
 from whorl.features.mcp.connection import Connection
 from whorl.home import project_root
@@ -37,6 +35,7 @@ class Servers:
             for name, each in root.mcp_servers.items()
         ]
         self._runs: dict[str, _Run] = {}
+        self._is_closed = False
         self._starting = defaultdict[str, asyncio.Lock](asyncio.Lock)
         found = self._read(root.log.problems.append)
         self.names = sorted(usable := mcp_servers.usable(found))
@@ -69,6 +68,8 @@ class Servers:
             if not (run and is_same and await run.connection.is_sound()):
                 await self.stop(name)
                 plan = await self._plan(name, server, secrets)
+                if self._is_closed:  # sub-agents and kernels end later
+                    raise WhorlError("The session is ending.")
                 run = self._runs[name] = _Run(Connection(plan), server, has_network)
         return await run.connection.ask(tool, arguments, timeout or server.timeout_seconds)
 
@@ -86,10 +87,10 @@ class Servers:
             await run.connection.close()
             if self._runs.get(name) is run:
                 del self._runs[name]
-                self._rules_file(name).unlink(missing_ok=True)
         return run is not None
 
     async def close(self) -> None:
+        self._is_closed = True
         await asyncio.gather(*map(self.stop, list(self._runs)))
 
     def _read(self, warn: mcp_servers.Warn) -> list[Defined]:
@@ -110,8 +111,10 @@ class Servers:
     def _keep_secrets(self, defined: Defined) -> list[str]:
         """From the log, and from the environment of kernels that start from now on."""
         env, models = self._root.env, self._root.models
-        models.key_variables.update(variables := defined.secret_variables())
-        secrets = {scrub(env[name]) for name in variables if env.get(name, "/")[:1] not in ("/", "")}
+        # A path, as in SSH_AUTH_SOCK, is no secret.
+        variables = [name for name in defined.secret_variables() if env.get(name, "")[:1] not in ("/", "")]
+        models.key_variables.update(variables)
+        secrets = {scrub(env[name]) for name in variables}
         try:
             secrets.update(defined.resolve(env, self._project).secrets())
         except UsageError:  # which its first call reports
@@ -143,10 +146,7 @@ class Servers:
             )
         words = [server.command, *server.args]
         if server.sandbox:
-            words = confined.command_with_input(start, str(self._rules_file(name)), *words)
+            words = confined.command_with_input(start, str(self._root.home.mcp), *words)
         return replace(
             server, command=words[0], args=tuple(words[1:]), env=env | {"PWD": str(cwd)}, cwd=str(cwd)
         )
-
-    def _rules_file(self, name: str) -> Path:
-        return self._root.home.mcp / f"{self._root.log.header.id}-{zlib.crc32(name.encode()):x}.rules"

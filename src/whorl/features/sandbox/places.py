@@ -74,6 +74,7 @@ def caches(env: Env, own: str) -> tuple[dict[str, str], list[str]]:
     home = env.get("HOME", "")
     moved = {"XDG_CACHE_HOME": own, "UV_CACHE_DIR": f"{own}/uv", "PIP_CACHE_DIR": f"{own}/pip"}
     moved |= {"npm_config_cache": f"{own}/npm", "UV_LINK_MODE": env.get("UV_LINK_MODE", "copy")}
+    moved["UV_TOOL_DIR"] = f"{own}/uv-tools"  # `uvx` writes there even when it installs nothing
     stores = {name: f"{user_cache(env)}/{place}" for name, place in _STORES.items()}
     if hub := env.get("HF_HOME"):
         stores |= {"HF_HUB_CACHE": f"{hub}/hub", "HF_DATASETS_CACHE": f"{hub}/datasets"}
