@@ -51,7 +51,7 @@ class Feature:
         return ()
 
     async def digest(self) -> tuple[str, Sequence[Entry]]:
-        """A last section of the preamble, which the feature keeps current itself, and its record of it."""
+        """A section of the preamble, which the feature keeps current itself, and its record of it."""
         return "", ()
 
     async def carry_over(self) -> Sequence[str]:

@@ -133,7 +133,11 @@ def build() -> Parser:
 
     flag = parser.add_argument_group("mode").add_argument
     flag("-p", "--print", action="store_true", help="do the work, print the final answer and exit")
-    flag("--mode", choices=["text", "json", "rpc", "daemon"], help="text is -p; the others are for programs")
+    flag(
+        "--mode",
+        choices=["text", "json", "rpc", "acp", "daemon"],
+        help="text is -p; json and rpc serve scripts, and acp editors; daemon runs that in the foreground",
+    )
     flag("--detach", action="store_true", help="start the work, print the session's id and return")
     flag("--cwd", metavar="DIR", help="work in this directory")
 

@@ -14,13 +14,14 @@ from whorl.features.family.assignment import Assignment, Inheritance
 from whorl.features.family.children import Children
 from whorl.features.family.messaging import Messaging
 from whorl.features.history import History
-from whorl.features.instructions import Instructions
+from whorl.features.instructions import Appendix, Instructions
 from whorl.features.jobs import Jobs
 from whorl.features.learning.editing import Editing
 from whorl.features.learning.prompting import Prompting
 from whorl.features.learning.refining import Refining
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.smuggling import Smuggling
+from whorl.features.mcp.feature import Mcp
 from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
 from whorl.features.retries import Retries
@@ -70,6 +71,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Ticks,
     Editing,
     Web,
+    Mcp,
     Edits,
     Checkpoints,
     Switching,
@@ -79,5 +81,6 @@ FEATURES: tuple[type[Feature], ...] = (
     Asides,
     Templates,
     About,
+    Appendix,  # so that the user's words end the system prompt
     Compaction,  # last, so that it measures the request as it will be sent
 )
