@@ -13,6 +13,11 @@ from whorl.lab.tomlfile import TomlFile
 
 KINDS = {
     "folders": "folders",
+    "oolong": "oolong",
+    "oolong-pairs": "pairs",
+    "longbench-v2": "longbench",
+    "obliq": "obliq",
+    "labelled": "generator",
 }
 """Their modules, which are imported only when they are used."""
 

@@ -1,0 +1,62 @@
+"""Reading a file of labelled texts."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from whorl.errors import UsageError, suggest
+from whorl.lab.tasks import rows
+from whorl.lab.tasks.rows import Text
+
+_TREC = {
+    "ABBR": "abbreviation",
+    "DESC": "description and abstract concept",
+    "ENTY": "entity",
+    "HUM": "human being",
+    "LOC": "location",
+    "NUM": "numeric value",
+}
+
+
+class _Row(Struct):
+    text: Text
+    label: Text | int
+
+
+def read(paths: list[Path], names: Mapping[str, str], is_fine: bool) -> dict[str, list[str]]:
+    """The texts of each label. One with two labels is left out, since no reader could tell which counts."""
+    labels: defaultdict[str, set[str]] = defaultdict(set)
+    places: dict[str, str] = {}
+    for place, label, text in (each for path in paths for each in _entries(path, is_fine)):
+        if not (label := label.strip()) or not text.strip():
+            raise UsageError(f"{place}: it needs a label and then a text.")
+        labels[" ".join(text.split())].add(label)
+        places.setdefault(label, place)
+    for unknown in names.keys() - places.keys():
+        raise UsageError(f"tasks.names: no text has the label {unknown!r}.{suggest(unknown, places)}")
+    names = {**(_TREC if places.keys() == _TREC.keys() else {}), **names}
+    for label, place in places.items():
+        if re.search(r"[:*\[\]]", names.get(label, label)):
+            raise UsageError(
+                f"{place}: the label {names.get(label, label)!r} has one of : * [ ], which marking drops. "
+                "Give it another name in tasks.names."
+            )
+    texts: defaultdict[str, list[str]] = defaultdict(list)
+    for text, given in labels.items():
+        if len(shown := {names.get(each, each).strip() for each in given}) == 1:
+            texts[shown.pop()].append(text)
+    if len(texts) < 2:
+        raise UsageError(f"{paths[0]} needs texts of at least two labels.")
+    return dict(sorted(texts.items()))
+
+
+def _entries(path: Path, is_fine: bool) -> Iterator[tuple[str, str, str]]:
+    if path.suffix.lower() in rows.SUFFIXES:
+        yield from ((place, str(row.label), row.text) for place, row in rows.read([path], _Row))
+        return
+    for place, line in rows.lines(path):
+        label, _, text = (line := line.strip()).partition("\t" if "\t" in line else " ")
+        yield place, label.replace(":", "/") if is_fine else label.partition(":")[0], text

@@ -1,0 +1,137 @@
+"""OOLONG (Bertsch et al., 2025): questions that take every line of a long context to answer."""
+
+import ast
+import contextlib
+import datetime
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from whorl.errors import UsageError
+from whorl.lab.tasks import rows, sources
+from whorl.lab.tasks.questions import Key, Question, Shelf
+from whorl.lab.tasks.rows import Text, Where
+from whorl.lab.tasks.task import Task
+from whorl.text import scrub
+
+SYNTH = "oolongbench/oolong-synth"
+PROMPT = "The data is in `context`, which begins by describing it.\n\n{}\n\n{}"
+ENDING = "End your final message with the answer, in the form asked for, and put nothing after it."
+
+_BOXED = r"Put the answer in \boxed{} in your final message, with commas between the items of a list."
+_COMPARISONS = ("more common", "less common", "same frequency")
+_SHORT = 20
+_DAY = re.compile(r"datetime\.date\((\d+), *(\d+), *(\d+)\)")
+
+
+class Options(sources.Source, frozen=True):
+    subset: Literal["synth", "real"] = "synth"
+    split: Annotated[str, Meta(pattern=r"^[\w-]+$")] = "validation"
+    where: Where = {}
+
+
+class _Real(Struct):
+    context_window_text: Text
+    question: Text
+    answer: Text | int | Annotated[list[str | int], Meta(min_length=1)]
+    id: Text | int | None = None
+
+
+class _Synth(_Real, kw_only=True):
+    answer_type: Text
+
+
+@dataclass(frozen=True)
+class Synth:
+    gold: str | int | datetime.date
+    is_count: bool = False
+
+    def mark(self, answer: str, details: dict[str, Any]) -> float:
+        given, gold = _given(answer), self.gold
+        details |= {"given": given[:200], "expected": str(gold)}
+        if given == str(gold) or (given in _COMPARISONS and given in str(gold)):
+            return 1.0
+        with contextlib.suppress(ValueError, OverflowError):
+            if self.is_count:
+                return _nearness(int(given), int(str(gold)))
+            if isinstance(gold, datetime.date):
+                from dateutil import parser
+
+                # What a date leaves out would otherwise be today's.
+                day = parser.parse(given, datetime.datetime.min)
+                return float(day == datetime.datetime.combine(gold, datetime.time()))
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Real:
+    gold: str
+
+    def mark(self, answer: str, details: dict[str, Any]) -> float:
+        box = re.search(r"\\boxed\{\\text\{([^}]*)\}\}", answer) or re.search(r"\\boxed\{+([^}]*)\}", answer)
+        details |= {"given": (box[1] if box else answer)[:200], "expected": self.gold}
+        match _typed(box[1]) if box else answer, _typed(self.gold):
+            case int(given), int(gold):
+                return _nearness(given, gold)
+            case str(word), str(right):
+                return float(word.strip().lower() == right.strip().lower())
+            case list(items), list(wanted) if wanted:
+                return len(set(items) & set(wanted)) / len(wanted)
+        return 0.0
+
+
+def load(options: Options, base: Path) -> list[Task]:
+    if options.subset == "real":
+        found = sources.find(options, base, "oolongbench/oolong-real", f"dnd/{options.split}.jsonl")
+    else:
+        found = sources.find(options, base, SYNTH, f"data/{options.split}-*.parquet")
+    kind, ending = (_Real, _BOXED) if options.subset == "real" else (_Synth, ENDING)
+    shelf = Shelf()
+    return [
+        Question(
+            id=name,
+            prompt=PROMPT.format(scrub(row.question).strip(), ending),
+            context=shelf.keep(row.context_window_text),
+            key=_key(place, row),
+            hidden=found.hidden,
+        )
+        for place, name, row in rows.named(rows.read(found.files, kind, options.where))
+    ]
+
+
+def _key(place: str, row: _Real) -> Key:
+    gold: Any = row.answer
+    if not isinstance(row, _Synth):
+        return Real(", ".join(map(str, gold)) if isinstance(gold, list) else str(gold))
+    kind = row.answer_type.upper().removeprefix("ANSWER_TYPE.")
+    try:
+        if isinstance(gold, str) and gold.startswith("["):  # Python's way of writing a list
+            gold = ast.literal_eval(_DAY.sub(lambda day: f"'{day[1]}-{day[2]:0>2}-{day[3]:0>2}'", gold))
+        gold = gold[0] if isinstance(gold, list) else gold
+        if kind == "DATE":
+            rows.library("dateutil", "Marking dates")
+            return Synth(datetime.date.fromisoformat(gold))
+        return Synth(int(str(gold)), is_count=True) if kind == "NUMERIC" else Synth(str(gold))
+    except (ValueError, SyntaxError, TypeError, IndexError, RecursionError, MemoryError):
+        shown = repr(row.answer)[:80]
+        raise UsageError(f"{place}: {shown} is not an answer of the type {row.answer_type}.") from None
+
+
+def _given(answer: str) -> str:
+    if ":" not in answer:
+        return answer if len(answer) < _SHORT else (answer.split() or [""])[-1]
+    given = re.sub(r"[*\[\]]", "", answer.rpartition(":")[2].strip())
+    return next((each for each in _COMPARISONS if each in given and len(given) >= _SHORT), given)
+
+
+def _nearness(given: int, gold: int) -> float:
+    return 0.75 ** min(abs(given - gold), 10_000)
+
+
+def _typed(text: str) -> int | str | list[str]:
+    with contextlib.suppress(ValueError):
+        return int(text)
+    return [each.strip() for each in text.split(",") if each.strip()] if "," in text else text

@@ -1,0 +1,176 @@
+"""Reading the rows of data files one at a time, with errors that say where a bad one is."""
+
+import csv
+import importlib
+import json
+import mmap
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any, TextIO, TypeVar
+
+import msgspec
+
+from whorl import jsonfile
+from whorl.errors import UsageError, suggest
+from whorl.text import decode, error_handler, sniff
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+Text = Annotated[str, msgspec.Meta(min_length=1)]
+Where = dict[str, str | int | list[str | int]]
+"""For each column, the value or the values that a row must have."""
+Placed = Iterator[tuple[str, T]]
+"""Rows, each after its place, such as `a.jsonl, line 3`."""
+
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
+_BETWEEN = re.compile(rb"[\s,]*")
+_ARRAY = re.compile(rb"\s*\[")
+
+
+def read(paths: Iterable[Path], kind: type[T], where: Where | None = None) -> Placed[T]:
+    wanted = {
+        column: set(map(str, value if isinstance(value, list) else [value]))
+        for column, value in (where or {}).items()
+    }
+    is_empty = True
+    for path in (paths := list(paths)):
+        try:
+            for place, row in _rows(path, kind.__struct_encode_fields__, wanted):
+                if not isinstance(row, dict):
+                    raise UsageError(f"{place}: a row must be an object, between braces.")
+                if _matches(place, row, wanted):
+                    is_empty = False
+                    yield place, jsonfile.convert(row, kind, place)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
+    if is_empty:
+        which = " and ".join(f"{name} = {' or '.join(sorted(each))}" for name, each in wanted.items())
+        source = paths[0].parent if len(paths) > 1 else paths[0]
+        raise UsageError(f"{source} has no row{f' with {which}' if which else ''}.")
+
+
+def named(rows: Placed[T]) -> Iterator[tuple[str, str, T]]:
+    """With each one's `id`, or else its number."""
+    seen: dict[str, str] = {}
+    for number, (place, row) in enumerate(rows, 1):
+        name = str(number if (given := getattr(row, "id", None)) is None else given)
+        if name in seen:
+            raise UsageError(f"{place}: the id {name!r} is also that of {seen[name]}.")
+        seen[name] = place
+        yield place, name, row
+
+
+def lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Those that are not blank."""
+    with _opened(path) as file:
+        yield from ((f"{path}, line {n}", line) for n, line in enumerate(file, 1) if not line.isspace())
+
+
+def library(name: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise UsageError(f"{purpose} needs the extra `lab`: pip install 'whorl-agent[lab]'.") from None
+
+
+def _matches(place: str, row: Mapping[str, Any], wanted: Mapping[str, set[str]]) -> bool:
+    for column in wanted.keys() - row.keys():
+        raise UsageError(f"{place}: there is no column {column!r} to choose by.{suggest(column, row)}")
+    return all(str(row[column]) in values for column, values in wanted.items())
+
+
+def _rows(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:
+    with path.open("rb") as file:
+        codec, bom = sniff(head := file.read(8192))
+    if head.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
+        return _parquet(path, columns, wanted)
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return _table(path)
+    if head[bom:].decode(codec or "utf-8", "ignore").lstrip().startswith("["):
+        return _array(path, codec, bom)
+    return ((place, _parsed(place, line)) for place, line in lines(path))
+
+
+def _opened(path: Path) -> TextIO:
+    with path.open("rb") as file:
+        codec, bom = sniff(file.read(8192))
+    if not codec:
+        raise UsageError(f"{path} is not text. If it is compressed, unpack it.")
+    text = path.open(encoding=codec, errors=error_handler(codec))
+    text.read(1 if bom else 0)
+    return text
+
+
+def _parsed(place: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        problem = getattr(error, "msg", error)
+        raise UsageError(f"{place}: this is not a row of JSON: {problem}.") from None
+
+
+def _array(path: Path, codec: str | None, bom: int) -> Iterator[tuple[str, Any]]:
+    """The file is mapped, and only one row at a time becomes objects."""
+    with path.open("rb") as file:
+        data = memoryview(
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if codec == "utf-8"
+            else decode(file.read()).encode()
+        )[bom if codec == "utf-8" else 0 :]
+    try:
+        items = msgspec.json.decode(data, type=list[msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError) as error:
+        byte = re.search(r" \(byte (\d+)\)", str(error))
+        line = bytes(data[: int(byte[1]) if byte else None]).count(b"\n") + 1
+        raise UsageError(f"{path}, line {line}: {str(error).partition(' (byte')[0]}.") from None
+    opening = _ARRAY.match(data)
+    assert opening
+    line, counted, end = 1, 0, opening.end()
+    for number, item in enumerate(items, 1):
+        gap = _BETWEEN.match(data, end)
+        assert gap
+        line += bytes(data[counted : gap.end()]).count(b"\n")
+        counted, end = gap.end(), gap.end() + len(item)
+        place = f"{path}, line {line} (row {number})"
+        yield place, _parsed(place, bytes(item).decode("utf-8", error_handler("utf-8")))
+
+
+def _table(path: Path) -> Iterator[tuple[str, Any]]:
+    csv.field_size_limit(2**31 - 1)
+    with _opened(path) as file:
+        reader = csv.reader(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",", strict=True)
+        filled = ([cell.strip() for cell in cells] for cells in reader if "".join(cells).strip())
+        try:
+            header = [name.lower().replace("-", "_") for name in next(filled, [])]
+            for cells in filled:
+                place = f"{path}, line {reader.line_num}"
+                if len(cells) != len(header):
+                    raise UsageError(f"{place}: it has {len(cells)} columns, and the header {len(header)}.")
+                yield place, dict(zip(header, cells, strict=True))
+        except csv.Error as error:
+            raise UsageError(f"{path}, line {reader.line_num}: {error}.") from None
+
+
+def _parquet(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:
+    """The long columns are read only in groups that have a wanted row."""
+    arrow, parquet = (library(name, "Reading parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    try:
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            names, first = file.schema_arrow.names, 1
+            _matches(str(path), dict.fromkeys(names), wanted)
+            kept = [name for name in names if name in wanted or name in columns] or names[:1]
+            for group in range(file.num_row_groups):
+                keys = file.read_row_group(group, list(wanted)).to_pylist() if wanted else [{}]
+                if any(_matches("", each, wanted) for each in keys):
+                    batches = file.iter_batches(4, [group], kept, use_threads=False)
+                    for number, row in enumerate(
+                        (row for each in batches for row in each.to_pylist()), first
+                    ):
+                        yield f"{path}, row {number}", row
+                first += file.metadata.row_group(group).num_rows
+    except arrow.ArrowException as error:
+        raise UsageError(f"{path} is not a whole parquet file: {error}") from None

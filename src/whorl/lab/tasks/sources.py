@@ -1,0 +1,90 @@
+"""Finding a data set's files, here or on the Hugging Face hub, and all that must be hidden with them."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from whorl.errors import UsageError, WhorlError
+from whorl.lab.tasks import rows
+from whorl.lab.tasks.rows import Text
+
+
+class Source(Struct, frozen=True, forbid_unknown_fields=True):
+    """The keys of `[tasks]` that every benchmark has."""
+
+    path: Text | None = None
+    repo: Text | None = None
+    revision: Text | None = None
+
+    def __post_init__(self) -> None:
+        if self.path and (self.repo or self.revision):
+            raise ValueError("repo and revision are for the hub, and cannot go with a path")
+
+
+class Found(NamedTuple):
+    files: list[Path]
+    hidden: tuple[str, ...]
+
+
+def find(source: Source, base: Path, repo: str, *patterns: str, revision: str | None = None) -> Found:
+    """`patterns` name the files in the official `repo`, and in a folder that is a copy of it."""
+    if source.path:
+        if not (root := Path(os.path.abspath(base / os.path.expanduser(source.path)))).is_dir():
+            root.stat()
+            return Found([root], _hidden(root, [root]))
+        flat = [os.path.basename(each) for each in patterns]
+        if not (files := _matching(root, patterns) or _matching(root, flat) or _data_files(root)):
+            raise UsageError(f"{root} has no {patterns[0]}, nor any file of rows.")
+    else:
+        revision = source.revision or (None if source.repo else revision)
+        root = _download(repo := source.repo or repo, revision, patterns)
+        if not (files := _matching(root, patterns)):
+            raise UsageError(f"The data set {repo} has no {patterns[0]}.")
+    return Found(files, _hidden(root, files))
+
+
+def _matching(root: Path, patterns: Sequence[str]) -> list[Path]:
+    return sorted({each for pattern in patterns for each in root.glob(pattern) if each.is_file()})
+
+
+def _data_files(root: Path) -> list[Path]:
+    """Not those in its folders, which may be other splits."""
+    return [each for each in _matching(root, ["[!.]*"]) if each.suffix.lower() in rows.SUFFIXES]
+
+
+def _hidden(root: Path, files: Sequence[Path]) -> tuple[str, ...]:
+    """The caches go whole, since they may hold the same answers under another name or revision."""
+    paths: list[str | Path] = [root, *files]
+    with contextlib.suppress(ImportError):
+        from huggingface_hub import constants
+
+        converted = os.environ.get("HF_DATASETS_CACHE") or Path(constants.HF_HOME, "datasets")
+        paths += [constants.HF_HUB_CACHE, constants.HF_XET_CACHE, converted]
+    real = {Path(os.path.realpath(os.path.expanduser(each))) for each in paths}
+    return tuple(sorted(str(each) for each in real if real.isdisjoint(each.parents)))
+
+
+def _download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    hub = rows.library("huggingface_hub", "A data set from the hub")
+    hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    try:
+        return Path(
+            hub.snapshot_download(repo, repo_type="dataset", revision=revision, allow_patterns=list(patterns))
+        )
+    except Exception as error:  # which HTTP library's errors it raises depends on its version
+        cause = error.__cause__ or error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status in (401, 403, 404):
+            at = f" at {revision}" if revision else ""
+            raise UsageError(
+                f"The hub refused the data set {repo}{at} (HTTP {status}). "
+                "Check its name; if it is private or gated, set HF_TOKEN."
+            ) from None
+        reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
+        raise WhorlError(
+            f"Cannot download the data set {repo}: {reason}. Try again, or give a copy as tasks.path."
+        ) from None
