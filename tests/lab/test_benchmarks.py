@@ -136,7 +136,8 @@ def test_pairs_may_be_given_in_a_file_but_not_through_a_link(whorl, model, hub):
         },
     )
     configure(whorl, "", 'kind = "oolong-pairs"\ncontext_len = 1024')
-    assert scores(found := evaluate(whorl)) == {"said": 0.5, "filed": 1, "linked": 0}
+    found = evaluate(whorl)
+    assert scores(found) == {"said": 0.5, "filed": 1, "linked": 0}
     assert found["linked"]["answer"] == "Done"
 
 
@@ -156,7 +157,8 @@ def test_longbench_from_a_file_saved_on_windows(whorl, model):
     )
     play(model, {"(B) Oslo\n(C) Bern": snoop + cell})
     configure(whorl, more, 'kind = "longbench-v2"\npath = "data.json"')
-    assert scores(found := evaluate(whorl)) == {"Oslo": 1, "Riga": 0}
+    found = evaluate(whorl)
+    assert scores(found) == {"Oslo": 1, "Riga": 0}
     assert found["Riga"]["details"] == {"given": "D", "expected": "B"}
     assert not any("Zanzibar" in json.dumps(each.body) for each in model.requests)
 

@@ -248,6 +248,13 @@ def test_the_digest_follows_the_context_the_question_and_the_answer(load):
         ),
         ("labelled", {"a.label": "cat purrs\ndog purrs\neel swims"}, "", "at least two labels"),
         ("labelled", {"a.csv": "text,label\nx,a\ny,b:c"}, "", "line 3: the label 'b:c' has one of"),
+        (
+            "labelled",
+            {"a.csv": "text;label\nx;cat\ny;Cat."},
+            "",
+            "line 3: the label 'Cat.' is another spelling",
+        ),
+        ("labelled", {"a.txt": "big cat\tx\nbig dog y"}, "", "line 2: it needs a label and then a text"),
         ("labelled", {"a.label": PETS}, "names = {caat = 'x'}", "Did you mean cat?"),
         ("labelled", {"a.label": PETS}, "tokens = 256\nquestions = 9000", "Lower tasks.questions"),
     ],

@@ -1,6 +1,7 @@
 """Reading a file of labelled texts."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -38,10 +39,15 @@ def read(paths: list[Path], names: Mapping[str, str], is_fine: bool) -> dict[str
     for unknown in names.keys() - places.keys():
         raise UsageError(f"tasks.names: no text has the label {unknown!r}.{suggest(unknown, places)}")
     names = {**(_TREC if places.keys() == _TREC.keys() else {}), **names}
+    spellings: dict[str, str] = {}
     for label, place in places.items():
-        if re.search(r"[:*\[\]]", names.get(label, label)):
+        name = names.get(label, label)
+        twin = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if twin != name:
+            raise UsageError(f"{place}: the label {name!r} is another spelling of {twin!r}. Keep to one.")
+        if re.search(r"[:*\[\]]", name):
             raise UsageError(
-                f"{place}: the label {names.get(label, label)!r} has one of : * [ ], which marking drops. "
+                f"{place}: the label {name!r} has one of : * [ ], which marking drops. "
                 "Give it another name in tasks.names."
             )
     texts: defaultdict[str, list[str]] = defaultdict(list)
@@ -57,6 +63,8 @@ def _entries(path: Path, is_fine: bool) -> Iterator[tuple[str, str, str]]:
     if path.suffix.lower() in rows.SUFFIXES:
         yield from ((place, str(row.label), row.text) for place, row in rows.read([path], _Row))
         return
+    gap = ""
     for place, line in rows.lines(path):
-        label, _, text = (line := line.strip()).partition("\t" if "\t" in line else " ")
+        gap = gap or (r"\t" if "\t" in line.strip() else r"\s")  # with tabs, a label may have spaces
+        label, text, *_ = (*re.split(gap, line.strip(), maxsplit=1), "")
         yield place, label.replace(":", "/") if is_fine else label.partition(":")[0], text

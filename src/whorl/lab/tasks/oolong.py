@@ -61,7 +61,7 @@ class Synth:
                 from dateutil import parser
 
                 # What a date leaves out would otherwise be today's.
-                day = parser.parse(given, datetime.datetime.min)
+                day = parser.parse(given, default=datetime.datetime.min)
                 return float(day == datetime.datetime.combine(gold, datetime.time()))
         return 0.0
 

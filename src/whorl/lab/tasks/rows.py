@@ -142,7 +142,8 @@ def _array(path: Path, codec: str | None, bom: int) -> Iterator[tuple[str, Any]]
 def _table(path: Path) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(2**31 - 1)
     with _opened(path) as file:
-        reader = csv.reader(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",", strict=True)
+        first = next((line for _, line in lines(path)), "")
+        reader = csv.reader(file, delimiter=max(",\t;", key=first.count), strict=True)
         filled = ([cell.strip() for cell in cells] for cells in reader if "".join(cells).strip())
         try:
             header = [name.lower().replace("-", "_") for name in next(filled, [])]

@@ -70,7 +70,9 @@ def _hidden(root: Path, files: Sequence[Path]) -> tuple[str, ...]:
 
 def _download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
     hub = rows.library("huggingface_hub", "A data set from the hub")
-    hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    from huggingface_hub import constants
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         return Path(
             hub.snapshot_download(repo, repo_type="dataset", revision=revision, allow_patterns=list(patterns))
