@@ -19,6 +19,14 @@ def delta(**fields):
     return sse({"choices": [{"index": 0, "delta": fields}]})
 
 
+async def test_export_says_where_the_page_is(sit, whorl, model):
+    model.script("The sum is 12.")
+    async with sit() as user:
+        await user.enter("add", "The sum is 12.")
+        await user.enter("/export shown.html", "Exported to")
+    assert "The sum is 12." in (whorl.project / "shown.html").read_text()
+
+
 async def test_a_reply_streams_as_markdown_with_its_reasoning_folded_and_text_stays_text(sit, model):
     rest = threading.Event()
 

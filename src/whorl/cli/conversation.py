@@ -48,6 +48,8 @@ def converse(
                 output = outcome and outcome["text"]
             elif waits:
                 remote.ask("wait", final=False)
+            if isinstance(output, dict):
+                output = output.get("text", output)
         else:
             key = remote.send(text, attachments, mode)
             attachments, output, mode = [], None, "follow_up"

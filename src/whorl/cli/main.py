@@ -31,7 +31,7 @@ SUBCOMMANDS = {
     "login": "store a provider's key",
     "logout": "forget a stored key",
     "model": "list models, with their context windows and prices",
-    "session": "search past sessions",
+    "session": "search past sessions, and import or export one",
 }
 """Each is a module in `subcommands/`, imported only when it runs."""
 

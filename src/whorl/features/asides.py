@@ -13,18 +13,12 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.errors import UsageError, WhorlError
-from whorl.log.entries import Entry, Notice
+from whorl.log.entries import Notice, ShellRan
 from whorl.messages import Text, UserMessage, text_of
 from whorl.text import clip_middle, decode, plain, scrub
 
 _SIDE_QUESTION = "A side question. Answer it in words from what you know, and run nothing: "
 _LARGEST_OUTPUT = 1 << 30
-
-
-class ShellRan(Entry, frozen=True, tag="shell"):
-    command: str
-    output: str
-    exit_code: int
 
 
 class Asides(Feature):

@@ -12,7 +12,7 @@ from whorl.agent.summaries import summarise
 from whorl.errors import UsageError, suggest
 from whorl.log import forking, outline
 from whorl.log.context import Context
-from whorl.log.entries import CellStarted, Entry, Input, ModelChosen, Notice
+from whorl.log.entries import CellStarted, Entry, Input, Labelled, ModelChosen, Notice
 from whorl.log.fold import Fold
 from whorl.workspace.entries import Restoring
 
@@ -23,11 +23,6 @@ _UNMOVED = (
     "The user went back to this point in the conversation. Files and variables did not go back with it: "
     "they may show work that is not above, or lack work that is."
 )
-
-
-class Labelled(Entry, frozen=True, tag="labelled"):
-    label: str
-    entry: int
 
 
 class Labels(Fold):

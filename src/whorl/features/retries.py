@@ -4,7 +4,7 @@ import msgspec
 
 from whorl.agent.feature import Feature, Proposal
 from whorl.log.context import Context
-from whorl.log.entries import Entry, Failure, Halt, ModelChosen, Opened, Reply, Retry
+from whorl.log.entries import Entry, Failure, Forked, Halt, ModelChosen, Opened, Reply, Retry
 from whorl.log.fold import Fold
 from whorl.models.naming import split_thinking
 from whorl.models.retry import GiveUp, Troubles
@@ -38,7 +38,7 @@ class Outage(Fold):
                 self.retry = None
             case Retry():
                 self.retry = entry
-            case Halt():
+            case Halt() | Forked():
                 self.troubles.forget()
                 self.retry = None
             case ModelChosen():

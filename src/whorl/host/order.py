@@ -10,6 +10,7 @@ from whorl.features.checkpoints.feature import Checkpoints
 from whorl.features.compaction.feature import Compaction
 from whorl.features.continuation import Continuation
 from whorl.features.edits import Edits
+from whorl.features.export import Export
 from whorl.features.family.assignment import Assignment, Inheritance
 from whorl.features.family.children import Children
 from whorl.features.family.messaging import Messaging
@@ -76,6 +77,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Usage,
     History,
     Branches,
+    Export,
     Asides,
     Templates,
     About,

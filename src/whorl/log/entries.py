@@ -167,6 +167,17 @@ class Forked(Entry, frozen=True, tag="forked"):
     session: str
 
 
+class Labelled(Entry, frozen=True, tag="labelled"):
+    label: str
+    entry: int
+
+
+class ShellRan(Entry, frozen=True, tag="shell"):
+    command: str
+    output: str
+    exit_code: int
+
+
 class Violation(Entry, frozen=True, tag="violation"):
     """An agent did, or tried to do, what its user has forbidden."""
 

@@ -35,11 +35,15 @@ def encode(entry: Entry | Header) -> bytes:
     return (entry.line if isinstance(entry, Unknown) else _encoder.encode(entry)) + b"\n"
 
 
+def is_key(secret: str) -> bool:
+    """Placeholder keys, such as `ollama` or `EMPTY`, are ordinary words."""
+    return len(secret) >= 20 or (len(secret) >= 8 and bool(_MIXED.match(secret)))
+
+
 def redact(line: bytes, secrets: Iterable[str]) -> bytes:
-    """The same object if it holds none. Placeholder keys, such as `ollama` or `EMPTY`, are ordinary words."""
+    """The same object if it holds none."""
     for secret in sorted(secrets, key=len, reverse=True):
-        is_real = len(secret) >= 20 or (len(secret) >= 8 and _MIXED.match(secret))
-        if is_real and (encoded := _encoder.encode(secret)[1:-1]) in line:
+        if is_key(secret) and (encoded := _encoder.encode(secret)[1:-1]) in line:
             line = line.replace(encoded, b"[redacted key]")
     return line
 
@@ -117,7 +121,9 @@ def read_header(path: Path) -> Header:
     try:
         with path.open("rb") as file:
             fields = msgspec.json.decode(file.readline(1 << 16).removeprefix(b"\xef\xbb\xbf"))
-        if "timestamp" not in fields and fields["version"] > VERSION:
+        if "timestamp" in fields and fields["type"] == "session":
+            raise UsageError(f"{path} is not a Whorl session. Try `whorl session import` on it.")
+        if fields["version"] > VERSION:
             raise UsageError(f"{path} was written by a later version of Whorl. Upgrade to open it.")
         header = msgspec.convert(fields, Header)
         if not re.fullmatch(r"[\w-]{1,100}", header.id):  # it names files

@@ -1,26 +1,90 @@
-"""`whorl session search`."""
+"""`whorl session search`, `import` and `export`."""
 
+import argparse
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
-from whorl.cli.arguments import Parser, positive
+from whorl.cli import addressing
+from whorl.cli.arguments import Parser, path, positive
+from whorl.errors import suggest
 from whorl.home import Home
-from whorl.log import index
 from whorl.text import inert
 
 
 def run(words: list[str], home: Home) -> int:
-    parser = Parser(prog="whorl session", description="Search every session: best first, this project first.")
-    parser.add_argument("action", choices=["search"])
+    actions = {"search": _search, "import": _import, "export": _export}
+    if (action := next((word for word in words if word in actions), None)) is None:
+        parser = Parser(prog="whorl session", description="Each action has its own --help.")
+        parser.add_argument("action", metavar="|".join(actions))
+        asked = parser.parse_known_args(words)[0].action
+        parser.error(
+            f"There is no action {asked!r}.{suggest(asked, actions)} Choose from {', '.join(actions)}"
+        )
+    place = words.index(action)
+    return actions[action]([*words[:place], *words[place + 1 :]], home)
+
+
+def _import(words: list[str], home: Home) -> int:
+    from whorl.exchange.importing import import_session
+
+    description = "Copy a session of Prime Agent or pi, and print the id with which -r continues it."
+    parser = Parser(prog="whorl session import", description=description)
+    parser.add_argument("file", type=path, help="its JSONL file, which is only read")
+    parser.add_argument("--cwd", type=path, metavar="DIR", help="go on here instead of where it began")
+    parser.add_argument("--session-dir", metavar="DIR", help="keep it here instead of in Whorl's home")
+    options = parser.parse([word for word in words if word != "--"])
+    if options.cwd and not os.path.isdir(options.cwd):
+        parser.error(f"{options.cwd} is not a directory")
+    home.create()
+    cwd = Path(options.cwd) if options.cwd else None
+    imported = import_session(Path(options.file), _folder(options, home), home, os.environ, cwd)
+    for remark in imported.remarks:
+        print(inert(remark), file=sys.stderr)
+    print(imported.log.stem)
+    return 0
+
+
+def _export(words: list[str], home: Home) -> int:
+    from whorl.exchange import exporting
+    from whorl.exchange.keys import known_keys
+    from whorl.host import library
+
+    parser = addressing.parser(
+        "session export", "Write a session as one HTML page, and print the file's path."
+    )
+    parser.add_argument("file", type=path, nargs="?", help="by default a new one here; - is stdout")
+    parser.add_argument(
+        "--format", choices=["html", "atif"], help="atif is Harbor's trajectory, and the default for .json"
+    )
+    options = parser.parse([word for word in words if word != "--"])
+    log = library.find(_folder(options, home), options.session, Path.cwd())
+    keys = known_keys(home, os.environ)
+    if options.file in ("-", "/dev/stdout"):
+        sys.stdout.buffer.write(exporting.render(log, options.format or "html", keys))
+    else:
+        print(exporting.export(log, os.path.join(os.getcwd(), options.file or ""), options.format, keys))
+    return 0
+
+
+def _folder(options: argparse.Namespace, home: Home) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(options.session_dir or home.sessions)))
+
+
+def _search(words: list[str], home: Home) -> int:
+    from whorl.log import index
+
+    description = "Search every session: best first, this project first."
+    parser = Parser(prog="whorl session search", description=description)
     parser.add_argument("words", nargs="*", metavar="word", help="entries must hold them all")
     parser.add_argument("--limit", type=positive, default=20, metavar="N", help="default 20")
     parser.add_argument("--session-dir", metavar="DIR", help="search here instead of in Whorl's home")
     parser.add_argument("--json", action="store_true")
     options = parser.parse(words)
     home.create()
-    folder = Path(os.path.abspath(os.path.expanduser(options.session_dir or home.sessions)))
+    folder = _folder(options, home)
     if options.session_dir and not folder.is_dir():
         parser.error(f"{options.session_dir} is not a directory")
     query = " ".join((*options.words, *options.literal))
