@@ -51,7 +51,7 @@ def made(tmp_path_factory):
         helper = ["> await (await rlm('deep one', name='digger')).result()", "Checked."]
         Troupe(model, root=root, helper=helper, deep=["A needle, deep down."])
         said = (
-            "root: total the rows",
+            "root totals the rows",
             "/label answered",
             "the first way",
             "/tree answered",
@@ -147,7 +147,11 @@ def test_a_page_of_20000_entries_draws_only_what_is_near(browser, tmp_path):
     browser.open(page)
     browser.enter("#search", "output 4321.")
     assert browser.texts(".target .code") == ["f(4321)"]
-    browser.evaluate("for (let i = 0; i < 40; i++) if (!later.hidden) later.click()")
+    browser.enter("#search", "output 4850.")
+    while not browser.evaluate("document.querySelector('#later').hidden"):
+        browser.evaluate(
+            "document.querySelector('main').scrollBy(0, 1e6); new Promise(requestAnimationFrame)"
+        )
     assert browser.texts(".prose")[-1] == "answer 4999"
     assert len(browser.texts("article")) <= 400
     browser.open(page, "?again#a1/10001")
@@ -177,7 +181,7 @@ def test_keys_are_found_by_their_look_and_however_json_spells_them(tmp_path, mon
 def test_a_trajectory_is_the_current_branch_with_its_sub_agents(made):
     run = json.loads((made.project / "run.json").read_text())
     asked = [step["message"] for step in run["steps"] if step["source"] == "user"]
-    assert asked == ["root: total the rows", "the second way"]
+    assert asked == ["root totals the rows", "the second way"]
     results = [step["observation"]["results"][0] for step in run["steps"] if "tool_calls" in step]
     assert results[0]["content"].startswith(MARKUP)
     assert (made.project / results[1]["content"][-1]["source"]["path"]).read_bytes().startswith(b"\x89PNG")
@@ -216,6 +220,12 @@ def test_an_export_never_replaces_a_log_or_writes_through_a_link(made):
     assert (log.read_bytes(), child.read_bytes()) == before
     finished = made("-p", "-c", f"/export {log}")
     assert (finished.returncode, "never replaces" in finished.stderr) == (2, True)
+
+
+def test_words_that_markdown_would_drop_are_kept(tmp_path):
+    answers = ("| a |\n|---|\n| one | surplus |", "> " * 40 + "sunken")
+    log = log_of(tmp_path, *(Reply(AssistantMessage((Text(each),)), model="m") for each in answers))
+    assert all(word in html.page(log, ()) for word in ("surplus", "sunken"))
 
 
 def test_a_damaged_line_is_named_and_the_rest_is_exported(tmp_path):

@@ -1,6 +1,7 @@
 """What the page shows of each entry. It is all data: the page's script makes elements of it, never markup."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -34,6 +35,7 @@ Kind = Literal[
     "user", "answer", "thought", "cell", "diff", "agent", "summary", "branch", "note", "good", "bad"
 ]
 
+_LETTERS = re.compile(r"[^\W\d_]+")
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # Whatever could hide text or point elsewhere stays as it was written.
 _LITERAL = ("html_block", "html_inline", "link", "image", "autolink", "reference", "entity")
@@ -148,7 +150,7 @@ def _said(reply: Reply, waiting: dict[str, Row]) -> Iterator[Row]:
     for block in reply.message.content:
         match block:
             case Text() if block.text.strip():
-                yield Row("answer", prose=_elements(_markdown.parse(block.text)))
+                yield Row("answer", prose=_prose(block.text))
             case Reasoning() if block.text.strip():
                 yield Row("thought", "Reasoning", block.text)
             case ToolCall():
@@ -176,6 +178,14 @@ def _ended(row: Row, result: CellResult) -> Row:
 
 def _images(content: Content) -> list[str]:
     return [block.url for block in content if isinstance(block, Image) and block.media_type in _PICTURES]
+
+
+def _prose(text: str) -> list[Any]:
+    """Markdown drops a table's surplus cells and what is nested very deep. Then the text shows as it is."""
+    tokens = _markdown.parse(text)
+    kept = " ".join(f"{token.info} {token.content}" for token in tokens)
+    is_whole = len(_LETTERS.findall(kept)) >= len(_LETTERS.findall(text))
+    return _elements(tokens) if is_whole else [["pre", "", text]]
 
 
 def _elements(tokens: Iterable[Token]) -> list[Any]:
