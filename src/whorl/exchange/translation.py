@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -167,6 +168,6 @@ def _block(block: pi.Text | pi.Thinking | pi.ToolCall) -> Block:
 
 def _seconds(body: pi.ToolResult) -> float:
     match body.details:
-        case {"durationMs": int(taken) | float(taken)} if 0 < taken < 1e12:
-            return taken / 1000
+        case {"durationMs": taken} if re.fullmatch(r"\d{1,12}(\.\d+)?", str(taken)):
+            return float(taken) / 1000
     return 0.0

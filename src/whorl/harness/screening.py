@@ -7,18 +7,25 @@ from whorl.text import clip
 
 REDACTED = "[redacted key]"
 
-_KEYS = (
-    r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
-    r"\b(?:sk|pk|rk)[-_](?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}",
-    r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)(?=[\w-]*[\dA-Z])[\w-]{20,}",
-    r"\b(?:hf_|npm_|pypi-)(?=[\w-]*[\dA-Z])(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}",
-    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
-    r"(?<=://)(?P<kept>[^\s/:@]+:)(?![$<{*]|pass(?:word)?@)[^\s/@]{6,}(?=@)",
-    r"(?i)(?P<kept>\bbearer )(?=[\w.~+/-]*\d)[\w.~+/-]{20,}",
-    r"(?i)(?P<kept>(?:password|passwd|secret|token|api[_ -]?key)[\"']? ?(?:[:=]|\bis\b) ?[\"']?)"
-    r"(?=[\w+/!#%-]*\d)(?=[\w+/!#%-]*[a-z])[\w+/!#%-]{10,}(?![\w(.\[])",
-)
+_KEYS = {
+    ("-----begin",): (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"),
+    ("sk-", "sk_", "pk-", "pk_", "rk-", "rk_"): (
+        r"\b(?:sk|pk|rk)[-_](?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}"
+    ),
+    ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "xox", "aiza"): (
+        r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)(?=[\w-]*[\dA-Z])[\w-]{20,}"
+    ),
+    ("hf_", "npm_", "pypi-"): (r"\b(?:hf_|npm_|pypi-)(?=[\w-]*[\dA-Z])(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}"),
+    ("akia", "asia"): (r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+    ("eyj",): (r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}"),
+    ("://",): (r"(?<=://)(?P<kept>[^\s/:@]+:)(?![$<{*]|pass(?:word)?@)[^\s/@]{6,}(?=@)"),
+    ("bearer ",): (r"(?i)(?P<kept>\bbearer )(?=[\w.~+/-]*\d)[\w.~+/-]{20,}"),
+    ("passw", "secret", "token", "key"): (
+        r"(?i)(?P<kept>(?:password|passwd|secret|token|api[_ -]?key)[\"']? ?(?:[:=]|\bis\b) ?[\"']?)"
+        r"(?=[\w+/!#%-]*\d)(?=[\w+/!#%-]*[a-z])[\w+/!#%-]{10,}(?![\w(.\[])"
+    ),
+}
+"""Each by words of which a match must hold one. Looking for those first is several times quicker."""
 _SECRET_NAME = r"(?i)KEY|TOKEN|SECRET|PASSW"
 _SHORTEST_SECRET = 12
 _INJECTIONS = (
@@ -53,7 +60,8 @@ def secrets_in(env: Mapping[str, str], known: Iterable[str]) -> set[str]:
 def redact(text: str, secrets: Collection[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, REDACTED)
-    for pattern in _KEYS:
+    folded = text.casefold()
+    for pattern in (pattern for cues, pattern in _KEYS.items() if any(map(folded.__contains__, cues))):
         text = re.sub(pattern, lambda match: (match.groupdict().get("kept") or "") + REDACTED, text)
     return text
 

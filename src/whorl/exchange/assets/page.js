@@ -32,7 +32,8 @@ function button(text, onclick, classes) {
 
 const number = (value) => value.toLocaleString("en");
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-const when = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+const dates = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" });
+const when = (time) => (Math.abs(time) < 1e12 ? dates.format(time * 1000) : "");
 const gist = (text) => text.slice(0, 400).replace(/\s+/g, " ").trim().slice(0, 160);
 
 // The tree
@@ -262,8 +263,12 @@ function indented(element, depth) {
 
 function drawOutline() {
   const { agent } = view, shown = new Set(view.path), list = make("div");
-  const add = (row, depth, classes, text, ...more) => list.append(indented(
-    link(agent, row, `${classes} ${shown.has(row) ? "" : "aside"}`, make("span", "", text), more), depth));
+  const add = (row, depth, classes, text, ...more) => {
+    // In groups, which the browser lays out only when they come into view.
+    if (!list.lastChild || list.lastChild.children.length === 100) list.append(make("div", "group"));
+    const element = link(agent, row, `${classes} ${shown.has(row) ? "" : "aside"}`, make("span", "", text), more);
+    list.lastChild.append(indented(element, depth));
+  };
   // Where branches part, the one that was worked on last goes straight on, and the others are set in.
   const after = (rows, depth) => rows.toSorted((a, b) => b.tip.place - a.tip.place)
     .map((row, rank) => [row, depth + (rank > 0)]);
