@@ -9,7 +9,7 @@ from pathlib import Path
 
 from whorl.cli import addressing
 from whorl.cli.arguments import Parser, path, positive
-from whorl.errors import suggest
+from whorl.errors import UsageError, suggest
 from whorl.home import Home
 from whorl.text import inert
 
@@ -18,11 +18,10 @@ def run(words: list[str], home: Home) -> int:
     actions = {"search": _search, "import": _import, "export": _export}
     if (action := next((word for word in words if word in actions), None)) is None:
         parser = Parser(prog="whorl session", description="Each action has its own --help.")
-        parser.add_argument("action", metavar="|".join(actions))
-        asked = parser.parse_known_args(words)[0].action
-        parser.error(
-            f"There is no action {asked!r}.{suggest(asked, actions)} Choose from {', '.join(actions)}"
-        )
+        parser.add_argument("action", choices=list(actions))
+        if words and words[0].isalpha() and (hint := suggest(words[0], actions)):
+            raise UsageError(f"Unknown action {words[0]}.{hint}")
+        action = parser.parse(words).action
     place = words.index(action)
     return actions[action]([*words[:place], *words[place + 1 :]], home)
 
