@@ -180,3 +180,11 @@ def test_bad_lines_get_errors_and_the_stream_goes_on_to_finish_its_work(whorl, m
     }
     assert "message is missing" in responses[4]["error"] and "choose from off" in responses[5]["error"]
     assert (finished.returncode, found[-1]["type"], model.requests[0].last) == (0, "agent_end", "a\u2028b")
+
+
+def test_export_html(whorl, model):
+    model.script("The answer.")
+    client = Client(whorl)
+    client.prompt("go")
+    assert client.ask("export_html", outputPath="page.html") == {"path": str(whorl.project / "page.html")}
+    assert "The answer." in (whorl.project / "page.html").read_text()
