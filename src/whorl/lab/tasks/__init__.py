@@ -17,6 +17,11 @@ KINDS = {
     "gymnasium": "gym",
     "mazebench": "maze",
     "folders": "folders",
+    "oolong": "oolong",
+    "oolong-pairs": "pairs",
+    "longbench-v2": "longbench",
+    "obliq": "obliq",
+    "labelled": "generator",
 }
 """Their modules, which are imported only when they are used."""
 
