@@ -49,12 +49,16 @@ class Walls:
         self,
         command: str,
         env: Mapping[str, str],
-        seconds: float,
+        seconds: float | None,
         readable: Iterable[Path] = (),
         writable: Iterable[Path] = (),
         network: bool = True,
+        streams: tuple[int, int] | None = None,
     ) -> tuple[int, str]:
-        """In the workspace: its exit code and the end of its output. May raise `TimeoutError`."""
+        """In the workspace: its exit code and the end of its output. May raise `TimeoutError`.
+
+        With `streams`, its stdout and stderr go to those descriptors instead.
+        """
         has_mounts = self.is_real and abilities().namespaces
         with (
             tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as temp,
@@ -82,8 +86,8 @@ class Walls:
             process = await asyncio.create_subprocess_exec(
                 *words,
                 stdin=asyncio.subprocess.PIPE,
-                stdout=output,
-                stderr=output,
+                stdout=streams[0] if streams else output,
+                stderr=streams[1] if streams else output,
                 cwd=cwd,
                 env={**self.env, "TMPDIR": temp, "XDG_CACHE_HOME": temp, "PWD": str(cwd), **env},
                 start_new_session=True,

@@ -37,7 +37,11 @@ def adapter_for(api: Api) -> Adapter:
 class Model:
     def __init__(self, spec: ModelSpec, access: Access, transport: Transport, idle_timeout: float) -> None:
         self.spec = spec
-        self._access, self._transport, self._idle_timeout = access, transport, idle_timeout
+        self._access, self._transport, self.idle_timeout = access, transport, idle_timeout
+
+    async def access(self, refused: Access | None = None) -> Access:
+        """As `RemoteModel.access`, but it never changes."""
+        return self._access
 
     async def complete(
         self, request: Request, emit: Emit, on_cancel: Callable[[Response], None] = lambda _: None
@@ -96,7 +100,7 @@ class Model:
         try:
             async with linger:
                 post = replace(post, headers=headers | given)
-                await self._transport.stream(post, feed, self._idle_timeout, self._access)
+                await self._transport.stream(post, feed, self.idle_timeout, self._access)
         except TimeoutError:
             if not linger.expired():
                 raise

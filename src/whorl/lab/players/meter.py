@@ -1,0 +1,78 @@
+"""What one call by another harness spends, read from its reply by Whorl's own adapters."""
+
+import contextlib
+import json
+import time
+
+from msgspec.structs import replace
+
+from whorl.log.spend import Bill
+from whorl.messages import Fault, Usage
+from whorl.models import tokens
+from whorl.models.adapters.openai_usage import read_usage
+from whorl.models.draft import Draft
+from whorl.models.faults import stream_fault
+from whorl.models.model import adapter_for
+from whorl.models.spec import Api, ModelSpec
+from whorl.models.sse import EventParser
+from whorl.models.wire import Json, ProviderFault
+
+_UNREADABLE = (ProviderFault, ValueError, TypeError, AttributeError, LookupError, RecursionError)
+"""What to make of an odd reply is for the harness to decide."""
+
+
+class Meter:
+    def __init__(self, spec: ModelSpec, api: Api, request_bytes: int) -> None:
+        self.api, self._spec, self._prompt = api, spec, request_bytes // 4
+        self._draft, self._parser = Draft(lambda _: None), EventParser()
+        self._began, self._ended = time.monotonic(), 0.0
+        self.fault: str | None = None
+
+    def feed(self, chunk: bytes) -> list[str]:
+        """Returns the events that this completes."""
+        return self._read(self._parser.feed(chunk))
+
+    def finish(self) -> list[str]:
+        return self._read(self._parser.finish())
+
+    def close(self) -> None:
+        self._ended = time.monotonic()
+        if isinstance(self._draft.ending, Fault):
+            self.fault = self.fault or self._draft.ending.message
+
+    @property
+    def bill(self) -> Bill:
+        """So far. As for Whorl's own calls, what the provider has not counted is estimated."""
+        draft = self._draft
+        usage, cost = draft.usage, draft.cost
+        output = tokens.estimate_text("".join(piece for part in draft.parts for piece in part.pieces))
+        if not usage.total and (output or (self._ended and not self.fault)):
+            usage = Usage(self._prompt, output, estimated=True)
+        elif draft.ending is None and output > usage.output:
+            usage = replace(usage, output=output, estimated=True)
+        if cost is None and self._spec.price:
+            cost = self._spec.price.of(usage)
+        return Bill(
+            calls=1,
+            usage=usage,
+            cost=cost or 0.0,
+            unpriced=int(cost is None and usage.total > 0),
+            model_seconds=(self._ended or time.monotonic()) - self._began,
+            unserved=int(bool(self.fault) and not usage.total),
+        )
+
+    def _read(self, events: list[str]) -> list[str]:
+        for data in events:
+            with contextlib.suppress(*_UNREADABLE):
+                body = json.loads(data)
+                for event in body if isinstance(body, list) else (body,):
+                    self._take(event)
+        return events
+
+    def _take(self, event: Json) -> None:
+        if event.get("error") or event.get("type") == "error":
+            self.fault = stream_fault(event).message
+        elif event.get("object") == "response.compaction":
+            read_usage(event.get("usage"), self._draft)
+        else:
+            adapter_for(self.api).read(event, self._draft)
