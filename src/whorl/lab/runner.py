@@ -27,6 +27,7 @@ from whorl.lab.rollout import Job
 from whorl.lab.tasks.task import digest_of
 from whorl.lab.walls import with_history
 from whorl.models.naming import split_thinking
+from whorl.models.spec import ModelSpec
 from whorl.tasks import in_turns
 from whorl.text import inert
 
@@ -66,6 +67,11 @@ class Lab:
             )
         chosen = replace(config.model, id=model, thinking=config.model.thinking or level)
         return replace(study, config=replace(config, model=chosen))
+
+    async def describe(self, study: Study) -> ModelSpec:
+        """The model of a `checked` study."""
+        models = self.host.catalog(self.env)
+        return models.describe(await models.choose(study.config.model.id, None, study.path.parent))
 
     async def warm_up(self, study: Study) -> None:
         """So that fetching and loading an embedded model is in no rollout's time."""
@@ -130,7 +136,13 @@ class Lab:
 @contextlib.contextmanager
 def yard_for(owner: Path) -> Iterator[Path]:
     """Where rollouts work. It is outside any checkout, and a killed run's is cleared by the next."""
-    yard = Path(os.path.realpath(tempfile.gettempdir()), f"whorl-lab-{digest_of(os.geteuid(), owner)}")
+    name = f"whorl-lab-{digest_of(os.geteuid(), owner)}"
+    with yard_at(Path(os.path.realpath(tempfile.gettempdir()), name)) as yard:
+        yield yard
+
+
+@contextlib.contextmanager
+def yard_at(yard: Path) -> Iterator[Path]:
     if project_root(yard) != yard:
         raise UsageError(
             f"The temp folder {yard.parent} is inside a git checkout. Set TMPDIR to one that is not."
@@ -151,7 +163,7 @@ def _with_transcript(row: Row, place: Path, kept: Results) -> Row:
 def _manifest(study: Study, harness: bytes) -> dict[str, Any]:
     versions = {
         "whorl": whorl.__version__,
-        "source": _source_digest(),
+        "source": source_digest(),
         "python": sys.version.split()[0],
         "system": platform.platform(),
     }
@@ -169,7 +181,7 @@ def _manifest(study: Study, harness: bytes) -> dict[str, Any]:
     }
 
 
-def _source_digest() -> str:
+def source_digest() -> str:
     """A version number does not tell one commit from the next."""
     package = Path(whorl.__file__).parent
     return digest_of(

@@ -1,6 +1,7 @@
 """`whorl eval`."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import sys
@@ -10,7 +11,7 @@ import msgspec
 
 from whorl.cli.arguments import Parser
 from whorl.home import Home
-from whorl.lab import config, progress, report, summary
+from whorl.lab import cluster, config, progress, report, summary
 from whorl.lab.results import Results
 from whorl.lab.runner import Lab
 from whorl.text import inert
@@ -27,6 +28,7 @@ def run(words: list[str], home: Home) -> int:
     parser.add_argument("words", nargs="+", metavar="CONFIG.toml")
     parser.add_argument("--out", metavar="DIR", help="for the results; by default evals/ and the file's name")
     parser.add_argument("--model", metavar="PROVIDER/ID", help="in place of the file's")
+    parser.add_argument("--ray", metavar="ADDRESS", help="run the rollouts on this Ray cluster")
     parser.add_argument("--open", action="store_true", help="open the report in a browser")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     options = parser.parse(words)
@@ -43,7 +45,7 @@ def run(words: list[str], home: Home) -> int:
             kept = Results(Path(options.out or Path("evals", study.path.stem)))
             signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
             try:
-                asyncio.run(_evaluate(study, kept, home))
+                asyncio.run(_evaluate(study, kept, home, options.ray))
             except KeyboardInterrupt:
                 print("The same command goes on from here.", file=sys.stderr)
                 raise
@@ -59,12 +61,14 @@ def run(words: list[str], home: Home) -> int:
     return 0
 
 
-async def _evaluate(study: config.Study, kept: Results, home: Home) -> None:
+async def _evaluate(study: config.Study, kept: Results, home: Home, ray: str | None) -> None:
     async with Lab.opened(home, dict(os.environ)) as lab:
         study = await lab.checked(study)
-        await lab.warm_up(study)
-        with progress.shown() as on_row:
-            await lab.evaluate(study, kept.folder, on_row=on_row)
+        if ray is None:
+            await lab.warm_up(study)
+        where = contextlib.nullcontext() if ray is None else cluster.joined(ray, await lab.describe(study))
+        with where as roll, progress.shown() as on_row:
+            await lab.evaluate(study, kept.folder, on_row=on_row, roll=roll)
 
 
 def _print(result: summary.Summary | summary.Comparison, as_json: bool) -> None:

@@ -1,0 +1,121 @@
+"""Sending rollouts to a Ray cluster. node.py is the other end."""
+
+import asyncio
+import contextlib
+import io
+import logging
+import os
+import pickle
+import signal
+import socket
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from whorl.errors import UsageError
+from whorl.lab import node, rollout
+from whorl.lab.results import Row
+from whorl.lab.rollout import Job
+from whorl.lab.runner import Roll, source_digest
+from whorl.lab.tasks.task import digest_of
+from whorl.models.spec import ModelSpec
+from whorl.text import clip, count
+
+_MOST_LOSSES = 3
+"""A rollout that takes its node down would otherwise take down every one."""
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # which would upload the working directory, graders and all
+}
+
+
+@contextlib.contextmanager
+def joined(address: str, model: ModelSpec) -> Iterator[Roll]:
+    """Each node must know the model as `model` describes it. Raises `UsageError`."""
+    ray = _connect(address)
+    remote, source, lost = ray.remote(num_cpus=1, max_retries=0)(node.roll), source_digest(), ray.exceptions
+
+    async def roll(job: Job, place: Path) -> Row:
+        await asyncio.to_thread(rollout.remove, place)
+        for losses in range(_MOST_LOSSES):
+            try:
+                answer = await remote.remote(source, pickle.dumps((job, model)))
+            except (
+                lost.WorkerCrashedError,
+                lost.NodeDiedError,
+                lost.ObjectLostError,
+                lost.OutOfMemoryError,
+            ) as error:
+                cause = clip(str(error).strip(), 300)
+                continue
+            except lost.RayError as error:
+                said = str(error).strip().rpartition("\n")[2]
+                raise UsageError(
+                    f"The cluster cannot run a rollout. Has each node this Whorl? {said}"
+                ) from None
+            if isinstance(answer, str):
+                raise UsageError(answer)
+            await asyncio.to_thread(_unpack, answer[1], place)
+            row = msgspec.json.decode(answer[0], type=Row)
+            return replace(row, attempts=row.attempts + losses)
+        return Row(
+            task=job.task.id,
+            repeat=job.repeat,
+            score=0.0,
+            outcome="harness failure",
+            problem=f"It was lost with {count(_MOST_LOSSES, 'worker')} in turn. {cause}",
+            model=job.config.model.id,
+            harness=digest_of(job.harness),
+            attempts=_MOST_LOSSES,
+        )
+
+    try:
+        yield roll
+    finally:
+        ray.shutdown()  # which ends the rollouts that are under way
+
+
+def _connect(address: str) -> Any:
+    if address != "auto":
+        _reach(address)
+    os.environ.update(_QUIET)
+    try:
+        import ray
+    except ImportError:
+        raise UsageError("--ray needs Ray: pip install 'whorl-agent[ray]'") from None
+    on_term = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        raise UsageError(f"Cannot join the Ray cluster at {address}: {clip(str(error), 500)}") from None
+    finally:
+        signal.signal(signal.SIGTERM, on_term)
+    return ray
+
+
+def _reach(address: str) -> None:
+    """Ray would try a wrong address for minutes, and would start a cluster for some words."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), 20).close()
+    except ValueError:
+        raise UsageError(f"--ray takes HOST:PORT, ray://HOST:PORT or auto, not {address!r}.") from None
+    except OSError as error:
+        raise UsageError(f"There is no Ray cluster at {address}: {error.strerror or error}.") from None
+
+
+def _unpack(packed: bytes, place: Path) -> None:
+    def ours(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+        """A kept workspace may have links to anywhere, but nothing is written through one."""
+        return tarfile.tar_filter(member, folder).replace(uid=None, gid=None, uname=None, gname=None)  # type: ignore[arg-type]
+
+    place.mkdir(parents=True)
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        archive.extractall(place, filter=ours)
