@@ -49,10 +49,10 @@ class Calls:
 
     async def freeze(self) -> list[Entry]:
         """A new preamble, and the features' records of what is in it."""
-        sections, records = await self.sections(), list[Entry]()
+        sections, records = list[str](), list[Entry]()
         for feature in self._agent.features:
             text, entries = await feature.digest()
-            sections += filter(None, [text])
+            sections += filter(None, (*await feature.preamble(), text))
             records += entries
         return [Preamble("\n\n".join(sections)), *records]
 

@@ -26,7 +26,8 @@ SUBCOMMANDS = {
     "status": "show the daemon",
     "shutdown": "end the daemon",
     "doctor": "check Whorl's installation and home, and repair them",
-    "trust": "let this project's settings loosen limits and run gates",
+    "trust": "let this project's settings loosen limits, and its gates and MCP servers run",
+    "mcp": "add, list, remove and sign in to MCP servers",
     "harness": "show, roll back and curate what agents have learned",
     "eval": "evaluate a model and a harness on tasks",
     "completion": "print the completion script for bash, zsh or fish",
@@ -105,6 +106,10 @@ def _run(words: list[str]) -> int:
         if options.detach:
             parser.error(f"--detach prints only an id, so it cannot go with --mode {options.mode}")
         return (streams.run_json if options.mode == "json" else streams.run_rpc)(options, home)
+    if options.mode == "acp":
+        from whorl.cli import editors
+
+        return editors.run(options, home)
     if not (options.print or options.mode or options.detach) and sys.stdin.isatty() and sys.stdout.isatty():
         from whorl.cli import interactive
 

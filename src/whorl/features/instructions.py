@@ -45,8 +45,6 @@ class Instructions(Feature):
         sections = [f"Working directory: {agent.cwd} ({os.uname().sysname})", f"Today is {today}."]
         if agent.settings.context_files:
             sections += await asyncio.to_thread(lambda: list(self._files()))
-        if agent.settings.append_system_prompt:
-            sections.append(agent.settings.append_system_prompt)
         return [scrub(section) for section in sections]
 
     async def before_request(self) -> Proposal:
@@ -83,3 +81,8 @@ class Instructions(Feature):
                 text = f"{text[:_LONGEST]}\n[Cut here. Read the rest in the file.]"
             if text:
                 yield f"# Instructions from {path}\n{text}"
+
+
+class Appendix(Feature):
+    async def preamble(self) -> Sequence[str]:
+        return [scrub(text)] if (text := self.agent.settings.append_system_prompt) else ()
