@@ -9,8 +9,10 @@ UV = shutil.which("uv") or str(ROOT / ".tools" / "bin" / "uv")
 
 
 def environment(folder: Path, extra: str, python: str = ">=3.11") -> Path:
-    """Returns its folder of programs."""
-    subprocess.run([UV, "venv", "-q", "--no-project", "--python", python, folder], check=True)
+    """Returns its folder of programs. A Python that fits must be on PATH."""
+    subprocess.run(
+        [UV, "venv", "-q", "--no-project", "--no-python-downloads", "--python", python, folder], check=True
+    )
     package = f"{ROOT}[{extra}]"
     subprocess.run(
         [UV, "pip", "install", "-q", "--python", folder / "bin" / "python", "-e", package], check=True

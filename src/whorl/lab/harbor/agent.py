@@ -1,0 +1,105 @@
+"""Installing Whorl in a task's environment, running it there, and telling Harbor what it spent."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+from harbor.agents.base import BaseAgent
+from harbor.agents.capabilities import AgentCapabilities
+from harbor.agents.installed.base import NonZeroAgentExitCodeError
+from harbor.agents.options import AgentOptions
+from harbor.environments.base import BaseEnvironment
+from harbor.models.agent.context import AgentContext, ModelUsage
+
+import whorl
+from whorl.lab.harbor import parcel
+from whorl.log import lines
+from whorl.log.entries import ModelCall
+from whorl.log.spend import Bill, Spend
+from whorl.text import clip_middle, scrub
+
+_PLACE = "/installed-agent/whorl"
+_WHORL = f"{_PLACE}/venv/bin/whorl"
+_HOME = {"WHORL_HOME": f"{_PLACE}/home"}
+_SETTINGS = '{"sandbox": "off", "checkpoints": false, "autoRefine": false}'
+"""The environment is the sandbox, and nobody is there to undo or to learn."""
+_ADVICE = "Your processes end when you finish. Start any that must go on, such as a server, with `setsid`."
+_STOPPED_BY_A_LIMIT = 3
+
+
+class Options(AgentOptions):
+    flags: str = ""
+    """More flags for `whorl -p`."""
+
+
+class Whorl(BaseAgent):
+    capabilities = AgentCapabilities(reasoning_effort=True)
+    options_model = Options
+
+    @staticmethod
+    def name() -> str:
+        return "whorl"
+
+    def version(self) -> str:
+        return whorl.__version__
+
+    async def setup(self, environment: BaseEnvironment) -> None:
+        _, models, _ = await parcel.find_model(self.model_name, os.environ | self.extra_env)
+        with tempfile.TemporaryDirectory() as temp:
+            await asyncio.to_thread(parcel.write_wheel, Path(temp))
+            shutil.copy(Path(__file__).with_name("install.sh"), temp)
+            (home := Path(temp, "home")).mkdir()
+            (home / "models.json").write_bytes(models)
+            (home / "settings.json").write_text(_SETTINGS)
+            (home / "AGENTS.md").write_text(_ADVICE)
+            await environment.exec(f"mkdir -p {_PLACE}", user="root")
+            await environment.upload_dir(temp, _PLACE)
+        done = await environment.exec(f"sh {_PLACE}/install.sh 2>&1", user="root")
+        if done.return_code:
+            raise RuntimeError(f"Whorl could not be installed: {clip_middle(done.stdout or '', 4000)}")
+
+    async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
+        model, _, keys = await parcel.find_model(self.model_name, os.environ | self.extra_env)
+        with tempfile.TemporaryDirectory() as temp:
+            (path := Path(temp, "instruction.md")).write_bytes(scrub(instruction).encode())
+            path.chmod(0o644)
+            await environment.upload_file(path, f"{_PLACE}/instruction.md")
+        logs, effort = self.environment_logs_dir, self.options.reasoning_effort
+        words = [_WHORL, "-p", "--model", model, "--session-dir", str(logs / "sessions")]
+        words += [*(("--thinking", effort) if effort else ()), *shlex.split(self.options.flags)]
+        answer, notices = (shlex.quote(str(logs / each)) for each in ("answer.txt", "notices.txt"))
+        command = f"{shlex.join(words)} <{_PLACE}/instruction.md >{answer} 2>{notices}"
+        try:
+            done = await environment.exec(f"{command}; code=$?; cat {notices}; exit $code", env=_HOME | keys)
+        finally:
+            # Harbor's time limit ends only its own wait, and the agent would go on while the task is graded.
+            with contextlib.suppress(Exception):
+                await environment.exec(f"{_WHORL} shutdown --force", env=_HOME, timeout_sec=60)
+        if done.return_code not in (0, _STOPPED_BY_A_LIMIT):
+            said = clip_middle((done.stdout or "").strip(), 2000)
+            raise NonZeroAgentExitCodeError(f"Whorl exited with {done.return_code}: {said}")
+
+    def populate_context_post_run(self, context: AgentContext) -> None:
+        """From the logs of the whole tree, so that a run which was stopped is counted too."""
+        spend = Spend()
+        for path in (self.logs_dir / "sessions").rglob("*.jsonl"):
+            with path.open("rb") as file:
+                for entry in map(lines.decode, file):
+                    if isinstance(entry, ModelCall):
+                        spend.apply(entry)
+        context.model_usage = {name: _usage(bill) for name, bill in spend.by_model.items()}
+        for field, value in _usage(spend.own):
+            setattr(context, field, value)
+
+
+def _usage(bill: Bill) -> ModelUsage:
+    return ModelUsage(
+        n_input_tokens=bill.usage.prompt,
+        n_cache_tokens=bill.usage.cache_read,
+        n_output_tokens=bill.usage.output,
+        cost_usd=None if bill.unpriced else bill.cost,
+    )

@@ -1,0 +1,70 @@
+"""What a task's environment is sent: this very Whorl, and one model with its key."""
+
+import os
+import zipfile
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import whorl
+from whorl.errors import UsageError
+from whorl.home import Home
+from whorl.host.host import Host
+from whorl.models.naming import split_thinking
+
+
+def write_wheel(folder: Path) -> None:
+    """Of the code that is running, wherever that was installed from."""
+    package, name = Path(whorl.__file__).parent, f"whorl_agent-{whorl.__version__}"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in metadata.requires("whorl-agent") or ())
+    about = {
+        "METADATA": f"Metadata-Version: 2.1\nName: whorl-agent\nVersion: {whorl.__version__}\n{needs}",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "entry_points.txt": "[console_scripts]\nwhorl = whorl.cli.main:main\n",
+        "RECORD": "",
+    }
+    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w", strict_timestamps=False) as wheel:
+        for path in package.rglob("*"):
+            if path.is_file() and "__pycache__" not in path.parts:
+                wheel.write(path, path.relative_to(package.parent))
+        for file, text in about.items():
+            wheel.writestr(f"{name}.dist-info/{file}", text)
+
+
+async def find_model(name: str | None, env: Mapping[str, str]) -> tuple[str, bytes, dict[str, str]]:
+    """Its full name, a models.json with no key in it, and the variables that this names."""
+    name, level = split_thinking(name or "")
+    host = Host(Home.locate(env))
+    try:
+        models = host.catalog(env)
+        name = await models.choose(name or None, None, Path(os.getcwd()))
+        if models.is_embedded(name.partition("/")[0]):
+            raise UsageError("The embedded model cannot run in a task's environment. Give Harbor a --model.")
+        model = await models.open(name, lambda _: None)
+        spec, access = model.spec, await model.access()
+    finally:
+        await host.close()
+    variables = {f"WHORL_MODEL_HEADER_{n}": value for n, value in enumerate(access.headers.values())}
+    described = {
+        "id": spec.id,
+        "contextWindow": spec.context_window,
+        "maxTokens": spec.max_tokens,
+        "reasoning": spec.reasoning,
+        "input": ["text", "image"] if spec.sees else ["text"],
+        "tools": "native" if spec.native_tools else "fenced",
+        "cost": spec.price,
+    }
+    provider: dict[str, Any] = {
+        "baseUrl": spec.base_url,
+        "api": spec.api,
+        "headers": {header: f"${{{each}}}" for header, each in zip(access.headers, variables, strict=True)},
+        "compat": spec.compat,
+        "models": [described],
+    }
+    if access.key:
+        provider["apiKey"], variables["WHORL_MODEL_KEY"] = "WHORL_MODEL_KEY", access.key
+    config = msgspec.json.encode({"providers": {spec.provider: provider}})
+    return f"{name}:{level}" if level else name, config, variables
