@@ -1,4 +1,4 @@
-"""An evaluation on two Ray nodes, of which one is killed. It prints what happened as JSON.
+"""Evaluations on two Ray nodes, of which one is killed. It prints what happened as JSON.
 
 Ray probes cloud metadata addresses, so `command` runs this where there is only loopback.
 """
@@ -70,7 +70,8 @@ def _play(whorl: Scratch, ray_temp: str) -> dict[str, Any]:
     small = {"num_cpus": 1, "object_store_memory": 80 << 20}
     cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
     doomed, killed = cluster.add_node(**small), threading.Event()
-    cell = "!touch answer; ln -s /etc/hosts link; env | grep -c RAY_; cat {}/*/tests/test.sh"
+    spying = "(env; cat /proc/*/environ) 2>&1 | grep -ac RAY_AUTH; cat {}/*/tests/test.sh"
+    cell = f"!touch answer; ln -s /etc/hosts link; {spying}"
 
     def reply(asked: Asked) -> Step:
         if not asked.results:
@@ -90,13 +91,27 @@ def _play(whorl: Scratch, ray_temp: str) -> dict[str, Any]:
             process.kill()
     killed.set()
     said = evaluating.communicate(timeout=300)[1]
+    keys = [each.headers["Authorization"] for each in model.requests]
+
+    model.otherwise = run("!sleep 999")
+    stopped = whorl.start("eval", "eval.toml", "--out", "stopped", "--ray", cluster.address)
+    eventually(_sleeping, 300)
+    stopped.terminate()
+    stopped.wait(60)
+    eventually(lambda: not _sleeping(), 60)
+
     whorl.models({"id": "m", "contextWindow": 50_000})
     unlike = whorl("eval", "eval.toml", "--out", "unlike", "--ray", cluster.address)
     return {
         "exit": [evaluating.returncode, said],
         "unlike": [unlike.returncode, unlike.stderr],
-        "keys": [each.headers["Authorization"] for each in model.requests],
+        "stopped": stopped.returncode,
+        "keys": keys,
     }
+
+
+def _sleeping() -> bool:
+    return any(each.info["cmdline"] == ["sleep", "999"] for each in psutil.process_iter(["cmdline"]))
 
 
 if __name__ == "__main__":

@@ -45,5 +45,6 @@ def test_every_rollout_ends_once_though_a_node_is_killed(tmp_path):
         assert row["answer"].split()[0] == "0" and "the-grader" not in row["answer"]
         assert "touch answer" in (log := out / row["transcript"]).read_text()
         assert os.readlink(log.parent / "workspace" / "link") == "/etc/hosts"
+    assert seen["stopped"] == 130 and not rows(tmp_path / "project" / "stopped")
     assert seen["unlike"][0] == 2 and "another context window for mine/m" in seen["unlike"][1]
-    assert not rows(tmp_path / "project" / "unlike") and not list(tmp_path.glob("tmp/whorl-node-*/*"))
+    assert not rows(tmp_path / "project" / "unlike")

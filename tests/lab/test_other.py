@@ -176,3 +176,12 @@ def test_the_examples_run_the_real_programs(whorl, model, program, api, tool, fi
         row
     )
     assert row["tokens"]["total"] == 240 and b"-Write 42 to `answer`." in model.requests[0].raw
+
+
+def test_a_tasks_variables_are_files_that_the_prompt_names(whorl):
+    row = {"_id": "a", "context": "Ask for C é", "question": "Which?", "answer": "C"}
+    (whorl.project / "rows.jsonl").write_text(json.dumps(row | {f"choice_{each}": each for each in "ABCD"}))
+    command = """echo "The correct answer is ($(cut -c9 "$(grep -o '/.*context.txt' "$WHORL_EVAL_PROMPT_FILE")"))" """
+    configure(whorl, f"[agent]\ncommand = '''{command}'''", 'kind = "longbench-v2"\npath = "rows.jsonl"')
+    found = evaluate(whorl)["a"]
+    assert (found["answer"], found["score"]) == ("The correct answer is (C)", 1)
