@@ -14,8 +14,10 @@ from typing import Any
 from msgspec.structs import replace
 
 import whorl
-from whorl.errors import UsageError
+from whorl.errors import UsageError, WhorlError
 from whorl.events import Event, Progress
+from whorl.exchange import html
+from whorl.exchange.keys import known_keys
 from whorl.harness.ledger import Ledger
 from whorl.home import Home, project_root
 from whorl.host.host import Host
@@ -107,6 +109,7 @@ class Lab:
         """Of a `checked` study. `on_row` hears of each, with how many are done, of how many."""
         kept, config = Results(folder), study.config
         harness = self.starting_harness(study) if harness is None else harness
+        keys = known_keys(self.host.home, self.env)
         sources = {path for task in study.tasks for path in task.hidden}
         hidden = tuple(with_history((*sources, str(study.path), str(kept.folder), *also_hidden)))
         with kept.writing(_manifest(study, harness)), yard_for(kept.folder) as yard:
@@ -122,7 +125,7 @@ class Lab:
                 place = kept.place(job.task.id, job.repeat)
                 row = await (roll(job, place) if roll else rollout.run(job, self.host, self.env, place, yard))
                 await asyncio.to_thread(
-                    kept.add, row := await asyncio.to_thread(_with_transcript, row, place, kept)
+                    kept.add, row := await asyncio.to_thread(_with_transcript, row, place, kept, keys)
                 )
                 done.add((row.task, row.repeat))
                 on_row(row, len(done), len(jobs))
@@ -155,8 +158,13 @@ def yard_at(yard: Path) -> Iterator[Path]:
         rollout.remove(yard)
 
 
-def _with_transcript(row: Row, place: Path, kept: Results) -> Row:
-    found = next((each for pattern in ("*.jsonl", "output.txt") for each in place.glob(pattern)), None)
+def _with_transcript(row: Row, place: Path, kept: Results, keys: set[str]) -> Row:
+    for log in place.glob("*.jsonl"):
+        with contextlib.suppress(WhorlError):  # a log that never got its header
+            (place / "transcript.html").write_text(html.page(log, keys), "utf-8")
+    found = next(
+        (each for name in ("transcript.html", "output.txt") if (each := place / name).exists()), None
+    )
     return replace(row, transcript=str(found.relative_to(kept.folder))) if found else row
 
 

@@ -43,12 +43,11 @@ def run(words: list[str], home: Home) -> int:
             if options.model:
                 study = study.with_model(options.model)
             kept = Results(Path(options.out or Path("evals", study.path.stem)))
-            signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
             try:
                 asyncio.run(_evaluate(study, kept, home, options.ray))
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, asyncio.CancelledError):
                 print("The same command goes on from here.", file=sys.stderr)
-                raise
+                raise KeyboardInterrupt from None
         case _:
             parser.error("Give one configuration, `compare` and two folders, or `report` and one")
     _print(report.write(kept), options.json)
@@ -62,6 +61,9 @@ def run(words: list[str], home: Home) -> int:
 
 
 async def _evaluate(study: config.Study, kept: Results, home: Home, ray: str | None) -> None:
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     async with Lab.opened(home, dict(os.environ)) as lab:
         study = await lab.checked(study)
         if ray is None:
