@@ -84,4 +84,8 @@ def test_harbor_installs_whorl_grades_it_and_learns_what_it_spent(whorl, model):
         for each in whorl.project.glob("jobs/**/*")
         if each.is_file() and KEY.encode() in each.read_bytes()
     ]
+    for trial in trials.values():
+        validator = [programs / "python", "-m", "harbor.utils.trajectory_validator"]
+        subprocess.run([*validator, trial / "agent" / "trajectory.json"], env=env, check=True)
+    assert "rlm.map" in (trials["solves"] / "agent" / "trajectory.json").read_text()
     assert b"interrupted" in next(trials["slow"].glob("agent/sessions/*.jsonl")).read_bytes()

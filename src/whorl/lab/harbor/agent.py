@@ -16,6 +16,9 @@ from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext, ModelUsage
 
 import whorl
+from whorl.errors import WhorlError
+from whorl.exchange import exporting
+from whorl.exchange.keys import known_keys
 from whorl.lab.harbor import parcel
 from whorl.log import lines
 from whorl.log.entries import ModelCall
@@ -37,7 +40,7 @@ class Options(AgentOptions):
 
 
 class Whorl(BaseAgent):
-    capabilities = AgentCapabilities(reasoning_effort=True)
+    capabilities = AgentCapabilities(atif=True, reasoning_effort=True)
     options_model = Options
 
     @staticmethod
@@ -94,6 +97,16 @@ class Whorl(BaseAgent):
         context.model_usage = {name: _usage(bill) for name, bill in spend.by_model.items()}
         for field, value in _usage(spend.own):
             setattr(context, field, value)
+        self._write_trajectory()
+
+    def _write_trajectory(self) -> None:
+        keys = known_keys(env=os.environ | self.extra_env)
+        try:
+            if logs := list((self.logs_dir / "sessions").glob("*.jsonl")):
+                latest = max(logs, key=lambda each: lines.read_header(each).time)  # a task may have steps
+                exporting.export(latest, str(self.logs_dir / "trajectory.json"), "atif", keys)
+        except WhorlError as error:
+            self.logger.warning("There is no trajectory: %s", error)
 
 
 def _usage(bill: Bill) -> ModelUsage:
