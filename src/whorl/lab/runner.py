@@ -29,6 +29,7 @@ from whorl.lab.rollout import Job
 from whorl.lab.tasks.task import digest_of
 from whorl.lab.walls import with_history
 from whorl.models.naming import split_thinking
+from whorl.models.spec import ModelSpec
 from whorl.tasks import in_turns
 from whorl.text import inert
 
@@ -43,6 +44,7 @@ class Lab:
 
     def __init__(self, host: Host, env: Mapping[str, str]) -> None:
         self.host, self.env = host, env
+        self._loaded: dict[str, str] = {}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -69,6 +71,11 @@ class Lab:
         chosen = replace(config.model, id=model, thinking=config.model.thinking or level)
         return replace(study, config=replace(config, model=chosen))
 
+    async def describe(self, study: Study) -> ModelSpec:
+        """The model of a `checked` study."""
+        models = self.host.catalog(self.env)
+        return models.describe(await models.choose(study.config.model.id, None, study.path.parent))
+
     async def warm_up(self, study: Study) -> None:
         """So that fetching and loading an embedded model is in no rollout's time."""
         told = set[str]()
@@ -79,7 +86,8 @@ class Lab:
                 told.add(text)
                 print(inert(text), file=sys.stderr)
 
-        await self.host.catalog(self.env).open(study.config.model.id, say)
+        await (models := self.host.catalog(self.env)).open(study.config.model.id, say)
+        self._loaded |= models.loaded
 
     def starting_harness(self, study: Study) -> bytes:
         given = study.config.agent.harness
@@ -106,7 +114,7 @@ class Lab:
         keys = known_keys(self.host.home, self.env)
         sources = {path for task in study.tasks for path in task.hidden}
         hidden = tuple(with_history((*sources, str(study.path), str(kept.folder), *also_hidden)))
-        with kept.writing(_manifest(study, harness)), yard_for(kept.folder) as yard:
+        with kept.writing(_manifest(study, harness, self._loaded)), yard_for(kept.folder) as yard:
             done = {(each.task, each.repeat) for each in kept.rows()}
             jobs = [
                 Job(task, repeat, config, harness, hidden)
@@ -133,7 +141,13 @@ class Lab:
 @contextlib.contextmanager
 def yard_for(owner: Path) -> Iterator[Path]:
     """Where rollouts work. It is outside any checkout, and a killed run's is cleared by the next."""
-    yard = Path(os.path.realpath(tempfile.gettempdir()), f"whorl-lab-{digest_of(os.geteuid(), owner)}")
+    name = f"whorl-lab-{digest_of(os.geteuid(), owner)}"
+    with yard_at(Path(os.path.realpath(tempfile.gettempdir()), name)) as yard:
+        yield yard
+
+
+@contextlib.contextmanager
+def yard_at(yard: Path) -> Iterator[Path]:
     if project_root(yard) != yard:
         raise UsageError(
             f"The temp folder {yard.parent} is inside a git checkout. Set TMPDIR to one that is not."
@@ -156,10 +170,12 @@ def _with_transcript(row: Row, place: Path, kept: Results, keys: set[str]) -> Ro
     return replace(row, transcript=str(found.relative_to(kept.folder))) if found else row
 
 
-def _manifest(study: Study, harness: bytes) -> dict[str, Any]:
+def _manifest(study: Study, harness: bytes, loaded: Mapping[str, str]) -> dict[str, Any]:
+    model = study.config.model.id
+    weights = loaded.get(model, "")  # `local/default` is not the same model on every machine
     versions = {
         "whorl": whorl.__version__,
-        "source": _source_digest(),
+        "source": source_digest(),
         "python": sys.version.split()[0],
         "system": platform.platform(),
     }
@@ -169,7 +185,7 @@ def _manifest(study: Study, harness: bytes) -> dict[str, Any]:
     return {
         "version": results.VERSION,
         "name": study.path.stem,
-        "model": study.config.model.id,
+        "model": model if model.endswith(weights) else f"{model} ({weights})",
         "harness": digest_of(harness),
         "versions": [versions],
         "config": study.config,
@@ -177,7 +193,7 @@ def _manifest(study: Study, harness: bytes) -> dict[str, Any]:
     }
 
 
-def _source_digest() -> str:
+def source_digest() -> str:
     """A version number does not tell one commit from the next."""
     package = Path(whorl.__file__).parent
     return digest_of(

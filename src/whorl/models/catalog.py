@@ -59,6 +59,8 @@ class Catalog:
         self.key_variables: set[str] = self._keys.variables
         """The names of the variables that hold providers' keys, whether they are set or not."""
         self._local_windows: dict[str, int] = {}
+        self.loaded: dict[str, str] = {}
+        """For each embedded model that has been opened, the hub repo or the path behind its name."""
         self._told: set[Status] = set()
         self._listed: dict[tuple[str, str], Listed | None] = {}
 
@@ -131,7 +133,7 @@ class Catalog:
                 self._told.add(event)
 
         endpoint = await self._local.endpoint(model_id, self._env, tell_once)
-        self._local_windows[model_id] = endpoint.context_window
+        self._local_windows[model_id], self.loaded[name] = endpoint.context_window, endpoint.name
         spec = ModelSpec(
             provider="local",
             id=model_id,
