@@ -27,7 +27,7 @@ def test_a_borrower_finds_nothing_of_the_last_and_a_daemon_that_was_killed_is_no
         with warm.lend(second, model) as whorl:
             assert whorl.daemon() == daemon and whorl.json("list") == []
             assert os.listdir(user) == [".whorl"] and (whorl.home / "daemon.log").read_text() == ""
-            assert sorted(os.listdir(whorl.home)) == ["daemon", "daemon.log", "models.json"]
+            assert sorted(os.listdir(whorl.home)) == ["daemon", "daemon.log", "models.json", "settings.json"]
             os.kill(daemon, signal.SIGKILL)
             restarted = whorl.daemon()
         with warm.lend(third, model) as whorl:

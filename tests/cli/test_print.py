@@ -67,7 +67,7 @@ def test_the_base_prompt_is_the_same_bytes_in_every_session(whorl, model):
     whorl("-p", "two", "--cwd", str(other), "--append-system-prompt", "Be brief.", "--cell-timeout", "5")
     first, second = (asked.texts("system")[0].partition("Working directory") for asked in model.requests)
     assert first[0] == second[0] and len(first[0]) > 1500
-    assert str(other) in second[2] and "\n\nBe brief.\n" in second[2]
+    assert str(other) in second[2] and second[2].endswith("\n\nBe brief.")
 
 
 def test_several_calls_in_one_reply_run_in_order(whorl, model):
