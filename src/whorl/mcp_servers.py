@@ -98,6 +98,15 @@ class Defined(Struct, frozen=True):
         written = "" if self.scope == "editor" else msgspec.json.encode(self.written).decode()
         return {name for name in re.findall(r"\$(?:\{(?:env:)?)?(\w+)", written) if _SECRET.search(name)}
 
+    def secrets(self, env: Mapping[str, str], root: Path) -> set[str]:
+        # A path, as in SSH_AUTH_SOCK, is no secret.
+        values = (env.get(name, "") for name in self.secret_variables())
+        found = {scrub(value) for value in values if value[:1] not in ("/", "")}
+        try:
+            return found | set(self.resolve(env, root).secrets())
+        except UsageError:  # which its first call reports
+            return found | {each for each in self.written.secrets() if "$" not in each}
+
     def resolve(self, env: Mapping[str, str], root: Path) -> Server:
         """With its variables expanded. Raises `UsageError`."""
         known = {"workspaceFolder": str(root), "CLAUDE_PROJECT_DIR": str(root)}

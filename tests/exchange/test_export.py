@@ -25,6 +25,7 @@ pytestmark = pytest.mark.xdist_group("export")
 
 MARKUP = "</script><script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\"><!--"
 LATER_KEYS = {"auth.json": "stored-afterwards-1", "models.json": "gateway2pass", "env": "my own variable 3"}
+LATER_KEYS |= {"mcp.json": "tracker4header", ".mcp.json": "projects5own"}
 ANSWER = (
     f"The **total** is `12`.\n\n{MARKUP}\n\n![x](picture.png) [y](javascript:void(0))\n\n| a |\n|---|\n| 1 |"
 )
@@ -62,6 +63,10 @@ def made(tmp_path_factory):
         assert all(key in whorl.logs()[0].read_text() for key in LATER_KEYS.values())
         (whorl.home / "auth.json").write_text(json.dumps({"openai": LATER_KEYS["auth.json"]}))
         whorl.models(priced, headers={"X-Api-Key": LATER_KEYS["models.json"]})
+        mine = {"url": model.url, "headers": {"Authorization": f"Bearer {LATER_KEYS['mcp.json']}"}}
+        ours = {"command": "true", "env": {"DB_PASSWORD": LATER_KEYS[".mcp.json"]}}
+        (whorl.home / "mcp.json").write_text(json.dumps({"mcpServers": {"mine": mine}}))
+        (whorl.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"ours": ours}}))
         whorl.env["SHOP_TOKEN"] = LATER_KEYS["env"]
         for name in ("page.html", "run.json"):
             assert whorl("session", "export", "<b>rows", name).stdout == f"{whorl.project / name}\n"

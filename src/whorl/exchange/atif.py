@@ -40,7 +40,7 @@ def trajectory(log: Path, keys: Collection[str] | None = None, images: Path | No
     ATIF refers to images by path, so they go to the folder `images`. Save the trajectory beside it.
     Without one, the word `(image)` stands for each.
     """
-    root = record.read(log, known_keys() if keys is None else keys)
+    root = record.read(log, known_keys(log=log) if keys is None else keys)
     return _trajectory(root, root.header.id, images) | {"notes": _NOTES}
 
 

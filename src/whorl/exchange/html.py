@@ -22,7 +22,7 @@ _ASSETS = Path(__file__).parent / "assets"
 
 def page(log: Path, keys: Collection[str] | None = None) -> str:
     """This blocks. `keys` are redacted: by default, those of this process's home and environment."""
-    root = record.read(log, known_keys() if keys is None else keys)
+    root = record.read(log, known_keys(log=log) if keys is None else keys)
     title = root.name or root.card.title or f"Session {root.header.id}"
     by_model: dict[str, Bill] = {}
     for each in root.tree():

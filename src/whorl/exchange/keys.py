@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
+from whorl import mcp_servers
 from whorl.harness.screening import secrets_in
-from whorl.home import Home
-from whorl.log.lines import is_key
+from whorl.home import Home, project_root
+from whorl.log.lines import is_key, read_header
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.providers import Providers
 from whorl.models.transport import Transport
@@ -16,8 +18,17 @@ def keyring(home: Home, env: Mapping[str, str]) -> Keyring:
 
 
 def known_keys(
-    home: Home | None = None, env: Mapping[str, str] = os.environ, more: Iterable[str] = ()
+    home: Home | None = None,
+    env: Mapping[str, str] = os.environ,
+    more: Iterable[str] = (),
+    log: Path | None = None,
 ) -> set[str]:
-    """Those of `auth.json`, `models.json` and the environment. It runs no key command."""
-    known = {*keyring(home or Home.locate(env), env).secrets, *more}
+    """Those of the home, the environment, and the MCP servers of `log`'s project. It runs no key command."""
+    home = home or Home.locate(env)
+    known, root = (
+        {*keyring(home, env).secrets, *more},
+        project_root(Path(read_header(log).cwd)) if log else home.path,
+    )
+    for server in mcp_servers.defined(home, root, lambda _: None):
+        known |= server.secrets(env, root)
     return {*filter(is_key, known), *secrets_in(env, ())}

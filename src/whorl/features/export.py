@@ -31,5 +31,5 @@ class Export(Feature):
         agent = self.agent
         if path.partition("/")[0] == "~":
             path = agent.env.get("HOME", os.path.expanduser("~")) + path[1:]
-        known = keys.known_keys(agent.home, agent.env, secrets)
+        known = keys.known_keys(agent.home, agent.env, secrets, agent.log.path)
         return str(exporting.export(agent.log.path, os.path.join(agent.cwd, path), None, known))

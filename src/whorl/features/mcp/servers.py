@@ -111,15 +111,9 @@ class Servers:
     def _keep_secrets(self, defined: Defined) -> list[str]:
         """From the log, and from the environment of kernels that start from now on."""
         env, models = self._root.env, self._root.models
-        # A path, as in SSH_AUTH_SOCK, is no secret.
         variables = [name for name in defined.secret_variables() if env.get(name, "")[:1] not in ("/", "")]
         models.key_variables.update(variables)
-        secrets = {scrub(env[name]) for name in variables}
-        try:
-            secrets.update(defined.resolve(env, self._project).secrets())
-        except UsageError:  # which its first call reports
-            secrets.update(each for each in defined.written.secrets() if "$" not in each)
-        models.secrets.update(secrets)
+        models.secrets.update(secrets := defined.secrets(env, self._project))
         return sorted(secrets)
 
     async def _plan(self, name: str, server: Server, secrets: list[str]) -> frames.Plan:
