@@ -48,3 +48,24 @@ def test_every_subcommand_offers_its_flags_and_does_nothing_else(tmp_path, capsy
         completion.run(["--offer", "--", name, "--he"], Home(tmp_path / "home"))
         assert capsys.readouterr().out.startswith("--he"), name
     assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        ("session ex", "export"),
+        ("session export --f", "--format"),
+        ("session export --format a", "atif"),
+        ("session export a", "abc123"),
+        ("session export abc123 a", ""),
+        ("session import --c", "--cwd"),
+        ("session search --l", "--limit"),
+        ("mcp add --t", "--transport --timeout"),
+        ("mcp add shop -t ss", "sse"),
+    ],
+)
+def test_an_action_offers_its_own_flags_and_values(tmp_path, capsys, words, offered):
+    (tmp_path / "sessions").mkdir()
+    (tmp_path / "sessions" / "abc123.jsonl").touch()
+    completion.run(["--offer", "--", *words.split()], Home(tmp_path))
+    assert capsys.readouterr().out.split() == offered.split()

@@ -60,8 +60,7 @@ def run(words: list[str], home: Home) -> int:
 
 def _offers(before: list[str], typed: str, home: Home) -> Iterable[str]:
     """With none, the shell offers files."""
-    is_subcommand = bool(before) and before[0] in SUBCOMMANDS
-    actions = _actions(before[0] if is_subcommand else None, home)
+    named, actions = _actions(before, home)
     flags = {flag: each for each in actions for flag in each.option_strings if each.help != argparse.SUPPRESS}
     if typed.startswith("-"):
         return flags
@@ -69,10 +68,7 @@ def _offers(before: list[str], typed: str, home: Home) -> Iterable[str]:
         return SUBCOMMANDS
     if (action := flags.get(before[-1])) is None or action.nargs == 0:
         values = {at + 1 for at, word in enumerate(before) if word in flags and flags[word].nargs != 0}
-        given = (
-            sum(not word.startswith("-") and at not in values for at, word in enumerate(before))
-            - is_subcommand
-        )
+        given = sum(not word.startswith("-") and at not in values for at, word in enumerate(before)) - named
         action = next(iter([each for each in actions if not each.option_strings][given:]), None)
     if action and action.dest in _SESSIONS:
         with contextlib.suppress(OSError):
@@ -81,11 +77,16 @@ def _offers(before: list[str], typed: str, home: Home) -> Iterable[str]:
     return map(str, action.choices or ()) if action else ()
 
 
-def _actions(subcommand: str | None, home: Home) -> list[argparse.Action]:
+def _actions(before: list[str], home: Home) -> tuple[int, list[argparse.Action]]:
+    """How many of the words chose the parser, and its actions."""
+    named = 0
     try:
-        if subcommand:
-            importlib.import_module(f"whorl.cli.subcommands.{subcommand}").run(arguments.COMPLETING, home)
+        if before and before[0] in SUBCOMMANDS:
+            module = importlib.import_module(f"whorl.cli.subcommands.{before[0]}")
+            own = [run for word, run in getattr(module, "ACTIONS", {}).items() if word in before][:1]
+            named = 1 + len(own)
+            (own[0] if own else module.run)(arguments.COMPLETING, home)
         arguments.build().parse(arguments.COMPLETING)
     except arguments.Completing as completing:
-        return list(completing.args[0])
-    return []
+        return named, list(completing.args[0])
+    return named, []

@@ -15,15 +15,14 @@ from whorl.text import inert
 
 
 def run(words: list[str], home: Home) -> int:
-    actions = {"search": _search, "import": _import, "export": _export}
-    if (action := next((word for word in words if word in actions), None)) is None:
+    if (action := next((word for word in words if word in ACTIONS), None)) is None:
         parser = Parser(prog="whorl session", description="Each action has its own --help.")
-        parser.add_argument("action", choices=list(actions))
-        if words and words[0].isalpha() and (hint := suggest(words[0], actions)):
+        parser.add_argument("action", choices=list(ACTIONS))
+        if words and words[0].isalpha() and (hint := suggest(words[0], ACTIONS)):
             raise UsageError(f"Unknown action {words[0]}.{hint}")
         action = parser.parse(words).action
     place = words.index(action)
-    return actions[action]([*words[:place], *words[place + 1 :]], home)
+    return ACTIONS[action]([*words[:place], *words[place + 1 :]], home)
 
 
 def _import(words: list[str], home: Home) -> int:
@@ -34,7 +33,7 @@ def _import(words: list[str], home: Home) -> int:
     parser.add_argument("file", type=path, help="its JSONL file, which is only read")
     parser.add_argument("--cwd", type=path, metavar="DIR", help="go on here instead of where it began")
     parser.add_argument("--session-dir", metavar="DIR", help="keep it here instead of in Whorl's home")
-    options = parser.parse([word for word in words if word != "--"])
+    options = parser.parse(_plain(words))
     if options.cwd and not os.path.isdir(options.cwd):
         parser.error(f"{options.cwd} is not a directory")
     home.create()
@@ -58,14 +57,18 @@ def _export(words: list[str], home: Home) -> int:
     parser.add_argument(
         "--format", choices=["html", "atif"], help="atif is Harbor's trajectory, and the default for .json"
     )
-    options = parser.parse([word for word in words if word != "--"])
+    options = parser.parse(_plain(words))
     log = library.find(_folder(options, home), options.session, Path.cwd())
-    keys = known_keys(home, os.environ)
+    keys = known_keys(home, os.environ, log=log)
     if options.file in ("-", "/dev/stdout"):
         sys.stdout.buffer.write(exporting.render(log, options.format or "html", keys))
     else:
         print(exporting.export(log, os.path.join(os.getcwd(), options.file or ""), options.format, keys))
     return 0
+
+
+def _plain(words: list[str]) -> list[str]:
+    return [word for word in words if word != "--"] if "--" in words else words
 
 
 def _folder(options: argparse.Namespace, home: Home) -> Path:
@@ -98,3 +101,7 @@ def _search(words: list[str], home: Home) -> int:
     if not hits:
         print("No session has all those words.")
     return 0
+
+
+ACTIONS = {"search": _search, "import": _import, "export": _export}
+"""Each has a parser of its own."""
