@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import whorl as sdk
+from testbed.scratch import written
 from testbed.scripted import error, run
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -92,3 +93,61 @@ def test_the_example_plugin_adds_a_function_and_a_command_and_a_broken_one_is_na
         and "already a command /todo" in finished.stderr
     )
     assert len(source.read_text().splitlines()) < 40
+
+
+async def test_pydantic_models_nest_and_a_variable_that_cannot_be_loaded_costs_no_call(
+    whorl, model, monkeypatch
+):
+    import pydantic
+
+    class Row(pydantic.BaseModel):
+        n: int
+
+    (whorl.root / "callers_own.py").write_text("class Thing: pass")
+    monkeypatch.syspath_prepend(whorl.root)
+    model.script(run("rlm.reply([{'n': n}])"), "done", '{"n": 2}')
+    settings = {"allowRead": [whorl.project]}
+    async with sdk.Session(cwd=whorl.project, env=whorl.env, settings=settings) as session:
+        variables = {"n": 1}
+        work = session.run("go", variables, returns=list[Row])
+        variables["n"] = 0
+        assert (await work).value == [Row(n=1)]
+        thing = __import__("callers_own").Thing
+        with pytest.raises(sdk.UsageError, match=r"`n` cannot be loaded .*callers_own"):
+            await session.run("go", {"n": thing()})
+        with pytest.raises(sdk.UsageError, match="JSON can hold"):
+            await session.run("go", returns=thing)
+    assert len(model.requests) == 2
+    async with sdk.Session(cwd=whorl.project, env=whorl.env, resume=whorl.logs()[0]) as session:
+        assert (await session.run("go", returns=Row)).value == Row(n=2)
+
+
+async def test_the_type_that_a_killed_program_asked_for_does_not_bind_the_next_run(whorl, model):
+    model.script(run("!echo up > up; sleep 99"))
+    program = "import asyncio, whorl\nasync def main():\n async with whorl.Session() as s: await s.run('go', returns=int)\nasyncio.run(main())"
+    with subprocess.Popen([sys.executable, "-c", program], cwd=whorl.project, env=whorl.env) as process:
+        written(whorl.project / "up")
+        process.kill()
+    model.otherwise = "In words."
+    async with sdk.Session(cwd=whorl.project, env=whorl.env, resume=whorl.logs()[0]) as session:
+        assert (await session.run("Explain.")).text == "In words."
+
+
+async def test_plugins_that_are_written_wrongly_are_named_and_cost_no_session(whorl, model, monkeypatch):
+    bodies = {
+        "Raises": "def __init__(self, agent): raise RuntimeError('no config')",
+        "Folds": "folds = (3,)",
+        "Blocks": "@whorl.command('a.b')\n    def b(self): pass",
+    }
+    (info := whorl.root / "site" / "wrong-1.dist-info").mkdir(parents=True)
+    classes = "".join(f"class {name}(whorl.Feature):\n    {body}\n" for name, body in bodies.items())
+    (info.parent / "wrong.py").write_text(f"import whorl\n{classes}")
+    (info / "METADATA").write_text("Name: wrong\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        "[whorl.features]\n" + "".join(f"{name} = wrong:{name}\n" for name in bodies)
+    )
+    monkeypatch.syspath_prepend(info.parent)
+    model.script("ok")
+    async with sdk.Session(cwd=whorl.project, env=whorl.env) as session:
+        told = [each.text async for each in session.run("go") if each.kind == "status"]
+    assert all(any(f"{name} was not loaded" in each for each in told) for name in bodies)

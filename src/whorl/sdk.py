@@ -1,9 +1,12 @@
 """An agent in the caller's own process, with no daemon."""
 
 import asyncio
+import contextlib
+import functools
 import json
 import os
-from collections.abc import AsyncIterator, Generator, Mapping
+import sys
+from collections.abc import AsyncIterator, Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 
@@ -81,7 +84,7 @@ class Session:
         model: str | None = None,
         *,
         cwd: str | os.PathLike[str] = ".",
-        resume: str | None = None,
+        resume: str | os.PathLike[str] | None = None,
         save: bool = True,
         settings: Mapping[str, Any] | None = None,
         env: Mapping[str, str] | None = None,
@@ -90,11 +93,11 @@ class Session:
         self._opening = Opening(
             cwd=os.path.abspath(cwd),
             env=dict(os.environ if env is None else env),
-            resume=resume,
+            resume=None if resume is None else os.fspath(resume),
             unlisted=not save,
             one_shot=True,
             model=model,
-            flags=msgspec.to_builtins(dict(settings or {})),
+            flags=msgspec.to_builtins(dict(settings or {}), enc_hook=str),
         )
         self._live: hosted.Session | None = None
         self._running: asyncio.Task[Any] | None = None
@@ -131,7 +134,7 @@ class Session:
             )
         heard: asyncio.Queue[Event | None] = asyncio.Queue()
         self._running = asyncio.create_task(
-            self._work(self._session, prompt, variables or {}, returns, heard)
+            self._work(self._session, prompt, dict(variables or {}), returns, heard)
         )
         return Run(self._running, heard)
 
@@ -155,14 +158,15 @@ class Session:
             for event in _events(news):
                 heard.put_nowait(event)
 
-        schema = None if returns is None else _schema(returns)
+        schema, decode = (None, None) if returns is None else _codec(returns)
         notes = [await agent.feature(Attachments).bind_objects(variables)] if variables else []
         notes += [f"Answer with rlm.reply(obj), fitting: {json.dumps(schema)}"] * (schema is not None)
         while log.problems:
             listen(events.Status(log.problems.pop(0)))
         agent.watchers.append(listen)
         log.followers.append(listen)
-        log.append(*[Assigned(schema=schema)] * (schema is not None))
+        if schema is not None or log.fold(Duty).schema is not None:  # a run that was killed leaves its own
+            log.append(Assigned(schema=schema))
         try:
             await session.send("\n\n".join((prompt, *notes)))
             outcome, reply = await session.wait(), log.fold(Duty).reply
@@ -175,7 +179,7 @@ class Session:
             log.followers.remove(listen)
         if outcome.status != "finished":
             raise Stopped(outcome.status, outcome.text)
-        value = outcome.text if schema is None else _value(reply.json if reply else None, returns)
+        value = outcome.text if decode is None else _value(reply.json if reply else None, decode)
         bill = agent.bill
         cost = None if bill.unpriced > before.unpriced else bill.cost - before.cost
         return Result(outcome.text, value, bill.usage.total - before.usage.total, cost)
@@ -194,26 +198,24 @@ def _events(news: Entry | events.Event) -> list[Event]:
     return []
 
 
-def _schema(returns: Any) -> dict[str, Any]:
-    try:
-        return dict(
-            returns.model_json_schema()
-            if hasattr(returns, "model_json_schema")
-            else msgspec.json.schema(returns)
+def _codec(returns: Any) -> tuple[dict[str, Any], Callable[[str], Any]]:
+    """Its schema, and what reads its JSON. A pydantic model may be anywhere within it."""
+    with contextlib.suppress(TypeError):
+        return msgspec.json.schema(returns), functools.partial(
+            msgspec.json.decode, type=returns, strict=False
         )
-    except TypeError:
-        raise UsageError(f"returns must be a type that JSON can hold, and {returns!r} is not.") from None
+    if pydantic := sys.modules.get("pydantic"):
+        with contextlib.suppress(TypeError, pydantic.PydanticUserError):
+            adapter = pydantic.TypeAdapter(returns)
+            return adapter.json_schema(), adapter.validate_json
+    raise UsageError(f"returns must be a type that JSON can hold, and {returns!r} is not.")
 
 
-def _value(encoded: str | None, returns: Any) -> Any:
+def _value(encoded: str | None, decode: Callable[[str], Any]) -> Any:
     """From JSON and never from a pickle, which would run the agent's code outside the sandbox."""
     if encoded is None:
         raise Stopped("failed", "The agent gave no value.")
     try:
-        return (
-            returns.model_validate_json(encoded)
-            if hasattr(returns, "model_validate_json")
-            else msgspec.json.decode(encoded, type=returns, strict=False)
-        )
+        return decode(encoded)
     except ValueError as error:
         raise Stopped("failed", f"The agent's value does not fit: {error}") from None

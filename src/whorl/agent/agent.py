@@ -77,7 +77,7 @@ class Agent:
         self.appended, self.input_arrived = Signal(), Signal()
         self.calls = Calls(self)
         self.cells = Cells(self, zygote)
-        self.features = [feature(self) for feature in features]
+        self.features = [made for kind in features if (made := self._make(kind)) is not None]
         self.commands = Commands(self.features, self._shorthands)
         self._work: asyncio.Task[None] | None = None
         self._background: list[asyncio.Task[None]] = []
@@ -141,6 +141,16 @@ class Agent:
             umask=self.umask,
             parent=self,
         )
+
+    def _make(self, kind: type[Feature]) -> Feature | None:
+        try:
+            return kind(self)
+        except Exception as error:
+            if kind.__module__.startswith("whorl."):
+                raise
+            name = f"{kind.__module__}:{kind.__name__}"
+            self.log.problems.append(f"The plugin {name} was not loaded: {type(error).__name__}: {error}")
+            return None
 
     def feature(self, kind: type[F]) -> F:
         return next(feature for feature in self.features if isinstance(feature, kind))

@@ -68,6 +68,8 @@ class Bindings(Fold):
 
 class Attachments(Feature):
     folds = (Bindings,)
+    _failures: dict[str, str]
+    """Why variables were not loaded, when the kernel was last prepared."""
 
     async def compose(self, text: str, attachments: Sequence[Attachment]) -> tuple[list[Bound], Content]:
         """The bindings to append, and the message to queue after them. Raises `UsageError`."""
@@ -101,17 +103,26 @@ class Attachments(Feature):
             return Bound(name, str(path), is_pickle=True)
 
         self.agent.append(*await asyncio.to_thread(lambda: list(map(keep, objects))))
+        async with self.agent.cells.lock:
+            await self.agent.cells.ready()
+        if failures := [
+            f"`{name}` cannot be loaded in the kernel: {self._failures[name]}."
+            for name in objects
+            if name in self._failures
+        ]:
+            raise UsageError(" ".join(failures))
         listed = ", ".join(f"`{name}` ({type(value).__name__})" for name, value in objects.items())
         return f"Your kernel has these variables: {listed}."
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
-        notes = []
+        notes, self._failures = [], {}
         for bound in self.agent.log.fold(Bindings).by_name.values():
             if bound.id > self.agent.cells.as_of:
                 try:
                     arguments = {"name": bound.name, "path": bound.path, "is_pickle": bound.is_pickle}
                     await kernel.invoke("whorl.kernel.inside.variables:bind", arguments, timeout=600)
                 except KernelError as error:
+                    self._failures[bound.name] = str(error)
                     notes.append(f"`{bound.name}` could not be loaded from {bound.path}: {error}.")
         return " ".join(notes) or None
 

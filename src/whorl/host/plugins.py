@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Any, cast
 
 from whorl.agent.commands import declared_by
 from whorl.agent.feature import Feature
+from whorl.log.fold import Fold
 
 GROUP = "whorl.features"
 
@@ -35,6 +37,7 @@ def _load(own: Features, folders: tuple[tuple[str, int], ...]) -> tuple[Features
         try:
             if not (isinstance(plugin := point.load(), type) and issubclass(plugin, Feature)):
                 raise TypeError(f"{point.value} is not a subclass of whorl.Feature")
+            _check(plugin)
             if taken := _names([plugin]) & _names([*own, *found]):
                 raise ValueError(f"there is already a command {', '.join(sorted(taken))}")
             found.append(plugin)
@@ -42,6 +45,14 @@ def _load(own: Features, folders: tuple[tuple[str, int], ...]) -> tuple[Features
             problems.append(f"The plugin {point.name} was not loaded: {type(error).__name__}: {error}")
     # The last of Whorl's own measures the request as it will be sent.
     return (*own[:-1], *found, *own[-1:]), tuple(problems)
+
+
+def _check(plugin: type[Feature]) -> None:
+    if not all(isinstance(each, type) and issubclass(each, Fold) for each in plugin.folds):
+        raise TypeError("its `folds` must be subclasses of Fold")
+    for each in declared_by(cast(type, plugin)):
+        if not inspect.iscoroutinefunction(inspect.unwrap(each.function)):
+            raise TypeError(f"its command {each.name} must be an `async def`")
 
 
 def _may_have_one(folder: str) -> bool:
