@@ -1,5 +1,6 @@
 import itertools
 import json
+import signal
 
 import pytest
 
@@ -86,3 +87,15 @@ def test_a_closed_stdout_ends_the_run_quietly(whorl, model, mode):
     pid = int(written(whorl.project / "pid"))
     client.stdout.close()
     assert (client.wait(60), client.stderr.read()) == (0, "") and eventually(lambda: not alive(pid))
+
+
+def test_an_interrupted_run_still_ends(whorl, model):
+    model.script(run("!echo up > up; sleep 99"))
+    client = whorl.start("--mode", "json", "go")
+    written(whorl.project / "up"), client.send_signal(signal.SIGINT)
+    last = json.loads(client.communicate(timeout=60)[0].splitlines()[-1])
+    assert (client.returncode, last["type"], last["messages"][-1]["stopReason"]) == (
+        130,
+        "agent_end",
+        "aborted",
+    )

@@ -2,13 +2,15 @@ import base64
 import io
 import json
 import os
+import signal
 import subprocess
+import threading
 
 import pytest
 from PIL import Image
 
 from testbed.scratch import written
-from testbed.scripted import run
+from testbed.scripted import Raw, run, sse
 
 pytestmark = pytest.mark.warm
 
@@ -180,3 +182,75 @@ def test_bad_lines_get_errors_and_the_stream_goes_on_to_finish_its_work(whorl, m
     }
     assert "message is missing" in responses[4]["error"] and "choose from off" in responses[5]["error"]
     assert (finished.returncode, found[-1]["type"], model.requests[0].last) == (0, "agent_end", "a\u2028b")
+
+
+def test_a_run_that_is_left_ends_whole_and_leaks_nothing_into_the_next(whorl, model):
+    def halfway():
+        yield sse({"choices": [{"index": 0, "delta": {"content": "Half"}}]})
+        over.wait(60)
+
+    over = threading.Event()
+    whorl.models({"id": "m"}, {"id": "other"})
+    model.script(run("!sleep 99"), Raw(halfway()), "Whole.")
+    client = Client(whorl)
+    client.ask("set_model", provider="mine", modelId="other")
+    for begun in ("tool_execution_start", "message_update"):
+        client.ask("prompt", message="go"), client.until(begun), client.ask("new_session")
+        assert client.heard[-2]["messages"][-1]["stopReason"] == "aborted"
+    over.set()
+    assert client.prompt("go") == "Whole." and model.requests[-1].body["model"] == "other"
+    kinds = [each["type"] for each in client.heard]
+    for name in ("agent", "turn", "message", "tool_execution"):
+        assert kinds.count(f"{name}_start") == kinds.count(f"{name}_end")
+
+    client.write(json.dumps({"type": "bash", "command": "echo up > up; sleep 99"}))
+    written(whorl.project / "up"), client.write('{"type": "new_session"}')
+    responses = {each["command"]: each for each in (client.until("response"), client.until("response"))}
+    assert "session ended while the command ran" in responses["bash"]["error"]
+
+
+def test_a_piped_message_waits_for_the_slash_command_before_it(whorl, model):
+    whorl.models({"id": "m"}, {"id": "other"})
+    model.script("done")
+    piped = "".join(json.dumps({"type": "prompt", "message": each}) + "\n" for each in ("/clone", "go"))
+    found = [
+        json.loads(line)
+        for line in whorl("--mode", "rpc", "/model other", piped=piped.encode()).stdout.splitlines()
+    ]
+    assert [each["stopReason"] for each in found[-1]["messages"][1:]] == ["stop"]
+    assert model.requests[0].body["model"] == "other"
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-session",)])
+def test_switching_to_another_agents_file_imports_it_once(whorl, model, flags):
+    header = {
+        "type": "session",
+        "version": 1,
+        "id": "x",
+        "timestamp": "2025-01-01T00:00:00Z",
+        "cwd": str(whorl.project),
+    }
+    said = {"type": "message", "message": {"role": "user", "content": "long ago"}}
+    (source := whorl.project / "pi.jsonl").write_text(text := f"{json.dumps(header)}\n{json.dumps(said)}\n")
+    model.otherwise = "ok"
+    client = Client(whorl, *flags)
+    for message in ("first", "second"):
+        assert client.ask("switch_session", sessionPath="pi.jsonl") == {"cancelled": False}
+        client.prompt(message)
+    assert b"long ago" in model.requests[1].raw and b"first" in model.requests[1].raw
+    assert source.read_text() == text and len(whorl.logs()) == (0 if flags else 1)
+    for bad in ("", "a\0/b"):
+        assert "not the path" in client.ask("switch_session", sessionPath=bad)
+
+
+@pytest.mark.cold
+def test_a_client_goes_on_after_the_daemon_is_killed_or_its_session_is_stopped(whorl, model):
+    model.otherwise = "ok"
+    client = Client(whorl)
+    client.prompt("a")
+    os.kill(daemon := whorl.daemon(), signal.SIGSTOP)
+    client.write('{"type": "nonsense"}\n{"type": "get_state"}'), client.until("response")
+    os.kill(daemon, signal.SIGKILL)
+    state = client.until("response")["data"]
+    whorl("stop", state["sessionId"]), client.ask("switch_session", sessionPath=state["sessionFile"])
+    assert client.prompt("b") == "ok"

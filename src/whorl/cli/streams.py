@@ -39,12 +39,11 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
         opened = remote.open(caller() | arguments.opening(options) | {"one_shot": True})
         print(lines.encode(events.header(opened)), end="", flush=True)
         told.model = shapes.model(remote.command("models.describe", {})[0])
+        stack.callback(told.cut_off)
         if goal := arguments.goal(options):
             remote.command("goal.set", goal)
         mode = "follow_up" if opened["joined"] else "steer"
-        code = converse(remote, inputs.messages, inputs.attachments, progress, mode, on_step=step_ended)
-        told.end_run()
-        return code
+        return converse(remote, inputs.messages, inputs.attachments, progress, mode, on_step=step_ended)
 
 
 def run_rpc(options: argparse.Namespace, home: Home) -> int:

@@ -173,6 +173,15 @@ def read(path: Path) -> tuple[Header, Iterator[Line]]:
     return header, (_line(*each, place, header.version) for place, each in enumerate(numbered[1:], 1))
 
 
+def is_session(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                fields = _fields(decode(file.read(1 << 16)).lstrip().partition("\n")[0]) or {}
+            return fields.get("type") == "session" and "timestamp" in fields
+    return False
+
+
 def moment(stamp: Any) -> float | None:
     """Unix time, from ISO 8601 or milliseconds."""
     with contextlib.suppress(ValueError, TypeError, OverflowError, OSError):

@@ -25,11 +25,13 @@ class Asides(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._groups: set[int] = set()
+        self._is_closed = False
 
     async def interrupted(self) -> None:
         await self.stop()
 
     async def close(self) -> None:
+        self._is_closed = True
         await self.stop()
 
     @command("btw", slash="btw")
@@ -67,6 +69,8 @@ class Asides(Feature):
             self._groups.add(process.pid)
             try:
                 while process.returncode is None and os.fstat(file.fileno()).st_size < _LARGEST_OUTPUT:
+                    if self._is_closed:  # while it was starting
+                        break
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(process.wait(), 0.5)
             finally:
@@ -75,6 +79,8 @@ class Asides(Feature):
                 self._groups.discard(process.pid)
             is_cut = os.fstat(file.fileno()).st_size > agent.settings.output_limit
             code, output = await process.wait(), _ends(file.fileno(), agent.settings.output_limit)
+        if self._is_closed:
+            raise WhorlError("The session ended while the command ran, so the command was stopped.")
         if not hidden:
             told = f"The user ran `{command}` (exit code {code}):\n{output}"
             agent.append(ShellRan(scrub(command), output, code), Notice("shell", scrub(told)))

@@ -9,6 +9,7 @@ from whorl.rpc.shapes import Json
 from whorl.rpc.streaming import Streaming
 
 _LIVE_OUTPUT = 16_000
+_CUT_OFF = "The run was cut off."
 
 
 def header(opened: Json) -> Json:
@@ -53,6 +54,19 @@ class Events:
                 self._fail({}, "aborted", "The daemon restarted.")
             case {"id": _} as entry:
                 self._apply(entry)
+
+    def cut_off(self) -> None:
+        """End a run of which no more will be heard, and whatever had begun in it."""
+        for call in list(self._calls):
+            content = [{"type": "text", "text": _CUT_OFF}]
+            self._apply(
+                {"type": "cell_result", "call_id": call, "status": "interrupted", "content": content}
+                | {"time": time.time()}
+            )
+        if self.owes_a_reply or self._streaming:
+            self._halted({"time": time.time()}, "aborted", _CUT_OFF)
+        self._end_compaction(None, aborted=True)
+        self.end_run()
 
     def end_run(self) -> None:
         if self.is_running:

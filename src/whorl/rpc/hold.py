@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any
 
 from whorl.daemon.link import Message
@@ -13,6 +15,8 @@ from whorl.rpc import shapes
 from whorl.rpc.events import Events
 from whorl.rpc.shapes import Json
 from whorl.tasks import stop
+
+_SLOW_COMMANDS = ("compact.now", "refine.now", "btw")
 
 
 class Hold:
@@ -25,9 +29,19 @@ class Hold:
         self._opening, self._warn = opening, warn
         self._tasks: set[asyncio.Task[None]] = set()
         self._ending: asyncio.Task[None] | None = None
+        self._commanding: asyncio.Task[None] | None = None
+        self._has_news = False
+        self._imported: dict[Path, Path] = {}
+
+    @property
+    def _keys(self) -> Json:
+        return dict((self.seat.opening or {}).get("keys", {}))
 
     async def open(self, opening: Json | None = None) -> None:
         opened = await self.seat.open(opening or self._opening)
+        await self.seat.unwatch()
+        await stop(self._ending)
+        self.events.cut_off()
         for notice in opened["notices"]:
             self._warn(notice)
         await self.describe_model()
@@ -36,7 +50,9 @@ class Hold:
     async def move(self, log: str | None) -> None:
         """To another session, or a new one. The one that is left ends, as it would with its client."""
         seat, left, was_own = self.seat, self.seat.log, (self.seat.opening or {}).get("one_shot")
-        if log in (left, seat.id):
+        if log:
+            log = await self._ours(log)
+        if log in (left, seat.id) and await seat.ask("glance"):
             return
         dropped = (
             "resume",
@@ -47,15 +63,23 @@ class Hold:
         opening = {name: value for name, value in self._opening.items() if name not in dropped}
         if log:
             is_unlisted = log.startswith(str(self.home.unlisted.resolve()))
-            opening |= {"resume": log, "keys": (seat.opening or {}).get("keys", {}), "unlisted": is_unlisted}
+            opening |= {"resume": log, "keys": self._keys, "unlisted": is_unlisted}
         await self.open(opening)
-        await stop(self._ending)
-        self.events.end_run()
         if was_own and left != seat.log:
             await seat.link.ask("stop", opening={"cwd": "/", "env": {}, "resume": left})
 
+    def prefer(self, **choices: str) -> None:
+        """A `model` or a `thinking` level, for new sessions too."""
+        if "model" in choices:  # the command line's key stays with its own provider
+            self._opening = {k: v for k, v in self._opening.items() if k not in ("provider", "api_key")}
+        self._opening = self._opening | {"keys": self._keys} | choices
+
+    async def read(self, name: str, **arguments: Any) -> Any:
+        """A command that changes nothing, and so is repeated if the daemon restarts."""
+        return await self.seat.ask("command", name=name, arguments=arguments)
+
     async def describe_model(self) -> Json:
-        self.events.model = shapes.model((await self.seat.command("models.describe"))[0])
+        self.events.model = shapes.model((await self.read("models.describe"))[0])
         return self.events.model
 
     async def send(self, text: str, attachments: list[Json], mode: str) -> None:
@@ -75,7 +99,12 @@ class Hold:
             except WhorlError as error:
                 self.events.say("command_error", str(error))
 
-        self.spawn(work())
+        task = self.spawn(work())
+        self._commanding = None if name in _SLOW_COMMANDS else task
+
+    async def caught_up(self) -> None:
+        """Return once the latest slash command has taken effect, or is on its way if it is a slow one."""
+        await (asyncio.wait([self._commanding]) if self._commanding else asyncio.sleep(0))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
@@ -101,17 +130,39 @@ class Hold:
             await self.seat.link.call("close")
         await self.seat.link.close()
 
+    async def _ours(self, reference: str) -> str:
+        """A file of Prime Agent's or pi's is imported, once."""
+        from whorl.exchange import pi
+
+        if not pi.is_session(source := Path(os.path.abspath(os.path.expanduser(reference)))):
+            return reference
+        if not (source in self._imported and self._imported[source].exists()):
+            from whorl.exchange.importing import import_session
+
+            listed = os.path.expanduser(self._opening.get("session_dir") or self.home.sessions)
+            folder = Path(self.home.unlisted if self._opening.get("unlisted") else listed).resolve()
+            imported = await asyncio.to_thread(import_session, source, folder, self.home, os.environ)
+            self._imported[source] = imported.log
+            for remark in imported.remarks:
+                self._warn(remark)
+        return str(self._imported[source])
+
     def _heard(self, message: Message) -> None:
         if (event := message.get("event", {})).get("type") == "status":
             self._warn(event["text"])
         self.events.hear(message)
+        self._has_news = True
         if self.events.is_running and (self._ending is None or self._ending.done()):
             self._ending = self.spawn(self._end_run())
 
     async def _end_run(self) -> None:
         with contextlib.suppress(WhorlError):
-            while (await self.seat.ask("wait", final=False))[
-                "status"
-            ] == "finished" and self.events.owes_a_reply:
-                pass  # another run began as the answer came
-        self.events.end_run()
+            while True:
+                self._has_news = False
+                outcome = await self.seat.ask("wait", final=False)
+                if not (self._has_news and self.events.owes_a_reply):  # or another run began as it came
+                    break
+            if outcome["status"] == "finished" or not self.events.owes_a_reply:
+                self.events.end_run()
+                return
+        self.events.cut_off()

@@ -69,12 +69,12 @@ class Requests:
 
     @command("get_state")
     async def get_state(self) -> Json:
-        facts = await self._seat.command("glance")
+        facts = await self._hold.read("glance")
         steering, follow_ups = (
             [each["text"] for each in facts["queue"] if each["mode"] == mode]
             for mode in ("steer", "follow_up")
         )
-        goal = await self._seat.command("goal.get") or {}
+        goal = await self._hold.read("goal.get") or {}
         return {
             "model": await self._hold.describe_model(),
             "thinkingLevel": facts["thinking"] or "off",
@@ -119,7 +119,7 @@ class Requests:
     @command("get_session_stats")
     async def get_session_stats(self) -> Json:
         """Messages are those in the context. Tokens and cost are the whole tree's."""
-        facts, messages = await self._seat.command("glance"), await self._messages()
+        facts, messages = await self._hold.read("glance"), await self._messages()
         roles, tokens = [each["role"] for each in messages], shapes.tokens(facts["usage"])
         said = (block for each in messages if each["role"] == "assistant" for block in each["content"])
         return {
@@ -143,16 +143,19 @@ class Requests:
     @command("set_model")
     async def set_model(self, provider: str, modelId: str) -> Json:
         await self._seat.command("model.set", name=f"{provider}/{modelId}")
-        return await self._hold.describe_model()
+        model = await self._hold.describe_model()
+        self._hold.prefer(model="{provider}/{id}".format(**model))
+        return model
 
     @command("get_available_models")
     async def get_available_models(self) -> Json:
-        names = [each["name"] for each in await self._seat.command("models.search") if each["ready"]]
-        return {"models": list(map(shapes.model, await self._seat.command("models.describe", names=names)))}
+        names = [each["name"] for each in await self._hold.read("models.search") if each["ready"]]
+        return {"models": list(map(shapes.model, await self._hold.read("models.describe", names=names)))}
 
     @command("set_thinking_level")
     async def set_thinking_level(self, level: Thinking) -> None:
         await self._seat.command("thinking.set", level=level)
+        self._hold.prefer(thinking=level)
 
     @command("compact")
     async def compact(self, customInstructions: str | None = None) -> Json | None:
@@ -185,11 +188,10 @@ class Requests:
     async def get_commands(self) -> Json:
         listed = [
             (each["name"], each["doc"], _SOURCES.get(each["command"], "extension"))
-            for each in await self._seat.command("commands")
+            for each in await self._hold.read("commands")
         ]
         listed += [
-            (f"skill:{name}", doc, "skill")
-            for name, doc in (await self._seat.command("skills.names")).items()
+            (f"skill:{name}", doc, "skill") for name, doc in (await self._hold.read("skills.names")).items()
         ]
         return {
             "commands": [dict(zip(("name", "description", "source"), each, strict=True)) for each in listed]
@@ -202,6 +204,8 @@ class Requests:
 
     @command("switch_session")
     async def switch_session(self, sessionPath: str) -> Json:
+        if not (sessionPath and sessionPath.isprintable()):
+            raise UsageError(f"{sessionPath!a} is not the path of a session.")
         await self._hold.move(sessionPath)
         return _GONE_THROUGH
 
@@ -209,7 +213,7 @@ class Requests:
     async def get_fork_messages(self) -> Json:
         requests = (
             each
-            for each in await self._seat.command("context.entries")
+            for each in await self._hold.read("context.entries")
             if each["type"] == "input" and "source" not in each
         )
         return {
@@ -236,5 +240,5 @@ class Requests:
         return _GONE_THROUGH
 
     async def _messages(self) -> list[Json]:
-        entries = await self._seat.command("context.entries")
+        entries = await self._hold.read("context.entries")
         return [found for each in entries if (found := shapes.message(each, self._events.model))]

@@ -44,6 +44,7 @@ class Server:
             await self.hold.seat.command("goal.set", **goal)
         for text in messages:
             await self._commands.call("prompt", {"message": text})
+            await self.hold.caught_up()
         incoming: asyncio.Queue[bytes | None] = asyncio.Queue()
         _in_thread(_read_lines, incoming.put_nowait)
         while (line := await incoming.get()) is not None:
@@ -67,6 +68,7 @@ class Server:
             await asyncio.sleep(0)  # so that it is on its way before the next
         else:
             await self._answer(request)
+            await self.hold.caught_up()
 
     async def _answer(self, request: Json) -> None:
         name, outcome = request["type"], dict[str, Any]()
@@ -86,10 +88,12 @@ class Server:
         except (WhorlError, OSError) as error:
             outcome = {"success": False, "error": str(error)}
         identity = {"id": request["id"]} if "id" in request else {}
-        self._write(lines.encode({**identity, "type": "response", "command": name, **outcome}))
+        response = {**identity, "type": "response", "command": name, **outcome}
         if name in _SENDING:
             held, self._held = self._held or [], None
-            self._write("".join(held))
+            self._write("".join((lines.encode(response), *held)))
+        else:
+            self._emit(response)
 
     def _emit(self, event: Json) -> None:
         (self._write if self._held is None else self._held.append)(lines.encode(event))
