@@ -56,6 +56,7 @@ class Home(Folder):
     history = Inside("history.jsonl")
     harness = Inside("harness")
     weights = Inside("weights")
+    evaluations = Inside("evaluations")
     trace = Inside("daemon.log")
 
     @classmethod

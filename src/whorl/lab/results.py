@@ -22,6 +22,8 @@ Outcome = Literal[
 ]
 
 VERSION = 1
+SCORING_KEYS = ("isolate", "retries", "grader_seconds", "checkpoints")
+"""Those of `[run]` that can move a score."""
 
 
 class Point(Struct, frozen=True):
@@ -49,6 +51,8 @@ class Row(Struct, frozen=True, kw_only=True):
     cost: float | None = None
     seconds: dict[str, float] = {}
     calls: int = 0
+    other_models: list[str] = []
+    """That served it besides `model`, for a sub-agent or as a fallback."""
     cells: int = 0
     tool_failures: int = 0
     interventions: int = 0
@@ -150,14 +154,14 @@ class Results:
 
     def _continued(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         new = dict(json.loads(msgspec.json.encode(new)))
-        changed = [name for name in ("model", "harness") if old[name] != new[name]]
+        changed = [name for name in ("model", "harness", "skills") if old.get(name) != new.get(name)]
         changed += [
             f"[{name}]" for name in ("model", "agent", "limits") if old["config"][name] != new["config"][name]
         ]
         changed += [
             f"the task {name}" for name, digest in old["tasks"].items() if new["tasks"].get(name) != digest
         ]
-        changed += ["isolate"] * (old["config"]["run"]["isolate"] != new["config"]["run"]["isolate"])
+        changed += [name for name in SCORING_KEYS if old["config"]["run"][name] != new["config"]["run"][name]]
         changed += ["repeats"] * (new["config"]["run"]["repeats"] < old["config"]["run"]["repeats"])
         if changed:
             raise UsageError(

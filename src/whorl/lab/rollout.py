@@ -1,6 +1,7 @@
 """One rollout, from an empty folder to its row."""
 
 import asyncio
+import contextlib
 import importlib
 import logging
 import os
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 from whorl.errors import WhorlError
 from whorl.host.host import Host
 from whorl.lab.config import Config
+from whorl.lab.leftovers import end_processes
 from whorl.lab.results import Row
 from whorl.lab.stage import Played, Stage
 from whorl.lab.tasks.task import GraderFailure, Task, Work, digest_of
@@ -57,6 +59,7 @@ async def run(job: Job, lender: Host, env: Mapping[str, str], place: Path, yard:
                 task=job.task.id, repeat=job.repeat, score=0.0, outcome="harness failure", problem=problem
             )
         finally:
+            await asyncio.to_thread(end_processes, scratch)
             await asyncio.to_thread(remove, scratch)
         if row.outcome not in _RETRIED or len(earlier) == job.config.run.retries:
             return replace(
@@ -103,6 +106,7 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
     async with job.task.attempt(workspace) as attempt:
         stage = Stage(job.task, attempt, config, job.harness, lender, env, walls, place)
         played: Played = await player.play(stage)
+        await asyncio.to_thread(end_processes, scratch)
         ending, score = stage.point(played.bill, 0.0), 0.0
         attempt.details.clear()  # of checkpoints
         try:
@@ -114,7 +118,8 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
                 str(error) if isinstance(error, GraderFailure) else repr(error),
             )
     if config.run.keep_workspaces:
-        await asyncio.to_thread(shutil.move, workspace, place / "workspace")
+        with contextlib.suppress(OSError):  # what cannot be copied, such as a pipe, must not cost the score
+            await asyncio.to_thread(shutil.move, workspace, place / "workspace")
     bill = played.bill
     return Row(
         task=job.task.id,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import platform
 import sys
@@ -18,11 +19,12 @@ from whorl.errors import UsageError, WhorlError
 from whorl.events import Event, Progress
 from whorl.exchange import html
 from whorl.exchange.keys import known_keys
+from whorl.features.unattended.graders import digests
 from whorl.harness.ledger import Ledger
 from whorl.home import Home, project_root
 from whorl.host.host import Host
 from whorl.kernel.sandbox.abilities import abilities
-from whorl.lab import results, rollout
+from whorl.lab import neighbours, results, rollout
 from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
 from whorl.lab.rollout import Job
@@ -107,6 +109,7 @@ class Lab:
         sources = {path for task in study.tasks for path in task.hidden}
         hidden = tuple(with_history((*sources, str(study.path), str(kept.folder), *also_hidden)))
         with kept.writing(_manifest(study, harness)), yard_for(kept.folder) as yard:
+            neighbours.announce(self.host.home, kept.folder, yard)
             done = {(each.task, each.repeat) for each in kept.rows()}
             jobs = [
                 Job(task, repeat, config, harness, hidden)
@@ -117,6 +120,7 @@ class Lab:
 
             async def one(job: Job) -> None:
                 place = kept.place(job.task.id, job.repeat)
+                job = dataclasses.replace(job, hidden=(*hidden, *neighbours.paths(self.host.home)))
                 row = await (roll(job, place) if roll else rollout.run(job, self.host, self.env, place, yard))
                 await asyncio.to_thread(
                     kept.add, row := await asyncio.to_thread(_with_transcript, row, place, kept, keys)
@@ -156,6 +160,11 @@ def _with_transcript(row: Row, place: Path, kept: Results, keys: set[str]) -> Ro
     return replace(row, transcript=str(found.relative_to(kept.folder))) if found else row
 
 
+def _skills_digest(study: Study) -> str:
+    folders = map(Path, study.config.agent.settings.get("skills", ()))
+    return digest_of(*(each for folder in folders for each in digests([folder]).values()))
+
+
 def _manifest(study: Study, harness: bytes) -> dict[str, Any]:
     versions = {
         "whorl": whorl.__version__,
@@ -171,6 +180,7 @@ def _manifest(study: Study, harness: bytes) -> dict[str, Any]:
         "name": study.path.stem,
         "model": study.config.model.id,
         "harness": digest_of(harness),
+        "skills": _skills_digest(study),
         "versions": [versions],
         "config": study.config,
         "tasks": {each.id: each.digest for each in study.tasks},

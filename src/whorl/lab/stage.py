@@ -1,7 +1,9 @@
 """What a player is given for one rollout, and what it gives back."""
 
 import asyncio
+import contextlib
 import dataclasses
+import os
 import shutil
 import tempfile
 import time
@@ -86,8 +88,8 @@ class Stage:
             self._paused_at = time.monotonic()
             try:
                 await self._grade_a_copy(bill)
-            except (GraderFailure, OSError):
-                pass  # work in progress may hang a grader, or change as it is copied
+            except OSError:
+                pass  # work in progress may change as it is copied
             finally:
                 self._began, self._paused_at = self._began + time.monotonic() - self._paused_at, None
 
@@ -97,9 +99,20 @@ class Stage:
         if state and state == self._graded and not self.attempt.features:
             return
         with tempfile.TemporaryDirectory(dir=self.walls.scratch, ignore_cleanup_errors=True) as copy:
-            await asyncio.to_thread(shutil.copytree, workspace, copy, symlinks=True, dirs_exist_ok=True)
+            await asyncio.to_thread(shutil.copytree, workspace, copy, True, _uncopyable, dirs_exist_ok=True)
             walls = dataclasses.replace(self.walls, files=Path(copy))
-            score = await self.attempt.grade(Work(None, walls, False, self.config.run.grader_seconds))
+            score = 0.0  # which is what stopping here would give, if the work hangs its grader
+            with contextlib.suppress(GraderFailure):
+                score = await self.attempt.grade(Work(None, walls, False, self.config.run.grader_seconds))
         if not (self.attempt.features and self.curve and score == self.curve[-1].score):
             self.curve.append(self.point(bill, score))
         self._graded = state
+
+
+def _uncopyable(folder: str, names: list[str]) -> list[str]:
+    """Pipes, sockets and what may not be read."""
+
+    def is_plain(path: str) -> bool:
+        return (os.path.isfile(path) or os.path.isdir(path)) and os.access(path, os.R_OK)
+
+    return [name for name in names if not (os.path.islink(path := f"{folder}/{name}") or is_plain(path))]

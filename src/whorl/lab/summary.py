@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from whorl.errors import UsageError
 from whorl.lab import stats
-from whorl.lab.results import VERSION, Outcome, Results, Row
+from whorl.lab.results import SCORING_KEYS, VERSION, Outcome, Results, Row
 from whorl.lab.stats import Estimate
 from whorl.text import count, duration
 
@@ -35,6 +35,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     rollouts: int
     planned: int
     is_isolated: bool
+    other_models: list[str]
     mean: float
     score: Estimate
     best_at: dict[int, float]
@@ -56,10 +57,11 @@ class Summary(Struct, frozen=True, kw_only=True):
             *[f"Only {self.rollouts:,} of {self.planned:,} rollouts have run."]
             * (self.rollouts < self.planned),
             *["The graders were not hidden from the agent."] * (not self.is_isolated),
+            *[f"Other models took part: {', '.join(self.other_models)}."] * bool(self.other_models),
             *[", ".join(f"Best@{k} {value:.3f}" for k, value in self.best_at.items())]
             * (len(self.best_at) > 1),
             *(
-                f"At {each.amount:,g} {each.unit.replace('cost', 'dollars')}: {each.score.text()}"
+                f"At {each.amount:,.15g} {each.unit.replace('cost', 'dollars')}: {each.score.text()}"
                 for each in self.score_at
             ),
             f"At the plateau: {self.plateau.score.text()}",
@@ -95,6 +97,7 @@ def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
         rollouts=len(rows),
         planned=len(manifest["tasks"]) * config["run"]["repeats"],
         is_isolated=config["run"]["isolate"],
+        other_models=sorted({name for each in rows for name in each.other_models}),
         mean=(score := stats.estimate(stats.means(rows).values())).mean,
         score=score,
         best_at={k: statistics.fmean(stats.best_at(each, k) for each in scores.values()) for k in ks},
@@ -169,8 +172,15 @@ def compare(first: Results, second: Results) -> Comparison:
     notes = [
         f"Left out, as not in both or not the same: {', '.join(sorted(left)[:20])} ({len(left):,} in all)."
     ] * bool(left)
-    a, b = (each["config"] | {"harness": each["harness"]} for each in manifests)
-    differing = [name for name in ("model", "agent", "limits", "harness") if a[name] != b[name]]
+    a, b = (
+        each["config"] | each["config"]["run"] | {name: each.get(name) for name in ("harness", "skills")}
+        for each in manifests
+    )
+    differing = [
+        name
+        for name in ("model", "agent", "limits", "harness", "skills", *SCORING_KEYS)
+        if a[name] != b[name]
+    ]
     notes.append(f"They differ in: {', '.join(differing) or 'no setting'}.")
     return paired(
         [each for each in rows[0] if each.task in shared],
@@ -189,5 +199,6 @@ def _spending(rows: list[Row], unit: str, amount: float) -> Spending:
 
 def _total(tables: list[dict[str, Any]]) -> dict[str, Any]:
     return {
-        name: round(sum(each.get(name, 0) for each in tables), 3) for table in tables[:50] for name in table
+        name: round(sum(each.get(name, 0) for each in tables), 3)
+        for name in dict.fromkeys(name for table in tables for name in table)
     }

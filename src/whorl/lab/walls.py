@@ -18,6 +18,7 @@ from whorl.kernel import confined
 from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.sandbox.abilities import abilities
 from whorl.kernel.sandbox.rules import GUARD, HIDE, WRITE, Rules, at
+from whorl.lab.leftovers import end_processes
 from whorl.text import decode, plain, scrub
 
 _HOOK = "whorl.kernel.sandbox.entering:enter"
@@ -94,8 +95,12 @@ class Walls:
                 with contextlib.suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
                 code = await process.wait()
+                await asyncio.to_thread(end_processes, Path(temp))
             output.seek(max(0, os.fstat(output.fileno()).st_size - _LONGEST_OUTPUT))
-            return code, scrub(plain(decode(output.read()))).strip()
+            said = scrub(plain(decode(output.read()))).strip()
+            if code and said.startswith("Cannot run bash: "):
+                raise OSError(said)
+            return code, said
 
     def _options(self, rules: Rules, temp: Path, binds: dict[str, str]) -> dict[str, object]:
         """Temp folders are its own, since rollouts would otherwise find each other's files there."""

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from whorl.agent.feature import Feature
+from whorl.agent.turn import Turn
 from whorl.features.attachments import Attachments
 from whorl.features.family.registry import Reported, Spawned, Woken
+from whorl.features.retries import Outage
 from whorl.harness.usage import HarnessShown, HarnessUsed
 from whorl.home import Home
 from whorl.host.host import Host
@@ -21,13 +23,19 @@ from whorl.kernel.process import Kernel
 from whorl.lab.config import Config
 from whorl.lab.stage import Played, Stage
 from whorl.log import lines
-from whorl.log.entries import CellResult, Entry, Halt, Input, Violation
+from whorl.log.entries import CellResult, Entry, Halt, Input, ModelCall, Violation
 from whorl.log.store import folder_of
 from whorl.tasks import stop
 
 _SHARED = ("models", "auth", "cache", "weights")
 _DEFAULTS = {"checkpoints": False, "discoverSkills": False, "autoRefine": False}
 """So that nothing of the user's, and no call that was not asked for, is in a result."""
+_GATED = {"autonomous": True} | dict.fromkeys(
+    ("autonomousMaxTurns", "autonomousMaxTokens", "autonomousTimeoutMs"), 10**12
+)
+"""The limits are the evaluation's, and not those that autonomous mode has by default."""
+_LONG_OUTAGE = 0.1
+"""As a share of the time allowed."""
 _OUR_FAULTS = (
     "Whorl hit a fault",
     "The kernel could not start",
@@ -38,7 +46,7 @@ _OUR_FAULTS = (
 
 
 def flags(config: Config) -> dict[str, Any]:
-    gates = {"autonomous": True, "autonomousGates": list(config.agent.gates)} if config.agent.gates else {}
+    gates = _GATED | {"autonomousGates": list(config.agent.gates)} if config.agent.gates else {}
     return _DEFAULTS | gates | config.agent.settings
 
 
@@ -72,7 +80,7 @@ async def play(stage: Stage) -> Played:
         for each in home.harness.rglob("*.jsonl")
     ):
         await asyncio.to_thread(shutil.copytree, home.harness, stage.place / "harness")
-    facts, violations = await asyncio.to_thread(_facts, session.agent.log.path)
+    facts, violations = await asyncio.to_thread(_facts, session.agent.log.path, model.id)
     played = Played("completed", session.agent.bill, facts=facts)
     if violations:
         played.outcome, played.problem = "violation", violations[0]
@@ -87,16 +95,24 @@ async def play(stage: Stage) -> Played:
 
 
 async def _work(session: Session, stage: Stage) -> Outcome:
-    agent, variables = session.agent, stage.attempt.variables
+    agent, variables, answered = session.agent, stage.attempt.variables, list[Outcome]()
 
     async def keep_time() -> None:
-        await agent.interrupt(even_at_rest=True, why=Halt("limit", await stage.time_is_up()))
+        halt, troubles = Halt("limit", await stage.time_is_up()), agent.log.fold(Outage).troubles
+        lost = agent.clock.now() - (troubles.since or float("inf"))
+        if lost >= _LONG_OUTAGE * stage.config.limits.seconds:
+            faults = " ".join(f"{name}: {each.fault.message}" for name, each in troubles.by_model.items())
+            halt = Halt("failed", f"Time ran out after {lost:.0f} s of failed calls. {faults}")
+        if not (agent.busy or agent.children or (turn := agent.log.fold(Turn)).halt or turn.answer is None):
+            answered.append(Outcome("finished", turn.answer))  # and only a background job kept it open
+        await agent.interrupt(even_at_rest=True, why=halt)
 
     notes = [await agent.feature(Attachments).bind_objects(variables)] if variables else []
     await session.send("\n\n".join((*notes, stage.task.prompt)))
     timer = asyncio.create_task(keep_time())
     try:
-        return await session.wait()
+        outcome = await session.wait()
+        return answered[0] if answered else outcome
     finally:
         await stop(timer)
 
@@ -122,10 +138,11 @@ def _proctor(stage: Stage) -> type[Feature]:
     return Proctor
 
 
-def _facts(root: Path) -> tuple[dict[str, Any], list[str]]:
+def _facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
     """Of the whole tree, from its logs; and its violations."""
     began, last = lines.read_header(root).time, 0.0
     statuses, requests, violations = list[str](), 0, list[str]()
+    models = set[str]()
     seen: dict[type[Entry], set[str]] = {HarnessShown: set(), HarnessUsed: set()}
     at_work, stretches, births = dict[str, float](), list[tuple[float, float]](), list[float]()
     for path in (root, *(folder_of(root) / "agents").glob("*.jsonl")):
@@ -136,6 +153,8 @@ def _facts(root: Path) -> tuple[dict[str, Any], list[str]]:
                     statuses.append(entry.status)
                 case Input(source="user") if path == root:
                     requests += 1
+                case ModelCall() if entry.usage.total:
+                    models.add(entry.model)
                 case Violation():
                     violations.append(entry.detail)
                 case HarnessShown() | HarnessUsed():
@@ -146,6 +165,7 @@ def _facts(root: Path) -> tuple[dict[str, Any], list[str]]:
                 case Reported() if entry.child in at_work:
                     stretches.append((at_work.pop(entry.child), moment))
     return {
+        "other_models": sorted(models - {model}),
         "cells": len(statuses),
         "tool_failures": len(statuses) - statuses.count("ok"),
         "interventions": max(0, requests - 1),

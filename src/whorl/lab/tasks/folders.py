@@ -8,9 +8,11 @@ import math
 import os
 import re
 import shlex
+import shutil
+import sys
 import tarfile
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,13 +20,17 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from whorl.errors import UsageError
+from whorl.features.sandbox.places import temporary
+from whorl.lab import leftovers
 from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
 from whorl.lab.tomlfile import TomlFile
-from whorl.text import clip_middle, decode
+from whorl.text import clip_middle, decode, sniff
 
 _REWARDS = ("reward.txt", "reward.json")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LITTER = ("__pycache__", ".DS_Store", "__MACOSX")
+_SYSTEM = ("/dev", "/usr/bin", "/usr/lib", "/usr/local/bin", f"{sys.base_prefix}/bin")
+"""Links to these stay links."""
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
@@ -63,7 +69,7 @@ class Folder(Task):
     async def _grade(self, work: Work, details: dict[str, object]) -> float:
         with tempfile.TemporaryDirectory(dir=work.walls.scratch, ignore_cleanup_errors=True) as folder:
             tests, logs, grading = Path(folder, "tests"), Path(folder, "logs"), self.grading
-            await asyncio.to_thread(_install, self.tests, tests, logs, work.walls.files)
+            await asyncio.to_thread(_install, self.tests, tests, logs)
 
             async def run(command: str) -> tuple[int, str]:
                 env = {
@@ -82,8 +88,14 @@ class Folder(Task):
 
             if grading.build and (await run(grading.build))[0]:
                 return 0.0
-            code, _ = await run(grading.check or _script(tests / "test.sh"))
-            right = _reward(logs, work.walls.files)
+            walls = work.walls
+            for place in (walls.files, logs):  # or the agent, or its build, could give itself a score
+                leftovers.remove_files(place, _REWARDS)
+            await asyncio.to_thread(
+                leftovers.remove_prying_links, walls.files, walls.workspace, temporary(walls.env)
+            )
+            code, _ = await run(grading.check or f"{_interpreter(tests)} {shlex.quote(f'{tests}/test.sh')}")
+            right = _reward(logs, walls.files)
             right = float(code == 0) if right is None else right
             if not grading.measure or right < 1:
                 return right * (grading.correctness if grading.measure else 1)
@@ -103,7 +115,13 @@ def load(options: Options, base: Path) -> list[Task]:
     places = (
         [root] if "instruction.md" in names else [root / each for each in names if (root / each).is_dir()]
     )
-    return [read(each, root) for each in places]
+    return [read(each, root) for each in places if not _holds_results(each)]
+
+
+def _holds_results(folder: Path) -> bool:
+    """As `--out` does, or the folder around it."""
+    is_task = any((folder / name).exists() for name in ("instruction.md", "tests"))
+    return not is_task and any(any(folder.glob(f"{way}run.json")) for way in ("", "*/", "*/*/"))
 
 
 def read(folder: Path, root: Path) -> Folder:
@@ -116,34 +134,62 @@ def read(folder: Path, root: Path) -> Folder:
             raise UsageError(f"{folder / 'instruction.md'} is empty.")
         if not (grading.check or (folder / "tests" / "test.sh").is_file()):
             raise UsageError(f"The task {folder} has no tests/test.sh, and no check in task.toml.")
-        (workspace, ours), (tests, theirs) = (_pack(folder / each) for each in ("workspace", "tests"))
+        program = "" if grading.check else _interpreter(folder / "tests")
+        needed = re.match(r"(?:\S*/env +(?:-\S+ +)*)?([^\s=]+)(?!\S)", program)
+        if needed and not shutil.which(needed[1]):
+            raise UsageError(f"{folder}/tests/test.sh, line 1: there is no program {needed[1]}.")
+        starting, grader = (
+            list(_contents(folder / each, each == "tests")) for each in ("workspace", "tests")
+        )
+        (workspace, ours), (tests, theirs) = _pack(starting), _pack(grader)
     except OSError as error:
         raise UsageError(
             f"The task {folder.name} cannot be read: {error.filename}: {error.strerror}."
         ) from None
+    sources = ((folder / each).resolve() for each in (".", "tests", "task.toml"))
     return Folder(
         id=os.fsencode(folder.name).decode(errors="replace"),
         prompt=prompt,
         digest=digest_of(prompt, grading, ours, theirs),
-        hidden=(str(root), str(folder.resolve()), str((folder / "tests").resolve())),
+        hidden=(str(root), *_outermost({*sources, *dict(grader).values()})),
         workspace=workspace,
         tests=tests,
         grading=grading,
     )
 
 
-def _pack(folder: Path) -> tuple[bytes, str]:
+def _contents(folder: Path, is_grader: bool, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, Path]]:
+    """Each name, with its source. A link that would break or give a grader away becomes what it leads to."""
+    folder = folder.resolve()
+    for path in sorted(folder.rglob("*")):
+        if not set((name := path.relative_to(folder)).parts).isdisjoint(_LITTER):
+            continue
+        real = Path(os.path.realpath(path))
+        is_kept = not (path.is_symlink() and os.path.exists(path)) or (
+            any(map(real.is_relative_to, _SYSTEM))
+            or any(each.is_relative_to(real) for each in (folder, *above))
+            or (not is_grader if path.readlink().is_absolute() else real.is_relative_to(folder))
+        )
+        yield name, path if is_kept else real
+        if not is_kept and real.is_dir():
+            yield from ((name / inner, each) for inner, each in _contents(real, is_grader, (folder, *above)))
+
+
+def _outermost(paths: set[Path]) -> list[str]:
+    return sorted(str(each) for each in paths if paths.isdisjoint(each.parents))
+
+
+def _pack(contents: list[tuple[Path, Path]]) -> tuple[bytes, str]:
     """With a digest that owners and times do not change."""
     parts: list[object] = []
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
-        for path in sorted(folder.rglob("*")):
-            if set((name := path.relative_to(folder)).parts).isdisjoint(_LITTER):
-                archive.add(path, name, recursive=False)
-                is_file = path.is_file() and not path.is_symlink()
-                parts += [
-                    str(name),
-                    digest_of(path.read_bytes()) if is_file else path.is_symlink() and os.readlink(path),
-                ]
+        for name, path in contents:
+            archive.add(path, name, recursive=False)
+            is_file = path.is_file() and not path.is_symlink()
+            parts += [
+                str(name),
+                digest_of(path.read_bytes()) if is_file else path.is_symlink() and os.readlink(path),
+            ]
     return packed.getvalue(), digest_of(*parts)
 
 
@@ -156,11 +202,13 @@ def _unpack(packed: bytes, folder: Path) -> None:
         archive.extractall(folder, filter=ours)
 
 
-def _install(packed: bytes, tests: Path, logs: Path, files: Path) -> None:
+def _install(packed: bytes, tests: Path, logs: Path) -> None:
     _unpack(packed, tests)
     logs.mkdir()
     for script in (each for each in tests.rglob("*.sh") if each.is_file() and not each.is_symlink()):
-        text = script.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+        text = script.read_bytes()
+        text = text if sniff(text)[0] in ("utf-8", None) else decode(text).encode()
+        text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
         # Harbor's tasks know these two places by their names in a container.
         for theirs, ours in ((b"/logs/verifier", logs), (b"/tests", tests)):
             text = re.sub(
@@ -169,14 +217,12 @@ def _install(packed: bytes, tests: Path, logs: Path, files: Path) -> None:
                 text,
             )
         script.write_bytes(text)
-    for planted in (files / name for name in _REWARDS):  # or the agent could give itself a score
-        with contextlib.suppress(OSError):
-            planted.rename(logs.with_name(f"planted-{planted.name}"))
+        script.chmod(0o755)
 
 
-def _script(path: Path) -> str:
-    first = decode(path.read_bytes()).lstrip("\n").partition("\n")[0]
-    return f"{first[2:] if first.startswith('#!') else 'bash'} {shlex.quote(str(path))}"
+def _interpreter(tests: Path) -> str:
+    first = decode((tests / "test.sh").read_bytes()).lstrip("\n").partition("\n")[0]
+    return (first[2:].strip() if first.startswith("#!") else "") or "bash"
 
 
 def _reward(*folders: Path) -> float | None:
@@ -197,12 +243,10 @@ def _reward(*folders: Path) -> float | None:
 
 
 def _figure(output: str) -> float:
-    if (
-        not (found := re.findall(_NUMBER, output.strip().rpartition("\n")[2]))
-        or not 0 < float(found[-1]) < math.inf
-    ):
-        raise GraderFailure(f"The measure's last line has no positive number: {output[-80:]!r}")
-    return float(found[-1])
+    found = re.findall(rf"(?<![\w.]){_NUMBER}", output.strip().rpartition("\n")[2])
+    if len(found) != 1 or not 0 < float(found[0]) < math.inf:
+        raise GraderFailure(f"The measure's last line must have one positive number: {output[-80:]!r}")
+    return float(found[0])
 
 
 def _progress(figure: float, grading: Grading) -> float:
