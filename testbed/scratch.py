@@ -82,15 +82,13 @@ class Scratch:
 
     def close(self) -> None:
         """Kill everything at once, as a power cut would."""
-        for each in self.processes():
+        for each in (suspended := self.processes()):
             with contextlib.suppress(psutil.Error):
                 each.suspend()  # or a daemon would tidy up, and it and its keeper would start each other
         self.kill_clients()
+        _kill(suspended)  # a daemon's child that was caught just before its `exec` is not found again
         while processes := self.processes():
-            for each in processes:
-                with contextlib.suppress(psutil.Error):
-                    each.kill()
-            eventually(lambda: not any(alive(each.pid) for each in processes))
+            _kill(processes)
 
     def kill_clients(self) -> None:
         for process in self._started:
@@ -126,6 +124,13 @@ class Scratch:
                 if is_ours and process.environ().get("WHORL_HOME") == str(self.home):
                     found.append(process)
         return found
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for each in processes:
+        with contextlib.suppress(psutil.Error):
+            each.kill()
+    eventually(lambda: not any(alive(each.pid) for each in processes))
 
 
 def _may_be_a_daemon(pid: int) -> bool:
