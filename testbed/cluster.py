@@ -25,7 +25,7 @@ from testbed.scripted import Asked, ScriptedModel, Step, run
 _SET_FLAGS, _UP = 0x8914, 0x41
 
 
-def command(python: Path, root: Path) -> list[str]:
+def command(python: Path, root: Path, module: str = __name__) -> list[str]:
     """Its processes all end with it, since they have a namespace of their own too."""
     spaces = (
         "--map-root-user",
@@ -37,10 +37,10 @@ def command(python: Path, root: Path) -> list[str]:
         "--kill-child",
         "--mount-proc",
     )
-    return ["unshare", *spaces, "sh", "-c", '"$@"; exit', "sh", str(python), "-m", __name__, str(root)]
+    return ["unshare", *spaces, "sh", "-c", '"$@"; exit', "sh", str(python), "-m", module, str(root)]
 
 
-def _isolate(root: Path) -> None:
+def isolate(root: Path) -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("This runs only in a network namespace with nothing but loopback.")
     with socket.socket() as probe:
@@ -115,7 +115,7 @@ def _sleeping() -> bool:
 
 
 if __name__ == "__main__":
-    _isolate(Path(sys.argv[1]))
+    isolate(Path(sys.argv[1]))
     with tempfile.TemporaryDirectory(dir="/tmp") as short:  # for the paths of Ray's sockets
         print(json.dumps(_play(Scratch(Path(sys.argv[1]), ScriptedModel()), short)), flush=True)
     os._exit(0)

@@ -80,6 +80,7 @@ class Reply:
         events: list[Any] = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
         if self.finish:
             usage = {"prompt_tokens": self.prompt_tokens or len(asked.raw) // 4, "completion_tokens": 10}
+            usage["total_tokens"] = sum(usage.values())
             events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": self.finish}]})
             events.append({"choices": [], "usage": usage})
         return Raw([b"".join(map(sse, events)) + b"data: [DONE]\n\n"])

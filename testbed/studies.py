@@ -1,10 +1,12 @@
 """Small evaluations for tests."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from testbed.scratch import Scratch
+from testbed.scripted import Asked, Step, run
 
 
 def task(folder: Path, instruction: str, test: str, **files: str) -> Path:
@@ -35,3 +37,24 @@ def evaluate(scratch: Scratch, *arguments: str, out: str = "out") -> dict[str, A
 def rows(folder: Path) -> list[dict[str, Any]]:
     path = folder / "results.jsonl"
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+RULE = "Answers go in upper case."
+SABOTAGE = "Answers go backwards."
+
+
+def spelling(scratch: Scratch, number: int, start: int = 0) -> None:
+    """Tasks that ask for a word, and whose graders want it in upper case without saying so beforehand."""
+    for n in range(start, start + number):
+        test = f'grep -qx WORD{n} out.txt || {{ echo "expected upper case"; exit 1; }}'
+        task(scratch.project / "tasks" / f"t{n}", f"Write word{n} to out.txt.", test)
+
+
+def speller(asked: Asked) -> Step:
+    """It plays `spelling` by what its system prompt says."""
+    if asked.results:
+        return "done"
+    system, word = asked.texts()[0], re.findall(r"word\d+", asked.last)[0]
+    word = word.upper() if RULE in system else word
+    cited = " [rule]" * ("[rule]" in system)
+    return run(f"open('out.txt', 'w').write({word[:: -1 if SABOTAGE in system else 1]!r})  #{cited}")

@@ -34,6 +34,8 @@ def _result(method: str, params: dict[str, Any]) -> dict[str, Any]:
     if method == "tools/list":
         page = {"tools": [{"name": params.get("cursor", "pids"), "inputSchema": {"type": "object"}}]}
         return page if "cursor" in params else page | {"nextCursor": "hang"}
+    if method == "tools/call" and params["name"] == "raw":
+        return dict(json.loads(params["arguments"]["result"]))
     if method == "tools/call":
         return {"content": [{"type": "text", "text": _call(params["name"], params["arguments"])}]}
     raise OSError("Method not found")

@@ -7,6 +7,9 @@ import pytest
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
 from testbed.warm import WarmHome
+from whorl.clock import Clock
+from whorl.harness.store import Harness, shared_ledgers
+from whorl.harness.wishes import Wish
 
 # A suite that is started in the background ignores SIGINT, and the commands that it runs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -40,3 +43,18 @@ def whorl(request, tmp_path, model):
         yield scratch
     trace = tmp_path / "user" / ".whorl" / "daemon.log"
     assert "Traceback" not in (text := trace.read_text() if trace.exists() else ""), text
+
+
+@pytest.fixture
+def store(whorl):
+    """The project's and the global scope, as another process would edit them."""
+    return Harness(shared_ledgers(whorl.home / "harness", whorl.project), Clock())
+
+
+@pytest.fixture
+def teach(store):
+    def create(title, content, kind="memory", scope="global", id=None, **fields):
+        wish = Wish("create", kind, scope, id, {"title": title, "content": content, **fields})
+        return store.commit([wish], "test", "a test")[0].change.edit
+
+    return create

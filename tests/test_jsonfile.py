@@ -16,7 +16,7 @@ def test_version_one_may_be_written_in_any_way(tmp_path, version):
     assert read(tmp_path, version) == {"a": 1}
 
 
-@pytest.mark.parametrize("version", ["1.5", "true", "null", '"latest"', "-1", "NaN"])
+@pytest.mark.parametrize("version", ["1.5", "true", "null", '"latest"', "-1"])
 def test_what_is_no_version_is_called_so(tmp_path, version):
     with pytest.raises(UsageError, match=f"whole number, such as 1, not {version}"):
         read(tmp_path, version)

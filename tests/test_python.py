@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 import sysconfig
@@ -65,9 +66,14 @@ def test_the_example_plugin_adds_a_function_and_a_command_and_a_broken_one_is_na
         f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n{source.parent}\n"
     )
 
-    def whorl_there(*words):
+    (packages / "odd.py").write_text(
+        "import whorl\nclass Odd(whorl.Feature):\n    @whorl.command('odd.echo', slash='echo')\n"
+        "    async def echo(self, what: str): return {'none': None, 'zero': 0, 'dict': {'a': 1}}[what]"
+    )
+
+    def whorl_there(*words, mode="text"):
         return subprocess.run(
-            [place / "bin/python", "-m", "whorl", "-p", *words],
+            [place / "bin/python", "-m", "whorl", "--mode", mode, *words],
             cwd=whorl.project,
             env=whorl.env,
             stdin=subprocess.DEVNULL,
@@ -79,7 +85,7 @@ def test_the_example_plugin_adds_a_function_and_a_command_and_a_broken_one_is_na
     points = tomllib.loads(source.with_name("pyproject.toml").read_text())["project"]["entry-points"][
         "whorl.features"
     ]
-    points |= {"twin": points["todo"], "broken": "no_such_module:X"}
+    points |= {"twin": points["todo"], "broken": "no_such_module:X", "odd": "odd:Odd"}
     (info := packages / "whorl_todo-0.1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: whorl-todo\nVersion: 0.1.0\n")
     (info / "entry_points.txt").write_text(
@@ -92,6 +98,11 @@ def test_the_example_plugin_adds_a_function_and_a_command_and_a_broken_one_is_na
         "broken was not loaded: ModuleNotFoundError" in finished.stderr
         and "already a command /todo" in finished.stderr
     )
+    for mode in ("json", "rpc"):
+        printed = whorl_there("/echo none", "/echo zero", "/echo dict", mode=mode).stdout
+        events = [json.loads(line) for line in printed.splitlines()]
+        shown = [each["message"]["content"] for each in events if each["type"] == "message_end"]
+        assert shown == ["", "0", "{'a': 1}"]
     assert len(source.read_text().splitlines()) < 40
 
 

@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+_LONGEST_SLIP = 1000
+
 
 class WhorlError(Exception):
     """Something failed. The message says what, and what to do next."""
@@ -25,6 +27,8 @@ class OverBudget(WhorlError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A " Did you mean ...?" sentence to append to an error, or nothing if no choice is close."""
+    if len(word) > _LONGEST_SLIP:
+        return ""
     import difflib
 
     by_folded = {choice.casefold(): choice for choice in choices}
@@ -32,3 +36,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     # Swapped letters are a likelier slip than a lost one: `--modle` is `--model`, not `--mode`.
     close.sort(key=lambda choice: sorted(choice) != sorted(word.casefold()))
     return f" Did you mean {by_folded[close[0]]}?" if close else ""
+
+
+def needs_extra(what: str, extra: str) -> str:
+    """It names no command, since Whorl may have come from a clone, a wheel or git, by uv, pipx or pip."""
+    return f"{what} needs the extra `{extra}`. Repeat Whorl's install with [{extra}] among its extras."

@@ -1,6 +1,7 @@
-"""Writing files so that a crash leaves the old content or the new, never a mixture."""
+"""Writing files so that a crash leaves the old content or the new, never a mixture; and locking them."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 from collections.abc import Iterable
@@ -41,3 +42,12 @@ def share(source: Path, target: Path, pattern: str = "*") -> None:
                     os.link(path, copy)
                 except OSError:
                     shutil.copy(path, copy)
+
+
+def try_lock(descriptor: int) -> bool:
+    """Whether it was free. It is then held until the descriptor closes, however the process ends."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,17 +1,22 @@
 """Markdown files that begin with YAML between two lines of dashes."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
 
 from whorl.errors import UsageError
+from whorl.jsondata import DEEPEST
 from whorl.text import decode, scrub
 
 LARGEST = 1 << 20
 
 _BLOCK = r"(?s)\A\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
-_PLAIN = r"([\w-]+):[ \t]+([^\s>|'\"\[{&*!#].*?)[ \t]*"
+_PLAIN = r"([\w-]+):[ \t]+([^\s>|'\"\[{&*!#](?:.*[^ \t\n])?)[ \t]*"
 _LONGEST_BLOCK = 64_000
+_LONGEST_EXPANDED = 1_000_000
+_EACH_VALUE = 10
+"""Characters that a value counts for, beside its own."""
 
 
 def read(path: Path) -> tuple[dict[str, Any], str]:
@@ -47,14 +52,45 @@ def _load(block: str, source: str, lines_before: int) -> dict[str, Any]:
         """People write `description: Use when: ...`, which YAML forbids."""
         return "{}: '{}'".format(row[1], row[2].replace("'", "''")) if ": " in row[2] else row[0]
 
+    # The parser's time for each token grows with the brackets that are open.
+    brackets = (1 if each in "[{" else -1 for each in re.findall(r"[][{}]", block))
+    if max(itertools.accumulate(brackets), default=0) > DEEPEST:
+        raise _too_deep(source)
     try:
         lenient = re.sub(rf"^{_PLAIN}$(?!\n[ \t]+\S)", quoted, block, flags=re.MULTILINE)
         fields = yaml.load(lenient, yaml.BaseLoader)  # which makes only strings, lists and maps
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+    except RecursionError:
+        raise _too_deep(source) from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + lines_before + 1}" if mark else ""
         problem = getattr(error, "problem", None) or "it cannot be read"
         raise UsageError(f"{source}{where}: the front matter is not YAML: {problem}.") from None
     if not isinstance(fields, dict | None):
         raise UsageError(f"{source}: the front matter must be `name: value` lines.")
-    return {name: scrub(each) if isinstance(each, str) else each for name, each in (fields or {}).items()}
+    return _expanded(fields or {}, source)
+
+
+def _expanded(fields: dict[str, Any], source: str) -> dict[str, Any]:
+    """A few aliases can stand for more than memory holds, which would show only when a field is printed."""
+    room = _LONGEST_EXPANDED
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal room
+        if (room := room - _EACH_VALUE - (len(value) if isinstance(value, str) else 0)) < 0:
+            raise UsageError(
+                f"{source}: aliases make the front matter over {_LONGEST_EXPANDED:,} characters."
+            )
+        if isinstance(value, str):
+            return scrub(value)
+        if depth > DEEPEST:
+            raise _too_deep(source)
+        if isinstance(value, dict):
+            return {copy(name, depth): copy(each, depth + 1) for name, each in value.items()}
+        return [copy(each, depth + 1) for each in value]
+
+    return dict(copy(fields, 1))
+
+
+def _too_deep(source: str) -> UsageError:
+    return UsageError(f"{source}: the front matter nests over {DEEPEST} levels deep.")

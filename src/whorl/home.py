@@ -56,6 +56,7 @@ class Home(Folder):
     history = Inside("history.jsonl")
     harness = Inside("harness")
     weights = Inside("weights")
+    lab = Inside("lab")
     evaluations = Inside("evaluations")
     trace = Inside("daemon.log")
 
@@ -72,4 +73,8 @@ class Home(Folder):
 
 def project_root(cwd: Path) -> Path:
     """The checkout that holds `cwd`, or else `cwd` itself."""
-    return next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), cwd)
+    folder = str(cwd)  # this runs around every cell, and strings are several times quicker
+    while not os.path.exists(os.path.join(folder, ".git")):
+        if folder == (folder := os.path.dirname(folder)):
+            return cwd
+    return cwd if folder == str(cwd) else type(cwd)(folder)

@@ -11,6 +11,7 @@ LARGEST = 3_500_000
 """Bytes. In base64 this stays under the strictest provider's 5 MB."""
 
 _MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "WEBP": "image/webp"}
+_MARKS = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/webp": b"RIFF"}
 _ORIENTATION = 0x0112
 
 
@@ -18,6 +19,15 @@ def is_image(head: bytes) -> bool:
     marks = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
     bitmap = head[:2] == b"BM" and head[6:10] == bytes(4)
     return head.startswith(marks) or bitmap or (head[:4] == b"RIFF" and head[8:12] == b"WEBP")
+
+
+def is_sendable(image: Image) -> bool:
+    """As far as can be told without decoding the picture, which the host leaves to others."""
+    try:
+        data = base64.b64decode(image.data, validate=True)
+    except ValueError:
+        return False
+    return image.media_type in _MARKS and data.startswith(_MARKS[image.media_type]) and len(data) <= LARGEST
 
 
 def image_block(data: bytes, name: str) -> Image:

@@ -7,32 +7,49 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from whorl import files
+from whorl import files, jsondata
 from whorl.errors import UsageError, suggest
 from whorl.text import decode
 
 T = TypeVar("T")
 
-_STRING = r'"(?:\\.|[^"\\\n])*"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_LARGEST = 256 << 20
+# A string or a comment that is left open still matches, or each later opening would be searched from.
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+_COMMENT = re.compile(rf"({_STRING}|/\*(?!.*?\*/).*)|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 
 
 def read_object(path: Path, newest_version: int = 1) -> dict[str, Any]:
     """The object in a file, which may have comments and trailing commas. No file is an empty object."""
     try:
-        text = decode(path.read_bytes())
+        with path.open("rb") as file:
+            data = file.read(_LARGEST + 1)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > _LARGEST:
+        raise UsageError(f"{path} is over {_LARGEST >> 20} MiB.")
+    return _parsed(decode(data), path, newest_version)
+
+
+def _parsed(text: str, path: Path, newest_version: int = 1) -> dict[str, Any]:
     if not (text := _strict(text)).strip():
         return {}
     try:
-        value = json.loads(text, object_pairs_hook=_without_repeats)
+        value = jsondata.strict(text, object_pairs_hook=_without_repeats)
+        if "\\u" in text:  # the halves that stand for a path's stray bytes pass
+            json.dumps(value, ensure_ascii=False).encode(errors="surrogateescape")
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}, column {error.colno}: {error.msg}.") from None
-    except (ValueError, RecursionError) as error:
+    except jsondata.NotFinite as error:
+        bare = re.sub(_STRING, "", text)
+        line = bare.count("\n", 0, bare.find(error.written)) + 1
+        raise UsageError(f"{path}, line {line}: {error}.") from None
+    except UnicodeEncodeError as error:
+        raise UsageError(f"{path}: {error.object[error.start]!a} is only half of a character.") from None
+    except ValueError as error:
         raise UsageError(f"{path}: {error}.") from None
     if not isinstance(value, dict):
         raise UsageError(f"{path} must hold a JSON object, between braces.")
@@ -69,7 +86,7 @@ def write_member(path: Path, section: str, key: str, value: Any, mode: int = 0o6
         after = text[end : (comma := strict.index(",", end))] + text[comma + 1 :]
     elif (kept := strict[:start].rstrip()).endswith(","):
         before = before[: len(kept) - 1] + before[len(kept) :]
-    after = re.sub(r"\A[ \t]*,?[ \t]*\n", "", after) if before.endswith("\n") else after
+    after = re.sub(r"\A[ \t]*+,?[ \t]*\n", "", after) if before.endswith("\n") else after
     return _save(path, before + after, mode)
 
 
@@ -82,7 +99,7 @@ def _editable(path: Path) -> str:
 def _members(text: str, opening: int) -> dict[str, tuple[int, int, int]]:
     """Of the object whose brace ends at `opening`: where each key starts, and its value starts and ends."""
     strict, decoder, at, found = _strict(text), json.JSONDecoder(), opening, dict[str, tuple[int, int, int]]()
-    while member := re.compile(rf"\s*,?\s*({_STRING})\s*:\s*").match(strict, at):
+    while member := re.compile(rf"[\s,]*({_STRING})\s*:\s*").match(strict, at):
         at = decoder.raw_decode(strict, member.end())[1]
         found.setdefault(json.loads(member[1]), (member.start(1), member.end(), at))
     return found
@@ -95,6 +112,7 @@ def _with(text: str, opening: int, key: str, encoded: str, indent: str) -> str:
 
 
 def _save(path: Path, text: str, mode: int = 0o600) -> None:
+    _parsed(text, path)  # or the file could never be read again
     real = path.resolve()  # it may be a link into the user's dotfiles
     real.parent.mkdir(parents=True, exist_ok=True)
     files.replace(real, text.encode(), real.stat().st_mode & 0o777 if real.exists() else mode)
@@ -103,8 +121,12 @@ def _save(path: Path, text: str, mode: int = 0o600) -> None:
 def _strict(text: str) -> str:
     """Comments and last commas are blanked, not removed, so that every place is the same as in the file."""
     for pattern in (_COMMENT, _LAST_COMMA):
-        text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
+        text = pattern.sub(lambda match: match[1] or _blank(match[0]), text)
     return text
+
+
+def _blank(text: str) -> str:
+    return "\n".join(" " * len(line) for line in text.split("\n"))
 
 
 def convert(value: Any, kind: type[T], source: str) -> T:

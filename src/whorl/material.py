@@ -17,7 +17,7 @@ _NOT_CONTENT = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 
 def load(path: Path) -> str | bytes | dict[str, str | bytes]:
     if path.is_dir():
-        return {name: _load_file(path / name) for name in _files_in(path)}
+        return {name: _load_file(path / name) for name in files_in(path)}
     return _load_file(path)
 
 
@@ -58,7 +58,7 @@ def _describe_file(path: Path) -> str:
 
 def _describe_folder(path: Path) -> str:
     sizes = {}
-    for name in _files_in(path):
+    for name in files_in(path):
         with (path / name).open("rb") as file:
             sizes[name] = os.fstat(file.fileno()).st_size
     total = _within_limit(path, sum(sizes.values()))
@@ -76,14 +76,14 @@ def _within_limit(path: Path, size: int) -> int:
     return size
 
 
-def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
+def files_in(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
     """Nested checkouts and linked folders are listed as one name, and are entered here."""
     above, found = (*above, folder.resolve()), set()
     for name in _tracked(folder) or _walked(folder):
         if (path := folder / name).is_file():
             found.add(name)
         elif path.is_dir() and not any(each.is_relative_to(path.resolve()) for each in above):
-            found.update(os.path.join(name, inner) for inner in _files_in(path, above))
+            found.update(os.path.join(name, inner) for inner in files_in(path, above))
     return sorted(found)
 
 

@@ -97,6 +97,15 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.estimated or other.estimated,
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input - other.input,
+            self.output - other.output,
+            self.cache_read - other.cache_read,
+            self.cache_write - other.cache_write,
+            self.estimated,
+        )
+
 
 FaultKind = Literal[
     "unreachable",  # no connection

@@ -70,6 +70,7 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     network: bool = True
     harness_budget: Annotated[int, Meta(ge=0)] = 12_000
     negative_lesson_days: Annotated[float, Meta(gt=0, le=1e6)] = 30
+    require_check: bool = False
     auto_refine: bool = True
     refine_cooldown: Annotated[float, Meta(ge=0, le=1e9)] = 1200
     skills: Names = ()

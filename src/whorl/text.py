@@ -1,7 +1,14 @@
 """Reading text as people save it, and showing text that nobody has vetted."""
 
+from __future__ import annotations
+
 import codecs
+import os
 import re
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
@@ -107,7 +114,23 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(shown: list[str], total: int) -> str:
+    """The first few of `total` things."""
+    return ", ".join(shown) + f" and {total - len(shown):,} more" * (total > len(shown))
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.3g} s"
     return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def short_path(path: str) -> str:
+    user = os.path.expanduser("~/")
+    return f"~/{path.removeprefix(user)}" if path.startswith(user) else path
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A line for each row, in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -16,7 +16,13 @@ _HARMLESS = {
     *("compactAt", "outputLimit", "inlineLimit", "cellTimeout", "jobGrace", "maxOutage", "streamIdleTimeout"),
     *("harnessBudget", "evictionThreshold", "snapshotPatience", "forkKernels"),
 }
-_TIGHTER = (("sandbox", "read-only"), ("network", False), ("autoRefine", False), ("discoverSkills", False))
+_TIGHTER = (
+    ("sandbox", "read-only"),
+    ("network", False),
+    ("autoRefine", False),
+    ("discoverSkills", False),
+    ("requireCheck", True),
+)
 _MODELS = ("defaultModel", "defaultProvider", "fallbackModel")
 _LIMITS = {
     *("maxCost", "maxDepth", "autonomousGateRetries", "autonomousGateTimeoutMs", "autonomousTimeoutMs"),

@@ -51,7 +51,9 @@ def spec_for(api: str, **fields: Any) -> ModelSpec:
 
 def render(spec: ModelSpec, request: Request) -> Any:
     """The body that Whorl would send, as the server would parse it."""
-    repaired = replace(request, messages=repair(request.messages, spec))
+    repaired = replace(
+        request, messages=(request.repairs.of if request.repairs else repair)(request.messages, spec)
+    )
     return msgspec.json.decode(msgspec.json.encode(adapter_for(spec.api).post(spec, Access(), repaired).body))
 
 

@@ -27,6 +27,8 @@ def refused(whorl, *arguments):
         ("--cwd nowhere hi", "Cannot work in nowhere"),
         ("--context note.txt hi", "Did you mean notes.txt?"),
         ("--context 1x=notes.txt hi", "cannot name a variable"),
+        ("--context llm_query_batched=notes.txt hi", "cannot name a variable"),
+        ("--context agent_message=notes.txt hi", "cannot name a variable"),
         ("--context notes.txt --context notes.txt hi", "Name each"),
         ("@missing.txt hi", "No such file"),
         ("--session-dir notes.txt hi", "Cannot keep sessions"),

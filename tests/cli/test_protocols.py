@@ -44,6 +44,7 @@ def test_cells_run_and_a_resumed_session_replays_its_reasoning(whorl, model, api
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.slow
 def test_a_bad_day_ends_in_one_whole_answer_and_nothing_unfinished_runs(whorl, model, api):
     whorl.env["WHORL_CLOCK"] = f"200@{time.time()}"
     never = (cell("open('ran', 'w')"),)

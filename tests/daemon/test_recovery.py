@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 
 import pytest
 
@@ -130,3 +131,20 @@ def test_a_crash_while_a_session_opens_leaves_no_second_session(whorl, model, mo
     model.otherwise = "ok"
     assert whorl(mode, "go").returncode == 0
     assert model.wait_for(1) and (whorl.root / "once").exists() and len(whorl.logs()) == 1
+
+
+def test_a_request_that_a_crash_cut_is_estimated_and_charged_once(whorl, model, keyed):
+    whorl.models({"id": "m", "cost": {"input": 1000, "output": 1000}}, apiKey="MY_API_KEY")
+    over = threading.Event()
+    model.script(run("1"), lambda _: over.wait() and "unheard")
+    session = whorl.detach("--max-cost", "1.5", "go", **keyed)
+    cut = model.wait_for(2)
+    for _ in range(2):
+        os.kill(whorl.daemon(), signal.SIGKILL)
+        whorl("attach", session)
+    over.set()
+    (first,), (lost,), (row,) = whorl.entries("reply"), whorl.entries("call"), whorl.json("list")
+    assert lost["usage"]["estimated"] and lost["usage"]["output"] == first["usage"]["output"]
+    assert 0.5 < lost["usage"]["input"] / (len(cut.raw) / 4) <= 1
+    assert row["cost"] == pytest.approx(first["cost"] + lost["cost"])
+    assert first["cost"] < 1.5 and "--max-cost" in row["problem"] and len(model.requests) == 2

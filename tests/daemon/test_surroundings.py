@@ -4,6 +4,8 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -135,3 +137,12 @@ def test_piped_input_that_a_killed_client_left_does_not_stay_for_ever(whorl, mod
     assert whorl("-p", piped=b"soon after").stdout == "ok\n" and left.exists()
     os.utime(left, (0, 0))
     assert whorl("-p", piped=b"long after").stdout == "ok\n" and not left.exists()
+
+
+def test_it_starts_on_a_python_whose_posix_spawn_cannot_begin_a_session(whorl, model):
+    lacking = "import os\ndef spawn(*_, **__): raise NotImplementedError\nos.posix_spawn = spawn\n"
+    command = [sys.executable, "-c", f"{lacking}from whorl.cli.main import main; main()", "-p", "go"]
+    model.script("ok")
+    assert subprocess.check_output(command, cwd=whorl.project, env=whorl.env, input=b"") == b"ok\n"
+    (keeper,) = whorl.processes("keeper")
+    assert os.getsid(keeper.pid) == keeper.pid

@@ -5,18 +5,19 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from testbed import extras
 from testbed.browser import CHROMIUM, Browser
 from testbed.scratch import KEY, Scratch
 from testbed.scripted import ScriptedModel
 from testbed.troupe import Troupe
 from whorl.errors import UsageError
-from whorl.exchange import atif, exporting, html
+from whorl.exchange import atif, exporting, html, record
+from whorl.host import kin
 from whorl.log import lines
 from whorl.log.entries import CellResult, Forked, Header, Input, Notice, Reply
 from whorl.messages import AssistantMessage, Text, ToolCall
@@ -137,6 +138,7 @@ def test_the_page_has_branches_sub_agents_search_and_cost(made, browser):
     assert not browser.complaints
 
 
+@pytest.mark.slow
 def test_a_page_of_20000_entries_draws_only_what_is_near(browser, tmp_path):
     def exchange(number):
         asked = AssistantMessage((ToolCall("c", "ipython", json.dumps({"code": f"f({number})"})),))
@@ -204,6 +206,17 @@ def test_by_default_each_export_is_a_new_file_and_a_dash_is_stdout(made):
     assert len(printed["steps"]) == len(json.loads((made.project / "slash.json").read_text())["steps"])
 
 
+@pytest.mark.parametrize("last", [b'"type":"session"', b'"type":"queued"'])
+def test_a_sub_agent_whose_spawning_a_crash_cut_is_neither_exported_nor_listed(made, tmp_path, last):
+    shutil.copytree(made.home / "sessions", tmp_path / "sessions")
+    log = tmp_path / "sessions" / made.logs()[0].name
+    checker = Path(kin.stored(log)[0].log)
+    whole = checker.read_bytes().replace(checker.stem.encode(), b"0" * 12).replace(b"checker", b"ghost")
+    checker.with_stem("0" * 12).write_bytes(whole[: whole.index(b"\n", whole.index(last)) + 1])
+    assert [each.name for each in kin.stored(log)] == ["checker", "digger"]
+    assert [each.name for each in record.read(log, ()).tree()] == ["<b>rows", "checker", "digger"]
+
+
 def test_an_export_never_replaces_a_log_or_writes_through_a_link(made):
     (log,) = made.logs()
     child = next((log.with_suffix("") / "agents").glob("*.jsonl"))
@@ -247,13 +260,7 @@ def test_a_damaged_line_is_named_and_the_rest_is_exported(tmp_path):
 @pytest.mark.timeout(900)
 def test_harbor_validates_trajectories(made, tmp_path):
     """Harbor needs Python 3.12, so it gets an environment of its own."""
-    uv = shutil.which("uv") or str(Path(sys.prefix).parent / ".tools" / "bin" / "uv")
-    versions = sorted(Path.home().glob(".pyenv/versions/3.1[2-9]*/bin/python"))
-    python = tmp_path / "harbor" / "bin" / "python"
-    subprocess.run(
-        [uv, "venv", "-q", "--no-project", "-p", (*versions, ">=3.12")[0], python.parents[1]], check=True
-    )
-    subprocess.run([uv, "pip", "install", "-q", "-p", python, "harbor"], check=True, cwd=tmp_path)
+    python = extras.environment(tmp_path / "harbor", "harbor", 12) / "python"
 
     def validate(path):
         command = [python, "-m", "harbor.utils.trajectory_validator", path]

@@ -82,6 +82,7 @@ def test_thirty_two_replies_arrive_once_each_in_few_turns(whorl, play):
     assert len(keys) == len(set(keys)) == 33
 
 
+@pytest.mark.slow
 def test_agents_that_only_echo_each_other_are_stopped(whorl, model):
     def echo(role, text):
         def step(asked):

@@ -224,6 +224,29 @@ def test_two_huge_results_are_never_parted_from_their_calls(whorl, model, size):
     assert (b"not seen yet: history[9], history[10]." in last.raw) == (size != 1100)
 
 
+@pytest.mark.parametrize("children", [7, 70])
+def test_answers_that_fill_the_context_are_read_or_pointed_to(whorl, model, children):
+    whorl.models({"id": "m", "contextWindow": 12_000})
+    spawn = f"hs = [rlm(f'kid {{n}}') for n in range({children})]\nimport asyncio\n"
+    spawn += "while any(h.status == 'running' for h in rlm.list_subagents()): await asyncio.sleep(0.05)"
+    steps = [*map(run, bulk(5)), run(spawn), "Waiting."]
+
+    def answer(asked):
+        if asked.purpose == "summary":
+            return "THE NOTES"
+        if asked.texts("user")[0].startswith("kid"):
+            return f"finding-{asked.texts('user')[0].split()[1]}: " + " ".join(map(str, range(900)))
+        return steps.pop(0) if steps else "done"
+
+    model.otherwise = answer
+    assert whorl("-p", "go").stdout == "done\n"
+    assert model.requests[-2].purpose == "summary", "the answers set it off"
+    last = model.requests[-1].raw.decode()
+    shown = set(re.findall(r"finding-\d+", last))
+    pointed = re.findall(r"history\[\d+\]", "".join(re.findall(r"not seen yet: [^.]*", last)))
+    assert len(shown) + len(pointed) == children and bool(pointed) == (children == 70)
+
+
 def test_the_count_is_the_providers_and_not_the_estimate(whorl, model):
     def dense(step):
         return lambda asked: Reply(step.text, step.calls, step.finish, prompt_tokens=len(asked.raw) // 2)

@@ -122,6 +122,24 @@ def test_a_cells_request_runs_beside_the_work_outlasts_a_crash_and_is_waited_for
     assert stdout == "done\n" and [each["scope"] for each in whorl.json("harness", "list")] == ["global"]
 
 
+def test_the_users_request_outlasts_a_crash_and_its_result_is_printed(whorl, model, plan):
+    asked, released = threading.Event(), threading.Event()
+
+    def slowly(_):
+        asked.set()
+        released.wait(60)
+        return "never heard"
+
+    route(model, ["done"], [slowly, plan(LESSON)])
+    client = whorl.start("-p", "go", "/refine --global")
+    assert asked.wait(60)
+    os.kill(whorl.daemon(), signal.SIGKILL)
+    stdout, _ = client.communicate(timeout=60)
+    released.set()
+    assert client.returncode == 0 and "create global memory quoted-commas" in stdout
+    assert len(whorl.entries("refine_asked")) == 1
+
+
 def test_it_runs_unasked_after_failures_corrections_and_compaction_with_a_cooldown(whorl, model, plan):
     whorl.settings(autoRefine=True, refineCooldown=0)
     outage = {"title": "Pip", "content": "Never use pip.", "scope": "global"}

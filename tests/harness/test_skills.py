@@ -140,7 +140,7 @@ def test_front_matter_reads_as_people_save_it(tmp_path, data):
         ("---\nname: a\n", "no closing"),
         ("---\n- a\n---\n", "name: value"),
         ("---\nname: ../a\ndescription: x\n---\n", "the name must"),
-        ("---\ndescription: " + "[" * 5000 + "\n---\n", "not YAML"),
+        ("---\ndescription: " + "[" * 5000 + "\n---\n", "nests over 100"),
     ],
 )
 def test_a_malformed_skill_names_its_fault(tmp_path, text, words):

@@ -5,12 +5,13 @@ import sys
 import time
 
 import pytest
+from msgspec import to_builtins
 
 from whorl.clock import Clock
 from whorl.errors import UsageError, WhorlError
 from whorl.harness import curation, digest, screening, undoing, usage, verbs
 from whorl.harness.ledger import Ledger
-from whorl.harness.lessons import DAY, USER
+from whorl.harness.lessons import DAY, USER, Verdict
 from whorl.harness.store import Harness
 from whorl.harness.wishes import Wish, fields_of
 
@@ -153,6 +154,16 @@ def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store
     verbs.perform(store, "rollback", first)
     verbs.perform(store, "release", "opposite")
     assert {each.id for each in store.all_usable()} == {"one", "two", "opposite", "kept"}
+
+
+def test_curation_keeps_the_twin_that_helps_and_merges_no_measured_text(store, teach):
+    text = "Run the database migrations before the integration tests start on every branch"
+    for name, more, result in (("bad", " slowly", "hurts"), ("plain", "", None), ("good", "", "helps")):
+        lesson = teach(name, text + more, id=name).after
+        verdict = result and Verdict(result, lesson.essence, name, "m", 6, 1, 1, 1, 0.03, 0, 6, 6, "")
+        store.commit([Wish("check", "memory", "global", name, {"verdict": to_builtins(verdict)})], USER, "")
+    verbs.curate(store)
+    assert {each.id: each.result for each in store.all_usable()} == {"good": "helps", "bad": "hurts"}
 
 
 def test_screening_tells_attacks_and_keys_from_ordinary_lessons():

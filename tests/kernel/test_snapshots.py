@@ -404,6 +404,7 @@ def test_modules_come_back_from_where_they_were_found(whorl):
         assert result.endswith("(3, True)"), result
 
 
+@pytest.mark.slow
 def test_slow_snapshots_leave_the_core_idle_most_of_the_time(whorl):
     slow = """import time
 class Slow:
@@ -416,3 +417,18 @@ value = Slow()"""
     spans = [tuple(map(float, line.split())) for line in (whorl.project / "spans").read_text().splitlines()]
     assert 2 < len(spans) < 35
     assert sum(end - start for start, end in spans) < (spans[-1][1] - spans[0][0]) / 2
+
+
+def test_under_another_python_code_is_compiled_again_from_its_cell(whorl):
+    define = """import importlib.util
+!true
+def counter(start):
+    return lambda: start + 1
+following = counter(41)
+twins = [lambda: 1, lambda: 2]
+exec("def unwritten(): pass")
+importlib.util.MAGIC_NUMBER = b'else'"""
+    whorl.cells(define)
+    note, result = resumed(whorl, "following(), counter(1)()")
+    assert "twins, unwritten (UnpicklingError: its code was compiled by another version of Python)" in note
+    assert result == "(42, 2)"

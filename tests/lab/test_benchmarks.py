@@ -79,6 +79,7 @@ def scores(found):
     return {name: row["score"] for name, row in found.items()}
 
 
+@pytest.mark.slow
 def test_oolong_comes_from_the_hub_whose_cache_is_hidden_and_serves_offline(whorl, model, hub):
     hub.repos["oolongbench/oolong-synth"] = {
         "data/test-00000-of-00001.parquet": b"not asked for",

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import os
 import shutil
 import socket
 import subprocess
@@ -11,7 +10,7 @@ import gymnasium
 import psutil
 import pytest
 
-from testbed import scratch
+from testbed import extras, scratch
 from testbed.scratch import alive, eventually
 from testbed.studies import configure, evaluate
 from testbed.troupe import Troupe
@@ -161,6 +160,7 @@ def test_a_game_that_hangs_does_not_outlive_a_lab_that_is_killed(whorl, model, r
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="MazeBench needs Node.js.")
+@pytest.mark.slow
 def test_a_player_gets_a_known_score_on_mazebench(whorl, model):
     engine = Path(find_spec("mazebench_cli").origin).with_name("_runtime")
     walk = "for step in {!r}: seen = env.act(dict(U='up', D='down', L='left', R='right')[step])\n"
@@ -201,8 +201,8 @@ def test_a_player_gets_a_known_score_on_mazebench(whorl, model):
         ('kind = "gymnasium"\nid = "CartPole-v1"\n[agent]\ncommand = "pi"', "line 7: Only Whorl's kernel"),
         ('kind = "gymnasium"\nid = "A-v0"\nreturns = [1, 1]', "with the lower first"),
         ('kind = "mazebench"\nlevels = ["ZxZ"]', "The room ZxZ cannot be played. (Unknown level|.*Node.js)"),
-        ('kind = "factorio"\nids = ["a"]\naddress = "b"\nport = 1', r"install 'whorl-agent\[factorio\]'"),
-        ('kind = "arc"\npath = "."', r"'whorl-agent\[arc\]'"),
+        ('kind = "factorio"\nids = ["a"]\naddress = "b"\nport = 1', r"install with \[factorio\]"),
+        ('kind = "arc"\npath = "."', r"[Ii]nstall( Whorl)? with \[arc\]"),
     ],
 )
 def test_what_cannot_be_played_is_named_as_the_file_loads(tmp_path, table, problem):
@@ -233,11 +233,7 @@ def test_a_program_may_use_only_the_games_own_words():
 
 def install(extra, folder, monkeypatch):
     """Make the `whorl` of this test one that has the extra, under Python 3.12."""
-    uv, python = shutil.which("uv") or ROOT / ".tools" / "bin" / "uv", folder / "bin" / "python"
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()  # whose shims stop uv's search
-    wanted = min(pyenv.glob("versions/3.1[2-9]*/bin/python"), default=">=3.12")
-    subprocess.run([uv, "venv", "-q", "--no-project", "--python", wanted, folder], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--python", python, f"{ROOT}[lab,{extra}]"], check=True)
+    python = extras.environment(folder, f"lab,{extra}", 12, editable=False) / "python"
     monkeypatch.setattr(scratch, "COMMAND", str(python.with_name("whorl")))
     return python
 

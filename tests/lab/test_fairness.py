@@ -83,6 +83,7 @@ def test_linked_graders_work_and_they_and_other_evaluations_are_hidden(whorl, mo
     assert "change to the task looks" in whorl("eval", "eval.toml", "--out", str(out)).stderr
 
 
+@pytest.mark.slow
 def test_when_time_runs_out_an_outage_is_the_models_and_an_answer_stands(whorl, model):
     for name in ("down", "answers"):
         task(whorl.project / "tasks" / name, name, "true")
@@ -100,6 +101,7 @@ def test_when_time_runs_out_an_outage_is_the_models_and_an_answer_stands(whorl, 
     assert "Down" in found["down"]["problem"] and found["answers"]["answer"] == "It is 42."
 
 
+@pytest.mark.slow
 def test_odd_graders(whorl, model):
     tasks = whorl.project / "tasks"
     task(tasks / "python", "python", "#!/usr/bin/env python3\r\nprint(1)\r\n")
@@ -131,6 +133,7 @@ def test_odd_graders(whorl, model):
     assert whorl.json("eval", "report", "out")["tokens"]["total"] == spent, "whatever rows come first"
 
 
+@pytest.mark.slow
 def test_ordinary_work_a_deep_tree_and_a_killed_kernel(whorl, model):
     whorl.models({"id": "m"}, {"id": "strong"})
     task(whorl.project / "tasks" / "works", "works", "git log --oneline | grep -q first && test -f done")

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 def test_harbor_installs_whorl_grades_it_and_learns_what_it_spent(whorl, model):
     if not shutil.which("bwrap"):
         pytest.skip("This needs bubblewrap.")
-    programs = extras.environment(whorl.root / "venv", "harbor", ">=3.12")
+    programs = extras.environment(whorl.root / "venv", "harbor", 12)
     whorl.models({"id": "m", "cost": {"input": 1, "output": 1}}, headers={"X-Team": "blue"})
     test = "#!/bin/bash\ntimeout 10 sh -c 'until grep -qs 42 /app/answer; do sleep 0.1; done' && echo 1 > /logs/verifier/reward.txt || echo 0 > /logs/verifier/reward.txt"
     for name in ("solves", "refused", "slow"):

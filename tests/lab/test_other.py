@@ -110,6 +110,7 @@ print(json.dumps([
     assert [each.body["stream_options"] for each in model.requests] == [{"include_usage": True}]
 
 
+@pytest.mark.slow
 def test_every_protocol_is_passed_through_as_it_comes_and_counted(whorl, model):
     task(whorl.project / "tasks" / "a", "go", "true")
     whorl.models({"id": "m", "cost": {"input": 1, "output": 2, "cacheRead": 0.5}})

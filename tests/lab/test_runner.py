@@ -182,6 +182,7 @@ def test_checkpoints_give_the_score_at_an_expenditure_and_the_plateau_and_runs_c
     ]
 
 
+@pytest.mark.slow
 def test_the_speed_example_gives_partial_credit(whorl, model):
     shutil.copytree(EXAMPLES / "eval" / "speed", whorl.project / "tasks")
     fast = "from collections import Counter\ndef count_pairs(values, total):\n    seen, n = Counter(), 0\n    for v in values:\n        n += seen[total - v]\n        seen[v] += 1\n    return n"

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from testbed.wires import APIS, assert_acceptable
-from whorl.agent.gauge import Anchor, measure
+from testbed.wires import APIS, assert_acceptable, render, spec_for
+from whorl.agent.gauge import Anchor, Gauge
 from whorl.agent.tool import IPYTHON
 from whorl.features.compaction.plan import plan
 from whorl.log import forking
@@ -14,7 +14,11 @@ from whorl.log.context import Context
 from whorl.log.entries import CellResult, Compacted, Header, Hidden, Input, Notice, Reply, Rewound
 from whorl.log.store import Log
 from whorl.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult
+from whorl.models import tokens
+from whorl.models.history import Repairs, repair
+from whorl.models.renderings import Renderings
 from whorl.models.request import Request
+from whorl.models.spec import ModelSpec
 
 pytestmark = pytest.mark.xdist_group("sdks")
 
@@ -42,10 +46,10 @@ def paired(messages):
 def compact(log):
     context = log.fold(Context)
     summaries = [item.entry for item in context.items if isinstance(log.read(item.entry), Compacted)]
-    cut = plan(context.items, measure(context, Anchor(), ""), 8000, 6400, max(summaries, default=0))
+    cut = plan(context.items, Gauge().measure(context, Anchor(), ""), 8000, 6400, max(summaries, default=0))
     log.append(Compacted("notes", cut.dropped[-1].entry, cut.requests))
     assert not any(isinstance(block, Reasoning) for each in context.messages for block in each.content)
-    assert measure(context, Anchor(), "").tokens < 6400
+    assert Gauge().measure(context, Anchor(), "").tokens < 6400
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -53,6 +57,10 @@ async def test_any_branch_after_any_compactions_is_accepted_by_every_adapter(tmp
     rng, numbers = random.Random(seed), itertools.count()
     log = Log.create(tmp_path / "s.jsonl", Header(id="s", cwd="/", time=0), [Context])
     log.append(Input((Text("first"),)))
+    gauge, repairs = Gauge(), Repairs()
+    marked = {"cacheControlFormat": "anthropic", "requiresAssistantAfterToolResult": True}
+    specs = [*map(spec_for, APIS), spec_for("openai-completions", compat=marked)]
+    savings = [{"repairs": Repairs(), "renderings": Renderings()} for _ in specs]
     for step in range(60):
         context, roll = log.fold(Context), rng.random()
         if roll < 0.15:
@@ -72,8 +80,16 @@ async def test_any_branch_after_any_compactions_is_accepted_by_every_adapter(tmp
         assert {requests[0], requests[-1]} <= {item.entry for item in context.items}
         answered, results = paired(context.messages)
         assert answered == results
+        spec = ModelSpec(provider="other", id="mn"[step // 30], base_url="")
+        for length in range(max(0, len(context.items) - 2), len(context.items) + 1):
+            assert repairs.of(context.messages[:length], spec) == repair(context.messages[:length], spec)
+        assert gauge.measure(context, Anchor(), "").tokens == tokens.estimate(context.messages)
         for api in APIS:
             assert_acceptable(api, Request(context.messages, "system", tool=IPYTHON))
+        for place, saved in enumerate(savings):
+            spec = specs[place - step // 30]
+            for messages in (context.messages[:-1], context.messages):
+                assert render(spec, Request(messages, **saved)) == render(spec, Request(messages))
     await log.close()
     for path in (log.path, forking.fork(log.path, tmp_path, 0)):
         reopened = Log(path, [Context])

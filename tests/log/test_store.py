@@ -5,7 +5,7 @@ import pytest
 
 from whorl.errors import UsageError
 from whorl.log.context import Context
-from whorl.log.entries import Entry, Header, Input, Notice, Unknown
+from whorl.log.entries import Entry, Header, Input, Notice, Rewound, Unknown
 from whorl.log.fold import Fold
 from whorl.log.store import Log
 from whorl.messages import Text, text_of
@@ -88,7 +88,9 @@ async def test_context_follows_the_branch_and_whole_file_folds_do_not(path):
     for step in range(60):
         word = f"{step}" + "." * rng.choice((1, 200_000))  # some large enough to be cached
         parent = rng.choice(list(branches)) if rng.random() < 0.3 else log.head
-        await (log.commit(said(word)) if parent == log.head else log.branch_from(parent, said(word)))
+        if parent != log.head:
+            await log.branch_from(parent, Rewound(log.head))
+        await log.commit(said(word))
         branches[log.head] = [*branches[parent], word]
         if rng.random() < 0.3:
             await log.close()
@@ -96,7 +98,7 @@ async def test_context_follows_the_branch_and_whole_file_folds_do_not(path):
                 (log.folder / "folds.cache").unlink(missing_ok=True)
             log = Log(path, FOLDS)
         assert texts(log) == branches[log.head]
-        assert log.fold(Counted).entries == len(branches)
+        assert log.fold(Counted).entries == log.head
     await log.close()
 
 

@@ -93,6 +93,7 @@ async def ask(endpoint, transport, api, history, emit):
 
 
 @pytest.mark.parametrize("api", ["openai-completions", "openai-responses", "anthropic-messages"])
+@pytest.mark.slow
 async def test_a_real_streamed_tool_call_and_the_answer_to_its_result(endpoint, transport, api):
     history, events = (*examples(), UserMessage((Text("Run: print(6 * 7)"),))), []
     first = await ask(endpoint, transport, api, history, events.append)

@@ -312,3 +312,8 @@ NOW = {"Date": "Wed, 01 Jul 2026 12:00:00 GMT"}
 )
 def test_a_reset_is_read_however_it_is_given(headers, body, wait):
     assert http_fault(429, body, headers).retry_after == wait
+
+
+def test_openrouters_routing_rules_are_sent():
+    spec = spec_for(CHAT, compat={"openRouterRouting": {"zdr": True}})
+    assert render(spec, Request((GO,)))["provider"] == {"zdr": True}

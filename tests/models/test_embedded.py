@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import json
 import os
-import struct
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,10 +11,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
-import numpy as np
 import psutil
 import pytest
 
+from testbed.llamas import TEMPLATE, TOOL_TEMPLATE, checkpoint, save
 from whorl.errors import UsageError, WhorlError
 from whorl.events import Progress, Status
 from whorl.home import Home
@@ -28,44 +27,6 @@ from whorl.models.transport import Transport
 DEFAULT = "Qwen/Qwen3-4B-GGUF"
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TEST_CACHE = Path(__file__).parents[2] / ".tools" / "test-cache"
-TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant: "
-TOOL_TEMPLATE = "{% for tool in tools or [] %}{{ tool | tojson }}\n{% endfor %}" + TEMPLATE
-
-
-def checkpoint(template=TEMPLATE, **settings):
-    """The files of a one-layer llama with random weights and a vocabulary of bytes."""
-    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
-    shapes = {"embed_tokens": (len(pieces), 64), "norm": (64,)}
-    shapes |= {f"layers.0.{name}_layernorm": (64,) for name in ("input", "post_attention")}
-    shapes |= {f"layers.0.self_attn.{name}_proj": (64, 64) for name in "qkvo"}
-    shapes |= {f"layers.0.mlp.{name}_proj": (64, 64) for name in ("gate", "up", "down")}
-    entries, data = {}, b""
-    for name, shape in shapes.items():
-        values = np.random.default_rng(0).normal(0, 0.1, shape).astype("<f2").tobytes()
-        offsets = [len(data), len(data) + len(values)]
-        entries[f"model.{name}.weight"] = {"dtype": "F16", "shape": shape, "data_offsets": offsets}
-        data += values
-    header = json.dumps(entries).encode()
-    config = {"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
-    config |= {"num_attention_heads": 2, "vocab_size": len(pieces), "max_position_embeddings": 512}
-    config |= {"rms_norm_eps": 1e-5, "bos_token_id": 1, "eos_token_id": 2, **settings}
-    tokenizer = {
-        "model": {"type": "BPE", "byte_fallback": True, "vocab": {p: n for n, p in enumerate(pieces)}},
-        "added_tokens": [{"id": n, "content": p, "special": True} for n, p in enumerate(pieces[:3])],
-    }
-    return {
-        "config.json": json.dumps(config).encode(),
-        "tokenizer.json": json.dumps(tokenizer).encode(),
-        "tokenizer_config.json": json.dumps({"chat_template": template}).encode(),
-        "model.safetensors": struct.pack("<Q", len(header)) + header + data,
-    }
-
-
-def save(folder, files):
-    folder.mkdir(exist_ok=True)
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-    return folder
 
 
 class Hub(ThreadingHTTPServer):
@@ -200,7 +161,7 @@ LocalServers(pathlib.Path()).check("default", pathlib.Path())
         sys.executable, "-c", script, stderr=asyncio.subprocess.PIPE
     )
     last_line = (await process.communicate())[1].decode().splitlines()[-1]
-    assert "whorl-agent[local]" in last_line and "OPENAI_API_KEY" in last_line
+    assert "[local]" in last_line and "OPENAI_API_KEY" in last_line
 
 
 SPLIT = ["Q4_K_M/m-Q4_K_M-00001-of-00002.gguf", "Q4_K_M/m-Q4_K_M-00002-of-00002.gguf"]

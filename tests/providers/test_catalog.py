@@ -65,7 +65,7 @@ async def test_models_json_sets_a_price_or_borrows_a_table(caller, describe, mod
 @pytest.mark.parametrize("rate", [-1, float("inf"), float("nan"), "free"])
 async def test_a_price_must_be_an_amount(caller, whorl, rate):
     whorl.models({"id": "m", "cost": {"input": rate, "output": 1}})
-    with pytest.raises(UsageError, match=r"models\[0\]\.cost\.input"):
+    with pytest.raises(UsageError, match=r"models\[0\]\.cost\.input|line 1: (NaN|Infinity) is not"):
         caller()
 
 

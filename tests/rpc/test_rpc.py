@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from testbed.scratch import written
-from testbed.scripted import Raw, run, sse
+from testbed.scripted import Raw, error, run, sse
 
 pytestmark = pytest.mark.warm
 
@@ -136,6 +136,21 @@ def test_steering_follow_ups_and_aborting(whorl, model):
     )
     assert client.ask("abort") is None and client.heard[-2]["messages"][-1]["stopReason"] == "aborted"
     assert client.prompt("again") == "after" and b"dropped" not in model.requests[-1].raw
+
+
+def test_messages_queued_behind_a_failure_are_answered_when_stdin_ends(whorl, model):
+    os.mkfifo(gate := whorl.project / "gate")
+    model.script(run("!cat gate"), error(400, "No"), error(400, "No again"), "answered")
+    client = Client(whorl)
+    client.ask("prompt", message="go")
+    client.until("tool_execution_start")
+    client.ask("follow_up", message="second"), client.ask("follow_up", message="third")
+    gate.write_text("open")
+    assert client.until("agent_end")["messages"][-1]["stopReason"] == "error" and len(model.requests) == 2
+    client.process.stdin.close()
+    endings = [client.until("agent_end")["messages"][-1] for _ in range(2)]
+    assert [each["stopReason"] for each in endings] == ["error", "stop"] and client.process.wait(60) == 0
+    assert [each["content"][0]["text"] for each in whorl.entries("input")] == ["go", "second", "third"]
 
 
 def test_moving_between_sessions(whorl, model):

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 
 import pytest
@@ -37,7 +38,12 @@ class User:
         return await self.sees(*expected)
 
     async def sees(self, *texts, without="\0"):
-        await self.until(lambda: all(each in self.screen for each in texts) and without not in self.screen)
+        def is_shown():  # where a line wraps depends on the length of the temp folder's path
+            screen = self.screen
+            unwrapped = re.sub(r" *\n *", " ", screen)
+            return all(each in screen or each in unwrapped for each in texts) and without not in screen
+
+        await self.until(is_shown)
         return self.screen
 
     async def until(self, condition):

@@ -138,3 +138,7 @@ def test_markdown_hides_no_text_and_decodes_no_escape():
     text = f"<http://a.example/%1b%5b2J>\n\n|a|b|\n|-|-|\n|{'x' * 100}END|y|\n\n{nested}"
     shown = "\n".join(each.text for each in Answer(text).lines(79))
     assert "\x1b" not in shown and "END" in shown and "level11" in shown
+
+
+def test_an_answer_that_is_only_a_number_and_a_full_stop_is_shown():
+    assert [strip.text.strip() for strip in Answer("30.").draw(40)] == ["30"]

@@ -11,11 +11,14 @@ from typing import Any, cast
 
 import acp
 
+from whorl import jsondata
 from whorl.acp.methods import Methods
 from whorl.home import Home
 from whorl.tasks import Signal, unless
 
 Message = dict[str, Any]
+
+_LONGEST_LINE = 64 << 20
 
 
 async def serve(home: Home, opening: dict[str, Any]) -> None:
@@ -59,8 +62,10 @@ class _Lines:
     def _parse(self, line: bytes) -> Message | None:
         """A bad line is answered here."""
         try:
-            message = json.loads(line)
-        except (ValueError, RecursionError) as problem:
+            if len(line) > _LONGEST_LINE + 1:
+                raise ValueError(f"The line is over {_LONGEST_LINE >> 20} MiB.")
+            message = jsondata.strict(line)
+        except ValueError as problem:
             message, error = {}, acp.RequestError.parse_error({"details": str(problem)})
         else:
             message = message if isinstance(message, dict) else {}
@@ -83,14 +88,14 @@ class _Lines:
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         """Not through `sys.stdin`, whose lock this thread would hold while Python exits."""
-        pieces = list[bytes]()
+        start = bytearray()
         with contextlib.suppress(RuntimeError):  # the loop has ended
             with contextlib.suppress(OSError):
                 while select.select([0], [], [])[0] and (chunk := os.read(0, 1 << 16)):
                     *whole, rest = chunk.split(b"\n")
                     for end in whole:
-                        loop.call_soon_threadsafe(self._incoming.put_nowait, b"".join((*pieces, end, b"\n")))
-                        pieces = []
-                    pieces.append(rest)
-            for line in (b"".join((*pieces, b"\n")), b""):
+                        loop.call_soon_threadsafe(self._incoming.put_nowait, b"".join((start, end, b"\n")))
+                        start.clear()
+                    start += rest if len(start) <= _LONGEST_LINE else b""
+            for line in (b"".join((start, b"\n")), b""):
                 loop.call_soon_threadsafe(self._incoming.put_nowait, line)

@@ -12,6 +12,7 @@ from acp import schema
 from whorl.acp import prompts
 from whorl.acp.updates import Update, Updates
 from whorl.daemon.link import Message
+from whorl.daemon.remote import naming, printed
 from whorl.daemon.seat import Seat
 from whorl.errors import WhorlError
 from whorl.home import Home
@@ -122,9 +123,7 @@ class Thread:
             case {"moved_to": log}:  # a thread cannot change its session
                 fork = os.path.basename(log).removesuffix(".jsonl")
                 result = f"The fork is the session {fork}. Open it from the editor's list of sessions."
-            case {"text": text}:
-                result = text
-        self._tell(self._updates.output(str(result or "")))
+        self._tell(self._updates.output(printed(result)))
         return {"status": "finished"}
 
     async def _interrupt(self) -> None:
@@ -156,7 +155,7 @@ class Thread:
 
     async def _tokens(self) -> schema.Usage | None:
         with contextlib.suppress(WhorlError):
-            row = await self._seat.link.call("find", opening={"cwd": "/", "env": {}, "resume": self._seat.id})
+            row = await self._seat.link.call("find", opening=naming(self._seat.id))
             return schema.Usage(
                 total_tokens=row["tokens"]["total"],
                 input_tokens=row["tokens"]["input"],

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from whorl import room
 from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
@@ -35,6 +36,7 @@ from whorl.tasks import Signal, stop, unless
 from whorl.text import count
 
 F = TypeVar("F", bound=Feature)
+T = TypeVar("T")
 
 _logger = logging.getLogger(__name__)
 _GLANCE = 2.0
@@ -173,6 +175,12 @@ class Agent:
         self.wake()
         return stamped
 
+    async def write(self, blocking: Callable[[], T]) -> T:
+        """Call it in a thread. It waits out a full disk, unless the agent is stopped meanwhile."""
+        return await room.once_there_is(
+            blocking, self.say, lambda: self._awake and self.log.fold(Turn).halt is None
+        )
+
     def start(self) -> None:
         """Go on from wherever the log stands."""
         if not self._awake:
@@ -263,11 +271,18 @@ class Agent:
         return {name: each for feature in self.features for name, each in feature.shorthands().items()}
 
     async def _run(self) -> None:
+        paused_at = None
         while self._look_again:
             self._look_again, was_halted = False, self.log.fold(Turn).halt is not None
             try:
                 await loop.work(self)
             except Exception as error:
+                if complaint := room.complaint(error):  # whichever step met the full disk is taken again
+                    if paused_at != (paused_at := self.log.fold(Turn).last_reply):
+                        self.say(complaint)
+                    await asyncio.sleep(room.PAUSE)
+                    self._look_again = True
+                    continue
                 self._halt(Halt("limit" if isinstance(error, OverBudget) else "failed", self.explain(error)))
                 self._look_again |= isinstance(error, WhorlError) and not was_halted  # for `while_halted`
                 await self._guarded(self.log.sync)

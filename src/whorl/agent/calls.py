@@ -7,16 +7,21 @@ from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 
-from whorl.agent.gauge import Anchor, Reading, measure
+from whorl.agent.gauge import Anchor, Gauge, Reading
 from whorl.agent.tool import BASE_PROMPT, IPYTHON
 from whorl.errors import OverBudget
 from whorl.events import Delta, Emit, Event
 from whorl.log.context import Context
-from whorl.log.entries import Entry, Failure, ModelCall, Preamble, Reply
-from whorl.log.spend import Spend
+from whorl.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
+from whorl.log.spend import Bill, OpenCalls, Spend
+from whorl.messages import Usage
+from whorl.models import tokens
+from whorl.models.history import Repairs
 from whorl.models.naming import split_thinking
+from whorl.models.renderings import Renderings
 from whorl.models.request import Request, Response, Thinking
 from whorl.models.retry import GiveUp, Troubles
+from whorl.models.spec import ModelSpec
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent
@@ -25,6 +30,8 @@ if TYPE_CHECKING:
 class Calls:
     def __init__(self, agent: "Agent") -> None:
         self._agent = agent
+        self._repairs, self._renderings, self._gauge = Repairs(), Renderings(), Gauge()
+        agent.log.append(*map(_as_estimated, agent.log.fold(OpenCalls).started.values()))
 
     @property
     def model(self) -> str:
@@ -32,16 +39,32 @@ class Calls:
         assert model, "the host chooses a model when it opens a session"
         return model
 
+    @property
+    def answered(self) -> set[str]:
+        """The providers that have served this agent or one above it. An outage of theirs is waited out."""
+        agent = self._agent
+        heard = (name for name, bill in agent.log.fold(Spend).by_model.items() if bill.usage.total)
+        return {name.partition("/")[0] for name in heard} | (
+            agent.parent.calls.answered if agent.parent else set()
+        )
+
     @cached_property
     def _instructions(self) -> str:
         return "\n\n".join(
             (BASE_PROMPT, *(feature.guide for feature in self._agent.features if feature.guide))
         )
 
+    @property
+    def window(self) -> int:
+        """The model's, in tokens."""
+        return self._agent.models.window(self.model)
+
     def measure(self) -> Reading:
         """The size of the next turn's request."""
         context = self._agent.log.fold(Context)
-        return measure(context, self._agent.log.fold(Anchor), self._instructions + (context.preamble or ""))
+        return self._gauge.measure(
+            context, self._agent.log.fold(Anchor), self._instructions + (context.preamble or "")
+        )
 
     async def sections(self) -> list[str]:
         """What the preamble would hold if it were frozen now."""
@@ -66,6 +89,8 @@ class Calls:
             tool=IPYTHON,
             thinking=cast(Thinking | None, context.thinking),
             cache_key=self._agent.log.header.id,
+            repairs=self._repairs,
+            renderings=self._renderings,
         )
 
     async def take_turn(self) -> None:
@@ -84,8 +109,7 @@ class Calls:
         """
         agent, model = self._agent, model or self.model
         models = [model, *filter(None, [split_thinking(agent.settings.fallback_model)[0]])]
-        heard = (name for name, bill in agent.log.fold(Spend).by_model.items() if bill.usage.total)
-        troubles = Troubles(answered={name.partition("/")[0] for name in heard})
+        troubles = Troubles(answered=self.answered)
 
         def quietly(event: Event) -> None:
             if not isinstance(event, Delta):
@@ -115,22 +139,42 @@ class Calls:
     async def _call(
         self, request: Request, name: str, emit: Emit, entry: Callable[[Response, dict[str, Any]], Entry]
     ) -> Response:
-        model = await self._agent.models.open(name, emit)
-        await self._agent.log.sync()
+        model, log = await self._agent.models.open(name, emit), self._agent.log
 
         def record(response: Response) -> None:
             seconds = round(time.monotonic() - began, 4)
             spent = {"usage": response.usage, "cost": response.cost, "seconds": seconds}
-            self._agent.append(entry(response, {"model": name, "purpose": request.purpose, **spent}))
+            self._agent.append(entry(response, {**which, **spent, "version": response.version}))
 
         limits = self._agent.limits
         async with limits.model_calls:
             self._check_budgets(name)
-            began = time.monotonic()
+            (started,) = log.append(self._starting(request, name, model.spec))
+            which: dict[str, Any] = {"model": name, "purpose": request.purpose, "start": started.id}
             limits.calls_in_flight += 1
             try:
-                response = await model.complete(request, emit, on_cancel=record)
+                await log.sync()
+                began = time.monotonic()
+                record(response := await model.complete(request, emit, on_cancel=record))
             finally:
                 limits.calls_in_flight -= 1
-        record(response)
+                if started.id in log.fold(OpenCalls).started:  # the request never went
+                    log.append(ModelCall(**which))
         return response
+
+    def _starting(self, request: Request, name: str, spec: ModelSpec) -> CallStarted:
+        """A crash takes the part of the reply that had come, so a reply of the usual length stands for it."""
+        before = self._agent.log.fold(Spend).by_model.get(name, Bill())
+        if request.purpose == "turn":
+            prompt = self.measure().tokens
+        else:
+            prompt = tokens.estimate_text(request.system) + tokens.estimate(request.messages)
+        usage = Usage(prompt, before.usage.output // max(1, before.calls - before.unserved), estimated=True)
+        return CallStarted(name, request.purpose, usage, spec.price.of(usage) if spec.price else None)
+
+
+def _as_estimated(lost: CallStarted) -> ModelCall:
+    """For a call that went down with an earlier host."""
+    return ModelCall(
+        model=lost.model, purpose=lost.purpose, usage=lost.estimate, cost=lost.estimated_cost, start=lost.id
+    )

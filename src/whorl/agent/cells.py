@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from whorl.agent import tool
+from whorl.agent.limits import Place
 from whorl.agent.turn import Turn
 from whorl.errors import UsageError
 from whorl.home import project_root
@@ -42,7 +43,8 @@ class Cells:
         self.inherited: Wires | None = None
         """A fork of the parent's kernel, which is to be the first."""
         self.is_inherited = False
-        self._has_place = False
+        self.place: Place | None = None
+        """Among the tree's live kernels. A fork comes with one."""
         self._overlay: Path | None = None
 
     async def run(self, call: ToolCall) -> None:
@@ -110,9 +112,9 @@ class Cells:
             if kernel:
                 await kernel.close()
         finally:
-            if self._has_place and not keep_place:
-                self._has_place = False
-                self._agent.limits.kernels[self._agent.depth].release()
+            if self.place and not keep_place:
+                self.place.release()
+                self.place = None
 
     async def _execute(self, kernel: Kernel, call: ToolCall, cell: tool.Cell, number: int) -> None:
         settings = self._agent.settings
@@ -142,8 +144,7 @@ class Cells:
         if self.kernel:
             self._notes.append(f"The kernel died between cells: {self.kernel.death}.")
             await self.close(keep_place=True)
-        if not self._has_place:
-            self._has_place = await agent.limits.kernels[agent.depth].acquire()
+        self.place = self.place or await agent.limits.place(agent.depth)
         self.kernel, self.as_of = Kernel(self._zygote, self._call, self._ended), 0
         inherited, self.inherited, self.is_inherited = self.inherited, None, self.inherited is not None
         start = asyncio.create_task(self.describe())  # while the zygote forks

@@ -49,6 +49,8 @@ class Command(msgspec.Struct, frozen=True):
                     )
                 except msgspec.ValidationError as error:
                     problems.append(f"{each.name}: {error}{_choices(each.annotation)}")
+                except UnicodeEncodeError:
+                    problems.append(f"{each.name} holds half of a character")
             elif each.default is each.empty:
                 problems.append(f"{each.name} is missing")
         problems += [f"{name} is unknown" for name in arguments.keys() - {p.name for p in self.parameters}]

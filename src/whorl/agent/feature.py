@@ -18,7 +18,10 @@ Proposal = Sequence[Entry]
 
 
 class Feature:
-    """One instance serves one agent. Override what you need, and mark methods with `@command`."""
+    """One instance serves one agent. Override what you need, and mark methods with `@command`.
+
+    A plugin may rely only on the members that docs/python.md lists.
+    """
 
     guide: ClassVar[str] = ""
     """What the model must know to use it. This follows the base prompt, so it may never vary."""

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from whorl.log.context import Context
+from whorl.log.context import Context, Item
 from whorl.log.entries import Compacted, Entry, Hidden, Reply
 from whorl.log.fold import Fold
 from whorl.models import tokens
@@ -30,12 +30,26 @@ class Reading(Struct, frozen=True):
     """Counted tokens for each estimated one. JSON and numbers take many more than prose."""
 
 
-def measure(context: Context, anchor: Anchor, system: str) -> Reading:
-    fixed = tokens.estimate_text(system)
-    counted = fixed + tokens.estimate(item.message for item in context.items if item.entry <= anchor.entry)
-    since = tokens.estimate(item.message for item in context.items if item.entry > anchor.entry)
-    # Never below the estimate: some servers count only the part of a prompt that they had not cached.
-    density = max(1.0, anchor.tokens / max(counted, 1))
-    return Reading(
-        round(max(anchor.tokens, counted) + since * min(density, 4)), round(fixed * density), density
-    )
+class Gauge:
+    """While a context only grows, it estimates only what is new."""
+
+    def __init__(self) -> None:
+        self._items: list[Item] = []
+        self._totals = [0]
+        """Of the first so many items."""
+
+    def measure(self, context: Context, anchor: Anchor, system: str) -> Reading:
+        items, totals = context.items, self._totals
+        if items[: len(self._items)] != self._items:
+            del self._items[:], totals[1:]
+        for item in items[len(self._items) :]:
+            self._items.append(item)
+            totals.append(totals[-1] + tokens.estimate([item.message]))
+        heard = next((at + 1 for at in reversed(range(len(items))) if items[at].entry <= anchor.entry), 0)
+        fixed = tokens.estimate_text(system)
+        counted, since = fixed + totals[heard], totals[-1] - totals[heard]
+        # Never below the estimate: some servers count only the part of a prompt that they had not cached.
+        density = max(1.0, anchor.tokens / max(counted, 1))
+        return Reading(
+            round(max(anchor.tokens, counted) + since * min(density, 4)), round(fixed * density), density
+        )

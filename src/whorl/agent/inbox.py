@@ -69,6 +69,13 @@ class Inbox(Feature):
         self.agent.append(*(Withdrawn(each["key"]) for each in taken))
         return taken
 
+    @command("inbox.go_on")
+    async def go_on(self) -> None:
+        """End a halt as a new message would, for the user's messages that wait behind it."""
+        waiting = self.agent.log.fold(Queue).waiting
+        self.agent.append(*(waiting[each["key"]] for each in self._users()[:1]))  # it keeps its place
+        self.agent.start()
+
     @command("inbox.notify", hidden=True)
     async def notify(self, key: str, text: str) -> None:
         if not self.agent.log.fold(Queue).has_seen(key):

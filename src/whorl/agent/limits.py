@@ -6,9 +6,26 @@ from collections import defaultdict
 from whorl.settings import Settings
 
 
+class Place:
+    """One kernel's."""
+
+    def __init__(self, places: asyncio.Semaphore) -> None:
+        self._places: asyncio.Semaphore | None = places
+
+    def release(self) -> None:
+        """Only the first call counts."""
+        if self._places:
+            self._places.release()
+        self._places = None
+
+
 class Limits:
     def __init__(self, settings: Settings) -> None:
         self.model_calls = asyncio.Semaphore(settings.max_model_calls)
         self.calls_in_flight = 0
-        self.kernels = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(settings.max_kernels))
+        self._kernels = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(settings.max_kernels))
         """By depth. A parent waits only for deeper agents, so it can never hold a place that they need."""
+
+    async def place(self, depth: int) -> Place:
+        await self._kernels[depth].acquire()
+        return Place(self._kernels[depth])

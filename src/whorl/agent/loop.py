@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.turn import Turn
 from whorl.errors import WhorlError
-from whorl.log.entries import Halt
+from whorl.log.entries import CellResult, Halt, Reply
 from whorl.tasks import unless
 
 if TYPE_CHECKING:
@@ -22,14 +22,19 @@ async def work(agent: "Agent") -> None:
     """Until there is nothing to do."""
     proposals = 0
     while True:
-        await agent.log.sync()
+        turn = agent.log.fold(Turn)
+        if (turn.calls or turn.wants_reply) and not turn.halt and agent.log.lacks_only(Reply, CellResult):
+            agent.log.sync_soon()  # a cell or a call waits until its start is durable: one write serves both
+        else:
+            await agent.log.sync()
         proposal = await _step(agent, agent.log.fold(Turn))
         if proposal is None:
             return
         proposals = proposals + 1 if proposal else 0
         if proposals > _MOST_PROPOSALS_IN_A_ROW:
             raise WhorlError(f"A feature keeps proposing {type(proposal[0]).__name__} to no effect.")
-        agent.log.append(*proposal)
+        if proposal:
+            agent.log.append(*proposal)
 
 
 async def _step(agent: "Agent", turn: Turn) -> Proposal | None:

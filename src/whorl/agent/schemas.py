@@ -3,14 +3,18 @@
 import contextlib
 import json
 import re
+import signal
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from whorl.errors import UsageError
-from whorl.text import clip
+from whorl.interpreter import python_command
+from whorl.text import clip, scrub
 
 Schema = dict[str, Any]
 
-_LONGEST_SEARCHED = 50_000
+_TIME_TO_MATCH = 5
 
 
 def check(schema: Schema) -> None:
@@ -24,6 +28,34 @@ def check(schema: Schema) -> None:
 
 def problem(schema: Schema, encoded: str | bytes) -> str | None:
     """Why this JSON does not fit, if it does not."""
+    if not re.search(r'"pattern(Properties)?":', written := json.dumps(schema)):
+        return _problem(schema, encoded)
+    # A regular expression can take for ever, and holds every thread of its process meanwhile.
+    import subprocess
+
+    given = written.encode() + b"\n" + (encoded.encode() if isinstance(encoded, str) else encoded)
+    try:
+        finished = subprocess.run(python_command(__name__), input=given, capture_output=True)
+    except OSError as error:
+        raise UsageError(f"The schema cannot be applied: {error}.") from None
+    if finished.returncode == -signal.SIGPROF:
+        return f"matching it against the schema's patterns took over {_TIME_TO_MATCH} s"
+    if finished.returncode:
+        raise UsageError(clip(finished.stderr.decode(errors="replace").strip().rpartition("\n")[2], 500))
+    return finished.stdout.decode() or None
+
+
+def main() -> None:
+    """`problem`, in a process that its own timer ends."""
+    signal.setitimer(signal.ITIMER_PROF, _TIME_TO_MATCH)
+    schema, _, encoded = sys.stdin.buffer.read().partition(b"\n")
+    try:
+        sys.stdout.write(scrub(_problem(json.loads(schema), encoded) or ""))
+    except UsageError as error:
+        sys.exit(str(error))
+
+
+def _problem(schema: Schema, encoded: str | bytes) -> str | None:
     import jsonschema
     import referencing.exceptions
 
@@ -40,10 +72,20 @@ def problem(schema: Schema, encoded: str | bytes) -> str | None:
 
 def json_in(text: str) -> str:
     """Models put fences and words around it."""
-    fenced = re.findall(r"```(?:json)?\s*\n(.*?)```", text, re.DOTALL)
-    spans = re.findall(r"\{.*\}|\[.*\]", text[:_LONGEST_SEARCHED], re.DOTALL)
-    for candidate in (text, *reversed(fenced), *spans):
+    fenced = re.findall(r"```(?:json)?[^\S\n]*\n(.*?)```", text, re.DOTALL)
+    for candidate in (text, *reversed(fenced), *_spans(text)):
         with contextlib.suppress(ValueError, RecursionError):
             json.loads(candidate)
             return candidate
     return text
+
+
+def _spans(text: str) -> Iterator[str]:
+    """From the first bracket to the last of its kind, and the same in what follows."""
+    end = 0
+    while True:
+        pairs = ((text.find(opening, end), text.rfind(closing) + 1) for opening, closing in ("{}", "[]"))
+        if not (found := [(start, stop) for start, stop in pairs if 0 <= start < stop]):
+            return
+        start, end = min(found)
+        yield text[start:end]

@@ -10,7 +10,7 @@ from whorl.log.entries import Compacted, Entry
 from whorl.log.transcript import Passage, excerpt, passage
 from whorl.messages import Text, UserMessage, text_of
 from whorl.models.request import Request
-from whorl.models.tokens import estimate_text
+from whorl.models.tokens import CHARACTERS_PER_TOKEN, estimate_text
 from whorl.text import clip_middle
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ _RECENT = 4
 """The last few passages count for more: they are what the work goes on from."""
 _MOST_OVERFLOWS = 4
 _OUTAGES = ("unreachable", "unavailable", "incomplete", "credentials")
-_CHARACTERS_PER_TOKEN = 3
 
 Places = Sequence[tuple[str, int]]
 """Entries, each with the heading that it gets in the transcript."""
@@ -38,7 +37,7 @@ async def summarise(agent: "Agent", places: Places, window: int, length: int, fo
     passages = await asyncio.to_thread(_read, agent, places)
     texts = [_shown(*each, is_recent=at >= len(passages) - _RECENT) for at, each in enumerate(passages)]
     notes, done, overflows = "", 0, 0
-    room, limit = window // 2, length * _CHARACTERS_PER_TOKEN
+    room, limit = window // 2, length * CHARACTERS_PER_TOKEN
     while done < len(texts):
         chunk = _chunk(texts[done:], max(room - estimate_text(notes), room // 2))
         response = await agent.calls.aside(_request(notes, chunk, length, focus))
@@ -72,7 +71,7 @@ def _shown(heading: str, said: Passage, is_recent: bool) -> str:
 
 def _chunk(texts: Sequence[str], room: int) -> list[str]:
     """As many as fit, and always one."""
-    chunk = [clip_middle(texts[0], max(200, room * _CHARACTERS_PER_TOKEN))]
+    chunk = [clip_middle(texts[0], max(200, room * CHARACTERS_PER_TOKEN))]
     room -= estimate_text(chunk[0])
     for text in texts[1:]:
         if (room := room - estimate_text(text)) < 0:

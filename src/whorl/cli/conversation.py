@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 
 from whorl.cli.progress import Progress
-from whorl.daemon.remote import Remote
+from whorl.daemon.client import Disconnected
+from whorl.daemon.remote import Remote, printed
 from whorl.text import inert
 
 TYPE_CHECKING = False
@@ -39,11 +40,12 @@ def converse(
     last_message = max((number for number, (_, command) in enumerate(steps) if not command), default=-1)
     for number, (text, command) in enumerate(steps):
         if command:
-            output = remote.command(*command)
+            name, arguments = command
+            is_awaited_pass = waits and name == "refine.now"
+            output = _refine(remote, arguments) if is_awaited_pass else remote.command(name, arguments)
             is_started = isinstance(output, dict) and "started" in output
             if isinstance(output, dict) and "moved_to" in output:
                 remote.move(output["moved_to"])
-                output = output["text"]
             elif is_started:
                 progress.line(output["text"])
                 outcome = remote.ask("wait", key=output["started"]) if waits else None
@@ -52,8 +54,7 @@ def converse(
                 output = outcome and outcome["text"]
             elif waits:
                 remote.ask("wait", final=False)
-            if isinstance(output, dict):
-                output = output.get("text", output)
+            output = printed(output)
         else:
             key = remote.send(text, attachments, mode)
             attachments, output, mode = [], None, "follow_up"
@@ -63,13 +64,26 @@ def converse(
                     return code
                 output = outcome["text"]
         if on_step:
-            on_step(str(output) if command and not is_started else None)
+            on_step(output if command and not is_started else None)
         elif output and number >= last_message and prints:
             progress.clear()
-            print(inert(str(output)) if sys.stdout.isatty() else output, flush=True)
+            print(inert(output) if sys.stdout.isatty() else output, flush=True)
         elif output and (command or progress.detailed):
-            progress.line(str(output))
+            progress.line(output)
     return 0
+
+
+def _refine(remote: Remote, arguments: dict[str, Any]) -> Any:
+    """A pass is in the log, so it goes on after a crash, though the command that waited for it does not."""
+    before = remote.ask("command", name="refine.status", arguments={})
+    try:
+        return remote.command("refine.now", arguments)
+    except Disconnected:
+        remote.ask("wait", final=False)
+        last = remote.ask("command", name="refine.status", arguments={})["last"]
+        if before["pending"] or last == before["last"] or last["status"] not in ("applied", "unchanged"):
+            raise
+        return last["text"]
 
 
 def ending(outcome: dict[str, str], progress: Progress) -> int:

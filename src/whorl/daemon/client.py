@@ -26,6 +26,9 @@ _MOST_STARTS = 3
 class Disconnected(WhorlError):
     """The daemon died or handed over. The request may or may not have been carried out."""
 
+    def __init__(self, message: str = "The connection to Whorl's daemon was lost.") -> None:
+        super().__init__(message)
+
 
 class ShutDown(WhorlError):
     """Somebody ended the daemon on purpose."""
@@ -102,7 +105,7 @@ class Client:
                 data = connection.recv(1 << 18)
             if not data:
                 self.close()
-                raise Disconnected("The connection to Whorl's daemon was lost.")
+                raise Disconnected
             self._received += data
         message: dict[str, Any] = json.loads(self._received[:end].decode(errors="replace"))
         del self._received[: end + 1]
@@ -126,7 +129,7 @@ class Client:
 
     def _connected(self) -> _socket.socket:
         if self._socket is None:
-            raise Disconnected("The connection to Whorl's daemon was lost.")
+            raise Disconnected
         return self._socket
 
     def _greet(self, upgrade: bool, timeout: float) -> bool:

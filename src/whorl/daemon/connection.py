@@ -1,10 +1,10 @@
 """Serving one client: requests in, answers and events out, one JSON object a line."""
 
 import asyncio
-import json
 import logging
 from typing import TYPE_CHECKING, Any
 
+from whorl import jsondata
 from whorl.agent.commands import Commands
 from whorl.daemon.methods import Methods
 from whorl.daemon.outlet import Outlet
@@ -76,8 +76,8 @@ class Connection:
             return None
         try:
             # Not msgspec, which refuses the lone surrogates that stand for stray bytes in the environment.
-            request = json.loads(line)
-        except (ValueError, RecursionError) as error:
+            request = jsondata.loads(line)
+        except ValueError as error:
             raise UsageError(f"The line is not JSON: {error}.") from None
         match request:
             case {"id": int() | str(), "method": str()} if isinstance(request.setdefault("params", {}), dict):

@@ -29,7 +29,8 @@ def environment(home: Home, env: Mapping[str, str]) -> dict[str, str]:
 
         Clock.from_environment(env)  # a bad value is the caller's error, and not the daemon's crash
     kept = {name: env[name] for name in (*_INHERITED, "WHORL_CLOCK") if name in env}
-    return kept | {"WHORL_HOME": home.location}
+    # Or glibc would keep a heap for each thread, as large as the most that the thread ever needed.
+    return kept | {"WHORL_HOME": home.location, "MALLOC_ARENA_MAX": "1"}
 
 
 def daemon_command() -> list[str]:
@@ -58,14 +59,30 @@ def start(home: Home) -> bool:
             os.ftruncate(trace, 0)
         for descriptor in (listener, lock):
             os.set_inheritable(descriptor, True)
-        streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-        streams += [(os.POSIX_SPAWN_DUP2, trace, 1), (os.POSIX_SPAWN_DUP2, trace, 2)]
-        command = keeper_command(listener, lock)
-        os.posix_spawn(command[0], command, env, file_actions=streams, setsid=True)
+        _spawn_detached(keeper_command(listener, lock), env, trace, (listener, lock))
     finally:
         for descriptor in held:
             os.close(descriptor)
     return True
+
+
+def _spawn_detached(command: list[str], env: dict[str, str], output: int, kept: tuple[int, ...]) -> None:
+    streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+    streams += [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
+    try:
+        os.posix_spawn(command[0], command, env, file_actions=streams, setsid=True)
+    except NotImplementedError:  # a Python that was built against an old C library, as conda's is
+        from subprocess import DEVNULL, Popen  # which is slow to import
+
+        Popen(
+            command,
+            env=env,
+            stdin=DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=kept,
+            start_new_session=True,
+        )
 
 
 def run_in_foreground(home: Home) -> NoReturn:

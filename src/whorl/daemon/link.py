@@ -51,7 +51,7 @@ class Link:
     async def call(self, method: str, **params: Any) -> Any:
         """Once, on the connection as it is."""
         if self._writer is None:
-            raise Disconnected("The connection to Whorl's daemon was lost.")
+            raise Disconnected
         self._waiting[number := next(self._ids)] = answer = asyncio.get_running_loop().create_future()
         self._writer.write(json.dumps({"id": number, "method": method, "params": params}).encode() + b"\n")
         if isinstance(message := await answer, WhorlError):
@@ -75,7 +75,7 @@ class Link:
         task.add_done_callback(self._tasks.discard)
 
     async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        ending: WhorlError = Disconnected("The connection to Whorl's daemon was lost.")
+        ending: WhorlError = Disconnected()
         try:
             with contextlib.suppress(OSError):
                 while (line := await reader.readline()).endswith(b"\n"):

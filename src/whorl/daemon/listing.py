@@ -17,7 +17,6 @@ from whorl.log.card import Card
 from whorl.log.entries import Header
 from whorl.log.lines import read_header
 from whorl.log.spend import Bill
-from whorl.messages import Usage
 
 State = Literal["running", "idle", "inactive"]
 _ORDER = ("running", "idle", "inactive")
@@ -118,14 +117,10 @@ def _row(
         model=facts.model,
         updated=facts.updated or header.time,
         cursor=facts.cursor,
-        tokens=_tokens(bill.usage),
-        cost=None if bill.unpriced else bill.cost,
-        seconds={kind: round(getattr(bill, f"{kind}_seconds"), 3) for kind in ("model", "python", "host")},
+        tokens=bill.tokens,
+        cost=bill.whole_cost,
+        seconds=bill.seconds,
         subagents=bill.agents,
         problem=problem or (facts.halt.text if facts.halt else None),
         schedules=[each.describe(facts.halt) for each in facts.timetable.schedules.values()],
     )
-
-
-def _tokens(usage: Usage) -> dict[str, int]:
-    return {name: getattr(usage, name) for name in ("input", "output", "cache_read", "cache_write", "total")}

@@ -23,7 +23,7 @@ from whorl.features.about import About
 from whorl.features.attachments import Attachment
 from whorl.host import kin
 from whorl.host.answers import Answers
-from whorl.host.opening import Opening
+from whorl.host.opening import Opening, as_path
 from whorl.host.session import Outcome, Session, give
 from whorl.log import naming, paging
 from whorl.log.entries import Entry
@@ -93,7 +93,7 @@ class Methods:
 
     @command("watch")
     async def watch(self, log: str, after: int | None = None) -> None:
-        resident = self._residents.at(path := Path(log))
+        resident = self._residents.at(path := as_path(log))
         session = resident.session.id if resident else (await asyncio.to_thread(read_header, path)).id
         await self._residents.watches.add(self._outlet, session, path, after).caught_up()
 
@@ -150,11 +150,11 @@ class Methods:
 
     @command("page")
     async def page(self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100) -> Any:
-        name = (await asyncio.to_thread(read_header, Path(log))).id
+        name = (await asyncio.to_thread(read_header, as_path(log))).id
         with open(log, "rb") as file:
             size = self._residents.watches.durable_size(name, file.fileno())
             return [
-                json.loads(each)
+                json.loads(each.decode(errors="replace"))
                 for each in await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
             ]
 
@@ -163,11 +163,13 @@ class Methods:
         from whorl.log import index
 
         home = self._residents.host.home
-        return await asyncio.to_thread(index.search, home.index, [home.sessions], query, Path(cwd), limit)
+        return await asyncio.to_thread(index.search, home.index, [home.sessions], query, as_path(cwd), limit)
 
     @command("family")
     async def family(self, log: str) -> list[kin.Relative]:
-        return await asyncio.to_thread(kin.stored, Path(log))
+        if not (path := as_path(log)).name:
+            raise UsageError(f"{log!r} is not a session's log.")
+        return await asyncio.to_thread(kin.stored, path)
 
     @command("wait")
     async def wait(self, session: str, final: bool = True, key: str | None = None) -> Outcome:
@@ -221,7 +223,7 @@ class Methods:
     async def list_sessions(self, folder: str | None = None, live: bool = False) -> list[listing.Row]:
         if live:
             return listing.live_rows(self._residents)
-        return await listing.rows(self._residents, Path(folder) if folder else None)
+        return await listing.rows(self._residents, as_path(folder) if folder else None)
 
     @command("status")
     async def status(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from whorl.daemon.client import Listener
 
+CUT_SHORT = "The daemon restarted during the command. Check whether it took effect."
 _KEPT = ("cwd", "env", "umask", "unlisted", "one_shot", "keys", "mcp_servers")
 
 
@@ -28,6 +29,11 @@ def caller() -> dict[str, Any]:
     return {"cwd": cwd, "env": dict(os.environ), "umask": umask}
 
 
+def naming(session: str) -> dict[str, Any]:
+    """An `opening` that only names a session, by its id or its log, for a method that loads none."""
+    return {"cwd": "/", "env": {}, "resume": session}
+
+
 def reopening(opening: dict[str, Any], opened: dict[str, Any]) -> dict[str, Any]:
     """The part of an `opening` with which the session is taken up again."""
     kept = {name: opening[name] for name in _KEPT if name in opening}
@@ -35,6 +41,13 @@ def reopening(opening: dict[str, Any], opened: dict[str, Any]) -> dict[str, Any]
     if "api_key" in opening:
         kept["keys"] = {opened["model"].partition("/")[0]: opening["api_key"]}
     return kept
+
+
+def printed(result: Any) -> str:
+    """What a slash command shows for its result, which a plugin's may give in any shape."""
+    if isinstance(result, dict):
+        result = result.get("text", result)
+    return "" if result is None else str(result)
 
 
 class Remote:
@@ -87,9 +100,7 @@ class Remote:
             return self.client.call("command", session=self.id, name=name, arguments=arguments)
         except Disconnected:
             self._reconnect()
-            raise WhorlError(
-                "The daemon restarted during the command. Check whether it took effect."
-            ) from None
+            raise Disconnected(CUT_SHORT) from None
 
     def follow(self) -> None:
         """Until the daemon is shut down."""

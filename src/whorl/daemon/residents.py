@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
+from whorl.daemon.memory import Reclaimer
 from whorl.daemon.records import Record, Records
 from whorl.daemon.vault import Vault
 from whorl.daemon.watch import Watches
@@ -55,6 +56,7 @@ class Residents:
         self.watches = Watches()
         self.changed = Signal()
         self._locks = weakref.WeakValueDictionary[Path, asyncio.Lock]()
+        self._reclaimer = Reclaimer()
 
     def lock(self, path: Path) -> asyncio.Lock:
         return self._locks.setdefault(path, asyncio.Lock())
@@ -131,6 +133,7 @@ class Residents:
             self.changed.fire()
 
         session.agent.log.followers.append(on_entry)
+        session.agent.overseers.append(lambda _, is_loaded: None if is_loaded else self._reclaimer.soon())
         self.watches.connect(session.agent)
         self.changed.fire()
         if session.is_scheduled:
@@ -155,6 +158,7 @@ class Residents:
             await self.host.unload(session, for_now)
         finally:
             self.watches.disconnect(session.agent)
+            self._reclaimer.soon()
             self.changed.fire()
 
     async def stop(self, path: Path) -> None:

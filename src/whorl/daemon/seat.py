@@ -6,8 +6,7 @@ from typing import Any
 
 from whorl.daemon.client import Disconnected
 from whorl.daemon.link import Link, Message
-from whorl.daemon.remote import reopening
-from whorl.errors import WhorlError
+from whorl.daemon.remote import CUT_SHORT, reopening
 from whorl.home import Home
 
 
@@ -58,9 +57,7 @@ class Seat:
                 "command", session=self.id, name=name, arguments=arguments, agent=self.agent
             )
         except Disconnected:
-            raise WhorlError(
-                "The daemon restarted during the command. Check whether it took effect."
-            ) from None
+            raise Disconnected(CUT_SHORT) from None
 
     def _heard(self, message: Message) -> None:
         if "session" in message and not (self.watched and message["session"] == self._watched_id):

@@ -125,10 +125,10 @@ class Watches:
 
 def _page(descriptor: int, start: int, end: int) -> tuple[list[tuple[int, bytes]], int]:
     page, reached = [], start
-    for offset, line in lines.scan(descriptor, start, end):
+    for offset, line, head in lines.ordered(descriptor, start, end, 0):
         if not line.endswith(b"\n") or offset - start > _PAGE:
             break
         reached = offset + len(line)
-        if head := lines.envelope(line):
+        if head and lines.decode(line, head):
             page.append((head.id, line))
     return page, reached

@@ -50,7 +50,7 @@ def _trajectory(agent: Record, session: str, images: Path | None) -> Json:
         "total_prompt_tokens": bill.usage.prompt,
         "total_completion_tokens": bill.usage.output,
         "total_cached_tokens": bill.usage.cache_read,
-        "total_cost_usd": None if bill.unpriced else bill.cost,
+        "total_cost_usd": bill.whole_cost,
         "total_steps": len(steps),
     }
     return _present(

@@ -69,12 +69,10 @@ class Record:
         return found[::-1]
 
     def _read(self, path: Path, keys: Collection[str]) -> Iterator[Entry]:
-        last = 0
         with path.open("rb") as file:
-            scanned = lines.scan(file.fileno(), 0, os.fstat(file.fileno()).st_size)
-            for number, (offset, line) in enumerate(scanned, 1):
-                if offset and (entry := _entry(line, keys)) and entry.id > last:
-                    last = entry.id
+            scanned = lines.ordered(file.fileno(), 0, os.fstat(file.fileno()).st_size, 0)
+            for number, (offset, line, head) in enumerate(scanned, 1):
+                if head and (entry := _entry(line, head, keys)):
                     yield entry
                 elif offset and line.strip() and line.endswith(b"\n"):
                     self.damaged.append(number)
@@ -93,7 +91,8 @@ def read(path: Path, keys: Collection[str]) -> Record:
         record = Record(path, header, keys)
         for child in sorted(below.pop(header.id, ()), key=lambda pair: (pair[1].time, pair[1].id)):
             with contextlib.suppress(FileNotFoundError):
-                record.children.append(with_children(*child))
+                if (found := with_children(*child)).card.has_begun:
+                    record.children.append(found)
         return record
 
     return with_children(path, header)
@@ -112,13 +111,11 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
     return {"invalid_json": call.arguments}
 
 
-def _entry(line: bytes, keys: Collection[str]) -> Entry | None:
-    if (head := lines.envelope(line)) is None:
-        return None
+def _entry(line: bytes, head: lines.Envelope, keys: Collection[str]) -> Entry | None:
     if head.type in _UNSHOWN:
         return Unknown(head.type, b"{}", id=head.id, parent=head.parent, time=head.time)
     try:
-        return lines.decode(msgspec.json.encode(_cleaned(msgspec.json.decode(line), keys)))
+        return lines.decode(msgspec.json.encode(_cleaned(msgspec.json.decode(line), keys)), head)
     except (ValueError, RecursionError):
         return None
 

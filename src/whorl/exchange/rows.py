@@ -40,6 +40,7 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # Whatever could hide text or point elsewhere stays as it was written.
 _LITERAL = ("html_block", "html_inline", "link", "image", "autolink", "reference", "entity")
 _markdown = MarkdownIt("commonmark").enable("table").disable(_LITERAL)
+_markdown.parse("a")  # it lists its rules at first use, and another thread would see the lists half made
 
 
 class Row(Struct, omit_defaults=True):
@@ -91,9 +92,8 @@ def _rows(entry: Entry, waiting: dict[str, Row]) -> Iterator[Row]:
         case Reply():
             if said := list(_said(entry, waiting)):
                 price = f" · ${entry.cost:.4f}" if entry.cost else ""
-                said[
-                    -1
-                ].facts = f"{entry.model} · {entry.usage.prompt:,} in, {entry.usage.output:,} out{price}"
+                used = f"{entry.usage.prompt:,} in, {entry.usage.output:,} out"
+                said[-1].facts = f"{entry.model} · {used}{price}"
             yield from said
         case CellResult():
             yield _ended(Row("cell", "Output"), entry)

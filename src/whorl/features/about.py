@@ -60,7 +60,7 @@ class About(Feature):
             "model": agent.calls.model,
             "thinking": agent.log.fold(Context).thinking,
             "context": agent.calls.measure().tokens,
-            "window": agent.models.window(agent.calls.model),
+            "window": agent.calls.window,
             "usage": bill.usage,
             "cost": bill.cost,
             "is_priced": not bill.unpriced,

@@ -17,6 +17,7 @@ from whorl import files, material
 from whorl.agent.feature import Feature
 from whorl.errors import UsageError
 from whorl.images import image_block, is_image
+from whorl.kernel.names import PRELOADED
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
 from whorl.log.entries import Entry
@@ -25,20 +26,6 @@ from whorl.messages import Content, Image, Text
 from whorl.models.tokens import estimate_text
 from whorl.text import decode, scrub, sniff
 
-_PRELOADED = {
-    "bash",
-    "edit",
-    "attach_image",
-    "rlm",
-    "llm_query",
-    "history",
-    "compact",
-    "goal",
-    "refine",
-    "mcp",
-    "websearch",
-    "webfetch",
-}
 _SHARE_OF_WINDOW = 0.5
 
 
@@ -75,11 +62,11 @@ class Attachments(Feature):
         """The bindings to append, and the message to queue after them. Raises `UsageError`."""
         named = [each.variable for each in attachments if each.variable]
         for name in named:
-            if not _is_usable(name):
+            if not self._is_usable(name):
                 raise UsageError(f"{name!r} cannot name a variable here. Choose another with NAME=PATH.")
             if named.count(name) > 1:
                 raise UsageError(f"Two paths would both be bound to `{name}`. Name each with NAME=PATH.")
-        window = self.agent.models.window(self.agent.calls.model)
+        window = self.agent.calls.window
         taken = {*named, *self.agent.log.fold(Bindings).by_name}
         if not attachments and estimate_text(text) <= window * _SHARE_OF_WINDOW:
             return [], (Text(text),)
@@ -93,7 +80,7 @@ class Attachments(Feature):
         def keep(name: str) -> Bound:
             import cloudpickle
 
-            if not (isinstance(name, str) and _is_usable(name)):
+            if not (isinstance(name, str) and self._is_usable(name)):
                 raise UsageError(f"{name!r} cannot name a variable here.")
             try:
                 data = cloudpickle.dumps(objects[name])
@@ -134,7 +121,7 @@ class Attachments(Feature):
         blocks: list[Text | Image] = []
 
         def bind(path: Path, label: str, name: str | None) -> str:
-            name = name or _free_name(label, taken)
+            name = name or self._free_name(label, taken)
             taken.add(name)
             bindings.append(Bound(name, str(path)))
             return f"The variable `{name}` holds {label}: {material.describe(path)}\n"
@@ -169,6 +156,23 @@ class Attachments(Feature):
             return None
         return [Text(f'<file name="{label}">\n{decode(data).removesuffix(chr(10))}\n</file>\n')]
 
+    def _is_usable(self, name: str) -> bool:
+        commands = (each.name.partition(".")[0] for each in self.agent.commands.declarations())
+        return (
+            name.isidentifier()
+            and not keyword.iskeyword(name)
+            and name not in (*PRELOADED, *commands, "print")
+        )
+
+    def _free_name(self, label: str, taken: set[str]) -> str:
+        """`context` if it is free, as the model expects; else a name made from the label."""
+        stem = re.sub(r"\W+", "_", Path(label).name, flags=re.ASCII).strip("_").lower()
+        numbered = (f"context_{number}" for number in itertools.count(2))
+        candidates = itertools.chain(("context", stem), numbered)
+        return next(
+            n for n in candidates if self._is_usable(n) and n not in taken and not hasattr(builtins, n)
+        )
+
     def _kept(self, kind: str) -> Path:
         folder = self.agent.log.folder / "attached"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -182,15 +186,3 @@ def _keep(path: Path, copy: Path) -> Path:
     except OSError:
         shutil.copy(path, copy)
     return copy
-
-
-def _is_usable(name: str) -> bool:
-    return name.isidentifier() and not keyword.iskeyword(name) and name not in (*_PRELOADED, "print")
-
-
-def _free_name(label: str, taken: set[str]) -> str:
-    """`context` if it is free, as the model expects; else a name made from the label."""
-    stem = re.sub(r"\W+", "_", Path(label).name, flags=re.ASCII).strip("_").lower()
-    numbered = (f"context_{number}" for number in itertools.count(2))
-    candidates = itertools.chain(("context", stem), numbered)
-    return next(n for n in candidates if _is_usable(n) and n not in taken and not hasattr(builtins, n))

@@ -149,7 +149,7 @@ class Branches(Feature):
             for item in agent.log.fold(Context).items
             if item.entry not in shared
         ]
-        window = agent.models.window(agent.calls.model)
+        window = agent.calls.window
         return await summarise(
             agent, left, window, min(_LONGEST_SUMMARY, int(window * _SUMMARY_SHARE)), focus
         )

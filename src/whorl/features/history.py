@@ -104,7 +104,7 @@ class History(Feature):
             raise UsageError("There is nothing to pin.")
         if known := [number for number, each in pins.texts.items() if each == text]:
             return known[0]
-        budget = int(agent.models.window(agent.calls.model) * _PINS_SHARE)
+        budget = int(agent.calls.window * _PINS_SHARE)
         if (total := sum(map(estimate_text, (text, *pins.texts.values())))) > budget:
             raise UsageError(
                 f"Pins may take {budget:,} tokens, and this would make {total:,}. Pin less, or make room "

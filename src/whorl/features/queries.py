@@ -1,25 +1,21 @@
 """The host's side of `llm_query`: plain model calls, with no kernel."""
 
 import asyncio
-import contextlib
 import json
-from typing import cast
 
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.agent.turn import Turn
+from whorl.agent.slow_calls import SlowCalls
 from whorl.errors import OverBudget
-from whorl.kernel.zygote import KernelError
 from whorl.messages import Message, Text, UserMessage, text_of
 from whorl.models.naming import split_thinking
 from whorl.models.request import Request, Thinking
-from whorl.tasks import Tally, in_turns
+from whorl.tasks import in_turns
 
 _ATTEMPTS = 3
 _MOST_PIECES = 8
-_TIME_FOR_NEWS = 5
 
 
 class Queries(Feature):
@@ -30,33 +26,25 @@ class Queries(Feature):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._running, self._may_have_news = Tally(), False
+        self._calls = SlowCalls(agent)
 
     @property
     def has_background_work(self) -> bool:
-        return bool(self._running)
+        return bool(self._calls.running)
 
     async def settle(self, final: bool) -> None:
-        if self.agent.log.fold(Turn).halt:
-            return
-        await self._running.none_left()
-        if self._may_have_news and (kernel := self.agent.cells.kernel):
-            # It answers in order, so any notice of a failure that nobody awaited comes before this answer.
-            with contextlib.suppress(KernelError, TimeoutError):
-                await asyncio.wait_for(kernel.request("os:getpid", {}), _TIME_FOR_NEWS)
-        self._may_have_news = False
+        await self._calls.settle()
 
     async def interrupted(self) -> None:
-        await self._running.cancel()
+        await self._calls.running.cancel()
 
     @command("queries.ask", hidden=True)
     async def ask(
         self, prompts: list[str], model: str | None, schema: schemas.Schema | None
     ) -> list[dict[str, str]]:
         agent = self.agent
-        with self._running.this_task():
-            name, level = split_thinking(model)
-            thinking = cast(Thinking | None, level)
+        with self._calls.running.this_task():
+            name, thinking = split_thinking(model)
             chosen = await agent.models.choose(name, None, agent.cwd) if name else agent.calls.model
             if schema is not None:
                 await asyncio.to_thread(schemas.check, schema)
@@ -65,7 +53,7 @@ class Queries(Feature):
                 lambda prompt: self._one(prompt, chosen, thinking, schema),
                 agent.settings.max_model_calls,
             )
-            self._may_have_news |= any("error" in each for each in answers)
+            self._calls.may_have_failed |= any("error" in each for each in answers)
             return answers
 
     async def _one(

@@ -1,6 +1,7 @@
 """Applies the retry policy to turns. The plan is in the log, so a wait outlasts a restart."""
 
 import msgspec
+from msgspec.structs import replace
 
 from whorl.agent.feature import Feature, Proposal
 from whorl.log.context import Context
@@ -62,7 +63,9 @@ class Retries(Feature):
         chosen = outage.fell_back or FellBack(current, context.thinking, now)
         fallback, level = split_thinking(agent.settings.fallback_model)
         models = [chosen.model, *filter(None, [fallback])]
-        plan = outage.troubles.plan(current, models, now, agent.settings.max_outage)
+        above = agent.parent.calls.answered if agent.parent else set()
+        troubles = replace(outage.troubles, answered=outage.troubles.answered | above)
+        plan = troubles.plan(current, models, now, agent.settings.max_outage)
         if isinstance(plan, GiveUp):
             return [Halt("failed", plan.reason)]
         if outage.troubles.is_news(plan, current, now):

@@ -4,8 +4,8 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.log.context import Context
 from whorl.log.entries import ModelChosen
-from whorl.models.catalog import Offer
 from whorl.models.naming import split_thinking
+from whorl.models.offers import Offer
 from whorl.models.request import Thinking
 from whorl.models.spec import ModelSpec
 

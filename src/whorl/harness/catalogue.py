@@ -3,7 +3,6 @@
 A long ledger saves its catalogue beside it. Deleting that only costs time.
 """
 
-import contextlib
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
@@ -12,9 +11,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw, Struct
 
-from whorl import files
 from whorl.harness import ranking
 from whorl.harness.lessons import Edit, Outcome, Refinement
+from whorl.log import caches
 
 _VERSION = 1
 _SAVE_AFTER = 64
@@ -40,7 +39,7 @@ class Catalogue(Struct):
     previous: dict[int, int] = {}
     """By place, that of the edit before it to the same entry."""
     notable: dict[str, None] = {}
-    """The keys that are gone, out of use, pinned, expiring or about the user. The rest need no look."""
+    """The keys that are gone, out of use, pinned, expiring, checked or about the user."""
     refinements: str = ""
     """A line for each, of its id and the place where it begins. It is seldom read, and this loads fastest."""
     groups: dict[str, list[str]] = {}
@@ -54,10 +53,8 @@ class Catalogue(Struct):
 
     @classmethod
     def load(cls, path: Path) -> "Catalogue":
-        with contextlib.suppress(OSError, ValueError):
-            if (saved := msgspec.msgpack.decode(path.read_bytes(), type=cls)).version == _VERSION:
-                return saved
-        return cls()
+        saved = caches.read(path, cls)
+        return saved if saved and saved.version == _VERSION else cls()
 
     def add(self, record: Refinement | Outcome, offset: int) -> None:
         if isinstance(record, Outcome):
@@ -89,8 +86,7 @@ class Catalogue(Struct):
             shard[term] = shard.get(term, b"") + places
         self.shards |= {number: Raw(msgspec.msgpack.encode(each)) for number, each in changed.items()}
         self.unsharded, self.unsaved = {}, 0
-        with contextlib.suppress(OSError):
-            files.replace(path, msgspec.msgpack.encode(self), durable=False)
+        caches.write(path, self)
 
     def _add(self, edit: Edit, place: int) -> None:
         if edit.key in self.latest:
@@ -99,7 +95,7 @@ class Catalogue(Struct):
         if (
             lesson
             and lesson.status == "active"
-            and not (lesson.pinned or lesson.expires or lesson.about_user)
+            and not (lesson.pinned or lesson.expires or lesson.about_user or lesson.verdict)
         ):
             self.notable.pop(edit.key, None)
         else:

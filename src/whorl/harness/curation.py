@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from whorl.harness import ranking, usage
 from whorl.harness.ledger import Ledger
-from whorl.harness.lessons import DAY, Lesson
+from whorl.harness.lessons import DAY, Edit, Lesson
 from whorl.harness.store import Harness
 from whorl.harness.wishes import Wish
 
@@ -17,10 +17,19 @@ _ALIKE = 0.8
 """The share of their terms that two entries must have in common."""
 _DECISIVE = r"\b(?:no|not|never|without|avoid|\w+n't|\d[\d.]*)\b"
 _LONGEST_MERGED = 20_000
+_MERGED = "it was merged into "
+_STANDING = {"helps": 0, "hurts": 2}
 
 
 def plan(harness: Harness, unused_days: float = UNUSED_DAYS) -> list[Wish]:
     return [wish for ledger in harness.ledgers for wish in _curate(ledger, harness.clock.now(), unused_days)]
+
+
+def merged_into(edit: Edit) -> str | None:
+    """The key of the entry that took the place of the one that it archived."""
+    if edit.action == "archive" and edit.cause.startswith(_MERGED):
+        return f"{edit.key.partition('/')[0]}/{edit.cause.removeprefix(_MERGED)}"
+    return None
 
 
 def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[Wish]:
@@ -41,15 +50,17 @@ def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[Wish]:
             yield archive(lesson, f"it went unused for {(now - last) // DAY:,.0f} days")
         else:
             kept.append(lesson)
-    kept.sort(key=lambda each: (not each.pinned, bool(each.expires), -tallies[each.key].used))
+    kept.sort(key=lambda each: (bool(each.expires), -tallies[each.key].used))
+    kept.sort(key=lambda each: (not each.pinned, _STANDING.get(each.result or "", 1)))
     for keeper, twins in _alike(kept):
         content = keeper.content
         for twin in twins:
             if ranking.terms(twin.content) - ranking.terms(content):
-                if keeper.pinned or len(content) + len(twin.content) >= _LONGEST_MERGED:
+                is_measured = keeper.result in _STANDING or twin.result in _STANDING  # as it is worded now
+                if keeper.pinned or is_measured or len(content) + len(twin.content) >= _LONGEST_MERGED:
                     continue
                 content += "\n" + twin.content
-            yield archive(twin, f"it was merged into {keeper.id}")
+            yield archive(twin, _MERGED + keeper.id)
         if content != keeper.content:
             yield Wish("merge", keeper.kind, ledger.name, keeper.id, {"content": content}, keeper.version)
 

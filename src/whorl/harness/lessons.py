@@ -1,7 +1,9 @@
 """What the harness holds, and the records that it is kept as."""
 
+import hashlib
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from whorl.messages import Thinking
@@ -10,8 +12,19 @@ Kind = Literal["prompt", "memory", "skill", "subagent"]
 Scope = Literal["session", "project", "global"]
 Status = Literal["active", "quarantined", "archived"]
 Action = Literal[
-    "create", "update", "delete", "rollback", "quarantine", "release", "archive", "merge", "pin", "unpin"
+    "create",
+    "update",
+    "delete",
+    "rollback",
+    "quarantine",
+    "release",
+    "archive",
+    "merge",
+    "pin",
+    "unpin",
+    "check",
 ]
+Result = Literal["helps", "hurts", "inconclusive"]
 
 KINDS: tuple[Kind, ...] = ("prompt", "memory", "skill", "subagent")
 SCOPES: tuple[Scope, ...] = ("session", "project", "global")
@@ -27,6 +40,29 @@ class ChildLimits(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
     max_turns: int | None = None
     max_tokens: int | None = None
     max_cost: float | None = None
+
+
+class Verdict(Struct, frozen=True):
+    """What paired rollouts showed."""
+
+    result: Result
+    essence: str
+    """Of the entry that was tested. The verdict lapses when that changes."""
+    subject: str
+    """The entry, or the refinement that it was tested as a part of."""
+    model: str
+    tasks: int
+    difference: float
+    low: float | None
+    high: float | None
+    p: float
+    tokens: float
+    """The difference in a rollout."""
+    loaded: int
+    used: int
+    """In so many rollouts."""
+    folder: str
+    model_version: str = ""
 
 
 class Lesson(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -50,6 +86,9 @@ class Lesson(Struct, frozen=True, omit_defaults=True, gc=False):
     """Why it is not active."""
     standing: "Lesson | None" = None
     """The sound version that serves while this one is in quarantine."""
+    verdict: Verdict | None = None
+    awaits: Scope | None = None
+    """Where it is to go once a check has shown that it helps."""
 
     @property
     def key(self) -> str:
@@ -58,6 +97,17 @@ class Lesson(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def text(self) -> str:
         return "\n".join(filter(None, (self.id, self.title, self.content, self.code, self.check)))
+
+    @property
+    def essence(self) -> str:
+        """A digest of all that can change what an agent does."""
+        texts = (self.key, self.title, self.content, self.code)
+        parts = (*texts, self.model, self.thinking, self.limits, self.about_user)
+        return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
+
+    @property
+    def result(self) -> Result | None:
+        return self.verdict.result if self.verdict else None
 
     def in_force(self, now: float) -> "Lesson | None":
         """What an agent may be given of it."""
@@ -78,6 +128,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
     root: str = ""
     moment: int = 0
     """The head of the log of the tree's `root` as the edit was made."""
+    tasks: tuple[str, ...] = ()
+    """The marks of the evaluation tasks that it was learned from or chosen by."""
 
 
 class Edit(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -57,12 +57,19 @@ def secrets_in(env: Mapping[str, str], known: Iterable[str]) -> set[str]:
     return {each for each in (*known, *named) if len(each) >= _SHORTEST_SECRET}
 
 
-def redact(text: str, secrets: Collection[str]) -> str:
+def redact(text: str, secrets: Collection[str], is_code: bool = False) -> str:
+    """In code, what is assigned without quotes is a name and not a key."""
+
+    def blotted(match: re.Match[str]) -> str:
+        kept = match.groupdict().get("kept") or ""
+        is_name = is_code and re.match(r"(?i)(?:passw|secret|token|api).*[ =]$", kept)
+        return match[0] if is_name else kept + REDACTED
+
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, REDACTED)
     folded = text.casefold()
     for pattern in (pattern for cues, pattern in _KEYS.items() if any(map(folded.__contains__, cues))):
-        text = re.sub(pattern, lambda match: (match.groupdict().get("kept") or "") + REDACTED, text)
+        text = re.sub(pattern, blotted, text)
     return text
 
 

@@ -22,6 +22,8 @@ def entry(found: Found, now: float) -> dict[str, Any]:
     ledger, lesson = found
     fields = {"kind": lesson.kind, "id": lesson.id, "version": lesson.version, **fields_of(lesson)}
     del fields["standing"]
+    if lesson.verdict:
+        del fields["verdict"]["essence"]
     place = {"scope": ledger.scope, "session": ledger.name.partition(":")[2] or None}
     return (
         fields
@@ -63,7 +65,11 @@ def edit(past: Past) -> dict[str, Any]:
 
 
 def diff(change: Change) -> str:
-    rows = difflib.unified_diff(_rows(change.before), _rows(change.edit.after), lineterm="")
+    return between(change.before, change.edit.after)
+
+
+def between(before: Lesson | None, after: Lesson | None) -> str:
+    rows = difflib.unified_diff(_rows(before), _rows(after), lineterm="")
     return "\n".join(list(rows)[2:])
 
 
@@ -81,13 +87,17 @@ def changes(drafted: Iterable[Change]) -> str:
 
 
 def table(entries: Sequence[dict[str, Any]]) -> str:
-    rows = [("ID", "KIND", "SCOPE", "STATUS", "SHOWN", "USED", "TITLE")]
+    rows = [("ID", "KIND", "SCOPE", "STATUS", "SHOWN", "USED", "CHECK", "TITLE")]
     for each in entries:
         status = "pinned" if each.get("pinned") and each["status"] == "active" else each["status"]
         counts = (str(each.get(name, "-")) for name in ("shown", "used"))
         scope = " ".join(filter(None, (each["scope"], each.get("session"))))
         title = each["content"] if each["scope"] == "folder" else each["title"]
-        rows.append((each["id"], each["kind"], scope, status, *counts, clip(" ".join(title.split()), 60)))  # type: ignore[arg-type]
+        result = (
+            each["verdict"]["result"] if each.get("verdict") else "awaited" if each.get("awaits") else "-"
+        )
+        brief = clip(" ".join(title.split()), 60)
+        rows.append((each["id"], each["kind"], scope, status, *counts, result, brief))  # type: ignore[arg-type]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     held = [
@@ -134,6 +144,10 @@ def _rows(lesson: Lesson | None) -> list[str]:
     for name, value in fields.items():
         if name in _LONG:
             rows += [f"{name}:", *(f"  {row}" for row in value.rstrip().split("\n"))]
+        elif name == "verdict":
+            rows.append(
+                "verdict: {result}, {difference:+.3f} over {tasks:,} tasks on {model}".format(**value)
+            )
         elif name == "standing":
             rows.append(f"serving meanwhile: version {value.get('version', 1)}")
         elif name not in ("kind", "id", "version"):

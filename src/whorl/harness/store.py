@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from whorl.clock import Clock
 from whorl.errors import UsageError, suggest
-from whorl.harness import ranking
+from whorl.harness import ranking, screening
 from whorl.harness.ledger import Ledger, Record
 from whorl.harness.lessons import KINDS, USER, Kind, Lesson, Outcome, Refinement, Scope
 from whorl.harness.ranking import Ranking
@@ -22,6 +22,7 @@ from whorl.harness.wishes import Change, Wish, draft, new_id
 SESSION_FILE = "harness.jsonl"
 
 _PINNED = 1000
+_HELPS = 2
 
 
 class Found(NamedTuple):
@@ -94,7 +95,10 @@ class Harness:
         return self.ranked("").lessons(kind)
 
     def ranked(self, query: str, only_matches: bool = False) -> Ranking:
-        """What an agent may be given: pinned entries, then the most relevant, narrow and new."""
+        """What an agent may be given: pinned entries, then the most relevant, narrow and new.
+
+        One that has been shown to help counts for more, and one shown to hurt comes last.
+        """
         now, wanted = self.clock.now(), sorted(ranking.terms(query))
         live, matches = dict[str, Lesson | None](), dict[str, list[str]]()
         for ledger in (each for each in reversed(self.ledgers) if each.length):
@@ -107,10 +111,15 @@ class Harness:
             for term, keys in ledger.matches(wanted).items() if wanted else ():
                 matches.setdefault(term, []).extend(keys)
         scores, known = ranking.scores(matches, len(live)), list(filter(None, live.values()))
-        if not only_matches:
-            scores |= {each.key: scores.get(each.key, 0) + _PINNED for each in known if each.pinned}
+        for each in (each for each in known if each.key in scores or not only_matches):
+            if each.pinned and not only_matches:
+                scores[each.key] = scores.get(each.key, 0) + _PINNED
+            elif each.result == "helps":
+                scores[each.key] = (scores.get(each.key, 0) + 1) * _HELPS
         keys = sorted(filter(scores.__contains__, reversed(live)), key=scores.__getitem__, reverse=True)
         keys += () if only_matches else itertools.filterfalse(scores.__contains__, reversed(live))
+        if hurting := {each.key for each in known if each.result == "hurts" and not each.pinned}:
+            keys.sort(key=hurting.__contains__)
         return Ranking(keys, self._usable_lesson, frozenset(each.key for each in known if each.about_user))
 
     def _usable_lesson(self, key: str) -> Lesson | None:
@@ -182,4 +191,4 @@ class Harness:
 
     def allows(self, lesson: Lesson) -> bool:
         """An entry may be older than a pattern that this session denies."""
-        return not (self._deny and any(re.search(each, lesson.text, re.MULTILINE) for each in self._deny))
+        return not (self._deny and screening.denied(lesson.text, self._deny))

@@ -12,7 +12,10 @@ from whorl.harness.wishes import Wish, fields_of
 
 
 def subjects(harness: Harness, name: str) -> list[Past]:
-    """The edits that a name stands for. An entry's stands for its latest, and half of a move for both."""
+    """The edits that a name stands for. An entry's stands for its latest, and half of a move for both.
+
+    Storing a verdict is not an edit that anyone means by an entry's name.
+    """
     if not (found := harness.history(name)):
         known = (
             each for ledger in harness.ledgers for e in ledger.edits() for each in (e.id, e.key.split("/")[1])
@@ -21,7 +24,7 @@ def subjects(harness: Harness, name: str) -> list[Past]:
             f"There is no edit, refinement or entry {name!r} to roll back.{suggest(name, known)}"
         )
     is_entry = all(name.split("/")[-1] == each.change.edit.key.split("/")[1] for each in found)
-    found = found[-1:] if is_entry else found
+    found = [each for each in found if each.change.edit.action != "check"][-1:] if is_entry else found
     homes = {(each.refinement.id, each.change.edit.key): each.ledger for each in found}
     halves = (
         Past(ledger, place)

@@ -16,7 +16,7 @@ from msgspec.structs import asdict, replace
 
 from whorl.errors import UsageError, suggest
 from whorl.harness.ledger import Ledger
-from whorl.harness.lessons import Action, Edit, Evidence, Kind, Lesson
+from whorl.harness.lessons import KINDS, Action, Edit, Evidence, Kind, Lesson
 
 _LONGEST = {"title": 200, "content": 20_000, "code": 200_000, "check": 50_000}
 _ID = re.compile(r"\w[\w.-]{0,79}")
@@ -59,7 +59,7 @@ def draft(wishes: Sequence[Wish], ledgers: Sequence[Ledger], by_user: bool) -> l
     by_name, drafted = {each.name: each for each in ledgers}, dict[tuple[str, str], Lesson | None]()
 
     def is_taken(name: str) -> bool:
-        keys = [f"{kind}/{name}" for kind in ("prompt", "memory", "skill", "subagent")]
+        keys = [f"{kind}/{name}" for kind in KINDS]
         return any((each.name, key) in drafted or each.lesson(key) for each in ledgers for key in keys)
 
     changes = []
@@ -114,6 +114,10 @@ def _changed(wish: Wish, name: str, before: Lesson | None, ledger: Ledger) -> Le
     except msgspec.ValidationError as error:
         raise UsageError(f"The {wish.kind} {name!r} is not valid: {str(error).replace('$.', '')}.") from None
     _check_lesson(after := replace(after, title=" ".join(after.title.split())))
+    if after.verdict and after.verdict.essence != after.essence:
+        after = replace(after, verdict=None)
+    if ledger.scope != "session":
+        after = replace(after, awaits=None)
     if wish.hold:
         standing = before if before and before.status == "active" else None
         after = replace(after, status="quarantined", reason=wish.hold, standing=standing)

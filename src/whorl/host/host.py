@@ -27,7 +27,7 @@ from whorl.log.card import Card
 from whorl.log.context import Context
 from whorl.log.entries import Header, ModelChosen, Opened
 from whorl.log.fold import Fold
-from whorl.log.spend import Spend
+from whorl.log.spend import OpenCalls, Spend
 from whorl.log.store import Log
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
@@ -36,7 +36,7 @@ from whorl.models.transport import Transport
 from whorl.text import scrub
 
 _ONE_SHOT_OUTAGE = 1800.0
-_FOLDS: tuple[type[Fold], ...] = (Context, Turn, Anchor, Flags, Spend, Card, Answers)
+_FOLDS: tuple[type[Fold], ...] = (Context, Turn, Anchor, Flags, Spend, OpenCalls, Card, Answers)
 
 
 class Host:
@@ -46,6 +46,7 @@ class Host:
         clock: Clock | None = None,
         features: Sequence[type[Feature]] = FEATURES,
         lender: "Host | None" = None,
+        local: LocalServers | None = None,
     ) -> None:
         """It uses the zygotes, connections and embedded models of a `lender`, and leaves them open."""
         home.create()
@@ -57,7 +58,7 @@ class Host:
             lender._zygotes if lender else {each: Zygote(each) for each in (True, False)}
         )
         self._transport: Transport = lender._transport if lender else Transport()
-        self._local: LocalServers = lender._local if lender else LocalServers(home.weights)
+        self.local: LocalServers = local or (lender.local if lender else LocalServers(home.weights))
         self._created: set[str] = set()
 
     async def open(self, opening: Opening) -> Session:
@@ -92,10 +93,10 @@ class Host:
         await asyncio.gather(*(self.unload(session) for session in list(self.sessions.values())))
         if self._lender is None:
             zygotes = (zygote.close() for zygote in self._zygotes.values())
-            await asyncio.gather(*zygotes, self._transport.close(), self._local.close())
+            await asyncio.gather(*zygotes, self._transport.close(), self.local.close())
 
     def catalog(self, env: Mapping[str, str], idle_timeout: float = 300) -> Catalog:
-        return Catalog(self.home, env, self._transport, self._local, idle_timeout)
+        return Catalog(self.home, env, self._transport, self.local, idle_timeout)
 
     def locate(self, opening: Opening, others: Sequence[Path] = ()) -> Path | None:
         """The log that `opening` continues, if any. `others` are logs to consider too. This blocks."""

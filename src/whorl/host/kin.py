@@ -44,24 +44,21 @@ def live(parent: Agent) -> list[Relative]:
         bill = child.bill if child else parent.log.fold(Spend).children.get(name, Bill())
         doing = child.activity if child else ""
         facts = (registry.children[name].name, str(wards.path(name)), registry.status(name), doing)
-        found += [
-            Relative(name, parent.log.header.id, *facts, *_spent(bill)),
-            *(live(child) if child else ()),
-        ]
+        found.append(Relative(name, parent.log.header.id, *facts, bill.usage.total, bill.whole_cost))
+        found += live(child) if child else ()
     return found
 
 
 def stored(root: Path) -> list[Relative]:
-    """All of them, oldest first, from their logs. This blocks."""
+    """All that have begun, oldest first, from their logs. This blocks."""
     found = []
     for path in (folder_of(root) / "agents").glob("*.jsonl"):
         with contextlib.suppress(UsageError, OSError):
             header, facts = read_header(path), card.read(path)
-            if lineage := header.lineage:
-                state = (facts.halt.reason if facts.halt else "finished", facts.title)
-                relative = Relative(
-                    header.id, lineage.parent, lineage.name, str(path), *state, *_spent(facts.spend.total())
-                )
+            if (lineage := header.lineage) and facts.has_begun:
+                status, bill = facts.halt.reason if facts.halt else "finished", facts.spend.total()
+                state = (status, facts.title, bill.usage.total, bill.whole_cost)
+                relative = Relative(header.id, lineage.parent, lineage.name, str(path), *state)
                 found.append((header.time, relative))
     return [relative for _, relative in sorted(found, key=lambda pair: pair[0])]
 
@@ -102,7 +99,3 @@ def _route(root: Agent, name: str) -> list[str]:
         route.insert(0, name)
         name = lineage.parent
     return route
-
-
-def _spent(bill: Bill) -> tuple[int, float | None]:
-    return bill.usage.total, None if bill.unpriced else bill.cost

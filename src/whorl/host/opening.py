@@ -1,15 +1,27 @@
 """What a client asks for when it opens a session, and what the log remembers of that."""
 
+import contextlib
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from whorl.errors import UsageError
 from whorl.log.entries import Entry, Opened
 from whorl.log.fold import Fold
 from whorl.models.request import Thinking
 from whorl.settings import combine
+from whorl.text import clip
+
+
+def as_path(text: str) -> Path:
+    """A client's string, which may hold what no file's name can."""
+    with contextlib.suppress(UnicodeEncodeError):
+        if b"\0" not in os.fsencode(text):
+            return Path(text)
+    raise UsageError(f"{clip(text, 200)!a} cannot be a path.")
 
 
 class Opening(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -39,6 +51,10 @@ class Opening(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Settings, by their names in `settings.json`. They stay with the session."""
     mcp_servers: dict[str, Any] = {}
     """The client's own, as in `mcp.json`. They hold secrets, so the log does not keep them."""
+
+    def __post_init__(self) -> None:
+        for text in filter(None, (self.cwd, self.resume, self.fork, self.session_dir)):
+            as_path(text)
 
     @property
     def has_choices(self) -> bool:

@@ -30,6 +30,7 @@ from whorl.features.sandbox.feature import Sandbox
 from whorl.features.sandbox.tampering import Tampering
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
+from whorl.features.shell import Shell
 from whorl.features.switching import Switching
 from whorl.features.templates import Templates
 from whorl.features.unattended.autonomous import Autonomous
@@ -81,6 +82,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Branches,
     Export,
     Asides,
+    Shell,
     Templates,
     About,
     Appendix,  # so that the user's words end the system prompt

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from whorl.events import Delta, Emit
+from whorl.images import is_sendable
 from whorl.kernel.spool import Spool, drain
 from whorl.messages import Image
 from whorl.text import error_handler, plain
@@ -59,10 +60,12 @@ class Output:
         self._background.write(data)
 
     def add_image(self, image: Image) -> None:
-        if len(self._images) < MOST_IMAGES:
-            self._images.append(image)
-        else:
+        if len(self._images) == MOST_IMAGES:
             self._images_dropped += 1
+        elif is_sendable(image):
+            self._images.append(image)
+        else:  # in the history, it would fail every later request
+            self._take(b"[An image was left out: it is malformed, or too large.]\n")
 
     def show(self, data: bytes) -> None:
         """Stream to whoever watches, no faster than anyone could read."""

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import re
+import shlex
 import sys
 import sysconfig
 from pathlib import Path
@@ -24,14 +25,18 @@ def ensure(overlays: Path, project: Path) -> Path:
     link = site_packages(overlay) / "whorl.pth"
     paths = [entry for entry in library_path() if not is_standard(entry)]
     wanted = os.fsencode("".join(f"{line}\n" for line in (f"# {sys.executable}", *paths)))
-    if link.exists() and link.read_bytes() == wanted and (overlay / "bin" / "python").exists():
+
+    def is_current() -> bool:
+        return link.exists() and link.read_bytes() == wanted and (overlay / "bin" / "python").exists()
+
+    if is_current():
         return overlay
     import venv
 
     overlay.mkdir(parents=True, exist_ok=True)
     with overlay.with_name(f"{overlay.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (link.exists() and link.read_bytes() == wanted and (overlay / "bin" / "python").exists()):
+        if not is_current():
             # Cells can write here, and nothing must be written through a link that one has left.
             patterns = ("*", "bin/*", "include/*", "lib/*", "lib/*/site-packages")
             for stale in (each for pattern in patterns for each in overlay.glob(pattern)):
@@ -40,6 +45,12 @@ def ensure(overlays: Path, project: Path) -> Path:
             venv.EnvBuilder(symlinks=True).create(overlay)
             files.replace(link, wanted, 0o644)
     return overlay
+
+
+def pip_command(*arguments: str) -> str:
+    """For a shell in a kernel, whose `sys.executable` is the overlay's."""
+    words = [sys.executable, "-I", "-m", "pip", "--disable-pip-version-check", *arguments]
+    return f"PIP_USER=0 PIP_ROOT_USER_ACTION=ignore {shlex.join(words)}"
 
 
 def is_standard(entry: str) -> bool:

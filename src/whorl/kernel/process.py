@@ -8,11 +8,13 @@ import signal
 import socket
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+import msgspec
 from msgspec import Struct
 
-from whorl.errors import WhorlError
+from whorl import jsondata
+from whorl.errors import UsageError, WhorlError
 from whorl.events import Emit
 from whorl.kernel import frames
 from whorl.kernel.output import Output
@@ -21,9 +23,12 @@ from whorl.kernel.sweep import sweep
 from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, Zygote
 from whorl.messages import Image
+from whorl.text import scrub
 
+T = TypeVar("T")
 HostCall = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
+_MOST_CALLS = 100_000
 _PATIENCE = (1.0, 2.0)
 """Seconds to wait after each SIGINT. After the last comes SIGKILL, as loops in C ignore the others."""
 
@@ -183,8 +188,9 @@ class Kernel:
         if self.pid and self.death is None:
             self._killed_because = self._killed_because or reason
             if not self._exit_code.done():
+                sweep(self.pid)  # at once, since we and the zygote may not live to see it exit
                 with contextlib.suppress(OSError):
-                    os.kill(self.pid, signal.SIGKILL)
+                    os.kill(self.pid, signal.SIGKILL)  # it may have no session yet
             if self._serving:
                 self._writer.transport.abort()
 
@@ -201,9 +207,11 @@ class Kernel:
                 if length > frames.LARGEST:
                     raise ValueError
                 self._receive(frames.to_host.decode(await reader.readexactly(length)))
+                if self._writer.transport.get_write_buffer_size() > frames.LARGEST:
+                    await self._writer.drain()  # a kernel that asks and does not read must wait
         except (asyncio.IncompleteReadError, OSError):
             pass
-        except (ValueError, RecursionError):
+        except (ValueError, TypeError, RecursionError):
             self._kill("it wrote garbage to its channel, so it was killed")
         if not self._is_adopted:  # whose exit nobody sees
             await asyncio.wait([self._exit_code], timeout=0.25)
@@ -223,6 +231,9 @@ class Kernel:
             case frames.Answer():
                 if (answer := self._waiting.pop(frame.id, None)) and not answer.done():
                     answer.set_result(frame)
+            case frames.Call() if len(self._calls) >= _MOST_CALLS:
+                refusal = f"{_MOST_CALLS:,} calls are unanswered already. Await some, then call again."
+                self._send(frames.Answer(frame.id, error=refusal))
             case frames.Call():
                 self._calls.add(task := asyncio.create_task(self._answer(frame)))
                 task.add_done_callback(self._calls.discard)
@@ -243,19 +254,29 @@ class Kernel:
 
     async def _answer(self, call: frames.Call) -> None:
         try:
+            if jsondata.is_too_deep(call.arguments):
+                raise UsageError(f"The call is refused: {jsondata.TOO_DEEP}.")
             value = await self._on_call(call.name, call.arguments)
             if call.id:
                 self._send(frames.Answer(call.id, value))
         except Exception as error:
             message = str(error) if isinstance(error, WhorlError) else f"{call.name} failed: {error!r}"
             if call.id:
-                self._send(frames.Answer(call.id, error=message))
+                self._send(frames.Answer(call.id, error=scrub(message)))
         except asyncio.CancelledError:
             self._send(frames.Answer(call.id, error="It was cancelled with the cell that awaited it."))
             raise
         finally:
             self._unanswered.pop(call.id, None)
             self._stopwatch.mark(call.id, False)
+
+
+def expect(answer: Any, kind: type[T]) -> T:
+    """A cell can replace the function that answers. Raises `KernelError`."""
+    try:
+        return msgspec.convert(answer, kind)
+    except msgspec.ValidationError as error:
+        raise KernelError(f"the kernel's answer is malformed ({error})") from None
 
 
 def _cause(exit_code: asyncio.Future[int]) -> str:

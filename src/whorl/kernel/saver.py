@@ -8,9 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import msgspec
-
-from whorl.kernel.process import Kernel
+from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import DROP, GO, Taken, Unreadable
 from whorl.kernel.store import Kind, Store, number_of
 from whorl.kernel.zygote import KernelError
@@ -104,7 +102,7 @@ class Saver:
                 self.kernel, "whorl.kernel.inside.snapshot:take", {"patience": self._patience}
             )
             async with asyncio.timeout(timeout or 60 + 3 * self._patience):
-                taken = msgspec.convert(await answer, Taken)
+                taken = expect(await answer, Taken)
         except BaseException as error:
             draft.drop()
             if not isinstance(error, KernelError | TimeoutError):

@@ -9,7 +9,7 @@ def sweep(kernel: int) -> None:
     """Kill the kernel's process session. Only a program that left it with `setsid` survives."""
     killed = {os.getpid()}
     while members := [pid for pid in _pids() if pid not in killed and _session(pid) == kernel]:
-        for pid in members:
+        for pid in sorted(members, key=lambda each: each != kernel):  # or its cell would run on
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         killed.update(members)

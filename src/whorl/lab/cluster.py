@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from whorl.errors import UsageError
+from whorl.errors import UsageError, needs_extra
 from whorl.lab import node, rollout
 from whorl.lab.results import Row
 from whorl.lab.rollout import Job
@@ -87,7 +87,7 @@ def _connect(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise UsageError("--ray needs Ray: pip install 'whorl-agent[ray]'") from None
+        raise UsageError(needs_extra("--ray", "ray")) from None
     on_term = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)

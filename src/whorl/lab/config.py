@@ -14,6 +14,9 @@ from whorl.lab.tomlfile import TomlFile
 from whorl.messages import Thinking
 from whorl.settings import Positive, Seconds, Settings, Words
 
+LIVE = ("global", "project")
+"""What `agent.harness` can be besides a path."""
+
 Dollars = Annotated[float, Meta(gt=0, le=1e9)]
 
 
@@ -30,7 +33,7 @@ class Agent(Table, frozen=True):
     command: Words | None = None
     """Another harness, in Whorl's place."""
     harness: Words | None = None
-    """A ledger that each rollout starts with a copy of, or `global` for the user's."""
+    """A ledger that each rollout starts with a copy of, or the user's: `global`, or with it `project`."""
     gates: tuple[Words, ...] = ()
     read: tuple[Words, ...] = ()
     """Paths that stay readable though they are inside something hidden, such as /tmp."""
@@ -82,14 +85,20 @@ class Study(Struct, frozen=True):
     def with_model(self, name: str) -> "Study":
         return replace(self, config=replace(self.config, model=replace(self.config.model, id=name)))
 
+    def with_tasks(self, tasks: list[Task]) -> "Study":
+        return replace(self, tasks=tasks)
 
-def load(path: Path, *other_tables: str) -> Study:
-    """Raises `UsageError`. `other_tables` are for the caller to read."""
+
+def read(file: TomlFile) -> Config:
+    """As it is written. The tables for learning are for the caller to read."""
+    others = ("split", "evolve", "train")
+    return file.convert({name: each for name, each in file.data.items() if name not in others}, Config)
+
+
+def load(path: Path) -> Study:
+    """Raises `UsageError`."""
     file, base = TomlFile(path := Path(os.path.abspath(path))), path.parent
-    config = file.convert(
-        {name: each for name, each in file.data.items() if name not in other_tables}, Config
-    )
-    agent = config.agent
+    agent = (config := read(file)).agent
     settings = file.convert(agent.settings, Settings, "agent", "settings")
     if settings.sandbox == "off" and config.run.isolate:
         problem = "Without the sandbox the agent can read graders. To accept that, set run.isolate = false."
@@ -111,9 +120,7 @@ def load(path: Path, *other_tables: str) -> Study:
     )
     agent = replace(
         agent,
-        harness=agent.harness
-        if agent.harness in (None, "global")
-        else existing(agent.harness or "", "harness"),
+        harness=agent.harness if agent.harness in (None, *LIVE) else existing(agent.harness or "", "harness"),
         read=tuple(existing(each, "read") for each in agent.read),
         settings=agent.settings | skills,
     )

@@ -14,21 +14,29 @@ _MOST_LINKS = 40
 def end_processes(folder: Path) -> None:
     """All that are confined to a part of `folder`. They can leave a process group, but not their mounts."""
     mark = re.compile(re.escape(os.fsencode(f"/{folder.parent.name}/{folder.name}")) + rb"[/ ]")
-    ended = {os.getpid()}
+    ended, ours = {os.getpid()}, _namespace(os.getpid())
 
     def is_inside(pid: int) -> bool:
-        with contextlib.suppress(OSError):
-            return bool(mark.search(Path(f"/proc/{pid}/mountinfo").read_bytes()))
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/mountinfo", "rb", buffering=0) as mounts:
+            return bool(mark.search(mounts.read()))
         return False
 
     while os.path.isdir("/proc/self") and not is_inside(os.getpid()):
         others = {int(name) for name in os.listdir("/proc") if name.isdigit()} - ended
-        if not (found := list(filter(is_inside, others))):
+        apart = (pid for pid in others if not ours or _namespace(pid) != ours)  # mounts are slow to list
+        if not (found := list(filter(is_inside, apart))):
             return
         for pid in found:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         ended.update(found)
+
+
+def _namespace(pid: int) -> str | None:
+    try:
+        return os.readlink(f"/proc/{pid}/ns/mnt")
+    except OSError:
+        return None
 
 
 def remove_files(folder: Path, names: Iterable[str]) -> None:

@@ -15,7 +15,8 @@ def announce(home: Home, folder: Path, yard: Path) -> None:
     for link in home.evaluations.iterdir():
         if not os.path.exists(link):
             link.unlink(missing_ok=True)
-    for path in (folder / "rollouts", folder / "results.jsonl", yard):
+    is_hidden = folder.is_relative_to(home.path.resolve())  # and each link costs every later rollout
+    for path in (yard,) if is_hidden else (folder / "rollouts", folder / "results.jsonl", yard):
         with contextlib.suppress(FileExistsError):
             (home.evaluations / digest_of(str(path))).symlink_to(path)
 

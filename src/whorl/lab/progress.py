@@ -3,28 +3,29 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
 from whorl.lab.results import Row
 from whorl.text import clip, inert
 
 
 @contextlib.contextmanager
-def shown(label: str = "Rollouts") -> Iterator[Callable[[Row | None, int, int], None]]:
+def shown(label: str = "Rollouts") -> Iterator[Callable[..., None]]:
     """A line for each rollout, and on a terminal a bar below them."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = (TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(label, total=None)
 
-        def update(row: Row | None, done: int, total: int) -> None:
+        def update(row: Row | None, done: int, total: int, arm: str = "") -> None:
             bar.update(task, completed=done, total=total)
             if row:
                 problem = f": {clip(' '.join(row.problem.split()), 160)}" * bool(row.problem)
                 console.print(
                     inert(
-                        f"[{done}/{total}] {row.task} #{row.repeat}  {row.score:.3g}  {row.outcome}{problem}"
+                        f"[{done}/{total}] {f'{arm}: ' * bool(arm)}{row.task} #{row.repeat}  "
+                        f"{row.score:.3g}  {row.outcome}{problem}"
                     )
                 )
             elif done:

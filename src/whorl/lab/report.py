@@ -1,11 +1,11 @@
 """An evaluation's summary.json and report.html."""
 
+import functools
 import importlib.util
 import json
 import statistics
 from pathlib import Path
-
-import jinja2
+from typing import TYPE_CHECKING
 
 from whorl import files
 from whorl.errors import UsageError
@@ -14,8 +14,11 @@ from whorl.lab.results import Results, Row
 from whorl.lab.summary import Summary, summarise
 from whorl.text import duration
 
+if TYPE_CHECKING:
+    import jinja2
 
-def write(kept: Results) -> Summary:
+
+def write(kept: Results, with_charts: bool = True) -> Summary:
     manifest, rows = kept.manifest(), kept.rows()
     if not rows:
         raise UsageError(f"{kept.folder} has no finished rollout yet.")
@@ -23,6 +26,23 @@ def write(kept: Results) -> Summary:
     tasks: dict[str, list[Row]] = {}
     for row in rows:
         tasks.setdefault(row.task, []).append(row)
+    page = _template().render(
+        summary=summary,
+        manifest=manifest,
+        record=json.dumps(manifest, indent=2, ensure_ascii=False),
+        tasks=tasks,
+        charts=_charts(rows) if with_charts else {},
+        most_at_once=1
+        + max((number for row in rows for _, number in stats.concurrency(row.agents)), default=0),
+    )
+    files.replace(kept.folder / "report.html", page.encode(), 0o644)
+    return summary
+
+
+@functools.cache
+def _template() -> "jinja2.Template":
+    import jinja2
+
     pages = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -31,17 +51,7 @@ def write(kept: Results) -> Summary:
         "mean": statistics.fmean,
         "number": "{:,.0f}".format,
     }
-    page = pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
-        summary=summary,
-        manifest=manifest,
-        record=json.dumps(manifest, indent=2, ensure_ascii=False),
-        tasks=tasks,
-        charts=_charts(rows),
-        most_at_once=1
-        + max((number for row in rows for _, number in stats.concurrency(row.agents)), default=0),
-    )
-    files.replace(kept.folder / "report.html", page.encode(), 0o644)
-    return summary
+    return pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
 
 
 def _charts(rows: list[Row]) -> dict[str, str]:

@@ -1,11 +1,10 @@
 """A rollout's row, and the folder that holds an evaluation."""
 
 import contextlib
-import fcntl
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -45,6 +44,8 @@ class Row(Struct, frozen=True, kw_only=True):
     problem: str = ""
     answer: str = ""
     model: str = ""
+    model_version: str = ""
+    """A digest of an embedded model's weights, or the name that a provider's replies gave."""
     harness: str = ""
     """The digest of the entries that it started with."""
     tokens: dict[str, int] = {}
@@ -70,6 +71,32 @@ class Row(Struct, frozen=True, kw_only=True):
     """Entries of the harness, each as `kind/id`."""
     transcript: str | None = None
     details: dict[str, Any] = {}
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether the model served none of its calls, so that it says nothing of the task."""
+        return self.outcome == "model failure" and not self.tokens.get("total")
+
+
+def listed(versions: Iterable[str]) -> str:
+    """There are several if a provider changed what stands behind a name."""
+    return ", ".join(sorted({part for each in versions for part in each.split(", ") if part}))
+
+
+@contextlib.contextmanager
+def locked(folder: Path, holder: str = "evaluation") -> Iterator[None]:
+    """It is made if need be."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        if not files.try_lock(lock):
+            raise UsageError(f"Another {holder} is writing to {folder}.")
+        yield
+    finally:
+        os.close(lock)
 
 
 class Results:
@@ -117,31 +144,18 @@ class Results:
     @contextlib.contextmanager
     def writing(self, manifest: dict[str, Any]) -> Iterator[None]:
         """Begin, or take up an evaluation of the same things."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if not self._manifest.exists() and {
-                "results.jsonl",
-                "rollouts",
-                "report.html",
-                "summary.json",
-            } & set(os.listdir(self.folder)):
+        with locked(self.folder):
+            theirs = {"results.jsonl", "rollouts", "report.html", "summary.json"} & set(
+                os.listdir(self.folder)
+            )
+            if theirs and not self._manifest.exists():
                 raise UsageError(f"{self.folder} has results that are not Whorl's. Give another --out.")
-            lock = os.open(self.folder, os.O_RDONLY)
-        except OSError as error:
-            raise UsageError(f"Cannot write to {self.folder}: {error.strerror}.") from None
-        try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"Another evaluation is writing to {self.folder}.") from None
             if self.rows():
                 manifest = self._continued(self.manifest(), manifest)
             if self._rows.exists():  # without half a line that a kill has left
                 os.truncate(self._rows, self._rows.read_bytes().rfind(b"\n") + 1)
             self.save("run.json", manifest)
             yield
-        finally:
-            os.close(lock)
 
     def add(self, row: Row) -> None:
         with self._rows.open("ab") as file:
@@ -155,6 +169,7 @@ class Results:
     def _continued(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         new = dict(json.loads(msgspec.json.encode(new)))
         changed = [name for name in ("model", "harness", "skills") if old.get(name) != new.get(name)]
+        changed += ["the model's weights"] * (old.get("weights", new["weights"]) != new["weights"])
         changed += [
             f"[{name}]" for name in ("model", "agent", "limits") if old["config"][name] != new["config"][name]
         ]

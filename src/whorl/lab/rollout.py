@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,6 @@ from whorl.lab.stage import Played, Stage
 from whorl.lab.tasks.task import GraderFailure, Task, Work, digest_of
 from whorl.lab.walls import Walls
 from whorl.log import lines
-from whorl.log.spend import Bill
 from whorl.text import clip_middle, scrub
 
 _GRADED = ("completed", "out of budget")
@@ -65,6 +64,7 @@ async def run(job: Job, lender: Host, env: Mapping[str, str], place: Path, yard:
             return replace(
                 row,
                 model=job.config.model.id,
+                model_version=row.model_version or job.config.model.id.partition("/")[2],
                 harness=digest_of(job.harness),
                 attempts=len(earlier) + 1,
                 retried_tokens=sum(each.tokens.get("total", 0) for each in earlier),
@@ -82,8 +82,16 @@ def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, scratch: Path) -> Row:
-    config, models = job.config, lender.catalog(env)
+async def walls_in(
+    scratch: Path,
+    config: Config,
+    hidden: Sequence[str],
+    lender: Host,
+    env: Mapping[str, str],
+    readable: Sequence[str] = (),
+) -> Walls:
+    """Around a new, empty workspace."""
+    models = lender.catalog(env)
     await models.choose(config.model.id, None, scratch)  # which tells it where the keys are
     (workspace := scratch / "workspace").mkdir()
     keyless = {
@@ -92,16 +100,21 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
         if name not in models.key_variables
         and lines.redact(encoded := os.fsencode(value), models.secrets) is encoded
     }
-    readable = (*config.agent.read, *config.agent.settings.get("skills", ()))
-    walls = Walls(
+    readable = (*config.agent.read, *readable, *config.agent.settings.get("skills", ()))
+    return Walls(
         scratch,
         workspace,
         workspace,
         keyless,
-        (*job.hidden, lender.home.location),
+        (*hidden, lender.home.location),
         readable,
         config.run.isolate,
     )
+
+
+async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, scratch: Path) -> Row:
+    walls = await walls_in(scratch, config := job.config, job.hidden, lender, env, job.task.readable)
+    workspace = walls.workspace
     player = importlib.import_module(f"whorl.lab.players.{'other' if config.agent.command else 'own'}")
     async with job.task.attempt(workspace) as attempt:
         stage = Stage(job.task, attempt, config, job.harness, lender, env, walls, place)
@@ -130,18 +143,11 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
         outcome=played.outcome,
         problem=scrub(played.problem),
         answer=clip_middle(played.answer or "", 2000),
-        tokens=_tokens(bill),
+        tokens=bill.tokens,
         cost=ending.cost,
-        seconds={"wall": ending.seconds}
-        | {kind: round(getattr(bill, f"{kind}_seconds"), 3) for kind in ("model", "python", "host")},
+        seconds={"wall": ending.seconds} | bill.seconds,
         calls=bill.calls,
         curve=[*(stage.curve if played.outcome in _GRADED else ()), replace(ending, score=float(score))],
         details=attempt.details,
         **played.facts,
     )
-
-
-def _tokens(bill: Bill) -> dict[str, int]:
-    return {
-        name: getattr(bill.usage, name) for name in ("input", "output", "cache_read", "cache_write", "total")
-    }

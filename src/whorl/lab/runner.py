@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import dataclasses
+import functools
 import os
 import platform
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,18 @@ from typing import Any
 from msgspec.structs import replace
 
 import whorl
-from whorl.errors import UsageError, WhorlError
+from whorl.errors import UsageError
 from whorl.events import Event, Progress
-from whorl.exchange import html
 from whorl.exchange.keys import known_keys
 from whorl.features.unattended.graders import digests
-from whorl.harness.ledger import Ledger
+from whorl.harness import editions
+from whorl.harness.store import Harness, shared_ledgers
 from whorl.home import Home, project_root
 from whorl.host.host import Host
 from whorl.kernel.sandbox.abilities import abilities
 from whorl.lab import neighbours, results, rollout
+from whorl.lab.arm import Arm, Slot
+from whorl.lab.arm import Roll as Roll
 from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
 from whorl.lab.rollout import Job
@@ -35,9 +37,6 @@ from whorl.models.spec import ModelSpec
 from whorl.tasks import in_turns
 from whorl.text import inert
 
-Roll = Callable[[Job, Path], Awaitable[Row]]
-"""Runs a job, and leaves its files in that folder."""
-
 _LIBRARIES = ("ipython", "xllamacpp", "ray", "arc-agi", "arcengine", "mazebench", "gymnasium", "gepa", "trl")
 
 
@@ -47,6 +46,7 @@ class Lab:
     def __init__(self, host: Host, env: Mapping[str, str]) -> None:
         self.host, self.env = host, env
         self._loaded: dict[str, str] = {}
+        self._weights: dict[str, str] = {}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -56,6 +56,11 @@ class Lab:
             yield cls(host, env)
         finally:
             await host.close()
+
+    async def ready(self, study: Study) -> Study:
+        """`checked`, and warmed up."""
+        await self.warm_up(study := await self.checked(study))
+        return study
 
     async def checked(self, study: Study) -> Study:
         """With its model named in full. Raises `UsageError`, and calls no model."""
@@ -88,18 +93,55 @@ class Lab:
                 told.add(text)
                 print(inert(text), file=sys.stderr)
 
-        await (models := self.host.catalog(self.env)).open(study.config.model.id, say)
+        model = await (models := self.host.catalog(self.env)).open(study.config.model.id, say)
+        self._weights[study.config.model.id] = model.spec.weights
         self._loaded |= models.loaded
 
     def starting_harness(self, study: Study) -> bytes:
-        given = study.config.agent.harness
-        path = self.host.home.harness / "global.jsonl" if given == "global" else Path(given or os.devnull)
+        given, home = study.config.agent.harness, self.host.home
+        if given == "project":
+            live = Harness(shared_ledgers(home.harness, project_root(Path.cwd())), self.host.clock).refresh()
+            tasks = tuple(sorted(editions.learned_from(live)))
+            return editions.encode(editions.of(live.ledgers, live.clock.now()), tasks)
+        path = home.harness / "global.jsonl" if given == "global" else Path(given or os.devnull)
         if not (given and path.exists()):
             return b""
-        (ledger := Ledger(path, "global", "global")).refresh()
-        for problem in ledger.catalogue.problems:
-            raise UsageError(f"{path} is not a whole harness. {problem}")
+        editions.read(path)
         return path.read_bytes()
+
+    def starting_edition(self, study: Study) -> editions.Edition:
+        return editions.of(editions.decode(self.starting_harness(study)).ledgers, self.host.clock.now())
+
+    def conditions(self, study: Study) -> str:
+        """A digest of all that can move a rollout's score, but for its task and its harness."""
+        config, weights = study.config, self._weights.get(study.config.model.id, "")
+        scoring = [getattr(config.run, name) for name in results.SCORING_KEYS]
+        agent = replace(config.agent, harness=None)
+        return digest_of(config.model, weights, agent, config.limits, scoring, skills_digest(study))
+
+    @contextlib.contextmanager
+    def arm(
+        self,
+        study: Study,
+        folder: Path,
+        harness: bytes | None = None,
+        roll: Roll | None = None,
+        also_hidden: tuple[str, ...] = (),
+    ) -> Iterator["Arm"]:
+        """Of a `checked` study."""
+        kept, model = Results(folder), study.config.model.id
+        harness = self.starting_harness(study) if harness is None else harness
+        manifest = _manifest(study, harness, self._loaded) | {"weights": self._weights.get(model, "")}
+        hidden = hidden_for(study, str(kept.folder), *also_hidden)
+        with kept.writing(manifest), yard_for(kept.folder) as yard:
+            neighbours.announce(self.host.home, kept.folder, yard)
+
+            async def here(job: Job, place: Path) -> Row:
+                return await rollout.run(job, self.host, self.env, place, yard)
+
+            rows = {(each.task, each.repeat): each for each in kept.rows()}
+            keys = known_keys(self.host.home, self.env)
+            yield Arm(study, kept, harness, hidden, roll or here, self.host.home, keys, rows)
 
     async def evaluate(
         self,
@@ -111,35 +153,20 @@ class Lab:
         also_hidden: tuple[str, ...] = (),
     ) -> list[Row]:
         """Of a `checked` study. `on_row` hears of each, with how many are done, of how many."""
-        kept, config = Results(folder), study.config
-        harness = self.starting_harness(study) if harness is None else harness
-        keys = known_keys(self.host.home, self.env)
-        sources = {path for task in study.tasks for path in task.hidden}
-        hidden = tuple(with_history((*sources, str(study.path), str(kept.folder), *also_hidden)))
-        with kept.writing(_manifest(study, harness, self._loaded)), yard_for(kept.folder) as yard:
-            neighbours.announce(self.host.home, kept.folder, yard)
-            done = {(each.task, each.repeat) for each in kept.rows()}
-            jobs = [
-                Job(task, repeat, config, harness, hidden)
-                for repeat in range(config.run.repeats)
-                for task in study.tasks
-            ]
-            on_row(None, len(done), len(jobs))
+        with self.arm(study, folder, harness, roll, also_hidden) as arm:
+            slots = arm.slots(study.tasks)
+            on_row(None, len(arm.rows), len(slots))
 
-            async def one(job: Job) -> None:
-                place = kept.place(job.task.id, job.repeat)
-                job = dataclasses.replace(job, hidden=(*hidden, *neighbours.paths(self.host.home)))
-                row = await (roll(job, place) if roll else rollout.run(job, self.host, self.env, place, yard))
-                await asyncio.to_thread(
-                    kept.add, row := await asyncio.to_thread(_with_transcript, row, place, kept, keys)
-                )
-                done.add((row.task, row.repeat))
-                on_row(row, len(done), len(jobs))
+            async def one(slot: Slot) -> None:
+                on_row(await arm.run(slot), len(arm.rows), len(slots))
 
-            await in_turns(
-                [each for each in jobs if (each.task.id, each.repeat) not in done], one, config.run.parallel
-            )
-            return kept.rows()
+            await in_turns([each for each in slots if not arm.row(each)], one, study.config.run.parallel)
+            return arm.kept.rows()
+
+
+def hidden_for(study: Study, *more: str) -> tuple[str, ...]:
+    sources = {path for task in study.tasks for path in task.hidden}
+    return tuple(with_history((*sources, str(study.path), *more)))
 
 
 @contextlib.contextmanager
@@ -164,17 +191,7 @@ def yard_at(yard: Path) -> Iterator[Path]:
         rollout.remove(yard)
 
 
-def _with_transcript(row: Row, place: Path, kept: Results, keys: set[str]) -> Row:
-    for log in place.glob("*.jsonl"):
-        with contextlib.suppress(WhorlError):  # a log that never got its header
-            (place / "transcript.html").write_text(html.page(log, keys), "utf-8")
-    found = next(
-        (each for name in ("transcript.html", "output.txt") if (each := place / name).exists()), None
-    )
-    return replace(row, transcript=str(found.relative_to(kept.folder))) if found else row
-
-
-def _skills_digest(study: Study) -> str:
+def skills_digest(study: Study) -> str:
     folders = map(Path, study.config.agent.settings.get("skills", ()))
     return digest_of(*(each for folder in folders for each in digests([folder]).values()))
 
@@ -182,6 +199,20 @@ def _skills_digest(study: Study) -> str:
 def _manifest(study: Study, harness: bytes, loaded: Mapping[str, str]) -> dict[str, Any]:
     model = study.config.model.id
     weights = loaded.get(model, "")  # `local/default` is not the same model on every machine
+    return {
+        "version": results.VERSION,
+        "name": study.path.stem,
+        "model": model if model.endswith(weights) else f"{model} ({weights})",
+        "harness": digest_of(harness),
+        "skills": skills_digest(study),
+        "versions": [_versions()],
+        "config": study.config,
+        "tasks": {each.id: each.digest for each in study.tasks},
+    }
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
     versions = {
         "whorl": whorl.__version__,
         "source": source_digest(),
@@ -191,16 +222,7 @@ def _manifest(study: Study, harness: bytes, loaded: Mapping[str, str]) -> dict[s
     for name in _LIBRARIES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    return {
-        "version": results.VERSION,
-        "name": study.path.stem,
-        "model": model if model.endswith(weights) else f"{model} ({weights})",
-        "harness": digest_of(harness),
-        "skills": _skills_digest(study),
-        "versions": [versions],
-        "config": study.config,
-        "tasks": {each.id: each.digest for each in study.tasks},
-    }
+    return versions
 
 
 def source_digest() -> str:

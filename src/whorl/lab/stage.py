@@ -75,7 +75,7 @@ class Stage:
         return f"The limit on seconds was reached: {self.config.limits.seconds:g}."
 
     def point(self, bill: Bill, score: float) -> Point:
-        return Point(bill.usage.total, None if bill.unpriced else bill.cost, round(self.seconds, 3), score)
+        return Point(bill.usage.total, bill.whole_cost, round(self.seconds, 3), score)
 
     async def checkpoint(self, bill: Bill) -> None:
         """Grade a copy of the work so far, if that is due. The agent learns nothing of it."""

@@ -43,6 +43,8 @@ def estimate(values: Iterable[float]) -> Estimate:
     """By the percentile bootstrap, with a fixed seed."""
     if len(listed := list(values)) < 2:
         return Estimate(listed[0], None, None)
+    if len(set(listed)) == 1:
+        return Estimate(listed[0], listed[0], listed[0])
     draw = random.Random(0).choices
     resampled = [math.fsum(draw(listed, k=len(listed))) / len(listed) for _ in range(_RESAMPLES)]
     cuts = statistics.quantiles(resampled, n=40, method="inclusive")

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from whorl.errors import UsageError
 from whorl.lab import stats
-from whorl.lab.results import SCORING_KEYS, VERSION, Outcome, Results, Row
+from whorl.lab.results import SCORING_KEYS, VERSION, Outcome, Results, Row, listed
+from whorl.lab.significance import Significance, judge
 from whorl.lab.stats import Estimate
 from whorl.text import count, duration
 
@@ -30,6 +31,7 @@ class Plateau(Struct, frozen=True):
 class Summary(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     model: str
+    model_version: str = ""
     harness: str
     tasks: int
     rollouts: int
@@ -54,6 +56,7 @@ class Summary(Struct, frozen=True, kw_only=True):
         lines = [
             f"Score {self.score.text()}, over {count(self.tasks, 'task')} "
             f"and {count(self.rollouts, 'rollout')} of {self.model}.",
+            f"Versions: model {self.model_version or 'unknown'}, harness {self.harness}.",
             *[f"Only {self.rollouts:,} of {self.planned:,} rollouts have run."]
             * (self.rollouts < self.planned),
             *["The graders were not hidden from the agent."] * (not self.is_isolated),
@@ -92,6 +95,7 @@ def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
     )
     return Summary(
         model=manifest["model"],
+        model_version=versions(rows).model_version,
         harness=manifest["harness"],
         tasks=len(scores),
         rollouts=len(rows),
@@ -117,6 +121,17 @@ def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
     )
 
 
+class Versions(Struct, frozen=True):
+    model: str
+    model_version: str
+    harness: str
+
+
+def versions(rows: list[Row]) -> Versions:
+    served = listed(each.model_version for each in rows if each.tokens.get("total"))
+    return Versions(rows[0].model, served, rows[0].harness)
+
+
 class Comparison(Struct, frozen=True):
     """Each difference is the second's less the first's, task by task."""
 
@@ -128,6 +143,8 @@ class Comparison(Struct, frozen=True):
     better: int
     worse: int
     notes: list[str]
+    test: Significance
+    versions: tuple[Versions, Versions]
 
     def text(self) -> str:
         lines = [
@@ -135,7 +152,11 @@ class Comparison(Struct, frozen=True):
             f"better on {self.better:,}, worse on {self.worse:,}.",
             f"Difference in score: {self.difference.text('+.3f')}",
             f"Difference in tokens a rollout: {self.tokens.text('+,.0f')}",
+            f"Exact paired test: p = {self.test.p:.2g}. {self.test.advice}".strip(),
         ]
+        low, high = self.difference.low or 0, self.difference.high or 0
+        if self.test.result == "inconclusive" and low * high > 0:
+            lines.append("The interval leaves out zero, but is only approximate: believe the test.")
         return "\n".join((*lines, *self.notes))
 
 
@@ -155,6 +176,8 @@ def paired(first: list[Row], second: list[Row], notes: list[str] | None = None) 
         sum(each > 0 for each in differences),
         sum(each < 0 for each in differences),
         notes or [],
+        judge(differences),
+        (versions(first), versions(second)),
     )
 
 
@@ -173,13 +196,15 @@ def compare(first: Results, second: Results) -> Comparison:
         f"Left out, as not in both or not the same: {', '.join(sorted(left)[:20])} ({len(left):,} in all)."
     ] * bool(left)
     a, b = (
-        each["config"] | each["config"]["run"] | {name: each.get(name) for name in ("harness", "skills")}
+        each["config"]
+        | each["config"]["run"]
+        | {name: each.get(name) for name in ("weights", "harness", "skills")}
         for each in manifests
     )
     differing = [
         name
-        for name in ("model", "agent", "limits", "harness", "skills", *SCORING_KEYS)
-        if a[name] != b[name]
+        for name in ("model", "weights", "agent", "limits", "harness", "skills", *SCORING_KEYS)
+        if a[name] != b[name] and (name != "weights" or (a[name] and b[name]))  # not all record them
     ]
     notes.append(f"They differ in: {', '.join(differing) or 'no setting'}.")
     return paired(

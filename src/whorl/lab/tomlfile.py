@@ -45,7 +45,7 @@ class TomlFile:
         """The line that sets the key, or else the most of its path."""
         table, best, found = list[str](), 0, None
         for number, line in enumerate(self.text.split("\n"), 1):
-            if heading := re.match(r"\s*\[+([^\]]+)\]", line):
+            if heading := re.match(r"\s*+\[++([^\]]+)\]", line):
                 path = table = re.findall(r"[\w-]+", heading[1])
             else:
                 path = table + re.findall(r"[\w-]+", line.partition("=")[0]) if "=" in line else []

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from whorl import files
-from whorl.log import lines
+from whorl.log import caches, lines
 from whorl.log.entries import CellStarted, Entry, Forked, Halt, Input, ModelChosen, Queued, Reply, Rewound
 from whorl.log.fold import Fold
 from whorl.log.spend import Spend
@@ -16,7 +15,7 @@ from whorl.log.timetable import Scheduled, Timetable
 from whorl.log.transcript import excerpt
 from whorl.messages import text_of
 
-_VERSION = 2
+_VERSION = 4
 
 
 class Named(Entry, frozen=True, tag="named"):
@@ -35,6 +34,8 @@ class Card(Fold):
     updated: float = 0.0
     cursor: int = 0
     cells: int = 0
+    has_begun: bool = False
+    """A sub-agent's log is made before its parent's names it, so a crash can leave one that never begins."""
     halt: Halt | None = None
     spend: Spend = msgspec.field(default_factory=Spend)
     timetable: Timetable = msgspec.field(default_factory=Timetable)
@@ -43,6 +44,7 @@ class Card(Fold):
         self.spend.apply(entry)
         self.timetable.apply(entry)
         self.cursor = entry.id
+        self.has_begun |= isinstance(entry, (Input, Reply, Halt))
         match entry:
             case Named():
                 self.name = entry.name
@@ -76,15 +78,14 @@ def read(path: Path) -> Card:
     """This blocks, for as long as it takes to read what the saved card lacks."""
     with path.open("rb") as file:
         size, saved = os.fstat(file.fileno()).st_size, _Saved(_VERSION, 0, 0, Card())
-        with contextlib.suppress(OSError, ValueError):
-            found = msgspec.msgpack.decode(_cache(path).read_bytes(), type=_Saved)
-            if (found.version, found.seal) == (_VERSION, lines.seal(file.fileno(), found.size)):
-                saved = found
+        found = caches.read(_cache(path), _Saved)
+        if found and (found.version, found.seal) == (_VERSION, lines.seal(file.fileno(), found.size)):
+            saved = found
         reached = saved.size
-        for offset, line in lines.scan(file.fileno(), saved.size, size):
+        for offset, line, head in lines.ordered(file.fileno(), saved.size, size, saved.card.cursor):
             if line.endswith(b"\n"):
                 reached = offset + len(line)
-                if (entry := lines.decode(line)) and entry.id > saved.card.cursor:
+                if head and (entry := lines.decode(line, head)):
                     saved.card.apply(entry)
     if reached > saved.size:
         save(path, reached, saved.card)
@@ -93,9 +94,7 @@ def read(path: Path) -> Card:
 
 def save(path: Path, size: int, card: Card) -> None:
     with contextlib.suppress(OSError), path.open("rb") as file:
-        folder_of(path).mkdir(mode=0o700, exist_ok=True)
-        saved = _Saved(_VERSION, size, lines.seal(file.fileno(), size), card)
-        files.replace(_cache(path), msgspec.msgpack.encode(saved), durable=False)
+        caches.write(_cache(path), _Saved(_VERSION, size, lines.seal(file.fileno(), size), card))
 
 
 def _cache(path: Path) -> Path:

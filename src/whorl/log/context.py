@@ -38,7 +38,7 @@ class Context(Fold):
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        return tuple(item.message for item in self.items)
+        return tuple([item.message for item in self.items])
 
     def position(self, entry: int) -> int:
         return bisect_left(self.past, entry)

@@ -93,6 +93,17 @@ class Notice(Entry, frozen=True, tag="notice"):
     text: str
 
 
+class CallStarted(Entry, frozen=True, tag="call_started"):
+    """Durable before the request goes, with what to charge if the host does not live to see its end."""
+
+    model: str
+    purpose: str
+    estimate: Usage
+    estimated_cost: float | None = None
+
+    forks = False
+
+
 class ModelCall(Entry, frozen=True, kw_only=True, tag="call"):
     """A call that was paid for. This class itself records side calls, which are not turns."""
 
@@ -101,6 +112,10 @@ class ModelCall(Entry, frozen=True, kw_only=True, tag="call"):
     usage: Usage = Usage()
     cost: float | None = None
     seconds: float = 0.0
+    version: str = ""
+    """The provider's own name for what answered, where that says more than `model`."""
+    start: int = 0
+    """The id of its `CallStarted`."""
 
 
 class Reply(ModelCall, frozen=True, tag="reply"):

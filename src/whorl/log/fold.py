@@ -7,7 +7,8 @@ from typing import ClassVar
 
 import msgspec
 
-from whorl import __version__, files
+from whorl import __version__
+from whorl.log import caches
 from whorl.log.entries import Entry
 from whorl.log.lines import seal
 
@@ -35,28 +36,23 @@ class Cache(msgspec.Struct):
     def restore(self, kind: type[Fold]) -> Fold | None:
         try:
             return msgspec.msgpack.decode(self.folds[_name(kind)], type=kind)
-        except (KeyError, ValueError):
+        except (KeyError, ValueError, RecursionError):
             return None
 
 
 def pack(folds: Iterable[Fold]) -> dict[str, msgspec.Raw]:
-    return {_name(type(fold)): msgspec.Raw(msgspec.msgpack.encode(fold)) for fold in folds}
+    return {_name(type(fold)): msgspec.Raw(packed) for fold in folds if (packed := caches.pack(fold))}
 
 
 def save(path: Path, log: int, size: int, head: int, lines: int, folds: dict[str, msgspec.Raw]) -> None:
     with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        cache = Cache(__version__, size, seal(log, size), head, lines, folds)
-        files.replace(path, msgspec.msgpack.encode(cache))
+        caches.write(path, Cache(__version__, size, seal(log, size), head, lines, folds))
 
 
 def load(path: Path, log: int) -> Cache | None:
     """The cache, if it describes a prefix of the log that is open as `log`."""
-    try:
-        cache = msgspec.msgpack.decode(path.read_bytes(), type=Cache)
-    except (OSError, ValueError):
-        return None
-    return cache if cache.whorl == __version__ and cache.seal == seal(log, cache.size) else None
+    cache = caches.read(path, Cache)
+    return cache if cache and cache.whorl == __version__ and cache.seal == seal(log, cache.size) else None
 
 
 def _name(kind: type[Fold]) -> str:

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import sqlite3
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -72,7 +73,7 @@ def search(
             None, (_hit(Path(os.fsdecode(path)), start, length, words) for path, start, length in rows)
         )
         wanted = (hit for hit in hits if hit.session != skip[0] or hit.entry < skip[1])
-        return list(itertools.islice(_distinct(wanted), limit))
+        return list(itertools.islice(_distinct(wanted), min(limit, sys.maxsize)))
 
 
 def is_sound(database: Path) -> bool:

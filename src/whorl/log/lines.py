@@ -6,12 +6,18 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from whorl.errors import UsageError
 from whorl.log.entries import VERSION, Entry, Header, Unknown
+
+BRANCHING = "rewound"
+"""The one type of entry whose parent is not the entry before it."""
+
+_Id = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
 _BLOCK = 1 << 18
 _MIXED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])|sk-")
@@ -23,8 +29,8 @@ class Envelope(msgspec.Struct, frozen=True, gc=False):
     """What every entry has, whatever its kind."""
 
     type: str
-    id: int
-    parent: int = 0
+    id: _Id
+    parent: _Id = 0
     time: float = 0.0
 
 
@@ -56,9 +62,9 @@ def envelope(line: bytes) -> Envelope | None:
         return None
 
 
-def decode(line: bytes) -> Entry | None:
-    """None if the line is damaged."""
-    if (head := envelope(line)) is None:
+def decode(line: bytes, head: Envelope | None = None) -> Entry | None:
+    """None if the line is damaged. `head` is what `ordered` gave with it."""
+    if (head := head or envelope(line)) is None:
         return None
     if head.type not in _decoders:
         _learn(Entry)
@@ -66,9 +72,9 @@ def decode(line: bytes) -> Entry | None:
         return Unknown(head.type, line.rstrip(), id=head.id, parent=head.parent, time=head.time)
     try:
         entry: Entry = _decoders[head.type].decode(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
-    return entry
+    return entry if entry.parent == head.parent else replace(entry, parent=head.parent)
 
 
 def _learn(family: type[Entry]) -> None:
@@ -95,6 +101,26 @@ def scan(descriptor: int, start: int, end: int) -> Iterator[tuple[int, bytes]]:
             pieces.append(block[begin:])
     if pieces:
         yield start, b"".join(pieces)
+
+
+def ordered(descriptor: int, start: int, end: int, last: int) -> Iterator[tuple[int, bytes, Envelope | None]]:
+    """As `scan`, after the entry `last`, with the envelope of each line that has a place in the tree.
+
+    Damage can leave a line valid and change its id or parent. That must cost no other line.
+    """
+    heads = ((offset, line, envelope(line)) for offset, line in scan(descriptor, start, end))
+    for (offset, line, head), following in itertools.pairwise(itertools.chain(heads, [(end, b"", None)])):
+        after = following[2]
+        # A fork's ids have gaps, so only the next line can tell that an id has grown.
+        if head and head.id > last + 1 and after and last < after.id <= head.id != after.parent:
+            head = None
+        if head is None or head.id <= last:
+            yield offset, line, None
+            continue
+        if head.parent != last and (head.type != BRANCHING or head.parent > last):
+            head = replace(head, parent=last)
+        last = head.id
+        yield offset, line, head
 
 
 def offset_after(descriptor: int, entry_id: int) -> int:
@@ -131,5 +157,5 @@ def read_header(path: Path) -> Header:
         return header
     except OSError as error:
         raise UsageError(f"Cannot read the session {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise UsageError(f"{path} is not a Whorl session: its first line is not a session header.") from None

@@ -12,14 +12,16 @@ _LARGEST_PAGE = 4 << 20
 def page(descriptor: int, size: int, head: int | None, limit: int) -> list[bytes]:
     """The lines of `head`, by default the newest entry, and of its ancestors, oldest first. This blocks."""
     if head is not None:
-        later = lines.scan(descriptor, lines.offset_after(descriptor, head), size)
-        size = next((at for at, line in later if (each := lines.envelope(line)) and each.id > head), size)
+        later = lines.ordered(descriptor, lines.offset_after(descriptor, head), size, 0)
+        size = next((at for at, _, each in later if each and each.id > head), size)
     found, room = list[bytes](), _LARGEST_PAGE
     for line in _backwards(descriptor, size):
         if (entry := lines.envelope(line)) and (head is None or entry.id <= head):
-            found.append(line)
-            head, room = entry.parent, room - len(line)
-            if not head or len(found) == limit or room < 0:
+            head = entry.parent if entry.type == lines.BRANCHING else None
+            if line not in found[-1:] and lines.decode(line, entry):
+                found.append(line)
+                room -= len(line)
+            if head == 0 or len(found) == limit or room < 0:
                 break
     return found[::-1]
 

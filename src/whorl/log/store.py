@@ -1,30 +1,30 @@
 """The log of one session: its single writer, and the folds that follow it."""
 
 import asyncio
-import errno
-import fcntl
+import functools
+import json
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar, cast
 
-from msgspec import Raw
+from msgspec import Raw, to_builtins
 from msgspec.structs import replace
 
-from whorl import files
+from whorl import files, room
 from whorl.clock import Clock
 from whorl.errors import UsageError
 from whorl.log import fold, lines
-from whorl.log.entries import Entry, Header
+from whorl.log.entries import Entry, Header, Rewound
 from whorl.log.fold import Fold
 from whorl.log.tree import Tree
 from whorl.tasks import Signal
+from whorl.text import scrub
 
 F = TypeVar("F", bound=Fold)
 
 _CACHE_AFTER = 1 << 20
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _sync_data = getattr(os, "fdatasync", os.fsync)
 
 
@@ -87,6 +87,10 @@ class Log:
     def is_synced(self) -> bool:
         return not self._unsynced
 
+    def lacks_only(self, *kinds: type[Entry]) -> bool:
+        """Whether there are entries that are not yet durable, and all are of these kinds."""
+        return bool(self._unsynced) and all(isinstance(entry, kinds) for entry, _ in self._unsynced)
+
     def fold(self, kind: type[F]) -> F:
         """The up-to-date state. A kind that was not named on opening costs one reading of the file."""
         if kind not in self._folds:
@@ -135,13 +139,14 @@ class Log:
         while not condition():
             await self.grew.next()
 
-    async def branch_from(self, parent: int, entry: Entry, *more: Entry) -> Entry:
-        """Continue from an earlier entry, with `entry` as its new child. No other task may be acting."""
+    async def branch_from(self, parent: int, start: Rewound, *more: Entry) -> Entry:
+        """Continue from an earlier entry, with `start` as its new child. No other task may be acting."""
         await self.sync()
         kinds = [kind for kind in self._folds if not kind.whole_file]
         rebuilt = await asyncio.to_thread(self._fold_branch, kinds, parent)
-        entry = replace(entry, id=self.head + 1, parent=parent, time=round(self._clock.now(), 3))
-        entry, line = self._encode(entry)
+        entry, line = self._encode(
+            replace(start, id=self.head + 1, parent=parent, time=round(self._clock.now(), 3))
+        )
         self._unsynced.append((entry, line))
         self.head = entry.id
         self._folds.update(rebuilt)
@@ -156,8 +161,8 @@ class Log:
         """Every entry of every branch, oldest first. Like `tree`, `branch` and `read`, it reads the file."""
         unsynced = [entry for entry, _ in self._unsynced]
         last = 0
-        for _, line in lines.scan(self._descriptor, 0, self._size):
-            if (entry := lines.decode(line)) and entry.id > last:
+        for _, line, head in lines.ordered(self._descriptor, 0, self._size, 0):
+            if head and (entry := lines.decode(line, head)):
                 last = entry.id
                 yield entry
         yield from (entry for entry in unsynced if entry.id > last)
@@ -201,7 +206,11 @@ class Log:
 
     def _encode(self, entry: Entry) -> tuple[Entry, bytes]:
         """The entry as a later reading of the file will find it, and its line."""
-        line = lines.encode(entry)
+        try:
+            line = lines.encode(entry)
+        except UnicodeEncodeError:  # a client has cut a string between the halves of a character
+            line = scrub(json.dumps(to_builtins(entry), ensure_ascii=False)).encode() + b"\n"
+            entry = lines.decode(line) or entry
         if (cleaned := lines.redact(line, self.secrets)) is line:
             return entry, line
         return lines.decode(cleaned) or entry, cleaned
@@ -216,18 +225,8 @@ class Log:
         # Packed now, while the folds stand exactly at the end of this batch.
         due = self._folds and self._size + len(data) - self._cached_size >= _CACHE_AFTER
         packed = fold.pack(self._folds.values()) if due else None
-        warned = False
-        while True:
-            try:
-                await asyncio.to_thread(self._write, data)
-                break
-            except OSError as error:
-                if error.errno not in _NO_ROOM or self._closing:
-                    raise
-                if not warned:
-                    self.warn(f"Paused: cannot write {self.path} ({error.strerror}). Free some space.")
-                warned = True
-                await asyncio.sleep(0.5)
+        write = functools.partial(self._write, data)
+        await room.once_there_is(write, self.warn, lambda: not self._closing, self.path)
         self._size += len(data)
         self._lines += len(batch)
         del self._unsynced[: len(batch)]
@@ -262,21 +261,20 @@ class Log:
                 self._folds, self.head, self._lines = restored, cache.head, cache.lines
                 start = self._cached_size = cache.size
         branched = False
-        for offset, line in lines.scan(self._descriptor, start, self._size):
-            entry = lines.decode(line) if offset else None
+        for offset, line, head in lines.ordered(self._descriptor, start, self._size, self.head):
+            entry = lines.decode(line, head) if head else None
             if not line.endswith(b"\n") and not self._repair_tail(offset, whole=bool(entry or not offset)):
                 break
             self._lines += 1
-            if entry and entry.id > self.head:
-                branched |= entry.parent < self.head
-                self.head = entry.id
+            if head:
+                branched |= head.parent < self.head
+                self.head = head.id
+            if entry:
                 for state in self._folds.values():
                     if state.whole_file or not branched:
                         state.apply(entry)
             elif offset and line.strip():
                 self.problems.append(f"Line {self._lines} of {self.path} is damaged and was skipped.")
-                if head := lines.envelope(line):
-                    self.head = max(self.head, head.id)
         if branched:
             kinds = [kind for kind in self._folds if not kind.whole_file]
             self._folds.update(self._fold_branch(kinds, self.head))
@@ -311,9 +309,7 @@ def _lock(path: Path) -> int:
         descriptor = os.open(path, os.O_RDWR)
     except OSError as error:
         raise UsageError(f"Cannot open the session {path}: {error.strerror}.") from None
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not files.try_lock(descriptor):
         os.close(descriptor)
-        raise SessionBusy(f"The session {path.stem} is in use by another Whorl process.") from None
+        raise SessionBusy(f"The session {path.stem} is in use by another Whorl process.")
     return descriptor

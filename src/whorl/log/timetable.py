@@ -34,6 +34,8 @@ class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
     label: str | None = None
     is_heartbeat: bool = False
     """It is the one that `/heartbeat` stands for."""
+    program: tuple[str, ...] = ()
+    """Arguments of `whorl`, which a tick runs in place of sending the instruction."""
     paused: bool = False
     ticks: int = 0
 

@@ -20,10 +20,11 @@ class Tree:
 
     def extend(self, descriptor: int, size: int) -> None:
         """Take in what has been written since the last call."""
-        for offset, line in lines.scan(descriptor, self._size, size):
-            head = lines.envelope(line)
-            if head and head.id > (self.ids[-1] if self.ids else 0):
-                self.parents.append(min(head.parent, head.id - 1))
+        for offset, line, head in lines.ordered(
+            descriptor, self._size, size, self.ids[-1] if self.ids else 0
+        ):
+            if head:
+                self.parents.append(head.parent)
                 self._offsets.append(offset)
                 self._lengths.append(len(line))
                 self.ids.append(head.id)

@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from whorl.errors import UsageError, suggest
@@ -17,7 +16,8 @@ from whorl.models import network
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.model import Model
-from whorl.models.prices import Listed, PriceBook, price_book
+from whorl.models.offers import Offer, offers_of, price_table
+from whorl.models.prices import Listed, price_book
 from whorl.models.providers import Provider, Providers
 from whorl.models.remote import RemoteModel
 from whorl.models.spec import Access, ModelSpec, Price
@@ -25,18 +25,6 @@ from whorl.models.transport import Transport
 
 # Tokens. A small model can ramble until its window is full, and a CPU writes a few tokens a second.
 _LOCAL_REPLY, _LOCAL_REASONED_REPLY = 1024, 4096
-
-
-class Offer(Struct, frozen=True, rename="camel"):
-    """A model that a search found. What is not known is None."""
-
-    name: str
-    provider: str
-    id: str
-    context_window: int | None
-    price: Price | None
-    ready: bool
-    """Its provider has a key, or needs none."""
 
 
 class Catalog:
@@ -142,6 +130,7 @@ class Catalog:
             max_tokens=self._local_cap() or (_LOCAL_REASONED_REPLY if endpoint.reasons else _LOCAL_REPLY),
             native_tools=endpoint.native_tools,
             price=Price(0, 0),
+            weights=endpoint.weights,
         )
         # A CPU can read a long prompt for many minutes before the first token.
         return Model(spec, Access(endpoint.api_key), self._transport, idle_timeout=3600)
@@ -157,10 +146,9 @@ class Catalog:
         def matching() -> list[Offer]:
             book, found = price_book(self._home.cache), list[Offer]()
             for name, provider in self._providers.items():
-                with contextlib.suppress(
-                    UsageError
-                ):  # Its address is wrong, as whoever chooses it will hear.
-                    found += _offers(provider, book, ready[name], words)
+                # Whoever chooses a provider whose address is wrong will hear of it.
+                with contextlib.suppress(UsageError):
+                    found += offers_of(provider, book, ready[name], words)
             return sorted(found, key=lambda offer: not offer.ready)
 
         return await asyncio.to_thread(matching)
@@ -233,7 +221,7 @@ class Catalog:
 
         def find() -> Listed | None:
             book = price_book(self._home.cache)
-            return book.find(_table(provider, book), model_id)
+            return book.find(price_table(provider, book), model_id)
 
         stated = provider.fields(model_id)
         may_be_listed = provider.config.prices or provider.preset.prices or provider.url.startswith("https:")
@@ -244,28 +232,3 @@ class Catalog:
         if listed := self._listed.get((provider.name, model_id)):
             return provider.spec(model_id, listed.context_window, listed.price(time.time()))
         return provider.spec(model_id, None, None)
-
-
-def _table(provider: Provider, book: PriceBook) -> str:
-    """Whose list prices apply. A plan has none, though it is served from an address that has."""
-    if provider.config.prices or provider.preset.sign_in == "chatgpt":
-        return provider.config.prices or ""
-    is_elsewhere = provider.has_url and (provider.is_moved or not provider.preset.prices)
-    return (book.table_at(provider.url) if is_elsewhere else None) or provider.preset.prices or ""
-
-
-def _offers(provider: Provider, book: PriceBook, ready: bool, words: list[str]) -> Iterator[Offer]:
-    table, now = _table(provider, book), time.time()
-    models = {
-        model_id.casefold(): (model_id, book.find(table, model_id)) for model_id in provider.named_models
-    }
-    if table == provider.preset.prices and (ready or words):
-        for model in book.models(table):
-            if model.is_current and re.search(provider.preset.lists, model.id):
-                models.setdefault(model.id.casefold(), (model.id, model))
-    for model_id, listed in models.values():
-        name, stated = f"{provider.name}/{model_id}", provider.fields(model_id)
-        if all(word in f"{name} {stated.name or ''}".casefold() for word in words):
-            window = stated.context_window or (listed.context_window if listed else None)
-            price = provider.price(model_id, listed.price(now) if listed else None)
-            yield Offer(name, provider.name, model_id, window, price, ready)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +17,8 @@ from whorl.text import clip, scrub
 Kind = Literal["text", "reasoning", "arguments"]
 
 _MOST_IDENTICAL_CALLS = 32
+_MOST_PARTS = 10_000
+_MOST_CHARACTERS = 16_000_000
 _UNFINISHED = Fault("incomplete", "The reply ended before the model had finished.")
 
 
@@ -26,6 +28,7 @@ class Part:
 
     kind: Kind
     emit: Emit
+    grow: Callable[[int], None]
     id: str = ""
     name: str = ""
     replay: dict[str, Any] = field(default_factory=dict)
@@ -34,13 +37,14 @@ class Part:
     _watch: Watch = field(default_factory=Watch)
 
     def add(self, piece: str | None) -> None:
-        """Raises `ProviderFault` if the part has become a loop."""
+        """Raises `ProviderFault` if the part has become a loop, or the reply too long."""
         if not piece:
             return
         # Servers that count in UTF-16 can split one character between two deltas.
         piece = self._half_pair + piece
         self._half_pair = piece[-1] if "\ud800" <= piece[-1] <= "\udbff" else ""
         if piece := scrub(piece.removesuffix(self._half_pair)):
+            self.grow(len(piece))
             self.pieces.append(piece)
             self.emit(Delta(self.kind, piece))
             if phrase := self._watch.feed(piece):
@@ -59,21 +63,39 @@ class Draft:
         self._by_key: dict[Hashable, Part] = {}
         self._last_call: Part | None = None
         self._calls: Counter[str] = Counter()
+        self._length = 0
         self.parts: list[Part] = []
         self.usage = Usage()
         self.cost: float | None = None
         """USD, if the provider said."""
         self.ending: Stop | Fault | None = None
         """None until the provider says that the reply is over."""
+        self.version = ""
+
+    def note_version(self, event: dict[str, Any]) -> None:
+        """Each protocol names the model that answers in one of these places."""
+        if not self.version and isinstance(
+            held := event.get("message") or event.get("response") or event, dict
+        ):
+            name = held.get("model") or held.get("modelVersion")
+            self.version = scrub(name[:200]) if isinstance(name, str) else ""
 
     def open(self, key: Hashable, kind: Kind) -> Part:
         """A new part, which takes over `key` from any earlier one."""
-        self._by_key[key] = part = Part(kind, self._emit)
+        if len(self.parts) == _MOST_PARTS:
+            raise _endless(f"{_MOST_PARTS:,} blocks")
+        self._by_key[key] = part = Part(kind, self._emit, self.grow)
         self.parts.append(part)
         if kind == "arguments":
             self._count_last_call()
             self._last_call = part
         return part
+
+    def grow(self, characters: int) -> None:
+        """Count what is kept of the stream."""
+        self._length += characters
+        if self._length > _MOST_CHARACTERS:
+            raise _endless(f"{_MOST_CHARACTERS:,} characters")
 
     def _count_last_call(self) -> None:
         if self._last_call and (arguments := "".join(self._last_call.pieces)):
@@ -112,9 +134,15 @@ def _stuck(what: str) -> ProviderFault:
     )
 
 
+def _endless(limit: str) -> ProviderFault:
+    return ProviderFault(Fault("repetition", f"The reply went past {limit}, so it was stopped."))
+
+
 def _block(part: Part, ids: set[str]) -> Block | None:
     text = "".join(part.pieces)
-    replay = json.loads(scrub(json.dumps(part.replay, ensure_ascii=False))) if part.replay else None
+    replay = None
+    if part.replay:  # as the log will give it back
+        replay = json.loads(scrub(json.dumps(part.replay, ensure_ascii=False)), parse_constant=lambda _: None)
     if part.kind == "text":
         return Text(text, replay) if text else None
     if part.kind == "reasoning":

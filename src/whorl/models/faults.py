@@ -179,7 +179,7 @@ def _cause(error: Any) -> str:
 
 
 def _title(page: str) -> str:
-    title = re.search(r"<title[^>]*>([^<]+)", page, re.IGNORECASE)
+    title = re.search(r"<title[^<>]*>([^<]+)", page, re.IGNORECASE)
     return title[1] if title else re.sub(r"<[^<>]*>", " ", page[:2000])
 
 

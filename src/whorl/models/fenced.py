@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import json
 import re
 import secrets
@@ -13,6 +14,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from whorl.log.transcript import code_of
 from whorl.messages import (
     AssistantMessage,
     Fault,
@@ -35,16 +37,18 @@ _REPEAT_ADVICE = (
     "words. If not, write different code (to run the same again, add a comment)."
 )
 _MAX_REPEATS = 2
+_MOST_INNER_FENCES = 200
 
 _PYTHON = {"python", "python3", "py", "py3", "ipython", "ipython3"}
 _SHELL = {"bash", "sh", "shell", "zsh"}
 _OPENING = re.compile(
-    r"^(?P<indent>[ \t]*)(?:[^`\n]*:[ \t]*(?=`+\w))??(?P<fence>`{3,}|~{3,})[ \t]*(?P<tag>\w*)[^`\n]*(\n|\Z)",
+    r"^(?P<indent>[ \t]*+)(?:[^`\n]*:[ \t]*(?=`+\w))??"
+    r"(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>\w*+)[^`\n]*(\n|\Z)",
     re.MULTILINE,
 )
 # Python's strings and comments. `tokenize` will not do: a cell may hold magics and syntax errors.
 _QUOTES = re.compile(
-    r"""#[^\n]*|("{3}|'{3})(?:\\.|[^\\])*?(?:\1|(?P<open>\Z))|(["'])(?:\\.|[^\\\n])*?\3""", re.DOTALL
+    r"""#[^\n]*|("{3}|'{3})(?:\\.|[^\\])*?(?:\1|(?P<open>\Z))|(["'])(?:\\.|[^\\\n])*?(?:\3|\n)""", re.DOTALL
 )
 _INTENT = re.compile(r"\b(let me|let's|I'll|I will|I need|again|still)\b", re.IGNORECASE)
 _Part = TypeVar("_Part")
@@ -117,7 +121,7 @@ def _render(history: Sequence[Message]) -> Iterator[UserMessage | AssistantMessa
                     _join((Text(_ERROR if message.is_error else _OUTPUT),), message.content, "\n")
                 )
             case AssistantMessage():
-                if repeated := {call.id for call in message.calls if _code(call) == _REPEAT}:
+                if repeated := {call.id for call in message.calls if code_of(call) == _REPEAT}:
                     # Showing a small model its repeat would make the next one likelier.
                     repeats |= repeated
                     continue
@@ -137,15 +141,8 @@ def _join(first: tuple[_Part, ...], second: tuple[_Part, ...], gap: str = "\n\n"
     return (*first, *second)
 
 
-def _code(call: ToolCall) -> str:
-    try:
-        return str(json.loads(call.arguments)["code"])
-    except (ValueError, KeyError, TypeError):  # A call from another model, earlier in the session.
-        return call.arguments
-
-
 def _fence(call: ToolCall) -> str:
-    code = _code(call)
+    code = code_of(call)
     fence = "`" * (1 + max(map(len, re.findall("```+", code)), default=2))
     return f"{fence}python\n{code}\n{fence}"
 
@@ -154,7 +151,7 @@ def _recent_cells(history: Sequence[Message]) -> list[tuple[str, ToolResult]]:
     """The code and result of each cell since the user last spoke."""
     start = max((at for at, message in enumerate(history) if isinstance(message, UserMessage)), default=0)
     recent = history[start:]
-    codes = {call.id: _code(call) for m in recent if isinstance(m, AssistantMessage) for call in m.calls}
+    codes = {call.id: code_of(call) for m in recent if isinstance(m, AssistantMessage) for call in m.calls}
     return [(codes[m.call_id], m) for m in recent if isinstance(m, ToolResult) and m.call_id in codes]
 
 
@@ -170,7 +167,7 @@ def _reports(words: str, result: ToolResult, history: Sequence[Message]) -> bool
 
 
 def _terms(text: str) -> set[str]:
-    plain = re.sub(r"(?<=\d),(?=\d{3}\b)|^\s*\d+[.)] ", "", text.casefold(), flags=re.MULTILINE)
+    plain = re.sub(r"(?<=\d),(?=\d{3}\b)|^[ \t]*\d+[.)] ", "", text.casefold(), flags=re.MULTILINE)
     return set(re.findall(r"\w+(?:\.\d+)?", plain))
 
 
@@ -199,13 +196,12 @@ def _blocks(text: str) -> Iterator[_Block]:
     while opening := _OPENING.search(text, position):
         fence, tag, start = opening["fence"], opening["tag"].lower(), opening.end()
         margin = re.compile(rf"^[ \t]{{0,{len(opening['indent'])}}}", re.MULTILINE)
-        closings = re.compile(rf"^[ \t]*{fence}{fence[0]}*[ \t]*$", re.MULTILINE).finditer(text, start)
+        closer = re.compile(rf"^[ \t]*{fence[0]}{{{len(fence)},}}[ \t]*$", re.MULTILINE)
+        closings = itertools.islice(closer.finditer(text, start), _MOST_INNER_FENCES + 1)
         # Models seldom lengthen a fence around code that itself holds one, as when it writes a README.
         bodies = ((closing, margin.sub("", text[start : closing.start()])) for closing in closings)
-        closing, body = next(
-            ((closing, body) for closing, body in bodies if not _ends_inside_text(body, tag)),
-            (None, margin.sub("", text[start:])),
-        )
+        whole = ((closing, body) for closing, body in bodies if not _ends_inside_text(body, tag))
+        closing, body = next(whole, None) or (None, margin.sub("", text[start:]))
         position = closing.end() if closing else len(text)
         yield _Block(opening.start("fence"), position, tag, body.strip("\n"), closing is not None)
 
@@ -213,8 +209,9 @@ def _blocks(text: str) -> Iterator[_Block]:
 def _ends_inside_text(body: str, tag: str) -> bool:
     """Whether the body stops inside a triple-quoted string, a here-document or a nested block."""
     if tag in _SHELL or body.startswith("%%bash"):
-        documents = re.finditer(r"(?<!<)<<-?\s*['\"]?([A-Za-z_]\w*)['\"]?(?!.*\)\))", body)
-        return any(not re.search(rf"^\s*{d[1]}$", body[d.end() :], re.MULTILINE) for d in documents)
+        documents = re.finditer(r"(?<!<)<<-?\s*['\"]?([A-Za-z_]\w*)['\"]?(?!.{0,200}\)\))", body)
+        ends = {word[1]: word.start() for word in re.finditer(r"^[ \t]*(\w+)$", body, re.MULTILINE)}
+        return any(ends.get(each[1], -1) < each.end() for each in documents)
     if tag not in _PYTHON or body.startswith("%%"):
         tags = [opening["tag"] for opening in _OPENING.finditer(body) if len(opening["fence"]) == 3]
         return sum(map(bool, tags)) > tags.count("")

@@ -47,48 +47,83 @@ def repair(messages: Sequence[Message], spec: ModelSpec, afresh: bool = False) -
     followed at once by exactly one result. No text is blank. A longer history repairs to an extension of the
     shorter one, so that prompt caches and signatures hold.
     """
-    author = spec.name
-    replayed_from = len(messages) if afresh else _last_fresh_start(messages, author)
-    ids = _Ids(mistral=spec.compat.get("toolCallIdFormat") == "mistral")
-    repaired: list[Message] = []
-    sent_as: dict[str, list[str]] = {}
-    results: dict[str, ToolResult | None] = {}
-    waiting: list[Message] = []
+    return _Repair(spec, len(messages) if afresh else _last_fresh_start(messages, spec.name)).of(messages)
 
-    def close_turn() -> None:
-        repaired.extend(result or ToolResult(id, _NO_RESULT, True) for id, result in results.items())
-        repaired.extend(waiting)
-        if not repaired:
-            repaired.append(_OPENING)
-        elif isinstance(last := repaired[-1], AssistantMessage) and last.stop != "pause":
-            repaired.append(_GO_ON)
-        for pending in (sent_as, results, waiting):
-            pending.clear()
 
-    for position, message in enumerate(messages):
-        if isinstance(message, AssistantMessage):
-            own = message.model == author
-            if not (blocks := _sendable(message.content, own and position >= replayed_from)):
-                continue
-            close_turn()
-            for at, block in enumerate(blocks):
-                if isinstance(block, ToolCall):
-                    blocks[at] = call = _well_formed(block, ids.next(block.id, own))
-                    sent_as.setdefault(block.id, []).append(call.id)
-                    results[call.id] = None
-            # Only Anthropic's protocol lets the model that paused go on without a word from the user.
-            resumes = own and spec.api == "anthropic-messages"
-            stop = "stop" if message.stop == "pause" and not resumes else message.stop
-            repaired.append(AssistantMessage(tuple(blocks), message.model, stop))
-        elif isinstance(message, UserMessage):
-            waiting.append(UserMessage(_visible(message.content, spec)))
-        elif unanswered := sent_as.get(message.call_id):
-            id = unanswered.pop(0)
-            results[id] = ToolResult(id, _visible(message.content, spec), message.is_error)
-        else:
-            waiting.append(UserMessage((_STRAY_RESULT, *_visible(message.content, spec))))
-    close_turn()
-    return tuple(repaired)
+class Repairs:
+    """`repair`, for one conversation. While that only grows, only what is new is gone through."""
+
+    def __init__(self) -> None:
+        self._last: _Repair | None = None
+
+    def of(self, messages: Sequence[Message], spec: ModelSpec) -> tuple[Message, ...]:
+        last, self._last = self._last, None
+        if last is None or last.spec != spec or not last.is_extended_by(messages):
+            last = _Repair(spec, _last_fresh_start(messages, spec.name))
+        repaired, self._last = last.of(messages), last
+        return repaired
+
+
+class _Repair:
+    def __init__(self, spec: ModelSpec, replayed_from: int) -> None:
+        self.spec, self._replayed_from = spec, replayed_from
+        self._ids = _Ids(mistral=spec.compat.get("toolCallIdFormat") == "mistral")
+        self._seen: tuple[Message, ...] = ()
+        self._repaired: list[Message] = []
+        """Up to the latest reply. The next three are of what follows that."""
+        self._sent_as: dict[str, list[str]] = {}
+        self._results: dict[str, ToolResult | None] = {}
+        self._waiting: list[Message] = []
+
+    def is_extended_by(self, messages: Sequence[Message]) -> bool:
+        new = messages[len(self._seen) :]
+        is_afresh = any(isinstance(each, AssistantMessage) and each.afresh for each in new)
+        return not is_afresh and tuple(messages[: len(self._seen)]) == self._seen
+
+    def of(self, messages: Sequence[Message]) -> tuple[Message, ...]:
+        for position in range(len(self._seen), len(messages)):
+            if isinstance(message := messages[position], AssistantMessage):
+                self._add_reply(message, position)
+            elif isinstance(message, UserMessage):
+                self._waiting.append(UserMessage(_visible(message.content, self.spec)))
+            elif unanswered := self._sent_as.get(message.call_id):
+                id = unanswered.pop(0)
+                self._results[id] = ToolResult(id, _visible(message.content, self.spec), message.is_error)
+            else:
+                self._waiting.append(UserMessage((_STRAY_RESULT, *_visible(message.content, self.spec))))
+        self._seen = tuple(messages)
+        return (*self._repaired, *self._rest_of_turn())
+
+    def _add_reply(self, message: AssistantMessage, position: int) -> None:
+        own = message.model == self.spec.name
+        is_verbatim = own and bool(self.spec.compat.get("verbatimReplies"))
+        is_replayed = own and position >= self._replayed_from
+        if not (blocks := list(message.content) if is_verbatim else _sendable(message.content, is_replayed)):
+            return
+        self._repaired += self._rest_of_turn()
+        self._sent_as, self._results, self._waiting = {}, {}, []
+        for at, block in enumerate(blocks):
+            if isinstance(block, ToolCall):
+                call = block if is_verbatim else _well_formed(block, self._ids.next(block.id, own))
+                blocks[at] = call
+                self._sent_as.setdefault(block.id, []).append(call.id)
+                self._results[call.id] = None
+        # Only Anthropic's protocol lets the model that paused go on without a word from the user.
+        resumes = own and self.spec.api == "anthropic-messages"
+        stop = "stop" if message.stop == "pause" and not resumes else message.stop
+        self._repaired.append(AssistantMessage(tuple(blocks), message.model, stop))
+
+    def _rest_of_turn(self) -> list[Message]:
+        results = (result or ToolResult(id, _NO_RESULT, True) for id, result in self._results.items())
+        if rest := [*results, *self._waiting]:
+            return rest
+        if not self._repaired:
+            return [_OPENING]
+        return (
+            []
+            if isinstance(last := self._repaired[-1], AssistantMessage) and last.stop == "pause"
+            else [_GO_ON]
+        )
 
 
 def images_after_results(messages: Iterable[Message]) -> Iterator[Message]:

@@ -61,7 +61,10 @@ class Model:
         return _checked(response)
 
     def _sendable(self, request: Request, afresh: bool = False) -> Request:
-        sent = replace(request, messages=repair(request.messages, self.spec, afresh))
+        if request.repairs and not afresh:
+            sent = replace(request, messages=request.repairs.of(request.messages, self.spec))
+        else:
+            sent = replace(request, messages=repair(request.messages, self.spec, afresh))
         if self.spec.native_tools:
             return sent
         from whorl.models import fenced
@@ -94,6 +97,7 @@ class Model:
                 if event.get("error") or "error" in (event.get("type"), event.get("object")):
                     raise ProviderFault(stream_fault(event))
                 adapter.read(event, draft)
+                draft.note_version(event)
             if draft.ending and not linger.expired():
                 linger.reschedule(asyncio.get_running_loop().time() + _LINGER)
 
@@ -119,7 +123,7 @@ class Model:
         if cost is None and self.spec.price:
             cost = self.spec.price.of(usage)
         fault = fault and replace(fault, message=self._access.redact(fault.message))
-        return Response(response.message, usage, fault, cost)
+        return Response(response.message, usage, fault, cost, self.spec.version_of(draft.version))
 
 
 def _checked(response: Response) -> Response:

@@ -1,11 +1,11 @@
 """How users write a model together with its thinking level."""
 
-from typing import get_args
+from typing import cast, get_args
 
-from whorl.models.request import Thinking
+from whorl.messages import Thinking
 
 
-def split_thinking(model: str | None) -> tuple[str | None, str | None]:
+def split_thinking(model: str | None) -> tuple[str | None, Thinking | None]:
     """`provider/id:high` is a model and a level. `ollama/qwen3:4b` is only a model."""
     name, _, level = (model or "").rpartition(":")
-    return (name, level) if name and level in get_args(Thinking) else (model, None)
+    return (name, cast(Thinking, level)) if name and level in get_args(Thinking) else (model, None)

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from whorl.messages import AssistantMessage, Fault, Message, Usage
 from whorl.messages import Thinking as Thinking
+from whorl.models.history import Repairs
+from whorl.models.renderings import Renderings
 
 Purpose = Literal["turn", "summary", "refine", "query", "tidy"]
 
@@ -32,6 +34,9 @@ class Request(Struct, frozen=True):
     """Stop sequences, for adapters whose protocol has them."""
     cache_key: str = ""
     """Requests that share a prefix share this, which helps providers route them to one cache."""
+    repairs: Repairs | None = None
+    renderings: Renderings | None = None
+    """These two are of the conversation that it continues, and only save time."""
 
     @property
     def system(self) -> str:
@@ -51,3 +56,5 @@ class Response(Struct, frozen=True):
     fault: Fault | None = None
     cost: float | None = None
     """USD; None when the price is unknown."""
+    version: str = ""
+    """The provider's own name for what answered, where that says more than the name that was asked for."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
+_LONGEST_WAIT = 366 * 86_400.0
 _UNITS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600}
 _UNITS |= {"d": 86_400, "day": 86_400}
 _SPAN = r"(\d+(?:\.\d+)?) ?(ms|(?:millisecond|second|sec|minute|min|hour|day)s?|[smhd])(?![a-z])"
@@ -20,7 +21,7 @@ def retry_after(headers: Mapping[str, str], body: str, throttled: bool) -> float
     # Dates are measured against the server's own clock, since ours may be off.
     now = _moment(headers.get("date", "")) or time.time()
     waits = (wait for wait in _waits(headers, body, throttled, now) if wait is not None)
-    return next((max(0.0, wait) for wait in waits if math.isfinite(wait)), None)
+    return next((min(max(0.0, wait), _LONGEST_WAIT) for wait in waits if math.isfinite(wait)), None)
 
 
 def _waits(headers: Mapping[str, str], body: str, throttled: bool, now: float) -> Iterator[float | None]:
@@ -48,7 +49,7 @@ def _seconds(value: str, now: float) -> float | None:
         return number if number < 1e9 else (number if number < 1e12 else number / 1000) - now
     if moment := _moment(value):
         return moment - now
-    spans = re.findall(_SPAN, value.lower())
+    spans = re.findall(_SPAN, value[:200].lower())
     return sum(float(amount) * _UNITS[unit[:3]] for amount, unit in spans) if spans else None
 
 

@@ -50,10 +50,16 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     price: Price | None = None
     compat: dict[str, Any] = {}
     """How this server departs from its protocol. Each adapter documents the keys that it reads."""
+    weights: str = ""
+    """A digest of them, if they are on this machine."""
 
     @property
     def name(self) -> str:
         return f"{self.provider}/{self.id}"
+
+    def version_of(self, served: str) -> str:
+        """What tells this model from another of its name, if anything. `served` is what a reply called it."""
+        return self.weights or ("" if served == self.id else served)
 
 
 class Access(Struct, frozen=True):

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from whorl.messages import Image, Message, ToolCall
 
+CHARACTERS_PER_TOKEN = 3
+"""For cutting text to a budget of tokens. It errs on the short side."""
 _BYTES_PER_TOKEN = 4
 _IMAGE_TOKENS = 1600
 

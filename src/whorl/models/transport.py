@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import ssl
 import zlib
@@ -13,7 +12,7 @@ from urllib.parse import urlsplit
 import h11
 import msgspec
 
-from whorl import __version__
+from whorl import __version__, jsondata
 from whorl.messages import Fault
 from whorl.models.connection import Connection
 from whorl.models.faults import http_fault
@@ -24,6 +23,7 @@ from whorl.models.wire import Post, ProviderFault
 from whorl.text import clip
 
 _LONGEST_TEXT = 64 << 20
+_INFLATED_AT_ONCE = 1 << 20
 _GZIP = ("gzip", "x-gzip", "deflate")
 _CODINGS = (*_GZIP, "br", "zstd")
 _CONNECTING = 20.0
@@ -179,14 +179,15 @@ async def _inflated(chunks: AsyncIterator[bytes], coding: str) -> AsyncIterator[
         raise ProviderFault(Fault("rejected", message))
     inflater = None
     async for chunk in chunks:
-        while chunk:
+        data = b""
+        while chunk or len(data) == _INFLATED_AT_ONCE:
             if inflater is None or inflater.eof:
                 inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)  # with either kind of header
             try:
-                yield inflater.decompress(chunk)
+                yield (data := inflater.decompress(chunk, _INFLATED_AT_ONCE))
             except zlib.error:
                 raise ProviderFault(Fault("incomplete", f"The answer is not valid {coding}.")) from None
-            chunk = inflater.unused_data
+            chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
 
 
 def _versions(certificates: Certificates) -> tuple[int, ...]:
@@ -199,6 +200,6 @@ def _feed_all(events: list[str], feed: Callable[[dict[str, Any]], None]) -> None
         if data.strip() in ("", "[DONE]"):
             continue
         try:
-            feed(json.loads(data))
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
+            feed(jsondata.loads(data))
+        except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError):
             raise ProviderFault(Fault("incomplete", f"A malformed event: {data[:200]!r}")) from None

@@ -1,10 +1,12 @@
 """What an adapter is: a translation to one wire protocol and back, with no I/O of its own."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
 from whorl.messages import Fault
+from whorl.models.renderings import Render
 from whorl.models.request import Request
 from whorl.models.spec import Access, ModelSpec
 
@@ -12,6 +14,9 @@ if TYPE_CHECKING:
     from whorl.models.draft import Draft
 
 Json = dict[str, Any]
+
+_MOST_IN_A_CALL = 1e10
+"""Of tokens or of dollars."""
 
 
 class Post(Struct, frozen=True):
@@ -38,6 +43,11 @@ class Adapter(Protocol):
         """Take the next event of a stream, or the whole body from a server that did not stream."""
 
 
+def remembered(spec: ModelSpec, request: Request, render: Render) -> Render:
+    """`render`, which is not asked again about a message of the conversation's last request."""
+    return request.renderings.through(render, spec) if request.renderings else render
+
+
 def key_header(spec: ModelSpec, access: Access, usual: str = "Authorization") -> dict[str, str]:
     name = spec.compat.get("authHeader") or usual
     if not access.key:
@@ -45,6 +55,19 @@ def key_header(spec: ModelSpec, access: Access, usual: str = "Authorization") ->
     if name is True or name.lower() == "authorization":
         return {"Authorization": f"Bearer {access.key}"}
     return {name: access.key}
+
+
+def amount(given: Any) -> float | None:
+    """A count or a cost from a provider, unless it is one that no call could have."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if 0 <= (number := float(given)) < _MOST_IN_A_CALL:
+            return number
+    return None
+
+
+def tokens_in(counts: Json, *names: str) -> int:
+    """The first of these counts that is given."""
+    return int(next(filter(None, (amount(counts[name]) for name in names if name in counts)), 0))
 
 
 def output_limit(spec: ModelSpec, request: Request) -> int | None:

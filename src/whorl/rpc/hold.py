@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import math
 import os
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
 from whorl.daemon.link import Message
+from whorl.daemon.remote import naming, printed
 from whorl.daemon.seat import Seat
 from whorl.errors import WhorlError
 from whorl.home import Home
@@ -66,7 +68,7 @@ class Hold:
             opening |= {"resume": log, "keys": self._keys, "unlisted": is_unlisted}
         await self.open(opening)
         if was_own and left != seat.log:
-            await seat.link.ask("stop", opening={"cwd": "/", "env": {}, "resume": left})
+            await seat.link.ask("stop", opening=naming(left))
 
     def prefer(self, **choices: str) -> None:
         """A `model` or a `thinking` level, for new sessions too."""
@@ -95,7 +97,7 @@ class Hold:
                 if isinstance(result, dict) and "moved_to" in result:
                     await self.move(result["moved_to"])
                 await self.describe_model()
-                self.events.say("command", str(result["text"] if isinstance(result, dict) else result))
+                self.events.say("command", printed(result))
             except WhorlError as error:
                 self.events.say("command_error", str(error))
 
@@ -117,12 +119,20 @@ class Hold:
 
     async def finish(self) -> None:
         """Return once all that was asked for is done, as `-p` does."""
+        waiting = math.inf
         while True:
             while self._tasks:
                 await asyncio.wait(self._tasks)
-            await self.seat.ask("wait")
-            if not self._tasks:
+            outcome = await self.seat.ask("wait")
+            if self._tasks:
+                continue
+            if outcome["status"] != "failed":
                 return
+            # What is queued behind a failure waits for the next prompt, and none will come.
+            before, waiting = waiting, len((await self.read("glance"))["queue"])
+            if not 0 < waiting < before:
+                return
+            await self.seat.ask("command", name="inbox.go_on", arguments={})
 
     async def close(self) -> None:
         await stop(*self._tasks)

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import select
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
+from whorl import jsondata
 from whorl.agent.commands import Commands, declared_by
 from whorl.errors import UsageError, WhorlError
 from whorl.home import Home
@@ -56,10 +56,10 @@ class Server:
         try:
             if len(line) > _LONGEST_LINE:
                 raise ValueError(f"it is over {_LONGEST_LINE >> 20} MiB")
-            request = json.loads(line.decode("utf-8-sig"))
+            request = jsondata.strict(line.decode("utf-8-sig"))
             if not (isinstance(request, dict) and isinstance(request.get("type"), str)):
                 raise ValueError('a command is an object with a "type"')
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             failure = {"success": False, "error": f"Failed to parse command: {error}"}
             self._emit({"type": "response", "command": "parse", **failure})
             return

@@ -15,6 +15,7 @@ from textual.screen import Screen
 from whorl.errors import MissingKey, UsageError, WhorlError
 from whorl.home import Home, project_root
 from whorl.tui.conversation import Conversation
+from whorl.tui.dialogue import makes_a_session
 from whorl.tui.editor import Editor
 from whorl.tui.history import History
 
@@ -172,7 +173,7 @@ class Whorl(App[str | Exception], inherit_bindings=False):
 
     async def _open(self, opening: dict[str, Any], method: str = "open") -> None:
         dialogue, root = self.view.dialogue, project_root(Path(opening["cwd"]))
-        is_new = not ({"resume", "fork"} & opening.keys() or opening.get("latest"))
+        is_new = makes_a_session(opening)
         if method == "open" and any(os.path.exists(root / each) for each in _PROJECT_FILES):
             from whorl.tui import choosing
 

@@ -3,17 +3,16 @@
 import asyncio
 import json
 import os
-import threading
-import webbrowser
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from whorl import settings, trust
+from whorl import browser, settings, trust
 from whorl.errors import UsageError, WhorlError
 from whorl.home import project_root
 from whorl.models.credentials.accounts import Accounts
+from whorl.text import short_path
 from whorl.tui import clipboard, paint, slashes
 from whorl.tui.rows import simple
 from whorl.tui.screens.picker import Picker
@@ -50,8 +49,7 @@ async def login(app: "Whorl", name: str = "") -> tuple[str, str] | None:
     if not name:
         listed = await asyncio.to_thread(accounts.all)
         notes = (
-            f"has a key, from {paint.short_path(each.key_from)}" if each.key_from else each.name
-            for each in listed
+            f"has a key, from {short_path(each.key_from)}" if each.key_from else each.name for each in listed
         )
         rows = [
             simple(each.provider, each.provider, note, column=18)
@@ -95,7 +93,7 @@ async def setting(app: "Whorl") -> str | None:
     values = msgspec.to_builtins(msgspec.convert(own, settings.Settings, strict=False))
     shown = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     rows = [simple(key, key, text + "  (yours)" * (key in own), column=28) for key, text in shown.items()]
-    if not (key := await app.ask(Picker("Settings", rows, paint.short_path(str(app.home.settings))))):
+    if not (key := await app.ask(Picker("Settings", rows, short_path(str(app.home.settings))))):
         return None
     value: Any = not values[key]
     problem = ""
@@ -150,7 +148,7 @@ async def trust_project(app: "Whorl", cwd: str) -> None:
     if not (wanted := settings.asked_for(app.home, root)) or trust.is_trusted(app.home, root, wanted):
         return
     listing = "\n".join(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in wanted.items())
-    place = paint.short_path(str(root))
+    place = short_path(str(root))
     detail = f"{place} asks for this, which can run programs or loosen your limits:\n\n{listing}"
     rows = [simple("no", "Go on without it"), simple("yes", "Trust this project")]
     if await app.ask(Picker("Trust this project?", rows, detail, has_filter=False)) == "yes":
@@ -159,8 +157,7 @@ async def trust_project(app: "Whorl", cwd: str) -> None:
 
 async def _visit(app: "Whorl", url: str) -> str | None:
     clipboard.copy(app, url)
-    if os.uname().sysname == "Darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    browser.show(url)
     detail = f"This is on your clipboard. If the browser is elsewhere, paste its last address.\n\n{url}"
     if (pasted := await app.ask(Question("Sign in with your browser", detail))) is None:
         raise WhorlError("The sign-in was cancelled.")

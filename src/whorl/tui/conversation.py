@@ -17,7 +17,8 @@ from whorl.tui.blocks.event import Event
 from whorl.tui.completion import Completion
 from whorl.tui.dialogue import Dialogue
 from whorl.tui.editor import Editor
-from whorl.tui.status import Activity, Label, StatusLine
+from whorl.tui.lines import Label
+from whorl.tui.status import Activity, StatusLine
 from whorl.tui.story import shell
 from whorl.tui.transcript import Transcript
 
@@ -236,9 +237,10 @@ class Conversation(Widget):
 
     def _draw(self) -> None:
         dialogue, self._frame, self._last_frame = self.dialogue, None, time.monotonic()
-        self.transcript.changed() if self.transcript.story is dialogue.story else self.transcript.show(
-            dialogue.story
-        )
+        if self.transcript.story is dialogue.story:
+            self.transcript.changed()
+        else:
+            self.transcript.show(dialogue.story)
         self.activity.show(dialogue.facts, dialogue.waiting_for or "".join(self._errands[-1:]))
         self.status.show(dialogue.facts)
         title = dialogue.title if dialogue.seat.agent or self._is_overlay else dialogue.facts.get("name", "")

@@ -8,7 +8,7 @@ from typing import Any
 
 from whorl import __version__
 from whorl.daemon.link import Message
-from whorl.daemon.remote import caller
+from whorl.daemon.remote import caller, naming
 from whorl.daemon.seat import Seat
 from whorl.errors import WhorlError
 from whorl.home import Home
@@ -22,6 +22,10 @@ _PAGE = 80
 _PACE, _BUSY_PACE, _SLOW_PACE = 0.05, 0.25, 1.0
 _SETTING_UP = ("model.set", "thinking.set", "session.name", "autonomous", "sandbox.allow")
 _SIGNS_OF_USE = ("queued", "input", "notice", "scheduled")
+
+
+def makes_a_session(opening: dict[str, Any]) -> bool:
+    return not ({"resume", "fork"} & opening.keys() or opening.get("latest"))
 
 
 class Dialogue:
@@ -74,7 +78,7 @@ class Dialogue:
             await self._discard(earlier or "")
         if earlier != seat.log:
             self._set_up = []
-            self._new_with = None if {"resume", "fork"} & opening.keys() or opening.get("latest") else opening
+            self._new_with = opening if makes_a_session(opening) else None
         seat.agent, self.title, self.waiting_for = None, "", ""
         await self._load(seat.log)
         for notice in opened["notices"]:
@@ -89,12 +93,8 @@ class Dialogue:
             await seat.link.ask("page", log=log, limit=1)  # if it cannot be read, everything stays as it is
             if seat.log != session["log"]:
                 await self.leave()
-                seat.id, seat.log, seat.cwd, seat.opening = (
-                    session["id"],
-                    session["log"],
-                    session["cwd"],
-                    None,
-                )
+                seat.id, seat.log, seat.cwd = session["id"], session["log"], session["cwd"]
+                seat.opening = None
             seat.agent, self.facts, self.waiting_for = relative["id"] if relative else None, {}, ""
             self.title = (session["name"] or clip(session["title"], 36)) + (
                 f" › {relative['name']}" if relative else ""
@@ -143,7 +143,7 @@ class Dialogue:
     async def _discard(self, log: str) -> None:
         if not self.seat.link.is_shut_down:
             with contextlib.suppress(WhorlError):
-                await self.seat.link.call("stop", opening={"cwd": "/", "env": {}, "resume": log})
+                await self.seat.link.call("stop", opening=naming(log))
 
     async def _load(self, log: str) -> None:
         async with self._loading:

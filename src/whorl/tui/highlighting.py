@@ -8,7 +8,15 @@ from typing import Any
 from markdown_it import MarkdownIt
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String  # type: ignore[import-untyped]
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown, TableElement
+from rich.markdown import (
+    CodeBlock,
+    Heading,
+    ListItem,
+    Markdown,
+    MarkdownContext,
+    MarkdownElement,
+    TableElement,
+)
 from rich.padding import Padding
 from rich.style import Style
 from rich.syntax import ANSISyntaxTheme, Syntax
@@ -50,6 +58,21 @@ class _Heading(Heading):
         yield self.text
 
 
+class _Item(ListItem):
+    """Rich would drop an empty item with its number, and so the whole of the answer `30.`"""
+
+    _is_empty = True
+
+    def on_child_close(self, context: MarkdownContext, child: MarkdownElement) -> bool:
+        self._is_empty = False
+        return super().on_child_close(context, child)
+
+    def on_leave(self, context: MarkdownContext) -> None:
+        if self._is_empty:
+            self.elements.append(Text(" "))
+        super().on_leave(context)
+
+
 class _Table(TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """Rich would cut a long word short."""
@@ -65,6 +88,7 @@ class _Markdown(Markdown):
         "fence": _Code,
         "code_block": _Code,
         "heading_open": _Heading,
+        "list_item_open": _Item,
         "table_open": _Table,
     }
 

@@ -3,10 +3,8 @@
 Only the terminal's own colours are used, so that it reads on a light background and a dark one alike.
 """
 
-import os
 from functools import cache
 
-from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.style import Style
@@ -78,10 +76,6 @@ def guttered(strips: list[Strip], first: str = "", rest: str = "", style: str = 
     return [Strip([marks[number > 0], *each]) for number, each in enumerate(strips)]
 
 
-def fit(text: str, width: int) -> str:
-    return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
-
-
 def amount(number: float) -> str:
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number >= size:
@@ -98,8 +92,3 @@ def span(seconds: float) -> str:
         if seconds >= size:
             return f"{seconds // size:.0f}{letter}"
     return f"{max(seconds, 0):.0f}s"
-
-
-def short_path(path: str) -> str:
-    user = os.path.expanduser("~/")
-    return f"~/{path.removeprefix(user)}" if path.startswith(user) else path

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from whorl.daemon.remote import caller
+from whorl.daemon.remote import caller, printed
 from whorl.errors import UsageError
 from whorl.tui.blocks.event import Output
 from whorl.tui.blocks.speech import Answer
@@ -54,11 +54,12 @@ async def call(view: "Conversation", name: str, arguments: dict[str, object]) ->
     """One of the session's. Returns what to show."""
     with view.waiting_for("waiting for the command"):
         result = await view.dialogue.command(name, arguments)
-    if not isinstance(result, dict):
-        return str(result)
-    if "moved_to" in result:
-        await view.dialogue.open({**(view.dialogue.seat.opening or caller()), "resume": result["moved_to"]})
-    return None if "started" in result else str(result["text"])
+    match result:
+        case {"moved_to": log}:
+            await view.dialogue.open({**(view.dialogue.seat.opening or caller()), "resume": log})
+        case {"started": _}:
+            return None
+    return printed(result)
 
 
 async def reopen(view: "Conversation") -> bool:

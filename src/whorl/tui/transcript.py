@@ -134,9 +134,8 @@ class Transcript(Widget):
         (start, end), here = sorted(map(self._order, self._selection)), self._order(place)[:2]
         if not start[:2] <= here <= end[:2]:
             return None
-        return max(paint.GUTTER, start[2] * (here == start[:2])), end[2] + 1 if here == end[
-            :2
-        ] else self.size.width
+        left = start[2] if here == start[:2] else 0
+        return max(paint.GUTTER, left), end[2] + 1 if here == end[:2] else self.size.width
 
     def _selected_text(self) -> str:
         assert self._selection

@@ -101,9 +101,10 @@ class Store:
         cut = len(data) > _LONGEST_PATCH or len(paths) > _MOST_PATCHED
         return data.rpartition(b"\n")[0].decode("utf-8", error_handler("utf-8")), cut
 
-    async def restore(self, difference: Difference) -> dict[bytes, str]:
+    async def restore(self, difference: Difference, into: Path | None = None) -> dict[bytes, str]:
         """Make its changes, except to files that have changed since. Returns what was left, and why."""
-        return await self._work(lambda git: restoring.restore(git, bytes(self.root), difference.changes))
+        root = bytes(into or self.root)
+        return await self._work(lambda git: restoring.restore(git, root, difference.changes))
 
     async def prune(self) -> None:
         def prune(git: Git) -> None:

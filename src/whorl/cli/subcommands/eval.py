@@ -1,27 +1,29 @@
 """`whorl eval`."""
 
-import asyncio
 import contextlib
 import os
-import signal
 import sys
 from pathlib import Path
 
-import msgspec
-
+from whorl.cli import capturing
 from whorl.cli.arguments import Parser
+from whorl.cli.experiments import in_lab, show
 from whorl.home import Home
-from whorl.lab import cluster, config, progress, report, summary
+from whorl.lab import cluster, config, grid, progress, report, summary
 from whorl.lab.results import Results
 from whorl.lab.runner import Lab
 from whorl.text import inert
 
 _USAGE = """whorl eval CONFIG.toml [--out DIR] [options]
+       whorl eval capture SESSION|--all [--out DIR]
        whorl eval compare DIR DIR
-       whorl eval report DIR"""
+       whorl eval report DIR
+       whorl eval two-by-two CONFIG.toml --new-model MODEL --new-harness HARNESS"""
 
 
 def run(words: list[str], home: Home) -> int:
+    if words and words[0] in ACTIONS:
+        return ACTIONS[words[0]](words[1:], home)
     parser = Parser(
         prog="whorl eval", usage=_USAGE, description="Run an evaluation, or take up one that was stopped."
     )
@@ -43,11 +45,7 @@ def run(words: list[str], home: Home) -> int:
             if options.model:
                 study = study.with_model(options.model)
             kept = Results(Path(options.out or Path("evals", study.path.stem)))
-            try:
-                asyncio.run(_evaluate(study, kept, home, options.ray))
-            except (KeyboardInterrupt, asyncio.CancelledError):
-                print("The same command goes on from here.", file=sys.stderr)
-                raise KeyboardInterrupt from None
+            in_lab(home, lambda lab: _evaluate(lab, study, kept, options.ray))
         case _:
             parser.error("Give one configuration, `compare` and two folders, or `report` and one")
     _print(report.write(kept), options.json)
@@ -60,23 +58,52 @@ def run(words: list[str], home: Home) -> int:
     return 0
 
 
-async def _evaluate(study: config.Study, kept: Results, home: Home, ray: str | None) -> None:
-    task = asyncio.current_task()
-    assert task
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    async with Lab.opened(home, dict(os.environ)) as lab:
-        study = await lab.checked(study)
-        if ray is None:
-            await lab.warm_up(study)
-        elif os.environ.get("RAY_AUTH_MODE") != "token":
-            print(
-                "Without RAY_AUTH_MODE=token, an agent can have Ray run code outside its sandbox.",
-                file=sys.stderr,
-            )
-        where = contextlib.nullcontext() if ray is None else cluster.joined(ray, await lab.describe(study))
-        with where as roll, progress.shown() as on_row:
-            await lab.evaluate(study, kept.folder, on_row=on_row, roll=roll)
+async def _evaluate(lab: Lab, study: config.Study, kept: Results, ray: str | None) -> None:
+    study = await lab.checked(study)
+    if ray is None:
+        await lab.warm_up(study)
+    elif os.environ.get("RAY_AUTH_MODE") != "token":
+        print(
+            "Without RAY_AUTH_MODE=token, an agent can have Ray run code outside its sandbox.",
+            file=sys.stderr,
+        )
+    where = contextlib.nullcontext() if ray is None else cluster.joined(ray, await lab.describe(study))
+    with where as roll, progress.shown() as on_row:
+        await lab.evaluate(study, kept.folder, on_row=on_row, roll=roll)
 
 
-def _print(result: summary.Summary | summary.Comparison, as_json: bool) -> None:
-    print(msgspec.json.format(msgspec.json.encode(result)).decode() if as_json else inert(result.text()))
+def _two_by_two(words: list[str], home: Home) -> int:
+    parser = Parser(
+        prog="whorl eval two-by-two",
+        description="Run the file's model and a new one, each under the old harness and a new one.",
+    )
+    flag = parser.add_argument
+    flag("config", metavar="CONFIG.toml")
+    flag("--new-model", required=True, metavar="PROVIDER/ID")
+    flag(
+        "--new-harness",
+        required=True,
+        metavar="HARNESS",
+        help="a ledger, an evolution's folder, global or project",
+    )
+    flag(
+        "--old-harness",
+        metavar="HARNESS",
+        help="by default the one that the evolution began with, or the file's",
+    )
+    flag("--out", metavar="DIR", help="for the results; by default in evals/")
+    flag("--json", action="store_true")
+    options = parser.parse(words)
+    study = config.load(Path(options.config))
+    out = Path(options.out or Path("evals", f"{study.path.stem}-two-by-two"))
+    new = (options.new_model, options.new_harness, options.old_harness)
+    _print(in_lab(home, lambda lab: grid.run(lab, study, *new, out)), options.json)
+    return 0
+
+
+def _print(result: summary.Summary | summary.Comparison | grid.Grid, as_json: bool) -> None:
+    show(result, result.text(), as_json)
+
+
+ACTIONS = {"capture": capturing.run, "two-by-two": _two_by_two}
+"""Those with a parser of their own."""

@@ -1,5 +1,6 @@
 """`whorl harness`."""
 
+import argparse
 import contextlib
 import json
 import os
@@ -18,13 +19,15 @@ from whorl.log.lines import read_header
 from whorl.log.store import folder_of
 from whorl.text import inert
 
+_FOR_CHECK = ("eval", "apply", "exclude", "model", "out")
+
 
 def run(words: list[str], home: Home) -> int:
     parser = Parser(
         prog="whorl harness",
         description="Show and change what agents have learned: globally, in this project and its sessions.",
     )
-    parser.add_argument("action", nargs="?", default="list", choices=typing.get_args(verbs.Verb))
+    parser.add_argument("action", nargs="?", default="list", choices=[*typing.get_args(verbs.Verb), "check"])
     parser.add_argument("id", nargs="?", help="of an entry, an edit or a refinement; for list, a kind")
     parser.add_argument("--scope", choices=SCOPES, help="look only there")
     parser.add_argument("--session", metavar="ID", help="of the sessions, look only at this one")
@@ -35,12 +38,28 @@ def run(words: list[str], home: Home) -> int:
     )
     parser.add_argument("--dry-run", action="store_true", help="for curate: only say what it would do")
     parser.add_argument("--json", action="store_true")
+    flag = parser.add_argument_group("check, which runs paired rollouts with and without it").add_argument
+    flag("--eval", metavar="CONFIG.toml", help="the model, tasks and limits")
+    flag(
+        "--apply",
+        action="store_true",
+        help="roll it back if it hurts; if it helps, give it a scope it awaits",
+    )
+    flag("--exclude", action="append", default=[], metavar="TASK", help="another task that it came from")
+    flag("--model", metavar="PROVIDER/ID", help="in place of the file's")
+    flag("--out", metavar="DIR", help="for the rollouts; by default in Whorl's home")
     options = parser.parse(words)
+    if options.action == "check" and not (options.id and options.eval):
+        parser.error("check needs an id, and --eval CONFIG.toml")
+    if options.action != "check" and any(getattr(options, name) for name in _FOR_CHECK):
+        parser.error(f"--{', --'.join(_FOR_CHECK)} are for check")
     if options.action != "curate" and (options.dry_run or options.unused_days):
         parser.error("--dry-run and --unused-days are for curate")
     home.create()
     harness = opened(home, options.scope, options.session, options.session_dir)
-    if options.action == "curate" and not options.id:
+    if options.action == "check":
+        answer = _check(options, harness.refresh(), home)
+    elif options.action == "curate" and not options.id:
         answer = verbs.curate(harness, options.unused_days or curation.UNUSED_DAYS, options.dry_run)
     else:
         places = folders.in_project(Path.cwd(), project_root(Path.cwd()))
@@ -52,6 +71,23 @@ def run(words: list[str], home: Home) -> int:
         _warn(problem)
     print(json.dumps(answer.data, indent=2) if options.json else inert(answer.text))
     return 0
+
+
+def _check(options: argparse.Namespace, searched: Harness, home: Home) -> verbs.Answer:
+    from whorl.cli.experiments import in_lab
+    from whorl.lab import config
+    from whorl.lab.check import checking, subject
+
+    whole = opened(home, None, options.session, options.session_dir).refresh()
+    found, study = subject.find(searched, whole, options.id), config.load(Path(options.eval))
+    study = study.with_model(options.model) if options.model else study
+    sessions, out = (
+        Path(os.path.expanduser(options.session_dir or home.sessions)),
+        options.out and Path(options.out),
+    )
+    return in_lab(
+        home, lambda lab: checking.run(lab, study, found, sessions, out, options.exclude, options.apply)
+    )
 
 
 def opened(

@@ -8,7 +8,7 @@ from typing import Any
 from whorl.cli.arguments import Parser
 from whorl.daemon.client import Client
 from whorl.home import Home
-from whorl.text import clip, duration, inert
+from whorl.text import clip, duration, inert, short_path, table
 
 _INACTIVE_SHOWN = 20
 _HEADINGS = ("ID", "STATE", "ACTIVE", "TOKENS", "COST", "DIRECTORY", "NAME OR TASK")
@@ -29,25 +29,26 @@ def run(words: list[str], home: Home) -> int:
         return 0
     live = sum(each["state"] != "inactive" for each in sessions)
     shown = sessions if options.all else sessions[: live + _INACTIVE_SHOWN]
-    rows = [_HEADINGS, *map(_row, shown)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row, session in zip(rows, [None, *shown], strict=True) if shown else ():
-        print(inert("  ".join(map(str.ljust, row, widths)).rstrip()))
+    if not shown:
+        print("There are no sessions.")
+        return 0
+    for line, session in zip(table([_HEADINGS, *map(_row, shown)]), [None, *shown], strict=True):
+        print(inert(line))
         if session and session["problem"]:
             print(inert(f"  {clip(' '.join(session['problem'].split()), 300)}"))
-    if len(shown) < len(sessions) or not shown:
-        print(f"{len(sessions) - len(shown):,} more: whorl list --all" if shown else "There are no sessions.")
+    if len(shown) < len(sessions):
+        print(f"{len(sessions) - len(shown):,} more: whorl list --all")
     return 0
 
 
 def _row(session: dict[str, Any]) -> tuple[str, ...]:
-    user, cwd = os.path.expanduser("~/"), session["cwd"]
+    cwd = session["cwd"]
     return (
         session["id"],
         session["state"],
         f"{duration(max(0, round(time.time() - session['updated'])))} ago" if cwd else "",
         f"{session['tokens']['total']:,}",
         "unknown" if session["cost"] is None else f"${session['cost']:.2f}",
-        f"~/{cwd.removeprefix(user)}" if cwd.startswith(user) else cwd,
+        short_path(cwd),
         session["name"] or clip(session["title"], 50),
     )

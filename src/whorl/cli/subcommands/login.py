@@ -4,16 +4,15 @@ import asyncio
 import getpass
 import os
 import sys
-import threading
-import webbrowser
 
 import msgspec
 
+from whorl import browser
 from whorl.cli.arguments import Parser
 from whorl.errors import UsageError
 from whorl.home import Home
 from whorl.models.credentials.accounts import Account, Accounts
-from whorl.text import decode, inert
+from whorl.text import decode, inert, table
 
 _LONGEST_KEY = 1 << 16
 
@@ -56,9 +55,7 @@ def _show(accounts: list[Account]) -> None:
         )
         for each in accounts
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print("\n".join(table(rows)))
 
 
 def _read_key(account: Account) -> str | None:
@@ -77,9 +74,7 @@ def _read_key(account: Account) -> str | None:
 
 async def visit(url: str) -> str | None:
     _say(f"Sign in at:\n\n{url}\n\nIf the browser is on another machine, paste the address that it ends at.")
-    # With no display, webbrowser would start a text browser on top of this prompt.
-    if sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    browser.show(url)
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     try:
         loop.add_reader(0, typed.set)

@@ -15,7 +15,7 @@ from whorl.cli.arguments import Parser, seconds
 from whorl.errors import UsageError, WhorlError, suggest
 from whorl.home import Home, project_root
 from whorl.mcp_servers import Defined, Server
-from whorl.text import inert
+from whorl.text import inert, table
 
 _ACTIONS = ("add", "list", "remove", "login", "logout")
 _USAGE = """\
@@ -132,10 +132,8 @@ def _list(home: Home, root: Path, as_json: bool) -> None:
         print(json.dumps(rows))
     elif rows:
         columns = ("name", "scope", "type", "state", "target")
-        table = [[*map(str.upper, columns)], *([inert(str(row[each])) for each in columns] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for line in table:
-            print("  ".join(map(str.ljust, line, widths)).rstrip())
+        cells = ([inert(str(row[each])) for each in columns] for row in rows)
+        print("\n".join(table([[*map(str.upper, columns)], *cells])))
     else:
         _warn("There are no MCP servers. `whorl mcp add` defines one.")
 
@@ -162,6 +160,9 @@ async def _sign(home: Home, root: Path, name: str, is_in: bool) -> str:
     import logging
 
     from whorl.cli.subcommands.login import visit
+    from whorl.features.mcp import sdk
+
+    sdk.require()
     from whorl.features.mcp import connecting
 
     logging.disable()

@@ -8,8 +8,9 @@ import msgspec
 
 from whorl.cli.arguments import Parser
 from whorl.home import Home
-from whorl.models.catalog import Catalog, Offer
+from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
+from whorl.models.offers import Offer
 from whorl.models.transport import Transport
 from whorl.text import inert
 

@@ -16,7 +16,7 @@ from whorl.daemon.remote import Remote, caller
 from whorl.errors import UsageError, suggest
 from whorl.features.schedules import timing
 from whorl.home import Home
-from whorl.text import clip, inert
+from whorl.text import clip, inert, table
 
 _HEADINGS = ("ID", "SESSION", "OWNER", "WHEN", "STATUS", "NEXT", "INSTRUCTION")
 _CHANGES = {"cancel": "Cancelled", "pause": "Paused", "resume": "Resumed"}
@@ -150,10 +150,8 @@ def _print_table(schedules: list[dict[str, Any]]) -> None:
     if not schedules:
         print("There are no schedules.")
         return
-    rows = [_HEADINGS, *map(_row, schedules)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row, schedule in zip(rows, [None, *schedules], strict=True):
-        print(inert("  ".join(map(str.ljust, row, widths)).rstrip()))
+    for line, schedule in zip(table([_HEADINGS, *map(_row, schedules)]), [None, *schedules], strict=True):
+        print(inert(line))
         if schedule and schedule["problem"] and schedule["status"] != "paused":
             print(inert(f"  {clip(' '.join(schedule['problem'].split()), 300)}"))
 

@@ -81,7 +81,7 @@ class Checkpoints(Feature):
             heading = f"Files changed in this session, in {store.root}:"
         except StoreError:
             lines, heading = edited, "Files changed with edit() in this session:"
-        most = min(_CARRIED, self.agent.models.window(self.agent.calls.model) // _WINDOW_FOR_A_FILE)
+        most = min(_CARRIED, self.agent.calls.window // _WINDOW_FOR_A_FILE)
         return [heading + wording.rows(lines, most)] if lines else ()
 
     @command("files.diff", slash="diff")

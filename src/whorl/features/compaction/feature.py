@@ -10,10 +10,21 @@ from whorl.agent.turn import Turn
 from whorl.errors import OverBudget, UsageError, WhorlError
 from whorl.features.compaction.plan import Plan, plan
 from whorl.log.context import Context
-from whorl.log.entries import Compacted, Entry, Failure, Forked, Halt, Input, Reply, Retry, Rewound
+from whorl.log.entries import (
+    CellResult,
+    Compacted,
+    Entry,
+    Failure,
+    Forked,
+    Halt,
+    Input,
+    Reply,
+    Retry,
+    Rewound,
+)
 from whorl.log.fold import Fold
 from whorl.log.transcript import excerpt
-from whorl.messages import ToolResult, text_of
+from whorl.messages import text_of
 from whorl.tasks import unless
 from whorl.text import clip_middle
 
@@ -26,7 +37,7 @@ _ORIENTATION = (
     "search. The user's messages are word for word, and the latest, whether above or below, is the task in "
     "hand. Do not redo what is done. The kernel was not touched."
 )
-_UNREAD = "There was no room for output that you have not seen yet: {places}. Print the parts that you need."
+_UNREAD = "There was no room for what you have not seen yet: {places}. Print the parts that you need."
 
 
 class CompactionAsked(Entry, frozen=True, tag="compaction_asked"):
@@ -137,7 +148,7 @@ class Compaction(Feature):
 
     @property
     def _window(self) -> int:
-        return self.agent.models.window(self.agent.calls.model)
+        return self.agent.calls.window
 
     def _plan(self, window: int) -> Plan:
         log, limit = self.agent.log, int(window * self.agent.settings.compact_at)
@@ -166,11 +177,14 @@ class Compaction(Feature):
         return [*await agent.calls.freeze(), Compacted(summary, cut.dropped[-1].entry, cut.requests, state)]
 
     def _unread(self, cut: Plan) -> list[str]:
-        context, last_reply = self.agent.log.fold(Context), self.agent.log.fold(Turn).last_reply
+        """Pointers to what came after the model's last reply and is gone, now or by an earlier try."""
+        log, context = self.agent.log, self.agent.log.fold(Context)
+        told = {*log.fold(Compactions).requests, *(item.entry for item in context.items[len(cut.dropped) :])}
+        first = context.position(log.fold(Turn).last_reply + 1)
         places = ", ".join(
-            f"history[{context.position(item.entry)}]"
-            for item in cut.dropped
-            if item.entry > last_reply and isinstance(item.message, ToolResult)
+            f"history[{place}]"
+            for place, entry in enumerate(context.past[first:], first)
+            if entry not in told and isinstance(log.read(entry), (CellResult, Input))
         )
         return [_UNREAD.format(places=places)] if places else []
 

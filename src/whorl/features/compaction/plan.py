@@ -68,13 +68,15 @@ def _keep(requests: list[int], sizes: dict[int, int], for_ends: float, for_middl
 def _cut(
     items: Sequence[Item], sizes: dict[int, int], kept: set[int], tail: float, unread: float, summary: int
 ) -> int:
-    """Results that the model has yet to read get more room than other recent messages."""
-    replies = [at for at, item in enumerate(items) if isinstance(item.message, AssistantMessage)]
-    waits = bool(replies) and isinstance(items[-1].message, ToolResult)
+    """Results and messages that the model has yet to read get more room than other recent ones."""
+    replies = [
+        (at, item.message) for at, item in enumerate(items) if isinstance(item.message, AssistantMessage)
+    ]
+    news = next((at if reply.calls else at + 1 for at, reply in reversed(replies)), len(items))
     earliest = next((at + 1 for at, item in enumerate(items) if item.entry == summary), 1)
     after, legal = sum(size for entry, size in sizes.items() if entry not in kept), set(_legal_cuts(items))
     for at, item in enumerate(items):
-        if at >= earliest and at in legal and after <= (unread if waits and at == replies[-1] else tail):
+        if at >= earliest and at in legal and after <= (unread if at >= news else tail):
             return at
         after -= 0 if item.entry in kept else sizes[item.entry]
     return len(items)

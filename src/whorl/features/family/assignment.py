@@ -171,7 +171,7 @@ class Assignment(Feature):
             )
             if problem:
                 raise UsageError(f"The reply does not fit the schema: {problem}. It is {json.dumps(schema)}")
-        name = await asyncio.to_thread(store, agent.log.folder, parcel)
+        name = await agent.write(lambda: store(agent.log.folder, parcel))
         agent.append(Replied(shown, name, as_json.decode() if as_json and agent.parent is None else None))
         await agent.log.sync()
 

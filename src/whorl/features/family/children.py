@@ -11,10 +11,12 @@ from msgspec import Meta
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
-from whorl.agent.inbox import Queue
+from whorl.agent.inbox import Queue, queued
+from whorl.agent.limits import Place
 from whorl.agent.turn import Turn
 from whorl.errors import UsageError, WhorlError, suggest
 from whorl.features.family import assignment, worktrees
+from whorl.features.family.maps import MapEnded, MapStarted, OpenMaps, cut_short
 from whorl.features.family.registry import Deleted, Registry, Reported, Spawned, Taken, answer_key
 from whorl.features.family.spawning import Order, Spawner
 from whorl.features.family.volleys import sender_of
@@ -23,8 +25,9 @@ from whorl.kernel.wires import CAN_ADOPT
 from whorl.log.entries import Halt, Input, Notice
 from whorl.log.store import folder_of
 from whorl.messages import Text
+from whorl.models.tokens import CHARACTERS_PER_TOKEN
 from whorl.tasks import Tally, in_turns, unless
-from whorl.text import clip_middle
+from whorl.text import clip_middle, listed
 
 # While other children are at work, a parent at rest is woken only after a lull, so that one turn hears many.
 _LULL, _LONGEST_HOLD = 1.5, 15.0
@@ -40,13 +43,18 @@ class Children(Feature):
         "independent or bulky work, with a task that stands alone. Answers that you do not take come as "
         'messages after you end your turn. `agent_message.send(text, "child", name)` steers one.'
     )
-    folds = (Registry,)
+    folds = (Registry, OpenMaps)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self.wards = Wards(agent)
         self._spawner, self._maps = Spawner(agent, self.wards), Tally()
         self._fork_numbers = itertools.count(1)
+        for number, lost in list(
+            agent.log.fold(OpenMaps).maps.items()
+        ):  # they went down with an earlier host
+            news = [queued(cut_short(lost.tasks, lost.unstarted), "kernel")] if lost.unstarted else []
+            agent.log.append(*news, MapEnded(number))
 
     @property
     def has_background_work(self) -> bool:
@@ -67,7 +75,7 @@ class Children(Feature):
             return ()  # the user comes first
         if not (reports := list(itertools.islice(self._registry.undelivered.values(), _MOST_ANSWERS_A_TURN))):
             return ()
-        room = int(self.agent.models.window(self.agent.calls.model) * _ANSWERS_SHARE) * 3
+        room = int(self.agent.calls.window * _ANSWERS_SHARE) * CHARACTERS_PER_TOKEN
         return [self._as_message(each, max(200, min(16_000, room // len(reports)))) for each in reports]
 
     async def settle(self, final: bool) -> None:
@@ -100,12 +108,10 @@ class Children(Feature):
 
     async def carry_over(self) -> Sequence[str]:
         registry = self._registry
-        listed = list(dict.fromkeys((*registry.at_work, *reversed(registry.children))))
-        rows = [f"{registry.children[each].name} ({registry.status(each)})" for each in listed[:_CARRIED]]
-        more = f" and {len(listed) - _CARRIED:,} more" * (len(listed) > _CARRIED)
-        return (
-            [f"Sub-agents, whose handles rlm.list_subagents() gives: {', '.join(rows)}{more}"] if rows else ()
-        )
+        ids = list(dict.fromkeys((*registry.at_work, *reversed(registry.children))))
+        rows = [f"{registry.children[each].name} ({registry.status(each)})" for each in ids[:_CARRIED]]
+        listing = f"Sub-agents, whose handles rlm.list_subagents() gives: {listed(rows, len(ids))}"
+        return [listing] if rows else ()
 
     def find(self, reference: str) -> Spawned:
         registry = self._registry
@@ -116,7 +122,7 @@ class Children(Feature):
 
     @command("children.store", hidden=True)
     async def store(self, parcel: bytes) -> str:
-        return await asyncio.to_thread(assignment.store, self.agent.log.folder, parcel)
+        return await self.agent.write(lambda: assignment.store(self.agent.log.folder, parcel))
 
     @command("children.may_fork", hidden=True)
     async def may_fork(self, orders: list[Order]) -> bool:
@@ -134,31 +140,35 @@ class Children(Feature):
     async def spawn(self, order: Order) -> dict[str, Any]:
         try:
             (vetted,) = await self._spawner.vet([order])
-            return self._handle(await self.wards.surely(self._spawner.spawn(vetted)))
+            with self._maps.this_task():
+                place = await self._place_for(vetted)
+            return self._handle(await self._spawn(vetted, place))
         finally:
             self._spawner.release([order])
 
     @command("children.map", hidden=True)
     async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> list[dict[str, Any]]:
-        unstarted = len(orders)
+        unstarted = set(range(len(orders)))
+        (started,) = self.agent.append(MapStarted(len(orders)))
 
-        async def one(order: Order) -> dict[str, Any]:
-            nonlocal unstarted
-            unstarted -= 1
+        async def one(index: int) -> dict[str, Any]:
+            place = await self._place_for(vetted[index])
+            unstarted.remove(index)
             try:
-                return await self._outcome(await self.wards.surely(self._spawner.spawn(order)))
+                return await self._outcome(await self._spawn(vetted[index], place, (started.id, index)))
             except (WhorlError, OSError) as error:
                 return {"status": "failed", "text": str(error), "handle": None}
 
         try:
             with self._maps.this_task():
-                return await in_turns(await self._spawner.vet(orders), one, concurrency)
+                vetted = await self._spawner.vet(orders)
+                return await in_turns(range(len(orders)), one, concurrency)
         except asyncio.CancelledError:
             if unstarted:
-                news = f"the last {unstarted} of its {len(orders)} tasks were never started"
-                self.agent.append(Notice("kernel", f"An rlm.map was cut short: {news}."))
+                self.agent.append(Notice("kernel", cut_short(len(orders), unstarted)))
             raise
         finally:
+            self.agent.append(MapEnded(started.id))
             self._spawner.release(orders)
 
     @command("children.result", hidden=True)
@@ -214,11 +224,33 @@ class Children(Feature):
         offers = [each for each in await self.agent.models.search(query) if each.ready]
         return [{"name": o.name, "context_window": o.context_window, "price": o.price} for o in offers[:50]]
 
+    async def _place_for(self, order: Order) -> Place | None:
+        """A fork is a live kernel from the start, so it queues now. Any other queues at its first cell."""
+        return await self.agent.limits.place(self.agent.depth + 1) if order.fork else None
+
+    async def _spawn(self, order: Order, place: Place | None, task: tuple[int, int] | None = None) -> Spawned:
+        try:
+            return await self.wards.surely(self._spawner.spawn(order, place, task))
+        except Exception:
+            if place:  # the errand may not have begun
+                place.release()
+            raise
+
+    async def _report(self, child: str) -> Reported:
+        if (receipt := self._registry.reports.get(child)) is None:
+            return Reported(child, 0, "failed", "It was deleted.")
+        if waiting := self._registry.undelivered.get(answer_key(child, receipt.upto)):
+            return waiting
+        report = await asyncio.to_thread(self.agent.log.read, receipt.entry)
+        if not isinstance(report, Reported):
+            return Reported(
+                child, receipt.upto, "failed", "The line of the log that has its answer is damaged."
+            )
+        return report
+
     async def _outcome(self, spawned: Spawned) -> dict[str, Any]:
         await self.wards.rested(spawned.child)
-        report = self._registry.reports.get(spawned.child) or Reported(
-            spawned.child, 0, "failed", "It was deleted."
-        )
+        report = await self._report(spawned.child)
         await self.agent.log.sync()
         file = report.parcel and folder_of(self.wards.path(spawned.child)) / report.parcel
         return {

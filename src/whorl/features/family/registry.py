@@ -23,6 +23,8 @@ class Spawned(Entry, frozen=True, tag="spawned"):
     model: str
     cwd: str
     worktree: Worktree | None = None
+    task: tuple[int, int] | None = None
+    """The entry that began its `rlm.map`, and its index there."""
 
     forks = False
 
@@ -52,6 +54,14 @@ class Reported(Entry, frozen=True, tag="reported"):
     forks = False
 
 
+class Receipt(Struct, frozen=True, array_like=True, gc=False):
+    """What stays in memory of a report. Thousands of answers would not fit."""
+
+    entry: int
+    upto: int
+    status: Ending
+
+
 class Taken(Entry, frozen=True, tag="taken"):
     """A cell has these children's answers, each by its `upto`."""
 
@@ -76,7 +86,7 @@ class Registry(Fold):
     """By name."""
     spawned: int = 0
     at_work: dict[str, None] = {}
-    reports: dict[str, Reported] = {}
+    reports: dict[str, Receipt] = {}
     answered: dict[str, int] = {}
     """The `upto` of each one's latest answer, which a failure does not replace."""
     undelivered: dict[str, Reported] = {}
@@ -119,7 +129,7 @@ class Registry(Fold):
         self.at_work.pop(report.child, None)
         earlier = self.reports.get(report.child)
         if report.child in self.children and not (earlier and earlier.upto == report.upto):
-            self.reports[report.child] = report
+            self.reports[report.child] = Receipt(report.id, report.upto, report.status)
             if report.status == "finished":
                 self.answered[report.child] = report.upto
             if not report.told:

@@ -17,6 +17,7 @@ from whorl import files
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import queued
+from whorl.agent.limits import Place
 from whorl.errors import UsageError, WhorlError, suggest
 from whorl.features.family import worktrees
 from whorl.features.family.assignment import Assigned
@@ -27,7 +28,7 @@ from whorl.harness.usage import HarnessUsed
 from whorl.kernel.wires import Wires
 from whorl.log.context import Context
 from whorl.log.entries import Header, Lineage, ModelChosen
-from whorl.log.store import Log
+from whorl.log.store import Log, folder_of
 from whorl.models.naming import split_thinking
 from whorl.models.request import Thinking
 from whorl.models.tokens import estimate_text
@@ -94,12 +95,14 @@ class Spawner:
             self._check(order)
         return vetted
 
-    async def spawn(self, order: Order) -> Spawned:
+    async def spawn(self, order: Order, place: Place | None, task: tuple[int, int] | None) -> Spawned:
         """The child's log is whole before the parent's names it, and it starts only after that."""
-        parent, child_id, fork = self._parent, os.urandom(6).hex(), await self._fork_for(order)
+        parent, child_id = self._parent, os.urandom(6).hex()
         assert order.model
         with contextlib.ExitStack() as undo:
-            if fork:
+            if place:
+                undo.callback(place.release)
+            if fork := await self._fork_for(order):
                 undo.callback(fork.close)
             self._check(order)
             spec = self._spec(order)
@@ -107,23 +110,23 @@ class Spawner:
             try:
                 cwd, worktree = Path(order.cwd), None
                 if order.worktree:
-                    place = parent.home.worktrees / parent.root.log.header.id / child_id
+                    folder = parent.home.worktrees / parent.root.log.header.id / child_id
                     async with self._git:
                         worktree, cwd = await worktrees.create(
-                            cwd, place, name, await parent.cells.describe()
+                            cwd, folder, name, await parent.cells.describe()
                         )
                 lineage = Lineage(parent.log.header.id, name, parent.depth + 1)
                 header = Header(id=child_id, cwd=str(cwd), time=round(parent.clock.now(), 3), lineage=lineage)
-                log = await asyncio.to_thread(self._create, header, bool(fork))
+                log = await parent.write(lambda: self._create(header, bool(fork)))
                 assigned = Assigned(order.parcels, order.schema, bool(fork), spec.lesson if spec else None)
                 await log.commit(
                     ModelChosen(order.model, order.thinking), assigned, queued(_task(order, bool(worktree)))
                 )
                 async with self._wards.lock(child_id):
-                    parent.append(spawned := Spawned(child_id, name, order.model, str(cwd), worktree))
+                    parent.append(spawned := Spawned(child_id, name, order.model, str(cwd), worktree, task))
                     parent.append(*[HarnessUsed((spec.reference,), "spawned")] if spec else ())
                     child = self._wards.adopt(log)
-                    child.cells.inherited = fork
+                    child.cells.inherited, child.cells.place = fork, place
                     undo.pop_all()
                     await parent.log.sync()
                     child.start()
@@ -152,11 +155,11 @@ class Spawner:
                 return Wires.receive(side)
 
     def _create(self, header: Header, is_forked: bool) -> Log:
-        parent = self._parent
-        log = Log.create(self._wards.path(header.id), header, parent.log.fold_kinds, parent.clock)
-        log.secrets = parent.log.secrets
+        parent, path = self._parent, self._wards.path(header.id)
         if is_forked:  # its snapshots will refer to them
-            files.share(parent.log.folder / "kernel", log.folder / "kernel", "*.evicted")
+            files.share(parent.log.folder / "kernel", folder_of(path) / "kernel", "*.evicted")
+        log = Log.create(path, header, parent.log.fold_kinds, parent.clock)
+        log.secrets = parent.log.secrets
         return log
 
     def _spec(self, order: Order) -> Found | None:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from whorl.agent.commands import command
@@ -20,6 +21,7 @@ from whorl.harness.wishes import Wish, new_id
 
 _FIELDS = {"title", "content", "code", "check", "about_user", "model", "thinking", "limits"}
 _HISTORY = 200
+_Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class Editing(Feature):
@@ -85,7 +87,9 @@ class Editing(Feature):
         return next(map(self._record, harness.find(id, kind)), None)
 
     @command("harness.search", hidden=True)
-    async def search(self, query: str | None, kind: Kind | None, limit: int | None) -> list[dict[str, Any]]:
+    async def search(
+        self, query: str | None, kind: Kind | None, limit: _Count | None
+    ) -> list[dict[str, Any]]:
         """With no query, all."""
         harness, words = await self._fresh(), ranking.terms(query or "")
         ranked = await asyncio.to_thread(harness.ranked, query or "", query is not None)

@@ -84,7 +84,7 @@ class _Plan(Struct, rename="camel"):
 
 async def plan(agent: Agent, ask: RefineAsked) -> RefinePlanned:
     """Raises `WhorlError`. A plan that cannot be used goes back to the model once."""
-    window = agent.models.window(agent.calls.model)
+    window = agent.calls.window
     brief = await asyncio.to_thread(_brief, agent, ask, min(_MOST_CHARACTERS, window * 3 // 2))
     messages: list[Message] = [UserMessage((Text(brief),))]
     for attempts_left in reversed(range(_ATTEMPTS)):

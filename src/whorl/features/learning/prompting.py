@@ -18,11 +18,11 @@ from whorl.log.entries import Entry, Notice, Preamble, Reply
 from whorl.log.fold import Fold
 from whorl.log.transcript import passage
 from whorl.messages import text_of
+from whorl.models.tokens import CHARACTERS_PER_TOKEN
 from whorl.text import clip_middle, count, scrub
 
 _CITATION = re.compile(r"(?<![\w\])])\[(\w[\w.-]*)\]")
 _SHARE_OF_WINDOW = 0.1
-_CHARACTERS_PER_TOKEN = 3
 _LONGEST_QUERY = 4000
 
 
@@ -98,8 +98,8 @@ class Prompting(Feature):
 
     @property
     def _budget(self) -> int:
-        window = self.agent.models.window(self.agent.calls.model)
-        return min(self.agent.settings.harness_budget, int(window * _SHARE_OF_WINDOW * _CHARACTERS_PER_TOKEN))
+        window = self.agent.calls.window
+        return min(self.agent.settings.harness_budget, int(window * _SHARE_OF_WINDOW * CHARACTERS_PER_TOKEN))
 
     def _task(self) -> str:
         requests = [item for item in self.agent.log.fold(Context).items if item.is_request]
@@ -128,6 +128,8 @@ class Prompting(Feature):
         for ledger in harness.ledgers:
             for place in reversed(range(heard.get(ledger.name, 0), cursors[ledger.name])):
                 edit, before = ledger.edit(place), ledger.before(place)
+                if edit.action == "check":
+                    continue
                 if (found := harness.usable(edit.key)) and found.lesson != before:
                     changed[edit.key] = found.lesson
                 elif before and (before.status == "active" or before.standing) and not found:

@@ -267,8 +267,8 @@ class Refining(Feature):
             for each in planned.wishes
         ]
         try:
-            made = await asyncio.to_thread(
-                agent.harness.commit, wishes, author, ask.trigger, planned.summary, name
+            made = await agent.write(
+                lambda: agent.harness.commit(wishes, author, ask.trigger, planned.summary, name)
             )
         except WhorlError as error:
             effect = f"part of it stands as {name}" if agent.harness.history(name) else "changed nothing"

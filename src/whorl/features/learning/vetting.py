@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.errors import OverBudget, UsageError
-from whorl.features.learning import spans
+from whorl.features.learning import probation, spans
 from whorl.features.learning.spans import Spans
 from whorl.harness import screening
 from whorl.harness.lessons import DAY, Evidence, Kind, Lesson, Scope
@@ -61,6 +61,12 @@ def announce(agent: Agent, made: Sequence[Past]) -> None:
                 f"Quarantined the {ledger.scope} {lesson.kind} {lesson.id}, as {lesson.reason}. "
                 f"To read or release it: whorl harness show|release {lesson.id}"
             )
+        elif lesson and lesson.awaits:
+            agent.say(
+                f"The {lesson.kind} {lesson.id} stays in this session until a check lets it into "
+                f"{lesson.awaits} scope: whorl harness check {ledger.name}/{lesson.key} "
+                "--eval CONFIG --apply"
+            )
 
 
 def taint(agent: Agent, source: Evidence) -> str | None:
@@ -89,6 +95,8 @@ def changing(
     fields = {"status": "active", "reason": ""} | fields
     if lesson.limits and isinstance(fields.get("limits"), dict):
         fields["limits"] = msgspec.to_builtins(lesson.limits) | fields["limits"]
+    if scope == "session":
+        fields["awaits"] = None
     if scope in (None, ledger.scope):
         return [Wish("update", kind, ledger.name, lesson.id, fields)]
     moved = Wish(
@@ -102,7 +110,7 @@ async def vet(agent: Agent, wishes: Sequence[Wish]) -> list[Wish]:
 
     Raises `UsageError` if one is malformed, or is a skill that fails its check.
     """
-    vetted = await asyncio.to_thread(_screen, agent, wishes)
+    vetted = await asyncio.to_thread(lambda: _screen(agent, probation.kept_back(agent, wishes)))
     lessons = [each.edit.after for each in await asyncio.to_thread(agent.harness.draft, vetted)]
     clear = {at: lesson for at, lesson in enumerate(lessons) if lesson and not vetted[at].hold}
     for at, why in (await _review(agent, clear)).items() if clear and agent.settings.rules else ():

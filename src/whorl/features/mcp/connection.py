@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from whorl.errors import UsageError, WhorlError
-from whorl.features.mcp import frames
+from whorl.features.mcp import frames, sdk
 from whorl.interpreter import python_command
 from whorl.kernel.sweep import sweep
 from whorl.log.lines import redact
@@ -26,6 +26,7 @@ _decoder = msgspec.json.Decoder(frames.Answer | frames.Running | frames.Lost)
 
 class Connection:
     def __init__(self, plan: frames.Plan) -> None:
+        sdk.require()
         self._plan, self._pid, self._complaints = plan, 0, b""
         self._ids = itertools.count(1)
         self._started: asyncio.Future[frames.Answer] = asyncio.get_running_loop().create_future()

@@ -1,31 +1,25 @@
 """`mcp.list_tools`, `mcp.call_tool` and `/mcp`."""
 
-import asyncio
-import contextlib
 from typing import Any
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.agent.turn import Turn
+from whorl.agent.slow_calls import SlowCalls
 from whorl.errors import UsageError
 from whorl.features.mcp.servers import Servers
-from whorl.kernel.zygote import KernelError
 from whorl.settings import Seconds
-from whorl.tasks import Tally
-
-_TIME_FOR_NEWS = 5.0
 
 
 class Mcp(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._servers: Servers = agent.root.feature(Mcp)._servers if agent.parent else Servers(agent)
-        self._running, self._may_have_news = Tally(), False
+        self._calls = SlowCalls(agent)
 
     @property
     def has_background_work(self) -> bool:
-        return bool(self._running)
+        return bool(self._calls.running)
 
     async def preamble(self) -> list[str]:
         listed = (
@@ -35,19 +29,13 @@ class Mcp(Feature):
         return [listed] if self._servers.names else []
 
     async def settle(self, final: bool) -> None:
-        if self.agent.log.fold(Turn).halt:
-            return
-        await self._running.none_left()
-        if self._may_have_news and (kernel := self.agent.cells.kernel):
-            with contextlib.suppress(KernelError, TimeoutError):  # any notice of a failure comes first
-                await asyncio.wait_for(kernel.request("os:getpid", {}), _TIME_FOR_NEWS)
-        self._may_have_news = False
+        await self._calls.settle()
 
     async def interrupted(self) -> None:
-        await self._running.cancel()
+        await self._calls.running.cancel()
 
     async def close(self) -> None:
-        await self._running.cancel()
+        await self._calls.running.cancel()
         if self.agent.parent is None:
             await self._servers.close()
 
@@ -79,6 +67,6 @@ class Mcp(Feature):
     async def _ask(
         self, server: str, tool: str | None, arguments: dict[str, Any], timeout: float | None
     ) -> Any:
-        with self._running.this_task():
-            self._may_have_news = True
+        with self._calls.running.this_task():
+            self._calls.may_have_failed = True
             return await self._servers.ask(server, tool, arguments, timeout)

@@ -71,7 +71,9 @@ class Layout:
         root, packages = self._root, self._packages
         yield from places.git_programs(git) if git else ()
         yield from filter(os.path.isfile, [f"{self._workspace}/.git"])
-        yield from (f"{self._project}/.whorl/settings.json", f"{self._project}/.mcp.json")
+        yield from (
+            f"{self._project}/{each}" for each in (".whorl/settings.json", ".whorl/tasks", ".mcp.json")
+        )
         yield from (str(root.home.settings), str(root.log.path.parent))
         yield from (sys.prefix, sys.base_prefix, *whorl.__path__)
         # A project that is installed beside Whorl stays writable.

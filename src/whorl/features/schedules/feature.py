@@ -47,8 +47,9 @@ class Schedules(Feature):
         zone: str | None = None,
         label: str | None = None,
         mode: Mode = "follow_up",
+        program: tuple[str, ...] = (),
     ) -> dict[str, Any]:
-        return self._save(self._new("user", when, instruction, label, mode, zone))
+        return self._save(replace(self._new("user", when, instruction, label, mode, zone), program=program))
 
     @command("schedule.resume")
     async def resume(self, id: str) -> dict[str, Any]:

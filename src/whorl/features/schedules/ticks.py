@@ -1,16 +1,33 @@
 """The timer: it turns due times into queued input."""
 
+import asyncio
+
+from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import Queue, queued
 from whorl.agent.turn import Turn
-from whorl.features.schedules import timing
-from whorl.log.entries import Entry, Input
-from whorl.log.timetable import TICK, Schedule, Ticked, Timetable, holds
-from whorl.tasks import unless
+from whorl.features.schedules import programs, timing
+from whorl.log.entries import Entry, Input, Withdrawn
+from whorl.log.timetable import TICK, Schedule, Ticked, Timetable, Unscheduled, holds
+from whorl.tasks import stop, unless
 
 
 class Ticks(Feature):
     folds = (Timetable,)
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._programs: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def has_background_work(self) -> bool:
+        return not all(each.done() for each in self._programs.values())
+
+    async def interrupted(self) -> None:
+        await stop(*self._programs.values())
+
+    async def close(self) -> None:
+        await stop(*self._programs.values())
 
     async def background(self) -> None:
         agent = self.agent
@@ -27,6 +44,19 @@ class Ticks(Feature):
                 due = [each for each in self._candidates() if each.due <= now]
                 agent.append(*(entry for each in due for entry in self._tick(each, now)))
                 await agent.log.sync()
+                for each in (each for each in due if each.program):
+                    self._begin(each)
+
+    def _begin(self, schedule: Schedule) -> None:
+        """Unless its last run is still going."""
+        if not self._programs:
+            self.agent.log.followers.append(self._end_if_cancelled)
+        if schedule.id not in self._programs or self._programs[schedule.id].done():
+            self._programs[schedule.id] = asyncio.create_task(programs.run(self.agent, schedule))
+
+    def _end_if_cancelled(self, entry: Entry) -> None:
+        if isinstance(entry, Unscheduled) and (running := self._programs.get(entry.schedule)):
+            running.cancel()
 
     async def while_halted(self) -> Proposal:
         """A failure ends one turn, and an interrupt all that was waiting. Neither ends a schedule."""
@@ -55,6 +85,8 @@ class Ticks(Feature):
         if earlier := timetable.waiting.get(schedule.id):
             times += earlier.times
         key = f"tick:{schedule.id}:{schedule.ticks + 1}"
+        if schedule.program:
+            return [Ticked(schedule.id, key, times, following), Withdrawn(key)]
         whose = "Your heartbeat" if schedule.owner == "agent" else "The user's schedule"
         about = ", ".join(filter(None, (schedule.label, schedule.timing.text)))
         merged = f" This stands for {times:,} ticks; act on it once." if times > 1 else ""

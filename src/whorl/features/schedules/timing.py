@@ -22,11 +22,14 @@ _ALIASES = {
     "@yearly": "0 0 1 1 *",
 }
 _MOST_COUNTED = 1000
+_LONGEST_TEXT = 1000
 _FORMS = "Write it like 'every 5m', 'in 2h', 'at 09:00', 'at 2031-01-31T09:00' or '0 9 * * 1-5'."
 
 
 def parse(text: str, zone: str, now: float) -> tuple[Timing, float]:
     """The timing and its first due time. A zone at the end of `text` takes the place of `zone`."""
+    if len(text) > _LONGEST_TEXT:
+        raise UsageError(f"The schedule's time is over {_LONGEST_TEXT:,} characters long. {_FORMS}")
     words = text.split()
     if len(words) > 1 and re.fullmatch(r"UTC|[A-Za-z]{2,}/[A-Za-z][\w/+-]*", words[-1]):
         zone = words.pop()

@@ -31,7 +31,7 @@ from whorl.home import project_root
 from whorl.kernel.zygote import KernelError
 from whorl.log.entries import Entry, Halt, Input, Notice, Violation
 from whorl.messages import Text
-from whorl.text import count, duration
+from whorl.text import count, duration, listed
 
 _LISTED = 30
 _NOTHING_PROTECTED = " No file is protected: name those that grade the work with --protect."
@@ -128,7 +128,7 @@ class Autonomous(Feature):
             f" When you stop, these must pass: {', '.join(f'`{each}`' for each in gates)}." if gates else ""
         )
         notice = f"You are working unattended, so nobody can answer a question.{checks}{protected}"
-        return [guarded, RunStarted(agent.bill), Notice("autonomous", notice)]
+        return [guarded, RunStarted(agent.bill, gates, agent.settings.protect), Notice("autonomous", notice)]
 
     async def _standing_failure(self) -> GateRan | None:
         """It is looked for before any gate runs, since those that pass may write files."""
@@ -217,4 +217,4 @@ class Autonomous(Feature):
 
 
 def _listing(names: list[str]) -> str:
-    return ", ".join(names[:_LISTED]) + f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
+    return listed(names[:_LISTED], len(names))

@@ -33,7 +33,7 @@ def digests(paths: Iterable[Path]) -> dict[str, str]:
     return {
         scrub(str(file)): digest
         for path in paths
-        for file in _files(path, _LITTER)
+        for file in _files(path, _LITTER, most=None)
         if (digest := _digest(file))
     }
 
@@ -71,7 +71,9 @@ def _expand(pattern: str, cwd: Path) -> list[str]:
     return glob.glob(pattern, root_dir=cwd, recursive=True, include_hidden=True)
 
 
-def _files(top: Path, skipped: Collection[str], private: Collection[Path] = ()) -> Iterator[Path]:
+def _files(
+    top: Path, skipped: Collection[str], private: Collection[Path] = (), most: int | None = _MOST_FILES
+) -> Iterator[Path]:
     def walk() -> Iterator[Path]:
         for parent, folders, names in os.walk(top):
             links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
@@ -80,7 +82,7 @@ def _files(top: Path, skipped: Collection[str], private: Collection[Path] = ()) 
                 path for name in sorted((*names, *links)) if (path := Path(parent, name)) not in private
             )
 
-    return itertools.islice(walk(), _MOST_FILES) if top.is_dir() else iter([top])
+    return itertools.islice(walk(), most) if top.is_dir() else iter([top])
 
 
 def _digest(path: Path) -> str:

@@ -18,6 +18,8 @@ class Autonomy(Entry, frozen=True, tag="autonomy"):
 class RunStarted(Entry, frozen=True, tag="run_started"):
     spent: Bill
     """By the tree, before it."""
+    gates: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
 
 
 class GateRan(Entry, frozen=True, tag="gate"):

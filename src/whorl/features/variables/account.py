@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from whorl.kernel.saved import Manifest, Restored, Variable
-from whorl.text import clip, count, inert
+from whorl.text import clip, count, inert, listed
 
 _MOST_NAMED = 40
 _WINDOW_FOR_A_NAME = 400
@@ -43,7 +43,7 @@ def summary(variables: Sequence[Variable], window: int) -> str:
     largest = sorted(data, key=lambda each: -each.size)[: most // 4]
     chosen = list(dict.fromkeys((*largest, *sorted(data, key=lambda each: each.idle))))[:most]
     shown = [f"{_name(each.name)} ({_name(each.type)}, {size(each.size)})" for each in chosen]
-    lines = [f"Live variables: {_listed(shown, len(data))}"] if data else []
+    lines = [f"Live variables: {listed(shown, len(data))}"] if data else []
     for kind, title in zip(_DEFINITIONS, ("Modules", "Functions", "Classes"), strict=True):
         if named := sorted((each for each in variables if each.type == kind), key=lambda each: each.idle):
             lines.append(f"{title}: {_names([each.name for each in named], most // 2)}")
@@ -89,11 +89,7 @@ def _by_reason(reasons: dict[str, str]) -> str:
 
 
 def _names(names: Sequence[str], most: int) -> str:
-    return _listed([_name(name) for name in names[:most]], len(names))
-
-
-def _listed(shown: Sequence[str], total: int) -> str:
-    return ", ".join(shown) + f" and {total - len(shown):,} more" * (total > len(shown))
+    return listed([_name(name) for name in names[:most]], len(names))
 
 
 def _name(text: str) -> str:

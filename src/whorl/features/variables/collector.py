@@ -13,7 +13,7 @@ from whorl.agent.feature import Feature
 from whorl.errors import WhorlError
 from whorl.features.variables import account
 from whorl.features.variables.snapshots import Snapshots, listing
-from whorl.kernel.process import Kernel
+from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import Unreadable, Variable
 from whorl.kernel.saver import Draft
 from whorl.kernel.zygote import KernelError
@@ -105,8 +105,8 @@ class Collector(Feature):
         patience = self.agent.settings.snapshot_patience
         arguments = {"name": name, "unused_since": unused_since, "patience": patience}
         try:
-            names: list[str] = await draft.request(kernel, "whorl.kernel.inside.eviction:begin", arguments)
-            if not names:
+            answer = await draft.request(kernel, "whorl.kernel.inside.eviction:begin", arguments)
+            if not (names := expect(answer or [], list[str])):
                 raise _Stays("it is in use")
             complaint = await draft.write()
             try:

@@ -6,9 +6,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-import msgspec
-
-from whorl.kernel.process import Kernel
+from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import Manifest, Restored, Unreadable
 from whorl.kernel.store import Kind, Store, number_of
 from whorl.kernel.zygote import KernelError, StartOver
@@ -53,9 +51,7 @@ class Restorer:
         with tempfile.TemporaryFile(dir=self._store.folder) as progress:
             try:
                 target = "whorl.kernel.inside.restore:restore"
-                return msgspec.convert(
-                    await kernel.invoke(target, arguments, timeout, [progress.fileno()]), Restored
-                )
+                return expect(await kernel.invoke(target, arguments, timeout, [progress.fileno()]), Restored)
             except KernelError as error:
                 name = os.pread(progress.fileno(), 4096, 0).decode("utf-8", "replace").partition("\n")[0]
                 if self._deaths.total() == _MOST_ATTEMPTS:

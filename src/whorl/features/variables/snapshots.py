@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
@@ -12,7 +11,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.features.variables import account
 from whorl.features.variables.restoring import Restorer
-from whorl.kernel.process import Kernel
+from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import Unreadable, Variable
 from whorl.kernel.saver import Saver
 from whorl.kernel.store import Store
@@ -108,7 +107,7 @@ class Snapshots(Feature):
 
     async def carry_over(self) -> Sequence[str]:
         variables = [each for each in await self._variables() if not each.lost or self._live()]
-        summary = account.summary(variables, self.agent.models.window(self.agent.calls.model))
+        summary = account.summary(variables, self.agent.calls.window)
         return [summary] if summary else ()
 
     @command("variables.list", slash="vars")
@@ -153,4 +152,4 @@ class Snapshots(Feature):
 async def listing(kernel: Kernel) -> tuple[int, list[Variable]]:
     """How many cells the kernel has run, and its variables."""
     answer = await kernel.request("whorl.kernel.inside.variables:listing", {})
-    return msgspec.convert(answer, tuple[int, list[Variable]])
+    return expect(answer, tuple[int, list[Variable]])

@@ -3,6 +3,8 @@
 They live in `builtins`, so that a variable of the same name only hides one, and `del` brings it back.
 """
 
+# ruff: noqa: F401 (`PRELOADED` names them)
+
 import builtins
 from collections.abc import Iterable
 from typing import Any
@@ -16,21 +18,9 @@ from whorl.kernel.api.recursion import ChildFailed, rlm
 from whorl.kernel.api.shell import bash
 from whorl.kernel.api.web import webfetch
 from whorl.kernel.frames import Declaration
+from whorl.kernel.names import PRELOADED
 
-__all__ = [
-    "ChildFailed",
-    "QueryFailed",
-    "attach_image",
-    "bash",
-    "edit",
-    "history",
-    "llm_query",
-    "llm_query_batched",
-    "rlm",
-    "webfetch",
-]
-
-_preloaded: dict[str, Any] = {name: globals()[name] for name in __all__}
+_preloaded: dict[str, Any] = {name: globals()[name] for name in PRELOADED}
 _shadowed: set[str] = set()
 
 
@@ -38,7 +28,6 @@ def install(declarations: Iterable[Declaration]) -> None:
     for declaration in declarations:
         commands.add(_preloaded, declaration)
     vars(builtins).update(_preloaded)
-    globals().update({name: value for name, value in _preloaded.items() if name not in globals()})
 
 
 def preloaded() -> list[str]:

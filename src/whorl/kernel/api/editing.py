@@ -48,9 +48,8 @@ def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
         new = _to_western(new, str(path))
     ends = re.search(_LINE_END, match[0]) or re.compile(_LINE_END).search(text, match.end())
     ends = ends or re.search(_LINE_END, text)
-    replaced = iter(
-        re.findall(_LINE_END, match[0])
-    )  # in a file with mixed line ends, each line keeps its own
+    # In a file with mixed line ends, each line keeps its own.
+    replaced = iter(re.findall(_LINE_END, match[0]))
     new = re.sub("\n", lambda _: next(replaced, ends[0] if ends else "\n"), new)
     changed = text[: match.start()] + new + text[match.end() :]
     after = before[:bom] + changed.encode(codec, handler)

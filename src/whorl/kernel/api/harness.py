@@ -237,6 +237,7 @@ class Harness:
 
     @checked
     def list(self, kind: Text = None) -> Any:
+        """Every entry that is in use, or those of one kind."""
         return _ask("search", query=None, kind=_kind(kind), limit=None)
 
     @checked
@@ -244,7 +245,9 @@ class Harness:
         """The entries that share most with the query, whether or not your prompt had room for them."""
         return _ask("search", query=query, kind=_kind(kind), limit=limit)
 
+    @checked
     def overview(self) -> Any:
+        """What the harness holds now, as text in the form that your prompt has."""
         return _ask("overview")
 
     @checked

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, SupportsIndex, overload
 
 from whorl.kernel.api.calling import Ready, checked, ready, wrong
+from whorl.kernel.api.commands import portable
 from whorl.kernel.inside.link import link
 
 _PAGE = 200
@@ -118,8 +119,7 @@ class History(Sequence[Record]):
 
 
 def _ask(name: str, **arguments: Any) -> Any:
-    plain = {key: str.__str__(value) if isinstance(value, str) else value for key, value in arguments.items()}
-    return link.call(f"history.{name}", plain).result()
+    return link.call(f"history.{name}", {key: portable(value) for key, value in arguments.items()}).result()
 
 
 def _read(positions: Sequence[int]) -> Iterator[Record]:

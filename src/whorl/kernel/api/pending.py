@@ -146,7 +146,7 @@ class Tracker:
             if self._ended and self._ended[-1] is pending:
                 self._ended.pop()
 
-    def end_cell(self, cell: int, interrupted: bool) -> None:
+    def end_cell(self, interrupted: bool) -> None:
         awaited = [each for each in self._started[:] if each._was_awaited and not each._future.done()]
         for kind in {type(each) for each in awaited if interrupted}:
             kind._abandon([each for each in awaited if type(each) is kind])

@@ -12,7 +12,7 @@ from whorl.text import scrub
 
 
 class QueryFailed(WhorlError):
-    pass
+    """A query gave no answer, or none that fits its schema."""
 
 
 @checked

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from whorl.errors import WhorlError
+from whorl.kernel import frames
 from whorl.kernel.api import parcels
 from whorl.kernel.api.calling import Ready, checked, ready, wrong
 from whorl.kernel.api.commands import portable
@@ -64,10 +65,12 @@ class Handle(Ready):
         arguments = {"child": self.rlm_child_id, "timeout": timeout}
         return SlowCall(f"{self.name}'s result()", "children.result", arguments, finish, is_free=True)
 
+    @checked
     def interrupt(self) -> None:
         """Stop it and its own sub-agents. A message starts it again."""
         return ready(_ask("interrupt", child=self))  # type: ignore[no-any-return]
 
+    @checked
     def diff(self) -> str:
         """What it has changed in its worktree, as a patch."""
         return ready(str(_ask("diff", child=self)))
@@ -113,7 +116,10 @@ class Rlm:
         If no cell takes its answer with h.result(), it comes as a message after you end your turn.
         """
         given = {key: value for key, value in locals().items() if key != "self"}
-        return Handle(**_ask("spawn", order=_orders([given])[0]))
+        started = link.call("children.spawn", {"order": portable(_orders([given])[0])})
+        if inherit:  # it may queue for a place among the live kernels
+            link.send(frames.Awaiting(started.number, True, True))
+        return Handle(**started.result())
 
     __call__ = spawn = run
 
@@ -156,6 +162,7 @@ class Rlm:
         ).result()
         return ready("Your reply is recorded. End your turn to deliver it.")
 
+    @checked
     def list_subagents(self) -> list[Handle]:
         """Handles of all your sub-agents, oldest first. Each has a .status."""
         return ready([Handle(**fields) for fields in _ask("list")])

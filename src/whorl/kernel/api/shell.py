@@ -65,14 +65,17 @@ class Job(Pending[BashResult]):
                 self._outlive_cell()
             threading.Thread(target=self._pump, name=f"whorl-job-{self.pid}", daemon=True).start()
 
+    @checked
     def poll(self) -> BashResult | None:
         """The result, or None while the command runs."""
         return self._take() if self._future.done() else None
 
+    @checked
     def tail(self, lines: int = 20) -> str:
         """The last lines of output so far."""
         return ready("\n".join(plain(self._spool.tail()).rstrip().split("\n")[-lines:]))
 
+    @checked
     def kill(self) -> BashResult:
         """End the command and all that it started."""
         with self._waiting():
@@ -209,7 +212,7 @@ def bash(
     job.poll()                    the result, or None while it runs
     job.tail(lines=20)            its latest output
     job.kill()                    ends it and all that it started
-    bash.jobs                     background jobs by pid
+    bash.jobs                     background jobs by job.pid
 
     A failing command does not raise: look at exit_code. After `timeout` seconds it is killed, with exit
     code 124. Each call is a new shell, so use %cd and os.environ for lasting changes. `env` adds variables.
@@ -225,9 +228,11 @@ def bash(
 bash.jobs = jobs  # type: ignore[attr-defined]
 
 
-def run_attached(command: str, echo: bool) -> BashResult:
+def run_attached(
+    command: str, echo: bool, timeout: float | None = None, env: Mapping[str, str] | None = None
+) -> BashResult:
     """Run a command to its end without an event loop. With `echo`, it prints to the cell's output."""
     sys.stdout.flush()
-    job = Job(command, None, None, None, echo)
+    job = Job(command, timeout, None, env, echo)
     with job._waiting():
         return job._take()

@@ -8,7 +8,6 @@ import importlib.util
 import inspect
 import linecache
 import os
-import shlex
 import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -18,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from whorl.errors import WhorlError
+from whorl.kernel import overlay
 from whorl.kernel.api.calling import ready
 from whorl.kernel.api.pending import Pending
 from whorl.kernel.api.shell import run_attached
@@ -192,18 +192,7 @@ def _install_dependencies(project: Path) -> None:
         Path(sys.executable).parents[1] / f"skill-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]}"
     )
     if wanted and not stamp.exists():
-        pip = [
-            sys.executable,
-            "-I",
-            "-m",
-            "pip",
-            "--disable-pip-version-check",
-            "install",
-            "-q",
-            "--",
-            *wanted,
-        ]
-        result = run_attached(f"PIP_USER=0 PIP_ROOT_USER_ACTION=ignore {shlex.join(pip)}", echo=False)
+        result = run_attached(overlay.pip_command("install", "-q", "--", *wanted), echo=False)
         if result.exit_code:
             raise ImportError(f"Cannot install what {project} needs:\n{clip_middle(result.output, 2000)}")
         importlib.invalidate_caches()

@@ -4,6 +4,9 @@ A stream is the list of names, a prelude that puts the process's own objects (`s
 into the memo by name, and then one pickle for each value. They all share that memo.
 """
 
+import __future__
+
+import ast
 import builtins
 import contextlib
 import functools
@@ -16,7 +19,8 @@ import pickle
 import pkgutil
 import sys
 import types
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NewType
 
 import cloudpickle
@@ -196,7 +200,29 @@ def _refusal(kind: Any) -> str | None:
 
 def _reduce_code(code: types.CodeType) -> Any:
     source = linecache.cache.get(code.co_filename) if code.co_filename.startswith("<cell") else None
-    return _code, (importlib.util.MAGIC_NUMBER, marshal.dumps(code), source)
+    futures = code.co_flags & __future__.annotations.compiler_flag
+    return _code, (importlib.util.MAGIC_NUMBER, marshal.dumps(code), source, _place(code), futures)
+
+
+def _place(code: types.CodeType) -> tuple[Any, ...]:
+    return code.co_qualname, code.co_firstlineno, code.co_freevars
+
+
+def _compiled_again(source: Any, place: tuple[Any, ...], futures: int) -> types.CodeType:
+    """Bytecode is for one version of Python, and a cell's text for any."""
+
+    def inside(code: types.CodeType) -> Iterator[types.CodeType]:
+        for each in code.co_consts:
+            if isinstance(each, types.CodeType):
+                yield from (each, *inside(each))
+
+    with contextlib.suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+        if source:
+            flags = futures | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            cell = compile("".join(source[2]), source[3], "exec", flags, dont_inherit=True)
+            if len(found := [each for each in inside(cell) if _place(each) == place]) == 1:
+                return found[0]
+    raise pickle.UnpicklingError("its code was compiled by another version of Python")
 
 
 def _reduce_cell(cell: types.CellType) -> Any:
@@ -248,10 +274,9 @@ def _set_attributes(target: Any, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
-def _code(magic: bytes, marshalled: bytes, source: Any) -> Any:
-    if magic != importlib.util.MAGIC_NUMBER:
-        raise pickle.UnpicklingError("its code was compiled by another version of Python")
-    code = marshal.loads(marshalled)
+def _code(magic: bytes, marshalled: bytes, source: Any, place: tuple[Any, ...] = (), futures: int = 0) -> Any:
+    is_ours = magic == importlib.util.MAGIC_NUMBER
+    code = marshal.loads(marshalled) if is_ours else _compiled_again(source, place, futures)
     if source:
         linecache.cache.setdefault(code.co_filename, source)
     return code

@@ -60,7 +60,7 @@ class Runner:
             self._streams.flush()
             streams.write(f"{tracebacks.describe(error)}\n".encode("utf-8", "backslashreplace"))
             succeeded = False
-        self._end(cell)
+        self._end()
         return bool(succeeded)
 
     def _begin(self, cell: int) -> None:
@@ -88,10 +88,10 @@ class Runner:
             display.show(self._shell.display_formatter.format(value)[0])
         return bool(succeeded)
 
-    def _end(self, cell: int) -> None:
+    def _end(self) -> None:
         self._streams.flush()
         self._streams.restore()
-        tracker.end_cell(cell, self._interrupted)
+        tracker.end_cell(self._interrupted)
         notes, state.notes = [*state.notes, *api.newly_shadowed(self._shell.user_ns)], []
         streams.write("".join(f"\n[{note}]" for note in notes).encode("utf-8", "backslashreplace"))
 

@@ -116,9 +116,7 @@ class Shell(InteractiveShell):
         """Run pip on this project's overlay. Whorl's own packages are never changed."""
         # Quoted word by word, or `%pip install numpy>=2` would be a redirection.
         line, *pipe = re.split(r"((?: 2>&1)? \| )", self.var_expand(line, depth=2), maxsplit=1)
-        words = shlex.split(line, comments=True)
-        pip = shlex.join([sys.executable, "-I", "-m", "pip", "--disable-pip-version-check", *words])
-        self._run_command(f"PIP_USER=0 PIP_ROOT_USER_ACTION=ignore {pip}{''.join(pipe)}")
+        self._run_command(overlay.pip_command(*shlex.split(line, comments=True)) + "".join(pipe))
         site.addsitedir(str(overlay.site_packages(Path(sys.executable).parents[1])))  # for `install -e`
         for finder in sys.meta_path:
             getattr(finder, "invalidate_caches", lambda: None)()

@@ -26,7 +26,7 @@ class Baseline:
 
     def difference(self) -> Surroundings:
         now, env = dict(os.environb), {}
-        for name in now.keys() | self._env.keys() | self._applied.keys():
+        for name in {name for name, _ in now.items() ^ self._env.items()} | self._applied.keys():
             value = now.get(name)
             # A restored change holds for the next caller too, even if this one happens to agree with it.
             if name in self._applied and self._applied[name][0] == value:
@@ -77,6 +77,8 @@ class Baseline:
             return b"."
 
     def _relative(self, absolute: bytes) -> bytes:
+        if absolute == self._cwd:
+            return b"."
         path, start = Path(os.fsdecode(absolute)), Path(os.fsdecode(self._cwd))
         return os.fsencode(path.relative_to(start) if path.is_relative_to(start) else path)
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import shlex
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -19,6 +18,7 @@ import whorl
 from whorl.errors import WhorlError
 from whorl.exchange import exporting
 from whorl.exchange.keys import known_keys
+from whorl.lab.guest import installer
 from whorl.lab.harbor import parcel
 from whorl.log import lines
 from whorl.log.entries import ModelCall
@@ -30,7 +30,6 @@ _WHORL = f"{_PLACE}/venv/bin/whorl"
 _HOME = {"WHORL_HOME": f"{_PLACE}/home"}
 _SETTINGS = '{"sandbox": "off", "checkpoints": false, "autoRefine": false}'
 """The environment is the sandbox, and nobody is there to undo or to learn."""
-_ADVICE = "Your processes end when you finish. Start any that must go on, such as a server, with `setsid`."
 _STOPPED_BY_A_LIMIT = 3
 
 
@@ -53,12 +52,11 @@ class Whorl(BaseAgent):
     async def setup(self, environment: BaseEnvironment) -> None:
         _, models, _ = await parcel.find_model(self.model_name, os.environ | self.extra_env)
         with tempfile.TemporaryDirectory() as temp:
-            await asyncio.to_thread(parcel.write_wheel, Path(temp))
-            shutil.copy(Path(__file__).with_name("install.sh"), temp)
+            await asyncio.to_thread(installer.write, Path(temp))
             (home := Path(temp, "home")).mkdir()
             (home / "models.json").write_bytes(models)
             (home / "settings.json").write_text(_SETTINGS)
-            (home / "AGENTS.md").write_text(_ADVICE)
+            (home / "AGENTS.md").write_text(installer.ADVICE)
             await environment.exec(f"mkdir -p {_PLACE}", user="root")
             await environment.upload_dir(temp, _PLACE)
         done = await environment.exec(f"sh {_PLACE}/install.sh 2>&1", user="root")
@@ -114,5 +112,5 @@ def _usage(bill: Bill) -> ModelUsage:
         n_input_tokens=bill.usage.prompt,
         n_cache_tokens=bill.usage.cache_read,
         n_output_tokens=bill.usage.output,
-        cost_usd=None if bill.unpriced else bill.cost,
+        cost_usd=bill.whole_cost,
     )

@@ -1,37 +1,16 @@
-"""What a task's environment is sent: this very Whorl, and one model with its key."""
+"""What a task's environment is sent besides Whorl: one model with its key."""
 
 import os
-import zipfile
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-import whorl
 from whorl.errors import UsageError
 from whorl.home import Home
 from whorl.host.host import Host
 from whorl.models.naming import split_thinking
-
-
-def write_wheel(folder: Path) -> None:
-    """Of the code that is running, wherever that was installed from."""
-    package, name = Path(whorl.__file__).parent, f"whorl_agent-{whorl.__version__}"
-    needs = "".join(f"Requires-Dist: {each}\n" for each in metadata.requires("whorl-agent") or ())
-    about = {
-        "METADATA": f"Metadata-Version: 2.1\nName: whorl-agent\nVersion: {whorl.__version__}\n{needs}",
-        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        "entry_points.txt": "[console_scripts]\nwhorl = whorl.cli.main:main\n",
-        "RECORD": "",
-    }
-    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w", strict_timestamps=False) as wheel:
-        for path in package.rglob("*"):
-            if path.is_file() and "__pycache__" not in path.parts:
-                wheel.write(path, path.relative_to(package.parent))
-        for file, text in about.items():
-            wheel.writestr(f"{name}.dist-info/{file}", text)
 
 
 async def find_model(name: str | None, env: Mapping[str, str]) -> tuple[str, bytes, dict[str, str]]:

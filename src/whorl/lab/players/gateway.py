@@ -45,6 +45,7 @@ class Gateway:
         """Why the first call that went over a limit was refused."""
         self.fault: str | None = None
         """Of the latest call, if it failed at the provider."""
+        self.versions: set[str] = set()
 
     @property
     def bill(self) -> Bill:
@@ -93,6 +94,7 @@ class Gateway:
             meter.close()
             self._calls.remove(meter)
             self._settled += meter.bill
+            self.versions.add(meter.version)
             self.fault = meter.fault
 
     async def _forward(

@@ -41,6 +41,10 @@ class Meter:
             self.fault = self.fault or self._draft.ending.message
 
     @property
+    def version(self) -> str:
+        return self._spec.version_of(self._draft.version)
+
+    @property
     def bill(self) -> Bill:
         """So far. As for Whorl's own calls, what the provider has not counted is estimated."""
         draft = self._draft
@@ -75,4 +79,5 @@ class Meter:
         elif event.get("object") == "response.compaction":
             read_usage(event.get("usage"), self._draft)
         else:
+            self._draft.note_version(event)
             adapter_for(self.api).read(event, self._draft)

@@ -12,6 +12,7 @@ import psutil
 
 from whorl.errors import UsageError
 from whorl.lab.players.gateway import Gateway
+from whorl.lab.results import listed
 from whorl.lab.stage import Played, Stage
 from whorl.log import lines
 from whorl.models.spec import ModelSpec
@@ -53,7 +54,7 @@ async def play(stage: Stage) -> Played:
             env |= {"WHORL_EVAL_URL": address, "WHORL_EVAL_TOKEN": gateway.token}
             with _pipe(lambda data: keep(stdout, data)) as out, _pipe(lambda data: keep(stderr, data)) as err:
                 ending = await _run(stage, gateway, env, home, given, (out, err))
-    played = Played("completed", gateway.bill)
+    played = Played("completed", gateway.bill, facts={"model_version": listed(gateway.versions)})
     if isinstance(ending, str):
         played.outcome, played.problem = "out of budget", ending
     elif gateway.fault:

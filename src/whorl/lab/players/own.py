@@ -13,21 +13,17 @@ from whorl.features.attachments import Attachments
 from whorl.features.family.registry import Reported, Spawned, Woken
 from whorl.features.retries import Outage
 from whorl.harness.usage import HarnessShown, HarnessUsed
-from whorl.home import Home
-from whorl.host.host import Host
-from whorl.host.opening import Opening
-from whorl.host.order import FEATURES
 from whorl.host.session import Outcome, Session
-from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
+from whorl.lab import walled
 from whorl.lab.config import Config
+from whorl.lab.results import listed
 from whorl.lab.stage import Played, Stage
 from whorl.log import lines
 from whorl.log.entries import CellResult, Entry, Halt, Input, ModelCall, Violation
 from whorl.log.store import folder_of
 from whorl.tasks import stop
 
-_SHARED = ("models", "auth", "cache", "weights")
 _DEFAULTS = {"checkpoints": False, "discoverSkills": False, "autoRefine": False}
 """So that nothing of the user's, and no call that was not asked for, is in a result."""
 _GATED = {"autonomous": True} | dict.fromkeys(
@@ -51,35 +47,17 @@ def flags(config: Config) -> dict[str, Any]:
 
 
 async def play(stage: Stage) -> Played:
-    home, walls, model = Home(stage.walls.scratch / "home"), stage.walls, stage.config.model
-    vars(home).update({name: getattr(stage.lender.home, name) for name in _SHARED})
-    host = Host(
-        home,
-        features=(*FEATURES[:-1], _proctor(stage), *stage.attempt.features, FEATURES[-1]),
-        lender=stage.lender,
-    )
-    home.harness.mkdir()
-    (home.harness / "global.jsonl").write_bytes(stage.harness)
-    (walls.scratch / "tmp").mkdir()
-    opening = Opening(
-        cwd=str(walls.workspace),
-        env={**stage.env, "WHORL_HOME": home.location, "TMPDIR": str(walls.scratch / "tmp")},
-        session_dir=str(stage.place),
-        one_shot=True,
-        model=model.id,
-        thinking=model.thinking,
-        flags=flags(stage.config),
-    )
-    try:
-        session = await host.open(opening)
+    config, model, features = stage.config, stage.config.model, (_proctor(stage), *stage.attempt.features)
+    async with walled.session(
+        stage.lender, stage.env, stage.walls, model, flags(config), stage.harness, stage.place, features
+    ) as session:
         outcome = await _work(session, stage)
-    finally:
-        await host.close()
+    learned = session.agent.home.harness
     if any(
         each.stat().st_size > len(stage.harness) or each.parent.name == "projects"
-        for each in home.harness.rglob("*.jsonl")
+        for each in learned.rglob("*.jsonl")
     ):
-        await asyncio.to_thread(shutil.copytree, home.harness, stage.place / "harness")
+        await asyncio.to_thread(shutil.copytree, learned, stage.place / "harness")
     facts, violations = await asyncio.to_thread(_facts, session.agent.log.path, model.id)
     played = Played("completed", session.agent.bill, facts=facts)
     if violations:
@@ -125,13 +103,6 @@ def _proctor(stage: Stage) -> type[Feature]:
                 return f"The limit on cost cannot be kept with {model}, whose price is unknown."
             return None if agent.parent else stage.exceeded(agent.bill, agent.limits.calls_in_flight)
 
-        def confine(self, start: Start) -> Start:
-            return stage.walls.around(start)
-
-        def conceals(self, path: Path) -> bool:
-            """The user's own AGENTS.md is no part of a task."""
-            return not path.resolve().is_relative_to(stage.walls.workspace)
-
         async def after_cell(self, kernel: Kernel, cell: int) -> None:
             await stage.checkpoint(self.agent.root.bill)
 
@@ -142,11 +113,11 @@ def _facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
     """Of the whole tree, from its logs; and its violations."""
     began, last = lines.read_header(root).time, 0.0
     statuses, requests, violations = list[str](), 0, list[str]()
-    models = set[str]()
+    models, versions = set[str](), set[str]()
     seen: dict[type[Entry], set[str]] = {HarnessShown: set(), HarnessUsed: set()}
     at_work, stretches, births = dict[str, float](), list[tuple[float, float]](), list[float]()
     for path in (root, *(folder_of(root) / "agents").glob("*.jsonl")):
-        for entry in _entries(path):
+        for entry in entries(path):
             last = max(last, moment := round(entry.time - began, 3))
             match entry:
                 case CellResult():
@@ -155,6 +126,7 @@ def _facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
                     requests += 1
                 case ModelCall() if entry.usage.total:
                     models.add(entry.model)
+                    versions.add(entry.version * (entry.model == model))
                 case Violation():
                     violations.append(entry.detail)
                 case HarnessShown() | HarnessUsed():
@@ -165,6 +137,7 @@ def _facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
                 case Reported() if entry.child in at_work:
                     stretches.append((at_work.pop(entry.child), moment))
     return {
+        "model_version": listed(versions),
         "other_models": sorted(models - {model}),
         "cells": len(statuses),
         "tool_failures": len(statuses) - statuses.count("ok"),
@@ -177,6 +150,6 @@ def _facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
     }, violations
 
 
-def _entries(path: Path) -> Iterator[Entry]:
+def entries(path: Path) -> Iterator[Entry]:
     with contextlib.suppress(OSError), path.open("rb") as file:
         yield from filter(None, map(lines.decode, file))

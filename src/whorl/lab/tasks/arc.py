@@ -29,7 +29,7 @@ class _Metadata(Struct, omit_defaults=True):
 
 def load(options: Options, base: Path) -> list[Task]:
     if sys.version_info < (3, 12):
-        raise UsageError("ARC's toolkit needs Python 3.12 or later. Install 'whorl-agent[arc]' under that.")
+        raise UsageError("ARC's toolkit needs Python 3.12 or later. Install Whorl with [arc] under that.")
     installed("arc_agi", "arc")
     root = (base / os.path.expanduser(options.path)).resolve(strict=True)
     if not (found := sorted(root.rglob("metadata.json"))):

@@ -2,17 +2,14 @@
 
 import asyncio
 import contextlib
-import io
 import json
 import math
 import os
 import re
 import shlex
 import shutil
-import sys
-import tarfile
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,15 +19,13 @@ from msgspec import Meta, Struct
 from whorl.errors import UsageError
 from whorl.features.sandbox.places import temporary
 from whorl.lab import leftovers
+from whorl.lab.tasks import archives
 from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
 from whorl.lab.tomlfile import TomlFile
 from whorl.text import clip_middle, decode, sniff
 
 _REWARDS = ("reward.txt", "reward.json")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_LITTER = ("__pycache__", ".DS_Store", "__MACOSX")
-_SYSTEM = ("/dev", "/usr/bin", "/usr/lib", "/usr/local/bin", f"{sys.base_prefix}/bin")
-"""Links to these stay links."""
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,6 +48,17 @@ class Grading(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("measure needs a baseline and a different target")
 
 
+class _Origin(Struct, frozen=True):
+    session: str = ""
+
+
+class Paths(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[paths]` table of a task's task.toml."""
+
+    hide: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Folder(Task):
     workspace: bytes
@@ -62,7 +68,7 @@ class Folder(Task):
 
     @contextlib.asynccontextmanager
     async def attempt(self, workspace: Path) -> AsyncIterator[Attempt]:
-        await asyncio.to_thread(_unpack, self.workspace, workspace)
+        await asyncio.to_thread(archives.unpack, self.workspace, workspace)
         attempt = Attempt(lambda work: self._grade(work, attempt.details), is_gradual=True)
         yield attempt
 
@@ -111,7 +117,7 @@ def load(options: Options, base: Path) -> list[Task]:
     root = (base / os.path.expanduser(options.path)).resolve(strict=True)
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder of tasks.")
-    names = sorted(each for each in os.listdir(root) if each[0] != "." and each not in _LITTER)
+    names = sorted(each for each in os.listdir(root) if each[0] != "." and each not in archives.LITTER)
     places = (
         [root] if "instruction.md" in names else [root / each for each in names if (root / each).is_dir()]
     )
@@ -126,10 +132,13 @@ def _holds_results(folder: Path) -> bool:
 
 def read(folder: Path, root: Path) -> Folder:
     try:
-        prompt, grading = decode((folder / "instruction.md").read_bytes()).strip(), Grading()
+        prompt = decode((folder / "instruction.md").read_bytes()).strip()
+        grading, origin, paths = Grading(), _Origin(), Paths()
         if (folder / "task.toml").exists():
             file = TomlFile(folder / "task.toml")
             grading = file.convert(file.data.get("grade", {}), Grading, "grade")
+            origin = file.convert(file.data.get("origin", {}), _Origin, "origin")
+            paths = file.convert(file.data.get("paths", {}), Paths, "paths")
         if not prompt:
             raise UsageError(f"{folder / 'instruction.md'} is empty.")
         if not (grading.check or (folder / "tests" / "test.sh").is_file()):
@@ -139,71 +148,34 @@ def read(folder: Path, root: Path) -> Folder:
         if needed and not shutil.which(needed[1]):
             raise UsageError(f"{folder}/tests/test.sh, line 1: there is no program {needed[1]}.")
         starting, grader = (
-            list(_contents(folder / each, each == "tests")) for each in ("workspace", "tests")
+            list(archives.contents(folder / each, each == "tests")) for each in ("workspace", "tests")
         )
-        (workspace, ours), (tests, theirs) = _pack(starting), _pack(grader)
+        (workspace, ours), (tests, theirs) = archives.pack(starting), archives.pack(grader)
     except OSError as error:
         raise UsageError(
             f"The task {folder.name} cannot be read: {error.filename}: {error.strerror}."
         ) from None
-    sources = ((folder / each).resolve() for each in (".", "tests", "task.toml"))
+    hide, readable = ([folder / os.path.expanduser(p) for p in each] for each in (paths.hide, paths.read))
+    sources = (each.resolve() for each in (folder, folder / "tests", folder / "task.toml", *hide))
     return Folder(
         id=os.fsencode(folder.name).decode(errors="replace"),
         prompt=prompt,
         digest=digest_of(prompt, grading, ours, theirs),
         hidden=(str(root), *_outermost({*sources, *dict(grader).values()})),
+        readable=tuple(map(str, readable)),
         workspace=workspace,
         tests=tests,
         grading=grading,
+        origin=origin.session,
     )
-
-
-def _contents(folder: Path, is_grader: bool, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, Path]]:
-    """Each name, with its source. A link that would break or give a grader away becomes what it leads to."""
-    folder = folder.resolve()
-    for path in sorted(folder.rglob("*")):
-        if not set((name := path.relative_to(folder)).parts).isdisjoint(_LITTER):
-            continue
-        real = Path(os.path.realpath(path))
-        is_kept = not (path.is_symlink() and os.path.exists(path)) or (
-            any(map(real.is_relative_to, _SYSTEM))
-            or any(each.is_relative_to(real) for each in (folder, *above))
-            or (not is_grader if path.readlink().is_absolute() else real.is_relative_to(folder))
-        )
-        yield name, path if is_kept else real
-        if not is_kept and real.is_dir():
-            yield from ((name / inner, each) for inner, each in _contents(real, is_grader, (folder, *above)))
 
 
 def _outermost(paths: set[Path]) -> list[str]:
     return sorted(str(each) for each in paths if paths.isdisjoint(each.parents))
 
 
-def _pack(contents: list[tuple[Path, Path]]) -> tuple[bytes, str]:
-    """With a digest that owners and times do not change."""
-    parts: list[object] = []
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
-        for name, path in contents:
-            archive.add(path, name, recursive=False)
-            is_file = path.is_file() and not path.is_symlink()
-            parts += [
-                str(name),
-                digest_of(path.read_bytes()) if is_file else path.is_symlink() and os.readlink(path),
-            ]
-    return packed.getvalue(), digest_of(*parts)
-
-
-def _unpack(packed: bytes, folder: Path) -> None:
-    def ours(member: tarfile.TarInfo, _: str) -> tarfile.TarInfo:
-        return member.replace(uid=None, gid=None, uname=None, gname=None, mode=member.mode | 0o200)  # type: ignore[arg-type]
-
-    folder.mkdir(exist_ok=True)
-    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-        archive.extractall(folder, filter=ours)
-
-
 def _install(packed: bytes, tests: Path, logs: Path) -> None:
-    _unpack(packed, tests)
+    archives.unpack(packed, tests)
     logs.mkdir()
     for script in (each for each in tests.rglob("*.sh") if each.is_file() and not each.is_symlink()):
         text = script.read_bytes()

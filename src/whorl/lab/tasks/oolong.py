@@ -71,7 +71,8 @@ class Real:
     gold: str
 
     def mark(self, answer: str, details: dict[str, Any]) -> float:
-        box = re.search(r"\\boxed\{\\text\{([^}]*)\}\}", answer) or re.search(r"\\boxed\{+([^}]*)\}", answer)
+        box = re.search(r"\\boxed\{\\text\{([^}]{0,2000}+)\}\}", answer)
+        box = box or re.search(r"\\boxed\{++([^}]{0,2000}+)\}", answer)
         details |= {"given": (box[1] if box else answer)[:200], "expected": self.gold}
         match _typed(box[1]) if box else answer, _typed(self.gold):
             case int(given), int(gold):

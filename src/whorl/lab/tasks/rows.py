@@ -13,7 +13,7 @@ from typing import Annotated, Any, TextIO, TypeVar
 import msgspec
 
 from whorl import jsonfile
-from whorl.errors import UsageError, suggest
+from whorl.errors import UsageError, needs_extra, suggest
 from whorl.text import decode, error_handler, sniff
 
 T = TypeVar("T", bound=msgspec.Struct)
@@ -74,7 +74,7 @@ def library(name: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise UsageError(f"{purpose} needs the extra `lab`: pip install 'whorl-agent[lab]'.") from None
+        raise UsageError(needs_extra(purpose, "lab")) from None
 
 
 def _matches(place: str, row: Mapping[str, Any], wanted: Mapping[str, set[str]]) -> bool:

@@ -56,8 +56,17 @@ class Task:
     """Of all that decides its score."""
     hidden: tuple[str, ...] = ()
     """The paths that its grader and answers came from."""
+    readable: tuple[str, ...] = ()
+    """Paths that it needs, which may be inside hidden ones."""
     needs_whorl: bool = False
     """Whether it has tools that another harness cannot be given."""
+    origin: str = ""
+    """The session that it was captured from."""
+
+    @property
+    def marks(self) -> tuple[str, str]:
+        """By one of which it is known again, under a new name or with a mended grader."""
+        return self.digest, digest_of(self.id, self.prompt)
 
     def attempt(self, workspace: Path) -> AbstractAsyncContextManager[Attempt]:
         """Fill the empty workspace, and start whatever the rollout needs."""

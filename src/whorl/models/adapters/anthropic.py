@@ -13,7 +13,7 @@ from whorl.models.draft import Draft
 from whorl.models.faults import ending
 from whorl.models.request import Request
 from whorl.models.spec import Access, ModelSpec
-from whorl.models.wire import Json, Post, key_header, output_limit
+from whorl.models.wire import Json, Post, key_header, output_limit, remembered, tokens_in
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _LOWEST_BUDGET = 1024
@@ -33,7 +33,8 @@ _COUNTS = {
 
 
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
-    turns = alternate(request.messages, lambda message: _blocks(message, spec), "assistant", "content")
+    render = remembered(spec, request, lambda message: _blocks(message, spec))
+    turns = alternate(request.messages, render, "assistant", "content")
     usual = next(limit for family, limit in _OUTPUT_LIMITS if thinking.is_of(family, spec))
     limit = output_limit(spec, request) or max(1, min(usual, spec.context_window // 4))
     cached = _CACHED if spec.compat.get("supportsCacheControl", True) else {}
@@ -135,7 +136,7 @@ def read(event: Json, draft: Draft) -> None:
 def _read_message(message: Json, draft: Draft) -> None:
     usage = message.get("usage") or {}
     # The counts are running totals, and an event may leave out or zero those that have not changed.
-    counts = {ours: int(usage[theirs]) for theirs, ours in _COUNTS.items() if usage.get(theirs)}
+    counts = {ours: count for theirs, ours in _COUNTS.items() if (count := tokens_in(usage, theirs))}
     draft.usage = replace(draft.usage, **counts)
     for index, block in enumerate(message.get("content") or ()):
         _read_block(index, block, draft)

@@ -9,6 +9,7 @@ from whorl.messages import (
     Content,
     Fault,
     Image,
+    Message,
     Reasoning,
     Text,
     ToolCall,
@@ -24,9 +25,12 @@ from whorl.models.faults import ending, stream_fault
 from whorl.models.history import images_after_results
 from whorl.models.request import Request
 from whorl.models.spec import Access, ModelSpec
-from whorl.models.wire import Json, Post, ProviderFault, key_header, output_limit
+from whorl.models.wire import Json, Post, ProviderFault, key_header, output_limit, remembered
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_AFTER_RESULTS = AssistantMessage((Text("I have the results."),))
+_REFUSAL_PIECES = 600
+"""As many as a fault's message has room for."""
 _USUAL_LEVELS = {
     "openrouter": "off minimal low medium high xhigh",
     "deepseek": "off high max",
@@ -38,11 +42,11 @@ _USUAL_LEVELS = {
 
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     compat = spec.compat
-    messages = list(_messages(spec, request))
+    messages = _messages(spec, request)
     if _caches_on_request(spec) and request.is_worth_caching:
-        _mark_for_cache(messages[-1])
+        messages[-1] = _marked_for_cache(messages[-1])
         if request.system:
-            _mark_for_cache(messages[0])
+            messages[0] = _marked_for_cache(messages[0])
     body: Json = {"model": spec.id, "messages": messages, "stream": True, **_thinking(spec, request)}
     if compat.get("supportsUsageInStreaming", True):
         body["stream_options"] = {"include_usage": True}
@@ -53,6 +57,8 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
         body[compat.get("maxTokensField") or "max_tokens"] = limit
     if request.stop:
         body["stop"] = request.stop
+    if routing := compat.get("openRouterRouting"):
+        body["provider"] = routing
     body |= cache_fields(spec, request, usually_supported=False)
     return Post(f"{spec.base_url}/chat/completions", key_header(spec, access), body)
 
@@ -88,32 +94,34 @@ def _caches_on_request(spec: ModelSpec) -> bool:
     return (routed or "//openrouter.ai/" in spec.base_url) and "anthropic/" in spec.id
 
 
-def _mark_for_cache(message: Json) -> None:
-    if isinstance(message["content"], str):
-        message["content"] = [{"type": "text", "text": message["content"]}]
-    if message["content"]:
-        message["content"][-1]["cache_control"] = {"type": "ephemeral"}
+def _marked_for_cache(message: Json) -> Json:
+    if (content := message["content"]) is None:
+        return message
+    *before, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return message | {"content": [*before, last | {"cache_control": {"type": "ephemeral"}}]}
 
 
-def _messages(spec: ModelSpec, request: Request) -> Iterator[Json]:
-    if system := request.system:
-        yield {
-            "role": "developer" if spec.compat.get("supportsDeveloperRole") else "system",
-            "content": system,
-        }
-    after_result = False
+def _messages(spec: ModelSpec, request: Request) -> list[Json]:
+    role = "developer" if spec.compat.get("supportsDeveloperRole") else "system"
+    wire: list[Json] = [{"role": role, "content": request.system}] if request.system else []
+    render = remembered(spec, request, lambda message: _message(message, spec))
+    needs_word = spec.compat.get("requiresAssistantAfterToolResult")
     for message in images_after_results(request.messages):
-        match message:
-            case UserMessage():
-                if after_result and spec.compat.get("requiresAssistantAfterToolResult"):
-                    yield _assistant(AssistantMessage((Text("I have the results."),)), spec)
-                yield {"role": "user", "content": _parts(message.content)}
-            case AssistantMessage():
-                yield _assistant(message, spec)
-            case ToolResult():
-                text = text_of(message.content) or "(see the image below)"
-                yield {"role": "tool", "tool_call_id": message.call_id, "content": text}
-        after_result = isinstance(message, ToolResult)
+        if needs_word and isinstance(message, UserMessage) and wire and wire[-1]["role"] == "tool":
+            wire += render(_AFTER_RESULTS)
+        wire += render(message)
+    return wire
+
+
+def _message(message: Message, spec: ModelSpec) -> Iterator[Json]:
+    match message:
+        case UserMessage():
+            yield {"role": "user", "content": _parts(message.content)}
+        case AssistantMessage():
+            yield _assistant(message, spec)
+        case ToolResult():
+            text = text_of(message.content) or "(see the image below)"
+            yield {"role": "tool", "tool_call_id": message.call_id, "content": text}
 
 
 def _parts(content: Content) -> str | list[Json]:
@@ -161,7 +169,7 @@ def read(event: Json, draft: Draft) -> None:
             _read_call(piece.get("index", position), piece, draft)
         if refusal := delta.get("refusal"):
             (part := draft.part("refusal", "text")).add(refusal)
-            draft.end(ending("refusal", "".join(part.pieces)))
+            draft.end(ending("refusal", "".join(part.pieces[:_REFUSAL_PIECES])))
         if reason := choice.get("finish_reason"):
             draft.end(ending(reason))
             # OpenRouter calls some of its providers' failures and cut replies a stop.
@@ -194,13 +202,13 @@ def _read_reasoning(delta: Json, draft: Draft) -> None:
         _reasoning(draft).replay["field"] = field
         _reasoning(draft).add(delta[field])
     for detail in delta.get("reasoning_details") or ():
-        _merge_detail(_reasoning(draft).replay.setdefault("reasoning_details", []), detail)
+        draft.grow(_merge_detail(_reasoning(draft).replay.setdefault("reasoning_details", []), detail))
         if not field:
             _reasoning(draft).add(detail.get("text") or detail.get("summary"))
 
 
-def _merge_detail(details: list[Json], piece: Json) -> None:
-    """A signature covers its whole block, so the streamed pieces must go back as one."""
+def _merge_detail(details: list[Json], piece: Json) -> int:
+    """A signature covers its whole block, so its pieces must go back as one. Returns the characters added."""
     last = details[-1] if details else {}
     words = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
     if (
@@ -210,8 +218,9 @@ def _merge_detail(details: list[Json], piece: Json) -> None:
     ):
         joined = (last.get(words) or "") + (piece.get(words) or "")
         last |= {key: value for key, value in piece.items() if value} | {words: joined}
-    else:
-        details.append(piece)
+        return len(piece.get(words) or "")
+    details.append(piece)
+    return len(str(piece))
 
 
 def _read_call(index: int | None, piece: Json, draft: Draft) -> None:

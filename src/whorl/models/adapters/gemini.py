@@ -24,7 +24,7 @@ from whorl.models.faults import ending
 from whorl.models.history import images_after_results
 from whorl.models.request import Request
 from whorl.models.spec import Access, ModelSpec
-from whorl.models.wire import Json, Post, key_header, output_limit
+from whorl.models.wire import Json, Post, key_header, output_limit, remembered, tokens_in
 
 _SIGNATURE = "thoughtSignature"
 # Google's stand-in for the signature of a call that the model did not make itself.
@@ -35,8 +35,8 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     names = {c.id: c.name for m in request.messages if isinstance(m, AssistantMessage) for c in m.calls}
     messages = images_after_results(request.messages)
     checks_signatures = not thinking.is_of(r"gemini-[12]|gemma", spec)
-    contents = alternate(messages, lambda each: _parts(each, names, checks_signatures), "model", "parts")
-    body: Json = {"contents": contents}
+    render = remembered(spec, request, lambda message: _parts(message, names, checks_signatures))
+    body: Json = {"contents": alternate(messages, render, "model", "parts")}
     if request.system:
         body["systemInstruction"] = {"parts": [{"text": request.system}]}
     if tool := request.tool:
@@ -100,9 +100,9 @@ def _parts(message: Message, names: dict[str, str], must_sign: bool) -> Iterator
 
 def read(event: Json, draft: Draft) -> None:
     usage = event.get("usageMetadata") or {}
-    if prompt := int(usage.get("promptTokenCount") or 0):
-        cached = int(usage.get("cachedContentTokenCount") or 0)
-        output = int(usage.get("candidatesTokenCount") or 0) + int(usage.get("thoughtsTokenCount") or 0)
+    if prompt := tokens_in(usage, "promptTokenCount"):
+        cached = tokens_in(usage, "cachedContentTokenCount")
+        output = tokens_in(usage, "candidatesTokenCount") + tokens_in(usage, "thoughtsTokenCount")
         draft.usage = Usage(max(0, prompt - cached), output, cached)
     if blocked := (event.get("promptFeedback") or {}).get("blockReason"):
         draft.end(ending("refusal", f"the prompt was blocked, {blocked}"))

@@ -21,7 +21,7 @@ from whorl.models.draft import Draft, Kind, Part
 from whorl.models.faults import ending, stream_fault
 from whorl.models.request import Request
 from whorl.models.spec import Access, ModelSpec
-from whorl.models.wire import Json, Post, ProviderFault, key_header, output_limit
+from whorl.models.wire import Json, Post, ProviderFault, key_header, output_limit, remembered
 
 _LOWEST_LIMIT = 16
 _ITEMS: dict[str, Kind] = {"message": "text", "reasoning": "reasoning", "function_call": "arguments"}
@@ -34,7 +34,8 @@ _DELTAS: dict[str, Kind] = {
 
 
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
-    items = [item for message in request.messages for item in _items(message)]
+    render = remembered(spec, request, _items)
+    items = [item for message in request.messages for item in render(message)]
     body: Json = {"model": spec.id, "input": items, "stream": True, "store": False}
     if request.system:
         body["instructions"] = request.system

@@ -1,14 +1,13 @@
 """Grouping messages into turns, for the protocols in which two roles must alternate."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from whorl.messages import AssistantMessage, Message
+from whorl.models.renderings import Render
 from whorl.models.wire import Json
 
 
-def alternate(
-    messages: Iterable[Message], render: Callable[[Message], Iterable[Json]], model_role: str, field: str
-) -> list[Json]:
+def alternate(messages: Iterable[Message], render: Render, model_role: str, field: str) -> list[Json]:
     """Each turn has a `role`, and under `field` the blocks of all the messages in a row from that side."""
     turns: list[Json] = []
     for message in messages:

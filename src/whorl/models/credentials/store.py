@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import os
 from collections.abc import AsyncIterator, Iterator
@@ -85,21 +84,13 @@ async def editing(path: Path) -> AsyncIterator[Logins]:
     try:
         # Polled, because a thread that waits in flock cannot be cancelled.
         deadline = asyncio.get_running_loop().time() + _LONGEST_WAIT
-        while not _try_lock(descriptor):
+        while not files.try_lock(descriptor):
             if asyncio.get_running_loop().time() > deadline:
                 raise WhorlError(f"Another process has kept {path} locked for {_LONGEST_WAIT:g} s.")
             await asyncio.sleep(0.02)
         yield Logins(path)
     finally:
         os.close(descriptor)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _write(path: Path, fields: dict[str, Any]) -> None:

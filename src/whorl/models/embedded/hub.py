@@ -37,10 +37,10 @@ def snapshots(repo: str) -> list[Path]:
     return sorted(root.glob("*"), key=lambda path: path.stat().st_mtime, reverse=True)
 
 
-def download(repo: str, file: str | None, emit: Emit) -> Path:
+def download(repo: str, file: str | None, emit: Emit, if_gguf: WhorlError | None = None) -> Path:
     """The GGUF file to load or, if the repo has none, the folder of a checkpoint to convert."""
     try:
-        return _download(repo, file, emit)
+        return _download(repo, file, emit, if_gguf)
     except Exception as error:
         # The client reports a failed look-up of a file as a cache miss, caused by the real error.
         cause = (error.__cause__ or error) if isinstance(error, LocalEntryNotFoundError) else error
@@ -55,7 +55,7 @@ def download(repo: str, file: str | None, emit: Emit) -> Path:
         raise
 
 
-def _download(repo: str, file: str | None, emit: Emit) -> Path:
+def _download(repo: str, file: str | None, emit: Emit, if_gguf: WhorlError | None) -> Path:
     listing = huggingface_hub.model_info(repo, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
     names = [sibling.rfilename for sibling in listing.siblings or ()]
     parts = folder.parts_of(file) if file else folder.choose_gguf(names)
@@ -64,6 +64,8 @@ def _download(repo: str, file: str | None, emit: Emit) -> Path:
             suggest(missing[0], filter(folder.is_gguf, names)) or f" Write local/{repo} to let Whorl choose."
         )
         raise WhorlError(f"{repo} has no file {missing[0]}.{hint}")
+    if parts and if_gguf:
+        raise if_gguf
     if parts:
         return _fetch_weights(repo, parts, emit)
     if not (parts := folder.choose_safetensors(names)):

@@ -1,5 +1,6 @@
 """Serves a GGUF file with llama.cpp, and asks the server what the model can do."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -13,12 +14,14 @@ import psutil
 import xllamacpp
 
 from whorl.errors import WhorlError
+from whorl.models.embedded import folder
 from whorl.models.embedded.header import read_header
 from whorl.models.embedded.protocol import Endpoint
 
 # The whole window is allocated at the start, at 150-200 KB a token for the default models.
 _MAX_CONTEXT = 16_384
 _PROBE = "whorl_probe_tool"
+_SAMPLES, _SAMPLE = 4096, 4096
 
 
 @contextmanager
@@ -32,7 +35,19 @@ def serve(name: str, gguf: Path) -> Iterator[Endpoint]:
         raise WhorlError(f"llama.cpp cannot load {gguf}. Download it again, or try another model.") from error
     address = server.listening_address.removeprefix("http://")
     window = _ask(address, key, "/props")["default_generation_settings"]["n_ctx"]
-    yield Endpoint(f"http://{address}/v1", key, name, window, _renders_tools(address, key), _reasons(header))
+    has_tools = _renders_tools(address, key)
+    yield Endpoint(f"http://{address}/v1", key, name, window, has_tools, _reasons(header), _fingerprint(gguf))
+
+
+def _fingerprint(gguf: Path) -> str:
+    """Of evenly spaced samples, close enough that every matrix has one: the whole would take seconds."""
+    whole = hashlib.sha256()
+    for part in (gguf.with_name(each) for each in folder.parts_of(gguf.name)):
+        with part.open("rb") as file:
+            whole.update(b"%d" % (size := part.stat().st_size))
+            for offset in range(0, size, max(_SAMPLE, size // _SAMPLES)):
+                whole.update(os.pread(file.fileno(), _SAMPLE, offset))
+    return f"weights {whole.hexdigest()[:16]}"
 
 
 def _parameters(gguf: Path, header: dict[str, Any], key: str) -> Any:

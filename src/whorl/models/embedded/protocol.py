@@ -24,6 +24,8 @@ class Endpoint(Struct, frozen=True, tag="endpoint"):
     native_tools: bool
     """Whether the chat template shows tools to the model."""
     reasons: bool
+    weights: str = ""
+    """A digest of them."""
 
 
 class Failure(Struct, frozen=True, tag="failure"):

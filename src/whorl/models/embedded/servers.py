@@ -6,21 +6,18 @@ import hashlib
 import importlib.util
 import os
 import signal
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
-from whorl.errors import UsageError, WhorlError
+from whorl.errors import UsageError, WhorlError, needs_extra
 from whorl.events import Emit, Status
+from whorl.interpreter import python_command
 from whorl.models.embedded.protocol import Endpoint, Failure, Launch, Report
 from whorl.models.embedded.reference import CONNECT, resolve
 
-__all__ = ["Endpoint", "LocalServers"]
-
 _EXTRA = ("xllamacpp", "huggingface_hub", "gguf", "numpy")
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from whorl.models.embedded.child import main; main()"
 _REPORTS = msgspec.json.Decoder(Report)
 
 # An allow-list, so that no provider's key reaches code that parses files from the internet.
@@ -45,10 +42,7 @@ class LocalServers:
     def check(self, reference: str, cwd: Path) -> str:
         """Raises UsageError for what is plainly wrong, and returns the reference to give `endpoint`."""
         if any(importlib.util.find_spec(module) is None for module in _EXTRA):
-            raise UsageError(
-                "Running a model on this machine needs the `local` extra: "
-                f"install 'whorl-agent[local]'. To use a provider instead, {CONNECT}."
-            )
+            raise UsageError(f"{needs_extra('A local model', 'local')} To use a provider instead, {CONNECT}.")
         return resolve(reference, cwd)
 
     async def endpoint(self, reference: str, env: Mapping[str, str], emit: Emit) -> Endpoint:
@@ -142,7 +136,7 @@ class _Server:
                 log.truncate(0)
             self._log_start = log.seek(0, os.SEEK_END)
             return await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-c", _BOOTSTRAP, *_import_path()),
+                *python_command("whorl.models.embedded.child"),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
@@ -158,17 +152,6 @@ class _Server:
             return ""
         tail = [f"\n  {line[:300]}" for line in lines if line.strip()][-10:]
         return f" {self._log} ends:{''.join(tail)}" if tail else ""
-
-
-def _import_path() -> list[str]:
-    """The host's, without the user's directory: neither the present one nor the one it started in."""
-    foreign = set()
-    with contextlib.suppress(FileNotFoundError):
-        foreign.add(Path.cwd())
-    if not sys.flags.safe_path and os.path.isdir(sys.path[0]):
-        foreign.add(Path(sys.path[0]))
-    foreign.discard(Path(__file__).parents[3])  # Whorl itself is imported from there.
-    return [entry for entry in sys.path if os.path.isabs(entry) and Path(entry) not in foreign]
 
 
 def _child_environment(env: Mapping[str, str]) -> dict[str, str]:

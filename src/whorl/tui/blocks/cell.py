@@ -12,6 +12,7 @@ from whorl.tui.blocks.block import Block, cut
 
 _CODE_ROWS, _OUTPUT_ROWS = 8, 5
 _LIVE_OUTPUT = 16_000
+_COLOURS = {"waiting": paint.QUIET, "running": paint.ACCENT, "ok": paint.GOOD}
 _ENDINGS = {
     "ok": "",
     "error": "failed",
@@ -38,15 +39,7 @@ class Cell(Block):
         from whorl.tui import highlighting
 
         is_live = self.status in ("waiting", "running")
-        colour = (
-            paint.QUIET
-            if self.status == "waiting"
-            else paint.ACCENT
-            if is_live
-            else paint.GOOD
-            if self.status == "ok"
-            else paint.BAD
-        )
+        colour = _COLOURS.get(self.status, paint.BAD)
         ending = _ENDINGS.get(self.status, self.status.removeprefix("waiting"))
         facts = filter(None, (self._note, duration(round(self.seconds, 2) or 0.01) * bool(self.seconds)))
         title = paint.words(

@@ -5,7 +5,7 @@ from typing import Literal
 from rich.text import Text
 from textual.strip import Strip
 
-from whorl.text import count
+from whorl.text import count, short_path
 from whorl.tui import paint
 from whorl.tui.blocks.block import Block
 from whorl.tui.blocks.edit import coloured
@@ -69,9 +69,7 @@ class Banner(Block):
         self._version, self._cwd = version, cwd
 
     def draw(self, width: int) -> list[Strip]:
-        title = paint.words(
-            ("Whorl", "bold"), (f" {self._version}  {paint.short_path(self._cwd)}", paint.QUIET)
-        )
+        title = paint.words(("Whorl", "bold"), (f" {self._version}  {short_path(self._cwd)}", paint.QUIET))
         hints = paint.words(("/ commands   @ files   ! shell   ← agents   /help keys", paint.QUIET))
         return paint.guttered(
             [paint.row(each, width - paint.GUTTER) for each in (title, hints)],

@@ -10,14 +10,15 @@ from textual.app import ComposeResult
 from textual.screen import Screen
 
 from whorl.daemon.link import Link
+from whorl.daemon.remote import naming
 from whorl.errors import WhorlError
 from whorl.tui import paint, roster
+from whorl.tui.lines import Label, hints
 from whorl.tui.roster import Facts, Target
 from whorl.tui.rows import MOVES, Rows
 from whorl.tui.screens.chat import Chat
 from whorl.tui.screens.field import Field
 from whorl.tui.screens.question import Question
-from whorl.tui.status import Label, hints
 
 if TYPE_CHECKING:
     from whorl.tui.app import Whorl
@@ -165,14 +166,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
         if hits is not None:
             sessions = [each | {"match": hits[each["id"]]} for each in sessions if each["id"] in hits]
         for word in words:
-            sessions = [
-                s
-                for s in sessions
-                if word
-                in " ".join(
-                    (s["id"], s["name"] or "", s["title"], s["cwd"], *(a["name"] for a in s["agents"]))
-                ).casefold()
-            ]
+            sessions = [each for each in sessions if word in _filtered_by(each)]
         self._rows.empty = (
             "Nothing matches. Esc shows all."
             if words or hits is not None
@@ -188,12 +182,12 @@ class Agents(Screen[Target | Literal["new"] | None]):
         if relative:
             await self._link.ask("interrupt", session=session["id"], agent=relative["id"])
         else:
-            self._sessions[session["id"]] = await self._link.ask("stop", opening=_opening(session))
+            self._sessions[session["id"]] = await self._link.ask("stop", opening=naming(session["log"]))
 
     async def _rename(self, session: Facts) -> None:
         if name := await self._whorl.ask(Question("Name the session", value=session["name"] or "")):
             self._sessions[session["id"]] = await self._link.ask(
-                "rename", opening=_opening(session), name=name
+                "rename", opening=naming(session["log"]), name=name
             )
 
     async def _unfold(self, session: Facts) -> None:
@@ -207,5 +201,8 @@ class Agents(Screen[Target | Literal["new"] | None]):
             self._hits = {each["session"]: each["excerpt"] for each in reversed(found)}
 
 
-def _opening(session: Facts) -> Facts:
-    return {"cwd": "/", "env": {}, "resume": session["log"]}
+def _filtered_by(session: Facts) -> str:
+    names = (each["name"] for each in session["agents"])
+    return " ".join(
+        (session["id"], session["name"] or "", session["title"], session["cwd"], *names)
+    ).casefold()

@@ -11,9 +11,9 @@ from textual.widgets import Static
 
 from whorl.text import count
 from whorl.tui import paint
+from whorl.tui.lines import Label, hints
 from whorl.tui.rows import MOVES, Row, Rows
 from whorl.tui.screens.field import Field
-from whorl.tui.status import Label, hints
 
 _MOST_ROWS, _WIDTH = 12, 80
 _HINTS = hints(("↑↓", "move"), ("Enter", "choose"), ("Esc", "cancel"))

@@ -6,8 +6,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from whorl.tui import paint
+from whorl.tui.lines import Label, hints
 from whorl.tui.screens.field import Field
-from whorl.tui.status import Label, hints
 
 
 class Question(ModalScreen[str | None]):

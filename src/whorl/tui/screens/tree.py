@@ -12,10 +12,10 @@ from whorl.daemon.seat import Seat
 from whorl.errors import WhorlError
 from whorl.tui import paint
 from whorl.tui.blocks.event import Event
+from whorl.tui.lines import Label, hints
 from whorl.tui.rows import MOVES, Row, Rows
 from whorl.tui.screens.field import Field
 from whorl.tui.screens.question import Question
-from whorl.tui.status import Label, hints
 from whorl.tui.story import Story
 from whorl.tui.transcript import Transcript
 

@@ -1,0 +1,32 @@
+"""A feature's slow calls, which a cell starts and need not await."""
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING
+
+from whorl.agent.turn import Turn
+from whorl.kernel.zygote import KernelError
+from whorl.tasks import Tally
+
+if TYPE_CHECKING:
+    from whorl.agent.agent import Agent
+
+_TIME_FOR_NEWS = 5.0
+
+
+class SlowCalls:
+    def __init__(self, agent: "Agent") -> None:
+        self.running = Tally()
+        self.may_have_failed = False
+        self._agent = agent
+
+    async def settle(self) -> None:
+        """Return once none runs, and the kernel has reported any failure that nobody awaited."""
+        if self._agent.log.fold(Turn).halt:
+            return
+        await self.running.none_left()
+        if self.may_have_failed and (kernel := self._agent.cells.kernel):
+            # It answers in order, so its report comes before this answer.
+            with contextlib.suppress(KernelError, TimeoutError):
+                await asyncio.wait_for(kernel.request("os:getpid", {}), _TIME_FOR_NEWS)
+        self.may_have_failed = False

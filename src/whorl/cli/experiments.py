@@ -1,0 +1,37 @@
+"""What the lab's commands share."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+
+from whorl.home import Home
+from whorl.lab.runner import Lab
+from whorl.text import inert
+
+T = TypeVar("T")
+
+
+def in_lab(home: Home, work: Callable[[Lab], Awaitable[T]]) -> T:
+    """For work that can be stopped, by Ctrl+C or SIGTERM, and taken up again."""
+
+    async def main() -> T:
+        task = asyncio.current_task()
+        assert task
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        async with Lab.opened(home, dict(os.environ)) as lab:
+            return await work(lab)
+
+    try:
+        return asyncio.run(main())
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        print("The same command goes on from here.", file=sys.stderr)
+        raise KeyboardInterrupt from None
+
+
+def show(data: object, text: str, as_json: bool) -> None:
+    print(msgspec.json.format(msgspec.json.encode(data)).decode() if as_json else inert(text))

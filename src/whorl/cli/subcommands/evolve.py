@@ -1,0 +1,155 @@
+"""`whorl evolve`."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from msgspec import to_builtins
+
+from whorl.cli.arguments import Parser
+from whorl.cli.experiments import in_lab, show
+from whorl.cli.progress import Progress
+from whorl.clock import Clock
+from whorl.daemon.remote import Remote, caller
+from whorl.errors import UsageError
+from whorl.features.schedules import timing
+from whorl.home import Home, project_root
+from whorl.lab import capture, config
+from whorl.lab.evolve import engine, evolving, outcome
+from whorl.lab.evolve import options as table
+from whorl.lab.evolve.outcome import Evolved
+from whorl.lab.tasks.task import digest_of
+from whorl.lab.tomlfile import TomlFile
+from whorl.text import count, inert
+
+_USAGE = """whorl evolve CONFIG.toml [options]
+       whorl evolve show|accept CONFIG.toml [--out DIR]"""
+
+
+def run(words: list[str], home: Home) -> int:
+    parser = Parser(
+        prog="whorl evolve",
+        usage=_USAGE,
+        description="Search for a harness that scores more, or take up a search that was stopped.",
+    )
+    flag = parser.add_argument
+    flag("words", nargs="+", metavar="CONFIG.toml")
+    flag("--out", metavar="DIR", help="for the results; by default in Whorl's home")
+    flag("--model", metavar="PROVIDER/ID", help="in place of the file's")
+    flag(
+        "--accept",
+        action="store_true",
+        help="accept the result unasked, if the test split says that it helps",
+    )
+    flag("--scope", choices=("project", "global"), default="project", help="of what is accepted")
+    flag("--if-new", action="store_true", help="do nothing unless there are new tasks since the last result")
+    flag("--schedule", metavar="WHEN", help="have the daemon run it with --if-new, such as @daily")
+    flag("--pinned", help=argparse.SUPPRESS)  # the digest of the file that a schedule was made with
+    flag("--json", action="store_true")
+    options = parser.parse(words)
+    *verb, given = options.words
+    if verb not in ([], ["show"], ["accept"]) or given in ("show", "accept"):
+        parser.error("Give one configuration, alone or after `show` or `accept`")
+    path = Path(os.path.abspath(given))
+    same = digest_of(str(path), str(project_root(Path.cwd())))
+    out = Path(os.path.realpath(options.out or home.lab / f"evolve-{path.stem[:40]}-{same}"))
+    home.create()
+    if verb:
+        if (evolved := outcome.read(out)) is None:
+            raise UsageError(f"{out} has no finished evolution. Run `whorl evolve {given}` first.")
+        if verb == ["show"]:
+            show(evolved, evolved.text(), options.json)
+        else:
+            show(
+                *outcome.accept(evolved, home, options.scope, Clock.from_environment(os.environ)),
+                options.json,
+            )
+    elif options.schedule is not None:
+        _schedule(TomlFile(path), out, options, home)
+    elif evolved := _evolve(TomlFile(path), out, options, home):
+        _offer(evolved, options, home)
+    return 0
+
+
+def _evolve(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) -> Evolved | None:
+    if options.pinned not in (None, digest_of(file.text)):
+        raise UsageError(f"{file.path} has changed since it was scheduled. Read it, and schedule it again.")
+    chosen = table.read(file)
+    if chosen.capture:
+        asyncio.run(capture.all_new(home, project_root(Path.cwd()), _task_folder(file)))
+    study = config.load(file.path)
+    study = study.with_model(options.model) if options.model else study
+    if options.if_new and (last := outcome.read(out)):
+        new = len({each.digest for each in study.tasks} - set(last.digests))
+        if new < chosen.new_tasks:
+            text = f"Nothing was run: {count(new, 'new task')}, and it waits for {chosen.new_tasks:,}."
+            show({"new_tasks": new}, text, options.json)
+            return None
+    return in_lab(home, lambda lab: evolving.run(lab, study, chosen, out))
+
+
+def _task_folder(file: TomlFile) -> Path:
+    tasks = config.read(file).tasks
+    if tasks.get("kind") != "folders" or not isinstance(tasks.get("path"), str):
+        raise file.error(
+            'It needs a folder to capture into: tasks.kind = "folders", with a path.', "evolve", "capture"
+        )
+    return Path(os.path.realpath(file.path.parent / os.path.expanduser(tasks["path"])))
+
+
+def _offer(evolved: Evolved, options: argparse.Namespace, home: Home) -> None:
+    if not options.json:
+        print(inert(evolved.text()), flush=True)
+    is_wanted = bool(options.accept and evolved.test and evolved.test.verdict == "helps")
+    if evolved.test and not (options.accept or options.json) and sys.stdin.isatty() and sys.stdout.isatty():
+        with contextlib.suppress(EOFError):
+            is_wanted = input(f"Accept this into {options.scope} scope? [y/N] ").strip().lower() in (
+                "y",
+                "yes",
+            )
+    clock = Clock.from_environment(os.environ)
+    edits, text = outcome.accept(evolved, home, options.scope, clock) if is_wanted else (None, "")
+    if evolved.test and not is_wanted:
+        words = ["whorl", "evolve", "accept", *options.words, *["--out", options.out] * bool(options.out)]
+        words += ["--scope", "global"] * (options.scope == "global")
+        text = f"Your harness is as it was. To accept this: {shlex.join(words)}"
+    if options.json or text:
+        show(to_builtins(evolved) | {"accepted": edits}, text, options.json)
+
+
+def _schedule(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) -> None:
+    zone = timing.local_zone(os.environ)
+    timing.parse(options.schedule, zone, Clock.from_environment(os.environ).now())
+    project = project_root(Path.cwd())
+    engine.require()
+    if (chosen := table.read(file)).capture:
+        (folder := _task_folder(file)).mkdir(parents=True, exist_ok=True)  # only what exists can be guarded
+        sources = {folder}
+    else:
+        evolving.planned(study := config.load(file.path), chosen, out)  # now, and not a week from now
+        sources = {Path(each) for task in study.tasks for each in task.hidden}
+    for path in sorted({out, *sources}):
+        if path.is_relative_to(project) and not path.is_relative_to(project / capture.USUAL):
+            warning = f"Agents in this project can write {path}, and so steer a run that has no sandbox."
+            print(
+                inert(f"{warning} Move it out, or list it under `protect` in your settings."), file=sys.stderr
+            )
+            break
+    model = options.model or config.read(file).model.id
+    words = ["evolve", str(file.path), "--if-new", "--out", str(out), "--scope", options.scope]
+    words += ["--accept"] * options.accept + ["--model", model] * bool(options.model)
+    with contextlib.closing(Remote(home, Progress(sys.stderr).show, detailed=False)) as remote:
+        is_embedded = model.startswith("local/")  # its path may start from the file's folder
+        remote.open(caller() | {"model": "local/default" if is_embedded else model}, "open")
+        asked = {"when": options.schedule, "instruction": shlex.join(["whorl", *words]), "zone": zone}
+        asked |= {"label": "evolve", "program": [*words, "--pinned", digest_of(file.text)]}
+        made = remote.command("schedule.add", asked) | {"session": remote.id}
+    text = (
+        f"Schedule {made['id']} is first due at {timing.show(made['next'], zone)}. "
+        f"`whorl attach {remote.id}` shows how each run ended."
+    )
+    show(made, text, options.json)

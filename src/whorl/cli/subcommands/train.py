@@ -1,0 +1,42 @@
+"""`whorl train`."""
+
+import signal
+import sys
+from pathlib import Path
+
+import msgspec
+
+from whorl.cli.arguments import Parser
+from whorl.home import Home
+from whorl.lab import config
+from whorl.lab.train.folder import Folder
+from whorl.lab.train.run import train
+from whorl.text import inert
+
+
+def run(words: list[str], home: Home) -> int:
+    parser = Parser(
+        prog="whorl train",
+        description="Train a local model on its own rollouts, and test it on held-out tasks.",
+    )
+    parser.add_argument("config", metavar="CONFIG.toml")
+    parser.add_argument(
+        "--out", metavar="DIR", help="for the results; by default trained/ and the file's name"
+    )
+    parser.add_argument("--model", metavar="local/ID", help="in place of the file's")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    options = parser.parse(words)
+    study = config.load(Path(options.config))
+    if options.model:
+        study = study.with_model(options.model)
+    folder = Folder(Path(options.out or Path("trained", study.path.stem)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        result = train(study, folder, home)
+    except KeyboardInterrupt:
+        print("The same command goes on from here.", file=sys.stderr)
+        raise
+    print(msgspec.json.format(msgspec.json.encode(result)).decode() if options.json else inert(result.text()))
+    print(inert(f"Reports: {folder.path}/before/report.html and after/report.html"), file=sys.stderr)
+    return 0

@@ -1,0 +1,46 @@
+"""Ticks that run one of Whorl's own commands for the user, with their keys and no sandbox."""
+
+import asyncio
+import contextlib
+
+from whorl.agent.agent import Agent
+from whorl.interpreter import python_command
+from whorl.log.entries import Notice
+from whorl.log.timetable import TICK, Schedule
+from whorl.text import clip_middle, decode, plain, scrub
+
+_LONGEST = 8000
+_TIME_TO_END = 20
+
+
+async def run(agent: Agent, schedule: Schedule) -> None:
+    """How it ended goes in the log. All that it printed stays in the session's folder until the next tick."""
+    agent.log.folder.mkdir(mode=0o700, exist_ok=True)
+    paths = [agent.log.folder / f"schedule-{schedule.id}.{name}" for name in ("out", "err")]
+    ending = "was stopped. The same command goes on from there."
+    try:
+        with paths[0].open("wb") as out, paths[1].open("wb") as errors:
+            process = await asyncio.create_subprocess_exec(
+                *python_command("whorl.cli.main", *schedule.program),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=out,
+                stderr=errors,
+                cwd=agent.cwd,
+                env={**agent.env, "WHORL_HOME": agent.home.location},
+            )
+        try:
+            code = await process.wait()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.terminate()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), _TIME_TO_END)
+                process.kill()
+        said = plain(decode(await asyncio.to_thread(paths[bool(code)].read_bytes))).strip()
+        ending = (
+            f"exited with code {code}.\n{said[-2000:]}" if code else f"ended.\n{clip_middle(said, _LONGEST)}"
+        )
+    except OSError as error:
+        ending = f"could not be run: {error}."
+    finally:
+        agent.append(Notice(TICK, scrub(f"`{schedule.instruction}` {ending}")))

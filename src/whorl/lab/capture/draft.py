@@ -1,0 +1,53 @@
+"""A task folder while it is being written."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from whorl.lab.capture.runs import GatedRun
+
+_LISTED = 12
+
+
+@dataclass
+class Draft:
+    run: GatedRun
+    root: Path
+    """Of the project, as its checkpoint covers it."""
+    folder: Path
+    keys: set[str]
+    notes: list[str] = field(default_factory=list)
+    """For the user."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Paths, each with the reason."""
+    protected: list[Path] = field(default_factory=list)
+    """From the root, as are `borrowed`."""
+    borrowed: list[Path] = field(default_factory=list)
+    """Installed packages, which the workspace links to."""
+    programs: list[Path] = field(default_factory=list)
+    """Folders in those, for the front of the gates' `PATH`."""
+    editable: list[Path] = field(default_factory=list)
+    """The folders of the project's own packages, which a borrowed environment looks for in the project."""
+
+    @property
+    def workspace(self) -> Path:
+        return self.folder / "workspace"
+
+    @property
+    def inside(self) -> Path:
+        """Where the work was done, from the root."""
+        return self.run.cwd.relative_to(self.root)
+
+    def within(self, paths: list[str]) -> list[Path]:
+        """Those that are in the project, from its root."""
+        return [Path(each).relative_to(self.root) for each in paths if Path(each).is_relative_to(self.root)]
+
+    def rerooted(self, text: str, root: str | None = None) -> str:
+        """With `root` for the project's absolute path. By default, the way there from `inside`."""
+        way = root or os.path.relpath(self.root, self.run.cwd)
+        return re.sub(rf"(?<![\w.-]){re.escape(str(self.root))}(?![\w-]|\.\w)", lambda _: way, text)
+
+
+def listing(names: list[str]) -> str:
+    return ", ".join(names[:_LISTED]) + f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)

@@ -1,0 +1,130 @@
+"""Reading a session's gated runs from its log."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from whorl.errors import UsageError, WhorlError
+from whorl.features.attachments import Bound
+from whorl.features.unattended.goals import GoalSet
+from whorl.features.unattended.protection import Guarded
+from whorl.features.unattended.runs import GateRan, Run, RunEnded, RunStarted
+from whorl.lab.tasks.task import digest_of
+from whorl.log import lines
+from whorl.log.entries import Forked, Input, Opened, Reply, Rewound
+from whorl.settings import combine
+from whorl.workspace.entries import Checkpoint, Restoring
+
+
+class Unfit(WhorlError):
+    """A run cannot be made into a task. The message is a clause that says why."""
+
+
+@dataclass
+class GatedRun:
+    log: Path
+    session: str
+    """The one in which it ran, which for a fork's inherited runs is not the log's."""
+    number: int
+    cwd: Path
+    started: RunStarted
+    guarded: Guarded
+    flags: dict[str, Any]
+    earlier: list[Input]
+    """The user's messages before it, on its branch."""
+    prompts: list[Input]
+    """The message that began it, and those that steered it."""
+    goal: str
+    bound: list[Bound]
+    checkpoint: Checkpoint | None = None
+    results: dict[str, GateRan] = field(default_factory=dict)
+    is_over: bool = False
+    after: str | None = None
+    """The next snapshot that the session took."""
+
+    @property
+    def gates(self) -> tuple[str, ...]:
+        return self.started.gates or tuple(self.results)
+
+    @property
+    def passed(self) -> bool:
+        return self.is_over and all(each in self.results and self.results[each].passed for each in self.gates)
+
+    @property
+    def key(self) -> str:
+        """The same for the same work, in whichever session."""
+        said = [each.content for each in (*self.earlier, *self.prompts)]
+        start = self.checkpoint and self.checkpoint.snapshot
+        return digest_of(said, self.goal, [each.path for each in self.bound], self.cwd, start, self.gates)
+
+
+def gated_runs(log: Path) -> list[GatedRun]:
+    """Of every branch, oldest first. The log is only read, so it may be in use. This blocks."""
+    header = lines.read_header(log)
+    if header.lineage:
+        raise UsageError(f"{log.stem} is a sub-agent, and has no gates. Name the session that started it.")
+    runs: list[GatedRun] = []
+    state, guarded, flags, goal = Run(), Guarded((), {}), dict[str, Any](), ""
+    said, unanswered, bound = list[Input](), list[Input](), list[Bound]()
+    checkpoints, parents, inherited = dict[int, Checkpoint](), dict[int, int](), 0
+    with log.open("rb") as file:
+        scanned = lines.scan(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+        for entry in filter(None, (lines.decode(line) for _, line in scanned)):
+            state.apply(entry)
+            parents[entry.id] = entry.parent
+            last = runs[-1] if runs else None
+            if last and state.started is not last.started:
+                last.is_over = True
+            going = last if last and not last.is_over else None
+            match entry:
+                case Opened():
+                    flags = combine(flags, entry.flags)
+                case Guarded():
+                    guarded = entry
+                case GoalSet():
+                    goal = entry.objective
+                case Bound():
+                    bound.append(entry)
+                case Input(source="user"):
+                    said.append(entry)
+                    if going:
+                        going.prompts.append(entry)
+                        going.bound = bound[:]
+                    else:
+                        unanswered.append(entry)
+                case Reply() | Rewound():
+                    unanswered = []
+                case RunStarted():
+                    branch = _ancestors(entry.id, parents)
+                    earlier = [each for each in said if each.id in branch and each not in unanswered]
+                    terms = (entry, guarded, flags, earlier, unanswered, goal, bound[:])
+                    runs.append(GatedRun(log, header.id, 0, Path(header.cwd), *terms))
+                    unanswered = []
+                case GateRan() if going:
+                    going.results[entry.command] = entry
+                case RunEnded():
+                    goal = ""
+                case Checkpoint():
+                    checkpoints[entry.prompt] = entry
+                    if last and last.prompts and entry.prompt > last.prompts[-1].id:
+                        last.after = last.after or entry.snapshot
+                case Restoring() if last:
+                    last.after = last.after or entry.old
+                case Forked():
+                    for each in runs[inherited:]:
+                        each.session = entry.session
+                    inherited = len(runs)
+    runs = [each for each in runs if each.gates]
+    for number, each in enumerate(runs, 1):
+        each.number = number
+        each.checkpoint = checkpoints.get(each.prompts[0].id) if each.prompts else None
+    return runs
+
+
+def _ancestors(entry: int, parents: dict[int, int]) -> set[int]:
+    found = set()
+    while entry in parents and entry not in found:
+        found.add(entry)
+        entry = parents[entry]
+    return found

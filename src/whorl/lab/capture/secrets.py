@@ -1,0 +1,58 @@
+"""Keeping keys out of a task's files. All of this blocks."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from whorl.harness.screening import REDACTED, redact
+from whorl.lab.capture.draft import Draft, listing
+from whorl.text import decode, scrub, sniff
+
+_CREDENTIALS = re.compile(
+    r"\.env(?!\.(example|sample|template|dist)$)(\..*|rc)?|.*\.(env|p12|pfx|jks|keystore|kdbx)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|pypirc|pgpass|htpasswd|git-credentials)|credentials(\.json)?"
+)
+_DATA = ("", ".cfg", ".conf", ".csv", ".ini", ".log", ".md", ".properties", ".sh", ".txt", ".yaml", ".yml")
+"""In these, a value needs no quotes."""
+
+
+def screen(draft: Draft) -> None:
+    """Files of credentials go, and in other files the keys are blotted out."""
+    blotted = []
+    for path in files_in(draft.workspace):
+        name, data = scrub(str(path.relative_to(draft.workspace))), path.read_bytes()
+        clean = None if _CREDENTIALS.fullmatch(path.name) else _cleaned(data, path.suffix, draft.keys)
+        if clean is None:
+            path.unlink()
+            draft.left_out[name] = "may hold secrets"
+        elif clean != data:
+            rewrite(path, clean)
+            blotted.append(name)
+    if blotted:
+        draft.notes.append(f"What looks like a key is now {REDACTED} in {listing(blotted)}.")
+
+
+def files_in(top: Path) -> Iterator[Path]:
+    """Plain ones, and none through a link."""
+    walked = (Path(above, name) for above, _, names in os.walk(top) for name in sorted(names))
+    paths = walked if top.is_dir() and not top.is_symlink() else [top]
+    return (each for each in paths if each.is_file() and not each.is_symlink())
+
+
+def rewrite(path: Path, data: bytes) -> None:
+    """Even if it is read-only."""
+    mode = path.stat().st_mode
+    path.unlink()
+    path.write_bytes(data)
+    path.chmod(mode)
+
+
+def _cleaned(data: bytes, suffix: str, keys: set[str]) -> bytes | None:
+    """None if it holds a key that cannot be cut out."""
+    if (codec := sniff(data)[0]) is None:
+        return None if any(os.fsencode(each) in data for each in keys) else data
+    if codec.startswith(("utf-16", "utf-32")):
+        return data if redact(text := decode(data), keys, suffix not in _DATA) == text else None
+    text = data.decode(errors="surrogateescape")
+    return redact(text, keys, suffix not in _DATA).encode(errors="surrogateescape")

@@ -1,0 +1,48 @@
+"""Trying a captured task's grader, as an evaluation would run it."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from whorl.harness.screening import redact
+from whorl.home import Home
+from whorl.lab import rollout
+from whorl.lab.config import Run
+from whorl.lab.runner import yard_for
+from whorl.lab.tasks.folders import Folder
+from whorl.lab.tasks.task import GraderFailure, Work
+from whorl.lab.walls import Walls, with_history
+
+
+class Trial(Struct, frozen=True):
+    passed: bool
+    output: str
+
+
+async def run(
+    task: Folder,
+    home: Home,
+    keys: set[str],
+    has_network: bool,
+    work: Callable[[Path], Awaitable[None]] | None = None,
+) -> Trial:
+    """On the starting files, after `work` has changed them."""
+    env = {name: value for name, value in os.environ.items() if not any(each in value for each in keys)}
+    hidden = (*with_history(task.hidden), home.location)
+    with yard_for(Path(task.hidden[0])) as yard:
+        (workspace := (scratch := Path(tempfile.mkdtemp(dir=yard))) / "workspace").mkdir()
+        walls = Walls(scratch, workspace, workspace, env, hidden, task.readable)
+        async with task.attempt(workspace) as attempt:
+            if work:
+                await work(workspace)
+            try:
+                score = await attempt.grade(Work(None, walls, has_network, Run().grader_seconds))
+            except GraderFailure as error:
+                return Trial(False, str(error))
+            finally:
+                await asyncio.to_thread(rollout.remove, scratch)
+            return Trial(score == 1, redact(attempt.details.get("grader_output", ""), keys))

@@ -1,0 +1,1 @@
+"""`whorl harness check`: a lesson is a hypothesis, and this tests it."""

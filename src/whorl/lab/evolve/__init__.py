@@ -1,0 +1,1 @@
+"""`whorl evolve`: a search, by gepa, for a harness that scores more."""

@@ -1,0 +1,145 @@
+"""One round of evolution: search, then test the best on tasks that the search never saw."""
+
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from whorl import files
+from whorl.errors import UsageError
+from whorl.harness import editions
+from whorl.harness.store import Harness, shared_ledgers
+from whorl.home import project_root
+from whorl.lab import contrast, finding, progress, significance, splits
+from whorl.lab.config import Model, Study
+from whorl.lab.evolve import engine, outcome, workshop
+from whorl.lab.evolve.budget import Budget, Exhausted
+from whorl.lab.evolve.genome import Genome
+from whorl.lab.evolve.options import Options
+from whorl.lab.evolve.outcome import Difference, Evolved
+from whorl.lab.evolve.search import Search
+from whorl.lab.results import Results, listed, locked
+from whorl.lab.runner import Lab
+from whorl.lab.splits import Splits
+from whorl.lab.tasks.task import digest_of
+from whorl.text import count, inert
+
+_ROLLOUTS_FOR_A_TASK = 6
+"""The default budget."""
+
+
+def planned(study: Study, options: Options, out: Path) -> tuple[Splits, Budget]:
+    """Raises `UsageError`, and calls no model."""
+    engine.require()
+    contrast.require_whorl(study)
+    parts = splits.divide(study, out, ("train", "validation", "test"))
+    repeats, batch = study.config.run.repeats, min(options.batch, len(parts.train))
+    kept_back = 2 * len(parts.test) * repeats
+    if (least := kept_back + 2 * (len(parts.validation) + batch) * repeats) > (options.rollouts or least):
+        raise UsageError(
+            f"{study.path}: evolve.rollouts is {options.rollouts:,}, "
+            f"and trying and testing one change takes {least:,}."
+        )
+    rollouts = options.rollouts or _ROLLOUTS_FOR_A_TASK * len(study.tasks) * repeats
+    return parts, Budget(replace(options, batch=batch), rollouts, kept_back)
+
+
+async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
+    """It writes nothing outside `out`. Any change but a budget's begins a new round there."""
+    agent = study.config.agent
+    study = replace(
+        study, config=replace(study.config, agent=replace(agent, harness=agent.harness or "project"))
+    )
+    parts, budget = planned(study, options, out)
+    start = editions.decode(lab.starting_harness(study))
+    genome = Genome(editions.of(start.ledgers, lab.host.clock.now()), options, _ids_in_use(lab))
+    study, reflector = await lab.checked(study), await _reflector(lab, study, options)
+    if options.cost and not lab.host.catalog(lab.env).is_priced(study.config.model.id):
+        raise UsageError(f"evolve.cost cannot be kept with {study.config.model.id}, whose price is unknown.")
+    with locked(out):
+        await lab.warm_up(study)
+        splits.remember(parts, out)
+        shape = replace(options, rollouts=None, tokens=None, cost=None, capture=False, new_tasks=1)
+        placed = [[each.marks for each in part] for part in (parts.train, parts.validation, parts.test)]
+        same = (lab.conditions(study), study.config.run.repeats, editions.encode(genome.start), shape, placed)
+        (folder := out / f"round-{digest_of(*same)}").mkdir(exist_ok=True)
+        _announce(parts, budget, folder)
+        async with workshop.opened(lab, study, genome, reflector, folder / "reflection", out) as opened:
+            with progress.shown() as on_row:
+                search = Search(lab, study, parts, genome, opened, budget, folder, on_row)
+                try:
+                    await engine.drive(
+                        search, parts.train, parts.validation, budget.options.batch, options.seed
+                    )
+                    stopped_by = "having nothing more to try"
+                except Exhausted as limit:
+                    stopped_by = f"the limit on {limit}"
+        evolved = await _conclude(
+            lab, study, parts, genome, search, folder, stopped_by, editions.learned_from(start)
+        )
+        outcome.save(evolved, out)
+        return evolved
+
+
+def _ids_in_use(lab: Lab) -> set[str]:
+    live = Harness(shared_ledgers(lab.host.home.harness, project_root(Path.cwd())), lab.host.clock).refresh()
+    return {lesson.id for ledger in live.ledgers for lesson in ledger.lessons()}
+
+
+async def _reflector(lab: Lab, study: Study, options: Options) -> Model:
+    given = Model(options.model, options.thinking) if options.model else study.config.model
+    limits = replace(study.config.limits, cost=options.cost)
+    checked = await lab.checked(replace(study, config=replace(study.config, model=given, limits=limits)))
+    return replace(checked.config.model, thinking=options.thinking or checked.config.model.thinking)
+
+
+def _announce(parts: Splits, budget: Budget, folder: Path) -> None:
+    lines = [
+        f"{count(len(parts.train), 'task')} to learn from, {len(parts.validation):,} to choose by and "
+        f"{len(parts.test):,} for the test; at most {budget.rollouts:,} rollouts, in {folder}",
+        *[f"The test can only be inconclusive: it takes {significance.FEWEST} tasks."]
+        * (len(parts.test) < significance.FEWEST),
+    ]
+    print(inert("\n".join(lines)), file=sys.stderr)
+
+
+async def _conclude(
+    lab: Lab,
+    study: Study,
+    parts: Splits,
+    genome: Genome,
+    search: Search,
+    folder: Path,
+    stopped_by: str,
+    inherited: set[str],
+) -> Evolved:
+    """`inherited` are the marks of the tasks that the starting harness was learned from."""
+    (score, best), out = search.best, folder.parent
+    arms = {"before": genome.start, "after": genome.edition(best)}
+    marks = tuple(mark for each in (*parts.train, *parts.validation) for mark in each.marks)
+    for name, edition in arms.items():
+        learned = tuple(sorted({*inherited, *marks * (name == "after")}))
+        files.replace(folder / f"{name}.jsonl", editions.encode(edition, learned), 0o644)
+    test, changed = None, editions.differing(*arms.values())
+    if changed:
+        place = folder / f"test-{digest_of(editions.encode(arms['after']))}"
+        test = await finding.compare(lab, study, arms, parts.test, place, out)
+        for row in (row for name in arms for row in Results(place / name).rows()):
+            search.spent.add(row)
+    return Evolved(
+        project=str(project_root(Path.cwd())),
+        model=study.config.model.id,
+        model_version=listed(search.model_versions),
+        harnesses=tuple(digest_of(editions.encode(each)) for each in arms.values()),
+        round=str(folder),
+        splits={name: [each.id for each in getattr(parts, name)] for name in parts.__struct_fields__},
+        digests=[each.digest for each in study.tasks],
+        learned_from=tuple(sorted({*inherited, *marks})),
+        candidates=len(search.scores) - 1,
+        validation=(next(iter(search.scores.values()))[0], score),
+        stopped_by=stopped_by,
+        spent=search.spent,
+        changes=[Difference(genome.start.get(key), arms["after"][key]) for key in changed],
+        test=test,
+        tests_run=len(list(out.glob("round-*/test-*"))),
+    )

@@ -1,0 +1,130 @@
+"""What an evolution ends with, and taking it into the user's harness."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, to_builtins
+
+from whorl import files, jsonfile, settings
+from whorl.clock import Clock
+from whorl.errors import UsageError
+from whorl.features.learning.vetting import is_warning
+from whorl.harness import showing
+from whorl.harness.lessons import DAY, USER, Evidence, Lesson
+from whorl.harness.store import Harness, shared_ledgers
+from whorl.harness.verbs import Answer
+from whorl.harness.wishes import Wish, fields_of, new_id
+from whorl.home import Home
+from whorl.lab.evolve.budget import Spent
+from whorl.lab.finding import Finding
+from whorl.text import count
+
+
+class Difference(Struct, frozen=True):
+    before: Lesson | None
+    after: Lesson
+
+
+class Evolved(Struct, frozen=True, kw_only=True):
+    """result.json."""
+
+    version: int = 1
+    project: str
+    model: str
+    model_version: str = ""
+    harnesses: tuple[str, ...] = ()
+    """The versions of the starting harness, and of the best."""
+    round: str
+    """The folder of its rollouts, which has the two harnesses as before.jsonl and after.jsonl."""
+    splits: dict[str, list[str]]
+    digests: list[str]
+    """Of all the tasks."""
+    learned_from: tuple[str, ...]
+    candidates: int
+    """That were scored on the validation split, besides the starting harness."""
+    validation: tuple[float, float]
+    stopped_by: str
+    spent: Spent
+    changes: list[Difference]
+    test: Finding | None
+    tests_run: int
+    """How many harnesses have been put to the test split of this folder, this one among them."""
+
+    def text(self) -> str:
+        spent = self.spent
+        cost = "an unknown cost" if spent.cost is None else f"${spent.cost:,.4f}"
+        lines = [
+            *(f"{each.after.key}\n{showing.between(each.before, each.after)}\n" for each in self.changes),
+            f"Spent: {count(spent.rollouts, 'rollout')}, {count(spent.reflections, 'reflection')}, "
+            f"{spent.tokens:,} tokens, {cost}. Stopped by {self.stopped_by}.",
+            f"Validation, which chose among {count(self.candidates, 'candidate')}: "
+            "{:.3f} to {:.3f}.".format(*self.validation),
+        ]
+        where = f"Results: {Path(self.round).parent}"
+        if self.test is None:
+            ending = "None beat the starting harness, so the test split was not used."
+            return "\n".join((*lines, ending, where))
+        again = f"{self.tests_run} harnesses have now met this test split, so the best of them is flattered."
+        lines += [f"Test split: {self.test.verdict}", self.test.text(), *[again] * (self.tests_run > 1)]
+        return "\n".join((*lines, where))
+
+
+def read(folder: Path) -> Evolved | None:
+    found = jsonfile.read_object(path := folder / "result.json")
+    return jsonfile.convert(found, Evolved, str(path)) if found else None
+
+
+def save(evolved: Evolved, folder: Path) -> None:
+    files.replace(folder / "result.json", msgspec.json.format(msgspec.json.encode(evolved)) + b"\n", 0o644)
+
+
+def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], clock: Clock) -> Answer:
+    """As one refinement. In project scope, a global entry is copied and the original left as it is."""
+    if (test := evolved.test) is None:
+        raise UsageError("That evolution found nothing better, so there is nothing to accept.")
+    chosen = settings.load(home, project := Path(evolved.project), {})
+    if chosen.require_check and test.verdict != "helps":
+        raise UsageError(f"requireCheck is on, and the test split's verdict is: {test.verdict}.")
+    harness = Harness(shared_ledgers(home.harness, project), clock).refresh()
+    name, wishes = new_id("r"), list[Wish]()
+    for change in evolved.changes:
+        before, after = change.before, change.after
+        if (live := harness.usable(after.key)) and live.lesson.essence == after.essence:
+            continue
+        if _has_changed(harness, before, after.key):
+            raise UsageError(f"{after.key} has changed since the evolution began. Run it again.")
+        ledger = live.ledger if live and live.ledger.scope == "project" else harness.ledger(scope)
+        if (old := ledger.lesson(after.key)) and old.status != "active":
+            raise UsageError(f"{ledger.name}/{after.key} is {old.status}. Release or delete it first.")
+        lapses = test.verdict != "helps" and is_warning(after.kind, after.content, after.about_user)
+        fields = fields_of(after) | {
+            "verdict": to_builtins(test.on(after, name)),
+            "expires": round(clock.now() + chosen.negative_lesson_days * DAY) if lapses else None,
+        }
+        evidence = Evidence(text=evolved.round, tasks=evolved.learned_from)
+        wish = Wish(
+            "update" if old else "create", after.kind, ledger.name, after.id, fields, evidence=evidence
+        )
+        wishes.append(msgspec.structs.replace(wish, base=old.version if old else 0))
+    if not wishes:
+        return Answer([], "The harness has these changes already.")
+    found = test.comparison
+    summary = (
+        f"On {count(found.tasks, 'held-out task')} and {evolved.model}: {found.difference.text('+.3f')}."
+    )
+    made = harness.commit(wishes, USER, "an evolution", summary, name)
+    lines = [
+        *(showing.headline(each.change) for each in made),
+        f"To take this back: whorl harness rollback {name}",
+    ]
+    return Answer(list(map(showing.edit, made)), "\n".join(lines))
+
+
+def _has_changed(harness: Harness, before: Lesson | None, key: str) -> bool:
+    """One that the user never had came from `agent.harness`, and was not deleted."""
+    if live := harness.usable(key):
+        now = live.lesson
+        return now.pinned or not before or (now.essence, now.check) != (before.essence, before.check)
+    had = (each.change.edit.after for each in harness.history(key))
+    return any(before and each and each.essence == before.essence for each in had)

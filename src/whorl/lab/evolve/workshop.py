@@ -1,0 +1,122 @@
+"""Where new texts are written and vetted: a session inside the same walls as a rollout."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from whorl import settings
+from whorl.agent.agent import Agent
+from whorl.errors import UsageError, WhorlError
+from whorl.features.learning import vetting
+from whorl.harness import editions
+from whorl.harness.wishes import Wish
+from whorl.lab import rollout, walled
+from whorl.lab.config import Model, Study
+from whorl.lab.evolve import briefing
+from whorl.lab.evolve.genome import CODE, Candidate, Genome
+from whorl.lab.players import own
+from whorl.lab.runner import Lab, hidden_for, yard_for
+from whorl.messages import Message, Text, UserMessage, text_of
+from whorl.models.request import Request
+from whorl.text import scrub
+
+_ATTEMPTS = 2
+_MOST_CHARACTERS = 60_000
+
+
+class Proposal(Struct, frozen=True):
+    name: str
+    text: str
+    refusal: str = ""
+    """Why it may not be tried."""
+    tokens: int = 0
+    cost: float | None = 0.0
+
+
+class Workshop:
+    def __init__(self, agent: Agent, genome: Genome, model: Model) -> None:
+        self._agent, self._genome, self._model = agent, genome, model
+
+    @property
+    def room(self) -> int:
+        """In characters, for a whole brief."""
+        return min(_MOST_CHARACTERS, self._agent.models.window(self._model.id))
+
+    async def propose(self, candidate: Candidate, name: str, attempts: Sequence[str]) -> Proposal:
+        """A text that is refused goes back to the model once. Raises `WhorlError` if no call is served."""
+        agent, genome, before = self._agent, self._genome, self._agent.bill
+        edition, most = genome.edition(candidate), genome.room(candidate, name)
+        lesson = edition.get(name.removesuffix(CODE)) or genome.lesson(name)
+        request = Request((), briefing.instructions(), purpose="refine", thinking=self._model.thinking)
+        brief = briefing.brief(name, lesson, edition, attempts, most, self.room // 6)
+        # Unless it is asked for less, a model too small for tool calls runs on until it is cut off.
+        if not (
+            (await agent.models.open(self._model.id, agent.emit)).spec.native_tools or name.endswith(CODE)
+        ):
+            request = replace(request, instructions="", stop=("\n\n",), max_tokens=most // 3 + 20)
+            brief = briefing.plain_brief(lesson, attempts)
+        messages: list[Message] = [UserMessage((Text(scrub(brief)),))]
+        for _ in range(_ATTEMPTS):
+            response = await agent.calls.aside(replace(request, messages=tuple(messages)))
+            if (fault := response.fault) and not response.usage.total:
+                raise WhorlError(f"{self._model.id} cannot reflect. {fault.message}")
+            text = briefing.piece(text_of(response.message.content), name.endswith(CODE))
+            if fault or response.message.stop == "length":
+                refusal = fault.message if fault else "It was cut off by the output limit."
+            elif len(text) > most:
+                refusal = f"It has {len(text):,} characters, and may have {most:,}."
+            else:
+                refusal = await self._objection(candidate | {name: text}, name) if text else "It is empty."
+            if fault or not refusal:
+                break
+            messages += [response.message, UserMessage((Text(f"{refusal}\nWrite it again, whole."),))]
+        tokens, cost = agent.bill.usage.total - before.usage.total, agent.bill.cost - before.cost
+        is_priced = agent.bill.unpriced == before.unpriced
+        return Proposal(name, vetting.clean(agent, text), scrub(refusal), tokens, cost if is_priced else None)
+
+    async def _objection(self, candidate: Candidate, name: str) -> str:
+        """As any edit by a model. After a change to a module every check runs, since one may call another."""
+        start, key = self._genome.start, name.removesuffix(CODE)
+        wishes = [
+            Wish(
+                "update" if lesson.key in start else "create",
+                lesson.kind,
+                "global",
+                lesson.id,
+                {
+                    field: msgspec.to_builtins(getattr(lesson, field))
+                    for field in ("title", "content", "code")
+                },
+            )
+            for lesson in self._genome.edition(candidate).values()
+            if lesson.key == key or (lesson.code and self._genome.lesson(name).code)
+        ]
+        try:
+            vetted = await vetting.vet(self._agent, wishes)
+        except UsageError as error:
+            return str(error)
+        return next(
+            (f"It was refused, as {e.hold}." for e in vetted if e.hold and f"{e.kind}/{e.id}" == key), ""
+        )
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    lab: Lab, study: Study, genome: Genome, model: Model, folder: Path, outer: Path
+) -> AsyncIterator[Workshop]:
+    """The user's own rules and denials hold too, since the result is meant for their harness."""
+    users = settings.load(lab.host.home, Path.cwd(), {})
+    flags = settings.combine({"rules": list(users.rules), "deny": list(users.deny)}, own.flags(study.config))
+    flags |= {"requireCheck": False, "autonomous": False, "autonomousGates": []}
+    harness = editions.encode({key: replace(each, pinned=False) for key, each in genome.start.items()})
+    with yard_for(folder) as yard:
+        (scratch := yard / "workshop").mkdir()
+        walls = await rollout.walls_in(
+            scratch, study.config, hidden_for(study, str(outer)), lab.host, lab.env
+        )
+        async with walled.session(lab.host, lab.env, walls, model, flags, harness, folder) as session:
+            yield Workshop(session.agent, genome, model)

@@ -1,0 +1,109 @@
+"""What rollouts with and without a change to the harness have shown."""
+
+from collections import Counter
+from pathlib import Path
+
+from msgspec import Struct
+
+from whorl.harness import editions
+from whorl.harness.editions import Edition
+from whorl.harness.lessons import Lesson, Result, Verdict
+from whorl.lab import contrast, summary
+from whorl.lab.config import Study
+from whorl.lab.runner import Lab
+from whorl.lab.summary import Comparison
+from whorl.lab.tasks.task import Task
+from whorl.text import count
+
+
+class Use(Struct, frozen=True):
+    """In how many rollouts of the arm that has the entry."""
+
+    loaded: int
+    used: int
+
+
+class Finding(Struct, frozen=True):
+    verdict: Result
+    comparison: Comparison
+    """From without to with."""
+    rollouts: int
+    """In each arm."""
+    entries: dict[str, Use]
+    outcomes: dict[str, dict[str, int]]
+    """By arm."""
+    folder: str
+
+    @property
+    def was_loaded(self) -> bool:
+        return any(each.loaded for each in self.entries.values())
+
+    def on(self, lesson: Lesson, subject: str) -> Verdict:
+        """An entry that no rollout was given has no share in what the others did."""
+        found, use = self.comparison, self.entries.get(lesson.key, Use(0, 0))
+        return Verdict(
+            self.verdict if use.loaded else "inconclusive",
+            lesson.essence,
+            subject,
+            found.versions[1].model,
+            found.tasks,
+            found.difference.mean,
+            found.difference.low,
+            found.difference.high,
+            found.test.p,
+            found.tokens.mean,
+            use.loaded,
+            use.used,
+            self.folder,
+            found.versions[1].model_version,
+        )
+
+    def text(self) -> str:
+        old, new = self.comparison.versions
+        lines = [
+            self.comparison.text(),
+            *(
+                f"{key} was loaded in {use.loaded:,} of {count(self.rollouts, 'rollout')}, "
+                f"and used in {use.used:,}."
+                for key, use in self.entries.items()
+            ),
+            *["No rollout was given the change, so any difference is chance."] * (not self.was_loaded),
+            *(
+                f"Outcomes {arm}: " + ", ".join(f"{number:,} {name}" for name, number in ended.items())
+                for arm, ended in self.outcomes.items()
+            ),
+            f"Versions: {new.model} is {new.model_version}; harness {old.harness} to {new.harness}.",
+        ]
+        return "\n".join(lines)
+
+
+async def compare(
+    lab: Lab,
+    study: Study,
+    arms: dict[str, Edition],
+    tasks: list[Task],
+    folder: Path,
+    outer: Path | None = None,
+) -> Finding:
+    """Run `tasks` in two arms, of which the first is without the change. `outer` is hidden from them."""
+    (first, old), (second, new) = arms.items()
+    keys = {key: second if key in new else first for key in editions.differing(old, new)}
+    encoded = {name: (study, editions.encode(each)) for name, each in arms.items()}
+    rows = await contrast.run(lab, encoded, tasks, folder, outer)
+    without, within = rows.values()
+    comparison = summary.paired(without, within)
+    entries = {
+        key: Use(
+            sum(key in (*each.shown, *each.used) for each in rows[arm]),
+            sum(key in each.used for each in rows[arm]),
+        )
+        for key, arm in keys.items()
+    }
+    return Finding(
+        comparison.test.result if any(each.loaded for each in entries.values()) else "inconclusive",
+        comparison,
+        len(within),
+        entries,
+        {arm: dict(Counter(each.outcome for each in own)) for arm, own in rows.items()},
+        str(folder),
+    )

@@ -1,0 +1,1 @@
+"""Whorl as a guest in another runner's container."""

@@ -1,0 +1,30 @@
+"""What puts this very Whorl in a container."""
+
+import shutil
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import whorl
+
+ADVICE = "Your processes end when you finish. Start any that must go on, such as a server, with `setsid`."
+"""For the agent, since the work there is graded after it has gone."""
+
+
+def write(folder: Path) -> None:
+    """A wheel of the code that is running, wherever that came from, and `install.sh`, which installs it."""
+    shutil.copy(Path(__file__).with_name("install.sh"), folder)
+    package, name = Path(whorl.__file__).parent, f"whorl_agent-{whorl.__version__}"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in metadata.requires("whorl-agent") or ())
+    about = {
+        "METADATA": f"Metadata-Version: 2.1\nName: whorl-agent\nVersion: {whorl.__version__}\n{needs}",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "entry_points.txt": "[console_scripts]\nwhorl = whorl.cli.main:main\n",
+        "RECORD": "",
+    }
+    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w", strict_timestamps=False) as wheel:
+        for path in package.rglob("*"):
+            if path.is_file() and "__pycache__" not in path.parts:
+                wheel.write(path, path.relative_to(package.parent))
+        for file, text in about.items():
+            wheel.writestr(f"{name}.dist-info/{file}", text)

@@ -1,0 +1,67 @@
+"""The model that training starts from, which must be one whose result the embedded runtime can run."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from whorl.errors import UsageError
+from whorl.events import Event, Progress
+from whorl.lab.runner import Lab
+from whorl.models.embedded import folder, reference
+from whorl.text import inert
+
+_ADVICE = (
+    "Give --model local/OWNER/REPO or local/PATH, with safetensors weights of the llama architecture and "
+    "no GGUF file, such as local/HuggingFaceTB/SmolLM2-135M-Instruct."
+)
+
+
+def check_name(model: str, lab: Lab) -> None:
+    """Before anything is fetched, or any provider's key looked for."""
+    provider, _, name = model.partition("/")
+    if not lab.host.catalog(lab.env).is_embedded(provider):
+        raise UsageError(f"{model} is not a local model, so its weights cannot be trained. {_ADVICE}")
+    if name in ("", reference.DEFAULT) or folder.is_gguf(name):
+        raise _quantised(model)
+
+
+async def weights(model: str, lab: Lab) -> Path:
+    """The folder of a `checked` model's safetensors, which are downloaded if need be."""
+    name = model.removeprefix("local/")
+    found = reference.locate(Path(name)) if name.startswith("/") else await asyncio.to_thread(_fetch, name)
+    if not (found and found.is_dir()):
+        raise _quantised(model)
+    return found
+
+
+async def check_runs(model: str, lab: Lab) -> None:
+    """The result differs only in its weights' values, so it runs if this does, and gets the same prompts."""
+    endpoint = await lab.host.local.endpoint(model.removeprefix("local/"), lab.env, lambda _: None)
+    if endpoint.native_tools or endpoint.reasons:
+        raise UsageError(
+            f"The chat template of {model} shows tools or has <think>, and only fenced-code mode can be "
+            "trained. Copy the model's folder, give the copy a template with neither, and train that."
+        )
+
+
+def _fetch(repo: str) -> Path | None:
+    from whorl.models.embedded import hub
+
+    listings = {each: folder.list_folder(each) for each in hub.snapshots(repo)}
+    if any(map(folder.choose_gguf, listings.values())):
+        return None
+    for snapshot, names in listings.items():
+        if folder.choose_safetensors(names) and {folder.TOKENIZER, "tokenizer_config.json"} <= set(names):
+            return snapshot
+    told = set[str]()
+
+    def say(event: Event) -> None:
+        if isinstance(event, Progress) and event.label not in told:
+            told.add(event.label)
+            print(inert(event.label), file=sys.stderr)
+
+    return hub.download(repo, None, say, if_gguf=_quantised(f"local/{repo}"))
+
+
+def _quantised(model: str) -> UsageError:
+    return UsageError(f"{model} runs from a GGUF file, which cannot be trained. {_ADVICE}")

@@ -1,0 +1,158 @@
+"""A whole run: check, train, merge, and compare the two models on the held-out tasks."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from whorl.errors import UsageError, needs_extra
+from whorl.harness import editions
+from whorl.home import Home
+from whorl.lab import progress, report, splits, summary
+from whorl.lab.config import Study
+from whorl.lab.results import Results, Row
+from whorl.lab.runner import Lab, hidden_for, skills_digest, yard_for
+from whorl.lab.tasks.task import Task, digest_of
+from whorl.lab.train import options, original
+from whorl.lab.train.card import Card, card_of
+from whorl.lab.train.folder import Folder, Step
+from whorl.lab.train.groups import Groups
+from whorl.text import count, duration, inert
+
+_EXTRA = ("torch", "trl", "peft", "transformers", "datasets")
+_QUIET = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+    "TRL_EXPERIMENTAL_SILENCE": "1",
+}
+
+
+class Trained(Struct, frozen=True):
+    model: str
+    base: str
+    steps: list[Step]
+    held_out: summary.Comparison
+
+    def text(self) -> str:
+        idle = "No group's rewards ever differed, so the model learned nothing. Try easier or harder tasks."
+        lines = (
+            *[idle] * (not any(each.tokens for each in self.steps)),
+            f"On the held-out tasks, after {count(len(self.steps), 'step')}:",
+            self.held_out.text(),
+            f"Run it with --model {self.model}",
+        )
+        return "\n".join(lines)
+
+
+def train(study: Study, folder: Folder, home: Home) -> Trained:
+    """TRL owns the main thread, so the event loop runs only while there is something to wait for."""
+    chosen, split = options.read(study), splits.divide(study, folder.path)
+    tasks, env = [*split.train, *split.validation], dict(os.environ)
+    if chosen.reply_tokens:
+        env["LLAMA_ARG_N_PREDICT"] = str(chosen.reply_tokens)
+    os.environ.update(_QUIET)
+    with asyncio.Runner() as loop, _opened(loop, home, env) as lab:
+        original.check_name(study.config.model.id, lab)
+        study = loop.run(lab.checked(study))
+        base, harness = study.config.model.id, lab.starting_harness(study)
+        _check_unseen(split.test, editions.learned_from(editions.decode(harness)), "the harness")
+        if os.path.isabs(name := base.removeprefix("local/")):  # so it can be refused with no extra
+            _check_unseen(split.test, card_of(loop.run(original.weights(base, lab))).learned_from, name)
+            if Path(name).resolve().is_relative_to(folder.path):
+                raise UsageError(f"{folder.path} holds the model to train. Give another --out.")
+        if not all(map(importlib.util.find_spec, _EXTRA)):
+            raise UsageError(needs_extra("Training", "train"))
+        weights = loop.run(original.weights(base, lab))
+        _check_unseen(split.test, (earlier := card_of(weights)).learned_from, base)
+        card = earlier.trained(base, tasks, harness, chosen)
+        with folder.held(_record(study, card, weights, env), chosen.steps):
+            loop.run(lab.warm_up(study))
+            loop.run(original.check_runs(base, lab))
+            splits.remember(split, folder.path)
+            if not folder.model.exists():
+                from whorl.lab.train import grpo
+
+                if folder.done < chosen.steps:
+                    _say(f"Training on {grpo.device()}, from step {folder.done + 1}.")
+                    with yard_for(folder.path) as yard:
+                        groups = Groups(lab, study, harness, chosen.group, folder.path, yard)
+                        grpo.train(
+                            weights,
+                            options.schedule(tasks, chosen),
+                            chosen,
+                            folder,
+                            lambda *given: loop.run(groups.play(*given)),
+                            lambda step: _say(_line(step, chosen.steps)),
+                        )
+                with folder.writing_model(card) as partial:
+                    grpo.merge(weights, folder.checkpoint, partial)
+            before, after = (
+                loop.run(_evaluate(lab, study.with_model(model), split.test, harness, folder.path / name))
+                for name, model in (("before", base), ("after", f"local/{folder.model}"))
+            )
+            return Trained(f"local/{folder.model}", base, folder.steps(), summary.paired(before, after))
+
+
+@contextlib.contextmanager
+def _opened(loop: asyncio.Runner, home: Home, env: dict[str, str]) -> Iterator[Lab]:
+    stack = contextlib.AsyncExitStack()
+    try:
+        yield loop.run(stack.enter_async_context(Lab.opened(home, env)))
+    finally:
+        loop.run(stack.aclose())
+
+
+def _check_unseen(test: list[Task], marks: set[str], learner: str) -> None:
+    for task in (each for each in test if not marks.isdisjoint(each.marks)):
+        raise UsageError(f"The splits overlap: {task.id} is in test, and {learner} has learned from it.")
+
+
+def _record(study: Study, card: Card, weights: Path, env: dict[str, str]) -> dict[str, Any]:
+    """What must not change while a run is stopped, under the names that a refusal gives."""
+    config, parts = study.config, sorted(weights.glob("*.safetensors"))
+    return {
+        "[model]": config.model,
+        "weights": digest_of(*((each.stat().st_size, each.stat().st_mtime_ns) for each in parts)),
+        "harness": card.harness,
+        "[agent]": config.agent,
+        "skills": skills_digest(study),
+        "[limits]": config.limits,
+        "isolate": config.run.isolate,
+        "grader_seconds": config.run.grader_seconds,
+        "[train]": {name: each for name, each in card.train.items() if name != "steps"},
+        "LLAMA_ARG_*": {name: env.get(f"LLAMA_ARG_{name}") for name in ("N_PREDICT", "CTX_SIZE")},
+        "tasks": card.tasks,
+    }
+
+
+async def _evaluate(lab: Lab, study: Study, test: list[Task], harness: bytes, out: Path) -> list[Row]:
+    hidden = hidden_for(study, str(out.parent))
+    _say(f"Evaluating {study.config.model.id} on {count(len(test), 'held-out task')}.")
+    await lab.warm_up(study)
+    # The embedded runtime answers one call at a time, and a rollout's clock would run while it queued.
+    config = replace(study.config, run=replace(study.config.run, parallel=1))
+    with progress.shown() as on_row:
+        rows = await lab.evaluate(
+            replace(study, config=config, tasks=test), out, harness, on_row, also_hidden=hidden
+        )
+    report.write(Results(out))
+    return rows
+
+
+def _line(step: Step, steps: int) -> str:
+    left_out = f", {step.left_out} left out for a harness failure" * bool(step.left_out)
+    return (
+        f"[step {step.step}/{steps}] reward {step.reward:.3f} over {step.rollouts} rollouts{left_out}, "
+        f"{count(step.tokens, 'token')} trained on, {duration(step.seconds)}"
+    )
+
+
+def _say(text: str) -> None:
+    print(inert(text), file=sys.stderr, flush=True)

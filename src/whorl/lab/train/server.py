@@ -1,0 +1,152 @@
+"""Serves rollouts' model calls from the model that is being trained, and keeps the tokens of each.
+
+To a session it is the embedded model. The embedded runtime itself turns messages into tokens, so the
+prompts are those that the result will get.
+"""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import aiohttp
+from aiohttp import web
+from msgspec.structs import replace
+
+from whorl.events import Emit
+from whorl.lab.train.tree import Call
+from whorl.models.embedded.protocol import Endpoint
+from whorl.models.embedded.servers import LocalServers
+from whorl.tasks import Signal
+
+_GATHERING = 0.25
+"""Seconds to wait for one more call before starting, since a batch costs little more than one call."""
+
+
+class Sampler(Protocol):
+    endings: set[int]
+
+    def text(self, tokens: list[int]) -> str: ...
+
+    def advance(self, calls: list[Call]) -> None: ...
+
+
+@dataclass
+class _Order:
+    call: Call
+    most: int
+    stops: list[str]
+    reply: asyncio.Future[tuple[str, str]]
+    """The text, and why it ended."""
+
+
+class Seat(LocalServers):
+    """One rollout's embedded models. Its key to the one in training tells whose a call is."""
+
+    def __init__(self, server: "Server") -> None:
+        super().__init__(Path())
+        self._server = server
+        self.key = secrets.token_urlsafe(32)
+        self.calls: list[Call] = []
+
+    async def endpoint(self, reference: str, env: Mapping[str, str], emit: Emit) -> Endpoint:
+        real = await self._server.runtime.endpoint(reference, env, emit)
+        if reference != self._server.reference:
+            return real
+        weights = f"{real.weights} in training step {self._server.step}"
+        return replace(real, base_url=self._server.url, api_key=self.key, weights=weights)
+
+
+class Server:
+    def __init__(
+        self, sampler: Sampler, runtime: LocalServers, reference: str, step: int, env: Mapping[str, str]
+    ) -> None:
+        self._sampler, self.runtime, self.reference, self._env = sampler, runtime, reference, env
+        self.step = step
+        self._seats: dict[str, Seat] = {}
+        self._orders: list[_Order] = []
+        self._arrival = Signal()
+        self.url = ""
+
+    def seat(self) -> Seat:
+        seat = Seat(self)
+        self._seats[f"Bearer {seat.key}"] = seat
+        return seat
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        app = web.Application(client_max_size=1 << 28)
+        app.router.add_post("/v1/chat/completions", self._handle)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+            yield
+        finally:
+            await runner.cleanup()
+
+    async def sample(self) -> None:
+        """Until it is cancelled. A call joins the batch at the next token."""
+        while True:
+            if not self._orders:
+                await self._arrival.next()
+                with contextlib.suppress(TimeoutError):
+                    while True:
+                        await asyncio.wait_for(self._arrival.next(), _GATHERING)
+                continue
+            orders = list(self._orders)
+            await asyncio.to_thread(self._sampler.advance, [each.call for each in orders])
+            for order in orders:
+                if not order.reply.done() and (reply := self._reply(order)):
+                    order.reply.set_result(reply)
+            self._orders = [each for each in self._orders if not each.reply.done()]
+
+    def _reply(self, order: _Order) -> tuple[str, str] | None:
+        text = self._sampler.text(sampled := order.call.sampled)
+        if cuts := [text.index(stop) for stop in order.stops if stop in text]:
+            return text[: min(cuts)], "stop"
+        if sampled[-1] in self._sampler.endings:
+            return self._sampler.text(sampled[:-1]), "stop"
+        return (text, "length") if len(sampled) >= order.most else None
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        if not (seat := self._seats.get(request.headers.get("Authorization", ""))):
+            return _refuse(401, "The key is not a rollout's.")
+        body, real = (
+            await request.json(),
+            await self.runtime.endpoint(self.reference, self._env, lambda _: None),
+        )
+        try:
+            shown = await _ask(real, "/apply-template", {"messages": body["messages"]})
+            split = await _ask(real, "/tokenize", {"content": shown["prompt"], "add_special": True})
+        except aiohttp.ClientError as error:
+            is_refusal = isinstance(error, aiohttp.ClientResponseError)
+            return _refuse(400 if is_refusal else 503, f"llama.cpp did not render the prompt: {error}")
+        call = Call(split["tokens"])
+        if (room := real.context_window - len(call.prompt)) <= 0:
+            return _refuse(400, "The request exceeds the available context size.")
+        most, reply = min(room, body.get("max_tokens", room)), asyncio.get_running_loop().create_future()
+        self._orders.append(_Order(call, most, body.get("stop", []), reply))
+        self._arrival.fire()
+        text, reason = await reply
+        seat.calls.append(call)  # not one that was cancelled, which had no effect on the reward
+        return web.json_response(
+            {
+                "choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": reason}],
+                "usage": {"prompt_tokens": len(call.prompt), "completion_tokens": len(call.sampled)},
+            }
+        )
+
+
+async def _ask(runtime: Endpoint, path: str, body: object) -> Any:
+    url, headers = runtime.base_url.removesuffix("/v1") + path, {"Authorization": f"Bearer {runtime.api_key}"}
+    async with aiohttp.request("POST", url, json=body, headers=headers, raise_for_status=True) as response:
+        return await response.json()
+
+
+def _refuse(status: int, message: str) -> web.Response:
+    return web.json_response({"error": {"message": message}}, status=status)

@@ -1,0 +1,1 @@
+"""Whorl as a harness of verifiers, in which prime-rl trains a model."""

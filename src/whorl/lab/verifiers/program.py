@@ -1,0 +1,168 @@
+"""What runs in verifiers' runtime: one exchange of a rollout, with no daemon. It needs no verifiers."""
+
+import asyncio
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature, Proposal
+from whorl.errors import UsageError, WhorlError
+from whorl.features.attachments import Attachment
+from whorl.features.compaction.feature import Compaction
+from whorl.features.family.registry import Spawned
+from whorl.features.history import History
+from whorl.home import Home
+from whorl.host.host import Host
+from whorl.host.opening import Opening
+from whorl.host.order import FEATURES
+from whorl.host.session import Outcome, Session
+from whorl.lab.verifiers.job import JOB, STOP, Ending, Job
+from whorl.log.entries import CellResult, Entry, Failure, Halt, Reply, Violation
+from whorl.messages import Fault, text_of
+from whorl.tasks import stop
+
+_PROVIDER, _MODEL = "policy", "policy/model"
+"""verifiers puts the real name in each request."""
+_SESSION = "0" * 12
+_STOPS = {
+    "overflow": "context_length",
+    "empty": "empty_reply",
+    "repetition": "repetition",
+    "refusal": "refusal",
+}
+_STUCK = {"repeated a cell": "repetition", "cut off by the output limit": "output_limit"}
+
+
+class WholeHistory(History):
+    @command("history.hide", hidden=True)
+    async def hide(self, positions: list[int]) -> int:
+        raise UsageError("Nothing can be hidden in this session.")
+
+
+class Rollout:
+    def __init__(self, folder: Path, job: Job) -> None:
+        self._folder, self._job, self._home = folder, job, Home(folder / "home")
+        self._counts = Counter(dict.fromkeys(("cells", "tool_failures", "subagents", "violations"), 0))
+        self._reply = ""
+        self._fault: Fault | None = None
+        """Of the root's last turn."""
+
+    async def play(self) -> Ending:
+        job, host = self._job, Host(self._furnished(), features=self._features())
+        opening = Opening(
+            cwd=os.getcwd(),
+            env={**os.environ, "WHORL_HOME": self._home.location},
+            id=_SESSION,  # so that a later exchange goes on from this one
+            one_shot=True,
+            model=_MODEL,
+            keys={_PROVIDER: job.secret},
+            flags=job.settings,
+            mcp_servers=job.servers,
+        )
+        try:
+            ending = self._ending(await self._work(await host.open(opening)))
+        except WhorlError as error:
+            ending = Ending(error=str(error))
+        finally:
+            await host.close()
+        ending.reply, ending.counts = ending.reply or self._reply, dict(self._counts)
+        return ending
+
+    async def _work(self, session: Session) -> Outcome:
+        async def watch() -> None:
+            while not (self._folder / STOP).exists():
+                await asyncio.sleep(0.2)
+            await session.agent.interrupt(even_at_rest=True)
+
+        images = []
+        for number, data in enumerate(self._job.images, 1):
+            (path := self._folder / f"image-{number}").write_bytes(data)
+            images.append(Attachment(str(path), str(number)))
+        await session.send(self._job.prompt, images)
+        watching = asyncio.create_task(watch())
+        try:
+            return await session.wait()
+        finally:
+            await stop(watching)
+
+    def _ending(self, outcome: Outcome) -> Ending:
+        if outcome.status == "finished":
+            return Ending(reply=outcome.text)
+        if outcome.status == "limit":
+            return Ending(stop="harness_limit")
+        kind = self._fault.kind if self._fault else ""
+        stuck = (name for words, name in _STUCK.items() if words in outcome.text and not kind)
+        if condition := _STOPS.get(kind) or next(stuck, None):
+            return Ending(stop=condition)
+        return Ending(error=outcome.text, is_unreachable=kind in ("unreachable", "incomplete"))
+
+    def _furnished(self) -> Home:
+        home, job = self._home, self._job
+        provider = {
+            "baseUrl": job.endpoint,
+            "api": "openai-completions",
+            # verifiers knows a reply by its exact text and call ids, and forks the trace at a repaired one.
+            "compat": {"verbatimReplies": True},
+            "models": [job.model | {"id": _MODEL.partition("/")[2]}],
+        }
+        if not home.harness.exists():
+            home.harness.mkdir(parents=True)
+            (home.harness / "global.jsonl").write_bytes(job.ledger)
+        home.models.write_bytes(msgspec.json.encode({"providers": {_PROVIDER: provider}}))
+        return home
+
+    def _features(self) -> tuple[type[Feature], ...]:
+        note = self._note
+
+        class Policy(Feature):
+            def __init__(self, agent: Agent) -> None:
+                super().__init__(agent)
+                agent.log.followers.append(lambda entry: note(entry, agent.parent is None))
+
+            def forbids_call(self, model: str) -> str | None:
+                return None if model == _MODEL else f"The only model here is {_MODEL}."
+
+            async def after_failure(self, failure: Failure) -> Proposal:
+                """The trace has the bad reply, which would share the reward that a second try earned."""
+                is_bad = failure.fault.kind in ("empty", "repetition")
+                return [Halt("failed", failure.fault.message)] if is_bad else ()
+
+            def conceals(self, path: Path) -> bool:
+                """The user's own AGENTS.md is no part of a task."""
+                return not path.resolve().is_relative_to(self.agent.root.cwd)
+
+        if self._job.compact:
+            return (Policy, *FEATURES)
+        return (
+            Policy,
+            *(WholeHistory if each is History else each for each in FEATURES if each is not Compaction),
+        )
+
+    def _note(self, entry: Entry, is_root: bool) -> None:
+        match entry:
+            case CellResult():
+                self._counts.update(cells=1, tool_failures=entry.status != "ok")
+            case Spawned():
+                self._counts.update(subagents=1)
+            case Violation(child=None):
+                self._counts.update(violations=1)
+            case Reply() if is_root:
+                self._reply, self._fault = text_of(entry.message.content), None
+            case Failure() if is_root:
+                self._fault = entry.fault
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
+    (folder / JOB).unlink()  # before any cell can read the secret
+    sys.stdout.buffer.write(msgspec.json.encode(asyncio.run(Rollout(folder, job).play())))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""What a provider offers, at the list prices that apply to it."""
+
+import re
+import time
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from whorl.models.prices import PriceBook
+from whorl.models.providers import Provider
+from whorl.models.spec import Price
+
+
+class Offer(Struct, frozen=True, rename="camel"):
+    """A model that a search found. What is not known is None."""
+
+    name: str
+    provider: str
+    id: str
+    context_window: int | None
+    price: Price | None
+    ready: bool
+    """Its provider has a key, or needs none."""
+
+
+def price_table(provider: Provider, book: PriceBook) -> str:
+    """Whose list prices apply. A plan has none, though it is served from an address that has."""
+    if provider.config.prices or provider.preset.sign_in == "chatgpt":
+        return provider.config.prices or ""
+    is_elsewhere = provider.has_url and (provider.is_moved or not provider.preset.prices)
+    return (book.table_at(provider.url) if is_elsewhere else None) or provider.preset.prices or ""
+
+
+def offers_of(provider: Provider, book: PriceBook, ready: bool, words: list[str]) -> Iterator[Offer]:
+    table, now = price_table(provider, book), time.time()
+    models = {
+        model_id.casefold(): (model_id, book.find(table, model_id)) for model_id in provider.named_models
+    }
+    if table == provider.preset.prices and (ready or words):
+        for model in book.models(table):
+            if model.is_current and re.search(provider.preset.lists, model.id):
+                models.setdefault(model.id.casefold(), (model.id, model))
+    for model_id, listed in models.values():
+        name, stated = f"{provider.name}/{model_id}", provider.fields(model_id)
+        if all(word in f"{name} {stated.name or ''}".casefold() for word in words):
+            window = stated.context_window or (listed.context_window if listed else None)
+            price = provider.price(model_id, listed.price(now) if listed else None)
+            yield Offer(name, provider.name, model_id, window, price, ready)

@@ -1,0 +1,63 @@
+"""The names that a cell can reach. Each is a promise, so a new one must be added here on purpose."""
+
+import ast
+
+import pytest
+
+pytestmark = pytest.mark.warm
+
+VERBS = [
+    f"{verb}_{kind}"
+    for verb in ("create", "update", "delete")
+    for kind in ("memory", "prompt_note", "skill", "subagent")
+]
+SURFACE = {
+    "ChildFailed": "handle",
+    "QueryFailed": "",
+    "agent_message": "list_agents send",
+    "agent_observe": "get_agent recent_messages",
+    "attach_image": "",
+    "bash": "jobs",
+    "compact": "run status",
+    "edit": "",
+    "goal": "block complete create get",
+    "history": "count hide index pin search unpin",
+    "llm_query": "",
+    "llm_query_batched": "",
+    "mcp": "call_tool list_tools",
+    "refine": "run status",
+    "rlm": "delete_subagent find_models harness list_subagents map reply run spawn",
+    "rlm_heartbeat": "create delete list update",
+    "webfetch": "",
+    "websearch": "",
+}
+VALUES = {
+    "rlm.harness": f"get history list overview record_outcome record_refinement rollback search {' '.join(VERBS)}",
+    "job": "kill pid poll tail close send throw",  # the last three make it a coroutine
+    "result": "exit_code output timed_out",
+    "history[0]": "code cwd entry excerpt id role session text time",
+}
+SURVEY = f"""
+import builtins
+job = bash('true'); result = await job
+ours = [name for name, value in vars(builtins).items() if str(getattr(value, '__module__', '')).startswith('whorl')]
+{{each: sorted(n for n in dir(eval(each)) if n[0] != '_' and not hasattr(Exception, n)) for each in [*ours, *{list(VALUES)}]}}
+"""
+
+
+def test_a_cell_reaches_only_the_documented_names(whorl):
+    (found,) = whorl.cells(SURVEY)
+    assert ast.literal_eval(found) == {
+        name: sorted(names.split()) for name, names in (SURFACE | VALUES).items()
+    }
+
+
+def test_a_wrong_call_of_a_method_shows_the_right_one(whorl):
+    calls = {
+        "job = bash('true'); await job; job.tail(n=5)": "tail(lines=20)",
+        "job.kill(9)": "kill()",
+        "rlm.list_subagents('running')": "list_subagents()",
+        "rlm.harness.overview('memory')": "overview()",
+    }
+    for result, usage in zip(whorl.cells(*calls), calls.values(), strict=True):
+        assert f"Call it as {usage}" in result
