@@ -3,62 +3,43 @@
 `codex` must be on PATH. It gets a scratch home, a made-up key and a server on loopback.
 """
 
-import contextlib
-import shutil
 import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import psutil
 
-from benchmarks import report
+from benchmarks import bench, report
 from testbed import wires
 from testbed.scratch import COMMAND, Scratch
-from testbed.scripted import ScriptedModel, run
+from testbed.scripted import run
 from testbed.wires.said import Said
 
 ROUNDS = 15
 IDLE_SECONDS = 20
-CODEX_CONFIG = """
-model = "m"
-model_provider = "mine"
-check_for_update_on_startup = false
-[analytics]
-enabled = false
-[model_providers.mine]
-name = "mine"
-base_url = "{url}"
-env_key = "MADE_UP_KEY"
-wire_api = "responses"
-"""
 
 
 def to_first_request(whorl: Scratch, command: list[str]) -> float:
-    env = whorl.env | {"MADE_UP_KEY": "made-up"}
     earlier, began = len(whorl.model.requests), time.perf_counter()
     finished = subprocess.run(
-        command, cwd=whorl.project, env=env, stdin=subprocess.DEVNULL, capture_output=True
+        command, cwd=whorl.project, env=whorl.env, stdin=subprocess.DEVNULL, capture_output=True
     )
     assert finished.stdout.strip() == b"ok", finished
     return whorl.model.requests[earlier].time - began
 
 
-def starts(whorl: Scratch, codex: str) -> bool:
+def starts(whorl: Scratch) -> bool:
+    """Start to first model request, beside Codex CLI"""
     answer = wires.stream("openai-responses", Said("ok"))
     whorl.model.otherwise = lambda asked: answer if asked.path.endswith("/responses") else "ok"
-    (config := Path(whorl.env["HOME"], ".codex")).mkdir()
-    (config / "config.toml").write_text(CODEX_CONFIG.format(url=whorl.model.url))
+    codex = bench.codex(whorl)
     cold, warm, theirs = [], [], []
     for _ in range(ROUNDS + 1):
         whorl("shutdown")
         cold.append(to_first_request(whorl, [COMMAND, "-p", "hi"]))
         whorl.cells("1")  # warm means that the zygote has loaded
         warm.append(to_first_request(whorl, [COMMAND, "-p", "hi"]))
-        theirs.append(to_first_request(whorl, [codex, "exec", "--skip-git-repo-check", "hi"]))
-    version = subprocess.check_output([codex, "--version"], env=whorl.env, text=True).strip()
-    peer = report.milliseconds(version, theirs[1:])
+        theirs.append(to_first_request(whorl, [*codex, "hi"]))
+    peer = report.milliseconds(bench.version("codex"), theirs[1:])
     is_warm_met = report.target("Ratio, warm", report.milliseconds("Whorl, warm", warm[1:]) / peer, 1 / 4)
     return (
         report.target("Ratio, cold", report.milliseconds("Whorl, cold", cold[1:]) / peer, 1.5) and is_warm_met
@@ -66,7 +47,7 @@ def starts(whorl: Scratch, codex: str) -> bool:
 
 
 def at_rest(whorl: Scratch) -> bool:
-    whorl("shutdown")
+    """Memory and CPU at rest, with one session loaded"""
     whorl.model.script(run("x = 1"), "ok")
     whorl("attach", whorl.detach("go"))
     time.sleep(1)
@@ -89,10 +70,4 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 if __name__ == "__main__":
-    if (found := shutil.which("codex")) is None:
-        sys.exit("Put codex on PATH: npm install @openai/codex")
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        model = stack.enter_context(contextlib.closing(ScriptedModel()))
-        scratch = stack.enter_context(contextlib.closing(Scratch(Path(folder), model)))
-        sys.exit(0 if all([starts(scratch, found), at_rest(scratch)]) else 1)
+    bench.main(starts, at_rest, peers=("codex",))

@@ -1,20 +1,15 @@
 """What a sub-agent costs, through the real command: its first result, its memory, and a thousand."""
 
 import asyncio
-import contextlib
 import json
-import os
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
-from benchmarks import report
+from benchmarks import bench, report
 from benchmarks.kernel_start import ipykernel
 from testbed.scratch import Scratch, eventually
-from testbed.scripted import ScriptedModel
 from testbed.troupe import Troupe
 
 ROUNDS = 15
@@ -23,7 +18,7 @@ CROWDS = (250, 1000)
 
 
 def first_result(whorl: Scratch) -> bool:
-    """From calling `rlm` to the moment that the result enters the child's log."""
+    """From calling `rlm` until the first cell's result is in the child's log, beside an ipykernel start"""
     spawn = "> import time; at = time.time(); h = rlm('kid'); await h.result(); print(at, h.session_dir)"
     troupe = Troupe(whorl.model, root=["> 1", spawn], kid=["> print(6 * 7)"])
     ours, theirs = [], []
@@ -41,7 +36,7 @@ def first_result(whorl: Scratch) -> bool:
 
 
 def memory(whorl: Scratch) -> bool:
-    """The growth of the daemon and all under it, while the children sit in their second cells."""
+    """The growth of the daemon and all under it, while children sit in their second cells"""
     hold = "> import os, time; open(f'{os.getpid()}.held', 'w').close(); time.sleep(999)"
     Troupe(
         whorl.model,
@@ -64,7 +59,7 @@ def pss(whorl: Scratch) -> float:
 
 
 def crowds(whorl: Scratch) -> bool:
-    """All are spawned at once, so most queue for a model call and a kernel."""
+    """Children spawned all at once, so that most queue for a model call and a kernel"""
     each = []
     for size in CROWDS:
         spawn = f"> hs = [rlm('kid', variables={{'n': n}}) for n in range({size})]\n"
@@ -80,10 +75,4 @@ def crowds(whorl: Scratch) -> bool:
 
 
 if __name__ == "__main__":
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        model = stack.enter_context(contextlib.closing(ScriptedModel()))
-        scratch = stack.enter_context(contextlib.closing(Scratch(Path(folder), model)))
-        os.environ.clear()
-        os.environ.update(scratch.env)
-        sys.exit(0 if all([first_result(scratch), memory(scratch), crowds(scratch)]) else 1)
+    bench.main(first_result, memory, crowds)

@@ -14,5 +14,5 @@ def milliseconds(label: str, seconds: Sequence[float]) -> float:
 
 def target(label: str, value: float, most: float) -> bool:
     met = value <= most
-    print(f"{label:58}{value:9.3f}      target {most:.3g} or less: {'met' if met else 'MISSED'}")
+    print(f"{label:58}{value:9.3f}      target {most:.4g} or less: {'met' if met else 'MISSED'}")
     return met

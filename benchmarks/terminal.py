@@ -8,19 +8,14 @@ import contextlib
 import os
 import pty
 import select
-import shutil
 import struct
 import subprocess
-import sys
-import tempfile
 import time
 from fcntl import ioctl
-from pathlib import Path
 from termios import TIOCSWINSZ
 
-from benchmarks import report, resume
+from benchmarks import bench, report, resume
 from testbed.scratch import COMMAND, Scratch
-from testbed.scripted import ScriptedModel
 from whorl.log import lines
 from whorl.log.entries import Header, Input, ModelChosen
 from whorl.messages import Text
@@ -33,12 +28,7 @@ class Screen:
     def __init__(self, whorl: Scratch, command: list[str]) -> None:
         self._ours, theirs = pty.openpty()
         ioctl(theirs, TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
-        env = whorl.env | {
-            "TERM": "xterm-256color",
-            "PI_OFFLINE": "1",
-            "PI_SKIP_VERSION_CHECK": "1",
-            "PI_TELEMETRY": "0",
-        }
+        env = whorl.env | {"TERM": "xterm-256color"}
         self.began = time.perf_counter()
         self._process = subprocess.Popen(
             command, stdin=theirs, stdout=theirs, stderr=theirs, cwd=whorl.project, env=env
@@ -77,20 +67,17 @@ def opened(whorl: Scratch, *command: str) -> contextlib.closing[Screen]:
     return contextlib.closing(Screen(whorl, list(command)))
 
 
-def starts(whorl: Scratch, pi: str) -> bool:
-    (config := Path(whorl.env["HOME"], ".pi", "agent")).mkdir(parents=True)
-    shutil.copy(whorl.home / "models.json", config)
+def starts(whorl: Scratch) -> bool:
+    """Ready to type, beside pi"""
+    pi = bench.pi(whorl)
     times: dict[str, list[float]] = {"warm": [], "cold": [], "pi": []}
     for _ in range(ROUNDS + 1):
         whorl("shutdown", "--force")
-        for name, command in (("cold", [COMMAND]), ("warm", [COMMAND]), ("pi", [pi, "--model", "mine/m"])):
+        for name, command in (("cold", [COMMAND]), ("warm", [COMMAND]), ("pi", pi)):
             with opened(whorl, *command) as screen:
                 times[name].append(screen.ready())
                 time.sleep(1)
-    version = subprocess.run([pi, "--version"], env=whorl.env, capture_output=True, text=True)
-    theirs = report.milliseconds(
-        f"Ready to type: pi {(version.stdout + version.stderr).strip()}", times["pi"][1:]
-    )
+    theirs = report.milliseconds(bench.version("pi"), times["pi"][1:])
     ratios = {
         name: report.milliseconds(f"Whorl, daemon {name}", times[name][1:]) / theirs
         for name in ("warm", "cold")
@@ -99,6 +86,7 @@ def starts(whorl: Scratch, pi: str) -> bool:
 
 
 def long_session(whorl: Scratch) -> bool:
+    """A long session, beside an empty one"""
     logs = {
         "empty": asyncio.run(resume.build(whorl, 0)),
         "20,000 entries": asyncio.run(resume.build(whorl, 6_700)),
@@ -115,6 +103,8 @@ def long_session(whorl: Scratch) -> bool:
 
 
 def many_sessions(whorl: Scratch) -> bool:
+    """The Agents View with many sessions, beside few"""
+    (whorl.home / "sessions").mkdir()
     moving = {}
     for total in (10, SESSIONS):
         for number in range(total):
@@ -139,10 +129,4 @@ def compared(label: str, times: dict[str, list[float]]) -> bool:
 
 
 if __name__ == "__main__":
-    if (found := shutil.which("pi")) is None:
-        sys.exit("Put pi on PATH: npm install @mariozechner/pi-coding-agent")
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        model = stack.enter_context(contextlib.closing(ScriptedModel()))
-        scratch = stack.enter_context(contextlib.closing(Scratch(Path(folder), model)))
-        sys.exit(0 if all([starts(scratch, found), long_session(scratch), many_sessions(scratch)]) else 1)
+    bench.main(starts, long_session, many_sessions, peers=("pi",))

@@ -1,0 +1,16 @@
+"""Whorl beside Codex CLI, pi and ipykernel, on one scripted model: every headline target, in one run."""
+
+from benchmarks import bench, daemon, prompts, recursion, streaming, turns
+
+bench.main(
+    daemon.starts,
+    turns.beside_pi,
+    turns.long_run,
+    recursion.first_result,
+    daemon.at_rest,
+    recursion.memory,
+    streaming.status,
+    prompts.first_request,
+    prompts.prefix_breaks,
+    peers=("codex", "pi"),
+)
