@@ -9,7 +9,8 @@ from testbed.scratch import eventually
 from testbed.scripted import Raw, Reply, run, sse
 from testbed.studies import RULE, configure, rows, speller, spelling, task
 from whorl.errors import UsageError
-from whorl.harness import verbs
+from whorl.harness import editions, verbs
+from whorl.harness.lessons import Lesson
 from whorl.lab import config
 from whorl.lab.evolve import evolving, options
 from whorl.lab.tomlfile import TomlFile
@@ -162,6 +163,38 @@ def test_a_shortcut_that_breaks_a_rule_scores_zero_and_budgets_hold(whorl, model
     assert again["spent"]["tokens"] < result["spent"]["tokens"]
 
 
+def test_a_limit_on_cost_stops_the_search_once_a_rollout_calls_a_model_with_no_price(whorl, model):
+    spelling(whorl, 4)
+    whorl.models({"id": "m", "cost": {"input": 1, "output": 1}}, {"id": "unpriced"})
+    configure(whorl, SPLIT + "[evolve]\ncost = 100")
+
+    def play(asked):
+        if asked.body["model"] == "m" and not asked.results:
+            return run("await llm_query('Hello.', model='mine/unpriced')")
+        return "done"
+
+    model.otherwise = play
+    result = whorl.json("evolve", "eval.toml")
+    assert "price is unknown" in result["stopped_by"]
+    assert (result["spent"]["rollouts"], result["spent"]["cost"]) == (1, None)
+
+
+def test_an_evolved_harness_inherits_the_tasks_that_its_start_was_learned_from(whorl, model):
+    spelling(whorl, 5)
+    marks = {each.id: set(each.marks) for each in config.load(whorl.project / configure(whorl)).tasks}
+    lesson = Lesson("memory", "earlier", "Earlier", "Be brief.")
+    (whorl.project / "start.jsonl").write_bytes(editions.encode({lesson.key: lesson}, tuple(marks["t4"])))
+    configure(whorl, "only = ['t0', 't1', 't2', 't3']\n" + SPLIT + "[agent]\nharness = 'start.jsonl'")
+    model.otherwise = teacher
+    result = whorl.json("evolve", "eval.toml")
+    before, after = (
+        editions.learned_from(editions.read(whorl.project / result["round"] / name))
+        for name in ("before.jsonl", "after.jsonl")
+    )
+    assert before == marks["t4"]
+    assert after == set(result["learned_from"]) == marks["t0"] | marks["t1"] | marks["t2"] | marks["t4"]
+
+
 def test_bad_input_is_refused_before_any_call(whorl, model):
     spelling(whorl, 4)
     task(
@@ -278,6 +311,9 @@ def test_the_two_by_two_separates_model_from_harness_and_records_versions(whorl,
     told = whorl(*words).stdout
     assert "new model  0.500        1.000" in told and "no effect can be significant" in told
     assert "same as the old" in whorl(*words[:4], "mine/m", *words[5:]).stderr
+
+    configure(whorl, "[run]\ncheckpoints = false\n[split]\ntest = ['t0', 't3']")
+    assert "t0 was in train in an earlier run" in whorl(*words).stderr
 
 
 def test_it_captures_new_gated_runs_as_its_tasks_and_no_cell_can_alter_them(whorl, model):

@@ -85,6 +85,20 @@ def test_a_stopped_run_goes_on_learns_from_sampled_tokens_alone_and_gives_a_mode
     assert not list((whorl.root / "tmp").glob("whorl-lab-*"))
     early = json.loads((out / "steps.json").read_text())["steps"][:2]
 
+    def refusal():
+        finished = subprocess.run(words, cwd=project, env=env, capture_output=True, text=True)
+        assert finished.returncode == 2, finished.stderr
+        return finished.stderr
+
+    configure(whorl, TABLES.replace("turns = 2", "turns = 3").replace("group = 6", "group = 4"))
+    assert "a change to [limits], [train]." in refusal()
+    configure(whorl, TABLES + "[agent.settings]\nharnessBudget = 0")
+    assert "a change to [agent]." in refusal()
+    configure(whorl, TABLES)
+    (instruction := project / "tasks" / "seen-1" / "instruction.md").write_text("Write more.")
+    assert "a change to tasks." in refusal()
+    instruction.write_text("Write.")
+
     configure(whorl, TABLES.replace("steps = 4", "steps = 5"))
     second = subprocess.run(words, cwd=project, env=env, capture_output=True, text=True)
     assert second.returncode == 0, second.stderr
