@@ -114,14 +114,14 @@ class Scratch:
 
     def processes(self, role: str = "") -> list[psutil.Process]:
         """This home's keeper and daemon, or only the one that `role` names."""
-        found = []
+        found, homes = [], (str(self.home), self.env.get("WHORL_HOME", ""))  # a test may have moved it
         # Not `process_iter`, which skips a process whose id it has seen reused.
         for pid in filter(_may_be_a_daemon, psutil.pids()):
             with contextlib.suppress(psutil.Error):
                 command = (process := psutil.Process(pid)).cmdline()
                 kind = "keeper" if "-S" in command else "daemon"
                 is_ours = any("whorl.daemon.boot" in word for word in command) and role in kind
-                if is_ours and process.environ().get("WHORL_HOME") == str(self.home):
+                if is_ours and process.environ().get("WHORL_HOME") in homes:
                     found.append(process)
         return found
 
