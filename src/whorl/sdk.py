@@ -180,9 +180,8 @@ class Session:
         if outcome.status != "finished":
             raise Stopped(outcome.status, outcome.text)
         value = outcome.text if decode is None else _value(reply.json if reply else None, decode)
-        bill = agent.bill
-        cost = None if bill.unpriced > before.unpriced else bill.cost - before.cost
-        return Result(outcome.text, value, bill.usage.total - before.usage.total, cost)
+        spent = agent.bill - before
+        return Result(outcome.text, value, spent.usage.total, spent.whole_cost)
 
 
 def _events(news: Entry | events.Event) -> list[Event]:

@@ -14,6 +14,7 @@ from whorl.harness.store import Found, Past
 from whorl.harness.usage import Tally
 from whorl.harness.wishes import Change, fields_of
 from whorl.text import clip, count
+from whorl.text import table as in_columns
 
 _LONG = ("content", "code", "check")
 
@@ -98,14 +99,12 @@ def table(entries: Sequence[dict[str, Any]]) -> str:
         )
         brief = clip(" ".join(title.split()), 60)
         rows.append((each["id"], each["kind"], scope, status, *counts, result, brief))  # type: ignore[arg-type]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     held = [
         f"{each['id']} is quarantined, as {each['reason']}."
         for each in entries
         if each["status"] == "quarantined"
     ]
-    return "\n".join((*lines, *held)) if entries else "The harness is empty."
+    return "\n".join((*in_columns(rows), *held)) if entries else "The harness is empty."
 
 
 def detail(found: Found, tally: Tally, now: float) -> str:

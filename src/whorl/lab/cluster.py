@@ -19,9 +19,10 @@ from msgspec.structs import replace
 
 from whorl.errors import UsageError, needs_extra
 from whorl.lab import node, rollout
+from whorl.lab.arm import Roll
 from whorl.lab.results import Row
 from whorl.lab.rollout import Job
-from whorl.lab.runner import Roll, source_digest
+from whorl.lab.runner import source_digest
 from whorl.lab.tasks.task import digest_of
 from whorl.models.spec import ModelSpec
 from whorl.text import clip, count

@@ -85,6 +85,9 @@ class Study(Struct, frozen=True):
     def with_model(self, name: str) -> "Study":
         return replace(self, config=replace(self.config, model=replace(self.config.model, id=name)))
 
+    def with_harness(self, given: str | None) -> "Study":
+        return replace(self, config=replace(self.config, agent=replace(self.config.agent, harness=given)))
+
     def with_tasks(self, tasks: list[Task]) -> "Study":
         return replace(self, tasks=tasks)
 

@@ -5,17 +5,15 @@ import statistics
 import sys
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl import files
 from whorl.errors import UsageError
 from whorl.harness import editions
 from whorl.lab import contrast, splits, stats, summary
 from whorl.lab.config import LIVE, Study
 from whorl.lab.evolve import outcome
-from whorl.lab.results import Row
+from whorl.lab.results import Results, Row
 from whorl.lab.runner import Lab
 from whorl.lab.significance import FEWEST, judge
 from whorl.lab.stats import Estimate
@@ -111,7 +109,7 @@ async def run(lab: Lab, study: Study, model: str, harness: str, old_harness: str
     grid = _summed_up(
         await contrast.run(lab, arms, tasks, out), tasks, [e.id for e in pool if e not in tasks]
     )
-    files.replace(out / "two-by-two.json", msgspec.json.format(msgspec.json.encode(grid)) + b"\n", 0o644)
+    Results(out).save("two-by-two.json", grid)
     print(f"Each cell's report is in a folder of {out.resolve()}", file=sys.stderr)
     return grid
 
@@ -121,8 +119,7 @@ def _harness(lab: Lab, study: Study, given: str | None) -> bytes:
         raise UsageError(
             f"There is no harness {given}. Give a ledger, an evolution's folder, global or project."
         )
-    agent = replace(study.config.agent, harness=given)
-    return lab.starting_harness(replace(study, config=replace(study.config, agent=agent)))
+    return lab.starting_harness(study.with_harness(given))
 
 
 def _trained_on(model: str) -> set[str]:

@@ -1,10 +1,25 @@
 """Showing how far an evaluation has come, on stderr."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 
+from whorl import events
 from whorl.lab.results import Row
 from whorl.text import clip, inert
+
+
+def loading() -> events.Emit:
+    """For fetching and loading a model: a line for each stage."""
+    told = set[str]()
+
+    def say(event: events.Event) -> None:
+        text = event.label if isinstance(event, events.Progress) else event.text
+        if text not in told:
+            told.add(text)
+            print(inert(text), file=sys.stderr)
+
+    return say
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ from whorl.lab.walls import Walls
 from whorl.log import lines
 from whorl.text import clip_middle, scrub
 
-_GRADED = ("completed", "out of budget")
+GRADED = ("completed", "out of budget")
 _RETRIED = ("model failure", "harness failure")
 
 _logger = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
         if played.outcome != "violation" and attempt.failure and (failure := await attempt.failure()):
             played.outcome, played.problem = "harness failure", failure
         try:
-            if played.outcome in _GRADED:
+            if played.outcome in GRADED:
                 score = await attempt.grade(Work(played.answer, walls, True, config.run.grader_seconds))
         except Exception as error:
             played.outcome, played.problem = (
@@ -147,7 +147,7 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
         cost=ending.cost,
         seconds={"wall": ending.seconds} | bill.seconds,
         calls=bill.calls,
-        curve=[*(stage.curve if played.outcome in _GRADED else ()), replace(ending, score=float(score))],
+        curve=[*(stage.curve if played.outcome in GRADED else ()), replace(ending, score=float(score))],
         details=attempt.details,
         **played.facts,
     )

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 import whorl
 from whorl.errors import UsageError
-from whorl.events import Event, Progress
 from whorl.exchange.keys import known_keys
 from whorl.features.unattended.graders import digests
 from whorl.harness import editions
@@ -24,9 +23,8 @@ from whorl.harness.store import Harness, shared_ledgers
 from whorl.home import Home, project_root
 from whorl.host.host import Host
 from whorl.kernel.sandbox.abilities import abilities
-from whorl.lab import neighbours, results, rollout
-from whorl.lab.arm import Arm, Slot
-from whorl.lab.arm import Roll as Roll
+from whorl.lab import neighbours, progress, results, rollout
+from whorl.lab.arm import Arm, Roll, Slot
 from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
 from whorl.lab.rollout import Job
@@ -35,7 +33,6 @@ from whorl.lab.walls import with_history
 from whorl.models.naming import split_thinking
 from whorl.models.spec import ModelSpec
 from whorl.tasks import in_turns
-from whorl.text import inert
 
 _LIBRARIES = ("ipython", "xllamacpp", "ray", "arc-agi", "arcengine", "mazebench", "gymnasium", "gepa", "trl")
 
@@ -85,15 +82,7 @@ class Lab:
 
     async def warm_up(self, study: Study) -> None:
         """So that fetching and loading an embedded model is in no rollout's time."""
-        told = set[str]()
-
-        def say(event: Event) -> None:
-            text = event.label if isinstance(event, Progress) else event.text
-            if text not in told:
-                told.add(text)
-                print(inert(text), file=sys.stderr)
-
-        model = await (models := self.host.catalog(self.env)).open(study.config.model.id, say)
+        model = await (models := self.host.catalog(self.env)).open(study.config.model.id, progress.loading())
         self._weights[study.config.model.id] = model.spec.weights
         self._loaded |= models.loaded
 

@@ -8,9 +8,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from whorl import files, jsonfile
+from whorl import jsonfile
 from whorl.errors import suggest
 from whorl.lab.config import Study, Table
+from whorl.lab.results import Results
 from whorl.lab.tasks.task import Task, digest_of
 from whorl.lab.tomlfile import TomlFile
 
@@ -67,7 +68,7 @@ def remember(splits: Splits, folder: Path) -> None:
         earlier.names | {task.id: name for task, name in placed},
         earlier.digests | {task.digest: name for task, name in placed},
     )
-    files.replace(folder / "split.json", msgspec.json.format(msgspec.json.encode(dealt)) + b"\n", 0o644)
+    Results(folder).save("split.json", dealt)
 
 
 def _read(folder: Path | None) -> _Dealt:

@@ -80,7 +80,7 @@ def _evolve(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) 
         raise UsageError(f"{file.path} has changed since it was scheduled. Read it, and schedule it again.")
     chosen = table.read(file)
     if chosen.capture:
-        asyncio.run(capture.all_new(home, project_root(Path.cwd()), _task_folder(file)))
+        asyncio.run(capture.sweep(home, project_root(Path.cwd()), _task_folder(file), home.sessions))
     study = config.load(file.path)
     study = study.with_model(options.model) if options.model else study
     if options.if_new and (last := outcome.read(out)):

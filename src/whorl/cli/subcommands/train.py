@@ -4,9 +4,8 @@ import signal
 import sys
 from pathlib import Path
 
-import msgspec
-
 from whorl.cli.arguments import Parser
+from whorl.cli.experiments import show
 from whorl.home import Home
 from whorl.lab import config
 from whorl.lab.train.folder import Folder
@@ -37,6 +36,6 @@ def run(words: list[str], home: Home) -> int:
     except KeyboardInterrupt:
         print("The same command goes on from here.", file=sys.stderr)
         raise
-    print(msgspec.json.format(msgspec.json.encode(result)).decode() if options.json else inert(result.text()))
+    show(result, result.text(), options.json)
     print(inert(f"Reports: {folder.path}/before/report.html and after/report.html"), file=sys.stderr)
     return 0

@@ -50,9 +50,8 @@ class Children(Feature):
         self.wards = Wards(agent)
         self._spawner, self._maps = Spawner(agent, self.wards), Tally()
         self._fork_numbers = itertools.count(1)
-        for number, lost in list(
-            agent.log.fold(OpenMaps).maps.items()
-        ):  # they went down with an earlier host
+        # Any that are open went down with an earlier host.
+        for number, lost in list(agent.log.fold(OpenMaps).maps.items()):
             news = [queued(cut_short(lost.tasks, lost.unstarted), "kernel")] if lost.unstarted else []
             agent.log.append(*news, MapEnded(number))
 

@@ -103,7 +103,7 @@ class Messaging(Feature):
             "model": facts.model,
             "cells": facts.cells,
             "tokens": bill.usage.total,
-            "cost": None if bill.unpriced else bill.cost,
+            "cost": bill.whole_cost,
             "problem": facts.halt.text if facts.halt else None,
         }
 

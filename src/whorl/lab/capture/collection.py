@@ -61,12 +61,6 @@ class Report(Struct):
         return "\n  ".join((f"{which} is now the task {Path(self.folder).name}.", *lines, *self.notes))
 
 
-async def all_new(home: Home, project: Path, tasks: Path) -> list[Path]:
-    """Capture the project's finished gated runs that `tasks` lacks, and return their folders."""
-    reports = await sweep(home, project, tasks, home.sessions)
-    return [Path(each.folder) for each in reports if each.folder]
-
-
 async def sweep(home: Home, project: Path, tasks: Path, sessions: Path) -> list[Report]:
     """Of the runs that are not in `tasks` yet, oldest first. Each is also told of on stderr."""
     runs = await asyncio.to_thread(_finished_runs, sessions, project_root(project.resolve()))

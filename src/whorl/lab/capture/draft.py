@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from whorl.lab.capture.runs import GatedRun
+from whorl.text import listed
 
 _LISTED = 12
 
@@ -50,4 +51,4 @@ class Draft:
 
 
 def listing(names: list[str]) -> str:
-    return ", ".join(names[:_LISTED]) + f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
+    return listed(names[:_LISTED], len(names))

@@ -46,10 +46,7 @@ def planned(study: Study, options: Options, out: Path) -> tuple[Splits, Budget]:
 
 async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
     """It writes nothing outside `out`. Any change but a budget's begins a new round there."""
-    agent = study.config.agent
-    study = replace(
-        study, config=replace(study.config, agent=replace(agent, harness=agent.harness or "project"))
-    )
+    study = study.with_harness(study.config.agent.harness or "project")
     parts, budget = planned(study, options, out)
     start = editions.decode(lab.starting_harness(study))
     genome = Genome(editions.of(start.ledgers, lab.host.clock.now()), options, _ids_in_use(lab))

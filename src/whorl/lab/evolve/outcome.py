@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import Literal
 
-import msgspec
 from msgspec import Struct, to_builtins
 
-from whorl import files, jsonfile, settings
+from whorl import jsonfile, settings
 from whorl.clock import Clock
 from whorl.errors import UsageError
 from whorl.features.learning.vetting import is_warning
 from whorl.harness import showing
-from whorl.harness.lessons import DAY, USER, Evidence, Lesson
+from whorl.harness.lessons import DAY, USER, Action, Evidence, Lesson
 from whorl.harness.store import Harness, shared_ledgers
 from whorl.harness.verbs import Answer
 from whorl.harness.wishes import Wish, fields_of, new_id
 from whorl.home import Home
 from whorl.lab.evolve.budget import Spent
 from whorl.lab.finding import Finding
+from whorl.lab.results import Results
 from whorl.text import count
 
 
@@ -76,7 +76,7 @@ def read(folder: Path) -> Evolved | None:
 
 
 def save(evolved: Evolved, folder: Path) -> None:
-    files.replace(folder / "result.json", msgspec.json.format(msgspec.json.encode(evolved)) + b"\n", 0o644)
+    Results(folder).save("result.json", evolved)
 
 
 def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], clock: Clock) -> Answer:
@@ -103,10 +103,9 @@ def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], cl
             "expires": round(clock.now() + chosen.negative_lesson_days * DAY) if lapses else None,
         }
         evidence = Evidence(text=evolved.round, tasks=evolved.learned_from)
-        wish = Wish(
-            "update" if old else "create", after.kind, ledger.name, after.id, fields, evidence=evidence
-        )
-        wishes.append(msgspec.structs.replace(wish, base=old.version if old else 0))
+        action: Action = "update" if old else "create"
+        base = old.version if old else 0
+        wishes.append(Wish(action, after.kind, ledger.name, after.id, fields, base, evidence=evidence))
     if not wishes:
         return Answer([], "The harness has these changes already.")
     found = test.comparison

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -74,9 +73,8 @@ class Workshop:
             if fault or not refusal:
                 break
             messages += [response.message, UserMessage((Text(f"{refusal}\nWrite it again, whole."),))]
-        tokens, cost = agent.bill.usage.total - before.usage.total, agent.bill.cost - before.cost
-        is_priced = agent.bill.unpriced == before.unpriced
-        return Proposal(name, vetting.clean(agent, text), scrub(refusal), tokens, cost if is_priced else None)
+        spent = agent.bill - before
+        return Proposal(name, vetting.clean(agent, text), scrub(refusal), spent.usage.total, spent.whole_cost)
 
     async def _objection(self, candidate: Candidate, name: str) -> str:
         """As any edit by a model. After a change to a module every check runs, since one may call another."""
@@ -87,10 +85,7 @@ class Workshop:
                 lesson.kind,
                 "global",
                 lesson.id,
-                {
-                    field: msgspec.to_builtins(getattr(lesson, field))
-                    for field in ("title", "content", "code")
-                },
+                {"title": lesson.title, "content": lesson.content, "code": lesson.code},
             )
             for lesson in self._genome.edition(candidate).values()
             if lesson.key == key or (lesson.code and self._genome.lesson(name).code)

@@ -18,8 +18,6 @@ from whorl.lab.train.server import Sampler, Server
 from whorl.lab.train.tree import Call
 from whorl.tasks import in_turns, stop
 
-_GRADED = ("completed", "out of budget")
-
 
 @dataclass(frozen=True)
 class Episode:
@@ -37,9 +35,9 @@ def rewards(group: Sequence[Row]) -> list[float | None]:
     A model can hang a grader, so only the harness's failures are excused. No other may rank above honest
     work, even where scores are negative.
     """
-    floor = min([0.0, *(each.score for each in group if each.outcome in _GRADED)])
+    floor = min([0.0, *(each.score for each in group if each.outcome in rollout.GRADED)])
     return [
-        each.score if each.outcome in _GRADED else None if each.outcome == "harness failure" else floor
+        each.score if each.outcome in rollout.GRADED else None if each.outcome == "harness failure" else floor
         for each in group
     ]
 

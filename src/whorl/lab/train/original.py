@@ -1,14 +1,12 @@
 """The model that training starts from, which must be one whose result the embedded runtime can run."""
 
 import asyncio
-import sys
 from pathlib import Path
 
 from whorl.errors import UsageError
-from whorl.events import Event, Progress
+from whorl.lab import progress
 from whorl.lab.runner import Lab
 from whorl.models.embedded import folder, reference
-from whorl.text import inert
 
 _ADVICE = (
     "Give --model local/OWNER/REPO or local/PATH, with safetensors weights of the llama architecture and "
@@ -53,14 +51,7 @@ def _fetch(repo: str) -> Path | None:
     for snapshot, names in listings.items():
         if folder.choose_safetensors(names) and {folder.TOKENIZER, "tokenizer_config.json"} <= set(names):
             return snapshot
-    told = set[str]()
-
-    def say(event: Event) -> None:
-        if isinstance(event, Progress) and event.label not in told:
-            told.add(event.label)
-            print(inert(event.label), file=sys.stderr)
-
-    return hub.download(repo, None, say, if_gguf=_quantised(f"local/{repo}"))
+    return hub.download(repo, None, progress.loading(), if_gguf=_quantised(f"local/{repo}"))
 
 
 def _quantised(model: str) -> UsageError:
