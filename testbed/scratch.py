@@ -82,7 +82,8 @@ class Scratch:
 
     def close(self) -> None:
         """Kill everything at once, as a power cut would."""
-        for each in (suspended := self.processes()):
+        # The daemon first: its keeper's death orphans its process group, and the system then resumes it.
+        for each in (suspended := [*self.processes("daemon"), *self.processes("keeper")]):
             with contextlib.suppress(psutil.Error):
                 each.suspend()  # or a daemon would tidy up, and it and its keeper would start each other
         self.kill_clients()
