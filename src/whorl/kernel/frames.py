@@ -13,7 +13,7 @@ LENGTH = struct.Struct("!I")
 
 ZYGOTE_RECORD = struct.Struct("!cqq")
 """Between host and zygote: one of the letters below, a pid and an exit code."""
-FORK, WATCH, FORGET, FORKED, EXITED = b"F", b"W", b"G", b"P", b"X"
+FORK, WATCH, FORGET, SUPERVISE, FORKED, EXITED = b"F", b"W", b"G", b"S", b"P", b"X"
 
 
 class _Frame(Struct, frozen=True, tag=True, array_like=True):

@@ -3,16 +3,23 @@
 import contextlib
 import os
 import signal
+from collections.abc import Collection
 
 
 def sweep(kernel: int) -> None:
     """Kill the kernel's process session. Only a program that left it with `setsid` survives."""
     killed = {os.getpid()}
-    while members := [pid for pid in _pids() if pid not in killed and _session(pid) == kernel]:
-        for pid in sorted(members, key=lambda each: each != kernel):  # or its cell would run on
+    while alive := members([kernel]).keys() - killed:
+        for pid in sorted(alive, key=lambda each: each != kernel):  # or its cell would run on
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
-        killed.update(members)
+        killed.update(alive)
+
+
+def members(sessions: Collection[int]) -> dict[int, int]:
+    """The processes of these process sessions, each with its session."""
+    found = {pid: _session(pid) for pid in _pids()}
+    return {pid: session for pid, session in found.items() if session is not None and session in sessions}
 
 
 def _pids() -> list[int]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from whorl.errors import WhorlError
 from whorl.interpreter import python_command
-from whorl.kernel.frames import EXITED, FORGET, FORK, FORKED, WATCH, ZYGOTE_RECORD
+from whorl.kernel.frames import EXITED, FORGET, FORK, FORKED, SUPERVISE, WATCH, ZYGOTE_RECORD
 
 # The zygote serves every session, so it gets only what the dynamic loader and the locale need.
 _INHERITED = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
@@ -34,6 +34,8 @@ class Zygote:
         self._forked: asyncio.Future[int] | None = None
         self._on_exit: Callable[[int], None] | None = None
         self._watched: dict[int, Callable[[int], None]] = {}
+        self._supervised: set[tuple[int, ...]] = set()
+        self._has_supervised = False
         self._lock = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -61,6 +63,8 @@ class Zygote:
         asyncio.get_running_loop().add_reader(self._socket, self._read)
         for pid in self._watched:
             self._tell(WATCH, pid)
+        for descriptors in self._supervised:
+            self._tell(SUPERVISE, 0, descriptors)
 
     async def spawn(self, descriptors: Sequence[int], on_exit: Callable[[int], None]) -> int:
         """The pid of a new kernel that holds `descriptors`. `on_exit` gets its exit code, if it is seen.
@@ -87,6 +91,14 @@ class Zygote:
         if self._watched.pop(pid, None):
             self._tell(FORGET, pid)
 
+    def supervise(self, descriptors: tuple[int, ...]) -> Callable[[], None]:
+        """Have it, and any later zygote, run a `Supervisor`. Call the result before closing a descriptor."""
+        self.start()
+        self._supervised.add(descriptors)
+        self._has_supervised = True
+        self._tell(SUPERVISE, 0, descriptors)
+        return lambda: self._supervised.discard(descriptors)
+
     async def close(self) -> None:
         self._cancel_timer()
         process = self._process
@@ -95,14 +107,14 @@ class Zygote:
             self._socket.close()
             self._socket = None
         if process:
-            if not self._watched:
+            if not (self._watched or self._has_supervised):
                 process.kill()  # it may still be importing, and has nothing to clean up
             await asyncio.to_thread(process.wait)
 
-    def _tell(self, kind: bytes, pid: int) -> None:
+    def _tell(self, kind: bytes, pid: int, descriptors: Sequence[int] = ()) -> None:
         if self._socket:
             with contextlib.suppress(OSError):
-                self._socket.sendall(ZYGOTE_RECORD.pack(kind, pid, 0))
+                socket.send_fds(self._socket, [ZYGOTE_RECORD.pack(kind, pid, 0)], descriptors)
 
     def _cancel_timer(self) -> None:
         if self._timer:
@@ -139,7 +151,7 @@ class Zygote:
         self._socket, self._process, self._received = None, None, b""
         if self._forked and not self._forked.done():
             self._forked.set_result(0)
-        elif self._watched and was_killed:
+        elif (self._watched or self._supervised) and was_killed:
             self.start()
 
 

@@ -78,21 +78,53 @@ class Git:
             return found
         raise StoreError("git is not installed, or not on PATH")
 
-    def run(self, *arguments: str | bytes, tree: bytes | None = None, repository: bytes = b"") -> bytes:
-        with self.start(*arguments, tree=tree, repository=repository) as (_, answers):
+    def run(
+        self,
+        *arguments: str | bytes,
+        tree: bytes | None = None,
+        repository: bytes = b"",
+        index: Path | None = None,
+        given: bytes = b"",
+    ) -> bytes:
+        """The output of a command that reads all of `given` before it prints."""
+        with self.start(*arguments, tree=tree, repository=repository, index=index) as (questions, answers):
+            questions.write(given)
+            questions.close()
             return answers.read()
 
     @contextlib.contextmanager
+    def reading(self) -> Iterator[Callable[[bytes], bytes]]:
+        """A function that gives the content of a blob, and raises `OSError` if the store lacks it."""
+        with self.start("cat-file", "--batch") as (questions, answers):
+
+            def content(name: bytes) -> bytes:
+                questions.write(name + b"\n")
+                questions.flush()
+                about = answers.readline().split()
+                if not about:
+                    raise EOFError
+                if about[1] != b"blob":
+                    raise OSError("its saved copy is damaged")
+                return answers.read(int(about[2]) + 1)[:-1]
+
+            yield content
+
+    @contextlib.contextmanager
     def start(
-        self, *arguments: str | bytes, tree: bytes | None = None, repository: bytes = b""
+        self,
+        *arguments: str | bytes,
+        tree: bytes | None = None,
+        repository: bytes = b"",
+        index: Path | None = None,
     ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         """The input and output of a command on the store, or on `repository`."""
         where = [b"--git-dir", repository or bytes(self.store), *([b"--work-tree", tree] if tree else [])]
+        env = {**_ENVIRONMENT, "PATH": self._search_path} | ({"GIT_INDEX_FILE": str(index)} if index else {})
         with tempfile.TemporaryFile(dir=self.store) as complaints:
             process = subprocess.Popen(
                 [self.program(), *_OVERRIDES, *where, *arguments],
                 cwd=tree or self.store,
-                env={**_ENVIRONMENT, "PATH": self._search_path},
+                env=env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=complaints,

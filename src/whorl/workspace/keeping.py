@@ -1,7 +1,13 @@
 """A store on disk: its lock, the snapshots that it keeps, and the pruning of the rest.
 
-Each snapshot has a ref, whose modification time says when it was last used. Whorl writes those itself,
+Each commit has a ref, whose modification time says when it was last used. Whorl writes those itself,
 and the one lock is `flock`, so a killed process leaves nothing that stands in the next one's way.
+
+| Refs | What they keep | For how long |
+|---|---|---|
+| `refs/kept/ID` | A snapshot that a log names | `checkpointDays`, and only the newest `checkpointsKept` |
+| `refs/steps/ID` | A step that a log names | `checkpointDays` |
+| `refs/latest/NAME` | The newest snapshot of a session, or of any | `checkpointDays`, or until it is replaced |
 """
 
 import contextlib
@@ -14,7 +20,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from whorl import files
+from whorl.workspace import large
 from whorl.workspace.git import Git
+
+SNAPSHOTS, STEPS, LATEST = "kept", "steps", "latest"
 
 _DAY = 86_400
 _MOST_PACKS = 32
@@ -52,18 +61,30 @@ def locked(git: Git, days: float) -> Iterator[None]:
         time.sleep(0.02)
 
 
-def keep(store: Path, name: str) -> None:
-    if not renew(store, name):
-        files.replace(_refs(store) / name, f"{name}\n".encode())
-        files.sync_folder(_refs(store))
+def keep(store: Path, name: str, group: str = SNAPSHOTS) -> None:
+    if not renew(store, name, group):
+        files.replace(_refs(store, group) / name, f"{name}\n".encode())
+        files.sync_folder(_refs(store, group))
 
 
-def renew(store: Path, name: str) -> bool:
-    """Count a snapshot as just used. False if the store does not have it."""
+def keep_latest(store: Path, holder: str, name: str) -> None:
+    """Keep this snapshot in place of the one that `holder` kept before."""
+    files.replace(_refs(store, LATEST) / holder, f"{name}\n".encode())
+
+
+def latest(store: Path, holder: str) -> str | None:
+    try:
+        return (_refs(store, LATEST) / holder).read_text().strip()
+    except FileNotFoundError:
+        return None
+
+
+def renew(store: Path, name: str, group: str = SNAPSHOTS) -> bool:
+    """Count a commit as just used. False if the store does not have it."""
     if not re.fullmatch("[0-9a-f]{40}", name):
         return False
     try:
-        os.utime(_refs(store) / name, ns=(time.time_ns(),) * 2)
+        os.utime(_refs(store, group) / name, ns=(time.time_ns(),) * 2)
     except FileNotFoundError:
         return False
     return True
@@ -73,15 +94,27 @@ def prune(git: Git, most: int, days: float) -> None:
     store, oldest = git.store, time.time() - days * _DAY
     used = sorted(((ref.stat().st_mtime, ref) for ref in _refs(store).iterdir()), reverse=True)
     dropped = [ref for rank, (moment, ref) in enumerate(used) if rank and (rank >= most or moment < oldest)]
+    for group in (STEPS, LATEST):
+        dropped += [ref for ref in _refs(store, group).iterdir() if ref.stat().st_mtime < oldest]
     for pattern in ("fast_import_crash_*", ".*.tmp", "objects/pack/*tmp[-_]*", "objects/pack/*.keep"):
         for litter in store.glob(pattern):
             litter.unlink()
     for ref in dropped:
         ref.unlink()
-    packs = len(list(store.glob("objects/pack/*.pack")))
-    if packs > _MOST_PACKS or (dropped and _last_change(store / "packed") < time.time() - _DAY):
+    large.prune(store, oldest)
+    has_garbage = dropped or (store / "joined").exists()
+    if has_garbage and _last_change(store / "packed") < time.time() - _DAY:
         git.run("repack", "-a", "-d", "-n", "-q")
         (store / "packed").touch()
+        (store / "joined").unlink(missing_ok=True)
+    join_packs(git)
+
+
+def join_packs(git: Git) -> None:
+    """Each commit comes in a pack of its own. Join the small ones, once there are many."""
+    if len(list(git.store.glob("objects/pack/*.pack"))) > _MOST_PACKS:
+        git.run("repack", "--geometric=2", "-d", "-n", "-q")
+        (git.store / "joined").touch()
 
 
 def remove_unused(stores: Path) -> None:
@@ -114,16 +147,16 @@ def _furnish(store: Path, expires: float) -> None:
     (store / "expires").touch()
     os.utime(store / "expires", (expires, expires))
     if not any(store.glob("objects/pack/*.pack")):  # someone has freed the space
-        shutil.rmtree(_refs(store), ignore_errors=True)
-    for folder in (_refs(store), store / "objects" / "pack"):
+        shutil.rmtree(store / "refs", ignore_errors=True)
+    for folder in (*(_refs(store, group) for group in (SNAPSHOTS, STEPS, LATEST)), store / "objects" / "pack"):
         folder.mkdir(parents=True, exist_ok=True)
     for name, content in (("config", _CONFIG), ("HEAD", b"ref: refs/heads/none\n")):
         if not (store / name).exists():
             files.replace(store / name, content)
 
 
-def _refs(store: Path) -> Path:
-    return store / "refs" / "kept"
+def _refs(store: Path, group: str = SNAPSHOTS) -> Path:
+    return store / "refs" / group
 
 
 def _last_change(path: Path) -> float:

@@ -1,6 +1,6 @@
-"""Changing the workspace from one snapshot to another.
+"""Making a list of changes to the workspace.
 
-A file is only replaced or deleted while it is exactly what the first snapshot holds. So nothing unsaved
+A file is only replaced or deleted while it is exactly what the store holds. So nothing unsaved
 is lost, and work that was cut short can simply be done again.
 """
 
@@ -8,9 +8,9 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable
-from typing import IO
+from collections.abc import Callable, Iterator
 
+from whorl.workspace import large
 from whorl.workspace.git import Git
 from whorl.workspace.scanning import trouble
 from whorl.workspace.snapshot import LINK, Change, Item, blob_id, lineage, streamed_blob_id
@@ -19,20 +19,23 @@ _PARTIAL = b".whorl-restoring"
 _CHANGED = "it has changed since it was saved"
 
 
-def restore(git: Git, root: bytes, changes: list[Change]) -> dict[bytes, str]:
-    """Returns the paths that were left as they are, each with the reason."""
+def restore(git: Git, root: bytes, changes: list[Change], most_copied: float) -> dict[bytes, str]:
+    """Returns the paths that were left as they are, each with the reason.
+
+    A file that is too large for a snapshot is put aside first. `most_copied` bounds the size of a copy.
+    """
     left: dict[bytes, str] = {}
     explained: set[bytes] = set()
 
     def attempt(step: Callable[[bytes, Change], None], change: Change) -> None:
         git.check()
-        path = os.path.join(root, change.path)
+        path = os.path.normpath(os.path.join(root, change.path))
         if change.path in left:
             return
         try:
             if os.path.realpath(folder := os.path.dirname(path)) == folder:
                 step(path, change)
-            elif change.new and step is not _remove:
+            elif change.new and step not in (_remove, put_aside):
                 raise OSError("a folder above it is now a link")
         except (BrokenPipeError, EOFError):
             raise
@@ -40,14 +43,23 @@ def restore(git: Git, root: bytes, changes: list[Change]) -> dict[bytes, str]:
             if error.errno != errno.ENOTEMPTY:
                 left[change.path] = trouble(error)
             elif change.new or change.path not in explained:
-                left[change.path] = "it holds files that are not covered"
+                left[change.path] = "it holds other files"
             explained.update(lineage(change.path))
 
-    with git.start("cat-file", "--batch") as (questions, answers):
+    def put_aside(path: bytes, change: Change) -> None:
+        old, new = change.old, change.new
+        if not old or old.unsaved_size is None or (new and new.blob == old.blob):
+            return
+        if _look(path, change) == old and not large.keep(git.store, root, change.path, old, True, most_copied):
+            raise OSError("it is too large to save, and this is its only copy")
+
+    for change in changes:
+        attempt(put_aside, change)
+    with git.reading() as content:
         for change in reversed(changes):
             attempt(_remove, change)
         for change in changes:
-            attempt(lambda path, change: _put(path, change, questions, answers), change)
+            attempt(lambda path, change: _put(git, path, change, content), change)
     for change in reversed(changes):
         attempt(_set_folder_mode, change)
     return left
@@ -55,7 +67,7 @@ def restore(git: Git, root: bytes, changes: list[Change]) -> dict[bytes, str]:
 
 def _remove(path: bytes, change: Change) -> None:
     old, new = change.old, change.new
-    if not old or (new and new.is_folder == old.is_folder) or not (now := _look(path)):
+    if not old or (new and new.is_folder == old.is_folder) or not (now := _look(path, change)):
         return
     if old.is_folder and now.is_folder:
         os.rmdir(path)
@@ -65,8 +77,8 @@ def _remove(path: bytes, change: Change) -> None:
         raise OSError(_CHANGED)
 
 
-def _put(path: bytes, change: Change, questions: IO[bytes], answers: IO[bytes]) -> None:
-    if not (new := change.new) or (now := _look(path)) == new:
+def _put(git: Git, path: bytes, change: Change, content: Callable[[bytes], bytes]) -> None:
+    if not (new := change.new) or (now := _look(path, change)) == new:
         return
     if now and now != change.old and not (now.is_folder and new.is_folder):
         raise OSError(_CHANGED)
@@ -74,14 +86,16 @@ def _put(path: bytes, change: Change, questions: IO[bytes], answers: IO[bytes]) 
         os.makedirs(path, 0o700, exist_ok=True)
         os.chmod(path, stat.S_IMODE(new.mode) | 0o700)  # so that it can be filled
         return
-    questions.write(new.blob + b"\n")
-    questions.flush()
-    if not (about := answers.readline().split()):
-        raise EOFError
-    if about[1] != b"blob" or blob_id(data := answers.read(int(about[2]) + 1)[:-1]) != new.blob:
-        raise OSError("its saved copy is damaged")
+    if now and now.blob == new.blob and not new.is_saved:
+        os.chmod(path, stat.S_IMODE(new.mode))
+        return
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    _replace(path, new.mode, data)
+    with _replacing(path) as partial:
+        if new.is_saved:
+            _write(partial, path, new, content(new.blob))
+        else:
+            large.put_back(git.store, change.path, new, partial)
+            os.chmod(partial, stat.S_IMODE(new.mode))
 
 
 def _set_folder_mode(path: bytes, change: Change) -> None:
@@ -89,30 +103,39 @@ def _set_folder_mode(path: bytes, change: Change) -> None:
         os.chmod(path, stat.S_IMODE(change.new.mode))
 
 
-def _replace(path: bytes, mode: int, data: bytes) -> None:
+@contextlib.contextmanager
+def _replacing(path: bytes) -> Iterator[bytes]:
+    """The name of a file to make, which then takes the place of `path`."""
     # Always the same name, so that going on after a crash clears up what the crash left.
     partial = os.path.join(os.path.dirname(path), _PARTIAL)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(partial)
     try:
-        if mode == LINK:
-            os.symlink(data, partial)
-        else:
-            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(data)
-                file.flush()
-                with contextlib.suppress(OSError):
-                    owned = os.lstat(path)
-                    os.fchown(file.fileno(), owned.st_uid, owned.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(mode))
-                os.fsync(file.fileno())
+        yield partial
         os.replace(partial, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(partial)
 
 
-def _look(path: bytes) -> Item | None:
+def _write(partial: bytes, path: bytes, item: Item, data: bytes) -> None:
+    if blob_id(data) != item.blob:
+        raise OSError("its saved copy is damaged")
+    if item.mode == LINK:
+        os.symlink(data, partial)
+        return
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        with contextlib.suppress(OSError):
+            owned = os.lstat(path)
+            os.fchown(file.fileno(), owned.st_uid, owned.st_gid)
+        os.fchmod(file.fileno(), stat.S_IMODE(item.mode))
+        os.fsync(file.fileno())
+
+
+def _look(path: bytes, change: Change) -> Item | None:
+    """What is at `path`, described so that it can be compared with both sides of the change."""
     try:
         found = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -121,5 +144,8 @@ def _look(path: bytes) -> Item | None:
         return Item(LINK, blob_id(os.readlink(path)))
     if not stat.S_ISREG(found.st_mode):
         return Item(found.st_mode)
+    unsaved = Item.unsaved(change.path, found)
+    if unsaved in (change.old, change.new):
+        return unsaved
     with open(path, "rb") as file:
         return Item(found.st_mode, streamed_blob_id(file, found.st_size))

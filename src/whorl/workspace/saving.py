@@ -2,10 +2,11 @@
 
 import contextlib
 import itertools
+import math
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -13,42 +14,64 @@ from msgspec.structs import replace
 
 from whorl import files
 from whorl.settings import Settings
-from whorl.workspace import keeping
+from whorl.workspace import keeping, large
 from whorl.workspace.git import Git, GitFailed
 from whorl.workspace.scanning import Scan, trouble
-from whorl.workspace.snapshot import LINK, Item, Snapshot, blob_id
+from whorl.workspace.snapshot import LINK, Item, Snapshot, blob_id, escaped, quoted
 
-_MEGABYTE = 1_000_000
+MEGABYTE = 1_000_000
+
+_ANYONE = "any"
+_SHARE_FOR_IGNORED = 0.2
+"""Of `checkpointSize`. Ignored files are mostly data, and reading them must not hold up the first cell."""
 _COARSEST_TICK = 2.0
 """Seconds. A file written this recently could be written again without its times changing."""
 
 Stamp = tuple[int, int, int, int]
+Found = Mapping[bytes, os.stat_result]
 
 
 class Index(Struct):
     snapshot: Snapshot = msgspec.field(default_factory=Snapshot)
     tree: bytes = b""
+    """The id of the commit's whole tree."""
     stamps: dict[bytes, Stamp] = {}
 
 
 def save(git: Git, root: bytes, scan: Scan, settings: Settings) -> Snapshot:
+    """The store keeps it only until the next one, unless the caller gives it a ref."""
     path, last = git.store / "last", Index()
     with contextlib.suppress(OSError, ValueError):
         last = msgspec.msgpack.decode(path.read_bytes(), type=Index)
     index = None
-    if keeping.renew(git.store, last.snapshot.id):
+    if keeping.latest(git.store, _ANYONE) == last.snapshot.id:
         with contextlib.suppress(GitFailed):  # if the store has lost objects, start from nothing
             index = _write(git, root, scan, settings, last)
-    index = index or _write(git, root, scan, settings, Index())
-    keeping.keep(git.store, index.snapshot.id)
+    if index is None:
+        last = Index()
+        index = _write(git, root, scan, settings, last)
+    if index.snapshot.id != last.snapshot.id:
+        keeping.keep_latest(git.store, _ANYONE, index.snapshot.id)
     if index != last:
-        files.replace(path, msgspec.msgpack.encode(index))
+        files.replace(path, msgspec.msgpack.encode(index), durable=False)
+    _keep_large_git_files(git, root, scan, index.snapshot)
     return index.snapshot
 
 
 def _write(git: Git, root: bytes, scan: Scan, settings: Settings, last: Index) -> Index:
-    new = Index(Snapshot(ignored=scan.ignored, left_out=scan.left_out | _too_large(scan, settings)))
-    blobs = _read_changed(git, root, scan, last, new)
+    each, total = settings.checkpoint_file_size, settings.checkpoint_size
+    too_large = _too_large(scan.found, each, total)
+    left_out = scan.left_out | too_large
+    new = Index(Snapshot("", {}, scan.ignored, left_out, {}, scan.skipped, scan.git_folder, scan.crowded))
+    unsaved = {
+        *too_large,
+        *_too_large(scan.found_ignored, each, total * _SHARE_FOR_IGNORED),
+        *_too_large(scan.found_in_git, each, total),
+    }
+    blobs = itertools.chain(
+        _read_changed(git, root, scan.found, unsaved, last, new, new.snapshot.items),
+        _read_changed(git, root, scan.found_ignored | scan.found_in_git, unsaved, last, new, new.snapshot.extra),
+    )
     first = next(blobs, None)
     if first is None and last.snapshot.id and replace(last.snapshot, id="") == new.snapshot:
         return replace(last, stamps=new.stamps)
@@ -57,23 +80,21 @@ def _write(git: Git, root: bytes, scan: Scan, settings: Settings, last: Index) -
             stream.writelines((b"blob\ndata %d\n" % len(data), data, b"\n"))
         stream.writelines(_commit(last, new.snapshot))
         # The reset leaves git no ref to write, and so no lock file to leave behind.
-        stream.write(b"\nget-mark :1\nls :1 files\nreset refs/new\n\ndone\n")
+        stream.write(b"\nget-mark :1\nls :1 \"\"\nreset refs/new\n\ndone\n")
         stream.flush()
         words = answers.read().split()
-        if len(words) < 3:
+        if len(words) < 4:
             raise EOFError
-    tree = words[3] if words[2] == b"tree" else b""
-    return Index(replace(new.snapshot, id=words[0].decode()), tree, new.stamps)
+    return Index(replace(new.snapshot, id=words[0].decode()), words[3], new.stamps)
 
 
-def _too_large(scan: Scan, settings: Settings) -> dict[bytes, str]:
+def _too_large(found: Found, each: float, total: float) -> dict[bytes, str]:
     """What is over the limit for one file, and then the largest of the rest until they fit in all."""
-    each, total = settings.checkpoint_file_size, settings.checkpoint_size
-    sizes = [(found.st_size, path) for path, found in scan.found.items() if stat.S_ISREG(found.st_mode)]
-    excess = sum(size for size, _ in sizes) - total * _MEGABYTE
+    sizes = [(status.st_size, path) for path, status in found.items() if stat.S_ISREG(status.st_mode)]
+    excess = sum(size for size, _ in sizes) - total * MEGABYTE
     left_out = {}
     for size, path in sorted(sizes, reverse=True):
-        if size > each * _MEGABYTE:
+        if size > each * MEGABYTE:
             left_out[path] = f"over the {each:g} MB of checkpointFileSize"
         elif excess > 0:
             left_out[path] = f"no room in the {total:g} MB of checkpointSize"
@@ -83,60 +104,74 @@ def _too_large(scan: Scan, settings: Settings) -> dict[bytes, str]:
     return left_out
 
 
-def _read_changed(git: Git, root: bytes, scan: Scan, last: Index, new: Index) -> Iterator[bytes]:
-    """Fill in `new`, and yield the contents that the store may lack."""
-    items, left_out = new.snapshot.items, new.snapshot.left_out
-    for path, found in scan.found.items():
-        if path in left_out:
+def _read_changed(
+    git: Git, root: bytes, found: Found, unsaved: set[bytes], last: Index, new: Index, items: dict[bytes, Item]
+) -> Iterator[bytes]:
+    """Fill in `items`, which is part of `new`, and yield the contents that the store may lack."""
+    for path, status in found.items():
+        if stat.S_ISDIR(status.st_mode):
+            items[path] = Item(status.st_mode)
             continue
-        if stat.S_ISDIR(found.st_mode):
-            items[path] = Item(found.st_mode)
+        if path in unsaved:
+            new.snapshot.extra[path] = Item.unsaved(path, status)
             continue
-        stamp = (found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)
-        known = last.snapshot.items.get(path)
-        if known and last.stamps.get(path) == stamp:
+        stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+        known = last.snapshot.get(path)
+        if known and known.is_saved and last.stamps.get(path) == stamp:
             items[path], new.stamps[path] = known, stamp
             continue
         git.check()
-        if found.st_ctime < time.time() - _COARSEST_TICK and abs(found.st_mtime_ns) < 1 << 63:
+        if status.st_ctime < time.time() - _COARSEST_TICK and abs(status.st_mtime_ns) < 1 << 63:
             new.stamps[path] = stamp
         try:
-            data = _content(os.path.join(root, path), found)
-        except FileNotFoundError:
+            data = _content(os.path.join(root, path), status)
+        except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
-            left_out[path] = trouble(error)
+            new.snapshot.left_out[path] = trouble(error)
+            new.snapshot.extra[path] = Item.unsaved(path, status)
             continue
-        items[path] = item = Item(LINK if stat.S_ISLNK(found.st_mode) else found.st_mode, blob_id(data))
+        items[path] = item = Item(LINK if stat.S_ISLNK(status.st_mode) else status.st_mode, blob_id(data))
         if not known or known.blob != item.blob:
             yield data
 
 
 def _content(path: bytes, found: os.stat_result) -> bytes:
+    """Of a file that is growing, as a log does, it is the part that was there when the file was found."""
     if stat.S_ISLNK(found.st_mode):
         return os.readlink(path)
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        data = file.read(found.st_size + 1) or b""
-    if len(data) != found.st_size:
-        raise OSError("it was being written")
-    return data
+        return file.read(found.st_size) or b""
+
+
+def _keep_large_git_files(git: Git, root: bytes, scan: Scan, snapshot: Snapshot) -> None:
+    """History is put aside at once, so that it is safe also where a kernel's writes cannot be watched."""
+    for path in scan.found_in_git:
+        item = snapshot.extra.get(path)
+        if item and item.unsaved_size is not None:
+            git.check()
+            most_copied = 0 if b"/lfs/" in path else math.inf  # Git LFS can fetch its files again
+            large.keep(git.store, root, path, item, True, most_copied)
 
 
 def _commit(last: Index, new: Snapshot) -> Iterator[bytes]:
     """The same content always gives the same commit."""
-    old = last.snapshot.items
     yield b"commit refs/new\nmark :1\ncommitter Whorl <> 0 +0000\ndata 0\n"
+    old = last.snapshot
     if last.tree:
-        yield b"M 040000 %b files\n" % last.tree
-    for path, item in old.items():
-        if item.blob and new.items.get(path) != item:
-            yield b"D %b\n" % _quoted(path)
-    for path, item in new.items.items():
-        if item.blob and old.get(path) != item:
-            yield b"M %o %b %b\n" % (item.git_mode, item.blob, _quoted(path))
+        yield b'M 040000 %b ""\n' % last.tree
+    yield from _edits(old.items, new.items, lambda path: b"files/" + path)
+    yield from _edits(old.extra, new.extra, lambda path: b"extra/" + escaped(path))
     notes = new.notes()
     yield b"M 100644 inline notes\ndata %d\n%b\n" % (len(notes), notes)
 
 
-def _quoted(path: bytes) -> bytes:
-    return b'"files/%b"' % path.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+def _edits(
+    old: Mapping[bytes, Item], new: Mapping[bytes, Item], place: Callable[[bytes], bytes]
+) -> Iterator[bytes]:
+    for path, item in old.items():
+        if new.get(path) != item and item.is_saved:
+            yield b"D %b\n" % quoted(place(path))
+    for path, item in new.items():
+        if old.get(path) != item and item.is_saved:
+            yield b"M %o %b %b\n" % (item.git_mode, item.blob, quoted(place(path)))

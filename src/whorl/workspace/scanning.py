@@ -9,26 +9,54 @@ import itertools
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import IO
 
 from whorl.workspace.git import Git, GitFailed, StoreError
+from whorl.workspace.rebuildable import is_rebuildable
+from whorl.workspace.repository import git_folder
 from whorl.workspace.snapshot import lineage
 
 _BATCH = 1000
+_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+
+
+class TooMany(StoreError):
+    def __init__(self, message: str, paths: Iterable[bytes]) -> None:
+        super().__init__(message)
+        self.paths = paths
 
 
 class Scan:
-    def __init__(self, git: Git, root: bytes, most: int, private: set[bytes], also: Iterable[bytes]) -> None:
-        """It never looks at `private` paths, and looks at those in `also` even if they are ignored."""
+    def __init__(
+        self,
+        git: Git,
+        root: bytes,
+        most: int,
+        private: set[bytes],
+        also: Iterable[bytes] = (),
+        crowded: Collection[bytes] = (),
+    ) -> None:
+        """It never looks at `private` paths, nor into `crowded` folders. `also` counts as not ignored."""
         self.found: dict[bytes, os.stat_result] = {}
+        """The project as git would show it."""
+        self.found_ignored: dict[bytes, os.stat_result] = {}
+        self.found_in_git: dict[bytes, os.stat_result] = {}
         self.ignored: set[bytes] = set()
+        self.skipped: set[bytes] = set()
+        self.crowded: set[bytes] = set()
         self.left_out: dict[bytes, str] = {}
-        self._git, self._root, self._most, self._private = git, root, most, private
+        self._git, self._root, self._most = git, root, most
+        self._private, self._known_crowded = private, crowded
         self._wanted = set(also)
+        self._git_folders: list[bytes] = []
         checkouts = [b""]
         while checkouts:
             checkouts += self._walk(checkouts.pop())
+        self._take_ignored()
+        self.git_folder = outer_git_folder(root)
+        for folder in filter(None, (*self._git_folders, self.git_folder)):
+            self.found_in_git.update(self._all_in(folder, is_git=True))
 
     def _walk(self, top: bytes) -> list[bytes]:
         """Take in one checkout, whose path is empty or ends in a slash. Returns those nested in it."""
@@ -39,7 +67,7 @@ class Scan:
         nested: list[bytes] = []
         with ignore_rules(self._git, tree) as ignored_among:
             while folders:
-                paths, folders = itertools.chain.from_iterable(map(self._list, folders)), []
+                paths, folders = itertools.chain.from_iterable(map(self._list_outside_git, folders)), []
                 while batch := list(itertools.islice(paths, _BATCH)):
                     doubtful = [path[len(top) :] for path in batch if path not in self._wanted]
                     self.ignored.update(top + path for path in ignored_among(doubtful))
@@ -50,36 +78,97 @@ class Scan:
                     self._git.check()
                     if len(self.found) > self._most:
                         where = os.fsdecode(self._root)
-                        raise StoreError(f"{where} holds more than {self._most:,} files (checkpointFiles)")
+                        why = f"{where} holds more than {self._most:,} files (checkpointFiles)"
+                        raise TooMany(why, self.found)
         return nested
+
+    def _take(self, path: bytes) -> bool:
+        """Returns whether it is a folder to go into."""
+        status = self._look(path)
+        if status is None:
+            if path not in self.left_out and os.path.lexists(self._root + b"/" + path):
+                self.ignored.add(path)
+            return False
+        self.found[path] = status
+        return stat.S_ISDIR(status.st_mode)
+
+    def _take_ignored(self) -> None:
+        """They have an allowance of their own. A folder that does not fit in it is left out whole."""
+        for top in sorted(self.ignored):
+            room = max(self._most - len(self.found_ignored), 1)
+            found = dict(itertools.islice(self._all_in(top, is_git=False), room + 1))
+            if len(found) > room:
+                self._leave_out_crowded(top)
+            else:
+                self.found_ignored |= found
+
+    def _all_in(self, top: bytes, is_git: bool) -> Iterator[tuple[bytes, os.stat_result]]:
+        """`top` and everything below it, less the folders that can be rebuilt and git's lock files."""
+        waiting = [top]
+        while waiting:
+            path = waiting.pop()
+            status = None if is_git and path.endswith(b".lock") else self._look(path)
+            if status is None:
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                self._git.check()
+                if not is_git and b"/.git/" not in path and is_rebuildable(self._root + b"/" + path):
+                    self.skipped.add(path)
+                    continue
+                waiting += self._list(path + b"/")
+            yield path, status
+
+    def _look(self, path: bytes) -> os.stat_result | None:
+        """None for what a snapshot cannot or must not hold."""
+        try:
+            status = os.lstat(self._root + b"/" + path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            self._leave_out(path, trouble(error))
+            return None
+        kind = stat.S_IFMT(status.st_mode)
+        if path in self._private:
+            self.skipped.add(path)
+        elif path in self._known_crowded:
+            self._leave_out_crowded(path)
+        elif kind == stat.S_IFDIR and not os.access(self._root + b"/" + path, os.R_OK | os.X_OK):
+            self._leave_out(path, "permission denied")
+        elif kind in _KINDS:
+            return status
+        return None
+
+    def _list_outside_git(self, folder: bytes) -> Iterator[bytes]:
+        for path in self._list(folder):
+            if path[len(folder) :].lower() == b".git":
+                self._git_folders.append(path)
+            else:
+                yield path
 
     def _list(self, folder: bytes) -> Iterator[bytes]:
         try:
             with os.scandir(os.path.join(self._root, folder)) as entries:
-                yield from (folder + entry.name for entry in entries if entry.name.lower() != b".git")
+                yield from (folder + entry.name for entry in entries)
         except OSError as error:
             if not folder:
                 raise
-            self.left_out[folder[:-1]] = trouble(error)
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):  # it has just been removed
+                self._leave_out(folder[:-1], trouble(error))
 
-    def _take(self, path: bytes) -> bool:
-        """Returns whether it is a folder to go into."""
-        try:
-            status = os.lstat(self._root + b"/" + path)
-        except FileNotFoundError:
-            return False
-        except OSError as error:
-            self.left_out[path] = trouble(error)
-            return False
-        kind = stat.S_IFMT(status.st_mode)
-        if path in self._private or kind not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-            self.ignored.add(path)
-        elif kind == stat.S_IFDIR and not os.access(self._root + b"/" + path, os.R_OK | os.X_OK):
-            self.left_out[path] = "permission denied"
-        else:
-            self.found[path] = status
-            return kind == stat.S_IFDIR
-        return False
+    def _leave_out(self, folder: bytes, reason: str) -> None:
+        self.left_out[folder] = reason
+        self.skipped.add(folder)
+
+    def _leave_out_crowded(self, folder: bytes) -> None:
+        self.crowded.add(folder)
+        self._leave_out(folder, f"no room in the {self._most:,} files of checkpointFiles")
+
+
+def outer_git_folder(root: bytes) -> bytes:
+    """The way to the checkout's git folder, if that lies outside it."""
+    folder = git_folder(os.fsdecode(root))
+    way = os.path.relpath(os.fsencode(folder), root) if folder else b""
+    return way if way.partition(b"/")[0] == b".." else b""
 
 
 def trouble(error: OSError) -> str:

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,14 +13,18 @@ import msgspec
 from whorl.home import Home, project_root
 from whorl.settings import Settings
 from whorl.text import duration, error_handler
-from whorl.workspace import keeping, restoring, saving, snapshot
+from whorl.workspace import attribution, keeping, large, refs, restoring, saving, snapshot, steps
+from whorl.workspace.attribution import Evidence
 from whorl.workspace.git import Git, StoreError
-from whorl.workspace.scanning import Scan, ignore_rules, trouble
-from whorl.workspace.snapshot import Difference, Snapshot
+from whorl.workspace.scanning import Scan, TooMany, ignore_rules, outer_git_folder, trouble
+from whorl.workspace.snapshot import Change, Difference, Item, Snapshot, lineage
+from whorl.workspace.steps import Step
+from whorl.workspace.undoing import Plan, Planner
 
 T = TypeVar("T")
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_PRUNED = "the checkpoint has been pruned (checkpointDays, checkpointsKept)"
 _MOST_PATCHED = 500
 _LONGEST_PATCH = 1_000_000
 
@@ -63,27 +68,85 @@ class Store:
         return cls(cwd, home, env, settings, private)
 
     async def save(self, also: Snapshot | None = None) -> Snapshot:
-        """The workspace as it is now. It covers what `also` does, even what has come to be ignored."""
+        """The workspace as it is now. Its `items` cover what those of `also` do, even if now ignored."""
 
         def save(git: Git) -> Snapshot:
-            if self._holds_a_home():
-                raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
-            root, most = bytes(self.root), self._settings.checkpoint_files
-            private = {os.path.relpath(os.path.realpath(bytes(path)), root) for path in self._private}
-            if b"." in private:
-                raise StoreError(f"{self.root} is Whorl's own home")
-            scan = Scan(git, root, most, private, also.items if also else ())
-            return saving.save(git, root, scan, self._settings)
+            saved = saving.save(git, bytes(self.root), self._scan(git, also, also), self._settings)
+            keeping.keep(self.path, saved.id)
+            return saved
 
         return await self._work(save, self._settings.checkpoint_timeout)
 
-    async def load(self, name: str) -> Snapshot:
+    async def save_latest(self, session: str, last: Snapshot | None, is_checkpoint: bool) -> Snapshot:
+        """The workspace as it is now. Unless it is a checkpoint, it is kept only until the session's next."""
+
+        def save(git: Git) -> Snapshot:
+            saved = saving.save(git, bytes(self.root), self._scan(git, last), self._settings)
+            if last and last.id != saved.id:  # a step has yet to be made from it
+                keeping.keep_latest(self.path, f"{session}-before", last.id)
+            if keeping.latest(self.path, session) != saved.id:
+                keeping.keep_latest(self.path, session, saved.id)
+            if is_checkpoint:
+                keeping.keep(self.path, saved.id)
+            return saved
+
+        return await self._work(save, self._settings.checkpoint_timeout)
+
+    async def load(self, name: str, session: str | None = None) -> Snapshot:
+        """A checkpoint, or one of the two latest snapshots of `session`."""
+
         def load(git: Git) -> Snapshot:
-            if not keeping.renew(self.path, name):
-                raise Pruned("the checkpoint has been pruned (checkpointDays, checkpointsKept)")
+            holders = (session, f"{session}-before") if session else ()
+            is_latest = any(keeping.latest(self.path, holder) == name for holder in holders)
+            if not (is_latest or keeping.renew(self.path, name)):
+                raise Pruned(_PRUNED)
             return snapshot.load(git, name)
 
         return await self._work(load, self._settings.checkpoint_timeout)
+
+    async def record(self, old: Snapshot, new: Snapshot, evidence: Evidence) -> tuple[str, Step] | None:
+        """Keep what a session did between two snapshots. Returns the step and its id, if it did anything."""
+
+        def record(git: Git) -> tuple[str, Step] | None:
+            step = attribution.step_between(
+                old, new, evidence, lambda path, item: large.has(self.path, path, item)
+            )
+            return (steps.write(git, step), step) if step.changes or step.not_made or step.lost else None
+
+        return await self._work(record)
+
+    async def steps(self, names: Sequence[str]) -> list[Step]:
+        found = await self._work(lambda git: steps.read(git, names)) if names else []
+        if found is None:
+            raise Pruned(_PRUNED)
+        return found
+
+    async def plan_undo(self, now: Snapshot, made: Sequence[Step]) -> tuple[str, Plan]:
+        """What takes back the steps `made`, and the id under which its own step is kept."""
+
+        def plan(git: Git) -> tuple[str, Plan]:
+            with git.reading() as content:
+                planned = Planner(git, bytes(self.root), now, content).plan(made)
+            return steps.write(git, planned.step, planned.merged), planned
+
+        return await self._work(plan)
+
+    async def changed_refs(self, changes: Sequence[Change]) -> list[refs.RefChange]:
+        def read(git: Git) -> list[refs.RefChange]:
+            with git.reading() as content:
+                return refs.changed(changes, self.git_folder, content)
+
+        return await self._work(read) if changes else []
+
+    async def put_aside(self, files: Mapping[bytes, Item], may_link: bool) -> None:
+        """Keep these files, which are too large for a snapshot, before they are removed or changed."""
+
+        def keep(git: Git) -> None:
+            for path, item in files.items():
+                git.check()
+                large.keep(self.path, bytes(self.root), path, item, may_link, self._most_copied)
+
+        await self._work(keep)
 
     async def compare(self, old: Snapshot, new: Snapshot) -> Difference:
         return await asyncio.to_thread(snapshot.compare, old, new)
@@ -101,10 +164,10 @@ class Store:
         cut = len(data) > _LONGEST_PATCH or len(paths) > _MOST_PATCHED
         return data.rpartition(b"\n")[0].decode("utf-8", error_handler("utf-8")), cut
 
-    async def restore(self, difference: Difference, into: Path | None = None) -> dict[bytes, str]:
-        """Make its changes, except to files that have changed since. Returns what was left, and why."""
+    async def restore(self, changes: list[Change], into: Path | None = None) -> dict[bytes, str]:
+        """Make the changes, except to files that have changed since. Returns what was left, and why."""
         root = bytes(into or self.root)
-        return await self._work(lambda git: restoring.restore(git, root, difference.changes))
+        return await self._work(lambda git: restoring.restore(git, root, changes, self._most_copied))
 
     async def prune(self) -> None:
         def prune(git: Git) -> None:
@@ -112,6 +175,36 @@ class Store:
             keeping.remove_unused(self._home.checkpoints)
 
         await self._work(prune)
+
+    async def join_packs(self) -> None:
+        await self._work(keeping.join_packs)
+
+    @property
+    def git_folder(self) -> bytes:
+        """The way from the root to its git folder, if that lies outside it."""
+        return outer_git_folder(bytes(self.root))
+
+    @property
+    def _most_copied(self) -> float:
+        return self._settings.checkpoint_size * saving.MEGABYTE
+
+    def _scan(self, git: Git, last: Snapshot | None, also: Snapshot | None = None) -> Scan:
+        """If the workspace has outgrown the limit since `last`, its largest new folders are left out."""
+        if self._holds_a_home():
+            raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
+        root, most = bytes(self.root), self._settings.checkpoint_files
+        private = {os.path.relpath(os.path.realpath(bytes(path)), root) for path in self._private}
+        if b"." in private:
+            raise StoreError(f"{self.root} is Whorl's own home")
+        crowded = set(last.crowded) if last else set()
+        while True:
+            try:
+                return Scan(git, root, most, private, also.items if also else (), crowded)
+            except TooMany as error:
+                folder = _largest_new_folder(error.paths, last) if last else None
+                if folder is None:
+                    raise
+                crowded.add(folder)
 
     def _holds_a_home(self) -> bool:
         return Path(os.path.realpath(self._env.get("HOME") or "/")).is_relative_to(self.root)
@@ -135,6 +228,14 @@ class Store:
         except TimeoutError:
             limit = duration(seconds or 0)
             raise TooSlow(f"reading {self.root} took over {limit} (checkpointTimeout)") from None
+
+
+def _largest_new_folder(paths: Iterable[bytes], last: Snapshot) -> bytes | None:
+    sizes: Counter[bytes] = Counter()
+    for path in paths:
+        new_folders = [folder for folder in lineage(os.path.dirname(path)) if folder not in last.items]
+        sizes.update(new_folders[-1:])
+    return max(sizes, key=sizes.__getitem__, default=None)
 
 
 def _has_files(each: Snapshot) -> bool:

@@ -13,6 +13,7 @@ from whorl.home import project_root
 from whorl.interpreter import library_path
 from whorl.kernel import overlay
 from whorl.kernel.sandbox.rules import GUARD, HIDE, READ, WRITE, Rules, around, at, parents
+from whorl.workspace.repository import git_folder
 
 # Root could change the system through these. The rest of /proc is each process's own, and CUDA writes there.
 _SYSTEM_CONTROLS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs")
@@ -30,7 +31,7 @@ class Layout:
         is_too_wide = any(_within(self._real(home), self._project) for home in homes)
         self._workspace = str(root.cwd) if is_too_wide else self._project
 
-        may_write, git = grants.mode == "workspace", places.git_folder(self._workspace) or ""
+        may_write, git = grants.mode == "workspace", git_folder(self._workspace) or ""
         self.variables, caches = places.caches(root.env, str(root.home.packages)) if may_write else ({}, [])
         own = [root.log.folder / "jobs", *([root.home.packages, worktrees(root)] if may_write else [])]
         for folder in (each for path in own for each in (path.parent, path)):

@@ -22,7 +22,6 @@ _STORES = {
     "TORCH_HOME": "torch",
     "PLAYWRIGHT_BROWSERS_PATH": "ms-playwright",
 }
-_LONGEST_POINTER = 1 << 16
 
 
 def homes(env: Env) -> list[str]:
@@ -93,20 +92,6 @@ def caches(env: Env, own: str) -> tuple[dict[str, str], list[str]]:
     return moved | stores, folders
 
 
-def git_folder(checkout: str) -> str | None:
-    """The one that holds the objects. A cell may have written `.git`, so its target must point back."""
-    if os.path.isdir(marker := f"{checkout}/.git"):
-        return None if os.path.islink(marker) else marker
-    if not (pointer := _text(marker)).startswith("gitdir: "):
-        return None
-    folder = os.path.realpath(os.path.join(checkout, pointer.removeprefix("gitdir: ")))
-    holder, _, name = os.path.dirname(folder).rpartition("/")
-    if name == "worktrees" and os.path.isfile(f"{holder}/HEAD"):
-        return holder if os.path.realpath(os.path.join(folder, _text(f"{folder}/gitdir"))) == marker else None
-    back = re.search(r"^\s*worktree = (.+)$", _text(f"{folder}/config"), re.MULTILINE)
-    return folder if back and os.path.realpath(os.path.join(folder, back[1])) == checkout else None
-
-
 def git_programs(folder: str) -> Iterator[str]:
     """What makes git run programs, in this git folder and in its submodules'."""
     if os.path.isfile(f"{folder}/config"):
@@ -120,11 +105,3 @@ def git_programs(folder: str) -> Iterator[str]:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False) and "/modules/" in entry.path:
                 yield from git_programs(entry.path)
-
-
-def _text(path: str) -> str:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return os.fsdecode(file.read(_LONGEST_POINTER)).strip().replace("\0", "")
-    return ""

@@ -1,4 +1,4 @@
-"""The zygote: builds a shell once, forks a kernel for each request, and cleans up after them.
+"""The zygote: builds a shell once, forks a kernel for each request, records their writes and cleans up.
 
 It has no threads, which is what makes forking it safe.
 """
@@ -14,44 +14,111 @@ import traceback
 from collections.abc import Callable
 
 from whorl.interpreter import python_command
-from whorl.kernel.frames import EXITED, FORGET, FORK, FORKED, ZYGOTE_RECORD
+from whorl.kernel.frames import EXITED, FORGET, FORK, FORKED, SUPERVISE, WATCH, ZYGOTE_RECORD
 from whorl.kernel.sweep import sweep
+from whorl.kernel.writes.supervisor import Supervisor, outlive_zygote
 
 Become = Callable[[list[int]], None]
+
+
+class Server:
+    def __init__(self, host: socket.socket, become: Become) -> None:
+        self._host, self._become = host, become
+        self._kernels: set[int] = set()
+        self._supervisors: list[Supervisor] = []
+        self._woken, self._wake = os.pipe()
+        os.set_blocking(self._wake, False)
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def run(self) -> None:
+        with contextlib.suppress(OSError, EOFError):
+            while True:
+                self._step()
+        # The host is gone. A kernel that is stuck in C code cannot notice that by itself.
+        for pid in self._kernels:
+            sweep(pid)
+        outlive_zygote(self._supervisors)
+
+    def _step(self) -> None:
+        poll = select.poll()
+        lines = [each.line.fileno() for each in self._supervisors if each.has_host]
+        listeners = [each.listener for each in self._supervisors]
+        for descriptor in (self._host.fileno(), self._woken, *lines, *listeners):
+            poll.register(descriptor, select.POLLIN)
+        ready = dict(poll.poll())
+        if self._woken in ready:
+            os.read(self._woken, 4096)
+            self._reap()
+        for supervisor in self._supervisors[:]:
+            if supervisor.line.fileno() in ready:
+                supervisor.serve_host()
+            if ready.get(supervisor.listener, 0) & select.POLLIN:
+                supervisor.serve_call()
+            elif supervisor.listener in ready:
+                self._supervisors.remove(supervisor)
+                supervisor.end()
+        if self._host.fileno() in ready:
+            self._serve_host()
+
+    def _serve_host(self) -> None:
+        record, descriptors, _, _ = socket.recv_fds(self._host, ZYGOTE_RECORD.size, 3)
+        if not record:
+            raise EOFError
+        kind, pid, _ = ZYGOTE_RECORD.unpack(record)
+        if kind == FORK:
+            pid = self._fork(descriptors)
+            self._kernels.update([pid] if pid else [])
+            self._host.sendall(ZYGOTE_RECORD.pack(FORKED, pid, 0))
+        elif kind == WATCH:
+            self._kernels.add(pid)
+        elif kind == FORGET:
+            self._kernels.discard(pid)
+        elif kind == SUPERVISE:
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+            self._supervisors.append(Supervisor(*descriptors))
+
+    def _fork(self, descriptors: list[int]) -> int:
+        """The kernel's pid, or 0 if the system refuses."""
+        try:
+            pid = os.fork()
+        except OSError:
+            pid = -1
+        if pid == 0:
+            try:
+                os.setsid()
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for descriptor in (self._host.fileno(), self._woken, self._wake):
+                    os.close(descriptor)
+                while self._supervisors:
+                    self._supervisors.pop().close()
+                self._become(descriptors)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return max(pid, 0)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
+                if pid in self._kernels:  # and not a command's orphan
+                    self._kernels.remove(pid)
+                    sweep(pid)
+                    self._host.sendall(ZYGOTE_RECORD.pack(EXITED, pid, os.waitstatus_to_exitcode(status)))
 
 
 def main() -> None:
     mode, host = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
     host.set_inheritable(False)
-    become = _prebuilt() if mode == "fork" else _fresh_process
-    kernels: set[int] = set()
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    with contextlib.suppress(OSError):
-        while True:
-            ready = select.select([host.fileno(), woken], [], [])[0]
-            if woken in ready:
-                os.read(woken, 4096)
-                _reap(host, kernels)
-            if host.fileno() not in ready:
-                continue
-            record, descriptors, _, _ = socket.recv_fds(host, ZYGOTE_RECORD.size, 3)
-            if not record:
-                break
-            kind, pid, _ = ZYGOTE_RECORD.unpack(record)
-            if kind == FORK:
-                pid = _fork(become, descriptors, ours=(host.fileno(), woken, wake))
-            if kind == FORGET:
-                kernels.discard(pid)
-            elif pid:
-                kernels.add(pid)
-            if kind == FORK:
-                host.sendall(ZYGOTE_RECORD.pack(FORKED, pid, 0))
-    # The host is gone. A kernel that is stuck in C code cannot notice that by itself.
-    for pid in kernels:
-        sweep(pid)
+    Server(host, _prebuilt() if mode == "fork" else _fresh_process).run()
     os._exit(0)
 
 
@@ -70,35 +137,3 @@ def _fresh_process(descriptors: list[int]) -> None:
         os.set_inheritable(descriptor, True)
     command = python_command("whorl.kernel.inside.serve", *map(str, descriptors))
     os.execv(command[0], command)
-
-
-def _fork(become: Become, descriptors: list[int], ours: tuple[int, ...]) -> int:
-    """The kernel's pid, or 0 if the system refuses."""
-    try:
-        pid = os.fork()
-    except OSError:
-        pid = -1
-    if pid == 0:
-        try:
-            os.setsid()
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for descriptor in ours:
-                os.close(descriptor)
-            become(descriptors)
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
-    for descriptor in descriptors:
-        os.close(descriptor)
-    return max(pid, 0)
-
-
-def _reap(host: socket.socket, kernels: set[int]) -> None:
-    with contextlib.suppress(ChildProcessError):
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            pid, status = ended
-            kernels.discard(pid)
-            sweep(pid)
-            host.sendall(ZYGOTE_RECORD.pack(EXITED, pid, os.waitstatus_to_exitcode(status)))

@@ -98,7 +98,7 @@ class Making:
         for path in (workspace / os.fsdecode(each.path) for each in difference.files):
             if path.is_file() and path.resolve() == path:
                 path.unlink()  # it may have had a key cut out, and would then not be replaced
-        await self._store.restore(difference, workspace)
+        await self._store.restore(difference.changes, workspace)
         if and_commit:
             await asyncio.to_thread(starting.commit, workspace)
 

@@ -110,7 +110,7 @@ def gated_runs(log: Path) -> list[GatedRun]:
                     if last and last.prompts and entry.prompt > last.prompts[-1].id:
                         last.after = last.after or entry.snapshot
                 case Restoring() if last:
-                    last.after = last.after or entry.old
+                    last.after = last.after or entry.old or None
                 case Forked():
                     for each in runs[inherited:]:
                         each.session = entry.session

@@ -31,7 +31,7 @@ def without(snapshot: Snapshot, root: Path, folders: Collection[Path]) -> Snapsh
 
 async def write(draft: Draft, store: Store, start: Snapshot) -> None:
     draft.workspace.mkdir()
-    left = await store.restore(await store.compare(Snapshot(), start), draft.workspace)
+    left = await store.restore((await store.compare(Snapshot(), start)).changes, draft.workspace)
     for path, why in left.items():
         raise Unfit(f"{shown(path)} cannot be had from its checkpoint: {why}")
     (draft.workspace / draft.inside).mkdir(parents=True, exist_ok=True)

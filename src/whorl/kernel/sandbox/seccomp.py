@@ -1,0 +1,65 @@
+"""Seccomp filters: rules on the system calls of a process and of all that it starts."""
+
+import ctypes
+import errno
+import os
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from whorl.kernel.sandbox.system import libc
+
+ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
+
+_MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
+"""The kernel's name for each architecture, and the number of its `seccomp` call."""
+_LOAD, _JUMP_IF_EQUAL, _JUMP_IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
+_SET_FILTER = 1
+_ALL_THREADS, _KEEP_SPECULATION, _LISTENER, _NO_THREAD_ID, _IGNORE_SIGNALS = 1, 4, 8, 16, 32
+
+
+class Rule(NamedTuple):
+    """What happens to the call `number`: always, or only if its `argument` has one of the `bits`."""
+
+    number: int
+    verdict: int
+    argument: int | None = None
+    bits: int = 0
+
+
+def fail_with(error: int) -> int:
+    """The verdict that makes a call fail with this `errno`."""
+    return 0x50000 | error
+
+
+def install(rules: Iterable[Rule], listen: bool = False) -> int:
+    """Apply the rules to every thread. With `listen`, return the descriptor that hears of `NOTIFY` calls.
+
+    Calls that have no rule, and those of 32-bit programs, are allowed. Raises `OSError`.
+    """
+    if os.uname().machine not in _MACHINES:
+        raise OSError(errno.ENOSYS, "seccomp: this kind of processor is not supported")
+    architecture, number = _MACHINES[os.uname().machine]
+    steps = _program(architecture, rules)
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    header = struct.pack("HP", len(steps), ctypes.addressof(code))
+    flags = _ALL_THREADS | _KEEP_SPECULATION | _NO_THREAD_ID | (_LISTENER | _IGNORE_SIGNALS if listen else 0)
+    result = libc.syscall(ctypes.c_long(number), ctypes.c_long(_SET_FILTER), ctypes.c_long(flags), header)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"seccomp: {os.strerror(ctypes.get_errno())}")
+    return int(result)
+
+
+def _program(architecture: int, rules: Iterable[Rule]) -> list[tuple[int, int, int, int]]:
+    """Classic BPF. A step is an operation, the steps to skip if it holds and if it does not, and a value."""
+    allow = (_RETURN, 0, 0, ALLOW)
+    steps = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_JUMP_IF_EQUAL, 1, 0, architecture), allow]
+    steps.append((_LOAD, 0, 0, _NUMBER_AT))
+    for rule in rules:
+        body = [(_RETURN, 0, 0, rule.verdict)]
+        if rule.argument is not None:
+            test = [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * rule.argument), (_JUMP_IF_ANY_BIT, 0, 1, rule.bits)]
+            body = [*test, *body, allow]
+        steps += [(_JUMP_IF_EQUAL, 0, len(body), rule.number), *body]
+    return [*steps, allow]

@@ -1,0 +1,221 @@
+"""The zygote's part: recording each paused call of a kernel's, and letting it go on.
+
+The zygote does this because it is an ancestor of every command, and many systems let only an ancestor read
+a process's memory. It serves every session, so nothing here waits.
+"""
+
+import contextlib
+import os
+import socket
+import stat
+
+import msgspec
+
+from whorl.interpreter import python_command
+from whorl.kernel.sandbox.system import call
+from whorl.kernel.writes import journal, trapping
+from whorl.kernel.writes.calls import Action, Write, writes_of
+from whorl.kernel.writes.journal import Ended, Held, Message, Record, Scope, Wrote
+
+_ADOPT_ORPHANS = 36
+_SECOND = 1_000_000_000
+_DESTRUCTIVE = (Action.WRITE, Action.REMOVE, Action.MOVE)
+
+
+class Supervisor:
+    """Serves the processes of one kernel."""
+
+    def __init__(self, listener: int, line: int, folder: int) -> None:
+        call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)  # or it would cease to be the ancestor of `command &`
+        self.listener, self.line = listener, socket.socket(fileno=line)
+        self._folder = folder
+        self._scope = Scope()
+        self._scope_file: int | None = None
+        """Kept open, so that no later scope can have the same inode."""
+        self._recorded: set[Write] = set()
+        self._own: set[bytes] = set()
+        """Paths that these processes have changed under the present scope."""
+        self._checked: set[bytes] = set()
+        """Folders that were as saved when something in them was first changed."""
+        self._held: dict[int, tuple[int, list[Write], bool]] = {}
+        self.has_host = True
+
+    def serve_call(self) -> None:
+        paused = trapping.receive(self.listener)
+        if paused is None:
+            return
+        try:
+            session = os.getsid(paused.pid)
+            writes = writes_of(paused.pid, paused.number, paused.arguments)
+        except OSError:
+            self._release_unknown(paused.id)
+        else:
+            self._decide(paused.id, session, writes, may_wait=True)
+
+    def serve_host(self) -> None:
+        """Take the host's word that a held call may go on."""
+        try:
+            data = self.line.recv(journal.LONGEST_MESSAGE, socket.MSG_DONTWAIT)
+        except OSError:
+            data = b""
+        if not data:
+            self.lose_host()
+        elif int(data) in self._held:
+            self._decide(int(data), *self._held.pop(int(data)))
+        else:  # an earlier zygote held it
+            self._release_unknown(int(data))
+
+    def lose_host(self) -> None:
+        """From now on, let every call go on unrecorded."""
+        self.has_host = False
+        while self._held:
+            trapping.release(self.listener, self._held.popitem()[0])
+
+    def end(self) -> None:
+        self._tell(Ended())
+        self.close()
+
+    def close(self) -> None:
+        self.line.close()
+        for descriptor in (self.listener, self._folder, self._scope_file):
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def _decide(self, identity: int, session: int, writes: list[Write], may_wait: bool) -> None:
+        """Record the call and let it go on, or hold it for the host."""
+        with contextlib.suppress(OSError):  # with no scope or no room for a record, the work must still go on
+            self._refresh()
+            while new := [write for write in writes if self._is_news(write)]:
+                if self._scope.journal is None or may_wait:
+                    held = self._needs(identity, new)
+                    must_wait = self._scope.journal is None or held.needs_snapshot or held.large
+                    if must_wait and self._tell(held):
+                        self._held[identity] = session, writes, self._scope.journal is None
+                        return
+                self._record(session, new, self._moves_in(writes))
+                self._refresh()  # the host may have read that journal already
+        trapping.release(self.listener, identity)
+
+    def _release_unknown(self, identity: int) -> None:
+        with contextlib.suppress(OSError):
+            self._refresh()
+            self._append([Record(None)])
+        trapping.release(self.listener, identity)
+
+    def _refresh(self) -> None:
+        """Read the scope again, if the host has replaced it."""
+        if self._scope_file is not None and os.fstat(self._scope_file).st_nlink:
+            return
+        replacement = os.open(journal.SCOPE, os.O_RDONLY, dir_fd=self._folder)
+        if self._scope_file is not None:
+            os.close(self._scope_file)
+        self._scope_file = replacement
+        with open(replacement, "rb", closefd=False) as file:
+            self._scope = msgspec.msgpack.decode(file.read(), type=Scope)
+        self._recorded, self._own, self._checked = set(), set(), set()
+
+    def _is_news(self, write: Write) -> bool:
+        if write in self._recorded or not self.has_host:
+            return False
+        if not self._is_in_scope(write.path):
+            return False
+        if write.action in (Action.CREATE, Action.REMOVE):  # some calls can only fail, as in `mkdir -p`
+            return os.path.lexists(write.path) == (write.action == Action.REMOVE)
+        return True
+
+    def _is_in_scope(self, path: bytes) -> bool:
+        above = self._folders_above(path)
+        return path in self._scope.roots or (bool(above) and self._scope.skipped.isdisjoint(above))
+
+    def _moves_in(self, writes: list[Write]) -> bool:
+        """Whether this call brings into the scope something that is older than the turn."""
+        if writes[0].action != Action.MOVE or self._is_in_scope(writes[0].path):
+            return False
+        source = _look(writes[0].path)
+        return source is not None and source.st_ctime_ns < self._scope.turn_began
+
+    def _folders_above(self, path: bytes) -> list[bytes]:
+        """From the nearest up to the root of the scope. There are none if the path is outside the scope."""
+        folders = []
+        while path := path.rpartition(b"/")[0]:
+            folders.append(path)
+            if path in self._scope.roots:
+                return folders
+        return []
+
+    def _needs(self, identity: int, writes: list[Write]) -> Held:
+        """What the host must save before these writes."""
+        needs_snapshot, large = False, []
+        for write in writes:
+            found = _look(write.path)
+            is_folder = found is not None and stat.S_ISDIR(found.st_mode)
+            # Anything in a folder that is moved may have changed.
+            moves_folder = is_folder and write.action == Action.MOVE and write.path not in self._own
+            unchecked = {write.path, *self._folders_above(write.path)} - self._checked - self._own
+            if moves_folder or any(self._is_newer(_look(path)) for path in unchecked):
+                needs_snapshot = True
+            smallest = self._scope.smallest_unsaved
+            is_large = found is not None and smallest is not None and found.st_size >= smallest
+            if moves_folder or (is_large and not is_folder and write.action in _DESTRUCTIVE):
+                large.append((write.action, write.path))
+        return Held(identity, needs_snapshot and self._scope.journal is not None, large)
+
+    def _is_newer(self, found: os.stat_result | None) -> bool:
+        """Whether it may have changed since the files were saved. Some file systems round times down."""
+        if found is None:
+            return False
+        rounding = 0 if found.st_ctime_ns % _SECOND else 2 * _SECOND
+        return found.st_ctime_ns + rounding >= self._scope.saved_at
+
+    def _record(self, session: int, writes: list[Write], moves_in: bool) -> None:
+        is_first, records = not self._recorded, []
+        for write in writes:
+            action = Action.MOVE_IN if moves_in else write.action
+            records.append(Record(action, write.path, session, os.path.lexists(write.path)))
+            self._recorded.add(write)
+            self._own.add(write.path)
+            self._checked.update(self._folders_above(write.path))
+        self._append(records)
+        if is_first:
+            self._tell(Wrote())
+
+    def _append(self, records: list[Record]) -> None:
+        if self._scope.journal is None:
+            return
+        file = os.open(self._scope.journal, os.O_WRONLY | os.O_APPEND, dir_fd=self._folder)
+        try:
+            os.write(file, b"".join(map(journal.encode, records)))
+        finally:
+            os.close(file)
+
+    def _tell(self, message: Message) -> bool:
+        try:
+            self.line.send(msgspec.msgpack.encode(message), socket.MSG_DONTWAIT)
+        except OSError:
+            return False
+        return True
+
+
+def outlive_zygote(supervisors: list[Supervisor]) -> None:
+    """Leave a small process behind for the programs that have detached themselves.
+
+    With nobody at its listener, such a program could never write a file again.
+    """
+    if not supervisors or os.fork():
+        return
+    try:
+        for supervisor in supervisors:
+            supervisor.lose_host()
+            os.set_inheritable(supervisor.listener, True)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        command = python_command(trapping.__name__, *(str(each.listener) for each in supervisors))
+        os.execv(command[0], [command[0], "-S", *command[1:]])
+    finally:
+        os._exit(1)
+
+
+def _look(path: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None

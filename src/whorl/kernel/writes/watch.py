@@ -1,0 +1,101 @@
+"""The host's part: starting the record of one kernel's writes, and hearing from its supervisor."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+
+import msgspec
+
+from whorl.kernel import sweep
+from whorl.kernel.process import Kernel
+from whorl.kernel.writes import journal
+from whorl.kernel.writes.journal import Ended, Held, Message, Wrote
+from whorl.tasks import stop
+
+_INSTALL = "whorl.kernel.writes.trapping:install"
+
+
+class Watch:
+    """It lasts as long as any process of the kernel's, which may be longer than the kernel."""
+
+    def __init__(
+        self, folder: Path, on_hold: Callable[[Held], Awaitable[None]], on_write: Callable[[], None]
+    ) -> None:
+        """A held call goes on when `on_hold` returns."""
+        self._folder, self._on_hold, self._on_write = folder, on_hold, on_write
+        self._resources = contextlib.ExitStack()
+        self._answering: set[asyncio.Task[None]] = set()
+        self.is_open = False
+
+    async def start(self, kernel: Kernel) -> bool:
+        """Returns whether this system can watch the kernel. Raises `KernelError`."""
+        if sys.platform != "linux":
+            return False
+        listener = await _install(kernel)
+        if listener is None:
+            return False
+        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        descriptors = (listener, theirs.detach(), os.open(self._folder, os.O_PATH))
+        for descriptor in descriptors:  # kept for the next zygote, in case this one dies
+            self._resources.callback(os.close, descriptor)
+        self._resources.enter_context(self._line)
+        self._resources.callback(kernel.zygote.supervise(descriptors))
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self._line, self._read)
+        self._resources.callback(loop.remove_reader, self._line)
+        self.is_open = True
+        return True
+
+    async def close(self) -> None:
+        self._end()
+        await stop(*self._answering)
+
+    def _end(self) -> None:
+        self.is_open = False
+        self._resources.close()
+
+    def _read(self) -> None:
+        match msgspec.msgpack.decode(self._line.recv(journal.LONGEST_MESSAGE), type=Message):
+            case Held() as held:
+                task = asyncio.create_task(self._answer(held))
+                self._answering.add(task)
+                task.add_done_callback(self._answering.discard)
+            case Wrote():
+                self._on_write()
+            case Ended():
+                self._end()
+
+    async def _answer(self, held: Held) -> None:
+        try:
+            await self._on_hold(held)
+        finally:
+            with contextlib.suppress(OSError):
+                self._line.send(b"%d" % held.id)
+
+
+async def _install(kernel: Kernel) -> int | None:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        await kernel.request(_INSTALL, {}, [theirs.fileno()])
+        try:
+            control = ours.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_DONTWAIT | socket.MSG_CMSG_CLOEXEC)[1]
+        except BlockingIOError:
+            return None
+    return int.from_bytes(control[0][2], sys.byteorder) if control else None
+
+
+def open_for_writing(sessions: Collection[int]) -> dict[bytes, int]:
+    """The files that the processes of these process sessions can write to now, each with its session."""
+    found = {}
+    for pid, session in sweep.members(sessions).items():
+        with contextlib.suppress(OSError), os.scandir(b"/proc/%d/fd" % pid) as descriptors:
+            for descriptor in descriptors:
+                with contextlib.suppress(OSError):
+                    # The permissions of this link say how the file was opened.
+                    if descriptor.stat(follow_symlinks=False).st_mode & 0o200:
+                        found[os.readlink(descriptor.path)] = session
+    return found

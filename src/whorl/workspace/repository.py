@@ -1,0 +1,58 @@
+"""The layout of a user's git folder."""
+
+import contextlib
+import os
+import re
+
+_LONGEST_POINTER = 1 << 16
+_IN_DOT_GIT = re.compile(rb"((?:.*/)?\.git)(?:/(.*))?", re.DOTALL)
+_IN_SUBMODULE = re.compile(rb"(modules/.+?)/((?:objects|refs|logs|worktrees|lfs|hooks|info)(?:/.*)?|[^/]+)")
+_OBJECT = re.compile(rb"/objects/(?:[0-9a-f]{2}/(?:[0-9a-f]{2}/)?|pack/pack-)[0-9a-f]{38,}[^/]*$")
+
+
+def git_folder(checkout: str) -> str | None:
+    """The one that holds the objects. A cell may have written `.git`, so its target must point back."""
+    if os.path.isdir(marker := f"{checkout}/.git"):
+        return None if os.path.islink(marker) else marker
+    if not (pointer := _text(marker)).startswith("gitdir: "):
+        return None
+    folder = os.path.realpath(os.path.join(checkout, pointer.removeprefix("gitdir: ")))
+    holder, _, name = os.path.dirname(folder).rpartition("/")
+    if name == "worktrees" and os.path.isfile(f"{holder}/HEAD"):
+        return holder if os.path.realpath(os.path.join(folder, _text(f"{folder}/gitdir"))) == marker else None
+    back = re.search(r"^\s*worktree = (.+)$", _text(f"{folder}/config"), re.MULTILINE)
+    return folder if back and os.path.realpath(os.path.join(folder, back[1])) == checkout else None
+
+
+def split(path: bytes, outer: bytes = b"") -> tuple[bytes, bytes] | None:
+    """The git folder that holds `path`, and the rest of the path. None for a path in no git folder.
+
+    `outer` is the way to a git folder that lies outside the workspace.
+    """
+    if outer and (path + b"/").startswith(outer + b"/"):
+        folder, inner = outer, path[len(outer) + 1 :]
+    elif match := _IN_DOT_GIT.fullmatch(path):
+        folder, inner = match[1], match[2] or b""
+    else:
+        return None
+    if match := _IN_SUBMODULE.fullmatch(inner):
+        return folder + b"/" + match[1], match[2]
+    return folder, inner
+
+
+def is_object(path: bytes) -> bool:
+    """Whether it is one of git's files that are named after their content, and so never change."""
+    return _OBJECT.search(path) is not None
+
+
+def own_worktree(checkout: str) -> bytes:
+    """The name under which a linked worktree is recorded in its git folder's `worktrees`."""
+    return os.fsencode(os.path.basename(_text(f"{checkout}/.git").rstrip("/")))
+
+
+def _text(path: str) -> str:
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return os.fsdecode(file.read(_LONGEST_POINTER)).strip().replace("\0", "")
+    return ""
