@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,6 +65,10 @@ def unpack(name: str, scratch: Scratch) -> None:
         if project.name != "home":
             _unpack(project, scratch.root / project.name, file_mode=0o644, folder_mode=0o755)
             _rename_stores(scratch.home, ROOT / project.name, scratch.root / project.name)
+    # This file's modification time says when a store is to be deleted, and a clone does not keep it.
+    in_a_month = time.time() + 30 * 86_400
+    for path in scratch.home.glob("checkpoints/*/expires"):
+        os.utime(path, (in_a_month, in_a_month))
 
 
 def _files(folder: Path) -> Iterator[Path]:
