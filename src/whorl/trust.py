@@ -89,6 +89,16 @@ def doubt(home: Home, root: Path) -> None:
         _write(home, stored)
 
 
+def follow(home: Home, old: Path, new: Path, is_same_folder: bool) -> None:
+    """Carry any doubt about a moved project to its new root, and its trust if it is the same folder."""
+    stored = _read(home)
+    if is_same_folder and str(old) in stored.projects:
+        stored.projects.setdefault(str(new), stored.projects[str(old)])
+        _write(home, stored)
+    if str(old) in stored.doubted:
+        doubt(home, new)
+
+
 def _write(home: Home, stored: _Trusted) -> None:
     files.replace(home.trust, json.dumps(to_builtins(stored), indent=2).encode())
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from whorl import room
+from whorl import moves, room
 from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
@@ -24,6 +24,7 @@ from whorl.events import Emit, Event, Status
 from whorl.harness.store import Harness, session_ledger, shared_ledgers
 from whorl.home import Home, project_root
 from whorl.kernel.zygote import Zygote
+from whorl.log.card import Card
 from whorl.log.context import Context
 from whorl.log.entries import CellResult, Entry, Halt, ModelChosen, Queued, Rewound
 from whorl.log.spend import Bill, Spend
@@ -61,13 +62,20 @@ class Agent:
     ) -> None:
         self.log, self.settings, self.env, self.home = log, settings, env, home
         self.models, self.clock, self.umask = models, clock, umask
-        self.cwd = Path(log.header.cwd)
         self.parent = parent
         self.one_shot = one_shot
         """It ends when it has answered, as with `-p`."""
         self.mcp_servers = mcp_servers or {}
         """Those that its client brought."""
         self.root: Agent = parent.root if parent else self
+        whereabouts = self.root.log.fold(Card).whereabouts
+        self.moves = [
+            (move.old, move.new) for move in whereabouts.moves if not parent or move.time >= log.header.time
+        ]
+        """The old and new directory of each move of the root since this agent was made."""
+        self.cwd = Path(
+            moves.follow(log.header.cwd, self.moves) if parent else whereabouts.directory(log.header)
+        )
         self.depth: int = parent.depth + 1 if parent else 0
         self.children: dict[str, Agent] = {}
         """Those that are loaded."""

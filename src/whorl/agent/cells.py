@@ -171,6 +171,7 @@ class Cells:
             job_folder=str(agent.log.folder / "jobs"),
             commands=agent.commands.declarations(),
             umask=agent.umask,
+            moves=tuple(agent.moves),
         )
         for feature in agent.features:
             start = feature.confine(start)

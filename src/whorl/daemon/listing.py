@@ -112,7 +112,7 @@ def _row(
         state=state,
         name=facts.name or None,
         title=facts.title,
-        cwd=header.cwd,
+        cwd=facts.whereabouts.directory(header),
         log=str(path),
         model=facts.model,
         updated=facts.updated or header.time,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from whorl.daemon.memory import Reclaimer
 from whorl.daemon.records import Record, Records
@@ -15,6 +16,7 @@ from whorl.daemon.vault import Vault
 from whorl.daemon.watch import Watches
 from whorl.errors import UsageError
 from whorl.features.schedules.feature import Schedules
+from whorl.host import moving
 from whorl.host.host import Host
 from whorl.host.opening import Opening
 from whorl.host.session import Session
@@ -82,6 +84,7 @@ class Residents:
         if (path := await self.locate(opening)) is None:
             return await self.load(opening, owner), False
         async with self.lock(path):
+            await self._follow_move(path, opening)
             if resident := self.at(path):
                 session = resident.session
                 is_own = resident.is_orphan or session.id == opening.id
@@ -104,11 +107,22 @@ class Residents:
         if (path := await self.locate(opening)) is None:
             raise UsageError("Name the session to join.")
         async with self.lock(path):
+            await self._follow_move(path, opening)
             if (resident := self.at(path)) is None:
                 return await self.load(opening.of_log(path), owner)
             if opening.one_shot and resident.is_orphan:
                 resident.owner = owner
             return resident.session
+
+    async def _follow_move(self, path: Path, opening: Opening) -> None:
+        """Load a resting session again, with its own environment, if the caller shows that it has moved."""
+        resident = self.at(path)
+        if resident is None or resident.one_shot or resident.session.is_occupied:
+            return
+        log = resident.session.agent.log
+        if new := moving.destination(log.header, log.fold(card.Card).whereabouts, opening):
+            await self.unload(resident, for_now=True)
+            await self.load(replace(resident.session.reopening, cwd=str(new), is_cwd_chosen=True), None)
 
     async def load(self, opening: Opening, owner: object | None, is_recorded: bool = False) -> Session:
         session = await self.host.open(opening)

@@ -7,7 +7,8 @@ from pathlib import Path
 from whorl import mcp_servers
 from whorl.harness.screening import secrets_in
 from whorl.home import Home, project_root
-from whorl.log.lines import is_key, read_header
+from whorl.log import card
+from whorl.log.lines import is_key
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.providers import Providers
 from whorl.models.transport import Transport
@@ -27,7 +28,7 @@ def known_keys(
     home = home or Home.locate(env)
     known, root = (
         {*keyring(home, env).secrets, *more},
-        project_root(Path(read_header(log).cwd)) if log else home.path,
+        project_root(card.directory_of(log)) if log else home.path,
     )
     for server in mcp_servers.defined(home, root, lambda _: None):
         known |= server.secrets(env, root)

@@ -136,6 +136,20 @@ class Ledger:
             except OSError as error:
                 raise WhorlError(f"Cannot write the harness {self.path}: {error.strerror}.") from None
 
+    def absorb(self, other: "Ledger") -> None:
+        """Append all that another ledger holds, and delete that one."""
+        if not other.path.exists():
+            return
+        with self.writing() as records, other.writing():
+            own = set(self.path.read_bytes().split(b"\n"))  # an earlier attempt may have been cut short
+            for line in other.path.read_bytes().split(b"\n"):
+                with contextlib.suppress(ValueError, RecursionError):
+                    record = _decoder.decode(line)
+                    if line not in own and not isinstance(record, _Header):
+                        records.append(record)
+        other.path.unlink(missing_ok=True)
+        other.path.with_suffix(".cache").unlink(missing_ok=True)
+
     def _forget(self) -> None:
         self.catalogue = Catalogue()
         self._read_lines: dict[int, Refinement] = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl import settings
+from whorl import moves, settings
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.gauge import Anchor
@@ -16,7 +16,7 @@ from whorl.agent.turn import Turn
 from whorl.clock import Clock
 from whorl.errors import UsageError
 from whorl.home import Home
-from whorl.host import library, plugins
+from whorl.host import library, moving, plugins
 from whorl.host.answers import Answers
 from whorl.host.opening import Flags, Opening
 from whorl.host.order import FEATURES
@@ -25,7 +25,7 @@ from whorl.kernel.zygote import Zygote
 from whorl.log import card, forking
 from whorl.log.card import Card
 from whorl.log.context import Context
-from whorl.log.entries import Header, ModelChosen, Opened
+from whorl.log.entries import Header, ModelChosen, Moved, Notice, Opened
 from whorl.log.fold import Fold
 from whorl.log.spend import OpenCalls, Spend
 from whorl.log.store import Log
@@ -132,8 +132,23 @@ class Host:
         self._created.add(header.id)
         return log
 
+    async def _settle(self, log: Log, opening: Opening) -> Path:
+        """Return the session's directory, and record that it has moved if it has."""
+        whereabouts = log.fold(Card).whereabouts
+        old = whereabouts.directory(log.header)
+        new = moving.destination(log.header, whereabouts, opening)
+        if new is None:
+            advice = f" If it was moved, go there and run `whorl -r {log.header.id} --cwd .`"
+            return _directory(old, "The session's directory", advice)
+        new = _directory(str(new), "The session's directory")
+        await asyncio.to_thread(moving.bring_along, self.home, log.header, whereabouts, new)
+        news = f"The session's directory has moved from {old} to {new}."
+        log.append(Moved(old, str(new)), Notice("moved", f"{news} Variables may still hold the old path."))
+        log.problems.append(news)
+        return new
+
     async def _agent(self, log: Log, opening: Opening, clock: Clock) -> Agent:
-        cwd = _directory(log.header.cwd, "The session's directory")
+        cwd = await self._settle(log, opening)
         flags = settings.combine(log.fold(Flags).values, opening.flags)
         chosen = settings.load(self.home, cwd, flags, log.problems.append)
         models = self.catalog(opening.env, chosen.stream_idle_timeout)
@@ -156,7 +171,7 @@ class Host:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
         log.problems += self._problems
         log.secrets = models.secrets
-        log.append(Opened(opening.flags))
+        log.append(Opened(opening.flags, moves.identity(cwd)))
         if opening.model or (model, thinking) != (context.model, context.thinking):
             log.append(ModelChosen(model, thinking))
         zygote = self._zygotes[chosen.fork_kernels]
@@ -184,10 +199,10 @@ class Host:
             await asyncio.to_thread(card.save, log.path, log.size, log.fold(Card))
 
 
-def _directory(path: str, role: str) -> Path:
+def _directory(path: str, role: str, advice: str = "") -> Path:
     if not os.path.isdir(path):
         raise UsageError(
-            f"{role} {path} {'is not a directory' if os.path.exists(path) else 'does not exist'}."
+            f"{role} {path} {'is not a directory' if os.path.exists(path) else 'does not exist'}.{advice}"
         )
     if scrub(path) != path:
         raise UsageError(f"{role} {path!a} has a name that is not UTF-8.")

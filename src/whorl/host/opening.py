@@ -26,6 +26,8 @@ def as_path(text: str) -> Path:
 
 class Opening(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     cwd: str
+    is_cwd_chosen: bool = False
+    """The user named `cwd`, so a session whose own directory is gone goes on there."""
     env: dict[str, str]
     umask: int | None = None
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")] | None = None

@@ -51,6 +51,8 @@ class Start(_Frame, frozen=True):
     commands: tuple[Declaration, ...] = ()
     confinement: Confinement | None = None
     umask: int | None = None
+    moves: tuple[tuple[str, str], ...] = ()
+    """The old and new directory of each move of the session, which its snapshot may be older than."""
 
 
 class Execute(_Frame, frozen=True):

@@ -17,11 +17,15 @@ def site_packages(overlay: Path) -> Path:
     return Path(sysconfig.get_path("purelib", "venv", vars={"base": str(overlay)}))
 
 
-def ensure(overlays: Path, project: Path) -> Path:
-    """Create the overlay, or point it at this installation of Whorl if that has moved."""
+def _location(overlays: Path, project: Path) -> Path:
     digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:12]
     name = re.sub(r"[^A-Za-z0-9_.-]", "_", project.name)[:40]
-    overlay = overlays / f"{name}-{digest}-{sys.implementation.cache_tag}"
+    return overlays / f"{name}-{digest}-{sys.implementation.cache_tag}"
+
+
+def ensure(overlays: Path, project: Path) -> Path:
+    """Create the overlay, or point it at this installation of Whorl if that has moved."""
+    overlay = _location(overlays, project)
     link = site_packages(overlay) / "whorl.pth"
     paths = [entry for entry in library_path() if not is_standard(entry)]
     wanted = os.fsencode("".join(f"{line}\n" for line in (f"# {sys.executable}", *paths)))
@@ -45,6 +49,41 @@ def ensure(overlays: Path, project: Path) -> Path:
             venv.EnvBuilder(symlinks=True).create(overlay)
             files.replace(link, wanted, 0o644)
     return overlay
+
+
+def move(overlays: Path, old_project: Path, new_project: Path) -> None:
+    """Give a moved project's packages to its overlay at the new path. Any that this has already are kept."""
+    old = _location(overlays, old_project)
+    if not old.is_dir():
+        return
+    new = ensure(overlays, new_project)
+    renamed = {os.fsencode(old): os.fsencode(new), os.fsencode(old_project): os.fsencode(new_project)}
+    old_paths = re.compile(b"(?:%b)(?![\\w.-])" % b"|".join(map(re.escape, renamed)))
+
+    def move_contents(source: Path, target: Path) -> None:
+        for path in list(source.iterdir()):
+            moved = target / path.name
+            if _is_real_folder(path) and _is_real_folder(moved) and source != site_packages(old):
+                move_contents(path, moved)
+            elif not os.path.lexists(moved):
+                path.rename(moved)
+                if _holds_paths(moved):
+                    text = old_paths.sub(lambda found: renamed[found[0]], moved.read_bytes())
+                    files.replace(moved, text, moved.stat().st_mode & 0o777)
+
+    move_contents(old, new)
+
+
+def _is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _holds_paths(path: Path) -> bool:
+    """Return whether it is a script or the link of an editable install, into which pip writes whole paths."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".pth" or path.name.startswith("__editable__") or file.read(2) == b"#!"
 
 
 def pip_command(*arguments: str) -> str:

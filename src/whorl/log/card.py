@@ -13,6 +13,7 @@ from whorl.log.spend import Spend
 from whorl.log.store import folder_of
 from whorl.log.timetable import Scheduled, Timetable
 from whorl.log.transcript import excerpt
+from whorl.log.whereabouts import Whereabouts
 from whorl.messages import text_of
 
 _VERSION = 4
@@ -39,10 +40,12 @@ class Card(Fold):
     halt: Halt | None = None
     spend: Spend = msgspec.field(default_factory=Spend)
     timetable: Timetable = msgspec.field(default_factory=Timetable)
+    whereabouts: Whereabouts = msgspec.field(default_factory=Whereabouts)
 
     def apply(self, entry: Entry) -> None:
         self.spend.apply(entry)
         self.timetable.apply(entry)
+        self.whereabouts.apply(entry)
         self.cursor = entry.id
         self.has_begun |= isinstance(entry, (Input, Reply, Halt))
         match entry:
@@ -90,6 +93,12 @@ def read(path: Path) -> Card:
     if reached > saved.size:
         save(path, reached, saved.card)
     return saved.card
+
+
+def directory_of(path: Path) -> Path:
+    """Return the directory that a session now works in. This blocks."""
+    header = lines.read_header(path)
+    return Path(read(path).whereabouts.directory(header))
 
 
 def save(path: Path, size: int, card: Card) -> None:

@@ -49,6 +49,17 @@ class Opened(Entry, frozen=True, tag="opened"):
     """A client took the session up, with these settings from its flags. It never holds a key."""
 
     flags: dict[str, Any] = {}
+    directory: str = ""
+    """What tells the session's directory from any other, even after it is renamed."""
+
+
+class Moved(Entry, frozen=True, tag="moved"):
+    """The session's directory was at `old`, and is at `new` from here on."""
+
+    old: str
+    new: str
+
+    forks = False  # a fork is given every move, whichever branch it was on
 
 
 class ModelChosen(Entry, frozen=True, tag="model"):

@@ -1,12 +1,16 @@
 """Protected graders: read-only in a sandbox, and hashed so that a change shows without one."""
 
 import asyncio
+import functools
 import glob
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from whorl import moves
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError
@@ -14,7 +18,7 @@ from whorl.features.unattended import graders
 from whorl.features.unattended.gate_scripts import scripts
 from whorl.features.unattended.runs import Run
 from whorl.home import project_root
-from whorl.log.entries import CellResult, Entry, Input, Opened, Violation
+from whorl.log.entries import CellResult, Entry, Input, Moved, Opened, Violation
 from whorl.log.fold import Fold
 from whorl.messages import text_of
 from whorl.text import clip, scrub
@@ -53,6 +57,13 @@ class Guard(Fold):
                 self.flagged = [*self.flagged, *self.unseen]
             case Guarded():
                 self.guarded, self.unseen = entry, []
+            case Moved() if self.guarded:
+                follow = functools.partial(moves.follow, moves=[(entry.old, entry.new)])
+                digests = {follow(path): digest for path, digest in self.guarded.digests.items()}
+                self.guarded = replace(
+                    self.guarded, paths=tuple(map(follow, self.guarded.paths)), digests=digests
+                )
+                self.tampered = {follow(path): digest for path, digest in self.tampered.items()}
             case Tampered():
                 self.tampered = entry.digests
             case CellResult() if _DENIAL.search(text := text_of(entry.content)):

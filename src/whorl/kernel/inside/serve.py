@@ -12,7 +12,7 @@ from typing import Any
 
 from whorl.errors import WhorlError
 from whorl.kernel import api, frames
-from whorl.kernel.inside import display, environment, inheritance, restore, snapshot  # noqa: F401 (the host calls them)
+from whorl.kernel.inside import display, environment, inheritance, moved, restore, snapshot  # noqa: F401 (the host calls them)
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.runner import Runner
 from whorl.kernel.inside.shell import Shell
@@ -52,6 +52,7 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
     except Exception as error:
         link.send(frames.Answer(0, error=_explain(error)))
         return
+    moved.history[:] = start.moves
     state.job_folder = Path(start.job_folder)
     shell.user_ns["_dh"][:] = [Path(start.cwd)]
     api.install(start.commands)
