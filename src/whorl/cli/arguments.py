@@ -265,6 +265,7 @@ def opening(options: argparse.Namespace) -> dict[str, Any]:
     return {
         "unlisted": options.no_session,
         "flags": flags,
+        **({"is_cwd_chosen": True} if options.cwd and given.keys() & {"resume", "fork"} else {}),
         **{
             name: given[name]
             for name in (

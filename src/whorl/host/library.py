@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whorl.errors import UsageError, suggest
+from whorl.host import moving
 from whorl.log import card
 from whorl.log.entries import Header
 from whorl.log.lines import read_header
@@ -31,7 +32,7 @@ def newest_first(folder: Path) -> Iterator[tuple[Path, Header]]:
 
 def latest(folder: Path, cwd: Path) -> Path:
     """By its last work, since a rename or a restart of the daemon writes to a log too."""
-    here = (path for path, header in newest_first(folder) if header.cwd == str(cwd))
+    here = (path for path, header in newest_first(folder) if moving.belongs_in(path, header, cwd))
     if (best := next(here, None)) is None:
         raise UsageError(f"There is no session to continue in {cwd}. Leave out -c, or name one with -r.")
     for path in here:

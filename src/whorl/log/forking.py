@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from whorl import files
 from whorl.errors import UsageError
-from whorl.log import lines
+from whorl.log import card, lines
 from whorl.log.entries import Entry, Forked, Header, Opened
 from whorl.log.store import folder_of
 from whorl.log.tree import Tree
@@ -35,7 +35,8 @@ def fork(
             folder_of(path).mkdir(mode=0o700, exist_ok=True)
             shutil.copy(lessons, folder_of(path))
         with source.open("rb") as file:
-            files.replace(path, _lines(file.fileno(), header, head, [Forked(old.id), *more]))
+            ending = [Forked(old.id), *card.read(source).whereabouts.moves, *more]
+            files.replace(path, _lines(file.fileno(), header, head, ending))
         files.sync_folder(folder)
     except OSError as error:
         shutil.rmtree(folder_of(path), ignore_errors=True)

@@ -15,7 +15,7 @@ from whorl.harness import curation, folders, store, verbs
 from whorl.harness.lessons import SCOPES
 from whorl.harness.store import Harness
 from whorl.home import Home, project_root
-from whorl.log.lines import read_header
+from whorl.log import card
 from whorl.log.store import folder_of
 from whorl.text import inert
 
@@ -98,15 +98,15 @@ def opened(
         from whorl.host import library
 
         logs = [library.find(sessions, session, cwd)]
-        project = project_root(Path(read_header(logs[0]).cwd))
+        project = project_root(card.directory_of(logs[0]))
     else:
         project, logs = project_root(cwd), []
         patterns = (f"*/{store.SESSION_FILE}", f"*/agents/*/{store.SESSION_FILE}")
         for name in sorted(
             {each.relative_to(sessions).parts[0] for p in patterns for each in sessions.glob(p)}
         ):
-            with contextlib.suppress(UsageError):
-                if project_root(Path(read_header(log := sessions / f"{name}.jsonl").cwd)) == project:
+            with contextlib.suppress(UsageError, OSError):
+                if project_root(card.directory_of(log := sessions / f"{name}.jsonl")) == project:
                     logs.append(log)
     own = (each.parent for log in logs for each in folder_of(log).glob(f"agents/*/{store.SESSION_FILE}"))
     ledgers = [*map(store.session_ledger, (*map(folder_of, logs), *own))]

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from whorl.kernel import saved
-from whorl.kernel.inside import descriptors, pickling, reimporting, snapshot, variables
+from whorl.kernel.inside import descriptors, moved, pickling, reimporting, snapshot, variables
 from whorl.kernel.inside.eviction import Evicted
 from whorl.kernel.inside.salvage import explain
 from whorl.kernel.inside.state import state
@@ -27,7 +27,7 @@ def restore(progress: int, number: int, shunned: dict[str, str], as_of: int) -> 
     try:
         manifest = saved.read_manifest(_files[number], verify=False)
         state.as_of = as_of
-        remarks = baseline.apply(manifest.surroundings)
+        remarks = baseline.apply(moved.follow(manifest.surroundings))
         sources: dict[int, dict[str, saved.Variable]] = defaultdict(dict)
         for each in manifest.variables:
             if each.stranded or not each.lost:
