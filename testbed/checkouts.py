@@ -37,3 +37,17 @@ def state(root: Path, skip: str = ".git") -> dict[str, tuple[int, bytes]]:
             content = path.read_bytes() if stat.S_ISREG(mode) else b""
             found[str(name)] = (mode, os.readlink(bytes(path)) if stat.S_ISLNK(mode) else content)
     return found
+
+
+def history(root: Path) -> dict[str, str]:
+    """All that git has to say of a repository, which must be sound: its refs, stashes, index and settings."""
+    git(root, "fsck", "--no-progress", "--no-dangling")
+    questions = {
+        "refs": ("for-each-ref",),
+        "head": ("rev-parse", "--symbolic-full-name", "HEAD"),
+        "commits": ("rev-list", "--all", "--objects"),
+        "stashes": ("stash", "list", "--format=%H %gs"),
+        "index": ("ls-files", "--stage"),
+        "settings": ("config", "--local", "--list"),
+    }
+    return {name: git(root, "--git-dir=.git", *question) for name, question in questions.items()}

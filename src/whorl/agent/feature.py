@@ -95,6 +95,13 @@ class Feature:
         """Files and folders that no kernel of the tree may change. Only the root's features are asked."""
         return ()
 
+    def undoable_folder(self) -> Path | None:
+        """The most of the project that cells may change unasked. Only the root's features are asked."""
+        return Path("/")
+
+    async def before_outside_work(self) -> None:
+        """A program outside the agent's kernel is about to work for the running cell, and may write files."""
+
     def conceals(self, path: Path) -> bool:
         """Whether the agent may not see this file, so that the host must not read it on its behalf."""
         return False

@@ -64,6 +64,10 @@ class Kernel:
         self._resources = contextlib.ExitStack()
         self._serving: asyncio.Task[None] | None = None
 
+    @property
+    def zygote(self) -> Zygote:
+        return self._zygote
+
     async def start(
         self,
         start: frames.Start | Awaitable[frames.Start],

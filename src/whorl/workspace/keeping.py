@@ -117,6 +117,15 @@ def join_packs(git: Git) -> None:
         (git.store / "joined").touch()
 
 
+def adopt(store: Path, other: Path) -> None:
+    """Take over all that another store holds, as after the project has moved. The other stays as it is."""
+    for folder in ("objects/pack", f"refs/{SNAPSHOTS}", f"refs/{STEPS}", f"refs/{LATEST}", "large"):
+        for path in sorted(other.glob(f"{folder}/[!.]*"), key=lambda path: path.suffix == ".idx"):
+            (store / folder).mkdir(exist_ok=True)
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                os.link(path, store / folder / path.name)
+
+
 def remove_unused(stores: Path) -> None:
     """Each store says when it expires, so that one project's settings cannot cost another its store."""
     now = time.time()
@@ -148,7 +157,10 @@ def _furnish(store: Path, expires: float) -> None:
     os.utime(store / "expires", (expires, expires))
     if not any(store.glob("objects/pack/*.pack")):  # someone has freed the space
         shutil.rmtree(store / "refs", ignore_errors=True)
-    for folder in (*(_refs(store, group) for group in (SNAPSHOTS, STEPS, LATEST)), store / "objects" / "pack"):
+    for folder in (
+        *(_refs(store, group) for group in (SNAPSHOTS, STEPS, LATEST)),
+        store / "objects" / "pack",
+    ):
         folder.mkdir(parents=True, exist_ok=True)
     for name, content in (("config", _CONFIG), ("HEAD", b"ref: refs/heads/none\n")):
         if not (store / name).exists():

@@ -50,7 +50,9 @@ def restore(git: Git, root: bytes, changes: list[Change], most_copied: float) ->
         old, new = change.old, change.new
         if not old or old.unsaved_size is None or (new and new.blob == old.blob):
             return
-        if _look(path, change) == old and not large.keep(git.store, root, change.path, old, True, most_copied):
+        if _look(path, change) == old and not large.keep(
+            git.store, root, change.path, old, True, most_copied
+        ):
             raise OSError("it is too large to save, and this is its only copy")
 
     for change in changes:

@@ -70,7 +70,9 @@ def _write(git: Git, root: bytes, scan: Scan, settings: Settings, last: Index) -
     }
     blobs = itertools.chain(
         _read_changed(git, root, scan.found, unsaved, last, new, new.snapshot.items),
-        _read_changed(git, root, scan.found_ignored | scan.found_in_git, unsaved, last, new, new.snapshot.extra),
+        _read_changed(
+            git, root, scan.found_ignored | scan.found_in_git, unsaved, last, new, new.snapshot.extra
+        ),
     )
     first = next(blobs, None)
     if first is None and last.snapshot.id and replace(last.snapshot, id="") == new.snapshot:
@@ -80,7 +82,7 @@ def _write(git: Git, root: bytes, scan: Scan, settings: Settings, last: Index) -
             stream.writelines((b"blob\ndata %d\n" % len(data), data, b"\n"))
         stream.writelines(_commit(last, new.snapshot))
         # The reset leaves git no ref to write, and so no lock file to leave behind.
-        stream.write(b"\nget-mark :1\nls :1 \"\"\nreset refs/new\n\ndone\n")
+        stream.write(b'\nget-mark :1\nls :1 ""\nreset refs/new\n\ndone\n')
         stream.flush()
         words = answers.read().split()
         if len(words) < 4:
@@ -105,7 +107,13 @@ def _too_large(found: Found, each: float, total: float) -> dict[bytes, str]:
 
 
 def _read_changed(
-    git: Git, root: bytes, found: Found, unsaved: set[bytes], last: Index, new: Index, items: dict[bytes, Item]
+    git: Git,
+    root: bytes,
+    found: Found,
+    unsaved: set[bytes],
+    last: Index,
+    new: Index,
+    items: dict[bytes, Item],
 ) -> Iterator[bytes]:
     """Fill in `items`, which is part of `new`, and yield the contents that the store may lack."""
     for path, status in found.items():

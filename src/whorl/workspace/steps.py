@@ -27,6 +27,13 @@ class Step(Struct, frozen=True):
     """Older files and folders that came from a place which is not saved."""
 
 
+def combined(steps: Sequence[Step]) -> list[Change]:
+    """From what each path held before the first of the steps to what it held after the last."""
+    first = {change.path: change.old for step in reversed(steps) for change in step.changes}
+    last = {change.path: change.new for step in steps for change in step.changes}
+    return [Change(path, first[path], last[path]) for path in sorted(first) if first[path] != last[path]]
+
+
 def write(git: Git, step: Step, contents: Mapping[bytes, bytes] = {}) -> str:
     """Keep a step, and return its id. `contents` has any blobs of its that the store lacks."""
     with git.start("fast-import", "--quiet", "--done", "--depth=0") as (stream, answers):

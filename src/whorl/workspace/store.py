@@ -13,7 +13,7 @@ import msgspec
 from whorl.home import Home, project_root
 from whorl.settings import Settings
 from whorl.text import duration, error_handler
-from whorl.workspace import attribution, keeping, large, refs, restoring, saving, snapshot, steps
+from whorl.workspace import attribution, keeping, large, refs, repository, restoring, saving, snapshot, steps
 from whorl.workspace.attribution import Evidence
 from whorl.workspace.git import Git, StoreError
 from whorl.workspace.scanning import Scan, TooMany, ignore_rules, outer_git_folder, trouble
@@ -125,6 +125,7 @@ class Store:
         """What takes back the steps `made`, and the id under which its own step is kept."""
 
         def plan(git: Git) -> tuple[str, Plan]:
+            keeping.keep(self.path, now.id)
             with git.reading() as content:
                 planned = Planner(git, bytes(self.root), now, content).plan(made)
             return steps.write(git, planned.step, planned.merged), planned
@@ -137,6 +138,11 @@ class Store:
                 return refs.changed(changes, self.git_folder, content)
 
         return await self._work(read) if changes else []
+
+    def outside_git(self, changes: Iterable[Change]) -> list[Change]:
+        """Those that concern a file, and not one of git's own."""
+        outer = self.git_folder
+        return [change for change in changes if change.verb and not repository.split(change.path, outer)]
 
     async def put_aside(self, files: Mapping[bytes, Item], may_link: bool) -> None:
         """Keep these files, which are too large for a snapshot, before they are removed or changed."""
@@ -175,6 +181,9 @@ class Store:
             keeping.remove_unused(self._home.checkpoints)
 
         await self._work(prune)
+
+    async def adopt(self, other: "Store") -> None:
+        await self._work(lambda git: keeping.adopt(self.path, other.path))
 
     async def join_packs(self) -> None:
         await self._work(keeping.join_packs)

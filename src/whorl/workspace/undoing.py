@@ -13,7 +13,12 @@ from whorl.workspace.steps import Step
 
 _CHANGED_SINCE = "someone else has changed it since"
 _NOT_KNOWN = "Whorl cannot tell whose change it is"
-_SHARED_WITH_OTHERS = (b"refs/remotes/", b"logs/refs/remotes/", b"refs/heads/whorl/", b"logs/refs/heads/whorl/")
+_SHARED_WITH_OTHERS = (
+    b"refs/remotes/",
+    b"logs/refs/remotes/",
+    b"refs/heads/whorl/",
+    b"logs/refs/heads/whorl/",
+)
 """Refs that mirror a remote or hold a sub-agent's work. An undo brings them back, and never moves them."""
 
 
@@ -127,7 +132,9 @@ class Planner:
         present, wanted = self._now.get(path), self._wanted.get(path)
         if not present:
             return
-        is_object = inner.partition(b"/")[0] in (b"objects", b"lfs") and not inner.startswith(b"objects/info/")
+        is_object = inner.partition(b"/")[0] in (b"objects", b"lfs") and not inner.startswith(
+            b"objects/info/"
+        )
         if (is_object and not wanted) or self._is_shared(inner):
             self._wanted.pop(path, None)
             self._left.pop(path, None)

@@ -1,1 +1,1 @@
-"""A checkpoint of the workspace before each of the user's prompts, and `/diff`, `/undo` and `/redo`."""
+"""A checkpoint of the workspace before each turn, a record of what the turn changed, and `/undo`."""

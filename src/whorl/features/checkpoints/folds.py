@@ -2,16 +2,20 @@
 
 from msgspec import Struct
 
-from whorl.log.entries import Entry, Forked, Input, Rewound
+from whorl.log.entries import Entry, Forked, Halt, Input, Reply, Rewound
 from whorl.log.fold import Fold
-from whorl.workspace.entries import Checkpoint, FileEdited, Restored, Restoring
+from whorl.log.timetable import TICK
+from whorl.workspace.entries import Checkpoint, FileEdited, FilesChanged, Restored, Restoring
 
 _EDITS_REMEMBERED = 200
 
 
 class Prompt(Struct, frozen=True, array_like=True):
+    """The `Input` that began a turn."""
+
     id: int
     parent: int
+    is_users: bool
 
 
 class Undo(Struct, frozen=True):
@@ -19,10 +23,11 @@ class Undo(Struct, frozen=True):
     files: Restoring
 
 
-class Steps(Fold):
+class Turns(Fold):
     """The current branch."""
 
     prompts: list[Prompt] = []
+    is_working: bool = False
     edited: dict[str, None] = {}
     left: int = 0
     undo: Undo | None = None
@@ -30,20 +35,39 @@ class Steps(Fold):
 
     def apply(self, entry: Entry) -> None:
         match entry:
-            case Input(source="user"):
-                self.prompts.append(Prompt(entry.id, entry.parent))
-                self.undo = None
+            case Input():
+                if self._begins_turn(entry):
+                    self.prompts.append(Prompt(entry.id, entry.parent, entry.source == "user"))
+                    self.undo = None
+                self.is_working = True
+            case Reply():
+                self.is_working = bool(entry.message.calls)
+            case Halt():
+                self.is_working = False
             case Rewound():
-                self.left = entry.left
+                self.left, self.is_working = entry.left, False
             case Restoring(redo=False):
                 self.undo = Undo(self.left, entry)
             case Forked():  # the branch that was left stays with the other session
-                self.undo = None
+                self.undo, self.is_working = None, False
             case FileEdited():
                 self.edited.pop(entry.path, None)
                 self.edited[entry.path] = None
                 if len(self.edited) > _EDITS_REMEMBERED:
                     del self.edited[next(iter(self.edited))]
+
+    def _begins_turn(self, entry: Input) -> bool:
+        """A gate's verdict, a job's end and a sub-agent's answer belong to the turn that led to them."""
+        if entry.source == "user" or not self.prompts:
+            return True
+        is_message = (entry.key or "").startswith("from:")
+        return not self.is_working and (entry.source in (TICK, "goal") or is_message)
+
+
+class Made(Struct, frozen=True, array_like=True):
+    prompt: int
+    root: str
+    step: str
 
 
 class Saved(Fold):
@@ -53,12 +77,27 @@ class Saved(Fold):
     by_prompt: dict[int, Checkpoint] = {}
     last_note: str = ""
     unfinished: Restoring | None = None
+    standing: list[Made] = []
+    """The steps that have not been undone, oldest first."""
+    undone: dict[int, list[Made]] = {}
+    """By the prompt whose undo took them back."""
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case Checkpoint():
                 self.by_prompt[entry.prompt], self.last_note = entry, entry.note
+            case FilesChanged():
+                self.standing.append(Made(entry.prompt, entry.root, entry.step))
             case Restoring():
                 self.unfinished = entry
+                if entry.redo:
+                    self.standing += self.undone.pop(entry.prompt, [])
+                elif entry.prompt:
+                    self.undone[entry.prompt] = self.since(entry.prompt)
+                    self.standing = [made for made in self.standing if made.prompt < entry.prompt]
             case Restored() | Forked():
                 self.unfinished = None
+
+    def since(self, prompt: int) -> list[Made]:
+        """The steps of this prompt's turn and of all later ones, on any branch."""
+        return [made for made in self.standing if made.prompt >= prompt]

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from whorl.text import clip
+from whorl.workspace.refs import RefChange
 from whorl.workspace.snapshot import Change, shown
 
 
-def rows(lines: Sequence[str], most: int) -> str:
+def rows(lines: Sequence[str], most: int = 50) -> str:
     more = [f"and {len(lines) - most:,} more"] if len(lines) > most else []
     return "".join(f"\n- {clip(line, 300)}" for line in (*lines[:most], *more))
 
@@ -19,6 +20,17 @@ def reasons(heading: str, by_path: Mapping[bytes, str], most: int = 20) -> str:
     """Empty if there are no paths."""
     lines = [f"{shown(path)}: {reason}" for path, reason in sorted(by_path.items())]
     return f"{heading}:{rows(lines, most)}" if lines else ""
+
+
+def refs(changes: Sequence[RefChange]) -> str:
+    """Empty if there are none. It names the commits, so that those which no ref holds now can be found."""
+    lines = [f"{change.name}: {change.old or 'none'} -> {change.new or 'none'}" for change in changes]
+    return f"Changed in git:{rows(lines)}" if lines else ""
+
+
+def earlier_refs(not_made: Sequence[RefChange]) -> str:
+    lines = [f"{change.name}: {change.new}" for change in not_made if change.new]
+    return f"Before the turn, the refs that were left were at:{rows(lines)}" if lines else ""
 
 
 def paragraphs(*parts: str) -> str:

@@ -69,4 +69,6 @@ class Mcp(Feature):
     ) -> Any:
         with self._calls.running.this_task():
             self._calls.may_have_failed = True
+            for feature in self.agent.features if tool else ():
+                await feature.before_outside_work()
             return await self._servers.ask(server, tool, arguments, timeout)

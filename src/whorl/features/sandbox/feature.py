@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
-from whorl.errors import UsageError
+from whorl.errors import UsageError, WhorlError
 from whorl.features.sandbox import denials, places
 from whorl.features.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.features.sandbox.layout import Layout, absolute, worktrees
@@ -52,11 +52,14 @@ class Sandbox(Feature):
         self._told: set[str] = set()
         self._has_looked = agent.parent is not None
         if agent.parent is None:
-            self._check()
+            self._check(Grants.of(agent.settings, agent.log.fold(Allowances), "/"))
 
     @property
     def _grants(self) -> Grants:
-        return Grants.of(self.agent.root.settings, self.agent.root.log.fold(Allowances))
+        root = self.agent.root
+        folders = [feature.undoable_folder() for feature in root.features]
+        undoable = max(map(str, folders), key=len) if all(folders) else None
+        return Grants.of(root.settings, root.log.fold(Allowances), undoable)
 
     @property
     def allows_network(self) -> bool:
@@ -124,7 +127,7 @@ class Sandbox(Feature):
                 await feature.persist()
             await agent.cells.close(keep_place=True)
             raise StartOver("The sandbox has changed.")
-        return None
+        return self._without_undo() if fresh else None
 
     def remark(self, output: str) -> str | None:
         agent, grants = self.agent, self._grants
@@ -166,8 +169,24 @@ class Sandbox(Feature):
         await root.log.sync()
         return f"Allowed: {allowed}. Kernels restart before their next cell: variables stay, and jobs end."
 
-    def _check(self) -> None:
-        grants = self._grants
+    def _without_undo(self) -> str | None:
+        """What the model is told if the project is read-only for want of a checkpoint."""
+        root, grants = self.agent.root, self._grants
+        if grants.undoable or grants.mode != "workspace":
+            return None
+        if any(root.cwd.is_relative_to(os.path.realpath(absolute(root, path))) for path in grants.write):
+            return None
+        why = f"Changes to {root.cwd} could not be undone"
+        remedy = f"The user can lift that with `/allow write {root.cwd}`, or with --allow-write."
+        if not any(abilities()):
+            raise WhorlError(f"{why}, and this system cannot keep it read-only, so no cell runs. {remedy}")
+        note = scrub(f"{why}, so the sandbox keeps it read-only. {remedy}")
+        if note not in self._told:
+            self._told.add(note)
+            root.say(note)
+        return note
+
+    def _check(self, grants: Grants) -> None:
         is_required = grants.mode == "read-only" or self.agent.log.fold(Allowances).was_asked_for
         if grants.mode == "off":
             if not grants.network:

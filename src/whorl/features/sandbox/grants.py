@@ -42,9 +42,11 @@ class Grants(Struct, frozen=True):
     read: tuple[str, ...]
     env: tuple[str, ...]
     network: bool
+    undoable: str | None = "/"
+    """The project is writable only within this folder, and not at all if there is none."""
 
     @classmethod
-    def of(cls, settings: Settings, allowances: Allowances) -> "Grants":
+    def of(cls, settings: Settings, allowances: Allowances, undoable: str | None) -> "Grants":
         def added(right: Right) -> tuple[str, ...]:
             return tuple(each.target for each in allowances.entries if each.right == right)
 
@@ -54,4 +56,5 @@ class Grants(Struct, frozen=True):
             settings.allow_read + added("read"),
             settings.pass_env + added("env"),
             settings.network or bool(added("network")),
+            undoable,
         )

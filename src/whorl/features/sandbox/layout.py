@@ -30,6 +30,8 @@ class Layout:
         # A checkout that takes in the user's home, as for dotfiles, is too much to grant unasked.
         is_too_wide = any(_within(self._real(home), self._project) for home in homes)
         self._workspace = str(root.cwd) if is_too_wide else self._project
+        if grants.undoable and _within(grants.undoable, self._workspace):
+            self._workspace = grants.undoable
 
         may_write, git = grants.mode == "workspace", git_folder(self._workspace) or ""
         self.variables, caches = places.caches(root.env, str(root.home.packages)) if may_write else ({}, [])
@@ -45,6 +47,7 @@ class Layout:
         self._open(READ, homes)
         self._open(WRITE, scratch + ["/proc"] * (has_mounts or os.geteuid() != 0))
         self._open(WRITE if may_write else READ, work)
+        self._open(READ, [] if grants.undoable else [self._workspace, git])
         self._hide()
         self._guard(self._what_runs_unconfined(git))
         read = [absolute(root, each) for each in grants.read]

@@ -35,6 +35,7 @@ class Record(Struct, frozen=True, array_like=True):
     path: bytes = b""
     session: int = 0
     """The process session of the writer."""
+    thread: int = 0
     existed: bool = False
 
 

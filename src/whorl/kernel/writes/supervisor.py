@@ -8,6 +8,7 @@ import contextlib
 import os
 import socket
 import stat
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,6 +21,13 @@ from whorl.kernel.writes.journal import Ended, Held, Message, Record, Scope, Wro
 _ADOPT_ORPHANS = 36
 _SECOND = 1_000_000_000
 _DESTRUCTIVE = (Action.WRITE, Action.REMOVE, Action.MOVE)
+
+
+class _Call(NamedTuple):
+    id: int
+    session: int
+    thread: int
+    writes: list[Write]
 
 
 class Supervisor:
@@ -37,7 +45,8 @@ class Supervisor:
         """Paths that these processes have changed under the present scope."""
         self._checked: set[bytes] = set()
         """Folders that were as saved when something in them was first changed."""
-        self._held: dict[int, tuple[int, list[Write], bool]] = {}
+        self._held: dict[int, tuple[_Call, bool]] = {}
+        """Each with whether it may have to wait again."""
         self.has_host = True
 
     def serve_call(self) -> None:
@@ -50,7 +59,7 @@ class Supervisor:
         except OSError:
             self._release_unknown(paused.id)
         else:
-            self._decide(paused.id, session, writes, may_wait=True)
+            self._decide(_Call(paused.id, session, paused.pid, writes), may_wait=True)
 
     def serve_host(self) -> None:
         """Take the host's word that a held call may go on."""
@@ -61,7 +70,7 @@ class Supervisor:
         if not data:
             self.lose_host()
         elif int(data) in self._held:
-            self._decide(int(data), *self._held.pop(int(data)))
+            self._decide(*self._held.pop(int(data)))
         else:  # an earlier zygote held it
             self._release_unknown(int(data))
 
@@ -81,20 +90,20 @@ class Supervisor:
             if descriptor is not None:
                 os.close(descriptor)
 
-    def _decide(self, identity: int, session: int, writes: list[Write], may_wait: bool) -> None:
+    def _decide(self, paused: _Call, may_wait: bool) -> None:
         """Record the call and let it go on, or hold it for the host."""
         with contextlib.suppress(OSError):  # with no scope or no room for a record, the work must still go on
             self._refresh()
-            while new := [write for write in writes if self._is_news(write)]:
+            while new := [write for write in paused.writes if self._is_news(write)]:
                 if self._scope.journal is None or may_wait:
-                    held = self._needs(identity, new)
+                    held = self._needs(paused.id, new)
                     must_wait = self._scope.journal is None or held.needs_snapshot or held.large
                     if must_wait and self._tell(held):
-                        self._held[identity] = session, writes, self._scope.journal is None
+                        self._held[paused.id] = paused, self._scope.journal is None
                         return
-                self._record(session, new, self._moves_in(writes))
+                self._record(paused, new)
                 self._refresh()  # the host may have read that journal already
-        trapping.release(self.listener, identity)
+        trapping.release(self.listener, paused.id)
 
     def _release_unknown(self, identity: int) -> None:
         with contextlib.suppress(OSError):
@@ -167,11 +176,13 @@ class Supervisor:
         rounding = 0 if found.st_ctime_ns % _SECOND else 2 * _SECOND
         return found.st_ctime_ns + rounding >= self._scope.saved_at
 
-    def _record(self, session: int, writes: list[Write], moves_in: bool) -> None:
+    def _record(self, paused: _Call, writes: list[Write]) -> None:
+        moves_in = self._moves_in(paused.writes)
         is_first, records = not self._recorded, []
         for write in writes:
             action = Action.MOVE_IN if moves_in else write.action
-            records.append(Record(action, write.path, session, os.path.lexists(write.path)))
+            existed = os.path.lexists(write.path)
+            records.append(Record(action, write.path, paused.session, paused.thread, existed))
             self._recorded.add(write)
             self._own.add(write.path)
             self._checked.update(self._folders_above(write.path))

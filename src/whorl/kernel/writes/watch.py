@@ -5,6 +5,7 @@ import contextlib
 import os
 import socket
 import sys
+import time
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from whorl.kernel.writes import journal
 from whorl.kernel.writes.journal import Ended, Held, Message, Wrote
 from whorl.tasks import stop
 
+_TIME_FOR_A_CALL = 0.2
 _INSTALL = "whorl.kernel.writes.trapping:install"
 
 
@@ -86,6 +88,24 @@ async def _install(kernel: Kernel) -> int | None:
         except BlockingIOError:
             return None
     return int.from_bytes(control[0][2], sys.byteorder) if control else None
+
+
+def wait_for_calls(threads: Collection[int]) -> None:
+    """Give the calls that were just let go the time to take effect. This blocks.
+
+    A thread that sleeps has finished its call. One that keeps running has too, after a moment.
+    """
+    deadline = time.monotonic() + _TIME_FOR_A_CALL
+    while any(map(_is_running, threads)) and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def _is_running(thread: int) -> bool:
+    try:
+        status = Path(f"/proc/{thread}/task/{thread}/stat").read_bytes()
+    except OSError:
+        return False
+    return status.rpartition(b") ")[2][:1] in (b"R", b"D")
 
 
 def open_for_writing(sessions: Collection[int]) -> dict[bytes, int]:

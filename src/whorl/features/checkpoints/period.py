@@ -1,0 +1,111 @@
+"""The time from one snapshot to the next, and what is known of the session's writes in it."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from whorl import files
+from whorl.kernel.writes import journal, watch
+from whorl.kernel.writes.journal import Record
+from whorl.workspace.attribution import Evidence
+
+_SUFFIX = ".journal"
+_THREADS_AWAITED = 64
+_CRASH_MARGIN = 2.0
+"""Seconds after a journal's last record in which a change still counts as that record's."""
+
+Stamp = tuple[int, int] | None
+
+
+class Period:
+    def __init__(self, path: Path, root: Path) -> None:
+        """`path` is its journal, whose name says which turn and snapshot it belongs to."""
+        self.path, self._root = path, bytes(root)
+        _, prompt, self.snapshot = path.stem.split("-")
+        self.prompt = int(prompt)
+        self.still_open: dict[Record, Stamp] = {}
+        """Files that were opened in an earlier period, and that can be written with no further record."""
+        self.has_cell = False
+        self.has_unwatched_cell = False
+        self.has_unwatched_job = False
+
+    @classmethod
+    def begin(cls, folder: Path, root: Path, prompt: int, snapshot: str, began: int) -> "Period":
+        path = folder / f"{began:020}-{prompt}-{snapshot}{_SUFFIX}"
+        files.replace(path, b"", durable=False)
+        return cls(path, root)
+
+    @classmethod
+    def left_in(cls, folder: Path, root: Path) -> list["Period"]:
+        """Those that a host did not live to finish, oldest first."""
+        return [cls(path, root) for path in sorted(folder.glob(f"*{_SUFFIX}"))]
+
+    @property
+    def has_open_file_changed(self) -> bool:
+        return any(_stamp(record.path) != stamp for record, stamp in self.still_open.items())
+
+    @property
+    def may_have_changes(self) -> bool:
+        is_unwatched = self.has_unwatched_cell or self.has_unwatched_job
+        return is_unwatched or self.path.stat().st_size > 0 or self.has_open_file_changed
+
+    def records(self) -> list[Record]:
+        """With paths that are relative to the root."""
+        return [self._relative(record) for record in journal.read(self.path) if record.action]
+
+    def finish(self, made: frozenset[bytes]) -> tuple[Evidence, dict[Record, Stamp]]:
+        """The evidence, and the files that are still open. No further write may be let through. This blocks."""
+        records = journal.read(self.path)
+        watch.wait_for_calls(
+            list(dict.fromkeys(each.thread for each in reversed(records)))[:_THREADS_AWAITED]
+        )
+        opened = [record for record in (*self.still_open, *records) if record.action]
+        open_now = watch.open_for_writing({record.session for record in opened}) if opened else {}
+        by_path = {record.path: record for record in opened if record.path in open_now}
+        still_open = {record: _stamp(path) for path, record in by_path.items()}
+
+        own = [self._relative(record) for record in records if record.action]
+        earlier = [self._relative(replace(record, existed=True)) for record in self.still_open]
+        doubted = {record.path for record in earlier} - {record.path for record in own}
+        evidence = Evidence(
+            records=own + earlier if self.has_cell else own,
+            doubted=frozenset(() if self.has_cell else doubted),
+            owns_all=self.has_unwatched_cell,
+            doubts_all=self.has_unwatched_job or any(record.action is None for record in records),
+            made=made,
+        )
+        return evidence, still_open
+
+    def after_crash(self) -> Evidence:
+        """Anyone may have changed the files since the host died. This blocks."""
+        died = self.path.stat().st_mtime + _CRASH_MARGIN
+        records = journal.read(self.path)
+        known = [record for record in records if record.action]
+        doubted = {self._relative(record).path for record in known if _has_changed_since(record.path, died)}
+        return Evidence(self.records(), frozenset(doubted), doubts_all=len(known) < len(records))
+
+    def note_unwatched_cell(self) -> None:
+        """The journal says so too, in case the host dies."""
+        self.has_unwatched_cell = True
+        with self.path.open("ab") as file:
+            file.write(journal.encode(Record(None)))
+
+    def _relative(self, record: Record) -> Record:
+        inside = record.path.removeprefix(self._root + b"/")
+        return replace(record, path=os.path.relpath(inside, self._root) if inside[:1] == b"/" else inside)
+
+
+def _stamp(path: bytes) -> Stamp:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return None
+    return found.st_size, found.st_mtime_ns
+
+
+def _has_changed_since(path: bytes, moment: float) -> bool:
+    try:
+        return not os.path.isdir(path) and os.lstat(path).st_ctime > moment
+    except OSError:
+        return False

@@ -1,0 +1,81 @@
+"""`/diff`, and the list of changed files that outlives a compaction."""
+
+import contextlib
+from pathlib import Path
+
+from whorl.agent.agent import Agent
+from whorl.features.checkpoints import wording
+from whorl.features.checkpoints.folds import Prompt, Saved, Turns
+from whorl.features.checkpoints.stores import Stores, explained
+from whorl.text import count
+from whorl.workspace import steps
+from whorl.workspace.git import StoreError
+from whorl.workspace.snapshot import Snapshot
+from whorl.workspace.store import Pruned, Store
+
+_CARRIED = 30
+_WINDOW_FOR_A_FILE = 500
+"""Tokens. A long list would fill a small window again at once."""
+
+
+async def diff(agent: Agent, stores: Stores, since: str) -> str:
+    prompt = stores.last_turn()
+    if prompt is None:
+        return "There is no prompt to compare with."
+    with explained("Cannot show what changed"):
+        if since == "prompt":
+            store, old = await _before(stores, prompt)
+            start = "your last prompt" if prompt.is_users else "the last turn began"
+        else:
+            store, old, prompt = await _earliest(agent, stores)
+            is_first = prompt == agent.log.fold(Turns).prompts[0]
+            start = "the session began" if is_first else "the oldest checkpoint that is left"
+        new = await store.save(also=old)
+        difference = await store.compare(old, new)
+        files = difference.files
+        patch, cut = await store.patch(old, new, [change.path for change in files])
+        made = steps.combined(await stores.steps_since(prompt, store))
+        hidden = [change for change in made if change.path not in old.items and change.path not in new.items]
+        ignored = wording.changed(store.outside_git(hidden))
+        refs = wording.refs(await store.changed_refs(hidden))
+    listing = wording.rows(wording.changed(files))
+    return wording.paragraphs(
+        f"{count(len(files), 'file')} changed since {start}{':' if files else '.'}{listing}",
+        f"The session also changed these ignored or large files:{wording.rows(ignored)}" if ignored else "",
+        refs,
+        wording.reasons("Not compared", difference.unknown),
+        patch,
+        "The diff is too long, and is cut here." if cut else "",
+    )
+
+
+async def changed_in_session(agent: Agent, stores: Stores) -> list[str]:
+    """A short list for the model, or nothing."""
+    edited = list(reversed(agent.log.fold(Turns).edited))
+    try:
+        store, old, _ = await _earliest(agent, stores)
+        lines = wording.changed((await store.compare(old, await store.save(also=old))).files)
+        lines = [path for path in edited if not Path(path).is_relative_to(store.root)] + lines
+        heading = f"Files changed in this session, in {store.root}:"
+    except StoreError:
+        lines, heading = edited, "Files changed with edit() in this session:"
+    most = min(_CARRIED, agent.calls.window // _WINDOW_FOR_A_FILE)
+    return [heading + wording.rows(lines, most)] if lines else []
+
+
+async def _before(stores: Stores, prompt: Prompt) -> tuple[Store, Snapshot]:
+    checkpoint, snapshot = stores.checkpoint(prompt)
+    store = stores.at(checkpoint.root)
+    return store, await store.load(snapshot)
+
+
+async def _earliest(agent: Agent, stores: Stores) -> tuple[Store, Snapshot, Prompt]:
+    """The first checkpoint of this branch that can still be had."""
+    saved, prompts = agent.log.fold(Saved).by_prompt, agent.log.fold(Turns).prompts[:]
+    if not prompts:
+        raise StoreError("there has been no prompt")
+    for prompt in prompts[:-1]:
+        if prompt.id in saved and saved[prompt.id].snapshot:
+            with contextlib.suppress(Pruned):
+                return *await _before(stores, prompt), prompt
+    return *await _before(stores, prompts[-1]), prompts[-1]

@@ -1,0 +1,86 @@
+"""Finding the store and the checkpoint that belong to a session's turn."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from whorl import moves
+from whorl.agent.agent import Agent
+from whorl.errors import WhorlError
+from whorl.features.checkpoints.folds import Prompt, Saved, Turns
+from whorl.home import project_root
+from whorl.text import scrub
+from whorl.workspace.entries import Checkpoint
+from whorl.workspace.git import StoreError
+from whorl.workspace.steps import Step
+from whorl.workspace.store import Store
+
+
+class Stores:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._by_project: dict[Path, Store] = {}
+        self._has_followed_moves = not agent.moves
+
+    async def here(self) -> Store:
+        """The store for the session's directory. That changes if a checkout is made or removed around it."""
+        agent = self._agent
+        project = project_root(agent.cwd)
+        if project not in self._by_project:
+            terms = (agent.home, agent.env, agent.settings, self._private())
+            self._by_project[project] = await Store.around(agent.cwd, *terms)
+        return self._by_project[project]
+
+    def at(self, root: str) -> Store:
+        """The store for a root that the log names, wherever that folder is now."""
+        return self._store(moves.follow(root, self._agent.moves))
+
+    async def follow_moves(self) -> None:
+        """A store is named after its folder, so the store of a moved folder must take over the old one's."""
+        if self._has_followed_moves:
+            return
+        self._has_followed_moves = True
+        for root in {checkpoint.root for checkpoint in self._agent.log.fold(Saved).by_prompt.values()}:
+            if self.at(root).root != Path(root):
+                with contextlib.suppress(StoreError):  # an undo then says that its checkpoint is gone
+                    await self.at(root).adopt(self._store(root))
+
+    def last_turn(self) -> Prompt | None:
+        """The latest turn that the user began or that changed a file."""
+        saved = self._agent.log.fold(Saved)
+        with_changes = {made.prompt for made in saved.standing}
+        prompts = reversed(self._agent.log.fold(Turns).prompts)
+        return next((prompt for prompt in prompts if prompt.is_users or prompt.id in with_changes), None)
+
+    def checkpoint(self, prompt: Prompt) -> tuple[Checkpoint, str]:
+        """The turn's checkpoint and its snapshot. Raises `StoreError` if the files were not saved."""
+        checkpoint = self._agent.log.fold(Saved).by_prompt.get(prompt.id)
+        if not (checkpoint and checkpoint.snapshot):
+            why = f", because {checkpoint.note}" if checkpoint else ""
+            raise StoreError(f"the files were not saved before that prompt{why}")
+        return checkpoint, checkpoint.snapshot
+
+    async def steps_since(self, prompt: Prompt, store: Store) -> list[Step]:
+        """What the session has done to this store's folder, from that turn on."""
+        made = self._agent.log.fold(Saved).since(prompt.id)
+        roots = {root for root in {each.root for each in made} if self.at(root).root == store.root}
+        return await store.steps([each.step for each in made if each.root in roots])
+
+    def _store(self, root: str) -> Store:
+        agent = self._agent
+        return Store(Path(root), agent.home, agent.env, agent.settings, self._private())
+
+    def _private(self) -> list[Path]:
+        """`--session-dir` can put logs in the workspace, and an undo must not take those back."""
+        log = self._agent.log
+        is_beside_work = self._agent.cwd.is_relative_to(log.path.parent)
+        return [log.path, log.folder] if is_beside_work else [log.path.parent]
+
+
+@contextlib.contextmanager
+def explained(consequence: str) -> Iterator[None]:
+    """Turn a `StoreError` into a sentence for the user."""
+    try:
+        yield
+    except StoreError as error:
+        raise WhorlError(scrub(f"{consequence}: {error}.")) from None

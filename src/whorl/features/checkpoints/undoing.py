@@ -1,0 +1,133 @@
+"""`/undo` and `/redo`."""
+
+import asyncio
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.errors import UsageError
+from whorl.features.checkpoints import wording
+from whorl.features.checkpoints.folds import Prompt, Saved, Turns
+from whorl.features.checkpoints.recorder import Recorder
+from whorl.features.checkpoints.stores import Stores, explained
+from whorl.log.entries import Input, Notice
+from whorl.messages import text_of
+from whorl.text import clip, count, scrub
+from whorl.workspace.entries import Restored, Restoring
+from whorl.workspace.git import StoreError
+from whorl.workspace.snapshot import Change, Snapshot
+from whorl.workspace.steps import Step
+from whorl.workspace.store import Store
+
+_SOURCE = "undo"
+_UNDONE = (
+    "The user took back a request with /undo: it is gone from this conversation, and so are its changes to "
+    "files. The kernel was not rewound, so variables, imports and jobs may still reflect that work."
+)
+
+
+class Undoing:
+    """The conversation goes back first, with a record from which the files can follow after a crash."""
+
+    def __init__(self, agent: Agent, stores: Stores, recorder: Recorder) -> None:
+        self._agent, self._stores, self._recorder = agent, stores, recorder
+        self._changing = asyncio.Lock()
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self._agent.log.fold(Saved).unfinished is not None
+
+    async def undo(self) -> str:
+        prompt = self._stores.last_turn()
+        if prompt is None:
+            raise UsageError("There is nothing to undo.")
+        asked = await asyncio.to_thread(self._agent.log.read, prompt.id)
+        with explained("Nothing was undone"):
+            store = self._stores.at(self._stores.checkpoint(prompt)[0].root)
+            async with self._changing, self._recorder.holding_writes(store) as now:
+                name, plan = await store.plan_undo(now, await self._made_since(prompt, store, now))
+                restoring = Restoring(str(store.root), old=now.id, step=name, prompt=prompt.id)
+                await self._agent.rewind(prompt.parent, restoring, Notice(_SOURCE, _UNDONE))
+                report = await self._restore(restoring, plan.step.changes, plan.left, plan.step.not_made)
+        words = " ".join(text_of(asked.content).split()) if isinstance(asked, Input) else ""
+        return f'Took back "{clip(words, 80)}"; /redo returns to it. {report}'
+
+    async def redo(self) -> str:
+        undo = self._agent.log.fold(Turns).undo
+        if undo is None:
+            raise UsageError("There is nothing to redo. /redo follows /undo, with no turn in between.")
+        restoring = replace(undo.files, old=undo.files.new, new=undo.files.old, redo=True)
+        with explained("Nothing was redone"):
+            changes = await self._changes(restoring)
+            async with self._changing, self._recorder.holding_writes(self._stores.at(restoring.root)):
+                await self._agent.rewind(undo.left, restoring)
+                return f"Took back the undo. {await self._restore(restoring, changes)}"
+
+    async def finish(self) -> None:
+        """Go on with an undo or a redo that a crash cut short."""
+        async with self._changing:
+            if restoring := self._agent.log.fold(Saved).unfinished:
+                name = "redo" if restoring.redo else "undo"
+                self._agent.say(f"Finished the /{name} that was cut short. {await self._restore(restoring)}")
+
+    async def _made_since(self, prompt: Prompt, store: Store, now: Snapshot) -> list[Step]:
+        checkpoint, snapshot = self._stores.checkpoint(prompt)
+        if checkpoint.has_steps:
+            return await self._stores.steps_since(prompt, store)
+        # Nothing says who did what in a turn that Whorl 0.1.0 stored, so all of it is one step.
+        difference = await store.compare(await store.load(snapshot), now)
+        return [Step(difference.changes, lost=difference.unknown)]
+
+    async def _changes(self, restoring: Restoring) -> list[Change]:
+        store = self._stores.at(restoring.root)
+        if not restoring.step:
+            old, new = await store.load(restoring.old), await store.load(restoring.new)
+            return (await store.compare(old, new)).changes
+        (step,) = await store.steps([restoring.step])
+        return [change.reversed() for change in step.changes] if restoring.redo else step.changes
+
+    async def _restore(
+        self,
+        restoring: Restoring,
+        changes: list[Change] | None = None,
+        left: Mapping[bytes, str] = {},
+        not_made: list[Change] | None = None,
+    ) -> str:
+        """Change the files, and return the report. The model is told of anything that stays as it is."""
+        store = self._stores.at(restoring.root)
+        try:
+            changes = await self._changes(restoring) if changes is None else changes
+            left = {**await store.restore(changes), **left}
+            done = [change for change in changes if change.path not in left]
+            trouble = wording.paragraphs(
+                wording.reasons("Not restored, and left as they are", left),
+                wording.earlier_refs(await store.changed_refs(not_made or [])),
+            )
+            report = wording.paragraphs(
+                await _summary(store, done), trouble, _advice(store, restoring) if left else ""
+            )
+        except StoreError as error:
+            report = trouble = scrub(f"Not all files were restored: {error}.")
+        self._agent.append(*([Notice(_SOURCE, trouble)] if trouble else []), Restored())
+        await self._agent.log.sync()
+        return report
+
+
+async def _summary(store: Store, done: list[Change]) -> str:
+    files = wording.changed(store.outside_git(done))
+    in_git = sum(1 for change in done if change.verb) - len(files)
+    refs = wording.refs(await store.changed_refs(done))
+    summary = wording.paragraphs(
+        f"Restored {count(len(files), 'file')}:{wording.rows(files)}" if files else "",
+        refs or (f"Restored {count(in_git, 'file')} of git's own, such as its index." if in_git else ""),
+    )
+    return summary or "No file was changed."
+
+
+def _advice(store: Store, restoring: Restoring) -> str:
+    if restoring.step:
+        place = f"{restoring.step[:12]}:{'old' if restoring.redo else 'new'}"
+    else:
+        place = f"{restoring.new[:12]}:files"
+    return f"To get a saved version: git --git-dir {store.path} show {place}/PATH"
