@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from whorl import bounded
 from whorl.errors import UsageError
 from whorl.jsondata import DEEPEST
 from whorl.text import decode, scrub
 
-LARGEST = 1 << 20
+LARGEST = bounded.MIB
 
 _BLOCK = r"(?s)\A\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
 _PLAIN = r"([\w-]+):[ \t]+([^\s>|'\"\[{&*!#](?:.*[^ \t\n])?)[ \t]*"
@@ -22,9 +23,7 @@ _EACH_VALUE = 10
 def read(path: Path) -> tuple[dict[str, Any], str]:
     """Its fields, whose values are strings, lists or maps, and its body. Raises `UsageError`."""
     try:
-        with path.open("rb") as file:
-            if len(data := file.read(LARGEST + 1)) > LARGEST:
-                raise UsageError(f"{path} is over 1 MiB.")
+        data = bounded.read(path, LARGEST)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     return parse(decode(data), str(path))

@@ -3,12 +3,16 @@
 import base64
 import io
 
+from whorl import bounded
 from whorl.errors import UsageError
 from whorl.messages import Image
 
 LONGEST_SIDE = 2000
 LARGEST = 3_500_000
 """Bytes. In base64 this stays under the strictest provider's 5 MB."""
+
+LARGEST_FILE = 128 * bounded.MIB
+"""Before it is scaled and compressed."""
 
 _MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "WEBP": "image/webp"}
 _MARKS = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/webp": b"RIFF"}

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from whorl import files, jsondata
+from whorl import bounded, files, jsondata
 from whorl.errors import UsageError, suggest
 from whorl.text import decode
 
 T = TypeVar("T")
 
-_LARGEST = 256 << 20
+LARGEST = 256 * bounded.MIB
 # A string or a comment that is left open still matches, or each later opening would be searched from.
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _COMMENT = re.compile(rf"({_STRING}|/\*(?!.*?\*/).*)|//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -23,14 +23,11 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 def read_object(path: Path, newest_version: int = 1) -> dict[str, Any]:
     """The object in a file, which may have comments and trailing commas. No file is an empty object."""
     try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST + 1)
+        data = bounded.read(path, LARGEST)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > _LARGEST:
-        raise UsageError(f"{path} is over {_LARGEST >> 20} MiB.")
     return _parsed(decode(data), path, newest_version)
 
 
@@ -92,7 +89,7 @@ def write_member(path: Path, section: str, key: str, value: Any, mode: int = 0o6
 
 def _editable(path: Path) -> str:
     read_object(path)
-    text = decode(path.read_bytes()) if path.exists() else ""
+    text = decode(bounded.read(path, LARGEST)) if path.exists() else ""
     return text + ("" if _strict(text).strip() else "\n" * bool(text.strip()) + "{\n}\n")
 
 

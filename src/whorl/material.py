@@ -6,10 +6,10 @@ import os
 import subprocess
 from pathlib import Path
 
+from whorl import bounded
 from whorl.errors import UsageError
 from whorl.text import clip, count, decode, error_handler, inert, sniff
 
-LARGEST = 4 << 30
 _PREVIEW_LINES = 5
 _PREVIEW_FILES = 20
 _NOT_CONTENT = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
@@ -30,13 +30,15 @@ def describe(path: Path) -> str:
 
 
 def _load_file(path: Path) -> str | bytes:
-    data = path.read_bytes()
+    with bounded.open_file(path) as file:  # it may have changed since it was described
+        _within_limit(path, os.fstat(file.fileno()).st_size)
+        data = file.read()
     return data if sniff(data)[0] is None else decode(data)
 
 
 def _describe_file(path: Path) -> str:
     size = _within_limit(path, path.stat().st_size)
-    with path.open("rb") as file:
+    with bounded.open_file(path) as file:
         head = file.read(1 << 16)
         codec, bom = sniff(head)
         if codec is None:
@@ -71,8 +73,10 @@ def _describe_folder(path: Path) -> str:
 
 
 def _within_limit(path: Path, size: int) -> int:
-    if size > LARGEST:
-        raise UsageError(f"{path} is too large for a variable ({size:,} bytes). Name it in your message.")
+    try:
+        bounded.check_size(size, bounded.LARGEST_VARIABLE, str(path))
+    except UsageError as error:
+        raise UsageError(f"{error} No variable takes that much, so name it in your message.") from None
     return size
 
 

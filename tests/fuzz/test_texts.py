@@ -259,7 +259,11 @@ def test_a_json_file_may_have_256_mib(read):
 
 
 def test_the_limits_of_a_json_file(read, tmp_path):
+    with (huge := tmp_path / "huge.json").open("wb") as file:
+        file.truncate((256 << 20) + 1)
     with pytest.raises(UsageError, match="over 256 MiB"):
+        jsonfile.read_object(huge)
+    with pytest.raises(UsageError, match="a pipe or a device"):
         jsonfile.read_object(Path("/dev/zero"))
     with pytest.raises(UsageError, match="NaN is not a finite number"):
         read(b'{"compactAt": NaN}')

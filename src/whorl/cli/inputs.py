@@ -9,6 +9,7 @@ import stat
 import sys
 import time
 
+from whorl import bounded
 from whorl.errors import UsageError, suggest
 from whorl.home import Home
 from whorl.text import decode, error_handler, sniff
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from typing import Any, BinaryIO
 
 _PATIENCE = 3.0
-_LARGEST_STREAM = 4 << 30
 _LONGEST_PIPED_MESSAGE = 20_000
 _ABANDONED_AFTER = 86_400
 
@@ -69,11 +69,11 @@ class Inputs:
         }
         try:
             if not os.path.isdir(path):
-                with open(path, "rb") as file:
+                with bounded.open_file(path, allow_pipe=True) as file:
                     # The host cannot open what only this process has, such as `<(command)`.
                     if path.startswith("/dev/") or not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                         attachment |= {
-                            "path": self._copy(file),
+                            "path": self._copy(file, "The piped input" if path == "/dev/stdin" else given),
                             "label": "the piped input",
                             "temporary": True,
                         }
@@ -94,7 +94,7 @@ class Inputs:
             print("Waiting for piped input to end. If there is none, add </dev/null.", file=sys.stderr)
         if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
             return
-        path = self._copy(sys.stdin.buffer)
+        path = self._copy(sys.stdin.buffer, "The piped input")
         if not self.messages and os.path.getsize(path) <= _LONGEST_PIPED_MESSAGE:
             with open(path, "rb") as file:
                 data = file.read()
@@ -103,7 +103,7 @@ class Inputs:
                 return
         self.attachments.append({"path": path, "label": "the piped input", "temporary": True})
 
-    def _copy(self, stream: BinaryIO) -> str:
+    def _copy(self, stream: BinaryIO, name: str) -> str:
         self._home.incoming.mkdir(mode=0o700, exist_ok=True)
         for left in self._home.incoming.iterdir():  # by a client that was killed
             with contextlib.suppress(OSError):
@@ -111,20 +111,17 @@ class Inputs:
                     left.unlink()
         self._copies.append(path := str(self._home.incoming / os.urandom(8).hex()))
         with open(path, "wb") as file:
-            while block := stream.read(1 << 20):
-                file.write(block)
-                if file.tell() > _LARGEST_STREAM:
-                    raise UsageError("The piped input is over 4 GiB, which is too much for a variable.")
+            file.writelines(bounded.blocks(stream, bounded.LARGEST_VARIABLE, name))
         return path
 
 
 def text_or_file(value: str) -> str:
     looks_like_a_path = value.startswith(("./", "../")) or value.endswith((".md", ".txt"))
-    if not os.path.isfile(value) and not (looks_like_a_path and len(value.split()) == 1):
+    is_file = os.path.exists(value) and not os.path.isdir(value)
+    if not is_file and not (looks_like_a_path and len(value.split()) == 1):
         return _typed(value)
     try:
-        with open(value, "rb") as file:
-            return decode(file.read()).strip()
+        return decode(bounded.read(value, bounded.LARGEST_PROMPT, allow_pipe=True)).strip()
     except OSError as error:
         raise UsageError(f"Cannot read {value}: {error.strerror}.") from None
 

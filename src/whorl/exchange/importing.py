@@ -27,7 +27,6 @@ _ARRIVAL = (
     "its variables, sub-agents or jobs exist here. Your only tool is `ipython`, and files may have changed."
 )
 _LONGEST_NAME = 76
-_LARGEST = 2 << 30
 
 
 class Imported(Struct, frozen=True):
@@ -40,8 +39,6 @@ def import_session(
     source: Path, folder: Path, home: Home, env: Mapping[str, str], cwd: Path | None = None
 ) -> Imported:
     """Write a new log in `folder`. This blocks."""
-    if source.is_file() and source.stat().st_size > _LARGEST:
-        raise UsageError(f"{source} is over 2 GiB, which is the most that can be imported.")
     foreign, foreign_lines = pi.read(source)
     began = pi.moment(foreign.timestamp) or round(time.time(), 3)
     session = Translation(began)

@@ -11,10 +11,12 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from whorl import bounded
 from whorl.errors import UsageError
 from whorl.text import clip, decode, scrub
 
 _LATEST = 3
+_LARGEST = 2 * bounded.GIB
 _BOOKKEEPING = ("session_state", "agent_status", "git_state", "service_tier_change", "child_usage_attributed")
 
 Count = Annotated[int, Meta(ge=0, le=1 << 50)]
@@ -163,7 +165,7 @@ class Line(Struct, frozen=True):
 
 def read(path: Path) -> tuple[Header, Iterator[Line]]:
     try:
-        text = decode(path.read_bytes())
+        text = decode(bounded.read(path, _LARGEST, allow_pipe=True))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     numbered = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]

@@ -13,10 +13,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from whorl import files, material
+from whorl import bounded, files, material
 from whorl.agent.feature import Feature
 from whorl.errors import UsageError
-from whorl.images import image_block, is_image
+from whorl.images import LARGEST_FILE, image_block, is_image
 from whorl.kernel.names import PRELOADED
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
@@ -106,12 +106,22 @@ class Attachments(Feature):
         for bound in self.agent.log.fold(Bindings).by_name.values():
             if bound.id > self.agent.cells.as_of:
                 try:
-                    arguments = {"name": bound.name, "path": bound.path, "is_pickle": bound.is_pickle}
+                    arguments = {
+                        "name": bound.name,
+                        "path": self._path_of(bound),
+                        "is_pickle": bound.is_pickle,
+                    }
                     await kernel.invoke("whorl.kernel.inside.variables:bind", arguments, timeout=600)
                 except KernelError as error:
                     self._failures[bound.name] = str(error)
                     notes.append(f"`{bound.name}` could not be loaded from {bound.path}: {error}.")
         return " ".join(notes) or None
+
+    def _path_of(self, bound: Bound) -> str:
+        """Return the file to load. A fork has its own copy of what its source kept, and may outlive it."""
+        path = Path(bound.path)
+        own = self.agent.log.folder / "attached" / path.name
+        return str(own if path.parent.name == "attached" and own.exists() else path)
 
     def _compose(
         self, text: str, attachments: Sequence[Attachment], taken: set[str], room: int
@@ -146,10 +156,12 @@ class Attachments(Feature):
             return None
         limit = min(self.agent.settings.inline_limit, room * 2)
         try:
-            with path.open("rb") as file:
+            with bounded.open_file(path) as file:
                 data = file.read(max(limit, 16) + 1)
                 if is_image(data):
-                    return [Text(f"The image {label}:"), image_block(data + file.read(), label)]
+                    file.seek(0)
+                    picture = b"".join(bounded.blocks(file, LARGEST_FILE, f"The image {label}"))
+                    return [Text(f"The image {label}:"), image_block(picture, label)]
         except OSError as error:
             raise UsageError(f"Cannot read {label}: {error.strerror}.") from None
         if len(data) > limit or sniff(data)[0] is None:

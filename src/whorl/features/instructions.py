@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from whorl import bounded
+from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError
 from whorl.log.context import Context
@@ -15,6 +17,7 @@ from whorl.text import decode, scrub
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 _LONGEST = 64_000
+_ADVICE = "Fix it, or pass --no-context-files."
 _SOURCE = "instructions"
 
 
@@ -39,12 +42,24 @@ class Told(Fold):
 class Instructions(Feature):
     folds = (Told,)
 
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        # A session that has begun must still open, so that `/undo` can take back a file that it enlarged.
+        is_new = agent.parent is None and agent.log.fold(Context).preamble is None
+        if is_new and agent.settings.context_files:
+            for path in self._paths():
+                try:
+                    bounded.check_size(path.stat().st_size, bounded.LARGEST_PROMPT, str(path))
+                except UsageError as error:
+                    raise UsageError(f"{error} {_ADVICE}") from None
+
     async def preamble(self) -> Sequence[str]:
         agent = self.agent
         today = time.strftime("%Y-%m-%d", time.localtime(agent.clock.now()))
         sections = [f"Working directory: {agent.cwd} ({os.uname().sysname})", f"Today is {today}."]
         if agent.settings.context_files:
-            sections += await asyncio.to_thread(lambda: list(self._files()))
+            texts = await asyncio.to_thread(self._read_files)
+            sections += [self._section(path, text) for path, text in texts.items() if text]
         return [scrub(section) for section in sections]
 
     async def before_request(self) -> Proposal:
@@ -58,31 +73,44 @@ class Instructions(Feature):
         changed = [section for section in await self.agent.calls.sections() if section not in known]
         return [Notice(_SOURCE, "\n\n".join(("Your system prompt is updated:", *changed)))] if changed else ()
 
-    def _files(self) -> Iterator[str]:
-        """From the most general to the most specific."""
+    def _paths(self) -> Iterator[Path]:
+        """Yield the instruction files, from the most general to the most specific."""
         agent = self.agent
         user = [Path(agent.env["HOME"])] if agent.env.get("HOME") else []
         seen = set()
         for folder in (agent.home.path, *user, *reversed(agent.cwd.parents), agent.cwd):
             path = next((folder / name for name in _NAMES if os.path.isfile(folder / name)), None)
-            if path is None or path.resolve() in seen:
+            if path and path.resolve() not in seen:
+                seen.add(path.resolve())
+                yield path
+
+    def _read_files(self) -> dict[Path, str]:
+        """Read enough of each file that cells may see to tell whether it is too long."""
+        agent, texts = self.agent, {}
+        for path in self._paths():
+            if path.parent != agent.home.path and any(feature.conceals(path) for feature in agent.features):
                 continue
-            if folder != agent.home.path and any(feature.conceals(path) for feature in agent.features):
-                continue
-            seen.add(path.resolve())
             try:
-                with path.open("rb") as file:
-                    text = decode(file.read(4 * _LONGEST + 8)).strip()
+                with bounded.open_file(path) as file:
+                    texts[path] = decode(file.read(4 * _LONGEST + 8)).strip()
             except OSError as error:
-                raise UsageError(
-                    f"Cannot read {path}: {error.strerror}. Fix it, or pass --no-context-files."
-                ) from None
-            if len(text) > _LONGEST:
-                text = f"{text[:_LONGEST]}\n[Cut here. Read the rest in the file.]"
-            if text:
-                yield f"# Instructions from {path}\n{text}"
+                raise UsageError(f"Cannot read {path}: {error.strerror}. {_ADVICE}") from None
+        return texts
+
+    def _section(self, path: Path, text: str) -> str:
+        if len(text) > _LONGEST:
+            warning = f"{path} is over {_LONGEST:,} characters. The model is told to read the rest itself."
+            if self.agent.parent is None:
+                self.agent.say(scrub(warning))
+            text = f"{text[:_LONGEST]}\n[Cut here. Read the rest in the file.]"
+        return f"# Instructions from {path}\n{text}"
 
 
 class Appendix(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        size = len(agent.settings.append_system_prompt)
+        bounded.check_size(size, bounded.LARGEST_PROMPT, "The text of appendSystemPrompt")
+
     async def preamble(self) -> Sequence[str]:
         return [scrub(text)] if (text := self.agent.settings.append_system_prompt) else ()

@@ -5,18 +5,20 @@ import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
-from whorl import jsonfile
+from whorl import bounded, jsonfile
 from whorl.errors import UsageError
 from whorl.text import decode
 
 T = TypeVar("T")
+
+_LARGEST = 16 * bounded.MIB
 
 
 class TomlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.text = decode(path.read_bytes())
+            self.text = decode(bounded.read(path, _LARGEST, allow_pipe=True))
             self.data = tomllib.loads(self.text)
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from None

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
+from whorl import bounded
 from whorl.errors import UsageError
 from whorl.log.entries import VERSION, Entry, Header, Unknown
 
@@ -145,7 +146,7 @@ def seal(descriptor: int, size: int) -> int:
 
 def read_header(path: Path) -> Header:
     try:
-        with path.open("rb") as file:
+        with bounded.open_file(path) as file:
             fields = msgspec.json.decode(file.readline(1 << 16).removeprefix(b"\xef\xbb\xbf"))
         if "timestamp" in fields and fields["type"] == "session":
             raise UsageError(f"{path} is not a Whorl session. Try `whorl session import` on it.")

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from whorl.images import image_block
+from whorl import bounded
+from whorl.images import LARGEST_FILE, image_block
 from whorl.kernel import frames
 from whorl.kernel.api.calling import checked, ready, wrong
 from whorl.kernel.inside.link import link
@@ -17,5 +18,6 @@ def attach_image(path: str | os.PathLike[str]) -> str:
     """
     if not isinstance(path, str | os.PathLike):
         raise wrong(attach_image, f"path must be the path of a file, not {type(path).__name__}")
-    link.send(frames.Picture(image_block(Path(path).expanduser().read_bytes(), str(path))))
+    data = bounded.read(Path(path).expanduser(), LARGEST_FILE)
+    link.send(frames.Picture(image_block(data, str(path))))
     return ready(f"Attached {path}.")

@@ -16,6 +16,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from whorl import bounded
 from whorl.errors import UsageError
 from whorl.features.sandbox.places import temporary
 from whorl.lab import leftovers
@@ -24,6 +25,7 @@ from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
 from whorl.lab.tomlfile import TomlFile
 from whorl.text import clip_middle, decode, sniff
 
+_LARGEST_INSTRUCTION = 256 * bounded.MIB
 _REWARDS = ("reward.txt", "reward.json")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -132,7 +134,7 @@ def _holds_results(folder: Path) -> bool:
 
 def read(folder: Path, root: Path) -> Folder:
     try:
-        prompt = decode((folder / "instruction.md").read_bytes()).strip()
+        prompt = decode(bounded.read(folder / "instruction.md", _LARGEST_INSTRUCTION)).strip()
         grading, origin, paths = Grading(), _Origin(), Paths()
         if (folder / "task.toml").exists():
             file = TomlFile(folder / "task.toml")

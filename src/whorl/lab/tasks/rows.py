@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO, TypeVar
 
 import msgspec
 
-from whorl import jsonfile
+from whorl import bounded, jsonfile
 from whorl.errors import UsageError, needs_extra, suggest
 from whorl.text import decode, error_handler, sniff
 
@@ -84,7 +84,7 @@ def _matches(place: str, row: Mapping[str, Any], wanted: Mapping[str, set[str]])
 
 
 def _rows(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:
-    with path.open("rb") as file:
+    with bounded.open_file(path) as file:
         codec, bom = sniff(head := file.read(8192))
     if head.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         return _parquet(path, columns, wanted)
