@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 _LONGEST_SLIP = 1000
+_SHORTEST_SLIPPED = 4
+"""Letters. A shorter word is one slip away from too many others."""
 
 
 class WhorlError(Exception):
@@ -36,6 +38,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     # Swapped letters are a likelier slip than a lost one: `--modle` is `--model`, not `--mode`.
     close.sort(key=lambda choice: sorted(choice) != sorted(word.casefold()))
     return f" Did you mean {by_folded[close[0]]}?" if close else ""
+
+
+def is_slip(typed: str, word: str) -> bool:
+    """Whether `typed` is `word` with one letter added, lost or wrong, or with two neighbours swapped."""
+    if typed == word or len(word) < _SHORTEST_SLIPPED:
+        return False
+    while typed[:1] == word[:1]:
+        typed, word = typed[1:], word[1:]
+    swapped = typed[:2][::-1] + typed[2:]
+    return word in (typed[1:], swapped) or word[1:] in (typed, typed[1:])
 
 
 def needs_extra(what: str, extra: str) -> str:

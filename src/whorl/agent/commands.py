@@ -16,6 +16,8 @@ from whorl.kernel.frames import Declaration, Parameter
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 _SLASH = re.compile(r"/([^\W\d][\w-]*(?::[\w.-]+)?)(?:\s+(.*))?", re.DOTALL)
+_GARBLED = re.compile(r"(/++ ?[^\s/]{0,40})|(/[\w-]++[,:;?!])\s.*", re.DOTALL)
+"""A command with stray marks, such as `//help`, `/usage?` or `/model: name`. A longer path is a message."""
 
 
 class Command(msgspec.Struct, frozen=True):
@@ -126,25 +128,28 @@ class Commands:
     def parse(self, text: str) -> tuple[str, dict[str, Any]] | None:
         """A slash command's name and arguments, the last of which takes the rest. None for a message."""
         if not (match := _SLASH.fullmatch(text.strip())):
+            if garbled := _GARBLED.fullmatch(text.strip()):
+                raise self._unknown(garbled[1] or garbled[2])
             return None
         family, _, member = match[1].partition(":")  # `/skill:name` is `/skill name`
         if member and family in self.slashes:
             return self.parse(f"/{family} {member} {match[2] or ''}")
         if (found := self.slashes.get(match[1])) is None:
-            if shorthand := (others := self.shorthands()).get(match[1]):
+            if shorthand := self.shorthands().get(match[1]):
                 return shorthand.command, {"name": match[1], "words": match[2] or ""}
-            if os.path.exists(f"/{match[1]}"):
+            if match[2] and os.path.exists(f"/{match[1]}"):
                 return None
-            hint = (
-                suggest(f"/{match[1]}", (f"/{name}" for name in (*self.slashes, *others)))
-                or " /help lists them."
-            )
-            raise UsageError(f"There is no command /{match[1]}.{hint}")
+            raise self._unknown(f"/{match[1]}")
         names = [each.name for each in found.parameters]
         words = (match[2] or "").split(None, max(0, len(names) - 1))
         if len(words) > len(names):
             raise UsageError(f"/{found.slash} takes no arguments.")
         return found.name, found.convert(dict(zip(names, words, strict=False)), found.slash_usage)
+
+    def _unknown(self, typed: str) -> UsageError:
+        known = (f"/{name}" for name in (*self.slashes, *self.shorthands()))
+        hint = suggest(typed, known) or " /help lists them."
+        return UsageError(f"There is no command {typed}.{hint}")
 
 
 def _choices(annotation: Any) -> str:

@@ -8,7 +8,7 @@ import os
 import sys
 
 from whorl.daemon import launch
-from whorl.errors import UsageError, WhorlError, suggest
+from whorl.errors import UsageError, WhorlError
 from whorl.home import Home
 
 TYPE_CHECKING = False
@@ -36,7 +36,7 @@ SUBCOMMANDS = {
     "login": "store a provider's key",
     "logout": "forget a stored key",
     "model": "list models, with their context windows and prices",
-    "session": "search past sessions, and import or export one",
+    "session": "search, import, export, delete and prune sessions",
 }
 """Each is a module in `subcommands/`, imported only when it runs."""
 
@@ -82,15 +82,20 @@ def _run(words: list[str]) -> int:
         import importlib
 
         return int(importlib.import_module(f"whorl.cli.subcommands.{words[0]}").run(words[1:], home))
-    _refuse_mistyped_subcommand(words)
     if {"-p", "--print", "--detach"} & set(words):
         launch.start(home)  # now, so that it loads while the flags and the input are read
-    from whorl.cli import arguments
+    from whorl.cli import arguments, mistakes
 
     parser = arguments.build()
     listing = "".join(f"  {name:<12}{summary}\n" for name, summary in SUBCOMMANDS.items())
     parser.epilog = f"subcommands, each with its own --help:\n{listing}\n{parser.epilog}"
-    options = parser.parse(words)
+    try:
+        options = parser.parse(words)
+    except UsageError:
+        if not {"-p", "--print"} & set(words):  # the flags may be those of the command that was meant
+            mistakes.refuse_command(words[0], SUBCOMMANDS)
+        raise
+    mistakes.refuse_lone_word(words, options, SUBCOMMANDS)
     home.create()
     if options.mode == "daemon":
         if words not in (["--mode", "daemon"], ["--mode=daemon"]):
@@ -119,11 +124,3 @@ def _run(words: list[str]) -> int:
     from whorl.cli import printing
 
     return printing.run(options, home)
-
-
-def _refuse_mistyped_subcommand(words: list[str]) -> None:
-    """Or it would go to the model as a message, and be paid for. After -p, any word is meant as one."""
-    if not words or not words[0].isalpha() or {"-p", "--print"} & set(words):
-        return
-    if hint := suggest(words[0], SUBCOMMANDS):
-        raise UsageError(f"Unknown subcommand {words[0]}.{hint} If it is a message, put -- before it.")

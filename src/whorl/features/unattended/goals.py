@@ -13,7 +13,7 @@ from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import queued
 from whorl.agent.turn import Turn
-from whorl.errors import UsageError
+from whorl.errors import UsageError, is_slip
 from whorl.features.unattended.budgets import Meter
 from whorl.features.unattended.runs import GOAL
 from whorl.features.unattended.sleeper import LastReply, Sleeper
@@ -29,6 +29,7 @@ Budget = Annotated[int, Meta(ge=1)] | None
 _JOB_PATIENCE = 1800.0
 _MOST_IDLE_ROUNDS = 3
 _CELLS_REMEMBERED = 200
+_VERBS = ("status", "pause", "resume", "clear")
 _LONGEST = 16_000
 _TERMS = (
     "Keep working until it is met. When evidence shows that every part is, call `goal.complete()`. If only "
@@ -206,6 +207,8 @@ class Goals(Feature):
                 )
             case "resume":
                 text, said = self._change("active", "active", "paused", "blocked"), "Go on with the goal."
+            case word if meant := [verb for verb in _VERBS if is_slip(word, verb)]:
+                raise UsageError(f"Did you mean /goal {meant[0]}? If that is the goal, say it in more words.")
             case _:
                 objective, budget = _with_budget(objective)
                 await self.set(objective, budget)
