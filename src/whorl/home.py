@@ -47,6 +47,7 @@ class Home(Folder):
     cache = Inside("cache")
     index = Inside("index.sqlite")
     sessions = Inside("sessions")
+    session_folders = Inside("session-folders")
     unlisted = Inside("unlisted")
     incoming = Inside("incoming")
     overlays = Inside("overlays")

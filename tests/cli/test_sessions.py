@@ -20,6 +20,32 @@ def test_continue_takes_the_latest_session_of_this_directory(whorl, model):
     assert conversation(model) == ["recent", "ok", "more"]
 
 
+def test_continue_passes_over_a_session_that_a_schedule_made(whorl, model):
+    model.otherwise = "ok"
+    whorl("-p", "hi")
+    scheduled = whorl.json("schedule", "add", "in 1s", "tick")["session"]
+    model.wait_for(2)
+    whorl("attach", scheduled)  # which returns when it rests
+    assert whorl("-p", "-c", "more").returncode == 0
+    assert conversation(model) == ["hi", "ok", "more"]
+
+    whorl("send", "--wait", scheduled, "now I speak")
+    whorl("-p", "-c", "again")
+    assert conversation(model)[-3:] == ["now I speak", "ok", "again"]
+
+
+def test_continue_passes_over_a_session_that_has_only_worked_since(whorl, model):
+    model.script(run("!echo yes > running; while [ ! -e go ]; do sleep 0.02; done"))
+    model.otherwise = "ok"
+    older = whorl.detach("work long")
+    written(whorl.project / "running")
+    whorl("-p", "recent")
+    (whorl.project / "go").touch()
+    whorl("attach", older)
+    assert whorl("-p", "-c", "more").returncode == 0
+    assert conversation(model) == ["recent", "ok", "more"]
+
+
 def test_resume_takes_an_id_a_prefix_or_a_path_and_keeps_directory_and_model(whorl, model):
     whorl.models({"id": "m"}, {"id": "second"})
     (other := whorl.root / "other").mkdir()

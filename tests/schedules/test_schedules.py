@@ -74,8 +74,11 @@ def test_a_waiting_session_is_idle_and_a_time_missed_in_a_shutdown_comes_once(wh
     made = add(whorl, "in 2d", "Water the plants")
     add(whorl, made["session"], "every 1d", "Feed the cat")
     assert [(each["state"], each["title"]) for each in whorl.json("list")] == [("idle", "Water the plants")]
-    assert "has a schedule" in whorl("-p", "-c", "--thinking", "low", "hello").stderr
-    assert whorl("-p", "-c", "hello").stdout == "ok\n" and statuses(whorl) == ["active", "active"]
+    assert "has a schedule" in whorl("-p", "-r", made["session"], "--thinking", "low", "hello").stderr
+    assert whorl("-p", "-r", made["session"], "hello").stdout == "ok\n" and statuses(whorl) == [
+        "active",
+        "active",
+    ]
     assert whorl("shutdown").returncode == 0
     whorl.env["WHORL_CLOCK"] = f"2@{time.time() - 3.5 * 24 * HOUR}"  # three and a half days ahead
     whorl("list")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from whorl import __version__
 from whorl.agent.commands import command
-from whorl.daemon import listing
+from whorl.daemon import deleting, listing
 from whorl.daemon.address import PROTOCOL
 from whorl.daemon.outlet import Outlet
 from whorl.daemon.recovery import SET_ASIDE
@@ -218,6 +218,19 @@ class Methods:
 
         async with self._residents.lock(path := await self._path(opening)):
             await self._residents.reschedule(path, change)
+
+    @command("delete")
+    async def delete(
+        self, opening: Opening, sessions: list[str], force: bool = False, dry_run: bool = False
+    ) -> list[deleting.Deleted]:
+        logs = [await self._residents.locate(replace(opening, resume=name)) for name in sessions]
+        return await deleting.delete(self._residents, list(filter(None, logs)), force, dry_run)
+
+    @command("prune")
+    async def prune(
+        self, folder: str, seconds: Annotated[float, Meta(ge=0)], dry_run: bool = False
+    ) -> list[deleting.Deleted]:
+        return await deleting.prune(self._residents, as_path(folder).resolve(), seconds, dry_run)
 
     @command("list")
     async def list_sessions(self, folder: str | None = None, live: bool = False) -> list[listing.Row]:

@@ -1,21 +1,19 @@
-"""Finding, and removing, session logs on disk."""
+"""Finding session logs on disk."""
 
 import contextlib
-import fcntl
+import hashlib
+import heapq
 import os
-import shutil
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whorl.errors import UsageError, suggest
+from whorl.home import Home
 from whorl.log import card
 from whorl.log.entries import Header
 from whorl.log.lines import read_header
 from whorl.log.naming import names_of
-from whorl.log.store import folder_of
 
-_STALE_AFTER = 60
 _COARSEST_FILE_TIME = 2
 
 
@@ -30,16 +28,24 @@ def newest_first(folder: Path) -> Iterator[tuple[Path, Header]]:
 
 
 def latest(folder: Path, cwd: Path) -> Path:
-    """By its last work, since a rename or a restart of the daemon writes to a log too."""
-    here = (path for path, header in newest_first(folder) if header.cwd == str(cwd))
-    if (best := next(here, None)) is None:
-        raise UsageError(f"There is no session to continue in {cwd}. Leave out -c, or name one with -r.")
-    for path in here:
+    """Find the session that the user last spoke to in `cwd`."""
+    if found := _last_spoken_to(folder, cwd, 1):
+        return found[0]
+    raise UsageError(f"There is no session to continue in {cwd}. Leave out -c, or name one with -r.")
+
+
+def _last_spoken_to(folder: Path, cwd: Path, most: int) -> list[Path]:
+    """List the sessions that the user has spoken to in `cwd`, the latest first."""
+    found: list[tuple[float, Path]] = []
+    for path, header in newest_first(folder):
+        if header.cwd != str(cwd):
+            continue
         with contextlib.suppress(OSError):
-            if path.stat().st_mtime < (worked := card.read(best).updated) - _COARSEST_FILE_TIME:
-                break
-            best = path if card.read(path).updated > worked else best
-    return best
+            if len(found) == most and path.stat().st_mtime < found[-1][0] - _COARSEST_FILE_TIME:
+                break  # nobody spoke to a session after its log was last written
+            if spoken := card.read(path).spoken:
+                found = heapq.nlargest(most, [*found, (spoken, path)], key=lambda pair: pair[0])
+    return [path for _, path in found]
 
 
 def find(folder: Path, reference: str, cwd: Path, others: Sequence[Path] = ()) -> Path:
@@ -58,21 +64,22 @@ def find(folder: Path, reference: str, cwd: Path, others: Sequence[Path] = ()) -
         listed = ", ".join(path.stem for path in matches[:8])
         raise UsageError(f"{reference!r} could be any of these sessions: {listed}.")
     ids = [*(path.stem for path in paths), *names.values()]
-    here = [path.stem for path, header in newest_first(folder) if header.cwd == str(cwd)][:5]
+    here = [path.stem for path in _last_spoken_to(folder, cwd, 5)]
     recent = f" The latest in this directory: {', '.join(here)}." if here else ""
     problem = f"There is no session {reference!r} in {folder}." if reference else "-r needs a session's id."
     raise UsageError(problem + (suggest(reference, ids) or recent))
 
 
-def remove(log: Path) -> None:
-    shutil.rmtree(folder_of(log), ignore_errors=True)
-    log.unlink(missing_ok=True)
+def note_folder(home: Home, folder: Path) -> None:
+    """Record that sessions are kept in a folder, so that deleting one elsewhere spares what they share."""
+    if folder in (home.sessions.resolve(), home.unlisted.resolve()):
+        return
+    home.session_folders.mkdir(mode=0o700, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (home.session_folders / hashlib.sha256(bytes(folder)).hexdigest()[:16]).symlink_to(folder)
 
 
-def remove_abandoned(unlisted: Path) -> None:
-    """The logs of `--no-session` runs that were killed before they could remove their own."""
-    for path in unlisted.glob("*.jsonl"):
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            if time.time() - path.stat().st_mtime > _STALE_AFTER:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                remove(path)
+def all_logs(home: Home) -> list[Path]:
+    """List the sessions of the home, unlisted ones included, and those of every folder that is noted."""
+    folders = {folder.resolve() for folder in (home.sessions, home.unlisted, *home.session_folders.glob("*"))}
+    return [log for folder in folders for log in folder.glob("*.jsonl") if log.is_file()]

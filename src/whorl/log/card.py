@@ -7,7 +7,18 @@ from pathlib import Path
 import msgspec
 
 from whorl.log import caches, lines
-from whorl.log.entries import CellStarted, Entry, Forked, Halt, Input, ModelChosen, Queued, Reply, Rewound
+from whorl.log.entries import (
+    CellStarted,
+    Entry,
+    Forked,
+    Halt,
+    Input,
+    ModelChosen,
+    Queued,
+    Reply,
+    Rewound,
+    ShellRan,
+)
 from whorl.log.fold import Fold
 from whorl.log.spend import Spend
 from whorl.log.store import folder_of
@@ -15,7 +26,7 @@ from whorl.log.timetable import Scheduled, Timetable
 from whorl.log.transcript import excerpt
 from whorl.messages import text_of
 
-_VERSION = 4
+_VERSION = 5
 
 
 class Named(Entry, frozen=True, tag="named"):
@@ -32,6 +43,8 @@ class Card(Fold):
     """The start of the first request."""
     model: str = ""
     updated: float = 0.0
+    spoken: float = 0.0
+    """When the user last spoke to it, or 0 if they never have. Work that goes on by itself does not count."""
     cursor: int = 0
     cells: int = 0
     has_begun: bool = False
@@ -41,6 +54,8 @@ class Card(Fold):
     timetable: Timetable = msgspec.field(default_factory=Timetable)
 
     def apply(self, entry: Entry) -> None:
+        if self._is_the_users(entry):
+            self.spoken = entry.time
         self.spend.apply(entry)
         self.timetable.apply(entry)
         self.cursor = entry.id
@@ -63,6 +78,15 @@ class Card(Fold):
                 self.halt, self.updated = entry, entry.time
             case Rewound() | Forked():
                 self.halt, self.updated = None, entry.time
+
+    def _is_the_users(self, entry: Entry) -> bool:
+        match entry:
+            # An input with a key was queued earlier, and is delivered whenever the agent gets to it.
+            case Queued(source="user") | Input(source="user", key=None) | ShellRan() | Rewound() | Forked():
+                return True
+            case Scheduled(schedule=schedule):
+                return schedule.is_heartbeat and schedule.id not in self.timetable.schedules
+        return False
 
 
 class _Saved(msgspec.Struct):

@@ -30,7 +30,8 @@ def fork(
     path = folder / f"{header.id}.jsonl"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        files.share(folder_of(source) / "kernel", folder_of(path) / "kernel")
+        for shared in ("kernel", "attached"):
+            files.share(folder_of(source) / shared, folder_of(path) / shared)
         if (lessons := folder_of(source) / "harness.jsonl").exists():
             folder_of(path).mkdir(mode=0o700, exist_ok=True)
             shutil.copy(lessons, folder_of(path))

@@ -84,6 +84,17 @@ def is_sound(database: Path) -> bool:
         return False
 
 
+def forget(database: Path, log: Path) -> None:
+    """Remove a deleted log's words. The index has no text to delete by, so it is discarded whole."""
+    if not database.exists():
+        return
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(database)) as connection:
+        paths = [Path(os.fsdecode(path)) for (path,) in connection.execute("SELECT path FROM logs")]
+        if all(path.name != log.name for path in paths):
+            return
+    discard(database)
+
+
 def discard(database: Path) -> None:
     for suffix in ("", "-journal"):
         Path(f"{database}{suffix}").unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""`whorl session search`, `import` and `export`."""
+"""`whorl session search`, `import`, `export`, `delete` and `prune`."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from whorl.cli import addressing
+from whorl.cli import addressing, deleting
 from whorl.cli.arguments import Parser, path, positive
 from whorl.errors import UsageError, suggest
 from whorl.home import Home
@@ -103,5 +103,11 @@ def _search(words: list[str], home: Home) -> int:
     return 0
 
 
-ACTIONS = {"search": _search, "import": _import, "export": _export}
+ACTIONS = {
+    "search": _search,
+    "import": _import,
+    "export": _export,
+    "delete": deleting.delete,
+    "prune": deleting.prune,
+}
 """Each has a parser of its own."""
