@@ -16,7 +16,7 @@ from whorl.agent.turn import Turn
 from whorl.clock import Clock
 from whorl.errors import UsageError
 from whorl.home import Home
-from whorl.host import library, plugins
+from whorl.host import deletion, library, plugins
 from whorl.host.answers import Answers
 from whorl.host.opening import Flags, Opening
 from whorl.host.order import FEATURES
@@ -72,6 +72,7 @@ class Host:
                 )
             if twin := self.sessions.get(log.header.id):
                 raise UsageError(f"{log.path} is a copy of {twin.agent.log.path}, which is open. Use --fork.")
+            library.note_folder(self.home, log.path.parent)
             session = Session(await self._agent(log, opening, clock), opening)
         except BaseException:
             await self._release(log, keep=log.header.id not in self._created)
@@ -123,7 +124,7 @@ class Host:
             self._created.add(path.stem)
             return Log(path, self._folds, clock)
         if opening.unlisted:
-            library.remove_abandoned(folder := self.home.unlisted.resolve())
+            deletion.withdraw_abandoned(folder := self.home.unlisted.resolve())
         header = Header(id=opening.id or os.urandom(6).hex(), cwd=str(cwd), time=round(clock.now(), 3))
         try:
             log = Log.create(folder / f"{header.id}.jsonl", header, self._folds, clock)
@@ -179,7 +180,8 @@ class Host:
         self._created.discard(log.header.id)
         await log.close()
         if not keep:
-            await asyncio.to_thread(library.remove, log.path)
+            await asyncio.to_thread(deletion.withdraw, log.path)
+            await deletion.free(self.home, log.path.parent, self.sessions.values())
         elif log.is_synced:
             await asyncio.to_thread(card.save, log.path, log.size, log.fold(Card))
 
