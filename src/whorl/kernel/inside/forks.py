@@ -94,7 +94,7 @@ def _live(work: Callable[[Pulse], None], pulse: Pulse, output: int, line: int, t
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         signal.alarm(2 * _LONGEST_WAIT)
-        _let_go(keep=(output, line, tell))
+        let_go(keep=(output, line, tell))
         os.write(tell, b".")
         host = socket.socket(fileno=line)
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
@@ -114,7 +114,7 @@ def _live(work: Callable[[Pulse], None], pulse: Pulse, output: int, line: int, t
         os._exit(0)
 
 
-def _let_go(keep: tuple[int, ...]) -> None:
+def let_go(keep: tuple[int, ...]) -> None:
     """Hold no port, pipe, lock or file position of the kernel's. Files being read stay readable."""
     nothing = os.open(os.devnull, os.O_RDWR)
     folder = "/proc/self/fd" if os.path.isdir("/proc/self/fd") else "/dev/fd"
