@@ -196,3 +196,10 @@ async def test_a_value_that_no_longer_loads_says_so_until_it_does_or_is_given_up
 def test_below_the_threshold_no_model_is_asked(whorl, model):
     whorl.cells("big = bytearray(5_000_000)", "len(big)")
     assert {asked.purpose for asked in model.requests} == {"turn"}
+
+
+async def test_a_value_stays_if_loading_it_would_have_an_effect(whorl, cell):
+    loud = "class Loud:\n    def __setstate__(self, state): open('log', 'a').write('x')\n"
+    await cell(loud + "loud = Loud(); loud.data = bytes(2_000_000)")
+    assert (await cell.answer(["loud"])).stayed == {"loud": "loading it would write to log"}
+    assert not (whorl.project / "log").exists()

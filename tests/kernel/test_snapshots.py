@@ -257,9 +257,14 @@ def test_a_value_that_kills_or_hangs_the_restoring_kernel_loses_only_itself(whor
 
 
 def test_one_kill_during_a_restore_loses_nothing(whorl):
-    once = '\'import os\\nif not os.path.exists("killed"): os.mkdir("killed"); os.kill(os.getpid(), 9)\''
-    whorl.cells(f"class Once:\n    def __reduce__(self): return exec, ({once},)\nonce = Once(); x = 1")
-    assert resumed(whorl)[0] == "[This is a new kernel. Restored: Once, once, x.]"
+    # An installed package, since the user's own code would be stopped before it killed anything.
+    (packages := whorl.project / "site-packages").mkdir()
+    (packages / "once.py").write_text(
+        "import os\nif os.path.exists('armed'): os.rename('armed', 'killed'); os.kill(os.getpid(), 9)"
+    )
+    whorl.env["PYTHONPATH"] = str(packages)
+    whorl.cells("import once; x = 1; open('armed', 'w').close()")
+    assert resumed(whorl)[0] == "[This is a new kernel. Restored: once, x.]"
     assert (whorl.project / "killed").exists()
 
 
@@ -387,7 +392,7 @@ def test_importing_a_script_again_overwrites_no_file(whorl):
         (whorl.project / name).write_text("edited")
     (result,) = whorl.cells("print(open('a.txt').read(), open('b.txt').read(), kept)", flags=("-c",))
     assert result.endswith("edited edited 1") and "Restored: logs, kept." in result
-    assert "would overwrite a file: 'a.txt'" in result
+    assert "plain (importing plain again would write to a.txt)" in result
     whorl.cells("import other; logs.open('a.txt', 'w').close()", flags=("-c",))
     assert [(whorl.project / name).read_text() for name in ("a.txt", "b.txt")] == ["", "first draft"]
 

@@ -78,6 +78,8 @@ class Taken(Struct, frozen=True):
 class Restored(Struct, frozen=True):
     failures: dict[str, str]
     remarks: list[str]
+    inexact: dict[str, str] = {}
+    """How some variables and modules differ from what they were."""
 
 
 def ending(manifest: Manifest, checksum: int) -> bytes:

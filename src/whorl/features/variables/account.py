@@ -15,9 +15,12 @@ _DEFINITIONS = ("module", "function", "class")
 
 def of_restore(manifest: Manifest, restored: Restored) -> list[str]:
     unsaved = {each.name: each.lost for each in manifest.variables if each.lost and not each.stranded}
-    gone = unsaved.keys() | restored.failures.keys()
+    gone = unsaved.keys() | restored.failures.keys() | restored.inexact.keys()
     back = [each.name for each in manifest.variables if each.name not in gone]
-    sentences = [f"Restored: {_names(back, _MOST_NAMED)}." if back else "No variables were restored."]
+    sentences = [f"Restored: {_names(back, _MOST_NAMED)}."] if back else []
+    if restored.inexact:
+        sentences.append(f"Not as they were: {_by_reason(restored.inexact)}.")
+    sentences = sentences or ["No variables were restored."]
     if unsaved:
         sentences.append(f"Lost, as they could not be saved: {_by_reason(unsaved)}.")
     if restored.failures:
@@ -97,4 +100,4 @@ def _name(text: str) -> str:
 
 
 def _reason(text: str) -> str:
-    return inert(clip(text, 200))
+    return inert(clip(text, 300))

@@ -4,17 +4,29 @@ import contextlib
 import io
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+
+if TYPE_CHECKING:
+    from whorl.kernel.inside.loading import Loaded
 
 
 def pack(values: Mapping[str, Any], strict: bool = True) -> tuple[bytes, dict[str, str]]:
     """With why some were left out, unless `strict`, when that raises."""
-    from whorl.kernel.inside import pickling
+    from whorl.kernel.inside import module_state, package_state, pickling
 
+    module_state.note_imports()
     file = io.BytesIO()
-    failures = pickling.dump(values, file, pickling.Portable if strict else pickling.Pickler)
+    if strict:
+        failures = pickling.dump(values, file, pickling.Portable)
+        # A function of one of the user's modules must find that module as the cells left it.
+        file.seek(0)
+        state = module_state.collect() if pickling.read_header(file).has_users_code else {}
+        if state:
+            failures = pickling.dump({**values, **state}, file, pickling.Portable)
+    else:
+        failures = pickling.dump({**values, **module_state.collect(), **package_state.collect()}, file)
     for name, reason in failures.items() if strict else ():
         raise TypeError(f"`{name}` cannot go to another kernel: {reason}")
     return file.getvalue(), failures
@@ -22,22 +34,26 @@ def pack(values: Mapping[str, Any], strict: bool = True) -> tuple[bytes, dict[st
 
 def unpack(parcel: bytes) -> Any:
     """The one value in it."""
-    from whorl.kernel.inside import pickling
-
-    values, failures = pickling.load(io.BytesIO(parcel))
-    for reason in failures.values():
+    loaded = _load(parcel)
+    for reason in loaded.failures.values():
         raise TypeError(f"The reply cannot be loaded here: {reason}")
-    return next(iter(values.values()))
+    return next(iter(loaded.values.values()))
 
 
 def receive(descriptor: int) -> dict[str, str]:
     """Bind a parcel's values in the namespace. Returns why some could not be."""
-    from whorl.kernel.inside import pickling
-
     with open(descriptor, "rb") as file:
-        values, failures = pickling.load(file)
-    vars(sys.modules["__main__"]).update(values)
-    return failures
+        loaded = _load(file.read())
+    vars(sys.modules["__main__"]).update(loaded.values)
+    return loaded.failures | {f"{module}.*": difference for module, difference in loaded.differences.items()}
+
+
+def _load(parcel: bytes) -> "Loaded":
+    """The user's modules that this kernel has imported already stay as they are."""
+    from whorl.kernel.inside import loading, origins
+
+    imported = {name for name, module in list(sys.modules.items()) if origins.is_users_module(module)}
+    return loading.load(io.BytesIO(parcel), untouched=imported, is_copy=True)
 
 
 def json_schema(schema: Any) -> dict[str, Any] | None:

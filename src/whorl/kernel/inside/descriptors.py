@@ -57,6 +57,9 @@ class _Reader(io.RawIOBase):
     def __init__(self, descriptor: int, on_read: Callable[[], None]) -> None:
         self._descriptor, self._position, self._on_read = descriptor, 0, on_read
 
+    def fileno(self) -> int:
+        return self._descriptor
+
     def readable(self) -> bool:
         return True
 

@@ -17,9 +17,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from whorl.kernel import saved
-from whorl.kernel.inside import descriptors, forks, pickling, sharing, sizes, variables
+from whorl.kernel.inside import descriptors, forks, loading, pickling, reimporting, sharing, sizes, variables
 from whorl.kernel.inside.salvage import explain
 from whorl.kernel.inside.state import state
+from whorl.kernel.inside.surroundings import baseline
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _WHOLE_NAMESPACE = re.compile(r"\b(?:globals|locals|vars)\(\)(?!\[|\.get\()")
@@ -89,7 +90,9 @@ class Evicted(variables.StandIn):
 
     def _load(self) -> Any:
         try:
-            values, failures = pickling.load(descriptors.reader(self.descriptor), shared=self.shared)
+            with reimporting.asking_first(reimporting.Sources(baseline.sources)):
+                loaded = loading.load(descriptors.reader(self.descriptor), shared=self.shared)
+            values, failures = loaded.values, loaded.failures
         except Exception as error:
             values, failures = {}, {"": explain(error)}
         for reason in failures.values():
@@ -212,9 +215,9 @@ def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:
     writer = descriptors.Writer(output, pulse.beat)
     failures = pickling.dump({"value": evicted.box[0]}, writer.file, Pickler, probe=False)
     # What pickles need not unpickle, and then the value would be gone.
-    copy, unloadable = pickling.load(descriptors.reader(output, pulse.beat), shared=used)
+    copy = loading.load(descriptors.reader(output, pulse.beat), on_value=pulse.beat, shared=used)
     evicted.box.append(copy)  # kept, because no finalizer may run in a fork
-    for reason in (failures or unloadable).values():
+    for reason in (failures or copy.failures).values():
         raise pickling.Abort(reason)
     writer.finish(saved.Manifest(variables=(evicted.variable,), shared=tuple(used)))
 

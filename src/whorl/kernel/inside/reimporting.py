@@ -1,10 +1,8 @@
-"""A restore imports the user's modules again: from where they were found, and with no file overwritten."""
+"""Controlling the imports that loading makes: where the user's modules are found, and which must not run."""
 
-import builtins
 import contextlib
-import errno
+import importlib
 import importlib.util
-import io
 import os
 import sys
 import threading
@@ -14,8 +12,8 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-_open = io.open
-_restorer: int | None = None
+from whorl.kernel.inside import effects, origins, trial
+from whorl.kernel.inside.salvage import Spoiled
 
 
 def source_of(name: str, usual: Collection[str]) -> bytes | None:
@@ -31,7 +29,9 @@ def source_of(name: str, usual: Collection[str]) -> bytes | None:
     return os.fsencode(path)
 
 
-class _Finder:
+class Sources:
+    """A finder of the user's modules, in the files that they came from."""
+
     def __init__(self, sources: Mapping[str, bytes]) -> None:
         self._sources = sources
 
@@ -41,28 +41,67 @@ class _Finder:
         return None
 
 
+class Gate:
+    """A finder that keeps one load from importing what its trials have not passed."""
+
+    def __init__(self) -> None:
+        self.banned: dict[str, str] = {}
+        """What each module with an effect would do."""
+        self._tried: set[str] = set()
+        self._only_installed = False
+        self._thread = threading.get_ident()
+
+    def import_installed(self, names: list[str]) -> None:
+        """Import modules for good, outside any trial. They cannot import the user's modules."""
+        self._tried.update(names)
+        self._only_installed = True
+        try:
+            for name in names:
+                with contextlib.suppress(Exception, SystemExit):
+                    importlib.import_module(name)
+        finally:
+            self._only_installed = False
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if threading.get_ident() != self._thread:
+            return None
+        if name in self.banned:
+            self._refuse(name)
+        if not (self._only_installed or effects.in_trial):
+            return None
+        spec = self._find_elsewhere(name, path, target)
+        if spec is None or spec.loader is None:
+            return spec
+        if spec.origin and origins.is_users_file(spec.origin):
+            if self._only_installed:
+                raise ImportError(f"{name} cannot be imported before it has been tried", name=name)
+        elif effects.in_trial and self._is_new_package(name):
+            trial.end(trial.Needs([name]))
+        return spec
+
+    def _is_new_package(self, name: str) -> bool:
+        return name not in self._tried and name.partition(".")[0] not in sys.stdlib_module_names
+
+    def _refuse(self, name: str) -> None:
+        effect = trial.effect_here(self.banned[name])
+        if effects.in_trial and effect.modules:  # the importer might catch the error, and end up different
+            trial.end(effect)
+        raise Spoiled(f"importing {name} again would {effect.action}")
+
+    def _find_elsewhere(self, name: str, path: Any, target: Any) -> ModuleSpec | None:
+        for finder in sys.meta_path:
+            if type(finder) is Gate or not hasattr(finder, "find_spec"):
+                continue
+            if spec := finder.find_spec(name, path, target):
+                return spec
+        return None
+
+
 @contextlib.contextmanager
-def carefully(sources: Mapping[str, bytes]) -> Iterator[None]:
-    """Not an audit hook, which would see more, but would slow every later cell and cannot be removed."""
-    global _restorer
-    sys.meta_path.insert(0, finder := _Finder(sources))
-    _restorer = threading.get_ident()
-    vars(builtins)["open"] = vars(io)["open"] = _guarded_open
+def asking_first(finder: Sources | Gate) -> Iterator[None]:
+    sys.meta_path.insert(0, finder)
     try:
         yield
     finally:
-        _restorer = None
-        for names in (vars(builtins), vars(io)):
-            if names["open"] is _guarded_open:
-                names["open"] = _open
         with contextlib.suppress(ValueError):
             sys.meta_path.remove(finder)
-
-
-def _guarded_open(file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
-    """A module may keep a reference to this, so after the restore it is `open` and no more."""
-    is_named = isinstance(file, str | bytes | os.PathLike) and "opener" not in options
-    if _restorer == threading.get_ident() and "w" in mode and is_named:  # noqa: SIM102
-        if os.path.isfile(file) and os.path.getsize(file):
-            raise PermissionError(errno.EPERM, "Loading it would overwrite a file", os.fspath(file))
-    return _open(file, mode, *more, **options)

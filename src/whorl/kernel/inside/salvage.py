@@ -17,10 +17,16 @@ _ATOMS = {str, bytes, int, float, bool, type(None)}
 
 
 class Spoiled(Exception):
-    pass
+    """A value that cannot be loaded. The message says why."""
+
+
+class Refused(Exception):
+    """A value that is never pickled. The message says what it is."""
 
 
 def explain(error: BaseException) -> str:
+    if isinstance(error, Spoiled | Refused):
+        return scrub(str(error))
     try:
         message = " ".join(str(error).split())
     except Exception:

@@ -16,8 +16,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from whorl.errors import WhorlError
-from whorl.kernel.inside import descriptors, forks, pickling, sizes, variables
+from whorl.kernel.inside import (
+    changes,
+    descriptors,
+    forks,
+    loading,
+    module_state,
+    origins,
+    package_state,
+    pickling,
+    sizes,
+    variables,
+)
 from whorl.kernel.inside.eviction import Evicted
+from whorl.kernel.inside.pickling import Call
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.surroundings import baseline
 from whorl.kernel.saved import Manifest, Taken, Variable
@@ -42,8 +54,10 @@ class _Lessons:
         self.unforkable: set[tuple[str, type]] = set()
         self.hopeless: dict[tuple[str, int], str] = {}
         self.killed_at: set[tuple[str, int]] = set()
+        self.hopeless_changes: set[str] = set()
 
     def learn(self, known: dict[str, tuple[type, int]], code: int, blamed: list[str]) -> None:
+        self.hopeless_changes.update(filter(changes.is_change, blamed if code else ()))
         for name in filter(known.__contains__, blamed if code else ()):
             kind, address = known[name]
             if code in (forks.STALLED, _NEEDS_THE_KERNEL):
@@ -67,14 +81,17 @@ def take(output: int, line: int, patience: float) -> Taken:
         }
         for name in stranded.keys() & values.keys():
             del stranded[name]
+        module_state.note_imports()
+        # Before any fork, which gives `random` a new seed.
+        settings = package_state.settings() | package_state.collect()
         memory = sizes.resident()
         _lessons.forks_to_go -= 1
         if memory < _QUICK_MEMORY and _lessons.forks_to_go < 0:
             with contextlib.suppress(_NotQuick):
-                _write_quickly(values, output)
+                _write_quickly(values, settings, output)
                 return Taken(False, memory, _is_restless())
             _lessons.forks_to_go = _FORKS_BEFORE_TRYING_AGAIN
-        _fork(values, output, line, patience)
+        _fork(values, settings, output, line, patience)
         return Taken(True, memory, _is_restless())
     except pickling.Abort as error:
         raise WhorlError(str(error)) from None
@@ -109,17 +126,18 @@ class _Plain(pickling.Pickler):
 def _is_plain(kind: type) -> bool:
     return all(
         _HOOKS.isdisjoint(vars(each))
-        if each.__module__ == "__main__"
+        if origins.is_users_name(each.__module__)
         else (root := str(each.__module__).partition(".")[0]) in sys.stdlib_module_names or root == "whorl"
         for each in kind.__mro__
     )
 
 
-def _write_quickly(values: dict[str, Any], output: int) -> None:
+def _write_quickly(values: dict[str, Any], settings: dict[str, changes.Change], output: int) -> None:
     _Plain.deadline = time.thread_time() + _QUICK_SECONDS
     writer = descriptors.Writer(output, _Plain.check)
     try:
-        failures = pickling.dump(values, writer.file, _Plain, _Plain.check, probe=False)
+        everything = values | module_state.collect(_Plain.check) | settings
+        failures = pickling.dump(everything, writer.file, _Plain, _Plain.check, probe=False)
         # A fork can go deeper, and no thread changes a value under it.
         if any(re.search("recursion|changed size|mutated", reason) for reason in failures.values()):
             raise _NotQuick
@@ -129,7 +147,9 @@ def _write_quickly(values: dict[str, Any], output: int) -> None:
         raise
 
 
-def _fork(values: dict[str, Any], output: int, line: int, patience: float) -> None:
+def _fork(
+    values: dict[str, Any], settings: dict[str, changes.Change], output: int, line: int, patience: float
+) -> None:
     known = {name: (type(value), id(value)) for name, value in values.items()}
     unforkable = {name: v for name, v in values.items() if _sort(name, type(v)) in _lessons.unforkable}
     for name, address in list(_lessons.hopeless):
@@ -139,8 +159,11 @@ def _fork(values: dict[str, Any], output: int, line: int, patience: float) -> No
     failures |= {name: reason for (name, _), reason in list(_lessons.hopeless.items())}
 
     def work(pulse: forks.Pulse) -> None:
-        opened = _Call(_unpack, parcel)
-        ready = {name: _Call(_item, opened, name) if name in unforkable else v for name, v in values.items()}
+        opened = Call(_unpack, parcel)
+        ready = {name: Call(_item, opened, name) if name in unforkable else v for name, v in values.items()}
+        ready |= module_state.collect(pulse.beat) | settings
+        for name in _lessons.hopeless_changes & ready.keys():
+            ready[name] = changes.lost("pickling it stalls or crashes")
         writer = descriptors.Writer(output, pulse.beat)
         found = pickling.dump(
             {n: v for n, v in ready.items() if n not in failures}, writer.file, on_value=pulse.at
@@ -196,18 +219,9 @@ def _is_restless() -> bool:
     return state.loop is not None and bool(asyncio.all_tasks(state.loop))
 
 
-class _Call:
-    """Unpickles as what the function returns."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._call = function, arguments
-
-    def __reduce__(self) -> Any:
-        return self._call
-
-
 def _unpack(parcel: bytes) -> tuple[dict[str, Any], dict[str, str]]:
-    return pickling.load(io.BytesIO(parcel))
+    loaded = loading.load(io.BytesIO(parcel))
+    return loaded.values, loaded.failures
 
 
 def _item(unpacked: tuple[dict[str, Any], dict[str, str]], name: str) -> Any:

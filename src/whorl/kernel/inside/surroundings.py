@@ -1,10 +1,14 @@
 """What cells have changed around the namespace: the directory, the environment and the import path."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+from whorl.kernel.inside import buffers, module_state, package_state
 from whorl.kernel.inside.reimporting import source_of
+from whorl.kernel.inside.shell import Shell
 from whorl.kernel.saved import Surroundings
 
 _SEPARATOR = os.pathsep.encode()
@@ -18,11 +22,15 @@ class Baseline:
         self._applied: dict[bytes, tuple[bytes | None, tuple[bytes, ...]]] = {}
         self._seen = set(sys.modules)
         self.sources: dict[str, bytes] = {}
+        buffers.start_folder = os.getcwd()
+        module_state.watch()
+        Shell.instance().ast_transformers.append(package_state.reader)
 
     def start_in(self, cwd: str) -> None:
         """For a fork that has become a sub-agent's kernel."""
         os.chdir(cwd)
         self._cwd = os.environb[b"PWD"] = self._env[b"PWD"] = os.getcwdb()
+        buffers.start_folder = os.getcwd()
 
     def difference(self) -> Surroundings:
         now, env = dict(os.environb), {}
@@ -81,6 +89,20 @@ class Baseline:
             return b"."
         path, start = Path(os.fsdecode(absolute)), Path(os.fsdecode(self._cwd))
         return os.fsencode(path.relative_to(start) if path.is_relative_to(start) else path)
+
+
+@contextlib.contextmanager
+def kept() -> Iterator[None]:
+    """Undo what importing a module again does to the directory and the environment, which are up to date."""
+    cwd, env = os.getcwdb(), dict(os.environb)
+    try:
+        yield
+    finally:
+        os.environb.update(env)
+        for name in os.environb.keys() - env.keys():
+            del os.environb[name]
+        with contextlib.suppress(OSError):
+            os.chdir(cwd)
 
 
 def _change(old: bytes | None, new: bytes | None) -> tuple[bytes, ...]:

@@ -1,0 +1,48 @@
+"""Telling the user's code from that of Python, of installed packages and of Whorl."""
+
+import functools
+import os
+import sys
+import types
+from typing import Any
+
+import whorl
+
+_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(whorl.__file__) + os.sep)
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+
+
+@functools.cache
+def is_users_file(path: str) -> bool:
+    """Whether a module's file is the user's: in the project, on `PYTHONPATH` or installed as editable."""
+    if path.startswith(_NOT_THE_USERS) or os.sep not in path:
+        return False
+    return _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
+
+
+def names_of(module: types.ModuleType) -> dict[str, Any]:
+    """A module's namespace. Unlike `vars`, this does not make a lazy module load."""
+    names: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    return names
+
+
+def is_users_module(module: Any) -> bool:
+    if not issubclass(type(module), types.ModuleType):
+        return False
+    path = names_of(module).get("__file__")
+    return isinstance(path, str) and is_users_file(path)
+
+
+def is_users_name(name: object) -> bool:
+    """Whether a `__module__` stands for the cells or for one of the user's modules."""
+    return isinstance(name, str) and (name == "__main__" or is_users_module(sys.modules.get(name)))
+
+
+def importing(frame: types.FrameType | None) -> list[types.FrameType]:
+    """The frames of the modules whose top level is running, innermost first."""
+    found = []
+    while frame:
+        if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
+            found.append(frame)
+        frame = frame.f_back
+    return found
