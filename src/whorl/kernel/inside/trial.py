@@ -1,6 +1,7 @@
 """Trying code in a fork that cannot affect the outside world, to learn whether it would."""
 
 import _thread
+import asyncio
 import gc
 import os
 import resource
@@ -134,6 +135,7 @@ def _forbid_later_work(stop: Callable[[str], NoReturn]) -> None:
     threading.Thread.start = start_thread  # type: ignore[method-assign]
     vars(_thread).update(start_new_thread=start_thread)
     if state.loop:
+        asyncio.set_event_loop(state.loop)
         vars(state.loop).update(call_soon=start_task, call_at=start_task, call_soon_threadsafe=start_task)
 
 
