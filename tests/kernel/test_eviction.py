@@ -158,7 +158,7 @@ async def test_a_value_that_is_used_while_it_is_being_written_keeps_the_change(w
     await cell("""import os, time
 class Gate:
     def __reduce__(self):
-        if type(next(v for k, v in list(globals().items()) if str.__eq__(k, 'big'))) is not list:
+        if type(next(v for k, v in list(vars(__import__('__main__')).items()) if str.__eq__(k, 'big'))) is not list:
             os.makedirs('writing', exist_ok=True)
             while not os.path.exists('open'): time.sleep(0.01)
         return int, ()
@@ -203,3 +203,9 @@ async def test_a_value_stays_if_loading_it_would_have_an_effect(whorl, cell):
     await cell(loud + "loud = Loud(); loud.data = bytes(2_000_000)")
     assert (await cell.answer(["loud"])).stayed == {"loud": "loading it would write to log"}
     assert not (whorl.project / "log").exists()
+
+
+async def test_nothing_leaves_once_a_function_iterates_over_the_globals(cell):
+    await cell("def kinds(): return {type(v).__name__ for v in globals().values()}\nbig = bytes(2_000_000)")
+    assert (await cell.answer(["big"])).evicted == ()
+    assert await cell("'Evicted' in kinds()") == "False"

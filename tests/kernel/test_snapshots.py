@@ -303,11 +303,12 @@ class Crashes:
 class Hangs:
     def __reduce__(self): threading.Event().wait()
 threaded, gpu, crashes, hangs, deep = Threaded(), [OnGpu()], Crashes(), Hangs(), None
-for _ in range(2000): deep = [deep]"""
+for _ in range(2000): deep = [deep]
+holder = {'gpu': gpu}"""
     whorl.cells(cell)
-    note, result = resumed(whorl, "threaded, gpu, len(deep)")
+    note, result = resumed(whorl, "threaded, gpu, len(deep), holder['gpu'] is gpu")
     assert "crashes (pickling it crashes" in note and "hangs (pickling it takes too long)" in note
-    assert result == "('threaded', ['gpu'], 1)"
+    assert result == "('threaded', ['gpu'], 1, True)"
 
 
 def test_a_snapshot_that_cannot_be_written_is_reported_and_the_last_is_kept(whorl, model):

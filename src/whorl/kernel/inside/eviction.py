@@ -5,9 +5,11 @@ starts a lookup again if a comparison changes it, so the lookup finds the real v
 The namespace stays a plain dict, which cells that evict nothing need for their speed.
 """
 
+import ast
 import contextlib
 import ctypes
 import gc
+import linecache
 import os
 import re
 import threading
@@ -24,6 +26,7 @@ from whorl.kernel.inside.surroundings import baseline
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _WHOLE_NAMESPACE = re.compile(r"\b(?:globals|locals|vars)\(\)(?!\[|\.get\()")
+_ALL_GLOBALS = re.compile(r"\bglobals\(\)(?!\[|\.get\()")
 
 _lock = threading.RLock()
 _leaving: dict[str, "Evicted"] = {}
@@ -189,6 +192,8 @@ def _withdraw(name: str, unused_since: int) -> list[str]:
     values = variables.own()
     if name not in values or variables.is_stand_in(value := values[name]):
         return []
+    if _a_function_reads_all_globals():
+        return []
     names = [each for each, other in values.items() if other is value]
     if any(state.last_use.get(each, 0) > unused_since for each in names):
         return []
@@ -197,6 +202,18 @@ def _withdraw(name: str, unused_since: int) -> list[str]:
     for each in names:
         evicted.stand_in_for(each)
     return names
+
+
+def _a_function_reads_all_globals() -> bool:
+    """Such a function would see stand-ins, since iterating over the namespace looks no name up."""
+    cells = ("".join(linecache.getlines(name)) for name in list(linecache.cache) if name.startswith("<cell"))
+    for cell in filter(_ALL_GLOBALS.search, cells):
+        with contextlib.suppress(SyntaxError):
+            for node in ast.walk(ast.parse(cell)):
+                is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+                if is_function and _ALL_GLOBALS.search(ast.unparse(node)):
+                    return True
+    return False
 
 
 def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:

@@ -140,10 +140,10 @@ def _is_saved(value: Any, holder: Any, attribute: str) -> bool:
     if _is_from_a_cell(value):
         return True
     if issubclass(kind, types.ModuleType):
-        return origins.names_of(value).get("__name__", "").rpartition(".")[2] != attribute
+        return str(origins.names_of(value).get("__name__")).rpartition(".")[2] != attribute
     if issubclass(kind, type | types.FunctionType | types.BuiltinFunctionType):
         # One that is under another name may have been put there later, and is saved by reference.
-        return bool(value.__name__ != attribute) and pickling.is_importable(value)
+        return bool(value.__name__ != attribute) and origins.is_importable(value)
     if issubclass(kind, enum.Enum):
         return kind is not holder
     if hasattr(kind, "__get__") or kind in (types.GenericAlias, types.UnionType):

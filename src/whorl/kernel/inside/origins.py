@@ -1,12 +1,16 @@
 """Telling the user's code from that of Python, of installed packages and of Whorl."""
 
+import copyreg
 import functools
+import operator
 import os
 import sys
 import types
 from typing import Any
 
 import whorl
+
+LRU_CACHE = type(functools.cache(len))
 
 _NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(whorl.__file__) + os.sep)
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
@@ -46,3 +50,30 @@ def importing(frame: types.FrameType | None) -> list[types.FrameType]:
             found.append(frame)
         frame = frame.f_back
     return found
+
+
+def is_users(value: Any) -> bool:
+    """Whether loading a value runs code of the user's."""
+    kind: Any = type(value)
+    if issubclass(kind, types.ModuleType):
+        return is_users_module(value)
+    if issubclass(kind, type | types.FunctionType | types.BuiltinFunctionType | LRU_CACHE):
+        return is_users_name(getattr(value, "__module__", None))
+    if kind in copyreg.dispatch_table and is_users(copyreg.dispatch_table[kind]):
+        return True
+    return _is_users_class(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_users_class(kind: type) -> bool:
+    return is_users_name(kind.__module__)
+
+
+def is_importable(definition: Any) -> bool:
+    """Whether a function or a class can be found by its module and its name."""
+    module = definition.__module__
+    try:
+        found = operator.attrgetter(definition.__qualname__)(sys.modules[module])
+    except (KeyError, AttributeError):
+        return False
+    return module != "__main__" and found is definition

@@ -15,7 +15,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from whorl.kernel.inside import changes, origins, pickling, variables
+from whorl.kernel.inside import changes, origins, variables
 from whorl.kernel.inside.changes import Change
 
 _SETS_SOMETHING = re.compile(r"seed|^set|[cC]onfig|^use$|register|filter|patch|disable|enable|^add[A-Z_]")
@@ -145,7 +145,7 @@ def _place_of(value: Any) -> _Place | None:
     if type(value) is types.ModuleType:
         is_imported = sys.modules.get(value.__name__) is value and value.__name__ != "__main__"
         return _Place(value.__name__, ()) if is_imported else None
-    if issubclass(type(value), type | types.FunctionType) and pickling.is_importable(value):
+    if issubclass(type(value), type | types.FunctionType) and origins.is_importable(value):
         return _Place(value.__module__, tuple(value.__qualname__.split(".")))
     return None
 

@@ -9,7 +9,6 @@ import __future__
 import ast
 import builtins
 import contextlib
-import copyreg
 import ctypes
 import functools
 import gc
@@ -18,7 +17,6 @@ import importlib.util
 import io
 import linecache
 import marshal
-import operator
 import pickle
 import pkgutil
 import sys
@@ -37,7 +35,6 @@ from whorl.kernel.inside.salvage import Refused, Salvager, Spoiled, explain
 NAMESPACE = "__main__:__dict__"
 _OWN = ("sys:stdin", "sys:stdout", "sys:stderr", "sys:path", "sys:modules", "os:environ", "random:_inst")
 _OWN_OF_PACKAGES = (("matplotlib", "rcParams"), ("numpy.random.mtrand", "_rand"), ("dataclasses", "MISSING"))
-_LRU_CACHE = type(functools.cache(len))
 _FUNCTION_STATE = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
 _never_finalized: list[Any] = []
@@ -78,7 +75,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             raise Refused(f"it holds {refusal}")
         if kind is types.FunctionType and value.__globals__ is self._namespace:
             return _reduce_function(value, self._namespace)
-        self.met_users_code = self.met_users_code or _is_users(value)
+        self.met_users_code = self.met_users_code or origins.is_users(value)
         if kind is types.FunctionType and (module := _home_of_unnamed(value)):
             return _reduce_function(value, Call(vars, module))
         if id(value) in self._own_of_packages:
@@ -222,38 +219,9 @@ def never_finalize(value: Any) -> None:
     _never_finalized.append(value)
 
 
-def is_importable(definition: Any) -> bool:
-    """Whether a function or a class can be found by its module and its name."""
-    module = definition.__module__
-    try:
-        return module != "__main__" and _lookup(sys.modules[module], definition.__qualname__) is definition
-    except (KeyError, AttributeError):
-        return False
-
-
-def _lookup(module: types.ModuleType, name: str) -> Any:
-    return operator.attrgetter(name)(module)
-
-
 def _or_its_loss(name: str, value: Any, failures: Mapping[str, str]) -> Any:
     """The manifest lists the variables that are lost. A lost change to a module says so itself."""
     return changes.lost(failures[name]) if name in failures else value
-
-
-def _is_users(value: Any) -> bool:
-    kind: Any = type(value)
-    if issubclass(kind, types.ModuleType):
-        return origins.is_users_module(value)
-    if issubclass(kind, type | types.FunctionType | types.BuiltinFunctionType | _LRU_CACHE):
-        return origins.is_users_name(getattr(value, "__module__", None))
-    if kind in copyreg.dispatch_table and _is_users(copyreg.dispatch_table[kind]):
-        return True
-    return _is_users_class(kind)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_users_class(kind: type) -> bool:
-    return origins.is_users_name(kind.__module__)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -317,7 +285,7 @@ def _home_of_unnamed(function: types.FunctionType) -> types.ModuleType | None:
     module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
     if type(module) is not types.ModuleType or vars(module) is not function.__globals__:
         return None
-    return None if is_importable(function) else module
+    return None if origins.is_importable(function) else module
 
 
 def _reduce_function(function: types.FunctionType, namespace: Any) -> Any:
@@ -331,7 +299,7 @@ def _reduce_function(function: types.FunctionType, namespace: Any) -> Any:
 def _reduce_builtin(function: Any) -> Any:
     """One that a patch has replaced is still under its name when it loads, since patches are applied last."""
     module = function.__self__
-    if type(module) is not types.ModuleType or is_importable(function) or not function.__module__:
+    if type(module) is not types.ModuleType or origins.is_importable(function) or not function.__module__:
         return NotImplemented
     return _attribute, (function.__module__, function.__name__)
 
@@ -411,7 +379,7 @@ _REDUCERS: dict[type, Callable[[Any], Any]] = {
     types.CodeType: _reduce_code,
     types.CellType: _reduce_cell,
     types.ModuleType: _reduce_module,
-    _LRU_CACHE: _reduce_cache,
+    origins.LRU_CACHE: _reduce_cache,
     NewType: _reduce_new_type,
     functools.cached_property: lambda each: (type(each), (each.func,), {"attrname": each.attrname}),
 }

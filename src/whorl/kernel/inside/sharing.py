@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from whorl.kernel.inside import sizes, variables
+from whorl.kernel.inside import origins, sizes, variables
 
 
 def shared_parts(box: list[Any], beat: Callable[[], None]) -> dict[int, Any]:
@@ -68,3 +68,24 @@ def _has_finalizer(value: Any) -> bool:
         return False
     watchers = (each for each in weakref.getweakrefs(value) if issubclass(type(each), weakref.ref))
     return hasattr(type(value), "__del__") or any(each.__callback__ for each in watchers)
+
+
+def sharers(some: dict[str, Any], others: dict[str, Any], beat: Callable[[], None]) -> list[str]:
+    """The names among `others` whose values have a part that can change in common with `some`."""
+    parts = _reach([value for value in some.values() if not _is_fixed(value)], beat, Counter())
+    whole = {id(value) for value in some.values()}
+    changeable = {address for address, part in parts.items() if address in whole or _can_change(part)}
+    return [
+        name
+        for name, value in others.items()
+        if not _is_fixed(value) and not changeable.isdisjoint(_reach([value], beat, Counter()))
+    ]
+
+
+def _can_change(value: Any) -> bool:
+    kind = type(value)
+    return (
+        kind in (list, dict, set, bytearray)
+        or sizes.is_array(value)
+        or origins.is_users_name(kind.__module__)
+    )

@@ -25,6 +25,7 @@ from whorl.kernel.inside import (
     origins,
     package_state,
     pickling,
+    sharing,
     sizes,
     variables,
 )
@@ -159,6 +160,11 @@ def _fork(
     failures |= {name: reason for (name, _), reason in list(_lessons.hopeless.items())}
 
     def work(pulse: forks.Pulse) -> None:
+        # Aliases hold only within one stream, so the kernel must pickle these too.
+        others = {name: v for name, v in values.items() if name not in unforkable and name not in failures}
+        if unforkable and (sharers := sharing.sharers(unforkable, others, pulse.beat)):
+            pulse.at(*sharers)
+            os._exit(_NEEDS_THE_KERNEL)
         opened = Call(_unpack, parcel)
         ready = {name: Call(_item, opened, name) if name in unforkable else v for name, v in values.items()}
         ready |= module_state.collect(pulse.beat) | settings
