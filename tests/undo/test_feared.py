@@ -47,7 +47,9 @@ def test_it_comes_back_in_a_later_run_from_a_folder_below(whorl, project):
 
 def test_refs_are_named_and_a_commit_that_is_undone_can_still_be_found(whorl, project):
     idea = git(project, "rev-parse", "idea")[:12]
-    shown = turn_then(whorl, "git branch -D idea; git commit -qm Mine; echo B=2 > .env", "/diff", "/undo").stdout
+    shown = turn_then(
+        whorl, "git branch -D idea; git commit -qm Mine; echo B=2 > .env", "/diff", "/undo"
+    ).stdout
     diff, undo = shown.split("Took back")
     assert f"refs/heads/idea: {idea} -> none" in diff and "- .env (changed)" in diff and "B=2" not in diff
     assert f"refs/heads/idea: none -> {idea}" in undo
@@ -76,7 +78,9 @@ def test_what_a_push_has_done_is_not_denied(whorl, project):
 
 
 def test_a_repository_that_the_turn_made_goes_whole_unless_it_has_been_used(whorl):
-    make = "git init -q; echo 1 > a; git add a; git -c user.name=T -c user.email=t@example.invalid commit -qm A"
+    make = (
+        "git init -q; echo 1 > a; git add a; git -c user.name=T -c user.email=t@example.invalid commit -qm A"
+    )
     turn_then(whorl, make, "/undo")
     assert list(whorl.project.iterdir()) == []
     turn_then(whorl, make)
@@ -98,7 +102,13 @@ def test_packs_that_are_too_large_for_a_snapshot_come_back(whorl, project, flags
 @pytest.mark.usefixtures("watched")
 @pytest.mark.parametrize(
     "command",
-    ["git clean -fdx", "mv data elsewhere", "gzip data/big.bin", "echo cut > data/big.bin", "chmod 600 data/big.bin"],
+    [
+        "git clean -fdx",
+        "mv data elsewhere",
+        "gzip data/big.bin",
+        "echo cut > data/big.bin",
+        "chmod 600 data/big.bin",
+    ],
 )
 def test_large_files_come_back_and_go_again(whorl, project, command):
     write(project, {"data/big.bin": bytes(range(256)) * 50_000})
@@ -134,9 +144,13 @@ def test_a_file_in_a_folder_with_too_many_is_named_when_it_goes(whorl, project):
 def test_the_only_copy_of_a_file_that_was_not_saved_stays(whorl, project):
     whorl.settings(checkpointFileSize=0.001)
     write(project, {"data/big.csv": "x" * 5000})
-    finished = turn_then(whorl, "gzip -c data/big.csv > big.gz; rm data/big.csv", "/undo", flags=("--sandbox", "off"))
+    finished = turn_then(
+        whorl, "gzip -c data/big.csv > big.gz; rm data/big.csv", "/undo", flags=("--sandbox", "off")
+    )
     assert "cannot bring back:\n- data/big.csv" in finished.stderr
-    assert (project / "big.gz").exists() and "big.gz: it may be the only copy of data/big.csv" in finished.stdout
+    assert (
+        project / "big.gz"
+    ).exists() and "big.gz: it may be the only copy of data/big.csv" in finished.stdout
 
 
 @pytest.mark.usefixtures("watched")

@@ -27,7 +27,9 @@ def test_a_tree_that_cannot_be_saved_is_read_only(whorl, model, cause):
     if cause == "no git":
         whorl.env["PATH"] = str(whorl.root / "tmp")
     else:
-        whorl.settings(**({"checkpointFiles": 10} if cause == "too many files" else {"checkpointTimeout": 1e-9}))
+        whorl.settings(
+            **({"checkpointFiles": 10} if cause == "too many files" else {"checkpointTimeout": 1e-9})
+        )
     cell = "open('1.txt', 'w').write('oops')"
     model.script(run(cell), "one", "two")
     finished = whorl("-p", "first", "second")

@@ -68,7 +68,10 @@ def test_a_file_that_both_changed_is_merged_or_left(whorl, model):
     edited = LINES.replace("line 2\n", "agent\n")
     write(whorl.project, {"apart.txt": edited + "mine\n", "same.txt": edited.replace("agent", "mine")})
     shown = whorl("-p", "-c", "/undo").stdout
-    assert contents(whorl.project) == {"apart.txt": LINES + "mine\n", "same.txt": edited.replace("agent", "mine")}
+    assert contents(whorl.project) == {
+        "apart.txt": LINES + "mine\n",
+        "same.txt": edited.replace("agent", "mine"),
+    }
     assert "left as they are:\n- same.txt: someone else has changed it since" in shown
     advice = shown.partition("version: git ")[2].replace("PATH", "same.txt")
     assert git(whorl.root, *advice.split()) == LINES
@@ -109,7 +112,9 @@ def test_the_work_of_jobs_sub_agents_and_open_files_is_the_sessions(whorl, model
     connect = "import sqlite3\ndb = sqlite3.connect('shop.db')\ndb.execute('create table t (x)'); db.commit()"
     children = "await (await rlm('one')).result(); await (await rlm('two', inherit=True)).result()"
     model.script(run(connect), "made")
-    model.script(run("db.execute('insert into t values (1)'); db.commit()\njob = bash('echo 1 > job.txt')\nawait job"))
+    model.script(
+        run("db.execute('insert into t values (1)'); db.commit()\njob = bash('echo 1 > job.txt')\nawait job")
+    )
     model.script(run(children), run("!echo 1 > one.txt"), "one", run("!echo 2 > two.txt"), "two", "done")
     model.script(run("db.close(); sqlite3.connect('shop.db').execute('select * from t').fetchall()"), "read")
     shown = whorl("-p", "first", "second", "/undo", "third").stdout
@@ -224,7 +229,9 @@ class OutsideWriter(threading.Thread):
 
 
 @pytest.mark.usefixtures("watched")
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 100))])
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 100))]
+)
 def test_random_destruction_is_undone_and_an_outside_writer_loses_nothing(whorl, project, model, seed):
     chance = random.Random(seed)
     write(project, {"mine/draft.txt": "untracked\n"})

@@ -34,7 +34,7 @@ async def go_back(store, snapshot):
     """Returns what was left alone."""
     wanted = await store.load(snapshot.id)
     difference = await store.compare(await store.save(also=wanted), wanted)
-    return difference.unknown | await store.restore(difference)
+    return difference.unknown | await store.restore(difference.changes)
 
 
 def covered(snapshot):
@@ -126,7 +126,7 @@ async def test_nested_repositories_and_submodules_follow_their_own_rules(store, 
     }
     write(root, {"sub/lib.c": "2", "sub/blob.o": "2", "nested/n.c": "2"})
     repository(root / "made" / "since", {"m": ""})
-    assert await go_back(store, first) == {b"made/since": "it holds files that are not covered"}
+    assert await go_back(store, first) == {b"made/since": "it holds other files"}
     assert git(root / "made" / "since", "log", "--format=%s") == "Start\n"
     shutil.rmtree(root / "made")
     assert state(root) == before
@@ -182,7 +182,7 @@ async def test_what_changes_between_saving_and_restoring_is_left(store, root, tm
     write(root, {"a": "3", "new": "3", "gone": "3"})
     (root / "folder").symlink_to((root / "folder").rename(tmp_path / "moved"))
     before = state(root)
-    assert set(await store.restore(difference)) == {b"a", b"new", b"gone", b"folder/f"}
+    assert set(await store.restore(difference.changes)) == {b"a", b"new", b"gone", b"folder/f"}
     assert state(root) == before and (tmp_path / "moved" / "f").read_text() == "2"
 
 

@@ -20,6 +20,7 @@ from whorl.kernel.sandbox.abilities import abilities
 from whorl.kernel.sandbox.rules import GUARD, HIDE, WRITE, Rules, at
 from whorl.lab.leftovers import end_processes
 from whorl.text import decode, plain, scrub
+from whorl.workspace.repository import git_folder
 
 _HOOK = "whorl.kernel.sandbox.entering:enter"
 _LONGEST_OUTPUT = 1 << 20
@@ -128,4 +129,4 @@ def with_history(paths: Iterable[str]) -> list[str]:
     """And the git folders above them, which hold the same files."""
     found = [os.path.realpath(each) for each in paths]
     checkouts = {str(above) for each in found for above in (Path(each), *Path(each).parents)}
-    return sorted({*found, *filter(None, map(places.git_folder, checkouts))})
+    return sorted({*found, *filter(None, map(git_folder, checkouts))})

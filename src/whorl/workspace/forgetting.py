@@ -5,7 +5,6 @@ The same files always give the same commit, so sessions share snapshots whether 
 
 import contextlib
 import os
-import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -14,15 +13,15 @@ from whorl.home import Home
 from whorl.log import lines
 from whorl.log.entries import Entry
 from whorl.settings import Settings
-from whorl.workspace import keeping
-from whorl.workspace.entries import Checkpoint, Restoring
+from whorl.workspace import keeping, large, steps
+from whorl.workspace.entries import Checkpoint, FilesChanged, Restoring
 from whorl.workspace.git import Git
 from whorl.workspace.store import Store
 
 _DAY = 86_400
 _TIME_TO_LOG = 10.0
 """Seconds that a session at work may take from saving a snapshot to naming it in its log."""
-_NAMING_KINDS = (Checkpoint, Restoring)
+_NAMING_KINDS = (Checkpoint, FilesChanged, Restoring)
 """The kinds of entry that `_commits_of` knows. Lines of other kinds are not decoded."""
 
 
@@ -31,8 +30,10 @@ def _commits_of(entry: Entry | None) -> list[tuple[str, str]]:
     match entry:
         case Checkpoint(snapshot=str(snapshot)):
             return [(entry.root, snapshot)]
+        case FilesChanged():
+            return [(entry.root, entry.step)]
         case Restoring():
-            return [(entry.root, entry.old), (entry.root, entry.new)]
+            return [(entry.root, name) for name in (entry.old, entry.new, entry.step) if name]
     return []
 
 
@@ -44,16 +45,16 @@ def forget(
     `at_work` has the directories where sessions were working at the time `now`. A snapshot that one of
     those may be about to name is left to expire. This blocks, and raises `StoreError` or `OSError`.
     """
-    unwanted = {commit for log in deleted for commit in _named_by(log)}
-    for log in others:
-        if not unwanted:
-            return
-        unwanted.difference_update(_named_by(log))
-    for root in {root for root, _ in unwanted}:
+    logs = list(deleted)
+    named = {commit for log in logs for commit in _named_by(log)}
+    unwanted = {name for _, name in named}  # in any of the stores, since a moved project has two
+    for log in others if named else ():
+        unwanted.difference_update(name for _, name in _named_by(log))
+    sessions = {lines.read_header(log).id for log in logs if named and log.exists()}
+    for root in {root for root, _ in named}:
         store = Store(Path(root), home, {}, Settings(), ()).path
         is_shared = any(directory.is_relative_to(root) for directory in at_work)
-        names = {name for owner, name in unwanted if owner == root}
-        _drop(store, names, unused_since=now - _TIME_TO_LOG if is_shared else now)
+        _drop(store, unwanted, sessions, now - _TIME_TO_LOG if is_shared else now, is_shared)
 
 
 def _named_by(log: Path) -> Iterator[tuple[str, str]]:
@@ -65,20 +66,40 @@ def _named_by(log: Path) -> Iterator[tuple[str, str]]:
                 yield from _commits_of(lines.decode(line))
 
 
-def _drop(store: Path, names: Collection[str], unused_since: float) -> None:
+def _drop(
+    store: Path, names: Collection[str], sessions: Collection[str], unused_since: float, is_shared: bool
+) -> None:
     try:
         days_left = ((store / "expires").stat().st_mtime - time.time()) / _DAY
     except FileNotFoundError:
         return
     git = Git(store, os.environ.get("PATH", os.defpath))
     with keeping.locked(git, days_left):
-        refs = store / "refs" / "kept"
-        for ref in list(refs.iterdir()):
+        for ref in (*keeping.refs_of(store, keeping.SNAPSHOTS), *keeping.refs_of(store, keeping.STEPS)):
             if ref.name in names and ref.stat().st_mtime <= unused_since:
                 ref.unlink()
-        if any(refs.iterdir()):
-            git.run("repack", "-a", "-d", "-n", "-q", "--window=0")  # which looks for no new deltas
-        else:
-            # Moved first, so that half a store is never taken for a whole one.
-            moved = store.rename(store.with_name(f"removed-{os.urandom(4).hex()}"))
-            shutil.rmtree(moved, ignore_errors=True)
+        _drop_latest(store, sessions)
+        left = keeping.refs_of(store, keeping.STEPS)
+        if not (is_shared or left or keeping.refs_of(store, keeping.SNAPSHOTS)):
+            keeping.discard(store)
+            return
+        git.run("repack", "-a", "-d", "-n", "-q", "--window=0")  # which looks for no new deltas
+        if not is_shared:  # a cell at work may have put a file aside that no step names yet
+            large.drop_all_but(store, _large_files(git, [ref.name for ref in left]))
+
+
+def _drop_latest(store: Path, sessions: Collection[str]) -> None:
+    """Drop these sessions' latest snapshots, also where one is the latest of the whole store."""
+    refs = keeping.refs_of(store, keeping.LATEST)
+    theirs = [ref for ref in refs if ref.name.partition("-")[0] in sessions]
+    commits = {ref.read_text() for ref in theirs}
+    for ref in refs:
+        if ref in theirs or (ref.name == keeping.ANY_SESSION and ref.read_text() in commits):
+            ref.unlink()
+
+
+def _large_files(git: Git, names: list[str]) -> set[Path]:
+    """The places of the files that these steps may need to put back."""
+    changes = (change for step in steps.read_without_renewing(git, names) for change in step.changes)
+    sides = ((change.path, item) for change in changes for item in (change.old, change.new) if item)
+    return {large.place(git.store, path, item) for path, item in sides if item.unsaved_size is not None}

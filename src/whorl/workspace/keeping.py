@@ -7,7 +7,7 @@ and the one lock is `flock`, so a killed process leaves nothing that stands in t
 |---|---|---|
 | `refs/kept/ID` | A snapshot that a log names | `checkpointDays`, and only the newest `checkpointsKept` |
 | `refs/steps/ID` | A step that a log names | `checkpointDays` |
-| `refs/latest/NAME` | The newest snapshot of a session, or of any | `checkpointDays`, or until it is replaced |
+| `refs/latest/NAME` | The newest snapshot of a session, or of any | The same, or until it is replaced |
 """
 
 import contextlib
@@ -24,6 +24,7 @@ from whorl.workspace import large
 from whorl.workspace.git import Git
 
 SNAPSHOTS, STEPS, LATEST = "kept", "steps", "latest"
+ANY_SESSION = "any"
 
 _DAY = 86_400
 _MOST_PACKS = 32
@@ -117,6 +118,16 @@ def join_packs(git: Git) -> None:
         (git.store / "joined").touch()
 
 
+def refs_of(store: Path, group: str) -> list[Path]:
+    return list(_refs(store, group).glob("[!.]*"))
+
+
+def discard(store: Path) -> None:
+    """Remove a whole store. It is moved first, so that half a store is never taken for a whole one."""
+    moved = store.rename(store.with_name(f"removed-{os.urandom(4).hex()}"))
+    shutil.rmtree(moved, ignore_errors=True)
+
+
 def adopt(store: Path, other: Path) -> None:
     """Take over all that another store holds, as after the project has moved. The other stays as it is."""
     for folder in ("objects/pack", f"refs/{SNAPSHOTS}", f"refs/{STEPS}", f"refs/{LATEST}", "large"):
@@ -133,9 +144,7 @@ def remove_unused(stores: Path) -> None:
         if _last_change(store / "expires") < now and store.is_dir():
             with _try_lock(store) as descriptor:
                 if descriptor is not None and _last_change(store / "expires") < now:
-                    # Moved first, so that half a store is never taken for a whole one.
-                    doomed = store.rename(stores / f"removed-{os.urandom(4).hex()}")
-                    shutil.rmtree(doomed, ignore_errors=True)
+                    discard(store)
 
 
 @contextlib.contextmanager

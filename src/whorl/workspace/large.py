@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from whorl.workspace.snapshot import Item
@@ -56,6 +57,12 @@ def prune(store: Path, oldest: float) -> None:
         disk = shutil.disk_usage(store)
         frees_needed_space = found.st_nlink == 1 and disk.free < disk.total * _SHARE_KEPT_FREE
         if found.st_ctime < oldest or frees_needed_space or path.suffix:
+            path.unlink()
+
+
+def drop_all_but(store: Path, wanted: Collection[Path]) -> None:
+    for path in store.glob(f"{_FOLDER}/*"):
+        if path not in wanted:
             path.unlink()
 
 

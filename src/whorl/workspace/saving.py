@@ -21,7 +21,6 @@ from whorl.workspace.snapshot import LINK, Item, Snapshot, blob_id, escaped, quo
 
 MEGABYTE = 1_000_000
 
-_ANYONE = "any"
 _SHARE_FOR_IGNORED = 0.2
 """Of `checkpointSize`. Ignored files are mostly data, and reading them must not hold up the first cell."""
 _COARSEST_TICK = 2.0
@@ -44,14 +43,14 @@ def save(git: Git, root: bytes, scan: Scan, settings: Settings) -> Snapshot:
     with contextlib.suppress(OSError, ValueError):
         last = msgspec.msgpack.decode(path.read_bytes(), type=Index)
     index = None
-    if keeping.latest(git.store, _ANYONE) == last.snapshot.id:
+    if keeping.latest(git.store, keeping.ANY_SESSION) == last.snapshot.id:
         with contextlib.suppress(GitFailed):  # if the store has lost objects, start from nothing
             index = _write(git, root, scan, settings, last)
     if index is None:
         last = Index()
         index = _write(git, root, scan, settings, last)
     if index.snapshot.id != last.snapshot.id:
-        keeping.keep_latest(git.store, _ANYONE, index.snapshot.id)
+        keeping.keep_latest(git.store, keeping.ANY_SESSION, index.snapshot.id)
     if index != last:
         files.replace(path, msgspec.msgpack.encode(index), durable=False)
     _keep_large_git_files(git, root, scan, index.snapshot)

@@ -50,6 +50,10 @@ def read(git: Git, names: Sequence[str]) -> list[Step] | None:
     """None if one of them has been pruned."""
     if not all(keeping.renew(git.store, name, keeping.STEPS) for name in names):
         return None
+    return read_without_renewing(git, names)
+
+
+def read_without_renewing(git: Git, names: Sequence[str]) -> list[Step]:
     with git.reading() as content:
         return [msgspec.msgpack.decode(content(f"{name}:changes".encode()), type=Step) for name in names]
 

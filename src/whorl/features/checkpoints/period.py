@@ -55,7 +55,7 @@ class Period:
         return [self._relative(record) for record in journal.read(self.path) if record.action]
 
     def finish(self, made: frozenset[bytes]) -> tuple[Evidence, dict[Record, Stamp]]:
-        """The evidence, and the files that are still open. No further write may be let through. This blocks."""
+        """The evidence, and the files that are still open. Writes must be held meanwhile. This blocks."""
         records = journal.read(self.path)
         watch.wait_for_calls(
             list(dict.fromkeys(each.thread for each in reversed(records)))[:_THREADS_AWAITED]

@@ -5,9 +5,11 @@ starts a lookup again if a comparison changes it, so the lookup finds the real v
 The namespace stays a plain dict, which cells that evict nothing need for their speed.
 """
 
+import ast
 import contextlib
 import ctypes
 import gc
+import linecache
 import os
 import re
 import threading
@@ -17,12 +19,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from whorl.kernel import saved
-from whorl.kernel.inside import descriptors, forks, pickling, sharing, sizes, variables
+from whorl.kernel.inside import descriptors, forks, loading, pickling, reimporting, sharing, sizes, variables
 from whorl.kernel.inside.salvage import explain
 from whorl.kernel.inside.state import state
+from whorl.kernel.inside.surroundings import baseline
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _WHOLE_NAMESPACE = re.compile(r"\b(?:globals|locals|vars)\(\)(?!\[|\.get\()")
+_ALL_GLOBALS = re.compile(r"\bglobals\(\)(?!\[|\.get\()")
 
 _lock = threading.RLock()
 _leaving: dict[str, "Evicted"] = {}
@@ -89,7 +93,9 @@ class Evicted(variables.StandIn):
 
     def _load(self) -> Any:
         try:
-            values, failures = pickling.load(descriptors.reader(self.descriptor), shared=self.shared)
+            with reimporting.asking_first(reimporting.Sources(baseline.sources)):
+                loaded = loading.load(descriptors.reader(self.descriptor), shared=self.shared)
+            values, failures = loaded.values, loaded.failures
         except Exception as error:
             values, failures = {}, {"": explain(error)}
         for reason in failures.values():
@@ -186,6 +192,8 @@ def _withdraw(name: str, unused_since: int) -> list[str]:
     values = variables.own()
     if name not in values or variables.is_stand_in(value := values[name]):
         return []
+    if _a_function_reads_all_globals():
+        return []
     names = [each for each, other in values.items() if other is value]
     if any(state.last_use.get(each, 0) > unused_since for each in names):
         return []
@@ -194,6 +202,18 @@ def _withdraw(name: str, unused_since: int) -> list[str]:
     for each in names:
         evicted.stand_in_for(each)
     return names
+
+
+def _a_function_reads_all_globals() -> bool:
+    """Such a function would see stand-ins, since iterating over the namespace looks no name up."""
+    cells = ("".join(linecache.getlines(name)) for name in list(linecache.cache) if name.startswith("<cell"))
+    for cell in filter(_ALL_GLOBALS.search, cells):
+        with contextlib.suppress(SyntaxError):
+            for node in ast.walk(ast.parse(cell)):
+                is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+                if is_function and _ALL_GLOBALS.search(ast.unparse(node)):
+                    return True
+    return False
 
 
 def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:
@@ -212,9 +232,9 @@ def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:
     writer = descriptors.Writer(output, pulse.beat)
     failures = pickling.dump({"value": evicted.box[0]}, writer.file, Pickler, probe=False)
     # What pickles need not unpickle, and then the value would be gone.
-    copy, unloadable = pickling.load(descriptors.reader(output, pulse.beat), shared=used)
+    copy = loading.load(descriptors.reader(output, pulse.beat), on_value=pulse.beat, shared=used)
     evicted.box.append(copy)  # kept, because no finalizer may run in a fork
-    for reason in (failures or unloadable).values():
+    for reason in (failures or copy.failures).values():
         raise pickling.Abort(reason)
     writer.finish(saved.Manifest(variables=(evicted.variable,), shared=tuple(used)))
 

@@ -38,12 +38,12 @@ async def finish(session, text):
 class SlowGit:
     """A git on the session's PATH that waits, before one of its commands, for as long as `shut` exists."""
 
-    def __init__(self, whorl, command):
+    def __init__(self, whorl, command, once="true"):
         self.whorl = whorl
         self.shut, self.reached = whorl.root / "shut", whorl.root / "reached"
         script = f"""#!/bin/sh
 case "$*" in *"{command}"*)
-  while [ -e {shlex.quote(str(self.shut))} ]; do echo $PPID > {shlex.quote(str(self.reached))}; sleep 0.02; done
+  {once} && while [ -e {shlex.quote(str(self.shut))} ]; do echo $PPID > {shlex.quote(str(self.reached))}; sleep 0.02; done
 esac
 exec {shutil.which("git")} "$@"
 """
@@ -160,7 +160,7 @@ def test_a_checkpoint_that_a_crash_cut_short_is_taken_on_resuming(whorl, model):
 
 @pytest.mark.cold
 def test_an_undo_that_a_crash_cut_short_is_finished_and_can_be_redone(whorl, model):
-    slow = SlowGit(whorl, "cat-file --batch")
+    slow = SlowGit(whorl, "cat-file --batch", once=f"grep -qs restoring {whorl.home}/sessions/*.jsonl")
     write(whorl.project, {"a": "before", "b": "before"})
     model.script(run("for name in 'abc': open(name, 'w').write('after')"), "done")
     whorl.start("-p", "go", "/undo")
@@ -177,7 +177,7 @@ def test_an_undo_that_a_crash_cut_short_is_finished_and_can_be_redone(whorl, mod
 
 @pytest.mark.cold
 def test_redo_works_straight_after_a_crash_in_an_undo(whorl, model):
-    slow = SlowGit(whorl, "cat-file --batch")
+    slow = SlowGit(whorl, "cat-file --batch", once=f"grep -qs restoring {whorl.home}/sessions/*.jsonl")
     write(whorl.project, {"a": "before"})
     model.script(run("for name in 'ac': open(name, 'w').write('after')"), "done")
     whorl.start("-p", "go", "/undo")
@@ -200,25 +200,14 @@ def test_a_fork_can_undo_what_it_inherited(whorl, model):
     assert state(whorl.project) == {} and len(whorl.logs()) == 2
 
 
-def test_what_is_left_out_is_said_once_and_left_alone(whorl, model):
+def test_what_is_left_out_is_said_once(whorl, model):
     whorl.settings(checkpointFileSize=0.001)
     write(whorl.project, {"big.csv": "x" * 2000})
-    model.script("one", writes("big.csv", "cut"), "two")
-    finished = whorl("-p", "first", "second", "/undo")
-    assert finished.stderr.count("/undo will not cover:\n- big.csv: over the 0.001 MB") == 1
-    assert "Not restored, and left as they are:\n- big.csv" in ok(finished)
-    assert (whorl.project / "big.csv").read_text() == "cut"
-    assert "big.csv" in whorl.entries("notice")[-1]["text"]
-
-
-def test_without_git_it_says_so_once_and_works_on(whorl, model):
-    whorl.env["PATH"] = str(whorl.root / "tmp")
-    model.script(writes("a", "1"), "one", "two")
-    finished = whorl("-p", "first", "second")
-    assert ok(finished) == "two\n" and finished.stderr.count("git is not installed") == 1
-    finished = whorl("-p", "-c", "/undo")
-    assert finished.returncode == 1 and "Nothing was undone" in finished.stderr
-    assert (whorl.project / "a").exists() and not whorl.entries("rewound")
+    model.script("one", "two")
+    assert (
+        whorl("-p", "first", "second").stderr.count("/undo will not cover:\n- big.csv: over the 0.001 MB")
+        == 1
+    )
 
 
 @pytest.mark.cold
