@@ -31,18 +31,9 @@ def test_map_keeps_the_others_when_a_reply_cannot_be_loaded_and_joins_variables(
     assert "cannot be loaded here" in troupe.results()[0] and troupe.heard() == []
 
 
-def test_tasks_that_a_map_never_started_are_reported(play):
-    troupe = play(
-        root=[
-            "> lost = rlm.map(['kid'], worktree=True)\nwhile 'running' in repr(lost): await bash('true')",
-            "> cut = rlm.map(['kid'] * 3, concurrency=1)\n!until [ -e here ]; do sleep 0.01; done",
-            "> import os; os._exit(1)",
-            "> !touch go",
-        ],
-        kid=["> !touch here; until [ -e go ]; do sleep 0.01; done"],
-    )
-    told = troupe.requests("root")[-1].raw.decode()
-    assert "needs a git repository" in told and "2 of its 3 tasks were never started" in told
+def test_a_task_that_a_map_could_not_start_is_reported(play):
+    cell = "> lost = rlm.map(['kid'], worktree=True)\nwhile 'running' in repr(lost): await bash('true')"
+    assert "needs a git repository" in play(root=[cell]).results()[0]
 
 
 def test_a_map_forks_only_as_its_children_start_and_a_wrong_call_leaves_no_fork(play):

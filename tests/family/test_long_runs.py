@@ -1,8 +1,6 @@
 """What only shows in a tree that is large, or that lives through crashes and outages."""
 
 import gc
-import os
-import signal
 import time
 import tracemalloc
 
@@ -12,7 +10,6 @@ from testbed.hosted import hosted
 from testbed.scratch import written
 from testbed.scripted import Reply
 from testbed.troupe import Troupe
-from whorl.features.family.maps import cut_short
 from whorl.log.spend import Bill, Spend, Tallied
 from whorl.messages import Usage
 
@@ -63,23 +60,6 @@ async def test_answers_that_were_taken_leave_memory_and_can_be_taken_again(whorl
             tracemalloc.stop()
         await held_after("again")
     assert held < 5 * len(long) and troupe.results()[-1] == str(len(long))
-
-
-@pytest.mark.cold
-def test_the_model_hears_of_the_tasks_that_a_crash_kept_a_map_from_starting(whorl, model):
-    troupe = Troupe(
-        model,
-        root=["> await rlm.map(['quick'] * 2); later = rlm.map(['quick', 'slow', 'quick', 'quick'], 1)"],
-        slow=["> !echo $$ > pid; sleep 999"],
-    )
-    session = whorl.detach("root")
-    written(whorl.project / "pid")
-    for _ in range(2):  # it is told once
-        os.kill(whorl.daemon(), signal.SIGKILL)
-        whorl("attach", session)
-    (news,) = (each for each in troupe.heard() if "rlm.map" in each)
-    assert "the last 2 of its 4 tasks were never started" in news and len(whorl.entries("spawned")) == 4
-    assert "those at the indices [1] and the last 2 of its 5 tasks" in cut_short(5, {1, 3, 4})
 
 
 @pytest.mark.parametrize(

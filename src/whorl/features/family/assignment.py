@@ -27,6 +27,7 @@ _ROLE = (
     "message, so make that complete. To answer with a Python object instead, call `rlm.reply(obj)` and end "
     "your turn. Other agents may be changing files beside you: keep to your task."
 )
+_FROM_CALL = "Your variables come from a copy that was saved when your parent gave you the task."
 _FROM_SNAPSHOT = (
     "The fork of your parent's kernel was lost before you had saved it, so these are its variables as of its "
     "latest finished cell, and may differ from those that it meant you to have."
@@ -39,6 +40,8 @@ class Assigned(Entry, frozen=True, tag="assigned"):
     schema: schemas.Schema | None = None
     forked: bool = False
     spec: Lesson | None = None
+    snapshot: str | None = None
+    """The folder, in the parent's, that has the variables which it inherits."""
 
     forks = False
 
@@ -83,11 +86,12 @@ class Inheritance(Feature):
         agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
         if not (fresh and agent.parent and assigned and assigned.forked):
             return None
-        theirs, ours = agent.parent.log.folder / "kernel", agent.log.folder / "kernel"
+        theirs = agent.parent.log.folder / (assigned.snapshot or "kernel")
+        ours = agent.log.folder / "kernel"
         if agent.cells.is_inherited or any(ours.glob("*.snapshot*")):
             return None
         await asyncio.to_thread(files.share, theirs, ours)
-        return _FROM_SNAPSHOT
+        return _FROM_CALL if assigned.snapshot else _FROM_SNAPSHOT
 
 
 class Assignment(Feature):

@@ -3,31 +3,33 @@
 import asyncio
 import contextlib
 import itertools
+import shlex
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
-from whorl.agent.inbox import Queue, queued
-from whorl.agent.limits import Place
+from whorl.agent.inbox import Queue
 from whorl.agent.turn import Turn
-from whorl.errors import UsageError, WhorlError, suggest
-from whorl.features.family import assignment, worktrees
-from whorl.features.family.maps import MapEnded, MapStarted, OpenMaps, cut_short
+from whorl.errors import UsageError, suggest
+from whorl.features.family import assignment, orphans, worktrees
+from whorl.features.family.mapping import Mapper
+from whorl.features.family.maps import MapChanged, Maps
+from whorl.features.family.outcomes import Outcome, Outcomes
 from whorl.features.family.registry import Deleted, Registry, Reported, Spawned, Taken, answer_key
 from whorl.features.family.spawning import Order, Spawner
 from whorl.features.family.volleys import sender_of
 from whorl.features.family.wards import Wards
 from whorl.kernel.wires import CAN_ADOPT
-from whorl.log.entries import Halt, Input, Notice
-from whorl.log.store import folder_of
+from whorl.log.entries import Halt, Input
 from whorl.messages import Text
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
 from whorl.tasks import Tally, in_turns, unless
-from whorl.text import clip_middle, listed
+from whorl.text import clip_middle, listed, scrub
 
 # While other children are at work, a parent at rest is woken only after a lull, so that one turn hears many.
 _LULL, _LONGEST_HOLD = 1.5, 15.0
@@ -43,49 +45,60 @@ class Children(Feature):
         "independent or bulky work, with a task that stands alone. Answers that you do not take come as "
         'messages after you end your turn. `agent_message.send(text, "child", name)` steers one.'
     )
-    folds = (Registry, OpenMaps)
+    folds = (Registry, Maps)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self.wards = Wards(agent)
-        self._spawner, self._maps = Spawner(agent, self.wards), Tally()
+        self._spawner, self._outcomes = Spawner(agent, self.wards), Outcomes(agent.log, self.wards)
+        self._mapper = Mapper(agent, self.wards, self._spawner)
+        self._starting = Tally()
         self._fork_numbers = itertools.count(1)
-        # Any that are open went down with an earlier host.
-        for number, lost in list(agent.log.fold(OpenMaps).maps.items()):
-            news = [queued(cut_short(lost.tasks, lost.unstarted), "kernel")] if lost.unstarted else []
-            agent.log.append(*news, MapEnded(number))
+        self._mapper.orphan(*self._maps.owed)  # their callers went with an earlier kernel
 
     @property
     def has_background_work(self) -> bool:
-        return bool(self._maps or self.wards.has_errands or (self._registry.at_work and self.agent.is_awake))
+        has_delegated = self._registry.at_work or self._maps.running
+        return bool(self._starting or self.wards.has_errands or (has_delegated and self.agent.is_awake))
 
     @property
     def _registry(self) -> Registry:
         return self.agent.log.fold(Registry)
 
+    @property
+    def _maps(self) -> Maps:
+        return self.agent.log.fold(Maps)
+
     async def background(self) -> None:
+        self._mapper.resume()
         await in_turns(
             list(self._registry.at_work), lambda child: self.wards.surely(self.wards.resume(child)), 8
         )
+
+    async def before_request(self) -> Proposal:
+        return orphans.notices(self._maps)
 
     async def at_rest(self) -> Proposal:
         await self._lull()
         if any(each.source == "user" for each in self.agent.log.fold(Queue).waiting.values()):
             return ()  # the user comes first
         if not (reports := list(itertools.islice(self._registry.undelivered.values(), _MOST_ANSWERS_A_TURN))):
-            return ()
+            is_done = not (self.has_background_work or self.agent.log.fold(Queue).waiting)
+            return orphans.failures(self._maps) if is_done else ()
         room = int(self.agent.calls.window * _ANSWERS_SHARE) * CHARACTERS_PER_TOKEN
         return [self._as_message(each, max(200, min(16_000, room // len(reports)))) for each in reports]
 
     async def settle(self, final: bool) -> None:
         while not self.agent.log.fold(Turn).halt and self.agent.is_awake:
-            await self._maps.none_left()
-            if not (self._registry.at_work or self.agent.children):  # one may still be unloading
+            await self._starting.none_left()
+            is_unloading = bool(self.agent.children)
+            if not (self._registry.at_work or self._maps.running or is_unloading):
                 return
             await self.wards.changed.next()
 
     async def interrupted(self) -> None:
-        await self._maps.cancel()
+        await self._starting.cancel()
+        await self._mapper.stop()
         # Again and again, since one may be starting or waking another as it is stopped.
         while self._registry.at_work or self.wards.has_errands:
             if self.agent.log.fold(Turn).halt is None:
@@ -97,20 +110,22 @@ class Children(Feature):
             await asyncio.gather(*stopping)
 
     async def close(self) -> None:
-        await self._maps.cancel()
+        await self._starting.cancel()
+        await self._mapper.close()
         await self.wards.close()
-        self.kernel_ended()
+        self._end_forks()
 
     def kernel_ended(self) -> None:
-        while self._spawner.forks:
-            self._spawner.forks.popitem()[1].close()
+        self._end_forks()
+        if self.agent.is_awake:
+            self._mapper.orphan(*self._maps.owed)
 
     async def carry_over(self) -> Sequence[str]:
         registry = self._registry
         ids = list(dict.fromkeys((*registry.at_work, *reversed(registry.children))))
         rows = [f"{registry.children[each].name} ({registry.status(each)})" for each in ids[:_CARRIED]]
         listing = f"Sub-agents, whose handles rlm.list_subagents() gives: {listed(rows, len(ids))}"
-        return [listing] if rows else ()
+        return [listing, *orphans.reminders(self._maps)] if rows else ()
 
     def find(self, reference: str) -> Spawned:
         registry = self._registry
@@ -125,8 +140,11 @@ class Children(Feature):
 
     @command("children.may_fork", hidden=True)
     async def may_fork(self, orders: list[Order]) -> bool:
-        """Raises for orders that would be refused, which would strand their fork."""
-        await self._spawner.vet(orders)
+        """Raises for orders that would be refused, which would strand their fork.
+
+        Names are checked later, since a map that is called again has those of its own children.
+        """
+        await self._spawner.vet([replace(order, name=None) for order in orders])
         return CAN_ADOPT and self.agent.settings.fork_kernels
 
     @command("children.adopt", hidden=True)
@@ -139,44 +157,32 @@ class Children(Feature):
     async def spawn(self, order: Order) -> dict[str, Any]:
         try:
             (vetted,) = await self._spawner.vet([order])
-            with self._maps.this_task():
-                place = await self._place_for(vetted)
-            return self._handle(await self._spawn(vetted, place))
+            with self._starting.this_task():
+                return self._outcomes.handle(await self._spawner.spawn(vetted))
         finally:
             self._spawner.release([order])
 
     @command("children.map", hidden=True)
-    async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> list[dict[str, Any]]:
-        unstarted = set(range(len(orders)))
-        (started,) = self.agent.append(MapStarted(len(orders)))
+    async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> tuple[int, bool]:
+        with self._starting.this_task():
+            return await self._mapper.start(orders, concurrency)
 
-        async def one(index: int) -> dict[str, Any]:
-            place = await self._place_for(vetted[index])
-            unstarted.remove(index)
-            try:
-                return await self._outcome(await self._spawn(vetted[index], place, (started.id, index)))
-            except (WhorlError, OSError) as error:
-                return {"status": "failed", "text": str(error), "handle": None}
+    @command("children.map_result", hidden=True)
+    async def map_result(self, number: int) -> list[Outcome]:
+        return await self._mapper.result(number)
 
-        try:
-            with self._maps.this_task():
-                vetted = await self._spawner.vet(orders)
-                return await in_turns(range(len(orders)), one, concurrency)
-        except asyncio.CancelledError:
-            if unstarted:
-                self.agent.append(Notice("kernel", cut_short(len(orders), unstarted)))
-            raise
-        finally:
-            self.agent.append(MapEnded(started.id))
-            self._spawner.release(orders)
+    @command("children.map_taken", hidden=True)
+    async def map_taken(self, number: int) -> None:
+        if number in self._maps.owed:
+            self.agent.append(MapChanged(number, "taken"))
 
     @command("children.result", hidden=True)
-    async def result(self, child: str, timeout: Annotated[float, Meta(ge=0)] | None) -> dict[str, Any] | None:
+    async def result(self, child: str, timeout: Annotated[float, Meta(ge=0)] | None) -> Outcome | None:
         spawned = self.find(child)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self.wards.rested(spawned.child)
-            return await self._outcome(spawned)
+            return await self._outcomes.of(spawned)
         return None
 
     @command("children.taken", hidden=True)
@@ -190,7 +196,7 @@ class Children(Feature):
 
     @command("children.list", hidden=True)
     async def handles(self) -> list[dict[str, Any]]:
-        return [self._handle(each) for each in self._registry.children.values()]
+        return [self._outcomes.handle(spawned) for spawned in self._registry.children.values()]
 
     @command("children.interrupt", hidden=True)
     async def interrupt(self, child: str) -> None:
@@ -200,22 +206,21 @@ class Children(Feature):
             await self.taken({child: report.upto})
 
     @command("children.delete", hidden=True)
-    async def delete(self, child: str) -> None:
-        spawned = self.find(child)
-        while spawned.child in self._registry.children:
-            await self.wards.surely(self.wards.interrupt(spawned.child))
-            async with self.wards.lock(spawned.child):
-                if spawned.child not in self._registry.at_work:  # or a sibling has woken it again
-                    self.agent.append(Deleted(spawned.child))
-        if spawned.worktree:
-            with contextlib.suppress(WhorlError):
-                await worktrees.remove(spawned.worktree, await self.agent.cells.describe())
+    async def delete(self, child: str) -> str | None:
+        """Returns what the model has not yet been told of its worktree."""
+        return await self.wards.surely(self._delete(self.find(child)))
+
+    @command("children.branch", hidden=True)
+    async def branch(self, child: str) -> str | None:
+        return self._registry.branches.get(child)
 
     @command("children.diff", hidden=True)
     async def diff(self, child: str) -> str:
-        if (worktree := self.find(child).worktree) is None:
+        spawned = self.find(child)
+        if spawned.worktree is None:
             raise UsageError("Only a sub-agent that was started with worktree=True has a diff of its own.")
-        return await worktrees.diff(worktree, await self.agent.cells.describe())
+        branch = None if spawned.child in self._registry.at_work else await self.branch(spawned.child)
+        return await worktrees.diff(spawned.worktree, branch, await self.agent.cells.describe())
 
     @command("rlm.find_models", kernel=True)
     async def find_models(self, query: str = "") -> list[dict[str, Any]]:
@@ -223,53 +228,35 @@ class Children(Feature):
         offers = [each for each in await self.agent.models.search(query) if each.ready]
         return [{"name": o.name, "context_window": o.context_window, "price": o.price} for o in offers[:50]]
 
-    async def _place_for(self, order: Order) -> Place | None:
-        """A fork is a live kernel from the start, so it queues now. Any other queues at its first cell."""
-        return await self.agent.limits.place(self.agent.depth + 1) if order.fork else None
+    def _end_forks(self) -> None:
+        for number in self._spawner.forks.keys() - self._mapper.forks:
+            self._spawner.forks.pop(number).close()
 
-    async def _spawn(self, order: Order, place: Place | None, task: tuple[int, int] | None = None) -> Spawned:
-        try:
-            return await self.wards.surely(self._spawner.spawn(order, place, task))
-        except Exception:
-            if place:  # the errand may not have begun
-                place.release()
-            raise
+    async def _delete(self, spawned: Spawned) -> str | None:
+        registry = self._registry
+        while spawned.child in registry.children:
+            await self.wards.interrupt(spawned.child)
+            async with self.wards.lock(spawned.child):
+                # A sibling may have woken it again, or another call may have deleted it.
+                if spawned.child in registry.children and spawned.child not in registry.at_work:
+                    return await self._forget(spawned)
+        return None
 
-    async def _report(self, child: str) -> Reported:
-        if (receipt := self._registry.reports.get(child)) is None:
-            return Reported(child, 0, "failed", "It was deleted.")
-        if waiting := self._registry.undelivered.get(answer_key(child, receipt.upto)):
-            return waiting
-        report = await asyncio.to_thread(self.agent.log.read, receipt.entry)
-        if not isinstance(report, Reported):
-            return Reported(
-                child, receipt.upto, "failed", "The line of the log that has its answer is damaged."
-            )
-        return report
-
-    async def _outcome(self, spawned: Spawned) -> dict[str, Any]:
-        await self.wards.rested(spawned.child)
-        report = await self._report(spawned.child)
-        await self.agent.log.sync()
-        file = report.parcel and folder_of(self.wards.path(spawned.child)) / report.parcel
-        return {
-            "status": report.status,
-            "text": report.text if report.status == "finished" else f"{spawned.name}: {report.text}",
-            "parcel": await asyncio.to_thread(file.read_bytes) if file else None,
-            "json": report.json,
-            "upto": report.upto,
-            "handle": self._handle(spawned),
-        }
-
-    def _handle(self, spawned: Spawned) -> dict[str, Any]:
-        return {
-            "rlm_child_id": spawned.child,
-            "name": spawned.name,
-            "session_dir": str(folder_of(self.wards.path(spawned.child))),
-            "model": spawned.model,
-            "cwd": spawned.cwd,
-            "branch": spawned.worktree.branch if spawned.worktree else None,
-        }
+    async def _forget(self, spawned: Spawned) -> str | None:
+        """Delete a child that is at rest, and remove its worktree if branches have all that is in it."""
+        if spawned.worktree is None:
+            self.agent.append(Deleted(spawned.child))
+            return None
+        registry, root = self._registry, spawned.worktree.root
+        is_unheard = any(report.child == spawned.child for report in registry.undelivered.values())
+        # Again, since a job or the parent may have worked there since the child's report.
+        kept = await worktrees.keep(spawned.worktree, spawned.name, self.agent)
+        has_moved = kept.branch != registry.branches.get(spawned.child)
+        self.agent.append(Deleted(spawned.child, scrub(kept.branch)))
+        if not await worktrees.remove(spawned.worktree, kept, await self.agent.cells.describe()):
+            discard = shlex.join(["git", "worktree", "remove", "--force", root])
+            kept.remarks.append(f"Its worktree was not removed. To discard what is only there: {discard}")
+        return kept.note if is_unheard or has_moved or kept.remarks else None
 
     def _as_message(self, report: Reported, limit: int) -> Input:
         name, text = self._registry.children[report.child].name, clip_middle(report.text, limit)
@@ -288,7 +275,7 @@ class Children(Feature):
             if not senders <= registry.children.keys():  # somebody else is waiting too
                 return
             times = [each.time for each in (*waiting, *registry.undelivered.values())]
-            if not (times and (self._maps or registry.at_work.keys() - senders)):
+            if not (times and (self._starting or self._maps.running or registry.at_work.keys() - senders)):
                 return
             if (until := min(max(times) + _LULL, min(times) + _LONGEST_HOLD)) <= agent.clock.now():
                 return

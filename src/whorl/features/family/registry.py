@@ -50,6 +50,10 @@ class Reported(Entry, frozen=True, tag="reported"):
     json: str | None = None
     told: bool = False
     """Its last cell sent the parent a message, which was its reply."""
+    branch: str | None = None
+    """The one that has its work, if it has a worktree."""
+    elsewhere: str | None = None
+    """What the end of `text` says of work that is not on that branch."""
 
     forks = False
 
@@ -73,6 +77,8 @@ class Taken(Entry, frozen=True, tag="taken"):
 
 class Deleted(Entry, frozen=True, tag="child_deleted"):
     child: str
+    branch: str | None = None
+    """The one that has its work, if it had a worktree."""
 
     forks = False
 
@@ -84,6 +90,9 @@ class Registry(Fold):
     children: dict[str, Spawned] = {}
     ids: dict[str, str] = {}
     """By name."""
+    deleted: dict[str, Spawned] = {}
+    branches: dict[str, str] = {}
+    """By child, the branch that had its work when it last stopped."""
     spawned: int = 0
     at_work: dict[str, None] = {}
     reports: dict[str, Receipt] = {}
@@ -97,6 +106,8 @@ class Registry(Fold):
         return "running" if child in self.at_work else self.reports[child].status
 
     def apply(self, entry: Entry) -> None:
+        if isinstance(entry, Reported | Deleted) and entry.branch:
+            self.branches[entry.child] = entry.branch
         match entry:
             case Spawned():
                 self.children[entry.child], self.ids[entry.name] = entry, entry.child
@@ -117,7 +128,8 @@ class Registry(Fold):
             case Input(key=str(key)):
                 self.undelivered.pop(key, None)
             case Deleted() if entry.child in self.children:
-                del self.ids[self.children.pop(entry.child).name]
+                self.deleted[entry.child] = self.children.pop(entry.child)
+                del self.ids[self.deleted[entry.child].name]
                 self.at_work.pop(entry.child, None)
                 self.reports.pop(entry.child, None)
                 self.undelivered = {

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -34,7 +35,7 @@ from whorl.models.request import Thinking
 from whorl.models.tokens import estimate_text
 
 _NAME = re.compile(r"\w[\w .:/-]{0,63}")
-_PARCEL = re.compile(r"parcels/[0-9a-f]{16}")
+_STORED = re.compile(r"(parcels|maps)/[0-9a-f]{16}")
 _RESERVED = ("parent", "all")
 _TIME_TO_FORK = 120
 
@@ -51,10 +52,14 @@ class Order(Struct, frozen=True):
     parcels: tuple[str, ...] = ()
     given: dict[str, str] = {}
     """The types of the variables in them."""
+    digests: tuple[str, ...] = ()
+    """Of the values in them, for a map."""
     inherit: bool = False
     fork: int | None = None
     shares_fork: bool = False
     """The fork is a mould for many orders, each of which gets a fork of it when its turn comes."""
+    snapshot: str | None = None
+    """The folder that has the mould's variables, in case the mould is lost."""
 
 
 class Spawner:
@@ -63,6 +68,8 @@ class Spawner:
         """Of the parent's kernel, which no child has yet."""
         self._parent, self._wards = parent, wards
         self._promised: set[str] = set()
+        self._reserved: set[str] = set()
+        """The names in running maps."""
         self._git, self._moulding = asyncio.Lock(), asyncio.Lock()
 
     async def vet(self, orders: list[Order]) -> list[Order]:
@@ -95,7 +102,32 @@ class Spawner:
             self._check(order)
         return vetted
 
-    async def spawn(self, order: Order, place: Place | None, task: tuple[int, int] | None) -> Spawned:
+    async def spawn(self, order: Order, task: tuple[int, int] | None = None) -> Spawned:
+        """Start a child. Once that has begun, cancelling the caller does not stop it."""
+        # A fork is a live kernel from the start, so it queues now. Any other queues at its first cell.
+        place = await self._parent.limits.place(self._parent.depth + 1) if order.fork else None
+        try:
+            return await self._wards.surely(self._spawn(order, place, task))
+        except Exception:
+            if place:  # the errand may not have begun
+                place.release()
+            raise
+
+    @contextlib.contextmanager
+    def reserving(self, orders: list[Order]) -> Iterator[None]:
+        """Keep the names of a map's tasks for them."""
+        names = {order.name for order in orders if order.name}
+        self._reserved |= names
+        try:
+            yield
+        finally:
+            self._reserved -= names
+
+    def fork_of(self, orders: list[Order]) -> Wires | None:
+        """The fork that these orders share."""
+        return next((self.forks.get(order.fork) for order in orders if order.fork), None)
+
+    async def _spawn(self, order: Order, place: Place | None, task: tuple[int, int] | None) -> Spawned:
         """The child's log is whole before the parent's names it, and it starts only after that."""
         parent, child_id = self._parent, os.urandom(6).hex()
         assert order.model
@@ -104,7 +136,9 @@ class Spawner:
                 undo.callback(place.release)
             if fork := await self._fork_for(order):
                 undo.callback(fork.close)
-            self._check(order)
+            if task and order.spec is not None:  # a map that goes on after a crash has not read the specs
+                await asyncio.to_thread(parent.harness.refresh)
+            self._check(order, is_reserved=task is not None)
             spec = self._spec(order)
             self._promised.add(name := order.name or self._free_name())
             try:
@@ -118,7 +152,9 @@ class Spawner:
                 lineage = Lineage(parent.log.header.id, name, parent.depth + 1)
                 header = Header(id=child_id, cwd=str(cwd), time=round(parent.clock.now(), 3), lineage=lineage)
                 log = await parent.write(lambda: self._create(header, bool(fork)))
-                assigned = Assigned(order.parcels, order.schema, bool(fork), spec.lesson if spec else None)
+                is_heir = bool(fork or order.snapshot)
+                lesson = spec.lesson if spec else None
+                assigned = Assigned(order.parcels, order.schema, is_heir, lesson, order.snapshot)
                 await log.commit(
                     ModelChosen(order.model, order.thinking), assigned, queued(_task(order, bool(worktree)))
                 )
@@ -143,9 +179,17 @@ class Spawner:
     async def _fork_for(self, order: Order) -> Wires | None:
         if not order.shares_fork:
             return self.forks.pop(order.fork or 0, None)
+        try:
+            return await self._fork_mould(order)
+        except WhorlError:
+            if order.snapshot is None:
+                raise
+            return None
+
+    async def _fork_mould(self, order: Order) -> Wires:
         async with self._moulding:
             if (mould := self.forks.get(order.fork or 0)) is None:
-                raise WhorlError("The fork of your kernel was lost before this task had started.")
+                raise WhorlError("The fork of your kernel was lost, and its variables could not be saved.")
             with mould.side.dup() as side:  # the mould's own may be closed meanwhile
                 with contextlib.suppress(OSError):  # then it has sent nothing, and `receive` says so
                     side.settimeout(_TIME_TO_FORK)
@@ -171,7 +215,7 @@ class Spawner:
         hint = suggest(order.spec, known) or " rlm.harness.list('subagent') lists them."
         raise UsageError(f"There is no sub-agent spec {order.spec!r} in use.{hint}")
 
-    def _check(self, order: Order) -> None:
+    def _check(self, order: Order, is_reserved: bool = False) -> None:
         assert order.model
         name, room = order.name, self._parent.models.window(order.model) // 2
         if not order.task.strip():
@@ -180,11 +224,14 @@ class Spawner:
             raise UsageError(f"The task is over {room:,} tokens long. Pass its data in variables= instead.")
         if not os.path.isdir(order.cwd):
             raise UsageError(f"{order.cwd} is not a directory.")
-        if not all(map(_PARCEL.fullmatch, order.parcels)):
-            raise UsageError("The order names variables that were not stored.")
+        for stored in filter(None, (*order.parcels, order.snapshot)):
+            if not _STORED.fullmatch(stored):
+                raise UsageError("The order names variables that were not stored.")
+            if not (self._parent.log.folder / stored).exists():
+                raise UsageError(f"The task's variables are gone from {self._parent.log.folder / stored}.")
         if name is not None and (not _NAME.fullmatch(name) or name in _RESERVED):
             raise UsageError(f"{name!r} cannot be a name. Use up to 64 letters, digits, spaces and . : / - _")
-        if name in self._promised or name in self._parent.log.fold(Registry).ids:
+        if name and (self._is_in_use(name) or (name in self._reserved and not is_reserved)):
             raise UsageError(
                 f"You already have a sub-agent named {name!r}. Message it with agent_message.send, free the "
                 "name with rlm.delete_subagent, or choose another."
@@ -193,7 +240,10 @@ class Spawner:
     def _free_name(self) -> str:
         registry = self._parent.log.fold(Registry)
         numbered = (f"agent-{number}" for number in itertools.count(registry.spawned + 1))
-        return next(name for name in numbered if name not in registry.ids and name not in self._promised)
+        return next(name for name in numbered if not (self._is_in_use(name) or name in self._reserved))
+
+    def _is_in_use(self, name: str) -> bool:
+        return name in self._promised or name in self._parent.log.fold(Registry).ids
 
 
 def _task(order: Order, has_worktree: bool) -> str:

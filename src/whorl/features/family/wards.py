@@ -16,12 +16,14 @@ from whorl.errors import WhorlError
 from whorl.events import Event, Status
 from whorl.features.family import worktrees
 from whorl.features.family.assignment import Duty
+from whorl.features.family.maps import Maps
 from whorl.features.family.registry import Registry, Reported, Woken
 from whorl.features.family.volleys import Volleys
 from whorl.log.entries import Opened, Queued
 from whorl.log.spend import Spend, Tallied
 from whorl.log.store import Log
 from whorl.tasks import Signal, stop
+from whorl.text import scrub
 
 T = TypeVar("T")
 
@@ -146,7 +148,8 @@ class Wards:
                     log.append(Opened())  # so that it hears of rules that have been added since
                     self.adopt(log)
                 except (WhorlError, OSError) as error:
-                    self._record(Reported(child, -parent.log.head, "failed", str(error)))
+                    report = Reported(child, -parent.log.head, "failed", str(error))
+                    self._record(await self._with_its_work(report))
                     raise WhorlError(str(error)) from None
             yield parent.children[child]
 
@@ -155,13 +158,14 @@ class Wards:
         async with contextlib.AsyncExitStack() as locked:
             try:
                 await self._until_really_at_rest(child, locked)
-                if child.log.fold(Registry).at_work:  # it has halted, so nobody would hear them
+                if _has_delegated(child):  # it has halted, so nobody would hear them
                     await child.interrupt()
                 child.pause()
-                report = await self._report(child)
+                report = self._report(child)
             except Exception as error:
                 _logger.exception("In the sub-agent %s", name)
                 report = Reported(name, child.log.head, "failed", f"Whorl hit a fault of its own: {error!r}")
+            report = await self._with_its_work(report)
             self._parent.append(Tallied(name, child.bill))
             self._record(report)
             await self._unload(child)
@@ -180,9 +184,9 @@ class Wards:
             restarted.cancel()
 
     def _waits(self, child: Agent) -> bool:
-        return bool(child.log.fold(Registry).at_work) and child.log.fold(Turn).halt is None
+        return _has_delegated(child) and child.log.fold(Turn).halt is None
 
-    async def _report(self, child: Agent) -> Reported:
+    def _report(self, child: Agent) -> Reported:
         name, turn, registry = child.log.header.id, child.log.fold(Turn), self._parent.log.fold(Registry)
         since, reply = registry.answered.get(name, 0), child.log.fold(Duty).reply
         if turn.halt:
@@ -196,10 +200,16 @@ class Wards:
         else:
             told = child.log.fold(Volleys).told_parent > max(since, turn.last_cell)
             report = Reported(name, max(turn.last_reply, since), "finished", turn.answer or "", told=told)
-        if (spawned := registry.children.get(name)) and spawned.worktree:
-            note = await worktrees.conclude(spawned.worktree, spawned.name, await child.cells.describe())
-            report = replace(report, text=f"{report.text}\n\n{note}", told=False)
         return report
+
+    async def _with_its_work(self, report: Reported) -> Reported:
+        """Keep what a child did in its worktree, however it ended, and add to its report where that is."""
+        spawned = self._parent.log.fold(Registry).children.get(report.child)
+        if not (spawned and spawned.worktree):
+            return report
+        kept = await worktrees.keep(spawned.worktree, spawned.name, self._parent)
+        text, elsewhere = f"{report.text}\n\n{kept.note}", scrub(" ".join(kept.remarks)) or None
+        return replace(report, text=text, told=False, branch=scrub(kept.branch), elsewhere=elsewhere)
 
     def _record(self, report: Reported) -> None:
         self._parent.append(report)
@@ -222,3 +232,8 @@ class Wards:
         self.changed.fire()
         if not task.cancelled():
             task.exception()  # its caller has it, or is gone
+
+
+def _has_delegated(agent: Agent) -> bool:
+    """Whether it has children at work, or a map that will start more."""
+    return bool(agent.log.fold(Registry).at_work or agent.log.fold(Maps).running)

@@ -1,6 +1,7 @@
 """Python values on their way to another kernel, and schemas for those that are to come back."""
 
 import contextlib
+import hashlib
 import io
 import sys
 from collections.abc import Mapping
@@ -18,6 +19,18 @@ def pack(values: Mapping[str, Any], strict: bool = True) -> tuple[bytes, dict[st
     for name, reason in failures.items() if strict else ():
         raise TypeError(f"`{name}` cannot go to another kernel: {reason}")
     return file.getvalue(), failures
+
+
+def digest(values: Mapping[str, Any], parcel: bytes) -> str:
+    """A digest by which to recognise these values, which `parcel` holds, when they are sent again.
+
+    Equal values can have different pickles, so plain data is encoded in a fixed order instead.
+    """
+    try:
+        encoded = msgspec.msgpack.encode(dict(values), order="deterministic")
+    except Exception:
+        encoded = parcel
+    return hashlib.blake2b(encoded, digest_size=16).hexdigest()
 
 
 def unpack(parcel: bytes) -> Any:

@@ -35,11 +35,23 @@ class Handle(Ready):
     session_dir: str = ""
     model: str = ""
     cwd: str = ""
-    branch: str | None = None
-    """Of its worktree."""
+    first_branch: str | None = None
+    """The branch that its worktree began on."""
 
     def __repr__(self) -> str:
-        return f"<sub-agent {self.name!r}{f' on {self.branch}' if self.branch else ''}; await .result()>"
+        branch = self.branch
+        return f"<sub-agent {self.name!r}{f' on {branch}' if branch else ''}; await .result()>"
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """Load a saved handle, in which `first_branch` may be stored as `branch`."""
+        vars(self).update({"first_branch": fields.pop("branch", None)}, **fields)
+
+    @property
+    def branch(self) -> str | None:
+        """The branch that has the work of its worktree, as of its latest report."""
+        if self.first_branch is None:
+            return None
+        return str(_ask("branch", child=self) or self.first_branch)
 
     @property
     def status(self) -> str:
@@ -77,6 +89,16 @@ class Handle(Ready):
 
 
 class _Map(SlowCall):
+    def __init__(self, number: int) -> None:
+        def finish(outcomes: list[dict[str, Any]]) -> list[Any]:
+            values, failed = _collect(outcomes)
+            link.tell("children.map_taken", number=number)
+            if failed:
+                print(f"[{len(failed)} of {len(outcomes)} tasks failed; see the exceptions: {failed[0]}]")
+            return values
+
+        super().__init__("rlm.map(...)", "children.map_result", {"number": number}, finish, is_free=True)
+
     def _news(self) -> str | None:
         """A task that never became a child has no other way to be heard of."""
         outcomes = [] if self._future.exception() else self._future.result()
@@ -128,7 +150,8 @@ class Rlm:
         """`await rlm.map(tasks)`: a sub-agent for each task, `concurrency` at a time. Gives a list.
 
         A task is a string, or a dict of rlm()'s arguments; `options` go to them all. Answers keep the tasks'
-        order, and a child that fails leaves a ChildFailed exception in its place.
+        order, and a child that fails leaves a ChildFailed exception in its place. The map goes on if
+        your cell is lost; you are then told how to get its list.
         """
         if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable):
             raise wrong(self.map, "tasks must be a list")
@@ -142,14 +165,26 @@ class Rlm:
             except TypeError as error:
                 raise wrong(self.run, str(error)) from None
 
-        def finish(outcomes: list[dict[str, Any]]) -> list[Any]:
-            values, failed = _collect(outcomes)
-            if failed:
-                print(f"[{len(failed)} of {len(outcomes)} tasks failed; see the exceptions: {failed[0]}]")
-            return values
+        orders = _orders(listed, options.get("variables"), for_map=True)
+        started = link.call("children.map", {"orders": orders, "concurrency": concurrency})
+        link.send(frames.Awaiting(started.number, True, True))  # saving a large namespace takes a while
+        number, is_earlier = started.result()
+        if is_earlier:
+            print(
+                "[This is the same call as an earlier rlm.map whose cell was lost, so it gives that map's "
+                "answers and runs no task again. One more such call would run them all afresh.]"
+            )
+        return _Map(number)
 
-        arguments = {"orders": _orders(listed, options.get("variables")), "concurrency": concurrency}
-        return _Map("rlm.map(...)", "children.map", arguments, finish, is_free=True)
+    @checked
+    def map_result(self, number: int) -> SlowCall:
+        """`await rlm.map_result(number)`: the list of an earlier rlm.map, whose number a notice gave you.
+
+        It waits for the tasks that are unfinished, and runs none again.
+        """
+        if not isinstance(number, int):
+            raise wrong(self.map_result, "number must be the whole number that the notice gave")
+        return _Map(number)
 
     @checked
     def reply(self, value: Any) -> str:
@@ -169,8 +204,10 @@ class Rlm:
 
     @checked
     def delete_subagent(self, child: Handle | str) -> None:
-        """Stop a sub-agent and free its name. Its log stays, and so does its worktree's branch."""
-        return ready(_ask("delete", child=child))  # type: ignore[no-any-return]
+        """Stop a sub-agent and free its name. Its log stays, and so does all the work in its worktree."""
+        if note := _ask("delete", child=child):
+            print(note)
+        return ready(None)
 
     def __repr__(self) -> str:
         return "<rlm: starts sub-agents; see help(rlm.run)>"
@@ -185,17 +222,18 @@ def _ask(name: str, **arguments: Any) -> Any:
     return link.call(f"children.{name}", {key: portable(value) for key, value in arguments.items()}).result()
 
 
-def _orders(calls: list[dict[str, Any]], shared: Any = None) -> list[dict[str, Any]]:
+def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = False) -> list[dict[str, Any]]:
     """What the host needs to know. Variables that many children are given are pickled and sent once."""
     from whorl.kernel.inside import variables
 
     stored: dict[int, str] = {}
+    digests: dict[int, str] = {}
     orders = []
     for call in calls:
         if not isinstance(call["task"], str):
             raise wrong(rlm.run, f"the task must be one string, not {type(call['task']).__name__}")
         order = {name: portable(call.get(name)) for name in ("name", "model", "thinking", "spec")}
-        order |= {"task": portable(scrub(call["task"])), "parcels": [], "given": {}}
+        order |= {"task": portable(scrub(call["task"])), "parcels": [], "digests": [], "given": {}}
         order |= {name: bool(call.get(name)) for name in ("worktree", "inherit")}
         order["cwd"] = os.path.abspath(os.path.expanduser(call.get("cwd") or "."))
         order["schema"] = parcels.json_schema(call.get("schema"))
@@ -203,24 +241,28 @@ def _orders(calls: list[dict[str, Any]], shared: Any = None) -> list[dict[str, A
             if not (isinstance(given, Mapping) and all(_is_name(name) for name in given)):
                 raise wrong(rlm.run, "variables must be a dict from Python names to objects")
             if given:
-                stored[key] = stored.get(key) or _ask("store", parcel=parcels.pack(given)[0])
+                if key not in stored:
+                    parcel = parcels.pack(given)[0]
+                    stored[key] = _ask("store", parcel=parcel)
+                    digests[key] = parcels.digest(given, parcel) if for_map else ""
                 order["parcels"].append(stored[key])
+                order["digests"].append(digests[key])
                 order["given"] |= {name: variables.describe(name, v).type for name, v in given.items()}
         orders.append(order)
     if any(order["inherit"] for order in orders):
-        _bequeath(orders)
+        _bequeath(orders, for_map)
     return orders
 
 
-def _bequeath(orders: list[dict[str, Any]]) -> None:
+def _bequeath(orders: list[dict[str, Any]], for_map: bool) -> None:
     """One fork or one pickle of the namespace serves all that inherit."""
     from whorl.kernel.inside import inheritance, variables
 
     heirs = [order for order in orders if order["inherit"]]
     if _ask("may_fork", orders=orders):
-        fork = inheritance.fork(lambda: _ask("adopt"), as_mould=len(heirs) > 1)
+        fork = inheritance.fork(lambda: _ask("adopt"), as_mould=for_map)
         for order in heirs:
-            order |= {"fork": fork, "shares_fork": len(heirs) > 1}
+            order |= {"fork": fork, "shares_fork": for_map}
     else:
         parcel = _ask("store", parcel=parcels.pack(variables.own(), strict=False)[0])
         for order in heirs:
@@ -234,6 +276,8 @@ def _is_name(name: object) -> bool:
 def _value(outcome: dict[str, Any]) -> Any:
     if outcome["status"] != "finished":
         raise ChildFailed(outcome["text"])
+    if outcome["elsewhere"] and (outcome["parcel"] or outcome["json"]):  # an object has no room for it
+        print(f"[{outcome['handle']['name']}: {outcome['elsewhere']}]")
     if not outcome["parcel"]:
         return outcome["text"] if outcome["json"] is None else json.loads(outcome["json"])
     try:

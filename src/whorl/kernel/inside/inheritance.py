@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
+import struct
 import sys
 import threading
 import traceback
@@ -16,6 +17,7 @@ from whorl.kernel.inside import snapshot
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.shell import Shell
 from whorl.kernel.inside.state import state
+from whorl.kernel.inside.surroundings import baseline
 
 T = TypeVar("T")
 
@@ -25,7 +27,7 @@ _one_at_a_time = threading.Lock()
 def fork(hand_over: Callable[[], T], as_mould: bool = False) -> T:
     """`hand_over` tells the host to take the lines that the fork has sent it.
 
-    A mould is no kernel. It keeps the state of this moment, and forks each time that the host asks.
+    A mould is no kernel. It keeps the state of this moment, and forks or saves it when the host asks.
     """
     sys.stdout.flush()
     with _one_at_a_time, state.uninterrupted():
@@ -82,8 +84,22 @@ def _detach(side: int, doing: int, as_mould: bool) -> NoReturn:
 def _mould(side: socket.socket) -> None:
     os.register_at_fork(after_in_child=side.close)
     with contextlib.suppress(OSError):
-        while side.recv(1) and _split(os.dup(side.fileno()), as_mould=False):
-            pass
+        while True:
+            request, descriptors, _, _ = socket.recv_fds(side, 1, 2)
+            if descriptors:
+                _save(*descriptors)
+            elif not (request and _split(os.dup(side.fileno()), as_mould=False)):
+                return
+
+
+def _save(output: int, line: int) -> None:
+    """Write a snapshot from which a sub-agent can start if the mould is lost. The host checks the file."""
+    (patience,) = struct.unpack("d", os.read(line, struct.calcsize("d")))
+    state.as_of = 0  # it has the effects of none of the sub-agent's cells
+    snapshot.stranded.clear()
+    baseline.start_in(os.getcwd())  # or the restore would leave the sub-agent's own directory
+    with contextlib.suppress(WhorlError):
+        snapshot.take(output, line, patience)
 
 
 def _serve(channel: int, side: int, pipe: int) -> None:
