@@ -11,6 +11,7 @@ from whorl.agent.inbox import Queue, queued
 from whorl.agent.turn import Turn
 from whorl.errors import UsageError
 from whorl.features.attachments import Attachment, Attachments
+from whorl.features.family.maps import Maps
 from whorl.features.family.registry import Registry
 from whorl.host.answers import Answers
 from whorl.host.opening import Opening
@@ -59,7 +60,7 @@ class Session:
     def is_unfinished(self) -> bool:
         turn = self.agent.log.fold(Turn)
         waiting = self.agent.log.fold(Queue).waiting or self.agent.log.fold(Registry).at_work
-        return turn.halt is None and (turn.wants_reply or bool(waiting))
+        return turn.halt is None and (turn.wants_reply or bool(waiting or self.agent.log.fold(Maps).running))
 
     async def send(
         self,
