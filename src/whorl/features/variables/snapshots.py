@@ -98,6 +98,8 @@ class Snapshots(Feature):
 
     async def persist(self) -> None:
         if not self.agent.cells.lock.locked():
+            if self.agent.cells.is_inherited and not self.agent.cells.as_of:  # a fork with no snapshot yet
+                await self.saver.take()
             await self.saver.rest()
         await self._catch_up()
 
