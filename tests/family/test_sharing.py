@@ -38,12 +38,14 @@ def test_a_fork_shares_what_no_pickle_could_and_outlives_its_parents_kernel(whor
     eventually(lambda: not alive(int(troupe.results("kid")[0].split()[0])))
 
 
-def test_a_fork_that_is_lost_gives_way_to_the_parents_snapshot(play):
+@pytest.mark.parametrize("first", ["> import os; os._exit(1)", "no cell yet"], ids=["killed", "unloaded"])
+def test_a_fork_that_is_lost_comes_back_with_the_variables_of_the_call(play, first):
+    start = "> x = 7; h = rlm('kid', inherit=True, variables={'y': 1}); x = 0; await h.result()"
     troupe = play(
-        root=["> x = 7", "> await rlm('kid', inherit=True).result()"],
-        kid=["> import os; os._exit(1)", "> rlm.reply(x)"],
+        root=[start, "> agent_message.send('again', 'child'); await h.result()"],
+        kid=[first, lambda asked: "resting" if asked.results else "> y", "> rlm.reply(x + y)"],
     )
-    assert troupe.results()[1] == "7" and "fork of your parent's kernel was lost" in troupe.results("kid")[0]
+    assert troupe.results()[1] == "8"
 
 
 def test_a_worktree_child_works_apart_and_reports_its_branch_and_diff(whorl, play):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from whorl import files
 from whorl.agent import schemas
+from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.turn import Turn
@@ -19,6 +20,7 @@ from whorl.kernel.zygote import KernelError
 from whorl.log.entries import Entry, Halt, Input
 from whorl.log.fold import Fold
 from whorl.messages import Text
+from whorl.tasks import Tally
 
 _SOURCE = "schema"
 _RETRIES = 2
@@ -80,7 +82,25 @@ class Duty(Fold):
 
 
 class Inheritance(Feature):
-    """Stands in for a fork of the parent's kernel that did not live to be snapshotted."""
+    """Keeps the variables that a sub-agent inherits, in case its fork of the parent's kernel is lost."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._saving = Tally()
+
+    async def background(self) -> None:
+        """Save a new fork at once, unless its map has saved the same variables."""
+        agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
+        if agent.cells.inherited is None or (assigned and assigned.snapshot):
+            return
+        with self._saving.this_task():
+            async with agent.cells.lock:
+                await agent.cells.ready()
+            for feature in agent.features:
+                await feature.persist()
+
+    async def settle(self, final: bool) -> None:
+        await self._saving.none_left()
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
