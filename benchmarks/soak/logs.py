@@ -28,6 +28,8 @@ class Logs:
         self.exact, self.estimated = Counter[Served](), Counter[Served]()
         self.guessed: list[tuple[float, float]] = []
         """When each estimated call began, and when it was charged."""
+        self.map_tasks = Counter[tuple[int, int]]()
+        """By map and index: how often the task was ordered, less how often it was started."""
         self.peak = 0
         self.troubles: list[str] = []
         self._spawned = set[str]()
@@ -79,7 +81,13 @@ class Logs:
                     self._charge(entry, began.pop(entry.get("start"), entry["time"]))
                     if kind == "reply":
                         last_answer = MARK.findall(entry["message"]["content"][0]["text"])
+                case {"type": "map_started", "id": number, "tasks": tasks}:
+                    self.map_tasks.update((number, index) for index in range(tasks))
+                case {"type": "map_changed", "change": change}:
+                    self.counts[f"map {change}"] += 1
                 case {"type": "spawned" | "woken", "child": child}:
+                    if "task" in entry:
+                        self.map_tasks[tuple(entry["task"])] -= 1
                     at_work.add(child)
                     self._spawned.add(child)
                     self.peak = max(self.peak, len(at_work))

@@ -89,6 +89,12 @@ def cells(run: Run, logs: Logs) -> Findings:
     yield from _none("reported and not run", logs.succeeded - ran.keys())
 
 
+def maps(run: Run, logs: Logs) -> Findings:
+    """Each task of a map starts once."""
+    yield f"{len(logs.map_tasks):,} tasks; a map lost its cell {logs.counts['map orphaned']:,} times"
+    yield from _none("dropped or doubled", [task for task, left in logs.map_tasks.items() if left])
+
+
 def accounts(run: Run, logs: Logs) -> Findings:
     """Completed requests agree with the server's books, and the rest are estimated and charged."""
     provider, exact, estimated = run.provider, _sum(logs.exact), _sum(logs.estimated)
@@ -170,7 +176,7 @@ def disk(run: Run, logs: Logs) -> Findings:
     yield line if excess <= _DISK_NOISE else Broken(line)
 
 
-CHECKS: tuple[Callable[[Run, Logs], Findings], ...] = (work, messages, cells, accounts, growth, disk)
+CHECKS: tuple[Callable[[Run, Logs], Findings], ...] = (work, messages, cells, maps, accounts, growth, disk)
 
 
 def _none(what: str, found: Collection[object]) -> Findings:
