@@ -8,6 +8,7 @@ from pathlib import Path
 
 from whorl import files
 from whorl.agent import schemas
+from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.turn import Turn
@@ -19,6 +20,7 @@ from whorl.kernel.zygote import KernelError
 from whorl.log.entries import Entry, Halt, Input
 from whorl.log.fold import Fold
 from whorl.messages import Text
+from whorl.tasks import Tally
 
 _SOURCE = "schema"
 _RETRIES = 2
@@ -27,6 +29,7 @@ _ROLE = (
     "message, so make that complete. To answer with a Python object instead, call `rlm.reply(obj)` and end "
     "your turn. Other agents may be changing files beside you: keep to your task."
 )
+_FROM_CALL = "Your variables come from a copy that was saved when your parent gave you the task."
 _FROM_SNAPSHOT = (
     "The fork of your parent's kernel was lost before you had saved it, so these are its variables as of its "
     "latest finished cell, and may differ from those that it meant you to have."
@@ -39,6 +42,8 @@ class Assigned(Entry, frozen=True, tag="assigned"):
     schema: schemas.Schema | None = None
     forked: bool = False
     spec: Lesson | None = None
+    snapshot: str | None = None
+    """The folder, in the parent's, that has the variables which it inherits."""
 
     forks = False
 
@@ -77,17 +82,36 @@ class Duty(Fold):
 
 
 class Inheritance(Feature):
-    """Stands in for a fork of the parent's kernel that did not live to be snapshotted."""
+    """Keeps the variables that a sub-agent inherits, in case its fork of the parent's kernel is lost."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._saving = Tally()
+
+    async def background(self) -> None:
+        """Save a new fork at once, unless its map has saved the same variables."""
+        agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
+        if agent.cells.inherited is None or (assigned and assigned.snapshot):
+            return
+        with self._saving.this_task():
+            async with agent.cells.lock:
+                await agent.cells.ready()
+            for feature in agent.features:
+                await feature.persist()
+
+    async def settle(self, final: bool) -> None:
+        await self._saving.none_left()
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
         if not (fresh and agent.parent and assigned and assigned.forked):
             return None
-        theirs, ours = agent.parent.log.folder / "kernel", agent.log.folder / "kernel"
+        theirs = agent.parent.log.folder / (assigned.snapshot or "kernel")
+        ours = agent.log.folder / "kernel"
         if agent.cells.is_inherited or any(ours.glob("*.snapshot*")):
             return None
         await asyncio.to_thread(files.share, theirs, ours)
-        return _FROM_SNAPSHOT
+        return _FROM_CALL if assigned.snapshot else _FROM_SNAPSHOT
 
 
 class Assignment(Feature):
