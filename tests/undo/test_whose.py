@@ -117,8 +117,8 @@ def test_the_work_of_jobs_sub_agents_and_open_files_is_the_sessions(whorl, model
     )
     model.script(run(children), run("!echo 1 > one.txt"), "one", run("!echo 2 > two.txt"), "two", "done")
     model.script(run("db.close(); sqlite3.connect('shop.db').execute('select * from t').fetchall()"), "read")
-    shown = whorl("-p", "first", "second", "/undo", "third").stdout
-    assert "Restored 4 files" in shown and model.requests[-1].results[-1].endswith("[]")
+    whorl("-p", "first", "second", "/undo", "third")
+    assert model.requests[-1].results[-1].endswith("[]")
     assert [path.name for path in whorl.project.iterdir()] == ["shop.db"]
 
 

@@ -3,19 +3,24 @@
 import os
 
 _CACHES = {b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache", b".parcel-cache", b".turbo"}
+_CACHES |= {b".hypothesis", b".gradle", b".next", b".nuxt", b".svelte-kit", b".DS_Store"}
 _DEPENDENCIES = {b"node_modules", b"bower_components", b"Pods", b".tox", b".nox", b".pixi", b".eggs"}
-_BUILDS = {b"build", b"dist", b"target", b"_build", b".gradle", b".next", b".nuxt", b".svelte-kit"}
+_DEPENDENCIES |= {b"site-packages", b".venv"}
+_BUILDS = {b"build", b"dist", b"target", b"_build"}
 _MARKERS = (b"pyvenv.cfg", b"conda-meta", b"CACHEDIR.TAG")
 
 
-def is_cache(folder: bytes) -> bool:
+def is_cache(path: bytes) -> bool:
     """Whether tools make it again unasked, so that its loss is not worth a word."""
-    return os.path.basename(folder) in _CACHES
+    return os.path.basename(path) in _CACHES or path.endswith((b".pyc", b".egg-info"))
+
+
+def is_dependency_or_cache(path: bytes) -> bool:
+    if is_cache(path) or os.path.basename(path) in _DEPENDENCIES:
+        return True
+    return any(os.path.lexists(os.path.join(path, marker)) for marker in _MARKERS)
 
 
 def is_rebuildable(folder: bytes) -> bool:
-    """Whether this ignored folder holds dependencies, a build or a cache."""
-    name = os.path.basename(folder)
-    if is_cache(name) or name in _DEPENDENCIES or name in _BUILDS or name.endswith(b".egg-info"):
-        return True
-    return any(os.path.lexists(os.path.join(folder, marker)) for marker in _MARKERS)
+    """Whether this ignored folder holds dependencies, a cache or a build."""
+    return os.path.basename(folder) in _BUILDS or is_dependency_or_cache(folder)

@@ -6,15 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from whorl.features.family.git import Git
-
-_REBUILT = {
-    *("node_modules", "bower_components", "site-packages", ".venv", ".tox", ".nox", ".eggs", ".gradle"),
-    *("__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".DS_Store"),
-    *(".next", ".turbo", ".parcel-cache"),
-}
-_REBUILT_ENDINGS = (".pyc", ".egg-info")
-_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
-"""A folder that has one of these is a virtual environment or a cache, whatever its name."""
+from whorl.workspace.rebuildable import is_cache, is_dependency_or_cache
 
 
 async def output(git: Git) -> list[Path]:
@@ -35,12 +27,9 @@ def _files(top: Path, name: str) -> Iterator[Path]:
         return
     for folder, folders, files in os.walk(path):
         folders[:] = [inner for inner in folders if not _is_rebuilt(Path(folder, inner))]
-        yield from (Path(folder, file) for file in files if not _has_rebuilt_name(file))
+        yield from (Path(folder, file) for file in files if not is_cache(os.fsencode(file)))
 
 
 def _is_rebuilt(path: Path) -> bool:
-    return _has_rebuilt_name(path.name) or any(os.path.exists(path / marker) for marker in _MARKERS)
-
-
-def _has_rebuilt_name(name: str) -> bool:
-    return name in _REBUILT or name.endswith(_REBUILT_ENDINGS)
+    """A build folder is not, since a sub-agent's result may be in it."""
+    return is_dependency_or_cache(bytes(path))

@@ -46,6 +46,7 @@ class Layout:
 
         self._open(READ, homes)
         self._open(WRITE, scratch + ["/proc"] * (has_mounts or os.geteuid() != 0))
+        self._open(READ, [] if is_too_wide else [self._project])
         self._open(WRITE if may_write else READ, work)
         self._open(READ, [] if grants.undoable else [self._workspace, git])
         self._hide()

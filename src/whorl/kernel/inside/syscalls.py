@@ -1,9 +1,10 @@
 """A seccomp filter that stops every system call not known to be harmless, and reports it.
 
 The call is trapped rather than refused, so no code can catch the refusal and go on. The filter lasts as long
-as the process, so it is only for a fork. libseccomp is not used, since many systems lack it.
+as the process, so it is only for a fork.
 """
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -17,17 +18,16 @@ from typing import Any
 
 from whorl.kernel.inside import effects
 from whorl.kernel.inside.syscall_numbers import CONDITIONAL, HARMLESS
+from whorl.kernel.sandbox import seccomp
+from whorl.kernel.sandbox.seccomp import ALLOW, TRAP, Rule
 from whorl.kernel.sandbox.system import call
+from whorl.kernel.writes.calls import WRITING_FLAGS
 
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _TRAP, _FAIL = 0x7FFF_0000, 0x0003_0000, 0x0005_0000
-_NUMBER_AT, _PROCESSOR_AT, _ARGUMENTS_AT = 0, 4, 16
-_SET_NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER_MODE = 38, 22, 2
+_SET_NO_NEW_PRIVILEGES = 38
 _CLONE_THREAD = 0x10000
 _WITH_INFORMATION = 4
 _NUMBER_IN_INFORMATION = 24
 _CURRENT_FOLDER = -100
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 _HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 
@@ -39,15 +39,14 @@ _handlers: list[Any] = []
 class _Processor:
     column: int
     """In the tables of numbers."""
-    audit_number: int
     arguments: tuple[int, int, int]
     """Where a signal handler's context has the first arguments of a call, in bytes."""
     result: int
 
 
 _PROCESSORS = {
-    "x86_64": _Processor(0, 0xC000003E, (104, 112, 136), 144),
-    "aarch64": _Processor(1, 0xC00000B7, (184, 192, 200), 184),
+    "x86_64": _Processor(0, (104, 112, 136), 144),
+    "aarch64": _Processor(1, (184, 192, 200), 184),
 }
 
 
@@ -60,51 +59,22 @@ def forbid_effects(on_effect: Callable[[str], None], writable: list[int]) -> Non
     if sys.platform != "linux" or processor is None or sys.maxsize < 1 << 32:
         return
     _handle_traps(processor, on_effect)
-    program = _program(processor, writable)
-    instructions = ctypes.create_string_buffer(b"".join(program))
-    header = struct.pack("HP", len(program), ctypes.addressof(instructions))
-    try:
+    with contextlib.suppress(OSError):
         call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        call("prctl", _SET_SECCOMP, _FILTER_MODE, header, 0, 0)
-    except OSError:
-        return
+        seccomp.install(_rules(processor, writable), default=TRAP)
 
 
-def _instruction(code: int, operand: int, skip_if_not: int = 0) -> bytes:
-    return struct.pack("HBBI", code, 0, skip_if_not, operand)
-
-
-def _return_if(test: int, operand: int, verdict: int) -> list[bytes]:
-    return [_instruction(test, operand, skip_if_not=1), _instruction(_RETURN, verdict)]
-
-
-def _by_argument(index: int, test: int, operands: list[int], verdict: int, otherwise: int) -> list[bytes]:
-    rule = [_instruction(_LOAD, _ARGUMENTS_AT + 8 * index)]
-    for operand in operands:
-        rule += _return_if(test, operand, verdict)
-    return [*rule, _instruction(_RETURN, otherwise)]
-
-
-def _program(processor: _Processor, writable: list[int]) -> list[bytes]:
-    rules = {name: [_instruction(_RETURN, _ALLOW)] for name in HARMLESS}
-    rules["openat"] = _by_argument(2, _IF_ANY_BIT, [_WRITING], _TRAP, _ALLOW)
-    rules["write"] = rules["writev"] = _by_argument(0, _IF_EQUAL, writable, _ALLOW, _TRAP)
-    rules["ioctl"] = _by_argument(1, _IF_EQUAL, list(_HARMLESS_IOCTLS), _ALLOW, _TRAP)
+def _rules(processor: _Processor, writable: list[int]) -> list[Rule]:
+    rules = {name: Rule(0, ALLOW) for name in HARMLESS}
+    rules["openat"] = Rule(0, TRAP, argument=2, bits=WRITING_FLAGS)
+    rules["write"] = rules["writev"] = Rule(0, ALLOW, argument=0, values=writable, otherwise=TRAP)
+    rules["ioctl"] = Rule(0, ALLOW, argument=1, values=_HARMLESS_IOCTLS, otherwise=TRAP)
     # Numerical libraries start threads to compute, and those get the filter too.
-    rules["clone"] = _by_argument(0, _IF_ANY_BIT, [_CLONE_THREAD], _ALLOW, _TRAP)
+    rules["clone"] = Rule(0, ALLOW, argument=0, bits=_CLONE_THREAD, otherwise=TRAP)
     # A filter cannot read its flags. The C library falls back on `clone`.
-    rules["clone3"] = [_instruction(_RETURN, _FAIL | errno.ENOSYS)]
-    program = [
-        _instruction(_LOAD, _PROCESSOR_AT),
-        struct.pack("HBBI", _IF_EQUAL, 1, 0, processor.audit_number),
-        _instruction(_RETURN, _TRAP),
-        _instruction(_LOAD, _NUMBER_AT),
-    ]
-    for name, rule in rules.items():
-        number = (HARMLESS | CONDITIONAL)[name][processor.column]
-        if number is not None:
-            program += [_instruction(_IF_EQUAL, number, skip_if_not=len(rule)), *rule]
-    return [*program, _instruction(_RETURN, _TRAP)]
+    rules["clone3"] = Rule(0, seccomp.fail_with(errno.ENOSYS))
+    numbers = {name: (HARMLESS | CONDITIONAL)[name][processor.column] for name in rules}
+    return [rules[name]._replace(number=number) for name, number in numbers.items() if number is not None]
 
 
 def _handle_traps(processor: _Processor, on_effect: Callable[[str], None]) -> None:

@@ -1,15 +1,18 @@
-"""Seccomp filters: rules on the system calls of a process and of all that it starts."""
+"""Seccomp filters: rules on the system calls of a process and of all that it starts.
+
+libseccomp is not used, since many systems lack it.
+"""
 
 import ctypes
 import errno
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from whorl.kernel.sandbox.system import libc
 
-ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
+ALLOW, NOTIFY, TRAP = 0x7FFF0000, 0x7FC00000, 0x30000
 
 _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
 """The kernel's name for each architecture, and the number of its `seccomp` call."""
@@ -20,12 +23,17 @@ _ALL_THREADS, _KEEP_SPECULATION, _LISTENER, _NO_THREAD_ID, _IGNORE_SIGNALS = 1, 
 
 
 class Rule(NamedTuple):
-    """What happens to the call `number`: always, or only if its `argument` has one of the `bits`."""
+    """What happens to the call `number`.
+
+    With an `argument`, the `verdict` holds only if that has one of the `bits` or is one of the `values`.
+    """
 
     number: int
     verdict: int
     argument: int | None = None
     bits: int = 0
+    values: Sequence[int] = ()
+    otherwise: int = ALLOW
 
 
 def fail_with(error: int) -> int:
@@ -33,15 +41,15 @@ def fail_with(error: int) -> int:
     return 0x50000 | error
 
 
-def install(rules: Iterable[Rule], listen: bool = False) -> int:
+def install(rules: Iterable[Rule], default: int = ALLOW, listen: bool = False) -> int:
     """Apply the rules to every thread. With `listen`, return the descriptor that hears of `NOTIFY` calls.
 
-    Calls that have no rule, and those of 32-bit programs, are allowed. Raises `OSError`.
+    Calls that have no rule, and those of 32-bit programs, get the verdict `default`. Raises `OSError`.
     """
     if os.uname().machine not in _MACHINES:
         raise OSError(errno.ENOSYS, "seccomp: this kind of processor is not supported")
     architecture, number = _MACHINES[os.uname().machine]
-    steps = _program(architecture, rules)
+    steps = _program(architecture, rules, default)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     header = struct.pack("HP", len(steps), ctypes.addressof(code))
     flags = _ALL_THREADS | _KEEP_SPECULATION | _NO_THREAD_ID | (_LISTENER | _IGNORE_SIGNALS if listen else 0)
@@ -51,15 +59,21 @@ def install(rules: Iterable[Rule], listen: bool = False) -> int:
     return int(result)
 
 
-def _program(architecture: int, rules: Iterable[Rule]) -> list[tuple[int, int, int, int]]:
+def _program(architecture: int, rules: Iterable[Rule], default: int) -> list[tuple[int, int, int, int]]:
     """Classic BPF. A step is an operation, the steps to skip if it holds and if it does not, and a value."""
-    allow = (_RETURN, 0, 0, ALLOW)
-    steps = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_JUMP_IF_EQUAL, 1, 0, architecture), allow]
+    steps = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_JUMP_IF_EQUAL, 1, 0, architecture), (_RETURN, 0, 0, default)]
     steps.append((_LOAD, 0, 0, _NUMBER_AT))
     for rule in rules:
-        body = [(_RETURN, 0, 0, rule.verdict)]
+        verdict = (_RETURN, 0, 0, rule.verdict)
+        body = [verdict]
         if rule.argument is not None:
-            test = [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * rule.argument), (_JUMP_IF_ANY_BIT, 0, 1, rule.bits)]
-            body = [*test, *body, allow]
+            body = [
+                (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * rule.argument),
+                (_JUMP_IF_ANY_BIT, 0, 1, rule.bits),
+                verdict,
+            ]
+            for value in rule.values:
+                body += [(_JUMP_IF_EQUAL, 0, 1, value), verdict]
+            body.append((_RETURN, 0, 0, rule.otherwise))
         steps += [(_JUMP_IF_EQUAL, 0, len(body), rule.number), *body]
-    return [*steps, allow]
+    return [*steps, (_RETURN, 0, 0, default)]
