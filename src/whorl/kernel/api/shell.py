@@ -16,6 +16,7 @@ from typing import Any, Self
 
 from whorl.kernel import frames
 from whorl.kernel.api.calling import Ready, checked, ready, wrong
+from whorl.kernel.api.failures import FailedCommand, unread_failures
 from whorl.kernel.api.pending import Pending
 from whorl.kernel.api.stopping import stop
 from whorl.kernel.inside import streams
@@ -27,6 +28,7 @@ from whorl.text import clip, plain, scrub
 _LONGEST_ARGUMENT = 30_000
 _JOBS_REMEMBERED = 100
 _TIMED_OUT = 124
+_OUTPUT_OF_A_FAILURE = 300
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +39,22 @@ class BashResult(Ready):
     output: str
     timed_out: bool = False
 
+    def __getattribute__(self, name: str) -> Any:
+        """Note what code reads of a failure, so that the model is told only the rest."""
+        value = super().__getattribute__(name)
+        if name in ("exit_code", "timed_out", "output") and (failure := vars(self).get("_failure")):
+            if name == "output":
+                failure.last_output = ""
+            elif value:
+                unread_failures.discard(failure)
+        return value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_failure"}
+
     def __repr__(self) -> str:
+        if sys._getframe(1).f_globals.get("__name__") == "reprlib":
+            return "<bash() result>"  # `asyncio.run` describes its task's result, and shows that to nobody
         if self.exit_code == 0 and self.output.strip():
             return self.output.rstrip()
         reason = "timed out; " if self.timed_out else ""
@@ -51,9 +68,17 @@ class Job(Pending[BashResult]):
     """A running command. `await job` gives its result."""
 
     def __init__(
-        self, command: str, timeout: float | None, cwd: Any, env: Mapping[str, str] | None, echo: bool
+        self,
+        command: str,
+        timeout: float | None,
+        cwd: Any,
+        env: Mapping[str, str] | None,
+        echo: bool,
+        label: str = "",
     ) -> None:
-        self._command = scrub(clip(" ".join(command.split()), 100))
+        """`label` is the command as the model wrote it, where that differs."""
+        self._command = scrub(clip(" ".join((label or command).split()), 100))
+        self._was_stopped = False
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._echo, self._timed_out, self._registered = echo, False, False
         self._spool = Spool(state.job_folder / f"job-{os.urandom(4).hex()}.txt")
@@ -79,11 +104,24 @@ class Job(Pending[BashResult]):
     def kill(self) -> BashResult:
         """End the command and all that it started."""
         with self._waiting():
+            self._was_stopped = self._was_stopped or not self._future.done()
             stop([self.pid])
             return self._take()
 
+    def _take(self) -> BashResult:
+        is_first = not self._taken
+        result = super()._take()
+        if is_first and not self._was_stopped and result.exit_code:
+            last_output = scrub(self.tail(3)[-_OUTPUT_OF_A_FAILURE:])
+            failure = FailedCommand(self._command, result.exit_code, result.timed_out, last_output)
+            vars(result)["_failure"] = failure
+            unread_failures.add(failure)
+        return result
+
     @classmethod
     def _abandon(cls, calls: Sequence[Self]) -> None:
+        for job in calls:
+            job._was_stopped = True
         # All at once, or the host would take the sum of their delays for a kernel that ignores it.
         stop([job.pid for job in calls])
         for job in calls:
@@ -162,8 +200,13 @@ class Job(Pending[BashResult]):
 jobs: dict[int, Job] = {}
 
 
+def shell_path() -> str:
+    """The shell that runs commands: bash, unless the system has none."""
+    return shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh"
+
+
 def _launch(command: str, cwd: Any, env: Mapping[str, str] | None) -> tuple[subprocess.Popen[bytes], Any]:
-    shell = shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh"
+    shell = shell_path()
     script, arguments = None, [shell, "-c", command]
     if len(command) > _LONGEST_ARGUMENT:
         script = tempfile.NamedTemporaryFile(suffix=".sh")  # noqa: SIM115 (the job closes it)
@@ -214,8 +257,9 @@ def bash(
     job.kill()                    ends it and all that it started
     bash.jobs                     background jobs by job.pid
 
-    A failing command does not raise: look at exit_code. After `timeout` seconds it is killed, with exit
-    code 124. Each call is a new shell, so use %cd and os.environ for lasting changes. `env` adds variables.
+    A failing command does not raise: look at exit_code, or you are told of it when the cell ends.
+    After `timeout` seconds it is killed, with exit code 124.
+    Each call is a new shell, so use %cd and os.environ for lasting changes. `env` adds variables.
     A command that its own cell awaits is also bound by that cell's timeout.
     """
     if not isinstance(command, str):
@@ -229,10 +273,14 @@ bash.jobs = jobs  # type: ignore[attr-defined]
 
 
 def run_attached(
-    command: str, echo: bool, timeout: float | None = None, env: Mapping[str, str] | None = None
+    command: str,
+    echo: bool,
+    timeout: float | None = None,
+    env: Mapping[str, str] | None = None,
+    label: str = "",
 ) -> BashResult:
     """Run a command to its end without an event loop. With `echo`, it prints to the cell's output."""
     sys.stdout.flush()
-    job = Job(command, timeout, None, env, echo)
+    job = Job(command, timeout, None, env, echo, label)
     with job._waiting():
         return job._take()

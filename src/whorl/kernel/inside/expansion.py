@@ -1,26 +1,112 @@
-"""Python values in `!cmd`. IPython's own rule also rewrites shell variables and regular expressions."""
+"""Python values in `!cmd` and in magics. IPython's own rule rewrites quoted text, and runs values as shell.
 
+`{name.attribute[0]}` counts only outside quotes and here-documents. `$name` counts wherever the shell would
+expand it, unless the shell has a variable of that name.
+"""
+
+import contextlib
 import os
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from typing import Any
 
-_REFERENCE = re.compile(
-    r"""(?<![$\\])\{(?P<expression>(?P<root>[^\W\d]\w*)(?:\.\w+|\[[^][{}]*\]|\([^{}]*\))*)\}"""
-    r"""|(?<![$\\])\$(?P<name>[A-Za-z]\w*)"""
-)
+from IPython.core.error import UsageError
+
+from whorl.kernel.inside.quoting import Quoting, Reference, Scanner, Unfinished, replaced
+from whorl.kernel.inside.state import state
+
+_LEFT_AS_TEXT = "`{text}` is in quotes, so it stayed as text. For the Python value, write it outside them."
+_ONE_WORD = "`{text}` was passed as one word. Use a list for several, or bash(...) for a whole command."
+
+Names = Mapping[str, Any]
 
 
-def expand(command: str, names: Mapping[str, Any]) -> str:
-    """`{name.attribute[0]}` and `$name`, where `name` is a Python variable and not one of the shell's."""
+def for_shell(command: str, names: Names) -> str:
+    """The command with each value in a shell variable, which the shell never reads as code.
 
-    def value(match: re.Match[str]) -> str:
-        if match["root"] in names:
-            return str(eval(match["expression"], dict(names)))
-        name = match["name"]
-        if name not in names or name in os.environ or command.count("'", 0, match.start()) % 2:
-            return match[0]
-        is_the_shells = re.search(rf"\b{name}=|\b(for|select|read)\s[^;|&$]*?\b{name}\b", command)
-        return match[0] if is_the_shells else str(names[name])
+    Raises `UsageError` if the command is unfinished.
+    """
+    assignments: list[str] = []
 
-    return _REFERENCE.sub(value, command)
+    def write(word: str, quoting: Quoting) -> str:
+        if word.isdecimal():  # so that it can stand in {1..{n}}, which is expanded before variables are
+            return word
+        variable = f"_whorl_{len(assignments)}"
+        assignments.append(f"{variable}={shlex.quote(word)}; ")
+        return f'"${variable}"' if quoting is Quoting.NONE else f"${{{variable}}}"
+
+    try:
+        _scan(Scanner(f"{command}\n"))
+    except Unfinished as missing:
+        raise UsageError(f"The command was not run, as it lacks {missing}.") from None
+    expanded = _expand(command, names, write, splits_lists=True)
+    return "".join(assignments) + expanded
+
+
+def as_words(line: str, names: Names) -> list[str]:
+    """The line's words, as the shell would split them. A value is never split."""
+
+    def write(word: str, quoting: Quoting) -> str:
+        return shlex.quote(word) if quoting is Quoting.NONE else f'"{shlex.quote(word)}"'
+
+    return shlex.split(_expand(line, names, write, splits_lists=True), comments=True)
+
+
+def for_magic(line: str, names: Names) -> str:
+    """The line with the values as they are, for a magic that gives it to no shell."""
+    return _expand(line, names, lambda word, quoting: word, splits_lists=False)
+
+
+def explain_failure(command: str, names: Names) -> None:
+    """Tell the model of any reference in a failed command that it may have meant otherwise."""
+    for reference in _references(command, names):
+        value = names[reference.name] if reference.expression == reference.name else None
+        if reference.quoting is Quoting.SINGLE and reference.is_braced:
+            _note(_LEFT_AS_TEXT, command, reference)
+        elif reference.quoting is Quoting.NONE and isinstance(value, str) and re.search(r"[\s*?~]", value):
+            _note(_ONE_WORD, command, reference)
+
+
+def _expand(text: str, names: Names, write: Callable[[str, Quoting], str], splits_lists: bool) -> str:
+    replacements = []
+    for reference in _references(text, names):
+        if _is_substituted(reference):
+            value = eval(reference.expression, dict(names))
+            words = value if splits_lists and isinstance(value, list | tuple) else [value]
+            replacements.append((reference, " ".join(write(str(word), reference.quoting) for word in words)))
+        elif reference.quoting is Quoting.DOUBLE:
+            _note(_LEFT_AS_TEXT, text, reference)
+    return replaced(text, replacements)
+
+
+def _references(text: str, names: Names) -> list[Reference]:
+    """Those that name a Python variable and none of the shell's."""
+    scanner = Scanner(f"{text}\n")
+    with contextlib.suppress(Unfinished):  # a magic's line may have a lone quote
+        _scan(scanner)
+    known = [reference for reference in scanner.references if reference.name in names]
+    return [reference for reference in known if reference.is_braced or not _shell_has(reference.name, text)]
+
+
+def _scan(scanner: Scanner) -> None:
+    while not scanner.is_at_end:
+        scanner.read_line()
+
+
+def _is_substituted(reference: Reference) -> bool:
+    if reference.is_braced:
+        return reference.quoting is Quoting.NONE
+    return reference.quoting is not Quoting.SINGLE
+
+
+def _shell_has(name: str, command: str) -> bool:
+    assigned = rf"(?<![\w-]){name}\+?=(?!\${name}\b)"
+    bound = rf"\b(for|select)\s+{name}\b|\b(read|local|getopts|mapfile)\s[^;|&$\n]*?\b{name}\b"
+    return name in os.environ or re.search(f"{assigned}|{bound}", command) is not None
+
+
+def _note(wording: str, command: str, reference: Reference) -> None:
+    note = wording.format(text=command[reference.start : reference.end])
+    if note not in state.notes:
+        state.notes.append(note)

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from whorl.kernel import api
+from whorl.kernel.api.failures import unread_failures
 from whorl.kernel.api.pending import Pending, tracker
 from whorl.kernel.inside import display, eviction, streams, tracebacks
 from whorl.kernel.inside.shell import Shell
@@ -92,7 +93,8 @@ class Runner:
         self._streams.flush()
         self._streams.restore()
         tracker.end_cell(self._interrupted)
-        notes, state.notes = [*state.notes, *api.newly_shadowed(self._shell.user_ns)], []
+        notes = [*state.notes, *unread_failures.take_notes(), *api.newly_shadowed(self._shell.user_ns)]
+        state.notes = []
         streams.write("".join(f"\n[{note}]" for note in notes).encode("utf-8", "backslashreplace"))
 
     def _await(self, awaitable: Awaitable[Any]) -> Any:

@@ -3,25 +3,30 @@
 import ast
 import contextlib
 import re
-import shlex
 import site
 import sys
 from pathlib import Path
+from types import FrameType
 from typing import Any, ClassVar
 
+from IPython.core.alias import Alias
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.error import UsageError
 from IPython.core.inputtransformer2 import classic_prompt, leading_empty_lines, leading_indent
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import no_var_expand
+from IPython.core.magics.osm import OSMagics
 from IPython.utils.text import SList
 from traitlets.config import Config
 
 from whorl.kernel import overlay
 from whorl.kernel.api.shell import run_attached
-from whorl.kernel.inside import display, tracebacks
-from whorl.kernel.inside.expansion import expand
+from whorl.kernel.inside import display, expansion, shell_lines, tracebacks
+from whorl.kernel.inside.script_failures import ScriptFailures
 
 _NEEDS_A_LOOP = ("create_task", "get_running_loop")
+_CELL_CODE = ("<cell ", "<timed ", "<magic-timeit>")
+"""How the file names of a cell's code start, as it is run directly, by %time and by %timeit."""
 
 
 class _Compiler(CachingCompiler):
@@ -46,6 +51,9 @@ class Shell(InteractiveShell):
         )
         shell.display_formatter.active_types = list(display.FORMATS)
         shell.input_transformer_manager.cleanup_transforms = [leading_empty_lines, _unpasted]
+        shell.input_transformer_manager.line_transforms.append(shell_lines.transform)
+        for magic in (Alias, OSMagics.sx, OSMagics.sc):  # their lines are expanded when they reach the shell
+            no_var_expand(magic)
         shell.set_hook("show_in_pager", _print_page)
         for name in ("bash", "sh"):
             shell.register_magic_function(shell.bash_cell, "cell", name)
@@ -90,52 +98,87 @@ class Shell(InteractiveShell):
         return any(name in code for name in _NEEDS_A_LOOP) and _starts_a_task(code)
 
     def var_expand(self, cmd: str, depth: int = 0, formatter: Any = None) -> str:
-        return expand(cmd, {**self.user_ns, **sys._getframe(depth + 1).f_locals})
+        return expansion.for_magic(cmd, self._variables())
 
     def system(self, cmd: str) -> None:
         """`!cmd`."""
-        self._run_command(self.var_expand(cmd, depth=1))
+        self._run_line(cmd, echo=True)
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
         """`lines = !cmd`."""
-        output = self._run_command(self.var_expand(cmd, depth=depth + 1), echo=False)
+        output = self._run_line(cmd, echo=False)
         return SList(output.splitlines()) if split else output
 
+    @no_var_expand
     def bash_cell(self, line: str, cell: str) -> None:
         """Run the cell with bash. Words after `%%bash` are options such as -e, and then $1, $2 and so on."""
         if line.lstrip().startswith("--"):
             raise UsageError("%%bash takes no options here. Use bash(...) for a result or a background job.")
-        words = re.sub(r"^\s*-s\b", "--", self.var_expand(line, depth=2))
-        self._run_command(f"set {words}; {cell}" if words.strip() else cell)
+        words = re.sub(r"^\s*-s\b", "--", line)
+        setup = expansion.for_shell(f"set {words}; ", self._variables()) if words.strip() else ""
+        self._run_script(setup + cell, label=cell)
 
+    @no_var_expand
     def script_cell(self, line: str, cell: str) -> None:
         """Give the cell to a program as its standard input."""
-        self._run_command(f"{line} <<'WHORL_END_OF_CELL'\n{cell}\nWHORL_END_OF_CELL")
+        program = expansion.for_shell(line, self._variables())
+        self._run_command(f"{program} <<'WHORL_END_OF_CELL'\n{cell}\nWHORL_END_OF_CELL", label=line)
 
+    @no_var_expand
     def pip(self, line: str) -> None:
         """Run pip on this project's overlay. Whorl's own packages are never changed."""
         # Quoted word by word, or `%pip install numpy>=2` would be a redirection.
-        line, *pipe = re.split(r"((?: 2>&1)? \| )", self.var_expand(line, depth=2), maxsplit=1)
-        self._run_command(overlay.pip_command(*shlex.split(line, comments=True)) + "".join(pipe))
+        arguments, *pipe = re.split(r"((?: 2>&1)? \| )", line, maxsplit=1)
+        variables = self._variables()
+        command = overlay.pip_command(*expansion.as_words(arguments, variables)) + "".join(pipe)
+        self._run_command(expansion.for_shell(command, variables), label=f"pip {line}")
         site.addsitedir(str(overlay.site_packages(Path(sys.executable).parents[1])))  # for `install -e`
         for finder in sys.meta_path:
             getattr(finder, "invalidate_caches", lambda: None)()
 
+    @no_var_expand
     def uv(self, line: str) -> None:
         """`%uv pip ...` is `%pip ...`."""
         if line.split()[:1] != ["pip"]:
             raise UsageError("Use %pip for the kernel's packages, and !uv for the project's.")
         self.pip(line.strip().removeprefix("pip"))
 
-    def _run_command(self, command: str, echo: bool = True) -> str:
-        captured = echo and sys.stdout is not sys.__stdout__  # as by %%capture
-        result = run_attached(command, echo and not captured)
-        if captured:
-            print(result.output, end="")
-        self.user_ns["_exit_code"] = result.exit_code
-        if result.exit_code:
+    def _variables(self) -> dict[str, Any]:
+        """The variables that the nearest code of a cell can see."""
+        frame: FrameType | None = sys._getframe()
+        while frame and not frame.f_code.co_filename.startswith(_CELL_CODE):
+            frame = frame.f_back
+        return {**self.user_ns, **(frame.f_locals if frame else {})}
+
+    def _run_line(self, line: str, echo: bool) -> str:
+        variables = self._variables()
+        output = self._run_script(expansion.for_shell(line, variables), line, echo)
+        if self.user_ns["_exit_code"]:
+            expansion.explain_failure(line, variables)
+        return output
+
+    def _run_script(self, script: str, label: str, echo: bool = True) -> str:
+        """Run shell text, and tell the model of the commands in it that fail before its last."""
+        failures = ScriptFailures()
+        exit_code = None
+        try:
+            output = self._run_command(failures.watched(script), label, echo)
+            exit_code = self.user_ns["_exit_code"]
+            return output
+        finally:
+            failures.report(exit_code)
+
+    def _run_command(self, command: str, label: str, echo: bool = True) -> str:
+        is_shown = echo and sys.stdout is sys.__stdout__  # it is not under %%capture
+        result = run_attached(command, is_shown, label=label)
+        # The model sees nothing of a command that is not shown, so a failure of one must stay unread.
+        fields = vars(result)
+        self.user_ns["_exit_code"] = fields["exit_code"]
+        if is_shown and result.exit_code:
             print(f"[exit code {result.exit_code}]")
-        return result.output
+        elif echo and not is_shown:
+            print(fields["output"], end="")
+        return str(fields["output"])
 
 
 def _unpasted(lines: list[str]) -> list[str]:
@@ -146,7 +189,7 @@ def _unpasted(lines: list[str]) -> list[str]:
 
 
 def _script_cell(shell: Shell, program: str) -> Any:
-    return lambda line, cell: shell.script_cell(f"{program} {line}", cell)
+    return no_var_expand(lambda line, cell: shell.script_cell(f"{program} {line}", cell))
 
 
 def _print_page(shell: Shell, data: Any, **options: Any) -> None:
