@@ -59,6 +59,8 @@ def test_a_command_goes_on_until_the_shell_has_all_of_it(whorl):
             "!echo $(\necho a\n) `echo b\n`": "a b",
             "!f() {\necho a\n}; f": "a",
             "for n in (1, 2):\n    !echo {n} &&\n    echo b\n1": "1\nb\n2\nb\n1",
+            "'a=!b' in 'x = !it'  # y = !no": "False",
+            "%%bash\ncase a in a) x=!b;; esac; echo $x": "!b",
             "!echo done if for what?": "done if for what?",
             "text = '''\n!cat <<E\nx = !it's\n'''\nlen(text), (1\n!= 2)": "(20, True)",
         },

@@ -101,7 +101,7 @@ def _is_substituted(reference: Reference) -> bool:
 
 
 def _shell_has(name: str, command: str) -> bool:
-    assigned = rf"(?<![\w-]){name}\+?=(?!\${name}\b)"
+    assigned = rf"(?<![\w-]){name}\+?=|\(\(\s*{name}\s*=|\bprintf -v {name}\b"
     bound = rf"\b(for|select)\s+{name}\b|\b(read|local|getopts|mapfile)\s[^;|&$\n]*?\b{name}\b"
     return name in os.environ or re.search(f"{assigned}|{bound}", command) is not None
 

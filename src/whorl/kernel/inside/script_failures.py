@@ -28,7 +28,8 @@ class ScriptFailures:
         record = f'builtin printf "%s %s\\0" "$_whorl_code" "$BASH_COMMAND" >> {shlex.quote(str(self._path))}'
         is_enough = f"(( (_whorl_failed = ${{_whorl_failed:-0}} + 1) > {_MOST_RECORDED} ))"
         # The last command puts `$_` back, and the redirection keeps the trap out of what `set -x` prints.
-        action = f'{{ _whorl_code=$? _whorl_last=$_; {is_enough} || {record} || :; : "$_whorl_last"; }} 2>/dev/null'
+        steps = f'_whorl_code=$? _whorl_last=$_; {is_enough} || {record} || :; : "$_whorl_last"'
+        action = f"{{ {steps}; }} 2>/dev/null"
         return f"trap {shlex.quote(action)} ERR; {script}"
 
     def report(self, exit_code: int | None) -> None:

@@ -10,8 +10,7 @@ from whorl.kernel.api.shell import shell_path
 from whorl.kernel.inside.quoting import Quoting, Scanner, Unfinished, replaced
 
 _UP_TO_COMMAND = re.compile(r"[ \t]*!!?|.*?=[ \t]*!")
-_STAND_IN = "command"
-_CALLS = tuple(f"get_ipython().{method}({_STAND_IN!r})\n" for method in ("system", "getoutput"))
+_CALLS = ("get_ipython().system(", "get_ipython().getoutput(")
 _RAN_OUT = re.compile(r"end.of.file|\bEOF\b")
 """How a shell says that more lines could complete the command."""
 
@@ -31,7 +30,7 @@ def transform(lines: list[str]) -> list[str]:
     while number < len(source):
         line = source[number]
         head = _UP_TO_COMMAND.match(line)
-        call = _call_up_to_argument(python, head[0]) if head else None
+        call = _call_up_to_argument(python, head[0], line[head.end() :]) if head else None
         if head is None or call is None:
             python.append(line)
             number += 1
@@ -50,14 +49,17 @@ def transform(lines: list[str]) -> list[str]:
     return python
 
 
-def _call_up_to_argument(before: list[str], head: str) -> str | None:
-    """What IPython makes of a line that starts with `head`. None if that `!` is no command, as in a string."""
-    last = TransformerManager().do_token_transforms([*before, f"{head}{_STAND_IN}\n"])[-1]
-    return last.removesuffix(f"{_STAND_IN!r})\n") if last.endswith(_CALLS) else None
+def _call_up_to_argument(before: list[str], head: str, rest: str) -> str | None:
+    """What IPython makes of `head`, which ends with a `!`. None if that starts no command, as in a string."""
+    # Behind a #, the rest cannot upset Python's tokenizer, and still closes a string that the `!` is in.
+    stand_in = f"command #{rest.rstrip()}."
+    last = TransformerManager().do_token_transforms([*before, f"{head}{stand_in}\n"])[-1]
+    call = last.removesuffix(f"{stand_in!r})\n")
+    return call if call.endswith(_CALLS) else None
 
 
 def _read_command(first: str, following: list[str], indent: str) -> str:
-    """Its later lines lose the indent of the Python block if all of them have it, and else stay as they are."""
+    """The command that starts with `first`. Its lines lose the Python block's indent if all of them have it."""
     in_block = itertools.takewhile(lambda line: line.startswith(indent) or line.isspace(), following)
     try:
         return _shortest_command(first + "".join(line.removeprefix(indent) for line in in_block))
