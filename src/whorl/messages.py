@@ -57,6 +57,11 @@ class AssistantMessage(_Tagged, frozen=True, tag="assistant"):
     """The provider refused the reasoning before this reply, so that reasoning is never sent again."""
 
     @property
+    def is_cut(self) -> bool:
+        """Whether it stopped before its end, at the output limit or because the provider paused it."""
+        return self.stop in ("length", "pause")
+
+    @property
     def calls(self) -> tuple[ToolCall, ...]:
         return tuple(block for block in self.content if isinstance(block, ToolCall))
 
@@ -111,6 +116,7 @@ FaultKind = Literal[
     "unreachable",  # no connection
     "unavailable",  # 429, 5xx, overloaded
     "incomplete",  # the stream broke, fell silent or ended with no finish reason
+    "cut",  # a side call's reply stayed unfinished, however often it was continued
     "empty",  # a finished reply with nothing in it to show or run
     "repetition",  # the reply degenerated into a loop
     "overflow",  # the request does not fit the context window

@@ -299,3 +299,32 @@ def test_many_compactions_with_a_kernel_kill_after_every_ten_lose_nothing(whorl,
     assert [entry.get("status") for entry in whorl.entries("cell_result")].count("died") == total // 10
     assert turns(model)[-1].texts("user")[0] == first
     assert turns(model)[-1].last in (f"42 'first output' {total}", f"42 'first output' {total + 1}")
+
+
+@pytest.mark.parametrize("finish", ["length", "pause_turn"])
+@pytest.mark.parametrize("command", ["/compact", "/tree 0 summary"])
+def test_a_cut_summary_is_continued(whorl, model, command, finish):
+    model.script(run(BULK % 1), "done", Reply("Never touch the", finish=finish), " live database.", "next")
+    assert whorl("-p", "go", command, "more").returncode == 0
+    assert b"Never touch the live database." in turns(model)[-1].raw
+
+
+def test_a_summary_that_stays_cut_is_marked_and_gets_an_outline(whorl, model):
+    play(model, BULK % 1, "done", summary=Reply("And then ", finish="length"))
+    assert "stayed cut off" in whorl("-p", "go", "/compact").stderr
+    summary = whorl.entries("compacted")[0]["summary"]
+    assert summary.startswith("And then") and "cut off here" in summary and BULK % 1 in summary
+
+
+def test_a_summary_that_a_filter_stops_is_not_used(whorl, model):
+    play(model, BULK % 1, "done", summary=Reply("Half a", finish="content_filter"))
+    assert "An outline stands in" in whorl("-p", "go", "/compact").stderr
+    assert "Half a" not in whorl.entries("compacted")[0]["summary"]
+
+
+def test_an_answer_that_is_compacted_away_in_mid_sentence_can_still_be_finished(whorl, model):
+    start = " ".join(map(str, range(6000))) + " and last for"
+    play(model, Reply(start, finish="length"), "ty-two.")
+    assert whorl("-p", "go").stdout == f"{start}ty-two.\n"
+    assert "cut off here" in summaries(model)[-1].last
+    assert b"5999 and last for" in turns(model)[-1].raw and b"100 101" not in turns(model)[-1].raw

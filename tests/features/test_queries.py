@@ -87,3 +87,9 @@ def test_p_waits_to_report_a_query_that_fails_after_the_turn_has_ended(whorl, mo
     cell = busy + "q = llm_query('hi'); threading.Thread(target=spin, daemon=True).start()"
     queries(model, late).extend([run(cell), "done", "heard"])
     assert whorl("-p", "go").stdout == "heard\n"
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+def test_a_query_whose_reply_never_ends_fails(whorl, finish):
+    (result,) = results(whorl, lambda _: Reply("[1]", finish=finish), "llm_query('all', schema=list[int])")
+    assert "QueryFailed" in result

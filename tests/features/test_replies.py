@@ -70,3 +70,30 @@ def test_a_key_that_a_cell_or_the_user_shows_stays_out_of_the_log_and_the_contex
     whorl("-p", f"my key is {KEY}")
     assert KEY not in whorl.logs()[0].read_text() and KEY.encode() not in model.requests[-1].raw
     assert "[redacted key]" in model.requests[-1].last
+
+
+def test_a_side_question_gets_a_whole_answer_or_is_told_that_it_did_not(whorl, model):
+    model.script("done", Reply("forty-", finish="length"), "two", run("1", text="Let me look."))
+    whole, begun = whorl("-p", "go", "/btw how many?", "/btw why?").stdout.split("\n", 2)[1:]
+    assert whole == "forty-two" and begun.startswith("Let me look.") and "have to run something" in begun
+    model.otherwise = Reply("And then", finish="length")
+    failed = whorl("-p", "-c", "/btw what else?")
+    assert (failed.returncode, failed.stdout) == (1, "") and "cut off" in failed.stderr
+
+
+def test_after_an_abandoned_answer_the_model_is_asked_for_a_whole_one(whorl, model):
+    model.script(Reply("The answer is for", finish="length"), Reply("ty", finish="content_filter"))
+    failed = whorl("-p", "go")
+    assert (failed.returncode, failed.stdout) == (1, "")
+    model.script("It is 42.")
+    assert whorl("-p", "-c", "go on").stdout == "It is 42.\n"
+    assert "Give your next answer whole" in model.requests[-1].last
+
+
+def test_an_abandoned_answer_is_not_joined_to_a_sub_agents_next_one(whorl, model):
+    child = iter([Reply("STALE ", finish="length"), Reply("x", finish="content_filter"), "fresh"])
+    start = "h = await rlm.spawn('count')\ntry: await h.result()\nexcept ChildFailed: print('failed')"
+    parent = iter([run(start), run("agent_message.send('again', 'child', h.name); await h.result()")])
+    model.otherwise = lambda asked: next(parent, "done") if asked.texts("user")[0] == "go" else next(child)
+    assert whorl("-p", "go").stdout == "done\n"
+    assert model.requests[-1].results == ["failed", "'fresh'"]

@@ -6,7 +6,7 @@ import threading
 import psutil
 
 from testbed.scratch import eventually
-from testbed.scripted import error, run
+from testbed.scripted import Reply, error, run
 from testbed.troupe import Troupe
 
 LESSON = {
@@ -252,3 +252,29 @@ def test_a_child_is_not_at_rest_until_its_refinement_is_applied(whorl, model, pl
         else turn(asked)
     )
     assert "agent-1: Refined" in whorl("-p", "root").stderr and troupe.results() == ["['quoted-commas']"]
+
+
+def test_a_cut_plan_is_continued_and_one_that_stays_cut_changes_nothing(whorl, model, plan):
+    draft = f"A first draft:\n```json\n{plan(LESSON)}\n```\nBut that is wrong, because"
+    route(model, ["done"], [Reply(draft, finish="length"), *[Reply(" so", finish="length")] * 7])
+    assert "cut off" in whorl("-p", "go", "/refine --global").stderr
+    assert whorl.json("harness", "history") == []
+
+    whole = plan(LESSON)
+    route(model, ["done"], [Reply(whole[:40], finish="length"), whole[40:]])
+    assert "create global memory quoted-commas" in whorl("-p", "go", "/refine --global").stdout
+
+
+def test_a_review_that_stays_cut_lets_nothing_through(whorl, model, plan):
+    whorl.settings(rules=["Never parse CSV."])
+    route(model, ["done"], [])
+    scripted = model.otherwise
+
+    def answer(asked):
+        if "The user's rules:" in asked.texts("user")[0] and "The entries:" in asked.texts("user")[0]:
+            return Reply('{"conflicts": []} Wait' if len(asked.texts()) == 2 else ",", finish="length")
+        return plan(LESSON) if asked.purpose == "refine" else scripted(asked)
+
+    model.otherwise = answer
+    told = whorl("-p", "go", "/refine --global").stderr
+    assert "Quarantined" in told and "could not be reviewed" in told and "cut off" in told

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from testbed.scratch import written
-from testbed.scripted import Raw, error, run, sse
+from testbed.scripted import Raw, Reply, error, run, sse
 
 pytestmark = pytest.mark.warm
 
@@ -277,3 +277,14 @@ def test_a_client_goes_on_after_the_daemon_is_killed_or_its_session_is_stopped(w
     state = client.until("response")["data"]
     whorl("stop", state["sessionId"]), client.ask("switch_session", sessionPath=state["sessionFile"])
     assert client.prompt("b") == "ok"
+
+
+def test_the_last_text_is_a_whole_answer_and_never_a_piece(whorl, model):
+    client = Client(whorl)
+    model.script(Reply("forty-", finish="length"), "two")
+    client.prompt("go")
+    assert client.ask("get_last_assistant_text") == {"text": "forty-two"}
+    model.otherwise = Reply("And then", finish="length")
+    assert client.ask("prompt", message="more") is None
+    client.until("agent_end")
+    assert client.ask("get_last_assistant_text") == {"text": None}

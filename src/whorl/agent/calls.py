@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from whorl.agent.gauge import Anchor, Gauge, Reading
 from whorl.agent.tool import BASE_PROMPT, IPYTHON
+from whorl.agent.whole_replies import most_pieces, whole_reply
 from whorl.errors import OverBudget
 from whorl.events import Delta, Emit, Event
 from whorl.log.context import Context
@@ -104,10 +105,15 @@ class Calls:
     async def aside(self, request: Request, model: str | None = None) -> Response:
         """A call that is no part of the conversation, retried by the same policy. Only its cost is logged.
 
-        If the policy gives up, the response has the last fault, with the reason as its message.
-        Raises `OverBudget`.
+        A reply that is cut is continued, so a response with no fault is whole. If the policy gives up, the
+        response has the last fault, with the reason as its message. Raises `OverBudget`.
         """
-        agent, model = self._agent, model or self.model
+        chosen = model or self.model
+        most = most_pieces(self._agent.models.is_embedded(chosen.partition("/")[0]))
+        return await whole_reply(lambda piece: self._with_retries(piece, chosen), request, most)
+
+    async def _with_retries(self, request: Request, model: str) -> Response:
+        agent = self._agent
         models = [model, *filter(None, [split_thinking(agent.settings.fallback_model)[0]])]
         troubles = Troubles(answered=self.answered)
 

@@ -11,7 +11,7 @@ from whorl.log.transcript import Passage, excerpt, passage
 from whorl.messages import Text, UserMessage, text_of
 from whorl.models.request import Request
 from whorl.models.tokens import CHARACTERS_PER_TOKEN, estimate_text
-from whorl.text import clip_middle
+from whorl.text import clip, clip_middle
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent
@@ -22,6 +22,7 @@ _LONGEST = {"tool": 3000, "notice": 3000, "assistant": 6000, "user": 12_000, "su
 _RECENT = 4
 """The last few passages count for more: they are what the work goes on from."""
 _MOST_OVERFLOWS = 4
+_CUT = "[These notes were cut off here, and leave out some of what happened.]"
 _OUTAGES = ("unreachable", "unavailable", "incomplete", "credentials")
 
 Places = Sequence[tuple[str, int]]
@@ -31,8 +32,8 @@ Places = Sequence[tuple[str, int]]
 async def summarise(agent: "Agent", places: Places, window: int, length: int, focus: str = "") -> str:
     """Notes of at most about `length` tokens, from requests that fit `window`.
 
-    If the model cannot write them, they are a plain list of the last passages. Raises `WhorlError` if it
-    cannot be reached at all.
+    If the model cannot write them to their end, they close with a plain list of the last passages. Raises
+    `WhorlError` if it cannot be reached at all.
     """
     passages = await asyncio.to_thread(_read, agent, places)
     texts = [_shown(*each, is_recent=at >= len(passages) - _RECENT) for at, each in enumerate(passages)]
@@ -46,6 +47,10 @@ async def summarise(agent: "Agent", places: Places, window: int, length: int, fo
             raise WhorlError(fault.message)
         if fault and fault.kind == "overflow" and (overflows := overflows + 1) <= _MOST_OVERFLOWS:
             room = min(room, sum(map(estimate_text, chunk))) // 2
+        elif fault and fault.kind == "cut" and text:
+            agent.say("The summary stayed cut off by the output limit, so an outline is added to it.")
+            start = f"{clip(text, limit // 3)}\n{_CUT}"
+            return f"{start}\n\n{_outline(notes, passages[done:], limit - len(start))}"
         elif fault or not text:
             agent.say(f"An outline stands in for the summary: {fault.message if fault else 'it was empty.'}")
             return _outline(notes, passages[done:], limit)
@@ -96,5 +101,7 @@ def _outline(notes: str, passages: Sequence[tuple[str, Passage]], limit: int) ->
     rows = [
         f"{heading} {each.role}: {excerpt(each.text)}" for heading, each in passages if each.role != "summary"
     ]
-    latest = "\n".join(rows)[-(limit // 2) :]
+    latest = "\n".join(rows)
+    if len(latest) > limit // 2:
+        latest = f"[... earlier steps left out ...]{latest[-(limit // 2) :]}"
     return f"{clip_middle(earlier, limit // 2)}\n\nNo summary could be made of these steps:\n{latest}".strip()

@@ -42,7 +42,7 @@ class Turn(Fold):
             case Reply(message=message):
                 self.calls, self.started, self.failure = list(message.calls), False, None
                 self.last_reply = entry.id
-                self.wants_reply = bool(self.calls) or message.stop in ("length", "pause")
+                self.wants_reply = bool(self.calls) or message.is_cut
                 text = self.unfinished + text_of(message.content)
                 self.unfinished = text if self.wants_reply and not self.calls else ""
                 self.answer = None if self.wants_reply else text.strip()
@@ -56,5 +56,7 @@ class Turn(Fold):
                 self.failure = None
             case Rewound() | Forked():
                 self.halt, self.failure, self.wants_reply, self.calls = None, None, False, []
+                self.unfinished = ""
             case Halt():
                 self.halt, self.failure, self.wants_reply, self.calls = entry, None, False, []
+                self.unfinished = ""

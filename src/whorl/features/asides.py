@@ -9,6 +9,7 @@ from whorl.messages import Text, UserMessage, text_of
 from whorl.text import scrub
 
 _SIDE_QUESTION = "A side question. Answer it in words from what you know, and run nothing: "
+_NEEDS_A_CELL = "The model would have to run something. Ask it in a message."
 
 
 class Asides(Feature):
@@ -22,7 +23,5 @@ class Asides(Feature):
         )
         if response.fault:
             raise WhorlError(response.fault.message)
-        return (
-            text_of(response.message.content).strip()
-            or "The model would have to run something. Ask it in a message."
-        )
+        answer = text_of(response.message.content).strip()
+        return f"{answer}\n\n{_NEEDS_A_CELL}".lstrip() if response.message.calls else answer

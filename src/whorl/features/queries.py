@@ -15,7 +15,6 @@ from whorl.models.request import Request, Thinking
 from whorl.tasks import in_turns
 
 _ATTEMPTS = 3
-_MOST_PIECES = 8
 
 
 class Queries(Feature):
@@ -64,8 +63,7 @@ class Queries(Feature):
         if schema is not None:
             prompt = f"{prompt}\n\nAnswer with JSON alone, which must fit this schema: {json.dumps(schema)}"
         messages: list[Message] = [UserMessage((Text(prompt),))]
-        attempts, pieces = 0, list[str]()
-        while True:
+        for _ in range(_ATTEMPTS):
             request = Request(tuple(messages), purpose="query", thinking=thinking)
             try:
                 response = await self.agent.calls.aside(request, model)
@@ -73,18 +71,13 @@ class Queries(Feature):
                 return {"error": str(error)}
             if response.fault:
                 return {"error": response.fault.message}
-            pieces.append(text_of(response.message.content))
-            if response.message.stop in ("length", "pause"):
-                if len(pieces) == _MOST_PIECES:
-                    return {"error": "The reply keeps being cut off by the output limit."}
-                follow_up = "You were cut off. Go on from exactly where you stopped."
-            elif schema is None:
-                return {"text": "".join(pieces).strip()}
-            else:
-                encoded, pieces, attempts = schemas.json_in("".join(pieces)), [], attempts + 1
-                if (problem := await asyncio.to_thread(schemas.problem, schema, encoded)) is None:
-                    return {"json": encoded}
-                if attempts == _ATTEMPTS:
-                    return {"error": f"After {attempts} tries the answer does not fit the schema: {problem}."}
-                follow_up = f"That does not fit the schema: {problem}. Answer again, with JSON alone."
+            text = text_of(response.message.content)
+            if schema is None:
+                return {"text": text.strip()}
+            encoded = schemas.json_in(text)
+            problem = await asyncio.to_thread(schemas.problem, schema, encoded)
+            if problem is None:
+                return {"json": encoded}
+            follow_up = f"That does not fit the schema: {problem}. Answer again, with JSON alone."
             messages += [response.message, UserMessage((Text(follow_up),))]
+        return {"error": f"After {_ATTEMPTS} tries the answer does not fit the schema: {problem}."}

@@ -32,7 +32,8 @@ def passage(entry: Entry | None) -> Passage | None:
             return Passage("summary", f"{entry.summary}\n\n{entry.state}".strip())
         case Reply(message=message):
             code = "\n\n".join(map(code_of, message.calls))
-            return Passage("assistant", "\n".join(filter(None, (text_of(message.content), code))), code)
+            mark = "[The reply was cut off here.]" if message.is_cut else ""
+            return Passage("assistant", "\n".join(filter(None, (text_of(message.content), code, mark))), code)
         case CellResult():
             return Passage("tool", _shown(entry.content))
     return None

@@ -109,12 +109,7 @@ class Requests:
 
     @command("get_last_assistant_text")
     async def get_last_assistant_text(self) -> Json:
-        texts = (
-            shapes.text_of(each["content"])
-            for each in reversed(await self._messages())
-            if each["role"] == "assistant"
-        )
-        return {"text": next(texts, None) or None}
+        return {"text": shapes.last_answer(await self._messages())}
 
     @command("get_session_stats")
     async def get_session_stats(self) -> Json:

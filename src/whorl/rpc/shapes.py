@@ -8,7 +8,7 @@ from typing import Any
 Json = dict[str, Any]
 
 _COUNTS = {"input": "input", "output": "output", "cacheRead": "cache_read", "cacheWrite": "cache_write"}
-_STOPS = {"tool": "toolUse", "length": "length"}
+_STOPS = {"tool": "toolUse", "length": "length", "pause": "length"}
 _EXCEPTION = r"(?m)^([A-Za-z_][\w.]*(?:Error|Exception|Exit|Interrupt|Failed))\b:? ?(.*)$"
 
 
@@ -51,6 +51,18 @@ def message(entry: Json, current: Json) -> Json | None:
         case {"type": "cell_result", "call_id": call}:
             return {"role": "toolResult", "toolCallId": call, "toolName": "ipython", **result(entry), **stamp}
     return None
+
+
+def last_answer(messages: list[Json]) -> str | None:
+    """The text of the last reply, joined to the cut ones that it continues. None while it is unfinished."""
+    start, answer = "", ""
+    for said in messages:
+        if said["role"] in ("user", "toolResult"):
+            start = ""
+        elif said["role"] == "assistant":
+            text = start + text_of(said["content"])
+            start, answer = (text, "") if said["stopReason"] == "length" else ("", text)
+    return answer or None
 
 
 def custom(kind: str, text: str, is_shown: bool) -> Json:

@@ -64,13 +64,13 @@ class Workshop:
             if (fault := response.fault) and not response.usage.total:
                 raise WhorlError(f"{self._model.id} cannot reflect. {fault.message}")
             text = briefing.piece(text_of(response.message.content), name.endswith(CODE))
-            if fault or response.message.stop == "length":
-                refusal = fault.message if fault else "It was cut off by the output limit."
+            if fault:
+                refusal = fault.message
             elif len(text) > most:
                 refusal = f"It has {len(text):,} characters, and may have {most:,}."
             else:
                 refusal = await self._objection(candidate | {name: text}, name) if text else "It is empty."
-            if fault or not refusal:
+            if not refusal or (fault and fault.kind != "cut"):
                 break
             messages += [response.message, UserMessage((Text(f"{refusal}\nWrite it again, whole."),))]
         spent = agent.bill - before

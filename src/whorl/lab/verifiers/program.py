@@ -11,6 +11,7 @@ import msgspec
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
+from whorl.agent.turn import Turn
 from whorl.errors import UsageError, WhorlError
 from whorl.features.attachments import Attachment
 from whorl.features.compaction.feature import Compaction
@@ -49,6 +50,7 @@ class Rollout:
         self._folder, self._job, self._home = folder, job, Home(folder / "home")
         self._counts = Counter(dict.fromkeys(("cells", "tool_failures", "subagents", "violations"), 0))
         self._reply = ""
+        self._turn = Turn()
         self._fault: Fault | None = None
         """Of the root's last turn."""
 
@@ -144,6 +146,8 @@ class Rollout:
         )
 
     def _note(self, entry: Entry, is_root: bool) -> None:
+        if is_root:
+            self._turn.apply(entry)
         match entry:
             case CellResult():
                 self._counts.update(cells=1, tool_failures=entry.status != "ok")
@@ -152,7 +156,8 @@ class Rollout:
             case Violation(child=None):
                 self._counts.update(violations=1)
             case Reply() if is_root:
-                self._reply, self._fault = text_of(entry.message.content), None
+                text = "" if entry.message.is_cut else text_of(entry.message.content)
+                self._reply, self._fault = self._turn.answer or text, None
             case Failure() if is_root:
                 self._fault = entry.fault
 
