@@ -219,3 +219,21 @@ def test_a_failure_in_the_middle_of_a_script_is_shown_and_changes_nothing(whorl)
             "%%bash\nfalse || echo a\nif false; then :; fi\nn=0; ((n++))\necho b": "a\nb",
         },
     )
+
+
+def test_a_failure_inside_a_pipeline_is_shown_and_changes_nothing(whorl):
+    note = "[In the pipeline that ends with `tail -1`, a command failed with exit code 3.]"
+    failing = "sh -c 'echo a; exit 3' | tail -1"
+    check(
+        whorl,
+        {
+            f"!{failing}": f"a\n\n{note}",
+            f"lines = !{failing}": note,
+            f"%%bash -eu\nIFS=,\n{failing}\necho $? ${{PIPESTATUS[@]}} | cat\n: b; echo $_": f"a\n0 3 0\nb\n\n{note}",
+            f"%%bash\ntrap 'echo mine' EXIT\n{failing}\nexit 4": f"a\nmine\n[exit code 4]\n\n{note}",
+            f"!for n in $(seq 6000); do :; done; {failing}": f"a\n\n{note}",
+            "!env | grep -c _whorl_; :": "0\n\n[`grep -c _whorl_` failed with exit code 1, and the script went on.]",
+            "%%bash -x\n: || echo '|'": "+ :",
+            "!yes | head -1; echo a | grep b": "y\n[exit code 1]",
+        },
+    )

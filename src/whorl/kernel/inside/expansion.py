@@ -27,13 +27,12 @@ def for_shell(command: str, names: Names) -> str:
 
     Raises `UsageError` if the command is unfinished.
     """
-    assignments: list[str] = []
+    variables: dict[str, str] = {}
 
     def write(word: str, quoting: Quoting) -> str:
         if word.isdecimal():  # so that it can stand in {1..{n}}, which is expanded before variables are
             return word
-        variable = f"_whorl_{len(assignments)}"
-        assignments.append(f"{variable}={shlex.quote(word)}; ")
+        variable = variables.setdefault(word, f"_whorl_{len(variables)}")
         return f'"${variable}"' if quoting is Quoting.NONE else f"${{{variable}}}"
 
     try:
@@ -41,7 +40,8 @@ def for_shell(command: str, names: Names) -> str:
     except Unfinished as missing:
         raise UsageError(f"The command was not run, as it lacks {missing}.") from None
     expanded = _expand(command, names, write, splits_lists=True)
-    return "".join(assignments) + expanded
+    assignments = "".join(f"{variable}={shlex.quote(word)}; " for word, variable in variables.items())
+    return assignments + expanded
 
 
 def as_words(line: str, names: Names) -> list[str]:
@@ -70,9 +70,10 @@ def explain_failure(command: str, names: Names) -> None:
 
 def _expand(text: str, names: Names, write: Callable[[str, Quoting], str], splits_lists: bool) -> str:
     replacements = []
+    scope = dict(names)
     for reference in _references(text, names):
         if _is_substituted(reference):
-            value = eval(reference.expression, dict(names))
+            value = eval(reference.expression, scope)
             words = value if splits_lists and isinstance(value, list | tuple) else [value]
             replacements.append((reference, " ".join(write(str(word), reference.quoting) for word in words)))
         elif reference.quoting is Quoting.DOUBLE:
@@ -86,7 +87,8 @@ def _references(text: str, names: Names) -> list[Reference]:
     with contextlib.suppress(Unfinished):  # a magic's line may have a lone quote
         _scan(scanner)
     known = [reference for reference in scanner.references if reference.name in names]
-    return [reference for reference in known if reference.is_braced or not _shell_has(reference.name, text)]
+    shells = {name for name in {reference.name for reference in known} if _shell_has(name, text)}
+    return [reference for reference in known if reference.is_braced or reference.name not in shells]
 
 
 def _scan(scanner: Scanner) -> None:

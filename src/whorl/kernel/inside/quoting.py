@@ -149,7 +149,10 @@ class Scanner:
 
 
 def replaced(text: str, replacements: list[tuple[Reference, str]]) -> str:
-    """The text with each of these references replaced."""
-    for reference, replacement in sorted(replacements, key=lambda pair: pair[0].start, reverse=True):
-        text = text[: reference.start] + replacement + text[reference.end :]
-    return text
+    """The text with each of these references replaced. They come in the order of the text."""
+    pieces = []
+    position = 0
+    for reference, replacement in replacements:
+        pieces += [text[position : reference.start], replacement]
+        position = reference.end
+    return "".join(pieces) + text[position:]

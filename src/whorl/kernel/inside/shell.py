@@ -160,17 +160,20 @@ class Shell(InteractiveShell):
     def _run_script(self, script: str, label: str, echo: bool = True) -> str:
         """Run shell text, and tell the model of the commands in it that fail before its last."""
         failures = ScriptFailures()
+        watched, env = failures.watched(script)
         exit_code = None
         try:
-            output = self._run_command(failures.watched(script), label, echo)
+            output = self._run_command(watched, label, echo, env)
             exit_code = self.user_ns["_exit_code"]
             return output
         finally:
             failures.report(exit_code)
 
-    def _run_command(self, command: str, label: str, echo: bool = True) -> str:
+    def _run_command(
+        self, command: str, label: str, echo: bool = True, env: dict[str, str] | None = None
+    ) -> str:
         is_shown = echo and sys.stdout is sys.__stdout__  # it is not under %%capture
-        result = run_attached(command, is_shown, label=label)
+        result = run_attached(command, is_shown, env=env, label=label)
         # The model sees nothing of a command that is not shown, so a failure of one must stay unread.
         fields = vars(result)
         self.user_ns["_exit_code"] = fields["exit_code"]

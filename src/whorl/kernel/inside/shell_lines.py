@@ -59,7 +59,7 @@ def _call_up_to_argument(before: list[str], head: str, rest: str) -> str | None:
 
 
 def _read_command(first: str, following: list[str], indent: str) -> str:
-    """The command that starts with `first`. Its lines lose the Python block's indent if all of them have it."""
+    """The command that starts with `first`. Its lines lose the block's indent if all of them have it."""
     in_block = itertools.takewhile(lambda line: line.startswith(indent) or line.isspace(), following)
     try:
         return _shortest_command(first + "".join(line.removeprefix(indent) for line in in_block))
