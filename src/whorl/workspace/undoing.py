@@ -119,6 +119,9 @@ class Planner:
                 continue
             for path, inner in paths.items():
                 self._keep_in_history(path, inner)
+            # If the turn removed objects, its lines in the log may name commits that are gone.
+            if not any(repository.is_object(path) and not self._now.get(path) for path in paths):
+                self._keep_in_reflog(folder + b"/logs/HEAD")
 
     def _remove_whole_or_not_at_all(self, folder: bytes) -> None:
         inside = [path for path in self._now.extra if (path + b"/").startswith(folder + b"/")]
@@ -138,8 +141,11 @@ class Planner:
         if (is_object and not wanted) or self._is_shared(inner):
             self._wanted.pop(path, None)
             self._left.pop(path, None)
-        elif inner == b"logs/HEAD" and path in self._wanted and present.is_saved:
-            both = merging.reflog(self._read(present), b"", self._read(wanted))
+
+    def _keep_in_reflog(self, path: bytes) -> None:
+        present = self._now.get(path)
+        if present and present.is_saved and path in self._wanted:
+            both = merging.reflog(self._read(present), b"", self._read(self._wanted[path]))
             self._wanted[path] = self._new_item(present.mode, both)
 
     def _is_shared(self, inner: bytes) -> bool:
