@@ -50,6 +50,7 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     append_system_prompt: str = ""
     context_files: bool = True
     cell_timeout: Seconds = 600
+    memory_limit: Annotated[int, Meta(ge=0, le=10**9)] | None = None
     output_limit: Annotated[int, Meta(ge=1000, le=128_000)] = 16_000
     inline_limit: Annotated[int, Meta(ge=0)] = 20_000
     job_grace: Annotated[float, Meta(ge=0, le=1e9)] = 120

@@ -84,11 +84,12 @@ def test_a_killed_keeper_is_replaced_with_the_keys(whorl, model, keyed):
     assert "not run again" in model.wait_for(2).last
 
 
-def test_a_session_whose_key_is_gone_parks_and_borrows_none(whorl, model, keyed):
+def test_a_session_whose_key_is_gone_parks_and_borrows_none_from_a_later_caller(whorl, model, keyed):
     model.script(HANG, "other", "done")
     session = whorl.detach("go", **keyed)
     written(whorl.project / "pid")
     whorl.close()
+    whorl("list")
     assert whorl("-p", "unrelated", **keyed).stdout == "other\n"
     assert whorl.json("status")["parked"][session].startswith("needs credentials")
     assert "needs credentials" in whorl("list").stdout and len(model.requests) == 2

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,7 @@ from whorl.log.store import Log
 from whorl.log.transcript import code_of, excerpt
 from whorl.messages import Text
 from whorl.models.catalog import Catalog
+from whorl.process_limits import apply as apply_limits
 from whorl.settings import Settings
 from whorl.tasks import Signal, stop, unless
 from whorl.text import count
@@ -56,12 +58,15 @@ class Agent:
         zygote: Zygote,
         clock: Clock,
         umask: int | None = None,
+        process_limits: dict[str, list[int]] | None = None,
         parent: "Agent | None" = None,
         one_shot: bool = False,
         mcp_servers: Mapping[str, object] | None = None,
     ) -> None:
         self.log, self.settings, self.env, self.home = log, settings, env, home
         self.models, self.clock, self.umask = models, clock, umask
+        self.process_limits = process_limits or {}
+        """Its caller's resource limits and priorities."""
         self.parent = parent
         self.one_shot = one_shot
         """It ends when it has answered, as with `-p`."""
@@ -149,8 +154,15 @@ class Agent:
             zygote=self._zygote,
             clock=self.clock,
             umask=self.umask,
+            process_limits=self.process_limits,
             parent=self,
         )
+
+    def take_callers_limits(self) -> None:
+        """Give this process the umask and limits of the session's caller, as a `preexec_fn`."""
+        if self.umask is not None:
+            os.umask(self.umask)
+        apply_limits(self.process_limits)
 
     def _make(self, kind: type[Feature]) -> Feature | None:
         try:

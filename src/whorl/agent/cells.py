@@ -11,7 +11,7 @@ from whorl.agent.limits import Place
 from whorl.agent.turn import Turn
 from whorl.errors import UsageError
 from whorl.home import project_root
-from whorl.kernel import overlay
+from whorl.kernel import memory, overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel, Outcome
 from whorl.kernel.wires import Wires
@@ -19,7 +19,7 @@ from whorl.kernel.zygote import KernelError, StartOver, Zygote
 from whorl.log.entries import CellResult, CellStarted
 from whorl.messages import Content, Text, ToolCall
 from whorl.tasks import stop
-from whorl.text import duration
+from whorl.text import count, duration
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent
@@ -46,6 +46,7 @@ class Cells:
         self.place: Place | None = None
         """Among the tree's live kernels. A fork comes with one."""
         self._overlay: Path | None = None
+        self._memory_limit = memory.limit_of(agent.settings.memory_limit)
 
     async def run(self, call: ToolCall) -> None:
         """Append the call's result, even when cancelled."""
@@ -93,13 +94,17 @@ class Cells:
     ) -> Any:
         """Call `module:function` in a new kernel: confined as the agent's is, and with nothing of its."""
         (folder := self._agent.log.folder).mkdir(mode=0o700, exist_ok=True)
-        kernel = Kernel(self._zygote)
+        kernel = Kernel(self._zygote, memory_limit=self._memory_limit)
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as empty_overlay:
             try:
                 start = await self.describe() if with_packages else self._starting(Path(empty_overlay))
                 await kernel.start(start, folder / "output", lambda _: None)
+                kernel.memory.begin_cell()
                 async with asyncio.timeout(timeout):
-                    return await kernel.request(target, arguments)
+                    answer = await kernel.request(target, arguments)
+                if kernel.memory.has_stopped_cell:
+                    self._agent.say(f"A command went over {kernel.memory.described}, and was killed.")
+                return answer
             finally:
                 await kernel.close()
 
@@ -121,7 +126,11 @@ class Cells:
         timeout = cell.timeout or settings.cell_timeout
         earlier, self._notes = self._notes, []
         outcome = await kernel.execute(number, cell.code, timeout, settings.output_limit)
-        ending = _ending(outcome, timeout, kernel.death)
+        ending = _ending(outcome, timeout, kernel)
+        if kernel.memory.ended_jobs:
+            killed = count(kernel.memory.ended_jobs, "background program")
+            self._notes.append(f"Whorl killed {killed} for going over {kernel.memory.described}.")
+            kernel.memory.ended_jobs = 0
         self._notes += filter(None, (feature.remark(outcome.text) for feature in self._agent.features))
         try:
             if kernel.death is None:
@@ -145,7 +154,7 @@ class Cells:
             self._notes.append(f"The kernel died between cells: {self.kernel.death}.")
             await self.close(keep_place=True)
         self.place = self.place or await agent.limits.place(agent.depth)
-        self.kernel, self.as_of = Kernel(self._zygote, self._call, self._ended), 0
+        self.kernel, self.as_of = Kernel(self._zygote, self._call, self._ended, self._memory_limit), 0
         inherited, self.inherited, self.is_inherited = self.inherited, None, self.inherited is not None
         start = asyncio.create_task(self.describe())  # while the zygote forks
         try:
@@ -171,6 +180,7 @@ class Cells:
             job_folder=str(agent.log.folder / "jobs"),
             commands=agent.commands.declarations(),
             umask=agent.umask,
+            process_limits=agent.process_limits,
             moves=tuple(agent.moves),
         )
         for feature in agent.features:
@@ -185,8 +195,15 @@ class Cells:
             feature.kernel_ended()
 
 
-def _ending(outcome: Outcome, timeout: float, death: str | None) -> str | None:
+def _ending(outcome: Outcome, timeout: float, kernel: Kernel) -> str | None:
+    death = kernel.death
     fate = f"The kernel died: {death}. The cell was not run again." if death else "Variables are kept."
+    if outcome.deleted_for_memory is not None:
+        if outcome.deleted_for_memory and not death:
+            fate = f"Deleted to make room: {', '.join(outcome.deleted_for_memory)}. Other variables are kept."
+        advice = "Work in smaller pieces, or ask the user to raise the setting memoryLimit."
+        cause = f"The cell, with what it started, went over {kernel.memory.described} and was stopped."
+        return f"{cause} {fate} {advice}"
     match outcome.status:
         case "timeout":
             advice = "For longer work, pass a larger `timeout` or use a background bash() job."

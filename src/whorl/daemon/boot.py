@@ -1,11 +1,11 @@
 """The daemon's entry point: load it quickly, and set the process up."""
 
-import contextlib
 import gc
 import os
-import resource
 import signal
 import sys
+
+from whorl import process_limits
 
 
 def main() -> None:
@@ -16,11 +16,8 @@ def main() -> None:
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python ignores those itself
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
-    with contextlib.suppress(ValueError, OSError):
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 65_536)), hard)
-        )
+    process_limits.lift_soft_limits()
+    process_limits.reset_priorities()
 
     gc.disable()  # imports make no garbage
     from whorl.daemon import server

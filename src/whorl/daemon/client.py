@@ -7,6 +7,7 @@ import contextlib
 import json
 import time
 
+from whorl import process_limits
 from whorl.daemon import launch
 from whorl.daemon.address import PROTOCOL, Address
 from whorl.errors import MissingKey, UsageError, WhorlError
@@ -49,6 +50,7 @@ class Client:
         self._last_id = 0
         self._received = bytearray()
         self._is_first = True
+        self._daemons_limits: dict[str, list[int]] | None = None
 
     def connect(self, start: bool = True, patience: float = _PATIENCE) -> bool:
         """Starts the daemon if need be. Without `start`, returns whether there is one."""
@@ -84,9 +86,16 @@ class Client:
     def tell(self, method: str, **params: Any) -> None:
         """Send a request, and ignore its answer."""
         self._last_id += 1
-        request = json.dumps({"id": self._last_id, "method": method, "params": params}).encode()
+        request = self.encode(self._last_id, method, params)
         with contextlib.suppress(ConnectionError):  # the reason, if it gave one, is there to be read
-            self._connected().sendall(request + b"\n")
+            self._connected().sendall(request)
+
+    def encode(self, number: int, method: str, params: dict[str, Any]) -> bytes:
+        """Return a request's line. An older daemon that has yet to hand over is sent no `limits`."""
+        if "opening" in params and self._daemons_limits is None:
+            opening = {name: value for name, value in params["opening"].items() if name != "limits"}
+            params = params | {"opening": opening}
+        return json.dumps({"id": number, "method": method, "params": params}).encode() + b"\n"
 
     def ask(self, method: str, **params: Any) -> Any:
         """For a request that does no harm if it is carried out twice: it is repeated after a crash."""
@@ -142,6 +151,16 @@ class Client:
         except UsageError as error:
             raise WhorlError(f"{error} `whorl doctor --fix` can restart the daemon.") from None
         self._connected().settimeout(None)
-        if greeting["ending"]:
+        self._daemons_limits = greeting.get("limits")
+        is_ending = greeting["ending"]
+        if upgrade and not is_ending and self._would_start_a_better_daemon():
+            self._is_first = False  # since the daemon may hang up before it answers
+            is_ending = self.call("make_way", limits=process_limits.current())["ending"]
+        if is_ending:
             self._is_first = False
-        return not greeting["ending"]
+        return not is_ending
+
+    def _would_start_a_better_daemon(self) -> bool:
+        """Return whether this process has a higher limit or priority than the daemon, and no lower one."""
+        own, daemons = process_limits.current(), self._daemons_limits or {}
+        return bool(process_limits.shortfall(daemons, own)) and not process_limits.shortfall(own, daemons)

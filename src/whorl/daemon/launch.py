@@ -6,6 +6,7 @@ import os
 import sys
 
 from whorl import __version__
+from whorl.daemon import starter
 from whorl.daemon.address import Address
 from whorl.errors import UsageError
 from whorl.home import Home
@@ -30,7 +31,7 @@ def environment(home: Home, env: Mapping[str, str]) -> dict[str, str]:
         Clock.from_environment(env)  # a bad value is the caller's error, and not the daemon's crash
     kept = {name: env[name] for name in (*_INHERITED, "WHORL_CLOCK") if name in env}
     # Or glibc would keep a heap for each thread, as large as the most that the thread ever needed.
-    return kept | {"WHORL_HOME": home.location, "MALLOC_ARENA_MAX": "1"}
+    return kept | {"WHORL_HOME": home.location, "MALLOC_ARENA_MAX": "1", starter.IS_ON_STDIN: "1"}
 
 
 def daemon_command() -> list[str]:
@@ -59,25 +60,29 @@ def start(home: Home) -> bool:
             os.ftruncate(trace, 0)
         for descriptor in (listener, lock):
             os.set_inheritable(descriptor, True)
-        _spawn_detached(keeper_command(listener, lock), env, trace, (listener, lock))
+        stdin = starter.pipe(os.environ)
+        held.append(stdin)
+        _spawn_detached(keeper_command(listener, lock), env, stdin, trace, (listener, lock))
     finally:
         for descriptor in held:
             os.close(descriptor)
     return True
 
 
-def _spawn_detached(command: list[str], env: dict[str, str], output: int, kept: tuple[int, ...]) -> None:
-    streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+def _spawn_detached(
+    command: list[str], env: dict[str, str], stdin: int, output: int, kept: tuple[int, ...]
+) -> None:
+    streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, stdin, 0)]
     streams += [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
     try:
         os.posix_spawn(command[0], command, env, file_actions=streams, setsid=True)
     except NotImplementedError:  # a Python that was built against an old C library, as conda's is
-        from subprocess import DEVNULL, Popen  # which is slow to import
+        from subprocess import Popen  # which is slow to import
 
         Popen(
             command,
             env=env,
-            stdin=DEVNULL,
+            stdin=stdin,
             stdout=output,
             stderr=output,
             pass_fds=kept,
@@ -94,6 +99,7 @@ def run_in_foreground(home: Home) -> NoReturn:
     for descriptor in (listener, lock):
         os.set_inheritable(descriptor, True)
     print(f"Serving {address.socket}", file=sys.stderr, flush=True)
+    os.dup2(starter.pipe(os.environ), 0)
     command = keeper_command(listener, lock)
     os.execve(command[0], command, environment(home, os.environ) | {FOREGROUND: "1"})
 

@@ -53,7 +53,7 @@ class Link:
         if self._writer is None:
             raise Disconnected
         self._waiting[number := next(self._ids)] = answer = asyncio.get_running_loop().create_future()
-        self._writer.write(json.dumps({"id": number, "method": method, "params": params}).encode() + b"\n")
+        self._writer.write(self._client.encode(number, method, params))
         if isinstance(message := await answer, WhorlError):
             raise message
         if error := message.get("error"):

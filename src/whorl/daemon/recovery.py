@@ -3,19 +3,27 @@
 import asyncio
 import contextlib
 import logging
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
+from whorl.daemon.environment import KeptEnvironment
 from whorl.daemon.records import Record
-from whorl.daemon.residents import Residents
+from whorl.daemon.residents import Residents, tell_of_environment
 from whorl.errors import MissingKey, WhorlError
 from whorl.host.opening import Opening
 from whorl.log.entries import CellResult, Entry
 from whorl.tasks import unless
 
 SET_ASIDE = "set aside"
+_NEEDS_CREDENTIALS = "needs credentials"
+_ONLY_PARTLY_KEPT = (
+    "An earlier version of Whorl kept only PATH, the locale and the like of this session's environment. "
+    "Any other variable that it had is no longer set."
+)
 _SUSPECT_AFTER = 2
 _PROBATION = 5.0
 _MOST_STRIKES = 4
@@ -30,10 +38,30 @@ class Recovery:
     That tells the one that causes the crashes from those that only suffer them.
     """
 
-    def __init__(self, residents: Residents) -> None:
+    def __init__(self, residents: Residents, offered: Mapping[str, str]) -> None:
+        """`offered` is the environment of the command that started the daemon."""
         self._residents = residents
         self._alone = asyncio.Lock()
-        residents.parked = residents.records.all()
+        residents.parked = {
+            name: self._with_environment(name, record, offered)
+            for name, record in residents.records.all().items()
+        }
+
+    def _with_environment(self, name: str, record: Record, offered: Mapping[str, str]) -> Record:
+        """See that the keeper has the session's environment, or return a record that says what is missing.
+
+        That problem is not written down, since the next daemon's starter may have what this one lacks.
+        """
+        vault, kept = self._residents.vault, record.environment
+        if opening := vault.opening(name):
+            return record if kept else replace(record, environment=KeptEnvironment.of(opening), env=None)
+        if kept is None or record.one_shot or record.problem or not os.path.exists(record.log):
+            return record
+        if missing := kept.missing(offered):
+            advice = "`whorl send` goes on with the environment of the shell that you run it in."
+            return replace(record, problem=f"{_NEEDS_CREDENTIALS}: it lost {', '.join(missing)}. {advice}")
+        vault.keep(name, kept.rebuilt(offered, record.log, record.unlisted))
+        return record
 
     def begin(self) -> list[asyncio.Task[None]]:
         """One turn of the event loop later, each log is locked against clients until it is dealt with."""
@@ -81,14 +109,14 @@ class Recovery:
             await self._write(name, record)
             if opening is None and record.env is None:
                 raise MissingKey("Its key or its provider's address was lost with the daemon's keeper.")
-            opening = opening or Opening(
-                cwd="/", env=record.env or {}, resume=record.log, unlisted=record.unlisted
-            )
-            agent = (await residents.load(opening, None, is_recorded=True)).agent
+            partial = Opening(cwd="/", env=record.env or {}, resume=record.log, unlisted=record.unlisted)
+            agent = (await residents.load(opening or partial, None, is_recorded=True)).agent
+            if opening is None:
+                tell_of_environment(agent, _ONLY_PARTLY_KEPT)
         except Exception as error:
             if not isinstance(error, WhorlError):
                 _logger.exception("In recovering session %s", name)
-            kind = "needs credentials" if isinstance(error, MissingKey) else SET_ASIDE
+            kind = _NEEDS_CREDENTIALS if isinstance(error, MissingKey) else SET_ASIDE
             residents.parked[name] = replace(record, problem=f"{kind}: {error}")
             await self._write(name, residents.parked[name])
             return None

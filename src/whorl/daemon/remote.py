@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 
+from whorl import process_limits
 from whorl.daemon.client import Client, Disconnected, ShutDown
 from whorl.errors import UsageError, WhorlError
 from whorl.home import Home
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from whorl.daemon.client import Listener
 
 CUT_SHORT = "The daemon restarted during the command. Check whether it took effect."
-_KEPT = ("cwd", "env", "umask", "unlisted", "one_shot", "keys", "mcp_servers")
+_KEPT = ("cwd", "env", "umask", "limits", "unlisted", "one_shot", "keys", "mcp_servers")
 
 
 def caller() -> dict[str, Any]:
@@ -26,7 +27,7 @@ def caller() -> dict[str, Any]:
         cwd = os.getcwd()
     except OSError:
         cwd = "/"
-    return {"cwd": cwd, "env": dict(os.environ), "umask": umask}
+    return {"cwd": cwd, "env": dict(os.environ), "umask": umask, "limits": process_limits.current()}
 
 
 def naming(session: str) -> dict[str, Any]:

@@ -10,18 +10,21 @@ from pathlib import Path
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from whorl import process_limits
+from whorl.agent.agent import Agent
+from whorl.daemon import environment
 from whorl.daemon.memory import Reclaimer
 from whorl.daemon.records import Record, Records
 from whorl.daemon.vault import Vault
 from whorl.daemon.watch import Watches
-from whorl.errors import UsageError
+from whorl.errors import UsageError, WhorlError
 from whorl.features.schedules.feature import Schedules
 from whorl.host import moving
 from whorl.host.host import Host
 from whorl.host.opening import Opening
 from whorl.host.session import Session
 from whorl.log import card
-from whorl.log.entries import Entry
+from whorl.log.entries import Entry, Notice
 from whorl.log.store import Log
 from whorl.log.timetable import Timetable
 from whorl.tasks import Signal
@@ -29,6 +32,10 @@ from whorl.tasks import Signal
 IDLE_UNLOAD = 1800.0
 ORPHAN_GRACE = 30.0
 _LOG_PATIENCE = 2.0
+_OUT_OF_REACH = (
+    "This session cannot have its caller's {}, because the daemon was started with less and may not raise "
+    "that. Once other sessions can spare the daemon, run `whorl shutdown` and start again from this shell."
+)
 
 _logger = logging.getLogger(__name__)
 
@@ -100,7 +107,7 @@ class Residents:
                         )
                     return session, True
                 await self.unload(resident, interrupt=resident.is_orphan)
-            return await self.load(opening.of_log(path), owner), False
+            return await self.load(opening.of_log(path), owner, is_chosen=True), False
 
     async def join(self, opening: Opening, owner: object) -> Session:
         """A live session as it is, and any other with the caller's environment."""
@@ -124,13 +131,31 @@ class Residents:
             await self.unload(resident, for_now=True)
             await self.load(replace(resident.session.reopening, cwd=str(new), is_cwd_chosen=True), None)
 
-    async def load(self, opening: Opening, owner: object | None, is_recorded: bool = False) -> Session:
+    def check_return(self, path: Path, opening: Opening) -> None:
+        """Refuse a client that only reconnects, if it lacks what a parked session is waiting for."""
+        name = self.parked_at(path)
+        record = self.parked[name] if name else None
+        if (
+            record
+            and record.problem
+            and record.environment
+            and record.environment.missing_variables(opening.env)
+        ):
+            raise WhorlError(f"The session {name} {record.problem}")
+
+    async def load(
+        self, opening: Opening, owner: object | None, is_recorded: bool = False, is_chosen: bool = False
+    ) -> Session:
+        """With `is_chosen`, the user means to bring this environment, so its new variables are no news."""
+        out_of_reach = process_limits.make_room(opening.limits)
         session = await self.host.open(opening)
         try:
+            if out_of_reach:
+                session.agent.log.problems.append(_OUT_OF_REACH.format(", ".join(out_of_reach)))
             session.agent.log.sync_soon()
             self.vault.keep(session.id, session.reopening)
             if not is_recorded:
-                await asyncio.to_thread(self.records.write, session.id, Record.of(session.reopening))
+                await self._record(session, is_chosen)
             await session.agent.log.sync()
         except BaseException:
             await self.host.unload(session)
@@ -153,6 +178,23 @@ class Residents:
         if session.is_scheduled:
             session.agent.start()
         return session
+
+    async def _record(self, session: Session, is_chosen: bool) -> None:
+        """Record it as live, and say how its environment differs from the one that it last had."""
+        folder, parked = session.agent.log.folder, self.parked.get(session.id)
+
+        def record_it() -> str:
+            record = Record.of(session.reopening)
+            assert record.environment
+            last = (parked and parked.environment) or environment.last_used(folder)
+            self.records.write(session.id, record)
+            environment.remember(folder, record.environment)
+            return last.differences(session.reopening.env, with_new=not is_chosen) if last else ""
+
+        if differences := await asyncio.to_thread(record_it):
+            tell_of_environment(
+                session.agent, f"The session now has this caller's environment. {differences}"
+            )
 
     async def unload(self, resident: Resident, interrupt: bool = False, for_now: bool = False) -> None:
         """With `for_now`, the next daemon loads it again."""
@@ -221,6 +263,12 @@ class Residents:
         self.parked.pop(session, None)
         self.records.remove(session)
         self.vault.forget(session)
+
+
+def tell_of_environment(agent: Agent, news: str) -> None:
+    """Tell the model before its next request, and the client that next takes the session up."""
+    agent.log.append(Notice("environment", news))
+    agent.log.problems.append(news)
 
 
 async def _interrupt(session: Session) -> None:

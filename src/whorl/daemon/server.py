@@ -9,10 +9,10 @@ import socket
 import time
 from typing import Any, Literal
 
-from whorl import __version__
+from whorl import __version__, process_limits
 from whorl.agent.turn import Turn
 from whorl.clock import Clock
-from whorl.daemon import launch
+from whorl.daemon import launch, starter
 from whorl.daemon.address import PROTOCOL, Address
 from whorl.daemon.connection import LONGEST_LINE, Connection
 from whorl.daemon.records import Record, Records
@@ -55,7 +55,7 @@ class Daemon:
     async def run(self, listener: socket.socket) -> None:
         with contextlib.suppress(OSError):  # only `doctor` reads it, and the disk may be full
             self._address.pid.write_text(f"{os.getpid()}\n")
-        self._recoveries = Recovery(self.residents).begin()
+        self._recoveries = Recovery(self.residents, starter.environment()).begin()
         await asyncio.sleep(0)
         # Not asyncio's server, which would close the socket that a successor is to serve.
         accepting = asyncio.create_task(self._accept(listener))
@@ -85,6 +85,18 @@ class Daemon:
                     self.hand_over_to(command)
 
         self._looking = self._looking or asyncio.get_running_loop().call_later(_HEAD_START, look)
+
+    def make_way(self, limits: dict[str, list[int]]) -> None:
+        """End, so that a caller with higher limits starts the next daemon, unless anybody would notice."""
+        process_limits.check(limits)
+        is_in_use = (
+            self.residents.live
+            or len(self._connections) > 1
+            or self._chores
+            or not all(task.done() for task in self._recoveries)
+        )
+        if process_limits.make_room(limits) and not (is_in_use or self._stays):
+            self.end("idle")
 
     def status(self) -> dict[str, Any]:
         running = sum(each.session.is_occupied for each in self.residents.live.values())
@@ -208,7 +220,7 @@ class Daemon:
             await residents.unload(resident, interrupt=why == "shutdown", for_now=goes_on)
             if goes_on:  # this is no crash, whatever went before
                 with contextlib.suppress(OSError):
-                    record = Record.of(resident.session.reopening)
+                    record = await asyncio.to_thread(Record.of, resident.session.reopening)
                     await asyncio.to_thread(residents.records.write, resident.session.id, record)
 
         for error in await asyncio.gather(

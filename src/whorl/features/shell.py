@@ -44,7 +44,7 @@ class Shell(Feature):
                 stderr=file,
                 cwd=agent.cwd,
                 env={**agent.env, "PAGER": "cat", "GIT_PAGER": "cat", "TERM": "dumb"},
-                umask=-1 if agent.umask is None else agent.umask,
+                preexec_fn=agent.take_callers_limits,
                 start_new_session=True,
             )
             self._groups.add(process.pid)

@@ -186,6 +186,7 @@ class Host:
             zygote=zygote,
             clock=clock,
             umask=opening.umask,
+            process_limits=opening.limits,
             one_shot=opening.one_shot,
             mcp_servers=opening.mcp_servers,
         )

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from whorl import process_limits
 from whorl.errors import UsageError
 from whorl.log.entries import Entry, Opened
 from whorl.log.fold import Fold
@@ -30,6 +31,8 @@ class Opening(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The user named `cwd`, so a session whose own directory is gone goes on there."""
     env: dict[str, str]
     umask: int | None = None
+    limits: dict[str, list[int]] = {}
+    """The caller's resource limits and priorities, as `whorl.process_limits` gives them."""
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")] | None = None
     """For a new session or a fork. With one, a repeat after a crash takes up what the first attempt made."""
     resume: str | None = None
@@ -57,6 +60,7 @@ class Opening(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         for text in filter(None, (self.cwd, self.resume, self.fork, self.session_dir)):
             as_path(text)
+        process_limits.check(self.limits)
 
     @property
     def has_choices(self) -> bool:

@@ -37,6 +37,7 @@ class Session:
             cwd=str(agent.cwd),
             env=opening.env,
             umask=opening.umask,
+            limits=opening.limits,
             resume=str(agent.log.path),
             unlisted=opening.unlisted,
             one_shot=opening.one_shot,

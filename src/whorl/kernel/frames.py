@@ -51,6 +51,7 @@ class Start(_Frame, frozen=True):
     commands: tuple[Declaration, ...] = ()
     confinement: Confinement | None = None
     umask: int | None = None
+    process_limits: dict[str, list[int]] = {}
     moves: tuple[tuple[str, str], ...] = ()
     """The old and new directory of each move of the session, which its snapshot may be older than."""
 

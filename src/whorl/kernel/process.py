@@ -17,6 +17,7 @@ from whorl import jsondata
 from whorl.errors import UsageError, WhorlError
 from whorl.events import Emit
 from whorl.kernel import frames
+from whorl.kernel.memory import MemoryWatch
 from whorl.kernel.output import Output
 from whorl.kernel.stopwatch import Stopwatch
 from whorl.kernel.sweep import sweep
@@ -29,6 +30,7 @@ T = TypeVar("T")
 HostCall = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
 _MOST_CALLS = 100_000
+_TIME_TO_FREE = 60.0
 _PATIENCE = (1.0, 2.0)
 """Seconds to wait after each SIGINT. After the last comes SIGKILL, as loops in C ignore the others."""
 
@@ -39,6 +41,8 @@ class Outcome(Struct, frozen=True):
     images: tuple[Image, ...]
     seconds: float
     waited: float
+    deleted_for_memory: tuple[str, ...] | None = None
+    """If the cell went over the memory limit, those of its new variables that were deleted."""
 
 
 async def _no_commands(name: str, arguments: dict[str, Any]) -> None:
@@ -47,9 +51,15 @@ async def _no_commands(name: str, arguments: dict[str, Any]) -> None:
 
 class Kernel:
     def __init__(
-        self, zygote: Zygote, on_call: HostCall = _no_commands, on_death: Callable[[], None] = lambda: None
+        self,
+        zygote: Zygote,
+        on_call: HostCall = _no_commands,
+        on_death: Callable[[], None] = lambda: None,
+        memory_limit: int = 0,
     ) -> None:
+        """`memory_limit` is in bytes, and 0 for none."""
         self.pid = 0
+        self._memory_limit = memory_limit
         self.death: str | None = None
         """How it ended, in words. None while it lives."""
         self._zygote, self._on_call, self._on_death = zygote, on_call, on_death
@@ -74,6 +84,7 @@ class Kernel:
         """`inherited` is another kernel's fork. If this raises, `close` must still be called."""
         wires = inherited or await Wires.spawn(self._zygote, self._exited)
         self.pid, self._is_adopted = wires.pid, inherited is not None
+        self.memory = MemoryWatch(self.pid, self._memory_limit, self.interrupt, self._kill)
         channel, self._side, pipe = wires.channel, wires.side, wires.pipe
         if inherited:
             self._zygote.watch(self.pid, self._exited)
@@ -95,6 +106,7 @@ class Kernel:
         """Run a cell. Stop it with `interrupt`, and not by cancellation, which would lose its output."""
         self._stopwatch = watch = Stopwatch()
         self._output.begin(cell)
+        self.memory.begin_cell()
         self._interrupted = interrupted = asyncio.get_running_loop().create_future()
         answer = self._ask(number := next(self._ids), frames.Execute(number, cell, code))
         either: list[asyncio.Future[Any]] = [answer, interrupted]
@@ -108,8 +120,29 @@ class Kernel:
             status = "interrupted" if interrupted.done() else "timeout"
             await self._stop(answer)
         text, images = self._output.end(limit)
-        waited = watch.waited
-        return Outcome(status, text, images, watch.elapsed, waited)
+        waited, seconds = watch.waited, watch.elapsed
+        await self.memory.check()
+        if not self.memory.has_stopped_cell:
+            self.memory.end_cell()
+            return Outcome(status, text, images, seconds, waited)
+        deleted = await self._give_back_memory()
+        self.memory.end_cell()
+        return Outcome("died" if self.death else "error", text, images, seconds, waited, deleted)
+
+    async def _give_back_memory(self) -> tuple[str, ...]:
+        """Return the variables that were deleted for it. If that is not enough, the kernel is killed."""
+        deleted: tuple[str, ...] = ()
+        with contextlib.suppress(KernelError):
+            if excess := await self.memory.excess():
+                names = await self.invoke(
+                    "whorl.kernel.inside.memory:release", {"excess": excess}, _TIME_TO_FREE
+                )
+                deleted = expect(names, tuple[str, ...])
+        if await self.memory.excess():
+            self.memory.kill_kernel()
+        if self._killed_because and self._serving:
+            await asyncio.wait([self._serving])
+        return deleted
 
     def receive_fork(self) -> Wires:
         """The fork that a cell has just made for a sub-agent."""
@@ -217,6 +250,7 @@ class Kernel:
             await asyncio.wait([self._exit_code], timeout=0.25)
         if not self._exit_code.done():
             sweep(self.pid)  # no zygote is there to do it, or the kernel closed its channel and lives
+        self.memory.close()
         self._zygote.forget(self.pid)
         self.death = self._killed_because or _cause(self._exit_code)
         for call in self._calls:

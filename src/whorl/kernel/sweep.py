@@ -8,14 +8,14 @@ import signal
 def sweep(kernel: int) -> None:
     """Kill the kernel's process session. Only a program that left it with `setsid` survives."""
     killed = {os.getpid()}
-    while members := [pid for pid in _pids() if pid not in killed and _session(pid) == kernel]:
+    while members := [pid for pid in all_pids() if pid not in killed and session_of(pid) == kernel]:
         for pid in sorted(members, key=lambda each: each != kernel):  # or its cell would run on
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         killed.update(members)
 
 
-def _pids() -> list[int]:
+def all_pids() -> list[int]:
     if os.path.isdir("/proc/self"):
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
     import psutil
@@ -23,7 +23,7 @@ def _pids() -> list[int]:
     return psutil.pids()
 
 
-def _session(pid: int) -> int | None:
+def session_of(pid: int) -> int | None:
     try:
         return os.getsid(pid)
     except OSError:

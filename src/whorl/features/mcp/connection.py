@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -25,9 +26,11 @@ _decoder = msgspec.json.Decoder(frames.Answer | frames.Running | frames.Lost)
 
 
 class Connection:
-    def __init__(self, plan: frames.Plan) -> None:
+    def __init__(self, plan: frames.Plan, prepare: Callable[[], None] | None = None) -> None:
+        """`prepare` runs in the bridge's process before the bridge does."""
         sdk.require()
         self._plan, self._pid, self._complaints = plan, 0, b""
+        self._prepare = prepare
         self._ids = itertools.count(1)
         self._started: asyncio.Future[frames.Answer] = asyncio.get_running_loop().create_future()
         self._waiting = {0: self._started}
@@ -113,6 +116,7 @@ class Connection:
                 cwd="/",
                 limit=frames.LONGEST,
                 start_new_session=True,
+                preexec_fn=self._prepare,
             )
         except OSError as error:
             return self._lose(str(error))

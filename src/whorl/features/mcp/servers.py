@@ -70,7 +70,9 @@ class Servers:
                 plan = await self._plan(name, server, secrets)
                 if self._is_closed:  # sub-agents and kernels end later
                     raise WhorlError("The session is ending.")
-                run = self._runs[name] = _Run(Connection(plan), server, has_network)
+                run = self._runs[name] = _Run(
+                    Connection(plan, self._root.take_callers_limits), server, has_network
+                )
         return await run.connection.ask(tool, arguments, timeout or server.timeout_seconds)
 
     async def describe(self) -> str:

@@ -26,6 +26,7 @@ async def run(agent: Agent, schedule: Schedule) -> None:
                 stdout=out,
                 stderr=errors,
                 cwd=agent.cwd,
+                preexec_fn=agent.take_callers_limits,
                 env={**agent.env, "WHORL_HOME": agent.home.location},
             )
         try:

@@ -15,6 +15,7 @@ import time
 import warnings
 from collections.abc import Callable
 
+from whorl import process_limits
 from whorl.kernel import saved
 from whorl.kernel.inside import sizes
 from whorl.kernel.inside.pickling import Abort
@@ -89,6 +90,7 @@ def _live(work: Callable[[Pulse], None], pulse: Pulse, output: int, line: int, t
     try:
         gc.disable()  # a finalizer would act on the kernel's files
         os.setsid()
+        process_limits.lift_soft_limits()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGALRM, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)

@@ -10,9 +10,10 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
+from whorl import process_limits
 from whorl.errors import WhorlError
 from whorl.kernel import api, frames
-from whorl.kernel.inside import display, environment, inheritance, moved, restore, snapshot  # noqa: F401 (the host calls them)
+from whorl.kernel.inside import display, environment, inheritance, memory, moved, restore, snapshot  # noqa: F401 (the host calls them)
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.runner import Runner
 from whorl.kernel.inside.shell import Shell
@@ -47,6 +48,8 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
         if is_inherited:  # it has its parent's environment and confinement
             baseline.start_in(start.cwd)
         else:
+            process_limits.apply(start.process_limits)
+            memory.volunteer()
             environment.enter(start, confine)
             baseline.mark()
     except Exception as error:
@@ -80,6 +83,7 @@ def _serve(runner: Runner, request: frames.Execute | frames.Invoke) -> None:
     value: Any
     try:
         if isinstance(request, frames.Execute):
+            memory.begin_cell()
             value = runner.run_cell(request.cell, request.code)
         else:
             descriptors = link.descriptors(request.descriptors)
