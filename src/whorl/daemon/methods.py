@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
-from whorl import __version__
+from whorl import __version__, process_limits
 from whorl.agent.commands import command
 from whorl.daemon import listing
 from whorl.daemon.address import PROTOCOL
@@ -69,7 +69,13 @@ class Methods:
             "version": __version__,
             "pid": os.getpid(),
             "ending": not self.is_greeted,
+            "limits": process_limits.current(),
         }
+
+    @command("make_way")
+    async def make_way(self, limits: dict[str, list[int]]) -> dict[str, bool]:
+        self._daemon.make_way(limits)
+        return {"ending": self._daemon.is_ending}
 
     @command("open")
     async def open(self, opening: Opening) -> dict[str, Any]:
@@ -80,6 +86,7 @@ class Methods:
     async def join(self, opening: Opening, again: bool = False) -> dict[str, Any]:
         if again and (path := await self._residents.locate(opening)):
             await self._recovered(path)
+            self._residents.check_return(path, opening)
         session = await self._residents.join(opening, self)
         if again and session.is_unfinished:
             session.agent.start()
@@ -250,13 +257,15 @@ class Methods:
         residents, reopening = self._residents, self._reopenings.get(session)
         async with residents.lock(Path((reopening or self._session(session).reopening).resume or "")):
             if reopening and session not in residents.live:
-                await residents.load(reopening, self)
+                agent = (await residents.load(reopening, self)).agent
+                while agent.log.problems:
+                    agent.say(agent.log.problems.pop(0))
             yield self._session(session)
 
     def _describe(self, session: Session, opening: Opening, joined: bool) -> dict[str, Any]:
         if joined or not opening.one_shot:
             self._reopenings[session.id] = replace(
-                session.reopening, env=opening.env, umask=opening.umask, one_shot=False
+                session.reopening, env=opening.env, umask=opening.umask, limits=opening.limits, one_shot=False
             )
         log = session.agent.log
         notices, log.problems = log.problems, []
