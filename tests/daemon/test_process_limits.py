@@ -1,5 +1,6 @@
 """Resource limits and priorities come from a session's own caller."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -12,6 +13,9 @@ import pytest
 
 from testbed.scratch import COMMAND
 from testbed.scripted import run
+from whorl.daemon.client import Client
+from whorl.errors import UsageError
+from whorl.home import Home
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs affinity and capabilities")
 
@@ -92,3 +96,12 @@ def test_a_soft_limit_on_file_size_costs_no_variables(whorl, model):
     model.script(run("import os; data = os.urandom(3 << 20)"), "done")
     whorl("-p", "go", preexec_fn=modest)
     assert whorl.cells("len(data)", flags=("-c",))[0].endswith(str(3 << 20))
+
+
+@pytest.mark.warm
+@pytest.mark.parametrize("limits", [{"RLIMIT_AS": [1]}, {"nice": []}, {"nice": [1 << 70]}], ids=str)
+def test_malformed_limits_are_refused_by_name(whorl, limits):
+    with contextlib.closing(Client(Home(whorl.home))) as client:
+        client.connect(start=False)
+        with pytest.raises(UsageError, match=next(iter(limits))):
+            client.call("open", opening={"cwd": str(whorl.project), "env": {}, "limits": limits})

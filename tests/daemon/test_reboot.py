@@ -1,5 +1,6 @@
 """The environment that a session has after the daemon and its keeper are lost, or after it was unloaded."""
 
+import contextlib
 import json
 import time
 
@@ -7,6 +8,9 @@ import pytest
 
 from testbed.scratch import KEY, eventually, written
 from testbed.scripted import run
+from whorl.daemon.client import Client
+from whorl.errors import WhorlError
+from whorl.home import Home
 
 HANG = run("!echo $$ > pid; sleep 999")
 SHOW = run("!echo db=$APP_DB tools=$TOOLS agent=$SSH_AUTH_SOCK $(umask)")
@@ -94,3 +98,16 @@ def test_a_record_that_names_only_a_few_variables_goes_on_and_says_so(whorl, mod
     whorl("list")
     assert "kept only PATH" in "".join(model.wait_for(2).texts())
     eventually(lambda: whorl.json("list")[0]["state"] == "idle")
+
+
+def test_a_client_that_only_reconnects_does_not_restart_a_parked_session(whorl, model):
+    session = reboot_during_a_cell(whorl, model, APP_DB=SECRET)
+    whorl("list")
+    opening = {"cwd": str(whorl.project), "env": whorl.env, "resume": session}
+    with contextlib.closing(Client(Home(whorl.home))) as client:
+        client.connect(start=False)
+        with pytest.raises(WhorlError, match="APP_DB"):
+            client.call("join", opening=opening, again=True)
+        assert len(model.requests) == 1
+        client.call("join", opening=opening | {"env": whorl.env | {"APP_DB": SECRET}}, again=True)
+    assert f"db={SECRET}" in model.wait_for(3).last
