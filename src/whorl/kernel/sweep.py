@@ -18,11 +18,11 @@ def sweep(kernel: int) -> None:
 
 def members(sessions: Collection[int]) -> dict[int, int]:
     """The processes of these process sessions, each with its session."""
-    found = {pid: _session(pid) for pid in _pids()}
+    found = {pid: session_of(pid) for pid in all_pids()}
     return {pid: session for pid, session in found.items() if session is not None and session in sessions}
 
 
-def _pids() -> list[int]:
+def all_pids() -> list[int]:
     if os.path.isdir("/proc/self"):
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
     import psutil
@@ -30,7 +30,7 @@ def _pids() -> list[int]:
     return psutil.pids()
 
 
-def _session(pid: int) -> int | None:
+def session_of(pid: int) -> int | None:
     try:
         return os.getsid(pid)
     except OSError:
