@@ -122,6 +122,13 @@ def test_the_work_of_jobs_sub_agents_and_open_files_is_the_sessions(whorl, model
     assert [path.name for path in whorl.project.iterdir()] == ["shop.db"]
 
 
+@pytest.mark.usefixtures("watched")
+def test_what_a_gate_destroys_comes_back(whorl, project, model):
+    model.script("done")
+    assert whorl("-p", "--autonomous-gate", "rm .env", "go", "/undo").returncode == 0
+    assert (project / ".env").read_text() == "A=1\n"
+
+
 def test_a_tick_has_a_diff_and_an_undo(whorl, model):
     write(whorl.project, {"app.py": "x = 1\n"})
     model.script(run("edit('app.py', '1', '2')"), "done")

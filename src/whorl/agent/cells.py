@@ -99,6 +99,8 @@ class Cells:
             try:
                 start = await self.describe() if with_packages else self._starting(Path(empty_overlay))
                 await kernel.start(start, folder / "output", lambda _: None)
+                for feature in self._agent.features:
+                    await feature.prepare_apart(kernel)
                 kernel.memory.begin_cell()
                 async with asyncio.timeout(timeout):
                     answer = await kernel.request(target, arguments)

@@ -114,6 +114,9 @@ class Feature:
         """Before each cell, and on replacing a kernel. Returns a note for the model."""
         return None
 
+    async def prepare_apart(self, kernel: Kernel) -> None:
+        """A kernel has started for one piece of work, such as a gate, and will run no cell."""
+
     async def after_cell(self, kernel: Kernel, cell: int) -> None:
         """The cell has ended, its result is not yet in the log, and the kernel is alive."""
 

@@ -63,11 +63,16 @@ class Checkpoints(Feature):
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         if self.agent.root.settings.checkpoints:
             if fresh:
-                await self._recorder.watch(self.agent, kernel)
+                await self._recorder.watch_cells(self.agent, kernel)
             turn = self.agent.log.fold(Turn)
             if turn.calls and not turn.started:
                 await self._recorder.cell_starts(self.agent)
         return None
+
+    async def prepare_apart(self, kernel: Kernel) -> None:
+        if self.agent.root.settings.checkpoints:
+            await self._root._caught_up(for_cell=True)
+            await self._recorder.watch(kernel)
 
     async def before_outside_work(self) -> None:
         if self.agent.log.fold(Turn).started:

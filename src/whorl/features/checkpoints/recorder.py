@@ -104,17 +104,21 @@ class Recorder:
                     self._complain(error)
                 period.path.unlink()
 
-    async def watch(self, agent: Agent, kernel: Kernel) -> None:
-        """Start on a new kernel."""
+    async def watch(self, kernel: Kernel) -> bool:
+        """Record a new kernel's writes. Returns whether this system can."""
         if not self._folder.exists():
             self._publish(self._scope)
-        self._watches = [watch for watch in self._watches if watch.is_open]
+        watch = Watch(self._folder, self._before_write, self._save_later)
+        is_watched = await watch.start(kernel)
+        self._watches = [each for each in (*self._watches, watch) if each.is_open]
+        return is_watched
+
+    async def watch_cells(self, agent: Agent, kernel: Kernel) -> None:
+        """As `watch`, for the kernel that runs an agent's cells."""
         if agent.cells.is_inherited:  # a fork is watched together with the kernel that it came from
             is_watched = agent.parent not in self._unwatched
         else:
-            watch = Watch(self._folder, self._before_write, self._save_later)
-            is_watched = await watch.start(kernel)
-            self._watches.append(watch)
+            is_watched = await self.watch(kernel)
         if is_watched:
             self._unwatched.discard(agent)
         else:
