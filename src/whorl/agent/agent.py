@@ -65,6 +65,8 @@ class Agent:
     ) -> None:
         self.log, self.settings, self.env, self.home = log, settings, env, home
         self.models, self.clock, self.umask = models, clock, umask
+        self.secrets = log.secrets
+        """The tree's redactor. `holds(text)` finds a known secret, and `add(value)` makes one known."""
         self.process_limits = process_limits or {}
         """Its caller's resource limits and priorities."""
         self.parent = parent

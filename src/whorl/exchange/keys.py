@@ -8,10 +8,10 @@ from whorl import mcp_servers
 from whorl.harness.screening import secrets_in
 from whorl.home import Home, project_root
 from whorl.log import card
-from whorl.log.lines import is_key
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.providers import Providers
 from whorl.models.transport import Transport
+from whorl.secrets.values import is_key
 
 
 def keyring(home: Home, env: Mapping[str, str]) -> Keyring:

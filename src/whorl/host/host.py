@@ -33,6 +33,7 @@ from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.naming import split_thinking
 from whorl.models.transport import Transport
+from whorl.secrets.redactor import Redactor
 from whorl.text import scrub
 
 _ONE_SHOT_OUTAGE = 1800.0
@@ -171,7 +172,7 @@ class Host:
         if opening.one_shot and chosen.max_outage is None:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
         log.problems += self._problems
-        log.secrets = models.secrets
+        log.secrets = await Redactor.open(opening.env, cwd, models.secrets)
         log.append(Opened(opening.flags, moves.identity(cwd)))
         if opening.model or (model, thinking) != (context.model, context.thinking):
             log.append(ModelChosen(model, thinking))

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 
 from whorl import bounded
 from whorl.errors import UsageError
-from whorl.log.entries import VERSION, Entry, Header, Unknown
+from whorl.log.entries import VERSION, Entry, Header, Input, Preamble, Queued, Reply, Unknown
+from whorl.secrets import values
+from whorl.secrets.redactor import Redactor, mask_strings
 
 BRANCHING = "rewound"
 """The one type of entry whose parent is not the entry before it."""
@@ -21,7 +23,8 @@ BRANCHING = "rewound"
 _Id = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
 _BLOCK = 1 << 18
-_MIXED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])|sk-")
+_NAMES = {"type", "key", "call_id", "child", "model", "version", "path", "paths", "root", "directory"}
+"""Fields that name something. Masking one would lose what it names."""
 _encoder = msgspec.json.Encoder()
 _decoders: dict[str, msgspec.json.Decoder[Any]] = {}
 
@@ -42,15 +45,27 @@ def encode(entry: Entry | Header) -> bytes:
     return (entry.line if isinstance(entry, Unknown) else _encoder.encode(entry)) + b"\n"
 
 
-def is_key(secret: str) -> bool:
-    """Placeholder keys, such as `ollama` or `EMPTY`, are ordinary words."""
-    return len(secret) >= 20 or (len(secret) >= 8 and bool(_MIXED.match(secret)))
+def masked(entry: Entry, line: bytes, redactor: Redactor) -> bytes:
+    """Return an entry's line without its secrets. It is the same object if it holds none."""
+    if not redactor.may_mask(line.decode()):
+        return line
+    mask = redactor.mask_known if _is_authored(entry) else redactor.mask
+    fields = msgspec.json.decode(line)
+    cleaned = {name: value if name in _NAMES else mask_strings(value, mask) for name, value in fields.items()}
+    return line if cleaned == fields else _encoder.encode(cleaned) + b"\n"
+
+
+def _is_authored(entry: Entry) -> bool:
+    """Tell whether the user or the model wrote an entry. A key that they type is theirs to use."""
+    if isinstance(entry, Queued | Input):
+        return entry.source == "user"
+    return isinstance(entry, Reply | Preamble)
 
 
 def redact(line: bytes, secrets: Iterable[str]) -> bytes:
     """The same object if it holds none."""
     for secret in sorted(secrets, key=len, reverse=True):
-        if is_key(secret) and (encoded := _encoder.encode(secret)[1:-1]) in line:
+        if values.is_key(secret) and (encoded := _encoder.encode(secret)[1:-1]) in line:
             line = line.replace(encoded, b"[redacted key]")
     return line
 

@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -19,6 +19,7 @@ from whorl.log import fold, lines
 from whorl.log.entries import Entry, Header, Rewound
 from whorl.log.fold import Fold
 from whorl.log.tree import Tree
+from whorl.secrets.redactor import Redactor
 from whorl.tasks import Signal
 from whorl.text import scrub
 
@@ -49,8 +50,8 @@ class Log:
         self.grew = Signal()
         """Fires after the followers have been called."""
         self.warn: Callable[[str], None] = self.problems.append
-        self.secrets: Collection[str] = ()
-        """Keys to leave out of whatever is appended."""
+        self.secrets = Redactor()
+        """It masks whatever is appended."""
         self._clock = clock or Clock()
         self._folds: dict[type[Fold], Fold] = {kind: kind() for kind in folds}
         self._unsynced: list[tuple[Entry, bytes]] = []
@@ -211,7 +212,7 @@ class Log:
         except UnicodeEncodeError:  # a client has cut a string between the halves of a character
             line = scrub(json.dumps(to_builtins(entry), ensure_ascii=False)).encode() + b"\n"
             entry = lines.decode(line) or entry
-        if (cleaned := lines.redact(line, self.secrets)) is line:
+        if (cleaned := lines.masked(entry, line, self.secrets)) is line:
             return entry, line
         return lines.decode(cleaned) or entry, cleaned
 

@@ -1,0 +1,1 @@
+"""Finding secrets, and masking them in all that leaves a kernel."""

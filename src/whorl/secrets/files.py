@@ -1,0 +1,182 @@
+"""Reading the secrets in a project's `.env` files and in the user's credential stores."""
+
+import base64
+import contextlib
+import io
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from dotenv.parser import parse_stream
+
+from whorl.secrets import values
+from whorl.text import decode
+
+MOST_FOLDERS = 2000
+_LARGEST_FILE = 1 << 20
+_MOST_FILES_IN_A_STORE = 100
+
+_ENV_FILE = re.compile(r"\.env(?:rc)?(?:[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars")
+_EXAMPLE = re.compile(r"(?i)(?:^|[._-])(?:examples?|samples?|template|tmpl|tpl|dist|schema|defaults)\b")
+_NOT_THE_PROJECTS_OWN = {
+    *(".git", ".hg", "node_modules", "__pycache__", ".venv", "venv", "site-packages", ".tox", ".cache"),
+    *(".mypy_cache", ".ruff_cache", ".pytest_cache", ".next", ".gradle", "target", "vendor", ".whorl"),
+}
+_NO_SECRETS_IN_STORE = re.compile(r".*\.(?:pub|log|crt|db|lock)|known_hosts.*|authorized_keys.*")
+_FOLDERS_WITH_SECRETS = re.compile(r"sso|cli|cache|legacy_credentials|.*@.*|keys|agent")
+_FIELD = re.compile(
+    r"""(?<![\w.-])(?=([\w.-]+)["']?(?:[ \t]*[:=>][ \t]*|[ \t]+)(?:"([^"\n]+)"|'([^'\n]+)'|([^\s<]+)))"""
+)
+"""A name and its value in any of the stores' formats: JSON, INI, TOML, YAML, XML and netrc."""
+_PGPASS_LINE = re.compile(r"^[^\s:#]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(.+)$", re.MULTILINE)
+_PRIVATE_KEY = re.compile(r"(?s)PRIVATE KEY-----\n(.+?)\n-----END")
+
+_Version = tuple[int, int, int]
+
+
+class SecretFiles:
+    """Follows the files that hold secrets. Looking again costs one `stat` for each file and folder."""
+
+    def __init__(self, folders: Iterable[str] = (), stores: Iterable[str] = ()) -> None:
+        self._folders = list(dict.fromkeys(folders))
+        self._stores = list(stores)
+        self._more_env_files: frozenset[str] = frozenset()
+        self._versions: dict[str, _Version] = {}
+        self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
+
+    def follow(self, path: str) -> None:
+        """Follow one more `.env` file, which may lie outside the folders."""
+        self._more_env_files |= {path}
+
+    def new_values(self, most_folders: int = MOST_FOLDERS) -> set[str]:
+        """Return the secrets in the files that are new or have changed since the last call."""
+        found: set[str] = set()
+        for path in (*self._env_files(most_folders), *self._more_env_files):
+            if text := self._read_if_changed(path):
+                found.update(in_env_file(text))
+        for store in self._stores:
+            for path in _files_of(store) if os.access(store, os.F_OK) else ():
+                if text := self._read_if_changed(path):
+                    found.update(in_store(text))
+        return found
+
+    def _env_files(self, most_folders: int) -> Iterator[str]:
+        """Yield the `.env` files, nearest first."""
+        waiting = deque(self._folders)
+        seen: set[str] = set()
+        while waiting and len(seen) < most_folders:
+            folder = waiting.popleft()
+            if folder not in seen:
+                seen.add(folder)
+                env_files, subfolders = self._listing(folder)
+                yield from env_files
+                waiting += subfolders
+
+    def _listing(self, folder: str) -> tuple[list[str], list[str]]:
+        try:
+            version = _version(os.stat(folder))
+            if folder not in self._listings or self._listings[folder][0] != version:
+                with os.scandir(folder) as listing:
+                    entries = list(listing)
+                env_files = [entry.path for entry in entries if is_env_file(entry.name)]
+                subfolders = [entry.path for entry in entries if is_own_folder(entry)]
+                self._listings[folder] = (version, env_files, subfolders)
+        except OSError:
+            return [], []
+        return self._listings[folder][1:]
+
+    def _read_if_changed(self, path: str) -> str:
+        try:
+            version = _version(os.stat(path))
+        except OSError:
+            return ""
+        if self._versions.get(path) == version:
+            return ""
+        self._versions[path] = version
+        return decode(read_small(path))
+
+
+def is_env_file(name: str) -> bool:
+    """Tell whether a file of this name holds real settings, as `.env.local` does and `.env.example` not."""
+    return bool(_ENV_FILE.fullmatch(name)) and not _EXAMPLE.search(name)
+
+
+def is_own_folder(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry is a folder of the project's own, and not one of packages or caches."""
+    return entry.name not in _NOT_THE_PROJECTS_OWN and entry.is_dir(follow_symlinks=False)
+
+
+def read_small(path: str) -> bytes:
+    """Return a file's content, or nothing if it is large, unreadable or no regular file."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_FILE:
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                return file.read(_LARGEST_FILE) or b""
+    return b""
+
+
+def in_env_file(text: str) -> Iterator[str]:
+    """Yield the secrets in a `.env` file, with those that are commented out or on a malformed line."""
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.key and binding.value:
+            yield from values.secrets_of(binding.key, binding.value)
+            if _is_token(binding.value) and not re.search(r"(?i)public|publishable|(?:^|_)id$", binding.key):
+                yield binding.value
+        # Programs disagree about escapes and comments, so the value counts as it is written too.
+        for name, written in re.findall(
+            r"([\w.-]+)[ \t]*[=:][ \t]*(\S+)[ \t]*$", binding.original.string, re.M
+        ):
+            yield from values.secrets_of(name, written.strip("\"'"))
+
+
+def in_store(text: str) -> Iterator[str]:
+    """Yield the secrets in a credential store, whatever its format."""
+    if private_keys := _PRIVATE_KEY.findall(text):
+        yield from private_keys
+        return
+    yield from values.url_passwords(text)
+    for name, *spellings in _FIELD.findall(text):
+        value = "".join(spellings)
+        yield from values.secrets_of(name, value)
+        if name in ("auth", "_auth"):  # Docker and npm keep `user:password` in base64
+            yield from filter(values.is_password, (value, _password_in_base64(value)))
+        elif _is_token(value):
+            yield value
+    for password in _PGPASS_LINE.findall(text):
+        yield from filter(values.is_password, (password, re.sub(r"\\(.)", r"\1", password)))
+    if re.fullmatch(r"[\w.+/=-]+", text.strip()) and values.is_key(text.strip()):
+        yield text.strip()
+
+
+def _is_token(value: str) -> bool:
+    """Tell whether a value is a secret whatever its name. A hash or a UUID, which has one case, is not."""
+    has_both_cases = value not in (value.lower(), value.upper())
+    is_one_word = re.fullmatch(r"[\w+=-][\w.+/=-]*", value) is not None
+    return has_both_cases and is_one_word and values.looks_random(value, 16)
+
+
+def _password_in_base64(encoded: str) -> str:
+    try:
+        return base64.b64decode(encoded).decode().partition(":")[2]
+    except ValueError:
+        return ""
+
+
+def _files_of(store: str) -> list[str]:
+    """Return a store's files. Of a folder such as `~/.aws`, they are its own and its caches of tokens."""
+    if not os.path.isdir(store):
+        return [store]
+    if os.path.basename(store) in (".whorl", ".prime"):  # these hold sessions too
+        return [f"{store}/auth.json", f"{store}/agent/auth.json"]
+    found: list[str] = []
+    for folder, subfolders, names in os.walk(store):
+        subfolders[:] = filter(_FOLDERS_WITH_SECRETS.fullmatch, subfolders)
+        found += [f"{folder}/{name}" for name in names if not _NO_SECRETS_IN_STORE.fullmatch(name)]
+    return found[:_MOST_FILES_IN_A_STORE]
+
+
+def _version(status: os.stat_result) -> _Version:
+    return status.st_ino, status.st_size, status.st_ctime_ns
