@@ -15,7 +15,7 @@ from whorl.events import Delta, Emit, Event
 from whorl.log.context import Context
 from whorl.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
 from whorl.log.spend import Bill, OpenCalls, Spend
-from whorl.messages import Usage
+from whorl.messages import ToolCall, Usage
 from whorl.models import tokens
 from whorl.models.history import Repairs
 from whorl.models.naming import split_thinking
@@ -32,6 +32,7 @@ class Calls:
     def __init__(self, agent: "Agent") -> None:
         self._agent = agent
         self._repairs, self._renderings, self._gauge = Repairs(), Renderings(), Gauge()
+        self._latest_calls: tuple[ToolCall, ...] = ()
         agent.log.append(*map(_as_estimated, agent.log.fold(OpenCalls).started.values()))
 
     @property
@@ -98,9 +99,19 @@ class Calls:
         """Append a `Reply` or a `Failure`."""
 
         def record(response: Response, fields: dict[str, Any]) -> Entry:
-            return Failure(response.fault, **fields) if response.fault else Reply(response.message, **fields)
+            if response.fault:
+                return Failure(response.fault, **fields)
+            self._latest_calls = response.message.calls
+            return Reply(response.message, **fields)
 
         await self._call(self.request(), self.model, self._agent.emit, record)
+
+    def as_written(self, call: ToolCall) -> ToolCall:
+        """Return a call as the model wrote it. The log masks a secret even if the model made it up."""
+        for written in self._latest_calls:
+            if written.id == call.id and self._agent.secrets.mask_known(written.arguments) == call.arguments:
+                return written
+        return call
 
     async def aside(self, request: Request, model: str | None = None) -> Response:
         """A call that is no part of the conversation, retried by the same policy. Only its cost is logged.

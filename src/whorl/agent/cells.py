@@ -55,7 +55,7 @@ class Cells:
             log.append(CellResult(call.id, (Text(_CUT_SHORT),), "interrupted"))
             return
         try:
-            cell = tool.parse(call)
+            cell = tool.parse(self._agent.calls.as_written(call))
         except UsageError as error:
             log.append(CellResult(call.id, (Text(str(error)),), "refused"))
             return
@@ -106,6 +106,7 @@ class Cells:
                     answer = await kernel.request(target, arguments)
                 if kernel.memory.has_stopped_cell:
                     self._agent.say(f"A command went over {kernel.memory.described}, and was killed.")
+                await self._agent.secrets.learn()
                 return answer
             finally:
                 await kernel.close()
@@ -156,7 +157,8 @@ class Cells:
             self._notes.append(f"The kernel died between cells: {self.kernel.death}.")
             await self.close(keep_place=True)
         self.place = self.place or await agent.limits.place(agent.depth)
-        self.kernel, self.as_of = Kernel(self._zygote, self._call, self._ended, self._memory_limit), 0
+        self.kernel = Kernel(self._zygote, self._call, self._ended, self._memory_limit, agent.secrets)
+        self.as_of = 0
         inherited, self.inherited, self.is_inherited = self.inherited, None, self.inherited is not None
         start = asyncio.create_task(self.describe())  # while the zygote forks
         try:
@@ -190,6 +192,7 @@ class Cells:
         return start
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
+        self._agent.secrets.refresh_within_budget()  # the cell may have just written a `.env` file
         return await self._agent.commands.call(name, arguments, from_kernel=True)
 
     def _ended(self) -> None:

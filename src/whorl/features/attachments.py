@@ -140,6 +140,9 @@ class Attachments(Feature):
             files.replace(path := self._kept("message"), text.encode())
             text = f"{bind(path, 'my message', None)}It is too long to show whole. It ends:\n{text[-1000:]}"
         room -= estimate_text(text)
+        for attachment in attachments:
+            self.agent.secrets.files.follow(attachment.path)
+        self.agent.secrets.refresh()
         for each in attachments:
             path, label = Path(each.path), scrub(each.label)
             shown = None if each.variable else self._inline(path, label, room)
@@ -148,8 +151,11 @@ class Attachments(Feature):
                     path = _keep(path, self._kept("input"))
                 shown = [Text(bind(path, label, each.variable))]
             room -= sum(estimate_text(block.text) for block in shown if isinstance(block, Text))
-            blocks += shown
+            blocks += map(self._masked, shown)
         return bindings, (*blocks, Text(text)) if text else tuple(blocks)
+
+    def _masked(self, block: Text | Image) -> Text | Image:
+        return Text(self.agent.secrets.mask(block.text)) if isinstance(block, Text) else block
 
     def _inline(self, path: Path, label: str, room: int) -> list[Text | Image] | None:
         if path.is_dir():

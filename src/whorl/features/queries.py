@@ -12,6 +12,7 @@ from whorl.errors import OverBudget
 from whorl.messages import Message, Text, UserMessage, text_of
 from whorl.models.naming import split_thinking
 from whorl.models.request import Request, Thinking
+from whorl.secrets.restoring import MaskedText
 from whorl.tasks import in_turns
 
 _ATTEMPTS = 3
@@ -47,6 +48,7 @@ class Queries(Feature):
             chosen = await agent.models.choose(name, None, agent.cwd) if name else agent.calls.model
             if schema is not None:
                 await asyncio.to_thread(schemas.check, schema)
+            await agent.secrets.learn("\n".join(prompts))
             answers = await in_turns(
                 prompts,
                 lambda prompt: self._one(prompt, chosen, thinking, schema),
@@ -62,7 +64,8 @@ class Queries(Feature):
             return {"error": "The prompt is empty."}
         if schema is not None:
             prompt = f"{prompt}\n\nAnswer with JSON alone, which must fit this schema: {json.dumps(schema)}"
-        messages: list[Message] = [UserMessage((Text(prompt),))]
+        masked = MaskedText.of(prompt, self.agent.secrets.known_spans(prompt))
+        messages: list[Message] = [UserMessage((Text(masked.text),))]
         for _ in range(_ATTEMPTS):
             request = Request(tuple(messages), purpose="query", thinking=thinking)
             try:
@@ -73,11 +76,11 @@ class Queries(Feature):
                 return {"error": response.fault.message}
             text = text_of(response.message.content)
             if schema is None:
-                return {"text": text.strip()}
+                return {"text": masked.restored(text).strip()}
             encoded = schemas.json_in(text)
             problem = await asyncio.to_thread(schemas.problem, schema, encoded)
             if problem is None:
-                return {"json": encoded}
+                return {"json": masked.restored_json(encoded)}
             follow_up = f"That does not fit the schema: {problem}. Answer again, with JSON alone."
             messages += [response.message, UserMessage((Text(follow_up),))]
         return {"error": f"After {_ATTEMPTS} tries the answer does not fit the schema: {problem}."}

@@ -9,16 +9,19 @@ from whorl.events import Delta, Emit
 from whorl.images import is_sendable
 from whorl.kernel.spool import Spool, drain
 from whorl.messages import Image
-from whorl.text import error_handler, plain
+from whorl.secrets.redactor import Redactor
+from whorl.secrets.stream import MaskedStream
+from whorl.text import error_handler, plain, without_escapes
 
 MOST_IMAGES = 8
 _LIVE_BYTES_PER_SECOND = 256 << 10
 
 
 class Output:
-    def __init__(self, pipe: int, folder: Path, emit: Emit) -> None:
+    def __init__(self, pipe: int, folder: Path, emit: Emit, secrets: Redactor) -> None:
         self.pipe = pipe
-        self._folder, self._emit = folder, emit
+        self._folder, self._secrets = folder, secrets
+        self._live = MaskedStream(secrets, lambda text: emit(Delta("output", text)))
         self._cell: Spool | None = None
         self._background = self._new_background()
         self._images: list[Image] = []
@@ -39,18 +42,19 @@ class Output:
         self._drain()
         self._cell = Spool(self._folder / f"cell-{cell}.txt")
 
-    def end(self, limit: int) -> tuple[str, tuple[Image, ...]]:
+    async def end(self, limit: int) -> tuple[str, tuple[Image, ...]]:
         """The cell's output and images, after the background output that has gathered since the last."""
         self._drain()
         assert self._cell
-        text = _readable(self._cell, limit).lstrip("\n")
-        self._cell.close()
-        self._cell = None
-        if self._background.size:
-            earlier = _readable(self._background, limit // 4)
+        cell, background = self._cell, self._background
+        self._cell, self._background = None, self._new_background()
+        if printed := [*filter(None, (cell.ends(limit), background.ends(limit), self._live.stop()))]:
+            await self._secrets.learn(without_escapes("\n".join(printed)))
+        self._live.flush()
+        text = self._readable(cell, limit).lstrip("\n")
+        if background.size:
+            earlier = self._readable(background, limit // 4)
             text = f"[background output]\n{earlier}\n[end of background output]\n{text}".rstrip()
-            self._background.close()
-            self._background = self._new_background()
         if self._images_dropped:
             text += f"\n[Only the first {MOST_IMAGES} images are shown; {self._images_dropped} more are not.]"
         images, self._images, self._images_dropped = tuple(self._images), [], 0
@@ -71,12 +75,15 @@ class Output:
         """Stream to whoever watches, no faster than anyone could read."""
         if (second := int(time.monotonic())) != self._live_second:
             self._live_second, self._live_bytes = second, 0
-        if data := data[: _LIVE_BYTES_PER_SECOND - self._live_bytes]:
-            self._live_bytes += len(data)
-            self._emit(Delta("output", self._decoder.decode(data)))
+        if shown := data[: _LIVE_BYTES_PER_SECOND - self._live_bytes]:
+            self._live_bytes += len(shown)
+            self._live.write(self._decoder.decode(shown))
+        if len(shown) < len(data):
+            self._live.skip()
 
     def close(self) -> None:
         os.close(self.pipe)
+        self._live.stop()
         self._background.close()
 
     def _take(self, data: bytes) -> None:
@@ -88,13 +95,14 @@ class Output:
         for chunk in drain(self.pipe):
             self._take(chunk)
 
+    def _readable(self, spool: Spool, limit: int) -> str:
+        """Return a spool's ends, masked, and close it."""
+        raw = spool.bounded(limit, self._secrets.known_spans)
+        # A control character is spelled out in four.
+        if len(text := plain(raw)) > max(len(raw), limit):
+            text = plain(spool.bounded(limit // 4, self._secrets.known_spans))
+        spool.close()
+        return self._secrets.mask_known(text).rstrip()
+
     def _new_background(self) -> Spool:
         return Spool(self._folder / f"background-{os.urandom(4).hex()}.txt")
-
-
-def _readable(spool: Spool, limit: int) -> str:
-    raw = spool.bounded(limit)
-    # A control character is spelled out in four.
-    if len(text := plain(raw)) > max(len(raw), limit):
-        text = plain(spool.bounded(limit // 4))
-    return text.rstrip()

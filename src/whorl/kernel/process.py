@@ -24,6 +24,7 @@ from whorl.kernel.sweep import sweep
 from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, Zygote
 from whorl.messages import Image
+from whorl.secrets.redactor import Redactor
 from whorl.text import scrub
 
 T = TypeVar("T")
@@ -56,10 +57,12 @@ class Kernel:
         on_call: HostCall = _no_commands,
         on_death: Callable[[], None] = lambda: None,
         memory_limit: int = 0,
+        secrets: Redactor | None = None,
     ) -> None:
         """`memory_limit` is in bytes, and 0 for none."""
         self.pid = 0
         self._memory_limit = memory_limit
+        self._secrets = secrets or Redactor()
         self.death: str | None = None
         """How it ended, in words. None while it lives."""
         self._zygote, self._on_call, self._on_death = zygote, on_call, on_death
@@ -93,7 +96,7 @@ class Kernel:
         if inherited:
             self._zygote.watch(self.pid, self._exited)
         os.set_blocking(pipe, False)
-        self._output = Output(pipe, output_folder, emit)
+        self._output = Output(pipe, output_folder, emit, self._secrets)
         for close in (channel.close, self._side.close, self._output.close):
             self._resources.callback(close)
         reader, self._writer = await asyncio.open_connection(sock=channel)
@@ -123,8 +126,8 @@ class Kernel:
         else:
             status = "interrupted" if interrupted.done() else "timeout"
             await self._stop(answer)
-        text, images = self._output.end(limit)
         waited, seconds = watch.waited, watch.elapsed
+        text, images = await self._output.end(limit)
         await self.memory.check()
         if not self.memory.has_stopped_cell:
             self.memory.end_cell()

@@ -5,15 +5,18 @@ import os
 import re
 import struct
 import termios
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from whorl.text import error_handler
 
 ON_DISK = 64 << 20
 _KEPT = 128 << 10
+_MARGIN = 4 << 10
 _CHUNK = 1 << 16
 _CUT_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z")
+
+FindSecrets = Callable[[str], list[tuple[int, int]]]
 
 
 class Spool:
@@ -39,8 +42,15 @@ class Spool:
     def tail(self) -> str:
         return _text(self._tail)
 
-    def bounded(self, limit: int) -> str:
-        """At most about `limit` bytes: the two ends, and where the rest is."""
+    def ends(self, limit: int) -> str:
+        """Return all that `bounded` could show, and some more around the cut."""
+        half = min(limit, _KEPT) // 2 + _MARGIN
+        if self.size <= min(2 * half, _KEPT):
+            return _text(self._head)
+        return f"{_text(self._head[:half])}\n{_text(self._tail[-half:])}"
+
+    def bounded(self, limit: int, find_secrets: FindSecrets) -> str:
+        """At most about `limit` bytes: the two ends, and where the rest is. No secret is cut in two."""
         half = min(limit, _KEPT) // 2
         if self.size <= 2 * half:
             return _text(self._head)
@@ -49,7 +59,9 @@ class Spool:
         # Cut at line ends where one is near, and never inside a character.
         head = head[: head.rfind(b"\n", -200) + 1] or _CUT_CHARACTER.sub(b"", head)
         tail = tail[tail.find(b"\n", 0, 200) + 1 :].lstrip(bytes(range(128, 192)))
-        return self._joined(head, tail)
+        head_stop, _ = _secret_at(self._head, len(head), find_secrets)
+        _, tail_start = _secret_at(self._tail, len(self._tail) - len(tail), find_secrets)
+        return self._joined(head[:head_stop], bytes(self._tail[tail_start:]))
 
     def whole(self) -> str:
         """All of it, or as much as was kept."""
@@ -100,6 +112,17 @@ def drain(pipe: int) -> Iterator[bytes]:
     while left > 0 and (chunk := os.read(pipe, min(left, _CHUNK))):
         left -= len(chunk)
         yield chunk
+
+
+def _secret_at(data: bytearray, position: int, find_secrets: FindSecrets) -> tuple[int, int]:
+    """Return the range of the secret that a position divides, or else an empty range there."""
+    offset = max(0, position - _MARGIN)
+    text = data[offset : position + _MARGIN].decode(errors="surrogateescape")
+    for span in find_secrets(text):
+        start, stop = (offset + len(text[:end].encode(errors="surrogateescape")) for end in span)
+        if start < position < stop:
+            return start, stop
+    return position, position
 
 
 def _text(data: bytes | bytearray) -> str:

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from whorl import bounded
 from whorl.errors import UsageError
 from whorl.log.entries import VERSION, Entry, Header, Input, Preamble, Queued, Reply, Unknown
-from whorl.secrets import values
 from whorl.secrets.redactor import Redactor, mask_strings
 
 BRANCHING = "rewound"
@@ -60,14 +59,6 @@ def _is_authored(entry: Entry) -> bool:
     if isinstance(entry, Queued | Input):
         return entry.source == "user"
     return isinstance(entry, Reply | Preamble)
-
-
-def redact(line: bytes, secrets: Iterable[str]) -> bytes:
-    """The same object if it holds none."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if values.is_key(secret) and (encoded := _encoder.encode(secret)[1:-1]) in line:
-            line = line.replace(encoded, b"[redacted key]")
-    return line
 
 
 def envelope(line: bytes) -> Envelope | None:

@@ -74,7 +74,4 @@ class Access(Struct, frozen=True):
 
     def redact(self, text: str) -> str:
         """Servers quote the key that they refuse, and faults are logged."""
-        for value in (self.key, *self.headers.values()):
-            if value and len(secret := value.removeprefix("Bearer ")) >= 6:
-                text = text.replace(secret, "[redacted]")
         return text

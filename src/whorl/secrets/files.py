@@ -1,21 +1,20 @@
 """Reading the secrets in a project's `.env` files and in the user's credential stores."""
 
 import base64
-import contextlib
 import io
 import os
 import re
-import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 from dotenv.parser import parse_stream
 
 from whorl.secrets import values
+from whorl.secrets.named_files import read_small
 from whorl.text import decode
 
 MOST_FOLDERS = 2000
-_LARGEST_FILE = 1 << 20
+_MOST_FOLLOWED = 500
 _MOST_FILES_IN_A_STORE = 100
 
 _ENV_FILE = re.compile(r"\.env(?:rc)?(?:[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars")
@@ -31,6 +30,7 @@ _FIELD = re.compile(
 )
 """A name and its value in any of the stores' formats: JSON, INI, TOML, YAML, XML and netrc."""
 _PGPASS_LINE = re.compile(r"^[^\s:#]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(.+)$", re.MULTILINE)
+_LAST_WORD_ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]+)[ \t]*[=:][ \t]*(\S+)[ \t]*$", re.MULTILINE)
 _PRIVATE_KEY = re.compile(r"(?s)PRIVATE KEY-----\n(.+?)\n-----END")
 
 _Version = tuple[int, int, int]
@@ -47,8 +47,9 @@ class SecretFiles:
         self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
 
     def follow(self, path: str) -> None:
-        """Follow one more `.env` file, which may lie outside the folders."""
-        self._more_env_files |= {path}
+        """Follow one more file if it is a `.env` file. It may lie outside the folders."""
+        if is_env_file(os.path.basename(path)) and len(self._more_env_files) < _MOST_FOLLOWED:
+            self._more_env_files |= {path}
 
     def new_values(self, most_folders: int = MOST_FOLDERS) -> set[str]:
         """Return the secrets in the files that are new or have changed since the last call."""
@@ -108,16 +109,6 @@ def is_own_folder(entry: os.DirEntry[str]) -> bool:
     return entry.name not in _NOT_THE_PROJECTS_OWN and entry.is_dir(follow_symlinks=False)
 
 
-def read_small(path: str) -> bytes:
-    """Return a file's content, or nothing if it is large, unreadable or no regular file."""
-    with contextlib.suppress(OSError, ValueError):
-        status = os.stat(path)
-        if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_FILE:
-            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                return file.read(_LARGEST_FILE) or b""
-    return b""
-
-
 def in_env_file(text: str) -> Iterator[str]:
     """Yield the secrets in a `.env` file, with those that are commented out or on a malformed line."""
     for binding in parse_stream(io.StringIO(text)):
@@ -126,9 +117,7 @@ def in_env_file(text: str) -> Iterator[str]:
             if _is_token(binding.value) and not re.search(r"(?i)public|publishable|(?:^|_)id$", binding.key):
                 yield binding.value
         # Programs disagree about escapes and comments, so the value counts as it is written too.
-        for name, written in re.findall(
-            r"([\w.-]+)[ \t]*[=:][ \t]*(\S+)[ \t]*$", binding.original.string, re.M
-        ):
+        for name, written in _LAST_WORD_ASSIGNED.findall(binding.original.string):
             yield from values.secrets_of(name, written.strip("\"'"))
 
 

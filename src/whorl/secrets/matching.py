@@ -14,7 +14,7 @@ from whorl.secrets.values import looks_random
 
 Span = tuple[int, int]
 
-_END = 12
+_END = 10
 """How many characters at either end of a key give it away, when the rest has been cut off."""
 _SHORTEST_INSIDE_WORDS = 10
 _LONGEST_WORD = 200

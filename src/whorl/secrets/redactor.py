@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from whorl.secrets.marker import MARKER
 from whorl.secrets.matching import Matcher, Span, merged
 from whorl.text import scrub
 
-_MOST_DETECTED = 1000
 _FOLDERS_AT_FIRST = 30
 _SHORTEST = 6
+_BURST_SECONDS = 0.25
+_SHARE_OF_TIME = 0.05
 
 
 class Redactor:
@@ -28,9 +30,16 @@ class Redactor:
         self._keys = keys
         self._directory = ""
         self._added: set[str] = set()
-        self._detected: set[str] = set()
-        self._matcher = ((0, 0, 0), Matcher(()))
+        self._matcher = ((0, 0), Matcher(()))
         self._reading = threading.Lock()
+        self._paid_off_at = 0.0
+
+    @classmethod
+    def of(cls, secrets: Iterable[str]) -> "Redactor":
+        """Make one that knows just these values."""
+        redactor = cls()
+        redactor.add(*secrets)
+        return redactor
 
     @classmethod
     def for_session(cls, env: Mapping[str, str], cwd: Path | None, keys: Collection[str] = ()) -> "Redactor":
@@ -54,7 +63,7 @@ class Redactor:
     def known(self) -> set[str]:
         """All the values that it masks."""
         keys = filter(values.is_key, list(self._keys))
-        return {*map(scrub, keys), *self._added, *self._detected}
+        return {*map(scrub, keys), *self._added.copy()}
 
     def add(self, *secrets: str) -> None:
         """Mask these values from now on, except any that is very short or part of the project's own path."""
@@ -71,6 +80,13 @@ class Redactor:
         """Learn the secrets of the `.env` files and stores that have changed. This blocks."""
         with self._reading:
             self.add(*self.files.new_values(most_folders))
+
+    def refresh_within_budget(self) -> None:
+        """Refresh, unless calls come so fast that refreshing would take over a twentieth of the time."""
+        began = time.monotonic()
+        if self._paid_off_at - began < _BURST_SECONDS / _SHARE_OF_TIME:
+            self.refresh()
+            self._paid_off_at = max(self._paid_off_at, began) + (time.monotonic() - began) / _SHARE_OF_TIME
 
     async def learn(self, text: str = "") -> None:
         """Refresh, and detect the keys in a text, off the event loop. `mask_known` then masks all of them."""
@@ -95,8 +111,7 @@ class Redactor:
 
     def spans(self, text: str) -> list[Span]:
         """Return what `mask` would replace, in order."""
-        if unremembered := self._detect(text):
-            return merged([*self.known_spans(text), *Matcher(unremembered).spans(text)])
+        self._detect(text)
         return self.known_spans(text)
 
     def known_spans(self, text: str) -> list[Span]:
@@ -111,16 +126,12 @@ class Redactor:
         """Return the position from which more text could complete a known value, or else the length."""
         return self._current().unfinished(text)
 
-    def _detect(self, text: str) -> set[str]:
-        """Remember the keys in a text, and return those for which there is no room."""
-        found = {scrub(key) for key in shapes.keys_in(self.mask_known(text))}
-        if len(self._detected) + len(found) > _MOST_DETECTED:
-            return found
-        self._detected.update(found)
-        return set()
+    def _detect(self, text: str) -> None:
+        if shapes.may_hold_keys(text):
+            self.add(*shapes.keys_in(self.mask_known(text)))
 
     def _current(self) -> Matcher:
-        sizes = (len(self._keys), len(self._added), len(self._detected))  # none of them ever shrinks
+        sizes = (len(self._keys), len(self._added))  # neither ever shrinks
         built_for, matcher = self._matcher
         if sizes != built_for:
             matcher = Matcher(self.known)

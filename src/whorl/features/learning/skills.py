@@ -153,7 +153,7 @@ class Skills(Feature):
         held = self.agent.harness.refresh().ledger("project").lesson(f"skill/{skill.name}")
         if held and held.status == "quarantined" and not held.standing:
             return "it is in quarantine"
-        if screening.redact(skill.description, ()) != skill.description:
+        if self.agent.secrets.mask_strictly(skill.description) != skill.description:
             return "its description holds a key"
         sources = [
             each.read_text("utf-8", "replace")

@@ -21,6 +21,7 @@ from whorl.harness.wishes import Wish, fields_of
 from whorl.kernel.zygote import KernelError
 from whorl.messages import Text, UserMessage, text_of
 from whorl.models.request import Request
+from whorl.secrets.marker import MARKER
 from whorl.text import clip, scrub
 
 _TIME_TO_CHECK = 120
@@ -51,7 +52,7 @@ def evidence(agent: Agent, first: int, last: int, cited: Sequence[int] = (), tex
 
 
 def clean(agent: Agent, text: str) -> str:
-    return screening.redact(scrub(text), screening.secrets_in(agent.env, agent.models.secrets))
+    return agent.secrets.mask_strictly(scrub(text))
 
 
 def announce(agent: Agent, made: Sequence[Past]) -> None:
@@ -145,7 +146,7 @@ def _screen(agent: Agent, wishes: Sequence[Wish]) -> list[Wish]:
                 raise UsageError(f"Only the user can remove {wish.id!r} now: {tainted}.")
             vetted.append(wish)
             continue
-        has_secret = screening.REDACTED in clean(agent, lesson.text)
+        has_secret = MARKER in clean(agent, lesson.text)
         hold = (
             screening.denied(lesson.text, agent.settings.deny) or screening.injected(lesson.text) or tainted
         )

@@ -11,6 +11,7 @@ from whorl.errors import WhorlError
 from whorl.kernel.api.calling import checked, ready, wrong
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
+from whorl.secrets.marker import MARKER
 from whorl.text import clip, decode, scrub, sniff, unix_lines
 
 _LINE_END = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
@@ -28,6 +29,7 @@ def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
 
     It must match exactly once, indentation included; if not, nothing changes and the error shows the near
     misses. Write line ends as \\n: the file keeps its own line ends, encoding and permissions.
+    A masked secret that is in both strings keeps its real value.
     To create a file, use Path(path).write_text(...).
     """
     if not (isinstance(path, str | os.PathLike) and isinstance(old_str, str) and isinstance(new_str, str)):
@@ -40,6 +42,8 @@ def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
     codec, bom = sniff(before)
     if codec is None:
         raise EditError(f"{path} is not a text file.")
+    if MARKER in old + new:
+        old, new = _with_real_secrets(decode(before), old, new)
     # This decoding is lossless, so encoding again gives back all bytes outside the match.
     handler = "surrogateescape" if codec == "utf-8" else "surrogatepass"
     text = before[bom:].decode(codec, handler)
@@ -58,6 +62,15 @@ def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
     line = _line_of(text, match.start())
     link.tell("files.edited", path=scrub(str(target)), diff=_diff(decode(before), decode(after), line))
     return ready(f"Edited {path} at line {line}.")
+
+
+def _with_real_secrets(text: str, old: str, new: str) -> tuple[str, str]:
+    """Return the strings of an edit with the file's own secrets in the place of the markers."""
+    try:
+        real_old, real_new = link.call("secrets.real_edit", {"text": text, "old": old, "new": new}).result()
+    except WhorlError as error:
+        raise EditError(str(error)) from None
+    return real_old, real_new
 
 
 def _find(text: str, old: str, path: str, data: bytes) -> re.Match[str]:

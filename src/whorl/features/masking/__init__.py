@@ -1,0 +1,1 @@
+"""Keeping the marker that stands for a secret out of the user's files."""
