@@ -74,7 +74,7 @@ def test_it_installs_as_the_readme_says_and_needs_no_set_up(whorl, clone, source
     looking = f"len(open({str(whorl.home / 'models.json')!r}).read())"
     version, secret = whorl.cells("import sys, xllamacpp; print(sys.version)", looking)
     assert version.startswith(python) and python in psutil.Process(whorl.daemon()).exe()
-    assert "Error" in secret or not any(abilities())
+    assert "Error" in secret or not abilities().confines
 
     whorl.home.chmod(0o700)
     assert whorl.json("doctor")["ok"]

@@ -68,7 +68,8 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     allow_write: Names = ()
     allow_read: Names = ()
     pass_env: Names = ()
-    network: bool = True
+    network: bool | Literal["allow-list"] = "allow-list"
+    allow_hosts: Names = ()
     harness_budget: Annotated[int, Meta(ge=0)] = 12_000
     negative_lesson_days: Annotated[float, Meta(gt=0, le=1e6)] = 30
     require_check: bool = False

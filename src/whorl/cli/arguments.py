@@ -186,6 +186,7 @@ def build() -> Parser:
         ("--allow-write", "allowWrite", path, "PATH", "let cells write here too"),
         ("--allow-read", "allowRead", path, "PATH", "let cells read what is hidden here"),
         ("--pass-env", "passEnv", variable, "NAME", "let cells see this provider key"),
+        ("--allow-host", "allowHosts", str, "HOST", "let cells reach this host too"),
     ):
         flag(name, dest=_SETTING + setting, action="append", type=kind, metavar=metavar, help=summary)
     flag("--no-network", dest=f"{_SETTING}network", action="store_const", const=False, help="for cells")

@@ -128,7 +128,7 @@ class _Doctor:
             yield _Seen("problem", f"A trial cell gave: {outcome.text or outcome.status}")
 
     async def sandbox(self) -> AsyncIterator[_Seen]:
-        landlock, namespaces = abilities()
+        landlock, namespaces, _ = abilities()
         means = " and ".join([f"Landlock {landlock}"] * bool(landlock) + ["namespaces"] * namespaces)
         if not means:
             yield _Seen("note", "Cells run with all your rights: there is no Landlock and no user namespace.")

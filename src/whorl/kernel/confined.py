@@ -8,6 +8,8 @@ from whorl.interpreter import python_command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from whorl.kernel.frames import Start
 
 
@@ -15,8 +17,11 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
     """What to run, and what to send to its standard input. Give it `start.env`."""
     if start.confinement is None:
         return list(arguments), b""
+    import msgspec
+
+    policy = msgspec.msgpack.encode(start.policy) if start.policy else b""
     launcher = python_command(__name__, start.confinement.hook, *arguments)
-    return [launcher[0], "-S", *launcher[1:]], marshal.dumps(start.confinement.options)
+    return [launcher[0], "-S", *launcher[1:]], marshal.dumps((start.confinement.options, policy))
 
 
 def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str]:
@@ -29,14 +34,26 @@ def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str
     return words
 
 
+def _fork_supervised(policy: bytes) -> "Callable[[], None]":
+    import msgspec
+
+    from whorl.kernel.supervision import standalone
+    from whorl.kernel.supervision.policy import Policy
+
+    return standalone.fork(msgspec.msgpack.decode(policy, type=Policy))
+
+
 def main() -> None:
     module, function, *rules = sys.argv[1].split(":", 2)
     try:
         with open(rules[0] if rules else 0, "rb", closefd=bool(rules)) as file:
-            options = marshal.loads(file.read())
+            options, policy = marshal.loads(file.read())
         for path in rules:
             os.unlink(path)
+        begin_supervision = _fork_supervised(policy) if policy else None
         getattr(__import__(module, fromlist=[function]), function)(**options)
+        if begin_supervision:
+            begin_supervision()
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:
         sys.exit(f"Cannot run {sys.argv[2]}: {error}")

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from whorl.kernel.supervision.policy import Policy
 from whorl.messages import Image
 
 LARGEST = 256 << 20
@@ -13,7 +14,8 @@ LENGTH = struct.Struct("!I")
 
 ZYGOTE_RECORD = struct.Struct("!cqq")
 """Between host and zygote: one of the letters below, a pid and an exit code."""
-FORK, WATCH, FORGET, SUPERVISE, FORKED, EXITED = b"F", b"W", b"G", b"S", b"P", b"X"
+FORK, WATCH, FORGET, SUPERVISE, RECORD = b"F", b"W", b"G", b"S", b"R"
+FORKED, EXITED, ALL_ENDED = b"P", b"X", b"E"
 
 
 class _Frame(Struct, frozen=True, tag=True, array_like=True):
@@ -54,6 +56,8 @@ class Start(_Frame, frozen=True):
     process_limits: dict[str, list[int]] = {}
     moves: tuple[tuple[str, str], ...] = ()
     """The old and new directory of each move of the session, which its snapshot may be older than."""
+    policy: Policy | None = None
+    """What a supervisor enforces on a confined kernel. None where the system has no supervision."""
 
 
 class Execute(_Frame, frozen=True):

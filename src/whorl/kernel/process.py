@@ -20,6 +20,8 @@ from whorl.kernel import frames
 from whorl.kernel.memory import MemoryWatch
 from whorl.kernel.output import Output
 from whorl.kernel.stopwatch import Stopwatch
+from whorl.kernel.supervision import listener, supervised
+from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.sweep import sweep
 from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, Zygote
@@ -59,6 +61,7 @@ class Kernel:
     ) -> None:
         """`memory_limit` is in bytes, and 0 for none."""
         self.pid = 0
+        self.is_supervised = False
         self._memory_limit = memory_limit
         self.death: str | None = None
         """How it ended, in words. None while it lives."""
@@ -102,7 +105,11 @@ class Kernel:
         loop.add_reader(pipe, lambda: self._output.read() or loop.remove_reader(pipe))
         self._resources.callback(loop.remove_reader, pipe)
         self._serving = asyncio.create_task(self._serve(reader))
-        ready = await self._ask(0, start if isinstance(start, frames.Start) else await start)
+        described = start if isinstance(start, frames.Start) else await start
+        if described.confinement and described.policy and not inherited:
+            loop.add_reader(self._side, self._supervise, described.policy)
+            self._resources.callback(loop.remove_reader, self._side)
+        ready = await self._ask(0, described)
         if ready is None or ready.error:
             raise KernelError(f"The kernel could not start: {ready.error if ready else self.death}.")
 
@@ -181,6 +188,14 @@ class Kernel:
         if self._serving:
             await self._serving
         self._resources.close()
+
+    def _supervise(self, policy: Policy) -> None:
+        """The kernel sends its listener as it confines itself, before it runs any code of the project's."""
+        asyncio.get_running_loop().remove_reader(self._side)
+        taken = listener.take(self._side)
+        if taken is not None:
+            self._zygote.supervise(self.pid, taken, supervised.as_descriptor(policy))
+            self.is_supervised = True
 
     def _invoke(
         self, target: str, arguments: dict[str, Any], descriptors: Sequence[int]

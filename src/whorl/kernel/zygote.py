@@ -9,7 +9,17 @@ from collections.abc import Callable, Sequence
 
 from whorl.errors import WhorlError
 from whorl.interpreter import python_command
-from whorl.kernel.frames import EXITED, FORGET, FORK, FORKED, SUPERVISE, WATCH, ZYGOTE_RECORD
+from whorl.kernel.frames import (
+    ALL_ENDED,
+    EXITED,
+    FORGET,
+    FORK,
+    FORKED,
+    RECORD,
+    SUPERVISE,
+    WATCH,
+    ZYGOTE_RECORD,
+)
 
 # The zygote serves every session, so it gets only what the dynamic loader and the locale need.
 _INHERITED = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
@@ -34,8 +44,9 @@ class Zygote:
         self._forked: asyncio.Future[int] | None = None
         self._on_exit: Callable[[int], None] | None = None
         self._watched: dict[int, Callable[[int], None]] = {}
-        self._supervised: set[tuple[int, ...]] = set()
-        self._has_supervised = False
+        self._supervised: dict[int, tuple[int, ...]] = {}
+        self._recorded: dict[int, tuple[int, ...]] = {}
+        """Both by a kernel's pid: the descriptors that the next zygote needs, in case this one dies."""
         self._lock = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -63,8 +74,9 @@ class Zygote:
         asyncio.get_running_loop().add_reader(self._socket, self._read)
         for pid in self._watched:
             self._tell(WATCH, pid)
-        for descriptors in self._supervised:
-            self._tell(SUPERVISE, 0, descriptors)
+        for kind, by_pid in ((SUPERVISE, self._supervised), (RECORD, self._recorded)):
+            for pid, descriptors in by_pid.items():
+                self._tell(kind, pid, descriptors)
 
     async def spawn(self, descriptors: Sequence[int], on_exit: Callable[[int], None]) -> int:
         """The pid of a new kernel that holds `descriptors`. `on_exit` gets its exit code, if it is seen.
@@ -91,13 +103,18 @@ class Zygote:
         if self._watched.pop(pid, None):
             self._tell(FORGET, pid)
 
-    def supervise(self, descriptors: tuple[int, ...]) -> Callable[[], None]:
-        """Have it, and any later zygote, run a `Supervisor`. Call the result before closing a descriptor."""
+    def supervise(self, pid: int, listener: int, policy: int) -> None:
+        """Have it supervise a kernel, for as long as any of its processes lives. It takes the descriptors."""
         self.start()
-        self._supervised.add(descriptors)
-        self._has_supervised = True
-        self._tell(SUPERVISE, 0, descriptors)
-        return lambda: self._supervised.discard(descriptors)
+        self._end_supervision(pid)  # the pid may be that of a kernel long gone
+        self._supervised[pid] = listener, policy
+        self._tell(SUPERVISE, pid, self._supervised[pid])
+
+    def record(self, pid: int, descriptors: tuple[int, int]) -> Callable[[], object]:
+        """Have it record a supervised kernel's writes. Call the result before closing a descriptor."""
+        self._recorded[pid] = descriptors
+        self._tell(RECORD, pid, descriptors)
+        return lambda: self._recorded.pop(pid, None)
 
     async def close(self) -> None:
         self._cancel_timer()
@@ -107,9 +124,15 @@ class Zygote:
             self._socket.close()
             self._socket = None
         if process:
-            if not (self._watched or self._has_supervised):
+            if not (self._watched or self._supervised):
                 process.kill()  # it may still be importing, and has nothing to clean up
             await asyncio.to_thread(process.wait)
+        for pid in list(self._supervised):
+            self._end_supervision(pid)
+
+    def _end_supervision(self, pid: int) -> None:
+        for descriptor in self._supervised.pop(pid, ()):
+            os.close(descriptor)
 
     def _tell(self, kind: bytes, pid: int, descriptors: Sequence[int] = ()) -> None:
         if self._socket:
@@ -140,6 +163,8 @@ class Zygote:
                 self._forked.set_result(pid)
             elif kind == EXITED and (on_exit := self._watched.pop(pid, None)):
                 on_exit(code)
+            elif kind == ALL_ENDED:
+                self._end_supervision(pid)
 
     def _lost(self) -> None:
         """The zygote died. Its kernels work on, and a new zygote will clean up after them."""

@@ -68,7 +68,7 @@ class Lab:
             raise UsageError(
                 f"A limit on cost cannot be kept with {model}, whose price is unknown. See models.json."
             )
-        if config.run.isolate and not any(await asyncio.to_thread(abilities)):
+        if config.run.isolate and not (await asyncio.to_thread(abilities)).confines:
             raise UsageError(
                 "This system cannot hide graders from the agent. To accept that, set run.isolate = false."
             )

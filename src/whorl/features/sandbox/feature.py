@@ -20,6 +20,7 @@ from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.sandbox.abilities import abilities
 from whorl.kernel.sandbox.rules import GUARD, HIDE, Rules, at
+from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.zygote import StartOver
 from whorl.log.entries import Notice
 from whorl.messages import ToolCall
@@ -62,11 +63,15 @@ class Sandbox(Feature):
         return Grants.of(root.settings, root.log.fold(Allowances), undoable)
 
     @property
+    def _reports(self) -> bytes:
+        return bytes(self.agent.root.log.folder / "refusals")
+
+    @property
     def allows_network(self) -> bool:
-        return self._grants.network
+        return bool(self._grants.network)
 
     def facts(self) -> dict[str, Any]:
-        is_confined = not self._has_looked or any(abilities())  # which would block before then
+        is_confined = not self._has_looked or abilities().confines  # which would block before then
         return {"sandbox": self._grants.mode if self._grants.mode == "off" or is_confined else "unavailable"}
 
     async def preamble(self) -> list[str]:
@@ -87,7 +92,8 @@ class Sandbox(Feature):
             return start
         withheld = {os.fsencode(name) for name in self._withheld()}
         env = {name: value for name, value in start.env.items() if name not in withheld}
-        if not any(offered := abilities()):
+        offered = abilities()
+        if not offered.confines:
             return replace(start, env=env)
         layout = Layout(root, grants, start.overlay, offered.namespaces)
         self._rules = layout.rules
@@ -95,7 +101,7 @@ class Sandbox(Feature):
             "rules": {os.fsencode(path): rule for path, rule in layout.rules.items()},
             "pinned": [os.fsencode(path) for path in layout.pinned],
             "devices": places.devices(),
-            "network": grants.network,
+            "network": bool(grants.network),
             "namespaces": offered.namespaces,
         }
         return replace(
@@ -104,6 +110,7 @@ class Sandbox(Feature):
             # One for the tree, since a kernel that is forked for a child can write only where its parent can.
             job_folder=str(root.log.folder / "jobs"),
             confinement=Confinement(_HOOK, options),
+            policy=Policy(self._reports) if offered.supervision else None,
         )
 
     def conceals(self, path: Path) -> bool:
@@ -134,7 +141,12 @@ class Sandbox(Feature):
         if grants.mode == "off":
             return None
         advice = denials.explain(
-            output, self._rules, str(agent.cwd), grants.network, self._withheld(), self._protected_paths()
+            output,
+            self._rules,
+            str(agent.cwd),
+            bool(grants.network),
+            self._withheld(),
+            self._protected_paths(),
         )
         if advice and (advice := scrub(advice)) not in self._told:
             self._told.add(advice)
@@ -178,7 +190,7 @@ class Sandbox(Feature):
             return None
         why = f"Changes to {root.cwd} could not be undone"
         remedy = f"The user can lift that with `/allow write {root.cwd}`, or with --allow-write."
-        if not any(abilities()):
+        if not abilities().confines:
             raise WhorlError(f"{why}, and this system cannot keep it read-only, so no cell runs. {remedy}")
         note = scrub(f"{why}, so the sandbox keeps it read-only. {remedy}")
         if note not in self._told:
@@ -193,7 +205,7 @@ class Sandbox(Feature):
                 raise UsageError("--no-network needs the sandbox, which is off. Add --sandbox workspace.")
         elif not grants.network and not abilities().namespaces:
             raise UsageError("--no-network needs user namespaces, which this system does not allow.")
-        elif is_required and not any(abilities()):
+        elif is_required and not abilities().confines:
             raise UsageError(
                 "This system cannot confine cells: it has neither Landlock nor user namespaces. "
                 "Pass --sandbox off to run without a sandbox."
@@ -224,7 +236,7 @@ class Sandbox(Feature):
     def _describe(self) -> str:
         grants = self._grants
         rows = {
-            "sandbox": grants.mode if any(abilities()) else "not available on this system",
+            "sandbox": grants.mode if abilities().confines else "not available on this system",
             "network": "on" if grants.network else "off",
             "also writable": ", ".join(grants.write),
             "also readable": ", ".join(grants.read),

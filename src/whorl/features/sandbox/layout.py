@@ -8,6 +8,7 @@ from pathlib import Path
 import whorl
 from whorl.agent.agent import Agent
 from whorl.features.sandbox import places
+from whorl.features.sandbox.caches import caches, user_cache
 from whorl.features.sandbox.grants import Grants
 from whorl.home import project_root
 from whorl.interpreter import library_path
@@ -34,12 +35,12 @@ class Layout:
             self._workspace = grants.undoable
 
         may_write, git = grants.mode == "workspace", git_folder(self._workspace) or ""
-        self.variables, caches = places.caches(root.env, str(root.home.packages)) if may_write else ({}, [])
+        self.variables, cache_folders = caches(root.env, str(root.home.packages)) if may_write else ({}, [])
         own = [root.log.folder / "jobs", *([root.home.packages, worktrees(root)] if may_write else [])]
         for folder in (each for path in own for each in (path.parent, path)):
             folder.mkdir(mode=0o700, exist_ok=True)
         scratch = [*places.temporary(root.env), *map(str, own)]
-        work = [self._workspace, git, packages, *caches]
+        work = [self._workspace, git, packages, *cache_folders]
         given = [absolute(root, each) for each in grants.write]
         self._reach = dict.fromkeys(map(self._real, homes), READ)
         self._reach |= dict.fromkeys(map(self._real, (*scratch, *work, *given)), WRITE)
@@ -83,7 +84,7 @@ class Layout:
         yield from (sys.prefix, sys.base_prefix, *whorl.__path__)
         # A project that is installed beside Whorl stays writable.
         yield from (each for each in library_path() if not _within(each, self._workspace))
-        yield root.env.get("UV_CACHE_DIR") or f"{places.user_cache(root.env)}/uv"
+        yield root.env.get("UV_CACHE_DIR") or f"{user_cache(root.env)}/uv"
         # The host would rebuild an overlay that lacked these.
         yield from (f"{overlay.site_packages(Path(packages))}/whorl.pth", f"{packages}/bin/python")
         yield from _SYSTEM_CONTROLS if os.geteuid() == 0 else ()

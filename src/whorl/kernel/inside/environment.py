@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from whorl.kernel import frames, overlay
+from whorl.kernel.supervision import supervised
 
 # No program may wait for a person. `true` as an editor accepts the text that git proposes.
 _UNATTENDED = {
@@ -31,7 +32,8 @@ class _ProjectsTests:
         return PathFinder.find_spec(name, [""]) if name == "test" else None
 
 
-def enter(start: frames.Start, confine: Callable[..., None] | None) -> None:
+def enter(start: frames.Start, confine: Callable[..., None] | None, host: int) -> None:
+    """`host` is the socket on which a supervised kernel sends its listener."""
     os.chdir(start.cwd)
     if start.umask is not None:
         os.umask(start.umask)
@@ -49,6 +51,8 @@ def enter(start: frames.Start, confine: Callable[..., None] | None) -> None:
     # Before the overlay joins the path: its `.pth` files are code that a cell may have written.
     if confine and start.confinement:
         confine(**start.confinement.options)
+        if start.policy:
+            supervised.begin(start.policy, host)
     _arrange_imports(overlay.site_packages(Path(start.overlay)))
 
 

@@ -50,7 +50,7 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
         else:
             process_limits.apply(start.process_limits)
             memory.volunteer()
-            environment.enter(start, confine)
+            environment.enter(start, confine, side)
             baseline.mark()
     except Exception as error:
         link.send(frames.Answer(0, error=_explain(error)))

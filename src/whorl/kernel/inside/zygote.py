@@ -1,4 +1,4 @@
-"""The zygote: builds a shell once, forks a kernel for each request, records their writes and cleans up.
+"""The zygote: builds a shell once, forks a kernel for each request, supervises them and cleans up.
 
 It has no threads, which is what makes forking it safe.
 """
@@ -14,9 +14,21 @@ import traceback
 from collections.abc import Callable
 
 from whorl.interpreter import python_command
-from whorl.kernel.frames import EXITED, FORGET, FORK, FORKED, SUPERVISE, WATCH, ZYGOTE_RECORD
+from whorl.kernel.frames import (
+    ALL_ENDED,
+    EXITED,
+    FORGET,
+    FORK,
+    FORKED,
+    RECORD,
+    SUPERVISE,
+    WATCH,
+    ZYGOTE_RECORD,
+)
+from whorl.kernel.supervision import standalone, supervised
+from whorl.kernel.supervision.supervised import Supervised
 from whorl.kernel.sweep import sweep
-from whorl.kernel.writes.supervisor import Supervisor, outlive_zygote
+from whorl.kernel.writes.supervisor import Supervisor
 
 Become = Callable[[list[int]], None]
 
@@ -25,7 +37,8 @@ class Server:
     def __init__(self, host: socket.socket, become: Become) -> None:
         self._host, self._become = host, become
         self._kernels: set[int] = set()
-        self._supervisors: list[Supervisor] = []
+        self._supervised: dict[Supervised, int] = {}
+        """Each with the pid of its kernel."""
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
@@ -38,28 +51,25 @@ class Server:
         # The host is gone. A kernel that is stuck in C code cannot notice that by itself.
         for pid in self._kernels:
             sweep(pid)
-        outlive_zygote(self._supervisors)
+        standalone.leave_behind(list(self._supervised))
 
     def _step(self) -> None:
-        poll = select.poll()
-        lines = [each.line.fileno() for each in self._supervisors if each.has_host]
-        listeners = [each.listener for each in self._supervisors]
-        for descriptor in (self._host.fileno(), self._woken, *lines, *listeners):
-            poll.register(descriptor, select.POLLIN)
-        ready = dict(poll.poll())
+        wanted = {self._host.fileno(): select.POLLIN, self._woken: select.POLLIN}
+        for each in self._supervised:
+            wanted |= each.waits_for()
+        ready = supervised.poll(wanted)
+        if self._host.fileno() in ready:  # first, so that a kernel's first write finds its recorder
+            self._serve_host()
+            return
         if self._woken in ready:
             os.read(self._woken, 4096)
             self._reap()
-        for supervisor in self._supervisors[:]:
-            if supervisor.line.fileno() in ready:
-                supervisor.serve_host()
-            if ready.get(supervisor.listener, 0) & select.POLLIN:
-                supervisor.serve_call()
-            elif supervisor.listener in ready:
-                self._supervisors.remove(supervisor)
-                supervisor.end()
-        if self._host.fileno() in ready:
-            self._serve_host()
+        for each, pid in list(self._supervised.items()):
+            each.serve(ready)
+            if each.has_ended:
+                del self._supervised[each]
+                if pid not in self._supervised.values():
+                    self._host.sendall(ZYGOTE_RECORD.pack(ALL_ENDED, pid, 0))
 
     def _serve_host(self) -> None:
         record, descriptors, _, _ = socket.recv_fds(self._host, ZYGOTE_RECORD.size, 3)
@@ -75,9 +85,18 @@ class Server:
         elif kind == FORGET:
             self._kernels.discard(pid)
         elif kind == SUPERVISE:
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, False)
-            self._supervisors.append(Supervisor(*descriptors))
+            supervised.adopt_orphans()
+            self._supervised[Supervised(*descriptors)] = pid
+        elif kind == RECORD:
+            self._record(pid, descriptors)
+
+    def _record(self, pid: int, descriptors: list[int]) -> None:
+        for each, kernel in reversed(self._supervised.items()):
+            if kernel == pid:
+                each.recorder = Supervisor(each.descriptors[0], *descriptors)
+                return
+        for descriptor in descriptors:  # its processes have ended already
+            os.close(descriptor)
 
     def _fork(self, descriptors: list[int]) -> int:
         """The kernel's pid, or 0 if the system refuses."""
@@ -92,8 +111,8 @@ class Server:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for descriptor in (self._host.fileno(), self._woken, self._wake):
                     os.close(descriptor)
-                while self._supervisors:
-                    self._supervisors.pop().close()
+                while self._supervised:
+                    self._supervised.popitem()[0].close()
                 self._become(descriptors)
             except BaseException:
                 traceback.print_exc()

@@ -1,24 +1,23 @@
 """The zygote's part: recording each paused call of a kernel's, and letting it go on.
 
-The zygote does this because it is an ancestor of every command, and many systems let only an ancestor read
-a process's memory. It serves every session, so nothing here waits.
+It serves every session, so nothing here waits.
 """
 
 import contextlib
 import os
+import select
 import socket
 import stat
 from typing import NamedTuple
 
 import msgspec
 
-from whorl.interpreter import python_command
-from whorl.kernel.sandbox.system import call
-from whorl.kernel.writes import journal, trapping
+from whorl.kernel.supervision.judge import Answer
+from whorl.kernel.supervision.listener import Paused, release
+from whorl.kernel.writes import journal
 from whorl.kernel.writes.calls import Action, Write, writes_of
 from whorl.kernel.writes.journal import Ended, Held, Message, Record, Scope, Wrote
 
-_ADOPT_ORPHANS = 36
 _SECOND = 1_000_000_000
 _DESTRUCTIVE = (Action.WRITE, Action.REMOVE, Action.MOVE)
 
@@ -28,13 +27,13 @@ class _Call(NamedTuple):
     session: int
     thread: int
     writes: list[Write]
+    answer: Answer
 
 
 class Supervisor:
     """Serves the processes of one kernel."""
 
     def __init__(self, listener: int, line: int, folder: int) -> None:
-        call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)  # or it would cease to be the ancestor of `command &`
         self.listener, self.line = listener, socket.socket(fileno=line)
         self._folder = folder
         self._scope = Scope()
@@ -49,17 +48,18 @@ class Supervisor:
         """Each with whether it may have to wait again."""
         self.has_host = True
 
-    def serve_call(self) -> None:
-        paused = trapping.receive(self.listener)
-        if paused is None:
-            return
+    def waits_for(self) -> dict[int, int]:
+        return {self.line.fileno(): select.POLLIN} if self.has_host else {}
+
+    def serve_call(self, paused: Paused, answer: Answer) -> None:
         try:
             session = os.getsid(paused.pid)
             writes = writes_of(paused.pid, paused.number, paused.arguments)
         except OSError:
-            self._release_unknown(paused.id)
+            self._record_unknown()
+            answer()
         else:
-            self._decide(_Call(paused.id, session, paused.pid, writes), may_wait=True)
+            self._decide(_Call(paused.id, session, paused.pid, writes, answer), may_wait=True)
 
     def serve_host(self) -> None:
         """Take the host's word that a held call may go on."""
@@ -72,21 +72,21 @@ class Supervisor:
         elif int(data) in self._held:
             self._decide(*self._held.pop(int(data)))
         else:  # an earlier zygote held it
-            self._release_unknown(int(data))
+            self._record_unknown()
+            release(self.listener, int(data))
 
     def lose_host(self) -> None:
         """From now on, let every call go on unrecorded."""
         self.has_host = False
         while self._held:
-            trapping.release(self.listener, self._held.popitem()[0])
+            self._held.popitem()[1][0].answer()
 
     def end(self) -> None:
         self._tell(Ended())
-        self.close()
 
     def close(self) -> None:
         self.line.close()
-        for descriptor in (self.listener, self._folder, self._scope_file):
+        for descriptor in (self._folder, self._scope_file):
             if descriptor is not None:
                 os.close(descriptor)
 
@@ -103,13 +103,12 @@ class Supervisor:
                         return
                 self._record(paused, new)
                 self._refresh()  # the host may have read that journal already
-        trapping.release(self.listener, paused.id)
+        paused.answer()
 
-    def _release_unknown(self, identity: int) -> None:
+    def _record_unknown(self) -> None:
         with contextlib.suppress(OSError):
             self._refresh()
             self._append([Record(None)])
-        trapping.release(self.listener, identity)
 
     def _refresh(self) -> None:
         """Read the scope again, if the host has replaced it."""
@@ -205,24 +204,6 @@ class Supervisor:
         except OSError:
             return False
         return True
-
-
-def outlive_zygote(supervisors: list[Supervisor]) -> None:
-    """Leave a small process behind for the programs that have detached themselves.
-
-    With nobody at its listener, such a program could never write a file again.
-    """
-    if not supervisors or os.fork():
-        return
-    try:
-        for supervisor in supervisors:
-            supervisor.lose_host()
-            os.set_inheritable(supervisor.listener, True)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        command = python_command(trapping.__name__, *(str(each.listener) for each in supervisors))
-        os.execv(command[0], [command[0], "-S", *command[1:]])
-    finally:
-        os._exit(1)
 
 
 def _look(path: bytes) -> os.stat_result | None:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import socket
-import sys
 import time
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
@@ -18,7 +17,6 @@ from whorl.kernel.writes.journal import Ended, Held, Message, Wrote
 from whorl.tasks import stop
 
 _TIME_FOR_A_CALL = 0.2
-_INSTALL = "whorl.kernel.writes.trapping:install"
 
 
 class Watch:
@@ -34,18 +32,15 @@ class Watch:
         self.is_open = False
 
     async def start(self, kernel: Kernel) -> bool:
-        """Returns whether this system can watch the kernel. Raises `KernelError`."""
-        if sys.platform != "linux":
-            return False
-        listener = await _install(kernel)
-        if listener is None:
+        """Returns whether this system can watch the kernel."""
+        if not kernel.is_supervised:
             return False
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        descriptors = (listener, theirs.detach(), os.open(self._folder, os.O_PATH))
+        descriptors = (theirs.detach(), os.open(self._folder, os.O_PATH))
         for descriptor in descriptors:  # kept for the next zygote, in case this one dies
             self._resources.callback(os.close, descriptor)
         self._resources.enter_context(self._line)
-        self._resources.callback(kernel.zygote.supervise(descriptors))
+        self._resources.callback(kernel.zygote.record(kernel.pid, descriptors))
         loop = asyncio.get_running_loop()
         loop.add_reader(self._line, self._read)
         self._resources.callback(loop.remove_reader, self._line)
@@ -77,17 +72,6 @@ class Watch:
         finally:
             with contextlib.suppress(OSError):
                 self._line.send(b"%d" % held.id)
-
-
-async def _install(kernel: Kernel) -> int | None:
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        await kernel.request(_INSTALL, {}, [theirs.fileno()])
-        try:
-            control = ours.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_DONTWAIT | socket.MSG_CMSG_CLOEXEC)[1]
-        except BlockingIOError:
-            return None
-    return int.from_bytes(control[0][2], sys.byteorder) if control else None
 
 
 def wait_for_calls(threads: Collection[int]) -> None:

@@ -50,11 +50,11 @@ class Making:
     async def flaw(self) -> str | None:
         """Why it is of no use, as its grader shows."""
         notes = self.draft.notes
-        if not any(await asyncio.to_thread(abilities)):
+        if not (await asyncio.to_thread(abilities)).confines:
             notes.append("The grader was not tried, since this system has no sandbox.")
             return None
         task = await asyncio.to_thread(folders.read, self.draft.folder, self.draft.folder.parent)
-        terms = (task, self._home, self.draft.keys, self._settings.network)
+        terms = (task, self._home, self.draft.keys, bool(self._settings.network))
         self.start = await trial.run(*terms)
         if self.start.passed:
             return "its gates pass on the starting files, so it measures nothing"

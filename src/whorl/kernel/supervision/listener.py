@@ -1,0 +1,94 @@
+"""The descriptor on which a supervisor hears of paused calls, and answers them."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import struct
+import threading
+from collections.abc import Iterable
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from whorl.kernel.sandbox import seccomp
+
+_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_CONTINUE = _WAKE_ON_SAME_CORE = 1
+_AS_RESULT = 2
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")
+
+
+class Paused(NamedTuple):
+    id: int
+    pid: int
+    """Of the thread that made the call."""
+    number: int
+    arguments: tuple[int, ...]
+
+
+def install(rules: Iterable[seccomp.Rule], line: int) -> None:
+    """Apply the rules to a process that has one thread, and send the listener on the socket `line`.
+
+    A thread from before the filter sends it, since sending may be one of the paused calls. Raises `OSError`.
+    """
+    made: SimpleQueue[int | None] = SimpleQueue()
+
+    def send() -> None:
+        listener = made.get()
+        if listener is not None:
+            with socket.socket(fileno=os.dup(line)) as supervisor:
+                socket.send_fds(supervisor, [b"."], [listener])
+            os.close(listener)
+
+    sender, listener = threading.Thread(target=send), None
+    sender.start()
+    try:
+        listener = seccomp.install(rules, listen=True)
+        with contextlib.suppress(OSError):  # from Linux 6.6
+            fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
+    finally:
+        made.put(listener)
+        sender.join()
+
+
+def take(line: socket.socket) -> int | None:
+    """The listener that `install` has sent, or None if the process ended first."""
+    try:
+        descriptors = socket.recv_fds(line, 1, 1)[1]
+    except OSError:
+        return None
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return descriptors[0] if descriptors else None
+
+
+def receive(listener: int) -> Paused | None:
+    """The next paused call. None if a signal has ended it meanwhile."""
+    buffer = bytearray(_NOTIFICATION.size)
+    try:
+        fcntl.ioctl(listener, _RECEIVE, buffer)
+    except OSError:
+        return None
+    identity, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(buffer)
+    return Paused(identity, pid, number, tuple(arguments))
+
+
+def release(listener: int, identity: int) -> None:
+    """Let a paused call go on, if its process still lives."""
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", identity, 0, 0, _CONTINUE))
+
+
+def finish(listener: int, identity: int, result: int = 0, error: int = 0) -> None:
+    """End a paused call without running it: with a result, or with an `errno`."""
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", identity, result, -error, 0))
+
+
+def finish_with_descriptor(listener: int, identity: int, descriptor: int, flags: int) -> None:
+    """End a paused `open` with a copy of this descriptor. `flags` may hold `O_CLOEXEC`."""
+    request = struct.pack("QIIII", identity, _AS_RESULT, descriptor, 0, flags & os.O_CLOEXEC)
+    try:
+        fcntl.ioctl(listener, _ADD_DESCRIPTOR, request)
+    except OSError as error:
+        finish(listener, identity, error=error.errno or 0)

@@ -1,0 +1,102 @@
+"""Supervising without the zygote: a program that is not a kernel, or processes that outlive Whorl."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from whorl.interpreter import python_command
+from whorl.kernel.supervision import listener, supervised
+from whorl.kernel.supervision.policy import Policy
+from whorl.kernel.supervision.supervised import Supervised
+
+_PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
+
+def fork(policy: Policy) -> Callable[[], None]:
+    """Go on in a child, while this process supervises it and ends as it does.
+
+    The child calls the result once it is confined, to have its calls paused.
+    """
+    ours, theirs = socket.socketpair()
+    supervised.adopt_orphans()
+    child = os.fork()
+    if child:
+        theirs.close()
+        _supervise(child, ours, policy)
+    ours.close()
+    return lambda: supervised.begin(policy, theirs.fileno())
+
+
+def _supervise(child: int, line: socket.socket, policy: Policy) -> NoReturn:
+    for number in _PASSED_ON:
+        signal.signal(number, lambda received, _: os.kill(child, received))
+    _let_go_of_streams()
+    taken = listener.take(line)
+    everyone = [] if taken is None else [Supervised(taken, supervised.as_descriptor(policy))]
+    _serve(everyone, until=os.pidfd_open(child))
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    leave_behind(everyone)
+    _exit_as(code)
+
+
+def leave_behind(everyone: list[Supervised]) -> None:
+    """Start a small process that supervises the programs which have detached themselves.
+
+    With nobody at its listener, such a program could never write a file again.
+    """
+    for each in everyone:
+        if each.recorder:
+            each.recorder.lose_host()
+        ended = select.poll()
+        ended.register(each.descriptors[0], 0)
+        each.has_ended |= bool(ended.poll(0))
+    descriptors = [number for each in everyone if not each.has_ended for number in each.descriptors]
+    if not descriptors or os.fork():
+        return
+    try:
+        os.setsid()
+        _let_go_of_streams()
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, True)
+        command = python_command(__name__, *map(str, descriptors))
+        os.execv(command[0], [command[0], "-S", *command[1:]])
+    finally:
+        os._exit(1)
+
+
+def main() -> None:
+    numbers = list(map(int, sys.argv[1:]))
+    _serve([Supervised(*pair) for pair in zip(numbers[::2], numbers[1::2], strict=True)])
+
+
+def _serve(everyone: list[Supervised], until: int | None = None) -> None:
+    """Until the descriptor `until` is ready, or else until no process is left."""
+    while living := [each for each in everyone if not each.has_ended]:
+        wanted = {} if until is None else {until: select.POLLIN}
+        for each in living:
+            wanted |= each.waits_for()
+        ready = supervised.poll(wanted)
+        for each in living:
+            each.serve(ready)
+        if until in ready:
+            return
+
+
+def _let_go_of_streams() -> None:
+    """Whoever reads the program's output waits until every writer has closed it."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(nothing, stream)
+
+
+def _exit_as(code: int) -> NoReturn:
+    if code < 0:
+        with contextlib.suppress(OSError, ValueError):
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
