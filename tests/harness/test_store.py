@@ -14,6 +14,7 @@ from whorl.harness.ledger import Ledger
 from whorl.harness.lessons import DAY, USER, Verdict
 from whorl.harness.store import Harness
 from whorl.harness.wishes import Wish, fields_of
+from whorl.secrets.redactor import Redactor
 
 
 def reread(store):
@@ -193,8 +194,8 @@ def test_screening_tells_attacks_and_keys_from_ordinary_lessons():
         "pip install sk-learn-extra-helpers-package; use postgres://user:$PASSWORD@db; commit 4f2a9c1b7d3e5f60718293a4b5c6d7e8",
     ]
     assert all(map(screening.injected, bad)) and not any(map(screening.injected, fine))
-    assert all(screening.REDACTED in screening.redact(each, ()) for each in keys)
-    assert [screening.redact(each, ()) for each in fine] == fine
+    assert all("[redacted key]" in Redactor().mask_strictly(each) for each in keys)
+    assert [Redactor().mask_strictly(each) for each in fine] == fine
 
 
 def test_the_command_lists_shows_and_explains_mistakes(whorl, teach):

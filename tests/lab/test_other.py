@@ -84,7 +84,7 @@ print(env["WHORL_EVAL_PROMPT"] if name == "solves" else len(open(env["WHORL_EVAL
     )
     assert [(each["tokens"], each["score"]) for each in solved["curve"]] == [(100, 1), (200, 1)]
     assert solved["cost"] == pytest.approx(200e-6) and "Out of sorts" in found["crashes"]["problem"]
-    assert "No, [redacted]" in said["refused"] and KEY not in json.dumps(found)
+    assert "No, [redacted key]" in said["refused"] and KEY not in json.dumps(found)
     assert not alive(int(said["slow"].split()[1])) and len(model.requests) == 10
     assert {(each.headers["Authorization"], each.body["model"]) for each in model.requests} == {
         (f"Bearer {KEY}", "m")

@@ -257,7 +257,7 @@ async def test_tls_goes_through_a_proxy_that_itself_speaks_tls(serve, ask, proxy
 
 async def test_no_piece_of_a_key_is_left_where_a_long_error_is_clipped(serve, ask):
     fault = await ask(serve(lambda peer: peer.last(answer(f"no {KEY} ".encode() * 100, 401))).url)
-    assert "[redacted]" in fault.message
+    assert "[redacted key]" in fault.message
     assert not any(KEY[start : start + 5] in fault.message for start in range(len(KEY) - 4))
 
 

@@ -92,7 +92,7 @@ async def test_a_refusal_stands_unless_a_new_key_cures_it(caller, whorl, model, 
     ("written", "words"),
     [
         ("!echo Vault is sealed >&2; exit 3", "failed with exit code 3: Vault is sealed."),
-        ("!echo sk-half; echo sk-half is stale >&2; false", r"code 1: \[redacted\] is stale"),
+        ("!echo sk-half; echo sk-half is stale >&2; false", r"code 1: \[redacted key\] is stale"),
         ("!cat", "printed nothing"),
         ("!echo a\0b", "no shell takes"),
         ("!no-such-program", "exit code 127"),

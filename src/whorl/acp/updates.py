@@ -7,6 +7,7 @@ from typing import Any
 
 from acp import schema
 
+from whorl.secrets.marker import MARKER
 from whorl.text import clip, plain
 
 Entry = dict[str, Any]
@@ -118,7 +119,7 @@ class Updates:
 
 def _is_within(whole: str, sent: str) -> bool:
     """A fenced model's code is streamed as text, and a key is redacted only in the entry."""
-    return all("".join(part.split()) in "".join(sent.split()) for part in whole.split("[redacted key]"))
+    return all("".join(part.split()) in "".join(sent.split()) for part in whole.split(MARKER))
 
 
 def _code(arguments: str) -> str:

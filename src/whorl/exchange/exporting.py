@@ -12,8 +12,8 @@ import msgspec
 from whorl import files
 from whorl.errors import UsageError
 from whorl.exchange import atif, html
-from whorl.harness.screening import redact
 from whorl.log import card, lines
+from whorl.secrets.redactor import Redactor
 
 Format = Literal["html", "atif"]
 
@@ -30,7 +30,8 @@ def export(log: Path, destination: str, format: Format | None, keys: Collection[
     try:
         if destination.endswith(os.sep) or path.is_dir():
             format = format or "html"
-            name = re.sub(r"\W+", "-", redact(card.read(log).name, keys)).strip("-")[:50] or header.id
+            title = Redactor.of(keys).mask_strictly(card.read(log).name)
+            name = re.sub(r"\W+", "-", title).strip("-")[:50] or header.id
             path = _unused(path, f"whorl-{name}", "html" if format == "html" else "json")
         format = format or ("atif" if path.suffix.lower() == ".json" else "html")
         _check(path)

@@ -20,6 +20,7 @@ from whorl.log.context import message_of
 from whorl.log.entries import Forked, Header, Labelled, ModelChosen, Notice
 from whorl.messages import Thinking
 from whorl.models.providers import Providers
+from whorl.secrets.redactor import Redactor
 from whorl.text import scrub
 
 _ARRIVAL = (
@@ -72,9 +73,11 @@ def import_session(
 
     header = Header(id=os.urandom(6).hex(), cwd=here, time=began)
     log = folder / f"{header.id}.jsonl"
+    secrets = Redactor.for_session(env, Path(here), keyring.secrets)
+    secrets.refresh()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        entries = (lines.redact(lines.encode(entry), keyring.secrets) for entry in session.entries)
+        entries = (lines.masked(entry, lines.encode(entry), secrets) for entry in session.entries)
         files.replace(log, itertools.chain([lines.encode(header)], entries))
         files.sync_folder(folder)
     except OSError as error:

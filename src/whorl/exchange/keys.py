@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from whorl import mcp_servers
-from whorl.harness.screening import secrets_in
 from whorl.home import Home, project_root
 from whorl.log import card
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.providers import Providers
 from whorl.models.transport import Transport
-from whorl.secrets.values import is_key
+from whorl.secrets.redactor import Redactor
 
 
 def keyring(home: Home, env: Mapping[str, str]) -> Keyring:
@@ -24,12 +23,17 @@ def known_keys(
     more: Iterable[str] = (),
     log: Path | None = None,
 ) -> set[str]:
-    """Those of the home, the environment, and the MCP servers of `log`'s project. It runs no key command."""
+    """Return the secrets of the home, the environment, the credential stores and `log`'s project.
+
+    This blocks. It runs no key command.
+    """
     home = home or Home.locate(env)
-    known, root = (
-        {*keyring(home, env).secrets, *more},
-        project_root(card.directory_of(log)) if log else home.path,
-    )
+    directory = card.directory_of(log) if log else None
+    root = project_root(directory) if directory else home.path
+    keys = keyring(home, env).secrets
     for server in mcp_servers.defined(home, root, lambda _: None):
-        known |= server.secrets(env, root)
-    return {*filter(is_key, known), *secrets_in(env, ())}
+        keys |= server.secrets(env, root)
+    redactor = Redactor.for_session(env, directory, keys)
+    redactor.add(*more)
+    redactor.refresh()
+    return redactor.known

@@ -10,16 +10,15 @@ from typing import Any
 import msgspec
 
 from whorl.errors import UsageError
-from whorl.harness import screening
 from whorl.log import lines
 from whorl.log.card import Card
 from whorl.log.entries import Entry, Forked, Header, ModelCall, Unknown
 from whorl.log.spend import Bill
 from whorl.log.store import folder_of
 from whorl.messages import ToolCall
+from whorl.secrets.redactor import Redactor, mask_strings
 from whorl.text import scrub
 
-_SHORTEST_KEY = 8
 _UNSHOWN = ("opened", "queued", "checkpoint", "guarded", "harness_shown", "harness_used")
 """These only keep their places in the tree."""
 
@@ -27,8 +26,8 @@ _UNSHOWN = ("opened", "queued", "checkpoint", "guarded", "harness_shown", "harne
 class Record:
     """One agent's."""
 
-    def __init__(self, path: Path, header: Header, keys: Collection[str]) -> None:
-        self.header = msgspec.convert(_cleaned(msgspec.to_builtins(header), keys), Header)
+    def __init__(self, path: Path, header: Header, secrets: Redactor) -> None:
+        self.header = msgspec.convert(_cleaned(msgspec.to_builtins(header), secrets), Header)
         self.entries: list[Entry] = []
         self.damaged: list[int] = []
         """Lines' numbers."""
@@ -37,7 +36,7 @@ class Record:
         self.model = ""
         self.copied = Bill()
         """What was spent before it was forked or imported."""
-        for entry in self._read(path, keys):
+        for entry in self._read(path, secrets):
             if isinstance(entry, Forked):
                 self.copied += self.card.spend.own
             elif isinstance(entry, ModelCall) and entry.purpose == "turn":
@@ -68,11 +67,11 @@ class Record:
                 found.append(entry)
         return found[::-1]
 
-    def _read(self, path: Path, keys: Collection[str]) -> Iterator[Entry]:
+    def _read(self, path: Path, secrets: Redactor) -> Iterator[Entry]:
         with path.open("rb") as file:
             scanned = lines.ordered(file.fileno(), 0, os.fstat(file.fileno()).st_size, 0)
             for number, (offset, line, head) in enumerate(scanned, 1):
-                if head and (entry := _entry(line, head, keys)):
+                if head and (entry := _entry(line, head, secrets)):
                     yield entry
                 elif offset and line.strip() and line.endswith(b"\n"):
                     self.damaged.append(number)
@@ -80,7 +79,7 @@ class Record:
 
 def read(path: Path, keys: Collection[str]) -> Record:
     """This blocks."""
-    header = lines.read_header(path)
+    header, secrets = lines.read_header(path), Redactor.of(keys)
     below: dict[str, list[tuple[Path, Header]]] = {}
     for other in (path.parent if header.lineage else folder_of(path) / "agents").glob("*.jsonl"):
         with contextlib.suppress(UsageError):
@@ -88,7 +87,7 @@ def read(path: Path, keys: Collection[str]) -> Record:
                 below.setdefault(lineage.parent, []).append((other, found))
 
     def with_children(path: Path, header: Header) -> Record:
-        record = Record(path, header, keys)
+        record = Record(path, header, secrets)
         for child in sorted(below.pop(header.id, ()), key=lambda pair: (pair[1].time, pair[1].id)):
             with contextlib.suppress(FileNotFoundError):
                 if (found := with_children(*child)).card.has_begun:
@@ -111,37 +110,30 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
     return {"invalid_json": call.arguments}
 
 
-def _entry(line: bytes, head: lines.Envelope, keys: Collection[str]) -> Entry | None:
+def _entry(line: bytes, head: lines.Envelope, secrets: Redactor) -> Entry | None:
     if head.type in _UNSHOWN:
         return Unknown(head.type, b"{}", id=head.id, parent=head.parent, time=head.time)
     try:
-        return lines.decode(msgspec.json.encode(_cleaned(msgspec.json.decode(line), keys)), head)
+        return lines.decode(msgspec.json.encode(_cleaned(msgspec.json.decode(line), secrets)), head)
     except (ValueError, RecursionError):
         return None
 
 
-def _cleaned(value: Any, keys: Collection[str]) -> Any:
+def _cleaned(value: Any, secrets: Redactor) -> Any:
     """A part of an entry. Keys are looked for in the text as it reads, and not as JSON spells it."""
     match value:
         case {"type": "image"}:
             return value
         case {"type": "call", "id": str(id), "name": str(name), "arguments": str(written)}:
-            arguments = _redacted(arguments_of(ToolCall(id, name, written)), keys)
+            arguments = _redacted(arguments_of(ToolCall(id, name, written)), secrets)
             written = scrub(json.dumps(arguments, ensure_ascii=False))
-            return _redacted({"type": "call", "id": id, "name": name}, keys) | {"arguments": written}
+            return _redacted({"type": "call", "id": id, "name": name}, secrets) | {"arguments": written}
         case dict():
-            return {name: _cleaned(each, keys) for name, each in value.items() if name != "replay"}
+            return {name: _cleaned(each, secrets) for name, each in value.items() if name != "replay"}
         case list():
-            return [_cleaned(each, keys) for each in value]
-    return _redacted(value, keys)
+            return [_cleaned(each, secrets) for each in value]
+    return _redacted(value, secrets)
 
 
-def _redacted(value: Any, keys: Collection[str]) -> Any:
-    match value:
-        case str() if len(value) >= _SHORTEST_KEY:
-            return screening.redact(value, keys)
-        case dict():
-            return {_redacted(name, keys): _redacted(each, keys) for name, each in value.items()}
-        case list():
-            return [_redacted(each, keys) for each in value]
-    return value
+def _redacted(value: Any, secrets: Redactor) -> Any:
+    return mask_strings(value, secrets.mask_strictly)

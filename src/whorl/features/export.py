@@ -22,7 +22,7 @@ class Export(Feature):
         while waiting:
             await (agent := waiting.pop()).log.sync()
             waiting += agent.children.values()
-        written = await asyncio.to_thread(self._write, path or "", set(self.agent.models.secrets))
+        written = await asyncio.to_thread(self._write, path or "", self.agent.secrets.known)
         return Exported(f"Exported to {written}", written)
 
     def _write(self, path: str, secrets: set[str]) -> str:

@@ -22,6 +22,7 @@ from whorl.features.learning.prompting import Prompting
 from whorl.features.learning.refining import Refining
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.smuggling import Smuggling
+from whorl.features.masking.feature import Masking
 from whorl.features.mcp.feature import Mcp
 from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
@@ -50,6 +51,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Inbox,
     Continuation,  # after the inbox, because the user's words take the place of an order to go on
     Repeats,
+    Masking,
     Rules,
     Refining,  # before goals and gates, so that a pass is within the budgets of the run that caused it
     Goals,  # at rest: after all input, and before the gates, which run only when the agent would stop

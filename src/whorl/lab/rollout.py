@@ -21,7 +21,7 @@ from whorl.lab.results import Row
 from whorl.lab.stage import Played, Stage
 from whorl.lab.tasks.task import GraderFailure, Task, Work, digest_of
 from whorl.lab.walls import Walls
-from whorl.log import lines
+from whorl.secrets.redactor import Redactor
 from whorl.text import clip_middle, scrub
 
 GRADED = ("completed", "out of budget")
@@ -94,11 +94,11 @@ async def walls_in(
     models = lender.catalog(env)
     await models.choose(config.model.id, None, scratch)  # which tells it where the keys are
     (workspace := scratch / "workspace").mkdir()
+    keys = Redactor(models.secrets)
     keyless = {
         name: value
         for name, value in env.items()
-        if name not in models.key_variables
-        and lines.redact(encoded := os.fsencode(value), models.secrets) is encoded
+        if name not in models.key_variables and not keys.holds(value)
     }
     readable = (*config.agent.read, *readable, *config.agent.settings.get("skills", ()))
     return Walls(

@@ -44,20 +44,20 @@ def encode(entry: Entry | Header) -> bytes:
     return (entry.line if isinstance(entry, Unknown) else _encoder.encode(entry)) + b"\n"
 
 
-def masked(entry: Entry, line: bytes, redactor: Redactor) -> bytes:
+def masked(entry: Entry, line: bytes, redactor: Redactor, is_sub_agent: bool = False) -> bytes:
     """Return an entry's line without its secrets. It is the same object if it holds none."""
     if not redactor.may_mask(line.decode()):
         return line
-    mask = redactor.mask_known if _is_authored(entry) else redactor.mask
+    mask = redactor.mask_known if _is_authored(entry, is_sub_agent) else redactor.mask
     fields = msgspec.json.decode(line)
     cleaned = {name: value if name in _NAMES else mask_strings(value, mask) for name, value in fields.items()}
     return line if cleaned == fields else _encoder.encode(cleaned) + b"\n"
 
 
-def _is_authored(entry: Entry) -> bool:
+def _is_authored(entry: Entry, is_sub_agent: bool) -> bool:
     """Tell whether the user or the model wrote an entry. A key that they type is theirs to use."""
     if isinstance(entry, Queued | Input):
-        return entry.source == "user"
+        return entry.source == "user" and not is_sub_agent  # whose task comes from a cell
     return isinstance(entry, Reply | Preamble)
 
 

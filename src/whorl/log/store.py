@@ -212,7 +212,8 @@ class Log:
         except UnicodeEncodeError:  # a client has cut a string between the halves of a character
             line = scrub(json.dumps(to_builtins(entry), ensure_ascii=False)).encode() + b"\n"
             entry = lines.decode(line) or entry
-        if (cleaned := lines.masked(entry, line, self.secrets)) is line:
+        cleaned = lines.masked(entry, line, self.secrets, is_sub_agent=self.header.lineage is not None)
+        if cleaned is line:
             return entry, line
         return lines.decode(cleaned) or entry, cleaned
 

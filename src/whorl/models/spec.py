@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from whorl.messages import Usage
 from whorl.models.network import Route
+from whorl.secrets.redactor import Redactor
 
 Api = Literal["openai-completions", "openai-responses", "anthropic-messages", "google-generative-ai"]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
@@ -74,4 +75,5 @@ class Access(Struct, frozen=True):
 
     def redact(self, text: str) -> str:
         """Servers quote the key that they refuse, and faults are logged."""
-        return text
+        sent = filter(None, (self.key, *self.headers.values()))
+        return Redactor.of(value.removeprefix("Bearer ") for value in sent).mask_known(text)

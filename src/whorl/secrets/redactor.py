@@ -107,6 +107,8 @@ class Redactor:
 
     def mask_strictly(self, text: str, is_code: bool = False) -> str:
         """Mask also what merely looks like a password. This is for text that is shared or kept for good."""
+        if len(text) < _SHORTEST:
+            return text
         return _masked(text, merged([*self.spans(text), *shapes.suspects_in(text, is_code)]))
 
     def spans(self, text: str) -> list[Span]:

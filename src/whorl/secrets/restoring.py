@@ -125,4 +125,4 @@ def _surroundings(text: str, index: int) -> tuple[str, str]:
 
 
 def _likeness(one: tuple[str, str], other: tuple[str, str]) -> int:
-    return sum(len(os.path.commonprefix(pair)) for pair in zip(one, other, strict=True))
+    return sum(len(os.path.commonprefix(pair)) for pair in zip(one, other, strict=True))  # noqa: RUF071

@@ -20,6 +20,8 @@ _FAMILIAR_KEY = re.compile(
 )
 """The scanner wants a key's exact length and checksum, which one that is cut short or new does not have."""
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY-----(?:\s|\\n)+((?:[A-Za-z0-9+/=]{16,}(?:\s|\\n)*)+[A-Za-z0-9+/=]*)")
+_PRIVATE_KEY_BLOCK = re.compile(r"(?s)BEGIN [A-Z ]*PRIVATE KEY-----(.{0,8000}?)-----END")
+_LINE_OF_PRIVATE_KEY = re.compile(r"[A-Za-z0-9+/=]{40,}")
 
 _SUSPECTS = {
     ("-----begin",): r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))",
@@ -49,7 +51,7 @@ def _needs_scanner(text: str) -> bool:
 
 def keys_in(text: str) -> set[str]:
     """Return the keys in a text that are sure enough to be masked even in source code."""
-    found = set()
+    found: set[str] = set()
     if "://" in text and "@" in text:
         found.update(filter(values.looks_random, values.url_passwords(text)))
     if not _needs_scanner(text):
@@ -60,6 +62,8 @@ def keys_in(text: str) -> set[str]:
         if _FAMILIAR_KEY.fullmatch(text, start, stop) and _is_generated(text[start:stop]):
             found.add(text[start:stop])
     found.update(body.strip().removesuffix("\\n") for body in _PRIVATE_KEY.findall(text))
+    for block in _PRIVATE_KEY_BLOCK.findall(text):  # its lines may be numbered or quoted
+        found.update(_LINE_OF_PRIVATE_KEY.findall(block.replace("\\n", " ")))
     found.update(key for key in scanner.shared.scan(text) if _is_generated(key))
     return found
 

@@ -21,9 +21,9 @@ from whorl.secrets.values import is_secret_name
 from whorl.text import decode, unix_lines
 
 _ADVICE = (
-    "The marker in this code stands for a secret that is hidden from you, and must not be written in its place. "
+    "The marker stands for a secret that is hidden from you, and must not be written in its place. "
     "To change a file that holds one, use edit(path, old_str, new_str): a marker that is in both strings "
-    "keeps its real value. To use or copy a secret, have your code read it from its file or from os.environ. "
+    "keeps its real value. To use or copy a secret, have your code read it from its file or os.environ. "
     f'If you mean these very words, build them in Python: "{MARKER[:5]}" + "{MARKER[5:]}".'
 )
 
@@ -78,10 +78,9 @@ class Masking(Feature):
         """Tell whether markers with these labels were copied from masked text, and are not mere mentions."""
         mentioned = await asyncio.to_thread(mentioned_labels, project_root(self.agent.cwd))
         masked = self._labels_shown() - mentioned
-        new = labels - mentioned
-        if any(label in masked or (is_secret_name(label) and masked) for label in new):
-            return True
-        return bool(masked) and not mentioned
+        if not mentioned:
+            return bool(masked) or any(map(is_secret_name, labels))
+        return bool(masked) and any(label in masked or is_secret_name(label) for label in labels - mentioned)
 
     def _labels_shown(self) -> set[str]:
         """Return the labels of the markers that the model has been shown."""

@@ -23,7 +23,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from whorl.errors import WhorlError, suggest
 from whorl.features.mcp import connecting, frames, results
 from whorl.kernel.sweep import sweep
-from whorl.log.lines import redact
+from whorl.secrets.redactor import Redactor
 
 _TIME_TO_END = 3.0
 """The SDK closes a server's input, and sends it SIGTERM after two of these seconds."""
@@ -138,8 +138,9 @@ class _Bridge:
 
     def _send(self, frame: frames.Answer | frames.Running | frames.Lost) -> None:
         secrets = {*self._plan.secrets, *(self._site.tokens if self._site else ())}
+        line = Redactor(secrets).mask_known(msgspec.json.encode(frame).decode())
         try:
-            sys.stdout.buffer.write(redact(msgspec.json.encode(frame), secrets) + b"\n")
+            sys.stdout.buffer.write(line.encode() + b"\n")
             sys.stdout.buffer.flush()
         except OSError:
             self._ending.set()

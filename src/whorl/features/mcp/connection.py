@@ -13,7 +13,7 @@ from whorl.errors import UsageError, WhorlError
 from whorl.features.mcp import frames, sdk
 from whorl.interpreter import python_command
 from whorl.kernel.sweep import sweep
-from whorl.log.lines import redact
+from whorl.secrets.redactor import Redactor
 from whorl.text import decode, duration, plain
 
 _TIME_TO_START = 60.0
@@ -90,7 +90,7 @@ class Connection:
             return
         self._lose(f"it gave no answer in {duration(timeout)}, so it was stopped")
         await asyncio.wait([self._serving])
-        words = plain(decode(redact(self._complaints, self._plan.secrets))).strip()[-_SHOWN:]
+        words = Redactor(self._plan.secrets).mask_known(plain(decode(self._complaints))).strip()[-_SHOWN:]
         fate = "failed" if self._started.done() else "could not start"
         raise WhorlError(
             f"The MCP server {self._plan.name} {fate}: {self._loss}. The next call starts it again."

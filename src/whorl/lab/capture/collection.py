@@ -13,7 +13,6 @@ from msgspec import Struct
 
 from whorl import files
 from whorl.errors import UsageError
-from whorl.harness.screening import redact
 from whorl.home import Home, project_root
 from whorl.host import library
 from whorl.lab import rollout
@@ -23,6 +22,7 @@ from whorl.lab.capture.runs import GatedRun, Unfit, gated_runs
 from whorl.lab.capture.trial import Trial
 from whorl.lab.tomlfile import TomlFile
 from whorl.messages import text_of
+from whorl.secrets.redactor import Redactor
 from whorl.text import inert, scrub
 from whorl.workspace.git import StoreError
 
@@ -96,7 +96,7 @@ async def one(
             report.start, report.finish = making.start, making.finish
             report.left_out, report.notes = making.draft.left_out, [scrub(n) for n in making.draft.notes]
             if anyway or not report.problem:
-                folder = tasks / (name or _free_name(run, tasks, making.draft.keys))
+                folder = tasks / (name or _free_name(run, tasks, making.draft.secrets))
                 partial.rename(folder)
                 report.folder, report.is_new = str(folder), True
         except (Unfit, StoreError, UsageError, OSError) as error:
@@ -123,8 +123,8 @@ def _captured(tasks: Path) -> dict[str, Path]:
     return found
 
 
-def _free_name(run: GatedRun, tasks: Path, keys: set[str]) -> str:
-    words = re.findall(r"[^\W_]+", redact(text_of(run.prompts[0].content[-1:]), keys).lower())
+def _free_name(run: GatedRun, tasks: Path, secrets: Redactor) -> str:
+    words = re.findall(r"[^\W_]+", secrets.mask_strictly(text_of(run.prompts[0].content[-1:])).lower())
     stem = name = f"{'-'.join(words[:5])[:40] or 'task'}-{run.key[:6]}"
     number = 1
     while os.path.lexists(tasks / name):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from whorl.lab.capture.runs import GatedRun
+from whorl.secrets.redactor import Redactor
 from whorl.text import listed
 
 _LISTED = 12
@@ -17,7 +18,7 @@ class Draft:
     root: Path
     """Of the project, as its checkpoint covers it."""
     folder: Path
-    keys: set[str]
+    secrets: Redactor
     notes: list[str] = field(default_factory=list)
     """For the user."""
     left_out: dict[str, str] = field(default_factory=dict)

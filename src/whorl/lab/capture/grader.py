@@ -7,10 +7,10 @@ import tarfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from whorl.harness.screening import REDACTED, redact
 from whorl.lab.capture.draft import Draft
 from whorl.lab.capture.runs import Unfit
 from whorl.lab.capture.secrets import files_in, rewrite
+from whorl.secrets.marker import MARKER
 from whorl.text import sniff
 
 _ROOT = "{project}"
@@ -49,7 +49,7 @@ done
 
 
 def write(draft: Draft) -> None:
-    if any(REDACTED in redact(each, draft.keys, is_code=True) for each in draft.run.gates):
+    if any(MARKER in draft.secrets.mask_strictly(each, is_code=True) for each in draft.run.gates):
         raise Unfit("a gate's command holds a key. Have it read the key from a variable")
     (tests := draft.folder / "tests").mkdir()
     naming = {

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from whorl import material
 from whorl.features.attachments import Bound
-from whorl.harness.screening import REDACTED, redact
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit
 from whorl.log.entries import Input
 from whorl.messages import Image
+from whorl.secrets.marker import MARKER
 from whorl.text import clip_middle, count, scrub
 
 _INPUTS = ".inputs"
@@ -45,8 +45,8 @@ def write(draft: Draft) -> None:
         parts.append(f"The project is not installed in this copy. To import it, put {folders} on PYTHONPATH.")
     parts.append(f"{where}When you stop, these must pass: {gates}.{protected}")
     text = scrub(draft.rerooted("\n\n".join(parts)))
-    if REDACTED in (text := redact(text, draft.keys)):
-        draft.notes.append(f"What looks like a key is now {REDACTED} in instruction.md.")
+    if MARKER in (text := draft.secrets.mask_strictly(text)):
+        draft.notes.append(f"What looks like a key is now {MARKER} in instruction.md.")
     (draft.folder / "instruction.md").write_text(f"{text}\n", "utf-8")
 
 

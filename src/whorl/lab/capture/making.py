@@ -16,6 +16,7 @@ from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import GatedRun, Unfit
 from whorl.lab.tasks import folders
 from whorl.log.store import folder_of
+from whorl.secrets.redactor import Redactor
 from whorl.text import clip_middle, scrub
 from whorl.workspace.git import StoreError
 from whorl.workspace.snapshot import Snapshot
@@ -33,7 +34,8 @@ class Making:
             raise Unfit(
                 "it has no checkpoint" + (f", because {run.checkpoint.note}" if run.checkpoint else "")
             )
-        self.draft = Draft(run, Path(run.checkpoint.root), folder, known_keys(home, log=run.log))
+        redactor = Redactor.of(known_keys(home, log=run.log))
+        self.draft = Draft(run, Path(run.checkpoint.root), folder, redactor)
         self.start: trial.Trial | None = None
         self.finish: trial.Trial | None = None
         self._run, self._home, self._apart, self._snapshot = run, home, apart, run.checkpoint.snapshot
@@ -54,7 +56,7 @@ class Making:
             notes.append("The grader was not tried, since this system has no sandbox.")
             return None
         task = await asyncio.to_thread(folders.read, self.draft.folder, self.draft.folder.parent)
-        terms = (task, self._home, self.draft.keys, bool(self._settings.network))
+        terms = (task, self._home, self.draft.secrets, bool(self._settings.network))
         self.start = await trial.run(*terms)
         if self.start.passed:
             return "its gates pass on the starting files, so it measures nothing"

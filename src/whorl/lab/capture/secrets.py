@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from whorl.harness.screening import REDACTED, redact
 from whorl.lab.capture.draft import Draft, listing
+from whorl.secrets.marker import MARKER
+from whorl.secrets.redactor import Redactor
 from whorl.text import decode, scrub, sniff
 
 _CREDENTIALS = re.compile(
@@ -22,7 +23,7 @@ def screen(draft: Draft) -> None:
     blotted = []
     for path in files_in(draft.workspace):
         name, data = scrub(str(path.relative_to(draft.workspace))), path.read_bytes()
-        clean = None if _CREDENTIALS.fullmatch(path.name) else _cleaned(data, path.suffix, draft.keys)
+        clean = None if _CREDENTIALS.fullmatch(path.name) else _cleaned(data, path.suffix, draft.secrets)
         if clean is None:
             path.unlink()
             draft.left_out[name] = "may hold secrets"
@@ -30,7 +31,7 @@ def screen(draft: Draft) -> None:
             rewrite(path, clean)
             blotted.append(name)
     if blotted:
-        draft.notes.append(f"What looks like a key is now {REDACTED} in {listing(blotted)}.")
+        draft.notes.append(f"What looks like a key is now {MARKER} in {listing(blotted)}.")
 
 
 def files_in(top: Path) -> Iterator[Path]:
@@ -48,11 +49,11 @@ def rewrite(path: Path, data: bytes) -> None:
     path.chmod(mode)
 
 
-def _cleaned(data: bytes, suffix: str, keys: set[str]) -> bytes | None:
+def _cleaned(data: bytes, suffix: str, secrets: Redactor) -> bytes | None:
     """None if it holds a key that cannot be cut out."""
     if (codec := sniff(data)[0]) is None:
-        return None if any(os.fsencode(each) in data for each in keys) else data
+        return None if any(os.fsencode(each) in data for each in secrets.known) else data
     if codec.startswith(("utf-16", "utf-32")):
-        return data if redact(text := decode(data), keys, suffix not in _DATA) == text else None
+        return data if secrets.mask_strictly(text := decode(data), suffix not in _DATA) == text else None
     text = data.decode(errors="surrogateescape")
-    return redact(text, keys, suffix not in _DATA).encode(errors="surrogateescape")
+    return secrets.mask_strictly(text, suffix not in _DATA).encode(errors="surrogateescape")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.harness.screening import redact
 from whorl.home import Home
 from whorl.lab import rollout
 from whorl.lab.config import Run
@@ -16,6 +15,7 @@ from whorl.lab.runner import yard_for
 from whorl.lab.tasks.folders import Folder
 from whorl.lab.tasks.task import GraderFailure, Work
 from whorl.lab.walls import Walls, with_history
+from whorl.secrets.redactor import Redactor
 
 
 class Trial(Struct, frozen=True):
@@ -26,12 +26,12 @@ class Trial(Struct, frozen=True):
 async def run(
     task: Folder,
     home: Home,
-    keys: set[str],
+    secrets: Redactor,
     has_network: bool,
     work: Callable[[Path], Awaitable[None]] | None = None,
 ) -> Trial:
     """On the starting files, after `work` has changed them."""
-    env = {name: value for name, value in os.environ.items() if not any(each in value for each in keys)}
+    env = {name: value for name, value in os.environ.items() if not secrets.holds(value)}
     hidden = (*with_history(task.hidden), home.location)
     with yard_for(Path(task.hidden[0])) as yard:
         (workspace := (scratch := Path(tempfile.mkdtemp(dir=yard))) / "workspace").mkdir()
@@ -45,4 +45,4 @@ async def run(
                 return Trial(False, str(error))
             finally:
                 await asyncio.to_thread(rollout.remove, scratch)
-            return Trial(score == 1, redact(attempt.details.get("grader_output", ""), keys))
+            return Trial(score == 1, secrets.mask_strictly(attempt.details.get("grader_output", "")))

@@ -14,8 +14,8 @@ from whorl.errors import UsageError
 from whorl.lab.players.gateway import Gateway
 from whorl.lab.results import listed
 from whorl.lab.stage import Played, Stage
-from whorl.log import lines
 from whorl.models.spec import ModelSpec
+from whorl.secrets.redactor import Redactor
 from whorl.tasks import stop
 from whorl.text import clip_middle, decode, plain, scrub
 
@@ -60,7 +60,7 @@ async def play(stage: Stage) -> Played:
     elif gateway.fault:
         played.outcome, played.problem = (
             "model failure",
-            lines.redact(scrub(gateway.fault).encode(), models.secrets).decode(),
+            Redactor(models.secrets).mask_known(scrub(gateway.fault)),
         )
     elif ending:
         said = clip_middle(_text(stderr) or _text(stdout), 1000)

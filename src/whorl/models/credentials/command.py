@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from whorl.errors import MissingKey
+from whorl.secrets.redactor import Redactor
 from whorl.text import clip, decode, inert, scrub
 
 
@@ -41,9 +42,7 @@ async def run(command: str, env: Mapping[str, str], cwd: Path, role: str, timeou
         printed, complaints = _lines(output), _lines(errors)
     if status == 0 and printed:
         return printed[0]
-    said = f": {complaints[-1]}" if complaints else ""
-    for line in printed:
-        said = said.replace(line, "[redacted]")
+    said = Redactor.of(printed).mask_known(f": {complaints[-1]}" if complaints else "")
     ending = f"failed with exit code {status}" if status else "printed nothing"
     raise MissingKey(f"The command for {role} {ending}{clip(inert(said), 300).rstrip('.')}.")
 
