@@ -60,6 +60,7 @@ class Shell(Feature):
                 self._groups.discard(process.pid)
             is_cut = os.fstat(file.fileno()).st_size > agent.settings.output_limit
             code, output = await process.wait(), _ends(file.fileno(), agent.settings.output_limit)
+        await agent.secrets.learn(output)  # which the log then masks
         if self._is_closed:
             raise WhorlError("The session ended while the command ran, so the command was stopped.")
         if not hidden:

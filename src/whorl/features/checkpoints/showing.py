@@ -38,13 +38,14 @@ async def diff(agent: Agent, stores: Stores, since: str) -> str:
         hidden = [change for change in made if change.path not in old.items and change.path not in new.items]
         ignored = wording.changed(store.outside_git(hidden))
         refs = wording.refs(await store.changed_refs(hidden))
+    await agent.secrets.learn(patch)
     listing = wording.rows(wording.changed(files))
     return wording.paragraphs(
         f"{count(len(files), 'file')} changed since {start}{':' if files else '.'}{listing}",
         f"The session also changed these ignored or large files:{wording.rows(ignored)}" if ignored else "",
         refs,
         wording.reasons("Not compared", difference.unknown),
-        patch,
+        agent.secrets.mask_known(patch),
         "The diff is too long, and is cut here." if cut else "",
     )
 

@@ -121,7 +121,7 @@ class Snapshots(Feature):
         names = {each.name for each in variables}
         rows = [replace(each, lost=unsaved.get((each.name, each.type), "")) for each in variables]
         rows += [each for each in stored if each.stranded and each.name not in names]
-        return account.table(rows) or "There are no variables."
+        return self.agent.secrets.mask_known(account.table(rows)) or "There are no variables."
 
     def _live(self) -> Kernel | None:
         kernel = self.saver.kernel

@@ -11,7 +11,7 @@ from typing import Any
 from whorl.kernel import api
 from whorl.kernel.api.failures import unread_failures
 from whorl.kernel.api.pending import Pending, tracker
-from whorl.kernel.inside import display, eviction, streams, tracebacks
+from whorl.kernel.inside import display, eviction, markers, streams, tracebacks
 from whorl.kernel.inside.shell import Shell
 from whorl.kernel.inside.state import origin, state
 
@@ -56,7 +56,8 @@ class Runner:
         """Whether it ran to its end."""
         self._begin(cell)
         try:
-            succeeded = self.interruptibly(lambda: self._evaluate(code))
+            with markers.kept_out_of_files(code, self._shell.user_ns):
+                succeeded = self.interruptibly(lambda: self._evaluate(code))
         except BaseException as error:
             self._streams.flush()
             streams.write(f"{tracebacks.describe(error)}\n".encode("utf-8", "backslashreplace"))
