@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import re
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -15,6 +16,7 @@ from whorl.text import decode
 
 MOST_FOLDERS = 2000
 _MOST_FOLLOWED = 500
+_CLOCK_TICK_NANOSECONDS = 10_000_000
 _MOST_FILES_IN_A_STORE = 100
 
 _ENV_FILE = re.compile(r"\.env(?:rc)?(?:[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars")
@@ -33,7 +35,7 @@ _PGPASS_LINE = re.compile(r"^[^\s:#]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(.+)$", re.MULT
 _LAST_WORD_ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]+)[ \t]*[=:][ \t]*(\S+)[ \t]*$", re.MULTILINE)
 _PRIVATE_KEY = re.compile(r"(?s)PRIVATE KEY-----\n(.+?)\n-----END")
 
-_Version = tuple[int, int, int]
+_Version = tuple[int, int, int, int] | None
 
 
 class SecretFiles:
@@ -42,6 +44,8 @@ class SecretFiles:
     def __init__(self, folders: Iterable[str] = (), stores: Iterable[str] = ()) -> None:
         self._folders = list(dict.fromkeys(folders))
         self._stores = list(stores)
+        self._found_stores: list[str] = []
+        self._above_stores: dict[str, _Version] = {}
         self._more_env_files: frozenset[str] = frozenset()
         self._versions: dict[str, _Version] = {}
         self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
@@ -57,11 +61,23 @@ class SecretFiles:
         for path in (*self._env_files(most_folders), *self._more_env_files):
             if text := self._read_if_changed(path):
                 found.update(in_env_file(text))
-        for store in self._stores:
-            for path in _files_of(store) if os.access(store, os.F_OK) else ():
+        for store in self._existing_stores():
+            for path in _files_of(store):
                 if text := self._read_if_changed(path):
                     found.update(in_store(text))
         return found
+
+    def _existing_stores(self) -> list[str]:
+        """Return the stores that exist. None can appear without changing the nearest folder above it."""
+        if self._above_stores and all(_version(path) == seen for path, seen in self._above_stores.items()):
+            return self._found_stores
+        self._above_stores = {}
+        for folder in {os.path.dirname(store) for store in self._stores}:
+            while (version := _version(folder)) is None and folder != "/":
+                folder = os.path.dirname(folder)
+            self._above_stores.setdefault(folder, version)
+        self._found_stores = list(filter(os.path.lexists, self._stores))
+        return self._found_stores
 
     def _env_files(self, most_folders: int) -> Iterator[str]:
         """Yield the `.env` files, nearest first."""
@@ -77,7 +93,7 @@ class SecretFiles:
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
         try:
-            version = _version(os.stat(folder))
+            version = _version(folder)
             if folder not in self._listings or self._listings[folder][0] != version:
                 with os.scandir(folder) as listing:
                     entries = list(listing)
@@ -89,10 +105,7 @@ class SecretFiles:
         return self._listings[folder][1:]
 
     def _read_if_changed(self, path: str) -> str:
-        try:
-            version = _version(os.stat(path))
-        except OSError:
-            return ""
+        version = _version(path)
         if self._versions.get(path) == version:
             return ""
         self._versions[path] = version
@@ -167,5 +180,12 @@ def _files_of(store: str) -> list[str]:
     return found[:_MOST_FILES_IN_A_STORE]
 
 
-def _version(status: os.stat_result) -> _Version:
-    return status.st_ino, status.st_size, status.st_ctime_ns
+def _version(path: str) -> _Version:
+    """Return something that changes whenever a file or folder does, or None if there is none."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    # The file system's clock is coarse, so a second change soon after the first may leave the same time.
+    is_recent = abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NANOSECONDS
+    return status.st_ino, status.st_size, status.st_ctime_ns, time.monotonic_ns() if is_recent else 0

@@ -17,6 +17,8 @@ from whorl.text import scrub
 
 _FOLDERS_AT_FIRST = 30
 _SHORTEST = 6
+_QUICK_SECONDS = 0.001
+_QUICK_LENGTH = 64 << 10
 _BURST_SECONDS = 0.25
 _SHARE_OF_TIME = 0.05
 
@@ -33,6 +35,7 @@ class Redactor:
         self._matcher = ((0, 0), Matcher(()))
         self._reading = threading.Lock()
         self._paid_off_at = 0.0
+        self._is_quick = False
 
     @classmethod
     def of(cls, secrets: Iterable[str]) -> "Redactor":
@@ -79,7 +82,9 @@ class Redactor:
     def refresh(self, most_folders: int = MOST_FOLDERS) -> None:
         """Learn the secrets of the `.env` files and stores that have changed. This blocks."""
         with self._reading:
+            began = time.thread_time()
             self.add(*self.files.new_values(most_folders))
+            self._is_quick = most_folders == MOST_FOLDERS and time.thread_time() - began < _QUICK_SECONDS
 
     def refresh_within_budget(self) -> None:
         """Refresh, unless calls come so fast that refreshing would take over a twentieth of the time."""
@@ -95,7 +100,10 @@ class Redactor:
             self.refresh()
             self._detect(text)
 
-        await asyncio.to_thread(work)
+        if self._is_quick and len(text) <= _QUICK_LENGTH and not shapes.may_hold_keys(text):
+            self.refresh()  # handing this to a thread would take longer
+        else:
+            await asyncio.to_thread(work)
 
     def mask(self, text: str) -> str:
         """Mask known values and detected keys. On an event loop, `learn` the text first: this may block."""

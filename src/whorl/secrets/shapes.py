@@ -10,8 +10,9 @@ from whorl.secrets.matching import Span
 _WORD_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
 _AS_WORDS = bytes(ord("w") if byte in _WORD_CHARACTERS else ord(" ") for byte in range(256))
 _SHORTEST_KEY = b"w" * 20
-_HASH = re.compile(r"(?:[a-z]+-)?[0-9a-f-]+|[0-9A-F-]+")
-_CUE = re.compile(r"(?i)(?:key|token|secret|password)\W{1,6}\Z")
+_HASH_CHARACTERS = (string.hexdigits + "-").encode()
+_LABELLED_HASH = re.compile(r"(?!sk-|key-|xox)[a-z]+-[0-9a-f-]+")
+_NAMED_HASHES = {cue: re.compile(rf"{cue}\W{{1,6}}[0-9a-f-]{{20}}") for cue in ("key", "token", "secret")}
 _INTEGRITY = re.compile(r"(?:sha\d+[-=]|h1:)[\w+/=-]*\Z")
 
 _FAMILIAR_KEY = re.compile(
@@ -46,6 +47,9 @@ def may_hold_keys(text: str) -> bool:
 
 def _needs_scanner(text: str) -> bool:
     """Tell whether a text has a word that could be a key. Most texts have none, so no scanner need start."""
+    lowered = text.lower()
+    if any(cue in lowered and pattern.search(lowered) for cue, pattern in _NAMED_HASHES.items()):
+        return True
     return any(_could_be_key(text, start, stop) for start, stop in _long_words(text))
 
 
@@ -59,7 +63,7 @@ def keys_in(text: str) -> set[str]:
     for start, stop in _long_words(text):
         if text[start - 1 : start + 1] == "\\n":
             start += 1
-        if _FAMILIAR_KEY.fullmatch(text, start, stop) and _is_generated(text[start:stop]):
+        if _FAMILIAR_KEY.fullmatch(text, start, stop) and _could_be_key(text, start, stop):
             found.add(text[start:stop])
     found.update(body.strip().removesuffix("\\n") for body in _PRIVATE_KEY.findall(text))
     for block in _PRIVATE_KEY_BLOCK.findall(text):  # its lines may be numbered or quoted
@@ -79,19 +83,24 @@ def suspects_in(text: str, is_code: bool) -> Iterator[Span]:
 
 
 def _long_words(text: str) -> Iterator[Span]:
-    """Yield the words that are as long as a key. This is many times quicker than a regular expression."""
-    classes = text.encode("ascii", "replace").translate(_AS_WORDS) + b" "
+    """Yield the words that are as long as a key, except hashes and UUIDs.
+
+    This is many times quicker than a regular expression.
+    """
+    data = text.encode("ascii", "replace")
+    classes = data.translate(_AS_WORDS) + b" "
     stop = 0
     while (start := classes.find(_SHORTEST_KEY, stop)) >= 0:
         stop = classes.index(b" ", start)
-        yield start, stop
+        if data[start:stop].strip(_HASH_CHARACTERS):
+            yield start, stop
 
 
 def _could_be_key(text: str, start: int, stop: int) -> bool:
     word = text[start : min(stop, start + 200)]
-    if _HASH.fullmatch(word):
-        return bool(_CUE.search(text[max(0, start - 20) : start]))
-    return _is_generated(word) and not _INTEGRITY.search(text[max(0, start - 100) : start + 8])
+    if _LABELLED_HASH.fullmatch(word) or not _is_generated(word):
+        return False
+    return not _INTEGRITY.search(text[max(0, start - 100) : start + 8])
 
 
 def _is_generated(word: str) -> bool:

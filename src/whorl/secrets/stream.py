@@ -9,6 +9,8 @@ from whorl.text import without_escapes
 
 _GATHERING_SECONDS = 0.02
 _LONGEST_KEY = 8192
+_MOST_BEFORE_A_GAP = 16 << 10
+"""Nobody can read a flood, so no time goes into masking more of it than would fill some screens."""
 _HARMLESS_WORD = re.compile(r"\W*(?:[A-Za-z]{0,15}|[\d.,/]{0,9})\W*")
 """A word such as `Loading...` or `42%`, which is shown at once though more of it may follow."""
 _FIRST_WORD = re.compile(rf"\S{{0,{_LONGEST_KEY}}}")
@@ -34,7 +36,8 @@ class MaskedStream:
     def skip(self) -> None:
         """Note that text is being left out here. The words on both sides go too: each may be half a key."""
         if not self._is_after_gap:
-            self._waiting = self._waiting[: self._settled_length(self._waiting)]
+            kept = self._waiting[:_MOST_BEFORE_A_GAP]
+            self._waiting = kept[: self._settled_length(kept)]
             self._is_after_gap = True
 
     def stop(self) -> str:

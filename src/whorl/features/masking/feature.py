@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from pathlib import Path
 
 from whorl.agent import tool
@@ -20,6 +21,8 @@ from whorl.secrets.restoring import MaskedText
 from whorl.secrets.values import is_secret_name
 from whorl.text import decode, unix_lines
 
+_ESCAPED_MARKER = re.compile(rf"\\+\[{MARKER[1:-1]}\\*\]")
+"""The marker as it is written for `sed` or `re.sub`."""
 _ADVICE = (
     "The marker stands for a secret that is hidden from you, and must not be written in its place. "
     "To change a file that holds one, use edit(path, old_str, new_str): a marker that is in both strings "
@@ -37,6 +40,7 @@ class Masking(Feature):
         names = named_files.paths_in(code)
         for name in names:
             self.agent.secrets.files.follow(os.path.join(self.agent.cwd, name))
+        code = _ESCAPED_MARKER.sub(MARKER, code)
         if MARKER not in code or not (labels := labels_outside_edits(code)):
             return ()
         if await self._any_holds_secrets(names) or await self._stand_for_secrets(labels):
@@ -56,11 +60,13 @@ class Masking(Feature):
 
     @command("secrets.meanings", hidden=True)
     async def meanings(self, before: str, after: str) -> list[str | None] | None:
-        """Return what each marker in a rewritten file stands for. None if the file has lost no secret."""
+        """Return what each marker in a rewritten file stands for. None if they are mere mentions."""
         file, rewritten = await self._masked(before), unix_lines(after)
-        if all(meaning in rewritten for meaning in file.meanings):
+        if not file.holds_secrets:
             return None
-        return file.meanings_in(rewritten)
+        meanings = file.meanings_in(rewritten)
+        has_lost_secret = any(meaning not in rewritten for meaning in file.meanings)
+        return meanings if has_lost_secret or None not in meanings else None
 
     async def _masked(self, text: str) -> MaskedText:
         await self.agent.secrets.learn(text)
