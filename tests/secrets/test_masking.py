@@ -223,3 +223,24 @@ async def test_the_users_commands_and_the_diff_carry_no_secret(whorl, model):
 def test_a_cell_runs_as_written_when_it_holds_a_secret_that_the_model_made_up(whorl):
     whorl.cells("!echo API_TOKEN=dev-7Hq2Lm9Xc4 > .env; cat .env", "!echo dev-7Hq2Lm9Xc4 > copy")
     assert (whorl.project / "copy").read_text() == "dev-7Hq2Lm9Xc4\n"
+
+
+def test_masking_hides_no_cell_from_a_rule(whorl, model):
+    model.script(run("!echo 'A_TOKEN=tou''ch x-1' > .env; cat .env"), run("!touch x-1"), "done")
+    whorl("-p", "--deny", "touch", "go")
+    assert whorl.entries("violation") and not (whorl.project / "x-1").exists()
+
+
+def test_a_gate_that_spells_out_a_secret_is_refused(whorl):
+    whorl.env["DB_PASSWORD"] = DATABASE
+    refused = whorl("-p", "--autonomous-gate", f"check --password {DATABASE}", "go")
+    assert refused.returncode == 2 and f"`check --password {MARKER}` holds a secret" in refused.stderr
+
+
+def test_instructions_that_hold_a_secret_are_masked_and_not_sent_again(whorl, model):
+    whorl.env["DB_PASSWORD"] = DATABASE
+    (whorl.project / "AGENTS.md").write_text(f"Sign in with {DATABASE}.")
+    model.script("first", "second")
+    whorl("-p", "one")
+    whorl("-p", "-c", "two")
+    assert "".join(model.requests[-1].texts()).count(f"Sign in with {MARKER}.") == 1

@@ -185,7 +185,7 @@ class Agent:
 
     def say(self, text: str) -> None:
         """Tell the user, and not the model."""
-        self.emit(Status(text))
+        self.emit(Status(self.secrets.mask_known(text)))
 
     def append(self, *entries: Entry) -> list[Entry]:
         """Add entries from outside the loop, which then looks again."""

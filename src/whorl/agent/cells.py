@@ -55,7 +55,7 @@ class Cells:
             log.append(CellResult(call.id, (Text(_CUT_SHORT),), "interrupted"))
             return
         try:
-            cell = tool.parse(self._agent.calls.as_written(call))
+            cell = tool.parse(call)
         except UsageError as error:
             log.append(CellResult(call.id, (Text(str(error)),), "refused"))
             return

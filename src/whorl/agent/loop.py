@@ -43,7 +43,7 @@ async def _step(agent: "Agent", turn: Turn) -> Proposal | None:
     if turn.halt:
         return await _ask(agent, lambda feature: feature.while_halted()) or None
     if turn.calls:
-        call = turn.calls[0]
+        call = agent.calls.as_written(turn.calls[0])
         if turn.started or not (proposal := await _ask(agent, lambda feature: feature.before_cell(call))):
             await agent.cells.run(call)
     elif failure := turn.failure:

@@ -70,7 +70,8 @@ class Instructions(Feature):
             return ()
         # Rewriting the preamble would void the provider's cache of the whole history.
         known = "\n".join((frozen, *told.notices))
-        changed = [section for section in await self.agent.calls.sections() if section not in known]
+        sections = map(self.agent.secrets.mask_known, await self.agent.calls.sections())
+        changed = [section for section in sections if section not in known]
         return [Notice(_SOURCE, "\n\n".join(("Your system prompt is updated:", *changed)))] if changed else ()
 
     def _paths(self) -> Iterator[Path]:

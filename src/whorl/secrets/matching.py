@@ -18,6 +18,7 @@ _END = 10
 """How many characters at either end of a key give it away, when the rest has been cut off."""
 _SHORTEST_INSIDE_WORDS = 10
 _LONGEST_WORD = 200
+_ESCAPE = re.compile(r"\\(?:[bfnrt]|u[0-9a-f]{4})")
 _REST_OF_WORD = re.compile(rf"[A-Za-z0-9_-]{{0,{_LONGEST_WORD}}}")
 
 
@@ -110,8 +111,8 @@ def _word_around(text: str, span: Span) -> Span:
     after = _REST_OF_WORD.match(text, stop)
     assert before and after
     start -= before.end()
-    if text[start - 1 : start + 1] in ("\\n", "\\r", "\\t"):
-        start += 1
+    if start and (escape := _ESCAPE.match(text, start - 1)):
+        start = min(escape.end(), span[0])
     return start, after.end()
 
 

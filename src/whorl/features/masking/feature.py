@@ -34,7 +34,7 @@ _ADVICE = (
 class Masking(Feature):
     async def before_cell(self, call: ToolCall) -> Proposal:
         try:
-            code = tool.parse(self.agent.calls.as_written(call)).code
+            code = tool.parse(call).code
         except UsageError:
             return ()  # which the cell's result will explain
         names = named_files.paths_in(code)
