@@ -3,16 +3,13 @@
 import contextlib
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from whorl.kernel.sandbox.rules import HIDE, WRITE, Rules, around
+from whorl.kernel.sandbox import freezing, ssh, trees
+from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, around, at
 from whorl.kernel.sandbox.system import call
 
 _NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
-_HERE, _NO_FOLLOW, _EMPTY_PATH, _RECURSIVE = -100, 0x100, 0x1000, 0x8000
-_CLONE, _FROM_DESCRIPTOR = 1, 4
-_READ_ONLY, _NO_DEVICES = 1, 4
-_SLAVE = 1 << 19
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
@@ -27,7 +24,10 @@ def separate(network: bool) -> None:
         for name, text in maps.items():
             with open(f"/proc/self/{name}", "wb", buffering=0) as file:
                 file.write(text.encode())
-    _set(_HERE, "/", 0, _SLAVE)  # no mount of ours may reach the rest of the system
+        trees.stop_propagation()
+        ssh.adopt_included_files()
+    else:
+        trees.stop_propagation()
     if not network:
         import fcntl
         import socket
@@ -42,62 +42,56 @@ def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> N
     At each path of `binds`, another folder takes its place, and can be written.
     """
     folder = os.getcwd()
-    changes = sorted(path for path in rules if path != "/" and (_matters(rules, path) or path in binds))
+    hidden = {path for path, rule in rules.items() if rule == HIDE and path not in binds}
+    missing = {path for path in hidden if not os.path.lexists(path)}
+    frozen = set(frozen_folders(rules))
+    changes = {path for path in rules if path != "/" and (_matters(rules, path) or path in binds)} - missing
     # Copies of the view as it is now, so that they have neither the pins nor the flags that follow.
-    trees = {p: _clone(binds.get(p, p)) for p in changes if rules[p] != HIDE or p in binds}
-    blanks = {p: _clone(os.devnull) for p in changes if rules[p] == HIDE and not os.path.isdir(p)}
+    copies = {path: trees.clone(binds.get(path, path)) for path in changes - hidden}
+    copies |= {path: trees.blank() for path in changes & hidden if not os.path.isdir(path)}
     # A mount point cannot be renamed, even if that mount is covered. These will be, and so a file can still
     # be moved into or out of a pinned folder, which it could not across a mount in plain sight.
     for path in sorted(pinned, reverse=True):
         with contextlib.suppress(FileNotFoundError):
-            _attach(call("open_tree", _HERE, path, _CLONE | _RECURSIVE | _NO_FOLLOW | os.O_CLOEXEC), path)
+            trees.attach(trees.clone_entry(path), path)
     if rules.get("/") != WRITE:
-        _set(_HERE, "/", _READ_ONLY)
-    covers = []
-    for path in changes:  # a folder comes before what is in it
-        if (tree := trees.get(path, blanks.get(path))) is None:
-            call("mount", "whorl", path, "tmpfs", 0, "mode=700")
-            covers.append(path)
-            continue
-        if around(rules, path) == HIDE:
-            _make_mount_point(path, tree)
-        if rules[path] != WRITE and path not in binds:
-            _set(tree, "", _READ_ONLY | (_NO_DEVICES if path in blanks else 0))
-        _attach(tree, path)
-    for path in covers:
-        _set(_HERE, path, _READ_ONLY, depth=0)
+        trees.make_read_only("/")
+    for path in sorted(changes | frozen):  # a folder comes before what is in it
+        if path in copies:
+            _attach(copies[path], path, rules, is_writable=rules[path] == WRITE or path in binds)
+        elif path in changes:
+            trees.mount_empty(path)
+        if path in frozen:
+            freezing.freeze(path, hidden)
+    for path in changes - copies.keys():
+        trees.make_read_only(path, recursive=False)
     os.chdir(folder)
+
+
+def frozen_folders(rules: Rules) -> Collection[str]:
+    """The read-only folders in which something hidden is or could appear, in or below a folder with a rule."""
+    found = set()
+    for path in (path for path, rule in rules.items() if rule == HIDE and around(rules, path) == READ):
+        while not os.path.isdir(path := os.path.dirname(path)):
+            pass
+        has_rule = any(rule == READ and f"{path}/".startswith(f"{top}/") for top, rule in rules.items())
+        if has_rule and at(rules, path) == READ:
+            found.add(path)
+    return found
+
+
+def _attach(tree: int, path: str, rules: Rules, is_writable: bool) -> None:
+    if around(rules, path) == HIDE:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        trees.make_mount_point(path, os.path.isdir(tree))
+    if not is_writable:
+        trees.make_read_only(tree)
+    trees.attach(tree, path)
 
 
 def _matters(rules: Rules, path: str) -> bool:
     inner, outer = rules[path], around(rules, path)
     return inner != outer and (inner in (WRITE, HIDE) or outer in (WRITE, HIDE))
-
-
-def _clone(path: str) -> int:
-    place = os.open(path, os.O_PATH)
-    if os.readlink(f"/proc/self/fd/{place}") != path:
-        raise OSError(f"{path} has become a link since the sandbox's rules were made")
-    tree = call("open_tree", place, "", _CLONE | _RECURSIVE | _EMPTY_PATH | os.O_CLOEXEC)
-    os.close(place)
-    return tree
-
-
-def _attach(tree: int, path: str) -> None:
-    call("move_mount", tree, "", _HERE, path, _FROM_DESCRIPTOR)
-    os.close(tree)
-
-
-def _set(start: int, path: str, flags: int, propagation: int = 0, depth: int = _RECURSIVE) -> None:
-    attributes = struct.pack("4Q", flags, 0, propagation, 0)
-    call("mount_setattr", start, path, depth | _EMPTY_PATH, attributes, len(attributes))
-
-
-def _make_mount_point(path: str, tree: int) -> None:
-    is_folder = os.path.isdir(tree)
-    os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
-    if not is_folder:
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
 
 
 def main() -> None:

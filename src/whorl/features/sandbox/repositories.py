@@ -1,0 +1,49 @@
+"""What a checkout's git settings name: folders of hooks, included files, and remotes on this machine."""
+
+import functools
+import os
+import subprocess
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from whorl.kernel.supervision.git import settings
+
+_PATIENCE = 10
+_WANTED = r"^(core\.hookspath|include(if\..*)?\.path|remote\..*\.(push)?url)$"
+
+
+class Named(NamedTuple):
+    hooks: tuple[bytes, ...] = ()
+    included: tuple[bytes, ...] = ()
+    remotes: tuple[bytes, ...] = ()
+
+
+def named_by(program: str, checkout: str, git_folder: str, env: Mapping[str, str]) -> Named:
+    """Git is asked again only when the repository's own settings have changed."""
+    try:
+        version = os.stat(f"{git_folder}/config").st_ctime_ns
+    except OSError:
+        return Named()
+    kept = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+    return _ask(program, checkout, tuple((name, env[name]) for name in kept if name in env), version)
+
+
+@functools.lru_cache(maxsize=64)
+def _ask(program: str, checkout: str, env: tuple[tuple[str, str], ...], version: int) -> Named:
+    command = [program, "config", "--null", "--show-origin", "--type=path", "--get-regexp", _WANTED]
+    try:
+        done = subprocess.run(command, cwd=checkout, env=dict(env), capture_output=True, timeout=_PATIENCE)
+    except (OSError, subprocess.TimeoutExpired):
+        return Named()
+    top, fields = os.fsencode(checkout), done.stdout.split(b"\0")[:-1]
+    hooks, included, remotes = list[bytes](), list[bytes](), list[bytes]()
+    for origin, setting in zip(fields[::2], fields[1::2], strict=False):
+        key, _, value = setting.partition(b"\n")
+        if key == b"core.hookspath" and value:
+            # Husky's hooks are in a folder named `_`, and each runs the script of its name beside that.
+            hooks.append(os.path.join(top, value).removesuffix(b"/_"))
+        elif key.startswith(b"include"):
+            included.append(os.path.join(top, os.path.dirname(origin.removeprefix(b"file:")), value))
+        elif remote := settings.local_remote(key, value):
+            remotes.append(os.path.join(top, remote))
+    return Named(*(tuple(map(os.path.realpath, paths)) for paths in (hooks, included, remotes)))

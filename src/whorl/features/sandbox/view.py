@@ -1,0 +1,49 @@
+"""Keeping a running sandbox's view of the home directory up to date, without restarting its kernel."""
+
+import asyncio
+import contextlib
+import marshal
+import os
+from collections.abc import Collection
+
+from whorl.interpreter import python_command
+from whorl.kernel.sandbox import freezing
+from whorl.kernel.sandbox.mounts import frozen_folders
+from whorl.kernel.sandbox.rules import HIDE, Rules, around, parents
+
+_PATIENCE = 10
+
+
+class View:
+    def __init__(self, rules: Rules, secrets: Collection[str]) -> None:
+        """`rules` are those that the kernel starts with, and `secrets` the paths to hide, links or not."""
+        self._frozen, self._secrets = sorted(frozen_folders(rules)), secrets
+        self._seen = self._look()
+
+    def has_changed(self) -> bool:
+        """Whether a frozen folder has other entries now, or a secret is another file."""
+        seen, self._seen = self._seen, self._look()
+        return seen != self._seen
+
+    async def refresh(self, pid: int, rules: Rules) -> bool:
+        """Bring the sandbox of this process in line with the present rules. Returns whether that worked."""
+        hidden = [path for path, rule in rules.items() if rule == HIDE != around(rules, path)]
+        untouched = {each for path in rules for each in (path, *parents(path))}
+        command, quiet = python_command(freezing.__name__), asyncio.subprocess.DEVNULL
+        process = await asyncio.create_subprocess_exec(
+            command[0], "-S", *command[1:], stdin=asyncio.subprocess.PIPE, stdout=quiet, stderr=quiet
+        )
+        try:
+            given = marshal.dumps((pid, self._frozen, hidden, untouched))
+            await asyncio.wait_for(process.communicate(given), _PATIENCE)
+        except TimeoutError:
+            process.kill()
+        return await process.wait() == 0
+
+    def _look(self) -> dict[str, int]:
+        seen = {}
+        for path in (*self._frozen, *self._secrets):
+            with contextlib.suppress(OSError):
+                found = os.stat(path)
+                seen[path] = found.st_mtime_ns if path in self._frozen else found.st_ino
+        return seen

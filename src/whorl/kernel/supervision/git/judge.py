@@ -1,0 +1,215 @@
+"""Deciding on the calls that change git's settings, hooks and pointers."""
+
+import contextlib
+import errno
+import os
+import select
+import stat
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from whorl.kernel.supervision import listener
+from whorl.kernel.supervision.git import places
+from whorl.kernel.supervision.git.places import Kind, Places
+from whorl.kernel.supervision.judge import Answer, Judge
+from whorl.kernel.supervision.listener import Paused
+from whorl.kernel.supervision.policy import FilePolicy, Refusal, Reporter
+from whorl.kernel.writes import calls
+from whorl.kernel.writes.calls import Action, Write
+
+_GITS_TEST_LINK = b"testing"
+"""`git init` makes a link with this target, to see whether links work."""
+_EXCHANGE = 2
+_MOST_DRAFTS = 64
+
+
+class _Refused(Exception):
+    def __init__(self, refusal: Refusal | None, error: int = errno.EROFS) -> None:
+        self.refusal, self.error = refusal, error
+
+
+@dataclass
+class _Draft:
+    """What a process is writing into a pipe that it takes for the file at `path`."""
+
+    kind: Kind
+    path: bytes
+    old: bytes | None
+    content: bytes
+
+
+class GitJudge(Judge):
+    def __init__(self, policy: FilePolicy, reporter: Reporter) -> None:
+        self._places, self._reporter = Places(policy), reporter
+        self._drafts: dict[int, _Draft] = {}
+        self._removed_hooks: dict[bytes, tuple[bytes, int]] = {}
+        """The content and mode of each, since an installer removes a hook and writes the same one again."""
+
+    def decide(self, descriptor: int, paused: Paused) -> Answer | None:
+        self.serve(list(self._drafts))  # what the process wrote before this call must be there after it
+        if paused.number not in calls.BY_NUMBER:
+            return None
+        try:
+            return self._decide(descriptor, paused, calls.writes_of(paused))
+        except _Refused as refused:
+            error = refused.error
+            if refused.refusal:
+                self._reporter.report(refused.refusal)
+            return lambda: listener.finish(descriptor, paused.id, error=error)
+        except OSError:  # its arguments are wrong, and the call will say so
+            return None
+
+    def waits_for(self) -> dict[int, int]:
+        return dict.fromkeys(self._drafts, select.POLLIN)
+
+    def serve(self, ready: Collection[int]) -> None:
+        for pipe in ready:
+            draft = self._drafts[pipe]
+            with contextlib.suppress(BlockingIOError):
+                while chunk := os.read(pipe, 1 << 16):
+                    draft.content = (draft.content + chunk)[: places.LARGEST + 1]
+                os.close(pipe)
+                del self._drafts[pipe]
+                self._finish(draft)
+
+    def close(self) -> None:
+        while self._drafts:
+            os.close(self._drafts.popitem()[0])
+
+    def _decide(self, descriptor: int, paused: Paused, writes: list[Write]) -> Answer | None:
+        if not writes:
+            return None
+        action, path = writes[-1]
+        kind = self._places.kind(path)
+        if action not in (Action.REMOVE, Action.CHANGE_MODE):
+            _refuse_for(self._places.check_new_git_folder(path))
+        match action:
+            case Action.MOVE:
+                return self._move(descriptor, paused, writes[0].path, path, kind)
+            case Action.CREATE if not os.path.lexists(path):
+                self._create(paused, path, kind)
+            case Action.WRITE | Action.APPEND if kind and self._places.is_writable(path):
+                return self._open(descriptor, paused, path, kind, action == Action.APPEND)
+            case Action.REMOVE if kind == Kind.HOOK and (content := places.read(path)) is not None:
+                self._removed_hooks[path] = content, stat.S_IMODE(os.lstat(path).st_mode)
+            case Action.CHANGE_MODE if kind == Kind.HOOK and not os.lstat(path).st_mode & stat.S_IXUSR:
+                raise _Refused(places.hook_refusal(path))
+        return None
+
+    def _create(self, paused: Paused, path: bytes, kind: Kind | None) -> None:
+        """A folder, a link or a special file."""
+        source, target = calls.linked_file(paused), calls.symbolic_target(paused)
+        if source and self._places.kind(source):
+            raise _Refused(None, errno.EXDEV)
+        if source is None and target is None:
+            return
+        if kind in (Kind.HOOK, Kind.HOOK_FOLDER):
+            raise _Refused(places.hook_refusal(path))
+        is_symbolic = target not in (None, _GITS_TEST_LINK) or (source and os.path.islink(source))
+        if kind or (is_symbolic and self._must_not_be_a_link(path)):
+            raise _Refused(places.link_refusal(path))
+
+    def _must_not_be_a_link(self, path: bytes) -> bool:
+        return self._places.leads_to_one(path) or (self._places.covers(path) and places.is_in_git_folder(path))
+
+    def _move(
+        self, descriptor: int, paused: Paused, source: bytes, path: bytes, kind: Kind | None
+    ) -> Answer | None:
+        mode = os.lstat(source).st_mode
+        if calls.move_flags(paused) & _EXCHANGE and (self._places.covers(source) or self._places.covers(path)):
+            raise _Refused(None, errno.EINVAL)  # as on a file system that cannot exchange two files
+        if self._places.kind(source) in (Kind.CONFIG, Kind.COMMON_FOLDER) and not self._places.covers(path):
+            raise _Refused(None, errno.EXDEV)
+        if kind in (Kind.HOOK, Kind.HOOK_FOLDER):
+            raise _Refused(places.hook_refusal(path))
+        if stat.S_ISDIR(mode):
+            self._move_folder(source, path, kind)
+        elif stat.S_ISLNK(mode) and (kind or self._must_not_be_a_link(path)):
+            raise _Refused(places.link_refusal(path))
+        elif kind and self._places.is_writable(path) and self._places.is_writable(source):
+            return self._replace(descriptor, paused, source, path, kind)
+        return None
+
+    def _move_folder(self, source: bytes, path: bytes, kind: Kind | None) -> None:
+        """`EXDEV` makes `mv` copy a folder instead, so that each file in it is judged."""
+        comes_from_outside = self._places.covers(path) and not self._places.covers(source)
+        enters_git = self._must_not_be_a_link(path) and not places.is_in_git_folder(source)
+        if comes_from_outside or enters_git or (kind and not places.is_git_folder(source)):
+            raise _Refused(None, errno.EXDEV)
+
+    def _replace(self, descriptor: int, paused: Paused, source: bytes, path: bytes, kind: Kind) -> Answer:
+        """Git changes a config by renaming a new file over it."""
+        content = places.read(source)
+        if content is None:
+            raise _Refused(places.link_refusal(path))
+        _refuse_for(self._places.check(kind, path, places.read(path), content))
+
+        def replace() -> None:
+            try:
+                _write(path, content, stat.S_IMODE(os.lstat(source).st_mode))
+                os.unlink(source)
+            except OSError as error:
+                listener.finish(descriptor, paused.id, error=error.errno or errno.EIO)
+            else:
+                listener.finish(descriptor, paused.id)
+
+        return replace
+
+    def _open(self, descriptor: int, paused: Paused, path: bytes, kind: Kind, appends: bool) -> Answer | None:
+        """The process gets a pipe. What it writes there reaches the file if it proves to be safe."""
+        flags = calls.open_flags(paused)
+        if os.path.isdir(path) or (flags & os.O_EXCL and os.path.lexists(path)):
+            return None  # the call can only fail
+        old, mode = places.read(path), 0o644
+        if kind == Kind.HOOK and old is None and path in self._removed_hooks:
+            old, mode = self._removed_hooks[path]
+        if kind in (Kind.HOOK, Kind.HOOK_FOLDER) and old is None:
+            raise _Refused(places.hook_refusal(path))
+        if kind == Kind.COMMON_FOLDER and not places.is_worktrees_record(os.path.dirname(path)):
+            raise _Refused(places.common_folder_refusal(path))
+        overwrites = flags & os.O_TRUNC or not os.path.lexists(path)
+        if not (appends or overwrites) or len(self._drafts) >= _MOST_DRAFTS:
+            raise _Refused(None)
+
+        def give_pipe() -> None:
+            try:
+                if not os.path.lexists(path):
+                    _write(path, b"../..\n" if kind == Kind.COMMON_FOLDER else old or b"", mode)
+                ours, theirs = os.pipe()
+            except OSError as error:
+                listener.finish(descriptor, paused.id, error=error.errno or errno.EIO)
+                return
+            os.set_blocking(ours, False)
+            self._drafts[ours] = _Draft(kind, path, old, (old or b"") if appends else b"")
+            listener.finish_with_descriptor(descriptor, paused.id, theirs, flags)
+            os.close(theirs)
+
+        return give_pipe
+
+    def _finish(self, draft: _Draft) -> None:
+        if refusal := self._places.check(draft.kind, draft.path, draft.old, draft.content):
+            self._reporter.report(refusal)
+        elif os.path.lexists(draft.path) and draft.content != places.read(draft.path):
+            with contextlib.suppress(OSError):
+                _write(draft.path, draft.content, 0o644)
+
+
+def _refuse_for(refusal: Refusal | None) -> None:
+    if refusal:
+        raise _Refused(refusal)
+
+
+def _write(path: bytes, content: bytes, mode: int) -> None:
+    """In place, since a mount guards the file and would go with it. This process has the user's rights."""
+    folder, name = os.path.split(path)
+    with contextlib.ExitStack() as stack:
+        above = os.open(folder, os.O_PATH)
+        stack.callback(os.close, above)
+        if os.readlink(b"/proc/self/fd/%d" % above) != folder:  # a folder on the way has become a link
+            raise OSError(errno.ELOOP, "The folder has moved")
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        file = stack.enter_context(open(os.open(name, flags, mode, dir_fd=above), "wb"))
+        if os.fstat(file.fileno()).st_nlink != 1:
+            raise OSError(errno.EMLINK, "The file has another name")
+        file.write(content)
+        file.truncate()

@@ -1,0 +1,219 @@
+"""Which files decide what git runs, and whether what they hold is safe."""
+
+import enum
+import os
+import stat
+from collections.abc import Iterator
+
+from whorl.kernel.sandbox.rules import WRITE, at
+from whorl.kernel.supervision.git import settings
+from whorl.kernel.supervision.policy import FilePolicy, Refusal
+
+LARGEST = 1 << 20
+"""Bytes in a file that is read before it is written."""
+HOOKS = "hooks"
+"""What the user allows so that hooks can be installed."""
+
+_CONFIGS = (b"config", b"config.worktree")
+_MAKES_A_GIT_FOLDER = (b"HEAD", b"objects", b"commondir")
+
+
+class Kind(enum.Enum):
+    CONFIG = enum.auto()
+    HOOK = enum.auto()
+    HOOK_FOLDER = enum.auto()
+    DOT_GIT = enum.auto()
+    COMMON_FOLDER = enum.auto()
+    """A `commondir` file, which says where a worktree's config and hooks are."""
+
+
+class Places:
+    def __init__(self, policy: FilePolicy) -> None:
+        self._policy = policy
+        self._rules = {os.fsdecode(path): rule for path, rule in policy.rules.items()}
+        self._roots = set(policy.repositories)
+
+    def covers(self, path: bytes) -> bool:
+        """Whether the user may run git there. Elsewhere, as in temp folders, a cell is free."""
+        return not self._roots.isdisjoint(_upwards(path))
+
+    def leads_to_one(self, path: bytes) -> bool:
+        """Whether putting something else at `path` would replace a place that is guarded by its name."""
+        named = (*self._roots, *self._policy.hooks, *self._policy.included)
+        return any((each + b"/").startswith(path + b"/") for each in named)
+
+    def kind(self, path: bytes) -> Kind | None:
+        """None for a file that does not matter, or that the user has opened."""
+        if path in self._policy.allowed:
+            return None
+        if path in self._policy.included:
+            return Kind.CONFIG
+        if not self.covers(path):
+            return None
+        folder, name = os.path.split(path)
+        if name.lower() == b".git":
+            return Kind.DOT_GIT
+        if name == b"commondir":
+            return Kind.COMMON_FOLDER
+        if name in _CONFIGS and is_git_folder(folder):
+            return Kind.CONFIG
+        hooks = next(filter(self._is_hook_folder, _upwards(path)), None)
+        if hooks is None or name.endswith(b".sample") or self._allows_hooks(hooks):
+            return None
+        return Kind.HOOK_FOLDER if hooks == path else Kind.HOOK
+
+    def is_writable(self, path: bytes) -> bool:
+        """By the rules that would hold if git were not guarded."""
+        return path in self._policy.guarded_for_git or at(self._rules, os.fsdecode(path)) == WRITE
+
+    def check(self, kind: Kind, path: bytes, old: bytes | None, new: bytes) -> Refusal | None:
+        """Why the file at `path` may not come to hold `new`, if it may not."""
+        if new == old:
+            return None
+        if len(new) > LARGEST:
+            return _never(path, "is too large for a file of git's")
+        match kind:
+            case Kind.CONFIG:
+                return self._check_config(path, old or b"", new)
+            case Kind.DOT_GIT:
+                return self._check_pointer(path, new)
+            case Kind.COMMON_FOLDER:
+                return self._check_common_folder(path, new)
+        return hook_refusal(path)
+
+    def check_new_git_folder(self, path: bytes) -> Refusal | None:
+        """Making `path` may turn the folder above it into a git folder, whose files then count."""
+        folder, name = os.path.split(path)
+        if name not in _MAKES_A_GIT_FOLDER or not self.covers(folder) or is_git_folder(folder):
+            return None
+        return self.check_folder(folder) if is_git_folder(folder, adding=name) else None
+
+    def check_folder(self, folder: bytes) -> Refusal | None:
+        """Why this may not become a git folder, as it is now."""
+        hooks = folder + b"/hooks"
+        if os.path.lexists(hooks) and not self._allows_hooks(hooks):
+            names = os.listdir(hooks) if os.path.isdir(hooks) else []
+            if os.path.islink(hooks) or any(not name.endswith(b".sample") for name in names):
+                return hook_refusal(hooks)
+        for name in (*_CONFIGS, b"commondir"):
+            path = folder + b"/" + name
+            if not os.path.lexists(path):
+                continue
+            content = read(path)
+            if content is None:
+                return _never(path, "must be a plain file")
+            if refusal := self.check(Kind.CONFIG if name in _CONFIGS else Kind.COMMON_FOLDER, path, None, content):
+                return refusal
+        return None
+
+    def _check_config(self, path: bytes, old: bytes, new: bytes) -> Refusal | None:
+        wanted = settings.read(self._policy.git_program, new)
+        if wanted is None:
+            return _never(path, "would not be a config file that git can read")
+        doubtful = [setting for setting in wanted if not settings.is_harmless(*setting)]
+        had = settings.read(self._policy.git_program, old) if doubtful and old else None
+        for key, value in doubtful:
+            if (key, value) in (had or ()) or self._is_harmless_here(path, key, value):
+                continue
+            name = key.decode(errors="replace")
+            if key == b"core.hookspath":
+                if not self._allows_hooks(os.path.dirname(path) + b"/hooks"):
+                    return hook_refusal(path)
+            elif name.lower() not in self._policy.allowed_in_git:
+                return Refusal("git", name, f"git's setting {name} could run a program outside the sandbox")
+        return None
+
+    def _is_harmless_here(self, config: bytes, key: bytes, value: bytes) -> bool:
+        folder = os.path.dirname(config)
+        if key == b"core.worktree":
+            return self.covers(os.path.realpath(os.path.join(folder, value)))
+        remote = settings.local_remote(key, value)
+        if remote is None:
+            return False
+        start = os.path.dirname(folder) if folder.endswith(b"/.git") else folder
+        return all(self._take_in(os.path.realpath(os.path.join(start, remote) + end)) for end in (b"", b".git"))
+
+    def _take_in(self, remote: bytes) -> bool:
+        """Guard a remote's folder from now on, if a cell has left nothing in it that runs."""
+        if self.covers(remote) or not self.is_writable(remote):
+            return True
+        folders = [folder for folder in (remote, remote + b"/.git") if is_git_folder(folder)]
+        if any(os.path.islink(folder) or not os.path.isdir(folder) for folder in folders if os.path.lexists(folder)):
+            return False
+        self._roots.add(remote)  # first, since its own remotes may lead back here
+        if any(map(self.check_folder, folders)):
+            self._roots.remove(remote)
+            return False
+        return True
+
+    def _check_pointer(self, path: bytes, content: bytes) -> Refusal | None:
+        if not content.startswith(b"gitdir: "):
+            return None  # git stops at such a file. uv marks its folders with an empty one
+        named = os.path.join(os.path.dirname(path), content.removeprefix(b"gitdir: ").rstrip(b"\r\n"))
+        if b"\0" not in named and self.covers(target := os.path.realpath(named)) and is_in_git_folder(target):
+            return None
+        return _never(path, "may point only into a git folder of this project")
+
+    def _check_common_folder(self, path: bytes, content: bytes) -> Refusal | None:
+        if is_worktrees_record(os.path.dirname(path)) and content.strip() == b"../..":
+            return None
+        return common_folder_refusal(path)
+
+    def _is_hook_folder(self, path: bytes) -> bool:
+        return path in self._policy.hooks or (path.endswith(b"/hooks") and is_git_folder(os.path.dirname(path)))
+
+    def _allows_hooks(self, folder: bytes) -> bool:
+        return HOOKS in self._policy.allowed_in_git or folder in self._policy.allowed
+
+
+def is_git_folder(folder: bytes, adding: bytes = b"") -> bool:
+    """Whether git would take it for one, once it also has the entry `adding`."""
+    if os.path.basename(folder).lower() == b".git":
+        return True
+    head, objects, common = (name == adding or os.path.lexists(folder + b"/" + name) for name in _MAKES_A_GIT_FOLDER)
+    return head and (objects or common)
+
+
+def is_in_git_folder(path: bytes) -> bool:
+    return any(map(is_git_folder, _upwards(path)))
+
+
+def is_worktrees_record(folder: bytes) -> bool:
+    above = os.path.dirname(folder)
+    return above.endswith(b"/worktrees") and is_git_folder(os.path.dirname(above))
+
+
+def read(path: bytes) -> bytes | None:
+    """The start of a plain file that has no other name. None for anything else."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            found = os.fstat(file.fileno())
+            return file.read(LARGEST + 1) if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 else None
+    except OSError:
+        return None
+
+
+def hook_refusal(path: bytes) -> Refusal:
+    return Refusal("git", HOOKS, f"{_shown(path)} would make git run a hook outside the sandbox")
+
+
+def common_folder_refusal(path: bytes) -> Refusal:
+    return _never(path, "would make git read its settings from somewhere else")
+
+
+def link_refusal(path: bytes) -> Refusal:
+    return _never(path, "decides what git runs, and cannot be a link")
+
+
+def _never(path: bytes, why: str) -> Refusal:
+    return Refusal("none", _shown(path), f"{_shown(path)} {why}")
+
+
+def _shown(path: bytes) -> str:
+    return path.decode(errors="replace")
+
+
+def _upwards(path: bytes) -> Iterator[bytes]:
+    while path:
+        yield path
+        path = path.rpartition(b"/")[0]

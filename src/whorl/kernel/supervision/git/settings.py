@@ -1,0 +1,60 @@
+"""Reading git's settings, and telling those that cannot make it run a program."""
+
+import os
+import re
+import subprocess
+
+Setting = tuple[bytes, bytes]
+"""A key as git spells it, with its section and name in lower case, and a value."""
+
+_PATIENCE = 5
+_HARMLESS = re.compile(
+    rb"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks
+        |autocrlf|eol|safecrlf|sparsecheckout(cone)?|quotepath|longpaths|untrackedcache|compression|abbrev
+        |whitespace|commentchar|sharedrepository|splitindex|commitgraph)
+    |(user|author|committer)\.(name|email|useconfigonly)
+    |branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base) | branch\.(sort|autosetup\w+)
+    |remote\..+\.(fetch|push|tagopt|mirror|prune|prunetags|promisor|partialclonefilter|gh-resolved
+        |skipdefaultupdate|skipfetchall)
+    |submodule\.(.+\.)?(active|branch|ignore|shallow|fetchrecursesubmodules|recurse)
+    |extensions\.(objectformat|worktreeconfig|partialclone|refstorage|relativeworktrees)
+    |(advice|color|status|rerere|index|column)\..+
+    |init\.defaultbranch | pull\.(rebase|ff) | push\.(default|autosetupremote|followtags)
+    |fetch\.(prune|prunetags) | merge\.(ff|conflictstyle|renames) | rebase\.(autostash|autosquash|updaterefs)
+    |(commit|tag)\.gpgsign | gc\.auto\w* | maintenance\.auto | diff\.(renames|algorithm|colormoved)
+    |log\.(date|decorate|follow) | blame\.ignorerevsfile | http\.postbuffer | receive\.denycurrentbranch
+    |safe\.directory | lfs\.(repositoryformatversion|.+\.access|.+\.locksverify)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ADDRESS = re.compile(
+    rb"(remote|submodule)\..+\.(push)?url|branch\..+\.(push)?remote|remote\.pushdefault", re.DOTALL
+)
+_ON_THE_NETWORK = re.compile(rb"(https?|ssh|git)://[^-]|[^-/:][^/:]*:(?!:|//)")
+
+
+def read(program: bytes, content: bytes) -> list[Setting] | None:
+    """The settings in a config file, as git itself reads them. None if it cannot."""
+    command = [program, b"config", b"--file", b"-", b"--no-includes", b"--null", b"--list"]
+    env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_DIR": os.devnull}
+    try:
+        done = subprocess.run(command, input=content, capture_output=True, cwd="/", env=env, timeout=_PATIENCE)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    rows = (row.partition(b"\n") for row in done.stdout.split(b"\0")[:-1])
+    return None if done.returncode else [(key, value) for key, _, value in rows]
+
+
+def is_harmless(key: bytes, value: bytes) -> bool:
+    """Whether this setting runs nothing, whatever else is on the disk."""
+    if key.startswith(b"submodule.") and key.endswith(b".update"):
+        return not value.startswith(b"!")
+    if _ADDRESS.fullmatch(key):
+        return _ON_THE_NETWORK.match(value) is not None
+    return _HARMLESS.fullmatch(key) is not None
+
+
+def local_remote(key: bytes, value: bytes) -> bytes | None:
+    """The path, if this setting makes a folder a remote. A push runs the hooks that it has."""
+    path = value.removeprefix(b"file://")
+    is_path = b":" not in path.partition(b"/")[0] and not path.startswith((b"~", b"-"))
+    return path if _ADDRESS.fullmatch(key) and is_path else None
