@@ -1,16 +1,12 @@
 """What a cell cannot do, and how the user lifts that."""
 
-import ctypes
-import errno
-import os
-import platform
 import socket
-import struct
 
 import pytest
 
 from testbed.hosted import hosted
 from testbed.scripted import run
+from testbed.systems import without
 from testbed.troupe import Troupe
 from whorl.agent.feature import Feature
 from whorl.kernel.sandbox.abilities import abilities
@@ -67,15 +63,15 @@ def test_cells_write_only_to_the_workspace_and_read_no_secret(whorl, user, git):
     powers, walls, remote, key = whorl.cells(
         "!grep CapPrm /proc/self/status",
         tries(*refused, *permitted),
-        "!git remote add origin elsewhere",
+        "!git config alias.st '!true'",
         "open(home / '.ssh/id_test')",
     )
     assert int(powers.split()[1], 16) < 1 << 11  # so none to mount, trace or make devices
-    assert walls == str(list(permitted))
-    assert f"/allow write {whorl.project}/.git/config`, or with --allow-write" in remote
+    assert walls.splitlines()[0] == str(list(permitted))
+    assert "`/allow git alias.st`" in remote
     assert f"/allow read {user}/.ssh/id_test" in key
-    whorl.cells("!git remote add origin elsewhere", flags=("--allow-write", ".git/config"))
-    assert git("remote") == "origin"
+    whorl.cells("!git config alias.st '!true'", flags=("--allow-write", ".git/config"))
+    assert git("config", "alias.st") == "!true"
 
 
 def test_keys_are_in_no_environment_memory_or_command_line_that_a_cell_can_read(whorl, model):
@@ -142,10 +138,10 @@ def test_children_and_the_git_that_serves_them_have_the_trees_rights(whorl, mode
     leave = "> " + tries("open(home / 'f', 'w')", "open(home / '.ssh/id_test')")
     # A repository of the cell's own, whose filter git runs on checking out and on adding.
     filtered = (
-        "!git init -q own && cd own && echo '* filter=f' >.gitattributes && git add . && git commit -qm m"
+        "!cd $TMPDIR && git init -q own && cd own && echo '* filter=f' >.gitattributes && git add . && git commit -qm m"
         " && for k in clean smudge; do git config filter.f.$k 'touch ~/f $TMPDIR/ran; cat'; done"
     )
-    start = "rlm('away', cwd=os.environ['HOME']), rlm('heir', inherit=True), rlm('apart', worktree=True, cwd='own')"
+    start = "rlm('away', cwd=os.environ['HOME']), rlm('heir', inherit=True), rlm('apart', worktree=True, cwd=os.environ['TMPDIR'] + '/own')"
     troupe = Troupe(
         model,
         root=[f"> {filtered}", f"> import os\nfor h in ({start}): await h.result()"],
@@ -157,7 +153,7 @@ def test_children_and_the_git_that_serves_them_have_the_trees_rights(whorl, mode
     assert troupe.results("away") == troupe.results("apart")[1:] == ["[]"]
     assert troupe.results("heir") == ["[]", "588895"]
     assert (whorl.root / "tmp" / "ran").exists() and not (user / "f").exists()
-    assert git("-C", "own", "rev-list", "--all", "--count") == "3"
+    assert git("-C", whorl.root / "tmp/own", "rev-list", "--all", "--count") == "3"
 
 
 async def test_protected_paths_cannot_be_changed_even_after_the_user_replaces_one(whorl, model):
@@ -189,23 +185,6 @@ async def test_protected_paths_cannot_be_changed_even_after_the_user_replaces_on
     first, second = model.requests[-1].results
     assert first == str([beside]) and "check.sh is protected" in second
     assert (project / "check").read_text() == "false"
-
-
-def without(*calls):
-    """For `preexec_fn`: a system that refuses these calls, as a container's does."""
-    numbers = {"unshare": {"x86_64": 272, "aarch64": 97}[platform.machine()], "landlock": 444}
-    steps = [(0x20, 0, 0, 0)]
-    for name in calls:
-        steps += [(0x15, 0, 1, numbers[name]), (0x06, 0, 0, 0x50000 | errno.EPERM)]
-    steps.append((0x06, 0, 0, 0x7FFF0000))
-    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    prctl = ctypes.CDLL(None).prctl
-
-    def install():
-        if prctl(38, 1, 0, 0, 0) or prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(program))):
-            os._exit(99)
-
-    return install
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 
 from whorl import __version__
@@ -255,6 +256,9 @@ def opening(options: argparse.Namespace) -> dict[str, Any]:
         flags["autonomous"] = True
     if options.goal_token_budget and options.goal is None:
         raise UsageError("--goal-token-budget needs --goal.")
+    for given in filter(os.path.isabs, flags.get("allowWrite", ())):
+        with contextlib.suppress(OSError):
+            os.makedirs(given)  # a tool's folder, before the tool has ever run
     for name in flags.keys() & {"allowWrite", "allowRead"}:
         flags[name] = [_existing(each) for each in flags[name]]
     if "skills" in flags:

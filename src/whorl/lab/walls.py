@@ -19,6 +19,7 @@ from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.sandbox.abilities import abilities
 from whorl.kernel.sandbox.rules import GUARD, HIDE, WRITE, Rules, at
 from whorl.lab.leftovers import end_processes
+from whorl.secrets import stores
 from whorl.text import decode, plain, scrub
 from whorl.workspace.repository import git_folder
 
@@ -68,7 +69,7 @@ class Walls:
         ):
             rules = {
                 real: HIDE
-                for each in places.secrets(self.env)
+                for each in (*stores.paths(self.env), *places.services(self.env))
                 if os.path.exists(real := os.path.realpath(each))
             }
             rules |= {str(each): GUARD for each in readable}

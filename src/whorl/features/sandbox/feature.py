@@ -15,18 +15,22 @@ from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError, WhorlError
 from whorl.features.sandbox import denials, places
 from whorl.features.sandbox.grants import Allowances, Allowed, Grants, Right
-from whorl.features.sandbox.layout import Layout, absolute, worktrees
+from whorl.features.sandbox.layout import Layout, absolute, secrets, worktrees
+from whorl.features.sandbox.view import View
 from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.sandbox.abilities import abilities
 from whorl.kernel.sandbox.rules import GUARD, HIDE, Rules, at
-from whorl.kernel.supervision.policy import Policy
+from whorl.kernel.supervision.git.places import HOOKS
+from whorl.kernel.supervision.policy import Policy, Refusal, take_reports
 from whorl.kernel.zygote import StartOver
 from whorl.log.entries import Notice
 from whorl.messages import ToolCall
 from whorl.text import scrub
 
 _HOOK = "whorl.kernel.sandbox.entering:enter"
+_USAGE = "Say /allow write PATH, read PATH, env NAME, git hooks, git SETTING, host HOST or network."
+_MOST_REFUSALS = 3
 _SHORTEST_KEY = 16
 """Anything shorter is a placeholder, such as `ollama`, and may well be part of PATH."""
 _UNCONFINED = (
@@ -50,6 +54,7 @@ class Sandbox(Feature):
         self._guarded: dict[str, int | None] = {}
         self._protected: set[str] = set()
         """What was protected when the kernel started."""
+        self._view: View | None = None
         self._told: set[str] = set()
         self._has_looked = agent.parent is not None
         if agent.parent is None:
@@ -95,7 +100,7 @@ class Sandbox(Feature):
         offered = abilities()
         if not offered.confines:
             return replace(start, env=env)
-        layout = Layout(root, grants, start.overlay, offered.namespaces)
+        layout = Layout(root, grants, start.overlay, offered)
         self._rules = layout.rules
         options = {
             "rules": {os.fsencode(path): rule for path, rule in layout.rules.items()},
@@ -110,13 +115,13 @@ class Sandbox(Feature):
             # One for the tree, since a kernel that is forked for a child can write only where its parent can.
             job_folder=str(root.log.folder / "jobs"),
             confinement=Confinement(_HOOK, options),
-            policy=Policy(self._reports) if offered.supervision else None,
+            policy=Policy(self._reports, layout.policy) if offered.supervision else None,
         )
 
     def conceals(self, path: Path) -> bool:
         if self._grants.mode == "off":
             return False
-        hidden = (*places.secrets(self.agent.env), self.agent.home.location)
+        hidden = secrets(self.agent.root)
         return at(dict.fromkeys(map(os.path.realpath, hidden), HIDE), os.path.realpath(path)) == HIDE
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
@@ -125,11 +130,14 @@ class Sandbox(Feature):
         if fresh and agent.parent and agent.cells.is_inherited:
             theirs = agent.parent.feature(Sandbox)
             self._in_force, self._guarded = theirs._in_force or self._grants, theirs._guarded
-            self._protected = theirs._protected
+            self._protected, self._view = theirs._protected, theirs._view
         elif fresh:
             self._in_force, self._protected = self._grants, set(self._protected_paths())
             self._guarded = {path: _identity(path) for path, rule in self._rules.items() if rule == GUARD}
-        elif self._in_force != self._grants or (self._lacks_a_guard() and not agent.has_background_work):
+            self._view = (
+                View(self._rules, secrets(agent.root)) if self._rules and abilities().namespaces else None
+            )
+        elif await self._is_out_of_date(kernel):
             for feature in agent.features:
                 await feature.persist()
             await agent.cells.close(keep_place=True)
@@ -140,7 +148,8 @@ class Sandbox(Feature):
         agent, grants = self.agent, self._grants
         if grants.mode == "off":
             return None
-        advice = denials.explain(
+        refusals = [_advice_on(refusal) for refusal in take_reports(self._reports)[:_MOST_REFUSALS]]
+        advice = " ".join(refusals) or denials.explain(
             output,
             self._rules,
             str(agent.cwd),
@@ -160,18 +169,26 @@ class Sandbox(Feature):
 
     @command("sandbox.allow", slash="allow")
     async def allow(self, right: Right | None = None, target: str = "") -> str:
-        """Show the sandbox, or widen it: write PATH, read PATH, env NAME or network."""
+        """Show the sandbox, or widen it: write PATH, read PATH, env NAME, git hooks, host HOST or network."""
         root = self.agent.root
         if self._grants.mode == "off":
             return "The sandbox is off: cells have all your rights."
         if right is None:
             return self._describe()
         if bool(target) == (right == "network") or "\0" in target:
-            raise UsageError("Say /allow write PATH, /allow read PATH, /allow env NAME or /allow network.")
+            raise UsageError(_USAGE)
         if right == "env" and target not in root.env:
             raise UsageError(f"{target} is not set in the session's environment.")
+        if right == "git" and target != HOOKS and "." not in target.strip("."):
+            raise UsageError(
+                "Say /allow git hooks, or name one of git's settings, as in /allow git alias.st."
+            )
         if right in ("write", "read"):
+            is_absolute = target.startswith(("/", "~"))
             target = scrub(os.path.realpath(absolute(root, target)))
+            if right == "write" and is_absolute:
+                with contextlib.suppress(OSError):
+                    os.makedirs(target)  # a tool's folder, before the tool has ever run
             if not os.path.exists(target):
                 raise UsageError(
                     f"{target} does not exist. Create it, or name the folder that it will be in."
@@ -227,6 +244,18 @@ class Sandbox(Feature):
         for feature in root.features:
             yield from (os.path.realpath(root.cwd / path) for path in feature.protected_paths())
 
+    async def _is_out_of_date(self, kernel: Kernel) -> bool:
+        """Whether only a new kernel can give the present rights. What has changed on disk needs none."""
+        agent, view = self.agent, self._view
+        if self._in_force != self._grants:
+            return True
+        if view and view.has_changed():
+            await agent.cells.describe()  # which makes the rules again
+            if not await view.refresh(kernel.pid, self._rules):
+                return True
+        is_wanting = self._lacks_a_guard() or bool(view and view.lacks_a_folder)
+        return is_wanting and not agent.has_background_work
+
     def _lacks_a_guard(self) -> bool:
         """A run can protect more, and a mount goes when its file is replaced from outside, as editors do."""
         if self._rules and not self._protected.issuperset(self._protected_paths()):
@@ -240,9 +269,15 @@ class Sandbox(Feature):
             "network": "on" if grants.network else "off",
             "also writable": ", ".join(grants.write),
             "also readable": ", ".join(grants.read),
+            "also allowed in git": ", ".join(grants.git),
             "withheld": ", ".join(sorted(self._withheld())),
         }
         return "\n".join(f"{name}: {value}" for name, value in rows.items() if value)
+
+
+def _advice_on(refusal: Refusal) -> str:
+    lifted = f" The user can lift that with `/allow {refusal.right} {refusal.target}`."
+    return f"The sandbox refused a change: {refusal.reason}.{'' if refusal.right == 'none' else lifted}"
 
 
 def _identity(path: str) -> int | None:

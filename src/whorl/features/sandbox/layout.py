@@ -1,19 +1,24 @@
 """The rules for one tree of agents. They depend on its root alone, so no child has more rights."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import whorl
 from whorl.agent.agent import Agent
-from whorl.features.sandbox import places
+from whorl.features.sandbox import places, repositories
 from whorl.features.sandbox.caches import caches, user_cache
 from whorl.features.sandbox.grants import Grants
 from whorl.home import project_root
 from whorl.interpreter import library_path
 from whorl.kernel import overlay
+from whorl.kernel.sandbox.abilities import Abilities
 from whorl.kernel.sandbox.rules import GUARD, HIDE, READ, WRITE, Rules, around, at, parents
+from whorl.kernel.supervision.git.places import HOOKS
+from whorl.kernel.supervision.policy import FilePolicy
+from whorl.secrets import stores
 from whorl.workspace.repository import git_folder
 
 # Root could change the system through these. The rest of /proc is each process's own, and CUDA writes there.
@@ -23,11 +28,11 @@ _SYSTEM_CONTROLS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"
 class Layout:
     """At one path, a later rule replaces an earlier one."""
 
-    def __init__(self, root: Agent, grants: Grants, packages: str, has_mounts: bool) -> None:
+    def __init__(self, root: Agent, grants: Grants, packages: str, offered: Abilities) -> None:
         self.rules: Rules = {}
-        self._root, self._packages = root, packages
+        self._root, self._packages, self._grants, self._offered = root, packages, grants, offered
         self._resolved: dict[str, tuple[str, tuple[str, ...]]] = {"/": ("/", ())}
-        self._project, homes = str(project_root(root.cwd)), places.homes(root.env)
+        self._project, homes = str(project_root(root.cwd)), stores.homes(root.env)
         # A checkout that takes in the user's home, as for dotfiles, is too much to grant unasked.
         is_too_wide = any(_within(self._real(home), self._project) for home in homes)
         self._workspace = str(root.cwd) if is_too_wide else self._project
@@ -41,21 +46,24 @@ class Layout:
             folder.mkdir(mode=0o700, exist_ok=True)
         scratch = [*places.temporary(root.env), *map(str, own)]
         work = [self._workspace, git, packages, *cache_folders]
-        given = [absolute(root, each) for each in grants.write]
+        self._git, self._given = git, [absolute(root, each) for each in grants.write]
+        given = self._given
         self._reach = dict.fromkeys(map(self._real, homes), READ)
         self._reach |= dict.fromkeys(map(self._real, (*scratch, *work, *given)), WRITE)
 
         self._open(READ, homes)
-        self._open(WRITE, scratch + ["/proc"] * (has_mounts or os.geteuid() != 0))
+        self._open(WRITE, scratch + ["/proc"] * (offered.namespaces or os.geteuid() != 0))
         self._open(READ, [] if is_too_wide else [self._project])
         self._open(WRITE if may_write else READ, work)
         self._open(READ, [] if grants.undoable else [self._workspace, git])
         self._hide()
-        self._guard(self._what_runs_unconfined(git))
+        self._guard(self._what_runs_unconfined())
+        self._guard(self._what_git_runs())
         read = [absolute(root, each) for each in grants.read]
         self._open(GUARD, (path for path in read if at(self.rules, self._real(path) or "/") == HIDE))
         self._open(WRITE, given)
-        self._protect(str(root.cwd / path) for each in root.features for path in each.protected_paths())
+        self._protected = [str(root.cwd / path) for each in root.features for path in each.protected_paths()]
+        self._protect(self._protected)
 
     @property
     def pinned(self) -> list[str]:
@@ -65,18 +73,56 @@ class Layout:
         ways = {each for path in (*fixed, *links) for each in parents(path)} | links
         return [path for path in ways if path != "/" and at(rules, path) == WRITE == around(rules, path)]
 
+    @property
+    def policy(self) -> FilePolicy:
+        """What a supervisor needs in order to judge changes to files."""
+        root, rules = self._root, self.rules | self._services()
+        program = shutil.which("git", path=root.env.get("PATH", os.defpath)) or "git"
+        named = repositories.named_by(program, self._workspace, self._git, root.env)
+        given = [os.fsencode(real) for real in map(self._real, self._given) if rules.get(real) == WRITE]
+        own = _encoded(map(self._real, (self._workspace, self._git, str(worktrees(root)))))
+        remotes = [path for path in named.remotes if at(rules, os.fsdecode(path)) == WRITE]
+        protected = [self._real(path) for path in self._protected]
+        configs = [
+            real
+            for real in map(self._real, self._what_git_runs())
+            if os.path.basename(real).startswith("config") and around(rules, real) == WRITE
+            if not any(_within(real, path) for path in protected)
+        ]
+        return FilePolicy(
+            {os.fsencode(path): rule for path, rule in rules.items()},
+            pinned=_encoded(self.pinned),
+            has_mounts=self._offered.namespaces,
+            git_program=os.fsencode(program),
+            guarded_for_git=_encoded(configs),
+            repositories=(*own, *given, *remotes),
+            hooks=tuple(path for path in named.hooks if not _within(self._workspace, os.fsdecode(path))),
+            included=named.included,
+            allowed=tuple(given),
+            allowed_in_git=tuple(name.lower() for name in self._grants.git),
+        )
+
+    def _services(self) -> Rules:
+        return {self._future(path): HIDE for path in places.services(self._root.env)}
+
     def _hide(self) -> None:
+        """Secrets are hidden whether they exist or not, since the user may make one at any time."""
         root, home = self._root, self._root.home
-        hidden = (*places.secrets(root.env), home.location, str(home.auth), str(home.models))
-        self.rules |= {real: HIDE for path in hidden if (real := self._real(path))}
+        self.rules |= {self._future(path): HIDE for path in secrets(root)}
+        if self._offered.namespaces or not self._offered.supervision:  # Landlock does not stop a connection
+            self.rules |= self._services()
         own = (root.log.path, root.log.folder, home.path / "skills")
         self._open(GUARD, [*places.for_ssh(root.env), *map(str, own)])
 
-    def _what_runs_unconfined(self, git: str) -> Iterator[str]:
+    def _what_git_runs(self) -> Iterator[str]:
+        for path in places.git_programs(self._git) if self._git else ():
+            if not (path.endswith("/hooks") and HOOKS in self._grants.git):
+                yield path
+        yield from filter(os.path.isfile, [f"{self._workspace}/.git"])
+
+    def _what_runs_unconfined(self) -> Iterator[str]:
         """Or decides what does."""
         root, packages = self._root, self._packages
-        yield from places.git_programs(git) if git else ()
-        yield from filter(os.path.isfile, [f"{self._workspace}/.git"])
         yield from (
             f"{self._project}/{each}" for each in (".whorl/settings.json", ".whorl/tasks", ".mcp.json")
         )
@@ -113,6 +159,15 @@ class Layout:
     def _real(self, path: str) -> str:
         return self._resolve(path)[0]
 
+    def _future(self, path: str) -> str:
+        """The real path, or what it will be once the file is there."""
+        if real := self._real(path):
+            return real
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        above, _, name = path.rpartition("/")
+        return f"{self._future(above or '/').rstrip('/')}/{name}"
+
     def _resolve(self, path: str) -> tuple[str, tuple[str, ...]]:
         """The real path, or nothing if there is none, and the links on the way to it."""
         if path not in self._resolved:
@@ -128,12 +183,23 @@ class Layout:
         return self._resolved[path]
 
 
+def secrets(root: Agent) -> list[str]:
+    """The paths that are hidden for what they hold. Whorl's own files may be links to somewhere else."""
+    home = root.home
+    own = (home.location, home.auth, home.models, home.mcp_servers, home.mcp)
+    return [*stores.paths(root.env), *map(str, own)]
+
+
+def _encoded(paths: Iterable[str]) -> tuple[bytes, ...]:
+    return tuple(os.fsencode(path) for path in paths if path)
+
+
 def worktrees(root: Agent) -> Path:
     return root.home.worktrees / root.log.header.id
 
 
 def absolute(root: Agent, path: str) -> str:
-    if path.partition("/")[0] == "~" and (homes := places.homes(root.env)):
+    if path.partition("/")[0] == "~" and (homes := stores.homes(root.env)):
         path = homes[0] + path[1:]
     return os.path.join(root.cwd, path)
 

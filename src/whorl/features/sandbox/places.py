@@ -1,36 +1,30 @@
-"""Where things are kept: secrets, devices and a checkout's git folders."""
+"""Where things are kept: sockets, devices and a checkout's git folders."""
 
 import contextlib
 import functools
 import os
-import pwd
 import re
 from collections.abc import Iterator, Mapping
 
+from whorl.secrets.stores import homes
+
 Env = Mapping[str, str]
 
-_SECRETS = (
-    *(".ssh", ".gnupg", ".git-credentials", ".config/gh", ".aws", ".azure", ".config/gcloud", ".kube"),
-    *(".whorl", ".prime", ".pi/agent/auth.json", ".codex/auth.json", ".claude/.credentials.json"),
-)
 # Whoever can talk to one of these can have it run a program outside the sandbox.
 _SERVICES = ("docker.sock", "podman", "containerd", "bus", "dbus", "systemd/private")
 _DEVICE = re.compile(r"null|zero|full|u?random|tty|ptmx|pts|dri|kfd|dxg|nvidia.*|accel.*")
 
 
-def homes(env: Env) -> list[str]:
-    """`$HOME` first. Some programs, such as ssh, go by the account's."""
-    found = [env.get("HOME", "")]
-    with contextlib.suppress(KeyError):
-        found.append(pwd.getpwuid(os.geteuid()).pw_dir)
-    return [each for each in dict.fromkeys(found) if os.path.isabs(each) and os.path.isdir(each)]
-
-
-def secrets(env: Env) -> Iterator[str]:
-    for home in homes(env):
-        yield from (f"{home}/{name}" for name in _SECRETS)
+def services(env: Env) -> Iterator[str]:
+    """The sockets, and folders of sockets, that cells may not reach."""
     for folder in ("/run", env.get("XDG_RUNTIME_DIR") or f"/run/user/{os.geteuid()}"):
         yield from (f"{folder}/{name}" for name in _SERVICES)
+    for home in homes(env):
+        yield from (
+            f"{home}/{name}" for name in (".docker/run", ".docker/desktop", ".colima", ".orbstack/run")
+        )
+    if env.get("DOCKER_HOST", "").startswith("unix:///"):
+        yield env["DOCKER_HOST"].removeprefix("unix://")
     yield f"{env.get('TMUX_TMPDIR') or '/tmp'}/tmux-{os.geteuid()}"
 
 

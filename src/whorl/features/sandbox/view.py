@@ -9,7 +9,7 @@ from collections.abc import Collection
 from whorl.interpreter import python_command
 from whorl.kernel.sandbox import freezing
 from whorl.kernel.sandbox.mounts import frozen_folders
-from whorl.kernel.sandbox.rules import HIDE, Rules, around, parents
+from whorl.kernel.sandbox.rules import GUARD, HIDE, Rules, around, parents
 
 _PATIENCE = 10
 
@@ -19,6 +19,8 @@ class View:
         """`rules` are those that the kernel starts with, and `secrets` the paths to hide, links or not."""
         self._frozen, self._secrets = sorted(frozen_folders(rules)), secrets
         self._seen = self._look()
+        self.lacks_a_folder = False
+        """A folder that can hold secrets has appeared, and only a new sandbox can show the rest of it."""
 
     def has_changed(self) -> bool:
         """Whether a frozen folder has other entries now, or a secret is another file."""
@@ -28,7 +30,9 @@ class View:
     async def refresh(self, pid: int, rules: Rules) -> bool:
         """Bring the sandbox of this process in line with the present rules. Returns whether that worked."""
         hidden = [path for path, rule in rules.items() if rule == HIDE != around(rules, path)]
-        untouched = {each for path in rules for each in (path, *parents(path))}
+        untouched = {path for path, rule in rules.items() if rule != GUARD}
+        untouched.update(folder for path in rules for folder in parents(path))
+        self.lacks_a_folder = set(frozen_folders(rules)) != set(self._frozen)
         command, quiet = python_command(freezing.__name__), asyncio.subprocess.DEVNULL
         process = await asyncio.create_subprocess_exec(
             command[0], "-S", *command[1:], stdin=asyncio.subprocess.PIPE, stdout=quiet, stderr=quiet

@@ -6,7 +6,7 @@ import stat
 import struct
 from collections.abc import Iterator
 
-from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, parents
+from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, around, parents
 from whorl.kernel.sandbox.system import call
 
 _WRITE_FILE, _READ_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 2, 1 << 13, 1 << 14
@@ -33,19 +33,24 @@ def restrict(rules: Rules, devices: list[str], is_alone: bool) -> None:
     writable = [path for path in rules if rules[path] == WRITE]
     if is_alone:
         readable = ["/", *(path for path in rules if rules[path] != HIDE)]
-        hidden = {path for path in rules if rules[path] == HIDE}
+        hidden = {path for path in rules if rules[path] == HIDE and _is_a_hole(rules, path)}
         for path in _without(readable, hidden):
             _allow(ruleset, path, _READ_FILE)
-        writable = list(_without(writable, {path for path in rules if rules[path] in (HIDE, READ)}))
+        writable = list(_without(writable, hidden | {path for path in rules if rules[path] == READ}))
     for path in (*writable, *devices):
         _allow(ruleset, path, writing)
     call("landlock_restrict_self", ruleset, 0)
     os.close(ruleset)
 
 
+def _is_a_hole(rules: Rules, hidden: str) -> bool:
+    """What is missing must stay unreadable if it appears. But no file can be made in a folder with a hole."""
+    return around(rules, hidden) == READ or os.path.exists(hidden)
+
+
 def _without(paths: list[str], holes: set[str]) -> Iterator[str]:
     """Landlock can only grant. So a folder with a hole in it is granted piece by piece."""
-    split = {parent for hole in holes if os.path.exists(hole) for parent in parents(hole)}
+    split = {parent for hole in holes for parent in parents(hole)}
     waiting = list(paths)
     while waiting:
         if (path := waiting.pop()) in split and path not in holes:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Collection, Mapping
 
 from whorl.kernel.sandbox import freezing, ssh, trees
-from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, around, at
+from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, around, at, parents
 from whorl.kernel.sandbox.system import call
 
 _NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
@@ -69,15 +69,11 @@ def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> N
 
 
 def frozen_folders(rules: Rules) -> Collection[str]:
-    """The read-only folders in which something hidden is or could appear, in or below a folder with a rule."""
-    found = set()
-    for path in (path for path, rule in rules.items() if rule == HIDE and around(rules, path) == READ):
-        while not os.path.isdir(path := os.path.dirname(path)):
-            pass
-        has_rule = any(rule == READ and f"{path}/".startswith(f"{top}/") for top, rule in rules.items())
-        if has_rule and at(rules, path) == READ:
-            found.add(path)
-    return found
+    """The folders in which something hidden is or could appear, and that a rule makes read-only."""
+    holders = {os.path.dirname(path) for path, rule in rules.items() if rule == HIDE}
+    existing = {next(filter(os.path.isdir, (path, *parents(path)))) for path in holders}
+    ruled = {path for path in existing if not rules.keys().isdisjoint((path, *parents(path)))}
+    return {path for path in ruled if at(rules, path) == READ}
 
 
 def _attach(tree: int, path: str, rules: Rules, is_writable: bool) -> None:

@@ -13,6 +13,9 @@ class FilePolicy(Struct, frozen=True):
     """The sandbox's rules."""
     pinned: tuple[bytes, ...] = ()
     has_mounts: bool = True
+    git_program: bytes = b"git"
+    guarded_for_git: tuple[bytes, ...] = ()
+    """Config files that the rules guard, and to which a cell may still add what runs nothing."""
     repositories: tuple[bytes, ...] = ()
     """Folders in which the user runs git."""
     hooks: tuple[bytes, ...] = ()

@@ -12,9 +12,11 @@ import msgspec
 from whorl.kernel.sandbox import seccomp
 from whorl.kernel.sandbox.system import call
 from whorl.kernel.supervision import listener as listening
+from whorl.kernel.supervision.git.judge import GitJudge
 from whorl.kernel.supervision.judge import Answer, Judge
 from whorl.kernel.supervision.listener import Paused
-from whorl.kernel.supervision.policy import Policy
+from whorl.kernel.supervision.policy import Policy, Reporter
+from whorl.kernel.supervision.walls import Walls
 from whorl.kernel.writes import calls
 
 _ADOPT_ORPHANS, _SET_DUMPABLE = 36, 4
@@ -34,6 +36,8 @@ class Recorder(Protocol):
 
 def judges(policy: Policy) -> list[Judge]:
     found: list[Judge] = []
+    if policy.files:
+        found += [GitJudge(policy.files, Reporter(policy)), Walls(policy.files)]
     return found
 
 

@@ -1,14 +1,17 @@
 """The system calls that change files, and what a paused one is about to do."""
 
 import enum
+import functools
 import os
-import struct
+import sys
 from typing import NamedTuple
+
+from whorl.kernel.supervision import arguments
+from whorl.kernel.supervision.listener import Paused
 
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
-_CURRENT_FOLDER = -100
-_LONGEST_PATH = 4096
+_FOLLOW_LINK = 0x400
 
 
 class Action(enum.StrEnum):
@@ -41,12 +44,11 @@ class Call(NamedTuple):
     """The position of the flags of an `open`, which is paused only if they ask to write."""
 
 
-OPEN_WITH_STRUCT = Call(437, 437, (Target(Action.WRITE, 1, 0),))
 _MOVE_AT = (Target(Action.MOVE, 1, 0), Target(Action.MOVE, 3, 2))
 _CALLS = {
     "open": Call(2, None, (Target(Action.WRITE, 0),), flags=1),
     "openat": Call(257, 56, (Target(Action.WRITE, 1, 0),), flags=2),
-    "openat2": OPEN_WITH_STRUCT,
+    "openat2": Call(437, 437, (Target(Action.WRITE, 1, 0),)),
     "creat": Call(85, None, (Target(Action.WRITE, 0),)),
     "truncate": Call(76, 45, (Target(Action.WRITE, 0),)),
     "rename": Call(82, None, (Target(Action.MOVE, 0), Target(Action.MOVE, 1))),
@@ -81,59 +83,44 @@ class Write(NamedTuple):
     """Absolute, and with no link in it that the call would follow."""
 
 
-def writes_of(pid: int, number: int, arguments: tuple[int, ...]) -> list[Write]:
+@functools.lru_cache(maxsize=1)  # each judge asks, and then the recorder
+def writes_of(paused: Paused) -> list[Write]:
     """What a paused call will change. Raises `OSError` if the process's memory cannot be read."""
-    call = BY_NUMBER[number]
-    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
-    try:
-        flags = os.O_WRONLY if call.flags is None else arguments[call.flags]
-        if call is OPEN_WITH_STRUCT:
-            (flags,) = struct.unpack("Q", _read(memory, arguments[2], 8).ljust(8, b"\0"))
-        if not flags & WRITING_FLAGS:
-            return []
-        is_appending = flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
-        writes = []
-        for target in call.targets:
-            name = b"" if target.path is None else _read_path(memory, arguments[target.path])
-            folder = _CURRENT_FOLDER if target.folder is None else _as_int(arguments[target.folder])
-            path = _resolve(pid, folder, name, target.action in (Action.WRITE, Action.CHANGE_MODE))
-            writes.append(Write(Action.APPEND if is_appending else target.action, path))
-        return writes
-    finally:
-        os.close(memory)
+    flags = open_flags(paused)
+    if not flags & WRITING_FLAGS:
+        return []
+    is_appending = flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
+    writes = []
+    for target in BY_NUMBER[paused.number].targets:
+        follows_link = target.action in (Action.WRITE, Action.CHANGE_MODE)
+        path = arguments.path(paused, target.path, target.folder, follows_link)
+        writes.append(Write(Action.APPEND if is_appending else target.action, path))
+    return writes
 
 
-def _as_int(argument: int) -> int:
-    return int.from_bytes(argument.to_bytes(8, "little")[:4], "little", signed=True)
+def open_flags(paused: Paused) -> int:
+    """Of an `open`, or what they would be for a call that is like one."""
+    call = BY_NUMBER[paused.number]
+    if call is _CALLS["openat2"]:
+        return int.from_bytes(arguments.data(paused, 2, 8), sys.byteorder)
+    if call is _CALLS["creat"]:
+        return os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    return os.O_WRONLY if call.flags is None else paused.arguments[call.flags]
 
 
-def _read(memory: int, address: int, size: int) -> bytes:
-    return os.pread(memory, size, address & (1 << 56) - 1)  # on Arm, the top byte of a pointer is a tag
+def move_flags(paused: Paused) -> int:
+    return paused.arguments[4] if BY_NUMBER[paused.number] is _CALLS["renameat2"] else 0
 
 
-def _read_path(memory: int, address: int) -> bytes:
-    return _read(memory, address, _LONGEST_PATH).partition(b"\0")[0]
+def linked_file(paused: Paused) -> bytes | None:
+    """The file that this call gives another name, if it makes a hard link."""
+    call = BY_NUMBER[paused.number]
+    if call is _CALLS["linkat"]:
+        return arguments.path(paused, 1, 0, bool(paused.arguments[4] & _FOLLOW_LINK))
+    return arguments.path(paused, 0, None, False) if call is _CALLS["link"] else None
 
 
-def _resolve(pid: int, folder: int, name: bytes, follows_last_link: bool) -> bytes:
-    own = b"/proc/%d" % pid
-    if name.startswith(b"/proc/self/"):
-        name = own + name.removeprefix(b"/proc/self")
-    elif not name.startswith(b"/"):
-        start = own + (b"/cwd" if folder == _CURRENT_FOLDER else b"/fd/%d" % folder)
-        name = os.path.join(os.readlink(start), name)
-    above, last = os.path.split(name.rstrip(b"/"))
-    path = os.path.normpath(os.path.join(_real_folder(above), last))
-    return os.path.realpath(path) if follows_last_link and os.path.islink(path) else path
-
-
-def _real_folder(path: bytes) -> bytes:
-    """As `os.path.realpath`, in a tenth of its time. Nothing can be changed in a folder that is missing."""
-    try:
-        descriptor = os.open(path, os.O_PATH)
-    except OSError:
-        return b"/"
-    try:
-        return os.readlink(b"/proc/self/fd/%d" % descriptor)
-    finally:
-        os.close(descriptor)
+def symbolic_target(paused: Paused) -> bytes | None:
+    """What the link will hold, if this call makes a symbolic one."""
+    is_symbolic = BY_NUMBER[paused.number] in (_CALLS["symlink"], _CALLS["symlinkat"])
+    return arguments.text(paused, 0) if is_symbolic else None

@@ -54,7 +54,7 @@ class Supervisor:
     def serve_call(self, paused: Paused, answer: Answer) -> None:
         try:
             session = os.getsid(paused.pid)
-            writes = writes_of(paused.pid, paused.number, paused.arguments)
+            writes = writes_of(paused)
         except OSError:
             self._record_unknown()
             answer()

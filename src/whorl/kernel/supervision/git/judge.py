@@ -88,7 +88,9 @@ class GitJudge(Judge):
                 return self._move(descriptor, paused, writes[0].path, path, kind)
             case Action.CREATE if not os.path.lexists(path):
                 self._create(paused, path, kind)
-            case Action.WRITE | Action.APPEND if kind and self._places.is_writable(path):
+            case Action.WRITE | Action.APPEND if kind == Kind.HOOK or (
+                kind and self._places.is_writable(path)
+            ):
                 return self._open(descriptor, paused, path, kind, action == Action.APPEND)
             case Action.REMOVE if kind == Kind.HOOK and (content := places.read(path)) is not None:
                 self._removed_hooks[path] = content, stat.S_IMODE(os.lstat(path).st_mode)
@@ -110,13 +112,17 @@ class GitJudge(Judge):
             raise _Refused(places.link_refusal(path))
 
     def _must_not_be_a_link(self, path: bytes) -> bool:
-        return self._places.leads_to_one(path) or (self._places.covers(path) and places.is_in_git_folder(path))
+        return self._places.leads_to_one(path) or (
+            self._places.covers(path) and places.is_in_git_folder(path)
+        )
 
     def _move(
         self, descriptor: int, paused: Paused, source: bytes, path: bytes, kind: Kind | None
     ) -> Answer | None:
         mode = os.lstat(source).st_mode
-        if calls.move_flags(paused) & _EXCHANGE and (self._places.covers(source) or self._places.covers(path)):
+        if calls.move_flags(paused) & _EXCHANGE and (
+            self._places.covers(source) or self._places.covers(path)
+        ):
             raise _Refused(None, errno.EINVAL)  # as on a file system that cannot exchange two files
         if self._places.kind(source) in (Kind.CONFIG, Kind.COMMON_FOLDER) and not self._places.covers(path):
             raise _Refused(None, errno.EXDEV)
@@ -163,11 +169,13 @@ class GitJudge(Judge):
         old, mode = places.read(path), 0o644
         if kind == Kind.HOOK and old is None and path in self._removed_hooks:
             old, mode = self._removed_hooks[path]
-        if kind in (Kind.HOOK, Kind.HOOK_FOLDER) and old is None:
+        if kind in (Kind.HOOK, Kind.HOOK_FOLDER) and (old is None or not self._places.is_writable(path)):
             raise _Refused(places.hook_refusal(path))
         if kind == Kind.COMMON_FOLDER and not places.is_worktrees_record(os.path.dirname(path)):
             raise _Refused(places.common_folder_refusal(path))
         overwrites = flags & os.O_TRUNC or not os.path.lexists(path)
+        if old and kind != Kind.HOOK and path in self._places.guarded:
+            raise _Refused(places.direct_write_refusal(path))
         if not (appends or overwrites) or len(self._drafts) >= _MOST_DRAFTS:
             raise _Refused(None)
 

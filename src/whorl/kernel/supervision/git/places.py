@@ -32,6 +32,7 @@ class Places:
         self._policy = policy
         self._rules = {os.fsdecode(path): rule for path, rule in policy.rules.items()}
         self._roots = set(policy.repositories)
+        self.guarded = policy.guarded_for_git
 
     def covers(self, path: bytes) -> bool:
         """Whether the user may run git there. Elsewhere, as in temp folders, a cell is free."""
@@ -64,7 +65,7 @@ class Places:
 
     def is_writable(self, path: bytes) -> bool:
         """By the rules that would hold if git were not guarded."""
-        return path in self._policy.guarded_for_git or at(self._rules, os.fsdecode(path)) == WRITE
+        return path in self.guarded or at(self._rules, os.fsdecode(path)) == WRITE
 
     def check(self, kind: Kind, path: bytes, old: bytes | None, new: bytes) -> Refusal | None:
         """Why the file at `path` may not come to hold `new`, if it may not."""
@@ -102,7 +103,9 @@ class Places:
             content = read(path)
             if content is None:
                 return _never(path, "must be a plain file")
-            if refusal := self.check(Kind.CONFIG if name in _CONFIGS else Kind.COMMON_FOLDER, path, None, content):
+            if refusal := self.check(
+                Kind.CONFIG if name in _CONFIGS else Kind.COMMON_FOLDER, path, None, content
+            ):
                 return refusal
         return None
 
@@ -131,14 +134,20 @@ class Places:
         if remote is None:
             return False
         start = os.path.dirname(folder) if folder.endswith(b"/.git") else folder
-        return all(self._take_in(os.path.realpath(os.path.join(start, remote) + end)) for end in (b"", b".git"))
+        return all(
+            self._take_in(os.path.realpath(os.path.join(start, remote) + end)) for end in (b"", b".git")
+        )
 
     def _take_in(self, remote: bytes) -> bool:
         """Guard a remote's folder from now on, if a cell has left nothing in it that runs."""
         if self.covers(remote) or not self.is_writable(remote):
             return True
         folders = [folder for folder in (remote, remote + b"/.git") if is_git_folder(folder)]
-        if any(os.path.islink(folder) or not os.path.isdir(folder) for folder in folders if os.path.lexists(folder)):
+        if any(
+            os.path.islink(folder) or not os.path.isdir(folder)
+            for folder in folders
+            if os.path.lexists(folder)
+        ):
             return False
         self._roots.add(remote)  # first, since its own remotes may lead back here
         if any(map(self.check_folder, folders)):
@@ -160,7 +169,9 @@ class Places:
         return common_folder_refusal(path)
 
     def _is_hook_folder(self, path: bytes) -> bool:
-        return path in self._policy.hooks or (path.endswith(b"/hooks") and is_git_folder(os.path.dirname(path)))
+        return path in self._policy.hooks or (
+            path.endswith(b"/hooks") and is_git_folder(os.path.dirname(path))
+        )
 
     def _allows_hooks(self, folder: bytes) -> bool:
         return HOOKS in self._policy.allowed_in_git or folder in self._policy.allowed
@@ -170,7 +181,9 @@ def is_git_folder(folder: bytes, adding: bytes = b"") -> bool:
     """Whether git would take it for one, once it also has the entry `adding`."""
     if os.path.basename(folder).lower() == b".git":
         return True
-    head, objects, common = (name == adding or os.path.lexists(folder + b"/" + name) for name in _MAKES_A_GIT_FOLDER)
+    head, objects, common = (
+        name == adding or os.path.lexists(folder + b"/" + name) for name in _MAKES_A_GIT_FOLDER
+    )
     return head and (objects or common)
 
 
@@ -199,6 +212,10 @@ def hook_refusal(path: bytes) -> Refusal:
 
 def common_folder_refusal(path: bytes) -> Refusal:
     return _never(path, "would make git read its settings from somewhere else")
+
+
+def direct_write_refusal(path: bytes) -> Refusal:
+    return _never(path, "can be changed only by git, as with `git config`")
 
 
 def link_refusal(path: bytes) -> Refusal:

@@ -37,7 +37,9 @@ def read(program: bytes, content: bytes) -> list[Setting] | None:
     command = [program, b"config", b"--file", b"-", b"--no-includes", b"--null", b"--list"]
     env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_DIR": os.devnull}
     try:
-        done = subprocess.run(command, input=content, capture_output=True, cwd="/", env=env, timeout=_PATIENCE)
+        done = subprocess.run(
+            command, input=content, capture_output=True, cwd="/", env=env, timeout=_PATIENCE
+        )
     except (OSError, subprocess.TimeoutExpired):
         return None
     rows = (row.partition(b"\n") for row in done.stdout.split(b"\0")[:-1])
