@@ -162,3 +162,16 @@ def test_what_is_not_a_session_is_not_deleted(whorl):
 
     whorl.logs()[0].write_text("damaged")
     assert whorl("session", "delete", name).returncode == 0 and traces(whorl, name) == []
+
+
+def test_a_moved_project_is_freed_of_checkpoints_and_of_worktrees_that_are_gone(whorl, model):
+    repository(whorl.project, {"a": "1"})
+    Troupe(model, root=["> !echo 2 > a\nfor n in 'ab': await rlm('kid', name=n, worktree=True).result()"])
+    assert whorl("-p", "root").returncode == 0
+    whorl.project = whorl.project.rename(whorl.root / "renamed")
+    assert whorl("-p", "-c", "go on").returncode == 0
+    shutil.rmtree(whorl.entries("spawned")[0]["worktree"]["root"])
+
+    (deleted,) = whorl.json("session", "delete", whorl.logs()[0].stem)
+    assert deleted["kept"] == [] == traces(whorl, deleted["id"]) and saved_files(whorl) == b""
+    assert len(git(whorl.project, "worktree", "list").splitlines()) == 1

@@ -19,7 +19,7 @@ from whorl.errors import UsageError, WhorlError
 from whorl.home import Home
 from whorl.host import library, worktree_removal
 from whorl.host.session import Session
-from whorl.log import index
+from whorl.log import card, index
 from whorl.log.lines import read_header
 from whorl.log.store import SessionBusy, folder_of
 from whorl.workspace import forgetting
@@ -121,8 +121,8 @@ def _remove_worktrees(home: Home, log: Path, others: Collection[Path]) -> list[s
 
 def _directory_of(log: Path) -> Path | None:
     try:
-        return Path(read_header(log).cwd)
-    except UsageError:
+        return card.directory_of(log)
+    except (UsageError, OSError):
         return None
 
 

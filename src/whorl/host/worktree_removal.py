@@ -8,9 +8,8 @@ from pathlib import Path
 
 from whorl.errors import WhorlError
 from whorl.text import listed
+from whorl.workspace import rebuildable
 
-_REBUILT = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".venv", "node_modules"}
-"""Folders that tools make again."""
 _NAMES_SHOWN = 5
 _SUBMODULE_MODE = "160000"
 
@@ -76,7 +75,7 @@ def _unsaved(root: Path) -> list[str]:
     paths = []
     for row in status.split("\0")[:-1]:
         state, path = row[:2], row[3:]
-        is_rebuilt = state in ("??", "!!") and not _REBUILT.isdisjoint(Path(path).parts)
+        is_rebuilt = state in ("??", "!!") and _is_in_dependency_or_cache(root, Path(path))
         if state != " D" and not is_rebuilt:
             paths.append(path)
     for row in _git(root, "ls-files", "--stage", "-z").split("\0"):
@@ -84,6 +83,10 @@ def _unsaved(root: Path) -> list[str]:
         if row.startswith(_SUBMODULE_MODE) and any((root / path).glob("*")):
             paths.append(path)
     return paths
+
+
+def _is_in_dependency_or_cache(root: Path, path: Path) -> bool:
+    return any(rebuildable.is_dependency_or_cache(bytes(root / part)) for part in (path, *path.parents[:-1]))
 
 
 def _without_filters(root: Path) -> dict[str, str]:

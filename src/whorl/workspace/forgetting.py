@@ -50,10 +50,12 @@ def forget(
     unwanted = {name for _, name in named}  # in any of the stores, since a moved project has two
     for log in others if named else ():
         unwanted.difference_update(name for _, name in _named_by(log))
-    sessions = {lines.read_header(log).id for log in logs if named and log.exists()}
-    for root in {root for root, _ in named}:
-        store = Store(Path(root), home, {}, Settings(), ()).path
-        is_shared = any(directory.is_relative_to(root) for directory in at_work)
+    sessions = {log.stem for log in logs}
+    roots = {Store(Path(root), home, {}, Settings(), ()).path: root for root, _ in named}
+    # A damaged log names no store, but its session's latest snapshots are kept under its id.
+    holding = {store for store in home.checkpoints.glob("*") if _latest_of(store, sessions)}
+    for store in roots.keys() | holding:
+        is_shared = any(directory.is_relative_to(roots.get(store, os.sep)) for directory in at_work)
         _drop(store, unwanted, sessions, now - _TIME_TO_LOG if is_shared else now, is_shared)
 
 
@@ -90,12 +92,15 @@ def _drop(
 
 def _drop_latest(store: Path, sessions: Collection[str]) -> None:
     """Drop these sessions' latest snapshots, also where one is the latest of the whole store."""
-    refs = keeping.refs_of(store, keeping.LATEST)
-    theirs = [ref for ref in refs if ref.name.partition("-")[0] in sessions]
+    theirs = _latest_of(store, sessions)
     commits = {ref.read_text() for ref in theirs}
-    for ref in refs:
+    for ref in keeping.refs_of(store, keeping.LATEST):
         if ref in theirs or (ref.name == keeping.ANY_SESSION and ref.read_text() in commits):
             ref.unlink()
+
+
+def _latest_of(store: Path, sessions: Collection[str]) -> list[Path]:
+    return [ref for ref in keeping.refs_of(store, keeping.LATEST) if ref.name.partition("-")[0] in sessions]
 
 
 def _large_files(git: Git, names: list[str]) -> set[Path]:
