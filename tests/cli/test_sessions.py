@@ -34,6 +34,13 @@ def test_continue_passes_over_a_session_that_a_schedule_made(whorl, model):
     assert conversation(model)[-3:] == ["now I speak", "ok", "again"]
 
 
+def test_continue_takes_the_session_of_a_schedule_if_there_is_no_other(whorl, model):
+    model.otherwise = "ok"
+    scheduled = whorl.json("schedule", "add", "every 1h", "tick")["session"]
+    assert whorl("-p", "-c", "hello").stdout == "ok\n"
+    assert [log.stem for log in whorl.logs()] == [scheduled]
+
+
 def test_continue_passes_over_a_session_that_has_only_worked_since(whorl, model):
     model.script(run("!echo yes > running; while [ ! -e go ]; do sleep 0.02; done"))
     model.otherwise = "ok"

@@ -29,9 +29,12 @@ def newest_first(folder: Path) -> Iterator[tuple[Path, Header]]:
 
 
 def latest(folder: Path, cwd: Path) -> Path:
-    """Find the session that the user last spoke to in `cwd`."""
+    """Find the session that the user last spoke to in `cwd`, or else the latest that worked there."""
     if found := _last_spoken_to(folder, cwd, 1):
         return found[0]
+    for path, header in newest_first(folder):
+        if moving.belongs_in(path, header, cwd):
+            return path
     raise UsageError(f"There is no session to continue in {cwd}. Leave out -c, or name one with -r.")
 
 
