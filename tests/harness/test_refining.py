@@ -278,3 +278,12 @@ def test_a_review_that_stays_cut_lets_nothing_through(whorl, model, plan):
     model.otherwise = answer
     told = whorl("-p", "go", "/refine --global").stderr
     assert "Quarantined" in told and "could not be reviewed" in told and "cut off" in told
+
+
+def test_a_word_that_was_meant_as_an_action_calls_no_model(whorl, model):
+    model.script("ok")
+    whorl("-p", "go")
+    for typed in ("/refine status", "/refine Apply", "/compact status", "/goal stop", "/btw --help"):
+        refused = whorl("-p", "-c", typed)
+        assert refused.returncode == 2 and "has no action" in refused.stderr
+    assert len(model.requests) == 1

@@ -18,6 +18,10 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 _SLASH = re.compile(r"/([^\W\d][\w-]*(?::[\w.-]+)?)(?:\s+(.*))?", re.DOTALL)
 _GARBLED = re.compile(r"(/++ ?[^\s/]{0,40})|(/[\w-]++[,:;?!])\s.*", re.DOTALL)
 """A command with stray marks, such as `//help`, `/usage?` or `/model: name`. A longer path is a message."""
+_CONTROL_WORDS = {
+    *("status", "show", "list", "help", "h", "?", "on", "off", "stop", "cancel", "pause", "resume", "clear"),
+    *("preview", "apply", "discard", "undo", "history"),
+}
 
 
 class Command(msgspec.Struct, frozen=True):
@@ -75,6 +79,13 @@ class Shorthand(msgspec.Struct, frozen=True):
 
     command: str
     doc: str
+
+
+def refuse_control_word(slash: str, text: str, advice: str) -> None:
+    """Raise `UsageError` if a command's free text is one word like `status`, which no model should get."""
+    word = text.strip()
+    if word.lstrip("-").casefold() in _CONTROL_WORDS:
+        raise UsageError(f"/{slash} has no action {word}. {advice} If that is your text, use more words.")
 
 
 def command(

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from whorl.agent.commands import command
+from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature
 from whorl.errors import WhorlError
 from whorl.messages import Text, UserMessage, text_of
@@ -16,6 +16,7 @@ class Asides(Feature):
     @command("btw", slash="btw")
     async def btw(self, question: str) -> str:
         """Ask a side question. Only its cost goes into the session."""
+        refuse_control_word("btw", question, "It takes a question.")
         request = self.agent.calls.request()
         asked = UserMessage((Text(scrub(_SIDE_QUESTION + question)),))
         response = await self.agent.calls.aside(

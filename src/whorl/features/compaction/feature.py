@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from whorl.agent.commands import command
+from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.summaries import summarise
 from whorl.agent.turn import Turn
@@ -136,6 +136,7 @@ class Compaction(Feature):
     @command("compact.now", slash="compact")
     async def now(self, focus: str | None = None) -> str:
         """Summarise the older part of the context now, with most care for `focus`."""
+        refuse_control_word("compact", focus or "", "It takes what the summary should keep, or nothing.")
         agent, state = self.agent, self.agent.log.fold(Compactions)
         count, before, head = state.count, agent.calls.measure().tokens, agent.log.head
         await self.run(focus)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.agent.commands import command
+from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError, WhorlError, suggest
 from whorl.features.learning import planning, vetting
@@ -184,6 +184,8 @@ class Refining(Feature):
             instructions = instructions[match.end() :] if match[1] else instructions[: match.start(2)]
         for flag in (each for each in flags if each not in _FLAGS):
             raise UsageError(f"/refine has no flag {flag}.{suggest(flag, _FLAGS)}")
+        advice = f"Its flags are {', '.join(_FLAGS)}, and /harness history lists its edits."
+        refuse_control_word("refine", instructions, advice)
         held = list(filter(state.is_held, state.asked))
         if {"--apply", "--discard"} & set(flags):
             if not held:

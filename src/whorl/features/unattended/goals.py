@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.agent.commands import Started, command
+from whorl.agent.commands import Started, command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import queued
 from whorl.agent.turn import Turn
@@ -210,6 +210,7 @@ class Goals(Feature):
             case word if meant := [verb for verb in _VERBS if is_slip(word, verb)]:
                 raise UsageError(f"Did you mean /goal {meant[0]}? If that is the goal, say it in more words.")
             case _:
+                refuse_control_word("goal", objective, f"Its actions are {', '.join(_VERBS)}.")
                 objective, budget = _with_budget(objective)
                 await self.set(objective, budget)
                 text, said = "The goal is set.", objective
