@@ -66,10 +66,11 @@ def test_a_service_restarts_a_session_from_an_ordinary_login(whorl, model):
     assert model.wait_for(3).results[-1].endswith(f"db={SECRET} tools={whorl.env['HOME']}/go agent= 0022")
 
 
-def test_no_tick_runs_without_a_variable_until_the_schedule_is_resumed(whorl, model):
+@pytest.mark.parametrize("when", ["every 1h", "in 1h"])
+def test_no_tick_runs_without_a_variable_until_the_schedule_is_resumed(whorl, model, when):
     model.otherwise = lambda asked: "ok" if asked.results else SHOW
     own = whorl.env | {"APP_DB": SECRET}
-    made = json.loads(whorl("schedule", "add", "every 1h", "tick", "--json", env=own).stdout)
+    made = json.loads(whorl("schedule", "add", when, "tick", "--json", env=own).stdout)
     whorl("shutdown")
     later = {"WHORL_CLOCK": f"2@{time.time() - 3700}"}
     (row,) = json.loads(whorl("schedule", "list", "--json", env=whorl.env | later).stdout)

@@ -143,7 +143,14 @@ def _change(action: str, schedule: dict[str, Any], client: Client, home: Home) -
         return schedule | {"status": _CHANGES[action].lower(), "next": None}
     with contextlib.closing(Remote(home, Progress(sys.stderr).show, detailed=False)) as remote:
         remote.open(opening, "join")
-        return {**schedule, **remote.command("schedule.resume", {"id": schedule["id"]})}
+        try:
+            return {**schedule, **remote.command("schedule.resume", {"id": schedule["id"]})}
+        except UsageError:
+            # Joining starts a parked session, and an overdue schedule may at once have had its only tick.
+            left = client.ask("find", opening=opening)["schedules"]
+            if any(other["id"] == schedule["id"] for other in left):
+                raise
+            return schedule | {"status": "done", "next": None, "problem": None}
 
 
 def _print_table(schedules: list[dict[str, Any]]) -> None:
