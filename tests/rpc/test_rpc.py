@@ -229,7 +229,9 @@ def test_a_run_that_is_left_ends_whole_and_leaks_nothing_into_the_next(whorl, mo
     client.write(json.dumps({"type": "bash", "command": "echo up > up; sleep 99"}))
     written(whorl.project / "up"), client.write('{"type": "new_session"}')
     responses = {each["command"]: each for each in (client.until("response"), client.until("response"))}
-    assert "session ended while the command ran" in responses["bash"]["error"]
+    # Leaving interrupts the session and then unloads it, and the command may answer between the two.
+    ran = responses["bash"]
+    assert ran["data"]["cancelled"] if ran["success"] else "ended while the command ran" in ran["error"]
 
 
 def test_a_piped_message_waits_for_the_slash_command_before_it(whorl, model):
