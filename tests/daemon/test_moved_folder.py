@@ -40,6 +40,23 @@ def test_it_resumes_with_its_variables_directory_import_path_and_modules(whorl, 
     assert whorl.json("list")[0]["cwd"] == str(whorl.project)
 
 
+def test_the_paths_that_a_module_builds_and_memory_maps_follow_it(whorl):
+    git(whorl.project, "init", "-q")
+    (whorl.project / "app").mkdir()
+    (whorl.project / "grid.bin").write_bytes(bytes(1))
+    (whorl.project / "app" / "conf.py").write_text(
+        "import pathlib, types\nROOT = pathlib.Path(__file__).parent\nOUT = str(ROOT)\n"
+        "ALL = {'folders': [(OUT,)], 'more': types.SimpleNamespace(root=ROOT), 'runs': 0}\n"
+    )
+    cell = "import conf, numpy; conf.ALL['runs'] = 3; grid = numpy.memmap('../grid.bin', 'uint8', 'r+')"
+    whorl.cells(cell, flags=("--cwd", "app"))
+    move(whorl)
+    cell = "print(conf.ROOT, conf.OUT, conf.ALL['folders'][0][0], conf.ALL['more'].root, conf.ALL['runs'])"
+    (result,) = whorl.cells(f"grid[0] = 1; {cell}", flags=("-r", whorl.logs()[0].stem))
+    assert result.endswith(f"{whorl.project}/app " * 4 + "3")
+    assert (whorl.project / "grid.bin").read_bytes() == b"\1"
+
+
 def test_it_follows_several_moves_from_anywhere_in_the_project(whorl):
     git(whorl.project, "init", "-q")
     (whorl.project / "app").mkdir()

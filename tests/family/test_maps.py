@@ -97,6 +97,28 @@ def test_the_same_call_after_a_power_cut_repeats_nothing_and_the_next_runs_afres
     assert "runs no task again" in again and again.endswith(ANSWERS) and (lines, afresh) == ("6", ANSWERS)
 
 
+def test_a_map_and_its_handles_follow_a_project_that_moved_while_the_daemon_was_gone(whorl, model):
+    is_moved = []
+
+    def work(asked):
+        eventually(lambda: "kid 0" in asked.texts("user")[0] or is_moved, 60)
+        return "> !echo {n} >> ran\nrlm.reply(n * scale)"
+
+    places = "> {early.cwd, *(child.cwd for child in rlm.list_subagents())}"
+    root = ["> early = await rlm('idle'); await early.result()", "> " + CALL, "> " + CALL, places]
+    troupe = Troupe(model, root=root, kid=[work])
+    session = whorl.detach("root")
+    eventually(lambda: any("kid 2" in asked.texts("user")[0] for asked in troupe.requests("kid")), 60)
+    whorl.close()
+    whorl.project = whorl.project.rename(whorl.root / "renamed")
+    is_moved.append(True)
+
+    assert whorl("-p", "-r", session, "go on").returncode == 0
+    _, _, again, found = troupe.results()
+    assert "runs no task again" in again and again.endswith(ANSWERS) and found == repr({str(whorl.project)})
+    assert sorted((whorl.project / "ran").read_text().split()) == list("012345")
+
+
 @pytest.mark.parametrize("victim", ["daemon", pytest.param("kernel", marks=pytest.mark.warm)])
 def test_heirs_get_the_variables_of_the_call_and_their_own_folder(whorl, midway, crash, kill_kernel, victim):
     (whorl.project / "sub").mkdir()

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from testbed.troupe import Troupe
+
 pytestmark = pytest.mark.warm
 
 STOPPED = "went over the memory limit of 200 MB and was stopped"
@@ -34,6 +36,22 @@ def test_the_kernel_lives_on_with_its_variables(whorl, cell, remark):
     _, stopped, after = whorl.cells(setup, cell, "next(lazy), small, pid == os.getpid(), 'hog' in dir()")
     assert STOPPED in stopped and remark in stopped and "memoryLimit" in stopped
     assert after == "(7, 1, True, False)"
+
+
+def test_far_more_than_the_limit_in_one_step_fails_only_that_cell(whorl):
+    _, stopped, after = whorl.cells("x = 1", "hog = b'x' * (1200 << 20)", "x, 'hog' in dir()")
+    assert STOPPED in stopped and "memoryLimit" in stopped and after.endswith("(1, False)")
+
+
+def test_each_fork_has_a_limit_of_its_own(whorl, model):
+    troupe = Troupe(
+        model,
+        root=["> data = b'x' * (60 << 20); await rlm('hog', inherit=True).result()", "> len(data) >> 20"],
+        hog=["> more = b'y' * (200 << 20)", "> len(data) >> 20"],
+    )
+    assert whorl("-p", "root").returncode == 0
+    stopped, after = troupe.results("hog")
+    assert STOPPED in stopped and after == "60" and troupe.results() == ["'ok'", "60"]
 
 
 def test_an_earlier_variable_that_grew_comes_back_as_it_was(whorl):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from testbed.troupe import Troupe
+
 pytestmark = pytest.mark.warm
 
 OPS = """import itertools
@@ -122,3 +124,26 @@ small = np.zeros(4_000_000)[:2]"""
         assert "Lost" not in note and shared.split() == [str(n)] * 8 and frames == "(0, 0)"
     (snapshot,) = (whorl.logs()[-1].with_suffix("") / "kernel").iterdir()
     assert snapshot.stat().st_size < 1_000_000
+
+
+def test_a_value_that_no_longer_shares_its_memory_is_named(whorl):
+    cell = """import numpy as np, pandas as pd
+a, b, c = np.zeros(4), np.zeros((2, 2)), np.zeros(3)
+masked, frame, series = np.ma.masked_array(a), pd.DataFrame(b, copy=False), pd.Series(c, copy=False)
+alone = np.ma.masked_array([1, 2], mask=[0, 1]); alias = alone"""
+    whorl.cells(cell)
+    note, result = resumed(whorl, "c[0] = 1; int(series[0]), alias is alone")
+    assert "Restored: np, pd, a, b, c, series, alone, alias." in note and result == "(1, True)"
+    assert "masked (it is a copy, which no longer shares its memory with a)" in note
+    assert "frame (it is a copy, which no longer shares its memory with b)" in note
+
+
+def test_a_sub_agent_in_another_folder_maps_the_same_file(whorl, model):
+    (whorl.project / "sub").mkdir()
+    for folder in (whorl.project, whorl.project / "sub"):
+        (folder / "grid.bin").write_bytes(bytes(1))
+    cell = "> import numpy; grid = numpy.memmap('grid.bin', 'uint8', 'r+')\n"
+    cell += "await rlm('kid', cwd='sub', variables={'grid': grid}).result()"
+    Troupe(model, root=[cell], kid=["> grid[0] = 1"])
+    assert whorl("-p", "root").returncode == 0
+    assert [(whorl.project / name).read_bytes() for name in ("grid.bin", "sub/grid.bin")] == [b"\1", b"\0"]

@@ -26,7 +26,7 @@ SURFACE = {
     "llm_query_batched": "",
     "mcp": "call_tool list_tools",
     "refine": "run status",
-    "rlm": "delete_subagent find_models harness list_subagents map reply run spawn",
+    "rlm": "delete_subagent find_models harness list_subagents map map_result reply run spawn",
     "rlm_heartbeat": "create delete list update",
     "webfetch": "",
     "websearch": "",

@@ -50,7 +50,7 @@ class Children(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self.wards = Wards(agent)
-        self._spawner, self._outcomes = Spawner(agent, self.wards), Outcomes(agent.log, self.wards)
+        self._spawner, self._outcomes = Spawner(agent, self.wards), Outcomes(agent, self.wards)
         self._mapper = Mapper(agent, self.wards, self._spawner)
         self._starting = Tally()
         self._fork_numbers = itertools.count(1)

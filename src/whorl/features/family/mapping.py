@@ -6,6 +6,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from whorl import moves
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import queued
 from whorl.agent.turn import Turn
@@ -25,7 +26,7 @@ from whorl.tasks import Signal, in_turns, stop
 class Mapper:
     def __init__(self, parent: Agent, wards: Wards, spawner: Spawner) -> None:
         self._parent, self._wards, self._spawner = parent, wards, spawner
-        self._outcomes = Outcomes(parent.log, wards)
+        self._outcomes = Outcomes(parent, wards)
         self._runs: dict[int, asyncio.Task[None]] = {}
         self.forks: set[int] = set()
         """The numbers of the forks that running maps need, and that so outlive the parent's kernel."""
@@ -46,7 +47,7 @@ class Mapper:
         """Start a map, and return once it is durable. Gives its number, and whether it is an earlier one."""
         parent, spawner = self._parent, self._spawner
         cells = parent.log.fold(Turn).calls
-        call = await asyncio.to_thread(plans.identify, orders, code_of(cells[0]) if cells else "")
+        call = await asyncio.to_thread(plans.identify, orders, parent.cwd, code_of(cells[0]) if cells else "")
         with contextlib.ExitStack() as undo:
             undo.callback(spawner.release, orders)
             if earlier := await self._same_as(call):
@@ -120,7 +121,7 @@ class Mapper:
     async def _run(self, number: int, plan: Plan | None) -> None:
         parent, state = self._parent, self._maps.maps[number]
         try:
-            plan = plan or await asyncio.to_thread(plans.read, parent.log.folder, state.plan)
+            plan = plan or await self._stored_plan(state.plan)
         except WhorlError as error:
             waiting = [index for index, task in enumerate(state.tasks) if task.is_waiting]
             parent.append(*(TaskRefused(number, index, str(error)) for index in waiting))
@@ -141,6 +142,13 @@ class Mapper:
             self._end_as_stopped(number)
         elif not any(task.is_waiting for task in state.tasks):
             self._end(number)
+
+    async def _stored_plan(self, name: str | None) -> Plan:
+        """Read a plan, and point its tasks at where their directories are now."""
+        parent = self._parent
+        plan = await asyncio.to_thread(plans.read, parent.log.folder, name)
+        orders = [replace(order, cwd=moves.follow(order.cwd, parent.moves)) for order in plan.orders]
+        return replace(plan, orders=orders)
 
     async def _spawn(self, number: int, index: int, order: Order) -> None:
         parent = self._parent

@@ -3,9 +3,11 @@
 import asyncio
 from typing import Any
 
+from whorl import moves
+from whorl.agent.agent import Agent
 from whorl.features.family.registry import Registry, Reported, Spawned, answer_key
 from whorl.features.family.wards import Wards
-from whorl.log.store import Log, folder_of
+from whorl.log.store import folder_of
 
 Outcome = dict[str, Any]
 
@@ -16,8 +18,8 @@ def failure(text: str) -> Outcome:
 
 
 class Outcomes:
-    def __init__(self, log: Log, wards: Wards) -> None:
-        self._log, self._wards = log, wards
+    def __init__(self, parent: Agent, wards: Wards) -> None:
+        self._parent, self._log, self._wards = parent, parent.log, wards
 
     def handle(self, spawned: Spawned) -> dict[str, Any]:
         return {
@@ -25,7 +27,7 @@ class Outcomes:
             "name": spawned.name,
             "session_dir": str(folder_of(self._wards.path(spawned.child))),
             "model": spawned.model,
-            "cwd": spawned.cwd,
+            "cwd": moves.follow(spawned.cwd, self._parent.moves),
             "first_branch": spawned.worktree.branch if spawned.worktree else None,
         }
 

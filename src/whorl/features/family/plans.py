@@ -16,6 +16,7 @@ from whorl import files
 from whorl.agent.agent import Agent
 from whorl.errors import WhorlError
 from whorl.features.family.spawning import Order
+from whorl.home import project_root
 from whorl.kernel.saved import Unreadable
 from whorl.kernel.store import Store
 from whorl.kernel.wires import Wires
@@ -39,9 +40,16 @@ class Plan(Struct, frozen=True):
     call: Call
 
 
-def identify(orders: list[Order], cell: str) -> Call:
-    """Inherited variables are too large to compare, so the code of the calling `cell` stands for them."""
-    bare = [replace(order, parcels=(), digests=(), fork=None, shares_fork=False) for order in orders]
+def identify(orders: list[Order], cwd: Path, cell: str) -> Call:
+    """Digest a call that an agent in `cwd` makes, in a way that a move of its project does not change.
+
+    Inherited variables are too large to compare, so the code of the calling `cell` stands for them.
+    """
+    root = project_root(cwd)
+    bare = [
+        replace(order, cwd=_from(root, order.cwd), parcels=(), digests=(), fork=None, shares_fork=False)
+        for order in orders
+    ]
     data = [(order.digests, order.inherit) for order in orders]
     inherits = any(order.inherit for order in orders)
     return Call([_digest(order) for order in bare], _digest((data, cell if inherits else None)))
@@ -94,6 +102,10 @@ async def _write_snapshot(fork: Wires, output: int, patience: float) -> None:
             socket.send_fds(fork.side, [b"."], [output, theirs.fileno()])
         line.setblocking(False)
         await asyncio.get_running_loop().sock_recv(line, 1000)
+
+
+def _from(root: Path, directory: str) -> str:
+    return os.path.relpath(directory, root) if Path(directory).is_relative_to(root) else directory
 
 
 def _digest(value: object) -> str:

@@ -15,19 +15,19 @@ if TYPE_CHECKING:
 
 def pack(values: Mapping[str, Any], strict: bool = True) -> tuple[bytes, dict[str, str]]:
     """With why some were left out, unless `strict`, when that raises."""
-    from whorl.kernel.inside import module_state, package_state, pickling
+    from whorl.kernel.inside import bundles, module_state, package_state, pickling
 
     module_state.note_imports()
     file = io.BytesIO()
     if strict:
-        failures = pickling.dump(values, file, pickling.Portable)
+        failures = bundles.dump(values, file, pickling.Portable)
         # A function of one of the user's modules must find that module as the cells left it.
         file.seek(0)
-        state = module_state.collect() if pickling.read_header(file).has_users_code else {}
+        state = module_state.collect() if bundles.read_header(file).has_users_code else {}
         if state:
-            failures = pickling.dump({**values, **state}, file, pickling.Portable)
+            failures = bundles.dump({**values, **state}, file, pickling.Portable)
     else:
-        failures = pickling.dump({**values, **module_state.collect(), **package_state.collect()}, file)
+        failures = bundles.dump({**values, **module_state.collect(), **package_state.collect()}, file)
     for name, reason in failures.items() if strict else ():
         raise TypeError(f"`{name}` cannot go to another kernel: {reason}")
     return file.getvalue(), failures

@@ -44,6 +44,9 @@ class Handle(Ready):
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """Load a saved handle, in which `first_branch` may be stored as `branch`."""
+        from whorl.kernel.inside import moved
+
+        fields["cwd"] = moved.path(fields.get("cwd", ""))
         vars(self).update({"first_branch": fields.pop("branch", None)}, **fields)
 
     @property

@@ -1,17 +1,17 @@
 """Pickling NumPy arrays that do not own their memory, so that views and memory maps stay what they are."""
 
 import array
+import contextlib
 import ctypes
 import mmap
 import os
 import sys
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
-from whorl.kernel.inside import effects, sizes
+from whorl.kernel.inside import changes, effects, moved, sizes
 from whorl.kernel.inside.salvage import Refused
-
-start_folder = ""
-"""The session's directory. Files in it are saved by their relative paths, since it may move."""
 
 _DEEPEST_IN_PANDAS = 4
 
@@ -67,6 +67,49 @@ def is_unmapped(value: Any) -> bool:
     return _is_named_map(value, or_copy=True) and value.filename is None and value.base is None
 
 
+def note_copies(values: Mapping[str, Any]) -> dict[str, changes.Change]:
+    """Find the variables that share memory with another, and that their libraries will save as copies.
+
+    Those of pandas do not count among themselves, since pandas copies before it writes.
+    """
+    variables = {id(value) for value in values.values()}
+    holders: dict[int, list[str]] = defaultdict(list)
+    for name, value in values.items():
+        with contextlib.suppress(Exception):  # as from a sparse tensor, or a frame that is half made
+            for address in _addresses(value, variables) - {0}:
+                holders[address].append(name)
+    notes = {}
+    for names in holders.values():
+        for name in names:
+            value = values[name]
+            if sizes.is_array(value) and _is_bare(value):
+                continue
+            others = (other for other in names if values[other] is not value)
+            sharers = (other for other in others if not _is_pandas(value, values[other]))
+            if sharer := next(sharers, None):
+                notes[changes.name_for(changes.OF_VARIABLE + name, "")] = changes.Change(_is_copy, (sharer,))
+    return notes
+
+
+def _addresses(value: Any, variables: set[int]) -> set[int]:
+    """Return where the blocks of memory begin that an array, a tensor or a frame has."""
+    if _is_a(value, "torch", "Tensor"):
+        return {value.untyped_storage().data_ptr()}
+    arrays = [value]
+    if _is_pandas(value):
+        # An array that is itself a variable is saved once, for both.
+        arrays = [block.values for block in value._mgr.blocks if id(block.values) not in variables]
+    return {_address(_root(part)[0]) for part in arrays if sizes.is_array(part) and part.size}
+
+
+def _is_a(value: Any, package: str, kind: str) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get(package), kind, ()))
+
+
+def _is_pandas(*values: Any) -> bool:
+    return all(_is_a(value, "pandas", "DataFrame") or _is_a(value, "pandas", "Series") for value in values)
+
+
 def _root(value: Any) -> tuple[Any, Any]:
     """The last array in a chain of views, and what else has its memory, if anything."""
     root, owner = value, value.base
@@ -120,14 +163,14 @@ def _address(holder: Any) -> int:
 
 
 def _reduce_map(root: Any) -> Any:
-    path = os.fspath(root.filename).removeprefix(start_folder + os.sep)
+    path = os.fspath(root.filename)
     order = "C" if root.flags.c_contiguous else "F"
     return _map, (path, root.mode != "r", root.dtype, root.offset, root.shape, order, root.nbytes)
 
 
 def _reduce_view(value: Any, holder: Any) -> Any:
     if sizes.is_array(holder):
-        is_block = holder.flags.forc or holder.base is None
+        is_block = holder.flags.forc or (holder.base is None and _is_bare(holder))
         if not is_block or (holder.dtype.hasobject and holder.dtype != value.dtype):
             raise Refused("it holds a view that cannot be made again")
     layout = _address(value) - _address(holder), value.shape, value.strides, value.dtype
@@ -140,7 +183,7 @@ def _reduce_view(value: Any, holder: Any) -> Any:
 def _map(path: str, writable: bool, dtype: Any, offset: int, shape: Any, order: Any, size: int) -> Any:
     import numpy
 
-    path = os.path.join(start_folder, path)
+    path = moved.path(path)
     if os.path.getsize(path) < offset + size:  # NumPy would make the file longer
         raise ValueError(f"{effects.shown(path)} has become shorter than its map")
     if not writable:
@@ -164,3 +207,7 @@ def _view(holder: Any, kind: Any, offset: int, shape: Any, strides: Any, dtype: 
     if not writable:
         view.flags.writeable = False
     return view
+
+
+def _is_copy(sharer: str) -> str:
+    return f"it is a copy, which no longer shares its memory with {sharer}"

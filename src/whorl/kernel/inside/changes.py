@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from whorl.kernel.inside.salvage import Spoiled, explain
 
 _MARK = "@"
+OF_VARIABLE = "__main__."
+"""Before a variable's name, in place of a module's, for a change that says how that variable differs."""
 
 
 class Change(NamedTuple):

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import IO, Any, cast
 
 from whorl.kernel import saved
-from whorl.kernel.inside.pickling import Abort
+from whorl.kernel.inside.bundles import Abort
 
 _BLOCK = 16 << 20
 
 
 class Writer:
-    """As much of a file as `pickling.dump` needs. `on_write` learns what its length is about to be."""
+    """As much of a file as `bundles.dump` needs. `on_write` learns what its length is about to be."""
 
     def __init__(self, descriptor: int, on_write: Callable[[int], None]) -> None:
         self._descriptor, self._on_write = descriptor, on_write

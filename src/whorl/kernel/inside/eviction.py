@@ -19,7 +19,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from whorl.kernel import saved
-from whorl.kernel.inside import descriptors, forks, loading, pickling, reimporting, sharing, sizes, variables
+from whorl.kernel.inside import (
+    bundles,
+    descriptors,
+    forks,
+    loading,
+    pickling,
+    reimporting,
+    sharing,
+    sizes,
+    variables,
+)
 from whorl.kernel.inside.salvage import explain
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.surroundings import baseline
@@ -219,7 +229,7 @@ def _a_function_reads_all_globals() -> bool:
 def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:
     shared = sharing.shared_parts(evicted.box, pulse.beat)
     if id(evicted.box[0]) in shared:
-        raise pickling.Abort("something else holds it too")
+        raise bundles.Abort("something else holds it too")
     used = {}
 
     class Pickler(pickling.Pickler):
@@ -230,12 +240,12 @@ def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:
             return id(value)
 
     writer = descriptors.Writer(output, pulse.beat)
-    failures = pickling.dump({"value": evicted.box[0]}, writer.file, Pickler, probe=False)
+    failures = bundles.dump({"value": evicted.box[0]}, writer.file, Pickler, probe=False)
     # What pickles need not unpickle, and then the value would be gone.
     copy = loading.load(descriptors.reader(output, pulse.beat), on_value=pulse.beat, shared=used)
     evicted.box.append(copy)  # kept, because no finalizer may run in a fork
     for reason in (failures or copy.failures).values():
-        raise pickling.Abort(reason)
+        raise bundles.Abort(reason)
     writer.finish(saved.Manifest(variables=(evicted.variable,), shared=tuple(used)))
 
 

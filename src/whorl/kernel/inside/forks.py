@@ -18,7 +18,7 @@ from collections.abc import Callable
 from whorl import process_limits
 from whorl.kernel import saved
 from whorl.kernel.inside import sizes
-from whorl.kernel.inside.pickling import Abort
+from whorl.kernel.inside.bundles import Abort
 from whorl.kernel.inside.salvage import explain
 from whorl.kernel.inside.state import state
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from whorl.kernel.inside import changes, effects, origins, pickling, reimporting, trial
+from whorl.kernel.inside import bundles, changes, effects, origins, reimporting, trial
 from whorl.kernel.inside.salvage import Spoiled, explain
 
 
@@ -38,17 +38,17 @@ def load(
 ) -> Loaded:
     """Load a stream, and apply the changes to modules that it holds, except to those in `untouched`.
 
-    `is_copy` says that the originals live on elsewhere. `pickling.load` describes the other arguments.
+    `is_copy` says that the originals live on elsewhere. `bundles.load` describes the other arguments.
     `file` must not share its position with a fork.
     """
-    header = pickling.read_header(file)
+    header = bundles.read_header(file)
     if wanted is not None:
         wanted = wanted | set(filter(changes.is_change, header.names))
     shunned = dict(shunned)
 
     def attempt(on_step: Callable[[str], None]) -> Loaded:
         file.seek(0)
-        values, failures = pickling.load(file, wanted, shunned, on_step, shared, is_copy)
+        values, failures = bundles.load(file, wanted, shunned, on_step, shared, is_copy)
         differences = changes.apply(values, failures, untouched, on_step)
         return Loaded(values, failures, differences)
 
@@ -119,7 +119,7 @@ def _attempt_under_watch(attempt: _Attempt, on_value: Callable[[str], None]) -> 
     with effects.watching(refuse):
         loaded = attempt(on_step)
     for name in refused.keys() & loaded.values.keys():  # its code caught the refusal
-        pickling.never_finalize(loaded.values.pop(name))
+        bundles.never_finalize(loaded.values.pop(name))
         loaded.failures[name] = refused[name]
     for module in sys.modules.keys() & half_imported:
         loaded.differences[module] = "its import was kept from changing something outside the kernel"

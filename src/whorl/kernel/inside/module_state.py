@@ -15,7 +15,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from whorl.kernel.inside import changes, origins, pickling, sizes
+from whorl.kernel.inside import bundles, changes, moved, origins, sizes
 from whorl.kernel.inside.changes import Change
 
 _DATA_PACKAGES = {
@@ -200,13 +200,14 @@ def _replace(name: str, holder_name: str, attribute: str, value: Any) -> None:
     module = sys.modules[name]
     holder = getattr(module, holder_name) if holder_name else module
     old = vars(holder).get(attribute)
+    value = moved.update(value, old)
     if old is value:
         return
     setattr(holder, attribute, value)
     if type(old) not in sizes.ATOMS and not isinstance(old, sizes.DEFINITIONS):
         _redirect(module, old, value)
         if _package(type(old)) not in ("numpy", "pandas"):
-            pickling.never_finalize(old)
+            bundles.never_finalize(old)
 
 
 def _restore_module(
@@ -221,14 +222,14 @@ def _restore_module(
         if holder_name not in holders:
             continue
         fresh = vars(holders[holder_name]).get(attribute, ...)
-        if type(fresh) is not type(value) or fresh != value:
-            pickling.never_finalize(fresh)
+        if type(fresh) is not type(value) or fresh != moved.update(value, fresh):
+            bundles.never_finalize(fresh)
             setattr(holders[holder_name], attribute, value)
     if digest != _digest(module):
         return "its file has changed, so it has the new code with the old variables until it is reloaded"
     for holder_name in listed.keys() & holders.keys():
         attributes = _attributes(holders[holder_name])
         for attribute in attributes.keys() - listed[holder_name]:
-            pickling.never_finalize(attributes[attribute])
+            bundles.never_finalize(attributes[attribute])
             delattr(holders[holder_name], attribute)
     return f"importing it made {', '.join(anew)} anew" if anew else None

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from whorl.kernel import saved
 from whorl.kernel.inside import (
     buffers,
+    bundles,
     changes,
     descriptors,
     loading,
@@ -18,7 +19,6 @@ from whorl.kernel.inside import (
     moved,
     origins,
     package_state,
-    pickling,
     reimporting,
     snapshot,
     surroundings,
@@ -52,7 +52,7 @@ def restore(progress: int, number: int, shunned: dict[str, str], as_of: int) -> 
         restored: dict[str, Any] = {}
         differences: dict[str, str] = {}
         # An older file gives back only the state of the modules that could not be imported since.
-        names = pickling.read_header(descriptors.reader(_files[number])).names
+        names = bundles.read_header(descriptors.reader(_files[number])).names
         up_to_date = {changes.module_of(name) for name in names if changes.is_change(name)}
         up_to_date |= package_state.WITH_SETTINGS
         # Oldest first: a class that two files hold takes its attributes from the later.
@@ -86,7 +86,7 @@ def _load(
     if shunned and wanted <= shunned.keys():
         return loading.Loaded({}, shunned)
     try:
-        header = pickling.read_header(descriptors.reader(_files[source]))
+        header = bundles.read_header(descriptors.reader(_files[source]))
         loaded = loading.load(
             descriptors.reader(_files[source]), wanted, shunned, on_value, untouched=untouched
         )
@@ -112,7 +112,9 @@ def _by_variable(
     homes = {name: _home(value) for name, value in values.items()}
     for module, difference in differences.items():
         names = sorted(name for name, home in homes.items() if home == module)
-        if not names and module not in failures:
+        if module.startswith(changes.OF_VARIABLE):
+            names = list(values.keys() & {module.removeprefix(changes.OF_VARIABLE)})
+        elif not names and module not in failures:
             names = [f"the module {module}"]
         inexact |= dict.fromkeys(map(scrub, names), scrub(difference))
     return inexact

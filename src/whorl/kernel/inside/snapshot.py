@@ -17,6 +17,8 @@ from msgspec.structs import replace
 
 from whorl.errors import WhorlError
 from whorl.kernel.inside import (
+    buffers,
+    bundles,
     changes,
     descriptors,
     forks,
@@ -84,7 +86,7 @@ def take(output: int, line: int, patience: float) -> Taken:
             del stranded[name]
         module_state.note_imports()
         # Before any fork, which gives `random` a new seed.
-        settings = package_state.settings() | package_state.collect()
+        settings = package_state.settings() | package_state.collect() | buffers.note_copies(values)
         memory = sizes.resident()
         _lessons.forks_to_go -= 1
         if memory < _QUICK_MEMORY and _lessons.forks_to_go < 0:
@@ -94,7 +96,7 @@ def take(output: int, line: int, patience: float) -> Taken:
             _lessons.forks_to_go = _FORKS_BEFORE_TRYING_AGAIN
         _fork(values, settings, output, line, patience)
         return Taken(True, memory, _is_restless())
-    except pickling.Abort as error:
+    except bundles.Abort as error:
         raise WhorlError(str(error)) from None
     finally:
         os.close(output)
@@ -138,7 +140,7 @@ def _write_quickly(values: dict[str, Any], settings: dict[str, changes.Change], 
     writer = descriptors.Writer(output, _Plain.check)
     try:
         everything = values | module_state.collect(_Plain.check) | settings
-        failures = pickling.dump(everything, writer.file, _Plain, _Plain.check, probe=False)
+        failures = bundles.dump(everything, writer.file, _Plain, _Plain.check, probe=False)
         # A fork can go deeper, and no thread changes a value under it.
         if any(re.search("recursion|changed size|mutated", reason) for reason in failures.values()):
             raise _NotQuick
@@ -171,7 +173,7 @@ def _fork(
         for name in _lessons.hopeless_changes & ready.keys():
             ready[name] = changes.lost("pickling it stalls or crashes")
         writer = descriptors.Writer(output, pulse.beat)
-        found = pickling.dump(
+        found = bundles.dump(
             {n: v for n, v in ready.items() if n not in failures}, writer.file, on_value=pulse.at
         )
         if blamed := [name for name, reason in found.items() if _BLAMES_THE_FORK.search(reason)]:
@@ -192,7 +194,7 @@ def _pickle_here(values: dict[str, Any], patience: float) -> tuple[bytes, dict[s
         try:
             try:
                 alarm.start()
-                failures = pickling.dump(hopeful, buffer, on_value=reached.append, probe=False)
+                failures = bundles.dump(hopeful, buffer, on_value=reached.append, probe=False)
                 return buffer.getvalue(), failures
             finally:
                 alarm.cancel()

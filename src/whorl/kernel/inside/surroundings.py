@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from whorl.kernel.inside import buffers, module_state, package_state
+from whorl.kernel.inside import module_state, package_state
 from whorl.kernel.inside.reimporting import source_of
 from whorl.kernel.inside.shell import Shell
 from whorl.kernel.saved import Surroundings
@@ -22,7 +22,6 @@ class Baseline:
         self._applied: dict[bytes, tuple[bytes | None, tuple[bytes, ...]]] = {}
         self._seen = set(sys.modules)
         self.sources: dict[str, bytes] = {}
-        buffers.start_folder = os.getcwd()
         module_state.watch()
         Shell.instance().ast_transformers.append(package_state.reader)
 
@@ -30,7 +29,6 @@ class Baseline:
         """For a fork that has become a sub-agent's kernel."""
         os.chdir(cwd)
         self._cwd = os.environb[b"PWD"] = self._env[b"PWD"] = os.getcwdb()
-        buffers.start_folder = os.getcwd()
 
     def difference(self) -> Surroundings:
         now, env = dict(os.environb), {}
