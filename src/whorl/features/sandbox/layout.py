@@ -95,6 +95,7 @@ class Layout:
             has_mounts=self._offered.namespaces,
             git_program=os.fsencode(program),
             guarded_for_git=_encoded(configs),
+            worktrees=os.fsencode(self._real(str(worktrees(root)))),
             repositories=(*own, *given, *remotes),
             hooks=tuple(path for path in named.hooks if not _within(self._workspace, os.fsdecode(path))),
             included=named.included,

@@ -18,6 +18,8 @@ class FilePolicy(Struct, frozen=True):
     """Config files that the rules guard, and to which a cell may still add what runs nothing."""
     repositories: tuple[bytes, ...] = ()
     """Folders in which the user runs git."""
+    worktrees: bytes = b""
+    """The one of them that has the sub-agents' worktrees."""
     hooks: tuple[bytes, ...] = ()
     """Folders of hooks, besides those in git folders."""
     included: tuple[bytes, ...] = ()

@@ -77,7 +77,9 @@ class Places:
             case Kind.CONFIG:
                 return self._check_config(path, old or b"", new)
             case Kind.DOT_GIT:
-                return self._check_pointer(path, new)
+                # A sub-agent's worktree may be of any repository, even of one in a temp folder.
+                is_new_worktree = old is None and path.rsplit(b"/", 2)[0] == self._policy.worktrees
+                return None if is_new_worktree else self._check_pointer(path, new)
             case Kind.COMMON_FOLDER:
                 return self._check_common_folder(path, new)
         return hook_refusal(path)
