@@ -95,6 +95,10 @@ class Feature:
         """Files and folders that no kernel of the tree may change. Only the root's features are asked."""
         return ()
 
+    def allowed_paths(self) -> Sequence[Path]:
+        """Real paths that the user has let cells change. Only the root's features are asked."""
+        return ()
+
     def undoable_folder(self) -> Path | None:
         """The most of the project that cells may change unasked. Only the root's features are asked."""
         return Path("/")

@@ -106,6 +106,9 @@ class Sandbox(Feature):
             confinement=Confinement(_HOOK, options),
         )
 
+    def allowed_paths(self) -> list[Path]:
+        return [Path(os.path.realpath(absolute(self.agent, path))) for path in self._grants.write]
+
     def conceals(self, path: Path) -> bool:
         if self._grants.mode == "off":
             return False
