@@ -1,10 +1,15 @@
 """One /undo brings back history, refs and the ignored files that cannot be rebuilt."""
 
+import contextlib
+import os
 import shutil
+import sqlite3
+import subprocess
 
 import pytest
 
-from testbed.checkouts import git, history, state, write
+from testbed.checkouts import git, history, repository, state, write
+from testbed.scratch import COMMAND
 from testbed.scripted import run
 
 pytestmark = pytest.mark.warm
@@ -173,3 +178,102 @@ def test_undo_follows_a_project_that_has_moved(whorl, project):
     moved = shutil.move(project, whorl.root / "renamed")
     assert whorl("-p", "-c", "/undo", cwd=moved).returncode == 0
     assert (state(moved), history(moved)) == before
+
+
+@pytest.mark.usefixtures("watched")
+def test_what_goes_from_an_allowed_path_is_named_and_its_copy_stays(whorl, project):
+    write(papers := whorl.root / "papers", dict.fromkeys(("thesis", "draft", "diary"), "mine"))
+    command = f"cp {papers}/thesis .; cd {papers}; rm thesis; : > draft; echo >> diary; touch new; rm new"
+    finished = turn_then(whorl, command, "/undo", flags=("--allow-write", str(papers)))
+    named = finished.stderr.partition("cannot bring back:\n")[2].splitlines()
+    assert named == [f"- {papers}/{name}: it is outside the project" for name in ("draft", "thesis")]
+    assert (project / "thesis").read_text() == "mine"
+
+
+@pytest.mark.usefixtures("watched")
+def test_a_build_folder_is_named_when_it_loses_files_and_not_when_they_are_made_again(whorl, project):
+    write(project, {".git/info/exclude": "build\ndist\n", "build/results.csv": "1", "dist/app.js": "1"})
+    finished = turn_then(whorl, "rm build/* dist/*; echo 2 > dist/app.js")
+    named = finished.stderr.partition("cannot bring back:\n")[2].splitlines()
+    assert named == ["- build: dependency and build folders are not saved"]
+
+
+@BOTH
+def test_a_dependency_folder_that_the_turn_made_is_said_to_stay(whorl, project, flags):
+    shown = turn_then(whorl, "mkdir -p node_modules/left-pad", "/undo", flags=flags).stdout
+    assert "left as they are:\n- node_modules: dependency and build folders are not saved" in shown
+
+
+def test_data_is_not_taken_for_a_build_by_its_name(whorl, project):
+    write(project, {"data/target/labels.csv": "1", "data/deep/build/rows.csv": "2"})
+    before = state(project)
+    turn_then(whorl, "git clean -fdx", "/undo")
+    assert state(project) == before
+
+
+def turn_of_cells(whorl, *cells):
+    whorl.model.script(*map(run, cells), "done")
+    return whorl("-p", "go", "/undo")
+
+
+def test_a_folder_that_the_turn_ignored_and_then_removed_comes_back(whorl, project):
+    write(project, {"build/release.sh": "by hand"})
+    before = state(project)
+    turn_of_cells(whorl, "!echo build >> .gitignore; mv data data2", "!mv data2 data; rm -r build")
+    assert state(project) == before
+
+
+@pytest.mark.usefixtures("watched")
+@pytest.mark.parametrize("change", ["echo cut > moved/big.bin", "echo more >> moved/big.bin"])
+def test_a_large_file_that_is_moved_and_then_changed_comes_back(whorl, project, change):
+    write(project, {"data/big.bin": bytes(11_000_000)})
+    before = state(project)
+    turn_of_cells(whorl, "!mv data moved", f"!{change}")
+    assert state(project) == before
+
+
+@pytest.mark.usefixtures("watched")
+def test_a_large_file_that_arrives_during_the_turn_comes_back(whorl, project, model):
+    def while_thinking(_):
+        write(project, {"data/big.bin": bytes(11_000_000)})
+        return run("!rm data/big.bin")
+
+    model.script(run("1"), while_thinking, "done")
+    whorl("-p", "go", "/undo")
+    assert (project / "data/big.bin").stat().st_size == 11_000_000
+
+
+@pytest.mark.usefixtures("watched")
+def test_a_large_database_that_an_earlier_turn_opened_comes_back(whorl, project, model):
+    with contextlib.closing(sqlite3.connect(project / "data/shop.db")) as database:
+        database.execute("create table orders as select zeroblob(11000000)")
+    opening = "import sqlite3\ndb = sqlite3.connect('data/shop.db')\ndb.execute('create table notes (x)')"
+    model.script(run(opening), "opened")
+    model.script(run("db.execute('delete from orders'); db.commit()"), "deleted")
+    finished = whorl("-p", "open", "delete", "/undo")
+    with contextlib.closing(sqlite3.connect(project / "data/shop.db")) as database:
+        assert database.execute("select count(*) from orders, sqlite_master").fetchall() == [(2,)]
+    assert "cannot bring back" not in finished.stderr
+
+
+@pytest.mark.cold
+@pytest.mark.usefixtures("watched")
+@pytest.mark.parametrize(
+    "command", ["touch new src/new; rm .env; chmod -R a-w . 2> /dev/null", "chmod -R 644 src data"]
+)
+def test_an_ordinary_user_gets_back_folders_that_the_turn_locked(whorl, project, model, command):
+    become = ["unshare", "--user", "--map-user=4321", "--map-group=4321"] if os.geteuid() == 0 else []
+    before = state(project), project.stat().st_mode
+    model.script(run(f"!{command}"), "done")
+    options = {"cwd": project, "env": whorl.env, "stdin": subprocess.DEVNULL, "text": True}
+    shown = subprocess.check_output([*become, COMMAND, "-p", "go", "/undo"], **options)
+    assert (state(project), project.stat().st_mode) == before and "Not restored" not in shown
+
+
+def test_a_submodule_comes_back_with_its_history(whorl, project):
+    library = repository(whorl.root / "library", {"lib.py": "1\n"})
+    git(project, "submodule", "-q", "add", str(library), "lib")
+    git(project / "lib", "commit", "-q", "--allow-empty", "-m", "Not pushed")
+    before = state(project), history(project), history(project / "lib")
+    turn_then(whorl, "git submodule deinit -f lib; git rm -f lib; rm -rf lib .git/modules", "/undo")
+    assert (state(project), history(project), history(project / "lib")) == before

@@ -96,6 +96,50 @@ def test_the_users_own_work_in_git_stays(whorl, project, model):
     assert "- .git/refs/heads/theirs: someone else has changed it since" in shown
 
 
+def test_a_branch_that_the_user_has_checked_out_since_stays(whorl, project, model):
+    model.script(run("!git branch feature"), "done")
+    whorl("-p", "go")
+    git(project, "checkout", "-q", "feature")
+    before = history(project)
+    shown = whorl("-p", "-c", "/undo").stdout
+    assert history(project) == before and "- .git/refs/heads/feature: it is checked out" in shown
+
+
+def test_refs_go_back_after_the_user_has_packed_them(whorl, project, model):
+    before = history(project)
+    model.script(run("!git commit -qm Agent; git branch feature"), "done")
+    whorl("-p", "go")
+    git(project, "gc", "-q")
+    shown = whorl("-p", "-c", "/undo").stdout
+    assert history(project) == before and "Not restored" not in shown
+
+
+def test_a_branch_comes_back_with_commits_that_the_user_has_pruned(whorl, project, model):
+    before = history(project)
+    model.script(run("!git branch -D idea; git stash drop"), "done")
+    whorl("-p", "go")
+    git(project, "reflog", "expire", "--expire=now", "--all")
+    git(project, "gc", "-q", "--prune=now")
+    whorl("-p", "-c", "/undo")
+    assert history(project) == before
+
+
+def test_two_sessions_at_work_together_each_take_back_their_own(whorl, project, model, watched):
+    def fill(name, other):
+        wait = f"touch $TMPDIR/{name}; until [ -e $TMPDIR/{other} ]; do sleep 0.01; done"
+        return run(f"!{wait}; for n in $(seq 20); do mkdir {name}; touch {name}/x; mv {name} {name}$n; done")
+
+    before = state(project)
+    model.script(fill("a", "b"), fill("b", "a"), "done", "done")
+    first = whorl.start("-p", "one")
+    eventually((whorl.root / "tmp/a").exists)
+    session = whorl.logs()[-1].stem
+    whorl("-p", "two")
+    first.communicate()
+    whorl("-p", "-r", session, "/undo")
+    assert state(project).keys() - before.keys() == {f"b{n}{x}" for n in range(1, 21) for x in ("", "/x")}
+
+
 def test_what_may_be_a_jobs_work_or_the_users_is_left_and_named(whorl, model):
     def while_thinking(_):
         write(whorl.project, {"unclear.txt": "whose?"})

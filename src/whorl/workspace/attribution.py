@@ -1,6 +1,7 @@
 """Picking out, from all that differs between two snapshots, what a session did."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from whorl.workspace.steps import Step
 
 _MOVES = (Action.MOVE, Action.MOVE_IN)
 _HARMLESS = (Action.APPEND, Action.CHANGE_MODE, Action.CREATE)
+_REBUILDABLE = "dependency and build folders are not saved"
 
 
 class Evidence(Struct, frozen=True):
@@ -26,6 +28,15 @@ class Evidence(Struct, frozen=True):
     """Something of the session's that could not be watched was running in the background."""
     made: frozenset[bytes] = frozenset()
     """Paths whose content the session wrote earlier in this turn, and which are no loss."""
+    destroyed: Mapping[bytes, bool] = {}
+    """Older files that it harmed where nothing is saved, each with whether it is gone.
+
+    Those outside the workspace have absolute paths.
+    """
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.records or self.doubted or self.owns_all or self.doubts_all or self.destroyed)
 
 
 def step_between(
@@ -51,13 +62,20 @@ def step_between(
         *_lost_files(old, changes, evidence, is_kept),
         *_lost_in_skipped_folders(old, evidence),
         *_lost_folders(old, new, is_own),
+        *_lost_in_unsaved_places(old, evidence),
     ]
+    new_folders = [folder for folder in new.skipped - old.skipped if not (old.get(folder) or new.get(folder))]
     return Step(
         changes,
         not_made,
         lost={loss.path: loss.reason for loss in losses},
         removed_unsaved=sorted({loss.path for loss in losses if loss.may_live_on}),
         moved_in=sorted({record.path for record in evidence.records if record.action == Action.MOVE_IN}),
+        added_unsaved={
+            folder: new.left_out.get(folder, _REBUILDABLE)
+            for folder in new_folders
+            if is_own(folder) and not rebuildable.is_cache(folder)
+        },
     )
 
 
@@ -105,5 +123,14 @@ def _lost_in_skipped_folders(old: Snapshot, evidence: Evidence) -> Iterator[_Los
 def _lost_folders(old: Snapshot, new: Snapshot, is_own: Callable[[bytes], bool]) -> Iterator[_Loss]:
     for folder in old.skipped - new.skipped:
         if is_own(folder) and not new.get(folder) and not rebuildable.is_cache(folder):
-            reason = old.left_out.get(folder, "dependency and build folders are not saved")
+            reason = old.left_out.get(folder, _REBUILDABLE)
             yield _Loss(folder, reason, may_live_on=folder in old.left_out)
+
+
+def _lost_in_unsaved_places(old: Snapshot, evidence: Evidence) -> Iterator[_Loss]:
+    """A file that a build has removed and made again is no loss."""
+    for path, is_gone in evidence.destroyed.items():
+        if os.path.isabs(path):
+            yield _Loss(path, "it is outside the project", may_live_on=is_gone)
+        elif is_gone and not any(map(rebuildable.is_cache, lineage(path))):
+            yield _Loss(old.skips(path) or path, _REBUILDABLE, may_live_on=False)

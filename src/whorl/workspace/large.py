@@ -40,6 +40,20 @@ def keep(store: Path, root: bytes, path: bytes, item: Item, may_link: bool, most
     return has(store, path, item)
 
 
+def unshare(store: Path, file: bytes, most_copied: float) -> bool:
+    """Replace the store's hard links to a file with copies, since it is about to be changed in place.
+
+    Returns False if one had to stay, and so will be of no use.
+    """
+    try:
+        for kept in store.glob(f"{_FOLDER}/*"):
+            if os.path.lexists(file) and os.path.samestat(kept.lstat(), os.lstat(file)):
+                _duplicate(file, kept, False, most_copied)
+    except OSError:
+        return False
+    return True
+
+
 def put_back(store: Path, path: bytes, item: Item, target: bytes) -> None:
     """Make the new file `target` from the version that was put aside. Raises `OSError`."""
     if not has(store, path, item):

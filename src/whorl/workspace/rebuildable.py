@@ -21,6 +21,6 @@ def is_dependency_or_cache(path: bytes) -> bool:
     return any(os.path.lexists(os.path.join(path, marker)) for marker in _MARKERS)
 
 
-def is_rebuildable(folder: bytes) -> bool:
-    """Whether this ignored folder holds dependencies, a cache or a build."""
-    return os.path.basename(folder) in _BUILDS or is_dependency_or_cache(folder)
+def is_build(folder: bytes) -> bool:
+    """Whether a folder that an ignore rule names holds a build. Deeper down, these names may be data's."""
+    return os.path.basename(folder) in _BUILDS

@@ -55,9 +55,9 @@ def restore(git: Git, root: bytes, changes: list[Change], most_copied: float) ->
         ):
             raise OSError("it is too large to save, and this is its only copy")
 
-    for change in changes:
-        attempt(put_aside, change)
-    with git.reading() as content:
+    with _folders_unlocked(root, changes), git.reading() as content:
+        for change in changes:
+            attempt(put_aside, change)
         for change in reversed(changes):
             attempt(_remove, change)
         for change in changes:
@@ -65,6 +65,26 @@ def restore(git: Git, root: bytes, changes: list[Change], most_copied: float) ->
     for change in reversed(changes):
         attempt(_set_folder_mode, change)
     return left
+
+
+@contextlib.contextmanager
+def _folders_unlocked(root: bytes, changes: list[Change]) -> Iterator[None]:
+    """Let the owner write, for a while, in each folder that holds one of the changes."""
+    folders = {os.path.normpath(os.path.join(root, os.path.dirname(change.path))) for change in changes}
+    modes = {}
+    for folder in sorted(folders):
+        with contextlib.suppress(OSError):
+            mode = os.lstat(folder).st_mode
+            if stat.S_ISDIR(mode) and not mode & stat.S_IWUSR and os.path.realpath(folder) == folder:
+                os.chmod(folder, mode | stat.S_IWUSR)
+                modes[folder] = mode
+    try:
+        yield
+    finally:
+        for folder, mode in modes.items():
+            with contextlib.suppress(OSError):
+                if stat.S_ISDIR(os.lstat(folder).st_mode):
+                    os.chmod(folder, mode)
 
 
 def _remove(path: bytes, change: Change) -> None:

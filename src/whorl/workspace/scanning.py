@@ -12,10 +12,10 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import IO
 
+from whorl.workspace import rebuildable
 from whorl.workspace.git import Git, GitFailed, StoreError
-from whorl.workspace.rebuildable import is_rebuildable
 from whorl.workspace.repository import git_folder
-from whorl.workspace.snapshot import lineage
+from whorl.workspace.snapshot import Snapshot, lineage
 
 _BATCH = 1000
 _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
@@ -36,8 +36,12 @@ class Scan:
         private: set[bytes],
         also: Iterable[bytes] = (),
         crowded: Collection[bytes] = (),
+        earlier: Snapshot | None = None,
     ) -> None:
-        """It never looks at `private` paths, nor into `crowded` folders. `also` counts as not ignored."""
+        """It never looks at `private` paths, nor into `crowded` folders. `also` counts as not ignored.
+
+        No folder that the snapshot `earlier` holds is skipped as one that can be rebuilt.
+        """
         self.found: dict[bytes, os.stat_result] = {}
         """The project as git would show it."""
         self.found_ignored: dict[bytes, os.stat_result] = {}
@@ -48,12 +52,13 @@ class Scan:
         self.left_out: dict[bytes, str] = {}
         self._git, self._root, self._most = git, root, most
         self._private, self._known_crowded = private, crowded
-        self._wanted = set(also)
+        self._wanted, self._earlier = set(also), earlier or Snapshot()
         self._git_folders: list[bytes] = []
         checkouts = [b""]
         while checkouts:
             checkouts += self._walk(checkouts.pop())
         self._take_ignored()
+        self.found_ignored[b"."] = os.stat(root)  # for its permissions
         self.git_folder = outer_git_folder(root)
         for folder in filter(None, (*self._git_folders, self.git_folder)):
             self.found_in_git.update(self._all_in(folder, is_git=True))
@@ -112,11 +117,17 @@ class Scan:
                 continue
             if stat.S_ISDIR(status.st_mode):
                 self._git.check()
-                if not is_git and b"/.git/" not in path and is_rebuildable(self._root + b"/" + path):
+                if not is_git and self._is_rebuildable(path):
                     self.skipped.add(path)
                     continue
                 waiting += self._list(path + b"/")
             yield path, status
+
+    def _is_rebuildable(self, folder: bytes) -> bool:
+        if b"/.git/" in folder or self._earlier.get(folder):
+            return False
+        is_build = folder in self.ignored and rebuildable.is_build(folder)
+        return is_build or rebuildable.is_dependency_or_cache(self._root + b"/" + folder)
 
     def _look(self, path: bytes) -> os.stat_result | None:
         """None for what a snapshot cannot or must not hold."""
@@ -134,6 +145,7 @@ class Scan:
             self._leave_out_crowded(path)
         elif kind == stat.S_IFDIR and not os.access(self._root + b"/" + path, os.R_OK | os.X_OK):
             self._leave_out(path, "permission denied")
+            self.found_ignored[path] = status  # so that an undo can give it its permissions back
         elif kind in _KINDS:
             return status
         return None

@@ -25,6 +25,12 @@ class Step(Struct, frozen=True):
     """Those of `lost` that went away, perhaps to live on under another name."""
     moved_in: list[bytes] = []
     """Older files and folders that came from a place which is not saved."""
+    added_unsaved: dict[bytes, str] = {}
+    """New folders that no snapshot looks into, and that an undo therefore leaves. Each has the reason."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.changes or self.not_made or self.lost or self.added_unsaved)
 
 
 def combined(steps: Sequence[Step]) -> list[Change]:

@@ -71,7 +71,7 @@ class Store:
         """The workspace as it is now. Its `items` cover what those of `also` do, even if now ignored."""
 
         def save(git: Git) -> Snapshot:
-            saved = saving.save(git, bytes(self.root), self._scan(git, also, also), self._settings)
+            saved = saving.save(git, bytes(self.root), self._scan(git, also, also, also), self._settings)
             keeping.keep(self.path, saved.id)
             return saved
 
@@ -81,7 +81,9 @@ class Store:
         """The workspace as it is now. Unless it is a checkpoint, it is kept only until the session's next."""
 
         def save(git: Git) -> Snapshot:
-            saved = saving.save(git, bytes(self.root), self._scan(git, last), self._settings)
+            # What a turn begins by saving stays saved for all of it, even if the turn has git ignore it.
+            scan = self._scan(git, last, earlier=None if is_checkpoint else last)
+            saved = saving.save(git, bytes(self.root), scan, self._settings)
             if last and last.id != saved.id:  # a step has yet to be made from it
                 keeping.keep_latest(self.path, f"{session}-before", last.id)
             if keeping.latest(self.path, session) != saved.id:
@@ -111,7 +113,7 @@ class Store:
             step = attribution.step_between(
                 old, new, evidence, lambda path, item: large.has(self.path, path, item)
             )
-            return (steps.write(git, step), step) if step.changes or step.not_made or step.lost else None
+            return None if step.is_empty else (steps.write(git, step), step)
 
         return await self._work(record)
 
@@ -121,13 +123,14 @@ class Store:
             raise Pruned(_PRUNED)
         return found
 
-    async def plan_undo(self, now: Snapshot, made: Sequence[Step]) -> tuple[str, Plan]:
-        """What takes back the steps `made`, and the id under which its own step is kept."""
+    async def plan_undo(self, now: Snapshot, made: Sequence[Step], checkpoint: str) -> tuple[str, Plan]:
+        """What takes back the steps `made` since a checkpoint, and the id of its own step."""
 
         def plan(git: Git) -> tuple[str, Plan]:
             keeping.keep(self.path, now.id)
+            before = snapshot.load(git, checkpoint) if keeping.renew(self.path, checkpoint) else None
             with git.reading() as content:
-                planned = Planner(git, bytes(self.root), now, content).plan(made)
+                planned = Planner(git, bytes(self.root), before, now, content).plan(made)
             return steps.write(git, planned.step, planned.merged), planned
 
         return await self._work(plan)
@@ -153,6 +156,10 @@ class Store:
                 large.keep(self.path, bytes(self.root), path, item, may_link, self._most_copied)
 
         await self._work(keep)
+
+    async def unshare(self, path: bytes) -> bool:
+        """See `large.unshare`."""
+        return await self._work(lambda git: large.unshare(self.path, path, self._most_copied))
 
     async def compare(self, old: Snapshot, new: Snapshot) -> Difference:
         return await asyncio.to_thread(snapshot.compare, old, new)
@@ -194,10 +201,17 @@ class Store:
         return outer_git_folder(bytes(self.root))
 
     @property
+    def largest_saved(self) -> int:
+        """The size in bytes above which a snapshot holds no file."""
+        return int(self._settings.checkpoint_file_size * saving.MEGABYTE)
+
+    @property
     def _most_copied(self) -> float:
         return self._settings.checkpoint_size * saving.MEGABYTE
 
-    def _scan(self, git: Git, last: Snapshot | None, also: Snapshot | None = None) -> Scan:
+    def _scan(
+        self, git: Git, last: Snapshot | None, also: Snapshot | None = None, earlier: Snapshot | None = None
+    ) -> Scan:
         """If the workspace has outgrown the limit since `last`, its largest new folders are left out."""
         if self._holds_a_home():
             raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
@@ -208,7 +222,7 @@ class Store:
         crowded = set(last.crowded) if last else set()
         while True:
             try:
-                return Scan(git, root, most, private, also.items if also else (), crowded)
+                return Scan(git, root, most, private, also.items if also else (), crowded, earlier)
             except TooMany as error:
                 folder = _largest_new_folder(error.paths, last) if last else None
                 if folder is None:

@@ -31,7 +31,11 @@ class Plan(Struct, frozen=True):
 
 
 class Planner:
-    def __init__(self, git: Git, root: bytes, now: Snapshot, content: Callable[[bytes], bytes]) -> None:
+    def __init__(
+        self, git: Git, root: bytes, before: Snapshot | None, now: Snapshot, content: Callable[[bytes], bytes]
+    ) -> None:
+        """`before` is the turn's checkpoint, unless that has been pruned."""
+        self._before = before
         self._git, self._root, self._now, self._content = git, root, now, content
         self._wanted: dict[bytes, Item | None] = {}
         """What each path that the session changed should come to hold."""
@@ -57,15 +61,21 @@ class Planner:
         not_made = [Change(path, None, self._original[path]) for path in sorted(left)]
         left = {path: why for path, why in left.items() if self._is_file(path)}
         for step in steps:
+            left |= {path: why for path, why in step.added_unsaved.items() if path in self._now.skipped}
             left |= step.lost
         return Plan(Step(changes, not_made), left, self._merged)
 
     def _take_back(self, change: Change) -> None:
         path = change.path
         present = self._wanted.get(path, self._now.get(path))
-        if present == change.old or self._left.get(path) == _NOT_KNOWN:
+        if self._left.get(path) == _NOT_KNOWN:
             return
-        if folder := self._now.skips(path):
+        if not present and self._take_back_packed_ref(change):
+            return
+        if present == change.old:
+            return
+        folder = self._now.skips(path)
+        if folder and not self._now.get(path):
             self._left[path] = self._now.left_out.get(folder, "it is in a dependency or build folder now")
         elif present == change.new:
             self._wanted[path] = change.old
@@ -73,6 +83,27 @@ class Planner:
             self._wanted[path] = merged
         else:
             self._left[path] = _CHANGED_SINCE
+
+    def _take_back_packed_ref(self, change: Change) -> bool:
+        """Take back a change to a ref that `git gc` has since moved into `packed-refs`, if this is one."""
+        parts = repository.split(change.path, self._now.git_folder)
+        if not (parts and parts[1].startswith(b"refs/") and change.new) or self._is_shared(parts[1]):
+            return False
+        path, name = parts[0] + b"/packed-refs", parts[1]
+        packed = self._wanted.get(path, self._now.get(path))
+        commit = merging.read_packed_refs(self._read(packed)).get(name)
+        if not packed or commit != self._read(change.new).strip():
+            return False
+        if change.old:
+            earlier = self._read(change.old).strip()
+        elif self._before:
+            earlier = merging.read_packed_refs(self._read(self._before.get(path))).get(name, b"")
+        else:
+            return False
+        before = b"%b %b" % (earlier, name) if earlier else b""
+        merged = merging.packed_refs(self._read(packed), b"%b %b" % (commit, name), before)
+        self._wanted[path] = self._new_item(packed.mode, merged)
+        return True
 
     def _merge(self, present: Item | None, change: Change) -> Item | None:
         """The file without the session's change. None if that cannot be told from someone else's."""
@@ -122,6 +153,30 @@ class Planner:
             # If the turn removed objects, its lines in the log may name commits that are gone.
             if not any(repository.is_object(path) and not self._now.get(path) for path in paths):
                 self._keep_in_reflog(folder + b"/logs/HEAD")
+            self._keep_checked_out_branch(folder)
+            self._bring_back_objects(folder)
+
+    def _keep_checked_out_branch(self, folder: bytes) -> None:
+        """A branch that the turn made stays, if someone else has switched to it."""
+        head = self._wanted.get(folder + b"/HEAD", self._now.get(folder + b"/HEAD"))
+        if self._before and head == self._before.get(folder + b"/HEAD"):
+            return
+        name = self._read(head).strip().removeprefix(b"ref: ")
+        branch, packed = folder + b"/" + name, folder + b"/packed-refs"
+        packed_refs = merging.read_packed_refs(self._read(self._wanted.get(packed, self._now.get(packed))))
+        if self._wanted.get(branch, True) is None and self._now.get(branch) and name not in packed_refs:
+            self._leave(branch, "it is checked out")
+            self._wanted.pop(folder + b"/logs/" + name, None)
+
+    def _bring_back_objects(self, folder: bytes) -> None:
+        """Someone's `git gc` may have dropped the commits of a ref that comes back."""
+        for path, item in self._before.extra.items() if self._before else ():
+            if (
+                path.startswith(folder + b"/objects/")
+                and repository.is_object(path)
+                and not self._now.get(path)
+            ):
+                self._wanted[path] = item
 
     def _remove_whole_or_not_at_all(self, folder: bytes) -> None:
         inside = [path for path in self._now.extra if (path + b"/").startswith(folder + b"/")]

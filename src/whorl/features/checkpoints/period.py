@@ -22,8 +22,8 @@ class Period:
     def __init__(self, path: Path, root: Path) -> None:
         """`path` is its journal, whose name says which turn and snapshot it belongs to."""
         self.path, self._root = path, bytes(root)
-        _, prompt, self.snapshot = path.stem.split("-")
-        self.prompt = int(prompt)
+        began, prompt, self.snapshot = path.stem.split("-")
+        self._began, self.prompt = int(began), int(prompt)
         self.still_open: dict[Record, Stamp] = {}
         """Files that were opened in an earlier period, and that can be written with no further record."""
         self.has_cell = False
@@ -60,12 +60,12 @@ class Period:
         watch.wait_for_calls(
             list(dict.fromkeys(each.thread for each in reversed(records)))[:_THREADS_AWAITED]
         )
-        opened = [record for record in (*self.still_open, *records) if record.action]
+        opened = [record for record in (*self.still_open, *records) if _is_in_scope(record)]
         open_now = watch.open_for_writing({record.session for record in opened}) if opened else {}
         by_path = {record.path: record for record in opened if record.path in open_now}
         still_open = {record: _stamp(path) for path, record in by_path.items()}
 
-        own = [self._relative(record) for record in records if record.action]
+        own = [self._relative(record) for record in records if _is_in_scope(record)]
         earlier = [self._relative(replace(record, existed=True)) for record in self.still_open]
         doubted = {record.path for record in earlier} - {record.path for record in own}
         evidence = Evidence(
@@ -74,6 +74,7 @@ class Period:
             owns_all=self.has_unwatched_cell,
             doubts_all=self.has_unwatched_job or any(record.action is None for record in records),
             made=made,
+            destroyed=self._destroyed(records),
         )
         return evidence, still_open
 
@@ -83,7 +84,12 @@ class Period:
         records = journal.read(self.path)
         known = [record for record in records if record.action]
         doubted = {self._relative(record).path for record in known if _has_changed_since(record.path, died)}
-        return Evidence(self.records(), frozenset(doubted), doubts_all=len(known) < len(records))
+        return Evidence(
+            records=[self._relative(record) for record in known if _is_in_scope(record)],
+            doubted=frozenset(doubted),
+            doubts_all=len(known) < len(records),
+            destroyed=self._destroyed(records),
+        )
 
     def note_unwatched_cell(self) -> None:
         """The journal says so too, in case the host dies."""
@@ -91,9 +97,23 @@ class Period:
         with self.path.open("ab") as file:
             file.write(journal.encode(Record(None)))
 
+    def _destroyed(self, records: list[Record]) -> dict[bytes, bool]:
+        """See `Evidence.destroyed`. A call that failed or only opened a file has destroyed nothing."""
+        destroyed = {}
+        for record in records:
+            if record.is_unsaved:
+                is_gone = not os.path.lexists(record.path)
+                if is_gone or _has_changed_since(record.path, self._began / 1e9):
+                    destroyed[record.path.removeprefix(self._root + b"/")] = is_gone
+        return destroyed
+
     def _relative(self, record: Record) -> Record:
         inside = record.path.removeprefix(self._root + b"/")
         return replace(record, path=os.path.relpath(inside, self._root) if inside[:1] == b"/" else inside)
+
+
+def _is_in_scope(record: Record) -> bool:
+    return record.action is not None and not record.is_unsaved
 
 
 def _stamp(path: bytes) -> Stamp:
@@ -106,6 +126,6 @@ def _stamp(path: bytes) -> Stamp:
 
 def _has_changed_since(path: bytes, moment: float) -> bool:
     try:
-        return not os.path.isdir(path) and os.lstat(path).st_ctime > moment
+        return not os.path.isdir(path) and os.lstat(path).st_ctime >= moment
     except OSError:
         return False

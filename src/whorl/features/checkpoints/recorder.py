@@ -30,7 +30,7 @@ from whorl.text import scrub
 from whorl.workspace.attribution import Evidence
 from whorl.workspace.entries import FilesChanged
 from whorl.workspace.git import StoreError
-from whorl.workspace.snapshot import Snapshot, lineage
+from whorl.workspace.snapshot import Snapshot
 from whorl.workspace.store import Store
 
 _ROOT = "root"
@@ -66,10 +66,15 @@ class Recorder:
             if self.store and self.store.root != store.root:
                 await self._stop()
             try:
-                return await self._save(store, prompt)
+                checkpoint = await self._save(store, prompt)
             except StoreError:
                 await self._stop()
                 raise
+            # A file that is open already can be changed with no call that would be held.
+            for record in self._period.still_open if self._period else ():
+                if record.action != Action.APPEND:
+                    await self._put_aside(record.path, may_link=False)
+            return checkpoint
 
     @contextlib.asynccontextmanager
     async def holding_writes(self, store: Store) -> AsyncIterator[Snapshot]:
@@ -196,20 +201,24 @@ class Recorder:
     async def _before_write(self, held: Held) -> None:
         period = self._period
         async with self._lock:
-            if held.needs_snapshot and self._period is period:
+            moved = [path for action, path in held.large if action == Action.MOVE]
+            is_owed = held.needs_snapshot and self._period is period
+            if is_owed or await asyncio.to_thread(_holds_newer_files, moved, self._scope):
                 await self._save_or_complain()
             for action, path in held.large:
-                await self._put_aside(path, may_link=action != Action.WRITE)
+                await self._put_aside(path, may_link=action in (Action.MOVE, Action.REMOVE))
 
     async def _put_aside(self, path: bytes, may_link: bool) -> None:
         """Keep the unsaved files at or below `path`, unless this turn wrote them."""
         if not self.store:
             return
         top, extra = os.path.relpath(path, bytes(self.store.root)), self._latest.extra
-        below = [each for each in extra if top in lineage(each)] if os.path.isdir(path) else [top]
+        below = [each for each in extra if each.startswith(top + b"/")] if os.path.isdir(path) else [top]
         items = {each: extra[each] for each in below if each in extra and each not in self._made}
         unsaved = {each: item for each, item in items.items() if item.unsaved_size is not None}
         try:
+            if not may_link and _has_other_names(path) and not await self.store.unshare(path):
+                self._made.discard(top)  # so that its loss is named
             if unsaved:
                 await self.store.put_aside(unsaved, may_link)
         except StoreError as error:
@@ -219,6 +228,8 @@ class Recorder:
         latest = self._latest
         with contextlib.suppress(FileNotFoundError):  # the period has ended meanwhile
             for record in period.records():
+                if record.is_unsaved:
+                    return True
                 item = latest.get(record.path)
                 if record.existed and (latest.skips(record.path) or (item and item.unsaved_size is not None)):
                     return True
@@ -250,7 +261,7 @@ class Recorder:
             self._period.still_open = still_open
             self.store, self._latest = store, new
             turn_began = self._scope.turn_began if prompt is None else began
-            self._scope = _scope(store, new, self._period, began, turn_began)
+            self._scope = _scope(store, new, self._period, began, turn_began, self._allowed())
             self._note_cells()
         except OSError as error:
             raise StoreError(f"{self._folder} cannot be used ({error.strerror})") from None
@@ -271,8 +282,7 @@ class Recorder:
     async def _record(
         self, store: Store, period: Period, old: Snapshot, new: Snapshot, evidence: Evidence
     ) -> None:
-        has_evidence = evidence.records or evidence.doubted or evidence.owns_all or evidence.doubts_all
-        recorded = await store.record(old, new, evidence) if has_evidence else None
+        recorded = None if evidence.is_empty else await store.record(old, new, evidence)
         self._made.update(record.path for record in evidence.records if not record.existed)
         if not recorded:
             return
@@ -292,6 +302,9 @@ class Recorder:
             self._period.path.unlink(missing_ok=True)
         self.store, self._period, self._scope = None, None, Scope()
         self._publish_if_recording(self._scope)
+
+    def _allowed(self) -> tuple[bytes, ...]:
+        return tuple(bytes(path) for feature in self._agent.features for path in feature.allowed_paths())
 
     def _note_cells(self) -> None:
         if not self._period:
@@ -322,15 +335,36 @@ class Recorder:
             self._agent.say(trouble)
 
 
-def _scope(store: Store, saved: Snapshot, period: Period, began: int, turn_began: int) -> Scope:
+def _scope(
+    store: Store, saved: Snapshot, period: Period, began: int, turn_began: int, allowed: tuple[bytes, ...]
+) -> Scope:
     root = bytes(store.root)
     outer = [os.path.normpath(os.path.join(root, saved.git_folder))] if saved.git_folder else []
     sizes = (item.unsaved_size for item in saved.extra.values())
     return Scope(
         roots=(root, *outer),
         skipped=frozenset(os.path.join(root, folder) for folder in saved.skipped - saved.left_out.keys()),
+        allowed=allowed,
         journal=period.path.name,
         saved_at=began,
         turn_began=turn_began,
-        smallest_unsaved=min((size for size in sizes if size is not None), default=None),
+        smallest_unsaved=min([store.largest_saved, *(size for size in sizes if size is not None)]),
     )
+
+
+def _holds_newer_files(folders: list[bytes], scope: Scope) -> bool:
+    """Whether anything in these folders has changed since the files were saved. This blocks."""
+    for top in folders:
+        for folder, subfolders, names in os.walk(top):
+            for name in (*subfolders, *names):
+                with contextlib.suppress(OSError):
+                    if scope.is_newer(os.lstat(os.path.join(folder, name))):
+                        return True
+    return False
+
+
+def _has_other_names(path: bytes) -> bool:
+    try:
+        return os.lstat(path).st_nlink > 1
+    except OSError:
+        return False

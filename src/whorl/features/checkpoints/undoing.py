@@ -44,9 +44,11 @@ class Undoing:
             raise UsageError("There is nothing to undo.")
         asked = await asyncio.to_thread(self._agent.log.read, prompt.id)
         with explained("Nothing was undone"):
-            store = self._stores.at(self._stores.checkpoint(prompt)[0].root)
+            checkpoint, before = self._stores.checkpoint(prompt)
+            store = self._stores.at(checkpoint.root)
             async with self._changing, self._recorder.holding_writes(store) as now:
-                name, plan = await store.plan_undo(now, await self._made_since(prompt, store, now))
+                made = await self._made_since(prompt, store, now)
+                name, plan = await store.plan_undo(now, made, before)
                 restoring = Restoring(str(store.root), old=now.id, step=name, prompt=prompt.id)
                 await self._agent.rewind(prompt.parent, restoring, Notice(_SOURCE, _UNDONE))
                 report = await self._restore(restoring, plan.step.changes, plan.left, plan.step.not_made)

@@ -1,5 +1,6 @@
 """What the host and the supervisor share: a folder with the scope and the journal, and a socket."""
 
+import os
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,7 @@ from whorl.kernel.writes.calls import Action
 SCOPE = "scope"
 """The name of the file that holds the `Scope`. The host replaces it whole."""
 LONGEST_MESSAGE = 1 << 16
+_SECOND = 1_000_000_000
 
 
 class Scope(Struct, frozen=True):
@@ -17,14 +19,23 @@ class Scope(Struct, frozen=True):
 
     roots: tuple[bytes, ...] = ()
     skipped: frozenset[bytes] = frozenset()
-    """Folders whose contents are of no interest."""
+    """Folders below the roots whose contents are not saved."""
+    allowed: tuple[bytes, ...] = ()
+    """Other places that cells may change, which are not saved either."""
     journal: str | None = None
     """The name of the file to append to. With none, the host is saving the files and every write waits."""
     saved_at: int = 0
     """In nanoseconds. What has changed since then is not saved."""
     turn_began: int = 0
-    smallest_unsaved: int | None = None
-    """A file of this many bytes or more may have been too large to save."""
+    smallest_unsaved: int = 0
+    """A file of this many bytes or more may be too large for a snapshot."""
+
+    def is_newer(self, found: os.stat_result | None) -> bool:
+        """Whether a file may have changed since the files were saved. Some file systems round times down."""
+        if found is None:
+            return False
+        rounding = 0 if found.st_ctime_ns % _SECOND else 2 * _SECOND
+        return found.st_ctime_ns + rounding >= self.saved_at
 
 
 class Record(Struct, frozen=True, array_like=True):
@@ -37,6 +48,8 @@ class Record(Struct, frozen=True, array_like=True):
     """The process session of the writer."""
     thread: int = 0
     existed: bool = False
+    is_unsaved: bool = False
+    """Whether it is in a skipped folder or an allowed place. It is recorded so that its loss can be named."""
 
 
 class Held(Struct, frozen=True, tag=True):

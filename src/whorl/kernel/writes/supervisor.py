@@ -19,7 +19,6 @@ from whorl.kernel.writes.calls import Action, Write, writes_of
 from whorl.kernel.writes.journal import Ended, Held, Message, Record, Scope, Wrote
 
 _ADOPT_ORPHANS = 36
-_SECOND = 1_000_000_000
 _DESTRUCTIVE = (Action.WRITE, Action.REMOVE, Action.MOVE)
 
 
@@ -127,7 +126,7 @@ class Supervisor:
         if write in self._recorded or not self.has_host:
             return False
         if not self._is_in_scope(write.path):
-            return False
+            return self._may_lose_unsaved(write)
         if write.action in (Action.CREATE, Action.REMOVE):  # some calls can only fail, as in `mkdir -p`
             return os.path.lexists(write.path) == (write.action == Action.REMOVE)
         return True
@@ -136,12 +135,24 @@ class Supervisor:
         above = self._folders_above(path)
         return path in self._scope.roots or (bool(above) and self._scope.skipped.isdisjoint(above))
 
+    def _may_lose_unsaved(self, write: Write) -> bool:
+        """Whether this write, which is outside the scope, may destroy something older than the turn."""
+        if self._folders_above(write.path):  # builds overwrite their files all the time
+            is_harmful = write.action in (Action.REMOVE, Action.MOVE)
+        else:
+            is_allowed = any((write.path + b"/").startswith(top + b"/") for top in self._scope.allowed)
+            is_harmful = is_allowed and write.action in _DESTRUCTIVE
+        return is_harmful and self._is_older_than_turn(write.path)
+
+    def _is_older_than_turn(self, path: bytes) -> bool:
+        found = _look(path)
+        return found is not None and found.st_ctime_ns < self._scope.turn_began
+
     def _moves_in(self, writes: list[Write]) -> bool:
         """Whether this call brings into the scope something that is older than the turn."""
         if writes[0].action != Action.MOVE or self._is_in_scope(writes[0].path):
             return False
-        source = _look(writes[0].path)
-        return source is not None and source.st_ctime_ns < self._scope.turn_began
+        return self._is_older_than_turn(writes[0].path)
 
     def _folders_above(self, path: bytes) -> list[bytes]:
         """From the nearest up to the root of the scope. There are none if the path is outside the scope."""
@@ -156,36 +167,38 @@ class Supervisor:
         """What the host must save before these writes."""
         needs_snapshot, large = False, []
         for write in writes:
-            found = _look(write.path)
-            is_folder = found is not None and stat.S_ISDIR(found.st_mode)
-            # Anything in a folder that is moved may have changed.
-            moves_folder = is_folder and write.action == Action.MOVE and write.path not in self._own
+            if not self._is_in_scope(write.path):
+                continue
             unchecked = {write.path, *self._folders_above(write.path)} - self._checked - self._own
-            if moves_folder or any(self._is_newer(_look(path)) for path in unchecked):
+            if any(self._scope.is_newer(_look(path)) for path in unchecked):
                 needs_snapshot = True
-            smallest = self._scope.smallest_unsaved
-            is_large = found is not None and smallest is not None and found.st_size >= smallest
-            if moves_folder or (is_large and not is_folder and write.action in _DESTRUCTIVE):
+            if self._may_harm_large_file(write):
                 large.append((write.action, write.path))
         return Held(identity, needs_snapshot and self._scope.journal is not None, large)
 
-    def _is_newer(self, found: os.stat_result | None) -> bool:
-        """Whether it may have changed since the files were saved. Some file systems round times down."""
+    def _may_harm_large_file(self, write: Write) -> bool:
+        found = _look(write.path)
         if found is None:
             return False
-        rounding = 0 if found.st_ctime_ns % _SECOND else 2 * _SECOND
-        return found.st_ctime_ns + rounding >= self._scope.saved_at
+        if stat.S_ISDIR(found.st_mode):
+            return write.action == Action.MOVE and write.path not in self._own
+        # Its other name may be the one under which the store has put it aside.
+        changes_other_name = write.action == Action.APPEND and found.st_nlink > 1
+        is_large = found.st_size >= self._scope.smallest_unsaved
+        return is_large and (write.action in _DESTRUCTIVE or changes_other_name)
 
     def _record(self, paused: _Call, writes: list[Write]) -> None:
         moves_in = self._moves_in(paused.writes)
         is_first, records = not self._recorded, []
         for write in writes:
-            action = Action.MOVE_IN if moves_in else write.action
+            is_unsaved = not self._is_in_scope(write.path)
+            action = Action.MOVE_IN if moves_in and not is_unsaved else write.action
             existed = os.path.lexists(write.path)
-            records.append(Record(action, write.path, paused.session, paused.thread, existed))
+            records.append(Record(action, write.path, paused.session, paused.thread, existed, is_unsaved))
             self._recorded.add(write)
-            self._own.add(write.path)
-            self._checked.update(self._folders_above(write.path))
+            if not is_unsaved:
+                self._own.add(write.path)
+                self._checked.update(self._folders_above(write.path))
         self._append(records)
         if is_first:
             self._tell(Wrote())
