@@ -216,6 +216,13 @@ def turn_of_cells(whorl, *cells):
     return whorl("-p", "go", "/undo")
 
 
+@pytest.mark.usefixtures("watched")
+def test_a_loss_is_named_once_in_a_turn(whorl, project):
+    write(project, {"node_modules/one": "", "node_modules/two": ""})
+    finished = turn_of_cells(whorl, "!rm node_modules/one", "!rm -r node_modules")
+    assert finished.stderr.count("cannot bring back") == 1
+
+
 def test_a_folder_that_the_turn_ignored_and_then_removed_comes_back(whorl, project):
     write(project, {"build/release.sh": "by hand"})
     before = state(project)

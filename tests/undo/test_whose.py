@@ -140,6 +140,27 @@ def test_two_sessions_at_work_together_each_take_back_their_own(whorl, project, 
     assert state(project).keys() - before.keys() == {f"b{n}{x}" for n in range(1, 21) for x in ("", "/x")}
 
 
+@pytest.mark.usefixtures("watched")
+def test_a_file_that_the_user_edited_deep_in_a_moved_folder_is_theirs(whorl, project, model):
+    model.script(waiting_cell(whorl, "true", "mv data gone; rm -r gone"), "done")
+    client = whorl.start("-p", "go", "/undo")
+    expected = contents(project) | {"data/deep/more.csv": "mine"}
+    wait_and_go(whorl, lambda: write(project, {"data/deep/more.csv": "mine"}))
+    client.communicate()
+    assert contents(project) == expected
+
+
+def test_an_interrupted_turn_is_undone(whorl, project, model):
+    before = state(project), history(project)
+    model.script(waiting_cell(whorl, "git branch -D idea; git clean -fdx", "true"))
+    client = whorl.start("-p", "go")
+    written(whorl.root / "tmp/waiting")
+    client.send_signal(signal.SIGINT)
+    client.communicate()
+    whorl("-p", "-c", "/undo")
+    assert (state(project), history(project)) == before
+
+
 def test_what_may_be_a_jobs_work_or_the_users_is_left_and_named(whorl, model):
     def while_thinking(_):
         write(whorl.project, {"unclear.txt": "whose?"})

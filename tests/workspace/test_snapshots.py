@@ -186,6 +186,16 @@ async def test_what_changes_between_saving_and_restoring_is_left(store, root, tm
     assert state(root) == before and (tmp_path / "moved" / "f").read_text() == "2"
 
 
+async def test_a_file_that_a_power_cut_left_empty_is_put_back_again(store, root):
+    store = await store()
+    write(root, {"a": "saved"})
+    before = await store.save()
+    (root / "a").unlink()
+    difference = await store.compare(await store.save(), before)
+    write(root, {"a": ""})
+    assert await store.restore(difference.changes) == {} and (root / "a").read_text() == "saved"
+
+
 async def test_the_largest_files_give_way_to_the_total_limit(store, root):
     write(root, {"a": "x" * 300, "b": "x" * 600, "c": "x" * 400})
     snapshot = await (await store(checkpoint_size=0.001)).save()

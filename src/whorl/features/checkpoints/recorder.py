@@ -51,6 +51,8 @@ class Recorder:
         self._scope = Scope()
         self._made: set[bytes] = set()
         """The paths that this turn has changed so far."""
+        self._named_losses: set[bytes] = set()
+        """The lost paths that the user has been told of in this turn."""
         self._cells: dict[Agent, bool] = {}
         """The agents whose cell is running, each with whether all its writes are watched."""
         self._unwatched: set[Agent] = set()
@@ -276,6 +278,7 @@ class Recorder:
             period.path.unlink(missing_ok=True)
         if prompt is not None:
             self._made.clear()
+            self._named_losses.clear()
         self._last_duration = time.monotonic() - started
         return new
 
@@ -290,8 +293,10 @@ class Recorder:
         self._made.update(change.path for change in step.changes)
         log = self._agent.log
         log.append(FilesChanged(period.prompt, str(store.root), name))
-        if step.lost:
-            loss = wording.reasons("This turn removed or changed what /undo cannot bring back", step.lost)
+        lost = {path: why for path, why in step.lost.items() if path not in self._named_losses}
+        self._named_losses.update(lost)
+        if lost:
+            loss = wording.reasons("This turn removed or changed what /undo cannot bring back", lost)
             log.append(Notice("undo", loss))
             self._agent.say(loss)
         await log.sync()
