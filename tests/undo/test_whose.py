@@ -61,6 +61,21 @@ def test_what_others_did_while_a_cell_ran_stays(whorl, project, model):
     assert "Removing" not in model.requests[-1].results[-1] and contents(project) == expected
 
 
+@pytest.mark.usefixtures("watched")
+def test_an_edit_of_a_file_that_the_running_cell_has_changed_stays(whorl, model):
+    def edit():
+        eventually(lambda: whorl.entries("files_changed"))
+        with (whorl.project / "app.txt").open("a") as file:
+            file.write("mine\n")
+
+    write(whorl.project, {"app.txt": LINES})
+    model.script(waiting_cell(whorl, "sed -i 's/line 2$/agent/' app.txt", "true"), "done")
+    client = whorl.start("-p", "go", "/undo")
+    wait_and_go(whorl, edit)
+    client.communicate()
+    assert contents(whorl.project) == {"app.txt": LINES + "mine\n"}
+
+
 def test_a_file_that_both_changed_is_merged_or_left(whorl, model):
     write(whorl.project, {"apart.txt": LINES, "same.txt": LINES})
     model.script(run("!sed -i 's/line 2$/agent/' apart.txt same.txt"), "done")

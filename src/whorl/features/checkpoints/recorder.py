@@ -188,17 +188,27 @@ class Recorder:
         if period and not any(each.may_have_changes for each in left):
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _save_later(self) -> None:
-        """The sooner the snapshot, the less can someone else's edit of the same file be taken for ours."""
+    def _save_later(self, path: bytes) -> None:
+        """The sooner the snapshot, the less can someone else's edit of the same file be taken for ours.
+
+        The pause grows only while the session makes new files, or keeps rewriting the same ones.
+        """
 
         def save() -> None:
             self._timer = None
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             self.save_soon()
 
-        if self._timer is None:
-            pause = max(self._pause, _PAUSE_FOR_EACH_SECOND_OF_WORK * self._last_duration)
-            self._timer = asyncio.get_running_loop().call_later(pause, save)
+        name = os.path.relpath(path, bytes(self.store.root)) if self.store else path
+        if name in self._latest.items and name not in self._made:
+            self._pause = _SHORTEST_PAUSE
+        loop = asyncio.get_running_loop()
+        due = loop.time() + max(self._pause, _PAUSE_FOR_EACH_SECOND_OF_WORK * self._last_duration)
+        if self._timer and self._timer.when() <= due:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._timer = loop.call_at(due, save)
 
     async def _before_write(self, held: Held) -> None:
         period = self._period

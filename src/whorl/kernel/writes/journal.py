@@ -62,7 +62,9 @@ class Held(Struct, frozen=True, tag=True):
 
 
 class Wrote(Struct, frozen=True, tag=True):
-    """From the supervisor: the journal has a new record."""
+    """From the supervisor: the journal has a new record. It says so only for the first few."""
+
+    path: bytes
 
 
 class Ended(Struct, frozen=True, tag=True):

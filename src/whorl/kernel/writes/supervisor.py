@@ -18,6 +18,7 @@ from whorl.kernel.writes import journal
 from whorl.kernel.writes.calls import Action, Write, writes_of
 from whorl.kernel.writes.journal import Ended, Held, Message, Record, Scope, Wrote
 
+_MOST_TOLD = 50
 _DESTRUCTIVE = (Action.WRITE, Action.REMOVE, Action.MOVE)
 
 
@@ -188,7 +189,7 @@ class Supervisor:
 
     def _record(self, paused: _Call, writes: list[Write]) -> None:
         moves_in = self._moves_in(paused.writes)
-        is_first, records = not self._recorded, []
+        records = []
         for write in writes:
             is_unsaved = not self._is_in_scope(write.path)
             action = Action.MOVE_IN if moves_in and not is_unsaved else write.action
@@ -199,8 +200,8 @@ class Supervisor:
                 self._own.add(write.path)
                 self._checked.update(self._folders_above(write.path))
         self._append(records)
-        if is_first:
-            self._tell(Wrote())
+        if len(self._recorded) <= _MOST_TOLD:
+            self._tell(Wrote(writes[-1].path))
 
     def _append(self, records: list[Record]) -> None:
         if self._scope.journal is None:

@@ -23,7 +23,7 @@ class Watch:
     """It lasts as long as any process of the kernel's, which may be longer than the kernel."""
 
     def __init__(
-        self, folder: Path, on_hold: Callable[[Held], Awaitable[None]], on_write: Callable[[], None]
+        self, folder: Path, on_hold: Callable[[Held], Awaitable[None]], on_write: Callable[[bytes], None]
     ) -> None:
         """A held call goes on when `on_hold` returns."""
         self._folder, self._on_hold, self._on_write = folder, on_hold, on_write
@@ -61,8 +61,8 @@ class Watch:
                 task = asyncio.create_task(self._answer(held))
                 self._answering.add(task)
                 task.add_done_callback(self._answering.discard)
-            case Wrote():
-                self._on_write()
+            case Wrote(path=path):
+                self._on_write(path)
             case Ended():
                 self._end()
 
