@@ -231,10 +231,13 @@ def test_masking_hides_no_cell_from_a_rule(whorl, model):
     assert whorl.entries("violation") and not (whorl.project / "x-1").exists()
 
 
-def test_a_gate_that_spells_out_a_secret_is_refused(whorl):
+def test_a_gate_that_spells_out_a_secret_works_and_the_model_does_not_see_it(whorl, model):
     whorl.env["DB_PASSWORD"] = DATABASE
-    refused = whorl("-p", "--autonomous-gate", f"check --password {DATABASE}", "go")
-    assert refused.returncode == 2 and f"`check --password {MARKER}` holds a secret" in refused.stderr
+    model.script("first", "second")
+    gate = f'test "$DB_PASSWORD" = {DATABASE}'
+    assert whorl("-p", "--autonomous-gate", gate, "one").returncode == 0
+    assert whorl("-p", "-c", "two").returncode == 0
+    assert not any(DATABASE.encode() in asked.raw for asked in model.requests)
 
 
 def test_instructions_that_hold_a_secret_are_masked_and_not_sent_again(whorl, model):

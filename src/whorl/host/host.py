@@ -173,8 +173,6 @@ class Host:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
         log.problems += self._problems
         log.secrets = await Redactor.open(opening.env, cwd, models.secrets)
-        if not log.head:
-            await _refuse_secrets_in_gates(chosen.autonomous_gates, log.secrets)
         log.append(Opened(opening.flags, moves.identity(cwd)))
         if opening.model or (model, thinking) != (context.model, context.thinking):
             log.append(ModelChosen(model, thinking))
@@ -203,17 +201,6 @@ class Host:
             await deletion.free(self.home, log.path.parent, self.sessions.values())
         elif log.is_synced:
             await asyncio.to_thread(card.save, log.path, log.size, log.fold(Card))
-
-
-async def _refuse_secrets_in_gates(gates: Sequence[str], secrets: Redactor) -> None:
-    """Raise `UsageError` for a gate that the log could keep only with the marker in it."""
-    for gate in gates:
-        await secrets.learn(gate)
-        if (masked := secrets.mask_known(gate)) != gate:
-            raise UsageError(
-                f"The gate `{masked}` holds a secret, which a session does not keep. "
-                "Put it in a variable, and write $NAME in the gate, within single quotes."
-            )
 
 
 def _directory(path: str, role: str, advice: str = "") -> Path:

@@ -36,6 +36,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
 
     forks: ClassVar[bool] = True
     """Whether a fork of the session has it too. What stands for queued or running work must not."""
+    verbatim: ClassVar[tuple[str, ...]] = ()
+    """The fields in which only providers' keys are masked, since they hold what the user gave to be run."""
 
 
 class Unknown(Entry, frozen=True, tag="unknown"):
@@ -51,6 +53,8 @@ class Opened(Entry, frozen=True, tag="opened"):
     flags: dict[str, Any] = {}
     directory: str = ""
     """What tells the session's directory from any other, even after it is renamed."""
+
+    verbatim = ("flags",)
 
 
 class Moved(Entry, frozen=True, tag="moved"):

@@ -50,7 +50,11 @@ def masked(entry: Entry, line: bytes, redactor: Redactor, is_sub_agent: bool = F
         return line
     mask = redactor.mask_known if _is_authored(entry, is_sub_agent) else redactor.mask
     fields = msgspec.json.decode(line)
-    cleaned = {name: value if name in _NAMES else mask_strings(value, mask) for name, value in fields.items()}
+    verbatim = _NAMES.union(entry.verbatim)
+    cleaned = {
+        name: mask_strings(value, redactor.mask_keys if name in verbatim else mask)
+        for name, value in fields.items()
+    }
     return line if cleaned == fields else _encoder.encode(cleaned) + b"\n"
 
 

@@ -113,6 +113,10 @@ class Redactor:
         """Mask known values alone."""
         return _masked(text, self.known_spans(text))
 
+    def mask_keys(self, text: str) -> str:
+        """Mask the keys of providers and servers alone."""
+        return Redactor(self._keys).mask_known(text) if self.known_spans(text) else text
+
     def mask_strictly(self, text: str, is_code: bool = False) -> str:
         """Mask also what merely looks like a password. This is for text that is shared or kept for good."""
         if len(text) < _SHORTEST:
