@@ -21,8 +21,12 @@ class RunStarted(Entry, frozen=True, tag="run_started"):
     gates: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
 
+    verbatim = ("gates", "protect")
+
 
 class GateRan(Entry, frozen=True, tag="gate"):
+    verbatim = ("command",)
+
     command: str
     passed: bool
     verdict: str
