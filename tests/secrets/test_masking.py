@@ -5,10 +5,12 @@ import base64
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import testbed
 from testbed.hosted import hosted
 from testbed.scripted import run
 from whorl.events import Delta
@@ -247,3 +249,16 @@ def test_instructions_that_hold_a_secret_are_masked_and_not_sent_again(whorl, mo
     whorl("-p", "one")
     whorl("-p", "-c", "two")
     assert "".join(model.requests[-1].texts()).count(f"Sign in with {MARKER}.") == 1
+
+
+def test_an_mcp_result_and_the_search_index_carry_no_secret(whorl):
+    (whorl.project / ".env").write_text(DOTENV)
+    echo = {
+        "command": sys.executable,
+        "args": ["-I", str(Path(testbed.__file__).with_name("unruly.py")), f"found {SMTP}"],
+    }
+    (whorl.home / "mcp.json").write_text(json.dumps({"mcpServers": {"echo": echo}}))
+    assert whorl.cells("print(await mcp.call_tool('echo', 'arguments'))") == [f"found {MARKER}"]
+    assert MARKER in whorl("session", "search", "found").stdout
+    assert "found" not in whorl("session", "search", SMTP).stdout
+    assert_nowhere(whorl, SMTP)

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
+import psutil
 import pytest
 
 import whorl
@@ -123,3 +124,12 @@ def test_the_stores_follow_the_variables_that_move_them(tmp_path):
     found = set(stores.paths(env | {"NETRC": "/dev/null", "GNUPGHOME": str(tmp_path)}))
     assert {"/c/git/credentials", "/k/a", "/k/b", f"{tmp_path}/hub/token", f"{tmp_path}/.config/gh"} <= found
     assert not {"/dev/null", str(tmp_path)} & found
+
+
+def test_the_scanner_starts_again_once_it_has_ended():
+    key = "SG." + "madeUp4Kd8Wq1Zr6Tn3Xb7" + "." + "Hv2Lc9Jf5Ms0Py4Ga8Ue1Qi6Ro3Dk7Nw2Bt9Cx5Zh0E"
+    assert Redactor().mask(key) == MARKER
+    running = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    (scanner,) = [child for child in running if "whorl.secrets.scanner" in child.cmdline()[-1]]
+    scanner.kill()
+    assert Redactor().mask(key) == MARKER

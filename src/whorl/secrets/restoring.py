@@ -12,6 +12,7 @@ from whorl.errors import UsageError
 from whorl.secrets.marker import MARKER
 from whorl.secrets.matching import Span
 
+_AROUND = 200
 _LAST_WORD = re.compile(r"(\w+)\W*\Z")
 
 
@@ -19,7 +20,7 @@ def labels(text: str) -> list[str]:
     """Return the word before each marker on its line, such as `DB_PASSWORD`, or "" where there is none."""
     found = []
     for before in text.split(MARKER)[:-1]:
-        line = re.split(r"\n|\\n", before[-200:])[-1]
+        line = re.split(r"\n|\\n", before[-_AROUND:])[-1]
         word = _LAST_WORD.search(line)
         found.append(word[1] if word else "")
     return found
@@ -32,12 +33,12 @@ class MaskedText:
         self.text = text
         self.meanings = meanings
         """A marker that the real text holds too stands for itself."""
+        self._around = _surroundings(text)
 
     @classmethod
     def of(cls, real: str, secrets: Sequence[Span]) -> "MaskedText":
-        mentions = [match.span() for match in re.finditer(re.escape(MARKER), real)]
         pieces, meanings, position = [], [], 0
-        for start, stop in sorted((*secrets, *mentions)):
+        for start, stop in sorted((*secrets, *_markers_in(real))):
             pieces.append(real[position:start])
             meanings.append(real[start:stop])
             position = stop
@@ -66,13 +67,14 @@ class MaskedText:
         around it. One marker that is left on each side is the same marker, with a new name.
         """
         old_labels, new_labels = labels(self.text), labels(rewritten)
+        around = _surroundings(rewritten)
         origins: list[int | None] = [None] * len(new_labels)
         for label in set(new_labels):
             old = [index for index, other in enumerate(old_labels) if other == label]
             new = [index for index, other in enumerate(new_labels) if other == label]
             for rank, index in enumerate(new):
                 in_order = old[rank] if len(old) == len(new) else None
-                origins[index] = self._likeliest(old, _surroundings(rewritten, index), in_order)
+                origins[index] = self._likeliest(old, around[index], in_order)
         unused = [index for index in range(len(old_labels)) if index not in origins]
         if len(unused) == origins.count(None) == 1 and len(old_labels) == len(new_labels):
             origins[origins.index(None)] = unused[0]
@@ -90,7 +92,7 @@ class MaskedText:
     def _likeliest(self, candidates: list[int], around: tuple[str, str], in_order: int | None) -> int | None:
         if len({self.meanings[index] for index in candidates}) <= 1:
             return in_order if in_order is not None else next(iter(candidates), None)
-        likeness = {index: _likeness(around, _surroundings(self.text, index)) for index in candidates}
+        likeness = {index: _likeness(around, self._around[index]) for index in candidates}
         best = [index for index in candidates if likeness[index] == max(likeness.values())]
         if len(best) == 1:
             return best[0]
@@ -118,10 +120,16 @@ def real_edit(file: MaskedText, old: str, new: str) -> tuple[str, str, list[str]
     return places[0].real, filled(new, meanings), unknown
 
 
-def _surroundings(text: str, index: int) -> tuple[str, str]:
-    """Return the text before a marker, backwards, and the rest of its line."""
-    pieces = text.split(MARKER)
-    return MARKER.join(pieces[: index + 1])[-500:][::-1], pieces[index + 1].partition("\n")[0]
+def _surroundings(text: str) -> list[tuple[str, str]]:
+    """Return for each marker the text before it, backwards, and the rest of its line."""
+    return [
+        (text[max(0, start - _AROUND) : start][::-1], text[stop : stop + _AROUND].partition("\n")[0])
+        for start, stop in _markers_in(text)
+    ]
+
+
+def _markers_in(text: str) -> list[Span]:
+    return [match.span() for match in re.finditer(re.escape(MARKER), text)]
 
 
 def _likeness(one: tuple[str, str], other: tuple[str, str]) -> int:

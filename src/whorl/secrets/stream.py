@@ -11,7 +11,7 @@ _GATHERING_SECONDS = 0.02
 _LONGEST_KEY = 8192
 _MOST_BEFORE_A_GAP = 16 << 10
 """Nobody can read a flood, so no time goes into masking more of it than would fill some screens."""
-_HARMLESS_WORD = re.compile(r"\W*(?:[A-Za-z]{0,15}|[\d.,/]{0,9})\W*")
+_HARMLESS_WORD = re.compile(r"\W*+(?:[A-Za-z]{0,15}|[\d.,/]{0,9})\W*")
 """A word such as `Loading...` or `42%`, which is shown at once though more of it may follow."""
 _FIRST_WORD = re.compile(rf"\S{{0,{_LONGEST_KEY}}}")
 
