@@ -34,6 +34,18 @@ def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str
     return words
 
 
+def for_worktrees(start: "Start") -> "Start":
+    """The start for Whorl's own git, which Seatbelt must let add and remove worktrees."""
+    if start.confinement is None or "repositories" not in start.confinement.options:
+        return start
+    from msgspec.structs import replace
+
+    options = start.confinement.options
+    allowed = [*options.get("allowed_in_git", ()), "worktrees"]
+    confinement = replace(start.confinement, options=options | {"allowed_in_git": allowed})
+    return replace(start, confinement=confinement)
+
+
 def _fork_supervised(policy: bytes) -> "Callable[[], None]":
     import msgspec
 

@@ -1,1 +1,1 @@
-"""Confining a process on Linux. All but `abilities` needs only the standard library, so as to start fast."""
+"""Confining a process. All but `abilities` needs only the standard library, so as to start fast."""

@@ -1,8 +1,9 @@
 """What this system offers for confining a kernel."""
 
-import functools
+import asyncio
 import subprocess
 import sys
+import threading
 from typing import NamedTuple
 
 from whorl.interpreter import python_command
@@ -15,22 +16,47 @@ class Abilities(NamedTuple):
     namespaces: bool = False
     supervision: bool = False
     """Whether a supervisor can decide on a process's system calls."""
+    seatbelt: bool = False
+    """Whether this is macOS, and it enforces Whorl's profile."""
 
     @property
     def confines(self) -> bool:
         """Whether there is any sandbox."""
-        return bool(self.landlock or self.namespaces)
+        return bool(self.landlock or self.namespaces or self.seatbelt)
+
+    @property
+    def can_cut_network(self) -> bool:
+        return self.namespaces or self.seatbelt
 
 
-@functools.cache
+_found: Abilities | None = None
+_finding = threading.Lock()
+
+
 def abilities() -> Abilities:
-    """This blocks, once. A process tries it out, since some systems grant a namespace and no rights in it."""
+    """Find out what this system offers. The first call blocks while it does."""
+    global _found
+    with _finding:
+        if _found is None:
+            _found = _probe()
+        return _found
+
+
+async def abilities_soon() -> Abilities:
+    """The same as `abilities`, but the event loop runs on meanwhile."""
+    return _found or await asyncio.to_thread(abilities)
+
+
+def _probe() -> Abilities:
+    """Processes try each means out, since some systems grant a namespace and no rights in it."""
+    if sys.platform == "darwin":
+        return Abilities(seatbelt=_try("seatbelt").wait() == 0)
     if sys.platform != "linux":
         return Abilities()
-    trials = [_try(module) for module in ("whorl.kernel.sandbox.mounts", "whorl.kernel.sandbox.seccomp")]
-    return Abilities(landlock.version(), *(trial.wait() == 0 for trial in trials))
+    mounts, seccomp = _try("mounts"), _try("seccomp")
+    return Abilities(landlock.version(), namespaces=mounts.wait() == 0, supervision=seccomp.wait() == 0)
 
 
 def _try(module: str) -> subprocess.Popen[bytes]:
-    command, quiet = python_command(module), subprocess.DEVNULL
+    command, quiet = python_command(f"whorl.kernel.sandbox.{module}"), subprocess.DEVNULL
     return subprocess.Popen([command[0], "-S", *command[1:]], stdin=quiet, stdout=quiet, stderr=quiet)

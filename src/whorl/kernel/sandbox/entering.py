@@ -3,8 +3,10 @@
 import ctypes
 import os
 import struct
+import sys
+from collections.abc import Sequence
 
-from whorl.kernel.sandbox import landlock, mounts
+from whorl.kernel.sandbox import landlock, mounts, seatbelt
 from whorl.kernel.sandbox.rules import WRITE
 from whorl.kernel.sandbox.system import call
 
@@ -21,17 +23,41 @@ def enter(
     network: bool,
     namespaces: bool,
     binds: dict[str, str] | None = None,
+    loopback_only: bool = False,
+    repositories: Sequence[bytes] = (),
+    git_folders: Sequence[bytes] = (),
+    allowed_in_git: Sequence[str] = (),
 ) -> None:
-    """The process must have one thread. If this raises, it must not go on."""
+    """Confine this process, which must have one thread. If this raises, it must not go on.
+
+    The options from `loopback_only` on are Seatbelt's. On Linux the supervisor does their work.
+    """
     named = {os.fsdecode(path): rule for path, rule in rules.items()}
+    if sys.platform == "darwin":
+        profile = seatbelt.write_profile(
+            named,
+            _as_text(pinned),
+            devices,
+            network,
+            loopback_only,
+            _as_text(repositories),
+            _as_text(git_folders),
+            allowed_in_git,
+        )
+        seatbelt.restrict(profile)
+        return
     if namespaces:
         mounts.separate(network)
-        mounts.arrange(named, [os.fsdecode(path) for path in pinned], binds or {})
+        mounts.arrange(named, _as_text(pinned), binds or {})
     call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     # The first Landlock forbids every move between folders, so it serves only for want of anything else.
     if not namespaces or landlock.version() >= 2:
         landlock.restrict(named | dict.fromkeys(binds or (), WRITE), devices, is_alone=not namespaces)
     _drop_capabilities(_ROOT_KEEPS if os.geteuid() == 0 else 0)
+
+
+def _as_text(paths: Sequence[bytes]) -> list[str]:
+    return [os.fsdecode(path) for path in paths]
 
 
 def _drop_capabilities(kept: int) -> None:
