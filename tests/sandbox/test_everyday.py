@@ -16,7 +16,7 @@ _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "PIP_CERT", "NODE_EXTRA_CA_CER
 _REGISTRIES = (".config/pip/pip.conf", ".config/uv/uv.toml", ".npmrc")
 _CARGO = (
     "cargo new --lib part; (cd part; git add .; git commit -qm first); cargo new app; cd app; "
-    "cargo add part --git file://$PWD/../part; cargo run; ls ~/.cargo/git/db/part*"
+    "cargo add part --git file://$PWD/../part; cargo run; ls $CARGO_HOME/git/db/part*"
 )
 
 pytestmark = pytest.mark.warm
