@@ -9,6 +9,7 @@ import signal
 import sqlite3
 import stat
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -19,17 +20,20 @@ import psutil
 from msgspec import Struct
 
 from whorl import settings
+from whorl.daemon import remedies
 from whorl.daemon.address import Address
 from whorl.daemon.client import Client
 from whorl.daemon.records import Records
 from whorl.daemon.remote import caller
 from whorl.errors import WhorlError
+from whorl.features.sandbox import strength
 from whorl.home import Home
 from whorl.kernel import confined, overlay
 from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.kernel.sandbox.abilities import Abilities, abilities
 from whorl.kernel.sandbox.rules import HIDE, READ, WRITE
+from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.zygote import Zygote
 from whorl.log import index, lines
 from whorl.log.store import Log, SessionBusy
@@ -41,6 +45,7 @@ from whorl.text import count, scrub
 
 Status = Literal["ok", "note", "problem", "fixed"]
 _PATIENCE = 10.0
+_HOOK = "whorl.kernel.sandbox.entering:enter"
 
 
 class Finding(Struct, frozen=True):
@@ -48,12 +53,15 @@ class Finding(Struct, frozen=True):
     status: Status
     detail: str
     fixable: bool = False
+    command: str = ""
+    """What the user can run to put it right."""
 
 
 class _Seen(Struct):
     status: Status
     detail: str
     repair: Callable[[], Awaitable[object] | object] | None = None
+    command: str = ""
 
 
 async def examine(home: Home, env: dict[str, str], fix: bool) -> list[Finding]:
@@ -65,7 +73,10 @@ async def examine(home: Home, env: dict[str, str], fix: bool) -> list[Finding]:
                     if isinstance(repairing := seen.repair(), Awaitable):
                         await repairing
                     seen.status = "fixed"
-                findings.append(Finding(check, seen.status, scrub(seen.detail), seen.repair is not None))
+                is_fixable = seen.repair is not None
+                findings.append(
+                    Finding(check, seen.status, scrub(seen.detail), is_fixable, scrub(seen.command))
+                )
         except (WhorlError, OSError) as error:
             findings.append(Finding(check, "problem", scrub(str(error))))
     return findings
@@ -128,18 +139,23 @@ class _Doctor:
             yield _Seen("problem", f"A trial cell gave: {outcome.text or outcome.status}")
 
     async def sandbox(self) -> AsyncIterator[_Seen]:
-        landlock, namespaces, _ = abilities()
-        means = " and ".join([f"Landlock {landlock}"] * bool(landlock) + ["namespaces"] * namespaces)
-        if not means:
-            yield _Seen("note", "Cells run with all your rights: there is no Landlock and no user namespace.")
-        elif self._settings.sandbox == "off":
+        offered = abilities()
+        means, gaps = _means(offered), strength.gaps(offered)
+        if offered.confines and self._settings.sandbox == "off":
             yield _Seen("note", f"It is off, so cells run with all your rights. This system offers {means}.")
-        elif (seen := _try_sandbox(namespaces)) != "wrote":
-            yield _Seen("problem", f"A trial under {means} should have printed `wrote`, and gave: {seen}")
-        elif namespaces:
+            return
+        if offered.confines:
+            if (seen := _try_sandbox(offered)) != "wrote":
+                yield _Seen("problem", f"A trial under {means} should have printed `wrote`, and gave: {seen}")
+                return
             yield _Seen("ok", f"With {means}, a trial could not write outside its folder or read a secret.")
-        else:
-            yield _Seen("note", f"With only {means}, files inside the workspace cannot be kept read-only.")
+        if gaps:
+            yield _Seen("note", gaps)
+        if gaps and sys.platform == "linux":
+            found = remedies.remedy(offered, self._env)
+            yield _Seen("note", found.cause, command=found.command)
+        elif not offered.confines and sys.platform == "darwin":
+            yield _Seen("note", "A trial of Seatbelt failed, as it does inside another sandbox.")
 
     async def socket(self) -> AsyncIterator[_Seen]:
         with contextlib.closing(Client(self._home)) as client:
@@ -228,19 +244,41 @@ class _Doctor:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def _try_sandbox(namespaces: bool) -> str:
-    """What a confined shell managed to do, of one thing that is allowed and two that are not."""
+def _means(offered: Abilities) -> str:
+    """The names of what confines cells here."""
+    present = {
+        f"Landlock {offered.landlock}": offered.landlock,
+        "namespaces": offered.namespaces,
+        "supervision": offered.supervision,
+        "Seatbelt": offered.seatbelt,
+    }
+    *others, last = [name for name, is_present in present.items() if is_present] or ["nothing"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _try_sandbox(offered: Abilities) -> str:
+    """What a confined shell managed to do, of one thing that is allowed and two that are not.
+
+    Under supervision the shell has a filter more than its parent, and writes only if the supervisor answers.
+    """
     script = "(: >open/f) 2>&- && echo wrote; (: >f) 2>&- && echo escaped; cat secret 2>&-"
+    if offered.supervision:
+        filters = "$(grep Seccomp_filters /proc/{}/status)"
+        script += f'; [ "{filters.format("$$")}" != "{filters.format("$PPID")}" ] || echo unsupervised'
     with tempfile.TemporaryDirectory() as made:
-        (folder := Path(made).resolve()).joinpath("open").mkdir()
+        folder = Path(made).resolve()
+        (folder / "open").mkdir()
         (folder / "secret").write_text("leaked")
         rules = {bytes(folder): READ, bytes(folder / "open"): WRITE, bytes(folder / "secret"): HIDE}
-        options = {"rules": rules, "pinned": [], "devices": [], "network": True, "namespaces": namespaces}
-        start = Start(
-            made, {}, "", "", confinement=Confinement("whorl.kernel.sandbox.entering:enter", options)
-        )
+        options = {"rules": rules, "pinned": [], "devices": [], "network": True}
+        confinement = Confinement(_HOOK, options | {"namespaces": offered.namespaces})
+        policy = Policy() if offered.supervision else None
+        start = Start(made, {}, "", "", confinement=confinement, policy=policy)
         command, given = confined.command(start, "/bin/sh", "-c", script)
-        trial = subprocess.run(command, input=given, cwd=folder, capture_output=True)
+        try:
+            trial = subprocess.run(command, input=given, cwd=folder, capture_output=True, timeout=60)
+        except subprocess.TimeoutExpired:
+            return "nothing within a minute"
     return (trial.stdout + trial.stderr).decode(errors="replace").strip()
 
 

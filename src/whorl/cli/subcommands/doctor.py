@@ -26,4 +26,6 @@ def run(words: list[str], home: Home) -> int:
     for each in () if options.json else findings:
         hint = " `whorl doctor --fix` repairs this." if each.fixable and each.status == "problem" else ""
         print(inert(f"{each.status:8}{each.check:10}{each.detail}{hint}"))
+        if each.command:
+            print(inert(f"{'':18}{each.command}"))
     return 0 if is_well else 1
