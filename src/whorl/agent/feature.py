@@ -42,7 +42,7 @@ class Feature:
         return True
 
     def facts(self) -> dict[str, Any]:
-        """For a front end's status line. It must be quick."""
+        """For a front end's status line. It must be quick, so a value that takes time is an awaitable."""
         return {}
 
     def shorthands(self) -> dict[str, "Shorthand"]:

@@ -1,6 +1,7 @@
 """Commands that describe the session to its user, and name it."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any
 
 from whorl.agent.commands import command
@@ -54,6 +55,10 @@ class About(Feature):
 
     @command("glance")
     async def glance(self) -> dict[str, Any]:
+        facts = {name: value for feature in self.agent.features for name, value in feature.facts().items()}
+        for name, value in facts.items():
+            if isinstance(value, Awaitable):
+                facts[name] = await value
         agent, bill = self.agent, self.agent.bill
         return {
             "name": agent.log.fold(Card).name,
@@ -66,5 +71,5 @@ class About(Feature):
             "is_priced": not bill.unpriced,
             "activity": agent.activity,
             "is_busy": agent.busy,
-            **{name: value for feature in agent.features for name, value in feature.facts().items()},
+            **facts,
         }

@@ -66,7 +66,7 @@ class Git:
     async def _run(self, arguments: tuple[str, ...], variables: dict[str, str]) -> bytes:
         pipe = asyncio.subprocess.PIPE
         env = self._env | {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
-        command, rules = confined.command(self._start, "git", *_SETTINGS, *arguments)
+        command, rules = confined.command(confined.for_worktrees(self._start), "git", *_SETTINGS, *arguments)
         try:
             git = await asyncio.create_subprocess_exec(
                 *command, cwd=self.folder, env=env, stdin=pipe, stdout=pipe, stderr=pipe

@@ -1,6 +1,5 @@
 """Starting every kernel in the sandbox, and `/allow`."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError, WhorlError
-from whorl.features.sandbox import denials, places
+from whorl.features.sandbox import denials, places, strength
 from whorl.features.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.features.sandbox.layout import Layout, absolute, worktrees
 from whorl.kernel.frames import Confinement, Start
@@ -29,14 +28,6 @@ from whorl.text import scrub
 _HOOK = "whorl.kernel.sandbox.entering:enter"
 _SHORTEST_KEY = 16
 """Anything shorter is a placeholder, such as `ollama`, and may well be part of PATH."""
-_UNCONFINED = (
-    "This system cannot confine cells, so they run with all your rights. Only keys in the environment are "
-    "withheld. `--sandbox off` silences this."
-)
-_WITHOUT_MOUNTS = (
-    "This system allows no user namespaces, so the sandbox cannot keep files inside the workspace read-only: "
-    "git's hooks and config, the project's settings, and protected paths."
-)
 
 
 class Sandbox(Feature):
@@ -51,6 +42,8 @@ class Sandbox(Feature):
         self._protected: set[str] = set()
         """What was protected when the kernel started."""
         self._told: set[str] = set()
+        self._code = ""
+        """Of the latest cell."""
         self._has_looked = agent.parent is not None
         if agent.parent is None:
             self._check(Grants.of(agent.settings, agent.log.fold(Allowances), "/"))
@@ -71,8 +64,7 @@ class Sandbox(Feature):
         return bool(self._grants.network)
 
     def facts(self) -> dict[str, Any]:
-        is_confined = not self._has_looked or abilities().confines  # which would block before then
-        return {"sandbox": self._grants.mode if self._grants.mode == "off" or is_confined else "unavailable"}
+        return {"sandbox": strength.label(self._grants.mode)}
 
     async def preamble(self) -> list[str]:
         grants = self._grants
@@ -80,10 +72,12 @@ class Sandbox(Feature):
         return [planning] * (grants.mode == "read-only") + ["There is no network."] * (not grants.network)
 
     async def before_cell(self, call: ToolCall) -> Proposal:
+        self._code = call.arguments
         if not self._has_looked and self._grants.mode != "off":
-            offered, self._has_looked = await asyncio.to_thread(abilities), True
-            if not offered.namespaces:
-                self.agent.say(_WITHOUT_MOUNTS if offered.landlock else _UNCONFINED)
+            notice = await strength.opening_notice()
+            self._has_looked = True
+            if notice:
+                self.agent.say(notice)
         return ()
 
     def confine(self, start: Start) -> Start:
@@ -104,6 +98,11 @@ class Sandbox(Feature):
             "network": bool(grants.network),
             "namespaces": offered.namespaces,
         }
+        if offered.seatbelt:
+            options["loopback_only"] = grants.network is not True
+            options["repositories"] = [os.fsencode(os.path.realpath(layout.workspace))]
+            options["git_folders"] = [os.fsencode(os.path.realpath(layout.git))] if layout.git else []
+            options["allowed_in_git"] = list(grants.git)
         return replace(
             start,
             env=env | {os.fsencode(name): os.fsencode(value) for name, value in layout.variables.items()},
@@ -146,7 +145,9 @@ class Sandbox(Feature):
             str(agent.cwd),
             bool(grants.network),
             self._withheld(),
-            self._protected_paths(),
+            list(self._protected_paths()),
+            agent.root.env,
+            self._code,
         )
         if advice and (advice := scrub(advice)) not in self._told:
             self._told.add(advice)
@@ -165,7 +166,7 @@ class Sandbox(Feature):
         if self._grants.mode == "off":
             return "The sandbox is off: cells have all your rights."
         if right is None:
-            return self._describe()
+            return await self._describe()
         if bool(target) == (right == "network") or "\0" in target:
             raise UsageError("Say /allow write PATH, /allow read PATH, /allow env NAME or /allow network.")
         if right == "env" and target not in root.env:
@@ -203,7 +204,7 @@ class Sandbox(Feature):
         if grants.mode == "off":
             if not grants.network:
                 raise UsageError("--no-network needs the sandbox, which is off. Add --sandbox workspace.")
-        elif not grants.network and not abilities().namespaces:
+        elif not grants.network and not abilities().can_cut_network:
             raise UsageError("--no-network needs user namespaces, which this system does not allow.")
         elif is_required and not abilities().confines:
             raise UsageError(
@@ -233,10 +234,10 @@ class Sandbox(Feature):
             return True
         return any(_identity(path) not in (identity, None) for path, identity in self._guarded.items())
 
-    def _describe(self) -> str:
+    async def _describe(self) -> str:
         grants = self._grants
         rows = {
-            "sandbox": grants.mode if abilities().confines else "not available on this system",
+            "sandbox": await strength.describe(grants.mode),
             "network": "on" if grants.network else "off",
             "also writable": ", ".join(grants.write),
             "also readable": ", ".join(grants.read),

@@ -35,7 +35,11 @@ class Layout:
             self._workspace = grants.undoable
 
         may_write, git = grants.mode == "workspace", git_folder(self._workspace) or ""
-        self.variables, cache_folders = caches(root.env, str(root.home.packages)) if may_write else ({}, [])
+        self.workspace, self.git = self._workspace, git
+        read = [absolute(root, each) for each in grants.read]
+        self.variables, cache_folders = (
+            caches(root.env, str(root.home.packages), bool(grants.network), read) if may_write else ({}, [])
+        )
         own = [root.log.folder / "jobs", *([root.home.packages, worktrees(root)] if may_write else [])]
         for folder in (each for path in own for each in (path.parent, path)):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -52,7 +56,6 @@ class Layout:
         self._open(READ, [] if grants.undoable else [self._workspace, git])
         self._hide()
         self._guard(self._what_runs_unconfined(git))
-        read = [absolute(root, each) for each in grants.read]
         self._open(GUARD, (path for path in read if at(self.rules, self._real(path) or "/") == HIDE))
         self._open(WRITE, given)
         self._protect(str(root.cwd / path) for each in root.features for path in each.protected_paths())
