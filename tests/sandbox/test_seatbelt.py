@@ -9,9 +9,13 @@ import sys
 
 import pytest
 
+from testbed.hosted import hosted
+from whorl.features.sandbox.feature import Sandbox
 from whorl.kernel import confined
 from whorl.kernel.frames import Confinement, Start
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.kernel.sandbox import seatbelt
+from whorl.kernel.sandbox.abilities import Abilities, abilities
+from whorl.kernel.sandbox.entering import enter
 from whorl.kernel.sandbox.rules import GUARD, HIDE, READ, WRITE
 from whorl.kernel.sandbox.seatbelt import write_profile
 
@@ -223,6 +227,33 @@ def test_a_mac_on_which_the_trial_fails_is_unconfined():
         "import sys; sys.platform = 'darwin'; print(abilities().confines)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+async def test_a_sessions_own_policy_reaches_the_profile(whorl, user, git, monkeypatch):
+    remote, project = whorl.root / "tmp" / "remote.git", whorl.project
+    git("init", "-q", "--bare", remote)
+    git("remote", "add", "origin", remote)
+    git("config", "core.hooksPath", ".husky")
+    monkeypatch.setattr("whorl.kernel.sandbox.abilities._found", Abilities(seatbelt=True))
+    async with hosted(whorl) as session:
+        start = session.agent.feature(Sandbox).confine(
+            Start(str(project), {}, str(whorl.root / "overlay"), "")
+        )
+    entered = []
+    monkeypatch.setattr(seatbelt, "restrict", entered.append)
+    with monkeypatch.context() as mac:
+        mac.setattr(sys, "platform", "darwin")
+        for each in (start, confined.for_worktrees(start)):
+            enter(**each.confinement.options)
+    kernel, own_git = map(Model, entered)
+
+    new_worktree = project / ".git/worktrees/w/commondir"
+    refused = [project / ".git/commondir", project / ".husky/pre-commit", remote / "hooks/update", user / "f"]
+    permitted = [project / "new", project / ".git/HEAD", remote / "refs/heads/main", remote / "HEAD"]
+    paths = [new_worktree, *refused, *permitted]
+    assert [path for path in paths if kernel.allows("file-write-create", path)] == permitted
+    assert [path for path in paths if own_git.allows("file-write-create", path)] == [new_worktree, *permitted]
+    assert not kernel.allows("file-read-data", user / ".aws/credentials")
 
 
 @on_a_mac

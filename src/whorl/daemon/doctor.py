@@ -33,7 +33,7 @@ from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.sandbox.abilities import Abilities, abilities
 from whorl.kernel.sandbox.rules import HIDE, READ, WRITE
-from whorl.kernel.supervision.policy import Policy
+from whorl.kernel.supervision.policy import FilePolicy, Policy
 from whorl.kernel.zygote import Zygote
 from whorl.log import index, lines
 from whorl.log.store import Log, SessionBusy
@@ -257,22 +257,21 @@ def _means(offered: Abilities) -> str:
 
 
 def _try_sandbox(offered: Abilities) -> str:
-    """What a confined shell managed to do, of one thing that is allowed and two that are not.
-
-    Under supervision the shell has a filter more than its parent, and writes only if the supervisor answers.
-    """
+    """What a confined shell managed to do, of one thing that is allowed and several that are not."""
     script = "(: >open/f) 2>&- && echo wrote; (: >f) 2>&- && echo escaped; cat secret 2>&-"
-    if offered.supervision:
-        filters = "$(grep Seccomp_filters /proc/{}/status)"
-        script += f'; [ "{filters.format("$$")}" != "{filters.format("$PPID")}" ] || echo unsupervised'
+    if offered.supervision:  # nothing else on Linux can guard a file that is not there yet
+        script += "; (: >open/.git/commondir) 2>&- && echo unsupervised"
     with tempfile.TemporaryDirectory() as made:
         folder = Path(made).resolve()
-        (folder / "open").mkdir()
+        for name in ("objects", "refs"):
+            (folder / "open/.git" / name).mkdir(parents=True)
+        (folder / "open/.git/HEAD").write_text("ref: refs/heads/main\n")
         (folder / "secret").write_text("leaked")
         rules = {bytes(folder): READ, bytes(folder / "open"): WRITE, bytes(folder / "secret"): HIDE}
         options = {"rules": rules, "pinned": [], "devices": [], "network": True}
         confinement = Confinement(_HOOK, options | {"namespaces": offered.namespaces})
-        policy = Policy() if offered.supervision else None
+        files = FilePolicy(rules, has_mounts=offered.namespaces, repositories=(bytes(folder / "open"),))
+        policy = Policy(files=files) if offered.supervision else None
         start = Start(made, {}, "", "", confinement=confinement, policy=policy)
         command, given = confined.command(start, "/bin/sh", "-c", script)
         try:

@@ -73,13 +73,14 @@ def user_cache(env: Env) -> str:
 def caches(
     env: Env, own: str, network: bool = True, readable: Collection[str] = ()
 ) -> tuple[dict[str, str], list[str]]:
-    """The variables that lead tools to caches in `own`, and the folders to be opened for them.
+    """The variables that lead tools to caches in `own`, and the paths to be opened for them.
 
     `readable` holds the hidden paths that the user has allowed cells to read.
     """
     variables = {name: f"{own}/{folder}" for name, folder in _FOLDERS.items()}
     variables["XDG_CACHE_HOME"] = own
     variables["UV_LINK_MODE"] = env.get("UV_LINK_MODE", "copy")
+    variables["CONDA_REGISTER_ENVS"] = "false"  # in a list in the home
     if env.get("YARN_CACHE_FOLDER"):  # or else a project may keep its cache in its checkout
         variables["YARN_CACHE_FOLDER"] = f"{own}/yarn"
     variables |= _second_caches(env, variables, network)
@@ -102,7 +103,8 @@ def caches(
     torch = env.get("TORCH_HOME") or f"{user_cache(env)}/torch"
     if os.path.isdir(f"{torch}/hub/checkpoints"):
         _link(own, "torch/hub", f"{torch}/hub", ["checkpoints"])
-    return variables | stores, [own, *stores.values(), f"{torch}/hub/checkpoints"]
+    environments = f"{env.get('HOME', '')}/.conda/environments.txt"  # a list, without which Mamba fails
+    return variables | stores, [own, *stores.values(), f"{torch}/hub/checkpoints", environments]
 
 
 def _place(env: Env, variable: str, in_home: str) -> str:

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Collection
 
-from whorl.features.sandbox.places import Env, homes
+from whorl.features.sandbox.places import Env
 from whorl.kernel.sandbox.rules import HIDE, WRITE, Rules, at, parents
+from whorl.secrets.stores import homes
 
 _REFUSED = re.compile(
     r"read-only file system|resource busy|permission denied|operation not permitted|EROFS|EBUSY|EACCES|EPERM"
