@@ -114,6 +114,9 @@ class Sandbox(Feature):
             policy=Policy(self._reports, layout.policy) if offered.supervision else None,
         )
 
+    def allowed_paths(self) -> list[Path]:
+        return [Path(os.path.realpath(absolute(self.agent, path))) for path in self._grants.write]
+
     def conceals(self, path: Path) -> bool:
         if self._grants.mode == "off":
             return False
