@@ -18,7 +18,7 @@ from whorl.secrets.matching import Span
 from whorl.secrets.redactor import Redactor
 from whorl.settings import Settings
 
-ROUNDS = 20
+ROUNDS = 60
 SECRETS = 50
 PREPARE = """
 import os
@@ -64,6 +64,8 @@ async def _rounds(whorl: Scratch) -> list[tuple[float, float]]:
             await _start(kernel, whorl)
         rounds = []
         for number in range(1 + ROUNDS):
+            # Each kernel's live stream has a quota for each second, and a cell should find it unused.
+            await asyncio.sleep(1 - time.monotonic() % 1)
             order = (masking, bare) if number % 2 else (bare, masking)
             times = {kernel: await _time(kernel, whorl.root, kernel is masking) for kernel in order}
             rounds.append((times[masking], times[bare]))
@@ -79,8 +81,6 @@ async def _start(kernel: Kernel, whorl: Scratch) -> None:
 
 
 async def _time(kernel: Kernel, folder: Path, is_masked: bool) -> float:
-    # The live stream has a quota for each second, and each cell should have the whole of it to mask.
-    await asyncio.sleep(1 - time.monotonic() % 1)
     began = time.perf_counter()
     outcome = await kernel.execute(2, CELL, timeout=60, limit=Settings().output_limit)
     elapsed = time.perf_counter() - began
