@@ -27,6 +27,7 @@ from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
 from whorl.features.retries import Retries
 from whorl.features.sandbox.feature import Sandbox
+from whorl.features.sandbox.network.feature import Network
 from whorl.features.sandbox.tampering import Tampering
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
@@ -59,6 +60,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Prompting,  # after all that find violations
     Smuggling,
     Sandbox,  # before all that prepare a kernel, since it may replace that kernel
+    Network,  # after the sandbox, whose policy it adds to
     Tampering,
     Skills,  # before snapshots, whose variables may hold a skill
     Inheritance,  # before snapshots, which restore what it puts in place

@@ -32,10 +32,10 @@ class Connection:
     async def open(cls, target: SplitResult, proxy: str | None, tls: ssl.SSLContext | None) -> "Connection":
         via = urlsplit(proxy) if proxy else None
         if via and via.scheme.startswith("socks"):
-            connection = cls(*await asyncio.open_connection(sock=await _through_socks(via, target)))
+            connection = cls(*await asyncio.open_connection(sock=await through_socks(via, target)))
         else:
             connection = cls(
-                *await asyncio.open_connection(*_place(via or target), happy_eyeballs_delay=0.25)
+                *await asyncio.open_connection(*place(via or target), happy_eyeballs_delay=0.25)
             )
         try:
             if via and via.scheme == "https":
@@ -123,9 +123,9 @@ class Connection:
         if target.scheme != "https":
             self._forwarding = proxy
             return
-        place = _authority(target, with_port=True)
+        authority = _authority(target, with_port=True)
         answer = await self._ask(
-            "CONNECT", place, {"Host": place, **_basic("Proxy-Authorization", proxy)}, b"", 30
+            "CONNECT", authority, {"Host": authority, **_basic("Proxy-Authorization", proxy)}, b"", 30
         )
         if not 200 <= answer.status_code < 300:
             raise ConnectionError(
@@ -135,23 +135,23 @@ class Connection:
 
     async def _secure(self, peer: SplitResult, tls: ssl.SSLContext | None) -> None:
         assert tls
-        await self._writer.start_tls(tls, server_hostname=_place(peer)[0].rstrip("."))
+        await self._writer.start_tls(tls, server_hostname=place(peer)[0].rstrip("."))
 
 
-async def _through_socks(proxy: SplitResult, target: SplitResult) -> socket.socket:
+async def through_socks(proxy: SplitResult, target: SplitResult) -> socket.socket:
     from python_socks import ProxyError, ProxyType
     from python_socks.async_.asyncio import Proxy
 
     kind = ProxyType.SOCKS4 if proxy.scheme.startswith("socks4") else ProxyType.SOCKS5
     user, password = (unquote(part) if part else None for part in (proxy.username, proxy.password))
-    client = Proxy(kind, *_place(proxy), user, password, rdns=proxy.scheme != "socks4")
+    client = Proxy(kind, *place(proxy), user, password, rdns=proxy.scheme != "socks4")
     try:
-        return await client.connect(*_place(target))
+        return await client.connect(*place(target))
     except (ProxyError, EOFError) as error:
         raise ConnectionError(str(error)) from None
 
 
-def _place(url: SplitResult) -> tuple[str, int]:
+def place(url: SplitResult) -> tuple[str, int]:
     host = url.hostname or ""
     with contextlib.suppress(UnicodeError):
         host = host if host.isascii() else host.encode("idna").decode()
@@ -159,7 +159,7 @@ def _place(url: SplitResult) -> tuple[str, int]:
 
 
 def _authority(url: SplitResult, with_port: bool = False) -> str:
-    host, port = _place(url)
+    host, port = place(url)
     return (f"[{host}]" if ":" in host else host) + (f":{port}" if with_port or url.port else "")
 
 

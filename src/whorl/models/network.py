@@ -29,8 +29,12 @@ class Route(Struct, frozen=True):
 
 def route(url: str, env: Mapping[str, str]) -> Route:
     parts = urlsplit(url)
-    certificates = tuple((name, env[name]) for name in _CERTIFICATE_VARIABLES if env.get(name))
-    return Route(None if is_loopback(url) or _is_exempt(parts, env) else _proxy(parts, env), certificates)
+    proxy = None if is_loopback(url) or _is_exempt(parts, env) else _proxy(parts, env)
+    return Route(proxy, certificates(env))
+
+
+def certificates(env: Mapping[str, str]) -> Certificates:
+    return tuple((name, env[name]) for name in _CERTIFICATE_VARIABLES if env.get(name))
 
 
 def trust(certificates: Certificates) -> ssl.SSLContext:

@@ -25,10 +25,20 @@ class FilePolicy(Struct, frozen=True):
     """`hooks`, and the names of settings."""
 
 
+class NetworkPolicy(Struct, frozen=True):
+    gateway: bytes
+    """The Unix socket at which the host answers questions about addresses."""
+    gateway_pid: int
+    token: str
+    proxy_ports: tuple[int, ...] = ()
+    """Those of the user's own proxies, which are not open even on loopback."""
+
+
 class Policy(Struct, frozen=True):
     reports: bytes = b""
     """The file to which refusals are appended."""
     files: FilePolicy | None = None
+    network: NetworkPolicy | None = None
 
 
 class Refusal(Struct, frozen=True):

@@ -12,8 +12,10 @@ import msgspec
 from whorl.kernel.sandbox import seccomp
 from whorl.kernel.sandbox.system import call
 from whorl.kernel.supervision import listener as listening
+from whorl.kernel.supervision import network_sockets
 from whorl.kernel.supervision.judge import Answer, Judge
 from whorl.kernel.supervision.listener import Paused
+from whorl.kernel.supervision.network import NetworkJudge
 from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.writes import calls
 
@@ -34,6 +36,8 @@ class Recorder(Protocol):
 
 def judges(policy: Policy) -> list[Judge]:
     found: list[Judge] = []
+    if policy.network:
+        found.append(NetworkJudge(policy.network))
     return found
 
 
@@ -46,6 +50,8 @@ def begin(policy: Policy, line: int) -> None:
     rules.append(seccomp.Rule(_IO_URING_SETUP, seccomp.fail_with(errno.ENOSYS)))
     # A process may not hide its memory from the supervisor. The call succeeds, and does nothing.
     rules.append(seccomp.Rule(seccomp.number_of(157, 167), seccomp.fail_with(0), 0, values=[_SET_DUMPABLE]))
+    if policy.network:
+        network_sockets.forbid_own_connections()
     listening.install(rules, line)
 
 

@@ -1,0 +1,232 @@
+"""The judge of where a confined process may connect and send.
+
+Loopback is open. About any other address it asks the session's gateway, so the list can change while a
+program runs. If the gateway has gone, the answer is no.
+"""
+
+import errno
+import os
+import select
+import socket
+import struct
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from whorl.kernel.sandbox.seccomp import ALLOW, NOTIFY, Rule, number_of
+from whorl.kernel.supervision import network_sockets as sockets
+from whorl.kernel.supervision.judge import Answer, Judge
+from whorl.kernel.supervision.listener import Paused, finish, release
+from whorl.kernel.supervision.network_questions import LONGEST, REFUSED, Question, Verdict
+from whorl.kernel.supervision.network_sockets import Destination
+from whorl.kernel.supervision.policy import NetworkPolicy
+
+_SOCKET, _CONNECT = number_of(41, 198), number_of(42, 203)
+_SEND_TO, _SEND_MESSAGE, _SEND_MESSAGES = number_of(44, 206), number_of(46, 211), number_of(307, 269)
+_FLAGS_AT = {_SEND_TO: 3, _SEND_MESSAGE: 2, _SEND_MESSAGES: 3}
+_WORD, _TYPE_BITS, _FAST_OPEN = 0xFFFFFFFF, 0xF, 0x20000000
+_NETLINK, _CRYPTOGRAPHY = 16, 38
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
+_PROTOCOLS = {
+    socket.SOCK_STREAM: (0, socket.IPPROTO_TCP),
+    socket.SOCK_DGRAM: (0, socket.IPPROTO_UDP, socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6),
+}
+"""The others, such as SCTP, have ways to name a peer that would pass unseen."""
+_INTERNET_PROTOCOLS = ("TCP", "UDP", "PING")
+_DNS_PORT = 53
+_RESOLVERS = (b"/nscd/socket", b"/systemd/resolve/io.systemd.Resolve", b"/avahi-daemon/socket")
+"""Services that would look up any name. Without them, the C library asks DNS itself."""
+
+
+class _Call(NamedTuple):
+    listener: int
+    paused: Paused
+
+    def go_on(self) -> None:
+        release(self.listener, self.paused.id)
+
+    def end(self, error: int = 0) -> None:
+        finish(self.listener, self.paused.id, error=error)
+
+    def attempt(self, step: Callable[[], None]) -> None:
+        """Take a step towards the answer. If it fails, so does the call."""
+        try:
+            step()
+        except OSError as error:
+            self.end(error.errno or REFUSED)
+
+
+class _Wait(NamedTuple):
+    line: socket.socket
+    events: int
+    call: _Call
+    then: Callable[[], None]
+
+
+class NetworkJudge(Judge):
+    def __init__(self, policy: NetworkPolicy) -> None:
+        self._policy = policy
+        self._waits: dict[int, _Wait] = {}
+
+    def rules(self) -> list[Rule]:
+        return [
+            Rule(_SOCKET, ALLOW, 0, values=[socket.AF_UNIX, _NETLINK, _CRYPTOGRAPHY], otherwise=NOTIFY),
+            Rule(_CONNECT, NOTIFY),
+            Rule(_SEND_TO, NOTIFY, 5, _WORD),  # only if it has an address
+            Rule(_SEND_MESSAGE, NOTIFY),
+            Rule(_SEND_MESSAGES, NOTIFY),
+        ]
+
+    def decide(self, listener: int, paused: Paused) -> Answer | None:
+        if paused.number == _SOCKET:
+            step = _make_socket
+        elif paused.number == _CONNECT:
+            step = self._connect
+        elif paused.number in _FLAGS_AT:
+            step = self._send
+        else:
+            return None
+        call = _Call(listener, paused)
+        return partial(call.attempt, partial(step, call))
+
+    def waits_for(self) -> dict[int, int]:
+        return {descriptor: wait.events for descriptor, wait in self._waits.items()}
+
+    def serve(self, ready: Collection[int]) -> None:
+        for wait in [self._waits.pop(descriptor) for descriptor in ready]:
+            with wait.line:
+                wait.call.attempt(wait.then)
+
+    def close(self) -> None:
+        while self._waits:
+            self._waits.popitem()[1].line.close()
+
+    def _connect(self, call: _Call) -> None:
+        protocol = sockets.protocol_of(call.paused)
+        if not protocol.startswith(_INTERNET_PROTOCOLS):
+            _connect_locally(call)
+            return
+        address = sockets.read_address(call.paused, *call.paused.arguments[1:3])
+        proceed = partial(self._make_connection, call, protocol, address)
+        if sockets.family_of(address) not in _INTERNET:  # this disconnects the socket, or fails
+            proceed(Verdict())
+            return
+        destination = sockets.destination_of(address)
+        if self._is_open(destination) or _is_in_own_network(call):
+            proceed(Verdict())
+            return
+        token, port = self._policy.token, destination.port
+        is_stream = protocol.startswith("TCP")
+        question = Question(token, "stream" if is_stream else "datagrams", destination.address, port)
+        self._ask(call, question, proceed)
+
+    def _make_connection(self, call: _Call, protocol: str, address: bytes, verdict: Verdict) -> None:
+        """Connect for the process, which could otherwise change the address after it was checked."""
+        line = sockets.borrow(call.paused)
+        if line is None and not verdict.port:
+            call.go_on()
+            return
+        with line or sockets.substitute(call.listener, call.paused, protocol) as line:
+            is_same_kind = (line.type == socket.SOCK_STREAM) == protocol.startswith("TCP")
+            if line.family not in _INTERNET or not is_same_kind:
+                raise OSError(errno.EBADF, "The socket was replaced meanwhile")
+            if verdict.port:
+                address = sockets.loopback_address(line, verdict.port)
+            if sockets.start_connecting(line, address):
+                self._await_connection(call, socket.socket(fileno=os.dup(line.fileno())), address)
+            else:
+                call.end()
+
+    def _await_connection(self, call: _Call, line: socket.socket, address: bytes) -> None:
+        def conclude() -> None:
+            sockets.start_connecting(line, address)  # a second call reports how the first has ended
+            call.end()
+
+        self._waits[line.fileno()] = _Wait(line, select.POLLOUT, call, conclude)
+
+    def _send(self, call: _Call) -> None:
+        paused, arguments = call.paused, call.paused.arguments
+        if arguments[_FLAGS_AT[paused.number]] & _FAST_OPEN:
+            raise OSError(errno.EOPNOTSUPP, "This would connect, and programs fall back on `connect`")
+        if not sockets.protocol_of(paused).startswith(("UDP", "PING")):
+            call.go_on()
+            return
+        if paused.number == _SEND_TO:
+            address = sockets.read_address(paused, *arguments[4:6])
+            messages = [(address, sockets.read_packet(paused, *arguments[1:3]))] if address else []
+        else:
+            count = arguments[2] & _WORD if paused.number == _SEND_MESSAGES else 1
+            messages = sockets.read_messages(paused, count)
+        questions = set()
+        for address, packet in messages:
+            destination = sockets.destination_of(address)
+            if not self._is_open(destination):
+                query = packet if destination.port == _DNS_PORT else b""
+                token = self._policy.token
+                questions.add(Question(token, "datagram", destination.address, destination.port, query))
+        self._ask_all(call, [] if questions and _is_in_own_network(call) else list(questions))
+
+    def _ask_all(self, call: _Call, questions: list[Question]) -> None:
+        if questions:
+            self._ask(call, questions[0], lambda _: self._ask_all(call, questions[1:]))
+        else:
+            call.go_on()
+
+    def _is_open(self, destination: Destination) -> bool:
+        return destination.is_local and destination.port not in (_DNS_PORT, *self._policy.proxy_ports)
+
+    def _ask(self, call: _Call, question: Question, proceed: Callable[[Verdict], None]) -> None:
+        """Call `proceed` later if the gateway agrees, and otherwise end the call."""
+        line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        try:
+            line.connect(self._policy.gateway)
+            pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            if pid != self._policy.gateway_pid:
+                raise ConnectionError("Another process has taken the name of a gateway that has closed")
+            line.send(msgspec.msgpack.encode(question))
+        except OSError:
+            line.close()
+            call.end(REFUSED)
+            return
+
+        def hear() -> None:
+            said = line.recv(LONGEST)
+            verdict = msgspec.msgpack.decode(said, type=Verdict) if said else Verdict(REFUSED)
+            if verdict.error:
+                call.end(verdict.error)
+            else:
+                proceed(verdict)
+
+        self._waits[line.fileno()] = _Wait(line, select.POLLIN, call, hear)
+
+
+def _make_socket(call: _Call) -> None:
+    family, kind, protocol = (argument & _WORD for argument in call.paused.arguments[:3])
+    if family not in _INTERNET:
+        call.end(errno.EAFNOSUPPORT)
+    elif protocol not in _PROTOCOLS.get(kind & _TYPE_BITS, ()):  # type: ignore[call-overload]
+        call.end(errno.EPROTONOSUPPORT)
+    else:
+        call.go_on()
+
+
+def _connect_locally(call: _Call) -> None:
+    try:
+        address = sockets.read_address(call.paused, *call.paused.arguments[1:3])
+    except PermissionError:  # the program has outlived Whorl, and this supervisor is not its ancestor
+        address = b""
+    path = address[2:].partition(b"\0")[0] if sockets.family_of(address) == socket.AF_UNIX else b""
+    if path and os.path.realpath(os.path.join(b"/proc/%d/cwd" % call.paused.pid, path)).endswith(_RESOLVERS):
+        call.end(errno.ENOENT)
+    else:
+        call.go_on()
+
+
+def _is_in_own_network(call: _Call) -> bool:
+    line = sockets.borrow(call.paused)
+    if line is None:
+        return False
+    with line:
+        return sockets.is_in_own_network(line)

@@ -1,0 +1,27 @@
+"""What the network's judge asks the session's gateway, in the host, and what it is told."""
+
+import errno
+from typing import Literal
+
+from msgspec import Struct
+
+REFUSED = errno.ENETUNREACH
+LONGEST = 4096
+"""Of a message, in bytes."""
+
+
+class Question(Struct, frozen=True):
+    token: str
+    kind: Literal["stream", "datagrams", "datagram"]
+    """A TCP socket is to be connected, or another kind of socket, or one packet is to be sent."""
+    address: str
+    port: int
+    packet: bytes = b""
+    """Its start, if it is for a name server."""
+
+
+class Verdict(Struct, frozen=True):
+    error: int = 0
+    """The `errno` with which the call is to fail."""
+    port: int = 0
+    """A port on loopback to connect to instead."""
