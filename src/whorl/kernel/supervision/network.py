@@ -175,7 +175,7 @@ class NetworkJudge(Judge):
             call.go_on()
 
     def _is_open(self, destination: Destination) -> bool:
-        return destination.is_local and destination.port not in (_DNS_PORT, *self._policy.proxy_ports)
+        return destination.is_local and destination.port not in self._policy.closed_ports
 
     def _ask(self, call: _Call, question: Question, proceed: Callable[[Verdict], None]) -> None:
         """Call `proceed` later if the gateway agrees, and otherwise end the call."""

@@ -30,8 +30,8 @@ class NetworkPolicy(Struct, frozen=True):
     """The Unix socket at which the host answers questions about addresses."""
     gateway_pid: int
     token: str
-    proxy_ports: tuple[int, ...] = ()
-    """Those of the user's own proxies, which are not open even on loopback."""
+    closed_ports: tuple[int, ...] = ()
+    """The ports about which the host must be asked even on loopback."""
 
 
 class Policy(Struct, frozen=True):

@@ -41,10 +41,11 @@ def describe(refusal: Refusal) -> str:
 
 
 class Access:
-    def __init__(self, allowed: Callable[[], Iterable[str]], proxy_ports: Iterable[int]) -> None:
-        """`allowed` gives the patterns of the moment. `proxy_ports` are those of the user's own proxies."""
+    def __init__(self, allowed: Callable[[], Iterable[str]]) -> None:
+        """`allowed` gives the patterns of the moment."""
         self._allowed = allowed
-        self._closed_ports = {DNS_PORT, *proxy_ports}
+        self.closed_ports = {DNS_PORT}
+        """Those on loopback that lead further: of a resolver, and of the user's own proxies."""
         self.refusals: dict[Refusal, int] = {}
         """Each with the `count` at which it last happened."""
         self.count = 0
@@ -74,7 +75,7 @@ class Access:
         assert address
         if not self.allows(host) and not _is_public(address):
             raise self.refuse(Refusal("host", host, "it is not a public host"))
-        if patterns.is_local(reached.host) and reached.port in self._closed_ports:
+        if patterns.is_local(reached.host) and reached.port in self.closed_ports:
             reason = "a proxy or a resolver there would lead round the network's allow-list"
             raise self.refuse(Refusal("none", str(reached), reason))
         if _is_metadata(address) and not self.allows(reached.host):

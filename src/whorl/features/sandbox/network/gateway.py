@@ -44,6 +44,7 @@ class Gateway:
         """Starts to listen. `own_proxies` are the addresses of the user's proxies."""
         self._access, self._env, self._interceptors = access, env, interceptors
         self._own_proxies = {proxy_target(url): url for url in reversed(own_proxies)}
+        access.closed_ports |= {target.port for target in self._own_proxies if patterns.is_local(target.host)}
         self._resolver = Resolver(access, {target.host for target in self._own_proxies})
         self._routing = Routing(access, env)
         self._loop = asyncio.get_running_loop()
@@ -71,8 +72,7 @@ class Gateway:
         questions = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         questions.bind(f"\0whorl-gateway-{secrets.token_hex(8)}")
         name = self._listen(questions, self._serve_question)
-        ports = tuple({target.port for target in self._own_proxies if patterns.is_local(target.host)})
-        return NetworkPolicy(name, os.getpid(), self._token, ports)
+        return NetworkPolicy(name, os.getpid(), self._token, tuple(self._access.closed_ports))
 
     def _listen(self, listener: socket.socket, serve: Serve) -> Any:
         """Serve each connection to the socket, and return its address."""
