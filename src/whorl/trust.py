@@ -65,6 +65,11 @@ def is_trusted(home: Home, root: Path, settings: Mapping[str, Any]) -> bool:
     return seen is not None and all(key in seen and seen[key] == value for key, value in settings.items())
 
 
+def seen(home: Home, root: Path) -> Mapping[str, Any]:
+    """All that the user saw when they trusted the project."""
+    return _read(home).projects.get(str(root), {})
+
+
 def record(home: Home, root: Path, settings: Mapping[str, Any] | None) -> None:
     """None takes the trust back."""
     stored = _read(home)

@@ -41,6 +41,10 @@ class Feature:
         """Whether the host may reach the network on a cell's behalf."""
         return True
 
+    def web_proxy(self) -> str | None:
+        """The proxy through which the host must fetch a page for a cell."""
+        return None
+
     def facts(self) -> dict[str, Any]:
         """For a front end's status line. It must be quick."""
         return {}

@@ -16,6 +16,8 @@ from whorl.errors import UsageError, WhorlError
 from whorl.features.sandbox import denials, places
 from whorl.features.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.features.sandbox.layout import Layout, absolute, worktrees
+from whorl.features.sandbox.network.feature import Network
+from whorl.hosts import patterns
 from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.sandbox.abilities import abilities
@@ -170,6 +172,8 @@ class Sandbox(Feature):
             raise UsageError("Say /allow write PATH, /allow read PATH, /allow env NAME or /allow network.")
         if right == "env" and target not in root.env:
             raise UsageError(f"{target} is not set in the session's environment.")
+        if right == "host":
+            target = patterns.parse(target)
         if right in ("write", "read"):
             target = scrub(os.path.realpath(absolute(root, target)))
             if not os.path.exists(target):
@@ -179,6 +183,8 @@ class Sandbox(Feature):
         allowed = f"{right} {target}".strip()
         root.append(Allowed(right, target), Notice("sandbox", f"The user has allowed: {allowed}."))
         await root.log.sync()
+        if right == "host":
+            return f"Allowed: {allowed}."
         return f"Allowed: {allowed}. Kernels restart before their next cell: variables stay, and jobs end."
 
     def _without_undo(self) -> str | None:
@@ -234,10 +240,10 @@ class Sandbox(Feature):
         return any(_identity(path) not in (identity, None) for path, identity in self._guarded.items())
 
     def _describe(self) -> str:
-        grants = self._grants
+        grants, network = self._grants, self.agent.feature(Network)
         rows = {
             "sandbox": grants.mode if abilities().confines else "not available on this system",
-            "network": "on" if grants.network else "off",
+            "network": network.describe() if network.is_in_force else "on" if grants.network else "off",
             "also writable": ", ".join(grants.write),
             "also readable": ", ".join(grants.read),
             "withheld": ", ".join(sorted(self._withheld())),
