@@ -107,11 +107,11 @@ def read(path: Path) -> dict[str, Any]:
 
 def asked_for(home: Home, root: Path, warn: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
     """What the user would be agreeing to by trusting the project."""
-    from whorl.hosts import package_settings, remotes
+    from whorl.hosts import package_settings
 
     own, path = jsonfile.convert(read(home.settings), Settings, str(home.settings)), trust.settings_of(root)
     project = {} if path == home.settings else read(path)
-    hosts = package_settings.asked_for(root, warn) | remotes.asked_for(home, root)
+    hosts = package_settings.asked_for(root, warn)
     return trust.needing_trust(home, root, project, own) | mcp_servers.asked_for(root, warn) | hosts
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from whorl import settings, trust
 from whorl.cli.arguments import Parser
 from whorl.home import Home, project_root
+from whorl.hosts import remotes
 from whorl.text import inert
 
 
 def run(words: list[str], home: Home) -> int:
     parser = Parser(
         prog="whorl trust",
-        description="Let this project's settings loosen limits, and its gates and MCP servers run.",
+        description="Let this project's settings loosen limits and name hosts, and its gates and MCP servers run.",
     )
     parser.add_argument("--revoke", action="store_true")
     options, root = parser.parse(words), project_root(Path.cwd())
@@ -23,6 +24,7 @@ def run(words: list[str], home: Home) -> int:
         print(inert(f"{root} is not trusted."))
         return 0
     wanted = settings.asked_for(home, root, lambda problem: print(inert(problem), file=sys.stderr))
+    wanted |= remotes.asked_for(home, root)
     trust.record(home, root, wanted)
     print(inert(f"{root} is trusted{', with these settings:' if wanted else '.'}"))
     for key, value in wanted.items():
