@@ -1,17 +1,22 @@
 """One plain HTTP request, for searching and for fetching pages. This blocks."""
 
+import base64
 import ssl
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http.client import HTTPException
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from whorl import __version__
 from whorl.errors import WhorlError
 from whorl.text import clip
 
 LARGEST = 10 << 20
+
+Route = Callable[[str], str | None]
+"""Gives the proxy for an address, if any. It raises `WhorlError` for one that must not be asked for."""
 
 _PATIENCE = 30
 
@@ -22,18 +27,35 @@ class Page(NamedTuple):
     charset: str | None
 
 
-def request(
-    url: str,
-    headers: Mapping[str, str],
-    body: bytes | None = None,
-    proxies: dict[str, str] | None = None,
-    tls: ssl.SSLContext | None = None,
-) -> Page:
-    """Without `proxies`, the process's own environment decides."""
+class _Router(urllib.request.BaseHandler):
+    """Sees each request before it goes, those that follow a redirect too."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+
+    def default_open(self, asked: urllib.request.Request) -> None:
+        _check_scheme(asked.full_url)
+        proxy = urlsplit(self._route(asked.full_url) or "")
+        if not proxy.netloc:
+            return
+        if proxy.username:
+            login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}".encode()
+            asked.add_unredirected_header("Proxy-Authorization", f"Basic {base64.b64encode(login).decode()}")
+        asked.set_proxy(proxy.netloc.rpartition("@")[2], proxy.scheme)
+
+
+def _check_scheme(url: str) -> None:
     if not url.lower().startswith(("http://", "https://")):
         raise WhorlError(f"{clip(url, 100)!r} is not an http:// or https:// address.")
+
+
+def request(
+    url: str, headers: Mapping[str, str], body: bytes | None, route: Route, tls: ssl.SSLContext
+) -> Page:
+    """The process's own proxy variables are not read."""
+    _check_scheme(url)
     opener = urllib.request.build_opener(
-        urllib.request.ProxyHandler(proxies), urllib.request.HTTPSHandler(context=tls)
+        urllib.request.ProxyHandler({}), _Router(route), urllib.request.HTTPSHandler(context=tls)
     )
     try:
         asked = urllib.request.Request(url, body, {"User-Agent": f"whorl/{__version__}"})

@@ -1,9 +1,16 @@
-"""`websearch`. The host makes the request, so that the provider's key stays out of the kernel."""
+"""`websearch` and `webfetch`.
+
+The host makes their requests, so that a provider's key stays out of the kernel, and so that any public page
+can be read although cells are held to the allow-list.
+"""
 
 import asyncio
+import base64
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, unquote, urlencode
 
 from msgspec import Meta
 
@@ -39,6 +46,11 @@ _PROVIDERS = {
     "searxng": _Provider("", "", ("results",), ("title", "url", "content")),
 }
 _VARIABLES = [each.variable for each in _PROVIDERS.values() if each.variable]
+_SHORTEST_DISGUISED = 12
+"""A shorter secret, without its case and punctuation, would be found in ordinary words."""
+
+_requests = ThreadPoolExecutor(16, "web")
+"""Not the event loop's own threads, which slow sites would keep from writing logs."""
 
 
 class Web(Feature):
@@ -47,16 +59,21 @@ class Web(Feature):
         agent.models.key_variables.update(_VARIABLES)
         agent.models.secrets.update(filter(None, map(agent.env.get, _VARIABLES)))
 
-    @command("web.reader", hidden=True)
-    async def reader(self) -> str:
-        return self.agent.settings.web_fetch_url or "{url}"
+    @command("web.fetch", hidden=True)
+    async def fetch(self, url: str) -> tuple[bytes, str, str | None]:
+        """A page's body, type and character set."""
+        await self._check_request(url)
+        reader = self.agent.settings.web_fetch_url
+        address = quote((reader or "{url}").replace("{url}", url).strip(), safe="%/:?#[]@!$&'()*+,;=")
+        # A reader is the user's own choice, wherever it is.
+        proxies = (feature.web_proxy() for feature in self.agent.features if not reader)
+        return await self._request(address, {}, None, next(filter(None, proxies), None))
 
     @command("websearch", kernel=True, slow=True)
     async def search(self, query: str, limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> list[dict[str, str]]:
         """`await websearch(query)`: dicts of title, url and snippet. webfetch(url) reads one."""
         agent, settings = self.agent, self.agent.settings
-        if not all(feature.allows_network for feature in agent.features):
-            raise UsageError("The sandbox has no network. The user can lift that with `/allow network`.")
+        await self._check_request(query)
         keyed = [name for name, each in _PROVIDERS.items() if agent.env.get(each.variable)]
         if not (name := settings.web_search_provider or (keyed[0] if keyed else "")):
             raise UsageError(
@@ -68,7 +85,7 @@ class Web(Feature):
             raise UsageError(
                 f"Searching with {name} needs {provider.variable or 'the setting webSearchUrl'}."
             )
-        answer = await asyncio.to_thread(self._ask, name, url, key, query, limit)
+        answer = await self._ask(name, url, key, query, limit)
         try:
             found: Any = json.loads(answer)
             for step in provider.results:
@@ -78,10 +95,8 @@ class Web(Feature):
             raise WhorlError(f"{url} did not answer as {name} does.") from None
         return [dict(zip(("title", "url", "snippet"), row, strict=True)) for row in rows[:limit]]
 
-    def _ask(self, name: str, url: str, key: str, query: str, limit: int) -> bytes:
-        from whorl import web
-
-        route, body = network.route(url, self.agent.env), None
+    async def _ask(self, name: str, url: str, key: str, query: str, limit: int) -> bytes:
+        body = None
         headers = {"Accept": "application/json", "Content-Type": "application/json"}
         match name:
             case "brave":
@@ -93,6 +108,47 @@ class Web(Feature):
             case _:
                 site = url.rstrip("/").removesuffix("/search")
                 url = f"{site}/search?{urlencode({'q': query, 'format': 'json'})}"
-        proxies = {urlsplit(url).scheme: route.proxy} if route.proxy else {}
-        tls = network.trust(route.certificates) if url.startswith("https") else None
-        return web.request(url, headers, json.dumps(body).encode() if body else None, proxies, tls).body
+        answer, _, _ = await self._request(url, headers, json.dumps(body).encode() if body else None, None)
+        return answer
+
+    async def _request(
+        self, url: str, headers: dict[str, str], body: bytes | None, proxy: str | None
+    ) -> tuple[bytes, str, str | None]:
+        """Without `proxy`, the session's environment chooses one."""
+        from whorl import web
+
+        env = self.agent.env
+
+        def route(address: str) -> str | None:
+            if address != url:  # whose part from the cell has been checked, and whose rest is the user's
+                self._refuse_secrets(address, "The address to which the site redirects")
+            return proxy or network.route(address, env).proxy
+
+        def work() -> web.Page:
+            return web.request(url, headers, body, route, network.trust(network.certificates(env)))
+
+        page = await asyncio.get_running_loop().run_in_executor(_requests, work)
+        return page.body, page.kind, page.charset
+
+    async def _check_request(self, text: str) -> None:
+        if not all(feature.allows_network for feature in self.agent.features):
+            raise UsageError("The sandbox has no network. The user can lift that with `/allow network`.")
+        await self.agent.secrets.learn()
+        self._refuse_secrets(text, "The request")
+
+    def _refuse_secrets(self, text: str, subject: str) -> None:
+        secrets, bare_text = self.agent.secrets, _bare(unquote(text))
+        disguises = (form for secret in secrets.known for form in _disguises(secret))
+        if secrets.holds(text) or any(form in bare_text for form in disguises):
+            raise UsageError(f"{subject} holds a secret, so it was not sent.")
+
+
+def _disguises(secret: str) -> list[str]:
+    """The bare forms of a secret that the redactor does not look for: respelled, reversed, hex and base32."""
+    data = secret.encode()
+    forms = map(_bare, (secret, secret[::-1], data.hex(), base64.b32encode(data).decode()))
+    return [form for form in forms if len(form) >= _SHORTEST_DISGUISED]
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())

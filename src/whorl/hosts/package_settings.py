@@ -27,7 +27,9 @@ _USERS_FILES = (
     _File(ini, "$APPLICATION_SUPPORT/pip/pip.conf $PIP_CONFIG_FILE"),
     _File(toml, "/etc/uv/uv.toml $XDG_CONFIG_HOME/uv/uv.toml $UV_CONFIG_FILE"),
     _File(toml, "$XDG_CONFIG_HOME/pypoetry/config.toml $XDG_CONFIG_HOME/pdm/config.toml ~/.bunfig.toml"),
-    _File(lines, "/etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc ~/.npmrc ~/.yarnrc $XDG_CONFIG_HOME/pnpm/rc"),
+    _File(
+        lines, "/etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc ~/.npmrc ~/.yarnrc $XDG_CONFIG_HOME/pnpm/rc"
+    ),
     _File(lines, "$NPM_CONFIG_USERCONFIG $npm_config_userconfig $NPM_CONFIG_GLOBALCONFIG"),
     _File(yaml, "~/.yarnrc.yml ~/.gemrc ~/.bundle/config"),
     _File(toml, "$CARGO_HOME/config.toml $CARGO_HOME/config", r"(registries|registry|source|http)\."),
@@ -71,7 +73,7 @@ class Found(NamedTuple):
 
 
 def users_own(env: Mapping[str, str], project: Path, warn: Warn) -> Found:
-    """What the user's variables and files name. A file in the project does not count, since cells write there."""
+    """What the user's variables and files name. Files in the project are left out: cells write there."""
     pairs = [(name.lower(), value) for name, value in env.items() if _VARIABLES.fullmatch(name.lower())]
     is_home = Path(env.get("HOME", "/")).resolve().is_relative_to(project)
     for file in _USERS_FILES:

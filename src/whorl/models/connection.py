@@ -34,9 +34,7 @@ class Connection:
         if via and via.scheme.startswith("socks"):
             connection = cls(*await asyncio.open_connection(sock=await through_socks(via, target)))
         else:
-            connection = cls(
-                *await asyncio.open_connection(*place(via or target), happy_eyeballs_delay=0.25)
-            )
+            connection = cls(*await asyncio.open_connection(*place(via or target), happy_eyeballs_delay=0.25))
         try:
             if via and via.scheme == "https":
                 await connection._secure(via, tls)

@@ -1,4 +1,4 @@
-"""`webfetch()`. It runs in the kernel, so that the sandbox's network is its network."""
+"""`webfetch()`. The host makes the request, and the kernel turns the page into text."""
 
 import contextlib
 import re
@@ -15,11 +15,12 @@ from whorl.text import decode, sniff
 @checked
 def webfetch(url: str) -> Pending[str]:
     """`await webfetch(url)`: a page as Markdown, or any other text as it is. Keep it in a variable."""
-    future, reader = Future[str](), link.call("web.reader", {}).result()
+    future = Future[str]()
+    answer = link.call("web.fetch", {"url": url}, blocking=False)
 
     def work() -> None:
         try:
-            future.set_result(_fetch(reader.replace("{url}", url)))
+            future.set_result(_as_text(url, *answer.result()))
         except Exception as error:
             future.set_exception(error)
 
@@ -27,24 +28,19 @@ def webfetch(url: str) -> Pending[str]:
     return Pending("webfetch(...)", future)
 
 
-def _fetch(url: str) -> str:
-    from urllib.parse import quote
-
-    from whorl import web
-
-    page = web.request(quote(url.strip(), safe="%/:?#[]@!$&'()*+,;="), {})
-    if page.kind in ("text/html", "application/xhtml+xml"):
+def _as_text(url: str, body: bytes, kind: str, charset: str | None) -> str:
+    if kind in ("text/html", "application/xhtml+xml"):
         import bs4
         import markdownify
 
-        soup = bs4.BeautifulSoup(page.body, "html.parser", from_encoding=page.charset)
+        soup = bs4.BeautifulSoup(body, "html.parser", from_encoding=charset)
         for tag in soup(["script", "style", "noscript", "template", "svg"]):
             tag.decompose()
         return re.sub(
             r"\n{3,}", "\n\n", markdownify.MarkdownConverter(heading_style="atx").convert_soup(soup)
         ).strip()
-    if page.kind == "application/pdf" or sniff(page.body)[0] is None:
-        raise WhorlError(f"{url} is {page.kind}, and not text. Download it with curl.")
+    if kind == "application/pdf" or sniff(body)[0] is None:
+        raise WhorlError(f"{url} is {kind}, and not text. Download it with curl.")
     with contextlib.suppress(LookupError):
-        return page.body.decode(page.charset, "replace") if page.charset else decode(page.body)
-    return decode(page.body)
+        return body.decode(charset, "replace") if charset else decode(body)
+    return decode(body)

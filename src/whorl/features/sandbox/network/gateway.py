@@ -99,7 +99,9 @@ class Gateway:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return client
 
-    def _spawn(self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: object) -> asyncio.Task[None]:
+    def _spawn(
+        self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: object
+    ) -> asyncio.Task[None]:
         """Work on until the gateway closes. A connection that fails just ends."""
 
         async def run() -> None:

@@ -66,7 +66,12 @@ def _reached_by_ssh(alias: str, env: Mapping[str, str], jumps: int = _MOST_JUMPS
     command = ["ssh", "-G", *(["-F", config] if os.path.isfile(config) else []), "--", alias]
     try:
         output = subprocess.check_output(
-            command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env, cwd="/", timeout=_SSH_PATIENCE
+            command,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            cwd="/",
+            timeout=_SSH_PATIENCE,
         )
     except (OSError, subprocess.SubprocessError):
         return set()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whorl.features.sandbox.network.access import DNS_PORT, Access, Refused, Target
+from whorl.features.sandbox.network.routing import resolve
 from whorl.hosts import patterns
 from whorl.kernel.supervision.policy import Refusal
 
@@ -81,7 +82,7 @@ class Resolver:
         if query.kind not in _FAMILIES:
             return await _ask_name_server(query)
         try:
-            found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+            found = await resolve(name, 0)
         except socket.gaierror as error:
             return _reply(query, _FAILED if error.errno == socket.EAI_AGAIN else _NO_SUCH_NAME)
         records = []

@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import functools
 import socket
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -18,6 +20,9 @@ from whorl.models import connection, network
 _PATIENCE = 30
 _HEAD_START = 0.25
 """Seconds that one address has to answer before the next is tried too."""
+
+_lookups = ThreadPoolExecutor(16, "lookup")
+"""Not the event loop's own threads, which slow name servers would keep from writing logs."""
 
 
 class Routing:
@@ -52,7 +57,7 @@ class Routing:
         """Resolve the name once, and connect only to addresses that have been checked."""
         name = "localhost" if target.host.endswith(".localhost") else target.host
         usable, refused = [], None
-        for found in await _resolve(name, target.port):
+        for found in await resolve(name, target.port):
             try:
                 reached = Target(str(patterns.as_address(found[4][0])), target.port)
                 self.access.check_address(target.host, reached)
@@ -65,7 +70,7 @@ class Routing:
 
     async def open_proxy(self, proxy: SplitResult) -> socket.socket:
         """A socket on which to speak plain HTTP to one of the user's proxies."""
-        line = await _connect(await _resolve(*connection.place(proxy)))
+        line = await _connect(await resolve(*connection.place(proxy)))
         if proxy.scheme != "https":
             return line
         try:
@@ -98,8 +103,10 @@ def authorization(proxy: SplitResult) -> list[tuple[bytes, bytes]]:
     return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair.encode()))]
 
 
-async def _resolve(host: str, port: int) -> list[Any]:
-    return await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+async def resolve(host: str, port: int) -> list[Any]:
+    """What `getaddrinfo` gives for TCP."""
+    look_up = functools.partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    return await asyncio.get_running_loop().run_in_executor(_lookups, look_up)
 
 
 async def _connect(addresses: list[Any]) -> socket.socket:

@@ -39,7 +39,7 @@ async def join(client: socket.socket, server: socket.socket, target: Target, rou
 async def _read_greeting(client: socket.socket) -> tuple[bytes, set[str]]:
     """The start of a TLS or an HTTP conversation, and the hosts that it names."""
     waiting = await relay.peek(client)
-    greeting, hosts = b"", []
+    greeting, hosts = b"", list[str]()
     if waiting.startswith(_TLS_HANDSHAKE):
         greeting, hosts = await _read_hello(client)
     elif _HTTP_REQUEST.match(waiting):
