@@ -1,6 +1,6 @@
 """Whorl beside Codex CLI, pi and ipykernel, on one scripted model: every headline target, in one run."""
 
-from benchmarks import bench, daemon, prompts, recursion, streaming, turns
+from benchmarks import bench, daemon, download, prompts, recursion, streaming, turns
 
 bench.main(
     daemon.starts,
@@ -10,6 +10,7 @@ bench.main(
     daemon.at_rest,
     recursion.memory,
     streaming.status,
+    download.through_proxy,
     prompts.first_request,
     prompts.prefix_breaks,
     peers=("codex", "pi"),

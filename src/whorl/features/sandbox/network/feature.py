@@ -1,6 +1,7 @@
 """Holding a session's programs to the allow-list, and saying what they were refused."""
 
 import asyncio
+import contextlib
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from whorl.features.sandbox.grants import Allowances
 from whorl.features.sandbox.network import variables
 from whorl.features.sandbox.network.access import Access, describe
 from whorl.home import project_root
-from whorl.hosts import patterns
+from whorl.hosts import patterns, remotes
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.sandbox.abilities import abilities
@@ -44,6 +45,7 @@ class Network(Feature):
         """Another feature adds to the root's, to take part in connections."""
         self._root: Network = agent.root.feature(Network) if agent.parent else self
         self._from_settings = [patterns.parse(pattern) for pattern in agent.settings.allow_hosts]
+        self._own_remotes: list[str] | None = None
         self._listing: Listing | None = None
         self._gateway: Gateway | None = None
         self._following_aliases: asyncio.Task[None] | None = None
@@ -62,6 +64,7 @@ class Network(Feature):
         return has_network and not is_opened and abilities().confines
 
     def confine(self, start: Start) -> Start:
+        self._root._watch_remotes()  # whatever this session may reach, for the sake of later ones
         if not (self.is_in_force and start.confinement):
             return start
         gateway = self._root._open_gateway()
@@ -100,8 +103,9 @@ class Network(Feature):
         await stop(self._following_aliases)
         if self._gateway:
             await self._gateway.close()
-        if self._listing:
-            self._listing.close()
+        if self._own_remotes is not None:
+            with contextlib.suppress(OSError):  # the next session finishes the watch, as after a crash
+                remotes.end(self.agent.home, self.agent.log.header.id)
 
     def describe(self) -> str:
         """What is on the list, for the user."""
@@ -112,6 +116,13 @@ class Network(Feature):
         self._open_gateway()
         return self._listing.own_hosts if self._listing else set()
 
+    def _watch_remotes(self) -> list[str]:
+        """The user's own remotes, as they were before any program of the session's started."""
+        agent = self.agent
+        if self._own_remotes is None:
+            self._own_remotes = remotes.begin(agent.home, project_root(agent.cwd), agent.log.header.id)
+        return self._own_remotes
+
     def _open_gateway(self) -> "Gateway":
         # Imported here, so that a session which runs no cell does not wait for them.
         from whorl.features.sandbox.network.gateway import Gateway
@@ -120,7 +131,7 @@ class Network(Feature):
         agent = self.agent
         if self._listing is None:
             project = project_root(agent.cwd)
-            self._listing = Listing(agent.home, project, agent.log.header.id, agent.env, self._tell_user)
+            self._listing = Listing(agent.home, project, self._watch_remotes(), agent.env, self._tell_user)
             self._following_aliases = asyncio.create_task(self._listing.follow_ssh_aliases())
         if self._gateway is None:
             self._gateway = Gateway(self.access, agent.env, self._listing.proxies, self.interceptors)

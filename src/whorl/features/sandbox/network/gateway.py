@@ -77,6 +77,10 @@ class Gateway:
     def _listen(self, listener: socket.socket, serve: Serve) -> Any:
         """Serve each connection to the socket, and return its address."""
 
+        async def serve_one(client: socket.socket) -> None:
+            with client:
+                await serve(client)
+
         async def accept_all() -> None:
             while True:
                 try:
@@ -84,7 +88,7 @@ class Gateway:
                 except OSError:  # such as too many open files
                     await asyncio.sleep(_QUICK_FAILURE)
                 else:
-                    self._spawn(serve, client).add_done_callback(lambda _, line=client: line.close())  # type: ignore[misc]
+                    self._spawn(serve_one, client)
 
         self._sockets.enter_context(listener)
         listener.setblocking(False)
@@ -99,9 +103,7 @@ class Gateway:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return client
 
-    def _spawn(
-        self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: object
-    ) -> asyncio.Task[None]:
+    def _spawn(self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: object) -> None:
         """Work on until the gateway closes. A connection that fails just ends."""
 
         async def run() -> None:
@@ -111,7 +113,6 @@ class Gateway:
         task = asyncio.create_task(run())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        return task
 
     async def _serve_proxy(self, client: socket.socket) -> None:
         await Proxy(client, self._interceptors).serve_http(self._admit)
@@ -197,8 +198,7 @@ class Gateway:
 
     async def _stand_in_for(self, own_proxy: str, client: socket.socket) -> None:
         """Serve a program whose own settings name the user's proxy, through that proxy."""
-        env = {name: value for name, value in self._env.items() if not name.lower().endswith("_proxy")}
-        routing = Routing(self._access, env | {"all_proxy": own_proxy})
+        routing = Routing(self._access, {**self._env, "http_proxy": own_proxy, "https_proxy": own_proxy})
         proxy = Proxy(client, self._interceptors)
         if (await relay.peek(client)).startswith(b"\5"):
             await proxy.serve_socks(routing)

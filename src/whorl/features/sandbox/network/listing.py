@@ -22,19 +22,20 @@ _MOST_JUMPS = 3
 
 
 class Listing:
-    def __init__(self, home: Home, project: Path, session: str, env: Mapping[str, str], warn: Warn) -> None:
-        """Make it before any program of the session's starts, since those can change what it reads."""
-        self._home, self._session, self._env = home, session, env
+    def __init__(
+        self, home: Home, project: Path, own_remotes: list[str], env: Mapping[str, str], warn: Warn
+    ) -> None:
+        self._env = env
         own = package_settings.users_own(env, project, warn)
         from_variables = [value for name, value in env.items() if name.lower() in _PROXY_VARIABLES]
         self.proxies = _valid_proxies([*from_variables, *own.proxies])
         """The addresses of the user's own proxies."""
-        addresses = remotes.rewritten(remotes.begin(home, project, session), env)
+        addresses = remotes.rewritten(own_remotes, env)
         self._remotes = set(filter(None, map(remotes.remote_at, addresses)))
         claims = trust.seen(home, project)
         prefix = package_settings.claim("")
-        self._trusted = {key.removeprefix(prefix) for key in claims if key.startswith(prefix)}
-        self.own_hosts = own.hosts | self._trusted | {remote.host for remote in self._remotes}
+        trusted = {key.removeprefix(prefix) for key in claims if key.startswith(prefix)}
+        self.own_hosts = own.hosts | trusted | {remote.host for remote in self._remotes}
         """Those that come from the user's settings and remotes."""
         self._own_name = patterns.canonical(socket.gethostname()) or "localhost"
 
@@ -46,9 +47,6 @@ class Listing:
         """Add the hosts to which the user's SSH config leads the remotes."""
         for alias in {remote.host for remote in self._remotes if remote.is_ssh}:
             self.own_hosts |= await asyncio.to_thread(_reached_by_ssh, alias, self._env)
-
-    def close(self) -> None:
-        remotes.end(self._home, self._session)
 
 
 def _valid_proxies(values: Iterable[str]) -> list[str]:

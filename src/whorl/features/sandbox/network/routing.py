@@ -55,9 +55,8 @@ class Routing:
 
     async def open_directly(self, target: Target) -> socket.socket:
         """Resolve the name once, and connect only to addresses that have been checked."""
-        name = "localhost" if target.host.endswith(".localhost") else target.host
         usable, refused = [], None
-        for found in await resolve(name, target.port):
+        for found in await resolve(*target):
             try:
                 reached = Target(str(patterns.as_address(found[4][0])), target.port)
                 self.access.check_address(target.host, reached)
@@ -105,7 +104,8 @@ def authorization(proxy: SplitResult) -> list[tuple[bytes, bytes]]:
 
 async def resolve(host: str, port: int) -> list[Any]:
     """What `getaddrinfo` gives for TCP."""
-    look_up = functools.partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    name = "localhost" if host.endswith(".localhost") else host
+    look_up = functools.partial(socket.getaddrinfo, name, port, type=socket.SOCK_STREAM)
     return await asyncio.get_running_loop().run_in_executor(_lookups, look_up)
 
 
