@@ -11,6 +11,7 @@ from collections.abc import Callable
 def without(*calls: str) -> Callable[[], None]:
     """For `preexec_fn`: a system that refuses these calls, as a container's does."""
     numbers = {"unshare": {"x86_64": 272, "aarch64": 97}[platform.machine()], "landlock": 444}
+    numbers |= {"seccomp": {"x86_64": 317, "aarch64": 277}[platform.machine()], "pidfd_getfd": 438}
     steps = [(0x20, 0, 0, 0)]
     for name in calls:
         steps += [(0x15, 0, 1, numbers[name]), (0x06, 0, 0, 0x50000 | errno.EPERM)]

@@ -15,15 +15,13 @@ from testbed.private_network import NAME_SERVER, PrivateNetwork, ScratchInNetwor
 from testbed.proxy import Proxy
 from testbed.scratch import eventually, written
 from testbed.scripted import run
-from whorl.kernel.sandbox import seccomp
+from testbed.systems import without
 from whorl.kernel.sandbox.abilities import abilities
-from whorl.kernel.sandbox.system import call
 
 PRIVATE, OTHER, LINK_LOCAL = "10.1.0.1", "10.2.0.2", "169.254.7.7"
 PUBLIC = "192.88.99.7"
 """It counts as global, and belongs to nobody."""
 SECRET = "madeUpPg9Wd4Ny6Ck1"
-UNSHARE, BORROW_DESCRIPTOR, SECCOMP = seccomp.number_of(272, 97), 438, seccomp.number_of(317, 277)
 TOOLS = """
 import os, socket, ssl, struct, subprocess, urllib.request
 def get(url, direct=False, data=None):
@@ -91,15 +89,7 @@ def reaches(*hosts):
     return [f"both('http://{host}/')" for host in hosts]
 
 
-def without(*numbers):
-    def limit():
-        call("prctl", 38, 1, 0, 0, 0)
-        seccomp.install([seccomp.Rule(number, seccomp.fail_with(errno.EPERM)) for number in numbers])
-
-    return limit
-
-
-@pytest.mark.parametrize("lacking", [(), (UNSHARE, BORROW_DESCRIPTOR)], ids=["full", "as in Docker"])
+@pytest.mark.parametrize("lacking", [(), ("unshare", "pidfd_getfd")], ids=["full", "as in Docker"])
 def test_only_listed_hosts_are_reached_however_a_program_goes_about_it(whorl, network, proxy, lacking):
     whorl.limit, heard = without(*lacking), []
     whorl.env["SSL_CERT_FILE"] = str(proxy.authority)
@@ -229,7 +219,7 @@ def test_the_users_own_settings_and_remotes_count_and_what_a_cell_wrote_does_not
     meddle = """!echo registry=https://project.test/ > .npmrc
 !git remote add new https://added.test/x; git remote set-url --push origin ssh://changed.test/x"""
     deeds = reaches(*own, *others)
-    results = whorl.cells(meddle, tries(*deeds), flags=("--allow-write", ".git/config"))
+    results = whorl.cells(meddle, tries(*deeds))
     assert "added.test" in git("remote", "-v") and worked(results[1]) == reaches(*own)
     git("remote", "add", "later", "https://other.test/x")
     assert worked(whorl.cells(tries(*deeds, *reaches("other.test")))[0]) == reaches(*own, "other.test")
@@ -334,7 +324,7 @@ print(sum('holds a secret' in str(each) for each in await asyncio.gather(*calls,
 
 
 def test_without_supervision_the_proxy_still_serves_and_the_user_is_told(whorl, model, network):
-    whorl.limit = without(SECCOMP)
+    whorl.limit = without("seccomp")
     network.serve((PRIVATE, 22), lambda line, _: line.sendall(b"SSH-2.0-test\r\n") or line.close())
     deeds = ["get('http://good.test/')", "get('http://other.test/')"]
     model.script(run(tries(*deeds)), run('!eval "$GIT_SSH_COMMAND" -F /dev/null -v good.test 2>&1'), "done")

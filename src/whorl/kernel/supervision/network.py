@@ -17,6 +17,7 @@ import msgspec
 
 from whorl.kernel.sandbox.seccomp import ALLOW, NOTIFY, Rule, number_of
 from whorl.kernel.supervision import network_sockets as sockets
+from whorl.kernel.supervision.arguments import resolve
 from whorl.kernel.supervision.judge import Answer, Judge
 from whorl.kernel.supervision.listener import Paused, finish, release
 from whorl.kernel.supervision.network_questions import LONGEST, REFUSED, Question, Verdict
@@ -218,7 +219,7 @@ def _connect_locally(call: _Call) -> None:
     except PermissionError:  # the program has outlived Whorl, and this supervisor is not its ancestor
         address = b""
     path = address[2:].partition(b"\0")[0] if sockets.family_of(address) == socket.AF_UNIX else b""
-    if path and os.path.realpath(os.path.join(b"/proc/%d/cwd" % call.paused.pid, path)).endswith(_RESOLVERS):
+    if path and resolve(call.paused.pid, path, follows_last_link=True).endswith(_RESOLVERS):
         call.end(errno.ENOENT)
     else:
         call.go_on()

@@ -17,6 +17,9 @@ _LONGEST_HEAD = 1 << 16
 _PIPE_SIZE = 1 << 20
 _LARGE = 1 << 20
 """A stream gets a pipe only after this many bytes, since Linux limits the room in each user's pipes."""
+_ONE_RECORD = 1 << 14
+_GATHERING = 0.005
+"""The most seconds for which a bulk stream's bytes gather, since waking for each TLS record is dear."""
 
 _bridges: set[asyncio.Task[Any]] = set()
 
@@ -111,21 +114,32 @@ async def _splice(source: socket.socket, sink: socket.socket) -> None:
         with contextlib.suppress(OSError):
             fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         while True:
-            await _ready(source)
             try:
                 held = os.splice(source.fileno(), inlet, _PIPE_SIZE, flags=os.SPLICE_F_NONBLOCK)
             except BlockingIOError:
+                await _ready(source)
                 continue
             if not held:
                 return
+            is_bulk = held >= _ONE_RECORD
             while held:
                 try:
                     held -= os.splice(outlet, sink.fileno(), held, flags=os.SPLICE_F_NONBLOCK)
                 except BlockingIOError:
                     await _ready(sink, to_write=True)
+            await (_gather(source) if is_bulk else asyncio.sleep(0))
     finally:
         os.close(outlet)
         os.close(inlet)
+
+
+async def _gather(line: socket.socket) -> None:
+    """Wait a moment for enough bytes to fill the pipe."""
+    line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _PIPE_SIZE)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_GATHERING):
+            await _ready(line)
+    line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
 
 
 async def _ready(line: socket.socket, to_write: bool = False) -> None:
