@@ -53,7 +53,7 @@ class PrivateNetwork:
         self._sockets = [self._line]
         with theirs:
             command = ["unshare", "-Urnm", "sh", "-c", _SET_UP, "sh", str(folder), sys.executable]
-            self._holder = subprocess.Popen(command, stdin=theirs)
+            self._holder = subprocess.Popen(command, stdin=theirs.fileno())
         self.serve_datagrams((NAME_SERVER, 53), self._answer_query)
 
     def enter(self) -> None:

@@ -14,7 +14,7 @@ from whorl.text import inert
 def run(words: list[str], home: Home) -> int:
     parser = Parser(
         prog="whorl trust",
-        description="Let this project's settings loosen limits and name hosts, and its gates and servers run.",
+        description="Let this project loosen limits, name hosts, and run its gates and MCP servers.",
     )
     parser.add_argument("--revoke", action="store_true")
     options, root = parser.parse(words), project_root(Path.cwd())
