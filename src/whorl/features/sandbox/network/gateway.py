@@ -51,7 +51,7 @@ class Gateway:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._sockets = contextlib.ExitStack()
         self._token = secrets.token_hex(16)
-        port = self._listen(socket.create_server((_LOOPBACK, 0)), self._serve_proxy)[1]
+        port = self._listen(_loopback_listener(), self._serve_proxy)[1]
         # Passwords, since other sessions and other users can reach the port too.
         self.url = f"http://whorl:{self._token}@{_LOOPBACK}:{port}"
         """The proxy for the session's programs."""
@@ -223,7 +223,7 @@ class Gateway:
 
     async def _divert(self, supervisor: socket.socket) -> socket.socket:
         """Have the program's socket connected to this process instead, and return the other end."""
-        with socket.create_server((_LOOPBACK, 0)) as listener:
+        with _loopback_listener() as listener:
             listener.setblocking(False)
             _tell(supervisor, Verdict(port=listener.getsockname()[1]))
             async with asyncio.timeout(_PATIENCE):
@@ -233,6 +233,14 @@ class Gateway:
 def proxy_target(url: str) -> Target:
     """Where one of the user's proxies listens."""
     return Target(patterns.host_of(url) or "", connection.place(urlsplit(url))[1])
+
+
+def _loopback_listener() -> socket.socket:
+    listener = socket.create_server((_LOOPBACK, 0))
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # the system's choice may pace packets, which only costs time here
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+    return listener
 
 
 def _tell(supervisor: socket.socket, verdict: Verdict) -> None:
