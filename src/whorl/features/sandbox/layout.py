@@ -40,7 +40,10 @@ class Layout:
             self._workspace = grants.undoable
 
         may_write, git = grants.mode == "workspace", git_folder(self._workspace) or ""
-        self.variables, cache_folders = caches(root.env, str(root.home.packages)) if may_write else ({}, [])
+        read = [absolute(root, each) for each in grants.read]
+        self.variables, cache_folders = (
+            caches(root.env, str(root.home.packages), bool(grants.network), read) if may_write else ({}, [])
+        )
         own = [root.log.folder / "jobs", *([root.home.packages, worktrees(root)] if may_write else [])]
         for folder in (each for path in own for each in (path.parent, path)):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -59,7 +62,6 @@ class Layout:
         self._hide()
         self._guard(self._what_runs_unconfined())
         self._guard(self._what_git_runs())
-        read = [absolute(root, each) for each in grants.read]
         self._open(GUARD, (path for path in read if at(self.rules, self._real(path) or "/") == HIDE))
         self._open(WRITE, given)
         self._protected = [str(root.cwd / path) for each in root.features for path in each.protected_paths()]
@@ -102,6 +104,23 @@ class Layout:
             allowed=tuple(given),
             allowed_in_git=tuple(name.lower() for name in self._grants.git),
         )
+
+    @property
+    def seatbelt_options(self) -> dict[str, object]:
+        """The same policy as options of the hook, for macOS, which has no supervisor."""
+        policy = self.policy
+        named = [*policy.included, *(() if HOOKS in policy.allowed_in_git else policy.hooks)]
+        guarded = [path for path in named if at(self.rules, os.fsdecode(path)) == WRITE]
+        folders = [path for path in policy.repositories if path != policy.worktrees]
+        git_folders = [path for path in folders if os.path.isdir(path + b"/objects")]
+        git_folders = [path for path in git_folders if os.path.isfile(path + b"/HEAD")]
+        return {
+            "rules": dict.fromkeys(guarded, GUARD) | policy.rules,
+            "loopback_only": self._grants.network is not True,
+            "repositories": [path for path in folders if path not in git_folders],
+            "git_folders": git_folders,
+            "allowed_in_git": [HOOKS] if HOOKS in policy.allowed_in_git else [],
+        }
 
     def _services(self) -> Rules:
         return {self._future(path): HIDE for path in places.services(self._root.env)}
