@@ -329,7 +329,7 @@ def test_without_supervision_the_proxy_still_serves_and_the_user_is_told(whorl, 
     deeds = ["get('http://good.test/')", "get('http://other.test/')"]
     model.script(run(tries(*deeds)), run('!eval "$GIT_SSH_COMMAND" -F /dev/null -v good.test 2>&1'), "done")
     finished = whorl("-p", "--allow-host", "good.test", "go")
-    assert "binds only programs that follow proxy variables" in finished.stderr
+    assert "reach any host on the network" in finished.stderr
     reached, by_ssh = model.requests[-1].results
     assert worked(reached) == deeds[:1]
     assert "remote software version test" in by_ssh or not shutil.which("ssh")

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -28,10 +27,6 @@ if TYPE_CHECKING:
     from whorl.features.sandbox.network.proxy import Interceptor
 
 _MOST_SHOWN = 5
-_UNSUPERVISED = (
-    "This system cannot supervise cells' connections, so the network's allow-list binds only programs that "
-    "follow proxy variables. Others can reach any host."
-)
 
 
 class Network(Feature):
@@ -70,8 +65,6 @@ class Network(Feature):
         gateway = self._root._open_gateway()
         added = variables.for_proxy(gateway.url, self.agent.env, start.policy is not None)
         env = start.env | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
-        if start.policy is None and sys.platform == "linux":
-            self._tell_user(_UNSUPERVISED)
         return replace(start, env=env, policy=start.policy and replace(start.policy, network=gateway.policy))
 
     def web_proxy(self) -> str | None:
