@@ -1,6 +1,6 @@
 """Whorl beside Codex CLI, pi and ipykernel, on one scripted model: every headline target, in one run."""
 
-from benchmarks import bench, daemon, masking, prompts, recursion, streaming, turns
+from benchmarks import bench, daemon, download, masking, prompts, recursion, streaming, turns
 
 bench.main(
     daemon.starts,
@@ -11,6 +11,7 @@ bench.main(
     recursion.memory,
     streaming.status,
     masking.large_output,
+    download.through_proxy,
     prompts.first_request,
     prompts.prefix_breaks,
     peers=("codex", "pi"),

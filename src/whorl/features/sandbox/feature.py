@@ -15,7 +15,9 @@ from whorl.errors import UsageError, WhorlError
 from whorl.features.sandbox import denials, places, strength
 from whorl.features.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.features.sandbox.layout import Layout, absolute, secrets, worktrees
+from whorl.features.sandbox.network.feature import Network
 from whorl.features.sandbox.view import View
+from whorl.hosts import patterns
 from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.sandbox.abilities import abilities
@@ -180,6 +182,8 @@ class Sandbox(Feature):
             raise UsageError(_USAGE)
         if right == "env" and target not in root.env:
             raise UsageError(f"{target} is not set in the session's environment.")
+        if right == "host":
+            target = patterns.parse(target)
         if right == "git" and target != HOOKS and "." not in target.strip("."):
             raise UsageError(
                 "Say /allow git hooks, or name one of git's settings, as in /allow git alias.st."
@@ -197,6 +201,8 @@ class Sandbox(Feature):
         allowed = f"{right} {target}".strip()
         root.append(Allowed(right, target), Notice("sandbox", f"The user has allowed: {allowed}."))
         await root.log.sync()
+        if right == "host":
+            return f"Allowed: {allowed}."
         return f"Allowed: {allowed}. Kernels restart before their next cell: variables stay, and jobs end."
 
     def _without_undo(self) -> str | None:
@@ -264,10 +270,10 @@ class Sandbox(Feature):
         return any(_identity(path) not in (identity, None) for path, identity in self._guarded.items())
 
     async def _describe(self) -> str:
-        grants = self._grants
+        grants, network = self._grants, self.agent.feature(Network)
         rows = {
             "sandbox": await strength.describe(grants.mode),
-            "network": "on" if grants.network else "off",
+            "network": network.describe() if network.is_in_force else "on" if grants.network else "off",
             "also writable": ", ".join(grants.write),
             "also readable": ", ".join(grants.read),
             "also allowed in git": ", ".join(grants.git),
