@@ -1,0 +1,1 @@
+"""Where each tool keeps its credentials, and what cells are given in their place."""

@@ -1,0 +1,190 @@
+"""Git: asking the user's own credential helpers, outside the sandbox."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Iterable
+from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct
+
+from whorl.features.sandbox.credentials.credential import STAND_IN, Login, Origin, path_of
+from whorl.features.sandbox.credentials.survey import Survey
+from whorl.features.sandbox.credentials.tools.netrc_file import Netrc
+
+_SECONDS_TO_LIST = 5
+_SECONDS_FOR_A_HELPER = 120
+"""A keychain may wait for the user to agree."""
+_STAND_IN_HELPER = f"!f() {{ echo username=whorl; echo password={STAND_IN}; }}; f"
+
+
+class Setting(Struct, frozen=True):
+    name: str
+    value: str
+    is_users: bool
+    """It comes from the user's or the system's configuration, which no cell can write."""
+
+
+class Git:
+    """Git's configuration, as it applies in the project."""
+
+    def __init__(self, survey: Survey, netrc: Netrc, project: str) -> None:
+        self._survey, self._netrc = survey, netrc
+        self._origins: set[Origin] = set()
+        self._stores = (f"{survey.home}/.git-credentials", f"{survey.config_home()}/git/credentials")
+        for path in (f"{survey.home}/.gitconfig", f"{survey.config_home()}/git/config", *self._stores):
+            survey.watch(path)
+        self.settings = self.list_settings(project)
+
+    def list_settings(self, folder: str, *options: str) -> list[Setting]:
+        """Run `git config --list`, which starts no program whatever the repository says."""
+        command = ["git", "config", "--list", "--null", "--show-scope", "--show-origin", *options]
+        try:
+            listing = subprocess.run(
+                command,
+                cwd=folder,
+                env=self._survey.program_env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_SECONDS_TO_LIST,
+            ).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return []
+        words = os.fsdecode(listing).split("\0")
+        settings = []
+        for scope, origin, setting in zip(words[0::3], words[1::3], words[2::3], strict=False):
+            name, has_value, value = setting.partition("\n")
+            settings.append(Setting(name, value if has_value else "true", self._is_users(scope, origin)))
+        return settings
+
+    def add(self, url: str, requests: str) -> None:
+        """Record a credential for these requests, if the user has a way to sign in to a repository."""
+        origin = Origin.of(url)
+        if origin is None:
+            return
+        login, settings = self._netrc.login_for(url), self._helper_settings()
+        if login or any(name.endswith(".helper") and value for name, value in settings):
+            self._survey.add(url, requests, login or _Helpers(self._survey, settings, url).ask)
+            self._origins.add(origin)
+            self._read_tls_settings(origin)
+
+    def configure_cells(self) -> None:
+        """Give cells' git a helper that answers with the stand-in, for the servers that have a credential.
+
+        It replaces the user's helpers there, which would otherwise save the stand-in as the password.
+        """
+        survey = self._survey
+        if not self._origins:
+            return
+        shown = filter(survey.is_shown, self._stores)
+        helpers = [f'!f() {{ test "$1" = get && git credential-store --file {shlex.quote(path)} get; }}; f' for path in shown]
+        lines = []
+        for origin in sorted(self._origins, key=lambda origin: origin.url):
+            lines.append(f'[credential "{origin.url}"]')
+            lines += [f"helper = {_quoted(helper)}" for helper in ("", *helpers, _STAND_IN_HELPER)]
+            if origin.scheme == "https":
+                lines += [f'[http "{origin.url}"]', f"sslCAInfo = {_quoted(survey.bundle_path)}"]
+        survey.git_config = "\n".join(lines) + "\n"
+
+    def _is_users(self, scope: str, origin: str) -> bool:
+        if scope in ("local", "worktree"):
+            return False
+        if not origin.startswith("file:"):
+            return True
+        path = origin.removeprefix("file:")
+        self._survey.watch(path)
+        return os.path.isabs(path) and not self._survey.is_writable(path)
+
+    def _helper_settings(self) -> list[tuple[str, str]]:
+        """Git's own store is always asked last, since a repository's config may be all that names it."""
+        settings = [(s.name, s.value) for s in self.settings if s.is_users and s.name.startswith("credential.")]
+        if any(map(os.path.exists, self._stores)):
+            settings.append(("credential.helper", "store"))
+        return settings
+
+    def _read_tls_settings(self, origin: Origin) -> None:
+        survey = self._survey
+        chosen = {}
+        for setting in self.settings:
+            section, _, name = setting.name.rpartition(".")
+            applies = section == "http" or Origin.of(section.removeprefix("http.")) == origin
+            if setting.is_users and section.startswith("http") and applies:
+                chosen[name] = setting.value
+        survey.trust(chosen.get("sslcainfo"))
+        if "GIT_SSL_NO_VERIFY" in survey.env or chosen.get("sslverify", "").lower() in ("false", "no", "off", "0"):
+            survey.unverified.add(origin.host)
+        if certificate := survey.env.get("GIT_SSL_CERT") or chosen.get("sslcert"):
+            key = survey.env.get("GIT_SSL_KEY") or chosen.get("sslkey")
+            survey.client_certificates[origin.host] = (survey.expand(certificate), key and survey.expand(key))
+
+
+class _Helpers:
+    """The user's credential helpers, run with no configuration but the given settings."""
+
+    def __init__(self, survey: Survey, settings: list[tuple[str, str]], url: str) -> None:
+        self._url = url
+        self._env = survey.program_env | {
+            "GIT_DIR": os.devnull,
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_TERMINAL_PROMPT": "0",
+            "GIT_ASKPASS": "",
+            "GCM_INTERACTIVE": "never",
+        }
+        self._env |= config_variables(settings)
+
+    async def ask(self) -> Login | None:
+        answer = await self._fill()
+        fields = dict(line.split("=", 1) for line in os.fsdecode(answer).split("\n") if "=" in line)
+        return Login.basic(fields.get("username", ""), fields["password"]) if "password" in fields else None
+
+    def _question(self) -> bytes:
+        parts = urlsplit(self._url)
+        fields = {
+            "protocol": parts.scheme,
+            "host": parts.netloc.rpartition("@")[2],
+            "path": path_of(self._url).lstrip("/"),
+            "username": unquote(parts.username or ""),
+        }
+        return os.fsencode("".join(f"{name}={value}\n" for name, value in fields.items() if value and value.isprintable()))
+
+    async def _fill(self) -> bytes:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *("git", "credential", "fill"),
+                cwd="/",
+                env=self._env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError:
+            return b""
+        try:
+            answer, _ = await asyncio.wait_for(process.communicate(self._question()), _SECONDS_FOR_A_HELPER)
+        except TimeoutError:
+            return b""
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        return answer
+
+
+def config_variables(settings: Iterable[tuple[str, str]], first: int = 0) -> dict[str, str]:
+    """Return the variables that give git these settings, after `first` others."""
+    variables = {"GIT_CONFIG_COUNT": str(first)}
+    for number, (name, value) in enumerate(settings, first):
+        variables[f"GIT_CONFIG_KEY_{number}"] = name
+        variables[f"GIT_CONFIG_VALUE_{number}"] = value
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)
+    return variables
+
+
+def _quoted(value: str) -> str:
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'
