@@ -22,11 +22,13 @@ from whorl.features.learning.prompting import Prompting
 from whorl.features.learning.refining import Refining
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.smuggling import Smuggling
+from whorl.features.masking.feature import Masking
 from whorl.features.mcp.feature import Mcp
 from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
 from whorl.features.retries import Retries
 from whorl.features.sandbox.feature import Sandbox
+from whorl.features.sandbox.network.feature import Network
 from whorl.features.sandbox.tampering import Tampering
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
@@ -50,6 +52,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Inbox,
     Continuation,  # after the inbox, because the user's words take the place of an order to go on
     Repeats,
+    Masking,
     Rules,
     Refining,  # before goals and gates, so that a pass is within the budgets of the run that caused it
     Goals,  # at rest: after all input, and before the gates, which run only when the agent would stop
@@ -59,6 +62,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Prompting,  # after all that find violations
     Smuggling,
     Sandbox,  # before all that prepare a kernel, since it may replace that kernel
+    Network,  # after the sandbox, whose policy it adds to
     Tampering,
     Skills,  # before snapshots, whose variables may hold a skill
     Inheritance,  # before snapshots, which restore what it puts in place

@@ -25,10 +25,20 @@ class FilePolicy(Struct, frozen=True):
     """`hooks`, and the names of settings."""
 
 
+class NetworkPolicy(Struct, frozen=True):
+    gateway: bytes
+    """The Unix socket at which the host answers questions about addresses."""
+    gateway_pid: int
+    token: str
+    closed_ports: tuple[int, ...] = ()
+    """The ports about which the host must be asked even on loopback."""
+
+
 class Policy(Struct, frozen=True):
     reports: bytes = b""
     """The file to which refusals are appended."""
     files: FilePolicy | None = None
+    network: NetworkPolicy | None = None
 
 
 class Refusal(Struct, frozen=True):
