@@ -13,8 +13,6 @@ from whorl.features.sandbox.network.access import Refused, Target
 from whorl.features.sandbox.network.routing import Routing, authorization
 from whorl.hosts import patterns
 
-Headers = list[tuple[bytes, bytes]]
-
 _FOR_ONE_HOP = (b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"upgrade")
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _SOCKS, _SOCKS_CONNECT = 5, 1
@@ -27,7 +25,7 @@ class Interceptor:
     """Takes part in the connections to some hosts. It is asked only about hosts that are allowed."""
 
     async def claims(self, target: Target) -> bool:
-        """Whether `serve` is to have a tunnel to this target."""
+        """Whether it is to have the tunnels and the plain HTTP requests for this target."""
         return False
 
     async def serve(self, client: socket.socket, target: Target, routing: Routing) -> None:
@@ -36,9 +34,8 @@ class Interceptor:
         The socket is non-blocking, and is closed afterwards. This may raise `OSError`.
         """
 
-    async def amend(self, target: Target, method: bytes, path: bytes, headers: Headers) -> Headers:
-        """The headers with which a plain HTTP request is to go on. This may raise `OSError`."""
-        return headers
+    async def forward(self, client: socket.socket, head: bytes, target: Target, routing: Routing) -> None:
+        """Answer one plain HTTP request, of which only the head has been read. This may raise `OSError`."""
 
 
 class Proxy:
@@ -53,7 +50,8 @@ class Proxy:
     async def serve_http(self, admit: Callable[[bytes], Routing | None]) -> None:
         """`admit` gives the routing for a `Proxy-Authorization` header, or None to turn the client away."""
         try:
-            self._http.receive_data(await relay.read_head(self._client))
+            head = await relay.read_head(self._client)
+            self._http.receive_data(head)
             request = self._http.next_event()
             if not isinstance(request, h11.Request):
                 raise ValueError("it is empty")
@@ -63,7 +61,7 @@ class Proxy:
             elif request.method == b"CONNECT":
                 await self._tunnel(_target(f"//{request.target.decode()}", 443), routing, _ESTABLISHED)
             else:
-                await self._forward(request, routing)
+                await self._forward(request, head, routing)
         except Refused as error:
             await self._fail(403, str(error))
         except OSError as error:
@@ -104,7 +102,7 @@ class Proxy:
             await self._answer(established)
             await tunnels.join(self._client, server, target, routing)
 
-    async def _forward(self, request: h11.Request, routing: Routing) -> None:
+    async def _forward(self, request: h11.Request, as_read: bytes, routing: Routing) -> None:
         """Pass on one request and no more, since the next could be for another host."""
         url = request.target.decode()
         parts = urlsplit(url)
@@ -112,12 +110,15 @@ class Proxy:
             raise ValueError("it needs a whole http:// address, or CONNECT")
         target = _target(url, 80)
         routing.access.check_host(target.host, routing.any_public)
+        for interceptor in self._interceptors_for(routing):
+            if await interceptor.claims(target):
+                self._has_answered = True
+                await interceptor.forward(self._client, as_read, target, routing)
+                return
         authority = str(target).removesuffix(":80").encode()
         path = b"/" + url.partition(parts.netloc)[2].removeprefix("/").encode()
         dropped = (b"host", *_FOR_ONE_HOP)
         headers = [field for field in request.headers.raw_items() if field[0].lower() not in dropped]
-        for interceptor in self._interceptors_for(routing):
-            headers = await interceptor.amend(target, request.method, path, headers)
         headers = [(b"Host", authority), *headers, (b"Connection", b"close")]
         proxy = routing.proxy_for(target, "http")
         if proxy and proxy.scheme.startswith("http"):
