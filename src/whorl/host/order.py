@@ -27,6 +27,7 @@ from whorl.features.mcp.feature import Mcp
 from whorl.features.queries import Queries
 from whorl.features.repeats import Repeats
 from whorl.features.retries import Retries
+from whorl.features.sandbox.credentials.feature import Credentials
 from whorl.features.sandbox.feature import Sandbox
 from whorl.features.sandbox.network.feature import Network
 from whorl.features.sandbox.tampering import Tampering
@@ -63,6 +64,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Smuggling,
     Sandbox,  # before all that prepare a kernel, since it may replace that kernel
     Network,  # after the sandbox, whose policy it adds to
+    Credentials,  # after the network, whose variables it adjusts; it too may replace the kernel
     Tampering,
     Skills,  # before snapshots, whose variables may hold a skill
     Inheritance,  # before snapshots, which restore what it puts in place

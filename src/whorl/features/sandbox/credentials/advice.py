@@ -2,31 +2,50 @@
 
 import os
 import re
+import ssl
 from collections.abc import Callable
+from urllib.parse import quote
 
 from whorl.features.sandbox.credentials import ssh_agent
-from whorl.features.sandbox.credentials.credential import Origin
+from whorl.features.sandbox.credentials.credential import Credential, Origin
 from whorl.features.sandbox.credentials.survey import Survey
 from whorl.features.sandbox.credentials.tools import cargo
 from whorl.models.network import public
 
 # What a tool says without its store, the right that it needs, and the store.
 _STORES = (
-    (r"Missing '[\w.-]+' section from \S*\.pypirc|Credential not found for|Enter your API token", "read", ".pypirc"),
+    (
+        r"Missing '[\w.-]+' section from \S*\.pypirc|Credential not found for|Enter your API token",
+        "read",
+        ".pypirc",
+    ),
     (r"ENEEDAUTH|ERR_PNPM_\w*(?:PUBLISH|AUTH)", "read", ".npmrc"),
     (r"YN0041|YN0033", "read", ".yarnrc.yml"),
     (r"no token found.*cargo login", "read", ".cargo/credentials.toml"),
-    (r"no basic auth credentials|pull access denied|access to the resource is denied", "read", ".docker/config.json"),
+    (
+        r"no basic auth credentials|pull access denied|access to the resource is denied",
+        "read",
+        ".docker/config.json",
+    ),
     (r"Unable to locate credentials|config profile \(.*\) could not be found", "read", ".aws"),
-    (r"gcloud auth (?:application-default )?login|default credentials were not found", "write", ".config/gcloud"),
+    (
+        r"gcloud auth (?:application-default )?login|default credentials were not found",
+        "write",
+        ".config/gcloud",
+    ),
     (r"run 'az login'", "write", ".azure"),
-    (r"connection to the server localhost:8080 was refused|no configuration has been provided", "read", ".kube"),
+    (
+        r"connection to the server localhost:8080 was refused|no configuration has been provided",
+        "read",
+        ".kube",
+    ),
     (r"gh auth login", "read", ".config/gh"),
     (r"glab auth login", "read", ".config/glab-cli"),
     (r"fe_sendauth: no password supplied", "read", ".pgpass"),
     (r"Access denied for user .*\(using password: NO\)", "read", ".my.cnf"),
 )
 _GIT = re.compile(r"could not read (?:Username|Password) for '(https?://[^'\s]+)'")
+_END_OF_REPOSITORY = re.compile(r"/(?:info/refs|info/lfs/.*|git-upload-pack|git-receive-pack)$")
 _CARGO = re.compile(r"no token found for `([\w-]+)`")
 _SSH = re.compile(r"Permission denied \(publickey")
 _SSH_KEY = re.compile(r"""(?:no such identity: |Load key "|Identity file )(/[^\s:"]+)""")
@@ -42,6 +61,31 @@ def for_store(path: str, right: str = "read") -> str:
         f"The sandbox hides the credentials in {path}. The user can lift that with `/allow {right} {path}`, "
         f"or with --allow-{right}."
     )
+
+
+def for_certificate(origin: Origin, error: ssl.SSLError) -> str:
+    cause = error.verify_message if isinstance(error, ssl.SSLCertVerificationError) else error.reason
+    return (
+        f"The sandbox did not sign in to {origin.url}, since it could not verify that server: {cause}. "
+        "If its authority is a private one, the user can name it in SSL_CERT_FILE and start Whorl again."
+    )
+
+
+def for_request(
+    origin: Origin, request: str, credentials: list[Credential], is_gits: bool, has_stand_in: bool
+) -> str | None:
+    """Explain a request that a server refused, and that none of its `credentials` covers."""
+    method, _, target = request.partition(" ")
+    path = quote(target.partition("?")[0], safe="/@+~")
+    if is_gits:
+        return for_address(origin.url + _END_OF_REPOSITORY.sub("", path)) if has_stand_in else None
+    stores = [credential.store for credential in credentials if credential.store]
+    if has_stand_in and stores:
+        return for_store(stores[0])
+    is_from_netrc = any(credential.origin.port is None for credential in credentials)
+    if is_from_netrc and method in ("GET", "HEAD") and not _END_OF_REPOSITORY.search(path):
+        return for_address(origin.url + path.rstrip("/").rpartition("/")[0])
+    return None
 
 
 def for_output(output: str, survey: Survey, project: str, remotes: Callable[[], list[str]]) -> str | None:

@@ -82,6 +82,8 @@ class Credential(Struct, frozen=True):
     requests: str
     """A pattern from `scopes`."""
     login: Login | Lookup
+    store: str = ""
+    """The file that it is from, if cells have a stand-in for it."""
 
     def covers(self, request: str) -> bool:
         """Tell whether it may be added to a request, as `scopes.describe` gives it."""

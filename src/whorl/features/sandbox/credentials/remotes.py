@@ -1,19 +1,16 @@
-"""The project's remotes and submodules, as they were when the session began."""
+"""The project's remotes and submodules that are the user's own, and not a cell's."""
 
 import os
 import re
-from pathlib import Path
+from collections.abc import Collection
 from urllib.parse import urljoin
 
-import msgspec
 from msgspec import Struct
 
-from whorl import files
-from whorl.features.sandbox.credentials.credential import Origin
+from whorl.features.sandbox.credentials.credential import Origin, path_of
 from whorl.features.sandbox.credentials.tools.git import Git, Setting
-from whorl.models.network import public
 
-_REMOTE = re.compile(r"remote\..+\.(?:url|pushurl|lfsurl|lfspushurl)|lfs\.(?:url|pushurl)")
+_REMOTE = re.compile(r"remote\..+\.(?:url|pushurl|lfsurl)|lfs\.(?:url|pushurl)")
 _SUBMODULE = re.compile(r"submodule\..+\.url")
 _REWRITE = re.compile(r"url\.(.+)\.(insteadof|pushinsteadof)")
 
@@ -25,44 +22,52 @@ class Remotes(Struct, frozen=True):
     submodules: list[str] = []
 
     @classmethod
-    def now(cls, git: Git, project: str) -> "Remotes":
-        settings = git.settings
-        own = [setting.value for setting in settings if _REMOTE.fullmatch(setting.name)]
-        listed = list(settings)
+    def find(cls, git: Git, project: str, trusted: Collection[str]) -> "Remotes":
+        """`trusted` are the addresses in the repository's config that no cell has written."""
+        if not trusted:
+            return cls()
+        rules = [setting for setting in git.settings if setting.is_users or _base_of(setting) in trusted]
+        settings = [setting for setting in git.settings if setting.value in trusted]
+        own = _addresses(_values(settings, _REMOTE), rules)
+        submodules = _addresses(_values(settings, _SUBMODULE), rules)
         if os.path.isfile(f"{project}/.gitmodules"):
-            listed += git.list_settings(project, "--file", ".gitmodules")
-        submodules = [setting.value for setting in listed if _SUBMODULE.fullmatch(setting.name)]
-        own = _addresses(own, settings)
-        relative = [urljoin(f"{url}/", path) for url in own for path in submodules if path.startswith(".")]
-        return cls(own, _addresses(submodules + relative, settings))
-
-    def that_were_there_first(self, record: Path) -> "Remotes":
-        """Leave out those that have appeared since the record was made, which a cell may have added."""
-        try:
-            first = msgspec.json.decode(record.read_bytes(), type=Remotes)
-        except FileNotFoundError:
-            first = Remotes([public(url) for url in self.own], [public(url) for url in self.submodules])
-            files.replace(record, msgspec.json.encode(first), durable=False)
-        except msgspec.DecodeError:
-            first = Remotes()
-        own = [url for url in self.own if public(url) in first.own]
-        return Remotes(own, [url for url in self.submodules if public(url) in first.submodules])
+            listed = _values(git.list_settings("--file", ".gitmodules"), _SUBMODULE)
+            listed += [urljoin(f"{url}/", path) for url in own for path in listed if path.startswith(".")]
+            # A cell can write this file, so it opens only repositories that have the same owner as a remote.
+            submodules += [url for url in _addresses(listed, rules) if _owner(url) in map(_owner, own)]
+        return cls(own, submodules)
 
 
-def _addresses(urls: list[str], settings: list[Setting]) -> list[str]:
+def present(git: Git) -> list[str]:
+    """Return the addresses of all the remotes that the project has now, whoever added them."""
+    settings = git.list_settings()
+    return _addresses(_values(settings, _REMOTE), settings)
+
+
+def _values(settings: list[Setting], names: re.Pattern[str]) -> list[str]:
+    return [setting.value for setting in settings if names.fullmatch(setting.name)]
+
+
+def _owner(url: str) -> tuple[Origin | None, str]:
+    return Origin.of(url), path_of(url).rpartition("/")[0]
+
+
+def _addresses(urls: list[str], rules: list[Setting]) -> list[str]:
     """Return where git fetches from and pushes to for these addresses, after `url.*.insteadOf`."""
-    rewritten = (_rewritten(url, settings, kind) for url in urls for kind in ("insteadof", "pushinsteadof"))
+    rewritten = (_rewritten(url, rules, kind) for url in urls for kind in ("insteadof", "pushinsteadof"))
     addresses = (url.rstrip("/").removesuffix("/info/lfs") for url in rewritten)
     return list(dict.fromkeys(filter(Origin.of, addresses)))
 
 
-def _rewritten(url: str, settings: list[Setting], kind: str) -> str:
-    replacements = {}
-    for setting in settings:
-        rule = _REWRITE.fullmatch(setting.name)
-        if rule and rule[2] == kind and url.startswith(setting.value):
-            replacements[setting.value] = rule[1]
-    if not replacements:
+def _base_of(setting: Setting, kind: str | None = None) -> str | None:
+    """Return what a rule for rewriting addresses puts in, or None if the setting is no such rule."""
+    rule = _REWRITE.fullmatch(setting.name)
+    return rule[1] if rule and kind in (None, rule[2]) else None
+
+
+def _rewritten(url: str, rules: list[Setting], kind: str) -> str:
+    matching = [rule for rule in rules if _base_of(rule, kind) and url.startswith(rule.value)]
+    if not matching:
         return url
-    longest = max(replacements, key=len)
-    return replacements[longest] + url.removeprefix(longest)
+    longest = max(matching, key=lambda rule: len(rule.value))
+    return f"{_base_of(longest)}{url.removeprefix(longest.value)}"

@@ -10,12 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from whorl.errors import UsageError
-from whorl.secrets.files import read_small
+from whorl.secrets.named_files import read_small
 
 _SOCKET = "ssh-agent"
 _LONGEST_SOCKET_PATH = 100
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
-# The agent ends when the host's end of the pipe closes, however the host ends. `-P` forbids it to load libraries.
+# The agent ends when the host's end of the pipe closes, however the host ends.
+# `-P` forbids it to load a library that a cell names.
 _SCRIPT = f"ssh-agent -D -P '!*' -a {_SOCKET} </dev/null & exec >&-; read _; kill $!; wait"
 
 
@@ -25,6 +26,7 @@ class SshAgent:
         self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
         self._keys: set[str] = set()
+        self._loading = asyncio.Lock()
         self._shortcut: str | None = None
 
     @property
@@ -38,10 +40,14 @@ class SshAgent:
             os.symlink(path, f"{self._shortcut}/{_SOCKET}")
         return f"{self._shortcut}/{_SOCKET}"
 
-    def add(self, key: str, env: Mapping[str, str]) -> None:
-        """Load a key, starting the agent if need be. This blocks, and raises `UsageError` if it fails."""
-        if key in self._keys:
-            return
+    async def add(self, key: str, env: Mapping[str, str]) -> None:
+        """Load a key, starting the agent if need be. Raises `UsageError`."""
+        async with self._loading:
+            if key not in self._keys:
+                await asyncio.to_thread(self._load, key, env)
+                self._keys.add(key)
+
+    def _load(self, key: str, env: Mapping[str, str]) -> None:
         if not (shutil.which("ssh-agent", path=env["PATH"]) and shutil.which("ssh-add", path=env["PATH"])):
             raise UsageError("ssh-agent is not installed. It comes with OpenSSH's client.")
         if self._process is None:
@@ -59,7 +65,6 @@ class SshAgent:
                 f"ssh-add cannot load {key}. If it has a passphrase, add it to an ssh-agent of your own, "
                 "and start Whorl where SSH_AUTH_SOCK is set."
             )
-        self._keys.add(key)
 
     async def close(self) -> None:
         if self._process:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from whorl.features.sandbox.credentials.credential import Credential, Login, Lookup, Origin, path_of
-from whorl.secrets.files import read_small
+from whorl.secrets.named_files import read_small
 from whorl.text import decode
 
 T = TypeVar("T")
@@ -30,12 +30,14 @@ class Survey:
         self.env, self.home, self.folder = env, env.get("HOME", ""), folder
         self.is_writable, self.is_shown = is_writable, is_shown
         self.credentials: list[Credential] = []
+        self.git_credentials: list[Credential] = []
+        """Those for git alone, which has a proxy of its own so that other programs' TLS is left whole."""
+        self.git_proxies: dict[Origin, str] = {}
+        """The user's own, from git's settings."""
         self.variables: dict[str, str] = {}
         """For cells' environment."""
         self.files: dict[str, str] = {}
         """The text of each file to be written in `folder`, by name."""
-        self.git_config = ""
-        """Settings for cells' git."""
         self.authorities: list[str] = []
         """The certificates, as PEM, that the user's tools are set to trust."""
         self.unverified: set[str] = set()
@@ -58,8 +60,8 @@ class Survey:
     @functools.cached_property
     def program_env(self) -> dict[str, str]:
         """The environment for programs that the host runs. No cell can put a program on its PATH."""
-        folders = self.env.get("PATH", os.defpath).split(os.pathsep)
-        safe = [folder for folder in folders if os.path.isabs(folder) and not self.is_writable(folder)]
+        folders = filter(os.path.isabs, self.env.get("PATH", os.defpath).split(os.pathsep))
+        safe = [os.path.realpath(folder) for folder in folders if not self.is_writable(folder)]
         return {**self.env, "PATH": os.pathsep.join(safe) or os.defpath}
 
     def config_home(self) -> str:
@@ -97,11 +99,11 @@ class Survey:
     def report_malformed(self, path: str, cause: str) -> None:
         self.problems.append(f"Cells cannot sign in with {path}, which is malformed: {cause}.")
 
-    def add(self, url: str, requests: str, login: Login | Lookup | None) -> None:
+    def add(self, url: str, requests: str, login: Login | Lookup | None, store: str = "") -> None:
         """Record a credential for a server and path, unless the address or the login is missing."""
         origin = Origin.of(url)
         if origin and login:
-            self.credentials.append(Credential(origin, path_of(url), requests, login))
+            self.credentials.append(Credential(origin, path_of(url), requests, login, store))
 
     def give_file(self, name: str, text: str) -> str:
         """Have a file written for cells, and return its path."""

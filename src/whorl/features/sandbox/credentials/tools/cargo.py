@@ -9,7 +9,7 @@ from whorl.features.sandbox.credentials import scopes
 from whorl.features.sandbox.credentials.credential import STAND_IN, Login, Origin, path_of
 from whorl.features.sandbox.credentials.survey import Survey
 from whorl.features.sandbox.credentials.tools.git import Git
-from whorl.secrets.files import read_small
+from whorl.secrets.named_files import read_small
 from whorl.text import decode
 
 _CRATES = scopes.downloads(r"(?:/[\w-]+/\d[^/?]*/download|\.crate)")
@@ -31,7 +31,10 @@ class _Settings(Struct):
 
 def find(survey: Survey, git: Git, project: str, allowed: Collection[str]) -> None:
     """A cell can change the project's settings, so an index that they name counts only if it is `allowed`."""
-    settings, tokens = _read(survey, "config"), _read(survey, "credentials")
+    folder = survey.env.get("CARGO_HOME") or f"{survey.home}/.cargo"
+    config, store = _file(folder, "config"), _file(folder, "credentials")
+    settings = survey.parse_toml(config, survey.read(config), _Settings)
+    tokens = survey.parse_toml(store, survey.read_store(store), _Settings)
     survey.trust(settings.http.cainfo)
     indexes = project_indexes(survey, project) if allowed else {}
     indexes = {name: index for name, index in indexes.items() if address_of(index) in allowed}
@@ -46,10 +49,12 @@ def find(survey: Survey, git: Git, project: str, allowed: Collection[str]) -> No
             requests = scopes.any_of(scopes.reads_under(path_of(url)), _CRATES)
         else:
             requests = _CRATES
-            git.add(url, scopes.git_fetches(scopes.repository(path_of(url))))
+            fetches = scopes.git_fetches(scopes.repository(path_of(url)))
+            git.add(url, fetches)
+            survey.add(url, fetches, git.login_for(url))  # for the git that is built into Cargo
         token = tokens.registries.get(name, _Registry()).token
         if token and f"{prefix}_TOKEN" not in survey.env:
-            survey.add(url, requests, Login.token(token, scheme=""))
+            survey.add(url, requests, Login.token(token, scheme=""), store)
             survey.variables[f"{prefix}_TOKEN"] = STAND_IN  # without a token, Cargo would not even ask
 
 
@@ -62,12 +67,6 @@ def project_indexes(survey: Survey, project: str) -> dict[str, str]:
 
 def address_of(index: str) -> str:
     return index.removeprefix("sparse+").rstrip("/")
-
-
-def _read(survey: Survey, name: str) -> _Settings:
-    path = _file(survey.env.get("CARGO_HOME") or f"{survey.home}/.cargo", name)
-    text = survey.read_store(path) if name == "credentials" else survey.read(path)
-    return survey.parse_toml(path, text, _Settings)
 
 
 def _file(folder: str, name: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import shlex
 import signal
@@ -11,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from whorl.features.sandbox.credentials.credential import STAND_IN, Login, Origin, path_of
+from whorl.features.sandbox.credentials.credential import STAND_IN, Credential, Login, Lookup, Origin, path_of
 from whorl.features.sandbox.credentials.survey import Survey
 from whorl.features.sandbox.credentials.tools.netrc_file import Netrc
 
@@ -32,20 +33,22 @@ class Git:
     """Git's configuration, as it applies in the project."""
 
     def __init__(self, survey: Survey, netrc: Netrc, project: str) -> None:
-        self._survey, self._netrc = survey, netrc
-        self._origins: set[Origin] = set()
+        self._survey, self._netrc, self._project = survey, netrc, project
         self._stores = (f"{survey.home}/.git-credentials", f"{survey.config_home()}/git/credentials")
         for path in (f"{survey.home}/.gitconfig", f"{survey.config_home()}/git/config", *self._stores):
             survey.watch(path)
-        self.settings = self.list_settings(project)
 
-    def list_settings(self, folder: str, *options: str) -> list[Setting]:
+    @functools.cached_property
+    def settings(self) -> list[Setting]:
+        return self.list_settings()
+
+    def list_settings(self, *options: str) -> list[Setting]:
         """Run `git config --list`, which starts no program whatever the repository says."""
         command = ["git", "config", "--list", "--null", "--show-scope", "--show-origin", *options]
         try:
             listing = subprocess.run(
                 command,
-                cwd=folder,
+                cwd=self._project,
                 env=self._survey.program_env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -61,33 +64,40 @@ class Git:
         return settings
 
     def add(self, url: str, requests: str) -> None:
-        """Record a credential for these requests, if the user has a way to sign in to a repository."""
-        origin = Origin.of(url)
-        if origin is None:
-            return
-        login, settings = self._netrc.login_for(url), self._helper_settings()
-        if login or any(name.endswith(".helper") and value for name, value in settings):
-            self._survey.add(url, requests, login or _Helpers(self._survey, settings, url).ask)
-            self._origins.add(origin)
-            self._read_tls_settings(origin)
+        """Record a credential for these requests of cells' git, if the user has a way to sign in."""
+        origin, login = Origin.of(url), self.login_for(url)
+        if origin and login:
+            self._survey.git_credentials.append(Credential(origin, path_of(url), requests, login))
+            self._read_connection_settings(origin)
 
-    def configure_cells(self) -> None:
-        """Give cells' git a helper that answers with the stand-in, for the servers that have a credential.
+    def login_for(self, url: str) -> Login | Lookup | None:
+        """Return what the user's git would sign in with: `~/.netrc`, or else its helpers."""
+        if Origin.of(url) is None:
+            return None
+        if login := self._netrc.login_for(url):
+            return login
+        settings = self._helper_settings()
+        has_helper = any(name.endswith(".helper") and value for name, value in settings)
+        return _Helpers(self._survey, settings, url) if has_helper else None
 
-        It replaces the user's helpers there, which would otherwise save the stand-in as the password.
+    def config_for_cells(self, proxy: str) -> str:
+        """Return the settings that send cells' git to the proxy, for the servers that have a credential.
+
+        A helper that gives the stand-in replaces the user's, which would otherwise save it as the password.
         """
         survey = self._survey
-        if not self._origins:
-            return
-        shown = filter(survey.is_shown, self._stores)
-        helpers = [f'!f() {{ test "$1" = get && git credential-store --file {shlex.quote(path)} get; }}; f' for path in shown]
+        helpers = ["", *map(_reader_of, filter(survey.is_shown, self._stores)), _STAND_IN_HELPER]
         lines = []
-        for origin in sorted(self._origins, key=lambda origin: origin.url):
-            lines.append(f'[credential "{origin.url}"]')
-            lines += [f"helper = {_quoted(helper)}" for helper in ("", *helpers, _STAND_IN_HELPER)]
-            if origin.scheme == "https":
-                lines += [f'[http "{origin.url}"]', f"sslCAInfo = {_quoted(survey.bundle_path)}"]
-        survey.git_config = "\n".join(lines) + "\n"
+        for url in sorted({credential.origin.url for credential in survey.git_credentials}):
+            lines.append(f'[credential "{url}"]')
+            lines += [f"helper = {_quoted(helper)}" for helper in helpers]
+            lines += [f'[http "{url}"]', f"proxy = {_quoted(proxy)}", "proxyAuthMethod = basic"]
+        for url in sorted(
+            {credential.origin.url for credential in survey.credentials + survey.git_credentials}
+        ):
+            if url.startswith("https:"):
+                lines += [f'[http "{url}"]', f"sslCAInfo = {_quoted(survey.bundle_path)}"]
+        return "\n".join(lines) + "\n"
 
     def _is_users(self, scope: str, origin: str) -> bool:
         if scope in ("local", "worktree"):
@@ -100,12 +110,13 @@ class Git:
 
     def _helper_settings(self) -> list[tuple[str, str]]:
         """Git's own store is always asked last, since a repository's config may be all that names it."""
-        settings = [(s.name, s.value) for s in self.settings if s.is_users and s.name.startswith("credential.")]
+        users = [(setting.name, setting.value) for setting in self.settings if setting.is_users]
+        settings = [(name, value) for name, value in users if name.startswith("credential.")]
         if any(map(os.path.exists, self._stores)):
             settings.append(("credential.helper", "store"))
         return settings
 
-    def _read_tls_settings(self, origin: Origin) -> None:
+    def _read_connection_settings(self, origin: Origin) -> None:
         survey = self._survey
         chosen = {}
         for setting in self.settings:
@@ -113,8 +124,15 @@ class Git:
             applies = section == "http" or Origin.of(section.removeprefix("http.")) == origin
             if setting.is_users and section.startswith("http") and applies:
                 chosen[name] = setting.value
+        if "proxy" in chosen:
+            survey.git_proxies[origin] = chosen["proxy"]
         survey.trust(chosen.get("sslcainfo"))
-        if "GIT_SSL_NO_VERIFY" in survey.env or chosen.get("sslverify", "").lower() in ("false", "no", "off", "0"):
+        if "GIT_SSL_NO_VERIFY" in survey.env or chosen.get("sslverify", "").lower() in (
+            "false",
+            "no",
+            "off",
+            "0",
+        ):
             survey.unverified.add(origin.host)
         if certificate := survey.env.get("GIT_SSL_CERT") or chosen.get("sslcert"):
             key = survey.env.get("GIT_SSL_KEY") or chosen.get("sslkey")
@@ -136,7 +154,7 @@ class _Helpers:
         }
         self._env |= config_variables(settings)
 
-    async def ask(self) -> Login | None:
+    async def __call__(self) -> Login | None:
         answer = await self._fill()
         fields = dict(line.split("=", 1) for line in os.fsdecode(answer).split("\n") if "=" in line)
         return Login.basic(fields.get("username", ""), fields["password"]) if "password" in fields else None
@@ -149,7 +167,9 @@ class _Helpers:
             "path": path_of(self._url).lstrip("/"),
             "username": unquote(parts.username or ""),
         }
-        return os.fsencode("".join(f"{name}={value}\n" for name, value in fields.items() if value and value.isprintable()))
+        return os.fsencode(
+            "".join(f"{name}={value}\n" for name, value in fields.items() if value and value.isprintable())
+        )
 
     async def _fill(self) -> bytes:
         try:
@@ -183,6 +203,11 @@ def config_variables(settings: Iterable[tuple[str, str]], first: int = 0) -> dic
         variables[f"GIT_CONFIG_VALUE_{number}"] = value
         variables["GIT_CONFIG_COUNT"] = str(number + 1)
     return variables
+
+
+def _reader_of(store: str) -> str:
+    """Return a helper that reads a store and never writes to it."""
+    return f'!f() {{ test "$1" = get && git credential-store --file {shlex.quote(store)} get; }}; f'
 
 
 def _quoted(value: str) -> str:

@@ -15,10 +15,11 @@ def find(survey: Survey) -> None:
     env = survey.env
     cache = env.get("XDG_CACHE_HOME") or f"{survey.home}/.cache"
     folder = env.get("HF_HOME") or f"{cache}/huggingface"
-    token = survey.read_store(env.get("HF_TOKEN_PATH") or f"{folder}/token").strip()
+    store = env.get("HF_TOKEN_PATH") or f"{folder}/token"
+    token = survey.read_store(store).strip()
     endpoint = env.get("HF_ENDPOINT") or "https://huggingface.co"
     if token and Origin.of(endpoint):
-        survey.add(endpoint, _downloads(re.escape(path_of(endpoint))), Login.token(token))
+        survey.add(endpoint, _downloads(re.escape(path_of(endpoint))), Login.token(token), store)
         survey.variables["HF_TOKEN_PATH"] = survey.give_file("hugging-face-token", STAND_IN)
 
 

@@ -28,12 +28,16 @@ class Netrc:
             elif user or password:
                 self.logins[host.lower()] = Login.basic(user, password)
 
-    def login_for(self, url: str) -> Login | None:
-        """Return the login for a server that the user has named, to which the `default` entry applies too."""
+    def entry_for(self, url: str) -> Login | None:
+        """Return the login that names this server."""
         origin = Origin.of(url)
         if origin is None:
             return None
-        return self.logins.get(origin.authority) or self.logins.get(origin.host) or self._default
+        return self.logins.get(origin.authority) or self.logins.get(origin.host)
+
+    def login_for(self, url: str) -> Login | None:
+        """Return the login for a server in the user's settings, to which the `default` entry applies too."""
+        return self.entry_for(url) or self._default
 
 
 class _Parser(netrc.netrc):

@@ -30,7 +30,7 @@ def find(survey: Survey) -> None:
     kept, logins = _separate(survey, settings)
     plain = [value for name, value in settings if name.endswith("registry") and value.startswith("http:")]
     for registry, login in logins.items():
-        _add_registry(survey, registry, login, plain)
+        _add_registry(survey, registry, login, path, plain)
         kept.append((f"{registry}:_authToken", STAND_IN))
     _read_tls_settings(survey, settings, list(logins))
     text = "".join(f"{name}={_quoted(value)}\n" for name, value in kept)
@@ -107,7 +107,9 @@ def _login(fields: dict[str, str]) -> Login | None:
     return Login.basic(fields["username"], password)
 
 
-def _add_registry(survey: Survey, registry: str, login: Login, plain_registries: list[str]) -> None:
+def _add_registry(
+    survey: Survey, registry: str, login: Login, store: str, plain_registries: list[str]
+) -> None:
     """`registry` has no scheme. Plain HTTP counts only on this machine, or where the user has set it."""
     secure, plain = f"https:{registry}", f"http:{registry}"
     if Origin.of(secure) is None:
@@ -115,11 +117,11 @@ def _add_registry(survey: Survey, registry: str, login: Login, plain_registries:
     path = path_of(secure)
     audits = rf"POST {re.escape(path)}/-/npm/v1/security/(?:advisories/bulk|audits(?:/quick)?)"
     requests = _NOT_THE_ACCOUNT + scopes.any_of(scopes.reads_under(path), scopes.downloads(r"\.tgz"), audits)
-    survey.add(secure, requests, login)
+    survey.add(secure, requests, login, store)
     if is_loopback(plain) or Origin.of(plain) in map(Origin.of, plain_registries):
-        survey.add(plain, requests, login)
+        survey.add(plain, requests, login, store)
     if Origin.of(secure) == Origin.of(_DEFAULT_REGISTRY):
-        survey.add(_YARNS_MIRROR, requests, login)
+        survey.add(_YARNS_MIRROR, requests, login, store)
 
 
 def _read_tls_settings(survey: Survey, settings: Settings, registries: list[str]) -> None:

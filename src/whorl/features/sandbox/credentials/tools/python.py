@@ -14,7 +14,7 @@ from whorl.features.sandbox.credentials.survey import Survey
 from whorl.features.sandbox.credentials.tools.netrc_file import Netrc
 from whorl.models.network import is_loopback, public
 from whorl.secrets import values
-from whorl.secrets.files import read_small
+from whorl.secrets.named_files import read_small
 from whorl.text import decode
 
 _INDEX_SETTINGS = ("index-url", "extra-index-url", "find-links")
@@ -23,6 +23,8 @@ _INDEX_VARIABLES = (
     *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
 )
 _SYSTEM_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "/Library/Application Support/pip/pip.conf")
+_HOSTS_WITHOUT_INDEXES = ("github.com", "api.github.com", "api.heroku.com", "api.wandb.ai")
+"""Common in `~/.netrc` for other reasons. Their TLS need not be opened."""
 _URL = re.compile(r"""https?://[^\s"']+""")
 _FILES = scopes.downloads(r"-v?\d[^/?]*\.(?:whl|tar\.gz|tar\.bz2|zip)(?:\.metadata)?")
 _INDEX_PAGES = scopes.downloads(r"/\+?simple/(?:[\w.-]+/?)?")
@@ -50,6 +52,8 @@ def find(survey: Survey, netrc: Netrc) -> None:
     _read_uv_store(survey)
     # A project or a command line may name an index too. Only what looks like an index's traffic is signed.
     for host, login in netrc.logins.items():
+        if host in _HOSTS_WITHOUT_INDEXES or Origin.of(f"https://{host}") is None:
+            continue
         for scheme in ("https", "http") if is_loopback(f"//{host}") else ("https",):
             requests = scopes.any_of(_INDEX_PAGES, _FILES)
             survey.credentials.append(Credential(Origin(scheme, host, None), "", requests, login))
