@@ -14,6 +14,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError, WhorlError
 from whorl.features.sandbox import denials, places
+from whorl.features.sandbox.credentials.feature import Credentials
 from whorl.features.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.features.sandbox.layout import Layout, absolute, worktrees
 from whorl.features.sandbox.network.feature import Network
@@ -174,6 +175,8 @@ class Sandbox(Feature):
             raise UsageError(f"{target} is not set in the session's environment.")
         if right == "host":
             target = patterns.parse(target)
+        if right == "credential":
+            target = await root.feature(Credentials).check(target)
         if right in ("write", "read"):
             target = scrub(os.path.realpath(absolute(root, target)))
             if not os.path.exists(target):
