@@ -13,10 +13,12 @@ from whorl.kernel.sandbox import seccomp
 from whorl.kernel.sandbox.system import call
 from whorl.kernel.supervision import listener as listening
 from whorl.kernel.supervision import network_sockets
+from whorl.kernel.supervision.git.judge import GitJudge
 from whorl.kernel.supervision.judge import Answer, Judge
 from whorl.kernel.supervision.listener import Paused
 from whorl.kernel.supervision.network import NetworkJudge
-from whorl.kernel.supervision.policy import Policy
+from whorl.kernel.supervision.policy import Policy, Reporter
+from whorl.kernel.supervision.walls import Walls
 from whorl.kernel.writes import calls
 
 _ADOPT_ORPHANS, _SET_DUMPABLE = 36, 4
@@ -38,6 +40,8 @@ def judges(policy: Policy) -> list[Judge]:
     found: list[Judge] = []
     if policy.network:
         found.append(NetworkJudge(policy.network))
+    if policy.files:
+        found += [GitJudge(policy.files, Reporter(policy)), Walls(policy.files)]
     return found
 
 
