@@ -2,20 +2,18 @@
 
 import configparser
 import io
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from whorl.features.sandbox.credentials import scopes
 from whorl.features.sandbox.credentials.credential import Credential, Login, Origin, path_of
 from whorl.features.sandbox.credentials.survey import Survey
+from whorl.features.sandbox.credentials.tools import pip_files
 from whorl.features.sandbox.credentials.tools.netrc_file import Netrc
 from whorl.models.network import is_loopback, public
 from whorl.secrets import values
-from whorl.secrets.named_files import read_small
-from whorl.text import decode
 
 _INDEX_SETTINGS = ("index-url", "extra-index-url", "find-links")
 _INDEX_VARIABLES = (
@@ -59,25 +57,11 @@ def find(survey: Survey, netrc: Netrc) -> None:
             survey.credentials.append(Credential(Origin(scheme, host, None), "", requests, login))
 
 
-def settings_with_passwords(env: Mapping[str, str]) -> list[str]:
-    """Return the user's `pip.conf` files that hold a password. Cells get a copy without it."""
-    return [path for path in _users_pip_files(env) if any(values.url_passwords(decode(read_small(path))))]
-
-
-def _users_pip_files(env: Mapping[str, str]) -> list[str]:
-    """Return the files in the order in which pip reads them."""
-    home, chosen = env.get("HOME", ""), env.get("PIP_CONFIG_FILE", "")
-    if os.path.exists(chosen):
-        return [chosen]
-    config_home = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    folders = (f"{home}/.pip", f"{config_home}/pip", f"{home}/Library/Application Support/pip")
-    return [f"{folder}/pip.conf" for folder in folders]
-
-
 def _read_pip_settings(survey: Survey) -> list[str]:
     """Take the passwords out of the user's settings, and return the indexes that have none."""
-    users = _parse(survey, _users_pip_files(survey.env))
-    if _move_passwords(survey, users):
+    users = _parse(survey, pip_files.of_user(survey.env))
+    _move_passwords(survey, users)
+    if any(pip_files.holds_a_password(survey.read_store(path)) for path in pip_files.of_user(survey.env)):
         copy = io.StringIO()
         users.write(copy)
         survey.variables["PIP_CONFIG_FILE"] = survey.give_file("pip.conf", copy.getvalue())
@@ -109,9 +93,8 @@ def _parse(survey: Survey, paths: list[str]) -> configparser.RawConfigParser:
     return parser
 
 
-def _move_passwords(survey: Survey, parser: configparser.RawConfigParser) -> bool:
-    """Turn the passwords in indexes' addresses into credentials, and tell whether there were any."""
-    count = len(survey.credentials)
+def _move_passwords(survey: Survey, parser: configparser.RawConfigParser) -> None:
+    """Turn the passwords in indexes' addresses into credentials."""
     for section in parser.values():
         for name, value in section.items():
             if _normalised(name) not in _INDEX_SETTINGS:
@@ -120,7 +103,6 @@ def _move_passwords(survey: Survey, parser: configparser.RawConfigParser) -> boo
                 if login := _login_in(url):
                     _add_index(survey, public(url), login)
                     section[name] = section[name].replace(url, public(url))
-    return len(survey.credentials) > count
 
 
 def _login_in(url: str) -> Login | None:
