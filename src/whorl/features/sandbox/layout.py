@@ -10,6 +10,7 @@ import whorl
 from whorl.agent.agent import Agent
 from whorl.features.sandbox import places, repositories
 from whorl.features.sandbox.caches import caches, user_cache
+from whorl.features.sandbox.credentials.tools import pip_files
 from whorl.features.sandbox.grants import Grants
 from whorl.home import project_root
 from whorl.interpreter import library_path
@@ -188,7 +189,7 @@ def secrets(root: Agent) -> list[str]:
     """The paths that are hidden for what they hold. Whorl's own files may be links to somewhere else."""
     home = root.home
     own = (home.location, home.auth, home.models, home.mcp_servers, home.mcp)
-    return [*stores.paths(root.env), *map(str, own)]
+    return [*stores.paths(root.env), *pip_files.to_hide(root.env, project_root(root.cwd)), *map(str, own)]
 
 
 def _encoded(paths: Iterable[str]) -> tuple[bytes, ...]:
