@@ -38,10 +38,10 @@ class Recorder(Protocol):
 
 def judges(policy: Policy) -> list[Judge]:
     found: list[Judge] = []
-    if policy.network:
-        found.append(NetworkJudge(policy.network))
     if policy.files:
         found += [GitJudge(policy.files, Reporter(policy)), Walls(policy.files)]
+    if policy.network:
+        found.append(NetworkJudge(policy.network))
     return found
 
 
