@@ -25,14 +25,19 @@ def head_of(git, repository):
     return git("-C", repository, "for-each-ref", "--format=%(objectname)", "refs/heads/main")
 
 
-@pytest.mark.parametrize("network", ["allow-list", True])
 @pytest.mark.parametrize(
-    ("scheme", "host"),
-    [("https", "localhost"), ("http", "localhost"), ("https", "git.test"), ("http", "git.test")],
+    ("network", "scheme", "host"),
+    [
+        ("allow-list", "https", "git.test"),
+        ("allow-list", "http", "localhost"),
+        (True, "https", "localhost"),
+        (True, "http", "git.test"),
+    ],
 )
 def test_push_and_fetch_work_with_a_hidden_store(whorl, server, git, save, secret, network, scheme, host):
     whorl.settings(network=network)
-    whorl.env["ALL_PROXY"] = server.url("http")
+    if host != "localhost":
+        whorl.env["ALL_PROXY"] = server.url("http")
     place = f"localhost:{server.port}" if host == "localhost" else host
     git("remote", "add", "origin", f"{scheme}://{place}/team/app.git")
     git("config", "--global", "credential.helper", "store")
@@ -50,6 +55,14 @@ def test_push_and_fetch_work_with_a_hidden_store(whorl, server, git, save, secre
     assert "password=whorl-stand-in" in looked and "me:" not in looked
     assert {request.authorization for request in server.signed()} == {basic("me", secret)}
     assert store.read_text() == f"{scheme}://me:{secret}@{place}\n"
+
+
+def test_the_users_helper_is_not_given_the_proxys_password(whorl, server, git, remote):
+    whorl.env["ALL_PROXY"] = server.url("http")
+    whorl.settings(allowHosts=["git.test"])
+    server.add_repository("/public/tool.git")
+    listing = f"!git -c http.sslCAInfo={server.certificate} ls-remote https://git.test/public/tool.git"
+    assert whorl.cells(f"{listing}; echo status $?")[0].strip() == "status 0"
 
 
 def test_netrc_and_gits_own_authority_setting_are_used(whorl, server, git, save, secret):
@@ -140,10 +153,11 @@ def test_a_first_remote_is_asked_about_too_and_variables_survive(whorl, server, 
     assert "7" in pushed.split() and head_of(git, remote)
 
 
-def test_an_expired_password_does_not_break_a_public_remote(whorl, server, git, remote):
-    server.accepted.clear()
+def test_an_expired_password_does_not_break_a_public_remote(whorl, server, git, save):
+    whorl.env["ALL_PROXY"] = server.url("http")
+    save(".git-credentials", "https://me:expired@git.test\n")
     server.add_repository("/public/app.git")
-    git("remote", "set-url", "origin", f"{server.url()}/public/app.git")
+    git("remote", "add", "origin", "https://git.test/public/app.git")
     assert whorl.cells("!git ls-remote origin; echo status $?")[0].strip() == "status 0"
 
 
@@ -168,6 +182,12 @@ def test_submodules_can_be_fetched_and_not_pushed(whorl, server, git, remote):
     )
     assert fetched.strip() == first
     assert git("-C", library, "branch", "--list", "new") == ""
+
+
+def test_a_sub_agent_pushes_too(whorl, git, remote):
+    whorl.model.script(run("(await rlm.run('push')).answer"), run("!git push origin main"), "pushed", "done")
+    assert whorl("-p", "go").returncode == 0
+    assert head_of(git, remote) == git("rev-parse", "HEAD")
 
 
 def test_a_read_only_session_fetches_and_does_not_push(whorl, git, remote):

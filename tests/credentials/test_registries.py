@@ -254,3 +254,18 @@ def test_other_tools_are_told_the_one_command(whorl, save, store, complaint, com
     command = command.replace("~", str(whorl.home.parent))
     assert f"`{command}`" in whorl.cells(f"print({complaint!r})")[0]
     assert "/allow" not in whorl.cells(f"print({complaint!r})", flags=("-c", command))[0]
+
+
+def test_a_copy_takes_a_stores_place_read_only_and_outlasts_changes_in_the_home(whorl, server, save, secret):
+    registry = f"{server.url()}/npm"
+    scope = f"npmScopes:\n  team:\n    npmRegistryServer: {registry}\n    npmAuthToken: {secret}\n"
+    save(".yarnrc.yml", f"enableTelemetry: false\n{scope}")
+    server.pages["/npm/x"] = Page(b"found")
+
+    def change_the_home(_):
+        save("notes", "new")
+        return run(f"!cat ~/notes ~/.yarnrc.yml; curl -s -x $YARN_HTTPS_PROXY {registry}/x")
+
+    written, shown = whorl.cells("!echo 'changed: true' >> ~/.yarnrc.yml", change_the_home)
+    assert "Read-only" in written
+    assert "enableTelemetry" in shown and "whorl-stand-in" in shown and shown.strip().endswith("found")

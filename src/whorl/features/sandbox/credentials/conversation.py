@@ -16,7 +16,7 @@ from whorl.features.sandbox.credentials.upstream import Upstream
 from whorl.tasks import stop
 
 _FOR_ONE_HOP = {b"host", b"keep-alive", b"proxy-authorization", b"proxy-connection"}
-_UNAUTHORIZED, _SWITCHING = 401, 101
+_SWITCHING, _UNAUTHORIZED, _FORBIDDEN = 101, 401, 403
 _REFUSALS = (401, 403, 404)
 """Many servers say of something private that it does not exist."""
 
@@ -79,6 +79,8 @@ class Conversation:
                 self._signer.login_was_missed(self._origin, described, True)
             elif not login and given is None and status == _UNAUTHORIZED:
                 self._signer.login_was_missed(self._origin, described, False)
+            if is_asked_for and status == _UNAUTHORIZED:  # Git LFS would offer the stand-in again for ever
+                response = h11.Response(status_code=_FORBIDDEN, headers=response.headers, reason="Forbidden")
             if status == _SWITCHING:
                 await sending
                 await self._client.send(response)

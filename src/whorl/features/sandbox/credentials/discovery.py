@@ -6,7 +6,7 @@ from whorl.features.sandbox.credentials import scopes
 from whorl.features.sandbox.credentials.credential import path_of
 from whorl.features.sandbox.credentials.remotes import Remotes
 from whorl.features.sandbox.credentials.survey import Survey
-from whorl.features.sandbox.credentials.tools import cargo, go, hugging_face, npm, python
+from whorl.features.sandbox.credentials.tools import cargo, go, hugging_face, npm, python, yarn
 from whorl.features.sandbox.credentials.tools.git import Git
 from whorl.features.sandbox.credentials.tools.netrc_file import Netrc
 
@@ -30,6 +30,7 @@ class Discovery:
             survey.add(url, scopes.reads_under(path_of(url)), netrc.entry_for(url))
         python.find(survey, netrc)
         npm.find(survey)
+        yarn.find(survey)
         cargo.find(survey, git, self.project, allowed)
         go.find(survey, netrc, git)
         hugging_face.find(survey)

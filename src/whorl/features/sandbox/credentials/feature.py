@@ -44,10 +44,17 @@ class Credentials(Feature):
             return start  # so nothing is hidden
         rules = {os.fsdecode(path): rule for path, rule in start.confinement.options["rules"].items()}
         session = self._root._open_session(rules)
-        count = os.fsdecode(start.env.get(b"GIT_CONFIG_COUNT", b""))
-        added = self._root._variables(session) | session.git_variables(count)
-        env = {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
-        return replace(start, env=start.env | env)
+        env = {os.fsdecode(name): os.fsdecode(value) for name, value in start.env.items()}
+        env |= self._root._variables(session)
+        env |= session.git_variables(env)
+        options = start.confinement.options
+        if options["namespaces"] and session.replacements:
+            options = options | {"binds": options.get("binds", {}) | session.replacements}
+        return replace(
+            start,
+            env={os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            confinement=replace(start.confinement, options=options),
+        )
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         """A credential that appears later may need variables, and so a new kernel."""
@@ -55,7 +62,7 @@ class Credentials(Feature):
         if session is None:
             return None
         await self.prepare_apart(kernel)
-        needs = (self._root._variables(session), session.git_config)
+        needs = (self._root._variables(session), session.git_config, session.replacements)
         if fresh and agent.parent and agent.cells.is_inherited:
             self._in_force = agent.parent.feature(Credentials)._in_force
         elif fresh or self._in_force is None or self._in_force[0] == needs:

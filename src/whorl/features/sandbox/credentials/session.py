@@ -2,10 +2,10 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whorl import files
 from whorl.agent.agent import Agent
 from whorl.features.sandbox.credentials import advice, bundle, remotes
 from whorl.features.sandbox.credentials.credential import Credential, Login, Origin
@@ -97,6 +97,8 @@ class SessionCredentials:
             variables["GIT_SSL_CAINFO"] = survey.bundle_path
         if not self._network.is_in_force and (survey.credentials or self._git_would_skip_its_proxy()):
             variables |= proxy_variables.for_proxy(self._gateway(self._for_others).url, survey.env, True)
+        if survey.credentials and survey.proxy_variables:
+            variables |= dict.fromkeys(survey.proxy_variables, self._gateway(self._for_others).url)
         hosts = {credential.origin.host for credential in self._all}
         if local := set(filter(patterns.is_local, hosts)):
             variables |= _proxy_also_for(local)
@@ -107,11 +109,22 @@ class SessionCredentials:
         """The file that cells' git is to include, if it needs one."""
         return str(self.survey.folder / "gitconfig") if "gitconfig" in self.survey.files else None
 
-    def git_variables(self, count: str) -> dict[str, str]:
-        """Return the variables that include that file, after the `count` settings that others have given."""
-        if self.git_config is None:
-            return {}
-        return config_variables([("include.path", self.git_config)], int(count) if count.isdecimal() else 0)
+    @property
+    def replacements(self) -> dict[str, str]:
+        """For the path of each hidden store that has one, the file that cells see there."""
+        return {
+            store: copy for store, copy in self.survey.replacements.items() if self._rules.get(store) == HIDE
+        }
+
+    def git_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that add to git's settings in a kernel's environment."""
+        settings = [("include.path", self.git_config)] if self.git_config else []
+        # Git would hand the passwords of Whorl's proxies to the user's helpers, for them to save.
+        proxies = {env.get("https_proxy", ""), *(gateway.url for gateway in self._gateways.values())}
+        for proxy in sorted(proxies - {"", self._root.env.get("https_proxy")}):
+            settings.append((f"credential.{network.public(proxy)}.helper", ""))
+        count = env.get("GIT_CONFIG_COUNT", "")
+        return config_variables(settings, int(count) if count.isdecimal() else 0) if settings else {}
 
     def advice_for(self, output: str) -> str | None:
         return advice.for_output(
@@ -144,8 +157,7 @@ class SessionCredentials:
                 os.path.basename(survey.bundle_path), self.certificates + self.authority.certificate
             )
         for name, text in survey.files.items():
-            survey.folder.mkdir(parents=True, exist_ok=True)
-            files.replace(survey.folder / name, text.encode(errors="surrogateescape"), durable=False)
+            _write(survey.folder / name, text.encode(errors="surrogateescape"))
 
     def _gateway(self, signing: Signing) -> Gateway:
         """Return a proxy that signs in this way, and that reaches only what the session may."""
@@ -176,6 +188,13 @@ class SessionCredentials:
         return at(self._rules, real) != HIDE and any(
             f"{real}/".startswith(f"{folder}/") for folder in folders
         )
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Write in place, since a mount would go on showing a file that was replaced."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not path.exists() or path.read_bytes() != content:
+        path.write_bytes(content)
 
 
 def _any_has_tls(credentials: list[Credential]) -> bool:

@@ -38,6 +38,10 @@ class Survey:
         """For cells' environment."""
         self.files: dict[str, str] = {}
         """The text of each file to be written in `folder`, by name."""
+        self.replacements: dict[str, str] = {}
+        """For the path of a hidden store, that of the file which cells see there."""
+        self.proxy_variables: set[str] = set()
+        """Further variables that must name the proxy."""
         self.authorities: list[str] = []
         """The certificates, as PEM, that the user's tools are set to trust."""
         self.unverified: set[str] = set()
@@ -105,9 +109,15 @@ class Survey:
         if origin and login:
             self.credentials.append(Credential(origin, path_of(url), requests, login, store))
 
-    def give_file(self, name: str, text: str) -> str:
-        """Have a file written for cells, and return its path."""
+    def give_file(self, name: str, text: str, in_place_of: str = "") -> str:
+        """Have a file written for cells, and return its path.
+
+        Where the system allows, it also takes the place of a hidden store, since some tools give up on a
+        file that they cannot read.
+        """
         self.files[name] = text
+        if in_place_of:
+            self.replacements[os.path.realpath(self.expand(in_place_of))] = str(self.folder / name)
         return str(self.folder / name)
 
     def trust(self, path: str | None) -> None:

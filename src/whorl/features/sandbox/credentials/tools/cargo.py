@@ -36,6 +36,8 @@ def find(survey: Survey, git: Git, project: str, allowed: Collection[str]) -> No
     settings = survey.parse_toml(config, survey.read(config), _Settings)
     tokens = survey.parse_toml(store, survey.read_store(store), _Settings)
     survey.trust(settings.http.cainfo)
+    if os.path.isfile(store) and not survey.is_shown(store):
+        survey.give_file("cargo-credentials.toml", "", in_place_of=store)
     indexes = project_indexes(survey, project) if allowed else {}
     indexes = {name: index for name, index in indexes.items() if address_of(index) in allowed}
     indexes |= {name: registry.index for name, registry in settings.registries.items() if registry.index}

@@ -8,13 +8,14 @@ import shlex
 import signal
 import subprocess
 from collections.abc import Iterable
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from msgspec import Struct
 
 from whorl.features.sandbox.credentials.credential import STAND_IN, Credential, Login, Lookup, Origin, path_of
 from whorl.features.sandbox.credentials.survey import Survey
 from whorl.features.sandbox.credentials.tools.netrc_file import Netrc
+from whorl.models.network import is_loopback
 
 _SECONDS_TO_LIST = 5
 _SECONDS_FOR_A_HELPER = 120
@@ -86,12 +87,19 @@ class Git:
         A helper that gives the stand-in replaces the user's, which would otherwise save it as the password.
         """
         survey = self._survey
-        helpers = ["", *map(_reader_of, filter(survey.is_shown, self._stores)), _STAND_IN_HELPER]
+        readers = [_reader_of(store) for store in self._stores if survey.is_shown(store)]
+        helpers = ["", *readers, _STAND_IN_HELPER]
         lines = []
         for url in sorted({credential.origin.url for credential in survey.git_credentials}):
             lines.append(f'[credential "{url}"]')
             lines += [f"helper = {_quoted(helper)}" for helper in helpers]
             lines += [f'[http "{url}"]', f"proxy = {_quoted(proxy)}", "proxyAuthMethod = basic"]
+        # Git LFS never uses a proxy for this machine. With a header it fails, instead of asking for ever.
+        for credential in survey.git_credentials:
+            if is_loopback(credential.origin.url) and not readers:
+                repository = credential.origin.url + quote(credential.path.removesuffix(".git"))
+                lines.append(f'[http "{repository}.git/info/lfs"]')
+                lines.append(f"extraHeader = Authorization: Bearer {STAND_IN}")
         for url in sorted(
             {credential.origin.url for credential in survey.credentials + survey.git_credentials}
         ):

@@ -10,9 +10,10 @@ from whorl.features.sandbox.credentials.survey import Survey
 from whorl.models.network import is_loopback, public
 
 _DEFAULT_REGISTRY = "https://registry.npmjs.org/"
-_YARNS_MIRROR = "https://registry.yarnpkg.com/"
+YARNS_MIRROR = "https://registry.yarnpkg.com/"
 _LOGIN_FIELDS = ("_authToken", "_auth", "_password", "username")
-_OTHER_SECRETS = ("key", "otp", "_authtoken", "password")
+_OTHER_SECRET = re.compile(r"(?i)(?:^|:)(?:key$|otp$|_auth|_?password)")
+"""Also what is meant as a login and is misspelt."""
 _FILE_VARIABLES = ("npm_config_userconfig", "NPM_CONFIG_USERCONFIG")
 _VARIABLE = re.compile(r"\$\{[^}]+\}")
 _NOT_THE_ACCOUNT = r"(?![^?]*/(?:-/npm/v1/(?:tokens|user)|-/user|api/npm/(?:[^/]+/)?auth)(?:[/?]|$))"
@@ -24,17 +25,18 @@ def find(survey: Survey) -> None:
     """Record the logins, and give cells a copy of the file with a stand-in token for each."""
     named = [survey.env[name] for name in _FILE_VARIABLES if survey.env.get(name)]
     path = named[0] if named else f"{survey.home}/.npmrc"
-    settings = _parse(survey.read_store(path))
-    if not settings:
+    original = survey.read_store(path)
+    if not original:
         return
+    settings = _parse(original)
     kept, logins = _separate(survey, settings)
-    plain = [value for name, value in settings if name.endswith("registry") and value.startswith("http:")]
+    named_registries = [value for name, value in settings if name.endswith("registry")]
     for registry, login in logins.items():
-        _add_registry(survey, registry, login, path, plain)
+        add_registry(survey, registry, login, path, named_registries)
         kept.append((f"{registry}:_authToken", STAND_IN))
     _read_tls_settings(survey, settings, list(logins))
     text = "".join(f"{name}={_quoted(value)}\n" for name, value in kept)
-    survey.variables |= dict.fromkeys(_FILE_VARIABLES, survey.give_file("npmrc", text))
+    survey.variables |= dict.fromkeys(_FILE_VARIABLES, survey.give_file("npmrc", text, in_place_of=path))
 
 
 def _parse(text: str) -> Settings:
@@ -72,12 +74,12 @@ def _separate(survey: Survey, settings: Settings) -> tuple[Settings, dict[str, L
     for name, value in settings:
         registry, _, field = name.rpartition(":")
         if field in _LOGIN_FIELDS:
-            registry = _expanded(survey, registry or _without_scheme(default))
+            registry = _expanded(survey, registry or without_scheme(default))
             fields.setdefault(registry, {})[field] = _expanded(survey, value)
         elif field == "registry" and (login := Login.in_url(value)):
-            logins[_without_scheme(public(value))] = login
+            logins[without_scheme(public(value))] = login
             kept.append((name, public(value)))
-        elif field.lower() not in _OTHER_SECRETS and re.fullmatch(r"[^\s]+", name):
+        elif not _OTHER_SECRET.search(name):
             kept.append((name, value))
     for registry, found in fields.items():
         if registry.startswith("//") and (login := _login(found)):
@@ -89,7 +91,7 @@ def _expanded(survey: Survey, value: str) -> str:
     return _VARIABLE.sub(lambda match: survey.env.get(match[0][2:-1].rstrip("?"), ""), value)
 
 
-def _without_scheme(url: str) -> str:
+def without_scheme(url: str) -> str:
     return re.sub(r"^https?:", "", url).rstrip("/") + "/"
 
 
@@ -107,10 +109,13 @@ def _login(fields: dict[str, str]) -> Login | None:
     return Login.basic(fields["username"], password)
 
 
-def _add_registry(
-    survey: Survey, registry: str, login: Login, store: str, plain_registries: list[str]
+def add_registry(
+    survey: Survey, registry: str, login: Login, store: str, named_registries: list[str]
 ) -> None:
-    """`registry` has no scheme. Plain HTTP counts only on this machine, or where the user has set it."""
+    """Record the login for a registry, given as `//host/path/`.
+
+    Plain HTTP counts only on this machine, or where the user has named a registry so.
+    """
     secure, plain = f"https:{registry}", f"http:{registry}"
     if Origin.of(secure) is None:
         return
@@ -118,10 +123,10 @@ def _add_registry(
     audits = rf"POST {re.escape(path)}/-/npm/v1/security/(?:advisories/bulk|audits(?:/quick)?)"
     requests = _NOT_THE_ACCOUNT + scopes.any_of(scopes.reads_under(path), scopes.downloads(r"\.tgz"), audits)
     survey.add(secure, requests, login, store)
-    if is_loopback(plain) or Origin.of(plain) in map(Origin.of, plain_registries):
+    if is_loopback(plain) or Origin.of(plain) in map(Origin.of, named_registries):
         survey.add(plain, requests, login, store)
     if Origin.of(secure) == Origin.of(_DEFAULT_REGISTRY):
-        survey.add(_YARNS_MIRROR, requests, login, store)
+        survey.add(YARNS_MIRROR, requests, login, store)
 
 
 def _read_tls_settings(survey: Survey, settings: Settings, registries: list[str]) -> None:

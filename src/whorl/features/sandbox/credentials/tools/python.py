@@ -97,9 +97,9 @@ def _move_passwords(survey: Survey, parser: configparser.RawConfigParser) -> Non
     """Turn the passwords in indexes' addresses into credentials."""
     for section in parser.values():
         for name, value in section.items():
-            if _normalised(name) not in _INDEX_SETTINGS:
+            if _normalised(name) == "proxy":  # pip needs that password to get out
                 continue
-            for url in value.split():
+            for url in _URL.findall(value):
                 if login := _login_in(url):
                     _add_index(survey, public(url), login)
                     section[name] = section[name].replace(url, public(url))
