@@ -55,6 +55,7 @@ def main() -> None:
     call("unshare", _NEW_MOUNTS)  # a copy of the real view, from which this process may now clone
     paths = (f"{folder}/{name}" for folder in frozen for name in os.listdir(folder))
     news = {path: _source(path) for path in paths if path not in untouched and _differs(pid, path)}
+    hidden = [path for path in hidden if os.path.isdir(path) or not _is_replaced(pid, path)]
     call("setns", spaces["mnt"], 0)
     for path, source in news.items():
         with contextlib.suppress(OSError):
@@ -83,6 +84,14 @@ def _differs(pid: int, path: str) -> bool:
         return not os.path.samestat(os.lstat(inside), os.lstat(path))
     except OSError:
         return True
+
+
+def _is_replaced(pid: int, path: str) -> bool:
+    """Whether the sandbox has another file at this path, such as a copy without the secrets."""
+    try:
+        return not os.path.samestat(os.lstat(f"/proc/{pid}/root{path}"), os.lstat(path))
+    except OSError:
+        return False
 
 
 def _show(path: str, source: int | str | None) -> None:

@@ -39,7 +39,7 @@ def separate(network: bool) -> None:
 def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> None:
     """Mount what the rules say. `pinned` paths cannot be renamed or removed.
 
-    At each path of `binds`, another folder takes its place, and can be written.
+    At each path of `binds`, another folder or file takes its place. Only a folder can be written.
     """
     folder = os.getcwd()
     hidden = {path for path, rule in rules.items() if rule == HIDE and path not in binds}
@@ -58,7 +58,8 @@ def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> N
         trees.make_read_only("/")
     for path in sorted(changes | frozen):  # a folder comes before what is in it
         if path in copies:
-            _attach(copies[path], path, rules, is_writable=rules[path] == WRITE or path in binds)
+            is_bound_folder = path in binds and os.path.isdir(binds[path])
+            _attach(copies[path], path, rules, is_writable=rules[path] == WRITE or is_bound_folder)
         elif path in changes:
             trees.mount_empty(path)
         if path in frozen:
