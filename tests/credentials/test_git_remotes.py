@@ -185,7 +185,9 @@ def test_submodules_can_be_fetched_and_not_pushed(whorl, server, git, remote):
 
 
 def test_a_sub_agent_pushes_too(whorl, git, remote):
-    whorl.model.script(run("(await rlm.run('push')).answer"), run("!git push origin main"), "pushed", "done")
+    whorl.model.script(
+        run("await (await rlm('push')).result()"), run("!git push origin main"), "pushed", "done"
+    )
     assert whorl("-p", "go").returncode == 0
     assert head_of(git, remote) == git("rev-parse", "HEAD")
 

@@ -238,7 +238,8 @@ def test_each_spelling_of_an_npm_login_is_understood(whorl, server, save, secret
 
 def test_a_malformed_store_is_named_and_not_quoted(whorl, server, save, secret):
     netrc = save(".netrc", f"machine localhost login me\npasword {secret}\n")
-    assert f"{netrc}, which is malformed" in whorl.cells("1")[0]
+    unrelated, refused = whorl.cells("1", get(f"{server.url()}/simple/private/", "-w '%{http_code}'"))
+    assert unrelated.strip() == "1" and f"{netrc}, which is malformed" in refused
 
 
 @pytest.mark.parametrize(

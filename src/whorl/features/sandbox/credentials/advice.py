@@ -46,6 +46,9 @@ _STORES = (
 )
 _GIT = re.compile(r"could not read (?:Username|Password) for '(https?://[^'\s]+)'")
 _END_OF_REPOSITORY = re.compile(r"/(?:info/refs|info/lfs/.*|git-upload-pack|git-receive-pack)$")
+_NOT_SIGNED_IN = re.compile(
+    r"(?i)\bE?401\b|unauthori[sz]ed|authenticat|could not read Username|no token found"
+)
 _CARGO = re.compile(r"no token found for `([\w-]+)`")
 _SSH = re.compile(r"Permission denied \(publickey")
 _SSH_KEY = re.compile(r"""(?:no such identity: |Load key "|Identity file )(/[^\s:"]+)""")
@@ -90,6 +93,8 @@ def for_request(
 
 def for_output(output: str, survey: Survey, project: str, remotes: Callable[[], list[str]]) -> str | None:
     """`remotes` gives the project's present remotes."""
+    if survey.problems and _NOT_SIGNED_IN.search(output):
+        return "\n".join(survey.problems)
     if asked := _GIT.search(output):
         return _for_git(asked[1], _URL.findall(output), remotes())
     if _SSH.search(output):

@@ -46,7 +46,7 @@ class SessionCredentials:
 
     def __init__(self, root: Agent, rules: Rules, advise: Callable[[str], None]) -> None:
         """Make it before any program of the session's starts, since those can add remotes."""
-        self._root, self._rules, self._advise = root, rules, advise
+        self._root, self._rules = root, rules
         self._network = root.feature(Network)
         self._watch = f"{root.log.header.id}/credentials"
         project = project_root(root.cwd)
@@ -83,8 +83,6 @@ class SessionCredentials:
         for credential in self._all:
             if isinstance(credential.login, Login):
                 root.secrets.add(*credential.login.secrets)
-        for problem in self.survey.problems:
-            self._advise(problem)
         self._write_files()
 
     def variables(self) -> dict[str, str]:

@@ -45,8 +45,9 @@ def _parse(text: str) -> Settings:
     for line in text.split("\n"):
         name, equals, value = line.partition("=")
         name = _unquoted(name)
-        if name and not line.lstrip().startswith(("#", ";", "[")):
-            settings.append((name, _unquoted(value) if equals else "true"))
+        # A line with no value is left out, since it may be a token that was pasted there.
+        if name and equals and not line.lstrip().startswith(("#", ";", "[")):
+            settings.append((name, _unquoted(value)))
     return settings
 
 
