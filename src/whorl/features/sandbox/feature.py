@@ -13,6 +13,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError, WhorlError
 from whorl.features.sandbox import denials, places, strength
+from whorl.features.sandbox.credentials.feature import Credentials
 from whorl.features.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.features.sandbox.layout import Layout, absolute, secrets, worktrees
 from whorl.features.sandbox.network.feature import Network
@@ -184,6 +185,8 @@ class Sandbox(Feature):
             raise UsageError(f"{target} is not set in the session's environment.")
         if right == "host":
             target = patterns.parse(target)
+        if right == "credential":
+            target = await root.feature(Credentials).check(target)
         if right == "git" and target != HOOKS and "." not in target.strip("."):
             raise UsageError(
                 "Say /allow git hooks, or name one of git's settings, as in /allow git alias.st."
