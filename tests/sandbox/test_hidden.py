@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -123,6 +124,14 @@ for deed in {[*refused, *allowed]!r}:
         model.script(run(cell), "done")
         whorl("-p", "go", preexec_fn=without("unshare"))
     assert model.requests[-1].results[-1].splitlines() == allowed
+
+
+@pytest.mark.warm
+def test_root_cannot_read_a_raw_disk(whorl):
+    disks = [str(path) for path in Path("/dev").iterdir() if path.is_block_device()]
+    if os.geteuid() != 0 or not disks:
+        pytest.skip("It needs root, and a disk.")
+    assert whorl.cells(f"import os; [disk for disk in {disks} if os.stat(disk).st_rdev != os.stat(os.devnull).st_rdev]") == ["[]"]
 
 
 AS_ANOTHER_USER = """

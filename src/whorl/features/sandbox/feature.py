@@ -31,7 +31,10 @@ from whorl.messages import ToolCall
 from whorl.text import scrub
 
 _HOOK = "whorl.kernel.sandbox.entering:enter"
-_USAGE = "Say /allow write PATH, read PATH, env NAME, git hooks, git SETTING, host HOST or network."
+_USAGE = (
+    "Say /allow write PATH, read PATH, env NAME, git hooks, git SETTING, host HOST, credential ADDRESS_OR_KEY "
+    "or network."
+)
 _MOST_REFUSALS = 3
 _SHORTEST_KEY = 16
 """Anything shorter is a placeholder, such as `ollama`, and may well be part of PATH."""
@@ -173,7 +176,7 @@ class Sandbox(Feature):
 
     @command("sandbox.allow", slash="allow")
     async def allow(self, right: Right | None = None, target: str = "") -> str:
-        """Show the sandbox, or widen it: write PATH, read PATH, env NAME, git hooks, host HOST or network."""
+        """Show the sandbox, or widen it: write, read, env, git, host or credential with a name; or network."""
         root = self.agent.root
         if self._grants.mode == "off":
             return "The sandbox is off: cells have all your rights."
@@ -204,7 +207,7 @@ class Sandbox(Feature):
         allowed = f"{right} {target}".strip()
         root.append(Allowed(right, target), Notice("sandbox", f"The user has allowed: {allowed}."))
         await root.log.sync()
-        if right == "host":
+        if right in ("host", "credential"):
             return f"Allowed: {allowed}."
         return f"Allowed: {allowed}. Kernels restart before their next cell: variables stay, and jobs end."
 

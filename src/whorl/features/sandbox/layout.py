@@ -130,6 +130,7 @@ class Layout:
         """Secrets are hidden whether they exist or not, since the user may make one at any time."""
         root, home = self._root, self._root.home
         self.rules |= {self._future(path): HIDE for path in secrets(root)}
+        self.rules |= dict.fromkeys(places.disks(), HIDE)
         if self._offered.namespaces or not self._offered.supervision:  # Landlock does not stop a connection
             self.rules |= self._services()
         own = (root.log.path, root.log.folder, home.path / "skills")

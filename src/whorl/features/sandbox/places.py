@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 
 from whorl.secrets.stores import homes
@@ -46,6 +47,15 @@ def temporary(env: Env) -> list[str]:
 @functools.cache
 def devices() -> list[str]:
     return [f"/dev/{name}" for name in os.listdir("/dev") if _DEVICE.fullmatch(name)]
+
+
+@functools.cache
+def disks() -> list[str]:
+    """The devices through which root could read any hidden file."""
+    if os.geteuid() != 0:
+        return []
+    with os.scandir("/dev") as entries:
+        return [entry.path for entry in entries if stat.S_ISBLK(entry.stat(follow_symlinks=False).st_mode)]
 
 
 def git_programs(folder: str) -> Iterator[str]:
