@@ -331,9 +331,11 @@ def _improving(page, whorl, model):
 
 def _safety(page, whorl, model):
     page.shell("git init -q; mkdir ~/data")
-    model.script(run("!git remote add upstream ../upstream"), "Done.", run("!touch ~/data/made"))
+    model.script(run("!touch ~/data/made"), "Done.", run("!touch .git/hooks/pre-commit"))
     page.the_rest()
-    assert page.shell("git remote; ls ~/data") == "upstream\nmade\n" and whorl.entries("allowed")
+    assert page.shell(
+        "ls .git/hooks/pre-commit; ls ~/data"
+    ) == ".git/hooks/pre-commit\nmade\n" and whorl.entries("allowed")
 
 
 def _undo(page, whorl, model):

@@ -131,7 +131,9 @@ def test_root_cannot_read_a_raw_disk(whorl):
     disks = [str(path) for path in Path("/dev").iterdir() if path.is_block_device()]
     if os.geteuid() != 0 or not disks:
         pytest.skip("It needs root, and a disk.")
-    assert whorl.cells(f"import os; [disk for disk in {disks} if os.stat(disk).st_rdev != os.stat(os.devnull).st_rdev]") == ["[]"]
+    assert whorl.cells(
+        f"import os; [disk for disk in {disks} if os.stat(disk).st_rdev != os.stat(os.devnull).st_rdev]"
+    ) == ["[]"]
 
 
 AS_ANOTHER_USER = """

@@ -207,7 +207,7 @@ class Sandbox(Feature):
         allowed = f"{right} {target}".strip()
         root.append(Allowed(right, target), Notice("sandbox", f"The user has allowed: {allowed}."))
         await root.log.sync()
-        if right in ("host", "credential"):
+        if right == "host":
             return f"Allowed: {allowed}."
         return f"Allowed: {allowed}. Kernels restart before their next cell: variables stay, and jobs end."
 
