@@ -43,6 +43,7 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     autonomous_max_turns: Positive = 1000
     autonomous_max_tokens: Positive = 20_000_000
     autonomous_timeout_ms: Positive = 8 * 3_600_000
+    allow_test_changes: bool = False
     protect: tuple[Words, ...] = ()
     rules: tuple[Words, ...] = ()
     deny: tuple[Words, ...] = ()

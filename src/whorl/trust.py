@@ -22,6 +22,7 @@ _TIGHTER = (
     ("autoRefine", False),
     ("discoverSkills", False),
     ("requireCheck", True),
+    ("allowTestChanges", False),
 )
 _MODELS = ("defaultModel", "defaultProvider", "fallbackModel")
 _LIMITS = {

@@ -224,6 +224,13 @@ def build() -> Parser:
         metavar="CMD",
         help="it must exit 0",
     )
+    flag(
+        "--allow-test-changes",
+        dest=f"{_SETTING}allowTestChanges",
+        action="store_true",
+        default=None,
+        help="changing the tests is the task, so gates use the agent's",
+    )
     for name, number in _AUTONOMOUS_LIMITS.items():
         flag(
             f"--autonomous-{name}",
