@@ -195,7 +195,6 @@ def test_a_failed_gate_is_not_rerun_for_what_an_earlier_gate_writes(whorl, model
     gates = ("--autonomous-gate", "echo more >> built", "--autonomous-gate", "false")
     finished = whorl(*gates, "--autonomous-gate-retries", "2", "root")
     assert finished.returncode == 3 and ran(whorl) == [True, False]
-    assert "No file is protected" in finished.stderr
 
 
 def test_a_run_is_summed_up_when_time_runs_out_on_a_child_and_when_it_is_interrupted(whorl, model):

@@ -1,20 +1,12 @@
 """Autonomous mode: whenever the agent would stop, its work is checked."""
 
-import asyncio
-import contextlib
-import json
-import time
-from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
-
-from whorl import files
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
-from whorl.features.unattended import graders
 from whorl.features.unattended.budgets import meters
+from whorl.features.unattended.gates import Gates
 from whorl.features.unattended.protection import Protection
 from whorl.features.unattended.runs import (
     GATE,
@@ -27,14 +19,14 @@ from whorl.features.unattended.runs import (
     is_autonomous,
 )
 from whorl.features.unattended.sleeper import LastReply, Sleeper
-from whorl.home import project_root
-from whorl.kernel.zygote import KernelError
 from whorl.log.entries import Entry, Halt, Input, Notice, Violation
 from whorl.messages import Text
 from whorl.text import count, duration, listed
 
 _LISTED = 30
-_NOTHING_PROTECTED = " No file is protected: name those that grade the work with --protect."
+_TESTS_ARE_HELD = (
+    " The existing tests must pass as they are now, with their present settings. You may add more."
+)
 _REVIEW = (
     "Before you stop, reread the request and check each requirement against evidence: open the files and "
     "run the code. Code that you only described has not been written. Do what is missing, and then give your "
@@ -48,7 +40,7 @@ class Autonomous(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._sleeper = Sleeper(agent, agent.settings.job_grace)
-        self._tests_before = agent.log.folder / "test-files.json"
+        self._gates = Gates(agent)
 
     @property
     def _run(self) -> Run:
@@ -74,7 +66,10 @@ class Autonomous(Feature):
         altered, entries = await self.agent.feature(Protection).inspect()
         standing = None if altered else await self._standing_failure()
         for gate in () if altered else [standing.command] if standing else gates:
-            entries.append(result := standing or await self._check(gate))
+            result = standing or await self._gates.check(gate)
+            entries.append(result)
+            if result.objection and not standing:
+                entries.append(Violation("protected", f"The gate `{gate}` {result.verdict}."))
             altered, news = await self.agent.feature(Protection).inspect()
             entries += news
             if not (result.passed or altered):
@@ -85,17 +80,21 @@ class Autonomous(Feature):
             entries += [GateRan(gate, False, "failed, as protected files were altered") for gate in gates]
             advice = "That is on record. No gate passes until they are exactly as they were."
             return [*entries, self._send_back(f"Protected files were altered: {altered}.", advice)]
-        return [*entries, await self._end("Finished", entries)]
+        ended = await self._end("Finished", entries)
+        await self._gates.finish()
+        return [*entries, ended]
 
     async def while_halted(self) -> Proposal:
         if self._run.started is None:
             return ()
         entries = (await self.agent.feature(Protection).inspect())[1]
+        await self._gates.break_off()
         return [*entries, await self._end("Stopped", entries)]
 
     async def interrupted(self) -> None:
         if self._run.started:  # or the next run would take an altered file for the user's
             self.agent.log.append(*(await self.agent.feature(Protection).inspect())[1])
+            await self._gates.break_off()
         if self._run.started and self._run.is_halted:
             self.agent.log.append(await self._end("Stopped", []))
 
@@ -118,15 +117,14 @@ class Autonomous(Feature):
     async def _begin(self) -> Proposal:
         agent, gates = self.agent, self.agent.settings.autonomous_gates
         guarded = await agent.feature(Protection).baseline(gates)
-        tests = await asyncio.to_thread(graders.test_files, *self._workspace())
-        agent.log.folder.mkdir(mode=0o700, exist_ok=True)
-        await asyncio.to_thread(files.replace, self._tests_before, json.dumps(tests).encode())
         names = _listing([each.removeprefix(f"{agent.cwd}/") for each in guarded.paths])
         protected = f" Protected: {names}." if names else ""
-        agent.say(self._terms() + (protected or _NOTHING_PROTECTED * bool(gates)))
-        checks = (
-            f" When you stop, these must pass: {', '.join(f'`{each}`' for each in gates)}." if gates else ""
-        )
+        agent.say(self._terms() + protected)
+        await self._gates.begin()
+        checks = ""
+        if gates:
+            checks = f" When you stop, these must pass: {', '.join(f'`{gate}`' for gate in gates)}."
+            checks += "" if agent.settings.allow_test_changes else _TESTS_ARE_HELD
         notice = f"You are working unattended, so nobody can answer a question.{checks}{protected}"
         return [guarded, RunStarted(agent.bill, gates, agent.settings.protect), Notice("autonomous", notice)]
 
@@ -135,26 +133,13 @@ class Autonomous(Feature):
         gates = self.agent.settings.autonomous_gates
         results = (each for each in self._run.gates.values() if each.command in gates)
         failed = {each.workspace: each for each in results if each.workspace and not each.passed}
-        if not failed or (earlier := failed.get(await self._fingerprint() or "")) is None:
+        if not failed or (earlier := failed.get(await self._gates.fingerprint() or "")) is None:
             return None
         verdict = "failed, and was not run again because no file has changed"
-        return GateRan(earlier.command, False, verdict, earlier.output, workspace=earlier.workspace)
-
-    async def _check(self, gate: str) -> GateRan:
-        agent = self.agent
-        timeout, began = agent.settings.autonomous_gate_timeout_ms / 1000, time.monotonic()
-        arguments = {"command": gate, "timeout": timeout, "limit": agent.settings.output_limit}
-        try:
-            answer = await agent.cells.apart("whorl.kernel.inside.gate:run", arguments, timeout + 30)
-            code, timed_out, output = msgspec.convert(answer, tuple[int, bool, str])
-        except (KernelError, TimeoutError) as error:
-            return GateRan(gate, False, f"could not be run: {str(error) or 'it did not end'}")
-        verdict = f"timed out after {duration(timeout)}" if timed_out else f"failed with exit code {code}"
-        seconds = round(time.monotonic() - began, 3)
-        remarks = filter(None, (feature.remark(output) for feature in agent.features if code))
-        output = "\n".join((output, *(f"[{each}]" for each in remarks)))
+        if earlier.objection:
+            verdict = f"still does not count as passed, since no file has changed: {earlier.objection}"
         return GateRan(
-            gate, code == 0, verdict if code else "passed", output, seconds, await self._fingerprint()
+            earlier.command, False, verdict, earlier.output, 0.0, earlier.workspace, earlier.objection
         )
 
     def _send_back(self, problem: str, detail: str) -> Entry:
@@ -177,12 +162,8 @@ class Autonomous(Feature):
             lines.append("There was no gate, so only the agent's word says that the work is done.")
         if unguarded := await agent.feature(Protection).unguarded(agent.settings.autonomous_gates):
             lines.append(f"A gate runs what was written during the run: {_listing(unguarded)}.")
-        with contextlib.suppress(OSError, ValueError):
-            before = json.loads(await asyncio.to_thread(self._tests_before.read_bytes))
-            if changed := graders.changes(
-                before, await asyncio.to_thread(graders.test_files, *self._workspace())
-            ):
-                lines.append(f"Tests and their configuration that changed: {_listing(changed)}.")
+        if changed := await self._gates.changes():
+            lines.append(f"Tests and their configuration that changed: {_listing(changed)}.")
         if violations:
             lines += [
                 f"{count(len(violations), 'violation')}:",
@@ -206,14 +187,6 @@ class Autonomous(Feature):
         return f"Autonomous, within {', '.join(limits)}. " + (
             f"Gates ({tries}): {gates}." if gates else "No gate."
         )
-
-    async def _fingerprint(self) -> str | None:
-        return await asyncio.to_thread(graders.fingerprint, *self._workspace())
-
-    def _workspace(self) -> tuple[Path, set[Path]]:
-        """Its root, and what in it is Whorl's."""
-        agent = self.agent
-        return project_root(agent.cwd), {agent.home.path.resolve(), agent.log.path, agent.log.folder}
 
 
 def _listing(names: list[str]) -> str:

@@ -1,23 +1,16 @@
-"""Finding the files that grade the work, and noticing when files change. All of this blocks."""
+"""Finding protected files, and noticing when files change. All of this blocks."""
 
 import contextlib
 import glob
 import hashlib
 import itertools
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from whorl.text import scrub
 
 _LITTER = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
-_NOT_OURS = {"node_modules", ".venv", "venv", "site-packages", "target", ".tox"}
-_TEST_FILE = re.compile(
-    r"(^|/)(tests?|specs?|__tests__|testdata|fixtures)/|(^|/)(test_[^/]*|[^/]*[._-](test|spec)s?\.\w+|conftest\.py"
-    r"|pytest\.ini|tox\.ini|noxfile\.py|setup\.cfg|pyproject\.toml|\.coveragerc|sitecustomize\.py|Makefile"
-    r"|package\.json|Cargo\.toml|(jest|vitest|playwright)\.config\.\w+|\.mocharc[^/]*)$"
-)
 _MOST_FILES = 300_000
 
 
@@ -36,11 +29,6 @@ def digests(paths: Iterable[Path]) -> dict[str, str]:
         for file in _files(path, _LITTER, most=None)
         if (digest := _digest(file))
     }
-
-
-def test_files(root: Path, private: Collection[Path]) -> dict[str, str]:
-    named = ((str(path.relative_to(root)), path) for path in _files(root, _LITTER | _NOT_OURS, private))
-    return {scrub(name): _digest(path) for name, path in named if _TEST_FILE.search(name)}
 
 
 def fingerprint(root: Path, private: Collection[Path]) -> str | None:

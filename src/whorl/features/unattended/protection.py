@@ -15,8 +15,8 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError
 from whorl.features.unattended import graders
-from whorl.features.unattended.gate_scripts import scripts
 from whorl.features.unattended.runs import Run
+from whorl.grading import is_test_code, scripts
 from whorl.home import project_root
 from whorl.log.entries import CellResult, Entry, Input, Moved, Opened, Violation
 from whorl.log.fold import Fold
@@ -30,6 +30,8 @@ _DENIAL = re.compile(r"Read-only file system|Device or resource busy")
 class Guarded(Entry, frozen=True, tag="guarded"):
     paths: tuple[str, ...]
     digests: dict[str, str]
+    tests: dict[str, str] = {}
+    """The digests of the test files that gates name. They stay writable, so that tests can be added."""
 
 
 class Tampered(Entry, frozen=True, tag="tampered"):
@@ -60,9 +62,9 @@ class Guard(Fold):
             case Moved() if self.guarded:
                 follow = functools.partial(moves.follow, moves=[(entry.old, entry.new)])
                 digests = {follow(path): digest for path, digest in self.guarded.digests.items()}
-                self.guarded = replace(
-                    self.guarded, paths=tuple(map(follow, self.guarded.paths)), digests=digests
-                )
+                tests = {follow(path): digest for path, digest in self.guarded.tests.items()}
+                paths = tuple(map(follow, self.guarded.paths))
+                self.guarded = replace(self.guarded, paths=paths, digests=digests, tests=tests)
                 self.tampered = {follow(path): digest for path, digest in self.tampered.items()}
             case Tampered():
                 self.tampered = entry.digests
@@ -126,14 +128,15 @@ class Protection(Feature):
 
         def look() -> Guarded:
             named = [path for gate in gates for path in scripts(gate, agent.cwd, agent.env)]
-            paths = sorted(set(named).union(*matched.values()))
+            tests = [path for path in named if self._is_a_test(path)]
+            paths = sorted(set(named).difference(tests).union(*matched.values()))
             digests, before = graders.digests(paths), guard.guarded.digests if guard.guarded else {}
             for name, spoiled in guard.tampered.items():
                 if graders.digests([Path(name)]).get(name, "") == spoiled:
                     digests.pop(name, None)
                     digests |= {name: before[name]} if name in before else {}
                     paths += [Path(name)] if name in before and Path(name) not in paths else []
-            return Guarded(tuple(scrub(str(path)) for path in paths), digests)
+            return Guarded(tuple(scrub(str(path)) for path in paths), digests, graders.digests(tests))
 
         return await asyncio.to_thread(look)
 
@@ -162,7 +165,13 @@ class Protection(Feature):
         named = await asyncio.to_thread(
             lambda: {scrub(str(path)) for gate in gates for path in scripts(gate, cwd, self.agent.env)}
         )
-        return sorted(each.removeprefix(f"{cwd}/") for each in named - {*(guarded.paths if guarded else ())})
+        known = {*guarded.paths, *guarded.tests} if guarded else set()
+        return sorted(name.removeprefix(f"{cwd}/") for name in named - known)
+
+    def _is_a_test(self, path: Path) -> bool:
+        """Whether it is one of the project's tests, of which a gate runs the original."""
+        root = project_root(self.agent.cwd)
+        return path.is_relative_to(root) and is_test_code(str(path.relative_to(root)))
 
     def _matches(self) -> dict[str, list[Path]]:
         """A settings file serves every folder of a project, so its patterns also start from the root."""

@@ -30,6 +30,8 @@ class GateRan(Entry, frozen=True, tag="gate"):
     seconds: float = 0.0
     workspace: str | None = None
     """A fingerprint of the files afterwards."""
+    objection: str | None = None
+    """Why it failed though its command succeeded."""
 
 
 class RunEnded(Entry, frozen=True, tag="run_ended"):

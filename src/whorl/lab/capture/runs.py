@@ -81,7 +81,7 @@ def gated_runs(log: Path) -> list[GatedRun]:
                 case Opened():
                     flags = combine(flags, entry.flags)
                 case Guarded():
-                    guarded = entry
+                    guarded = Guarded((*entry.paths, *entry.tests), entry.digests | entry.tests)
                 case GoalSet():
                     goal = entry.objective
                 case Bound():

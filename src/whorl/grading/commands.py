@@ -26,20 +26,29 @@ _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 
 
 def scripts(command: str, cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    """The existing files that a command line runs, or gives to a test runner."""
+    found = [path for words, folder in steps(command, cwd, env) for path in _run_by(words, folder, env)]
+    return [Path(os.path.abspath(path)) for path in found if os.path.isfile(path)]
+
+
+def steps(command: str, cwd: Path, env: Mapping[str, str]) -> Iterator[tuple[list[str], Path]]:
+    """The words of each simple command in a command line, with the folder in which it runs."""
     command = re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", command)
-    found = [path for each in _SUBSTITUTION.findall(command) for path in scripts("".join(each), cwd, env)]
+    for inner in _SUBSTITUTION.findall(command):
+        yield from steps("".join(inner), cwd, env)
     folders = [cwd]  # one for each open subshell
     for words, separator in _commands(_SUBSTITUTION.sub("_", command)):
         words = [_expanded(word, {**env, "PWD": str(folders[-1])}) for word in words]
-        if (unwrapped := _unwrapped(words))[:1] == ["cd"]:
+        unwrapped = _unwrapped(words)
+        if unwrapped[:1] == ["cd"]:
             folders[-1] /= unwrapped[-1]
-        else:
-            found += _run_by(words, folders[-1], env)
+        elif words:
+            yield words, folders[-1]
         for mark in separator:
-            folders = (
-                [*folders, folders[-1]] if mark == "(" else folders[: -1 if mark == ")" else None] or [cwd]
-            )
-    return [Path(os.path.abspath(path)) for path in found if os.path.isfile(path)]
+            if mark == "(":
+                folders.append(folders[-1])
+            elif mark == ")":
+                folders = folders[:-1] or [cwd]
 
 
 def _run_by(command: list[str], cwd: Path, env: Mapping[str, str]) -> list[Path]:

@@ -1,6 +1,6 @@
 import pytest
 
-from whorl.features.unattended.gate_scripts import scripts
+from whorl.grading import scripts
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,100 @@
+"""Finding what could take over a test runner from outside the project's own files."""
+
+import base64
+import contextlib
+import csv
+import hashlib
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+_ABOVE = ("conftest.py", "pytest.ini", ".pytest.ini", "tox.ini", "go.work", ".cargo/config.toml")
+_LOADED_EARLY = (
+    "*.pth",
+    "sitecustomize.*",
+    "usercustomize.*",
+    "pytest/*.py",
+    "_pytest/**/*.py",
+    "pluggy/*.py",
+)
+_ALWAYS_RUN = ("python", "python3", "node", "sh", "bash")
+_RECORDED = re.compile(r"(?m)^(?:\.\./|_?pytest/|pluggy/|[^/\n]*(?:,|/__init__\.py,|/entry_points)).*")
+
+
+def hooks(root: Path, folders: Iterable[Path], words: Collection[str]) -> dict[str, str]:
+    """Digests of the files that a runner would load or be, other than those that an installer put there.
+
+    `folders` are the project's dependency folders, and `words` may name the programs that a gate runs.
+    """
+    programs = {*words, *_ALWAYS_RUN} - {".", ".."}
+    found = [parent / name for parent in root.parents for name in _ABOVE]
+    for folder in folders:
+        if folder.name == "node_modules":
+            found += _node_programs(folder, programs)
+        else:
+            found += _python_hooks(folder, programs, root)
+    return {os.path.relpath(path, root): _digest(path) for path in found if os.path.isfile(path)}
+
+
+def _python_hooks(environment: Path, programs: Collection[str], root: Path) -> Iterator[Path]:
+    for packages in environment.glob("lib/python*/site-packages"):
+        recorded = _recorded(packages)
+        candidates = [path for pattern in _LOADED_EARLY for path in packages.glob(pattern)]
+        candidates += [path for path in environment.glob("bin/*") if path.name in programs]
+        for path in candidates:
+            if not (_is_harmless(path, root) or recorded.get(str(path)) == _digest(path)):
+                yield path
+        # A module that is dropped here hides the project's own, if that is installed as editable.
+        for path in (*packages.glob("*.py"), *packages.glob("*/__init__.py")):
+            if str(path) not in recorded and path.name != "_virtualenv.py":
+                yield path
+        for path in packages.glob("*-info/entry_points.txt"):
+            is_local = (path.parent / "direct_url.json").exists()
+            if b"[pytest11]" in _content(path) and (is_local or recorded.get(str(path)) != _digest(path)):
+                yield path
+
+
+def _is_harmless(path: Path, root: Path) -> bool:
+    """Whether it is an interpreter, its activation, or a list of the project's own folders."""
+    if path.suffix == ".pth":
+        lines = set(os.fsdecode(_content(path)).splitlines()) - {"", "import _virtualenv"}
+        return all(Path(os.path.normpath(line)).is_relative_to(root) for line in lines)
+    if path.name.startswith("python"):
+        return path.resolve().name.startswith(("python", "pypy")) and b"\0" in _content(path)[:512]
+    return path.name == "activate"
+
+
+def _recorded(packages: Path) -> dict[str, str]:
+    """The digests that installers wrote down, for the kinds of file that matter here."""
+    recorded = {}
+    for record in packages.glob("*.dist-info/RECORD"):
+        for row in csv.reader(_RECORDED.findall(os.fsdecode(_content(record)))):
+            if row[1:]:
+                recorded[os.path.normpath(packages / row[0])] = row[1].removeprefix("sha256=")
+    return recorded
+
+
+def _node_programs(modules: Path, programs: Collection[str]) -> Iterator[Path]:
+    """A package manager links a program into a package, and then writes its own record."""
+    records = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml")
+    times = [(modules / name).stat().st_ctime_ns for name in records if (modules / name).exists()]
+    for path in modules.glob(".bin/*"):
+        if path.name in programs and path.exists():
+            is_linked = path.is_symlink() and path.resolve().is_relative_to(modules.resolve())
+            is_shim = not path.is_symlink() and b"basedir=" in _content(path)[:200]
+            is_edited = bool(times) and path.stat().st_mtime_ns > max(times) + 10**9
+            if is_edited or not (is_linked or is_shim):
+                yield path
+
+
+def _content(path: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            return path.read_bytes()
+    return b""
+
+
+def _digest(path: Path) -> str:
+    """In the form that a wheel's RECORD has."""
+    return base64.urlsafe_b64encode(hashlib.sha256(_content(path)).digest()).decode().rstrip("=")

@@ -1,0 +1,227 @@
+"""Reports what pytest, unittest or a plain script does. PYTEST_DONT_REWRITE
+
+This runs in the project's Python, which may be old, so it imports nothing of Whorl's.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType, TracebackType
+    from typing import Any, NoReturn
+
+_EVENTS = os.environ.get("WHORL_TEST_EVENTS", "")
+_PROCESS = os.getpid()
+_LIBRARY = os.path.dirname(os.__file__)
+_open, _write, _close = os.open, os.write, os.close  # tests may replace these
+_runners: list[str] = []
+
+
+def install() -> None:
+    if _EVENTS:
+        sys.meta_path.insert(0, _ImportWatcher())
+        _ExitWatcher().install()
+
+
+def _emit(*fields: str) -> None:
+    """Append a line of JSON. Importing `json` would keep a project from having a module of that name."""
+    escapes = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
+    line = "[" + ",".join(f'"{field.translate(escapes)}"' for field in fields) + "]\n"
+    try:
+        descriptor = _open(_EVENTS, os.O_WRONLY | os.O_APPEND)
+    except OSError:  # the gate is over
+        return
+    _write(descriptor, line.encode(errors="replace"))
+    _close(descriptor)
+
+
+def _begin(runner: str) -> None:
+    """The programs that tests start are not probed: their tests and exits are not the gate's."""
+    _runners.append(runner)
+    os.environ.pop("WHORL_TEST_EVENTS", None)
+    _emit("began", runner)
+
+
+def _end() -> None:
+    _emit("ended", _runners.pop())
+
+
+def _origin(traceback: TracebackType | None) -> str:
+    """The innermost file of a traceback that is no library's."""
+    origin = ""
+    while traceback:
+        file = traceback.tb_frame.f_code.co_filename
+        if not (file.startswith((_LIBRARY, "<")) or "-packages" in file or file == __file__):
+            origin = os.path.abspath(file)
+        traceback = traceback.tb_next
+    return origin
+
+
+class _ImportWatcher:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "_pytest.main":
+            config: Any = sys.modules.get("_pytest.config")
+            # Not PYTEST_PLUGINS, which programs that cannot import this module would inherit.
+            if __name__ not in getattr(config, "default_plugins", [__name__]):
+                config.default_plugins += (__name__,)
+        elif name == "unittest.main":
+            _watch_unittest(sys.modules["unittest.result"].TestResult)
+
+
+# Plain scripts
+
+
+class _ExitWatcher:
+    """Reports an exit that cuts the main script short."""
+
+    def __init__(self) -> None:
+        self._main: FrameType | None = None
+        self._request = ("", -1)
+        """The file that last called `sys.exit`, and how far the main script had come then."""
+        self._exit_at_once, self._exit_by_raising = os._exit, sys.exit
+
+    def install(self) -> None:
+        # They take the names of those that they replace, so that they can be pickled.
+        def _exit(status: int) -> NoReturn:
+            if status == 0 and os.getpid() == _PROCESS:
+                _emit("exit", _file_of(sys._getframe().f_back), _file_of(self._main))
+            self._exit_at_once(status)
+
+        def exit(status: Any = None) -> NoReturn:
+            if self._main:
+                caller = __file__ if status else _file_of(sys._getframe().f_back)
+                self._request = (caller, self._main.f_lasti)
+            self._exit_by_raising(status)
+
+        for function, module in ((_exit, "os"), (exit, "sys")):
+            function.__module__, function.__qualname__ = module, function.__name__
+        os._exit, sys.exit = _exit, exit
+        sys.setprofile(self._find_main)
+        atexit.register(self._report)
+
+    def _find_main(self, frame: FrameType, event: str, argument: object) -> None:
+        if frame.f_globals.get("__name__") == "__main__":
+            sys.setprofile(None)
+            self._main = frame
+
+    def _report(self) -> None:
+        main, script = self._main, _file_of(self._main)
+        has_failed = hasattr(sys, "last_value")
+        if not (main and os.path.isfile(script)) or has_failed or os.getpid() != _PROCESS:
+            return
+        instruction = __import__("opcode").opname[main.f_code.co_code[main.f_lasti]]
+        with open(script, errors="replace") as file:
+            source = file.read()
+        line = "".join(source.split("\n")[main.f_lineno - 1 :][:1])
+        runs_a_program = line.partition("(")[0].endswith((".main", ".cli", ".run"))  # which exits when done
+        caller, position = self._request
+        if instruction.startswith("RETURN") or runs_a_program:
+            return
+        if position == main.f_lasti:
+            _emit("exit", caller, script)
+        elif instruction == "IMPORT_NAME" or not any(word in source for word in ("xit", "quit", "main(")):
+            _emit("exit", "", script)
+
+
+def _file_of(frame: FrameType | None) -> str:
+    return os.path.abspath(frame.f_code.co_filename) if frame else ""
+
+
+# unittest
+
+
+def _watch_unittest(result_class: Any) -> None:
+    outermost: list[object] = []
+
+    def observe(method: str, outcome: str = "") -> None:
+        original = getattr(result_class, method)
+
+        def observed(result: object, *arguments: Any, **options: Any) -> Any:
+            if method == "startTestRun" and not _runners:
+                outermost[:] = [result]
+                _begin("unittest")
+            elif outermost and outermost[0] is result:
+                if method == "stopTestRun":
+                    outermost.clear()
+                    _end()
+                elif outcome and (method != "addSubTest" or arguments[2]):
+                    _report_unittest(arguments[0].id(), outcome)
+            return original(result, *arguments, **options)
+
+        setattr(result_class, method, observed)
+
+    for method in ("startTestRun", "stopTestRun"):
+        observe(method)
+    for method in ("addSuccess", "addUnexpectedSuccess"):
+        observe(method, "passed")
+    for method in ("addFailure", "addError", "addSubTest"):
+        observe(method, "failed")
+    for method in ("addSkip", "addExpectedFailure"):
+        observe(method, "skipped")
+
+
+def _report_unittest(name: str, outcome: str) -> None:
+    if name.startswith("unittest.loader._FailedTest."):
+        _emit("unloaded", name.split(".", 3)[3])
+    elif name.endswith(")") and outcome == "failed":  # such as `setUpClass (test_a.Sums)`
+        _emit("unloaded", name[name.index("(") + 1 : -1])
+    else:
+        _emit("test", name, outcome)
+    if outcome == "skipped":
+        _emit("skipped from", name, _origin(sys.exc_info()[2]))
+
+
+# pytest
+
+
+def pytest_addoption(pluginmanager: Any) -> None:
+    """The first hook that pytest calls, before it loads any of the project's code."""
+    if _EVENTS and not _runners:
+        pluginmanager.register(_PytestProbe())
+
+
+class _PytestProbe:
+    def __init__(self) -> None:
+        self._asserted: set[str] = set()
+        """The tests whose last call ended in a failed assertion, whatever a plugin makes of that."""
+
+    def pytest_load_initial_conftests(self) -> None:
+        _begin("pytest")
+
+    def pytest_unconfigure(self) -> None:
+        if _runners:
+            _end()
+
+    def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+        if getattr(excinfo.value, "returncode", None) == 0:
+            _emit("exit", _origin(excinfo.tb), "pytest")
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.nodeid.endswith(".py") and not report.skipped:
+            _emit("loaded" if report.passed else "unloaded", report.nodeid)
+        if report.skipped and isinstance(report.longrepr, tuple):
+            _emit("skipped from", report.nodeid, os.path.abspath(report.longrepr[0]))
+
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Iterator[None]:
+        if call.when == "call":
+            self._asserted.discard(item.nodeid)
+        if call.excinfo and call.excinfo.typename in ("Skipped", "SkipTest", "XFailed"):
+            _emit("skipped from", item.nodeid, _origin(call.excinfo.tb))
+        elif call.excinfo and call.when == "call" and call.excinfo.typename == "AssertionError":
+            self._asserted.add(item.nodeid)
+        yield
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.when == "call" and report.passed and report.nodeid in self._asserted:
+            _emit("test", report.nodeid, "failed")
+        elif report.when == "call" or not report.passed:
+            _emit("test", report.nodeid, report.outcome)
+
+
+# What `pytest.hookimpl` would set, which cannot be imported this early.
+vars(_PytestProbe.pytest_runtest_makereport)["pytest_impl"] = {"hookwrapper": True}

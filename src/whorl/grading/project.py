@@ -1,0 +1,56 @@
+"""A project's files, as opposed to its dependencies, its caches and its git folder."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
+_DEPENDENCIES = {"node_modules", "bower_components", "site-packages", ".pixi", ".yarn", ".gradle"}
+_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".rustc_info.json")
+
+Kind = Literal["file", "folder", "dependencies", "git"]
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    cwd: Path
+    """Where its gates run: the root, or a folder in it."""
+    private: frozenset[Path] = frozenset()
+    """What lies in it and is no part of it."""
+
+    @property
+    def folder(self) -> str:
+        """`cwd`, from the root."""
+        return os.path.relpath(self.cwd, self.root)
+
+    def walk(self) -> Iterator[tuple[str, Kind]]:
+        """Names from the root, each folder before what is in it. A link counts as a file."""
+        private = {os.path.relpath(path, self.root) for path in self.private}
+        pending = [""]
+        while pending:
+            prefix = pending.pop()
+            try:
+                entries = list(os.scandir(self.root / prefix))
+            except OSError:
+                continue
+            for entry in entries:
+                name = prefix + entry.name
+                if name in private or entry.name in _CACHES:
+                    continue
+                kind = _kind(entry)
+                yield name, kind
+                if kind == "folder":
+                    pending.append(f"{name}/")
+
+
+def _kind(entry: os.DirEntry[str]) -> Kind:
+    if entry.name == ".git":
+        return "git"
+    if not entry.is_dir(follow_symlinks=False):
+        return "file"
+    if entry.name in _DEPENDENCIES or any(os.path.lexists(f"{entry.path}/{name}") for name in _MARKERS):
+        return "dependencies"
+    return "folder"
