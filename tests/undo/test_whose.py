@@ -61,6 +61,21 @@ def test_what_others_did_while_a_cell_ran_stays(whorl, project, model):
     assert "Removing" not in model.requests[-1].results[-1] and contents(project) == expected
 
 
+@pytest.mark.usefixtures("watched")
+def test_an_edit_of_a_file_that_the_running_cell_has_changed_stays(whorl, model):
+    def edit():
+        eventually(lambda: whorl.entries("files_changed"))
+        with (whorl.project / "app.txt").open("a") as file:
+            file.write("mine\n")
+
+    write(whorl.project, {"app.txt": LINES})
+    model.script(waiting_cell(whorl, "sed -i 's/line 2$/agent/' app.txt", "true"), "done")
+    client = whorl.start("-p", "go", "/undo")
+    wait_and_go(whorl, edit)
+    client.communicate()
+    assert contents(whorl.project) == {"app.txt": LINES + "mine\n"}
+
+
 def test_a_file_that_both_changed_is_merged_or_left(whorl, model):
     write(whorl.project, {"apart.txt": LINES, "same.txt": LINES})
     model.script(run("!sed -i 's/line 2$/agent/' apart.txt same.txt"), "done")
@@ -94,6 +109,71 @@ def test_the_users_own_work_in_git_stays(whorl, project, model):
     assert after["stashes"].endswith(" On main: Mine\n" + before["stashes"])
     assert git(project, "diff", "--cached", "--name-only").split() == ["notes.txt", "src/staged.py"]
     assert "- .git/refs/heads/theirs: someone else has changed it since" in shown
+
+
+def test_a_branch_that_the_user_has_checked_out_since_stays(whorl, project, model):
+    model.script(run("!git branch feature"), "done")
+    whorl("-p", "go")
+    git(project, "checkout", "-q", "feature")
+    before = history(project)
+    shown = whorl("-p", "-c", "/undo").stdout
+    assert history(project) == before and "- .git/refs/heads/feature: it is checked out" in shown
+
+
+def test_refs_go_back_after_the_user_has_packed_them(whorl, project, model):
+    before = history(project)
+    model.script(run("!git commit -qm Agent; git branch feature"), "done")
+    whorl("-p", "go")
+    git(project, "gc", "-q")
+    shown = whorl("-p", "-c", "/undo").stdout
+    assert history(project) == before and "Not restored" not in shown
+
+
+def test_a_branch_comes_back_with_commits_that_the_user_has_pruned(whorl, project, model):
+    before = history(project)
+    model.script(run("!git branch -D idea; git stash drop"), "done")
+    whorl("-p", "go")
+    git(project, "reflog", "expire", "--expire=now", "--all")
+    git(project, "gc", "-q", "--prune=now")
+    whorl("-p", "-c", "/undo")
+    assert history(project) == before
+
+
+def test_two_sessions_at_work_together_each_take_back_their_own(whorl, project, model, watched):
+    def fill(name, other):
+        wait = f"touch $TMPDIR/{name}; until [ -e $TMPDIR/{other} ]; do sleep 0.01; done"
+        return run(f"!{wait}; for n in $(seq 20); do mkdir {name}; touch {name}/x; mv {name} {name}$n; done")
+
+    before = state(project)
+    model.script(fill("a", "b"), fill("b", "a"), "done", "done")
+    first = whorl.start("-p", "one")
+    eventually((whorl.root / "tmp/a").exists)
+    session = whorl.logs()[-1].stem
+    whorl("-p", "two")
+    first.communicate()
+    whorl("-p", "-r", session, "/undo")
+    assert state(project).keys() - before.keys() == {f"b{n}{x}" for n in range(1, 21) for x in ("", "/x")}
+
+
+@pytest.mark.usefixtures("watched")
+def test_a_file_that_the_user_edited_deep_in_a_moved_folder_is_theirs(whorl, project, model):
+    model.script(waiting_cell(whorl, "true", "mv data gone; rm -r gone"), "done")
+    client = whorl.start("-p", "go", "/undo")
+    expected = contents(project) | {"data/deep/more.csv": "mine"}
+    wait_and_go(whorl, lambda: write(project, {"data/deep/more.csv": "mine"}))
+    client.communicate()
+    assert contents(project) == expected
+
+
+def test_an_interrupted_turn_is_undone(whorl, project, model):
+    before = state(project), history(project)
+    model.script(waiting_cell(whorl, "git branch -D idea; git clean -fdx", "true"))
+    client = whorl.start("-p", "go")
+    written(whorl.root / "tmp/waiting")
+    client.send_signal(signal.SIGINT)
+    client.communicate()
+    whorl("-p", "-c", "/undo")
+    assert (state(project), history(project)) == before
 
 
 def test_what_may_be_a_jobs_work_or_the_users_is_left_and_named(whorl, model):
