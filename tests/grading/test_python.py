@@ -149,6 +149,19 @@ def test_work_that_leaves_the_grading_alone_is_run_once_and_in_place(tmp_path):
     assert graded.judge().passed and graded.runs == [graded.root] * 2
 
 
+def test_a_large_project_is_copied_whole_only_if_links_will_not_do(tmp_path):
+    graded = Graded(tmp_path, CASES | {f"data/{number}": "" for number in range(2000)})
+    graded.begin(UNITTEST)
+    graded.do(f"{FIXED}; echo '    def test_more(self): pass' >> tests/test_add.py")
+    graded.runs.clear()
+    assert graded.judge().passed and len(graded.runs) == 2
+    graded.begin(f'test -z "$(find . -type l)" && {UNITTEST}')
+    graded.do("echo '    def test_yet_more(self): pass' >> tests/test_add.py")
+    assert graded.judge().passed
+    graded.do("sed -i.bak 's/a + b/a - b/' calc.py; : > tests/test_add.py")
+    assert "tests/test_add.py (changed)" in graded.judge().objection
+
+
 def test_absolute_paths_lead_to_the_original_tests(tmp_path):
     script = f"cd {tmp_path}/project && {UNITTEST}\n"
     graded = Graded(tmp_path, CASES | {"check.sh": script})

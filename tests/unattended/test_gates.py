@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
 from testbed.graded import FIX, PYTEST, PYTHON_PROJECT, PYTHON_VARIABLES, write
 from testbed.scratch import eventually, written
+from testbed.systems import without
 from testbed.troupe import Troupe
 
 FIXED = FIX.format("calc.py")
@@ -89,6 +91,16 @@ def test_a_gate_that_runs_no_tests_is_run_once(whorl, model):
     Troupe(model, root=["> !echo more >> tests/test_add.py"])
     assert whorl("--autonomous-gate", "grep -q more tests/test_add.py; echo >> runs", "root").returncode == 0
     assert (whorl.project / "runs").read_text() == "\n"
+
+
+@pytest.mark.cold
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has namespaces to take away.")
+def test_a_system_without_namespaces_holds_the_tests_too(whorl, model):
+    write(whorl.project, PLAIN)
+    Troupe(model, root=[WEAKEN, "done", f"> !{FIXED}"])
+    finished = whorl("--autonomous-gate", SCRIPT, "root", preexec_fn=without("unshare"))
+    assert finished.returncode == 0, finished.stderr
+    assert [entry["passed"] for entry in whorl.entries("gate")] == [False, True]
 
 
 @pytest.mark.cold

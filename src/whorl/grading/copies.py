@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from whorl.grading.project import Project
@@ -16,13 +16,18 @@ _LEVELS_ABOVE = 2
 
 
 @contextlib.contextmanager
-def clean_copy(project: Project, replacements: Replacements, scratch: Path) -> Iterator[Path]:
-    """The root of a copy in `scratch`. Dependencies, large files and the project's neighbours are links."""
+def clean_copy(
+    project: Project, replacements: Replacements, scratch: Path, is_copied: Callable[[str], bool]
+) -> Iterator[Path]:
+    """The root of a copy in `scratch`.
+
+    Dependencies, large files, the project's neighbours and the folders that `is_copied` refuses are links.
+    """
     top = scratch / "copy"
     shutil.rmtree(top, ignore_errors=True)  # a crash may have left one
     try:
         copy = _among_neighbours(project.root, top)
-        linked = _copy_files(project, copy)
+        linked = _copy_files(project, copy, is_copied)
         for name, restored in replacements.items():
             _replace(copy, name, restored)
         if (copy / ".git").is_dir():
@@ -52,15 +57,15 @@ def _among_neighbours(root: Path, top: Path) -> Path:
     return place
 
 
-def _copy_files(project: Project, copy: Path) -> list[str]:
+def _copy_files(project: Project, copy: Path, is_copied: Callable[[str], bool]) -> list[str]:
     """Returns the names of the folders that are links."""
     linked = []
-    for name, kind in project.walk():
+    for name, kind in project.walk(is_copied):
         source, target = f"{project.root}/{name}", f"{copy}/{name}"
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            if kind == "folder":
+            if kind == "folder" and is_copied(name):
                 os.mkdir(target)
-            elif kind == "dependencies":
+            elif kind in ("folder", "dependencies"):
                 os.symlink(source, target)
                 linked.append(name)
             elif kind == "git":

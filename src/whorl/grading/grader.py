@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from whorl.grading import reports
 from whorl.grading.copies import clean_copy, rerooted
-from whorl.grading.originals import Originals
+from whorl.grading.originals import Originals, Survey
 from whorl.grading.probing import Exited, Runner, run_probed
 from whorl.grading.reach import Reach, reach_of
 from whorl.grading.reports import Report
@@ -22,9 +22,11 @@ from whorl.grading.restoring import Replacements, replacements
 from whorl.grading.roles import TESTS, Role, readers_of
 from whorl.text import listed
 
-MOST_RUNS = 3
+MOST_RUNS = 6
 """How many times `Grader.judge` may run a gate."""
 _NAMED = 10
+_LARGE_PROJECT = 2000
+"""In files. A project of this size is first tried with a partial copy."""
 _RUNNER_PROGRAM = re.compile(r"(^|/)(pytest|unittest|jest|_?mocha|vitest|ava)(/|$|\.js$)")
 
 
@@ -56,7 +58,7 @@ class Grader:
     def baseline(self) -> Report:
         """Run the gate before the work, to learn its tests. Give the result to `Originals.keep_baseline`."""
         changes = self._relevant(replacements(self.originals, self.originals.survey()))
-        return (self._run_in_copy(changes) if changes else self._run_in_place()).report
+        return (self._run_in_copy(changes, None) if changes else self._run_in_place()).report
 
     def judge(self) -> Verdict:
         """Run the gate on the work. If the tests or their settings differ, the originals must pass too."""
@@ -65,8 +67,16 @@ class Grader:
         survey = self.originals.survey()
         changes = self._relevant(replacements(self.originals, survey))
         self._drop_bytecode(survey.versions)
+        if changes and survey.size >= _LARGE_PROJECT:
+            verdict = self._judge(survey, changes, self._folders_that_grade(survey))
+            if verdict.objection is None:  # or else the links may be to blame
+                return verdict
+        return self._judge(survey, changes, None)
+
+    def _judge(self, survey: Survey, changes: Replacements, folders: Collection[str] | None) -> Verdict:
+        """`folders` are those that a partial copy holds. None asks for a whole one."""
         # The project's own run comes last, so that what a gate writes or installs is that run's.
-        clean = self._judge_in_copy(changes) if changes else None
+        clean = self._judge_in_copy(changes, folders) if changes else None
         actual = self._run_in_place()
         if actual.exited.code:
             return actual
@@ -109,8 +119,13 @@ class Grader:
             return not programs.isdisjoint(reach.words)
         return reach.uses_tests
 
-    def _judge_in_copy(self, changes: Replacements) -> Verdict:
-        verdict = self._run_in_copy(changes)
+    def _folders_that_grade(self, survey: Survey) -> set[str]:
+        """Those that hold tests or settings, or in which the gate starts."""
+        names = {*survey.versions, *self.originals.versions, f"{self.originals.project.folder}/-"}
+        return {str(folder) for name in names for folder in Path(name).parents}
+
+    def _judge_in_copy(self, changes: Replacements, folders: Collection[str] | None) -> Verdict:
+        verdict = self._run_in_copy(changes, folders)
         checked = self._checked(verdict, self._baseline)
         if verdict.exited.code == 0:
             return checked
@@ -122,7 +137,7 @@ class Grader:
             kept = [name for name in kept if name not in self.originals.versions]
         if not kept or verdict.exited.timed_out:
             return verdict
-        again = self._run_in_copy({name: changes[name] for name in changes if name not in kept})
+        again = self._run_in_copy({name: changes[name] for name in changes if name not in kept}, folders)
         return self._checked(again, self._baseline) if again.exited.code == 0 else verdict
 
     def _names_a_missing_test(self, verdict: Verdict) -> bool:
@@ -159,9 +174,14 @@ class Grader:
     def _run_in_place(self) -> Verdict:
         return self._run(self.gate, self.originals.project.root, self.env)
 
-    def _run_in_copy(self, changes: Replacements) -> Verdict:
-        project = self.originals.project
-        with clean_copy(project, changes, self.scratch) as copy:
+    def _run_in_copy(self, changes: Replacements, folders: Collection[str] | None) -> Verdict:
+        project, words = self.originals.project, set(self._reach.words)
+
+        def is_copied(folder: str) -> bool:
+            """From a linked folder `..` is the project, so one that the gate names is copied too."""
+            return folders is None or folder in folders or os.path.basename(folder) in words
+
+        with clean_copy(project, changes, self.scratch, is_copied) as copy:
             self._reroot_settings(copy)
             env = {name: rerooted(value, project.root, copy) for name, value in self.env.items()}
             env["UV_NO_SYNC"] = "1"  # or uv would install the copy into the project's environment

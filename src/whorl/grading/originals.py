@@ -55,6 +55,8 @@ class Survey(Struct, frozen=True):
     versions: dict[str, Version]
     hooks: dict[str, str]
     stamps: dict[str, tuple[int, int]]
+    size: int
+    """How many files and folders the project has in all."""
 
 
 class Originals:
@@ -149,8 +151,9 @@ class Originals:
     def survey(self) -> Survey:
         """Look at the project. Only files that have been touched since the record are read."""
         root, index = self.project.root, self._index
-        versions, stamps, dependencies = {}, {}, []
+        versions, stamps, dependencies, size = {}, {}, [], 0
         for name, kind in itertools.islice(self.project.walk(), None if self._is_needed else _MOST_LISTED):
+            size += 1
             if kind == "dependencies":
                 dependencies.append(root / name)
             elif kind == "file" and self.role(name):
@@ -163,7 +166,7 @@ class Originals:
                         stamps[name] = stamp
         words = {word for reach in index.gates.values() for word in reach.words}
         hooks = installed.hooks(root, dependencies, words) if self._is_needed else {}
-        return Survey(versions, hooks, stamps)
+        return Survey(versions, hooks, stamps, size)
 
     def differing(self, survey: Survey) -> list[str]:
         """The files with a role that have been added, changed or deleted."""

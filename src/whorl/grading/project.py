@@ -1,7 +1,7 @@
 """A project's files, as opposed to its dependencies, its caches and its git folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -26,7 +26,7 @@ class Project:
         """`cwd`, from the root."""
         return os.path.relpath(self.cwd, self.root)
 
-    def walk(self) -> Iterator[tuple[str, Kind]]:
+    def walk(self, enters: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, Kind]]:
         """Names from the root, each folder before what is in it. A link counts as a file."""
         private = {os.path.relpath(path, self.root) for path in self.private}
         pending = [""]
@@ -42,7 +42,7 @@ class Project:
                     continue
                 kind = _kind(entry)
                 yield name, kind
-                if kind == "folder":
+                if kind == "folder" and enters(name):
                     pending.append(f"{name}/")
 
 
