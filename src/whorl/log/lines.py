@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from whorl import bounded
 from whorl.errors import UsageError
 from whorl.log.entries import VERSION, Entry, Header, Input, Preamble, Queued, Reply, Unknown
-from whorl.secrets import values
 from whorl.secrets.redactor import Redactor, mask_strings
 
 BRANCHING = "rewound"
@@ -45,29 +44,25 @@ def encode(entry: Entry | Header) -> bytes:
     return (entry.line if isinstance(entry, Unknown) else _encoder.encode(entry)) + b"\n"
 
 
-def masked(entry: Entry, line: bytes, redactor: Redactor) -> bytes:
+def masked(entry: Entry, line: bytes, redactor: Redactor, is_sub_agent: bool = False) -> bytes:
     """Return an entry's line without its secrets. It is the same object if it holds none."""
     if not redactor.may_mask(line.decode()):
         return line
-    mask = redactor.mask_known if _is_authored(entry) else redactor.mask
+    mask = redactor.mask_known if _is_authored(entry, is_sub_agent) else redactor.mask
     fields = msgspec.json.decode(line)
-    cleaned = {name: value if name in _NAMES else mask_strings(value, mask) for name, value in fields.items()}
+    verbatim = _NAMES.union(entry.verbatim)
+    cleaned = {
+        name: mask_strings(value, redactor.mask_keys if name in verbatim else mask)
+        for name, value in fields.items()
+    }
     return line if cleaned == fields else _encoder.encode(cleaned) + b"\n"
 
 
-def _is_authored(entry: Entry) -> bool:
+def _is_authored(entry: Entry, is_sub_agent: bool) -> bool:
     """Tell whether the user or the model wrote an entry. A key that they type is theirs to use."""
     if isinstance(entry, Queued | Input):
-        return entry.source == "user"
+        return entry.source == "user" and not is_sub_agent  # whose task comes from a cell
     return isinstance(entry, Reply | Preamble)
-
-
-def redact(line: bytes, secrets: Iterable[str]) -> bytes:
-    """The same object if it holds none."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if values.is_key(secret) and (encoded := _encoder.encode(secret)[1:-1]) in line:
-            line = line.replace(encoded, b"[redacted key]")
-    return line
 
 
 def envelope(line: bytes) -> Envelope | None:

@@ -1,21 +1,22 @@
 """Reading the secrets in a project's `.env` files and in the user's credential stores."""
 
 import base64
-import contextlib
 import io
 import os
 import re
-import stat
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 from dotenv.parser import parse_stream
 
 from whorl.secrets import values
+from whorl.secrets.named_files import read_small
 from whorl.text import decode
 
 MOST_FOLDERS = 2000
-_LARGEST_FILE = 1 << 20
+_MOST_FOLLOWED = 500
+_CLOCK_TICK_NANOSECONDS = 10_000_000
 _MOST_FILES_IN_A_STORE = 100
 
 _ENV_FILE = re.compile(r"\.env(?:rc)?(?:[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars")
@@ -31,9 +32,10 @@ _FIELD = re.compile(
 )
 """A name and its value in any of the stores' formats: JSON, INI, TOML, YAML, XML and netrc."""
 _PGPASS_LINE = re.compile(r"^[^\s:#]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(.+)$", re.MULTILINE)
+_LAST_WORD_ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]+)[ \t]*[=:][ \t]*(\S+)[ \t]*$", re.MULTILINE)
 _PRIVATE_KEY = re.compile(r"(?s)PRIVATE KEY-----\n(.+?)\n-----END")
 
-_Version = tuple[int, int, int]
+_Version = tuple[int, int, int, int] | None
 
 
 class SecretFiles:
@@ -42,13 +44,16 @@ class SecretFiles:
     def __init__(self, folders: Iterable[str] = (), stores: Iterable[str] = ()) -> None:
         self._folders = list(dict.fromkeys(folders))
         self._stores = list(stores)
+        self._found_stores: list[str] = []
+        self._above_stores: dict[str, _Version] = {}
         self._more_env_files: frozenset[str] = frozenset()
         self._versions: dict[str, _Version] = {}
         self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
 
     def follow(self, path: str) -> None:
-        """Follow one more `.env` file, which may lie outside the folders."""
-        self._more_env_files |= {path}
+        """Follow one more file if it is a `.env` file. It may lie outside the folders."""
+        if is_env_file(os.path.basename(path)) and len(self._more_env_files) < _MOST_FOLLOWED:
+            self._more_env_files |= {path}
 
     def new_values(self, most_folders: int = MOST_FOLDERS) -> set[str]:
         """Return the secrets in the files that are new or have changed since the last call."""
@@ -56,11 +61,23 @@ class SecretFiles:
         for path in (*self._env_files(most_folders), *self._more_env_files):
             if text := self._read_if_changed(path):
                 found.update(in_env_file(text))
-        for store in self._stores:
-            for path in _files_of(store) if os.access(store, os.F_OK) else ():
+        for store in self._existing_stores():
+            for path in _files_of(store):
                 if text := self._read_if_changed(path):
                     found.update(in_store(text))
         return found
+
+    def _existing_stores(self) -> list[str]:
+        """Return the stores that exist. None can appear without changing the nearest folder above it."""
+        if self._above_stores and all(_version(path) == seen for path, seen in self._above_stores.items()):
+            return self._found_stores
+        self._above_stores = {}
+        for folder in {os.path.dirname(store) for store in self._stores}:
+            while (version := _version(folder)) is None and folder != "/":
+                folder = os.path.dirname(folder)
+            self._above_stores.setdefault(folder, version)
+        self._found_stores = list(filter(os.path.lexists, self._stores))
+        return self._found_stores
 
     def _env_files(self, most_folders: int) -> Iterator[str]:
         """Yield the `.env` files, nearest first."""
@@ -76,7 +93,7 @@ class SecretFiles:
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
         try:
-            version = _version(os.stat(folder))
+            version = _version(folder)
             if folder not in self._listings or self._listings[folder][0] != version:
                 with os.scandir(folder) as listing:
                     entries = list(listing)
@@ -88,10 +105,7 @@ class SecretFiles:
         return self._listings[folder][1:]
 
     def _read_if_changed(self, path: str) -> str:
-        try:
-            version = _version(os.stat(path))
-        except OSError:
-            return ""
+        version = _version(path)
         if self._versions.get(path) == version:
             return ""
         self._versions[path] = version
@@ -108,16 +122,6 @@ def is_own_folder(entry: os.DirEntry[str]) -> bool:
     return entry.name not in _NOT_THE_PROJECTS_OWN and entry.is_dir(follow_symlinks=False)
 
 
-def read_small(path: str) -> bytes:
-    """Return a file's content, or nothing if it is large, unreadable or no regular file."""
-    with contextlib.suppress(OSError, ValueError):
-        status = os.stat(path)
-        if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_FILE:
-            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                return file.read(_LARGEST_FILE) or b""
-    return b""
-
-
 def in_env_file(text: str) -> Iterator[str]:
     """Yield the secrets in a `.env` file, with those that are commented out or on a malformed line."""
     for binding in parse_stream(io.StringIO(text)):
@@ -126,9 +130,7 @@ def in_env_file(text: str) -> Iterator[str]:
             if _is_token(binding.value) and not re.search(r"(?i)public|publishable|(?:^|_)id$", binding.key):
                 yield binding.value
         # Programs disagree about escapes and comments, so the value counts as it is written too.
-        for name, written in re.findall(
-            r"([\w.-]+)[ \t]*[=:][ \t]*(\S+)[ \t]*$", binding.original.string, re.M
-        ):
+        for name, written in _LAST_WORD_ASSIGNED.findall(binding.original.string):
             yield from values.secrets_of(name, written.strip("\"'"))
 
 
@@ -178,5 +180,12 @@ def _files_of(store: str) -> list[str]:
     return found[:_MOST_FILES_IN_A_STORE]
 
 
-def _version(status: os.stat_result) -> _Version:
-    return status.st_ino, status.st_size, status.st_ctime_ns
+def _version(path: str) -> _Version:
+    """Return something that changes whenever a file or folder does, or None if there is none."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    # The file system's clock is coarse, so a second change soon after the first may leave the same time.
+    is_recent = abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NANOSECONDS
+    return status.st_ino, status.st_size, status.st_ctime_ns, time.monotonic_ns() if is_recent else 0
