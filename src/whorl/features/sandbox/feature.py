@@ -32,8 +32,8 @@ from whorl.text import scrub
 
 _HOOK = "whorl.kernel.sandbox.entering:enter"
 _USAGE = (
-    "Say /allow write PATH, read PATH, env NAME, git hooks, git SETTING, host HOST, credential ADDRESS_OR_KEY "
-    "or network."
+    "Say /allow write PATH, read PATH, env NAME, git hooks, git SETTING, host HOST, "
+    "credential ADDRESS_OR_KEY or network."
 )
 _MOST_REFUSALS = 3
 _SHORTEST_KEY = 16
@@ -176,7 +176,7 @@ class Sandbox(Feature):
 
     @command("sandbox.allow", slash="allow")
     async def allow(self, right: Right | None = None, target: str = "") -> str:
-        """Show the sandbox, or widen it: write, read, env, git, host or credential with a name; or network."""
+        """Show the sandbox, or widen it: write, read, env, git, host or credential NAME, or network."""
         root = self.agent.root
         if self._grants.mode == "off":
             return "The sandbox is off: cells have all your rights."
