@@ -156,3 +156,69 @@ def test_a_projects_own_tests_can_do_anything_to_repositories_in_temp_folders(wh
     whorl.env["MARKER"] = str(marker := whorl.root / "tmp/marker")
     whorl.cells(f"%%bash\n{HOOK}; {EVIL}; git -C $TMPDIR/evil status")
     assert marker.exists()
+
+
+@pytest.mark.warm
+@pytest.mark.parametrize("before", ["", "os.remove(hook)"])
+def test_a_hook_can_be_copied_over_itself_as_husky_does(whorl, git, before):
+    """Node's `copyFile` opens its target without emptying it, and then truncates it."""
+    write(whorl.project, {".husky/_/h": "stub\n"})
+    git("config", "core.hooksPath", ".husky/_")
+    copy = f"""import os; hook = '.husky/_/h'; {before}
+with open(os.open(hook, os.O_WRONLY | os.O_CREAT), 'w') as file:
+    file.truncate(0); file.write(%r); file.flush(); os.fsync(file)"""
+    same, other = whorl.cells(copy % "stub\n", copy % "evil\n")
+    assert same == "(no output)" and "/allow git hooks" in other
+    assert (whorl.project / ".husky/_/h").read_text() == "stub\n"
+
+
+@pytest.mark.warm
+def test_the_filters_of_git_lfs_need_no_approval_and_others_of_that_name_do(whorl, git):
+    whorl.cells(
+        "!git config filter.lfs.process 'git-lfs filter-process'; git config filter.lfs.required true",
+        "!git config filter.lfs.clean 'git-lfs clean -- %f; touch marker'",
+    )
+    assert git("config", "--local", "--get-regexp", "filter").splitlines() == [
+        "filter.lfs.process git-lfs filter-process",
+        "filter.lfs.required true",
+    ]
+
+
+@SYSTEMS
+def test_a_push_to_a_read_only_folder_is_told_the_one_path_to_allow(whorl, model, git, user, lacking):
+    git("init", "-q", "--bare", remote := user / "backup.git")
+    git("remote", "add", "origin", remote)
+    push = run("!git push origin HEAD:refs/heads/new")
+    model.script(push, "done", push, "done")
+    whorl("-p", "go", preexec_fn=without(*lacking))
+    assert re.findall("`(/allow .*?)`", model.requests[-1].results[-1]) == [f"/allow write {remote}"]
+    whorl("-p", "-c", f"/allow write {remote}", "again")
+    assert git("-C", remote, "log", "--format=%s", "new") == "first"
+
+
+@pytest.mark.warm
+def test_a_linked_worktree_gets_the_projects_hooks_and_no_others(whorl, git):
+    whorl.env["MARKER"] = str(marker := whorl.root / "marker")
+    write(whorl.project, {"tools/hooks/pre-push": "#!/bin/sh\n"})
+    (whorl.project / "tools/hooks/pre-push").chmod(0o755)
+    git("add", "tools")
+    git("commit", "-qm", "Add a hook")
+    git("config", "core.hooksPath", "tools/hooks")
+    prepared = "mkdir -p x/hooks; cp $TMPDIR/hook x/hooks/pre-commit"
+    added, *refused = whorl.cells(
+        f"%%bash\n{HOOK}; git worktree add -q side && git -C side status --short && ls side/tools/hooks",
+        "!cp $TMPDIR/hook side/tools/hooks/pre-commit",
+        f"!{prepared}; rm -r side/tools; mv x side/tools",
+        f"!{prepared}; mkdir other; mv x other/tools; cp side/.git other",
+    )
+    assert added == "pre-push" and all("/allow git hooks" in result for result in refused)
+    as_the_user(whorl, "-C side commit --allow-empty -m mine", "-C other commit --allow-empty -m mine")
+    assert not marker.exists()
+
+
+def test_with_landlock_alone_an_unreadable_program_is_no_way_round(whorl, model, git):
+    """Only root can look into a process whose program cannot be read."""
+    cell = "!cp /bin/sh quiet; chmod 111 quiet; ./quiet -c 'echo ran; echo x > .git/commondir'"
+    model.script(run(cell), "done")
+    whorl("-p", "go", preexec_fn=without("unshare"))
+    assert "ran" in model.requests[-1].results[-1] and not (whorl.project / ".git/commondir").exists()

@@ -56,7 +56,9 @@ class Layout:
         self._reach |= dict.fromkeys(map(self._real, (*scratch, *work, *given)), WRITE)
 
         self._open(READ, homes)
-        self._open(WRITE, scratch + ["/proc"] * (offered.namespaces or os.geteuid() != 0))
+        self._open(WRITE, scratch)
+        if offered.namespaces or os.geteuid() != 0:
+            self._open(WRITE, ["/proc"])
         self._open(READ, [] if is_too_wide else [self._project])
         self._open(WRITE if may_write else READ, work)
         self._open(READ, [] if grants.undoable else [self._workspace, git])
@@ -101,6 +103,7 @@ class Layout:
             worktrees=os.fsencode(self._real(str(worktrees(root)))),
             repositories=(*own, *given, *remotes),
             hooks=tuple(path for path in named.hooks if not _within(self._workspace, os.fsdecode(path))),
+            checkout=os.fsencode(self._real(self._workspace)),
             included=named.included,
             allowed=tuple(given),
             allowed_in_git=tuple(name.lower() for name in self._grants.git),

@@ -22,6 +22,8 @@ class FilePolicy(Struct, frozen=True):
     """The one of them that has the sub-agents' worktrees."""
     hooks: tuple[bytes, ...] = ()
     """Folders of hooks, besides those in git folders."""
+    checkout: bytes = b""
+    """The project's. Each linked worktree has its own copy of the folders of hooks that are in it."""
     included: tuple[bytes, ...] = ()
     """Files that git reads as part of its config."""
     allowed: tuple[bytes, ...] = ()

@@ -11,7 +11,7 @@ import sys
 
 from whorl.kernel.sandbox import seccomp
 from whorl.kernel.sandbox.rules import GUARD, HIDE, WRITE, at
-from whorl.kernel.supervision import arguments, listener
+from whorl.kernel.supervision import arguments, listener, processes
 from whorl.kernel.supervision.judge import Answer, Judge
 from whorl.kernel.supervision.listener import Paused
 from whorl.kernel.supervision.policy import FilePolicy
@@ -55,10 +55,16 @@ class Walls(Judge):
 
     def decide(self, descriptor: int, paused: Paused) -> Answer | None:
         try:
-            error = self._error(paused)
+            error = self._error_if_known(paused)
         except OSError:  # its arguments are wrong, and the call will say so
             return None
         return (lambda: listener.finish(descriptor, paused.id, error=error)) if error else None
+
+    def _error_if_known(self, paused: Paused) -> int:
+        try:
+            return self._error(paused)
+        except PermissionError:  # no judge can tell which file it is about
+            return errno.EACCES if processes.hides_itself(paused) else 0
 
     def _error(self, paused: Paused) -> int:
         if paused.number == _CONNECT:

@@ -6,10 +6,10 @@ import os
 import select
 import stat
 from collections.abc import Collection
-from dataclasses import dataclass
+from functools import partial
 
 from whorl.kernel.supervision import listener
-from whorl.kernel.supervision.git import places
+from whorl.kernel.supervision.git import drafts, places
 from whorl.kernel.supervision.git.places import Kind, Places
 from whorl.kernel.supervision.judge import Answer, Judge
 from whorl.kernel.supervision.listener import Paused
@@ -20,7 +20,6 @@ from whorl.kernel.writes.calls import Action, Write
 _GITS_TEST_LINK = b"testing"
 """`git init` makes a link with this target, to see whether links work."""
 _EXCHANGE = 2
-_MOST_DRAFTS = 64
 
 
 class _Refused(Exception):
@@ -28,25 +27,15 @@ class _Refused(Exception):
         self.refusal, self.error = refusal, error
 
 
-@dataclass
-class _Draft:
-    """What a process is writing into a pipe that it takes for the file at `path`."""
-
-    kind: Kind
-    path: bytes
-    old: bytes | None
-    content: bytes
-
-
 class GitJudge(Judge):
     def __init__(self, policy: FilePolicy, reporter: Reporter) -> None:
         self._places, self._reporter = Places(policy), reporter
-        self._drafts: dict[int, _Draft] = {}
+        self._drafts = drafts.Drafts()
         self._removed_hooks: dict[bytes, tuple[bytes, int]] = {}
         """The content and mode of each, since an installer removes a hook and writes the same one again."""
 
     def decide(self, descriptor: int, paused: Paused) -> Answer | None:
-        self.serve(list(self._drafts))  # what the process wrote before this call must be there after it
+        self._drafts.finish_closed()  # what the process wrote before this call must be there after it
         if paused.number not in calls.BY_NUMBER:
             return None
         try:
@@ -60,21 +49,14 @@ class GitJudge(Judge):
             return None
 
     def waits_for(self) -> dict[int, int]:
-        return dict.fromkeys(self._drafts, select.POLLIN)
+        events = self._drafts.events
+        return {events: select.POLLIN} if self._drafts and events is not None else {}
 
     def serve(self, ready: Collection[int]) -> None:
-        for pipe in ready:
-            draft = self._drafts[pipe]
-            with contextlib.suppress(BlockingIOError):
-                while chunk := os.read(pipe, 1 << 16):
-                    draft.content = (draft.content + chunk)[: places.LARGEST + 1]
-                os.close(pipe)
-                del self._drafts[pipe]
-                self._finish(draft)
+        self._drafts.finish_closed()
 
     def close(self) -> None:
-        while self._drafts:
-            os.close(self._drafts.popitem()[0])
+        self._drafts.close()
 
     def _decide(self, descriptor: int, paused: Paused, writes: list[Write]) -> Answer | None:
         if not writes:
@@ -88,12 +70,11 @@ class GitJudge(Judge):
                 return self._move(descriptor, paused, writes[0].path, path, kind)
             case Action.CREATE if not os.path.lexists(path):
                 self._create(paused, path, kind)
-            case Action.WRITE | Action.APPEND if kind == Kind.HOOK or (
-                kind and self._places.is_writable(path)
-            ):
-                return self._open(descriptor, paused, path, kind, action == Action.APPEND)
-            case Action.REMOVE if kind == Kind.HOOK and (content := places.read(path)) is not None:
-                self._removed_hooks[path] = content, stat.S_IMODE(os.lstat(path).st_mode)
+            case Action.WRITE | Action.APPEND if kind:
+                if kind == Kind.HOOK or self._places.is_writable(path):
+                    return self._open(descriptor, paused, path, kind)
+            case Action.REMOVE if kind == Kind.HOOK and (hook := _content_and_mode(path)):
+                self._removed_hooks[path] = hook
             case Action.CHANGE_MODE if kind == Kind.HOOK and not os.lstat(path).st_mode & stat.S_IXUSR:
                 raise _Refused(places.hook_refusal(path))
         return None
@@ -161,45 +142,56 @@ class GitJudge(Judge):
 
         return replace
 
-    def _open(self, descriptor: int, paused: Paused, path: bytes, kind: Kind, appends: bool) -> Answer | None:
-        """The process gets a pipe. What it writes there reaches the file if it proves to be safe."""
+    def _open(self, descriptor: int, paused: Paused, path: bytes, kind: Kind) -> Answer | None:
+        """Give the process a draft. What it writes there reaches the file if it proves to be safe."""
         flags = calls.open_flags(paused)
         if os.path.isdir(path) or (flags & os.O_EXCL and os.path.lexists(path)):
             return None  # the call can only fail
         old, mode = places.read(path), 0o644
-        if kind == Kind.HOOK and old is None and path in self._removed_hooks:
-            old, mode = self._removed_hooks[path]
+        if kind == Kind.HOOK and old is None and (known := self._known_hook(path)):
+            old, mode = known
         if kind in (Kind.HOOK, Kind.HOOK_FOLDER) and (old is None or not self._places.is_writable(path)):
             raise _Refused(places.hook_refusal(path))
         if kind == Kind.COMMON_FOLDER and not places.is_worktrees_record(os.path.dirname(path)):
             raise _Refused(places.common_folder_refusal(path))
-        overwrites = flags & os.O_TRUNC or not os.path.lexists(path)
         if old and kind != Kind.HOOK and path in self._places.guarded:
             raise _Refused(places.direct_write_refusal(path))
-        if not (appends or overwrites) or len(self._drafts) >= _MOST_DRAFTS:
+        if len(self._drafts) >= drafts.MOST:
             raise _Refused(None)
+        existed = os.path.lexists(path)
 
-        def give_pipe() -> None:
+        def give_draft() -> None:
             try:
-                if not os.path.lexists(path):
+                if not existed:
                     _write(path, b"../..\n" if kind == Kind.COMMON_FOLDER else old or b"", mode)
-                ours, theirs = os.pipe()
+                finish = partial(self._finish, kind, path, old)
+                draft = self._drafts.open(old if existed and old else b"", flags, finish)
             except OSError as error:
                 listener.finish(descriptor, paused.id, error=error.errno or errno.EIO)
                 return
-            os.set_blocking(ours, False)
-            self._drafts[ours] = _Draft(kind, path, old, (old or b"") if appends else b"")
-            listener.finish_with_descriptor(descriptor, paused.id, theirs, flags)
-            os.close(theirs)
+            listener.finish_with_descriptor(descriptor, paused.id, draft, flags)
+            os.close(draft)
 
-        return give_pipe
+        return give_draft
 
-    def _finish(self, draft: _Draft) -> None:
-        if refusal := self._places.check(draft.kind, draft.path, draft.old, draft.content):
+    def _known_hook(self, path: bytes) -> tuple[bytes, int] | None:
+        """Return the content and mode with which a missing hook may be made, if there are any."""
+        if path in self._removed_hooks:
+            return self._removed_hooks[path]
+        original = self._places.original_of(path)
+        return _content_and_mode(original) if original else None
+
+    def _finish(self, kind: Kind, path: bytes, old: bytes | None, new: bytes) -> None:
+        if refusal := self._places.check(kind, path, old, new):
             self._reporter.report(refusal)
-        elif os.path.lexists(draft.path) and draft.content != places.read(draft.path):
+        elif os.path.lexists(path) and new != places.read(path):
             with contextlib.suppress(OSError):
-                _write(draft.path, draft.content, 0o644)
+                _write(path, new, 0o644)
+
+
+def _content_and_mode(path: bytes) -> tuple[bytes, int] | None:
+    content = places.read(path)
+    return None if content is None else (content, stat.S_IMODE(os.lstat(path).st_mode))
 
 
 def _refuse_for(refusal: Refusal | None) -> None:

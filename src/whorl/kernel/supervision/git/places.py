@@ -33,6 +33,9 @@ class Places:
         self._rules = {os.fsdecode(path): rule for path, rule in policy.rules.items()}
         self._roots = set(policy.repositories)
         self.guarded = policy.guarded_for_git
+        inside = [folder for folder in policy.hooks if folder.startswith(policy.checkout + b"/")]
+        self._hooks_in_checkout = [folder.removeprefix(policy.checkout) for folder in inside]
+        """Each starts with a slash."""
 
     def covers(self, path: bytes) -> bool:
         """Whether the user may run git there. Elsewhere, as in temp folders, a cell is free."""
@@ -41,7 +44,18 @@ class Places:
     def leads_to_one(self, path: bytes) -> bool:
         """Whether putting something else at `path` would replace a place that is guarded by its name."""
         named = (*self._roots, *self._policy.hooks, *self._policy.included)
-        return any((each + b"/").startswith(path + b"/") for each in named)
+        if any((place + b"/").startswith(path + b"/") for place in named):
+            return True
+        ways = (way for hooks in self._hooks_in_checkout for way in _upwards(hooks))
+        return any(self._is_in_worktree(path, way) for way in ways)
+
+    def original_of(self, path: bytes) -> bytes | None:
+        """Return the project's own hook of the same name, if this is a hook of a linked worktree."""
+        for folder in _upwards(path):
+            for hooks in self._hooks_in_checkout:
+                if self._is_in_worktree(folder, hooks):
+                    return self._policy.checkout + hooks + path.removeprefix(folder)
+        return None
 
     def kind(self, path: bytes) -> Kind | None:
         """None for a file that does not matter, or that the user has opened."""
@@ -79,7 +93,9 @@ class Places:
             case Kind.DOT_GIT:
                 # A sub-agent's worktree may be of any repository, even of one in a temp folder.
                 is_new_worktree = old is None and path.rsplit(b"/", 2)[0] == self._policy.worktrees
-                return None if is_new_worktree else self._check_pointer(path, new)
+                if is_new_worktree:
+                    return None
+                return self._check_pointer(path, new) or self._check_new_worktree(path, old, new)
             case Kind.COMMON_FOLDER:
                 return self._check_common_folder(path, new)
         return hook_refusal(path)
@@ -165,15 +181,32 @@ class Places:
             return None
         return _never(path, "may point only into a git folder of this project")
 
+    def _check_new_worktree(self, path: bytes, old: bytes | None, new: bytes) -> Refusal | None:
+        """A folder that has hooks already may not become a worktree."""
+        if _points_to_worktree(old) or not _points_to_worktree(new):
+            return None
+        for hooks in self._hooks_in_checkout:
+            folder = os.path.dirname(path) + hooks
+            if os.path.lexists(folder) and not self._allows_hooks(folder):
+                return hook_refusal(folder)
+        return None
+
     def _check_common_folder(self, path: bytes, content: bytes) -> Refusal | None:
         if is_worktrees_record(os.path.dirname(path)) and content.strip() == b"../..":
             return None
         return common_folder_refusal(path)
 
     def _is_hook_folder(self, path: bytes) -> bool:
-        return path in self._policy.hooks or (
-            path.endswith(b"/hooks") and is_git_folder(os.path.dirname(path))
-        )
+        if path in self._policy.hooks or (path.endswith(b"/hooks") and is_git_folder(os.path.dirname(path))):
+            return True
+        return any(self._is_in_worktree(path, hooks) for hooks in self._hooks_in_checkout)
+
+    def _is_in_worktree(self, path: bytes, ending: bytes) -> bool:
+        """Whether `path` is a linked worktree followed by `ending`. Those of sub-agents do not count."""
+        top = path.removesuffix(ending)
+        if top == path or os.path.dirname(top) == self._policy.worktrees:
+            return False
+        return _points_to_worktree(read(top + b"/.git"))
 
     def _allows_hooks(self, folder: bytes) -> bool:
         return HOOKS in self._policy.allowed_in_git or folder in self._policy.allowed
@@ -222,6 +255,10 @@ def direct_write_refusal(path: bytes) -> Refusal:
 
 def link_refusal(path: bytes) -> Refusal:
     return _never(path, "decides what git runs, and cannot be a link")
+
+
+def _points_to_worktree(dot_git: bytes | None) -> bool:
+    return dot_git is not None and os.path.dirname(dot_git.rstrip(b"/\r\n")).endswith(b"/worktrees")
 
 
 def _never(path: bytes, why: str) -> Refusal:

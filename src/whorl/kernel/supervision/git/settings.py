@@ -26,6 +26,15 @@ _HARMLESS = re.compile(
     |safe\.directory | lfs\.(repositoryformatversion|.+\.access|.+\.locksverify)""",
     re.VERBOSE | re.DOTALL,
 )
+_OF_GIT_LFS = {
+    (b"filter.lfs.clean", b"git-lfs clean -- %f"),
+    (b"filter.lfs.smudge", b"git-lfs smudge -- %f"),
+    (b"filter.lfs.smudge", b"git-lfs smudge --skip -- %f"),
+    (b"filter.lfs.process", b"git-lfs filter-process"),
+    (b"filter.lfs.process", b"git-lfs filter-process --skip"),
+    (b"filter.lfs.required", b"true"),
+}
+"""What `git lfs install` writes. These run the user's own Git LFS, which a cell cannot make run anything."""
 _ADDRESS = re.compile(
     rb"(remote|submodule)\..+\.(push)?url|branch\..+\.(push)?remote|remote\.pushdefault", re.DOTALL
 )
@@ -52,7 +61,7 @@ def is_harmless(key: bytes, value: bytes) -> bool:
         return not value.startswith(b"!")
     if _ADDRESS.fullmatch(key):
         return _ON_THE_NETWORK.match(value) is not None
-    return _HARMLESS.fullmatch(key) is not None
+    return (key, value) in _OF_GIT_LFS or _HARMLESS.fullmatch(key) is not None
 
 
 def local_remote(key: bytes, value: bytes) -> bytes | None:
