@@ -179,6 +179,41 @@ def test_allow_host_takes_effect_at_once_and_stays_with_the_session(whorl, model
     assert worked(whorl.cells(tries(*deeds, "'HTTP_PROXY' not in os.environ"))[0])[:-1] == deeds
 
 
+@pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed.")
+@pytest.mark.parametrize("lacking", [(), ("unshare", "pidfd_getfd")], ids=["full", "as in Docker"])
+def test_a_resolver_that_checks_where_an_answer_comes_from_works(whorl, lacking):
+    """Node's `dns.resolve4` is c-ares, as is the resolver of gRPC and of aiodns."""
+    whorl.limit = without(*lacking)
+    look_up = (
+        "new dns.Resolver({tries: 1}).resolve4('%s', (error, found) => console.log(error?.code ?? found[0]))"
+    )
+    cells = [f'!node -e "{look_up % host}"' for host in ("good.test", "other.test")]
+    found, refused = whorl.cells(*cells, flags=("--allow-host", "good.test"))
+    assert found == PRIVATE and refused.startswith("ENOTFOUND") and "`/allow host other.test`" in refused
+
+
+def test_a_browsers_trial_of_quic_is_refused_without_a_hint(whorl):
+    assert whorl.cells(tries(f"udp(('{OTHER}', 443), 'connect')")) == ["[]"]
+
+
+def test_a_signal_interrupts_a_connect_that_gets_no_answer(whorl):
+    cell = """
+import signal, socket
+full = socket.create_server(('127.0.0.1', 0), backlog=0)
+first = socket.create_connection(full.getsockname())
+def give_up(*_):
+    raise InterruptedError('gave up')
+signal.signal(signal.SIGALRM, give_up)
+with socket.socket() as second:
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        second.connect(full.getsockname())
+    except InterruptedError as error:
+        print(error)
+"""
+    assert whorl.cells(cell) == ["gave up"]
+
+
 def test_a_gate_is_held_to_the_list_and_the_user_reaches_a_cells_server(whorl, model, network):
     def visit(_):
         command = [

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import struct
+import time
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -15,18 +17,32 @@ _NUMBERS = {
     "landlock_restrict_self": 446,
 }
 
+_Argument = int | str | bytes | ctypes.Array[ctypes.c_char] | None
 
-def call(name: str, *arguments: int | str | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
-    """Raises `OSError`."""
-    words = [
-        ctypes.c_long(each) if isinstance(each, int) else os.fsencode(each) if isinstance(each, str) else each
-        for each in arguments
-    ]
+
+def call(name: str, *arguments: _Argument) -> int:
+    """Make a system call, and return its result. Raises `OSError`."""
+    words = map(_as_word, arguments)
     if name in _NUMBERS:
         result = libc.syscall(ctypes.c_long(_NUMBERS[name]), *words)
     else:
         result = getattr(libc, name)(*words)
     if result < 0:
-        number, paths = ctypes.get_errno(), (each for each in arguments if each and isinstance(each, str))
+        number = ctypes.get_errno()
+        paths = (argument for argument in arguments if argument and isinstance(argument, str))
         raise OSError(number, f"{name}: {os.strerror(number)}", next(paths, None))
     return int(result)
+
+
+def repeating_timer(seconds: float) -> int:
+    """Return a descriptor from which eight bytes can be read each time that this many seconds have passed."""
+    timer = call("timerfd_create", time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+    period = struct.pack("2q", *divmod(round(seconds * 10**9), 10**9))
+    call("timerfd_settime", timer, 0, period + period, None)
+    return timer
+
+
+def _as_word(argument: _Argument) -> object:
+    if isinstance(argument, int):
+        return ctypes.c_long(argument)
+    return os.fsencode(argument) if isinstance(argument, str) else argument

@@ -2,6 +2,7 @@
 
 import os
 
+from whorl.kernel.supervision import processes
 from whorl.kernel.supervision.listener import Paused
 
 _CURRENT_FOLDER = -100
@@ -11,12 +12,7 @@ _MOST_LINKS = 40
 
 def data(paused: Paused, position: int, size: int) -> bytes:
     """The bytes that an argument points to. Raises `OSError`."""
-    address = paused.arguments[position] & (1 << 56) - 1  # on Arm, the top byte of a pointer is a tag
-    memory = os.open(f"/proc/{paused.pid}/mem", os.O_RDONLY)
-    try:
-        return os.pread(memory, size, address)
-    finally:
-        os.close(memory)
+    return processes.memory(paused, paused.arguments[position], size)
 
 
 def text(paused: Paused, position: int) -> bytes:

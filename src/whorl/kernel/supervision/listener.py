@@ -14,7 +14,7 @@ from whorl.kernel.sandbox import seccomp
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _CONTINUE = _WAKE_ON_SAME_CORE = 1
-_AS_RESULT = 2
+_AT_THIS_NUMBER, _AS_RESULT = 1, 2
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 
 
@@ -92,3 +92,9 @@ def finish_with_descriptor(listener: int, identity: int, descriptor: int, flags:
         fcntl.ioctl(listener, _ADD_DESCRIPTOR, request)
     except OSError as error:
         finish(listener, identity, error=error.errno or 0)
+
+
+def replace_descriptor(listener: int, identity: int, theirs: int, ours: int, flags: int) -> None:
+    """Make a paused process's descriptor `theirs` a copy of `ours`. Raises `OSError`."""
+    request = struct.pack("QIIII", identity, _AT_THIS_NUMBER, ours, theirs, flags & os.O_CLOEXEC)
+    fcntl.ioctl(listener, _ADD_DESCRIPTOR, request)

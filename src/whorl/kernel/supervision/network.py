@@ -4,6 +4,7 @@ Loopback is open. About any other address it asks the session's gateway, so the 
 program runs. If the gateway has gone, the answer is no.
 """
 
+import contextlib
 import errno
 import os
 import select
@@ -16,11 +17,13 @@ from typing import NamedTuple
 import msgspec
 
 from whorl.kernel.sandbox.seccomp import ALLOW, NOTIFY, Rule, number_of
+from whorl.kernel.sandbox.system import repeating_timer
 from whorl.kernel.supervision import network_sockets as sockets
+from whorl.kernel.supervision import processes
 from whorl.kernel.supervision.arguments import resolve
 from whorl.kernel.supervision.judge import Answer, Judge
 from whorl.kernel.supervision.listener import Paused, finish, release
-from whorl.kernel.supervision.network_questions import LONGEST, REFUSED, Question, Verdict
+from whorl.kernel.supervision.network_questions import DNS_PORT, LONGEST, REFUSED, Question, Verdict
 from whorl.kernel.supervision.network_sockets import Destination
 from whorl.kernel.supervision.policy import NetworkPolicy
 
@@ -36,7 +39,10 @@ _PROTOCOLS = {
 }
 """The others, such as SCTP, have ways to name a peer that would pass unseen."""
 _INTERNET_PROTOCOLS = ("TCP", "UDP", "PING")
-_DNS_PORT = 53
+_INTERRUPTED = 512
+"""Linux's `ERESTARTSYS`: the signal is handled, and then the call starts again or fails with `EINTR`."""
+_SIGNAL_CHECK = 0.1
+"""Seconds between looks at a process that waits for a connection. Linux holds its signals back meanwhile."""
 _RESOLVERS = (b"/nscd/socket", b"/systemd/resolve/io.systemd.Resolve", b"/avahi-daemon/socket")
 """Services that would look up any name. Without them, the C library asks DNS itself."""
 
@@ -70,6 +76,7 @@ class NetworkJudge(Judge):
     def __init__(self, policy: NetworkPolicy) -> None:
         self._policy = policy
         self._waits: dict[int, _Wait] = {}
+        self._timer: int | None = None
 
     def rules(self) -> list[Rule]:
         return [
@@ -93,16 +100,33 @@ class NetworkJudge(Judge):
         return partial(call.attempt, partial(step, call))
 
     def waits_for(self) -> dict[int, int]:
-        return {descriptor: wait.events for descriptor, wait in self._waits.items()}
+        wanted = {descriptor: wait.events for descriptor, wait in self._waits.items()}
+        if wanted and self._timer is not None:
+            wanted[self._timer] = select.POLLIN
+        return wanted
 
     def serve(self, ready: Collection[int]) -> None:
-        for wait in [self._waits.pop(descriptor) for descriptor in ready]:
+        for wait in [self._waits.pop(descriptor) for descriptor in ready if descriptor != self._timer]:
             with wait.line:
                 wait.call.attempt(wait.then)
+        if self._timer is not None and self._timer in ready:
+            os.read(self._timer, 8)
+            self._pass_on_signals()
 
     def close(self) -> None:
         while self._waits:
             self._waits.popitem()[1].line.close()
+        if self._timer is not None:
+            os.close(self._timer)
+            self._timer = None
+
+    def _pass_on_signals(self) -> None:
+        """Interrupt each wait for a connection whose thread has been sent a signal."""
+        for descriptor, wait in list(self._waits.items()):
+            with contextlib.suppress(OSError):  # the process has gone
+                if wait.events == select.POLLOUT and processes.has_a_signal(wait.call.paused):
+                    self._waits.pop(descriptor).line.close()
+                    wait.call.end(_INTERRUPTED)
 
     def _connect(self, call: _Call) -> None:
         protocol = sockets.protocol_of(call.paused)
@@ -145,6 +169,8 @@ class NetworkJudge(Judge):
             sockets.start_connecting(line, address)  # a second call reports how the first has ended
             call.end()
 
+        if self._timer is None:
+            self._timer = repeating_timer(_SIGNAL_CHECK)
         self._waits[line.fileno()] = _Wait(line, select.POLLOUT, call, conclude)
 
     def _send(self, call: _Call) -> None:
@@ -164,7 +190,7 @@ class NetworkJudge(Judge):
         for address, packet in messages:
             destination = sockets.destination_of(address)
             if not self._is_open(destination):
-                query = packet if destination.port == _DNS_PORT else b""
+                query = packet if destination.port == DNS_PORT else b""
                 token = self._policy.token
                 questions.add(Question(token, "datagram", destination.address, destination.port, query))
         self._ask_all(call, [] if questions and _is_in_own_network(call) else list(questions))

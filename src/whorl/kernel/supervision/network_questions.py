@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+DNS_PORT = 53
 REFUSED = errno.ENETUNREACH
 LONGEST = 4096
 """Of a message, in bytes."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 import socket
 import struct
@@ -10,10 +9,10 @@ from typing import NamedTuple
 
 from whorl.kernel.sandbox import landlock
 from whorl.kernel.sandbox.system import call, libc
-from whorl.kernel.supervision.listener import Paused
+from whorl.kernel.supervision import processes
+from whorl.kernel.supervision.listener import Paused, replace_descriptor
 
 _GET_DESCRIPTOR = 438
-_ADD_DESCRIPTOR, _AT_THIS_NUMBER = 0x40182103, 1
 _NETWORK_COOKIE = 71
 _LANDLOCK_WITH_TCP, _LANDLOCK_CONNECT, _LANDLOCK_MOVE, _LANDLOCK_PATH_RULE = 4, 2, 1 << 13, 1
 _LONGEST_ADDRESS = 128
@@ -62,38 +61,29 @@ def protocol_of(paused: Paused) -> str:
     return name.rstrip(b"\0").decode()
 
 
-def read(paused: Paused, start: int, size: int) -> bytes:
-    """Some of the process's memory. Raises `OSError`."""
-    memory = os.open(f"/proc/{paused.pid}/mem", os.O_RDONLY)
-    try:
-        return os.pread(memory, size, start & (1 << 56) - 1)  # on Arm, the top byte of a pointer is a tag
-    finally:
-        os.close(memory)
-
-
 def read_address(paused: Paused, start: int, size: int) -> bytes:
-    return read(paused, start, min(size & 0xFFFFFFFF, _LONGEST_ADDRESS)) if start else b""
+    return processes.memory(paused, start, min(size & 0xFFFFFFFF, _LONGEST_ADDRESS)) if start else b""
 
 
 def read_packet(paused: Paused, start: int, size: int) -> bytes:
-    return read(paused, start, min(size, _LONGEST_PACKET))
+    return processes.memory(paused, start, min(size, _LONGEST_PACKET))
 
 
 def read_messages(paused: Paused, count: int) -> list[tuple[bytes, bytes]]:
     """The address and the first bytes of each message of a `sendmsg` or `sendmmsg` that has an address."""
     messages = []
     for index in range(min(count, _MOST_MESSAGES)):
-        header = read(paused, paused.arguments[1] + index * _MESSAGE_STRIDE, _MESSAGE.size)
+        header = processes.memory(paused, paused.arguments[1] + index * _MESSAGE_STRIDE, _MESSAGE.size)
         name, name_size, parts, part_count = _MESSAGE.unpack(header.ljust(_MESSAGE.size, b"\0"))
         if address := read_address(paused, name, name_size):
-            first_part = read(paused, parts, 16) if part_count else b""
+            first_part = processes.memory(paused, parts, 16) if part_count else b""
             messages.append((address, read_packet(paused, *struct.unpack("2Q", first_part.ljust(16, b"\0")))))
     return messages
 
 
 def borrow(paused: Paused) -> socket.socket | None:
     """The call's own socket. None where the system forbids taking it, as Docker does."""
-    process = os.pidfd_open(int(_field(f"/proc/{paused.pid}/status", b"Tgid:")))
+    process = os.pidfd_open(processes.process_id(paused))
     try:
         descriptor = libc.syscall(_GET_DESCRIPTOR, process, _descriptor(paused), 0)
     finally:
@@ -109,14 +99,13 @@ def borrow(paused: Paused) -> socket.socket | None:
 
 def substitute(listener: int, paused: Paused, protocol: str) -> socket.socket:
     """Put a new socket in the place of one that cannot be borrowed, and return it. Its options are lost."""
-    flags = int(_field(f"/proc/{paused.pid}/fdinfo/{_descriptor(paused)}", b"flags:"), 8)
+    flags = processes.descriptor_flags(paused, _descriptor(paused))
     family = socket.AF_INET6 if protocol.endswith("v6") else socket.AF_INET
     with contextlib.ExitStack() as on_failure:
         made = socket.socket(family, socket.SOCK_STREAM if protocol.startswith("TCP") else socket.SOCK_DGRAM)
         on_failure.enter_context(made)
         os.set_blocking(made.fileno(), not flags & os.O_NONBLOCK)
-        request = (paused.id, _AT_THIS_NUMBER, made.fileno(), _descriptor(paused), flags & os.O_CLOEXEC)
-        fcntl.ioctl(listener, _ADD_DESCRIPTOR, struct.pack("QIIII", *request))
+        replace_descriptor(listener, paused.id, _descriptor(paused), made.fileno(), flags)
         on_failure.pop_all()
     return made
 
@@ -124,7 +113,7 @@ def substitute(listener: int, paused: Paused, protocol: str) -> socket.socket:
 def is_in_own_network(line: socket.socket) -> bool:
     """Whether the socket is in a network namespace that a confined process has made, and so leads nowhere."""
     with socket.socket(socket.AF_UNIX) as ours:
-        cookies = {each.getsockopt(socket.SOL_SOCKET, _NETWORK_COOKIE, 8) for each in (line, ours)}
+        cookies = {end.getsockopt(socket.SOL_SOCKET, _NETWORK_COOKIE, 8) for end in (line, ours)}
     return len(cookies) == 2
 
 
@@ -183,8 +172,3 @@ def _can_borrow() -> bool:
 
 def _descriptor(paused: Paused) -> int:
     return paused.arguments[0] & 0xFFFFFFFF
-
-
-def _field(path: str, name: bytes) -> bytes:
-    with open(path, "rb") as file:
-        return next(line for line in file if line.startswith(name)).split()[1]

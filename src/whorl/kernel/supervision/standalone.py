@@ -49,13 +49,13 @@ def leave_behind(everyone: list[Supervised]) -> None:
 
     With nobody at its listener, such a program could never write a file again.
     """
-    for each in everyone:
-        if each.recorder:
-            each.recorder.lose_host()
+    for group in everyone:
+        if group.recorder:
+            group.recorder.lose_host()
         ended = select.poll()
-        ended.register(each.descriptors[0], 0)
-        each.has_ended |= bool(ended.poll(0))
-    descriptors = [number for each in everyone if not each.has_ended for number in each.descriptors]
+        ended.register(group.descriptors[0], 0)
+        group.has_ended |= bool(ended.poll(0))
+    descriptors = [number for group in everyone if not group.has_ended for number in group.descriptors]
     if not descriptors or os.fork():
         return
     try:
@@ -76,13 +76,13 @@ def main() -> None:
 
 def _serve(everyone: list[Supervised], until: int | None = None) -> None:
     """Until the descriptor `until` is ready, or else until no process is left."""
-    while living := [each for each in everyone if not each.has_ended]:
+    while living := [group for group in everyone if not group.has_ended]:
         wanted = {} if until is None else {until: select.POLLIN}
-        for each in living:
-            wanted |= each.waits_for()
+        for group in living:
+            wanted |= group.waits_for()
         ready = supervised.poll(wanted)
-        for each in living:
-            each.serve(ready)
+        for group in living:
+            group.serve(ready)
         if until in ready:
             return
 

@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 import msgspec
 
 from whorl.features.sandbox.network import relay, tunnels
-from whorl.features.sandbox.network.access import DNS_PORT, Access, Target
+from whorl.features.sandbox.network.access import Access, Target
 from whorl.features.sandbox.network.proxy import Interceptor, Proxy
 from whorl.features.sandbox.network.resolver import Resolver
 from whorl.features.sandbox.network.routing import Routing, authorization
 from whorl.hosts import patterns
-from whorl.kernel.supervision.network_questions import LONGEST, REFUSED, Question, Verdict
+from whorl.kernel.supervision.network_questions import DNS_PORT, LONGEST, REFUSED, Question, Verdict
 from whorl.kernel.supervision.policy import NetworkPolicy, Refusal
 from whorl.models import connection
 from whorl.tasks import stop
@@ -160,8 +160,10 @@ class Gateway:
             return Verdict(port=self._dns.getsockname()[1])
         if target.port == DNS_PORT:  # such a program takes a reply only from the server that it asked
             return Verdict(0 if await self._resolver.permits(question.packet, target.host) else REFUSED)
-        if not self._is_open(target) and target.port == _QUIC_PORT:
-            return Verdict(REFUSED)  # it hides which site it asks for, and programs fall back on TCP
+        if target.port == _QUIC_PORT and not self._access.allows(target.host):
+            # QUIC hides which site it asks for. Nobody is told, since programs fall back on TCP.
+            return Verdict(REFUSED)
+        self._is_open(target)  # which raises if no allowed name leads there
         return Verdict()
 
     async def _serve_stream(self, target: Target, supervisor: socket.socket) -> None:

@@ -11,9 +11,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from whorl.features.sandbox.network.access import DNS_PORT, Access, Refused, Target
+from whorl.features.sandbox.network.access import Access, Refused, Target
 from whorl.features.sandbox.network.routing import resolve
 from whorl.hosts import patterns
+from whorl.kernel.supervision.network_questions import DNS_PORT
 from whorl.kernel.supervision.policy import Refusal
 
 _HEADER = struct.Struct("!6H")
