@@ -36,6 +36,13 @@ def test_a_hint_offers_a_tools_own_folder_and_never_a_broad_one(whorl, user, git
     assert "Read-only" in in_git and not offered(in_git)
 
 
+def test_a_refused_pip_is_told_where_it_can_install(whorl, user):
+    (user / "packages").mkdir()
+    failure = "ERROR: Could not install packages due to an OSError: [Errno 30] Read-only file system: "
+    (result,) = whorl.cells(f"print({failure + repr(f'{user}/packages')!r})")
+    assert offered(result) == [f"{user}/packages"] and "`%pip install`" in result
+
+
 def test_tools_get_writable_caches_and_the_users_stay_as_they_are(whorl, user):
     theirs = [".cargo/registry/src", ".m2/repository", "go/pkg/mod", ".gradle/caches/modules-2"]
     theirs += [".nuget/packages", ".cache/ms-playwright/chromium-1", ".cache/torch/hub", ".cache/pre-commit"]

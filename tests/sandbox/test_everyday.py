@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from testbed.checkouts import write
 from testbed.scratch import written
 from testbed.scripted import run
 
@@ -58,6 +59,21 @@ def test_the_user_can_reach_a_dev_server(whorl):
             return run(f"print({page.read().decode()!r})")
 
     assert whorl.cells(serve, visit)[1].endswith("hello")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed.")
+def test_headless_chromium_needs_no_profile_of_its_own(whorl):
+    show = "chromium --headless --no-sandbox --dump-dom 'data:text/html,<p>hello' | grep '<p>hello</p>'"
+    whorl.env["TMPDIR"] = "/tmp"  # it makes a socket there, whose path must be short
+    assert whorl.cells(shell(show), flags=("--no-network",)) == ["ok"]
+
+
+@pytest.mark.skipif(not shutil.which("pyenv"), reason="pyenv is not installed.")
+def test_pip_succeeds_through_pyenv_whose_shims_are_read_only(whorl, user):
+    pip = user / ".pyenv/versions/mine/bin/pip"
+    write(user, {".pyenv/version": "mine", ".pyenv/shims/pip": "", str(pip): "#!/bin/sh\ntouch installed\n"})
+    pip.chmod(0o755)
+    assert whorl.cells(shell("pyenv exec pip install anything; ls installed")) == ["ok"]
 
 
 def test_committing_from_a_subfolder_of_a_linked_worktree(whorl, user, git):

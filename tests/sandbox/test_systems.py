@@ -1,7 +1,6 @@
 """On a lesser system, the user is told what is in force, and how to get the rest."""
 
 import contextlib
-import ctypes
 import json
 import shlex
 import shutil
@@ -11,28 +10,13 @@ import sys
 import pytest
 
 from testbed.scripted import run
+from testbed.systems import without
 from testbed.terminal import Terminal
 from whorl.daemon.remedies import remedy
-from whorl.kernel.sandbox import seccomp
 from whorl.kernel.sandbox.abilities import Abilities
 
-CALLS = {
-    "unshare": seccomp.number_of(272, 97),
-    "landlock": 444,
-    "seccomp": seccomp.number_of(317, 277),
-}
 RESTRICTION = "proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 FILTERED = {"proc/self/status": "Name:\tx\nSeccomp:\t2\n"}
-
-
-def without(*calls):
-    """For `preexec_fn`: a system that refuses these calls."""
-
-    def install():
-        ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)
-        seccomp.install([seccomp.Rule(CALLS[name], seccomp.fail_with(1)) for name in calls])
-
-    return install
 
 
 @pytest.mark.parametrize(

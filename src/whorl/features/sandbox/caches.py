@@ -20,6 +20,7 @@ _FOLDERS = {
     "CARGO_HOME": "cargo",
     "CCACHE_DIR": "ccache",
     "CCACHE_TEMPDIR": "ccache/tmp",
+    "CHROME_CONFIG_HOME": "chrome",
     "COMPOSER_CACHE_DIR": "composer",
     "CONDA_PKGS_DIRS": "conda",
     "COREPACK_HOME": "node/corepack",
@@ -63,6 +64,7 @@ _FOLDERS = {
     "YARN_GLOBAL_FOLDER": "yarn-global",
     "ZIG_GLOBAL_CACHE_DIR": "zig",
 }
+_PYENV_HOOKS = str(Path(__file__).with_name("pyenv.d"))
 _GO_PROXY = "https://proxy.golang.org,direct"
 
 
@@ -83,6 +85,8 @@ def caches(
     variables["CONDA_REGISTER_ENVS"] = "false"  # in a list in the home
     if env.get("YARN_CACHE_FOLDER"):  # or else a project may keep its cache in its checkout
         variables["YARN_CACHE_FOLDER"] = f"{own}/yarn"
+    if os.path.isdir(_place(env, "PYENV_ROOT", ".pyenv")):
+        variables["PYENV_HOOK_PATH"] = _join(":", _PYENV_HOOKS, env.get("PYENV_HOOK_PATH"))
     variables |= _second_caches(env, variables, network)
     variables |= _maven(env, own, network)
     cargo = _place(env, "CARGO_HOME", ".cargo")

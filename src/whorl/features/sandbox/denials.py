@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from whorl.features.sandbox.places import Env
-from whorl.kernel.sandbox.rules import HIDE, WRITE, Rules, at, parents
+from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, at, parents
 from whorl.secrets.stores import homes
 
 _REFUSED = re.compile(
@@ -17,6 +17,11 @@ _MAKES_A_FOLDER = re.compile(r"mkdir|makedirs|create\w* (\w+ )?(director|folder)
 _MISSING = re.compile(r"No such file|ENOENT")
 _OFFLINE = re.compile(
     r"Network is unreachable|failure in name resolution|Could not resolve|ENETUNREACH|EAI_AGAIN|dns error"
+)
+_PIP_FAILED = "Could not install packages"
+_FOR_PIP = "`%pip install` needs no permission, and nor does a virtual environment in the project."
+_PUSH_FAILED = re.compile(
+    r"unable to create temporary object directory.*?^To ([^\n]+)", re.DOTALL | re.MULTILINE
 )
 _PATH = re.compile(r"""(?<!\w)['"‘`]([^'"’`\n]+)['"’`]|([^\s'"‘’`:,()]+)""")  # noqa: RUF001
 _LONGEST_LINE = 1000
@@ -57,6 +62,10 @@ def explain(
     for name in withheld:
         if re.search(rf"\b{re.escape(name)}\b(?!=)", output) and re.search(r"Error|not set|unbound", output):
             return _advice(f"withholds {name}", "env", "--pass-env", name)
+    if push := _PUSH_FAILED.search(output):
+        remote = os.path.realpath(os.path.join(folder, push[1].strip().removeprefix("file://")))
+        if os.path.isdir(remote) and at(rules, remote) == READ:
+            return _offer_to_write(remote)
     for line in output.splitlines():
         if not ((is_refused := _REFUSED.search(line)) or _MISSING.search(line)):
             continue
@@ -76,7 +85,8 @@ def explain(
                     return f"{_nearest_existing(path)} is protected: it must stay as it is."
             if any(map(_is_git_folder, parents(path))):
                 continue  # the supervisor reports these, with the hook or setting that is at stake
-            return _advice_on_writing(path, _broad_folders(env), f"{code}\n{output}")
+            advice = _advice_on_writing(path, _broad_folders(env), f"{code}\n{output}")
+            return f"{advice} {_FOR_PIP}" if _PIP_FAILED in line else advice
     return None
 
 

@@ -79,8 +79,12 @@ class Sandbox(Feature):
 
     async def preamble(self) -> list[str]:
         grants = self._grants
-        planning = "The sandbox is read-only: you can write only to temp folders. Read and plan."
-        return [planning] * (grants.mode == "read-only") + ["There is no network."] * (not grants.network)
+        lines = []
+        if grants.mode == "read-only":
+            lines.append("The sandbox is read-only: you can write only to temp folders. Read and plan.")
+        if not grants.network:
+            lines.append("There is no network.")
+        return lines
 
     async def before_cell(self, call: ToolCall) -> Proposal:
         self._code = call.arguments

@@ -26,9 +26,14 @@ def version() -> int:
 def restrict(rules: Rules, devices: list[str], is_alone: bool) -> None:
     """When it `is_alone`, no mounts have hidden anything, so it keeps files from being read as well."""
     level = version()
-    writing = _WRITE_FILE | _MAKE_AND_REMOVE | _REFER * (level >= 2) | _TRUNCATE * (level >= 3)
-    scopes = _ABSTRACT_SOCKETS_AND_SIGNALS * (level >= 6)
-    attributes = struct.pack("3Q", writing | _READ_FILE * is_alone, 0, scopes)
+    writing = _WRITE_FILE | _MAKE_AND_REMOVE
+    if level >= 2:
+        writing |= _REFER
+    if level >= 3:
+        writing |= _TRUNCATE
+    handled = writing | _READ_FILE if is_alone else writing
+    scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if level >= 6 else 0
+    attributes = struct.pack("3Q", handled, 0, scopes)
     ruleset = call("landlock_create_ruleset", attributes, len(attributes), 0)
     writable = [path for path in rules if rules[path] == WRITE]
     if is_alone:
@@ -53,7 +58,8 @@ def _without(paths: list[str], holes: set[str]) -> Iterator[str]:
     split = {parent for hole in holes for parent in parents(hole)}
     waiting = list(paths)
     while waiting:
-        if (path := waiting.pop()) in split and path not in holes:
+        path = waiting.pop()
+        if path in split and path not in holes:
             with contextlib.suppress(OSError):
                 waiting += [os.path.join(path, name) for name in os.listdir(path)]
         elif path not in holes:

@@ -8,10 +8,11 @@ GUARD = "guard"
 
 
 def parents(path: str) -> list[str]:
-    """The nearest first."""
+    """Return the folders above a path, the nearest first."""
     found = []
     while path not in ("/", ""):
-        found.append(path := path.rpartition("/")[0] or "/")
+        path = path.rpartition("/")[0] or "/"
+        found.append(path)
     return found
 
 

@@ -41,7 +41,6 @@ def _read(path: str, contents: dict[str, bytes]) -> None:
         if keyword.lower() == "include":
             import glob
 
-            for included in (
-                each for pattern in patterns for each in glob.glob(os.path.join(_FOLDER, pattern))
-            ):
-                _read(included, contents)
+            for pattern in patterns:
+                for included in glob.glob(os.path.join(_FOLDER, pattern)):
+                    _read(included, contents)
