@@ -76,6 +76,19 @@ def test_pip_succeeds_through_pyenv_whose_shims_are_read_only(whorl, user):
     assert whorl.cells(shell("pyenv exec pip install anything; ls installed")) == ["ok"]
 
 
+@pytest.mark.skipif(not shutil.which("ssh"), reason="OpenSSH's client is not installed.")
+def test_ssh_has_its_included_settings_and_makes_no_socket_in_the_hidden_folder(whorl, user):
+    settings = {
+        "config": f"Include {user}/.ssh/hosts/*\nMatch host unused\nInclude {user}/.ssh/key\n",
+        "hosts/work": "Host work\nHostName real.test\nControlMaster auto\nControlPath ~/.ssh/shared-%h\n",
+        "key": "# OPENSSH PRIVATE KEY\n",
+    }
+    write(user / ".ssh", settings)
+    shown, listed = whorl.cells("!$GIT_SSH -F ~/.ssh/config -G work", "!ls ~/.ssh")
+    assert "hostname real.test" in shown and "controlpath" not in shown
+    assert listed.split() == ["config", "hosts", "known_hosts"]
+
+
 def test_committing_from_a_subfolder_of_a_linked_worktree(whorl, user, git):
     git("worktree", "add", "-q", "-b", "side", linked := user / "linked")
     (linked / "sub").mkdir()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import whorl
 from whorl.agent.agent import Agent
-from whorl.features.sandbox import places, repositories
+from whorl.features.sandbox import places, repositories, ssh
 from whorl.features.sandbox.caches import caches, user_cache
 from whorl.features.sandbox.credentials.tools import pip_files
 from whorl.features.sandbox.grants import Grants
@@ -45,6 +45,7 @@ class Layout:
         self.variables, cache_folders = (
             caches(root.env, str(root.home.packages), bool(grants.network), read) if may_write else ({}, [])
         )
+        self.variables |= ssh.variables(root.env)
         own = [root.log.folder / "jobs", *([root.home.packages, worktrees(root)] if may_write else [])]
         for folder in (each for path in own for each in (path.parent, path)):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -137,7 +138,7 @@ class Layout:
         if self._offered.namespaces or not self._offered.supervision:  # Landlock does not stop a connection
             self.rules |= self._services()
         own = (root.log.path, root.log.folder, home.path / "skills")
-        self._open(GUARD, [*places.for_ssh(root.env), *map(str, own)])
+        self._open(GUARD, [*ssh.needed_paths(root.env), *map(str, own)])
 
     def _what_git_runs(self) -> Iterator[str]:
         for path in places.git_programs(self._git) if self._git else ():

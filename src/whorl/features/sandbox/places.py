@@ -29,17 +29,6 @@ def services(env: Env) -> Iterator[str]:
     yield f"{env.get('TMUX_TMPDIR') or '/tmp'}/tmux-{os.geteuid()}"
 
 
-def for_ssh(env: Env) -> Iterator[str]:
-    """What ssh needs in order to sign in through the user's agent."""
-    yield env.get("SSH_AUTH_SOCK", "")
-    for home in homes(env):
-        with contextlib.suppress(OSError):
-            names = os.listdir(f"{home}/.ssh")
-            yield from (
-                f"{home}/.ssh/{n}" for n in names if n in ("known_hosts", "config") or n[-4:] == ".pub"
-            )
-
-
 def temporary(env: Env) -> list[str]:
     return ["/tmp", "/var/tmp", "/dev/shm", env.get("TMPDIR", "")]
 

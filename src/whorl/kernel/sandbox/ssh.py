@@ -4,6 +4,7 @@ Root's files seem to be nobody's there, and ssh refuses an included file that is
 """
 
 import os
+from collections.abc import Iterator
 
 from whorl.kernel.sandbox import trees
 
@@ -12,8 +13,7 @@ _FOLDER = "/etc/ssh"
 
 def adopt_included_files() -> None:
     """Cover each included file that belongs to someone else with a copy that belongs to the user."""
-    contents: dict[str, bytes] = {}
-    _read(f"{_FOLDER}/ssh_config", contents)
+    contents = read_settings(f"{_FOLDER}/ssh_config")
     others = [path for path in list(contents)[1:] if os.stat(path).st_uid not in (0, os.geteuid())]
     if not others:
         return
@@ -29,18 +29,26 @@ def adopt_included_files() -> None:
         trees.attach(copy, path)
 
 
-def _read(path: str, contents: dict[str, bytes]) -> None:
-    """Add a config file, and then those that it includes."""
-    path = os.path.realpath(path)
-    if path in contents or not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return
-    with open(path, "rb") as file:
-        contents[path] = file.read()
-    for line in os.fsdecode(contents[path]).splitlines():
-        keyword, *patterns = line.replace("=", " ", 1).replace('"', "").split() or [""]
-        if keyword.lower() == "include":
-            import glob
+def read_settings(config: str, home: str = "") -> dict[str, bytes]:
+    """Return the content of a config file and then of all that it includes, each by its real path."""
+    contents: dict[str, bytes] = {}
+    waiting = [config]
+    while waiting:
+        path = os.path.realpath(waiting.pop())
+        if path in contents or not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            continue
+        with open(path, "rb") as file:
+            contents[path] = file.read()
+        waiting += _included_by(contents[path], os.path.dirname(config), home)
+    return contents
 
-            for pattern in patterns:
-                for included in glob.glob(os.path.join(_FOLDER, pattern)):
-                    _read(included, contents)
+
+def _included_by(content: bytes, folder: str, home: str) -> Iterator[str]:
+    for line in os.fsdecode(content).splitlines():
+        keyword, *patterns = line.replace("=", " ", 1).replace('"', "").split() or [""]
+        if keyword.lower() != "include":
+            continue
+        import glob  # only here, since every kernel's start waits for this module
+
+        for pattern in patterns:
+            yield from glob.glob(home + pattern[1:] if pattern[0] == "~" else os.path.join(folder, pattern))

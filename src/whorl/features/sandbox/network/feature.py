@@ -64,6 +64,8 @@ class Network(Feature):
             return start
         gateway = self._root._open_gateway()
         added = variables.for_proxy(gateway.url, self.agent.env, start.policy is not None)
+        if start.policy:
+            added |= variables.for_name_server(self.agent.env)
         env = start.env | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
         return replace(start, env=env, policy=start.policy and replace(start.policy, network=gateway.policy))
 

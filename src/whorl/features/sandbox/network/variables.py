@@ -1,4 +1,4 @@
-"""The variables that send a confined program to the session's proxy."""
+"""The variables that send a confined program to the session's proxy and name server."""
 
 import shlex
 from collections.abc import Mapping
@@ -17,12 +17,16 @@ def for_proxy(url: str, env: Mapping[str, str], is_supervised: bool) -> dict[str
     """The user's own proxies are replaced, since the session's proxy goes through them."""
     names = [*_SET_ALWAYS, *(name for name in env if name.lower() in _SET_IF_PRESENT)]
     variables = dict.fromkeys(names, url) | {"NO_PROXY": _DIRECT, "no_proxy": _DIRECT}
-    if is_supervised:
-        # DNS over TCP. Over UDP, c-ares drops an answer that comes from the session's name server.
-        variables["RES_OPTIONS"] = f"{env.get('RES_OPTIONS', '')} use-vc".lstrip()
-    else:  # so a program that ignores the variables above may reach nothing
+    if not is_supervised:  # so a program that ignores the variables above may reach nothing
         variables["NODE_USE_ENV_PROXY"] = "1"
         if not env.keys() & {"GIT_SSH", "GIT_SSH_COMMAND"}:
             tunnel = shlex.join(python_command("whorl.kernel.sandbox.ssh_tunnel", "%h", "%p"))
-            variables["GIT_SSH_COMMAND"] = shlex.join(["ssh", "-o", f"ProxyCommand={tunnel}"])
+            variables["GIT_SSH_COMMAND"] = shlex.join(
+                ["ssh", "-o", "ControlPath=none", "-o", f"ProxyCommand={tunnel}"]
+            )
     return variables
+
+
+def for_name_server(env: Mapping[str, str]) -> dict[str, str]:
+    """Have resolvers ask over TCP. Over UDP, c-ares drops an answer that the session's name server sends."""
+    return {"RES_OPTIONS": f"{env.get('RES_OPTIONS', '')} use-vc".lstrip()}
