@@ -14,7 +14,7 @@ from whorl.home import Home
 
 HANG = run("!echo $$ > pid; sleep 999")
 SHOW = run("!echo db=$APP_DB tools=$TOOLS agent=$SSH_AUTH_SOCK $(umask)")
-SECRET = "staging.db?password=hunter2"
+SECRET = "postgres://app@db.invalid/staging?sslmode=off"
 
 
 def reboot_during_a_cell(whorl, model, *flags, umask=0o022, **variables):

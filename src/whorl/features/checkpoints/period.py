@@ -48,7 +48,12 @@ class Period:
     @property
     def may_have_changes(self) -> bool:
         is_unwatched = self.has_unwatched_cell or self.has_unwatched_job
-        return is_unwatched or self.path.stat().st_size > 0 or self.has_open_file_changed
+        return is_unwatched or self._has_records or self.has_open_file_changed
+
+    @property
+    def _has_records(self) -> bool:
+        stamp = _stamp(bytes(self.path))  # there is none once the session has been deleted
+        return stamp is not None and stamp[0] > 0
 
     def records(self) -> list[Record]:
         """With paths that are relative to the root."""

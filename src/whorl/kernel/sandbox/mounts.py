@@ -58,7 +58,7 @@ def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> N
         trees.make_read_only("/")
     for path in sorted(changes | frozen):  # a folder comes before what is in it
         if path in copies:
-            is_bound_folder = path in binds and os.path.isdir(binds[path])
+            is_bound_folder = path in binds and os.path.isdir(copies[path])
             _attach(copies[path], path, rules, is_writable=rules[path] == WRITE or is_bound_folder)
         elif path in changes:
             trees.mount_empty(path)
