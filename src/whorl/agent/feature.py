@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Proposal = Sequence[Entry]
 
+EVERYWHERE = Path("/")
+
 
 class Feature:
     """One instance serves one agent. Override what you need, and mark methods with `@command`.
@@ -105,7 +107,7 @@ class Feature:
 
     def undoable_folder(self) -> Path | None:
         """The most of the project that cells may change unasked. Only the root's features are asked."""
-        return Path("/")
+        return EVERYWHERE
 
     async def before_outside_work(self) -> None:
         """A program outside the agent's kernel is about to work for the running cell, and may write files."""

@@ -8,7 +8,7 @@ from typing import Literal
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import EVERYWHERE, Feature, Proposal
 from whorl.agent.turn import Turn
 from whorl.features.checkpoints import showing, wording
 from whorl.features.checkpoints.folds import Saved, Turns
@@ -45,7 +45,7 @@ class Checkpoints(Feature):
         self._undoing = Undoing(agent, self._stores, self._recorder)
         self._catching_up: asyncio.Task[None] | None = None
         self._pruning: asyncio.Task[None] | None = None
-        self._undoable: Path | None = Path("/")
+        self._undoable: Path | None = EVERYWHERE
         self._has_tried = False
         """To save the files, since the session was loaded."""
         self._too_slow: TooSlow | None = None
@@ -191,7 +191,7 @@ class Checkpoints(Feature):
             return agent.cwd, None, scrub(str(error))
         finally:
             self._has_tried = True
-        self._undoable = Path("/") if store.root == project_root(agent.cwd) else store.root
+        self._undoable = EVERYWHERE if store.root == project_root(agent.cwd) else store.root
         return store.root, snapshot.id, wording.reasons("/undo will not cover", snapshot.left_out, 5)
 
     async def _prune(self, store: Store) -> None:

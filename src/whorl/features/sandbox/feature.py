@@ -62,7 +62,7 @@ class Sandbox(Feature):
     @property
     def _grants(self) -> Grants:
         root = self.agent.root
-        folders = [feature.undoable_folder() for feature in root.features]
+        folders = {feature.undoable_folder() for feature in root.features}
         undoable = max(map(str, folders), key=len) if all(folders) else None
         return Grants.of(root.settings, root.log.fold(Allowances), undoable)
 

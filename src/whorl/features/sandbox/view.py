@@ -9,7 +9,7 @@ from collections.abc import Collection
 from whorl.interpreter import python_command
 from whorl.kernel.sandbox import freezing
 from whorl.kernel.sandbox.mounts import frozen_folders
-from whorl.kernel.sandbox.rules import GUARD, HIDE, Rules, around, parents
+from whorl.kernel.sandbox.rules import GUARD, HIDE, READ, Rules, around, parents
 
 _PATIENCE = 10
 
@@ -17,7 +17,10 @@ _PATIENCE = 10
 class View:
     def __init__(self, rules: Rules, secrets: Collection[str]) -> None:
         """`rules` are those that the kernel starts with, and `secrets` the paths to hide, links or not."""
-        self._frozen, self._secrets = sorted(frozen_folders(rules)), secrets
+        self._frozen = sorted(frozen_folders(rules))
+        # A frozen folder's own time of change speaks for the plain files in it, and for those yet to come.
+        plain = {path for path, rule in rules.items() if rule == HIDE and around(rules, path) == READ}
+        self._secrets = [path for path in secrets if not (path in plain and _holder(path) in self._frozen)]
         self._seen = self._look()
         self.lacks_a_folder = False
         """A folder that can hold secrets has appeared, and only a new sandbox can show the rest of it."""
@@ -51,3 +54,8 @@ class View:
                 found = os.stat(path)
                 seen[path] = found.st_mtime_ns if path in self._frozen else found.st_ino
         return seen
+
+
+def _holder(path: str) -> str:
+    """The nearest folder above it that exists."""
+    return next(filter(os.path.isdir, parents(path)))
