@@ -20,6 +20,7 @@ _BOMS = (
 _SNIFFED = 8192
 # Not compiled here, since every command imports this module and few need them.
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([AB0])"
+_CUT_WORD = r"\A\S{1,200}(?=\s)"
 _PROGRESS = (
     r"\d ?%|(?<![\d/])\d+/\d+(?![\d/])|/s\b|\.\.\.|[#=]{3}|[\u2500-\u259f\u2800-\u28ff]|^\s*[-\\|/]\s*$"
 )
@@ -105,9 +106,14 @@ def clip(text: str, limit: int) -> str:
 def clip_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
-    head = limit * 2 // 3
-    gap = len(text) - limit
-    return f"{text[:head]}\n[... {gap:,} characters left out ...]\n{text[head + gap :]}"
+    head_length = limit * 2 // 3
+    head, tail = without_cut_words(text[:head_length], text[len(text) - limit + head_length :])
+    return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"
+
+
+def without_cut_words(head: str, tail: str) -> tuple[str, str]:
+    """Drop the part of a word on each side of a gap, since half a secret would not be masked."""
+    return re.sub(_CUT_WORD, "", head[::-1])[::-1], re.sub(_CUT_WORD, "", tail)
 
 
 def count(number: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.errors import UsageError, WhorlError
 from whorl.log.entries import Notice, ShellRan
-from whorl.text import clip_middle, decode, plain, scrub
+from whorl.text import clip_middle, decode, plain, scrub, without_cut_words
 
 _LARGEST_OUTPUT = 1 << 30
 
@@ -83,4 +83,5 @@ def _ends(descriptor: int, limit: int) -> str:
     if (size := os.fstat(descriptor).st_size) <= 4 * limit:
         return scrub(clip_middle(plain(decode(os.pread(descriptor, size, 0))).rstrip(), limit))
     head, tail = (plain(decode(os.pread(descriptor, limit // 2, at))) for at in (0, size - limit // 2))
-    return scrub(f"{head}\n[... {size - limit:,} bytes left out ...]\n{tail.rstrip()}")
+    head, tail = without_cut_words(head, tail)
+    return scrub(f"{head}\n[... about {size - limit:,} bytes left out ...]\n{tail.rstrip()}")
