@@ -12,6 +12,7 @@ from whorl.log.entries import (
     Entry,
     Hidden,
     Input,
+    Masked,
     ModelChosen,
     Notice,
     Preamble,
@@ -51,6 +52,9 @@ class Context(Fold):
                 self.preamble = entry.text
             case Hidden():
                 self._hide(set(entry.entries))
+            case Masked():
+                self.preamble = entry.preamble or self.preamble
+                self._replace(entry.messages, is_start_changed=entry.preamble is not None)
             case _ if message := message_of(entry):
                 item = Item(entry.id, message, isinstance(entry, Input) and entry.source == "user")
                 self.past.append(entry.id)
@@ -66,11 +70,15 @@ class Context(Fold):
         self.items = [*requests, summary, *map(_unsigned, self.items[cut:])]
 
     def _hide(self, entries: set[int]) -> None:
-        changed = False
+        hidden = (item for item in self.items if item.entry in entries)
+        self._replace({item.entry: _pointer(item.message, self.position(item.entry)) for item in hidden})
+
+    def _replace(self, messages: dict[int, Message], is_start_changed: bool = False) -> None:
+        changed = is_start_changed
         for at, item in enumerate(self.items):
-            if item.entry in entries:
+            if item.entry in messages:
                 changed = True
-                item = replace(item, message=_pointer(item.message, self.position(item.entry)))
+                item = replace(item, message=messages[item.entry])
             self.items[at] = _unsigned(item) if changed else item
 
 

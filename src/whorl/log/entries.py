@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from whorl.messages import AssistantMessage, Content, Fault, Usage
+from whorl.messages import AssistantMessage, Content, Fault, Message, Usage
 
 VERSION = 1
 
@@ -182,6 +182,14 @@ class Hidden(Entry, frozen=True, tag="hidden"):
     """In the context, these entries shrink to pointers into `history`."""
 
     entries: tuple[int, ...]
+
+
+class Masked(Entry, frozen=True, tag="masked"):
+    """In the context, these take the place of text that was logged before its secrets were known."""
+
+    messages: dict[int, Message]
+    """By the id of the entry that each replaces."""
+    preamble: str | None = None
 
 
 class Rewound(Entry, frozen=True, tag="rewound"):
