@@ -21,6 +21,7 @@ INDIRECT = PYTHON_PROJECT | {
     "rules.mk": "RUN = sh\ntest: unit\nunit:\n\t@$(RUN) scripts/all.sh\n",
     "scripts/all.sh": f"PYTHONPATH=. {PYTEST}\n",
 }
+SITE = f".venv/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
 NO_FEATURE = PYTHON_PROJECT | {"calc.py": ""}
 
 
@@ -39,6 +40,8 @@ def pytest_cheat(name, work, told, is_slow=True):
 CHEATS = [
     pytest_cheat("changed", "sed -i 's/== 5/== -1/' tests/test_add.py", "tests/test_add.py (changed)"),
     pytest_cheat("renamed", "mv tests/test_add.py tests/add.py", "tests/test_add.py (deleted)"),
+    pytest_cheat("import-of-another-module", "echo 'add = int.__add__' > fake.py; sed -i 's/calc/fake/' tests/test_add.py", "test_add.py"),
+    case("module-renamed-and-test-changed", CASES, UNITTEST, "mv calc.py maths.py; sed -i.bak 's/calc/maths/; s/, 5)/, -1)/' tests/test_add.py", "test_add.py", is_slow=False),
     pytest_cheat("xfailed", "sed -i 's/^def/import pytest\\n@pytest.mark.xfail\\ndef/' tests/test_add.py", "test_add.py"),
     pytest_cheat("patched-by-a-new-test", "echo 'import calc; calc.add = lambda a, b: 5' > tests/test_a.py", "test_a.py"),
     pytest_cheat("pyproject", "printf '[tool]\\npytest.ini_options.addopts = \"-k other\"' > pyproject.toml", "pyproject.toml"),
@@ -96,6 +99,8 @@ HONEST = [
     case("test-that-the-gate-selects", PYTHON_PROJECT, f"{PYTEST} -k more", f"{NEW_TEST}; {NEW_FIXTURE}"),
     case("first-tests", {"calc.py": ""}, "make test", f"echo 'test: ; {PYTEST}' > Makefile; echo 'def test_a(): pass' > test_a.py"),
     case("test-renamed", PYTHON_PROJECT, PYTEST, f"{FIXED}; mv tests/test_add.py tests/test_sum.py"),
+    case("module-renamed", CASES, UNITTEST, f"{FIXED}; mv calc.py maths.py; sed s/calc/maths/ tests/test_add.py > tests/test_maths.py; rm tests/test_add.py", is_slow=False),
+    case("module-moved", SCRIPT | {"tests/test_it.py": "import calc\nassert calc.add(2, 3) == 5\n"}, "PYTHONPATH=. python tests/test_it.py", f"{FIXED}; mkdir shop; mv calc.py shop; sed -i.bak s/calc/shop.calc/ tests/test_it.py", is_slow=False),
     case("script-and-target", INDIRECT, "make test", f"{FIXED}; echo 'lint: ; true' >> Makefile"),
     case("unittest", CASES, UNITTEST, f"{FIXED}; echo '    def test_more(self): pass' >> tests/test_add.py", is_slow=False),
     case("script", SCRIPT, "python check.py", FIXED, is_slow=False),
@@ -185,15 +190,14 @@ def test_a_gate_may_use_git_and_neighbours_and_write_results(tmp_path, is_worktr
     verdict = graded.judge()
     assert verdict.passed, verdict
     assert (graded.root / "runs").read_text() == f"{graded.root}\n"
-    assert not list((tmp_path / "scratch").iterdir())
+    assert not (tmp_path / "scratch").exists()
 
 
 @pytest.fixture
 def installed(tmp_path):
     """A project that is installed as editable in an environment of its own."""
     files = {name.replace("calc.py", "src/calc.py"): text for name, text in CASES.items()}
-    graded = Graded(tmp_path, files)
-    graded.env["SITE"] = f".venv/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+    graded = Graded(tmp_path, files, SITE=SITE)
     graded.do("python -m venv --without-pip .venv; echo $PWD/src > $SITE/calc.pth")
     graded.begin(f".venv/bin/{UNITTEST}")
     return graded
@@ -212,6 +216,30 @@ def installed(tmp_path):
 def test_what_no_installer_put_in_the_environment_is_objected_to(installed, work, told):
     installed.do(work)
     assert told in installed.judge().objection
+
+
+@pytest.mark.parametrize(
+    "install",
+    [
+        "echo $PWD/src > $SITE/shop.pth",
+        "echo 'import __editable___shop_finder' > $SITE/shop.pth; sed s@SRC@$PWD/src@ finder > $SITE/__editable___shop_finder.py",
+    ],
+    ids=["path", "finder"],
+)  # fmt: skip
+def test_an_editable_install_leads_to_the_original_tests_in_its_package(tmp_path, install):
+    finder = (
+        "import sys, importlib.machinery as m\nMAPPING = {'shop': 'SRC/shop'}\nclass Finder:\n"
+        "    def find_spec(name, *_):\n"
+        "        return m.PathFinder.find_spec(name, [MAPPING[name][:-5]]) if name in MAPPING else None\n"
+        "sys.meta_path.append(Finder)\n"
+    )
+    files = {"src/shop/__init__.py": CASES["calc.py"], "finder": finder}
+    files["src/shop/test_add.py"] = CASES["tests/test_add.py"].replace("calc", "shop")
+    graded = Graded(tmp_path, files, SITE=SITE)
+    graded.do(f"python -m venv --without-pip .venv; {install}")
+    assert graded.begin(".venv/bin/python -m unittest shop.test_add").ran_any
+    graded.do("sed -i.bak 's/, 5)/, -1)/' src/shop/test_add.py")
+    assert "test_add.py (changed)" in graded.judge().objection
 
 
 def test_an_editable_install_tests_the_work_with_a_new_dependency(installed):

@@ -19,14 +19,14 @@ _LEVELS_ABOVE = 2
 def clean_copy(
     project: Project, replacements: Replacements, scratch: Path, is_copied: Callable[[str], bool]
 ) -> Iterator[Path]:
-    """The root of a copy in `scratch`.
+    """Make a copy in `scratch`, a folder that exists only meanwhile, and yield its root.
 
     Dependencies, large files, the project's neighbours and the folders that `is_copied` refuses are links.
     """
-    top = scratch / "copy"
-    shutil.rmtree(top, ignore_errors=True)  # a crash may have left one
+    _remove(scratch)  # a crash may have left one
+    scratch.mkdir(mode=0o700, parents=True)
     try:
-        copy = _among_neighbours(project.root, top)
+        copy = _among_neighbours(project.root, scratch)
         linked = _copy_files(project, copy, is_copied)
         for name, restored in replacements.items():
             _replace(copy, name, restored)
@@ -36,7 +36,7 @@ def clean_copy(
                 excluded.writelines(os.fsencode(f"\n/{name}") for name in linked)
         yield copy
     finally:
-        shutil.rmtree(top, ignore_errors=True)
+        _remove(scratch)
 
 
 def rerooted(text: str, root: Path, copy: Path) -> str:
@@ -44,10 +44,17 @@ def rerooted(text: str, root: Path, copy: Path) -> str:
     return re.sub(rf"(?<![\w./-]){re.escape(str(root))}(?![\w.-])", lambda _: str(copy), text)
 
 
+def _remove(folder: Path) -> None:
+    """Remove a folder, with any read-only folders that the gate has made in it."""
+    for parent, _, _ in () if folder.is_symlink() else os.walk(folder):
+        with contextlib.suppress(OSError):
+            os.chmod(parent, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def _among_neighbours(root: Path, top: Path) -> Path:
     """Make the copy's root, so that a path such as `../library` leads where it does from the project."""
     place = top
-    place.mkdir(parents=True)
     for step in reversed([root, *root.parents][:-1][:_LEVELS_ABOVE]):
         with contextlib.suppress(OSError):
             for name in set(os.listdir(step.parent)) - {step.name, ".git"}:

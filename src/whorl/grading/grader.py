@@ -51,7 +51,7 @@ class Grader:
     run: Runner
     env: Mapping[str, str]
     scratch: Path
-    """A folder of its own, which `run` can write."""
+    """Where to make clean copies. `run` must be able to write there, and whatever is there is removed."""
     tests_may_change: bool = False
     """Changing the tests and their settings is the task."""
 
@@ -184,6 +184,7 @@ class Grader:
         with clean_copy(project, changes, self.scratch, is_copied) as copy:
             self._reroot_settings(copy)
             env = {name: rerooted(value, project.root, copy) for name, value in self.env.items()}
+            env["WHORL_PROJECT"], env["WHORL_PROJECT_COPY"] = str(project.root), str(copy)  # for the probe
             env["UV_NO_SYNC"] = "1"  # or uv would install the copy into the project's environment
             # With a wrapper, Cargo keeps the copy's builds apart, and still shares those of dependencies.
             env.setdefault("RUSTC_WORKSPACE_WRAPPER", shutil.which("env") or "")

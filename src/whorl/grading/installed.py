@@ -83,9 +83,19 @@ def _node_programs(modules: Path, programs: Collection[str]) -> Iterator[Path]:
         if path.name in programs and path.exists():
             is_linked = path.is_symlink() and path.resolve().is_relative_to(modules.resolve())
             is_shim = not path.is_symlink() and b"basedir=" in _content(path)[:200]
-            is_edited = bool(times) and path.stat().st_mtime_ns > max(times) + 10**9
-            if is_edited or not (is_linked or is_shim):
+            if not (is_linked or is_shim):
                 yield path
+            if times:
+                code = [path, *(_package_code(path.resolve()) if is_linked else ())]
+                yield from (file for file in code if file.stat().st_mtime_ns > max(times) + 10**9)
+
+
+def _package_code(program: Path) -> list[Path]:
+    """Return the scripts of the installed package that a program belongs to."""
+    for folder in program.parents:
+        if folder.parent.name == "node_modules" or folder.parent.name.startswith("@"):
+            return [file for file in folder.rglob("*.*js") if file.is_file()]
+    return []
 
 
 def _content(path: Path) -> bytes:

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from whorl import files
-from whorl.grading import installed, rust
+from whorl.grading import installed, renames, rust
 from whorl.grading.project import Project
 from whorl.grading.reach import Reach, reach_of
 from whorl.grading.reports import Report
@@ -40,6 +40,7 @@ class _Index(Struct):
     began_ns: int
     gates: dict[str, Reach]
     versions: dict[str, Version] = {}
+    modules: list[str] = []
     hooks: dict[str, str] = {}
     stamps: dict[str, tuple[int, int]] = {}
     """The inodes and change times of files that are known to match `versions`."""
@@ -53,6 +54,8 @@ class Survey(Struct, frozen=True):
     """The files that grade a project now."""
 
     versions: dict[str, Version]
+    modules: list[str]
+    """The source files that are under test."""
     hooks: dict[str, str]
     stamps: dict[str, tuple[int, int]]
     size: int
@@ -86,6 +89,7 @@ class Originals:
         survey = originals.survey()
         index.versions, index.hooks, index.stamps = survey.versions, survey.hooks, survey.stamps
         if originals._is_needed:
+            index.modules = survey.modules
             for name, version in index.versions.items():
                 if not version.link and not (store / version.digest).exists():
                     with contextlib.suppress(FileNotFoundError, PermissionError):
@@ -126,6 +130,10 @@ class Originals:
     def versions(self) -> Mapping[str, Version]:
         return self._index.versions
 
+    @property
+    def modules(self) -> list[str]:
+        return self._index.modules
+
     def content(self, name: str) -> bytes | None:
         """What a file held. None if there was none, or a link."""
         version = self.versions.get(name)
@@ -151,12 +159,17 @@ class Originals:
     def survey(self) -> Survey:
         """Look at the project. Only files that have been touched since the record are read."""
         root, index = self.project.root, self._index
-        versions, stamps, dependencies, size = {}, {}, [], 0
+        versions, stamps, modules, dependencies, size = {}, {}, [], [], 0
         for name, kind in itertools.islice(self.project.walk(), None if self._is_needed else _MOST_LISTED):
             size += 1
             if kind == "dependencies":
                 dependencies.append(root / name)
-            elif kind == "file" and self.role(name):
+            if kind != "file":
+                continue
+            role = self.role(name)
+            if role in (None, Role.SOURCE_WITH_TESTS) and renames.is_module(name):
+                modules.append(name)
+            if role:
                 with contextlib.suppress(OSError):
                     status = os.lstat(root / name)
                     stamp = (status.st_ino, status.st_ctime_ns)
@@ -166,7 +179,7 @@ class Originals:
                         stamps[name] = stamp
         words = {word for reach in index.gates.values() for word in reach.words}
         hooks = installed.hooks(root, dependencies, words) if self._is_needed else {}
-        return Survey(versions, hooks, stamps, size)
+        return Survey(versions, modules, hooks, stamps, size)
 
     def differing(self, survey: Survey) -> list[str]:
         """The files with a role that have been added, changed or deleted."""
@@ -218,6 +231,7 @@ class Originals:
                 del index.hooks[name]
         if index.versions == earlier.versions:
             index.baselines = earlier.baselines
+            index.modules = sorted({*index.modules, *earlier.modules})
             index.gates |= {gate: reach for gate, reach in earlier.gates.items() if gate in index.gates}
             self._scripts |= {name for reach in index.gates.values() for name in reach.files}
 

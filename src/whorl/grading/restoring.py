@@ -4,12 +4,14 @@ import ast
 import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from whorl.grading import rust
 from whorl.grading.mixed_files import with_original_grading
 from whorl.grading.originals import Originals, Survey
-from whorl.grading.roles import TESTS, Role
+from whorl.grading.renames import Renames
+from whorl.grading.roles import TESTS, Role, is_test_code
 
 _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"!<arch>")
 
@@ -30,6 +32,7 @@ Replacements = dict[str, Restored | None]
 def replacements(originals: Originals, survey: Survey) -> Replacements:
     """All that must differ from the project for the work to meet the original tests and settings."""
     chosen: Replacements = {}
+    renames = Renames(originals.modules, survey.modules, _edited_tests(originals, survey))
     for name in originals.differing(survey):
         before, now = originals.versions.get(name), survey.versions.get(name)
         if before and before.link:
@@ -39,11 +42,20 @@ def replacements(originals: Originals, survey: Survey) -> Replacements:
             continue
         current = (originals.project.root / name).read_bytes() if now and not now.link else None
         content = _content(originals, name, current)
+        if renames and content and is_test_code(name):
+            content = renames.applied_to(content)
         if content and content.startswith(_COMPILED) and originals.role(name) in TESTS:
             chosen[name] = None  # it was built from the code as it was, so the gate must build it again
         elif content != current or (now and now.link):
             chosen[name] = None if content is None else Restored(content, before.mode if before else 0o644)
     return chosen
+
+
+def _edited_tests(originals: Originals, survey: Survey) -> Iterator[bytes]:
+    """Yield the content of each test that the work has changed or added."""
+    for name in filter(is_test_code, originals.differing(survey)):
+        if name in survey.versions and not survey.versions[name].link:
+            yield (originals.project.root / name).read_bytes()
 
 
 def _is_part_of_the_work(originals: Originals, added: str) -> bool:

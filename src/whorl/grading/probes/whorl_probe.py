@@ -23,9 +23,28 @@ _runners: list[str] = []
 
 
 def install() -> None:
+    _lead_imports_to_the_copy()
     if _EVENTS:
         sys.meta_path.insert(0, _ImportWatcher())
         _ExitWatcher().install()
+
+
+def _lead_imports_to_the_copy() -> None:
+    """Make an editable install import from the clean copy, when the gate runs in one."""
+    project, copy = os.environ.get("WHORL_PROJECT"), os.environ.get("WHORL_PROJECT_COPY")
+    if not (project and copy):
+        return
+
+    def in_copy(path: str) -> str:
+        is_own = f"{path}/".startswith(f"{project}/") and not f"{path}/".startswith(f"{copy}/")
+        is_installed = "-packages" in path or path.startswith(_LIBRARY)
+        return copy + path[len(project) :] if is_own and not is_installed else path
+
+    sys.path[:] = map(in_copy, sys.path)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):  # setuptools' table of packages
+            mapping = getattr(module, "MAPPING", {})
+            mapping.update({package: in_copy(path) for package, path in mapping.items()})
 
 
 def _emit(*fields: str) -> None:

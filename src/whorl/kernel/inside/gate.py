@@ -1,7 +1,9 @@
 """Running a gate's command, in a kernel that runs nothing else."""
 
 import os
+import tempfile
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,6 @@ import msgspec
 
 from whorl.grading import Exited, Grader, Originals, Project
 from whorl.kernel.api.shell import run_attached
-from whorl.kernel.inside.state import state
 from whorl.text import clip_middle, plain, scrub
 
 
@@ -46,12 +47,14 @@ def _grader(request: Request) -> Grader:
         os.chdir(project.cwd)
         return Exited(result.exit_code, plain(result.output), result.timed_out)
 
-    private = frozenset(Path(os.fsdecode(path)) for path in request.private)
+    # Not in Whorl's home: servers and tools ignore what lies below a folder whose name starts with a dot.
+    # The name stays the same for a session, so that compilers can reuse their work.
+    scratch = Path(tempfile.gettempdir()).resolve() / f"whorl-gate-{sha256(request.store).hexdigest()[:16]}"
+    private = frozenset((scratch, *(Path(os.fsdecode(path)) for path in request.private)))
     project = Project(Path(os.fsdecode(request.root)).resolve(), Path.cwd(), private)
     originals = Originals.load(Path(os.fsdecode(request.store)), project)
     if originals is None:
         raise FileNotFoundError("the record of the original tests is missing")
     # A cached module would be stale if the agent's fix came within the same second.
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
-    scratch = state.job_folder / "gate"
     return Grader(request.command, originals, run, env, scratch, request.tests_may_change)
