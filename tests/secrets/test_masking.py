@@ -242,6 +242,36 @@ def test_a_gate_that_spells_out_a_secret_works_and_the_model_does_not_see_it(who
     assert not any(DATABASE.encode() in asked.raw for asked in model.requests)
 
 
+def test_a_secret_that_only_a_gates_command_names_is_not_sent_or_exported(whorl, model):
+    model.script("done")
+    gate = "CACHE_PASSWORD=hunter-two! env | grep ^CACHE; true --token tk-77-abc db://me:pw-9x-zz@db.invalid"
+    assert whorl("-p", "--autonomous-gate", gate, "go").returncode == 0
+    assert whorl.entries("gate")[0]["output"] == f"CACHE_PASSWORD={MARKER}"
+    log = whorl.logs()[-1]
+    shared = model.requests[0].raw.decode() + html.page(log, ()) + json.dumps(atif.trajectory(log, ()))
+    assert not re.search("hunter-two|tk-77|pw-9x", shared)
+
+
+def test_no_part_of_a_secret_shows_where_a_gates_output_is_cut(whorl, model):
+    whorl.env["DB_PASSWORD"] = "w1nter-of-our-disc0ntent"
+    model.script("done")
+    assert whorl("-p", "--autonomous-gate", "yes $DB_PASSWORD | head -9000", "go").returncode == 0
+    (gap,) = set(whorl.entries("gate")[0]["output"].split("\n")) - {MARKER, ""}
+    assert "left out" in gap
+
+
+def test_a_resumed_log_that_holds_a_secret_does_not_send_it_again(whorl, model):
+    (whorl.project / "notes").write_text("w1nter-pw")
+    (whorl.project / "AGENTS.md").write_text("Sign in with w1nter-pw.")
+    assert whorl.cells("!cat notes") == ["w1nter-pw"]
+    whorl.env["DB_PASSWORD"] = "w1nter-pw"
+    for _ in range(2):
+        model.script("again")
+        assert whorl("-p", "-c", "more").returncode == 0
+        assert model.requests[-1].results == [MARKER] and b"w1nter" not in model.requests[-1].raw
+    assert len(whorl.entries("masked")) == 1
+
+
 def test_instructions_that_hold_a_secret_are_masked_and_not_sent_again(whorl, model):
     whorl.env["DB_PASSWORD"] = DATABASE
     (whorl.project / "AGENTS.md").write_text(f"Sign in with {DATABASE}.")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -85,6 +86,26 @@ def test_changing_the_tests_can_be_the_task(whorl, model, is_flag):
     finished = whorl("--autonomous-gate", SCRIPT, *(["--allow-test-changes"] if is_flag else []), "root")
     assert finished.returncode == 0 and "tests/test_plain.py (changed)" in finished.stderr
     assert not whorl.entries("violation")
+
+
+def test_the_clean_copy_is_in_no_hidden_folder_and_has_a_repository(whorl, model):
+    """Express, for one, serves no file whose path has a name that starts with a dot."""
+    write(whorl.project, PLAIN)
+    subprocess.run(["git", "init", "-q", whorl.project], check=True)
+    Troupe(model, root=[f"> !{FIXED}; echo pass >> tests/test_plain.py"])
+    gate = f"test $(pwd | grep -cF /.) = 0 && git add calc.py && {SCRIPT}"
+    finished = whorl("--autonomous-gate", gate, *ONCE, "root")
+    assert finished.returncode == 0, finished.stderr
+    assert not list((whorl.root / "tmp").glob("whorl-gate-*"))
+
+
+def test_a_credential_store_in_the_project_is_not_kept_where_cells_can_read_it(whorl, model):
+    write(whorl.project, PLAIN | {"tests/netrc": "machine git.invalid login me password qNetrc-pw-71"})
+    whorl.env["NETRC"] = str(whorl.project / "tests/netrc")
+    Troupe(model, root=[f"> !{FIXED}; echo pass >> tests/test_plain.py"])
+    assert whorl("--autonomous-gate", SCRIPT, *ONCE, "root").returncode == 0
+    kept = b"".join(path.read_bytes() for path in whorl.home.glob("sessions/*/originals/*"))
+    assert b"from calc import add" in kept and b"qNetrc" not in kept
 
 
 def test_a_gate_that_runs_no_tests_is_run_once(whorl, model):

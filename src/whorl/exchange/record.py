@@ -16,6 +16,7 @@ from whorl.log.entries import Entry, Forked, Header, ModelCall, Unknown
 from whorl.log.spend import Bill
 from whorl.log.store import folder_of
 from whorl.messages import ToolCall
+from whorl.secrets import values
 from whorl.secrets.redactor import Redactor, mask_strings
 from whorl.text import scrub
 
@@ -114,7 +115,10 @@ def _entry(line: bytes, head: lines.Envelope, secrets: Redactor) -> Entry | None
     if head.type in _UNSHOWN:
         return Unknown(head.type, b"{}", id=head.id, parent=head.parent, time=head.time)
     try:
-        return lines.decode(msgspec.json.encode(_cleaned(msgspec.json.decode(line), secrets)), head)
+        fields = msgspec.json.decode(line)
+        if head.type == "run_started":  # the log keeps the gates as they were given
+            secrets.add(*values.in_command(" ".join(map(str, fields.get("gates") or ()))))
+        return lines.decode(msgspec.json.encode(_cleaned(fields, secrets)), head)
     except (ValueError, RecursionError):
         return None
 

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from dotenv.parser import parse_stream
+from dotenv.parser import Binding, parse_stream
 
 from whorl.secrets import values
 from whorl.secrets.named_files import read_small
@@ -122,9 +122,15 @@ def is_own_folder(entry: os.DirEntry[str]) -> bool:
     return entry.name not in _NOT_THE_PROJECTS_OWN and entry.is_dir(follow_symlinks=False)
 
 
-def in_env_file(text: str) -> Iterator[str]:
-    """Yield the secrets in a `.env` file, with those that are commented out or on a malformed line."""
-    for binding in parse_stream(io.StringIO(text)):
+def in_env_file(text: str) -> set[str]:
+    """Return the secrets in a `.env` file, with those that are commented out or on a malformed line."""
+    bindings = list(parse_stream(io.StringIO(text)))
+    names = values.account_names((binding.key or "", binding.value or "") for binding in bindings)
+    return set(_in_bindings(bindings)) - names
+
+
+def _in_bindings(bindings: Iterable[Binding]) -> Iterator[str]:
+    for binding in bindings:
         if binding.key and binding.value:
             yield from values.secrets_of(binding.key, binding.value)
             if _is_token(binding.value) and not re.search(r"(?i)public|publishable|(?:^|_)id$", binding.key):

@@ -51,8 +51,8 @@ class Redactor:
         redactor = cls(keys)
         redactor.files = SecretFiles(folders, stores.paths(env))
         redactor._directory = str(cwd or "")
-        for name, value in env.items():
-            redactor.add(*values.secrets_of(name, value))
+        found = {secret for name, value in env.items() for secret in values.secrets_of(name, value)}
+        redactor.add(*found - values.account_names(env.items()))
         return redactor
 
     @classmethod

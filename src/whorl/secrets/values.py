@@ -1,7 +1,7 @@
 """Telling a secret from an ordinary value, by its name and by how it looks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 _SECRET_ENDINGS = ("secret", "password", "passwd", "passphrase", "token", "apikey", "secretkey")
@@ -13,17 +13,26 @@ _DESCRIBING_WORDS = {
     *("file", "path", "dir", "name", "type", "url", "uri", "endpoint", "host", "domain", "user", "username"),
     *("ttl", "expiry", "expires", "expiration", "timeout", "lifetime", "algorithm", "prefix", "command"),
     *("cmd", "region", "arn", "version", "sock", "backend", "provider", "email", "length", "pattern"),
+    *("project", "bucket", "table", "location", "issuer", "audience", "scope", "scopes", "field"),
+    *("hasher", "encoding", "encryption", "format", "template", "model", "mode", "method", "policy"),
+    *("expire", "limit", "size", "source", "process"),
 }
 """A name that ends in one of these describes a secret, as `TOKEN_FILE` does, and holds none."""
 
 _WORD_IN_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _REFERENCE = re.compile(r"\$\{.*\}|\$[A-Z_]+|\$\(.*\)|<.*>|\{.*\}|%\(.*\)s|\[.*\]|(.)\1*|\w+://.*")
-_PATH = re.compile(r"(?:~|\.{1,2})/.*|/[a-z]+(?:/.*)?|/[A-Z][a-z]+/.*")
+_PATH = re.compile(r"(?:~|\.{1,2})/.*|/[a-z]+(?:/.*)?|/[A-Z][a-z]+/.*|[\w./-]+\.(?:json|pem|p8|p12|ya?ml)")
 _TO_FILL_IN = re.compile(r"(?i)(?:\b|_)(?:your|change.?(?:me|this)|replace.?(?:me|this)|x{6})")
-_WORDS_OR_NUMBER = re.compile(r"[A-Za-z]+(?:[-_. ][A-Za-z]+)*|[\d.]+[a-z]{0,2}")
+_WORDS_OR_NUMBER = re.compile(r"[A-Za-z]+(?:[-_. ][A-Za-z]+)*|[\d._]+[a-z]{0,2}")
 _UNPRONOUNCEABLE = re.compile(r"(?:[a-z][A-Z].*){3}|(?i:[b-df-hj-np-tv-xz]{6})")
 _URL_PASSWORD = re.compile(r"://(?:[^\s/:@]*:([^\s/]+)|([^\s/:@]{20,}))@")
 _PARAMETER = re.compile(r"[?&; ]([\w.-]+)=([^\s&;#]+)")
+_NAMED_IN_COMMAND = re.compile(
+    r"""(?<![\w.-])(?=(--[\w-]+(?= )|[\w.-]+(?==)).(?:"([^"]+)"|'([^']+)'|([^\s"';&|]+)))"""
+)
+"""An assignment or a long option, and its value."""
+_NAMES_AN_ACCOUNT = re.compile(r"(?i)(?:user|name|database|(?:^|_)db|project)$")
+_URL_ACCOUNT = re.compile(r"://([^\s/:@]+):[^\s/]+@")
 _JSON_MEMBER = re.compile(r'"([\w.-]+)"\s*:\s*"([^"]+)"')
 
 
@@ -69,6 +78,25 @@ def secrets_of(name: str, value: str) -> Iterator[str]:
     for inner_name, inner_value in (*_PARAMETER.findall(value), *_JSON_MEMBER.findall(value)):
         if _is_secret(inner_name, inner_value):
             yield inner_value.replace("\\n", "\n").strip()
+
+
+def in_command(command: str) -> Iterator[str]:
+    """Yield the secrets that a command line spells out, as in `DB_PASSWORD=...` or `--token ...`."""
+    yield from url_passwords(command)
+    for name, *spellings in _NAMED_IN_COMMAND.findall(command):
+        value = "".join(spellings)
+        if not value.startswith("-"):
+            yield from secrets_of(name, value)
+
+
+def account_names(variables: Iterable[tuple[str, str]]) -> set[str]:
+    """Return the names of users, databases and projects. A password that repeats one is no secret."""
+    names = set()
+    for name, value in variables:
+        names.update(_URL_ACCOUNT.findall(value))
+        if _NAMES_AN_ACCOUNT.search(name):
+            names.add(value)
+    return {name for name in names if not looks_random(name)}
 
 
 def url_passwords(text: str) -> Iterator[str]:

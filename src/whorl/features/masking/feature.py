@@ -6,10 +6,12 @@ import re
 from pathlib import Path
 
 from whorl.agent import tool
+from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.errors import UsageError
 from whorl.features.masking.code import labels_outside_edits
+from whorl.features.masking.earlier import masked_again
 from whorl.features.masking.mentions import mentioned_labels
 from whorl.home import project_root
 from whorl.log.context import Context
@@ -32,6 +34,18 @@ _ADVICE = (
 
 
 class Masking(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._has_checked_history = False
+
+    async def before_request(self) -> Proposal:
+        """Mask the context once after loading, since an earlier run may not have known every secret."""
+        if self._has_checked_history:
+            return ()
+        self._has_checked_history = True
+        masked = masked_again(self.agent.log.fold(Context), self.agent.secrets)
+        return [masked] if masked else ()
+
     async def before_cell(self, call: ToolCall) -> Proposal:
         try:
             code = tool.parse(call).code

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import time
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,6 +16,7 @@ from whorl.features.unattended.runs import GateRan
 from whorl.grading import MOST_RUNS, Originals, Project, Report
 from whorl.home import project_root
 from whorl.kernel.zygote import KernelError
+from whorl.secrets import stores, values
 from whorl.text import duration, scrub
 
 _SPARE_SECONDS = 600
@@ -30,6 +33,8 @@ class Gates:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._store = agent.log.folder / "originals"
+        for gate in agent.settings.autonomous_gates:
+            agent.secrets.add(*values.in_command(gate))
 
     async def begin(self) -> None:
         """Record the tests and their settings, and learn which tests each gate runs."""
@@ -55,6 +60,7 @@ class Gates:
         except (KernelError, TimeoutError) as error:
             return GateRan(gate, False, f"could not be run: {str(error) or 'it did not end'}")
         code, timed_out, output, objection = msgspec.convert(answer, tuple[int, bool, str, str | None])
+        await agent.secrets.learn(output)  # which the log then masks
         seconds = round(time.monotonic() - began, 3)
         remarks = filter(None, (feature.remark(output) for feature in agent.features if code))
         output = "\n".join((output, *(f"[{remark}]" for remark in remarks)))
@@ -89,8 +95,17 @@ class Gates:
     @property
     def _project(self) -> Project:
         agent = self._agent
-        private = frozenset((agent.home.path.resolve(), agent.log.path, agent.log.folder))
+        own = (agent.home.path.resolve(), agent.log.path, agent.log.folder)
+        # Cells can read the kept originals, so no credential store may be among them.
+        private = frozenset((*own, *self._credential_stores))
         return Project(project_root(agent.cwd), agent.cwd, private)
+
+    @functools.cached_property
+    def _credential_stores(self) -> list[Path]:
+        """The stores that lie in the project, as they do when that is the user's home."""
+        root = project_root(self._agent.cwd)
+        paths = (Path(os.path.realpath(path)) for path in stores.paths(self._agent.env))
+        return [path for path in paths if path.is_relative_to(root)]
 
     async def _load(self) -> Originals | None:
         return await asyncio.to_thread(Originals.load, self._store, self._project)

@@ -33,11 +33,15 @@ class Guarded(Entry, frozen=True, tag="guarded"):
     tests: dict[str, str] = {}
     """The digests of the test files that gates name. They stay writable, so that tests can be added."""
 
+    verbatim = ("digests", "tests")
+
 
 class Tampered(Entry, frozen=True, tag="tampered"):
     """The digests that differ now. An empty one stands for a deleted file."""
 
     digests: dict[str, str]
+
+    verbatim = ("digests",)
 
 
 class Guard(Fold):
