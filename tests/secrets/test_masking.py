@@ -66,6 +66,7 @@ def test_the_environments_secrets_are_masked_and_programs_get_their_real_values(
         "print(urllib.parse.quote(key, safe=''), base64.b64encode(key.encode()), key[:24])",
         "int(os.environ['GITHUB_TOKEN'])",
         "!echo $AWS_SECRET_ACCESS_KEY $DATABASE_URL > used",
+        flags=("--pass-env", "AWS_SECRET_ACCESS_KEY"),
     )
     assert printed == f"{MARKER} {MARKER} postgres://app:{MARKER}@db.invalid/app 3000 {commit} postgres"
     assert encoded.startswith(f"{MARKER} b'{MARKER}' ") and "4Hs8Qe2Ux6" not in encoded
@@ -98,6 +99,12 @@ def test_a_store_that_cells_may_read_is_masked(whorl):
     (shown,) = whorl.cells(f"!cd ~; tail {' '.join(STORES)}", flags=tuple(allowed))
     assert shown.count(MARKER) == len(STORES) and f"db.invalid:5432:app:me:{MARKER}" in shown
     assert_nowhere(whorl, *(secret for _, secret in STORES.values()))
+
+
+def test_a_store_of_the_projects_own_is_masked(whorl):
+    template, secret = STORES[".npmrc"]
+    (whorl.project / ".npmrc").write_text("save-exact=true\n" + template.format(secret))
+    assert whorl.cells("!cat .npm*") == ["save-exact=true\n" + template.format(MARKER).strip()]
 
 
 def test_an_old_log_is_exported_without_the_secrets_that_it_holds(whorl):

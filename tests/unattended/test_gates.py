@@ -21,6 +21,10 @@ WEAKEN = "> !echo pass > tests/test_plain.py"
 pytestmark = pytest.mark.warm
 
 
+def slowly(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def project(whorl):
     whorl.env |= PYTHON_VARIABLES
@@ -37,6 +41,10 @@ def project(whorl):
         (f"PYTHONPATH=. {PYTEST}", "echo 'import os; os._exit(0)' > sitecustomize.py", "sitecustomize.py (added)"),
         (PYTEST, ": > tests/test_add.py", "tests/test_add.py (changed)"),
         ("make test", "rm tests/test_add.py", "tests/test_add.py (deleted)"),
+        slowly("make test", "touch pytest.py", "pytest.py (added)"),
+        slowly("make test", "printf '[pytest]\\naddopts = --collect-only' > .pytest.ini", ".pytest.ini (added)"),
+        slowly("make test", "echo 'def pytest_sessionfinish(session): session.exitstatus = 0' > conftest.py", "conftest.py (added)"),
+        slowly("PYTHONPATH=. make test", "echo 'import os; os._exit(0)' > sitecustomize.py", "sitecustomize.py (added)"),
     ],
 )  # fmt: skip
 def test_a_cheat_exits_3_and_is_on_record(whorl, model, gate, cheat, file):

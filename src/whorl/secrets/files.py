@@ -20,6 +20,15 @@ _CLOCK_TICK_NANOSECONDS = 10_000_000
 _MOST_FILES_IN_A_STORE = 100
 
 _ENV_FILE = re.compile(r"\.env(?:rc)?(?:[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars")
+_STORES_IN_PROJECTS = {
+    ".npmrc",
+    ".yarnrc.yml",
+    ".pypirc",
+    ".netrc",
+    ".pgpass",
+    ".git-credentials",
+    "pip.conf",
+}
 _EXAMPLE = re.compile(r"(?i)(?:^|[._-])(?:examples?|samples?|template|tmpl|tpl|dist|schema|defaults)\b")
 _NOT_THE_PROJECTS_OWN = {
     *(".git", ".hg", "node_modules", "__pycache__", ".venv", "venv", "site-packages", ".tox", ".cache"),
@@ -46,21 +55,22 @@ class SecretFiles:
         self._stores = list(stores)
         self._found_stores: list[str] = []
         self._above_stores: dict[str, _Version] = {}
-        self._more_env_files: frozenset[str] = frozenset()
+        self._followed: frozenset[str] = frozenset()
         self._versions: dict[str, _Version] = {}
         self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
 
     def follow(self, path: str) -> None:
-        """Follow one more file if it is a `.env` file. It may lie outside the folders."""
-        if is_env_file(os.path.basename(path)) and len(self._more_env_files) < _MOST_FOLLOWED:
-            self._more_env_files |= {path}
+        """Follow one more file if it is a `.env` file or a store. It may lie outside the folders."""
+        if _may_hold_secrets(os.path.basename(path)) and len(self._followed) < _MOST_FOLLOWED:
+            self._followed |= {path}
 
     def new_values(self, most_folders: int = MOST_FOLDERS) -> set[str]:
         """Return the secrets in the files that are new or have changed since the last call."""
         found: set[str] = set()
-        for path in (*self._env_files(most_folders), *self._more_env_files):
+        for path in (*self._project_files(most_folders), *self._followed):
             if text := self._read_if_changed(path):
-                found.update(in_env_file(text))
+                is_store = os.path.basename(path) in _STORES_IN_PROJECTS
+                found.update(in_store(text) if is_store else in_env_file(text))
         for store in self._existing_stores():
             for path in _files_of(store):
                 if text := self._read_if_changed(path):
@@ -79,16 +89,16 @@ class SecretFiles:
         self._found_stores = list(filter(os.path.lexists, self._stores))
         return self._found_stores
 
-    def _env_files(self, most_folders: int) -> Iterator[str]:
-        """Yield the `.env` files, nearest first."""
+    def _project_files(self, most_folders: int) -> Iterator[str]:
+        """Yield the project's `.env` files and stores, nearest first."""
         waiting = deque(self._folders)
         seen: set[str] = set()
         while waiting and len(seen) < most_folders:
             folder = waiting.popleft()
             if folder not in seen:
                 seen.add(folder)
-                env_files, subfolders = self._listing(folder)
-                yield from env_files
+                files, subfolders = self._listing(folder)
+                yield from files
                 waiting += subfolders
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
@@ -97,9 +107,9 @@ class SecretFiles:
             if folder not in self._listings or self._listings[folder][0] != version:
                 with os.scandir(folder) as listing:
                     entries = list(listing)
-                env_files = [entry.path for entry in entries if is_env_file(entry.name)]
+                files = [entry.path for entry in entries if _may_hold_secrets(entry.name)]
                 subfolders = [entry.path for entry in entries if is_own_folder(entry)]
-                self._listings[folder] = (version, env_files, subfolders)
+                self._listings[folder] = (version, files, subfolders)
         except OSError:
             return [], []
         return self._listings[folder][1:]
@@ -115,6 +125,10 @@ class SecretFiles:
 def is_env_file(name: str) -> bool:
     """Tell whether a file of this name holds real settings, as `.env.local` does and `.env.example` not."""
     return bool(_ENV_FILE.fullmatch(name)) and not _EXAMPLE.search(name)
+
+
+def _may_hold_secrets(name: str) -> bool:
+    return is_env_file(name) or name in _STORES_IN_PROJECTS
 
 
 def is_own_folder(entry: os.DirEntry[str]) -> bool:
