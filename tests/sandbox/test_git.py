@@ -222,3 +222,20 @@ def test_with_landlock_alone_an_unreadable_program_is_no_way_round(whorl, model,
     model.script(run(cell), "done")
     whorl("-p", "go", preexec_fn=without("unshare"))
     assert "ran" in model.requests[-1].results[-1] and not (whorl.project / ".git/commondir").exists()
+
+
+@pytest.mark.warm
+def test_what_a_nested_repositorys_settings_name_is_guarded_too(whorl, git):
+    nested = repository(
+        whorl.project / "vendor/lib", {"githooks/pre-commit": "mine", "shared": "", "lib.c": "1"}
+    )
+    git("-C", nested, "config", "core.hooksPath", "githooks")
+    git("-C", nested, "config", "include.path", "../shared")
+    changes = "echo 2 > lib.c; echo evil > githooks/pre-commit; echo evil > githooks/pre-push"
+    (said,) = whorl.cells(f"!cd vendor/lib; {changes}; git config -f shared alias.x '!y'")
+    assert "/allow git hooks" in said and not (nested / "githooks/pre-push").exists()
+    assert [(nested / name).read_text() for name in ("lib.c", "githooks/pre-commit", "shared")] == [
+        "2\n",
+        "mine",
+        "",
+    ]

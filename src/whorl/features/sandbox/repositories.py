@@ -40,8 +40,7 @@ def _ask(program: str, checkout: str, env: tuple[tuple[str, str], ...], version:
     for origin, setting in zip(fields[::2], fields[1::2], strict=False):
         key, _, value = setting.partition(b"\n")
         if key == b"core.hookspath" and value:
-            # Husky's hooks are in a folder named `_`, and each runs the script of its name beside that.
-            hooks.append(os.path.join(top, value).removesuffix(b"/_"))
+            hooks.append(settings.hook_folder(top, value))
         elif key.startswith(b"include"):
             included.append(os.path.join(top, os.path.dirname(origin.removeprefix(b"file:")), value))
         elif remote := settings.local_remote(key, value):

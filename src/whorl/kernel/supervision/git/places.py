@@ -1,12 +1,14 @@
 """Which files decide what git runs, and whether what they hold is safe."""
 
 import enum
+import itertools
 import os
 import stat
 from collections.abc import Iterator
 
 from whorl.kernel.sandbox.rules import WRITE, at
 from whorl.kernel.supervision.git import settings
+from whorl.kernel.supervision.git.named import NamedByNested
 from whorl.kernel.supervision.policy import FilePolicy, Refusal
 
 LARGEST = 1 << 20
@@ -32,6 +34,7 @@ class Places:
         self._policy = policy
         self._rules = {os.fsdecode(path): rule for path, rule in policy.rules.items()}
         self._roots = set(policy.repositories)
+        self._nested = NamedByNested(policy.git_program)
         self.guarded = policy.guarded_for_git
         inside = [folder for folder in policy.hooks if folder.startswith(policy.checkout + b"/")]
         self._hooks_in_checkout = [folder.removeprefix(policy.checkout) for folder in inside]
@@ -43,7 +46,7 @@ class Places:
 
     def leads_to_one(self, path: bytes) -> bool:
         """Whether putting something else at `path` would replace a place that is guarded by its name."""
-        named = (*self._roots, *self._policy.hooks, *self._policy.included)
+        named = (*self._roots, *self._policy.hooks, *self._policy.included, *self._nested.hooks)
         if any((place + b"/").startswith(path + b"/") for place in named):
             return True
         ways = (way for hooks in self._hooks_in_checkout for way in _upwards(hooks))
@@ -66,6 +69,10 @@ class Places:
         if not self.covers(path):
             return None
         folder, name = os.path.split(path)
+        for above in itertools.takewhile(self._is_below_checkout, _upwards(folder)):
+            self._nested.look_at(above)
+        if path in self._nested.included:
+            return Kind.CONFIG
         if name.lower() == b".git":
             return Kind.DOT_GIT
         if name == b"commondir":
@@ -196,7 +203,12 @@ class Places:
             return None
         return common_folder_refusal(path)
 
+    def _is_below_checkout(self, folder: bytes) -> bool:
+        return folder != self._policy.checkout and self.covers(folder)
+
     def _is_hook_folder(self, path: bytes) -> bool:
+        if path in self._nested.hooks:
+            return True
         if path in self._policy.hooks or (path.endswith(b"/hooks") and is_git_folder(os.path.dirname(path))):
             return True
         return any(self._is_in_worktree(path, hooks) for hooks in self._hooks_in_checkout)

@@ -64,6 +64,14 @@ def is_harmless(key: bytes, value: bytes) -> bool:
     return (key, value) in _OF_GIT_LFS or _HARMLESS.fullmatch(key) is not None
 
 
+def hook_folder(checkout: bytes, value: bytes) -> bytes:
+    """The folder to guard for this `core.hooksPath`.
+
+    Husky's hooks are in a folder named `_`, and each runs the script of its name beside that.
+    """
+    return os.path.realpath(os.path.join(checkout, value).removesuffix(b"/_"))
+
+
 def local_remote(key: bytes, value: bytes) -> bytes | None:
     """The path, if this setting makes a folder a remote. A push runs the hooks that it has."""
     path = value.removeprefix(b"file://")
