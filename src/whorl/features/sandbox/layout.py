@@ -187,12 +187,11 @@ class Layout:
 
     def _future(self, path: str) -> str:
         """The real path, or what it will be once the file is there."""
-        if real := self._real(path):
-            return real
-        if os.path.islink(path):
-            return os.path.realpath(path)
         above, _, name = path.rpartition("/")
-        return f"{self._future(above or '/').rstrip('/')}/{name}"
+        folder = self._real(above or "/")
+        if folder and (name in (".", "..") or os.path.islink(path)):
+            return self._real(path) or os.path.realpath(path)
+        return f"{(folder or self._future(above)).rstrip('/')}/{name}"
 
     def _resolve(self, path: str) -> tuple[str, tuple[str, ...]]:
         """The real path, or nothing if there is none, and the links on the way to it."""

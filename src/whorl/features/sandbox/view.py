@@ -20,7 +20,12 @@ class View:
         self._frozen = sorted(frozen_folders(rules))
         # A frozen folder's own time of change speaks for the plain files in it, and for those yet to come.
         plain = {path for path, rule in rules.items() if rule == HIDE and around(rules, path) == READ}
-        self._secrets = [path for path in secrets if not (path in plain and _holder(path) in self._frozen)]
+        spoken_for = {
+            folder for folder in set(map(os.path.dirname, plain)) if _nearest(folder) in self._frozen
+        }
+        self._secrets = [
+            path for path in secrets if not (path in plain and os.path.dirname(path) in spoken_for)
+        ]
         self._seen = self._look()
         self.lacks_a_folder = False
         """A folder that can hold secrets has appeared, and only a new sandbox can show the rest of it."""
@@ -56,6 +61,6 @@ class View:
         return seen
 
 
-def _holder(path: str) -> str:
-    """The nearest folder above it that exists."""
-    return next(filter(os.path.isdir, parents(path)))
+def _nearest(folder: str) -> str:
+    """The folder, or the nearest one above it that exists."""
+    return next(filter(os.path.isdir, (folder, *parents(folder))))

@@ -51,6 +51,11 @@ def watch() -> None:
     sys.meta_path.insert(0, _imports)
 
 
+def pass_over_loaded() -> None:
+    """Take no module that is loaded now for the user's, so that no kernel unshares their memory to look."""
+    _looked_at.update(sys.modules)
+
+
 def note_imports() -> None:
     """Find the user's modules among those that are new, before their files change."""
     for name in (sys.modules.keys() - _looked_at) | _digests.keys():

@@ -13,7 +13,16 @@ from typing import Any
 from whorl import process_limits
 from whorl.errors import WhorlError
 from whorl.kernel import api, frames
-from whorl.kernel.inside import display, environment, inheritance, memory, moved, restore, snapshot  # noqa: F401 (the host calls them)
+from whorl.kernel.inside import (  # noqa: F401 (the host calls them)
+    display,
+    environment,
+    inheritance,
+    memory,
+    module_state,
+    moved,
+    restore,
+    snapshot,
+)
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.runner import Runner
 from whorl.kernel.inside.shell import Shell
@@ -35,6 +44,7 @@ def prepare() -> Shell:
         shell.run_cell("1", store_history=False)
         assert shell.display_formatter
         shell.display_formatter.format([1, {"": 1.0}])
+    module_state.pass_over_loaded()
     return shell
 
 
