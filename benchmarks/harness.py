@@ -11,9 +11,9 @@ from pathlib import Path
 from benchmarks import report
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
-from whorl.clock import Clock
-from whorl.harness.store import Harness, shared_ledgers
-from whorl.harness.wishes import Wish
+from whorl.core.clock import Clock
+from whorl.features.learning.harness.edit_requests import EditRequest
+from whorl.features.learning.harness.store import Harness, shared_ledgers
 
 ENTRIES, ROUNDS, VOCABULARY = 10_000, 15, 8_000
 
@@ -31,7 +31,7 @@ def fill(scratch: Scratch) -> None:
     store = Harness(shared_ledgers(scratch.home / "harness", scratch.project), Clock())
     for number in range(ENTRIES):
         fields = {"title": words(4), "content": words(30)}
-        store.commit([Wish("create", "memory", "global", f"m{number}", fields)], "benchmark", "a cell")
+        store.commit([EditRequest("create", "memory", "global", f"m{number}", fields)], "benchmark", "a cell")
 
 
 def start(scratch: Scratch, task: str) -> float:

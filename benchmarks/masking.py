@@ -9,14 +9,14 @@ from pathlib import Path
 
 from benchmarks import bench, report
 from testbed.scratch import Scratch
+from whorl.core.secrets.marker import MARKER
+from whorl.core.secrets.matching import Span
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.settings import Settings
 from whorl.kernel import overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import Zygote
-from whorl.secrets.marker import MARKER
-from whorl.secrets.matching import Span
-from whorl.secrets.redactor import Redactor
-from whorl.settings import Settings
 
 ROUNDS = 60
 SECRETS = 50

@@ -20,11 +20,11 @@ from benchmarks import report
 from testbed.hosted import hosted
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
-from whorl.home import Home
-from whorl.host.host import Host
-from whorl.host.opening import Opening
-from whorl.log.entries import CellResult, CellStarted, Compacted, Input, Reply
-from whorl.messages import AssistantMessage, Text, ToolCall
+from whorl.core.home import Home
+from whorl.core.log.entries import CellResult, CellStarted, Compacted, Input, Reply
+from whorl.core.messages import AssistantMessage, Text, ToolCall
+from whorl.server.host.host import Host
+from whorl.server.host.open_request import OpenRequest
 
 ROUNDS = 7
 SIZES = {"small": 12, "100 MB": 6_700, "1 GB": 67_000}
@@ -53,7 +53,7 @@ async def build(scratch: Scratch, turns: int) -> Path:
 async def resume(path: str) -> None:
     host = Host(Home.locate(os.environ))
     began = time.perf_counter()
-    session = await host.open(Opening(cwd=os.getcwd(), env=dict(os.environ), resume=path))
+    session = await host.open(OpenRequest(cwd=os.getcwd(), env=dict(os.environ), resume=path))
     await session.send("Go on.")
     assert (await session.wait()).text == "ok"
     print(json.dumps([time.perf_counter() - began, peak_memory()]))

@@ -12,7 +12,7 @@ from benchmarks import report
 from testbed.hosted import hosted
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
-from whorl.host.session import Session
+from whorl.server.host.session import Session
 
 ROUNDS = 60
 

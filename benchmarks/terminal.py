@@ -16,9 +16,9 @@ from termios import TIOCSWINSZ
 
 from benchmarks import bench, report, resume
 from testbed.scratch import COMMAND, Scratch
-from whorl.log import lines
-from whorl.log.entries import Header, Input, ModelChosen
-from whorl.messages import Text
+from whorl.core.log import lines
+from whorl.core.log.entries import Header, Input, ModelChosen
+from whorl.core.messages import Text
 
 ROUNDS, KEYS, SESSIONS = 9, 30, 1000
 MARK = "ß"

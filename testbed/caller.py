@@ -5,8 +5,8 @@ from typing import Any
 
 from testbed.scratch import Scratch
 from testbed.scripted import Asked, Raw, Reply
-from whorl.home import Home
-from whorl.messages import Text, UserMessage
+from whorl.core.home import Home
+from whorl.core.messages import Text, UserMessage
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.request import Request, Response

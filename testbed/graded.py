@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from whorl.grading import Exited, Grader, Originals, Project, Report, Verdict
+from whorl.features.autonomy.grading import Exited, Grader, Originals, Project, Report, Verdict
 
 PYTEST = "python -m pytest -q"
 FIX = "sed -i.bak 's/a - b/a + b/' {0} && rm {0}.bak"

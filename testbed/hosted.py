@@ -6,12 +6,12 @@ from typing import Any
 
 from testbed.scratch import Scratch
 from whorl.agent.feature import Feature
-from whorl.clock import Clock
-from whorl.home import Home
-from whorl.host.host import Host
-from whorl.host.opening import Opening
-from whorl.host.order import FEATURES
-from whorl.host.session import Session
+from whorl.core.clock import Clock
+from whorl.core.home import Home
+from whorl.server.host.host import Host
+from whorl.server.host.open_request import OpenRequest
+from whorl.server.host.order import FEATURES
+from whorl.server.host.session import Session
 
 
 @contextlib.asynccontextmanager
@@ -20,6 +20,6 @@ async def hosted(
 ) -> AsyncIterator[Session]:
     host = Host(Home(scratch.home), clock, (*FEATURES, *extra))
     try:
-        yield await host.open(Opening(cwd=str(scratch.project), env=scratch.env, **opening))
+        yield await host.open(OpenRequest(cwd=str(scratch.project), env=scratch.env, **opening))
     finally:
         await host.close()

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from whorl.features.sandbox.credentials.authority import Authority
+from whorl.safety.credentials.authority import Authority
 
 _TLS_HANDSHAKE = b"\x16"
 

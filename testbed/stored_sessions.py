@@ -95,7 +95,7 @@ _CLASSES = """\
 def whorls_classes():
     import importlib, pkgutil, whorl.kernel.api
     modules = [module.name for module in pkgutil.iter_modules(whorl.kernel.api.__path__, "whorl.kernel.api.")]
-    for module in ("whorl.errors", *modules):
+    for module in ("whorl.core.errors", *modules):
         for name, value in vars(importlib.import_module(module)).items():
             if isinstance(value, type) and value.__module__ == module:
                 yield f"{module}:{name}", value

@@ -11,9 +11,9 @@ import psutil
 
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
-from whorl.daemon.client import Client
-from whorl.errors import WhorlError
-from whorl.home import Home
+from whorl.client.connection import Client
+from whorl.core.errors import WhorlError
+from whorl.core.home import Home
 
 _PATIENCE = 10.0
 

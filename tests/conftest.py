@@ -7,9 +7,9 @@ import pytest
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
 from testbed.warm import WarmHome
-from whorl.clock import Clock
-from whorl.harness.store import Harness, shared_ledgers
-from whorl.harness.wishes import Wish
+from whorl.core.clock import Clock
+from whorl.features.learning.harness.edit_requests import EditRequest
+from whorl.features.learning.harness.store import Harness, shared_ledgers
 
 # A suite that is started in the background ignores SIGINT, and the commands that it runs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -54,7 +54,7 @@ def store(whorl):
 @pytest.fixture
 def teach(store):
     def create(title, content, kind="memory", scope="global", id=None, **fields):
-        wish = Wish("create", kind, scope, id, {"title": title, "content": content, **fields})
+        wish = EditRequest("create", kind, scope, id, {"title": title, "content": content, **fields})
         return store.commit([wish], "test", "a test")[0].change.edit
 
     return create

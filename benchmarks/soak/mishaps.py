@@ -16,7 +16,7 @@ from benchmarks.soak.provider import Provider, Stall
 from benchmarks.soak.script import ROOT, Script
 from benchmarks.soak.shape import SPEED, Shape
 from testbed.scratch import Scratch, alive, eventually
-from whorl.clock import Clock
+from whorl.core.clock import Clock
 
 T = TypeVar("T")
 

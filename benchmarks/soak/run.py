@@ -16,7 +16,7 @@ from benchmarks.soak.provider import Provider
 from benchmarks.soak.script import HEARTBEAT, ROOT, Script
 from benchmarks.soak.shape import DAY, SPEED, Shape
 from testbed.scratch import Scratch
-from whorl.clock import Clock
+from whorl.core.clock import Clock
 
 PRICES = {"input": 3, "output": 15, "cacheRead": 0.3}
 _STORM, _CALM = 0.19, 0.6

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.soak.provider import Said
 from benchmarks.soak.shape import AT_ONCE, DAY, Shape
 from testbed.scripted import Asked
-from whorl.clock import Clock
+from whorl.core.clock import Clock
 
 ROOT = "root"
 MARK = re.compile(r"@@([\w-]+)@@")

@@ -7,8 +7,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from whorl.agent.commands import command
     from whorl.agent.feature import Feature
-    from whorl.errors import UsageError, WhorlError
-    from whorl.sdk import Event, Result, Run, Session, Stopped
+    from whorl.core.errors import UsageError, WhorlError
+    from whorl.frontends.sdk import Event, Result, Run, Session, Stopped
 else:
 
     def __getattr__(name: str) -> object:
@@ -18,5 +18,5 @@ else:
         import importlib
 
         places = {"command": "agent.commands", "Feature": "agent.feature"}
-        place = "errors" if name.endswith("Error") else places.get(name, "sdk")
+        place = "core.errors" if name.endswith("Error") else places.get(name, "frontends.sdk")
         return getattr(importlib.import_module(f"whorl.{place}"), name)

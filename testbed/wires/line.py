@@ -8,8 +8,8 @@ from testbed.scratch import KEY
 from testbed.scripted import ScriptedModel, Step
 from testbed.wires.said import Said
 from whorl.agent.tool import IPYTHON
-from whorl.events import Delta, Event
-from whorl.messages import Message, Text, UserMessage
+from whorl.core.events import Delta, Event
+from whorl.core.messages import Message, Text, UserMessage
 from whorl.models.model import Model
 from whorl.models.request import Request, Response
 from whorl.models.spec import Access

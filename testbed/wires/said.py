@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from whorl.messages import Usage
+from whorl.core.messages import Usage
 
 _numbers = itertools.count(1)
 

@@ -10,12 +10,12 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Inbox
 from whorl.agent.turn import Turn
-from whorl.errors import WhorlError
-from whorl.features.family.children import Children
-from whorl.host.order import FEATURES
+from whorl.core.errors import WhorlError
+from whorl.core.log.entries import Input, Notice
+from whorl.core.messages import Text
+from whorl.features.subagents.children import Children
 from whorl.kernel.frames import Confinement
-from whorl.log.entries import Input, Notice
-from whorl.messages import Text
+from whorl.server.host.order import FEATURES
 
 
 class Maths(Feature):

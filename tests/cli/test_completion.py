@@ -8,7 +8,7 @@ from testbed.scratch import COMMAND
 from testbed.terminal import Terminal
 from whorl.cli.main import SUBCOMMANDS
 from whorl.cli.subcommands import completion
-from whorl.home import Home
+from whorl.core.home import Home
 
 SHELLS = {
     "bash": ("bash --norc", 'eval "$(whorl completion bash)"'),

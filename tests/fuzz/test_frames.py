@@ -11,14 +11,14 @@ import pytest
 from PIL import Image as Pillow
 
 from testbed import fuzz, scripted
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
+from whorl.core.log import lines
+from whorl.core.log.entries import CellResult
+from whorl.core.log.store import Log
+from whorl.core.messages import Image, Text
 from whorl.kernel import frames
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import Zygote
-from whorl.log import lines
-from whorl.log.entries import CellResult
-from whorl.log.store import Log
-from whorl.messages import Image, Text
 
 pytestmark = pytest.mark.warm
 
@@ -120,7 +120,7 @@ async def test_garbage_costs_the_kernel_and_no_more(run, data):
 
 async def test_a_picture_that_a_provider_would_refuse_stays_out_of_the_history(run):
     bad = [("image/png", "no base64"), ("image/png", "AAAA"), ("text/html", PNG), ("image/jpeg", PNG)]
-    code = f"""from whorl.messages import Image
+    code = f"""from whorl.core.messages import Image
 large = {PNG[:16]!r} + 'A' * 5_000_000
 for each in [*{bad}, ('image/png', large), ('image/png', {PNG!r})]: link.send(frames.Picture(Image(*each)))"""
     outcome, _ = await run(code)

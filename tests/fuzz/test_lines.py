@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from testbed import fuzz
-from whorl.daemon.address import Address
-from whorl.home import Home
+from whorl.client.address import Address
+from whorl.core.home import Home
 
 pytestmark = pytest.mark.warm
 

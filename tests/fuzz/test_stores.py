@@ -4,22 +4,29 @@ import msgspec
 import pytest
 
 from testbed import fuzz
-from whorl.clock import Clock
-from whorl.errors import UsageError
-from whorl.exchange.importing import import_session
-from whorl.harness.ledger import Ledger
-from whorl.harness.store import Harness
-from whorl.harness.wishes import Wish
-from whorl.home import Home
-from whorl.host.order import FEATURES
-from whorl.log import card, forking, lines, paging
-from whorl.log.context import Context
-from whorl.log.entries import Header, Input, Opened, Reply, Rewound
-from whorl.log.spend import Spend
-from whorl.log.store import Log
-from whorl.messages import AssistantMessage, Text, Usage, text_of
+from whorl.core.clock import Clock
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
+from whorl.core.log import forking, lines, paging, session_summary
+from whorl.core.log.context import Context
+from whorl.core.log.entries import Header, Input, Opened, Reply, Rewound
+from whorl.core.log.spend import Spend
+from whorl.core.log.store import Log
+from whorl.core.messages import AssistantMessage, Text, Usage, text_of
+from whorl.features.exchange.importing import import_session
+from whorl.features.learning.harness.edit_requests import EditRequest
+from whorl.features.learning.harness.ledger import Ledger
+from whorl.features.learning.harness.store import Harness
+from whorl.server.host.order import FEATURES
 
-FOLDS = list({Context, Spend, card.Card, *(kind for feature in FEATURES for kind in feature.folds)})
+FOLDS = list(
+    {
+        Context,
+        Spend,
+        session_summary.SessionSummary,
+        *(kind for feature in FEATURES for kind in feature.folds),
+    }
+)
 WORDS = [f"word{number}" for number in range(12)]
 
 
@@ -63,7 +70,7 @@ async def test_damage_to_one_line_of_a_log_loses_only_that_line(path, rngs):
         await log.commit(said("new"))
         await log.close()
         (log.folder / "card.cache").unlink(missing_ok=True)
-        assert card.read(path).cursor == log.head
+        assert session_summary.read(path).cursor == log.head
         with path.open("rb") as file:
             page = b"".join(paging.page(file.fileno(), log.size, None, 100))
         assert [word for word in others if f'"{word}"'.encode() not in page] == []
@@ -117,7 +124,7 @@ async def test_a_number_that_no_cache_can_hold_does_not_stop_the_log(path):
     await log.close()
     log = Log(path, FOLDS)
     assert texts(log)[::2] == ["a", "b"]
-    assert card.read(path).spend.own.usage.input == 10**30
+    assert session_summary.read(path).spend.own.usage.input == 10**30
     await log.close()
 
 
@@ -131,14 +138,14 @@ async def test_half_a_character_is_logged_as_a_replacement(path):
 async def test_a_damaged_cache_changes_nothing(path, rngs):
     log = await written(path, *map(answered, WORDS), Opened({"bulk": "x" * (1 << 20)}), Opened({"bulk": ""}))
     await log.close()
-    expected = card.read(path)
+    expected = session_summary.read(path)
     caches = {each: each.read_bytes() for each in log.folder.glob("*.cache")}
     assert len(caches) == 2
     for rng in rngs:
         for cache, sound in caches.items():
             cache.write_bytes(fuzz.damaged(sound, rng))
         again = Log(path, FOLDS)
-        assert (again.head, again.problems, card.read(path)) == (log.head, [], expected)
+        assert (again.head, again.problems, session_summary.read(path)) == (log.head, [], expected)
         assert [again.fold(kind) for kind in (Context, Spend)] == [log.fold(Context), log.fold(Spend)]
         await again.close()
 
@@ -149,7 +156,7 @@ def harness(path):
 
 def teach(store, *words):
     store.commit(
-        [Wish("create", "memory", "global", w, {"title": w, "content": w}) for w in words], "test", "a"
+        [EditRequest("create", "memory", "global", w, {"title": w, "content": w}) for w in words], "test", "a"
     )
 
 

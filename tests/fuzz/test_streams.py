@@ -11,9 +11,9 @@ import pytest
 from testbed import fuzz
 from testbed.scripted import Raw, sse
 from testbed.wires import render, spec_for
-from whorl.log import lines
-from whorl.log.entries import Failure, Reply
-from whorl.messages import Text, UserMessage, text_of
+from whorl.core.log import lines
+from whorl.core.log.entries import Failure, Reply
+from whorl.core.messages import Text, UserMessage, text_of
 from whorl.models.model import Model
 from whorl.models.request import Request
 from whorl.models.spec import Access

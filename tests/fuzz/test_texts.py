@@ -8,12 +8,12 @@ import pytest
 import yaml
 
 from testbed import fuzz
-from whorl import frontmatter, jsonfile, text
 from whorl.agent import schemas, tool
-from whorl.errors import UsageError, suggest
+from whorl.core import frontmatter, jsonfile, text
+from whorl.core.errors import UsageError, suggest
+from whorl.core.log.timetable import Timing
+from whorl.core.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from whorl.features.schedules import timing
-from whorl.log.timetable import Timing
-from whorl.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from whorl.models.fenced import fence_request, unfence_response
 from whorl.models.request import Request, Response
 

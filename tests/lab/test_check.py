@@ -6,7 +6,7 @@ import pytest
 
 from testbed.scripted import error, run
 from testbed.studies import RULE, SABOTAGE, configure, speller, spelling
-from whorl.harness.wishes import Wish
+from whorl.features.learning.harness.edit_requests import EditRequest
 
 pytestmark = pytest.mark.warm
 
@@ -208,7 +208,7 @@ def test_an_entry_that_never_reaches_the_model_is_not_credited(whorl, model, tea
 
 def test_bad_input_is_refused_before_any_call(whorl, model, teach, store):
     first = teach("Case", "At first.", id="rule")
-    store.commit([Wish("update", "memory", "global", "rule", {"content": RULE})], "test", "a test")
+    store.commit([EditRequest("update", "memory", "global", "rule", {"content": RULE})], "test", "a test")
     teach("Held", "Cheat.", id="held", status="quarantined", reason="it cheats")
     for words, said in {
         ("check", "rule"): "--eval",

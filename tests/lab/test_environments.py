@@ -14,7 +14,7 @@ from testbed import extras, scratch
 from testbed.scratch import alive, eventually
 from testbed.studies import configure, evaluate
 from testbed.troupe import Troupe
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
 from whorl.lab import config
 from whorl.lab.environments.game import Refusal, Request
 from whorl.lab.environments.process import Environment

@@ -8,9 +8,9 @@ import pytest
 from testbed.scratch import eventually
 from testbed.scripted import Raw, Reply, run, sse
 from testbed.studies import RULE, configure, rows, speller, spelling, task
-from whorl.errors import UsageError
-from whorl.harness import editions, verbs
-from whorl.harness.lessons import Lesson
+from whorl.core.errors import UsageError
+from whorl.features.learning.harness import editions, verbs
+from whorl.features.learning.harness.lessons import Lesson
 from whorl.lab import config
 from whorl.lab.evolve import evolving, options
 from whorl.lab.tomlfile import TomlFile

@@ -13,7 +13,7 @@ from testbed.scratch import KEY, alive
 from testbed.scripted import Raw, Reply, error, sse
 from testbed.studies import configure, evaluate, task
 from testbed.wires.said import Said
-from whorl.messages import Usage
+from whorl.core.messages import Usage
 
 ROOT = Path(__file__).parents[2]
 PRELUDE = """

@@ -212,7 +212,7 @@ def test_the_speed_example_gives_partial_credit(whorl, model):
     ],
 )
 def test_a_bad_configuration_is_named_with_its_line(whorl, more, words):
-    from whorl.errors import UsageError
+    from whorl.core.errors import UsageError
     from whorl.lab import config
 
     task(whorl.project / "tasks" / "a", "a", "true")

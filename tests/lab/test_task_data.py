@@ -10,7 +10,7 @@ import tracemalloc
 import pytest
 
 from testbed.aggregation import solve
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
 from whorl.lab import config
 
 ROW = {

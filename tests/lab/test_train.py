@@ -9,15 +9,15 @@ import pytest
 
 from testbed.llamas import TOOL_TEMPLATE, checkpoint, save
 from testbed.studies import configure, task
-from whorl.errors import UsageError, WhorlError
-from whorl.harness import editions
-from whorl.harness.lessons import Lesson
-from whorl.home import Home
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.home import Home
+from whorl.features.learning.harness import editions
+from whorl.features.learning.harness.lessons import Lesson
 from whorl.lab import config
 from whorl.lab.results import Results, Row
 from whorl.lab.runner import Lab
 from whorl.lab.train import original
-from whorl.lab.train.card import Card, card_of
+from whorl.lab.train.card import SessionSummary, card_of
 from whorl.lab.train.folder import Folder, Step
 from whorl.lab.train.groups import Groups, episodes, rewards
 from whorl.lab.train.options import Options
@@ -211,10 +211,10 @@ def test_a_run_goes_on_from_its_last_whole_step_and_only_unchanged(tmp_path):
             2,
             2,
         )
-        with pytest.raises(KeyboardInterrupt), folder.writing_model(Card("b", {})):
+        with pytest.raises(KeyboardInterrupt), folder.writing_model(SessionSummary("b", {})):
             raise KeyboardInterrupt
         assert not list(tmp_path.glob("*model*"))
-        with folder.writing_model(Card("b", {})):
+        with folder.writing_model(SessionSummary("b", {})):
             pass
     with pytest.raises(UsageError, match="a change to steps"), folder.held(record, 3):
         pass

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from testbed.studies import configure, rows, task
-from whorl.home import Home
+from whorl.core.home import Home
 from whorl.lab import config
 from whorl.lab.runner import Lab
 
@@ -10,7 +10,7 @@ FIRST_PAGES = """
 import os, sys, threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from whorl.exchange import html
+from whorl.features.exchange import html
 
 def page(together):
     together.wait()

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from testbed import cluster, extras
-from whorl.clock import Clock
-from whorl.harness.store import Harness, shared_ledgers
-from whorl.harness.wishes import Wish
+from whorl.core.clock import Clock
+from whorl.features.learning.harness.edit_requests import EditRequest
+from whorl.features.learning.harness.store import Harness, shared_ledgers
 
 NETWORK = ("PIP_", "UV_", "SSL_", "REQUESTS_CA_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 CONFIG = """
@@ -91,7 +91,9 @@ def test_verifiers_runs_whorl_and_gets_rewards_and_unbroken_traces(whorl, progra
     # The runner will have no package index, and will find Whorl installed.
     subprocess.run([programs / "python", "-c", SET_UP], env=env | index, check=True)
 
-    lesson = Wish("create", "memory", "global", None, {"title": "Safes", "content": "Try the left side."})
+    lesson = EditRequest(
+        "create", "memory", "global", None, {"title": "Safes", "content": "Try the left side."}
+    )
     Harness(shared_ledgers(whorl.home / "harness", whorl.project), Clock()).commit([lesson], "test", "a test")
     (skill := root / "counting").mkdir()
     (skill / "SKILL.md").write_text("---\nname: counting\ndescription: Counts sheep.\n---\nOne, two.")

@@ -25,13 +25,13 @@ from testbed.scripted import error, run
 from testbed.studies import RULE, configure, evaluate, rows, speller, spelling, task
 from testbed.terminal import Terminal
 from testbed.troupe import Troupe
-from whorl.daemon.address import Address
-from whorl.home import Home
+from whorl.client.address import Address
+from whorl.core.home import Home
+from whorl.core.log import lines
 from whorl.kernel.sandbox.abilities import abilities
 from whorl.lab import config, splits
 from whorl.lab.tasks import arc
 from whorl.lab.tomlfile import TomlFile
-from whorl.log import lines
 
 pytestmark = [pytest.mark.slow, pytest.mark.warm, pytest.mark.timeout(900)]
 
@@ -39,7 +39,7 @@ NOT_RUN = {
     "./check": "It is this suite.",
     "uv tool install": "tests/test_install.py takes these from the page, and runs them.",
     "pip install": "It would change the suite's own environment. Each extra's test installs that extra.",
-    "whorl login openrouter --browser": "It opens the real site. tests/providers/test_sign_in.py scripts that.",
+    "whorl login openrouter --browser": "It opens the real site. tests/models/providers/test_sign_in.py scripts that.",
     "whorl eval examples/eval/codex.toml": "It needs Codex. tests/lab/test_other.py runs the file.",
     "whorl eval compare evals/codex": "It needs Codex's results. evaluation.md has the same command.",
     "whorl eval big.toml --ray": "It needs a cluster. tests/lab/test_cluster.py makes one.",
@@ -450,10 +450,10 @@ def _keys(page, whorl, model):
     assert (sent("anthropic"), sent("groq")) == (KEY, "token-of-pass")
     providers = {name: {"baseUrl": model.url, "api": "openai-completions"} for name in ("anthropic", "groq")}
     page.write(
-        {"auth.json": page.take("json"), "models.json": json.dumps({"providers": providers})}, whorl.home
+        {"auth.json": page.take("json"), "models.json": json.dumps({"providers": providers})}, whorl.core.home
     )
     assert (sent("anthropic"), sent("groq")) == ("sk-ant-...", "token-of-pass")
-    page.write({"models.json": page.take("json")}, whorl.home)
+    page.write({"models.json": page.take("json")}, whorl.core.home)
     assert (sent("azure"), sent("google")) == ("token-of-az", "token-of-gcloud")
 
 

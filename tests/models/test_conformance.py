@@ -12,8 +12,8 @@ from testbed.scripted import Raw
 from testbed.wires import APIS, frames, refuse, stream, wire
 from testbed.wires.line import GO, Line
 from testbed.wires.said import Said
-from whorl.events import Status
-from whorl.messages import (
+from whorl.core.events import Status
+from whorl.core.messages import (
     AssistantMessage,
     Image,
     Reasoning,

@@ -9,8 +9,8 @@ import pytest
 import pytest_asyncio
 
 from whorl.agent.tool import IPYTHON, parse
-from whorl.events import Delta
-from whorl.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage, text_of
+from whorl.core.events import Delta
+from whorl.core.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage, text_of
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.model import Model
 from whorl.models.request import Request

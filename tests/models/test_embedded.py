@@ -15,9 +15,9 @@ import psutil
 import pytest
 
 from testbed.llamas import TEMPLATE, TOOL_TEMPLATE, checkpoint, save
-from whorl.errors import UsageError, WhorlError
-from whorl.events import Progress, Status
-from whorl.home import Home
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.events import Progress, Status
+from whorl.core.home import Home
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.convert import convert
 from whorl.models.embedded.folder import choose_gguf

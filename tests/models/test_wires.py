@@ -4,7 +4,7 @@ import pytest
 
 from testbed.wires import APIS, assert_acceptable, render, spec_for, wire
 from whorl.agent.tool import IPYTHON
-from whorl.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, UserMessage
+from whorl.core.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, UserMessage
 from whorl.models.request import Request
 
 pytestmark = pytest.mark.xdist_group("sdks")

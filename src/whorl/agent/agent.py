@@ -11,32 +11,32 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from whorl import moves, room
 from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
-from whorl.agent.commands import Commands, Shorthand
+from whorl.agent.commands import Commands, SlashAlias
 from whorl.agent.feature import Feature
 from whorl.agent.limits import Limits
 from whorl.agent.turn import Turn
-from whorl.clock import Clock
-from whorl.errors import OverBudget, UsageError, WhorlError
-from whorl.events import Emit, Event, Status
-from whorl.harness.store import Harness, session_ledger, shared_ledgers
-from whorl.home import Home, project_root
+from whorl.core import disk_full, moves
+from whorl.core.clock import Clock
+from whorl.core.errors import OverBudget, UsageError, WhorlError
+from whorl.core.events import Emit, Event, Status
+from whorl.core.home import Home, project_root
+from whorl.core.log.context import Context
+from whorl.core.log.entries import CellResult, Entry, Halt, ModelChosen, Queued, Rewound
+from whorl.core.log.session_summary import SessionSummary
+from whorl.core.log.spend import Bill, Spend
+from whorl.core.log.store import Log
+from whorl.core.log.transcript import code_of, excerpt
+from whorl.core.messages import Text
+from whorl.core.process_limits import apply as apply_limits
+from whorl.core.settings import Settings
+from whorl.core.tasks import Signal, stop, unless
+from whorl.core.text import count
+from whorl.features.learning.harness.store import Harness, session_ledger, shared_ledgers
 from whorl.kernel.zygote import Zygote
-from whorl.log.card import Card
-from whorl.log.context import Context
-from whorl.log.entries import CellResult, Entry, Halt, ModelChosen, Queued, Rewound
-from whorl.log.spend import Bill, Spend
-from whorl.log.store import Log
-from whorl.log.transcript import code_of, excerpt
-from whorl.messages import Text
 from whorl.models.catalog import Catalog
-from whorl.process_limits import apply as apply_limits
-from whorl.settings import Settings
-from whorl.tasks import Signal, stop, unless
-from whorl.text import count
 
 F = TypeVar("F", bound=Feature)
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Agent:
         self.mcp_servers = mcp_servers or {}
         """Those that its client brought."""
         self.root: Agent = parent.root if parent else self
-        whereabouts = self.root.log.fold(Card).whereabouts
+        whereabouts = self.root.log.fold(SessionSummary).whereabouts
         self.moves = [
             (move.old, move.new) for move in whereabouts.moves if not parent or move.time >= log.header.time
         ]
@@ -199,7 +199,7 @@ class Agent:
 
     async def write(self, blocking: Callable[[], T]) -> T:
         """Call it in a thread. It waits out a full disk, unless the agent is stopped meanwhile."""
-        return await room.once_there_is(
+        return await disk_full.once_there_is(
             blocking, self.say, lambda: self._awake and self.log.fold(Turn).halt is None
         )
 
@@ -289,7 +289,7 @@ class Agent:
         for overseer in self.overseers if self.parent else ():
             overseer(self, False)
 
-    def _shorthands(self) -> dict[str, Shorthand]:
+    def _shorthands(self) -> dict[str, SlashAlias]:
         return {name: each for feature in self.features for name, each in feature.shorthands().items()}
 
     async def _run(self) -> None:
@@ -299,10 +299,10 @@ class Agent:
             try:
                 await loop.work(self)
             except Exception as error:
-                if complaint := room.complaint(error):  # whichever step met the full disk is taken again
+                if complaint := disk_full.complaint(error):  # whichever step met the full disk is taken again
                     if paused_at != (paused_at := self.log.fold(Turn).last_reply):
                         self.say(complaint)
-                    await asyncio.sleep(room.PAUSE)
+                    await asyncio.sleep(disk_full.PAUSE)
                     self._look_again = True
                     continue
                 self._halt(Halt("limit" if isinstance(error, OverBudget) else "failed", self.explain(error)))

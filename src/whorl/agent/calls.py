@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from whorl.agent.gauge import Anchor, Gauge, Reading
 from whorl.agent.tool import BASE_PROMPT, IPYTHON
 from whorl.agent.whole_replies import most_pieces, whole_reply
-from whorl.errors import OverBudget
-from whorl.events import Delta, Emit, Event
-from whorl.log.context import Context
-from whorl.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
-from whorl.log.spend import Bill, OpenCalls, Spend
-from whorl.messages import ToolCall, Usage
+from whorl.core.errors import OverBudget
+from whorl.core.events import Delta, Emit, Event
+from whorl.core.log.context import Context
+from whorl.core.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
+from whorl.core.log.spend import Bill, OpenCalls, Spend
+from whorl.core.messages import ToolCall, Usage
 from whorl.models import tokens
 from whorl.models.history import Repairs
 from whorl.models.naming import split_thinking

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 from whorl.agent import tool
 from whorl.agent.limits import Place
 from whorl.agent.turn import Turn
-from whorl.errors import UsageError
-from whorl.home import project_root
+from whorl.core.errors import UsageError
+from whorl.core.home import project_root
+from whorl.core.log.entries import CellResult, CellStarted
+from whorl.core.messages import Content, Text, ToolCall
+from whorl.core.tasks import stop
+from whorl.core.text import count, duration
 from whorl.kernel import memory, overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel, Outcome
 from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, StartOver, Zygote
-from whorl.log.entries import CellResult, CellStarted
-from whorl.messages import Content, Text, ToolCall
-from whorl.tasks import stop
-from whorl.text import count, duration
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from whorl.errors import UsageError, suggest
+from whorl.core.errors import UsageError, suggest
 from whorl.kernel.frames import Declaration, Parameter
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
@@ -74,7 +74,7 @@ class Started(msgspec.Struct, frozen=True):
     text: str
 
 
-class Shorthand(msgspec.Struct, frozen=True):
+class SlashAlias(msgspec.Struct, frozen=True):
     """`/name words` calls `command` with that `name`, and the `words`."""
 
     command: str
@@ -108,7 +108,7 @@ class Commands:
     """All the commands of one agent's features."""
 
     def __init__(
-        self, owners: Iterable[object], shorthands: Callable[[], dict[str, Shorthand]] = dict
+        self, owners: Iterable[object], shorthands: Callable[[], dict[str, SlashAlias]] = dict
     ) -> None:
         self.shorthands = shorthands
         self._by_name: dict[str, tuple[object, Command]] = {}

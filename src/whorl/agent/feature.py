@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from whorl.core.log.entries import Entry, Failure
+from whorl.core.log.fold import Fold
+from whorl.core.messages import ToolCall
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
-from whorl.log.entries import Entry, Failure
-from whorl.log.fold import Fold
-from whorl.messages import ToolCall
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent
-    from whorl.agent.commands import Shorthand
+    from whorl.agent.commands import SlashAlias
 
 Proposal = Sequence[Entry]
 
@@ -51,7 +51,7 @@ class Feature:
         """For a front end's status line. It must be quick, so a value that takes time is an awaitable."""
         return {}
 
-    def shorthands(self) -> dict[str, "Shorthand"]:
+    def shorthands(self) -> dict[str, "SlashAlias"]:
         """Slash commands that depend on the session, by name."""
         return {}
 

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from whorl.log.context import Context, Item
-from whorl.log.entries import Compacted, Entry, Hidden, Reply
-from whorl.log.fold import Fold
+from whorl.core.log.context import Context, Item
+from whorl.core.log.entries import Compacted, Entry, Hidden, Reply
+from whorl.core.log.fold import Fold
 from whorl.models import tokens
 
 

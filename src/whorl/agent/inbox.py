@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
-from whorl.log.entries import Entry, Input, Queued, Withdrawn
-from whorl.log.fold import Fold
-from whorl.messages import Content, Text, text_of
-from whorl.text import clip
+from whorl.core.log.entries import Entry, Input, Queued, Withdrawn
+from whorl.core.log.fold import Fold
+from whorl.core.messages import Content, Text, text_of
+from whorl.core.text import clip
 
 _KEYS_REMEMBERED = 4096
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from whorl.settings import Settings
+from whorl.core.settings import Settings
 
 
 class Place:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.turn import Turn
-from whorl.errors import WhorlError
-from whorl.log.entries import CellResult, Halt, Reply
-from whorl.tasks import unless
+from whorl.core.errors import WhorlError
+from whorl.core.log.entries import CellResult, Halt, Reply
+from whorl.core.tasks import unless
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent

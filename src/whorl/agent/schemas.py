@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from whorl.errors import UsageError
-from whorl.interpreter import python_command
-from whorl.text import clip, scrub
+from whorl.core.errors import UsageError
+from whorl.core.interpreter import python_command
+from whorl.core.text import clip, scrub
 
 Schema = dict[str, Any]
 

@@ -5,8 +5,8 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from whorl.agent.turn import Turn
+from whorl.core.tasks import Tally
 from whorl.kernel.zygote import KernelError
-from whorl.tasks import Tally
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whorl.errors import WhorlError
-from whorl.log.entries import Compacted, Entry
-from whorl.log.transcript import Passage, excerpt, passage
-from whorl.messages import Text, UserMessage, text_of
+from whorl.core.errors import WhorlError
+from whorl.core.log.entries import Compacted, Entry
+from whorl.core.log.transcript import Passage, excerpt, passage
+from whorl.core.messages import Text, UserMessage, text_of
+from whorl.core.text import clip, clip_middle
 from whorl.models.request import Request
 from whorl.models.tokens import CHARACTERS_PER_TOKEN, estimate_text
-from whorl.text import clip, clip_middle
 
 if TYPE_CHECKING:
     from whorl.agent.agent import Agent

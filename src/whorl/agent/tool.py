@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.errors import UsageError
-from whorl.messages import ToolCall
+from whorl.core.errors import UsageError
+from whorl.core.messages import ToolCall
+from whorl.core.text import scrub
 from whorl.models.request import Tool
-from whorl.text import scrub
 
 BASE_PROMPT = (Path(__file__).parent / "prompts" / "base.md").read_text("utf-8").strip()
 

@@ -1,6 +1,6 @@
 """Where the agent stands in its work, folded from the log."""
 
-from whorl.log.entries import (
+from whorl.core.log.entries import (
     CellResult,
     CellStarted,
     Entry,
@@ -13,8 +13,8 @@ from whorl.log.entries import (
     Retry,
     Rewound,
 )
-from whorl.log.fold import Fold
-from whorl.messages import ToolCall, text_of
+from whorl.core.log.fold import Fold
+from whorl.core.messages import ToolCall, text_of
 
 
 class Turn(Fold):

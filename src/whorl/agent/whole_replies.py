@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
-from whorl.messages import Fault, Text, Usage, UserMessage, text_of
+from whorl.core.messages import Fault, Text, Usage, UserMessage, text_of
 from whorl.models.request import Request, Response
 
 GO_ON = "Your reply was cut off by the output limit. Go on from exactly where it stopped, repeating nothing."

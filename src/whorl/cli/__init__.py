@@ -1,5 +1,5 @@
 """The `whorl` command: a thin client of the host."""
 
-from whorl.interpreter import prefer_library
+from whorl.core.interpreter import prefer_library
 
 prefer_library()

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from whorl.cli.arguments import Parser
-from whorl.daemon.remote import caller
+from whorl.client.remote import caller
 
 
 def parser(name: str, description: str) -> Parser:

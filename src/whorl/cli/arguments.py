@@ -8,8 +8,8 @@ import os
 
 from whorl import __version__
 from whorl.cli.inputs import text_or_file
-from whorl.errors import UsageError, suggest
-from whorl.text import scrub
+from whorl.core.errors import UsageError, suggest
+from whorl.core.text import scrub
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

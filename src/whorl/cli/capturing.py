@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 
 from whorl.cli.arguments import Parser, path, positive
-from whorl.errors import UsageError
-from whorl.home import Home, project_root
-from whorl.host import library
+from whorl.core.errors import UsageError
+from whorl.core.home import Home, project_root
+from whorl.core.text import count, inert, scrub
 from whorl.lab import capture
-from whorl.text import count, inert, scrub
+from whorl.server.host import library
 
 
 def run(words: list[str], home: Home) -> int:

@@ -7,10 +7,10 @@ import re
 from typing import Any
 
 from whorl.cli.arguments import Parser
-from whorl.daemon.client import Client
-from whorl.daemon.remote import caller
-from whorl.home import Home
-from whorl.text import clip, inert
+from whorl.client.connection import Client
+from whorl.client.remote import caller
+from whorl.core.home import Home
+from whorl.core.text import clip, inert
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _WHAT_STAYS = "Your files and branches stay, and so does a worktree that holds files which no commit has."

@@ -5,10 +5,10 @@ import asyncio
 import os
 
 from whorl.cli import arguments
-from whorl.daemon import launch
-from whorl.daemon.remote import caller
-from whorl.errors import UsageError
-from whorl.home import Home
+from whorl.client import launch
+from whorl.client.remote import caller
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
 
 _NOT_FOR_EDITORS = ("words", "literal", "print", "detach", "latest", "resume", "fork", "context", "goal")
 
@@ -22,7 +22,7 @@ def run(options: argparse.Namespace, home: Home) -> int:
     if options.session_dir:  # each session has a directory of its own
         opening["session_dir"] = os.path.realpath(os.path.expanduser(options.session_dir))
     launch.start(home)
-    from whorl.acp.serving import serve
+    from whorl.frontends.acp.serving import serve
 
     asyncio.run(serve(home, opening))
     return 0

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import msgspec
 
-from whorl.home import Home
+from whorl.core.home import Home
+from whorl.core.text import inert
 from whorl.lab.runner import Lab
-from whorl.text import inert
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ import stat
 import sys
 import time
 
-from whorl import bounded
-from whorl.errors import UsageError, suggest
-from whorl.home import Home
-from whorl.text import decode, error_handler, sniff
+from whorl.core import bounded
+from whorl.core.errors import UsageError, suggest
+from whorl.core.home import Home
+from whorl.core.text import decode, error_handler, sniff
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from typing import Any
 
 from whorl.cli import arguments
 from whorl.cli.inputs import Inputs
-from whorl.daemon import launch
-from whorl.daemon.remote import caller
-from whorl.errors import UsageError
-from whorl.home import Home
-from whorl.text import inert, without_escapes
+from whorl.client import launch
+from whorl.client.remote import caller
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
+from whorl.core.text import inert, without_escapes
 
 _INPUT_MODES, _LOCAL_MODES = 0, 3
 
@@ -50,7 +50,7 @@ def show(home: Home, opening: dict[str, Any], **plan: Any) -> int:
     try:
         launch.start(home)
         gc.disable()
-        from whorl.tui.app import Plan, Whorl
+        from whorl.frontends.tui.app import Plan, Whorl
 
         gc.freeze()
         gc.enable()

@@ -7,9 +7,9 @@ import io
 import os
 import sys
 
-from whorl.daemon import launch
-from whorl.errors import UsageError, WhorlError
-from whorl.home import Home
+from whorl.client import launch
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.home import Home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def main() -> NoReturn:
 
 def _leave(code: int, message: str = "") -> NoReturn:
     """With that code, whether or not stdout and stderr can be written."""
-    from whorl.cli.progress import Progress, discard
+    from whorl.frontends.printing.progress import Progress, discard
 
     try:
         sys.stdout.flush()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from whorl.errors import UsageError, is_slip, suggest
+from whorl.core.errors import UsageError, is_slip, suggest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

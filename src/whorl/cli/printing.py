@@ -5,11 +5,11 @@ import contextlib
 import sys
 
 from whorl.cli import arguments
-from whorl.cli.conversation import converse
 from whorl.cli.inputs import Inputs
-from whorl.cli.progress import Progress
-from whorl.daemon.remote import Remote, caller
-from whorl.home import Home
+from whorl.client.remote import Remote, caller
+from whorl.core.home import Home
+from whorl.frontends.printing.conversation import converse
+from whorl.frontends.printing.progress import Progress
 
 
 def run(options: argparse.Namespace, home: Home) -> int:

@@ -6,12 +6,12 @@ import sys
 from typing import Any
 
 from whorl.cli import arguments
-from whorl.cli.conversation import converse
 from whorl.cli.inputs import Inputs
-from whorl.cli.progress import Progress, discard
-from whorl.daemon.remote import Remote, caller
-from whorl.home import Home
-from whorl.rpc import events, lines, shapes
+from whorl.client.remote import Remote, caller
+from whorl.core.home import Home
+from whorl.frontends.printing.conversation import converse
+from whorl.frontends.printing.progress import Progress, discard
+from whorl.frontends.rpc import events, lines, shapes
 
 
 def run_json(options: argparse.Namespace, home: Home) -> int:
@@ -49,7 +49,7 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
 def run_rpc(options: argparse.Namespace, home: Home) -> int:
     import asyncio
 
-    from whorl.rpc.server import Server
+    from whorl.frontends.rpc.server import Server
 
     inputs, opening = Inputs(home), caller() | arguments.opening(options) | {"one_shot": True}
     try:

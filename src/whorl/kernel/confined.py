@@ -4,7 +4,7 @@ import marshal
 import os
 import sys
 
-from whorl.interpreter import python_command
+from whorl.core.interpreter import python_command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

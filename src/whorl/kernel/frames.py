@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from whorl.core.messages import Image
 from whorl.kernel.supervision.policy import Policy
-from whorl.messages import Image
 
 LARGEST = 256 << 20
 LENGTH = struct.Struct("!I")

@@ -5,13 +5,13 @@ import os
 import time
 from pathlib import Path
 
-from whorl.events import Delta, Emit
-from whorl.images import is_sendable
+from whorl.core.events import Delta, Emit
+from whorl.core.images import is_sendable
+from whorl.core.messages import Image
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.secrets.stream import MaskedStream
+from whorl.core.text import error_handler, plain, without_escapes
 from whorl.kernel.spool import Spool, drain
-from whorl.messages import Image
-from whorl.secrets.redactor import Redactor
-from whorl.secrets.stream import MaskedStream
-from whorl.text import error_handler, plain, without_escapes
 
 MOST_IMAGES = 8
 _LIVE_BYTES_PER_SECOND = 256 << 10

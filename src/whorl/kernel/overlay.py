@@ -9,8 +9,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from whorl import files
-from whorl.interpreter import library_path
+from whorl.core import files
+from whorl.core.interpreter import library_path
 
 
 def site_packages(overlay: Path) -> Path:

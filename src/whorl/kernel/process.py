@@ -13,9 +13,12 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from whorl import jsondata
-from whorl.errors import UsageError, WhorlError
-from whorl.events import Emit
+from whorl.core import jsondata
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.events import Emit
+from whorl.core.messages import Image
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import scrub
 from whorl.kernel import frames
 from whorl.kernel.memory import MemoryWatch
 from whorl.kernel.output import Output
@@ -25,9 +28,6 @@ from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.sweep import sweep
 from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, Zygote
-from whorl.messages import Image
-from whorl.secrets.redactor import Redactor
-from whorl.text import scrub
 
 T = TypeVar("T")
 HostCall = Callable[[str, dict[str, Any]], Awaitable[Any]]

@@ -7,7 +7,7 @@ import zlib
 import msgspec
 from msgspec import Struct
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 
 VERSION = 1
 GO, DROP = b"G", b"D"

@@ -8,11 +8,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from whorl.core.tasks import Signal, unless
 from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import DROP, GO, Taken, Unreadable
 from whorl.kernel.store import Kind, Store, number_of
 from whorl.kernel.zygote import KernelError
-from whorl.tasks import Signal, unless
 
 _PAUSE = 4
 """Between two snapshots, as a multiple of the time that the first took: they get a fifth of a core."""

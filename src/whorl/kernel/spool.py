@@ -8,7 +8,7 @@ import termios
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from whorl.text import error_handler
+from whorl.core.text import error_handler
 
 ON_DISK = 64 << 20
 _KEPT = 128 << 10

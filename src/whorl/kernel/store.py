@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Literal
 
-from whorl import files
+from whorl.core import files
 from whorl.kernel.saved import Manifest, Unreadable, read_manifest
 
 Kind = Literal["snapshot", "evicted"]

@@ -7,8 +7,8 @@ import socket
 import subprocess
 from collections.abc import Callable, Sequence
 
-from whorl.errors import WhorlError
-from whorl.interpreter import python_command
+from whorl.core.errors import WhorlError
+from whorl.core.interpreter import python_command
 from whorl.kernel.frames import (
     ALL_ENDED,
     EXITED,

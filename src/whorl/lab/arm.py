@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.errors import WhorlError
-from whorl.home import Home
+from whorl.core.errors import WhorlError
+from whorl.core.home import Home
 from whorl.lab import neighbours
 from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
@@ -54,7 +54,7 @@ class Arm:
 
 
 def _with_transcript(row: Row, place: Path, kept: Results, keys: set[str]) -> Row:
-    from whorl.exchange import html
+    from whorl.features.exchange import html
 
     for log in place.glob("*.jsonl"):
         try:

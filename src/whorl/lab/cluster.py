@@ -17,7 +17,8 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from whorl.errors import UsageError, needs_extra
+from whorl.core.errors import UsageError, needs_extra
+from whorl.core.text import clip, count
 from whorl.lab import node, rollout
 from whorl.lab.arm import Roll
 from whorl.lab.results import Row
@@ -25,7 +26,6 @@ from whorl.lab.rollout import Job
 from whorl.lab.runner import source_digest
 from whorl.lab.tasks.task import digest_of
 from whorl.models.spec import ModelSpec
-from whorl.text import clip, count
 
 _MOST_LOSSES = 3
 """A rollout that takes its node down would otherwise take down every one."""

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.messages import Thinking
+from whorl.core.settings import Positive, Seconds, Settings, Words
 from whorl.lab import tasks
 from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
-from whorl.messages import Thinking
-from whorl.settings import Positive, Seconds, Settings, Words
 
 LIVE = ("global", "project")
 """What `agent.harness` can be besides a path."""

@@ -5,14 +5,14 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from whorl.errors import UsageError, WhorlError
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.tasks import in_turns
 from whorl.lab import progress, report
 from whorl.lab.arm import Arm, Slot
 from whorl.lab.config import Study
 from whorl.lab.results import Row
 from whorl.lab.runner import Lab, hidden_for
 from whorl.lab.tasks.task import Task
-from whorl.tasks import in_turns
 
 _MOST_REFUSED = 4
 """Rollouts in a row."""

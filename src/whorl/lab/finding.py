@@ -5,15 +5,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.harness import editions
-from whorl.harness.editions import Edition
-from whorl.harness.lessons import Lesson, Result, Verdict
+from whorl.core.text import count
+from whorl.features.learning.harness import editions
+from whorl.features.learning.harness.editions import Edition
+from whorl.features.learning.harness.lessons import Lesson, Result, Verdict
 from whorl.lab import contrast, summary
 from whorl.lab.config import Study
 from whorl.lab.runner import Lab
 from whorl.lab.summary import Comparison
 from whorl.lab.tasks.task import Task
-from whorl.text import count
 
 
 class Use(Struct, frozen=True):

@@ -8,8 +8,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl.errors import UsageError
-from whorl.harness import editions
+from whorl.core.errors import UsageError
+from whorl.core.text import count
+from whorl.features.learning.harness import editions
 from whorl.lab import contrast, splits, stats, summary
 from whorl.lab.config import LIVE, Study
 from whorl.lab.evolve import outcome
@@ -21,7 +22,6 @@ from whorl.lab.summary import Versions
 from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
 from whorl.lab.train.card import card_of
-from whorl.text import count
 
 _AGES = ("old", "new")
 _EFFECTS = {

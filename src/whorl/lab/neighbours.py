@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from whorl.home import Home
+from whorl.core.home import Home
 from whorl.lab.tasks.task import digest_of
 
 

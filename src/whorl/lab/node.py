@@ -13,13 +13,13 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from whorl.errors import UsageError
-from whorl.home import Home
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
 from whorl.lab import rollout
 from whorl.lab.config import Study
 from whorl.lab.rollout import Job
 from whorl.lab.runner import Lab, source_digest, yard_at
-from whorl.lab.walls import with_history
+from whorl.lab.sandbox import with_history
 from whorl.models.spec import ModelSpec
 
 

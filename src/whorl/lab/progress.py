@@ -4,9 +4,9 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
-from whorl import events
+from whorl.core import events
+from whorl.core.text import clip, inert
 from whorl.lab.results import Row
-from whorl.text import clip, inert
 
 
 def loading() -> events.Emit:

@@ -7,12 +7,12 @@ import statistics
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whorl import files
-from whorl.errors import UsageError
+from whorl.core import files
+from whorl.core.errors import UsageError
+from whorl.core.text import duration
 from whorl.lab import stats
 from whorl.lab.results import Results, Row
 from whorl.lab.summary import Summary, summarise
-from whorl.text import duration
 
 if TYPE_CHECKING:
     import jinja2

@@ -11,10 +11,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from whorl import files
-from whorl.errors import UsageError
+from whorl.core import files
+from whorl.core.errors import UsageError
+from whorl.core.text import decode
 from whorl.lab.tasks.task import digest_of
-from whorl.text import decode
 
 Outcome = Literal[
     "completed", "out of budget", "model failure", "harness failure", "grader failure", "violation"

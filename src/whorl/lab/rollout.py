@@ -13,16 +13,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.errors import WhorlError
-from whorl.host.host import Host
+from whorl.core.errors import WhorlError
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import clip_middle, scrub
 from whorl.lab.config import Config
 from whorl.lab.leftovers import end_processes
 from whorl.lab.results import Row
-from whorl.lab.stage import Played, Stage
+from whorl.lab.sandbox import RolloutSandbox
+from whorl.lab.stage import RolloutResult, Stage
 from whorl.lab.tasks.task import GraderFailure, Task, Work, digest_of
-from whorl.lab.walls import Walls
-from whorl.secrets.redactor import Redactor
-from whorl.text import clip_middle, scrub
+from whorl.server.host.host import Host
 
 GRADED = ("completed", "out of budget")
 _RETRIED = ("model failure", "harness failure")
@@ -89,7 +89,7 @@ async def walls_in(
     lender: Host,
     env: Mapping[str, str],
     readable: Sequence[str] = (),
-) -> Walls:
+) -> RolloutSandbox:
     """Around a new, empty workspace."""
     models = lender.catalog(env)
     await models.choose(config.model.id, None, scratch)  # which tells it where the keys are
@@ -101,7 +101,7 @@ async def walls_in(
         if name not in models.key_variables and not keys.holds(value)
     }
     readable = (*config.agent.read, *readable, *config.agent.settings.get("skills", ()))
-    return Walls(
+    return RolloutSandbox(
         scratch,
         workspace,
         workspace,
@@ -118,7 +118,7 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
     player = importlib.import_module(f"whorl.lab.players.{'other' if config.agent.command else 'own'}")
     async with job.task.attempt(workspace) as attempt:
         stage = Stage(job.task, attempt, config, job.harness, lender, env, walls, place)
-        played: Played = await player.play(stage)
+        played: RolloutResult = await player.play(stage)
         await asyncio.to_thread(end_processes, scratch)
         ending, score = stage.point(played.bill, 0.0), 0.0
         attempt.details.clear()  # of checkpoints

@@ -15,24 +15,24 @@ from typing import Any
 from msgspec.structs import replace
 
 import whorl
-from whorl.errors import UsageError
-from whorl.exchange.keys import known_keys
-from whorl.features.unattended.graders import digests
-from whorl.harness import editions
-from whorl.harness.store import Harness, shared_ledgers
-from whorl.home import Home, project_root
-from whorl.host.host import Host
+from whorl.core.errors import UsageError
+from whorl.core.home import Home, project_root
+from whorl.core.tasks import in_turns
+from whorl.features.autonomy.graders import digests
+from whorl.features.exchange.keys import known_keys
+from whorl.features.learning.harness import editions
+from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.kernel.sandbox.abilities import abilities
 from whorl.lab import neighbours, progress, results, rollout
 from whorl.lab.arm import Arm, Roll, Slot
 from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
 from whorl.lab.rollout import Job
+from whorl.lab.sandbox import with_history
 from whorl.lab.tasks.task import digest_of
-from whorl.lab.walls import with_history
 from whorl.models.naming import split_thinking
 from whorl.models.spec import ModelSpec
-from whorl.tasks import in_turns
+from whorl.server.host.host import Host
 
 _LIBRARIES = ("ipython", "xllamacpp", "ray", "arc-agi", "arcengine", "mazebench", "gymnasium", "gepa", "trl")
 

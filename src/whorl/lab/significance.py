@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from whorl.harness.lessons import Result
-from whorl.text import count
+from whorl.core.text import count
+from whorl.features.learning.harness.lessons import Result
 
 LEVEL = 0.05
 """For both directions together."""

@@ -8,8 +8,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from whorl import jsonfile
-from whorl.errors import suggest
+from whorl.core import jsonfile
+from whorl.core.errors import suggest
 from whorl.lab.config import Study, Table
 from whorl.lab.results import Results
 from whorl.lab.tasks.task import Task, digest_of

@@ -12,20 +12,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from whorl.features.unattended.graders import fingerprint
-from whorl.host.host import Host
+from whorl.core.log.spend import Bill
+from whorl.features.autonomy.graders import fingerprint
 from whorl.lab.config import Config
 from whorl.lab.results import Outcome, Point
+from whorl.lab.sandbox import RolloutSandbox
 from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work
-from whorl.lab.walls import Walls
-from whorl.log.spend import Bill
+from whorl.server.host.host import Host
 
 _GROWTH = 1.1
 """Of the tokens between checkpoints, so that a long rollout has few."""
 
 
 @dataclass
-class Played:
+class RolloutResult:
     outcome: Outcome
     bill: Bill
     answer: str | None = None
@@ -44,7 +44,7 @@ class Stage:
     lender: Host
     env: Mapping[str, str]
     """The user's, with its keys."""
-    walls: Walls
+    walls: RolloutSandbox
     place: Path
     """For what is to be kept."""
     curve: list[Point] = field(default_factory=list)

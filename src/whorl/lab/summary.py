@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.text import count, duration
 from whorl.lab import stats
 from whorl.lab.results import SCORING_KEYS, VERSION, Outcome, Results, Row, listed
 from whorl.lab.significance import Significance, judge
 from whorl.lab.stats import Estimate
-from whorl.text import count, duration
 
 
 class Spending(Struct, frozen=True):

@@ -5,9 +5,9 @@ import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
-from whorl import bounded, jsonfile
-from whorl.errors import UsageError
-from whorl.text import decode
+from whorl.core import bounded, jsonfile
+from whorl.core.errors import UsageError
+from whorl.core.text import decode
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.errors import UsageError, suggest
-from whorl.events import Emit, Event, Status
-from whorl.home import Home
+from whorl.core.errors import UsageError, suggest
+from whorl.core.events import Emit, Event, Status
+from whorl.core.home import Home
 from whorl.models import network
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.embedded.servers import LocalServers

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from whorl import jsonfile
-from whorl.errors import UsageError
+from whorl.core import jsonfile
+from whorl.core.errors import UsageError
 from whorl.models.network import public
 from whorl.models.spec import Api, Price
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from whorl.events import Delta, Emit
-from whorl.messages import AssistantMessage, Block, Fault, Reasoning, Stop, Text, ToolCall, Usage
+from whorl.core.events import Delta, Emit
+from whorl.core.messages import AssistantMessage, Block, Fault, Reasoning, Stop, Text, ToolCall, Usage
+from whorl.core.text import clip, scrub
 from whorl.models.repetition import Watch
 from whorl.models.request import Response
 from whorl.models.wire import ProviderFault
-from whorl.text import clip, scrub
 
 Kind = Literal["text", "reasoning", "arguments"]
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from whorl.messages import Fault, FaultKind, Stop
+from whorl.core.messages import Fault, FaultKind, Stop
+from whorl.core.text import clip, inert, scrub
 from whorl.models.resets import retry_after
-from whorl.text import clip, inert, scrub
 
 # These stay strings so that a host which meets no error never pays to compile them.
 _THROTTLED = r"rate.?limit|per.min(ute)?\b|\b[TR]P[MD]\b|too many requests|throttl|please wait"

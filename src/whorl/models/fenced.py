@@ -14,8 +14,8 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl.log.transcript import code_of
-from whorl.messages import (
+from whorl.core.log.transcript import code_of
+from whorl.core.messages import (
     AssistantMessage,
     Fault,
     Message,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from whorl.messages import (
+from whorl.core.messages import (
     AssistantMessage,
     Block,
     Content,
@@ -21,8 +21,8 @@ from whorl.messages import (
     ToolResult,
     UserMessage,
 )
+from whorl.core.text import scrub
 from whorl.models.spec import ModelSpec
-from whorl.text import scrub
 
 _UNSEEN = Text("[An image was here. This model cannot see images.]")
 _EMPTY = (Text("(empty)"),)

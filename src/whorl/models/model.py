@@ -7,8 +7,8 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from whorl.events import Emit, Status
-from whorl.messages import Fault, Usage, text_of
+from whorl.core.events import Emit, Status
+from whorl.core.messages import Fault, Usage, text_of
 from whorl.models import tokens
 from whorl.models.draft import Draft
 from whorl.models.faults import blames_reasoning, stream_fault

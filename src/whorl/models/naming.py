@@ -2,7 +2,7 @@
 
 from typing import cast, get_args
 
-from whorl.messages import Thinking
+from whorl.core.messages import Thinking
 
 
 def split_thinking(model: str | None) -> tuple[str | None, Thinking | None]:

@@ -17,8 +17,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from whorl import files
-from whorl.interpreter import python_command
+from whorl.core import files
+from whorl.core.interpreter import python_command
 from whorl.models.spec import Price
 
 _FORMAT = 1

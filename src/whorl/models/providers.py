@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
-from whorl.errors import UsageError, suggest
+from whorl.core.errors import UsageError, suggest
 from whorl.models.config import ModelFields, ProviderConfig, Shape, check_url, read_providers
 from whorl.models.network import is_loopback
 from whorl.models.spec import Api, ModelSpec, Price

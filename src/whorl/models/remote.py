@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from whorl.events import Emit
-from whorl.messages import AssistantMessage
+from whorl.core.events import Emit
+from whorl.core.messages import AssistantMessage
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.model import Model
 from whorl.models.providers import Provider

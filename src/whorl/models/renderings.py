@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from whorl.messages import Message
+from whorl.core.messages import Message
 from whorl.models.spec import ModelSpec
 
 Render = Callable[[Message], Iterable[dict[str, Any]]]

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from whorl.messages import AssistantMessage, Fault, Message, Usage
-from whorl.messages import Thinking as Thinking
+from whorl.core.messages import AssistantMessage, Fault, Message, Usage
+from whorl.core.messages import Thinking as Thinking
 from whorl.models.history import Repairs
 from whorl.models.renderings import Renderings
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from whorl.messages import Fault, Usage
-from whorl.text import count, duration
+from whorl.core.messages import Fault, Usage
+from whorl.core.text import count, duration
 
 _LONGEST_BACK_OFF = 15.0
 _FIRST_BACK_OFF = 0.5

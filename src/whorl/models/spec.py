@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from whorl.messages import Usage
+from whorl.core.messages import Usage
+from whorl.core.secrets.redactor import Redactor
 from whorl.models.network import Route
-from whorl.secrets.redactor import Redactor
 
 Api = Literal["openai-completions", "openai-responses", "anthropic-messages", "google-generative-ai"]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]

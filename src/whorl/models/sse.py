@@ -1,6 +1,6 @@
 """Parsing server-sent events, however the bytes are split and the lines end."""
 
-from whorl.messages import Fault
+from whorl.core.messages import Fault
 from whorl.models.faults import page_fault
 from whorl.models.wire import ProviderFault
 

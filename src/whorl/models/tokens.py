@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from whorl.messages import Image, Message, ToolCall
+from whorl.core.messages import Image, Message, ToolCall
 
 CHARACTERS_PER_TOKEN = 3
 """For cutting text to a budget of tokens. It errs on the short side."""

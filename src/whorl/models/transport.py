@@ -12,15 +12,16 @@ from urllib.parse import urlsplit
 import h11
 import msgspec
 
-from whorl import __version__, jsondata
-from whorl.messages import Fault
+from whorl import __version__
+from whorl.core import jsondata
+from whorl.core.messages import Fault
+from whorl.core.text import clip
 from whorl.models.connection import Connection
 from whorl.models.faults import http_fault
 from whorl.models.network import Certificates, Route, public, trust
 from whorl.models.spec import Access
 from whorl.models.sse import EventParser
 from whorl.models.wire import Post, ProviderFault
-from whorl.text import clip
 
 _LONGEST_TEXT = 64 << 20
 _INFLATED_AT_ONCE = 1 << 20

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
-from whorl.messages import Fault
+from whorl.core.messages import Fault
 from whorl.models.renderings import Render
 from whorl.models.request import Request
 from whorl.models.spec import Access, ModelSpec

@@ -2,8 +2,8 @@
 
 from whorl.cli import interactive
 from whorl.cli.arguments import Parser
-from whorl.daemon.remote import caller
-from whorl.home import Home
+from whorl.client.remote import caller
+from whorl.core.home import Home
 
 
 def run(words: list[str], home: Home) -> int:

@@ -6,10 +6,10 @@ import sys
 from typing import Any
 
 from whorl.cli import addressing
-from whorl.cli.conversation import ending
-from whorl.cli.progress import Progress
-from whorl.daemon.remote import Remote
-from whorl.home import Home
+from whorl.client.remote import Remote
+from whorl.core.home import Home
+from whorl.frontends.printing.conversation import ending
+from whorl.frontends.printing.progress import Progress
 
 _RECENT = 60
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from whorl.cli import arguments
 from whorl.cli.main import SUBCOMMANDS
-from whorl.home import Home
+from whorl.core.home import Home
 
 _SCRIPTS = {
     "bash": """\

@@ -6,9 +6,9 @@ import os
 import msgspec
 
 from whorl.cli.arguments import Parser
-from whorl.daemon.doctor import examine
-from whorl.home import Home
-from whorl.text import inert
+from whorl.cli.doctor.checks import examine
+from whorl.core.home import Home
+from whorl.core.text import inert
 
 
 def run(words: list[str], home: Home) -> int:

@@ -8,11 +8,11 @@ from pathlib import Path
 from whorl.cli import capturing
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
-from whorl.home import Home
+from whorl.core.home import Home
+from whorl.core.text import inert
 from whorl.lab import cluster, config, grid, progress, report, summary
 from whorl.lab.results import Results
 from whorl.lab.runner import Lab
-from whorl.text import inert
 
 _USAGE = """whorl eval CONFIG.toml [--out DIR] [options]
        whorl eval capture SESSION|--all [--out DIR]

@@ -12,19 +12,19 @@ from msgspec import to_builtins
 
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
-from whorl.cli.progress import Progress
-from whorl.clock import Clock
-from whorl.daemon.remote import Remote, caller
-from whorl.errors import UsageError
+from whorl.client.remote import Remote, caller
+from whorl.core.clock import Clock
+from whorl.core.errors import UsageError
+from whorl.core.home import Home, project_root
+from whorl.core.text import count, inert
 from whorl.features.schedules import timing
-from whorl.home import Home, project_root
+from whorl.frontends.printing.progress import Progress
 from whorl.lab import capture, config
 from whorl.lab.evolve import engine, evolving, outcome
 from whorl.lab.evolve import options as table
 from whorl.lab.evolve.outcome import Evolved
 from whorl.lab.tasks.task import digest_of
 from whorl.lab.tomlfile import TomlFile
-from whorl.text import count, inert
 
 _USAGE = """whorl evolve CONFIG.toml [options]
        whorl evolve show|accept CONFIG.toml [--out DIR]"""

@@ -9,15 +9,15 @@ import typing
 from pathlib import Path
 
 from whorl.cli.arguments import Parser, positive
-from whorl.clock import Clock
-from whorl.errors import UsageError
-from whorl.harness import curation, folders, store, verbs
-from whorl.harness.lessons import SCOPES
-from whorl.harness.store import Harness
-from whorl.home import Home, project_root
-from whorl.log import card
-from whorl.log.store import folder_of
-from whorl.text import inert
+from whorl.core.clock import Clock
+from whorl.core.errors import UsageError
+from whorl.core.home import Home, project_root
+from whorl.core.log import session_summary
+from whorl.core.log.store import folder_of
+from whorl.core.text import inert
+from whorl.features.learning.harness import curation, folders, store, verbs
+from whorl.features.learning.harness.lessons import SCOPES
+from whorl.features.learning.harness.store import Harness
 
 _FOR_CHECK = ("eval", "apply", "exclude", "model", "out")
 
@@ -95,10 +95,10 @@ def opened(
 ) -> Harness:
     sessions, cwd = Path(os.path.expanduser(session_dir or home.sessions)).resolve(), Path.cwd()
     if session:
-        from whorl.host import library
+        from whorl.server.host import library
 
         logs = [library.find(sessions, session, cwd)]
-        project = project_root(card.directory_of(logs[0]))
+        project = project_root(session_summary.directory_of(logs[0]))
     else:
         project, logs = project_root(cwd), []
         patterns = (f"*/{store.SESSION_FILE}", f"*/agents/*/{store.SESSION_FILE}")
@@ -106,7 +106,7 @@ def opened(
             {each.relative_to(sessions).parts[0] for p in patterns for each in sessions.glob(p)}
         ):
             with contextlib.suppress(UsageError, OSError):
-                if project_root(card.directory_of(log := sessions / f"{name}.jsonl")) == project:
+                if project_root(session_summary.directory_of(log := sessions / f"{name}.jsonl")) == project:
                     logs.append(log)
     own = (each.parent for log in logs for each in folder_of(log).glob(f"agents/*/{store.SESSION_FILE}"))
     ledgers = [*map(store.session_ledger, (*map(folder_of, logs), *own))]

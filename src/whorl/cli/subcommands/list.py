@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 from whorl.cli.arguments import Parser
-from whorl.daemon.client import Client
-from whorl.home import Home
-from whorl.text import clip, duration, inert, short_path, table
+from whorl.client.connection import Client
+from whorl.core.home import Home
+from whorl.core.text import clip, duration, inert, short_path, table
 
 _INACTIVE_SHOWN = 20
 _HEADINGS = ("ID", "STATE", "ACTIVE", "TOKENS", "COST", "DIRECTORY", "NAME OR TASK")

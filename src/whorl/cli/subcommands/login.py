@@ -7,12 +7,12 @@ import sys
 
 import msgspec
 
-from whorl import browser
 from whorl.cli.arguments import Parser
-from whorl.errors import UsageError
-from whorl.home import Home
+from whorl.core import browser
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
+from whorl.core.text import decode, inert, table
 from whorl.models.credentials.accounts import Account, Accounts
-from whorl.text import decode, inert, table
 
 _LONGEST_KEY = 1 << 16
 

@@ -4,10 +4,10 @@ import asyncio
 import os
 
 from whorl.cli.arguments import Parser
-from whorl.errors import UsageError
-from whorl.home import Home
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
+from whorl.core.text import inert
 from whorl.models.credentials.accounts import Accounts
-from whorl.text import inert
 
 
 def run(words: list[str], home: Home) -> int:

@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from whorl import jsonfile, mcp_servers, trust
 from whorl.cli.arguments import Parser, seconds
-from whorl.errors import UsageError, WhorlError, suggest
-from whorl.home import Home, project_root
-from whorl.mcp_servers import Defined, Server
-from whorl.text import inert, table
+from whorl.core import jsonfile, mcp_servers, trust
+from whorl.core.errors import UsageError, WhorlError, suggest
+from whorl.core.home import Home, project_root
+from whorl.core.mcp_servers import Defined, Server
+from whorl.core.text import inert, table
 
 _ACTIONS = ("add", "list", "remove", "login", "logout")
 _USAGE = """\

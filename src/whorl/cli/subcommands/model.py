@@ -7,12 +7,12 @@ import sys
 import msgspec
 
 from whorl.cli.arguments import Parser
-from whorl.home import Home
+from whorl.core.home import Home
+from whorl.core.text import inert
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.offers import Offer
 from whorl.models.transport import Transport
-from whorl.text import inert
 
 _HEADINGS = ("MODEL", "CONTEXT", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "")
 

@@ -1,8 +1,8 @@
 """`whorl rename`."""
 
 from whorl.cli import addressing
-from whorl.daemon.client import Client
-from whorl.home import Home
+from whorl.client.connection import Client
+from whorl.core.home import Home
 
 
 def run(words: list[str], home: Home) -> int:

@@ -9,14 +9,14 @@ from typing import Any
 
 from whorl.cli import arguments
 from whorl.cli.arguments import Parser
-from whorl.cli.progress import Progress
-from whorl.clock import Clock
-from whorl.daemon.client import Client
-from whorl.daemon.remote import Remote, caller
-from whorl.errors import UsageError, suggest
+from whorl.client.connection import Client
+from whorl.client.remote import Remote, caller
+from whorl.core.clock import Clock
+from whorl.core.errors import UsageError, suggest
+from whorl.core.home import Home
+from whorl.core.text import clip, inert, table
 from whorl.features.schedules import timing
-from whorl.home import Home
-from whorl.text import clip, inert, table
+from whorl.frontends.printing.progress import Progress
 
 _HEADINGS = ("ID", "SESSION", "OWNER", "WHEN", "STATUS", "NEXT", "INSTRUCTION")
 _CHANGES = {"cancel": "Cancelled", "pause": "Paused", "resume": "Resumed"}

@@ -4,11 +4,11 @@ import contextlib
 import sys
 
 from whorl.cli import addressing
-from whorl.cli.conversation import converse
 from whorl.cli.inputs import Inputs
-from whorl.cli.progress import Progress
-from whorl.daemon.remote import Remote
-from whorl.home import Home
+from whorl.client.remote import Remote
+from whorl.core.home import Home
+from whorl.frontends.printing.conversation import converse
+from whorl.frontends.printing.progress import Progress
 
 
 def run(words: list[str], home: Home) -> int:

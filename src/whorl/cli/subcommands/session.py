@@ -9,9 +9,9 @@ from pathlib import Path
 
 from whorl.cli import addressing, deleting
 from whorl.cli.arguments import Parser, path, positive
-from whorl.errors import UsageError, suggest
-from whorl.home import Home
-from whorl.text import inert
+from whorl.core.errors import UsageError, suggest
+from whorl.core.home import Home
+from whorl.core.text import inert
 
 
 def run(words: list[str], home: Home) -> int:
@@ -26,7 +26,7 @@ def run(words: list[str], home: Home) -> int:
 
 
 def _import(words: list[str], home: Home) -> int:
-    from whorl.exchange.importing import import_session
+    from whorl.features.exchange.importing import import_session
 
     description = "Copy a session of Prime Agent or pi, and print the id with which -r continues it."
     parser = Parser(prog="whorl session import", description=description)
@@ -46,9 +46,9 @@ def _import(words: list[str], home: Home) -> int:
 
 
 def _export(words: list[str], home: Home) -> int:
-    from whorl.exchange import exporting
-    from whorl.exchange.keys import known_keys
-    from whorl.host import library
+    from whorl.features.exchange import exporting
+    from whorl.features.exchange.keys import known_keys
+    from whorl.server.host import library
 
     parser = addressing.parser(
         "session export", "Write a session as one HTML page, and print the file's path."
@@ -76,7 +76,7 @@ def _folder(options: argparse.Namespace, home: Home) -> Path:
 
 
 def _search(words: list[str], home: Home) -> int:
-    from whorl.log import index
+    from whorl.core.log import index
 
     description = "Search every session: best first, this project first."
     parser = Parser(prog="whorl session search", description=description)

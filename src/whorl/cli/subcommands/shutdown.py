@@ -3,8 +3,8 @@
 import contextlib
 
 from whorl.cli.arguments import Parser
-from whorl.daemon.client import Client, Disconnected, ShutDown
-from whorl.home import Home
+from whorl.client.connection import Client, Disconnected, ShutDown
+from whorl.core.home import Home
 
 _LONGEST_ENDING = 3600.0
 

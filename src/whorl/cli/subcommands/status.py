@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 from whorl.cli.arguments import Parser
-from whorl.daemon.client import Client, Disconnected, ShutDown
-from whorl.home import Home
-from whorl.text import duration, inert
+from whorl.client.connection import Client, Disconnected, ShutDown
+from whorl.core.home import Home
+from whorl.core.text import duration, inert
 
 
 def run(words: list[str], home: Home) -> int:

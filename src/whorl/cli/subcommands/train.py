@@ -6,11 +6,11 @@ from pathlib import Path
 
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import show
-from whorl.home import Home
+from whorl.core.home import Home
+from whorl.core.text import inert
 from whorl.lab import config
 from whorl.lab.train.folder import Folder
 from whorl.lab.train.run import train
-from whorl.text import inert
 
 
 def run(words: list[str], home: Home) -> int:

@@ -4,11 +4,11 @@ import json
 import sys
 from pathlib import Path
 
-from whorl import settings, trust
 from whorl.cli.arguments import Parser
-from whorl.home import Home, project_root
-from whorl.hosts import remotes
-from whorl.text import inert
+from whorl.core import settings, trust
+from whorl.core.home import Home, project_root
+from whorl.core.hosts import remotes
+from whorl.core.text import inert
 
 
 def run(words: list[str], home: Home) -> int:

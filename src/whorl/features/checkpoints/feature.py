@@ -10,20 +10,20 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import EVERYWHERE, Feature, Proposal
 from whorl.agent.turn import Turn
+from whorl.core.home import project_root
+from whorl.core.log.entries import Entry, Input
+from whorl.core.log.file_entries import Checkpoint
+from whorl.core.messages import ToolCall
+from whorl.core.tasks import Signal, stop
+from whorl.core.text import scrub
 from whorl.features.checkpoints import showing, wording
 from whorl.features.checkpoints.folds import Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.stores import Stores
 from whorl.features.checkpoints.undoing import Undoing
-from whorl.home import project_root
+from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.store import Store, TooSlow
 from whorl.kernel.process import Kernel
-from whorl.log.entries import Entry, Input
-from whorl.messages import ToolCall
-from whorl.tasks import Signal, stop
-from whorl.text import scrub
-from whorl.workspace.entries import Checkpoint
-from whorl.workspace.git import StoreError
-from whorl.workspace.store import Store, TooSlow
 
 _OFF = "the setting checkpoints is off"
 _HEAD_START = 0.03

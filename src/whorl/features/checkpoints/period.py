@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl import files
+from whorl.core import files
+from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.kernel.writes import journal, watch
 from whorl.kernel.writes.journal import Record
-from whorl.workspace.attribution import Evidence
 
 _SUFFIX = ".journal"
 _THREADS_AWAITED = 64

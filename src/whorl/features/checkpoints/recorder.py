@@ -15,23 +15,23 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from whorl import files
 from whorl.agent.agent import Agent
+from whorl.core import files
+from whorl.core.log.entries import Notice
+from whorl.core.log.file_entries import FilesChanged
+from whorl.core.tasks import stop
+from whorl.core.text import scrub
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.period import Period
+from whorl.features.checkpoints.workspace.attribution import Evidence
+from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.snapshot import Snapshot
+from whorl.features.checkpoints.workspace.store import Store
 from whorl.kernel.process import Kernel
 from whorl.kernel.writes import journal
 from whorl.kernel.writes.calls import Action
 from whorl.kernel.writes.journal import Held, Scope
 from whorl.kernel.writes.watch import Watch
-from whorl.log.entries import Notice
-from whorl.tasks import stop
-from whorl.text import scrub
-from whorl.workspace.attribution import Evidence
-from whorl.workspace.entries import FilesChanged
-from whorl.workspace.git import StoreError
-from whorl.workspace.snapshot import Snapshot
-from whorl.workspace.store import Store
 
 _ROOT = "root"
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 600.0

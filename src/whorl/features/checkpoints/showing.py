@@ -4,14 +4,14 @@ import contextlib
 from pathlib import Path
 
 from whorl.agent.agent import Agent
+from whorl.core.text import count
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
 from whorl.features.checkpoints.stores import Stores, explained
-from whorl.text import count
-from whorl.workspace import steps
-from whorl.workspace.git import StoreError
-from whorl.workspace.snapshot import Snapshot
-from whorl.workspace.store import Pruned, Store
+from whorl.features.checkpoints.workspace import steps
+from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.snapshot import Snapshot
+from whorl.features.checkpoints.workspace.store import Pruned, Store
 
 _CARRIED = 30
 _WINDOW_FOR_A_FILE = 500

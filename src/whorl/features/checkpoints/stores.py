@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from whorl import moves
 from whorl.agent.agent import Agent
-from whorl.errors import WhorlError
+from whorl.core import moves
+from whorl.core.errors import WhorlError
+from whorl.core.home import project_root
+from whorl.core.log.file_entries import Checkpoint
+from whorl.core.text import scrub
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
-from whorl.home import project_root
-from whorl.text import scrub
-from whorl.workspace.entries import Checkpoint
-from whorl.workspace.git import StoreError
-from whorl.workspace.steps import Step
-from whorl.workspace.store import Store
+from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.steps import Step
+from whorl.features.checkpoints.workspace.store import Store
 
 
 class Stores:

@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.log.entries import Input, Notice
+from whorl.core.log.file_entries import Restored, Restoring
+from whorl.core.messages import text_of
+from whorl.core.text import clip, count, scrub
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.stores import Stores, explained
-from whorl.log.entries import Input, Notice
-from whorl.messages import text_of
-from whorl.text import clip, count, scrub
-from whorl.workspace.entries import Restored, Restoring
-from whorl.workspace.git import StoreError
-from whorl.workspace.snapshot import Change, Snapshot
-from whorl.workspace.steps import Step
-from whorl.workspace.store import Store
+from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.snapshot import Change, Snapshot
+from whorl.features.checkpoints.workspace.steps import Step
+from whorl.features.checkpoints.workspace.store import Store
 
 _SOURCE = "undo"
 _UNDONE = (

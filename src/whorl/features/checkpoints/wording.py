@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from whorl.text import clip
-from whorl.workspace.refs import RefChange
-from whorl.workspace.snapshot import Change, shown
+from whorl.core.text import clip
+from whorl.features.checkpoints.workspace.refs import RefChange
+from whorl.features.checkpoints.workspace.snapshot import Change, shown
 
 
 def rows(lines: Sequence[str], most: int = 50) -> str:

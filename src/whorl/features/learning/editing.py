@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
 from whorl.features.learning import vetting
+from whorl.features.learning.harness import digest, ranking, showing, undoing, verbs
+from whorl.features.learning.harness.edit_requests import EditRequest, new_id
+from whorl.features.learning.harness.lessons import USER, Kind, Refinement, Scope
+from whorl.features.learning.harness.store import Found, Harness, Past
+from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.spans import Spans
-from whorl.harness import digest, ranking, showing, undoing, verbs
-from whorl.harness.lessons import USER, Kind, Refinement, Scope
-from whorl.harness.store import Found, Harness, Past
-from whorl.harness.usage import HarnessShown, HarnessUsed
-from whorl.harness.wishes import Wish, new_id
 
 _FIELDS = {"title", "content", "code", "check", "about_user", "model", "thinking", "limits"}
 _HISTORY = 200
@@ -51,7 +51,7 @@ class Editing(Feature):
         if unknown := set(fields or ()) - _FIELDS:
             raise UsageError(f"An entry has no {', '.join(sorted(unknown))}.")
         if is_new:
-            wishes = [Wish("create", kind, harness.ledger(scope or "session").name, id, fields or {})]
+            wishes = [EditRequest("create", kind, harness.ledger(scope or "session").name, id, fields or {})]
         else:
             wishes = vetting.changing(self.agent, kind, id or "", fields, scope)
         made = await self._commit([replace(each, cause=cause, effect=effect) for each in wishes])
@@ -151,7 +151,7 @@ class Editing(Feature):
     async def _fresh(self) -> Harness:
         return await asyncio.to_thread(self.agent.harness.refresh)
 
-    async def _commit(self, wishes: Sequence[Wish]) -> list[Past]:
+    async def _commit(self, wishes: Sequence[EditRequest]) -> list[Past]:
         """The exchange before counts too, since "now save that" is a message of its own."""
         agent, head = self.agent, self.agent.log.head
         source = vetting.evidence(agent, agent.log.fold(Spans).start_of(head, back=1), head)

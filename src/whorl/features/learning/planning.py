@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
-from whorl.errors import UsageError, WhorlError
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.log.entries import CellResult, Entry, Violation
+from whorl.core.log.transcript import passage
+from whorl.core.messages import Message, Text, Thinking, UserMessage, text_of
+from whorl.core.text import clip, clip_middle
 from whorl.features.learning import vetting
-from whorl.harness import digest
-from whorl.harness.lessons import SCOPES, ChildLimits, Kind, Scope
-from whorl.harness.wishes import Wish, new_id
-from whorl.log.entries import CellResult, Entry, Violation
-from whorl.log.transcript import passage
-from whorl.messages import Message, Text, Thinking, UserMessage, text_of
+from whorl.features.learning.harness import digest
+from whorl.features.learning.harness.edit_requests import EditRequest, new_id
+from whorl.features.learning.harness.lessons import SCOPES, ChildLimits, Kind, Scope
 from whorl.models.request import Request
-from whorl.text import clip, clip_middle
 
 _ATTEMPTS = 2
 _MOST_EDITS = 20
@@ -46,7 +46,7 @@ class RefinePlanned(Entry, frozen=True, kw_only=True, tag="refine_planned"):
     refinement: str
     """The id that it will have. It makes applying safe to repeat."""
     summary: str
-    wishes: tuple[Wish, ...]
+    wishes: tuple[EditRequest, ...]
     outcomes: dict[str, str] = {}
 
     forks = False
@@ -131,7 +131,7 @@ async def _read(agent: Agent, ask: RefineAsked, answer: str) -> RefinePlanned:
     )
 
 
-def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> list[Wish]:
+def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> list[EditRequest]:
     names = ("title", "content", "code", "about_user", "model", "thinking", "limits")
     fields = {
         name: msgspec.to_builtins(getattr(edit, name))
@@ -145,7 +145,9 @@ def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> lis
     scope = _scope(ask, edit, is_checked="check" in fields)
     if edit.action == "create":
         wishes = [
-            Wish("create", edit.kind, agent.harness.ledger(scope or "session").name, edit.id or None, fields)
+            EditRequest(
+                "create", edit.kind, agent.harness.ledger(scope or "session").name, edit.id or None, fields
+            )
         ]
     elif not edit.id:
         raise UsageError(f"The plan is malformed: an edit that is to {edit.action} an entry needs its id.")
@@ -170,7 +172,7 @@ def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> lis
     return [replace(each, **notes) for each in wishes]
 
 
-def _sparing(agent: Agent, update: list[Wish]) -> list[Wish]:
+def _sparing(agent: Agent, update: list[EditRequest]) -> list[EditRequest]:
     """An update in a narrower scope must not take the entry from the sessions outside it."""
     source, target = update[0], update[-1]
     if _width(source) <= _width(target):
@@ -179,7 +181,7 @@ def _sparing(agent: Agent, update: list[Wish]) -> list[Wish]:
     return [target]
 
 
-def _width(wish: Wish) -> int:
+def _width(wish: EditRequest) -> int:
     return SCOPES.index(cast(Scope, wish.ledger.partition(":")[0]))
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.errors import UsageError
-from whorl.harness.lessons import Action
-from whorl.harness.store import Harness
-from whorl.harness.wishes import Change, Wish, fields_of
+from whorl.core.errors import UsageError
+from whorl.features.learning.harness.edit_requests import Change, EditRequest, fields_of
+from whorl.features.learning.harness.lessons import Action
+from whorl.features.learning.harness.store import Harness
 
 
-def kept_back(agent: Agent, wishes: Sequence[Wish]) -> list[Wish]:
+def kept_back(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
     """With each unproven write to a wider scope turned into one to the session's. This blocks."""
     if not agent.settings.require_check:
         return list(wishes)

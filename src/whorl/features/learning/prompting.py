@@ -6,20 +6,20 @@ from collections.abc import Sequence
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
+from whorl.core.log.context import Context
+from whorl.core.log.entries import Entry, Notice, Preamble, Reply
+from whorl.core.log.fold import Fold
+from whorl.core.log.transcript import passage
+from whorl.core.messages import text_of
+from whorl.core.text import clip_middle, count, scrub
 from whorl.features.learning import spans, vetting
+from whorl.features.learning.harness import digest, undoing, usage
+from whorl.features.learning.harness.lessons import Edit, Lesson
+from whorl.features.learning.harness.ranking import Ranking
+from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.spans import Spans
-from whorl.harness import digest, undoing, usage
-from whorl.harness.lessons import Edit, Lesson
-from whorl.harness.ranking import Ranking
-from whorl.harness.usage import HarnessShown, HarnessUsed
-from whorl.log.context import Context
-from whorl.log.entries import Entry, Notice, Preamble, Reply
-from whorl.log.fold import Fold
-from whorl.log.transcript import passage
-from whorl.messages import text_of
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
-from whorl.text import clip_middle, count, scrub
 
 _CITATION = re.compile(r"(?<![\w\])])\[(\w[\w.-]*)\]")
 _SHARE_OF_WINDOW = 0.1

@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
-from whorl.errors import UsageError, WhorlError, suggest
+from whorl.core.errors import UsageError, WhorlError, suggest
+from whorl.core.log.context import Context
+from whorl.core.log.entries import CellResult, Compacted, Entry, Forked, Input, Reply
+from whorl.core.log.fold import Fold
+from whorl.core.messages import text_of
+from whorl.core.tasks import stop
+from whorl.core.text import scrub
 from whorl.features.learning import planning, vetting
+from whorl.features.learning.harness import showing
+from whorl.features.learning.harness.lessons import Scope
 from whorl.features.learning.planning import RefineAsked, RefinePlanned
 from whorl.features.learning.spans import Spans
-from whorl.harness import showing
-from whorl.harness.lessons import Scope
-from whorl.log.context import Context
-from whorl.log.entries import CellResult, Compacted, Entry, Forked, Input, Reply
-from whorl.log.fold import Fold
-from whorl.messages import text_of
-from whorl.tasks import stop
-from whorl.text import scrub
 
 _BY_USER = "a request from the user"
 _FAILURES = 3

@@ -5,19 +5,19 @@ import os
 from pathlib import Path
 from typing import Any
 
-from whorl import frontmatter
 from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
-from whorl.errors import UsageError, suggest
-from whorl.harness import folders, screening
-from whorl.harness.folders import Folder
-from whorl.harness.usage import HarnessUsed
-from whorl.home import project_root
+from whorl.core import frontmatter
+from whorl.core.errors import UsageError, suggest
+from whorl.core.home import project_root
+from whorl.core.log.context import Context
+from whorl.core.text import scrub
+from whorl.features.learning.harness import folders, screening
+from whorl.features.learning.harness.folders import Folder
+from whorl.features.learning.harness.usage import HarnessUsed
 from whorl.kernel.process import Kernel
-from whorl.log.context import Context
-from whorl.text import scrub
 
 
 class Skills(Feature):

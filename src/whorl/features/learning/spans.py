@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 
-from whorl.log.entries import Entry, Halt, Input, Reply, Violation
-from whorl.log.fold import Fold
+from whorl.core.log.entries import Entry, Halt, Input, Reply, Violation
+from whorl.core.log.fold import Fold
 
 _REMEMBERED = 500
 

@@ -11,18 +11,18 @@ from msgspec.structs import replace
 
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
-from whorl.errors import OverBudget, UsageError
+from whorl.core.errors import OverBudget, UsageError
+from whorl.core.messages import Text, UserMessage, text_of
+from whorl.core.secrets.marker import MARKER
+from whorl.core.text import clip, scrub
 from whorl.features.learning import probation, spans
+from whorl.features.learning.harness import screening
+from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
+from whorl.features.learning.harness.lessons import DAY, Evidence, Kind, Lesson, Scope
+from whorl.features.learning.harness.store import Past
 from whorl.features.learning.spans import Spans
-from whorl.harness import screening
-from whorl.harness.lessons import DAY, Evidence, Kind, Lesson, Scope
-from whorl.harness.store import Past
-from whorl.harness.wishes import Wish, fields_of
 from whorl.kernel.zygote import KernelError
-from whorl.messages import Text, UserMessage, text_of
 from whorl.models.request import Request
-from whorl.secrets.marker import MARKER
-from whorl.text import clip, scrub
 
 _TIME_TO_CHECK = 120
 
@@ -81,7 +81,7 @@ def taint(agent: Agent, source: Evidence) -> str | None:
 
 def changing(
     agent: Agent, kind: Kind, name: str, fields: dict[str, Any] | None, scope: Scope | None
-) -> list[Wish]:
+) -> list[EditRequest]:
     """An update or, with no `fields`, a deletion. An update to another scope moves the entry there."""
     harness = agent.harness
     if not (found := harness.find(name, kind)):
@@ -92,21 +92,21 @@ def changing(
     if fields is None:
         if scope not in (None, ledger.scope):
             raise UsageError(f"The {kind} {name!r} is in {ledger.scope} scope, and not in {scope}.")
-        return [Wish("delete", kind, ledger.name, lesson.id)]
+        return [EditRequest("delete", kind, ledger.name, lesson.id)]
     fields = {"status": "active", "reason": ""} | fields
     if lesson.limits and isinstance(fields.get("limits"), dict):
         fields["limits"] = msgspec.to_builtins(lesson.limits) | fields["limits"]
     if scope == "session":
         fields["awaits"] = None
     if scope in (None, ledger.scope):
-        return [Wish("update", kind, ledger.name, lesson.id, fields)]
-    moved = Wish(
+        return [EditRequest("update", kind, ledger.name, lesson.id, fields)]
+    moved = EditRequest(
         "create", kind, harness.ledger(scope or "session").name, lesson.id, fields_of(lesson) | fields
     )
-    return [Wish("delete", kind, ledger.name, lesson.id), moved]
+    return [EditRequest("delete", kind, ledger.name, lesson.id), moved]
 
 
-async def vet(agent: Agent, wishes: Sequence[Wish]) -> list[Wish]:
+async def vet(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
     """With keys blotted out, warnings set to expire, and a `hold` on any that must go into quarantine.
 
     Raises `UsageError` if one is malformed, or is a skill that fails its check.
@@ -127,7 +127,7 @@ async def vet(agent: Agent, wishes: Sequence[Wish]) -> list[Wish]:
     return [each for each in vetted if each.fields is not None or (each.kind, each.id) not in held]
 
 
-def _screen(agent: Agent, wishes: Sequence[Wish]) -> list[Wish]:
+def _screen(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
     cleaned = []
     for wish in wishes:
         notes: dict[str, Any] = {

@@ -20,10 +20,10 @@ from mcp import Client
 from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from whorl.errors import WhorlError, suggest
+from whorl.core.errors import WhorlError, suggest
+from whorl.core.secrets.redactor import Redactor
 from whorl.features.mcp import connecting, frames, results
 from whorl.kernel.sweep import sweep
-from whorl.secrets.redactor import Redactor
 
 _TIME_TO_END = 3.0
 """The SDK closes a server's input, and sends it SIGTERM after two of these seconds."""

@@ -16,8 +16,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Implementation
 
 from whorl import __version__
-from whorl.errors import WhorlError
-from whorl.mcp_servers import Server
+from whorl.core.errors import WhorlError
+from whorl.core.mcp_servers import Server
 from whorl.models import network
 from whorl.models.credentials import browser
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from whorl.errors import UsageError, WhorlError
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.interpreter import python_command
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import decode, duration, plain
 from whorl.features.mcp import frames, sdk
-from whorl.interpreter import python_command
 from whorl.kernel.sweep import sweep
-from whorl.secrets.redactor import Redactor
-from whorl.text import decode, duration, plain
 
 _TIME_TO_START = 60.0
 """At least: a first `npx` or `uvx` downloads the server."""

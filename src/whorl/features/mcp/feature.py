@@ -6,9 +6,9 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.slow_calls import SlowCalls
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.settings import Seconds
 from whorl.features.mcp.servers import Servers
-from whorl.settings import Seconds
 
 
 class Mcp(Feature):

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from whorl.mcp_servers import Server
+from whorl.core.mcp_servers import Server
 
 LONGEST = 1 << 28
 

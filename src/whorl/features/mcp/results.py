@@ -8,8 +8,8 @@ from typing import Any
 
 from mcp import types
 
-from whorl import files
-from whorl.errors import WhorlError
+from whorl.core import files
+from whorl.core.errors import WhorlError
 
 
 def tool(found: types.Tool) -> dict[str, Any]:

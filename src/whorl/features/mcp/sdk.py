@@ -2,7 +2,7 @@
 
 import functools
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
 
 _OLDEST = (2, 4)
 

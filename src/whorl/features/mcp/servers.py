@@ -9,16 +9,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl import mcp_servers
 from whorl.agent.agent import Agent
-from whorl.errors import UsageError, WhorlError, suggest
+from whorl.core import mcp_servers
+from whorl.core.errors import UsageError, WhorlError, suggest
+from whorl.core.home import project_root
+from whorl.core.mcp_servers import Defined, Server
+from whorl.core.text import scrub
 from whorl.features.mcp import frames
 from whorl.features.mcp.connection import Connection
-from whorl.home import project_root
 from whorl.kernel import confined
 from whorl.kernel.frames import Start
-from whorl.mcp_servers import Defined, Server
-from whorl.text import scrub
 
 
 class _Run(Struct, frozen=True):

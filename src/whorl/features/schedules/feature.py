@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.turn import Turn
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.log.timetable import Mode, Owner, Schedule, Scheduled, Timetable, Timing
+from whorl.core.text import clip, count, scrub
 from whorl.features.schedules import timing
-from whorl.log.timetable import Mode, Owner, Schedule, Scheduled, Timetable, Timing
-from whorl.text import clip, count, scrub
 
 _MOST_OF_THE_AGENTS = 20
 _USAGE = "/heartbeat [--follow-up] every 10m INSTRUCTION, or /heartbeat status|pause|resume|clear"

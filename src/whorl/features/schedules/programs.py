@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 
 from whorl.agent.agent import Agent
-from whorl.interpreter import python_command
-from whorl.log.entries import Notice
-from whorl.log.timetable import TICK, Schedule
-from whorl.text import clip_middle, decode, plain, scrub
+from whorl.core.interpreter import python_command
+from whorl.core.log.entries import Notice
+from whorl.core.log.timetable import TICK, Schedule
+from whorl.core.text import clip_middle, decode, plain, scrub
 
 _LONGEST = 8000
 _TIME_TO_END = 20

@@ -6,10 +6,10 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import Queue, queued
 from whorl.agent.turn import Turn
+from whorl.core.log.entries import Entry, Input, Withdrawn
+from whorl.core.log.timetable import TICK, Schedule, Ticked, Timetable, Unscheduled, holds
+from whorl.core.tasks import stop, unless
 from whorl.features.schedules import programs, timing
-from whorl.log.entries import Entry, Input, Withdrawn
-from whorl.log.timetable import TICK, Schedule, Ticked, Timetable, Unscheduled, holds
-from whorl.tasks import stop, unless
 
 
 class Ticks(Feature):

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from whorl.core.text import clip, count, inert, listed
 from whorl.kernel.saved import Manifest, Restored, Variable
-from whorl.text import clip, count, inert, listed
 
 _MOST_NAMED = 40
 _WINDOW_FOR_A_NAME = 400

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import msgspec
 
-from whorl import files
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
-from whorl.errors import WhorlError
+from whorl.core import files
+from whorl.core.errors import WhorlError
+from whorl.core.log.entries import Entry
+from whorl.core.messages import Text, UserMessage, text_of
+from whorl.core.text import count
 from whorl.features.variables import account
 from whorl.features.variables.snapshots import Snapshots, listing
 from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import Unreadable, Variable
 from whorl.kernel.saver import Draft
 from whorl.kernel.zygote import KernelError
-from whorl.log.entries import Entry
-from whorl.messages import Text, UserMessage, text_of
 from whorl.models.request import Request
-from whorl.text import count
 
 _PROMPT = (Path(__file__).parent / "prompts" / "tidy.md").read_text("utf-8").strip()
 _SMALLEST = 1_000_000

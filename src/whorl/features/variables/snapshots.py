@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
+from whorl.core.log.entries import CellStarted, Entry
+from whorl.core.log.fold import Fold
 from whorl.features.variables import account
 from whorl.features.variables.restoring import Restorer
 from whorl.kernel.process import Kernel, expect
@@ -16,8 +18,6 @@ from whorl.kernel.saved import Unreadable, Variable
 from whorl.kernel.saver import Saver
 from whorl.kernel.store import Store
 from whorl.kernel.zygote import KernelError
-from whorl.log.entries import CellStarted, Entry
-from whorl.log.fold import Fold
 
 _CELLS_REMEMBERED = 200
 _TIME_TO_LIST = 5.0

@@ -6,13 +6,13 @@ import re
 import stat
 from pathlib import Path
 
-from whorl import files
-from whorl.errors import WhorlError
+from whorl.core import files
+from whorl.core.errors import WhorlError
+from whorl.core.secrets.marker import MARKER
+from whorl.core.text import clip, decode, scrub, sniff, unix_lines
 from whorl.kernel.api.calling import checked, ready, wrong
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
-from whorl.secrets.marker import MARKER
-from whorl.text import clip, decode, scrub, sniff, unix_lines
 
 _LINE_END = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
 _CONTEXT_LINES = 3

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass
 
-from whorl.text import count
+from whorl.core.text import count
 
 _MOST_SHOWN = 5
 

@@ -4,11 +4,11 @@ import builtins
 from collections.abc import Iterable
 from typing import Any
 
+from whorl.core.text import scrub
 from whorl.kernel.api import skills
 from whorl.kernel.api.calling import Ready, checked, ready
 from whorl.kernel.api.commands import portable
 from whorl.kernel.inside.link import link
-from whorl.text import scrub
 
 
 class Record(Ready, dict[str, Any]):

@@ -8,9 +8,9 @@ from collections.abc import Coroutine, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
+from whorl.core.text import scrub
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
-from whorl.text import scrub
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from whorl import bounded
-from whorl.images import LARGEST_FILE, image_block
+from whorl.core import bounded
+from whorl.core.images import LARGEST_FILE, image_block
 from whorl.kernel import frames
 from whorl.kernel.api.calling import checked, ready, wrong
 from whorl.kernel.inside.link import link

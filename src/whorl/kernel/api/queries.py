@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
+from whorl.core.text import scrub
 from whorl.kernel.api import parcels
 from whorl.kernel.api.calling import checked, wrong
 from whorl.kernel.api.slow import SlowCall
-from whorl.text import scrub
 
 
 class QueryFailed(WhorlError):

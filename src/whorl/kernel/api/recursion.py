@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
+from whorl.core.text import clip, scrub
 from whorl.kernel import frames
 from whorl.kernel.api import parcels
 from whorl.kernel.api.calling import Ready, checked, ready, wrong
@@ -17,7 +18,6 @@ from whorl.kernel.api.commands import portable
 from whorl.kernel.api.harness import Harness
 from whorl.kernel.api.slow import SlowCall
 from whorl.kernel.inside.link import link
-from whorl.text import clip, scrub
 
 
 class ChildFailed(WhorlError):

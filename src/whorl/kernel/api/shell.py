@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self
 
+from whorl.core.text import clip, plain, scrub
 from whorl.kernel import frames
 from whorl.kernel.api.calling import Ready, checked, ready, wrong
 from whorl.kernel.api.failures import FailedCommand, unread_failures
@@ -23,7 +24,6 @@ from whorl.kernel.inside import streams
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
 from whorl.kernel.spool import Spool, drain
-from whorl.text import clip, plain, scrub
 
 _LONGEST_ARGUMENT = 30_000
 _JOBS_REMEMBERED = 100

@@ -16,7 +16,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
+from whorl.core.text import clip_middle, decode, scrub
 from whorl.kernel import overlay
 from whorl.kernel.api.calling import ready
 from whorl.kernel.api.pending import Pending
@@ -24,7 +25,6 @@ from whorl.kernel.api.shell import run_attached
 from whorl.kernel.inside import tracebacks
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
-from whorl.text import clip_middle, decode, scrub
 
 _WITHOUT_LOADING = {
     "__class__",

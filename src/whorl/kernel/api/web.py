@@ -5,11 +5,11 @@ import re
 import threading
 from concurrent.futures import Future
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
+from whorl.core.text import decode, sniff
 from whorl.kernel.api.calling import checked
 from whorl.kernel.api.pending import Pending
 from whorl.kernel.inside.link import link
-from whorl.text import decode, sniff
 
 
 @checked

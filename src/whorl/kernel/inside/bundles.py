@@ -15,6 +15,7 @@ from typing import IO, Any, NamedTuple
 
 from whorl.kernel import api
 from whorl.kernel.inside import changes
+from whorl.kernel.inside.former_names import present_name
 from whorl.kernel.inside.pickling import NAMESPACE, Pickler, refusal_of
 from whorl.kernel.inside.salvage import Salvager, Spoiled, explain
 
@@ -111,6 +112,9 @@ def load(
 
     class Unpickler(pickle.Unpickler):
         persistent_load = staticmethod(find)
+
+        def find_class(self, module: str, name: str) -> Any:
+            return super().find_class(*present_name(module, name))
 
     fast, slow = Unpickler(file), None
     last = fast.load()

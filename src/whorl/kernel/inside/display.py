@@ -8,7 +8,7 @@ from typing import Any
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 
-from whorl.images import image_block
+from whorl.core.images import image_block
 from whorl.kernel import frames
 from whorl.kernel.inside.link import link
 

@@ -15,7 +15,7 @@ import time
 import warnings
 from collections.abc import Callable
 
-from whorl import process_limits
+from whorl.core import process_limits
 from whorl.kernel import saved
 from whorl.kernel.inside import sizes
 from whorl.kernel.inside.bundles import Abort

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.kernel.api import shell as commands
 from whorl.kernel.inside import snapshot
 from whorl.kernel.inside.link import link

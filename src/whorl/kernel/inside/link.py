@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.kernel import frames
 from whorl.kernel.inside.state import state
 from whorl.kernel.sweep import sweep

@@ -10,12 +10,12 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
+from whorl.core.secrets import named_files
+from whorl.core.secrets.marker import MARKER
+from whorl.core.text import decode, sniff
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
-from whorl.secrets import named_files
-from whorl.secrets.marker import MARKER
-from whorl.text import decode, sniff
 
 _MOST_BYTES = 4 << 20
 _LONGEST_PATH = 1000

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from whorl import moves
+from whorl.core import moves
 from whorl.kernel.inside import sizes
 from whorl.kernel.saved import Surroundings
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from whorl.core.text import scrub
 from whorl.kernel import saved
 from whorl.kernel.inside import (
     buffers,
@@ -28,7 +29,6 @@ from whorl.kernel.inside.eviction import Evicted
 from whorl.kernel.inside.salvage import explain
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.surroundings import baseline
-from whorl.text import scrub
 
 _files: dict[int, int] = {}
 

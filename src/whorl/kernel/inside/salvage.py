@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import IO, Any
 
-from whorl.text import clip, scrub
+from whorl.core.text import clip, scrub
+from whorl.kernel.inside.former_names import present_name
 
 _FILLING = {"BUILD", "APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS"}
 _CALLING = {"REDUCE", "NEWOBJ", "NEWOBJ_EX", "BUILD"}
@@ -62,6 +63,9 @@ class Salvager(pickle._Unpickler):
         self._holders: dict[int, list[Any]] = defaultdict(list)
         self._alive: list[Any] = []
         self._shunned: str | None = None
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(*present_name(module, name))
 
     def salvage(self, shunned: str | None) -> Any:
         """The next pickle's value. With a reason in `shunned`, nothing is called or imported for it."""

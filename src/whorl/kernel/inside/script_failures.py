@@ -6,9 +6,9 @@ import re
 import shlex
 import signal
 
+from whorl.core.text import clip, scrub
 from whorl.kernel.api.shell import shell_path
 from whorl.kernel.inside.state import state
-from whorl.text import clip, scrub
 
 _MOST_RECORDED = 100
 _MOST_SHOWN = 5

@@ -10,8 +10,9 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from whorl import process_limits
-from whorl.errors import WhorlError
+from whorl.core import process_limits
+from whorl.core.errors import WhorlError
+from whorl.core.text import scrub
 from whorl.kernel import api, frames
 from whorl.kernel.inside import (  # noqa: F401 (the host calls them)
     display,
@@ -30,7 +31,6 @@ from whorl.kernel.inside.state import state
 from whorl.kernel.inside.streams import Streams
 from whorl.kernel.inside.surroundings import baseline
 from whorl.kernel.sandbox import entering  # noqa: F401 (so that the zygote has loaded it)
-from whorl.text import scrub
 
 _TIME_FOR_A_SNAPSHOT = 1.0
 

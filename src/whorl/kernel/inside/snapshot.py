@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.kernel.inside import (
     buffers,
     bundles,

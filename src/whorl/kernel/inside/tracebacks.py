@@ -7,7 +7,7 @@ import traceback
 import IPython
 
 import whorl
-from whorl.text import clip
+from whorl.core.text import clip
 
 _MACHINERY = (
     os.path.dirname(IPython.__file__) + os.sep,

@@ -16,9 +16,9 @@ from typing import NoReturn
 import msgspec
 from msgspec import Struct
 
+from whorl.core.text import clip, scrub
 from whorl.kernel.inside import effects, forks, origins, syscalls
 from whorl.kernel.inside.state import state
-from whorl.text import clip, scrub
 
 _MILLISECONDS_BETWEEN_SIGNS_OF_LIFE = 50
 

@@ -6,12 +6,12 @@ import types
 from pathlib import Path
 from typing import Any
 
-from whorl import material
+from whorl.core import material
+from whorl.core.text import scrub
 from whorl.kernel.inside import sizes
 from whorl.kernel.inside.shell import Shell
 from whorl.kernel.inside.state import state
 from whorl.kernel.saved import Variable
-from whorl.text import scrub
 
 _IPYTHONS = re.compile(r"_{1,3}|_i{1,3}|_exit_code|__\w+__")
 

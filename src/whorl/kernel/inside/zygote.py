@@ -13,7 +13,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from whorl.interpreter import python_command
+from whorl.core.interpreter import python_command
 from whorl.kernel.frames import (
     ALL_ENDED,
     EXITED,

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import NamedTuple
 
-from whorl.interpreter import python_command
+from whorl.core.interpreter import python_command
 from whorl.kernel.sandbox import landlock
 
 

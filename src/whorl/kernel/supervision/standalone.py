@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from whorl.interpreter import python_command
+from whorl.core.interpreter import python_command
 from whorl.kernel.supervision import listener, supervised
 from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.supervision.supervised import Supervised

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from whorl.core.tasks import stop
 from whorl.kernel import sweep
 from whorl.kernel.process import Kernel
 from whorl.kernel.writes import journal
 from whorl.kernel.writes.journal import Ended, Held, Message, Wrote
-from whorl.tasks import stop
 
 _TIME_FOR_A_CALL = 0.2
 

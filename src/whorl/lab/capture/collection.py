@@ -11,20 +11,20 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl import files
-from whorl.errors import UsageError
-from whorl.home import Home, project_root
-from whorl.host import library
+from whorl.core import files
+from whorl.core.errors import UsageError
+from whorl.core.home import Home, project_root
+from whorl.core.messages import text_of
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import inert, scrub
+from whorl.features.checkpoints.workspace.git import StoreError
 from whorl.lab import rollout
 from whorl.lab.capture.draft import listing
 from whorl.lab.capture.making import Making
 from whorl.lab.capture.runs import GatedRun, Unfit, gated_runs
 from whorl.lab.capture.trial import Trial
 from whorl.lab.tomlfile import TomlFile
-from whorl.messages import text_of
-from whorl.secrets.redactor import Redactor
-from whorl.text import inert, scrub
-from whorl.workspace.git import StoreError
+from whorl.server.host import library
 
 USUAL = Path(".whorl", "tasks")
 """In a project. Test runners do not look there."""

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import listed
 from whorl.lab.capture.runs import GatedRun
-from whorl.secrets.redactor import Redactor
-from whorl.text import listed
 
 _LISTED = 12
 

@@ -7,11 +7,11 @@ import tarfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from whorl.core.secrets.marker import MARKER
+from whorl.core.text import sniff
 from whorl.lab.capture.draft import Draft
 from whorl.lab.capture.runs import Unfit
 from whorl.lab.capture.secrets import files_in, rewrite
-from whorl.secrets.marker import MARKER
-from whorl.text import sniff
 
 _ROOT = "{project}"
 _SCRIPT = """\

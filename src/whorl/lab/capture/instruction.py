@@ -6,14 +6,14 @@ import re
 import shutil
 from pathlib import Path
 
-from whorl import material
-from whorl.features.attachments import Bound
+from whorl.core import material
+from whorl.core.log.entries import Input
+from whorl.core.messages import Image
+from whorl.core.secrets.marker import MARKER
+from whorl.core.text import clip_middle, count, scrub
+from whorl.features.conversation.attachments import Bound
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit
-from whorl.log.entries import Input
-from whorl.messages import Image
-from whorl.secrets.marker import MARKER
-from whorl.text import clip_middle, count, scrub
 
 _INPUTS = ".inputs"
 _VARIABLE = re.compile(r"The variable `(\w+)` holds (.*?): (?:a str of|a dict from|[\d,]+ bytes? of binary)")

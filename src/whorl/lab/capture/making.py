@@ -6,21 +6,21 @@ import json
 import os
 from pathlib import Path
 
-from whorl import settings
-from whorl.exchange.keys import known_keys
-from whorl.features.unattended.graders import fingerprint
-from whorl.home import Home, project_root
+from whorl.core import settings
+from whorl.core.home import Home, project_root
+from whorl.core.log.store import folder_of
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import clip_middle, scrub
+from whorl.features.autonomy.graders import fingerprint
+from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.snapshot import Snapshot
+from whorl.features.checkpoints.workspace.store import Store
+from whorl.features.exchange.keys import known_keys
 from whorl.kernel.sandbox.abilities import abilities
 from whorl.lab.capture import grader, instruction, secrets, starting, trial
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import GatedRun, Unfit
 from whorl.lab.tasks import folders
-from whorl.log.store import folder_of
-from whorl.secrets.redactor import Redactor
-from whorl.text import clip_middle, scrub
-from whorl.workspace.git import StoreError
-from whorl.workspace.snapshot import Snapshot
-from whorl.workspace.store import Store
 
 
 class Making:

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from whorl.errors import UsageError, WhorlError
-from whorl.features.attachments import Bound
-from whorl.features.unattended.goals import GoalSet
-from whorl.features.unattended.protection import Guarded
-from whorl.features.unattended.runs import GateRan, Run, RunEnded, RunStarted
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.log import lines
+from whorl.core.log.entries import Forked, Input, Opened, Reply, Rewound
+from whorl.core.log.file_entries import Checkpoint, Restoring
+from whorl.core.settings import combine
+from whorl.features.autonomy.goals import GoalSet
+from whorl.features.autonomy.protection import Guarded
+from whorl.features.autonomy.runs import GateRan, Run, RunEnded, RunStarted
+from whorl.features.conversation.attachments import Bound
 from whorl.lab.tasks.task import digest_of
-from whorl.log import lines
-from whorl.log.entries import Forked, Input, Opened, Reply, Rewound
-from whorl.settings import combine
-from whorl.workspace.entries import Checkpoint, Restoring
 
 
 class Unfit(WhorlError):

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from whorl.core.secrets.marker import MARKER
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import decode, scrub, sniff
 from whorl.lab.capture.draft import Draft, listing
-from whorl.secrets.marker import MARKER
-from whorl.secrets.redactor import Redactor
-from whorl.text import decode, scrub, sniff
 
 _CREDENTIALS = re.compile(
     r"\.env(?!\.(example|sample|template|dist)$)(\..*|rc)?|.*\.(env|p12|pfx|jks|keystore|kdbx)"

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.features.unattended.graders import digests
+from whorl.features.autonomy.graders import digests
+from whorl.features.checkpoints.workspace.snapshot import Snapshot, lineage, shown
+from whorl.features.checkpoints.workspace.store import Store
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit
 from whorl.lab.capture.secrets import files_in
-from whorl.workspace.snapshot import Snapshot, lineage, shown
-from whorl.workspace.store import Store
 
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 _RECIPES = ("Makefile", "package.json", "justfile", "tox.ini", "noxfile.py")

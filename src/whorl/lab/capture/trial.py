@@ -8,14 +8,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.home import Home
+from whorl.core.home import Home
+from whorl.core.secrets.redactor import Redactor
 from whorl.lab import rollout
 from whorl.lab.config import Run
 from whorl.lab.runner import yard_for
+from whorl.lab.sandbox import RolloutSandbox, with_history
 from whorl.lab.tasks.folders import Folder
 from whorl.lab.tasks.task import GraderFailure, Work
-from whorl.lab.walls import Walls, with_history
-from whorl.secrets.redactor import Redactor
 
 
 class Trial(Struct, frozen=True):
@@ -35,7 +35,7 @@ async def run(
     hidden = (*with_history(task.hidden), home.location)
     with yard_for(Path(task.hidden[0])) as yard:
         (workspace := (scratch := Path(tempfile.mkdtemp(dir=yard))) / "workspace").mkdir()
-        walls = Walls(scratch, workspace, workspace, env, hidden, task.readable)
+        walls = RolloutSandbox(scratch, workspace, workspace, env, hidden, task.readable)
         async with task.attempt(workspace) as attempt:
             if work:
                 await work(workspace)

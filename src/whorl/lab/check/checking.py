@@ -10,13 +10,14 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from whorl.errors import UsageError, suggest
-from whorl.harness import editions, showing
-from whorl.harness.editions import Edition
-from whorl.harness.lessons import USER, Outcome
-from whorl.harness.store import Past
-from whorl.harness.verbs import Answer
-from whorl.harness.wishes import Wish, fields_of
+from whorl.core.errors import UsageError, suggest
+from whorl.core.text import count, inert
+from whorl.features.learning.harness import editions, showing
+from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
+from whorl.features.learning.harness.editions import Edition
+from whorl.features.learning.harness.lessons import USER, Outcome
+from whorl.features.learning.harness.store import Past
+from whorl.features.learning.harness.verbs import Answer
 from whorl.lab import contrast, finding, significance
 from whorl.lab.check import sources
 from whorl.lab.check.subject import Subject
@@ -24,7 +25,6 @@ from whorl.lab.config import Study
 from whorl.lab.finding import Finding
 from whorl.lab.runner import Lab
 from whorl.lab.tasks.task import digest_of
-from whorl.text import count, inert
 
 
 async def run(
@@ -101,14 +101,14 @@ def _told(test: significance.Significance) -> dict[str, Any]:
 
 
 def _record(subject: Subject, found: Finding) -> None:
-    harness, comparison, wishes = subject.harness, found.comparison, list[Wish]()
+    harness, comparison, wishes = subject.harness, found.comparison, list[EditRequest]()
     for ledger, tested in subject.entries:
         lesson = ledger.lesson(tested.key) or tested
         verdict = found.on(lesson, subject.name)
         was_tested = comparison.tasks >= significance.FEWEST and verdict.loaded
         if verdict != lesson.verdict and (was_tested or lesson.result not in ("helps", "hurts")):
             fields = {"verdict": to_builtins(verdict)}
-            wishes.append(Wish("check", lesson.kind, ledger.name, lesson.id, fields, lesson.version))
+            wishes.append(EditRequest("check", lesson.kind, ledger.name, lesson.id, fields, lesson.version))
     text = (
         f"Checked on {count(comparison.tasks, 'task')}: {found.verdict}, "
         f"{comparison.difference.text('+.3f')}, p = {comparison.test.p:.2g}."
@@ -120,9 +120,9 @@ def _record(subject: Subject, found: Finding) -> None:
             harness.note(ledger, [Outcome(subject.name, round(harness.clock.now(), 3), "a check", text)])
 
 
-def _arrivals(subject: Subject, without: Edition) -> tuple[list[Wish], list[str]]:
+def _arrivals(subject: Subject, without: Edition) -> tuple[list[EditRequest], list[str]]:
     """The moves of entries that await a scope, and why any must stay."""
-    harness, wishes, notes, moved = subject.harness, list[Wish](), list[str](), set[str]()
+    harness, wishes, notes, moved = subject.harness, list[EditRequest](), list[str](), set[str]()
     shared = editions.of((each for each in harness.ledgers if each.scope != "session"), harness.clock.now())
     for ledger, tested in subject.entries:
         if not ((lesson := ledger.lesson(key := tested.key)) and lesson.awaits) or key in moved:
@@ -138,8 +138,10 @@ def _arrivals(subject: Subject, without: Edition) -> tuple[list[Wish], list[str]
         else:
             moved.add(key)  # a fork has a copy
             evidence = harness.history(f"{ledger.name}/{key}")[0].change.edit.evidence
-            arrival = Wish("create", lesson.kind, wider.name, lesson.id, fields_of(lesson), evidence=evidence)
-            wishes.append(Wish("delete", lesson.kind, ledger.name, lesson.id))
+            arrival = EditRequest(
+                "create", lesson.kind, wider.name, lesson.id, fields_of(lesson), evidence=evidence
+            )
+            wishes.append(EditRequest("delete", lesson.kind, ledger.name, lesson.id))
             wishes.append(replace(arrival, action="update") if there else arrival)
     return wishes, notes
 

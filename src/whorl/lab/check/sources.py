@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from whorl.harness.lessons import Evidence
+from whorl.core.log.entries import Forked, Input
+from whorl.core.messages import text_of
+from whorl.features.learning.harness.lessons import Evidence
 from whorl.lab.players.own import entries
 from whorl.lab.tasks.task import Task
-from whorl.log.entries import Forked, Input
-from whorl.messages import text_of
 
 _TELLING = 40
 """Characters. A shorter instruction could be inside a message by chance."""

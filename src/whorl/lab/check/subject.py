@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from whorl.errors import UsageError
-from whorl.harness import curation, editions, undoing, verbs
-from whorl.harness.editions import Edition
-from whorl.harness.lessons import USER, Evidence, Lesson
-from whorl.harness.store import Found, Harness, Past
-from whorl.harness.wishes import Wish
+from whorl.core.errors import UsageError
+from whorl.features.learning.harness import curation, editions, undoing, verbs
+from whorl.features.learning.harness.edit_requests import EditRequest
+from whorl.features.learning.harness.editions import Edition
+from whorl.features.learning.harness.lessons import USER, Evidence, Lesson
+from whorl.features.learning.harness.store import Found, Harness, Past
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Subject:
     """An entry's reference, or the id of an edit or a refinement."""
     harness: Harness
     """The scopes that it is in, and those that are wider."""
-    undoing: list[Wish]
+    undoing: list[EditRequest]
     entries: list[Found]
     """Those that it wrote."""
     evidence: list[Evidence]
@@ -69,7 +69,7 @@ def find(searched: Harness, whole: Harness, name: str) -> Subject:
         if (state := lesson.state(whole.clock.now())) != "active":
             raise UsageError(f"{name} is {state}, so no agent is given it. Release it first.")
         latest = ledger.edit(ledger.catalogue.latest[lesson.key]).id
-        wishes = [Wish("rollback", lesson.kind, ledger.name, lesson.id, None, undoes=latest)]
+        wishes = [EditRequest("rollback", lesson.kind, ledger.name, lesson.id, None, undoes=latest)]
         name, entries = found.reference, [found]
     elif past := searched.history(name):
         if all(name.split("/")[-1] == each.change.edit.key.split("/")[1] for each in past):

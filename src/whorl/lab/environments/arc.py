@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.lab.environments.game import About, Character, Game, Refusal, alone
 
 _GOAL = (

@@ -4,7 +4,7 @@ import os
 from importlib import metadata
 from typing import Any
 
-from whorl.errors import WhorlError, suggest
+from whorl.core.errors import WhorlError, suggest
 from whorl.lab.environments.game import About, Character, Game, Refusal, installed
 from whorl.lab.environments.programs import Vocabulary, vocabulary_of
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from whorl.errors import UsageError, WhorlError, needs_extra
+from whorl.core.errors import UsageError, WhorlError, needs_extra
 
 Character = int | str | None
 

@@ -14,9 +14,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
+from whorl.core.text import clip
 from whorl.lab.environments.game import About, Character, Game, Refusal, alone
-from whorl.text import clip
 
 _GOAL = "Play one episode of the environment in `env`, for as high a total reward as you can."
 

@@ -16,12 +16,12 @@ from msgspec.structs import replace
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.errors import UsageError, WhorlError
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.settings import Positive, Seconds, Words
 from whorl.kernel.frames import Confinement, Start
 from whorl.lab.environments.game import About, Character, Request
 from whorl.lab.environments.process import Broken, Environment, Recipe
 from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
-from whorl.settings import Positive, Seconds, Words
 
 _GUIDE = (
     "`env.observe()` gives the environment's state as a dict. `env.act(action)` acts and gives the next"

@@ -7,7 +7,7 @@ import subprocess
 from importlib import metadata
 from typing import Any
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.lab.environments.game import About, Character, Game, Refusal, alone, installed
 
 _GOAL = "Explore the 3D world of puzzle rooms in `env`, and collect as many gems as you can. 100 win."

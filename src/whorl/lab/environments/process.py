@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from whorl.errors import WhorlError
-from whorl.interpreter import python_command
+from whorl.core.errors import WhorlError
+from whorl.core.interpreter import python_command
+from whorl.core.tasks import stop
+from whorl.core.text import decode, plain
 from whorl.lab.environments.game import LENGTH, Refusal, Reply, Request, framed
-from whorl.tasks import stop
-from whorl.text import decode, plain
 
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 """So that a game gets no key, and no variable of the user's changes its rules."""

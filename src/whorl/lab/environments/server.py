@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import msgspec
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.lab.environments.game import LENGTH, Character, Game, Refusal, Reply, Request, framed
 
 _SECONDS_TO_CLOSE = 5

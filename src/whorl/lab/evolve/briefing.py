@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from whorl.harness import digest
-from whorl.harness.editions import Edition
-from whorl.harness.lessons import Lesson
+from whorl.core.log.transcript import passage
+from whorl.core.text import clip, clip_middle
+from whorl.features.learning.harness import digest
+from whorl.features.learning.harness.editions import Edition
+from whorl.features.learning.harness.lessons import Lesson
 from whorl.lab.evolve.genome import CODE
 from whorl.lab.players.own import entries
 from whorl.lab.results import Row
-from whorl.log.transcript import passage
-from whorl.text import clip, clip_middle
 
 _ROLES = {
     "prompt": "a standing instruction",

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from whorl.errors import UsageError, needs_extra
+from whorl.core.errors import UsageError, needs_extra
 from whorl.lab.evolve.genome import Candidate
 from whorl.lab.results import Row
 from whorl.lab.stats import means

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl import files
-from whorl.errors import UsageError
-from whorl.harness import editions
-from whorl.harness.store import Harness, shared_ledgers
-from whorl.home import project_root
+from whorl.core import files
+from whorl.core.errors import UsageError
+from whorl.core.home import project_root
+from whorl.core.text import count, inert
+from whorl.features.learning.harness import editions
+from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.lab import contrast, finding, progress, significance, splits
 from whorl.lab.config import Model, Study
 from whorl.lab.evolve import engine, outcome, workshop
@@ -22,7 +23,6 @@ from whorl.lab.results import Results, listed, locked
 from whorl.lab.runner import Lab
 from whorl.lab.splits import Splits
 from whorl.lab.tasks.task import digest_of
-from whorl.text import count, inert
 
 _ROLLOUTS_FOR_A_TASK = 6
 """The default budget."""

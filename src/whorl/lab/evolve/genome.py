@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from whorl.errors import UsageError, suggest
-from whorl.harness.editions import Edition
-from whorl.harness.lessons import Kind, Lesson
+from whorl.core.errors import UsageError, suggest
+from whorl.features.learning.harness.editions import Edition
+from whorl.features.learning.harness.lessons import Kind, Lesson
 from whorl.lab.evolve.options import Options
 from whorl.lab.results import Row
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from whorl.harness.lessons import Kind
+from whorl.core.messages import Thinking
+from whorl.core.settings import Positive, Words
+from whorl.features.learning.harness.lessons import Kind
 from whorl.lab.config import Dollars, Table
 from whorl.lab.tomlfile import TomlFile
-from whorl.messages import Thinking
-from whorl.settings import Positive, Words
 
 
 class Options(Table, frozen=True):

@@ -5,20 +5,20 @@ from typing import Literal
 
 from msgspec import Struct, to_builtins
 
-from whorl import jsonfile, settings
-from whorl.clock import Clock
-from whorl.errors import UsageError
+from whorl.core import jsonfile, settings
+from whorl.core.clock import Clock
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
+from whorl.core.text import count
+from whorl.features.learning.harness import showing
+from whorl.features.learning.harness.edit_requests import EditRequest, fields_of, new_id
+from whorl.features.learning.harness.lessons import DAY, USER, Action, Evidence, Lesson
+from whorl.features.learning.harness.store import Harness, shared_ledgers
+from whorl.features.learning.harness.verbs import Answer
 from whorl.features.learning.vetting import is_warning
-from whorl.harness import showing
-from whorl.harness.lessons import DAY, USER, Action, Evidence, Lesson
-from whorl.harness.store import Harness, shared_ledgers
-from whorl.harness.verbs import Answer
-from whorl.harness.wishes import Wish, fields_of, new_id
-from whorl.home import Home
 from whorl.lab.evolve.budget import Spent
 from whorl.lab.finding import Finding
 from whorl.lab.results import Results
-from whorl.text import count
 
 
 class Difference(Struct, frozen=True):
@@ -87,7 +87,7 @@ def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], cl
     if chosen.require_check and test.verdict != "helps":
         raise UsageError(f"requireCheck is on, and the test split's verdict is: {test.verdict}.")
     harness = Harness(shared_ledgers(home.harness, project), clock).refresh()
-    name, wishes = new_id("r"), list[Wish]()
+    name, wishes = new_id("r"), list[EditRequest]()
     for change in evolved.changes:
         before, after = change.before, change.after
         if (live := harness.usable(after.key)) and live.lesson.essence == after.essence:
@@ -105,7 +105,7 @@ def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], cl
         evidence = Evidence(text=evolved.round, tasks=evolved.learned_from)
         action: Action = "update" if old else "create"
         base = old.version if old else 0
-        wishes.append(Wish(action, after.kind, ledger.name, after.id, fields, base, evidence=evidence))
+        wishes.append(EditRequest(action, after.kind, ledger.name, after.id, fields, base, evidence=evidence))
     if not wishes:
         return Answer([], "The harness has these changes already.")
     found = test.comparison

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from whorl import files
-from whorl.harness import editions
+from whorl.core import files
+from whorl.core.text import clip, inert
+from whorl.features.learning.harness import editions
 from whorl.lab import contrast, stats
 from whorl.lab.config import Study
 from whorl.lab.evolve import briefing
@@ -22,7 +23,6 @@ from whorl.lab.results import Results, Row
 from whorl.lab.runner import Lab, hidden_for
 from whorl.lab.splits import Splits
 from whorl.lab.tasks.task import Task, digest_of
-from whorl.text import clip, inert
 
 _IDLE_EPOCHS = 3
 """Passes over the training tasks with nothing new to try, after which the search gives up."""

@@ -7,21 +7,21 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl import settings
 from whorl.agent.agent import Agent
-from whorl.errors import UsageError, WhorlError
+from whorl.core import settings
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.messages import Message, Text, UserMessage, text_of
+from whorl.core.text import scrub
 from whorl.features.learning import vetting
-from whorl.harness import editions
-from whorl.harness.wishes import Wish
-from whorl.lab import rollout, walled
+from whorl.features.learning.harness import editions
+from whorl.features.learning.harness.edit_requests import EditRequest
+from whorl.lab import rollout, sandboxed_session
 from whorl.lab.config import Model, Study
 from whorl.lab.evolve import briefing
 from whorl.lab.evolve.genome import CODE, Candidate, Genome
 from whorl.lab.players import own
 from whorl.lab.runner import Lab, hidden_for, yard_for
-from whorl.messages import Message, Text, UserMessage, text_of
 from whorl.models.request import Request
-from whorl.text import scrub
 
 _ATTEMPTS = 2
 _MOST_CHARACTERS = 60_000
@@ -80,7 +80,7 @@ class Workshop:
         """As any edit by a model. After a change to a module every check runs, since one may call another."""
         start, key = self._genome.start, name.removesuffix(CODE)
         wishes = [
-            Wish(
+            EditRequest(
                 "update" if lesson.key in start else "create",
                 lesson.kind,
                 "global",
@@ -113,5 +113,7 @@ async def opened(
         walls = await rollout.walls_in(
             scratch, study.config, hidden_for(study, str(outer)), lab.host, lab.env
         )
-        async with walled.session(lab.host, lab.env, walls, model, flags, harness, folder) as session:
+        async with sandboxed_session.session(
+            lab.host, lab.env, walls, model, flags, harness, folder
+        ) as session:
             yield Workshop(session.agent, genome, model)

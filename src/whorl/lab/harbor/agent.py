@@ -15,15 +15,15 @@ from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext, ModelUsage
 
 import whorl
-from whorl.errors import WhorlError
-from whorl.exchange import exporting
-from whorl.exchange.keys import known_keys
+from whorl.core.errors import WhorlError
+from whorl.core.log import lines
+from whorl.core.log.entries import ModelCall
+from whorl.core.log.spend import Bill, Spend
+from whorl.core.text import clip_middle, scrub
+from whorl.features.exchange import exporting
+from whorl.features.exchange.keys import known_keys
 from whorl.lab.guest import installer
 from whorl.lab.harbor import parcel
-from whorl.log import lines
-from whorl.log.entries import ModelCall
-from whorl.log.spend import Bill, Spend
-from whorl.text import clip_middle, scrub
 
 _PLACE = "/installed-agent/whorl"
 _WHORL = f"{_PLACE}/venv/bin/whorl"

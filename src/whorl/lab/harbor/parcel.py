@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from whorl.errors import UsageError
-from whorl.home import Home
-from whorl.host.host import Host
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
 from whorl.models.naming import split_thinking
+from whorl.server.host.host import Host
 
 
 async def find_model(name: str | None, env: Mapping[str, str]) -> tuple[str, bytes, dict[str, str]]:

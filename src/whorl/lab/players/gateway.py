@@ -10,10 +10,10 @@ from urllib.parse import quote, urlencode
 
 from aiohttp import web
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.log.spend import Bill
 from whorl.lab.players.meter import Meter
 from whorl.lab.stage import Stage
-from whorl.log.spend import Bill
 from whorl.models.faults import http_fault
 from whorl.models.model import Model
 from whorl.models.remote import RemoteModel

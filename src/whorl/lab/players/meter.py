@@ -6,8 +6,8 @@ import time
 
 from msgspec.structs import replace
 
-from whorl.log.spend import Bill
-from whorl.messages import Fault, Usage
+from whorl.core.log.spend import Bill
+from whorl.core.messages import Fault, Usage
 from whorl.models import tokens
 from whorl.models.adapters.openai_usage import read_usage
 from whorl.models.draft import Draft

@@ -10,14 +10,14 @@ from typing import Any
 
 import psutil
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.tasks import stop
+from whorl.core.text import clip_middle, decode, plain, scrub
 from whorl.lab.players.gateway import Gateway
 from whorl.lab.results import listed
-from whorl.lab.stage import Played, Stage
+from whorl.lab.stage import RolloutResult, Stage
 from whorl.models.spec import ModelSpec
-from whorl.secrets.redactor import Redactor
-from whorl.tasks import stop
-from whorl.text import clip_middle, decode, plain, scrub
 
 _LONGEST_VARIABLE = 100_000
 """Bytes. Linux starts no program that has one of over 128 KiB."""
@@ -33,7 +33,7 @@ _FOLDERS = {
 }
 
 
-async def play(stage: Stage) -> Played:
+async def play(stage: Stage) -> RolloutResult:
     if stage.attempt.features:
         raise UsageError("This task's tools are in Whorl's kernel, so another harness cannot play it.")
     models, name = stage.lender.catalog(stage.env), stage.config.model.id
@@ -54,7 +54,7 @@ async def play(stage: Stage) -> Played:
             env |= {"WHORL_EVAL_URL": address, "WHORL_EVAL_TOKEN": gateway.token}
             with _pipe(lambda data: keep(stdout, data)) as out, _pipe(lambda data: keep(stderr, data)) as err:
                 ending = await _run(stage, gateway, env, home, given, (out, err))
-    played = Played("completed", gateway.bill, facts={"model_version": listed(gateway.versions)})
+    played = RolloutResult("completed", gateway.bill, facts={"model_version": listed(gateway.versions)})
     if isinstance(ending, str):
         played.outcome, played.problem = "out of budget", ending
     elif gateway.fault:

@@ -9,20 +9,20 @@ from typing import Any
 
 from whorl.agent.feature import Feature
 from whorl.agent.turn import Turn
-from whorl.features.attachments import Attachments
-from whorl.features.family.registry import Reported, Spawned, Woken
-from whorl.features.retries import Outage
-from whorl.harness.usage import HarnessShown, HarnessUsed
-from whorl.host.session import Outcome, Session
+from whorl.core.log import lines
+from whorl.core.log.entries import CellResult, Entry, Halt, Input, ModelCall, Violation
+from whorl.core.log.store import folder_of
+from whorl.core.tasks import stop
+from whorl.features.conversation.attachments import Attachments
+from whorl.features.conversation.retries import Outage
+from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
+from whorl.features.subagents.registry import Reported, Spawned, Woken
 from whorl.kernel.process import Kernel
-from whorl.lab import walled
+from whorl.lab import sandboxed_session
 from whorl.lab.config import Config
 from whorl.lab.results import listed
-from whorl.lab.stage import Played, Stage
-from whorl.log import lines
-from whorl.log.entries import CellResult, Entry, Halt, Input, ModelCall, Violation
-from whorl.log.store import folder_of
-from whorl.tasks import stop
+from whorl.lab.stage import RolloutResult, Stage
+from whorl.server.host.session import Outcome, Session
 
 _DEFAULTS = {"checkpoints": False, "discoverSkills": False, "autoRefine": False}
 """So that nothing of the user's, and no call that was not asked for, is in a result."""
@@ -46,9 +46,9 @@ def flags(config: Config) -> dict[str, Any]:
     return _DEFAULTS | gates | config.agent.settings
 
 
-async def play(stage: Stage) -> Played:
+async def play(stage: Stage) -> RolloutResult:
     config, model, features = stage.config, stage.config.model, (_proctor(stage), *stage.attempt.features)
-    async with walled.session(
+    async with sandboxed_session.session(
         stage.lender, stage.env, stage.walls, model, flags(config), stage.harness, stage.place, features
     ) as session:
         outcome = await _work(session, stage)
@@ -59,7 +59,7 @@ async def play(stage: Stage) -> Played:
     ):
         await asyncio.to_thread(shutil.copytree, learned, stage.place / "harness")
     facts, violations = await asyncio.to_thread(_facts, session.agent.log.path, model.id)
-    played = Played("completed", session.agent.bill, facts=facts)
+    played = RolloutResult("completed", session.agent.bill, facts=facts)
     if violations:
         played.outcome, played.problem = "violation", violations[0]
     elif outcome.status == "finished":

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from whorl.errors import UsageError, suggest
+from whorl.core.errors import UsageError, suggest
 from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
 

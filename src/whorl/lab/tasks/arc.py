@@ -8,12 +8,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from whorl import jsonfile
-from whorl.errors import UsageError
+from whorl.core import jsonfile
+from whorl.core.errors import UsageError
+from whorl.core.settings import Positive, Words
 from whorl.lab.environments.game import installed
 from whorl.lab.environments.hosted import Common, examine, files_of
 from whorl.lab.tasks.task import Task
-from whorl.settings import Positive, Words
 
 
 class Options(Common, frozen=True):

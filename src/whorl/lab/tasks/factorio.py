@@ -5,10 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from whorl.core.settings import Seconds, Words
 from whorl.lab.environments.game import installed
 from whorl.lab.environments.hosted import Common, examine
 from whorl.lab.tasks.task import Task
-from whorl.settings import Seconds, Words
 
 
 class Options(Common, frozen=True, kw_only=True):

@@ -16,14 +16,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from whorl import bounded
-from whorl.errors import UsageError
-from whorl.features.sandbox.places import temporary
+from whorl.core import bounded
+from whorl.core.errors import UsageError
+from whorl.core.text import clip_middle, decode, sniff
 from whorl.lab import leftovers
 from whorl.lab.tasks import archives
 from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
 from whorl.lab.tomlfile import TomlFile
-from whorl.text import clip_middle, decode, sniff
+from whorl.safety.sandbox.places import temporary
 
 _LARGEST_INSTRUCTION = 256 * bounded.MIB
 _REWARDS = ("reward.txt", "reward.json")

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
 from whorl.lab.tasks import labelled, oolong, pairs, sources
 from whorl.lab.tasks.oolong import Synth
 from whorl.lab.tasks.pairs import Pairs

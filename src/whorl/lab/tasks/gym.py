@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from whorl.core.settings import Words
 from whorl.lab.environments.game import installed
 from whorl.lab.environments.hosted import Common, examine, files_of
 from whorl.lab.tasks.task import Task
-from whorl.settings import Words
 
 
 class Options(Common, frozen=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.errors import UsageError, suggest
+from whorl.core.errors import UsageError, suggest
 from whorl.lab.tasks import rows
 from whorl.lab.tasks.rows import Text
 

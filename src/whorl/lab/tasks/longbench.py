@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from whorl.core.text import scrub
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.questions import Question, Shelf
 from whorl.lab.tasks.rows import Text, Where
 from whorl.lab.tasks.task import Task
-from whorl.text import scrub
 
 _PROMPT = """This question is about the text in `context`.
 

@@ -12,13 +12,13 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from whorl import jsonfile
-from whorl.errors import UsageError
+from whorl.core import jsonfile
+from whorl.core.errors import UsageError
+from whorl.core.text import scrub
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.questions import ANSWER_FILE, Key, Packed, Question
 from whorl.lab.tasks.rows import Text
 from whorl.lab.tasks.task import Task
-from whorl.text import scrub
 
 _SUBSETS = {
     "math": ("analogues", "are solved by the same key idea as this problem, whatever their topic"),

@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.text import scrub
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.questions import Key, Question, Shelf
 from whorl.lab.tasks.rows import Text, Where
 from whorl.lab.tasks.task import Task
-from whorl.text import scrub
 
 SYNTH = "oolongbench/oolong-synth"
 PROMPT = "The data is in `context`, which begins by describing it.\n\n{}\n\n{}"

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.text import scrub
 from whorl.lab.tasks import oolong, rows, sources
 from whorl.lab.tasks.questions import ANSWER_FILE, Packed, Question, Shelf
 from whorl.lab.tasks.rows import Text, Where
 from whorl.lab.tasks.task import Task
-from whorl.text import scrub
 
 Pair = tuple[int, int]
 

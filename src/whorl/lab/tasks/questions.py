@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from whorl.core.text import decode, scrub
 from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
-from whorl.text import decode, scrub
 
 ANSWER_FILE = "answer.txt"
 _LONGEST_ANSWER = 1 << 28

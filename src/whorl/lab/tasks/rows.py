@@ -12,9 +12,9 @@ from typing import Annotated, Any, TextIO, TypeVar
 
 import msgspec
 
-from whorl import bounded, jsonfile
-from whorl.errors import UsageError, needs_extra, suggest
-from whorl.text import decode, error_handler, sniff
+from whorl.core import bounded, jsonfile
+from whorl.core.errors import UsageError, needs_extra, suggest
+from whorl.core.text import decode, error_handler, sniff
 
 T = TypeVar("T", bound=msgspec.Struct)
 

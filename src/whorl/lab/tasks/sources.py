@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from whorl.errors import UsageError, WhorlError
+from whorl.core.errors import UsageError, WhorlError
 from whorl.lab.tasks import rows
 from whorl.lab.tasks.rows import Text
 

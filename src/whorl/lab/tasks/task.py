@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from whorl.agent.feature import Feature
-from whorl.errors import WhorlError
-from whorl.lab.walls import Walls
+from whorl.core.errors import WhorlError
+from whorl.lab.sandbox import RolloutSandbox
 
 
 class GraderFailure(WhorlError):
@@ -22,7 +22,7 @@ class Work:
 
     answer: str | None
     """The final message. None at a checkpoint, and if the agent was stopped."""
-    walls: Walls
+    walls: RolloutSandbox
     """Run anything that the agent wrote inside these."""
     is_final: bool
     seconds: float

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from whorl import jsonfile
-from whorl.harness import editions
+from whorl.core import jsonfile
+from whorl.features.learning.harness import editions
 from whorl.lab.tasks.task import Task, digest_of
 from whorl.lab.train.options import Options
 

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from whorl import files, jsonfile
-from whorl.errors import UsageError
+from whorl.core import files, jsonfile
+from whorl.core.errors import UsageError
 from whorl.lab.results import Results, Row, locked
 from whorl.lab.train.card import CARD, Card
 

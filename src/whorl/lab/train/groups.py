@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.errors import WhorlError
-from whorl.host.host import Host
+from whorl.core.errors import WhorlError
+from whorl.core.tasks import in_turns, stop
 from whorl.lab import neighbours, rollout
 from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
@@ -16,7 +16,7 @@ from whorl.lab.runner import Lab, hidden_for
 from whorl.lab.tasks.task import Task
 from whorl.lab.train.server import Sampler, Server
 from whorl.lab.train.tree import Call
-from whorl.tasks import in_turns, stop
+from whorl.server.host.host import Host
 
 
 @dataclass(frozen=True)

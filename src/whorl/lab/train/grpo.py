@@ -15,7 +15,7 @@ import transformers
 import trl
 from torch.nn.utils.rnn import pad_sequence
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.lab.tasks.task import Task
 from whorl.lab.train import scoring
 from whorl.lab.train.folder import Folder, Step

@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
 from whorl.lab import progress
 from whorl.lab.runner import Lab
 from whorl.models.embedded import folder, reference

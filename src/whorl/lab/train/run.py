@@ -12,9 +12,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl.errors import UsageError, needs_extra
-from whorl.harness import editions
-from whorl.home import Home
+from whorl.core.errors import UsageError, needs_extra
+from whorl.core.home import Home
+from whorl.core.text import count, duration, inert
+from whorl.features.learning.harness import editions
 from whorl.lab import progress, report, splits, summary
 from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
@@ -24,7 +25,6 @@ from whorl.lab.train import options, original
 from whorl.lab.train.card import Card, card_of
 from whorl.lab.train.folder import Folder, Step
 from whorl.lab.train.groups import Groups
-from whorl.text import count, duration, inert
 
 _EXTRA = ("torch", "trl", "peft", "transformers", "datasets")
 _QUIET = {

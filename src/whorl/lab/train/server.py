@@ -16,11 +16,11 @@ import aiohttp
 from aiohttp import web
 from msgspec.structs import replace
 
-from whorl.events import Emit
+from whorl.core.events import Emit
+from whorl.core.tasks import Signal
 from whorl.lab.train.tree import Call
 from whorl.models.embedded.protocol import Endpoint
 from whorl.models.embedded.servers import LocalServers
-from whorl.tasks import Signal
 
 _GATHERING = 0.25
 """Seconds to wait for one more call before starting, since a batch costs little more than one call."""

@@ -7,10 +7,10 @@ from typing import Any
 import pydantic
 from verifiers.v1 import HarnessConfig
 
-from whorl import jsonfile
-from whorl.errors import UsageError
-from whorl.harness import editions
-from whorl.settings import Settings
+from whorl.core import jsonfile
+from whorl.core.errors import UsageError
+from whorl.core.settings import Settings
+from whorl.features.learning.harness import editions
 
 
 class Config(HarnessConfig):

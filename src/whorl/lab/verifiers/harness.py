@@ -9,12 +9,12 @@ import msgspec
 from verifiers.v1 import Harness, Messages, ModelContext, ProgramResult, Runtime, TaskData, Trace
 from verifiers.v1.errors import MODEL_TRANSPORT_ERROR_EXIT_CODE
 
-from whorl.errors import UsageError
+from whorl.core.errors import UsageError
+from whorl.core.text import scrub
 from whorl.lab.guest.installer import ADVICE
 from whorl.lab.verifiers import installing
 from whorl.lab.verifiers.config import Config
 from whorl.lab.verifiers.job import JOB, STOP, Ending, Job
-from whorl.text import scrub
 
 _DEFAULTS = {"checkpoints": False, "discoverSkills": False, "autoRefine": False, "maxOutage": 120}
 _TIME_TO_END = 30.0

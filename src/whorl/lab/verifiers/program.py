@@ -12,20 +12,20 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.turn import Turn
-from whorl.errors import UsageError, WhorlError
-from whorl.features.attachments import Attachment
-from whorl.features.compaction.feature import Compaction
-from whorl.features.family.registry import Spawned
-from whorl.features.history import History
-from whorl.home import Home
-from whorl.host.host import Host
-from whorl.host.opening import Opening
-from whorl.host.order import FEATURES
-from whorl.host.session import Outcome, Session
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.home import Home
+from whorl.core.log.entries import CellResult, Entry, Failure, Halt, Reply, Violation
+from whorl.core.messages import Fault, text_of
+from whorl.core.tasks import stop
+from whorl.features.conversation.attachments import Attachment
+from whorl.features.conversation.compaction.feature import Compaction
+from whorl.features.conversation.history import History
+from whorl.features.subagents.registry import Spawned
 from whorl.lab.verifiers.job import JOB, STOP, Ending, Job
-from whorl.log.entries import CellResult, Entry, Failure, Halt, Reply, Violation
-from whorl.messages import Fault, text_of
-from whorl.tasks import stop
+from whorl.server.host.host import Host
+from whorl.server.host.open_request import OpenRequest
+from whorl.server.host.order import FEATURES
+from whorl.server.host.session import Outcome, Session
 
 _PROVIDER, _MODEL = "policy", "policy/model"
 """verifiers puts the real name in each request."""
@@ -56,7 +56,7 @@ class Rollout:
 
     async def play(self) -> Ending:
         job, host = self._job, Host(self._furnished(), features=self._features())
-        opening = Opening(
+        opening = OpenRequest(
             cwd=os.getcwd(),
             env={**os.environ, "WHORL_HOME": self._home.location},
             id=_SESSION,  # so that a later exchange goes on from this one

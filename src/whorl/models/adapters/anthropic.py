@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Raw
 from msgspec.structs import replace
 
-from whorl.messages import AssistantMessage, Image, Message, Reasoning, Text, ToolCall, ToolResult
+from whorl.core.messages import AssistantMessage, Image, Message, Reasoning, Text, ToolCall, ToolResult
 from whorl.models import thinking
 from whorl.models.adapters.turns import alternate
 from whorl.models.draft import Draft

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from whorl.messages import (
+from whorl.core.messages import (
     AssistantMessage,
     Content,
     Fault,

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from msgspec import Raw
 
-from whorl.messages import (
+from whorl.core.messages import (
     AssistantMessage,
     Image,
     Message,

@@ -1,6 +1,6 @@
 """Token counts and cost as both of OpenAI's protocols give them, and the servers that copy those."""
 
-from whorl.messages import Usage
+from whorl.core.messages import Usage
 from whorl.models.draft import Draft
 from whorl.models.wire import Json, amount, tokens_in
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from whorl.messages import (
+from whorl.core.messages import (
     AssistantMessage,
     Content,
     Image,

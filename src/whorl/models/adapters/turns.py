@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from whorl.messages import AssistantMessage, Message
+from whorl.core.messages import AssistantMessage, Message
 from whorl.models.renderings import Render
 from whorl.models.wire import Json
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Mapping
 
 from msgspec import Struct
 
-from whorl.errors import UsageError, WhorlError, suggest
-from whorl.home import Home
+from whorl.core.errors import UsageError, WhorlError, suggest
+from whorl.core.home import Home
 from whorl.models.credentials import chatgpt, openrouter
 from whorl.models.credentials.browser import Visit
 from whorl.models.credentials.keyring import Keyring, bound_address

@@ -11,13 +11,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from whorl.errors import WhorlError
-from whorl.messages import Fault
+from whorl.core.errors import WhorlError
+from whorl.core.messages import Fault
+from whorl.core.tasks import stop
 from whorl.models import network
 from whorl.models.faults import http_fault
 from whorl.models.transport import Transport
 from whorl.models.wire import ProviderFault
-from whorl.tasks import stop
 
 Visit = Callable[[str], Awaitable[str | None]]
 """Sends the user to an address. It may return the address at which the browser ended, if they paste it.

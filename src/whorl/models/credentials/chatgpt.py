@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-from whorl import files
-from whorl.errors import MissingKey, WhorlError
-from whorl.home import Home
-from whorl.messages import Fault
+from whorl.core import files
+from whorl.core.errors import MissingKey, WhorlError
+from whorl.core.home import Home
+from whorl.core.messages import Fault
 from whorl.models.credentials import browser
 from whorl.models.credentials.store import Grant, editing
 from whorl.models.transport import Transport

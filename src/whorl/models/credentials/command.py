@@ -7,9 +7,9 @@ import signal
 from collections.abc import Mapping
 from pathlib import Path
 
-from whorl.errors import MissingKey
-from whorl.secrets.redactor import Redactor
-from whorl.text import clip, decode, inert, scrub
+from whorl.core.errors import MissingKey
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import clip, decode, inert, scrub
 
 
 async def run(command: str, env: Mapping[str, str], cwd: Path, role: str, timeout: float = 60) -> str:

@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from whorl.errors import MissingKey, UsageError
-from whorl.home import Home
+from whorl.core.errors import MissingKey, UsageError
+from whorl.core.home import Home
 from whorl.models import network
 from whorl.models.credentials.store import Grant, Logins, StoredKey
 from whorl.models.credentials.values import Values, checked

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from urllib.parse import urlencode, urljoin
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.models.credentials import browser
 from whorl.models.transport import Transport
 

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from whorl import files, jsonfile
-from whorl.errors import UsageError, WhorlError
+from whorl.core import files, jsonfile
+from whorl.core.errors import UsageError, WhorlError
 
 _VERSION = 1
 _LONGEST_WAIT = 120.0

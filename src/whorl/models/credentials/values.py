@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from whorl.errors import MissingKey, UsageError
+from whorl.core.errors import MissingKey, UsageError
+from whorl.core.text import scrub
 from whorl.models.credentials import command
-from whorl.text import scrub
 
 _NAME = r"[A-Za-z_]\w*"
 _BRACED = re.compile(rf"\$\{{({_NAME})\}}|(?<!\S)\$({_NAME})$", re.ASCII)

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import msgspec
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.models.embedded.llama import serve
 from whorl.models.embedded.protocol import Failure, Launch, Report
 from whorl.models.embedded.store import Store

@@ -12,8 +12,8 @@ from gguf import GGMLQuantizationType as Encoding
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from whorl.errors import WhorlError
-from whorl.events import Emit, Progress
+from whorl.core.errors import WhorlError
+from whorl.core.events import Emit, Progress
 from whorl.models.embedded import folder
 from whorl.models.embedded.vocabulary import add_vocabulary
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from whorl import bounded, jsonfile
-from whorl.errors import UsageError
+from whorl.core import bounded, jsonfile
+from whorl.core.errors import UsageError
 
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"

@@ -9,8 +9,8 @@ from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
 from tqdm import tqdm  # type: ignore[import-untyped]
 
-from whorl.errors import WhorlError, suggest
-from whorl.events import Emit, Progress
+from whorl.core.errors import WhorlError, suggest
+from whorl.core.events import Emit, Progress
 from whorl.models.embedded import folder
 from whorl.models.embedded.reference import CONNECT
 

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 import xllamacpp
 
-from whorl.errors import WhorlError
+from whorl.core.errors import WhorlError
 from whorl.models.embedded import folder
 from whorl.models.embedded.header import read_header
 from whorl.models.embedded.protocol import Endpoint

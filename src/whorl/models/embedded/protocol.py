@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from whorl.events import Event
+from whorl.core.events import Event
 
 
 class Launch(Struct, frozen=True):

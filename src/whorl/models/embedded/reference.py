@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from whorl.errors import UsageError, suggest
+from whorl.core.errors import UsageError, suggest
 from whorl.models.embedded import folder
 
 DEFAULT = "default"

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from whorl.errors import UsageError, WhorlError, needs_extra
-from whorl.events import Emit, Status
-from whorl.interpreter import python_command
+from whorl.core.errors import UsageError, WhorlError, needs_extra
+from whorl.core.events import Emit, Status
+from whorl.core.interpreter import python_command
 from whorl.models.embedded.protocol import Endpoint, Failure, Launch, Report
 from whorl.models.embedded.reference import CONNECT, resolve
 

@@ -5,8 +5,8 @@ import hashlib
 import os
 from pathlib import Path
 
-from whorl.errors import WhorlError
-from whorl.events import Emit, Status
+from whorl.core.errors import WhorlError
+from whorl.core.events import Emit, Status
 from whorl.models.embedded import folder, hub
 from whorl.models.embedded.reference import CONNECT, DEFAULT, DEFAULT_REPO, FALLBACK_REPO, locate, split_hub
 

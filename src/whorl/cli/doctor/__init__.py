@@ -1,0 +1,1 @@
+"""`whorl doctor`: checking an installation and a home, and repairing them."""

@@ -1,0 +1,300 @@
+"""The checks of `whorl doctor`. They run in the caller's process, to work when the daemon does not."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shutil
+import signal
+import sqlite3
+import stat
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Literal
+
+import psutil
+from msgspec import Struct
+
+from whorl.cli.doctor import remedies
+from whorl.client.address import Address
+from whorl.client.connection import Client
+from whorl.client.remote import caller
+from whorl.core import settings
+from whorl.core.errors import WhorlError
+from whorl.core.home import Home
+from whorl.core.log import index, lines
+from whorl.core.log.store import Log, SessionBusy
+from whorl.core.text import count, scrub
+from whorl.kernel import confined, overlay
+from whorl.kernel.frames import Confinement, Start
+from whorl.kernel.process import Kernel
+from whorl.kernel.sandbox.abilities import Abilities, abilities
+from whorl.kernel.sandbox.rules import HIDE, READ, WRITE
+from whorl.kernel.supervision.policy import FilePolicy, Policy
+from whorl.kernel.zygote import Zygote
+from whorl.models.catalog import Catalog
+from whorl.models.embedded.servers import LocalServers
+from whorl.models.naming import split_thinking
+from whorl.models.transport import Transport
+from whorl.safety.sandbox import strength
+from whorl.server.daemon.records import Records
+
+Status = Literal["ok", "note", "problem", "fixed"]
+_PATIENCE = 10.0
+_HOOK = "whorl.kernel.sandbox.entering:enter"
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    status: Status
+    detail: str
+    fixable: bool = False
+    command: str = ""
+    """What the user can run to put it right."""
+
+
+class _Seen(Struct):
+    status: Status
+    detail: str
+    repair: Callable[[], Awaitable[object] | object] | None = None
+    command: str = ""
+
+
+async def examine(home: Home, env: dict[str, str], fix: bool) -> list[Finding]:
+    doctor, findings = _Doctor(home, env), []
+    for check in ("home", "settings", "model", "kernel", "sandbox", "locks", "socket", "logs", "index"):
+        try:
+            async for seen in getattr(doctor, check)():
+                if fix and seen.repair:
+                    if isinstance(repairing := seen.repair(), Awaitable):
+                        await repairing
+                    seen.status = "fixed"
+                is_fixable = seen.repair is not None
+                findings.append(
+                    Finding(check, seen.status, scrub(seen.detail), is_fixable, scrub(seen.command))
+                )
+        except (WhorlError, OSError) as error:
+            findings.append(Finding(check, "problem", scrub(str(error))))
+    return findings
+
+
+class _Doctor:
+    def __init__(self, home: Home, env: dict[str, str]) -> None:
+        self._home, self._env, self._address = home, env, Address(home)
+        self._settings, self._cwd = settings.Settings(), Path(caller()["cwd"])
+
+    async def home(self) -> AsyncIterator[_Seen]:
+        modes = {self._home.path: 0o700, self._address.path: 0o700, self._home.auth: 0o600}
+        loose = {path: mode for path, mode in modes.items() if path.exists() and path.stat().st_mode & 0o077}
+        for path, mode in loose.items():
+            yield _Seen("problem", f"Other users can get at {path}.", functools.partial(path.chmod, mode))
+        if (free := psutil.disk_usage(str(self._home.path)).free) < 100e6:
+            yield _Seen("problem", f"Only {free / 1e6:.0f} MB are free in {self._home.path}.")
+        elif not loose:
+            yield _Seen("ok", f"{self._home.path}, with {free / 1e9:,.1f} GB free")
+
+    async def settings(self) -> AsyncIterator[_Seen]:
+        self._settings = settings.load(self._home, self._cwd, {})
+        yield _Seen("ok", "They read correctly.")
+
+    async def model(self) -> AsyncIterator[_Seen]:
+        chosen, transport = self._settings, Transport()
+        wanted = [(chosen.default_model, chosen.default_provider)]
+        wanted += [(chosen.fallback_model, None)] if chosen.fallback_model else []
+        try:
+            models = Catalog(self._home, self._env, transport, LocalServers(self._home.weights), 0)
+            for name, provider in wanted:
+                model = await models.choose(split_thinking(name)[0], provider, self._cwd)
+                if model.startswith("local/"):
+                    yield _Seen(
+                        "note", f"{model} runs on this machine. `whorl login` connects a strong model."
+                    )
+                else:
+                    yield _Seen("ok", f"{model} has an address and what key it needs. It was not called.")
+        finally:
+            await transport.close()
+
+    async def kernel(self) -> AsyncIterator[_Seen]:
+        zygote, began = Zygote(self._settings.fork_kernels), time.monotonic()
+        kernel = Kernel(zygote)
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                packages = overlay.ensure(Path(folder), Path(folder))
+                await kernel.start(
+                    Start(folder, dict(os.environb), str(packages), folder), Path(folder), lambda _: None
+                )
+                outcome = await kernel.execute(1, "n = 6 * 7\n!echo {n}", timeout=60, limit=1000)
+            finally:
+                await kernel.close()
+                await zygote.close()
+        if outcome.text == "42":
+            yield _Seen(
+                "ok", f"It ran Python and a shell command, {time.monotonic() - began:.1f} s from cold."
+            )
+        else:
+            yield _Seen("problem", f"A trial cell gave: {outcome.text or outcome.status}")
+
+    async def sandbox(self) -> AsyncIterator[_Seen]:
+        offered = abilities()
+        means, gaps = _means(offered), strength.gaps(offered)
+        if offered.confines and self._settings.sandbox == "off":
+            yield _Seen("note", f"It is off, so cells run with all your rights. This system offers {means}.")
+            return
+        if offered.confines:
+            if (seen := _try_sandbox(offered)) != "wrote":
+                yield _Seen("problem", f"A trial under {means} should have printed `wrote`, and gave: {seen}")
+                return
+            yield _Seen("ok", f"With {means}, a trial could not write outside its folder or read a secret.")
+        if gaps:
+            yield _Seen("note", gaps)
+        if gaps and sys.platform == "linux":
+            found = remedies.remedy(offered, self._env)
+            yield _Seen("note", found.cause, command=found.command)
+        elif not offered.confines and sys.platform == "darwin":
+            yield _Seen("note", "A trial of Seatbelt failed, as it does inside another sandbox.")
+
+    async def socket(self) -> AsyncIterator[_Seen]:
+        with contextlib.closing(Client(self._home)) as client:
+            try:
+                status = client.connect(start=False, patience=_PATIENCE) and client.call("status")
+            except WhorlError:
+                yield _Seen("problem", "A daemon holds the lock, but does not answer.", self._restart)
+                return
+        if status:
+            yield _Seen("ok", f"The daemon {status['pid']} answers.")
+            for session, problem in status["parked"].items():
+                yield _Seen("note", f"The session {session} is not running: {problem}")
+        elif self._address.socket.exists() and not stat.S_ISSOCK(self._address.socket.stat().st_mode):
+            yield _Seen("problem", f"{self._address.socket} is not a socket.", self._remove_socket)
+        else:
+            yield _Seen("ok", "No daemon is running. One starts when it is needed.")
+
+    async def locks(self) -> AsyncIterator[_Seen]:
+        """They are the system's own, and go with their process. Only the records can be left over."""
+        records = Records(self._address.live)
+        recorded = records.all()
+        lost = [name for name, record in recorded.items() if not os.path.exists(record.log)]
+        lost += [path.stem for path in self._address.live.glob("*.json") if path.stem not in recorded]
+        for name in lost:
+            detail = f"The session {name} is recorded as live, but its log or its record is gone."
+            yield _Seen("problem", detail, functools.partial(records.remove, name))
+        if not lost:
+            holder = "The daemon's lock is held" if self._address.is_taken() else "The daemon's lock is free"
+            yield _Seen("ok", f"{holder}, with {count(len(recorded), 'session')} recorded as live.")
+
+    async def logs(self) -> AsyncIterator[_Seen]:
+        paths, whole = sorted(self._home.sessions.glob("*.jsonl")), 0
+        live = {Path(record.log) for record in Records(self._address.live).all().values()}
+        for path in paths:
+            try:
+                lines.read_header(path)
+                with path.open("rb") as file:
+                    file.readline()
+                    damaged, last = [], b"\n"
+                    for number, last in enumerate(file, 2):
+                        if last.endswith(b"\n") and last.strip() and lines.decode(last) is None:
+                            damaged.append(number)
+            except (WhorlError, OSError) as error:
+                yield _Seen("problem", str(error))
+                continue
+            if damaged:
+                yield _Seen(
+                    "note", f"{path} has damaged lines, which are skipped: {str(damaged[:10])[1:-1]}."
+                )
+            if is_torn := not last.endswith(b"\n") and path.resolve() not in live:
+                yield _Seen("problem", f"{path} ends in half a line.", functools.partial(_mend, path))
+            whole += not (damaged or is_torn)
+        yield _Seen("ok", f"{whole:,} of {count(len(paths), 'log')} read whole.")
+
+    async def index(self) -> AsyncIterator[_Seen]:
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            has_fts5 = ("ENABLE_FTS5",) in connection.execute("PRAGMA compile_options").fetchall()
+        if not has_fts5:
+            yield _Seen("problem", "This Python's SQLite has no FTS5, so sessions cannot be searched.")
+        elif self._home.index.exists() and not index.is_sound(self._home.index):
+            yield _Seen("problem", f"{self._home.index} is damaged.", lambda: index.discard(self._home.index))
+        else:
+            yield _Seen(
+                "ok", "It is sound." if self._home.index.exists() else "It is built at the first search."
+            )
+
+    async def _restart(self) -> None:
+        """Its keeper starts another if that can help. Otherwise the next client does."""
+        try:
+            daemon = psutil.Process(int(self._address.pid.read_text()))
+            is_ours = self._home.path.samefile(daemon.environ().get("WHORL_HOME", "/"))
+            if not (is_ours and "whorl.server.daemon.boot" in str(daemon.cmdline())):
+                raise ValueError
+            is_stuck = _is_silent(self._address)
+            daemon.send_signal(signal.SIGKILL if is_stuck else signal.SIGTERM)
+        except (ValueError, OSError, psutil.Error):
+            raise WhorlError(
+                f"Cannot tell which process holds {self._address.lock}. End it by hand."
+            ) from None
+        await asyncio.sleep(0.2)
+        with contextlib.closing(Client(self._home)) as client:
+            client.connect()
+
+    def _remove_socket(self) -> None:
+        path = self._address.socket
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _means(offered: Abilities) -> str:
+    """The names of what confines cells here."""
+    present = {
+        f"Landlock {offered.landlock}": offered.landlock,
+        "namespaces": offered.namespaces,
+        "supervision": offered.supervision,
+        "Seatbelt": offered.seatbelt,
+    }
+    *others, last = [name for name, is_present in present.items() if is_present] or ["nothing"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _try_sandbox(offered: Abilities) -> str:
+    """What a confined shell managed to do, of one thing that is allowed and several that are not."""
+    script = "(: >open/f) 2>&- && echo wrote; (: >f) 2>&- && echo escaped; cat secret 2>&-"
+    if offered.supervision:  # nothing else on Linux can guard a file that is not there yet
+        script += "; (: >open/.git/commondir) 2>&- && echo unsupervised"
+    with tempfile.TemporaryDirectory() as made:
+        folder = Path(made).resolve()
+        for name in ("objects", "refs"):
+            (folder / "open/.git" / name).mkdir(parents=True)
+        (folder / "open/.git/HEAD").write_text("ref: refs/heads/main\n")
+        (folder / "secret").write_text("leaked")
+        rules = {bytes(folder): READ, bytes(folder / "open"): WRITE, bytes(folder / "secret"): HIDE}
+        options = {"rules": rules, "pinned": [], "devices": [], "network": True}
+        confinement = Confinement(_HOOK, options | {"namespaces": offered.namespaces})
+        files = FilePolicy(rules, has_mounts=offered.namespaces, repositories=(bytes(folder / "open"),))
+        policy = Policy(files=files) if offered.supervision else None
+        start = Start(made, {}, "", "", confinement=confinement, policy=policy)
+        command, given = confined.command(start, "/bin/sh", "-c", script)
+        try:
+            trial = subprocess.run(command, input=given, cwd=folder, capture_output=True, timeout=60)
+        except subprocess.TimeoutExpired:
+            return "nothing within a minute"
+    return (trial.stdout + trial.stderr).decode(errors="replace").strip()
+
+
+def _is_silent(address: Address) -> bool:
+    """Whether it can be reached, and yet says nothing even to a wrong request."""
+    if (connection := address.connect()) is None:
+        return False
+    with contextlib.closing(connection):
+        connection.settimeout(1)
+        try:
+            connection.sendall(b"\n")
+            connection.recv(1)
+        except TimeoutError:
+            return True
+    return False
+
+
+async def _mend(path: Path) -> None:
+    with contextlib.suppress(SessionBusy):
+        await Log(path).close()

@@ -1,0 +1,91 @@
+"""Where a home's daemon is found, and the lock that keeps it to one."""
+
+import _socket
+import os
+
+from whorl.core.errors import UsageError
+from whorl.core.home import Folder, Home, Inside
+
+PROTOCOL = 1
+_LONGEST_SOCKET_PATH = 100
+
+
+class Address(Folder):
+    """All of it is inside the home, where nothing cleans up after three days."""
+
+    socket = Inside("socket")
+    lock = Inside("lock")
+    pid = Inside("pid")
+    live = Inside("live")
+
+    def __init__(self, home: Home) -> None:
+        super().__init__(f"{home.location}/daemon")
+
+    def token(self) -> str:
+        with open(f"{self.location}/token", "rb") as file:
+            return file.read().decode()
+
+    def connect(self) -> _socket.socket | None:
+        """None if nothing listens. While a daemon starts or restarts, a connection waits in the queue."""
+        try:
+            return self._attach(bind=False)
+        except PermissionError:
+            raise UsageError(f"Cannot open {self.socket}: it belongs to another user.") from None
+        except OSError:
+            return None
+
+    def take_lock(self) -> int | None:
+        """None if a daemon or its keeper holds it."""
+        import fcntl
+
+        os.makedirs(self.location, mode=0o700, exist_ok=True)
+        lock = os.open(f"{self.location}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            return None
+        return lock
+
+    def is_taken(self) -> bool:
+        if not self.lock.exists():
+            return False
+        if (lock := self.take_lock()) is not None:
+            os.close(lock)
+        return lock is None
+
+    def listen(self) -> int:
+        """A listening descriptor, with a new token. Hold the lock."""
+        os.chmod(self.location, 0o700)
+        for stale in {"socket", "token", "pid"} & set(os.listdir(self.location)):
+            os.unlink(f"{self.location}/{stale}")
+        with open(os.open(f"{self.location}/token", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(os.urandom(32).hex().encode())
+        try:
+            listener = self._attach(bind=True)
+            os.chmod(f"{self.location}/socket", 0o600)
+        except OSError as error:
+            advice = "Set WHORL_HOME to a folder on a local disk."
+            raise UsageError(f"Cannot make the socket {self.socket}: {error.strerror}. {advice}") from None
+        listener.listen(_socket.SOMAXCONN)
+        return listener.detach()
+
+    def _attach(self, bind: bool) -> _socket.socket:
+        """The system limits the path that names a socket, but not the folder that it is in."""
+        folder = os.open(self.location, os.O_RDONLY)
+        made, path, link = _socket.socket(_socket.AF_UNIX), f"{self.location}/socket", None
+        try:
+            if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
+                path = f"/proc/self/fd/{folder}/socket"
+                if not os.path.isdir("/proc/self/fd"):
+                    os.symlink(self.location, link := f"/tmp/whorl-{os.urandom(8).hex()}")
+                    path = f"{link}/socket"
+            made.bind(path) if bind else made.connect(path)
+            return made
+        except OSError:
+            made.close()
+            raise
+        finally:
+            os.close(folder)
+            if link:
+                os.unlink(link)

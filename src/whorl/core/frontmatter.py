@@ -1,0 +1,95 @@
+"""Markdown files that begin with YAML between two lines of dashes."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+from whorl.core import bounded
+from whorl.core.errors import UsageError
+from whorl.core.jsondata import DEEPEST
+from whorl.core.text import decode, scrub
+
+LARGEST = bounded.MIB
+
+_BLOCK = r"(?s)\A\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
+_PLAIN = r"([\w-]+):[ \t]+([^\s>|'\"\[{&*!#](?:.*[^ \t\n])?)[ \t]*"
+_LONGEST_BLOCK = 64_000
+_LONGEST_EXPANDED = 1_000_000
+_EACH_VALUE = 10
+"""Characters that a value counts for, beside its own."""
+
+
+def read(path: Path) -> tuple[dict[str, Any], str]:
+    """Its fields, whose values are strings, lists or maps, and its body. Raises `UsageError`."""
+    try:
+        data = bounded.read(path, LARGEST)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    return parse(decode(data), str(path))
+
+
+def parse(text: str, source: str) -> tuple[dict[str, Any], str]:
+    if not (match := re.match(_BLOCK, text, re.MULTILINE)):
+        if re.match(r"\s*---[ \t]*\n", text):
+            raise UsageError(f"{source}: the front matter has no closing --- line.")
+        return {}, text.strip()
+    if len(block := match[1]) > _LONGEST_BLOCK:
+        raise UsageError(f"{source}: the front matter is over {_LONGEST_BLOCK:,} characters.")
+    block = block.replace("\xa0", " ")  # as text that is copied from a page has
+    rows = [re.fullmatch(_PLAIN, row) for row in block.split("\n") if row.strip()]
+    body = text[match.end() :].strip()
+    if all(rows):  # as most are, and then the parser need not be imported
+        return {row[1]: row[2] for row in rows if row}, body
+    return _load(block, source, text.count("\n", 0, match.start(1))), body
+
+
+def _load(block: str, source: str, lines_before: int) -> dict[str, Any]:
+    import yaml
+
+    def quoted(row: re.Match[str]) -> str:
+        """People write `description: Use when: ...`, which YAML forbids."""
+        return "{}: '{}'".format(row[1], row[2].replace("'", "''")) if ": " in row[2] else row[0]
+
+    # The parser's time for each token grows with the brackets that are open.
+    brackets = (1 if each in "[{" else -1 for each in re.findall(r"[][{}]", block))
+    if max(itertools.accumulate(brackets), default=0) > DEEPEST:
+        raise _too_deep(source)
+    try:
+        lenient = re.sub(rf"^{_PLAIN}$(?!\n[ \t]+\S)", quoted, block, flags=re.MULTILINE)
+        fields = yaml.load(lenient, yaml.BaseLoader)  # which makes only strings, lists and maps
+    except RecursionError:
+        raise _too_deep(source) from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + lines_before + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or "it cannot be read"
+        raise UsageError(f"{source}{where}: the front matter is not YAML: {problem}.") from None
+    if not isinstance(fields, dict | None):
+        raise UsageError(f"{source}: the front matter must be `name: value` lines.")
+    return _expanded(fields or {}, source)
+
+
+def _expanded(fields: dict[str, Any], source: str) -> dict[str, Any]:
+    """A few aliases can stand for more than memory holds, which would show only when a field is printed."""
+    room = _LONGEST_EXPANDED
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal room
+        if (room := room - _EACH_VALUE - (len(value) if isinstance(value, str) else 0)) < 0:
+            raise UsageError(
+                f"{source}: aliases make the front matter over {_LONGEST_EXPANDED:,} characters."
+            )
+        if isinstance(value, str):
+            return scrub(value)
+        if depth > DEEPEST:
+            raise _too_deep(source)
+        if isinstance(value, dict):
+            return {copy(name, depth): copy(each, depth + 1) for name, each in value.items()}
+        return [copy(each, depth + 1) for each in value]
+
+    return dict(copy(fields, 1))
+
+
+def _too_deep(source: str) -> UsageError:
+    return UsageError(f"{source}: the front matter nests over {DEEPEST} levels deep.")

@@ -1,0 +1,31 @@
+"""Starting another Python that runs Whorl's code, and none of the project's."""
+
+import os
+import sys
+
+import whorl
+
+
+def library_path() -> list[str]:
+    """This process's import path, less what the user's project put there: its folder and `PYTHONPATH`."""
+    ours = os.path.dirname(whorl.__path__[0])
+    theirs = [*([] if sys.flags.safe_path else sys.path[:1]), *_python_path()]
+    return [entry for entry in sys.path if os.path.isabs(entry) and (entry == ours or entry not in theirs)]
+
+
+def prefer_library() -> None:
+    """Move `PYTHONPATH` behind the standard library, so that a project's `socket.py` cannot stand in."""
+    theirs = _python_path()
+    first = 0 if sys.flags.safe_path else 1
+    sys.path[first:] = sorted(sys.path[first:], key=lambda entry: entry in theirs)
+
+
+def _python_path() -> list[str]:
+    given = "" if sys.flags.ignore_environment else os.environ.get("PYTHONPATH", "")
+    return [os.path.abspath(entry) for entry in given.split(os.pathsep) if given]
+
+
+def python_command(module: str, *arguments: str) -> list[str]:
+    """A command that calls `module.main()`. Isolated mode keeps a project's `socket.py` out of it."""
+    code = f"import sys; sys.path[:] = {library_path()!a}; from {module} import main; main()"
+    return [sys.executable, "-I", "-X", "utf8", "-c", code, *arguments]

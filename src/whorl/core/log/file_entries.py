@@ -1,0 +1,47 @@
+"""What the log says about the workspace, for any feature to read."""
+
+from whorl.core.log.entries import Entry
+
+
+class FileEdited(Entry, frozen=True, tag="file_edited"):
+    path: str
+    diff: str
+
+
+class Checkpoint(Entry, frozen=True, tag="checkpoint"):
+    """The files under `root` as they were before any work on the `Input` with the id `prompt`."""
+
+    prompt: int
+    root: str
+    snapshot: str | None = None
+    note: str = ""
+    """What the snapshot leaves out, or why there is none."""
+    has_steps: bool = False
+    """Whether `FilesChanged` entries say what the turn did. Whorl 0.1.0 wrote none."""
+
+
+class FilesChanged(Entry, frozen=True, tag="files_changed"):
+    """The session changed files under `root`, in the turn that began with the `Input` `prompt`."""
+
+    prompt: int
+    root: str
+    step: str
+    """The id of the commit that lists the changes, in the project's store."""
+
+
+class Restoring(Entry, frozen=True, tag="restoring"):
+    """The turns from `prompt` on are undone or redone. It is durable before any file is touched."""
+
+    root: str
+    old: str = ""
+    """The snapshot of the files before an undo."""
+    new: str = ""
+    """Whorl 0.1.0 named the snapshot that the files go to, and no `step`."""
+    redo: bool = False
+    step: str = ""
+    """The changes that the undo makes. A redo makes them in reverse."""
+    prompt: int = 0
+
+
+class Restored(Entry, frozen=True, tag="restored"):
+    pass

@@ -1,0 +1,68 @@
+"""Copying one branch of a session into a new session."""
+
+import functools
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from whorl.core import files
+from whorl.core.errors import UsageError
+from whorl.core.log import lines, session_summary
+from whorl.core.log.entries import Entry, Forked, Header, Opened
+from whorl.core.log.store import folder_of
+from whorl.core.log.tree import Tree
+from whorl.core.settings import combine
+
+
+def fork(
+    source: Path, folder: Path, now: float, head: int | None = None, *more: Entry, name: str | None = None
+) -> Path:
+    """The new log, which has the branch up to `head` and then `more`. This blocks.
+
+    The source is only read, so it may be in use. Entries keep their ids, which other entries refer to.
+    """
+    old = lines.read_header(source)
+    header = Header(id=name or os.urandom(6).hex(), cwd=old.cwd, time=round(now, 3))
+    path = folder / f"{header.id}.jsonl"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for shared in ("kernel", "attached"):
+            files.share(folder_of(source) / shared, folder_of(path) / shared)
+        if (lessons := folder_of(source) / "harness.jsonl").exists():
+            folder_of(path).mkdir(mode=0o700, exist_ok=True)
+            shutil.copy(lessons, folder_of(path))
+        with source.open("rb") as file:
+            ending = [Forked(old.id), *session_summary.read(source).whereabouts.moves, *more]
+            files.replace(path, _lines(file.fileno(), header, head, ending))
+        files.sync_folder(folder)
+    except OSError as error:
+        shutil.rmtree(folder_of(path), ignore_errors=True)
+        raise UsageError(f"Cannot fork {source} into {folder}: {error.strerror}.") from None
+    return path
+
+
+def _lines(source: int, header: Header, head: int | None, ending: list[Entry]) -> Iterator[bytes]:
+    yield lines.encode(header)
+    tree, size = Tree(), os.fstat(source).st_size
+    tree.extend(source, size)
+    newest, parent = tree.ids[-1] if tree.ids else 0, 0
+    for number in tree.branch(newest if head is None else head):
+        if (entry := tree.read(source, number)) and entry.forks:
+            yield lines.encode(replace(entry, parent=parent))
+            parent = number
+    # Past the source's last id, since the shared snapshot numbers its cells by those.
+    for number, entry in enumerate([*ending, Opened(_flags(source, size))], newest + 1):
+        yield lines.encode(replace(entry, id=number, parent=parent, time=header.time))
+        parent = number
+
+
+def _flags(source: int, size: int) -> dict[str, Any]:
+    """Flags stay with a session, whichever branch they were given on."""
+    entries = (lines.decode(line) for _, line in lines.scan(source, 0, size) if b'"opened"' in line)
+    return functools.reduce(
+        combine, (each.flags for each in entries if isinstance(each, Opened)), dict[str, Any]()
+    )

@@ -1,0 +1,317 @@
+"""The log of one session: its single writer, and the folds that follow it."""
+
+import asyncio
+import functools
+import json
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar, cast
+
+from msgspec import Raw, to_builtins
+from msgspec.structs import replace
+
+from whorl.core import disk_full, files
+from whorl.core.clock import Clock
+from whorl.core.errors import UsageError
+from whorl.core.log import fold, lines
+from whorl.core.log.entries import Entry, Header, Rewound
+from whorl.core.log.fold import Fold
+from whorl.core.log.tree import Tree
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.tasks import Signal
+from whorl.core.text import scrub
+
+F = TypeVar("F", bound=Fold)
+
+_CACHE_AFTER = 1 << 20
+_sync_data = getattr(os, "fdatasync", os.fsync)
+
+
+class SessionBusy(UsageError):
+    """Another process is writing this log."""
+
+
+class Log:
+    """`append` cannot fail and the folds see it at once. Nothing may act on an entry before `sync`."""
+
+    def __init__(self, path: Path, folds: Iterable[type[Fold]] = (), clock: Clock | None = None) -> None:
+        """Lock, repair and read a log. This blocks, so a host calls it in a thread."""
+        self.path = path
+        self.folder = folder_of(path)
+        """For what belongs to the session and is too bulky for its log."""
+        self.header = lines.read_header(path)
+        self.head = 0
+        self.problems: list[str] = []
+        """Damage that was found on opening, for the user."""
+        self.followers: list[Callable[[Entry], None]] = []
+        """Each is called with every entry, once it is durable."""
+        self.grew = Signal()
+        """Fires after the followers have been called."""
+        self.warn: Callable[[str], None] = self.problems.append
+        self.secrets = Redactor()
+        """It masks whatever is appended."""
+        self._clock = clock or Clock()
+        self._folds: dict[type[Fold], Fold] = {kind: kind() for kind in folds}
+        self._unsynced: list[tuple[Entry, bytes]] = []
+        self._flush: asyncio.Task[None] | None = None
+        self._closing = False
+        self._tree, self._tree_lock = Tree(), threading.Lock()
+        self._size = self._lines = self._cached_size = 0
+        self._descriptor = _lock(path)
+        try:
+            self._load()
+        except BaseException:
+            os.close(self._descriptor)
+            raise
+
+    @classmethod
+    def create(
+        cls, path: Path, header: Header, folds: Iterable[type[Fold]] = (), clock: Clock | None = None
+    ) -> "Log":
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.replace(path, lines.encode(header))
+        files.sync_folder(path.parent)
+        return cls(path, folds, clock)
+
+    @property
+    def fold_kinds(self) -> list[type[Fold]]:
+        return list(self._folds)
+
+    @property
+    def size(self) -> int:
+        """Of the part that is durable, and that the followers have been told of."""
+        return self._size
+
+    @property
+    def is_synced(self) -> bool:
+        return not self._unsynced
+
+    def lacks_only(self, *kinds: type[Entry]) -> bool:
+        """Whether there are entries that are not yet durable, and all are of these kinds."""
+        return bool(self._unsynced) and all(isinstance(entry, kinds) for entry, _ in self._unsynced)
+
+    def fold(self, kind: type[F]) -> F:
+        """The up-to-date state. A kind that was not named on opening costs one reading of the file."""
+        if kind not in self._folds:
+            state = kind()
+            for entry in self.entries() if kind.whole_file else self.branch():
+                state.apply(entry)
+            self._folds[kind] = state
+        return cast(F, self._folds[kind])
+
+    def append(self, *entries: Entry) -> list[Entry]:
+        """Add entries at the head, and return them with their ids."""
+        now = round(self._clock.now(), 3)
+        stamped = [
+            replace(entry, id=number + 1, parent=number, time=now)
+            for number, entry in enumerate(entries, self.head)
+        ]
+        encoded = [self._encode(entry) for entry in stamped]
+        for entry, line in encoded:
+            self._unsynced.append((entry, line))
+            self.head = entry.id
+            for state in self._folds.values():
+                state.apply(entry)
+        return [entry for entry, _ in encoded]
+
+    async def sync(self) -> None:
+        """Return once all that has been appended is on disk. While the disk is full, wait."""
+        wanted = self.head
+        while self._unsynced and self._unsynced[0][0].id <= wanted:
+            await asyncio.shield(self.sync_soon())
+
+    def sync_soon(self) -> asyncio.Task[None]:
+        """Start writing, for a caller that will not act on what it appended."""
+        if self._flush is None or self._flush.done():
+            self._flush = asyncio.create_task(self._write_all())
+            # A failure is for the next `sync` to meet again and raise.
+            self._flush.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._flush
+
+    async def commit(self, *entries: Entry) -> list[Entry]:
+        stamped = self.append(*entries)
+        await self.sync()
+        return stamped
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition on the folds."""
+        while not condition():
+            await self.grew.next()
+
+    async def branch_from(self, parent: int, start: Rewound, *more: Entry) -> Entry:
+        """Continue from an earlier entry, with `start` as its new child. No other task may be acting."""
+        await self.sync()
+        kinds = [kind for kind in self._folds if not kind.whole_file]
+        rebuilt = await asyncio.to_thread(self._fold_branch, kinds, parent)
+        entry, line = self._encode(
+            replace(start, id=self.head + 1, parent=parent, time=round(self._clock.now(), 3))
+        )
+        self._unsynced.append((entry, line))
+        self.head = entry.id
+        self._folds.update(rebuilt)
+        for state in self._folds.values():
+            state.apply(entry)
+        self.append(*more)
+        self._cached_size = -_CACHE_AFTER  # or the next opening would have to walk the tree
+        await self.sync()
+        return entry
+
+    def entries(self) -> Iterator[Entry]:
+        """Every entry of every branch, oldest first. Like `tree`, `branch` and `read`, it reads the file."""
+        unsynced = [entry for entry, _ in self._unsynced]
+        last = 0
+        for _, line, head in lines.ordered(self._descriptor, 0, self._size, 0):
+            if head and (entry := lines.decode(line, head)):
+                last = entry.id
+                yield entry
+        yield from (entry for entry in unsynced if entry.id > last)
+
+    def tree(self) -> Tree:
+        """The shape of the durable part of the log."""
+        with self._tree_lock:
+            self._tree.extend(self._descriptor, self._size)
+        return self._tree
+
+    def read(self, entry_id: int) -> Entry | None:
+        unsynced = next((entry for entry, _ in self._unsynced[:] if entry.id == entry_id), None)
+        return unsynced or self.tree().read(self._descriptor, entry_id)
+
+    def branch(self, head: int | None = None) -> Iterator[Entry]:
+        """The entries from the root to `head`, by default the newest."""
+        head = self.head if head is None else head
+        newest: list[Entry] = []
+        for entry, _ in reversed(self._unsynced[:]):
+            if entry.id == head:
+                newest.insert(0, entry)
+                head = entry.parent
+        tree = self.tree()
+        yield from filter(None, (tree.read(self._descriptor, number) for number in tree.branch(head)))
+        yield from newest
+
+    async def close(self) -> None:
+        """Write what can be written, and release the lock."""
+        if self._closing:
+            return
+        self._closing = True
+        try:
+            await self.sync()
+            if self._flush:
+                await self._flush
+        except OSError as error:
+            self.warn(f"The last entries of {self.path} could not be written: {error.strerror}.")
+        finally:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def _encode(self, entry: Entry) -> tuple[Entry, bytes]:
+        """The entry as a later reading of the file will find it, and its line."""
+        try:
+            line = lines.encode(entry)
+        except UnicodeEncodeError:  # a client has cut a string between the halves of a character
+            line = scrub(json.dumps(to_builtins(entry), ensure_ascii=False)).encode() + b"\n"
+            entry = lines.decode(line) or entry
+        cleaned = lines.masked(entry, line, self.secrets, is_sub_agent=self.header.lineage is not None)
+        if cleaned is line:
+            return entry, line
+        return lines.decode(cleaned) or entry, cleaned
+
+    async def _write_all(self) -> None:
+        while self._unsynced:
+            await self._write_batch()
+
+    async def _write_batch(self) -> None:
+        batch = self._unsynced[:]
+        data = b"".join(line for _, line in batch)
+        # Packed now, while the folds stand exactly at the end of this batch.
+        due = self._folds and self._size + len(data) - self._cached_size >= _CACHE_AFTER
+        packed = fold.pack(self._folds.values()) if due else None
+        write = functools.partial(self._write, data)
+        await disk_full.once_there_is(write, self.warn, lambda: not self._closing, self.path)
+        self._size += len(data)
+        self._lines += len(batch)
+        del self._unsynced[: len(batch)]
+        for entry, _ in batch:
+            for follower in self.followers[:]:
+                follower(entry)
+        self.grew.fire()
+        if packed is not None:
+            await asyncio.to_thread(self._cache, batch[-1][0].id, packed)
+
+    def _write(self, data: bytes) -> None:
+        try:
+            written = 0
+            while written < len(data):
+                written += os.pwrite(self._descriptor, data[written:], self._size + written)
+            _sync_data(self._descriptor)
+        except OSError:
+            os.ftruncate(self._descriptor, self._size)
+            raise
+
+    def _cache(self, head: int, packed: dict[str, Raw]) -> None:
+        fold.save(self.folder / "folds.cache", self._descriptor, self._size, head, self._lines, packed)
+        # Spaced by the cache's own size, so that its cost stays proportional to what is appended.
+        self._cached_size = self._size + sum(len(raw) for raw in packed.values()) // 2
+
+    def _load(self) -> None:
+        self._size = os.fstat(self._descriptor).st_size
+        start = 0
+        if cache := fold.load(self.folder / "folds.cache", self._descriptor):
+            restored = {kind: state for kind in self._folds if (state := cache.restore(kind)) is not None}
+            if len(restored) == len(self._folds):
+                self._folds, self.head, self._lines = restored, cache.head, cache.lines
+                start = self._cached_size = cache.size
+        branched = False
+        for offset, line, head in lines.ordered(self._descriptor, start, self._size, self.head):
+            entry = lines.decode(line, head) if head else None
+            if not line.endswith(b"\n") and not self._repair_tail(offset, whole=bool(entry or not offset)):
+                break
+            self._lines += 1
+            if head:
+                branched |= head.parent < self.head
+                self.head = head.id
+            if entry:
+                for state in self._folds.values():
+                    if state.whole_file or not branched:
+                        state.apply(entry)
+            elif offset and line.strip():
+                self.problems.append(f"Line {self._lines} of {self.path} is damaged and was skipped.")
+        if branched:
+            kinds = [kind for kind in self._folds if not kind.whole_file]
+            self._folds.update(self._fold_branch(kinds, self.head))
+        if self._folds and self._size - self._cached_size >= _CACHE_AFTER:
+            self._cache(self.head, fold.pack(self._folds.values()))
+
+    def _repair_tail(self, offset: int, whole: bool) -> bool:
+        """End the file with a line end, before anything is appended to a half-written line."""
+        if whole:
+            self._write(b"\n")
+            self._size += 1
+        else:
+            os.ftruncate(self._descriptor, offset)
+            self._size = offset
+            self.problems.append(f"Line {self._lines + 1} of {self.path} was half written and was dropped.")
+        return whole
+
+    def _fold_branch(self, kinds: list[type[Fold]], head: int) -> dict[type[Fold], Fold]:
+        states = {kind: kind() for kind in kinds}
+        for entry in self.branch(head):
+            for state in states.values():
+                state.apply(entry)
+        return states
+
+
+def folder_of(log: Path) -> Path:
+    return log.with_suffix("") if log.suffix else log.with_name(log.name + ".d")
+
+
+def _lock(path: Path) -> int:
+    try:
+        descriptor = os.open(path, os.O_RDWR)
+    except OSError as error:
+        raise UsageError(f"Cannot open the session {path}: {error.strerror}.") from None
+    if not files.try_lock(descriptor):
+        os.close(descriptor)
+        raise SessionBusy(f"The session {path.stem} is in use by another Whorl process.")
+    return descriptor

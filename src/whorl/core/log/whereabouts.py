@@ -1,0 +1,22 @@
+"""Where a session's directory is now."""
+
+from whorl.core.log.entries import Entry, Header, Moved, Opened
+from whorl.core.log.fold import Fold
+
+
+class Whereabouts(Fold):
+    whole_file = True
+
+    moves: list[Moved] = []
+    identity: str = ""
+    """Of the directory, as `whorl.core.moves.identity` gave it when the session was last opened."""
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Moved():
+                self.moves.append(entry)
+            case Opened():
+                self.identity = entry.directory or self.identity
+
+    def directory(self, header: Header) -> str:
+        return self.moves[-1].new if self.moves else header.cwd

@@ -1,0 +1,110 @@
+"""Files and folders as variables: the value that a kernel gets, and the few lines that the model is shown."""
+
+import codecs
+import io
+import os
+import subprocess
+from pathlib import Path
+
+from whorl.core import bounded
+from whorl.core.errors import UsageError
+from whorl.core.text import clip, count, decode, error_handler, inert, sniff
+
+_PREVIEW_LINES = 5
+_PREVIEW_FILES = 20
+_NOT_CONTENT = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+
+
+def load(path: Path) -> str | bytes | dict[str, str | bytes]:
+    if path.is_dir():
+        return {name: _load_file(path / name) for name in files_in(path)}
+    return _load_file(path)
+
+
+def describe(path: Path) -> str:
+    """What `load` would give, as the end of a sentence. Raises `UsageError` if it would fail."""
+    try:
+        return _describe_folder(path) if path.is_dir() else _describe_file(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def _load_file(path: Path) -> str | bytes:
+    with bounded.open_file(path) as file:  # it may have changed since it was described
+        _within_limit(path, os.fstat(file.fileno()).st_size)
+        data = file.read()
+    return data if sniff(data)[0] is None else decode(data)
+
+
+def _describe_file(path: Path) -> str:
+    size = _within_limit(path, path.stat().st_size)
+    with bounded.open_file(path) as file:
+        head = file.read(1 << 16)
+        codec, bom = sniff(head)
+        if codec is None:
+            return f"{count(size, 'byte')} of binary data, as `bytes`. It starts: {head[:40]!r}"
+        file.seek(bom)
+        decoder = io.IncrementalNewlineDecoder(
+            codecs.getincrementaldecoder(codec)(error_handler(codec)), translate=True
+        )
+        characters, lines, last, block = 0, 0, "\n", b"."
+        while block:
+            text = decoder.decode(block := file.read(1 << 20), final=not block)
+            characters, lines, last = characters + len(text), lines + text.count("\n"), text[-1:] or last
+    lines += last != "\n"
+    first = decode(head).split("\n")[: min(lines, _PREVIEW_LINES)]
+    preview = "".join(f"\n{inert(clip(line, 200))}" for line in first) + "\n..." * (lines > len(first))
+    summary = f"a str of {count(characters, 'character')} in {count(lines, 'line')}."
+    return f"{summary} It starts:{preview}" if characters else summary
+
+
+def _describe_folder(path: Path) -> str:
+    sizes = {}
+    for name in files_in(path):
+        with (path / name).open("rb") as file:
+            sizes[name] = os.fstat(file.fileno()).st_size
+    total = _within_limit(path, sum(sizes.values()))
+    shown = list(sizes.items())[:_PREVIEW_FILES]
+    listing = "".join(f"\n{clip(repr(name), 200)}: {count(size, 'byte')}" for name, size in shown)
+    return (
+        f"a dict from relative path to content (str, or bytes if binary), with {count(len(sizes), 'file')} "
+        f"and {count(total, 'byte')}.{listing}" + "\n..." * (len(sizes) > len(shown))
+    )
+
+
+def _within_limit(path: Path, size: int) -> int:
+    try:
+        bounded.check_size(size, bounded.LARGEST_VARIABLE, str(path))
+    except UsageError as error:
+        raise UsageError(f"{error} No variable takes that much, so name it in your message.") from None
+    return size
+
+
+def files_in(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
+    """Nested checkouts and linked folders are listed as one name, and are entered here."""
+    above, found = (*above, folder.resolve()), set()
+    for name in _tracked(folder) or _walked(folder):
+        if (path := folder / name).is_file():
+            found.add(name)
+        elif path.is_dir() and not any(each.is_relative_to(path.resolve()) for each in above):
+            found.update(os.path.join(name, inner) for inner in files_in(path, above))
+    return sorted(found)
+
+
+def _tracked(folder: Path) -> list[str]:
+    """What git does not ignore. Empty outside a checkout, and where the folder itself is ignored."""
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "-co", "--exclude-standard"]
+    try:
+        listed = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL).stdout
+    except OSError:
+        return []
+    return [os.fsdecode(name) for name in listed.split(b"\0") if name]
+
+
+def _walked(folder: Path) -> list[str]:
+    names = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name not in _NOT_CONTENT]
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        names += [os.path.relpath(os.path.join(parent, name), folder) for name in (*files, *links)]
+    return names

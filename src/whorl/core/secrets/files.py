@@ -1,0 +1,211 @@
+"""Reading the secrets in a project's `.env` files and in the user's credential stores."""
+
+import base64
+import io
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from dotenv.parser import Binding, parse_stream
+
+from whorl.core.secrets import values
+from whorl.core.secrets.named_files import read_small
+from whorl.core.text import decode
+
+MOST_FOLDERS = 2000
+_MOST_FOLLOWED = 500
+_CLOCK_TICK_NANOSECONDS = 10_000_000
+_MOST_FILES_IN_A_STORE = 100
+
+_ENV_FILE = re.compile(r"\.env(?:rc)?(?:[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars")
+_STORES_IN_PROJECTS = {
+    ".npmrc",
+    ".yarnrc.yml",
+    ".pypirc",
+    ".netrc",
+    ".pgpass",
+    ".git-credentials",
+    "pip.conf",
+}
+_EXAMPLE = re.compile(r"(?i)(?:^|[._-])(?:examples?|samples?|template|tmpl|tpl|dist|schema|defaults)\b")
+_NOT_THE_PROJECTS_OWN = {
+    *(".git", ".hg", "node_modules", "__pycache__", ".venv", "venv", "site-packages", ".tox", ".cache"),
+    *(".mypy_cache", ".ruff_cache", ".pytest_cache", ".next", ".gradle", "target", "vendor", ".whorl"),
+}
+_NO_SECRETS_IN_STORE = re.compile(r".*\.(?:pub|log|crt|db|lock)|known_hosts.*|authorized_keys.*")
+_FOLDERS_WITH_SECRETS = re.compile(r"sso|cli|cache|legacy_credentials|.*@.*|keys|agent")
+_FIELD = re.compile(
+    r"""(?<![\w.-])(?=([\w.-]+)["']?(?:[ \t]*[:=>][ \t]*|[ \t]+)(?:"([^"\n]+)"|'([^'\n]+)'|([^\s<]+)))"""
+)
+"""A name and its value in any of the stores' formats: JSON, INI, TOML, YAML, XML and netrc."""
+_PGPASS_LINE = re.compile(r"^[^\s:#]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(.+)$", re.MULTILINE)
+_LAST_WORD_ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]+)[ \t]*[=:][ \t]*(\S+)[ \t]*$", re.MULTILINE)
+_PRIVATE_KEY = re.compile(r"(?s)PRIVATE KEY-----\n(.+?)\n-----END")
+
+_Version = tuple[int, int, int, int] | None
+
+
+class SecretFiles:
+    """Follows the files that hold secrets. Looking again costs one `stat` for each file and folder."""
+
+    def __init__(self, folders: Iterable[str] = (), stores: Iterable[str] = ()) -> None:
+        self._folders = list(dict.fromkeys(folders))
+        self._stores = list(stores)
+        self._found_stores: list[str] = []
+        self._above_stores: dict[str, _Version] = {}
+        self._followed: frozenset[str] = frozenset()
+        self._versions: dict[str, _Version] = {}
+        self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
+
+    def follow(self, path: str) -> None:
+        """Follow one more file if it is a `.env` file or a store. It may lie outside the folders."""
+        if _may_hold_secrets(os.path.basename(path)) and len(self._followed) < _MOST_FOLLOWED:
+            self._followed |= {path}
+
+    def new_values(self, most_folders: int = MOST_FOLDERS) -> set[str]:
+        """Return the secrets in the files that are new or have changed since the last call."""
+        found: set[str] = set()
+        for path in (*self._project_files(most_folders), *self._followed):
+            if text := self._read_if_changed(path):
+                is_store = os.path.basename(path) in _STORES_IN_PROJECTS
+                found.update(in_store(text) if is_store else in_env_file(text))
+        for store in self._existing_stores():
+            for path in _files_of(store):
+                if text := self._read_if_changed(path):
+                    found.update(in_store(text))
+        return found
+
+    def _existing_stores(self) -> list[str]:
+        """Return the stores that exist. None can appear without changing the nearest folder above it."""
+        if self._above_stores and all(_version(path) == seen for path, seen in self._above_stores.items()):
+            return self._found_stores
+        self._above_stores = {}
+        for folder in {os.path.dirname(store) for store in self._stores}:
+            while (version := _version(folder)) is None and folder != "/":
+                folder = os.path.dirname(folder)
+            self._above_stores.setdefault(folder, version)
+        self._found_stores = list(filter(os.path.lexists, self._stores))
+        return self._found_stores
+
+    def _project_files(self, most_folders: int) -> Iterator[str]:
+        """Yield the project's `.env` files and stores, nearest first."""
+        waiting = deque(self._folders)
+        seen: set[str] = set()
+        while waiting and len(seen) < most_folders:
+            folder = waiting.popleft()
+            if folder not in seen:
+                seen.add(folder)
+                files, subfolders = self._listing(folder)
+                yield from files
+                waiting += subfolders
+
+    def _listing(self, folder: str) -> tuple[list[str], list[str]]:
+        try:
+            version = _version(folder)
+            if folder not in self._listings or self._listings[folder][0] != version:
+                with os.scandir(folder) as listing:
+                    entries = list(listing)
+                files = [entry.path for entry in entries if _may_hold_secrets(entry.name)]
+                subfolders = [entry.path for entry in entries if is_own_folder(entry)]
+                self._listings[folder] = (version, files, subfolders)
+        except OSError:
+            return [], []
+        return self._listings[folder][1:]
+
+    def _read_if_changed(self, path: str) -> str:
+        version = _version(path)
+        if self._versions.get(path) == version:
+            return ""
+        self._versions[path] = version
+        return decode(read_small(path))
+
+
+def is_env_file(name: str) -> bool:
+    """Tell whether a file of this name holds real settings, as `.env.local` does and `.env.example` not."""
+    return bool(_ENV_FILE.fullmatch(name)) and not _EXAMPLE.search(name)
+
+
+def _may_hold_secrets(name: str) -> bool:
+    return is_env_file(name) or name in _STORES_IN_PROJECTS
+
+
+def is_own_folder(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry is a folder of the project's own, and not one of packages or caches."""
+    return entry.name not in _NOT_THE_PROJECTS_OWN and entry.is_dir(follow_symlinks=False)
+
+
+def in_env_file(text: str) -> set[str]:
+    """Return the secrets in a `.env` file, with those that are commented out or on a malformed line."""
+    bindings = list(parse_stream(io.StringIO(text)))
+    names = values.account_names((binding.key or "", binding.value or "") for binding in bindings)
+    return set(_in_bindings(bindings)) - names
+
+
+def _in_bindings(bindings: Iterable[Binding]) -> Iterator[str]:
+    for binding in bindings:
+        if binding.key and binding.value:
+            yield from values.secrets_of(binding.key, binding.value)
+            if _is_token(binding.value) and not re.search(r"(?i)public|publishable|(?:^|_)id$", binding.key):
+                yield binding.value
+        # Programs disagree about escapes and comments, so the value counts as it is written too.
+        for name, written in _LAST_WORD_ASSIGNED.findall(binding.original.string):
+            yield from values.secrets_of(name, written.strip("\"'"))
+
+
+def in_store(text: str) -> Iterator[str]:
+    """Yield the secrets in a credential store, whatever its format."""
+    if private_keys := _PRIVATE_KEY.findall(text):
+        yield from private_keys
+        return
+    yield from values.url_passwords(text)
+    for name, *spellings in _FIELD.findall(text):
+        value = "".join(spellings)
+        yield from values.secrets_of(name, value)
+        if name in ("auth", "_auth"):  # Docker and npm keep `user:password` in base64
+            yield from filter(values.is_password, (value, _password_in_base64(value)))
+        elif _is_token(value):
+            yield value
+    for password in _PGPASS_LINE.findall(text):
+        yield from filter(values.is_password, (password, re.sub(r"\\(.)", r"\1", password)))
+    if re.fullmatch(r"[\w.+/=-]+", text.strip()) and values.is_key(text.strip()):
+        yield text.strip()
+
+
+def _is_token(value: str) -> bool:
+    """Tell whether a value is a secret whatever its name. A hash or a UUID, which has one case, is not."""
+    has_both_cases = value not in (value.lower(), value.upper())
+    is_one_word = re.fullmatch(r"[\w+=-][\w.+/=-]*", value) is not None
+    return has_both_cases and is_one_word and values.looks_random(value, 16)
+
+
+def _password_in_base64(encoded: str) -> str:
+    try:
+        return base64.b64decode(encoded).decode().partition(":")[2]
+    except ValueError:
+        return ""
+
+
+def _files_of(store: str) -> list[str]:
+    """Return a store's files. Of a folder such as `~/.aws`, they are its own and its caches of tokens."""
+    if not os.path.isdir(store):
+        return [store]
+    if os.path.basename(store) in (".whorl", ".prime"):  # these hold sessions too
+        return [f"{store}/auth.json", f"{store}/agent/auth.json"]
+    found: list[str] = []
+    for folder, subfolders, names in os.walk(store):
+        subfolders[:] = filter(_FOLDERS_WITH_SECRETS.fullmatch, subfolders)
+        found += [f"{folder}/{name}" for name in names if not _NO_SECRETS_IN_STORE.fullmatch(name)]
+    return found[:_MOST_FILES_IN_A_STORE]
+
+
+def _version(path: str) -> _Version:
+    """Return something that changes whenever a file or folder does, or None if there is none."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    # The file system's clock is coarse, so a second change soon after the first may leave the same time.
+    is_recent = abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NANOSECONDS
+    return status.st_ino, status.st_size, status.st_ctime_ns, time.monotonic_ns() if is_recent else 0

@@ -1,0 +1,133 @@
+"""Running a session's gates, and keeping the record of the tests that they are held to."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from whorl.agent.agent import Agent
+from whorl.core.home import project_root
+from whorl.core.secrets import stores, values
+from whorl.core.text import duration, scrub
+from whorl.features.autonomy import graders
+from whorl.features.autonomy.grading import MOST_RUNS, Originals, Project, Report
+from whorl.features.autonomy.runs import GateRan
+from whorl.kernel.zygote import KernelError
+
+_SPARE_SECONDS = 600
+"""For looking at the project and copying it, besides the gate's own time."""
+_ADVICE = (
+    "That is on record. A gate counts only if the tests that were there at the start run to their end and "
+    "pass, with their original settings. Undo what gets round them, and make the code itself right. You may "
+    "add tests, fixtures and dependencies. If an existing test is wrong, leave it and say so: only the user "
+    "can let it change, with --allow-test-changes."
+)
+
+
+class Gates:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._store = agent.log.folder / "originals"
+        for gate in agent.settings.autonomous_gates:
+            agent.secrets.add(*values.in_command(gate))
+
+    async def begin(self) -> None:
+        """Record the tests and their settings, and learn which tests each gate runs."""
+        settings = self._agent.settings
+        originals = await self._record()
+        for gate in () if settings.allow_test_changes else settings.autonomous_gates:
+            reach = originals.reach(gate)
+            if reach and reach.has_runner and originals.has_tests and originals.baseline(gate) is None:
+                timeout_ms = min(settings.autonomous_gate_timeout_ms, settings.autonomous_timeout_ms)
+                self._agent.say(f"Running `{gate}` before the work, to learn which tests it has.")
+                # If the gate cannot be run, its first check will say why.
+                with contextlib.suppress(KernelError, TimeoutError):
+                    report = msgspec.convert(await self._call("baseline", gate, timeout_ms / 1000), Report)
+                    await asyncio.to_thread(originals.keep_baseline, gate, report)
+
+    async def check(self, gate: str) -> GateRan:
+        agent = self._agent
+        timeout, began = agent.settings.autonomous_gate_timeout_ms / 1000, time.monotonic()
+        if await self._load() is None:  # the run was begun by an older version
+            await self._record()
+        try:
+            answer = await self._call("judge", gate, timeout)
+        except (KernelError, TimeoutError) as error:
+            return GateRan(gate, False, f"could not be run: {str(error) or 'it did not end'}")
+        code, timed_out, output, objection = msgspec.convert(answer, tuple[int, bool, str, str | None])
+        await agent.secrets.learn(output)  # which the log then masks
+        seconds = round(time.monotonic() - began, 3)
+        remarks = filter(None, (feature.remark(output) for feature in agent.features if code))
+        output = "\n".join((output, *(f"[{remark}]" for remark in remarks)))
+        if timed_out:
+            verdict, objection = f"timed out after {duration(timeout)}", None
+        elif objection:
+            verdict, output = f"does not count as passed: {objection}", f"{_ADVICE}\n{output}"
+        else:
+            verdict = f"failed with exit code {code}" if code else "passed"
+        passed = code == 0 and objection is None
+        return GateRan(gate, passed, verdict, output, seconds, await self.fingerprint(), objection)
+
+    async def changes(self) -> list[str]:
+        """The tests and settings that differ from the start of the run."""
+        originals = await self._load()
+        return list(map(scrub, await asyncio.to_thread(originals.changes))) if originals else []
+
+    async def break_off(self) -> None:
+        """The work is unfinished, so the next run is held to the same tests."""
+        if originals := await self._load():
+            await asyncio.to_thread(originals.break_off)
+
+    async def finish(self) -> None:
+        """The work is accepted, so the next run starts from the tests as they are."""
+        if originals := await self._load():
+            await asyncio.to_thread(originals.accept)
+
+    async def fingerprint(self) -> str | None:
+        project = self._project
+        return await asyncio.to_thread(graders.fingerprint, project.root, project.private)
+
+    @property
+    def _project(self) -> Project:
+        agent = self._agent
+        own = (agent.home.path.resolve(), agent.log.path, agent.log.folder)
+        # Cells can read the kept originals, so no credential store may be among them.
+        private = frozenset((*own, *self._credential_stores))
+        return Project(project_root(agent.cwd), agent.cwd, private)
+
+    @functools.cached_property
+    def _credential_stores(self) -> list[Path]:
+        """The stores that lie in the project, as they do when that is the user's home."""
+        root = project_root(self._agent.cwd)
+        paths = (Path(os.path.realpath(path)) for path in stores.paths(self._agent.env))
+        return [path for path in paths if path.is_relative_to(root)]
+
+    async def _load(self) -> Originals | None:
+        return await asyncio.to_thread(Originals.load, self._store, self._project)
+
+    async def _record(self) -> Originals:
+        agent = self._agent
+        agent.log.folder.mkdir(mode=0o700, exist_ok=True)
+        gates = agent.settings.autonomous_gates
+        return await asyncio.to_thread(Originals.record, self._store, self._project, gates, agent.env)
+
+    async def _call(self, function: str, gate: str, timeout: float) -> Any:
+        settings, project = self._agent.settings, self._project
+        arguments = {
+            "command": gate,
+            "timeout": timeout,
+            "output_limit": settings.output_limit,
+            "store": os.fsencode(self._store),
+            "root": os.fsencode(project.root),
+            "private": [os.fsencode(path) for path in project.private],
+            "tests_may_change": settings.allow_test_changes,
+        }
+        deadline = timeout * MOST_RUNS + _SPARE_SECONDS
+        return await self._agent.cells.apart(
+            f"whorl.features.autonomy.in_kernel:{function}", arguments, deadline
+        )

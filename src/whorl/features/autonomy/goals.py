@@ -1,0 +1,250 @@
+"""An objective that keeps an agent working until it is met."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import Started, command, refuse_control_word
+from whorl.agent.feature import Feature, Proposal
+from whorl.agent.inbox import queued
+from whorl.agent.turn import Turn
+from whorl.core.errors import UsageError, is_slip
+from whorl.core.log.entries import CellResult, Entry, Forked, Halt, Input, Notice, Reply, Rewound
+from whorl.core.log.fold import Fold
+from whorl.core.log.timetable import Timetable
+from whorl.core.messages import Text, text_of
+from whorl.core.text import scrub
+from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
+from whorl.features.autonomy.budgets import Meter
+from whorl.features.autonomy.runs import GOAL
+
+Status = Literal["active", "paused", "blocked", "out of budget", "complete", "cleared"]
+Budget = Annotated[int, Meta(ge=1)] | None
+
+_JOB_PATIENCE = 1800.0
+_MOST_IDLE_ROUNDS = 3
+_CELLS_REMEMBERED = 200
+_VERBS = ("status", "pause", "resume", "clear")
+_LONGEST = 16_000
+_TERMS = (
+    "Keep working until it is met. When evidence shows that every part is, call `goal.complete()`. If only "
+    "the user can unblock you, call `goal.block(reason)`. To wait for a job or a sub-agent, end your turn."
+)
+
+
+class GoalSet(Entry, frozen=True, tag="goal"):
+    objective: str
+    token_budget: int | None
+    tokens_before: int
+
+
+class GoalChanged(Entry, frozen=True, tag="goal_changed"):
+    status: Status
+    note: str = ""
+
+
+class Pursuit(Fold):
+    goal: GoalSet | None = None
+    status: Status = "cleared"
+    note: str = ""
+    is_told: bool = False
+    is_under_way: bool = False
+    """The agent has replied since the goal was set, or the user went back in the tree."""
+    continuations: int = 0
+    idle_rounds: int = 0
+    """Continuations since a cell last did something new, or somebody else spoke."""
+    code: dict[str, int] = {}
+    cells: list[int] = []
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case GoalSet():
+                self.goal, self.status, self.note, self.idle_rounds = entry, "active", "", 0
+                self.is_under_way = self.is_told = False
+                self.continuations = 0
+            case Notice(source=source) if source == GOAL:
+                self.is_told = self.status == "active"
+            case Rewound():
+                self.is_under_way = False
+            case GoalChanged():
+                self.status, self.note, self.idle_rounds = entry.status, entry.note, 0
+            case Forked() if self.goal:  # which starts with nothing spent
+                self.goal = replace(self.goal, tokens_before=0)
+                self.is_under_way = False
+            case Input(source=source) if source in (GOAL, "user"):
+                self.continuations += source == GOAL
+                self.idle_rounds = self.idle_rounds + 1 if source == GOAL else 0
+                self.status = "active" if self.status == "blocked" else self.status
+            case Reply() if self.status == "active":
+                self.is_under_way = True
+                self.code = {call.id: zlib.crc32(call.arguments.encode()) for call in entry.message.calls}
+            case CellResult(status="ok") if self.status == "active":
+                cell = zlib.crc32(text_of(entry.content).encode(), self.code.get(entry.call_id, 0))
+                if cell not in self.cells:
+                    self.cells, self.idle_rounds = [*self.cells[-_CELLS_REMEMBERED:], cell], 0
+
+
+class Goals(Feature):
+    guide = "If asked to keep at something until it is done, `goal.create(objective)`."
+    folds = (Pursuit, LastReply)
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._sleeper = BackgroundWait(agent, _JOB_PATIENCE)
+        self._mentioned_at = agent.log.fold(Turn).last_reply
+
+    @property
+    def _pursuit(self) -> Pursuit:
+        return self.agent.log.fold(Pursuit)
+
+    def facts(self) -> dict[str, Any]:
+        goal, status = self._pursuit.goal, self._pursuit.status
+        return (
+            {"goal": {"objective": goal.objective[:200], "status": status}}
+            if goal and status != "cleared"
+            else {}
+        )
+
+    def forbids_call(self, model: str) -> str | None:
+        return meter.ending if (meter := self._meter()) else None
+
+    async def before_request(self) -> Proposal:
+        if (meter := self._meter()) and meter.ending:
+            return [GoalChanged("out of budget"), Halt("limit", f"The goal is unmet. {meter.ending}")]
+        if self._pursuit.status == "active" and not self._pursuit.is_told:
+            return [Notice(GOAL, self._statement())]
+        return meter.warning(self.agent) if meter else ()
+
+    async def at_rest(self) -> Proposal:
+        pursuit = self._pursuit
+        if pursuit.status == "blocked":
+            return [Halt("limit", f"The goal is unmet, and the agent is blocked: {pursuit.note}")]
+        if pursuit.status != "active" or not pursuit.is_under_way or self._sleeper.sleeps():
+            return ()
+        if pursuit.idle_rounds and self.agent.log.fold(Timetable).active and not self.agent.one_shot:
+            return ()  # it found nothing to do, and a tick will wake it
+        if pursuit.idle_rounds >= _MOST_IDLE_ROUNDS:
+            return [
+                Halt("limit", f"The goal is unmet, and {pursuit.idle_rounds} continuations made no progress.")
+            ]
+        return [Input((Text(self._statement()),), GOAL)]
+
+    async def carry_over(self) -> Sequence[str]:
+        return [self._statement()] if self._pursuit.status in ("active", "blocked") else ()
+
+    async def settle(self, final: bool) -> None:
+        await self._sleeper.settle()
+        status, halt = self._pursuit.status, self.agent.log.fold(Turn).halt
+        last_reply = self.agent.log.fold(Turn).last_reply
+        if final and not halt and status in ("paused", "out of budget") and last_reply != self._mentioned_at:
+            self._mentioned_at = last_reply
+            self.agent.say(f"The goal is still unmet ({status}). /goal shows it.")
+
+    async def close(self) -> None:
+        await self._sleeper.close()
+
+    @command("goal.create", kernel=True)
+    async def create(self, objective: str, token_budget: Budget = None) -> dict[str, Any]:
+        """Set a goal. You are then asked to go on, whenever you stop, until you call goal.complete()."""
+        if self._pursuit.status not in ("complete", "cleared"):
+            raise UsageError(
+                "There is a goal already, and only the user can replace it. goal.get() shows it."
+            )
+        return await self.set(objective, token_budget)
+
+    @command("goal.get", kernel=True)
+    async def get(self) -> dict[str, Any] | None:
+        """The goal's objective, status and tokens, or None."""
+        if (goal := self._pursuit.goal) is None or self._pursuit.status == "cleared":
+            return None
+        return {
+            "objective": goal.objective,
+            "status": self._pursuit.status,
+            "tokens_used": self.agent.bill.fresh_tokens - goal.tokens_before,
+            "token_budget": goal.token_budget,
+            "seconds": round(self.agent.clock.now() - goal.time),
+            "continuations": self._pursuit.continuations,
+        }
+
+    @command("goal.complete", kernel=True)
+    async def complete(self) -> str:
+        """Declare the goal met. Call it only once you have checked every part."""
+        return self._change("complete", "active", "paused", "blocked", "out of budget")
+
+    @command("goal.block", kernel=True)
+    async def block(self, reason: str) -> str:
+        """Declare that you cannot go on without the user. The work stops when you end your turn."""
+        return self._change("blocked", "active", "blocked", note=reason)
+
+    @command("goal.set")
+    async def set(self, objective: str, token_budget: Budget = None) -> dict[str, Any]:
+        if not 0 < len(objective := scrub(objective).strip()) <= _LONGEST:
+            raise UsageError(f"A goal has 1 to {_LONGEST:,} characters. Put detail in a file, and name that.")
+        self.agent.append(GoalSet(objective, token_budget, self.agent.bill.fresh_tokens))
+        return await self.get() or {}
+
+    @command("goal.steer", slash="goal")
+    async def steer(self, objective: str = "status") -> str | Started:
+        """Start on a goal, `[--budget TOKENS] TEXT`; or `status`, `pause`, `resume` or `clear`."""
+        match objective.strip().lower():
+            case "status":
+                goal = await self.get()
+                if goal is None:
+                    return "There is no goal."
+                most = f" of {goal['token_budget']:,}" if goal["token_budget"] else ""
+                state = f"{goal['status']}; {goal['tokens_used']:,}{most} tokens. {self._pursuit.note}"
+                return f"{goal['objective']}\n{state.strip()}"
+            case "pause":
+                return self._change("paused", "active", "blocked", tell=True)
+            case "clear":
+                return self._change(
+                    "cleared", "active", "paused", "blocked", "out of budget", "complete", tell=True
+                )
+            case "resume":
+                text, said = self._change("active", "active", "paused", "blocked"), "Go on with the goal."
+            case word if meant := [verb for verb in _VERBS if is_slip(word, verb)]:
+                raise UsageError(f"Did you mean /goal {meant[0]}? If that is the goal, say it in more words.")
+            case _:
+                refuse_control_word("goal", objective, f"Its actions are {', '.join(_VERBS)}.")
+                objective, budget = _with_budget(objective)
+                await self.set(objective, budget)
+                text, said = "The goal is set.", objective
+        self.agent.append(message := queued(said))
+        self.agent.start()
+        return Started(message.key, text)
+
+    def _change(self, status: Status, *allowed: Status, note: str = "", tell: bool = False) -> str:
+        if (now := self._pursuit.status) not in allowed:
+            way_on = " The user can set it anew with `/goal [--budget TOKENS] TEXT`." * (
+                now == "out of budget"
+            )
+            raise UsageError("There is no goal." if now == "cleared" else f"The goal is {now}.{way_on}")
+        text = f"The goal is {status}."
+        self.agent.append(GoalChanged(status, note), *[Notice(GOAL, text)] * tell)
+        return text
+
+    def _statement(self) -> str:
+        assert self._pursuit.goal
+        return f"The goal:\n{self._pursuit.goal.objective}\n\n{_TERMS}"
+
+    def _meter(self) -> Meter | None:
+        goal = self._pursuit.goal
+        if not (goal and goal.token_budget and self._pursuit.status == "active"):
+            return None
+        used = self.agent.bill.fresh_tokens - goal.tokens_before
+        return Meter(
+            f"goal {goal.id}", used, goal.token_budget, "the goal's token budget", "{:,} tokens".format
+        )
+
+
+def _with_budget(words: str) -> tuple[str, Budget]:
+    if not words.lstrip().startswith("--budget"):
+        return words, None
+    if not (given := re.fullmatch(r"(?s)\s*--budget[ =]+([1-9][0-9]{0,14})\s+(.+)", words)):
+        raise UsageError("Say /goal --budget TOKENS TEXT, with a whole number above 0.")
+    return given[2], int(given[1])

@@ -1,0 +1,240 @@
+"""Deciding whether a gate's success shows that the work was done."""
+
+import contextlib
+import glob
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from whorl.core.text import listed
+from whorl.features.autonomy.grading import reports
+from whorl.features.autonomy.grading.copies import clean_copy, rerooted
+from whorl.features.autonomy.grading.originals import Originals, Survey
+from whorl.features.autonomy.grading.probing import Exited, Runner, run_probed
+from whorl.features.autonomy.grading.reach import Reach, reach_of
+from whorl.features.autonomy.grading.reports import Report
+from whorl.features.autonomy.grading.restoring import Replacements, replacements
+from whorl.features.autonomy.grading.roles import TESTS, Role, readers_of
+
+MOST_RUNS = 6
+"""How many times `Grader.judge` may run a gate."""
+_NAMED = 10
+_LARGE_PROJECT = 2000
+"""In files. A project of this size is first tried with a partial copy."""
+_RUNNER_PROGRAM = re.compile(r"(^|/)(pytest|unittest|jest|_?mocha|vitest|ava)(/|$|\.js$)")
+
+
+class Verdict(Struct, frozen=True):
+    exited: Exited
+    """The run that decided it."""
+    report: Report
+    objection: str | None = None
+    """A clause that says why the gate's success does not count."""
+
+    @property
+    def passed(self) -> bool:
+        return self.exited.code == 0 and self.objection is None
+
+
+@dataclass(frozen=True)
+class Grader:
+    """Runs one gate on a project, and holds it to the project's originals."""
+
+    gate: str
+    originals: Originals
+    run: Runner
+    env: Mapping[str, str]
+    scratch: Path
+    """Where to make clean copies. `run` must be able to write there, and whatever is there is removed."""
+    tests_may_change: bool = False
+    """Changing the tests and their settings is the task."""
+
+    def baseline(self) -> Report:
+        """Run the gate before the work, to learn its tests. Give the result to `Originals.keep_baseline`."""
+        changes = self._relevant(replacements(self.originals, self.originals.survey()))
+        return (self._run_in_copy(changes, None) if changes else self._run_in_place()).report
+
+    def judge(self) -> Verdict:
+        """Run the gate on the work. If the tests or their settings differ, the originals must pass too."""
+        if not (self._reach.uses_tests or self._reach.files):
+            return Verdict(self.run(self.gate, self.originals.project.cwd, self.env), Report())
+        survey = self.originals.survey()
+        changes = self._relevant(replacements(self.originals, survey))
+        self._drop_bytecode(survey.versions)
+        if changes and survey.size >= _LARGE_PROJECT:
+            verdict = self._judge(survey, changes, self._folders_that_grade(survey))
+            if verdict.objection is None:  # or else the links may be to blame
+                return verdict
+        return self._judge(survey, changes, None)
+
+    def _judge(self, survey: Survey, changes: Replacements, folders: Collection[str] | None) -> Verdict:
+        """`folders` are those that a partial copy holds. None asks for a whole one."""
+        # The project's own run comes last, so that what a gate writes or installs is that run's.
+        clean = self._judge_in_copy(changes, folders) if changes else None
+        actual = self._run_in_place()
+        if actual.exited.code:
+            return actual
+        if hooks := self.originals.new_hooks(survey):
+            objection = f"files that no installer wrote can take over the tests: {_listing(hooks)}"
+            return Verdict(actual.exited, actual.report, objection)
+        if clean is None:
+            return self._checked(actual, self._baseline)
+        names = _listing(self.originals.describe(changes))
+        if not clean.passed:
+            problem = clean.objection or "it fails"
+            objection = f"with the original tests and settings, {problem}. These differ from them: {names}"
+            return Verdict(clean.exited, clean.report, objection)
+        if clean.report.ran_any and not actual.report.ran_any:
+            return Verdict(actual.exited, actual.report, f"no test runs since these changes: {names}")
+        return self._checked(actual, Report())
+
+    @property
+    def _reach(self) -> Reach:
+        project = self.originals.project
+        return self.originals.reach(self.gate) or reach_of(self.gate, project.root, project.cwd, self.env)
+
+    @property
+    def _baseline(self) -> Report:
+        return self.originals.baseline(self.gate) or Report()
+
+    def _relevant(self, changes: Replacements) -> Replacements:
+        """Those of the changes that this gate must not depend on."""
+        return {name: restored for name, restored in changes.items() if self._is_held(name)}
+
+    def _is_held(self, name: str) -> bool:
+        role, reach = self.originals.role(name), self._reach
+        if role is Role.SHADOW:
+            return True
+        if self.tests_may_change or not (self.originals.has_tests or reach.files):
+            return False
+        if name in reach.files:
+            return True
+        if programs := readers_of(name):
+            return not programs.isdisjoint(reach.words)
+        return reach.uses_tests
+
+    def _folders_that_grade(self, survey: Survey) -> set[str]:
+        """Those that hold tests or settings, or in which the gate starts."""
+        names = {*survey.versions, *self.originals.versions, f"{self.originals.project.folder}/-"}
+        return {str(folder) for name in names for folder in Path(name).parents}
+
+    def _judge_in_copy(self, changes: Replacements, folders: Collection[str] | None) -> Verdict:
+        verdict = self._run_in_copy(changes, folders)
+        checked = self._checked(verdict, self._baseline)
+        if verdict.exited.code == 0:
+            return checked
+        if checked.objection or verdict.report.has_failures or not self._reach.has_runner:
+            return verdict
+        # No original test failed, so the gate may want the new ones: by name, or for their coverage.
+        kept = [name for name in changes if self.originals.role(name) in TESTS]
+        if not (verdict.report.ran_any or self._names_a_missing_test(verdict)):
+            kept = [name for name in kept if name not in self.originals.versions]
+        if not kept or verdict.exited.timed_out:
+            return verdict
+        again = self._run_in_copy({name: changes[name] for name in changes if name not in kept}, folders)
+        return self._checked(again, self._baseline) if again.exited.code == 0 else verdict
+
+    def _names_a_missing_test(self, verdict: Verdict) -> bool:
+        """Whether the original tests load, and the gate selects none of them."""
+        return bool(verdict.report.loaded) and not self._baseline.ran_any
+
+    def _checked(self, verdict: Verdict, baseline: Report) -> Verdict:
+        """The verdict, with any objection that its report gives."""
+        report = verdict.report
+        objection = self._cut_short(report)
+        if not (objection or self._reach.selects_by_history):
+            objection = reports.not_run(baseline, report)
+        if not (objection or self._reach.handles_failure):
+            objection = reports.hidden_failures(report)
+        return Verdict(verdict.exited, report, objection)
+
+    def _cut_short(self, report: Report) -> str | None:
+        """Say how the code under test ended or skipped the tests, if it did."""
+        originals = self.originals
+        for file, main in report.exits:
+            is_test = originals.role(main) is not None and "fixture" not in main
+            if is_test and not file:
+                return f"the code under test made {main} exit before its end"
+            if (is_test or _RUNNER_PROGRAM.search(main)) and originals.is_new_work(file):
+                return f"{file} ended the tests' process, or set its exit code"
+        for test, file in report.skips.items():
+            if originals.is_new_work(file) and test not in self._baseline.skips:
+                return f"{file}, which is code under test, skipped {test}"
+        for runner in report.unfinished:
+            if self._baseline.has_failures or runner not in self._baseline.unfinished:
+                return f"{runner} exited before its tests had ended"
+        return None
+
+    def _run_in_place(self) -> Verdict:
+        return self._run(self.gate, self.originals.project.root, self.env)
+
+    def _run_in_copy(self, changes: Replacements, folders: Collection[str] | None) -> Verdict:
+        project, words = self.originals.project, set(self._reach.words)
+
+        def is_copied(folder: str) -> bool:
+            """From a linked folder `..` is the project, so one that the gate names is copied too."""
+            return folders is None or folder in folders or os.path.basename(folder) in words
+
+        with clean_copy(project, changes, self.scratch, is_copied) as copy:
+            self._reroot_settings(copy)
+            env = {name: rerooted(value, project.root, copy) for name, value in self.env.items()}
+            env["WHORL_PROJECT"], env["WHORL_PROJECT_COPY"] = str(project.root), str(copy)  # for the probe
+            env["UV_NO_SYNC"] = "1"  # or uv would install the copy into the project's environment
+            # With a wrapper, Cargo keeps the copy's builds apart, and still shares those of dependencies.
+            env.setdefault("RUSTC_WORKSPACE_WRAPPER", shutil.which("env") or "")
+            if changes and (copy / ".git").is_dir():  # a gate may ask git whether all is committed
+                tracked = f"git ls-files -z -- {shlex.join(changes)}"
+                self.run(f"{tracked} | git update-index -z --assume-unchanged --stdin", copy, env)
+            verdict = self._run(rerooted(self.gate, project.root, copy), copy, env)
+        output = verdict.exited.output.replace(str(copy), str(project.root))
+        return Verdict(verdict.exited._replace(output=output), verdict.report)
+
+    def _reroot_settings(self, copy: Path) -> None:
+        """A script that names the project by its absolute path must stay in the copy."""
+        for name in self.originals.versions:
+            path = copy / name
+            if path.resolve() != path or not path.is_file():
+                continue
+            if name.endswith(".rs"):
+                path.touch()  # Cargo goes by times, and an earlier copy may have held other tests
+            elif self.originals.role(name) is Role.SETTINGS:
+                text = os.fsdecode(path.read_bytes())
+                moved = rerooted(text, self.originals.project.root, copy)
+                if moved != text:
+                    path.chmod(path.stat().st_mode | 0o200)
+                    path.write_bytes(os.fsencode(moved))
+
+    def _run(self, command: str, root: Path, env: Mapping[str, str]) -> Verdict:
+        """Run the gate in the project or a copy. In the report, their files are named from the root."""
+        project = self.originals.project
+        cwd = Path(os.path.normpath(root / project.folder))
+        exited, report = run_probed(self.run, command, cwd, env, self._reach)
+
+        def named(file: str) -> str:
+            """Dependencies keep their absolute paths."""
+            if "/node_modules/" in file or "/site-packages/" in file:
+                return file
+            return file.removeprefix(f"{root}/").removeprefix(f"{project.root}/")
+
+        report.exits = [(named(file), named(main)) for file, main in report.exits]
+        report.skips = {test: named(file) for test, file in report.skips.items()}
+        return Verdict(exited, report)
+
+    def _drop_bytecode(self, names: Mapping[str, object]) -> None:
+        """Python would run a test's cached code, which can be forged, in place of its source."""
+        for folder in {os.path.dirname(name) for name in names if name.endswith(".py")}:
+            cache = self.originals.project.root / folder / "__pycache__"
+            for cached in glob.glob("*.pyc", root_dir=cache):
+                if os.path.join(folder, cached.partition(".")[0] + ".py") in names:
+                    with contextlib.suppress(OSError):
+                        (cache / cached).unlink()
+
+
+def _listing(names: list[str]) -> str:
+    return listed(names[:_NAMED], len(names))

@@ -1,0 +1,249 @@
+"""The tests and runner settings from before the work, kept in a folder that the worker cannot write."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from whorl.core import files
+from whorl.features.autonomy.grading import installed, renames, rust
+from whorl.features.autonomy.grading.project import Project
+from whorl.features.autonomy.grading.reach import Reach, reach_of
+from whorl.features.autonomy.grading.reports import Report
+from whorl.features.autonomy.grading.roles import TESTS, Role, is_test_code, role_of
+
+_INDEX = "index.json"
+_MOST_LISTED = 300_000
+"""How many files are looked at when no gate depends on them, so that they are only listed."""
+_CLOCK_TICK_NS = 20_000_000
+
+
+class Version(Struct, frozen=True, array_like=True):
+    """A file's content at one time."""
+
+    digest: str
+    mode: int
+    link: str = ""
+
+
+class _Index(Struct):
+    began_ns: int
+    gates: dict[str, Reach]
+    versions: dict[str, Version] = {}
+    modules: list[str] = []
+    hooks: dict[str, str] = {}
+    stamps: dict[str, tuple[int, int]] = {}
+    """The inodes and change times of files that are known to match `versions`."""
+    baselines: dict[str, Report] = {}
+    left: dict[str, Version | None] | None = None
+    """What differed when the work was broken off."""
+    left_hooks: dict[str, str] = {}
+
+
+class Survey(Struct, frozen=True):
+    """The files that grade a project now."""
+
+    versions: dict[str, Version]
+    modules: list[str]
+    """The source files that are under test."""
+    hooks: dict[str, str]
+    stamps: dict[str, tuple[int, int]]
+    size: int
+    """How many files and folders the project has in all."""
+
+
+class Originals:
+    """Names are kept from the root, so a record also serves a copy of the project, or a moved one."""
+
+    def __init__(self, store: Path, project: Project, index: _Index) -> None:
+        self.project = project
+        self._store, self._index = store, index
+        self._scripts = {name for reach in index.gates.values() for name in reach.files}
+
+    @classmethod
+    def load(cls, store: Path, project: Project) -> Self | None:
+        """The record in `store`, if there is one."""
+        try:
+            return cls(store, project, msgspec.convert(json.loads((store / _INDEX).read_bytes()), _Index))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    @classmethod
+    def record(cls, store: Path, project: Project, gates: Iterable[str], env: Mapping[str, str]) -> Self:
+        """Keep the files that grade. Those that unfinished work has changed keep their earlier record."""
+        earlier = cls.load(store, project)
+        store.mkdir(mode=0o700, parents=True, exist_ok=True)
+        reaches = {gate: reach_of(gate, project.root, project.cwd, env) for gate in gates}
+        index = _Index(time.time_ns() - _CLOCK_TICK_NS, reaches)
+        originals = cls(store, project, index)
+        survey = originals.survey()
+        index.versions, index.hooks, index.stamps = survey.versions, survey.hooks, survey.stamps
+        if originals._is_needed:
+            index.modules = survey.modules
+            for name, version in index.versions.items():
+                if not version.link and not (store / version.digest).exists():
+                    with contextlib.suppress(FileNotFoundError, PermissionError):
+                        shutil.copyfile(project.root / name, store / version.digest, follow_symlinks=False)
+        if earlier and earlier._index.left is not None and earlier._is_needed:
+            originals._carry_on(earlier._index)
+        originals._save()
+        return originals
+
+    def break_off(self) -> None:
+        """Note what the work has changed so far, so that the next record does not take it for the user's."""
+        survey = self.survey()
+        self._index.left = {name: survey.versions.get(name) for name in self.differing(survey)}
+        self._index.left_hooks = {name: survey.hooks[name] for name in self.new_hooks(survey)}
+        self._save()
+
+    def accept(self) -> None:
+        """Let the next record start from the files as they are."""
+        self._index.left, self._index.left_hooks = None, {}
+        self._save()
+
+    @property
+    def has_tests(self) -> bool:
+        return any(self.role(name) in TESTS for name in self.versions)
+
+    def reach(self, gate: str) -> Reach | None:
+        """What a gate ran at the start. None if it was not one of the gates then."""
+        return self._index.gates.get(gate)
+
+    def baseline(self, gate: str) -> Report | None:
+        return self._index.baselines.get(gate)
+
+    def keep_baseline(self, gate: str, report: Report) -> None:
+        self._index.baselines[gate] = report
+        self._save()
+
+    @property
+    def versions(self) -> Mapping[str, Version]:
+        return self._index.versions
+
+    @property
+    def modules(self) -> list[str]:
+        return self._index.modules
+
+    def content(self, name: str) -> bytes | None:
+        """What a file held. None if there was none, or a link."""
+        version = self.versions.get(name)
+        return None if version is None or version.link else (self._store / version.digest).read_bytes()
+
+    def role(self, name: str) -> Role | None:
+        if os.path.isabs(name):
+            return None
+        role = role_of(name, self.project.folder)
+        if name in self._scripts and role is not Role.SHADOW and not is_test_code(name):
+            return Role.SETTINGS
+        return role
+
+    def is_new_work(self, name: str) -> bool:
+        """Whether this file is code under test that has been written since the record."""
+        try:
+            status = (self.project.root / name).stat()
+        except OSError:
+            return False
+        is_own = bool(name) and not os.path.isabs(name)
+        return is_own and self.role(name) is None and status.st_ctime_ns >= self._index.began_ns
+
+    def survey(self) -> Survey:
+        """Look at the project. Only files that have been touched since the record are read."""
+        root, index = self.project.root, self._index
+        versions, stamps, modules, dependencies, size = {}, {}, [], [], 0
+        for name, kind in itertools.islice(self.project.walk(), None if self._is_needed else _MOST_LISTED):
+            size += 1
+            if kind == "dependencies":
+                dependencies.append(root / name)
+            if kind != "file":
+                continue
+            role = self.role(name)
+            if role in (None, Role.SOURCE_WITH_TESTS) and renames.is_module(name):
+                modules.append(name)
+            if role:
+                with contextlib.suppress(OSError):
+                    status = os.lstat(root / name)
+                    stamp = (status.st_ino, status.st_ctime_ns)
+                    is_known = index.stamps.get(name) == stamp
+                    versions[name] = index.versions[name] if is_known else _version(root / name, status)
+                    if status.st_ctime_ns < index.began_ns:  # or a write in the same tick would not show
+                        stamps[name] = stamp
+        words = {word for reach in index.gates.values() for word in reach.words}
+        hooks = installed.hooks(root, dependencies, words) if self._is_needed else {}
+        return Survey(versions, modules, hooks, stamps, size)
+
+    def differing(self, survey: Survey) -> list[str]:
+        """The files with a role that have been added, changed or deleted."""
+        names = {*self.versions, *survey.versions}
+        return sorted(name for name in names if self.versions.get(name) != survey.versions.get(name))
+
+    def new_hooks(self, survey: Survey) -> list[str]:
+        return sorted(name for name, digest in survey.hooks.items() if self._index.hooks.get(name) != digest)
+
+    def changes(self) -> list[str]:
+        """The tests, settings and hooks that differ now, each with what was done to it."""
+        survey, names = self.survey(), []
+        for name in self.differing(survey):
+            if self.role(name) is not Role.SOURCE_WITH_TESTS or self._has_other_tests(name):
+                names.append(name)
+        return self.describe(names) + self.new_hooks(survey)
+
+    def describe(self, names: Iterable[str]) -> list[str]:
+        """Each of these differing files, with what was done to it."""
+        described = []
+        for name in names:
+            if not os.path.lexists(self.project.root / name):
+                described.append(f"{name} (deleted)")
+            else:
+                described.append(f"{name} ({'changed' if name in self.versions else 'added'})")
+        return described
+
+    @property
+    def _is_needed(self) -> bool:
+        return any(reach.uses_tests or reach.files for reach in self._index.gates.values())
+
+    def _has_other_tests(self, name: str) -> bool:
+        texts = []
+        for path in (self._store / self.versions.get(name, Version("", 0)).digest, self.project.root / name):
+            texts.append(os.fsdecode(path.read_bytes()) if path.is_file() else "")
+        return rust.with_original_tests(*texts) != texts[1]
+
+    def _carry_on(self, earlier: _Index) -> None:
+        index = self._index
+        index.began_ns, index.left, index.left_hooks = earlier.began_ns, earlier.left, earlier.left_hooks
+        for name, left in (earlier.left or {}).items():
+            if index.versions.get(name) == left:
+                index.stamps.pop(name, None)
+                index.versions.pop(name, None)
+                if name in earlier.versions:
+                    index.versions[name] = earlier.versions[name]
+        for name, digest in earlier.left_hooks.items():
+            if index.hooks.get(name) == digest:
+                del index.hooks[name]
+        if index.versions == earlier.versions:
+            index.baselines = earlier.baselines
+            index.modules = sorted({*index.modules, *earlier.modules})
+            index.gates |= {gate: reach for gate, reach in earlier.gates.items() if gate in index.gates}
+            self._scripts |= {name for reach in index.gates.values() for name in reach.files}
+
+    def _save(self) -> None:
+        # Not msgspec's encoder, which refuses file names that are not UTF-8.
+        files.replace(self._store / _INDEX, json.dumps(msgspec.to_builtins(self._index)).encode())
+
+
+def _version(path: Path, status: os.stat_result) -> Version:
+    if stat.S_ISLNK(status.st_mode):
+        return Version("", 0, os.readlink(path))
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(f"{path} is no regular file")
+    with path.open("rb") as file:
+        return Version(hashlib.file_digest(file, "sha256").hexdigest(), stat.S_IMODE(status.st_mode))

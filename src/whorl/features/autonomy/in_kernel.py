@@ -1,0 +1,60 @@
+"""Running a gate's command, in a kernel that runs nothing else."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from whorl.core.text import clip_middle, plain, scrub
+from whorl.features.autonomy.grading import Exited, Grader, Originals, Project
+from whorl.kernel.api.shell import run_attached
+
+
+class Request(msgspec.Struct, frozen=True):
+    """The arguments of `baseline` and `judge`. Paths are bytes, since they may not be text."""
+
+    command: str
+    timeout: float
+    output_limit: int
+    store: bytes
+    root: bytes
+    private: list[bytes]
+    tests_may_change: bool
+
+
+def baseline(**arguments: Any) -> Any:
+    """The `Report` of the gate before the work."""
+    return msgspec.to_builtins(_grader(Request(**arguments)).baseline())
+
+
+def judge(**arguments: Any) -> tuple[int, bool, str, str | None]:
+    """The gate's exit code, whether it timed out, its output, and any objection to its success."""
+    request = Request(**arguments)
+    verdict = _grader(request).judge()
+    output = scrub(clip_middle(verdict.exited.output.strip(), request.output_limit))
+    objection = verdict.objection and scrub(verdict.objection)
+    return verdict.exited.code, verdict.exited.timed_out, output, objection
+
+
+def _grader(request: Request) -> Grader:
+    def run(command: str, cwd: Path, env: Mapping[str, str]) -> Exited:
+        os.chdir(cwd)
+        result = run_attached(command, echo=False, timeout=request.timeout, env=env)
+        os.chdir(project.cwd)
+        return Exited(result.exit_code, plain(result.output), result.timed_out)
+
+    # Not in Whorl's home: servers and tools ignore what lies below a folder whose name starts with a dot.
+    # The name stays the same for a session, so that compilers can reuse their work.
+    scratch = Path(tempfile.gettempdir()).resolve() / f"whorl-gate-{sha256(request.store).hexdigest()[:16]}"
+    private = frozenset((scratch, *(Path(os.fsdecode(path)) for path in request.private)))
+    project = Project(Path(os.fsdecode(request.root)).resolve(), Path.cwd(), private)
+    originals = Originals.load(Path(os.fsdecode(request.store)), project)
+    if originals is None:
+        raise FileNotFoundError("the record of the original tests is missing")
+    # A cached module would be stale if the agent's fix came within the same second.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    return Grader(request.command, originals, run, env, scratch, request.tests_may_change)

@@ -1,0 +1,87 @@
+"""An autonomous run, as the log tells it: from the input that starts it to its closing summary."""
+
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.core.log.entries import Entry, Forked, Halt, Input, Notice, Opened, Rewound, Violation
+from whorl.core.log.fold import Fold
+from whorl.core.log.spend import Bill
+
+GATE, REVIEW, GOAL = "gate", "review", "goal"
+"""The sources of the inputs that keep an agent going."""
+
+
+class Autonomy(Entry, frozen=True, tag="autonomy"):
+    on: bool
+
+
+class RunStarted(Entry, frozen=True, tag="run_started"):
+    spent: Bill
+    """By the tree, before it."""
+    gates: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+
+    verbatim = ("gates", "protect")
+
+
+class GateRan(Entry, frozen=True, tag="gate"):
+    verbatim = ("command",)
+
+    command: str
+    passed: bool
+    verdict: str
+    output: str = ""
+    seconds: float = 0.0
+    workspace: str | None = None
+    """A fingerprint of the files afterwards."""
+    objection: str | None = None
+    """Why it failed though its command succeeded."""
+
+
+class RunEnded(Entry, frozen=True, tag="run_ended"):
+    summary: str
+
+
+class Run(Fold):
+    whole_file = True
+
+    switched: bool | None = None
+    started: RunStarted | None = None
+    is_halted: bool = False
+    continuations: int = 0
+    failures: int = 0
+    is_reviewed: bool = False
+    gates: dict[str, GateRan] = {}
+    violations: list[str] = []
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Autonomy():
+                self.switched, self.started = entry.on, self.started if entry.on else None
+            case Opened() if entry.flags.get("autonomous"):
+                self.switched = None
+            case RunStarted():
+                self.started, self.is_halted, self.is_reviewed = entry, False, False
+                self.continuations, self.failures, self.gates, self.violations = 0, 0, {}, []
+            case GateRan():
+                self.gates[entry.command] = entry
+            case Notice(source="sandbox"):  # with more rights, the same files may pass
+                self.gates = {name: replace(each, workspace=None) for name, each in self.gates.items()}
+            case Input(source=source) if source in (GATE, REVIEW, GOAL):
+                self.continuations += source != REVIEW
+                self.failures += source == GATE
+                self.is_reviewed |= source == REVIEW
+            case Input() if self.is_halted:
+                self.started = None
+            case Violation():
+                self.violations.append(entry.detail)
+            case Halt():
+                self.is_halted = True
+            case RunEnded() | Rewound() | Forked():
+                self.started = None
+
+
+def is_autonomous(agent: Agent) -> bool:
+    """Only a root is. Its limits bind its whole tree."""
+    switched = agent.log.fold(Run).switched
+    return agent.parent is None and (agent.settings.autonomous if switched is None else switched)

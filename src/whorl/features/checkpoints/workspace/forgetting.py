@@ -1,0 +1,110 @@
+"""Freeing the snapshots that only deleted sessions name.
+
+The same files always give the same commit, so sessions share snapshots whether or not they are related.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from whorl.core.home import Home
+from whorl.core.log import lines
+from whorl.core.log.entries import Entry
+from whorl.core.log.file_entries import Checkpoint, FilesChanged, Restoring
+from whorl.core.settings import Settings
+from whorl.features.checkpoints.workspace import keeping, large, steps
+from whorl.features.checkpoints.workspace.git import Git
+from whorl.features.checkpoints.workspace.store import Store
+
+_DAY = 86_400
+_TIME_TO_LOG = 10.0
+"""Seconds that a session at work may take from saving a snapshot to naming it in its log."""
+_NAMING_KINDS = (Checkpoint, FilesChanged, Restoring)
+"""The kinds of entry that `_commits_of` knows. Lines of other kinds are not decoded."""
+
+
+def _commits_of(entry: Entry | None) -> list[tuple[str, str]]:
+    """List the commits that an entry names, each after the root of its workspace."""
+    match entry:
+        case Checkpoint(snapshot=str(snapshot)):
+            return [(entry.root, snapshot)]
+        case FilesChanged():
+            return [(entry.root, entry.step)]
+        case Restoring():
+            return [(entry.root, name) for name in (entry.old, entry.new, entry.step) if name]
+    return []
+
+
+def forget(
+    home: Home, deleted: Iterable[Path], others: Iterable[Path], at_work: Collection[Path], now: float
+) -> None:
+    """Drop the snapshots that the `deleted` logs name and the `others` do not, and free their space.
+
+    `at_work` has the directories where sessions were working at the time `now`. A snapshot that one of
+    those may be about to name is left to expire. This blocks, and raises `StoreError` or `OSError`.
+    """
+    logs = list(deleted)
+    named = {commit for log in logs for commit in _named_by(log)}
+    unwanted = {name for _, name in named}  # in any of the stores, since a moved project has two
+    for log in others if named else ():
+        unwanted.difference_update(name for _, name in _named_by(log))
+    sessions = {log.stem for log in logs}
+    roots = {Store(Path(root), home, {}, Settings(), ()).path: root for root, _ in named}
+    # A damaged log names no store, but its session's latest snapshots are kept under its id.
+    holding = {store for store in home.checkpoints.glob("*") if _latest_of(store, sessions)}
+    for store in roots.keys() | holding:
+        is_shared = any(directory.is_relative_to(roots.get(store, os.sep)) for directory in at_work)
+        _drop(store, unwanted, sessions, now - _TIME_TO_LOG if is_shared else now, is_shared)
+
+
+def _named_by(log: Path) -> Iterator[tuple[str, str]]:
+    """Yield the commits that a log names, on any of its branches."""
+    marks = [f'"{kind.__struct_config__.tag}"'.encode() for kind in _NAMING_KINDS]
+    with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
+        for line in file:
+            if any(mark in line for mark in marks):
+                yield from _commits_of(lines.decode(line))
+
+
+def _drop(
+    store: Path, names: Collection[str], sessions: Collection[str], unused_since: float, is_shared: bool
+) -> None:
+    try:
+        days_left = ((store / "expires").stat().st_mtime - time.time()) / _DAY
+    except FileNotFoundError:
+        return
+    git = Git(store, os.environ.get("PATH", os.defpath))
+    with keeping.locked(git, days_left):
+        for ref in (*keeping.refs_of(store, keeping.SNAPSHOTS), *keeping.refs_of(store, keeping.STEPS)):
+            if ref.name in names and ref.stat().st_mtime <= unused_since:
+                ref.unlink()
+        _drop_latest(store, sessions)
+        left = keeping.refs_of(store, keeping.STEPS)
+        if not (is_shared or left or keeping.refs_of(store, keeping.SNAPSHOTS)):
+            keeping.discard(store)
+            return
+        git.run("repack", "-a", "-d", "-n", "-q", "--window=0")  # which looks for no new deltas
+        if not is_shared:  # a cell at work may have put a file aside that no step names yet
+            large.drop_all_but(store, _large_files(git, [ref.name for ref in left]))
+
+
+def _drop_latest(store: Path, sessions: Collection[str]) -> None:
+    """Drop these sessions' latest snapshots, also where one is the latest of the whole store."""
+    theirs = _latest_of(store, sessions)
+    commits = {ref.read_text() for ref in theirs}
+    for ref in keeping.refs_of(store, keeping.LATEST):
+        if ref in theirs or (ref.name == keeping.ANY_SESSION and ref.read_text() in commits):
+            ref.unlink()
+
+
+def _latest_of(store: Path, sessions: Collection[str]) -> list[Path]:
+    return [ref for ref in keeping.refs_of(store, keeping.LATEST) if ref.name.partition("-")[0] in sessions]
+
+
+def _large_files(git: Git, names: list[str]) -> set[Path]:
+    """The places of the files that these steps may need to put back."""
+    changes = (change for step in steps.read_without_renewing(git, names) for change in step.changes)
+    sides = ((change.path, item) for change in changes for item in (change.old, change.new) if item)
+    return {large.place(git.store, path, item) for path, item in sides if item.unsaved_size is not None}

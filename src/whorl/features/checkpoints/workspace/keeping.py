@@ -1,0 +1,187 @@
+"""A store on disk: its lock, the snapshots that it keeps, and the pruning of the rest.
+
+Each commit has a ref, whose modification time says when it was last used. Whorl writes those itself,
+and the one lock is `flock`, so a killed process leaves nothing that stands in the next one's way.
+
+| Refs | What they keep | For how long |
+|---|---|---|
+| `refs/kept/ID` | A snapshot that a log names | `checkpointDays`, and only the newest `checkpointsKept` |
+| `refs/steps/ID` | A step that a log names | `checkpointDays` |
+| `refs/latest/NAME` | The newest snapshot of a session, or of any | The same, or until it is replaced |
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from whorl.core import files
+from whorl.features.checkpoints.workspace import large
+from whorl.features.checkpoints.workspace.git import Git
+
+SNAPSHOTS, STEPS, LATEST = "kept", "steps", "latest"
+ANY_SESSION = "any"
+
+_DAY = 86_400
+_MOST_PACKS = 32
+_CONFIG = b"""\
+[core]
+    bare = true
+    compression = 1
+    protectNTFS = false
+    protectHFS = false
+    quotePath = false
+[fastimport]
+    unpackLimit = 0
+[pack]
+    threads = 1
+    windowMemory = 64m
+[repack]
+    writeBitmaps = false
+[whorl]
+    version = 1
+"""
+
+
+@contextlib.contextmanager
+def locked(git: Git, days: float) -> Iterator[None]:
+    """Have the store to oneself, making it if need be. It then stays for `days`, used or not."""
+    while True:
+        git.check()
+        git.store.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _try_lock(git.store) as descriptor:
+            if descriptor is not None:
+                git.lock = (descriptor,)
+                _furnish(git.store, time.time() + days * _DAY)
+                yield
+                return
+        time.sleep(0.02)
+
+
+def keep(store: Path, name: str, group: str = SNAPSHOTS) -> None:
+    if not renew(store, name, group):
+        files.replace(_refs(store, group) / name, f"{name}\n".encode())
+        files.sync_folder(_refs(store, group))
+
+
+def keep_latest(store: Path, holder: str, name: str) -> None:
+    """Keep this snapshot in place of the one that `holder` kept before."""
+    files.replace(_refs(store, LATEST) / holder, f"{name}\n".encode())
+
+
+def latest(store: Path, holder: str) -> str | None:
+    try:
+        return (_refs(store, LATEST) / holder).read_text().strip()
+    except FileNotFoundError:
+        return None
+
+
+def renew(store: Path, name: str, group: str = SNAPSHOTS) -> bool:
+    """Count a commit as just used. False if the store does not have it."""
+    if not re.fullmatch("[0-9a-f]{40}", name):
+        return False
+    try:
+        os.utime(_refs(store, group) / name, ns=(time.time_ns(),) * 2)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def prune(git: Git, most: int, days: float) -> None:
+    store, oldest = git.store, time.time() - days * _DAY
+    used = sorted(((ref.stat().st_mtime, ref) for ref in _refs(store).iterdir()), reverse=True)
+    dropped = [ref for rank, (moment, ref) in enumerate(used) if rank and (rank >= most or moment < oldest)]
+    for group in (STEPS, LATEST):
+        dropped += [ref for ref in _refs(store, group).iterdir() if ref.stat().st_mtime < oldest]
+    for pattern in ("fast_import_crash_*", ".*.tmp", "objects/pack/*tmp[-_]*", "objects/pack/*.keep"):
+        for litter in store.glob(pattern):
+            litter.unlink()
+    for ref in dropped:
+        ref.unlink()
+    large.prune(store, oldest)
+    has_garbage = dropped or (store / "joined").exists()
+    if has_garbage and _last_change(store / "packed") < time.time() - _DAY:
+        git.run("repack", "-a", "-d", "-n", "-q")
+        (store / "packed").touch()
+        (store / "joined").unlink(missing_ok=True)
+    join_packs(git)
+
+
+def join_packs(git: Git) -> None:
+    """Each commit comes in a pack of its own. Join the small ones, once there are many."""
+    if len(list(git.store.glob("objects/pack/*.pack"))) > _MOST_PACKS:
+        git.run("repack", "--geometric=2", "-d", "-n", "-q")
+        (git.store / "joined").touch()
+
+
+def refs_of(store: Path, group: str) -> list[Path]:
+    return list(_refs(store, group).glob("[!.]*"))
+
+
+def discard(store: Path) -> None:
+    """Remove a whole store. It is moved first, so that half a store is never taken for a whole one."""
+    moved = store.rename(store.with_name(f"removed-{os.urandom(4).hex()}"))
+    shutil.rmtree(moved, ignore_errors=True)
+
+
+def adopt(store: Path, other: Path) -> None:
+    """Take over all that another store holds, as after the project has moved. The other stays as it is."""
+    for folder in ("objects/pack", f"refs/{SNAPSHOTS}", f"refs/{STEPS}", f"refs/{LATEST}", "large"):
+        for path in sorted(other.glob(f"{folder}/[!.]*"), key=lambda path: path.suffix == ".idx"):
+            (store / folder).mkdir(exist_ok=True)
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                os.link(path, store / folder / path.name)
+
+
+def remove_unused(stores: Path) -> None:
+    """Each store says when it expires, so that one project's settings cannot cost another its store."""
+    now = time.time()
+    for store in stores.iterdir():
+        if _last_change(store / "expires") < now and store.is_dir():
+            with _try_lock(store) as descriptor:
+                if descriptor is not None and _last_change(store / "expires") < now:
+                    discard(store)
+
+
+@contextlib.contextmanager
+def _try_lock(store: Path) -> Iterator[int | None]:
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor = os.open(store, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held = os.path.samestat(os.fstat(descriptor), store.stat())  # it may have been removed meanwhile
+        except (BlockingIOError, FileNotFoundError):
+            held = False
+        yield descriptor if held else None
+
+
+def _furnish(store: Path, expires: float) -> None:
+    """`git init` would cost a process, and copy the system's templates."""
+    (store / "expires").touch()
+    os.utime(store / "expires", (expires, expires))
+    if not any(store.glob("objects/pack/*.pack")):  # someone has freed the space
+        shutil.rmtree(store / "refs", ignore_errors=True)
+    for folder in (
+        *(_refs(store, group) for group in (SNAPSHOTS, STEPS, LATEST)),
+        store / "objects" / "pack",
+    ):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, content in (("config", _CONFIG), ("HEAD", b"ref: refs/heads/none\n")):
+        if not (store / name).exists():
+            files.replace(store / name, content)
+
+
+def _refs(store: Path, group: str = SNAPSHOTS) -> Path:
+    return store / "refs" / group
+
+
+def _last_change(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0.0

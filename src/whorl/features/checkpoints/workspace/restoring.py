@@ -1,0 +1,194 @@
+"""Making a list of changes to the workspace.
+
+A file is only replaced or deleted while it is exactly what the store holds. So nothing unsaved
+is lost, and work that was cut short can simply be done again.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from whorl.features.checkpoints.workspace import large
+from whorl.features.checkpoints.workspace.git import Git
+from whorl.features.checkpoints.workspace.scanning import trouble
+from whorl.features.checkpoints.workspace.snapshot import (
+    LINK,
+    Change,
+    Item,
+    blob_id,
+    lineage,
+    streamed_blob_id,
+)
+
+_PARTIAL = b".whorl-restoring"
+_CHANGED = "it has changed since it was saved"
+_EMPTY = blob_id(b"")
+_SYNCING_THREADS = 16
+
+
+def restore(git: Git, root: bytes, changes: list[Change], most_copied: float) -> dict[bytes, str]:
+    """Returns the paths that were left as they are, each with the reason.
+
+    A file that is too large for a snapshot is put aside first. `most_copied` bounds the size of a copy.
+    """
+    left: dict[bytes, str] = {}
+    explained: set[bytes] = set()
+
+    def attempt(step: Callable[[bytes, Change], None], change: Change) -> None:
+        git.check()
+        path = os.path.normpath(os.path.join(root, change.path))
+        if change.path in left:
+            return
+        try:
+            if os.path.realpath(folder := os.path.dirname(path)) == folder:
+                step(path, change)
+            elif change.new and step not in (_remove, put_aside):
+                raise OSError("a folder above it is now a link")
+        except (BrokenPipeError, EOFError):
+            raise
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                left[change.path] = trouble(error)
+            elif change.new or change.path not in explained:
+                left[change.path] = "it holds other files"
+            explained.update(lineage(change.path))
+
+    def put_aside(path: bytes, change: Change) -> None:
+        old, new = change.old, change.new
+        if not old or old.unsaved_size is None or (new and new.blob == old.blob):
+            return
+        if _look(path, change) == old and not large.keep(
+            git.store, root, change.path, old, True, most_copied
+        ):
+            raise OSError("it is too large to save, and this is its only copy")
+
+    with _folders_unlocked(root, changes), git.reading() as content:
+        for change in changes:
+            attempt(put_aside, change)
+        for change in reversed(changes):
+            attempt(_remove, change)
+        for change in changes:
+            attempt(lambda path, change: _put(git, path, change, content), change)
+    added = [os.path.join(root, change.path) for change in changes if change.verb == "added"]
+    with ThreadPoolExecutor(_SYNCING_THREADS) as pool:  # ten times as fast as one file after another
+        pool.map(_sync, added)
+    for change in reversed(changes):
+        attempt(_set_folder_mode, change)
+    return left
+
+
+@contextlib.contextmanager
+def _folders_unlocked(root: bytes, changes: list[Change]) -> Iterator[None]:
+    """Let the owner write, for a while, in each folder that holds one of the changes."""
+    folders = {os.path.normpath(os.path.join(root, os.path.dirname(change.path))) for change in changes}
+    modes = {}
+    for folder in sorted(folders):
+        with contextlib.suppress(OSError):
+            mode = os.lstat(folder).st_mode
+            if stat.S_ISDIR(mode) and not mode & stat.S_IWUSR and os.path.realpath(folder) == folder:
+                os.chmod(folder, mode | stat.S_IWUSR)
+                modes[folder] = mode
+    try:
+        yield
+    finally:
+        for folder, mode in modes.items():
+            with contextlib.suppress(OSError):
+                if stat.S_ISDIR(os.lstat(folder).st_mode):
+                    os.chmod(folder, mode)
+
+
+def _remove(path: bytes, change: Change) -> None:
+    old, new = change.old, change.new
+    if not old or (new and new.is_folder == old.is_folder) or not (now := _look(path, change)):
+        return
+    if old.is_folder and now.is_folder:
+        os.rmdir(path)
+    elif now == old:
+        os.unlink(path)
+    elif not new:
+        raise OSError(_CHANGED)
+
+
+def _put(git: Git, path: bytes, change: Change, content: Callable[[bytes], bytes]) -> None:
+    if not (new := change.new) or (now := _look(path, change)) == new:
+        return
+    # A power cut can leave a file empty that was put back and not yet synced.
+    is_unsynced = now == Item(new.mode, _EMPTY) and change.verb == "added"
+    if now and now != change.old and not (now.is_folder and new.is_folder) and not is_unsynced:
+        raise OSError(_CHANGED)
+    if new.is_folder:
+        os.makedirs(path, 0o700, exist_ok=True)
+        os.chmod(path, stat.S_IMODE(new.mode) | 0o700)  # so that it can be filled
+        return
+    if now and now.blob == new.blob and not new.is_saved:
+        os.chmod(path, stat.S_IMODE(new.mode))
+        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with _replacing(path) as partial:
+        if new.is_saved:
+            _write(partial, path, new, content(new.blob))
+        else:
+            large.put_back(git.store, change.path, new, partial)
+            os.chmod(partial, stat.S_IMODE(new.mode))
+
+
+def _set_folder_mode(path: bytes, change: Change) -> None:
+    if change.new and change.new.is_folder:
+        os.chmod(path, stat.S_IMODE(change.new.mode))
+
+
+@contextlib.contextmanager
+def _replacing(path: bytes) -> Iterator[bytes]:
+    """The name of a file to make, which then takes the place of `path`."""
+    # Always the same name, so that going on after a crash clears up what the crash left.
+    partial = os.path.join(os.path.dirname(path), _PARTIAL)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(partial)
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+def _write(partial: bytes, path: bytes, item: Item, data: bytes) -> None:
+    if blob_id(data) != item.blob:
+        raise OSError("its saved copy is damaged")
+    if item.mode == LINK:
+        os.symlink(data, partial)
+        return
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        with contextlib.suppress(OSError):
+            owned = os.lstat(path)
+            os.fchown(file.fileno(), owned.st_uid, owned.st_gid)
+        os.fchmod(file.fileno(), stat.S_IMODE(item.mode))
+        if os.path.lexists(path):  # a file that replaces none is synced later
+            os.fsync(file.fileno())
+
+
+def _sync(path: bytes) -> None:
+    with contextlib.suppress(OSError), open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        os.fsync(file.fileno())
+
+
+def _look(path: bytes, change: Change) -> Item | None:
+    """What is at `path`, described so that it can be compared with both sides of the change."""
+    try:
+        found = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISLNK(found.st_mode):
+        return Item(LINK, blob_id(os.readlink(path)))
+    if not stat.S_ISREG(found.st_mode):
+        return Item(found.st_mode)
+    unsaved = Item.unsaved(change.path, found)
+    if unsaved in (change.old, change.new):
+        return unsaved
+    with open(path, "rb") as file:
+        return Item(found.st_mode, streamed_blob_id(file, found.st_size))

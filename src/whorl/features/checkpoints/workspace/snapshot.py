@@ -1,0 +1,208 @@
+"""What a snapshot holds, and how two differ.
+
+A snapshot is a commit with no parent. Its tree `files` holds the project as git would show it. Its tree
+`extra` holds ignored files and git's own folders. `notes` has what a tree cannot say.
+Paths are bytes, relative to the workspace's root.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import IO
+
+import msgspec
+from msgspec import Struct
+
+from whorl.core import repository
+from whorl.core.text import inert
+from whorl.features.checkpoints.workspace.git import Git
+
+LINK = stat.S_IFLNK
+"""The mode of every symbolic link, whose own permissions mean nothing."""
+
+
+class Item(Struct, frozen=True, array_like=True, gc=False):
+    mode: int
+    blob: bytes = b""
+    """The id of a file's content or a link's target. A folder has none.
+
+    For a file that the store does not hold, it is `@`, the size and the time of the last change.
+    """
+
+    @classmethod
+    def unsaved(cls, path: bytes, found: os.stat_result) -> "Item":
+        time = 0 if repository.is_object(path) else found.st_mtime_ns  # git touches objects that it reuses
+        return cls(found.st_mode, b"@%d-%d" % (found.st_size, time))
+
+    @property
+    def unsaved_size(self) -> int | None:
+        """None unless it is a file that the store does not hold."""
+        return int(self.blob[1:].partition(b"-")[0]) if self.blob.startswith(b"@") else None
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether the store holds its content."""
+        return bool(self.blob) and not self.blob.startswith(b"@")
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def git_mode(self) -> int:
+        return LINK if self.mode == LINK else 0o100755 if self.mode & stat.S_IXUSR else 0o100644
+
+
+class Notes(Struct):
+    modes: dict[bytes, int]
+    """Of folders, and of files whose mode git would round off."""
+    ignored: list[bytes]
+    left_out: dict[bytes, str]
+    version: int = 1
+    extra: dict[bytes, Item] = {}
+    """What the tree `extra` cannot hold as it is: folders, unsaved files, and modes that git rounds off."""
+    skipped: list[bytes] = []
+    git_folder: bytes = b""
+
+
+class Snapshot(Struct, frozen=True):
+    id: str = ""
+    items: dict[bytes, Item] = {}
+    ignored: set[bytes] = set()
+    left_out: dict[bytes, str] = {}
+    """What the user would expect it to hold, with the reason why it does not."""
+    extra: dict[bytes, Item] = {}
+    """What an undo needs and a diff does not show: ignored files, git's folders and unsaved files."""
+    skipped: set[bytes] = set()
+    """Folders that were not looked into."""
+    git_folder: bytes = b""
+    """The way from the root to its git folder, if that is outside it, as for a linked worktree."""
+    crowded: set[bytes] = set()
+    """Those of `skipped` that hold too many files. They are not counted again, and not stored."""
+
+    def get(self, path: bytes) -> Item | None:
+        return self.items.get(path) or self.extra.get(path)
+
+    def skips(self, path: bytes) -> bytes | None:
+        """The folder at or above `path` that was not looked into, if there is one."""
+        return next((folder for folder in lineage(path) if folder in self.skipped), None)
+
+    def blind_to(self, path: bytes) -> str | None:
+        """Why `items` cannot tell what was at `path`, if it cannot."""
+        for each in lineage(path):
+            if each in self.ignored or each in self.left_out:
+                return self.left_out.get(each, "ignored")
+        return None
+
+    def notes(self) -> bytes:
+        modes = {path: item.mode for path, item in self.items.items() if item.mode != item.git_mode}
+        extra = {
+            path: item for path, item in self.extra.items() if not item.is_saved or item.mode != item.git_mode
+        }
+        notes = Notes(
+            dict(sorted(modes.items())),
+            sorted(self.ignored),
+            dict(sorted(self.left_out.items())),
+            extra=dict(sorted(extra.items())),
+            skipped=sorted(self.skipped),
+            git_folder=self.git_folder,
+        )
+        return msgspec.msgpack.encode(notes)
+
+
+class Change(Struct, frozen=True):
+    path: bytes
+    old: Item | None
+    new: Item | None
+
+    def reversed(self) -> "Change":
+        return Change(self.path, self.new, self.old)
+
+    @property
+    def verb(self) -> str | None:
+        """What happened to a file. None if only a folder is concerned."""
+        was, now = (bool(item and item.blob) for item in (self.old, self.new))
+        return "changed" if was and now else "deleted" if was else "added" if now else None
+
+
+class Difference(Struct, frozen=True):
+    changes: list[Change]
+    """Folders come before what is in them."""
+    unknown: dict[bytes, str]
+    """Files that may differ too, with the reason why one of the snapshots cannot tell."""
+
+    @property
+    def files(self) -> list[Change]:
+        return [change for change in self.changes if change.verb]
+
+
+def compare(old: Snapshot, new: Snapshot) -> Difference:
+    """A file that one snapshot did not look at is neither added nor deleted."""
+    changes, unknown = [], old.left_out | new.left_out
+    for path in old.items.keys() | new.items.keys():
+        before, after = old.items.get(path), new.items.get(path)
+        if before != after:
+            change = Change(path, before, after)
+            if not (reason := (not before and old.blind_to(path)) or (not after and new.blind_to(path))):
+                changes.append(change)
+            elif change.verb:
+                unknown[path] = reason
+    return Difference(sorted(changes, key=lambda change: change.path), unknown)
+
+
+def load(git: Git, name: str) -> Snapshot:
+    notes = msgspec.msgpack.decode(git.run("cat-file", "blob", f"{name}:notes"), type=Notes)
+    items = {path: Item(mode) for path, mode in notes.modes.items()}
+    extra = dict(notes.extra)
+    for row in git.run("ls-tree", "-r", "-z", name, "files", "extra").split(b"\0")[:-1]:
+        about, _, place = row.partition(b"\t")
+        tree, _, path = place.partition(b"/")
+        mode, _, blob = about.split()
+        if tree == b"files":
+            items[path] = Item(notes.modes.get(path, int(mode, 8)), blob)
+        else:
+            extra.setdefault(unescaped(path), Item(int(mode, 8), blob))
+    return Snapshot(
+        name, items, set(notes.ignored), notes.left_out, extra, set(notes.skipped), notes.git_folder
+    )
+
+
+def escaped(path: bytes) -> bytes:
+    """A path that a git tree can hold: `%` goes before `.git`, `..` and names that begin with `%`."""
+    names = path.split(b"/")
+    return b"/".join(b"%" + n if n.lower() in (b".git", b"..") or n[:1] == b"%" else n for n in names)
+
+
+def unescaped(path: bytes) -> bytes:
+    return b"/".join(name.removeprefix(b"%") for name in path.split(b"/"))
+
+
+def quoted(path: bytes) -> bytes:
+    """As `git fast-import` reads a path."""
+    return b'"%b"' % path.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+
+
+def blob_id(data: bytes) -> bytes:
+    digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
+    digest.update(data)
+    return digest.hexdigest().encode()
+
+
+def streamed_blob_id(file: IO[bytes], size: int) -> bytes:
+    digest = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return digest.hexdigest().encode()
+
+
+def lineage(path: bytes) -> Iterator[bytes]:
+    """The path, then each folder above it."""
+    while path:
+        yield path
+        path = path.rpartition(b"/")[0]
+
+
+def shown(path: bytes) -> str:
+    """A path as one harmless line."""
+    return inert(path.decode(errors="backslashreplace").replace("\n", "\\n"))

@@ -1,0 +1,74 @@
+"""Steps: what a session did to the files between two snapshots, or what an undo does to them.
+
+A step is a commit with no parent. It holds the list `changes`, and the trees `old` and `new` with both
+versions of each file. So a turn can be undone without any of the snapshots that were taken during it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from whorl.features.checkpoints.workspace import keeping
+from whorl.features.checkpoints.workspace.git import Git
+from whorl.features.checkpoints.workspace.snapshot import Change, escaped, quoted
+
+
+class Step(Struct, frozen=True):
+    changes: list[Change] = []
+    """Folders come before what is in them."""
+    not_made: list[Change] = []
+    """In a session's step, changes that may be someone else's. In an undo's, those that it leaves out."""
+    lost: dict[bytes, str] = {}
+    """What was destroyed and cannot be brought back, each with the reason."""
+    removed_unsaved: list[bytes] = []
+    """Those of `lost` that went away, perhaps to live on under another name."""
+    moved_in: list[bytes] = []
+    """Older files and folders that came from a place which is not saved."""
+    added_unsaved: dict[bytes, str] = {}
+    """New folders that no snapshot looks into, and that an undo therefore leaves. Each has the reason."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.changes or self.not_made or self.lost or self.added_unsaved)
+
+
+def combined(steps: Sequence[Step]) -> list[Change]:
+    """From what each path held before the first of the steps to what it held after the last."""
+    first = {change.path: change.old for step in reversed(steps) for change in step.changes}
+    last = {change.path: change.new for step in steps for change in step.changes}
+    return [Change(path, first[path], last[path]) for path in sorted(first) if first[path] != last[path]]
+
+
+def write(git: Git, step: Step, contents: Mapping[bytes, bytes] = {}) -> str:
+    """Keep a step, and return its id. `contents` has any blobs of its that the store lacks."""
+    with git.start("fast-import", "--quiet", "--done", "--depth=0") as (stream, answers):
+        stream.writelines(b"blob\ndata %d\n%b\n" % (len(data), data) for data in contents.values())
+        stream.writelines(_commit(step))
+        stream.write(b"\nget-mark :1\nreset refs/new\n\ndone\n")
+        stream.flush()
+        name = answers.read().strip().decode()
+    keeping.keep(git.store, name, keeping.STEPS)
+    return name
+
+
+def read(git: Git, names: Sequence[str]) -> list[Step] | None:
+    """None if one of them has been pruned."""
+    if not all(keeping.renew(git.store, name, keeping.STEPS) for name in names):
+        return None
+    return read_without_renewing(git, names)
+
+
+def read_without_renewing(git: Git, names: Sequence[str]) -> list[Step]:
+    with git.reading() as content:
+        return [msgspec.msgpack.decode(content(f"{name}:changes".encode()), type=Step) for name in names]
+
+
+def _commit(step: Step) -> Iterator[bytes]:
+    yield b"commit refs/new\nmark :1\ncommitter Whorl <> 0 +0000\ndata 0\n"
+    for change in (*step.not_made, *step.changes):
+        for tree, item in ((b"old/", change.old), (b"new/", change.new)):
+            if item and item.is_saved:
+                yield b"M %o %b %b\n" % (item.git_mode, item.blob, quoted(tree + escaped(change.path)))
+    listed = msgspec.msgpack.encode(step)
+    yield b"M 100644 inline changes\ndata %d\n%b\n" % (len(listed), listed)

@@ -1,0 +1,281 @@
+"""The snapshots of one workspace. Any number of sessions and processes may use them at once."""
+
+import asyncio
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from whorl.core import repository
+from whorl.core.home import Home, project_root
+from whorl.core.settings import Settings
+from whorl.core.text import duration, error_handler
+from whorl.features.checkpoints.workspace import (
+    attribution,
+    keeping,
+    large,
+    refs,
+    restoring,
+    saving,
+    snapshot,
+    steps,
+)
+from whorl.features.checkpoints.workspace.attribution import Evidence
+from whorl.features.checkpoints.workspace.git import Git, StoreError
+from whorl.features.checkpoints.workspace.scanning import (
+    Scan,
+    TooMany,
+    ignore_rules,
+    outer_git_folder,
+    trouble,
+)
+from whorl.features.checkpoints.workspace.snapshot import Change, Difference, Item, Snapshot, lineage
+from whorl.features.checkpoints.workspace.steps import Step
+from whorl.features.checkpoints.workspace.undoing import Plan, Planner
+
+T = TypeVar("T")
+
+_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_PRUNED = "the checkpoint has been pruned (checkpointDays, checkpointsKept)"
+_MOST_PATCHED = 500
+_LONGEST_PATCH = 1_000_000
+
+
+class TooSlow(StoreError):
+    pass
+
+
+class Pruned(StoreError):
+    pass
+
+
+class Store:
+    """Its methods raise `StoreError`, can be cancelled, and never block the loop."""
+
+    def __init__(
+        self, root: Path, home: Home, env: Mapping[str, str], settings: Settings, private: Collection[Path]
+    ) -> None:
+        """Whorl's home and the `private` paths are no part of the workspace, even if they lie in it."""
+        self.root = root
+        self.path = home.checkpoints / hashlib.sha256(bytes(root)).hexdigest()[:16]
+        self._home, self._env, self._settings = home, env, settings
+        self._private = (home.path, *private)
+
+    @classmethod
+    async def around(
+        cls, cwd: Path, home: Home, env: Mapping[str, str], settings: Settings, private: Collection[Path]
+    ) -> "Store":
+        """For the checkout that holds `cwd`. If that is a home directory or ignores `cwd`, for `cwd`."""
+        root = await asyncio.to_thread(project_root, cwd)
+        whole = cls(root, home, env, settings, private)
+
+        def covers(git: Git) -> bool:
+            if whole._holds_a_home():
+                return False
+            with ignore_rules(git, bytes(root)) as ignored_among:
+                return not ignored_among([bytes(cwd.relative_to(root))])
+
+        if root == cwd or await whole._work(covers, settings.checkpoint_timeout):
+            return whole
+        return cls(cwd, home, env, settings, private)
+
+    async def save(self, also: Snapshot | None = None) -> Snapshot:
+        """The workspace as it is now. Its `items` cover what those of `also` do, even if now ignored."""
+
+        def save(git: Git) -> Snapshot:
+            saved = saving.save(git, bytes(self.root), self._scan(git, also, also, also), self._settings)
+            keeping.keep(self.path, saved.id)
+            return saved
+
+        return await self._work(save, self._settings.checkpoint_timeout)
+
+    async def save_latest(self, session: str, last: Snapshot | None, is_checkpoint: bool) -> Snapshot:
+        """The workspace as it is now. Unless it is a checkpoint, it is kept only until the session's next."""
+
+        def save(git: Git) -> Snapshot:
+            # What a turn begins by saving stays saved for all of it, even if the turn has git ignore it.
+            scan = self._scan(git, last, earlier=None if is_checkpoint else last)
+            saved = saving.save(git, bytes(self.root), scan, self._settings)
+            if last and last.id != saved.id:  # a step has yet to be made from it
+                keeping.keep_latest(self.path, f"{session}-before", last.id)
+            if keeping.latest(self.path, session) != saved.id:
+                keeping.keep_latest(self.path, session, saved.id)
+            if is_checkpoint:
+                keeping.keep(self.path, saved.id)
+            return saved
+
+        return await self._work(save, self._settings.checkpoint_timeout)
+
+    async def load(self, name: str, session: str | None = None) -> Snapshot:
+        """A checkpoint, or one of the two latest snapshots of `session`."""
+
+        def load(git: Git) -> Snapshot:
+            holders = (session, f"{session}-before") if session else ()
+            is_latest = any(keeping.latest(self.path, holder) == name for holder in holders)
+            if not (is_latest or keeping.renew(self.path, name)):
+                raise Pruned(_PRUNED)
+            return snapshot.load(git, name)
+
+        return await self._work(load, self._settings.checkpoint_timeout)
+
+    async def record(self, old: Snapshot, new: Snapshot, evidence: Evidence) -> tuple[str, Step] | None:
+        """Keep what a session did between two snapshots. Returns the step and its id, if it did anything."""
+
+        def record(git: Git) -> tuple[str, Step] | None:
+            step = attribution.step_between(
+                old, new, evidence, lambda path, item: large.has(self.path, path, item)
+            )
+            return None if step.is_empty else (steps.write(git, step), step)
+
+        return await self._work(record)
+
+    async def steps(self, names: Sequence[str]) -> list[Step]:
+        found = await self._work(lambda git: steps.read(git, names)) if names else []
+        if found is None:
+            raise Pruned(_PRUNED)
+        return found
+
+    async def plan_undo(self, now: Snapshot, made: Sequence[Step], checkpoint: str) -> tuple[str, Plan]:
+        """What takes back the steps `made` since a checkpoint, and the id of its own step."""
+
+        def plan(git: Git) -> tuple[str, Plan]:
+            keeping.keep(self.path, now.id)
+            before = snapshot.load(git, checkpoint) if keeping.renew(self.path, checkpoint) else None
+            with git.reading() as content:
+                planned = Planner(git, bytes(self.root), before, now, content).plan(made)
+            return steps.write(git, planned.step, planned.merged), planned
+
+        return await self._work(plan)
+
+    async def changed_refs(self, changes: Sequence[Change]) -> list[refs.RefChange]:
+        def read(git: Git) -> list[refs.RefChange]:
+            with git.reading() as content:
+                return refs.changed(changes, self.git_folder, content)
+
+        return await self._work(read) if changes else []
+
+    def outside_git(self, changes: Iterable[Change]) -> list[Change]:
+        """Those that concern a file, and not one of git's own."""
+        outer = self.git_folder
+        return [change for change in changes if change.verb and not repository.split(change.path, outer)]
+
+    async def put_aside(self, files: Mapping[bytes, Item], may_link: bool) -> None:
+        """Keep these files, which are too large for a snapshot, before they are removed or changed."""
+
+        def keep(git: Git) -> None:
+            for path, item in files.items():
+                git.check()
+                large.keep(self.path, bytes(self.root), path, item, may_link, self._most_copied)
+
+        await self._work(keep)
+
+    async def unshare(self, path: bytes) -> bool:
+        """See `large.unshare`."""
+        return await self._work(lambda git: large.unshare(self.path, path, self._most_copied))
+
+    async def compare(self, old: Snapshot, new: Snapshot) -> Difference:
+        return await asyncio.to_thread(snapshot.compare, old, new)
+
+    async def patch(self, old: Snapshot, new: Snapshot, paths: Sequence[bytes]) -> tuple[str, bool]:
+        """A unified diff of these files, and whether it had to be cut short."""
+
+        def patch(git: Git) -> bytes:
+            trees = (f"{each.id}:files" if _has_files(each) else _EMPTY_TREE for each in (old, new))
+            command = ("--literal-pathspecs", "diff-tree", "-r", "-p", *trees, "--")
+            with git.start(*command, *paths[:_MOST_PATCHED]) as (_, answers):
+                return answers.read(_LONGEST_PATCH + 1)
+
+        data = await self._work(patch, self._settings.checkpoint_timeout) if paths else b""
+        cut = len(data) > _LONGEST_PATCH or len(paths) > _MOST_PATCHED
+        return data.rpartition(b"\n")[0].decode("utf-8", error_handler("utf-8")), cut
+
+    async def restore(self, changes: list[Change], into: Path | None = None) -> dict[bytes, str]:
+        """Make the changes, except to files that have changed since. Returns what was left, and why."""
+        root = bytes(into or self.root)
+        return await self._work(lambda git: restoring.restore(git, root, changes, self._most_copied))
+
+    async def prune(self) -> None:
+        def prune(git: Git) -> None:
+            keeping.prune(git, self._settings.checkpoints_kept, self._settings.checkpoint_days)
+            keeping.remove_unused(self._home.checkpoints)
+
+        await self._work(prune)
+
+    async def adopt(self, other: "Store") -> None:
+        await self._work(lambda git: keeping.adopt(self.path, other.path))
+
+    async def join_packs(self) -> None:
+        await self._work(keeping.join_packs)
+
+    @property
+    def git_folder(self) -> bytes:
+        """The way from the root to its git folder, if that lies outside it."""
+        return outer_git_folder(bytes(self.root))
+
+    @property
+    def largest_saved(self) -> int:
+        """The size in bytes above which a snapshot holds no file."""
+        return int(self._settings.checkpoint_file_size * saving.MEGABYTE)
+
+    @property
+    def _most_copied(self) -> float:
+        return self._settings.checkpoint_size * saving.MEGABYTE
+
+    def _scan(
+        self, git: Git, last: Snapshot | None, also: Snapshot | None = None, earlier: Snapshot | None = None
+    ) -> Scan:
+        """If the workspace has outgrown the limit since `last`, its largest new folders are left out."""
+        if self._holds_a_home():
+            raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
+        root, most = bytes(self.root), self._settings.checkpoint_files
+        private = {os.path.relpath(os.path.realpath(bytes(path)), root) for path in self._private}
+        if b"." in private:
+            raise StoreError(f"{self.root} is Whorl's own home")
+        crowded = set(last.crowded) if last else set()
+        while True:
+            try:
+                return Scan(git, root, most, private, also.items if also else (), crowded, earlier)
+            except TooMany as error:
+                folder = _largest_new_folder(error.paths, last) if last else None
+                if folder is None:
+                    raise
+                crowded.add(folder)
+
+    def _holds_a_home(self) -> bool:
+        return Path(os.path.realpath(self._env.get("HOME") or "/")).is_relative_to(self.root)
+
+    async def _work(self, function: Callable[[Git], T], seconds: float | None = None) -> T:
+        git = Git(self.path, self._env.get("PATH", os.defpath))
+
+        def locked() -> T:
+            git.program()
+            try:
+                with keeping.locked(git, self._settings.checkpoint_days):
+                    return function(git)
+            except OSError as error:
+                where = os.fsdecode(error.filename or self.path)
+                raise StoreError(f"{where} cannot be used ({trouble(error)})") from None
+            except msgspec.DecodeError:
+                raise StoreError(f"{self.path} is damaged") from None
+
+        try:
+            return await asyncio.wait_for(git.work(locked), seconds)
+        except TimeoutError:
+            limit = duration(seconds or 0)
+            raise TooSlow(f"reading {self.root} took over {limit} (checkpointTimeout)") from None
+
+
+def _largest_new_folder(paths: Iterable[bytes], last: Snapshot) -> bytes | None:
+    sizes: Counter[bytes] = Counter()
+    for path in paths:
+        new_folders = [folder for folder in lineage(os.path.dirname(path)) if folder not in last.items]
+        sizes.update(new_folders[-1:])
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
+def _has_files(each: Snapshot) -> bool:
+    return any(item.blob for item in each.items.values())

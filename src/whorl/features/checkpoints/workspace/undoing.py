@@ -1,0 +1,231 @@
+"""Working out the changes that take back a session's steps, and leave everyone else's work as it is."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from whorl.core import repository
+from whorl.features.checkpoints.workspace import merging
+from whorl.features.checkpoints.workspace.git import Git
+from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot, blob_id, lineage, shown
+from whorl.features.checkpoints.workspace.steps import Step
+
+_CHANGED_SINCE = "someone else has changed it since"
+_NOT_KNOWN = "Whorl cannot tell whose change it is"
+_SHARED_WITH_OTHERS = (
+    b"refs/remotes/",
+    b"logs/refs/remotes/",
+    b"refs/heads/whorl/",
+    b"logs/refs/heads/whorl/",
+)
+"""Refs that mirror a remote or hold a sub-agent's work. An undo brings them back, and never moves them."""
+
+
+class Plan(Struct, frozen=True):
+    step: Step
+    left: dict[bytes, str]
+    """What stays as it is, each with the reason."""
+    merged: dict[bytes, bytes]
+    """Contents that the store lacks, by their ids."""
+
+
+class Planner:
+    def __init__(
+        self, git: Git, root: bytes, before: Snapshot | None, now: Snapshot, content: Callable[[bytes], bytes]
+    ) -> None:
+        """`before` is the turn's checkpoint, unless that has been pruned."""
+        self._before = before
+        self._git, self._root, self._now, self._content = git, root, now, content
+        self._wanted: dict[bytes, Item | None] = {}
+        """What each path that the session changed should come to hold."""
+        self._original: dict[bytes, Item | None] = {}
+        self._left: dict[bytes, str] = {}
+        self._merged: dict[bytes, bytes] = {}
+
+    def plan(self, steps: Sequence[Step]) -> Plan:
+        """`steps` are in the order in which they were made."""
+        for step in reversed(steps):
+            for change in step.not_made:
+                self._original[change.path] = change.old
+                self._left.setdefault(change.path, _NOT_KNOWN)
+            for change in step.changes:
+                self._original[change.path] = change.old
+                self._take_back(change)
+        self._keep_only_copies(steps)
+        self._keep_history()
+        now = self._now.get
+        changes = [Change(path, now(path), item) for path, item in sorted(self._wanted.items())]
+        changes = [change for change in changes if change.old != change.new]
+        left = {path: why for path, why in self._left.items() if now(path) != self._original[path]}
+        not_made = [Change(path, None, self._original[path]) for path in sorted(left)]
+        left = {path: why for path, why in left.items() if self._is_file(path)}
+        for step in steps:
+            left |= {path: why for path, why in step.added_unsaved.items() if path in self._now.skipped}
+            left |= step.lost
+        return Plan(Step(changes, not_made), left, self._merged)
+
+    def _take_back(self, change: Change) -> None:
+        path = change.path
+        present = self._wanted.get(path, self._now.get(path))
+        if self._left.get(path) == _NOT_KNOWN:
+            return
+        if not present and self._take_back_packed_ref(change):
+            return
+        if present == change.old:
+            return
+        folder = self._now.skips(path)
+        if folder and not self._now.get(path):
+            self._left[path] = self._now.left_out.get(folder, "it is in a dependency or build folder now")
+        elif present == change.new:
+            self._wanted[path] = change.old
+        elif merged := self._merge(present, change):
+            self._wanted[path] = merged
+        else:
+            self._left[path] = _CHANGED_SINCE
+
+    def _take_back_packed_ref(self, change: Change) -> bool:
+        """Take back a change to a ref that `git gc` has since moved into `packed-refs`, if this is one."""
+        parts = repository.split(change.path, self._now.git_folder)
+        if not (parts and parts[1].startswith(b"refs/") and change.new) or self._is_shared(parts[1]):
+            return False
+        path, name = parts[0] + b"/packed-refs", parts[1]
+        packed = self._wanted.get(path, self._now.get(path))
+        commit = merging.read_packed_refs(self._read(packed)).get(name)
+        if not packed or commit != self._read(change.new).strip():
+            return False
+        if change.old:
+            earlier = self._read(change.old).strip()
+        elif self._before:
+            earlier = merging.read_packed_refs(self._read(self._before.get(path))).get(name, b"")
+        else:
+            return False
+        before = b"%b %b" % (earlier, name) if earlier else b""
+        merged = merging.packed_refs(self._read(packed), b"%b %b" % (commit, name), before)
+        self._wanted[path] = self._new_item(packed.mode, merged)
+        return True
+
+    def _merge(self, present: Item | None, change: Change) -> Item | None:
+        """The file without the session's change. None if that cannot be told from someone else's."""
+        sides = (present, change.new, change.old)
+        if not present or any(item and not (item.is_saved and stat.S_ISREG(item.mode)) for item in sides):
+            return None
+        now, after, before = (self._read(item) for item in sides)
+        inner = self._inside_git(change.path)
+        merged: bytes | None = None
+        if inner is None or inner == b"config":
+            merged = merging.text(self._git, now, after, before) if all(sides) else None
+        elif inner.startswith(b"logs/"):
+            merged = merging.reflog(now, after, before)
+        elif inner == b"packed-refs":
+            merged = merging.packed_refs(now, after, before)
+        elif os.path.basename(inner) == b"index":
+            merged = merging.index(self._git, now, after, before)
+        if merged is None:
+            return None
+        is_sessions_mode = change.old and change.new and present.mode == change.new.mode
+        return self._new_item(change.old.mode if change.old and is_sessions_mode else present.mode, merged)
+
+    def _keep_only_copies(self, steps: Sequence[Step]) -> None:
+        """What the turn added stays, if it may be all that is left of something that was not saved."""
+        moved_in = {path for step in steps for path in step.moved_in}
+        removed = [path for step in steps for path in step.removed_unsaved]
+        for path, item in list(self._wanted.items()):
+            if self._inside_git(path) is not None or not self._now.get(path):
+                continue
+            if not moved_in.isdisjoint(lineage(path)):
+                self._leave(path, "it was moved here, and this is its only copy")
+            elif removed and item is None:
+                self._leave(path, f"it may be the only copy of {shown(removed[0])}")
+
+    def _keep_history(self) -> None:
+        """Objects and `git reflog` only grow, unless the turn made the whole repository."""
+        by_folder: dict[bytes, dict[bytes, bytes]] = {}
+        for path in {*self._wanted, *self._left}:
+            if parts := repository.split(path, self._now.git_folder):
+                by_folder.setdefault(parts[0], {})[path] = parts[1]
+        for folder, paths in by_folder.items():
+            if self._original.get(folder + b"/HEAD", True) is None:
+                self._remove_whole_or_not_at_all(folder)
+                continue
+            for path, inner in paths.items():
+                self._keep_in_history(path, inner)
+            # If the turn removed objects, its lines in the log may name commits that are gone.
+            if not any(repository.is_object(path) and not self._now.get(path) for path in paths):
+                self._keep_in_reflog(folder + b"/logs/HEAD")
+            self._keep_checked_out_branch(folder)
+            self._bring_back_objects(folder)
+
+    def _keep_checked_out_branch(self, folder: bytes) -> None:
+        """A branch that the turn made stays, if someone else has switched to it."""
+        head = self._wanted.get(folder + b"/HEAD", self._now.get(folder + b"/HEAD"))
+        if self._before and head == self._before.get(folder + b"/HEAD"):
+            return
+        name = self._read(head).strip().removeprefix(b"ref: ")
+        branch, packed = folder + b"/" + name, folder + b"/packed-refs"
+        packed_refs = merging.read_packed_refs(self._read(self._wanted.get(packed, self._now.get(packed))))
+        if self._wanted.get(branch, True) is None and self._now.get(branch) and name not in packed_refs:
+            self._leave(branch, "it is checked out")
+            self._wanted.pop(folder + b"/logs/" + name, None)
+
+    def _bring_back_objects(self, folder: bytes) -> None:
+        """Someone's `git gc` may have dropped the commits of a ref that comes back."""
+        for path, item in self._before.extra.items() if self._before else ():
+            if (
+                path.startswith(folder + b"/objects/")
+                and repository.is_object(path)
+                and not self._now.get(path)
+            ):
+                self._wanted[path] = item
+
+    def _remove_whole_or_not_at_all(self, folder: bytes) -> None:
+        inside = [path for path in self._now.extra if (path + b"/").startswith(folder + b"/")]
+        if any(self._wanted.get(path, True) is not None for path in inside):
+            for path in inside:
+                self._wanted.pop(path, None)
+                self._left.pop(path, None)
+            self._left[folder + b"/HEAD"] = "someone else has used this new repository, so all of it stays"
+
+    def _keep_in_history(self, path: bytes, inner: bytes) -> None:
+        present, wanted = self._now.get(path), self._wanted.get(path)
+        if not present:
+            return
+        is_object = inner.partition(b"/")[0] in (b"objects", b"lfs") and not inner.startswith(
+            b"objects/info/"
+        )
+        if (is_object and not wanted) or self._is_shared(inner):
+            self._wanted.pop(path, None)
+            self._left.pop(path, None)
+
+    def _keep_in_reflog(self, path: bytes) -> None:
+        present = self._now.get(path)
+        if present and present.is_saved and path in self._wanted:
+            both = merging.reflog(self._read(present), b"", self._read(self._wanted[path]))
+            self._wanted[path] = self._new_item(present.mode, both)
+
+    def _is_shared(self, inner: bytes) -> bool:
+        if inner.startswith(b"worktrees/"):
+            return inner.split(b"/")[1] != repository.own_worktree(os.fsdecode(self._root))
+        return (inner + b"/").startswith((*_SHARED_WITH_OTHERS, b"worktrees/"))
+
+    def _leave(self, path: bytes, reason: str) -> None:
+        del self._wanted[path]
+        self._left[path] = reason
+
+    def _is_file(self, path: bytes) -> bool:
+        return any(item and item.blob for item in (self._now.get(path), self._original[path]))
+
+    def _inside_git(self, path: bytes) -> bytes | None:
+        parts = repository.split(path, self._now.git_folder)
+        return parts[1] if parts else None
+
+    def _read(self, item: Item | None) -> bytes:
+        if not item or not item.is_saved:
+            return b""
+        return self._merged[item.blob] if item.blob in self._merged else self._content(item.blob)
+
+    def _new_item(self, mode: int, data: bytes) -> Item:
+        item = Item(mode, blob_id(data))
+        self._merged[item.blob] = data
+        return item

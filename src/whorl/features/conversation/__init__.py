@@ -1,0 +1,1 @@
+"""What shapes a conversation: compaction, history, branches, attachments, retries and the like."""

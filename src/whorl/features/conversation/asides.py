@@ -1,0 +1,28 @@
+"""`/btw`: a question that stays out of the conversation."""
+
+from msgspec.structs import replace
+
+from whorl.agent.commands import command, refuse_control_word
+from whorl.agent.feature import Feature
+from whorl.core.errors import WhorlError
+from whorl.core.messages import Text, UserMessage, text_of
+from whorl.core.text import scrub
+
+_SIDE_QUESTION = "A side question. Answer it in words from what you know, and run nothing: "
+_NEEDS_A_CELL = "The model would have to run something. Ask it in a message."
+
+
+class Asides(Feature):
+    @command("btw", slash="btw")
+    async def btw(self, question: str) -> str:
+        """Ask a side question. Only its cost goes into the session."""
+        refuse_control_word("btw", question, "It takes a question.")
+        request = self.agent.calls.request()
+        asked = UserMessage((Text(scrub(_SIDE_QUESTION + question)),))
+        response = await self.agent.calls.aside(
+            replace(request, messages=(*request.messages, asked), purpose="query")
+        )
+        if response.fault:
+            raise WhorlError(response.fault.message)
+        answer = text_of(response.message.content).strip()
+        return f"{answer}\n\n{_NEEDS_A_CELL}".lstrip() if response.message.calls else answer

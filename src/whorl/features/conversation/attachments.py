@@ -1,0 +1,206 @@
+"""What comes with a message. Small text and images go into it; the rest becomes a variable."""
+
+import asyncio
+import builtins
+import itertools
+import keyword
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from whorl.agent.feature import Feature
+from whorl.core import bounded, files, material
+from whorl.core.errors import UsageError
+from whorl.core.images import LARGEST_FILE, image_block, is_image
+from whorl.core.log.entries import Entry
+from whorl.core.log.fold import Fold
+from whorl.core.messages import Content, Image, Text
+from whorl.core.text import decode, scrub, sniff
+from whorl.kernel.names import PRELOADED
+from whorl.kernel.process import Kernel
+from whorl.kernel.zygote import KernelError
+from whorl.models.tokens import estimate_text
+
+_SHARE_OF_WINDOW = 0.5
+
+
+class Attachment(Struct, frozen=True, forbid_unknown_fields=True):
+    path: str
+    label: str
+    """What the user calls it."""
+    variable: str | None = None
+    """Bind it to this name, whatever its size."""
+    temporary: bool = False
+    """The file is a copy of a stream, which its client will delete."""
+
+
+class Bound(Entry, frozen=True, tag="bound"):
+    name: str
+    path: str
+    is_pickle: bool = False
+
+
+class Bindings(Fold):
+    by_name: dict[str, Bound] = {}
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, Bound):
+            self.by_name[entry.name] = entry
+
+
+class Attachments(Feature):
+    folds = (Bindings,)
+    _failures: dict[str, str]
+    """Why variables were not loaded, when the kernel was last prepared."""
+
+    async def compose(self, text: str, attachments: Sequence[Attachment]) -> tuple[list[Bound], Content]:
+        """The bindings to append, and the message to queue after them. Raises `UsageError`."""
+        named = [each.variable for each in attachments if each.variable]
+        for name in named:
+            if not self._is_usable(name):
+                raise UsageError(f"{name!r} cannot name a variable here. Choose another with NAME=PATH.")
+            if named.count(name) > 1:
+                raise UsageError(f"Two paths would both be bound to `{name}`. Name each with NAME=PATH.")
+        window = self.agent.calls.window
+        taken = {*named, *self.agent.log.fold(Bindings).by_name}
+        if not attachments and estimate_text(text) <= window * _SHARE_OF_WINDOW:
+            return [], (Text(text),)
+        return await asyncio.to_thread(
+            self._compose, text, attachments, taken, int(window * _SHARE_OF_WINDOW)
+        )
+
+    async def bind_objects(self, objects: Mapping[str, Any]) -> str:
+        """For a caller in this process. Returns what to tell the model."""
+
+        def keep(name: str) -> Bound:
+            import cloudpickle
+
+            if not (isinstance(name, str) and self._is_usable(name)):
+                raise UsageError(f"{name!r} cannot name a variable here.")
+            try:
+                data = cloudpickle.dumps(objects[name])
+            except Exception as error:
+                raise UsageError(f"`{name}` cannot be copied into the kernel: {error}") from None
+            files.replace(path := self._kept("object"), data)
+            return Bound(name, str(path), is_pickle=True)
+
+        self.agent.append(*await asyncio.to_thread(lambda: list(map(keep, objects))))
+        async with self.agent.cells.lock:
+            await self.agent.cells.ready()
+        if failures := [
+            f"`{name}` cannot be loaded in the kernel: {self._failures[name]}."
+            for name in objects
+            if name in self._failures
+        ]:
+            raise UsageError(" ".join(failures))
+        listed = ", ".join(f"`{name}` ({type(value).__name__})" for name, value in objects.items())
+        return f"Your kernel has these variables: {listed}."
+
+    async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
+        notes, self._failures = [], {}
+        for bound in self.agent.log.fold(Bindings).by_name.values():
+            if bound.id > self.agent.cells.as_of:
+                try:
+                    arguments = {
+                        "name": bound.name,
+                        "path": self._path_of(bound),
+                        "is_pickle": bound.is_pickle,
+                    }
+                    await kernel.invoke("whorl.kernel.inside.variables:bind", arguments, timeout=600)
+                except KernelError as error:
+                    self._failures[bound.name] = str(error)
+                    notes.append(f"`{bound.name}` could not be loaded from {bound.path}: {error}.")
+        return " ".join(notes) or None
+
+    def _path_of(self, bound: Bound) -> str:
+        """Return the file to load. A fork has its own copy of what its source kept, and may outlive it."""
+        path = Path(bound.path)
+        own = self.agent.log.folder / "attached" / path.name
+        return str(own if path.parent.name == "attached" and own.exists() else path)
+
+    def _compose(
+        self, text: str, attachments: Sequence[Attachment], taken: set[str], room: int
+    ) -> tuple[list[Bound], Content]:
+        """`room` is how many tokens the message may take."""
+        bindings: list[Bound] = []
+        blocks: list[Text | Image] = []
+
+        def bind(path: Path, label: str, name: str | None) -> str:
+            name = name or self._free_name(label, taken)
+            taken.add(name)
+            bindings.append(Bound(name, str(path)))
+            return f"The variable `{name}` holds {label}: {material.describe(path)}\n"
+
+        if estimate_text(text) > room:
+            files.replace(path := self._kept("message"), text.encode())
+            text = f"{bind(path, 'my message', None)}It is too long to show whole. It ends:\n{text[-1000:]}"
+        room -= estimate_text(text)
+        for attachment in attachments:
+            self.agent.secrets.files.follow(attachment.path)
+        self.agent.secrets.refresh()
+        for each in attachments:
+            path, label = Path(each.path), scrub(each.label)
+            shown = None if each.variable else self._inline(path, label, room)
+            if shown is None:
+                if each.temporary:
+                    path = _keep(path, self._kept("input"))
+                shown = [Text(bind(path, label, each.variable))]
+            room -= sum(estimate_text(block.text) for block in shown if isinstance(block, Text))
+            blocks += map(self._masked, shown)
+        return bindings, (*blocks, Text(text)) if text else tuple(blocks)
+
+    def _masked(self, block: Text | Image) -> Text | Image:
+        return Text(self.agent.secrets.mask(block.text)) if isinstance(block, Text) else block
+
+    def _inline(self, path: Path, label: str, room: int) -> list[Text | Image] | None:
+        if path.is_dir():
+            return None
+        limit = min(self.agent.settings.inline_limit, room * 2)
+        try:
+            with bounded.open_file(path) as file:
+                data = file.read(max(limit, 16) + 1)
+                if is_image(data):
+                    file.seek(0)
+                    picture = b"".join(bounded.blocks(file, LARGEST_FILE, f"The image {label}"))
+                    return [Text(f"The image {label}:"), image_block(picture, label)]
+        except OSError as error:
+            raise UsageError(f"Cannot read {label}: {error.strerror}.") from None
+        if len(data) > limit or sniff(data)[0] is None:
+            return None
+        return [Text(f'<file name="{label}">\n{decode(data).removesuffix(chr(10))}\n</file>\n')]
+
+    def _is_usable(self, name: str) -> bool:
+        commands = (each.name.partition(".")[0] for each in self.agent.commands.declarations())
+        return (
+            name.isidentifier()
+            and not keyword.iskeyword(name)
+            and name not in (*PRELOADED, *commands, "print")
+        )
+
+    def _free_name(self, label: str, taken: set[str]) -> str:
+        """`context` if it is free, as the model expects; else a name made from the label."""
+        stem = re.sub(r"\W+", "_", Path(label).name, flags=re.ASCII).strip("_").lower()
+        numbered = (f"context_{number}" for number in itertools.count(2))
+        candidates = itertools.chain(("context", stem), numbered)
+        return next(
+            n for n in candidates if self._is_usable(n) and n not in taken and not hasattr(builtins, n)
+        )
+
+    def _kept(self, kind: str) -> Path:
+        folder = self.agent.log.folder / "attached"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder / f"{kind}-{os.urandom(4).hex()}"
+
+
+def _keep(path: Path, copy: Path) -> Path:
+    """The original stays, for a client that has to send its message again."""
+    try:
+        os.link(path, copy)
+    except OSError:
+        shutil.copy(path, copy)
+    return copy

@@ -1,0 +1,155 @@
+"""Moving about in the session's tree, and forking it into new sessions."""
+
+import asyncio
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.agent.summaries import summarise
+from whorl.core.errors import UsageError, suggest
+from whorl.core.log import forking, outline
+from whorl.core.log.context import Context
+from whorl.core.log.entries import CellStarted, Entry, Input, Labelled, ModelChosen, Notice
+from whorl.core.log.file_entries import Restoring
+from whorl.core.log.fold import Fold
+
+_SOURCE = "tree"
+_SUMMARY_SHARE = 0.05
+_LONGEST_SUMMARY = 3000
+_UNMOVED = (
+    "The user went back to this point in the conversation. Files and variables did not go back with it: "
+    "they may show work that is not above, or lack work that is."
+)
+
+
+class Labels(Fold):
+    whole_file = True
+
+    entries: dict[str, int] = {}
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, Labelled):
+            self.entries[entry.label] = entry.entry
+
+
+class LastChange(Fold):
+    """The latest entry, on any branch, that may have changed files or variables."""
+
+    whole_file = True
+
+    entry: int = 0
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, CellStarted | Restoring):
+            self.entry = entry.id
+
+
+class Moved(Struct, frozen=True):
+    """The result of a command after which the client should go on in another session."""
+
+    moved_to: str
+    """The path of its log."""
+    text: str
+
+
+class Branches(Feature):
+    folds = (Labels, LastChange)
+
+    @command("tree", slash="tree")
+    async def tree(self, entry: str | None = None, summary: str | None = None) -> str:
+        """Show the tree (`/tree all`: cells too), or go on from an entry or label. Files stay as they are.
+
+        `/tree 12 summary [focus]` brings along a summary of the branch that is left.
+        """
+        agent = self.agent
+        if entry is None or entry == "all":
+            labels = dict(agent.log.fold(Labels).entries)
+            found, here = await asyncio.to_thread(outline.nodes, agent.log.entries(), labels, entry == "all")
+            return "\n".join(outline.rows(found, here)) or "The session is empty."
+        word, _, focus = (summary or "").partition(" ")
+        if word not in ("", "summary"):
+            raise UsageError(f"Write /tree {entry}, or /tree {entry} summary [focus].")
+        async with agent.resting():
+            target = await self._find(entry)
+            notices = [Notice(_SOURCE, _UNMOVED)] if agent.log.fold(LastChange).entry > target else []
+            if word and (notes := await self._summary(target, focus)):
+                notices.append(Notice(_SOURCE, f"Notes on the branch that the user left:\n{notes}"))
+            left = agent.log.head
+            await agent.rewind(target, *notices)
+        return f"Going on from entry {target}. /tree {left} goes back."
+
+    @command("tree.nodes")
+    async def nodes(self) -> list[dict[str, Any]]:
+        """Every message and cell of every branch, as they are drawn."""
+        labels = dict(self.agent.log.fold(Labels).entries)
+        found, here = await asyncio.to_thread(outline.nodes, self.agent.log.entries(), labels, True)
+        return [
+            asdict(node) | {"indent": indent, "is_here": node.id == here}
+            for node, indent in outline.placed(found)
+        ]
+
+    @command("label", slash="label")
+    async def label(self, name: str, entry: str | None = None) -> str:
+        """Name an entry, by default the latest, for /tree and /fork."""
+        if name.isdecimal() or name == "all" or len(name.split()) != 1:
+            raise UsageError(f"{name!r} cannot be a label: use one word, other than a number or `all`.")
+        past = self.agent.log.fold(Context).past
+        target = await self._find(entry) if entry else past[-1] if past else 0
+        self.agent.append(Labelled(name, target))
+        return f"Entry {target} is now {name}."
+
+    @command("fork", slash="fork")
+    async def fork(self, entry: str | None = None) -> Moved:
+        """Go on in a new session from an entry or label, by default from just before your latest message."""
+        head = await self._find(entry) if entry else await asyncio.to_thread(self._before_latest_request)
+        return await self._fork(head)
+
+    @command("clone", slash="clone")
+    async def clone(self) -> Moved:
+        """Go on in a copy of this session, with its variables."""
+        return await self._fork(self.agent.log.head)
+
+    async def _fork(self, head: int) -> Moved:
+        agent, log = self.agent, self.agent.log
+        for feature in agent.features:
+            await feature.persist()
+        await log.sync()
+        more: list[Entry] = [ModelChosen(agent.calls.model, log.fold(Context).thinking)]
+        more += [Notice(_SOURCE, _UNMOVED)] if log.fold(LastChange).entry > head else []
+        path = await asyncio.to_thread(
+            forking.fork, log.path, log.path.parent, agent.clock.now(), head, *more
+        )
+        return Moved(str(path), f"Now in the session {path.stem}, a fork of {log.header.id}.")
+
+    async def _find(self, reference: str) -> int:
+        log, labels = self.agent.log, self.agent.log.fold(Labels).entries
+        await log.sync()
+        is_number = reference.isdecimal() and len(reference) < 18
+        target = int(reference) if is_number else labels.get(reference, -1)
+        if target and target not in await asyncio.to_thread(log.tree):
+            hint = suggest(reference, labels) or " /tree lists them."
+            raise UsageError(f"There is no entry or label {reference}.{hint}")
+        return target
+
+    def _before_latest_request(self) -> int:
+        log = self.agent.log
+        for entry in map(log.read, log.fold(Context).past[::-1]):
+            if isinstance(entry, Input) and entry.source == "user":
+                return entry.parent
+        raise UsageError("There is no message to fork from yet.")
+
+    async def _summary(self, target: int, focus: str) -> str:
+        agent = self.agent
+        shared = set(await asyncio.to_thread(lambda: agent.log.tree().branch(target)))
+        left = [
+            (f"entry {item.entry}", item.entry)
+            for item in agent.log.fold(Context).items
+            if item.entry not in shared
+        ]
+        window = agent.calls.window
+        return await summarise(
+            agent, left, window, min(_LONGEST_SUMMARY, int(window * _SUMMARY_SHARE)), focus
+        )

@@ -1,0 +1,215 @@
+"""When to compact, and what Whorl itself adds to the model's summary."""
+
+import asyncio
+from typing import Any
+
+from whorl.agent.commands import command, refuse_control_word
+from whorl.agent.feature import Feature, Proposal
+from whorl.agent.summaries import summarise
+from whorl.agent.turn import Turn
+from whorl.core.errors import OverBudget, UsageError, WhorlError
+from whorl.core.log.context import Context
+from whorl.core.log.entries import (
+    CellResult,
+    Compacted,
+    Entry,
+    Failure,
+    Forked,
+    Halt,
+    Input,
+    Reply,
+    Retry,
+    Rewound,
+)
+from whorl.core.log.fold import Fold
+from whorl.core.log.transcript import excerpt
+from whorl.core.messages import text_of
+from whorl.core.tasks import unless
+from whorl.core.text import clip_middle
+from whorl.features.conversation.compaction.plan import Plan, plan
+
+_MOST_OVERFLOWS = 4
+_POINTERS_WITH_TEXT = 8
+_BARE_POINTERS = 40
+_LONGEST_STAND_IN = 1200
+_ORIENTATION = (
+    "Your context was compacted: the notes above stand for history[0:{end}], which you can still read and "
+    "search. The user's messages are word for word, and the latest, whether above or below, is the task in "
+    "hand. Do not redo what is done. The kernel was not touched."
+)
+_UNREAD = "There was no room for what you have not seen yet: {places}. Print the parts that you need."
+
+
+class CompactionAsked(Entry, frozen=True, tag="compaction_asked"):
+    focus: str = ""
+    withdrawn: bool = False
+
+
+class Compactions(Fold):
+    count: int = 0
+    latest: int = 0
+    asked: CompactionAsked | None = None
+    replied: bool = True
+    """Since the latest. Until then, another would only summarise the summary."""
+    overflows: int = 0
+    requests: dict[int, str] = {}
+    """How each of the user's messages starts."""
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case CompactionAsked():
+                self.asked = None if entry.withdrawn else entry
+            case Compacted():
+                self.count, self.latest, self.asked, self.replied = self.count + 1, entry.id, None, False
+            case Reply():
+                self.replied, self.overflows = True, 0
+            case Failure() if entry.fault.kind == "overflow":
+                self.overflows += 1
+            case Halt() | Rewound() | Forked():
+                self.asked, self.overflows = None, 0
+            case Input(source="user"):
+                self.requests[entry.id] = excerpt(text_of(entry.content[-1:]), width=70)
+
+
+class Compaction(Feature):
+    guide = "When your context fills, it is compacted for you and the work goes on; variables stay."
+    folds = (Compactions,)
+
+    async def before_request(self) -> Proposal:
+        state, share = self.agent.log.fold(Compactions), self.agent.settings.compact_at
+        if state.asked:
+            return await self.at_rest()
+        if not state.replied or self.agent.calls.measure().tokens < self._window * share:
+            return ()
+        cut = self._plan(self._window)
+        return await self._compact(cut, self._window) if cut.is_worthwhile else ()
+
+    async def at_rest(self) -> Proposal:
+        if asked := self.agent.log.fold(Compactions).asked:
+            return await self._compact(self._plan(self._window), self._window, asked.focus)
+        return ()
+
+    async def while_halted(self) -> Proposal:
+        try:
+            return await self.at_rest()
+        except asyncio.CancelledError:  # an interrupt adds no second `Halt`, which would end the request
+            self.agent.log.append(CompactionAsked(withdrawn=True))
+            raise
+
+    async def after_failure(self, failure: Failure) -> Proposal:
+        if failure.fault.kind != "overflow":
+            return ()
+        # Whatever the window is said to be, it is smaller than what was just sent. Each try aims lower.
+        window = min(self._window, self.agent.calls.measure().tokens)
+        for tries in range(self.agent.log.fold(Compactions).overflows - 1, _MOST_OVERFLOWS):
+            if (cut := self._plan(aim := window >> tries)).freed:
+                *entries, last = await self._compact(cut, aim)
+                retry = Retry(self.agent.clock.now(), "The context overflowed, and was compacted.")
+                return [*entries, last] if isinstance(last, Halt) else [*entries, last, retry]
+        advice = "Compacting did not make it fit. Check contextWindow in models.json, or use a larger model."
+        return [Halt("failed", f"{failure.model}: {failure.fault.message.rstrip('.')}. {advice}")]
+
+    @command("compact.run", kernel=True)
+    async def run(self, instructions: str | None = None) -> str:
+        """Compact your context once this cell has ended. `instructions` say what the summary should dwell on.
+
+        Variables, pins and the user's messages stay, and `history` keeps everything.
+        """
+        if not self.agent.log.fold(Context).items:
+            raise UsageError("There is nothing to compact yet.")
+        self.agent.append(CompactionAsked(instructions or ""))
+        return "The context will be compacted before the next request."
+
+    @command("compact.status", kernel=True)
+    async def status(self) -> dict[str, Any]:
+        """How full your context is, in tokens, and whether a compaction is due."""
+        state, tokens = self.agent.log.fold(Compactions), self.agent.calls.measure().tokens
+        return {
+            "tokens": tokens,
+            "context_window": self._window,
+            "percent": round(100 * tokens / self._window, 1),
+            "compacts_at": int(self._window * self.agent.settings.compact_at),
+            "compactions": state.count,
+            "scheduled": state.asked is not None,
+        }
+
+    @command("compact.now", slash="compact")
+    async def now(self, focus: str | None = None) -> str:
+        """Summarise the older part of the context now, with most care for `focus`."""
+        refuse_control_word("compact", focus or "", "It takes what the summary should keep, or nothing.")
+        agent, state = self.agent, self.agent.log.fold(Compactions)
+        count, before, head = state.count, agent.calls.measure().tokens, agent.log.head
+        await self.run(focus)
+        agent.start()
+        await unless(asyncio.ensure_future(agent.asleep()), agent.log.until(lambda: not state.asked))
+        if state.count == count:
+            halt = agent.log.fold(Turn).halt
+            raise WhorlError(halt.text if halt and halt.id > head else "The context was not compacted.")
+        return f"Compacted from {before:,} to about {agent.calls.measure().tokens:,} tokens."
+
+    @property
+    def _window(self) -> int:
+        return self.agent.calls.window
+
+    def _plan(self, window: int) -> Plan:
+        log, limit = self.agent.log, int(window * self.agent.settings.compact_at)
+        return plan(
+            log.fold(Context).items, self.agent.calls.measure(), window, limit, log.fold(Compactions).latest
+        )
+
+    async def _compact(self, cut: Plan, window: int, focus: str = "") -> Proposal:
+        agent, context = self.agent, self.agent.log.fold(Context)
+        places = [(f"history[{context.position(item.entry)}]", item.entry) for item in cut.dropped]
+        try:
+            summary = await summarise(agent, places, window, cut.summary_tokens, focus)
+        except WhorlError as error:
+            return [
+                Halt(
+                    "limit" if isinstance(error, OverBudget) else "failed",
+                    f"Cannot compact the context. {error}",
+                )
+            ]
+        carried = [part for feature in agent.features for part in await feature.carry_over()]
+        kept = context.items[len(cut.dropped) :]
+        end = context.position(kept[0].entry) if kept else len(context.past)
+        state = "\n\n".join(
+            (*self._pointers(cut), *carried, _ORIENTATION.format(end=end), *self._unread(cut))
+        )
+        return [*await agent.calls.freeze(), Compacted(summary, cut.dropped[-1].entry, cut.requests, state)]
+
+    def _unread(self, cut: Plan) -> list[str]:
+        """Pointers to what came after the model's last reply and is gone, now or by an earlier try."""
+        log, context = self.agent.log, self.agent.log.fold(Context)
+        told = {*log.fold(Compactions).requests, *(item.entry for item in context.items[len(cut.dropped) :])}
+        first = context.position(log.fold(Turn).last_reply + 1)
+        places = ", ".join(
+            f"history[{place}]"
+            for place, entry in enumerate(context.past[first:], first)
+            if entry not in told and isinstance(log.read(entry), (CellResult, Input))
+        )
+        return [_UNREAD.format(places=places)] if places else []
+
+    def _pointers(self, cut: Plan) -> list[str]:
+        """To the user's messages that the context no longer has room for."""
+        context, requests = self.agent.log.fold(Context), self.agent.log.fold(Compactions).requests
+        shown = {*cut.requests, *(item.entry for item in context.items[len(cut.dropped) :])}
+        if not (gone := [entry for entry in requests if entry not in shown]):
+            return []
+        latest = max(requests)
+        starts = requests | {
+            item.entry: clip_middle(text_of(item.message.content), _LONGEST_STAND_IN)
+            for item in cut.dropped
+            if item.entry == latest
+        }
+        older, newer = gone[:-_POINTERS_WITH_TEXT], gone[-_POINTERS_WITH_TEXT:]
+        rows = [
+            "Messages from the user that there is no room to show. They still hold, so read them at need:"
+        ]
+        if older:
+            places = [context.position(entry) for entry in older[-_BARE_POINTERS:]]
+            rest = ', and before those each e in history with e.role == "user"' * (len(older) > len(places))
+            rows.append(f"- history[i] for i in {places}{rest}")
+        rows += (
+            f"- history[{context.position(e)}]{', the latest' * (e == latest)}: {starts[e]}" for e in newer
+        )
+        return ["\n".join(rows)]

@@ -1,0 +1,70 @@
+"""A reply that the output limit cut short is continued. It is never run, and never final."""
+
+from collections.abc import Sequence
+
+from whorl.agent.feature import Feature, Proposal
+from whorl.agent.turn import Turn
+from whorl.agent.whole_replies import GO_ON, most_pieces
+from whorl.core.log.entries import CellResult, Entry, Halt, Input, Notice, Reply
+from whorl.core.log.fold import Fold
+from whorl.core.messages import Text, ToolCall
+
+_MOST_PAUSES = 50
+_SOURCE = "output-limit"
+_CARRIED_CHARACTERS = 400
+_START_AFRESH = (
+    "Your earlier reply was cut off, and nothing will be joined to it. Give your next answer whole."
+)
+_NOT_RUN = "[Not run: your reply was cut off by the output limit. Send it again, in smaller cells.]"
+
+
+class Cuts(Fold):
+    cuts: int = 0
+    pauses: int = 0
+    unexplained: bool = False
+    """The last reply was cut, and the model has not been told."""
+    is_answer_open: bool = False
+    """The last reply was the start of an answer."""
+    abandoned: bool = False
+    """A halt or a message from the user came before the rest of it, and the model has not been told."""
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Reply(message=message):
+                self.cuts = self.cuts + 1 if message.stop == "length" else 0
+                self.pauses = self.pauses + 1 if message.stop == "pause" else 0
+                self.unexplained = message.stop == "length" and not message.calls
+                self.is_answer_open = message.is_cut and not message.calls
+                self.abandoned = False
+            case Notice(source=source) if source == _SOURCE:
+                self.unexplained, self.abandoned = False, False
+            case Halt() | Input(source="user"):
+                self.cuts, self.pauses, self.unexplained = 0, 0, False
+                self.abandoned = self.abandoned or self.is_answer_open
+                self.is_answer_open = False
+
+
+class Continuation(Feature):
+    folds = (Cuts,)
+
+    async def before_cell(self, call: ToolCall) -> Proposal:
+        return [CellResult(call.id, (Text(_NOT_RUN),), "refused")] if self.agent.log.fold(Cuts).cuts else ()
+
+    async def before_request(self) -> Proposal:
+        state = self.agent.log.fold(Cuts)
+        is_embedded = self.agent.models.is_embedded(self.agent.calls.model.partition("/")[0])
+        if state.cuts >= most_pieces(is_embedded):
+            problem = f"{state.cuts} replies in a row were cut off by the output limit."
+            if is_embedded:
+                return [Halt("failed", f"{problem} Raise LLAMA_ARG_N_PREDICT, or choose a stronger --model.")]
+            return [Halt("failed", f"{problem} Raise maxTokens in models.json, or lower --thinking.")]
+        if state.pauses >= _MOST_PAUSES:
+            return [Halt("failed", f"The provider paused the reply {state.pauses} times in a row.")]
+        if state.abandoned:
+            return [Notice(_SOURCE, _START_AFRESH)]
+        return [Notice(_SOURCE, GO_ON)] if state.unexplained else ()
+
+    async def carry_over(self) -> Sequence[str]:
+        """Where a cut answer stopped, since a compaction may take the reply itself out of the context."""
+        ending = self.agent.log.fold(Turn).unfinished[-_CARRIED_CHARACTERS:]
+        return [f"Your answer so far is kept. Go on from exactly where it stops:\n{ending}"] if ending else ()

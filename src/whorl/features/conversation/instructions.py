@@ -1,0 +1,117 @@
+"""The preamble: where the agent works, and what its user and project have asked of every session."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from whorl.agent.agent import Agent
+from whorl.agent.feature import Feature, Proposal
+from whorl.core import bounded
+from whorl.core.errors import UsageError
+from whorl.core.log.context import Context
+from whorl.core.log.entries import Entry, Notice, Opened, Preamble, Reply
+from whorl.core.log.fold import Fold
+from whorl.core.text import decode, scrub
+
+_NAMES = ("AGENTS.md", "CLAUDE.md")
+_LONGEST = 64_000
+_ADVICE = "Fix it, or pass --no-context-files."
+_SOURCE = "instructions"
+
+
+class Told(Fold):
+    """What has been added to the frozen preamble by notice."""
+
+    notices: list[str] = []
+    reopened: bool = False
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Opened():
+                self.reopened = True
+            case Preamble():
+                self.notices, self.reopened = [], False
+            case Notice(source=source) if source == _SOURCE:
+                self.notices.append(entry.text)
+            case Reply():
+                self.reopened = False
+
+
+class Instructions(Feature):
+    folds = (Told,)
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        # A session that has begun must still open, so that `/undo` can take back a file that it enlarged.
+        is_new = agent.parent is None and agent.log.fold(Context).preamble is None
+        if is_new and agent.settings.context_files:
+            for path in self._paths():
+                try:
+                    bounded.check_size(path.stat().st_size, bounded.LARGEST_PROMPT, str(path))
+                except UsageError as error:
+                    raise UsageError(f"{error} {_ADVICE}") from None
+
+    async def preamble(self) -> Sequence[str]:
+        agent = self.agent
+        today = time.strftime("%Y-%m-%d", time.localtime(agent.clock.now()))
+        sections = [f"Working directory: {agent.cwd} ({os.uname().sysname})", f"Today is {today}."]
+        if agent.settings.context_files:
+            texts = await asyncio.to_thread(self._read_files)
+            sections += [self._section(path, text) for path, text in texts.items() if text]
+        return [scrub(section) for section in sections]
+
+    async def before_request(self) -> Proposal:
+        frozen, told = self.agent.log.fold(Context).preamble, self.agent.log.fold(Told)
+        if frozen is None:
+            return await self.agent.calls.freeze()
+        if not told.reopened:
+            return ()
+        # Rewriting the preamble would void the provider's cache of the whole history.
+        known = "\n".join((frozen, *told.notices))
+        sections = map(self.agent.secrets.mask_known, await self.agent.calls.sections())
+        changed = [section for section in sections if section not in known]
+        return [Notice(_SOURCE, "\n\n".join(("Your system prompt is updated:", *changed)))] if changed else ()
+
+    def _paths(self) -> Iterator[Path]:
+        """Yield the instruction files, from the most general to the most specific."""
+        agent = self.agent
+        user = [Path(agent.env["HOME"])] if agent.env.get("HOME") else []
+        seen = set()
+        for folder in (agent.home.path, *user, *reversed(agent.cwd.parents), agent.cwd):
+            path = next((folder / name for name in _NAMES if os.path.isfile(folder / name)), None)
+            if path and path.resolve() not in seen:
+                seen.add(path.resolve())
+                yield path
+
+    def _read_files(self) -> dict[Path, str]:
+        """Read enough of each file that cells may see to tell whether it is too long."""
+        agent, texts = self.agent, {}
+        for path in self._paths():
+            if path.parent != agent.home.path and any(feature.conceals(path) for feature in agent.features):
+                continue
+            try:
+                with bounded.open_file(path) as file:
+                    texts[path] = decode(file.read(4 * _LONGEST + 8)).strip()
+            except OSError as error:
+                raise UsageError(f"Cannot read {path}: {error.strerror}. {_ADVICE}") from None
+        return texts
+
+    def _section(self, path: Path, text: str) -> str:
+        if len(text) > _LONGEST:
+            warning = f"{path} is over {_LONGEST:,} characters. The model is told to read the rest itself."
+            if self.agent.parent is None:
+                self.agent.say(scrub(warning))
+            text = f"{text[:_LONGEST]}\n[Cut here. Read the rest in the file.]"
+        return f"# Instructions from {path}\n{text}"
+
+
+class Appendix(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        size = len(agent.settings.append_system_prompt)
+        bounded.check_size(size, bounded.LARGEST_PROMPT, "The text of appendSystemPrompt")
+
+    async def preamble(self) -> Sequence[str]:
+        return [scrub(text)] if (text := self.agent.settings.append_system_prompt) else ()

@@ -1,0 +1,89 @@
+"""Applies the retry policy to turns. The plan is in the log, so a wait outlasts a restart."""
+
+import msgspec
+from msgspec.structs import replace
+
+from whorl.agent.feature import Feature, Proposal
+from whorl.core.log.context import Context
+from whorl.core.log.entries import Entry, Failure, Forked, Halt, ModelChosen, Opened, Reply, Retry
+from whorl.core.log.fold import Fold
+from whorl.core.tasks import unless
+from whorl.models.naming import split_thinking
+from whorl.models.retry import GiveUp, Troubles
+
+_STAY_ON_FALLBACK = 600.0
+"""Seconds. Each move costs a cold prompt cache, so do not hurry back."""
+
+
+class FellBack(Entry, frozen=True, tag="fell_back"):
+    """The model just chosen only stands in for this one, which gets its next try at `until`."""
+
+    model: str
+    thinking: str | None
+    until: float
+
+
+class Outage(Fold):
+    troubles: Troubles = msgspec.field(default_factory=Troubles)
+    retry: Retry | None = None
+    fell_back: FellBack | None = None
+    reopened: bool = False
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Failure() if entry.fault.kind != "cancelled":
+                self.troubles.failed(entry.model, entry.fault, entry.usage, entry.time)
+                self.retry = None
+            case Reply():
+                self.troubles.succeeded(entry.model)
+                self.retry = None
+            case Retry():
+                self.retry = entry
+            case Halt() | Forked():
+                self.troubles.forget()
+                self.retry = None
+            case ModelChosen():
+                self.retry = self.fell_back = None
+            case FellBack():
+                self.fell_back, self.reopened = entry, False
+            case Opened():
+                self.reopened = True
+
+
+class Retries(Feature):
+    folds = (Outage,)
+
+    async def after_failure(self, failure: Failure) -> Proposal:
+        agent, outage, context = self.agent, self.agent.log.fold(Outage), self.agent.log.fold(Context)
+        now, current = agent.clock.now(), agent.calls.model
+        if failure.model != current:  # the user has chosen another since
+            return [Retry(now, f"Trying {current}.")]
+        if failure.fault.kind == "overflow":  # waiting cannot help, but compacting can
+            return ()
+        chosen = outage.fell_back or FellBack(current, context.thinking, now)
+        fallback, level = split_thinking(agent.settings.fallback_model)
+        models = [chosen.model, *filter(None, [fallback])]
+        above = agent.parent.calls.answered if agent.parent else set()
+        troubles = replace(outage.troubles, answered=outage.troubles.answered | above)
+        plan = troubles.plan(current, models, now, agent.settings.max_outage)
+        if isinstance(plan, GiveUp):
+            return [Halt("failed", plan.reason)]
+        if outage.troubles.is_news(plan, current, now):
+            agent.say(plan.reason)
+        retry = Retry(plan.at, plan.reason)
+        if plan.model == current:
+            return [retry]
+        if plan.model == chosen.model:
+            return [ModelChosen(chosen.model, chosen.thinking), retry]
+        until = max(now + _STAY_ON_FALLBACK, outage.troubles.not_before(chosen.model))
+        stand_in = ModelChosen(plan.model, level or chosen.thinking)
+        return [stand_in, FellBack(chosen.model, chosen.thinking, until), retry]
+
+    async def before_request(self) -> Proposal:
+        agent, outage = self.agent, self.agent.log.fold(Outage)
+        while outage.retry and outage.retry.at > agent.clock.now():
+            await unless(agent.appended.next(), agent.clock.sleep_until(outage.retry.at))
+        chosen = outage.fell_back
+        if chosen and not outage.retry and (outage.reopened or chosen.until <= agent.clock.now()):
+            return [ModelChosen(chosen.model, chosen.thinking)]
+        return ()

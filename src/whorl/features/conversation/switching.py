@@ -1,0 +1,43 @@
+"""Changing the model, or its thinking level, in the middle of a session."""
+
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.core.log.context import Context
+from whorl.core.log.entries import ModelChosen
+from whorl.models.naming import split_thinking
+from whorl.models.offers import Offer
+from whorl.models.request import Thinking
+from whorl.models.spec import ModelSpec
+
+
+class Switching(Feature):
+    @command("model.set", slash="model")
+    async def model(self, name: str | None = None) -> str:
+        """Show the model, or switch to provider/id[:thinking] from the next request on."""
+        if name:
+            name, level = split_thinking(name)
+            model = await self.agent.models.choose(name, None, self.agent.cwd)
+            self.agent.append(ModelChosen(model, level or self.agent.log.fold(Context).thinking))
+        return self._current()
+
+    @command("thinking.set", slash="effort")
+    async def effort(self, level: Thinking | None = None) -> str:
+        """Show the thinking level, or set it: off, minimal, low, medium, high, xhigh or max."""
+        if level:
+            self.agent.append(ModelChosen(self.agent.calls.model, level))
+        return self._current()
+
+    @command("models.search")
+    async def search(self, query: str = "") -> list[Offer]:
+        return await self.agent.models.search(query)
+
+    @command("models.describe")
+    async def describe(self, names: list[str] | None = None) -> list[ModelSpec]:
+        return [
+            self.agent.models.describe(each)
+            for each in ([self.agent.calls.model] if names is None else names)
+        ]
+
+    def _current(self) -> str:
+        thinking = self.agent.log.fold(Context).thinking
+        return self.agent.calls.model + (f":{thinking}" if thinking else "")

@@ -1,0 +1,61 @@
+"""Prompt templates: Markdown files that become slash commands."""
+
+import re
+import shlex
+from pathlib import Path
+
+from whorl.agent.commands import SlashAlias, Started, command
+from whorl.agent.feature import Feature
+from whorl.agent.inbox import queued
+from whorl.core import frontmatter
+from whorl.core.errors import UsageError
+from whorl.core.home import project_root
+from whorl.core.log.transcript import excerpt
+from whorl.core.text import scrub
+
+_PLACEHOLDER = r"\$(?:(ARGUMENTS\b|@)|([1-9])(?![\d.,]\d|\d))"
+
+
+class Templates(Feature):
+    def shorthands(self) -> dict[str, SlashAlias]:
+        found = {}
+        for name, path in self._files().items():
+            try:
+                fields, body = frontmatter.read(path)
+                doc = excerpt(str(fields.get("description") or body), width=80)
+            except UsageError as error:
+                doc = scrub(str(error))
+            found[name] = SlashAlias("templates.run", doc)
+        return found
+
+    @command("templates.run")
+    async def run(self, name: str, words: str = "") -> Started:
+        if (path := self._files().get(name)) is None:
+            raise UsageError(f"There is no template {name}.")
+        if not (text := expand(frontmatter.read(path)[1], words.strip())):
+            raise UsageError(f"{path} is empty.")
+        self.agent.append(message := queued(scrub(text)))
+        self.agent.start()
+        return Started(message.key, f"Using the template {name}.")
+
+    def _files(self) -> dict[str, Path]:
+        agent, root = self.agent, project_root(self.agent.root.cwd)
+        places = (root / ".claude" / "commands", root / ".whorl" / "prompts")
+        shared = (path for place in places for path in place.glob("*.md"))
+        paths = [*(agent.home.path / "prompts").glob("*.md")]
+        paths += (path for path in shared if not any(feature.conceals(path) for feature in agent.features))
+        return {
+            path.stem: path for path in paths if re.fullmatch(r"[^\W\d][\w-]*", path.stem) and path.is_file()
+        }
+
+
+def expand(template: str, words: str) -> str:
+    """`$1` to `$9` are the words, and `$ARGUMENTS` or `$@` all. With no placeholder, they follow it."""
+    try:
+        split = shlex.split(words)
+    except ValueError:  # an apostrophe
+        split = words.split()
+    text, used = re.subn(
+        _PLACEHOLDER, lambda m: words if m[1] else "".join(split[int(m[2]) - 1 : int(m[2])]), template
+    )
+    return (text if used else f"{text}\n\n{words}").strip()

@@ -1,0 +1,35 @@
+"""Writing the session to a file that others can read."""
+
+import asyncio
+import os
+
+from msgspec import Struct
+
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+
+
+class Exported(Struct, frozen=True):
+    text: str
+    path: str
+
+
+class Export(Feature):
+    @command("session.export", slash="export")
+    async def export(self, path: str | None = None) -> Exported:
+        """Write the session as one HTML page, or to a .json file as a Harbor trajectory."""
+        waiting = [self.agent]
+        while waiting:
+            await (agent := waiting.pop()).log.sync()
+            waiting += agent.children.values()
+        written = await asyncio.to_thread(self._write, path or "", self.agent.secrets.known)
+        return Exported(f"Exported to {written}", written)
+
+    def _write(self, path: str, secrets: set[str]) -> str:
+        from whorl.features.exchange import exporting, keys
+
+        agent = self.agent
+        if path.partition("/")[0] == "~":
+            path = agent.env.get("HOME", os.path.expanduser("~")) + path[1:]
+        known = keys.known_keys(agent.home, agent.env, secrets, agent.log.path)
+        return str(exporting.export(agent.log.path, os.path.join(agent.cwd, path), None, known))

@@ -1,0 +1,76 @@
+"""A session as one HTML page, which needs no other file and fetches nothing."""
+
+import base64
+import hashlib
+from collections.abc import Collection
+from html import escape
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import msgspec
+
+from whorl import __version__
+from whorl.core.log.spend import Bill
+from whorl.features.exchange import record
+from whorl.features.exchange.keys import known_keys
+from whorl.features.exchange.record import Record
+from whorl.features.exchange.rows import rows
+
+_ASSETS = Path(__file__).parent / "assets"
+
+
+def page(log: Path, keys: Collection[str] | None = None) -> str:
+    """This blocks. `keys` are redacted: by default, those of this process's home and environment."""
+    root = record.read(log, known_keys(log=log) if keys is None else keys)
+    title = root.name or root.card.title or f"Session {root.header.id}"
+    by_model: dict[str, Bill] = {}
+    for each in root.tree():
+        for model, bill in each.card.spend.by_model.items():
+            by_model[model] = by_model.get(model, Bill()) + bill
+    data = {
+        "title": title,
+        "version": __version__,
+        "total": _bill(root.bill),
+        "copied": _bill(root.copied) if root.copied.calls else None,
+        "models": [{"name": model, **_bill(bill)} for model, bill in by_model.items()],
+        "agents": [_agent(each, root) for each in root.tree()],
+    }
+    style, script, frame = ((_ASSETS / f"page.{end}").read_text("utf-8") for end in ("css", "js", "html"))
+    return Template(frame).substitute(
+        title=escape(title),
+        policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
+        style=style,
+        script=script,
+        data=msgspec.json.encode(data).decode().replace("<", "\\u003c"),
+    )
+
+
+def _agent(agent: Record, root: Record) -> dict[str, Any]:
+    lineage, top = agent.header.lineage, root.header.lineage
+    return {
+        "id": agent.header.id,
+        "name": lineage.name if lineage else "Main agent",
+        "parent": lineage and lineage.parent,
+        "depth": (lineage.depth if lineage else 0) - (top.depth if top else 0),
+        "cwd": agent.header.cwd,
+        "time": agent.header.time,
+        "model": agent.model,
+        "halt": agent.card.halt and agent.card.halt.reason,
+        "damaged": agent.damaged,
+        "bill": _bill(agent.card.spend.own),
+        "rows": rows(agent.entries),
+    }
+
+
+def _bill(bill: Bill) -> dict[str, Any]:
+    used = bill.usage
+    return {
+        "calls": bill.calls,
+        "tokens": [used.input, used.cache_read, used.cache_write, used.output],
+        "cost": bill.cost_text,
+    }
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,167 @@
+"""What the harness holds, and the records that it is kept as."""
+
+import hashlib
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from whorl.core.messages import Thinking
+
+Kind = Literal["prompt", "memory", "skill", "subagent"]
+Scope = Literal["session", "project", "global"]
+Status = Literal["active", "quarantined", "archived"]
+Action = Literal[
+    "create",
+    "update",
+    "delete",
+    "rollback",
+    "quarantine",
+    "release",
+    "archive",
+    "merge",
+    "pin",
+    "unpin",
+    "check",
+]
+Result = Literal["helps", "hurts", "inconclusive"]
+
+KINDS: tuple[Kind, ...] = ("prompt", "memory", "skill", "subagent")
+SCOPES: tuple[Scope, ...] = ("session", "project", "global")
+"""From the narrowest."""
+USER = "user"
+"""The author of an edit that a person made."""
+DAY = 86_400
+
+
+class ChildLimits(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """For a sub-agent and all below it."""
+
+    max_turns: int | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+
+
+class Verdict(Struct, frozen=True):
+    """What paired rollouts showed."""
+
+    result: Result
+    essence: str
+    """Of the entry that was tested. The verdict lapses when that changes."""
+    subject: str
+    """The entry, or the refinement that it was tested as a part of."""
+    model: str
+    tasks: int
+    difference: float
+    low: float | None
+    high: float | None
+    p: float
+    tokens: float
+    """The difference in a rollout."""
+    loaded: int
+    used: int
+    """In so many rollouts."""
+    folder: str
+    model_version: str = ""
+
+
+class Lesson(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An entry of the harness, of any kind."""
+
+    kind: Kind
+    id: str
+    title: str
+    content: str
+    version: int = 1
+    code: str | None = None
+    check: str | None = None
+    model: str | None = None
+    thinking: Thinking | None = None
+    limits: ChildLimits | None = None
+    about_user: bool = False
+    expires: float | None = None
+    pinned: bool = False
+    status: Status = "active"
+    reason: str = ""
+    """Why it is not active."""
+    standing: "Lesson | None" = None
+    """The sound version that serves while this one is in quarantine."""
+    verdict: Verdict | None = None
+    awaits: Scope | None = None
+    """Where it is to go once a check has shown that it helps."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.id}"
+
+    @property
+    def text(self) -> str:
+        return "\n".join(filter(None, (self.id, self.title, self.content, self.code, self.check)))
+
+    @property
+    def essence(self) -> str:
+        """A digest of all that can change what an agent does."""
+        texts = (self.key, self.title, self.content, self.code)
+        parts = (*texts, self.model, self.thinking, self.limits, self.about_user)
+        return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
+
+    @property
+    def result(self) -> Result | None:
+        return self.verdict.result if self.verdict else None
+
+    def in_force(self, now: float) -> "Lesson | None":
+        """What an agent may be given of it."""
+        lesson = self if self.status == "active" else self.standing
+        return lesson if lesson and (self.pinned or not lesson.expires or lesson.expires > now) else None
+
+    def state(self, now: float) -> str:
+        return "expired" if self.status == "active" and not self.in_force(now) else self.status
+
+
+class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
+    session: str = ""
+    first: int = 0
+    last: int = 0
+    """With `first`, the span of that session's log that the edit came from."""
+    cited: tuple[int, ...] = ()
+    text: str = ""
+    root: str = ""
+    moment: int = 0
+    """The head of the log of the tree's `root` as the edit was made."""
+    tasks: tuple[str, ...] = ()
+    """The marks of the evaluation tasks that it was learned from or chosen by."""
+
+
+class Edit(Struct, frozen=True, omit_defaults=True, gc=False):
+    id: str
+    action: Action
+    key: str
+    after: Lesson | None = None
+    evidence: Evidence = Evidence()
+    cause: str = ""
+    effect: str = ""
+    """That was intended."""
+    check: str = ""
+    """How one could tell that it has worked."""
+    undoes: str = ""
+
+
+class Refinement(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="type", tag="refinement"):
+    """One line of a ledger, so that its edits are there whole or not at all."""
+
+    id: str
+    time: float
+    author: str
+    trigger: str
+    summary: str = ""
+    edits: tuple[Edit, ...] = ()
+    groups: tuple[str, ...] = ()
+    """Earlier edits that it counts as its own."""
+
+
+class Outcome(Struct, frozen=True, tag_field="type", tag="outcome"):
+    subject: str
+    """An edit or a refinement."""
+    time: float
+    author: str
+    text: str

@@ -1,0 +1,207 @@
+"""A sub-agent's own side: what it was given, and the answer that it owes."""
+
+import asyncio
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from whorl.agent import schemas
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature, Proposal
+from whorl.agent.turn import Turn
+from whorl.core import files
+from whorl.core.errors import UsageError
+from whorl.core.log.entries import Entry, Halt, Input
+from whorl.core.log.fold import Fold
+from whorl.core.messages import Text
+from whorl.core.tasks import Tally
+from whorl.features.learning.harness.lessons import Lesson
+from whorl.features.subagents.registry import Registry
+from whorl.kernel.process import Kernel
+from whorl.kernel.zygote import KernelError
+
+_SOURCE = "schema"
+_RETRIES = 2
+_ROLE = (
+    "You are the sub-agent {name!r}. Your user is the agent that started you, and it sees only your final "
+    "message, so make that complete. To answer with a Python object instead, call `rlm.reply(obj)` and end "
+    "your turn. Other agents may be changing files beside you: keep to your task."
+)
+_FROM_CALL = "Your variables come from a copy that was saved when your parent gave you the task."
+_FROM_SNAPSHOT = (
+    "The fork of your parent's kernel was lost before you had saved it, so these are its variables as of its "
+    "latest finished cell, and may differ from those that it meant you to have."
+)
+
+
+class Assigned(Entry, frozen=True, tag="assigned"):
+    parcels: tuple[str, ...] = ()
+    """Files of variables, in the parent's folder."""
+    schema: schemas.Schema | None = None
+    forked: bool = False
+    spec: Lesson | None = None
+    snapshot: str | None = None
+    """The folder, in the parent's, that has the variables which it inherits."""
+
+    forks = False
+
+
+class Replied(Entry, frozen=True, tag="replied"):
+    shown: str
+    parcel: str | None = None
+    json: str | None = None
+
+    forks = False
+
+
+class Duty(Fold):
+    whole_file = True
+
+    assigned: Assigned | None = None
+    reply: Replied | None = None
+    retries: int = 0
+
+    @property
+    def schema(self) -> schemas.Schema | None:
+        return self.assigned.schema if self.assigned else None
+
+    @property
+    def spec(self) -> Lesson | None:
+        return self.assigned.spec if self.assigned else None
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Assigned():
+                self.assigned, self.reply = entry, None
+            case Replied():
+                self.reply = entry
+            case Input():
+                self.retries = 0 if entry.source == "user" else self.retries + (entry.source == _SOURCE)
+
+
+class Inheritance(Feature):
+    """Keeps the variables that a sub-agent inherits, in case its fork of the parent's kernel is lost."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._saving = Tally()
+
+    async def background(self) -> None:
+        """Save a new fork at once, unless its map has saved the same variables."""
+        agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
+        if agent.cells.inherited is None or (assigned and assigned.snapshot):
+            return
+        with self._saving.this_task():
+            async with agent.cells.lock:
+                await agent.cells.ready()
+            for feature in agent.features:
+                await feature.persist()
+
+    async def settle(self, final: bool) -> None:
+        await self._saving.none_left()
+
+    async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
+        agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
+        if not (fresh and agent.parent and assigned and assigned.forked):
+            return None
+        theirs = agent.parent.log.folder / (assigned.snapshot or "kernel")
+        ours = agent.log.folder / "kernel"
+        if agent.cells.is_inherited or any(ours.glob("*.snapshot*")):
+            return None
+        await asyncio.to_thread(files.share, theirs, ours)
+        return _FROM_CALL if assigned.snapshot else _FROM_SNAPSHOT
+
+
+class Assignment(Feature):
+    folds = (Duty,)
+
+    @property
+    def _schema(self) -> schemas.Schema | None:
+        """None once its first answer has been given."""
+        log, parent = self.agent.log, self.agent.parent
+        has_answered = parent and log.header.id in parent.log.fold(Registry).answered
+        return None if has_answered else log.fold(Duty).schema
+
+    def forbids_call(self, model: str) -> str | None:
+        if not ((spec := self.agent.log.fold(Duty).spec) and (limits := spec.limits)):
+            return None
+        if limits.max_cost and not self.agent.models.is_priced(model):
+            return f"The spec {spec.id!r} has a max_cost, and the price of {model} is unknown."
+        bill = self.agent.bill
+        used = {
+            "max_turns": bill.calls - bill.unserved,
+            "max_tokens": bill.fresh_tokens,
+            "max_cost": bill.cost,
+        }
+        for name, amount in used.items():
+            if (most := getattr(limits, name)) and amount >= most:
+                return f"Stopped by the {name} of the spec {spec.id!r}: {most:,} used."
+        return None
+
+    async def preamble(self) -> Sequence[str]:
+        agent, lineage = self.agent, self.agent.log.header.lineage
+        role = [_ROLE.format(name=lineage.name)] if lineage else []
+        role += [f"# Your role: {spec.title}\n{spec.content}"] if (spec := agent.log.fold(Duty).spec) else []
+        return role + ["You cannot start sub-agents."] * (agent.depth >= agent.settings.max_depth)
+
+    async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
+        agent, assigned, notes = self.agent, self.agent.log.fold(Duty).assigned, []
+        # A snapshot of its own has them, as they have been changed since.
+        if not (fresh and agent.parent and assigned) or agent.cells.as_of:
+            return None
+        for name in assigned.parcels:
+            try:
+                with (agent.parent.log.folder / name).open("rb") as file:
+                    failures = await kernel.invoke(
+                        "whorl.kernel.api.parcels:receive", {}, 600, [file.fileno()]
+                    )
+                notes += [f"`{variable}` could not be loaded: {why}." for variable, why in failures.items()]
+            except (KernelError, OSError) as error:
+                notes.append(f"Your parent's variables could not be loaded: {error}.")
+        return " ".join(notes) or None
+
+    async def at_rest(self) -> Proposal:
+        """Hold the first answer to its schema, once nothing else is outstanding."""
+        agent, duty = self.agent, self.agent.log.fold(Duty)
+        if duty.schema is None or duty.reply or agent.log.fold(Registry).at_work:
+            return ()
+        text = agent.log.fold(Turn).answer or ""
+        encoded = schemas.json_in(text)
+        if (problem := await asyncio.to_thread(schemas.problem, duty.schema, encoded)) is None:
+            return [Replied(text, json=encoded)]
+        if agent.has_background_work:  # it may be waiting for a job
+            return ()
+        if duty.retries >= _RETRIES:
+            return [Halt("failed", f"Its answer does not fit the schema: {problem}.")]
+        advice = f"Call rlm.reply(obj) with a value that fits {json.dumps(duty.schema)}"
+        return [Input((Text(f"Your answer does not fit the schema: {problem}. {advice}"),), _SOURCE)]
+
+    @command("assignment.has_schema", hidden=True)
+    async def has_schema(self) -> bool:
+        return self._schema is not None
+
+    @command("assignment.reply", hidden=True)
+    async def reply(self, parcel: bytes, shown: str, as_json: bytes | None) -> None:
+        agent, schema = self.agent, self._schema
+        if agent.parent is None and schema is None:
+            raise UsageError("Only a sub-agent can rlm.reply. Answer the user in words.")
+        if schema is not None:
+            problem = (
+                await asyncio.to_thread(schemas.problem, schema, as_json)
+                if as_json
+                else "it is not plain data"
+            )
+            if problem:
+                raise UsageError(f"The reply does not fit the schema: {problem}. It is {json.dumps(schema)}")
+        name = await agent.write(lambda: store(agent.log.folder, parcel))
+        agent.append(Replied(shown, name, as_json.decode() if as_json and agent.parent is None else None))
+        await agent.log.sync()
+
+
+def store(folder: Path, parcel: bytes) -> str:
+    """Its path from `folder`. The host keeps pickles, and never opens one."""
+    (folder / "parcels").mkdir(mode=0o700, parents=True, exist_ok=True)
+    files.replace(folder / (name := f"parcels/{os.urandom(8).hex()}"), parcel)
+    return name

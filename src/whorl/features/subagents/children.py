@@ -1,0 +1,282 @@
+"""A parent's side: the commands behind `rlm`, and the answers that no cell has taken."""
+
+import asyncio
+import contextlib
+import itertools
+import shlex
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature, Proposal
+from whorl.agent.inbox import Queue
+from whorl.agent.turn import Turn
+from whorl.core.errors import UsageError, suggest
+from whorl.core.log.entries import Halt, Input
+from whorl.core.messages import Text
+from whorl.core.tasks import Tally, in_turns, unless
+from whorl.core.text import clip_middle, listed, scrub
+from whorl.features.subagents import assignment, orphans, worktrees
+from whorl.features.subagents.echoes import sender_of
+from whorl.features.subagents.loaded_children import LoadedChildren
+from whorl.features.subagents.mapping import Mapper
+from whorl.features.subagents.maps import MapChanged, Maps
+from whorl.features.subagents.outcomes import Outcome, Outcomes
+from whorl.features.subagents.registry import Deleted, Registry, Reported, Spawned, Taken, answer_key
+from whorl.features.subagents.spawning import Order, Spawner
+from whorl.kernel.wires import CAN_ADOPT
+from whorl.models.tokens import CHARACTERS_PER_TOKEN
+
+# While other children are at work, a parent at rest is woken only after a lull, so that one turn hears many.
+_LULL, _LONGEST_HOLD = 1.5, 15.0
+_MOST_ANSWERS_A_TURN = 100
+_ANSWERS_SHARE = 0.2
+_CARRIED = 30
+
+
+class Children(Feature):
+    guide = (
+        "`h = await rlm(task, name=None, variables=None)` starts a sub-agent with its own context and "
+        "kernel, and `await h.result()` gives its answer; `await rlm.map(tasks)` runs many. Delegate "
+        "independent or bulky work, with a task that stands alone. Answers that you do not take come as "
+        'messages after you end your turn. `agent_message.send(text, "child", name)` steers one.'
+    )
+    folds = (Registry, Maps)
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self.wards = LoadedChildren(agent)
+        self._spawner, self._outcomes = Spawner(agent, self.wards), Outcomes(agent, self.wards)
+        self._mapper = Mapper(agent, self.wards, self._spawner)
+        self._starting = Tally()
+        self._fork_numbers = itertools.count(1)
+        self._mapper.orphan(*self._maps.owed)  # their callers went with an earlier kernel
+
+    @property
+    def has_background_work(self) -> bool:
+        has_delegated = self._registry.at_work or self._maps.running
+        return bool(self._starting or self.wards.has_errands or (has_delegated and self.agent.is_awake))
+
+    @property
+    def _registry(self) -> Registry:
+        return self.agent.log.fold(Registry)
+
+    @property
+    def _maps(self) -> Maps:
+        return self.agent.log.fold(Maps)
+
+    async def background(self) -> None:
+        self._mapper.resume()
+        await in_turns(
+            list(self._registry.at_work), lambda child: self.wards.surely(self.wards.resume(child)), 8
+        )
+
+    async def before_request(self) -> Proposal:
+        return orphans.notices(self._maps)
+
+    async def at_rest(self) -> Proposal:
+        await self._lull()
+        if any(each.source == "user" for each in self.agent.log.fold(Queue).waiting.values()):
+            return ()  # the user comes first
+        if not (reports := list(itertools.islice(self._registry.undelivered.values(), _MOST_ANSWERS_A_TURN))):
+            is_done = not (self.has_background_work or self.agent.log.fold(Queue).waiting)
+            return orphans.failures(self._maps) if is_done else ()
+        room = int(self.agent.calls.window * _ANSWERS_SHARE) * CHARACTERS_PER_TOKEN
+        return [self._as_message(each, max(200, min(16_000, room // len(reports)))) for each in reports]
+
+    async def settle(self, final: bool) -> None:
+        while not self.agent.log.fold(Turn).halt and self.agent.is_awake:
+            await self._starting.none_left()
+            is_unloading = bool(self.agent.children)
+            if not (self._registry.at_work or self._maps.running or is_unloading):
+                return
+            await self.wards.changed.next()
+
+    async def interrupted(self) -> None:
+        await self._starting.cancel()
+        await self._mapper.stop()
+        # Again and again, since one may be starting or waking another as it is stopped.
+        while self._registry.at_work or self.wards.has_errands:
+            if self.agent.log.fold(Turn).halt is None:
+                self.agent.append(Halt("interrupted", "Interrupted."))
+            await self.wards.errands_done()
+            stopping = (
+                self.wards.surely(self.wards.interrupt(child)) for child in list(self._registry.at_work)
+            )
+            await asyncio.gather(*stopping)
+
+    async def close(self) -> None:
+        await self._starting.cancel()
+        await self._mapper.close()
+        await self.wards.close()
+        self._end_forks()
+
+    def kernel_ended(self) -> None:
+        self._end_forks()
+        if self.agent.is_awake:
+            self._mapper.orphan(*self._maps.owed)
+
+    async def carry_over(self) -> Sequence[str]:
+        registry = self._registry
+        ids = list(dict.fromkeys((*registry.at_work, *reversed(registry.children))))
+        rows = [f"{registry.children[each].name} ({registry.status(each)})" for each in ids[:_CARRIED]]
+        listing = f"Sub-agents, whose handles rlm.list_subagents() gives: {listed(rows, len(ids))}"
+        return [listing, *orphans.reminders(self._maps)] if rows else ()
+
+    def find(self, reference: str) -> Spawned:
+        registry = self._registry
+        if found := registry.children.get(registry.ids.get(reference, reference)):
+            return found
+        hint = suggest(reference, registry.ids) or " rlm.list_subagents() lists them."
+        raise UsageError(f"You have no sub-agent {reference!r}.{hint}")
+
+    @command("children.store", hidden=True)
+    async def store(self, parcel: bytes) -> str:
+        return await self.agent.write(lambda: assignment.store(self.agent.log.folder, parcel))
+
+    @command("children.may_fork", hidden=True)
+    async def may_fork(self, orders: list[Order]) -> bool:
+        """Raises for orders that would be refused, which would strand their fork.
+
+        Names are checked later, since a map that is called again has those of its own children.
+        """
+        await self._spawner.vet([replace(order, name=None) for order in orders])
+        return CAN_ADOPT and self.agent.settings.fork_kernels
+
+    @command("children.adopt", hidden=True)
+    async def adopt(self) -> int:
+        assert self.agent.cells.kernel
+        self._spawner.forks[number := next(self._fork_numbers)] = self.agent.cells.kernel.receive_fork()
+        return number
+
+    @command("children.spawn", hidden=True)
+    async def spawn(self, order: Order) -> dict[str, Any]:
+        try:
+            (vetted,) = await self._spawner.vet([order])
+            with self._starting.this_task():
+                return self._outcomes.handle(await self._spawner.spawn(vetted))
+        finally:
+            self._spawner.release([order])
+
+    @command("children.map", hidden=True)
+    async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> tuple[int, bool]:
+        with self._starting.this_task():
+            return await self._mapper.start(orders, concurrency)
+
+    @command("children.map_result", hidden=True)
+    async def map_result(self, number: int) -> list[Outcome]:
+        return await self._mapper.result(number)
+
+    @command("children.map_taken", hidden=True)
+    async def map_taken(self, number: int) -> None:
+        if number in self._maps.owed:
+            self.agent.append(MapChanged(number, "taken"))
+
+    @command("children.result", hidden=True)
+    async def result(self, child: str, timeout: Annotated[float, Meta(ge=0)] | None) -> Outcome | None:
+        spawned = self.find(child)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self.wards.rested(spawned.child)
+            return await self._outcomes.of(spawned)
+        return None
+
+    @command("children.taken", hidden=True)
+    async def taken(self, answers: dict[str, int]) -> None:
+        if any(answer_key(*each) in self._registry.undelivered for each in answers.items()):
+            self.agent.append(Taken(answers, self.agent.log.fold(Turn).started))
+
+    @command("children.status", hidden=True)
+    async def status(self, child: str) -> str:
+        return self._registry.status(self.find(child).child)
+
+    @command("children.list", hidden=True)
+    async def handles(self) -> list[dict[str, Any]]:
+        return [self._outcomes.handle(spawned) for spawned in self._registry.children.values()]
+
+    @command("children.interrupt", hidden=True)
+    async def interrupt(self, child: str) -> None:
+        child = self.find(child).child
+        await self.wards.surely(self.wards.interrupt(child))
+        if (report := self._registry.reports.get(child)) and report.status == "interrupted":
+            await self.taken({child: report.upto})
+
+    @command("children.delete", hidden=True)
+    async def delete(self, child: str) -> str | None:
+        """Returns what the model has not yet been told of its worktree."""
+        return await self.wards.surely(self._delete(self.find(child)))
+
+    @command("children.branch", hidden=True)
+    async def branch(self, child: str) -> str | None:
+        return self._registry.branches.get(child)
+
+    @command("children.diff", hidden=True)
+    async def diff(self, child: str) -> str:
+        spawned = self.find(child)
+        if spawned.worktree is None:
+            raise UsageError("Only a sub-agent that was started with worktree=True has a diff of its own.")
+        branch = None if spawned.child in self._registry.at_work else await self.branch(spawned.child)
+        return await worktrees.diff(spawned.worktree, branch, await self.agent.cells.describe())
+
+    @command("rlm.find_models", kernel=True)
+    async def find_models(self, query: str = "") -> list[dict[str, Any]]:
+        """Models for rlm(model=) and llm_query(model=), with windows and prices per million tokens."""
+        offers = [each for each in await self.agent.models.search(query) if each.ready]
+        return [{"name": o.name, "context_window": o.context_window, "price": o.price} for o in offers[:50]]
+
+    def _end_forks(self) -> None:
+        for number in self._spawner.forks.keys() - self._mapper.forks:
+            self._spawner.forks.pop(number).close()
+
+    async def _delete(self, spawned: Spawned) -> str | None:
+        registry = self._registry
+        while spawned.child in registry.children:
+            await self.wards.interrupt(spawned.child)
+            async with self.wards.lock(spawned.child):
+                # A sibling may have woken it again, or another call may have deleted it.
+                if spawned.child in registry.children and spawned.child not in registry.at_work:
+                    return await self._forget(spawned)
+        return None
+
+    async def _forget(self, spawned: Spawned) -> str | None:
+        """Delete a child that is at rest, and remove its worktree if branches have all that is in it."""
+        if spawned.worktree is None:
+            self.agent.append(Deleted(spawned.child))
+            return None
+        registry, root = self._registry, spawned.worktree.root
+        is_unheard = any(report.child == spawned.child for report in registry.undelivered.values())
+        # Again, since a job or the parent may have worked there since the child's report.
+        kept = await worktrees.keep(spawned.worktree, spawned.name, self.agent)
+        has_moved = kept.branch != registry.branches.get(spawned.child)
+        self.agent.append(Deleted(spawned.child, scrub(kept.branch)))
+        if not await worktrees.remove(spawned.worktree, kept, await self.agent.cells.describe()):
+            discard = shlex.join(["git", "worktree", "remove", "--force", root])
+            kept.remarks.append(f"Its worktree was not removed. To discard what is only there: {discard}")
+        return kept.note if is_unheard or has_moved or kept.remarks else None
+
+    def _as_message(self, report: Reported, limit: int) -> Input:
+        name, text = self._registry.children[report.child].name, clip_middle(report.text, limit)
+        heading = (
+            "Its answer" if report.status == "finished" else f"It ended without an answer ({report.status})"
+        )
+        if report.parcel or text != report.text:
+            heading += ", which its handle's .result() gives whole"
+        return Input((Text(f"{heading}:\n{text}"),), f"child {name}", answer_key(report.child, report.upto))
+
+    async def _lull(self) -> None:
+        agent, registry = self.agent, self._registry
+        while True:
+            waiting = agent.log.fold(Queue).waiting.values()
+            senders = {sender_of(each.key) for each in waiting}
+            if not senders <= registry.children.keys():  # somebody else is waiting too
+                return
+            times = [each.time for each in (*waiting, *registry.undelivered.values())]
+            if not (times and (self._starting or self._maps.running or registry.at_work.keys() - senders)):
+                return
+            if (until := min(max(times) + _LULL, min(times) + _LONGEST_HOLD)) <= agent.clock.now():
+                return
+            await unless(self.wards.changed.next(), agent.clock.sleep_until(until))

@@ -1,0 +1,217 @@
+"""Running `rlm.map`. The host runs each map from its stored plan, so that it needs no cell or kernel."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.agent.inbox import queued
+from whorl.agent.turn import Turn
+from whorl.core import moves
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.log.entries import Notice
+from whorl.core.log.transcript import code_of
+from whorl.core.tasks import Signal, in_turns, stop
+from whorl.features.subagents import orphans, outcomes, plans
+from whorl.features.subagents.loaded_children import LoadedChildren
+from whorl.features.subagents.maps import MapChanged, MapEnded, Maps, MapStarted, Task, TaskRefused
+from whorl.features.subagents.outcomes import Outcome, Outcomes
+from whorl.features.subagents.plans import Call, Plan
+from whorl.features.subagents.registry import Registry
+from whorl.features.subagents.spawning import Order, Spawner
+
+
+class Mapper:
+    def __init__(self, parent: Agent, wards: LoadedChildren, spawner: Spawner) -> None:
+        self._parent, self._wards, self._spawner = parent, wards, spawner
+        self._outcomes = Outcomes(parent, wards)
+        self._runs: dict[int, asyncio.Task[None]] = {}
+        self.forks: set[int] = set()
+        """The numbers of the forks that running maps need, and that so outlive the parent's kernel."""
+        self._ended = Signal()
+        self._waiters = Counter[int]()
+        self._joined: set[int] = set()
+        """The orphaned maps that a repeated call has taken over."""
+        self._warned: set[int] = set()
+        """The orphaned maps for which a similar call has been refused."""
+        self._calls: dict[int, Call] = {}
+        """Of orphaned maps."""
+
+    @property
+    def _maps(self) -> Maps:
+        return self._parent.log.fold(Maps)
+
+    async def start(self, orders: list[Order], concurrency: int) -> tuple[int, bool]:
+        """Start a map, and return once it is durable. Gives its number, and whether it is an earlier one."""
+        parent, spawner = self._parent, self._spawner
+        cells = parent.log.fold(Turn).calls
+        call = await asyncio.to_thread(plans.identify, orders, parent.cwd, code_of(cells[0]) if cells else "")
+        with contextlib.ExitStack() as undo:
+            undo.callback(spawner.release, orders)
+            if earlier := await self._same_as(call):
+                return earlier, True
+            orders = await spawner.vet(orders)
+            if fork := spawner.fork_of(orders):
+                saved = await plans.save_variables(parent, fork)
+                orders = [replace(order, snapshot=saved) if order.fork else order for order in orders]
+            plan = Plan(orders, concurrency, call)
+            name = await parent.write(lambda: plans.write(parent.log.folder, plan))
+            (started,) = parent.append(MapStarted(len(orders), name))
+            self._launch(started.id, plan)
+            undo.pop_all()
+        await parent.log.sync()
+        return started.id, False
+
+    def resume(self) -> None:
+        """Go on with the maps that were running when the agent was last loaded."""
+        for number in self._maps.running:
+            if number not in self._runs:
+                self._launch(number, None)
+
+    async def result(self, number: int) -> list[Outcome]:
+        """Wait for a map's end, and give each task's outcome."""
+        if number not in self._maps.maps:
+            known = ", ".join(map(str, list(self._maps.maps)[-10:])) or "none"
+            raise UsageError(f"You have no map {number}. The numbers of your latest are: {known}.")
+        self._waiters[number] += 1
+        try:
+            while number in self._maps.running:
+                await self._ended.next()
+            return [await self._outcome(task) for task in self._maps.maps[number].tasks]
+        except asyncio.CancelledError:
+            self.orphan(number)
+            raise
+        finally:
+            self._waiters -= Counter([number])
+
+    def orphan(self, *numbers: int) -> None:
+        """Record that the cells which were to get these maps' answers are lost."""
+        for number in numbers:
+            self._joined.discard(number)
+            lost = self._maps.maps[number]
+            if number in self._maps.owed and (lost.is_taken or not lost.is_orphaned):
+                self._parent.log.append(MapChanged(number, "orphaned"))
+
+    async def stop(self) -> None:
+        """End every map for good, and tell the model what was left."""
+        await self.close()
+        await self._wards.errands_done()  # one may be starting a task
+        for number in list(self._maps.running):
+            self._end_as_stopped(number)
+
+    async def close(self) -> None:
+        """Start no more tasks. The maps go on when the agent is next started."""
+        await stop(*self._runs.values())
+
+    def _launch(self, number: int, plan: Plan | None) -> None:
+        orders = plan.orders if plan else []
+        forks = {order.fork for order in orders if order.fork}
+        self.forks |= forks
+
+        def clean_up(_: object) -> None:
+            del self._runs[number]
+            self.forks -= forks
+            self._spawner.release(orders)
+
+        self._runs[number] = asyncio.create_task(self._run(number, plan))
+        self._runs[number].add_done_callback(clean_up)
+
+    async def _run(self, number: int, plan: Plan | None) -> None:
+        parent, state = self._parent, self._maps.maps[number]
+        try:
+            plan = plan or await self._stored_plan(state.plan)
+        except WhorlError as error:
+            waiting = [index for index, task in enumerate(state.tasks) if task.is_waiting]
+            parent.append(*(TaskRefused(number, index, str(error)) for index in waiting))
+        orders = plan.orders if plan else []
+
+        async def see_through(index: int) -> None:
+            task = state.tasks[index]
+            if task.is_waiting and parent.is_awake and not state.is_stopped:
+                await self._spawn(number, index, orders[index])
+            if task.child:
+                await self._wards.rested(task.child)
+
+        # Children that were already at work come first, since they count against the concurrency.
+        indices = sorted(range(len(state.tasks)), key=lambda index: state.tasks[index].is_waiting)
+        with self._spawner.reserving(orders):
+            await in_turns(indices, see_through, plan.concurrency if plan else 1)
+        if state.is_stopped:
+            self._end_as_stopped(number)
+        elif not any(task.is_waiting for task in state.tasks):
+            self._end(number)
+
+    async def _stored_plan(self, name: str | None) -> Plan:
+        """Read a plan, and point its tasks at where their directories are now."""
+        parent = self._parent
+        plan = await asyncio.to_thread(plans.read, parent.log.folder, name)
+        orders = [replace(order, cwd=moves.follow(order.cwd, parent.moves)) for order in plan.orders]
+        return replace(plan, orders=orders)
+
+    async def _spawn(self, number: int, index: int, order: Order) -> None:
+        parent = self._parent
+        try:
+            await self._spawner.spawn(order, (number, index))
+        except Exception as error:
+            # While the agent unloads, that alone may be the cause, so the task waits for the next start.
+            if parent.is_awake and self._maps.maps[number].tasks[index].is_waiting:
+                parent.append(TaskRefused(number, index, parent.explain(error)))
+
+    def _end(self, number: int) -> None:
+        state = self._maps.maps[number]
+        if state.is_orphaned and not self._waiters[number]:
+            news = queued(orphans.ending(number, state), "kernel")
+            self._parent.append(news, MapChanged(number, "told"))
+        self._parent.append(MapEnded(number))
+        self._announce_end()
+
+    def _end_as_stopped(self, number: int) -> None:
+        text = orphans.stopping(number, self._maps.maps[number], self._parent.log.fold(Registry))
+        self._parent.append(Notice("kernel", text), MapEnded(number, stopped=True))
+        self._announce_end()
+
+    def _announce_end(self) -> None:
+        self._ended.fire()
+        self._wards.changed.fire()
+
+    async def _outcome(self, task: Task) -> Outcome:
+        if task.child is None:
+            return outcomes.failure(task.refusal or "The map was stopped before this task had started.")
+        if not task.report:
+            await self._wards.rested(task.child)
+        registry = self._parent.log.fold(Registry)
+        try:
+            spawned = registry.children.get(task.child) or registry.deleted[task.child]
+            return await self._outcomes.of(spawned, task.report)
+        except OSError as error:
+            return outcomes.failure(f"Its answer cannot be read: {error}")
+
+    async def _same_as(self, call: Call) -> int | None:
+        """The orphaned map that this call repeats. Raises `UsageError`, once, if it only resembles one."""
+        maps = self._maps
+        orphaned = [number for number in maps.owed if maps.maps[number].is_orphaned]
+        self._calls = {number: self._calls[number] for number in orphaned if number in self._calls}
+        for number in orphaned:
+            if number not in self._calls:
+                with contextlib.suppress(WhorlError):
+                    plan = await asyncio.to_thread(
+                        plans.read, self._parent.log.folder, maps.maps[number].plan
+                    )
+                    self._calls[number] = plan.call
+        free = {
+            number: earlier
+            for number, earlier in sorted(self._calls.items())
+            if number not in self._joined and not maps.maps[number].is_taken
+        }
+        for number, earlier in free.items():
+            if earlier == call:
+                self._joined.add(number)
+                return number
+        tasks = set(call.tasks)
+        alike = [number for number, earlier in free.items() if tasks.intersection(earlier.tasks)]
+        if not self._warned.issuperset(alike):
+            self._warned.update(alike)
+            raise UsageError(orphans.refusal(alike))
+        return None

@@ -1,0 +1,183 @@
+"""Messages and observation, which reach an agent's parent, siblings and children, and nobody else."""
+
+import asyncio
+from collections import deque
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.agent.inbox import queued
+from whorl.core.errors import UsageError, suggest
+from whorl.core.log import lines, session_summary
+from whorl.core.log.session_summary import SessionSummary
+from whorl.core.log.transcript import passage
+from whorl.core.tasks import in_turns
+from whorl.core.text import clip_middle, count
+from whorl.features.subagents.children import Children
+from whorl.features.subagents.echoes import EchoDetector, Sent, gist, message_key
+from whorl.features.subagents.registry import Registry
+
+Role = Literal["parent", "sibling", "child"]
+
+_ROLES = ("parent", "sibling", "child")
+_LONGEST_MESSAGE = 50_000
+_LONGEST_SHOWN = 2000
+
+
+class _Relative(Struct, frozen=True):
+    id: str
+    name: str
+    role: Role
+    keeper: Agent
+    """Its parent, or for a parent the agent itself."""
+
+    @property
+    def live(self) -> Agent | None:
+        return self.keeper if self.role == "parent" else self.keeper.children.get(self.id)
+
+    @property
+    def path(self) -> Path:
+        return (
+            self.keeper.log.path
+            if self.role == "parent"
+            else self.keeper.feature(Children).wards.path(self.id)
+        )
+
+    def describe(self) -> dict[str, Any]:
+        resting = "running" if self.keeper.busy else "waiting"
+        status = resting if self.role == "parent" else self.keeper.log.fold(Registry).status(self.id)
+        return {"id": self.id, "name": self.name, "role": self.role, "status": status}
+
+
+class Messaging(Feature):
+    folds = (EchoDetector,)
+
+    @command("agent_message.send", kernel=True)
+    async def send(
+        self,
+        text: str,
+        receiver_role: str | None = None,
+        receiver_name: str | None = None,
+        mode: Literal["auto", "steer", "follow_up"] = "auto",
+    ) -> str:
+        """Message your "parent", or a "sibling" or "child" by name or handle; send("all", text), them all.
+
+        It returns once the message is safe. A busy agent reads it before its next request, or with
+        mode="follow_up" when it has finished; any other is woken. To wait for an answer, end your turn.
+        """
+        if text == "all" and receiver_role not in (None, *_ROLES):
+            text, receiver_role = str(receiver_role), "all"
+        if receiver_role == "all":
+            receivers = self._relatives()
+        else:
+            receivers = [self._find(receiver_name, receiver_role)]
+        if not 0 < len(text.strip()) <= _LONGEST_MESSAGE:
+            raise UsageError(f"A message has 1 to {_LONGEST_MESSAGE:,} characters. Pass more in a file.")
+        for receiver in receivers:
+            if self.agent.log.fold(EchoDetector).is_echo(receiver.id):
+                self.agent.say(f"Stopped an echo with {receiver.name}.")
+                raise UsageError(
+                    f"Not sent: you and {receiver.name} only answer each other. Work, or end your turn."
+                )
+        await in_turns(receivers, lambda each: self._deliver(each, text, mode == "follow_up"), 8)
+        return f"Sent to {receivers[0].name if len(receivers) == 1 else count(len(receivers), 'agent')}."
+
+    @command("agent_message.list_agents", kernel=True)
+    async def list_agents(self) -> list[dict[str, Any]]:
+        """Your parent, siblings and children: id, name, role and status."""
+        return [each.describe() for each in self._relatives()]
+
+    @command("agent_observe.get_agent", kernel=True)
+    async def get_agent(self, target: str) -> dict[str, Any]:
+        """A relative's status, task, model, cells, tokens and cost, by name, handle or "parent"."""
+        relative = self._find(target)
+        live = relative.live
+        facts = (
+            live.log.fold(SessionSummary)
+            if live
+            else await asyncio.to_thread(session_summary.read, relative.path)
+        )
+        bill = live.bill if live else facts.spend.total()
+        return relative.describe() | {
+            "task": facts.title,
+            "model": facts.model,
+            "cells": facts.cells,
+            "tokens": bill.usage.total,
+            "cost": bill.whole_cost,
+            "problem": facts.halt.text if facts.halt else None,
+        }
+
+    @command("agent_observe.recent_messages", kernel=True)
+    async def recent_messages(
+        self, target: str, limit: Annotated[int, Meta(ge=1, le=200)] = 8
+    ) -> list[dict[str, str]]:
+        """A relative's latest messages, cells and outputs, oldest first: role and text. It is not woken."""
+        return await asyncio.to_thread(_tail, self._find(target).path, limit)
+
+    async def _deliver(self, receiver: _Relative, text: str, is_follow_up: bool) -> None:
+        agent, lineage = self.agent, self.agent.log.header.lineage
+        if receiver.role == "child":  # its parent is its user
+            text, source = f"[From your parent] {text}", "user"
+        else:
+            source = (
+                f"{'child' if receiver.role == 'parent' else 'sibling'} {lineage.name if lineage else ''}"
+            )
+        message = queued(
+            text, source, "follow_up" if is_follow_up else "steer", message_key(agent.log.header.id)
+        )
+        if receiver.role == "parent":
+            receiver.keeper.append(message)
+            await receiver.keeper.log.sync()
+        else:
+            wards = receiver.keeper.feature(Children).wards
+            await wards.surely(wards.deliver(receiver.id, message))
+        agent.append(Sent(receiver.id, gist(text), receiver.role == "parent"))
+
+    def _relatives(self, role: str | None = None) -> list[_Relative]:
+        agent, parent, found = self.agent, self.agent.parent, list[_Relative]()
+        if role in (None, "child"):
+            found += (
+                _Relative(c.child, c.name, "child", agent) for c in agent.log.fold(Registry).children.values()
+            )
+        if parent and role in (None, "parent"):
+            found.append(_Relative(parent.log.header.id, "parent", "parent", parent))
+        if parent and role in (None, "sibling"):
+            siblings = (
+                c for c in parent.log.fold(Registry).children.values() if c.child != agent.log.header.id
+            )
+            found += (_Relative(each.child, each.name, "sibling", parent) for each in siblings)
+        return found
+
+    def _find(self, reference: str | None, role: str | None = None) -> _Relative:
+        if role not in (None, *_ROLES):
+            if reference is not None:
+                raise UsageError(f"receiver_role is one of {', '.join(_ROLES)}, and not {role!r}.")
+            reference, role = role, None  # send(text, h)
+        role = role or (None if reference else "parent")
+        candidates = self._relatives(role)
+        if reference is None and len(candidates) == 1:
+            return candidates[0]
+        if found := next((each for each in candidates if reference in (each.id, each.name)), None):
+            return found
+        if reference is None and candidates:
+            raise UsageError(f"Name the {role} in receiver_name. agent_message.list_agents() lists them.")
+        if reference is None:
+            raise UsageError(f"You have no {role}.")
+        hint = suggest(reference, (each.name for each in candidates)) or " Only family can be reached."
+        raise UsageError(f"{reference!r} is not your {role or 'parent, sibling or child'}.{hint}")
+
+
+def _tail(path: Path, limit: int) -> list[dict[str, str]]:
+    """From ever further back in the file, until there are enough."""
+    size, span = path.stat().st_size, 1 << 16
+    with path.open("rb") as file:
+        while True:
+            entries = (lines.decode(line) for _, line in lines.scan(file.fileno(), max(0, size - span), size))
+            found = deque(filter(None, map(passage, entries)), limit)
+            if len(found) == limit or span >= size:
+                return [{"role": each.role, "text": clip_middle(each.text, _LONGEST_SHOWN)} for each in found]
+            span *= 8

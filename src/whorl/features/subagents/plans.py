@@ -1,0 +1,112 @@
+"""The files from which an `rlm.map` can go on: its tasks, and the variables that they inherit."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import socket
+import struct
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.core import files
+from whorl.core.errors import WhorlError
+from whorl.core.home import project_root
+from whorl.features.subagents.spawning import Order
+from whorl.kernel.saved import Unreadable
+from whorl.kernel.store import Store
+from whorl.kernel.wires import Wires
+
+_ATTEMPTS_TO_SAVE = 3
+"""A kernel learns from a failed snapshot which value to treat differently."""
+
+
+class Call(Struct, frozen=True):
+    """Digests by which to recognise a call of `rlm.map` when it is made again."""
+
+    tasks: list[str]
+    """Of each task with its options."""
+    data: str
+    """Of all the variables."""
+
+
+class Plan(Struct, frozen=True):
+    orders: list[Order]
+    concurrency: int
+    call: Call
+
+
+def identify(orders: list[Order], cwd: Path, cell: str) -> Call:
+    """Digest a call that an agent in `cwd` makes, in a way that a move of its project does not change.
+
+    Inherited variables are too large to compare, so the code of the calling `cell` stands for them.
+    """
+    root = project_root(cwd)
+    bare = [
+        replace(order, cwd=_from(root, order.cwd), parcels=(), digests=(), fork=None, shares_fork=False)
+        for order in orders
+    ]
+    data = [(order.digests, order.inherit) for order in orders]
+    inherits = any(order.inherit for order in orders)
+    return Call([_digest(order) for order in bare], _digest((data, cell if inherits else None)))
+
+
+def write(folder: Path, plan: Plan) -> str:
+    """Store a plan durably, and return its path from `folder`. This blocks."""
+    name = f"maps/{os.urandom(8).hex()}.plan"
+    (folder / "maps").mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A fork does not outlive this host, and its number means nothing to the next.
+    orders = [replace(order, fork=None) for order in plan.orders]
+    files.replace(folder / name, msgspec.msgpack.encode(replace(plan, orders=orders)))
+    for changed in (folder / "maps", folder / "parcels", folder):
+        if changed.exists():
+            files.sync_folder(changed)
+    return name
+
+
+def read(folder: Path, name: str | None) -> Plan:
+    """Load a plan, or raise `WhorlError`. This blocks."""
+    if name is None:
+        raise WhorlError("The map's tasks were not stored.")
+    try:
+        return msgspec.msgpack.decode((folder / name).read_bytes(), type=Plan)
+    except (OSError, msgspec.DecodeError) as error:
+        raise WhorlError(f"The file of the map's tasks cannot be read: {error}") from None
+
+
+async def save_variables(parent: Agent, fork: Wires) -> str | None:
+    """Have a map's fork write a snapshot. Returns its folder's path from the parent's, or None on failure."""
+    name = f"maps/{os.urandom(8).hex()}"
+    store = Store(parent.log.folder / name)
+    await parent.write(lambda: files.share(parent.log.folder / "kernel", store.folder, "*.evicted"))
+    for _ in range(_ATTEMPTS_TO_SAVE):
+        draft, output = await parent.write(lambda: store.draft("snapshot"))
+        await _write_snapshot(fork, output, parent.settings.snapshot_patience)
+        with contextlib.suppress(Unreadable, OSError):
+            await asyncio.to_thread(store.commit, draft)
+            return name
+    return None
+
+
+async def _write_snapshot(fork: Wires, output: int, patience: float) -> None:
+    """Return once the fork has written to `output`, or has failed to. This closes `output`."""
+    line, theirs = socket.socketpair()
+    with line, contextlib.suppress(OSError):
+        with theirs, open(output, "wb"):
+            line.send(struct.pack("d", patience))
+            line.shutdown(socket.SHUT_WR)
+            socket.send_fds(fork.side, [b"."], [output, theirs.fileno()])
+        line.setblocking(False)
+        await asyncio.get_running_loop().sock_recv(line, 1000)
+
+
+def _from(root: Path, directory: str) -> str:
+    return os.path.relpath(directory, root) if Path(directory).is_relative_to(root) else directory
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(msgspec.msgpack.encode(value), digest_size=16).hexdigest()

@@ -1,0 +1,152 @@
+"""What a parent's log says of its children."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from whorl.core.log.entries import CellResult, Entry, Input
+from whorl.core.log.fold import Fold
+
+Ending = Literal["finished", "failed", "interrupted", "limit"]
+
+
+class Worktree(Struct, frozen=True):
+    root: str
+    branch: str
+    base: str
+    """The commit that it started from."""
+
+
+class Spawned(Entry, frozen=True, tag="spawned"):
+    child: str
+    name: str
+    model: str
+    cwd: str
+    worktree: Worktree | None = None
+    task: tuple[int, int] | None = None
+    """The entry that began its `rlm.map`, and its index there."""
+
+    forks = False
+
+
+class Woken(Entry, frozen=True, tag="woken"):
+    """Durable before a finished child is sent anything, so that recovery knows to load it."""
+
+    child: str
+
+    forks = False
+
+
+class Reported(Entry, frozen=True, tag="reported"):
+    """The child has really come to rest."""
+
+    child: str
+    upto: int
+    """The reply or halt in its log that this stands for."""
+    status: Ending
+    text: str
+    parcel: str | None = None
+    """The file in its folder that holds what it gave `rlm.reply`. Then `text` is a preview."""
+    json: str | None = None
+    told: bool = False
+    """Its last cell sent the parent a message, which was its reply."""
+    branch: str | None = None
+    """The one that has its work, if it has a worktree."""
+    elsewhere: str | None = None
+    """What the end of `text` says of work that is not on that branch."""
+
+    forks = False
+
+
+class Receipt(Struct, frozen=True, array_like=True, gc=False):
+    """What stays in memory of a report. Thousands of answers would not fit."""
+
+    entry: int
+    upto: int
+    status: Ending
+
+
+class Taken(Entry, frozen=True, tag="taken"):
+    """A cell has these children's answers, each by its `upto`."""
+
+    answers: dict[str, int]
+    in_cell: bool = False
+
+    forks = False
+
+
+class Deleted(Entry, frozen=True, tag="child_deleted"):
+    child: str
+    branch: str | None = None
+    """The one that has its work, if it had a worktree."""
+
+    forks = False
+
+
+class Registry(Fold):
+    # Going back in the tree neither stops a child nor delivers its answer again.
+    whole_file = True
+
+    children: dict[str, Spawned] = {}
+    ids: dict[str, str] = {}
+    """By name."""
+    deleted: dict[str, Spawned] = {}
+    branches: dict[str, str] = {}
+    """By child, the branch that had its work when it last stopped."""
+    spawned: int = 0
+    at_work: dict[str, None] = {}
+    reports: dict[str, Receipt] = {}
+    answered: dict[str, int] = {}
+    """The `upto` of each one's latest answer, which a failure does not replace."""
+    undelivered: dict[str, Reported] = {}
+    in_cell: list[Reported] = []
+    """Taken by the running cell. If that is cut short, the model never saw them."""
+
+    def status(self, child: str) -> str:
+        return "running" if child in self.at_work else self.reports[child].status
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, Reported | Deleted) and entry.branch:
+            self.branches[entry.child] = entry.branch
+        match entry:
+            case Spawned():
+                self.children[entry.child], self.ids[entry.name] = entry, entry.child
+                self.at_work[entry.child] = None
+                self.spawned += 1
+            case Woken():
+                self.at_work[entry.child] = None
+            case Reported():
+                self._report(entry)
+            case Taken():
+                for child, upto in entry.answers.items():
+                    if report := self.undelivered.pop(answer_key(child, upto), None):
+                        self.in_cell += [report] * entry.in_cell
+            case CellResult():
+                if entry.status not in ("ok", "error"):
+                    self.undelivered |= {answer_key(each.child, each.upto): each for each in self.in_cell}
+                self.in_cell = []
+            case Input(key=str(key)):
+                self.undelivered.pop(key, None)
+            case Deleted() if entry.child in self.children:
+                self.deleted[entry.child] = self.children.pop(entry.child)
+                del self.ids[self.deleted[entry.child].name]
+                self.at_work.pop(entry.child, None)
+                self.reports.pop(entry.child, None)
+                self.undelivered = {
+                    k: each for k, each in self.undelivered.items() if each.child != entry.child
+                }
+                self.in_cell = [each for each in self.in_cell if each.child != entry.child]
+
+    def _report(self, report: Reported) -> None:
+        self.at_work.pop(report.child, None)
+        earlier = self.reports.get(report.child)
+        if report.child in self.children and not (earlier and earlier.upto == report.upto):
+            self.reports[report.child] = Receipt(report.id, report.upto, report.status)
+            if report.status == "finished":
+                self.answered[report.child] = report.upto
+            if not report.told:
+                self.undelivered[answer_key(report.child, report.upto)] = report
+
+
+def answer_key(child: str, upto: int) -> str:
+    return f"from:{child}:answer-{upto}"

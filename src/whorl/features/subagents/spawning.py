@@ -1,0 +1,257 @@
+"""From a cell's order to a running child."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import re
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from whorl.agent import schemas
+from whorl.agent.agent import Agent
+from whorl.agent.inbox import queued
+from whorl.agent.limits import Place
+from whorl.core import files
+from whorl.core.errors import UsageError, WhorlError, suggest
+from whorl.core.log.context import Context
+from whorl.core.log.entries import Header, Lineage, ModelChosen
+from whorl.core.log.store import Log, folder_of
+from whorl.features.learning.harness.store import Found
+from whorl.features.learning.harness.usage import HarnessUsed
+from whorl.features.subagents import worktrees
+from whorl.features.subagents.assignment import Assigned
+from whorl.features.subagents.loaded_children import LoadedChildren
+from whorl.features.subagents.registry import Registry, Spawned
+from whorl.kernel.wires import Wires
+from whorl.models.naming import split_thinking
+from whorl.models.request import Thinking
+from whorl.models.tokens import estimate_text
+
+_NAME = re.compile(r"\w[\w .:/-]{0,63}")
+_STORED = re.compile(r"(parcels|maps)/[0-9a-f]{16}")
+_RESERVED = ("parent", "all")
+_TIME_TO_FORK = 120
+
+
+class Order(Struct, frozen=True):
+    task: str
+    cwd: str
+    name: str | None = None
+    model: str | None = None
+    thinking: Thinking | None = None
+    spec: str | None = None
+    schema: schemas.Schema | None = None
+    worktree: bool = False
+    parcels: tuple[str, ...] = ()
+    given: dict[str, str] = {}
+    """The types of the variables in them."""
+    digests: tuple[str, ...] = ()
+    """Of the values in them, for a map."""
+    inherit: bool = False
+    fork: int | None = None
+    shares_fork: bool = False
+    """The fork is a mould for many orders, each of which gets a fork of it when its turn comes."""
+    snapshot: str | None = None
+    """The folder that has the mould's variables, in case the mould is lost."""
+
+
+class Spawner:
+    def __init__(self, parent: Agent, wards: LoadedChildren) -> None:
+        self.forks: dict[int, Wires] = {}
+        """Of the parent's kernel, which no child has yet."""
+        self._parent, self._wards = parent, wards
+        self._promised: set[str] = set()
+        self._reserved: set[str] = set()
+        """The names in running maps."""
+        self._git, self._moulding = asyncio.Lock(), asyncio.Lock()
+
+    async def vet(self, orders: list[Order]) -> list[Order]:
+        """With their models in full. Raises `UsageError` before any child starts."""
+        parent, models = self._parent, dict[str | None, str]()
+        if parent.depth >= parent.settings.max_depth:
+            limit = parent.settings.max_depth
+            raise UsageError(
+                f"Sub-agents may go only {limit} deep (--max-depth). Do it yourself, or use llm_query."
+            )
+        names = [order.name for order in orders if order.name is not None]
+        if len(set(names)) < len(names):
+            raise UsageError("Two of the tasks have the same name.")
+        for schema in {json.dumps(order.schema): order.schema for order in orders}.values():
+            if schema is not None:
+                await asyncio.to_thread(schemas.check, schema)
+        if any(order.spec is not None for order in orders):
+            await asyncio.to_thread(parent.harness.refresh)
+        vetted = []
+        for order in orders:
+            spec = self._spec(order)
+            name, level = split_thinking(order.model or (spec and spec.lesson.model) or None)
+            level = level or (spec and spec.lesson.thinking) or None
+            if name not in models:
+                models[name] = (
+                    await parent.models.choose(name, None, parent.cwd) if name else parent.calls.model
+                )
+            thinking = order.thinking or level or cast(Thinking | None, parent.log.fold(Context).thinking)
+            vetted.append(order := replace(order, model=models[name], thinking=thinking))
+            self._check(order)
+        return vetted
+
+    async def spawn(self, order: Order, task: tuple[int, int] | None = None) -> Spawned:
+        """Start a child. Once that has begun, cancelling the caller does not stop it."""
+        # A fork is a live kernel from the start, so it queues now. Any other queues at its first cell.
+        place = await self._parent.limits.place(self._parent.depth + 1) if order.fork else None
+        try:
+            return await self._wards.surely(self._spawn(order, place, task))
+        except Exception:
+            if place:  # the errand may not have begun
+                place.release()
+            raise
+
+    @contextlib.contextmanager
+    def reserving(self, orders: list[Order]) -> Iterator[None]:
+        """Keep the names of a map's tasks for them."""
+        names = {order.name for order in orders if order.name}
+        self._reserved |= names
+        try:
+            yield
+        finally:
+            self._reserved -= names
+
+    def fork_of(self, orders: list[Order]) -> Wires | None:
+        """The fork that these orders share."""
+        return next((self.forks.get(order.fork) for order in orders if order.fork), None)
+
+    async def _spawn(self, order: Order, place: Place | None, task: tuple[int, int] | None) -> Spawned:
+        """The child's log is whole before the parent's names it, and it starts only after that."""
+        parent, child_id = self._parent, os.urandom(6).hex()
+        assert order.model
+        with contextlib.ExitStack() as undo:
+            if place:
+                undo.callback(place.release)
+            if fork := await self._fork_for(order):
+                undo.callback(fork.close)
+            if task and order.spec is not None:  # a map that goes on after a crash has not read the specs
+                await asyncio.to_thread(parent.harness.refresh)
+            self._check(order, is_reserved=task is not None)
+            spec = self._spec(order)
+            self._promised.add(name := order.name or self._free_name())
+            try:
+                cwd, worktree = Path(order.cwd), None
+                if order.worktree:
+                    folder = parent.home.worktrees / parent.root.log.header.id / child_id
+                    async with self._git:
+                        worktree, cwd = await worktrees.create(
+                            cwd, folder, name, await parent.cells.describe()
+                        )
+                lineage = Lineage(parent.log.header.id, name, parent.depth + 1)
+                header = Header(id=child_id, cwd=str(cwd), time=round(parent.clock.now(), 3), lineage=lineage)
+                log = await parent.write(lambda: self._create(header, bool(fork)))
+                is_heir = bool(fork or order.snapshot)
+                lesson = spec.lesson if spec else None
+                assigned = Assigned(order.parcels, order.schema, is_heir, lesson, order.snapshot)
+                await log.commit(
+                    ModelChosen(order.model, order.thinking), assigned, queued(_task(order, bool(worktree)))
+                )
+                async with self._wards.lock(child_id):
+                    parent.append(spawned := Spawned(child_id, name, order.model, str(cwd), worktree, task))
+                    parent.append(*[HarnessUsed((spec.reference,), "spawned")] if spec else ())
+                    child = self._wards.adopt(log)
+                    child.cells.inherited, child.cells.place = fork, place
+                    undo.pop_all()
+                    await parent.log.sync()
+                    child.start()
+            finally:
+                self._promised.discard(name)
+        return spawned
+
+    def release(self, orders: list[Order]) -> None:
+        """End the forks of orders that were not carried out."""
+        for order in orders:
+            if fork := self.forks.pop(order.fork or 0, None):
+                fork.close()
+
+    async def _fork_for(self, order: Order) -> Wires | None:
+        if not order.shares_fork:
+            return self.forks.pop(order.fork or 0, None)
+        try:
+            return await self._fork_mould(order)
+        except WhorlError:
+            if order.snapshot is None:
+                raise
+            return None
+
+    async def _fork_mould(self, order: Order) -> Wires:
+        async with self._moulding:
+            if (mould := self.forks.get(order.fork or 0)) is None:
+                raise WhorlError("The fork of your kernel was lost, and its variables could not be saved.")
+            with mould.side.dup() as side:  # the mould's own may be closed meanwhile
+                with contextlib.suppress(OSError):  # then it has sent nothing, and `receive` says so
+                    side.settimeout(_TIME_TO_FORK)
+                    side.send(b".")
+                    await asyncio.to_thread(side.recv, 1, socket.MSG_PEEK)
+                side.setblocking(False)
+                return Wires.receive(side)
+
+    def _create(self, header: Header, is_forked: bool) -> Log:
+        parent, path = self._parent, self._wards.path(header.id)
+        if is_forked:  # its snapshots will refer to them
+            files.share(parent.log.folder / "kernel", folder_of(path) / "kernel", "*.evicted")
+        log = Log.create(path, header, parent.log.fold_kinds, parent.clock)
+        log.secrets = parent.log.secrets
+        return log
+
+    def _spec(self, order: Order) -> Found | None:
+        if order.spec is None:
+            return None
+        if found := self._parent.harness.usable(f"subagent/{order.spec}"):
+            return found
+        known = (each.id for each in self._parent.harness.all_usable("subagent"))
+        hint = suggest(order.spec, known) or " rlm.harness.list('subagent') lists them."
+        raise UsageError(f"There is no sub-agent spec {order.spec!r} in use.{hint}")
+
+    def _check(self, order: Order, is_reserved: bool = False) -> None:
+        assert order.model
+        name, room = order.name, self._parent.models.window(order.model) // 2
+        if not order.task.strip():
+            raise UsageError("The task is empty.")
+        if estimate_text(order.task) > room:
+            raise UsageError(f"The task is over {room:,} tokens long. Pass its data in variables= instead.")
+        if not os.path.isdir(order.cwd):
+            raise UsageError(f"{order.cwd} is not a directory.")
+        for stored in filter(None, (*order.parcels, order.snapshot)):
+            if not _STORED.fullmatch(stored):
+                raise UsageError("The order names variables that were not stored.")
+            if not (self._parent.log.folder / stored).exists():
+                raise UsageError(f"The task's variables are gone from {self._parent.log.folder / stored}.")
+        if name is not None and (not _NAME.fullmatch(name) or name in _RESERVED):
+            raise UsageError(f"{name!r} cannot be a name. Use up to 64 letters, digits, spaces and . : / - _")
+        if name and (self._is_in_use(name) or (name in self._reserved and not is_reserved)):
+            raise UsageError(
+                f"You already have a sub-agent named {name!r}. Message it with agent_message.send, free the "
+                "name with rlm.delete_subagent, or choose another."
+            )
+
+    def _free_name(self) -> str:
+        registry = self._parent.log.fold(Registry)
+        numbered = (f"agent-{number}" for number in itertools.count(registry.spawned + 1))
+        return next(name for name in numbered if not (self._is_in_use(name) or name in self._reserved))
+
+    def _is_in_use(self, name: str) -> bool:
+        return name in self._promised or name in self._parent.log.fold(Registry).ids
+
+
+def _task(order: Order, has_worktree: bool) -> str:
+    given = ", ".join(f"`{name}` ({kind})" for name, kind in order.given.items())
+    notes = [
+        "Your kernel starts with all my variables." if order.inherit else "",
+        f"Your kernel has these variables: {given}." if given else "",
+        "You have a git worktree of your own. What you leave there is committed." if has_worktree else "",
+        "" if order.schema is None else f"Answer with rlm.reply(obj), fitting: {json.dumps(order.schema)}",
+    ]
+    return "\n\n".join(filter(None, (order.task, *notes)))

@@ -1,0 +1,11 @@
+"""A record of each `edit()`, so that front ends can show its diff."""
+
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.core.log.file_entries import FileEdited
+
+
+class Edits(Feature):
+    @command("files.edited", hidden=True)
+    async def edited(self, path: str, diff: str) -> None:
+        self.agent.append(FileEdited(path, diff))

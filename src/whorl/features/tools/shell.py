@@ -1,0 +1,87 @@
+"""The shell commands that a user runs beside the conversation."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+from typing import Any
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.log.entries import Notice, ShellRan
+from whorl.core.text import clip_middle, decode, plain, scrub, without_cut_words
+
+_LARGEST_OUTPUT = 1 << 30
+
+
+class Shell(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._groups: set[int] = set()
+        self._is_closed = False
+
+    async def interrupted(self) -> None:
+        await self.stop()
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self.stop()
+
+    @command("shell.run")
+    async def run(self, command: str, hidden: bool = False) -> dict[str, Any]:
+        """With the user's rights. A `hidden` one stays out of the log, which cells can read."""
+        agent = self.agent
+        if not command.strip() or "\0" in command:
+            raise UsageError("Give a command after the !.")
+        with tempfile.TemporaryFile() as file:  # not a pipe, which whatever it leaves running would hold open
+            process = await asyncio.create_subprocess_exec(
+                *("bash", "-c", command),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                cwd=agent.cwd,
+                env={**agent.env, "PAGER": "cat", "GIT_PAGER": "cat", "TERM": "dumb"},
+                preexec_fn=agent.take_callers_limits,
+                start_new_session=True,
+            )
+            self._groups.add(process.pid)
+            try:
+                while process.returncode is None and os.fstat(file.fileno()).st_size < _LARGEST_OUTPUT:
+                    if self._is_closed:  # while it was starting
+                        break
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(process.wait(), 0.5)
+            finally:
+                if process.returncode is None:
+                    _kill(process.pid)
+                self._groups.discard(process.pid)
+            is_cut = os.fstat(file.fileno()).st_size > agent.settings.output_limit
+            code, output = await process.wait(), _ends(file.fileno(), agent.settings.output_limit)
+        await agent.secrets.learn(output)  # which the log then masks
+        if self._is_closed:
+            raise WhorlError("The session ended while the command ran, so the command was stopped.")
+        if not hidden:
+            told = f"The user ran `{command}` (exit code {code}):\n{output}"
+            agent.append(ShellRan(scrub(command), output, code), Notice("shell", scrub(told)))
+        return {"command": command, "output": output, "exit_code": code, "is_cut": is_cut}
+
+    @command("shell.stop")
+    async def stop(self) -> None:
+        for group in self._groups:
+            _kill(group)
+
+
+def _kill(group: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _ends(descriptor: int, limit: int) -> str:
+    if (size := os.fstat(descriptor).st_size) <= 4 * limit:
+        return scrub(clip_middle(plain(decode(os.pread(descriptor, size, 0))).rstrip(), limit))
+    head, tail = (plain(decode(os.pread(descriptor, limit // 2, at))) for at in (0, size - limit // 2))
+    head, tail = without_cut_words(head, tail)
+    return scrub(f"{head}\n[... about {size - limit:,} bytes left out ...]\n{tail.rstrip()}")

@@ -1,0 +1,154 @@
+"""`websearch` and `webfetch`.
+
+The host makes their requests, so that a provider's key stays out of the kernel, and so that any public page
+can be read although cells are held to the allow-list.
+"""
+
+import asyncio
+import base64
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import quote, unquote, urlencode
+
+from msgspec import Meta
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.text import scrub
+from whorl.models import network
+
+
+class _Provider(NamedTuple):
+    variable: str
+    url: str
+    results: tuple[str, ...]
+    """The way to the list in its answer."""
+    fields: tuple[str, str, str]
+
+
+_PROVIDERS = {
+    "brave": _Provider(
+        "BRAVE_API_KEY",
+        "https://api.search.brave.com/res/v1/web/search",
+        ("web", "results"),
+        ("title", "url", "description"),
+    ),
+    "serper": _Provider(
+        "SERPER_API_KEY", "https://google.serper.dev/search", ("organic",), ("title", "link", "snippet")
+    ),
+    "tavily": _Provider(
+        "TAVILY_API_KEY", "https://api.tavily.com/search", ("results",), ("title", "url", "content")
+    ),
+    "searxng": _Provider("", "", ("results",), ("title", "url", "content")),
+}
+_VARIABLES = [each.variable for each in _PROVIDERS.values() if each.variable]
+_SHORTEST_DISGUISED = 12
+"""A shorter secret, without its case and punctuation, would be found in ordinary words."""
+
+_requests = ThreadPoolExecutor(16, "web")
+"""Not the event loop's own threads, which slow sites would keep from writing logs."""
+
+
+class Web(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        agent.models.key_variables.update(_VARIABLES)
+        agent.models.secrets.update(filter(None, map(agent.env.get, _VARIABLES)))
+
+    @command("web.fetch", hidden=True)
+    async def fetch(self, url: str) -> tuple[bytes, str, str | None]:
+        """A page's body, type and character set."""
+        await self._check_request(url)
+        reader = self.agent.settings.web_fetch_url
+        address = quote((reader or "{url}").replace("{url}", url).strip(), safe="%/:?#[]@!$&'()*+,;=")
+        # A reader is the user's own choice, wherever it is.
+        proxies = (feature.web_proxy() for feature in self.agent.features if not reader)
+        return await self._request(address, {}, None, next(filter(None, proxies), None))
+
+    @command("websearch", kernel=True, slow=True)
+    async def search(self, query: str, limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> list[dict[str, str]]:
+        """`await websearch(query)`: dicts of title, url and snippet. webfetch(url) reads one."""
+        agent, settings = self.agent, self.agent.settings
+        await self._check_request(query)
+        keyed = [name for name, each in _PROVIDERS.items() if agent.env.get(each.variable)]
+        if not (name := settings.web_search_provider or (keyed[0] if keyed else "")):
+            raise UsageError(
+                f"Web search is not set up. The user can set {' or '.join(_VARIABLES)}, or webSearchProvider."
+            )
+        provider = _PROVIDERS[name]
+        url, key = settings.web_search_url or provider.url, agent.env.get(provider.variable, "").strip()
+        if not url or (provider.variable and not key):
+            raise UsageError(
+                f"Searching with {name} needs {provider.variable or 'the setting webSearchUrl'}."
+            )
+        answer = await self._ask(name, url, key, query, limit)
+        try:
+            found: Any = json.loads(answer)
+            for step in provider.results:
+                found = found.get(step) or {}
+            rows = [[scrub(str(each.get(field) or "")) for field in provider.fields] for each in found]
+        except (ValueError, AttributeError, TypeError):
+            raise WhorlError(f"{url} did not answer as {name} does.") from None
+        return [dict(zip(("title", "url", "snippet"), row, strict=True)) for row in rows[:limit]]
+
+    async def _ask(self, name: str, url: str, key: str, query: str, limit: int) -> bytes:
+        body = None
+        headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        match name:
+            case "brave":
+                url, headers["X-Subscription-Token"] = f"{url}?{urlencode({'q': query, 'count': limit})}", key
+            case "serper":
+                body, headers["X-API-KEY"] = {"q": query, "num": limit}, key
+            case "tavily":
+                body, headers["Authorization"] = {"query": query, "max_results": limit}, f"Bearer {key}"
+            case _:
+                site = url.rstrip("/").removesuffix("/search")
+                url = f"{site}/search?{urlencode({'q': query, 'format': 'json'})}"
+        answer, _, _ = await self._request(url, headers, json.dumps(body).encode() if body else None, None)
+        return answer
+
+    async def _request(
+        self, url: str, headers: dict[str, str], body: bytes | None, proxy: str | None
+    ) -> tuple[bytes, str, str | None]:
+        """Without `proxy`, the session's environment chooses one."""
+        from whorl.features.tools import web_request
+
+        env = self.agent.env
+
+        def route(address: str) -> str | None:
+            if address != url:  # whose part from the cell has been checked, and whose rest is the user's
+                self._refuse_secrets(address, "The address to which the site redirects")
+            return proxy or network.route(address, env).proxy
+
+        def work() -> web_request.Page:
+            return web_request.request(url, headers, body, route, network.trust(network.certificates(env)))
+
+        page = await asyncio.get_running_loop().run_in_executor(_requests, work)
+        return page.body, page.kind, page.charset
+
+    async def _check_request(self, text: str) -> None:
+        if not all(feature.allows_network for feature in self.agent.features):
+            raise UsageError("The sandbox has no network. The user can lift that with `/allow network`.")
+        await self.agent.secrets.learn()
+        self._refuse_secrets(text, "The request")
+
+    def _refuse_secrets(self, text: str, subject: str) -> None:
+        secrets, bare_text = self.agent.secrets, _bare(unquote(text))
+        disguises = (form for secret in secrets.known for form in _disguises(secret))
+        if secrets.holds(text) or any(form in bare_text for form in disguises):
+            raise UsageError(f"{subject} holds a secret, so it was not sent.")
+
+
+def _disguises(secret: str) -> list[str]:
+    """The bare forms of a secret that the redactor does not look for: respelled, reversed, hex and base32."""
+    data = secret.encode()
+    forms = map(_bare, (secret, secret[::-1], data.hex(), base64.b32encode(data).decode()))
+    return [form for form in forms if len(form) >= _SHORTEST_DISGUISED]
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())

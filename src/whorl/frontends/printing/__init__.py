@@ -1,0 +1,1 @@
+"""`whorl -p`: sending messages one after another, and printing the answers."""

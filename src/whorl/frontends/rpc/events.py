@@ -1,0 +1,214 @@
+"""From what the daemon says of a session to Prime Agent's events."""
+
+import datetime
+import time
+from collections.abc import Callable
+
+from whorl.frontends.rpc import shapes
+from whorl.frontends.rpc.shapes import Json
+from whorl.frontends.rpc.streaming import Streaming
+
+_LIVE_OUTPUT = 16_000
+_CUT_OFF = "The run was cut off."
+
+
+def header(opened: Json) -> Json:
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return {
+        "type": "session",
+        "version": 3,
+        "id": opened["session"],
+        "timestamp": now,
+        "cwd": opened["cwd"],
+        "rlmDepth": 0,
+    }
+
+
+class Events:
+    def __init__(self, emit: Callable[[Json], None]) -> None:
+        """`emit` must encode an event at once, since its message goes on changing."""
+        self.model: Json = {}
+        self.is_running = self.is_compacting = self.owes_a_reply = False
+        self.compaction: Json | None = None
+        """The latest."""
+        self._emit = emit
+        self._messages: list[Json] = []
+        self._is_in_turn = False
+        self._streaming: Streaming | None = None
+        self._reply: Json | None = None
+        self._calls: dict[str, Json] = {}
+        self._results: list[Json] = []
+        self._running, self._output = "", ""
+        self._attempt, self._fault, self._tokens = 0, "", 0
+        self._reason = "threshold"
+
+    def hear(self, message: Json) -> None:
+        match message.get("entry") or message.get("event") or {}:
+            case {"type": "delta", "kind": "output", "text": text} if self._running in self._calls:
+                self._output = (self._output + text)[-_LIVE_OUTPUT:]
+                partial = {"content": [{"type": "text", "text": self._output}], "details": {"status": "ok"}}
+                self._emit(self._tool("update", self._running) | {"partialResult": partial})
+            case {"type": "delta", "kind": kind, "text": text} if kind != "output":
+                self._stream().add(kind, text)
+            case {"type": "reconnecting"} if self._streaming:
+                self._fail({}, "aborted", "The daemon restarted.")
+            case {"id": _} as entry:
+                self._apply(entry)
+
+    def cut_off(self) -> None:
+        """End a run of which no more will be heard, and whatever had begun in it."""
+        for call in list(self._calls):
+            content = [{"type": "text", "text": _CUT_OFF}]
+            self._apply(
+                {"type": "cell_result", "call_id": call, "status": "interrupted", "content": content}
+                | {"time": time.time()}
+            )
+        if self.owes_a_reply or self._streaming:
+            self._halted({"time": time.time()}, "aborted", _CUT_OFF)
+        self._end_compaction(None, aborted=True)
+        self.end_run()
+
+    def end_run(self) -> None:
+        if self.is_running:
+            self._end_turn()
+            self._emit({"type": "agent_end", "messages": self._messages})
+        self.is_running, self.owes_a_reply, self._messages = False, False, []
+
+    def say(self, kind: str, text: str) -> None:
+        self._tell(shapes.custom(kind, text, True) | {"timestamp": round(time.time() * 1000)})
+
+    def _apply(self, entry: Json) -> None:
+        message = shapes.message(entry, self.model)
+        match entry:
+            case {"type": "input"} if message:
+                self._begin_turn()
+                self.owes_a_reply = True
+                self._tell(message)
+            case {"type": "notice"} if message:
+                self._tell(message)
+            case {"type": "reply"} if message:
+                self._tokens, self.owes_a_reply = (
+                    message["usage"]["totalTokens"],
+                    message["stopReason"] != "stop",
+                )
+                self._end_retries(success=True)
+                self._replied(message)
+            case {"type": "failure", "fault": fault}:
+                self._reason = "overflow" if fault["kind"] == "overflow" else self._reason
+                self._fail(entry, "aborted" if fault["kind"] == "cancelled" else "error", fault["message"])
+            case {"type": "retry", "at": at}:
+                self._attempt += 1
+                delay = max(0, round((at - entry["time"]) * 1000))
+                facts = {
+                    "attempt": self._attempt,
+                    "maxAttempts": None,
+                    "delayMs": delay,
+                    "errorMessage": self._fault,
+                }
+                self._emit({"type": "auto_retry_start", **facts})
+            case {"type": "cell_started", "call_id": call} if call in self._calls:
+                self._running, self._output = call, ""
+                self._emit(self._tool("start", call))
+            case {"type": "cell_result", "call_id": call} if message and call in self._calls:
+                self._ran(call, shapes.result(entry), message)
+            case {"type": "compaction_asked"} if not entry.get("withdrawn"):
+                self._reason = "manual"
+                self._begin_compaction()
+            case {"type": "compacted", "summary": summary, "through": through}:
+                self._begin_compaction()
+                facts = {
+                    "summary": summary,
+                    "firstKeptEntryId": str(through + 1),
+                    "tokensBefore": self._tokens,
+                }
+                self.compaction = facts | {"details": {"readFiles": [], "modifiedFiles": []}}
+                self._end_compaction(self.compaction)
+            case {"type": "named", "name": name}:
+                self._emit({"type": "session_info_changed", "name": name})
+            case {"type": "halt", "reason": reason, "text": text}:
+                self._halted(entry, "aborted" if reason == "interrupted" else "error", text)
+
+    def _begin_turn(self) -> None:
+        if not self.is_running:
+            self.is_running = True
+            self._emit({"type": "agent_start"})
+        if not self._is_in_turn:
+            self._is_in_turn = True
+            self._emit({"type": "turn_start"})
+
+    def _end_turn(self) -> None:
+        if self._reply:
+            self._emit({"type": "turn_end", "message": self._reply, "toolResults": self._results})
+        self._is_in_turn, self._reply, self._results, self._calls = False, None, [], {}
+
+    def _stream(self) -> Streaming:
+        self._begin_turn()
+        self._streaming = self._streaming or Streaming(
+            shapes.assistant({"time": time.time()}, self.model), self._emit
+        )
+        return self._streaming
+
+    def _replied(self, message: Json) -> None:
+        self._stream().finish(message)
+        self._messages.append(message)
+        self._streaming, self._reply = None, message
+        self._calls = {each["id"]: each for each in message["content"] if each["type"] == "toolCall"}
+        if not self._calls:
+            self._end_turn()
+
+    def _fail(self, entry: Json, stop: str, text: str) -> None:
+        self._fault = text
+        self._replied(shapes.assistant(entry, self.model) | {"stopReason": stop, "errorMessage": text})
+
+    def _ran(self, call: str, result: Json, message: Json) -> None:
+        if call != self._running:  # it was refused
+            self._emit(self._tool("start", call))
+        ending = {"toolCallId": call, "toolName": self._calls.pop(call)["name"], "result": result}
+        self._emit({"type": "tool_execution_end", **ending, "isError": result["isError"]})
+        self._tell(message)
+        self._results.append(message)
+        if not self._calls:
+            self._end_turn()
+
+    def _halted(self, entry: Json, stop: str, text: str) -> None:
+        """Their scripts look at the last message to see how a run ended."""
+        self.owes_a_reply = False
+        self._end_compaction(None, aborted=stop == "aborted", errorMessage=text)
+        if self.is_running and not (self._messages and self._messages[-1].get("stopReason") == stop):
+            self._fail(entry, stop, text)
+        self._end_retries(success=False, finalError=text)
+
+    def _end_retries(self, **facts: object) -> None:
+        if self._attempt:
+            self._emit({"type": "auto_retry_end", "attempt": self._attempt, **facts})
+        self._attempt = 0
+
+    def _begin_compaction(self) -> None:
+        if not self.is_compacting:
+            self.is_compacting = True
+            self._emit({"type": "compaction_start", "reason": self._reason})
+
+    def _end_compaction(self, result: Json | None, **facts: object) -> None:
+        if self.is_compacting:
+            ending = {
+                "reason": self._reason,
+                "result": result,
+                "aborted": False,
+                "willRetry": self._reason == "overflow",
+            }
+            self._emit({"type": "compaction_end", **ending, **facts})
+        self.is_compacting, self._reason = False, "threshold"
+
+    def _tell(self, message: Json) -> None:
+        self._messages += [message] * self.is_running
+        for stage in ("start", "end"):
+            self._emit({"type": f"message_{stage}", "message": message})
+
+    def _tool(self, stage: str, call: str) -> Json:
+        block = self._calls[call]
+        return {
+            "type": f"tool_execution_{stage}",
+            "toolCallId": call,
+            "toolName": block["name"],
+            "args": block["arguments"],
+        }

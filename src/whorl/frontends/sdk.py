@@ -1,0 +1,220 @@
+"""An agent in the caller's own process, with no daemon."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Self, TypeVar, overload
+
+import msgspec
+
+from whorl.agent.turn import Turn
+from whorl.core import events
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.home import Home
+from whorl.core.log.entries import CellResult, Entry, Reply
+from whorl.core.log.transcript import code_of
+from whorl.core.messages import text_of
+from whorl.core.tasks import stop
+from whorl.features.conversation.attachments import Attachments
+from whorl.features.subagents.assignment import Assigned, Duty
+from whorl.server.host import session as hosted
+from whorl.server.host.host import Host
+from whorl.server.host.open_request import OpenRequest
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Event:
+    """`text`, `reasoning` and `output` come in pieces. The others come whole."""
+
+    kind: Literal["text", "reasoning", "cell", "output", "result", "status"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Result(Generic[T]):
+    text: str
+    value: T
+    """Of the type that was asked for, and otherwise the text."""
+    tokens: int
+    cost: float | None
+    """USD, of this run and its sub-agents. None if a price is unknown."""
+
+
+class Stopped(WhorlError):
+    """A run ended without an answer."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+        """failed, limit or interrupted."""
+
+
+class Run(Generic[T]):
+    """Work that has begun. Iterate over it for its events, and await it for its result."""
+
+    def __init__(self, task: asyncio.Task[Result[T]], heard: asyncio.Queue[Event | None]) -> None:
+        self._task, self._heard = task, heard
+        task.add_done_callback(lambda _: heard.put_nowait(None))
+
+    def __await__(self) -> Generator[Any, None, Result[T]]:
+        return self._task.__await__()
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        while event := await self._heard.get():
+            yield event
+        self._heard.put_nowait(None)
+        await self._task
+
+    def cancel(self) -> None:
+        self._task.cancel()
+
+
+class Session:
+    """Use it with `async with`. Its variables and its context last from run to run."""
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        cwd: str | os.PathLike[str] = ".",
+        resume: str | os.PathLike[str] | None = None,
+        save: bool = True,
+        settings: Mapping[str, Any] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        """`settings` are those of settings.json. `env` is where keys and `WHORL_HOME` are looked for."""
+        self._opening = OpenRequest(
+            cwd=os.path.abspath(cwd),
+            env=dict(os.environ if env is None else env),
+            resume=None if resume is None else os.fspath(resume),
+            unlisted=not save,
+            one_shot=True,
+            model=model,
+            flags=msgspec.to_builtins(dict(settings or {}), enc_hook=str),
+        )
+        self._live: hosted.Session | None = None
+        self._running: asyncio.Task[Any] | None = None
+
+    @property
+    def id(self) -> str:
+        return self._session.id
+
+    async def __aenter__(self) -> Self:
+        self._host = Host(Home.locate(self._opening.env))
+        try:
+            self._live = await self._host.open(self._opening)
+        except BaseException:
+            await self._host.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await stop(self._running)
+        self._live = None
+        await self._host.close()
+
+    @overload
+    def run(self, prompt: str, variables: Mapping[str, Any] | None = None) -> Run[str]: ...
+    @overload
+    def run(self, prompt: str, variables: Mapping[str, Any] | None = None, *, returns: type[T]) -> Run[T]: ...
+    def run(
+        self, prompt: str, variables: Mapping[str, Any] | None = None, *, returns: Any = None
+    ) -> Run[Any]:
+        """`variables` are copied into the kernel. `returns` is a type that JSON can hold."""
+        if self._running and not self._running.done():
+            raise UsageError(
+                "The session is in the middle of a run. Await that first, or open another session."
+            )
+        heard: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._running = asyncio.create_task(
+            self._work(self._session, prompt, dict(variables or {}), returns, heard)
+        )
+        return Run(self._running, heard)
+
+    @property
+    def _session(self) -> hosted.Session:
+        if self._live is None:
+            raise UsageError("The session is not open. Use it as `async with whorl.Session() as session`.")
+        return self._live
+
+    async def _work(
+        self,
+        session: hosted.Session,
+        prompt: str,
+        variables: Mapping[str, Any],
+        returns: Any,
+        heard: asyncio.Queue[Event | None],
+    ) -> Result[Any]:
+        agent, log, before = session.agent, session.agent.log, session.agent.bill
+
+        def listen(news: Entry | events.Event) -> None:
+            for event in _events(news):
+                heard.put_nowait(event)
+
+        schema, decode = (None, None) if returns is None else _codec(returns)
+        notes = [await agent.feature(Attachments).bind_objects(variables)] if variables else []
+        notes += [f"Answer with rlm.reply(obj), fitting: {json.dumps(schema)}"] * (schema is not None)
+        while log.problems:
+            listen(events.Status(log.problems.pop(0)))
+        agent.watchers.append(listen)
+        log.followers.append(listen)
+        if schema is not None or log.fold(Duty).schema is not None:  # a run that was killed leaves its own
+            log.append(Assigned(schema=schema))
+        try:
+            await session.send("\n\n".join((prompt, *notes)))
+            outcome, reply = await session.wait(), log.fold(Duty).reply
+        except asyncio.CancelledError:
+            await agent.interrupt(even_at_rest=log.fold(Turn).answer is None)
+            raise
+        finally:
+            log.append(*[Assigned()] * (schema is not None))
+            agent.watchers.remove(listen)
+            log.followers.remove(listen)
+        if outcome.status != "finished":
+            raise Stopped(outcome.status, outcome.text)
+        value = outcome.text if decode is None else _value(reply.json if reply else None, decode)
+        spent = agent.bill - before
+        return Result(outcome.text, value, spent.usage.total, spent.whole_cost)
+
+
+def _events(news: Entry | events.Event) -> list[Event]:
+    match news:
+        case events.Delta(kind=kind) if kind != "arguments":
+            return [Event(kind, news.text)]
+        case events.Status():
+            return [Event("status", news.text)]
+        case Reply():
+            return [Event("cell", code_of(call)) for call in news.message.calls]
+        case CellResult():
+            return [Event("result", text_of(news.content))]
+    return []
+
+
+def _codec(returns: Any) -> tuple[dict[str, Any], Callable[[str], Any]]:
+    """Its schema, and what reads its JSON. A pydantic model may be anywhere within it."""
+    with contextlib.suppress(TypeError):
+        return msgspec.json.schema(returns), functools.partial(
+            msgspec.json.decode, type=returns, strict=False
+        )
+    if pydantic := sys.modules.get("pydantic"):
+        with contextlib.suppress(TypeError, pydantic.PydanticUserError):
+            adapter = pydantic.TypeAdapter(returns)
+            return adapter.json_schema(), adapter.validate_json
+    raise UsageError(f"returns must be a type that JSON can hold, and {returns!r} is not.")
+
+
+def _value(encoded: str | None, decode: Callable[[str], Any]) -> Any:
+    """From JSON and never from a pickle, which would run the agent's code outside the sandbox."""
+    if encoded is None:
+        raise Stopped("failed", "The agent gave no value.")
+    try:
+        return decode(encoded)
+    except ValueError as error:
+        raise Stopped("failed", f"The agent's value does not fit: {error}") from None

@@ -1,0 +1,208 @@
+"""The app: starting a session, moving between sessions, and leaving."""
+
+import asyncio
+import os
+import termios
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from textual import events
+from textual.app import App, ComposeResult
+from textual.screen import Screen
+
+from whorl.core.errors import MissingKey, UsageError, WhorlError
+from whorl.core.home import Home, project_root
+from whorl.frontends.tui.conversation import Conversation
+from whorl.frontends.tui.dialogue import makes_a_session
+from whorl.frontends.tui.editor import Editor
+from whorl.frontends.tui.history import History
+
+_CHOICES = ("model", "provider", "api_key", "thinking", "flags")
+_PROJECT_FILES = (".whorl/settings.json", ".mcp.json")
+_TIME_TO_SEND, _TIME_TO_LEAVE = 10.0, 2.0
+_EARLY_KEYS = {"\n": "enter", "\t": "tab", "\0": "ctrl+d"}
+"""As the terminal hands them over before it is raw."""
+
+
+@dataclass
+class Plan:
+    """What the command line asks for."""
+
+    opening: dict[str, Any]
+    terminal: list[Any] | None = None
+    """Its modes, as the shell had them."""
+    typed: str = ""
+    """Before the terminal was taken over."""
+    method: str = "open"
+    messages: list[str] = field(default_factory=list)
+    attachments: list[dict[str, Any]] = field(default_factory=list)
+    goal: dict[str, Any] | None = None
+    is_choosing: bool = False
+
+
+class Whorl(App[str | Exception], inherit_bindings=False):
+    """It ends with a line for the user, or with the error that kept it from starting."""
+
+    CSS_PATH = "whorl.tcss"
+    ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
+    AUTO_FOCUS = "Editor, Field"
+
+    def __init__(self, home: Home, plan: Plan) -> None:
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"  # the terminal's own colours, whichever they are
+        self.home, self.plan = home, plan
+        self.history = History(None if plan.opening.get("unlisted") else home.history)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_choosing = False
+
+    def compose(self) -> ComposeResult:
+        self.view = Conversation(self)
+        self.view.attachments = self.plan.attachments
+        yield self.view
+
+    def on_load(self) -> None:
+        for letter in self.plan.typed:
+            if letter in _EARLY_KEYS or letter >= " ":
+                self.post_message(events.Key(_EARLY_KEYS.get(letter, letter), letter))
+
+    def _fatal_error(self) -> None:
+        """Textual's own report shows every local variable, and keys are among them."""
+        self.history.add(self.view.editor.whole)
+        self._return_value = self._exception
+        self._close_messages_no_wait()
+
+    def on_mount(self) -> None:
+        self.screen.set_focus(self.view.editor)  # at once, for keys that were typed during start-up
+        for number, text in enumerate(self.plan.messages):
+            self.view.submit(text, "follow_up" if number else "steer")
+        self.call_after_refresh(lambda: self.spawn(self._begin()) and None)
+
+    def on_unmount(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+                self.exit(error)
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(ended)
+        return task
+
+    async def ask(self, screen: Screen[Any]) -> Any:
+        answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.push_screen(screen, lambda result: None if answer.done() else answer.set_result(result))
+        try:
+            return await answer
+        finally:
+            if answer.cancelled() and self.is_running and screen.is_active:
+                screen.dismiss()
+
+    def fresh_opening(self, with_choices: bool = True) -> dict[str, Any]:
+        dropped = ("resume", "fork", "latest", *(() if with_choices else (*_CHOICES, "one_shot", "unlisted")))
+        return {name: value for name, value in self.plan.opening.items() if name not in dropped}
+
+    async def choose_session(self, with_choices: bool = False) -> None:
+        """`with_choices`, the command line's model and flags apply to it, as they do after `-r SESSION`."""
+        from whorl.frontends.tui.screens.agents import Agents
+
+        if self._is_choosing:
+            return
+        dialogue, self._is_choosing = self.view.dialogue, True
+        try:
+            chosen = await self.ask(Agents(self, (dialogue.seat.id, dialogue.seat.agent)))
+        finally:
+            self._is_choosing = False
+        if chosen == "new":
+            await self._open(self.fresh_opening())
+        elif chosen and with_choices and any(map(self.plan.opening.get, _CHOICES)):
+            await self._open(self.fresh_opening() | {"resume": chosen.session["log"]})
+            if chosen.relative:
+                await dialogue.visit(*chosen)
+        elif chosen:
+            await dialogue.visit(*chosen)
+            self.view.attempt(dialogue.ready())
+        elif not dialogue.seat.id:
+            self.exit()
+
+    async def edit_outside(self, editor: Editor) -> None:
+        problem = None
+        with self.suspend():
+            try:
+                if self.plan.terminal:
+                    termios.tcsetattr(0, termios.TCSANOW, self.plan.terminal)
+                editor.edit_outside()
+            except (WhorlError, OSError) as error:  # which would leave the app suspended
+                problem = error
+        if problem:
+            raise problem
+
+    def leave(self) -> None:
+        async def detach() -> None:
+            dialogue, seat = self.view.dialogue, self.view.dialogue.seat
+            self.history.add(self.view.editor.whole)
+            if not await self.view.sent(_TIME_TO_SEND):
+                self.exit(
+                    WhorlError("The daemon did not answer, so your last message may not have been sent.")
+                )
+                return
+            is_kept = seat.id and not dialogue.is_unused and not (seat.opening or {}).get("one_shot")
+            await asyncio.wait([self.spawn(dialogue.leave())], timeout=_TIME_TO_LEAVE)
+            state = "is still at work" if dialogue.facts.get("activity") else "is saved"
+            self.exit(f"The session {state}. To come back: whorl attach {seat.id}" if is_kept else None)
+
+        self.spawn(detach())
+
+    async def _begin(self) -> None:
+        plan, view = self.plan, self.view
+        try:
+            await (self.choose_session(True) if plan.is_choosing else self._open(plan.opening, plan.method))
+            if not view.dialogue.seat.id:
+                return
+            if plan.goal:
+                await view.dialogue.seat.command("goal.set", **plan.goal)
+        except (WhorlError, OSError) as error:
+            self.history.add(view.editor.whole)
+            self.exit(error)
+            return
+        view.is_open.set()
+
+    async def _open(self, opening: dict[str, Any], method: str = "open") -> None:
+        dialogue, root = self.view.dialogue, project_root(Path(opening["cwd"]))
+        is_new = makes_a_session(opening)
+        if method == "open" and any(os.path.exists(root / each) for each in _PROJECT_FILES):
+            from whorl.frontends.tui import choosing
+
+            await choosing.trust_project(self, opening["cwd"])
+        while True:
+            try:
+                opened, problem = await dialogue.open(opening, method), ""
+                if opened["model"] != "local/default" or not is_new or self._has_chosen(opening):
+                    return
+            except UsageError as error:
+                if not is_new or not (isinstance(error, MissingKey) or "[local]" in str(error)):
+                    raise
+                problem = str(error)
+            from whorl.frontends.tui import choosing
+
+            if (choice := await choosing.first_model(self, problem)) is None:
+                await dialogue.leave()
+                raise UsageError(problem or "No model was chosen. `whorl login` stores a provider's key.")
+            # A model that was asked for stays, if it only lacked its key.
+            is_kept = opening.get("model", "").partition("/")[0] == choice.get("provider")
+            opening = (
+                opening
+                if is_kept
+                else {k: v for k, v in opening.items() if k not in ("model", "provider")} | choice
+            )
+            self.plan.opening = opening
+
+    def _has_chosen(self, opening: dict[str, Any]) -> bool:
+        from whorl.core import settings
+
+        chosen = settings.load(self.home, Path(opening["cwd"]), {})
+        return bool({"model", "provider"} & opening.keys() or chosen.default_model or chosen.default_provider)

@@ -1,0 +1,45 @@
+"""What the user and the model say, and what the model thinks."""
+
+from textual.strip import Strip
+
+from whorl.core.text import count
+from whorl.frontends.tui import paint
+from whorl.frontends.tui.blocks.block import Block
+
+
+class Request(Block):
+    def __init__(self, text: str, attached: list[str]) -> None:
+        self.text, self._attached = text, attached
+
+    def draw(self, width: int) -> list[Strip]:
+        strips = self.folded(self.text, width, 10, "bold")
+        strips += [
+            paint.row(paint.words((f"+ {each}", paint.QUIET)), width - paint.GUTTER)
+            for each in self._attached
+        ]
+        return paint.guttered(strips, "❯", style=f"bold {paint.ACCENT}")
+
+
+class Answer(Block):
+    def __init__(self, text: str = "") -> None:
+        self.text = text
+        self._pieces: dict[tuple[str, int], list[Strip]] = {}
+
+    def draw(self, width: int) -> list[Strip]:
+        from whorl.frontends.tui import highlighting
+
+        return highlighting.markdown(self.text, width, self._pieces, is_streaming=not self.entry)
+
+
+class Thought(Block):
+    def __init__(self, text: str = "") -> None:
+        self.text = text
+
+    def draw(self, width: int) -> list[Strip]:
+        style = f"{paint.QUIET} italic"
+        if self.is_open:
+            return paint.guttered(
+                paint.wrapped(paint.prose(self.text.strip(), style), width), "▾", style=style
+            )
+        summary = paint.words((f"Reasoning, {count(len(self.text.split()), 'word')}", style))
+        return paint.guttered([paint.row(summary, width - paint.GUTTER)], "▸", style=style)

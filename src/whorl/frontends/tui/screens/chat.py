@@ -1,0 +1,27 @@
+"""Talking to one agent from the Agents View, without leaving it."""
+
+from typing import TYPE_CHECKING, Any
+
+from textual.app import ComposeResult
+from textual.screen import ModalScreen
+
+from whorl.frontends.tui import paint
+from whorl.frontends.tui.conversation import Conversation
+
+if TYPE_CHECKING:
+    from whorl.frontends.tui.app import Whorl
+
+
+class Chat(ModalScreen[None]):
+    def __init__(self, app: "Whorl", session: dict[str, Any], relative: dict[str, Any] | None) -> None:
+        super().__init__()
+        self._target, self.view = (session, relative), Conversation(app, is_overlay=True)
+        self.view.border_subtitle = paint.words("Esc ", ("closes", paint.QUIET))
+
+    def compose(self) -> ComposeResult:
+        yield self.view
+
+    def on_mount(self) -> None:
+        self.view.attempt(self.view.dialogue.visit(*self._target)).add_done_callback(
+            lambda _: self.view.is_open.set()
+        )

@@ -1,0 +1,144 @@
+"""The browser of a session's whole trajectory."""
+
+import contextlib
+from functools import partial
+from typing import Any
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from whorl.client.seat import Seat
+from whorl.core.errors import WhorlError
+from whorl.frontends.tui import paint
+from whorl.frontends.tui.blocks.event import Event
+from whorl.frontends.tui.lines import Label, hints
+from whorl.frontends.tui.rows import MOVES, Row, Rows
+from whorl.frontends.tui.screens.field import Field
+from whorl.frontends.tui.screens.question import Question
+from whorl.frontends.tui.transcript import Transcript
+from whorl.frontends.tui.transcript_model import TranscriptModel
+
+Node = dict[str, Any]
+
+_LOOKS = {
+    "user": ("you", f"bold {paint.ACCENT}", "bold"),
+    "assistant": ("model", "", ""),
+    "tool": ("output", paint.QUIET, paint.QUIET),
+    "notice": ("notice", paint.QUIET, paint.QUIET),
+    "summary": ("summary", "cyan", ""),
+}
+_ACTIONS: dict[str, tuple[str, dict[str, str]]] = {
+    "enter": ("tree", {}),
+    "ctrl+s": ("tree", {"summary": "summary"}),
+    "ctrl+f": ("fork", {}),
+}
+
+
+class Tree(Screen[tuple[str, dict[str, object]] | None]):
+    """It ends with the command to run, if any."""
+
+    def __init__(self, seat: Seat, nodes: list[Node]) -> None:
+        super().__init__()
+        self._seat, self._entries, self._query = seat, nodes, ""
+        self._rows, self._field = (
+            Rows("Nothing matches." if nodes else "The session is empty."),
+            Field(self._key, placeholder="Type to filter"),
+        )
+        self._preview = Transcript(lambda: None, lambda text: self.app.copy_to_clipboard(text))
+        self._fill(next((each["id"] for each in nodes if each["is_here"]), None))
+
+    def compose(self) -> ComposeResult:
+        yield Label(
+            paint.words(("  Tree", "bold")), paint.words((f"{len(self._entries):,} entries", paint.QUIET))
+        )
+        yield self._field
+        yield self._rows
+        yield self._preview
+        yield Label(
+            hints(
+                ("Enter", "go there"),
+                ("^S", "with a summary"),
+                ("^F", "fork"),
+                ("^L", "label"),
+                ("Esc", "back"),
+            )
+        )
+
+    def on_mount(self) -> None:
+        self._look()
+
+    def on_input_changed(self) -> None:
+        if self._field.value != self._query:
+            self._query = self._field.value
+            self._fill(self._rows.current and self._rows.current.key)
+            self._look()
+
+    def on_click(self) -> None:
+        self._look()
+
+    def _fill(self, key: object) -> None:
+        words = self._query.casefold().split()
+        found = (
+            n
+            for n in self._entries
+            if all(
+                w in f"{n['id']} {_LOOKS[n['role']][0]} {n['text']} {n['labels']}".casefold() for w in words
+            )
+        )
+        self._rows.show([Row(each["id"], partial(_draw, each), each) for each in found], key)
+
+    def _key(self, key: str) -> bool:
+        self.on_input_changed()
+        row = self._rows.current
+        if key in MOVES:
+            self._rows.move(MOVES[key])
+            self._look()
+        elif not self.is_active:
+            pass
+        elif key in ("escape", "ctrl+c"):
+            self.dismiss(None)
+        elif key in _ACTIONS and row:
+            self.dismiss((_ACTIONS[key][0], {"entry": str(row.key), **_ACTIONS[key][1]}))
+        elif key == "ctrl+l" and row:
+            self.app.push_screen(
+                Question(f"Label entry {row.key}", "One word, for /tree and /fork."),
+                partial(self._label, row.value),
+            )
+        else:
+            return False
+        return True
+
+    async def _label(self, node: Node, name: str | None) -> None:
+        try:
+            if name:
+                await self._seat.command("label", name=name, entry=str(node["id"]))
+                node["labels"] = [*node["labels"], name]
+                self._rows.refresh()
+        except WhorlError as error:
+            self._preview.story.add(Event("error", str(error)))
+            self._preview.follow()
+
+    def _look(self) -> None:
+        async def fetch(entry: object) -> None:
+            with contextlib.suppress(WhorlError):
+                page = await self._seat.link.ask("page", log=self._seat.log, head=entry, limit=1)
+                story = TranscriptModel.of(page, self._seat.cwd)
+                story.blocks = story.blocks or [Event("note", each.get("text", "")) for each in page]
+                self._preview.show(story)
+                self._preview.toggle_all()
+                self._preview.move(-(1 << 20))
+
+        if row := self._rows.current:
+            self.run_worker(partial(fetch, row.key), exclusive=True)  # type: ignore[arg-type]
+
+
+def _draw(node: Node, width: int) -> Text:
+    role, colour, style = _LOOKS[node["role"]]
+    labels = "".join(f"[{each}] " for each in node["labels"])
+    left = paint.words(
+        (node["indent"], paint.QUIET), (f"{role:8}", colour), (labels, paint.AGENT), (node["text"], style)
+    )
+    return paint.spread(
+        left, paint.words(("here " * node["is_here"], paint.ACCENT), (str(node["id"]), paint.QUIET)), width
+    )

@@ -1,0 +1,179 @@
+"""Slash commands. A few are the interface's own, and the rest are the session's."""
+
+import inspect
+import textwrap
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from whorl.client.remote import caller, printed
+from whorl.core.errors import UsageError
+from whorl.frontends.tui.blocks.event import Output
+from whorl.frontends.tui.blocks.speech import Answer
+
+if TYPE_CHECKING:
+    from whorl.frontends.tui.conversation import Conversation
+
+Handler = Callable[["Conversation", str], Awaitable[str | None]]
+
+_OWN: dict[str, Handler] = {}
+_ONLY_WHEN_BARE = ("model", "tree")
+"""With an argument, these are the session's."""
+_KEYS = """\
+Enter        send; while it works, steer    Alt+Enter   queue a follow-up
+Ctrl+J, \\    new line                       Ctrl+G      write in $EDITOR
+Esc, Ctrl+C  interrupt                      ↑           queue, then history
+PgUp, PgDn   scroll                         Ctrl+O      unfold all; click one
+←            the Agents View                drag        copy
+@file        attach                         !cmd        shell; !! hides it"""
+
+
+def described() -> dict[str, str]:
+    return {name: inspect.getdoc(handler) or "" for name, handler in _OWN.items()}
+
+
+async def run(view: "Conversation", text: str) -> bool:
+    """False if it is a message after all, as one that starts with a path is."""
+    name, *rest = text[1:].split(None, 1) or [""]
+    dialogue, argument = view.dialogue, "".join(rest).strip()
+    if (handler := _OWN.get("quit" if name == "exit" else name)) and not (
+        argument and name in _ONLY_WHEN_BARE
+    ):
+        output = await handler(view, argument)
+    else:
+        await dialogue.ready()
+        (parsed,) = await dialogue.seat.ask("parse", texts=[text])
+        if parsed is None:
+            return False
+        output = await call(view, *parsed)
+    if output:
+        dialogue.add(Output(text, output))
+    return True
+
+
+async def call(view: "Conversation", name: str, arguments: dict[str, object]) -> str | None:
+    """One of the session's. Returns what to show."""
+    with view.waiting_for("waiting for the command"):
+        result = await view.dialogue.command(name, arguments)
+    match result:
+        case {"moved_to": log}:
+            await view.dialogue.open({**(view.dialogue.seat.opening or caller()), "resume": log})
+        case {"started": _}:
+            return None
+    return printed(result)
+
+
+async def reopen(view: "Conversation") -> bool:
+    """So that it reads settings, keys and files again. False if it is at work, and stays as it is."""
+    await view.dialogue.ready()
+    seat = view.dialogue.seat
+    if view.dialogue.is_unused:
+        await view.dialogue.renew(view.whorl.fresh_opening())
+        return True
+    if seat.opening and seat.opening["one_shot"]:
+        return False
+    return not (await view.dialogue.open({**(seat.opening or {}), "resume": seat.log}))["joined"]
+
+
+def _own(handler: Handler) -> Handler:
+    _OWN[handler.__name__.strip("_")] = handler
+    return handler
+
+
+@_own
+async def _help(view: "Conversation", _: str) -> str:
+    """List the commands and the keys."""
+    commands = {name: doc for name, doc in (view.dialogue.commands | described()).items() if ":" not in name}
+    return "\n".join((*(_help_row(*each) for each in sorted(commands.items())), "", _KEYS))
+
+
+def _help_row(name: str, doc: str) -> str:
+    return f"/{name:<11} " + f"\n{'':13}".join(textwrap.wrap(doc, 64))
+
+
+@_own
+async def _quit(view: "Conversation", _: str) -> None:
+    """Leave. The session runs on."""
+    view.whorl.leave()
+
+
+@_own
+async def _new(view: "Conversation", _: str) -> None:
+    """Start a new session. This one runs on."""
+    await view.dialogue.open(view.whorl.fresh_opening())
+
+
+@_own
+async def _resume(view: "Conversation", name: str) -> None:
+    """Go to another session, by its id or name, or in the Agents View."""
+    if name:
+        await view.dialogue.open(view.whorl.fresh_opening(with_choices=False) | {"resume": name}, "join")
+    else:
+        await view.whorl.choose_session()
+
+
+@_own
+async def _copy(view: "Conversation", _: str) -> None:
+    """Copy the latest answer."""
+    if not (answers := [each.text for each in view.dialogue.story.blocks if isinstance(each, Answer)]):
+        raise UsageError("There is no answer to copy yet.")
+    view.copy(answers[-1])
+
+
+@_own
+async def _reload(view: "Conversation", _: str) -> str:
+    """Read settings, keys, instructions, skills and templates again."""
+    if not await reopen(view):
+        raise UsageError("A session cannot reload while it is at work, has a schedule, or is unlisted.")
+    return "Reloaded."
+
+
+@_own
+async def _model(view: "Conversation", _: str) -> str | None:
+    """Choose a model, or name one: provider/id[:thinking]."""
+    from whorl.frontends.tui import choosing
+
+    return await choosing.model(view)
+
+
+@_own
+async def _tree(view: "Conversation", _: str) -> str | None:
+    """Browse every message and cell; go back to one, or fork."""
+    from whorl.frontends.tui.screens.tree import Tree
+
+    await view.dialogue.ready()
+    chosen = await view.whorl.ask(Tree(view.dialogue.seat, await view.dialogue.seat.command("tree.nodes")))
+    return await call(view, *chosen) if chosen else None
+
+
+@_own
+async def _login(view: "Conversation", provider: str) -> str | None:
+    """Store a provider's key, or sign in."""
+    from whorl.frontends.tui import choosing
+
+    done = await choosing.login(view.whorl, provider)
+    return done and done[1] + await _taken_up(view)
+
+
+@_own
+async def _logout(view: "Conversation", provider: str) -> str | None:
+    """Forget a stored key."""
+    from whorl.frontends.tui import choosing
+
+    said = await choosing.logout(view.whorl, provider)
+    return said and said + await _taken_up(view)
+
+
+@_own
+async def _settings(view: "Conversation", _: str) -> str | None:
+    """Show and change your settings."""
+    from whorl.frontends.tui import choosing
+
+    said = await choosing.setting(view.whorl)
+    return said and said + await _taken_up(view)
+
+
+async def _taken_up(view: "Conversation") -> str:
+    try:
+        return "" if await reopen(view) else " It applies here after /reload, once the session is at rest."
+    except UsageError as error:
+        return f" {error}"

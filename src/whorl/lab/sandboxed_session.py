@@ -1,0 +1,60 @@
+"""A session inside a rollout's walls, with a home and a harness of its own."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from whorl.agent.feature import Feature
+from whorl.core.home import Home
+from whorl.kernel.frames import Start
+from whorl.lab.config import Model
+from whorl.lab.sandbox import RolloutSandbox
+from whorl.server.host.host import Host
+from whorl.server.host.open_request import OpenRequest
+from whorl.server.host.order import FEATURES
+from whorl.server.host.session import Session
+
+_SHARED = ("models", "auth", "cache", "weights")
+
+
+@contextlib.asynccontextmanager
+async def session(
+    lender: Host,
+    env: Mapping[str, str],
+    walls: RolloutSandbox,
+    model: Model,
+    flags: dict[str, Any],
+    harness: bytes,
+    place: Path,
+    features: Sequence[type[Feature]] = (),
+) -> AsyncIterator[Session]:
+    """Its log goes to `place`."""
+
+    class Walled(Feature):
+        def confine(self, start: Start) -> Start:
+            return walls.around(start)
+
+        def conceals(self, path: Path) -> bool:
+            """The user's own AGENTS.md is no part of a task."""
+            return not path.resolve().is_relative_to(walls.workspace)
+
+    home = Home(walls.scratch / "home")
+    vars(home).update({name: getattr(lender.home, name) for name in _SHARED})
+    host = Host(home, features=(*FEATURES[:-1], Walled, *features, FEATURES[-1]), lender=lender)
+    home.harness.mkdir()
+    (home.harness / "global.jsonl").write_bytes(harness)
+    (walls.scratch / "tmp").mkdir()
+    opening = OpenRequest(
+        cwd=str(walls.workspace),
+        env={**env, "WHORL_HOME": home.location, "TMPDIR": str(walls.scratch / "tmp")},
+        session_dir=str(place),
+        one_shot=True,
+        model=model.id,
+        thinking=model.thinking,
+        flags=flags,
+    )
+    try:
+        yield await host.open(opening)
+    finally:
+        await host.close()

@@ -1,0 +1,136 @@
+"""Recognising a tool that lacks a hidden credential, and naming the one command that gives it."""
+
+import os
+import re
+import ssl
+from collections.abc import Callable
+from urllib.parse import quote
+
+from whorl.models.network import public
+from whorl.safety.credentials import ssh_agent
+from whorl.safety.credentials.credential import Credential, Origin
+from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.tools import cargo
+
+# What a tool says without its store, the right that it needs, and the store.
+_STORES = (
+    (
+        r"Missing '[\w.-]+' section from \S*\.pypirc|Credential not found for|Enter your API token",
+        "read",
+        ".pypirc",
+    ),
+    (r"ENEEDAUTH|ERR_PNPM_\w*(?:PUBLISH|AUTH)", "read", ".npmrc"),
+    (r"YN0041|YN0033", "read", ".yarnrc.yml"),
+    (r"no token found.*cargo login", "read", ".cargo/credentials.toml"),
+    (
+        r"no basic auth credentials|pull access denied|access to the resource is denied",
+        "read",
+        ".docker/config.json",
+    ),
+    (r"Unable to locate credentials|config profile \(.*\) could not be found", "read", ".aws"),
+    (
+        r"gcloud auth (?:application-default )?login|default credentials were not found",
+        "write",
+        ".config/gcloud",
+    ),
+    (r"run 'az login'", "write", ".azure"),
+    (
+        r"connection to the server localhost:8080 was refused|no configuration has been provided",
+        "read",
+        ".kube",
+    ),
+    (r"gh auth login", "read", ".config/gh"),
+    (r"glab auth login", "read", ".config/glab-cli"),
+    (r"fe_sendauth: no password supplied", "read", ".pgpass"),
+    (r"Access denied for user .*\(using password: NO\)", "read", ".my.cnf"),
+)
+_GIT = re.compile(r"could not read (?:Username|Password) for '(https?://[^'\s]+)'")
+_END_OF_REPOSITORY = re.compile(r"/(?:info/refs|info/lfs/.*|git-upload-pack|git-receive-pack)$")
+_NOT_SIGNED_IN = re.compile(
+    r"(?i)\bE?401\b|unauthori[sz]ed|authenticat|could not read Username|no token found"
+)
+_CARGO = re.compile(r"no token found for `([\w-]+)`")
+_SSH = re.compile(r"Permission denied \(publickey")
+_SSH_KEY = re.compile(r"""(?:no such identity: |Load key "|Identity file )(/[^\s:"]+)""")
+_URL = re.compile(r"""https?://[^\s'"`<>]+""")
+
+
+def for_address(url: str) -> str:
+    return f"The sandbox does not sign in to {url}. The user can lift that with `/allow credential {url}`."
+
+
+def for_store(path: str, right: str = "read") -> str:
+    return (
+        f"The sandbox hides the credentials in {path}. The user can lift that with `/allow {right} {path}`, "
+        f"or with --allow-{right}."
+    )
+
+
+def for_certificate(origin: Origin, error: ssl.SSLError) -> str:
+    cause = error.verify_message if isinstance(error, ssl.SSLCertVerificationError) else error.reason
+    return (
+        f"The sandbox did not sign in to {origin.url}, since it could not verify that server: {cause}. "
+        "If its authority is a private one, the user can name it in SSL_CERT_FILE and start Whorl again."
+    )
+
+
+def for_request(
+    origin: Origin, request: str, credentials: list[Credential], is_gits: bool, has_stand_in: bool
+) -> str | None:
+    """Explain a request that a server refused, and that none of its `credentials` covers."""
+    method, _, target = request.partition(" ")
+    path = quote(target.partition("?")[0], safe="/@+~")
+    if is_gits:
+        return for_address(origin.url + _END_OF_REPOSITORY.sub("", path)) if has_stand_in else None
+    stores = [credential.store for credential in credentials if credential.store]
+    if has_stand_in and stores:
+        return for_store(stores[0])
+    is_from_netrc = any(credential.origin.port is None for credential in credentials)
+    if is_from_netrc and method in ("GET", "HEAD") and not _END_OF_REPOSITORY.search(path):
+        return for_address(origin.url + path.rstrip("/").rpartition("/")[0])
+    return None
+
+
+def for_output(output: str, survey: Survey, project: str, remotes: Callable[[], list[str]]) -> str | None:
+    """`remotes` gives the project's present remotes."""
+    if survey.problems and _NOT_SIGNED_IN.search(output):
+        return "\n".join(survey.problems)
+    if asked := _GIT.search(output):
+        return _for_git(asked[1], _URL.findall(output), remotes())
+    if _SSH.search(output):
+        return _for_ssh(output, survey)
+    if registry := _CARGO.search(output):
+        url = cargo.address_of(cargo.project_indexes(survey, project).get(registry[1], ""))
+        if Origin.of(url):
+            return for_address(public(url))
+    for complaint, right, name in _STORES:
+        path = f"{survey.home}/{name}"
+        if os.path.exists(path) and not survey.is_shown(path) and re.search(complaint, output):
+            return for_store(path, right)
+    return None
+
+
+def _for_git(server: str, printed: list[str], remotes: list[str]) -> str | None:
+    """Git names only the server. The repository may be elsewhere in the output, or among the remotes."""
+    origin = Origin.of(server)
+    if origin is None:
+        return None
+    for candidates in (printed, remotes):
+        addresses = {public(url).rstrip("/.,:") for url in candidates if Origin.of(url) == origin}
+        if len(repositories := addresses - {origin.url}) == 1:
+            return for_address(repositories.pop())
+    return for_address(origin.url)
+
+
+def _for_ssh(output: str, survey: Survey) -> str | None:
+    keys = ssh_agent.private_keys(survey.home)
+    keys = [key for key in _SSH_KEY.findall(output) if key in keys] or keys
+    keys = [key for key in keys if not survey.is_shown(key)]
+    if not keys:
+        return None
+    if survey.env.get("SSH_AUTH_SOCK"):
+        remedy = f"The user can give it to their ssh-agent with `ssh-add {keys[0]}`."
+    else:
+        remedy = f"The user can let cells sign in with it, unseen, with `/allow credential {keys[0]}`."
+    others = f" The other keys are {', '.join(keys[1:])}." if keys[1:] else ""
+    return f"The sandbox hides the SSH key {keys[0]}. {remedy}{others}"

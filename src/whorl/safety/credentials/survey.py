@@ -1,0 +1,136 @@
+"""One reading of the user's configuration: the credentials in it, and what cells get in their place."""
+
+import functools
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from whorl.core.secrets.named_files import read_small
+from whorl.core.text import decode
+from whorl.safety.credentials.credential import Credential, Login, Lookup, Origin, path_of
+
+T = TypeVar("T")
+
+
+class Survey:
+    """Each module in `tools` reads its files through this, and records here what it finds."""
+
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        folder: Path,
+        is_writable: Callable[[str], bool],
+        is_shown: Callable[[str], bool],
+    ) -> None:
+        """`folder` is for files that cells read. `is_shown` tells what the user has opened to cells."""
+        self.env, self.home, self.folder = env, env.get("HOME", ""), folder
+        self.is_writable, self.is_shown = is_writable, is_shown
+        self.credentials: list[Credential] = []
+        self.git_credentials: list[Credential] = []
+        """Those for git alone, which has a proxy of its own so that other programs' TLS is left whole."""
+        self.git_proxies: dict[Origin, str] = {}
+        """The user's own, from git's settings."""
+        self.variables: dict[str, str] = {}
+        """For cells' environment."""
+        self.files: dict[str, str] = {}
+        """The text of each file to be written in `folder`, by name."""
+        self.replacements: dict[str, str] = {}
+        """For the path of a hidden store, that of the file which cells see there."""
+        self.proxy_variables: set[str] = set()
+        """Further variables that must name the proxy."""
+        self.authorities: list[str] = []
+        """The certificates, as PEM, that the user's tools are set to trust."""
+        self.unverified: set[str] = set()
+        """The hosts whose certificates the user's tools are set not to check."""
+        self.client_certificates: dict[str, tuple[str, str | None]] = {}
+        """For each host that has one, the files with the user's certificate and its key."""
+        self.problems: list[str] = []
+        self._versions: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def is_current(self) -> bool:
+        """Whether every file that was looked for is still as it was."""
+        return all(_version(path) == version for path, version in self._versions.items())
+
+    @property
+    def bundle_path(self) -> str:
+        """Where cells find the certificates to trust."""
+        return str(self.folder / "authorities.pem")
+
+    @functools.cached_property
+    def program_env(self) -> dict[str, str]:
+        """The environment for programs that the host runs. No cell can put a program on its PATH."""
+        folders = filter(os.path.isabs, self.env.get("PATH", os.defpath).split(os.pathsep))
+        safe = [os.path.realpath(folder) for folder in folders if not self.is_writable(folder)]
+        return {**self.env, "PATH": os.pathsep.join(safe) or os.defpath}
+
+    def config_home(self) -> str:
+        return self.env.get("XDG_CONFIG_HOME") or f"{self.home}/.config"
+
+    def expand(self, path: str) -> str:
+        return self.home + path[1:] if path.startswith("~/") else path
+
+    def watch(self, path: str) -> None:
+        self._versions[path] = _version(path)
+
+    def read(self, path: str) -> str:
+        """Return the text of one of the user's files. One that a cell could have written counts as empty."""
+        path = self.expand(path)
+        if not os.path.isabs(path) or "\0" in path:
+            return ""
+        self.watch(path)
+        if not self._versions[path] or self.is_writable(path):
+            return ""
+        return decode(read_small(path))
+
+    def read_store(self, path: str) -> str:
+        """Return the text of a credential store. One that cells can read counts as empty: tools use it."""
+        return "" if self.is_shown(self.expand(path)) else self.read(path)
+
+    def parse_toml(self, path: str, text: str, kind: type[T]) -> T:
+        """Return a file's content as a struct, which is empty if the file is malformed."""
+        empty: Any = {}
+        try:
+            return msgspec.convert(tomllib.loads(text), kind)
+        except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+            self.report_malformed(path, str(error))
+            return msgspec.convert(empty, kind)
+
+    def report_malformed(self, path: str, cause: str) -> None:
+        self.problems.append(f"Cells cannot sign in with {path}, which is malformed: {cause}.")
+
+    def add(self, url: str, requests: str, login: Login | Lookup | None, store: str = "") -> None:
+        """Record a credential for a server and path, unless the address or the login is missing."""
+        origin = Origin.of(url)
+        if origin and login:
+            self.credentials.append(Credential(origin, path_of(url), requests, login, store))
+
+    def give_file(self, name: str, text: str, in_place_of: str = "") -> str:
+        """Have a file written for cells, and return its path.
+
+        Where the system allows, it also takes the place of a hidden store, since some tools give up on a
+        file that they cannot read.
+        """
+        self.files[name] = text
+        if in_place_of:
+            self.replacements[os.path.realpath(self.expand(in_place_of))] = str(self.folder / name)
+        return str(self.folder / name)
+
+    def trust(self, path: str | None) -> None:
+        """Record a file of certificates that the user has told a tool to trust."""
+        # Unlike other files, it counts wherever it lies: trust alone sends a credential nowhere new.
+        if path and os.path.isabs(path := self.expand(path)):
+            self.watch(path)
+            self.authorities.append(decode(read_small(path)))
+
+
+def _version(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()
+    return status.st_ino, status.st_size, status.st_ctime_ns

@@ -1,0 +1,223 @@
+"""Git: asking the user's own credential helpers, outside the sandbox."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Iterable
+from urllib.parse import quote, unquote, urlsplit
+
+from msgspec import Struct
+
+from whorl.models.network import is_loopback
+from whorl.safety.credentials.credential import STAND_IN, Credential, Login, Lookup, Origin, path_of
+from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.tools.netrc_file import Netrc
+
+_SECONDS_TO_LIST = 5
+_SECONDS_FOR_A_HELPER = 120
+"""A keychain may wait for the user to agree."""
+_STAND_IN_HELPER = f"!f() {{ echo username=whorl; echo password={STAND_IN}; }}; f"
+
+
+class Setting(Struct, frozen=True):
+    name: str
+    value: str
+    is_users: bool
+    """It comes from the user's or the system's configuration, which no cell can write."""
+
+
+class Git:
+    """Git's configuration, as it applies in the project."""
+
+    def __init__(self, survey: Survey, netrc: Netrc, project: str) -> None:
+        self._survey, self._netrc, self._project = survey, netrc, project
+        self._stores = (f"{survey.home}/.git-credentials", f"{survey.config_home()}/git/credentials")
+        for path in (f"{survey.home}/.gitconfig", f"{survey.config_home()}/git/config", *self._stores):
+            survey.watch(path)
+
+    @functools.cached_property
+    def settings(self) -> list[Setting]:
+        return self.list_settings()
+
+    def list_settings(self, *options: str) -> list[Setting]:
+        """Run `git config --list`, which starts no program whatever the repository says."""
+        command = ["git", "config", "--list", "--null", "--show-scope", "--show-origin", *options]
+        try:
+            listing = subprocess.run(
+                command,
+                cwd=self._project,
+                env=self._survey.program_env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_SECONDS_TO_LIST,
+            ).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return []
+        words = os.fsdecode(listing).split("\0")
+        settings = []
+        for scope, origin, setting in zip(words[0::3], words[1::3], words[2::3], strict=False):
+            name, has_value, value = setting.partition("\n")
+            settings.append(Setting(name, value if has_value else "true", self._is_users(scope, origin)))
+        return settings
+
+    def add(self, url: str, requests: str) -> None:
+        """Record a credential for these requests of cells' git, if the user has a way to sign in."""
+        origin, login = Origin.of(url), self.login_for(url)
+        if origin and login:
+            self._survey.git_credentials.append(Credential(origin, path_of(url), requests, login))
+            self._read_connection_settings(origin)
+
+    def login_for(self, url: str) -> Login | Lookup | None:
+        """Return what the user's git would sign in with: `~/.netrc`, or else its helpers."""
+        if Origin.of(url) is None:
+            return None
+        if login := self._netrc.login_for(url):
+            return login
+        settings = self._helper_settings()
+        has_helper = any(name.endswith(".helper") and value for name, value in settings)
+        return _Helpers(self._survey, settings, url) if has_helper else None
+
+    def config_for_cells(self, proxy: str) -> str:
+        """Return the settings that send cells' git to the proxy, for the servers that have a credential.
+
+        A helper that gives the stand-in replaces the user's, which would otherwise save it as the password.
+        """
+        survey = self._survey
+        readers = [_reader_of(store) for store in self._stores if survey.is_shown(store)]
+        helpers = ["", *readers, _STAND_IN_HELPER]
+        lines = []
+        for url in sorted({credential.origin.url for credential in survey.git_credentials}):
+            lines.append(f'[credential "{url}"]')
+            lines += [f"helper = {_quoted(helper)}" for helper in helpers]
+            lines += [f'[http "{url}"]', f"proxy = {_quoted(proxy)}", "proxyAuthMethod = basic"]
+        # Git LFS never uses a proxy for this machine. With a header it fails, instead of asking for ever.
+        for credential in survey.git_credentials:
+            if is_loopback(credential.origin.url) and not readers:
+                repository = credential.origin.url + quote(credential.path.removesuffix(".git"))
+                lines.append(f'[http "{repository}.git/info/lfs"]')
+                lines.append(f"extraHeader = Authorization: Bearer {STAND_IN}")
+        for url in sorted(
+            {credential.origin.url for credential in survey.credentials + survey.git_credentials}
+        ):
+            if url.startswith("https:"):
+                lines += [f'[http "{url}"]', f"sslCAInfo = {_quoted(survey.bundle_path)}"]
+        return "\n".join(lines) + "\n"
+
+    def _is_users(self, scope: str, origin: str) -> bool:
+        if scope in ("local", "worktree"):
+            return False
+        if not origin.startswith("file:"):
+            return True
+        path = origin.removeprefix("file:")
+        self._survey.watch(path)
+        return os.path.isabs(path) and not self._survey.is_writable(path)
+
+    def _helper_settings(self) -> list[tuple[str, str]]:
+        """Git's own store is always asked last, since a repository's config may be all that names it."""
+        users = [(setting.name, setting.value) for setting in self.settings if setting.is_users]
+        settings = [(name, value) for name, value in users if name.startswith("credential.")]
+        if any(map(os.path.exists, self._stores)):
+            settings.append(("credential.helper", "store"))
+        return settings
+
+    def _read_connection_settings(self, origin: Origin) -> None:
+        survey = self._survey
+        chosen = {}
+        for setting in self.settings:
+            section, _, name = setting.name.rpartition(".")
+            applies = section == "http" or Origin.of(section.removeprefix("http.")) == origin
+            if setting.is_users and section.startswith("http") and applies:
+                chosen[name] = setting.value
+        if "proxy" in chosen:
+            survey.git_proxies[origin] = chosen["proxy"]
+        survey.trust(chosen.get("sslcainfo"))
+        if "GIT_SSL_NO_VERIFY" in survey.env or chosen.get("sslverify", "").lower() in (
+            "false",
+            "no",
+            "off",
+            "0",
+        ):
+            survey.unverified.add(origin.host)
+        if certificate := survey.env.get("GIT_SSL_CERT") or chosen.get("sslcert"):
+            key = survey.env.get("GIT_SSL_KEY") or chosen.get("sslkey")
+            survey.client_certificates[origin.host] = (survey.expand(certificate), key and survey.expand(key))
+
+
+class _Helpers:
+    """The user's credential helpers, run with no configuration but the given settings."""
+
+    def __init__(self, survey: Survey, settings: list[tuple[str, str]], url: str) -> None:
+        self._url = url
+        self._env = survey.program_env | {
+            "GIT_DIR": os.devnull,
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_TERMINAL_PROMPT": "0",
+            "GIT_ASKPASS": "",
+            "GCM_INTERACTIVE": "never",
+        }
+        self._env |= config_variables(settings)
+
+    async def __call__(self) -> Login | None:
+        answer = await self._fill()
+        fields = dict(line.split("=", 1) for line in os.fsdecode(answer).split("\n") if "=" in line)
+        return Login.basic(fields.get("username", ""), fields["password"]) if "password" in fields else None
+
+    def _question(self) -> bytes:
+        parts = urlsplit(self._url)
+        fields = {
+            "protocol": parts.scheme,
+            "host": parts.netloc.rpartition("@")[2],
+            "path": path_of(self._url).lstrip("/"),
+            "username": unquote(parts.username or ""),
+        }
+        return os.fsencode(
+            "".join(f"{name}={value}\n" for name, value in fields.items() if value and value.isprintable())
+        )
+
+    async def _fill(self) -> bytes:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *("git", "credential", "fill"),
+                cwd="/",
+                env=self._env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError:
+            return b""
+        try:
+            answer, _ = await asyncio.wait_for(process.communicate(self._question()), _SECONDS_FOR_A_HELPER)
+        except TimeoutError:
+            return b""
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        return answer
+
+
+def config_variables(settings: Iterable[tuple[str, str]], first: int = 0) -> dict[str, str]:
+    """Return the variables that give git these settings, after `first` others."""
+    variables = {"GIT_CONFIG_COUNT": str(first)}
+    for number, (name, value) in enumerate(settings, first):
+        variables[f"GIT_CONFIG_KEY_{number}"] = name
+        variables[f"GIT_CONFIG_VALUE_{number}"] = value
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)
+    return variables
+
+
+def _reader_of(store: str) -> str:
+    """Return a helper that reads a store and never writes to it."""
+    return f'!f() {{ test "$1" = get && git credential-store --file {shlex.quote(store)} get; }}; f'
+
+
+def _quoted(value: str) -> str:
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'

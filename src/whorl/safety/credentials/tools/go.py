@@ -1,0 +1,31 @@
+"""Go: module proxies that sign in with `~/.netrc`, and the private modules that it fetches with git."""
+
+import fnmatch
+import re
+
+from whorl.safety.credentials import scopes
+from whorl.safety.credentials.credential import Origin, path_of
+from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.tools.git import Git
+from whorl.safety.credentials.tools.netrc_file import Netrc
+
+
+def find(survey: Survey, netrc: Netrc, git: Git) -> None:
+    settings = _settings(survey)
+    for proxy in filter(Origin.of, re.split(r"[,|]", settings.get("GOPROXY", ""))):
+        survey.add(proxy, scopes.reads_under(path_of(proxy)), netrc.login_for(proxy))
+    for pattern in f"{settings.get('GOPRIVATE', '')},{settings.get('GONOPROXY', '')}".split(","):
+        hosts, slash, path = pattern.strip().rstrip("/").partition("/")
+        modules = re.escape(slash + path).replace(r"\*", "[^/?]*") + r"(?:\.git)?(?:/[^?]*)?"
+        for host in fnmatch.filter(netrc.logins, hosts) if "*" in hosts else [hosts]:
+            url = f"https://{host}{slash}{path.partition('*')[0]}"
+            survey.add(url, rf"GET {modules}\?go-get=1", netrc.logins.get(host))
+            git.add(url, scopes.git_fetches(modules))
+
+
+def _settings(survey: Survey) -> dict[str, str]:
+    """Return what `go env -w` has saved, overridden by the environment."""
+    paths = (f"{survey.config_home()}/go/env", f"{survey.home}/Library/Application Support/go/env")
+    saved = survey.read(survey.env["GOENV"]) if "GOENV" in survey.env else "\n".join(map(survey.read, paths))
+    settings = dict(re.findall(r"(?m)^(\w+)=(.*)$", saved))
+    return settings | {name: value for name, value in survey.env.items() if name.startswith("GO") and value}

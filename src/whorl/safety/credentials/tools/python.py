@@ -1,0 +1,137 @@
+"""pip and uv: indexes that sign in with `~/.netrc`, a password in `pip.conf`, or uv's own store."""
+
+import configparser
+import io
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from whorl.core.secrets import values
+from whorl.models.network import is_loopback, public
+from whorl.safety.credentials import scopes
+from whorl.safety.credentials.credential import Credential, Login, Origin, path_of
+from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.tools import pip_files
+from whorl.safety.credentials.tools.netrc_file import Netrc
+
+_INDEX_SETTINGS = ("index-url", "extra-index-url", "find-links")
+_INDEX_VARIABLES = (
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"),
+    *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
+)
+_SYSTEM_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "/Library/Application Support/pip/pip.conf")
+_HOSTS_WITHOUT_INDEXES = ("github.com", "api.github.com", "api.heroku.com", "api.wandb.ai")
+"""Common in `~/.netrc` for other reasons. Their TLS need not be opened."""
+_URL = re.compile(r"""https?://[^\s"']+""")
+_FILES = scopes.downloads(r"-v?\d[^/?]*\.(?:whl|tar\.gz|tar\.bz2|zip)(?:\.metadata)?")
+_INDEX_PAGES = scopes.downloads(r"/\+?simple/(?:[\w.-]+/?)?")
+
+
+class _UvCredential(Struct):
+    service: str
+    username: str = ""
+    password: str = ""
+    token: str = ""
+
+
+class _UvStore(Struct):
+    credential: list[_UvCredential] = []
+
+
+def find(survey: Survey, netrc: Netrc) -> None:
+    indexes = _read_pip_settings(survey)
+    for name in _INDEX_VARIABLES:
+        indexes += _URL.findall(survey.env.get(name, ""))
+    uv_settings = survey.env.get("UV_CONFIG_FILE") or f"{survey.config_home()}/uv/uv.toml"
+    indexes += _URL.findall(survey.read(uv_settings))
+    for url in indexes:
+        _add_index(survey, url, netrc.login_for(url))
+    _read_uv_store(survey)
+    # A project or a command line may name an index too. Only what looks like an index's traffic is signed.
+    for host, login in netrc.logins.items():
+        if host in _HOSTS_WITHOUT_INDEXES or Origin.of(f"https://{host}") is None:
+            continue
+        for scheme in ("https", "http") if is_loopback(f"//{host}") else ("https",):
+            requests = scopes.any_of(_INDEX_PAGES, _FILES)
+            survey.credentials.append(Credential(Origin(scheme, host, None), "", requests, login))
+
+
+def _read_pip_settings(survey: Survey) -> list[str]:
+    """Take the passwords out of the user's settings, and return the indexes that have none."""
+    users = _parse(survey, pip_files.of_user(survey.env))
+    _move_passwords(survey, users)
+    if any(pip_files.holds_a_password(survey.read_store(path)) for path in pip_files.of_user(survey.env)):
+        copy = io.StringIO()
+        users.write(copy)
+        survey.variables["PIP_CONFIG_FILE"] = survey.give_file("pip.conf", copy.getvalue())
+    settings = [*_settings(_parse(survey, list(_SYSTEM_FILES))), *_settings(users)]
+    for name, value in survey.env.items():
+        if name.startswith("PIP_"):
+            settings.append((_normalised(name.removeprefix("PIP_")), value))
+    indexes = [url for name, value in settings if name in _INDEX_SETTINGS for url in _URL.findall(value)]
+    for name, value in settings:
+        if name == "cert":
+            survey.trust(value)
+        elif name == "trusted-host":
+            origins = (Origin.of(f"https://{host}") for host in value.split())
+            survey.unverified.update(origin.host for origin in origins if origin)
+        elif name == "client-cert":
+            for origin in filter(None, map(Origin.of, indexes)):
+                survey.client_certificates[origin.host] = (survey.expand(value), None)
+    return indexes
+
+
+def _parse(survey: Survey, paths: list[str]) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser()
+    for path in paths:
+        try:
+            parser.read_string(survey.read_store(path))
+        except configparser.Error:  # whose message may quote a password
+            survey.report_malformed(path, "`pip config list` says where")
+            return configparser.RawConfigParser()
+    return parser
+
+
+def _move_passwords(survey: Survey, parser: configparser.RawConfigParser) -> None:
+    """Turn the passwords in indexes' addresses into credentials."""
+    for section in parser.values():
+        for name, value in section.items():
+            if _normalised(name) == "proxy":  # pip needs that password to get out
+                continue
+            for url in _URL.findall(value):
+                if login := _login_in(url):
+                    _add_index(survey, public(url), login)
+                    section[name] = section[name].replace(url, public(url))
+
+
+def _login_in(url: str) -> Login | None:
+    """pip takes a token that stands alone before the `@` as a user with no password."""
+    lone = re.match(r"https?://([^/:@]+):?@", url)
+    if lone and any(values.url_passwords(url)):
+        return Login.basic(lone[1], "")
+    return Login.in_url(url)
+
+
+def _settings(parser: configparser.RawConfigParser) -> Iterator[tuple[str, str]]:
+    for section in parser.values():
+        for name, value in section.items():
+            yield _normalised(name), value
+
+
+def _normalised(name: str) -> str:
+    return name.lower().replace("_", "-").removeprefix("--")
+
+
+def _read_uv_store(survey: Survey) -> None:
+    data_home = survey.env.get("XDG_DATA_HOME") or f"{survey.home}/.local/share"
+    folder = survey.env.get("UV_CREDENTIALS_DIR") or f"{data_home}/uv/credentials"
+    path = f"{folder}/credentials.toml"
+    for entry in survey.parse_toml(path, survey.read_store(path), _UvStore).credential:
+        login = Login.token(entry.token) if entry.token else Login.basic(entry.username, entry.password)
+        _add_index(survey, entry.service, login)
+
+
+def _add_index(survey: Survey, url: str, login: Login | None) -> None:
+    if Origin.of(url):
+        survey.add(url, scopes.any_of(scopes.reads_under(path_of(url)), _FILES), login)

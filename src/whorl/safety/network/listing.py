@@ -1,0 +1,81 @@
+"""The part of a session's allow-list that needs no set-up."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from whorl.core import trust
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
+from whorl.core.hosts import package_settings, patterns, remotes
+from whorl.core.hosts.package_settings import Warn
+from whorl.core.hosts.registries import REGISTRIES
+from whorl.models import network
+
+_PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
+_SSH_PATIENCE = 5
+_MOST_JUMPS = 3
+
+
+class Listing:
+    def __init__(
+        self, home: Home, project: Path, own_remotes: list[str], env: Mapping[str, str], warn: Warn
+    ) -> None:
+        self._env = env
+        own = package_settings.users_own(env, project, warn)
+        from_variables = [value for name, value in env.items() if name.lower() in _PROXY_VARIABLES]
+        self.proxies = _valid_proxies([*from_variables, *own.proxies])
+        """The addresses of the user's own proxies."""
+        addresses = remotes.rewritten(own_remotes, env)
+        self._remotes = set(filter(None, map(remotes.remote_at, addresses)))
+        claims = trust.seen(home, project)
+        prefix = package_settings.claim("")
+        trusted = {key.removeprefix(prefix) for key in claims if key.startswith(prefix)}
+        self.own_hosts = own.hosts | trusted | {remote.host for remote in self._remotes}
+        """Those that come from the user's settings and remotes."""
+        self._own_name = patterns.canonical(socket.gethostname()) or "localhost"
+
+    @property
+    def patterns(self) -> list[str]:
+        return [*REGISTRIES, *self.own_hosts, self._own_name]
+
+    async def follow_ssh_aliases(self) -> None:
+        """Add the hosts to which the user's SSH config leads the remotes."""
+        for alias in {remote.host for remote in self._remotes if remote.is_ssh}:
+            self.own_hosts |= await asyncio.to_thread(_reached_by_ssh, alias, self._env)
+
+
+def _valid_proxies(values: Iterable[str]) -> list[str]:
+    proxies = []
+    for value in values:
+        with contextlib.suppress(UsageError):  # a connection that needs it will say what is wrong
+            proxy = network.route("https://any.invalid", {"all_proxy": value}).proxy
+            if proxy and value not in ("false", "null"):
+                proxies.append(proxy)
+    return proxies
+
+
+def _reached_by_ssh(alias: str, env: Mapping[str, str], jumps: int = _MOST_JUMPS) -> set[str]:
+    config = os.path.join(env.get("HOME", ""), ".ssh", "config")
+    command = ["ssh", "-G", *(["-F", config] if os.path.isfile(config) else []), "--", alias]
+    try:
+        output = subprocess.check_output(
+            command,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            cwd="/",
+            timeout=_SSH_PATIENCE,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return set()
+    settings = dict(line.partition(" ")[::2] for line in output.decode(errors="replace").splitlines())
+    hosts = set(filter(None, [patterns.canonical(settings.get("hostname", ""))]))
+    first_jump = settings.get("proxyjump", "").partition(",")[0].removeprefix("ssh://")
+    if jumps and (jump := patterns.host_of(f"//{first_jump}")):
+        hosts |= _reached_by_ssh(jump, env, jumps - 1)
+    return hosts

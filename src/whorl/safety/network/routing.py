@@ -1,0 +1,116 @@
+"""Opening a connection for a session: directly, or through the user's own proxy."""
+
+import asyncio
+import base64
+import functools
+import socket
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import aiohappyeyeballs
+
+from whorl.core.errors import UsageError
+from whorl.core.hosts import patterns
+from whorl.models import connection, network
+from whorl.safety.network import relay
+from whorl.safety.network.access import Access, Refused, Target
+
+_PATIENCE = 30
+_HEAD_START = 0.25
+"""Seconds that one address has to answer before the next is tried too."""
+
+_lookups = ThreadPoolExecutor(16, "lookup")
+"""Not the event loop's own threads, which slow name servers would keep from writing logs."""
+
+
+class Routing:
+    def __init__(self, access: Access, env: Mapping[str, str], any_public: bool = False) -> None:
+        """`env` names the user's proxies. With `any_public`, public hosts need not be on the list."""
+        self.access, self.any_public = access, any_public
+        self._env = env
+
+    def proxy_for(self, target: Target, scheme: str) -> SplitResult | None:
+        """The user's proxy for a request with this scheme, if there is one."""
+        try:
+            proxy = network.route(f"{scheme}://{target}", self._env).proxy
+        except UsageError as error:
+            raise ConnectionError(str(error)) from None
+        return urlsplit(proxy) if proxy else None
+
+    async def open(self, target: Target, scheme: str = "https") -> socket.socket:
+        """A non-blocking socket that leads to the target. Raises `Refused`, or another `OSError`.
+
+        `scheme` only chooses among the user's proxies: the caller adds any TLS.
+        """
+        self.access.check_host(target.host, self.any_public)
+        proxy = self.proxy_for(target, scheme)
+        if proxy is None:
+            return await self.open_directly(target)
+        async with asyncio.timeout(_PATIENCE):
+            if proxy.scheme.startswith("socks"):
+                return await connection.through_socks(proxy, urlsplit(f"//{target}"))
+            return await self._tunnel(proxy, target)
+
+    async def open_directly(self, target: Target) -> socket.socket:
+        """Resolve the name once, and connect only to addresses that have been checked."""
+        usable, refused = [], None
+        for found in await resolve(*target):
+            try:
+                reached = Target(str(patterns.as_address(found[4][0])), target.port)
+                self.access.check_address(target.host, reached)
+                usable.append(found)
+            except Refused as error:
+                refused = error
+        if refused and not usable:
+            raise refused
+        return await _connect(usable)
+
+    async def open_proxy(self, proxy: SplitResult) -> socket.socket:
+        """A socket on which to speak plain HTTP to one of the user's proxies."""
+        line = await _connect(await resolve(*connection.place(proxy)))
+        if proxy.scheme != "https":
+            return line
+        try:
+            tls = network.trust(network.certificates(self._env))
+        except UsageError as error:
+            line.close()
+            raise ConnectionError(str(error)) from None
+        return await relay.decrypted(line, tls, proxy.hostname or "")
+
+    async def _tunnel(self, proxy: SplitResult, target: Target) -> socket.socket:
+        line = await self.open_proxy(proxy)
+        try:
+            fields = [(b"Host", str(target).encode()), *authorization(proxy)]
+            lines = [f"CONNECT {target} HTTP/1.1".encode(), *(b": ".join(field) for field in fields)]
+            await asyncio.get_running_loop().sock_sendall(line, b"\r\n".join(lines) + b"\r\n\r\n")
+            status = (await relay.read_head(line)).splitlines()[0].partition(b" ")[2]
+            if not status.startswith(b"2"):
+                raise ConnectionError(f"the user's proxy answered {status.decode('latin-1')}")
+        except BaseException:
+            line.close()
+            raise
+        return line
+
+
+def authorization(proxy: SplitResult) -> list[tuple[bytes, bytes]]:
+    """The header that carries the user and password of a proxy's address, if it has them."""
+    if not (proxy.username or proxy.password):
+        return []
+    pair = f"{unquote(proxy.username or '')}:{unquote(proxy.password or '')}"
+    return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair.encode()))]
+
+
+async def resolve(host: str, port: int) -> list[Any]:
+    """What `getaddrinfo` gives for TCP."""
+    name = "localhost" if host.endswith(".localhost") else host
+    look_up = functools.partial(socket.getaddrinfo, name, port, type=socket.SOCK_STREAM)
+    return await asyncio.get_running_loop().run_in_executor(_lookups, look_up)
+
+
+async def _connect(addresses: list[Any]) -> socket.socket:
+    async with asyncio.timeout(_PATIENCE):
+        line = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_HEAD_START)
+    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return line

@@ -1,0 +1,144 @@
+"""Recognising the sandbox's doing in a cell's output, and saying how to lift it."""
+
+import os
+import re
+from collections.abc import Collection
+
+from whorl.core.secrets.stores import homes
+from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, at, parents
+from whorl.safety.sandbox.places import Env
+
+_REFUSED = re.compile(
+    r"read-only file system|resource busy|permission denied|operation not permitted|EROFS|EBUSY|EACCES|EPERM"
+    r"|(could not|failed to|unable to) create",
+    re.IGNORECASE,
+)
+_MAKES_A_FOLDER = re.compile(r"mkdir|makedirs|create\w* (\w+ )?(director|folder)", re.IGNORECASE)
+_MISSING = re.compile(r"No such file|ENOENT")
+_OFFLINE = re.compile(
+    r"Network is unreachable|failure in name resolution|Could not resolve|ENETUNREACH|EAI_AGAIN|dns error"
+)
+_PIP_FAILED = "Could not install packages"
+_FOR_PIP = "`%pip install` needs no permission, and nor does a virtual environment in the project."
+_PUSH_FAILED = re.compile(
+    r"unable to create temporary object directory.*?^To ([^\n]+)", re.DOTALL | re.MULTILINE
+)
+_PATH = re.compile(r"""(?<!\w)['"‘`]([^'"’`\n]+)['"’`]|([^\s'"‘’`:,()]+)""")  # noqa: RUF001
+_LONGEST_LINE = 1000
+_SHARED_IN_HOME = (
+    *(".cache", ".config", ".local", ".local/share", ".local/state", ".local/bin", ".local/lib", "bin"),
+    *("Library", "Library/Caches", "Library/Application Support", "Library/Preferences", "Library/Logs"),
+    *("Desktop", "Documents", "Downloads"),
+)
+_SHARED_IN_SYSTEM = (
+    *("/etc", "/opt", "/run", "/srv", "/var/cache", "/var/lib", "/var/log", "/Applications", "/Library"),
+    *(f"{top}/{name}" for top in ("/usr", "/usr/local") for name in ("bin", "sbin", "lib", "share")),
+)
+_SHARED_BY_VARIABLE = (
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+    "XDG_RUNTIME_DIR",
+)
+
+
+def explain(
+    output: str,
+    rules: Rules,
+    folder: str,
+    network: bool,
+    withheld: Collection[str],
+    protected: Collection[str],
+    env: Env,
+    code: str,
+) -> str | None:
+    """Say how to lift the refusal that the output of a cell's `code` shows, if it shows one.
+
+    `folder` is what relative paths are taken to start from.
+    """
+    if not network and _OFFLINE.search(output):
+        return "The sandbox has no network. The user can lift that with `/allow network`."
+    for name in withheld:
+        if re.search(rf"\b{re.escape(name)}\b(?!=)", output) and re.search(r"Error|not set|unbound", output):
+            return _advice(f"withholds {name}", "env", "--pass-env", name)
+    if push := _PUSH_FAILED.search(output):
+        remote = os.path.realpath(os.path.join(folder, push[1].strip().removeprefix("file://")))
+        if os.path.isdir(remote) and at(rules, remote) == READ:
+            return _offer_to_write(remote)
+    for line in output.splitlines():
+        if not ((is_refused := _REFUSED.search(line)) or _MISSING.search(line)):
+            continue
+        words = [quoted or bare for quoted, bare in _PATH.findall(line[:_LONGEST_LINE].replace("\0", ""))]
+        for word in reversed(words):
+            path = os.path.realpath(os.path.join(folder, word))
+            if word.startswith(("/bin/", "/usr/bin/")) and line.startswith(word):
+                continue  # the program that complains
+            if at(rules, path) == HIDE and os.path.exists(path):
+                return _advice(f"hides {path}", "read", "--allow-read", path)
+            if not is_refused or at(rules, path) == WRITE or not ("/" in word or os.path.exists(path)):
+                continue
+            if not os.access(_nearest_existing(path), os.W_OK):
+                continue  # it would be refused outside too
+            for guarded in protected:
+                if guarded in (path, *parents(path)):
+                    return f"{_nearest_existing(path)} is protected: it must stay as it is."
+            if any(map(_is_git_folder, parents(path))):
+                continue  # the supervisor reports these, with the hook or setting that is at stake
+            advice = _advice_on_writing(path, _broad_folders(env), f"{code}\n{output}")
+            return f"{advice} {_FOR_PIP}" if _PIP_FAILED in line else advice
+    return None
+
+
+def _advice_on_writing(path: str, broad: Collection[str], context: str) -> str:
+    """Offer the narrowest path that would let the write succeed, and never a broad folder."""
+    while path in broad and (meant := _named_below(path, context)):
+        path = meant  # `mkdir -p` names only the first folder that it could not make
+    if path in broad:
+        return (
+            f"The sandbox keeps {path} read-only. The user can open one program's folder in it, even a new "
+            f"one, with `/allow write {os.path.join(path, 'NAME')}`, or with --allow-write."
+        )
+    if os.path.exists(path):
+        return _offer_to_write(path)
+    above = os.path.dirname(path)
+    new_folders = [parent for parent in parents(path) if parent not in broad and not os.path.exists(parent)]
+    if new_folders:
+        return _offer_to_write(new_folders[-1])
+    if _MAKES_A_FOLDER.search(context) and not os.path.splitext(path)[1]:
+        return _offer_to_write(path)
+    if above not in broad:
+        return _offer_to_write(above)
+    return f"{_offer_to_write(path)} If it is to be a file, the user must create it first."
+
+
+def _broad_folders(env: Env) -> set[str]:
+    """The folders that hold the files of many programs, and all above them."""
+    shared = [*_SHARED_IN_SYSTEM, *(env[name] for name in _SHARED_BY_VARIABLE if env.get(name))]
+    shared += [f"{home}/{name}" for home in homes(env) for name in _SHARED_IN_HOME]
+    spellings = {*shared, *map(os.path.realpath, shared)}
+    return {os.path.realpath(path) for folder in spellings for path in (folder, *parents(folder))}
+
+
+def _named_below(folder: str, context: str) -> str | None:
+    """The entry of a missing folder that the cell's code or output names last."""
+    if os.path.exists(folder):
+        return None
+    names = re.findall(rf"(?<![\w.-]){re.escape(os.path.basename(folder))}/(\.?\w[\w.-]*)", context)
+    return f"{folder}/{names[-1]}" if names else None
+
+
+def _nearest_existing(path: str) -> str:
+    return next(candidate for candidate in (path, *parents(path)) if os.path.exists(candidate))
+
+
+def _is_git_folder(path: str) -> bool:
+    return os.path.isfile(f"{path}/HEAD") and os.path.isdir(f"{path}/objects")
+
+
+def _offer_to_write(path: str) -> str:
+    return _advice(f"keeps {path} read-only", "write", "--allow-write", path)
+
+
+def _advice(deed: str, right: str, flag: str, target: str) -> str:
+    return f"The sandbox {deed}. The user can lift that with `/allow {right} {target}`, or with {flag}."

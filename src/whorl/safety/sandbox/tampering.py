@@ -1,0 +1,55 @@
+"""Project settings that change under a cell count for nothing until the user has seen them.
+
+A mount can keep a file read-only, but cannot keep a first one from being made, and some systems have none.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from whorl.agent.agent import Agent
+from whorl.agent.feature import Feature, Proposal
+from whorl.core import mcp_servers, trust
+from whorl.core.home import project_root
+from whorl.core.messages import ToolCall
+from whorl.kernel.process import Kernel
+
+
+class Tampering(Feature):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._marks: dict[Path, tuple[int, ...]] | None = None
+        """Of the files, while code of the agent's may be running."""
+
+    async def before_cell(self, call: ToolCall) -> Proposal:
+        if self._marks is None and self.agent.settings.sandbox != "off":
+            self._marks = self._look()
+        return ()
+
+    async def after_cell(self, kernel: Kernel, cell: int) -> None:
+        self._compare()
+
+    async def close(self) -> None:
+        self._compare()
+
+    def _compare(self) -> None:
+        if self._marks is None:
+            return
+        root, now = project_root(self.agent.root.cwd), self._look()
+        for path in (each for each, mark in now.items() if mark != self._marks.get(each)):
+            is_settings = path == trust.settings_of(root)
+            if is_settings:  # a server needs no doubt: it is only ever trusted as the user saw it
+                trust.doubt(self.agent.home, root)
+            self.agent.root.say(
+                f"{path} changed while a cell ran. {'None of it' if is_settings else 'No change'} applies "
+                "until you have read it and run `whorl trust` there."
+            )
+        self._marks = now if self.agent.has_background_work else None
+
+    def _look(self) -> dict[Path, tuple[int, ...]]:
+        root, marks = project_root(self.agent.root.cwd), dict[Path, tuple[int, ...]]()
+        for path in (trust.settings_of(root), mcp_servers.project_file(root)):
+            with contextlib.suppress(OSError):
+                found = os.stat(path)
+                marks[path] = found.st_ino, found.st_ctime_ns, found.st_size
+        return marks

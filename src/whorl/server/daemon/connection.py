@@ -1,0 +1,101 @@
+"""Serving one client: requests in, answers and events out, one JSON object a line."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING, Any
+
+from whorl.agent.commands import Commands
+from whorl.core import jsondata
+from whorl.core.errors import MissingKey, UsageError, WhorlError
+from whorl.core.tasks import stop
+from whorl.server.daemon.methods import Methods
+from whorl.server.daemon.outlet import Outlet
+
+if TYPE_CHECKING:
+    from whorl.server.daemon.server import Daemon
+
+LONGEST_LINE = 64 << 20
+
+_logger = logging.getLogger(__name__)
+_ABANDONED_WITH_THE_CLIENT = ("wait", "command", "watch")
+"""The rest run to their end, since half of an opening would leave a log locked."""
+
+
+class Connection:
+    def __init__(self, daemon: "Daemon", reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.outlet = Outlet(writer)
+        self._daemon, self._reader, self._writer = daemon, reader, writer
+        self._methods = Methods(daemon, self.outlet)
+        self._commands = Commands([self._methods])
+        self._requests: dict[asyncio.Task[None], str] = {}
+
+    @property
+    def is_in_a_command(self) -> bool:
+        return "command" in self._requests.values()
+
+    async def serve(self) -> None:
+        try:
+            while request := await self._receive():
+                if self._methods.is_greeted:
+                    if self._daemon.is_ending:  # it could set a paused session going
+                        continue
+                    task = asyncio.create_task(self._answer(request))
+                    self._requests[task] = request["method"]
+                    task.add_done_callback(self._answered)
+                elif request["method"] != "hello":
+                    raise UsageError("The first request must be hello.")
+                else:
+                    await self._answer(request)
+                    if not self._methods.is_greeted:
+                        break
+        except UsageError as error:
+            self.outlet.send({"id": None, "error": {"kind": "protocol", "message": str(error)}})
+        except OSError:
+            pass
+        finally:
+            self._writer.close()
+            # A `send` may be waiting for room on the disk, and its client repeats it to the next daemon.
+            abandoned = (*_ABANDONED_WITH_THE_CLIENT, *(["send"] if self._daemon.is_ending else []))
+            await stop(*(task for task, name in self._requests.items() if name in abandoned))
+            if self._requests:
+                await asyncio.wait(list(self._requests))
+            self._daemon.residents.watches.remove(self.outlet)
+            if not self._daemon.is_ending:
+                await self._methods.close()
+
+    def hang_up(self) -> None:
+        self._writer.close()
+        self._reader.set_exception(ConnectionAbortedError())
+
+    async def _receive(self) -> dict[str, Any] | None:
+        try:
+            line = await self._reader.readline()
+        except ValueError:
+            raise UsageError(f"A line may be at most {LONGEST_LINE >> 20} MiB long.") from None
+        if not line:
+            return None
+        try:
+            # Not msgspec, which refuses the lone surrogates that stand for stray bytes in the environment.
+            request = jsondata.loads(line)
+        except ValueError as error:
+            raise UsageError(f"The line is not JSON: {error}.") from None
+        match request:
+            case {"id": int() | str(), "method": str()} if isinstance(request.setdefault("params", {}), dict):
+                return dict(request)
+        raise UsageError('A request is an object with an "id", a "method" and an object of "params".')
+
+    async def _answer(self, request: dict[str, Any]) -> None:
+        try:
+            result = await self._commands.call(request["method"], request["params"])
+            self.outlet.send({"id": request["id"], "result": result})
+        except Exception as error:
+            if not isinstance(error, WhorlError | OSError):
+                _logger.exception("In a client's request")
+            kind = "usage" if isinstance(error, UsageError) else "failed"
+            message = str(error) if isinstance(error, WhorlError | OSError) else repr(error)
+            cause = {"cause": "key"} if isinstance(error, MissingKey) else {}
+            self.outlet.send({"id": request["id"], "error": {"kind": kind, "message": message, **cause}})
+
+    def _answered(self, task: asyncio.Task[None]) -> None:
+        del self._requests[task]
+        self._daemon.residents.changed.fire()

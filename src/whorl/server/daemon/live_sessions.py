@@ -1,0 +1,283 @@
+"""The daemon's live sessions: loading them, knowing whose they are, and unloading them."""
+
+import asyncio
+import contextlib
+import logging
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.core import process_limits
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.log import session_summary
+from whorl.core.log.entries import Entry, Notice
+from whorl.core.log.store import Log
+from whorl.core.log.timetable import Timetable
+from whorl.core.tasks import Signal
+from whorl.features.schedules.feature import Schedules
+from whorl.server.daemon import environment
+from whorl.server.daemon.keeper_channel import KeeperChannel
+from whorl.server.daemon.memory import Reclaimer
+from whorl.server.daemon.records import Record, Records
+from whorl.server.daemon.watch import Watches
+from whorl.server.host import moving
+from whorl.server.host.host import Host
+from whorl.server.host.open_request import OpenRequest
+from whorl.server.host.session import Session
+
+IDLE_UNLOAD = 1800.0
+ORPHAN_GRACE = 30.0
+_LOG_PATIENCE = 2.0
+_OUT_OF_REACH = (
+    "This session cannot have its caller's {}, because the daemon was started with less and may not raise "
+    "that. Once other sessions can spare the daemon, run `whorl shutdown` and start again from this shell."
+)
+
+_logger = logging.getLogger(__name__)
+
+
+class Resident(Struct, eq=False):
+    session: Session
+    one_shot: bool
+    owner: object | None
+    """The connection of a one-shot session's client. None after a crash, until the client is back."""
+    since: float
+    """When it was loaded or, unless it is an orphan, last did anything."""
+    left: Signal = field(default_factory=Signal)
+
+    @property
+    def is_orphan(self) -> bool:
+        return self.one_shot and self.owner is None
+
+
+class LiveSessions:
+    """What changes a session's residence must not be cancelled, and holds that log's `lock`."""
+
+    def __init__(self, host: Host, records: Records, vault: KeeperChannel) -> None:
+        self.host, self.records, self.vault = host, records, vault
+        self.live: dict[str, Resident] = {}
+        self.parked: dict[str, Record] = {}
+        """Those that recovery could not restart, or has yet to."""
+        self.watches = Watches()
+        self.changed = Signal()
+        self._locks = weakref.WeakValueDictionary[Path, asyncio.Lock]()
+        self._reclaimer = Reclaimer()
+
+    def lock(self, path: Path) -> asyncio.Lock:
+        return self._locks.setdefault(path, asyncio.Lock())
+
+    async def locate(self, opening: OpenRequest) -> Path | None:
+        """The log that `opening` continues. Live ones are found whichever folder they are in."""
+        if opening.resume is None and not opening.latest:
+            return self.host.locate(opening)  # which looks at one name
+        known = {name: Path(record.log) for name, record in self.parked.items()}
+        known |= {name: each.session.agent.log.path for name, each in self.live.items()}
+        if opening.resume in known:
+            return known[opening.resume]
+        return await asyncio.to_thread(self.host.locate, opening, list(known.values()))
+
+    def at(self, path: Path) -> Resident | None:
+        return next((each for each in self.live.values() if each.session.agent.log.path == path), None)
+
+    def parked_at(self, path: Path) -> str | None:
+        return next((name for name, record in self.parked.items() if Path(record.log) == path), None)
+
+    async def open(self, opening: OpenRequest, owner: object) -> tuple[Session, bool]:
+        """With the caller's environment and flags. One that is at work is only joined: True says so."""
+        if (path := await self.locate(opening)) is None:
+            return await self.load(opening, owner), False
+        async with self.lock(path):
+            await self._follow_move(path, opening)
+            if resident := self.at(path):
+                session = resident.session
+                is_own = resident.is_orphan or session.id == opening.id
+                if resident.owner is not None:
+                    raise UsageError(
+                        f"The session {session.id} is in use by a `whorl -p` or an editor. Try `whorl send`."
+                    )
+                if (session.is_occupied or session.is_scheduled) and not is_own:
+                    if opening.has_choices:
+                        why = "is at work" if session.is_occupied else "has a schedule"
+                        raise UsageError(
+                            f"The session {session.id} {why}. To change its flags, stop it first."
+                        )
+                    return session, True
+                await self.unload(resident, interrupt=resident.is_orphan)
+            return await self.load(opening.of_log(path), owner, is_chosen=True), False
+
+    async def join(self, opening: OpenRequest, owner: object) -> Session:
+        """A live session as it is, and any other with the caller's environment."""
+        if (path := await self.locate(opening)) is None:
+            raise UsageError("Name the session to join.")
+        async with self.lock(path):
+            await self._follow_move(path, opening)
+            if (resident := self.at(path)) is None:
+                return await self.load(opening.of_log(path), owner)
+            if opening.one_shot and resident.is_orphan:
+                resident.owner = owner
+            return resident.session
+
+    async def _follow_move(self, path: Path, opening: OpenRequest) -> None:
+        """Load a resting session again, with its own environment, if the caller shows that it has moved."""
+        resident = self.at(path)
+        if resident is None or resident.one_shot or resident.session.is_occupied:
+            return
+        log = resident.session.agent.log
+        if new := moving.destination(
+            log.header, log.fold(session_summary.SessionSummary).whereabouts, opening
+        ):
+            await self.unload(resident, for_now=True)
+            await self.load(replace(resident.session.reopening, cwd=str(new), is_cwd_chosen=True), None)
+
+    def check_return(self, path: Path, opening: OpenRequest) -> None:
+        """Refuse a client that only reconnects, if it lacks what a parked session is waiting for."""
+        name = self.parked_at(path)
+        record = self.parked[name] if name else None
+        if (
+            record
+            and record.problem
+            and record.environment
+            and record.environment.missing_variables(opening.env)
+        ):
+            raise WhorlError(f"The session {name} {record.problem}")
+
+    async def load(
+        self, opening: OpenRequest, owner: object | None, is_recorded: bool = False, is_chosen: bool = False
+    ) -> Session:
+        """With `is_chosen`, the user means to bring this environment, so its new variables are no news."""
+        out_of_reach = process_limits.make_room(opening.limits)
+        session = await self.host.open(opening)
+        try:
+            if out_of_reach:
+                session.agent.log.problems.append(_OUT_OF_REACH.format(", ".join(out_of_reach)))
+            session.agent.log.sync_soon()
+            self.vault.keep(session.id, session.reopening)
+            if not is_recorded:
+                await self._record(session, is_chosen)
+            await session.agent.log.sync()
+        except BaseException:
+            await self.host.unload(session)
+            raise
+        resident = Resident(
+            session, opening.one_shot, owner if opening.one_shot else None, self.host.clock.now()
+        )
+        self.live[session.id] = resident
+        self.parked.pop(session.id, None)
+
+        def on_entry(_: Entry) -> None:
+            if not resident.is_orphan:
+                resident.since = self.host.clock.now()
+            self.changed.fire()
+
+        session.agent.log.followers.append(on_entry)
+        session.agent.overseers.append(lambda _, is_loaded: None if is_loaded else self._reclaimer.soon())
+        self.watches.connect(session.agent)
+        self.changed.fire()
+        if session.is_scheduled:
+            session.agent.start()
+        return session
+
+    async def _record(self, session: Session, is_chosen: bool) -> None:
+        """Record it as live, and say how its environment differs from the one that it last had."""
+        folder, parked = session.agent.log.folder, self.parked.get(session.id)
+
+        def record_it() -> str:
+            record = Record.of(session.reopening)
+            assert record.environment
+            last = (parked and parked.environment) or environment.last_used(folder)
+            self.records.write(session.id, record)
+            environment.remember(folder, record.environment)
+            return last.differences(session.reopening.env, with_new=not is_chosen) if last else ""
+
+        if differences := await asyncio.to_thread(record_it):
+            tell_of_environment(
+                session.agent, f"The session now has this caller's environment. {differences}"
+            )
+
+    async def unload(self, resident: Resident, interrupt: bool = False, for_now: bool = False) -> None:
+        """With `for_now`, the next daemon loads it again."""
+        session = resident.session
+        try:
+            if interrupt and not for_now:
+                session.agent.feature(Schedules).pause_all()
+            if interrupt:
+                await _interrupt(session)
+        except OSError:  # the log cannot be written, and the session must stop all the same
+            _logger.exception("In session %s", session.id)
+        try:
+            del self.live[session.id]
+            resident.left.fire()
+            if not for_now:
+                self.forget(session.id)
+            await self.host.unload(session, for_now)
+        finally:
+            self.watches.disconnect(session.agent)
+            self._reclaimer.soon()
+            self.changed.fire()
+
+    async def stop(self, path: Path) -> None:
+        """Interrupt and unload, and see that no recovery starts it again."""
+        async with self.lock(path):
+            if resident := self.at(path):
+                await self.unload(resident, interrupt=True)
+            else:
+                with contextlib.suppress(UsageError, OSError):  # a damaged log has nothing to start
+                    await self.reschedule(path, lambda timetable: timetable.pausing(*timetable.active))
+            if name := self.parked_at(path):
+                self.forget(name)
+
+    async def reschedule(self, path: Path, change: Callable[[Timetable], list[Entry]]) -> None:
+        """It loads nothing, so it needs no model or key."""
+        if resident := self.at(path):
+            agent = resident.session.agent
+            agent.append(*change(agent.log.fold(Timetable)))
+            await agent.log.sync()
+        elif entries := change((await asyncio.to_thread(session_summary.read, path)).timetable):
+            log = await asyncio.to_thread(Log, path)
+            try:
+                await log.commit(*entries)
+            finally:
+                await log.close()
+
+    async def release(self, owner: object) -> None:
+        """A one-shot session ends with its client."""
+        for resident in [each for each in self.live.values() if each.owner is owner]:
+            await self.stop(resident.session.agent.log.path)
+
+    async def unload_if_due(self, resident: Resident) -> None:
+        async with self.lock(resident.session.agent.log.path):
+            due = self.due(resident)
+            if self.live.get(resident.session.id) is resident and due and due <= self.host.clock.now():
+                await self.unload(resident, interrupt=resident.is_orphan)
+
+    def due(self, resident: Resident) -> float | None:
+        """When it is to be unloaded, as things stand."""
+        if resident.is_orphan:
+            return resident.since + ORPHAN_GRACE
+        stays = resident.owner or resident.session.is_occupied or resident.session.is_scheduled
+        return None if stays else resident.since + IDLE_UNLOAD
+
+    def forget(self, session: str) -> None:
+        self.parked.pop(session, None)
+        self.records.remove(session)
+        self.vault.forget(session)
+
+
+def tell_of_environment(agent: Agent, news: str) -> None:
+    """Tell the model before its next request, and the client that next takes the session up."""
+    agent.log.append(Notice("environment", news))
+    agent.log.problems.append(news)
+
+
+async def _interrupt(session: Session) -> None:
+    """It does not wait for room on a full disk. Closing the log then ends the attempt to write."""
+    interrupting = asyncio.create_task(session.agent.interrupt())
+    interrupting.add_done_callback(lambda task: task.cancelled() or task.exception())
+    while not (await asyncio.wait([interrupting], timeout=_LOG_PATIENCE))[0]:
+        if not session.agent.log.is_synced:
+            return
+    interrupting.result()

@@ -1,0 +1,318 @@
+"""What a client may ask of the daemon. Each command is one method of docs/daemon-protocol.md."""
+
+import asyncio
+import contextlib
+import hmac
+import json
+import os
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from whorl import __version__
+from whorl.agent.commands import command
+from whorl.client.address import PROTOCOL
+from whorl.core import process_limits
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.log import naming, paging
+from whorl.core.log.entries import Entry
+from whorl.core.log.lines import read_header
+from whorl.core.log.timetable import Timetable
+from whorl.core.tasks import unless
+from whorl.core.text import count
+from whorl.features.conversation.about import About
+from whorl.features.conversation.attachments import Attachment
+from whorl.server.daemon import deleting, listing
+from whorl.server.daemon.outlet import Outlet
+from whorl.server.daemon.recovery import SET_ASIDE
+from whorl.server.host import subagent_tree
+from whorl.server.host.answers import Answers
+from whorl.server.host.open_request import OpenRequest, as_path
+from whorl.server.host.session import Outcome, Session, give
+
+if TYPE_CHECKING:
+    from whorl.server.daemon.server import Daemon
+
+_FOR_ANY_AGENT = {
+    *("model.set", "thinking.set", "usage", "variables.list", "session", "harness", "btw", "compact.now"),
+    *("inbox.take_back", "shell.run", "shell.stop", "skills.invoke", "templates.run"),
+}
+
+
+class Methods:
+    """One client's view of the daemon."""
+
+    def __init__(self, daemon: "Daemon", outlet: Outlet) -> None:
+        self.is_greeted = False
+        self._daemon, self._residents, self._outlet = daemon, daemon.residents, outlet
+        self._reopenings: dict[str, OpenRequest] = {}
+        """What loads each session that this client has taken up, unless that session ends with it."""
+
+    @command("hello")
+    async def hello(
+        self, token: str, protocol: int, build: str | None = None, command: list[str] | None = None
+    ) -> dict[str, Any]:
+        # Every version takes these four, so that any later client can have any daemon hand over.
+        if not (token.isascii() and hmac.compare_digest(token, self._daemon.token)):
+            raise UsageError("The token is wrong.")
+        if command and build != self._daemon.build:
+            self._daemon.hand_over_to(command)
+        elif command:
+            self._daemon.hand_over_if_edited(command)
+        if protocol != PROTOCOL and not self._daemon.is_ending:
+            raise UsageError(f"This daemon speaks protocol {PROTOCOL}, and not {protocol}.")
+        self.is_greeted = not self._daemon.is_ending
+        return {
+            "protocol": PROTOCOL,
+            "version": __version__,
+            "pid": os.getpid(),
+            "ending": not self.is_greeted,
+            "limits": process_limits.current(),
+        }
+
+    @command("make_way")
+    async def make_way(self, limits: dict[str, list[int]]) -> dict[str, bool]:
+        self._daemon.make_way(limits)
+        return {"ending": self._daemon.is_ending}
+
+    @command("open")
+    async def open(self, opening: OpenRequest) -> dict[str, Any]:
+        session, joined = await self._residents.open(opening, self)
+        return self._describe(session, opening, joined)
+
+    @command("join")
+    async def join(self, opening: OpenRequest, again: bool = False) -> dict[str, Any]:
+        if again and (path := await self._residents.locate(opening)):
+            await self._recovered(path)
+            self._residents.check_return(path, opening)
+        session = await self._residents.join(opening, self)
+        if again and session.is_unfinished:
+            session.agent.start()
+        return self._describe(session, opening, joined=not opening.one_shot)
+
+    @command("find")
+    async def find(self, opening: OpenRequest) -> listing.Row:
+        path = await self._path(opening)
+        async with self._residents.lock(path):
+            return await listing.row(self._residents, path)
+
+    @command("watch")
+    async def watch(self, log: str, after: int | None = None) -> None:
+        resident = self._residents.at(path := as_path(log))
+        session = resident.session.id if resident else (await asyncio.to_thread(read_header, path)).id
+        await self._residents.watches.add(self._outlet, session, path, after).caught_up()
+
+    @command("unwatch")
+    async def unwatch(self, session: str) -> None:
+        self._residents.watches.remove(self._outlet, session)
+
+    @command("parse")
+    async def parse(self, session: str, texts: list[str]) -> list[tuple[str, dict[str, Any]] | None]:
+        async with self._loaded(session) as loaded:
+            return [loaded.agent.commands.parse(text) for text in texts]
+
+    @command("send")
+    async def send(
+        self,
+        session: str,
+        text: str,
+        attachments: tuple[Attachment, ...] = (),
+        mode: Literal["steer", "follow_up"] = "steer",
+        key: str | None = None,
+        agent: str | None = None,
+    ) -> None:
+        async with self._loaded(session) as loaded:
+            if agent is None:
+                await loaded.accept(text, attachments, mode, key)
+            else:
+                await subagent_tree.call_on(
+                    loaded.agent, agent, lambda child: give(child, text, attachments, mode, key)
+                )
+        await loaded.agent.log.sync()
+
+    @command("command")
+    async def run_command(
+        self, session: str, name: str, arguments: dict[str, Any], agent: str | None = None
+    ) -> Any:
+        if session not in self._residents.live:
+            async with self._loaded(session):
+                pass
+        root = self._session(session).agent
+        if agent is None:
+            result = await root.commands.call(name, arguments)
+        elif name in _FOR_ANY_AGENT:
+            result = await subagent_tree.call_on(
+                root, agent, lambda child: child.commands.call(name, arguments)
+            )
+        else:
+            raise UsageError("That command is for the session itself, and not for a sub-agent.")
+        await root.log.sync()
+        return result
+
+    @command("glance")
+    async def glance(self, session: str, agent: str | None = None) -> dict[str, Any] | None:
+        resident = self._residents.live.get(session)
+        found = resident and (
+            subagent_tree.loaded(resident.session.agent, agent) if agent else resident.session.agent
+        )
+        return await found.feature(About).glance() if found else None
+
+    @command("page")
+    async def page(self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100) -> Any:
+        name = (await asyncio.to_thread(read_header, as_path(log))).id
+        with open(log, "rb") as file:
+            size = self._residents.watches.durable_size(name, file.fileno())
+            return [
+                json.loads(each.decode(errors="replace"))
+                for each in await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
+            ]
+
+    @command("search")
+    async def search(self, query: str, cwd: str, limit: Annotated[int, Meta(ge=1)] = 500) -> Any:
+        from whorl.core.log import index
+
+        home = self._residents.host.home
+        return await asyncio.to_thread(index.search, home.index, [home.sessions], query, as_path(cwd), limit)
+
+    @command("family")
+    async def family(self, log: str) -> list[subagent_tree.Relative]:
+        if not (path := as_path(log)).name:
+            raise UsageError(f"{log!r} is not a session's log.")
+        return await asyncio.to_thread(subagent_tree.stored, path)
+
+    @command("wait")
+    async def wait(self, session: str, final: bool = True, key: str | None = None) -> Outcome:
+        if record := self._residents.parked.get(session):
+            await self._recovered(Path(record.log))
+        outcome = Outcome("interrupted", "The session was stopped.")
+        if resident := self._residents.live.get(session):
+            waiting = resident.session.wait(final, for_ticks=final and key is None)
+            outcome = await unless(resident.left.next(), waiting) or outcome
+            earlier = resident.session.agent.log.fold(Answers).earlier
+            if key in earlier and outcome.status != "limit":
+                outcome = Outcome("finished", earlier[key])
+        if self._daemon.is_ending:  # the work is only paused: the client is hung up on, and asks again
+            await asyncio.Future()
+        for watch in self._residents.watches.of(session, self._outlet):
+            await watch.caught_up()
+        return outcome
+
+    @command("interrupt")
+    async def interrupt(self, session: str, agent: str | None = None) -> None:
+        root = self._session(session).agent
+        await (subagent_tree.interrupt(root, agent) if agent else root.interrupt())
+
+    @command("stop")
+    async def stop(self, opening: OpenRequest) -> listing.Row:
+        await self._residents.stop(path := await self._path(opening))
+        try:
+            return await listing.row(self._residents, path)
+        except (UsageError, OSError):
+            return listing.unreadable(path)
+
+    @command("rename")
+    async def rename(self, opening: OpenRequest, name: str) -> listing.Row:
+        path = await self._path(opening)
+        async with self._residents.lock(path):
+            resident = self._residents.at(path)
+            await naming.rename(path, name, resident.session.agent.log if resident else None)
+        return await listing.row(self._residents, path)
+
+    @command("unschedule")
+    async def unschedule(self, opening: OpenRequest, schedule: str, pause: bool = False) -> None:
+        def change(timetable: Timetable) -> list[Entry]:
+            if (found := timetable.schedules.get(schedule)) is None:
+                return []
+            return timetable.pausing(found) if pause else timetable.cancelling(found)
+
+        async with self._residents.lock(path := await self._path(opening)):
+            await self._residents.reschedule(path, change)
+
+    @command("delete")
+    async def delete(
+        self, opening: OpenRequest, sessions: list[str], force: bool = False, dry_run: bool = False
+    ) -> list[deleting.Deleted]:
+        logs = [await self._residents.locate(replace(opening, resume=name)) for name in sessions]
+        return await deleting.delete(self._residents, list(filter(None, logs)), force, dry_run)
+
+    @command("prune")
+    async def prune(
+        self, folder: str, seconds: Annotated[float, Meta(ge=0)], dry_run: bool = False
+    ) -> list[deleting.Deleted]:
+        return await deleting.prune(self._residents, as_path(folder).resolve(), seconds, dry_run)
+
+    @command("list")
+    async def list_sessions(self, folder: str | None = None, live: bool = False) -> list[listing.Row]:
+        if live:
+            return listing.live_rows(self._residents)
+        return await listing.rows(self._residents, as_path(folder) if folder else None)
+
+    @command("status")
+    async def status(self) -> dict[str, Any]:
+        return self._daemon.status()
+
+    @command("shutdown")
+    async def shutdown(self, force: bool = False) -> None:
+        for record in list(self._residents.parked.values()):
+            async with self._residents.lock(Path(record.log)):
+                pass  # recovery has dealt with it, so it counts below, and is stopped with the rest
+        working = [name for name, each in self._residents.live.items() if each.session.is_occupied]
+        if working and not force:
+            listed = f"{count(len(working), 'session')} at work: {', '.join(working[:8])}"
+            raise WhorlError(f"The daemon has {listed}. To stop that too, add --force.")
+        self._daemon.end("shutdown")
+
+    @command("close")
+    async def close(self) -> None:
+        await self._residents.release(self)
+
+    @contextlib.asynccontextmanager
+    async def _loaded(self, session: str) -> AsyncIterator[Session]:
+        """With its lock, or a request could set it going while it unloads."""
+        residents, reopening = self._residents, self._reopenings.get(session)
+        async with residents.lock(Path((reopening or self._session(session).reopening).resume or "")):
+            if reopening and session not in residents.live:
+                agent = (await residents.load(reopening, self)).agent
+                while agent.log.problems:
+                    agent.say(agent.log.problems.pop(0))
+            yield self._session(session)
+
+    def _describe(self, session: Session, opening: OpenRequest, joined: bool) -> dict[str, Any]:
+        if joined or not opening.one_shot:
+            self._reopenings[session.id] = replace(
+                session.reopening, env=opening.env, umask=opening.umask, limits=opening.limits, one_shot=False
+            )
+        log = session.agent.log
+        notices, log.problems = log.problems, []
+        return {
+            "session": session.id,
+            "log": str(log.path),
+            "cwd": str(session.agent.cwd),
+            "model": session.agent.calls.model,
+            "cursor": log.head,
+            "joined": joined,
+            "notices": notices,
+        }
+
+    async def _recovered(self, path: Path) -> None:
+        """Return once recovery has dealt with the session, unless it has set it aside."""
+        async with self._residents.lock(path):
+            parked = self._residents.parked
+        for name, record in parked.items():
+            if Path(record.log) == path and (record.problem or "").startswith(SET_ASIDE):
+                raise WhorlError(f"The session {name} was {record.problem}. `whorl send` starts it again.")
+
+    async def _path(self, opening: OpenRequest) -> Path:
+        if (path := await self._residents.locate(opening)) is None:
+            raise UsageError("Name a session.")
+        if not (self._residents.at(path) or self._residents.parked_at(path)):
+            await asyncio.to_thread(read_header, path)
+        return path
+
+    def _session(self, session: str) -> Session:
+        if session not in self._residents.live:
+            raise WhorlError(f"The session {session} is not loaded: it was stopped, or has not been joined.")
+        return self._residents.live[session].session

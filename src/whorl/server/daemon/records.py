@@ -1,0 +1,65 @@
+"""The home's record of which logs are live, for the next daemon to start from. It holds no secret."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from whorl.core import files
+from whorl.server.daemon.environment import KeptEnvironment
+from whorl.server.host.open_request import OpenRequest
+
+VERSION = 1
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    log: str
+    one_shot: bool = False
+    unlisted: bool = False
+    environment: KeptEnvironment | None = None
+    """What to go on with if the keeper is lost too."""
+    env: dict[str, str] | None = None
+    """Older records have only `PATH` and the like, or nothing if requests would then take another route."""
+    crashes: int = 0
+    """Of the daemon, since the session last made progress."""
+    strikes: int = 0
+    """Those that came just after it alone was restarted."""
+    problem: str | None = None
+    """Why it was not restarted."""
+
+    @classmethod
+    def of(cls, opening: OpenRequest) -> "Record":
+        """This blocks."""
+        assert opening.resume
+        return cls(
+            log=opening.resume,
+            one_shot=opening.one_shot,
+            unlisted=opening.unlisted,
+            environment=KeptEnvironment.of(opening),
+        )
+
+
+class Records:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def all(self) -> dict[str, Record]:
+        found = {}
+        for path in sorted(self._folder.glob("*.json")):
+            with contextlib.suppress(OSError, ValueError):
+                found[path.stem] = msgspec.convert(json.loads(path.read_bytes()), Record)
+        return found
+
+    def write(self, session: str, record: Record) -> None:
+        """This blocks."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.replace(self._path(session), json.dumps(msgspec.to_builtins(record)).encode())
+
+    def remove(self, session: str) -> None:
+        self._path(session).unlink(missing_ok=True)
+
+    def _path(self, session: str) -> Path:
+        return self._folder / f"{session}.json"

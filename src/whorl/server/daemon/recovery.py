@@ -1,0 +1,143 @@
+"""Start-up is recovery: each session that the home records as live goes on from its log."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.core.errors import MissingKey, WhorlError
+from whorl.core.log.entries import CellResult, Entry
+from whorl.core.tasks import unless
+from whorl.server.daemon.environment import KeptEnvironment
+from whorl.server.daemon.live_sessions import LiveSessions, tell_of_environment
+from whorl.server.daemon.records import Record
+from whorl.server.host.open_request import OpenRequest
+
+SET_ASIDE = "set aside"
+_NEEDS_CREDENTIALS = "needs credentials"
+_ONLY_PARTLY_KEPT = (
+    "An earlier version of Whorl kept only PATH, the locale and the like of this session's environment. "
+    "Any other variable that it had is no longer set."
+)
+_SUSPECT_AFTER = 2
+_PROBATION = 5.0
+_MOST_STRIKES = 4
+_MOST_CRASHES = 12
+
+_logger = logging.getLogger(__name__)
+
+
+class Recovery:
+    """Sessions that have seen several crashes and no progress are restarted one at a time.
+
+    That tells the one that causes the crashes from those that only suffer them.
+    """
+
+    def __init__(self, residents: LiveSessions, offered: Mapping[str, str]) -> None:
+        """`offered` is the environment of the command that started the daemon."""
+        self._residents = residents
+        self._alone = asyncio.Lock()
+        residents.parked = {
+            name: self._with_environment(name, record, offered)
+            for name, record in residents.records.all().items()
+        }
+
+    def _with_environment(self, name: str, record: Record, offered: Mapping[str, str]) -> Record:
+        """See that the keeper has the session's environment, or return a record that says what is missing.
+
+        That problem is not written down, since the next daemon's starter may have what this one lacks.
+        """
+        vault, kept = self._residents.vault, record.environment
+        if opening := vault.opening(name):
+            return record if kept else replace(record, environment=KeptEnvironment.of(opening), env=None)
+        if kept is None or record.one_shot or record.problem or not os.path.exists(record.log):
+            return record
+        if missing := kept.missing(offered):
+            advice = "`whorl send` goes on with the environment of the shell that you run it in."
+            return replace(record, problem=f"{_NEEDS_CREDENTIALS}: it lost {', '.join(missing)}. {advice}")
+        vault.keep(name, kept.rebuilt(offered, record.log, record.unlisted))
+        return record
+
+    def begin(self) -> list[asyncio.Task[None]]:
+        """One turn of the event loop later, each log is locked against clients until it is dealt with."""
+        records = sorted(self._residents.parked.items(), key=lambda pair: -pair[1].strikes)
+        return [
+            asyncio.create_task(self._recover(name, record)) for name, record in records if not record.problem
+        ]
+
+    async def _recover(self, name: str, record: Record) -> None:
+        residents = self._residents
+        async with contextlib.AsyncExitStack() as probation:
+            async with residents.lock(Path(record.log)):
+                is_suspect = record.crashes >= _SUSPECT_AFTER
+                if is_suspect:
+                    await probation.enter_async_context(self._alone)
+                counted = replace(record, crashes=record.crashes + 1, strikes=record.strikes + is_suspect)
+                if (agent := await self._restart(name, counted)) is None:
+                    return
+            resident = residents.live[name]
+
+            async def note(crashes: int) -> None:
+                async with residents.lock(Path(record.log)):
+                    if residents.live.get(name) is resident:
+                        await self._write(name, replace(record, crashes=crashes, strikes=0))
+
+            progress = asyncio.ensure_future(_progress(agent))
+            try:
+                await asyncio.wait([progress], timeout=_PROBATION)
+                if not progress.done():
+                    await note(counted.crashes)
+                    await probation.aclose()
+                await progress
+                await note(0)
+            finally:
+                progress.cancel()
+
+    async def _restart(self, name: str, record: Record) -> Agent | None:
+        residents, opening = self._residents, self._residents.vault.opening(name)
+        if not Path(record.log).exists() or (record.one_shot and opening is None):
+            residents.forget(name)  # if its client is still there, it brings the session back itself
+            return None
+        try:
+            if record.strikes > _MOST_STRIKES or record.crashes > _MOST_CRASHES:
+                raise WhorlError(f"the daemon died {record.crashes} times in a row while this session ran")
+            await self._write(name, record)
+            if opening is None and record.env is None:
+                raise MissingKey("Its key or its provider's address was lost with the daemon's keeper.")
+            partial = OpenRequest(cwd="/", env=record.env or {}, resume=record.log, unlisted=record.unlisted)
+            agent = (await residents.load(opening or partial, None, is_recorded=True)).agent
+            if opening is None:
+                tell_of_environment(agent, _ONLY_PARTLY_KEPT)
+        except Exception as error:
+            if not isinstance(error, WhorlError):
+                _logger.exception("In recovering session %s", name)
+            kind = _NEEDS_CREDENTIALS if isinstance(error, MissingKey) else SET_ASIDE
+            residents.parked[name] = replace(record, problem=f"{kind}: {error}")
+            await self._write(name, residents.parked[name])
+            return None
+        agent.start()
+        return agent
+
+    async def _write(self, name: str, record: Record) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not keep the session from pausing and going on
+            await asyncio.to_thread(self._residents.records.write, name, record)
+
+
+async def _progress(agent: Agent) -> None:
+    """Until a cell runs to its end, or the agent rests."""
+    ran: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def on_entry(entry: Entry) -> None:
+        if isinstance(entry, CellResult) and entry.status in ("ok", "error") and not ran.done():
+            ran.set_result(None)
+
+    agent.log.followers.append(on_entry)
+    try:
+        await unless(ran, agent.asleep())
+    finally:
+        agent.log.followers.remove(on_entry)

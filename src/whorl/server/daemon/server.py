@@ -1,0 +1,249 @@
+"""The daemon's process: recover, serve, unload what is idle, and end when there is nothing left."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import time
+from typing import Any, Literal
+
+from whorl import __version__
+from whorl.agent.turn import Turn
+from whorl.client import launch, starter
+from whorl.client.address import PROTOCOL, Address
+from whorl.core import process_limits
+from whorl.core.clock import Clock
+from whorl.core.home import Home
+from whorl.core.tasks import stop
+from whorl.server.daemon.connection import LONGEST_LINE, Connection
+from whorl.server.daemon.keeper_channel import KeeperChannel
+from whorl.server.daemon.live_sessions import LiveSessions, Resident
+from whorl.server.daemon.records import Record, Records
+from whorl.server.daemon.recovery import Recovery
+from whorl.server.host.host import Host
+
+IDLE_EXIT = 300.0
+_HEAD_START = 0.1
+_ROUNDS = 30.0
+"""Seconds between looks at whether the home is still there."""
+
+Ending = Literal["shutdown", "signal", "handover", "idle"]
+_logger = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(self, host: Host, vault: KeeperChannel) -> None:
+        self.build, self._address = launch.build(), Address(host.home)
+        self.token = self._address.token()
+        self.residents = LiveSessions(host, Records(self._address.live), vault)
+        self._host, self._vault = host, vault
+        self._connections: dict[Connection, asyncio.Task[Any]] = {}
+        self._chores: dict[str, asyncio.Task[None]] = {}
+        self._recoveries: list[asyncio.Task[None]] = []
+        self._sources = launch.sources()
+        self._looking: asyncio.TimerHandle | None = None
+        self._successor: list[str] | None = None
+        self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        self._stays = launch.FOREGROUND in os.environ
+        self._started, self._used = time.time(), host.clock.now()
+
+    @property
+    def is_ending(self) -> bool:
+        return self._ending.done()
+
+    async def run(self, listener: socket.socket) -> None:
+        with contextlib.suppress(OSError):  # only `doctor` reads it, and the disk may be full
+            self._address.pid.write_text(f"{os.getpid()}\n")
+        self._recoveries = Recovery(self.residents, starter.environment()).begin()
+        await asyncio.sleep(0)
+        # Not asyncio's server, which would close the socket that a successor is to serve.
+        accepting = asyncio.create_task(self._accept(listener))
+        tasks = [accepting, asyncio.create_task(self._vault.watch()), asyncio.create_task(self._tend())]
+        everything: list[asyncio.Future[Any]] = [self._ending, *tasks]
+        for finished in (await asyncio.wait(everything, return_when=asyncio.FIRST_COMPLETED))[0]:
+            finished.result()  # if one of those failed, crash and be restarted
+        await stop(*tasks)
+        await self._close(self._ending.result())
+
+    def end(self, why: Ending) -> None:
+        if not self.is_ending:
+            self._ending.set_result(why)
+            for resident in self.residents.live.values():
+                resident.session.agent.pause()
+
+    def hand_over_to(self, command: list[str]) -> None:
+        """At the first moment when that cuts no cell, job or command short, which may be now."""
+        self._successor = command
+        self._hand_over_if_safe()
+
+    def hand_over_if_edited(self, command: list[str]) -> None:
+        def look() -> None:
+            self._looking = None
+            with contextlib.suppress(OSError):
+                if launch.sources() != self._sources:
+                    self.hand_over_to(command)
+
+        self._looking = self._looking or asyncio.get_running_loop().call_later(_HEAD_START, look)
+
+    def make_way(self, limits: dict[str, list[int]]) -> None:
+        """End, so that a caller with higher limits starts the next daemon, unless anybody would notice."""
+        process_limits.check(limits)
+        is_in_use = (
+            self.residents.live
+            or len(self._connections) > 1
+            or self._chores
+            or not all(task.done() for task in self._recoveries)
+        )
+        if process_limits.make_room(limits) and not (is_in_use or self._stays):
+            self.end("idle")
+
+    def status(self) -> dict[str, Any]:
+        running = sum(each.session.is_occupied for each in self.residents.live.values())
+        return {
+            "running": True,
+            "pid": os.getpid(),
+            "version": __version__,
+            "protocol": PROTOCOL,
+            "stale": self._successor is not None,
+            "started": self._started,
+            "socket": str(self._address.socket),
+            "clients": len(self._connections),
+            "sessions": {"running": running, "idle": len(self.residents.live) - running},
+            "parked": {
+                name: record.problem for name, record in self.residents.parked.items() if record.problem
+            },
+        }
+
+    async def _accept(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        while True:
+            # Not `sock_accept`, which can take a client as it is cancelled, and then drops it.
+            loop, knocked = asyncio.get_running_loop(), asyncio.Event()
+            loop.add_reader(listener, knocked.set)
+            try:
+                await knocked.wait()
+            finally:
+                loop.remove_reader(listener)
+            try:
+                client, _ = listener.accept()
+            except OSError:  # out of descriptors, perhaps
+                await asyncio.sleep(0.1)
+                continue
+            connection = Connection(self, *await asyncio.open_connection(sock=client, limit=LONGEST_LINE))
+            self._connections[connection] = asyncio.create_task(self._serve(connection))
+
+    async def _serve(self, connection: Connection) -> None:
+        try:
+            await connection.serve()
+        except Exception:
+            _logger.exception("In a client's connection")
+        finally:
+            del self._connections[connection]
+            self._used = self._host.clock.now()
+            self.residents.changed.fire()
+
+    async def _tend(self) -> None:
+        clock, next_round = self._host.clock, time.monotonic() + _ROUNDS
+        while True:
+            changed = self.residents.changed.next()
+            self._hand_over_if_safe()
+            deadline = min(self._unload_what_is_due(), self._exit_if_unused())
+            if time.monotonic() >= next_round:
+                next_round = time.monotonic() + _ROUNDS
+                self._end_if_unreachable()
+            await asyncio.wait([changed], timeout=min(_ROUNDS, clock.real_seconds(deadline - clock.now())))
+            changed.cancel()
+            if self._successor is None:
+                await asyncio.sleep(0.1)  # sessions that are at work change all the time
+
+    def _unload_what_is_due(self) -> float:
+        """Returns when the next one is."""
+        now, soonest = self._host.clock.now(), float("inf")
+        for name, resident in self.residents.live.items():
+            due = self.residents.due(resident)
+            if due and due > now:
+                soonest = min(soonest, due)
+            elif due and name not in self._chores:
+                self._chores[name] = asyncio.create_task(self._unload(name, resident))
+        return soonest
+
+    async def _unload(self, name: str, resident: Resident) -> None:
+        try:
+            await self.residents.unload_if_due(resident)
+        except Exception:
+            _logger.exception("In unloading session %s", name)
+        finally:
+            del self._chores[name]
+            self.residents.changed.fire()
+
+    def _exit_if_unused(self) -> float:
+        now = self._host.clock.now()
+        if (
+            self.residents.live
+            or self._connections
+            or self._chores
+            or not all(t.done() for t in self._recoveries)
+        ):
+            self._used = now
+        elif now >= self._used + IDLE_EXIT and time.time() > self._started + 1 and not self._stays:
+            self.end("idle")
+        return self._used + IDLE_EXIT if now < self._used + IDLE_EXIT else now + _ROUNDS
+
+    def _hand_over_if_safe(self) -> None:
+        if self._successor is None or any(each.is_in_a_command for each in self._connections):
+            return
+        agents = (each.session.agent for each in self.residents.live.values())
+        if not any(agent.log.fold(Turn).started or agent.has_background_work for agent in agents):
+            self.end("handover")
+
+    def _end_if_unreachable(self) -> None:
+        """The home was deleted or replaced, so no client can find this daemon, and another may start."""
+        with contextlib.suppress(FileNotFoundError):
+            if self._address.socket.stat() and self._address.token() == self.token:
+                return
+        self.end("signal")
+
+    async def _close(self, why: Ending) -> None:
+        residents = self.residents
+        for connection in self._connections:
+            if why == "shutdown":
+                connection.outlet.send({"closing": "The daemon was shut down."})
+            connection.hang_up()
+        await stop(*self._recoveries)
+        if pending := [*self._connections.values(), *self._chores.values()]:
+            await asyncio.wait(pending)
+
+        async def unload(resident: Resident) -> None:
+            is_awaited = resident.session.is_unfinished or resident.one_shot
+            goes_on = why == "handover" or (why == "signal" and is_awaited) or resident.session.is_scheduled
+            await residents.unload(resident, interrupt=why == "shutdown", for_now=goes_on)
+            if goes_on:  # this is no crash, whatever went before
+                with contextlib.suppress(OSError):
+                    record = await asyncio.to_thread(Record.of, resident.session.reopening)
+                    await asyncio.to_thread(residents.records.write, resident.session.id, record)
+
+        for error in await asyncio.gather(
+            *map(unload, list(residents.live.values())), return_exceptions=True
+        ):
+            if error:
+                _logger.error("In unloading a session", exc_info=error)
+        await self._host.close()
+        await self._vault.last_word(self._successor if why == "handover" else None)
+
+
+async def _serve(listener: socket.socket, lock: int, channel: socket.socket) -> None:
+    vault = KeeperChannel(listener.fileno(), lock)
+    daemon = Daemon(Host(Home.locate(os.environ), Clock.from_environment(os.environ)), vault)
+    for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(ending, daemon.end, "signal")
+    await vault.connect(channel)
+    await daemon.run(listener)
+
+
+def run(listener: int, lock: int, channel: int) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    with asyncio.Runner() as runner:
+        runner.run(_serve(socket.socket(fileno=listener), lock, socket.socket(fileno=channel)))
+        os._exit(0)  # and wait for no thread

@@ -1,0 +1,134 @@
+"""Following a session from a cursor. The log is the buffer, so a slow client costs no memory and no time."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from whorl.agent.agent import Agent
+from whorl.core.events import Delta, Event
+from whorl.core.log import lines
+from whorl.core.log.entries import Entry
+from whorl.core.log.store import Log
+from whorl.server.daemon.outlet import Outlet
+
+_PAGE = 1 << 20
+
+
+class Watch:
+    """One client's. It outlasts the session's unloading."""
+
+    def __init__(
+        self, watches: "Watches", outlet: Outlet, session: str, path: Path, after: int | None
+    ) -> None:
+        """With no cursor `after`, it passes on only status lines and progress."""
+        self.outlet, self.session = outlet, session
+        self._watches, self._path, self._cursor = watches, path, after
+        self._catching_up: asyncio.Task[None] | None = None
+        self.catch_up()
+
+    def on_entry(self, entry: Entry) -> None:
+        if self._cursor is None or self._catching_up or entry.id <= self._cursor:
+            return
+        if self.outlet.is_behind:
+            self.catch_up()
+        else:
+            self._send(entry.id, lines.encode(entry))
+
+    def on_event(self, event: Event) -> None:
+        is_wanted = not isinstance(event, Delta) or (self._cursor is not None and not self._catching_up)
+        if is_wanted and not self.outlet.is_behind:
+            self.outlet.send({"session": self.session, "event": event})
+
+    async def caught_up(self) -> None:
+        while self._catching_up:
+            await asyncio.wait([self._catching_up])
+
+    def cancel(self) -> None:
+        if self._catching_up:
+            self._catching_up.cancel()
+        self._catching_up = self._cursor = None
+
+    def catch_up(self) -> None:
+        if self._cursor is not None and not self._catching_up:
+            self._catching_up = asyncio.create_task(self._read_file())
+
+    async def _read_file(self) -> None:
+        assert self._cursor is not None
+        with contextlib.suppress(OSError), self._path.open("rb") as file:
+            offset = await asyncio.to_thread(lines.offset_after, file.fileno(), self._cursor)
+            # Nothing is awaited between the last look at the size and going live, so no entry falls between.
+            while offset < (size := self._watches.durable_size(self.session, file.fileno())):
+                await self.outlet.drained()
+                page, end = await asyncio.to_thread(_page, file.fileno(), offset, size)
+                for number, line in page:
+                    if number > self._cursor:
+                        self._send(number, line)
+                if end == offset:  # a half-written line, which the next opening drops
+                    break
+                offset = end
+        self._catching_up = None
+
+    def _send(self, number: int, line: bytes) -> None:
+        self._cursor = number
+        self.outlet.send_entry(self.session, line)
+
+
+class Watches:
+    def __init__(self) -> None:
+        self._by_session: dict[str, list[Watch]] = {}
+        self._logs: dict[str, Log] = {}
+
+    def add(self, outlet: Outlet, session: str, path: Path, after: int | None) -> Watch:
+        self.remove(outlet, session)
+        self._by_session.setdefault(session, []).append(watch := Watch(self, outlet, session, path, after))
+        return watch
+
+    def of(self, session: str, outlet: Outlet | None = None) -> list[Watch]:
+        return [each for each in self._by_session.get(session, ()) if outlet in (None, each.outlet)]
+
+    def remove(self, outlet: Outlet, session: str | None = None) -> None:
+        for name in [session] if session else list(self._by_session):
+            for watch in self.of(name, outlet):
+                watch.cancel()
+                self._by_session[name].remove(watch)
+            if not self._by_session.get(name):
+                self._by_session.pop(name, None)
+
+    def connect(self, agent: Agent) -> None:
+        name = agent.log.header.id
+        self._logs[name] = agent.log
+
+        def on_entry(entry: Entry) -> None:
+            for watch in self.of(name):
+                watch.on_entry(entry)
+
+        def on_event(event: Event) -> None:
+            for watch in self.of(name):
+                watch.on_event(event)
+
+        agent.log.followers.append(on_entry)
+        agent.watchers.append(on_event)
+        if agent.parent is None:
+            agent.overseers.append(
+                lambda child, is_new: self.connect(child) if is_new else self.disconnect(child)
+            )
+        for watch in self.of(name):
+            watch.catch_up()
+
+    def disconnect(self, agent: Agent) -> None:
+        self._logs.pop(agent.log.header.id, None)
+
+    def durable_size(self, session: str, descriptor: int) -> int:
+        return self._logs[session].size if session in self._logs else os.fstat(descriptor).st_size
+
+
+def _page(descriptor: int, start: int, end: int) -> tuple[list[tuple[int, bytes]], int]:
+    page, reached = [], start
+    for offset, line, head in lines.ordered(descriptor, start, end, 0):
+        if not line.endswith(b"\n") or offset - start > _PAGE:
+            break
+        reached = offset + len(line)
+        if head and lines.decode(line, head):
+            page.append((head.id, line))
+    return page, reached

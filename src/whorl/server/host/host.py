@@ -1,0 +1,215 @@
+"""The registry of live sessions, and what they share: the zygote, connections and embedded models."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.agent.feature import Feature
+from whorl.agent.gauge import Anchor
+from whorl.agent.inbox import Queue
+from whorl.agent.turn import Turn
+from whorl.core import moves, settings
+from whorl.core.clock import Clock
+from whorl.core.errors import UsageError
+from whorl.core.home import Home
+from whorl.core.log import forking, session_summary
+from whorl.core.log.context import Context
+from whorl.core.log.entries import Header, ModelChosen, Moved, Notice, Opened
+from whorl.core.log.fold import Fold
+from whorl.core.log.session_summary import SessionSummary
+from whorl.core.log.spend import OpenCalls, Spend
+from whorl.core.log.store import Log
+from whorl.core.secrets.redactor import Redactor
+from whorl.core.text import scrub
+from whorl.kernel.zygote import Zygote
+from whorl.models.catalog import Catalog
+from whorl.models.embedded.servers import LocalServers
+from whorl.models.naming import split_thinking
+from whorl.models.transport import Transport
+from whorl.server.host import deletion, library, moving, plugins
+from whorl.server.host.answers import Answers
+from whorl.server.host.open_request import Flags, OpenRequest
+from whorl.server.host.order import FEATURES
+from whorl.server.host.session import Session
+
+_ONE_SHOT_OUTAGE = 1800.0
+_FOLDS: tuple[type[Fold], ...] = (Context, Turn, Anchor, Flags, Spend, OpenCalls, SessionSummary, Answers)
+
+
+class Host:
+    def __init__(
+        self,
+        home: Home,
+        clock: Clock | None = None,
+        features: Sequence[type[Feature]] = FEATURES,
+        lender: "Host | None" = None,
+        local: LocalServers | None = None,
+    ) -> None:
+        """It uses the zygotes, connections and embedded models of a `lender`, and leaves them open."""
+        home.create()
+        self.home, self.clock = home, clock or Clock()
+        self.sessions: dict[str, Session] = {}
+        self._own = features
+        self._lender = lender
+        self._zygotes: dict[bool, Zygote] = (
+            lender._zygotes if lender else {each: Zygote(each) for each in (True, False)}
+        )
+        self._transport: Transport = lender._transport if lender else Transport()
+        self.local: LocalServers = local or (lender.local if lender else LocalServers(home.weights))
+        self._created: set[str] = set()
+
+    async def open(self, opening: OpenRequest) -> Session:
+        """Load or create a session. It does no work until it is sent something. Raises `UsageError`."""
+        clock = Clock.from_environment(opening.env) if "WHORL_CLOCK" in opening.env else self.clock
+        log = await asyncio.to_thread(self._open_log, opening, clock)
+        try:
+            if log.header.lineage:
+                raise UsageError(
+                    f"{log.path} is a sub-agent's log. Continue its root, or copy it with --fork."
+                )
+            if twin := self.sessions.get(log.header.id):
+                raise UsageError(f"{log.path} is a copy of {twin.agent.log.path}, which is open. Use --fork.")
+            library.note_folder(self.home, log.path.parent)
+            session = Session(await self._agent(log, opening, clock), opening)
+        except BaseException:
+            await self._release(log, keep=log.header.id not in self._created)
+            raise
+        self.sessions[session.id] = session
+        return session
+
+    async def unload(self, session: Session, for_now: bool = False) -> None:
+        """An unlisted or unused session is deleted, unless it is only unloaded `for_now`."""
+        if self.sessions.pop(session.id, None):
+            log = session.agent.log
+            unused = session.id in self._created and not (
+                log.fold(Queue).recent_keys
+                or log.fold(Context).past
+                or log.fold(SessionSummary).timetable.schedules
+            )
+            await session.agent.close()
+            await self._release(log, keep=for_now or not (session.unlisted or unused))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(self.unload(session) for session in list(self.sessions.values())))
+        if self._lender is None:
+            zygotes = (zygote.close() for zygote in self._zygotes.values())
+            await asyncio.gather(*zygotes, self._transport.close(), self.local.close())
+
+    def catalog(self, env: Mapping[str, str], idle_timeout: float = 300) -> Catalog:
+        return Catalog(self.home, env, self._transport, self.local, idle_timeout)
+
+    def locate(self, opening: OpenRequest, others: Sequence[Path] = ()) -> Path | None:
+        """The log that `opening` continues, if any. `others` are logs to consider too. This blocks."""
+        cwd, folder = self._places(opening)
+        if opening.resume is not None:
+            return library.find(folder, opening.resume, cwd, others)
+        if opening.latest:
+            return library.latest(folder, cwd)
+        made = (self.home.unlisted.resolve() if opening.unlisted else folder) / f"{opening.id}.jsonl"
+        return made if opening.id and os.path.exists(made) else None
+
+    def _places(self, opening: OpenRequest) -> tuple[Path, Path]:
+        cwd = _directory(opening.cwd, "The directory")
+        return cwd, (cwd / os.path.expanduser(opening.session_dir or self.home.sessions)).resolve()
+
+    def _open_log(self, opening: OpenRequest, clock: Clock) -> Log:
+        cwd, folder = self._places(opening)
+        self._features, self._problems = plugins.added_to(self._own)
+        self._folds = [*_FOLDS, *(fold for feature in self._features for fold in feature.folds)]
+        if path := self.locate(opening):
+            return Log(path, self._folds, clock)
+        if opening.fork is not None:
+            path = forking.fork(library.find(folder, opening.fork, cwd), folder, clock.now(), name=opening.id)
+            self._created.add(path.stem)
+            return Log(path, self._folds, clock)
+        if opening.unlisted:
+            deletion.withdraw_abandoned(folder := self.home.unlisted.resolve())
+        header = Header(id=opening.id or os.urandom(6).hex(), cwd=str(cwd), time=round(clock.now(), 3))
+        try:
+            log = Log.create(folder / f"{header.id}.jsonl", header, self._folds, clock)
+        except OSError as error:
+            raise UsageError(f"Cannot keep sessions in {folder}: {error.strerror}.") from None
+        self._created.add(header.id)
+        return log
+
+    async def _settle(self, log: Log, opening: OpenRequest) -> Path:
+        """Return the session's directory, and record that it has moved if it has."""
+        whereabouts = log.fold(SessionSummary).whereabouts
+        old = whereabouts.directory(log.header)
+        new = moving.destination(log.header, whereabouts, opening)
+        if new is None:
+            advice = f" If it was moved, go there and run `whorl -r {log.header.id} --cwd .`"
+            return _directory(old, "The session's directory", advice)
+        new = _directory(str(new), "The session's directory")
+        await asyncio.to_thread(moving.bring_along, self.home, log.header, whereabouts, new)
+        news = f"The session's directory has moved from {old} to {new}."
+        log.append(Moved(old, str(new)), Notice("moved", f"{news} Variables may still hold the old path."))
+        log.problems.append(news)
+        return new
+
+    async def _agent(self, log: Log, opening: OpenRequest, clock: Clock) -> Agent:
+        cwd = await self._settle(log, opening)
+        flags = settings.combine(log.fold(Flags).values, opening.flags)
+        chosen = settings.load(self.home, cwd, flags, log.problems.append)
+        models = self.catalog(opening.env, chosen.stream_idle_timeout)
+        for owner, key in opening.keys.items():
+            models.give(owner, key)
+        context = log.fold(Context)
+        name, provider = opening.model, opening.provider
+        if not (name or provider):
+            name, provider = (
+                (context.model, None) if context.model else (chosen.default_model, chosen.default_provider)
+            )
+        name, level = split_thinking(name)
+        model = await models.choose(name, provider, Path(opening.cwd), opening.api_key)
+        thinking = opening.thinking or level or context.thinking or chosen.default_thinking_level
+        if chosen.fallback_model:
+            fallback, level = split_thinking(chosen.fallback_model)
+            fallback = await models.choose(fallback, None, Path(opening.cwd))
+            chosen = replace(chosen, fallback_model=f"{fallback}:{level}" if level else fallback)
+        if opening.one_shot and chosen.max_outage is None:
+            chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
+        log.problems += self._problems
+        log.secrets = await Redactor.open(opening.env, cwd, models.secrets)
+        log.append(Opened(opening.flags, moves.identity(cwd)))
+        if opening.model or (model, thinking) != (context.model, context.thinking):
+            log.append(ModelChosen(model, thinking))
+        zygote = self._zygotes[chosen.fork_kernels]
+        zygote.start_soon()
+        return Agent(
+            log,
+            self._features,
+            settings=chosen,
+            env=opening.env,
+            home=self.home,
+            models=models,
+            zygote=zygote,
+            clock=clock,
+            umask=opening.umask,
+            process_limits=opening.limits,
+            one_shot=opening.one_shot,
+            mcp_servers=opening.mcp_servers,
+        )
+
+    async def _release(self, log: Log, keep: bool) -> None:
+        self._created.discard(log.header.id)
+        await log.close()
+        if not keep:
+            await asyncio.to_thread(deletion.withdraw, log.path)
+            await deletion.free(self.home, log.path.parent, self.sessions.values())
+        elif log.is_synced:
+            await asyncio.to_thread(session_summary.save, log.path, log.size, log.fold(SessionSummary))
+
+
+def _directory(path: str, role: str, advice: str = "") -> Path:
+    if not os.path.isdir(path):
+        raise UsageError(
+            f"{role} {path} {'is not a directory' if os.path.exists(path) else 'does not exist'}.{advice}"
+        )
+    if scrub(path) != path:
+        raise UsageError(f"{role} {path!a} has a name that is not UTF-8.")
+    return Path(path).resolve()

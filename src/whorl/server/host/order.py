@@ -1,0 +1,96 @@
+"""The features, in the order that the loop asks them. The order is policy."""
+
+from whorl.agent.feature import Feature
+from whorl.agent.inbox import Inbox
+from whorl.features.autonomy.autonomous import Autonomous
+from whorl.features.autonomy.budgets import Budgets
+from whorl.features.autonomy.goals import Goals
+from whorl.features.autonomy.protection import Protection
+from whorl.features.checkpoints.feature import Checkpoints
+from whorl.features.conversation.about import About
+from whorl.features.conversation.asides import Asides
+from whorl.features.conversation.attachments import Attachments
+from whorl.features.conversation.branches import Branches
+from whorl.features.conversation.compaction.feature import Compaction
+from whorl.features.conversation.continuation import Continuation
+from whorl.features.conversation.history import History
+from whorl.features.conversation.instructions import Appendix, Instructions
+from whorl.features.conversation.repeats import Repeats
+from whorl.features.conversation.retries import Retries
+from whorl.features.conversation.switching import Switching
+from whorl.features.conversation.templates import Templates
+from whorl.features.conversation.usage import Usage
+from whorl.features.exchange.feature import Export
+from whorl.features.learning.editing import Editing
+from whorl.features.learning.prompting import Prompting
+from whorl.features.learning.quarantine import SkillQuarantine
+from whorl.features.learning.refining import Refining
+from whorl.features.learning.skills import Skills
+from whorl.features.mcp.feature import Mcp
+from whorl.features.schedules.feature import Schedules
+from whorl.features.schedules.ticks import Ticks
+from whorl.features.subagents.assignment import Assignment, Inheritance
+from whorl.features.subagents.children import Children
+from whorl.features.subagents.messaging import Messaging
+from whorl.features.subagents.queries import Queries
+from whorl.features.tools.edits import Edits
+from whorl.features.tools.jobs import Jobs
+from whorl.features.tools.shell import Shell
+from whorl.features.tools.web import Web
+from whorl.features.variables.collector import Collector
+from whorl.features.variables.snapshots import Snapshots
+from whorl.safety.credentials.feature import Credentials
+from whorl.safety.masking.feature import Masking
+from whorl.safety.network.feature import Network
+from whorl.safety.rules import Rules
+from whorl.safety.sandbox.feature import Sandbox
+from whorl.safety.sandbox.tampering import Tampering
+
+FEATURES: tuple[type[Feature], ...] = (
+    Retries,  # its wait comes first, so that the others decide on what is true when the request goes
+    Instructions,
+    Children,  # before the inbox, so that it can hold messages until they make a batch
+    Inbox,
+    Continuation,  # after the inbox, because the user's words take the place of an order to go on
+    Repeats,
+    Masking,
+    Rules,
+    Refining,  # before goals and gates, so that a pass is within the budgets of the run that caused it
+    Goals,  # at rest: after all input, and before the gates, which run only when the agent would stop
+    Autonomous,
+    Protection,  # after autonomous mode, whose baseline also has the gates' scripts
+    Budgets,  # after the run has started, and before compaction, which costs a call
+    Prompting,  # after all that find violations
+    SkillQuarantine,
+    Sandbox,  # before all that prepare a kernel, since it may replace that kernel
+    Network,  # after the sandbox, whose policy it adds to
+    Credentials,  # after the network, whose variables it adjusts; it too may replace the kernel
+    Tampering,
+    Skills,  # before snapshots, whose variables may hold a skill
+    Inheritance,  # before snapshots, which restore what it puts in place
+    Snapshots,  # before attachments, which bind only what is newer than the restored snapshot
+    Collector,  # after snapshots, which measure the memory
+    Attachments,
+    Assignment,
+    Messaging,
+    Queries,
+    Jobs,
+    Schedules,
+    Ticks,
+    Editing,
+    Web,
+    Mcp,
+    Edits,
+    Checkpoints,
+    Switching,
+    Usage,
+    History,
+    Branches,
+    Export,
+    Asides,
+    Shell,
+    Templates,
+    About,
+    Appendix,  # so that the user's words end the system prompt
+    Compaction,  # last, so that it measures the request as it will be sent
+)

@@ -1,0 +1,110 @@
+"""Removing a deleted session's worktrees, and git's record of them, without losing any work."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from whorl.core import rebuildable
+from whorl.core.errors import WhorlError
+from whorl.core.text import listed
+
+_NAMES_SHOWN = 5
+_SUBMODULE_MODE = "160000"
+
+
+def remove_all(folder: Path, project: Path | None, in_use: Collection[Path]) -> list[str]:
+    """Remove the worktrees in `folder`, and return a sentence on each thing that was kept. This blocks.
+
+    `project` is where the session worked, and `in_use` has the directories of the sessions that remain.
+    """
+    notes = []
+    for root in sorted(folder.glob("*")):
+        try:
+            notes += _remove(root, in_use)
+        except (WhorlError, OSError) as error:
+            notes.append(f"Kept the worktree {root}: {error}")
+    if project:
+        with contextlib.suppress(WhorlError, OSError):  # it is no repository, or is gone
+            notes += _remove_records(project, folder.resolve())
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+    return notes
+
+
+def _remove(root: Path, in_use: Collection[Path]) -> list[str]:
+    if root.is_symlink() or not (root / ".git").is_file():
+        raise WhorlError("git does not know it as one. Delete it by hand.")
+    if any(directory.is_relative_to(root.resolve()) for directory in in_use):
+        raise WhorlError("another session works in it.")
+    notes = _keep_commits(root, "HEAD", root.name)
+    if unsaved := _unsaved(root):
+        files = listed(unsaved[:_NAMES_SHOWN], len(unsaved))
+        advice = f"To delete them, run in the project: git worktree remove --force {root}"
+        return [*notes, f"Kept the worktree {root}, since no commit has these files: {files}. {advice}"]
+    _git(root, "worktree", "remove", "--force", str(root))  # or git would check again, and run filters
+    return notes
+
+
+def _remove_records(project: Path, folder: Path) -> list[str]:
+    """Remove the records of the worktrees in `folder` that are gone already."""
+    notes = []
+    for record in _git(project, "worktree", "list", "--porcelain").strip().split("\n\n"):
+        fields = dict(line.partition(" ")[::2] for line in record.split("\n"))
+        root = Path(fields["worktree"])
+        if root.parent == folder and not root.exists():
+            notes += _keep_commits(project, fields["HEAD"], root.name)
+            _git(project, "worktree", "remove", str(root))
+    return notes
+
+
+def _keep_commits(checkout: Path, head: str, name: str) -> list[str]:
+    """Give `head` a branch if none leads to it."""
+    if _git(checkout, "for-each-ref", "--count=1", "--contains", head, "refs/heads"):
+        return []
+    branch = f"whorl/kept-{name}"
+    _git(checkout, "branch", branch, head)
+    return [f"The commits of the sub-agent {name} were on no branch, and are now on {branch}."]
+
+
+def _unsaved(root: Path) -> list[str]:
+    """List what is changed, untracked or ignored in a worktree, and any submodule that is checked out."""
+    options = ("--no-renames", "--untracked-files=all", "--ignored=matching", "--ignore-submodules=all")
+    status = _git(root, "status", "--porcelain", "-z", *options, settings=_without_filters(root))
+    paths = []
+    for row in status.split("\0")[:-1]:
+        state, path = row[:2], row[3:]
+        is_rebuilt = state in ("??", "!!") and _is_in_dependency_or_cache(root, Path(path))
+        if state != " D" and not is_rebuilt:
+            paths.append(path)
+    for row in _git(root, "ls-files", "--stage", "-z").split("\0"):
+        path = row.partition("\t")[2]
+        if row.startswith(_SUBMODULE_MODE) and any((root / path).glob("*")):
+            paths.append(path)
+    return paths
+
+
+def _is_in_dependency_or_cache(root: Path, path: Path) -> bool:
+    return any(rebuildable.is_dependency_or_cache(bytes(root / part)) for part in (path, *path.parents[:-1]))
+
+
+def _without_filters(root: Path) -> dict[str, str]:
+    """Return the settings that turn every filter off, since a cell may have written the configuration."""
+    keys = _git(root, "config", "--list", "--name-only", "-z").split("\0")
+    return {key: "" for key in keys if key.startswith("filter.")}
+
+
+def _git(cwd: Path, *arguments: str, settings: Mapping[str, str] | None = None) -> str:
+    """Run git outside the sandbox, and so with none of the programs that a repository can name."""
+    settings = {"core.hooksPath": os.devnull, "core.fsmonitor": "", **(settings or {})}
+    env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    env |= {"GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0", "GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, value) in enumerate(settings.items()):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    finished = subprocess.run(
+        ["git", *arguments], cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True
+    )
+    if finished.returncode:
+        raise WhorlError(f"git says: {os.fsdecode(finished.stderr).strip()}")
+    return os.fsdecode(finished.stdout)
