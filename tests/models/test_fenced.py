@@ -70,7 +70,11 @@ def test_an_image_in_a_result_is_kept():
 def test_a_longer_history_only_extends_what_the_model_has_read():
     history = [user("a"), user("b"), *ran("print(1)", "1")]
     repeat = read("```python\nprint(1)\n```", *history).message
-    history += [repeat, ToolResult(repeat.calls[0].id, (Text("(no output)"),)), user("notice")]
+    history += [
+        repeat,
+        ToolResult(repeat.calls[0].id, (Text("(no output)"),), is_silent=True),
+        user("notice"),
+    ]
     history += [AssistantMessage((Text("One."),)), AssistantMessage((ToolCall("x", "ipython", "{bad"),))]
     prompts = [
         "".join(
@@ -181,7 +185,7 @@ def test_a_repeated_cell_with_no_answer_is_neither_run_nor_final(words, output, 
     response = read(f"{words}\n```python\nappend()\n```", *history)
     (code,) = cells(response)
     assert code.startswith("# Not run") and "\n" not in code
-    result = ToolResult(response.message.calls[0].id, (Text("(no output)"),))
+    result = ToolResult(response.message.calls[0].id, (Text("(no output)"),), is_silent=True)
     assert "You already ran" in text_of(rendered(user("Go."), *history, response.message, result)[-1].content)
 
 
@@ -189,7 +193,7 @@ def test_a_model_that_keeps_repeating_fails_visibly():
     history = [*ran("print(n)", "12")]
     for _ in range(2):
         message = read("```python\nprint(n)\n```", *history).message
-        history += [message, ToolResult(message.calls[0].id, (Text("(no output)"),))]
+        history += [message, ToolResult(message.calls[0].id, (Text("(no output)"),), is_silent=True)]
     assert read("```python\nprint(n)\n```", *history).fault.kind == "repetition"
 
 

@@ -232,7 +232,7 @@ class Agent:
             was_busy = self.busy
             await stop(self._work)
             if was_busy or even_at_rest or self.children or self.log.fold(Turn).wants_reply:
-                self._halt(why or Halt("interrupted", "Interrupted."))
+                self._halt(why or Halt("interrupted", "Interrupted.", "interrupted"))
                 self._woke.fire()
             for feature in self.features:
                 await feature.interrupted()

@@ -146,10 +146,12 @@ class Cells:
         finally:
             later, self._notes = self._notes, []
             parts = [*(f"[{n}]" for n in earlier), outcome.text, *(f"[{n}]" for n in (ending, *later) if n)]
-            text = "\n".join(filter(None, parts)) or ("(image)" if outcome.images else "(no output)")
-            content: Content = (Text(text), *outcome.images)
+            text = "\n".join(filter(None, parts))
+            placeholder = "(image)" if outcome.images else "(no output)"
+            content: Content = (Text(text or placeholder), *outcome.images)
+            is_silent = not (text or outcome.images)
             times = round(outcome.seconds, 4), round(outcome.waited, 4)
-            self._agent.log.append(CellResult(call.id, content, outcome.status, *times))
+            self._agent.log.append(CellResult(call.id, content, outcome.status, *times, is_silent))
 
     async def _start(self) -> Kernel:
         agent = self._agent

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
-from whorl.core.log.entries import Entry, Input, Queued, Withdrawn
+from whorl.core.log.entries import Entry, Input, Queued, Sender, Withdrawn
 from whorl.core.log.fold import Fold
 from whorl.core.messages import Content, Text, text_of
 from whorl.core.text import clip
@@ -39,11 +39,11 @@ def queued(
     source: str = "user",
     mode: Literal["steer", "follow_up"] = "steer",
     key: str | None = None,
+    sender: Sender | None = None,
 ) -> Queued:
     """An entry that wakes the agent when it is appended."""
-    return Queued(
-        key or os.urandom(8).hex(), (Text(content),) if isinstance(content, str) else content, source, mode
-    )
+    blocks = (Text(content),) if isinstance(content, str) else content
+    return Queued(key or os.urandom(8).hex(), blocks, source, mode, sender)
 
 
 class Inbox(Feature):
@@ -92,9 +92,9 @@ class Inbox(Feature):
         return [
             {"key": each.key, "mode": each.mode, "text": text_of(each.content[-1:])}
             for each in waiting
-            if each.source == "user" and not each.key.startswith("from:")
+            if each.source == "user" and each.sender is None
         ]
 
     def _deliver(self, mode: str) -> list[Input]:
         waiting = self.agent.log.fold(Queue).waiting.values()
-        return [Input(each.content, each.source, each.key) for each in waiting if each.mode == mode]
+        return [message.delivered() for message in waiting if message.mode == mode]

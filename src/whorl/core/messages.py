@@ -9,10 +9,25 @@ class _Tagged(Struct, frozen=True, omit_defaults=True, tag_field="type"):
     pass
 
 
+class Attached(Struct, frozen=True, omit_defaults=True):
+    """What a block of text stands for, when it came with a message and the user did not type it."""
+
+    kind: Literal[
+        "file",  # the block holds the file's text
+        "image",  # the block is the caption of the image after it
+        "variable",  # the block says which variable holds the file or folder
+        "message",  # as "variable", for a message that was itself too long to show
+    ]
+    label: str
+    """What the user calls it."""
+    variable: str = ""
+
+
 class Text(_Tagged, frozen=True, tag="text"):
     text: str
     replay: dict[str, Any] | None = None
     """What the provider wants back with this block, unchanged. Only the adapter that wrote it reads it."""
+    attached: Attached | None = None
 
 
 class Image(_Tagged, frozen=True, tag="image"):
@@ -70,6 +85,8 @@ class ToolResult(_Tagged, frozen=True, tag="result"):
     call_id: str
     content: Content
     is_error: bool = False
+    is_silent: bool = False
+    """The cell showed nothing, and `content` only says so."""
 
 
 Message = UserMessage | AssistantMessage | ToolResult

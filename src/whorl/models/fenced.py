@@ -161,7 +161,7 @@ def _reports(words: str, result: ToolResult, history: Sequence[Message]) -> bool
     asked = " ".join(text_of(message.content) for message in history if isinstance(message, UserMessage))
     found = _terms(last_line)
     news = {term for term in found if term[-1].isdigit()} or found - _terms(asked) or found
-    if result.is_error or last_line == "(no output)" or _OPENING.search(words) or _INTENT.search(words):
+    if result.is_error or result.is_silent or _OPENING.search(words) or _INTENT.search(words):
         return False
     return bool(news) and news <= _terms(words)
 

@@ -88,7 +88,8 @@ class _Repair:
                 self._waiting.append(UserMessage(_visible(message.content, self.spec)))
             elif unanswered := self._sent_as.get(message.call_id):
                 id = unanswered.pop(0)
-                self._results[id] = ToolResult(id, _visible(message.content, self.spec), message.is_error)
+                content = _visible(message.content, self.spec)
+                self._results[id] = ToolResult(id, content, message.is_error, message.is_silent)
             else:
                 self._waiting.append(UserMessage((_STRAY_RESULT, *_visible(message.content, self.spec))))
         self._seen = tuple(messages)

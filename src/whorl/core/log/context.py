@@ -96,7 +96,7 @@ def message_of(entry: Entry) -> Message | None:
         case Reply():
             return entry.message
         case CellResult():
-            return ToolResult(entry.call_id, entry.content, is_error=entry.status != "ok")
+            return ToolResult(entry.call_id, entry.content, entry.status != "ok", entry.is_silent)
     return None
 
 

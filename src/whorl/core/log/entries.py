@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from whorl.core.causes import HaltCause
 from whorl.core.messages import AssistantMessage, Content, Fault, Message, Usage
 
 VERSION = 1
@@ -77,6 +78,17 @@ class Preamble(Entry, frozen=True, tag="preamble"):
     text: str
 
 
+class Sender(Struct, frozen=True, omit_defaults=True):
+    """The agent that an input came from."""
+
+    id: str
+    name: str
+    role: Literal["parent", "sibling", "child"]
+    """What the sender is to the agent that receives the input."""
+    kind: Literal["message", "answer", "no_answer"] = "message"
+    """The last two report how a child's task ended, under a heading of one line."""
+
+
 class Queued(Entry, frozen=True, tag="queued"):
     """Input that was accepted, and that the model has not seen yet."""
 
@@ -84,8 +96,13 @@ class Queued(Entry, frozen=True, tag="queued"):
     content: Content
     source: str = "user"
     mode: Literal["steer", "follow_up"] = "steer"
+    sender: Sender | None = None
 
     forks = False
+
+    def delivered(self) -> "Input":
+        """Return the entry that shows this input to the model."""
+        return Input(self.content, self.source, self.key, self.sender)
 
 
 class Withdrawn(Entry, frozen=True, tag="withdrawn"):
@@ -99,6 +116,8 @@ class Input(Entry, frozen=True, tag="input"):
     source: str = "user"
     key: str | None = None
     """Of the `Queued` entry that this delivers."""
+    sender: Sender | None = None
+    """Set if another agent sent it. A parent's message has the source `user`."""
 
 
 class Notice(Entry, frozen=True, tag="notice"):
@@ -166,6 +185,8 @@ class CellResult(Entry, frozen=True, tag="cell_result"):
     seconds: float = 0.0
     waited: float = 0.0
     """Of those seconds, the ones spent waiting for calls to the host, sub-agents' answers included."""
+    is_silent: bool = False
+    """The cell showed nothing, and `content` only says so."""
 
 
 class Compacted(Entry, frozen=True, tag="compacted"):
@@ -230,3 +251,5 @@ class Halt(Entry, frozen=True, tag="halt"):
 
     reason: Literal["failed", "interrupted", "limit"]
     text: str
+    cause: HaltCause | None = None
+    """A finer account than `reason`. Whorl always gives one, and a plugin may not."""

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from whorl.core import bounded
 from whorl.core.errors import UsageError
+from whorl.core.log import old_wording
 from whorl.core.log.entries import VERSION, Entry, Header, Input, Preamble, Queued, Reply, Unknown
 from whorl.core.secrets.redactor import Redactor, mask_strings
 
@@ -85,6 +86,7 @@ def decode(line: bytes, head: Envelope | None = None) -> Entry | None:
         entry: Entry = _decoders[head.type].decode(line)
     except (ValueError, RecursionError):
         return None
+    entry = old_wording.with_causes(entry)
     return entry if entry.parent == head.parent else replace(entry, parent=head.parent)
 
 

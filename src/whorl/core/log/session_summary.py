@@ -27,7 +27,7 @@ from whorl.core.log.transcript import excerpt
 from whorl.core.log.whereabouts import Whereabouts
 from whorl.core.messages import text_of
 
-_VERSION = 5
+_VERSION = 6
 
 
 class Named(Entry, frozen=True, tag="named"):

@@ -60,7 +60,7 @@ class Turns(Fold):
         """A gate's verdict, a job's end and a sub-agent's answer belong to the turn that led to them."""
         if entry.source == "user" or not self.prompts:
             return True
-        is_message = (entry.key or "").startswith("from:")
+        is_message = entry.sender is not None
         return not self.is_working and (entry.source in (TICK, "goal") or is_message)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whorl.agent.feature import Feature
 from whorl.core import bounded, files, material
@@ -19,7 +20,7 @@ from whorl.core.errors import UsageError
 from whorl.core.images import LARGEST_FILE, image_block, is_image
 from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
-from whorl.core.messages import Content, Image, Text
+from whorl.core.messages import Attached, Content, Image, Text
 from whorl.core.text import decode, scrub, sniff
 from whorl.kernel.names import PRELOADED
 from whorl.kernel.process import Kernel
@@ -130,16 +131,20 @@ class Attachments(Feature):
         bindings: list[Bound] = []
         blocks: list[Text | Image] = []
 
-        def bind(path: Path, label: str, name: str | None) -> str:
+        def bind(path: Path, label: str, name: str | None) -> Text:
             name = name or self._free_name(label, taken)
             taken.add(name)
             bindings.append(Bound(name, str(path)))
-            return f"The variable `{name}` holds {label}: {material.describe(path)}\n"
+            note = f"The variable `{name}` holds {label}: {material.describe(path)}\n"
+            return Text(note, attached=Attached("variable", label, name))
 
+        message = Text(text)
         if estimate_text(text) > room:
             files.replace(path := self._kept("message"), text.encode())
-            text = f"{bind(path, 'my message', None)}It is too long to show whole. It ends:\n{text[-1000:]}"
-        room -= estimate_text(text)
+            note = bind(path, "my message", None)
+            shortened = f"{note.text}It is too long to show whole. It ends:\n{text[-1000:]}"
+            message = Text(shortened, attached=Attached("message", "my message", bindings[-1].name))
+        room -= estimate_text(message.text)
         for attachment in attachments:
             self.agent.secrets.files.follow(attachment.path)
         self.agent.secrets.refresh()
@@ -149,13 +154,16 @@ class Attachments(Feature):
             if shown is None:
                 if each.temporary:
                     path = _keep(path, self._kept("input"))
-                shown = [Text(bind(path, label, each.variable))]
+                shown = [bind(path, label, each.variable)]
             room -= sum(estimate_text(block.text) for block in shown if isinstance(block, Text))
             blocks += map(self._masked, shown)
-        return bindings, (*blocks, Text(text)) if text else tuple(blocks)
+        return bindings, (*blocks, message) if text else tuple(blocks)
 
     def _masked(self, block: Text | Image) -> Text | Image:
-        return Text(self.agent.secrets.mask(block.text)) if isinstance(block, Text) else block
+        if isinstance(block, Image) or block.attached is None:
+            return block
+        mask = self.agent.secrets.mask
+        return Text(mask(block.text), attached=replace(block.attached, label=mask(block.attached.label)))
 
     def _inline(self, path: Path, label: str, room: int) -> list[Text | Image] | None:
         if path.is_dir():
@@ -167,12 +175,14 @@ class Attachments(Feature):
                 if is_image(data):
                     file.seek(0)
                     picture = b"".join(bounded.blocks(file, LARGEST_FILE, f"The image {label}"))
-                    return [Text(f"The image {label}:"), image_block(picture, label)]
+                    caption = Text(f"The image {label}:", attached=Attached("image", label))
+                    return [caption, image_block(picture, label)]
         except OSError as error:
             raise UsageError(f"Cannot read {label}: {error.strerror}.") from None
         if len(data) > limit or sniff(data)[0] is None:
             return None
-        return [Text(f'<file name="{label}">\n{decode(data).removesuffix(chr(10))}\n</file>\n')]
+        body = decode(data).removesuffix("\n")
+        return [Text(f'<file name="{label}">\n{body}\n</file>\n', attached=Attached("file", label))]
 
     def _is_usable(self, name: str) -> bool:
         commands = (each.name.partition(".")[0] for each in self.agent.commands.declarations())

@@ -6,7 +6,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import Queue, queued
 from whorl.agent.turn import Turn
-from whorl.core.log.entries import Entry, Input, Withdrawn
+from whorl.core.log.entries import Entry, Withdrawn
 from whorl.core.log.timetable import TICK, Schedule, Ticked, Timetable, Unscheduled, holds
 from whorl.core.tasks import stop, unless
 from whorl.features.schedules import programs, timing
@@ -66,7 +66,7 @@ class Ticks(Feature):
         ticks = [each for each in log.fold(Queue).waiting.values() if each.source == TICK]
         if halt.reason == "interrupted" and not any(each.id > halt.id for each in ticks):
             return ()
-        return [Input(each.content, each.source, each.key) for each in ticks]
+        return [tick.delivered() for tick in ticks]
 
     def _candidates(self) -> list[Schedule]:
         agent = self.agent

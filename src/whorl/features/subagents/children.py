@@ -16,12 +16,11 @@ from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import Queue
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError, suggest
-from whorl.core.log.entries import Halt, Input
+from whorl.core.log.entries import Halt, Input, Sender
 from whorl.core.messages import Text
 from whorl.core.tasks import Tally, in_turns, unless
 from whorl.core.text import clip_middle, listed, scrub
 from whorl.features.subagents import assignment, orphans, worktrees
-from whorl.features.subagents.echoes import sender_of
 from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.mapping import Mapper
 from whorl.features.subagents.maps import MapChanged, Maps
@@ -102,7 +101,7 @@ class Children(Feature):
         # Again and again, since one may be starting or waking another as it is stopped.
         while self._registry.at_work or self.wards.has_errands:
             if self.agent.log.fold(Turn).halt is None:
-                self.agent.append(Halt("interrupted", "Interrupted."))
+                self.agent.append(Halt("interrupted", "Interrupted.", "interrupted"))
             await self.wards.errands_done()
             stopping = (
                 self.wards.surely(self.wards.interrupt(child)) for child in list(self._registry.at_work)
@@ -260,18 +259,19 @@ class Children(Feature):
 
     def _as_message(self, report: Reported, limit: int) -> Input:
         name, text = self._registry.children[report.child].name, clip_middle(report.text, limit)
-        heading = (
-            "Its answer" if report.status == "finished" else f"It ended without an answer ({report.status})"
-        )
+        has_answered = report.status == "finished"
+        heading = "Its answer" if has_answered else f"It ended without an answer ({report.status})"
         if report.parcel or text != report.text:
             heading += ", which its handle's .result() gives whole"
-        return Input((Text(f"{heading}:\n{text}"),), f"child {name}", answer_key(report.child, report.upto))
+        sender = Sender(report.child, name, "child", "answer" if has_answered else "no_answer")
+        key = answer_key(report.child, report.upto)
+        return Input((Text(f"{heading}:\n{text}"),), f"child {name}", key, sender)
 
     async def _lull(self) -> None:
         agent, registry = self.agent, self._registry
         while True:
             waiting = agent.log.fold(Queue).waiting.values()
-            senders = {sender_of(each.key) for each in waiting}
+            senders = {message.sender.id if message.sender else "" for message in waiting}
             if not senders <= registry.children.keys():  # somebody else is waiting too
                 return
             times = [each.time for each in (*waiting, *registry.undelivered.values())]

@@ -1,6 +1,5 @@
 """What an agent has sent, and whether it and another are only answering each other."""
 
-import os
 import re
 import zlib
 
@@ -52,7 +51,7 @@ class EchoDetector(Fold):
                     rally.repeats = rally.repeats + 1 if entry.gist == rally.gist else 0
                 rally.gist, rally.heard, self.cell_sent = entry.gist, self.heard, True
                 self.told_parent = entry.id if entry.to_parent else self.told_parent
-            case Input() if sender_of(entry.key):
+            case Input() if entry.sender:
                 self.heard = entry.id
             case Input(source="user"):
                 self.rallies = {}
@@ -60,15 +59,6 @@ class EchoDetector(Fold):
                 self.cell_sent = False
             case CellResult(status="ok") if not self.cell_sent:
                 self.rallies = {}
-
-
-def message_key(sender: str) -> str:
-    return f"from:{sender}:{os.urandom(6).hex()}"
-
-
-def sender_of(key: str | None) -> str:
-    """The agent that an input came from, if one did."""
-    return key.split(":")[1] if key and key.startswith("from:") else ""
 
 
 def gist(text: str) -> int:

@@ -13,17 +13,19 @@ from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
 from whorl.core.errors import UsageError, suggest
 from whorl.core.log import lines, session_summary
+from whorl.core.log.entries import Sender
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.transcript import passage
 from whorl.core.tasks import in_turns
 from whorl.core.text import clip_middle, count
 from whorl.features.subagents.children import Children
-from whorl.features.subagents.echoes import EchoDetector, Sent, gist, message_key
+from whorl.features.subagents.echoes import EchoDetector, Sent, gist
 from whorl.features.subagents.registry import Registry
 
 Role = Literal["parent", "sibling", "child"]
 
 _ROLES = ("parent", "sibling", "child")
+_OPPOSITE: dict[Role, Role] = {"parent": "child", "sibling": "sibling", "child": "parent"}
 _LONGEST_MESSAGE = 50_000
 _LONGEST_SHOWN = 2000
 
@@ -119,16 +121,15 @@ class Messaging(Feature):
         return await asyncio.to_thread(_tail, self._find(target).path, limit)
 
     async def _deliver(self, receiver: _Relative, text: str, is_follow_up: bool) -> None:
-        agent, lineage = self.agent, self.agent.log.header.lineage
-        if receiver.role == "child":  # its parent is its user
+        agent, header = self.agent, self.agent.log.header
+        role = _OPPOSITE[receiver.role]
+        if role == "parent" or header.lineage is None:  # a child's parent is its user
+            sender = Sender(header.id, "parent", role)
             text, source = f"[From your parent] {text}", "user"
         else:
-            source = (
-                f"{'child' if receiver.role == 'parent' else 'sibling'} {lineage.name if lineage else ''}"
-            )
-        message = queued(
-            text, source, "follow_up" if is_follow_up else "steer", message_key(agent.log.header.id)
-        )
+            sender = Sender(header.id, header.lineage.name, role)
+            source = f"{role} {sender.name}"
+        message = queued(text, source, "follow_up" if is_follow_up else "steer", sender=sender)
         if receiver.role == "parent":
             receiver.keeper.append(message)
             await receiver.keeper.log.sync()

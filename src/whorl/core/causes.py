@@ -1,0 +1,26 @@
+"""Why an agent stopped, as values that code can test. The text beside a cause is only for reading."""
+
+from typing import Literal
+
+Resource = Literal["cost", "tokens", "turns", "time", "continuations"]
+"""What a budget can limit."""
+
+HaltCause = Literal[
+    # With the reason "limit":
+    Resource,  # the budget for it is spent
+    "gates",  # the gates failed too many times
+    "blocked",  # the agent says that only the user can unblock its goal
+    "no_progress",  # continuations toward a goal did nothing new
+    "forbidden",  # a rule other than a budget forbids the call, as when the model's price is unknown
+    # With the reason "failed":
+    "credentials",  # a key is missing or refused, or the account cannot pay
+    "outage",  # the provider stayed down for longer than Whorl may wait
+    "model",  # any other fault of the model or its provider
+    "output_limit",  # replies were cut off, however often they were continued
+    "repetition",  # the agent ran the same cell again and again
+    "schema",  # a sub-agent's answer did not fit its schema
+    "unfinished_map",  # an rlm.map whose cell was lost ended with tasks that never ran
+    "internal",  # Whorl, its kernel or the machine failed
+    # With the reason "interrupted":
+    "interrupted",
+]
