@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from whorl.client.items import Item
 from whorl.core.log.entries import Entry, Failure
 from whorl.core.log.fold import Fold
 from whorl.core.messages import ToolCall
@@ -32,6 +33,14 @@ class Feature:
 
     def __init__(self, agent: "Agent") -> None:
         self.agent = agent
+
+    @staticmethod
+    def item_for(entry: Entry) -> Item | None:
+        """Return what front ends show of one of this feature's entries, usually an `items.Event`.
+
+        It has no agent, because it is also asked about logs that are not loaded.
+        """
+        return None
 
     @property
     def has_background_work(self) -> bool:
