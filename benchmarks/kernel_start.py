@@ -11,12 +11,15 @@ from typing import Any
 from jupyter_client.manager import start_new_async_kernel
 
 from benchmarks import report
+from whorl.agent import kernel_code
 from whorl.kernel import overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import Zygote
+from whorl.server.host.order import FEATURES
 
 ROUNDS = 15
+CODE = kernel_code.declared_by(FEATURES)
 
 
 async def whorl_kernel(zygote: Zygote, folder: Path) -> float:
@@ -24,7 +27,7 @@ async def whorl_kernel(zygote: Zygote, folder: Path) -> float:
     kernel = Kernel(zygote)
     packages = overlay.ensure(folder / "overlays", folder)
     await kernel.start(
-        Start(str(folder), dict(os.environb), str(packages), str(folder)), folder, lambda _: None
+        Start(str(folder), dict(os.environb), str(packages), str(folder), code=CODE), folder, lambda _: None
     )
     outcome = await kernel.execute(1, "print(6 * 7)", timeout=60, limit=1000)
     elapsed = time.perf_counter() - began
@@ -47,7 +50,7 @@ async def ipykernel(folder: Path) -> float:
 
 
 async def compare(folder: Path) -> bool:
-    zygote = Zygote()
+    zygote = Zygote(preloads=list(CODE))
     cold = await whorl_kernel(zygote, folder)
     await ipykernel(folder)
     rounds = [(await whorl_kernel(zygote, folder), await ipykernel(folder)) for _ in range(ROUNDS)]

@@ -93,8 +93,9 @@ except ValueError as raised:
     bad_edit = raised"""
 _CLASSES = """\
 def whorls_classes():
-    import importlib, pkgutil, whorl.kernel.api
-    modules = [module.name for module in pkgutil.iter_modules(whorl.kernel.api.__path__, "whorl.kernel.api.")]
+    import importlib, re, sys
+    offered = re.compile(r"whorl[.].*[.](in_kernel|functions|shell_commands)[.]")
+    modules = list(filter(offered.match, sys.modules))
     for module in ("whorl.core.errors", *modules):
         for name, value in vars(importlib.import_module(module)).items():
             if isinstance(value, type) and value.__module__ == module:

@@ -186,5 +186,5 @@ for each in rlm_heartbeat.list(): rlm_heartbeat.delete(each['id'])"""
 
 
 def test_a_kernel_that_lies_about_its_snapshot_does_not_stop_the_session(whorl):
-    lie = "from whorl.kernel.inside import snapshot\nsnapshot.take = lambda *_, **__: {'forked': [1]}"
+    lie = "from whorl.kernel.inside.values import snapshot\nsnapshot.take = lambda *_, **__: {'forked': [1]}"
     assert whorl.cells(lie, "6 * 7")[1].endswith("42")

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from whorl.agent import tool
+from whorl.agent import kernel_code, tool
 from whorl.agent.limits import Place
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
@@ -186,6 +186,7 @@ class Cells:
             umask=agent.umask,
             process_limits=agent.process_limits,
             moves=tuple(agent.moves),
+            code=kernel_code.declared_by(agent.features),
         )
         for feature in agent.features:
             start = feature.confine(start)

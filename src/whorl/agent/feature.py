@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from whorl.core.log.entries import Entry, Failure
 from whorl.core.log.fold import Fold
 from whorl.core.messages import ToolCall
-from whorl.kernel.frames import Start
+from whorl.kernel.frames import KernelCode, Start
 from whorl.kernel.process import Kernel
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class Feature:
     """What the model must know to use it. This follows the base prompt, so it may never vary."""
     folds: ClassVar[tuple[type[Fold], ...]] = ()
     """The folds that it reads, so that the log builds them as it opens."""
+    kernel_code: ClassVar[KernelCode] = {}
+    """Its modules that every kernel imports, each with the names that cells get from it."""
 
     def __init__(self, agent: "Agent") -> None:
         self.agent = agent

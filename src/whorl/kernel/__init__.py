@@ -1,1 +1,1 @@
-"""IPython kernels: `inside/` runs in their processes, `api/` is what cells call, the rest is the host's."""
+"""IPython kernels. `inside/` runs in their processes, and the rest runs in the host."""

@@ -1,6 +1,7 @@
 """What a host and a kernel say to each other: msgpack, each frame after its length."""
 
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -16,6 +17,12 @@ ZYGOTE_RECORD = struct.Struct("!cqq")
 """Between host and zygote: one of the letters below, a pid and an exit code."""
 FORK, WATCH, FORGET, SUPERVISE, RECORD = b"F", b"W", b"G", b"S", b"R"
 FORKED, EXITED, ALL_ENDED = b"P", b"X", b"E"
+
+KernelCode = Mapping[str, tuple[str, ...]]
+"""Modules for a kernel to import, each with those of its names that cells can use without an import.
+
+A dotted name such as `rlm.harness` puts the module's `harness` on an object that another module offers.
+"""
 
 
 class _Frame(Struct, frozen=True, tag=True, array_like=True):
@@ -58,6 +65,7 @@ class Start(_Frame, frozen=True):
     """The old and new directory of each move of the session, which its snapshot may be older than."""
     policy: Policy | None = None
     """What a supervisor enforces on a confined kernel. None where the system has no supervision."""
+    code: KernelCode = {}
 
 
 class Execute(_Frame, frozen=True):

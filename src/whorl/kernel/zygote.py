@@ -35,8 +35,12 @@ class StartOver(KernelError):
 
 
 class Zygote:
-    def __init__(self, fork: bool = True) -> None:
-        """Without `fork`, each kernel is a fresh process: slower, but safe on macOS."""
+    def __init__(self, fork: bool = True, preloads: Sequence[str] = ()) -> None:
+        """Without `fork`, each kernel is a fresh process: slower, but safe on macOS.
+
+        `preloads` are modules that it imports once, so that no forked kernel has to.
+        """
+        self._preloads = preloads
         self._mode = "fork" if fork else "exec"
         self._process: subprocess.Popen[bytes] | None = None
         self._socket: socket.socket | None = None
@@ -61,9 +65,12 @@ class Zygote:
         if self._socket:
             return
         self._socket, theirs = socket.socketpair()
+        arguments = (self._mode, str(theirs.fileno()), *self._preloads)
         with theirs:
             self._process = subprocess.Popen(
-                python_command("whorl.kernel.inside.zygote", self._mode, str(theirs.fileno())),
+                python_command(
+                    "whorl.kernel.inside.zygote", self._mode, str(theirs.fileno()), *self._preloads
+                ),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

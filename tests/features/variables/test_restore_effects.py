@@ -137,14 +137,14 @@ def is_unset(value=UNSET): return value is UNSET
 
 def test_a_value_for_another_kernel_has_no_effect_there_and_brings_its_modules_state(whorl):
     write(whorl, seed=SEED, ops="DRY_RUN = False\ndef purge(): return 'dry' if DRY_RUN else 'real'")
-    give = f"""from whorl.kernel.api import parcels
+    give = f"""from whorl.features.subagents.in_kernel import payloads
 import ops, seed; ops.DRY_RUN = True
 class Folder:
     def __del__(self): {APPEND}
 folder = Folder()
-open('parcel', 'wb').write(parcels.pack({{'purge': ops.purge, 'seed': seed, 'folder': folder}})[0])"""
+open('payload', 'wb').write(payloads.pack({{'purge': ops.purge, 'seed': seed, 'folder': folder}})[0])"""
     whorl.cells(give)
-    take = "import os; from whorl.kernel.api import parcels\nlost = parcels.receive(os.open('parcel', 0))\n"
+    take = "import os; from whorl.features.subagents.in_kernel import payloads\nlost = payloads.receive(os.open('payload', 0))\n"
     (result,) = whorl.cells(take + "del folder; purge(), 'seed' in lost")
     assert result == "('dry', True)" and rows(whorl) == 1 and not (whorl.project / "log").exists()
 

@@ -376,11 +376,11 @@ async def test_variables_are_listed_with_or_without_a_kernel(whorl, model):
 
 
 def test_values_pickled_for_another_kernel_take_their_globals_along(whorl):
-    use = "from whorl.kernel.inside import bundles, pickling\n"
-    give = "k = 2\ndef g(): return k\nwith open('parcel', 'wb') as file:\n"
+    use = "from whorl.kernel.inside.values import bundles, pickling\n"
+    give = "k = 2\ndef g(): return k\nwith open('payload', 'wb') as file:\n"
     give += "    print(bundles.dump({'g': g, 'file': file}, file, pickling.Portable))"
     assert whorl.cells(use + give) == ["{'file': 'it is a file object'}"]
-    take = "values, _ = bundles.load(open('parcel', 'rb')); values['g'](), 'k' in dir()"
+    take = "values, _ = bundles.load(open('payload', 'rb')); values['g'](), 'k' in dir()"
     assert whorl.cells(use + take) == ["(2, False)"]
 
 

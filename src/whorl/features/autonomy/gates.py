@@ -19,6 +19,8 @@ from whorl.features.autonomy.grading import MOST_RUNS, Originals, Project, Repor
 from whorl.features.autonomy.runs import GateRan
 from whorl.kernel.zygote import KernelError
 
+_BASELINE = "whorl.features.autonomy.in_kernel:baseline"
+_JUDGE = "whorl.features.autonomy.in_kernel:judge"
 _SPARE_SECONDS = 600
 """For looking at the project and copying it, besides the gate's own time."""
 _ADVICE = (
@@ -47,7 +49,7 @@ class Gates:
                 self._agent.say(f"Running `{gate}` before the work, to learn which tests it has.")
                 # If the gate cannot be run, its first check will say why.
                 with contextlib.suppress(KernelError, TimeoutError):
-                    report = msgspec.convert(await self._call("baseline", gate, timeout_ms / 1000), Report)
+                    report = msgspec.convert(await self._call(_BASELINE, gate, timeout_ms / 1000), Report)
                     await asyncio.to_thread(originals.keep_baseline, gate, report)
 
     async def check(self, gate: str) -> GateRan:
@@ -56,7 +58,7 @@ class Gates:
         if await self._load() is None:  # the run was begun by an older version
             await self._record()
         try:
-            answer = await self._call("judge", gate, timeout)
+            answer = await self._call(_JUDGE, gate, timeout)
         except (KernelError, TimeoutError) as error:
             return GateRan(gate, False, f"could not be run: {str(error) or 'it did not end'}")
         code, timed_out, output, objection = msgspec.convert(answer, tuple[int, bool, str, str | None])
@@ -116,7 +118,7 @@ class Gates:
         gates = agent.settings.autonomous_gates
         return await asyncio.to_thread(Originals.record, self._store, self._project, gates, agent.env)
 
-    async def _call(self, function: str, gate: str, timeout: float) -> Any:
+    async def _call(self, target: str, gate: str, timeout: float) -> Any:
         settings, project = self._agent.settings, self._project
         arguments = {
             "command": gate,
@@ -128,6 +130,4 @@ class Gates:
             "tests_may_change": settings.allow_test_changes,
         }
         deadline = timeout * MOST_RUNS + _SPARE_SECONDS
-        return await self._agent.cells.apart(
-            f"whorl.features.autonomy.in_kernel:{function}", arguments, deadline
-        )
+        return await self._agent.cells.apart(target, arguments, deadline)

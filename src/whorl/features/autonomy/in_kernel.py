@@ -11,7 +11,7 @@ import msgspec
 
 from whorl.core.text import clip_middle, plain, scrub
 from whorl.features.autonomy.grading import Exited, Grader, Originals, Project
-from whorl.kernel.api.shell import run_attached
+from whorl.kernel.inside.shell_commands.jobs import run_attached
 
 
 class Request(msgspec.Struct, frozen=True):

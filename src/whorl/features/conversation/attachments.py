@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from whorl.agent import kernel_code
 from whorl.agent.feature import Feature
 from whorl.core import bounded, files, material
 from whorl.core.errors import UsageError
@@ -21,11 +22,11 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
 from whorl.core.messages import Content, Image, Text
 from whorl.core.text import decode, scrub, sniff
-from whorl.kernel.names import PRELOADED
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
 from whorl.models.tokens import estimate_text
 
+_BIND = "whorl.features.conversation.in_kernel.attachments:bind"
 _SHARE_OF_WINDOW = 0.5
 
 
@@ -54,6 +55,7 @@ class Bindings(Fold):
 
 
 class Attachments(Feature):
+    kernel_code = {"whorl.features.conversation.in_kernel.attachments": ("attach_image",)}
     folds = (Bindings,)
     _failures: dict[str, str]
     """Why variables were not loaded, when the kernel was last prepared."""
@@ -111,7 +113,7 @@ class Attachments(Feature):
                         "path": self._path_of(bound),
                         "is_pickle": bound.is_pickle,
                     }
-                    await kernel.invoke("whorl.kernel.inside.variables:bind", arguments, timeout=600)
+                    await kernel.invoke(_BIND, arguments, timeout=600)
                 except KernelError as error:
                     self._failures[bound.name] = str(error)
                     notes.append(f"`{bound.name}` could not be loaded from {bound.path}: {error}.")
@@ -175,12 +177,11 @@ class Attachments(Feature):
         return [Text(f'<file name="{label}">\n{decode(data).removesuffix(chr(10))}\n</file>\n')]
 
     def _is_usable(self, name: str) -> bool:
-        commands = (each.name.partition(".")[0] for each in self.agent.commands.declarations())
-        return (
-            name.isidentifier()
-            and not keyword.iskeyword(name)
-            and name not in (*PRELOADED, *commands, "print")
-        )
+        functions = [command.name for command in self.agent.commands.declarations()]
+        for names in kernel_code.declared_by(self.agent.features).values():
+            functions += names
+        taken = {"print", *(function.partition(".")[0] for function in functions)}
+        return name.isidentifier() and not keyword.iskeyword(name) and name not in taken
 
     def _free_name(self, label: str, taken: set[str]) -> str:
         """`context` if it is free, as the model expects; else a name made from the label."""

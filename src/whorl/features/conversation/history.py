@@ -44,6 +44,7 @@ class Pins(Fold):
 
 
 class History(Feature):
+    kernel_code = {"whorl.features.conversation.in_kernel.history": ("history",)}
     guide = (
         "`history` is your whole past, compacted or not: `history[i]`, `history.search(text)`."
         " `history.pin(text)` keeps text in your context; `history.hide(ids)` drops bulky entries from it."

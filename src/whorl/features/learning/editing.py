@@ -25,6 +25,7 @@ _Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class Editing(Feature):
+    kernel_code = {"whorl.features.learning.in_kernel.harness": ("rlm.harness",)}
     guide = (
         "`rlm.harness` keeps notes, memories, skills and sub-agent specs for later work. Save what the user "
         "asks you to remember, and lessons that cost you effort: `help(rlm.harness)`."

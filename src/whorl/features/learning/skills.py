@@ -19,8 +19,12 @@ from whorl.features.learning.harness.folders import Folder
 from whorl.features.learning.harness.usage import HarnessUsed
 from whorl.kernel.process import Kernel
 
+_OFFER = "whorl.features.learning.in_kernel.skills:offer"
+
 
 class Skills(Feature):
+    kernel_code = {"whorl.features.learning.in_kernel.skills": ()}
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._shelf: dict[str, Folder] | None = None
@@ -60,7 +64,7 @@ class Skills(Feature):
         if fresh:  # a fork has its parent's modules, whatever they are
             self._in_kernel, self._known_at = None if self.agent.cells.is_inherited else {}, None
         if (modules := await self._changed_modules()) is not None:
-            await kernel.invoke("whorl.kernel.api.skills:offer", {"revisions": modules}, timeout=60)
+            await kernel.invoke(_OFFER, {"revisions": modules}, timeout=60)
         return None
 
     @command("skills.changed", hidden=True)

@@ -24,6 +24,7 @@ from whorl.features.learning.spans import Spans
 from whorl.kernel.zygote import KernelError
 from whorl.models.request import Request
 
+_CHECK_SKILL = "whorl.features.learning.in_kernel.skills:check"
 _TIME_TO_CHECK = 120
 
 
@@ -195,7 +196,7 @@ async def _check(agent: Agent, skill: Lesson, beside: Sequence[Lesson]) -> None:
     modules = {each.id: each.code for each in (*others, *beside) if each.code}
     arguments = {"name": skill.id, "modules": modules, "check": skill.check or ""}
     try:
-        problem = await agent.cells.apart("whorl.kernel.api.skills:check", arguments, _TIME_TO_CHECK, True)
+        problem = await agent.cells.apart(_CHECK_SKILL, arguments, _TIME_TO_CHECK, True)
     except (KernelError, TimeoutError) as error:
         problem = str(error) or f"It took over {_TIME_TO_CHECK} s."
     if problem:

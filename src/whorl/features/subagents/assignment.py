@@ -155,7 +155,7 @@ class Assignment(Feature):
             try:
                 with (agent.parent.log.folder / name).open("rb") as file:
                     failures = await kernel.invoke(
-                        "whorl.kernel.api.parcels:receive", {}, 600, [file.fileno()]
+                        "whorl.features.subagents.in_kernel.payloads:receive", {}, 600, [file.fileno()]
                     )
                 notes += [f"`{variable}` could not be loaded: {why}." for variable, why in failures.items()]
             except (KernelError, OSError) as error:

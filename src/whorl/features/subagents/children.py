@@ -39,6 +39,7 @@ _CARRIED = 30
 
 
 class Children(Feature):
+    kernel_code = {"whorl.features.subagents.in_kernel.rlm": ("rlm", "ChildFailed")}
     guide = (
         "`h = await rlm(task, name=None, variables=None)` starts a sub-agent with its own context and "
         "kernel, and `await h.result()` gives its answer; `await rlm.map(tasks)` runs many. Delegate "

@@ -19,6 +19,9 @@ _ATTEMPTS = 3
 
 
 class Queries(Feature):
+    kernel_code = {
+        "whorl.features.subagents.in_kernel.queries": ("llm_query", "llm_query_batched", "QueryFailed")
+    }
     guide = (
         "`await llm_query(prompt)` and `await llm_query_batched(prompts)` are plain model calls: use them "
         "to map over data that is too large to read."

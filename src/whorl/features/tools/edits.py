@@ -6,6 +6,8 @@ from whorl.core.log.file_entries import FileEdited
 
 
 class Edits(Feature):
+    kernel_code = {"whorl.features.tools.in_kernel.editing": ("edit",)}
+
     @command("files.edited", hidden=True)
     async def edited(self, path: str, diff: str) -> None:
         self.agent.append(FileEdited(path, diff))

@@ -38,6 +38,7 @@ class RunningJobs(Fold):
 
 
 class Jobs(Feature):
+    kernel_code = {"whorl.features.tools.in_kernel.bash": ("bash",)}
     folds = (RunningJobs,)
 
     def __init__(self, agent: Agent) -> None:

@@ -54,6 +54,8 @@ _requests = ThreadPoolExecutor(16, "web")
 
 
 class Web(Feature):
+    kernel_code = {"whorl.features.tools.in_kernel.web": ("webfetch",)}
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         agent.models.key_variables.update(_VARIABLES)

@@ -15,13 +15,16 @@ from whorl.core.log.entries import Entry
 from whorl.core.messages import Text, UserMessage, text_of
 from whorl.core.text import count
 from whorl.features.variables import account
+from whorl.features.variables.saver import Draft
 from whorl.features.variables.snapshots import Snapshots, listing
 from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import Unreadable, Variable
-from whorl.kernel.saver import Draft
 from whorl.kernel.zygote import KernelError
 from whorl.models.request import Request
 
+_BEGIN_EVICTION = "whorl.features.variables.in_kernel.eviction:begin"
+_FINISH_EVICTION = "whorl.features.variables.in_kernel.eviction:finish"
+_CANCEL_EVICTION = "whorl.features.variables.in_kernel.eviction:cancel"
 _PROMPT = (Path(__file__).parent / "prompts" / "tidy.md").read_text("utf-8").strip()
 _SMALLEST = 1_000_000
 _MOST_SHOWN = 40
@@ -40,6 +43,8 @@ class _Choice(msgspec.Struct):
 
 
 class Collector(Feature):
+    kernel_code = {"whorl.features.variables.in_kernel.eviction": ()}
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._due = asyncio.Event()
@@ -105,7 +110,7 @@ class Collector(Feature):
         patience = self.agent.settings.snapshot_patience
         arguments = {"name": name, "unused_since": unused_since, "patience": patience}
         try:
-            answer = await draft.request(kernel, "whorl.kernel.inside.eviction:begin", arguments)
+            answer = await draft.request(kernel, _BEGIN_EVICTION, arguments)
             if not (names := expect(answer or [], list[str])):
                 raise _Stays("it is in use")
             complaint = await draft.write()
@@ -119,12 +124,12 @@ class Collector(Feature):
             files.sync_folder(store.folder)
             with path.open("rb") as file:
                 final = {"name": name, "number": number}
-                finished = kernel.request("whorl.kernel.inside.eviction:finish", final, [file.fileno()])
+                finished = kernel.request(_FINISH_EVICTION, final, [file.fileno()])
             if not await finished:
                 raise _Stays("it is in use")
             return names
         except (_Stays, OSError, KernelError):
-            await kernel.request("whorl.kernel.inside.eviction:cancel", {"name": name})
+            await kernel.request(_CANCEL_EVICTION, {"name": name})
             raise
         finally:
             draft.drop()

@@ -11,6 +11,8 @@ from whorl.kernel.saved import Manifest, Restored, Unreadable
 from whorl.kernel.store import Kind, Store, number_of
 from whorl.kernel.zygote import KernelError, StartOver
 
+_LEND = "whorl.features.variables.in_kernel.restore:lend"
+_RESTORE = "whorl.features.variables.in_kernel.restore:restore"
 _EVICTED: Kind = "evicted"
 _SNAPSHOT: Kind = "snapshot"
 _MOST_ATTEMPTS = 12
@@ -46,12 +48,13 @@ class Restorer:
         for path in paths:
             with path.open("rb") as file:
                 lent = {"number": number_of(path)}
-                await kernel.invoke("whorl.kernel.inside.restore:lend", lent, 60, [file.fileno()])
+                await kernel.invoke(_LEND, lent, 60, [file.fileno()])
         arguments = {"number": number_of(paths[0]), "shunned": self._shunned, "as_of": as_of}
         with tempfile.TemporaryFile(dir=self._store.folder) as progress:
             try:
-                target = "whorl.kernel.inside.restore:restore"
-                return expect(await kernel.invoke(target, arguments, timeout, [progress.fileno()]), Restored)
+                return expect(
+                    await kernel.invoke(_RESTORE, arguments, timeout, [progress.fileno()]), Restored
+                )
             except KernelError as error:
                 name = os.pread(progress.fileno(), 4096, 0).decode("utf-8", "replace").partition("\n")[0]
                 if self._deaths.total() == _MOST_ATTEMPTS:

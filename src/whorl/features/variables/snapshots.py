@@ -13,9 +13,9 @@ from whorl.core.log.entries import CellStarted, Entry
 from whorl.core.log.fold import Fold
 from whorl.features.variables import account
 from whorl.features.variables.restoring import Restorer
+from whorl.features.variables.saver import Saver
 from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import Unreadable, Variable
-from whorl.kernel.saver import Saver
 from whorl.kernel.store import Store
 from whorl.kernel.zygote import KernelError
 
@@ -36,6 +36,7 @@ class RecentCells(Fold):
 
 
 class Snapshots(Feature):
+    kernel_code = {"whorl.features.variables.in_kernel.restore": ()}
     folds = (RecentCells,)
 
     def __init__(self, agent: Agent) -> None:

@@ -2,41 +2,41 @@
 
 import contextlib
 import gc
+import importlib
 import io
 import pkgutil
 import sys
 import threading
 from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from whorl.core import process_limits
 from whorl.core.errors import WhorlError
 from whorl.core.text import scrub
-from whorl.kernel import api, frames
-from whorl.kernel.inside import (  # noqa: F401 (the host calls them)
-    display,
-    environment,
-    inheritance,
-    memory,
-    module_state,
-    moved,
-    restore,
-    snapshot,
-)
+from whorl.features.subagents.in_kernel import inheritance  # noqa: F401 (the host calls them)
+from whorl.features.variables.in_kernel import restore  # noqa: F401 (the host calls them)
+from whorl.kernel import frames
+from whorl.kernel.inside import environment, memory
+from whorl.kernel.inside.cells import display
+from whorl.kernel.inside.cells.ipython import Shell
+from whorl.kernel.inside.cells.runner import Runner
+from whorl.kernel.inside.functions import preloaded
 from whorl.kernel.inside.link import link
-from whorl.kernel.inside.runner import Runner
-from whorl.kernel.inside.shell import Shell
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.streams import Streams
-from whorl.kernel.inside.surroundings import baseline
+from whorl.kernel.inside.values import module_state, moved_paths
+from whorl.kernel.inside.values.surroundings import baseline
 from whorl.kernel.sandbox import entering  # noqa: F401 (so that the zygote has loaded it)
 
 _TIME_FOR_A_SNAPSHOT = 1.0
 
 
-def prepare() -> Shell:
+def prepare(preloads: Iterable[str] = ()) -> Shell:
     """All that does not depend on the session. The zygote does this once for every kernel."""
+    for module in preloads:
+        importlib.import_module(module)
     shell = Shell.build()
     sys.meta_path.insert(0, display.InlineFigures())
     # One cell makes IPython load what it loads lazily.
@@ -53,7 +53,8 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
     output = Streams(pipe)
     start = link.connect(channel, side)
     try:
-        # Resolved before the project is on the import path, where it could supply a hook of its own.
+        # Imported before the project is on the import path, where it could supply code of its own.
+        preloaded.install(start.code, start.commands)
         confine = pkgutil.resolve_name(start.confinement.hook) if start.confinement else None
         if is_inherited:  # it has its parent's environment and confinement
             baseline.start_in(start.cwd)
@@ -65,10 +66,9 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
     except Exception as error:
         link.send(frames.Answer(0, error=_explain(error)))
         return
-    moved.history[:] = start.moves
+    moved_paths.history[:] = start.moves
     state.job_folder = Path(start.job_folder)
     shell.user_ns["_dh"][:] = [Path(start.cwd)]
-    api.install(start.commands)
     runner = Runner(shell, output)
     requests: deque[frames.Execute | frames.Invoke] = deque()
     arrived = threading.Event()

@@ -1,15 +1,13 @@
 """What the host may ask about, or put into, the kernel's namespace."""
 
-import pickle
 import re
 import types
-from pathlib import Path
 from typing import Any
 
-from whorl.core import material
+from IPython.core.interactiveshell import InteractiveShell
+
 from whorl.core.text import scrub
 from whorl.kernel.inside import sizes
-from whorl.kernel.inside.shell import Shell
 from whorl.kernel.inside.state import state
 from whorl.kernel.saved import Variable
 
@@ -22,19 +20,19 @@ class StandIn:
     def listed(self, name: str) -> Variable:
         raise NotImplementedError
 
+    def for_snapshot(self) -> Any:
+        """Return what a snapshot must hold in its place."""
+        raise NotImplementedError
+
 
 def namespace() -> dict[str, Any]:
-    names: dict[str, Any] = Shell.instance().user_ns
+    names: dict[str, Any] = InteractiveShell.instance().user_ns
     return names
-
-
-def bind(name: str, path: str, is_pickle: bool = False) -> None:
-    namespace()[name] = pickle.loads(Path(path).read_bytes()) if is_pickle else material.load(Path(path))
 
 
 def own() -> dict[str, Any]:
     """What cells have defined, without IPython's own names. This brings no evicted value back."""
-    hidden, found = Shell.instance().user_ns_hidden, {}
+    hidden, found = InteractiveShell.instance().user_ns_hidden, {}
     for key, value in list(namespace().items()):
         name = str.__str__(key) if isinstance(key, str) else ""
         ipythons = _IPYTHONS.fullmatch(name) or (name in hidden and hidden[name] is value)

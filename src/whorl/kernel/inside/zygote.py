@@ -137,15 +137,15 @@ class Server:
 def main() -> None:
     mode, host = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
     host.set_inheritable(False)
-    Server(host, _prebuilt() if mode == "fork" else _fresh_process).run()
+    Server(host, _prebuilt(sys.argv[3:]) if mode == "fork" else _fresh_process).run()
     os._exit(0)
 
 
-def _prebuilt() -> Become:
+def _prebuilt(preloads: list[str]) -> Become:
     gc.disable()
     from whorl.kernel.inside import serve
 
-    shell = serve.prepare()
+    shell = serve.prepare(preloads)
     # With no collection first, which would take a tenth of the start to free a few hundred objects.
     gc.freeze()  # or the collector's bookkeeping would unshare these pages in every kernel
     return lambda descriptors: serve.run(shell, descriptors[0], descriptors[1], descriptors[2])

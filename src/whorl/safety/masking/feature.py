@@ -34,6 +34,8 @@ _ADVICE = (
 
 
 class Masking(Feature):
+    kernel_code = {"whorl.safety.masking.in_kernel": ()}
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._has_checked_history = False

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from whorl.agent import kernel_code
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.gauge import Anchor
@@ -55,8 +56,9 @@ class Host:
         self.sessions: dict[str, Session] = {}
         self._own = features
         self._lender = lender
+        preloads = list(kernel_code.declared_by(features))
         self._zygotes: dict[bool, Zygote] = (
-            lender._zygotes if lender else {each: Zygote(each) for each in (True, False)}
+            lender._zygotes if lender else {fork: Zygote(fork, preloads) for fork in (True, False)}
         )
         self._transport: Transport = lender._transport if lender else Transport()
         self.local: LocalServers = local or (lender.local if lender else LocalServers(home.weights))

@@ -1,0 +1,15 @@
+"""Collecting the code that features declare for their kernels."""
+
+from collections.abc import Iterable
+
+from whorl.agent.feature import Feature
+from whorl.kernel.frames import KernelCode
+
+
+def declared_by(features: Iterable[Feature | type[Feature]]) -> KernelCode:
+    """Return the `kernel_code` of all these features together."""
+    code: dict[str, tuple[str, ...]] = {}
+    for feature in features:
+        for module, names in feature.kernel_code.items():
+            code[module] = code.get(module, ()) + names
+    return code

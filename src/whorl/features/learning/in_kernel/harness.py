@@ -1,0 +1,283 @@
+"""`rlm.harness`."""
+
+import builtins
+from collections.abc import Iterable
+from typing import Any
+
+from whorl.core.text import scrub
+from whorl.features.learning.in_kernel import skills
+from whorl.kernel.inside.functions.calling import Ready, checked, ready
+from whorl.kernel.inside.functions.commands import portable
+from whorl.kernel.inside.link import link
+
+
+class Record(Ready, dict[str, Any]):
+    """Its fields are both keys and attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"It has no {name}, but: {', '.join(self)}")
+        return self[name]
+
+
+def _ask(command: str, /, **arguments: Any) -> Any:
+    answer = link.call(
+        f"harness.{command}", {key: _plain(value) for key, value in arguments.items()}
+    ).result()
+    if isinstance(answer, list):
+        return ready([Record(each) for each in answer])
+    return Record(answer) if isinstance(answer, dict) else ready(answer)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Record):
+        return value["id"]
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items() if each is not None}
+    return portable(scrub(value) if isinstance(value, str) else value)
+
+
+def _edit(command: str, /, **arguments: Any) -> Any:
+    answer = _ask(command, **arguments)
+    if (revisions := link.call("skills.changed", {}).result()) is not None:
+        skills.offer(revisions)
+    if isinstance(answer, Record) and answer.status == "quarantined":
+        print(f"[{answer.id} is in quarantine, as {answer.reason}. Only the user can release it.]")
+    return answer
+
+
+def _write(kind: str, is_new: bool, given: dict[str, Any]) -> Record:
+    """`given` is a method's arguments."""
+    fields = {name: value for name, value in given.items() if name != "self"}
+    scope = fields.pop("scope") or ("global" if fields["global_"] else None)
+    del fields["global_"]
+    notes = {name: fields.pop(name, "") for name in ("cause", "effect")}
+    limits = {name: fields.pop(name, None) for name in ("max_turns", "max_tokens", "max_cost")}
+    fields |= {"limits": limits} if any(each is not None for each in limits.values()) else {}
+    name, scope = fields.pop("id"), "session" if scope == "local" else scope
+    record: Record = _edit(
+        "write", kind=kind, id=name, fields=fields or None, is_new=is_new, scope=scope, **notes
+    )
+    return record
+
+
+def _kind(name: str | None) -> str | None:
+    return "prompt" if name == "prompt_note" else name
+
+
+Text = str | None
+
+
+class Harness:
+    """What you keep for later work. Each kind has create_, update_ and delete_:
+
+    memory       a fact or a lesson; about_user=True for one that describes the user
+    prompt_note  a short standing instruction
+    skill        a procedure, perhaps with code
+    subagent     a role, model and limits, for rlm(task, spec=id)
+
+    scope is "session" (the default; your sub-agents see it too), "project", or "global" (global_=True).
+    An update with another scope moves the entry. Say what you saw in cause=, and what should go better in
+    effect=. Every edit has an .edit_id, and can be rolled back. A warning against using something expires.
+    """
+
+    @checked
+    def create_memory(
+        self,
+        title: str,
+        content: str,
+        id: Text = None,
+        global_: bool = False,
+        scope: Text = None,
+        *,
+        about_user: bool = False,
+        cause: str = "",
+        effect: str = "",
+    ) -> Record:
+        return _write("memory", True, locals())
+
+    @checked
+    def update_memory(
+        self,
+        id: str,
+        title: Text = None,
+        content: Text = None,
+        global_: bool = False,
+        scope: Text = None,
+        *,
+        about_user: bool | None = None,
+        cause: str = "",
+        effect: str = "",
+    ) -> Record:
+        return _write("memory", False, locals())
+
+    @checked
+    def create_prompt_note(
+        self,
+        title: str,
+        content: str,
+        id: Text = None,
+        global_: bool = False,
+        scope: Text = None,
+        *,
+        cause: str = "",
+        effect: str = "",
+    ) -> Record:
+        return _write("prompt", True, locals())
+
+    @checked
+    def update_prompt_note(
+        self,
+        id: str,
+        title: Text = None,
+        content: Text = None,
+        global_: bool = False,
+        scope: Text = None,
+        *,
+        cause: str = "",
+        effect: str = "",
+    ) -> Record:
+        return _write("prompt", False, locals())
+
+    @checked
+    def create_skill(
+        self,
+        title: str,
+        content: str,
+        code: Text = None,
+        check: Text = None,
+        id: Text = None,
+        global_: bool = False,
+        scope: Text = None,
+        *,
+        cause: str = "",
+        effect: str = "",
+    ) -> Record:
+        """`content` says when and how to use it. `code` becomes a module, preloaded under the skill's id.
+
+        `check` is code that asserts on that module. It runs in a new kernel, and must pass.
+        """
+        return _write("skill", True, locals())
+
+    @checked
+    def update_skill(
+        self,
+        id: str,
+        title: Text = None,
+        content: Text = None,
+        code: Text = None,
+        check: Text = None,
+        global_: bool = False,
+        scope: Text = None,
+        *,
+        cause: str = "",
+        effect: str = "",
+    ) -> Record:
+        return _write("skill", False, locals())
+
+    @checked
+    def create_subagent(
+        self,
+        title: str,
+        content: str,
+        id: Text = None,
+        global_: bool = False,
+        scope: Text = None,
+        *,
+        model: Text = None,
+        thinking: Text = None,
+        max_turns: int | None = None,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
+        cause: str = "",
+        effect: str = "",
+    ) -> Record:
+        """`content` is the role, for the sub-agent's system prompt. The limits cover all below it too."""
+        return _write("subagent", True, locals())
+
+    @checked
+    def update_subagent(
+        self,
+        id: str,
+        title: Text = None,
+        content: Text = None,
+        global_: bool = False,
+        scope: Text = None,
+        *,
+        model: Text = None,
+        thinking: Text = None,
+        max_turns: int | None = None,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
+        cause: str = "",
+        effect: str = "",
+    ) -> Record:
+        return _write("subagent", False, locals())
+
+    @checked
+    def delete_memory(self, id: str, global_: bool = False, scope: Text = None) -> Record:
+        return _write("memory", False, locals())
+
+    @checked
+    def delete_prompt_note(self, id: str, global_: bool = False, scope: Text = None) -> Record:
+        return _write("prompt", False, locals())
+
+    @checked
+    def delete_skill(self, id: str, global_: bool = False, scope: Text = None) -> Record:
+        return _write("skill", False, locals())
+
+    @checked
+    def delete_subagent(self, id: str, global_: bool = False, scope: Text = None) -> Record:
+        return _write("subagent", False, locals())
+
+    @checked
+    def get(self, kind: str, id: str) -> Any:
+        """The whole entry, or None. `kind` is memory, prompt, skill or subagent."""
+        return _ask("get", kind=_kind(kind), id=id)
+
+    @checked
+    def list(self, kind: Text = None) -> Any:
+        """Every entry that is in use, or those of one kind."""
+        return _ask("search", query=None, kind=_kind(kind), limit=None)
+
+    @checked
+    def search(self, query: str, kind: Text = None, limit: int = 10) -> Any:
+        """The entries that share most with the query, whether or not your prompt had room for them."""
+        return _ask("search", query=query, kind=_kind(kind), limit=limit)
+
+    @checked
+    def overview(self) -> Any:
+        """What the harness holds now, as text in the form that your prompt has."""
+        return _ask("overview")
+
+    @checked
+    def history(self, id: Text = None) -> Any:
+        """The latest edits, oldest first: all, or those of an entry or a refinement."""
+        return _ask("history", name=id)
+
+    @checked
+    def rollback(self, edit_id: str) -> Any:
+        """Take back an edit or a whole refinement."""
+        return _edit(
+            "rollback", edit_id=edit_id.get("edit_id", edit_id) if isinstance(edit_id, Record) else edit_id
+        )
+
+    @checked
+    def record_refinement(
+        self, trigger: str, changes: Iterable[str] | str, evidence: str = "", outcome: str = ""
+    ) -> Any:
+        """Note why you made some edits. Those that `changes` names by edit_id roll back together."""
+        listed = [changes] if isinstance(changes, str) else builtins.list(changes)
+        named = [each.edit_id if isinstance(each, Record) else str(each) for each in listed]
+        return _ask("record_refinement", trigger=trigger, changes=named, evidence=evidence, outcome=outcome)
+
+    @checked
+    def record_outcome(self, edit_id: str, outcome: str) -> Any:
+        """Note what an edit or a refinement turned out to do."""
+        return _ask("record_outcome", edit_id=edit_id, outcome=outcome)
+
+    def __repr__(self) -> str:
+        return "<rlm.harness: notes, memories, skills and sub-agent specs; see help(rlm.harness)>"
+
+
+harness = Harness()

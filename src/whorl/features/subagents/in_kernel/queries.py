@@ -1,0 +1,69 @@
+"""`llm_query()` and `llm_query_batched()`."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from whorl.core.errors import WhorlError
+from whorl.core.text import scrub
+from whorl.features.subagents.in_kernel import payloads
+from whorl.kernel.inside.functions.calling import checked, wrong
+from whorl.kernel.inside.functions.slow_calls import SlowCall
+
+
+class QueryFailed(WhorlError):
+    """A query gave no answer, or none that fits its schema."""
+
+
+@checked
+def llm_query(prompt: str, model: str | None = None, schema: Any = None) -> SlowCall:
+    """`await llm_query(prompt)`: one model call, with no kernel, tools or history. Gives its text.
+
+    With `schema`, a JSON schema or a type such as list[int], it gives plain JSON data that fits.
+    """
+    if not isinstance(prompt, str):
+        raise wrong(llm_query, f"the prompt must be one string, not {type(prompt).__name__}")
+
+    def only(answers: list[dict[str, str]]) -> Any:
+        if isinstance(value := _value(answers[0]), QueryFailed):
+            raise value
+        return value
+
+    return _Queries("llm_query(...)", "queries.ask", _arguments([prompt], model, schema), only)
+
+
+@checked
+def llm_query_batched(prompts: Iterable[str], model: str | None = None, schema: Any = None) -> SlowCall:
+    """`await llm_query_batched(prompts)`: llm_query for each, concurrently. Gives a list in their order.
+
+    A query that fails leaves a QueryFailed exception in its place. This counts against the cell's timeout.
+    """
+    listed = list(prompts) if isinstance(prompts, Iterable) and not isinstance(prompts, str) else None
+    if listed is None or not all(isinstance(each, str) for each in listed):
+        raise wrong(llm_query_batched, "prompts must be a list of strings")
+
+    def every(answers: list[dict[str, str]]) -> list[Any]:
+        if failed := [each["error"] for each in answers if "error" in each]:
+            print(f"[{len(failed)} of {len(answers)} queries failed; see the exceptions: {failed[0]}]")
+        return list(map(_value, answers))
+
+    return _Queries("llm_query_batched(...)", "queries.ask", _arguments(listed, model, schema), every)
+
+
+class _Queries(SlowCall):
+    def _news(self) -> str | None:
+        errors = (
+            [] if self._future.exception() else [a["error"] for a in self._future.result() if "error" in a]
+        )
+        return f"{self._label}, which nobody awaited, failed: {errors[0]}" if errors else super()._news()
+
+
+def _arguments(prompts: list[str], model: str | None, schema: Any) -> dict[str, Any]:
+    texts = [str.__str__(scrub(each)) for each in prompts]
+    return {"prompts": texts, "model": model, "schema": payloads.json_schema(schema)}
+
+
+def _value(answer: dict[str, str]) -> Any:
+    if "error" in answer:
+        return QueryFailed(answer["error"])
+    return json.loads(answer["json"]) if "json" in answer else answer["text"]

@@ -1,0 +1,305 @@
+"""`rlm`: sub-agents as function calls."""
+
+import inspect
+import json
+import keyword
+import os
+import reprlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from whorl.core.errors import WhorlError
+from whorl.core.text import clip, scrub
+from whorl.features.subagents.in_kernel import inheritance, payloads
+from whorl.kernel import frames
+from whorl.kernel.inside import variables
+from whorl.kernel.inside.functions.calling import Ready, checked, ready, wrong
+from whorl.kernel.inside.functions.commands import portable
+from whorl.kernel.inside.functions.slow_calls import SlowCall
+from whorl.kernel.inside.link import link
+from whorl.kernel.inside.values import moved_paths
+
+
+class ChildFailed(WhorlError):
+    """A sub-agent ended without an answer. `handle` can still address it."""
+
+    handle: "Handle | None" = None
+
+
+@dataclass(frozen=True, repr=False)
+class Handle(Ready):
+    """A sub-agent. It stays valid through compactions and restarts."""
+
+    rlm_child_id: str = ""
+    name: str = ""
+    session_dir: str = ""
+    model: str = ""
+    cwd: str = ""
+    first_branch: str | None = None
+    """The branch that its worktree began on."""
+
+    def __repr__(self) -> str:
+        branch = self.branch
+        return f"<sub-agent {self.name!r}{f' on {branch}' if branch else ''}; await .result()>"
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """Load a saved handle, in which `first_branch` may be stored as `branch`."""
+
+        fields["cwd"] = moved_paths.path(fields.get("cwd", ""))
+        vars(self).update({"first_branch": fields.pop("branch", None)}, **fields)
+
+    @property
+    def branch(self) -> str | None:
+        """The branch that has the work of its worktree, as of its latest report."""
+        if self.first_branch is None:
+            return None
+        return str(_ask("branch", child=self) or self.first_branch)
+
+    @property
+    def status(self) -> str:
+        """running, finished, failed or interrupted."""
+        return str(_ask("status", child=self))
+
+    @checked
+    def result(self, timeout: float | None = None) -> SlowCall:
+        """`await h.result()`: its final text, or the object that it gave rlm.reply. Raises ChildFailed.
+
+        The wait does not count against the cell's timeout. After `timeout` seconds this raises TimeoutError,
+        and the child works on. After a further message to it, this gives its next answer.
+        """
+
+        def finish(outcome: dict[str, Any] | None) -> Any:
+            if outcome is None:
+                raise TimeoutError(f"{self.name} is still at work after {timeout:g} s.")
+            (value,), failures = _collect([outcome])
+            if failures:
+                raise failures[0]
+            return value
+
+        arguments = {"child": self.rlm_child_id, "timeout": timeout}
+        return SlowCall(f"{self.name}'s result()", "children.result", arguments, finish, is_free=True)
+
+    @checked
+    def interrupt(self) -> None:
+        """Stop it and its own sub-agents. A message starts it again."""
+        return ready(_ask("interrupt", child=self))  # type: ignore[no-any-return]
+
+    @checked
+    def diff(self) -> str:
+        """What it has changed in its worktree, as a patch."""
+        return ready(str(_ask("diff", child=self)))
+
+
+class _Map(SlowCall):
+    def __init__(self, number: int) -> None:
+        def finish(outcomes: list[dict[str, Any]]) -> list[Any]:
+            values, failed = _collect(outcomes)
+            link.tell("children.map_taken", number=number)
+            if failed:
+                print(f"[{len(failed)} of {len(outcomes)} tasks failed; see the exceptions: {failed[0]}]")
+            return values
+
+        super().__init__("rlm.map(...)", "children.map_result", {"number": number}, finish, is_free=True)
+
+    def _news(self) -> str | None:
+        """A task that never became a child has no other way to be heard of."""
+        outcomes = [] if self._future.exception() else self._future.result()
+        if unborn := [each["text"] for each in outcomes if not each["handle"]]:
+            return f"{self._label}, which nobody awaited, failed to start a task: {unborn[0]}"
+        return super()._news()
+
+
+class Rlm:
+    """h = await rlm(task) starts a sub-agent; await h.result() gives its answer. See help(rlm.run)."""
+
+    __name__ = "rlm"
+
+    @checked
+    def run(
+        self,
+        task: str,
+        name: str | None = None,
+        model: str | None = None,
+        thinking: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        spec: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        inherit: bool = False,
+        worktree: bool = False,
+        schema: Any = None,
+    ) -> Handle:
+        """Start a sub-agent and return its handle at once. It sees `task` and none of your conversation.
+
+        variables  {name: object}, copied into its kernel. Use this for data, and keep the task short.
+        spec       the id of a sub-agent spec in rlm.harness, which gives it a role, a model and limits.
+        inherit    its kernel starts as a copy-on-write fork of yours, with all your variables.
+        worktree   it works on a new git branch from HEAD, in a folder of its own: h.branch, h.cwd, h.diff().
+        schema     a JSON schema, or a type such as list[int], that its answer must fit.
+
+        If no cell takes its answer with h.result(), it comes as a message after you end your turn.
+        """
+        given = {key: value for key, value in locals().items() if key != "self"}
+        started = link.call("children.spawn", {"order": portable(_orders([given])[0])})
+        if inherit:  # it may queue for a place among the live kernels
+            link.send(frames.Awaiting(started.number, True, True))
+        return Handle(**started.result())
+
+    __call__ = spawn = run
+
+    @checked
+    def map(self, tasks: Iterable[str | Mapping[str, Any]], concurrency: int = 8, **options: Any) -> SlowCall:
+        """`await rlm.map(tasks)`: a sub-agent for each task, `concurrency` at a time. Gives a list.
+
+        A task is a string, or a dict of rlm()'s arguments; `options` go to them all. Answers keep the tasks'
+        order, and a child that fails leaves a ChildFailed exception in its place. The map goes on if
+        your cell is lost; you are then told how to get its list.
+        """
+        if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable):
+            raise wrong(self.map, "tasks must be a list")
+        if not (isinstance(concurrency, int) and concurrency > 0):
+            raise wrong(self.map, "concurrency must be a whole number above 0")
+        listed = [{**options, **(each if isinstance(each, Mapping) else {"task": each})} for each in tasks]
+        signature = inspect.signature(self.run)
+        for each in listed:
+            try:
+                signature.bind(**each)
+            except TypeError as error:
+                raise wrong(self.run, str(error)) from None
+
+        orders = _orders(listed, options.get("variables"), for_map=True)
+        started = link.call("children.map", {"orders": orders, "concurrency": concurrency})
+        link.send(frames.Awaiting(started.number, True, True))  # saving a large namespace takes a while
+        number, is_earlier = started.result()
+        if is_earlier:
+            print(
+                "[This is the same call as an earlier rlm.map whose cell was lost, so it gives that map's "
+                "answers and runs no task again. One more such call would run them all afresh.]"
+            )
+        return _Map(number)
+
+    @checked
+    def map_result(self, number: int) -> SlowCall:
+        """`await rlm.map_result(number)`: the list of an earlier rlm.map, whose number a notice gave you.
+
+        It waits for the tasks that are unfinished, and runs none again.
+        """
+        if not isinstance(number, int):
+            raise wrong(self.map_result, "number must be the whole number that the notice gave")
+        return _Map(number)
+
+    @checked
+    def reply(self, value: Any) -> str:
+        """As a sub-agent, make `value` your answer in place of your final text. Then end your turn."""
+        parcel = payloads.pack({"the reply": value})[0]
+        shown = clip(scrub(value if isinstance(value, str) else _SHORT.repr(value)), 4000)
+        as_json = payloads.as_json(value) if link.call("assignment.has_schema", {}).result() else None
+        link.call(
+            "assignment.reply", {"parcel": parcel, "shown": portable(shown), "as_json": as_json}
+        ).result()
+        return ready("Your reply is recorded. End your turn to deliver it.")
+
+    @checked
+    def list_subagents(self) -> list[Handle]:
+        """Handles of all your sub-agents, oldest first. Each has a .status."""
+        return ready([Handle(**fields) for fields in _ask("list")])
+
+    @checked
+    def delete_subagent(self, child: Handle | str) -> None:
+        """Stop a sub-agent and free its name. Its log stays, and so does all the work in its worktree."""
+        if note := _ask("delete", child=child):
+            print(note)
+        return ready(None)
+
+    def __repr__(self) -> str:
+        return "<rlm: starts sub-agents; see help(rlm.run)>"
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 1000
+_SHORT.maxlist = _SHORT.maxdict = _SHORT.maxtuple = _SHORT.maxset = 50
+
+
+def _ask(name: str, **arguments: Any) -> Any:
+    return link.call(f"children.{name}", {key: portable(value) for key, value in arguments.items()}).result()
+
+
+def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = False) -> list[dict[str, Any]]:
+    """What the host needs to know. Variables that many children are given are pickled and sent once."""
+
+    stored: dict[int, str] = {}
+    digests: dict[int, str] = {}
+    orders = []
+    for call in calls:
+        if not isinstance(call["task"], str):
+            raise wrong(rlm.run, f"the task must be one string, not {type(call['task']).__name__}")
+        order = {name: portable(call.get(name)) for name in ("name", "model", "thinking", "spec")}
+        order |= {"task": portable(scrub(call["task"])), "parcels": [], "digests": [], "given": {}}
+        order |= {name: bool(call.get(name)) for name in ("worktree", "inherit")}
+        order["cwd"] = os.path.abspath(os.path.expanduser(call.get("cwd") or "."))
+        order["schema"] = payloads.json_schema(call.get("schema"))
+        for key, given in {id(v): v for v in (shared, call.get("variables")) if v is not None}.items():
+            if not (isinstance(given, Mapping) and all(_is_name(name) for name in given)):
+                raise wrong(rlm.run, "variables must be a dict from Python names to objects")
+            if given:
+                if key not in stored:
+                    parcel = payloads.pack(given)[0]
+                    stored[key] = _ask("store", parcel=parcel)
+                    digests[key] = payloads.digest(given, parcel) if for_map else ""
+                order["parcels"].append(stored[key])
+                order["digests"].append(digests[key])
+                order["given"] |= {name: variables.describe(name, v).type for name, v in given.items()}
+        orders.append(order)
+    if any(order["inherit"] for order in orders):
+        _bequeath(orders, for_map)
+    return orders
+
+
+def _bequeath(orders: list[dict[str, Any]], for_map: bool) -> None:
+    """One fork or one pickle of the namespace serves all that inherit."""
+
+    heirs = [order for order in orders if order["inherit"]]
+    if _ask("may_fork", orders=orders):
+        fork = inheritance.fork(lambda: _ask("adopt"), as_mould=for_map)
+        for order in heirs:
+            order |= {"fork": fork, "shares_fork": for_map}
+    else:
+        parcel = _ask("store", parcel=payloads.pack(variables.own(), strict=False)[0])
+        for order in heirs:
+            order["parcels"].insert(0, parcel)
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _value(outcome: dict[str, Any]) -> Any:
+    if outcome["status"] != "finished":
+        raise ChildFailed(outcome["text"])
+    if outcome["elsewhere"] and (outcome["parcel"] or outcome["json"]):  # an object has no room for it
+        print(f"[{outcome['handle']['name']}: {outcome['elsewhere']}]")
+    if not outcome["parcel"]:
+        return outcome["text"] if outcome["json"] is None else json.loads(outcome["json"])
+    try:
+        return payloads.unpack(outcome["parcel"])
+    except TypeError as error:
+        raise ChildFailed(f"{outcome['handle']['name']}: {error}. It was {outcome['text']}") from None
+
+
+def _collect(outcomes: list[dict[str, Any]]) -> tuple[list[Any], list[ChildFailed]]:
+    """The values, and those of them that are failures. The model then need not be sent them as messages."""
+    values, failures = [], []
+    for outcome in outcomes:
+        try:
+            values.append(_value(outcome))
+        except ChildFailed as error:
+            error.handle = Handle(**outcome["handle"]) if outcome["handle"] else None
+            values.append(error.with_traceback(None))
+            failures.append(error)
+    link.tell(
+        "children.taken", answers={o["handle"]["rlm_child_id"]: o["upto"] for o in outcomes if o["handle"]}
+    )
+    return values, failures
+
+
+rlm = Rlm()

@@ -1,0 +1,1 @@
+"""Running cells in IPython, and showing their values and errors."""

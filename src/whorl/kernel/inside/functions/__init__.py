@@ -1,0 +1,1 @@
+"""What the functions that cells call are built from. The features define the functions themselves."""

@@ -1,0 +1,65 @@
+"""Functions for the commands that the host's features declare."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+from whorl.kernel.frames import Declaration
+from whorl.kernel.inside.functions.calling import ready, wrong
+from whorl.kernel.inside.functions.pending import Pending
+from whorl.kernel.inside.functions.slow_calls import SlowCall
+from whorl.kernel.inside.link import link
+
+
+class Group:
+    """The commands under one name, such as `goal`."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+        self.__doc__ = ""
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__}: {', '.join(name for name in vars(self) if not name.startswith('_'))}>"
+
+
+def function_for(declaration: Declaration) -> Callable[..., Any]:
+    """Return the function by which cells call a host command."""
+    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    signature = inspect.Signature(
+        [
+            inspect.Parameter(each.name, kind, default=empty if each.required else each.default)
+            for each in declaration.parameters
+        ]
+    )
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+            arguments = {name: portable(value) for name, value in given.items()}
+            if declaration.slow:
+                return SlowCall(f"{declaration.name}(...)", declaration.name, arguments)
+            answer = link.call(declaration.name, arguments)
+        except TypeError as error:
+            raise wrong(function, str(error)) from None
+        return ready(answer.result())
+
+    function.__name__ = function.__qualname__ = declaration.name
+    function.__doc__ = declaration.doc
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function
+
+
+def portable(value: Any) -> Any:
+    """An argument in a form that can be sent to the host."""
+    if isinstance(value, Pending):
+        value._not_a_value()
+    if hasattr(type(value), "rlm_child_id"):
+        return value.rlm_child_id
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, str):
+        return str.__str__(value)  # msgpack takes no subclass
+    return list(value) if isinstance(value, range) else value

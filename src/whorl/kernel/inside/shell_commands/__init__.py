@@ -1,0 +1,1 @@
+"""Running shell commands, for `!cmd`, `%%bash`, `bash()` and gates."""

@@ -1,0 +1,173 @@
+"""Trying code in a fork that cannot affect the outside world, to learn whether it would."""
+
+import _thread
+import asyncio
+import gc
+import os
+import resource
+import select
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import NoReturn
+
+import msgspec
+from msgspec import Struct
+
+from whorl.core.text import clip, scrub
+from whorl.kernel.inside import descriptors, origins
+from whorl.kernel.inside.state import state
+from whorl.kernel.inside.trials import effects, syscalls
+
+_MILLISECONDS_BETWEEN_SIGNS_OF_LIFE = 50
+
+
+class Effect(Struct, frozen=True, tag=True):
+    action: str
+    """Completes "it would ..."."""
+    modules: list[str]
+    """The user's modules that were being imported."""
+
+
+class Needs(Struct, frozen=True, tag=True):
+    """Installed modules to import before the next trial. They may keep caches, which a trial forbids."""
+
+    modules: list[str]
+
+
+class Passed(Struct, frozen=True, tag=True):
+    pass
+
+
+class Died(Struct, frozen=True):
+    code: int
+
+
+class _Reached(Struct, frozen=True, tag=True):
+    step: str
+
+
+Verdict = Effect | Needs | Passed | Died
+
+_line: int | None = None
+"""In a trial, the pipe to its parent."""
+
+
+def run(work: Callable[[], object], on_step: Callable[[str], None], needs: list[int]) -> tuple[Verdict, str]:
+    """How `work` ends, and the last step that it reached. `on_step` is called often while it runs.
+
+    Of the kernel's descriptors, `work` can rely only on those in `needs`.
+    """
+    reading, writing = os.pipe()
+    with open(reading, "rb", buffering=0) as line:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Python warns of forking with threads
+                pid = os.fork()
+            if pid == 0:
+                _live(work, writing, needs)
+        finally:
+            os.close(writing)
+        try:
+            verdict, step = _follow(line.fileno(), on_step)
+        except BaseException:
+            os.kill(pid, signal.SIGKILL)
+            raise
+        finally:
+            code = _wait(pid)
+    return verdict or Died(code), step
+
+
+def reach(step: str) -> None:
+    """In a trial, say what is to blame if it ends now."""
+    _send(_Reached(step))
+
+
+def end(verdict: Effect | Needs | Passed) -> NoReturn:
+    try:
+        _send(verdict)
+    finally:
+        os._exit(0)
+
+
+def effect_here(action: str) -> Effect:
+    """An effect of the code that is running."""
+    frames = origins.importing(sys._getframe())
+    users = [frame for frame in frames if origins.is_users_file(str(frame.f_globals["__file__"]))]
+    return Effect(scrub(clip(action, 120)), [scrub(str(frame.f_globals.get("__name__"))) for frame in users])
+
+
+def _live(work: Callable[[], object], line: int, needs: list[int]) -> NoReturn:
+    global _line
+
+    def stop(action: str) -> NoReturn:
+        end(effect_here(action))
+
+    try:
+        _line, effects.in_trial = line, True
+        gc.freeze()  # the finalizers of the kernel's garbage are not on trial
+        signal.set_wakeup_fd(-1)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        descriptors.release_all(keep=(line, *needs))
+        # Without seccomp, this still stops C code from writing to a file.
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        for limit in (resource.RLIMIT_FSIZE, resource.RLIMIT_CORE):
+            resource.setrlimit(limit, (0, 0))
+        _forbid_later_work(stop)
+        syscalls.forbid_effects(stop, writable=[1, 2, line])
+        with effects.watching(stop):
+            work()
+            gc.collect()
+        end(Passed())
+    finally:
+        os._exit(1)
+
+
+def _forbid_later_work(stop: Callable[[str], NoReturn]) -> None:
+    """A thread or a task could have its effect after the trial. Python audits neither in all versions."""
+
+    def start_thread(*_: object, **__: object) -> NoReturn:
+        stop("start a thread")
+
+    def start_task(*_: object, **__: object) -> NoReturn:
+        stop("start a task")
+
+    threading.Thread.start = start_thread  # type: ignore[method-assign]
+    vars(_thread).update(start_new_thread=start_thread)
+    if state.loop:
+        asyncio.set_event_loop(state.loop)
+        vars(state.loop).update(call_soon=start_task, call_at=start_task, call_soon_threadsafe=start_task)
+
+
+def _send(message: Struct) -> None:
+    assert _line is not None
+    data = msgspec.json.encode(message) + b"\n"
+    while data:
+        data = data[os.write(_line, data) :]
+
+
+def _follow(line: int, on_step: Callable[[str], None]) -> tuple[Verdict | None, str]:
+    decoder = msgspec.json.Decoder(Effect | Needs | Passed | _Reached)
+    poll = select.poll()
+    poll.register(line, select.POLLIN)
+    step, unread = "", b""
+    while True:
+        on_step(step)
+        if not poll.poll(_MILLISECONDS_BETWEEN_SIGNS_OF_LIFE):
+            continue
+        data = os.read(line, 1 << 16)
+        if not data:
+            return None, step
+        *messages, unread = (unread + data).split(b"\n")
+        for message in map(decoder.decode, messages):
+            if not isinstance(message, _Reached):
+                return message, step
+            step = message.step
+
+
+def _wait(pid: int) -> int:
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:  # a cell may have set SIGCHLD to be ignored
+        return 1

@@ -1,0 +1,1 @@
+"""Saving a kernel's values as pickles, and loading them again."""

@@ -1,0 +1,78 @@
+"""Files of saved variables as the kernel has them: descriptors from the host, never paths."""
+
+import io
+import os
+import zlib
+from collections.abc import Callable
+from typing import IO, Any, cast
+
+from whorl.kernel import saved
+from whorl.kernel.inside.values.bundles import Abort
+
+_BLOCK = 16 << 20
+
+
+class Writer:
+    """As much of a file as `bundles.dump` needs. `on_write` learns what its length is about to be."""
+
+    def __init__(self, descriptor: int, on_write: Callable[[int], None]) -> None:
+        self._descriptor, self._on_write = descriptor, on_write
+        self._length = self._checksum = 0
+
+    @property
+    def file(self) -> IO[bytes]:
+        return cast(IO[bytes], self)
+
+    def seek(self, start: int) -> None:
+        assert start == 0
+
+    def truncate(self) -> None:
+        if self._length:
+            os.ftruncate(self._descriptor, 0)
+        self._length = self._checksum = 0
+
+    def write(self, data: Any) -> None:
+        rest = data.raw() if hasattr(data, "raw") else memoryview(data)
+        while rest:
+            self._on_write(self._length + len(rest))
+            try:
+                written = os.pwrite(self._descriptor, rest[:_BLOCK], self._length)
+            except OSError as error:
+                raise Abort(f"the file could not be written ({error.strerror})") from None
+            self._checksum = zlib.crc32(rest[:written], self._checksum)
+            self._length, rest = self._length + written, rest[written:]
+
+    def finish(self, manifest: saved.Manifest) -> None:
+        self._on_write = lambda length: None
+        self.write(saved.ending(manifest, self._checksum))
+
+
+def reader(descriptor: int, on_read: Callable[[], None] = lambda: None) -> IO[bytes]:
+    return io.BufferedReader(_Reader(descriptor, on_read), 1 << 16)
+
+
+class _Reader(io.RawIOBase):
+    """It has a position of its own, because forks of the kernel share the descriptor's."""
+
+    def __init__(self, descriptor: int, on_read: Callable[[], None]) -> None:
+        self._descriptor, self._position, self._on_read = descriptor, 0, on_read
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._on_read()
+        data = os.pread(self._descriptor, min(len(buffer), _BLOCK), self._position)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
