@@ -42,5 +42,5 @@ async def test_a_feature_offers_cells_the_names_that_it_declares(whorl, model):
     model.script(run(cell), "Done.")
     async with hosted(whorl, Colours) as session:
         await session.send("Go.")
-        await session.settle()
+        await session.wait()
     assert model.requests[-1].results == ["((0.0, 0.0, 0), (1, 1, 1), (0.0, 0.0, 0.0))"]

@@ -68,9 +68,7 @@ class Zygote:
         arguments = (self._mode, str(theirs.fileno()), *self._preloads)
         with theirs:
             self._process = subprocess.Popen(
-                python_command(
-                    "whorl.kernel.inside.zygote", self._mode, str(theirs.fileno()), *self._preloads
-                ),
+                python_command("whorl.kernel.inside.zygote", *arguments),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
