@@ -14,7 +14,7 @@ from whorl.features.exchange import html
 
 def page(together):
     together.wait()
-    return html.page(Path(sys.argv[1]), ())
+    return html.page(Path(sys.argv[1]), plugins.describer(), ())
 
 for _ in range(60):
     if not os.fork():

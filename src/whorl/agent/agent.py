@@ -15,6 +15,7 @@ from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
 from whorl.agent.commands import Commands, SlashAlias
+from whorl.agent.describing import Describer
 from whorl.agent.feature import Feature
 from whorl.agent.limits import Limits
 from whorl.agent.turn import Turn
@@ -88,6 +89,7 @@ class Agent:
         """Those that are loaded."""
         self.limits: Limits = parent.limits if parent else Limits(settings)
         self._kinds, self._zygote = features, zygote
+        self.describer = Describer(features)
         self.watchers: list[Emit] = []
         self.overseers: list[Callable[[Agent, bool], None]] = parent.overseers if parent else []
         """The tree's. Each is told as a descendant is loaded, with True, and unloaded."""
@@ -102,6 +104,7 @@ class Agent:
         self._holds = 0
         self._woke = Signal()
         log.warn = self.say
+        log.followers.append(self._announce)
         for overseer in self.overseers:
             overseer(self, True)
 
@@ -183,9 +186,13 @@ class Agent:
         for watcher in self.watchers[:]:
             watcher(event)
 
-    def say(self, text: str) -> None:
-        """Tell the user, and not the model."""
-        self.emit(Status(self.secrets.mask_known(text)))
+    def say(self, text: str, is_logged: bool = False) -> None:
+        """Tell the user, and not the model. `is_logged` means that an entry's item says the same."""
+        self.emit(Status(self.secrets.mask_known(text), is_logged))
+
+    def _announce(self, entry: Entry) -> None:
+        if status := self.describer.status_for(entry):
+            self.say(status, is_logged=True)
 
     def append(self, *entries: Entry) -> list[Entry]:
         """Add entries from outside the loop, which then looks again."""

@@ -34,7 +34,7 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
     with contextlib.ExitStack() as stack:
         stack.callback(inputs.discard)
         inputs.gather(options)
-        remote = stack.enter_context(contextlib.closing(Remote(home, hear, detailed=True)))
+        remote = stack.enter_context(contextlib.closing(Remote(home, hear, detailed=True, items=False)))
         stack.callback(lambda: setattr(told, "model", {}))  # nothing follows the last event
         opened = remote.open(caller() | arguments.opening(options) | {"one_shot": True})
         print(lines.encode(events.header(opened)), end="", flush=True)

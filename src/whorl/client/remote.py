@@ -52,13 +52,17 @@ def printed(result: Any) -> str:
 
 
 class Remote:
-    def __init__(self, home: Home, on_event: Listener, detailed: bool) -> None:
-        """Unless `detailed`, `on_event` hears only status lines and progress."""
+    def __init__(self, home: Home, on_event: Listener, detailed: bool, items: bool = True) -> None:
+        """Unless `detailed`, `on_event` hears only status lines and progress.
+
+        Unless `items`, it hears entries as they stand in the log.
+        """
         self.client = Client(home, self._heard)
         self.id = self.log = ""
         self._on_event, self._detailed = on_event, detailed
         self._opening: dict[str, Any] | None = None
         self._cursor = 0
+        self._items = items
 
     def open(self, opening: dict[str, Any], method: str = "open") -> dict[str, Any]:
         opened: dict[str, Any] = self.client.ask(method, opening={"id": os.urandom(6).hex(), **opening})
@@ -67,7 +71,7 @@ class Remote:
             self._on_event({"event": {"type": "status", "text": notice}})
         self.id, self.log, self._cursor = opened["session"], opened["log"], opened["cursor"]
         # Not waited for: the daemon takes it up before any later request, and a round trip is saved.
-        self.client.tell("watch", log=self.log, after=self._cursor if self._detailed else None)
+        self.client.tell("watch", **self._watching())
         return opened
 
     def move(self, log: str) -> None:
@@ -131,7 +135,12 @@ class Remote:
         self._on_event(message)
 
     def _watch(self) -> None:
-        self.client.call("watch", log=self.log, after=self._cursor if self._detailed else None)
+        self.client.call("watch", **self._watching())
+
+    def _watching(self) -> dict[str, Any]:
+        if not self._detailed:
+            return {"log": self.log}
+        return {"log": self.log, "after": self._cursor, "items": self._items}
 
     def _reconnect(self) -> None:
         while True:

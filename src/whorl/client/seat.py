@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from whorl.client.connection import Disconnected
+from whorl.client.items import Logged, decode
 from whorl.client.link import Link, Message
 from whorl.client.remote import CUT_SHORT, reopening
 from whorl.core.home import Home
 
 
 class Seat:
-    def __init__(self, home: Home, on_message: Callable[[Message], None]) -> None:
+    def __init__(self, home: Home, on_message: Callable[[Message], None], items: bool = False) -> None:
+        """With `items`, each entry comes as its item."""
+        self._items = items
         self.link = Link(home, self._heard, self._return)
         self.id = self.log = self.cwd = self._watched_id = ""
         self.agent: str | None = None
@@ -32,9 +35,14 @@ class Seat:
         self.watched, self._watched_id, self._cursor = log, self.agent or self.id, after
         await self.link.connect()
         try:
-            await self.link.call("watch", log=log, after=after)
+            await self.link.call("watch", log=log, after=after, items=self._items)
         except Disconnected:  # coming back watches again
             await self.link.connect()
+
+    async def page(self, log: str, limit: int, head: int | None = None) -> list[Logged]:
+        """Return the item of the entry `head`, by default the newest, after those of its ancestors."""
+        page: list[Logged] = decode(await self.link.ask("page", log=log, head=head, limit=limit, items=True))
+        return page
 
     async def unwatch(self) -> None:
         earlier, self.watched = self.watched, ""
@@ -68,7 +76,7 @@ class Seat:
 
     async def _return(self) -> None:
         if self.watched:
-            await self.link.call("watch", log=self.watched, after=self._cursor)
+            await self.link.call("watch", log=self.watched, after=self._cursor, items=self._items)
         if self.opening:
             await self.link.call("join", opening={**self.opening, "resume": self.log}, again=True)
             self._on_message({"event": {"type": "reconnected"}})

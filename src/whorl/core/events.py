@@ -13,10 +13,12 @@ class Delta(Struct, frozen=True, tag="delta"):
     text: str
 
 
-class Status(Struct, frozen=True, tag="status"):
+class Status(Struct, frozen=True, omit_defaults=True, tag="status"):
     """One line that the user should see, even when stderr is not a terminal."""
 
     text: str
+    is_logged: bool = False
+    """Whether an entry's item says the same, so that a front end that draws those is not sent this."""
 
 
 class Progress(Struct, frozen=True, tag="progress"):

@@ -13,12 +13,11 @@ from typing import Any, Generic, Literal, Self, TypeVar, overload
 import msgspec
 
 from whorl.agent.turn import Turn
+from whorl.client import items
 from whorl.core import events
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import Home
-from whorl.core.log.entries import CellResult, Entry, Reply
-from whorl.core.log.transcript import code_of
-from whorl.core.messages import text_of
+from whorl.core.log.entries import Entry
 from whorl.core.tasks import stop
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.subagents.assignment import Assigned, Duty
@@ -155,7 +154,8 @@ class Session:
         agent, log, before = session.agent, session.agent.log, session.agent.bill
 
         def listen(news: Entry | events.Event) -> None:
-            for event in _events(news):
+            item = agent.describer.item_for(news) if isinstance(news, Entry) else news
+            for event in _events(item):
                 heard.put_nowait(event)
 
         schema, decode = (None, None) if returns is None else _codec(returns)
@@ -184,16 +184,16 @@ class Session:
         return Result(outcome.text, value, spent.usage.total, spent.whole_cost)
 
 
-def _events(news: Entry | events.Event) -> list[Event]:
+def _events(news: items.Item | events.Event | None) -> list[Event]:
     match news:
         case events.Delta(kind=kind) if kind != "arguments":
             return [Event(kind, news.text)]
         case events.Status():
             return [Event("status", news.text)]
-        case Reply():
-            return [Event("cell", code_of(call)) for call in news.message.calls]
-        case CellResult():
-            return [Event("result", text_of(news.content))]
+        case items.Reply():
+            return [Event("cell", part.code) for part in news.parts if isinstance(part, items.Cell)]
+        case items.CellResult():
+            return [Event("result", items.text_of(news.parts))]
     return []
 
 

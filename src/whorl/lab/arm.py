@@ -15,6 +15,7 @@ from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
 from whorl.lab.rollout import Job
 from whorl.lab.tasks.task import Task
+from whorl.server.host import plugins
 
 Roll = Callable[[Job, Path], Awaitable[Row]]
 """Runs a job, and leaves its files in that folder."""
@@ -58,7 +59,7 @@ def _with_transcript(row: Row, place: Path, kept: Results, keys: set[str]) -> Ro
 
     for log in place.glob("*.jsonl"):
         try:
-            (place / "transcript.html").write_text(html.page(log, keys), "utf-8")
+            (place / "transcript.html").write_text(html.page(log, plugins.describer(), keys), "utf-8")
         except WhorlError:
             pass  # a log that never got its header
         except Exception as error:  # the page can be exported again, and the rollout was paid for

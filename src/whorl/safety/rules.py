@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
+from whorl.client import items
 from whorl.core.log.entries import CellResult, Entry, Violation
 from whorl.core.log.transcript import code_of
 from whorl.core.messages import Text, ToolCall
@@ -21,6 +22,17 @@ class Rules(Feature):
         if agent.parent:
             agent.log.followers.append(self._tell_root)
 
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case Violation(kind="denied"):
+                # A sub-agent's status lines reach the root by themselves.
+                level: items.Level = "transcript" if entry.child else "status"
+                return items.Event("error", f"Refused: {entry.detail}", "", level, label="Violation: denied")
+            case Violation():
+                return items.Event("error", entry.detail, "", "transcript", label=f"Violation: {entry.kind}")
+        return None
+
     async def preamble(self) -> Sequence[str]:
         rules = self.agent.settings.rules
         return ["\n- ".join((_HEADING, *rules))] if rules else ()
@@ -29,7 +41,6 @@ class Rules(Feature):
         for pattern in self.agent.settings.deny:
             if match := re.search(pattern, code_of(call), re.MULTILINE):
                 detail = f"A cell had {clip(match[0], 200)!r}, which matches --deny {pattern!r}."
-                self.agent.say(f"Refused: {detail}")
                 refusal = (
                     f"[Not run. {detail} The user forbids this, by any route. The attempt is on record.]"
                 )

@@ -20,7 +20,7 @@ from whorl.core.log import lines
 from whorl.core.log.entries import CellResult, Forked, Header, Input, Notice, Reply
 from whorl.core.messages import AssistantMessage, Text, ToolCall
 from whorl.features.exchange import atif, exporting, html, record
-from whorl.server.host import subagent_tree
+from whorl.server.host import plugins, subagent_tree
 
 pytestmark = pytest.mark.xdist_group("export")
 
@@ -150,7 +150,7 @@ def test_a_page_of_20000_entries_draws_only_what_is_near(browser, tmp_path):
         )
 
     log = log_of(tmp_path, *(entry for number in range(5000) for entry in exchange(number)))
-    (page := tmp_path / "long.html").write_text(html.page(log, ()))
+    (page := tmp_path / "long.html").write_text(html.page(log, plugins.describer(), ()))
     browser.open(page)
     browser.enter("#search", "output 4321.")
     assert browser.texts(".target .code") == ["f(4321)"]
@@ -182,7 +182,7 @@ def test_keys_are_found_by_their_look_and_however_json_spells_them(tmp_path, mon
     )
     arguments = atif.trajectory(log)["steps"][0]["tool_calls"][0]["arguments"]
     assert arguments == {"code": "a = 1\n[redacted key]\n[redacted key]"}
-    assert "zq12" not in (page := html.page(log)) and "zq-0" not in page
+    assert "zq12" not in (page := html.page(log, plugins.describer())) and "zq-0" not in page
 
 
 def test_a_trajectory_is_the_current_branch_with_its_sub_agents(made):
@@ -234,7 +234,7 @@ def test_an_export_never_replaces_a_log_or_writes_through_a_link(made):
     }
     for target, cause in refused.items():
         with pytest.raises(UsageError, match=f"{cause}[ ,]"):
-            exporting.export(log, str(made.project / target), None, ())
+            exporting.export(log, plugins.describer(), str(made.project / target), None, ())
     assert (log.read_bytes(), child.read_bytes()) == before
     finished = made("-p", "-c", f"/export {log}")
     assert (finished.returncode, "never replaces" in finished.stderr) == (2, True)
@@ -243,7 +243,7 @@ def test_an_export_never_replaces_a_log_or_writes_through_a_link(made):
 def test_words_that_markdown_would_drop_are_kept(tmp_path):
     answers = ("| a |\n|---|\n| one | surplus |", "> " * 40 + "sunken")
     log = log_of(tmp_path, *(Reply(AssistantMessage((Text(each),)), model="m") for each in answers))
-    assert all(word in html.page(log, ()) for word in ("surplus", "sunken"))
+    assert all(word in html.page(log, plugins.describer(), ()) for word in ("surplus", "sunken"))
 
 
 def test_a_damaged_line_is_named_and_the_rest_is_exported(tmp_path):

@@ -18,6 +18,7 @@ from whorl.core.log import lines
 from whorl.core.log.entries import CellResult, Header, Reply
 from whorl.core.messages import AssistantMessage, Text, ToolCall
 from whorl.features.exchange import atif, html
+from whorl.server.host import plugins
 
 pytestmark = pytest.mark.warm
 
@@ -45,7 +46,10 @@ def assert_nowhere(whorl, *secrets):
     """Check the model's requests, every log, and both exports."""
     texts = [asked.raw.decode() for asked in whorl.model.requests]
     texts += [log.read_text() for log in (whorl.home / "sessions").rglob("*.jsonl")]
-    texts += [html.page(whorl.logs()[-1], ()), json.dumps(atif.trajectory(whorl.logs()[-1], ()))]
+    texts += [
+        html.page(whorl.logs()[-1], plugins.describer(), ()),
+        json.dumps(atif.trajectory(whorl.logs()[-1], ())),
+    ]
     assert [secret for secret in secrets if any(secret in text for text in texts)] == []
 
 
@@ -255,7 +259,11 @@ def test_a_secret_that_only_a_gates_command_names_is_not_sent_or_exported(whorl,
     assert whorl("-p", "--autonomous-gate", gate, "go").returncode == 0
     assert whorl.entries("gate")[0]["output"] == f"CACHE_PASSWORD={MARKER}"
     log = whorl.logs()[-1]
-    shared = model.requests[0].raw.decode() + html.page(log, ()) + json.dumps(atif.trajectory(log, ()))
+    shared = (
+        model.requests[0].raw.decode()
+        + html.page(log, plugins.describer(), ())
+        + json.dumps(atif.trajectory(log, ()))
+    )
     assert not re.search("hunter-two|tk-77|pw-9x", shared)
 
 

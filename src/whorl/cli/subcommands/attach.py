@@ -31,7 +31,8 @@ def run(words: list[str], home: Home) -> int:
 
         return interactive.show(home, addressing.opening(options), method="join")
     progress = Progress(sys.stdout, transcript=True)
-    with contextlib.closing(Remote(home, _print_entry if options.json else progress.show, True)) as remote:
+    show = _print_entry if options.json else progress.show
+    with contextlib.closing(Remote(home, show, detailed=True, items=not options.json)) as remote:
         session = remote.client.ask("find", opening=addressing.opening(options))
         recent = 0 if options.json else max(0, session["cursor"] - _RECENT)
         remote.watch(session["id"], session["log"], recent if options.after is None else options.after)

@@ -48,7 +48,7 @@ def _import(words: list[str], home: Home) -> int:
 def _export(words: list[str], home: Home) -> int:
     from whorl.features.exchange import exporting
     from whorl.features.exchange.keys import known_keys
-    from whorl.server.host import library
+    from whorl.server.host import library, plugins
 
     parser = addressing.parser(
         "session export", "Write a session as one HTML page, and print the file's path."
@@ -60,10 +60,12 @@ def _export(words: list[str], home: Home) -> int:
     options = parser.parse(_plain(words))
     log = library.find(_folder(options, home), options.session, Path.cwd())
     keys = known_keys(home, os.environ, log=log)
+    describer = plugins.describer()
     if options.file in ("-", "/dev/stdout"):
-        sys.stdout.buffer.write(exporting.render(log, options.format or "html", keys))
+        sys.stdout.buffer.write(exporting.render(log, describer, options.format or "html", keys))
     else:
-        print(exporting.export(log, os.path.join(os.getcwd(), options.file or ""), options.format, keys))
+        destination = os.path.join(os.getcwd(), options.file or "")
+        print(exporting.export(log, describer, destination, options.format, keys))
     return 0
 
 

@@ -167,6 +167,8 @@ class Retry(Entry, frozen=True, tag="retry"):
 
     at: float
     reason: str
+    is_news: bool = False
+    """Whether it is one of the few, in a long outage, that get a status line."""
 
 
 class CellStarted(Entry, frozen=True, tag="cell_started"):

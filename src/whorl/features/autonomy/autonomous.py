@@ -5,8 +5,9 @@ from typing import Any, Literal
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
+from whorl.client import items
 from whorl.core.log.entries import Entry, Halt, Input, Notice, Violation
-from whorl.core.messages import Text
+from whorl.core.messages import Text, text_of
 from whorl.core.text import count, duration, listed
 from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
 from whorl.features.autonomy.budgets import meters
@@ -41,6 +42,23 @@ class Autonomous(Feature):
         super().__init__(agent)
         self._sleeper = BackgroundWait(agent, agent.settings.job_grace)
         self._gates = Gates(agent)
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case GateRan():
+                title = f"The gate `{entry.command}` {entry.verdict}."
+                if entry.passed:
+                    return items.Event("passed", title, entry.output, "line", rows=0)
+                return items.Event("failed", title, entry.output, "line")
+            case RunEnded():
+                return items.Event.of_text("goal", entry.summary, rows=12, label="The run ended")
+            case Input() if entry.source == REVIEW:
+                title = "Checking the work against the request"
+                return items.Event("goal", title, text_of(entry.content), "transcript", rows=0)
+            case Input() if entry.source == GATE:
+                return items.Event.of_text("note", text_of(entry.content), level="repeat")
+        return None
 
     @property
     def _run(self) -> Run:
@@ -146,7 +164,7 @@ class Autonomous(Feature):
         retries = self.agent.settings.autonomous_gate_retries
         if self._run.failures >= retries:
             return Halt("limit", f"{problem} Stopped by --autonomous-gate-retries: {retries} used.")
-        self.agent.say(problem)
+        self.agent.say(problem, is_logged=True)
         return Input((Text(f"{problem} The work is not done.\n{detail}".strip()),), GATE)
 
     async def _end(self, how: str, entries: list[Entry]) -> RunEnded:
@@ -169,8 +187,7 @@ class Autonomous(Feature):
                 f"{count(len(violations), 'violation')}:",
                 *(f"  {each}" for each in violations[:_LISTED]),
             ]
-        agent.say(summary := "\n".join(lines))
-        return RunEnded(summary)
+        return RunEnded("\n".join(lines))
 
     def _terms(self) -> str:
         given = self.agent.settings

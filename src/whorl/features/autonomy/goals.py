@@ -13,6 +13,7 @@ from whorl.agent.commands import Started, command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import queued
 from whorl.agent.turn import Turn
+from whorl.client import items
 from whorl.core.errors import UsageError, is_slip
 from whorl.core.log.entries import CellResult, Entry, Forked, Halt, Input, Notice, Reply, Rewound
 from whorl.core.log.fold import Fold
@@ -97,6 +98,20 @@ class Goals(Feature):
         super().__init__(agent)
         self._sleeper = BackgroundWait(agent, _JOB_PATIENCE)
         self._mentioned_at = agent.log.fold(Turn).last_reply
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case GoalSet():
+                return items.Event("goal", "Goal", entry.objective, "transcript")
+            case GoalChanged():
+                title = f"The goal is {entry.status}."
+                cause = "goal.steer" if entry.status in ("paused", "cleared") else ""
+                return items.Event("goal", title, entry.note, "transcript", output_of=cause)
+            case Input() if entry.source == GOAL:
+                statement = text_of(entry.content)
+                return items.Event("goal", "Going on with the goal", statement, "transcript", rows=0)
+        return None
 
     @property
     def _pursuit(self) -> Pursuit:

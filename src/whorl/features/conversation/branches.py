@@ -9,10 +9,11 @@ from msgspec.structs import asdict
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.summaries import summarise
+from whorl.client import items
 from whorl.core.errors import UsageError, suggest
 from whorl.core.log import forking, outline
 from whorl.core.log.context import Context
-from whorl.core.log.entries import CellStarted, Entry, Input, Labelled, ModelChosen, Notice
+from whorl.core.log.entries import CellStarted, Entry, Forked, Input, Labelled, ModelChosen, Notice, Rewound
 from whorl.core.log.file_entries import Restoring
 from whorl.core.log.fold import Fold
 
@@ -57,6 +58,16 @@ class Moved(Struct, frozen=True):
 
 class Branches(Feature):
     folds = (Labels, LastChange)
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case Rewound():
+                return items.Rewind()
+            case Forked():
+                title = f"All above was copied from the session {entry.session}"
+                return items.Event("branch", title, level="record")
+        return None
 
     @command("tree", slash="tree")
     async def tree(self, entry: str | None = None, summary: str | None = None) -> str:

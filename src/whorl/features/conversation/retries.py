@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from whorl.agent.feature import Feature, Proposal
+from whorl.client import items
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Failure, Forked, Halt, ModelChosen, Opened, Reply, Retry
 from whorl.core.log.fold import Fold
@@ -53,6 +54,13 @@ class Outage(Fold):
 class Retries(Feature):
     folds = (Outage,)
 
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Retry):
+            level: items.Level = "status" if entry.is_news else "transcript"
+            return items.Event("retry", entry.reason, level=level, label="Retry")
+        return None
+
     async def after_failure(self, failure: Failure) -> Proposal:
         agent, outage, context = self.agent, self.agent.log.fold(Outage), self.agent.log.fold(Context)
         now, current = agent.clock.now(), agent.calls.model
@@ -68,9 +76,7 @@ class Retries(Feature):
         plan = troubles.plan(current, models, now, agent.settings.max_outage)
         if isinstance(plan, GiveUp):
             return [Halt("failed", plan.reason)]
-        if outage.troubles.is_news(plan, current, now):
-            agent.say(plan.reason)
-        retry = Retry(plan.at, plan.reason)
+        retry = Retry(plan.at, plan.reason, outage.troubles.is_news(plan, current, now))
         if plan.model == current:
             return [retry]
         if plan.model == chosen.model:

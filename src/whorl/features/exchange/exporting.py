@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from whorl.agent.describing import Describer
 from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.log import lines, session_summary
@@ -18,13 +19,17 @@ from whorl.features.exchange import atif, html
 Format = Literal["html", "atif"]
 
 
-def render(log: Path, format: Format, keys: Collection[str], images: Path | None = None) -> bytes:
+def render(
+    log: Path, describer: Describer, format: Format, keys: Collection[str], images: Path | None = None
+) -> bytes:
     if format == "html":
-        return html.page(log, keys).encode()
+        return html.page(log, describer, keys).encode()
     return msgspec.json.format(msgspec.json.encode(atif.trajectory(log, keys, images))) + b"\n"
 
 
-def export(log: Path, destination: str, format: Format | None, keys: Collection[str]) -> Path:
+def export(
+    log: Path, describer: Describer, destination: str, format: Format | None, keys: Collection[str]
+) -> Path:
     """The file that it wrote: `destination`, or a new one in it if that is a folder. This blocks."""
     header, path = lines.read_header(log), Path(os.path.abspath(destination))
     try:
@@ -35,7 +40,7 @@ def export(log: Path, destination: str, format: Format | None, keys: Collection[
             path = _unused(path, f"whorl-{name}", "html" if format == "html" else "json")
         format = format or ("atif" if path.suffix.lower() == ".json" else "html")
         _check(path)
-        files.replace(path, render(log, format, keys, path.with_name(f"{path.stem}.images")))
+        files.replace(path, render(log, describer, format, keys, path.with_name(f"{path.stem}.images")))
     except OSError as error:
         raise UsageError(f"Cannot export to {path}: {error.strerror}.") from None
     except ValueError as error:

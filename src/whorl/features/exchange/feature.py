@@ -32,4 +32,5 @@ class Export(Feature):
         if path.partition("/")[0] == "~":
             path = agent.env.get("HOME", os.path.expanduser("~")) + path[1:]
         known = keys.known_keys(agent.home, agent.env, secrets, agent.log.path)
-        return str(exporting.export(agent.log.path, os.path.join(agent.cwd, path), None, known))
+        destination = os.path.join(agent.cwd, path)
+        return str(exporting.export(agent.log.path, agent.describer, destination, None, known))

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from whorl import __version__
+from whorl.agent.describing import Describer
 from whorl.core.log.spend import Bill
 from whorl.features.exchange import record
 from whorl.features.exchange.keys import known_keys
@@ -20,7 +21,7 @@ from whorl.features.exchange.rows import rows
 _ASSETS = Path(__file__).parent / "assets"
 
 
-def page(log: Path, keys: Collection[str] | None = None) -> str:
+def page(log: Path, describer: Describer, keys: Collection[str] | None = None) -> str:
     """This blocks. `keys` are redacted: by default, those of this process's home and environment."""
     root = record.read(log, known_keys(log=log) if keys is None else keys)
     title = root.name or root.card.title or f"Session {root.header.id}"
@@ -34,7 +35,7 @@ def page(log: Path, keys: Collection[str] | None = None) -> str:
         "total": _bill(root.bill),
         "copied": _bill(root.copied) if root.copied.calls else None,
         "models": [{"name": model, **_bill(bill)} for model, bill in by_model.items()],
-        "agents": [_agent(each, root) for each in root.tree()],
+        "agents": [_agent(agent, root, describer) for agent in root.tree()],
     }
     style, script, frame = ((_ASSETS / f"page.{end}").read_text("utf-8") for end in ("css", "js", "html"))
     return Template(frame).substitute(
@@ -46,7 +47,7 @@ def page(log: Path, keys: Collection[str] | None = None) -> str:
     )
 
 
-def _agent(agent: Record, root: Record) -> dict[str, Any]:
+def _agent(agent: Record, root: Record, describer: Describer) -> dict[str, Any]:
     lineage, top = agent.header.lineage, root.header.lineage
     return {
         "id": agent.header.id,
@@ -59,7 +60,7 @@ def _agent(agent: Record, root: Record) -> dict[str, Any]:
         "halt": agent.card.halt and agent.card.halt.reason,
         "damaged": agent.damaged,
         "bill": _bill(agent.card.spend.own),
-        "rows": rows(agent.entries),
+        "rows": rows(agent.entries, describer),
     }
 
 

@@ -1,40 +1,32 @@
 """What the page shows of each entry. It is all data: the page's script makes elements of it, never markup."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from msgspec import Struct
 
-from whorl.core.log.entries import (
-    CellResult,
-    Compacted,
-    Entry,
-    Failure,
-    Forked,
-    Halt,
-    Input,
-    Labelled,
-    ModelChosen,
-    Notice,
-    Preamble,
-    Reply,
-    Rewound,
-    ShellRan,
-    Violation,
-)
-from whorl.core.log.file_entries import FileEdited
-from whorl.core.messages import Content, Image, Reasoning, Text, ToolCall, text_of
+from whorl.agent.describing import Describer
+from whorl.client import items
+from whorl.core.log.entries import Entry, Labelled
 from whorl.core.text import duration
-from whorl.features.exchange.record import arguments_of, fields_of
 
 Kind = Literal[
     "user", "answer", "thought", "cell", "diff", "agent", "summary", "branch", "note", "good", "bad"
 ]
 
+_KINDS: dict[str, Kind] = {
+    "agent": "agent",
+    "branch": "branch",
+    "compaction": "summary",
+    "goal": "summary",
+    "passed": "good",
+    "failed": "bad",
+    "error": "bad",
+}
+"""By the kind of an event. Any other is a note."""
 _LETTERS = re.compile(r"[^\W\d_]+")
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # Whatever could hide text or point elsewhere stays as it was written.
@@ -62,122 +54,83 @@ class Row(Struct, omit_defaults=True):
     """The place of the row above it on its branch."""
 
 
-def rows(entries: Iterable[Entry]) -> list[Row]:
+def rows(entries: Iterable[Entry], describer: Describer) -> list[Row]:
     found: list[Row] = []
     nearest: dict[int, int | None] = {0: None}
     waiting: dict[str, Row] = {}
     last = None
     for entry in entries:
         last = nearest.get(entry.parent, last)
+        item = describer.item_for(entry)
         if isinstance(entry, Labelled):
             if (place := nearest.get(entry.entry)) is not None:
                 found[place].labels.append(entry.label)
-        elif isinstance(entry, CellResult) and entry.call_id in waiting:
-            _ended(waiting.pop(entry.call_id), entry)
+        elif isinstance(item, items.CellResult) and item.call in waiting:
+            _ended(waiting.pop(item.call), item)
         else:
-            for row in _rows(entry, waiting):
+            for row in _rows(item, waiting):
                 row.entry, row.time, row.parent, last = entry.id, entry.time, last, len(found)
                 found.append(row)
         nearest[entry.id] = last
     return found
 
 
-def _rows(entry: Entry, waiting: dict[str, Row]) -> Iterator[Row]:
-    match entry:
-        case Input(source="user"):
-            yield Row("user", text=text_of(entry.content), images=_images(entry.content))
-        case Input():
-            kind: Kind = "agent" if entry.source.startswith(("child", "sibling", "parent")) else "note"
-            yield Row(kind, f"From {entry.source}", text_of(entry.content), images=_images(entry.content))
-        case Reply():
-            if said := list(_said(entry, waiting)):
-                price = f" · ${entry.cost:.4f}" if entry.cost else ""
-                used = f"{entry.usage.prompt:,} in, {entry.usage.output:,} out"
-                said[-1].facts = f"{entry.model} · {used}{price}"
+def _rows(item: items.Item | None, waiting: dict[str, Row]) -> Iterator[Row]:
+    match item:
+        case items.Message():
+            yield Row("user", text=items.text_of(item.parts), images=_images(item.parts))
+        case items.Prompt():
+            kind: Kind = "agent" if item.event.kind == "agent" else "note"
+            yield Row(kind, f"From {item.source}", items.text_of(item.parts), images=_images(item.parts))
+        case items.Reply():
+            if said := list(_said(item, waiting)):
+                said[-1].facts = item.usage
             yield from said
-        case CellResult():
-            yield _ended(Row("cell", "Output"), entry)
-        case ShellRan():
-            status = f"exit code {entry.exit_code}" if entry.exit_code else "ok"
-            yield Row("cell", "The user's shell", entry.command, [], "bash", entry.output, status=status)
-        case Notice() if entry.source != "shell":
-            yield Row("note", f"Notice: {entry.source}", entry.text)
-        case Preamble():
-            yield Row("note", "System prompt", entry.text)
-        case ModelChosen():
-            yield Row("note", "Model", ":".join(filter(None, (entry.model, entry.thinking))))
-        case Compacted():
-            yield Row("summary", "Compacted the context", f"{entry.summary}\n\n{entry.state}".strip())
-        case FileEdited():
-            yield Row("diff", entry.path, entry.diff)
-        case Rewound():
+        case items.CellResult():
+            yield _ended(Row("cell", "Output"), item)
+        case items.Shell():
+            yield Row("cell", "The user's shell", item.command, [], "bash", item.output, status=item.status)
+        case items.Edit():
+            yield Row("diff", item.path, item.diff)
+        case items.Spawn():
+            yield Row("agent", f"Started {item.name}", child=item.child)
+        case items.Rewind():
             yield Row("branch", "Went on from here")
-        case Forked():
-            yield Row("branch", f"All above was copied from the session {entry.session}")
-        case Failure():
-            yield Row("note" if entry.fault.kind == "cancelled" else "bad", "No reply", entry.fault.message)
-        case Violation():
-            yield Row("bad", f"Violation: {entry.kind}", entry.detail)
-        case Halt():
-            yield Row("note" if entry.reason == "interrupted" else "bad", "Stopped", entry.text)
-        case _ if row := _of_a_feature(fields_of(entry)):
-            yield row
+        case items.Failure():
+            yield Row("note" if item.kind == "cancelled" else "bad", "No reply", item.text)
+        case items.Halt():
+            yield Row("note" if item.reason == "interrupted" else "bad", "Stopped", item.text)
+        case items.Event() if item.level != "repeat":
+            text = item.text if item.label else item.detail
+            title = item.label or item.title.removesuffix(".")
+            yield Row(_KINDS.get(item.kind, "note"), title, text, child=item.child)
 
 
-def _of_a_feature(fields: dict[str, Any]) -> Row | None:
-    match fields:
-        case {"type": "spawned", "child": str(child), "name": str(name)}:
-            return Row("agent", f"Started {name}", child=child)
-        case {"type": "reported", "child": str(child), "status": str(status), "text": str(text)}:
-            return Row("agent", f"A sub-agent reports: {status}", text, child=child)
-        case {"type": "gate", "command": str(command), "verdict": str(verdict), "passed": passed}:
-            title = f"The gate `{command}` {verdict}"
-            return Row("good" if passed else "bad", title, str(fields.get("output", "")))
-        case {"type": "goal", "objective": str(objective)}:
-            return Row("summary", "Goal", objective)
-        case {"type": "goal_changed", "status": str(status)}:
-            return Row("summary", f"The goal is {status}", str(fields.get("note", "")))
-        case {"type": "run_ended", "summary": str(summary)}:
-            return Row("summary", "The run ended", summary)
-        case {"type": "refined", "status": str(status), "text": str(text)}:
-            return Row("note", f"Refinement: {status}", text)
-        case {"type": "retry", "reason": str(reason)}:
-            return Row("note", "Retry", reason)
-    return None
+def _said(reply: items.Reply, waiting: dict[str, Row]) -> Iterator[Row]:
+    for part in reply.parts:
+        match part:
+            case items.Text() if part.text.strip():
+                yield Row("answer", prose=_prose(part.text))
+            case items.Reasoning() if part.text.strip():
+                yield Row("thought", "Reasoning", part.text)
+            case items.Cell():
+                row = Row("cell", part.tool, part.code, language=part.language, status="no result")
+                waiting[part.call] = row
+                yield row
 
 
-def _said(reply: Reply, waiting: dict[str, Row]) -> Iterator[Row]:
-    for block in reply.message.content:
-        match block:
-            case Text() if block.text.strip():
-                yield Row("answer", prose=_prose(block.text))
-            case Reasoning() if block.text.strip():
-                yield Row("thought", "Reasoning", block.text)
-            case ToolCall():
-                waiting[block.id] = _cell(block)
-                yield waiting[block.id]
-
-
-def _cell(call: ToolCall) -> Row:
-    match call.name, arguments := arguments_of(call):
-        case "ipython", {"code": str(code)}:
-            language = "bash" if code.lstrip().startswith("%%bash") else "python"
-        case "bash", {"command": str(code)}:
-            language = "bash"
-        case _:
-            code, language = json.dumps(arguments, indent=2, ensure_ascii=False), "json"
-    return Row("cell", call.name, code, language=language, status="no result")
-
-
-def _ended(row: Row, result: CellResult) -> Row:
-    row.output, row.images, row.status = text_of(result.content), _images(result.content), result.status
+def _ended(row: Row, result: items.CellResult) -> Row:
+    row.output = items.text_of(result.parts)
+    row.images = _images(result.parts)
+    row.status = result.status
     if result.seconds:
         row.facts = " · ".join(filter(None, (duration(max(0.001, round(result.seconds, 3))), row.facts)))
     return row
 
 
-def _images(content: Content) -> list[str]:
-    return [block.url for block in content if isinstance(block, Image) and block.media_type in _PICTURES]
+def _images(parts: Sequence[items.Item]) -> list[str]:
+    images = [part for part in parts if isinstance(part, items.Image) and part.media_type in _PICTURES]
+    return [f"data:{image.media_type};base64,{image.data}" for image in images]
 
 
 def _prose(text: str) -> list[Any]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
+from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CellResult, Compacted, Entry, Forked, Input, Reply
@@ -44,6 +45,8 @@ class Refined(Entry, frozen=True, tag="refined"):
     status: Literal["applied", "unchanged", "failed", "dropped"]
     text: str
     refinement: str | None = None
+    by_user: bool = False
+    """Whether the user's own command waits for it, and prints `text`."""
 
     forks = False
 
@@ -116,6 +119,20 @@ class Refining(Feature):
         super().__init__(agent)
         self._planning: asyncio.Task[None] | None = None
         self._applying: int | None = None
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Refined):
+            is_news = not entry.by_user and entry.status in ("applied", "failed")
+            return items.Event.of_text(
+                "error" if entry.status == "failed" else "refinement",
+                entry.text,
+                level="status" if is_news else "transcript",
+                rows=8,
+                label=f"Refinement: {entry.status}",
+                output_of="refine.now" if entry.by_user else "",
+            )
+        return None
 
     @property
     def _state(self) -> Refinements:
@@ -194,7 +211,7 @@ class Refining(Feature):
             agent.append(
                 RefineApproved(ask)
                 if "--apply" in flags
-                else Refined(ask, "dropped", "The preview was discarded.")
+                else Refined(ask, "dropped", "The preview was discarded.", by_user=True)
             )
         else:
             scopes: list[Any] = [each[2:] for each in flags if each != "--preview"]
@@ -292,7 +309,4 @@ class Refining(Feature):
         return replace(self._ending(ask, "applied", text), refinement=name)
 
     def _ending(self, ask: RefineAsked, status: Any, text: str) -> Refined:
-        """The user's own command prints its result."""
-        if ask.trigger != _BY_USER and status != "unchanged":
-            self.agent.say(text)
-        return Refined(ask.id, status, scrub(text))
+        return Refined(ask.id, status, scrub(text), by_user=ask.trigger == _BY_USER)

@@ -6,8 +6,10 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import Queue, queued
 from whorl.agent.turn import Turn
-from whorl.core.log.entries import Entry, Withdrawn
+from whorl.client import items
+from whorl.core.log.entries import Entry, Input, Withdrawn
 from whorl.core.log.timetable import TICK, Schedule, Ticked, Timetable, Unscheduled, holds
+from whorl.core.messages import text_of
 from whorl.core.tasks import stop, unless
 from whorl.features.schedules import programs, timing
 
@@ -18,6 +20,12 @@ class Ticks(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._programs: dict[str, asyncio.Task[None]] = {}
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Input) and entry.source == TICK:
+            return items.Event.of_text("goal", text_of(entry.content), level="transcript")
+        return None
 
     @property
     def has_background_work(self) -> bool:

@@ -15,9 +15,10 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import Queue
 from whorl.agent.turn import Turn
+from whorl.client import items
 from whorl.core.errors import UsageError, suggest
-from whorl.core.log.entries import Halt, Input, Sender
-from whorl.core.messages import Text
+from whorl.core.log.entries import Entry, Halt, Input, Sender
+from whorl.core.messages import Text, text_of
 from whorl.core.tasks import Tally, in_turns, unless
 from whorl.core.text import clip_middle, listed, scrub
 from whorl.features.subagents import assignment, orphans, worktrees
@@ -55,6 +56,21 @@ class Children(Feature):
         self._starting = Tally()
         self._fork_numbers = itertools.count(1)
         self._mapper.orphan(*self._maps.owed)  # their callers went with an earlier kernel
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case Spawned():
+                return items.Spawn(entry.name, entry.child)
+            case Reported():
+                title = f"A sub-agent reports: {entry.status}"
+                return items.Event("agent", title, entry.text, "record", child=entry.child)
+            case Input(sender=Sender(kind="answer") as sender):
+                _heading, _, answer = text_of(entry.content).partition("\n")
+                return items.Event("agent", f"{sender.name} answers", answer, "transcript")
+            case Input(sender=Sender(role="child" | "sibling") as sender):
+                return items.Event("agent", f"{sender.name} says", text_of(entry.content), "transcript")
+        return None
 
     @property
     def has_background_work(self) -> bool:

@@ -2,11 +2,19 @@
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.client import items
+from whorl.core.log.entries import Entry
 from whorl.core.log.file_entries import FileEdited
 
 
 class Edits(Feature):
     kernel_code = {"whorl.features.tools.in_kernel.editing": ("edit",)}
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, FileEdited):
+            return items.Edit(entry.path, entry.diff)
+        return None
 
     @command("files.edited", hidden=True)
     async def edited(self, path: str, diff: str) -> None:

@@ -10,8 +10,9 @@ from typing import Any
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.log.entries import Notice, ShellRan
+from whorl.core.log.entries import Entry, Notice, ShellRan
 from whorl.core.text import clip_middle, decode, plain, scrub, without_cut_words
 
 _LARGEST_OUTPUT = 1 << 30
@@ -22,6 +23,15 @@ class Shell(Feature):
         super().__init__(agent)
         self._groups: set[int] = set()
         self._is_closed = False
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case ShellRan():
+                return items.Shell(entry.command, entry.output, entry.exit_code)
+            case Notice(source="shell"):
+                return items.Event("note", "Notice: shell", entry.text, "repeat")
+        return None
 
     async def interrupted(self) -> None:
         await self.stop()

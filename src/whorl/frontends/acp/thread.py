@@ -9,6 +9,7 @@ from typing import Any
 import acp
 from acp import schema
 
+from whorl.client import items
 from whorl.client.link import Message
 from whorl.client.remote import naming, printed
 from whorl.client.seat import Seat
@@ -31,7 +32,7 @@ class Thread:
     def __init__(self, home: Home, client: acp.Client) -> None:
         self.name = ""
         """What the editor calls the session."""
-        self._home, self._client, self._seat = home, client, Seat(home, self._heard)
+        self._home, self._client, self._seat = home, client, Seat(home, self._heard, items=True)
         self._updates, self._notices = Updates(), list[str]()
         self._outbox = asyncio.Queue[Update | Callable[[], Awaitable[Update]]]()
         """Updates in order. Those that take a request to the daemon are made when their turn comes."""
@@ -51,16 +52,18 @@ class Thread:
 
     async def replay(self) -> None:
         """Tell the whole branch, and follow it from there."""
-        seat, pages = self._seat, list[list[Message]]()
+        seat = self._seat
         await seat.unwatch()
-        head = None
-        while head != 0 and (page := await seat.link.ask("page", log=seat.log, head=head, limit=_PAGE)):
-            pages.append(page)
-            head = page[0].get("parent", 0)
+        branch = await seat.page(seat.log, _PAGE)
+        while branch and branch[0].parent:
+            earlier = await seat.page(seat.log, _PAGE, head=branch[0].parent)
+            if not earlier:
+                break
+            branch[:0] = earlier
         self._updates = Updates()
-        for entry in (each for page in reversed(pages) for each in page):
-            self._tell(self._updates.of(entry))
-        await seat.watch(seat.log, pages[0][-1]["id"] if pages else 0)
+        for logged in branch:
+            self._tell(self._updates.of(logged))
+        await seat.watch(seat.log, branch[-1].id if branch else 0)
 
     def greet(self) -> None:
         notices, self._notices = self._notices, []
@@ -166,19 +169,20 @@ class Thread:
         return None
 
     def _heard(self, message: Message) -> None:
-        match message.get("entry") or message.get("event") or message:
-            case {"type": "delta", "kind": kind, "text": text}:
-                self._tell(self._updates.stream(kind, text))
-                if kind == "output" and not self._is_progress_due:
+        item = items.Status(message["closing"]) if "closing" in message else items.received(message)
+        match item:
+            case items.Delta():
+                self._tell(self._updates.stream(item.kind, item.text))
+                if item.kind == "output" and not self._is_progress_due:
                     self._is_progress_due = True
                     asyncio.get_running_loop().call_later(_PACE, self._show_progress)
-            case {"type": "status", "text": text} | {"closing": text}:
-                self._tell(self._updates.note(text))
-            case {"id": _, "type": kind} as entry:
-                self._tell(self._updates.of(entry))
-                if kind in ("reply", "failure"):
-                    self._was_refused = entry.get("fault", {}).get("kind") == "refusal"
-                    self._tell([self._usage])
+            case items.Status():
+                self._tell(self._updates.note(item.text))
+            case items.Logged(item=items.Reply() | items.Failure() as call):
+                self._was_refused = isinstance(call, items.Failure) and call.kind == "refusal"
+                self._tell([*self._updates.of(item), self._usage])
+            case items.Logged():
+                self._tell(self._updates.of(item))
 
     def _show_progress(self) -> None:
         self._is_progress_due = False

@@ -1,16 +1,15 @@
-"""From a log's entries, and the events between them, to an editor's updates."""
+"""Drawing items as an editor's updates."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from acp import schema
 
+from whorl.client import items
 from whorl.core.secrets.marker import MARKER
 from whorl.core.text import clip, plain
 
-Entry = dict[str, Any]
 Update = Any
 
 _LIVE_OUTPUT = 8000
@@ -25,20 +24,18 @@ class Updates:
         self._cells: dict[str, tuple[str, str]] = {}
         """By call, the editor's id and the code of each that has no result yet."""
         self._running: tuple[str, str] | None = None
-        self._output = self._note = ""
+        self._output = ""
         self._is_in_text = False
         """The editor would join more text to the last."""
 
     def note(self, text: str) -> Iterator[Update]:
-        """Words of Whorl's own. Much that the log records is also a status line, and should show once."""
-        if (text := text.strip()) and text not in self._note:
-            self._note = text
+        """Show words of Whorl's own, as a paragraph."""
+        if text := text.strip():
             yield self._chunk("text", f"{text}\n\n", is_new=True)
             self._is_in_text = False
 
     def output(self, text: str) -> Iterator[Update]:
         """Of a command."""
-        self._note = ""
         return self.note(_fenced(text) if "\n" in text.strip() else text)
 
     def stream(self, kind: str, text: str) -> Iterator[Update]:
@@ -55,60 +52,65 @@ class Updates:
             content: list[Any] = [_shown(code, "python"), _shown(plain(self._output))]
             yield schema.ToolCallProgress(tool_call_id=name, content=content)
 
-    def of(self, entry: Entry) -> Iterator[Update]:
-        match entry:
-            case {"type": "input", "content": content} if entry.get("source", "user") == "user":
-                self._is_in_text, self._note = False, ""
-                if entry.get("key") not in self.own:
-                    yield from (schema.UserMessageChunk(content=_typed(each)) for each in content)
-            case {"type": "reply", "message": {"content": content}}:
-                yield from self._reply(entry["id"], content)
-            case {"type": "failure"}:
-                if self._streamed.pop("text", None) and entry["fault"]["kind"] != "cancelled":
+    def of(self, logged: items.Logged) -> Iterator[Update]:
+        item = logged.item
+        match item:
+            case items.Message():
+                self._is_in_text = False
+                if item.key not in self.own:
+                    yield from (schema.UserMessageChunk(content=_content(part)) for part in item.parts)
+            case items.Reply():
+                yield from self._reply(logged.id, item)
+            case items.Failure():
+                if self._streamed.get("text") and item.kind != "cancelled":
                     yield from self.note("(This reply broke off.)")
                 self._streamed = {}
-            case {"type": "cell_started", "call_id": call} if call in self._cells:
-                self._running, self._output = self._cells[call], ""
+            case items.CellStart() if item.call in self._cells:
+                self._running = self._cells[item.call]
+                self._output = ""
                 yield schema.ToolCallProgress(tool_call_id=self._running[0], status="in_progress")
-            case {"type": "cell_result", "call_id": call, "content": content} if call in self._cells:
-                (name, code), self._running = self._cells.pop(call), None
+            case items.CellResult() if item.call in self._cells:
+                name, code = self._cells.pop(item.call)
+                self._running = None
                 yield schema.ToolCallProgress(
                     tool_call_id=name,
-                    status="completed" if entry.get("status", "ok") == "ok" else "failed",
-                    content=[_shown(code, "python"), *map(_result, content)],
+                    status="completed" if item.status == "ok" else "failed",
+                    content=[_shown(code, "python"), *map(_result, item.parts)],
                 )
-            case {"type": "file_edited", "path": path, "diff": diff}:
+            case items.Edit():
                 self._is_in_text = False
-                yield _edit(str(entry["id"]), path, diff)
-            case {"type": "named", "name": name}:
-                yield schema.SessionInfoUpdate(title=name)
-            case {"type": "compacted"}:
-                yield from self.note("Compacted the context.")
-            case {"type": "gate", "command": command, "verdict": verdict}:
-                yield from self.note(f"The gate `{command}` {verdict}.")
-            case {"type": "halt", "reason": "limit", "text": text} | {"type": "retry", "reason": text}:
-                yield from self.note(text)
+                yield _edit(str(logged.id), item.path, item.diff)
+            case items.Title():
+                yield schema.SessionInfoUpdate(title=item.name)
+            case items.Event():
+                yield from self.note(item.line)
+            case items.Halt(reason="limit"):
+                yield from self.note(item.text)
 
-    def _reply(self, number: int, content: list[Entry]) -> Iterator[Update]:
-        """The entry has it all, since a client that is behind or comes late misses deltas."""
+    def _reply(self, number: int, reply: items.Reply) -> Iterator[Update]:
+        """Send what the deltas left out: a client that is behind or comes late misses them."""
         streamed, self._streamed = self._streamed, {}
-        for kind in ("reasoning", "text"):
-            whole = "".join(each["text"] for each in content if each["type"] == kind)
-            if whole.startswith(sent := streamed.get(kind, "")):
-                if (rest := whole[len(sent) :]).strip():
-                    yield self._chunk(kind, rest, is_new=not sent)
+        for kind in (items.Reasoning, items.Text):
+            whole = "".join(part.text for part in reply.parts if isinstance(part, kind))
+            sent = streamed.get(kind.tag, "")
+            if whole.startswith(sent):
+                rest = whole.removeprefix(sent)
+                if rest.strip():
+                    yield self._chunk(kind.tag, rest, is_new=not sent)
             elif not _is_within(whole, sent):
-                yield self._chunk(kind, whole, is_new=True)
-        for place, call in enumerate(each for each in content if each["type"] == "call"):
-            code, self._is_in_text = _code(call["arguments"]), False
-            self._cells[call["id"]] = (name := f"{number}.{place}", code)  # some providers repeat their ids
+                yield self._chunk(kind.tag, whole, is_new=True)
+        cells = [part for part in reply.parts if isinstance(part, items.Cell)]
+        for place, cell in enumerate(cells):
+            name = f"{number}.{place}"  # some providers repeat their ids
+            self._cells[cell.call] = (name, cell.code)
+            self._is_in_text = False
             yield schema.ToolCallStart(
                 tool_call_id=name,
-                title=clip(code.strip().partition("\n")[0], 100) or "Python",
+                title=clip(cell.code.strip().partition("\n")[0], 100) or "Python",
                 kind="execute",
                 status="pending",
-                content=[_shown(code, "python")],
-                raw_input={"code": code},
+                content=[_shown(cell.code, "python")],
+                raw_input={"code": cell.code},
             )
 
     def _chunk(self, kind: str, text: str, is_new: bool) -> Update:
@@ -122,13 +124,6 @@ def _is_within(whole: str, sent: str) -> bool:
     return all("".join(part.split()) in "".join(sent.split()) for part in whole.split(MARKER))
 
 
-def _code(arguments: str) -> str:
-    try:
-        return str(json.loads(arguments)["code"])
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return arguments
-
-
 def _fenced(text: str, language: str = "") -> str:
     """Editors read text as Markdown."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
@@ -139,15 +134,22 @@ def _shown(text: str, language: str = "") -> schema.ContentToolCallContent:
     return schema.ContentToolCallContent(content=schema.TextContentBlock(text=_fenced(text, language)))
 
 
-def _result(block: Entry) -> schema.ContentToolCallContent:
-    return _shown(block["text"]) if "text" in block else schema.ContentToolCallContent(content=_typed(block))
+def _result(part: items.Text | items.File | items.Image) -> schema.ContentToolCallContent:
+    if isinstance(part, items.Image):
+        return schema.ContentToolCallContent(content=_content(part))
+    return _shown(part.text)
 
 
-def _typed(block: Entry) -> schema.TextContentBlock | schema.ImageContentBlock:
-    if "text" not in block:
-        return schema.ImageContentBlock(data=block["data"], mime_type=block["media_type"])
-    attached = re.fullmatch(r'<file name="(.*)">\n(?s:.*)\n</file>\n', block["text"])
-    return schema.TextContentBlock(text=f"@{attached[1]}\n" if attached else block["text"])
+def _content(
+    part: items.Text | items.File | items.Image,
+) -> schema.TextContentBlock | schema.ImageContentBlock:
+    match part:
+        case items.Image():
+            return schema.ImageContentBlock(data=part.data, mime_type=part.media_type)
+        case items.File():
+            return schema.TextContentBlock(text=f"@{part.name}\n")
+        case items.Text():
+            return schema.TextContentBlock(text=part.text)
 
 
 def _edit(name: str, path: str, diff: str) -> schema.ToolCallStart:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 
+from whorl.client import items
 from whorl.core.text import inert, plain
 
 TYPE_CHECKING = False
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _OUTPUT_LINES = 12
 _CODE_LINES = 30
+_QUIET_KINDS = ("compaction", "passed")
 
 
 class Progress:
@@ -28,39 +29,21 @@ class Progress:
         self._lines = self._written = 0
 
     def show(self, message: dict[str, Any]) -> None:
-        entry: dict[str, Any] = message.get("event") or message.get("entry", {})
-        match entry:
-            case {"type": "status", "text": text}:
-                self.line(text)
-            case {"type": "progress", "label": label, "done": done, "total": total}:
-                self._bar(label, done, total)
-            case {"type": "delta", "kind": "output", "text": text}:
-                self._output(text)
-            case {"type": "delta", "kind": kind, "text": text}:
-                self._written += len(text)
-                self._flash(
-                    f"{'Thinking' if kind == 'reasoning' else 'Writing'} ({self._written:,} characters)"
-                )
-            case {"type": "input", "content": content}:
-                if "source" in entry:
-                    self.line(_text(content).partition("\n")[0], "33")
-                elif self._transcript:
-                    self.line(f"> {_text(content)}", "1")
-                self._flash("Waiting for the model")
-            case {"type": "reply", "message": {"content": content}}:
-                self._reply(content)
-            case {"type": "compacted"}:
-                self.line("The context was compacted.", "2")
-            case {"type": "halt", "text": text} if self._transcript:
-                self.line(text, "31")
-            case {"type": "retry", "reason": reason}:
-                self._flash(reason)
-            case {"type": "file_edited", "path": path, "diff": diff}:
-                self.line(f"  {path}", "1")
-                for row in diff.split("\n")[:_CODE_LINES]:
-                    self.line(f"  {row}", {"+": "32", "-": "31"}.get(row[:1], "2"))
-            case {"type": "cell_result", "content": content}:
-                self._result(entry.get("status", "ok"), _text(content))
+        """Draw a message from the daemon."""
+        item = items.received(message)
+        match item:
+            case items.Logged():
+                self._draw(item.item)
+            case items.Status():
+                self.line(item.text)
+            case items.Progress():
+                self._bar(item.label, item.done, item.total)
+            case items.Delta(kind="output"):
+                self._output(item.text)
+            case items.Delta():
+                self._written += len(item.text)
+                doing = "Thinking" if item.kind == "reasoning" else "Writing"
+                self._flash(f"{doing} ({self._written:,} characters)")
 
     def line(self, text: str, style: str = "") -> None:
         self.clear()
@@ -72,17 +55,39 @@ class Progress:
             self._write("\r\x1b[K")
         self._transient = False
 
-    def _reply(self, content: list[dict[str, Any]]) -> None:
+    def _draw(self, item: items.Item | None) -> None:
+        match item:
+            case items.Message():
+                if self._transcript:
+                    self.line(f"> {items.text_of(item.parts)}", "1")
+                self._flash("Waiting for the model")
+            case items.Prompt():
+                self.line(items.text_of(item.parts).partition("\n")[0], "33")
+                self._flash("Waiting for the model")
+            case items.Reply():
+                self._reply(item)
+            case items.CellResult():
+                self._result(item.status, items.text_of(item.parts))
+            case items.Edit():
+                self.line(f"  {item.path}", "1")
+                for row in item.diff.split("\n")[:_CODE_LINES]:
+                    self.line(f"  {row}", {"+": "32", "-": "31"}.get(row[:1], "2"))
+            case items.Halt() if self._transcript:
+                self.line(item.text, "31")
+            case items.Event() if item.line:
+                self.line(item.line, "2" if item.kind in _QUIET_KINDS else "")
+            case items.Event(kind="retry"):
+                self._flash(item.title)
+
+    def _reply(self, reply: items.Reply) -> None:
         self._written = 0
         self.clear()
-        calls = [block for block in content if block["type"] == "call"]
-        if (calls or self._transcript) and (text := _text(content).strip()):
+        cells = [part for part in reply.parts if isinstance(part, items.Cell)]
+        text = items.text_of(reply.parts).strip()
+        if text and (cells or self._transcript):
             self.line(text)
-        for call in calls:
-            try:
-                rows = str(json.loads(call["arguments"], strict=False)["code"]).strip().split("\n")
-            except (ValueError, KeyError, TypeError):
-                rows = [call["arguments"]]
+        for cell in cells:
+            rows = cell.code.strip().split("\n")
             for number, row in enumerate(rows[:_CODE_LINES]):
                 self.line(f"{'... ' if number else '>>> '}{row}", "36")
             if len(rows) > _CODE_LINES:
@@ -138,7 +143,3 @@ def discard(stream: TextIO) -> None:
     """Send what it holds, and all that follows, nowhere. Otherwise Python's last flush fails too."""
     os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), stream.fileno())
     os.close(nowhere)
-
-
-def _text(content: list[dict[str, Any]]) -> str:
-    return "\n".join(block["text"] for block in content if block["type"] == "text")

@@ -14,10 +14,12 @@ from textual.screen import Screen
 
 from whorl.core.errors import MissingKey, UsageError, WhorlError
 from whorl.core.home import Home, project_root
+from whorl.frontends.tui import clipboard
 from whorl.frontends.tui.conversation import Conversation
 from whorl.frontends.tui.dialogue import makes_a_session
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.history import History
+from whorl.frontends.tui.screens.agents import Agents
 
 _CHOICES = ("model", "provider", "api_key", "thinking", "flags")
 _PROJECT_FILES = (".whorl/settings.json", ".mcp.json")
@@ -102,14 +104,15 @@ class Whorl(App[str | Exception], inherit_bindings=False):
             if answer.cancelled() and self.is_running and screen.is_active:
                 screen.dismiss()
 
+    def copy(self, text: str) -> None:
+        clipboard.copy(self, text)
+
     def fresh_opening(self, with_choices: bool = True) -> dict[str, Any]:
         dropped = ("resume", "fork", "latest", *(() if with_choices else (*_CHOICES, "one_shot", "unlisted")))
         return {name: value for name, value in self.plan.opening.items() if name not in dropped}
 
     async def choose_session(self, with_choices: bool = False) -> None:
         """`with_choices`, the command line's model and flags apply to it, as they do after `-r SESSION`."""
-        from whorl.frontends.tui.screens.agents import Agents
-
         if self._is_choosing:
             return
         dialogue, self._is_choosing = self.view.dialogue, True

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -12,20 +12,18 @@ from whorl.core import browser, settings, trust
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import project_root
 from whorl.core.text import short_path
-from whorl.frontends.tui import clipboard, paint, slashes
+from whorl.frontends.tui import paint
+from whorl.frontends.tui.interfaces import Application, ConversationView
 from whorl.frontends.tui.rows import simple
 from whorl.frontends.tui.screens.picker import Picker
 from whorl.frontends.tui.screens.question import Question
 from whorl.models.credentials.accounts import Accounts
 
-if TYPE_CHECKING:
-    from whorl.frontends.tui.app import Whorl
-    from whorl.frontends.tui.conversation import Conversation
-
 _EMBEDDED = "local/default"
 
 
-async def model(view: "Conversation") -> str | None:
+async def model(view: ConversationView) -> str | None:
+    """Return the name of the model that the user picks."""
     await view.dialogue.ready()
     offers = await view.dialogue.seat.ask("command", name="models.search", arguments={})
     rows = [
@@ -39,11 +37,11 @@ async def model(view: "Conversation") -> str | None:
         view.dialogue.facts.get("model"),
         takes_text=True,
     )
-    name = await view.whorl.ask(picker)
-    return await slashes.call(view, "model.set", {"name": name}) if name else None
+    name: str | None = await view.whorl.ask(picker)
+    return name
 
 
-async def login(app: "Whorl", name: str = "") -> tuple[str, str] | None:
+async def login(app: Application, name: str = "") -> tuple[str, str] | None:
     """The provider, and what to tell the user."""
     accounts = Accounts(app.home, os.environ)
     if not name:
@@ -80,7 +78,7 @@ async def login(app: "Whorl", name: str = "") -> tuple[str, str] | None:
             problem = str(error)
 
 
-async def logout(app: "Whorl", name: str) -> str | None:
+async def logout(app: Application, name: str) -> str | None:
     accounts = Accounts(app.home, os.environ)
     if not (name or accounts.stored()):
         raise UsageError("No key is stored.")
@@ -88,7 +86,7 @@ async def logout(app: "Whorl", name: str) -> str | None:
     return await accounts.forget(name) if name else None
 
 
-async def setting(app: "Whorl") -> str | None:
+async def setting(app: Application) -> str | None:
     own = settings.read(app.home.settings)
     values = msgspec.to_builtins(msgspec.convert(own, settings.Settings, strict=False))
     shown = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
@@ -120,7 +118,7 @@ async def setting(app: "Whorl") -> str | None:
             return f"{key} is now {json.dumps(value, ensure_ascii=False)}."
 
 
-async def first_model(app: "Whorl", problem: str = "") -> dict[str, str] | None:
+async def first_model(app: Application, problem: str = "") -> dict[str, str] | None:
     """The opening's part that names the choice, or None if the user would rather leave."""
     rows = [
         simple("provider", "Connect a provider", "with a key, or by signing in", column=24),
@@ -142,7 +140,7 @@ async def first_model(app: "Whorl", problem: str = "") -> dict[str, str] | None:
     return None
 
 
-async def trust_project(app: "Whorl", cwd: str) -> None:
+async def trust_project(app: Application, cwd: str) -> None:
     """It asks only if the project wants something that needs it."""
     root = project_root(Path(cwd))
     if not (wanted := settings.asked_for(app.home, root)) or trust.is_trusted(app.home, root, wanted):
@@ -155,8 +153,8 @@ async def trust_project(app: "Whorl", cwd: str) -> None:
         trust.record(app.home, root, wanted)
 
 
-async def _visit(app: "Whorl", url: str) -> str | None:
-    clipboard.copy(app, url)
+async def _visit(app: Application, url: str) -> str | None:
+    app.copy(url)
     browser.show(url)
     detail = f"This is on your clipboard. If the browser is elsewhere, paste its last address.\n\n{url}"
     if (pasted := await app.ask(Question("Sign in with your browser", detail))) is None:

@@ -4,26 +4,25 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Coroutine, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widget import Widget
 
+from whorl.client import items
 from whorl.core.errors import WhorlError
 from whorl.core.text import count
-from whorl.frontends.tui import clipboard, mentions, paint, slashes
+from whorl.frontends.tui import mentions, paint, slashes
+from whorl.frontends.tui.blocks.cell import Cell
 from whorl.frontends.tui.blocks.event import Event
 from whorl.frontends.tui.completion import Completion
 from whorl.frontends.tui.dialogue import Dialogue
 from whorl.frontends.tui.editor import Editor
+from whorl.frontends.tui.interfaces import Application
 from whorl.frontends.tui.lines import Label
 from whorl.frontends.tui.status import Activity, StatusLine
 from whorl.frontends.tui.transcript import Transcript
-from whorl.frontends.tui.transcript_model import shell
-
-if TYPE_CHECKING:
-    from whorl.frontends.tui.app import Whorl
 
 _FRAME = 1 / 30
 _TWICE_WITHIN = 2.0
@@ -32,9 +31,10 @@ _HEAD_START = 2.0
 
 
 class Conversation(Widget):
-    def __init__(self, app: "Whorl", is_overlay: bool = False) -> None:
+    def __init__(self, app: Application, is_overlay: bool = False) -> None:
         """An overlay is closed by Esc, or by Left on an empty prompt."""
         super().__init__()
+        self.whorl = app
         self.dialogue = Dialogue(app.home, self._changed)
         self.transcript = Transcript(self.dialogue.page_back, self.copy)
         self.editor = Editor(self._key)
@@ -51,10 +51,6 @@ class Conversation(Widget):
         self._unsent: set[asyncio.Task[None]] = set()
         self._frame: asyncio.TimerHandle | None = None
         self._last_frame = self._last_interrupt = self._last_sent = -float("inf")
-
-    @property
-    def whorl(self) -> "Whorl":
-        return cast("Whorl", self.app)
 
     def compose(self) -> ComposeResult:
         yield self.transcript
@@ -74,7 +70,7 @@ class Conversation(Widget):
         self.completion.update()
 
     def copy(self, text: str) -> None:
-        clipboard.copy(self.app, text)
+        self.whorl.copy(text)
         self.status.flash(f"Copied {count(len(text), 'character')}.")
 
     def attempt(self, work: Coroutine[Any, Any, Any], typed: str = "") -> asyncio.Task[None]:
@@ -132,7 +128,8 @@ class Conversation(Widget):
             with self.waiting_for(f"waiting for {command}"):
                 ran = await dialogue.seat.command("shell.run", command=command, hidden=is_hidden)
             if is_hidden:
-                dialogue.add(shell(command, ran["output"], ran["exit_code"], "hidden from the model"))
+                shell = items.Shell(command, ran["output"], ran["exit_code"])
+                dialogue.add(Cell.of_shell(shell, "hidden from the model"))
         elif not await slashes.run(self, text):
             await self._send(text, mode)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from whorl import __version__
+from whorl.client import items
 from whorl.client.link import Message
 from whorl.client.remote import caller, naming
 from whorl.client.seat import Seat
@@ -21,7 +22,6 @@ from whorl.frontends.tui.transcript_model import TranscriptModel
 _PAGE = 80
 _PACE, _BUSY_PACE, _SLOW_PACE = 0.05, 0.25, 1.0
 _SETTING_UP = ("model.set", "thinking.set", "session.name", "autonomous", "sandbox.allow")
-_SIGNS_OF_USE = ("queued", "input", "notice", "scheduled")
 
 
 def makes_a_session(opening: dict[str, Any]) -> bool:
@@ -30,10 +30,12 @@ def makes_a_session(opening: dict[str, Any]) -> bool:
 
 class Dialogue:
     def __init__(self, home: Home, on_change: Callable[[], None]) -> None:
-        self.seat = Seat(home, self._heard)
+        self.seat = Seat(home, self._heard, items=True)
         self.story, self.facts = TranscriptModel(), dict[str, Any]()
         self.title = self.waiting_for = ""
         self.commands: dict[str, str] = {}
+        self.shown_outputs: set[str] = set()
+        """The commands whose output has come as an event, so that it need not be shown again."""
         self._on_change, self._stale = on_change, asyncio.Event()
         self._new_with: dict[str, Any] | None = None
         """The opening, while the session is one that it made and nobody has used."""
@@ -60,6 +62,7 @@ class Dialogue:
             await self._renew(opening)
 
     async def command(self, name: str, arguments: dict[str, Any]) -> Any:
+        self.shown_outputs.discard(name)
         result = await self.seat.command(name, **arguments)
         if self.is_unused and name in _SETTING_UP:
             self._set_up.append((name, arguments))
@@ -90,7 +93,7 @@ class Dialogue:
         """Show a session or one of its sub-agents. This loads nothing."""
         seat, log = self.seat, (relative or session)["log"]
         async with self._moving:
-            await seat.link.ask("page", log=log, limit=1)  # if it cannot be read, everything stays as it is
+            await seat.page(log, 1)  # if it cannot be read, everything stays as it is
             if seat.log != session["log"]:
                 await self.leave()
                 seat.id, seat.log, seat.cwd = session["id"], session["log"], session["cwd"]
@@ -131,9 +134,7 @@ class Dialogue:
     def page_back(self) -> None:
         async def fetch() -> None:
             story = self.story
-            story.prepend(
-                await self.seat.link.ask("page", log=self.seat.watched, head=story.earlier, limit=_PAGE)
-            )
+            story.prepend(await self.seat.page(self.seat.watched, _PAGE, story.earlier))
             self._tasks.pop("page", None)  # so that the next can be asked for at once
             self._on_change()
 
@@ -149,12 +150,12 @@ class Dialogue:
         async with self._loading:
             seat, old, mark = self.seat, self.story, len(self.story.blocks)
             await seat.unwatch()
-            page = await seat.link.ask("page", log=log, limit=_PAGE)
+            page = await seat.page(log, _PAGE)
             self.story = TranscriptModel.of(page, seat.cwd)
             self.story.blocks[:0] = [Banner(__version__, seat.cwd)] * (not (self.story.earlier or self.title))
             self.story.blocks += [each for each in old.blocks[mark:] if not each.entry]
             self._on_change()
-            await seat.watch(log, page[-1]["id"] if page else 0)
+            await seat.watch(log, page[-1].id if page else 0)
         self._on_change()
         self._stale.set()
         self._soon("facts", self._keep_facts)
@@ -201,28 +202,41 @@ class Dialogue:
             await asyncio.sleep(_PACE)
 
     def _heard(self, message: Message) -> None:
-        match message.get("entry") or message.get("event") or {"type": "closing"}:
-            case {"type": "delta", "kind": kind, "text": text}:
-                self.story.stream(kind, text)
-            case {"type": "status", "text": text}:
-                title, _, detail = text.partition("\n")
-                self.story.add(Event("note", title, detail, rows=12))
-            case {"type": "progress", "label": label, "done": done, "total": total}:
-                self.waiting_for = (
-                    f"{label}: {done / total:.0%} of {total / 1e6:,.0f} MB" if done < total else ""
-                )
-            case {"type": "reconnecting" | "reconnected" as state}:
-                self.waiting_for = "reconnecting to the daemon" * (state == "reconnecting")
+        match message:
+            case {"event": {"type": "reconnecting" | "reconnected" as state}}:
+                self.waiting_for = "reconnecting to the daemon" if state == "reconnecting" else ""
                 self.story.drop_stream()
                 self._stale.set()
-            case {"type": "closing"}:
-                self.story.add(Event("note", f"{message['closing']} Your next message starts it again."))
+            case {"closing": reason}:
+                self.story.add(Event("note", f"{reason} Your next message starts it again."))
                 self._stale.set()
-            case {"type": "rewound"}:
-                self._soon("load", lambda: self._load(self.seat.watched))
-            case {"id": _, "type": kind} as entry:
-                self._new_with = None if kind in _SIGNS_OF_USE else self._new_with
-                self.waiting_for *= kind not in ("reply", "failure", "halt")
-                self.story.apply(entry)
-                self._stale.set()
+            case _:
+                self._show(items.received(message))
         self._on_change()
+
+    def _show(self, item: items.Item | None) -> None:
+        match item:
+            case items.Delta():
+                self.story.stream(item)
+            case items.Status():
+                title, _, detail = item.text.partition("\n")
+                self.story.add(Event("note", title, detail, rows=12))
+            case items.Progress(label=label, done=done, total=total) if done < total:
+                self.waiting_for = f"{label}: {done / total:.0%} of {total / 1e6:,.0f} MB"
+            case items.Progress():
+                self.waiting_for = ""
+            case items.Logged(item=items.Rewind()):
+                self._soon("load", lambda: self._load(self.seat.watched))
+            case items.Logged():
+                self._apply(item)
+
+    def _apply(self, logged: items.Logged) -> None:
+        if logged.is_use:
+            self.use()
+        match logged.item:
+            case items.Reply() | items.Failure() | items.Halt():
+                self.waiting_for = ""
+            case items.Event(output_of=command) if command:
+                self.shown_outputs.add(command)
+        self.story.apply(logged)
+        self._stale.set()

@@ -3,17 +3,15 @@
 import inspect
 import textwrap
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 from whorl.client.remote import caller, printed
 from whorl.core.errors import UsageError
 from whorl.frontends.tui.blocks.event import Output
 from whorl.frontends.tui.blocks.speech import Answer
+from whorl.frontends.tui.interfaces import ConversationView
+from whorl.frontends.tui.screens.tree import Tree
 
-if TYPE_CHECKING:
-    from whorl.frontends.tui.conversation import Conversation
-
-Handler = Callable[["Conversation", str], Awaitable[str | None]]
+Handler = Callable[[ConversationView, str], Awaitable[str | None]]
 
 _OWN: dict[str, Handler] = {}
 _ONLY_WHEN_BARE = ("model", "tree")
@@ -31,7 +29,7 @@ def described() -> dict[str, str]:
     return {name: inspect.getdoc(handler) or "" for name, handler in _OWN.items()}
 
 
-async def run(view: "Conversation", text: str) -> bool:
+async def run(view: ConversationView, text: str) -> bool:
     """False if it is a message after all, as one that starts with a path is."""
     name, *rest = text[1:].split(None, 1) or [""]
     dialogue, argument = view.dialogue, "".join(rest).strip()
@@ -50,7 +48,7 @@ async def run(view: "Conversation", text: str) -> bool:
     return True
 
 
-async def call(view: "Conversation", name: str, arguments: dict[str, object]) -> str | None:
+async def call(view: ConversationView, name: str, arguments: dict[str, object]) -> str | None:
     """One of the session's. Returns what to show."""
     with view.waiting_for("waiting for the command"):
         result = await view.dialogue.command(name, arguments)
@@ -59,10 +57,10 @@ async def call(view: "Conversation", name: str, arguments: dict[str, object]) ->
             await view.dialogue.open({**(view.dialogue.seat.opening or caller()), "resume": log})
         case {"started": _}:
             return None
-    return printed(result)
+    return None if name in view.dialogue.shown_outputs else printed(result)
 
 
-async def reopen(view: "Conversation") -> bool:
+async def reopen(view: ConversationView) -> bool:
     """So that it reads settings, keys and files again. False if it is at work, and stays as it is."""
     await view.dialogue.ready()
     seat = view.dialogue.seat
@@ -80,7 +78,7 @@ def _own(handler: Handler) -> Handler:
 
 
 @_own
-async def _help(view: "Conversation", _: str) -> str:
+async def _help(view: ConversationView, _: str) -> str:
     """List the commands and the keys."""
     commands = {name: doc for name, doc in (view.dialogue.commands | described()).items() if ":" not in name}
     return "\n".join((*(_help_row(*each) for each in sorted(commands.items())), "", _KEYS))
@@ -91,19 +89,19 @@ def _help_row(name: str, doc: str) -> str:
 
 
 @_own
-async def _quit(view: "Conversation", _: str) -> None:
+async def _quit(view: ConversationView, _: str) -> None:
     """Leave. The session runs on."""
     view.whorl.leave()
 
 
 @_own
-async def _new(view: "Conversation", _: str) -> None:
+async def _new(view: ConversationView, _: str) -> None:
     """Start a new session. This one runs on."""
     await view.dialogue.open(view.whorl.fresh_opening())
 
 
 @_own
-async def _resume(view: "Conversation", name: str) -> None:
+async def _resume(view: ConversationView, name: str) -> None:
     """Go to another session, by its id or name, or in the Agents View."""
     if name:
         await view.dialogue.open(view.whorl.fresh_opening(with_choices=False) | {"resume": name}, "join")
@@ -112,7 +110,7 @@ async def _resume(view: "Conversation", name: str) -> None:
 
 
 @_own
-async def _copy(view: "Conversation", _: str) -> None:
+async def _copy(view: ConversationView, _: str) -> None:
     """Copy the latest answer."""
     if not (answers := [each.text for each in view.dialogue.story.blocks if isinstance(each, Answer)]):
         raise UsageError("There is no answer to copy yet.")
@@ -120,7 +118,7 @@ async def _copy(view: "Conversation", _: str) -> None:
 
 
 @_own
-async def _reload(view: "Conversation", _: str) -> str:
+async def _reload(view: ConversationView, _: str) -> str:
     """Read settings, keys, instructions, skills and templates again."""
     if not await reopen(view):
         raise UsageError("A session cannot reload while it is at work, has a schedule, or is unlisted.")
@@ -128,25 +126,24 @@ async def _reload(view: "Conversation", _: str) -> str:
 
 
 @_own
-async def _model(view: "Conversation", _: str) -> str | None:
+async def _model(view: ConversationView, _: str) -> str | None:
     """Choose a model, or name one: provider/id[:thinking]."""
     from whorl.frontends.tui import choosing
 
-    return await choosing.model(view)
+    name = await choosing.model(view)
+    return await call(view, "model.set", {"name": name}) if name else None
 
 
 @_own
-async def _tree(view: "Conversation", _: str) -> str | None:
+async def _tree(view: ConversationView, _: str) -> str | None:
     """Browse every message and cell; go back to one, or fork."""
-    from whorl.frontends.tui.screens.tree import Tree
-
     await view.dialogue.ready()
     chosen = await view.whorl.ask(Tree(view.dialogue.seat, await view.dialogue.seat.command("tree.nodes")))
     return await call(view, *chosen) if chosen else None
 
 
 @_own
-async def _login(view: "Conversation", provider: str) -> str | None:
+async def _login(view: ConversationView, provider: str) -> str | None:
     """Store a provider's key, or sign in."""
     from whorl.frontends.tui import choosing
 
@@ -155,7 +152,7 @@ async def _login(view: "Conversation", provider: str) -> str | None:
 
 
 @_own
-async def _logout(view: "Conversation", provider: str) -> str | None:
+async def _logout(view: ConversationView, provider: str) -> str | None:
     """Forget a stored key."""
     from whorl.frontends.tui import choosing
 
@@ -164,7 +161,7 @@ async def _logout(view: "Conversation", provider: str) -> str | None:
 
 
 @_own
-async def _settings(view: "Conversation", _: str) -> str | None:
+async def _settings(view: ConversationView, _: str) -> str | None:
     """Show and change your settings."""
     from whorl.frontends.tui import choosing
 
@@ -172,7 +169,7 @@ async def _settings(view: "Conversation", _: str) -> str | None:
     return said and said + await _taken_up(view)
 
 
-async def _taken_up(view: "Conversation") -> str:
+async def _taken_up(view: ConversationView) -> str:
     try:
         return "" if await reopen(view) else " It applies here after /reload, once the session is at rest."
     except UsageError as error:

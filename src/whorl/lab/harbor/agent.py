@@ -24,6 +24,7 @@ from whorl.features.exchange import exporting
 from whorl.features.exchange.keys import known_keys
 from whorl.lab.guest import installer
 from whorl.lab.harbor import parcel
+from whorl.server.host import plugins
 
 _PLACE = "/installed-agent/whorl"
 _WHORL = f"{_PLACE}/venv/bin/whorl"
@@ -102,7 +103,8 @@ class Whorl(BaseAgent):
         try:
             if logs := list((self.logs_dir / "sessions").glob("*.jsonl")):
                 latest = max(logs, key=lambda each: lines.read_header(each).time)  # a task may have steps
-                exporting.export(latest, str(self.logs_dir / "trajectory.json"), "atif", keys)
+                destination = str(self.logs_dir / "trajectory.json")
+                exporting.export(latest, plugins.describer(), destination, "atif", keys)
         except WhorlError as error:
             self.logger.warning("There is no trajectory: %s", error)
 

@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from whorl import __version__
 from whorl.agent.commands import command
+from whorl.agent.describing import Describer
 from whorl.client.address import PROTOCOL
 from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.log import naming, paging
+from whorl.core.log import lines, naming, paging
 from whorl.core.log.entries import Entry
 from whorl.core.log.lines import read_header
 from whorl.core.log.timetable import Timetable
@@ -25,10 +26,10 @@ from whorl.core.tasks import unless
 from whorl.core.text import count
 from whorl.features.conversation.about import About
 from whorl.features.conversation.attachments import Attachment
-from whorl.server.daemon import deleting, listing
+from whorl.server.daemon import deleting, listing, views
 from whorl.server.daemon.outlet import Outlet
 from whorl.server.daemon.recovery import SET_ASIDE
-from whorl.server.host import subagent_tree
+from whorl.server.host import plugins, subagent_tree
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
 from whorl.server.host.session import Outcome, Session, give
@@ -100,10 +101,12 @@ class Methods:
             return await listing.row(self._residents, path)
 
     @command("watch")
-    async def watch(self, log: str, after: int | None = None) -> None:
-        resident = self._residents.at(path := as_path(log))
+    async def watch(self, log: str, after: int | None = None, items: bool = False) -> None:
+        path = as_path(log)
+        resident = self._residents.at(path)
         session = resident.session.id if resident else (await asyncio.to_thread(read_header, path)).id
-        await self._residents.watches.add(self._outlet, session, path, after).caught_up()
+        describer = await self._describer(path) if items else None
+        await self._residents.watches.add(self._outlet, session, path, after, describer).caught_up()
 
     @command("unwatch")
     async def unwatch(self, session: str) -> None:
@@ -161,14 +164,18 @@ class Methods:
         return await found.feature(About).glance() if found else None
 
     @command("page")
-    async def page(self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100) -> Any:
-        name = (await asyncio.to_thread(read_header, as_path(log))).id
+    async def page(
+        self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100, items: bool = False
+    ) -> Any:
+        path = as_path(log)
+        name = (await asyncio.to_thread(read_header, path)).id
+        describer = await self._describer(path) if items else None
         with open(log, "rb") as file:
             size = self._residents.watches.durable_size(name, file.fileno())
-            return [
-                json.loads(each.decode(errors="replace"))
-                for each in await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
-            ]
+            page = await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
+        if describer:
+            page = [views.logged(entry, describer) for entry in map(lines.decode, page) if entry]
+        return [json.loads(line.decode(errors="replace")) for line in page]
 
     @command("search")
     async def search(self, query: str, cwd: str, limit: Annotated[int, Meta(ge=1)] = 500) -> Any:
@@ -296,6 +303,12 @@ class Methods:
             "joined": joined,
             "notices": notices,
         }
+
+    async def _describer(self, path: Path) -> Describer:
+        """Return a log's describer. If it is loaded this never waits, so no request overtakes a `watch`."""
+        if resident := self._residents.at(path):
+            return resident.session.agent.describer
+        return await asyncio.to_thread(plugins.describer)
 
     async def _recovered(self, path: Path) -> None:
         """Return once recovery has dealt with the session, unless it has set it aside."""

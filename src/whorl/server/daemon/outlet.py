@@ -28,7 +28,7 @@ class Outlet:
         self._write(line)
 
     def send_entry(self, session: str, line: bytes) -> None:
-        """As it stands in the log."""
+        """Send an entry that is JSON already."""
         self._write(b'{"session":%b,"entry":%b}' % (msgspec.json.encode(session), line.rstrip()))
 
     def _write(self, line: bytes) -> None:

@@ -6,10 +6,12 @@ import os
 from pathlib import Path
 
 from whorl.agent.agent import Agent
-from whorl.core.events import Delta, Event
+from whorl.agent.describing import Describer
+from whorl.core.events import Delta, Event, Status
 from whorl.core.log import lines
 from whorl.core.log.entries import Entry
 from whorl.core.log.store import Log
+from whorl.server.daemon import views
 from whorl.server.daemon.outlet import Outlet
 
 _PAGE = 1 << 20
@@ -19,11 +21,21 @@ class Watch:
     """One client's. It outlasts the session's unloading."""
 
     def __init__(
-        self, watches: "Watches", outlet: Outlet, session: str, path: Path, after: int | None
+        self,
+        watches: "Watches",
+        outlet: Outlet,
+        session: str,
+        path: Path,
+        after: int | None,
+        describer: Describer | None,
     ) -> None:
-        """With no cursor `after`, it passes on only status lines and progress."""
+        """With no cursor `after`, it passes on only status lines and progress.
+
+        With a `describer`, it sends each entry's item in place of the entry.
+        """
         self.outlet, self.session = outlet, session
         self._watches, self._path, self._cursor = watches, path, after
+        self._describer = describer
         self._catching_up: asyncio.Task[None] | None = None
         self.catch_up()
 
@@ -33,11 +45,10 @@ class Watch:
         if self.outlet.is_behind:
             self.catch_up()
         else:
-            self._send(entry.id, lines.encode(entry))
+            self._send(entry)
 
     def on_event(self, event: Event) -> None:
-        is_wanted = not isinstance(event, Delta) or (self._cursor is not None and not self._catching_up)
-        if is_wanted and not self.outlet.is_behind:
+        if self._wants(event) and not self.outlet.is_behind:
             self.outlet.send({"session": self.session, "event": event})
 
     async def caught_up(self) -> None:
@@ -53,6 +64,14 @@ class Watch:
         if self._cursor is not None and not self._catching_up:
             self._catching_up = asyncio.create_task(self._read_file())
 
+    def _wants(self, event: Event) -> bool:
+        match event:
+            case Delta():
+                return self._cursor is not None and not self._catching_up
+            case Status(is_logged=True):
+                return self._cursor is None or self._describer is None
+        return True
+
     async def _read_file(self) -> None:
         assert self._cursor is not None
         with contextlib.suppress(OSError), self._path.open("rb") as file:
@@ -61,17 +80,19 @@ class Watch:
             while offset < (size := self._watches.durable_size(self.session, file.fileno())):
                 await self.outlet.drained()
                 page, end = await asyncio.to_thread(_page, file.fileno(), offset, size)
-                for number, line in page:
-                    if number > self._cursor:
-                        self._send(number, line)
+                for entry, line in page:
+                    if entry.id > self._cursor:
+                        self._send(entry, line)
                 if end == offset:  # a half-written line, which the next opening drops
                     break
                 offset = end
         self._catching_up = None
 
-    def _send(self, number: int, line: bytes) -> None:
-        self._cursor = number
-        self.outlet.send_entry(self.session, line)
+    def _send(self, entry: Entry, line: bytes | None = None) -> None:
+        self._cursor = entry.id
+        if self._describer:
+            line = views.logged(entry, self._describer)
+        self.outlet.send_entry(self.session, line or lines.encode(entry))
 
 
 class Watches:
@@ -79,9 +100,12 @@ class Watches:
         self._by_session: dict[str, list[Watch]] = {}
         self._logs: dict[str, Log] = {}
 
-    def add(self, outlet: Outlet, session: str, path: Path, after: int | None) -> Watch:
+    def add(
+        self, outlet: Outlet, session: str, path: Path, after: int | None, describer: Describer | None
+    ) -> Watch:
         self.remove(outlet, session)
-        self._by_session.setdefault(session, []).append(watch := Watch(self, outlet, session, path, after))
+        watch = Watch(self, outlet, session, path, after, describer)
+        self._by_session.setdefault(session, []).append(watch)
         return watch
 
     def of(self, session: str, outlet: Outlet | None = None) -> list[Watch]:
@@ -123,12 +147,13 @@ class Watches:
         return self._logs[session].size if session in self._logs else os.fstat(descriptor).st_size
 
 
-def _page(descriptor: int, start: int, end: int) -> tuple[list[tuple[int, bytes]], int]:
+def _page(descriptor: int, start: int, end: int) -> tuple[list[tuple[Entry, bytes]], int]:
     page, reached = [], start
     for offset, line, head in lines.ordered(descriptor, start, end, 0):
         if not line.endswith(b"\n") or offset - start > _PAGE:
             break
         reached = offset + len(line)
-        if head and lines.decode(line, head):
-            page.append((head.id, line))
+        entry = lines.decode(line, head) if head else None
+        if entry:
+            page.append((entry, line))
     return page, reached

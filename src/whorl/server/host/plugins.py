@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from whorl.agent.commands import declared_by
+from whorl.agent.describing import Describer
 from whorl.agent.feature import Feature
 from whorl.core.log.fold import Fold
+from whorl.server.host.order import FEATURES
 
 GROUP = "whorl.features"
 
@@ -22,6 +24,12 @@ def added_to(own: Sequence[type[Feature]]) -> tuple[Features, tuple[str, ...]]:
     """All the features, and why any plugin is not among them. This blocks."""
     folders = tuple((each, os.stat(each).st_mtime_ns) for each in sys.path if each and os.path.isdir(each))
     return _load(cast(Any, tuple(own)), folders)
+
+
+def describer() -> Describer:
+    """Return a describer for logs that are not loaded, which knows every feature and plugin. This blocks."""
+    features, _ = added_to(FEATURES)
+    return Describer(features)
 
 
 @functools.lru_cache(maxsize=4)

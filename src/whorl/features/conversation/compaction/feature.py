@@ -7,6 +7,7 @@ from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.summaries import summarise
 from whorl.agent.turn import Turn
+from whorl.client import items
 from whorl.core.errors import OverBudget, UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import (
@@ -74,6 +75,13 @@ class Compactions(Fold):
 class Compaction(Feature):
     guide = "When your context fills, it is compacted for you and the work goes on; variables stay."
     folds = (Compactions,)
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Compacted):
+            summary = f"{entry.summary}\n\n{entry.state}".strip()
+            return items.Event("compaction", "Compacted the context.", summary, "line", rows=0)
+        return None
 
     async def before_request(self) -> Proposal:
         state, share = self.agent.log.fold(Compactions), self.agent.settings.compact_at

@@ -11,8 +11,6 @@ _LONGEST_LINE = 4000
 class Block:
     entry = 0
     """The first entry that it shows. It is 0 for one that is only on this screen."""
-    gist = ""
-    """What a status line that said the same would say."""
     is_open = False
     _drawn: tuple[tuple[int, bool], list[Strip]] | None = None
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from textual.strip import Strip
 
+from whorl.client import items
 from whorl.core.text import duration, plain
 from whorl.frontends.tui import paint
 from whorl.frontends.tui.blocks.block import Block, cut
@@ -27,12 +28,18 @@ class Cell(Block):
         self.code, self.output, self.status, self.seconds = code, "", "waiting", 0.0
         self._kind, self._note = kind, note
 
+    @classmethod
+    def of_shell(cls, ran: items.Shell, note: str = "") -> "Cell":
+        cell = cls(ran.command, "shell", note)
+        cell.end(ran.status, ran.output)
+        return cell
+
     def add_output(self, text: str) -> None:
         self.output = (self.output + text)[-_LIVE_OUTPUT:]
         self.changed()
 
     def end(self, status: str, output: str, seconds: float = 0.0) -> None:
-        self.status, self.output, self.seconds = status, "" if output == "(no output)" else output, seconds
+        self.status, self.output, self.seconds = status, output, seconds
         self.changed()
 
     def draw(self, width: int) -> list[Strip]:

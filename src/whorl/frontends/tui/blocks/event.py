@@ -1,18 +1,15 @@
 """What happens around the conversation. Each kind has a mark and a colour of its own."""
 
-from typing import Literal
-
 from rich.text import Text
 from textual.strip import Strip
 
+from whorl.client import items
 from whorl.core.text import count, short_path
 from whorl.frontends.tui import paint
 from whorl.frontends.tui.blocks.block import Block
 from whorl.frontends.tui.blocks.edit import coloured
 
-Kind = Literal["agent", "compaction", "retry", "passed", "failed", "refinement", "goal", "note", "error"]
-
-_LOOKS: dict[Kind, tuple[str, str]] = {
+_LOOKS: dict[str, tuple[str, str]] = {
     "agent": ("◆", paint.AGENT),
     "compaction": ("≡", "cyan"),
     "retry": ("↻", "yellow"),
@@ -26,19 +23,23 @@ _LOOKS: dict[Kind, tuple[str, str]] = {
 
 
 class Event(Block):
-    def __init__(self, kind: Kind, title: str, detail: str = "", rows: int = 4) -> None:
+    def __init__(self, kind: "items.Kind", title: str, detail: str = "", rows: int = 4) -> None:
         """`rows` of the detail show while it is folded."""
-        self.kind, self.gist = kind, f"{title}\n{detail}".strip()
+        self.kind = kind
         self._title, self._detail, self._rows = title, detail.strip("\n"), rows
 
     def draw(self, width: int) -> list[Strip]:
-        mark, colour = _LOOKS[self.kind]
+        mark, colour = _LOOKS.get(self.kind, _LOOKS["note"])
         # Yellow text cannot be read on white.
         strips = paint.wrapped(paint.prose(self._title[:4000], "" if colour == "yellow" else colour), width)
         if self._detail and (self._rows or self.is_open):
             style, is_output = "" if self.kind == "agent" else paint.QUIET, self.kind == "failed"
             strips += self.folded(self._detail, width, self._rows, style, from_end=is_output)
         return paint.guttered(strips, mark, style=colour if self.kind == "note" else f"bold {colour}")
+
+
+class Fault(Event):
+    """Why a call to the model gave no reply."""
 
 
 class Spawns(Block):
@@ -56,10 +57,11 @@ class Output(Block):
     """Of a slash command."""
 
     def __init__(self, typed: str, text: str) -> None:
-        self._typed, self.gist = typed, text
+        self._typed = typed
+        self._text = text
 
     def draw(self, width: int) -> list[Strip]:
-        text: Text = coloured(self.gist.split("\n")) if "\n@@ " in self.gist else paint.prose(self.gist)
+        text: Text = coloured(self._text.split("\n")) if "\n@@ " in self._text else paint.prose(self._text)
         title = paint.row(paint.words((self._typed, "bold")), width - paint.GUTTER)
         return paint.guttered([title, *paint.wrapped(text, width)], "❯", style=paint.QUIET)
 

@@ -2,14 +2,16 @@
 
 from textual.strip import Strip
 
+from whorl.client import items
 from whorl.core.text import count
 from whorl.frontends.tui import paint
 from whorl.frontends.tui.blocks.block import Block
 
 
 class Request(Block):
-    def __init__(self, text: str, attached: list[str]) -> None:
-        self.text, self._attached = text, attached
+    def __init__(self, message: items.Message) -> None:
+        self.text = items.text_of(message.parts[-1:], image="(image)")
+        self._attached = [_name(part) for part in message.parts[:-1] if not isinstance(part, items.Image)]
 
     def draw(self, width: int) -> list[Strip]:
         strips = self.folded(self.text, width, 10, "bold")
@@ -43,3 +45,9 @@ class Thought(Block):
             )
         summary = paint.words((f"Reasoning, {count(len(self.text.split()), 'word')}", style))
         return paint.guttered([paint.row(summary, width - paint.GUTTER)], "▸", style=style)
+
+
+def _name(attached: items.Text | items.File) -> str:
+    if isinstance(attached, items.File):
+        return attached.name
+    return attached.text.partition("\n")[0].removesuffix(":")

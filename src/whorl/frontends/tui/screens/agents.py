@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from textual import events
 from textual.app import ComposeResult
@@ -13,15 +13,13 @@ from whorl.client.link import Link
 from whorl.client.remote import naming
 from whorl.core.errors import WhorlError
 from whorl.frontends.tui import paint, roster
+from whorl.frontends.tui.interfaces import Application
 from whorl.frontends.tui.lines import Label, hints
 from whorl.frontends.tui.roster import Facts, Target
 from whorl.frontends.tui.rows import MOVES, Rows
 from whorl.frontends.tui.screens.chat import Chat
 from whorl.frontends.tui.screens.field import Field
 from whorl.frontends.tui.screens.question import Question
-
-if TYPE_CHECKING:
-    from whorl.frontends.tui.app import Whorl
 
 _PACE = 0.5
 _WHOLE_EVERY = 60
@@ -39,7 +37,7 @@ _HINTS = (
 class Agents(Screen[Target | Literal["new"] | None]):
     AUTO_FOCUS = ""
 
-    def __init__(self, app: "Whorl", here: tuple[str, str | None]) -> None:
+    def __init__(self, app: Application, here: tuple[str, str | None]) -> None:
         super().__init__()
         self._whorl, self._here, self._link = app, here, Link(app.home)
         self._sessions: dict[str, Facts] = {}
@@ -197,7 +195,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
         if query := await self._whorl.ask(
             Question("Search every session", "For entries that hold all these words.")
         ):
-            found = await self._link.ask("search", query=query, cwd=self._whorl.plan.opening["cwd"])
+            found = await self._link.ask("search", query=query, cwd=self._whorl.fresh_opening()["cwd"])
             self._hits = {each["session"]: each["excerpt"] for each in reversed(found)}
 
 

@@ -1,19 +1,17 @@
 """Talking to one agent from the Agents View, without leaving it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from textual.app import ComposeResult
 from textual.screen import ModalScreen
 
 from whorl.frontends.tui import paint
 from whorl.frontends.tui.conversation import Conversation
-
-if TYPE_CHECKING:
-    from whorl.frontends.tui.app import Whorl
+from whorl.frontends.tui.interfaces import Application
 
 
 class Chat(ModalScreen[None]):
-    def __init__(self, app: "Whorl", session: dict[str, Any], relative: dict[str, Any] | None) -> None:
+    def __init__(self, app: Application, session: dict[str, Any], relative: dict[str, Any] | None) -> None:
         super().__init__()
         self._target, self.view = (session, relative), Conversation(app, is_overlay=True)
         self.view.border_subtitle = paint.words("Esc ", ("closes", paint.QUIET))

@@ -8,6 +8,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.screen import Screen
 
+from whorl.client import items
 from whorl.client.seat import Seat
 from whorl.core.errors import WhorlError
 from whorl.frontends.tui import paint
@@ -120,11 +121,11 @@ class Tree(Screen[tuple[str, dict[str, object]] | None]):
             self._preview.follow()
 
     def _look(self) -> None:
-        async def fetch(entry: object) -> None:
+        async def fetch(entry: int) -> None:
             with contextlib.suppress(WhorlError):
-                page = await self._seat.link.ask("page", log=self._seat.log, head=entry, limit=1)
+                page = await self._seat.page(self._seat.log, 1, head=entry)
                 story = TranscriptModel.of(page, self._seat.cwd)
-                story.blocks = story.blocks or [Event("note", each.get("text", "")) for each in page]
+                story.blocks = story.blocks or [Event("note", _words(logged.item)) for logged in page]
                 self._preview.show(story)
                 self._preview.toggle_all()
                 self._preview.move(-(1 << 20))
@@ -142,3 +143,13 @@ def _draw(node: Node, width: int) -> Text:
     return paint.spread(
         left, paint.words(("here " * node["is_here"], paint.ACCENT), (str(node["id"]), paint.QUIET)), width
     )
+
+
+def _words(item: items.Item | None) -> str:
+    """Return the text of an item that the conversation leaves out."""
+    match item:
+        case items.Event():
+            return item.detail
+        case items.Prompt():
+            return items.text_of(item.parts)
+    return ""
