@@ -15,7 +15,7 @@ from testbed.extras import UV
 from testbed.manual import README, ROOT, examples
 from testbed.scripted import run
 from testbed.terminal import Terminal
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 NETWORK = ("PIP_", "UV_", "SSL_", "REQUESTS_CA_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "PYENV_ROOT")
 

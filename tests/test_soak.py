@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 
 @pytest.mark.timeout(900)

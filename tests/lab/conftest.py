@@ -1,6 +1,6 @@
 import pytest
 
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 
 @pytest.fixture(autouse=True)

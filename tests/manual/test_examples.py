@@ -28,10 +28,10 @@ from testbed.troupe import Troupe
 from whorl.client.address import Address
 from whorl.core.home import Home
 from whorl.core.log import lines
-from whorl.kernel.sandbox.abilities import abilities
 from whorl.lab import config, splits
 from whorl.lab.tasks import arc
 from whorl.lab.tomlfile import TomlFile
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 pytestmark = [pytest.mark.slow, pytest.mark.warm, pytest.mark.timeout(900)]
 

@@ -19,9 +19,9 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
         return list(arguments), b""
     import msgspec
 
-    policy = msgspec.msgpack.encode(start.policy) if start.policy else b""
+    policies = msgspec.msgpack.encode(start.policies) if start.policies else b""
     launcher = python_command(__name__, start.confinement.hook, *arguments)
-    return [launcher[0], "-S", *launcher[1:]], marshal.dumps((start.confinement.options, policy))
+    return [launcher[0], "-S", *launcher[1:]], marshal.dumps((start.confinement.options, policies))
 
 
 def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str]:
@@ -46,23 +46,23 @@ def for_worktrees(start: "Start") -> "Start":
     return replace(start, confinement=confinement)
 
 
-def _fork_supervised(policy: bytes) -> "Callable[[], None]":
+def _fork_supervised(policies: bytes) -> "Callable[[], None]":
     import msgspec
 
     from whorl.kernel.supervision import standalone
     from whorl.kernel.supervision.policy import Policy
 
-    return standalone.fork(msgspec.msgpack.decode(policy, type=Policy))
+    return standalone.fork(msgspec.msgpack.decode(policies, type=list[Policy]))
 
 
 def main() -> None:
     module, function, *rules = sys.argv[1].split(":", 2)
     try:
         with open(rules[0] if rules else 0, "rb", closefd=bool(rules)) as file:
-            options, policy = marshal.loads(file.read())
+            options, policies = marshal.loads(file.read())
         for path in rules:
             os.unlink(path)
-        begin_supervision = _fork_supervised(policy) if policy else None
+        begin_supervision = _fork_supervised(policies) if policies else None
         getattr(__import__(module, fromlist=[function]), function)(**options)
         if begin_supervision:
             begin_supervision()

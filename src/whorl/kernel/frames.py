@@ -56,8 +56,8 @@ class Start(_Frame, frozen=True):
     process_limits: dict[str, list[int]] = {}
     moves: tuple[tuple[str, str], ...] = ()
     """The old and new directory of each move of the session, which its snapshot may be older than."""
-    policy: Policy | None = None
-    """What a supervisor enforces on a confined kernel. None where the system has no supervision."""
+    policies: tuple[Policy, ...] = ()
+    """What a supervisor enforces on a confined kernel. Empty where the system has no supervision."""
 
 
 class Execute(_Frame, frozen=True):

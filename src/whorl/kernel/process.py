@@ -23,7 +23,7 @@ from whorl.kernel import frames
 from whorl.kernel.memory import MemoryWatch
 from whorl.kernel.output import Output
 from whorl.kernel.stopwatch import Stopwatch
-from whorl.kernel.supervision import listener, supervised
+from whorl.kernel.supervision import listener, supervisor
 from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.sweep import sweep
 from whorl.kernel.wires import Wires
@@ -109,8 +109,8 @@ class Kernel:
         self._resources.callback(loop.remove_reader, pipe)
         self._serving = asyncio.create_task(self._serve(reader))
         described = start if isinstance(start, frames.Start) else await start
-        if described.confinement and described.policy and not inherited:
-            loop.add_reader(self._side, self._supervise, described.policy)
+        if described.confinement and described.policies and not inherited:
+            loop.add_reader(self._side, self._supervise, described.policies)
             self._resources.callback(loop.remove_reader, self._side)
         ready = await self._ask(0, described)
         if ready is None or ready.error:
@@ -192,12 +192,12 @@ class Kernel:
             await self._serving
         self._resources.close()
 
-    def _supervise(self, policy: Policy) -> None:
+    def _supervise(self, policies: Sequence[Policy]) -> None:
         """The kernel sends its listener as it confines itself, before it runs any code of the project's."""
         asyncio.get_running_loop().remove_reader(self._side)
         taken = listener.take(self._side)
         if taken is not None:
-            self._zygote.supervise(self.pid, taken, supervised.as_descriptor(policy))
+            self._zygote.supervise(self.pid, taken, supervisor.as_descriptor(policies))
             self.is_supervised = True
 
     def _invoke(

@@ -103,15 +103,18 @@ class Zygote:
         if self._watched.pop(pid, None):
             self._tell(FORGET, pid)
 
-    def supervise(self, pid: int, listener: int, policy: int) -> None:
+    def supervise(self, pid: int, listener: int, policies: int) -> None:
         """Have it supervise a kernel, for as long as any of its processes lives. It takes the descriptors."""
         self.start()
         self._end_supervision(pid)  # the pid may be that of a kernel long gone
-        self._supervised[pid] = listener, policy
+        self._supervised[pid] = listener, policies
         self._tell(SUPERVISE, pid, self._supervised[pid])
 
-    def record(self, pid: int, descriptors: tuple[int, int]) -> Callable[[], object]:
-        """Have it record a supervised kernel's writes. Call the result before closing a descriptor."""
+    def record(self, pid: int, descriptors: tuple[int, int, int]) -> Callable[[], object]:
+        """Have it record a supervised kernel's writes. Call the result before closing a descriptor.
+
+        The descriptors are the arguments of `Supervisor.start_recorder`.
+        """
         self._recorded[pid] = descriptors
         self._tell(RECORD, pid, descriptors)
         return lambda: self._recorded.pop(pid, None)

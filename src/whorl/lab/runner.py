@@ -22,7 +22,6 @@ from whorl.features.autonomy.graders import digests
 from whorl.features.exchange.keys import known_keys
 from whorl.features.learning.harness import editions
 from whorl.features.learning.harness.store import Harness, shared_ledgers
-from whorl.kernel.sandbox.abilities import abilities
 from whorl.lab import neighbours, progress, results, rollout
 from whorl.lab.arm import Arm, Roll, Slot
 from whorl.lab.config import Study
@@ -32,6 +31,7 @@ from whorl.lab.sandbox import with_history
 from whorl.lab.tasks.task import digest_of
 from whorl.models.naming import split_thinking
 from whorl.models.spec import ModelSpec
+from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.server.host.host import Host
 
 _LIBRARIES = ("ipython", "xllamacpp", "ray", "arc-agi", "arcengine", "mazebench", "gymnasium", "gepa", "trl")

@@ -18,12 +18,12 @@ from whorl.core.secrets import stores
 from whorl.core.text import decode, plain, scrub
 from whorl.kernel import confined
 from whorl.kernel.frames import Confinement, Start
-from whorl.kernel.sandbox.abilities import abilities
-from whorl.kernel.sandbox.rules import GUARD, HIDE, WRITE, Rules, at
 from whorl.lab.leftovers import end_processes
 from whorl.safety.sandbox import places
+from whorl.safety.sandbox.confinement.abilities import abilities
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, WRITE, Rules, at
 
-_HOOK = "whorl.kernel.sandbox.entering:enter"
+_HOOK = "whorl.safety.sandbox.confinement.entering:enter"
 _LONGEST_OUTPUT = 1 << 20
 
 

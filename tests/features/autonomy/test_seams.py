@@ -10,7 +10,7 @@ from testbed.scratch import eventually
 from testbed.troupe import Troupe
 from whorl.core import settings
 from whorl.core.home import Home
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 confined = pytest.mark.skipif(not abilities().namespaces, reason="This system lacks user namespaces.")
 

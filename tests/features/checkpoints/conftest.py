@@ -1,7 +1,7 @@
 import pytest
 
 from testbed.checkouts import git, repository, write
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 
 @pytest.fixture

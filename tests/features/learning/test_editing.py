@@ -5,7 +5,7 @@ import pytest
 from testbed.scratch import KEY
 from testbed.scripted import run
 from testbed.troupe import Troupe
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 pytestmark = pytest.mark.warm
 

@@ -10,7 +10,7 @@ from testbed.troupe import Troupe
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError
 from whorl.features.learning.harness import folders
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 pytestmark = pytest.mark.warm
 

@@ -15,7 +15,7 @@ import testbed
 from testbed.scratch import KEY, alive, eventually, written
 from testbed.scripted import run
 from testbed.troupe import Troupe
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 pytestmark = pytest.mark.warm
 

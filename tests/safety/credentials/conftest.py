@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from testbed.private_server import PrivateServer, basic
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 SECRET = "madeUpPg9Wd4Ny6Ck1"
 

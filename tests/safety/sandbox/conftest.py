@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 
 @pytest.fixture(autouse=True)

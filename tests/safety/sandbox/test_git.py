@@ -8,7 +8,7 @@ import pytest
 from testbed.checkouts import repository, write
 from testbed.scripted import run
 from testbed.systems import without
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 pytestmark = pytest.mark.skipif(not abilities().supervision, reason="This system has no supervision.")
 

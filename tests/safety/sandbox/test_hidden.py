@@ -13,7 +13,7 @@ from testbed.checkouts import write
 from testbed.scratch import written
 from testbed.scripted import run
 from testbed.systems import without
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 SYSTEMS = pytest.mark.parametrize("lacking", [(), ("unshare",)], ids=["full", "landlock"])
 STORES = [
@@ -138,7 +138,7 @@ def test_root_cannot_read_a_raw_disk(whorl):
 
 AS_ANOTHER_USER = """
 import ctypes, glob, os, warnings
-from whorl.kernel.sandbox import entering
+from whorl.safety.sandbox.confinement import entering
 os.setgroups([]); os.setgid(4321); os.setuid(4321)
 ctypes.CDLL(None).prctl(4, 1, 0, 0, 0)
 entering.enter({}, [], ["/dev/null"], True, True)

@@ -16,7 +16,7 @@ from testbed.proxy import Proxy
 from testbed.scratch import eventually, written
 from testbed.scripted import run
 from testbed.systems import without
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 PRIVATE, OTHER, LINK_LOCAL = "10.1.0.1", "10.2.0.2", "169.254.7.7"
 PUBLIC = "192.88.99.7"

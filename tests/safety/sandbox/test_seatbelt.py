@@ -12,11 +12,11 @@ import pytest
 from testbed.hosted import hosted
 from whorl.kernel import confined
 from whorl.kernel.frames import Confinement, Start
-from whorl.kernel.sandbox import seatbelt
-from whorl.kernel.sandbox.abilities import Abilities, abilities
-from whorl.kernel.sandbox.entering import enter
-from whorl.kernel.sandbox.rules import GUARD, HIDE, READ, WRITE
-from whorl.kernel.sandbox.seatbelt import write_profile
+from whorl.safety.sandbox.confinement import seatbelt
+from whorl.safety.sandbox.confinement.abilities import Abilities, abilities
+from whorl.safety.sandbox.confinement.entering import enter
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, WRITE
+from whorl.safety.sandbox.confinement.seatbelt import write_profile
 from whorl.safety.sandbox.feature import Sandbox
 
 on_a_mac = pytest.mark.skipif(sys.platform != "darwin", reason="Only macOS has Seatbelt.")
@@ -114,7 +114,9 @@ def really(rules, deeds, pinned=(), network=True, **options):
     options |= {"rules": {os.fsencode(path): rule for path, rule in rules.items()}, "devices": []}
     options |= {"pinned": list(map(os.fsencode, pinned)), "network": network}
     options["namespaces"] = abilities().namespaces
-    start = Start("/", {}, "", "", confinement=Confinement("whorl.kernel.sandbox.entering:enter", options))
+    start = Start(
+        "/", {}, "", "", confinement=Confinement("whorl.safety.sandbox.confinement.entering:enter", options)
+    )
     command, given = confined.command(start, sys.executable, "-Ic", TRY, json.dumps(deeds))
     output = subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
     return dict(zip(deeds, json.loads(output), strict=True))
@@ -223,7 +225,7 @@ def test_the_network_is_open_or_loopback_or_nothing(network, loopback_only, reac
 @pytest.mark.skipif(sys.platform == "darwin", reason="Here the trial succeeds.")
 def test_a_mac_on_which_the_trial_fails_is_unconfined():
     code = (
-        "from whorl.kernel.sandbox.abilities import abilities\n"
+        "from whorl.safety.sandbox.confinement.abilities import abilities\n"
         "import sys; sys.platform = 'darwin'; print(abilities().confines)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
@@ -234,7 +236,7 @@ async def test_a_sessions_own_policy_reaches_the_profile(whorl, user, git, monke
     git("init", "-q", "--bare", remote)
     git("remote", "add", "origin", remote)
     git("config", "core.hooksPath", ".husky")
-    monkeypatch.setattr("whorl.kernel.sandbox.abilities._found", Abilities(seatbelt=True))
+    monkeypatch.setattr("whorl.safety.sandbox.confinement.abilities._found", Abilities(seatbelt=True))
     async with hosted(whorl) as session:
         start = session.agent.feature(Sandbox).confine(
             Start(str(project), {}, str(whorl.root / "overlay"), "")

@@ -13,7 +13,7 @@ from testbed.scripted import run
 from testbed.systems import without
 from testbed.terminal import Terminal
 from whorl.cli.doctor.remedies import remedy
-from whorl.kernel.sandbox.abilities import Abilities
+from whorl.safety.sandbox.confinement.abilities import Abilities
 
 RESTRICTION = "proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 FILTERED = {"proc/self/status": "Name:\tx\nSeccomp:\t2\n"}

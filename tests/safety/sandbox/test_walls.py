@@ -9,7 +9,7 @@ from testbed.scripted import run
 from testbed.systems import without
 from testbed.troupe import Troupe
 from whorl.agent.feature import Feature
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 KEY = "sk-test-0123456789abcdef"
 ALLOWED = """

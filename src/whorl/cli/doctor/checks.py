@@ -32,20 +32,20 @@ from whorl.core.text import count, scrub
 from whorl.kernel import confined, overlay
 from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
-from whorl.kernel.sandbox.abilities import Abilities, abilities
-from whorl.kernel.sandbox.rules import HIDE, READ, WRITE
-from whorl.kernel.supervision.policy import FilePolicy, Policy
 from whorl.kernel.zygote import Zygote
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.naming import split_thinking
 from whorl.models.transport import Transport
 from whorl.safety.sandbox import strength
+from whorl.safety.sandbox.confinement.abilities import Abilities, abilities
+from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE
+from whorl.safety.sandbox.policy import FilePolicy
 from whorl.server.daemon.records import Records
 
 Status = Literal["ok", "note", "problem", "fixed"]
 _PATIENCE = 10.0
-_HOOK = "whorl.kernel.sandbox.entering:enter"
+_HOOK = "whorl.safety.sandbox.confinement.entering:enter"
 
 
 class Finding(Struct, frozen=True):
@@ -271,8 +271,8 @@ def _try_sandbox(offered: Abilities) -> str:
         options = {"rules": rules, "pinned": [], "devices": [], "network": True}
         confinement = Confinement(_HOOK, options | {"namespaces": offered.namespaces})
         files = FilePolicy(rules, has_mounts=offered.namespaces, repositories=(bytes(folder / "open"),))
-        policy = Policy(files=files) if offered.supervision else None
-        start = Start(made, {}, "", "", confinement=confinement, policy=policy)
+        policies = files.for_supervisor() if offered.supervision else ()
+        start = Start(made, {}, "", "", confinement=confinement, policies=policies)
         command, given = confined.command(start, "/bin/sh", "-c", script)
         try:
             trial = subprocess.run(command, input=given, cwd=folder, capture_output=True, timeout=60)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.kernel.sandbox.abilities import Abilities
+from whorl.safety.sandbox.confinement.abilities import Abilities
 
 _RESTRICTION = "proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 _SWITCHES = {"user.max_user_namespaces": 15000, "kernel.unprivileged_userns_clone": 1}

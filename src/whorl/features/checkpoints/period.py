@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from whorl.core import files
 from whorl.features.checkpoints.workspace.attribution import Evidence
-from whorl.kernel.writes import journal, watch
-from whorl.kernel.writes.journal import Record
+from whorl.features.checkpoints.writes import journal, watch
+from whorl.features.checkpoints.writes.journal import Record
 
 _SUFFIX = ".journal"
 _THREADS_AWAITED = 64

@@ -27,11 +27,11 @@ from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.git import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
 from whorl.features.checkpoints.workspace.store import Store
+from whorl.features.checkpoints.writes import journal
+from whorl.features.checkpoints.writes.journal import Held, Scope
+from whorl.features.checkpoints.writes.watch import Watch
 from whorl.kernel.process import Kernel
-from whorl.kernel.writes import journal
-from whorl.kernel.writes.calls import Action
-from whorl.kernel.writes.journal import Held, Scope
-from whorl.kernel.writes.watch import Watch
+from whorl.kernel.supervision.write_calls import Action
 
 _ROOT = "root"
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 600.0

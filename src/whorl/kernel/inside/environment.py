@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from whorl.kernel import frames, overlay
-from whorl.kernel.supervision import supervised
+from whorl.kernel.supervision import supervisor
 
 # No program may wait for a person. `true` as an editor accepts the text that git proposes.
 _UNATTENDED = {
@@ -50,9 +50,10 @@ def enter(start: frames.Start, confine: Callable[..., None] | None, host: int) -
     sys.executable = f"{start.overlay}/bin/python"
     # Before the overlay joins the path: its `.pth` files are code that a cell may have written.
     if confine and start.confinement:
+        enforcers = supervisor.load_enforcers(start.policies)
         confine(**start.confinement.options)
-        if start.policy:
-            supervised.begin(start.policy, host)
+        if enforcers:
+            supervisor.begin(enforcers, host)
     _arrange_imports(overlay.site_packages(Path(start.overlay)))
 
 

@@ -30,7 +30,6 @@ from whorl.kernel.inside.shell import Shell
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.streams import Streams
 from whorl.kernel.inside.surroundings import baseline
-from whorl.kernel.sandbox import entering  # noqa: F401 (so that the zygote has loaded it)
 
 _TIME_FOR_A_SNAPSHOT = 1.0
 

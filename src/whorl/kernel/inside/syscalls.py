@@ -18,10 +18,10 @@ from typing import Any
 
 from whorl.kernel.inside import effects
 from whorl.kernel.inside.syscall_numbers import CONDITIONAL, HARMLESS
-from whorl.kernel.sandbox import seccomp
-from whorl.kernel.sandbox.seccomp import ALLOW, TRAP, Rule
-from whorl.kernel.sandbox.system import call
-from whorl.kernel.writes.calls import WRITING_FLAGS
+from whorl.kernel.supervision import seccomp
+from whorl.kernel.supervision.libc import call
+from whorl.kernel.supervision.seccomp import ALLOW, TRAP, Rule
+from whorl.kernel.supervision.write_calls import WRITING_FLAGS
 
 _SET_NO_NEW_PRIVILEGES = 38
 _CLONE_THREAD = 0x10000

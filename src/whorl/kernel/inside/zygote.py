@@ -25,10 +25,9 @@ from whorl.kernel.frames import (
     WATCH,
     ZYGOTE_RECORD,
 )
-from whorl.kernel.supervision import standalone, supervised
-from whorl.kernel.supervision.supervised import Supervised
+from whorl.kernel.supervision import standalone, supervisor
+from whorl.kernel.supervision.supervisor import Supervisor
 from whorl.kernel.sweep import sweep
-from whorl.kernel.writes.supervisor import Supervisor
 
 Become = Callable[[list[int]], None]
 
@@ -37,7 +36,7 @@ class Server:
     def __init__(self, host: socket.socket, become: Become) -> None:
         self._host, self._become = host, become
         self._kernels: set[int] = set()
-        self._supervised: dict[Supervised, int] = {}
+        self._supervised: dict[Supervisor, int] = {}
         """Each with the pid of its kernel."""
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
@@ -57,7 +56,7 @@ class Server:
         wanted = {self._host.fileno(): select.POLLIN, self._woken: select.POLLIN}
         for each in self._supervised:
             wanted |= each.waits_for()
-        ready = supervised.poll(wanted)
+        ready = supervisor.poll(wanted)
         if self._host.fileno() in ready:  # first, so that a kernel's first write finds its recorder
             self._serve_host()
             return
@@ -85,15 +84,15 @@ class Server:
         elif kind == FORGET:
             self._kernels.discard(pid)
         elif kind == SUPERVISE:
-            supervised.adopt_orphans()
-            self._supervised[Supervised(*descriptors)] = pid
+            supervisor.adopt_orphans()
+            self._supervised[Supervisor(*descriptors)] = pid
         elif kind == RECORD:
             self._record(pid, descriptors)
 
     def _record(self, pid: int, descriptors: list[int]) -> None:
         for each, kernel in reversed(self._supervised.items()):
             if kernel == pid:
-                each.recorder = Supervisor(each.descriptors[0], *descriptors)
+                each.start_recorder(*descriptors)
                 return
         for descriptor in descriptors:  # its processes have ended already
             os.close(descriptor)

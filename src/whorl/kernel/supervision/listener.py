@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from whorl.kernel.sandbox import seccomp
+from whorl.kernel.supervision import seccomp
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _CONTINUE = _WAKE_ON_SAME_CORE = 1

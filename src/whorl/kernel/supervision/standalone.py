@@ -6,56 +6,57 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from whorl.core.interpreter import python_command
-from whorl.kernel.supervision import listener, supervised
+from whorl.kernel.supervision import listener, supervisor
 from whorl.kernel.supervision.policy import Policy
-from whorl.kernel.supervision.supervised import Supervised
+from whorl.kernel.supervision.supervisor import Supervisor
 
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
-def fork(policy: Policy) -> Callable[[], None]:
+def fork(policies: Sequence[Policy]) -> Callable[[], None]:
     """Go on in a child, while this process supervises it and ends as it does.
 
     The child calls the result once it is confined, to have its calls paused.
     """
+    enforcers = supervisor.load_enforcers(policies)
     ours, theirs = socket.socketpair()
-    supervised.adopt_orphans()
+    supervisor.adopt_orphans()
     child = os.fork()
     if child:
         theirs.close()
-        _supervise(child, ours, policy)
+        _supervise(child, ours, policies)
     ours.close()
-    return lambda: supervised.begin(policy, theirs.fileno())
+    return lambda: supervisor.begin(enforcers, theirs.fileno())
 
 
-def _supervise(child: int, line: socket.socket, policy: Policy) -> NoReturn:
+def _supervise(child: int, line: socket.socket, policies: Sequence[Policy]) -> NoReturn:
     for number in _PASSED_ON:
         signal.signal(number, lambda received, _: os.kill(child, received))
     _let_go_of_streams()
     taken = listener.take(line)
-    everyone = [] if taken is None else [Supervised(taken, supervised.as_descriptor(policy))]
-    _serve(everyone, until=os.pidfd_open(child))
+    supervisors = [] if taken is None else [Supervisor(taken, supervisor.as_descriptor(policies))]
+    _serve(supervisors, until=os.pidfd_open(child))
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    leave_behind(everyone)
+    leave_behind(supervisors)
     _exit_as(code)
 
 
-def leave_behind(everyone: list[Supervised]) -> None:
+def leave_behind(supervisors: list[Supervisor]) -> None:
     """Start a small process that supervises the programs which have detached themselves.
 
     With nobody at its listener, such a program could never write a file again.
     """
-    for group in everyone:
+    for group in supervisors:
         if group.recorder:
             group.recorder.lose_host()
         ended = select.poll()
         ended.register(group.descriptors[0], 0)
         group.has_ended |= bool(ended.poll(0))
-    descriptors = [number for group in everyone if not group.has_ended for number in group.descriptors]
+    descriptors = [number for group in supervisors if not group.has_ended for number in group.descriptors]
     if not descriptors or os.fork():
         return
     try:
@@ -71,16 +72,16 @@ def leave_behind(everyone: list[Supervised]) -> None:
 
 def main() -> None:
     numbers = list(map(int, sys.argv[1:]))
-    _serve([Supervised(*pair) for pair in zip(numbers[::2], numbers[1::2], strict=True)])
+    _serve([Supervisor(*pair) for pair in zip(numbers[::2], numbers[1::2], strict=True)])
 
 
-def _serve(everyone: list[Supervised], until: int | None = None) -> None:
+def _serve(supervisors: list[Supervisor], until: int | None = None) -> None:
     """Until the descriptor `until` is ready, or else until no process is left."""
-    while living := [group for group in everyone if not group.has_ended]:
+    while living := [group for group in supervisors if not group.has_ended]:
         wanted = {} if until is None else {until: select.POLLIN}
         for group in living:
             wanted |= group.waits_for()
-        ready = supervised.poll(wanted)
+        ready = supervisor.poll(wanted)
         for group in living:
             group.serve(ready)
         if until in ready:

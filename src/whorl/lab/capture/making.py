@@ -16,11 +16,11 @@ from whorl.features.checkpoints.workspace.git import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
 from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.exchange.keys import known_keys
-from whorl.kernel.sandbox.abilities import abilities
 from whorl.lab.capture import grader, instruction, secrets, starting, trial
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import GatedRun, Unfit
 from whorl.lab.tasks import folders
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 
 class Making:

@@ -10,7 +10,6 @@ from whorl.agent.agent import Agent
 from whorl.core.home import project_root
 from whorl.core.hosts import patterns
 from whorl.core.hosts import remotes as watched_remotes
-from whorl.kernel.sandbox.rules import HIDE, WRITE, Rules, at
 from whorl.models import network
 from whorl.safety.credentials import advice, bundle, remotes
 from whorl.safety.credentials.credential import Credential, Login, Origin
@@ -22,6 +21,7 @@ from whorl.safety.network import variables as proxy_variables
 from whorl.safety.network.access import Access
 from whorl.safety.network.feature import Network
 from whorl.safety.network.gateway import Gateway
+from whorl.safety.sandbox.confinement.rules import HIDE, WRITE, Rules, at
 from whorl.safety.sandbox.grants import Allowances
 from whorl.safety.sandbox.layout import absolute
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from whorl.core.hosts import patterns
-from whorl.kernel.supervision.network_questions import DNS_PORT
-from whorl.kernel.supervision.policy import Refusal
+from whorl.safety.network.questions import DNS_PORT
+from whorl.safety.sandbox.refusals import Refusal
 
 _METADATA = ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::/32", "fd20:ce::254")
 """Clouds' metadata services that are not on a link-local address."""

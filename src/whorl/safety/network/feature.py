@@ -15,11 +15,11 @@ from whorl.core.tasks import stop
 from whorl.core.text import count
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
-from whorl.kernel.sandbox.abilities import abilities
-from whorl.kernel.supervision.policy import Refusal
 from whorl.safety.network import variables
 from whorl.safety.network.access import Access, describe
+from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.safety.sandbox.grants import Allowances
+from whorl.safety.sandbox.refusals import Refusal
 
 if TYPE_CHECKING:
     from whorl.safety.network.gateway import Gateway
@@ -63,11 +63,12 @@ class Network(Feature):
         if not (self.is_in_force and start.confinement):
             return start
         gateway = self._root._open_gateway()
-        added = variables.for_proxy(gateway.url, self.agent.env, start.policy is not None)
-        if start.policy:
+        added = variables.for_proxy(gateway.url, self.agent.env, bool(start.policies))
+        if start.policies:
+            start = replace(start, policies=start.policies + gateway.policies)
             added |= variables.for_name_server(self.agent.env)
         env = start.env | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
-        return replace(start, env=env, policy=start.policy and replace(start.policy, network=gateway.policy))
+        return replace(start, env=env)
 
     def web_proxy(self) -> str | None:
         return self._root._open_gateway().web_url if self.is_in_force else None

@@ -15,14 +15,15 @@ import msgspec
 
 from whorl.core.hosts import patterns
 from whorl.core.tasks import stop
-from whorl.kernel.supervision.network_questions import DNS_PORT, LONGEST, REFUSED, Question, Verdict
-from whorl.kernel.supervision.policy import NetworkPolicy, Refusal
+from whorl.kernel.supervision.policy import Policy
 from whorl.models import connection
 from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Access, Target
 from whorl.safety.network.proxy import Interceptor, Proxy
+from whorl.safety.network.questions import DNS_PORT, LONGEST, REFUSED, GatewayContact, Question, Verdict
 from whorl.safety.network.resolver import Resolver
 from whorl.safety.network.routing import Routing, authorization
+from whorl.safety.sandbox.refusals import Refusal
 
 Serve = Callable[[socket.socket], Coroutine[Any, Any, None]]
 
@@ -58,13 +59,13 @@ class Gateway:
         self.web_url = f"http://whorl:{secrets.token_hex(16)}@{_LOOPBACK}:{port}"
         """The proxy for Whorl's own requests for public pages. No cell may learn it."""
         self._routings = {self.url: self._routing, self.web_url: Routing(access, env, any_public=True)}
-        self.policy = self._listen_to_supervisors() if sys.platform == "linux" else None
+        self.policies = self._listen_to_supervisors() if sys.platform == "linux" else ()
 
     async def close(self) -> None:
         await stop(*self._tasks)
         self._sockets.close()
 
-    def _listen_to_supervisors(self) -> NetworkPolicy:
+    def _listen_to_supervisors(self) -> tuple[Policy]:
         self._dns = self._sockets.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         self._dns.bind((_LOOPBACK, 0))
         self._dns.setblocking(False)
@@ -72,7 +73,8 @@ class Gateway:
         questions = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         questions.bind(f"\0whorl-gateway-{secrets.token_hex(8)}")
         name = self._listen(questions, self._serve_question)
-        return NetworkPolicy(name, os.getpid(), self._token, tuple(self._access.closed_ports))
+        contact = GatewayContact(name, os.getpid(), self._token, tuple(self._access.closed_ports))
+        return (Policy.of("whorl.safety.network.enforcer:NetworkEnforcer", contact),)
 
     def _listen(self, listener: socket.socket, serve: Serve) -> Any:
         """Serve each connection to the socket, and return its address."""

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whorl.core.hosts import patterns
-from whorl.kernel.supervision.network_questions import DNS_PORT
-from whorl.kernel.supervision.policy import Refusal
 from whorl.safety.network.access import Access, Refused, Target
+from whorl.safety.network.questions import DNS_PORT
 from whorl.safety.network.routing import resolve
+from whorl.safety.sandbox.refusals import Refusal
 
 _HEADER = struct.Struct("!6H")
 _FAMILIES = {1: socket.AF_INET, 28: socket.AF_INET6}

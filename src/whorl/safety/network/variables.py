@@ -20,7 +20,7 @@ def for_proxy(url: str, env: Mapping[str, str], is_supervised: bool) -> dict[str
     if not is_supervised:  # so a program that ignores the variables above may reach nothing
         variables["NODE_USE_ENV_PROXY"] = "1"
         if not env.keys() & {"GIT_SSH", "GIT_SSH_COMMAND"}:
-            tunnel = shlex.join(python_command("whorl.kernel.sandbox.ssh_tunnel", "%h", "%p"))
+            tunnel = shlex.join(python_command("whorl.safety.network.ssh_tunnel", "%h", "%p"))
             variables["GIT_SSH_COMMAND"] = shlex.join(
                 ["ssh", "-o", "ControlPath=none", "-o", f"ProxyCommand={tunnel}"]
             )

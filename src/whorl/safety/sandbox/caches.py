@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from whorl.kernel.sandbox.rules import parents
+from whorl.safety.sandbox.confinement.rules import parents
 from whorl.safety.sandbox.places import Env
 
 # Many of these follow XDG_CACHE_HOME, but not on macOS, and not if the user has set their own variable.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from whorl.core.secrets.stores import homes
-from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, at, parents
+from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, Rules, at, parents
 from whorl.safety.sandbox.places import Env
 
 _REFUSED = re.compile(

@@ -18,19 +18,20 @@ from whorl.core.messages import ToolCall
 from whorl.core.text import scrub
 from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
-from whorl.kernel.sandbox.abilities import abilities
-from whorl.kernel.sandbox.rules import GUARD, HIDE, Rules, at
-from whorl.kernel.supervision.git.places import HOOKS
-from whorl.kernel.supervision.policy import Policy, Refusal, take_reports
+from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.zygote import StartOver
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.network.feature import Network
 from whorl.safety.sandbox import denials, places, strength
+from whorl.safety.sandbox.confinement.abilities import abilities
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, Rules, at
+from whorl.safety.sandbox.git.sensitive_files import HOOKS
 from whorl.safety.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.safety.sandbox.layout import Layout, absolute, secrets, worktrees
+from whorl.safety.sandbox.refusals import Refusal, take_reports
 from whorl.safety.sandbox.view import View
 
-_HOOK = "whorl.kernel.sandbox.entering:enter"
+_HOOK = "whorl.safety.sandbox.confinement.entering:enter"
 _USAGE = (
     "Say /allow write PATH, read PATH, env NAME, git hooks, git SETTING, host HOST, "
     "credential ADDRESS_OR_KEY or network."
@@ -113,6 +114,9 @@ class Sandbox(Feature):
             "network": bool(grants.network),
             "namespaces": offered.namespaces,
         }
+        policies: tuple[Policy, ...] = ()
+        if offered.supervision:
+            policies = replace(layout.policy, reports=self._reports).for_supervisor()
         if offered.seatbelt:
             options |= layout.seatbelt_options
         return replace(
@@ -121,7 +125,7 @@ class Sandbox(Feature):
             # One for the tree, since a kernel that is forked for a child can write only where its parent can.
             job_folder=str(root.log.folder / "jobs"),
             confinement=Confinement(_HOOK, options),
-            policy=Policy(self._reports, layout.policy) if offered.supervision else None,
+            policies=policies,
         )
 
     def allowed_paths(self) -> list[Path]:

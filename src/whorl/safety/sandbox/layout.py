@@ -13,14 +13,14 @@ from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
 from whorl.core.secrets import stores
 from whorl.kernel import overlay
-from whorl.kernel.sandbox.abilities import Abilities
-from whorl.kernel.sandbox.rules import GUARD, HIDE, READ, WRITE, Rules, around, at, parents
-from whorl.kernel.supervision.git.places import HOOKS
-from whorl.kernel.supervision.policy import FilePolicy
 from whorl.safety.credentials.tools import pip_files
 from whorl.safety.sandbox import places, repositories, ssh
 from whorl.safety.sandbox.caches import caches, user_cache
+from whorl.safety.sandbox.confinement.abilities import Abilities
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, WRITE, Rules, around, at, parents
+from whorl.safety.sandbox.git.sensitive_files import HOOKS
 from whorl.safety.sandbox.grants import Grants
+from whorl.safety.sandbox.policy import FilePolicy
 
 # Root could change the system through these. The rest of /proc is each process's own, and CUDA writes there.
 _SYSTEM_CONTROLS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs")

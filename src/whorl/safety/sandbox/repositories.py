@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from whorl.kernel.supervision.git import settings
+from whorl.safety.sandbox.git import settings
 
 _PATIENCE = 10
 _WANTED = r"^(core\.hookspath|include(if\..*)?\.path|remote\..*\.(push)?url)$"

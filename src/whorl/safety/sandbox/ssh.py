@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from whorl.core.secrets.stores import homes
-from whorl.kernel.sandbox.ssh import read_settings
+from whorl.safety.sandbox.confinement.ssh_config import read_settings
 from whorl.safety.sandbox.places import Env
 
 _SHARES_CONNECTIONS = re.compile(rb"^\s*ControlPath", re.IGNORECASE | re.MULTILINE)

@@ -1,6 +1,6 @@
 """How much of the sandbox is in force on this system, in the words that users are shown."""
 
-from whorl.kernel.sandbox.abilities import Abilities, abilities_soon
+from whorl.safety.sandbox.confinement.abilities import Abilities, abilities_soon
 
 _UNCONFINED = (
     "This system cannot confine cells, so they run with all your rights. Only keys in the environment are "

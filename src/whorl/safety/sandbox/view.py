@@ -7,9 +7,9 @@ import os
 from collections.abc import Collection
 
 from whorl.core.interpreter import python_command
-from whorl.kernel.sandbox import freezing
-from whorl.kernel.sandbox.mounts import frozen_folders
-from whorl.kernel.sandbox.rules import GUARD, HIDE, READ, Rules, around, parents
+from whorl.safety.sandbox.confinement import freezing
+from whorl.safety.sandbox.confinement.mounts import frozen_folders
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, Rules, around, parents
 
 _PATIENCE = 10
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from whorl.core import rebuildable
 from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot, lineage
 from whorl.features.checkpoints.workspace.steps import Step
-from whorl.kernel.writes.calls import Action
-from whorl.kernel.writes.journal import Record
+from whorl.features.checkpoints.writes.journal import Record
+from whorl.kernel.supervision.write_calls import Action
 
 _MOVES = (Action.MOVE, Action.MOVE_IN)
 _HARMLESS = (Action.APPEND, Action.CHANGE_MODE, Action.CREATE)

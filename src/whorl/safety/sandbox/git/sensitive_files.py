@@ -6,10 +6,11 @@ import os
 import stat
 from collections.abc import Iterator
 
-from whorl.kernel.sandbox.rules import WRITE, at
-from whorl.kernel.supervision.git import settings
-from whorl.kernel.supervision.git.named import NamedByNested
-from whorl.kernel.supervision.policy import FilePolicy, Refusal
+from whorl.safety.sandbox.confinement.rules import WRITE, at
+from whorl.safety.sandbox.git import settings
+from whorl.safety.sandbox.git.nested import NestedRepositories
+from whorl.safety.sandbox.policy import FilePolicy
+from whorl.safety.sandbox.refusals import Refusal
 
 LARGEST = 1 << 20
 """Bytes in a file that is read before it is written."""
@@ -29,12 +30,12 @@ class Kind(enum.Enum):
     """A `commondir` file, which says where a worktree's config and hooks are."""
 
 
-class Places:
+class SensitiveFiles:
     def __init__(self, policy: FilePolicy) -> None:
         self._policy = policy
         self._rules = {os.fsdecode(path): rule for path, rule in policy.rules.items()}
         self._roots = set(policy.repositories)
-        self._nested = NamedByNested(policy.git_program)
+        self._nested = NestedRepositories(policy.git_program)
         self.guarded = policy.guarded_for_git
         inside = [folder for folder in policy.hooks if folder.startswith(policy.checkout + b"/")]
         self._hooks_in_checkout = [folder.removeprefix(policy.checkout) for folder in inside]

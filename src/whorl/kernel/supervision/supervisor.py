@@ -2,60 +2,41 @@
 
 import errno
 import os
+import pkgutil
 import select
 import traceback
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from whorl.kernel.sandbox import seccomp
-from whorl.kernel.sandbox.system import call
 from whorl.kernel.supervision import listener as listening
-from whorl.kernel.supervision import network_sockets
-from whorl.kernel.supervision.git.judge import GitJudge
-from whorl.kernel.supervision.judge import Answer, Judge
+from whorl.kernel.supervision import seccomp, write_calls
+from whorl.kernel.supervision.enforcer import Answer, Enforcer, Recorder
+from whorl.kernel.supervision.libc import call
 from whorl.kernel.supervision.listener import Paused
-from whorl.kernel.supervision.network import NetworkJudge
-from whorl.kernel.supervision.policy import Policy, Reporter
-from whorl.kernel.supervision.walls import Walls
-from whorl.kernel.writes import calls
+from whorl.kernel.supervision.policy import Policy
 
 _ADOPT_ORPHANS, _SET_DUMPABLE = 36, 4
 _IO_URING_SETUP = 425
+_PRCTL = seccomp.number_of(157, 167)
 
 
-class Recorder(Protocol):
-    """What hears of each call that changes a file, before the call is answered."""
-
-    def serve_call(self, paused: Paused, answer: Answer) -> None: ...
-    def waits_for(self) -> dict[int, int]: ...
-    def serve_host(self) -> None: ...
-    def lose_host(self) -> None: ...
-    def end(self) -> None: ...
-    def close(self) -> None: ...
+def load_enforcers(policies: Sequence[Policy]) -> list[Enforcer]:
+    """Import and construct the enforcers. Do so before confinement, which may hide their source."""
+    return [pkgutil.resolve_name(policy.enforcer)(policy.settings) for policy in policies]
 
 
-def judges(policy: Policy) -> list[Judge]:
-    found: list[Judge] = []
-    if policy.files:
-        found += [GitJudge(policy.files, Reporter(policy)), Walls(policy.files)]
-    if policy.network:
-        found.append(NetworkJudge(policy.network))
-    return found
-
-
-def begin(policy: Policy, line: int) -> None:
+def begin(enforcers: Sequence[Enforcer], line: int) -> None:
     """Have this process's calls paused from now on, and send the listener on the socket `line`."""
-    rules = [rule for judge in judges(policy) for rule in judge.rules()]
-    for number, described in calls.BY_NUMBER.items():
-        rules.append(seccomp.Rule(number, seccomp.NOTIFY, described.flags, calls.WRITING_FLAGS))
+    rules = [rule for enforcer in enforcers for rule in enforcer.rules()]
+    for number, described in write_calls.BY_NUMBER.items():
+        rules.append(seccomp.Rule(number, seccomp.NOTIFY, described.flags, write_calls.WRITING_FLAGS))
     # Its calls would pass unseen. Programs use ordinary ones where it is missing, as it is in Docker.
     rules.append(seccomp.Rule(_IO_URING_SETUP, seccomp.fail_with(errno.ENOSYS)))
     # A process may not hide its memory from the supervisor. The call succeeds, and does nothing.
-    rules.append(seccomp.Rule(seccomp.number_of(157, 167), seccomp.fail_with(0), 0, values=[_SET_DUMPABLE]))
-    if policy.network:
-        network_sockets.forbid_own_connections()
+    rules.append(seccomp.Rule(_PRCTL, seccomp.fail_with(0), 0, values=[_SET_DUMPABLE]))
+    for enforcer in enforcers:
+        enforcer.restrict_process()
     listening.install(rules, line)
 
 
@@ -64,36 +45,45 @@ def adopt_orphans() -> None:
     call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)
 
 
-def as_descriptor(policy: Policy) -> int:
-    """A file in memory that holds the policy, for another process to read."""
-    descriptor = os.memfd_create("policy")
+def as_descriptor(value: Sequence[Policy] | str) -> int:
+    """Put policies or a recorder's name in a file in memory, for a `Supervisor` in another process."""
+    descriptor = os.memfd_create("supervision")
     with open(descriptor, "wb", closefd=False) as file:
-        file.write(msgspec.msgpack.encode(policy))
+        file.write(msgspec.msgpack.encode(value))
     return descriptor
 
 
-class Supervised:
-    def __init__(self, listener: int, policy: int) -> None:
-        """It takes over both descriptors. `policy` is from `as_descriptor`."""
-        self.descriptors = listener, policy
+def _content_of(descriptor: int) -> bytes:
+    return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+
+
+class Supervisor:
+    def __init__(self, listener: int, policies: int) -> None:
+        """Take over both descriptors. `policies` is from `as_descriptor`."""
+        self.descriptors = listener, policies
         self._listener = listener
-        data = os.pread(policy, os.fstat(policy).st_size, 0)
-        self._judges = judges(msgspec.msgpack.decode(data, type=Policy))
+        self._enforcers = load_enforcers(msgspec.msgpack.decode(_content_of(policies), type=list[Policy]))
         self.recorder: Recorder | None = None
         self.has_ended = False
 
+    def start_recorder(self, name: int, *descriptors: int) -> None:
+        """Start the recorder whose name is in the file `name`, from `as_descriptor`. It takes the others."""
+        recorder = pkgutil.resolve_name(msgspec.msgpack.decode(_content_of(name)))
+        os.close(name)
+        self.recorder = recorder(self._listener, *descriptors)
+
     def waits_for(self) -> dict[int, int]:
-        """The descriptors to poll, each with its events."""
+        """Return the descriptors to poll, each with its events."""
         wanted = {self._listener: select.POLLIN}
-        for judge in self._judges:
-            wanted |= judge.waits_for()
+        for enforcer in self._enforcers:
+            wanted |= enforcer.waits_for()
         return wanted | (self.recorder.waits_for() if self.recorder else {})
 
     def serve(self, ready: Mapping[int, int]) -> None:
-        """`ready` is the result of a poll, which may have had other descriptors too."""
-        for judge in self._judges:
-            if own := ready.keys() & judge.waits_for():
-                judge.serve(own)
+        """Handle the result of a poll, which may have had other descriptors too."""
+        for enforcer in self._enforcers:
+            if own := ready.keys() & enforcer.waits_for():
+                enforcer.serve(own)
         if self.recorder and ready.keys() & self.recorder.waits_for():
             self.recorder.serve_host()
         if ready.get(self._listener, 0) & select.POLLIN:
@@ -106,8 +96,8 @@ class Supervised:
             self.close()
 
     def close(self) -> None:
-        for judge in self._judges:
-            judge.close()
+        for enforcer in self._enforcers:
+            enforcer.close()
         if self.recorder:
             self.recorder.close()
         for descriptor in self.descriptors:
@@ -120,14 +110,14 @@ class Supervised:
             traceback.print_exc()
             listening.finish(self._listener, paused.id, error=errno.EIO)
             return
-        if self.recorder and paused.number in calls.BY_NUMBER:
+        if self.recorder and paused.number in write_calls.BY_NUMBER:
             self.recorder.serve_call(paused, answer)
         else:
             answer()
 
     def _decide(self, paused: Paused) -> Answer:
-        for judge in self._judges:
-            if answer := judge.decide(self._listener, paused):
+        for enforcer in self._enforcers:
+            if answer := enforcer.decide(self._listener, paused):
                 return answer
         return lambda: listening.release(self._listener, paused.id)
 

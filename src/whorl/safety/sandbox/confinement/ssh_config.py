@@ -6,7 +6,7 @@ Root's files seem to be nobody's there, and ssh refuses an included file that is
 import os
 from collections.abc import Iterator
 
-from whorl.kernel.sandbox import trees
+from whorl.safety.sandbox.confinement import mount_api
 
 _FOLDER = "/etc/ssh"
 
@@ -17,16 +17,16 @@ def adopt_included_files() -> None:
     others = [path for path in list(contents)[1:] if os.stat(path).st_uid not in (0, os.geteuid())]
     if not others:
         return
-    trees.mount_empty(_FOLDER)  # only for as long as it takes to make the copies
+    mount_api.mount_empty(_FOLDER)  # only for as long as it takes to make the copies
     copies = []
     for number, path in enumerate(others):
         with open(os.open(f"{_FOLDER}/{number}", os.O_CREAT | os.O_WRONLY, 0o644), "wb") as file:
             file.write(contents[path])
-        copies.append(trees.clone_entry(f"{_FOLDER}/{number}"))
-    trees.detach(_FOLDER)
+        copies.append(mount_api.clone_entry(f"{_FOLDER}/{number}"))
+    mount_api.detach(_FOLDER)
     for path, copy in zip(others, copies, strict=True):
-        trees.make_read_only(copy)
-        trees.attach(copy, path)
+        mount_api.make_read_only(copy)
+        mount_api.attach(copy, path)
 
 
 def read_settings(config: str, home: str = "") -> dict[str, bytes]:

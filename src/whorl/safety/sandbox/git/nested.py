@@ -2,12 +2,12 @@
 
 import os
 
-from whorl.kernel.supervision.git import settings
+from whorl.safety.sandbox.git import settings
 
 _LARGEST = 1 << 20
 
 
-class NamedByNested:
+class NestedRepositories:
     """The host reads the project's settings. A nested repository is found only when a cell writes in it."""
 
     def __init__(self, program: bytes) -> None:

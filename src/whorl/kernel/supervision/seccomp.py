@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from whorl.kernel.sandbox.system import call, libc
+from whorl.kernel.supervision.libc import call, libc
 
 ALLOW, NOTIFY, TRAP = 0x7FFF0000, 0x7FC00000, 0x30000
 

@@ -9,14 +9,14 @@ import os
 import socket
 import sys
 
-from whorl.kernel.sandbox import seccomp
-from whorl.kernel.sandbox.rules import GUARD, HIDE, WRITE, at
-from whorl.kernel.supervision import arguments, listener, processes
-from whorl.kernel.supervision.judge import Answer, Judge
+import msgspec
+
+from whorl.kernel.supervision import arguments, listener, processes, seccomp, write_calls
+from whorl.kernel.supervision.enforcer import Answer, Enforcer
 from whorl.kernel.supervision.listener import Paused
-from whorl.kernel.supervision.policy import FilePolicy
-from whorl.kernel.writes import calls
-from whorl.kernel.writes.calls import Action, Write
+from whorl.kernel.supervision.write_calls import Action, Write
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, WRITE, at
+from whorl.safety.sandbox.policy import FilePolicy
 
 _CONNECT = seccomp.number_of(42, 203)
 _NO_FOLLOW = 0x100
@@ -44,8 +44,9 @@ _ATTRIBUTES = {seccomp.number_of(row[0], row[1] or -1): row[2:] for row in _ATTR
 _ATTRIBUTES.pop(-1, None)
 
 
-class Walls(Judge):
-    def __init__(self, policy: FilePolicy) -> None:
+class FileEnforcer(Enforcer):
+    def __init__(self, settings: bytes) -> None:
+        policy = msgspec.msgpack.decode(settings, type=FilePolicy)
         self._rules = {os.fsdecode(path): rule for path, rule in policy.rules.items()}
         self._pinned, self._has_mounts = set(policy.pinned), policy.has_mounts
 
@@ -73,12 +74,12 @@ class Walls(Judge):
             name, folder, flags = _ATTRIBUTES[paused.number]
             stays = flags is True or (flags is not None and paused.arguments[flags] & _NO_FOLLOW)
             return errno.EROFS if self._is_fixed(arguments.path(paused, name, folder, not stays)) else 0
-        if paused.number not in calls.BY_NUMBER:
+        if paused.number not in write_calls.BY_NUMBER:
             return 0
-        source = calls.linked_file(paused)
+        source = write_calls.linked_file(paused)
         if source and self._rule(source) == GUARD:
             return errno.EXDEV
-        return max(map(self._error_of, calls.writes_of(paused)), default=0)
+        return max(map(self._error_of, write_calls.writes_of(paused)), default=0)
 
     def _error_of(self, write: Write) -> int:
         if self._rule(write.path) == GUARD:

@@ -8,14 +8,16 @@ import stat
 from collections.abc import Collection
 from functools import partial
 
-from whorl.kernel.supervision import listener
-from whorl.kernel.supervision.git import drafts, places
-from whorl.kernel.supervision.git.places import Kind, Places
-from whorl.kernel.supervision.judge import Answer, Judge
+import msgspec
+
+from whorl.kernel.supervision import listener, write_calls
+from whorl.kernel.supervision.enforcer import Answer, Enforcer
 from whorl.kernel.supervision.listener import Paused
-from whorl.kernel.supervision.policy import FilePolicy, Refusal, Reporter
-from whorl.kernel.writes import calls
-from whorl.kernel.writes.calls import Action, Write
+from whorl.kernel.supervision.write_calls import Action, Write
+from whorl.safety.sandbox.git import drafts, sensitive_files
+from whorl.safety.sandbox.git.sensitive_files import Kind, SensitiveFiles
+from whorl.safety.sandbox.policy import FilePolicy
+from whorl.safety.sandbox.refusals import Refusal, Reporter
 
 _GITS_TEST_LINK = b"testing"
 """`git init` makes a link with this target, to see whether links work."""
@@ -27,19 +29,21 @@ class _Refused(Exception):
         self.refusal, self.error = refusal, error
 
 
-class GitJudge(Judge):
-    def __init__(self, policy: FilePolicy, reporter: Reporter) -> None:
-        self._places, self._reporter = Places(policy), reporter
+class GitEnforcer(Enforcer):
+    def __init__(self, settings: bytes) -> None:
+        policy = msgspec.msgpack.decode(settings, type=FilePolicy)
+        self._places = SensitiveFiles(policy)
+        self._reporter = Reporter(policy.reports)
         self._drafts = drafts.Drafts()
         self._removed_hooks: dict[bytes, tuple[bytes, int]] = {}
         """The content and mode of each, since an installer removes a hook and writes the same one again."""
 
     def decide(self, descriptor: int, paused: Paused) -> Answer | None:
         self._drafts.finish_closed()  # what the process wrote before this call must be there after it
-        if paused.number not in calls.BY_NUMBER:
+        if paused.number not in write_calls.BY_NUMBER:
             return None
         try:
-            return self._decide(descriptor, paused, calls.writes_of(paused))
+            return self._decide(descriptor, paused, write_calls.writes_of(paused))
         except _Refused as refused:
             error = refused.error
             if refused.refusal:
@@ -76,43 +80,43 @@ class GitJudge(Judge):
             case Action.REMOVE if kind == Kind.HOOK and (hook := _content_and_mode(path)):
                 self._removed_hooks[path] = hook
             case Action.CHANGE_MODE if kind == Kind.HOOK and not os.lstat(path).st_mode & stat.S_IXUSR:
-                raise _Refused(places.hook_refusal(path))
+                raise _Refused(sensitive_files.hook_refusal(path))
         return None
 
     def _create(self, paused: Paused, path: bytes, kind: Kind | None) -> None:
         """A folder, a link or a special file."""
-        source, target = calls.linked_file(paused), calls.symbolic_target(paused)
+        source, target = write_calls.linked_file(paused), write_calls.symbolic_target(paused)
         if source and self._places.kind(source):
             raise _Refused(None, errno.EXDEV)
         if source is None and target is None:
             return
         if kind in (Kind.HOOK, Kind.HOOK_FOLDER):
-            raise _Refused(places.hook_refusal(path))
+            raise _Refused(sensitive_files.hook_refusal(path))
         is_symbolic = target not in (None, _GITS_TEST_LINK) or (source and os.path.islink(source))
         if kind or (is_symbolic and self._must_not_be_a_link(path)):
-            raise _Refused(places.link_refusal(path))
+            raise _Refused(sensitive_files.link_refusal(path))
 
     def _must_not_be_a_link(self, path: bytes) -> bool:
         return self._places.leads_to_one(path) or (
-            self._places.covers(path) and places.is_in_git_folder(path)
+            self._places.covers(path) and sensitive_files.is_in_git_folder(path)
         )
 
     def _move(
         self, descriptor: int, paused: Paused, source: bytes, path: bytes, kind: Kind | None
     ) -> Answer | None:
         mode = os.lstat(source).st_mode
-        if calls.move_flags(paused) & _EXCHANGE and (
+        if write_calls.move_flags(paused) & _EXCHANGE and (
             self._places.covers(source) or self._places.covers(path)
         ):
             raise _Refused(None, errno.EINVAL)  # as on a file system that cannot exchange two files
         if self._places.kind(source) in (Kind.CONFIG, Kind.COMMON_FOLDER) and not self._places.covers(path):
             raise _Refused(None, errno.EXDEV)
         if kind in (Kind.HOOK, Kind.HOOK_FOLDER):
-            raise _Refused(places.hook_refusal(path))
+            raise _Refused(sensitive_files.hook_refusal(path))
         if stat.S_ISDIR(mode):
             self._move_folder(source, path, kind)
         elif stat.S_ISLNK(mode) and (kind or self._must_not_be_a_link(path)):
-            raise _Refused(places.link_refusal(path))
+            raise _Refused(sensitive_files.link_refusal(path))
         elif kind and self._places.is_writable(path) and self._places.is_writable(source):
             return self._replace(descriptor, paused, source, path, kind)
         return None
@@ -120,16 +124,16 @@ class GitJudge(Judge):
     def _move_folder(self, source: bytes, path: bytes, kind: Kind | None) -> None:
         """`EXDEV` makes `mv` copy a folder instead, so that each file in it is judged."""
         comes_from_outside = self._places.covers(path) and not self._places.covers(source)
-        enters_git = self._must_not_be_a_link(path) and not places.is_in_git_folder(source)
-        if comes_from_outside or enters_git or (kind and not places.is_git_folder(source)):
+        enters_git = self._must_not_be_a_link(path) and not sensitive_files.is_in_git_folder(source)
+        if comes_from_outside or enters_git or (kind and not sensitive_files.is_git_folder(source)):
             raise _Refused(None, errno.EXDEV)
 
     def _replace(self, descriptor: int, paused: Paused, source: bytes, path: bytes, kind: Kind) -> Answer:
         """Git changes a config by renaming a new file over it."""
-        content = places.read(source)
+        content = sensitive_files.read(source)
         if content is None:
-            raise _Refused(places.link_refusal(path))
-        _refuse_for(self._places.check(kind, path, places.read(path), content))
+            raise _Refused(sensitive_files.link_refusal(path))
+        _refuse_for(self._places.check(kind, path, sensitive_files.read(path), content))
 
         def replace() -> None:
             try:
@@ -144,18 +148,18 @@ class GitJudge(Judge):
 
     def _open(self, descriptor: int, paused: Paused, path: bytes, kind: Kind) -> Answer | None:
         """Give the process a draft. What it writes there reaches the file if it proves to be safe."""
-        flags = calls.open_flags(paused)
+        flags = write_calls.open_flags(paused)
         if os.path.isdir(path) or (flags & os.O_EXCL and os.path.lexists(path)):
             return None  # the call can only fail
-        old, mode = places.read(path), 0o644
+        old, mode = sensitive_files.read(path), 0o644
         if kind == Kind.HOOK and old is None and (known := self._known_hook(path)):
             old, mode = known
         if kind in (Kind.HOOK, Kind.HOOK_FOLDER) and (old is None or not self._places.is_writable(path)):
-            raise _Refused(places.hook_refusal(path))
-        if kind == Kind.COMMON_FOLDER and not places.is_worktrees_record(os.path.dirname(path)):
-            raise _Refused(places.common_folder_refusal(path))
+            raise _Refused(sensitive_files.hook_refusal(path))
+        if kind == Kind.COMMON_FOLDER and not sensitive_files.is_worktrees_record(os.path.dirname(path)):
+            raise _Refused(sensitive_files.common_folder_refusal(path))
         if old and kind != Kind.HOOK and path in self._places.guarded:
-            raise _Refused(places.direct_write_refusal(path))
+            raise _Refused(sensitive_files.direct_write_refusal(path))
         if len(self._drafts) >= drafts.MOST:
             raise _Refused(None)
         existed = os.path.lexists(path)
@@ -184,13 +188,13 @@ class GitJudge(Judge):
     def _finish(self, kind: Kind, path: bytes, old: bytes | None, new: bytes) -> None:
         if refusal := self._places.check(kind, path, old, new):
             self._reporter.report(refusal)
-        elif os.path.lexists(path) and new != places.read(path):
+        elif os.path.lexists(path) and new != sensitive_files.read(path):
             with contextlib.suppress(OSError):
                 _write(path, new, 0o644)
 
 
 def _content_and_mode(path: bytes) -> tuple[bytes, int] | None:
-    content = places.read(path)
+    content = sensitive_files.read(path)
     return None if content is None else (content, stat.S_IMODE(os.lstat(path).st_mode))
 
 

@@ -11,11 +11,13 @@ from pathlib import Path
 import msgspec
 
 from whorl.core.tasks import stop
+from whorl.features.checkpoints.writes import journal
+from whorl.features.checkpoints.writes.journal import Ended, Held, Message, Wrote
 from whorl.kernel import sweep
 from whorl.kernel.process import Kernel
-from whorl.kernel.writes import journal
-from whorl.kernel.writes.journal import Ended, Held, Message, Wrote
+from whorl.kernel.supervision.supervisor import as_descriptor
 
+_RECORDER = "whorl.features.checkpoints.writes.journal_writer:JournalWriter"
 _TIME_FOR_A_CALL = 0.2
 
 
@@ -36,7 +38,7 @@ class Watch:
         if not kernel.is_supervised:
             return False
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        descriptors = (theirs.detach(), os.open(self._folder, os.O_PATH))
+        descriptors = (as_descriptor(_RECORDER), theirs.detach(), os.open(self._folder, os.O_PATH))
         for descriptor in descriptors:  # kept for the next zygote, in case this one dies
             self._resources.callback(os.close, descriptor)
         self._resources.enter_context(self._line)

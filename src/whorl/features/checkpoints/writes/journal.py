@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from whorl.kernel.writes.calls import Action
+from whorl.kernel.supervision.write_calls import Action
 
 SCOPE = "scope"
 """The name of the file that holds the `Scope`. The host replaces it whole."""

@@ -6,8 +6,8 @@ import stat
 import struct
 from collections.abc import Iterator
 
-from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, around, parents
-from whorl.kernel.sandbox.system import call
+from whorl.kernel.supervision.libc import call
+from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, Rules, around, parents
 
 _WRITE_FILE, _READ_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 2, 1 << 13, 1 << 14
 _MAKE_AND_REMOVE = 0b1_1111_1111 << 4

@@ -6,8 +6,8 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from whorl.kernel.sandbox.system import call
-from whorl.kernel.supervision.git.places import LARGEST
+from whorl.kernel.supervision.libc import call
+from whorl.safety.sandbox.git.sensitive_files import LARGEST
 
 MOST = 64
 

@@ -7,7 +7,7 @@ import threading
 from typing import NamedTuple
 
 from whorl.core.interpreter import python_command
-from whorl.kernel.sandbox import landlock
+from whorl.safety.sandbox.confinement import landlock
 
 
 class Abilities(NamedTuple):
@@ -50,13 +50,14 @@ async def abilities_soon() -> Abilities:
 def _probe() -> Abilities:
     """Processes try each means out, since some systems grant a namespace and no rights in it."""
     if sys.platform == "darwin":
-        return Abilities(seatbelt=_try("seatbelt").wait() == 0)
+        return Abilities(seatbelt=_try("whorl.safety.sandbox.confinement.seatbelt").wait() == 0)
     if sys.platform != "linux":
         return Abilities()
-    mounts, seccomp = _try("mounts"), _try("seccomp")
+    mounts = _try("whorl.safety.sandbox.confinement.mounts")
+    seccomp = _try("whorl.kernel.supervision.seccomp")
     return Abilities(landlock.version(), namespaces=mounts.wait() == 0, supervision=seccomp.wait() == 0)
 
 
 def _try(module: str) -> subprocess.Popen[bytes]:
-    command, quiet = python_command(f"whorl.kernel.sandbox.{module}"), subprocess.DEVNULL
+    command, quiet = python_command(module), subprocess.DEVNULL
     return subprocess.Popen([command[0], "-S", *command[1:]], stdin=quiet, stdout=quiet, stderr=quiet)

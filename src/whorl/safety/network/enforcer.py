@@ -16,16 +16,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from whorl.kernel.sandbox.seccomp import ALLOW, NOTIFY, Rule, number_of
-from whorl.kernel.sandbox.system import repeating_timer
-from whorl.kernel.supervision import network_sockets as sockets
 from whorl.kernel.supervision import processes
 from whorl.kernel.supervision.arguments import resolve
-from whorl.kernel.supervision.judge import Answer, Judge
+from whorl.kernel.supervision.enforcer import Answer, Enforcer
+from whorl.kernel.supervision.libc import repeating_timer
 from whorl.kernel.supervision.listener import Paused, finish, release
-from whorl.kernel.supervision.network_questions import DNS_PORT, LONGEST, REFUSED, Question, Verdict
-from whorl.kernel.supervision.network_sockets import Destination
-from whorl.kernel.supervision.policy import NetworkPolicy
+from whorl.kernel.supervision.seccomp import ALLOW, NOTIFY, Rule, number_of
+from whorl.safety.network import sockets as sockets
+from whorl.safety.network.questions import DNS_PORT, LONGEST, REFUSED, GatewayContact, Question, Verdict
+from whorl.safety.network.sockets import Destination
 
 _SOCKET, _CONNECT = number_of(41, 198), number_of(42, 203)
 _SEND_TO, _SEND_MESSAGE, _SEND_MESSAGES = number_of(44, 206), number_of(46, 211), number_of(307, 269)
@@ -72,9 +71,9 @@ class _Wait(NamedTuple):
     then: Callable[[], None]
 
 
-class NetworkJudge(Judge):
-    def __init__(self, policy: NetworkPolicy) -> None:
-        self._policy = policy
+class NetworkEnforcer(Enforcer):
+    def __init__(self, settings: bytes) -> None:
+        self._contact = msgspec.msgpack.decode(settings, type=GatewayContact)
         self._waits: dict[int, _Wait] = {}
         self._timer: int | None = None
 
@@ -86,6 +85,9 @@ class NetworkJudge(Judge):
             Rule(_SEND_MESSAGE, NOTIFY),
             Rule(_SEND_MESSAGES, NOTIFY),
         ]
+
+    def restrict_process(self) -> None:
+        sockets.forbid_own_connections()
 
     def decide(self, listener: int, paused: Paused) -> Answer | None:
         if paused.number == _SOCKET:
@@ -142,7 +144,7 @@ class NetworkJudge(Judge):
         if self._is_open(destination) or _is_in_own_network(call):
             proceed(Verdict())
             return
-        token, port = self._policy.token, destination.port
+        token, port = self._contact.token, destination.port
         is_stream = protocol.startswith("TCP")
         question = Question(token, "stream" if is_stream else "datagrams", destination.address, port)
         self._ask(call, question, proceed)
@@ -191,7 +193,7 @@ class NetworkJudge(Judge):
             destination = sockets.destination_of(address)
             if not self._is_open(destination):
                 query = packet if destination.port == DNS_PORT else b""
-                token = self._policy.token
+                token = self._contact.token
                 questions.add(Question(token, "datagram", destination.address, destination.port, query))
         self._ask_all(call, [] if questions and _is_in_own_network(call) else list(questions))
 
@@ -202,15 +204,15 @@ class NetworkJudge(Judge):
             call.go_on()
 
     def _is_open(self, destination: Destination) -> bool:
-        return destination.is_local and destination.port not in self._policy.closed_ports
+        return destination.is_local and destination.port not in self._contact.closed_ports
 
     def _ask(self, call: _Call, question: Question, proceed: Callable[[Verdict], None]) -> None:
         """Call `proceed` later if the gateway agrees, and otherwise end the call."""
         line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         try:
-            line.connect(self._policy.gateway)
+            line.connect(self._contact.gateway)
             pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-            if pid != self._policy.gateway_pid:
+            if pid != self._contact.gateway_pid:
                 raise ConnectionError("Another process has taken the name of a gateway that has closed")
             line.send(msgspec.msgpack.encode(question))
         except OSError:

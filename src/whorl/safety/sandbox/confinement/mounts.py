@@ -5,9 +5,9 @@ import os
 import struct
 from collections.abc import Collection, Mapping
 
-from whorl.kernel.sandbox import freezing, ssh, trees
-from whorl.kernel.sandbox.rules import HIDE, READ, WRITE, Rules, around, at, parents
-from whorl.kernel.sandbox.system import call
+from whorl.kernel.supervision.libc import call
+from whorl.safety.sandbox.confinement import freezing, mount_api, ssh_config
+from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, Rules, around, at, parents
 
 _NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
@@ -24,10 +24,10 @@ def separate(network: bool) -> None:
         for name, text in maps.items():
             with open(f"/proc/self/{name}", "wb", buffering=0) as file:
                 file.write(text.encode())
-        trees.stop_propagation()
-        ssh.adopt_included_files()
+        mount_api.stop_propagation()
+        ssh_config.adopt_included_files()
     else:
-        trees.stop_propagation()
+        mount_api.stop_propagation()
     if not network:
         import fcntl
         import socket
@@ -47,25 +47,25 @@ def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> N
     frozen = set(frozen_folders(rules))
     changes = {path for path in rules if path != "/" and (_matters(rules, path) or path in binds)} - missing
     # Copies of the view as it is now, so that they have neither the pins nor the flags that follow.
-    copies = {path: trees.clone(binds.get(path, path)) for path in changes - hidden}
-    copies |= {path: trees.blank() for path in changes & hidden if not os.path.isdir(path)}
+    copies = {path: mount_api.clone(binds.get(path, path)) for path in changes - hidden}
+    copies |= {path: mount_api.blank() for path in changes & hidden if not os.path.isdir(path)}
     # A mount point cannot be renamed, even if that mount is covered. These will be, and so a file can still
     # be moved into or out of a pinned folder, which it could not across a mount in plain sight.
     for path in sorted(pinned, reverse=True):
         with contextlib.suppress(FileNotFoundError):
-            trees.attach(trees.clone_entry(path), path)
+            mount_api.attach(mount_api.clone_entry(path), path)
     if rules.get("/") != WRITE:
-        trees.make_read_only("/")
+        mount_api.make_read_only("/")
     for path in sorted(changes | frozen):  # a folder comes before what is in it
         if path in copies:
             is_bound_folder = path in binds and os.path.isdir(copies[path])
             _attach(copies[path], path, rules, is_writable=rules[path] == WRITE or is_bound_folder)
         elif path in changes:
-            trees.mount_empty(path)
+            mount_api.mount_empty(path)
         if path in frozen:
             freezing.freeze(path, hidden)
     for path in changes - copies.keys():
-        trees.make_read_only(path, recursive=False)
+        mount_api.make_read_only(path, recursive=False)
     os.chdir(folder)
 
 
@@ -80,10 +80,10 @@ def frozen_folders(rules: Rules) -> Collection[str]:
 def _attach(tree: int, path: str, rules: Rules, is_writable: bool) -> None:
     if around(rules, path) == HIDE:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        trees.make_mount_point(path, os.path.isdir(tree))
+        mount_api.make_mount_point(path, os.path.isdir(tree))
     if not is_writable:
-        trees.make_read_only(tree)
-    trees.attach(tree, path)
+        mount_api.make_read_only(tree)
+    mount_api.attach(tree, path)
 
 
 def _matters(rules: Rules, path: str) -> bool:

@@ -11,6 +11,17 @@ LONGEST = 4096
 """Of a message, in bytes."""
 
 
+class GatewayContact(Struct, frozen=True):
+    """Where and when a supervisor asks the gateway."""
+
+    gateway: bytes
+    """The Unix socket at which the host answers questions about addresses."""
+    gateway_pid: int
+    token: str
+    closed_ports: tuple[int, ...] = ()
+    """The ports about which the host must be asked even on loopback."""
+
+
 class Question(Struct, frozen=True):
     token: str
     kind: Literal["stream", "datagrams", "datagram"]

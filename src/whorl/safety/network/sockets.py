@@ -7,10 +7,10 @@ import socket
 import struct
 from typing import NamedTuple
 
-from whorl.kernel.sandbox import landlock
-from whorl.kernel.sandbox.system import call, libc
 from whorl.kernel.supervision import processes
+from whorl.kernel.supervision.libc import call, libc
 from whorl.kernel.supervision.listener import Paused, replace_descriptor
+from whorl.safety.sandbox.confinement import landlock
 
 _GET_DESCRIPTOR = 438
 _NETWORK_COOKIE = 71

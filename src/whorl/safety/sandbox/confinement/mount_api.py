@@ -4,7 +4,7 @@ import contextlib
 import os
 import struct
 
-from whorl.kernel.sandbox.system import call
+from whorl.kernel.supervision.libc import call
 
 _HERE, _NO_FOLLOW, _NO_AUTOMOUNT, _EMPTY_PATH, _RECURSIVE = -100, 0x100, 0x800, 0x1000, 0x8000
 _CLONE, _FROM_DESCRIPTOR = 1, 4

@@ -6,9 +6,9 @@ import struct
 import sys
 from collections.abc import Sequence
 
-from whorl.kernel.sandbox import landlock, mounts, seatbelt
-from whorl.kernel.sandbox.rules import WRITE
-from whorl.kernel.sandbox.system import call
+from whorl.kernel.supervision.libc import call
+from whorl.safety.sandbox.confinement import landlock, mounts, seatbelt
+from whorl.safety.sandbox.confinement.rules import WRITE
 
 _NO_NEW_PRIVILEGES = 38
 _CAPABILITIES_VERSION = 0x20080522

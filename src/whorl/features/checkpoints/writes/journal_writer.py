@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from whorl.kernel.supervision.judge import Answer
+from whorl.features.checkpoints.writes import journal
+from whorl.features.checkpoints.writes.journal import Ended, Held, Message, Record, Scope, Wrote
+from whorl.kernel.supervision.enforcer import Answer
 from whorl.kernel.supervision.listener import Paused, release
-from whorl.kernel.writes import journal
-from whorl.kernel.writes.calls import Action, Write, writes_of
-from whorl.kernel.writes.journal import Ended, Held, Message, Record, Scope, Wrote
+from whorl.kernel.supervision.write_calls import Action, Write, writes_of
 
 _MOST_TOLD = 50
 _DESTRUCTIVE = (Action.WRITE, Action.REMOVE, Action.MOVE)
@@ -30,7 +30,7 @@ class _Call(NamedTuple):
     answer: Answer
 
 
-class Supervisor:
+class JournalWriter:
     """Serves the processes of one kernel."""
 
     def __init__(self, listener: int, line: int, folder: int) -> None:

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Collection, Iterable, Sequence
 
-from whorl.kernel.sandbox.rules import HIDE, WRITE, Rules, around, parents
+from whorl.safety.sandbox.confinement.rules import HIDE, WRITE, Rules, around, parents
 
 # Apple Events, Launch Services and the keychain are left out: they run programs outside, or give up secrets.
 # So is `kern.procargs2`, which holds the environment of every process of the user's.

@@ -11,8 +11,8 @@ import stat
 import sys
 from collections.abc import Collection
 
-from whorl.kernel.sandbox import trees
-from whorl.kernel.sandbox.system import call
+from whorl.kernel.supervision.libc import call
+from whorl.safety.sandbox.confinement import mount_api
 
 MOST_ENTRIES = 2000
 """Each entry takes a mount, so a larger folder is not frozen."""
@@ -29,7 +29,7 @@ def freeze(folder: str, hidden: Collection[str]) -> None:
         for name in names:
             with contextlib.suppress(OSError):  # it has gone meanwhile, or is a mount that does not answer
                 _copy_entry(original, name, f"{folder}/{name}", f"{folder}/{name}" in hidden)
-        trees.make_read_only(folder, recursive=False)
+        mount_api.make_read_only(folder, recursive=False)
     os.close(original)
 
 
@@ -38,9 +38,9 @@ def _copy_entry(original: int, name: str, path: str, is_hidden: bool) -> None:
     if stat.S_ISLNK(mode):
         os.symlink(os.readlink(name, dir_fd=original), path)
         return
-    trees.make_mount_point(path, stat.S_ISDIR(mode))
+    mount_api.make_mount_point(path, stat.S_ISDIR(mode))
     if not is_hidden:
-        trees.attach(trees.clone_entry(name, original), path)
+        mount_api.attach(mount_api.clone_entry(name, original), path)
 
 
 def main() -> None:
@@ -62,7 +62,7 @@ def main() -> None:
             _show(path, source)
     for path in hidden:
         if os.path.lexists(path) and not _is_covered(path):
-            trees.cover(path)
+            mount_api.cover(path)
 
 
 def _source(path: str) -> int | str | None:
@@ -70,8 +70,8 @@ def _source(path: str) -> int | str | None:
     with contextlib.suppress(OSError):
         if os.path.islink(path):
             return os.readlink(path)
-        tree = trees.clone_entry(path)
-        trees.make_read_only(tree)
+        tree = mount_api.clone_entry(path)
+        mount_api.make_read_only(tree)
         return tree
     return None
 
@@ -96,20 +96,20 @@ def _is_replaced(pid: int, path: str) -> bool:
 
 def _show(path: str, source: int | str | None) -> None:
     folder, name = os.path.split(path)
-    if source is None or not trees.is_ours(folder):
+    if source is None or not mount_api.is_ours(folder):
         return
-    trees.detach(path)
-    writable = trees.writable_view(folder)
+    mount_api.detach(path)
+    writable = mount_api.writable_view(folder)
     with contextlib.suppress(FileNotFoundError):
         is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=writable).st_mode)
         (os.rmdir if is_folder else os.unlink)(name, dir_fd=writable)
     if isinstance(source, str):
         os.symlink(source, name, dir_fd=writable)
     else:
-        trees.make_mount_point(name, os.path.isdir(source), writable)
-        trees.attach(source, path)
+        mount_api.make_mount_point(name, os.path.isdir(source), writable)
+        mount_api.attach(source, path)
     os.close(writable)
 
 
 def _is_covered(path: str) -> bool:
-    return trees.is_ours(path) if os.path.isdir(path) else stat.S_ISCHR(os.lstat(path).st_mode)
+    return mount_api.is_ours(path) if os.path.isdir(path) else stat.S_ISCHR(os.lstat(path).st_mode)

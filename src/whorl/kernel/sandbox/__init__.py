@@ -1,1 +1,0 @@
-"""Confining a process. All but `abilities` needs only the standard library, so as to start fast."""
