@@ -12,20 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from whorl.agent import kernel_code
 from whorl.agent.feature import Feature
 from whorl.core import bounded, files, material
 from whorl.core.errors import UsageError
 from whorl.core.images import LARGEST_FILE, image_block, is_image
 from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
-from whorl.core.messages import Content, Image, Text
+from whorl.core.messages import Attached, Content, Image, Text
 from whorl.core.text import decode, scrub, sniff
-from whorl.kernel.names import PRELOADED
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
 from whorl.models.tokens import estimate_text
 
+_BIND = "whorl.features.conversation.in_kernel.attachments:bind"
 _SHARE_OF_WINDOW = 0.5
 
 
@@ -54,6 +56,7 @@ class Bindings(Fold):
 
 
 class Attachments(Feature):
+    kernel_code = {"whorl.features.conversation.in_kernel.attachments": ("attach_image",)}
     folds = (Bindings,)
     _failures: dict[str, str]
     """Why variables were not loaded, when the kernel was last prepared."""
@@ -111,7 +114,7 @@ class Attachments(Feature):
                         "path": self._path_of(bound),
                         "is_pickle": bound.is_pickle,
                     }
-                    await kernel.invoke("whorl.kernel.inside.variables:bind", arguments, timeout=600)
+                    await kernel.invoke(_BIND, arguments, timeout=600)
                 except KernelError as error:
                     self._failures[bound.name] = str(error)
                     notes.append(f"`{bound.name}` could not be loaded from {bound.path}: {error}.")
@@ -130,16 +133,20 @@ class Attachments(Feature):
         bindings: list[Bound] = []
         blocks: list[Text | Image] = []
 
-        def bind(path: Path, label: str, name: str | None) -> str:
+        def bind(path: Path, label: str, name: str | None) -> Text:
             name = name or self._free_name(label, taken)
             taken.add(name)
             bindings.append(Bound(name, str(path)))
-            return f"The variable `{name}` holds {label}: {material.describe(path)}\n"
+            note = f"The variable `{name}` holds {label}: {material.describe(path)}\n"
+            return Text(note, attached=Attached("variable", label, name))
 
+        message = Text(text)
         if estimate_text(text) > room:
             files.replace(path := self._kept("message"), text.encode())
-            text = f"{bind(path, 'my message', None)}It is too long to show whole. It ends:\n{text[-1000:]}"
-        room -= estimate_text(text)
+            note = bind(path, "my message", None)
+            shortened = f"{note.text}It is too long to show whole. It ends:\n{text[-1000:]}"
+            message = Text(shortened, attached=Attached("message", "my message", bindings[-1].name))
+        room -= estimate_text(message.text)
         for attachment in attachments:
             self.agent.secrets.files.follow(attachment.path)
         self.agent.secrets.refresh()
@@ -149,13 +156,16 @@ class Attachments(Feature):
             if shown is None:
                 if each.temporary:
                     path = _keep(path, self._kept("input"))
-                shown = [Text(bind(path, label, each.variable))]
+                shown = [bind(path, label, each.variable)]
             room -= sum(estimate_text(block.text) for block in shown if isinstance(block, Text))
             blocks += map(self._masked, shown)
-        return bindings, (*blocks, Text(text)) if text else tuple(blocks)
+        return bindings, (*blocks, message) if text else tuple(blocks)
 
     def _masked(self, block: Text | Image) -> Text | Image:
-        return Text(self.agent.secrets.mask(block.text)) if isinstance(block, Text) else block
+        if isinstance(block, Image) or block.attached is None:
+            return block
+        mask = self.agent.secrets.mask
+        return Text(mask(block.text), attached=replace(block.attached, label=mask(block.attached.label)))
 
     def _inline(self, path: Path, label: str, room: int) -> list[Text | Image] | None:
         if path.is_dir():
@@ -167,20 +177,21 @@ class Attachments(Feature):
                 if is_image(data):
                     file.seek(0)
                     picture = b"".join(bounded.blocks(file, LARGEST_FILE, f"The image {label}"))
-                    return [Text(f"The image {label}:"), image_block(picture, label)]
+                    caption = Text(f"The image {label}:", attached=Attached("image", label))
+                    return [caption, image_block(picture, label)]
         except OSError as error:
             raise UsageError(f"Cannot read {label}: {error.strerror}.") from None
         if len(data) > limit or sniff(data)[0] is None:
             return None
-        return [Text(f'<file name="{label}">\n{decode(data).removesuffix(chr(10))}\n</file>\n')]
+        body = decode(data).removesuffix("\n")
+        return [Text(f'<file name="{label}">\n{body}\n</file>\n', attached=Attached("file", label))]
 
     def _is_usable(self, name: str) -> bool:
-        commands = (each.name.partition(".")[0] for each in self.agent.commands.declarations())
-        return (
-            name.isidentifier()
-            and not keyword.iskeyword(name)
-            and name not in (*PRELOADED, *commands, "print")
-        )
+        functions = [command.name for command in self.agent.commands.declarations()]
+        for names in kernel_code.declared_by(self.agent.features).values():
+            functions += names
+        taken = {"print", *(function.partition(".")[0] for function in functions)}
+        return name.isidentifier() and not keyword.iskeyword(name) and name not in taken
 
     def _free_name(self, label: str, taken: set[str]) -> str:
         """`context` if it is free, as the model expects; else a name made from the label."""

@@ -33,6 +33,7 @@ class Network(Feature):
     """The root's instance holds the gateway for the whole tree."""
 
     folds = (Allowances,)
+    kernel_code = {"whorl.safety.network.enforcer": ()}
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)

@@ -43,6 +43,11 @@ _SHORTEST_KEY = 16
 
 class Sandbox(Feature):
     folds = (Allowances,)
+    kernel_code = {
+        "whorl.safety.sandbox.confinement.entering": (),
+        "whorl.safety.sandbox.enforcer": (),
+        "whorl.safety.sandbox.git.enforcer": (),
+    }
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
