@@ -11,6 +11,7 @@ import os, sys, threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from whorl.features.exchange import html
+from whorl.server.host import plugins
 
 def page(together):
     together.wait()
