@@ -8,9 +8,9 @@ from testbed.scratch import Scratch
 from whorl.agent.feature import Feature
 from whorl.core.clock import Clock
 from whorl.core.home import Home
+from whorl.server.host.feature_list import FEATURES
 from whorl.server.host.host import Host
 from whorl.server.host.open_request import OpenRequest
-from whorl.server.host.order import FEATURES
 from whorl.server.host.session import Session
 
 

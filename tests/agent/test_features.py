@@ -1,21 +1,25 @@
 """The seam: a feature brings prompt text, commands, proposals and confinement, and the loop is unchanged."""
 
 import asyncio
+import inspect
 
+import pytest
 from msgspec.structs import replace
 
 from testbed.hosted import hosted
 from testbed.scripted import run
+from whorl.agent import interfaces
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Inbox
+from whorl.agent.roles import AccessRole, KernelRole, LifecycleRole, StatusRole, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Input, Notice
 from whorl.core.messages import Text
 from whorl.features.subagents.children import Children
 from whorl.kernel.frames import Confinement
-from whorl.server.host.order import FEATURES
+from whorl.server.host.feature_list import FEATURES
 
 
 class Maths(Feature):
@@ -66,7 +70,7 @@ async def test_the_failure_of_a_call_that_nobody_awaited_reaches_the_model(whorl
 
 
 async def test_a_kernel_starts_through_the_confinement_hook(whorl, model):
-    class Confined(Feature):
+    class Confined(Feature, KernelRole):
         def confine(self, start):
             return replace(start, confinement=Confinement("os:makedirs", {"name": "confined"}))
 
@@ -76,7 +80,7 @@ async def test_a_kernel_starts_through_the_confinement_hook(whorl, model):
 
 
 async def test_no_cell_runs_if_the_hook_fails(whorl, model):
-    class Unconfinable(Feature):
+    class Unconfinable(Feature, KernelRole):
         def confine(self, start):
             return replace(start, confinement=Confinement("os:rmdir", {"path": "missing"}))
 
@@ -105,7 +109,7 @@ async def test_steering_arrives_before_the_next_request_and_follow_ups_at_rest(w
 async def test_a_slow_proposal_at_rest_gives_way_to_input(whorl, model):
     thinking = asyncio.Event()
 
-    class Slow(Feature):
+    class Slow(Feature, TurnRole):
         async def at_rest(self):
             if self.agent.log.fold(Turn).answer == "first":
                 thinking.set()
@@ -121,7 +125,7 @@ async def test_a_slow_proposal_at_rest_gives_way_to_input(whorl, model):
 
 
 async def test_a_feature_that_never_stops_proposing_halts_the_agent(whorl, model):
-    class Stuck(Feature):
+    class Stuck(Feature, TurnRole):
         async def before_request(self):
             return [Notice("stuck", "again")]
 
@@ -132,4 +136,16 @@ async def test_a_feature_that_never_stops_proposing_halts_the_agent(whorl, model
 
 def test_the_users_input_comes_before_any_other_proposal_at_rest():
     """Children only holds the family's messages back, and gives way to the user's."""
-    assert [each for each in FEATURES if each.at_rest is not Feature.at_rest][:2] == [Children, Inbox]
+    assert [kind for kind in FEATURES if "at_rest" in vars(kind)][:2] == [Children, Inbox]
+
+
+@pytest.mark.parametrize("role", [TurnRole, KernelRole, AccessRole, LifecycleRole, StatusRole])
+def test_a_feature_that_has_a_roles_method_has_the_role(role):
+    """Or the agent would never call that method."""
+    methods = {name for name in vars(role) if not name.startswith("_")}
+    assert [kind for kind in FEATURES if methods & set(dir(kind)) and not issubclass(kind, role)] == []
+
+
+def test_one_feature_provides_each_interface():
+    for _, interface in inspect.getmembers(interfaces, inspect.isabstract):
+        assert len([kind for kind in FEATURES if issubclass(kind, interface)]) == 1, interface

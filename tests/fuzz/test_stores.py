@@ -17,7 +17,7 @@ from whorl.features.exchange.importing import import_session
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.ledger import Ledger
 from whorl.features.learning.harness.store import Harness
-from whorl.server.host.order import FEATURES
+from whorl.server.host.feature_list import FEATURES
 
 FOLDS = list(
     {

@@ -13,6 +13,7 @@ from testbed.scratch import written
 from testbed.scripted import run
 from testbed.troupe import Troupe
 from whorl.agent.feature import Feature
+from whorl.agent.roles import KernelRole
 
 LIMIT = 60_000
 GATE = "!echo $$ > here; until [ -e go ]; do sleep 0.01; done"
@@ -21,7 +22,7 @@ GATE = "!echo $$ > here; until [ -e go ]; do sleep 0.01; done"
 async def test_a_kernel_that_cannot_start_for_want_of_room_is_started_later(whorl, model):
     refusals, said = [OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "jobs")] * 2, []
 
-    class Cramped(Feature):
+    class Cramped(Feature, KernelRole):
         def confine(self, start):
             if refusals:
                 raise refusals.pop()

@@ -1,12 +1,12 @@
-"""One live session: what its features share, and the task that runs its loop."""
+"""One live agent: its features, and the task that runs its loop."""
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -14,94 +14,52 @@ from msgspec.structs import replace
 from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
-from whorl.agent.commands import Commands, SlashAlias
-from whorl.agent.feature import Feature
-from whorl.agent.limits import Limits
+from whorl.agent.commands import Commands
+from whorl.agent.interfaces import SlashAliases
+from whorl.agent.roles import LifecycleRole
+from whorl.agent.state import AgentState, AnyFeature
 from whorl.agent.turn import Turn
-from whorl.core import disk_full, moves
-from whorl.core.clock import Clock
+from whorl.core import disk_full
 from whorl.core.errors import OverBudget, UsageError, WhorlError
-from whorl.core.events import Emit, Event, Status
-from whorl.core.home import Home, project_root
+from whorl.core.home import project_root
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CellResult, Entry, Halt, ModelChosen, Queued, Rewound
-from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill, Spend
 from whorl.core.log.store import Log
 from whorl.core.log.transcript import code_of, excerpt
 from whorl.core.messages import Text
 from whorl.core.process_limits import apply as apply_limits
-from whorl.core.settings import Settings
 from whorl.core.tasks import Signal, stop, unless
 from whorl.core.text import count
 from whorl.features.learning.harness.store import Harness, session_ledger, shared_ledgers
-from whorl.kernel.zygote import Zygote
-from whorl.models.catalog import Catalog
 
-F = TypeVar("F", bound=Feature)
 T = TypeVar("T")
 
 _logger = logging.getLogger(__name__)
 _GLANCE = 2.0
 
 
-class Agent:
-    def __init__(
-        self,
-        log: Log,
-        features: Sequence[type[Feature]],
-        *,
-        settings: Settings,
-        env: Mapping[str, str],
-        home: Home,
-        models: Catalog,
-        zygote: Zygote,
-        clock: Clock,
-        umask: int | None = None,
-        process_limits: dict[str, list[int]] | None = None,
-        parent: "Agent | None" = None,
-        one_shot: bool = False,
-        mcp_servers: Mapping[str, object] | None = None,
-    ) -> None:
-        self.log, self.settings, self.env, self.home = log, settings, env, home
-        self.models, self.clock, self.umask = models, clock, umask
-        self.secrets = log.secrets
-        """The tree's redactor. `holds(text)` finds a known secret, and `add(value)` makes one known."""
-        self.process_limits = process_limits or {}
-        """Its caller's resource limits and priorities."""
-        self.parent = parent
-        self.one_shot = one_shot
-        """It ends when it has answered, as with `-p`."""
-        self.mcp_servers = mcp_servers or {}
-        """Those that its client brought."""
-        self.root: Agent = parent.root if parent else self
-        whereabouts = self.root.log.fold(SessionSummary).whereabouts
-        self.moves = [
-            (move.old, move.new) for move in whereabouts.moves if not parent or move.time >= log.header.time
-        ]
-        """The old and new directory of each move of the root since this agent was made."""
-        self.cwd = Path(
-            moves.follow(log.header.cwd, self.moves) if parent else whereabouts.directory(log.header)
-        )
-        self.depth: int = parent.depth + 1 if parent else 0
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Agent(AgentState):
+    feature_classes: Sequence[Callable[["Agent"], AnyFeature]]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parent = self.parent
         self.children: dict[str, Agent] = {}
         """Those that are loaded."""
-        self.limits: Limits = parent.limits if parent else Limits(settings)
-        self._kinds, self._zygote = features, zygote
-        self.watchers: list[Emit] = []
         self.overseers: list[Callable[[Agent, bool], None]] = parent.overseers if parent else []
         """The tree's. Each is told as a descendant is loaded, with True, and unloaded."""
-        self.appended, self.input_arrived = Signal(), Signal()
-        self.calls = Calls(self)
-        self.cells = Cells(self, zygote)
-        self.features = [made for kind in features if (made := self._make(kind)) is not None]
-        self.commands = Commands(self.features, self._shorthands)
+        self.calls: Calls = Calls(self, self.append)
+        self.cells: Cells = Cells(self, parent.cells if parent else None)
+        self.features = [feature for feature in map(self._make, self.feature_classes) if feature is not None]
+        self.commands = Commands(self.features, lambda: self.feature(SlashAliases).shorthands())
         self._work: asyncio.Task[None] | None = None
         self._background: list[asyncio.Task[None]] = []
         self._awake = self._look_again = False
         self._holds = 0
         self._woke = Signal()
-        log.warn = self.say
+        self.log.warn = self.say
         for overseer in self.overseers:
             overseer(self, True)
 
@@ -115,11 +73,11 @@ class Agent:
 
     @property
     def has_background_work(self) -> bool:
-        return any(feature.has_background_work for feature in self.features)
+        return any(feature.has_background_work for feature in self.with_role(LifecycleRole))
 
     @property
     def bill(self) -> Bill:
-        """With its descendants', up to this moment."""
+        """What this agent and its descendants have spent so far."""
         return self.log.fold(Spend).total({name: child.bill for name, child in self.children.items()})
 
     @property
@@ -146,18 +104,9 @@ class Agent:
 
     def child(self, log: Log) -> "Agent":
         """An agent with this one's features, settings, environment and keys. `/undo` is the root's alone."""
-        return Agent(
-            log,
-            self._kinds,
-            settings=replace(self.settings, checkpoints=False),
-            env=self.env,
-            home=self.home,
-            models=self.models,
-            zygote=self._zygote,
-            clock=self.clock,
-            umask=self.umask,
-            process_limits=self.process_limits,
-            parent=self,
+        settings = replace(self.settings, checkpoints=False)
+        return dataclasses.replace(
+            self, log=log, settings=settings, parent=self, one_shot=False, mcp_servers={}
         )
 
     def take_callers_limits(self) -> None:
@@ -166,7 +115,7 @@ class Agent:
             os.umask(self.umask)
         apply_limits(self.process_limits)
 
-    def _make(self, kind: type[Feature]) -> Feature | None:
+    def _make(self, kind: Callable[["Agent"], AnyFeature]) -> AnyFeature | None:
         try:
             return kind(self)
         except Exception as error:
@@ -175,17 +124,6 @@ class Agent:
             name = f"{kind.__module__}:{kind.__name__}"
             self.log.problems.append(f"The plugin {name} was not loaded: {type(error).__name__}: {error}")
             return None
-
-    def feature(self, kind: type[F]) -> F:
-        return next(feature for feature in self.features if isinstance(feature, kind))
-
-    def emit(self, event: Event) -> None:
-        for watcher in self.watchers[:]:
-            watcher(event)
-
-    def say(self, text: str) -> None:
-        """Tell the user, and not the model."""
-        self.emit(Status(self.secrets.mask_known(text)))
 
     def append(self, *entries: Entry) -> list[Entry]:
         """Add entries from outside the loop, which then looks again."""
@@ -207,8 +145,8 @@ class Agent:
         """Go on from wherever the log stands."""
         if not self._awake:
             self._awake = True
-            busy = (each for each in self.features if type(each).background is not Feature.background)
-            self._background += [asyncio.create_task(self._guarded(each.background)) for each in busy]
+            for feature in self.features:
+                self._background.append(asyncio.create_task(self._guarded(feature.background)))
         self.wake()
 
     def pause(self) -> None:
@@ -234,7 +172,7 @@ class Agent:
             if was_busy or even_at_rest or self.children or self.log.fold(Turn).wants_reply:
                 self._halt(why or Halt("interrupted", "Interrupted."))
                 self._woke.fire()
-            for feature in self.features:
+            for feature in self.with_role(LifecycleRole):
                 await feature.interrupted()
         finally:
             self._holds -= 1
@@ -289,18 +227,17 @@ class Agent:
         for overseer in self.overseers if self.parent else ():
             overseer(self, False)
 
-    def _shorthands(self) -> dict[str, SlashAlias]:
-        return {name: each for feature in self.features for name, each in feature.shorthands().items()}
-
     async def _run(self) -> None:
         paused_at = None
         while self._look_again:
             self._look_again, was_halted = False, self.log.fold(Turn).halt is not None
             try:
-                await loop.work(self)
+                await loop.work(self, self.calls, self.cells)
             except Exception as error:
                 if complaint := disk_full.complaint(error):  # whichever step met the full disk is taken again
-                    if paused_at != (paused_at := self.log.fold(Turn).last_reply):
+                    last_reply = self.log.fold(Turn).last_reply
+                    if last_reply != paused_at:
+                        paused_at = last_reply
                         self.say(complaint)
                     await asyncio.sleep(disk_full.PAUSE)
                     self._look_again = True
@@ -310,7 +247,7 @@ class Agent:
                 await self._guarded(self.log.sync)
 
     async def _features_settled(self, final: bool) -> bool:
-        for feature in self.features:
+        for feature in self.with_role(LifecycleRole):
             await feature.settle(final)
         return True
 

@@ -3,11 +3,14 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from whorl.agent.gauge import Anchor, Gauge, Reading
+from whorl.agent.interfaces import PromptDigest
+from whorl.agent.roles import AccessRole
+from whorl.agent.state import AgentState
 from whorl.agent.tool import BASE_PROMPT, IPYTHON
 from whorl.agent.whole_replies import most_pieces, whole_reply
 from whorl.core.errors import OverBudget
@@ -24,13 +27,11 @@ from whorl.models.request import Request, Response, Thinking
 from whorl.models.retry import GiveUp, Troubles
 from whorl.models.spec import ModelSpec
 
-if TYPE_CHECKING:
-    from whorl.agent.agent import Agent
-
 
 class Calls:
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: AgentState, append: Callable[[Entry], object]) -> None:
         self._agent = agent
+        self._append = append
         self._repairs, self._renderings, self._gauge = Repairs(), Renderings(), Gauge()
         self._latest_calls: tuple[ToolCall, ...] = ()
         agent.log.append(*map(_as_estimated, agent.log.fold(OpenCalls).started.values()))
@@ -44,11 +45,12 @@ class Calls:
     @property
     def answered(self) -> set[str]:
         """The providers that have served this agent or one above it. An outage of theirs is waited out."""
-        agent = self._agent
-        heard = (name for name, bill in agent.log.fold(Spend).by_model.items() if bill.usage.total)
-        return {name.partition("/")[0] for name in heard} | (
-            agent.parent.calls.answered if agent.parent else set()
-        )
+        return {
+            model.partition("/")[0]
+            for agent in self._agent.and_ancestors()
+            for model, bill in agent.log.fold(Spend).by_model.items()
+            if bill.usage.total
+        }
 
     @cached_property
     def _instructions(self) -> str:
@@ -76,7 +78,7 @@ class Calls:
         """A new preamble, and the features' records of what is in it."""
         sections, records = list[str](), list[Entry]()
         for feature in self._agent.features:
-            text, entries = await feature.digest()
+            text, entries = await feature.digest() if isinstance(feature, PromptDigest) else ("", ())
             sections += filter(None, (*await feature.preamble(), text))
             records += entries
         return [Preamble("\n\n".join(sections)), *records]
@@ -146,12 +148,10 @@ class Calls:
             model = plan.model
 
     def _check_budgets(self, model: str) -> None:
-        agent: Agent | None = self._agent
-        while agent:
-            for feature in agent.features:
+        for agent in self._agent.and_ancestors():
+            for feature in agent.with_role(AccessRole):
                 if reason := feature.forbids_call(model):
                     raise OverBudget(reason)
-            agent = agent.parent
 
     async def _call(
         self, request: Request, name: str, emit: Emit, entry: Callable[[Response, dict[str, Any]], Entry]
@@ -161,7 +161,7 @@ class Calls:
         def record(response: Response) -> None:
             seconds = round(time.monotonic() - began, 4)
             spent = {"usage": response.usage, "cost": response.cost, "seconds": seconds}
-            self._agent.append(entry(response, {**which, **spent, "version": response.version}))
+            self._append(entry(response, {**which, **spent, "version": response.version}))
 
         limits = self._agent.limits
         async with limits.model_calls:

@@ -3,11 +3,14 @@
 import asyncio
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from whorl.agent import tool
 from whorl.agent.limits import Place
+from whorl.agent.roles import KernelRole
+from whorl.agent.state import AgentState
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
@@ -19,10 +22,7 @@ from whorl.kernel import memory, overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel, Outcome
 from whorl.kernel.wires import Wires
-from whorl.kernel.zygote import KernelError, StartOver, Zygote
-
-if TYPE_CHECKING:
-    from whorl.agent.agent import Agent
+from whorl.kernel.zygote import KernelError, StartOver
 
 _CUT_SHORT = (
     "[Whorl stopped while this cell ran, so its output is lost and it may have done all, part or none "
@@ -31,14 +31,15 @@ _CUT_SHORT = (
 
 
 class Cells:
-    def __init__(self, agent: "Agent", zygote: Zygote) -> None:
+    def __init__(self, agent: AgentState, parent: "Cells | None") -> None:
         self.kernel: Kernel | None = None
         """None until the first cell. It may be dead."""
         self.as_of = 0
         """The last cell whose effects the kernel holds."""
         self.lock = asyncio.Lock()
         """Held while the kernel starts or runs a cell. Take it to use the kernel from outside the loop."""
-        self._agent, self._zygote = agent, zygote
+        self._agent = agent
+        self._parent = parent
         self._notes: list[str] = []
         self.inherited: Wires | None = None
         """A fork of the parent's kernel, which is to be the first."""
@@ -47,6 +48,10 @@ class Cells:
         """Among the tree's live kernels. A fork comes with one."""
         self._overlay: Path | None = None
         self._memory_limit = memory.limit_of(agent.settings.memory_limit)
+
+    @property
+    def _features(self) -> Sequence[KernelRole]:
+        return self._agent.with_role(KernelRole)
 
     async def run(self, call: ToolCall) -> None:
         """Append the call's result, even when cancelled."""
@@ -77,7 +82,7 @@ class Cells:
             fresh = self.kernel is None or self.kernel.death is not None
             try:
                 kernel = await self._start() if fresh or self.kernel is None else self.kernel
-                notes = [await feature.prepare_kernel(kernel, fresh) for feature in self._agent.features]
+                notes = [await feature.prepare_kernel(kernel, fresh) for feature in self._features]
                 if kernel.death is None:
                     self._notes += filter(None, notes)
                     return kernel
@@ -94,12 +99,12 @@ class Cells:
     ) -> Any:
         """Call `module:function` in a new kernel: confined as the agent's is, and with nothing of its."""
         (folder := self._agent.log.folder).mkdir(mode=0o700, exist_ok=True)
-        kernel = Kernel(self._zygote, memory_limit=self._memory_limit)
+        kernel = Kernel(self._agent.zygote, memory_limit=self._memory_limit)
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as empty_overlay:
             try:
                 start = await self.describe() if with_packages else self._starting(Path(empty_overlay))
                 await kernel.start(start, folder / "output", lambda _: None)
-                for feature in self._agent.features:
+                for feature in self._features:
                     await feature.prepare_apart(kernel)
                 kernel.memory.begin_cell()
                 async with asyncio.timeout(timeout):
@@ -138,7 +143,7 @@ class Cells:
         try:
             if kernel.death is None:
                 self.as_of = number
-                for feature in self._agent.features:
+                for feature in self._features:
                     await feature.after_cell(kernel, number)
             else:
                 await self.close(keep_place=True)
@@ -157,7 +162,7 @@ class Cells:
             self._notes.append(f"The kernel died between cells: {self.kernel.death}.")
             await self.close(keep_place=True)
         self.place = self.place or await agent.limits.place(agent.depth)
-        self.kernel = Kernel(self._zygote, self._call, self._ended, self._memory_limit, agent.secrets)
+        self.kernel = Kernel(agent.zygote, self._call, self._ended, self._memory_limit, agent.secrets)
         self.as_of = 0
         inherited, self.inherited, self.is_inherited = self.inherited, None, self.inherited is not None
         start = asyncio.create_task(self.describe())  # while the zygote forks
@@ -170,7 +175,7 @@ class Cells:
     async def describe(self) -> Start:
         """How a kernel of this agent's would start now."""
         agent = self._agent
-        self._overlay = (agent.parent and agent.parent.cells._overlay) or await asyncio.to_thread(
+        self._overlay = (self._parent and self._parent._overlay) or await asyncio.to_thread(
             overlay.ensure, agent.home.overlays, project_root(agent.root.cwd)
         )
         return self._starting(self._overlay)
@@ -187,7 +192,7 @@ class Cells:
             process_limits=agent.process_limits,
             moves=tuple(agent.moves),
         )
-        for feature in agent.features:
+        for feature in self._features:
             start = feature.confine(start)
         return start
 
@@ -196,7 +201,7 @@ class Cells:
         return await self._agent.commands.call(name, arguments, from_kernel=True)
 
     def _ended(self) -> None:
-        for feature in self._agent.features:
+        for feature in self._features:
             feature.kernel_ended()
 
 

@@ -4,7 +4,8 @@ import os
 from typing import Any, Literal
 
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, StatusRole, TurnRole
 from whorl.core.log.entries import Entry, Input, Queued, Withdrawn
 from whorl.core.log.fold import Fold
 from whorl.core.messages import Content, Text, text_of
@@ -46,7 +47,7 @@ def queued(
     )
 
 
-class Inbox(Feature):
+class Inbox(Feature, TurnRole, StatusRole):
     folds = (Queue,)
 
     async def before_request(self) -> Proposal:

@@ -2,20 +2,17 @@
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
 
+from whorl.agent.agent import Agent
 from whorl.agent.turn import Turn
 from whorl.core.tasks import Tally
 from whorl.kernel.zygote import KernelError
-
-if TYPE_CHECKING:
-    from whorl.agent.agent import Agent
 
 _TIME_FOR_NEWS = 5.0
 
 
 class SlowCalls:
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: Agent) -> None:
         self.running = Tally()
         self.may_have_failed = False
         self._agent = agent

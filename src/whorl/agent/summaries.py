@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from whorl.agent.agent import Agent
 from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Compacted, Entry
 from whorl.core.log.transcript import Passage, excerpt, passage
@@ -12,9 +12,6 @@ from whorl.core.messages import Text, UserMessage, text_of
 from whorl.core.text import clip, clip_middle
 from whorl.models.request import Request
 from whorl.models.tokens import CHARACTERS_PER_TOKEN, estimate_text
-
-if TYPE_CHECKING:
-    from whorl.agent.agent import Agent
 
 _PROMPT = (Path(__file__).parent / "prompts" / "summary.md").read_text("utf-8").strip()
 _LONGEST = {"tool": 3000, "notice": 3000, "assistant": 6000, "user": 12_000, "summary": 1 << 20}
@@ -29,7 +26,7 @@ Places = Sequence[tuple[str, int]]
 """Entries, each with the heading that it gets in the transcript."""
 
 
-async def summarise(agent: "Agent", places: Places, window: int, length: int, focus: str = "") -> str:
+async def summarise(agent: Agent, places: Places, window: int, length: int, focus: str = "") -> str:
     """Notes of at most about `length` tokens, from requests that fit `window`.
 
     If the model cannot write them to their end, they close with a plain list of the last passages. Raises
@@ -59,7 +56,7 @@ async def summarise(agent: "Agent", places: Places, window: int, length: int, fo
     return notes
 
 
-def _read(agent: "Agent", places: Places) -> list[tuple[str, Passage]]:
+def _read(agent: Agent, places: Places) -> list[tuple[str, Passage]]:
     return [(heading, found) for heading, entry in places if (found := _passage(agent.log.read(entry)))]
 
 

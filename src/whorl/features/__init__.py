@@ -1,1 +1,1 @@
-"""Everything beyond the bare loop. No feature imports another; `whorl.server.host.order` lines them up."""
+"""Everything beyond the bare loop. No feature imports another; `whorl.server.host.feature_list` lines them up."""

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from whorl.agent.feature import Feature
+from whorl.agent.roles import AccessRole, KernelRole
 from whorl.core.home import Home
 from whorl.kernel.frames import Start
 from whorl.lab.config import Model
 from whorl.lab.sandbox import RolloutSandbox
+from whorl.server.host.feature_list import FEATURES
 from whorl.server.host.host import Host
 from whorl.server.host.open_request import OpenRequest
-from whorl.server.host.order import FEATURES
 from whorl.server.host.session import Session
 
 _SHARED = ("models", "auth", "cache", "weights")
@@ -31,7 +32,7 @@ async def session(
 ) -> AsyncIterator[Session]:
     """Its log goes to `place`."""
 
-    class Walled(Feature):
+    class Walled(Feature, KernelRole, AccessRole):
         def confine(self, start: Start) -> Start:
             return walls.around(start)
 

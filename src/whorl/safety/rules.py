@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, TurnRole
 from whorl.core.log.entries import CellResult, Entry, Violation
 from whorl.core.log.transcript import code_of
 from whorl.core.messages import Text, ToolCall
@@ -15,7 +16,7 @@ _HEADING = (
 )
 
 
-class Rules(Feature):
+class Rules(Feature, TurnRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         if agent.parent:

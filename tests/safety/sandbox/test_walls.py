@@ -9,6 +9,7 @@ from testbed.scripted import run
 from testbed.systems import without
 from testbed.troupe import Troupe
 from whorl.agent.feature import Feature
+from whorl.agent.roles import AccessRole
 from whorl.kernel.sandbox.abilities import abilities
 
 KEY = "sk-test-0123456789abcdef"
@@ -162,7 +163,7 @@ async def test_protected_paths_cannot_be_changed_even_after_the_user_replaces_on
     (project / "ci" / "check.sh").write_text("true")
     (project / "check").symlink_to("ci/check.sh")
 
-    class Protecting(Feature):
+    class Protecting(Feature, AccessRole):
         def protected_paths(self):
             return [project / "check", project / "ci" / "cases", project / "absent"]
 

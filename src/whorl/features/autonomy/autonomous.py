@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import LifecycleRole, Proposal, StatusRole, TurnRole
 from whorl.core.log.entries import Entry, Halt, Input, Notice, Violation
 from whorl.core.messages import Text
 from whorl.core.text import count, duration, listed
@@ -34,7 +35,7 @@ _REVIEW = (
 )
 
 
-class Autonomous(Feature):
+class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
     folds = (Run, LastReply)
 
     def __init__(self, agent: Agent) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import AccessRole, LifecycleRole, Proposal, TurnRole
 from whorl.core.errors import UsageError
 from whorl.core.log.entries import Entry, Halt, Notice
 from whorl.core.log.fold import Fold
@@ -94,7 +95,7 @@ def meters(root: Agent) -> list[Meter]:
     return found
 
 
-class Budgets(Feature):
+class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
     folds = (Run, Warnings)
 
     def __init__(self, agent: Agent) -> None:

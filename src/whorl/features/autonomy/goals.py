@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command, refuse_control_word
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.roles import AccessRole, LifecycleRole, Proposal, StatusRole, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError, is_slip
 from whorl.core.log.entries import CellResult, Entry, Forked, Halt, Input, Notice, Reply, Rewound
@@ -89,7 +90,7 @@ class Pursuit(Fold):
                     self.cells, self.idle_rounds = [*self.cells[-_CELLS_REMEMBERED:], cell], 0
 
 
-class Goals(Feature):
+class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
     guide = "If asked to keep at something until it is done, `goal.create(objective)`."
     folds = (Pursuit, LastReply)
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import AccessRole, Proposal, TurnRole
 from whorl.core import moves
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
@@ -78,7 +79,7 @@ class Guard(Fold):
                 self.denials = []
 
 
-class Protection(Feature):
+class Protection(Feature, TurnRole, AccessRole):
     folds = (Guard,)
 
     def __init__(self, agent: Agent) -> None:

@@ -8,7 +8,9 @@ from typing import Literal
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import EVERYWHERE, Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import FileUndo
+from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core.home import project_root
 from whorl.core.log.entries import Entry, Input
@@ -28,11 +30,12 @@ from whorl.kernel.process import Kernel
 _OFF = "the setting checkpoints is off"
 _HEAD_START = 0.03
 """Seconds that git leaves to the model request, which starting it would hold up."""
+_EVERYWHERE = Path("/")
 _PARTING = 3.0
 """Seconds that a run waits for a checkpoint that no cell has needed, and for pruning."""
 
 
-class Checkpoints(Feature):
+class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
     """A sub-agent has no checkpoints of its own. What it changes counts as the work of its root's turn."""
 
     folds = (Turns, Saved)
@@ -45,7 +48,7 @@ class Checkpoints(Feature):
         self._undoing = Undoing(agent, self._stores, self._recorder)
         self._catching_up: asyncio.Task[None] | None = None
         self._pruning: asyncio.Task[None] | None = None
-        self._undoable: Path | None = EVERYWHERE
+        self._undoable: Path | None = _EVERYWHERE
         self._has_tried = False
         """To save the files, since the session was loaded."""
         self._too_slow: TooSlow | None = None
@@ -191,7 +194,7 @@ class Checkpoints(Feature):
             return agent.cwd, None, scrub(str(error))
         finally:
             self._has_tried = True
-        self._undoable = EVERYWHERE if store.root == project_root(agent.cwd) else store.root
+        self._undoable = _EVERYWHERE if store.root == project_root(agent.cwd) else store.root
         return store.root, snapshot.id, wording.reasons("/undo will not cover", snapshot.left_out, 5)
 
     async def _prune(self, store: Store) -> None:

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
+from whorl.agent.roles import AccessRole
 from whorl.core import files
 from whorl.core.log.entries import Notice
 from whorl.core.log.file_entries import FilesChanged
@@ -319,7 +320,9 @@ class Recorder:
         self._publish_if_recording(self._scope)
 
     def _allowed(self) -> tuple[bytes, ...]:
-        return tuple(bytes(path) for feature in self._agent.features for path in feature.allowed_paths())
+        return tuple(
+            bytes(path) for feature in self._agent.with_role(AccessRole) for path in feature.allowed_paths()
+        )
 
     def _note_cells(self) -> None:
         if not self._period:

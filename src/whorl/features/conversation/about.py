@@ -6,6 +6,7 @@ from typing import Any
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.roles import StatusRole
 from whorl.core.log import naming
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry
@@ -57,7 +58,9 @@ class About(Feature):
 
     @command("glance")
     async def glance(self) -> dict[str, Any]:
-        facts = {name: value for feature in self.agent.features for name, value in feature.facts().items()}
+        facts: dict[str, Any] = {}
+        for feature in self.agent.with_role(StatusRole):
+            facts |= feature.facts()
         for name, value in facts.items():
             if isinstance(value, Awaitable):
                 facts[name] = await value

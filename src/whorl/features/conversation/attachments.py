@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from whorl.agent.feature import Feature
+from whorl.agent.roles import KernelRole
 from whorl.core import bounded, files, material
 from whorl.core.errors import UsageError
 from whorl.core.images import LARGEST_FILE, image_block, is_image
@@ -53,7 +54,7 @@ class Bindings(Fold):
             self.by_name[entry.name] = entry
 
 
-class Attachments(Feature):
+class Attachments(Feature, KernelRole):
     folds = (Bindings,)
     _failures: dict[str, str]
     """Why variables were not loaded, when the kernel was last prepared."""

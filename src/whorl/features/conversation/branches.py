@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import SavedVariables
 from whorl.agent.summaries import summarise
 from whorl.core.errors import UsageError, suggest
 from whorl.core.log import forking, outline
@@ -114,8 +115,7 @@ class Branches(Feature):
 
     async def _fork(self, head: int) -> Moved:
         agent, log = self.agent, self.agent.log
-        for feature in agent.features:
-            await feature.persist()
+        await agent.feature(SavedVariables).persist()
         await log.sync()
         more: list[Entry] = [ModelChosen(agent.calls.model, log.fold(Context).thinking)]
         more += [Notice(_SOURCE, _UNMOVED)] if log.fold(LastChange).entry > head else []

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.agent.whole_replies import GO_ON, most_pieces
 from whorl.core.log.entries import CellResult, Entry, Halt, Input, Notice, Reply
@@ -44,7 +45,7 @@ class Cuts(Fold):
                 self.is_answer_open = False
 
 
-class Continuation(Feature):
+class Continuation(Feature, TurnRole):
     folds = (Cuts,)
 
     async def before_cell(self, call: ToolCall) -> Proposal:

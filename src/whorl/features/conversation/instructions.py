@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, TurnRole
 from whorl.core import bounded
 from whorl.core.errors import UsageError
 from whorl.core.log.context import Context
@@ -39,7 +40,7 @@ class Told(Fold):
                 self.reopened = False
 
 
-class Instructions(Feature):
+class Instructions(Feature, TurnRole):
     folds = (Told,)
 
     def __init__(self, agent: Agent) -> None:
@@ -89,7 +90,7 @@ class Instructions(Feature):
         """Read enough of each file that cells may see to tell whether it is too long."""
         agent, texts = self.agent, {}
         for path in self._paths():
-            if path.parent != agent.home.path and any(feature.conceals(path) for feature in agent.features):
+            if path.parent != agent.home.path and agent.conceals(path):
                 continue
             try:
                 with bounded.open_file(path) as file:

@@ -3,7 +3,8 @@
 import re
 import zlib
 
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, TurnRole
 from whorl.core.log.entries import CellResult, Entry, Halt, Input, Notice, Reply
 from whorl.core.log.fold import Fold
 from whorl.core.log.timetable import TICK
@@ -50,7 +51,7 @@ class Circles(Fold):
         self.recent, self.same_code, self.same_output, self.warned = [], 0, 0, False
 
 
-class Repeats(Feature):
+class Repeats(Feature, TurnRole):
     folds = (Circles,)
 
     async def before_request(self) -> Proposal:

@@ -3,7 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, TurnRole
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Failure, Forked, Halt, ModelChosen, Opened, Reply, Retry
 from whorl.core.log.fold import Fold
@@ -50,7 +51,7 @@ class Outage(Fold):
                 self.reopened = True
 
 
-class Retries(Feature):
+class Retries(Feature, TurnRole):
     folds = (Outage,)
 
     async def after_failure(self, failure: Failure) -> Proposal:

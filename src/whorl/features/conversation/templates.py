@@ -7,6 +7,7 @@ from pathlib import Path
 from whorl.agent.commands import SlashAlias, Started, command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.interfaces import SlashAliases
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
@@ -16,7 +17,7 @@ from whorl.core.text import scrub
 _PLACEHOLDER = r"\$(?:(ARGUMENTS\b|@)|([1-9])(?![\d.,]\d|\d))"
 
 
-class Templates(Feature):
+class Templates(Feature, SlashAliases):
     def shorthands(self) -> dict[str, SlashAlias]:
         found = {}
         for name, path in self._files().items():
@@ -43,7 +44,7 @@ class Templates(Feature):
         places = (root / ".claude" / "commands", root / ".whorl" / "prompts")
         shared = (path for place in places for path in place.glob("*.md"))
         paths = [*(agent.home.path / "prompts").glob("*.md")]
-        paths += (path for path in shared if not any(feature.conceals(path) for feature in agent.features))
+        paths += (path for path in shared if not agent.conceals(path))
         return {
             path.stem: path for path in paths if re.fullmatch(r"[^\W\d][\w-]*", path.stem) and path.is_file()
         }

@@ -5,7 +5,9 @@ import re
 from collections.abc import Sequence
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import PromptDigest
+from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Notice, Preamble, Reply
 from whorl.core.log.fold import Fold
@@ -48,7 +50,7 @@ class Heard(Fold):
                 self.cited = []
 
 
-class Prompting(Feature):
+class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
     folds = (Heard, Spans)
 
     def __init__(self, agent: Agent) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
 from whorl.core.home import project_root
 from whorl.core.text import clip
 from whorl.features.learning import spans, vetting
@@ -18,7 +19,7 @@ from whorl.features.learning.skills import Skills
 from whorl.features.learning.spans import Spans
 
 
-class SkillQuarantine(Feature):
+class SkillQuarantine(Feature, TurnRole, LifecycleRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._looked_at = agent.log.head

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command, refuse_control_word
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CellResult, Compacted, Entry, Forked, Input, Reply
@@ -109,7 +110,7 @@ class Refinements(Fold):
                 self.due = None
 
 
-class Refining(Feature):
+class Refining(Feature, TurnRole, LifecycleRole):
     folds = (Refinements, Spans)
 
     def __init__(self, agent: Agent) -> None:

@@ -9,6 +9,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.roles import KernelRole
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import project_root
@@ -20,7 +21,7 @@ from whorl.features.learning.harness.usage import HarnessUsed
 from whorl.kernel.process import Kernel
 
 
-class Skills(Feature):
+class Skills(Feature, KernelRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._shelf: dict[str, Folder] | None = None
@@ -148,7 +149,7 @@ class Skills(Feature):
     def _objection(self, skill: Folder) -> str | None:
         """A project's folders are the clone's, or a cell's."""
         path, deny = Path(skill.path), self.agent.settings.deny
-        if any(feature.conceals(path) for feature in self.agent.features):
+        if self.agent.conceals(path):
             return "it is a link to a hidden file"
         held = self.agent.harness.refresh().ledger("project").lesson(f"skill/{skill.name}")
         if held and held.status == "quarantined" and not held.standing:

@@ -5,13 +5,15 @@ from typing import Any
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import FileUndo
+from whorl.agent.roles import LifecycleRole
 from whorl.agent.slow_calls import SlowCalls
 from whorl.core.errors import UsageError
 from whorl.core.settings import Seconds
 from whorl.features.mcp.servers import Servers
 
 
-class Mcp(Feature):
+class Mcp(Feature, LifecycleRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._servers: Servers = agent.root.feature(Mcp)._servers if agent.parent else Servers(agent)
@@ -69,6 +71,6 @@ class Mcp(Feature):
     ) -> Any:
         with self._calls.running.this_task():
             self._calls.may_have_failed = True
-            for feature in self.agent.features if tool else ():
-                await feature.before_outside_work()
+            if tool:
+                await self.agent.feature(FileUndo).before_outside_work()
             return await self._servers.ask(server, tool, arguments, timeout)

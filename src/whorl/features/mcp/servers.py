@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
+from whorl.agent.interfaces import NetworkPolicy
 from whorl.core import mcp_servers
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.home import project_root
@@ -57,7 +58,7 @@ class Servers:
                 await self.stop(name)
                 raise
             server, secrets = defined.resolve(self._root.env, self._project), self._keep_secrets(defined)
-            has_network = all(feature.allows_network for feature in self._root.features)
+            has_network = self._root.feature(NetworkPolicy).allows_network
             if not has_network and (server.url or not server.sandbox):
                 raise UsageError(
                     f"The sandbox has no network, and the MCP server {name} is outside it. "

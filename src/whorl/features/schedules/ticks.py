@@ -3,8 +3,9 @@
 import asyncio
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
 from whorl.agent.inbox import Queue, queued
+from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core.log.entries import Entry, Input, Withdrawn
 from whorl.core.log.timetable import TICK, Schedule, Ticked, Timetable, Unscheduled, holds
@@ -12,7 +13,7 @@ from whorl.core.tasks import stop, unless
 from whorl.features.schedules import programs, timing
 
 
-class Ticks(Feature):
+class Ticks(Feature, TurnRole, LifecycleRole):
     folds = (Timetable,)
 
     def __init__(self, agent: Agent) -> None:

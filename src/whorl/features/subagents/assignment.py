@@ -9,7 +9,9 @@ from pathlib import Path
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import SavedVariables
+from whorl.agent.roles import AccessRole, KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core import files
 from whorl.core.errors import UsageError
@@ -81,7 +83,7 @@ class Duty(Fold):
                 self.retries = 0 if entry.source == "user" else self.retries + (entry.source == _SOURCE)
 
 
-class Inheritance(Feature):
+class Inheritance(Feature, KernelRole, LifecycleRole):
     """Keeps the variables that a sub-agent inherits, in case its fork of the parent's kernel is lost."""
 
     def __init__(self, agent: Agent) -> None:
@@ -96,8 +98,7 @@ class Inheritance(Feature):
         with self._saving.this_task():
             async with agent.cells.lock:
                 await agent.cells.ready()
-            for feature in agent.features:
-                await feature.persist()
+            await agent.feature(SavedVariables).persist()
 
     async def settle(self, final: bool) -> None:
         await self._saving.none_left()
@@ -114,7 +115,7 @@ class Inheritance(Feature):
         return _FROM_CALL if assigned.snapshot else _FROM_SNAPSHOT
 
 
-class Assignment(Feature):
+class Assignment(Feature, TurnRole, KernelRole, AccessRole):
     folds = (Duty,)
 
     @property

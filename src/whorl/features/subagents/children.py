@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
 from whorl.agent.inbox import Queue
+from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError, suggest
 from whorl.core.log.entries import Halt, Input
@@ -38,7 +39,7 @@ _ANSWERS_SHARE = 0.2
 _CARRIED = 30
 
 
-class Children(Feature):
+class Children(Feature, TurnRole, KernelRole, LifecycleRole):
     guide = (
         "`h = await rlm(task, name=None, variables=None)` starts a sub-agent with its own context and "
         "kernel, and `await h.result()` gives its answer; `await rlm.map(tasks)` runs many. Delegate "

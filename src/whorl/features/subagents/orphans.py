@@ -1,6 +1,6 @@
 """What the model and the user are told of a map that has lost its cell, or was stopped."""
 
-from whorl.agent.feature import Proposal
+from whorl.agent.roles import Proposal
 from whorl.core.log.entries import Entry, Halt, Notice
 from whorl.core.text import count
 from whorl.features.subagents.maps import Map, MapChanged, Maps, cut_short

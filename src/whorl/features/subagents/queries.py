@@ -7,6 +7,7 @@ from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.roles import LifecycleRole
 from whorl.agent.slow_calls import SlowCalls
 from whorl.core.errors import OverBudget
 from whorl.core.messages import Message, Text, UserMessage, text_of
@@ -18,7 +19,7 @@ from whorl.models.request import Request, Thinking
 _ATTEMPTS = 3
 
 
-class Queries(Feature):
+class Queries(Feature, LifecycleRole):
     guide = (
         "`await llm_query(prompt)` and `await llm_query_batched(prompts)` are plain model calls: use them "
         "to map over data that is too large to read."

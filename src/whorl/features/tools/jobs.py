@@ -6,6 +6,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.roles import KernelRole, LifecycleRole
 from whorl.agent.turn import Turn
 from whorl.core.log.entries import Entry, Notice
 from whorl.core.log.fold import Fold
@@ -37,7 +38,7 @@ class RunningJobs(Fold):
                 self.commands.pop(entry.pid, None)
 
 
-class Jobs(Feature):
+class Jobs(Feature, KernelRole, LifecycleRole):
     folds = (RunningJobs,)
 
     def __init__(self, agent: Agent) -> None:

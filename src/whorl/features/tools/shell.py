@@ -10,6 +10,7 @@ from typing import Any
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.roles import LifecycleRole
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Notice, ShellRan
 from whorl.core.text import clip_middle, decode, plain, scrub, without_cut_words
@@ -17,7 +18,7 @@ from whorl.core.text import clip_middle, decode, plain, scrub, without_cut_words
 _LARGEST_OUTPUT = 1 << 30
 
 
-class Shell(Feature):
+class Shell(Feature, LifecycleRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._groups: set[int] = set()

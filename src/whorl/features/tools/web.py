@@ -17,6 +17,7 @@ from msgspec import Meta
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import NetworkPolicy
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import scrub
 from whorl.models import network
@@ -66,8 +67,8 @@ class Web(Feature):
         reader = self.agent.settings.web_fetch_url
         address = quote((reader or "{url}").replace("{url}", url).strip(), safe="%/:?#[]@!$&'()*+,;=")
         # A reader is the user's own choice, wherever it is.
-        proxies = (feature.web_proxy() for feature in self.agent.features if not reader)
-        return await self._request(address, {}, None, next(filter(None, proxies), None))
+        proxy = None if reader else self.agent.feature(NetworkPolicy).web_proxy()
+        return await self._request(address, {}, None, proxy)
 
     @command("websearch", kernel=True, slow=True)
     async def search(self, query: str, limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> list[dict[str, str]]:
@@ -131,7 +132,7 @@ class Web(Feature):
         return page.body, page.kind, page.charset
 
     async def _check_request(self, text: str) -> None:
-        if not all(feature.allows_network for feature in self.agent.features):
+        if not self.agent.feature(NetworkPolicy).allows_network:
             raise UsageError("The sandbox has no network. The user can lift that with `/allow network`.")
         await self.agent.secrets.learn()
         self._refuse_secrets(text, "The request")

@@ -9,6 +9,7 @@ import msgspec
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
+from whorl.agent.roles import KernelRole
 from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Entry
@@ -39,7 +40,7 @@ class _Choice(msgspec.Struct):
     evict: list[str]
 
 
-class Collector(Feature):
+class Collector(Feature, KernelRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._due = asyncio.Event()

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import SavedVariables
+from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.core.log.entries import CellStarted, Entry
 from whorl.core.log.fold import Fold
 from whorl.features.variables import account
@@ -35,7 +37,7 @@ class RecentCells(Fold):
             del self.numbers[:-_CELLS_REMEMBERED]
 
 
-class Snapshots(Feature):
+class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
     folds = (RecentCells,)
 
     def __init__(self, agent: Agent) -> None:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.roles import AccessRole, KernelRole
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.settings import Positive, Seconds, Words
 from whorl.kernel.frames import Confinement, Start
@@ -102,7 +103,7 @@ def _env(task: Hosted, environment: Environment) -> type[Feature]:
         except Broken:
             raise WhorlError(_FAILED) from None  # the cause may quote the game's source
 
-    class Env(Feature):
+    class Env(Feature, KernelRole, AccessRole):
         guide = f"{_GUIDE}\n{task.about.rules}" + ("" if task.has_network else " There is no network.")
 
         @property

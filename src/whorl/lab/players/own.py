@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from whorl.agent.feature import Feature
+from whorl.agent.roles import AccessRole, KernelRole
 from whorl.agent.turn import Turn
 from whorl.core.log import lines
 from whorl.core.log.entries import CellResult, Entry, Halt, Input, ModelCall, Violation
@@ -96,7 +97,7 @@ async def _work(session: Session, stage: Stage) -> Outcome:
 
 
 def _proctor(stage: Stage) -> type[Feature]:
-    class Proctor(Feature):
+    class Proctor(Feature, KernelRole, AccessRole):
         def forbids_call(self, model: str) -> str | None:
             agent = self.agent
             if stage.config.limits.cost and not agent.models.is_priced(model):

@@ -10,7 +10,8 @@ import msgspec
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import AccessRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import Home
@@ -22,9 +23,9 @@ from whorl.features.conversation.compaction.feature import Compaction
 from whorl.features.conversation.history import History
 from whorl.features.subagents.registry import Spawned
 from whorl.lab.verifiers.job import JOB, STOP, Ending, Job
+from whorl.server.host.feature_list import FEATURES
 from whorl.server.host.host import Host
 from whorl.server.host.open_request import OpenRequest
-from whorl.server.host.order import FEATURES
 from whorl.server.host.session import Outcome, Session
 
 _PROVIDER, _MODEL = "policy", "policy/model"
@@ -121,7 +122,7 @@ class Rollout:
     def _features(self) -> tuple[type[Feature], ...]:
         note = self._note
 
-        class Policy(Feature):
+        class Policy(Feature, TurnRole, AccessRole):
             def __init__(self, agent: Agent) -> None:
                 super().__init__(agent)
                 agent.log.followers.append(lambda entry: note(entry, agent.parent is None))

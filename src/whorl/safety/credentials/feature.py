@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import SavedVariables
+from whorl.agent.roles import KernelRole
 from whorl.core.errors import UsageError
 from whorl.core.text import scrub
 from whorl.kernel.frames import Start
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 _MOST_NOTES = 3
 
 
-class Credentials(Feature):
+class Credentials(Feature, KernelRole):
     """The root's instance holds the credentials for the whole tree."""
 
     folds = (Allowances,)
@@ -68,8 +70,7 @@ class Credentials(Feature):
         elif fresh or self._in_force is None or self._in_force[0] == needs:
             self._in_force = (needs, self._allowed)
         elif self._in_force[1] != self._allowed or not agent.has_background_work:
-            for feature in agent.features:
-                await feature.persist()
+            await agent.feature(SavedVariables).persist()
             await agent.cells.close(keep_place=True)
             raise StartOver("The sandbox has changed.")
         return None

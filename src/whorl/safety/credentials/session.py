@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from whorl.agent.agent import Agent
+from whorl.agent.interfaces import NetworkPolicy
 from whorl.core.home import project_root
 from whorl.core.hosts import patterns
 from whorl.core.hosts import remotes as watched_remotes
@@ -136,7 +137,7 @@ class SessionCredentials:
 
     @property
     def _has_network(self) -> bool:
-        return all(feature.allows_network for feature in self._root.features)
+        return self._root.feature(NetworkPolicy).allows_network
 
     @property
     def _all(self) -> list[Credential]:

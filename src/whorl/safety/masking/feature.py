@@ -8,7 +8,8 @@ from pathlib import Path
 from whorl.agent import tool
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, TurnRole
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.log.context import Context
@@ -33,7 +34,7 @@ _ADVICE = (
 )
 
 
-class Masking(Feature):
+class Masking(Feature, TurnRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._has_checked_history = False
@@ -88,7 +89,7 @@ class Masking(Feature):
 
     async def _any_holds_secrets(self, names: list[str]) -> bool:
         for path in named_files.existing(names, str(self.agent.cwd)):
-            if not any(feature.conceals(Path(path)) for feature in self.agent.features):
+            if not self.agent.conceals(Path(path)):
                 data = await asyncio.to_thread(named_files.read_small, path)
                 if (await self._masked(decode(data))).holds_secrets:
                     return True

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import NetworkPolicy
+from whorl.agent.roles import KernelRole
 from whorl.core.home import project_root
 from whorl.core.hosts import patterns, remotes
 from whorl.core.tasks import stop
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 5
 
 
-class Network(Feature):
+class Network(Feature, KernelRole, NetworkPolicy):
     """The root's instance holds the gateway for the whole tree."""
 
     folds = (Allowances,)
@@ -55,8 +57,12 @@ class Network(Feature):
         if root.settings.sandbox == "off" or root.settings.network != "allow-list":
             return False
         is_opened = root.log.fold(Allowances).targets("network")
-        has_network = all(feature.allows_network for feature in root.features)
-        return has_network and not is_opened and abilities().confines
+        return not is_opened and abilities().confines
+
+    @property
+    def allows_network(self) -> bool:
+        root = self.agent.root
+        return bool(root.settings.network or root.log.fold(Allowances).targets("network"))
 
     def confine(self, start: Start) -> Start:
         self._root._watch_remotes()  # whatever this session may reach, for the sake of later ones

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import FileUndo, SavedVariables
+from whorl.agent.roles import AccessRole, KernelRole, Proposal, StatusRole, TurnRole
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.hosts import patterns
 from whorl.core.log.entries import Notice
@@ -40,7 +42,7 @@ _SHORTEST_KEY = 16
 """Anything shorter is a placeholder, such as `ollama`, and may well be part of PATH."""
 
 
-class Sandbox(Feature):
+class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
     folds = (Allowances,)
 
     def __init__(self, agent: Agent) -> None:
@@ -62,17 +64,12 @@ class Sandbox(Feature):
     @property
     def _grants(self) -> Grants:
         root = self.agent.root
-        folders = {feature.undoable_folder() for feature in root.features}
-        undoable = max(map(str, folders), key=len) if all(folders) else None
-        return Grants.of(root.settings, root.log.fold(Allowances), undoable)
+        undoable = root.feature(FileUndo).undoable_folder()
+        return Grants.of(root.settings, root.log.fold(Allowances), str(undoable) if undoable else None)
 
     @property
     def _reports(self) -> bytes:
         return bytes(self.agent.root.log.folder / "refusals")
-
-    @property
-    def allows_network(self) -> bool:
-        return bool(self._grants.network)
 
     def facts(self) -> dict[str, Any]:
         return {"sandbox": strength.label(self._grants.mode)}
@@ -147,8 +144,7 @@ class Sandbox(Feature):
                 View(self._rules, secrets(agent.root)) if self._rules and abilities().namespaces else None
             )
         elif await self._is_out_of_date(kernel):
-            for feature in agent.features:
-                await feature.persist()
+            await agent.feature(SavedVariables).persist()
             await agent.cells.close(keep_place=True)
             raise StartOver("The sandbox has changed.")
         return self._without_undo() if fresh else None
@@ -258,7 +254,7 @@ class Sandbox(Feature):
 
     def _protected_paths(self) -> Iterator[str]:
         root = self.agent.root
-        for feature in root.features:
+        for feature in root.with_role(AccessRole):
             yield from (os.path.realpath(root.cwd / path) for path in feature.protected_paths())
 
     async def _is_out_of_date(self, kernel: Kernel) -> bool:

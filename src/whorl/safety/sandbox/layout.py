@@ -8,6 +8,7 @@ from pathlib import Path
 
 import whorl
 from whorl.agent.agent import Agent
+from whorl.agent.roles import AccessRole
 from whorl.core.home import project_root
 from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
@@ -68,7 +69,9 @@ class Layout:
         self._guard(self._what_git_runs())
         self._open(GUARD, (path for path in read if at(self.rules, self._real(path) or "/") == HIDE))
         self._open(WRITE, given)
-        self._protected = [str(root.cwd / path) for each in root.features for path in each.protected_paths()]
+        self._protected = [
+            str(root.cwd / path) for each in root.with_role(AccessRole) for path in each.protected_paths()
+        ]
         self._protect(self._protected)
 
     @property

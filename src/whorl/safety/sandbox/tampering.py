@@ -8,14 +8,15 @@ import os
 from pathlib import Path
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import KernelRole, Proposal, TurnRole
 from whorl.core import mcp_servers, trust
 from whorl.core.home import project_root
 from whorl.core.messages import ToolCall
 from whorl.kernel.process import Kernel
 
 
-class Tampering(Feature):
+class Tampering(Feature, TurnRole, KernelRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._marks: dict[Path, tuple[int, ...]] | None = None

@@ -32,8 +32,8 @@ from whorl.models.naming import split_thinking
 from whorl.models.transport import Transport
 from whorl.server.host import deletion, library, moving, plugins
 from whorl.server.host.answers import Answers
+from whorl.server.host.feature_list import FEATURES
 from whorl.server.host.open_request import Flags, OpenRequest
-from whorl.server.host.order import FEATURES
 from whorl.server.host.session import Session
 
 _ONE_SHOT_OUTAGE = 1800.0
@@ -181,8 +181,8 @@ class Host:
         zygote = self._zygotes[chosen.fork_kernels]
         zygote.start_soon()
         return Agent(
-            log,
-            self._features,
+            log=log,
+            feature_classes=self._features,
             settings=chosen,
             env=opening.env,
             home=self.home,

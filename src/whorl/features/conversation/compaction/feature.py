@@ -4,7 +4,8 @@ import asyncio
 from typing import Any
 
 from whorl.agent.commands import command, refuse_control_word
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, TurnRole
 from whorl.agent.summaries import summarise
 from whorl.agent.turn import Turn
 from whorl.core.errors import OverBudget, UsageError, WhorlError
@@ -71,7 +72,7 @@ class Compactions(Fold):
                 self.requests[entry.id] = excerpt(text_of(entry.content[-1:]), width=70)
 
 
-class Compaction(Feature):
+class Compaction(Feature, TurnRole):
     guide = "When your context fills, it is compacted for you and the work goes on; variables stay."
     folds = (Compactions,)
 

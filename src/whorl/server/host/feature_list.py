@@ -1,4 +1,7 @@
-"""The features, in the order that the loop asks them. The order is policy."""
+"""The list of Whorl's own features. A new one needs one line here.
+
+Features that share a role (`agent/roles.py`) are asked in this order, and so are their parts of the prompt.
+"""
 
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Inbox
@@ -47,6 +50,7 @@ from whorl.safety.sandbox.feature import Sandbox
 from whorl.safety.sandbox.tampering import Tampering
 
 FEATURES: tuple[type[Feature], ...] = (
+    # The order matters from here to `Checkpoints`, mostly for `TurnRole` and then for `KernelRole`.
     Retries,  # its wait comes first, so that the others decide on what is true when the request goes
     Instructions,
     Children,  # before the inbox, so that it can hold messages until they make a batch
@@ -82,6 +86,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Mcp,
     Edits,
     Checkpoints,
+    # These need no particular place.
     Switching,
     Usage,
     History,
@@ -91,6 +96,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Shell,
     Templates,
     About,
+    # Add a feature here, unless it must be asked before one of the above.
     Appendix,  # so that the user's words end the system prompt
     Compaction,  # last, so that it measures the request as it will be sent
 )

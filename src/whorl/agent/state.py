@@ -1,0 +1,102 @@
+"""What the parts of one agent share: its log, settings, surroundings and features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+from whorl.agent.commands import Commands
+from whorl.agent.limits import Limits
+from whorl.agent.roles import AccessRole
+from whorl.core import moves
+from whorl.core.clock import Clock
+from whorl.core.events import Emit, Event, Status
+from whorl.core.home import Home
+from whorl.core.log.session_summary import SessionSummary
+from whorl.core.log.store import Log
+from whorl.core.settings import Settings
+from whorl.core.tasks import Signal
+from whorl.kernel.zygote import Zygote
+from whorl.models.catalog import Catalog
+
+T = TypeVar("T")
+
+
+class AnyFeature(Protocol):
+    """A `Feature` as the agent uses it. `Feature` documents these members, and depends on the agent."""
+
+    guide: ClassVar[str]
+
+    async def preamble(self) -> Sequence[str]: ...
+    async def carry_over(self) -> Sequence[str]: ...
+    def remark(self, output: str) -> str | None: ...
+    async def background(self) -> None: ...
+    async def close(self) -> None: ...
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AgentState:
+    """The half of `Agent` that its loop, model calls and cells depend on."""
+
+    log: Log
+    settings: Settings
+    env: Mapping[str, str]
+    home: Home
+    models: Catalog
+    zygote: Zygote
+    clock: Clock
+    umask: int | None = None
+    process_limits: dict[str, list[int]] = field(default_factory=dict)
+    """Its caller's resource limits and priorities."""
+    parent: Self | None = None
+    one_shot: bool = False
+    """It ends when it has answered, as with `-p`."""
+    mcp_servers: Mapping[str, object] = field(default_factory=dict)
+    """Those that its client brought."""
+    root: Self = field(init=False)
+    features: Sequence[AnyFeature] = field(init=False)
+    commands: Commands = field(init=False)
+
+    def __post_init__(self) -> None:
+        parent, header = self.parent, self.log.header
+        self.root = self.and_ancestors()[-1]
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.limits: Limits = parent.limits if parent else Limits(self.settings)
+        self.secrets = self.log.secrets
+        """The tree's redactor. `holds(text)` finds a known secret, and `add(value)` makes one known."""
+        whereabouts = self.root.log.fold(SessionSummary).whereabouts
+        self.moves = [
+            (move.old, move.new) for move in whereabouts.moves if not parent or move.time >= header.time
+        ]
+        """The old and new directory of each move of the root since this agent was made."""
+        self.cwd = Path(moves.follow(header.cwd, self.moves) if parent else whereabouts.directory(header))
+        self.watchers: list[Emit] = []
+        self.appended = Signal()
+        self.input_arrived = Signal()
+        self._by_role: dict[type, Sequence[Any]] = {}
+
+    def and_ancestors(self) -> list[Self]:
+        """Return this agent, its parent, and so on up to the root."""
+        return [self, *self.parent.and_ancestors()] if self.parent else [self]
+
+    def with_role(self, role: type[T]) -> Sequence[T]:
+        """Return the features that have a role, in their order."""
+        if role not in self._by_role:
+            self._by_role[role] = [feature for feature in self.features if isinstance(feature, role)]
+        return self._by_role[role]
+
+    def feature(self, kind: type[T]) -> T:
+        """Return the feature that is of a class, or that provides an interface."""
+        return self.with_role(kind)[0]
+
+    def conceals(self, path: Path) -> bool:
+        """Return whether the agent may not see a file, so that the host must not read it on its behalf."""
+        return any(feature.conceals(path) for feature in self.with_role(AccessRole))
+
+    def emit(self, event: Event) -> None:
+        for watcher in self.watchers[:]:
+            watcher(event)
+
+    def say(self, text: str) -> None:
+        """Tell the user, and not the model."""
+        self.emit(Status(self.secrets.mask_known(text)))
