@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from whorl.agent.agent import Agent
 from whorl.core.log.fold import Fold
+from whorl.kernel.frames import KernelCode
 
 
 class Feature:
@@ -18,6 +19,8 @@ class Feature:
     """What the model must know to use it. This follows the base prompt, so it may never vary."""
     folds: ClassVar[tuple[type[Fold], ...]] = ()
     """The folds that it reads, so that the log builds them as it opens."""
+    kernel_code: ClassVar[KernelCode] = {}
+    """Its modules that every kernel imports, each with the names that cells get from it."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent

@@ -16,6 +16,7 @@ from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.store import Log
 from whorl.core.settings import Settings
 from whorl.core.tasks import Signal
+from whorl.kernel.frames import KernelCode
 from whorl.kernel.zygote import Zygote
 from whorl.models.catalog import Catalog
 
@@ -26,6 +27,7 @@ class AnyFeature(Protocol):
     """A `Feature` as the agent uses it. `Feature` documents these members, and depends on the agent."""
 
     guide: ClassVar[str]
+    kernel_code: ClassVar[KernelCode]
 
     async def preamble(self) -> Sequence[str]: ...
     async def carry_over(self) -> Sequence[str]: ...

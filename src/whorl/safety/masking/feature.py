@@ -35,6 +35,8 @@ _ADVICE = (
 
 
 class Masking(Feature, TurnRole):
+    kernel_code = {"whorl.safety.masking.in_kernel": ()}
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._has_checked_history = False
