@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from jupyter_client.manager import start_new_async_kernel
-from whorl.server.host.order import FEATURES
 
 from benchmarks import report
 from whorl.agent import kernel_code
@@ -17,6 +16,7 @@ from whorl.kernel import overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import Zygote
+from whorl.server.host.feature_list import FEATURES
 
 ROUNDS = 15
 CODE = kernel_code.declared_by(FEATURES)

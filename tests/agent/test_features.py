@@ -1,7 +1,7 @@
 """The seam: a feature brings prompt text, commands, proposals and confinement, and the loop is unchanged."""
 
 import asyncio
-import inspect
+from abc import ABC
 
 import pytest
 from msgspec.structs import replace
@@ -147,5 +147,7 @@ def test_a_feature_that_has_a_roles_method_has_the_role(role):
 
 
 def test_one_feature_provides_each_interface():
-    for _, interface in inspect.getmembers(interfaces, inspect.isabstract):
+    declared = [kind for kind in ABC.__subclasses__() if kind.__module__ == interfaces.__name__]
+    assert declared
+    for interface in declared:
         assert len([kind for kind in FEATURES if issubclass(kind, interface)]) == 1, interface

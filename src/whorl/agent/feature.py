@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from whorl.agent.agent import Agent
+from whorl.client.items import Item
+from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
 from whorl.kernel.frames import KernelCode
 
@@ -24,6 +26,14 @@ class Feature:
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
+
+    @staticmethod
+    def item_for(entry: Entry) -> Item | None:
+        """Return what front ends show of one of this feature's entries, usually an `items.Event`.
+
+        It has no agent, because it is also asked about logs that are not loaded.
+        """
+        return None
 
     async def preamble(self) -> Sequence[str]:
         """Return sections of the system prompt that depend on the session. They freeze until it compacts."""

@@ -55,13 +55,11 @@ class AgentState:
     """It ends when it has answered, as with `-p`."""
     mcp_servers: Mapping[str, object] = field(default_factory=dict)
     """Those that its client brought."""
-    root: Self = field(init=False)
     features: Sequence[AnyFeature] = field(init=False)
     commands: Commands = field(init=False)
 
     def __post_init__(self) -> None:
         parent, header = self.parent, self.log.header
-        self.root = self.and_ancestors()[-1]
         self.depth: int = parent.depth + 1 if parent else 0
         self.limits: Limits = parent.limits if parent else Limits(self.settings)
         self.secrets = self.log.secrets
@@ -76,6 +74,10 @@ class AgentState:
         self.appended = Signal()
         self.input_arrived = Signal()
         self._by_role: dict[type, Sequence[Any]] = {}
+
+    @property
+    def root(self) -> Self:
+        return self.parent.root if self.parent else self
 
     def and_ancestors(self) -> list[Self]:
         """Return this agent, its parent, and so on up to the root."""
