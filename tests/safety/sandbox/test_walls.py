@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from whorl.kernel.sandbox.abilities import abilities
 
 from testbed.hosted import hosted
 from testbed.scripted import run
@@ -10,7 +11,7 @@ from testbed.systems import without
 from testbed.troupe import Troupe
 from whorl.agent.feature import Feature
 from whorl.agent.roles import AccessRole
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 KEY = "sk-test-0123456789abcdef"
 ALLOWED = """
