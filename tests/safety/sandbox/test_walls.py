@@ -3,7 +3,6 @@
 import socket
 
 import pytest
-from whorl.kernel.sandbox.abilities import abilities
 
 from testbed.hosted import hosted
 from testbed.scripted import run
