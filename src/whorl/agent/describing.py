@@ -3,8 +3,8 @@
 import json
 import logging
 from collections.abc import Sequence
+from typing import Protocol
 
-from whorl.agent.feature import Feature
 from whorl.client import items
 from whorl.core.log import entries
 from whorl.core.log.entries import Entry
@@ -15,11 +15,17 @@ from whorl.core.text import scrub
 _logger = logging.getLogger(__name__)
 
 
+class DescribesEntries(Protocol):
+    """A subclass of `Feature`, which cannot be imported here because it depends on the agent."""
+
+    def item_for(self, entry: Entry) -> items.Item | None: ...
+
+
 class Describer:
     """Makes the item of any entry. It needs only the features' classes, so the log need not be loaded."""
 
-    def __init__(self, features: Sequence[type[Feature]]) -> None:
-        self._features = [feature for feature in features if feature.item_for is not Feature.item_for]
+    def __init__(self, features: Sequence[DescribesEntries]) -> None:
+        self._features = features
 
     def item_for(self, entry: Entry) -> items.Item | None:
         item = self._ask_features(entry)
@@ -42,7 +48,7 @@ class Describer:
                 if item := feature.item_for(entry):
                     return item
             except Exception:  # a plugin's fault must not keep a session from being shown
-                _logger.exception("%s could not describe the entry %d", feature.__name__, entry.id)
+                _logger.exception("%r could not describe the entry %d", feature, entry.id)
         return None
 
 

@@ -9,6 +9,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.roles import KernelRole
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import project_root
@@ -22,7 +23,7 @@ from whorl.kernel.process import Kernel
 _OFFER = "whorl.features.learning.in_kernel.skills:offer"
 
 
-class Skills(Feature):
+class Skills(Feature, KernelRole):
     kernel_code = {"whorl.features.learning.in_kernel.skills": ()}
 
     def __init__(self, agent: Agent) -> None:
@@ -152,7 +153,7 @@ class Skills(Feature):
     def _objection(self, skill: Folder) -> str | None:
         """A project's folders are the clone's, or a cell's."""
         path, deny = Path(skill.path), self.agent.settings.deny
-        if any(feature.conceals(path) for feature in self.agent.features):
+        if self.agent.conceals(path):
             return "it is a link to a hidden file"
         held = self.agent.harness.refresh().ledger("project").lesson(f"skill/{skill.name}")
         if held and held.status == "quarantined" and not held.standing:
