@@ -11,7 +11,7 @@ import psutil
 
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
-from whorl.client.connection import Client
+from whorl.client import blocking, methods
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
 
@@ -73,9 +73,9 @@ class WarmHome:
         return process.parent() == self._daemon and "inside.zygote" in " ".join(process.cmdline())
 
     def _status(self) -> Any:
-        with contextlib.closing(Client(Home(self._home))) as client:
-            client.connect(start=False, patience=_PATIENCE)
-            return client.call("status")
+        with contextlib.closing(blocking.BlockingClient(Home(self._home))) as client:
+            client.dial(start=False, patience=_PATIENCE)
+            return blocking.run(client.call(methods.status()))
 
     def _empty_into(self, folder: Path) -> None:
         trace = self._home / "daemon.log"

@@ -13,7 +13,7 @@ import pytest
 
 from testbed.scratch import COMMAND
 from testbed.scripted import run
-from whorl.client.connection import Client
+from whorl.client import blocking, methods
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 
@@ -101,7 +101,11 @@ def test_a_soft_limit_on_file_size_costs_no_variables(whorl, model):
 @pytest.mark.warm
 @pytest.mark.parametrize("limits", [{"RLIMIT_AS": [1]}, {"nice": []}, {"nice": [1 << 70]}], ids=str)
 def test_malformed_limits_are_refused_by_name(whorl, limits):
-    with contextlib.closing(Client(Home(whorl.home))) as client:
-        client.connect(start=False)
+    with contextlib.closing(blocking.BlockingClient(Home(whorl.home))) as client:
+        client.dial(start=False)
         with pytest.raises(UsageError, match=next(iter(limits))):
-            client.call("open", opening={"cwd": str(whorl.project), "env": {}, "limits": limits})
+            blocking.run(
+                client.call(
+                    methods.open_session(opening={"cwd": str(whorl.project), "env": {}, "limits": limits})
+                )
+            )

@@ -8,7 +8,7 @@ import pytest
 
 from testbed.scratch import KEY, eventually, written
 from testbed.scripted import run
-from whorl.client.connection import Client
+from whorl.client import blocking, methods
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
 
@@ -105,10 +105,12 @@ def test_a_client_that_only_reconnects_does_not_restart_a_parked_session(whorl, 
     session = reboot_during_a_cell(whorl, model, APP_DB=SECRET)
     whorl("list")
     opening = {"cwd": str(whorl.project), "env": whorl.env, "resume": session}
-    with contextlib.closing(Client(Home(whorl.home))) as client:
-        client.connect(start=False)
+    with contextlib.closing(blocking.BlockingClient(Home(whorl.home))) as client:
+        client.dial(start=False)
         with pytest.raises(WhorlError, match="APP_DB"):
-            client.call("join", opening=opening, again=True)
+            blocking.run(client.call(methods.join(opening=opening, again=True)))
         assert len(model.requests) == 1
-        client.call("join", opening=opening | {"env": whorl.env | {"APP_DB": SECRET}}, again=True)
+        blocking.run(
+            client.call(methods.join(opening=opening | {"env": whorl.env | {"APP_DB": SECRET}}, again=True))
+        )
     assert f"db={SECRET}" in model.wait_for(3).last

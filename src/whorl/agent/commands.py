@@ -4,16 +4,23 @@ import inspect
 import os
 import re
 import typing
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 
 from whorl.core.errors import UsageError, suggest
+from whorl.core.stubs import Stub
 from whorl.kernel.frames import Declaration, Parameter
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+Owner = TypeVar("Owner")
+P = ParamSpec("P")
+R = TypeVar("R")
+Structs = TypeVar("Structs", bound=msgspec.Struct | Sequence[msgspec.Struct])
+"""A result that a stub declares as the JSON that it is sent as."""
+_Method = Callable[Concatenate[Owner, P], Coroutine[Any, Any, R]]
 
 _SLASH = re.compile(r"/([^\W\d][\w-]*(?::[\w.-]+)?)(?:\s+(.*))?", re.DOTALL)
 _GARBLED = re.compile(r"(/++ ?[^\s/]{0,40})|(/[\w-]++[,:;?!])\s.*", re.DOTALL)
@@ -26,11 +33,12 @@ _CONTROL_WORDS = {
 
 class Command(msgspec.Struct, frozen=True):
     name: str
-    slash: str | None
-    kernel: bool
-    hidden: bool
-    slow: bool
     function: Callable[..., Awaitable[Any]]
+    slash: str | None = None
+    kernel: bool = False
+    hidden: bool = False
+    slow: bool = False
+    any_agent: bool = False
 
     @property
     def doc(self) -> str:
@@ -88,17 +96,31 @@ def refuse_control_word(slash: str, text: str, advice: str) -> None:
         raise UsageError(f"/{slash} has no action {word}. {advice} If that is your text, use more words.")
 
 
+class _Options(TypedDict, total=False):
+    slash: str | None
+    kernel: bool
+    hidden: bool
+    slow: bool
+    any_agent: bool
+
+
+@overload
+def command(name: str, **options: Unpack[_Options]) -> Callable[[Handler], Handler]: ...
+@overload
 def command(
-    name: str, *, slash: str | None = None, kernel: bool = False, hidden: bool = False, slow: bool = False
-) -> Callable[[Handler], Handler]:
+    name: Stub[P, R], **options: Unpack[_Options]
+) -> Callable[[_Method[Owner, P, R | Structs]], _Method[Owner, P, R | Structs]]: ...
+def command(name: str | Stub[..., Any], **options: Unpack[_Options]) -> Any:
     """Declare an async method of a feature. Its annotations check arguments; its docstring is the help.
 
     Clients call it by `name`, and users as `/slash`. With `kernel`, cells get a function at the dotted
     `name`, which returns an awaitable at once if `slow`. With `hidden`, only the kernel's own code calls it.
+    With `any_agent`, a client may run it in a sub-agent too. If Whorl's own code calls it, give its stub
+    (see `whorl.core.stubs`) in place of its name.
     """
 
     def declare(function: Handler) -> Handler:
-        vars(function)["command"] = Command(name, slash, kernel or hidden, hidden, slow, function)
+        vars(function)["command"] = Command(name if isinstance(name, str) else name.name, function, **options)
         return function
 
     return declare
@@ -123,11 +145,14 @@ class Commands:
             _declaration(each) for _, each in self._by_name.values() if each.kernel and not each.hidden
         )
 
+    def is_for_any_agent(self, name: str) -> bool:
+        return name in self._by_name and self._by_name[name][1].any_agent
+
     async def call(self, name: str, arguments: Mapping[str, Any], from_kernel: bool = False) -> Any:
         offered = {
             key: pair
             for key, pair in self._by_name.items()
-            if (pair[1].kernel if from_kernel else not pair[1].hidden)
+            if (pair[1].kernel or pair[1].hidden if from_kernel else not pair[1].hidden)
         }
         if name not in offered:
             raise UsageError(f"There is no command {name}.{suggest(name, offered)}")

@@ -3,6 +3,7 @@
 import os
 from typing import Any, Literal
 
+from whorl.agent import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.core.log.entries import Entry, Input, Queued, Sender, Withdrawn
@@ -62,14 +63,14 @@ class Inbox(Feature):
     def facts(self) -> dict[str, Any]:
         return {"queue": [each | {"text": clip(each["text"], 500)} for each in self._users()]}
 
-    @command("inbox.take_back")
+    @command(stubs.take_back, any_agent=True)
     async def take_back(self, last: int | None = None) -> list[dict[str, str]]:
         """Withdraw the user's waiting messages, or the `last` few, and return them."""
         taken = self._users()[-(last or 0) :]
         self.agent.append(*(Withdrawn(each["key"]) for each in taken))
         return taken
 
-    @command("inbox.go_on")
+    @command(stubs.go_on)
     async def go_on(self) -> None:
         """End a halt as a new message would, for the user's messages that wait behind it."""
         waiting = self.agent.log.fold(Queue).waiting

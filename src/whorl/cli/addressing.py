@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from whorl.cli.arguments import Parser
-from whorl.client.remote import caller
+from whorl.client.session_handle import caller
 
 
 def parser(name: str, description: str) -> Parser:

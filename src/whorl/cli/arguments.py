@@ -9,6 +9,7 @@ import os
 from whorl import __version__
 from whorl.cli.inputs import text_or_file
 from whorl.core.errors import UsageError, suggest
+from whorl.core.stubs import Request
 from whorl.core.text import scrub
 
 TYPE_CHECKING = False
@@ -295,13 +296,13 @@ def opening(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def goal(options: argparse.Namespace) -> dict[str, Any] | None:
-    """The arguments of `goal.set`."""
-    return (
-        None
-        if options.goal is None
-        else {"objective": options.goal, "token_budget": options.goal_token_budget}
-    )
+def goal(options: argparse.Namespace) -> Request[object] | None:
+    """Return the request that sets the goal of `--goal`, if there is one."""
+    if options.goal is None:
+        return None
+    from whorl.features.autonomy.stubs import set_goal
+
+    return set_goal(options.goal, options.goal_token_budget)
 
 
 def _existing(given: str) -> str:

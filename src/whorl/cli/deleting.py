@@ -7,8 +7,8 @@ import re
 from typing import Any
 
 from whorl.cli.arguments import Parser
-from whorl.client.connection import Client
-from whorl.client.remote import caller
+from whorl.client import blocking, methods
+from whorl.client.session_handle import caller
 from whorl.core.home import Home
 from whorl.core.text import clip, inert
 
@@ -26,12 +26,12 @@ def delete(words: list[str], home: Home) -> int:
     names = [*options.session, *options.literal]
     if not names or not all(names):
         parser.error("Name a session, which `whorl list` shows")
-    client = Client(home)
-    asked = {"opening": caller() | {"session_dir": options.session_dir}, "force": options.force}
-    sessions = client.ask("delete", sessions=names, dry_run=True, **asked)
+    opening = caller() | {"session_dir": options.session_dir}
+    sessions = blocking.ask(home, methods.delete(opening, names, options.force, dry_run=True))
     if not options.dry_run:
         # By their paths, since a repeat after a crash would not find them by name.
-        sessions = client.ask("delete", sessions=[session["log"] for session in sessions], **asked)
+        logs = [session["log"] for session in sessions]
+        sessions = blocking.ask(home, methods.delete(opening, logs, options.force))
     _report(sessions, options)
     return 0
 
@@ -51,7 +51,7 @@ def prune(words: list[str], home: Home) -> int:
     folder = os.path.realpath(os.path.expanduser(options.session_dir or home.sessions))
     if options.session_dir and not os.path.isdir(folder):
         parser.error(f"{options.session_dir} is not a directory")
-    sessions = Client(home).ask("prune", folder=folder, seconds=options.older_than, dry_run=options.dry_run)
+    sessions = blocking.ask(home, methods.prune(folder, options.older_than, options.dry_run))
     _report(sessions, options)
     return 0
 

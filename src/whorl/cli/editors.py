@@ -6,7 +6,7 @@ import os
 
 from whorl.cli import arguments
 from whorl.client import launch
-from whorl.client.remote import caller
+from whorl.client.session_handle import caller
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 

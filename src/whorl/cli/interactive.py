@@ -11,7 +11,7 @@ from typing import Any
 from whorl.cli import arguments
 from whorl.cli.inputs import Inputs
 from whorl.client import launch
-from whorl.client.remote import caller
+from whorl.client.session_handle import caller
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.core.text import inert, without_escapes

@@ -6,7 +6,8 @@ import sys
 
 from whorl.cli import arguments
 from whorl.cli.inputs import Inputs
-from whorl.client.remote import Remote, caller
+from whorl.client import blocking, methods
+from whorl.client.session_handle import caller
 from whorl.core.home import Home
 from whorl.frontends.printing.conversation import converse
 from whorl.frontends.printing.progress import Progress
@@ -18,22 +19,20 @@ def run(options: argparse.Namespace, home: Home) -> int:
     with contextlib.ExitStack() as stack:
         stack.callback(inputs.discard)
         inputs.gather(options)
-        remote = stack.enter_context(
-            contextlib.closing(Remote(home, progress.show, progress.detailed and waits))
-        )
+        handle = stack.enter_context(blocking.session(home, progress.show, progress.detailed and waits))
         stack.callback(progress.clear)
-        opened = remote.open(opening)
+        opened = blocking.run(handle.open_and_watch(opening))
         if opened["joined"]:
             progress.line(
-                f"The session {remote.id} is at work or has a schedule. "
+                f"The session {handle.id} is at work or has a schedule. "
                 "It keeps its environment, and runs on without you."
             )
         elif progress.detailed and waits:
-            progress.line(f"{opened['model']} in {opened['cwd']}, session {remote.id}", "2")
+            progress.line(f"{opened['model']} in {opened['cwd']}, session {handle.id}", "2")
         if goal := arguments.goal(options):
-            remote.command("goal.set", goal)
-        mode = "follow_up" if opened["joined"] else "steer"
-        code = converse(remote, inputs.messages, inputs.attachments, progress, mode, waits, prints=waits)
+            blocking.run(handle.command(goal))
+        mode: methods.Mode = "follow_up" if opened["joined"] else "steer"
+        code = converse(handle, inputs.messages, inputs.attachments, progress, mode, waits, prints=waits)
         if options.detach:
-            print(remote.id)
+            print(handle.id)
         return code

@@ -7,8 +7,10 @@ from typing import Any
 
 from whorl.cli import arguments
 from whorl.cli.inputs import Inputs
-from whorl.client.remote import Remote, caller
+from whorl.client import blocking, methods
+from whorl.client.session_handle import caller
 from whorl.core.home import Home
+from whorl.features.conversation.stubs import describe_models
 from whorl.frontends.printing.conversation import converse
 from whorl.frontends.printing.progress import Progress, discard
 from whorl.frontends.rpc import events, lines, shapes
@@ -28,22 +30,23 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
     def step_ended(output: str | None) -> None:
         told.end_run()
         if output is not None:
-            told.model = shapes.model(remote.command("models.describe", {})[0])
+            told.model = shapes.model(blocking.run(handle.command(describe_models()))[0])
             told.say("command", output)
 
     with contextlib.ExitStack() as stack:
         stack.callback(inputs.discard)
         inputs.gather(options)
-        remote = stack.enter_context(contextlib.closing(Remote(home, hear, detailed=True)))
+        handle = stack.enter_context(blocking.session(home, hear, detailed=True))
         stack.callback(lambda: setattr(told, "model", {}))  # nothing follows the last event
-        opened = remote.open(caller() | arguments.opening(options) | {"one_shot": True})
+        opening = caller() | arguments.opening(options) | {"one_shot": True}
+        opened = blocking.run(handle.open_and_watch(opening))
         print(lines.encode(events.header(opened)), end="", flush=True)
-        told.model = shapes.model(remote.command("models.describe", {})[0])
+        told.model = shapes.model(blocking.run(handle.command(describe_models()))[0])
         stack.callback(told.cut_off)
         if goal := arguments.goal(options):
-            remote.command("goal.set", goal)
-        mode = "follow_up" if opened["joined"] else "steer"
-        return converse(remote, inputs.messages, inputs.attachments, progress, mode, on_step=step_ended)
+            blocking.run(handle.command(goal))
+        mode: methods.Mode = "follow_up" if opened["joined"] else "steer"
+        return converse(handle, inputs.messages, inputs.attachments, progress, mode, on_step=step_ended)
 
 
 def run_rpc(options: argparse.Namespace, home: Home) -> int:

@@ -10,8 +10,8 @@ import pytest
 from testbed.scratch import KEY, eventually
 from testbed.scripted import error, run
 from testbed.troupe import Troupe
+from whorl.client import blocking, methods
 from whorl.client.address import PROTOCOL
-from whorl.client.connection import Client
 from whorl.client.launch import daemon_command
 from whorl.core.home import Home
 from whorl.core.log import lines
@@ -49,9 +49,15 @@ def test_a_schedule_outlasts_idling_a_crash_a_handover_and_a_shutdown(whorl, mod
     os.kill(first := whorl.daemon(), signal.SIGKILL)
     second = whorl.daemon()
     assert second != first and KEY in next_look().headers["Authorization"]
-    client = Client(Home.locate(whorl.env))
-    client.connect(start=False)
-    client.call("hello", token=client.address.token(), protocol=PROTOCOL, build="x", command=daemon_command())
+    client = blocking.BlockingClient(Home.locate(whorl.env))
+    client.dial(start=False)
+    blocking.run(
+        client.call(
+            methods.hello(
+                token=client.address.token(), protocol=PROTOCOL, build="x", command=daemon_command()
+            )
+        )
+    )
     client.close()
     eventually(lambda: whorl.daemon() != second)
     next_look()
@@ -134,8 +140,8 @@ def test_the_next_tick_wakes_an_interrupted_session(whorl, model):
     model.otherwise = "ok"
     made = add(whorl, "every 30m", "Look around")
     eventually(lambda: whorl.entries("cell_started"))
-    with contextlib.closing(Client(Home.locate(whorl.env))) as client:
-        client.ask("interrupt", session=made["session"])
+    with contextlib.closing(blocking.BlockingClient(Home.locate(whorl.env))) as client:
+        blocking.run(client.ask(methods.interrupt(session=made["session"])))
     assert any("Look around" in text for text in model.wait_for(2).texts("user")[1:])
     (halt,) = whorl.entries("halt")
     woken_by = whorl.entries("input")[1]["key"]

@@ -8,7 +8,7 @@ import pytest
 from textual import events
 
 from testbed.terminal import Terminal
-from whorl.client.remote import caller
+from whorl.client.session_handle import caller
 from whorl.core.home import Home
 from whorl.frontends.tui.app import Plan, Whorl
 

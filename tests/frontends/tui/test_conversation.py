@@ -214,7 +214,7 @@ async def test_a_long_session_loads_one_page_and_scrolls_back_to_its_start(sit, 
             Replied(call, model="mine/m"), CellStarted(f"c{n}"), CellResult(f"c{n}", (Text(f"out {n}"),))
         )
     await log.close()
-    async with sit({"resume": "abc"}, method="join") as user:
+    async with sit({"resume": "abc"}, join=True) as user:
         await user.sees("out 69")
         assert len(user.app.view.dialogue.story.blocks) < 30
         await user.until(lambda: user.press("pageup") or "The beginning" in user.screen)

@@ -20,9 +20,9 @@ import psutil
 from msgspec import Struct
 
 from whorl.cli.doctor import remedies
+from whorl.client import blocking, methods
 from whorl.client.address import Address
-from whorl.client.connection import Client
-from whorl.client.remote import caller
+from whorl.client.session_handle import caller
 from whorl.core import settings
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
@@ -158,9 +158,10 @@ class _Doctor:
             yield _Seen("note", "A trial of Seatbelt failed, as it does inside another sandbox.")
 
     async def socket(self) -> AsyncIterator[_Seen]:
-        with contextlib.closing(Client(self._home)) as client:
+        with contextlib.closing(blocking.BlockingClient(self._home)) as client:
             try:
-                status = client.connect(start=False, patience=_PATIENCE) and client.call("status")
+                is_running = client.dial(start=False, patience=_PATIENCE)
+                status = blocking.run(client.call(methods.status())) if is_running else None
             except WhorlError:
                 yield _Seen("problem", "A daemon holds the lock, but does not answer.", self._restart)
                 return
@@ -236,8 +237,8 @@ class _Doctor:
                 f"Cannot tell which process holds {self._address.lock}. End it by hand."
             ) from None
         await asyncio.sleep(0.2)
-        with contextlib.closing(Client(self._home)) as client:
-            client.connect()
+        with contextlib.closing(blocking.BlockingClient(self._home)) as client:
+            client.dial()
 
     def _remove_socket(self) -> None:
         path = self._address.socket

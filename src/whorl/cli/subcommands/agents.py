@@ -2,7 +2,7 @@
 
 from whorl.cli import interactive
 from whorl.cli.arguments import Parser
-from whorl.client.remote import caller
+from whorl.client.session_handle import caller
 from whorl.core.home import Home
 
 

@@ -1,12 +1,11 @@
 """`whorl attach`: a session in the terminal interface, or as lines of text or of JSON."""
 
-import contextlib
 import json
 import sys
 from typing import Any
 
 from whorl.cli import addressing
-from whorl.client.remote import Remote
+from whorl.client import blocking, methods
 from whorl.core.home import Home
 from whorl.frontends.printing.conversation import ending
 from whorl.frontends.printing.progress import Progress
@@ -29,20 +28,21 @@ def run(words: list[str], home: Home) -> int:
     ):
         from whorl.cli import interactive
 
-        return interactive.show(home, addressing.opening(options), method="join")
+        return interactive.show(home, addressing.opening(options), join=True)
     progress = Progress(sys.stdout, transcript=True)
-    with contextlib.closing(Remote(home, _print_entry if options.json else progress.show, True)) as remote:
-        session = remote.client.ask("find", opening=addressing.opening(options))
+    with blocking.session(home, _print_entry if options.json else progress.show, detailed=True) as handle:
+        session = blocking.run(handle.client.ask(methods.find(addressing.opening(options))))
         recent = 0 if options.json else max(0, session["cursor"] - _RECENT)
-        remote.watch(session["id"], session["log"], recent if options.after is None else options.after)
+        handle.id = session["id"]
+        blocking.run(handle.watch(session["log"], recent if options.after is None else options.after))
         try:
             if options.follow:
-                remote.follow()
+                blocking.run(handle.client.listen())
             if session["state"] != "inactive":
-                return ending(remote.ask("wait"), Progress(sys.stderr))
+                return ending(blocking.run(handle.wait()), Progress(sys.stderr))
         except KeyboardInterrupt:
             progress.clear()
-            print(f"Detached. To come back: whorl attach {remote.id}", file=sys.stderr)
+            print(f"Detached. To come back: whorl attach {handle.id}", file=sys.stderr)
         finally:
             progress.clear()
     return 0

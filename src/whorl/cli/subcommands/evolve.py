@@ -12,12 +12,14 @@ from msgspec import to_builtins
 
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
-from whorl.client.remote import Remote, caller
+from whorl.client import blocking
+from whorl.client.session_handle import caller
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.text import count, inert
 from whorl.features.schedules import timing
+from whorl.features.schedules.stubs import add_schedule
 from whorl.frontends.printing.progress import Progress
 from whorl.lab import capture, config
 from whorl.lab.evolve import engine, evolving, outcome
@@ -142,14 +144,17 @@ def _schedule(file: TomlFile, out: Path, options: argparse.Namespace, home: Home
     model = options.model or config.read(file).model.id
     words = ["evolve", str(file.path), "--if-new", "--out", str(out), "--scope", options.scope]
     words += ["--accept"] * options.accept + ["--model", model] * bool(options.model)
-    with contextlib.closing(Remote(home, Progress(sys.stderr).show, detailed=False)) as remote:
+    with blocking.session(home, Progress(sys.stderr).show) as handle:
         is_embedded = model.startswith("local/")  # its path may start from the file's folder
-        remote.open(caller() | {"model": "local/default" if is_embedded else model}, "open")
-        asked = {"when": options.schedule, "instruction": shlex.join(["whorl", *words]), "zone": zone}
-        asked |= {"label": "evolve", "program": [*words, "--pinned", digest_of(file.text)]}
-        made = remote.command("schedule.add", asked) | {"session": remote.id}
+        blocking.run(handle.open_and_watch(caller() | {"model": "local/default" if is_embedded else model}))
+        program = (*words, "--pinned", digest_of(file.text))
+        adding = add_schedule(
+            options.schedule, shlex.join(["whorl", *words]), zone, "evolve", program=program
+        )
+        made = blocking.run(handle.command(adding))
+        made["session"] = handle.id
     text = (
         f"Schedule {made['id']} is first due at {timing.show(made['next'], zone)}. "
-        f"`whorl attach {remote.id}` shows how each run ended."
+        f"`whorl attach {handle.id}` shows how each run ended."
     )
     show(made, text, options.json)

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from whorl.cli.arguments import Parser
-from whorl.client.connection import Client
+from whorl.client import blocking, methods
 from whorl.core.home import Home
 from whorl.core.text import clip, duration, inert, short_path, table
 
@@ -23,7 +23,7 @@ def run(words: list[str], home: Home) -> int:
     folder = options.session_dir and os.path.realpath(os.path.expanduser(options.session_dir))
     if folder and not os.path.isdir(folder):
         parser.error(f"{options.session_dir} is not a directory")
-    sessions = Client(home).ask("list", folder=folder)
+    sessions = blocking.ask(home, methods.list_sessions(folder))
     if options.json:
         print(json.dumps(sessions, indent=2))
         return 0

@@ -1,17 +1,17 @@
 """`whorl rename`."""
 
 from whorl.cli import addressing
-from whorl.client.connection import Client
+from whorl.client import blocking, methods
 from whorl.core.home import Home
 
 
 def run(words: list[str], home: Home) -> int:
     parser = addressing.parser("rename", "Name a session. The name then works wherever its id does.")
     parser.add_argument("name", nargs="+")
-    options, client = parser.parse(words), Client(home)
+    options = parser.parse(words)
     opening = addressing.opening(options)
     # By its path, since a repeat after a crash would not find it under its old name.
-    opening["resume"] = client.ask("find", opening=opening)["log"]
-    session = client.ask("rename", opening=opening, name=" ".join(options.name))
+    opening["resume"] = blocking.ask(home, methods.find(opening))["log"]
+    session = blocking.ask(home, methods.rename(opening, " ".join(options.name)))
     print(f"{session['id']} is now {session['name']}.")
     return 0

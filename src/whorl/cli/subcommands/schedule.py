@@ -1,7 +1,6 @@
 """`whorl schedule`."""
 
 import argparse
-import contextlib
 import json
 import os
 import sys
@@ -9,13 +8,14 @@ from typing import Any
 
 from whorl.cli import arguments
 from whorl.cli.arguments import Parser
-from whorl.client.connection import Client
-from whorl.client.remote import Remote, caller
+from whorl.client import blocking, methods
+from whorl.client.session_handle import caller
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import Home
 from whorl.core.text import clip, inert, table
 from whorl.features.schedules import timing
+from whorl.features.schedules.stubs import add_schedule, resume_schedule
 from whorl.frontends.printing.progress import Progress
 
 _HEADINGS = ("ID", "SESSION", "OWNER", "WHEN", "STATUS", "NEXT", "INSTRUCTION")
@@ -52,16 +52,15 @@ def run(words: list[str], home: Home) -> int:
         parser.error("add must come first")
     if options.action != "list" and not names:
         parser.error(f"{options.action} needs a schedule's id, which `whorl schedule list` shows")
-    client = Client(home)
     if options.action == "list" and names:
         asking = caller() | {"session_dir": options.session_dir}
-        sessions = [client.ask("find", opening=asking | {"resume": name}) for name in names]
+        sessions = [blocking.ask(home, methods.find(asking | {"resume": name})) for name in names]
     else:
         folder = options.session_dir and os.path.realpath(os.path.expanduser(options.session_dir))
-        sessions = client.ask("list", folder=folder)
+        sessions = blocking.ask(home, methods.list_sessions(folder))
     schedules = [each for session in sessions for each in _schedules(session)]
     if options.action != "list":
-        schedules = [_change(options.action, each, client, home) for each in _named(schedules, names)]
+        schedules = [_change(options.action, each, home) for each in _named(schedules, names)]
     if options.json:
         print(json.dumps(schedules, indent=2))
     elif options.action == "list":
@@ -95,17 +94,19 @@ def _add(words: list[str], home: Home) -> int:
         raise UsageError("The instruction is empty.")
     opening = _opening(options, session[0] if session else None)
     home.create()
-    with contextlib.closing(Remote(home, Progress(sys.stderr).show, detailed=False)) as remote:
-        remote.open(opening, "join" if session else "open")
-        mode = "steer" if options.steer else "follow_up"
-        asked = {"when": when, "instruction": instruction, "zone": zone, "label": options.label, "mode": mode}
-        made = remote.command("schedule.add", asked) | {"session": remote.id, "log": remote.log}
+    with blocking.session(home, Progress(sys.stderr).show) as handle:
+        blocking.run(handle.open_and_watch(opening, join=bool(session)))
+        adding = add_schedule(
+            when, instruction, zone, options.label, "steer" if options.steer else "follow_up"
+        )
+        made = blocking.run(handle.command(adding))
+        made |= {"session": handle.id, "log": handle.log}
     if options.json:
         print(json.dumps(made, indent=2))
     else:
         due = timing.show(made["next"], made["zone"])
         held = " It is held, because the session stopped at a limit." if made["status"] == "held" else ""
-        print(f"Schedule {made['id']} of session {remote.id} is first due at {due}.{held}")
+        print(f"Schedule {made['id']} of session {handle.id} is first due at {due}.{held}")
     return 0
 
 
@@ -136,18 +137,18 @@ def _named(schedules: list[dict[str, Any]], names: list[str]) -> list[dict[str, 
     return [by_id[name] for name in dict.fromkeys(names)]
 
 
-def _change(action: str, schedule: dict[str, Any], client: Client, home: Home) -> dict[str, Any]:
+def _change(action: str, schedule: dict[str, Any], home: Home) -> dict[str, Any]:
     opening = caller() | {"resume": schedule["log"]}
     if action != "resume":
-        client.ask("unschedule", opening=opening, schedule=schedule["id"], pause=action == "pause")
+        blocking.ask(home, methods.unschedule(opening, schedule["id"], pause=action == "pause"))
         return schedule | {"status": _CHANGES[action].lower(), "next": None}
-    with contextlib.closing(Remote(home, Progress(sys.stderr).show, detailed=False)) as remote:
-        remote.open(opening, "join")
+    with blocking.session(home, Progress(sys.stderr).show) as handle:
+        blocking.run(handle.open_and_watch(opening, join=True))
         try:
-            return {**schedule, **remote.command("schedule.resume", {"id": schedule["id"]})}
+            return schedule | blocking.run(handle.command(resume_schedule(schedule["id"])))
         except UsageError:
             # Joining starts a parked session, and an overdue schedule may at once have had its only tick.
-            left = client.ask("find", opening=opening)["schedules"]
+            left = blocking.ask(home, methods.find(opening))["schedules"]
             if any(other["id"] == schedule["id"] for other in left):
                 raise
             return schedule | {"status": "done", "next": None, "problem": None}

@@ -5,7 +5,7 @@ import sys
 
 from whorl.cli import addressing
 from whorl.cli.inputs import Inputs
-from whorl.client.remote import Remote
+from whorl.client import blocking, methods
 from whorl.core.home import Home
 from whorl.frontends.printing.conversation import converse
 from whorl.frontends.printing.progress import Progress
@@ -25,8 +25,8 @@ def run(words: list[str], home: Home) -> int:
     with contextlib.ExitStack() as stack:
         stack.callback(inputs.discard)
         inputs.gather(options)
-        remote = stack.enter_context(contextlib.closing(Remote(home, progress.show, detailed=False)))
-        remote.open(addressing.opening(options), "join")
+        handle = stack.enter_context(blocking.session(home, progress.show))
+        blocking.run(handle.open_and_watch(addressing.opening(options), join=True))
         messages = [" ".join(inputs.messages)] if inputs.messages else []
-        mode = "follow_up" if options.follow_up else "steer"
-        return converse(remote, messages, inputs.attachments, progress, mode, options.wait)
+        mode: methods.Mode = "follow_up" if options.follow_up else "steer"
+        return converse(handle, messages, inputs.attachments, progress, mode, options.wait)

@@ -3,7 +3,8 @@
 import contextlib
 
 from whorl.cli.arguments import Parser
-from whorl.client.connection import Client, Disconnected, ShutDown
+from whorl.client import blocking, methods
+from whorl.client.connection import Disconnected, ShutDown
 from whorl.core.home import Home
 
 _LONGEST_ENDING = 3600.0
@@ -23,12 +24,12 @@ def run(words: list[str], home: Home) -> int:
 def shut_down(home: Home, force: bool) -> bool:
     """Returns, once it has gone, whether there was one."""
     token = None
-    with contextlib.closing(Client(home)) as client:
+    with contextlib.closing(blocking.BlockingClient(home)) as client:
         # A connection waits while the daemon ends. If it crashes instead, its successor is asked in turn.
-        while client.connect(start=False, patience=_LONGEST_ENDING) if token else client.connect(start=False):
+        while client.dial(start=False, patience=_LONGEST_ENDING) if token else client.dial(start=False):
             if token and token != client.address.token():
                 break  # somebody has started another since
             token = client.address.token()
             with contextlib.suppress(Disconnected, ShutDown):
-                client.call("shutdown", force=force)
+                blocking.run(client.call(methods.shutdown(force)))
     return token is not None

@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 from whorl.cli.arguments import Parser
-from whorl.client.connection import Client, Disconnected, ShutDown
+from whorl.client import blocking, methods
+from whorl.client.connection import Disconnected, ShutDown
 from whorl.core.home import Home
 from whorl.core.text import duration, inert
 
@@ -14,11 +15,12 @@ from whorl.core.text import duration, inert
 def run(words: list[str], home: Home) -> int:
     parser = Parser(prog="whorl status", description="Show the daemon. This never starts one.")
     parser.add_argument("--json", action="store_true")
-    options, client = parser.parse(words), Client(home)
+    options = parser.parse(words)
+    client = blocking.BlockingClient(home)
     status: dict[str, Any] = {"running": False, "pid": None}
-    while not status["running"] and client.connect(start=False):
+    while not status["running"] and client.dial(start=False):
         with contextlib.suppress(Disconnected, ShutDown):
-            status = client.call("status")
+            status = blocking.run(client.call(methods.status()))
     if options.json:
         print(json.dumps(status | {"home": str(home.path)}, indent=2))
     elif not status["running"]:

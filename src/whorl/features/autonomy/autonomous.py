@@ -8,6 +8,7 @@ from whorl.agent.feature import Feature, Proposal
 from whorl.core.log.entries import Entry, Halt, Input, Notice, Violation
 from whorl.core.messages import Text
 from whorl.core.text import count, duration, listed
+from whorl.features.autonomy import stubs
 from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
 from whorl.features.autonomy.budgets import meters
 from whorl.features.autonomy.gates import Gates
@@ -104,7 +105,7 @@ class Autonomous(Feature):
     async def close(self) -> None:
         await self._sleeper.close()
 
-    @command("autonomous", slash="autonomous")
+    @command(stubs.autonomous, slash="autonomous")
     async def switch(self, state: Literal["on", "off", "status"] = "status") -> str:
         """Turn autonomous mode `on` or `off`, or show its limits and what is used."""
         if state != "status":

@@ -19,6 +19,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.timetable import Timetable
 from whorl.core.messages import Text, text_of
 from whorl.core.text import scrub
+from whorl.features.autonomy import stubs
 from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
 from whorl.features.autonomy.budgets import Meter
 from whorl.features.autonomy.runs import GOAL
@@ -157,7 +158,7 @@ class Goals(Feature):
             )
         return await self.set(objective, token_budget)
 
-    @command("goal.get", kernel=True)
+    @command(stubs.get_goal, kernel=True)
     async def get(self) -> dict[str, Any] | None:
         """The goal's objective, status and tokens, or None."""
         if (goal := self._pursuit.goal) is None or self._pursuit.status == "cleared":
@@ -181,7 +182,7 @@ class Goals(Feature):
         """Declare that you cannot go on without the user. The work stops when you end your turn."""
         return self._change("blocked", "active", "blocked", note=reason)
 
-    @command("goal.set")
+    @command(stubs.set_goal)
     async def set(self, objective: str, token_budget: Budget = None) -> dict[str, Any]:
         if not 0 < len(objective := scrub(objective).strip()) <= _LONGEST:
             raise UsageError(f"A goal has 1 to {_LONGEST:,} characters. Put detail in a file, and name that.")

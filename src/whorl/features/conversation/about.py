@@ -10,6 +10,7 @@ from whorl.core.log import naming
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry
 from whorl.core.log.session_summary import SessionSummary
+from whorl.features.conversation import stubs
 
 
 class About(Feature):
@@ -20,7 +21,7 @@ class About(Feature):
         width = max(len(each["usage"]) for each in commands)
         return "\n".join(f"{each['usage']:{width}}  {each['doc']}" for each in commands)
 
-    @command("commands")
+    @command(stubs.list_commands)
     async def commands(self) -> list[dict[str, str]]:
         offered = self.agent.commands
         rows = {name: (f"/{name}", each.doc, each.command) for name, each in offered.shorthands().items()}
@@ -30,14 +31,14 @@ class About(Feature):
             for name, (usage, doc, called) in sorted(rows.items())
         ]
 
-    @command("session", slash="session")
+    @command("session", slash="session", any_agent=True)
     async def session(self) -> str:
         """Show the session's id, log, directory and model."""
         agent = self.agent
         rows = {"id": agent.log.header.id, "log": agent.log.path, "directory": agent.cwd}
         return "\n".join(f"{name}: {value}" for name, value in {**rows, "model": agent.calls.model}.items())
 
-    @command("session.name", slash="name")
+    @command(stubs.name_session, slash="name")
     async def name(self, name: str = "") -> str:
         """Show the session's name, or give it one."""
         log = self.agent.log
@@ -49,13 +50,13 @@ class About(Feature):
             else "The session has no name."
         )
 
-    @command("context.entries")
+    @command(stubs.context_entries)
     async def entries(self) -> list[Entry]:
         """Those that the model sees, in its order."""
         log, numbers = self.agent.log, [each.entry for each in self.agent.log.fold(Context).items]
         return await asyncio.to_thread(lambda: list(filter(None, map(log.read, numbers))))
 
-    @command("glance")
+    @command(stubs.glance)
     async def glance(self) -> dict[str, Any]:
         facts = {name: value for feature in self.agent.features for name, value in feature.facts().items()}
         for name, value in facts.items():

@@ -7,13 +7,14 @@ from whorl.agent.feature import Feature
 from whorl.core.errors import WhorlError
 from whorl.core.messages import Text, UserMessage, text_of
 from whorl.core.text import scrub
+from whorl.features.conversation import stubs
 
 _SIDE_QUESTION = "A side question. Answer it in words from what you know, and run nothing: "
 _NEEDS_A_CELL = "The model would have to run something. Ask it in a message."
 
 
 class Asides(Feature):
-    @command("btw", slash="btw")
+    @command(stubs.ask_aside, slash="btw", any_agent=True)
     async def btw(self, question: str) -> str:
         """Ask a side question. Only its cost goes into the session."""
         refuse_control_word("btw", question, "It takes a question.")

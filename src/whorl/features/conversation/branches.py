@@ -15,6 +15,7 @@ from whorl.core.log.context import Context
 from whorl.core.log.entries import CellStarted, Entry, Input, Labelled, ModelChosen, Notice
 from whorl.core.log.file_entries import Restoring
 from whorl.core.log.fold import Fold
+from whorl.features.conversation import stubs
 
 _SOURCE = "tree"
 _SUMMARY_SHARE = 0.05
@@ -58,7 +59,7 @@ class Moved(Struct, frozen=True):
 class Branches(Feature):
     folds = (Labels, LastChange)
 
-    @command("tree", slash="tree")
+    @command(stubs.go_to_entry, slash="tree")
     async def tree(self, entry: str | None = None, summary: str | None = None) -> str:
         """Show the tree (`/tree all`: cells too), or go on from an entry or label. Files stay as they are.
 
@@ -81,7 +82,7 @@ class Branches(Feature):
             await agent.rewind(target, *notices)
         return f"Going on from entry {target}. /tree {left} goes back."
 
-    @command("tree.nodes")
+    @command(stubs.tree_nodes)
     async def nodes(self) -> list[dict[str, Any]]:
         """Every message and cell of every branch, as they are drawn."""
         labels = dict(self.agent.log.fold(Labels).entries)
@@ -91,7 +92,7 @@ class Branches(Feature):
             for node, indent in outline.placed(found)
         ]
 
-    @command("label", slash="label")
+    @command(stubs.label_entry, slash="label")
     async def label(self, name: str, entry: str | None = None) -> str:
         """Name an entry, by default the latest, for /tree and /fork."""
         if name.isdecimal() or name == "all" or len(name.split()) != 1:
@@ -101,13 +102,13 @@ class Branches(Feature):
         self.agent.append(Labelled(name, target))
         return f"Entry {target} is now {name}."
 
-    @command("fork", slash="fork")
+    @command(stubs.fork, slash="fork")
     async def fork(self, entry: str | None = None) -> Moved:
         """Go on in a new session from an entry or label, by default from just before your latest message."""
         head = await self._find(entry) if entry else await asyncio.to_thread(self._before_latest_request)
         return await self._fork(head)
 
-    @command("clone", slash="clone")
+    @command(stubs.clone, slash="clone")
     async def clone(self) -> Moved:
         """Go on in a copy of this session, with its variables."""
         return await self._fork(self.agent.log.head)

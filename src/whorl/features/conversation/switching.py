@@ -4,6 +4,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.log.context import Context
 from whorl.core.log.entries import ModelChosen
+from whorl.features.conversation import stubs
 from whorl.models.naming import split_thinking
 from whorl.models.offers import Offer
 from whorl.models.request import Thinking
@@ -11,7 +12,7 @@ from whorl.models.spec import ModelSpec
 
 
 class Switching(Feature):
-    @command("model.set", slash="model")
+    @command(stubs.set_model, slash="model", any_agent=True)
     async def model(self, name: str | None = None) -> str:
         """Show the model, or switch to provider/id[:thinking] from the next request on."""
         if name:
@@ -20,18 +21,18 @@ class Switching(Feature):
             self.agent.append(ModelChosen(model, level or self.agent.log.fold(Context).thinking))
         return self._current()
 
-    @command("thinking.set", slash="effort")
+    @command(stubs.set_thinking, slash="effort", any_agent=True)
     async def effort(self, level: Thinking | None = None) -> str:
         """Show the thinking level, or set it: off, minimal, low, medium, high, xhigh or max."""
         if level:
             self.agent.append(ModelChosen(self.agent.calls.model, level))
         return self._current()
 
-    @command("models.search")
+    @command(stubs.search_models)
     async def search(self, query: str = "") -> list[Offer]:
         return await self.agent.models.search(query)
 
-    @command("models.describe")
+    @command(stubs.describe_models)
     async def describe(self, names: list[str] | None = None) -> list[ModelSpec]:
         return [
             self.agent.models.describe(each)

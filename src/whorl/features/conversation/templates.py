@@ -12,6 +12,7 @@ from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.log.transcript import excerpt
 from whorl.core.text import scrub
+from whorl.features.conversation import stubs
 
 _PLACEHOLDER = r"\$(?:(ARGUMENTS\b|@)|([1-9])(?![\d.,]\d|\d))"
 
@@ -25,10 +26,10 @@ class Templates(Feature):
                 doc = excerpt(str(fields.get("description") or body), width=80)
             except UsageError as error:
                 doc = scrub(str(error))
-            found[name] = SlashAlias("templates.run", doc)
+            found[name] = SlashAlias(stubs.run_template.name, doc)
         return found
 
-    @command("templates.run")
+    @command(stubs.run_template, any_agent=True)
     async def run(self, name: str, words: str = "") -> Started:
         if (path := self._files().get(name)) is None:
             raise UsageError(f"There is no template {name}.")

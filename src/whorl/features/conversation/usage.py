@@ -9,7 +9,7 @@ from whorl.core.text import count, duration
 class Usage(Feature):
     folds = (Spend,)
 
-    @command("usage", slash="usage")
+    @command("usage", slash="usage", any_agent=True)
     async def usage(self) -> str:
         """Show tokens, cost and time: by model, and with all sub-agents."""
         rows, total = list(self.agent.log.fold(Spend).by_model.items()), self.agent.bill

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.features.exchange import stubs
 
 
 class Exported(Struct, frozen=True):
@@ -15,7 +16,7 @@ class Exported(Struct, frozen=True):
 
 
 class Export(Feature):
-    @command("session.export", slash="export")
+    @command(stubs.export_session, slash="export")
     async def export(self, path: str | None = None) -> Exported:
         """Write the session as one HTML page, or to a .json file as a Harbor trajectory."""
         waiting = [self.agent]

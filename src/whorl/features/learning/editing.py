@@ -31,7 +31,7 @@ class Editing(Feature):
         "asks you to remember, and lessons that cost you effort: `help(rlm.harness)`."
     )
 
-    @command("harness", slash="harness")
+    @command("harness", slash="harness", any_agent=True)
     async def perform(self, action: verbs.Verb = "list", id: str | None = None) -> str:
         """What has been learned: list, show, history, rollback, release, pin, unpin, delete or curate."""
         folders = (await self.agent.feature(Skills).shelf()).values()

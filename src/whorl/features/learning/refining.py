@@ -17,7 +17,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.messages import text_of
 from whorl.core.tasks import stop
 from whorl.core.text import scrub
-from whorl.features.learning import planning, vetting
+from whorl.features.learning import planning, stubs, vetting
 from whorl.features.learning.harness import showing
 from whorl.features.learning.harness.lessons import Scope
 from whorl.features.learning.planning import RefineAsked, RefinePlanned
@@ -166,14 +166,14 @@ class Refining(Feature):
             self._ask("a request from the agent", instructions or "", "global" if global_ else None)
         return "The refinement has begun. Its edits take effect between turns."
 
-    @command("refine.status", kernel=True)
+    @command(stubs.refine_status, kernel=True)
     async def status(self) -> dict[str, Any]:
         """Whether a refinement is under way, and how the latest ended."""
         last = self._state.recent[-1] if self._state.recent else None
         ending = last and {"status": last.status, "text": last.text, "refinement": last.refinement}
         return {"pending": self._state.is_pending, "last": ending}
 
-    @command("refine.now", slash="refine")
+    @command(stubs.refine, slash="refine")
     async def now(self, instructions: str = "") -> str:
         """Learn from the recent work. Flags: --project or --global; --preview, then --apply or --discard."""
         agent, state, flags = self.agent, self._state, list[str]()

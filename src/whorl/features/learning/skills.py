@@ -14,6 +14,7 @@ from whorl.core.errors import UsageError, suggest
 from whorl.core.home import project_root
 from whorl.core.log.context import Context
 from whorl.core.text import scrub
+from whorl.features.learning import stubs
 from whorl.features.learning.harness import folders, screening
 from whorl.features.learning.harness.folders import Folder
 from whorl.features.learning.harness.usage import HarnessUsed
@@ -83,7 +84,7 @@ class Skills(Feature):
             return {"folder": os.path.dirname(folder.path)}
         raise UsageError(f"The skill {name!r} is no longer in the harness.")
 
-    @command("skills.invoke", slash="skill")
+    @command("skills.invoke", slash="skill", any_agent=True)
     async def invoke(self, name: str, request: str = "") -> Started:
         """Have the agent follow a skill. Also spelled /skill:name."""
         agent, harness = self.agent, await asyncio.to_thread(self.agent.harness.refresh)
@@ -110,7 +111,7 @@ class Skills(Feature):
         agent.start()
         return Started(message.key, f"Using the skill {name}.")
 
-    @command("skills.names")
+    @command(stubs.skill_names)
     async def names(self) -> dict[str, str]:
         """With their descriptions, for completion."""
         stored = await asyncio.to_thread(lambda: self.agent.harness.refresh().all_usable("skill"))

@@ -12,7 +12,7 @@ from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
 from whorl.core.log.timetable import Mode, Owner, Schedule, Scheduled, Timetable, Timing
 from whorl.core.text import clip, count, scrub
-from whorl.features.schedules import timing
+from whorl.features.schedules import stubs, timing
 
 _MOST_OF_THE_AGENTS = 20
 _USAGE = "/heartbeat [--follow-up] every 10m INSTRUCTION, or /heartbeat status|pause|resume|clear"
@@ -39,7 +39,7 @@ class Schedules(Feature):
                 f"Paused {count(len(active), 'schedule')}. To go on: whorl schedule resume {names}"
             )
 
-    @command("schedule.add")
+    @command(stubs.add_schedule)
     async def add(
         self,
         when: str,
@@ -51,7 +51,7 @@ class Schedules(Feature):
     ) -> dict[str, Any]:
         return self._save(replace(self._new("user", when, instruction, label, mode, zone), program=program))
 
-    @command("schedule.resume")
+    @command(stubs.resume_schedule)
     async def resume(self, id: str) -> dict[str, Any]:
         return self._save(self._resumed(self._find(id)))
 

@@ -13,6 +13,7 @@ from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Notice, ShellRan
 from whorl.core.text import clip_middle, decode, plain, scrub, without_cut_words
+from whorl.features.tools import stubs
 
 _LARGEST_OUTPUT = 1 << 30
 
@@ -30,7 +31,7 @@ class Shell(Feature):
         self._is_closed = True
         await self.stop()
 
-    @command("shell.run")
+    @command(stubs.run_shell, any_agent=True)
     async def run(self, command: str, hidden: bool = False) -> dict[str, Any]:
         """With the user's rights. A `hidden` one stays out of the log, which cells can read."""
         agent = self.agent
@@ -68,7 +69,7 @@ class Shell(Feature):
             agent.append(ShellRan(scrub(command), output, code), Notice("shell", scrub(told)))
         return {"command": command, "output": output, "exit_code": code, "is_cut": is_cut}
 
-    @command("shell.stop")
+    @command(stubs.stop_shell, any_agent=True)
     async def stop(self) -> None:
         for group in self._groups:
             _kill(group)

@@ -113,7 +113,7 @@ class Snapshots(Feature):
         summary = account.summary(variables, self.agent.calls.window)
         return [summary] if summary else ()
 
-    @command("variables.list", slash="vars")
+    @command("variables.list", slash="vars", any_agent=True)
     async def list_variables(self) -> str:
         """List the kernel's variables, with their types and sizes."""
         variables = await self._variables()

@@ -12,7 +12,8 @@ import acp
 from acp import schema
 
 from whorl import __version__
-from whorl.client.link import Link
+from whorl.client import methods
+from whorl.client.concurrent import AsyncioClient
 from whorl.core.errors import MissingKey, UsageError, WhorlError
 from whorl.core.home import Home
 from whorl.frontends.acp.thread import Thread
@@ -23,7 +24,7 @@ _PAGE = 100
 
 class Methods:
     def __init__(self, home: Home, opening: dict[str, Any]) -> None:
-        self._home, self._opening, self._link = home, opening, Link(home)
+        self._home, self._opening, self._daemon = home, opening, AsyncioClient(home)
         self._threads: dict[str, Thread] = {}
 
     def on_connect(self, client: acp.Client) -> None:
@@ -67,7 +68,7 @@ class Methods:
         with _explained():
             if cursor and not re.fullmatch(r"[0-9]{1,9}", cursor):
                 raise UsageError("That cursor is not one that session/list gave.")
-            rows = await self._link.ask("list", folder=self._opening.get("session_dir"))
+            rows = await self._daemon.ask(methods.list_sessions(self._opening.get("session_dir")))
         place, start = cwd and os.path.realpath(cwd), int(cursor or 0)
         rows = [row for row in rows if row["cwd"] and place in (None, row["cwd"])]
         rows.sort(key=lambda row: -row["updated"])
@@ -108,7 +109,7 @@ class Methods:
             asyncio.get_running_loop().call_soon(thread.cancel)
 
     async def close(self) -> None:
-        await asyncio.gather(self._link.close(), *(thread.close() for thread in self._threads.values()))
+        await asyncio.gather(self._daemon.close(), *(thread.close() for thread in self._threads.values()))
 
     def _thread(self, session: str) -> Thread:
         if session not in self._threads:

@@ -4,19 +4,25 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import acp
 from acp import schema
 
-from whorl.client.link import Message
-from whorl.client.remote import naming, printed
-from whorl.client.seat import Seat
+from whorl.agent.stubs import take_back
+from whorl.client import methods
+from whorl.client.concurrent import AsyncioClient
+from whorl.client.session_handle import SessionHandle, naming, printed
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
+from whorl.core.stubs import Json, Request
 from whorl.core.tasks import Signal, Tally, stop, unless
+from whorl.features.conversation.stubs import glance, list_commands
+from whorl.features.learning.stubs import skill_names
 from whorl.frontends.acp import prompts
 from whorl.frontends.acp.updates import Update, Updates
+
+R = TypeVar("R")
 
 _PAGE = 1000
 _PACE = 0.1
@@ -31,7 +37,9 @@ class Thread:
     def __init__(self, home: Home, client: acp.Client) -> None:
         self.name = ""
         """What the editor calls the session."""
-        self._home, self._client, self._seat = home, client, Seat(home, self._heard)
+        self._home, self._client = home, client
+        self._daemon = AsyncioClient(home)
+        self._handle = SessionHandle(self._daemon, self._heard)
         self._updates, self._notices = Updates(), list[str]()
         self._outbox = asyncio.Queue[Update | Callable[[], Awaitable[Update]]]()
         """Updates in order. Those that take a request to the daemon are made when their turn comes."""
@@ -40,27 +48,27 @@ class Thread:
         self._is_progress_due = self._was_refused = False
 
     async def open(self, opening: dict[str, Any]) -> None:
-        opened = await self._seat.open(opening)
-        self.name, self._notices = opening.get("resume", self._seat.id), opened["notices"]
+        opened = await self._handle.open(opening)
+        self.name, self._notices = opening.get("resume", self._handle.id), opened["notices"]
         if opened["joined"] and opening["mcp_servers"]:
             self._notices.append("This session was at work already, so it lacks the editor's MCP servers.")
         if "resume" in opening:
             await self.replay()
         else:
-            await self._seat.watch(self._seat.log, opened["cursor"])
+            await self._handle.watch(self._handle.log, opened["cursor"])
 
     async def replay(self) -> None:
         """Tell the whole branch, and follow it from there."""
-        seat, pages = self._seat, list[list[Message]]()
-        await seat.unwatch()
+        handle, pages = self._handle, list[list[Json]]()
+        await handle.unwatch()
         head = None
-        while head != 0 and (page := await seat.link.ask("page", log=seat.log, head=head, limit=_PAGE)):
+        while head != 0 and (page := await self._daemon.ask(methods.page(handle.log, head, _PAGE))):
             pages.append(page)
             head = page[0].get("parent", 0)
         self._updates = Updates()
         for entry in (each for page in reversed(pages) for each in page):
             self._tell(self._updates.of(entry))
-        await seat.watch(seat.log, pages[0][-1]["id"] if pages else 0)
+        await handle.watch(handle.log, pages[0][-1]["id"] if pages else 0)
 
     def greet(self) -> None:
         notices, self._notices = self._notices, []
@@ -95,31 +103,31 @@ class Thread:
         self.cancel()
         await self._prompts.none_left()
         with contextlib.suppress(WhorlError):
-            await self._seat.link.call("close")
+            await self._daemon.call(methods.close())
         await stop(self._sending)
-        await self._seat.link.close()
+        await self._daemon.close()
 
     async def _carry_out(self, blocks: Sequence[Any], cancelled: asyncio.Future[None]) -> dict[str, str]:
-        seat, key = self._seat, os.urandom(8).hex()
-        await seat.link.ask("join", opening={**(seat.opening or {}), "resume": seat.log})  # if it was stopped
-        with prompts.message(blocks, self._home, seat.cwd) as (text, attachments):
-            (command,) = await seat.ask("parse", texts=[text]) if text.lstrip().startswith("/") else [None]
+        handle, key = self._handle, os.urandom(8).hex()
+        await self._daemon.ask(methods.join(handle.reopening()))  # if it was stopped
+        with prompts.message(blocks, self._home, handle.cwd) as (text, attachments):
+            command = await handle.parse(text)
             if cancelled.done():
                 return {"status": "interrupted"}
             if command is None:
                 self._updates.own.add(key)
-                await seat.ask("send", text=text, attachments=attachments, key=key)
-        work = self._command(*command) if command else seat.ask("wait", final=False, key=key)
+                await handle.send(text, attachments, key=key)
+        work = self._command(command) if command else handle.wait(final=False, key=key)
         if outcome := await unless(cancelled, work):
             return dict(outcome)
         await self._interrupt()
         return {"status": "interrupted"}
 
-    async def _command(self, name: str, arguments: dict[str, Any]) -> Any:
-        match result := await self._seat.command(name, **arguments):
+    async def _command(self, command: Request[Any]) -> Any:
+        match result := await self._handle.command(command):
             case {"started": key}:
                 self._updates.own.add(key)
-                return await self._seat.ask("wait", final=False, key=key)
+                return await self._handle.wait(final=False, key=key)
             case {"moved_to": log}:  # a thread cannot change its session
                 fork = os.path.basename(log).removesuffix(".jsonl")
                 result = f"The fork is the session {fork}. Open it from the editor's list of sessions."
@@ -128,14 +136,15 @@ class Thread:
 
     async def _interrupt(self) -> None:
         """It returns once the entries that this made have come."""
-        seat = self._seat
+        handle = self._handle
         with contextlib.suppress(WhorlError):
-            await self._call("inbox.take_back")  # or a message that is still queued would set it going again
-            await seat.link.call("interrupt", session=seat.id)
-            await seat.link.call("wait", session=seat.id, final=False)
+            await self._call(take_back())  # or a message that is still queued would set it going again
+            await self._daemon.call(methods.interrupt(handle.id))
+            await self._daemon.call(methods.wait(handle.id, final=False))
 
     async def _commands(self) -> Update:
-        listed, skills = [await self._call(name) for name in ("commands", "skills.names")]
+        listed = await self._call(list_commands())
+        skills = await self._call(skill_names())
         rows = [(each["name"], each["doc"], each["usage"].partition(" ")[2]) for each in listed]
         rows += [(f"skill:{name}", doc, "") for name, doc in skills.items()]
         commands = [
@@ -145,17 +154,17 @@ class Thread:
         return schema.AvailableCommandsUpdate.model_validate({"availableCommands": commands})
 
     async def _usage(self) -> Update:
-        facts = await self._call("glance")
+        facts = await self._call(glance())
         cost = schema.Cost(amount=facts["cost"], currency="USD") if facts["is_priced"] else None
         return schema.UsageUpdate(used=facts["context"], size=facts["window"], cost=cost)
 
-    async def _call(self, command: str) -> Any:
-        """Unlike the seat's commands, this starts no daemon."""
-        return await self._seat.link.call("command", session=self._seat.id, name=command, arguments={})
+    async def _call(self, command: Request[R]) -> R:
+        """Unlike the handle's commands, this starts no daemon."""
+        return await self._daemon.call(self._handle.addressed(command))
 
     async def _tokens(self) -> schema.Usage | None:
         with contextlib.suppress(WhorlError):
-            row = await self._seat.link.call("find", opening=naming(self._seat.id))
+            row = await self._daemon.call(methods.find(naming(self._handle.id)))
             return schema.Usage(
                 total_tokens=row["tokens"]["total"],
                 input_tokens=row["tokens"]["input"],
@@ -165,7 +174,7 @@ class Thread:
             )
         return None
 
-    def _heard(self, message: Message) -> None:
+    def _heard(self, message: Json) -> None:
         match message.get("entry") or message.get("event") or message:
             case {"type": "delta", "kind": kind, "text": text}:
                 self._tell(self._updates.stream(kind, text))

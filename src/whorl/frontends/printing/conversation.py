@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import sys
 
+from whorl.client import methods
+from whorl.client.blocking import run
 from whorl.client.connection import Disconnected
-from whorl.client.remote import Remote, printed
+from whorl.client.session_handle import SessionHandle, printed
+from whorl.core.stubs import Request
 from whorl.core.text import inert
 from whorl.frontends.printing.progress import Progress
 
@@ -18,11 +21,11 @@ EXIT_CODES = {"finished": 0, "failed": 1, "limit": 3, "interrupted": 130}
 
 
 def converse(
-    remote: Remote,
+    handle: SessionHandle,
     messages: list[str],
     attachments: list[dict[str, Any]],
     progress: Progress,
-    mode: str = "steer",
+    mode: methods.Mode = "steer",
     waits: bool = True,
     prints: bool = True,
     on_step: Callable[[str | None], None] | None = None,
@@ -32,34 +35,30 @@ def converse(
     `mode` is the first message's. Unless it `waits`, messages are only queued, and commands run at once.
     With `on_step`, nothing is printed: it is called after each, with the output if that is a command's.
     """
-    has_commands = any(text.lstrip().startswith("/") for text in messages)
-    parsed = remote.ask("parse", texts=messages) if has_commands else [None] * len(messages)
-    steps = list(zip(messages, parsed, strict=True))
+    steps = [(text, run(handle.parse(text))) for text in messages]
     if attachments and all(command for _, command in steps):
         steps.append(("", None))
     last_message = max((number for number, (_, command) in enumerate(steps) if not command), default=-1)
     for number, (text, command) in enumerate(steps):
         if command:
-            name, arguments = command
-            is_awaited_pass = waits and name == "refine.now"
-            output = _refine(remote, arguments) if is_awaited_pass else remote.command(name, arguments)
+            output = run(_see_through(handle, command) if waits else handle.command(command))
             is_started = isinstance(output, dict) and "started" in output
             if isinstance(output, dict) and "moved_to" in output:
-                remote.move(output["moved_to"])
+                run(handle.open_and_watch(handle.reopening(output["moved_to"])))
             elif is_started:
                 progress.line(output["text"])
-                outcome = remote.ask("wait", key=output["started"]) if waits else None
+                outcome = run(handle.wait(key=output["started"])) if waits else None
                 if outcome and (code := ending(outcome, progress)):
                     return code
                 output = outcome and outcome["text"]
             elif waits:
-                remote.ask("wait", final=False)
+                run(handle.wait(final=False))
             output = printed(output)
         else:
-            key = remote.send(text, attachments, mode)
+            key = run(handle.send(text, attachments, mode))
             attachments, output, mode = [], None, "follow_up"
             if waits:
-                outcome = remote.ask("wait", final=number == last_message, key=key)
+                outcome = run(handle.wait(final=number == last_message, key=key))
                 if code := ending(outcome, progress):
                     return code
                 output = outcome["text"]
@@ -73,14 +72,18 @@ def converse(
     return 0
 
 
-def _refine(remote: Remote, arguments: dict[str, Any]) -> Any:
-    """A pass is in the log, so it goes on after a crash, though the command that waited for it does not."""
-    before = remote.ask("command", name="refine.status", arguments={})
+async def _see_through(handle: SessionHandle, command: Request[Any]) -> Any:
+    """Run a command. A pass of `/refine` is in the log, so it goes on after a crash and is waited for."""
+    from whorl.features.learning.stubs import refine, refine_status
+
+    if not command.is_for(refine):
+        return await handle.command(command)
+    before = await handle.ask(refine_status())
     try:
-        return remote.command("refine.now", arguments)
+        return await handle.command(command)
     except Disconnected:
-        remote.ask("wait", final=False)
-        last = remote.ask("command", name="refine.status", arguments={})["last"]
+        await handle.wait(final=False)
+        last = (await handle.ask(refine_status()))["last"]
         if before["pending"] or last == before["last"] or last["status"] not in ("applied", "unchanged"):
             raise
         return last["text"]

@@ -3,13 +3,20 @@
 import base64
 import tempfile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from whorl.agent.commands import command
+from whorl.agent.stubs import take_back
+from whorl.client import methods
 from whorl.core.errors import UsageError
 from whorl.core.messages import Thinking
+from whorl.features.autonomy.stubs import get_goal
+from whorl.features.conversation import stubs as conversation
+from whorl.features.exchange.stubs import export_session
+from whorl.features.learning.stubs import skill_names
+from whorl.features.tools.stubs import run_shell, stop_shell
 from whorl.frontends.rpc import shapes
 from whorl.frontends.rpc.session import RpcSession
 from whorl.frontends.rpc.shapes import Json
@@ -17,7 +24,7 @@ from whorl.frontends.rpc.shapes import Json
 SLOW = ("bash", "compact", "export_html")
 """Later commands do not wait for these."""
 
-_SOURCES = {"templates.run": "prompt"}
+_SOURCES = {conversation.run_template.name: "prompt"}
 _GONE_THROUGH = {"cancelled": False}
 
 
@@ -27,7 +34,7 @@ class Picture(Struct):
 
 class Requests:
     def __init__(self, hold: RpcSession) -> None:
-        self._hold, self._seat, self._events = hold, hold.seat, hold.events
+        self._hold, self._handle, self._events = hold, hold.handle, hold.events
 
     @command("prompt")
     async def prompt(
@@ -36,10 +43,8 @@ class Requests:
         images: tuple[Picture, ...] = (),
         streamingBehavior: Literal["steer", "followUp"] = "followUp",
     ) -> None:
-        if message.lstrip().startswith("/") and (
-            parsed := (await self._seat.ask("parse", texts=[message]))[0]
-        ):
-            self._hold.run_command(*parsed)
+        if parsed := await self._handle.parse(message):
+            self._hold.run_command(parsed)
             return
         with tempfile.TemporaryDirectory(dir=self._hold.home.path) as folder:
             attachments = []
@@ -63,18 +68,18 @@ class Requests:
 
     @command("abort")
     async def abort(self) -> None:
-        await self._seat.command("inbox.take_back")
-        await self._seat.ask("interrupt")
+        await self._handle.command(take_back())
+        await self._handle.client.ask(methods.interrupt(self._handle.id))
         await self._hold.at_rest()
 
     @command("get_state")
     async def get_state(self) -> Json:
-        facts = await self._hold.read("glance")
+        facts = await self._handle.ask(conversation.glance())
         steering, follow_ups = (
             [each["text"] for each in facts["queue"] if each["mode"] == mode]
             for mode in ("steer", "follow_up")
         )
-        goal = await self._hold.read("goal.get") or {}
+        goal = await self._handle.ask(get_goal()) or {}
         return {
             "model": await self._hold.describe_model(),
             "thinkingLevel": facts["thinking"] or "off",
@@ -82,8 +87,8 @@ class Requests:
             "isCompacting": self._events.is_compacting,
             "steeringMode": "all",
             "followUpMode": "one-at-a-time",
-            "sessionFile": self._seat.log,
-            "sessionId": self._seat.id,
+            "sessionFile": self._handle.log,
+            "sessionId": self._handle.id,
             **({"sessionName": facts["name"]} if facts["name"] else {}),
             "autoCompactionEnabled": True,
             "messageCount": len(await self._messages()),
@@ -114,12 +119,12 @@ class Requests:
     @command("get_session_stats")
     async def get_session_stats(self) -> Json:
         """Messages are those in the context. Tokens and cost are the whole tree's."""
-        facts, messages = await self._hold.read("glance"), await self._messages()
+        facts, messages = await self._handle.ask(conversation.glance()), await self._messages()
         roles, tokens = [each["role"] for each in messages], shapes.tokens(facts["usage"])
         said = (block for each in messages if each["role"] == "assistant" for block in each["content"])
         return {
-            "sessionFile": self._seat.log,
-            "sessionId": self._seat.id,
+            "sessionFile": self._handle.log,
+            "sessionId": self._handle.id,
             "userMessages": roles.count("user"),
             "assistantMessages": roles.count("assistant"),
             "toolCalls": sum(block["type"] == "toolCall" for block in said),
@@ -137,29 +142,33 @@ class Requests:
 
     @command("set_model")
     async def set_model(self, provider: str, modelId: str) -> Json:
-        await self._seat.command("model.set", name=f"{provider}/{modelId}")
+        await self._handle.command(conversation.set_model(f"{provider}/{modelId}"))
         model = await self._hold.describe_model()
         self._hold.prefer(model="{provider}/{id}".format(**model))
         return model
 
     @command("get_available_models")
     async def get_available_models(self) -> Json:
-        names = [each["name"] for each in await self._hold.read("models.search") if each["ready"]]
-        return {"models": list(map(shapes.model, await self._hold.read("models.describe", names=names)))}
+        names = [
+            each["name"] for each in await self._handle.ask(conversation.search_models()) if each["ready"]
+        ]
+        return {
+            "models": list(map(shapes.model, await self._handle.ask(conversation.describe_models(names))))
+        }
 
     @command("set_thinking_level")
     async def set_thinking_level(self, level: Thinking) -> None:
-        await self._seat.command("thinking.set", level=level)
+        await self._handle.command(conversation.set_thinking(level))
         self._hold.prefer(thinking=level)
 
     @command("compact")
     async def compact(self, customInstructions: str | None = None) -> Json | None:
-        await self._seat.command("compact.now", focus=customInstructions)
+        await self._handle.command(conversation.compact(customInstructions))
         return self._events.compaction
 
     @command("bash")
     async def bash(self, command: str) -> Json:
-        ran = await self._seat.command("shell.run", command=command)
+        ran = await self._handle.command(run_shell(command))
         return {
             "output": ran["output"],
             "exitCode": ran["exit_code"],
@@ -169,24 +178,24 @@ class Requests:
 
     @command("abort_bash")
     async def abort_bash(self) -> None:
-        await self._seat.command("shell.stop")
+        await self._handle.command(stop_shell())
 
     @command("export_html")
     async def export_html(self, outputPath: str | None = None) -> Json:
-        return {"path": (await self._seat.command("session.export", path=outputPath))["path"]}
+        return {"path": (await self._handle.command(export_session(outputPath)))["path"]}
 
     @command("set_session_name")
     async def set_session_name(self, name: str) -> None:
-        await self._seat.command("session.name", name=name or " ")
+        await self._handle.command(conversation.name_session(name or " "))
 
     @command("get_commands")
     async def get_commands(self) -> Json:
         listed = [
             (each["name"], each["doc"], _SOURCES.get(each["command"], "extension"))
-            for each in await self._hold.read("commands")
+            for each in await self._handle.ask(conversation.list_commands())
         ]
         listed += [
-            (f"skill:{name}", doc, "skill") for name, doc in (await self._hold.read("skills.names")).items()
+            (f"skill:{name}", doc, "skill") for name, doc in (await self._handle.ask(skill_names())).items()
         ]
         return {
             "commands": [dict(zip(("name", "description", "source"), each, strict=True)) for each in listed]
@@ -208,7 +217,7 @@ class Requests:
     async def get_fork_messages(self) -> Json:
         requests = (
             each
-            for each in await self._hold.read("context.entries")
+            for each in await self._handle.ask(conversation.context_entries())
             if each["type"] == "input" and "source" not in each
         )
         return {
@@ -221,19 +230,18 @@ class Requests:
     async def fork(self, entryId: str | int) -> Json:
         """From just before a message of the user's, whose text it returns."""
         head = int(entryId) if str(entryId).isdecimal() and len(str(entryId)) < 18 else 0
-        page: list[Any] = await self._seat.link.ask("page", log=self._seat.log, head=head, limit=1)
+        page = await self._handle.client.ask(methods.page(self._handle.log, head, limit=1))
         if not (page and page[0]["id"] == head and page[0]["type"] == "input"):
             raise UsageError(f"{entryId!r} is not a user's message. get_fork_messages lists them.")
-        await self._hold.move(
-            (await self._seat.command("fork", entry=str(page[0].get("parent", 0))))["moved_to"]
-        )
+        forked = await self._handle.command(conversation.fork(str(page[0].get("parent", 0))))
+        await self._hold.move(forked["moved_to"])
         return {"text": shapes.text_of(page[0]["content"]), **_GONE_THROUGH}
 
     @command("clone")
     async def clone(self) -> Json:
-        await self._hold.move((await self._seat.command("clone"))["moved_to"])
+        await self._hold.move((await self._handle.command(conversation.clone()))["moved_to"])
         return _GONE_THROUGH
 
     async def _messages(self) -> list[Json]:
-        entries = await self._hold.read("context.entries")
+        entries = await self._handle.ask(conversation.context_entries())
         return [found for each in entries if (found := shapes.message(each, self._events.model))]

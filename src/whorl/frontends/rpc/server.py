@@ -12,6 +12,7 @@ from whorl.agent.commands import Commands, declared_by
 from whorl.core import jsondata
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import Home
+from whorl.core.stubs import Request
 from whorl.core.tasks import unless
 from whorl.frontends.rpc import lines
 from whorl.frontends.rpc.requests import SLOW, Requests
@@ -25,11 +26,12 @@ _SENDING = ("prompt", "steer", "follow_up")
 class Server:
     def __init__(self, home: Home, opening: Json, output: TextIO, warn: Callable[[str], None]) -> None:
         self.hold = RpcSession(home, opening, self._emit, warn)
-        self._output, self._commands = output, Commands([Requests(self.hold)])
+        self._requests = Requests(self.hold)
+        self._output, self._commands = output, Commands([self._requests])
         self._parameters = {each.name: {p.name for p in each.parameters} for each in declared_by(Requests)}
         self._held: list[str] | None = None
 
-    async def serve(self, messages: list[str], goal: Json | None) -> None:
+    async def serve(self, messages: list[str], goal: Request[object] | None) -> None:
         """Until stdin ends and the work is done, or until nobody reads stdout."""
         self._deserted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         _in_thread(self._watch_output, self._desert)
@@ -39,11 +41,11 @@ class Server:
         finally:
             await self.hold.close()
 
-    async def _converse(self, messages: list[str], goal: Json | None) -> None:
+    async def _converse(self, messages: list[str], goal: Request[object] | None) -> None:
         if goal:
-            await self.hold.seat.command("goal.set", **goal)
+            await self.hold.handle.command(goal)
         for text in messages:
-            await self._commands.call("prompt", {"message": text})
+            await self._requests.prompt(text)
             await self.hold.caught_up()
         incoming: asyncio.Queue[bytes | None] = asyncio.Queue()
         _in_thread(_read_lines, incoming.put_nowait)

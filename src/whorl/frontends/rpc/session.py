@@ -8,24 +8,30 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from whorl.client.link import Message
-from whorl.client.remote import naming, printed
-from whorl.client.seat import Seat
+from whorl.agent.stubs import go_on
+from whorl.client import methods
+from whorl.client.concurrent import AsyncioClient
+from whorl.client.session_handle import SessionHandle, naming, printed
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
+from whorl.core.stubs import Request
 from whorl.core.tasks import stop
+from whorl.features.conversation.stubs import ask_aside, compact, describe_models, glance
+from whorl.features.learning.stubs import refine
 from whorl.frontends.rpc import shapes
 from whorl.frontends.rpc.events import Events
 from whorl.frontends.rpc.shapes import Json
 
-_SLOW_COMMANDS = ("compact.now", "refine.now", "btw")
+_SLOW_COMMANDS = (compact, refine, ask_aside)
 
 
 class RpcSession:
     def __init__(
         self, home: Home, opening: Json, emit: Callable[[Json], None], warn: Callable[[str], None]
     ) -> None:
-        self.home, self.seat, self.events = home, Seat(home, self._heard), Events(emit)
+        self.home, self.events = home, Events(emit)
+        self._client = AsyncioClient(home)
+        self.handle = SessionHandle(self._client, self._heard)
         self.attachments: list[Json] = []
         """The command line's, for the first message."""
         self._opening, self._warn = opening, warn
@@ -37,25 +43,27 @@ class RpcSession:
 
     @property
     def _keys(self) -> Json:
-        return dict((self.seat.opening or {}).get("keys", {}))
+        return dict((self.handle.opening or {}).get("keys", {}))
 
     async def open(self, opening: Json | None = None) -> None:
-        opened = await self.seat.open(opening or self._opening)
-        await self.seat.unwatch()
+        opened = await self.handle.open(opening or self._opening)
+        await self.handle.unwatch()
         await stop(self._ending)
         self.events.cut_off()
         for notice in opened["notices"]:
             self._warn(notice)
         await self.describe_model()
-        await self.seat.watch(opened["log"], opened["cursor"])
+        await self.handle.watch(opened["log"], opened["cursor"])
 
     async def move(self, log: str | None) -> None:
         """To another session, or a new one. The one that is left ends, as it would with its client."""
-        seat, left, was_own = self.seat, self.seat.log, (self.seat.opening or {}).get("one_shot")
+        handle, left, was_own = self.handle, self.handle.log, (self.handle.opening or {}).get("one_shot")
         if log:
             log = await self._ours(log)
-        if log in (left, seat.id) and await seat.ask("glance"):
-            return
+        if log in (left, handle.id):
+            facts = await self._client.ask(methods.glance(handle.id))
+            if facts:  # it is still loaded
+                return
         dropped = (
             "resume",
             "fork",
@@ -67,8 +75,8 @@ class RpcSession:
             is_unlisted = log.startswith(str(self.home.unlisted.resolve()))
             opening |= {"resume": log, "keys": self._keys, "unlisted": is_unlisted}
         await self.open(opening)
-        if was_own and left != seat.log:
-            await seat.link.ask("stop", opening=naming(left))
+        if was_own and left != handle.log:
+            await self._client.ask(methods.stop(naming(left)))
 
     def prefer(self, **choices: str) -> None:
         """A `model` or a `thinking` level, for new sessions too."""
@@ -76,24 +84,20 @@ class RpcSession:
             self._opening = {k: v for k, v in self._opening.items() if k not in ("provider", "api_key")}
         self._opening = self._opening | {"keys": self._keys} | choices
 
-    async def read(self, name: str, **arguments: Any) -> Any:
-        """A command that changes nothing, and so is repeated if the daemon restarts."""
-        return await self.seat.ask("command", name=name, arguments=arguments)
-
     async def describe_model(self) -> Json:
-        self.events.model = shapes.model((await self.read("models.describe"))[0])
+        self.events.model = shapes.model((await self.handle.ask(describe_models()))[0])
         return self.events.model
 
-    async def send(self, text: str, attachments: list[Json], mode: str) -> None:
-        await self.seat.send(text, [*self.attachments, *attachments], mode)
+    async def send(self, text: str, attachments: list[Json], mode: methods.Mode) -> None:
+        await self.handle.send(text, [*self.attachments, *attachments], mode)
         self.attachments = []
 
-    def run_command(self, name: str, arguments: Json) -> None:
+    def run_command(self, command: Request[Any]) -> None:
         """A slash command. What it prints becomes a message."""
 
         async def work() -> None:
             try:
-                result = await self.seat.command(name, **arguments)
+                result = await self.handle.command(command)
                 if isinstance(result, dict) and "moved_to" in result:
                     await self.move(result["moved_to"])
                 await self.describe_model()
@@ -102,7 +106,7 @@ class RpcSession:
                 self.events.say("command_error", str(error))
 
         task = self.spawn(work())
-        self._commanding = None if name in _SLOW_COMMANDS else task
+        self._commanding = None if command.is_for(*_SLOW_COMMANDS) else task
 
     async def caught_up(self) -> None:
         """Return once the latest slash command has taken effect, or is on its way if it is a slow one."""
@@ -123,22 +127,22 @@ class RpcSession:
         while True:
             while self._tasks:
                 await asyncio.wait(self._tasks)
-            outcome = await self.seat.ask("wait")
+            outcome = await self.handle.wait()
             if self._tasks:
                 continue
             if outcome["status"] != "failed":
                 return
             # What is queued behind a failure waits for the next prompt, and none will come.
-            before, waiting = waiting, len((await self.read("glance"))["queue"])
+            before, waiting = waiting, len((await self.handle.ask(glance()))["queue"])
             if not 0 < waiting < before:
                 return
-            await self.seat.ask("command", name="inbox.go_on", arguments={})
+            await self.handle.ask(go_on())
 
     async def close(self) -> None:
         await stop(*self._tasks)
         with contextlib.suppress(WhorlError):
-            await self.seat.link.call("close")
-        await self.seat.link.close()
+            await self._client.call(methods.close())
+        await self._client.close()
 
     async def _ours(self, reference: str) -> str:
         """A file of Prime Agent's or pi's is imported, once."""
@@ -157,7 +161,7 @@ class RpcSession:
                 self._warn(remark)
         return str(self._imported[source])
 
-    def _heard(self, message: Message) -> None:
+    def _heard(self, message: Json) -> None:
         if (event := message.get("event", {})).get("type") == "status":
             self._warn(event["text"])
         self.events.hear(message)
@@ -169,7 +173,7 @@ class RpcSession:
         with contextlib.suppress(WhorlError):
             while True:
                 self._has_news = False
-                outcome = await self.seat.ask("wait", final=False)
+                outcome = await self.handle.wait(final=False)
                 if not (self._has_news and self.events.owes_a_reply):  # or another run began as it came
                     break
             if outcome["status"] == "finished" or not self.events.owes_a_reply:

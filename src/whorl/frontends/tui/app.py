@@ -14,6 +14,7 @@ from textual.screen import Screen
 
 from whorl.core.errors import MissingKey, UsageError, WhorlError
 from whorl.core.home import Home, project_root
+from whorl.core.stubs import Request
 from whorl.frontends.tui.conversation import Conversation
 from whorl.frontends.tui.dialogue import makes_a_session
 from whorl.frontends.tui.editor import Editor
@@ -35,10 +36,11 @@ class Plan:
     """Its modes, as the shell had them."""
     typed: str = ""
     """Before the terminal was taken over."""
-    method: str = "open"
+    join: bool = False
+    """Take a live session as it is."""
     messages: list[str] = field(default_factory=list)
     attachments: list[dict[str, Any]] = field(default_factory=list)
-    goal: dict[str, Any] | None = None
+    goal: Request[object] | None = None
     is_choosing: bool = False
 
 
@@ -114,7 +116,7 @@ class Whorl(App[str | Exception], inherit_bindings=False):
             return
         dialogue, self._is_choosing = self.view.dialogue, True
         try:
-            chosen = await self.ask(Agents(self, (dialogue.seat.id, dialogue.seat.agent)))
+            chosen = await self.ask(Agents(self, (dialogue.handle.id, dialogue.handle.agent)))
         finally:
             self._is_choosing = False
         if chosen == "new":
@@ -126,7 +128,7 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         elif chosen:
             await dialogue.visit(*chosen)
             self.view.attempt(dialogue.ready())
-        elif not dialogue.seat.id:
+        elif not dialogue.handle.id:
             self.exit()
 
     async def edit_outside(self, editor: Editor) -> None:
@@ -143,44 +145,44 @@ class Whorl(App[str | Exception], inherit_bindings=False):
 
     def leave(self) -> None:
         async def detach() -> None:
-            dialogue, seat = self.view.dialogue, self.view.dialogue.seat
+            dialogue, handle = self.view.dialogue, self.view.dialogue.handle
             self.history.add(self.view.editor.whole)
             if not await self.view.sent(_TIME_TO_SEND):
                 self.exit(
                     WhorlError("The daemon did not answer, so your last message may not have been sent.")
                 )
                 return
-            is_kept = seat.id and not dialogue.is_unused and not (seat.opening or {}).get("one_shot")
+            is_kept = handle.id and not dialogue.is_unused and not (handle.opening or {}).get("one_shot")
             await asyncio.wait([self.spawn(dialogue.leave())], timeout=_TIME_TO_LEAVE)
             state = "is still at work" if dialogue.facts.get("activity") else "is saved"
-            self.exit(f"The session {state}. To come back: whorl attach {seat.id}" if is_kept else None)
+            self.exit(f"The session {state}. To come back: whorl attach {handle.id}" if is_kept else None)
 
         self.spawn(detach())
 
     async def _begin(self) -> None:
         plan, view = self.plan, self.view
         try:
-            await (self.choose_session(True) if plan.is_choosing else self._open(plan.opening, plan.method))
-            if not view.dialogue.seat.id:
+            await (self.choose_session(True) if plan.is_choosing else self._open(plan.opening, plan.join))
+            if not view.dialogue.handle.id:
                 return
             if plan.goal:
-                await view.dialogue.seat.command("goal.set", **plan.goal)
+                await view.dialogue.handle.command(plan.goal)
         except (WhorlError, OSError) as error:
             self.history.add(view.editor.whole)
             self.exit(error)
             return
         view.is_open.set()
 
-    async def _open(self, opening: dict[str, Any], method: str = "open") -> None:
+    async def _open(self, opening: dict[str, Any], join: bool = False) -> None:
         dialogue, root = self.view.dialogue, project_root(Path(opening["cwd"]))
         is_new = makes_a_session(opening)
-        if method == "open" and any(os.path.exists(root / each) for each in _PROJECT_FILES):
+        if not join and any(os.path.exists(root / each) for each in _PROJECT_FILES):
             from whorl.frontends.tui import choosing
 
             await choosing.trust_project(self, opening["cwd"])
         while True:
             try:
-                opened, problem = await dialogue.open(opening, method), ""
+                opened, problem = await dialogue.open(opening, join), ""
                 if opened["model"] != "local/default" or not is_new or self._has_chosen(opening):
                     return
             except UsageError as error:

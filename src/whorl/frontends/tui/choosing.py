@@ -12,6 +12,7 @@ from whorl.core import browser, settings, trust
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import project_root
 from whorl.core.text import short_path
+from whorl.features.conversation.stubs import search_models, set_model
 from whorl.frontends.tui import clipboard, paint, slashes
 from whorl.frontends.tui.rows import simple
 from whorl.frontends.tui.screens.picker import Picker
@@ -27,7 +28,7 @@ _EMBEDDED = "local/default"
 
 async def model(view: "Conversation") -> str | None:
     await view.dialogue.ready()
-    offers = await view.dialogue.seat.ask("command", name="models.search", arguments={})
+    offers = await view.dialogue.handle.ask(search_models())
     rows = [
         simple(each["name"], each["name"], _describe(each), column=36) for each in offers if each["ready"]
     ]
@@ -40,7 +41,7 @@ async def model(view: "Conversation") -> str | None:
         takes_text=True,
     )
     name = await view.whorl.ask(picker)
-    return await slashes.call(view, "model.set", {"name": name}) if name else None
+    return await slashes.call(view, set_model(name)) if name else None
 
 
 async def login(app: "Whorl", name: str = "") -> tuple[str, str] | None:

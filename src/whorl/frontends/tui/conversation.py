@@ -10,8 +10,11 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widget import Widget
 
+from whorl.agent.stubs import take_back
+from whorl.client import methods
 from whorl.core.errors import WhorlError
 from whorl.core.text import count
+from whorl.features.tools.stubs import run_shell
 from whorl.frontends.tui import clipboard, mentions, paint, slashes
 from whorl.frontends.tui.blocks.event import Event
 from whorl.frontends.tui.completion import Completion
@@ -95,7 +98,7 @@ class Conversation(Widget):
             self.editor.put("\n\n".join(filter(None, (*texts, self.editor.whole))))
             self.completion.dismiss()
 
-    def submit(self, text: str, mode: str = "steer", is_pasted: bool = False) -> None:
+    def submit(self, text: str, mode: methods.Mode = "steer", is_pasted: bool = False) -> None:
         """What starts with a long paste is a message: nobody has seen that it would be a command."""
 
         async def in_order() -> None:
@@ -124,37 +127,35 @@ class Conversation(Widget):
             self._errands.remove(what)
             self._changed()
 
-    async def _carry_out(self, text: str, mode: str) -> None:
+    async def _carry_out(self, text: str, mode: methods.Mode) -> None:
         dialogue = self.dialogue
         if text.startswith("!"):
             await dialogue.ready()
             is_hidden, command = text.startswith("!!"), text.removeprefix("!").removeprefix("!").strip()
             with self.waiting_for(f"waiting for {command}"):
-                ran = await dialogue.seat.command("shell.run", command=command, hidden=is_hidden)
+                ran = await dialogue.handle.command(run_shell(command, is_hidden))
             if is_hidden:
                 dialogue.add(shell(command, ran["output"], ran["exit_code"], "hidden from the model"))
         elif not await slashes.run(self, text):
             await self._send(text, mode)
 
-    async def _send(self, text: str, mode: str) -> None:
+    async def _send(self, text: str, mode: methods.Mode) -> None:
         await (dialogue := self.dialogue).ready()
-        named = await asyncio.to_thread(mentions.attachments, text, dialogue.seat.cwd)
-        await dialogue.seat.send(text, [*self.attachments, *named], mode)
+        named = await asyncio.to_thread(mentions.attachments, text, dialogue.handle.cwd)
+        await dialogue.handle.send(text, [*self.attachments, *named], mode)
         self.attachments = []
         dialogue.use()
 
     async def _interrupt(self) -> None:
         async with self._in_order:
-            if (seat := self.dialogue.seat).id and self.is_open.is_set():
+            if (handle := self.dialogue.handle).id and self.is_open.is_set():
                 await self.dialogue.ready()
                 await self._take_back()
-                await seat.ask("interrupt", agent=seat.agent)
+                await handle.client.ask(methods.interrupt(handle.id, handle.agent))
 
     async def _take_back(self, last: int | None = None) -> None:
         await self.dialogue.ready()
-        self.restore(
-            [each["text"] for each in await self.dialogue.seat.command("inbox.take_back", last=last)]
-        )
+        self.restore([each["text"] for each in await self.dialogue.handle.command(take_back(last))])
 
     def _key(self, key: str) -> bool:
         editor, is_empty = self.editor, not self.editor.text
@@ -243,13 +244,15 @@ class Conversation(Widget):
             self.transcript.show(dialogue.story)
         self.activity.show(dialogue.facts, dialogue.waiting_for or "".join(self._errands[-1:]))
         self.status.show(dialogue.facts)
-        title = dialogue.title if dialogue.seat.agent or self._is_overlay else dialogue.facts.get("name", "")
+        title = (
+            dialogue.title if dialogue.handle.agent or self._is_overlay else dialogue.facts.get("name", "")
+        )
         self._prompt.border_title = (
-            paint.words((f" {title} ", paint.AGENT if dialogue.seat.agent else paint.QUIET))
+            paint.words((f" {title} ", paint.AGENT if dialogue.handle.agent else paint.QUIET))
             if title
             else None
         )
         if (commands := dialogue.commands | slashes.described()) != self.completion.commands:
             self.completion.commands = commands
             self.completion.update(afresh=True)
-        self.completion.cwd = dialogue.seat.cwd
+        self.completion.cwd = dialogue.handle.cwd

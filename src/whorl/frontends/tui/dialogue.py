@@ -7,20 +7,25 @@ from collections.abc import Callable
 from typing import Any
 
 from whorl import __version__
-from whorl.client.link import Message
-from whorl.client.remote import caller, naming
-from whorl.client.seat import Seat
+from whorl.client import methods
+from whorl.client.concurrent import AsyncioClient
+from whorl.client.session_handle import SessionHandle, naming
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
+from whorl.core.stubs import Json, Request
 from whorl.core.tasks import stop
 from whorl.core.text import clip
+from whorl.features.autonomy.stubs import autonomous
+from whorl.features.conversation.stubs import list_commands, name_session, set_model, set_thinking
+from whorl.features.learning.stubs import skill_names
 from whorl.frontends.tui.blocks.block import Block
 from whorl.frontends.tui.blocks.event import Banner, Event
 from whorl.frontends.tui.transcript_model import TranscriptModel
+from whorl.safety.sandbox.stubs import allow
 
 _PAGE = 80
 _PACE, _BUSY_PACE, _SLOW_PACE = 0.05, 0.25, 1.0
-_SETTING_UP = ("model.set", "thinking.set", "session.name", "autonomous", "sandbox.allow")
+_SETTING_UP = (set_model, set_thinking, name_session, autonomous, allow)
 _SIGNS_OF_USE = ("queued", "input", "notice", "scheduled")
 
 
@@ -30,7 +35,8 @@ def makes_a_session(opening: dict[str, Any]) -> bool:
 
 class Dialogue:
     def __init__(self, home: Home, on_change: Callable[[], None]) -> None:
-        self.seat = Seat(home, self._heard)
+        self._client = AsyncioClient(home)
+        self.handle = SessionHandle(self._client, self._heard)
         self.story, self.facts = TranscriptModel(), dict[str, Any]()
         self.title = self.waiting_for = ""
         self.commands: dict[str, str] = {}
@@ -38,7 +44,7 @@ class Dialogue:
         self._new_with: dict[str, Any] | None = None
         """The opening, while the session is one that it made and nobody has used."""
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._set_up: list[tuple[str, dict[str, Any]]] = []
+        self._set_up: list[Request[Any]] = []
         """The commands that it has had while unused."""
         self._loading, self._moving = asyncio.Lock(), asyncio.Lock()
 
@@ -50,37 +56,37 @@ class Dialogue:
         self.story.add(block)
         self._on_change()
 
-    async def open(self, opening: dict[str, Any], method: str = "open") -> dict[str, Any]:
+    async def open(self, opening: dict[str, Any], join: bool = False) -> dict[str, Any]:
         async with self._moving:
-            return await self._open(opening, method)
+            return await self._open(opening, join)
 
     async def renew(self, opening: dict[str, Any]) -> None:
         """An unused session is not kept, so it cannot be opened again. Another is set up like it."""
         async with self._moving:
             await self._renew(opening)
 
-    async def command(self, name: str, arguments: dict[str, Any]) -> Any:
-        result = await self.seat.command(name, **arguments)
-        if self.is_unused and name in _SETTING_UP:
-            self._set_up.append((name, arguments))
+    async def command(self, command: Request[Any]) -> Any:
+        result = await self.handle.command(command)
+        if self.is_unused and command.is_for(*_SETTING_UP):
+            self._set_up.append(command)
         return result
 
     async def _renew(self, opening: dict[str, Any]) -> None:
         set_up = self._set_up
         await self._open(opening)
-        for name, arguments in set_up:
-            await self.command(name, arguments)
+        for command in set_up:
+            await self.command(command)
 
-    async def _open(self, opening: dict[str, Any], method: str = "open") -> dict[str, Any]:
-        seat, earlier = self.seat, self.seat.log if self.is_unused else None
-        opened = await seat.open(opening, method)
-        if earlier not in (None, seat.log):
+    async def _open(self, opening: dict[str, Any], join: bool = False) -> dict[str, Any]:
+        handle, earlier = self.handle, self.handle.log if self.is_unused else None
+        opened = await handle.open(opening, join)
+        if earlier not in (None, handle.log):
             await self._discard(earlier or "")
-        if earlier != seat.log:
+        if earlier != handle.log:
             self._set_up = []
             self._new_with = opening if makes_a_session(opening) else None
-        seat.agent, self.title, self.waiting_for = None, "", ""
-        await self._load(seat.log)
+        handle.agent, self.title, self.waiting_for = None, "", ""
+        await self._load(handle.log)
         for notice in opened["notices"]:
             self.add(Event("note", notice))
         self._soon("commands", self._list_commands)
@@ -88,14 +94,16 @@ class Dialogue:
 
     async def visit(self, session: dict[str, Any], relative: dict[str, Any] | None = None) -> None:
         """Show a session or one of its sub-agents. This loads nothing."""
-        seat, log = self.seat, (relative or session)["log"]
+        handle, log = self.handle, (relative or session)["log"]
         async with self._moving:
-            await seat.link.ask("page", log=log, limit=1)  # if it cannot be read, everything stays as it is
-            if seat.log != session["log"]:
+            await handle.client.ask(
+                methods.page(log, limit=1)
+            )  # if it cannot be read, everything stays as it is
+            if handle.log != session["log"]:
                 await self.leave()
-                seat.id, seat.log, seat.cwd = session["id"], session["log"], session["cwd"]
-                seat.opening = None
-            seat.agent, self.facts, self.waiting_for = relative["id"] if relative else None, {}, ""
+                handle.id, handle.log, handle.cwd = session["id"], session["log"], session["cwd"]
+                handle.opening = None
+            handle.agent, self.facts, self.waiting_for = relative["id"] if relative else None, {}, ""
             self.title = (session["name"] or clip(session["title"], 36)) + (
                 f" › {relative['name']}" if relative else ""
             )
@@ -103,24 +111,24 @@ class Dialogue:
 
     async def ready(self) -> None:
         """Have the session loaded, so that it can be told things."""
-        seat = self.seat
+        handle = self.handle
         async with self._moving:  # what is typed during a move is for where it leads
-            if self._new_with and not os.path.exists(seat.log):  # it was left idle
-                seat.opening, seat.watched = None, ""
+            if self._new_with and not os.path.exists(handle.log):  # it was left idle
+                handle.opening, handle.watched = None, ""
                 await self._renew(self._new_with)
-            elif seat.opening is None:
-                await seat.open(caller() | {"resume": seat.log}, "join")
+            elif handle.opening is None:
+                await handle.open(handle.reopening(), join=True)
                 self._soon("commands", self._list_commands)
         self._stale.set()
 
     async def leave(self) -> None:
         if self.is_unused:
             self._new_with = None
-            await self._discard(self.seat.log)
+            await self._discard(self.handle.log)
 
     async def close(self) -> None:
         await stop(*self._tasks.values())
-        await self.seat.link.close()
+        await self._client.close()
 
     def touch(self) -> None:
         self._stale.set()
@@ -131,9 +139,7 @@ class Dialogue:
     def page_back(self) -> None:
         async def fetch() -> None:
             story = self.story
-            story.prepend(
-                await self.seat.link.ask("page", log=self.seat.watched, head=story.earlier, limit=_PAGE)
-            )
+            story.prepend(await self._client.ask(methods.page(self.handle.watched, story.earlier, _PAGE)))
             self._tasks.pop("page", None)  # so that the next can be asked for at once
             self._on_change()
 
@@ -141,20 +147,22 @@ class Dialogue:
             self._soon("page", fetch)
 
     async def _discard(self, log: str) -> None:
-        if not self.seat.link.is_shut_down:
+        if not self._client.is_shut_down:
             with contextlib.suppress(WhorlError):
-                await self.seat.link.call("stop", opening=naming(log))
+                await self._client.call(methods.stop(naming(log)))
 
     async def _load(self, log: str) -> None:
         async with self._loading:
-            seat, old, mark = self.seat, self.story, len(self.story.blocks)
-            await seat.unwatch()
-            page = await seat.link.ask("page", log=log, limit=_PAGE)
-            self.story = TranscriptModel.of(page, seat.cwd)
-            self.story.blocks[:0] = [Banner(__version__, seat.cwd)] * (not (self.story.earlier or self.title))
+            handle, old, mark = self.handle, self.story, len(self.story.blocks)
+            await handle.unwatch()
+            page = await handle.client.ask(methods.page(log, limit=_PAGE))
+            self.story = TranscriptModel.of(page, handle.cwd)
+            self.story.blocks[:0] = [Banner(__version__, handle.cwd)] * (
+                not (self.story.earlier or self.title)
+            )
             self.story.blocks += [each for each in old.blocks[mark:] if not each.entry]
             self._on_change()
-            await seat.watch(log, page[-1]["id"] if page else 0)
+            await handle.watch(log, page[-1]["id"] if page else 0)
         self._on_change()
         self._stale.set()
         self._soon("facts", self._keep_facts)
@@ -173,9 +181,8 @@ class Dialogue:
             self._tasks[name] = asyncio.create_task(guarded())
 
     async def _list_commands(self) -> None:
-        ask = self.seat.ask
         listed, skills = await asyncio.gather(
-            *(ask("command", name=name, arguments={}) for name in ("commands", "skills.names"))
+            self.handle.ask(list_commands()), self.handle.ask(skill_names())
         )
         self.commands = {each["name"]: each["doc"] for each in listed} | {
             f"skill:{name}": doc for name, doc in skills.items()
@@ -195,12 +202,12 @@ class Dialogue:
             self._stale.clear()
             facts = None
             with contextlib.suppress(WhorlError):
-                facts = await self.seat.link.call("glance", session=self.seat.id, agent=self.seat.agent)
+                facts = await self._client.call(methods.glance(self.handle.id, self.handle.agent))
             self.facts = facts or self.facts | {"activity": "", "is_busy": False, "queue": []}
             self._on_change()
             await asyncio.sleep(_PACE)
 
-    def _heard(self, message: Message) -> None:
+    def _heard(self, message: Json) -> None:
         match message.get("entry") or message.get("event") or {"type": "closing"}:
             case {"type": "delta", "kind": kind, "text": text}:
                 self.story.stream(kind, text)
@@ -219,7 +226,7 @@ class Dialogue:
                 self.story.add(Event("note", f"{message['closing']} Your next message starts it again."))
                 self._stale.set()
             case {"type": "rewound"}:
-                self._soon("load", lambda: self._load(self.seat.watched))
+                self._soon("load", lambda: self._load(self.handle.watched))
             case {"id": _, "type": kind} as entry:
                 self._new_with = None if kind in _SIGNS_OF_USE else self._new_with
                 self.waiting_for *= kind not in ("reply", "failure", "halt")

@@ -5,8 +5,10 @@ import textwrap
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from whorl.client.remote import caller, printed
+from whorl.client.session_handle import printed
 from whorl.core.errors import UsageError
+from whorl.core.stubs import Request
+from whorl.features.conversation.stubs import tree_nodes
 from whorl.frontends.tui.blocks.event import Output
 from whorl.frontends.tui.blocks.speech import Answer
 
@@ -41,22 +43,22 @@ async def run(view: "Conversation", text: str) -> bool:
         output = await handler(view, argument)
     else:
         await dialogue.ready()
-        (parsed,) = await dialogue.seat.ask("parse", texts=[text])
+        parsed = await dialogue.handle.parse(text)
         if parsed is None:
             return False
-        output = await call(view, *parsed)
+        output = await call(view, parsed)
     if output:
         dialogue.add(Output(text, output))
     return True
 
 
-async def call(view: "Conversation", name: str, arguments: dict[str, object]) -> str | None:
+async def call(view: "Conversation", command: Request[object]) -> str | None:
     """One of the session's. Returns what to show."""
     with view.waiting_for("waiting for the command"):
-        result = await view.dialogue.command(name, arguments)
+        result = await view.dialogue.command(command)
     match result:
         case {"moved_to": log}:
-            await view.dialogue.open({**(view.dialogue.seat.opening or caller()), "resume": log})
+            await view.dialogue.open(view.dialogue.handle.reopening(log))
         case {"started": _}:
             return None
     return printed(result)
@@ -65,13 +67,13 @@ async def call(view: "Conversation", name: str, arguments: dict[str, object]) ->
 async def reopen(view: "Conversation") -> bool:
     """So that it reads settings, keys and files again. False if it is at work, and stays as it is."""
     await view.dialogue.ready()
-    seat = view.dialogue.seat
+    handle = view.dialogue.handle
     if view.dialogue.is_unused:
         await view.dialogue.renew(view.whorl.fresh_opening())
         return True
-    if seat.opening and seat.opening["one_shot"]:
+    if handle.opening and handle.opening["one_shot"]:
         return False
-    return not (await view.dialogue.open({**(seat.opening or {}), "resume": seat.log}))["joined"]
+    return not (await view.dialogue.open(handle.reopening()))["joined"]
 
 
 def _own(handler: Handler) -> Handler:
@@ -106,7 +108,7 @@ async def _new(view: "Conversation", _: str) -> None:
 async def _resume(view: "Conversation", name: str) -> None:
     """Go to another session, by its id or name, or in the Agents View."""
     if name:
-        await view.dialogue.open(view.whorl.fresh_opening(with_choices=False) | {"resume": name}, "join")
+        await view.dialogue.open(view.whorl.fresh_opening(with_choices=False) | {"resume": name}, join=True)
     else:
         await view.whorl.choose_session()
 
@@ -141,8 +143,9 @@ async def _tree(view: "Conversation", _: str) -> str | None:
     from whorl.frontends.tui.screens.tree import Tree
 
     await view.dialogue.ready()
-    chosen = await view.whorl.ask(Tree(view.dialogue.seat, await view.dialogue.seat.command("tree.nodes")))
-    return await call(view, *chosen) if chosen else None
+    handle = view.dialogue.handle
+    chosen = await view.whorl.ask(Tree(handle, await handle.command(tree_nodes())))
+    return await call(view, chosen) if chosen else None
 
 
 @_own

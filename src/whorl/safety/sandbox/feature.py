@@ -25,7 +25,7 @@ from whorl.kernel.supervision.policy import Policy, Refusal, take_reports
 from whorl.kernel.zygote import StartOver
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.network.feature import Network
-from whorl.safety.sandbox import denials, places, strength
+from whorl.safety.sandbox import denials, places, strength, stubs
 from whorl.safety.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.safety.sandbox.layout import Layout, absolute, secrets, worktrees
 from whorl.safety.sandbox.view import View
@@ -178,7 +178,7 @@ class Sandbox(Feature):
             with contextlib.suppress(OSError):
                 worktrees(self.agent).rmdir()
 
-    @command("sandbox.allow", slash="allow")
+    @command(stubs.allow, slash="allow")
     async def allow(self, right: Right | None = None, target: str = "") -> str:
         """Show the sandbox, or widen it: write, read, env, git, host or credential NAME, or network."""
         root = self.agent.root

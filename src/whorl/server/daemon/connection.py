@@ -5,6 +5,7 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from whorl.agent.commands import Commands
+from whorl.client import methods
 from whorl.core import jsondata
 from whorl.core.errors import MissingKey, UsageError, WhorlError
 from whorl.core.tasks import stop
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 LONGEST_LINE = 64 << 20
 
 _logger = logging.getLogger(__name__)
-_ABANDONED_WITH_THE_CLIENT = ("wait", "command", "watch")
+_ABANDONED_WITH_THE_CLIENT = (methods.wait.name, methods.run_command.name, methods.watch.name)
 """The rest run to their end, since half of an opening would leave a log locked."""
 
 
@@ -31,7 +32,7 @@ class Connection:
 
     @property
     def is_in_a_command(self) -> bool:
-        return "command" in self._requests.values()
+        return methods.run_command.name in self._requests.values()
 
     async def serve(self) -> None:
         try:
@@ -42,7 +43,7 @@ class Connection:
                     task = asyncio.create_task(self._answer(request))
                     self._requests[task] = request["method"]
                     task.add_done_callback(self._answered)
-                elif request["method"] != "hello":
+                elif request["method"] != methods.hello.name:
                     raise UsageError("The first request must be hello.")
                 else:
                     await self._answer(request)
@@ -55,7 +56,10 @@ class Connection:
         finally:
             self._writer.close()
             # A `send` may be waiting for room on the disk, and its client repeats it to the next daemon.
-            abandoned = (*_ABANDONED_WITH_THE_CLIENT, *(["send"] if self._daemon.is_ending else []))
+            abandoned = (
+                *_ABANDONED_WITH_THE_CLIENT,
+                *([methods.send.name] if self._daemon.is_ending else []),
+            )
             await stop(*(task for task, name in self._requests.items() if name in abandoned))
             if self._requests:
                 await asyncio.wait(list(self._requests))

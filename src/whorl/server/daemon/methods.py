@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from whorl import __version__
 from whorl.agent.commands import command
+from whorl.client import methods
 from whorl.client.address import PROTOCOL
 from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
@@ -36,11 +37,6 @@ from whorl.server.host.session import Outcome, Session, give
 if TYPE_CHECKING:
     from whorl.server.daemon.server import Daemon
 
-_FOR_ANY_AGENT = {
-    *("model.set", "thinking.set", "usage", "variables.list", "session", "harness", "btw", "compact.now"),
-    *("inbox.take_back", "shell.run", "shell.stop", "skills.invoke", "templates.run"),
-}
-
 
 class Methods:
     """One client's view of the daemon."""
@@ -51,7 +47,7 @@ class Methods:
         self._reopenings: dict[str, OpenRequest] = {}
         """What loads each session that this client has taken up, unless that session ends with it."""
 
-    @command("hello")
+    @command(methods.hello)
     async def hello(
         self, token: str, protocol: int, build: str | None = None, command: list[str] | None = None
     ) -> dict[str, Any]:
@@ -73,17 +69,17 @@ class Methods:
             "limits": process_limits.current(),
         }
 
-    @command("make_way")
+    @command(methods.make_way)
     async def make_way(self, limits: dict[str, list[int]]) -> dict[str, bool]:
         self._daemon.make_way(limits)
         return {"ending": self._daemon.is_ending}
 
-    @command("open")
+    @command(methods.open_session)
     async def open(self, opening: OpenRequest) -> dict[str, Any]:
         session, joined = await self._residents.open(opening, self)
         return self._describe(session, opening, joined)
 
-    @command("join")
+    @command(methods.join)
     async def join(self, opening: OpenRequest, again: bool = False) -> dict[str, Any]:
         if again and (path := await self._residents.locate(opening)):
             await self._recovered(path)
@@ -93,28 +89,28 @@ class Methods:
             session.agent.start()
         return self._describe(session, opening, joined=not opening.one_shot)
 
-    @command("find")
+    @command(methods.find)
     async def find(self, opening: OpenRequest) -> listing.Row:
         path = await self._path(opening)
         async with self._residents.lock(path):
             return await listing.row(self._residents, path)
 
-    @command("watch")
+    @command(methods.watch)
     async def watch(self, log: str, after: int | None = None) -> None:
         resident = self._residents.at(path := as_path(log))
         session = resident.session.id if resident else (await asyncio.to_thread(read_header, path)).id
         await self._residents.watches.add(self._outlet, session, path, after).caught_up()
 
-    @command("unwatch")
+    @command(methods.unwatch)
     async def unwatch(self, session: str) -> None:
         self._residents.watches.remove(self._outlet, session)
 
-    @command("parse")
+    @command(methods.parse)
     async def parse(self, session: str, texts: list[str]) -> list[tuple[str, dict[str, Any]] | None]:
         async with self._loaded(session) as loaded:
             return [loaded.agent.commands.parse(text) for text in texts]
 
-    @command("send")
+    @command(methods.send)
     async def send(
         self,
         session: str,
@@ -133,7 +129,7 @@ class Methods:
                 )
         await loaded.agent.log.sync()
 
-    @command("command")
+    @command(methods.run_command)
     async def run_command(
         self, session: str, name: str, arguments: dict[str, Any], agent: str | None = None
     ) -> Any:
@@ -143,7 +139,7 @@ class Methods:
         root = self._session(session).agent
         if agent is None:
             result = await root.commands.call(name, arguments)
-        elif name in _FOR_ANY_AGENT:
+        elif root.commands.is_for_any_agent(name):
             result = await subagent_tree.call_on(
                 root, agent, lambda child: child.commands.call(name, arguments)
             )
@@ -152,7 +148,7 @@ class Methods:
         await root.log.sync()
         return result
 
-    @command("glance")
+    @command(methods.glance)
     async def glance(self, session: str, agent: str | None = None) -> dict[str, Any] | None:
         resident = self._residents.live.get(session)
         found = resident and (
@@ -160,7 +156,7 @@ class Methods:
         )
         return await found.feature(About).glance() if found else None
 
-    @command("page")
+    @command(methods.page)
     async def page(self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100) -> Any:
         name = (await asyncio.to_thread(read_header, as_path(log))).id
         with open(log, "rb") as file:
@@ -170,20 +166,20 @@ class Methods:
                 for each in await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
             ]
 
-    @command("search")
+    @command(methods.search)
     async def search(self, query: str, cwd: str, limit: Annotated[int, Meta(ge=1)] = 500) -> Any:
         from whorl.core.log import index
 
         home = self._residents.host.home
         return await asyncio.to_thread(index.search, home.index, [home.sessions], query, as_path(cwd), limit)
 
-    @command("family")
+    @command(methods.family)
     async def family(self, log: str) -> list[subagent_tree.Relative]:
         if not (path := as_path(log)).name:
             raise UsageError(f"{log!r} is not a session's log.")
         return await asyncio.to_thread(subagent_tree.stored, path)
 
-    @command("wait")
+    @command(methods.wait)
     async def wait(self, session: str, final: bool = True, key: str | None = None) -> Outcome:
         if record := self._residents.parked.get(session):
             await self._recovered(Path(record.log))
@@ -200,12 +196,12 @@ class Methods:
             await watch.caught_up()
         return outcome
 
-    @command("interrupt")
+    @command(methods.interrupt)
     async def interrupt(self, session: str, agent: str | None = None) -> None:
         root = self._session(session).agent
         await (subagent_tree.interrupt(root, agent) if agent else root.interrupt())
 
-    @command("stop")
+    @command(methods.stop)
     async def stop(self, opening: OpenRequest) -> listing.Row:
         await self._residents.stop(path := await self._path(opening))
         try:
@@ -213,7 +209,7 @@ class Methods:
         except (UsageError, OSError):
             return listing.unreadable(path)
 
-    @command("rename")
+    @command(methods.rename)
     async def rename(self, opening: OpenRequest, name: str) -> listing.Row:
         path = await self._path(opening)
         async with self._residents.lock(path):
@@ -221,7 +217,7 @@ class Methods:
             await naming.rename(path, name, resident.session.agent.log if resident else None)
         return await listing.row(self._residents, path)
 
-    @command("unschedule")
+    @command(methods.unschedule)
     async def unschedule(self, opening: OpenRequest, schedule: str, pause: bool = False) -> None:
         def change(timetable: Timetable) -> list[Entry]:
             if (found := timetable.schedules.get(schedule)) is None:
@@ -231,30 +227,30 @@ class Methods:
         async with self._residents.lock(path := await self._path(opening)):
             await self._residents.reschedule(path, change)
 
-    @command("delete")
+    @command(methods.delete)
     async def delete(
         self, opening: OpenRequest, sessions: list[str], force: bool = False, dry_run: bool = False
     ) -> list[deleting.Deleted]:
         logs = [await self._residents.locate(replace(opening, resume=name)) for name in sessions]
         return await deleting.delete(self._residents, list(filter(None, logs)), force, dry_run)
 
-    @command("prune")
+    @command(methods.prune)
     async def prune(
         self, folder: str, seconds: Annotated[float, Meta(ge=0)], dry_run: bool = False
     ) -> list[deleting.Deleted]:
         return await deleting.prune(self._residents, as_path(folder).resolve(), seconds, dry_run)
 
-    @command("list")
+    @command(methods.list_sessions)
     async def list_sessions(self, folder: str | None = None, live: bool = False) -> list[listing.Row]:
         if live:
             return listing.live_rows(self._residents)
         return await listing.rows(self._residents, as_path(folder) if folder else None)
 
-    @command("status")
+    @command(methods.status)
     async def status(self) -> dict[str, Any]:
         return self._daemon.status()
 
-    @command("shutdown")
+    @command(methods.shutdown)
     async def shutdown(self, force: bool = False) -> None:
         for record in list(self._residents.parked.values()):
             async with self._residents.lock(Path(record.log)):
@@ -265,7 +261,7 @@ class Methods:
             raise WhorlError(f"The daemon has {listed}. To stop that too, add --force.")
         self._daemon.end("shutdown")
 
-    @command("close")
+    @command(methods.close)
     async def close(self) -> None:
         await self._residents.release(self)
 

@@ -26,6 +26,7 @@ from whorl.core.log.transcript import excerpt
 from whorl.core.messages import text_of
 from whorl.core.tasks import unless
 from whorl.core.text import clip_middle
+from whorl.features.conversation import stubs
 from whorl.features.conversation.compaction.plan import Plan, plan
 
 _MOST_OVERFLOWS = 4
@@ -133,7 +134,7 @@ class Compaction(Feature):
             "scheduled": state.asked is not None,
         }
 
-    @command("compact.now", slash="compact")
+    @command(stubs.compact, slash="compact", any_agent=True)
     async def now(self, focus: str | None = None) -> str:
         """Summarise the older part of the context now, with most care for `focus`."""
         refuse_control_word("compact", focus or "", "It takes what the summary should keep, or nothing.")

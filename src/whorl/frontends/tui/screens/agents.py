@@ -9,8 +9,9 @@ from textual import events
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from whorl.client.link import Link
-from whorl.client.remote import naming
+from whorl.client import methods
+from whorl.client.concurrent import AsyncioClient
+from whorl.client.session_handle import naming
 from whorl.core.errors import WhorlError
 from whorl.frontends.tui import paint, roster
 from whorl.frontends.tui.lines import Label, hints
@@ -41,7 +42,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
 
     def __init__(self, app: "Whorl", here: tuple[str, str | None]) -> None:
         super().__init__()
-        self._whorl, self._here, self._link = app, here, Link(app.home)
+        self._whorl, self._here, self._daemon = app, here, AsyncioClient(app.home)
         self._sessions: dict[str, Facts] = {}
         self._families: dict[str, list[Facts]] = {}
         self._hits: dict[str, str] | None = None
@@ -60,7 +61,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
         self.run_worker(self._poll())
 
     async def on_unmount(self) -> None:
-        await self._link.close()
+        await self._daemon.close()
 
     def on_input_changed(self) -> None:
         self._draw()
@@ -135,18 +136,21 @@ class Agents(Screen[Target | Literal["new"] | None]):
         live: set[str] = set()
         for turn in itertools.count():
             try:
-                if self._link.is_shut_down:
+                if self._daemon.is_shut_down:
                     self._show_all_stopped()
                 else:
-                    rows = await self._link.ask("list", live=True)
+                    rows = await self._daemon.ask(methods.list_sessions(live=True))
                     was_live, live = live, {each["id"] for each in rows}
                     if turn % _WHOLE_EVERY == 0 or was_live - live:
-                        self._sessions = {each["id"]: each for each in await self._link.ask("list")}
+                        self._sessions = {
+                            each["id"]: each for each in await self._daemon.ask(methods.list_sessions())
+                        }
+                        self._draw()
                     elif all(self._sessions.get(each["id"]) == each for each in rows):
-                        rows = None
+                        self._rows.refresh()
                     else:
                         self._sessions |= {each["id"]: each for each in rows}
-                    self._rows.refresh() if rows is None else self._draw()
+                        self._draw()
             except WhorlError as error:
                 self._footer.set(paint.words((f"  {error}", paint.BAD)))
             await asyncio.sleep(_PACE)
@@ -180,24 +184,24 @@ class Agents(Screen[Target | Literal["new"] | None]):
     async def _stop(self, target: Target) -> None:
         session, relative = target
         if relative:
-            await self._link.ask("interrupt", session=session["id"], agent=relative["id"])
+            await self._daemon.ask(methods.interrupt(session["id"], relative["id"]))
         else:
-            self._sessions[session["id"]] = await self._link.ask("stop", opening=naming(session["log"]))
+            self._sessions[session["id"]] = await self._daemon.ask(methods.stop(naming(session["log"])))
 
     async def _rename(self, session: Facts) -> None:
         if name := await self._whorl.ask(Question("Name the session", value=session["name"] or "")):
-            self._sessions[session["id"]] = await self._link.ask(
-                "rename", opening=naming(session["log"]), name=name
+            self._sessions[session["id"]] = await self._daemon.ask(
+                methods.rename(naming(session["log"]), name)
             )
 
     async def _unfold(self, session: Facts) -> None:
-        self._families[session["id"]] = await self._link.ask("family", log=session["log"])
+        self._families[session["id"]] = await self._daemon.ask(methods.family(session["log"]))
 
     async def _search(self) -> None:
         if query := await self._whorl.ask(
             Question("Search every session", "For entries that hold all these words.")
         ):
-            found = await self._link.ask("search", query=query, cwd=self._whorl.plan.opening["cwd"])
+            found = await self._daemon.ask(methods.search(query, self._whorl.plan.opening["cwd"]))
             self._hits = {each["session"]: each["excerpt"] for each in reversed(found)}
 
 

@@ -1,6 +1,7 @@
 """The browser of a session's whole trajectory."""
 
 import contextlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,8 +9,11 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from whorl.client.seat import Seat
+from whorl.client import methods
+from whorl.client.session_handle import SessionHandle
 from whorl.core.errors import WhorlError
+from whorl.core.stubs import Request
+from whorl.features.conversation.stubs import fork, go_to_entry, label_entry
 from whorl.frontends.tui import paint
 from whorl.frontends.tui.blocks.event import Event
 from whorl.frontends.tui.lines import Label, hints
@@ -28,19 +32,19 @@ _LOOKS = {
     "notice": ("notice", paint.QUIET, paint.QUIET),
     "summary": ("summary", "cyan", ""),
 }
-_ACTIONS: dict[str, tuple[str, dict[str, str]]] = {
-    "enter": ("tree", {}),
-    "ctrl+s": ("tree", {"summary": "summary"}),
-    "ctrl+f": ("fork", {}),
+_ACTIONS: dict[str, Callable[[str], Request[object]]] = {
+    "enter": go_to_entry,
+    "ctrl+s": lambda entry: go_to_entry(entry, "summary"),
+    "ctrl+f": fork,
 }
 
 
-class Tree(Screen[tuple[str, dict[str, object]] | None]):
+class Tree(Screen[Request[object] | None]):
     """It ends with the command to run, if any."""
 
-    def __init__(self, seat: Seat, nodes: list[Node]) -> None:
+    def __init__(self, handle: SessionHandle, nodes: list[Node]) -> None:
         super().__init__()
-        self._seat, self._entries, self._query = seat, nodes, ""
+        self._handle, self._entries, self._query = handle, nodes, ""
         self._rows, self._field = (
             Rows("Nothing matches." if nodes else "The session is empty."),
             Field(self._key, placeholder="Type to filter"),
@@ -99,7 +103,7 @@ class Tree(Screen[tuple[str, dict[str, object]] | None]):
         elif key in ("escape", "ctrl+c"):
             self.dismiss(None)
         elif key in _ACTIONS and row:
-            self.dismiss((_ACTIONS[key][0], {"entry": str(row.key), **_ACTIONS[key][1]}))
+            self.dismiss(_ACTIONS[key](str(row.key)))
         elif key == "ctrl+l" and row:
             self.app.push_screen(
                 Question(f"Label entry {row.key}", "One word, for /tree and /fork."),
@@ -112,7 +116,7 @@ class Tree(Screen[tuple[str, dict[str, object]] | None]):
     async def _label(self, node: Node, name: str | None) -> None:
         try:
             if name:
-                await self._seat.command("label", name=name, entry=str(node["id"]))
+                await self._handle.command(label_entry(name, str(node["id"])))
                 node["labels"] = [*node["labels"], name]
                 self._rows.refresh()
         except WhorlError as error:
@@ -120,17 +124,17 @@ class Tree(Screen[tuple[str, dict[str, object]] | None]):
             self._preview.follow()
 
     def _look(self) -> None:
-        async def fetch(entry: object) -> None:
+        async def fetch(entry: int) -> None:
             with contextlib.suppress(WhorlError):
-                page = await self._seat.link.ask("page", log=self._seat.log, head=entry, limit=1)
-                story = TranscriptModel.of(page, self._seat.cwd)
+                page = await self._handle.client.ask(methods.page(self._handle.log, entry, limit=1))
+                story = TranscriptModel.of(page, self._handle.cwd)
                 story.blocks = story.blocks or [Event("note", each.get("text", "")) for each in page]
                 self._preview.show(story)
                 self._preview.toggle_all()
                 self._preview.move(-(1 << 20))
 
         if row := self._rows.current:
-            self.run_worker(partial(fetch, row.key), exclusive=True)  # type: ignore[arg-type]
+            self.run_worker(partial(fetch, row.value["id"]), exclusive=True)  # type: ignore[arg-type]
 
 
 def _draw(node: Node, width: int) -> Text:
