@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from whorl.agent import stubs
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import Proposal, StatusRole, TurnRole
 from whorl.core.log.entries import Entry, Input, Queued, Sender, Withdrawn
 from whorl.core.log.fold import Fold
 from whorl.core.messages import Content, Text, text_of
@@ -47,7 +48,7 @@ def queued(
     return Queued(key or os.urandom(8).hex(), blocks, source, mode, sender)
 
 
-class Inbox(Feature):
+class Inbox(Feature, TurnRole, StatusRole):
     folds = (Queue,)
 
     async def before_request(self) -> Proposal:

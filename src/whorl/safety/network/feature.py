@@ -9,17 +9,19 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import NetworkPolicy
+from whorl.agent.roles import KernelRole
 from whorl.core.home import project_root
 from whorl.core.hosts import patterns, remotes
 from whorl.core.tasks import stop
 from whorl.core.text import count
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
-from whorl.kernel.sandbox.abilities import abilities
-from whorl.kernel.supervision.policy import Refusal
 from whorl.safety.network import variables
 from whorl.safety.network.access import Access, describe
+from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.safety.sandbox.grants import Allowances
+from whorl.safety.sandbox.refusals import Refusal
 
 if TYPE_CHECKING:
     from whorl.safety.network.gateway import Gateway
@@ -29,10 +31,11 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 5
 
 
-class Network(Feature):
+class Network(Feature, KernelRole, NetworkPolicy):
     """The root's instance holds the gateway for the whole tree."""
 
     folds = (Allowances,)
+    kernel_code = {"whorl.safety.network.enforcer": ()}
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -55,19 +58,24 @@ class Network(Feature):
         if root.settings.sandbox == "off" or root.settings.network != "allow-list":
             return False
         is_opened = root.log.fold(Allowances).targets("network")
-        has_network = all(feature.allows_network for feature in root.features)
-        return has_network and not is_opened and abilities().confines
+        return not is_opened and abilities().confines
+
+    @property
+    def allows_network(self) -> bool:
+        root = self.agent.root
+        return bool(root.settings.network or root.log.fold(Allowances).targets("network"))
 
     def confine(self, start: Start) -> Start:
         self._root._watch_remotes()  # whatever this session may reach, for the sake of later ones
         if not (self.is_in_force and start.confinement):
             return start
         gateway = self._root._open_gateway()
-        added = variables.for_proxy(gateway.url, self.agent.env, start.policy is not None)
-        if start.policy:
+        added = variables.for_proxy(gateway.url, self.agent.env, bool(start.policies))
+        if start.policies:
+            start = replace(start, policies=start.policies + gateway.policies)
             added |= variables.for_name_server(self.agent.env)
         env = start.env | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
-        return replace(start, env=env, policy=start.policy and replace(start.policy, network=gateway.policy))
+        return replace(start, env=env)
 
     def web_proxy(self) -> str | None:
         return self._root._open_gateway().web_url if self.is_in_force else None

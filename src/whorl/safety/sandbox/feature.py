@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import FileUndo, SavedVariables
+from whorl.agent.roles import AccessRole, KernelRole, Proposal, StatusRole, TurnRole
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.hosts import patterns
 from whorl.core.log.entries import Notice
@@ -18,19 +20,20 @@ from whorl.core.messages import ToolCall
 from whorl.core.text import scrub
 from whorl.kernel.frames import Confinement, Start
 from whorl.kernel.process import Kernel
-from whorl.kernel.sandbox.abilities import abilities
-from whorl.kernel.sandbox.rules import GUARD, HIDE, Rules, at
-from whorl.kernel.supervision.git.places import HOOKS
-from whorl.kernel.supervision.policy import Policy, Refusal, take_reports
+from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.zygote import StartOver
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.network.feature import Network
 from whorl.safety.sandbox import denials, places, strength, stubs
+from whorl.safety.sandbox.confinement.abilities import abilities
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, Rules, at
+from whorl.safety.sandbox.git.sensitive_files import HOOKS
 from whorl.safety.sandbox.grants import Allowances, Allowed, Grants, Right
 from whorl.safety.sandbox.layout import Layout, absolute, secrets, worktrees
+from whorl.safety.sandbox.refusals import Refusal, take_reports
 from whorl.safety.sandbox.view import View
 
-_HOOK = "whorl.kernel.sandbox.entering:enter"
+_HOOK = "whorl.safety.sandbox.confinement.entering:enter"
 _USAGE = (
     "Say /allow write PATH, read PATH, env NAME, git hooks, git SETTING, host HOST, "
     "credential ADDRESS_OR_KEY or network."
@@ -40,8 +43,13 @@ _SHORTEST_KEY = 16
 """Anything shorter is a placeholder, such as `ollama`, and may well be part of PATH."""
 
 
-class Sandbox(Feature):
+class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
     folds = (Allowances,)
+    kernel_code = {
+        "whorl.safety.sandbox.confinement.entering": (),
+        "whorl.safety.sandbox.enforcer": (),
+        "whorl.safety.sandbox.git.enforcer": (),
+    }
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -62,17 +70,12 @@ class Sandbox(Feature):
     @property
     def _grants(self) -> Grants:
         root = self.agent.root
-        folders = {feature.undoable_folder() for feature in root.features}
-        undoable = max(map(str, folders), key=len) if all(folders) else None
-        return Grants.of(root.settings, root.log.fold(Allowances), undoable)
+        undoable = root.feature(FileUndo).undoable_folder()
+        return Grants.of(root.settings, root.log.fold(Allowances), str(undoable) if undoable else None)
 
     @property
     def _reports(self) -> bytes:
         return bytes(self.agent.root.log.folder / "refusals")
-
-    @property
-    def allows_network(self) -> bool:
-        return bool(self._grants.network)
 
     def facts(self) -> dict[str, Any]:
         return {"sandbox": strength.label(self._grants.mode)}
@@ -113,6 +116,9 @@ class Sandbox(Feature):
             "network": bool(grants.network),
             "namespaces": offered.namespaces,
         }
+        policies: tuple[Policy, ...] = ()
+        if offered.supervision:
+            policies = replace(layout.policy, reports=self._reports).for_supervisor()
         if offered.seatbelt:
             options |= layout.seatbelt_options
         return replace(
@@ -121,7 +127,7 @@ class Sandbox(Feature):
             # One for the tree, since a kernel that is forked for a child can write only where its parent can.
             job_folder=str(root.log.folder / "jobs"),
             confinement=Confinement(_HOOK, options),
-            policy=Policy(self._reports, layout.policy) if offered.supervision else None,
+            policies=policies,
         )
 
     def allowed_paths(self) -> list[Path]:
@@ -147,8 +153,7 @@ class Sandbox(Feature):
                 View(self._rules, secrets(agent.root)) if self._rules and abilities().namespaces else None
             )
         elif await self._is_out_of_date(kernel):
-            for feature in agent.features:
-                await feature.persist()
+            await agent.feature(SavedVariables).persist()
             await agent.cells.close(keep_place=True)
             raise StartOver("The sandbox has changed.")
         return self._without_undo() if fresh else None
@@ -258,7 +263,7 @@ class Sandbox(Feature):
 
     def _protected_paths(self) -> Iterator[str]:
         root = self.agent.root
-        for feature in root.features:
+        for feature in root.with_role(AccessRole):
             yield from (os.path.realpath(root.cwd / path) for path in feature.protected_paths())
 
     async def _is_out_of_date(self, kernel: Kernel) -> bool:
