@@ -10,8 +10,7 @@ import pytest
 import whorl as sdk
 from testbed.scripted import run
 from testbed.troupe import Troupe
-from whorl.client import items
-from whorl.client.connection import Client
+from whorl.client import blocking, items, methods
 from whorl.core.home import Home
 from whorl.core.log import lines
 from whorl.features.exchange import html
@@ -72,17 +71,23 @@ async def test_a_feature_that_describes_its_entry_has_a_line_in_every_front_end(
 def test_a_status_that_the_log_records_reaches_each_kind_of_watcher_once(whorl, model):
     model.script(run("forbidden()"), "done")
     heard = {"items": [], "entries": [], "statuses": []}
-    clients = {name: Client(Home(whorl.home), heard[name].append) for name in heard}
+    clients = {name: blocking.BlockingClient(Home(whorl.home)) for name in heard}
+    for name, client in clients.items():
+        client.on_message = heard[name].append
     whorl("list")
     opening = {"cwd": str(whorl.project), "env": whorl.env, "flags": {"deny": ["forbidden"]}}
-    opened = clients["items"].ask("open", opening=opening)
-    clients["items"].ask("watch", log=opened["log"], after=0, items=True)
-    clients["entries"].ask("watch", log=opened["log"], after=0)
-    clients["statuses"].ask("watch", log=opened["log"], items=True)
-    clients["items"].ask("send", session=opened["session"], text="go")
-    for client in clients.values():
-        client.ask("wait", session=opened["session"])
-        client.close()
+
+    async def converse():
+        opened = await clients["items"].ask(methods.open_session(opening))
+        await clients["items"].ask(methods.watch(opened["log"], 0, items=True))
+        await clients["entries"].ask(methods.watch(opened["log"], 0))
+        await clients["statuses"].ask(methods.watch(opened["log"], items=True))
+        await clients["items"].ask(methods.send(opened["session"], "go", (), "steer", "key"))
+        for client in clients.values():
+            await client.ask(methods.wait(opened["session"]))
+            client.close()
+
+    blocking.run(converse())
 
     def refusals(name):
         said = [message.get("entry") or message["event"] for message in heard[name]]
@@ -96,9 +101,7 @@ def test_a_page_of_a_session_that_is_not_loaded_tells_a_message_from_an_answer(w
     send = "> agent_message.send('Its answer is wrong.\\nLook again.', 'parent')"
     Troupe(model, root=["> await (await rlm('kid', name='kid')).result()"], kid=[send, "> 1", "Done."])
     assert whorl("-p", "root").returncode == 0
-    client = Client(Home(whorl.home))
-    page = items.decode(client.ask("page", log=str(whorl.logs()[0]), items=True))
-    client.close()
+    page = items.decode(blocking.ask(Home(whorl.home), methods.page(str(whorl.logs()[0]), items=True)))
     assert [logged.id for logged in page] == [entry["id"] for entry in whorl.entries()[1:]]
     (event,) = (logged.item.event for logged in page if isinstance(logged.item, items.Prompt))
     assert (event.title, event.detail) == ("kid says", "Its answer is wrong.\nLook again.")

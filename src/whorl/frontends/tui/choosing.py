@@ -12,6 +12,7 @@ from whorl.core import browser, settings, trust
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import project_root
 from whorl.core.text import short_path
+from whorl.features.conversation.stubs import search_models
 from whorl.frontends.tui import paint
 from whorl.frontends.tui.interfaces import Application, ConversationView
 from whorl.frontends.tui.rows import simple
@@ -25,7 +26,7 @@ _EMBEDDED = "local/default"
 async def model(view: ConversationView) -> str | None:
     """Return the name of the model that the user picks."""
     await view.dialogue.ready()
-    offers = await view.dialogue.seat.ask("command", name="models.search", arguments={})
+    offers = await view.dialogue.handle.ask(search_models())
     rows = [
         simple(each["name"], each["name"], _describe(each), column=36) for each in offers if each["ready"]
     ]
