@@ -17,8 +17,9 @@ def user(text):
 
 
 def ran(code, output, *, is_error=False):
+    is_silent = output == "(no output)"
     call = ToolCall(f"id-{code}", "ipython", json.dumps({"code": code}))
-    return AssistantMessage((call,), stop="tool"), ToolResult(call.id, (Text(output),), is_error)
+    return AssistantMessage((call,), stop="tool"), ToolResult(call.id, (Text(output),), is_error, is_silent)
 
 
 def read(reply, *history, stop="stop"):

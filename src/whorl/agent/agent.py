@@ -19,8 +19,9 @@ from whorl.agent.feature import Feature
 from whorl.agent.limits import Limits
 from whorl.agent.turn import Turn
 from whorl.core import disk_full, moves
+from whorl.core.causes import Activity
 from whorl.core.clock import Clock
-from whorl.core.errors import OverBudget, UsageError, WhorlError
+from whorl.core.errors import UsageError, WhorlError
 from whorl.core.events import Emit, Event, Status
 from whorl.core.home import Home, project_root
 from whorl.core.log.context import Context
@@ -123,16 +124,20 @@ class Agent:
         return self.log.fold(Spend).total({name: child.bill for name, child in self.children.items()})
 
     @property
-    def activity(self) -> str:
-        """What it is doing, in a few words. Nothing if it is at rest."""
+    def activity(self) -> Activity:
+        """What it is doing now."""
         turn = self.log.fold(Turn)
         if self.busy and turn.calls:
-            return f"running {excerpt(code_of(turn.calls[0]), width=100)}"
+            return Activity("cell", f"running {excerpt(code_of(turn.calls[0]), width=100)}")
+        if self.busy and turn.wants_reply:
+            return Activity("reply", "thinking")
         if self.busy:
-            return "thinking" if turn.wants_reply else "checking"
+            return Activity("checks", "checking")
         if self.children:
-            return f"waiting for {count(len(self.children), 'sub-agent')}"
-        return "working in the background" if self.has_background_work else ""
+            return Activity("subagents", f"waiting for {count(len(self.children), 'sub-agent')}")
+        if self.has_background_work:
+            return Activity("background", "working in the background")
+        return Activity("rest", "")
 
     @cached_property
     def harness(self) -> Harness:
@@ -305,7 +310,7 @@ class Agent:
                     await asyncio.sleep(disk_full.PAUSE)
                     self._look_again = True
                     continue
-                self._halt(Halt("limit" if isinstance(error, OverBudget) else "failed", self.explain(error)))
+                self._halt(Halt.of(error, self.explain(error)))
                 self._look_again |= isinstance(error, WhorlError) and not was_halted  # for `while_halted`
                 await self._guarded(self.log.sync)
 

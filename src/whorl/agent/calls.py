@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from whorl.agent.gauge import Anchor, Gauge, Reading
 from whorl.agent.tool import BASE_PROMPT, IPYTHON
 from whorl.agent.whole_replies import most_pieces, whole_reply
-from whorl.core.errors import OverBudget
 from whorl.core.events import Delta, Emit, Event
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
@@ -149,8 +148,8 @@ class Calls:
         agent: Agent | None = self._agent
         while agent:
             for feature in agent.features:
-                if reason := feature.forbids_call(model):
-                    raise OverBudget(reason)
+                if refusal := feature.forbids_call(model):
+                    raise refusal
             agent = agent.parent
 
     async def _call(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from whorl.core.errors import OverBudget
 from whorl.core.log.entries import Entry, Failure
 from whorl.core.log.fold import Fold
 from whorl.core.messages import ToolCall
@@ -91,7 +92,7 @@ class Feature:
         """For chores that the user asks of an agent that has stopped."""
         return ()
 
-    def forbids_call(self, model: str) -> str | None:
+    def forbids_call(self, model: str) -> OverBudget | None:
         """Why no agent at or below this one may call the model now. It is asked before side calls too."""
         return None
 

@@ -48,7 +48,8 @@ async def _step(agent: "Agent", turn: Turn) -> Proposal | None:
             await agent.cells.run(call)
     elif failure := turn.failure:
         proposal = await _ask(agent, lambda feature: feature.after_failure(failure))
-        proposal = proposal or [Halt("failed", f"{failure.model}: {failure.fault.message}")]
+        fault = failure.fault
+        proposal = proposal or [Halt("failed", f"{failure.model}: {fault.message}", fault.halt_cause)]
     elif turn.wants_reply:
         if not (proposal := await _ask(agent, lambda feature: feature.before_request())):
             await agent.calls.take_turn()

@@ -23,7 +23,6 @@ _RECENT = 4
 """The last few passages count for more: they are what the work goes on from."""
 _MOST_OVERFLOWS = 4
 _CUT = "[These notes were cut off here, and leave out some of what happened.]"
-_OUTAGES = ("unreachable", "unavailable", "incomplete", "credentials")
 
 Places = Sequence[tuple[str, int]]
 """Entries, each with the heading that it gets in the transcript."""
@@ -43,8 +42,8 @@ async def summarise(agent: "Agent", places: Places, window: int, length: int, fo
         chunk = _chunk(texts[done:], max(room - estimate_text(notes), room // 2))
         response = await agent.calls.aside(_request(notes, chunk, length, focus))
         fault, text = response.fault, text_of(response.message.content).strip()
-        if fault and fault.kind in _OUTAGES:
-            raise WhorlError(fault.message)
+        if fault and fault.halt_cause in ("outage", "credentials"):
+            raise WhorlError(fault.message, halt_cause=fault.halt_cause)
         if fault and fault.kind == "overflow" and (overflows := overflows + 1) <= _MOST_OVERFLOWS:
             room = min(room, sum(map(estimate_text, chunk))) // 2
         elif fault and fault.kind == "cut" and text:

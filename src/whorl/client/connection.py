@@ -10,7 +10,7 @@ import time
 from whorl.client import launch
 from whorl.client.address import PROTOCOL, Address
 from whorl.core import process_limits
-from whorl.core.errors import MissingKey, UsageError, WhorlError
+from whorl.core.errors import ERROR_CAUSES, UsageError, WhorlError
 from whorl.core.home import Home
 
 TYPE_CHECKING = False
@@ -36,10 +36,8 @@ class ShutDown(WhorlError):
 
 
 def error_of(error: dict[str, str]) -> WhorlError:
-    kind = (
-        MissingKey if error.get("cause") == "key" else UsageError if error["kind"] == "usage" else WhorlError
-    )
-    return kind(error["message"])
+    general = UsageError if error["kind"] == "usage" else WhorlError
+    return ERROR_CAUSES.get(error.get("cause", ""), general)(error["message"])
 
 
 class Client:

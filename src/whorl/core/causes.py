@@ -1,13 +1,14 @@
-"""Why an agent stopped, as values that code can test. The text beside a cause is only for reading."""
+"""What an agent is doing and why it stopped, as values that code can test. Text is only for reading."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-Resource = Literal["cost", "tokens", "turns", "time", "continuations"]
+Resource = Literal["cost", "tokens", "turns", "time"]
 """What a budget can limit."""
 
 HaltCause = Literal[
     # With the reason "limit":
     Resource,  # the budget for it is spent
+    "continuations",  # an autonomous run was sent back to work too many times
     "gates",  # the gates failed too many times
     "blocked",  # the agent says that only the user can unblock its goal
     "no_progress",  # continuations toward a goal did nothing new
@@ -24,3 +25,11 @@ HaltCause = Literal[
     # With the reason "interrupted":
     "interrupted",
 ]
+
+
+class Activity(NamedTuple):
+    """What an agent is busy with."""
+
+    kind: Literal["cell", "reply", "checks", "subagents", "background", "rest"]
+    text: str
+    """A few words for a status line, or none at rest."""

@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from whorl.core.causes import HaltCause
+
 _LONGEST_SLIP = 1000
 _SHORTEST_SLIPPED = 4
 """Letters. A shorter word is one slip away from too many others."""
@@ -13,6 +15,14 @@ _SHORTEST_SLIPPED = 4
 
 class WhorlError(Exception):
     """Something failed. The message says what, and what to do next."""
+
+    halt_cause: HaltCause = "internal"
+    """The cause of the halt, if the error ends an agent's work."""
+
+    def __init__(self, *args: object, halt_cause: HaltCause | None = None) -> None:
+        super().__init__(*args)
+        if halt_cause:
+            self.halt_cause = halt_cause
 
 
 class UsageError(WhorlError):
@@ -22,9 +32,21 @@ class UsageError(WhorlError):
 class MissingKey(UsageError):
     """A provider's key cannot be had. The session can go on once the user supplies it."""
 
+    halt_cause = "credentials"
+
+
+class MissingExtra(UsageError):
+    """An optional part of Whorl is not installed."""
+
 
 class OverBudget(WhorlError):
     """A limit forbids the next model call."""
+
+    halt_cause = "forbidden"
+
+
+ERROR_CAUSES = {"key": MissingKey, "extra": MissingExtra}
+"""The errors that keep their type between the daemon and a client, by their `cause` in the protocol."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -50,6 +72,10 @@ def is_slip(typed: str, word: str) -> bool:
     return word in (typed[1:], swapped) or word[1:] in (typed, typed[1:])
 
 
-def needs_extra(what: str, extra: str) -> str:
-    """It names no command, since Whorl may have come from a clone, a wheel or git, by uv, pipx or pip."""
-    return f"{what} needs the extra `{extra}`. Repeat Whorl's install with [{extra}] among its extras."
+def needs_extra(what: str, extra: str, advice: str = "") -> MissingExtra:
+    """Return the error for an extra that is not installed.
+
+    It names no command, since Whorl may have come from a clone, a wheel or git, by uv, pipx or pip.
+    """
+    remedy = f"Repeat Whorl's install with [{extra}] among its extras. {advice}".strip()
+    return MissingExtra(f"{what} needs the extra `{extra}`. {remedy}")

@@ -126,16 +126,30 @@ def _blank(text: str) -> str:
     return "\n".join(" " * len(line) for line in text.split("\n"))
 
 
+class Mismatch(UsageError):
+    """A value in a file does not have the shape that it should."""
+
+    def __init__(self, source: str, problem: str, keys: list[str]) -> None:
+        super().__init__(f"{source}: {problem}")
+        self.problem = problem
+        self.keys = keys
+        """The path to the key at fault, outermost first."""
+
+
 def convert(value: Any, kind: type[T], source: str) -> T:
-    """`value` as a `kind`, or an error that names `source` and the key at fault."""
+    """Return `value` as a `kind`. Raises `Mismatch`, which names `source` and the key at fault."""
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`")
-        unknown = re.search(r"unknown field `(.*?)`", problem)
-        hint = suggest(unknown[1], _keys(msgspec.json.schema(kind))) if unknown else ""
-        problem = problem.replace("Object contains unknown field", "unknown key")
-        raise UsageError(f"{source}: {problem}.{hint}") from None
+    place = re.search(r" - at `(.*?)`", problem)
+    keys = re.findall(r"[A-Za-z_][\w-]*", place[1]) if place else []
+    hint = ""
+    if unknown := re.search(r"unknown field `(.*?)`", problem):
+        keys.append(unknown[1])
+        hint = suggest(unknown[1], _keys(msgspec.json.schema(kind)))
+    problem = problem.replace("Object contains unknown field", "unknown key")
+    raise Mismatch(source, f"{problem}.{hint}", keys) from None
 
 
 def _keys(schema: dict[str, Any]) -> list[str]:

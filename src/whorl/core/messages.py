@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from whorl.core.causes import HaltCause
+
 
 class _Tagged(Struct, frozen=True, omit_defaults=True, tag_field="type"):
     pass
@@ -152,6 +154,16 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     status: int | None = None
     retry_after: float | None = None
     """Seconds, if the provider said."""
+
+    @property
+    def halt_cause(self) -> HaltCause:
+        """The cause of the halt, if an agent gives up after this fault."""
+        match self.kind:
+            case "credentials":
+                return "credentials"
+            case "unreachable" | "unavailable" | "incomplete":
+                return "outage"
+        return "model"
 
 
 def text_of(blocks: tuple[Block | Image, ...]) -> str:

@@ -46,6 +46,15 @@ def for_worktrees(start: "Start") -> "Start":
     return replace(start, confinement=confinement)
 
 
+def never_started(program: str, code: int, output: str) -> bool:
+    """Return whether it was the launcher that failed. Any exit code could be the program's own."""
+    return code != 0 and output.startswith(_failure_prefix(program))
+
+
+def _failure_prefix(program: str) -> str:
+    return f"Cannot run {program}: "
+
+
 def _fork_supervised(policy: bytes) -> "Callable[[], None]":
     import msgspec
 
@@ -68,4 +77,4 @@ def main() -> None:
             begin_supervision()
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:
-        sys.exit(f"Cannot run {sys.argv[2]}: {error}")
+        sys.exit(f"{_failure_prefix(sys.argv[2])}{error}")

@@ -88,7 +88,7 @@ def _connect(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise UsageError(needs_extra("--ray", "ray")) from None
+        raise needs_extra("--ray", "ray") from None
     on_term = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)

@@ -62,7 +62,7 @@ async def run(
 
 
 def _all_failed(rows: Iterable[Row]) -> bool:
-    return all(each.outcome.endswith("failure") for each in rows)
+    return all(row.outcome in ("model failure", "harness failure", "grader failure") for row in rows)
 
 
 async def fill(

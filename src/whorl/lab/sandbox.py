@@ -104,7 +104,7 @@ class RolloutSandbox:
                 await asyncio.to_thread(end_processes, Path(temp))
             output.seek(max(0, os.fstat(output.fileno()).st_size - _LONGEST_OUTPUT))
             said = scrub(plain(decode(output.read()))).strip()
-            if code and said.startswith("Cannot run bash: "):
+            if confined.never_started("bash", code, said):
                 raise OSError(said)
             return code, said
 

@@ -12,6 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
+from whorl.core.budget import Budget, Spending
+from whorl.core.errors import OverBudget
 from whorl.core.log.spend import Bill
 from whorl.features.autonomy.graders import fingerprint
 from whorl.lab.config import Config
@@ -58,21 +62,20 @@ class Stage:
         """Without the time that checkpoints have taken."""
         return (self._paused_at or time.monotonic()) - self._began
 
-    def exceeded(self, bill: Bill, in_flight: int = 0) -> str | None:
-        """Why no further call may be made."""
+    def exceeded(self, bill: Bill, in_flight: int = 0) -> OverBudget | None:
+        """Return why no further call may be made, if a limit is reached. Cache reads count as tokens here."""
         limits = self.config.limits
-        used = {
-            "turns": bill.calls - bill.unserved + in_flight,
-            "tokens": bill.usage.total,
-            "cost": bill.cost,
-        }
-        spent = (name for name, amount in used.items() if amount >= (getattr(limits, name) or float("inf")))
-        return next((f"The limit on {name} was reached: {getattr(limits, name):,}." for name in spent), None)
+        budget = Budget(turns=limits.turns, tokens=limits.tokens, cost=limits.cost)
+        if meter := budget.reached(replace(Spending.of(bill, in_flight), tokens=bill.usage.total)):
+            text = f"The limit on {meter.resource} was reached: {meter.limit:,}."
+            return OverBudget(text, halt_cause=meter.resource)
+        return None
 
-    async def time_is_up(self) -> str:
+    async def time_is_up(self) -> OverBudget:
         while (left := self.config.limits.seconds - self.seconds) > 0:
             await asyncio.sleep(max(left, 0.05))
-        return f"The limit on seconds was reached: {self.config.limits.seconds:g}."
+        text = f"The limit on seconds was reached: {self.config.limits.seconds:g}."
+        return OverBudget(text, halt_cause="time")
 
     def point(self, bill: Bill, score: float) -> Point:
         return Point(bill.usage.total, bill.whole_cost, round(self.seconds, 3), score)

@@ -28,16 +28,9 @@ class TomlFile:
     def convert(self, value: Any, kind: type[T], *table: str) -> T:
         """`value` is what stands in that table."""
         try:
-            return jsonfile.convert(value, kind, "")
-        except UsageError as error:
-            problem = str(error).removeprefix(": ")
-            at, unknown = re.search(r" - at `(.*?)`", problem), re.search(r"unknown key `(.*?)`", problem)
-            keys = [
-                *table,
-                *(re.findall(r"[A-Za-z_][\w-]*", at[1]) if at else ()),
-                *([unknown[1]] if unknown else ()),
-            ]
-            raise self.error(problem, *keys) from None
+            return jsonfile.convert(value, kind, str(self.path))
+        except jsonfile.Mismatch as error:
+            raise self.error(error.problem, *table, *error.keys) from None
 
     def error(self, problem: str, *keys: str) -> UsageError:
         line = self._line_of(keys)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 from whorl.core.causes import HaltCause
+from whorl.core.errors import OverBudget, WhorlError
 from whorl.core.messages import AssistantMessage, Content, Fault, Message, Usage
 
 VERSION = 1
@@ -253,3 +254,9 @@ class Halt(Entry, frozen=True, tag="halt"):
     text: str
     cause: HaltCause | None = None
     """A finer account than `reason`. Whorl always gives one, and a plugin may not."""
+
+    @classmethod
+    def of(cls, error: Exception, text: str = "") -> "Halt":
+        """Return the halt for an error that ended the work. `text` takes the place of its message."""
+        cause = error.halt_cause if isinstance(error, WhorlError) else "internal"
+        return cls("limit" if isinstance(error, OverBudget) else "failed", text or str(error), cause)

@@ -49,6 +49,22 @@ def with_causes(entry: Entry) -> Entry:
     return entry
 
 
+def record_cause(problem: str) -> HaltCause:
+    """Return why the daemon did not restart a session, from the problem in the session's record."""
+    return "internal" if problem.startswith("set aside") else "credentials"
+
+
+def merged_into(cause: str) -> str:
+    """Return the id of the harness entry that an archived one was merged into, or nothing."""
+    found = re.fullmatch(r"it was merged into (.+)", cause)
+    return found[1] if found else ""
+
+
+def is_asked_by_user(trigger: str) -> bool:
+    """Return whether it was the user who asked for a refinement."""
+    return trigger == "a request from the user"
+
+
 def _halt_cause(halt: Halt) -> HaltCause:
     match halt.reason:
         case "interrupted":

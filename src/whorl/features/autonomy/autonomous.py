@@ -16,6 +16,7 @@ from whorl.features.autonomy.runs import (
     GATE,
     REVIEW,
     Autonomy,
+    Ending,
     GateRan,
     Run,
     RunEnded,
@@ -54,7 +55,9 @@ class Autonomous(Feature):
         if self._run.started is None:
             return await self._begin() if is_autonomous(agent) else ()
         if self._run.continuations > most:
-            return [Halt("limit", f"Stopped by --autonomous-max-continuations: {most:,} used.")]
+            return [
+                Halt("limit", f"Stopped by --autonomous-max-continuations: {most:,} used.", "continuations")
+            ]
         return ()
 
     async def at_rest(self) -> Proposal:
@@ -80,7 +83,7 @@ class Autonomous(Feature):
             entries += [GateRan(gate, False, "failed, as protected files were altered") for gate in gates]
             advice = "That is on record. No gate passes until they are exactly as they were."
             return [*entries, self._send_back(f"Protected files were altered: {altered}.", advice)]
-        ended = await self._end("Finished", entries)
+        ended = await self._end("finished", entries)
         await self._gates.finish()
         return [*entries, ended]
 
@@ -89,14 +92,14 @@ class Autonomous(Feature):
             return ()
         entries = (await self.agent.feature(Protection).inspect())[1]
         await self._gates.break_off()
-        return [*entries, await self._end("Stopped", entries)]
+        return [*entries, await self._end("stopped", entries)]
 
     async def interrupted(self) -> None:
         if self._run.started:  # or the next run would take an altered file for the user's
             self.agent.log.append(*(await self.agent.feature(Protection).inspect())[1])
             await self._gates.break_off()
         if self._run.started and self._run.is_halted:
-            self.agent.log.append(await self._end("Stopped", []))
+            self.agent.log.append(await self._end("stopped", []))
 
     async def settle(self, final: bool) -> None:
         await self._sleeper.settle()
@@ -111,7 +114,7 @@ class Autonomous(Feature):
             self.agent.append(Autonomy(state == "on"))
         if not is_autonomous(self.agent):
             return "Autonomous mode is off."
-        used = ", ".join(each.reading for each in meters(self.agent))
+        used = ", ".join(map(str, meters(self.agent).values()))
         return self._terms() + (f"\nUsed: {used}." if used else "")
 
     async def _begin(self) -> Proposal:
@@ -145,17 +148,17 @@ class Autonomous(Feature):
     def _send_back(self, problem: str, detail: str) -> Entry:
         retries = self.agent.settings.autonomous_gate_retries
         if self._run.failures >= retries:
-            return Halt("limit", f"{problem} Stopped by --autonomous-gate-retries: {retries} used.")
+            return Halt("limit", f"{problem} Stopped by --autonomous-gate-retries: {retries} used.", "gates")
         self.agent.say(problem)
         return Input((Text(f"{problem} The work is not done.\n{detail}".strip()),), GATE)
 
-    async def _end(self, how: str, entries: list[Entry]) -> RunEnded:
+    async def _end(self, ending: Ending, entries: list[Entry]) -> RunEnded:
         """`entries` are about to be appended."""
         agent, run = self.agent, self._run
         results = run.gates | {each.command: each for each in entries if isinstance(each, GateRan)}
         violations = [*run.violations, *(each.detail for each in entries if isinstance(each, Violation))]
-        used = ", ".join(each.reading for each in meters(agent))
-        lines = [f"{how}: {used}; session cost {agent.bill.cost_text}."]
+        used = ", ".join(map(str, meters(agent).values()))
+        lines = [f"{ending.capitalize()}: {used}; session cost {agent.bill.cost_text}."]
         for gate in agent.settings.autonomous_gates:
             lines.append(f"Gate `{gate}` {results[gate].verdict if gate in results else 'was never run'}.")
         if not agent.settings.autonomous_gates:
@@ -170,7 +173,7 @@ class Autonomous(Feature):
                 *(f"  {each}" for each in violations[:_LISTED]),
             ]
         agent.say(summary := "\n".join(lines))
-        return RunEnded(summary)
+        return RunEnded(summary, ending)
 
     def _terms(self) -> str:
         given = self.agent.settings

@@ -1,26 +1,30 @@
 """Limits on turns, tokens, cost and time. They are the root's, and every call in its tree counts."""
 
 import asyncio
-from collections.abc import Callable
-
-from msgspec import Struct
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature, Proposal
-from whorl.core.errors import UsageError
+from whorl.core.budget import Budget, Meter, Spending
+from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.entries import Entry, Halt, Notice
 from whorl.core.log.fold import Fold
 from whorl.core.tasks import unless
-from whorl.core.text import count, duration
 from whorl.features.autonomy.runs import Run, RunStarted
 from whorl.models.naming import split_thinking
 
 _NEAR_THE_END = 0.8
+_FLAGS = {
+    "cost": "--max-cost",
+    "turns": "--autonomous-max-turns",
+    "tokens": "--autonomous-max-tokens",
+    "time": "--autonomous-timeout-ms",
+}
 _ADVICE = "Finish what matters most, leave the work in a sound state, and report what remains."
 
 
 class Warned(Entry, frozen=True, tag="budget_warning"):
     meter: str
+    """Its name, which differs from run to run."""
 
 
 class Warnings(Fold):
@@ -31,67 +35,40 @@ class Warnings(Fold):
             self.meters = [*self.meters[-20:], entry.meter]
 
 
-class Meter(Struct, frozen=True):
-    name: str
-    """It differs from run to run."""
-    used: float
-    limit: float
-    flag: str
-    show: Callable[[float], str]
-
-    @property
-    def reading(self) -> str:
-        return f"{self.show(self.used)} of {self.show(self.limit)}"
-
-    @property
-    def ending(self) -> str | None:
-        return f"Stopped by {self.flag}: {self.reading} used." if self.used >= self.limit else None
-
-    def warning(self, agent: Agent) -> Proposal:
-        if self.used < self.limit * _NEAR_THE_END or self.name in agent.log.fold(Warnings).meters:
-            return ()
-        return [Warned(self.name), Notice("budget", f"The budget is nearly spent: {self.reading}. {_ADVICE}")]
+def warning(agent: Agent, meter: Meter, name: str) -> Proposal:
+    """Return a notice that a limit is near, unless the agent has had one under this name."""
+    if meter.used < meter.limit * _NEAR_THE_END or name in agent.log.fold(Warnings).meters:
+        return ()
+    return [Warned(name), Notice("budget", f"The budget is nearly spent: {meter}. {_ADVICE}")]
 
 
-def meters(root: Agent) -> list[Meter]:
-    settings, run, found = root.settings, root.log.fold(Run).started, []
+def stopped_by(meter: Meter, limit_name: str = "") -> OverBudget:
+    """Return the refusal for a limit that is reached. By default it names the limit's flag."""
+    text = f"Stopped by {limit_name or _FLAGS[meter.resource]}: {meter} used."
+    return OverBudget(text, halt_cause=meter.resource)
+
+
+def meters(root: Agent) -> dict[str, Meter]:
+    """Return the session's limit on cost and the limits of its autonomous run, by name."""
+    settings, run = root.settings, root.log.fold(Run).started
     if not (run or settings.max_cost):
-        return []
+        return {}
     bill = root.bill
-    if settings.max_cost:
-        found.append(
-            Meter(f"cost {settings.max_cost}", bill.cost, settings.max_cost, "--max-cost", "${:,.4f}".format)
-        )
+    of_session = Budget(cost=settings.max_cost).meters(Spending.of(bill))
+    found = {f"cost {meter.limit}": meter for meter in of_session}
     if run:
-        # With those in flight, or many agents that asked at once would all be let through.
-        turns = (
-            bill.calls - bill.unserved - run.spent.calls + run.spent.unserved + root.limits.calls_in_flight
+        budget = Budget(
+            turns=settings.autonomous_max_turns,
+            tokens=settings.autonomous_max_tokens,
+            time=settings.autonomous_timeout_ms / 1000,
         )
-        tokens, seconds = bill.fresh_tokens - run.spent.fresh_tokens, root.clock.now() - run.time
-        found += [
-            Meter(
-                f"turns {run.id}",
-                turns,
-                settings.autonomous_max_turns,
-                "--autonomous-max-turns",
-                lambda turns: count(int(turns), "turn"),
-            ),
-            Meter(
-                f"tokens {run.id}",
-                tokens,
-                settings.autonomous_max_tokens,
-                "--autonomous-max-tokens",
-                "{:,} tokens".format,
-            ),
-            Meter(
-                f"time {run.id}",
-                seconds,
-                settings.autonomous_timeout_ms / 1000,
-                "--autonomous-timeout-ms",
-                duration,
-            ),
-        ]
+        spent = Spending.of(bill - run.spent, root.limits.calls_in_flight, root.clock.now() - run.time)
+        found |= {f"{meter.resource} {run.id}": meter for meter in budget.meters(spent)}
     return found
+
+
+def _refusal(readings: dict[str, Meter]) -> OverBudget | None:
+    return next((stopped_by(meter) for meter in readings.values() if meter.is_reached), None)
 
 
 class Budgets(Feature):
@@ -105,16 +82,21 @@ class Budgets(Feature):
             if problem := self._unpriced(model):
                 raise UsageError(problem)
 
-    def forbids_call(self, model: str) -> str | None:
+    def forbids_call(self, model: str) -> OverBudget | None:
         if self.agent.parent:
             return None
-        return self._unpriced(model) or next(filter(None, (each.ending for each in meters(self.agent))), None)
+        if problem := self._unpriced(model):
+            return OverBudget(problem)
+        return _refusal(meters(self.agent))
 
     async def before_request(self) -> Proposal:
         readings = meters(self.agent.root)
-        if ending := next(filter(None, (each.ending for each in readings)), None):
-            return [Halt("limit", ending)]
-        return next(filter(None, (each.warning(self.agent) for each in readings)), ())
+        if refusal := _refusal(readings):
+            return [Halt.of(refusal)]
+        for name, meter in readings.items():
+            if proposal := warning(self.agent, meter, name):
+                return proposal
+        return ()
 
     async def background(self) -> None:
         """Time also runs out in the middle of a cell, a gate or an outage."""
@@ -133,7 +115,8 @@ class Budgets(Feature):
             )
             if running() is started:
                 async with self._stopping:
-                    halt = Halt("limit", meters(agent)[-1].ending or "Time is up.")
+                    time = next(meter for meter in meters(agent).values() if meter.resource == "time")
+                    halt = Halt.of(stopped_by(time), "" if time.is_reached else "Time is up.")
                     await agent.interrupt(even_at_rest=True, why=halt)
                     agent.wake()
 

@@ -13,18 +13,19 @@ from whorl.agent.commands import Started, command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.inbox import queued
 from whorl.agent.turn import Turn
-from whorl.core.errors import UsageError, is_slip
+from whorl.core.budget import Meter
+from whorl.core.errors import OverBudget, UsageError, is_slip
 from whorl.core.log.entries import CellResult, Entry, Forked, Halt, Input, Notice, Reply, Rewound
 from whorl.core.log.fold import Fold
 from whorl.core.log.timetable import Timetable
 from whorl.core.messages import Text, text_of
 from whorl.core.text import scrub
 from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
-from whorl.features.autonomy.budgets import Meter
+from whorl.features.autonomy.budgets import stopped_by, warning
 from whorl.features.autonomy.runs import GOAL
 
 Status = Literal["active", "paused", "blocked", "out of budget", "complete", "cleared"]
-Budget = Annotated[int, Meta(ge=1)] | None
+TokenBudget = Annotated[int, Meta(ge=1)] | None
 
 _JOB_PATIENCE = 1800.0
 _MOST_IDLE_ROUNDS = 3
@@ -110,28 +111,28 @@ class Goals(Feature):
             else {}
         )
 
-    def forbids_call(self, model: str) -> str | None:
-        return meter.ending if (meter := self._meter()) else None
+    def forbids_call(self, model: str) -> OverBudget | None:
+        return self._refusal()
 
     async def before_request(self) -> Proposal:
-        if (meter := self._meter()) and meter.ending:
-            return [GoalChanged("out of budget"), Halt("limit", f"The goal is unmet. {meter.ending}")]
+        if refusal := self._refusal():
+            return [GoalChanged("out of budget"), Halt.of(refusal, f"The goal is unmet. {refusal}")]
         if self._pursuit.status == "active" and not self._pursuit.is_told:
             return [Notice(GOAL, self._statement())]
-        return meter.warning(self.agent) if meter else ()
+        meter, goal = self._meter(), self._pursuit.goal
+        return warning(self.agent, meter, f"goal {goal.id}") if meter and goal else ()
 
     async def at_rest(self) -> Proposal:
         pursuit = self._pursuit
         if pursuit.status == "blocked":
-            return [Halt("limit", f"The goal is unmet, and the agent is blocked: {pursuit.note}")]
+            return [Halt("limit", f"The goal is unmet, and the agent is blocked: {pursuit.note}", "blocked")]
         if pursuit.status != "active" or not pursuit.is_under_way or self._sleeper.sleeps():
             return ()
         if pursuit.idle_rounds and self.agent.log.fold(Timetable).active and not self.agent.one_shot:
             return ()  # it found nothing to do, and a tick will wake it
         if pursuit.idle_rounds >= _MOST_IDLE_ROUNDS:
-            return [
-                Halt("limit", f"The goal is unmet, and {pursuit.idle_rounds} continuations made no progress.")
-            ]
+            text = f"The goal is unmet, and {pursuit.idle_rounds} continuations made no progress."
+            return [Halt("limit", text, "no_progress")]
         return [Input((Text(self._statement()),), GOAL)]
 
     async def carry_over(self) -> Sequence[str]:
@@ -149,7 +150,7 @@ class Goals(Feature):
         await self._sleeper.close()
 
     @command("goal.create", kernel=True)
-    async def create(self, objective: str, token_budget: Budget = None) -> dict[str, Any]:
+    async def create(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
         """Set a goal. You are then asked to go on, whenever you stop, until you call goal.complete()."""
         if self._pursuit.status not in ("complete", "cleared"):
             raise UsageError(
@@ -182,7 +183,7 @@ class Goals(Feature):
         return self._change("blocked", "active", "blocked", note=reason)
 
     @command("goal.set")
-    async def set(self, objective: str, token_budget: Budget = None) -> dict[str, Any]:
+    async def set(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
         if not 0 < len(objective := scrub(objective).strip()) <= _LONGEST:
             raise UsageError(f"A goal has 1 to {_LONGEST:,} characters. Put detail in a file, and name that.")
         self.agent.append(GoalSet(objective, token_budget, self.agent.bill.fresh_tokens))
@@ -236,13 +237,14 @@ class Goals(Feature):
         goal = self._pursuit.goal
         if not (goal and goal.token_budget and self._pursuit.status == "active"):
             return None
-        used = self.agent.bill.fresh_tokens - goal.tokens_before
-        return Meter(
-            f"goal {goal.id}", used, goal.token_budget, "the goal's token budget", "{:,} tokens".format
-        )
+        return Meter("tokens", self.agent.bill.fresh_tokens - goal.tokens_before, goal.token_budget)
+
+    def _refusal(self) -> OverBudget | None:
+        meter = self._meter()
+        return stopped_by(meter, "the goal's token budget") if meter and meter.is_reached else None
 
 
-def _with_budget(words: str) -> tuple[str, Budget]:
+def _with_budget(words: str) -> tuple[str, TokenBudget]:
     if not words.lstrip().startswith("--budget"):
         return words, None
     if not (given := re.fullmatch(r"(?s)\s*--budget[ =]+([1-9][0-9]{0,14})\s+(.+)", words)):

@@ -1,5 +1,7 @@
 """An autonomous run, as the log tells it: from the input that starts it to its closing summary."""
 
+from typing import Literal
+
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
@@ -9,6 +11,9 @@ from whorl.core.log.spend import Bill
 
 GATE, REVIEW, GOAL = "gate", "review", "goal"
 """The sources of the inputs that keep an agent going."""
+
+Ending = Literal["finished", "stopped"]
+"""A run is finished when every gate has passed. Otherwise a halt stopped it, and has the cause."""
 
 
 class Autonomy(Entry, frozen=True, tag="autonomy"):
@@ -40,6 +45,8 @@ class GateRan(Entry, frozen=True, tag="gate"):
 
 class RunEnded(Entry, frozen=True, tag="run_ended"):
     summary: str
+    ending: Ending | None = None
+    """Earlier versions did not record it."""
 
 
 class Run(Fold):

@@ -61,7 +61,7 @@ class About(Feature):
         for name, value in facts.items():
             if isinstance(value, Awaitable):
                 facts[name] = await value
-        agent, bill = self.agent, self.agent.bill
+        agent, bill, activity = self.agent, self.agent.bill, self.agent.activity
         return {
             "name": agent.log.fold(SessionSummary).name,
             "model": agent.calls.model,
@@ -71,7 +71,8 @@ class About(Feature):
             "usage": bill.usage,
             "cost": bill.cost,
             "is_priced": not bill.unpriced,
-            "activity": agent.activity,
+            "activity": activity.text,
+            "activity_kind": activity.kind,
             "is_busy": agent.busy,
             **facts,
         }

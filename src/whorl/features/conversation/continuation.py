@@ -55,11 +55,12 @@ class Continuation(Feature):
         is_embedded = self.agent.models.is_embedded(self.agent.calls.model.partition("/")[0])
         if state.cuts >= most_pieces(is_embedded):
             problem = f"{state.cuts} replies in a row were cut off by the output limit."
+            advice = "Raise maxTokens in models.json, or lower --thinking."
             if is_embedded:
-                return [Halt("failed", f"{problem} Raise LLAMA_ARG_N_PREDICT, or choose a stronger --model.")]
-            return [Halt("failed", f"{problem} Raise maxTokens in models.json, or lower --thinking.")]
+                advice = "Raise LLAMA_ARG_N_PREDICT, or choose a stronger --model."
+            return [Halt("failed", f"{problem} {advice}", "output_limit")]
         if state.pauses >= _MOST_PAUSES:
-            return [Halt("failed", f"The provider paused the reply {state.pauses} times in a row.")]
+            return [Halt("failed", f"The provider paused the reply {state.pauses} times in a row.", "model")]
         if state.abandoned:
             return [Notice(_SOURCE, _START_AFRESH)]
         return [Notice(_SOURCE, GO_ON)] if state.unexplained else ()

@@ -64,11 +64,7 @@ class Repeats(Feature):
             else f"{circles.same_code} times in a row"
         )
         if share >= 1:
-            return [
-                Halt(
-                    "failed",
-                    f"Stopped: the model repeated a cell {what}. The limit is the setting repeatLimit.",
-                )
-            ]
+            text = f"Stopped: the model repeated a cell {what}. The limit is the setting repeatLimit."
+            return [Halt("failed", text, "repetition")]
         advice = "Try something else, loop inside one cell, or say what blocks you. More repeats end the run."
         return () if circles.warned else [Notice(_SOURCE, f"You have repeated a cell {what}. {advice}")]

@@ -67,7 +67,7 @@ class Retries(Feature):
         troubles = replace(outage.troubles, answered=outage.troubles.answered | above)
         plan = troubles.plan(current, models, now, agent.settings.max_outage)
         if isinstance(plan, GiveUp):
-            return [Halt("failed", plan.reason)]
+            return [Halt("failed", plan.reason, failure.fault.halt_cause)]
         if outage.troubles.is_news(plan, current, now):
             agent.say(plan.reason)
         retry = Retry(plan.at, plan.reason)

@@ -28,9 +28,14 @@ _LONGEST = {"user": 4000, "summary": 4000, "assistant": 2000, "tool": 1500, "not
 _MOST_CHARACTERS = 120_000
 _OPEN_EDITS = 10
 
+Trigger = Literal["user", "agent", "failures", "gate", "correction", "compaction"]
+"""What set a refinement off."""
+
 
 class RefineAsked(Entry, frozen=True, kw_only=True, tag="refine_asked"):
     trigger: str
+    """The cause in words, for the model and the ledger."""
+    cause: Trigger | None = None
     first: int
     """The span runs from this entry to the request itself."""
     instructions: str = ""
@@ -230,14 +235,15 @@ def _events(agent: Agent, ask: RefineAsked, room: int) -> str:
     numbers = [each for each in agent.log.tree().branch(ask.id) if each >= ask.first][-_MOST_ENTRIES:]
     rows, telling, since_failure = dict[int, str](), set[int](), 9
     for entry in filter(None, map(agent.log.read, numbers)):
+        has_failed = isinstance(entry, CellResult) and entry.status != "ok"
         if isinstance(entry, Violation):
             label, text = "violation", entry.detail
         elif said := passage(entry):
-            has_failed = isinstance(entry, CellResult) and entry.status != "ok"
-            label, text = said.role + " (failed)" * has_failed, clip_middle(said.text, _LONGEST[said.role])
+            label = f"{said.role} (failed)" if has_failed else said.role
+            text = clip_middle(said.text, _LONGEST[said.role])
         else:
             continue
-        if label.endswith("(failed)"):
+        if has_failed:
             since_failure = 0
             telling.update(list(rows)[-1:])
         if label in ("user", "violation", "summary") or (since_failure := since_failure + 1) <= 3:

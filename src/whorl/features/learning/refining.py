@@ -11,6 +11,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
 from whorl.core.errors import UsageError, WhorlError, suggest
+from whorl.core.log import old_wording
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CellResult, Compacted, Entry, Forked, Input, Reply
 from whorl.core.log.fold import Fold
@@ -20,10 +21,17 @@ from whorl.core.text import scrub
 from whorl.features.learning import planning, vetting
 from whorl.features.learning.harness import showing
 from whorl.features.learning.harness.lessons import Scope
-from whorl.features.learning.planning import RefineAsked, RefinePlanned
+from whorl.features.learning.planning import RefineAsked, RefinePlanned, Trigger
 from whorl.features.learning.spans import Spans
 
-_BY_USER = "a request from the user"
+_TRIGGERS: dict[Trigger, str] = {
+    "user": "a request from the user",
+    "agent": "a request from the agent",
+    "failures": "repeated failures",
+    "gate": "repeated failures of a gate",
+    "correction": "a correction by the user",
+    "compaction": "a compaction",
+}
 _FAILURES = 3
 _CORRECTION = (
     r"(?i)^\W*(?:no[,.!]|nope\b|wrong\b|not like that|actually,|stop\b|(?:do not|don't|never)\s)"
@@ -58,7 +66,7 @@ class Refinements(Fold):
     reviewed: int = 0
     """The latest entry that a finished pass has read."""
     last_time: float | None = None
-    due: str | None = None
+    due: Trigger | None = None
     """Why a pass should run unasked."""
     failures: int = 0
     gates_failed: int = 0
@@ -94,17 +102,17 @@ class Refinements(Fold):
                 self.reviewed = max(self.reviewed, entry.ask * (entry.status in ("applied", "unchanged")))
             case CellResult():
                 self.failures = self.failures + 1 if entry.status in ("error", "timeout", "died") else 0
-                self.due = "repeated failures" if self.failures >= _FAILURES else self.due
+                self.due = "failures" if self.failures >= _FAILURES else self.due
             case Input(source="gate"):
                 self.gates_failed += 1
-                self.due = "repeated failures of a gate" if self.gates_failed > 1 else self.due
+                self.due = "gate" if self.gates_failed > 1 else self.due
             case Input(source="user") if self.has_replied:
                 text = text_of(entry.content[-1:])[:500].replace("\u2019", "'")
-                self.due = "a correction by the user" if re.search(_CORRECTION, text) else self.due
+                self.due = "correction" if re.search(_CORRECTION, text) else self.due
             case Reply():
                 self.has_replied = True
             case Compacted():
-                self.due = self.due or "a compaction"
+                self.due = self.due or "compaction"
             case Forked():
                 self.due = None
 
@@ -127,9 +135,8 @@ class Refining(Feature):
 
     async def before_request(self) -> Proposal:
         # After the others, how the agent recovers is the lesson, so they wait until it has.
-        is_ripe = self._state.due == "a compaction" or (
-            self._state.due == "repeated failures" and not self._state.failures
-        )
+        state = self._state
+        is_ripe = state.due == "compaction" or (state.due == "failures" and not state.failures)
         return await self.while_halted() or (self._unasked() if is_ripe else ())
 
     async def at_rest(self) -> Proposal:
@@ -163,7 +170,7 @@ class Refining(Feature):
     async def run(self, instructions: str | None = None, global_: bool = False) -> str:
         """Have a model review your recent work and edit the harness. You get a notice of the edits."""
         if not self._state.is_pending or instructions:
-            self._ask("a request from the agent", instructions or "", "global" if global_ else None)
+            self._ask("agent", instructions or "", "global" if global_ else None)
         return "The refinement has begun. Its edits take effect between turns."
 
     @command("refine.status", kernel=True)
@@ -199,7 +206,7 @@ class Refining(Feature):
         else:
             scopes: list[Any] = [each[2:] for each in flags if each != "--preview"]
             agent.append(*(Refined(each, "dropped", "A later refinement took its place.") for each in held))
-            ask = self._ask(_BY_USER, instructions.strip(), next(iter(scopes), None), "--preview" in flags)
+            ask = self._ask("user", instructions.strip(), next(iter(scopes), None), "--preview" in flags)
         agent.start()
         await agent.log.until(lambda: ask not in state.asked or state.is_held(ask))
         if ask in state.asked:
@@ -211,16 +218,16 @@ class Refining(Feature):
             raise WhorlError(ended.text)
         return ended.text
 
-    def _asking(self, trigger: str) -> RefineAsked:
+    def _asking(self, cause: Trigger) -> RefineAsked:
         log = self.agent.log
         first = min(self._state.reviewed, log.fold(Spans).start_of(log.head, back=1))
-        return RefineAsked(trigger=trigger, first=first)
+        return RefineAsked(trigger=_TRIGGERS[cause], cause=cause, first=first)
 
-    def _ask(self, trigger: str, instructions: str, scope: Scope | None, is_preview: bool = False) -> int:
+    def _ask(self, cause: Trigger, instructions: str, scope: Scope | None, is_preview: bool = False) -> int:
         if not (self.agent.log.fold(Context).past or instructions):
             raise UsageError("There is no work to learn from yet.")
         ask = replace(
-            self._asking(trigger), instructions=scrub(instructions), scope=scope, is_preview=is_preview
+            self._asking(cause), instructions=scrub(instructions), scope=scope, is_preview=is_preview
         )
         (ask_entry,) = self.agent.append(ask)
         self._plan_soon()
@@ -293,6 +300,7 @@ class Refining(Feature):
 
     def _ending(self, ask: RefineAsked, status: Any, text: str) -> Refined:
         """The user's own command prints its result."""
-        if ask.trigger != _BY_USER and status != "unchanged":
+        is_by_user = ask.cause == "user" if ask.cause else old_wording.is_asked_by_user(ask.trigger)
+        if not is_by_user and status != "unchanged":
             self.agent.say(text)
         return Refined(ask.id, status, scrub(text))

@@ -127,9 +127,7 @@ class _Bridge:
             ) from None
 
     def _explain(self, error: Exception) -> str:
-        reason = connecting.explain(error, self._plan.name)
-        status = self._site and "sign-in" not in reason and self._site.refusal
-        return f"{reason} (HTTP status {status})" if status else reason
+        return connecting.explain(error, self._plan.name, self._site.refusal if self._site else None)
 
     def _lose(self, error: Exception) -> None:
         if not self._ending.is_set():

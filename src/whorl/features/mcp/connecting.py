@@ -42,11 +42,16 @@ def program(server: Server, errors: TextIO) -> Any:
     return stdio_client(parameters, errors)
 
 
-def explain(error: BaseException, name: str) -> str:
+def explain(error: BaseException, name: str, status: int | None = None) -> str:
+    """Return why a server could not be used. `status` is that of the HTTP answer that refused a request."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, oauth.AuthorizationRequiredError):
         return f"it needs a sign-in. The user can run `whorl mcp login {name}`"
+    return f"{_reason(error)} (HTTP status {status})" if status else _reason(error)
+
+
+def _reason(error: BaseException) -> str:
     if isinstance(error, oauth.PreRegistrationRequiredError):
         return f"{error.issuer} registers no clients by itself, so the server needs an `oauth.clientId`"
     if isinstance(error, OSError) and error.filename:

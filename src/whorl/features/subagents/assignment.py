@@ -12,7 +12,8 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.turn import Turn
 from whorl.core import files
-from whorl.core.errors import UsageError
+from whorl.core.budget import Budget, Spending
+from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.entries import Entry, Halt, Input
 from whorl.core.log.fold import Fold
 from whorl.core.messages import Text
@@ -124,20 +125,15 @@ class Assignment(Feature):
         has_answered = parent and log.header.id in parent.log.fold(Registry).answered
         return None if has_answered else log.fold(Duty).schema
 
-    def forbids_call(self, model: str) -> str | None:
+    def forbids_call(self, model: str) -> OverBudget | None:
         if not ((spec := self.agent.log.fold(Duty).spec) and (limits := spec.limits)):
             return None
         if limits.max_cost and not self.agent.models.is_priced(model):
-            return f"The spec {spec.id!r} has a max_cost, and the price of {model} is unknown."
-        bill = self.agent.bill
-        used = {
-            "max_turns": bill.calls - bill.unserved,
-            "max_tokens": bill.fresh_tokens,
-            "max_cost": bill.cost,
-        }
-        for name, amount in used.items():
-            if (most := getattr(limits, name)) and amount >= most:
-                return f"Stopped by the {name} of the spec {spec.id!r}: {most:,} used."
+            return OverBudget(f"The spec {spec.id!r} has a max_cost, and the price of {model} is unknown.")
+        budget = Budget(turns=limits.max_turns, tokens=limits.max_tokens, cost=limits.max_cost)
+        if meter := budget.reached(Spending.of(self.agent.bill)):
+            text = f"Stopped by the max_{meter.resource} of the spec {spec.id!r}: {meter.limit:,} used."
+            return OverBudget(text, halt_cause=meter.resource)
         return None
 
     async def preamble(self) -> Sequence[str]:
@@ -174,7 +170,7 @@ class Assignment(Feature):
         if agent.has_background_work:  # it may be waiting for a job
             return ()
         if duty.retries >= _RETRIES:
-            return [Halt("failed", f"Its answer does not fit the schema: {problem}.")]
+            return [Halt("failed", f"Its answer does not fit the schema: {problem}.", "schema")]
         advice = f"Call rlm.reply(obj) with a value that fits {json.dumps(duty.schema)}"
         return [Input((Text(f"Your answer does not fit the schema: {problem}. {advice}"),), _SOURCE)]
 

@@ -30,7 +30,7 @@ def failures(maps: Maps) -> Proposal:
         state = maps.maps[number]
         if state.is_orphaned and number not in maps.running and (refused := _refused(state)):
             text = f"An rlm.map is unfinished: {refused}"
-            return [MapChanged(number, "given_up"), Halt("failed", text)]
+            return [MapChanged(number, "given_up"), Halt("failed", text, "unfinished_map")]
     return ()
 
 

@@ -12,7 +12,7 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.screen import Screen
 
-from whorl.core.errors import MissingKey, UsageError, WhorlError
+from whorl.core.errors import MissingExtra, MissingKey, UsageError, WhorlError
 from whorl.core.home import Home, project_root
 from whorl.frontends.tui.conversation import Conversation
 from whorl.frontends.tui.dialogue import makes_a_session
@@ -183,8 +183,8 @@ class Whorl(App[str | Exception], inherit_bindings=False):
                 opened, problem = await dialogue.open(opening, method), ""
                 if opened["model"] != "local/default" or not is_new or self._has_chosen(opening):
                     return
-            except UsageError as error:
-                if not is_new or not (isinstance(error, MissingKey) or "[local]" in str(error)):
+            except (MissingKey, MissingExtra) as error:
+                if not is_new:
                     raise
                 problem = str(error)
             from whorl.frontends.tui import choosing

@@ -202,7 +202,7 @@ class Conversation(Widget):
         if (
             facts.get("is_busy")
             or self._errands
-            or facts.get("activity", "").startswith("waiting")
+            or facts.get("activity_kind") == "subagents"
             or now < self._last_sent + 0.5
         ):
             self.attempt(self._interrupt())

@@ -196,7 +196,12 @@ class Dialogue:
             facts = None
             with contextlib.suppress(WhorlError):
                 facts = await self.seat.link.call("glance", session=self.seat.id, agent=self.seat.agent)
-            self.facts = facts or self.facts | {"activity": "", "is_busy": False, "queue": []}
+            self.facts = facts or self.facts | {
+                "activity": "",
+                "activity_kind": "rest",
+                "is_busy": False,
+                "queue": [],
+            }
             self._on_change()
             await asyncio.sleep(_PACE)
 

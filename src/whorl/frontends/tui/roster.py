@@ -60,7 +60,8 @@ def _family(
 
 
 def _session(session: Facts, hidden: int, here: object, width: int) -> Text:
-    mark = ("!", paint.BAD) if session["problem"] not in (None, "Interrupted.") else _MARKS[session["state"]]
+    has_problem = session["problem"] and session.get("cause") != "interrupted"
+    mark = ("!", paint.BAD) if has_problem else _MARKS[session["state"]]
     resting = session["problem"] or " · ".join(
         (os.path.basename(session["cwd"]), paint.span(time.time() - session["updated"]) + " ago")
     )

@@ -21,7 +21,7 @@ class Activity(Lines):
         super().__init__()
         self._stop = f"{stop_key} interrupts"
         self._facts: Facts = {}
-        self._doing, self._since = "", 0.0
+        self._doing, self._kind, self._since = "", "rest", 0.0
 
     def on_mount(self) -> None:
         self._timer = self.set_interval(_FRAME, self.refresh, pause=True)
@@ -29,8 +29,9 @@ class Activity(Lines):
     def show(self, facts: Facts, local: str = "") -> None:
         """`local` is what this client is waiting for."""
         doing = local or facts.get("activity", "")
-        if doing.split(" ")[0] != self._doing.split(" ")[0]:
-            self._since = time.monotonic()
+        kind = "local" if local else facts.get("activity_kind", "rest")
+        if kind != self._kind:
+            self._kind, self._since = kind, time.monotonic()
         self._facts, self._doing, self._spins = facts, doing, bool(local or facts.get("is_busy"))
         self._timer.resume() if doing and self._spins else self._timer.pause()
         self.styles.height = len(self.texts(80))
@@ -38,7 +39,7 @@ class Activity(Lines):
 
     def texts(self, width: int) -> list[Text]:
         lines, queue, now = [Text()], self._facts.get("queue", []), time.monotonic()
-        if doing := "running a cell" if self._doing.startswith("running ") else self._doing:
+        if doing := "running a cell" if self._kind == "cell" else self._doing:
             mark = _SPINNER[int(now / _FRAME) % len(_SPINNER)] if self._spins else "…"
             elapsed = f"  {paint.span(now - self._since)}" * self._spins
             left = paint.words(

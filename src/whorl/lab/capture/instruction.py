@@ -16,7 +16,6 @@ from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit
 
 _INPUTS = ".inputs"
-_VARIABLE = re.compile(r"The variable `(\w+)` holds (.*?): (?:a str of|a dict from|[\d,]+ bytes? of binary)")
 _EARLIER = 5
 
 
@@ -64,13 +63,14 @@ def _message(message: Input, draft: Draft, is_needed: bool = True) -> str:
             name = f"image-{message.id}-{place}.{block.media_type.rpartition('/')[2]}"
             (inputs / name).write_bytes(base64.b64decode(block.data))
             parts.append(f"It is in the file `{_INPUTS}/{name}`.")
-        elif (found := _VARIABLE.match(block.text)) and found[1] in bound:
+        elif block.attached and block.attached.variable in bound:
+            label, name = block.attached.label, block.attached.variable
             try:
-                way = _as_a_file(bound[found[1]], inputs, draft)
-                parts.append(f"The path `{way}` holds {found[2]}, which I may call `{found[1]}`.")
+                way = _as_a_file(bound[name], inputs, draft)
+                parts.append(f"The path `{way}` holds {label}, which I may call `{name}`.")
             except OSError as error:
                 if is_needed:
-                    problem = f"{error.filename or bound[found[1]].path}: {error.strerror}"
+                    problem = f"{error.filename or bound[name].path}: {error.strerror}"
                     raise Unfit(f"its prompt came with a file that cannot be read now ({problem})") from None
         else:
             parts.append(block.text.strip("\n"))

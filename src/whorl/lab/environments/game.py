@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from whorl.core.errors import UsageError, WhorlError, needs_extra
+from whorl.core.errors import WhorlError, needs_extra
 
 Character = int | str | None
 
@@ -91,7 +91,7 @@ def installed(module: str, extra: str) -> Path:
     """Where a top-level module is: its folder, or its one file."""
     spec = importlib.util.find_spec(module)
     if not (spec and spec.origin):
-        raise UsageError(needs_extra("This kind of task", extra))
+        raise needs_extra("This kind of task", extra)
     return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
 
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.core.errors import UsageError, WhorlError
+from whorl.core.errors import OverBudget, UsageError, WhorlError
 from whorl.core.settings import Positive, Seconds, Words
 from whorl.kernel.frames import Confinement, Start
 from whorl.lab.environments.game import About, Character, Request
@@ -115,8 +115,8 @@ def _env(task: Hosted, environment: Environment) -> type[Feature]:
                 return start
             return replace(start, confinement=Confinement(walls.hook, walls.options | {"network": False}))
 
-        def forbids_call(self, model: str) -> str | None:
-            return _FAILED if environment.failure else None
+        def forbids_call(self, model: str) -> OverBudget | None:
+            return OverBudget(_FAILED) if environment.failure else None
 
         @command("env.observe", kernel=True)
         async def observe(self, character: Character = None) -> Any:

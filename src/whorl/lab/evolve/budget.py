@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from whorl.core.budget import Budget, Spending
 from whorl.lab.evolve.options import Options
 from whorl.lab.results import Row
 
 
 class Exhausted(Exception):
-    """Its message names the limit."""
+    """The search must stop. The message names the limit, for the report."""
 
 
 @dataclass
@@ -30,7 +31,9 @@ class Spent:
 
 
 @dataclass(frozen=True)
-class Budget:
+class Allowance:
+    """What the search may use of an evolution's budget."""
+
     options: Options
     rollouts: int
     kept_back: int
@@ -43,7 +46,12 @@ class Budget:
             raise Exhausted("rollouts")
         if self.options.cost and spent.cost is None:
             raise Exhausted("cost, since a model whose price is unknown took part")
-        for name in ("tokens", "cost") if spent.rollouts else ():
-            used, most = getattr(spent, name) or 0, getattr(self.options, name)
-            if most and used + coming * used / spent.rollouts > most:
-                raise Exhausted(name)
+        if not spent.rollouts:
+            return
+        tokens, cost = spent.tokens, spent.cost or 0.0
+        expected = Spending(
+            tokens=tokens + coming * tokens / spent.rollouts, cost=cost + coming * cost / spent.rollouts
+        )
+        for meter in Budget(tokens=self.options.tokens, cost=self.options.cost).meters(expected):
+            if meter.used > meter.limit:
+                raise Exhausted(meter.resource)

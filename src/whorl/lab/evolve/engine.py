@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from whorl.core.errors import UsageError, needs_extra
+from whorl.core.errors import needs_extra
 from whorl.lab.evolve.genome import Candidate
 from whorl.lab.results import Row
 from whorl.lab.stats import means
@@ -26,7 +26,7 @@ class _Abandoned(BaseException):
 
 def require() -> None:
     if importlib.util.find_spec("gepa") is None:
-        raise UsageError(needs_extra("whorl evolve", "lab"))
+        raise needs_extra("whorl evolve", "lab")
 
 
 async def drive(search: "Search", train: list[Task], validation: list[Task], batch: int, seed: int) -> None:

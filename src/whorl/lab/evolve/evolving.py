@@ -14,7 +14,7 @@ from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.lab import contrast, finding, progress, significance, splits
 from whorl.lab.config import Model, Study
 from whorl.lab.evolve import engine, outcome, workshop
-from whorl.lab.evolve.budget import Budget, Exhausted
+from whorl.lab.evolve.budget import Allowance, Exhausted
 from whorl.lab.evolve.genome import Genome
 from whorl.lab.evolve.options import Options
 from whorl.lab.evolve.outcome import Difference, Evolved
@@ -28,7 +28,7 @@ _ROLLOUTS_FOR_A_TASK = 6
 """The default budget."""
 
 
-def planned(study: Study, options: Options, out: Path) -> tuple[Splits, Budget]:
+def planned(study: Study, options: Options, out: Path) -> tuple[Splits, Allowance]:
     """Raises `UsageError`, and calls no model."""
     engine.require()
     contrast.require_whorl(study)
@@ -41,7 +41,7 @@ def planned(study: Study, options: Options, out: Path) -> tuple[Splits, Budget]:
             f"and trying and testing one change takes {least:,}."
         )
     rollouts = options.rollouts or _ROLLOUTS_FOR_A_TASK * len(study.tasks) * repeats
-    return parts, Budget(replace(options, batch=batch), rollouts, kept_back)
+    return parts, Allowance(replace(options, batch=batch), rollouts, kept_back)
 
 
 async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
@@ -90,7 +90,7 @@ async def _reflector(lab: Lab, study: Study, options: Options) -> Model:
     return replace(checked.config.model, thinking=options.thinking or checked.config.model.thinking)
 
 
-def _announce(parts: Splits, budget: Budget, folder: Path) -> None:
+def _announce(parts: Splits, budget: Allowance, folder: Path) -> None:
     lines = [
         f"{count(len(parts.train), 'task')} to learn from, {len(parts.validation):,} to choose by and "
         f"{len(parts.test):,} for the test; at most {budget.rollouts:,} rollouts, in {folder}",

@@ -16,7 +16,7 @@ from whorl.features.learning.harness import editions
 from whorl.lab import contrast, stats
 from whorl.lab.config import Study
 from whorl.lab.evolve import briefing
-from whorl.lab.evolve.budget import Budget, Spent
+from whorl.lab.evolve.budget import Allowance, Spent
 from whorl.lab.evolve.genome import Candidate, Genome
 from whorl.lab.evolve.workshop import Proposal, Workshop
 from whorl.lab.results import Results, Row
@@ -38,7 +38,7 @@ class Search:
         splits: Splits,
         genome: Genome,
         workshop: Workshop,
-        budget: Budget,
+        budget: Allowance,
         folder: Path,
         on_row: Callable[..., None],
     ) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 from aiohttp import web
 
-from whorl.core.errors import UsageError
+from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.spend import Bill
 from whorl.lab.players.meter import Meter
 from whorl.lab.stage import Stage
@@ -41,7 +41,7 @@ class Gateway:
         self._stage, self._model, self._transport = stage, model, Transport()
         self._settled, self._calls = Bill(), set[Meter]()
         self.token = f"whorl-{secrets.token_hex(16)}"
-        self.refusal: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.refusal: asyncio.Future[OverBudget] = asyncio.get_running_loop().create_future()
         """Why the first call that went over a limit was refused."""
         self.fault: str | None = None
         """Of the latest call, if it failed at the provider."""
@@ -86,7 +86,7 @@ class Gateway:
         if reason := self._stage.exceeded(self.bill):
             if not self.refusal.done():
                 self.refusal.set_result(reason)
-            return _refuse(402, reason)
+            return _refuse(402, str(reason))
         self._calls.add(meter := Meter(self._model.spec, api, size))
         try:
             return await self._forward(request, ending, body, meter)

@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from whorl.core.errors import UsageError
+from whorl.core.errors import OverBudget, UsageError
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.tasks import stop
 from whorl.core.text import clip_middle, decode, plain, scrub
@@ -55,8 +55,8 @@ async def play(stage: Stage) -> RolloutResult:
             with _pipe(lambda data: keep(stdout, data)) as out, _pipe(lambda data: keep(stderr, data)) as err:
                 ending = await _run(stage, gateway, env, home, given, (out, err))
     played = RolloutResult("completed", gateway.bill, facts={"model_version": listed(gateway.versions)})
-    if isinstance(ending, str):
-        played.outcome, played.problem = "out of budget", ending
+    if isinstance(ending, OverBudget):
+        played.outcome, played.problem = "out of budget", str(ending)
     elif gateway.fault:
         played.outcome, played.problem = (
             "model failure",
@@ -75,7 +75,7 @@ async def play(stage: Stage) -> RolloutResult:
 
 async def _run(
     stage: Stage, gateway: Gateway, env: dict[str, str], home: Path, given: Path, streams: tuple[int, int]
-) -> int | str:
+) -> int | OverBudget:
     """Its exit code, or the limit that it reached."""
     command = stage.config.agent.command or ""
     running = asyncio.create_task(stage.walls.run(command, env, None, [given], [home], streams=streams))

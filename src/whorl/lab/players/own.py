@@ -9,6 +9,7 @@ from typing import Any
 
 from whorl.agent.feature import Feature
 from whorl.agent.turn import Turn
+from whorl.core.errors import OverBudget
 from whorl.core.log import lines
 from whorl.core.log.entries import CellResult, Entry, Halt, Input, ModelCall, Violation
 from whorl.core.log.store import folder_of
@@ -32,13 +33,6 @@ _GATED = {"autonomous": True} | dict.fromkeys(
 """The limits are the evaluation's, and not those that autonomous mode has by default."""
 _LONG_OUTAGE = 0.1
 """As a share of the time allowed."""
-_OUR_FAULTS = (
-    "Whorl hit a fault",
-    "The kernel could not start",
-    "Cannot start a kernel",
-    "The kernel died while",
-    "[Errno",
-)
 
 
 def flags(config: Config) -> dict[str, Any]:
@@ -67,7 +61,7 @@ async def play(stage: Stage) -> RolloutResult:
     elif outcome.status == "limit":
         played.outcome, played.problem = "out of budget", outcome.text
     else:
-        is_ours = outcome.status == "interrupted" or outcome.text.startswith(_OUR_FAULTS)
+        is_ours = outcome.status == "interrupted" or outcome.cause == "internal"
         played.outcome, played.problem = "harness failure" if is_ours else "model failure", outcome.text
     return played
 
@@ -76,11 +70,11 @@ async def _work(session: Session, stage: Stage) -> Outcome:
     agent, variables, answered = session.agent, stage.attempt.variables, list[Outcome]()
 
     async def keep_time() -> None:
-        halt, troubles = Halt("limit", await stage.time_is_up()), agent.log.fold(Outage).troubles
+        halt, troubles = Halt.of(await stage.time_is_up()), agent.log.fold(Outage).troubles
         lost = agent.clock.now() - (troubles.since or float("inf"))
         if lost >= _LONG_OUTAGE * stage.config.limits.seconds:
             faults = " ".join(f"{name}: {each.fault.message}" for name, each in troubles.by_model.items())
-            halt = Halt("failed", f"Time ran out after {lost:.0f} s of failed calls. {faults}")
+            halt = Halt("failed", f"Time ran out after {lost:.0f} s of failed calls. {faults}", "outage")
         if not (agent.busy or agent.children or (turn := agent.log.fold(Turn)).halt or turn.answer is None):
             answered.append(Outcome("finished", turn.answer))  # and only a background job kept it open
         await agent.interrupt(even_at_rest=True, why=halt)
@@ -97,10 +91,10 @@ async def _work(session: Session, stage: Stage) -> Outcome:
 
 def _proctor(stage: Stage) -> type[Feature]:
     class Proctor(Feature):
-        def forbids_call(self, model: str) -> str | None:
+        def forbids_call(self, model: str) -> OverBudget | None:
             agent = self.agent
             if stage.config.limits.cost and not agent.models.is_priced(model):
-                return f"The limit on cost cannot be kept with {model}, whose price is unknown."
+                return OverBudget(f"The limit on cost cannot be kept with {model}, whose price is unknown.")
             return None if agent.parent else stage.exceeded(agent.bill, agent.limits.calls_in_flight)
 
         async def after_cell(self, kernel: Kernel, cell: int) -> None:

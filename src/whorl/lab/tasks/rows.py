@@ -74,7 +74,7 @@ def library(name: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise UsageError(needs_extra(purpose, "lab")) from None
+        raise needs_extra(purpose, "lab") from None
 
 
 def _matches(place: str, row: Mapping[str, Any], wanted: Mapping[str, set[str]]) -> bool:

@@ -68,7 +68,7 @@ def train(study: Study, folder: Folder, home: Home) -> Trained:
             if Path(name).resolve().is_relative_to(folder.path):
                 raise UsageError(f"{folder.path} holds the model to train. Give another --out.")
         if not all(map(importlib.util.find_spec, _EXTRA)):
-            raise UsageError(needs_extra("Training", "train"))
+            raise needs_extra("Training", "train")
         weights = loop.run(original.weights(base, lab))
         _check_unseen(split.test, (earlier := card_of(weights)).learned_from, base)
         card = earlier.trained(base, tasks, harness, chosen)

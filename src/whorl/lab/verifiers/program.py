@@ -12,7 +12,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.turn import Turn
-from whorl.core.errors import UsageError, WhorlError
+from whorl.core.errors import OverBudget, UsageError, WhorlError
 from whorl.core.home import Home
 from whorl.core.log.entries import CellResult, Entry, Failure, Halt, Reply, Violation
 from whorl.core.messages import Fault, text_of
@@ -36,7 +36,6 @@ _STOPS = {
     "repetition": "repetition",
     "refusal": "refusal",
 }
-_STUCK = {"repeated a cell": "repetition", "cut off by the output limit": "output_limit"}
 
 
 class WholeHistory(History):
@@ -98,8 +97,9 @@ class Rollout:
         if outcome.status == "limit":
             return Ending(stop="harness_limit")
         kind = self._fault.kind if self._fault else ""
-        stuck = (name for words, name in _STUCK.items() if words in outcome.text and not kind)
-        if condition := _STOPS.get(kind) or next(stuck, None):
+        if not kind and outcome.cause in ("repetition", "output_limit"):
+            return Ending(stop=outcome.cause)
+        if condition := _STOPS.get(kind):
             return Ending(stop=condition)
         return Ending(error=outcome.text, is_unreachable=kind in ("unreachable", "incomplete"))
 
@@ -126,13 +126,13 @@ class Rollout:
                 super().__init__(agent)
                 agent.log.followers.append(lambda entry: note(entry, agent.parent is None))
 
-            def forbids_call(self, model: str) -> str | None:
-                return None if model == _MODEL else f"The only model here is {_MODEL}."
+            def forbids_call(self, model: str) -> OverBudget | None:
+                return None if model == _MODEL else OverBudget(f"The only model here is {_MODEL}.")
 
             async def after_failure(self, failure: Failure) -> Proposal:
                 """The trace has the bad reply, which would share the reward that a second try earned."""
                 is_bad = failure.fault.kind in ("empty", "repetition")
-                return [Halt("failed", failure.fault.message)] if is_bad else ()
+                return [Halt("failed", failure.fault.message, "model")] if is_bad else ()
 
             def conceals(self, path: Path) -> bool:
                 """The user's own AGENTS.md is no part of a task."""

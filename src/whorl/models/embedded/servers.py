@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from whorl.core.errors import UsageError, WhorlError, needs_extra
+from whorl.core.errors import WhorlError, needs_extra
 from whorl.core.events import Emit, Status
 from whorl.core.interpreter import python_command
 from whorl.models.embedded.protocol import Endpoint, Failure, Launch, Report
@@ -42,7 +42,7 @@ class LocalServers:
     def check(self, reference: str, cwd: Path) -> str:
         """Raises UsageError for what is plainly wrong, and returns the reference to give `endpoint`."""
         if any(importlib.util.find_spec(module) is None for module in _EXTRA):
-            raise UsageError(f"{needs_extra('A local model', 'local')} To use a provider instead, {CONNECT}.")
+            raise needs_extra("A local model", "local", f"To use a provider instead, {CONNECT}.")
         return resolve(reference, cwd)
 
     async def endpoint(self, reference: str, env: Mapping[str, str], emit: Emit) -> Endpoint:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from whorl.agent.commands import Commands
 from whorl.core import jsondata
-from whorl.core.errors import MissingKey, UsageError, WhorlError
+from whorl.core.errors import ERROR_CAUSES, UsageError, WhorlError
 from whorl.core.tasks import stop
 from whorl.server.daemon.methods import Methods
 from whorl.server.daemon.outlet import Outlet
@@ -93,8 +93,11 @@ class Connection:
                 _logger.exception("In a client's request")
             kind = "usage" if isinstance(error, UsageError) else "failed"
             message = str(error) if isinstance(error, WhorlError | OSError) else repr(error)
-            cause = {"cause": "key"} if isinstance(error, MissingKey) else {}
-            self.outlet.send({"id": request["id"], "error": {"kind": kind, "message": message, **cause}})
+            described = {"kind": kind, "message": message}
+            for cause, error_type in ERROR_CAUSES.items():
+                if isinstance(error, error_type):
+                    described["cause"] = cause
+            self.outlet.send({"id": request["id"], "error": described})
 
     def _answered(self, task: asyncio.Task[None]) -> None:
         del self._requests[task]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from whorl.core.causes import HaltCause
 from whorl.core.errors import UsageError
 from whorl.core.log import session_summary
 from whorl.core.log.entries import Header
@@ -40,6 +41,8 @@ class Row(Struct, frozen=True):
     """This, the tokens, the cost and the seconds are of its whole tree."""
     problem: str | None
     """Why it stopped, or was not restarted."""
+    cause: HaltCause | None
+    """Of the problem, if that is known."""
     schedules: list[dict[str, Any]]
     activity: str = ""
     agents: list[Relative] = []
@@ -80,37 +83,26 @@ async def row(residents: LiveSessions, path: Path) -> Row:
 
 def unreadable(path: Path, problem: str | None = None) -> Row:
     """For a log that is damaged, or was deleted as its session stopped."""
-    return _row(Header(id=path.stem, cwd="", time=0), path, SessionSummary(), "inactive", problem)
+    made = _row(Header(id=path.stem, cwd="", time=0), path, SessionSummary(), "inactive")
+    return replace(made, problem=problem)
 
 
 def _live(resident: Resident) -> Row:
     session, log = resident.session, resident.session.agent.log
     state: State = "running" if session.is_occupied else "idle"
-    made = _row(log.header, log.path, log.fold(SessionSummary), state, None, session.agent.bill)
-    return replace(made, activity=session.agent.activity, agents=subagent_tree.live(session.agent))
+    made = _row(log.header, log.path, log.fold(SessionSummary), state, session.agent.bill)
+    return replace(made, activity=session.agent.activity.text, agents=subagent_tree.live(session.agent))
 
 
 def _stored(residents: LiveSessions, path: Path) -> Row:
     header = read_header(path)
     parked = residents.parked.get(header.id)
     is_recovering = parked and not parked.problem
-    return _row(
-        header,
-        path,
-        session_summary.read(path),
-        "running" if is_recovering else "inactive",
-        parked.problem if parked else None,
-    )
+    made = _row(header, path, session_summary.read(path), "running" if is_recovering else "inactive")
+    return replace(made, problem=parked.problem, cause=parked.cause) if parked and parked.problem else made
 
 
-def _row(
-    header: Header,
-    path: Path,
-    facts: SessionSummary,
-    state: State,
-    problem: str | None,
-    bill: Bill | None = None,
-) -> Row:
+def _row(header: Header, path: Path, facts: SessionSummary, state: State, bill: Bill | None = None) -> Row:
     bill = bill or facts.spend.total()
     return Row(
         id=header.id,
@@ -126,6 +118,7 @@ def _row(
         cost=bill.whole_cost,
         seconds=bill.seconds,
         subagents=bill.agents,
-        problem=problem or (facts.halt.text if facts.halt else None),
+        problem=facts.halt.text if facts.halt else None,
+        cause=facts.halt.cause if facts.halt else None,
         schedules=[each.describe(facts.halt) for each in facts.timetable.schedules.values()],
     )

@@ -27,7 +27,6 @@ from whorl.features.conversation.about import About
 from whorl.features.conversation.attachments import Attachment
 from whorl.server.daemon import deleting, listing
 from whorl.server.daemon.outlet import Outlet
-from whorl.server.daemon.recovery import SET_ASIDE
 from whorl.server.host import subagent_tree
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
@@ -302,7 +301,7 @@ class Methods:
         async with self._residents.lock(path):
             parked = self._residents.parked
         for name, record in parked.items():
-            if Path(record.log) == path and (record.problem or "").startswith(SET_ASIDE):
+            if Path(record.log) == path and record.cause == "internal":
                 raise WhorlError(f"The session {name} was {record.problem}. `whorl send` starts it again.")
 
     async def _path(self, opening: OpenRequest) -> Path:

@@ -8,6 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from whorl.core import files
+from whorl.core.causes import HaltCause
+from whorl.core.log import old_wording
 from whorl.server.daemon.environment import KeptEnvironment
 from whorl.server.host.open_request import OpenRequest
 
@@ -29,6 +31,12 @@ class Record(Struct, frozen=True, kw_only=True):
     """Those that came just after it alone was restarted."""
     problem: str | None = None
     """Why it was not restarted."""
+    cause: HaltCause | None = None
+    """Of the problem: "credentials", or "internal" if the session was set aside for any other reason."""
+
+    def __post_init__(self) -> None:
+        if self.problem and not self.cause:
+            msgspec.structs.force_setattr(self, "cause", old_wording.record_cause(self.problem))
 
     @classmethod
     def of(cls, opening: OpenRequest) -> "Record":

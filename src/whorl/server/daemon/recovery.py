@@ -18,8 +18,6 @@ from whorl.server.daemon.live_sessions import LiveSessions, tell_of_environment
 from whorl.server.daemon.records import Record
 from whorl.server.host.open_request import OpenRequest
 
-SET_ASIDE = "set aside"
-_NEEDS_CREDENTIALS = "needs credentials"
 _ONLY_PARTLY_KEPT = (
     "An earlier version of Whorl kept only PATH, the locale and the like of this session's environment. "
     "Any other variable that it had is no longer set."
@@ -59,7 +57,7 @@ class Recovery:
             return record
         if missing := kept.missing(offered):
             advice = "`whorl send` goes on with the environment of the shell that you run it in."
-            return replace(record, problem=f"{_NEEDS_CREDENTIALS}: it lost {', '.join(missing)}. {advice}")
+            return _parked(record, MissingKey(f"it lost {', '.join(missing)}. {advice}"))
         vault.keep(name, kept.rebuilt(offered, record.log, record.unlisted))
         return record
 
@@ -116,8 +114,7 @@ class Recovery:
         except Exception as error:
             if not isinstance(error, WhorlError):
                 _logger.exception("In recovering session %s", name)
-            kind = _NEEDS_CREDENTIALS if isinstance(error, MissingKey) else SET_ASIDE
-            residents.parked[name] = replace(record, problem=f"{kind}: {error}")
+            residents.parked[name] = _parked(record, error)
             await self._write(name, residents.parked[name])
             return None
         agent.start()
@@ -126,6 +123,13 @@ class Recovery:
     async def _write(self, name: str, record: Record) -> None:
         with contextlib.suppress(OSError):  # a full disk must not keep the session from pausing and going on
             await asyncio.to_thread(self._residents.records.write, name, record)
+
+
+def _parked(record: Record, error: Exception) -> Record:
+    """Return the record of a session that an error keeps from restarting."""
+    if isinstance(error, MissingKey):
+        return replace(record, problem=f"needs credentials: {error}", cause="credentials")
+    return replace(record, problem=f"set aside: {error}", cause="internal")
 
 
 async def _progress(agent: Agent) -> None:

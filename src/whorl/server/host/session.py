@@ -9,7 +9,9 @@ from msgspec import Struct
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import Queue, queued
 from whorl.agent.turn import Turn
+from whorl.core.causes import HaltCause
 from whorl.core.errors import UsageError
+from whorl.core.log.entries import Halt
 from whorl.core.log.timetable import TICK, Timetable, holds
 from whorl.core.tasks import unless
 from whorl.core.text import scrub
@@ -20,12 +22,21 @@ from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest
 
 
-class Outcome(Struct, frozen=True):
+class Outcome(Struct, frozen=True, omit_defaults=True):
     """How the work ended."""
 
     status: Literal["finished", "failed", "interrupted", "limit"]
     text: str
     """The final answer if it finished, and otherwise the reason."""
+    cause: HaltCause | None = None
+    """That of the halt, if one ended it."""
+
+    @classmethod
+    def of(cls, ending: Halt | str) -> "Outcome":
+        """Return the outcome of work that ended with a halt, or with an answer."""
+        if isinstance(ending, Halt):
+            return cls(ending.reason, ending.text, ending.cause)
+        return cls("finished", ending)
 
 
 class Session:
@@ -97,9 +108,7 @@ class Session:
         turn = self.agent.log.fold(Turn)
         if self.is_unfinished:  # it was unloaded, or never started
             return Outcome("interrupted", "The session stopped before it had finished.")
-        return (
-            Outcome(turn.halt.reason, turn.halt.text) if turn.halt else Outcome("finished", turn.answer or "")
-        )
+        return Outcome.of(turn.halt or turn.answer or "")
 
     def _ending_before_ticks(self) -> Outcome | None:
         log = self.agent.log
@@ -107,7 +116,7 @@ class Session:
             return None
         if self.agent.has_background_work or any(e.source != TICK for e in log.fold(Queue).waiting.values()):
             return None
-        return Outcome("finished", ending) if isinstance(ending, str) else Outcome(ending.reason, ending.text)
+        return Outcome.of(ending)
 
 
 async def give(

@@ -42,7 +42,7 @@ def live(parent: Agent) -> list[Relative]:
     for name in (*itertools.islice(registry.at_work, _AT_WORK_SHOWN), *latest):
         child = parent.children.get(name)
         bill = child.bill if child else parent.log.fold(Spend).children.get(name, Bill())
-        doing = child.activity if child else ""
+        doing = child.activity.text if child else ""
         facts = (registry.children[name].name, str(wards.path(name)), registry.status(name), doing)
         found.append(Relative(name, parent.log.header.id, *facts, bill.usage.total, bill.whole_cost))
         found += live(child) if child else ()

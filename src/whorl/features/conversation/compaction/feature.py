@@ -7,7 +7,7 @@ from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature, Proposal
 from whorl.agent.summaries import summarise
 from whorl.agent.turn import Turn
-from whorl.core.errors import OverBudget, UsageError, WhorlError
+from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import (
     CellResult,
@@ -107,7 +107,7 @@ class Compaction(Feature):
                 retry = Retry(self.agent.clock.now(), "The context overflowed, and was compacted.")
                 return [*entries, last] if isinstance(last, Halt) else [*entries, last, retry]
         advice = "Compacting did not make it fit. Check contextWindow in models.json, or use a larger model."
-        return [Halt("failed", f"{failure.model}: {failure.fault.message.rstrip('.')}. {advice}")]
+        return [Halt("failed", f"{failure.model}: {failure.fault.message.rstrip('.')}. {advice}", "model")]
 
     @command("compact.run", kernel=True)
     async def run(self, instructions: str | None = None) -> str:
@@ -163,12 +163,7 @@ class Compaction(Feature):
         try:
             summary = await summarise(agent, places, window, cut.summary_tokens, focus)
         except WhorlError as error:
-            return [
-                Halt(
-                    "limit" if isinstance(error, OverBudget) else "failed",
-                    f"Cannot compact the context. {error}",
-                )
-            ]
+            return [Halt.of(error, f"Cannot compact the context. {error}")]
         carried = [part for feature in agent.features for part in await feature.carry_over()]
         kept = context.items[len(cut.dropped) :]
         end = context.position(kept[0].entry) if kept else len(context.past)

@@ -5,6 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from whorl.core.log import old_wording
 from whorl.features.learning.harness import ranking, usage
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.ledger import Ledger
@@ -17,7 +20,6 @@ _ALIKE = 0.8
 """The share of their terms that two entries must have in common."""
 _DECISIVE = r"\b(?:no|not|never|without|avoid|\w+n't|\d[\d.]*)\b"
 _LONGEST_MERGED = 20_000
-_MERGED = "it was merged into "
 _STANDING = {"helps": 0, "hurts": 2}
 
 
@@ -27,9 +29,8 @@ def plan(harness: Harness, unused_days: float = UNUSED_DAYS) -> list[EditRequest
 
 def merged_into(edit: Edit) -> str | None:
     """The key of the entry that took the place of the one that it archived."""
-    if edit.action == "archive" and edit.cause.startswith(_MERGED):
-        return f"{edit.key.partition('/')[0]}/{edit.cause.removeprefix(_MERGED)}"
-    return None
+    keeper = edit.merged_into or old_wording.merged_into(edit.cause)
+    return f"{edit.key.partition('/')[0]}/{keeper}" if keeper and edit.action == "archive" else None
 
 
 def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[EditRequest]:
@@ -62,7 +63,7 @@ def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[EditRequ
                 if keeper.pinned or is_measured or len(content) + len(twin.content) >= _LONGEST_MERGED:
                     continue
                 content += "\n" + twin.content
-            yield archive(twin, _MERGED + keeper.id)
+            yield replace(archive(twin, f"it was merged into {keeper.id}"), merged_into=keeper.id)
         if content != keeper.content:
             yield EditRequest(
                 "merge", keeper.kind, ledger.name, keeper.id, {"content": content}, keeper.version

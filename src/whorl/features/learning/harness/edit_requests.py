@@ -42,6 +42,7 @@ class EditRequest(Struct, frozen=True, omit_defaults=True):
     effect: str = ""
     check: str = ""
     undoes: str = ""
+    merged_into: str = ""
 
 
 class Change(NamedTuple):
@@ -70,7 +71,7 @@ def draft(wishes: Sequence[EditRequest], ledgers: Sequence[Ledger], by_user: boo
         _check_target(wish, name, before, ledger, by_user)
         after = None if wish.fields is None else _changed(wish, name, before, ledger)
         drafted[ledger.name, key] = after
-        notes = (wish.evidence, wish.cause, wish.effect, wish.check, wish.undoes)
+        notes = (wish.evidence, wish.cause, wish.effect, wish.check, wish.undoes, wish.merged_into)
         changes.append(Change(ledger, before, Edit(new_id("e"), wish.action, key, after, *notes)))
     return changes
 

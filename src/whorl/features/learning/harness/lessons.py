@@ -144,6 +144,8 @@ class Edit(Struct, frozen=True, omit_defaults=True, gc=False):
     check: str = ""
     """How one could tell that it has worked."""
     undoes: str = ""
+    merged_into: str = ""
+    """The id of the entry that takes the place of the one that this archives."""
 
 
 class Refinement(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="type", tag="refinement"):
