@@ -17,10 +17,10 @@ _LIMITS: dict[HaltCause, str] = {
     "no_progress": r"continuations made no progress\.$",
     "gates": r"Stopped by --autonomous-gate-retries",
     "continuations": r"Stopped by --autonomous-max-continuations",
-    "cost": r"Stopped by --max-cost|The limit on cost was reached",
-    "turns": r"Stopped by --autonomous-max-turns|The limit on turns was reached",
+    "cost": r"Stopped by (--|the )max.cost|The limit on cost was reached",
+    "turns": r"Stopped by (--autonomous-|the )max.turns|The limit on turns was reached",
     "time": r"Stopped by --autonomous-timeout-ms|The limit on seconds was reached|^Time is up\.$",
-    "tokens": r"Stopped by .* tokens used|The limit on tokens was reached",
+    "tokens": r"Stopped by (the max_tokens|.* tokens used)|The limit on tokens was reached",
 }
 _FAILURES: dict[HaltCause, str] = {
     "internal": r"^(Whorl hit a fault|The kernel could not start|Cannot start a kernel|The kernel died while"
@@ -32,7 +32,7 @@ _FAILURES: dict[HaltCause, str] = {
 }
 _FILE = r'<file name="(.*)">\n(?s:.*)\n</file>\n'
 _IMAGE = r"The image (.*):"
-_VARIABLE = r"The variable `(\w+)` holds (.*?): "
+_VARIABLE = r"The variable `(\w+)` holds (.*?): (?:a str of|a dict from|[\d,]+ bytes? of binary)"
 
 
 def with_causes(entry: Entry) -> Entry:

@@ -55,9 +55,8 @@ class Autonomous(Feature):
         if self._run.started is None:
             return await self._begin() if is_autonomous(agent) else ()
         if self._run.continuations > most:
-            return [
-                Halt("limit", f"Stopped by --autonomous-max-continuations: {most:,} used.", "continuations")
-            ]
+            text = f"Stopped by --autonomous-max-continuations: {most:,} used."
+            return [Halt("limit", text, "continuations")]
         return ()
 
     async def at_rest(self) -> Proposal:
