@@ -53,6 +53,8 @@ class ToolCall(_Tagged, frozen=True, tag="call"):
     arguments: str
     """As the model wrote them, which may not be valid JSON."""
     replay: dict[str, Any] | None = None
+    is_repeat: bool = False
+    """Whorl put this call, which does nothing, in the place of one that repeated the cell before it."""
 
 
 Content = tuple[Text | Image, ...]

@@ -86,3 +86,10 @@ def test_an_old_attachment_is_marked(text, attached):
 def test_an_old_cell_that_showed_nothing_is_silent():
     assert decoded(type="cell_result", call_id="c", content=said("(no output)")).is_silent
     assert not decoded(type="cell_result", call_id="c", content=said("42")).is_silent
+
+
+def test_an_old_call_that_stood_for_a_repeated_cell_is_marked():
+    arguments = json.dumps({"code": "# Not run: the same code as the cell before."})
+    content = [*said("Again."), {"type": "call", "id": "c", "name": "ipython", "arguments": arguments}]
+    reply = decoded(type="reply", model="a/b", message={"type": "assistant", "content": content})
+    assert [call.is_repeat for call in reply.message.calls] == [True] and len(reply.message.content) == 2

@@ -9,8 +9,8 @@ import re
 from msgspec.structs import replace
 
 from whorl.core.causes import HaltCause
-from whorl.core.log.entries import CellResult, Entry, Halt, Input, Queued, Sender
-from whorl.core.messages import Attached, Image, Text, text_of
+from whorl.core.log.entries import CellResult, Entry, Halt, Input, Queued, Reply, Sender
+from whorl.core.messages import AssistantMessage, Attached, Image, Text, ToolCall, text_of
 
 _LIMITS: dict[HaltCause, str] = {
     "blocked": r"^The goal is unmet, and the agent is blocked",
@@ -30,6 +30,7 @@ _FAILURES: dict[HaltCause, str] = {
     "repetition": r"repeated a cell",
     "schema": r"^Its answer does not fit the schema",
 }
+_REPEAT = '{"code": "# Not run: the same code as the cell before."}'
 _FILE = r'<file name="(.*)">\n(?s:.*)\n</file>\n'
 _IMAGE = r"The image (.*):"
 _VARIABLE = r"The variable `(\w+)` holds (.*?): (?:a str of|a dict from|[\d,]+ bytes? of binary)"
@@ -42,6 +43,11 @@ def with_causes(entry: Entry) -> Entry:
             return replace(entry, cause=_halt_cause(entry))
         case CellResult(content=[Text(text="(no output)")], is_silent=False):
             return replace(entry, is_silent=True)
+        case Reply(message=AssistantMessage(content=[*said, ToolCall() as call])) if (
+            call.arguments == _REPEAT
+        ):
+            content = (*said, replace(call, is_repeat=True))
+            return replace(entry, message=replace(entry.message, content=content))
         case Input(sender=None) | Queued(sender=None) if (entry.key or "").startswith("from:"):
             return replace(entry, sender=_sender(entry))
         case Input(source="user") | Queued(source="user"):

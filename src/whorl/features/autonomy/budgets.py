@@ -3,7 +3,8 @@
 import asyncio
 
 from whorl.agent.agent import Agent
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import AccessRole, LifecycleRole, Proposal, TurnRole
 from whorl.core.budget import Budget, Meter, Spending
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.entries import Entry, Halt, Notice
@@ -71,7 +72,7 @@ def _refusal(readings: dict[str, Meter]) -> OverBudget | None:
     return next((stopped_by(meter) for meter in readings.values() if meter.is_reached), None)
 
 
-class Budgets(Feature):
+class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
     folds = (Run, Warnings)
 
     def __init__(self, agent: Agent) -> None:

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
+from whorl.agent.roles import AccessRole
 from whorl.core import files
 from whorl.core.log.entries import Notice
 from whorl.core.log.file_entries import FilesChanged
@@ -27,11 +28,11 @@ from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.git import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
 from whorl.features.checkpoints.workspace.store import Store
+from whorl.features.checkpoints.writes import journal
+from whorl.features.checkpoints.writes.journal import Held, Scope
+from whorl.features.checkpoints.writes.watch import Watch
 from whorl.kernel.process import Kernel
-from whorl.kernel.writes import journal
-from whorl.kernel.writes.calls import Action
-from whorl.kernel.writes.journal import Held, Scope
-from whorl.kernel.writes.watch import Watch
+from whorl.kernel.supervision.write_calls import Action
 
 _ROOT = "root"
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 600.0
@@ -319,7 +320,9 @@ class Recorder:
         self._publish_if_recording(self._scope)
 
     def _allowed(self) -> tuple[bytes, ...]:
-        return tuple(bytes(path) for feature in self._agent.features for path in feature.allowed_paths())
+        return tuple(
+            bytes(path) for feature in self._agent.with_role(AccessRole) for path in feature.allowed_paths()
+        )
 
     def _note_cells(self) -> None:
         if not self._period:
