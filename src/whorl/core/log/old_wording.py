@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from whorl.core.causes import HaltCause
 from whorl.core.log.entries import CellResult, Entry, Halt, Input, Queued, Reply, Sender
-from whorl.core.messages import AssistantMessage, Attached, Image, Text, ToolCall, text_of
+from whorl.core.messages import Attached, Image, Text, text_of
 
 _LIMITS: dict[HaltCause, str] = {
     "blocked": r"^The goal is unmet, and the agent is blocked",
@@ -43,11 +43,9 @@ def with_causes(entry: Entry) -> Entry:
             return replace(entry, cause=_halt_cause(entry))
         case CellResult(content=[Text(text="(no output)")], is_silent=False):
             return replace(entry, is_silent=True)
-        case Reply(message=AssistantMessage(content=[*said, ToolCall() as call])) if (
-            call.arguments == _REPEAT
-        ):
-            content = (*said, replace(call, is_repeat=True))
-            return replace(entry, message=replace(entry.message, content=content))
+        case Reply(message=message) if message.calls and message.calls[-1].arguments == _REPEAT:
+            content = (*message.content[:-1], replace(message.calls[-1], is_repeat=True))
+            return replace(entry, message=replace(message, content=content))
         case Input(sender=None) | Queued(sender=None) if (entry.key or "").startswith("from:"):
             return replace(entry, sender=_sender(entry))
         case Input(source="user") | Queued(source="user"):

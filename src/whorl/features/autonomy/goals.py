@@ -21,6 +21,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.timetable import Timetable
 from whorl.core.messages import Text, text_of
 from whorl.core.text import scrub
+from whorl.features.autonomy import stubs
 from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
 from whorl.features.autonomy.budgets import stopped_by, warning
 from whorl.features.autonomy.runs import GOAL
@@ -159,7 +160,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
             )
         return await self.set(objective, token_budget)
 
-    @command("goal.get", kernel=True)
+    @command(stubs.get_goal, kernel=True)
     async def get(self) -> dict[str, Any] | None:
         """The goal's objective, status and tokens, or None."""
         if (goal := self._pursuit.goal) is None or self._pursuit.status == "cleared":
@@ -183,7 +184,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
         """Declare that you cannot go on without the user. The work stops when you end your turn."""
         return self._change("blocked", "active", "blocked", note=reason)
 
-    @command("goal.set")
+    @command(stubs.set_goal)
     async def set(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
         if not 0 < len(objective := scrub(objective).strip()) <= _LONGEST:
             raise UsageError(f"A goal has 1 to {_LONGEST:,} characters. Put detail in a file, and name that.")
