@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from whorl.core.errors import OverBudget
 from whorl.core.log.entries import Entry, Failure
 from whorl.core.messages import ToolCall
 from whorl.kernel.frames import Start
@@ -67,7 +68,7 @@ class KernelRole:
 class AccessRole:
     """Decides which models and files the agent may use."""
 
-    def forbids_call(self, model: str) -> str | None:
+    def forbids_call(self, model: str) -> OverBudget | None:
         """Return why no agent at or below this one may call the model now, in a turn or on the side."""
         return None
 

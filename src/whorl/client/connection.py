@@ -10,7 +10,7 @@ import contextlib
 import json
 from abc import ABC, abstractmethod
 
-from whorl.core.errors import MissingKey, UsageError, WhorlError
+from whorl.core.errors import ERROR_CAUSES, UsageError, WhorlError
 from whorl.core.stubs import Json, Request
 
 TYPE_CHECKING = False
@@ -67,8 +67,8 @@ class Client(ABC):
         """Make a request once, on the connection as it is, and return its result."""
         answer = await self._answer(self.tell(request))
         match answer.get("error"):
-            case {"cause": "key", "message": message}:
-                raise MissingKey(message)
+            case {"cause": cause, "message": message} if cause in ERROR_CAUSES:
+                raise ERROR_CAUSES[cause](message)
             case {"kind": "usage", "message": message}:
                 raise UsageError(message)
             case {"message": message}:

@@ -86,19 +86,21 @@ def unfence_response(response: Response, request: Request) -> Response:
 
     reasoning = tuple(part for part in message.content if isinstance(part, Reasoning))
     before, code = text[: block.start].strip(), block.cell
-    real = [(ran, result) for ran, result in cells if ran != _REPEAT]
-    if real and code.strip() == real[-1][0].strip():
+    real = [(call, result) for call, result in cells if not call.is_repeat]
+    is_repeat = bool(real) and code.strip() == code_of(real[-1][0]).strip()
+    if is_repeat:
         words = "\n\n".join(part for part in (before, text[block.end :].strip()) if part)
         if message.stop != "length" and _reports(words, real[-1][1], request.messages):
             return replace(response, message=replace(message, content=(*reasoning, Text(words)), stop="stop"))
-        if [ran for ran, _ in cells[-_MAX_REPEATS:]] == [_REPEAT] * _MAX_REPEATS:
+        if sum(call.is_repeat for call, _ in cells[-_MAX_REPEATS:]) == _MAX_REPEATS:
             advice = "Reword the task, or use a stronger model."
             return replace(
                 response, fault=Fault("repetition", f"The model keeps writing the same cell. {advice}")
             )
         # Running it again could repeat a side effect. The call is made so that the loop asks again.
         code = _REPEAT
-    call = ToolCall(f"call_{secrets.token_hex(12)}", request.tool.name, json.dumps({"code": code}))
+    arguments = json.dumps({"code": code})
+    call = ToolCall(f"call_{secrets.token_hex(12)}", request.tool.name, arguments, is_repeat=is_repeat)
     content = (*reasoning, Text(before), call) if before else (*reasoning, call)
     return replace(response, message=replace(message, content=content, stop="tool"))
 
@@ -121,7 +123,7 @@ def _render(history: Sequence[Message]) -> Iterator[UserMessage | AssistantMessa
                     _join((Text(_ERROR if message.is_error else _OUTPUT),), message.content, "\n")
                 )
             case AssistantMessage():
-                if repeated := {call.id for call in message.calls if code_of(call) == _REPEAT}:
+                if repeated := {call.id for call in message.calls if call.is_repeat}:
                     # Showing a small model its repeat would make the next one likelier.
                     repeats |= repeated
                     continue
@@ -147,12 +149,12 @@ def _fence(call: ToolCall) -> str:
     return f"{fence}python\n{code}\n{fence}"
 
 
-def _recent_cells(history: Sequence[Message]) -> list[tuple[str, ToolResult]]:
-    """The code and result of each cell since the user last spoke."""
+def _recent_cells(history: Sequence[Message]) -> list[tuple[ToolCall, ToolResult]]:
+    """Return the call and result of each cell since the user last spoke."""
     start = max((at for at, message in enumerate(history) if isinstance(message, UserMessage)), default=0)
     recent = history[start:]
-    codes = {call.id: code_of(call) for m in recent if isinstance(m, AssistantMessage) for call in m.calls}
-    return [(codes[m.call_id], m) for m in recent if isinstance(m, ToolResult) and m.call_id in codes]
+    calls = {call.id: call for m in recent if isinstance(m, AssistantMessage) for call in m.calls}
+    return [(calls[m.call_id], m) for m in recent if isinstance(m, ToolResult) and m.call_id in calls]
 
 
 def _reports(words: str, result: ToolResult, history: Sequence[Message]) -> bool:

@@ -178,7 +178,7 @@ def _sendable(content: tuple[Block, ...], replayed: bool) -> list[Block]:
 
 def _well_formed(call: ToolCall, id: str) -> ToolCall:
     name = _NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed"
-    return ToolCall(id, name, _as_object(call.arguments), call.replay)
+    return ToolCall(id, name, _as_object(call.arguments), call.replay, call.is_repeat)
 
 
 def _as_object(arguments: str) -> str:

@@ -76,7 +76,7 @@ class Retries(Feature, TurnRole):
         troubles = replace(outage.troubles, answered=outage.troubles.answered | above)
         plan = troubles.plan(current, models, now, agent.settings.max_outage)
         if isinstance(plan, GiveUp):
-            return [Halt("failed", plan.reason)]
+            return [Halt("failed", plan.reason, failure.fault.halt_cause)]
         retry = Retry(plan.at, plan.reason, outage.troubles.is_news(plan, current, now))
         if plan.model == current:
             return [retry]

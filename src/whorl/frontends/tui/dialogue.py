@@ -24,6 +24,7 @@ from whorl.frontends.tui.transcript_model import TranscriptModel
 from whorl.safety.sandbox.stubs import allow
 
 _PAGE = 80
+_AT_REST: dict[str, Any] = {"activity": "", "activity_kind": "rest", "is_busy": False, "queue": []}
 _PACE, _BUSY_PACE, _SLOW_PACE = 0.05, 0.25, 1.0
 _SETTING_UP = (set_model, set_thinking, name_session, autonomous, allow)
 
@@ -202,7 +203,7 @@ class Dialogue:
             facts = None
             with contextlib.suppress(WhorlError):
                 facts = await self._client.call(methods.glance(self.handle.id, self.handle.agent))
-            self.facts = facts or self.facts | {"activity": "", "is_busy": False, "queue": []}
+            self.facts = facts or self.facts | _AT_REST
             self._on_change()
             await asyncio.sleep(_PACE)
 
