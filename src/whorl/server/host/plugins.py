@@ -13,7 +13,7 @@ from whorl.agent.commands import declared_by
 from whorl.agent.describing import Describer
 from whorl.agent.feature import Feature
 from whorl.core.log.fold import Fold
-from whorl.server.host.order import FEATURES
+from whorl.server.host.feature_list import FEATURES
 
 GROUP = "whorl.features"
 
