@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from whorl.core import processes
 from whorl.core.errors import UsageError
 from whorl.core.interpreter import python_command
 from whorl.core.text import clip, scrub
@@ -31,16 +32,14 @@ def problem(schema: Schema, encoded: str | bytes) -> str | None:
     if not re.search(r'"pattern(Properties)?":', written := json.dumps(schema)):
         return _problem(schema, encoded)
     # A regular expression can take for ever, and holds every thread of its process meanwhile.
-    import subprocess
-
     given = written.encode() + b"\n" + (encoded.encode() if isinstance(encoded, str) else encoded)
     try:
-        finished = subprocess.run(python_command(__name__), input=given, capture_output=True)
+        finished = processes.run_blocking(python_command(__name__), given)
     except OSError as error:
         raise UsageError(f"The schema cannot be applied: {error}.") from None
-    if finished.returncode == -signal.SIGPROF:
+    if finished.code == -signal.SIGPROF:
         return f"matching it against the schema's patterns took over {_TIME_TO_MATCH} s"
-    if finished.returncode:
+    if finished.code:
         raise UsageError(clip(finished.stderr.decode(errors="replace").strip().rpartition("\n")[2], 500))
     return finished.stdout.decode() or None
 

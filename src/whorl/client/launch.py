@@ -82,9 +82,9 @@ def _spawn_detached(
     streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, stdin, 0)]
     streams += [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
     try:
-        os.posix_spawn(command[0], command, env, file_actions=streams, setsid=True)
+        os.posix_spawn(command[0], command, env, file_actions=streams, setsid=True)  # noqa: TID251
     except NotImplementedError:  # a Python that was built against an old C library, as conda's is
-        from subprocess import Popen  # which is slow to import
+        from subprocess import Popen  # noqa: TID251 (it is slow to import)
 
         Popen(
             command,

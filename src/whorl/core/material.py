@@ -3,11 +3,10 @@
 import codecs
 import io
 import os
-import subprocess
 from pathlib import Path
 
-from whorl.core import bounded
-from whorl.core.errors import UsageError
+from whorl.core import bounded, git
+from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import clip, count, decode, error_handler, inert, sniff
 
 _PREVIEW_LINES = 5
@@ -93,12 +92,10 @@ def files_in(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
 
 def _tracked(folder: Path) -> list[str]:
     """What git does not ignore. Empty outside a checkout, and where the folder itself is ignored."""
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "-co", "--exclude-standard"]
     try:
-        listed = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL).stdout
-    except OSError:
+        return [os.fsdecode(name) for name in git.unignored_files(folder)]
+    except WhorlError:
         return []
-    return [os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
 def _walked(folder: Path) -> list[str]:

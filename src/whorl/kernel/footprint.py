@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from whorl.kernel.sweep import all_pids, session_of
+from whorl.core.processes import all_pids, session_of
 
 MEGABYTE = 1 << 20
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from whorl.core import jsondata
+from whorl.core import jsondata, processes
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.events import Emit
 from whorl.core.messages import Image
@@ -25,7 +25,6 @@ from whorl.kernel.output import Output
 from whorl.kernel.stopwatch import Stopwatch
 from whorl.kernel.supervision import listener, supervised
 from whorl.kernel.supervision.policy import Policy
-from whorl.kernel.sweep import sweep
 from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, Zygote
 
@@ -232,8 +231,7 @@ class Kernel:
 
     async def _stop(self, answer: asyncio.Future[frames.Answer | None]) -> None:
         for patience in _PATIENCE:
-            with contextlib.suppress(OSError):
-                os.killpg(self.pid, signal.SIGINT)
+            processes.signal_group(self.pid, signal.SIGINT)
             if (await asyncio.wait([answer], timeout=patience))[0]:
                 return
         self._kill("it ignored the interrupt, so it was killed")
@@ -243,7 +241,8 @@ class Kernel:
         if self.pid and self.death is None:
             self._killed_because = self._killed_because or reason
             if not self._exit_code.done():
-                sweep(self.pid)  # at once, since we and the zygote may not live to see it exit
+                # At once, since we and the zygote may not live to see it exit.
+                processes.kill_session(self.pid)
                 with contextlib.suppress(OSError):
                     os.kill(self.pid, signal.SIGKILL)  # it may have no session yet
             if self._serving:
@@ -271,7 +270,8 @@ class Kernel:
         if not self._is_adopted:  # whose exit nobody sees
             await asyncio.wait([self._exit_code], timeout=0.25)
         if not self._exit_code.done():
-            sweep(self.pid)  # no zygote is there to do it, or the kernel closed its channel and lives
+            # No zygote is there to do it, or the kernel closed its channel and lives.
+            processes.kill_session(self.pid)
         self.memory.close()
         self._zygote.forget(self.pid)
         self.death = self._killed_because or _cause(self._exit_code)

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import os
 import socket
-import subprocess
 from collections.abc import Callable, Sequence
 
+from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.core.interpreter import python_command
 from whorl.kernel.frames import (
@@ -38,7 +38,7 @@ class Zygote:
     def __init__(self, fork: bool = True) -> None:
         """Without `fork`, each kernel is a fresh process: slower, but safe on macOS."""
         self._mode = "fork" if fork else "exec"
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: processes.BlockingProcess | None = None
         self._socket: socket.socket | None = None
         self._received = b""
         self._forked: asyncio.Future[int] | None = None
@@ -62,14 +62,12 @@ class Zygote:
             return
         self._socket, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
+            self._process = processes.start_blocking(
                 python_command("whorl.kernel.inside.zygote", self._mode, str(theirs.fileno())),
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+                stdout=processes.DEVNULL,
                 cwd="/",
                 env={name: os.environ[name] for name in _INHERITED if name in os.environ},
-                start_new_session=True,
             )
         asyncio.get_running_loop().add_reader(self._socket, self._read)
         for pid in self._watched:

@@ -1,9 +1,7 @@
 """What keeps a rollout from its graders, its answers and the other rollouts."""
 
 import asyncio
-import contextlib
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from whorl.core import processes
 from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
 from whorl.core.secrets import stores
@@ -86,21 +85,19 @@ class RolloutSandbox:
             }
             start = Start("", {}, "", "", confinement=Confinement(_HOOK, options) if self.is_real else None)
             words, given = confined.command(start, "bash", "-c", command)
-            process = await asyncio.create_subprocess_exec(
-                *words,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=streams[0] if streams else output,
-                stderr=streams[1] if streams else output,
-                cwd=cwd,
-                env={**self.env, "TMPDIR": temp, "XDG_CACHE_HOME": temp, "PWD": str(cwd), **env},
-                start_new_session=True,
-            )
+            stdout, stderr = streams or (output.fileno(), output.fileno())
             try:
-                await asyncio.wait_for(process.communicate(given), seconds)
+                code, _, _ = await processes.run(
+                    words,
+                    given,
+                    seconds,
+                    kill_leftovers=True,
+                    stdout=stdout,
+                    stderr=stderr,
+                    cwd=cwd,
+                    env={**self.env, "TMPDIR": temp, "XDG_CACHE_HOME": temp, "PWD": str(cwd), **env},
+                )
             finally:
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                code = await process.wait()
                 await asyncio.to_thread(end_processes, Path(temp))
             output.seek(max(0, os.fstat(output.fileno()).st_size - _LONGEST_OUTPUT))
             said = scrub(plain(decode(output.read()))).strip()

@@ -9,7 +9,6 @@ import functools
 import importlib.util
 import os
 import re
-import subprocess
 import threading
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from whorl.core import files
+from whorl.core import files, processes
 from whorl.core.interpreter import python_command
 from whorl.models.spec import Price
 
@@ -88,7 +87,7 @@ def price_book(cache: Path) -> PriceBook:
     with _loading:
         try:
             return _load(cache)
-        except (OSError, subprocess.SubprocessError, msgspec.DecodeError):
+        except (OSError, msgspec.DecodeError):
             return PriceBook({})  # Prices are then unknown, which is no reason to stop work.
 
 
@@ -102,7 +101,7 @@ def _load(cache: Path) -> PriceBook:
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return PriceBook(msgspec.json.decode(path.read_bytes(), type=dict[str, Table]))
     command = python_command("whorl.models.price_export")
-    data = subprocess.run(command, input=b"", capture_output=True, check=True, timeout=120).stdout
+    data = processes.run_blocking(command, timeout=120).stdout  # if it fails, this is no whole JSON
     book = PriceBook(msgspec.json.decode(data, type=dict[str, Table]))
     with contextlib.suppress(OSError):
         cache.mkdir(mode=0o700, exist_ok=True)

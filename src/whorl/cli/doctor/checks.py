@@ -8,7 +8,6 @@ import shutil
 import signal
 import sqlite3
 import stat
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,7 +22,7 @@ from whorl.cli.doctor import remedies
 from whorl.client.address import Address
 from whorl.client.connection import Client
 from whorl.client.remote import caller
-from whorl.core import settings
+from whorl.core import processes, settings
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
 from whorl.core.log import index, lines
@@ -275,8 +274,8 @@ def _try_sandbox(offered: Abilities) -> str:
         start = Start(made, {}, "", "", confinement=confinement, policy=policy)
         command, given = confined.command(start, "/bin/sh", "-c", script)
         try:
-            trial = subprocess.run(command, input=given, cwd=folder, capture_output=True, timeout=60)
-        except subprocess.TimeoutExpired:
+            trial = processes.run_blocking(command, given, timeout=60, cwd=folder)
+        except TimeoutError:
             return "nothing within a minute"
     return (trial.stdout + trial.stderr).decode(errors="replace").strip()
 

@@ -8,11 +8,11 @@ import json
 import logging
 import os
 import select
-import subprocess
 import sys
 import threading
 from pathlib import Path
 
+from whorl.core import processes
 from whorl.core.interpreter import python_command
 
 _IDLE_SECONDS = 120
@@ -27,7 +27,7 @@ class Scanner:
     """The handle on the scanner's process. Any thread may use it."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: processes.BlockingProcess | None = None
         self._lock = threading.Lock()
         self._is_broken = False
 
@@ -77,15 +77,14 @@ class Scanner:
 shared = Scanner()
 
 
-def _start() -> subprocess.Popen[bytes]:
+def _start() -> processes.BlockingProcess:
     env = {name: os.environ[name] for name in ("HOME", "XDG_CACHE_HOME") if name in os.environ}
-    process = subprocess.Popen(
+    process = processes.start_blocking(
         python_command(__name__),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
+        stdin=processes.PIPE,
+        stdout=processes.PIPE,
         cwd="/",
         env=env,
-        start_new_session=True,
     )
     threading.Thread(target=process.wait, name="whorl-scanner", daemon=True).start()  # leaves no zombie
     return process

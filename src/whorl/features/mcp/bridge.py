@@ -20,10 +20,10 @@ from mcp import Client
 from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from whorl.core import processes
 from whorl.core.errors import WhorlError, suggest
 from whorl.core.secrets.redactor import Redactor
 from whorl.features.mcp import connecting, frames, results
-from whorl.kernel.sweep import sweep
 
 _TIME_TO_END = 3.0
 """The SDK closes a server's input, and sends it SIGTERM after two of these seconds."""
@@ -63,7 +63,7 @@ class _Bridge:
             await asyncio.wait([holding], timeout=_TIME_TO_END)
         finally:
             for pid in {*self._programs, *(each.pid for each in psutil.Process().children())}:
-                sweep(pid)
+                processes.kill_session(pid)
             os._exit(0)
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from whorl.core import processes
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.interpreter import python_command
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import decode, duration, plain
 from whorl.features.mcp import frames, sdk
-from whorl.kernel.sweep import sweep
 
 _TIME_TO_START = 60.0
 """At least: a first `npx` or `uvx` downloads the server."""
@@ -106,16 +106,15 @@ class Connection:
             self._process.stdin.write(line + b"\n")
 
     async def _serve(self) -> None:
-        pipe = asyncio.subprocess.PIPE
+        pipe = processes.PIPE
         try:
-            self._process = process = await asyncio.create_subprocess_exec(
-                *python_command("whorl.features.mcp.bridge"),
+            self._process = process = await processes.start(
+                python_command("whorl.features.mcp.bridge"),
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
                 cwd="/",
-                limit=frames.LONGEST,
-                start_new_session=True,
+                longest_line=frames.LONGEST,
                 preexec_fn=self._prepare,
             )
         except OSError as error:
@@ -129,7 +128,7 @@ class Connection:
             process.stdin.close()
             await asyncio.wait([listening], timeout=_TIME_TO_END)
             if self._pid:  # in case the bridge itself was killed
-                await asyncio.to_thread(sweep, self._pid)
+                await asyncio.to_thread(processes.kill_session, self._pid)
             await asyncio.wait([overhearing], timeout=1)
         finally:
             if not listening.done():

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from whorl.agent.agent import Agent
+from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.core.log.entries import Notice
 from whorl.core.log.timetable import TICK, Schedule
@@ -20,23 +21,21 @@ async def run(agent: Agent, schedule: Schedule) -> None:
     ending = "was stopped. The same command goes on from there."
     try:
         with paths[0].open("wb") as out, paths[1].open("wb") as errors:
-            process = await asyncio.create_subprocess_exec(
-                *python_command("whorl.cli.main", *schedule.program),
-                stdin=asyncio.subprocess.DEVNULL,
+            process = await processes.start(
+                python_command("whorl.cli.main", *schedule.program),
                 stdout=out,
                 stderr=errors,
                 cwd=agent.cwd,
                 preexec_fn=agent.take_callers_limits,
                 env={**agent.env, "WHORL_HOME": agent.home.location},
+                leads="nothing",
             )
         try:
             code = await process.wait()
         finally:
             with contextlib.suppress(ProcessLookupError):
                 process.terminate()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), _TIME_TO_END)
-                process.kill()
+                await processes.end(process, _TIME_TO_END)
         said = plain(decode(await asyncio.to_thread(paths[bool(code)].read_bytes))).strip()
         ending = (
             f"exited with code {code}.\n{said[-2000:]}" if code else f"ended.\n{clip_middle(said, _LONGEST)}"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.features.subagents.git import Git, GitError
+from whorl.core.git import Git, GitError
 
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -96,18 +96,19 @@ class Checkout:
     async def _commit_aside(self, message: str, folder: Path) -> str | None:
         """Commit the files as they stand, without touching HEAD or the index. None if they match HEAD."""
         git, index = self._git, str(folder / f"whorl-{os.urandom(8).hex()}.index")
+        aside = git.with_variables({"GIT_INDEX_FILE": index})
         try:
-            await git.line("read-tree", "HEAD", GIT_INDEX_FILE=index)
-            await git.line("add", "--all", GIT_INDEX_FILE=index)
-            tree = await git.line("write-tree", GIT_INDEX_FILE=index)
+            await aside.line("read-tree", "HEAD")
+            await aside.line("add", "--all")
+            tree = await aside.line("write-tree")
         finally:
             Path(index).unlink(missing_ok=True)
         heads_tree, date = await git.lines("log", "-1", "--format=%T%n%cI", "HEAD", "--")
         if tree == heads_tree:
             return None
         # With HEAD's date, the same files make the same commit, and so need no second branch.
-        dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
-        return await git.line("commit-tree", "-p", "HEAD", "-m", message, tree, **dates)
+        dated = git.with_variables({"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date})
+        return await dated.line("commit-tree", "-p", "HEAD", "-m", message, tree)
 
     async def _reflog(self, ref: str) -> list[_Move]:
         """Newest first."""

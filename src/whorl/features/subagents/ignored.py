@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from whorl.core.git import Git
 from whorl.core.rebuildable import is_cache, is_dependency_or_cache
-from whorl.features.subagents.git import Git
 
 
 async def output(git: Git) -> list[Path]:

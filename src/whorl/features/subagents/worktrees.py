@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.text import clip_middle, count, inert, listed, scrub
+from whorl.core.git import Git, GitError
+from whorl.core.text import clip_middle, count, decode, inert, listed, scrub
 from whorl.features.subagents import ignored
 from whorl.features.subagents.commits import Checkout, Saved
-from whorl.features.subagents.git import Git, GitError
+from whorl.features.subagents.git import confined_git
 from whorl.features.subagents.registry import Worktree
 from whorl.kernel.frames import Start
 
@@ -38,7 +39,7 @@ class Kept(Struct):
 
 async def create(cwd: Path, root: Path, name: str, start: Start) -> tuple[Worktree, Path]:
     """Add a worktree at `root`. Returns it with the folder in it that stands for `cwd`."""
-    git = Git(cwd, start, look_above=True)
+    git = confined_git(cwd, start, look_above=True)
     try:
         place = await git.line("rev-parse", "HEAD^{commit}", "--show-prefix")
     except WhorlError as error:
@@ -55,7 +56,7 @@ async def keep(worktree: Worktree, name: str, parent: Agent) -> Kept:
     """Put all of a stopped child's work on named branches. A failure is told in the result, not raised."""
     kept, message = Kept(worktree.branch), f"Work of the sub-agent {name}"
     try:
-        git = Git(Path(worktree.root), await parent.cells.describe())
+        git = confined_git(Path(worktree.root), await parent.cells.describe())
         await _keep_nested(git, git, worktree, message, kept)
         saved = await Checkout(git, worktree.branch, worktree.base).save(message)
         if saved.branches or saved.loose:
@@ -64,7 +65,7 @@ async def keep(worktree: Worktree, name: str, parent: Agent) -> Kept:
             await git.line("branch", worktree.branch, worktree.base)
         _remark_on(saved, kept)
         await _list_ignored(git, kept)
-        summary = await git.text("diff", "--stat", "--no-color", *_range(worktree, kept.branch))
+        summary = decode(await git.output("diff", "--stat", "--no-color", *_range(worktree, kept.branch)))
     except (WhorlError, OSError) as error:
         kept.headline = f"Its work is in {worktree.root}."
         kept.remarks.append(f"Not all of it could be put on a branch. {error}")
@@ -83,9 +84,9 @@ async def keep(worktree: Worktree, name: str, parent: Agent) -> Kept:
 async def diff(worktree: Worktree, branch: str | None, start: Start) -> str:
     """The patch from the worktree's base to `branch`, or without one to its files as they stand."""
     compared = _range(worktree, branch) if branch else (worktree.base, "--")
-    git = Git(Path(worktree.root), start)
-    patch = await git.text("diff", "--no-color", "--no-ext-diff", "--no-textconv", *compared)
-    return clip_middle(patch, _LONGEST_PATCH)
+    git = confined_git(Path(worktree.root), start)
+    patch = await git.output("diff", "--no-color", "--no-ext-diff", "--no-textconv", *compared)
+    return clip_middle(decode(patch), _LONGEST_PATCH)
 
 
 async def remove(worktree: Worktree, kept: Kept, start: Start) -> bool:
@@ -94,7 +95,7 @@ async def remove(worktree: Worktree, kept: Kept, start: Start) -> bool:
         return not os.path.lexists(worktree.root)
     force = ["--force"] if kept.has_nested else []  # git refuses any worktree that has a submodule
     try:
-        await Git(Path(worktree.root), start).line("worktree", "remove", *force, worktree.root)
+        await confined_git(Path(worktree.root), start).line("worktree", "remove", *force, worktree.root)
     except WhorlError as error:
         kept.remarks.append(str(error))
         return False

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import os
-import signal
 import tempfile
 from typing import Any
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.core import processes
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Notice, ShellRan
 from whorl.core.text import clip_middle, decode, plain, scrub, without_cut_words
@@ -20,7 +20,7 @@ _LARGEST_OUTPUT = 1 << 30
 class Shell(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._groups: set[int] = set()
+        self._running: set[asyncio.subprocess.Process] = set()
         self._is_closed = False
 
     async def interrupted(self) -> None:
@@ -37,17 +37,15 @@ class Shell(Feature):
         if not command.strip() or "\0" in command:
             raise UsageError("Give a command after the !.")
         with tempfile.TemporaryFile() as file:  # not a pipe, which whatever it leaves running would hold open
-            process = await asyncio.create_subprocess_exec(
-                *("bash", "-c", command),
-                stdin=asyncio.subprocess.DEVNULL,
+            process = await processes.start(
+                ("bash", "-c", command),
                 stdout=file,
                 stderr=file,
                 cwd=agent.cwd,
                 env={**agent.env, "PAGER": "cat", "GIT_PAGER": "cat", "TERM": "dumb"},
                 preexec_fn=agent.take_callers_limits,
-                start_new_session=True,
             )
-            self._groups.add(process.pid)
+            self._running.add(process)
             try:
                 while process.returncode is None and os.fstat(file.fileno()).st_size < _LARGEST_OUTPUT:
                     if self._is_closed:  # while it was starting
@@ -56,8 +54,8 @@ class Shell(Feature):
                         await asyncio.wait_for(process.wait(), 0.5)
             finally:
                 if process.returncode is None:
-                    _kill(process.pid)
-                self._groups.discard(process.pid)
+                    processes.kill(process)
+                self._running.discard(process)
             is_cut = os.fstat(file.fileno()).st_size > agent.settings.output_limit
             code, output = await process.wait(), _ends(file.fileno(), agent.settings.output_limit)
         await agent.secrets.learn(output)  # which the log then masks
@@ -70,13 +68,8 @@ class Shell(Feature):
 
     @command("shell.stop")
     async def stop(self) -> None:
-        for group in self._groups:
-            _kill(group)
-
-
-def _kill(group: int) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(group, signal.SIGKILL)
+        for process in self._running:
+            processes.kill(process)
 
 
 def _ends(descriptor: int, limit: int) -> str:

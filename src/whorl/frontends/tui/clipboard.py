@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-import subprocess
 import sys
 import threading
 from typing import Any
 
 from textual.app import App
+
+from whorl.core import processes
 
 _PROGRAMS = {
     "TMUX": ["tmux", "load-buffer", "-w", "-"],
@@ -24,7 +25,5 @@ def copy(app: App[Any], text: str) -> None:
 
 
 def _feed(command: list[str], text: str) -> None:
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        subprocess.run(
-            command, input=text.encode(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=5
-        )
+    with contextlib.suppress(OSError):
+        processes.run_blocking(command, text.encode(), 5, stdout=processes.DEVNULL, stderr=processes.DEVNULL)

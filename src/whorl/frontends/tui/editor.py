@@ -4,7 +4,6 @@ import enum
 import os
 import re
 import shlex
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.binding import Binding
 from textual.widgets import TextArea
 
+from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.core.text import count, decode, inert, scrub, unix_lines
 
@@ -62,7 +62,9 @@ class Editor(TextArea):
         command = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "message.md")).write_text(self.whole, "utf-8")
-            if code := subprocess.call(f"{command} {shlex.quote(str(path))}", shell=True):
+            words = ["/bin/sh", "-c", f"{command} {shlex.quote(str(path))}"]
+            editor = processes.run_blocking(words, stdin=None, stdout=None, stderr=None, leads="nothing")
+            if code := editor.code:
                 raise WhorlError(f"`{command}` ended with exit code {code}, so the message is as it was.")
             self.put(decode(path.read_bytes()).rstrip("\n"))
 

@@ -5,9 +5,12 @@ import heapq
 import itertools
 import os
 import re
-import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+from whorl.core import git
+from whorl.core.errors import WhorlError
 
 TYPED = re.compile(r'(?:^|\s)(@(?:"[^"\n]*|[^\s"]*))$')
 
@@ -34,14 +37,10 @@ def attachments(text: str, cwd: str) -> list[dict[str, Any]]:
 
 
 def project_files(cwd: str) -> list[str]:
-    """This blocks."""
-    # Without the one setting by which a checkout could have git run its code here.
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        listed = subprocess.run(
-            command, cwd=cwd, capture_output=True, stdin=subprocess.DEVNULL, check=True, timeout=10
-        )
-        return listed.stdout.decode(errors="replace").split("\0")[:-1][:_MOST_FILES]
+    """List the files that can be offered. This blocks."""
+    with contextlib.suppress(WhorlError):
+        names = git.unignored_files(Path(cwd), timeout=10)
+        return [name.decode(errors="replace") for name in names[:_MOST_FILES]]
     return list(itertools.islice(_walk(cwd), _MOST_FILES // 5))
 
 

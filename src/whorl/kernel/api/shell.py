@@ -4,7 +4,6 @@ import contextlib
 import os
 import selectors
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
@@ -14,6 +13,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self
 
+from whorl.core import processes
 from whorl.core.text import clip, plain, scrub
 from whorl.kernel import frames
 from whorl.kernel.api.calling import Ready, checked, ready, wrong
@@ -205,7 +205,7 @@ def shell_path() -> str:
     return shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh"
 
 
-def _launch(command: str, cwd: Any, env: Mapping[str, str] | None) -> tuple[subprocess.Popen[bytes], Any]:
+def _launch(command: str, cwd: Any, env: Mapping[str, str] | None) -> tuple[processes.BlockingProcess, Any]:
     shell = shell_path()
     script, arguments = None, [shell, "-c", command]
     if len(command) > _LONGEST_ARGUMENT:
@@ -213,20 +213,18 @@ def _launch(command: str, cwd: Any, env: Mapping[str, str] | None) -> tuple[subp
         script.write(os.fsencode(command))
         script.flush()
         arguments = [shell, script.name]
-    process = subprocess.Popen(
+    process = processes.start_blocking(
         arguments,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        bufsize=0,
+        stdout=processes.PIPE,
+        stderr=processes.STDOUT,
         cwd=None if cwd is None else os.path.expanduser(cwd),
         env=None if env is None else {**os.environ, **env},
-        process_group=0,
+        leads="group",
     )
     return process, script
 
 
-def _exit_signal(process: subprocess.Popen[bytes]) -> int:
+def _exit_signal(process: processes.BlockingProcess) -> int:
     """A descriptor that becomes readable when the process exits."""
     with contextlib.suppress(AttributeError, OSError):
         return os.pidfd_open(process.pid)

@@ -6,6 +6,8 @@ import signal
 import time
 from collections.abc import Collection
 
+from whorl.core import processes
+
 _TIME_TO_TIDY_UP = 0.5
 
 
@@ -14,8 +16,7 @@ def stop(groups: Collection[int]) -> None:
     groups = set(groups)
     for ending in (signal.SIGTERM, signal.SIGKILL):
         for group in (groups := _alive(groups)):
-            with contextlib.suppress(OSError):
-                os.killpg(group, ending)
+            processes.signal_group(group, ending)
         give_up = time.monotonic() + _TIME_TO_TIDY_UP
         while groups and time.monotonic() < give_up:
             time.sleep(0.01)

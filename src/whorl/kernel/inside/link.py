@@ -9,10 +9,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.kernel import frames
 from whorl.kernel.inside.state import state
-from whorl.kernel.sweep import sweep
 
 
 class Answer(Future[Any]):
@@ -98,7 +98,7 @@ class Link:
                     answer.set_result(frame.value)
                 else:
                     answer.set_exception(WhorlError(frame.error))
-        sweep(os.getpid())
+        processes.kill_session(os.getpid())
         os._exit(0)
 
     def _receive(self) -> frames.ToKernel | None:

@@ -2,10 +2,10 @@
 
 import itertools
 import re
-import subprocess
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from whorl.core import processes
 from whorl.kernel.api.shell import shell_path
 from whorl.kernel.inside.quoting import Quoting, Scanner, Unfinished, replaced
 
@@ -83,17 +83,11 @@ def _shortest_command(text: str) -> str:
 
 def _is_whole(command: str) -> bool:
     """Ask the shell, which runs nothing under -n. Raises `_Malformed`."""
-    checked = subprocess.run(
-        [shell_path(), "-n"],
-        input=command,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        env={"LC_ALL": "C"},
-    )
-    complaint = checked.stderr.partition("\n")[0]
+    given = command.encode(errors="replace")
+    checked = processes.run_blocking([shell_path(), "-n"], given, env={"LC_ALL": "C"}, leads="group")
+    complaint = checked.stderr.decode(errors="replace").partition("\n")[0]
     if _RAN_OUT.search(complaint):
         return False
-    if checked.returncode:
+    if checked.code:
         raise _Malformed(complaint)
     return True

@@ -13,6 +13,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
+from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.kernel.frames import (
     ALL_ENDED,
@@ -27,7 +28,6 @@ from whorl.kernel.frames import (
 )
 from whorl.kernel.supervision import standalone, supervised
 from whorl.kernel.supervision.supervised import Supervised
-from whorl.kernel.sweep import sweep
 from whorl.kernel.writes.supervisor import Supervisor
 
 Become = Callable[[list[int]], None]
@@ -50,7 +50,7 @@ class Server:
                 self._step()
         # The host is gone. A kernel that is stuck in C code cannot notice that by itself.
         for pid in self._kernels:
-            sweep(pid)
+            processes.kill_session(pid)
         standalone.leave_behind(list(self._supervised))
 
     def _step(self) -> None:
@@ -130,7 +130,7 @@ class Server:
                     return
                 if pid in self._kernels:  # and not a command's orphan
                     self._kernels.remove(pid)
-                    sweep(pid)
+                    processes.kill_session(pid)
                     self._host.sendall(ZYGOTE_RECORD.pack(EXITED, pid, os.waitstatus_to_exitcode(status)))
 
 

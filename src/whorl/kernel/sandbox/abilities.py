@@ -1,11 +1,11 @@
 """What this system offers for confining a kernel."""
 
 import asyncio
-import subprocess
 import sys
 import threading
 from typing import NamedTuple
 
+from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.kernel.sandbox import landlock
 
@@ -57,6 +57,6 @@ def _probe() -> Abilities:
     return Abilities(landlock.version(), namespaces=mounts.wait() == 0, supervision=seccomp.wait() == 0)
 
 
-def _try(module: str) -> subprocess.Popen[bytes]:
-    command, quiet = python_command(f"whorl.kernel.sandbox.{module}"), subprocess.DEVNULL
-    return subprocess.Popen([command[0], "-S", *command[1:]], stdin=quiet, stdout=quiet, stderr=quiet)
+def _try(module: str) -> processes.BlockingProcess:
+    command, quiet = python_command(f"whorl.kernel.sandbox.{module}"), processes.DEVNULL
+    return processes.start_blocking([command[0], "-S", *command[1:]], stdout=quiet, stderr=quiet)

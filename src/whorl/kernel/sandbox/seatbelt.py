@@ -165,8 +165,9 @@ def restrict(profile: Profile) -> None:
 
 def main() -> None:
     """A trial with every kind of rule. It fails unless the profile is accepted and then enforced."""
-    import subprocess
     import tempfile
+
+    from whorl.core import processes
 
     with tempfile.TemporaryDirectory() as made:
         folder = os.path.realpath(made)
@@ -177,8 +178,10 @@ def main() -> None:
         rules = {work: WRITE, secret: HIDE}
         profile = write_profile(rules, [], [os.devnull], True, True, [work], [f"{work}/.git"])
         script = "(: >work/f) && ! (: >f) && ! (: >work/.git/commondir) && ! cat secret"
-        trial = subprocess.run(["/bin/sh", "-c", script], cwd=folder, preexec_fn=lambda: restrict(profile))
-    sys.exit(trial.returncode)
+        trial = processes.run_blocking(
+            ["/bin/sh", "-c", script], cwd=folder, preexec_fn=lambda: restrict(profile)
+        )
+    sys.exit(trial.code)
 
 
 def _is_in_git(path: str, git_folders: Sequence[str]) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from whorl.core.processes import session_members
 from whorl.core.tasks import stop
-from whorl.kernel import sweep
 from whorl.kernel.process import Kernel
 from whorl.kernel.writes import journal
 from whorl.kernel.writes.journal import Ended, Held, Message, Wrote
@@ -95,7 +95,7 @@ def _is_running(thread: int) -> bool:
 def open_for_writing(sessions: Collection[int]) -> dict[bytes, int]:
     """The files that the processes of these process sessions can write to now, each with its session."""
     found = {}
-    for pid, session in sweep.members(sessions).items():
+    for pid, session in session_members(sessions).items():
         with contextlib.suppress(OSError), os.scandir(b"/proc/%d/fd" % pid) as descriptors:
             for descriptor in descriptors:
                 with contextlib.suppress(OSError):

@@ -4,12 +4,12 @@ import asyncio
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from whorl.core.git import Git
 from whorl.features.autonomy.graders import digests
 from whorl.features.checkpoints.workspace.snapshot import Snapshot, lineage, shown
 from whorl.features.checkpoints.workspace.store import Store
@@ -19,7 +19,7 @@ from whorl.lab.capture.secrets import files_in
 
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 _RECIPES = ("Makefile", "package.json", "justfile", "tox.ini", "noxfile.py")
-_GIT = ("git", "-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "-c", "maintenance.auto=false")
+_NO_MAINTENANCE = {"gc.auto": "0", "maintenance.auto": "false"}
 
 
 def without(snapshot: Snapshot, root: Path, folders: Collection[Path]) -> Snapshot:
@@ -61,9 +61,9 @@ def commit(workspace: Path, *flags: str) -> None:
 
 
 def _git(workspace: Path, *arguments: str) -> None:
-    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"}
-    done = subprocess.run([*_GIT, *arguments], cwd=workspace, env=env, capture_output=True, input=b"")
-    if done.returncode:
+    env = {"PATH": os.environ.get("PATH", os.defpath)}
+    done = Git(workspace, env, settings=_NO_MAINTENANCE, ignore_user_settings=True).run_blocking(*arguments)
+    if done.code:
         raise Unfit(f"git failed in its workspace: {done.stderr.decode(errors='replace').strip()}")
 
 

@@ -3,10 +3,10 @@
 import json
 import re
 import shutil
-import subprocess
 from importlib import metadata
 from typing import Any
 
+from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.lab.environments.game import About, Character, Game, Refusal, alone, installed
 
@@ -33,10 +33,11 @@ class Play(Game):
             raise WhorlError("MazeBench needs Node.js, and there is no `node` on PATH.")
         bridge = installed("mazebench_cli", "maze") / "_runtime" / "scripts" / "maze-bridge.js"
         flags = ["--level", level, "--view", view, "--observation-mode", observation]
-        self._engine = subprocess.Popen(
+        self._engine = processes.start_blocking(
             [node, bridge, *flags, *["--hide-names"] * hide_names],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdin=processes.PIPE,
+            stdout=processes.PIPE,
+            leads="nothing",  # so that it ends with the game's group
         )
         self._shown = (*_PUBLIC, *_PUBLIC_BOARD[observation])
         self._status = self._send({"command": "observe"})

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import signal
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.core.interpreter import python_command
 from whorl.core.tasks import stop
@@ -57,14 +57,13 @@ class Environment:
             await asyncio.to_thread(_unpack, recipe.files, Path(folder, "game"))
             inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
             with (output := Path(folder, "output")).open("wb") as file:
-                process = await asyncio.create_subprocess_exec(
-                    *python_command(f"{__package__}.server", recipe.adapter, str(recipe.most_actions or 0)),
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
+                process = await processes.start(
+                    python_command(f"{__package__}.server", recipe.adapter, str(recipe.most_actions or 0)),
+                    stdin=processes.PIPE,
+                    stdout=processes.PIPE,
                     stderr=file,
                     cwd=folder,
                     env={**inherited, "TMPDIR": folder, **recipe.env},
-                    start_new_session=True,
                 )
             environment = cls(process, recipe.seconds, output)
             try:
@@ -106,7 +105,7 @@ class Environment:
                 reply = Reply(failure=f"It gave no answer in {seconds:g} s.")
             if reply.failure:
                 self.failure = reply.failure
-                self._kill()
+                processes.kill(self._process)
             elif not reply.refusal:
                 self.latest = reply
             return reply
@@ -129,15 +128,10 @@ class Environment:
         try:
             await stop(*self._exchanges)
             self._process.stdin.close()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._process.wait(), _SECONDS_TO_CLOSE)
-        finally:
-            self._kill()
-        await self._process.wait()
-
-    def _kill(self) -> None:
-        with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        except BaseException:
+            processes.kill(self._process)
+            raise
+        await processes.end(self._process, _SECONDS_TO_CLOSE)
 
 
 def _unpack(files: Mapping[str, bytes], folder: Path) -> None:

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import msgspec
 
+from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.lab.environments.game import LENGTH, Character, Game, Refusal, Reply, Request, framed
 
@@ -68,7 +69,7 @@ def main() -> None:
         if referee.game:
             referee.game.close()
     finally:
-        os.killpg(0, signal.SIGKILL)
+        processes.signal_group(0, signal.SIGKILL)
 
 
 def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Request | None]) -> None:
@@ -79,4 +80,4 @@ def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Request | None]) ->
     finally:
         requests.put(None)
         time.sleep(_SECONDS_TO_CLOSE)
-        os.killpg(0, signal.SIGKILL)
+        processes.signal_group(0, signal.SIGKILL)

@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import json
-import os
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from whorl.core import processes
 from whorl.core.errors import UsageError
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.tasks import stop
@@ -52,7 +51,10 @@ async def play(stage: Stage) -> RolloutResult:
 
         async with gateway.serving() as address:
             env |= {"WHORL_EVAL_URL": address, "WHORL_EVAL_TOKEN": gateway.token}
-            with _pipe(lambda data: keep(stdout, data)) as out, _pipe(lambda data: keep(stderr, data)) as err:
+            with (
+                processes.output_pipe(lambda data: keep(stdout, data)) as out,
+                processes.output_pipe(lambda data: keep(stderr, data)) as err,
+            ):
                 ending = await _run(stage, gateway, env, home, given, (out, err))
     played = RolloutResult("completed", gateway.bill, facts={"model_version": listed(gateway.versions)})
     if isinstance(ending, str):
@@ -127,26 +129,6 @@ def _as_file(folder: Path, name: str, value: Any) -> Path:
             raise UsageError(f"`{name}` cannot be given to another harness as a file: {error}.") from None
     (path := folder / f"{name}.{suffix}").write_bytes(data)
     return path
-
-
-@contextlib.contextmanager
-def _pipe(take: Callable[[bytes], None]) -> Iterator[int]:
-    """Its writing end. It is not read to its end, since a process in the background may hold it open."""
-    loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
-
-    def read() -> None:
-        with contextlib.suppress(BlockingIOError):
-            take(os.read(reading, 1 << 20))
-
-    os.set_blocking(reading, False)
-    loop.add_reader(reading, read)
-    try:
-        yield writing
-    finally:
-        loop.remove_reader(reading)
-        read()
-        os.close(reading)
-        os.close(writing)
 
 
 def _end_strays(prompt_file: str) -> None:

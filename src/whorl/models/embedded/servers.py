@@ -1,7 +1,6 @@
 """Starts, shares and stops the processes that serve local models. This is the host's side."""
 
 import asyncio
-import contextlib
 import hashlib
 import importlib.util
 import os
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from whorl.core import processes
 from whorl.core.errors import UsageError, WhorlError, needs_extra
 from whorl.core.events import Emit, Status
 from whorl.core.interpreter import python_command
@@ -120,13 +120,7 @@ class _Server:
             self._publish(Failure(f"The server for local/{self._reference} {ending}.", see_log=True))
         finally:
             process.stdin.close()  # The child takes this as the order to clean up and go.
-            try:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), 3)
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()
+            await processes.end(process, 3)
 
     async def _spawn(self, cache: Path, env: Mapping[str, str]) -> asyncio.subprocess.Process:
         self._log.parent.mkdir(parents=True, exist_ok=True)
@@ -135,14 +129,13 @@ class _Server:
             if log.tell() > 5_000_000:
                 log.truncate(0)
             self._log_start = log.seek(0, os.SEEK_END)
-            return await asyncio.create_subprocess_exec(
-                *python_command("whorl.models.embedded.child"),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
+            return await processes.start(
+                python_command("whorl.models.embedded.child"),
+                stdin=processes.PIPE,
+                stdout=processes.PIPE,
                 stderr=log,
                 cwd=cache,
                 env=env,
-                start_new_session=True,  # Ctrl+C interrupts a turn, not the server.
             )
 
     def _log_tail(self) -> str:

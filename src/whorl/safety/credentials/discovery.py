@@ -7,7 +7,7 @@ from whorl.safety.credentials.credential import path_of
 from whorl.safety.credentials.remotes import Remotes
 from whorl.safety.credentials.survey import Survey
 from whorl.safety.credentials.tools import cargo, go, hugging_face, npm, python, yarn
-from whorl.safety.credentials.tools.git import Git
+from whorl.safety.credentials.tools.git import GitSettings
 from whorl.safety.credentials.tools.netrc_file import Netrc
 
 
@@ -19,10 +19,10 @@ class Discovery:
         self._trusted_remotes, self._may_push = trusted_remotes, may_push
         self._remotes: Remotes | None = None
 
-    def fill(self, survey: Survey, allowed: Collection[str]) -> Git:
+    def fill(self, survey: Survey, allowed: Collection[str]) -> GitSettings:
         """Fill the survey in, and return git's configuration. `allowed` are the user's further addresses."""
         netrc = Netrc(survey)
-        git = Git(survey, netrc, self.project)
+        git = GitSettings(survey, netrc, self.project)
         self._add_remotes(git)
         for url in allowed:
             repositories = scopes.repositories_under(path_of(url))
@@ -36,7 +36,7 @@ class Discovery:
         hugging_face.find(survey)
         return git
 
-    def _add_remotes(self, git: Git) -> None:
+    def _add_remotes(self, git: GitSettings) -> None:
         if self._remotes is None:
             self._remotes = Remotes.find(git, self.project, self._trusted_remotes)
         for url in self._remotes.own + self._remotes.submodules:

@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 from msgspec import Struct
 
 from whorl.safety.credentials.credential import Origin, path_of
-from whorl.safety.credentials.tools.git import Git, Setting
+from whorl.safety.credentials.tools.git import GitSettings, Setting
 
 _REMOTE = re.compile(r"remote\..+\.(?:url|pushurl|lfsurl)|lfs\.(?:url|pushurl)")
 _SUBMODULE = re.compile(r"submodule\..+\.url")
@@ -22,7 +22,7 @@ class Remotes(Struct, frozen=True):
     submodules: list[str] = []
 
     @classmethod
-    def find(cls, git: Git, project: str, trusted: Collection[str]) -> "Remotes":
+    def find(cls, git: GitSettings, project: str, trusted: Collection[str]) -> "Remotes":
         """`trusted` are the addresses in the repository's config that no cell has written."""
         if not trusted:
             return cls()
@@ -38,7 +38,7 @@ class Remotes(Struct, frozen=True):
         return cls(own, submodules)
 
 
-def present(git: Git) -> list[str]:
+def present(git: GitSettings) -> list[str]:
     """Return the addresses of all the remotes that the project has now, whoever added them."""
     settings = git.list_settings()
     return _addresses(_values(settings, _REMOTE), settings)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from whorl.agent.agent import Agent
+from whorl.core.git import config_variables
 from whorl.core.home import project_root
 from whorl.core.hosts import patterns
 from whorl.core.hosts import remotes as watched_remotes
@@ -17,7 +18,7 @@ from whorl.safety.credentials.credential import Credential, Login, Origin
 from whorl.safety.credentials.discovery import Discovery
 from whorl.safety.credentials.signing import Signing
 from whorl.safety.credentials.survey import Survey
-from whorl.safety.credentials.tools.git import Git, config_variables
+from whorl.safety.credentials.tools.git import GitSettings
 from whorl.safety.network import variables as proxy_variables
 from whorl.safety.network.access import Access
 from whorl.safety.network.feature import Network
@@ -42,7 +43,7 @@ class _OpenAccess(Access):
 
 class SessionCredentials:
     survey: Survey
-    _git: Git
+    _git: GitSettings
 
     def __init__(self, root: Agent, rules: Rules, advise: Callable[[str], None]) -> None:
         """Make it before any program of the session's starts, since those can add remotes."""

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from whorl.core import processes
 from whorl.core.errors import UsageError
 from whorl.core.secrets.named_files import read_small
 
@@ -24,7 +24,7 @@ class SshAgent:
     def __init__(self, folder: Path) -> None:
         """No cell may be able to write in `folder`, or it could listen there for the keys."""
         self._folder = folder
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: processes.BlockingProcess | None = None
         self._keys: set[str] = set()
         self._loading = asyncio.Lock()
         self._shortcut: str | None = None
@@ -52,15 +52,13 @@ class SshAgent:
             raise UsageError("ssh-agent is not installed. It comes with OpenSSH's client.")
         if self._process is None:
             self._start(env)
-        added = subprocess.run(
+        added = processes.run_blocking(
             ["ssh-add", "-q", key],
             cwd=self._folder,
             env={"PATH": env["PATH"], "SSH_AUTH_SOCK": _SOCKET, "SSH_ASKPASS_REQUIRE": "never"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            start_new_session=True,  # so that it has no terminal on which to ask for a passphrase
+            leads="session",  # so that it has no terminal on which to ask for a passphrase
         )
-        if added.returncode:
+        if added.code:
             raise UsageError(
                 f"ssh-add cannot load {key}. If it has a passphrase, add it to an ssh-agent of your own, "
                 "and start Whorl where SSH_AUTH_SOCK is set."
@@ -75,14 +73,13 @@ class SshAgent:
     def _start(self, env: Mapping[str, str]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / _SOCKET).unlink(missing_ok=True)
-        self._process = subprocess.Popen(
+        self._process = processes.start_blocking(
             ["/bin/sh", "-c", _SCRIPT],
             cwd=self._folder,
             env={"PATH": env["PATH"]},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            stdin=processes.PIPE,
+            stdout=processes.PIPE,
+            stderr=processes.DEVNULL,
         )
         assert self._process.stdout
         self._process.stdout.readline()  # which it writes once it listens

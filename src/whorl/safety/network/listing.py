@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import os
 import socket
-import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from whorl.core import trust
+from whorl.core import processes, trust
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.core.hosts import package_settings, patterns, remotes
@@ -63,15 +62,10 @@ def _reached_by_ssh(alias: str, env: Mapping[str, str], jumps: int = _MOST_JUMPS
     config = os.path.join(env.get("HOME", ""), ".ssh", "config")
     command = ["ssh", "-G", *(["-F", config] if os.path.isfile(config) else []), "--", alias]
     try:
-        output = subprocess.check_output(
-            command,
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=env,
-            cwd="/",
-            timeout=_SSH_PATIENCE,
-        )
-    except (OSError, subprocess.SubprocessError):
+        code, output, _ = processes.run_blocking(command, timeout=_SSH_PATIENCE, env=env, cwd="/")
+    except OSError:
+        return set()
+    if code:
         return set()
     settings = dict(line.partition(" ")[::2] for line in output.decode(errors="replace").splitlines())
     hosts = set(filter(None, [patterns.canonical(settings.get("hostname", ""))]))

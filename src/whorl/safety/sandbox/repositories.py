@@ -2,10 +2,11 @@
 
 import functools
 import os
-import subprocess
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
+from whorl.core.git import Git
 from whorl.kernel.supervision.git import settings
 
 _PATIENCE = 10
@@ -30,10 +31,11 @@ def named_by(program: str, checkout: str, git_folder: str, env: Mapping[str, str
 
 @functools.lru_cache(maxsize=64)
 def _ask(program: str, checkout: str, env: tuple[tuple[str, str], ...], version: int) -> Named:
-    command = [program, "config", "--null", "--show-origin", "--type=path", "--get-regexp", _WANTED]
+    git = Git(Path(checkout), dict(env), program, disable_hooks=False)
+    options = ("--null", "--show-origin", "--type=path")
     try:
-        done = subprocess.run(command, cwd=checkout, env=dict(env), capture_output=True, timeout=_PATIENCE)
-    except (OSError, subprocess.TimeoutExpired):
+        done = git.run_blocking("config", *options, "--get-regexp", _WANTED, timeout=_PATIENCE)
+    except OSError:
         return Named()
     top, fields = os.fsencode(checkout), done.stdout.split(b"\0")[:-1]
     hooks, included, remotes = list[bytes](), list[bytes](), list[bytes]()

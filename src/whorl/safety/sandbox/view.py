@@ -1,11 +1,11 @@
 """Keeping a running sandbox's view of the home directory up to date, without restarting its kernel."""
 
-import asyncio
 import contextlib
 import marshal
 import os
 from collections.abc import Collection
 
+from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.kernel.sandbox import freezing
 from whorl.kernel.sandbox.mounts import frozen_folders
@@ -41,16 +41,13 @@ class View:
         untouched = {path for path, rule in rules.items() if rule != GUARD}
         untouched.update(folder for path in rules for folder in parents(path))
         self.lacks_a_folder = set(frozen_folders(rules)) != set(self._frozen)
-        command, quiet = python_command(freezing.__name__), asyncio.subprocess.DEVNULL
-        process = await asyncio.create_subprocess_exec(
-            command[0], "-S", *command[1:], stdin=asyncio.subprocess.PIPE, stdout=quiet, stderr=quiet
-        )
+        python, *arguments = python_command(freezing.__name__)
+        given = marshal.dumps((pid, self._frozen, hidden, untouched))
         try:
-            given = marshal.dumps((pid, self._frozen, hidden, untouched))
-            await asyncio.wait_for(process.communicate(given), _PATIENCE)
+            finished = await processes.run([python, "-S", *arguments], given, _PATIENCE)
         except TimeoutError:
-            process.kill()
-        return await process.wait() == 0
+            return False
+        return finished.code == 0
 
     def _look(self) -> dict[str, int]:
         seen = {}

@@ -58,7 +58,7 @@ class Keeper:
         arguments = [*self._command, *map(str, (*self._descriptors, theirs))]
         try:
             # In a group of its own, so that Ctrl+C in the foreground reaches it once, through us.
-            self._pid = os.posix_spawn(arguments[0], arguments, os.environ, setpgroup=0, setsigmask=())
+            self._pid = os.posix_spawn(arguments[0], arguments, os.environ, setpgroup=0, setsigmask=())  # noqa: TID251
         except OSError as error:
             print(f"Cannot start the daemon: {error}", file=sys.stderr)
         os.close(theirs)

@@ -5,12 +5,12 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
 from typing import Any
 
 import msgspec
 
 from whorl.client import launch
+from whorl.core import processes
 from whorl.server.host.open_request import OpenRequest
 
 
@@ -54,11 +54,9 @@ class KeeperChannel:
             self._writer.close()
             ours, theirs = socket.socketpair()
             with theirs:
-                self._keeper = subprocess.Popen(
+                self._keeper = processes.start_blocking(
                     launch.keeper_command(*self._descriptors, theirs.fileno()),
                     pass_fds=[*self._descriptors, theirs.fileno()],
-                    stdin=subprocess.DEVNULL,
-                    start_new_session=True,
                 )
             self._reader, self._writer = await asyncio.open_connection(sock=ours)
             self._send(pid=os.getpid())

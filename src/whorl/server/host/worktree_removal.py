@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import subprocess
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from whorl.core import rebuildable
 from whorl.core.errors import WhorlError
+from whorl.core.git import Git, config_variables
 from whorl.core.text import listed
 
 _NAMES_SHOWN = 5
@@ -97,14 +97,6 @@ def _without_filters(root: Path) -> dict[str, str]:
 
 def _git(cwd: Path, *arguments: str, settings: Mapping[str, str] | None = None) -> str:
     """Run git outside the sandbox, and so with none of the programs that a repository can name."""
-    settings = {"core.hooksPath": os.devnull, "core.fsmonitor": "", **(settings or {})}
     env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-    env |= {"GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0", "GIT_CONFIG_COUNT": str(len(settings))}
-    for number, (key, value) in enumerate(settings.items()):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    finished = subprocess.run(
-        ["git", *arguments], cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True
-    )
-    if finished.returncode:
-        raise WhorlError(f"git says: {os.fsdecode(finished.stderr).strip()}")
-    return os.fsdecode(finished.stdout)
+    env |= config_variables((settings or {}).items())
+    return os.fsdecode(Git(cwd, env, avoid_side_effects=True).output_blocking(*arguments))

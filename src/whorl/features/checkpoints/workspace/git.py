@@ -5,7 +5,6 @@ import contextlib
 import os
 import shutil
 import signal
-import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -13,21 +12,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import IO, TypeVar
 
+from whorl.core import git, processes
 from whorl.core.errors import WhorlError
 
 T = TypeVar("T")
-
-_ENVIRONMENT = {
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_ATTR_NOSYSTEM": "1",
-    "GIT_ALLOW_PROTOCOL": "none",  # or reading a partial clone could fetch
-    "GIT_OPTIONAL_LOCKS": "0",
-    "GIT_FLUSH": "1",
-    "LC_ALL": "C",
-}
-# These matter for the one command that reads a user's repository, and so its config.
-_OVERRIDES = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 
 
 class StoreError(WhorlError):
@@ -46,7 +34,7 @@ class Git:
         self.lock: tuple[int, ...] = ()
         """Children inherit the store's lock, so that one that outlives a killed host still holds it."""
         self._search_path = search_path
-        self._running: set[subprocess.Popen[bytes]] = set()
+        self._running: set[processes.BlockingProcess] = set()
         self._stopped = False
 
     async def work(self, function: Callable[[], T]) -> T:
@@ -119,17 +107,19 @@ class Git:
     ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         """The input and output of a command on the store, or on `repository`."""
         where = [b"--git-dir", repository or bytes(self.store), *([b"--work-tree", tree] if tree else [])]
-        env = {**_ENVIRONMENT, "PATH": self._search_path} | ({"GIT_INDEX_FILE": str(index)} if index else {})
+        env = {"PATH": self._search_path, "GIT_FLUSH": "1", "LC_ALL": "C"}
+        if index:
+            env["GIT_INDEX_FILE"] = str(index)
+        folder = Path(os.fsdecode(tree or self.store))
+        isolated = git.Git(folder, env, self.program(), ignore_user_settings=True, avoid_side_effects=True)
         with tempfile.TemporaryFile(dir=self.store) as complaints:
-            process = subprocess.Popen(
-                [self.program(), *_OVERRIDES, *where, *arguments],
-                cwd=tree or self.store,
-                env=env,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+            process = isolated.start_blocking(
+                *where,
+                *arguments,
+                stdin=processes.PIPE,
+                stdout=processes.PIPE,
                 stderr=complaints,
                 pass_fds=self.lock,
-                start_new_session=True,
             )
             assert process.stdin and process.stdout
             self._running.add(process)
@@ -156,7 +146,6 @@ class Git:
                 raise GitFailed(f"git failed on {self.store} ({said or f'status {status}'})")
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
+def _kill(process: processes.BlockingProcess) -> None:
     if process.returncode is None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        processes.kill(process)

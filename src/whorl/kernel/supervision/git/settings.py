@@ -2,7 +2,9 @@
 
 import os
 import re
-import subprocess
+from pathlib import Path
+
+from whorl.core.git import Git
 
 Setting = tuple[bytes, bytes]
 """A key as git spells it, with its section and name in lower case, and a value."""
@@ -43,16 +45,14 @@ _ON_THE_NETWORK = re.compile(rb"(https?|ssh|git)://[^-]|[^-/:][^/:]*:(?!:|//)")
 
 def read(program: bytes, content: bytes) -> list[Setting] | None:
     """The settings in a config file, as git itself reads them. None if it cannot."""
-    command = [program, b"config", b"--file", b"-", b"--no-includes", b"--null", b"--list"]
-    env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_DIR": os.devnull}
+    git = Git(Path("/"), {}, program, disable_hooks=False, ignore_user_settings=True, repository="none")
+    options = ("--file", "-", "--no-includes", "--null", "--list")
     try:
-        done = subprocess.run(
-            command, input=content, capture_output=True, cwd="/", env=env, timeout=_PATIENCE
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        done = git.run_blocking("config", *options, given=content, timeout=_PATIENCE)
+    except OSError:
         return None
     rows = (row.partition(b"\n") for row in done.stdout.split(b"\0")[:-1])
-    return None if done.returncode else [(key, value) for key, _, value in rows]
+    return None if done.code else [(key, value) for key, _, value in rows]
 
 
 def is_harmless(key: bytes, value: bytes) -> bool:

@@ -10,7 +10,7 @@ from whorl.core.text import decode
 from whorl.safety.credentials import scopes
 from whorl.safety.credentials.credential import STAND_IN, Login, Origin, path_of
 from whorl.safety.credentials.survey import Survey
-from whorl.safety.credentials.tools.git import Git
+from whorl.safety.credentials.tools.git import GitSettings
 
 _CRATES = scopes.downloads(r"(?:/[\w-]+/\d[^/?]*/download|\.crate)")
 
@@ -29,7 +29,7 @@ class _Settings(Struct):
     http: _Http = _Http()
 
 
-def find(survey: Survey, git: Git, project: str, allowed: Collection[str]) -> None:
+def find(survey: Survey, git: GitSettings, project: str, allowed: Collection[str]) -> None:
     """A cell can change the project's settings, so an index that they name counts only if it is `allowed`."""
     folder = survey.env.get("CARGO_HOME") or f"{survey.home}/.cargo"
     config, store = _file(folder, "config"), _file(folder, "credentials")

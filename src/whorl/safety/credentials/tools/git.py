@@ -1,17 +1,14 @@
 """Git: asking the user's own credential helpers, outside the sandbox."""
 
-import asyncio
-import contextlib
 import functools
 import os
 import shlex
-import signal
-import subprocess
-from collections.abc import Iterable
+from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from msgspec import Struct
 
+from whorl.core.git import Git, config_variables
 from whorl.models.network import is_loopback
 from whorl.safety.credentials.credential import STAND_IN, Credential, Login, Lookup, Origin, path_of
 from whorl.safety.credentials.survey import Survey
@@ -30,7 +27,7 @@ class Setting(Struct, frozen=True):
     """It comes from the user's or the system's configuration, which no cell can write."""
 
 
-class Git:
+class GitSettings:
     """Git's configuration, as it applies in the project."""
 
     def __init__(self, survey: Survey, netrc: Netrc, project: str) -> None:
@@ -45,17 +42,11 @@ class Git:
 
     def list_settings(self, *options: str) -> list[Setting]:
         """Run `git config --list`, which starts no program whatever the repository says."""
-        command = ["git", "config", "--list", "--null", "--show-scope", "--show-origin", *options]
+        git = Git(Path(self._project), self._survey.program_env, disable_hooks=False)
+        options = ("--list", "--null", "--show-scope", "--show-origin", *options)
         try:
-            listing = subprocess.run(
-                command,
-                cwd=self._project,
-                env=self._survey.program_env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_SECONDS_TO_LIST,
-            ).stdout
-        except (OSError, subprocess.TimeoutExpired):
+            listing = git.run_blocking("config", *options, timeout=_SECONDS_TO_LIST).stdout
+        except OSError:
             return []
         words = os.fsdecode(listing).split("\0")
         settings = []
@@ -152,18 +143,17 @@ class _Helpers:
 
     def __init__(self, survey: Survey, settings: list[tuple[str, str]], url: str) -> None:
         self._url = url
-        self._env = survey.program_env | {
-            "GIT_DIR": os.devnull,
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_TERMINAL_PROMPT": "0",
-            "GIT_ASKPASS": "",
-            "GCM_INTERACTIVE": "never",
-        }
-        self._env |= config_variables(settings)
+        never_ask = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "never"}
+        env = survey.program_env | never_ask | config_variables(settings)
+        self._git = Git(Path("/"), env, disable_hooks=False, ignore_user_settings=True, repository="none")
 
     async def __call__(self) -> Login | None:
-        answer = await self._fill()
+        try:
+            _, answer, _ = await self._git.run(
+                "credential", "fill", given=self._question(), timeout=_SECONDS_FOR_A_HELPER
+            )
+        except OSError:
+            return None
         fields = dict(line.split("=", 1) for line in os.fsdecode(answer).split("\n") if "=" in line)
         return Login.basic(fields.get("username", ""), fields["password"]) if "password" in fields else None
 
@@ -178,39 +168,6 @@ class _Helpers:
         return os.fsencode(
             "".join(f"{name}={value}\n" for name, value in fields.items() if value and value.isprintable())
         )
-
-    async def _fill(self) -> bytes:
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *("git", "credential", "fill"),
-                cwd="/",
-                env=self._env,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        except OSError:
-            return b""
-        try:
-            answer, _ = await asyncio.wait_for(process.communicate(self._question()), _SECONDS_FOR_A_HELPER)
-        except TimeoutError:
-            return b""
-        finally:
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-        return answer
-
-
-def config_variables(settings: Iterable[tuple[str, str]], first: int = 0) -> dict[str, str]:
-    """Return the variables that give git these settings, after `first` others."""
-    variables = {"GIT_CONFIG_COUNT": str(first)}
-    for number, (name, value) in enumerate(settings, first):
-        variables[f"GIT_CONFIG_KEY_{number}"] = name
-        variables[f"GIT_CONFIG_VALUE_{number}"] = value
-        variables["GIT_CONFIG_COUNT"] = str(number + 1)
-    return variables
 
 
 def _reader_of(store: str) -> str:

@@ -6,11 +6,11 @@ import re
 from whorl.safety.credentials import scopes
 from whorl.safety.credentials.credential import Origin, path_of
 from whorl.safety.credentials.survey import Survey
-from whorl.safety.credentials.tools.git import Git
+from whorl.safety.credentials.tools.git import GitSettings
 from whorl.safety.credentials.tools.netrc_file import Netrc
 
 
-def find(survey: Survey, netrc: Netrc, git: Git) -> None:
+def find(survey: Survey, netrc: Netrc, git: GitSettings) -> None:
     settings = _settings(survey)
     for proxy in filter(Origin.of, re.split(r"[,|]", settings.get("GOPROXY", ""))):
         survey.add(proxy, scopes.reads_under(path_of(proxy)), netrc.login_for(proxy))
