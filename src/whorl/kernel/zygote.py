@@ -35,8 +35,12 @@ class StartOver(KernelError):
 
 
 class Zygote:
-    def __init__(self, fork: bool = True) -> None:
-        """Without `fork`, each kernel is a fresh process: slower, but safe on macOS."""
+    def __init__(self, fork: bool = True, preloads: Sequence[str] = ()) -> None:
+        """Without `fork`, each kernel is a fresh process: slower, but safe on macOS.
+
+        `preloads` are modules that it imports once, so that no forked kernel has to.
+        """
+        self._preloads = preloads
         self._mode = "fork" if fork else "exec"
         self._process: processes.BlockingProcess | None = None
         self._socket: socket.socket | None = None
@@ -61,9 +65,10 @@ class Zygote:
         if self._socket:
             return
         self._socket, theirs = socket.socketpair()
+        arguments = (self._mode, str(theirs.fileno()), *self._preloads)
         with theirs:
             self._process = processes.start_blocking(
-                python_command("whorl.kernel.inside.zygote", self._mode, str(theirs.fileno())),
+                python_command("whorl.kernel.inside.zygote", *arguments),
                 pass_fds=[theirs.fileno()],
                 stdout=processes.DEVNULL,
                 cwd="/",
@@ -101,15 +106,18 @@ class Zygote:
         if self._watched.pop(pid, None):
             self._tell(FORGET, pid)
 
-    def supervise(self, pid: int, listener: int, policy: int) -> None:
+    def supervise(self, pid: int, listener: int, policies: int) -> None:
         """Have it supervise a kernel, for as long as any of its processes lives. It takes the descriptors."""
         self.start()
         self._end_supervision(pid)  # the pid may be that of a kernel long gone
-        self._supervised[pid] = listener, policy
+        self._supervised[pid] = listener, policies
         self._tell(SUPERVISE, pid, self._supervised[pid])
 
-    def record(self, pid: int, descriptors: tuple[int, int]) -> Callable[[], object]:
-        """Have it record a supervised kernel's writes. Call the result before closing a descriptor."""
+    def record(self, pid: int, descriptors: tuple[int, int, int]) -> Callable[[], object]:
+        """Have it record a supervised kernel's writes. Call the result before closing a descriptor.
+
+        The descriptors are the arguments of `Supervisor.start_recorder`.
+        """
         self._recorded[pid] = descriptors
         self._tell(RECORD, pid, descriptors)
         return lambda: self._recorded.pop(pid, None)

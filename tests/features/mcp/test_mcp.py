@@ -15,7 +15,7 @@ import testbed
 from testbed.scratch import KEY, alive, eventually, written
 from testbed.scripted import run
 from testbed.troupe import Troupe
-from whorl.kernel.sandbox.abilities import abilities
+from whorl.safety.sandbox.confinement.abilities import abilities
 
 pytestmark = pytest.mark.warm
 
@@ -265,7 +265,7 @@ def test_adding_and_removing_keep_the_rest_of_a_file_and_a_bad_server_costs_only
     listed = whorl("mcp", "list", "--json")
     assert [(row["name"], row["state"], row["target"]) for row in json.loads(listed.stdout)] == [
         ("new", "ready", "npx -y thing"),
-        ("old", "not trusted", "https://example.invalid/mcp?token=***"),
+        ("old", "not trusted", "https://example.invalid/mcp?token=[redacted key]"),
     ]
     assert "Did you mean args?" in listed.stderr
     for words, expected in (

@@ -33,6 +33,9 @@ _NAMED_IN_COMMAND = re.compile(
 """An assignment or a long option, and its value."""
 _NAMES_AN_ACCOUNT = re.compile(r"(?i)(?:user|name|database|(?:^|_)db|project)$")
 _URL_ACCOUNT = re.compile(r"://([^\s/:@]+):[^\s/]+@")
+_WEB_ADDRESS_WITH_PASSWORD = re.compile(r"https?://[^\s/:@]*:[^\s/]+@")
+_SECRET_HEADER = re.compile(r"(?i)auth|key|token|secret|passw|credential|cookie|signature")
+_SECRET_SETTING = re.compile(r"(?i)auth|key|token|secret|passw|credential|cookie|(?<![a-z])pat(?![a-z])")
 _JSON_MEMBER = re.compile(r'"([\w.-]+)"\s*:\s*"([^"]+)"')
 
 
@@ -63,6 +66,16 @@ def looks_random(value: str, length: int = 10) -> bool:
 def is_secret_name(name: str) -> bool:
     """Tell whether a variable or a field of this name is likely to hold a secret."""
     return _names_password(name) or _names_key(name)
+
+
+def is_secret_header(name: str) -> bool:
+    """Tell whether a header that the user has set for a provider may hold a secret."""
+    return _SECRET_HEADER.search(name) is not None
+
+
+def is_secret_setting(name: str) -> bool:
+    """Tell whether a variable, header or option that the user has set for an MCP server may hold a secret."""
+    return _SECRET_SETTING.search(name) is not None
 
 
 def secrets_of(name: str, value: str) -> Iterator[str]:
@@ -105,6 +118,11 @@ def url_passwords(text: str) -> Iterator[str]:
         if is_password(unquote(password)) or looks_random(token):
             yield password or token
             yield unquote(password or token)
+
+
+def holds_a_password(text: str) -> bool:
+    """Tell whether a text has an address with any password, or with a token alone."""
+    return bool(_WEB_ADDRESS_WITH_PASSWORD.search(text)) or any(url_passwords(text))
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -9,6 +9,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.roles import KernelRole
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import project_root
@@ -19,8 +20,12 @@ from whorl.features.learning.harness.folders import Folder
 from whorl.features.learning.harness.usage import HarnessUsed
 from whorl.kernel.process import Kernel
 
+_OFFER = "whorl.features.learning.in_kernel.skills:offer"
 
-class Skills(Feature):
+
+class Skills(Feature, KernelRole):
+    kernel_code = {"whorl.features.learning.in_kernel.skills": ()}
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._shelf: dict[str, Folder] | None = None
@@ -60,7 +65,7 @@ class Skills(Feature):
         if fresh:  # a fork has its parent's modules, whatever they are
             self._in_kernel, self._known_at = None if self.agent.cells.is_inherited else {}, None
         if (modules := await self._changed_modules()) is not None:
-            await kernel.invoke("whorl.kernel.api.skills:offer", {"revisions": modules}, timeout=60)
+            await kernel.invoke(_OFFER, {"revisions": modules}, timeout=60)
         return None
 
     @command("skills.changed", hidden=True)
@@ -148,7 +153,7 @@ class Skills(Feature):
     def _objection(self, skill: Folder) -> str | None:
         """A project's folders are the clone's, or a cell's."""
         path, deny = Path(skill.path), self.agent.settings.deny
-        if any(feature.conceals(path) for feature in self.agent.features):
+        if self.agent.conceals(path):
             return "it is a link to a hidden file"
         held = self.agent.harness.refresh().ledger("project").lesson(f"skill/{skill.name}")
         if held and held.status == "quarantined" and not held.standing:

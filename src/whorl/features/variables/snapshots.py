@@ -8,14 +8,16 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import SavedVariables
+from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.core.log.entries import CellStarted, Entry
 from whorl.core.log.fold import Fold
 from whorl.features.variables import account
 from whorl.features.variables.restoring import Restorer
+from whorl.features.variables.saver import Saver
 from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import Unreadable, Variable
-from whorl.kernel.saver import Saver
 from whorl.kernel.store import Store
 from whorl.kernel.zygote import KernelError
 
@@ -35,7 +37,8 @@ class RecentCells(Fold):
             del self.numbers[:-_CELLS_REMEMBERED]
 
 
-class Snapshots(Feature):
+class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
+    kernel_code = {"whorl.features.variables.in_kernel.restore": ()}
     folds = (RecentCells,)
 
     def __init__(self, agent: Agent) -> None:

@@ -26,9 +26,8 @@ from whorl.kernel.frames import (
     WATCH,
     ZYGOTE_RECORD,
 )
-from whorl.kernel.supervision import standalone, supervised
-from whorl.kernel.supervision.supervised import Supervised
-from whorl.kernel.writes.supervisor import Supervisor
+from whorl.kernel.supervision import standalone, supervisor
+from whorl.kernel.supervision.supervisor import Supervisor
 
 Become = Callable[[list[int]], None]
 
@@ -37,7 +36,7 @@ class Server:
     def __init__(self, host: socket.socket, become: Become) -> None:
         self._host, self._become = host, become
         self._kernels: set[int] = set()
-        self._supervised: dict[Supervised, int] = {}
+        self._supervised: dict[Supervisor, int] = {}
         """Each with the pid of its kernel."""
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
@@ -57,7 +56,7 @@ class Server:
         wanted = {self._host.fileno(): select.POLLIN, self._woken: select.POLLIN}
         for each in self._supervised:
             wanted |= each.waits_for()
-        ready = supervised.poll(wanted)
+        ready = supervisor.poll(wanted)
         if self._host.fileno() in ready:  # first, so that a kernel's first write finds its recorder
             self._serve_host()
             return
@@ -85,15 +84,15 @@ class Server:
         elif kind == FORGET:
             self._kernels.discard(pid)
         elif kind == SUPERVISE:
-            supervised.adopt_orphans()
-            self._supervised[Supervised(*descriptors)] = pid
+            supervisor.adopt_orphans()
+            self._supervised[Supervisor(*descriptors)] = pid
         elif kind == RECORD:
             self._record(pid, descriptors)
 
     def _record(self, pid: int, descriptors: list[int]) -> None:
         for each, kernel in reversed(self._supervised.items()):
             if kernel == pid:
-                each.recorder = Supervisor(each.descriptors[0], *descriptors)
+                each.start_recorder(*descriptors)
                 return
         for descriptor in descriptors:  # its processes have ended already
             os.close(descriptor)
@@ -137,15 +136,15 @@ class Server:
 def main() -> None:
     mode, host = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
     host.set_inheritable(False)
-    Server(host, _prebuilt() if mode == "fork" else _fresh_process).run()
+    Server(host, _prebuilt(sys.argv[3:]) if mode == "fork" else _fresh_process).run()
     os._exit(0)
 
 
-def _prebuilt() -> Become:
+def _prebuilt(preloads: list[str]) -> Become:
     gc.disable()
     from whorl.kernel.inside import serve
 
-    shell = serve.prepare()
+    shell = serve.prepare(preloads)
     # With no collection first, which would take a tenth of the start to free a few hundred objects.
     gc.freeze()  # or the collector's bookkeeping would unshare these pages in every kernel
     return lambda descriptors: serve.run(shell, descriptors[0], descriptors[1], descriptors[2])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from whorl.core import processes
 from whorl.core.errors import UsageError
-from whorl.core.secrets.named_files import read_small
+from whorl.core.secrets.named_files import is_private_key
 
 _SOCKET = "ssh-agent"
 _LONGEST_SOCKET_PATH = 100
@@ -83,10 +83,6 @@ class SshAgent:
         )
         assert self._process.stdout
         self._process.stdout.readline()  # which it writes once it listens
-
-
-def is_private_key(path: str) -> bool:
-    return b"PRIVATE KEY-----" in read_small(path)
 
 
 def private_keys(home: str) -> list[str]:

@@ -8,19 +8,20 @@ from pathlib import Path
 
 import whorl
 from whorl.agent.agent import Agent
+from whorl.agent.roles import AccessRole
 from whorl.core.home import project_root
 from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
 from whorl.core.secrets import stores
 from whorl.kernel import overlay
-from whorl.kernel.sandbox.abilities import Abilities
-from whorl.kernel.sandbox.rules import GUARD, HIDE, READ, WRITE, Rules, around, at, parents
-from whorl.kernel.supervision.git.places import HOOKS
-from whorl.kernel.supervision.policy import FilePolicy
 from whorl.safety.credentials.tools import pip_files
 from whorl.safety.sandbox import places, repositories, ssh
 from whorl.safety.sandbox.caches import caches, user_cache
+from whorl.safety.sandbox.confinement.abilities import Abilities
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, WRITE, Rules, around, at, parents
+from whorl.safety.sandbox.git.sensitive_files import HOOKS
 from whorl.safety.sandbox.grants import Grants
+from whorl.safety.sandbox.policy import FilePolicy
 
 # Root could change the system through these. The rest of /proc is each process's own, and CUDA writes there.
 _SYSTEM_CONTROLS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs")
@@ -68,7 +69,9 @@ class Layout:
         self._guard(self._what_git_runs())
         self._open(GUARD, (path for path in read if at(self.rules, self._real(path) or "/") == HIDE))
         self._open(WRITE, given)
-        self._protected = [str(root.cwd / path) for each in root.features for path in each.protected_paths()]
+        self._protected = [
+            str(root.cwd / path) for each in root.with_role(AccessRole) for path in each.protected_paths()
+        ]
         self._protect(self._protected)
 
     @property

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whorl.core.git import Git
-from whorl.kernel.supervision.git import settings
+from whorl.safety.sandbox.git import settings
 
 _PATIENCE = 10
 _WANTED = r"^(core\.hookspath|include(if\..*)?\.path|remote\..*\.(push)?url)$"

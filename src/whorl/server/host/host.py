@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from whorl.agent import kernel_code
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.gauge import Anchor
@@ -32,8 +33,8 @@ from whorl.models.naming import split_thinking
 from whorl.models.transport import Transport
 from whorl.server.host import deletion, library, moving, plugins
 from whorl.server.host.answers import Answers
+from whorl.server.host.feature_list import FEATURES
 from whorl.server.host.open_request import Flags, OpenRequest
-from whorl.server.host.order import FEATURES
 from whorl.server.host.session import Session
 
 _ONE_SHOT_OUTAGE = 1800.0
@@ -55,8 +56,9 @@ class Host:
         self.sessions: dict[str, Session] = {}
         self._own = features
         self._lender = lender
+        preloads = list(kernel_code.declared_by(features))
         self._zygotes: dict[bool, Zygote] = (
-            lender._zygotes if lender else {each: Zygote(each) for each in (True, False)}
+            lender._zygotes if lender else {fork: Zygote(fork, preloads) for fork in (True, False)}
         )
         self._transport: Transport = lender._transport if lender else Transport()
         self.local: LocalServers = local or (lender.local if lender else LocalServers(home.weights))
@@ -181,8 +183,8 @@ class Host:
         zygote = self._zygotes[chosen.fork_kernels]
         zygote.start_soon()
         return Agent(
-            log,
-            self._features,
+            log=log,
+            feature_classes=self._features,
             settings=chosen,
             env=opening.env,
             home=self.home,

@@ -1,0 +1,107 @@
+"""The host's part: starting the record of one kernel's writes, and hearing from its supervisor."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+
+import msgspec
+
+from whorl.core.processes import session_members
+from whorl.core.tasks import stop
+from whorl.features.checkpoints.writes import journal
+from whorl.features.checkpoints.writes.journal import Ended, Held, Message, Wrote
+from whorl.kernel.process import Kernel
+from whorl.kernel.supervision.supervisor import as_descriptor
+
+_RECORDER = "whorl.features.checkpoints.writes.journal_writer:JournalWriter"
+_TIME_FOR_A_CALL = 0.2
+
+
+class Watch:
+    """It lasts as long as any process of the kernel's, which may be longer than the kernel."""
+
+    def __init__(
+        self, folder: Path, on_hold: Callable[[Held], Awaitable[None]], on_write: Callable[[bytes], None]
+    ) -> None:
+        """A held call goes on when `on_hold` returns."""
+        self._folder, self._on_hold, self._on_write = folder, on_hold, on_write
+        self._resources = contextlib.ExitStack()
+        self._answering: set[asyncio.Task[None]] = set()
+        self.is_open = False
+
+    async def start(self, kernel: Kernel) -> bool:
+        """Returns whether this system can watch the kernel."""
+        if not kernel.is_supervised:
+            return False
+        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        descriptors = (as_descriptor(_RECORDER), theirs.detach(), os.open(self._folder, os.O_PATH))
+        for descriptor in descriptors:  # kept for the next zygote, in case this one dies
+            self._resources.callback(os.close, descriptor)
+        self._resources.enter_context(self._line)
+        self._resources.callback(kernel.zygote.record(kernel.pid, descriptors))
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self._line, self._read)
+        self._resources.callback(loop.remove_reader, self._line)
+        self.is_open = True
+        return True
+
+    async def close(self) -> None:
+        self._end()
+        await stop(*self._answering)
+
+    def _end(self) -> None:
+        self.is_open = False
+        self._resources.close()
+
+    def _read(self) -> None:
+        match msgspec.msgpack.decode(self._line.recv(journal.LONGEST_MESSAGE), type=Message):
+            case Held() as held:
+                task = asyncio.create_task(self._answer(held))
+                self._answering.add(task)
+                task.add_done_callback(self._answering.discard)
+            case Wrote(path=path):
+                self._on_write(path)
+            case Ended():
+                self._end()
+
+    async def _answer(self, held: Held) -> None:
+        try:
+            await self._on_hold(held)
+        finally:
+            with contextlib.suppress(OSError):
+                self._line.send(b"%d" % held.id)
+
+
+def wait_for_calls(threads: Collection[int]) -> None:
+    """Give the calls that were just let go the time to take effect. This blocks.
+
+    A thread that sleeps has finished its call. One that keeps running has too, after a moment.
+    """
+    deadline = time.monotonic() + _TIME_FOR_A_CALL
+    while any(map(_is_running, threads)) and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def _is_running(thread: int) -> bool:
+    try:
+        status = Path(f"/proc/{thread}/task/{thread}/stat").read_bytes()
+    except OSError:
+        return False
+    return status.rpartition(b") ")[2][:1] in (b"R", b"D")
+
+
+def open_for_writing(sessions: Collection[int]) -> dict[bytes, int]:
+    """The files that the processes of these process sessions can write to now, each with its session."""
+    found = {}
+    for pid, session in session_members(sessions).items():
+        with contextlib.suppress(OSError), os.scandir(b"/proc/%d/fd" % pid) as descriptors:
+            for descriptor in descriptors:
+                with contextlib.suppress(OSError):
+                    # The permissions of this link say how the file was opened.
+                    if descriptor.stat(follow_symlinks=False).st_mode & 0o200:
+                        found[os.readlink(descriptor.path)] = session
+    return found
