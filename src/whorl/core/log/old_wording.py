@@ -9,7 +9,7 @@ import re
 from msgspec.structs import replace
 
 from whorl.core.causes import HaltCause
-from whorl.core.log.entries import CellResult, Entry, Halt, Input, Queued, Sender
+from whorl.core.log.entries import CellResult, Entry, Halt, Input, Queued, Reply, Sender
 from whorl.core.messages import Attached, Image, Text, text_of
 
 _LIMITS: dict[HaltCause, str] = {
@@ -17,10 +17,10 @@ _LIMITS: dict[HaltCause, str] = {
     "no_progress": r"continuations made no progress\.$",
     "gates": r"Stopped by --autonomous-gate-retries",
     "continuations": r"Stopped by --autonomous-max-continuations",
-    "cost": r"Stopped by --max-cost|The limit on cost was reached",
-    "turns": r"Stopped by --autonomous-max-turns|The limit on turns was reached",
+    "cost": r"Stopped by (--|the )max.cost|The limit on cost was reached",
+    "turns": r"Stopped by (--autonomous-|the )max.turns|The limit on turns was reached",
     "time": r"Stopped by --autonomous-timeout-ms|The limit on seconds was reached|^Time is up\.$",
-    "tokens": r"Stopped by .* tokens used|The limit on tokens was reached",
+    "tokens": r"Stopped by (the max_tokens|.* tokens used)|The limit on tokens was reached",
 }
 _FAILURES: dict[HaltCause, str] = {
     "internal": r"^(Whorl hit a fault|The kernel could not start|Cannot start a kernel|The kernel died while"
@@ -30,9 +30,10 @@ _FAILURES: dict[HaltCause, str] = {
     "repetition": r"repeated a cell",
     "schema": r"^Its answer does not fit the schema",
 }
+_REPEAT = '{"code": "# Not run: the same code as the cell before."}'
 _FILE = r'<file name="(.*)">\n(?s:.*)\n</file>\n'
 _IMAGE = r"The image (.*):"
-_VARIABLE = r"The variable `(\w+)` holds (.*?): "
+_VARIABLE = r"The variable `(\w+)` holds (.*?): (?:a str of|a dict from|[\d,]+ bytes? of binary)"
 
 
 def with_causes(entry: Entry) -> Entry:
@@ -42,11 +43,30 @@ def with_causes(entry: Entry) -> Entry:
             return replace(entry, cause=_halt_cause(entry))
         case CellResult(content=[Text(text="(no output)")], is_silent=False):
             return replace(entry, is_silent=True)
+        case Reply(message=message) if message.calls and message.calls[-1].arguments == _REPEAT:
+            content = (*message.content[:-1], replace(message.calls[-1], is_repeat=True))
+            return replace(entry, message=replace(message, content=content))
         case Input(sender=None) | Queued(sender=None) if (entry.key or "").startswith("from:"):
             return replace(entry, sender=_sender(entry))
         case Input(source="user") | Queued(source="user"):
             return replace(entry, content=tuple(map(_with_attachment, entry.content)))
     return entry
+
+
+def record_cause(problem: str) -> HaltCause:
+    """Return why the daemon did not restart a session, from the problem in the session's record."""
+    return "internal" if problem.startswith("set aside") else "credentials"
+
+
+def merged_into(cause: str) -> str:
+    """Return the id of the harness entry that an archived one was merged into, or nothing."""
+    found = re.fullmatch(r"it was merged into (.+)", cause)
+    return found[1] if found else ""
+
+
+def is_asked_by_user(trigger: str) -> bool:
+    """Return whether it was the user who asked for a refinement."""
+    return trigger == "a request from the user"
 
 
 def _halt_cause(halt: Halt) -> HaltCause:

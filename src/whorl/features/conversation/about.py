@@ -11,6 +11,7 @@ from whorl.core.log import naming
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry
 from whorl.core.log.session_summary import SessionSummary
+from whorl.features.conversation import stubs
 
 
 class About(Feature):
@@ -21,7 +22,7 @@ class About(Feature):
         width = max(len(each["usage"]) for each in commands)
         return "\n".join(f"{each['usage']:{width}}  {each['doc']}" for each in commands)
 
-    @command("commands")
+    @command(stubs.list_commands)
     async def commands(self) -> list[dict[str, str]]:
         offered = self.agent.commands
         rows = {name: (f"/{name}", each.doc, each.command) for name, each in offered.shorthands().items()}
@@ -31,14 +32,14 @@ class About(Feature):
             for name, (usage, doc, called) in sorted(rows.items())
         ]
 
-    @command("session", slash="session")
+    @command("session", slash="session", any_agent=True)
     async def session(self) -> str:
         """Show the session's id, log, directory and model."""
         agent = self.agent
         rows = {"id": agent.log.header.id, "log": agent.log.path, "directory": agent.cwd}
         return "\n".join(f"{name}: {value}" for name, value in {**rows, "model": agent.calls.model}.items())
 
-    @command("session.name", slash="name")
+    @command(stubs.name_session, slash="name")
     async def name(self, name: str = "") -> str:
         """Show the session's name, or give it one."""
         log = self.agent.log
@@ -50,13 +51,13 @@ class About(Feature):
             else "The session has no name."
         )
 
-    @command("context.entries")
+    @command(stubs.context_entries)
     async def entries(self) -> list[Entry]:
         """Those that the model sees, in its order."""
         log, numbers = self.agent.log, [each.entry for each in self.agent.log.fold(Context).items]
         return await asyncio.to_thread(lambda: list(filter(None, map(log.read, numbers))))
 
-    @command("glance")
+    @command(stubs.glance)
     async def glance(self) -> dict[str, Any]:
         facts: dict[str, Any] = {}
         for feature in self.agent.with_role(StatusRole):
@@ -64,7 +65,7 @@ class About(Feature):
         for name, value in facts.items():
             if isinstance(value, Awaitable):
                 facts[name] = await value
-        agent, bill = self.agent, self.agent.bill
+        agent, bill, activity = self.agent, self.agent.bill, self.agent.activity
         return {
             "name": agent.log.fold(SessionSummary).name,
             "model": agent.calls.model,
@@ -74,7 +75,8 @@ class About(Feature):
             "usage": bill.usage,
             "cost": bill.cost,
             "is_priced": not bill.unpriced,
-            "activity": agent.activity,
+            "activity": activity.text,
+            "activity_kind": activity.kind,
             "is_busy": agent.busy,
             **facts,
         }
