@@ -146,7 +146,7 @@ def test_every_protocol_accepts_what_another_agent_left(whorl, model):
             assistant(thought, call("d", "write", path="x"), provider=api, model="m"),
             cwd=str(whorl.root),
         )
-        imported = import_session(source, whorl.core.home / "sessions", Home(whorl.home), whorl.env)
+        imported = import_session(source, whorl.home / "sessions", Home(whorl.home), whorl.env)
         assert imported.remarks == ["Skipped line 10: a `!!` command, which the model must not see."]
         model.script(stream(api, Said("done")))
         assert whorl("-p", "-r", imported.log.stem, "go on").stdout == "done\n"

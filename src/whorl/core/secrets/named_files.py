@@ -32,3 +32,7 @@ def read_small(path: str) -> bytes:
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                 return file.read(_LARGEST_FILE) or b""
     return b""
+
+
+def is_private_key(path: str) -> bool:
+    return b"PRIVATE KEY-----" in read_small(path)
