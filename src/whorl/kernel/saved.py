@@ -71,7 +71,7 @@ class Taken(Struct, frozen=True):
     forked: bool
     """Whether a fork waits to write it. Otherwise it is written."""
     memory: int
-    restless: bool
+    has_background_work: bool
     """Whether threads or tasks are running, which may change variables between cells."""
 
 

@@ -142,7 +142,7 @@ import ops, seed; ops.DRY_RUN = True
 class Folder:
     def __del__(self): {APPEND}
 folder = Folder()
-open('payload', 'wb').write(payloads.pack({{'purge': ops.purge, 'seed': seed, 'folder': folder}})[0])"""
+open('payload', 'wb').write(payloads.pack({{'purge': ops.purge, 'seed': seed, 'folder': folder}}))"""
     whorl.cells(give)
     take = "import os; from whorl.features.subagents.in_kernel import payloads\nlost = payloads.receive(os.open('payload', 0))\n"
     (result,) = whorl.cells(take + "del folder; purge(), 'seed' in lost")

@@ -27,7 +27,7 @@ class Restorer:
         """About files that could not be read."""
         self._store, self._patience = store, patience
         self._deaths: Counter[str] = Counter()
-        self._shunned: dict[str, str] = {}
+        self._skipped: dict[str, str] = {}
 
     def find(self) -> tuple[Manifest, list[Path]] | None:
         """The newest whole snapshot: its manifest, its file and then those that it needs. This blocks."""
@@ -49,7 +49,7 @@ class Restorer:
             with path.open("rb") as file:
                 lent = {"number": number_of(path)}
                 await kernel.invoke(_LEND, lent, 60, [file.fileno()])
-        arguments = {"number": number_of(paths[0]), "shunned": self._shunned, "as_of": as_of}
+        arguments = {"number": number_of(paths[0]), "skipped": self._skipped, "as_of": as_of}
         with tempfile.TemporaryFile(dir=self._store.folder) as progress:
             try:
                 return expect(
@@ -66,9 +66,9 @@ class Restorer:
         self._deaths[name] += 1
         # The first death may be a stray SIGKILL, which must cost nothing.
         if kernel.death is None or self._deaths[name] > 1:
-            self._shunned[name] = reason
+            self._skipped[name] = reason
         if self._deaths.total() == _MOST_ATTEMPTS:
-            self._shunned = {each.name: reason for each in manifest.variables} | self._shunned
+            self._skipped = {each.name: reason for each in manifest.variables} | self._skipped
 
     def _check(self, path: Path) -> Manifest | None:
         try:

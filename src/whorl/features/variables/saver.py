@@ -110,7 +110,7 @@ class Saver:
             if isinstance(error, KernelError) and not self.kernel.death:
                 self._failed(str(error))
             return None
-        self._behind, self._restless, self.memory = False, taken.restless, taken.memory
+        self._behind, self._restless, self.memory = False, taken.has_background_work, taken.memory
         draft.forked = taken.forked
         return self._queue(draft)
 

@@ -18,14 +18,14 @@ _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 @functools.cache
 def is_users_file(path: str) -> bool:
-    """Whether a module's file is the user's: in the project, on `PYTHONPATH` or installed as editable."""
+    """Return whether a module's file is the user's: in the project, on `PYTHONPATH`, or editable."""
     if path.startswith(_NOT_THE_USERS) or os.sep not in path:
         return False
     return _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
 
 
 def names_of(module: types.ModuleType) -> dict[str, Any]:
-    """A module's namespace. Unlike `vars`, this does not make a lazy module load."""
+    """Return a module's namespace. Unlike `vars`, this does not make a lazy module load."""
     names: dict[str, Any] = object.__getattribute__(module, "__dict__")
     return names
 
@@ -37,13 +37,23 @@ def is_users_module(module: Any) -> bool:
     return isinstance(path, str) and is_users_file(path)
 
 
+def users_modules() -> set[str]:
+    """Return the names of the user's modules that are imported now."""
+    return {name for name, module in list(sys.modules.items()) if is_users_module(module)}
+
+
+def package_of(kind: type) -> str:
+    """Return the top-level package that defines a class."""
+    return str(kind.__module__).partition(".")[0]
+
+
 def is_users_name(name: object) -> bool:
-    """Whether a `__module__` stands for the cells or for one of the user's modules."""
+    """Return whether a `__module__` stands for the cells or for one of the user's modules."""
     return isinstance(name, str) and (name == "__main__" or is_users_module(sys.modules.get(name)))
 
 
 def importing(frame: types.FrameType | None) -> list[types.FrameType]:
-    """The frames of the modules whose top level is running, innermost first."""
+    """Return the frames of the modules whose top level is running, innermost first."""
     found = []
     while frame:
         if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
@@ -53,7 +63,7 @@ def importing(frame: types.FrameType | None) -> list[types.FrameType]:
 
 
 def is_users(value: Any) -> bool:
-    """Whether loading a value runs code of the user's."""
+    """Return whether loading a value runs code of the user's."""
     kind: Any = type(value)
     if issubclass(kind, types.ModuleType):
         return is_users_module(value)
@@ -70,7 +80,7 @@ def _is_users_class(kind: type) -> bool:
 
 
 def is_importable(definition: Any) -> bool:
-    """Whether a function or a class can be found by its module and its name."""
+    """Return whether a function or a class can be found by its module and its name."""
     module = definition.__module__
     try:
         found = operator.attrgetter(definition.__qualname__)(sys.modules[module])

@@ -31,6 +31,8 @@ from whorl.kernel.inside.values.surroundings import baseline
 from whorl.kernel.sandbox import entering  # noqa: F401 (so that the zygote has loaded it)
 
 _TIME_FOR_A_SNAPSHOT = 1.0
+_OOM_SCORE = 500
+"""Above the daemon's, so that Linux kills a kernel first."""
 
 
 def prepare(preloads: Iterable[str] = ()) -> Shell:
@@ -60,7 +62,7 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
             baseline.start_in(start.cwd)
         else:
             process_limits.apply(start.process_limits)
-            memory.volunteer()
+            memory.raise_oom_score(_OOM_SCORE)
             environment.enter(start, confine, side)
             baseline.mark()
     except Exception as error:

@@ -1,4 +1,4 @@
-"""How much memory a value takes: estimated from a sample, in bounded time."""
+"""Estimating the memory that a value takes, from a sample and in bounded time."""
 
 import gc
 import itertools
@@ -11,13 +11,15 @@ from typing import Any
 
 ATOMS = {str, bytes, int, float, complex, bool, type(None)}
 DEFINITIONS = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.CodeType)
-_FEW, _SAMPLE = 32, 8
+_FEW = 32
+"""Up to this many items are all measured. Of more, only `_SAMPLE` are."""
+_SAMPLE = 8
 _MOST_VISITS = 200
 _DEEPEST = 10
 
 
 def resident() -> int:
-    """Of the whole kernel."""
+    """Return the bytes of memory that the whole kernel has resident."""
     try:
         with open("/proc/self/statm", "rb") as file:
             return int(file.read().split()[1]) * mmap.PAGESIZE
@@ -28,6 +30,7 @@ def resident() -> int:
 
 
 def estimate(value: Any) -> int:
+    """Return about how many bytes a value takes, with all that it holds."""
     try:
         return int(_estimate(value, {}, _DEEPEST))
     except Exception:  # a thread changed it meanwhile, say
@@ -45,12 +48,12 @@ def _estimate(value: Any, seen: dict[int, Any], depth: int) -> float:
     seen[id(value)] = value
     if kind in ATOMS:
         return sys.getsizeof(value)
-    in_python = isinstance(kind.__sizeof__, types.FunctionType)
-    own = object.__sizeof__(value) if in_python else sys.getsizeof(value)
+    has_python_sizeof = isinstance(kind.__sizeof__, types.FunctionType)
+    own_size = object.__sizeof__(value) if has_python_sizeof else sys.getsizeof(value)
     if isinstance(getattr(kind, "nbytes", None), types.GetSetDescriptorType):
-        own = max(own, value.nbytes)
+        own_size = max(own_size, value.nbytes)
     elif kind.__module__.startswith("polars.") and hasattr(kind, "estimated_size"):  # its data is in Rust
-        own = value.estimated_size()
+        own_size = value.estimated_size()
     count, items = _items(value)
     sizes = [
         sum(_estimate(part, seen, depth - 1) for part in item)
@@ -58,11 +61,11 @@ def _estimate(value: Any, seen: dict[int, Any], depth: int) -> float:
         if depth and len(seen) < _MOST_VISITS
     ]
     typical = sizes[1:] or sizes or [0]  # the first carries what they all share, such as their keys
-    return own + sum(sizes) + sum(typical) / len(typical) * (count - len(sizes))
+    return own_size + sum(sizes) + sum(typical) / len(typical) * (count - len(sizes))
 
 
 def _items(value: Any) -> tuple[int, Iterable[Iterable[Any]]]:
-    """How many items it has, and the parts of each. An object's attributes make up one item."""
+    """Return how many items a value has, and the parts of each. An object's attributes are one item."""
     kind = type(value)
     if issubclass(kind, dict):
         return dict.__len__(value), dict.items(value)

@@ -1,4 +1,4 @@
-"""What the host may ask about, or put into, the kernel's namespace."""
+"""The variables in the kernel's namespace: which there are, how large, and when each was last used."""
 
 import re
 import types
@@ -11,13 +11,14 @@ from whorl.kernel.inside import sizes
 from whorl.kernel.inside.state import state
 from whorl.kernel.saved import Variable
 
-_IPYTHONS = re.compile(r"_{1,3}|_i{1,3}|_exit_code|__\w+__")
+_IPYTHON_NAMES = re.compile(r"_{1,3}|_i{1,3}|_exit_code|__\w+__")
 
 
 class StandIn:
-    """In the namespace, it takes the place of a value that is not at hand."""
+    """A placeholder in the namespace for a value that is not in memory."""
 
     def listed(self, name: str) -> Variable:
+        """Describe the real value, as the variable `name`."""
         raise NotImplementedError
 
     def for_snapshot(self) -> Any:
@@ -26,17 +27,19 @@ class StandIn:
 
 
 def namespace() -> dict[str, Any]:
+    """Return the global namespace of the cells."""
     names: dict[str, Any] = InteractiveShell.instance().user_ns
     return names
 
 
 def own() -> dict[str, Any]:
-    """What cells have defined, without IPython's own names. This brings no evicted value back."""
-    hidden, found = InteractiveShell.instance().user_ns_hidden, {}
+    """Return what cells have defined, without IPython's own names. This loads no evicted value."""
+    hidden = InteractiveShell.instance().user_ns_hidden
+    found = {}
     for key, value in list(namespace().items()):
         name = str.__str__(key) if isinstance(key, str) else ""
-        ipythons = _IPYTHONS.fullmatch(name) or (name in hidden and hidden[name] is value)
-        if name and name.isprintable() and not ipythons:
+        is_ipythons = _IPYTHON_NAMES.fullmatch(name) or (name in hidden and hidden[name] is value)
+        if name and name.isprintable() and not is_ipythons:
             found[name] = value
     return found
 
@@ -46,6 +49,7 @@ def is_stand_in(value: Any) -> bool:
 
 
 def describe(name: str, value: Any) -> Variable:
+    """Return a variable's type, size and idleness."""
     if is_stand_in(value):
         return value.listed(name)  # type: ignore[no-any-return]
     kind = "class" if issubclass(type(value), type) else scrub(type(value).__name__)
@@ -53,20 +57,25 @@ def describe(name: str, value: Any) -> Variable:
 
 
 def idle(name: str) -> int:
+    """Return how many cells have run since one used this variable."""
     return state.cells_run - state.last_use.setdefault(name, state.cells_run)
 
 
 def listing() -> tuple[int, list[Variable]]:
+    """Return how many cells the kernel has run, and its variables."""
     return state.cells_run, [describe(name, value) for name, value in own().items()]
 
 
 def note_use(names: set[str], values: dict[str, Any]) -> None:
-    """A cell that has these names in it is starting. It also uses what the functions among them name."""
+    """Record that a cell starts which uses these names, and the names in any functions among them."""
     state.cells_run += 1
     pending = list(names)
     while pending:
-        if (name := pending.pop()) in values and state.last_use.get(name) != state.cells_run:
-            state.last_use[name] = state.cells_run
-            if type(value := values[name]) is types.FunctionType and value.__globals__ is namespace():
-                pending += value.__code__.co_names
+        name = pending.pop()
+        if name not in values or state.last_use.get(name) == state.cells_run:
+            continue
+        state.last_use[name] = state.cells_run
+        value = values[name]
+        if type(value) is types.FunctionType and value.__globals__ is namespace():
+            pending += value.__code__.co_names
     state.last_use = {name: state.last_use.get(name, state.cells_run - 1) for name in values}

@@ -36,12 +36,14 @@ def kept_out_of_files(code: str) -> Iterator[None]:
 
 
 def _contents(code: str, variables: Mapping[str, object]) -> dict[str, bytes]:
+    """Read the files to guard, by path."""
     names = named_files.paths_in(code)
     words = {name.partition(".")[0] for name in names}
     # No name is looked up, since that would load an evicted value. Its key is not a plain string.
     values = [value for name, value in list(variables.items()) if type(name) is str and name in words]
     names += [str(value) for value in values if _could_be_path(value)]
-    contents, size = {}, 0
+    contents = {}
+    size = 0
     with contextlib.suppress(OSError):  # the directory may be gone
         for path in named_files.existing([*glob.glob(".env*"), *names], os.getcwd()):
             if size < _MOST_BYTES:
@@ -51,11 +53,12 @@ def _contents(code: str, variables: Mapping[str, object]) -> dict[str, bytes]:
 
 
 def _could_be_path(value: object) -> bool:
-    """Go by the type alone, since `isinstance` could run a proxy object's code."""
+    """Judge a value by its type alone, since `isinstance` could run a proxy object's code."""
     return issubclass(type(value), PurePath) or (type(value) is str and len(value) < _LONGEST_PATH)
 
 
 def _restore(path: str, before: bytes) -> None:
+    """Put the secrets back in a file that has gained markers, or undo its change if they are not known."""
     after = named_files.read_small(path)
     marker = MARKER.encode()
     if after.count(marker) <= before.count(marker) or sniff(before)[0] is None:

@@ -191,7 +191,7 @@ class Rlm:
     @checked
     def reply(self, value: Any) -> str:
         """As a sub-agent, make `value` your answer in place of your final text. Then end your turn."""
-        parcel = payloads.pack({"the reply": value})[0]
+        parcel = payloads.pack({"the reply": value})
         shown = clip(scrub(value if isinstance(value, str) else _SHORT.repr(value)), 4000)
         as_json = payloads.as_json(value) if link.call("assignment.has_schema", {}).result() else None
         link.call(
@@ -243,7 +243,7 @@ def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = Fal
                 raise wrong(rlm.run, "variables must be a dict from Python names to objects")
             if given:
                 if key not in stored:
-                    parcel = payloads.pack(given)[0]
+                    parcel = payloads.pack(given)
                     stored[key] = _ask("store", parcel=parcel)
                     digests[key] = payloads.digest(given, parcel) if for_map else ""
                 order["parcels"].append(stored[key])
@@ -260,11 +260,11 @@ def _bequeath(orders: list[dict[str, Any]], for_map: bool) -> None:
 
     heirs = [order for order in orders if order["inherit"]]
     if _ask("may_fork", orders=orders):
-        fork = inheritance.fork(lambda: _ask("adopt"), as_mould=for_map)
+        fork = inheritance.fork(lambda: _ask("adopt"), as_template=for_map)
         for order in heirs:
             order |= {"fork": fork, "shares_fork": for_map}
     else:
-        parcel = _ask("store", parcel=payloads.pack(variables.own(), strict=False)[0])
+        parcel = _ask("store", parcel=payloads.pack_namespace())
         for order in heirs:
             order["parcels"].insert(0, parcel)
 

@@ -19,7 +19,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from whorl.kernel import saved
-from whorl.kernel.inside import sizes, variables
+from whorl.kernel.inside import memory, sizes, variables
 from whorl.kernel.inside.cells import hooks
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.values import bundles, files, forks, loading, pickling, reimporting, sharing
@@ -31,11 +31,11 @@ _WHOLE_NAMESPACE = re.compile(r"\b(?:globals|locals|vars)\(\)(?!\[|\.get\()")
 _ALL_GLOBALS = re.compile(r"\bglobals\(\)(?!\[|\.get\()")
 
 _lock = threading.RLock()
-_leaving: dict[str, "Evicted"] = {}
+_being_written: dict[str, "Evicted"] = {}
 
 
 class Evicted(variables.StandIn):
-    """A value that has left the namespace, under all its names. It is in `box` until its file is safe."""
+    """A value that has left the namespace, under all its names. It stays in `box` until its file is safe."""
 
     def __init__(self, variable: saved.Variable, shared: dict[int, Any]) -> None:
         self.variable, self.shared = variable, shared
@@ -44,8 +44,12 @@ class Evicted(variables.StandIn):
         self.keys: list[_Key] = []
 
     def __reduce__(self) -> Any:
-        each = self.variable
-        return _reborn, (each.name, each.type, each.size, each.evicted), {"shared": self.shared}
+        variable = self.variable
+        return (
+            _reborn,
+            (variable.name, variable.type, variable.size, variable.evicted),
+            {"shared": self.shared},
+        )
 
     def __repr__(self) -> str:
         return f"<{self.variable.type} on disk; it comes back when its name is used>"
@@ -57,21 +61,24 @@ class Evicted(variables.StandIn):
         return self.box[0] if self.box else self
 
     def stand_in_for(self, name: str) -> None:
-        key, names = _Key(name), variables.namespace()
-        with _lock, key.apart():
+        """Take the place of a variable in the namespace."""
+        key = _Key(name)
+        names = variables.namespace()
+        with _lock, key.distinct():
             key.evicted = self
             self.keys.append(key)
             names[key] = self
             names.pop(name, None)
 
-    def come_back(self, used: bool = True) -> None:
+    def bring_back(self, used: bool = True) -> None:
+        """Put the value back under all its names, loading it if it has left memory."""
         with _lock:
             if not self.keys:
                 return
             value = self.box[0] if self.box else self._load()
             with state.uninterrupted():
                 for key in self.keys[:]:
-                    self._make_way(key, value)
+                    self._restore_name(key, value)
                     if used:
                         state.last_use[str.__str__(key)] = state.cells_run
                 self._release()
@@ -79,12 +86,12 @@ class Evicted(variables.StandIn):
     def give_up(self, name: str) -> None:
         """Let a cell delete or assign the name, although its value cannot be loaded."""
         with _lock:
-            self._make_way(next(key for key in self.keys if str.__eq__(key, name)), None)
+            self._restore_name(next(key for key in self.keys if str.__eq__(key, name)), None)
 
-    def _make_way(self, key: "_Key", value: Any) -> None:
+    def _restore_name(self, key: "_Key", value: Any) -> None:
         names = variables.namespace()
-        self.keys = [each for each in self.keys if each is not key]
-        with key.apart():
+        self.keys = [other for other in self.keys if other is not key]
+        with key.distinct():
             if key in names:
                 names[str.__str__(key)] = value
                 del names[key]
@@ -98,7 +105,7 @@ class Evicted(variables.StandIn):
 
     def _load(self) -> Any:
         try:
-            with reimporting.asking_first(reimporting.Sources(baseline.sources)):
+            with reimporting.finder_first(reimporting.SourceFinder(baseline.sources)):
                 loaded = loading.load(files.reader(self.descriptor), shared=self.shared)
             values, failures = loaded.values, loaded.failures
         except Exception as error:
@@ -111,60 +118,64 @@ class Evicted(variables.StandIn):
 
 
 class _Key(str):
+    """A variable's name that brings its evicted value back when a lookup compares it."""
+
     evicted: Evicted | None = None
-    _swapper: int | None = None
+    _distinct_for: int | None = None
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        same = str.__eq__(self, other) is True and self._swapper != threading.get_ident()
-        if same and (evicted := self.evicted):
-            evicted.come_back()
+        same = str.__eq__(self, other) is True and self._distinct_for != threading.get_ident()
+        evicted = self.evicted
+        if same and evicted:
+            evicted.bring_back()
         return same
 
     @contextlib.contextmanager
-    def apart(self) -> Iterator[None]:
-        """For this thread it differs from its name, so both can be keys. Other threads always find one."""
-        self._swapper = threading.get_ident()
+    def distinct(self) -> Iterator[None]:
+        """Differ from the plain name for this thread, so that both can be keys. Other threads find one."""
+        self._distinct_for = threading.get_ident()
         try:
             yield
         finally:
-            self._swapper = None
+            self._distinct_for = None
 
     def __reduce__(self) -> Any:
         return str, (str.__str__(self),)
 
 
 def before_cell(code: str) -> None:
-    """Note what a cell uses, and load what it names: `!echo {x}` looks in a copy of the namespace."""
-    words, values = set(_WORD.findall(code)), variables.own()
+    """Note what a cell uses, and load what it names, since `!echo {x}` looks in a copy of the namespace."""
+    words = set(_WORD.findall(code))
+    values = variables.own()
     variables.note_use(words, values)
-    everything = _WHOLE_NAMESPACE.search(code)
+    reads_all = _WHOLE_NAMESPACE.search(code)
     for name, value in values.items():
-        if type(value) is Evicted and (everything or name in words):
+        if type(value) is Evicted and (reads_all or name in words):
             try:
-                value.come_back()
+                value.bring_back()
             except NameError:  # it is raised again if the cell does use the value
                 if re.search(rf"^(del\s+{name}\s*$|{name}\s*=(?!=))", code, re.MULTILINE):
                     value.give_up(name)
 
 
-def begin(output: int, line: int, name: str, unused_since: int, patience: float) -> list[str]:
-    """Take a value out of the namespace, and fork to write it. Returns its names, or none if it is in use."""
+def begin(output: int, control: int, name: str, unused_since: int, patience: float) -> list[str]:
+    """Take a value out of the namespace, and fork to write it. Return its names, or none if it is in use."""
     try:
         with _lock, state.uninterrupted():
-            if names := _withdraw(name, unused_since):
-                evicted = _leaving[name]
-                forks.start(lambda pulse: _write(evicted, output, pulse), output, line, patience)
+            if names := _take_out(name, unused_since):
+                evicted = _being_written[name]
+                forks.start(lambda watchdog: _write(evicted, output, watchdog), output, control, patience)
             return names
     finally:
         os.close(output)
-        os.close(line)
+        os.close(control)
 
 
 def finish(descriptor: int, name: str, number: int) -> bool:
-    """Its file is safe, so let go of the value, unless it has been used meanwhile."""
+    """Drop a value whose file is now safe. Return False if it has been used meanwhile, and so stays."""
     with _lock, state.uninterrupted():
-        evicted = _leaving.pop(name)
+        evicted = _being_written.pop(name)
         if not evicted.keys:
             os.close(descriptor)
             return False
@@ -173,44 +184,40 @@ def finish(descriptor: int, name: str, number: int) -> bool:
         evicted.shared = {address: ctypes.cast(address, ctypes.py_object).value for address in addresses}
         evicted.variable = replace(evicted.variable, evicted=number)
         expected = sizes.resident() - evicted.variable.size // 2
-        evicted.descriptor, evicted.box = descriptor, []
-    if _trimmed() > expected:  # it may be made of cycles
+        evicted.descriptor = descriptor
+        evicted.box = []
+    memory.trim()
+    if sizes.resident() > expected:  # it may be made of cycles
         gc.collect()
-        _trimmed()
+        memory.trim()
     return True
 
 
 def cancel(name: str) -> None:
+    """Put back a value that could not be written."""
     with state.uninterrupted():
-        if evicted := _leaving.pop(name, None):
-            evicted.come_back(used=False)
+        if evicted := _being_written.pop(name, None):
+            evicted.bring_back(used=False)
 
 
-def _trimmed() -> int:
-    """Hand free memory back to the system, and measure what is left."""
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-    return sizes.resident()
-
-
-def _withdraw(name: str, unused_since: int) -> list[str]:
+def _take_out(name: str, unused_since: int) -> list[str]:
+    """Put a stand-in under each name of a value, and return those names. Return none if it must stay."""
     values = variables.own()
-    if name not in values or variables.is_stand_in(value := values[name]):
+    if name not in values or variables.is_stand_in(values[name]) or _a_function_reads_all_globals():
         return []
-    if _a_function_reads_all_globals():
+    value = values[name]
+    names = [alias for alias, other in values.items() if other is value]
+    if any(state.last_use.get(alias, 0) > unused_since for alias in names):
         return []
-    names = [each for each, other in values.items() if other is value]
-    if any(state.last_use.get(each, 0) > unused_since for each in names):
-        return []
-    _leaving[name] = evicted = Evicted(variables.describe(name, value), {})
+    _being_written[name] = evicted = Evicted(variables.describe(name, value), {})
     evicted.box = [value]
-    for each in names:
-        evicted.stand_in_for(each)
+    for alias in names:
+        evicted.stand_in_for(alias)
     return names
 
 
 def _a_function_reads_all_globals() -> bool:
-    """Such a function would see stand-ins, since iterating over the namespace looks no name up."""
+    """Return whether a function iterates over `globals()`, and so would see stand-ins."""
     cells = ("".join(linecache.getlines(name)) for name in list(linecache.cache) if name.startswith("<cell"))
     for cell in filter(_ALL_GLOBALS.search, cells):
         with contextlib.suppress(SyntaxError):
@@ -221,8 +228,9 @@ def _a_function_reads_all_globals() -> bool:
     return False
 
 
-def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:
-    shared = sharing.shared_parts(evicted.box, pulse.beat)
+def _write(evicted: Evicted, output: int, watchdog: forks.Watchdog) -> None:
+    """In a fork, write the value and check that it loads again."""
+    shared = sharing.shared_parts(evicted.box, watchdog.reset)
     if id(evicted.box[0]) in shared:
         raise bundles.Abort("something else holds it too")
     used = {}
@@ -234,10 +242,10 @@ def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:
             used[id(value)] = value
             return id(value)
 
-    writer = files.Writer(output, pulse.beat)
+    writer = files.Writer(output, watchdog.reset)
     failures = bundles.dump({"value": evicted.box[0]}, writer.file, Pickler, probe=False)
     # What pickles need not unpickle, and then the value would be gone.
-    copy = loading.load(files.reader(output, pulse.beat), on_value=pulse.beat, shared=used)
+    copy = loading.load(files.reader(output, watchdog.reset), on_value=watchdog.reset, shared=used)
     evicted.box.append(copy)  # kept, because no finalizer may run in a fork
     for reason in (failures or copy.failures).values():
         raise bundles.Abort(reason)
@@ -245,6 +253,7 @@ def _write(evicted: Evicted, output: int, pulse: forks.Pulse) -> None:
 
 
 def _reborn(name: str, kind: str, size: int, number: int) -> Evicted:
+    """Return the stand-in that a snapshot holds. Stored pickles call this by name."""
     return Evicted(saved.Variable(name, kind, size, evicted=number), {})
 
 

@@ -1,7 +1,6 @@
 """Filling a new kernel from a snapshot."""
 
 import os
-import sys
 import types
 from collections import defaultdict
 from typing import Any
@@ -33,82 +32,87 @@ _files: dict[int, int] = {}
 
 
 def lend(descriptor: int, number: int) -> None:
-    """The host hands over a file that `restore` will need."""
+    """Keep a file of saved variables that `restore` will need."""
     _files[number] = descriptor
 
 
-def restore(progress: int, number: int, shunned: dict[str, str], as_of: int) -> saved.Restored:
-    """Before each value its name goes into the file `progress`, in case loading it kills the kernel."""
+def restore(progress: int, number: int, skipped: dict[str, str], as_of: int) -> saved.Restored:
+    """Fill the namespace from the snapshot `number`, and close the files that were lent.
+
+    Each value's name is written to the file `progress` before it loads, in case that kills the kernel.
+    """
     try:
-        manifest = saved.read_manifest(_files[number], verify=False)
         state.as_of = as_of
-        remarks = baseline.apply(moved_paths.follow(manifest.surroundings))
-        sources: dict[int, dict[str, saved.Variable]] = defaultdict(dict, {number: {}})
-        for each in manifest.variables:
-            if each.stranded or not each.lost:
-                sources[each.stranded or number][each.name] = each
-        failures = {}
-        restored: dict[str, Any] = {}
-        differences: dict[str, str] = {}
-        # An older file gives back only the state of the modules that could not be imported since.
-        names = bundles.read_header(files.reader(_files[number])).names
-        up_to_date = {changes.module_of(name) for name in names if changes.is_change(name)}
-        up_to_date |= package_state.WITH_SETTINGS
-        # Oldest first: a class that two files hold takes its attributes from the later.
-        for source, wanted in sorted(sources.items()):
-            untouched = up_to_date if source != number else set()
-            with reimporting.asking_first(reimporting.Sources(baseline.sources)), surroundings.kept():
-                loaded = _load(source, set(wanted), shunned, progress, untouched)
-            differences |= loaded.differences
-            restored |= loaded.values
-            for name, each in wanted.items():
-                if reason := loaded.failures.get(name) or _install(each, loaded.values[name]):
-                    failures[name] = reason
-                    snapshot.stranded[name] = replace(each, lost=reason, stranded=source)
-        module_state.note_imports()
-        inexact = _by_variable(differences, restored, failures)
-        return saved.Restored(failures, [scrub(remark) for remark in remarks], inexact)
+        return _restore(progress, number, skipped)
     finally:
         for descriptor in (progress, *_files.values()):
             os.close(descriptor)
         _files.clear()
 
 
+def _restore(progress: int, number: int, skipped: dict[str, str]) -> saved.Restored:
+    manifest = saved.read_manifest(_files[number], verify=False)
+    remarks = baseline.apply(moved_paths.follow(manifest.surroundings))
+    by_file: dict[int, dict[str, saved.Variable]] = defaultdict(dict, {number: {}})
+    for variable in manifest.variables:
+        if variable.stranded or not variable.lost:
+            by_file[variable.stranded or number][variable.name] = variable
+    # An older file gives back only the state of the modules that could not be imported since.
+    names = bundles.read_header(files.reader(_files[number])).names
+    up_to_date = {changes.module_of(name) for name in names if changes.is_change(name)}
+    up_to_date |= package_state.WITH_SETTINGS
+    total = loading.Loaded({}, {})
+    # Oldest first: a class that two files hold takes its attributes from the later.
+    for source, wanted in sorted(by_file.items()):
+        untouched = up_to_date if source != number else set()
+        with reimporting.finder_first(reimporting.SourceFinder(baseline.sources)), surroundings.kept():
+            loaded = _load(source, set(wanted), skipped, progress, untouched)
+        total.differences |= loaded.differences
+        total.values |= loaded.values
+        for name, variable in wanted.items():
+            if reason := loaded.failures.get(name) or _install(variable, loaded.values[name]):
+                total.failures[name] = reason
+                snapshot.stranded[name] = replace(variable, lost=reason, stranded=source)
+    module_state.note_imports()
+    inexact = _by_variable(total.differences, total.values, total.failures)
+    return saved.Restored(total.failures, list(map(scrub, remarks)), inexact)
+
+
 def _load(
-    source: int, wanted: set[str], shunned: dict[str, str], progress: int, untouched: set[str]
+    source: int, wanted: set[str], skipped: dict[str, str], progress: int, untouched: set[str]
 ) -> loading.Loaded:
+    """Load the `wanted` variables from one file."""
+
     def on_value(name: str) -> None:
         os.pwrite(progress, f"{name}\n".encode(), 0)
 
     if source not in _files:
         return loading.Loaded({}, dict.fromkeys(wanted, "its file is missing or damaged"))
-    if shunned and wanted <= shunned.keys():
-        return loading.Loaded({}, shunned)
+    if skipped and wanted <= skipped.keys():
+        return loading.Loaded({}, skipped)
     try:
         header = bundles.read_header(files.reader(_files[source]))
-        loaded = loading.load(files.reader(_files[source]), wanted, shunned, on_value, untouched=untouched)
+        loaded = loading.load(files.reader(_files[source]), wanted, skipped, on_value, untouched=untouched)
     except Exception as error:
         return loading.Loaded({}, dict.fromkeys(wanted, explain(error)))
     if not header.has_module_state:
-        users = [name for name, module in list(sys.modules.items()) if origins.is_users_module(module)]
-        loaded.differences |= dict.fromkeys(
-            sorted(set(users) - untouched), "an older Whorl saved it without what cells had set in it"
-        )
+        for module in sorted(origins.users_modules() - untouched):
+            loaded.differences[module] = "an older Whorl saved it without what cells had set in it"
     return loaded
 
 
 def _by_variable(
     differences: dict[str, str], values: dict[str, Any], failures: dict[str, str]
 ) -> dict[str, str]:
-    """Put how each module differs under the variables that came from it, or else under its own name."""
+    """List how each module differs under the variables that came from it, or else under its own name."""
     inexact = {
         name: "it is a copy, no longer mapped to its file"
         for name in values
         if buffers.is_unmapped(values[name])
     }
-    homes = {name: _home(value) for name, value in values.items()}
+    modules = {name: _module_of(value) for name, value in values.items()}
     for module, difference in differences.items():
-        names = sorted(name for name, home in homes.items() if home == module)
+        names = sorted(name for name, own_module in modules.items() if own_module == module)
         if module.startswith(changes.OF_VARIABLE):
             names = list(values.keys() & {module.removeprefix(changes.OF_VARIABLE)})
         elif not names and module not in failures:
@@ -117,8 +121,8 @@ def _by_variable(
     return inexact
 
 
-def _home(value: Any) -> object:
-    """The name of the module that a value is, or that has its code if that is the user's."""
+def _module_of(value: Any) -> object:
+    """Return the name of the module that a value is, or that has its code if that is the user's."""
     if issubclass(type(value), types.ModuleType):
         return origins.names_of(value).get("__name__")
     definition = value if issubclass(type(value), type | types.FunctionType) else type(value)
@@ -126,7 +130,7 @@ def _home(value: Any) -> object:
 
 
 def _install(variable: saved.Variable, value: Any) -> str | None:
-    """Returns why it cannot."""
+    """Put a loaded value in the namespace. Return why that is impossible, if it is."""
     if type(value) is not Evicted:
         variables.namespace()[variable.name] = value
     elif variable.evicted not in _files:

@@ -53,6 +53,7 @@ def watching(on_effect: Callable[[str], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def unwatched() -> Iterator[None]:
+    """Let the block have effects, even inside `watching`."""
     watcher = _watchers.pop(threading.get_ident(), None)
     try:
         yield
@@ -62,7 +63,7 @@ def unwatched() -> Iterator[None]:
 
 
 def is_harmless_open(path: Any, flags: int) -> bool:
-    """Whether opening a file changes nothing yet. Modules often open a log that they write to later."""
+    """Return whether opening a file changes nothing yet, as when a module opens its log to append."""
     if not flags & _WRITING or isinstance(path, int) or os.fsdecode(path) == os.devnull:
         return True
     only_appends = flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC | os.O_EXCL) == os.O_WRONLY | os.O_APPEND
@@ -70,7 +71,7 @@ def is_harmless_open(path: Any, flags: int) -> bool:
 
 
 def shown(path: Any) -> str:
-    """A path as a message gives it."""
+    """Return a path as a message should give it."""
     if not isinstance(path, str | bytes | os.PathLike):
         return "a file"
     return os.fsdecode(path).removeprefix(os.getcwd() + os.sep)
@@ -78,7 +79,7 @@ def shown(path: Any) -> str:
 
 @functools.cache
 def _install_hook() -> None:
-    """A hook cannot be removed, so only a kernel that has loaded the user's code pays for one."""
+    """Add the audit hook. It cannot be removed, so only a kernel that loads the user's code gets it."""
     sys.addaudithook(_on_event)
 
 

@@ -78,7 +78,7 @@ def _rules(processor: _Processor, writable: list[int]) -> list[Rule]:
 
 
 def _handle_traps(processor: _Processor, on_effect: Callable[[str], None]) -> None:
-    """The handler runs inside the call. One from `signal.signal` would run only after C code had gone on."""
+    """Install a C-level handler for SIGSYS. One from `signal.signal` would run after C code went on."""
     names = {numbers[processor.column]: name for name, numbers in CONDITIONAL.items()}
     null = os.open(os.devnull, os.O_RDWR)
 
@@ -99,7 +99,7 @@ def _handle_traps(processor: _Processor, on_effect: Callable[[str], None]) -> No
 
 
 def _outcome(name: str | None, arguments: list[int], null: int) -> int | str | None:
-    """What a trapped call returns if it would have changed nothing. Otherwise what it would do, if known."""
+    """Return a trapped call's result if it would change nothing, and otherwise what it would do, if known."""
     match name:
         case "mkdir" | "mkdirat":
             path = ctypes.string_at(arguments[0]) if name == "mkdir" else _path_at(*arguments[:2])

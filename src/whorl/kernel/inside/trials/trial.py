@@ -25,6 +25,8 @@ _MILLISECONDS_BETWEEN_SIGNS_OF_LIFE = 50
 
 
 class Effect(Struct, frozen=True, tag=True):
+    """The trial was about to change something outside its process."""
+
     action: str
     """Completes "it would ..."."""
     modules: list[str]
@@ -32,7 +34,7 @@ class Effect(Struct, frozen=True, tag=True):
 
 
 class Needs(Struct, frozen=True, tag=True):
-    """Installed modules to import before the next trial. They may keep caches, which a trial forbids."""
+    """The trial needs installed modules imported first. They may write caches, which a trial forbids."""
 
     modules: list[str]
 
@@ -51,26 +53,26 @@ class _Reached(Struct, frozen=True, tag=True):
 
 Verdict = Effect | Needs | Passed | Died
 
-_line: int | None = None
+_pipe: int | None = None
 """In a trial, the pipe to its parent."""
 
 
-def run(work: Callable[[], object], on_step: Callable[[str], None], needs: list[int]) -> tuple[Verdict, str]:
-    """How `work` ends, and the last step that it reached. `on_step` is called often while it runs.
+def run(work: Callable[[], object], on_step: Callable[[str], None], keep: list[int]) -> tuple[Verdict, str]:
+    """Try `work` in a fork. Return how it ended, and the last step that it reached.
 
-    Of the kernel's descriptors, `work` can rely only on those in `needs`.
+    `on_step` is called often meanwhile. Of the kernel's descriptors, `work` can rely only on those in `keep`.
     """
     reading, writing = os.pipe()
-    with open(reading, "rb", buffering=0) as line:
+    with open(reading, "rb", buffering=0) as pipe:
         try:
             with warnings.catch_warnings(action="ignore"):  # Python warns of forking with threads
                 pid = os.fork()
             if pid == 0:
-                _live(work, writing, needs)
+                _run_fork(work, writing, keep)
         finally:
             os.close(writing)
         try:
-            verdict, step = _follow(line.fileno(), on_step)
+            verdict, step = _await_verdict(pipe.fileno(), on_step)
         except BaseException:
             os.kill(pid, signal.SIGKILL)
             raise
@@ -85,6 +87,7 @@ def reach(step: str) -> None:
 
 
 def end(verdict: Effect | Needs | Passed) -> NoReturn:
+    """In a trial, report the verdict and exit."""
     try:
         _send(verdict)
     finally:
@@ -92,30 +95,30 @@ def end(verdict: Effect | Needs | Passed) -> NoReturn:
 
 
 def effect_here(action: str) -> Effect:
-    """An effect of the code that is running."""
+    """Describe an action as an effect of the code that is running now."""
     frames = origins.importing(sys._getframe())
     users = [frame for frame in frames if origins.is_users_file(str(frame.f_globals["__file__"]))]
     return Effect(scrub(clip(action, 120)), [scrub(str(frame.f_globals.get("__name__"))) for frame in users])
 
 
-def _live(work: Callable[[], object], line: int, needs: list[int]) -> NoReturn:
-    global _line
+def _run_fork(work: Callable[[], object], pipe: int, keep: list[int]) -> NoReturn:
+    global _pipe
 
     def stop(action: str) -> NoReturn:
         end(effect_here(action))
 
     try:
-        _line, effects.in_trial = line, True
+        _pipe, effects.in_trial = pipe, True
         gc.freeze()  # the finalizers of the kernel's garbage are not on trial
         signal.set_wakeup_fd(-1)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        descriptors.release_all(keep=(line, *needs))
+        descriptors.release_all(keep=(pipe, *keep))
         # Without seccomp, this still stops C code from writing to a file.
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
         for limit in (resource.RLIMIT_FSIZE, resource.RLIMIT_CORE):
             resource.setrlimit(limit, (0, 0))
         _forbid_later_work(stop)
-        syscalls.forbid_effects(stop, writable=[1, 2, line])
+        syscalls.forbid_effects(stop, writable=[1, 2, pipe])
         with effects.watching(stop):
             work()
             gc.collect()
@@ -125,7 +128,7 @@ def _live(work: Callable[[], object], line: int, needs: list[int]) -> NoReturn:
 
 
 def _forbid_later_work(stop: Callable[[str], NoReturn]) -> None:
-    """A thread or a task could have its effect after the trial. Python audits neither in all versions."""
+    """Stop at any thread or task, which could act after the trial. Not every Python audits them."""
 
     def start_thread(*_: object, **__: object) -> NoReturn:
         stop("start a thread")
@@ -141,22 +144,22 @@ def _forbid_later_work(stop: Callable[[str], NoReturn]) -> None:
 
 
 def _send(message: Struct) -> None:
-    assert _line is not None
+    assert _pipe is not None
     data = msgspec.json.encode(message) + b"\n"
     while data:
-        data = data[os.write(_line, data) :]
+        data = data[os.write(_pipe, data) :]
 
 
-def _follow(line: int, on_step: Callable[[str], None]) -> tuple[Verdict | None, str]:
+def _await_verdict(pipe: int, on_step: Callable[[str], None]) -> tuple[Verdict | None, str]:
     decoder = msgspec.json.Decoder(Effect | Needs | Passed | _Reached)
     poll = select.poll()
-    poll.register(line, select.POLLIN)
+    poll.register(pipe, select.POLLIN)
     step, unread = "", b""
     while True:
         on_step(step)
         if not poll.poll(_MILLISECONDS_BETWEEN_SIGNS_OF_LIFE):
             continue
-        data = os.read(line, 1 << 16)
+        data = os.read(pipe, 1 << 16)
         if not data:
             return None, step
         *messages, unread = (unread + data).split(b"\n")

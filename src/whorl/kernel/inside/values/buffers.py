@@ -13,25 +13,25 @@ from typing import Any
 from whorl.kernel.inside import sizes
 from whorl.kernel.inside.trials import effects
 from whorl.kernel.inside.values import changes, moved_paths
-from whorl.kernel.inside.values.salvage import Refused
+from whorl.kernel.inside.values.salvage import Unsavable
 
 _DEEPEST_IN_PANDAS = 4
 
 
 class Arrays:
-    """Decides for one pickler how each array is saved."""
+    """Decides, for one pickler, how each array is saved."""
 
     def __init__(self, keeps_views: bool) -> None:
         self._keeps_views = keeps_views
         self._copied: dict[int, Any] = {}
 
     def reduce(self, value: Any) -> Any:
-        """`NotImplemented` leaves an array to NumPy, which saves a copy."""
+        """Return how to pickle an array, or `NotImplemented` to let NumPy save a copy."""
         is_held_elsewhere = _is_held_elsewhere(value)  # before `root` holds it too
         root, owner = _root(value)
         if isinstance(owner, mmap.mmap | ctypes.Array) and _is_shared(root):
             if id(value) in self._copied or not _is_named_map(root) or not _is_bare(value):
-                raise Refused("it holds a view of shared memory")
+                raise Unsavable("it holds a view of shared memory")
             return _reduce_map(root) if value is root else _reduce_view(value, root)
         if id(value) in self._copied or not _is_bare(value) or not self._keeps_views or not value.size:
             return NotImplemented
@@ -42,7 +42,10 @@ class Arrays:
         return _reduce_view(value, root) if is_held_elsewhere else NotImplemented
 
     def reduce_pandas(self, value: Any) -> Any:
-        """Its arrays are copied: pandas shares them until one is written to, which a pickle forgets."""
+        """Return how to pickle a pandas object, and note that its arrays are to be copied.
+
+        pandas shares arrays until one is written to, which a pickle would forget.
+        """
         reduced = value.__reduce_ex__(5)
         level = [reduced]
         for _ in range(_DEEPEST_IN_PANDAS):
@@ -55,7 +58,7 @@ class Arrays:
         return reduced
 
     def _reduce_root(self, root: Any) -> Any:
-        """NumPy would save an array with permuted axes in another order, which its views rely on."""
+        """Save an array with permuted axes in the order that its views rely on, as NumPy would not."""
         if root.flags.forc or root.base is not None:
             return NotImplemented
         axes = sorted(range(root.ndim), key=lambda axis: -root.strides[axis])
@@ -65,7 +68,7 @@ class Arrays:
 
 
 def is_unmapped(value: Any) -> bool:
-    """Whether it is the copy that older snapshots made of a memory map."""
+    """Return whether a value is the copy that older snapshots made of a memory map."""
     return _is_named_map(value, or_copy=True) and value.filename is None and value.base is None
 
 
@@ -113,7 +116,7 @@ def _is_pandas(*values: Any) -> bool:
 
 
 def _root(value: Any) -> tuple[Any, Any]:
-    """The last array in a chain of views, and what else has its memory, if anything."""
+    """Return the last array in a chain of views, and the object that owns its memory, if any."""
     root, owner = value, value.base
     while True:
         if sizes.is_array(owner):
@@ -127,7 +130,7 @@ def _root(value: Any) -> tuple[Any, Any]:
 
 
 def _is_held_elsewhere(value: Any) -> bool:
-    """Whether anything else can reach an array's memory. If not, a copy is faithful, and may be smaller."""
+    """Return whether anything else can reach an array's memory. If not, a copy is just as good."""
     unheld = object()
     # A link has one more reference than that: from the link before it.
     alone = sys.getrefcount(unheld) + 1
@@ -140,7 +143,7 @@ def _is_held_elsewhere(value: Any) -> bool:
 
 
 def _is_bare(value: Any) -> bool:
-    """Whether it has nothing but its memory and its layout."""
+    """Return whether an array has no state but its memory and its layout."""
     numpy = sys.modules["numpy"]
     kinds = (numpy.ndarray, numpy.memmap, numpy.recarray, numpy.matrix)
     return type(value) in kinds and value.dtype.kind != "T"
@@ -152,7 +155,7 @@ def _is_named_map(root: Any, or_copy: bool = False) -> bool:
 
 
 def _is_shared(root: Any) -> bool:
-    """A copy-on-write map, or one of a file that is gone, is as private as any array."""
+    """Return whether others see writes to this memory. A copy-on-write or deleted file's map is private."""
     if not _is_named_map(root, or_copy=True):
         return True
     return root.mode != "c" and root.filename is not None and os.path.exists(root.filename)
@@ -174,7 +177,7 @@ def _reduce_view(value: Any, holder: Any) -> Any:
     if sizes.is_array(holder):
         is_block = holder.flags.forc or (holder.base is None and _is_bare(holder))
         if not is_block or (holder.dtype.hasobject and holder.dtype != value.dtype):
-            raise Refused("it holds a view that cannot be made again")
+            raise Unsavable("it holds a view that cannot be made again")
     layout = _address(value) - _address(holder), value.shape, value.strides, value.dtype
     return _view, (holder, type(value), *layout, value.flags.writeable)
 

@@ -16,15 +16,15 @@ from typing import IO, Any, NamedTuple
 from whorl.kernel.inside.functions import preloaded
 from whorl.kernel.inside.values import changes, former_names
 from whorl.kernel.inside.values.pickling import NAMESPACE, Pickler, refusal_of
-from whorl.kernel.inside.values.salvage import Salvager, Spoiled, explain
+from whorl.kernel.inside.values.salvage import Salvager, Unloadable, explain
 
-_OWN = ("sys:stdin", "sys:stdout", "sys:stderr", "sys:path", "sys:modules", "os:environ", "random:_inst")
+_BY_NAME = ("sys:stdin", "sys:stdout", "sys:stderr", "sys:path", "sys:modules", "os:environ", "random:_inst")
 
 _never_finalized: list[Any] = []
 
 
 class Abort(BaseException):
-    """Ends a whole `dump`, because it is no fault of the value in hand."""
+    """Ends a whole `dump`, for a fault that is not the current value's."""
 
 
 class Header(NamedTuple):
@@ -42,22 +42,25 @@ def dump(
     on_value: Callable[[str], None] = lambda name: None,
     probe: bool = True,
 ) -> dict[str, str]:
-    """Write from the start of `file`. Returns why some values were left out, by name.
+    """Write the values from the start of `file`, and return by name why some were left out.
 
-    A failure spoils the memo and means starting over. `probe` finds most failures ahead, at a small cost.
+    A failure ruins the pickler's memo and means starting over. `probe` finds most failures ahead, at a small
+    cost.
     """
-    own = _own_objects(pickler.live)
+    process_objects = _process_objects(pickler.shares_namespace)
     refusals = {name: refusal_of.__wrapped__(type(value)) for name, value in values.items()}
     failures = {name: f"it is {refusal}" for name, refusal in refusals.items() if refusal}
     has_users_code = any(type(value) is changes.Change and value.needs_trial for value in values.values())
 
-    def pickled(name: str, using: Pickler) -> bool:
-        """Whether the stream is still good."""
+    def write(name: str, using: Pickler) -> bool:
+        """Pickle one value. Return False if the stream must be started over."""
         nonlocal has_users_code
         on_value(name)
-        foreseen = has_users_code
+        said_in_header = has_users_code
+        # The manifest lists the variables that are lost, but a lost change to a module must say so itself.
+        value = changes.lost(failures[name]) if name in failures else values[name]
         try:
-            using.dump((_or_its_loss(name, values[name], failures),))
+            using.dump((value,))
         except (Exception, SystemExit) as error:
             if name in failures:
                 raise
@@ -65,19 +68,20 @@ def dump(
             return False
         finally:
             has_users_code = has_users_code or using.met_users_code
-        return has_users_code == foreseen
+        return has_users_code == said_in_header
 
-    for name in values.keys() - failures.keys() if probe else ():
-        with contextlib.suppress(_Enough):
-            pickled(name, pickler(_Probe(), own))
+    if probe:
+        for name in values.keys() - failures.keys():
+            with contextlib.suppress(_ProbePassed):
+                write(name, pickler(_Probe(), process_objects))
     while True:
         names = [name for name in values if name not in failures or changes.is_change(name)]
         names.sort(key=lambda name: _rank(values[name]))
         file.seek(0)
         file.truncate()
-        file.write(pickle.dumps((names, has_users_code)) + _prelude(own))
-        joint = pickler(file, own)
-        if all(pickled(name, joint) for name in names):
+        file.write(pickle.dumps((names, has_users_code)) + _prelude(process_objects))
+        for_all = pickler(file, process_objects)
+        if all(write(name, for_all) for name in names):
             return {name: reason for name, reason in failures.items() if not changes.is_change(name)}
 
 
@@ -89,15 +93,16 @@ def read_header(file: IO[bytes]) -> Header:
 def load(
     file: IO[bytes],
     wanted: set[str] | None = None,
-    shunned: Mapping[str, str] = {},
+    skipped: Mapping[str, str] = {},
     on_value: Callable[[str], None] = lambda name: None,
     shared: Mapping[int, Any] = {},
     is_copy: bool = False,
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The values, and why some are not among them. No code runs for a name in `shunned`, which gives why.
+    """Load the `wanted` values, or all. Return them, and by name why some could not be loaded.
 
-    `shared` has the objects for which the pickler gave persistent ids. If the values are copies of ones that
-    live on, they are never finalized. Nothing here stops an effect: `loading.load` does.
+    No code runs for a name in `skipped`, which gives the reason. `shared` has the objects for which the
+    pickler gave persistent ids. With `is_copy`, the originals live on, so the values are never finalized.
+    Nothing here stops an effect on the outside world: `loading.load` does that.
     """
     names = read_header(file).names
     while wanted is not None and names and names[-1] not in wanted:
@@ -112,13 +117,14 @@ def load(
     class Unpickler(former_names.Unpickler):
         persistent_load = staticmethod(find)
 
-    fast, slow = Unpickler(file), None
-    last = fast.load()
+    fast = Unpickler(file)
+    slow = None
+    last = fast.load()  # the prelude
     values, failures = {}, {}
     for name in names:
         on_value(name)
         start = file.tell()
-        if slow is None and name not in shunned:
+        if slow is None and name not in skipped:
             with contextlib.suppress(Exception, SystemExit):
                 (values[name],) = last = fast.load()
                 continue
@@ -126,19 +132,18 @@ def load(
             file.seek(start)
             slow = Salvager(file, fast.memo.copy(), last, find)
         try:
-            (values[name],) = slow.salvage(shunned.get(name))
-        except Spoiled as error:
+            (values[name],) = slow.salvage(skipped.get(name))
+        except Unloadable as error:
             failures[name] = str(error)
     # What is dropped here is loaded again later, and must find its files as they were.
     drops_some = bool(failures) or (wanted is not None and not wanted.issuperset(values))
     if is_copy or drops_some:
         made: list[Any] = [*fast.memo.copy().values(), *(slow.memo.values() if slow else ())]
         _never_finalized.extend(value for value in made if hasattr(type(value), "__del__"))
-    if wanted is None:
-        return values, failures
-    return {n: v for n, v in values.items() if n in wanted}, {
-        n: v for n, v in failures.items() if n in wanted
-    }
+    if wanted is not None:
+        values = {name: value for name, value in values.items() if name in wanted}
+        failures = {name: reason for name, reason in failures.items() if name in wanted}
+    return values, failures
 
 
 def never_finalize(value: Any) -> None:
@@ -146,38 +151,38 @@ def never_finalize(value: Any) -> None:
     _never_finalized.append(value)
 
 
-def _or_its_loss(name: str, value: Any, failures: Mapping[str, str]) -> Any:
-    """The manifest lists the variables that are lost. A lost change to a module says so itself."""
-    return changes.lost(failures[name]) if name in failures else value
-
-
-class _Enough(BaseException):
+class _ProbePassed(BaseException):
     pass
 
 
 class _Probe:
-    """A pickler writes when it has finished, or has 64 KiB. Either is enough."""
+    """A file that stops the pickler at its first write, which comes when it has finished or has 64 KiB."""
 
     def write(self, data: bytes) -> None:
-        raise _Enough
+        raise _ProbePassed
 
 
-def _own_objects(live: bool) -> dict[str, Any]:
-    own = {f"builtins:{name}": vars(builtins).get(name) for name in preloaded.names()}
-    for reference in (*_OWN, *[NAMESPACE] * live):
+def _process_objects(with_namespace: bool) -> dict[str, Any]:
+    """Return the objects that are saved by name, since the process that loads them has its own."""
+    objects = {f"builtins:{name}": vars(builtins).get(name) for name in preloaded.names()}
+    for reference in (*_BY_NAME, NAMESPACE) if with_namespace else _BY_NAME:
         module, _, attribute = reference.partition(":")
-        own[reference] = getattr(sys.modules.get(module), attribute, None)
-    return dict({id(value): (name, value) for name, value in own.items() if value is not None}.values())
+        objects[reference] = getattr(sys.modules.get(module), attribute, None)
+    # The memo holds an object once, so each keeps only one of its names.
+    by_address = {id(value): (name, value) for name, value in objects.items() if value is not None}
+    return dict(by_address.values())
 
 
-def _prelude(own: Mapping[str, Any]) -> bytes:
-    named = b"".join(pickle.PERSID + name.encode() + b"\n" + pickle.MEMOIZE for name in own)
+def _prelude(process_objects: Mapping[str, Any]) -> bytes:
+    named = b"".join(pickle.PERSID + name.encode() + b"\n" + pickle.MEMOIZE for name in process_objects)
     return named + pickle.STOP
 
 
 def _rank(value: Any) -> int:
-    """Definitions first, so that none is lost along with a value that uses it. Nothing needs the modules."""
+    """Order definitions first, so that none is lost along with a value that uses it, and modules late."""
     kind = type(value)
+    if issubclass(kind, type | types.FunctionType):
+        return 0
     if kind is changes.Change:
         return 3
-    return 0 if issubclass(kind, type | types.FunctionType) else 2 if kind is types.ModuleType else 1
+    return 2 if kind is types.ModuleType else 1

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from whorl.kernel.inside.values.salvage import Spoiled, explain
+from whorl.kernel.inside.values.salvage import Unloadable, explain
 
 _MARK = "@"
 OF_VARIABLE = "__main__."
-"""Before a variable's name, in place of a module's, for a change that says how that variable differs."""
+"""A change that says how a variable differs has this and the variable's name in place of a module's."""
 
 
 class Change(NamedTuple):
-    """Stored pickles have this class and each `function` by name."""
+    """A call that restores something in a module. Stored pickles name this class and each `function`."""
 
     function: Callable[..., str | None]
     """Makes the change. It may return how the module still differs."""
@@ -22,16 +22,16 @@ class Change(NamedTuple):
 
 
 def lost(reason: str) -> Change:
-    """Stands in a stream for a change that could not be saved."""
+    """Return the placeholder for a change that could not be saved."""
     return Change(_fail, (reason,))
 
 
 def _fail(reason: str) -> None:
-    raise Spoiled(reason)
+    raise Unloadable(reason)
 
 
 def name_for(module: str, part: str) -> str:
-    """What a stream calls a change. `part` says what is missing without it, as in "its CONFIG"."""
+    """Return a change's name in a stream. `part` says what is missing without it, as in "its CONFIG"."""
     return f"{_MARK}{module}:{part}"
 
 
@@ -49,11 +49,12 @@ def apply(
     untouched: Collection[str],
     on_step: Callable[[str], None],
 ) -> dict[str, str]:
-    """Take the changes out of `values` and `failures`, and make them. Returns how modules differ, by name."""
+    """Take the changes out of `values` and `failures`, and make them. Return how modules still differ."""
     differences: dict[str, list[str]] = defaultdict(list)
     for name in list(filter(is_change, [*values, *failures])):
         module, _, part = name.removeprefix(_MARK).partition(":")
-        change, failure = values.pop(name, None), failures.pop(name, None)
+        change = values.pop(name, None)
+        failure = failures.pop(name, None)
         if module in untouched:
             continue
         if change:

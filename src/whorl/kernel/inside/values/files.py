@@ -1,4 +1,4 @@
-"""Files of saved variables as the kernel has them: descriptors from the host, never paths."""
+"""Reading and writing files of saved variables, which a kernel gets as descriptors and never as paths."""
 
 import io
 import os
@@ -13,7 +13,7 @@ _BLOCK = 16 << 20
 
 
 class Writer:
-    """As much of a file as `bundles.dump` needs. `on_write` learns what its length is about to be."""
+    """The part of a file's interface that `bundles.dump` needs. `on_write` is told each coming length."""
 
     def __init__(self, descriptor: int, on_write: Callable[[int], None]) -> None:
         self._descriptor, self._on_write = descriptor, on_write
@@ -40,22 +40,26 @@ class Writer:
             except OSError as error:
                 raise Abort(f"the file could not be written ({error.strerror})") from None
             self._checksum = zlib.crc32(rest[:written], self._checksum)
-            self._length, rest = self._length + written, rest[written:]
+            self._length += written
+            rest = rest[written:]
 
     def finish(self, manifest: saved.Manifest) -> None:
+        """End the file with its manifest and checksum."""
         self._on_write = lambda length: None
         self.write(saved.ending(manifest, self._checksum))
 
 
 def reader(descriptor: int, on_read: Callable[[], None] = lambda: None) -> IO[bytes]:
+    """Open a descriptor for reading from its start. `on_read` is called before each block."""
     return io.BufferedReader(_Reader(descriptor, on_read), 1 << 16)
 
 
 class _Reader(io.RawIOBase):
-    """It has a position of its own, because forks of the kernel share the descriptor's."""
+    """A file with a position of its own, because forks of the kernel share the descriptor's."""
 
     def __init__(self, descriptor: int, on_read: Callable[[], None]) -> None:
-        self._descriptor, self._position, self._on_read = descriptor, 0, on_read
+        self._descriptor, self._on_read = descriptor, on_read
+        self._position = 0
 
     def fileno(self) -> int:
         return self._descriptor

@@ -1,4 +1,4 @@
-"""Pickling in a fork of the kernel, which outlives the kernel and the host but never its own deadline."""
+"""Pickling in a fork of the kernel. The fork can outlive the kernel and the host, but not its deadline."""
 
 import contextlib
 import gc
@@ -15,76 +15,83 @@ from collections.abc import Callable
 
 from whorl.core import process_limits
 from whorl.kernel import saved
-from whorl.kernel.inside import descriptors, sizes
+from whorl.kernel.inside import descriptors, memory, sizes
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.values.bundles import Abort
 from whorl.kernel.inside.values.salvage import explain
 
 STALLED = -signal.SIGALRM
+"""The exit code of a fork that made no progress for too long."""
 OVERDUE = 3
-"""Exit codes: it made no progress for too long; it made progress, but for too long."""
+"""The exit code of a fork that made progress, but did not finish in time."""
 
 _LONGEST_WAIT = 3600
 _LONGEST_WORK = 600
 _TIME_TO_DETACH = 10
-_DEEPEST = 15_000
+_RECURSION_LIMIT = 15_000
 
 
-class Pulse:
-    """A fork's sign of life. Without one in time, SIGALRM ends it, even if it is deadlocked in C."""
+class Watchdog:
+    """Ends a fork that makes no progress. It uses SIGALRM, so that a deadlock in C code ends too."""
 
     def __init__(self, patience: float) -> None:
         scale = 1 + sizes.resident() / (500 << 20)
-        self._patience, self._allowed = patience * scale, _LONGEST_WORK * scale
+        self._patience = patience * scale
+        self._allowed = _LONGEST_WORK * scale
         self._deadline: float | None = None
-        self._shared = mmap.mmap(-1, 1 << 16)
+        self._blamed = mmap.mmap(-1, 1 << 16)
 
-    def beat(self, *_: object) -> None:
+    def reset(self, *_: object) -> None:
+        """Report progress. This ends the fork if the whole work has taken too long."""
         self._deadline = self._deadline or time.monotonic() + self._allowed
         if time.monotonic() > self._deadline:
             os._exit(OVERDUE)
         signal.setitimer(signal.ITIMER_REAL, self._patience)
 
-    def at(self, *names: str) -> None:
+    def blame(self, *names: str) -> None:
         """Tell the kernel which variables are to blame if the fork ends now."""
-        self._shared.seek(0)
-        self._shared.write("\n".join(names).encode()[: len(self._shared) - 1] + b"\0")
-        self.beat()
+        self._blamed.seek(0)
+        self._blamed.write("\n".join(names).encode()[: len(self._blamed) - 1] + b"\0")
+        self.reset()
 
     def blamed(self) -> list[str]:
-        return self._shared[: self._shared.find(b"\0", 0)].decode("utf-8", "ignore").splitlines()
+        """Return, in the kernel, the names that the fork last gave to `blame`."""
+        return self._blamed[: self._blamed.find(b"\0", 0)].decode("utf-8", "ignore").splitlines()
 
 
 def start(
-    work: Callable[[Pulse], None],
+    work: Callable[[Watchdog], None],
     output: int,
-    line: int,
+    control: int,
     patience: float,
     on_end: Callable[[int, list[str]], None] = lambda code, blamed: None,
 ) -> None:
-    """Fork, and return once the fork is out of the kernel's process session and holds nothing of its.
+    """Fork, and return once the fork has left the kernel's process session and released its descriptors.
 
-    The fork does `work` when the host says so on `line`. `on_end` runs in the kernel before the host can
+    The fork does `work` when the host says so on `control`. `on_end` runs in the kernel before the host can
     hear of a failure. The caller still owns both descriptors.
     """
-    pulse = Pulse(patience)
-    detached, tell = os.pipe()
-    with state.uninterrupted(), open(detached, "rb", buffering=0) as news, warnings.catch_warnings():
+    watchdog = Watchdog(patience)
+    detached, detaching = os.pipe()
+    with state.uninterrupted(), open(detached, "rb", buffering=0) as report, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python warns of forking with threads
         try:
-            if (pid := os.fork()) == 0:
-                _live(work, pulse, output, line, tell)
+            pid = os.fork()
+            if pid == 0:
+                _run_fork(work, watchdog, output, control, detaching)
         finally:
-            os.close(tell)
-        held = socket.socket(fileno=os.dup(line))
+            os.close(detaching)
+        own_control = socket.socket(fileno=os.dup(control))
         threading.Thread(
-            target=_reap, args=[pid, pulse, held, on_end], name="whorl-fork", daemon=True
+            target=_reap, args=[pid, watchdog, own_control, on_end], name="whorl-fork", daemon=True
         ).start()
-        if not _readable(news.fileno(), _TIME_TO_DETACH):
+        if not _readable(report.fileno(), _TIME_TO_DETACH):
             os.kill(pid, signal.SIGKILL)
 
 
-def _live(work: Callable[[Pulse], None], pulse: Pulse, output: int, line: int, tell: int) -> None:
+def _run_fork(
+    work: Callable[[Watchdog], None], watchdog: Watchdog, output: int, control: int, detaching: int
+) -> None:
     try:
         gc.disable()  # a finalizer would act on the kernel's files
         os.setsid()
@@ -94,18 +101,17 @@ def _live(work: Callable[[Pulse], None], pulse: Pulse, output: int, line: int, t
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         signal.alarm(2 * _LONGEST_WAIT)
-        descriptors.release_all(keep=(output, line, tell))
-        os.write(tell, b".")
-        host = socket.socket(fileno=line)
-        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")  # if memory runs out, this goes and the kernel stays
+        descriptors.release_all(keep=(output, control, detaching))
+        os.write(detaching, b".")
+        host = socket.socket(fileno=control)
+        memory.raise_oom_score(1000)  # if memory runs out, this goes and the kernel stays
         with contextlib.suppress(OSError):
-            if _readable(line, _LONGEST_WAIT) and host.recv(1) == saved.DROP:
+            if _readable(control, _LONGEST_WAIT) and host.recv(1) == saved.DROP:
                 return
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEEPEST))
-        pulse.beat()
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+        watchdog.reset()
         try:
-            work(pulse)
+            work(watchdog)
         except (Abort, Exception) as error:
             host.send((str(error) if isinstance(error, Abort) else explain(error)).encode())
         os.close(output)
@@ -114,11 +120,14 @@ def _live(work: Callable[[Pulse], None], pulse: Pulse, output: int, line: int, t
         os._exit(0)
 
 
-def _reap(pid: int, pulse: Pulse, line: socket.socket, on_end: Callable[[int, list[str]], None]) -> None:
-    with line, contextlib.suppress(OSError):
+def _reap(
+    pid: int, watchdog: Watchdog, control: socket.socket, on_end: Callable[[int, list[str]], None]
+) -> None:
+    with control, contextlib.suppress(OSError):
         with contextlib.suppress(ChildProcessError):  # a cell's own `os.wait()` may have taken it
-            on_end(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), pulse.blamed())
-        line.shutdown(socket.SHUT_RDWR)
+            _, status = os.waitpid(pid, 0)
+            on_end(os.waitstatus_to_exitcode(status), watchdog.blamed())
+        control.shutdown(socket.SHUT_RDWR)
 
 
 def _readable(descriptor: int, seconds: float) -> bool:

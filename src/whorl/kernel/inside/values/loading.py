@@ -17,7 +17,7 @@ from typing import IO, Any
 from whorl.kernel.inside import origins
 from whorl.kernel.inside.trials import effects, trial
 from whorl.kernel.inside.values import bundles, changes, reimporting
-from whorl.kernel.inside.values.salvage import Spoiled, explain
+from whorl.kernel.inside.values.salvage import Unloadable, explain
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Loaded:
 def load(
     file: IO[bytes],
     wanted: set[str] | None = None,
-    shunned: Mapping[str, str] = {},
+    skipped: Mapping[str, str] = {},
     on_value: Callable[[str], None] = lambda name: None,
     shared: Mapping[int, Any] = {},
     untouched: Collection[str] = (),
@@ -46,11 +46,11 @@ def load(
     header = bundles.read_header(file)
     if wanted is not None:
         wanted = wanted | set(filter(changes.is_change, header.names))
-    shunned = dict(shunned)
+    skipped = dict(skipped)
 
     def attempt(on_step: Callable[[str], None]) -> Loaded:
         file.seek(0)
-        values, failures = bundles.load(file, wanted, shunned, on_step, shared, is_copy)
+        values, failures = bundles.load(file, wanted, skipped, on_step, shared, is_copy)
         differences = changes.apply(values, failures, untouched, on_step)
         return Loaded(values, failures, differences)
 
@@ -58,10 +58,10 @@ def load(
         return attempt(on_value)
     with contextlib.suppress(OSError):
         tempfile.gettempdir()  # its first call writes a file, to test the folder
-    gate = reimporting.Gate()
-    with reimporting.asking_first(gate):
-        needs = [] if isinstance(file, io.BytesIO) else [file.fileno()]
-        _rule_out_effects(attempt, needs, gate, shunned, on_value)
+    imports = reimporting.ImportFilter()
+    with reimporting.finder_first(imports):
+        descriptors = [] if isinstance(file, io.BytesIO) else [file.fileno()]
+        _rule_out_effects(attempt, descriptors, imports, skipped, on_value)
         return _attempt_under_watch(attempt, on_value)
 
 
@@ -70,23 +70,23 @@ _Attempt = Callable[[Callable[[str], None]], Loaded]
 
 def _rule_out_effects(
     attempt: _Attempt,
-    needs: list[int],
-    gate: reimporting.Gate,
-    shunned: dict[str, str],
+    descriptors: list[int],
+    imports: reimporting.ImportFilter,
+    skipped: dict[str, str],
     on_value: Callable[[str], None],
 ) -> None:
-    """Add to `shunned` and to the gate's banned modules until a trial passes."""
+    """Repeat the trial until it passes, each time skipping a value or banning a module."""
     kept: list[Loaded] = []  # or their finalizers would be on trial too
     while True:
-        verdict, name = trial.run(lambda: kept.append(attempt(trial.reach)), on_value, needs)
+        verdict, name = trial.run(lambda: kept.append(attempt(trial.reach)), on_value, descriptors)
         match verdict:
             case trial.Passed():
                 return
             case trial.Needs(modules):
-                gate.import_installed(modules)
+                imports.import_installed(modules)
                 continue
-            case trial.Effect(action, modules) if set(modules) - gate.banned.keys():
-                gate.banned |= dict.fromkeys(modules, action)
+            case trial.Effect(action, modules) if set(modules) - imports.banned.keys():
+                imports.banned |= dict.fromkeys(modules, action)
                 continue
             case trial.Effect(action):
                 reason = f"loading it would {action}"
@@ -94,27 +94,28 @@ def _rule_out_effects(
                 reason = "loading it would change something outside the kernel"
             case trial.Died(code):
                 reason = f"the process that tried to load it exited with code {code}"
-        if not name or name in shunned:
-            raise Spoiled(reason)
-        shunned[name] = reason
+        if not name or name in skipped:
+            raise Unloadable(reason)
+        skipped[name] = reason
 
 
 def _attempt_under_watch(attempt: _Attempt, on_value: Callable[[str], None]) -> Loaded:
-    """Code that depends on the time or on chance may try what it did not try in its trial."""
-    reached = [""]
+    """Load for real, and refuse any effect, since code may not repeat what it did in its trial."""
+    current = ""
     refused: dict[str, str] = {}
     half_imported: list[str] = []
 
     def on_step(name: str) -> None:
-        reached.append(name)
+        nonlocal current
+        current = name
         on_value(name)
 
     def refuse(action: str) -> None:
         frames = origins.importing(sys._getframe())
         if frames and not origins.is_users_file(str(frames[0].f_globals["__file__"])):
             return  # an installed module is setting itself up
-        error = Spoiled(f"loading it would {action}")
-        refused[reached[-1]] = explain(error)
+        error = Unloadable(f"loading it would {action}")
+        refused[current] = explain(error)
         half_imported.extend(trial.effect_here(action).modules)
         raise error
 

@@ -1,4 +1,4 @@
-"""The variables of the user's modules and of their classes, which importing them again would reset.
+"""Saving the variables of the user's modules and of their classes, which a new import would reset.
 
 An import gives back a module's functions and classes. Its data is saved by value, in one stream with the
 kernel's variables so that aliases hold, and replaces what the import made.
@@ -33,7 +33,7 @@ _WRAPPERS = (staticmethod, classmethod, types.MethodType)
 
 
 class _ImportTimes:
-    """A finder that finds nothing, and notes when each module was looked for."""
+    """An import hook that finds nothing, and notes when each module was looked for."""
 
     def __init__(self) -> None:
         self.times: dict[str, int] = {}
@@ -45,26 +45,27 @@ class _ImportTimes:
 _imports = _ImportTimes()
 _digests: dict[str, tuple[int | None, str]] = {}
 """For each of the user's modules: when it was imported, and the digest of its file at that time."""
-_looked_at: set[str] = set()
+_not_users: set[str] = set()
 
 
 def watch() -> None:
+    """Begin to note when each module is imported."""
     sys.meta_path.insert(0, _imports)
 
 
 def pass_over_loaded() -> None:
-    """Take no module that is loaded now for the user's, so that no kernel unshares their memory to look."""
-    _looked_at.update(sys.modules)
+    """Treat no module that is loaded now as the user's, so that no fork copies their pages to look."""
+    _not_users.update(sys.modules)
 
 
 def note_imports() -> None:
     """Find the user's modules among those that are new, before their files change."""
-    for name in (sys.modules.keys() - _looked_at) | _digests.keys():
+    for name in (sys.modules.keys() - _not_users) | _digests.keys():
         module = sys.modules.get(name)
         if not origins.is_users_module(module):
             _digests.pop(name, None)
             if module is not None:
-                _looked_at.add(name)
+                _not_users.add(name)
             continue
         imported = _imports.times.get(name)
         if name not in _digests or _digests[name][0] != imported:
@@ -72,17 +73,17 @@ def note_imports() -> None:
 
 
 def collect(check: Callable[[], None] = lambda: None) -> dict[str, Change]:
-    """The state of the modules that `note_imports` found. `check` is called for each."""
+    """Return the state of the modules that `note_imports` found. `check` is called for each module."""
     found = {}
     for name, (_, digest) in list(_digests.items()):
         check()
         module = sys.modules.get(name)
         if module is None or origins.names_of(module).get("__name__") != name or name == "__main__":
             continue
-        simple, listed, anew = {}, {}, []
+        simple, present, unsaved = {}, {}, []
         for holder_name, holder in _holders(module).items():
             attributes = _attributes(holder)
-            listed[holder_name] = list(attributes)
+            present[holder_name] = list(attributes)
             for attribute, value in attributes.items():
                 label = f"{holder_name}.{attribute}".lstrip(".")
                 if type(value) in sizes.ATOMS:
@@ -91,14 +92,14 @@ def collect(check: Callable[[], None] = lambda: None) -> dict[str, Change]:
                     arguments = name, holder_name, attribute, value
                     found[changes.name_for(name, f"its {label}")] = Change(_replace, arguments)
                 elif _has_state(value, holder):
-                    anew.append(label)
-        arguments_of_module = module, digest, simple, listed, anew
-        found[changes.name_for(name, "the module")] = Change(_restore_module, arguments_of_module)
+                    unsaved.append(label)
+        whole = module, digest, simple, present, unsaved
+        found[changes.name_for(name, "the module")] = Change(_restore_module, whole)
     return found
 
 
 def _digest(module: types.ModuleType, imported: int | None = None) -> str:
-    """It is empty if the file is gone, or has been written since the time `imported`."""
+    """Return the digest of a module's file, or "" if it is gone or was written after the time `imported`."""
     try:
         with open(origins.names_of(module)["__file__"], "rb") as file:
             if imported and imported < os.fstat(file.fileno()).st_mtime_ns <= time.time_ns():
@@ -109,7 +110,7 @@ def _digest(module: types.ModuleType, imported: int | None = None) -> str:
 
 
 def _holders(module: types.ModuleType) -> dict[str, Any]:
-    """The module, under the empty name, and the classes that it defines."""
+    """Return the module, under the empty name, and the classes that it defines."""
     holders: dict[str, Any] = {"": module}
     for name, value in list(origins.names_of(module).items()):
         is_class = issubclass(type(value), type)
@@ -119,14 +120,14 @@ def _holders(module: types.ModuleType) -> dict[str, Any]:
 
 
 def _attributes(holder: Any) -> dict[str, Any]:
-    """Without what Python and `enum` keep there for themselves, unless a cell has replaced it."""
-    is_class = isinstance(holder, type)
-    return {
-        name: value
-        for name, value in list(vars(holder).items())
-        if _is_from_a_cell(value)
-        or not (name.startswith("__") or name == "_abc_impl" or (is_class and name[0] == name[-1] == "_"))
-    }
+    """Return a holder's attributes, without those of Python and `enum` unless a cell has replaced them."""
+
+    def is_internal(name: str) -> bool:
+        is_enums = isinstance(holder, type) and name.startswith("_") and name.endswith("_")
+        return is_enums or name.startswith("__") or name == "_abc_impl"
+
+    attributes = list(vars(holder).items())
+    return {name: value for name, value in attributes if _is_from_a_cell(value) or not is_internal(name)}
 
 
 def _is_from_a_cell(value: Any) -> bool:
@@ -142,6 +143,7 @@ def _is_from_a_cell(value: Any) -> bool:
 
 
 def _is_saved(value: Any, holder: Any, attribute: str) -> bool:
+    """Return whether an attribute is saved by value, to replace what a new import makes."""
     kind = type(value)
     if _is_from_a_cell(value):
         return True
@@ -154,23 +156,19 @@ def _is_saved(value: Any, holder: Any, attribute: str) -> bool:
         return kind is not holder
     if hasattr(kind, "__get__") or kind in (types.GenericAlias, types.UnionType):
         return False
-    return origins.is_users_name(kind.__module__) or _package(kind) in _DATA_PACKAGES
+    return origins.is_users_name(kind.__module__) or origins.package_of(kind) in _DATA_PACKAGES
 
 
 def _has_state(value: Any, holder: Any) -> bool:
-    """Whether an attribute that is not saved may have changed since the import."""
+    """Return whether an attribute that is not saved may have changed since the import."""
     kind = type(value)
     if issubclass(kind, (*sizes.DEFINITIONS, enum.Enum, types.GenericAlias, types.UnionType)):
         return False
-    if hasattr(kind, "__get__") or _package(kind) in _STATELESS_PACKAGES:
+    if hasattr(kind, "__get__") or origins.package_of(kind) in _STATELESS_PACKAGES:
         return False
     # A framework keeps its own records on the classes that derive from it.
     bases = holder.__mro__ if isinstance(holder, type) else ()
     return all(origins.is_users_name(base.__module__) or base is object for base in bases)
-
-
-def _package(kind: type) -> str:
-    return str(kind.__module__).partition(".")[0]
 
 
 def _functions(holder: Any) -> Iterator[types.FunctionType]:
@@ -187,8 +185,8 @@ def _redirect(module: types.ModuleType, old: Any, new: Any) -> None:
     """Make the defaults and closures that hold `old` hold `new`, as in `def f(config=CONFIG)`."""
     for holder in _holders(module).values():
         for function in _functions(holder):
-            if any(value is old for value in function.__defaults__ or ()):
-                defaults = function.__defaults__ or ()
+            defaults = function.__defaults__ or ()
+            if any(value is old for value in defaults):
                 function.__defaults__ = tuple(new if value is old else value for value in defaults)
             keywords = function.__kwdefaults__ or {}
             keywords.update({name: new for name, value in keywords.items() if value is old})
@@ -201,6 +199,7 @@ def _redirect(module: types.ModuleType, old: Any, new: Any) -> None:
 
 
 def _replace(name: str, holder_name: str, attribute: str, value: Any) -> None:
+    """Put a saved value in place of the one that the new import made."""
     if name not in sys.modules:  # the change for the module itself says why
         return
     module = sys.modules[name]
@@ -212,7 +211,7 @@ def _replace(name: str, holder_name: str, attribute: str, value: Any) -> None:
     setattr(holder, attribute, value)
     if type(old) not in sizes.ATOMS and not isinstance(old, sizes.DEFINITIONS):
         _redirect(module, old, value)
-        if _package(type(old)) not in ("numpy", "pandas"):
+        if origins.package_of(type(old)) not in ("numpy", "pandas"):
             bundles.never_finalize(old)
 
 
@@ -220,9 +219,10 @@ def _restore_module(
     module: types.ModuleType,
     digest: str,
     simple: dict[tuple[str, str], Any],
-    listed: dict[str, list[str]],
-    anew: list[str],
+    present: dict[str, list[str]],
+    unsaved: list[str],
 ) -> str | None:
+    """Restore a module's simple values, and delete what cells deleted. Return how it still differs."""
     holders = _holders(module)
     for (holder_name, attribute), value in simple.items():
         if holder_name not in holders:
@@ -233,9 +233,9 @@ def _restore_module(
             setattr(holders[holder_name], attribute, value)
     if digest != _digest(module):
         return "its file has changed, so it has the new code with the old variables until it is reloaded"
-    for holder_name in listed.keys() & holders.keys():
+    for holder_name in present.keys() & holders.keys():
         attributes = _attributes(holders[holder_name])
-        for attribute in attributes.keys() - listed[holder_name]:
+        for attribute in attributes.keys() - present[holder_name]:
             bundles.never_finalize(attributes[attribute])
             delattr(holders[holder_name], attribute)
-    return f"importing it made {', '.join(anew)} anew" if anew else None
+    return f"importing it made {', '.join(unsaved)} anew" if unsaved else None

@@ -46,7 +46,8 @@ def update(saved: Any, fresh: Any, depth: int = _DEEPEST) -> Any:
     if not history or not depth or saved is fresh or type(saved) is not type(fresh):
         return saved
     if isinstance(saved, str | PurePath):
-        return fresh if str(saved) != str(fresh) == path(str(saved)) else saved
+        has_moved = str(saved) != str(fresh) and path(str(saved)) == str(fresh)
+        return fresh if has_moved else saved
     if type(saved) in (list, tuple):
         items = [update(old, new, depth - 1) for old, new in zip(saved, fresh, strict=False)]
         if all(map(operator.is_, items, saved)):

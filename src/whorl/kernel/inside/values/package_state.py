@@ -1,4 +1,4 @@
-"""What cells have set in imported modules: attributes that they assigned, and well-known settings.
+"""Saving what cells have set in imported modules: attributes that they assigned, and well-known settings.
 
 An installed package changes its own variables all the time, so comparing them would tell nothing. The text of
 the cells says which ones a cell meant to set.
@@ -20,7 +20,7 @@ from whorl.kernel.inside.values import changes
 from whorl.kernel.inside.values.changes import Change
 
 _SETS_SOMETHING = re.compile(r"seed|^set|[cC]onfig|^use$|register|filter|patch|disable|enable|^add[A-Z_]")
-_FILLS = {"update", "append", "extend", "insert", "add", "clear", "pop", "remove", "setdefault"}
+_MUTATING_METHODS = {"update", "append", "extend", "insert", "add", "clear", "pop", "remove", "setdefault"}
 _SAVED_CALLS = re.compile(
     r"(numpy\.)?random\.(seed|set_?state)|numpy\.(set_printoptions|seterr)|pandas\.(re)?set_option"
     r"|matplotlib\.(.*\.)?(style\.use|rcParams\..*|setp)|sys\.path\..*|os\.environ\..*"
@@ -31,6 +31,8 @@ _Step = str | tuple[Any]
 
 
 class _Place(NamedTuple):
+    """A path from a module to something in it, such as `matplotlib.rcParams["font.size"]`."""
+
     module: str
     steps: tuple[_Step, ...]
 
@@ -44,8 +46,8 @@ _unsaved: dict[str, str] = {}
 """Calls and assignments whose result cannot be saved, with the module of each."""
 
 
-class Reader(ast.NodeTransformer):
-    """IPython shows it each cell. It changes nothing."""
+class CellRecorder(ast.NodeTransformer):
+    """An IPython syntax transformer that only keeps each cell's tree, for `collect` to read."""
 
     def __init__(self) -> None:
         self.cells: list[ast.AST] = []
@@ -55,13 +57,13 @@ class Reader(ast.NodeTransformer):
         return node
 
 
-reader = Reader()
+recorder = CellRecorder()
 
 
 def collect() -> dict[str, Change]:
-    """The attributes and items that cells have assigned, with the values that they have now."""
-    while reader.cells:
-        _read(reader.cells.pop(0), variables.own())
+    """Return the attributes and items that cells have assigned, with the values that they have now."""
+    while recorder.cells:
+        _read(recorder.cells.pop(0), variables.own())
     found = {}
     for place in _assigned:
         with contextlib.suppress(Exception):  # the assignment failed, or its module is gone
@@ -74,7 +76,7 @@ def collect() -> dict[str, Change]:
 
 
 def settings() -> dict[str, Change]:
-    """The states of the random generators, and options that differ from their defaults."""
+    """Return the states of the random generators, and the options that differ from their defaults."""
     found = {}
     for module, part, read in _SETTINGS:
         if module in sys.modules:
@@ -85,6 +87,7 @@ def settings() -> dict[str, Change]:
 
 
 def _read(cell: ast.AST, values: dict[str, Any]) -> None:
+    """Note what a cell assigns in modules, and the calls that seem to set something there."""
     for node in ast.walk(cell):
         with contextlib.suppress(Exception):
             match node:
@@ -117,7 +120,7 @@ def _note_call(function: ast.expr, values: dict[str, Any]) -> None:
         return
     name = str(place.steps[-1])
     owner = _value(_Place(place.module, place.steps[:-1]))
-    if _SETS_SOMETHING.search(name) or (name in _FILLS and isinstance(owner, dict | list | set)):
+    if _SETS_SOMETHING.search(name) or (name in _MUTATING_METHODS and isinstance(owner, dict | list | set)):
         _note_unsaved(place, "{}()")
 
 
@@ -127,7 +130,7 @@ def _note_unsaved(place: _Place | None, wording: str) -> None:
 
 
 def _place(node: ast.expr, values: dict[str, Any]) -> _Place | None:
-    """Where an expression leads, if it starts from something imported and its keys are constants."""
+    """Return where an expression leads, if it starts from something imported and its keys are constants."""
     step: _Step
     match node:
         case ast.Name(name):
@@ -162,7 +165,7 @@ def _follow(value: Any, steps: tuple[_Step, ...]) -> Any:
 
 
 def _held(owner: Any, place: _Place) -> tuple[Any, ...]:
-    """What `owner` has at the place's last step: one value, or none if it was deleted."""
+    """Return what `owner` has at the place's last step: one value, or none if it was deleted."""
     step = place.steps[-1]
     try:
         # Through `getattr`, a static method would turn into a plain one.
@@ -223,10 +226,14 @@ def _call_in(module: str, function: str, arguments: tuple[Any, ...], options: di
 
 
 def _assign(module: str, steps: tuple[_Step, ...], held: tuple[Any, ...]) -> None:
-    owner, step = _follow(importlib.import_module(module), steps[:-1]), steps[-1]
+    owner = _follow(importlib.import_module(module), steps[:-1])
+    step = steps[-1]
     if not held:
         with contextlib.suppress(AttributeError, KeyError):
-            delattr(owner, step) if isinstance(step, str) else owner.__delitem__(step[0])
+            if isinstance(step, str):
+                delattr(owner, step)
+            else:
+                owner.__delitem__(step[0])
     elif isinstance(step, str):
         setattr(owner, step, held[0])
     else:

@@ -25,61 +25,64 @@ from whorl.kernel.inside import origins, sizes
 from whorl.kernel.inside.functions.pending import Pending
 from whorl.kernel.inside.values import buffers
 from whorl.kernel.inside.values.former_names import present_module
-from whorl.kernel.inside.values.salvage import Refused
+from whorl.kernel.inside.values.salvage import Unsavable
 
 NAMESPACE = "__main__:__dict__"
-_OWN_OF_PACKAGES = (("matplotlib", "rcParams"), ("numpy.random.mtrand", "_rand"), ("dataclasses", "MISSING"))
+_SINGLETONS = (("matplotlib", "rcParams"), ("numpy.random.mtrand", "_rand"), ("dataclasses", "MISSING"))
 _FUNCTION_STATE = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    live = True
-    """Whether cells' functions will see the globals of the kernel that loads them, and carry none along."""
+    """A pickler for a kernel's variables. It saves the `process_objects` by their place in the memo."""
 
-    def __init__(self, file: Any, own: Mapping[str, Any]) -> None:
+    shares_namespace = True
+    """Whether cells' functions will use the globals of the kernel that loads them, and carry none along."""
+
+    def __init__(self, file: Any, process_objects: Mapping[str, Any]) -> None:
         super().__init__(file, protocol=5)
         self.met_users_code = False
-        self._namespace = own.get(NAMESPACE)
-        self._arrays = buffers.Arrays(keeps_views=self.live)
-        self._own_of_packages = {
+        self._namespace = process_objects.get(NAMESPACE)
+        self._arrays = buffers.Arrays(keeps_views=self.shares_namespace)
+        self._singletons = {
             id(getattr(sys.modules[module], name, self)): (module, name)
-            for module, name in _OWN_OF_PACKAGES
+            for module, name in _SINGLETONS
             if module in sys.modules
         }
         # As persistent ids would, but without a call into Python for every object.
-        self.memo = {id(value): (index, value) for index, value in enumerate(own.values())}
+        self.memo = {id(value): (index, value) for index, value in enumerate(process_objects.values())}
 
     def reducer_override(self, value: Any) -> Any:
         kind: Any = type(value)
         if refusal := refusal_of(kind):
-            raise Refused(f"it holds {refusal}")
+            raise Unsavable(f"it holds {refusal}")
         if kind is types.FunctionType and value.__globals__ is self._namespace:
             return _reduce_function(value, self._namespace)
         self.met_users_code = self.met_users_code or origins.is_users(value)
-        if kind is types.FunctionType and (module := _home_of_unnamed(value)):
+        module = _module_of_unimportable(value) if kind is types.FunctionType else None
+        if module:
             return _reduce_function(value, Call(vars, module))
-        if id(value) in self._own_of_packages:
-            return _attribute, self._own_of_packages[id(value)]
+        if id(value) in self._singletons:
+            return _attribute, self._singletons[id(value)]
         if reducer := _REDUCERS.get(kind):
             return reducer(value)
-        match _family(kind):
+        match _sharing_family(kind):
             case "array":
                 return self._arrays.reduce(value)
             case "pandas":
                 return self._arrays.reduce_pandas(value)
             case "ctypes" if not value._b_needsfree_:
-                raise Refused("it holds a view of shared memory")
+                raise Unsavable("it holds a view of shared memory")
         return super().reducer_override(value)
 
 
 class Portable(Pickler):
-    """For another kernel: functions take along the globals that they use."""
+    """A pickler for another kernel, in which functions take along the globals that they use."""
 
-    live = False
+    shares_namespace = False
 
 
 class Call:
-    """Unpickles as what the function returns."""
+    """A placeholder that unpickles as the result of calling the function."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._call = function, arguments
@@ -89,13 +92,13 @@ class Call:
 
 
 @functools.lru_cache(maxsize=1024)
-def _family(kind: type) -> Literal["array", "pandas", "ctypes"] | None:
-    """For the kinds of values that may share their memory with others."""
+def _sharing_family(kind: type) -> Literal["array", "pandas", "ctypes"] | None:
+    """Classify the kinds of value that may share their memory with others."""
     if issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ())):
         return "array"
-    if issubclass(kind, ctypes.Array.__mro__[1]):
+    if issubclass(kind, ctypes.Array.__mro__[1]):  # the base of all ctypes data, which has no public name
         return "ctypes"
-    is_pandas = str(kind.__module__).partition(".")[0] == "pandas"
+    is_pandas = origins.package_of(kind) == "pandas"
     return "pandas" if is_pandas and not issubclass(kind, sizes.DEFINITIONS) else None
 
 
@@ -109,11 +112,11 @@ def refusal_of(kind: Any) -> str | None:
     if kind.__module__ == "multiprocessing.shared_memory":
         return "shared memory"
     # It would pickle as a bare descriptor number, and close whatever has that number later.
-    return "a connection" if any(each.__name__ == "_ConnectionBase" for each in kind.__mro__) else None
+    return "a connection" if any(base.__name__ == "_ConnectionBase" for base in kind.__mro__) else None
 
 
-def _home_of_unnamed(function: types.FunctionType) -> types.ModuleType | None:
-    """The module of a lambda, a closure or a function that a patch has replaced. It keeps those globals."""
+def _module_of_unimportable(function: types.FunctionType) -> types.ModuleType | None:
+    """Return the module whose globals a lambda, a closure or a patched-over function uses."""
     name = function.__globals__.get("__name__")
     module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
     if type(module) is not types.ModuleType or vars(module) is not function.__globals__:
@@ -130,7 +133,7 @@ def _reduce_function(function: types.FunctionType, namespace: Any) -> Any:
 
 
 def _reduce_builtin(function: Any) -> Any:
-    """One that a patch has replaced is still under its name when it loads, since patches are applied last."""
+    """Save by name a built-in that a patch has replaced. Loading applies patches last, so it is there."""
     module = function.__self__
     if type(module) is not types.ModuleType or origins.is_importable(function) or not function.__module__:
         return NotImplemented
@@ -140,7 +143,7 @@ def _reduce_builtin(function: Any) -> Any:
 def _reduce_memory_view(view: memoryview) -> Any:
     whole = memoryview(view.obj)
     if not view.c_contiguous or (view.nbytes != whole.nbytes and type(view.obj) is not bytes):
-        raise Refused("it holds a memoryview of part of a buffer")
+        raise Unsavable("it holds a memoryview of part of a buffer")
     owner = view.tobytes() if type(view.obj) is bytes else view.obj
     return _memory_view, (owner, view.format, view.shape, view.readonly)
 
@@ -153,32 +156,36 @@ def _reduce_dict_view(view: Any) -> Any:
 def _reduce_code(code: types.CodeType) -> Any:
     source = linecache.cache.get(code.co_filename) if code.co_filename.startswith("<cell") else None
     futures = code.co_flags & __future__.annotations.compiler_flag
-    return _code, (importlib.util.MAGIC_NUMBER, marshal.dumps(code), source, _place(code), futures)
+    return _code, (importlib.util.MAGIC_NUMBER, marshal.dumps(code), source, _location(code), futures)
 
 
-def _place(code: types.CodeType) -> tuple[Any, ...]:
+def _location(code: types.CodeType) -> tuple[Any, ...]:
+    """Return what tells a code object from the others in its cell."""
     return code.co_qualname, code.co_firstlineno, code.co_freevars
 
 
-def _compiled_again(source: Any, place: tuple[Any, ...], futures: int) -> types.CodeType:
-    """Bytecode is for one version of Python, and a cell's text for any."""
+def _compiled_again(source: Any, location: tuple[Any, ...], futures: int) -> types.CodeType:
+    """Compile a function again from its cell's text, since bytecode suits only one version of Python."""
 
-    def inside(code: types.CodeType) -> Iterator[types.CodeType]:
-        for each in code.co_consts:
-            if isinstance(each, types.CodeType):
-                yield from (each, *inside(each))
+    def nested_in(code: types.CodeType) -> Iterator[types.CodeType]:
+        for constant in code.co_consts:
+            if isinstance(constant, types.CodeType):
+                yield constant
+                yield from nested_in(constant)
 
     with contextlib.suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
         if source:
             flags = futures | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            cell = compile("".join(source[2]), source[3], "exec", flags, dont_inherit=True)
-            if len(found := [each for each in inside(cell) if _place(each) == place]) == 1:
+            _, _, lines, filename = source
+            cell = compile("".join(lines), filename, "exec", flags, dont_inherit=True)
+            found = [code for code in nested_in(cell) if _location(code) == location]
+            if len(found) == 1:
                 return found[0]
     raise pickle.UnpicklingError("its code was compiled by another version of Python")
 
 
 def _reduce_cell(cell: types.CellType) -> Any:
-    """In two steps, so that closures which share a variable, or refer to themselves, still do."""
+    """Save a closure's cell in two steps, so that closures can share it or refer to themselves."""
     try:
         return _cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_attributes
     except ValueError:
@@ -189,8 +196,9 @@ def _reduce_module(module: types.ModuleType) -> Any:
     name = module.__name__
     if sys.modules.get(name) is not module:
         return NotImplemented
-    prefix, loaded = f"{name}.", list(sys.modules) if "__path__" in vars(module) else ()
-    return _module, (name, [each for each in loaded if each.startswith(prefix) and "._" not in each])
+    loaded = list(sys.modules) if "__path__" in vars(module) else ()
+    submodules = [other for other in loaded if other.startswith(f"{name}.") and "._" not in other]
+    return _module, (name, submodules)
 
 
 def _reduce_cache(cached: Any) -> Any:
@@ -214,7 +222,7 @@ _REDUCERS: dict[type, Callable[[Any], Any]] = {
     types.ModuleType: _reduce_module,
     origins.LRU_CACHE: _reduce_cache,
     NewType: _reduce_new_type,
-    functools.cached_property: lambda each: (type(each), (each.func,), {"attrname": each.attrname}),
+    functools.cached_property: lambda cached: (type(cached), (cached.func,), {"attrname": cached.attrname}),
 }
 
 # Stored pickles call these by name.
@@ -229,9 +237,11 @@ def _set_attributes(target: Any, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
-def _code(magic: bytes, marshalled: bytes, source: Any, place: tuple[Any, ...] = (), futures: int = 0) -> Any:
+def _code(
+    magic: bytes, marshalled: bytes, source: Any, location: tuple[Any, ...] = (), futures: int = 0
+) -> Any:
     is_ours = magic == importlib.util.MAGIC_NUMBER
-    code = marshal.loads(marshalled) if is_ours else _compiled_again(source, place, futures)
+    code = marshal.loads(marshalled) if is_ours else _compiled_again(source, location, futures)
     if source:
         linecache.cache.setdefault(code.co_filename, source)
     return code
@@ -254,9 +264,9 @@ def _cell() -> types.CellType:
 
 def _module(name: str, submodules: list[str]) -> types.ModuleType:
     module = importlib.import_module(present_module(name))
-    for each in submodules:  # `import xml.dom` binds only `xml`
+    for submodule in submodules:  # `import xml.dom` binds only `xml`
         with contextlib.suppress(Exception):
-            importlib.import_module(each)
+            importlib.import_module(submodule)
     return module
 
 

@@ -14,11 +14,11 @@ from typing import Any
 
 from whorl.kernel.inside import origins
 from whorl.kernel.inside.trials import effects, trial
-from whorl.kernel.inside.values.salvage import Spoiled
+from whorl.kernel.inside.values.salvage import Unloadable
 
 
 def source_of(name: str, usual: Collection[str]) -> bytes | None:
-    """The file of a loaded top-level module, unless it is installed or in one of the `usual` folders."""
+    """Return the file of a loaded top-level module, unless it is installed or in a `usual` folder."""
     module = sys.modules.get(name)
     spec = vars(module).get("__spec__") if "." not in name and type(module) is types.ModuleType else None
     if not (isinstance(spec, ModuleSpec) and type(spec.loader) is SourceFileLoader and spec.origin):
@@ -30,20 +30,19 @@ def source_of(name: str, usual: Collection[str]) -> bytes | None:
     return os.fsencode(path)
 
 
-class Sources:
-    """A finder of the user's modules, in the files that they came from."""
+class SourceFinder:
+    """An import hook that finds the user's modules in the files that they came from."""
 
     def __init__(self, sources: Mapping[str, bytes]) -> None:
         self._sources = sources
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name in self._sources and os.path.isfile(source := os.fsdecode(self._sources[name])):
-            return importlib.util.spec_from_file_location(name, source)
-        return None
+        source = os.fsdecode(self._sources.get(name, b""))
+        return importlib.util.spec_from_file_location(name, source) if os.path.isfile(source) else None
 
 
-class Gate:
-    """A finder that keeps one load from importing what its trials have not passed."""
+class ImportFilter:
+    """An import hook that keeps one load from importing what its trials have not passed."""
 
     def __init__(self) -> None:
         self.banned: dict[str, str] = {}
@@ -87,11 +86,11 @@ class Gate:
         effect = trial.effect_here(self.banned[name])
         if effects.in_trial and effect.modules:  # the importer might catch the error, and end up different
             trial.end(effect)
-        raise Spoiled(f"importing {name} again would {effect.action}")
+        raise Unloadable(f"importing {name} again would {effect.action}")
 
     def _find_elsewhere(self, name: str, path: Any, target: Any) -> ModuleSpec | None:
         for finder in sys.meta_path:
-            if type(finder) is Gate or not hasattr(finder, "find_spec"):
+            if type(finder) is ImportFilter or not hasattr(finder, "find_spec"):
                 continue
             if spec := finder.find_spec(name, path, target):
                 return spec
@@ -99,7 +98,8 @@ class Gate:
 
 
 @contextlib.contextmanager
-def asking_first(finder: Sources | Gate) -> Iterator[None]:
+def finder_first(finder: SourceFinder | ImportFilter) -> Iterator[None]:
+    """Put a finder in front of all others, for the length of the block."""
     sys.meta_path.insert(0, finder)
     try:
         yield

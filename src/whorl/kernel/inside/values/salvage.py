@@ -1,4 +1,4 @@
-"""Unpickling that goes on past a failure, which spoils only the objects that are made from the failed one."""
+"""Unpickling that goes on past a failure, and loses only the objects that are made from the failed one."""
 
 import pickle
 import pickletools
@@ -8,25 +8,26 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from whorl.core.text import clip, scrub
+from whorl.kernel.inside.sizes import ATOMS
 from whorl.kernel.inside.values.former_names import present_module
 
 _FILLING = {"BUILD", "APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS"}
 _CALLING = {"REDUCE", "NEWOBJ", "NEWOBJ_EX", "BUILD"}
 _TUPLES = {"TUPLE", "TUPLE1", "TUPLE2", "TUPLE3"}
 _GUARDED = _FILLING | _CALLING | _TUPLES | {"STACK_GLOBAL", "FROZENSET"}
-_ATOMS = {str, bytes, int, float, bool, type(None)}
 
 
-class Spoiled(Exception):
+class Unloadable(Exception):
     """A value that cannot be loaded. The message says why."""
 
 
-class Refused(Exception):
+class Unsavable(Exception):
     """A value that is never pickled. The message says what it is."""
 
 
 def explain(error: BaseException) -> str:
-    if isinstance(error, Spoiled | Refused):
+    """Return one short line that tells the model what an error was."""
+    if isinstance(error, Unloadable | Unsavable):
         return scrub(str(error))
     try:
         message = " ".join(str(error).split())
@@ -35,78 +36,93 @@ def explain(error: BaseException) -> str:
     return scrub(clip(f"{type(error).__name__}: {message}".removesuffix(": "), 200))
 
 
-def _guarded(opcode: pickletools.OpcodeInfo, plain: Callable[[Any], None]) -> Callable[[Any], None]:
-    marked = pickletools.markobject in opcode.stack_before
-    taken = opcode.stack_before.index(pickletools.markobject) if marked else len(opcode.stack_before)
-    return lambda salvager: salvager._step(opcode.name, plain, marked, taken)
+def _guarded(opcode: pickletools.OpcodeInfo, handler: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Return a handler for the opcode that runs its usual handler through `Salvager._step`."""
+    is_marked = pickletools.markobject in opcode.stack_before
+    taken = opcode.stack_before.index(pickletools.markobject) if is_marked else len(opcode.stack_before)
+    return lambda salvager: salvager._step(opcode.name, handler, is_marked, taken)
 
 
 class Salvager(pickle._Unpickler):
-    """Much slower than the unpickler in C, so it takes over from that one only when a value has failed."""
+    """An unpickler that skips what fails. It is much slower than the one in C, so it is the second try."""
 
     stack: list[Any]
     metastack: list[list[Any]]
     pop_mark: Callable[[], list[Any]]
     dispatch = pickle._Unpickler.dispatch | {
-        ord(each.code): _guarded(each, pickle._Unpickler.dispatch[ord(each.code)])
-        for each in pickletools.opcodes
-        if each.name in _GUARDED
+        ord(opcode.code): _guarded(opcode, pickle._Unpickler.dispatch[ord(opcode.code)])
+        for opcode in pickletools.opcodes
+        if opcode.name in _GUARDED
     }
 
     def __init__(self, file: IO[bytes], memo: dict[int, Any], last: Any, find: Callable[[Any], Any]) -> None:
-        """`memo` is good up to the entry for `last`; the rest is from the pickle that failed."""
+        """Go on where another unpickler failed. Its `memo` is good up to the entry for `last`."""
         super().__init__(file)
         end = max(index for index, value in memo.items() if value is last)
         self.memo = {index: value for index, value in memo.items() if index <= end}
         self.persistent_load = find  # type: ignore[method-assign,assignment]
-        self._spoiled: dict[int, tuple[Any, str]] = {}
+        self._failed: dict[int, tuple[Any, str]] = {}
+        """By address, each object that is not whole, and why."""
         self._holders: dict[int, list[Any]] = defaultdict(list)
+        """By address, the objects that were made from each object."""
         self._alive: list[Any] = []
-        self._shunned: str | None = None
+        """Kept, so that no other object gets their addresses."""
+        self._skipped: str | None = None
 
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(present_module(module), name)
 
-    def salvage(self, shunned: str | None) -> Any:
-        """The next pickle's value. With a reason in `shunned`, nothing is called or imported for it."""
-        self._shunned = shunned
+    def salvage(self, skipped: str | None) -> Any:
+        """Load the next pickle. If `skipped` gives a reason, nothing is called or imported for it."""
+        self._skipped = skipped
         value = self.load()
-        if id(value) in self._spoiled:
-            raise Spoiled(self._spoiled[id(value)][1])
+        if id(value) in self._failed:
+            raise Unloadable(self._failed[id(value)][1])
         return value
 
-    def _step(self, name: str, plain: Callable[[Any], None], marked: bool, taken: int) -> None:
-        below = self.metastack[-1] if marked else self.stack
+    def _step(self, opcode: str, handler: Callable[[Any], None], is_marked: bool, taken: int) -> None:
+        """Run an opcode, or leave a failed object in place of its result.
+
+        It takes `taken` operands from the stack, and if `is_marked` also all those above the last mark.
+        """
+        below = self.metastack[-1] if is_marked else self.stack
         height = len(below) - taken
-        operands = below[height:] + (self.stack if marked else [])
-        cause = next((self._spoiled[id(each)][1] for each in operands if id(each) in self._spoiled), None)
-        if name in _CALLING or (name == "STACK_GLOBAL" and present_module(operands[0]) not in sys.modules):
-            cause = cause or self._shunned
-        if cause is None or name in _TUPLES:
+        operands = below[height:] + (self.stack if is_marked else [])
+        cause = self._reason_to_skip(opcode, operands)
+        if cause is None or opcode in _TUPLES:
             try:
-                plain(self)
+                handler(self)
             except (Exception, SystemExit) as error:
                 cause = explain(error)
-        if cause and name not in _TUPLES:
+        if cause and opcode not in _TUPLES:
             if self.stack is not below:
                 self.pop_mark()
             del below[height:]
             # A state setter is called on the object that lies beneath it, and its result is thrown away.
-            arguments = operands[1] if name == "REDUCE" and type(operands[1]) is tuple else ()
+            arguments = operands[1] if opcode == "REDUCE" and type(operands[1]) is tuple else ()
             if below and len(arguments) == 2 and arguments[0] is below[-1]:
-                self._spoil(below[-1], cause)
-            below.append(operands[0] if name in _FILLING else object())
+                self._mark_failed(below[-1], cause)
+            below.append(operands[0] if opcode in _FILLING else object())
         if cause:
-            self._spoil(below[-1], cause)
-        else:  # an operand may be part of a cycle, and fail later
-            for each in operands:
-                if type(each) not in _ATOMS and each is not below[-1]:
-                    self._holders[id(each)].append(below[-1])
-                    self._alive.append(each)
+            self._mark_failed(below[-1], cause)
+            return
+        for operand in operands:  # it may be part of a cycle, and fail later
+            if type(operand) not in ATOMS and operand is not below[-1]:
+                self._holders[id(operand)].append(below[-1])
+                self._alive.append(operand)
 
-    def _spoil(self, value: Any, cause: str) -> None:
+    def _reason_to_skip(self, opcode: str, operands: list[Any]) -> str | None:
+        for operand in operands:
+            if id(operand) in self._failed:
+                return self._failed[id(operand)][1]
+        imports = opcode == "STACK_GLOBAL" and present_module(operands[0]) not in sys.modules
+        return self._skipped if imports or opcode in _CALLING else None
+
+    def _mark_failed(self, value: Any, cause: str) -> None:
+        """Mark an object as not whole, and with it all that hold it."""
         pending = [value]
         while pending:
-            if id(value := pending.pop()) not in self._spoiled and type(value) not in _ATOMS:
-                self._spoiled[id(value)] = value, cause
+            value = pending.pop()
+            if id(value) not in self._failed and type(value) not in ATOMS:
+                self._failed[id(value)] = value, cause
                 pending += self._holders.pop(id(value), ())

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from msgspec.structs import replace
@@ -35,45 +35,53 @@ from whorl.kernel.inside.values.surroundings import baseline
 from whorl.kernel.saved import Manifest, Taken, Variable
 
 # Within these limits, pickling on the spot costs less than a fork and its page faults.
-_QUICK_SECONDS, _QUICK_BYTES, _QUICK_MEMORY = 0.004, 1 << 20, 150 << 20
+_QUICK_SECONDS = 0.004
+_QUICK_BYTES = 1 << 20
+_QUICK_MEMORY = 150 << 20
 _FORKS_BEFORE_TRYING_AGAIN = 10
-_HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__getattr__", "__iter__"}
+_PICKLING_HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__getattr__", "__iter__"}
+_PLAIN_PACKAGES = sys.stdlib_module_names | {"whorl"}
 _BLAMES_THE_FORK = re.compile(r"\bfork|\bCUDA\b")
 _NEEDS_THE_KERNEL = 4
-"""An exit code."""
+"""The exit code of a fork that met a value which only the kernel itself can pickle."""
 
 stranded: dict[str, Variable] = {}
-"""What the restore could not load. Snapshots go on pointing to it, until its name is used again."""
+"""The variables that the restore could not load. Snapshots point to each until its name is used again."""
 
 
-class _Lessons:
-    """What earlier snapshots of this kernel have shown."""
+class _PastFailures:
+    """What earlier snapshots of this kernel have shown. A value is known by its name and its address."""
 
     def __init__(self) -> None:
         self.forks_to_go = 0
+        """How many snapshots to take in a fork before trying on the spot again."""
         self.unforkable: set[tuple[str, type]] = set()
-        self.hopeless: dict[tuple[str, int], str] = {}
-        self.killed_at: set[tuple[str, int]] = set()
-        self.hopeless_changes: set[str] = set()
+        self.unsavable: dict[tuple[str, int], str] = {}
+        self.killed_once: set[tuple[str, int]] = set()
+        self.unsavable_changes: set[str] = set()
 
-    def learn(self, known: dict[str, tuple[type, int]], code: int, blamed: list[str]) -> None:
-        self.hopeless_changes.update(filter(changes.is_change, blamed if code else ()))
-        for name in filter(known.__contains__, blamed if code else ()):
+    def learn(self, known: dict[str, tuple[type, int]], exit_code: int, blamed: list[str]) -> None:
+        """Note how a fork ended. `known` has the type and address of each variable when it began."""
+        if exit_code == 0:
+            return
+        self.unsavable_changes.update(filter(changes.is_change, blamed))
+        for name in known.keys() & blamed:
             kind, address = known[name]
-            if code in (forks.STALLED, _NEEDS_THE_KERNEL):
-                self.unforkable.add(_sort(name, kind))
-            elif code == forks.OVERDUE:
-                self.hopeless[name, address] = "pickling it takes too long"
-            elif code != -signal.SIGKILL or (name, address) in self.killed_at:
-                self.hopeless[name, address] = "pickling it crashes the process, or runs out of memory"
+            if exit_code in (forks.STALLED, _NEEDS_THE_KERNEL):
+                self.unforkable.add(_unforkable_key(name, kind))
+            elif exit_code == forks.OVERDUE:
+                self.unsavable[name, address] = "pickling it takes too long"
+            elif exit_code != -signal.SIGKILL or (name, address) in self.killed_once:
+                self.unsavable[name, address] = "pickling it crashes the process, or runs out of memory"
             else:
-                self.killed_at.add((name, address))
+                self.killed_once.add((name, address))
 
 
-_lessons = _Lessons()
+_past = _PastFailures()
 
 
-def take(output: int, line: int, patience: float) -> Taken:
+def take(output: int, control: int, patience: float) -> Taken:
+    """Write a snapshot to `output`, or start a fork that will. This closes both descriptors."""
     try:
         values = {
             name: value.for_snapshot() if variables.is_stand_in(value) else value
@@ -85,27 +93,27 @@ def take(output: int, line: int, patience: float) -> Taken:
         # Before any fork, which gives `random` a new seed.
         settings = package_state.settings() | package_state.collect() | buffers.note_copies(values)
         memory = sizes.resident()
-        _lessons.forks_to_go -= 1
-        if memory < _QUICK_MEMORY and _lessons.forks_to_go < 0:
+        _past.forks_to_go -= 1
+        if memory < _QUICK_MEMORY and _past.forks_to_go < 0:
             with contextlib.suppress(_NotQuick):
                 _write_quickly(values, settings, output)
-                return Taken(False, memory, _is_restless())
-            _lessons.forks_to_go = _FORKS_BEFORE_TRYING_AGAIN
-        _fork(values, settings, output, line, patience)
-        return Taken(True, memory, _is_restless())
+                return Taken(False, memory, _has_background_work())
+            _past.forks_to_go = _FORKS_BEFORE_TRYING_AGAIN
+        _fork(values, settings, output, control, patience)
+        return Taken(True, memory, _has_background_work())
     except bundles.Abort as error:
         raise WhorlError(str(error)) from None
     finally:
         os.close(output)
-        os.close(line)
+        os.close(control)
 
 
 class _NotQuick(BaseException):
     pass
 
 
-class _Plain(pickling.Pickler):
-    """Runs no code of a cell's or a library's, which might hang or change something."""
+class _QuickPickler(pickling.Pickler):
+    """A pickler that gives up when it is slow, or before it would run a cell's or a library's code."""
 
     deadline = 0.0
 
@@ -124,108 +132,125 @@ class _Plain(pickling.Pickler):
 
 @functools.lru_cache(maxsize=1024)
 def _is_plain(kind: type) -> bool:
-    return all(
-        _HOOKS.isdisjoint(vars(each))
-        if origins.is_users_name(each.__module__)
-        else (root := str(each.__module__).partition(".")[0]) in sys.stdlib_module_names or root == "whorl"
-        for each in kind.__mro__
-    )
+    """Return whether only code of Python's and of Whorl's runs to pickle the values of a class."""
+    for base in kind.__mro__:
+        if origins.is_users_name(base.__module__):
+            if not _PICKLING_HOOKS.isdisjoint(vars(base)):
+                return False
+        elif origins.package_of(base) not in _PLAIN_PACKAGES:
+            return False
+    return True
 
 
 def _write_quickly(values: dict[str, Any], settings: dict[str, changes.Change], output: int) -> None:
-    _Plain.deadline = time.thread_time() + _QUICK_SECONDS
-    writer = files.Writer(output, _Plain.check)
+    """Write the snapshot on the spot. Raises `_NotQuick`."""
+    _QuickPickler.deadline = time.thread_time() + _QUICK_SECONDS
+    writer = files.Writer(output, _QuickPickler.check)
     try:
-        everything = values | module_state.collect(_Plain.check) | settings
-        failures = bundles.dump(everything, writer.file, _Plain, _Plain.check, probe=False)
+        everything = values | module_state.collect(_QuickPickler.check) | settings
+        failures = bundles.dump(everything, writer.file, _QuickPickler, _QuickPickler.check, probe=False)
         # A fork can go deeper, and no thread changes a value under it.
         if any(re.search("recursion|changed size|mutated", reason) for reason in failures.values()):
             raise _NotQuick
-        writer.finish(_manifest(values, failures, _Plain.check))
+        writer.finish(_manifest(values, failures, _QuickPickler.check))
     except _NotQuick:
         writer.truncate()
         raise
 
 
 def _fork(
-    values: dict[str, Any], settings: dict[str, changes.Change], output: int, line: int, patience: float
+    values: dict[str, Any], settings: dict[str, changes.Change], output: int, control: int, patience: float
 ) -> None:
+    """Start a fork that writes the snapshot. The values that no fork can pickle are pickled here first."""
     known = {name: (type(value), id(value)) for name, value in values.items()}
-    unforkable = {name: v for name, v in values.items() if _sort(name, type(v)) in _lessons.unforkable}
-    for name, address in list(_lessons.hopeless):
-        if name not in known or known[name][1] != address:
-            del _lessons.hopeless[name, address]
-    parcel, failures = _pickle_here(unforkable, patience) if unforkable else (b"", {})
-    failures |= {name: reason for (name, _), reason in list(_lessons.hopeless.items())}
+    unforkable = {
+        name: value
+        for name, value in values.items()
+        if _unforkable_key(name, type(value)) in _past.unforkable
+    }
+    for name, address in list(_past.unsavable):
+        if name not in values or id(values[name]) != address:
+            del _past.unsavable[name, address]
+    pickled, failures = _pickle_here(unforkable, patience) if unforkable else (b"", {})
+    failures |= {name: reason for (name, _), reason in list(_past.unsavable.items())}
 
-    def work(pulse: forks.Pulse) -> None:
-        # Aliases hold only within one stream, so the kernel must pickle these too.
-        others = {name: v for name, v in values.items() if name not in unforkable and name not in failures}
-        if unforkable and (sharers := sharing.sharers(unforkable, others, pulse.beat)):
-            pulse.at(*sharers)
-            os._exit(_NEEDS_THE_KERNEL)
-        opened = Call(_unpack, parcel)
-        ready = {name: Call(_item, opened, name) if name in unforkable else v for name, v in values.items()}
-        ready |= module_state.collect(pulse.beat) | settings
-        for name in _lessons.hopeless_changes & ready.keys():
-            ready[name] = changes.lost("pickling it stalls or crashes")
-        writer = files.Writer(output, pulse.beat)
-        found = bundles.dump(
-            {n: v for n, v in ready.items() if n not in failures}, writer.file, on_value=pulse.at
-        )
-        if blamed := [name for name, reason in found.items() if _BLAMES_THE_FORK.search(reason)]:
-            pulse.at(*blamed)
-            os._exit(_NEEDS_THE_KERNEL)
-        pulse.at()
-        writer.finish(_manifest(values, failures | found, pulse.beat))
+    def work(watchdog: forks.Watchdog) -> None:
+        def leave_to_kernel(names: list[str]) -> None:
+            if names:
+                watchdog.blame(*names)
+                os._exit(_NEEDS_THE_KERNEL)
 
-    forks.start(work, output, line, patience, functools.partial(_lessons.learn, known))
+        if unforkable:  # aliases hold only within one stream
+            others = _without(values, {*unforkable, *failures})
+            leave_to_kernel(sharing.sharers(unforkable, others, watchdog.reset))
+        unpacked = Call(_unpack, pickled)
+        everything = values | {name: Call(_item, unpacked, name) for name in unforkable}
+        everything |= module_state.collect(watchdog.reset) | settings
+        for name in _past.unsavable_changes & everything.keys():
+            everything[name] = changes.lost("pickling it stalls or crashes")
+        writer = files.Writer(output, watchdog.reset)
+        found = bundles.dump(_without(everything, failures), writer.file, on_value=watchdog.blame)
+        leave_to_kernel([name for name, reason in found.items() if _BLAMES_THE_FORK.search(reason)])
+        watchdog.blame()
+        writer.finish(_manifest(values, failures | found, watchdog.reset))
+
+    forks.start(work, output, control, patience, functools.partial(_past.learn, known))
+
+
+def _without(values: dict[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def _pickle_here(values: dict[str, Any], patience: float) -> tuple[bytes, dict[str, str]]:
-    """For what deadlocks in a fork, or lives on a GPU. The turn waits for it, but not for ever."""
+    """Pickle, within a time limit, values that deadlock in a fork or live on a GPU. The turn waits for it."""
     while True:
-        hopeful = {name: v for name, v in values.items() if (name, id(v)) not in _lessons.hopeless}
-        buffer, reached = io.BytesIO(), [""]
+        savable = {name: value for name, value in values.items() if (name, id(value)) not in _past.unsavable}
+        buffer = io.BytesIO()
+        reached = [""]
         alarm = threading.Timer(3 * patience, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
         try:
             try:
                 alarm.start()
-                failures = bundles.dump(hopeful, buffer, on_value=reached.append, probe=False)
+                failures = bundles.dump(savable, buffer, on_value=reached.append, probe=False)
                 return buffer.getvalue(), failures
             finally:
                 alarm.cancel()
                 alarm.join()
         except KeyboardInterrupt:
-            if (name := reached[-1]) not in hopeful:
+            name = reached[-1]
+            if name not in savable:
                 raise
-            _lessons.hopeless[name, id(hopeful[name])] = "pickling it takes too long"
+            _past.unsavable[name, id(savable[name])] = "pickling it takes too long"
 
 
 def _manifest(values: dict[str, Any], failures: dict[str, str], check: Callable[[], None]) -> Manifest:
+    """Return the list of variables and surroundings that ends a snapshot."""
     listed = list(stranded.values())
     for name, value in values.items():
         check()
-        each = variables.describe(name, value)
-        listed.append(replace(each, lost=failures[name]) if name in failures else each)
+        variable = variables.describe(name, value)
+        listed.append(replace(variable, lost=failures[name]) if name in failures else variable)
     return Manifest(state.as_of, tuple(listed), baseline.difference())
 
 
-def _sort(name: str, kind: type) -> tuple[str, type]:
-    """If one of a library's objects cannot be pickled in a fork, none can. That is not so for lists."""
-    return name if kind.__module__ == "builtins" else "", kind
+def _unforkable_key(name: str, kind: type) -> tuple[str, type]:
+    """Return what to remember of a value that no fork can pickle: its class, and for a built-in its name."""
+    return (name, kind) if kind.__module__ == "builtins" else ("", kind)
 
 
-def _is_restless() -> bool:
-    if any(
-        not t.name.startswith("whorl-") for t in threading.enumerate() if t is not threading.main_thread()
-    ):
+def _has_background_work() -> bool:
+    """Return whether threads or tasks of the cells' are running."""
+    threads = set(threading.enumerate()) - {threading.main_thread()}
+    if any(not thread.name.startswith("whorl-") for thread in threads):
         return True
     return state.loop is not None and bool(asyncio.all_tasks(state.loop))
 
 
-def _unpack(parcel: bytes) -> tuple[dict[str, Any], dict[str, str]]:
-    loaded = loading.load(io.BytesIO(parcel))
+# Stored pickles call these by name.
+
+
+def _unpack(pickled: bytes) -> tuple[dict[str, Any], dict[str, str]]:
+    loaded = loading.load(io.BytesIO(pickled))
     return loaded.values, loaded.failures
 
 

@@ -1,4 +1,4 @@
-"""What cells have changed around the namespace: the directory, the environment and the import path."""
+"""Saving what cells have changed around the namespace: the directory, environment and import path."""
 
 import contextlib
 import os
@@ -16,47 +16,56 @@ _SEPARATOR = os.pathsep.encode()
 
 
 class Baseline:
-    """The way that this kernel started."""
+    """The directory, environment and import path with which this kernel started."""
 
     def mark(self) -> None:
-        self._cwd, self._env, self._path = os.getcwdb(), dict(os.environb), list(sys.path)
+        """Take the present state as the baseline, and begin to watch what cells import and assign."""
+        self._cwd = os.getcwdb()
+        self._env = dict(os.environb)
+        self._path = list(sys.path)
         self._applied: dict[bytes, tuple[bytes | None, tuple[bytes, ...]]] = {}
+        """For each variable that `apply` set: the value that it got, and the saved parts that gave it."""
         self._seen = set(sys.modules)
         self.sources: dict[str, bytes] = {}
         module_state.watch()
-        InteractiveShell.instance().ast_transformers.append(package_state.reader)
+        InteractiveShell.instance().ast_transformers.append(package_state.recorder)
 
     def start_in(self, cwd: str) -> None:
-        """For a fork that has become a sub-agent's kernel."""
+        """Move the baseline to another directory, for a fork that has become a sub-agent's kernel."""
         os.chdir(cwd)
         self._cwd = os.environb[b"PWD"] = self._env[b"PWD"] = os.getcwdb()
 
     def difference(self) -> Surroundings:
-        now, env = dict(os.environb), {}
+        """Return what has changed since the baseline."""
+        entries = [entry for entry in sys.path if isinstance(entry, str)]
+        first = next((index for index, entry in enumerate(entries) if entry in self._path), len(entries))
+        front = tuple(map(os.fsencode, entries[:first]))
+        back = tuple(os.fsencode(entry) for entry in entries[first:] if entry not in self._path)
+        return Surroundings(self._directory(), self._changed_env(), front, back, self._find_sources())
+
+    def _changed_env(self) -> dict[bytes, tuple[bytes, ...]]:
+        now = dict(os.environb)
+        changed = {}
         for name in {name for name, _ in now.items() ^ self._env.items()} | self._applied.keys():
             value = now.get(name)
             # A restored change holds for the next caller too, even if this one happens to agree with it.
             if name in self._applied and self._applied[name][0] == value:
-                env[name] = self._applied[name][1]
+                changed[name] = self._applied[name][1]
             elif value != self._env.get(name):
-                env[name] = _change(self._env.get(name), value)
-        entries = [entry for entry in sys.path if isinstance(entry, str)]
-        first = next((index for index, entry in enumerate(entries) if entry in self._path), len(entries))
-        front, back = (
-            tuple(os.fsencode(entry) for entry in part if entry not in self._path)
-            for part in (entries[:first], entries[first:])
-        )
-        return Surroundings(self._directory(), env, front, back, self._find_sources())
+                changed[name] = _parts(self._env.get(name), value)
+        return changed
 
     def apply(self, changes: Surroundings) -> list[str]:
-        """Returns remarks for the model."""
+        """Make saved changes again, and return remarks for the model."""
         for name, parts in changes.env.items():
+            old = self._env.get(name, b"")
             if not parts:
                 os.environb.pop(name, None)
-            elif (old := self._env.get(name)) or len(parts) == 1:
-                os.environb[name] = (old or b"").join(parts)
+            elif old or len(parts) == 1:
+                os.environb[name] = old.join(parts)
             else:
-                os.environb[name] = _SEPARATOR.join(filter(None, (p.strip(_SEPARATOR) for p in parts)))
+                stripped = (part.strip(_SEPARATOR) for part in parts)
+                os.environb[name] = _SEPARATOR.join(filter(None, stripped))
             self._applied[name] = os.environb.get(name), parts
         self.sources = {name: os.path.join(self._cwd, source) for name, source in changes.sources.items()}
         sys.path[:0] = map(os.fsdecode, changes.path_front)
@@ -92,7 +101,7 @@ class Baseline:
 
 @contextlib.contextmanager
 def kept() -> Iterator[None]:
-    """Undo what importing a module again does to the directory and the environment, which are up to date."""
+    """Undo whatever the block does to the directory and the environment, as importing a module may."""
     cwd, env = os.getcwdb(), dict(os.environb)
     try:
         yield
@@ -104,12 +113,14 @@ def kept() -> Iterator[None]:
             os.chdir(cwd)
 
 
-def _change(old: bytes | None, new: bytes | None) -> tuple[bytes, ...]:
+def _parts(old: bytes | None, new: bytes | None) -> tuple[bytes, ...]:
+    """Describe a variable's new value in the form that `Surroundings.env` has."""
     if new is None:
         return ()
-    if old and _SEPARATOR + old + _SEPARATOR in _SEPARATOR + new + _SEPARATOR:  # a search path was extended
-        start = (_SEPARATOR + new + _SEPARATOR).index(_SEPARATOR + old + _SEPARATOR)
-        return new[:start], new[start + len(old) :]
+    if old:
+        start = (_SEPARATOR + new + _SEPARATOR).find(_SEPARATOR + old + _SEPARATOR)
+        if start >= 0:  # a search path was extended
+            return new[:start], new[start + len(old) :]
     return (new,)
 
 
