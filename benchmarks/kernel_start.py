@@ -16,7 +16,7 @@ from whorl.kernel import overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import Zygote
-from whorl.server.host.order import FEATURES
+from whorl.server.host.feature_list import FEATURES
 
 ROUNDS = 15
 CODE = kernel_code.declared_by(FEATURES)

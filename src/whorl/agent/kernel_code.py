@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from whorl.agent.feature import Feature
+from whorl.agent.state import AnyFeature
 from whorl.kernel.frames import KernelCode
 
 
-def declared_by(features: Iterable[Feature | type[Feature]]) -> KernelCode:
+def declared_by(features: Iterable[AnyFeature | type[AnyFeature]]) -> KernelCode:
     """Return the `kernel_code` of all these features together."""
     code: dict[str, tuple[str, ...]] = {}
     for feature in features:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from whorl.agent import kernel_code
 from whorl.agent.feature import Feature
+from whorl.agent.roles import KernelRole
 from whorl.core import bounded, files, material
 from whorl.core.errors import UsageError
 from whorl.core.images import LARGEST_FILE, image_block, is_image
@@ -55,7 +56,7 @@ class Bindings(Fold):
             self.by_name[entry.name] = entry
 
 
-class Attachments(Feature):
+class Attachments(Feature, KernelRole):
     kernel_code = {"whorl.features.conversation.in_kernel.attachments": ("attach_image",)}
     folds = (Bindings,)
     _failures: dict[str, str]

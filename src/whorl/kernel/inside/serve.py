@@ -28,7 +28,6 @@ from whorl.kernel.inside.state import state
 from whorl.kernel.inside.streams import Streams
 from whorl.kernel.inside.values import module_state, moved_paths
 from whorl.kernel.inside.values.surroundings import baseline
-from whorl.kernel.sandbox import entering  # noqa: F401 (so that the zygote has loaded it)
 
 _TIME_FOR_A_SNAPSHOT = 1.0
 _OOM_SCORE = 500
