@@ -25,11 +25,12 @@ def test_every_function_that_the_source_names_as_text_exists():
     assert [target for target in targets if not callable(pkgutil.resolve_name(target))] == []
 
 
-def test_a_kernel_imports_nothing_of_a_feature_but_its_kernel_code(whorl):
+def test_a_kernel_imports_no_agent_and_of_a_feature_only_its_kernel_code(whorl):
     (listed,) = whorl.cells(
         "import sys; [name for name, module in sys.modules.items() if name.startswith('whorl.') and not hasattr(module, '__path__')]"
     )
-    outside = [name for name in ast.literal_eval(listed) if name.split(".")[1] not in ("core", "kernel")]
+    lower = ("whorl.core.", "whorl.kernel.", "whorl.safety.")  # a kernel confines itself
+    outside = [name for name in ast.literal_eval(listed) if not name.startswith(lower)]
     assert "whorl.features.tools.in_kernel.bash" in outside
     assert [name for name in outside if ".in_kernel" not in name] == []
 

@@ -58,8 +58,8 @@ EARLIER_MODULES = [
 
 
 def reference(module, name):
-    """The opcode by which a pickle names something."""
-    return f"c{module}\n{name}\n".encode()
+    """The opcodes by which a pickle names something."""
+    return f"V{module}\nV{name}\n".encode() + pickle.STACK_GLOBAL
 
 
 def test_every_name_that_the_pickler_can_write_loads():
