@@ -265,7 +265,7 @@ def test_adding_and_removing_keep_the_rest_of_a_file_and_a_bad_server_costs_only
     listed = whorl("mcp", "list", "--json")
     assert [(row["name"], row["state"], row["target"]) for row in json.loads(listed.stdout)] == [
         ("new", "ready", "npx -y thing"),
-        ("old", "not trusted", "https://example.invalid/mcp?token=***"),
+        ("old", "not trusted", "https://example.invalid/mcp?token=[redacted key]"),
     ]
     assert "Did you mean args?" in listed.stderr
     for words, expected in (

@@ -8,7 +8,6 @@ import shutil
 import signal
 import sqlite3
 import stat
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,10 +19,10 @@ import psutil
 from msgspec import Struct
 
 from whorl.cli.doctor import remedies
+from whorl.client import blocking, methods
 from whorl.client.address import Address
-from whorl.client.connection import Client
-from whorl.client.remote import caller
-from whorl.core import settings
+from whorl.client.session_handle import caller
+from whorl.core import processes, settings
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
 from whorl.core.log import index, lines
@@ -158,9 +157,10 @@ class _Doctor:
             yield _Seen("note", "A trial of Seatbelt failed, as it does inside another sandbox.")
 
     async def socket(self) -> AsyncIterator[_Seen]:
-        with contextlib.closing(Client(self._home)) as client:
+        with contextlib.closing(blocking.BlockingClient(self._home)) as client:
             try:
-                status = client.connect(start=False, patience=_PATIENCE) and client.call("status")
+                is_running = client.dial(start=False, patience=_PATIENCE)
+                status = blocking.run(client.call(methods.status())) if is_running else None
             except WhorlError:
                 yield _Seen("problem", "A daemon holds the lock, but does not answer.", self._restart)
                 return
@@ -236,8 +236,8 @@ class _Doctor:
                 f"Cannot tell which process holds {self._address.lock}. End it by hand."
             ) from None
         await asyncio.sleep(0.2)
-        with contextlib.closing(Client(self._home)) as client:
-            client.connect()
+        with contextlib.closing(blocking.BlockingClient(self._home)) as client:
+            client.dial()
 
     def _remove_socket(self) -> None:
         path = self._address.socket
@@ -275,8 +275,8 @@ def _try_sandbox(offered: Abilities) -> str:
         start = Start(made, {}, "", "", confinement=confinement, policies=policies)
         command, given = confined.command(start, "/bin/sh", "-c", script)
         try:
-            trial = subprocess.run(command, input=given, cwd=folder, capture_output=True, timeout=60)
-        except subprocess.TimeoutExpired:
+            trial = processes.run_blocking(command, given, timeout=60, cwd=folder)
+        except TimeoutError:
             return "nothing within a minute"
     return (trial.stdout + trial.stderr).decode(errors="replace").strip()
 

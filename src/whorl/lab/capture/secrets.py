@@ -1,19 +1,15 @@
 """Keeping keys out of a task's files. All of this blocks."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from whorl.core.secrets.files import is_credentials_file
 from whorl.core.secrets.marker import MARKER
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import decode, scrub, sniff
 from whorl.lab.capture.draft import Draft, listing
 
-_CREDENTIALS = re.compile(
-    r"\.env(?!\.(example|sample|template|dist)$)(\..*|rc)?|.*\.(env|p12|pfx|jks|keystore|kdbx)"
-    r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|pypirc|pgpass|htpasswd|git-credentials)|credentials(\.json)?"
-)
 _DATA = ("", ".cfg", ".conf", ".csv", ".ini", ".log", ".md", ".properties", ".sh", ".txt", ".yaml", ".yml")
 """In these, a value needs no quotes."""
 
@@ -23,7 +19,7 @@ def screen(draft: Draft) -> None:
     blotted = []
     for path in files_in(draft.workspace):
         name, data = scrub(str(path.relative_to(draft.workspace))), path.read_bytes()
-        clean = None if _CREDENTIALS.fullmatch(path.name) else _cleaned(data, path.suffix, draft.secrets)
+        clean = None if is_credentials_file(path.name) else _cleaned(data, path.suffix, draft.secrets)
         if clean is None:
             path.unlink()
             draft.left_out[name] = "may hold secrets"
