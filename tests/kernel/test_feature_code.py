@@ -29,7 +29,8 @@ def test_a_kernel_imports_no_agent_and_of_a_feature_only_its_kernel_code(whorl):
     (listed,) = whorl.cells(
         "import sys; [name for name, module in sys.modules.items() if name.startswith('whorl.') and not hasattr(module, '__path__')]"
     )
-    lower = ("whorl.core.", "whorl.kernel.", "whorl.safety.")  # a kernel confines itself
+    supervising = ("whorl.safety.", "whorl.features.checkpoints.writes.")  # the zygote runs these
+    lower = ("whorl.core.", "whorl.kernel.", *supervising)
     outside = [name for name in ast.literal_eval(listed) if not name.startswith(lower)]
     assert "whorl.features.tools.in_kernel.bash" in outside
     assert [name for name in outside if ".in_kernel" not in name] == []
