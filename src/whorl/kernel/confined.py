@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
-    """What to run, and what to send to its standard input. Give it `start.env`."""
+    """Return the command that runs a program confined, and what to send to its standard input.
+
+    Run it with `start.env`.
+    """
     if start.confinement is None:
         return list(arguments), b""
     import msgspec
@@ -25,17 +28,21 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
 
 
 def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str]:
-    """For a program that needs its standard input. The rules wait in `folder`, which cells must not reach."""
+    """Return the command for a program that needs its own standard input.
+
+    The rules go into a file in `folder`, which cells must not be able to reach.
+    """
     words, options = command(start, *arguments)
     if options:
-        with open(rules := f"{folder}/{os.urandom(8).hex()}.rules", "wb") as file:
+        rules = f"{folder}/{os.urandom(8).hex()}.rules"
+        with open(rules, "wb") as file:
             file.write(options)
         words[-len(arguments) - 1] += f":{rules}"
     return words
 
 
 def for_worktrees(start: "Start") -> "Start":
-    """The start for Whorl's own git, which Seatbelt must let add and remove worktrees."""
+    """Return the start for Whorl's own git, which Seatbelt must let add and remove worktrees."""
     if start.confinement is None or "repositories" not in start.confinement.options:
         return start
     from msgspec.structs import replace
@@ -65,6 +72,7 @@ def _fork_supervised(policies: bytes) -> "Callable[[], None]":
 
 
 def main() -> None:
+    """Confine this process as the rules say, and then become the program."""
     module, function, *rules = sys.argv[1].split(":", 2)
     try:
         with open(rules[0] if rules else 0, "rb", closefd=bool(rules)) as file:

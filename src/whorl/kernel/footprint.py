@@ -20,7 +20,7 @@ _CONTROL_GROUPS = {
 }
 
 _parents: dict[int, int] = {}
-"""Of every process at the last look, since reading them all each time would be slow."""
+"""The parent of every process at the last look, since reading them all each time would be slow."""
 
 
 def members(kernel: int) -> set[int]:
@@ -57,7 +57,7 @@ def size(pid: int) -> int:
 
 
 def share(pid: int) -> int:
-    """Return its `size`, with each page divided among the processes that share it. This is slower."""
+    """Return a process's `size`, with each page divided among those that share it. This is slower."""
     return _total(f"/proc/{pid}/smaps_rollup", _SHARE_HELD) or size(pid)
 
 

@@ -14,7 +14,7 @@ LARGEST = 256 << 20
 LENGTH = struct.Struct("!I")
 
 ZYGOTE_RECORD = struct.Struct("!cqq")
-"""Between host and zygote: one of the letters below, a pid and an exit code."""
+"""A message between the host and the zygote: one of the letters below, a pid and an exit code."""
 FORK, WATCH, FORGET, SUPERVISE, RECORD = b"F", b"W", b"G", b"S", b"R"
 FORKED, EXITED, ALL_ENDED = b"P", b"X", b"E"
 
@@ -45,7 +45,7 @@ class Declaration(Struct, frozen=True):
 
 
 class Confinement(Struct, frozen=True):
-    """`hook` is `module:function`. The kernel calls it with `options` before it starts a thread."""
+    """How a kernel confines itself: it calls `hook`, a `module:function`, before it starts a thread."""
 
     hook: str
     options: dict[str, Any] = {}
@@ -109,7 +109,7 @@ class Awaiting(_Frame, frozen=True):
 
 
 class Answer(_Frame, frozen=True):
-    """To a `Call`, an `Execute`, an `Invoke`, or with id 0 to `Start`."""
+    """The answer to a `Call`, an `Execute`, an `Invoke`, or with id 0 to `Start`."""
 
     id: int
     value: Any = None
@@ -121,7 +121,7 @@ class Picture(_Frame, frozen=True):
 
 
 class Live(_Frame, frozen=True):
-    """A command's output as it comes: for the user's eyes only."""
+    """A command's output as it comes, to be shown to the user and not to the model."""
 
     data: bytes
 

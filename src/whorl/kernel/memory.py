@@ -25,7 +25,7 @@ class _Usage(Struct, frozen=True):
     sizes: dict[int, int]
     """By process id."""
     total: int
-    """Near the limit, it counts the pages that they share only once."""
+    """Their sum. Near the limit, pages that they share count only once."""
 
 
 def limit_of(megabytes: int | None) -> int:
@@ -55,7 +55,8 @@ class MemoryWatch:
         self._task: asyncio.Task[None] | None = None
 
     def begin_cell(self) -> None:
-        self._cell_began, self.has_stopped_cell = time.monotonic(), False
+        self._cell_began = time.monotonic()
+        self.has_stopped_cell = False
         if self._limit and (self._task is None or self._task.done()):
             # Variables that were restored are no cell's fault, even if the limit has been lowered since.
             self._accepted = self._accepted or {self._kernel: footprint.size(self._kernel)}
@@ -70,9 +71,9 @@ class MemoryWatch:
     async def excess(self) -> int:
         """Kill what the stopped cell started, and return the bytes that the kernel must still give back."""
         usage = await asyncio.to_thread(self._measure)
-        of_the_cell = self._of_the_cell(usage)
-        _kill_all(of_the_cell)
-        left = min(usage.total, sum(size for pid, size in usage.sizes.items() if pid not in of_the_cell))
+        started_by_cell = self._started_by_cell(usage)
+        _kill_all(started_by_cell)
+        left = min(usage.total, sum(size for pid, size in usage.sizes.items() if pid not in started_by_cell))
         return max(0, left - self._limit) if self._growth(usage, [self._kernel]) > _NOISE else 0
 
     def end_cell(self) -> None:
@@ -87,14 +88,16 @@ class MemoryWatch:
             self._task.cancel()
 
     async def _watch(self) -> None:
-        total, effort = sum(self._accepted.values()), 0.0
+        total = sum(self._accepted.values())
+        seconds_to_measure = 0.0
         while True:
-            pause = max(_SHORTEST_PAUSE, (self._limit - total) / _FASTEST_GROWTH, 10 * effort)
+            pause = max(_SHORTEST_PAUSE, (self._limit - total) / _FASTEST_GROWTH, 10 * seconds_to_measure)
             is_stopping = self.has_stopped_cell and self._cell_began is not None
             await asyncio.sleep(_SHORTEST_PAUSE if is_stopping else min(pause, _LONGEST_PAUSE))
-            began, cell = time.monotonic(), self._cell_began
+            began = time.monotonic()
+            cell = self._cell_began
             usage = await asyncio.to_thread(self._measure)
-            effort = time.monotonic() - began
+            seconds_to_measure = time.monotonic() - began
             is_growing = usage.total > total
             total = usage.total
             if self._cell_began != cell and usage.total > self._limit:  # it may have been freed since
@@ -112,14 +115,15 @@ class MemoryWatch:
         return _Usage(sizes, total)
 
     def _enforce(self, usage: _Usage) -> None:
+        """If the usage is over the limit, stop whichever has grown most: earlier jobs or the cell."""
         if usage.total <= self._limit:
             self._accepted = usage.sizes
             return
         if not self._limit or self._growth(usage, usage.sizes) <= _NOISE:
             return
-        of_the_cell = self._of_the_cell(usage)
-        earlier = usage.sizes.keys() - of_the_cell - {self._kernel}
-        if self._growth(usage, earlier) > self._growth(usage, [self._kernel, *of_the_cell]):
+        started_by_cell = self._started_by_cell(usage)
+        earlier = usage.sizes.keys() - started_by_cell - {self._kernel}
+        if self._growth(usage, earlier) > self._growth(usage, [self._kernel, *started_by_cell]):
             most = max(self._growth(usage, [pid]) for pid in earlier)
             self.ended_jobs += _kill_all(pid for pid in earlier if self._growth(usage, [pid]) >= most / 2)
         elif self._cell_began is None:
@@ -129,12 +133,12 @@ class MemoryWatch:
             self.has_stopped_cell = True
             self._interrupt()
         else:
-            _kill_all(of_the_cell)
+            _kill_all(started_by_cell)
             # Code in C heeds no interrupt, and must not take the rest of the machine meanwhile.
             if usage.sizes.get(self._kernel, 0) > self._limit + footprint.machine_memory() // 10:
                 self.kill_kernel()
 
-    def _of_the_cell(self, usage: _Usage) -> set[int]:
+    def _started_by_cell(self, usage: _Usage) -> set[int]:
         """Return the processes that began while the cell ran."""
         if self._cell_began is None:
             return set()

@@ -30,7 +30,7 @@ class Output:
         self._live_second = self._live_bytes = 0
 
     def read(self) -> bool:
-        """Take what is ready. False once every writer is gone."""
+        """Read what the pipe has. Return False once every writer is gone."""
         try:
             data = os.read(self.pipe, 1 << 20)
         except BlockingIOError:
@@ -43,12 +43,13 @@ class Output:
         self._cell = Spool(self._folder / f"cell-{cell}.txt")
 
     async def end(self, limit: int) -> tuple[str, tuple[Image, ...]]:
-        """The cell's output and images, after the background output that has gathered since the last."""
+        """Return the cell's output and images, after the background output since the last cell."""
         self._drain()
         assert self._cell
         cell, background = self._cell, self._background
         self._cell, self._background = None, self._new_background()
-        if printed := [*filter(None, (cell.ends(limit), background.ends(limit), self._live.stop()))]:
+        printed = list(filter(None, (cell.ends(limit), background.ends(limit), self._live.stop())))
+        if printed:
             await self._secrets.learn(without_escapes("\n".join(printed)))
         self._live.flush()
         text = self._readable(cell, limit).lstrip("\n")
@@ -57,7 +58,9 @@ class Output:
             text = f"[background output]\n{earlier}\n[end of background output]\n{text}".rstrip()
         if self._images_dropped:
             text += f"\n[Only the first {MOST_IMAGES} images are shown; {self._images_dropped} more are not.]"
-        images, self._images, self._images_dropped = tuple(self._images), [], 0
+        images = tuple(self._images)
+        self._images = []
+        self._images_dropped = 0
         return text, images
 
     def add_background(self, data: bytes) -> None:
@@ -72,8 +75,9 @@ class Output:
             self._take(b"[An image was left out: it is malformed, or too large.]\n")
 
     def show(self, data: bytes) -> None:
-        """Stream to whoever watches, no faster than anyone could read."""
-        if (second := int(time.monotonic())) != self._live_second:
+        """Stream output to any front end that watches, no faster than anyone could read it."""
+        second = int(time.monotonic())
+        if second != self._live_second:
             self._live_second, self._live_bytes = second, 0
         if shown := data[: _LIVE_BYTES_PER_SECOND - self._live_bytes]:
             self._live_bytes += len(shown)
@@ -98,8 +102,8 @@ class Output:
     def _readable(self, spool: Spool, limit: int) -> str:
         """Return a spool's ends, masked, and close it."""
         raw = spool.bounded(limit, self._secrets.known_spans)
-        # A control character is spelled out in four.
-        if len(text := plain(raw)) > max(len(raw), limit):
+        text = plain(raw)
+        if len(text) > max(len(raw), limit):  # each control character has become four
             text = plain(spool.bounded(limit // 4, self._secrets.known_spans))
         spool.close()
         return self._secrets.mask_known(text).rstrip()

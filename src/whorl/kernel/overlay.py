@@ -43,7 +43,7 @@ def ensure(overlays: Path, project: Path) -> Path:
         if not is_current():
             # Cells can write here, and nothing must be written through a link that one has left.
             patterns = ("*", "bin/*", "include/*", "lib/*", "lib/*/site-packages")
-            for stale in (each for pattern in patterns for each in overlay.glob(pattern)):
+            for stale in (path for pattern in patterns for path in overlay.glob(pattern)):
                 if stale.is_symlink():
                     stale.unlink()
             venv.EnvBuilder(symlinks=True).create(overlay)
@@ -87,11 +87,11 @@ def _holds_paths(path: Path) -> bool:
 
 
 def pip_command(*arguments: str) -> str:
-    """For a shell in a kernel, whose `sys.executable` is the overlay's."""
+    """Return a shell command that runs pip on the overlay. It works only inside a kernel."""
     words = [sys.executable, "-I", "-m", "pip", "--disable-pip-version-check", *arguments]
     return f"PIP_USER=0 PIP_ROOT_USER_ACTION=ignore {shlex.join(words)}"
 
 
 def is_standard(entry: str) -> bool:
-    """Whether an entry of `sys.path` belongs to the standard library."""
+    """Return whether an entry of `sys.path` belongs to the standard library."""
     return entry == os.path.dirname(os.__file__) or entry.endswith(("lib-dynload", ".zip"))

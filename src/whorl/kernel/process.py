@@ -13,13 +13,12 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from whorl.core import jsondata, processes
-from whorl.core.errors import UsageError, WhorlError
+from whorl.core import processes
 from whorl.core.events import Emit
 from whorl.core.messages import Image
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import scrub
 from whorl.kernel import frames
+from whorl.kernel.calls import Calls, HostCall
 from whorl.kernel.memory import MemoryWatch
 from whorl.kernel.output import Output
 from whorl.kernel.stopwatch import Stopwatch
@@ -29,16 +28,16 @@ from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, Zygote
 
 T = TypeVar("T")
-HostCall = Callable[[str, dict[str, Any]], Awaitable[Any]]
+Status = Literal["ok", "error", "timeout", "interrupted", "died"]
 
-_MOST_CALLS = 100_000
+_RELEASE_MEMORY = "whorl.kernel.inside.memory:release"
 _TIME_TO_FREE = 60.0
 _PATIENCE = (1.0, 2.0)
 """Seconds to wait after each SIGINT. After the last comes SIGKILL, as loops in C ignore the others."""
 
 
 class Outcome(Struct, frozen=True):
-    status: Literal["ok", "error", "timeout", "interrupted", "died"]
+    status: Status
     text: str
     images: tuple[Image, ...]
     seconds: float
@@ -48,7 +47,7 @@ class Outcome(Struct, frozen=True):
 
 
 async def _no_commands(name: str, arguments: dict[str, Any]) -> None:
-    """For a kernel that belongs to no agent."""
+    """Answer the calls of a kernel that belongs to no agent."""
 
 
 class Kernel:
@@ -67,21 +66,17 @@ class Kernel:
         self._secrets = secrets or Redactor()
         self.death: str | None = None
         """How it ended, in words. None while it lives."""
-        self._zygote, self._on_call, self._on_death = zygote, on_call, on_death
+        self.zygote = zygote
+        self._on_death = on_death
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[frames.Answer | None]] = {}
-        self._calls: set[asyncio.Task[None]] = set()
-        self._unanswered: dict[int, asyncio.Task[None]] = {}
-        self._stopwatch, self._is_adopted = Stopwatch(), False
+        self._calls = Calls(on_call, self._send)
+        self._is_adopted = False
         self._exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._interrupted: asyncio.Future[None] | None = None
         self._killed_because: str | None = None
         self._resources = contextlib.ExitStack()
         self._serving: asyncio.Task[None] | None = None
-
-    @property
-    def zygote(self) -> Zygote:
-        return self._zygote
 
     async def start(
         self,
@@ -90,13 +85,14 @@ class Kernel:
         emit: Emit,
         inherited: Wires | None = None,
     ) -> None:
-        """`inherited` is another kernel's fork. If this raises, `close` must still be called."""
-        wires = inherited or await Wires.spawn(self._zygote, self._exited)
-        self.pid, self._is_adopted = wires.pid, inherited is not None
+        """Start the kernel, or adopt `inherited`, another kernel's fork. If this raises, still `close` it."""
+        wires = inherited or await Wires.spawn(self.zygote, self._exited)
+        self.pid = wires.pid
+        self._is_adopted = inherited is not None
         self.memory = MemoryWatch(self.pid, self._memory_limit, self.interrupt, self._kill)
         channel, self._side, pipe = wires.channel, wires.side, wires.pipe
         if inherited:
-            self._zygote.watch(self.pid, self._exited)
+            self.zygote.watch(self.pid, self._exited)
         os.set_blocking(pipe, False)
         self._output = Output(pipe, output_folder, emit, self._secrets)
         for close in (channel.close, self._side.close, self._output.close):
@@ -117,18 +113,19 @@ class Kernel:
 
     async def execute(self, cell: int, code: str, timeout: float, limit: int) -> Outcome:
         """Run a cell. Stop it with `interrupt`, and not by cancellation, which would lose its output."""
-        self._stopwatch = watch = Stopwatch()
+        self._calls.stopwatch = watch = Stopwatch()
         self._output.begin(cell)
         self.memory.begin_cell()
         self._interrupted = interrupted = asyncio.get_running_loop().create_future()
-        answer = self._ask(number := next(self._ids), frames.Execute(number, cell, code))
+        number = next(self._ids)
+        answer = self._ask(number, frames.Execute(number, cell, code))
         either: list[asyncio.Future[Any]] = [answer, interrupted]
-        while not (answer.done() or interrupted.done()) and (left := watch.left(timeout)) > 0:
-            await asyncio.wait(either, timeout=max(left, 0.05), return_when=asyncio.FIRST_COMPLETED)
-        status: Literal["ok", "error", "timeout", "interrupted", "died"]
+        while not (answer.done() or interrupted.done()) and watch.left(timeout) > 0:
+            left = max(watch.left(timeout), 0.05)
+            await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        status: Status
         if answer.done():
-            done = answer.result()
-            status = "died" if done is None else "ok" if done.value else "error"
+            status = _status(answer.result())
         else:
             status = "interrupted" if interrupted.done() else "timeout"
             await self._stop(answer)
@@ -143,13 +140,11 @@ class Kernel:
         return Outcome("died" if self.death else "error", text, images, seconds, waited, deleted)
 
     async def _give_back_memory(self) -> tuple[str, ...]:
-        """Return the variables that were deleted for it. If that is not enough, the kernel is killed."""
+        """Free memory, and return the variables deleted for it. If that is too little, kill the kernel."""
         deleted: tuple[str, ...] = ()
         with contextlib.suppress(KernelError):
             if excess := await self.memory.excess():
-                names = await self.invoke(
-                    "whorl.kernel.inside.memory:release", {"excess": excess}, _TIME_TO_FREE
-                )
+                names = await self.invoke(_RELEASE_MEMORY, {"excess": excess}, _TIME_TO_FREE)
                 deleted = expect(names, tuple[str, ...])
         if await self.memory.excess():
             self.memory.kill_kernel()
@@ -158,7 +153,7 @@ class Kernel:
         return deleted
 
     def receive_fork(self) -> Wires:
-        """The fork that a cell has just made for a sub-agent."""
+        """Take the connections of the fork that a cell has just made for a sub-agent."""
         return Wires.receive(self._side)
 
     def interrupt(self) -> None:
@@ -173,16 +168,18 @@ class Kernel:
         try:
             await asyncio.wait([answer], timeout=timeout)
         finally:
-            if late := not answer.done():
+            is_late = not answer.done()
+            if is_late:
                 await self._stop(answer)
-        if late and (done := answer.result()) and done.error:
+        done = answer.result()
+        if is_late and done and done.error:
             raise KernelError(f"it took more than {timeout:g} s")
         return await self._value(answer)
 
     def request(
         self, target: str, arguments: dict[str, Any], descriptors: Sequence[int] = ()
     ) -> Coroutine[Any, Any, Any]:
-        """As `invoke`, but sent at once to wait its turn behind any cell. Giving up interrupts nothing."""
+        """Call a function as `invoke` does, but queue behind any cell. Giving up interrupts nothing."""
         return self._value(self._invoke(target, arguments, descriptors))
 
     async def close(self) -> None:
@@ -192,11 +189,11 @@ class Kernel:
         self._resources.close()
 
     def _supervise(self, policies: Sequence[Policy]) -> None:
-        """The kernel sends its listener as it confines itself, before it runs any code of the project's."""
+        """Hand the zygote the listener that the kernel sends before it runs any of the project's code."""
         asyncio.get_running_loop().remove_reader(self._side)
         taken = listener.take(self._side)
         if taken is not None:
-            self._zygote.supervise(self.pid, taken, supervisor.as_descriptor(policies))
+            self.zygote.supervise(self.pid, taken, supervisor.as_descriptor(policies))
             self.is_supervised = True
 
     def _invoke(
@@ -209,14 +206,15 @@ class Kernel:
         return self._ask(number, frames.Invoke(number, target, arguments, len(descriptors)))
 
     async def _value(self, answer: asyncio.Future[frames.Answer | None]) -> Any:
-        if (done := await answer) is None:
+        done = await answer
+        if done is None:
             raise KernelError(f"the kernel died: {self.death}")
         if done.error:
             raise KernelError(done.error)
         return done.value
 
     def _ask(self, number: int, frame: frames.ToKernel) -> asyncio.Future[frames.Answer | None]:
-        """The answer is None if the kernel dies first."""
+        """Send a request. Its answer is None if the kernel dies first."""
         answer: asyncio.Future[frames.Answer | None] = asyncio.get_running_loop().create_future()
         if self.death:
             answer.set_result(None)
@@ -230,9 +228,11 @@ class Kernel:
             self._writer.write(frames.encode(frame))
 
     async def _stop(self, answer: asyncio.Future[frames.Answer | None]) -> None:
+        """Interrupt a request, and kill the kernel if it goes on."""
         for patience in _PATIENCE:
             processes.signal_group(self.pid, signal.SIGINT)
-            if (await asyncio.wait([answer], timeout=patience))[0]:
+            await asyncio.wait([answer], timeout=patience)
+            if answer.done():
                 return
         self._kill("it ignored the interrupt, so it was killed")
         await asyncio.wait([answer])
@@ -255,6 +255,7 @@ class Kernel:
             asyncio.get_running_loop().call_later(0.2, self._writer.transport.abort)
 
     async def _serve(self, reader: asyncio.StreamReader) -> None:
+        """Handle the kernel's frames until its channel closes, and then record its death."""
         try:
             while True:
                 (length,) = frames.LENGTH.unpack(await reader.readexactly(frames.LENGTH.size))
@@ -273,10 +274,9 @@ class Kernel:
             # No zygote is there to do it, or the kernel closed its channel and lives.
             processes.kill_session(self.pid)
         self.memory.close()
-        self._zygote.forget(self.pid)
+        self.zygote.forget(self.pid)
         self.death = self._killed_because or _cause(self._exit_code)
-        for call in self._calls:
-            call.cancel()
+        self._calls.cancel_all()
         for answer in self._waiting.values():
             if not answer.done():
                 answer.set_result(None)
@@ -285,22 +285,11 @@ class Kernel:
     def _receive(self, frame: frames.ToHost) -> None:
         match frame:
             case frames.Answer():
-                if (answer := self._waiting.pop(frame.id, None)) and not answer.done():
+                answer = self._waiting.pop(frame.id, None)
+                if answer and not answer.done():
                     answer.set_result(frame)
-            case frames.Call() if len(self._calls) >= _MOST_CALLS:
-                refusal = f"{_MOST_CALLS:,} calls are unanswered already. Await some, then call again."
-                self._send(frames.Answer(frame.id, error=refusal))
-            case frames.Call():
-                self._calls.add(task := asyncio.create_task(self._answer(frame)))
-                task.add_done_callback(self._calls.discard)
-                if frame.id:
-                    self._unanswered[frame.id] = task
-                    self._stopwatch.mark(frame.id, frame.blocking)
-            case frames.Cancel() if frame.id in self._unanswered:
-                # Later, since a task that is cancelled before it starts would never answer.
-                asyncio.get_running_loop().call_soon(self._unanswered[frame.id].cancel)
-            case frames.Awaiting() if frame.id in self._unanswered:
-                self._stopwatch.mark(frame.id, frame.is_awaited, frame.is_free)
+            case frames.Call() | frames.Cancel() | frames.Awaiting():
+                self._calls.receive(frame)
             case frames.Picture():
                 self._output.add_image(frame.image)
             case frames.Live():
@@ -308,31 +297,19 @@ class Kernel:
             case frames.Background():
                 self._output.add_background(frame.data)
 
-    async def _answer(self, call: frames.Call) -> None:
-        try:
-            if jsondata.is_too_deep(call.arguments):
-                raise UsageError(f"The call is refused: {jsondata.TOO_DEEP}.")
-            value = await self._on_call(call.name, call.arguments)
-            if call.id:
-                self._send(frames.Answer(call.id, value))
-        except Exception as error:
-            message = str(error) if isinstance(error, WhorlError) else f"{call.name} failed: {error!r}"
-            if call.id:
-                self._send(frames.Answer(call.id, error=scrub(message)))
-        except asyncio.CancelledError:
-            self._send(frames.Answer(call.id, error="It was cancelled with the cell that awaited it."))
-            raise
-        finally:
-            self._unanswered.pop(call.id, None)
-            self._stopwatch.mark(call.id, False)
-
 
 def expect(answer: Any, kind: type[T]) -> T:
-    """A cell can replace the function that answers. Raises `KernelError`."""
+    """Check a kernel's answer, since a cell can replace the function that gave it. Raises `KernelError`."""
     try:
         return msgspec.convert(answer, kind)
     except msgspec.ValidationError as error:
         raise KernelError(f"the kernel's answer is malformed ({error})") from None
+
+
+def _status(answer: frames.Answer | None) -> Status:
+    if answer is None:
+        return "died"
+    return "ok" if answer.value else "error"
 
 
 def _cause(exit_code: asyncio.Future[int]) -> str:

@@ -1,4 +1,4 @@
-"""The file that holds saved variables: pickles, then a manifest, then a seal. The host reads no pickle."""
+"""The format of a file of saved variables: pickles, a manifest, a trailer. The host reads no pickle."""
 
 import os
 import struct
@@ -13,15 +13,15 @@ VERSION = 1
 GO, DROP = b"G", b"D"
 """What a host tells a fork that waits to write. If the host dies instead, the fork goes ahead."""
 
-_SEAL = struct.Struct("!QII8s")
-"""The manifest's length, the checksum of all before the seal, the version and `_MAGIC`."""
+_TRAILER = struct.Struct("!QII8s")
+"""The manifest's length, the checksum of all before the trailer, the version and `_MAGIC`."""
 _MAGIC = b"whorlvar"
 _LONGEST_MANIFEST = 64 << 20
 _BLOCK = 1 << 20
 
 
 class Unreadable(WhorlError):
-    """The message completes the sentence "The snapshot ..."."""
+    """A file of saved variables cannot be read. The message completes "The snapshot ..."."""
 
 
 class Variable(Struct, frozen=True, omit_defaults=True):
@@ -62,7 +62,9 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     @property
     def needs(self) -> set[int]:
         """The numbers of the other files that it refers to."""
-        return {number for each in self.variables for number in (each.evicted, each.stranded) if number}
+        evicted = {variable.evicted for variable in self.variables}
+        stranded = {variable.stranded for variable in self.variables}
+        return (evicted | stranded) - {0}
 
 
 class Taken(Struct, frozen=True):
@@ -76,6 +78,8 @@ class Taken(Struct, frozen=True):
 
 
 class Restored(Struct, frozen=True):
+    """A kernel's answer to a request to load a snapshot."""
+
     failures: dict[str, str]
     remarks: list[str]
     inexact: dict[str, str] = {}
@@ -83,17 +87,18 @@ class Restored(Struct, frozen=True):
 
 
 def ending(manifest: Manifest, checksum: int) -> bytes:
-    """What completes a file whose pickles have this checksum."""
+    """Return the manifest and trailer that complete a file whose pickles have this checksum."""
     packed = msgspec.msgpack.encode(manifest)
-    return packed + _SEAL.pack(len(packed), zlib.crc32(packed, checksum), VERSION, _MAGIC)
+    return packed + _TRAILER.pack(len(packed), zlib.crc32(packed, checksum), VERSION, _MAGIC)
 
 
 def read_manifest(descriptor: int, verify: bool) -> Manifest:
-    """With `verify`, this reads the whole file. Raises `Unreadable`."""
-    end = os.fstat(descriptor).st_size - _SEAL.size
-    if end < 0 or not (seal := os.pread(descriptor, _SEAL.size, end)).endswith(_MAGIC):
+    """Read a file's manifest, and with `verify` check the whole file. Raises `Unreadable`."""
+    end = os.fstat(descriptor).st_size - _TRAILER.size
+    trailer = os.pread(descriptor, _TRAILER.size, end) if end >= 0 else b""
+    if not trailer.endswith(_MAGIC):
         raise Unreadable("is cut short")
-    length, checksum, version, _ = _SEAL.unpack(seal)
+    length, checksum, version, _ = _TRAILER.unpack(trailer)
     if version != VERSION:
         raise Unreadable(f"has format {version}, and this Whorl reads format {VERSION}")
     if length > min(end, _LONGEST_MANIFEST) or (verify and _checksum(descriptor, end) != checksum):

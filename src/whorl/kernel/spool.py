@@ -1,4 +1,4 @@
-"""Holding output of any size in flat memory."""
+"""Holding output of any size in a fixed amount of memory."""
 
 import fcntl
 import os
@@ -15,6 +15,7 @@ _KEPT = 128 << 10
 _MARGIN = 4 << 10
 _CHUNK = 1 << 16
 _CUT_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z")
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 FindSecrets = Callable[[str], list[tuple[int, int]]]
 
@@ -50,7 +51,7 @@ class Spool:
         return f"{_text(self._head[:half])}\n{_text(self._tail[-half:])}"
 
     def bounded(self, limit: int, find_secrets: FindSecrets) -> str:
-        """At most about `limit` bytes: the two ends, and where the rest is. No secret is cut in two."""
+        """Return about `limit` bytes: the two ends, and where the rest is. No secret is cut in two."""
         half = min(limit, _KEPT) // 2
         if self.size <= 2 * half:
             return _text(self._head)
@@ -58,13 +59,13 @@ class Spool:
         head, tail = bytes(self._head[:half]), bytes(self._tail[-half:])
         # Cut at line ends where one is near, and never inside a character.
         head = head[: head.rfind(b"\n", -200) + 1] or _CUT_CHARACTER.sub(b"", head)
-        tail = tail[tail.find(b"\n", 0, 200) + 1 :].lstrip(bytes(range(128, 192)))
+        tail = tail[tail.find(b"\n", 0, 200) + 1 :].lstrip(_CONTINUATION_BYTES)
         head_stop, _ = _secret_at(self._head, len(head), find_secrets)
         _, tail_start = _secret_at(self._tail, len(self._tail) - len(tail), find_secrets)
         return self._joined(head[:head_stop], bytes(self._tail[tail_start:]))
 
     def whole(self) -> str:
-        """All of it, or as much as was kept."""
+        """Return all the output, or as much as was kept."""
         if self.size <= _KEPT:
             return _text(self._head)
         try:
@@ -79,16 +80,18 @@ class Spool:
     def close(self) -> None:
         if self._file is not None:
             os.close(self._file)
-        self._file, self._unwritable = None, True
+        self._file = None
+        self._unwritable = True
 
     def _joined(self, head: bytes, tail: bytes) -> str:
-        where = f"the whole output is in {self.path}"
-        if self._saved < self.size:
-            where = (
-                f"the first {self._saved:,} are in {self.path}" if self._saved else "it could not be saved"
-            )
+        if self._saved >= self.size:
+            where = f"the whole output is in {self.path}"
+        elif self._saved:
+            where = f"the first {self._saved:,} are in {self.path}"
+        else:
+            where = "it could not be saved"
         gap = f"[... {self.size - len(head) - len(tail):,} of {self.size:,} bytes left out; {where} ...]"
-        return f"{_text(head).removesuffix(chr(10))}\n{gap}\n{_text(tail)}"
+        return "\n".join((_text(head).removesuffix("\n"), gap, _text(tail)))
 
     def _save(self, data: bytes) -> None:
         if self._unwritable:
@@ -107,9 +110,12 @@ class Spool:
 
 
 def drain(pipe: int) -> Iterator[bytes]:
-    """What a pipe holds right now, even if its writer never pauses."""
+    """Read what a pipe holds right now, and stop there even if its writer never pauses."""
     (left,) = struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
-    while left > 0 and (chunk := os.read(pipe, min(left, _CHUNK))):
+    while left > 0:
+        chunk = os.read(pipe, min(left, _CHUNK))
+        if not chunk:
+            return
         left -= len(chunk)
         yield chunk
 

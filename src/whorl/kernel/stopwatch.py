@@ -1,4 +1,4 @@
-"""Where a cell's time goes: on itself, on calls to the host, or on waits that its deadline does not count."""
+"""Timing a cell: all its time, its waits for the host, and the waits that its deadline does not count."""
 
 import time
 
@@ -11,9 +11,14 @@ class Stopwatch:
         self._awaited_freely: set[int] = set()
 
     def mark(self, call: int, is_awaited: bool, is_free: bool = False) -> None:
+        """Note whether the cell now awaits a call. A free wait does not count against its deadline."""
         self._advance()
-        for calls, belongs in ((self._awaited, is_awaited), (self._awaited_freely, is_awaited and is_free)):
-            calls.add(call) if belongs else calls.discard(call)
+        self._awaited.discard(call)
+        self._awaited_freely.discard(call)
+        if is_awaited:
+            self._awaited.add(call)
+        if is_awaited and is_free:
+            self._awaited_freely.add(call)
 
     @property
     def elapsed(self) -> float:
@@ -25,11 +30,14 @@ class Stopwatch:
         return self._waited
 
     def left(self, timeout: float) -> float:
+        """Return the seconds that remain of `timeout`."""
         return timeout - self.elapsed + self._free
 
     def _advance(self) -> float:
         now = time.monotonic()
-        self._waited += (now - self._last) * bool(self._awaited)
-        self._free += (now - self._last) * bool(self._awaited_freely)
+        if self._awaited:
+            self._waited += now - self._last
+        if self._awaited_freely:
+            self._free += now - self._last
         self._last = now
         return now

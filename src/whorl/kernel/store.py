@@ -32,7 +32,7 @@ class Store:
         return self._last
 
     def draft(self, kind: Kind) -> tuple[Path, int]:
-        """A new file, and a descriptor to write it through. The lock goes with the descriptor."""
+        """Create a locked draft, and return it with a descriptor. The lock goes with the descriptor."""
         if not self.folder.exists():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self.folder / f".{self.next_number()}.{kind}.tmp"
@@ -44,7 +44,7 @@ class Store:
         return self.folder / f"{number}.{kind}"
 
     def read(self, path: Path, verify: bool = False, sync: bool = False) -> Manifest:
-        """Raises `Unreadable` for a fault of the file, and `OSError` for one that may pass."""
+        """Read a manifest. Raises `Unreadable` for a fault of the file, and `OSError` for a passing one."""
         try:
             with path.open("rb") as file:
                 manifest = read_manifest(file.fileno(), verify)
@@ -61,7 +61,8 @@ class Store:
         except Unreadable:
             draft.unlink(missing_ok=True)
             raise
-        draft.rename(self.path(own := number_of(draft), "snapshot"))
+        own = number_of(draft)
+        draft.rename(self.path(own, "snapshot"))
         files.sync_folder(self.folder)
         needed = manifest.needs
         for number, path in self._files():
@@ -81,7 +82,7 @@ class Store:
                     self.commit(draft, verify=True)
 
     def snapshots(self) -> list[Path]:
-        """Newest first. The older ones are there only for values that a restore could not load."""
+        """Return the snapshots, newest first. Older ones stay for values that a restore could not load."""
         return [path for _, path in self._files() if path.suffix == ".snapshot"]
 
     def set_aside(self, path: Path) -> Path:
@@ -89,7 +90,7 @@ class Store:
         return path.rename(path.with_suffix(".unreadable"))
 
     def _files(self) -> list[tuple[int, Path]]:
-        """Newest first."""
+        """Return each file with its number, newest first."""
         try:
             names = os.listdir(self.folder)
         except FileNotFoundError:
@@ -103,12 +104,16 @@ def number_of(path: Path) -> int:
 
 
 def _wait_for_writer(draft: Path, patience: float) -> None:
+    """Wait until a draft is unlocked, or has not grown for `patience` seconds."""
     with draft.open("rb") as file:
-        size, give_up = -1, 0.0
+        last_size = -1
+        give_up = 0.0
         while True:
             with contextlib.suppress(BlockingIOError):
                 return fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if size != (size := os.fstat(file.fileno()).st_size):
+            size = os.fstat(file.fileno()).st_size
+            if size != last_size:
+                last_size = size
                 give_up = time.monotonic() + patience
             if time.monotonic() > give_up:
                 return None

@@ -1,4 +1,4 @@
-"""The host's ends of the three lines to a kernel's process."""
+"""The host's ends of a kernel's connections: a channel for frames, one for descriptors, and its output."""
 
 import contextlib
 import os
@@ -20,14 +20,16 @@ class Wires:
     @classmethod
     async def spawn(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Wires":
         for _ in range(3):
-            if (wires := await cls._attempt(zygote, on_exit)).pid:
+            wires = await cls._attempt(zygote, on_exit)
+            if wires.pid:
                 return wires
             wires.close()
         raise KernelError("Cannot start a kernel: the zygote keeps dying, or the system refuses to fork.")
 
     @classmethod
     async def _attempt(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Wires":
-        (channel, their_channel), (side, their_side) = socket.socketpair(), socket.socketpair()
+        channel, their_channel = socket.socketpair()
+        side, their_side = socket.socketpair()
         pipe, their_pipe = os.pipe()
         wires = cls(channel, side, pipe)
         try:
@@ -44,7 +46,7 @@ class Wires:
 
     @classmethod
     def receive(cls, side: socket.socket) -> "Wires":
-        """Those that a kernel's fork has made and sent. The system says which process it is."""
+        """Take the connections that a kernel's fork has sent. The system says which process it is."""
         descriptors: list[int] = []
         with contextlib.suppress(OSError):
             control = side.recvmsg(
@@ -55,15 +57,14 @@ class Wires:
             for descriptor in descriptors:
                 os.close(descriptor)
             raise KernelError("The kernel's fork did not report.")
-        wires = cls(
-            socket.socket(fileno=descriptors[0]), socket.socket(fileno=descriptors[1]), descriptors[2]
-        )
+        channel, forks_side, pipe = descriptors
+        wires = cls(socket.socket(fileno=channel), socket.socket(fileno=forks_side), pipe)
         credentials = wires.channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         wires.pid = _CREDENTIALS.unpack(credentials)[0]
         return wires
 
     def close(self) -> None:
-        """A process that has not been started yet ends by itself."""
+        """Close the connections. A kernel that has not been started yet then ends by itself."""
         self.channel.close()
         self.side.close()
         os.close(self.pipe)

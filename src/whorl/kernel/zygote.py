@@ -1,4 +1,4 @@
-"""The host's handle on the zygote, the process that forks kernels and outlives none of them."""
+"""The host's handle on the zygote, the process that forks kernels and cleans up after them."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ class KernelError(WhorlError):
 
 
 class StartOver(KernelError):
-    """Preparing a kernel has ruined it, and will go differently in the next. Do not raise it for ever."""
+    """Preparing a kernel has ruined it, and the next try will differ. Whoever raises it must bound the tries."""
 
 
 class Zygote:
@@ -50,17 +50,17 @@ class Zygote:
         self._watched: dict[int, Callable[[int], None]] = {}
         self._supervised: dict[int, tuple[int, ...]] = {}
         self._recorded: dict[int, tuple[int, ...]] = {}
-        """Both by a kernel's pid: the descriptors that the next zygote needs, in case this one dies."""
+        """These two hold, by a kernel's pid, the descriptors that a new zygote needs if this one dies."""
         self._lock = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
 
     def start_soon(self) -> None:
-        """So that IPython loads while the first model request is answered, and not while it is made."""
+        """Start the zygote shortly, so that IPython loads while the first model request is in flight."""
         if self._socket is None and self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_HEAD_START, self.start)
 
     def start(self) -> None:
-        """Returns at once."""
+        """Start the zygote's process if it is not running, without waiting for it."""
         self._cancel_timer()
         if self._socket:
             return
@@ -82,14 +82,15 @@ class Zygote:
                 self._tell(kind, pid, descriptors)
 
     async def spawn(self, descriptors: Sequence[int], on_exit: Callable[[int], None]) -> int:
-        """The pid of a new kernel that holds `descriptors`. `on_exit` gets its exit code, if it is seen.
+        """Fork a kernel that holds `descriptors`, and return its pid. `on_exit` gets its exit code.
 
-        After a 0, do not use the descriptors again: a zygote that died may have forked with them first.
+        0 means failure. Do not use the descriptors again then: a zygote that died may have forked with them.
         """
         async with self._lock:
             self.start()
             assert self._socket
-            self._forked, self._on_exit = asyncio.get_running_loop().create_future(), on_exit
+            self._forked = asyncio.get_running_loop().create_future()
+            self._on_exit = on_exit
             try:
                 socket.send_fds(self._socket, [ZYGOTE_RECORD.pack(FORK, 0, 0)], descriptors)
             except OSError:
@@ -97,7 +98,7 @@ class Zygote:
             return await _despite_cancellation(self._forked)
 
     def watch(self, pid: int, on_exit: Callable[[int], None]) -> None:
-        """Have it clean up, if the host dies, after a kernel that it did not fork."""
+        """Have the zygote clean up, if the host dies, after a kernel that it did not fork."""
         self.start()
         self._watched[pid] = on_exit
         self._tell(WATCH, pid)
@@ -167,19 +168,20 @@ class Zygote:
                 if pid:
                     self._watched[pid] = self._on_exit
                 self._forked.set_result(pid)
-            elif kind == EXITED and (on_exit := self._watched.pop(pid, None)):
-                on_exit(code)
+            elif kind == EXITED and pid in self._watched:
+                self._watched.pop(pid)(code)
             elif kind == ALL_ENDED:
                 self._end_supervision(pid)
 
     def _lost(self) -> None:
-        """The zygote died. Its kernels work on, and a new zygote will clean up after them."""
+        """Handle the zygote's death. Its kernels work on, and a new zygote will clean up after them."""
         assert self._socket and self._process
         asyncio.get_running_loop().remove_reader(self._socket)
         self._socket.close()
         self._process.kill()
         was_killed = self._process.wait() < 0
-        self._socket, self._process, self._received = None, None, b""
+        self._socket = self._process = None
+        self._received = b""
         if self._forked and not self._forked.done():
             self._forked.set_result(0)
         elif (self._watched or self._supervised) and was_killed:
@@ -187,7 +189,7 @@ class Zygote:
 
 
 async def _despite_cancellation(future: asyncio.Future[int]) -> int:
-    """The zygote answers in order, so its answer must be taken even by a caller that has given up."""
+    """Await the zygote's answer even if cancelled, since its answers must be taken in order."""
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:

@@ -26,14 +26,14 @@ _UNATTENDED = {
 
 
 class _ProjectsTests:
-    """Python's own test suite is a package named `test`, and would hide the project's."""
+    """An import hook that finds a project's package `test`, which Python's own tests would hide."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         return PathFinder.find_spec(name, [""]) if name == "test" else None
 
 
 def enter(start: frames.Start, confine: Callable[..., None] | None, host: int) -> None:
-    """`host` is the socket on which a supervised kernel sends its listener."""
+    """Set this process up as `start` says. A supervised kernel sends its listener on the socket `host`."""
     os.chdir(start.cwd)
     if start.umask is not None:
         os.umask(start.umask)
@@ -58,7 +58,7 @@ def enter(start: frames.Start, confine: Callable[..., None] | None, host: int) -
 
 
 def _arrange_imports(packages: Path) -> None:
-    """The standard library, then the project, then the overlay, then Whorl's own packages."""
+    """Order the import path: the standard library, the project, the overlay, Whorl's own packages."""
     standard = [entry for entry in sys.path if overlay.is_standard(entry)]
     ours = [entry for entry in sys.path if entry not in standard]
     extra = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]

@@ -17,7 +17,7 @@ from whorl.kernel.inside.state import state
 
 class Answer(Future[Any]):
     number: int
-    """Of the call."""
+    """The number of the call that this answers."""
 
 
 class Link:
@@ -31,6 +31,7 @@ class Link:
         return self._channel is not None
 
     def connect(self, channel: int, side: int) -> frames.Start:
+        """Take over the two sockets, and wait for the host's `Start`. `side` carries only descriptors."""
         self._channel, self._side = socket.socket(fileno=channel), socket.socket(fileno=side)
         self._channel.set_inheritable(False)
         self._side.set_inheritable(False)
@@ -42,7 +43,7 @@ class Link:
         return start
 
     def listen(self, on_request: Callable[[frames.Execute | frames.Invoke], None]) -> None:
-        """In a thread, so that answers arrive whether a cell awaits them, blocks on them or has ended."""
+        """Read the host's frames in a thread, so that answers arrive whatever the cell is doing."""
         threading.Thread(target=self._listen, args=[on_request], name="whorl-link", daemon=True).start()
 
     def send(self, frame: frames.ToHost) -> None:
@@ -69,17 +70,18 @@ class Link:
             self.send(frames.Call(0, name, arguments))
 
     def descriptors(self, count: int) -> list[int]:
+        """Receive the descriptors that the host sent beside a request."""
         received = socket.recv_fds(self._side, 1, count)[1] if count else []
         for descriptor in received:
             os.set_inheritable(descriptor, False)
         return received
 
     def copy_side(self) -> int:
-        """For a fork, which loses the original."""
+        """Return a copy of the side socket for a fork, which closes the original."""
         return os.dup(self._side.fileno())
 
     def fail_waiting(self, reason: str) -> None:
-        """In a fork, where no answer to its parent's calls will ever come."""
+        """Fail all unanswered calls. This is for a fork, where no answer will ever come."""
         while self._waiting:
             self._waiting.popitem()[1].set_exception(WhorlError(reason))
 
@@ -93,7 +95,8 @@ class Link:
         while frame := self._receive():
             if isinstance(frame, frames.Execute | frames.Invoke):
                 on_request(frame)
-            elif isinstance(frame, frames.Answer) and (answer := self._waiting.pop(frame.id, None)):
+            elif isinstance(frame, frames.Answer) and frame.id in self._waiting:
+                answer = self._waiting.pop(frame.id)
                 if frame.error is None:
                     answer.set_result(frame.value)
                 else:
@@ -102,18 +105,19 @@ class Link:
         os._exit(0)
 
     def _receive(self) -> frames.ToKernel | None:
-        """None once the host is gone."""
+        """Return the next frame, or None once the host is gone."""
         try:
-            (length,) = frames.LENGTH.unpack(self._exactly(frames.LENGTH.size))
-            return frames.to_kernel.decode(self._exactly(length))
+            (length,) = frames.LENGTH.unpack(self._read_exactly(frames.LENGTH.size))
+            return frames.to_kernel.decode(self._read_exactly(length))
         except (OSError, EOFError):
             return None
 
-    def _exactly(self, length: int) -> bytearray:
+    def _read_exactly(self, length: int) -> bytearray:
         assert self._channel
         data = bytearray()
         while len(data) < length:
-            if not (chunk := self._channel.recv(min(length - len(data), 1 << 20))):
+            chunk = self._channel.recv(min(length - len(data), 1 << 20))
+            if not chunk:
                 raise EOFError
             data += chunk
         return data

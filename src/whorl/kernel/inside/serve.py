@@ -1,4 +1,4 @@
-"""A kernel's life: enter its session, confine itself, then serve the host's requests in order."""
+"""A kernel's main loop: enter the session, confine itself, then serve the host's requests in order."""
 
 import contextlib
 import gc
@@ -35,7 +35,7 @@ _OOM_SCORE = 500
 
 
 def prepare(preloads: Iterable[str] = ()) -> Shell:
-    """All that does not depend on the session. The zygote does this once for every kernel."""
+    """Do all that does not depend on the session. The zygote does this once, for all its kernels."""
     for module in preloads:
         importlib.import_module(module)
     shell = Shell.build()
@@ -50,6 +50,7 @@ def prepare(preloads: Iterable[str] = ()) -> Shell:
 
 
 def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = False) -> None:
+    """Start the kernel on these connections, and serve the host until it hangs up."""
     gc.enable()
     output = Streams(pipe)
     start = link.connect(channel, side)
@@ -84,7 +85,8 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
     while link.connected:
         runner.idle(until=lambda: bool(requests))
         arrived.clear()
-        _serve(runner, request := requests.popleft())
+        request = requests.popleft()
+        _serve(runner, request)
         if isinstance(request, frames.Execute) and link.connected and not requests:
             # The request for a snapshot comes next. A task that hogs the loop must not get in before it.
             arrived.wait(_TIME_FOR_A_SNAPSHOT)
@@ -111,6 +113,6 @@ def _explain(error: BaseException) -> str:
 
 
 def main() -> None:
-    """A kernel as a fresh process, where forking is unsafe."""
+    """Run a kernel as a fresh process, for systems where forking is unsafe."""
     channel, side, pipe = map(int, sys.argv[1:])
     run(prepare(), channel, side, pipe)

@@ -23,17 +23,18 @@ class State:
         self.older_threads: frozenset[threading.Thread] = frozenset()
         """Threads that were alive when the running cell began."""
         self.notes: list[str] = []
-        """For the model, at the end of the running cell's output."""
+        """Notes for the model, to go at the end of the running cell's output."""
         self.loop: asyncio.AbstractEventLoop | None = None
         self.job_folder = Path()
         self.deferring = False
         self.deferred: Callable[[], None] | None = None
+        """The handler of an interrupt that `uninterrupted` has put off."""
 
     def reset(self) -> None:
         self.__init__()  # type: ignore[misc]
 
     def in_background(self) -> bool:
-        """Whether the calling code was left running by an earlier cell."""
+        """Return whether the calling code was left running by an earlier cell."""
         if self.cell is None or origin.get() not in (None, self.cell):
             return True
         return bool(self.older_threads) and threading.current_thread() in self.older_threads

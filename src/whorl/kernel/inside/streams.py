@@ -16,18 +16,23 @@ _fflush = ctypes.CDLL(None).fflush
 class _Stream(io.TextIOWrapper):
     def write(self, text: str) -> int:
         if isinstance(text, str) and state.in_background() and link.connected:
-            write_background(text.encode("utf-8", "backslashreplace"))
+            write_background(encode(text))
             return len(text)
         return super().write(text)
 
 
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
 def write_background(data: bytes) -> None:
+    """Send the host output of code that an earlier cell left running."""
     for start in range(0, len(data), 1 << 16):
         link.send(frames.Background(data[start : start + (1 << 16)]))
 
 
 def write(data: bytes) -> None:
-    """Into the running cell's output, whatever has been done to `sys.stdout`."""
+    """Write to the running cell's output, whatever has been done to `sys.stdout`."""
     with contextlib.suppress(OSError):
         while data:
             data = data[os.write(1, data) :]

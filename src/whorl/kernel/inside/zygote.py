@@ -29,15 +29,16 @@ from whorl.kernel.frames import (
 from whorl.kernel.supervision import standalone, supervisor
 from whorl.kernel.supervision.supervisor import Supervisor
 
-Become = Callable[[list[int]], None]
+RunKernel = Callable[[list[int]], None]
+"""Turns a fork of the zygote into a kernel, given its three descriptors."""
 
 
 class Server:
-    def __init__(self, host: socket.socket, become: Become) -> None:
-        self._host, self._become = host, become
+    def __init__(self, host: socket.socket, run_kernel: RunKernel) -> None:
+        self._host, self._run_kernel = host, run_kernel
         self._kernels: set[int] = set()
         self._supervised: dict[Supervisor, int] = {}
-        """Each with the pid of its kernel."""
+        """The pid of each supervisor's kernel."""
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
@@ -54,8 +55,8 @@ class Server:
 
     def _step(self) -> None:
         wanted = {self._host.fileno(): select.POLLIN, self._woken: select.POLLIN}
-        for each in self._supervised:
-            wanted |= each.waits_for()
+        for supervising in self._supervised:
+            wanted |= supervising.waits_for()
         ready = supervisor.poll(wanted)
         if self._host.fileno() in ready:  # first, so that a kernel's first write finds its recorder
             self._serve_host()
@@ -63,10 +64,10 @@ class Server:
         if self._woken in ready:
             os.read(self._woken, 4096)
             self._reap()
-        for each, pid in list(self._supervised.items()):
-            each.serve(ready)
-            if each.has_ended:
-                del self._supervised[each]
+        for supervising, pid in list(self._supervised.items()):
+            supervising.serve(ready)
+            if supervising.has_ended:
+                del self._supervised[supervising]
                 if pid not in self._supervised.values():
                     self._host.sendall(ZYGOTE_RECORD.pack(ALL_ENDED, pid, 0))
 
@@ -77,7 +78,8 @@ class Server:
         kind, pid, _ = ZYGOTE_RECORD.unpack(record)
         if kind == FORK:
             pid = self._fork(descriptors)
-            self._kernels.update([pid] if pid else [])
+            if pid:
+                self._kernels.add(pid)
             self._host.sendall(ZYGOTE_RECORD.pack(FORKED, pid, 0))
         elif kind == WATCH:
             self._kernels.add(pid)
@@ -90,15 +92,15 @@ class Server:
             self._record(pid, descriptors)
 
     def _record(self, pid: int, descriptors: list[int]) -> None:
-        for each, kernel in reversed(self._supervised.items()):
+        for supervising, kernel in reversed(self._supervised.items()):
             if kernel == pid:
-                each.start_recorder(*descriptors)
+                supervising.start_recorder(*descriptors)
                 return
         for descriptor in descriptors:  # its processes have ended already
             os.close(descriptor)
 
     def _fork(self, descriptors: list[int]) -> int:
-        """The kernel's pid, or 0 if the system refuses."""
+        """Fork a kernel, and return its pid, or 0 if the system refuses."""
         try:
             pid = os.fork()
         except OSError:
@@ -112,7 +114,7 @@ class Server:
                     os.close(descriptor)
                 while self._supervised:
                     self._supervised.popitem()[0].close()
-                self._become(descriptors)
+                self._run_kernel(descriptors)
             except BaseException:
                 traceback.print_exc()
             finally:
@@ -136,11 +138,12 @@ class Server:
 def main() -> None:
     mode, host = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
     host.set_inheritable(False)
-    Server(host, _prebuilt(sys.argv[3:]) if mode == "fork" else _fresh_process).run()
+    Server(host, _prepare_for_forks(sys.argv[3:]) if mode == "fork" else _exec_kernel).run()
     os._exit(0)
 
 
-def _prebuilt(preloads: list[str]) -> Become:
+def _prepare_for_forks(preloads: list[str]) -> RunKernel:
+    """Import and build all that kernels share, and return what runs a kernel in a fork."""
     gc.disable()
     from whorl.kernel.inside import serve
 
@@ -150,7 +153,7 @@ def _prebuilt(preloads: list[str]) -> Become:
     return lambda descriptors: serve.run(shell, descriptors[0], descriptors[1], descriptors[2])
 
 
-def _fresh_process(descriptors: list[int]) -> None:
+def _exec_kernel(descriptors: list[int]) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, True)
     command = python_command("whorl.kernel.inside.serve", *map(str, descriptors))

@@ -1,4 +1,4 @@
-"""`history`."""
+"""`history`: the conversation so far, as a sequence that cells can read, search and trim."""
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -74,7 +74,7 @@ class History(Sequence[Record]):
 
     def __contains__(self, wanted: object) -> bool:
         if isinstance(wanted, str):
-            return any(wanted.lower() in each.text.lower() for each in self.search(wanted, limit=1))
+            return any(wanted.lower() in found.text.lower() for found in self.search(wanted, limit=1))
         return super().__contains__(wanted)
 
     def __repr__(self) -> str:
@@ -110,10 +110,10 @@ class History(Sequence[Record]):
         They stay in `history`. Each call costs the provider's cache, so hide much at once.
         """
         positions = []
-        for each in ids if isinstance(ids, Iterable) else [ids]:
-            position = each.id if isinstance(each, Record) else each
+        for entry in ids if isinstance(ids, Iterable) else [ids]:
+            position = entry.id if isinstance(entry, Record) else entry
             if not isinstance(position, SupportsIndex):
-                raise wrong(self.hide, f"{each!r} is not an index or a record of this history")
+                raise wrong(self.hide, f"{entry!r} is not an index or a record of this history")
             positions.append(operator.index(position))
         return ready(int(_ask("hide", positions=positions)))
 

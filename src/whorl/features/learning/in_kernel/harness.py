@@ -1,4 +1,4 @@
-"""`rlm.harness`."""
+"""`rlm.harness`: how cells read and edit the notes, memories, skills and sub-agent specs."""
 
 import builtins
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ def _ask(command: str, /, **arguments: Any) -> Any:
         f"harness.{command}", {key: _plain(value) for key, value in arguments.items()}
     ).result()
     if isinstance(answer, list):
-        return ready([Record(each) for each in answer])
+        return ready([Record(fields) for fields in answer])
     return Record(answer) if isinstance(answer, dict) else ready(answer)
 
 
@@ -33,13 +33,15 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Record):
         return value["id"]
     if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items() if each is not None}
+        return {name: _plain(item) for name, item in value.items() if item is not None}
     return portable(scrub(value) if isinstance(value, str) else value)
 
 
 def _edit(command: str, /, **arguments: Any) -> Any:
+    """Ask the host for an edit, and then bring this kernel's skills up to date."""
     answer = _ask(command, **arguments)
-    if (revisions := link.call("skills.changed", {}).result()) is not None:
+    revisions = link.call("skills.changed", {}).result()
+    if revisions is not None:
         skills.offer(revisions)
     if isinstance(answer, Record) and answer.status == "quarantined":
         print(f"[{answer.id} is in quarantine, as {answer.reason}. Only the user can release it.]")
@@ -47,14 +49,17 @@ def _edit(command: str, /, **arguments: Any) -> Any:
 
 
 def _write(kind: str, is_new: bool, given: dict[str, Any]) -> Record:
-    """`given` is a method's arguments."""
+    """Create, update or delete an entry. `given` has the arguments of the method that a cell called."""
     fields = {name: value for name, value in given.items() if name != "self"}
     scope = fields.pop("scope") or ("global" if fields["global_"] else None)
     del fields["global_"]
     notes = {name: fields.pop(name, "") for name in ("cause", "effect")}
     limits = {name: fields.pop(name, None) for name in ("max_turns", "max_tokens", "max_cost")}
-    fields |= {"limits": limits} if any(each is not None for each in limits.values()) else {}
-    name, scope = fields.pop("id"), "session" if scope == "local" else scope
+    if any(limit is not None for limit in limits.values()):
+        fields["limits"] = limits
+    if scope == "local":
+        scope = "session"
+    name = fields.pop("id")
     record: Record = _edit(
         "write", kind=kind, id=name, fields=fields or None, is_new=is_new, scope=scope, **notes
     )
@@ -258,9 +263,9 @@ class Harness:
     @checked
     def rollback(self, edit_id: str) -> Any:
         """Take back an edit or a whole refinement."""
-        return _edit(
-            "rollback", edit_id=edit_id.get("edit_id", edit_id) if isinstance(edit_id, Record) else edit_id
-        )
+        if isinstance(edit_id, Record):
+            edit_id = edit_id.get("edit_id", edit_id)
+        return _edit("rollback", edit_id=edit_id)
 
     @checked
     def record_refinement(
@@ -268,7 +273,7 @@ class Harness:
     ) -> Any:
         """Note why you made some edits. Those that `changes` names by edit_id roll back together."""
         listed = [changes] if isinstance(changes, str) else builtins.list(changes)
-        named = [each.edit_id if isinstance(each, Record) else str(each) for each in listed]
+        named = [change.edit_id if isinstance(change, Record) else str(change) for change in listed]
         return _ask("record_refinement", trigger=trigger, changes=named, evidence=evidence, outcome=outcome)
 
     @checked

@@ -1,9 +1,10 @@
-"""Skills' modules. Each is preloaded under its name and importable, and runs no code until it is used."""
+"""Skills as modules. Each is preloaded under its name, can be imported, and runs no code until it is used."""
 
 import ast
 import asyncio
 import builtins
 import functools
+import hashlib
 import importlib.util
 import inspect
 import linecache
@@ -39,8 +40,9 @@ _WITHOUT_LOADING = {
 _modules: dict[str, "Skill"] = {}
 _revisions: dict[str, str] = {}
 _loaded: set[str] = set()
+_running: set[asyncio.Future[None]] = set()
 _sources: dict[str, dict[str, str]] = {}
-"""For a check, which cannot ask the host."""
+"""The code of each skill, in a kernel that runs a check and so cannot ask the host."""
 
 
 class Skill(ModuleType):
@@ -85,9 +87,10 @@ _finder = _Finder()
 
 
 def offer(revisions: Mapping[str, str]) -> None:
-    """These are all the skills now. One that has changed or gone forgets what it had."""
+    """Make these the only skills, by name. One that has changed or gone is unloaded."""
     for name in [name for name, revision in _revisions.items() if revisions.get(name) != revision]:
-        _unload(module := _named(name))
+        module = _named(name)
+        _unload(module)
         if vars(builtins).get(name) is module:
             del vars(builtins)[name]
     _revisions.clear()
@@ -99,14 +102,16 @@ def offer(revisions: Mapping[str, str]) -> None:
 
 
 def check(name: str, modules: dict[str, str], check: str) -> str | None:
-    """What is wrong with a skill, if anything."""
+    """Run a skill's check among these modules, and return what is wrong, if anything."""
     if name in modules and (hasattr(builtins, name) or importlib.util.find_spec(name)):
         return f"Something else is already named {name}. Give the skill another id."
-    _sources.update({each: {"code": code} for each, code in modules.items()})
+    _sources.update({module: {"code": code} for module, code in modules.items()})
     offer(dict.fromkeys(modules, ""))
     try:
         own = vars(_load(_named(name))) if name in modules else {}
-        names = {key: value for key, value in own.items() if key[:2] != "__"} | {"__name__": "__main__"}
+        names = {key: value for key, value in own.items() if not key.startswith("__")} | {
+            "__name__": "__main__"
+        }
         try:
             if _run_check(check, f"<check of {name}>", names) is False:
                 return "Its last line is False."
@@ -119,13 +124,11 @@ def check(name: str, modules: dict[str, str], check: str) -> str | None:
 
 
 def _run_check(code: str, origin: str, names: dict[str, Any]) -> Any:
-    """As a cell is run, so that a bare comparison at its end has a value."""
-    tree, value = _compile(code, origin, ast.PyCF_ONLY_AST), None
-    last = (
-        tree.body.pop().value
-        if tree.body and isinstance(tree.body[-1], ast.Expr)
-        else ast.parse("None", mode="eval").body
-    )
+    """Run code as a cell is run, and return the value of a bare expression at its end."""
+    tree = _compile(code, origin, ast.PyCF_ONLY_AST)
+    last = ast.parse("None", mode="eval").body
+    if tree.body and isinstance(tree.body[-1], ast.Expr):
+        last = tree.body.pop().value
     for part, mode in ((tree, "exec"), (ast.Expression(last), "eval")):
         value = eval(compile(part, origin, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True), names)
         if inspect.iscoroutine(value):
@@ -135,27 +138,33 @@ def _run_check(code: str, origin: str, names: dict[str, Any]) -> Any:
 
 
 def _named(name: str) -> Skill:
+    """Return the one module object for a skill. Stored pickles call this by name."""
     return _modules[name] if name in _modules else _modules.setdefault(name, Skill(name))
 
 
 def _load(module: Skill) -> Skill:
-    if (name := module.__name__) in _loaded:
+    """Run a skill's code in its module, unless that has been done."""
+    name = module.__name__
+    if name in _loaded:
         return module
     try:
         source = _sources.get(name) or link.call("skills.source", {"name": name}).result()
     except WhorlError as error:
         raise ImportError(str(error), name=name) from None
-    names, origin = vars(module), f"<skill {name}>"
+    names = vars(module)
+    origin = f"<skill {name}>"
     if folder := source.get("folder"):
         _install_dependencies(Path(folder, "pyproject.toml"))
-        origin = os.path.join(package := os.path.join(folder, "src", name), "__init__.py")
+        package = os.path.join(folder, "src", name)
+        origin = os.path.join(package, "__init__.py")
         names.update(__path__=[package], __package__=name, __file__=origin)
     names["__spec__"] = ModuleSpec(name, _finder, origin=origin)  # type: ignore[arg-type]
     names["__spec__"].submodule_search_locations = names.get("__path__")
     _loaded.add(name)
     sys.modules.setdefault(name, module)
     try:
-        exec(_compile(decode(Path(origin).read_bytes()) if folder else source["code"], origin), names)
+        code = decode(Path(origin).read_bytes()) if folder else source["code"]
+        exec(_compile(code, origin), names)
     except BaseException:
         _unload(module)
         raise
@@ -163,10 +172,12 @@ def _load(module: Skill) -> Skill:
 
 
 def _unload(module: Skill) -> None:
-    _loaded.discard(name := module.__name__)
+    name = module.__name__
+    _loaded.discard(name)
     if sys.modules.get(name) is module:
-        for each in [each for each in sys.modules if each.partition(".")[0] == name]:
-            del sys.modules[each]
+        for imported in list(sys.modules):
+            if imported.partition(".")[0] == name:
+                del sys.modules[imported]
     vars(module).clear()
     ModuleType.__init__(module, name)
 
@@ -177,9 +188,8 @@ def _compile(code: str, origin: str, flags: int = 0) -> Any:
 
 
 def _install_dependencies(project: Path) -> None:
-    """Into the overlay, once for each list of them."""
-    import hashlib
-    import tomllib
+    """Install a skill's dependencies into the overlay, once for each list of them."""
+    import tomllib  # slow to import, and few kernels need it
 
     try:
         wanted = tomllib.loads(decode(project.read_bytes())).get("project", {}).get("dependencies", [])
@@ -187,10 +197,9 @@ def _install_dependencies(project: Path) -> None:
         return
     except (OSError, ValueError) as error:
         raise ImportError(f"Cannot read {project}: {error}") from None
-    wanted = [each for each in map(str, wanted) if not each.startswith("prime-agent")]
-    stamp = (
-        Path(sys.executable).parents[1] / f"skill-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]}"
-    )
+    wanted = [package for package in map(str, wanted) if not package.startswith("prime-agent")]
+    digest = hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]
+    stamp = Path(sys.executable).parents[1] / f"skill-{digest}"
     if wanted and not stamp.exists():
         result = run_attached(overlay.pip_command("install", "-q", "--", *wanted), echo=False)
         if result.exit_code:
@@ -200,10 +209,11 @@ def _install_dependencies(project: Path) -> None:
 
 
 def _awaitable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """It starts at once and can be awaited, whether or not it is async."""
+    """Wrap a function so that a call starts at once and can be awaited, whether or not it is async."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        result, future = function(*args, **kwargs), Future[Any]()
+        result = function(*args, **kwargs)
+        future = Future[Any]()
         if inspect.iscoroutine(result):
 
             async def work() -> None:
@@ -212,17 +222,13 @@ def _awaitable(function: Callable[..., Any]) -> Callable[..., Any]:
                 except BaseException as error:
                     future.set_exception(error)
 
-            _running.add(
-                task := asyncio.ensure_future(work(), loop=asyncio._get_running_loop() or state.loop)
-            )
+            task = asyncio.ensure_future(work(), loop=asyncio._get_running_loop() or state.loop)
+            _running.add(task)
             task.add_done_callback(_running.discard)
-        elif inspect.isawaitable(twin := ready(result)):
-            return twin
+        elif inspect.isawaitable(ready(result)):
+            return ready(result)
         else:
             future.set_result(result)
         return Pending(f"{function.__module__}(...)", future)
 
     return functools.update_wrapper(run, function)
-
-
-_running: set[asyncio.Future[None]] = set()

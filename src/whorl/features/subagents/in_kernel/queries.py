@@ -1,4 +1,4 @@
-"""`llm_query()` and `llm_query_batched()`."""
+"""`llm_query()` and `llm_query_batched()`: plain model calls from a cell."""
 
 import json
 from collections.abc import Iterable
@@ -25,7 +25,8 @@ def llm_query(prompt: str, model: str | None = None, schema: Any = None) -> Slow
         raise wrong(llm_query, f"the prompt must be one string, not {type(prompt).__name__}")
 
     def only(answers: list[dict[str, str]]) -> Any:
-        if isinstance(value := _value(answers[0]), QueryFailed):
+        value = _value(answers[0])
+        if isinstance(value, QueryFailed):
             raise value
         return value
 
@@ -39,11 +40,11 @@ def llm_query_batched(prompts: Iterable[str], model: str | None = None, schema: 
     A query that fails leaves a QueryFailed exception in its place. This counts against the cell's timeout.
     """
     listed = list(prompts) if isinstance(prompts, Iterable) and not isinstance(prompts, str) else None
-    if listed is None or not all(isinstance(each, str) for each in listed):
+    if listed is None or not all(isinstance(prompt, str) for prompt in listed):
         raise wrong(llm_query_batched, "prompts must be a list of strings")
 
     def every(answers: list[dict[str, str]]) -> list[Any]:
-        if failed := [each["error"] for each in answers if "error" in each]:
+        if failed := _errors(answers):
             print(f"[{len(failed)} of {len(answers)} queries failed; see the exceptions: {failed[0]}]")
         return list(map(_value, answers))
 
@@ -51,16 +52,18 @@ def llm_query_batched(prompts: Iterable[str], model: str | None = None, schema: 
 
 
 class _Queries(SlowCall):
-    def _news(self) -> str | None:
-        errors = (
-            [] if self._future.exception() else [a["error"] for a in self._future.result() if "error" in a]
-        )
-        return f"{self._label}, which nobody awaited, failed: {errors[0]}" if errors else super()._news()
+    def _notice(self) -> str | None:
+        errors = [] if self._future.exception() else _errors(self._future.result())
+        return f"{self._label}, which nobody awaited, failed: {errors[0]}" if errors else super()._notice()
 
 
 def _arguments(prompts: list[str], model: str | None, schema: Any) -> dict[str, Any]:
-    texts = [str.__str__(scrub(each)) for each in prompts]
+    texts = [str.__str__(scrub(prompt)) for prompt in prompts]
     return {"prompts": texts, "model": model, "schema": payloads.json_schema(schema)}
+
+
+def _errors(answers: list[dict[str, str]]) -> list[str]:
+    return [answer["error"] for answer in answers if "error" in answer]
 
 
 def _value(answer: dict[str, str]) -> Any:

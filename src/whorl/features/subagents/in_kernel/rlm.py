@@ -41,7 +41,8 @@ class Handle(Ready):
 
     def __repr__(self) -> str:
         branch = self.branch
-        return f"<sub-agent {self.name!r}{f' on {branch}' if branch else ''}; await .result()>"
+        where = f" on {branch}" if branch else ""
+        return f"<sub-agent {self.name!r}{where}; await .result()>"
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """Load a saved handle, in which `first_branch` may be stored as `branch`."""
@@ -102,12 +103,12 @@ class _Map(SlowCall):
 
         super().__init__("rlm.map(...)", "children.map_result", {"number": number}, finish, is_free=True)
 
-    def _news(self) -> str | None:
-        """A task that never became a child has no other way to be heard of."""
+    def _notice(self) -> str | None:
+        """Also tell of a task that never became a child, which has no other way to be heard of."""
         outcomes = [] if self._future.exception() else self._future.result()
-        if unborn := [each["text"] for each in outcomes if not each["handle"]]:
-            return f"{self._label}, which nobody awaited, failed to start a task: {unborn[0]}"
-        return super()._news()
+        if unstarted := [outcome["text"] for outcome in outcomes if not outcome["handle"]]:
+            return f"{self._label}, which nobody awaited, failed to start a task: {unstarted[0]}"
+        return super()._notice()
 
 
 class Rlm:
@@ -159,15 +160,15 @@ class Rlm:
             raise wrong(self.map, "tasks must be a list")
         if not (isinstance(concurrency, int) and concurrency > 0):
             raise wrong(self.map, "concurrency must be a whole number above 0")
-        listed = [{**options, **(each if isinstance(each, Mapping) else {"task": each})} for each in tasks]
+        calls = [{**options, **(task if isinstance(task, Mapping) else {"task": task})} for task in tasks]
         signature = inspect.signature(self.run)
-        for each in listed:
+        for call in calls:
             try:
-                signature.bind(**each)
+                signature.bind(**call)
             except TypeError as error:
                 raise wrong(self.run, str(error)) from None
 
-        orders = _orders(listed, options.get("variables"), for_map=True)
+        orders = _orders(calls, options.get("variables"), for_map=True)
         started = link.call("children.map", {"orders": orders, "concurrency": concurrency})
         link.send(frames.Awaiting(started.number, True, True))  # saving a large namespace takes a while
         number, is_earlier = started.result()
@@ -191,11 +192,11 @@ class Rlm:
     @checked
     def reply(self, value: Any) -> str:
         """As a sub-agent, make `value` your answer in place of your final text. Then end your turn."""
-        parcel = payloads.pack({"the reply": value})
+        payload = payloads.pack({"the reply": value})
         shown = clip(scrub(value if isinstance(value, str) else _SHORT.repr(value)), 4000)
         as_json = payloads.as_json(value) if link.call("assignment.has_schema", {}).result() else None
         link.call(
-            "assignment.reply", {"parcel": parcel, "shown": portable(shown), "as_json": as_json}
+            "assignment.reply", {"parcel": payload, "shown": portable(shown), "as_json": as_json}
         ).result()
         return ready("Your reply is recorded. End your turn to deliver it.")
 
@@ -225,10 +226,9 @@ def _ask(name: str, **arguments: Any) -> Any:
 
 
 def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = False) -> list[dict[str, Any]]:
-    """What the host needs to know. Variables that many children are given are pickled and sent once."""
+    """Turn the arguments of calls of `rlm` into orders for the host. `shared` is variables for them all."""
 
-    stored: dict[int, str] = {}
-    digests: dict[int, str] = {}
+    sent: dict[int, tuple[str, str]] = {}  # by address, so that variables for many children are sent once
     orders = []
     for call in calls:
         if not isinstance(call["task"], str):
@@ -238,35 +238,47 @@ def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = Fal
         order |= {name: bool(call.get(name)) for name in ("worktree", "inherit")}
         order["cwd"] = os.path.abspath(os.path.expanduser(call.get("cwd") or "."))
         order["schema"] = payloads.json_schema(call.get("schema"))
-        for key, given in {id(v): v for v in (shared, call.get("variables")) if v is not None}.items():
-            if not (isinstance(given, Mapping) and all(_is_name(name) for name in given)):
-                raise wrong(rlm.run, "variables must be a dict from Python names to objects")
-            if given:
-                if key not in stored:
-                    parcel = payloads.pack(given)
-                    stored[key] = _ask("store", parcel=parcel)
-                    digests[key] = payloads.digest(given, parcel) if for_map else ""
-                order["parcels"].append(stored[key])
-                order["digests"].append(digests[key])
-                order["given"] |= {name: variables.describe(name, v).type for name, v in given.items()}
+        own = call.get("variables")
+        for given in (shared,) if own is shared else (shared, own):
+            if given is None or not _has_variables(given):
+                continue
+            if id(given) not in sent:
+                sent[id(given)] = _send_variables(given, for_map)
+            stored, digest = sent[id(given)]
+            order["parcels"].append(stored)
+            order["digests"].append(digest)
+            order["given"] |= {name: variables.describe(name, value).type for name, value in given.items()}
         orders.append(order)
     if any(order["inherit"] for order in orders):
-        _bequeath(orders, for_map)
+        _pass_on_namespace(orders, for_map)
     return orders
 
 
-def _bequeath(orders: list[dict[str, Any]], for_map: bool) -> None:
-    """One fork or one pickle of the namespace serves all that inherit."""
+def _has_variables(given: Any) -> bool:
+    """Return whether a `variables=` argument has any. Raises `TypeError` if it is malformed."""
+    if not (isinstance(given, Mapping) and all(map(_is_name, given))):
+        raise wrong(rlm.run, "variables must be a dict from Python names to objects")
+    return bool(given)
 
-    heirs = [order for order in orders if order["inherit"]]
+
+def _send_variables(given: Mapping[str, Any], for_map: bool) -> tuple[str, str]:
+    """Have the host store variables. Return their file, and for a map their digest."""
+    payload = payloads.pack(given)
+    return _ask("store", parcel=payload), payloads.digest(given, payload) if for_map else ""
+
+
+def _pass_on_namespace(orders: list[dict[str, Any]], for_map: bool) -> None:
+    """Give the orders that inherit one fork, or one pickle, of this kernel's variables."""
+
+    inheriting = [order for order in orders if order["inherit"]]
     if _ask("may_fork", orders=orders):
         fork = inheritance.fork(lambda: _ask("adopt"), as_template=for_map)
-        for order in heirs:
+        for order in inheriting:
             order |= {"fork": fork, "shares_fork": for_map}
     else:
-        parcel = _ask("store", parcel=payloads.pack_namespace())
-        for order in heirs:
-            order["parcels"].insert(0, parcel)
+        stored = _ask("store", parcel=payloads.pack_namespace())
+        for order in inheriting:
+            order["parcels"].insert(0, stored)
 
 
 def _is_name(name: object) -> bool:
@@ -274,6 +286,7 @@ def _is_name(name: object) -> bool:
 
 
 def _value(outcome: dict[str, Any]) -> Any:
+    """Return a sub-agent's answer. Raises `ChildFailed`."""
     if outcome["status"] != "finished":
         raise ChildFailed(outcome["text"])
     if outcome["elsewhere"] and (outcome["parcel"] or outcome["json"]):  # an object has no room for it
@@ -287,7 +300,7 @@ def _value(outcome: dict[str, Any]) -> Any:
 
 
 def _collect(outcomes: list[dict[str, Any]]) -> tuple[list[Any], list[ChildFailed]]:
-    """The values, and those of them that are failures. The model then need not be sent them as messages."""
+    """Return the answers, and the failures among them. The host then need not send them as messages."""
     values, failures = [], []
     for outcome in outcomes:
         try:
@@ -296,9 +309,9 @@ def _collect(outcomes: list[dict[str, Any]]) -> tuple[list[Any], list[ChildFaile
             error.handle = Handle(**outcome["handle"]) if outcome["handle"] else None
             values.append(error.with_traceback(None))
             failures.append(error)
-    link.tell(
-        "children.taken", answers={o["handle"]["rlm_child_id"]: o["upto"] for o in outcomes if o["handle"]}
-    )
+    started = (outcome for outcome in outcomes if outcome["handle"])
+    taken = {outcome["handle"]["rlm_child_id"]: outcome["upto"] for outcome in started}
+    link.tell("children.taken", answers=taken)
     return values, failures
 
 

@@ -36,9 +36,8 @@ def _as_text(url: str, body: bytes, kind: str, charset: str | None) -> str:
         soup = bs4.BeautifulSoup(body, "html.parser", from_encoding=charset)
         for tag in soup(["script", "style", "noscript", "template", "svg"]):
             tag.decompose()
-        return re.sub(
-            r"\n{3,}", "\n\n", markdownify.MarkdownConverter(heading_style="atx").convert_soup(soup)
-        ).strip()
+        markdown = markdownify.MarkdownConverter(heading_style="atx").convert_soup(soup)
+        return re.sub(r"\n{3,}", "\n\n", markdown).strip()
     if kind == "application/pdf" or sniff(body)[0] is None:
         raise WhorlError(f"{url} is {kind}, and not text. Download it with curl.")
     with contextlib.suppress(LookupError):

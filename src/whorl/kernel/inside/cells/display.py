@@ -17,6 +17,7 @@ _INLINE = "module://matplotlib_inline.backend_inline"
 
 
 def show(bundle: dict[str, Any]) -> None:
+    """Show a value that IPython has formatted, given by media type."""
     if picture := bundle.get("image/png") or bundle.get("image/jpeg"):
         data = base64.b64decode(picture) if isinstance(picture, str) else picture
         link.send(frames.Picture(image_block(data, "that was displayed")))
@@ -25,7 +26,7 @@ def show(bundle: dict[str, Any]) -> None:
 
 
 class Publisher(DisplayPublisher):
-    """Behind `display()`."""
+    """Shows what a cell passes to `display()`."""
 
     def publish(self, data: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         show(data)

@@ -51,7 +51,7 @@ class Shell(InteractiveShell):
             display_pub_class=display.Publisher,
         )
         shell.display_formatter.active_types = list(display.FORMATS)
-        shell.input_transformer_manager.cleanup_transforms = [leading_empty_lines, _unpasted]
+        shell.input_transformer_manager.cleanup_transforms = [leading_empty_lines, _without_paste_marks]
         shell.input_transformer_manager.line_transforms.append(shell_lines.transform)
         for magic in (Alias, OSMagics.sx, OSMagics.sc):  # their lines are expanded when they reach the shell
             no_var_expand(magic)
@@ -92,7 +92,7 @@ class Shell(InteractiveShell):
         self.showtraceback()
 
     def should_run_async(self, raw_cell: str, **options: Any) -> bool:
-        """Outside the event loop unless the cell needs one, because `asyncio.run()` fails inside it."""
+        """Use the event loop only if the cell needs one, because `asyncio.run()` fails inside it."""
         code = options["transformed_cell"]
         if ("await" in code or "async" in code) and super().should_run_async(raw_cell, **options):
             return True
@@ -102,11 +102,11 @@ class Shell(InteractiveShell):
         return expansion.for_magic(cmd, self._variables())
 
     def system(self, cmd: str) -> None:
-        """`!cmd`."""
+        """Run `!cmd`."""
         self._run_line(cmd, echo=True)
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
-        """`lines = !cmd`."""
+        """Run `lines = !cmd`."""
         output = self._run_line(cmd, echo=False)
         return SList(output.splitlines()) if split else output
 
@@ -145,7 +145,7 @@ class Shell(InteractiveShell):
         self.pip(line.strip().removeprefix("pip"))
 
     def _variables(self) -> dict[str, Any]:
-        """The variables that the nearest code of a cell can see."""
+        """Return the variables that the nearest code of a cell can see."""
         frame: FrameType | None = sys._getframe()
         while frame and not frame.f_code.co_filename.startswith(_CELL_CODE):
             frame = frame.f_back
@@ -185,8 +185,8 @@ class Shell(InteractiveShell):
         return str(fields["output"])
 
 
-def _unpasted(lines: list[str]) -> list[str]:
-    """Only a cell that starts with an indent or a prompt is tidied: tidying reaches into strings."""
+def _without_paste_marks(lines: list[str]) -> list[str]:
+    """Remove a pasted cell's indent or prompts, only if it starts with one: this alters strings too."""
     if lines and lines[0].startswith((" ", "\t")):
         lines = leading_indent(lines)
     return classic_prompt(lines) if lines and lines[0].startswith(">>> ") else lines
@@ -201,7 +201,7 @@ def _print_page(shell: Shell, data: Any, **options: Any) -> None:
 
 
 def _starts_a_task(code: str) -> bool:
-    """Whether the cell's own statements, as opposed to functions that it defines, ask for a running loop."""
+    """Return whether the cell's own statements, outside its functions, ask for a running loop."""
     try:
         nodes: list[ast.AST] = [ast.parse(code)]
     except (SyntaxError, ValueError):

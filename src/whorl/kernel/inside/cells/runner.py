@@ -54,7 +54,7 @@ class Runner:
             self._working = False
 
     def run_cell(self, cell: int, code: str) -> bool:
-        """Whether it ran to its end."""
+        """Run a cell, and return whether it ran to its end."""
         self._begin(cell)
         try:
             with contextlib.ExitStack() as stack:
@@ -63,7 +63,7 @@ class Runner:
                 succeeded = self.interruptibly(lambda: self._evaluate(code))
         except BaseException as error:
             self._streams.flush()
-            streams.write(f"{tracebacks.describe(error)}\n".encode("utf-8", "backslashreplace"))
+            streams.write(streams.encode(f"{tracebacks.describe(error)}\n"))
             succeeded = False
         self._end()
         return bool(succeeded)
@@ -95,14 +95,16 @@ class Runner:
         return bool(succeeded)
 
     def _end(self) -> None:
+        """Restore the streams, and add the notes for the model to the cell's output."""
         self._streams.flush()
         self._streams.restore()
         tracker.end_cell(self._interrupted)
         notes = [*state.notes, *unread_failures.take_notes(), *preloaded.newly_shadowed(self._shell.user_ns)]
         state.notes = []
-        streams.write("".join(f"\n[{note}]" for note in notes).encode("utf-8", "backslashreplace"))
+        streams.write(streams.encode("".join(f"\n[{note}]" for note in notes)))
 
     def _await(self, awaitable: Awaitable[Any]) -> Any:
+        """Run the event loop until `awaitable` is done, or is cancelled by an interrupt."""
         self._task = task = asyncio.ensure_future(awaitable, loop=self._loop)
         try:
             while not task.done():
@@ -137,11 +139,11 @@ class Runner:
 
     def _new_loop(self) -> asyncio.AbstractEventLoop:
         loop = state.loop = asyncio.new_event_loop()
-        loop.set_exception_handler(_report)
+        loop.set_exception_handler(_report_task_error)
         return loop
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def _report_task_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     error = context.get("exception")
     detail = f"\n{tracebacks.describe(error)}" if error else ""
-    streams.write_background(f"{context['message']}{detail}\n".encode("utf-8", "backslashreplace"))
+    streams.write_background(streams.encode(f"{context['message']}{detail}\n"))

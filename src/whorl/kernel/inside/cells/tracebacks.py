@@ -1,4 +1,4 @@
-"""Short tracebacks: the model's own frames and the place that raised, without the machinery between."""
+"""Short tracebacks: the model's own frames and the place that raised, without Whorl's and IPython's."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ import IPython
 import whorl
 from whorl.core.text import clip
 
-_MACHINERY = (
+_HIDDEN_FILES = (
     os.path.dirname(IPython.__file__) + os.sep,
     os.path.dirname(whorl.__file__) + os.sep,
     os.path.join(os.path.dirname(os.__file__), "asyncio", ""),
@@ -18,16 +18,18 @@ _MACHINERY = (
     "<frozen importlib",
 )
 _FIRST, _LAST = 3, 4
+"""How many frames to show from each end of a long traceback."""
 _CAUSES = 3
 
 
 def describe(error: BaseException, depth: int = _CAUSES) -> str:
+    """Return an error's traceback for the model, with up to `depth` of its causes."""
     lines = []
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if cause and depth:
         lines += [describe(cause, depth - 1), "That led to:"]
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_MACHINERY)]
-    shown = [_frame(frame) for frame in frames]
+    frames = traceback.extract_tb(error.__traceback__)
+    shown = [_frame(frame) for frame in frames if not frame.filename.startswith(_HIDDEN_FILES)]
     if len(shown) > _FIRST + _LAST + 1:
         shown[_FIRST:-_LAST] = [f"  ... {len(shown) - _FIRST - _LAST} more frames ..."]
     if shown:
@@ -35,9 +37,8 @@ def describe(error: BaseException, depth: int = _CAUSES) -> str:
     if type(error).__module__.startswith(("whorl.", "IPython.")):
         lines.append(f"{type(error).__name__}: {error}")
     else:
-        summary = traceback.TracebackException.from_exception(error, limit=0, compact=True)
-        if isinstance(error, NameError):  # its suggestion needs the frames
-            summary = traceback.TracebackException.from_exception(error, compact=True)
+        limit = None if isinstance(error, NameError) else 0  # its suggestion needs the frames
+        summary = traceback.TracebackException.from_exception(error, limit=limit, compact=True)
         lines.append("".join(summary.format_exception_only()).rstrip())
     if isinstance(error, BaseExceptionGroup) and depth:
         lines += [describe(member, depth - 1) for member in error.exceptions[:_CAUSES]]

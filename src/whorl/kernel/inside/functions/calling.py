@@ -1,4 +1,4 @@
-"""How the kernel's functions forgive: a needless `await` is harmless; a wrong call shows the right one."""
+"""Tolerating a model's slips: a needless `await` is harmless, and a wrong call shows the right one."""
 
 import functools
 import inspect
@@ -21,6 +21,8 @@ class Ready:
 
 
 class _Nothing(Ready):
+    """A stand-in for None that can be awaited."""
+
     def _awaited(self) -> None:
         return None
 
@@ -35,7 +37,7 @@ class _Nothing(Ready):
 
 
 class _Plain(Ready):
-    """Base of the built-in types' awaitable twins, which await and pickle as the plain type."""
+    """A mixin for awaitable subclasses of built-in types, which await and pickle as the built-in type."""
 
     def _awaited(self) -> Any:
         return type(self).__bases__[1](self)
@@ -44,12 +46,14 @@ class _Plain(Ready):
         return type(self).__bases__[1], (self._awaited(),)
 
 
-_TWINS: dict[type, type] = {
+_AWAITABLE_TYPES: dict[type, type] = {
     kind: type(kind.__name__, (_Plain, kind), {}) for kind in (str, bytes, int, float, list, dict)
 }
 
 
 class _Truth(Ready, int):
+    """A stand-in for a bool that can be awaited. `bool` itself cannot be subclassed."""
+
     def _awaited(self) -> bool:
         return bool(self)
 
@@ -58,24 +62,29 @@ class _Truth(Ready, int):
 
 
 def ready(value: R) -> R:
-    """`value`, in a form that tolerates `await`."""
+    """Return `value` in a form that tolerates `await`."""
     if value is None:
         return cast(R, _Nothing())
-    twin = _Truth if isinstance(value, bool) else _TWINS.get(type(value))
-    return twin(value) if twin else value
+    awaitable = _Truth if isinstance(value, bool) else _AWAITABLE_TYPES.get(type(value))
+    return awaitable(value) if awaitable else value
 
 
 def usage(function: Callable[..., Any]) -> str:
+    """Return how to call a function, without annotations."""
     parameters = inspect.signature(function).parameters.values()
-    bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    bare = [
+        parameter.replace(annotation=parameter.empty) for parameter in parameters if parameter.name != "self"
+    ]
     return f"{function.__name__}{inspect.Signature(bare)}"
 
 
 def wrong(function: Callable[..., Any], problem: str) -> TypeError:
+    """Return the error for a wrong call, which shows the right one."""
     return TypeError(f"{problem}. Call it as {usage(function)}")
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a function answer arguments that do not fit its signature by showing the right call."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from whorl.kernel.frames import Declaration
+from whorl.kernel.frames import Declaration, Parameter
 from whorl.kernel.inside.functions.calling import ready, wrong
 from whorl.kernel.inside.functions.pending import Pending
 from whorl.kernel.inside.functions.slow_calls import SlowCall
@@ -25,14 +25,9 @@ class Group:
 
 def function_for(declaration: Declaration) -> Callable[..., Any]:
     """Return the function by which cells call a host command."""
-    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    signature = inspect.Signature(
-        [
-            inspect.Parameter(each.name, kind, default=empty if each.required else each.default)
-            for each in declaration.parameters
-        ]
-    )
+    signature = inspect.Signature(list(map(_as_python, declaration.parameters)))
 
+    # Stored pickles can hold this function's code, so the globals that it uses must stay as they are.
     def function(*args: Any, **kwargs: Any) -> Any:
         try:
             given = signature.bind(*args, **kwargs).arguments
@@ -50,8 +45,13 @@ def function_for(declaration: Declaration) -> Callable[..., Any]:
     return function
 
 
+def _as_python(parameter: Parameter) -> inspect.Parameter:
+    default = inspect.Parameter.empty if parameter.required else parameter.default
+    return inspect.Parameter(parameter.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
+
+
 def portable(value: Any) -> Any:
-    """An argument in a form that can be sent to the host."""
+    """Return an argument in a form that can be sent to the host."""
     if isinstance(value, Pending):
         value._not_a_value()
     if hasattr(type(value), "rlm_child_id"):

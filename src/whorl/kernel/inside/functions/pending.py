@@ -1,4 +1,4 @@
-"""Slow calls: they start at once, can be awaited from any loop, and are never silently dropped."""
+"""Slow calls, which start at once, can be awaited from any event loop, and never fail unnoticed."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ class Pending(Generic[T]):
         self._cell = state.cell
         self._waiters = 0
         self._was_awaited = self._taken = False
-        self._notice: str | None = None
+        self._notice_key: str | None = None
         self._coroutine: Coroutine[Any, Any, T] | None = None
         tracker.add(self)
         future.add_done_callback(lambda _: tracker.finished(self))
@@ -41,10 +41,10 @@ class Pending(Generic[T]):
     # With these three it is a coroutine to `asyncio.run` and `asyncio.create_task`.
 
     def send(self, value: Any) -> Any:
-        return self._driven().send(value)
+        return self._as_coroutine().send(value)
 
     def throw(self, *error: Any) -> Any:
-        return self._driven().throw(*error)
+        return self._as_coroutine().throw(*error)
 
     def close(self) -> None:
         if self._coroutine:
@@ -64,13 +64,14 @@ class Pending(Generic[T]):
     def __bool__(self) -> bool:
         self._not_a_value()
 
-    def _driven(self) -> Coroutine[Any, Any, T]:
+    def _as_coroutine(self) -> Coroutine[Any, Any, T]:
         self._coroutine = self._coroutine or self._result()
         return self._coroutine
 
     async def _result(self) -> T:
         # Not `wrap_future`: a waiter that gives up, as in `wait_for`, must not end the work.
-        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        done = asyncio.Event()
 
         def wake(_: object) -> None:
             with contextlib.suppress(RuntimeError):
@@ -91,29 +92,29 @@ class Pending(Generic[T]):
             self._waiters -= 1
 
     def _take(self) -> T:
-        """The result, blocking until it is there. The model then needs no notice of it."""
+        """Return the result, blocking until it is there. The model then needs no notice of it."""
         self._future.exception()
         tracker.taken(self)
         return self._future.result()
 
-    def _news(self) -> str | None:
-        """What the model must be told if this ends with nobody waiting."""
+    def _notice(self) -> str | None:
+        """Return what the model must be told if this ends with nobody waiting."""
         error = self._future.exception()
         return f"{self._label}, which nobody awaited, failed: {error}" if error else None
 
     @classmethod
     def _abandon(cls, calls: Sequence[Self]) -> None:
-        """The cell that started these, and was waiting for them, has been interrupted."""
+        """React to an interrupt of the cell that started these calls and was waiting for them."""
 
     def _outlive_cell(self) -> None:
-        """The cell that started this has ended first."""
+        """React to the end of the cell that started this call, which is still running."""
 
-    def _after_news(self) -> None:
-        """This has ended, and any notice of it is on its way."""
+    def _after_notice(self) -> None:
+        """React to the end of this call, once any notice of it is on its way."""
 
 
 class Tracker:
-    """Sees to it that the end of each slow call reaches either a cell or, as a notice, the model."""
+    """Makes sure that the end of each slow call reaches a cell, or else the model as a notice."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -130,33 +131,39 @@ class Tracker:
             # News of an earlier cell's call goes to the host at once, in case this cell kills the kernel.
             if state.cell is not None and (pending._cell == state.cell or pending._waiters):
                 self._ended.append(pending)
-            elif not (pending._waiters or pending._taken) and (news := pending._news()):
-                pending._notice = os.urandom(8).hex()
-                link.tell("inbox.notify", key=pending._notice, text=scrub(news))
-            pending._after_news()
+            elif not (pending._waiters or pending._taken):
+                self._notify(pending)
+            pending._after_notice()
+
+    def _notify(self, pending: Pending[Any]) -> None:
+        if notice := pending._notice():
+            pending._notice_key = os.urandom(8).hex()
+            link.tell("inbox.notify", key=pending._notice_key, text=scrub(notice))
 
     def taken(self, pending: Pending[Any]) -> None:
         with self._lock:
             pending._taken = True
-            if pending._notice:
-                link.tell("inbox.withdraw", key=pending._notice)
-                pending._notice = None
+            if pending._notice_key:
+                link.tell("inbox.withdraw", key=pending._notice_key)
+                pending._notice_key = None
             if self._started and self._started[-1] is pending:  # a long loop of calls holds no results
                 self._started.pop()
             if self._ended and self._ended[-1] is pending:
                 self._ended.pop()
 
     def end_cell(self, interrupted: bool) -> None:
-        awaited = [each for each in self._started[:] if each._was_awaited and not each._future.done()]
-        for kind in {type(each) for each in awaited if interrupted}:
-            kind._abandon([each for each in awaited if type(each) is kind])
+        awaited = [call for call in self._started[:] if call._was_awaited and not call._future.done()]
+        if interrupted:
+            for kind in {type(call) for call in awaited}:
+                kind._abandon([call for call in awaited if type(call) is kind])
         with self._lock:
             for pending in self._started:
                 if not pending._future.done():
                     pending._outlive_cell()
-            unseen = (each for each in self._ended if not (each._taken or each._waiters))
-            state.notes += filter(None, (pending._news() for pending in unseen))
-            self._started, self._ended, state.cell = [], [], None
+            unseen = (call for call in self._ended if not (call._taken or call._waiters))
+            state.notes += filter(None, (pending._notice() for pending in unseen))
+            self._started, self._ended = [], []
+            state.cell = None
 
     def reset(self) -> None:
         self.__init__()  # type: ignore[misc]

@@ -29,14 +29,14 @@ class SlowCall(Pending[Any]):
 
     @contextlib.contextmanager
     def _waiting(self) -> Generator[None]:
-        counts = not (self._waiters or self._future.done() or state.in_background())
-        if counts:
+        tells_host = not (self._waiters or self._future.done() or state.in_background())
+        if tells_host:
             link.send(frames.Awaiting(self._number, True, self._is_free))
         try:
             with super()._waiting():
                 yield
         finally:
-            if counts and not self._future.done():
+            if tells_host and not self._future.done():
                 link.send(frames.Awaiting(self._number, False, False))
 
     def _take(self) -> Any:

@@ -1,4 +1,4 @@
-"""Python values in `!cmd` and in magics. IPython's own rule rewrites quoted text, and runs values as shell.
+"""Putting Python values into `!cmd` and magics. IPython's own rule alters quoted text and runs values.
 
 `{name.attribute[0]}` counts only outside quotes and here-documents. `$name` counts wherever the shell would
 expand it, unless the shell has a variable of that name.
@@ -23,7 +23,7 @@ Names = Mapping[str, Any]
 
 
 def for_shell(command: str, names: Names) -> str:
-    """The command with each value in a shell variable, which the shell never reads as code.
+    """Return the command with each value in a shell variable, which the shell never reads as code.
 
     Raises `UsageError` if the command is unfinished.
     """
@@ -45,7 +45,7 @@ def for_shell(command: str, names: Names) -> str:
 
 
 def as_words(line: str, names: Names) -> list[str]:
-    """The line's words, as the shell would split them. A value is never split."""
+    """Return the line's words, as the shell would split them. A value is never split."""
 
     def write(word: str, quoting: Quoting) -> str:
         return shlex.quote(word) if quoting is Quoting.NONE else f'"{shlex.quote(word)}"'
@@ -54,7 +54,7 @@ def as_words(line: str, names: Names) -> list[str]:
 
 
 def for_magic(line: str, names: Names) -> str:
-    """The line with the values as they are, for a magic that gives it to no shell."""
+    """Return the line with the values as they are, for a magic that gives it to no shell."""
     return _expand(line, names, lambda word, quoting: word, splits_lists=False)
 
 
@@ -82,7 +82,7 @@ def _expand(text: str, names: Names, write: Callable[[str, Quoting], str], split
 
 
 def _references(text: str, names: Names) -> list[Reference]:
-    """Those that name a Python variable and none of the shell's."""
+    """Return the references in a text that name a Python variable and none of the shell's."""
     scanner = Scanner(f"{text}\n")
     with contextlib.suppress(Unfinished):  # a magic's line may have a lone quote
         _scan(scanner)

@@ -38,7 +38,7 @@ class UnreadFailures:
             self._failures.pop(failure, None)
 
     def take_notes(self) -> list[str]:
-        """A note for each of the first few, with repeats counted, and one for all the rest."""
+        """Return a note for each of the first few, with repeats counted, and one for all the rest."""
         with self._lock:
             failures, self._failures = list(self._failures), {}
         times = Counter(failure.describe() for failure in failures)

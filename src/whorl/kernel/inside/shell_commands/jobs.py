@@ -42,7 +42,8 @@ class BashResult(Ready):
     def __getattribute__(self, name: str) -> Any:
         """Note what code reads of a failure, so that the model is told only the rest."""
         value = super().__getattribute__(name)
-        if name in ("exit_code", "timed_out", "output") and (failure := vars(self).get("_failure")):
+        failure = vars(self).get("_failure") if name in ("exit_code", "timed_out", "output") else None
+        if failure:
             if name == "output":
                 failure.last_output = ""
             elif value:
@@ -80,7 +81,8 @@ class Job(Pending[BashResult]):
         self._command = scrub(clip(" ".join((label or command).split()), 100))
         self._was_stopped = False
         self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._echo, self._timed_out, self._registered = echo, False, False
+        self._echo = echo
+        self._timed_out = self._is_background = False
         self._spool = Spool(state.job_folder / f"job-{os.urandom(4).hex()}.txt")
         with state.uninterrupted():
             self._process, self._script = _launch(command, cwd, env)
@@ -88,7 +90,7 @@ class Job(Pending[BashResult]):
             super().__init__(f"bash({self._command!r})", Future())
             if state.cell is None:
                 self._outlive_cell()
-            threading.Thread(target=self._pump, name=f"whorl-job-{self.pid}", daemon=True).start()
+            threading.Thread(target=self._run_to_end, name=f"whorl-job-{self.pid}", daemon=True).start()
 
     @checked
     def poll(self) -> BashResult | None:
@@ -130,9 +132,10 @@ class Job(Pending[BashResult]):
             state.notes.append(f"`{job._command}` was stopped.{last}")
 
     def _outlive_cell(self) -> None:
-        self._registered = True
+        self._is_background = True
         jobs[self.pid] = self
-        for pid in [pid for pid, job in jobs.items() if job._future.done()][:-_JOBS_REMEMBERED]:
+        ended = [pid for pid, job in jobs.items() if job._future.done()]
+        for pid in ended[:-_JOBS_REMEMBERED]:
             del jobs[pid]
         link.tell("jobs.started", pid=self.pid, command=self._command)
         if state.cell is not None:
@@ -140,17 +143,18 @@ class Job(Pending[BashResult]):
                 f"`{self._command}` runs on as bash.jobs[{self.pid}]; you will hear when it ends."
             )
 
-    def _news(self) -> str:
+    def _notice(self) -> str:
         result = self._future.result()
         how = "timed out" if result.timed_out else f"ended with exit code {result.exit_code}"
         last = f" Its last output:\n{self.tail()[-2000:]}" if self._spool.size else ""
         return f"The job `{self._command}` {how}.{last}"
 
-    def _after_news(self) -> None:
-        if self._registered:
+    def _after_notice(self) -> None:
+        if self._is_background:
             link.tell("jobs.ended", pid=self.pid)
 
-    def _pump(self) -> None:
+    def _run_to_end(self) -> None:
+        """In the job's thread, read the output until the shell exits, and then set the result."""
         assert self._process.stdout
         with self._process.stdout as pipe:
             try:
@@ -160,22 +164,28 @@ class Job(Pending[BashResult]):
                 self._spool.close()
                 if self._script:
                     self._script.close()
-                code = _TIMED_OUT if self._timed_out else code if code >= 0 else 128 - code
+                if self._timed_out:
+                    code = _TIMED_OUT
+                elif code < 0:  # as a shell reports a signal
+                    code = 128 - code
                 self._future.set_result(BashResult(code, self._spool.whole(), self._timed_out))
             # What the shell left running may print on, and must not die of a closed pipe.
-            while (data := os.read(pipe.fileno(), 1 << 16)) and link.connected:
+            while data := os.read(pipe.fileno(), 1 << 16):
+                if not link.connected:
+                    break
                 streams.write_background(data)
 
     def _collect(self, pipe: int) -> None:
-        """Until the shell exits, which may be long before its pipe closes."""
-        exited = _exit_signal(self._process)
+        """Record output until the shell exits, which may be long before its pipe closes."""
+        exited = _exit_descriptor(self._process)
         with selectors.PollSelector() as selector:
             selector.register(pipe, selectors.EVENT_READ)
             selector.register(exited, selectors.EVENT_READ)
             while True:
                 left = None if self._deadline is None else min(self._deadline - time.monotonic(), 3600)
                 if left is not None and left <= 0:
-                    self._deadline, self._timed_out = None, True
+                    self._deadline = None
+                    self._timed_out = True
                     threading.Thread(target=stop, args=[[self.pid]], daemon=True).start()
                     continue
                 ready_now = [key.fd for key, _ in selector.select(left)]
@@ -198,16 +208,19 @@ class Job(Pending[BashResult]):
 
 
 jobs: dict[int, Job] = {}
+"""The commands that have outlived their cells, by pid."""
 
 
 def shell_path() -> str:
-    """The shell that runs commands: bash, unless the system has none."""
+    """Return the shell that runs commands: bash, unless the system has none."""
     return shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh"
 
 
 def _launch(command: str, cwd: Any, env: Mapping[str, str] | None) -> tuple[processes.BlockingProcess, Any]:
+    """Start a command. Return its process, and the file that holds it if it is too long for an argument."""
     shell = shell_path()
-    script, arguments = None, [shell, "-c", command]
+    script = None
+    arguments = [shell, "-c", command]
     if len(command) > _LONGEST_ARGUMENT:
         script = tempfile.NamedTemporaryFile(suffix=".sh")  # noqa: SIM115 (the job closes it)
         script.write(os.fsencode(command))
@@ -224,8 +237,8 @@ def _launch(command: str, cwd: Any, env: Mapping[str, str] | None) -> tuple[proc
     return process, script
 
 
-def _exit_signal(process: processes.BlockingProcess) -> int:
-    """A descriptor that becomes readable when the process exits."""
+def _exit_descriptor(process: processes.BlockingProcess) -> int:
+    """Return a descriptor that becomes readable when the process exits."""
     with contextlib.suppress(AttributeError, OSError):
         return os.pidfd_open(process.pid)
     readable, writable = os.pipe()

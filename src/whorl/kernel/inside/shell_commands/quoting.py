@@ -149,7 +149,7 @@ class Scanner:
 
 
 def replaced(text: str, replacements: list[tuple[Reference, str]]) -> str:
-    """The text with each of these references replaced. They come in the order of the text."""
+    """Return the text with each of these references replaced. They come in the order of the text."""
     pieces = []
     position = 0
     for reference, replacement in replacements:

@@ -1,4 +1,4 @@
-"""Commands that fail inside a script or a pipeline, whose exit code tells only of the last one."""
+"""Noticing commands that fail inside a script or a pipeline, whose exit code is only the last one's."""
 
 import contextlib
 import os
@@ -22,13 +22,13 @@ _MAY_HIDE_A_FAILURE = "[[ $_whorl_codes == *[1-9]*' 0' && $_whorl_codes != \"${_
 
 
 class ScriptFailures:
-    """Traps record them in a file, as exit codes and a command. The script goes on as it would have."""
+    """The failures in one script. Bash traps record them in a file, and the script goes on as usual."""
 
     def __init__(self) -> None:
         self._path = state.job_folder / f"failures-{os.urandom(4).hex()}"
 
     def watched(self, script: str) -> tuple[str, dict[str, str]]:
-        """The script, made to set the traps on its first line, and the environment that holds their text."""
+        """Return the script with a first step that sets the traps, and the environment that holds them."""
         traps = []
         if ";" in script or "\n" in script.strip():
             traps.append(_trap("ERR", "$?", self._record("$BASH_COMMAND")))
@@ -41,7 +41,7 @@ class ScriptFailures:
         return f'eval "$_whorl_traps"; {script}', {"_whorl_traps": "".join(traps) + "unset _whorl_traps"}
 
     def report(self, exit_code: int | None) -> None:
-        """Tell the model of them, except for the one that gave the script its `exit_code`."""
+        """Tell the model of the failures, except the one that gave the script its `exit_code`."""
         try:
             records = self._path.read_text("utf-8", "replace").split("\0")[:-1]
             self._path.unlink()
@@ -55,7 +55,7 @@ class ScriptFailures:
         state.notes += [note for note in notes if note not in state.notes]
 
     def _pipeline_traps(self) -> list[str]:
-        """They look at the last pipeline's exit codes before each command, and when the script ends."""
+        """Return traps that look at the last pipeline's exit codes before each command and at the end."""
         codes = "${PIPESTATUS[@]-}"
         at_exit = f"if {_MAY_HIDE_A_FAILURE}; then {self._record('$BASH_COMMAND')}; fi"
         before_command = (
@@ -66,13 +66,17 @@ class ScriptFailures:
         return [_trap("EXIT", codes, at_exit), _trap("DEBUG", codes, before_command)]
 
     def _record(self, command: str) -> str:
+        """Return shell code that appends the exit codes and `command` to the file."""
         is_enough = f"(( (_whorl_failed = ${{_whorl_failed:-0}} + 1) > {_MOST_RECORDED} ))"
         write = f'builtin printf "%s:%s\\0" "$_whorl_codes" "{command}" >> {shlex.quote(str(self._path))}'
         return f"{is_enough} || {write} || :"
 
 
 def _trap(event: str, codes: str, action: str) -> str:
-    """Bash itself keeps `$?`. The last step puts `$_` back, and the redirection silences `set -x`."""
+    """Return shell code that sets a trap, which runs `action` with `codes` in `$_whorl_codes`.
+
+    Bash itself keeps `$?`. The last step puts `$_` back, and the redirection silences `set -x`.
+    """
     steps = f'_whorl_codes="{codes}" _whorl_last=$_; {action}; : "$_whorl_last"'
     return f"trap {shlex.quote(f'{{ {steps}; }} 2>/dev/null')} {event}; "
 

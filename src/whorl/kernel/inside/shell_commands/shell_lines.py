@@ -1,4 +1,4 @@
-"""Where a `!` command ends. IPython takes one line, and would run the command's other lines as Python."""
+"""Finding where a `!` command ends. IPython takes one line, and would run the others as Python."""
 
 import itertools
 import re
@@ -50,7 +50,7 @@ def transform(lines: list[str]) -> list[str]:
 
 
 def _call_up_to_argument(before: list[str], head: str, rest: str) -> str | None:
-    """What IPython makes of `head`, which ends with a `!`. None if that starts no command, as in a string."""
+    """Return the call that IPython makes of `head`, which ends with `!`, or None if it is no command."""
     # Behind a #, the rest cannot upset Python's tokenizer, and still closes a string that the `!` is in.
     stand_in = f"command #{rest.rstrip()}."
     last = TransformerManager().do_token_transforms([*before, f"{head}{stand_in}\n"])[-1]
@@ -59,7 +59,7 @@ def _call_up_to_argument(before: list[str], head: str, rest: str) -> str | None:
 
 
 def _read_command(first: str, following: list[str], indent: str) -> str:
-    """The command that starts with `first`. Its lines lose the block's indent if all of them have it."""
+    """Return the command that starts with `first`. Its lines lose the block's indent if all have it."""
     in_block = itertools.takewhile(lambda line: line.startswith(indent) or line.isspace(), following)
     try:
         return _shortest_command(first + "".join(line.removeprefix(indent) for line in in_block))
@@ -70,7 +70,7 @@ def _read_command(first: str, following: list[str], indent: str) -> str:
 
 
 def _shortest_command(text: str) -> str:
-    """The fewest lines from the start of the text that the shell takes as whole."""
+    """Return the fewest lines from the start of the text that the shell takes as whole."""
     scanner = Scanner(text.replace("\r\n", "\n"))
     while not scanner.is_at_end:
         scanner.read_line()
@@ -82,7 +82,7 @@ def _shortest_command(text: str) -> str:
 
 
 def _is_whole(command: str) -> bool:
-    """Ask the shell, which runs nothing under -n. Raises `_Malformed`."""
+    """Ask the shell whether a command is complete. It runs nothing under -n. Raises `_Malformed`."""
     given = command.encode(errors="replace")
     checked = processes.run_blocking([shell_path(), "-n"], given, env={"LC_ALL": "C"}, leads="group")
     complaint = checked.stderr.decode(errors="replace").partition("\n")[0]

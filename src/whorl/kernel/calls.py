@@ -1,0 +1,66 @@
+"""Answering the calls that a kernel makes to its host's commands."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from whorl.core import jsondata
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.text import scrub
+from whorl.kernel import frames
+from whorl.kernel.stopwatch import Stopwatch
+
+HostCall = Callable[[str, dict[str, Any]], Awaitable[Any]]
+
+_MOST_CALLS = 100_000
+
+
+class Calls:
+    """One kernel's calls. Each runs as a task of its own."""
+
+    def __init__(self, on_call: HostCall, send: Callable[[frames.Answer], None]) -> None:
+        self.stopwatch = Stopwatch()
+        """The running cell's, which is told when the cell waits for a call."""
+        self._on_call, self._send = on_call, send
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._unanswered: dict[int, asyncio.Task[None]] = {}
+
+    def receive(self, frame: frames.Call | frames.Cancel | frames.Awaiting) -> None:
+        match frame:
+            case frames.Call() if len(self._tasks) >= _MOST_CALLS:
+                refusal = f"{_MOST_CALLS:,} calls are unanswered already. Await some, then call again."
+                self._send(frames.Answer(frame.id, error=refusal))
+            case frames.Call():
+                task = asyncio.create_task(self._answer(frame))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+                if frame.id:
+                    self._unanswered[frame.id] = task
+                    self.stopwatch.mark(frame.id, frame.blocking)
+            case frames.Cancel() if frame.id in self._unanswered:
+                # Later, since a task that is cancelled before it starts would never answer.
+                asyncio.get_running_loop().call_soon(self._unanswered[frame.id].cancel)
+            case frames.Awaiting() if frame.id in self._unanswered:
+                self.stopwatch.mark(frame.id, frame.is_awaited, frame.is_free)
+
+    def cancel_all(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def _answer(self, call: frames.Call) -> None:
+        try:
+            if jsondata.is_too_deep(call.arguments):
+                raise UsageError(f"The call is refused: {jsondata.TOO_DEEP}.")
+            value = await self._on_call(call.name, call.arguments)
+            if call.id:
+                self._send(frames.Answer(call.id, value))
+        except Exception as error:
+            message = str(error) if isinstance(error, WhorlError) else f"{call.name} failed: {error!r}"
+            if call.id:
+                self._send(frames.Answer(call.id, error=scrub(message)))
+        except asyncio.CancelledError:
+            self._send(frames.Answer(call.id, error="It was cancelled with the cell that awaited it."))
+            raise
+        finally:
+            self._unanswered.pop(call.id, None)
+            self.stopwatch.mark(call.id, False)
