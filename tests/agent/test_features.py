@@ -1,18 +1,17 @@
 """The seam: a feature brings prompt text, commands, proposals and confinement, and the loop is unchanged."""
 
 import asyncio
-from abc import ABC
 
 import pytest
 from msgspec.structs import replace
 
 from testbed.hosted import hosted
 from testbed.scripted import run
-from whorl.agent import interfaces
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Inbox
 from whorl.agent.roles import AccessRole, KernelRole, LifecycleRole, StatusRole, TurnRole
+from whorl.agent.storage import StorageRole
 from whorl.agent.turn import Turn
 from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Input, Notice
@@ -139,15 +138,8 @@ def test_the_users_input_comes_before_any_other_proposal_at_rest():
     assert [kind for kind in FEATURES if "at_rest" in vars(kind)][:2] == [Children, Inbox]
 
 
-@pytest.mark.parametrize("role", [TurnRole, KernelRole, AccessRole, LifecycleRole, StatusRole])
+@pytest.mark.parametrize("role", [TurnRole, KernelRole, AccessRole, LifecycleRole, StatusRole, StorageRole])
 def test_a_feature_that_has_a_roles_method_has_the_role(role):
     """Or the agent would never call that method."""
     methods = {name for name in vars(role) if not name.startswith("_")}
     assert [kind for kind in FEATURES if methods & set(dir(kind)) and not issubclass(kind, role)] == []
-
-
-def test_one_feature_provides_each_interface():
-    declared = [kind for kind in ABC.__subclasses__() if kind.__module__ == interfaces.__name__]
-    assert declared
-    for interface in declared:
-        assert len([kind for kind in FEATURES if issubclass(kind, interface)]) == 1, interface

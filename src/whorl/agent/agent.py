@@ -6,7 +6,6 @@ import dataclasses
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from functools import cached_property
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -21,7 +20,6 @@ from whorl.agent.state import AgentState, AnyFeature
 from whorl.agent.turn import Turn
 from whorl.core import disk_full
 from whorl.core.errors import OverBudget, UsageError, WhorlError
-from whorl.core.home import project_root
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CellResult, Entry, Halt, ModelChosen, Queued, Rewound
 from whorl.core.log.spend import Bill, Spend
@@ -31,7 +29,6 @@ from whorl.core.messages import Text
 from whorl.core.process_limits import apply as apply_limits
 from whorl.core.tasks import Signal, stop, unless
 from whorl.core.text import count
-from whorl.features.learning.harness.store import Harness, session_ledger, shared_ledgers
 
 T = TypeVar("T")
 
@@ -91,16 +88,6 @@ class Agent(AgentState):
         if self.children:
             return f"waiting for {count(len(self.children), 'sub-agent')}"
         return "working in the background" if self.has_background_work else ""
-
-    @cached_property
-    def harness(self) -> Harness:
-        """Its own entries, its ancestors', its project's and the global ones."""
-        wider = (
-            self.parent.harness.ledgers
-            if self.parent
-            else shared_ledgers(self.home.harness, project_root(self.cwd))
-        )
-        return Harness([session_ledger(self.log.folder), *wider], self.clock, self.settings.deny)
 
     def child(self, log: Log) -> "Agent":
         """An agent with this one's features, settings, environment and keys. `/undo` is the root's alone."""

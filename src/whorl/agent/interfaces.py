@@ -4,11 +4,98 @@ One feature provides each interface, by subclassing it. A caller finds it with `
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
+from typing import Literal, Protocol, TypeVar
+
+from msgspec import Struct
 
 from whorl.agent.commands import SlashAlias
+from whorl.agent.state import AgentState
+from whorl.agent.subagent_spec import SubagentSpec
 from whorl.core.log.entries import Entry
+
+T = TypeVar("T")
+
+
+class Answer(Struct, frozen=True):
+    """How a sub-agent's work ended."""
+
+    status: Literal["finished", "failed", "interrupted", "limit"]
+    text: str
+
+
+class Subagents(ABC):
+    """Starting and steering the agent's sub-agents, which go by their ids."""
+
+    @abstractmethod
+    async def start(
+        self, task: str, name: str | None = None, model: str | None = None, worktree: bool = False
+    ) -> str:
+        """Start a sub-agent, in a git worktree of its own if asked, and return its id."""
+
+    @abstractmethod
+    async def take_answer(self, child: str) -> Answer:
+        """Wait for a sub-agent's answer. Once taken, it is not also sent to the model as a message."""
+
+    @abstractmethod
+    async def call_on(self, child: str, errand: Callable[[AgentState], Awaitable[T]]) -> T:
+        """Call `errand` with a sub-agent, which is loaded for it if need be."""
+
+    @abstractmethod
+    async def interrupt(self, child: str) -> None:
+        """Stop a sub-agent, and return once it has stopped."""
+
+    @abstractmethod
+    async def delete(self, child: str) -> str | None:
+        """Stop and forget a sub-agent, keeping its work on a branch. Return any news of its worktree."""
+
+
+class Worktrees(ABC):
+    """The work of sub-agents that have git worktrees of their own."""
+
+    @abstractmethod
+    async def branch(self, child: str) -> str | None:
+        """Return the branch that has a sub-agent's work, once it has stopped."""
+
+    @abstractmethod
+    async def diff(self, child: str) -> str:
+        """Return a sub-agent's work as a patch."""
+
+
+class SubagentSpecs(ABC):
+    """The saved roles that a sub-agent can be given."""
+
+    @abstractmethod
+    async def refresh_specs(self) -> None:
+        """Read the specs that have been saved or changed since the last look."""
+
+    @abstractmethod
+    def find_spec(self, name: str) -> tuple[SubagentSpec, Entry]:
+        """Return a spec, and the entry to log when it is used. Raises `UsageError` if there is none."""
+
+
+class GateResult(Protocol):
+    """What a gate found."""
+
+    @property
+    def passed(self) -> bool: ...
+    @property
+    def verdict(self) -> str: ...
+    @property
+    def output(self) -> str: ...
+
+
+class GateRunner(ABC):
+    """Running gates: commands that judge the work in the agent's directory by its original tests."""
+
+    @abstractmethod
+    async def begin(self) -> None:
+        """Record the tests and their settings before the work, and learn which tests each gate runs."""
+
+    @abstractmethod
+    async def check(self, gate: str) -> GateResult:
+        """Run a gate in the sandbox."""
 
 
 class NetworkPolicy(ABC):

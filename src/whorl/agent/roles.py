@@ -1,6 +1,7 @@
 """The roles that a feature can take on, by subclassing them beside `Feature`.
 
 Any number of features can have a role. The agent asks only those that do, in the order of their list.
+One more role, which needs no agent, is in `storage.py`.
 """
 
 from collections.abc import Sequence

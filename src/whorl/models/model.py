@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from whorl.core.events import Emit, Status
 from whorl.core.messages import Fault, Usage, text_of
 from whorl.models import tokens
+from whorl.models.adapters.adapter import Adapter
 from whorl.models.draft import Draft
 from whorl.models.faults import blames_reasoning, stream_fault
 from whorl.models.history import repair
 from whorl.models.request import Request, Response
 from whorl.models.spec import Access, Api, ModelSpec
 from whorl.models.transport import Transport
-from whorl.models.wire import Adapter, Json, ProviderFault
+from whorl.models.wire import Json, ProviderFault
 
 _ADAPTERS: dict[Api, str] = {
     "openai-completions": "chat_completions",

@@ -1,7 +1,7 @@
-"""What an adapter is: a translation to one wire protocol and back, with no I/O of its own."""
+"""What the adapters share: the request that they build, their faults, and reading counts and limits."""
 
 import contextlib
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 
@@ -9,9 +9,6 @@ from whorl.core.messages import Fault
 from whorl.models.renderings import Render
 from whorl.models.request import Request
 from whorl.models.spec import Access, ModelSpec
-
-if TYPE_CHECKING:
-    from whorl.models.draft import Draft
 
 Json = dict[str, Any]
 
@@ -31,16 +28,6 @@ class ProviderFault(Exception):
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault.message)
         self.fault = fault
-
-
-class Adapter(Protocol):
-    """A module with these two names."""
-
-    def post(self, spec: ModelSpec, access: Access, request: Request) -> Post:
-        """The request's messages have been through `history.repair`."""
-
-    def read(self, event: Json, draft: "Draft") -> None:
-        """Take the next event of a stream, or the whole body from a server that did not stream."""
 
 
 def remembered(spec: ModelSpec, request: Request, render: Render) -> Render:

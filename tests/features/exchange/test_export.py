@@ -20,7 +20,7 @@ from whorl.core.log import lines
 from whorl.core.log.entries import CellResult, Forked, Header, Input, Notice, Reply
 from whorl.core.messages import AssistantMessage, Text, ToolCall
 from whorl.features.exchange import atif, exporting, html, record
-from whorl.server.host import subagent_tree
+from whorl.features.subagents import subagent_tree
 
 pytestmark = pytest.mark.xdist_group("export")
 

@@ -41,7 +41,10 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._sleeper = BackgroundWait(agent, agent.settings.job_grace)
-        self._gates = Gates(agent)
+
+    @property
+    def _gates(self) -> Gates:
+        return self.agent.feature(Gates)
 
     @property
     def _run(self) -> Run:

@@ -11,6 +11,8 @@ from typing import Any
 import msgspec
 
 from whorl.agent.agent import Agent
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import GateRunner
 from whorl.core.home import project_root
 from whorl.core.secrets import stores, values
 from whorl.core.text import duration, scrub
@@ -31,29 +33,28 @@ _ADVICE = (
 )
 
 
-class Gates:
+class Gates(Feature, GateRunner):
     def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+        super().__init__(agent)
         self._store = agent.log.folder / "originals"
         for gate in agent.settings.autonomous_gates:
             agent.secrets.add(*values.in_command(gate))
 
     async def begin(self) -> None:
-        """Record the tests and their settings, and learn which tests each gate runs."""
-        settings = self._agent.settings
+        settings = self.agent.settings
         originals = await self._record()
         for gate in () if settings.allow_test_changes else settings.autonomous_gates:
             reach = originals.reach(gate)
             if reach and reach.has_runner and originals.has_tests and originals.baseline(gate) is None:
                 timeout_ms = min(settings.autonomous_gate_timeout_ms, settings.autonomous_timeout_ms)
-                self._agent.say(f"Running `{gate}` before the work, to learn which tests it has.")
+                self.agent.say(f"Running `{gate}` before the work, to learn which tests it has.")
                 # If the gate cannot be run, its first check will say why.
                 with contextlib.suppress(KernelError, TimeoutError):
                     report = msgspec.convert(await self._call(_BASELINE, gate, timeout_ms / 1000), Report)
                     await asyncio.to_thread(originals.keep_baseline, gate, report)
 
     async def check(self, gate: str) -> GateRan:
-        agent = self._agent
+        agent = self.agent
         timeout, began = agent.settings.autonomous_gate_timeout_ms / 1000, time.monotonic()
         if await self._load() is None:  # the run was begun by an older version
             await self._record()
@@ -96,7 +97,7 @@ class Gates:
 
     @property
     def _project(self) -> Project:
-        agent = self._agent
+        agent = self.agent
         own = (agent.home.path.resolve(), agent.log.path, agent.log.folder)
         # Cells can read the kept originals, so no credential store may be among them.
         private = frozenset((*own, *self._credential_stores))
@@ -105,21 +106,21 @@ class Gates:
     @functools.cached_property
     def _credential_stores(self) -> list[Path]:
         """The stores that lie in the project, as they do when that is the user's home."""
-        root = project_root(self._agent.cwd)
-        paths = (Path(os.path.realpath(path)) for path in stores.paths(self._agent.env))
+        root = project_root(self.agent.cwd)
+        paths = (Path(os.path.realpath(path)) for path in stores.paths(self.agent.env))
         return [path for path in paths if path.is_relative_to(root)]
 
     async def _load(self) -> Originals | None:
         return await asyncio.to_thread(Originals.load, self._store, self._project)
 
     async def _record(self) -> Originals:
-        agent = self._agent
+        agent = self.agent
         agent.log.folder.mkdir(mode=0o700, exist_ok=True)
         gates = agent.settings.autonomous_gates
         return await asyncio.to_thread(Originals.record, self._store, self._project, gates, agent.env)
 
     async def _call(self, target: str, gate: str, timeout: float) -> Any:
-        settings, project = self._agent.settings, self._project
+        settings, project = self.agent.settings, self._project
         arguments = {
             "command": gate,
             "timeout": timeout,
@@ -130,4 +131,4 @@ class Gates:
             "tests_may_change": settings.allow_test_changes,
         }
         deadline = timeout * MOST_RUNS + _SPARE_SECONDS
-        return await self._agent.cells.apart(target, arguments, deadline)
+        return await self.agent.cells.apart(target, arguments, deadline)

@@ -11,7 +11,9 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import FileUndo
 from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
+from whorl.agent.storage import Deletion, StorageRole
 from whorl.agent.turn import Turn
+from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
 from whorl.core.log.entries import Entry, Input
 from whorl.core.log.file_entries import Checkpoint
@@ -23,6 +25,7 @@ from whorl.features.checkpoints.folds import Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.stores import Stores
 from whorl.features.checkpoints.undoing import Undoing
+from whorl.features.checkpoints.workspace import forgetting
 from whorl.features.checkpoints.workspace.git import StoreError
 from whorl.features.checkpoints.workspace.store import Store, TooSlow
 from whorl.kernel.process import Kernel
@@ -35,7 +38,7 @@ _PARTING = 3.0
 """Seconds that a run waits for a checkpoint that no cell has needed, and for pruning."""
 
 
-class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
+class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, StorageRole):
     """A sub-agent has no checkpoints of its own. What it changes counts as the work of its root's turn."""
 
     folds = (Turns, Saved)
@@ -56,6 +59,14 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
         self._closed = False
         self._needed = Signal()
         agent.log.followers.append(self._follow)
+
+    @staticmethod
+    def sessions_deleted(deletion: Deletion) -> dict[str, list[str]]:
+        try:
+            forgetting.forget(deletion)
+        except (WhorlError, OSError) as error:
+            return {log.stem: [f"Its checkpoints are left to expire: {error}."] for log in deletion.logs}
+        return {}
 
     def undoable_folder(self) -> Path | None:
         return self._undoable

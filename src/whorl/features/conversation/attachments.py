@@ -2,12 +2,13 @@
 
 import asyncio
 import builtins
+import contextlib
 import itertools
 import keyword
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,16 @@ from msgspec.structs import replace
 from whorl.agent import kernel_code
 from whorl.agent.feature import Feature
 from whorl.agent.roles import KernelRole
-from whorl.core import bounded, files, material
+from whorl.agent.storage import Deletion, StorageRole
+from whorl.core import bounded, files
 from whorl.core.errors import UsageError
 from whorl.core.images import LARGEST_FILE, image_block, is_image
 from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
+from whorl.core.log.store import folder_of
 from whorl.core.messages import Attached, Content, Image, Text
 from whorl.core.text import decode, scrub, sniff
+from whorl.features.conversation import material
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
 from whorl.models.tokens import estimate_text
@@ -56,11 +60,17 @@ class Bindings(Fold):
             self.by_name[entry.name] = entry
 
 
-class Attachments(Feature, KernelRole):
+class Attachments(Feature, KernelRole, StorageRole):
     kernel_code = {"whorl.features.conversation.in_kernel.attachments": ("attach_image",)}
     folds = (Bindings,)
     _failures: dict[str, str]
     """Why variables were not loaded, when the kernel was last prepared."""
+
+    @staticmethod
+    def sessions_deleted(deletion: Deletion) -> dict[str, list[str]]:
+        for log in deletion.logs:
+            _hand_over_attachments(log, deletion.others)
+        return {}
 
     async def compose(self, text: str, attachments: Sequence[Attachment]) -> tuple[list[Bound], Content]:
         """The bindings to append, and the message to queue after them. Raises `UsageError`."""
@@ -216,3 +226,13 @@ def _keep(path: Path, copy: Path) -> Path:
     except OSError:
         shutil.copy(path, copy)
     return copy
+
+
+def _hand_over_attachments(log: Path, others: Iterable[Path]) -> None:
+    """Give each fork the attached files that its log names, if it has no copies of its own."""
+    attached = folder_of(log) / "attached"
+    names = [os.fsencode(path.name) for path in attached.glob("*")]
+    for other in others if names else ():
+        with contextlib.suppress(FileNotFoundError), other.open("rb") as file:
+            if any(name in line for line in file if b'"bound"' in line for name in names):
+                files.share(attached, folder_of(other) / "attached")

@@ -11,6 +11,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError
 from whorl.features.learning import vetting
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import digest, ranking, showing, undoing, verbs
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
 from whorl.features.learning.harness.lessons import USER, Kind, Refinement, Scope
@@ -35,7 +36,9 @@ class Editing(Feature):
     async def perform(self, action: verbs.Verb = "list", id: str | None = None) -> str:
         """What has been learned: list, show, history, rollback, release, pin, unpin, delete or curate."""
         folders = (await self.agent.feature(Skills).shelf()).values()
-        return (await asyncio.to_thread(verbs.perform, self.agent.harness, action, id, list(folders))).text
+        return (
+            await asyncio.to_thread(verbs.perform, harness_of(self.agent), action, id, list(folders))
+        ).text
 
     @command("harness.write", hidden=True)
     async def write(
@@ -66,7 +69,7 @@ class Editing(Feature):
         edits = undoing.subjects(await self._fresh(), edit_id)
         for each in edits:
             ledger, before, edit = each.change
-            if ledger is not self.agent.harness.ledger(ledger.scope):
+            if ledger is not harness_of(self.agent).ledger(ledger.scope):
                 raise UsageError(f"{edit.id} is in an ancestor's session, which you can only read.")
             if each.refinement.author == USER or any(
                 s.status == "quarantined" for s in (before, edit.after) if s
@@ -74,7 +77,9 @@ class Editing(Feature):
                 raise UsageError(
                     f"Only the user can roll back {edit.id}: it is theirs, or about a quarantine."
                 )
-        return [_story(self.agent.harness, each) for each in await self._commit(undoing.rolling_back(edits))]
+        return [
+            _story(harness_of(self.agent), each) for each in await self._commit(undoing.rolling_back(edits))
+        ]
 
     @command("harness.get", hidden=True)
     async def get(self, kind: Kind, id: str) -> dict[str, Any] | None:
@@ -117,7 +122,7 @@ class Editing(Feature):
     @command("harness.history", hidden=True)
     async def history(self, name: str | None) -> list[dict[str, Any]]:
         past = await asyncio.to_thread((await self._fresh()).history, name)
-        return [_story(self.agent.harness, each) for each in past[-_HISTORY:]]
+        return [_story(harness_of(self.agent), each) for each in past[-_HISTORY:]]
 
     @command("harness.record_refinement", hidden=True)
     async def record_refinement(
@@ -150,21 +155,21 @@ class Editing(Feature):
         await asyncio.to_thread((await self._fresh()).record_outcome, edit_id, author, text)
 
     async def _fresh(self) -> Harness:
-        return await asyncio.to_thread(self.agent.harness.refresh)
+        return await asyncio.to_thread(harness_of(self.agent).refresh)
 
     async def _commit(self, wishes: Sequence[EditRequest]) -> list[Past]:
         """The exchange before counts too, since "now save that" is a message of its own."""
         agent, head = self.agent, self.agent.log.head
         source = vetting.evidence(agent, agent.log.fold(Spans).start_of(head, back=1), head)
         vetted = await vetting.vet(agent, [replace(each, evidence=source) for each in wishes])
-        made = await asyncio.to_thread(agent.harness.commit, vetted, vetting.author(agent), "a cell")
+        made = await asyncio.to_thread(harness_of(agent).commit, vetted, vetting.author(agent), "a cell")
         vetting.announce(agent, made)
         return made
 
     def _record(self, found: Found) -> dict[str, Any]:
         """An agent learns that an entry is out of use, and not what it says."""
         record = showing.entry(found, self.agent.clock.now())
-        if self.agent.harness.is_usable(found.lesson):
+        if harness_of(self.agent).is_usable(found.lesson):
             return {name: value for name, value in record.items() if name in (*_FIELDS, "id") or value}
         record["status"] = "denied" if record["status"] == "active" else record["status"]
         return {

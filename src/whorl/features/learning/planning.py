@@ -10,15 +10,17 @@ from msgspec.structs import replace
 
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
+from whorl.agent.subagent_spec import ChildLimits
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import CellResult, Entry, Violation
 from whorl.core.log.transcript import passage
 from whorl.core.messages import Message, Text, Thinking, UserMessage, text_of
 from whorl.core.text import clip, clip_middle
 from whorl.features.learning import vetting
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import digest
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
-from whorl.features.learning.harness.lessons import SCOPES, ChildLimits, Kind, Scope
+from whorl.features.learning.harness.lessons import SCOPES, Kind, Scope
 from whorl.models.request import Request
 
 _ATTEMPTS = 2
@@ -110,10 +112,10 @@ async def _read(agent: Agent, ask: RefineAsked, answer: str) -> RefinePlanned:
         raise UsageError(f"The plan is malformed: {clip(str(error), 300).replace('$.', '')}.") from None
     if len(proposed.edits) > _MOST_EDITS:
         raise UsageError(f"The plan has {len(proposed.edits)} edits, and may have {_MOST_EDITS}.")
-    await asyncio.to_thread(agent.harness.refresh)
+    await asyncio.to_thread(harness_of(agent).refresh)
     wishes = [wish for edit in proposed.edits for wish in _wishes(agent, ask, edit, proposed)]
     vetted = await vetting.vet(agent, wishes)
-    drafted = await asyncio.to_thread(agent.harness.draft, vetted)
+    drafted = await asyncio.to_thread(harness_of(agent).draft, vetted)
     pinned = tuple(
         replace(
             wish, id=change.edit.key.partition("/")[2], base=change.before.version if change.before else 0
@@ -139,14 +141,18 @@ def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> lis
         if getattr(edit, name) not in (None, "")
     }
     has_code = bool(edit.code) or any(
-        each.lesson.code for each in agent.harness.find(edit.id or "", edit.kind)
+        each.lesson.code for each in harness_of(agent).find(edit.id or "", edit.kind)
     )
     fields |= {"check": edit.check} if has_code and edit.check else {}
     scope = _scope(ask, edit, is_checked="check" in fields)
     if edit.action == "create":
         wishes = [
             EditRequest(
-                "create", edit.kind, agent.harness.ledger(scope or "session").name, edit.id or None, fields
+                "create",
+                edit.kind,
+                harness_of(agent).ledger(scope or "session").name,
+                edit.id or None,
+                fields,
             )
         ]
     elif not edit.id:
@@ -177,7 +183,7 @@ def _sparing(agent: Agent, update: list[EditRequest]) -> list[EditRequest]:
     source, target = update[0], update[-1]
     if _width(source) <= _width(target):
         return update
-    agent.harness.draft(update)  # which refuses one that is pinned or in quarantine
+    harness_of(agent).draft(update)  # which refuses one that is pinned or in quarantine
     return [target]
 
 
@@ -201,7 +207,7 @@ def _scope(ask: RefineAsked, edit: _Edit, is_checked: bool) -> Scope | None:
 
 def _brief(agent: Agent, ask: RefineAsked, room: int) -> str:
     events = _events(agent, ask, room * 3 // 4)
-    harness, shown, left = agent.harness.refresh(), [], room // 4
+    harness, shown, left = harness_of(agent).refresh(), [], room // 4
     for ledger, lesson in filter(None, map(harness.usable, harness.ranked(events[-20_000:]).keys)):
         if (left := left - len(row := f"{ledger.scope} {lesson.kind} {digest.line(lesson)[2:]}")) < 0:
             break

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness.edit_requests import Change, EditRequest, fields_of
 from whorl.features.learning.harness.lessons import Action
 from whorl.features.learning.harness.store import Harness
@@ -15,7 +16,7 @@ def kept_back(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
     """With each unproven write to a wider scope turned into one to the session's. This blocks."""
     if not agent.settings.require_check:
         return list(wishes)
-    harness = agent.harness.refresh()
+    harness = harness_of(agent).refresh()
     own, drafted = harness.ledger("session"), harness.draft(wishes)
     unproven = {each.edit.id for each in drafted if _is_unproven(harness, each)}
     arriving = {each.edit.key for each in drafted if each.ledger.scope != "session" and each.edit.after}

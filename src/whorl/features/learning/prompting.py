@@ -15,6 +15,7 @@ from whorl.core.log.transcript import passage
 from whorl.core.messages import text_of
 from whorl.core.text import clip_middle, count, scrub
 from whorl.features.learning import spans, vetting
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import digest, undoing, usage
 from whorl.features.learning.harness.lessons import Edit, Lesson
 from whorl.features.learning.harness.ranking import Ranking
@@ -64,7 +65,7 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
     async def digest(self) -> tuple[str, Sequence[Entry]]:
         await self._sweep()
         folders = await self.agent.feature(Skills).for_prompt()
-        harness, query, budget = self.agent.harness, self._task(), self._budget
+        harness, query, budget = harness_of(self.agent), self._task(), self._budget
 
         def compose() -> tuple[digest.Digest, dict[str, int]]:
             cursors = self._cursors()
@@ -82,7 +83,7 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
             self._has_reopened = False
             if news := await self._new_folders():
                 return news
-        harness, heard = self.agent.harness, self.agent.log.fold(Heard).cursors
+        harness, heard = harness_of(self.agent), self.agent.log.fold(Heard).cursors
         if harness.is_stale or any(each.length != heard.get(each.name, 0) for each in harness.ledgers):
             return await asyncio.to_thread(self._news, dict(heard))
         return ()
@@ -121,10 +122,10 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
         return [Notice("harness", scrub(digest.compose(Ranking.of(()), new, self._budget).text)), shown]
 
     def _cursors(self) -> dict[str, int]:
-        return {each.name: each.length for each in self.agent.harness.refresh().ledgers if each.length}
+        return {each.name: each.length for each in harness_of(self.agent).refresh().ledgers if each.length}
 
     def _news(self, heard: dict[str, int]) -> Proposal:
-        harness, now = self.agent.harness, self._cursors()
+        harness, now = harness_of(self.agent), self._cursors()
         cursors = {each.name: now.get(each.name, 0) for each in harness.ledgers}
         changed, gone = dict[str, Lesson](), dict[str, None]()
         for ledger in harness.ledgers:
@@ -157,18 +158,18 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
             def is_tainted(edit: Edit, span: range = span) -> bool:
                 return edit.evidence.root == root.header.id and edit.evidence.moment in span
 
-            await asyncio.to_thread(agent.harness.refresh)
+            await asyncio.to_thread(harness_of(agent).refresh)
             if wishes := await asyncio.to_thread(
-                undoing.quarantining, agent.harness, is_tainted, spans.reason(violation)
+                undoing.quarantining, harness_of(agent), is_tainted, spans.reason(violation)
             ):
                 vetting.announce(
-                    agent, await asyncio.to_thread(agent.harness.commit, wishes, "whorl", "a violation")
+                    agent, await asyncio.to_thread(harness_of(agent).commit, wishes, "whorl", "a violation")
                 )
             self._swept = violation.id
 
     def _report(self) -> None:
         if not self._has_reported:
-            self._has_reported, ledgers = True, self.agent.harness.ledgers
+            self._has_reported, ledgers = True, harness_of(self.agent).ledgers
             for problem in (each for ledger in ledgers for each in ledger.catalogue.problems):
                 self.agent.say(problem)
             notable = (ledger.lesson(key) for ledger in ledgers for key in list(ledger.catalogue.notable))
@@ -181,4 +182,4 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
         # A child's digest is much the same as its root's, and a thousand of them would say nothing more.
         is_echo = isinstance(entry, HarnessShown) and self.agent.parent is not None
         if isinstance(entry, HarnessShown | HarnessUsed) and not is_echo:
-            usage.record(self.agent.harness.ledgers, entry, self.agent.root.log.header.id)
+            usage.record(harness_of(self.agent).ledgers, entry, self.agent.root.log.header.id)

@@ -12,6 +12,7 @@ from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
 from whorl.core.home import project_root
 from whorl.core.text import clip
 from whorl.features.learning import spans, vetting
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import folders
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.folders import Folder
@@ -32,7 +33,7 @@ class SkillQuarantine(Feature, TurnRole, LifecycleRole):
             if wishes := await asyncio.to_thread(self._written_since, source.first, spans.reason(found)):
                 wishes = [replace(each, evidence=source) for each in wishes]
                 vetting.announce(
-                    agent, await asyncio.to_thread(agent.harness.commit, wishes, "whorl", "a violation")
+                    agent, await asyncio.to_thread(harness_of(agent).commit, wishes, "whorl", "a violation")
                 )
                 await agent.feature(Skills).shelf(afresh=True)
         self._looked_at = head
@@ -46,7 +47,7 @@ class SkillQuarantine(Feature, TurnRole, LifecycleRole):
 
     def _written_since(self, entry: int, reason: str) -> list[EditRequest]:
         """An entry of the folder's name holds it, and leads to it once it is released."""
-        agent, harness = self.agent, self.agent.harness.refresh()
+        agent, harness = self.agent, harness_of(self.agent).refresh()
         since = began.time if (began := agent.log.read(entry)) else agent.log.header.time
         skills = folders.discover(folders.in_project(agent.cwd, project_root(agent.cwd)), lambda _: None)
         return [

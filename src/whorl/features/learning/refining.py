@@ -19,6 +19,7 @@ from whorl.core.messages import text_of
 from whorl.core.tasks import stop
 from whorl.core.text import scrub
 from whorl.features.learning import planning, vetting
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import showing
 from whorl.features.learning.harness.lessons import Scope
 from whorl.features.learning.planning import RefineAsked, RefinePlanned
@@ -204,7 +205,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
         agent.start()
         await agent.log.until(lambda: ask not in state.asked or state.is_held(ask))
         if ask in state.asked:
-            drafted = await asyncio.to_thread(agent.harness.draft, state.planned[ask].wishes)
+            drafted = await asyncio.to_thread(harness_of(agent).draft, state.planned[ask].wishes)
             advice = "Nothing has changed yet: /refine --apply or /refine --discard."
             return "\n".join(filter(None, (state.planned[ask].summary, showing.changes(drafted), advice)))
         ended = next(each for each in state.recent if each.ask == ask)
@@ -271,14 +272,14 @@ class Refining(Feature, TurnRole, LifecycleRole):
         ]
         try:
             made = await agent.write(
-                lambda: agent.harness.commit(wishes, author, ask.trigger, planned.summary, name)
+                lambda: harness_of(agent).commit(wishes, author, ask.trigger, planned.summary, name)
             )
         except WhorlError as error:
-            effect = f"part of it stands as {name}" if agent.harness.history(name) else "changed nothing"
+            effect = f"part of it stands as {name}" if harness_of(agent).history(name) else "changed nothing"
             return self._ending(ask, "failed", f"The refinement failed, and {effect}. {error}")
         for subject, text in planned.outcomes.items():
             with contextlib.suppress(WhorlError):  # it may have made the id up
-                await asyncio.to_thread(agent.harness.record_outcome, subject, author, text)
+                await asyncio.to_thread(harness_of(agent).record_outcome, subject, author, text)
         if not made:
             return self._ending(ask, "unchanged", f"Nothing to refine. {planned.summary}".strip())
         vetting.announce(agent, made)

@@ -15,6 +15,7 @@ from whorl.core.errors import UsageError, suggest
 from whorl.core.home import project_root
 from whorl.core.log.context import Context
 from whorl.core.text import scrub
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import folders, screening
 from whorl.features.learning.harness.folders import Folder
 from whorl.features.learning.harness.usage import HarnessUsed
@@ -48,7 +49,7 @@ class Skills(Feature, KernelRole):
         return self._shelf
 
     async def for_prompt(self) -> list[Folder]:
-        shelf, harness = await self.shelf(afresh=self.agent.parent is None), self.agent.harness
+        shelf, harness = await self.shelf(afresh=self.agent.parent is None), harness_of(self.agent)
         return [
             each for each in shelf.values() if not (each.is_for_user or harness.usable(f"skill/{each.name}"))
         ]
@@ -75,7 +76,7 @@ class Skills(Feature, KernelRole):
 
     @command("skills.source", hidden=True)
     async def source(self, name: str) -> dict[str, Any]:
-        harness = await asyncio.to_thread(self.agent.harness.refresh)
+        harness = await asyncio.to_thread(harness_of(self.agent).refresh)
         if (found := harness.usable(f"skill/{name}")) and found.lesson.code:
             self.agent.append(HarnessUsed((found.reference,), "imported"))
             return {"code": found.lesson.code}
@@ -87,7 +88,7 @@ class Skills(Feature, KernelRole):
     @command("skills.invoke", slash="skill")
     async def invoke(self, name: str, request: str = "") -> Started:
         """Have the agent follow a skill. Also spelled /skill:name."""
-        agent, harness = self.agent, await asyncio.to_thread(self.agent.harness.refresh)
+        agent, harness = self.agent, await asyncio.to_thread(harness_of(self.agent).refresh)
         if found := harness.usable(f"skill/{name}"):
             reference, module, text = found.reference, found.lesson.code and name, found.lesson.content
         elif folder := await self.folder(name):
@@ -114,13 +115,13 @@ class Skills(Feature, KernelRole):
     @command("skills.names")
     async def names(self) -> dict[str, str]:
         """With their descriptions, for completion."""
-        stored = await asyncio.to_thread(lambda: self.agent.harness.refresh().all_usable("skill"))
+        stored = await asyncio.to_thread(lambda: harness_of(self.agent).refresh().all_usable("skill"))
         described = {each.name: each.description for each in (await self.shelf()).values()}
         return described | {each.id: each.title for each in stored}
 
     async def _changed_modules(self) -> dict[str, str] | None:
         """Each with what stands for its content, unless the kernel knows them as they are."""
-        harness, shelf = self.agent.harness, await self.shelf()
+        harness, shelf = harness_of(self.agent), await self.shelf()
         if harness.is_stale:
             await asyncio.to_thread(harness.refresh)
         if (moment := ([each.length for each in harness.ledgers], shelf)) == self._known_at:
@@ -155,7 +156,7 @@ class Skills(Feature, KernelRole):
         path, deny = Path(skill.path), self.agent.settings.deny
         if self.agent.conceals(path):
             return "it is a link to a hidden file"
-        held = self.agent.harness.refresh().ledger("project").lesson(f"skill/{skill.name}")
+        held = harness_of(self.agent).refresh().ledger("project").lesson(f"skill/{skill.name}")
         if held and held.status == "quarantined" and not held.standing:
             return "it is in quarantine"
         if self.agent.secrets.mask_strictly(skill.description) != skill.description:

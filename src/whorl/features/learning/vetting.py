@@ -16,6 +16,7 @@ from whorl.core.messages import Text, UserMessage, text_of
 from whorl.core.secrets.marker import MARKER
 from whorl.core.text import clip, scrub
 from whorl.features.learning import probation, spans
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import screening
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
 from whorl.features.learning.harness.lessons import DAY, Evidence, Kind, Lesson, Scope
@@ -84,7 +85,7 @@ def changing(
     agent: Agent, kind: Kind, name: str, fields: dict[str, Any] | None, scope: Scope | None
 ) -> list[EditRequest]:
     """An update or, with no `fields`, a deletion. An update to another scope moves the entry there."""
-    harness = agent.harness
+    harness = harness_of(agent)
     if not (found := harness.find(name, kind)):
         raise harness.missing(name, kind)
     ledger, lesson = next((each for each in found if each.ledger.scope == scope), found[0])
@@ -113,7 +114,7 @@ async def vet(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
     Raises `UsageError` if one is malformed, or is a skill that fails its check.
     """
     vetted = await asyncio.to_thread(lambda: _screen(agent, probation.kept_back(agent, wishes)))
-    lessons = [each.edit.after for each in await asyncio.to_thread(agent.harness.draft, vetted)]
+    lessons = [each.edit.after for each in await asyncio.to_thread(harness_of(agent).draft, vetted)]
     clear = {at: lesson for at, lesson in enumerate(lessons) if lesson and not vetted[at].hold}
     for at, why in (await _review(agent, clear)).items() if clear and agent.settings.rules else ():
         vetted[at] = replace(vetted[at], hold=why)
@@ -140,7 +141,7 @@ def _screen(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
         }
         cleaned.append(replace(wish, fields=fields, **notes))
     vetted = []
-    for wish, change in zip(cleaned, agent.harness.refresh().draft(cleaned), strict=True):
+    for wish, change in zip(cleaned, harness_of(agent).refresh().draft(cleaned), strict=True):
         lesson, tainted = change.edit.after, taint(agent, wish.evidence)
         if lesson is None or wish.fields is None:
             if tainted and not any(each.fields and each.id == wish.id for each in wishes):
@@ -192,7 +193,7 @@ async def _review(agent: Agent, lessons: dict[int, Lesson]) -> dict[int, str]:
 
 async def _check(agent: Agent, skill: Lesson, beside: Sequence[Lesson]) -> None:
     """In a kernel of its own, so that it cannot lean on the session's variables."""
-    others = await asyncio.to_thread(agent.harness.all_usable, "skill")
+    others = await asyncio.to_thread(harness_of(agent).all_usable, "skill")
     modules = {each.id: each.code for each in (*others, *beside) if each.code}
     arguments = {"name": skill.id, "modules": modules, "check": skill.check or ""}
     try:

@@ -12,6 +12,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import SavedVariables
 from whorl.agent.roles import AccessRole, KernelRole, LifecycleRole, Proposal, TurnRole
+from whorl.agent.subagent_spec import SubagentSpec
 from whorl.agent.turn import Turn
 from whorl.core import files
 from whorl.core.errors import UsageError
@@ -19,7 +20,6 @@ from whorl.core.log.entries import Entry, Halt, Input
 from whorl.core.log.fold import Fold
 from whorl.core.messages import Text
 from whorl.core.tasks import Tally
-from whorl.features.learning.harness.lessons import Lesson
 from whorl.features.subagents.registry import Registry
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
@@ -43,7 +43,7 @@ class Assigned(Entry, frozen=True, tag="assigned"):
     """Files of variables, in the parent's folder."""
     schema: schemas.Schema | None = None
     forked: bool = False
-    spec: Lesson | None = None
+    spec: SubagentSpec | None = None
     snapshot: str | None = None
     """The folder, in the parent's, that has the variables which it inherits."""
 
@@ -70,7 +70,7 @@ class Duty(Fold):
         return self.assigned.schema if self.assigned else None
 
     @property
-    def spec(self) -> Lesson | None:
+    def spec(self) -> SubagentSpec | None:
         return self.assigned.spec if self.assigned else None
 
     def apply(self, entry: Entry) -> None:

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import shlex
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Queue
+from whorl.agent.interfaces import Answer, Subagents, Worktrees
 from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError, suggest
@@ -31,6 +32,8 @@ from whorl.features.subagents.spawning import Order, Spawner
 from whorl.kernel.wires import CAN_ADOPT
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
 
+T = TypeVar("T")
+
 # While other children are at work, a parent at rest is woken only after a lull, so that one turn hears many.
 _LULL, _LONGEST_HOLD = 1.5, 15.0
 _MOST_ANSWERS_A_TURN = 100
@@ -38,7 +41,7 @@ _ANSWERS_SHARE = 0.2
 _CARRIED = 30
 
 
-class Children(Feature, TurnRole, KernelRole, LifecycleRole):
+class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktrees):
     kernel_code = {"whorl.features.subagents.in_kernel.rlm": ("rlm", "ChildFailed")}
     guide = (
         "`h = await rlm(task, name=None, variables=None)` starts a sub-agent with its own context and "
@@ -128,6 +131,21 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         listing = f"Sub-agents, whose handles rlm.list_subagents() gives: {listed(rows, len(ids))}"
         return [listing, *orphans.reminders(self._maps)] if rows else ()
 
+    async def start(
+        self, task: str, name: str | None = None, model: str | None = None, worktree: bool = False
+    ) -> str:
+        spawned = await self._spawn(Order(task, str(self.agent.cwd), name, model, worktree=worktree))
+        return spawned.child
+
+    async def take_answer(self, child: str) -> Answer:
+        await self.wards.rested(child)
+        outcome = await self._outcomes.of(self.find(child))
+        await self.taken({child: outcome["upto"]})
+        return Answer(outcome["status"], outcome["text"])
+
+    async def call_on(self, child: str, errand: Callable[[Agent], Awaitable[T]]) -> T:
+        return await self.wards.surely(self.wards.call_on(child, errand))
+
     def find(self, reference: str) -> Spawned:
         registry = self._registry
         if found := registry.children.get(registry.ids.get(reference, reference)):
@@ -156,12 +174,7 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
 
     @command("children.spawn", hidden=True)
     async def spawn(self, order: Order) -> dict[str, Any]:
-        try:
-            (vetted,) = await self._spawner.vet([order])
-            with self._starting.this_task():
-                return self._outcomes.handle(await self._spawner.spawn(vetted))
-        finally:
-            self._spawner.release([order])
+        return self._outcomes.handle(await self._spawn(order))
 
     @command("children.map", hidden=True)
     async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> tuple[int, bool]:
@@ -228,6 +241,14 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         """Models for rlm(model=) and llm_query(model=), with windows and prices per million tokens."""
         offers = [each for each in await self.agent.models.search(query) if each.ready]
         return [{"name": o.name, "context_window": o.context_window, "price": o.price} for o in offers[:50]]
+
+    async def _spawn(self, order: Order) -> Spawned:
+        try:
+            (vetted,) = await self._spawner.vet([order])
+            with self._starting.this_task():
+                return await self._spawner.spawn(vetted)
+        finally:
+            self._spawner.release([order])
 
     def _end_forks(self) -> None:
         for number in self._spawner.forks.keys() - self._mapper.forks:

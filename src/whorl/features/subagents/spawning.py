@@ -17,14 +17,14 @@ from msgspec.structs import replace
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import queued
+from whorl.agent.interfaces import SubagentSpecs
 from whorl.agent.limits import Place
+from whorl.agent.subagent_spec import SubagentSpec
 from whorl.core import files
-from whorl.core.errors import UsageError, WhorlError, suggest
+from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
-from whorl.core.log.entries import Header, Lineage, ModelChosen
+from whorl.core.log.entries import Entry, Header, Lineage, ModelChosen
 from whorl.core.log.store import Log, folder_of
-from whorl.features.learning.harness.store import Found
-from whorl.features.learning.harness.usage import HarnessUsed
 from whorl.features.subagents import worktrees
 from whorl.features.subagents.assignment import Assigned
 from whorl.features.subagents.loaded_children import LoadedChildren
@@ -87,12 +87,12 @@ class Spawner:
             if schema is not None:
                 await asyncio.to_thread(schemas.check, schema)
         if any(order.spec is not None for order in orders):
-            await asyncio.to_thread(parent.harness.refresh)
+            await parent.feature(SubagentSpecs).refresh_specs()
         vetted = []
         for order in orders:
-            spec = self._spec(order)
-            name, level = split_thinking(order.model or (spec and spec.lesson.model) or None)
-            level = level or (spec and spec.lesson.thinking) or None
+            spec, _ = self._spec(order)
+            name, level = split_thinking(order.model or (spec and spec.model) or None)
+            level = level or (spec and spec.thinking) or None
             if name not in models:
                 models[name] = (
                     await parent.models.choose(name, None, parent.cwd) if name else parent.calls.model
@@ -137,9 +137,9 @@ class Spawner:
             if fork := await self._fork_for(order):
                 undo.callback(fork.close)
             if task and order.spec is not None:  # a map that goes on after a crash has not read the specs
-                await asyncio.to_thread(parent.harness.refresh)
+                await parent.feature(SubagentSpecs).refresh_specs()
             self._check(order, is_reserved=task is not None)
-            spec = self._spec(order)
+            spec, spec_used = self._spec(order)
             self._promised.add(name := order.name or self._free_name())
             try:
                 cwd, worktree = Path(order.cwd), None
@@ -153,14 +153,13 @@ class Spawner:
                 header = Header(id=child_id, cwd=str(cwd), time=round(parent.clock.now(), 3), lineage=lineage)
                 log = await parent.write(lambda: self._create(header, bool(fork)))
                 is_heir = bool(fork or order.snapshot)
-                lesson = spec.lesson if spec else None
-                assigned = Assigned(order.parcels, order.schema, is_heir, lesson, order.snapshot)
+                assigned = Assigned(order.parcels, order.schema, is_heir, spec, order.snapshot)
                 await log.commit(
                     ModelChosen(order.model, order.thinking), assigned, queued(_task(order, bool(worktree)))
                 )
                 async with self._wards.lock(child_id):
                     parent.append(spawned := Spawned(child_id, name, order.model, str(cwd), worktree, task))
-                    parent.append(*[HarnessUsed((spec.reference,), "spawned")] if spec else ())
+                    parent.append(*[spec_used] if spec_used else ())
                     child = self._wards.adopt(log)
                     child.cells.inherited, child.cells.place = fork, place
                     undo.pop_all()
@@ -206,14 +205,11 @@ class Spawner:
         log.secrets = parent.log.secrets
         return log
 
-    def _spec(self, order: Order) -> Found | None:
+    def _spec(self, order: Order) -> tuple[SubagentSpec, Entry] | tuple[None, None]:
+        """Return the order's spec, and the entry that records its use."""
         if order.spec is None:
-            return None
-        if found := self._parent.harness.usable(f"subagent/{order.spec}"):
-            return found
-        known = (each.id for each in self._parent.harness.all_usable("subagent"))
-        hint = suggest(order.spec, known) or " rlm.harness.list('subagent') lists them."
-        raise UsageError(f"There is no sub-agent spec {order.spec!r} in use.{hint}")
+            return None, None
+        return self._parent.feature(SubagentSpecs).find_spec(order.spec)
 
     def _check(self, order: Order, is_reserved: bool = False) -> None:
         assert order.model

@@ -6,11 +6,11 @@ import re
 import shutil
 from pathlib import Path
 
-from whorl.core import material
 from whorl.core.log.entries import Input
 from whorl.core.messages import Image
 from whorl.core.secrets.marker import MARKER
 from whorl.core.text import clip_middle, count, scrub
+from whorl.features.conversation import material
 from whorl.features.conversation.attachments import Bound
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit

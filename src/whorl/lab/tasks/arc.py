@@ -12,7 +12,7 @@ from whorl.core import jsonfile
 from whorl.core.errors import UsageError
 from whorl.core.settings import Positive, Words
 from whorl.lab.environments.game import installed
-from whorl.lab.environments.hosted import Common, examine, files_of
+from whorl.lab.tasks.hosted import Common, examine, files_of
 from whorl.lab.tasks.task import Task
 
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from whorl.core.settings import Seconds, Words
 from whorl.lab.environments.game import installed
-from whorl.lab.environments.hosted import Common, examine
+from whorl.lab.tasks.hosted import Common, examine
 from whorl.lab.tasks.task import Task
 
 

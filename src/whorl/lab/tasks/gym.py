@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from whorl.core.settings import Words
 from whorl.lab.environments.game import installed
-from whorl.lab.environments.hosted import Common, examine, files_of
+from whorl.lab.tasks.hosted import Common, examine, files_of
 from whorl.lab.tasks.task import Task
 
 

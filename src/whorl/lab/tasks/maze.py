@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from whorl.lab.environments.game import installed
-from whorl.lab.environments.hosted import Common, examine
+from whorl.lab.tasks.hosted import Common, examine
 from whorl.lab.tasks.task import Task
 
 

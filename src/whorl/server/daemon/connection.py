@@ -2,17 +2,15 @@
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from whorl.agent.commands import Commands
 from whorl.core import jsondata
 from whorl.core.errors import MissingKey, UsageError, WhorlError
 from whorl.core.tasks import stop
+from whorl.server.daemon.control import DaemonControl
 from whorl.server.daemon.methods import Methods
 from whorl.server.daemon.outlet import Outlet
-
-if TYPE_CHECKING:
-    from whorl.server.daemon.server import Daemon
 
 LONGEST_LINE = 64 << 20
 
@@ -22,7 +20,9 @@ _ABANDONED_WITH_THE_CLIENT = ("wait", "command", "watch")
 
 
 class Connection:
-    def __init__(self, daemon: "Daemon", reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self, daemon: DaemonControl, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         self.outlet = Outlet(writer)
         self._daemon, self._reader, self._writer = daemon, reader, writer
         self._methods = Methods(daemon, self.outlet)

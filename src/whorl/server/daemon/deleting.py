@@ -91,7 +91,7 @@ async def _withdraw(residents: LiveSessions, log: Path) -> None:
 
 async def _free(residents: LiveSessions, folder: Path, chosen: list[Deleted]) -> None:
     host = residents.host
-    kept = await deletion.free(host.home, folder, host.sessions.values())
+    kept = await host.free_withdrawn(folder)
     for session in chosen:
         session.kept += kept.get(session.id, [])
 

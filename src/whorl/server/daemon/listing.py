@@ -14,9 +14,9 @@ from whorl.core.log.entries import Header
 from whorl.core.log.lines import read_header
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill
+from whorl.features.subagents import subagent_tree
+from whorl.features.subagents.subagent_tree import Relative
 from whorl.server.daemon.live_sessions import LiveSessions, Resident
-from whorl.server.host import subagent_tree
-from whorl.server.host.subagent_tree import Relative
 
 State = Literal["running", "idle", "inactive"]
 _ORDER = ("running", "idle", "inactive")

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -25,16 +25,14 @@ from whorl.core.tasks import unless
 from whorl.core.text import count
 from whorl.features.conversation.about import About
 from whorl.features.conversation.attachments import Attachment
+from whorl.features.subagents import subagent_tree
 from whorl.server.daemon import deleting, listing
+from whorl.server.daemon.control import DaemonControl
 from whorl.server.daemon.outlet import Outlet
 from whorl.server.daemon.recovery import SET_ASIDE
-from whorl.server.host import subagent_tree
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
 from whorl.server.host.session import Outcome, Session, give
-
-if TYPE_CHECKING:
-    from whorl.server.daemon.server import Daemon
 
 _FOR_ANY_AGENT = {
     *("model.set", "thinking.set", "usage", "variables.list", "session", "harness", "btw", "compact.now"),
@@ -45,7 +43,7 @@ _FOR_ANY_AGENT = {
 class Methods:
     """One client's view of the daemon."""
 
-    def __init__(self, daemon: "Daemon", outlet: Outlet) -> None:
+    def __init__(self, daemon: DaemonControl, outlet: Outlet) -> None:
         self.is_greeted = False
         self._daemon, self._residents, self._outlet = daemon, daemon.residents, outlet
         self._reopenings: dict[str, OpenRequest] = {}

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import time
-from typing import Any, Literal
+from typing import Any
 
 from whorl import __version__
 from whorl.agent.turn import Turn
@@ -18,6 +18,7 @@ from whorl.core.clock import Clock
 from whorl.core.home import Home
 from whorl.core.tasks import stop
 from whorl.server.daemon.connection import LONGEST_LINE, Connection
+from whorl.server.daemon.control import Ending
 from whorl.server.daemon.keeper_channel import KeeperChannel
 from whorl.server.daemon.live_sessions import LiveSessions, Resident
 from whorl.server.daemon.records import Record, Records
@@ -29,7 +30,6 @@ _HEAD_START = 0.1
 _ROUNDS = 30.0
 """Seconds between looks at whether the home is still there."""
 
-Ending = Literal["shutdown", "signal", "handover", "idle"]
 _logger = logging.getLogger(__name__)
 
 

@@ -4,25 +4,23 @@ A session ends in one step, when `withdraw` renames its log. `free` then works f
 removes it last, so the next call finishes whatever a crash has interrupted.
 """
 
-import asyncio
 import contextlib
 import fcntl
 import os
 import re
 import shutil
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from whorl.agent.storage import Deletion, StorageRole
 from whorl.core import files
-from whorl.core.errors import UsageError, WhorlError
+from whorl.core.errors import UsageError
 from whorl.core.home import Home
-from whorl.core.log import index, session_summary
+from whorl.core.log import index
 from whorl.core.log.lines import read_header
 from whorl.core.log.store import SessionBusy, folder_of
-from whorl.features.checkpoints.workspace import forgetting
-from whorl.server.host import library, worktree_removal
-from whorl.server.host.session import Session
+from whorl.server.host import library
 
 _WITHDRAWN = ".deleted"
 _ID = re.compile(r"[0-9a-f]{12}")
@@ -65,29 +63,25 @@ def withdraw_abandoned(unlisted: Path) -> None:
                 withdraw(log)
 
 
-async def free(home: Home, folder: Path, loaded: Iterable[Session]) -> dict[str, list[str]]:
-    """Free what the withdrawn sessions of a folder held. Returns what was kept of each, as sentences."""
-    at_work = [session.agent.cwd for session in loaded if session.is_occupied]
-    return await asyncio.to_thread(_free, home, folder, at_work, time.time())
+def free(
+    home: Home, folder: Path, roles: Sequence[type[StorageRole]], at_work: Collection[Path], now: float
+) -> dict[str, list[str]]:
+    """Free what the withdrawn sessions of a folder held. Return what was kept of each, as sentences.
 
-
-def _free(home: Home, folder: Path, at_work: Collection[Path], now: float) -> dict[str, list[str]]:
+    `at_work` has the directories where sessions were working at the time `now`. This blocks.
+    """
     if not folder.is_dir():
         return {}
     with _locked(folder):
         logs = [log for log in folder.glob(f"*{_WITHDRAWN}") if _ID.fullmatch(log.stem)]
         if not logs:
             return {}
-        others = library.all_logs(home)
-        problems = []
-        try:
-            forgetting.forget(home, _with_sub_agents(logs), _with_sub_agents(others), at_work, now)
-        except (WhorlError, OSError) as error:
-            problems.append(f"Its checkpoints are left to expire: {error}.")
-        notes = {}
+        deletion = Deletion(home, logs, library.all_logs(home), at_work, now)
+        notes: dict[str, list[str]] = {log.stem: [] for log in logs}
+        for role in reversed(roles):  # the order in which features close
+            for session, kept in role.sessions_deleted(deletion).items():
+                notes[session] += kept
         for log in logs:
-            notes[log.stem] = problems + _remove_worktrees(home, log, others)
-            _hand_over_attachments(log, others)
             index.forget(home.index, log.with_suffix(".jsonl"))
             _remove_folder(folder_of(log))
             log.unlink()
@@ -102,38 +96,6 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _with_sub_agents(logs: Iterable[Path]) -> Iterator[Path]:
-    for log in logs:
-        yield log
-        yield from (folder_of(log) / "agents").glob("*.jsonl")
-
-
-def _remove_worktrees(home: Home, log: Path, others: Collection[Path]) -> list[str]:
-    folder = home.worktrees / log.stem
-    has_a_copy = any(other.stem == log.stem for other in others)  # which has the same worktrees
-    if has_a_copy or not (folder.is_dir() or (folder_of(log) / "agents").is_dir()):
-        return []
-    in_use = [directory for other in others if (directory := _directory_of(other))]
-    return worktree_removal.remove_all(folder, _directory_of(log), in_use)
-
-
-def _directory_of(log: Path) -> Path | None:
-    try:
-        return session_summary.directory_of(log)
-    except (UsageError, OSError):
-        return None
-
-
-def _hand_over_attachments(log: Path, others: Iterable[Path]) -> None:
-    """Give each fork the attached files that its log names, if it has no copies of its own."""
-    attached = folder_of(log) / "attached"
-    names = [os.fsencode(path.name) for path in attached.glob("*")]
-    for other in others if names else ():
-        with contextlib.suppress(FileNotFoundError), other.open("rb") as file:
-            if any(name in line for line in file if b'"bound"' in line for name in names):
-                files.share(attached, folder_of(other) / "attached")
 
 
 def _remove_folder(folder: Path) -> None:

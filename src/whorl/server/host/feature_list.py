@@ -7,6 +7,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.inbox import Inbox
 from whorl.features.autonomy.autonomous import Autonomous
 from whorl.features.autonomy.budgets import Budgets
+from whorl.features.autonomy.gates import Gates
 from whorl.features.autonomy.goals import Goals
 from whorl.features.autonomy.protection import Protection
 from whorl.features.checkpoints.feature import Checkpoints
@@ -24,6 +25,7 @@ from whorl.features.conversation.switching import Switching
 from whorl.features.conversation.templates import Templates
 from whorl.features.conversation.usage import Usage
 from whorl.features.exchange.feature import Export
+from whorl.features.learning.agent_harness import AgentHarness
 from whorl.features.learning.editing import Editing
 from whorl.features.learning.prompting import Prompting
 from whorl.features.learning.quarantine import SkillQuarantine
@@ -36,6 +38,7 @@ from whorl.features.subagents.assignment import Assignment, Inheritance
 from whorl.features.subagents.children import Children
 from whorl.features.subagents.messaging import Messaging
 from whorl.features.subagents.queries import Queries
+from whorl.features.subagents.worktree_storage import WorktreeStorage
 from whorl.features.tools.edits import Edits
 from whorl.features.tools.jobs import Jobs
 from whorl.features.tools.shell import Shell
@@ -96,6 +99,9 @@ FEATURES: tuple[type[Feature], ...] = (
     Shell,
     Templates,
     About,
+    AgentHarness,
+    Gates,
+    WorktreeStorage,
     # Add a feature here, unless it must be asked before one of the above.
     Appendix,  # so that the user's words end the system prompt
     Compaction,  # last, so that it measures the request as it will be sent

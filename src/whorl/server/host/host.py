@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.gauge import Anchor
 from whorl.agent.inbox import Queue
+from whorl.agent.storage import StorageRole
 from whorl.agent.turn import Turn
 from whorl.core import moves, settings
 from whorl.core.clock import Clock
@@ -55,6 +57,7 @@ class Host:
         self.home, self.clock = home, clock or Clock()
         self.sessions: dict[str, Session] = {}
         self._own = features
+        self._storage = [kind for kind in features if issubclass(kind, StorageRole)]
         self._lender = lender
         preloads = list(kernel_code.declared_by(features))
         self._zygotes: dict[bool, Zygote] = (
@@ -100,6 +103,11 @@ class Host:
         if self._lender is None:
             zygotes = (zygote.close() for zygote in self._zygotes.values())
             await asyncio.gather(*zygotes, self._transport.close(), self.local.close())
+
+    async def free_withdrawn(self, folder: Path) -> dict[str, list[str]]:
+        """Finish deleting the withdrawn sessions of a folder. Return what was kept of each, as sentences."""
+        at_work = [session.agent.cwd for session in self.sessions.values() if session.is_occupied]
+        return await asyncio.to_thread(deletion.free, self.home, folder, self._storage, at_work, time.time())
 
     def catalog(self, env: Mapping[str, str], idle_timeout: float = 300) -> Catalog:
         return Catalog(self.home, env, self._transport, self.local, idle_timeout)
@@ -147,7 +155,7 @@ class Host:
             advice = f" If it was moved, go there and run `whorl -r {log.header.id} --cwd .`"
             return _directory(old, "The session's directory", advice)
         new = _directory(str(new), "The session's directory")
-        await asyncio.to_thread(moving.bring_along, self.home, log.header, whereabouts, new)
+        await asyncio.to_thread(moving.bring_along, self.home, log.header, whereabouts, new, self._storage)
         news = f"The session's directory has moved from {old} to {new}."
         log.append(Moved(old, str(new)), Notice("moved", f"{news} Variables may still hold the old path."))
         log.problems.append(news)
@@ -202,7 +210,7 @@ class Host:
         await log.close()
         if not keep:
             await asyncio.to_thread(deletion.withdraw, log.path)
-            await deletion.free(self.home, log.path.parent, self.sessions.values())
+            await self.free_withdrawn(log.path.parent)
         elif log.is_synced:
             await asyncio.to_thread(session_summary.save, log.path, log.size, log.fold(SessionSummary))
 

@@ -1,20 +1,16 @@
 """Finding a session's directory after it was moved, and bringing along what the home keeps by its path."""
 
-import contextlib
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from whorl.core import files, moves, trust
+from whorl.agent.storage import StorageRole
+from whorl.core import moves, trust
 from whorl.core.home import Home, project_root
 from whorl.core.log import session_summary
 from whorl.core.log.entries import Header
 from whorl.core.log.whereabouts import Whereabouts
-from whorl.features.learning.harness.store import shared_ledgers
 from whorl.kernel import overlay
 from whorl.server.host.open_request import OpenRequest
-
-_GIT_LINK = b"gitdir: "
 
 
 def belongs_in(log: Path, header: Header, cwd: Path) -> bool:
@@ -38,14 +34,16 @@ def destination(header: Header, whereabouts: Whereabouts, opening: OpenRequest) 
     return cwd if opening.is_cwd_chosen and not old.is_dir() else None
 
 
-def bring_along(home: Home, header: Header, whereabouts: Whereabouts, new: Path) -> None:
-    """Move the project's lessons, packages and trust, and mend the session's worktrees.
+def bring_along(
+    home: Home, header: Header, whereabouts: Whereabouts, new: Path, roles: Sequence[type[StorageRole]]
+) -> None:
+    """Move the project's packages and trust, and have the features follow with what they keep.
 
     It blocks, and is safe to repeat. What a project at the old path may still need stays there.
     """
     old, new_root = Path(whereabouts.directory(header)), project_root(new)
-    for link in (home.worktrees / header.id).resolve().glob("*/.git"):
-        _mend_worktree(link, old, new)
+    for role in roles:
+        role.session_moved(home, header.id, old, new)
     old_roots = {after: before for before, after in moves.moved_folders(old, new)}
     old_root = old_roots.get(new_root)
     if old_root is None:
@@ -53,9 +51,8 @@ def bring_along(home: Home, header: Header, whereabouts: Whereabouts, new: Path)
     trust.follow(home, old_root, new_root, is_same_folder=_is_at(whereabouts, new))
     if old_root.exists() and not new_root.is_relative_to(old_root):
         return
-    old_lessons, _ = shared_ledgers(home.harness, old_root)
-    new_lessons, _ = shared_ledgers(home.harness, new_root)
-    new_lessons.absorb(old_lessons)
+    for role in roles:
+        role.project_moved(home, old_root, new_root)
     overlay.move(home.overlays, old_root, new_root)
 
 
@@ -68,16 +65,3 @@ def _candidates(old: Path, cwd: Path) -> Iterator[Path]:
     for folder in (cwd, *cwd.parents):
         for start in range(len(old.parts), 0, -1):
             yield folder.joinpath(*old.parts[start:])
-
-
-def _mend_worktree(link: Path, old: Path, new: Path) -> None:
-    """Point a worktree at its moved repository. Git's own repair writes to paths that a cell can set."""
-    with contextlib.suppress(OSError):
-        if link.resolve() != link or not link.is_file():
-            return
-        repository = os.fsdecode(link.read_bytes().removeprefix(_GIT_LINK).removesuffix(b"\n"))
-        if not os.path.isabs(repository):
-            repository = os.path.normpath(link.parent / repository)
-        moved = moves.follow(repository, [(str(old), str(new))])
-        if moved != repository:
-            files.replace(link, _GIT_LINK + os.fsencode(moved) + b"\n", 0o644)

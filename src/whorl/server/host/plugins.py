@@ -1,12 +1,12 @@
 """Features that other packages offer, by the entry point `whorl.features`."""
 
-import contextlib
 import functools
 import importlib
 import inspect
 import os
 import sys
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any, cast
 
 from whorl.agent.commands import declared_by
@@ -26,11 +26,7 @@ def added_to(own: Sequence[type[Feature]]) -> tuple[Features, tuple[str, ...]]:
 
 @functools.lru_cache(maxsize=4)
 def _load(own: Features, folders: tuple[tuple[str, int], ...]) -> tuple[Features, tuple[str, ...]]:
-    """A folder's time changes when a package is installed there."""
-    if not any(_may_have_one(folder) for folder, _ in folders):
-        return own, ()
-    from importlib import metadata
-
+    """Load the plugins. `folders` is the cache's key: a folder's time changes when a package is installed."""
     importlib.invalidate_caches()
     found, problems = list[type[Feature]](), []
     for point in sorted(metadata.entry_points(group=GROUP), key=lambda each: each.name):
@@ -53,16 +49,6 @@ def _check(plugin: type[Feature]) -> None:
     for each in declared_by(cast(type, plugin)):
         if not inspect.iscoroutinefunction(inspect.unwrap(each.function)):
             raise TypeError(f"its command {each.name} must be an `async def`")
-
-
-def _may_have_one(folder: str) -> bool:
-    """Importing `importlib.metadata` to find none would add a tenth to a cold start."""
-    with contextlib.suppress(OSError):
-        for name in (each for each in os.listdir(folder) if each.endswith((".dist-info", ".egg-info"))):
-            with contextlib.suppress(OSError), open(f"{folder}/{name}/entry_points.txt", "rb") as file:
-                if f"[{GROUP}]".encode() in file.read():
-                    return True
-    return False
 
 
 def _names(features: Sequence[type[Feature]]) -> set[str]:

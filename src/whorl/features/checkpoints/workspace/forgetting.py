@@ -9,10 +9,11 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from whorl.core.home import Home
+from whorl.agent.storage import Deletion
 from whorl.core.log import lines
 from whorl.core.log.entries import Entry
 from whorl.core.log.file_entries import Checkpoint, FilesChanged, Restoring
+from whorl.core.log.store import folder_of
 from whorl.core.settings import Settings
 from whorl.features.checkpoints.workspace import keeping, large, steps
 from whorl.features.checkpoints.workspace.git import Git
@@ -37,25 +38,31 @@ def _commits_of(entry: Entry | None) -> list[tuple[str, str]]:
     return []
 
 
-def forget(
-    home: Home, deleted: Iterable[Path], others: Iterable[Path], at_work: Collection[Path], now: float
-) -> None:
-    """Drop the snapshots that the `deleted` logs name and the `others` do not, and free their space.
+def _with_sub_agents(logs: Iterable[Path]) -> Iterator[Path]:
+    for log in logs:
+        yield log
+        yield from (folder_of(log) / "agents").glob("*.jsonl")
 
-    `at_work` has the directories where sessions were working at the time `now`. A snapshot that one of
-    those may be about to name is left to expire. This blocks, and raises `StoreError` or `OSError`.
+
+def forget(deletion: Deletion) -> None:
+    """Drop the snapshots that the deleted logs name and the others do not, and free their space.
+
+    A snapshot that a session at work may be about to name is left to expire. This blocks, and raises
+    `StoreError` or `OSError`.
     """
-    logs = list(deleted)
+    home, now = deletion.home, deletion.now
+    logs = list(_with_sub_agents(deletion.logs))
     named = {commit for log in logs for commit in _named_by(log)}
     unwanted = {name for _, name in named}  # in any of the stores, since a moved project has two
-    for log in others if named else ():
+    for log in _with_sub_agents(deletion.others) if named else ():
         unwanted.difference_update(name for _, name in _named_by(log))
     sessions = {log.stem for log in logs}
     roots = {Store(Path(root), home, {}, Settings(), ()).path: root for root, _ in named}
     # A damaged log names no store, but its session's latest snapshots are kept under its id.
     holding = {store for store in home.checkpoints.glob("*") if _latest_of(store, sessions)}
     for store in roots.keys() | holding:
-        is_shared = any(directory.is_relative_to(roots.get(store, os.sep)) for directory in at_work)
+        root = roots.get(store, os.sep)
+        is_shared = any(directory.is_relative_to(root) for directory in deletion.at_work)
         _drop(store, unwanted, sessions, now - _TIME_TO_LOG if is_shared else now, is_shared)
 
 

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from whorl.core import bounded, material
+from whorl.core import bounded
 from whorl.core.images import LARGEST_FILE, image_block
+from whorl.features.conversation import material
 from whorl.kernel import frames
 from whorl.kernel.inside import variables
 from whorl.kernel.inside.functions.calling import checked, ready, wrong

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from whorl.agent.subagent_spec import ChildLimits
 from whorl.core.messages import Thinking
 
 Kind = Literal["prompt", "memory", "skill", "subagent"]
@@ -32,14 +33,6 @@ SCOPES: tuple[Scope, ...] = ("session", "project", "global")
 USER = "user"
 """The author of an edit that a person made."""
 DAY = 86_400
-
-
-class ChildLimits(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """For a sub-agent and all below it."""
-
-    max_turns: int | None = None
-    max_tokens: int | None = None
-    max_cost: float | None = None
 
 
 class Verdict(Struct, frozen=True):

@@ -76,8 +76,7 @@ async def call_on(root: Agent, name: str, errand: Callable[[Agent], Awaitable[T]
     async def descend(parent: Agent, steps: list[str]) -> T:
         if not steps:
             return await errand(parent)
-        wards = parent.feature(Children).wards
-        return await wards.surely(wards.call_on(steps[0], lambda child: descend(child, steps[1:])))
+        return await parent.feature(Children).call_on(steps[0], lambda child: descend(child, steps[1:]))
 
     root.start()
     return await descend(root, route)
