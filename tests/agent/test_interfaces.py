@@ -16,6 +16,10 @@ class Judge(Feature):
     @command("judge")
     async def judge(self, tasks: list[str], gate: str) -> list[str]:
         """Return the patches of the attempts that pass the gate."""
+        async with self.agent.resting():
+            return await self._judge(tasks, gate)
+
+    async def _judge(self, tasks, gate):
         subagents, worktrees = self.agent.feature(Subagents), self.agent.feature(Worktrees)
         patches = []
         for child in [await subagents.start(task, worktree=True) for task in tasks]:

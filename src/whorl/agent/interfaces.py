@@ -36,7 +36,10 @@ class Subagents(ABC):
 
     @abstractmethod
     async def take_answer(self, child: str) -> Answer:
-        """Wait for a sub-agent's answer. Once taken, it is not also sent to the model as a message."""
+        """Wait for a sub-agent's answer, and keep it from reaching the model as a message.
+
+        A loop at rest would deliver it first, so call this for a running cell or within `agent.resting()`.
+        """
 
     @abstractmethod
     async def call_on(self, child: str, errand: Callable[[AgentState], Awaitable[T]]) -> T:
