@@ -13,7 +13,6 @@ from whorl.agent.roles import AccessRole
 from whorl.agent.state import AgentState
 from whorl.agent.tool import BASE_PROMPT, IPYTHON
 from whorl.agent.whole_replies import most_pieces, whole_reply
-from whorl.core.errors import OverBudget
 from whorl.core.events import Delta, Emit, Event
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
@@ -150,8 +149,8 @@ class Calls:
     def _check_budgets(self, model: str) -> None:
         for agent in self._agent.and_ancestors():
             for feature in agent.with_role(AccessRole):
-                if reason := feature.forbids_call(model):
-                    raise OverBudget(reason)
+                if refusal := feature.forbids_call(model):
+                    raise refusal
 
     async def _call(
         self, request: Request, name: str, emit: Emit, entry: Callable[[Response, dict[str, Any]], Entry]

@@ -1,6 +1,8 @@
 """The one redactor: it knows a session's secrets, and puts the marker in their place."""
 
 import asyncio
+import base64
+import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -17,6 +19,7 @@ from whorl.core.text import scrub
 
 _FOLDERS_AT_FIRST = 30
 _SHORTEST = 6
+_SHORTEST_DISGUISED = 12
 _QUICK_SECONDS = 0.001
 _QUICK_LENGTH = 64 << 10
 _BURST_SECONDS = 0.25
@@ -78,6 +81,12 @@ class Redactor:
         """Tell whether a text holds a known secret, as it is or encoded for a URL, JSON or base64."""
         decoded = unquote(text)
         return any(self._current().spans(form) for form in {text, decoded, unquote(decoded)})
+
+    def holds_disguised(self, text: str) -> bool:
+        """Tell what `holds` does, and also find a secret that is respelled, reversed, or in hex or base32."""
+        bare_text = _bare(unquote(text))
+        disguises = (form for secret in self.known for form in _disguises(secret))
+        return self.holds(text) or any(form in bare_text for form in disguises)
 
     def refresh(self, most_folders: int = MOST_FOLDERS) -> None:
         """Learn the secrets of the `.env` files and stores that have changed. This blocks."""
@@ -165,6 +174,17 @@ def mask_strings(value: Any, mask: Callable[[str], str]) -> Any:
         case list() | tuple():
             return [mask_strings(item, mask) for item in value]
     return value
+
+
+def _disguises(secret: str) -> list[str]:
+    """Return the other forms of a secret, as `_bare` spells them."""
+    data = secret.encode()
+    forms = map(_bare, (secret, secret[::-1], data.hex(), base64.b32encode(data).decode()))
+    return [form for form in forms if len(form) >= _SHORTEST_DISGUISED]
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
 
 
 def _masked(text: str, spans: Iterable[Span]) -> str:

@@ -24,7 +24,7 @@ from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.zygote import StartOver
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.network.feature import Network
-from whorl.safety.sandbox import denials, places, strength
+from whorl.safety.sandbox import denials, places, strength, stubs
 from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, Rules, at
 from whorl.safety.sandbox.git.sensitive_files import HOOKS
@@ -183,7 +183,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
             with contextlib.suppress(OSError):
                 worktrees(self.agent).rmdir()
 
-    @command("sandbox.allow", slash="allow")
+    @command(stubs.allow, slash="allow")
     async def allow(self, right: Right | None = None, target: str = "") -> str:
         """Show the sandbox, or widen it: write, read, env, git, host or credential NAME, or network."""
         root = self.agent.root
