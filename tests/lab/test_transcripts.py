@@ -11,10 +11,11 @@ import os, sys, threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from whorl.features.exchange import html
+from whorl.server.host import plugins
 
 def page(together):
     together.wait()
-    return html.page(Path(sys.argv[1]), ())
+    return html.page(Path(sys.argv[1]), plugins.describer(), ())
 
 for _ in range(60):
     if not os.fork():

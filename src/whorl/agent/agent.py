@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
 from whorl.agent.commands import Commands
+from whorl.agent.describing import Describer, DescribesEntries
 from whorl.agent.interfaces import SlashAliases
 from whorl.agent.roles import LifecycleRole
 from whorl.agent.state import AgentState, AnyFeature
@@ -37,9 +38,13 @@ _logger = logging.getLogger(__name__)
 _GLANCE = 2.0
 
 
+class FeatureClass(DescribesEntries, Protocol):
+    def __call__(self, agent: "Agent") -> AnyFeature: ...
+
+
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Agent(AgentState):
-    feature_classes: Sequence[Callable[["Agent"], AnyFeature]]
+    feature_classes: Sequence[FeatureClass]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,6 +56,7 @@ class Agent(AgentState):
         self.calls: Calls = Calls(self, self.append)
         self.cells: Cells = Cells(self, parent.cells if parent else None)
         self.features = [feature for feature in map(self._make, self.feature_classes) if feature is not None]
+        self.describer = Describer(self.feature_classes)
         self.commands = Commands(self.features, lambda: self.feature(SlashAliases).shorthands())
         self._work: asyncio.Task[None] | None = None
         self._background: list[asyncio.Task[None]] = []
@@ -58,6 +64,7 @@ class Agent(AgentState):
         self._holds = 0
         self._woke = Signal()
         self.log.warn = self.say
+        self.log.followers.append(self._announce)
         for overseer in self.overseers:
             overseer(self, True)
 
@@ -116,6 +123,10 @@ class Agent(AgentState):
             name = f"{kind.__module__}:{kind.__name__}"
             self.log.problems.append(f"The plugin {name} was not loaded: {type(error).__name__}: {error}")
             return None
+
+    def _announce(self, entry: Entry) -> None:
+        if status := self.describer.status_for(entry):
+            self.say(status, is_logged=True)
 
     def append(self, *entries: Entry) -> list[Entry]:
         """Add entries from outside the loop, which then looks again."""

@@ -36,7 +36,7 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
     with contextlib.ExitStack() as stack:
         stack.callback(inputs.discard)
         inputs.gather(options)
-        handle = stack.enter_context(blocking.session(home, hear, detailed=True))
+        handle = stack.enter_context(blocking.session(home, hear, detailed=True, items=False))
         stack.callback(lambda: setattr(told, "model", {}))  # nothing follows the last event
         opening = caller() | arguments.opening(options) | {"one_shot": True}
         opened = blocking.run(handle.open_and_watch(opening))

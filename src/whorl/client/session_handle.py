@@ -6,6 +6,7 @@ import os
 
 from whorl.client import methods
 from whorl.client.connection import Client, Disconnected
+from whorl.client.items import Logged, decode
 from whorl.core import process_limits
 from whorl.core.stubs import Json, Request
 
@@ -47,8 +48,13 @@ def printed(result: Any) -> str:
 class SessionHandle:
     """A session, or one of its sub-agents, and the cursor in the log that is being watched."""
 
-    def __init__(self, client: Client, on_message: Listener, detailed: bool = True) -> None:
-        """Unless `detailed`, `on_message` hears only status lines and progress."""
+    def __init__(
+        self, client: Client, on_message: Listener, detailed: bool = True, items: bool = True
+    ) -> None:
+        """Unless `detailed`, `on_message` hears only status lines and progress.
+
+        Unless `items`, it hears entries as they stand in the log.
+        """
         self.client = client
         self.id = self.log = self.cwd = ""
         self.agent: str | None = None
@@ -61,6 +67,7 @@ class SessionHandle:
         self._cursor = 0
         self._on_message = on_message
         self._detailed = detailed
+        self._items = items
         client.on_message = self._hear
         client.on_connect = self.resume
 
@@ -102,6 +109,11 @@ class SessionHandle:
         if self.watched:
             self.watched = ""
             await self.client.ask(methods.unwatch(self._watched_id))
+
+    async def page(self, log: str, limit: int, head: int | None = None) -> list[Logged]:
+        """Return the item of the entry `head`, by default the newest, after those of its ancestors."""
+        page: list[Logged] = decode(await self.client.ask(methods.page(log, head, limit, items=True)))
+        return page
 
     async def parse(self, text: str) -> Request[Any] | None:
         """Return the request that a slash command stands for, or None if `text` is a message."""
@@ -145,7 +157,14 @@ class SessionHandle:
         self.watched = log
         self._watched_id = self.agent or self.id
         self._cursor = after
-        return methods.watch(log, after if self._detailed else None)
+        return self._watch_request()
+
+    def _watch_request(self) -> Request[None]:
+        if not self._detailed:
+            return methods.watch(self.watched)
+        if self._items:
+            return methods.watch(self.watched, self._cursor, items=True)
+        return methods.watch(self.watched, self._cursor)
 
     def _hear(self, message: Json) -> None:
         if "session" in message and not (self.watched and message["session"] == self._watched_id):
@@ -157,6 +176,6 @@ class SessionHandle:
     async def resume(self) -> None:
         """On a new connection, watch from the cursor and load the session again."""
         if self.watched:
-            await self.client.call(methods.watch(self.watched, self._cursor if self._detailed else None))
+            await self.client.call(self._watch_request())
         if self.opening:
             await self.client.call(methods.join(self.reopening(), again=True))

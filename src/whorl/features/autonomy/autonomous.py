@@ -6,8 +6,9 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.roles import LifecycleRole, Proposal, StatusRole, TurnRole
+from whorl.client import items
 from whorl.core.log.entries import Entry, Halt, Input, Notice, Violation
-from whorl.core.messages import Text
+from whorl.core.messages import Text, text_of
 from whorl.core.text import count, duration, listed
 from whorl.features.autonomy import stubs
 from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
@@ -47,6 +48,23 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
     @property
     def _gates(self) -> Gates:
         return self.agent.feature(Gates)
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case GateRan():
+                title = f"The gate `{entry.command}` {entry.verdict}."
+                if entry.passed:
+                    return items.Event("passed", title, entry.output, "line", rows=0)
+                return items.Event("failed", title, entry.output, "line")
+            case RunEnded():
+                return items.Event.of_text("goal", entry.summary, rows=12, label="The run ended")
+            case Input() if entry.source == REVIEW:
+                title = "Checking the work against the request"
+                return items.Event("goal", title, text_of(entry.content), "transcript", rows=0)
+            case Input() if entry.source == GATE:
+                return items.Event.of_text("note", text_of(entry.content), level="repeat")
+        return None
 
     @property
     def _run(self) -> Run:
@@ -153,7 +171,7 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
         retries = self.agent.settings.autonomous_gate_retries
         if self._run.failures >= retries:
             return Halt("limit", f"{problem} Stopped by --autonomous-gate-retries: {retries} used.", "gates")
-        self.agent.say(problem)
+        self.agent.say(problem, is_logged=True)
         return Input((Text(f"{problem} The work is not done.\n{detail}".strip()),), GATE)
 
     async def _end(self, ending: Ending, entries: list[Entry]) -> RunEnded:
@@ -176,8 +194,7 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
                 f"{count(len(violations), 'violation')}:",
                 *(f"  {each}" for each in violations[:_LISTED]),
             ]
-        agent.say(summary := "\n".join(lines))
-        return RunEnded(summary, ending)
+        return RunEnded("\n".join(lines), ending)
 
     def _terms(self) -> str:
         given = self.agent.settings

@@ -11,6 +11,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature
 from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
+from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.log import old_wording
 from whorl.core.log.context import Context
@@ -54,6 +55,8 @@ class Refined(Entry, frozen=True, tag="refined"):
     status: Literal["applied", "unchanged", "failed", "dropped"]
     text: str
     refinement: str | None = None
+    by_user: bool = False
+    """Whether the user's own command waits for it, and prints `text`."""
 
     forks = False
 
@@ -126,6 +129,20 @@ class Refining(Feature, TurnRole, LifecycleRole):
         super().__init__(agent)
         self._planning: asyncio.Task[None] | None = None
         self._applying: int | None = None
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Refined):
+            is_news = not entry.by_user and entry.status in ("applied", "failed")
+            return items.Event.of_text(
+                "error" if entry.status == "failed" else "refinement",
+                entry.text,
+                level="status" if is_news else "transcript",
+                rows=8,
+                label=f"Refinement: {entry.status}",
+                output_of="refine.now" if entry.by_user else "",
+            )
+        return None
 
     @property
     def _state(self) -> Refinements:
@@ -203,7 +220,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
             agent.append(
                 RefineApproved(ask)
                 if "--apply" in flags
-                else Refined(ask, "dropped", "The preview was discarded.")
+                else Refined(ask, "dropped", "The preview was discarded.", by_user=True)
             )
         else:
             scopes: list[Any] = [each[2:] for each in flags if each != "--preview"]
@@ -301,8 +318,5 @@ class Refining(Feature, TurnRole, LifecycleRole):
         return replace(self._ending(ask, "applied", text), refinement=name)
 
     def _ending(self, ask: RefineAsked, status: Any, text: str) -> Refined:
-        """The user's own command prints its result."""
         is_by_user = ask.cause == "user" if ask.cause else old_wording.is_asked_by_user(ask.trigger)
-        if not is_by_user and status != "unchanged":
-            self.agent.say(text)
-        return Refined(ask.id, status, scrub(text))
+        return Refined(ask.id, status, scrub(text), by_user=is_by_user)

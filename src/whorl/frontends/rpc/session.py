@@ -31,7 +31,7 @@ class RpcSession:
     ) -> None:
         self.home, self.events = home, Events(emit)
         self._client = AsyncioClient(home)
-        self.handle = SessionHandle(self._client, self._heard)
+        self.handle = SessionHandle(self._client, self._heard, items=False)
         self.attachments: list[Json] = []
         """The command line's, for the first message."""
         self._opening, self._warn = opening, warn

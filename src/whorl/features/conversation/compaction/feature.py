@@ -8,6 +8,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.roles import Proposal, TurnRole
 from whorl.agent.summaries import summarise
 from whorl.agent.turn import Turn
+from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import (
@@ -76,6 +77,13 @@ class Compactions(Fold):
 class Compaction(Feature, TurnRole):
     guide = "When your context fills, it is compacted for you and the work goes on; variables stay."
     folds = (Compactions,)
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Compacted):
+            summary = f"{entry.summary}\n\n{entry.state}".strip()
+            return items.Event("compaction", "Compacted the context.", summary, "line", rows=0)
+        return None
 
     async def before_request(self) -> Proposal:
         state, share = self.agent.log.fold(Compactions), self.agent.settings.compact_at
