@@ -21,7 +21,7 @@ from whorl.core.log.entries import CellResult, Forked, Header, Input, Notice, Re
 from whorl.core.messages import AssistantMessage, Text, ToolCall
 from whorl.features.exchange import atif, exporting, html, record
 from whorl.features.subagents import subagent_tree
-from whorl.server.host import plugins, subagent_tree
+from whorl.server.host import plugins
 
 pytestmark = pytest.mark.xdist_group("export")
 

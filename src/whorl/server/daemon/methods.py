@@ -31,7 +31,7 @@ from whorl.features.subagents import subagent_tree
 from whorl.server.daemon import deleting, listing, views
 from whorl.server.daemon.control import DaemonControl
 from whorl.server.daemon.outlet import Outlet
-from whorl.server.host import plugins, subagent_tree
+from whorl.server.host import plugins
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
 from whorl.server.host.session import Outcome, Session, give
