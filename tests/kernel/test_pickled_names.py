@@ -86,3 +86,11 @@ def test_earlier_names_load_before_and_after_a_value_that_fails(whorl):
     cell = """import os; from whorl.features.subagents.in_kernel import payloads
 list(payloads.receive(os.open('payload', 0))), before.__name__, after is type(history[0]), module.Group is type(goal)"""
     assert whorl.cells(cell) == ["(['broken'], 'EditError', True, True)"]
+
+
+def test_the_stored_code_of_a_commands_function_can_still_call_the_host(whorl):
+    cell = """import whorl.kernel.inside.functions.commands as home
+quick = eval("ready(link.call('history.length', {}).result())", vars(home))
+slow = await eval("SlowCall('length', 'history.length', {})", vars(home))
+quick == slow == len(history)"""
+    assert whorl.cells(cell) == ["True"]

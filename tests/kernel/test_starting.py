@@ -1,7 +1,7 @@
 import asyncio
 
 from testbed.scratch import alive, eventually
-from whorl.kernel.wires import Wires
+from whorl.kernel.connections import Connections
 from whorl.kernel.zygote import Zygote
 
 
@@ -20,10 +20,10 @@ class Unheard(Zygote):
 
 async def test_a_fork_that_was_never_reported_ends_and_does_not_share_the_next_ones_lines():
     zygote = Unheard(True)
-    wires = await Wires.spawn(zygote, lambda _: None)
+    connections = await Connections.spawn(zygote, lambda _: None)
     try:
         await asyncio.to_thread(eventually, lambda: not alive(zygote.orphan))
-        assert alive(wires.pid)
+        assert alive(connections.pid)
     finally:
-        wires.close()
+        connections.close()
         await zygote.close()

@@ -19,9 +19,9 @@ from whorl.core.messages import Content, Text, ToolCall
 from whorl.core.tasks import stop
 from whorl.core.text import count, duration
 from whorl.kernel import memory, overlay
+from whorl.kernel.connections import Connections
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel, Outcome
-from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, StartOver
 
 _CUT_SHORT = (
@@ -41,7 +41,7 @@ class Cells:
         self._agent = agent
         self._parent = parent
         self._notes: list[str] = []
-        self.inherited: Wires | None = None
+        self.inherited: Connections | None = None
         """A fork of the parent's kernel, which is to be the first."""
         self.is_inherited = False
         self.place: Place | None = None

@@ -19,12 +19,12 @@ from whorl.core.messages import Image
 from whorl.core.secrets.redactor import Redactor
 from whorl.kernel import frames
 from whorl.kernel.calls import Calls, HostCall
+from whorl.kernel.connections import Connections
 from whorl.kernel.memory import MemoryWatch
 from whorl.kernel.output import Output
 from whorl.kernel.stopwatch import Stopwatch
 from whorl.kernel.supervision import listener, supervisor
 from whorl.kernel.supervision.policy import Policy
-from whorl.kernel.wires import Wires
 from whorl.kernel.zygote import KernelError, Zygote
 
 T = TypeVar("T")
@@ -83,14 +83,14 @@ class Kernel:
         start: frames.Start | Awaitable[frames.Start],
         output_folder: Path,
         emit: Emit,
-        inherited: Wires | None = None,
+        inherited: Connections | None = None,
     ) -> None:
         """Start the kernel, or adopt `inherited`, another kernel's fork. If this raises, still `close` it."""
-        wires = inherited or await Wires.spawn(self.zygote, self._exited)
-        self.pid = wires.pid
+        connections = inherited or await Connections.spawn(self.zygote, self._exited)
+        self.pid = connections.pid
         self._is_adopted = inherited is not None
         self.memory = MemoryWatch(self.pid, self._memory_limit, self.interrupt, self._kill)
-        channel, self._side, pipe = wires.channel, wires.side, wires.pipe
+        channel, self._side, pipe = connections.channel, connections.side, connections.pipe
         if inherited:
             self.zygote.watch(self.pid, self._exited)
         os.set_blocking(pipe, False)
@@ -152,9 +152,9 @@ class Kernel:
             await asyncio.wait([self._serving])
         return deleted
 
-    def receive_fork(self) -> Wires:
+    def receive_fork(self) -> Connections:
         """Take the connections of the fork that a cell has just made for a sub-agent."""
-        return Wires.receive(self._side)
+        return Connections.receive(self._side)
 
     def interrupt(self) -> None:
         if self._interrupted and not self._interrupted.done():

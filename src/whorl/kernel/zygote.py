@@ -31,7 +31,7 @@ class KernelError(WhorlError):
 
 
 class StartOver(KernelError):
-    """Preparing a kernel has ruined it, and the next try will differ. Whoever raises it must bound the tries."""
+    """Preparing a kernel has ruined it, and the next try will differ. The raiser must limit the tries."""
 
 
 class Zygote:

@@ -30,7 +30,7 @@ from whorl.features.subagents.maps import MapChanged, Maps
 from whorl.features.subagents.outcomes import Outcome, Outcomes
 from whorl.features.subagents.registry import Deleted, Registry, Reported, Spawned, Taken, answer_key
 from whorl.features.subagents.spawning import Order, Spawner
-from whorl.kernel.wires import CAN_ADOPT
+from whorl.kernel.connections import CAN_ADOPT
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
 
 T = TypeVar("T")

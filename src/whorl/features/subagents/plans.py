@@ -17,9 +17,9 @@ from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
 from whorl.features.subagents.spawning import Order
+from whorl.kernel.connections import Connections
 from whorl.kernel.saved import Unreadable
 from whorl.kernel.store import Store
-from whorl.kernel.wires import Wires
 
 _ATTEMPTS_TO_SAVE = 3
 """A kernel learns from a failed snapshot which value to treat differently."""
@@ -78,7 +78,7 @@ def read(folder: Path, name: str | None) -> Plan:
         raise WhorlError(f"The file of the map's tasks cannot be read: {error}") from None
 
 
-async def save_variables(parent: Agent, fork: Wires) -> str | None:
+async def save_variables(parent: Agent, fork: Connections) -> str | None:
     """Have a map's fork write a snapshot. Returns its folder's path from the parent's, or None on failure."""
     name = f"maps/{os.urandom(8).hex()}"
     store = Store(parent.log.folder / name)
@@ -92,7 +92,7 @@ async def save_variables(parent: Agent, fork: Wires) -> str | None:
     return None
 
 
-async def _write_snapshot(fork: Wires, output: int, patience: float) -> None:
+async def _write_snapshot(fork: Connections, output: int, patience: float) -> None:
     """Return once the fork has written to `output`, or has failed to. This closes `output`."""
     line, theirs = socket.socketpair()
     with line, contextlib.suppress(OSError):

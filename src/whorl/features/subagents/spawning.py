@@ -29,7 +29,7 @@ from whorl.features.subagents import worktrees
 from whorl.features.subagents.assignment import Assigned
 from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.registry import Registry, Spawned
-from whorl.kernel.wires import Wires
+from whorl.kernel.connections import Connections
 from whorl.models.naming import split_thinking
 from whorl.models.request import Thinking
 from whorl.models.tokens import estimate_text
@@ -64,7 +64,7 @@ class Order(Struct, frozen=True):
 
 class Spawner:
     def __init__(self, parent: Agent, wards: LoadedChildren) -> None:
-        self.forks: dict[int, Wires] = {}
+        self.forks: dict[int, Connections] = {}
         """Of the parent's kernel, which no child has yet."""
         self._parent, self._wards = parent, wards
         self._promised: set[str] = set()
@@ -123,7 +123,7 @@ class Spawner:
         finally:
             self._reserved -= names
 
-    def fork_of(self, orders: list[Order]) -> Wires | None:
+    def fork_of(self, orders: list[Order]) -> Connections | None:
         """The fork that these orders share."""
         return next((self.forks.get(order.fork) for order in orders if order.fork), None)
 
@@ -175,7 +175,7 @@ class Spawner:
             if fork := self.forks.pop(order.fork or 0, None):
                 fork.close()
 
-    async def _fork_for(self, order: Order) -> Wires | None:
+    async def _fork_for(self, order: Order) -> Connections | None:
         if not order.shares_fork:
             return self.forks.pop(order.fork or 0, None)
         try:
@@ -185,7 +185,7 @@ class Spawner:
                 raise
             return None
 
-    async def _fork_mould(self, order: Order) -> Wires:
+    async def _fork_mould(self, order: Order) -> Connections:
         async with self._moulding:
             if (mould := self.forks.get(order.fork or 0)) is None:
                 raise WhorlError("The fork of your kernel was lost, and its variables could not be saved.")
@@ -195,7 +195,7 @@ class Spawner:
                     side.send(b".")
                     await asyncio.to_thread(side.recv, 1, socket.MSG_PEEK)
                 side.setblocking(False)
-                return Wires.receive(side)
+                return Connections.receive(side)
 
     def _create(self, header: Header, is_forked: bool) -> Log:
         parent, path = self._parent, self._wards.path(header.id)

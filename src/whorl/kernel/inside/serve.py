@@ -15,8 +15,6 @@ from typing import Any
 from whorl.core import process_limits
 from whorl.core.errors import WhorlError
 from whorl.core.text import scrub
-from whorl.features.subagents.in_kernel import inheritance  # noqa: F401 (the host calls them)
-from whorl.features.variables.in_kernel import restore  # noqa: F401 (the host calls them)
 from whorl.kernel import frames
 from whorl.kernel.inside import environment, memory
 from whorl.kernel.inside.cells import display

@@ -75,9 +75,11 @@ def _with_real_secrets(text: str, old: str, new: str) -> tuple[str, str]:
 
 def _find(text: str, old: str, path: str, data: bytes) -> re.Match[str]:
     pattern = re.compile("".join(_pattern_for(piece) for piece in re.split(r"([\n\x80-\U0010ffff])", old)))
-    matches: list[re.Match[str]] = []
-    while len(matches) <= 10 and (match := pattern.search(text, matches[-1].start() + 1 if matches else 0)):
+    matches = []
+    match = pattern.search(text)
+    while match and len(matches) <= 10:
         matches.append(match)
+        match = pattern.search(text, match.start() + 1)  # matches may overlap
     if not matches:
         raise EditError(f"old_str is not in {path}.{_near_misses(decode(data), old)}")
     if len(matches) > 1:
@@ -118,7 +120,9 @@ def _line_of(text: str, position: int) -> int:
 
 
 def _near_misses(text: str, old: str) -> str:
-    lines, wanted = text.split("\n"), old.strip("\n").split("\n")
+    """Return the parts of the text that are most like `old`, for an error."""
+    lines = text.split("\n")
+    wanted = old.strip("\n").split("\n")
     bare = [line.strip() for line in lines]
     offset, longest = max(enumerate(line.strip() for line in wanted), key=lambda pair: len(pair[1]))
     close = set(difflib.get_close_matches(longest[:500], set(bare[:50_000]), n=5, cutoff=0.6))
@@ -131,9 +135,9 @@ def _near_misses(text: str, old: str) -> str:
     shown = []
     for start in sorted(dict.fromkeys(starts), key=likeness, reverse=True)[:3]:
         window = lines[start : start + len(wanted)]
-        same_words = " ".join(window).split() == old.split()
+        remark = " (only whitespace differs)" if " ".join(window).split() == old.split() else ""
         body = "\n".join(f"{start + 1 + at:>5}| {clip(line, 200)}" for at, line in enumerate(window[:30]))
-        shown.append(f"\nClose, at line {start + 1}{' (only whitespace differs)' * same_words}:\n{body}")
+        shown.append(f"\nClose, at line {start + 1}{remark}:\n{body}")
     return "".join(shown) or " Nothing is close to it: read the file again."
 
 
@@ -152,9 +156,10 @@ def _write(target: Path, data: bytes) -> None:
 
 
 def _diff(before: str, after: str, line: int) -> str:
-    """A unified diff. Only the lines around the edit are compared, so that a large file costs little."""
+    """Return a unified diff. Only the lines around the edit are compared, so a large file costs little."""
     old, new = before.split("\n"), after.split("\n")
-    start, same_end = max(0, line - 1 - _CONTEXT_LINES), 0
+    start = max(0, line - 1 - _CONTEXT_LINES)
+    same_end = 0
     while same_end < min(len(old), len(new)) - line and old[-1 - same_end] == new[-1 - same_end]:
         same_end += 1
     end = -(same_end - _CONTEXT_LINES) if same_end > _CONTEXT_LINES else None

@@ -12,40 +12,40 @@ CAN_ADOPT = hasattr(socket, "SO_PEERCRED")
 _CREDENTIALS = struct.Struct("3i")
 
 
-class Wires:
+class Connections:
     def __init__(self, channel: socket.socket, side: socket.socket, pipe: int) -> None:
         self.channel, self.side, self.pipe = channel, side, pipe
         self.pid = 0
 
     @classmethod
-    async def spawn(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Wires":
+    async def spawn(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Connections":
         for _ in range(3):
-            wires = await cls._attempt(zygote, on_exit)
-            if wires.pid:
-                return wires
-            wires.close()
+            connections = await cls._attempt(zygote, on_exit)
+            if connections.pid:
+                return connections
+            connections.close()
         raise KernelError("Cannot start a kernel: the zygote keeps dying, or the system refuses to fork.")
 
     @classmethod
-    async def _attempt(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Wires":
+    async def _attempt(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Connections":
         channel, their_channel = socket.socketpair()
         side, their_side = socket.socketpair()
         pipe, their_pipe = os.pipe()
-        wires = cls(channel, side, pipe)
+        connections = cls(channel, side, pipe)
         try:
             with their_channel, their_side:
-                wires.pid = await zygote.spawn(
+                connections.pid = await zygote.spawn(
                     (their_channel.fileno(), their_side.fileno(), their_pipe), on_exit
                 )
         except BaseException:
-            wires.close()
+            connections.close()
             raise
         finally:
             os.close(their_pipe)
-        return wires
+        return connections
 
     @classmethod
-    def receive(cls, side: socket.socket) -> "Wires":
+    def receive(cls, side: socket.socket) -> "Connections":
         """Take the connections that a kernel's fork has sent. The system says which process it is."""
         descriptors: list[int] = []
         with contextlib.suppress(OSError):
@@ -58,10 +58,10 @@ class Wires:
                 os.close(descriptor)
             raise KernelError("The kernel's fork did not report.")
         channel, forks_side, pipe = descriptors
-        wires = cls(socket.socket(fileno=channel), socket.socket(fileno=forks_side), pipe)
-        credentials = wires.channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        wires.pid = _CREDENTIALS.unpack(credentials)[0]
-        return wires
+        connections = cls(socket.socket(fileno=channel), socket.socket(fileno=forks_side), pipe)
+        credentials = connections.channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        connections.pid = _CREDENTIALS.unpack(credentials)[0]
+        return connections
 
     def close(self) -> None:
         """Close the connections. A kernel that has not been started yet then ends by itself."""
