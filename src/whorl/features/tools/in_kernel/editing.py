@@ -75,7 +75,7 @@ def _with_real_secrets(text: str, old: str, new: str) -> tuple[str, str]:
 
 def _find(text: str, old: str, path: str, data: bytes) -> re.Match[str]:
     pattern = re.compile("".join(_pattern_for(piece) for piece in re.split(r"([\n\x80-\U0010ffff])", old)))
-    matches = []
+    matches: list[re.Match[str]] = []
     match = pattern.search(text)
     while match and len(matches) <= 10:
         matches.append(match)
