@@ -6,6 +6,7 @@ from testbed.hosted import hosted
 from testbed.scripted import Reply, error, run
 from testbed.troupe import Troupe
 from whorl.agent.feature import Feature
+from whorl.agent.roles import TurnRole
 from whorl.core.log.entries import Halt, Notice
 from whorl.features.autonomy.runs import GateRan, RunEnded
 
@@ -41,7 +42,7 @@ def test_a_halt_has_a_cause(whorl, model, flags, steps, reason, cause):
 
 
 async def test_a_feature_that_never_lets_the_loop_go_on_is_an_internal_fault(whorl):
-    class Insistent(Feature):
+    class Insistent(Feature, TurnRole):
         async def before_request(self):
             return [Notice("insistent", "Again.")]
 

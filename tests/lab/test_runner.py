@@ -251,8 +251,9 @@ def test_a_fault_is_blamed_by_its_cause_and_not_by_its_words(whorl, model):
     (info / "entry_points.txt").write_text("[whorl.features]\ninsistent = insistent:Insistent\n")
     (info.parent / "insistent.py").write_text(
         "from whorl import Feature\n"
+        "from whorl.agent.roles import TurnRole\n"
         "from whorl.core.log.entries import Notice\n"
-        "class Insistent(Feature):\n"
+        "class Insistent(Feature, TurnRole):\n"
         "    async def at_rest(self):\n"
         "        return [Notice('insistent', 'Again.')]\n"
     )

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from msgspec import to_builtins
+from msgspec.structs import replace
 
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError, WhorlError
@@ -147,6 +148,9 @@ def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store
     first = verbs.curate(store).data[0]["refinement"]
     assert {each.id for each in store.all_usable()} == {"one", "opposite", "kept"}
     assert "today" in store.usable("memory/one").lesson.content
+    edits = [edit for ledger in store.ledgers for edit in ledger.edits() if edit.merged_into]
+    assert [(edit.key, curation.merged_into(edit)) for edit in edits] == [("memory/two", "memory/one")]
+    assert curation.merged_into(replace(edits[0], merged_into="")) == "memory/one", "as older ledgers have it"
 
     later = Harness(store.ledgers, Clock(100 * DAY / 1000, time.time() - 1000))
     usage.record(
