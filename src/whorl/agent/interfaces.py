@@ -28,6 +28,11 @@ class Answer(Struct, frozen=True):
 class Subagents(ABC):
     """Starting and steering the agent's sub-agents, which go by their ids."""
 
+    @property
+    @abstractmethod
+    def has_delegated(self) -> bool:
+        """Whether any is at work, or is yet to be started for a map."""
+
     @abstractmethod
     async def start(
         self, task: str, name: str | None = None, model: str | None = None, worktree: bool = False

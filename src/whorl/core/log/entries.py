@@ -1,4 +1,4 @@
-"""The kinds of entry that the loop itself reads and writes. A feature adds its own by subclassing `Entry`."""
+"""The kinds of entry that the loop or several features use. A feature adds its own by subclassing `Entry`."""
 
 from typing import Any, ClassVar, Literal
 
@@ -38,6 +38,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
 
     forks: ClassVar[bool] = True
     """Whether a fork of the session has it too. What stands for queued or running work must not."""
+    has_effects: ClassVar[bool] = False
+    """Whether files or variables may change after it, which going back in the tree would not undo."""
     verbatim: ClassVar[tuple[str, ...]] = ()
     """The fields in which only providers' keys are masked, since they hold what the user gave to be run."""
 
@@ -177,6 +179,8 @@ class CellStarted(Entry, frozen=True, tag="cell_started"):
 
     call_id: str
 
+    has_effects = True
+
 
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "refused"]
 
@@ -238,6 +242,11 @@ class ShellRan(Entry, frozen=True, tag="shell"):
     command: str
     output: str
     exit_code: int
+
+
+class FileEdited(Entry, frozen=True, tag="file_edited"):
+    path: str
+    diff: str
 
 
 class Violation(Entry, frozen=True, tag="violation"):

@@ -16,11 +16,11 @@ from whorl.agent.turn import Turn
 from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
 from whorl.core.log.entries import Entry, Input
-from whorl.core.log.file_entries import Checkpoint
 from whorl.core.messages import ToolCall
 from whorl.core.tasks import Signal, stop
 from whorl.core.text import scrub
 from whorl.features.checkpoints import showing, wording
+from whorl.features.checkpoints.entries import Checkpoint
 from whorl.features.checkpoints.folds import Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.stores import Stores

@@ -19,10 +19,10 @@ from whorl.agent.agent import Agent
 from whorl.agent.roles import AccessRole
 from whorl.core import files
 from whorl.core.log.entries import Notice
-from whorl.core.log.file_entries import FilesChanged
 from whorl.core.tasks import stop
 from whorl.core.text import scrub
 from whorl.features.checkpoints import wording
+from whorl.features.checkpoints.entries import FilesChanged
 from whorl.features.checkpoints.period import Period
 from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.git import StoreError

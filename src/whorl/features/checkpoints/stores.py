@@ -8,8 +8,8 @@ from whorl.agent.agent import Agent
 from whorl.core import moves
 from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
-from whorl.core.log.file_entries import Checkpoint
 from whorl.core.text import scrub
+from whorl.features.checkpoints.entries import Checkpoint
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
 from whorl.features.checkpoints.workspace.git import StoreError
 from whorl.features.checkpoints.workspace.steps import Step

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError
 from whorl.core.log.entries import Input, Notice
-from whorl.core.log.file_entries import Restored, Restoring
 from whorl.core.messages import text_of
 from whorl.core.text import clip, count, scrub
 from whorl.features.checkpoints import wording
+from whorl.features.checkpoints.entries import Restored, Restoring
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.stores import Stores, explained

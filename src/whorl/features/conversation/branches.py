@@ -9,15 +9,14 @@ from msgspec.structs import asdict
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import SavedVariables
-from whorl.agent.summaries import summarise
 from whorl.client import items
 from whorl.core.errors import UsageError, suggest
-from whorl.core.log import forking, outline
+from whorl.core.log import forking
 from whorl.core.log.context import Context
-from whorl.core.log.entries import CellStarted, Entry, Forked, Input, Labelled, ModelChosen, Notice, Rewound
-from whorl.core.log.file_entries import Restoring
+from whorl.core.log.entries import Entry, Forked, Input, Labelled, ModelChosen, Notice, Rewound
 from whorl.core.log.fold import Fold
-from whorl.features.conversation import stubs
+from whorl.features.conversation import outline, stubs
+from whorl.features.conversation.summaries import summarise
 
 _SOURCE = "tree"
 _SUMMARY_SHARE = 0.05
@@ -46,7 +45,7 @@ class LastChange(Fold):
     entry: int = 0
 
     def apply(self, entry: Entry) -> None:
-        if isinstance(entry, CellStarted | Restoring):
+        if entry.has_effects:
             self.entry = entry.id
 
 

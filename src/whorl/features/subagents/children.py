@@ -78,8 +78,11 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
 
     @property
     def has_background_work(self) -> bool:
-        has_delegated = self._registry.at_work or self._maps.running
-        return bool(self._starting or self.wards.has_errands or (has_delegated and self.agent.is_awake))
+        return bool(self._starting or self.wards.has_errands or (self.has_delegated and self.agent.is_awake))
+
+    @property
+    def has_delegated(self) -> bool:
+        return bool(self._registry.at_work or self._maps.running)
 
     @property
     def _registry(self) -> Registry:
@@ -112,7 +115,7 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
         while not self.agent.log.fold(Turn).halt and self.agent.is_awake:
             await self._starting.none_left()
             is_unloading = bool(self.agent.children)
-            if not (self._registry.at_work or self._maps.running or is_unloading):
+            if not (self.has_delegated or is_unloading):
                 return
             await self.wards.changed.next()
 

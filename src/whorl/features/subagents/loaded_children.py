@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
+from whorl.agent.interfaces import Subagents
 from whorl.agent.turn import Turn
 from whorl.core.errors import WhorlError
 from whorl.core.events import Event, Status
@@ -22,7 +23,6 @@ from whorl.core.text import scrub
 from whorl.features.subagents import worktrees
 from whorl.features.subagents.assignment import Duty
 from whorl.features.subagents.echoes import EchoDetector
-from whorl.features.subagents.maps import Maps
 from whorl.features.subagents.registry import Registry, Reported, Woken
 
 T = TypeVar("T")
@@ -158,7 +158,7 @@ class LoadedChildren:
         async with contextlib.AsyncExitStack() as locked:
             try:
                 await self._until_really_at_rest(child, locked)
-                if _has_delegated(child):  # it has halted, so nobody would hear them
+                if child.feature(Subagents).has_delegated:  # it has halted, so nobody would hear them
                     await child.interrupt()
                 child.pause()
                 report = self._report(child)
@@ -184,7 +184,7 @@ class LoadedChildren:
             restarted.cancel()
 
     def _waits(self, child: Agent) -> bool:
-        return _has_delegated(child) and child.log.fold(Turn).halt is None
+        return child.feature(Subagents).has_delegated and child.log.fold(Turn).halt is None
 
     def _report(self, child: Agent) -> Reported:
         name, turn, registry = child.log.header.id, child.log.fold(Turn), self._parent.log.fold(Registry)
@@ -232,8 +232,3 @@ class LoadedChildren:
         self.changed.fire()
         if not task.cancelled():
             task.exception()  # its caller has it, or is gone
-
-
-def _has_delegated(agent: Agent) -> bool:
-    """Whether it has children at work, or a map that will start more."""
-    return bool(agent.log.fold(Registry).at_work or agent.log.fold(Maps).running)

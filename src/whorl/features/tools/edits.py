@@ -3,8 +3,7 @@
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.client import items
-from whorl.core.log.entries import Entry
-from whorl.core.log.file_entries import FileEdited
+from whorl.core.log.entries import Entry, FileEdited
 
 
 class Edits(Feature):

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import Queue, queued
+from whorl.agent.interfaces import Subagents
 from whorl.agent.turn import Turn
 from whorl.core.causes import HaltCause
 from whorl.core.errors import UsageError
@@ -16,8 +17,6 @@ from whorl.core.log.timetable import TICK, Timetable, holds
 from whorl.core.tasks import unless
 from whorl.core.text import scrub
 from whorl.features.conversation.attachments import Attachment, Attachments
-from whorl.features.subagents.maps import Maps
-from whorl.features.subagents.registry import Registry
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest
 
@@ -71,8 +70,8 @@ class Session:
     @property
     def is_unfinished(self) -> bool:
         turn = self.agent.log.fold(Turn)
-        waiting = self.agent.log.fold(Queue).waiting or self.agent.log.fold(Registry).at_work
-        return turn.halt is None and (turn.wants_reply or bool(waiting or self.agent.log.fold(Maps).running))
+        has_work = self.agent.log.fold(Queue).waiting or self.agent.feature(Subagents).has_delegated
+        return turn.halt is None and (turn.wants_reply or bool(has_work))
 
     async def send(
         self,

@@ -12,9 +12,9 @@ from pathlib import Path
 from whorl.agent.storage import Deletion
 from whorl.core.log import lines
 from whorl.core.log.entries import Entry
-from whorl.core.log.file_entries import Checkpoint, FilesChanged, Restoring
 from whorl.core.log.store import folder_of
 from whorl.core.settings import Settings
+from whorl.features.checkpoints.entries import Checkpoint, FilesChanged, Restoring
 from whorl.features.checkpoints.workspace import keeping, large, steps
 from whorl.features.checkpoints.workspace.git import Git
 from whorl.features.checkpoints.workspace.store import Store

@@ -6,7 +6,6 @@ from typing import Any
 from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature
 from whorl.agent.roles import Proposal, TurnRole
-from whorl.agent.summaries import summarise
 from whorl.agent.turn import Turn
 from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError
@@ -30,6 +29,7 @@ from whorl.core.tasks import unless
 from whorl.core.text import clip_middle
 from whorl.features.conversation import stubs
 from whorl.features.conversation.compaction.plan import Plan, plan
+from whorl.features.conversation.summaries import summarise
 
 _MOST_OVERFLOWS = 4
 _POINTERS_WITH_TEXT = 8

@@ -1,11 +1,6 @@
-"""What the log says about the workspace, for any feature to read."""
+"""The entries that record checkpoints, the changes of each turn, and undoing them."""
 
 from whorl.core.log.entries import Entry
-
-
-class FileEdited(Entry, frozen=True, tag="file_edited"):
-    path: str
-    diff: str
 
 
 class Checkpoint(Entry, frozen=True, tag="checkpoint"):
@@ -41,6 +36,8 @@ class Restoring(Entry, frozen=True, tag="restoring"):
     step: str = ""
     """The changes that the undo makes. A redo makes them in reverse."""
     prompt: int = 0
+
+    has_effects = True
 
 
 class Restored(Entry, frozen=True, tag="restored"):
