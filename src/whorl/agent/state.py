@@ -101,6 +101,6 @@ class AgentState:
         for watcher in self.watchers[:]:
             watcher(event)
 
-    def say(self, text: str) -> None:
-        """Tell the user, and not the model."""
-        self.emit(Status(self.secrets.mask_known(text)))
+    def say(self, text: str, is_logged: bool = False) -> None:
+        """Tell the user, and not the model. `is_logged` means that an entry's item says the same."""
+        self.emit(Status(self.secrets.mask_known(text), is_logged))

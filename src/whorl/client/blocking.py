@@ -46,10 +46,12 @@ def ask(home: Home, request: Request[R]) -> R:
 
 
 @contextlib.contextmanager
-def session(home: Home, on_message: Listener, detailed: bool = False) -> Iterator[SessionHandle]:
+def session(
+    home: Home, on_message: Listener, detailed: bool = False, items: bool = True
+) -> Iterator[SessionHandle]:
     """Give a handle to `run`. If its session ends with this client, leaving waits until it has."""
     client = BlockingClient(home)
-    handle = SessionHandle(client, on_message, detailed)
+    handle = SessionHandle(client, on_message, detailed, items)
 
     async def resume() -> None:
         try:

@@ -10,7 +10,7 @@ import acp
 from acp import schema
 
 from whorl.agent.stubs import take_back
-from whorl.client import methods
+from whorl.client import items, methods
 from whorl.client.concurrent import AsyncioClient
 from whorl.client.session_handle import SessionHandle, naming, printed
 from whorl.core.errors import WhorlError
@@ -59,16 +59,18 @@ class Thread:
 
     async def replay(self) -> None:
         """Tell the whole branch, and follow it from there."""
-        handle, pages = self._handle, list[list[Json]]()
+        handle = self._handle
         await handle.unwatch()
-        head = None
-        while head != 0 and (page := await self._daemon.ask(methods.page(handle.log, head, _PAGE))):
-            pages.append(page)
-            head = page[0].get("parent", 0)
+        branch = await handle.page(handle.log, _PAGE)
+        while branch and branch[0].parent:
+            earlier = await handle.page(handle.log, _PAGE, head=branch[0].parent)
+            if not earlier:
+                break
+            branch[:0] = earlier
         self._updates = Updates()
-        for entry in (each for page in reversed(pages) for each in page):
-            self._tell(self._updates.of(entry))
-        await handle.watch(handle.log, pages[0][-1]["id"] if pages else 0)
+        for logged in branch:
+            self._tell(self._updates.of(logged))
+        await handle.watch(handle.log, branch[-1].id if branch else 0)
 
     def greet(self) -> None:
         notices, self._notices = self._notices, []
@@ -175,19 +177,20 @@ class Thread:
         return None
 
     def _heard(self, message: Json) -> None:
-        match message.get("entry") or message.get("event") or message:
-            case {"type": "delta", "kind": kind, "text": text}:
-                self._tell(self._updates.stream(kind, text))
-                if kind == "output" and not self._is_progress_due:
+        item = items.Status(message["closing"]) if "closing" in message else items.received(message)
+        match item:
+            case items.Delta():
+                self._tell(self._updates.stream(item.kind, item.text))
+                if item.kind == "output" and not self._is_progress_due:
                     self._is_progress_due = True
                     asyncio.get_running_loop().call_later(_PACE, self._show_progress)
-            case {"type": "status", "text": text} | {"closing": text}:
-                self._tell(self._updates.note(text))
-            case {"id": _, "type": kind} as entry:
-                self._tell(self._updates.of(entry))
-                if kind in ("reply", "failure"):
-                    self._was_refused = entry.get("fault", {}).get("kind") == "refusal"
-                    self._tell([self._usage])
+            case items.Status():
+                self._tell(self._updates.note(item.text))
+            case items.Logged(item=items.Reply() | items.Failure() as call):
+                self._was_refused = isinstance(call, items.Failure) and call.kind == "refusal"
+                self._tell([*self._updates.of(item), self._usage])
+            case items.Logged():
+                self._tell(self._updates.of(item))
 
     def _show_progress(self) -> None:
         self._is_progress_due = False

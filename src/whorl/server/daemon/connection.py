@@ -2,18 +2,16 @@
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from whorl.agent.commands import Commands
 from whorl.client import methods
 from whorl.core import jsondata
 from whorl.core.errors import ERROR_CAUSES, UsageError, WhorlError
 from whorl.core.tasks import stop
+from whorl.server.daemon.control import DaemonControl
 from whorl.server.daemon.methods import Methods
 from whorl.server.daemon.outlet import Outlet
-
-if TYPE_CHECKING:
-    from whorl.server.daemon.server import Daemon
 
 LONGEST_LINE = 64 << 20
 
@@ -23,7 +21,9 @@ _ABANDONED_WITH_THE_CLIENT = (methods.wait.name, methods.run_command.name, metho
 
 
 class Connection:
-    def __init__(self, daemon: "Daemon", reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self, daemon: DaemonControl, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         self.outlet = Outlet(writer)
         self._daemon, self._reader, self._writer = daemon, reader, writer
         self._methods = Methods(daemon, self.outlet)

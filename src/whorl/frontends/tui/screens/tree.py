@@ -9,7 +9,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from whorl.client import methods
+from whorl.client import items
 from whorl.client.session_handle import SessionHandle
 from whorl.core.errors import WhorlError
 from whorl.core.stubs import Request
@@ -126,9 +126,9 @@ class Tree(Screen[Request[object] | None]):
     def _look(self) -> None:
         async def fetch(entry: int) -> None:
             with contextlib.suppress(WhorlError):
-                page = await self._handle.client.ask(methods.page(self._handle.log, entry, limit=1))
+                page = await self._handle.page(self._handle.log, 1, head=entry)
                 story = TranscriptModel.of(page, self._handle.cwd)
-                story.blocks = story.blocks or [Event("note", each.get("text", "")) for each in page]
+                story.blocks = story.blocks or [Event("note", _words(logged.item)) for logged in page]
                 self._preview.show(story)
                 self._preview.toggle_all()
                 self._preview.move(-(1 << 20))
@@ -146,3 +146,13 @@ def _draw(node: Node, width: int) -> Text:
     return paint.spread(
         left, paint.words(("here " * node["is_here"], paint.ACCENT), (str(node["id"]), paint.QUIET)), width
     )
+
+
+def _words(item: items.Item | None) -> str:
+    """Return the text of an item that the conversation leaves out."""
+    match item:
+        case items.Event():
+            return item.detail
+        case items.Prompt():
+            return items.text_of(item.parts)
+    return ""
