@@ -132,3 +132,13 @@ async def test_a_first_run_can_take_the_embedded_model_and_is_not_asked_again(si
         eventually(lambda: json.loads((whorl.home / "settings.json").read_text()))["defaultModel"]
         == "local/default"
     )
+
+
+@pytest.mark.cold
+async def test_a_first_run_without_the_local_extra_offers_to_connect_a_provider(sit, whorl):
+    (whorl.home / "models.json").unlink()
+    (site := whorl.root / "site").mkdir()
+    (site / "sitecustomize.py").write_text("import sys\nsys.modules['xllamacpp'] = None\n")
+    whorl.env["PYTHONPATH"] = str(site)
+    async with sit() as user:
+        await user.sees("Welcome to Whorl", "Connect a provider", "needs the extra")
