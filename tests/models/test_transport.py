@@ -234,6 +234,24 @@ async def test_a_cancelled_or_silent_call_hangs_up(serve, ask, tls):
     await asyncio.to_thread(eventually, lambda: not open_to(server))
 
 
+@either
+async def test_an_upload_that_stalls_is_given_up_and_hangs_up(serve, ask, tls):
+    over = threading.Event()
+    server = serve(lambda peer: over.wait(60), tls)
+    assert "sent nothing for 0.1 s" in (await ask(server.url, LARGE * 3, idle=0.1)).message
+    await asyncio.to_thread(eventually, lambda: not open_to(server))
+    over.set()
+
+
+async def test_an_address_is_sent_as_written_and_its_password_yields_to_a_key(serve, ask):
+    server = serve(lambda peer: peer.serve(answer(STREAM, 200, "Set-Cookie: a=b")))
+    url = server.url.replace("//", "//me:pw@") + "/a%2Fb é?c=%2F%3A"
+    await ask(url)
+    await ask(url, headers={"Authorization": "Bearer k"})
+    assert [head["Authorization"] for head in server.heads] == ["Basic bWU6cHc=", "Bearer k"]
+    assert "POST /v1/a%2Fb%20%C3%A9?c=%2F%3A HTTP/1.1" in server.heads[0] and "Cookie" not in server.heads[1]
+
+
 @pytest.mark.parametrize(("said", "words"), [(b"", "closed"), (answer(b"", 400), "http://")])
 async def test_a_failed_handshake_names_its_cause(serve, ask, said, words):
     server = serve(lambda peer: (peer.request.recv(9999), peer.wfile.write(said)))

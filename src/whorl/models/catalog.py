@@ -38,7 +38,7 @@ class Catalog:
         local: LocalServers,
         idle_timeout: float,
     ) -> None:
-        self._home, self._env, self._transport, self._local = home, env, transport, local
+        self._home, self._env, self.transport, self._local = home, env, transport, local
         self._idle_timeout = idle_timeout
         self._providers = Providers(home.models, env)
         self._keys = Keyring(home, env, self._providers, transport)
@@ -71,7 +71,7 @@ class Catalog:
             self._keys.give(chosen, key)
         access = await self._keys.access(chosen, model_id, renew=False)
         await asyncio.gather(
-            self._transport.prepare(chosen.url, access.route), self._look_up(chosen, model_id)
+            self.transport.prepare(chosen.url, access.route), self._look_up(chosen, model_id)
         )
         return f"{provider}/{model_id}"
 
@@ -111,7 +111,7 @@ class Catalog:
         if not self.is_embedded(provider):
             await self._look_up(chosen := self._providers[provider], model_id)
             return RemoteModel(
-                self._spec(chosen, model_id), chosen, self._keys, self._transport, self._idle_timeout
+                self._spec(chosen, model_id), chosen, self._keys, self.transport, self._idle_timeout
             )
 
         def tell_once(event: Event) -> None:
@@ -133,7 +133,7 @@ class Catalog:
             weights=endpoint.weights,
         )
         # A CPU can read a long prompt for many minutes before the first token.
-        return Model(spec, Access(endpoint.api_key), self._transport, idle_timeout=3600)
+        return Model(spec, Access(endpoint.api_key), self.transport, idle_timeout=3600)
 
     async def search(self, query: str = "") -> list[Offer]:
         """The models whose names hold every word of `query`, the ready ones first. It contacts nobody.

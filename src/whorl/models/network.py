@@ -1,13 +1,16 @@
 """The proxy and the certificates that an environment asks for. This process's own is never read."""
 
+import contextlib
 import ipaddress
 import os
 import re
 import ssl
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from msgspec import Struct
+from python_socks import ProxyType
 
 from whorl.core.errors import UsageError
 
@@ -22,6 +25,10 @@ Certificates = tuple[tuple[str, str], ...]
 class Route(Struct, frozen=True):
     proxy: str | None = None
     certificates: Certificates = ()
+
+    @property
+    def is_socks(self) -> bool:
+        return (self.proxy or "").startswith("socks")
 
     def __repr__(self) -> str:
         return "Route(...)"  # a proxy's address can hold a password
@@ -56,6 +63,27 @@ def trust(certificates: Certificates) -> ssl.SSLContext:
                 cause = "holds no PEM certificate" if isinstance(error, ssl.SSLError) else "cannot be read"
                 raise UsageError(f"{name} names {path}, which {cause}.") from None
     return context
+
+
+def host_and_port(url: SplitResult) -> tuple[str, int]:
+    """Return where to connect to for an address, with the host in ASCII."""
+    host = url.hostname or ""
+    with contextlib.suppress(UnicodeError):
+        host = host if host.isascii() else host.encode("idna").decode()
+    return host, url.port or {"http": 80, "https": 443}.get(url.scheme, 1080)
+
+
+def socks_options(proxy: SplitResult) -> dict[str, Any]:
+    """Return a SOCKS proxy's address as the arguments that python-socks and aiohttp-socks take."""
+    host, port = host_and_port(proxy)
+    return {
+        "proxy_type": ProxyType.SOCKS4 if proxy.scheme.startswith("socks4") else ProxyType.SOCKS5,
+        "host": host,
+        "port": port,
+        "username": unquote(proxy.username or "") or None,
+        "password": unquote(proxy.password or "") or None,
+        "rdns": proxy.scheme != "socks4",
+    }
 
 
 def is_loopback(url: str) -> bool:

@@ -8,7 +8,6 @@ import asyncio
 import base64
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote, unquote, urlencode
 
@@ -19,6 +18,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import scrub
+from whorl.features.tools import web_request
 from whorl.models import network
 
 
@@ -48,14 +48,13 @@ _PROVIDERS = {
 _VARIABLES = [each.variable for each in _PROVIDERS.values() if each.variable]
 _SHORTEST_DISGUISED = 12
 """A shorter secret, without its case and punctuation, would be found in ordinary words."""
-
-_requests = ThreadPoolExecutor(16, "web")
-"""Not the event loop's own threads, which slow sites would keep from writing logs."""
+_MOST_AT_ONCE = 16
 
 
 class Web(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
+        self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
         agent.models.key_variables.update(_VARIABLES)
         agent.models.secrets.update(filter(None, map(agent.env.get, _VARIABLES)))
 
@@ -115,19 +114,15 @@ class Web(Feature):
         self, url: str, headers: dict[str, str], body: bytes | None, proxy: str | None
     ) -> tuple[bytes, str, str | None]:
         """Without `proxy`, the session's environment chooses one."""
-        from whorl.features.tools import web_request
-
         env = self.agent.env
 
-        def route(address: str) -> str | None:
+        def route(address: str) -> network.Route:
             if address != url:  # whose part from the cell has been checked, and whose rest is the user's
                 self._refuse_secrets(address, "The address to which the site redirects")
-            return proxy or network.route(address, env).proxy
+            return network.Route(proxy, network.certificates(env)) if proxy else network.route(address, env)
 
-        def work() -> web_request.Page:
-            return web_request.request(url, headers, body, route, network.trust(network.certificates(env)))
-
-        page = await asyncio.get_running_loop().run_in_executor(_requests, work)
+        async with self._slots:
+            page = await web_request.request(self.agent.models.transport, url, headers, body, route)
         return page.body, page.kind, page.charset
 
     async def _check_request(self, text: str) -> None:

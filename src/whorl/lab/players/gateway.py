@@ -15,10 +15,10 @@ from whorl.core.log.spend import Bill
 from whorl.lab.players.meter import Meter
 from whorl.lab.stage import Stage
 from whorl.models.faults import http_fault
+from whorl.models.http import HttpClient, Response
 from whorl.models.model import Model
 from whorl.models.remote import RemoteModel
 from whorl.models.spec import Access, Api, ModelSpec
-from whorl.models.transport import Response, Transport
 from whorl.models.wire import Json, ProviderFault, key_header
 
 _ROUTES: dict[Api, tuple[str, str]] = {
@@ -38,7 +38,7 @@ _LARGEST_REQUEST = 1 << 28
 
 class Gateway:
     def __init__(self, stage: Stage, model: Model | RemoteModel) -> None:
-        self._stage, self._model, self._transport = stage, model, Transport()
+        self._stage, self._model, self._client = stage, model, HttpClient()
         self._settled, self._calls = Bill(), set[Meter]()
         self.token = f"whorl-{secrets.token_hex(16)}"
         self.refusal: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -64,7 +64,7 @@ class Gateway:
             yield f"http://127.0.0.1:{runner.addresses[0][1]}{version}"
         finally:
             await runner.cleanup()
-            await self._transport.close()
+            await self._client.close()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         given = [request.query.get("key", ""), *(request.headers.get(name, "") for name in _KEYS)]
@@ -111,7 +111,7 @@ class Gateway:
             access = await self._model.access()
             for may_renew in (True, False):
                 headers = _headers(request, spec, meter.api, access)
-                async with self._transport.post(
+                async with self._client.request(
                     url, headers, data, access.route, self._model.idle_timeout
                 ) as response:
                     reply.headers.update({n: v for n, v in response.headers.items() if n in _RETURNED})

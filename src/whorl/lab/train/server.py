@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import aiohttp
 from aiohttp import web
 from msgspec.structs import replace
 
 from whorl.core.events import Emit
 from whorl.core.tasks import Signal
 from whorl.lab.train.tree import Call
+from whorl.models.embedded.asking import ask_server
 from whorl.models.embedded.protocol import Endpoint
 from whorl.models.embedded.servers import LocalServers
+from whorl.models.wire import ProviderFault
 
 _GATHERING = 0.25
 """Seconds to wait for one more call before starting, since a batch costs little more than one call."""
@@ -123,9 +124,9 @@ class Server:
         try:
             shown = await _ask(real, "/apply-template", {"messages": body["messages"]})
             split = await _ask(real, "/tokenize", {"content": shown["prompt"], "add_special": True})
-        except aiohttp.ClientError as error:
-            is_refusal = isinstance(error, aiohttp.ClientResponseError)
-            return _refuse(400 if is_refusal else 503, f"llama.cpp did not render the prompt: {error}")
+        except ProviderFault as error:
+            status = 400 if error.fault.status else 503
+            return _refuse(status, f"llama.cpp did not render the prompt: {error.fault.message}")
         call = Call(split["tokens"])
         if (room := real.context_window - len(call.prompt)) <= 0:
             return _refuse(400, "The request exceeds the available context size.")
@@ -143,9 +144,7 @@ class Server:
 
 
 async def _ask(runtime: Endpoint, path: str, body: object) -> Any:
-    url, headers = runtime.base_url.removesuffix("/v1") + path, {"Authorization": f"Bearer {runtime.api_key}"}
-    async with aiohttp.request("POST", url, json=body, headers=headers, raise_for_status=True) as response:
-        return await response.json()
+    return await ask_server(runtime.base_url.removesuffix("/v1") + path, runtime.api_key, body, idle=300)
 
 
 def _refuse(status: int, message: str) -> web.Response:

@@ -11,6 +11,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from aiohttp import web
+
 from whorl.core.errors import WhorlError
 from whorl.core.messages import Fault
 from whorl.core.tasks import stop
@@ -72,8 +74,6 @@ class Callback:
 
 @contextlib.asynccontextmanager
 async def listening(port: int = 0) -> AsyncIterator[Callback]:
-    from aiohttp import web
-
     async def handle(request: web.BaseRequest) -> web.Response:
         if callback.accept(request.path_qs):
             return web.Response(text="You can close this tab and go back to Whorl.")
@@ -95,7 +95,7 @@ async def exchange(
 ) -> dict[str, Any]:
     """The JSON object that a sign-in service answers with. Raises `ProviderFault`."""
     headers, route = {"Content-Type": content_type}, network.route(url, env)
-    async with transport.post(url, headers, body.encode(), route, idle=30) as response:
+    async with transport.request(url, headers, body.encode(), route, idle=30) as response:
         text = await response.text()
     if response.status != 200:
         raise ProviderFault(http_fault(response.status, text, response.headers))

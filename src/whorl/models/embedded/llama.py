@@ -1,12 +1,11 @@
 """Serves a GGUF file with llama.cpp, and asks the server what the model can do."""
 
+import asyncio
 import hashlib
-import json
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,10 @@ import xllamacpp
 
 from whorl.core.errors import WhorlError
 from whorl.models.embedded import folder
+from whorl.models.embedded.asking import ask_server
 from whorl.models.embedded.header import read_header
 from whorl.models.embedded.protocol import Endpoint
+from whorl.models.wire import ProviderFault
 
 # The whole window is allocated at the start, at 150-200 KB a token for the default models.
 _MAX_CONTEXT = 16_384
@@ -33,10 +34,11 @@ def serve(name: str, gguf: Path) -> Iterator[Endpoint]:
         server = xllamacpp.Server(parameters)
     except RuntimeError as error:
         raise WhorlError(f"llama.cpp cannot load {gguf}. Download it again, or try another model.") from error
-    address = server.listening_address.removeprefix("http://")
-    window = _ask(address, key, "/props")["default_generation_settings"]["n_ctx"]
+    address = server.listening_address
+    properties = asyncio.run(ask_server(f"{address}/props", key))
+    window = properties["default_generation_settings"]["n_ctx"]
     has_tools = _renders_tools(address, key)
-    yield Endpoint(f"http://{address}/v1", key, name, window, has_tools, _reasons(header), _fingerprint(gguf))
+    yield Endpoint(f"{address}/v1", key, name, window, has_tools, _reasons(header), _fingerprint(gguf))
 
 
 def _fingerprint(gguf: Path) -> str:
@@ -102,12 +104,10 @@ def _renders_tools(address: str, key: str) -> bool:
         "function": {"name": _PROBE, "description": "Runs code.", "parameters": schema},
     }
     body = {"messages": [{"role": "user", "content": "Hello"}], "tools": [tool]}
-    return _PROBE in _ask(address, key, "/apply-template", body).get("prompt", "")
-
-
-def _ask(address: str, key: str, path: str, body: object = None) -> Any:
-    # Not urllib, which would send a loopback request through the user's proxy.
-    with closing(HTTPConnection(address, timeout=60)) as connection:
-        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-        connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
-        return json.load(connection.getresponse())
+    try:
+        rendered = asyncio.run(ask_server(f"{address}/apply-template", key, body))
+    except ProviderFault as error:
+        if error.fault.status:
+            return False
+        raise
+    return _PROBE in rendered.get("prompt", "")

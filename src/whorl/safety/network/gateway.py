@@ -17,7 +17,7 @@ from whorl.core.hosts import patterns
 from whorl.core.tasks import stop
 from whorl.kernel.supervision.network_questions import DNS_PORT, LONGEST, REFUSED, Question, Verdict
 from whorl.kernel.supervision.policy import NetworkPolicy, Refusal
-from whorl.models import connection
+from whorl.models import network
 from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Access, Target
 from whorl.safety.network.proxy import Interceptor, Proxy
@@ -234,7 +234,7 @@ class Gateway:
 
 def proxy_target(url: str) -> Target:
     """Where one of the user's proxies listens."""
-    return Target(patterns.host_of(url) or "", connection.place(urlsplit(url))[1])
+    return Target(patterns.host_of(url) or "", network.host_and_port(urlsplit(url))[1])
 
 
 def _loopback_listener() -> socket.socket:

@@ -10,10 +10,12 @@ from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import aiohappyeyeballs
+from python_socks import ProxyError
+from python_socks.async_.asyncio import Proxy
 
 from whorl.core.errors import UsageError
 from whorl.core.hosts import patterns
-from whorl.models import connection, network
+from whorl.models import network
 from whorl.safety.network import relay
 from whorl.safety.network.access import Access, Refused, Target
 
@@ -50,7 +52,7 @@ class Routing:
             return await self.open_directly(target)
         async with asyncio.timeout(_PATIENCE):
             if proxy.scheme.startswith("socks"):
-                return await connection.through_socks(proxy, urlsplit(f"//{target}"))
+                return await _through_socks(proxy, target)
             return await self._tunnel(proxy, target)
 
     async def open_directly(self, target: Target) -> socket.socket:
@@ -69,7 +71,7 @@ class Routing:
 
     async def open_proxy(self, proxy: SplitResult) -> socket.socket:
         """A socket on which to speak plain HTTP to one of the user's proxies."""
-        line = await _connect(await resolve(*connection.place(proxy)))
+        line = await _connect(await resolve(*network.host_and_port(proxy)))
         if proxy.scheme != "https":
             return line
         try:
@@ -107,6 +109,13 @@ async def resolve(host: str, port: int) -> list[Any]:
     name = "localhost" if host.endswith(".localhost") else host
     look_up = functools.partial(socket.getaddrinfo, name, port, type=socket.SOCK_STREAM)
     return await asyncio.get_running_loop().run_in_executor(_lookups, look_up)
+
+
+async def _through_socks(proxy: SplitResult, target: Target) -> socket.socket:
+    try:
+        return await Proxy(**network.socks_options(proxy)).connect(target.host, target.port)
+    except (ProxyError, EOFError) as error:
+        raise ConnectionError(str(error)) from None
 
 
 async def _connect(addresses: list[Any]) -> socket.socket:
