@@ -52,6 +52,8 @@ _MOST_AT_ONCE = 16
 
 
 class Web(Feature):
+    kernel_code = {"whorl.features.tools.in_kernel.web": ("webfetch",)}
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
