@@ -12,6 +12,7 @@ from urllib.parse import quote, urlsplit
 
 import aiohttp
 import aiohttp_socks
+from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
@@ -191,7 +192,17 @@ class _Attempt:
 
 
 class _AbortingResponse(aiohttp.ClientResponse):
-    """Drops its connection at once when closed. aiohttp would first finish a cancelled upload."""
+    """Drops a connection on which an upload may be unfinished, where aiohttp would keep it or finish it."""
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        transport = connection.transport
+        await super().start(connection)
+        # After a refusal, the rest of the request may still be waiting for a server that no longer reads.
+        if self.status >= 300 and connection.protocol:
+            connection.protocol.force_close()
+        elif self.status >= 300 and transport:  # the whole answer has come, and the pool has it already
+            transport.abort()
+        return self
 
     def close(self) -> None:
         if self.connection and self.connection.transport:
