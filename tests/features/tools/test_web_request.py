@@ -38,7 +38,8 @@ async def test_each_address_is_routed_before_it_is_asked_for(fetch):
 
 
 @pytest.mark.parametrize(
-    ("path", "words"), [("/?to=", "answered 302"), ("/?to=file:///none", "not an http"), ("/large", "over 10 MiB")]
+    ("path", "words"),
+    [("/?to=", "answered 302"), ("/?to=file:///none", "not an http"), ("/large", "over 10 MiB")],
 )
 async def test_a_loop_another_scheme_and_a_huge_page_are_refused(fetch, path, words):
     with pytest.raises(WhorlError, match=words):

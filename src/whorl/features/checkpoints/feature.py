@@ -36,6 +36,7 @@ class Checkpoints(Feature):
     """A sub-agent has no checkpoints of its own. What it changes counts as the work of its root's turn."""
 
     folds = (Turns, Saved)
+    kernel_code = {"whorl.features.checkpoints.writes.journal_writer": ()}
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
