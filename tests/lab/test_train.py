@@ -17,7 +17,7 @@ from whorl.lab import config
 from whorl.lab.results import Results, Row
 from whorl.lab.runner import Lab
 from whorl.lab.train import original
-from whorl.lab.train.card import SessionSummary, card_of
+from whorl.lab.train.card import Card, card_of
 from whorl.lab.train.folder import Folder, Step
 from whorl.lab.train.groups import Groups, episodes, rewards
 from whorl.lab.train.options import Options
@@ -211,10 +211,10 @@ def test_a_run_goes_on_from_its_last_whole_step_and_only_unchanged(tmp_path):
             2,
             2,
         )
-        with pytest.raises(KeyboardInterrupt), folder.writing_model(SessionSummary("b", {})):
+        with pytest.raises(KeyboardInterrupt), folder.writing_model(Card("b", {})):
             raise KeyboardInterrupt
         assert not list(tmp_path.glob("*model*"))
-        with folder.writing_model(SessionSummary("b", {})):
+        with folder.writing_model(Card("b", {})):
             pass
     with pytest.raises(UsageError, match="a change to steps"), folder.held(record, 3):
         pass

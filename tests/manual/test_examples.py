@@ -450,10 +450,10 @@ def _keys(page, whorl, model):
     assert (sent("anthropic"), sent("groq")) == (KEY, "token-of-pass")
     providers = {name: {"baseUrl": model.url, "api": "openai-completions"} for name in ("anthropic", "groq")}
     page.write(
-        {"auth.json": page.take("json"), "models.json": json.dumps({"providers": providers})}, whorl.core.home
+        {"auth.json": page.take("json"), "models.json": json.dumps({"providers": providers})}, whorl.home
     )
     assert (sent("anthropic"), sent("groq")) == ("sk-ant-...", "token-of-pass")
-    page.write({"models.json": page.take("json")}, whorl.core.home)
+    page.write({"models.json": page.take("json")}, whorl.home)
     assert (sent("azure"), sent("google")) == ("token-of-az", "token-of-gcloud")
 
 

@@ -54,7 +54,7 @@ print("made"); print(maths.double(4))"""
 
 def test_folders_load_from_every_place_with_only_descriptions_in_the_prompt(whorl, model):
     places = [whorl.project / each / "skills" for each in (".whorl", ".agents", ".claude")]
-    for number, place in enumerate((*places, whorl.core.home / "skills", whorl.root / "given")):
+    for number, place in enumerate((*places, whorl.home / "skills", whorl.root / "given")):
         write(place, f"s{number}", f"About {number}: when needed.", f"Body {number}.")
     write(places[2], "s0", "A shadowed twin.")
     write(places[0], "manual", "Only by hand.", more="disable-model-invocation: true\n")

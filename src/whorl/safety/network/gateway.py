@@ -15,8 +15,7 @@ import msgspec
 
 from whorl.core.hosts import patterns
 from whorl.core.tasks import stop
-from whorl.kernel.supervision.network_questions import DNS_PORT, LONGEST, REFUSED, Question, Verdict
-from whorl.kernel.supervision.policy import Policy, Refusal
+from whorl.kernel.supervision.policy import Policy
 from whorl.models import network
 from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Access, Target
