@@ -6,8 +6,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from functools import cached_property
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -15,13 +14,14 @@ from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
 from whorl.agent.commands import Commands
+from whorl.agent.describing import Describer, DescribesEntries
 from whorl.agent.interfaces import SlashAliases
 from whorl.agent.roles import LifecycleRole
 from whorl.agent.state import AgentState, AnyFeature
 from whorl.agent.turn import Turn
 from whorl.core import disk_full
-from whorl.core.errors import OverBudget, UsageError, WhorlError
-from whorl.core.home import project_root
+from whorl.core.causes import Activity
+from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CellResult, Entry, Halt, ModelChosen, Queued, Rewound
 from whorl.core.log.spend import Bill, Spend
@@ -31,7 +31,6 @@ from whorl.core.messages import Text
 from whorl.core.process_limits import apply as apply_limits
 from whorl.core.tasks import Signal, stop, unless
 from whorl.core.text import count
-from whorl.features.learning.harness.store import Harness, session_ledger, shared_ledgers
 
 T = TypeVar("T")
 
@@ -39,9 +38,13 @@ _logger = logging.getLogger(__name__)
 _GLANCE = 2.0
 
 
+class FeatureClass(DescribesEntries, Protocol):
+    def __call__(self, agent: "Agent") -> AnyFeature: ...
+
+
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Agent(AgentState):
-    feature_classes: Sequence[Callable[["Agent"], AnyFeature]]
+    feature_classes: Sequence[FeatureClass]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,6 +56,7 @@ class Agent(AgentState):
         self.calls: Calls = Calls(self, self.append)
         self.cells: Cells = Cells(self, parent.cells if parent else None)
         self.features = [feature for feature in map(self._make, self.feature_classes) if feature is not None]
+        self.describer = Describer(self.feature_classes)
         self.commands = Commands(self.features, lambda: self.feature(SlashAliases).shorthands())
         self._work: asyncio.Task[None] | None = None
         self._background: list[asyncio.Task[None]] = []
@@ -60,6 +64,7 @@ class Agent(AgentState):
         self._holds = 0
         self._woke = Signal()
         self.log.warn = self.say
+        self.log.followers.append(self._announce)
         for overseer in self.overseers:
             overseer(self, True)
 
@@ -81,26 +86,20 @@ class Agent(AgentState):
         return self.log.fold(Spend).total({name: child.bill for name, child in self.children.items()})
 
     @property
-    def activity(self) -> str:
-        """What it is doing, in a few words. Nothing if it is at rest."""
+    def activity(self) -> Activity:
+        """What it is doing now."""
         turn = self.log.fold(Turn)
         if self.busy and turn.calls:
-            return f"running {excerpt(code_of(turn.calls[0]), width=100)}"
+            return Activity("cell", f"running {excerpt(code_of(turn.calls[0]), width=100)}")
+        if self.busy and turn.wants_reply:
+            return Activity("reply", "thinking")
         if self.busy:
-            return "thinking" if turn.wants_reply else "checking"
+            return Activity("checks", "checking")
         if self.children:
-            return f"waiting for {count(len(self.children), 'sub-agent')}"
-        return "working in the background" if self.has_background_work else ""
-
-    @cached_property
-    def harness(self) -> Harness:
-        """Its own entries, its ancestors', its project's and the global ones."""
-        wider = (
-            self.parent.harness.ledgers
-            if self.parent
-            else shared_ledgers(self.home.harness, project_root(self.cwd))
-        )
-        return Harness([session_ledger(self.log.folder), *wider], self.clock, self.settings.deny)
+            return Activity("subagents", f"waiting for {count(len(self.children), 'sub-agent')}")
+        if self.has_background_work:
+            return Activity("background", "working in the background")
+        return Activity("rest", "")
 
     def child(self, log: Log) -> "Agent":
         """An agent with this one's features, settings, environment and keys. `/undo` is the root's alone."""
@@ -124,6 +123,10 @@ class Agent(AgentState):
             name = f"{kind.__module__}:{kind.__name__}"
             self.log.problems.append(f"The plugin {name} was not loaded: {type(error).__name__}: {error}")
             return None
+
+    def _announce(self, entry: Entry) -> None:
+        if status := self.describer.status_for(entry):
+            self.say(status, is_logged=True)
 
     def append(self, *entries: Entry) -> list[Entry]:
         """Add entries from outside the loop, which then looks again."""
@@ -242,7 +245,7 @@ class Agent(AgentState):
                     await asyncio.sleep(disk_full.PAUSE)
                     self._look_again = True
                     continue
-                self._halt(Halt("limit" if isinstance(error, OverBudget) else "failed", self.explain(error)))
+                self._halt(Halt.of(error, self.explain(error)))
                 self._look_again |= isinstance(error, WhorlError) and not was_halted  # for `while_halted`
                 await self._guarded(self.log.sync)
 

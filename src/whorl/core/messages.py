@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from whorl.core.causes import HaltCause
+
 
 class _Tagged(Struct, frozen=True, omit_defaults=True, tag_field="type"):
     pass
@@ -51,6 +53,8 @@ class ToolCall(_Tagged, frozen=True, tag="call"):
     arguments: str
     """As the model wrote them, which may not be valid JSON."""
     replay: dict[str, Any] | None = None
+    is_repeat: bool = False
+    """Whorl put this call, which does nothing, in the place of one that repeated the cell before it."""
 
 
 Content = tuple[Text | Image, ...]
@@ -152,6 +156,16 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     status: int | None = None
     retry_after: float | None = None
     """Seconds, if the provider said."""
+
+    @property
+    def halt_cause(self) -> HaltCause:
+        """The cause of the halt, if an agent gives up after this fault."""
+        match self.kind:
+            case "credentials":
+                return "credentials"
+            case "unreachable" | "unavailable" | "incomplete":
+                return "outage"
+        return "model"
 
 
 def text_of(blocks: tuple[Block | Image, ...]) -> str:

@@ -1,10 +1,11 @@
-"""The kinds of entry that the loop itself reads and writes. A feature adds its own by subclassing `Entry`."""
+"""The kinds of entry that the loop or several features use. A feature adds its own by subclassing `Entry`."""
 
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
 from whorl.core.causes import HaltCause
+from whorl.core.errors import OverBudget, WhorlError
 from whorl.core.messages import AssistantMessage, Content, Fault, Message, Usage
 
 VERSION = 1
@@ -37,6 +38,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
 
     forks: ClassVar[bool] = True
     """Whether a fork of the session has it too. What stands for queued or running work must not."""
+    has_effects: ClassVar[bool] = False
+    """Whether files or variables may change after it, which going back in the tree would not undo."""
     verbatim: ClassVar[tuple[str, ...]] = ()
     """The fields in which only providers' keys are masked, since they hold what the user gave to be run."""
 
@@ -167,12 +170,16 @@ class Retry(Entry, frozen=True, tag="retry"):
 
     at: float
     reason: str
+    is_news: bool = False
+    """Whether it is one of the few, in a long outage, that get a status line."""
 
 
 class CellStarted(Entry, frozen=True, tag="cell_started"):
     """Durable before the cell runs, so that no crash can make it run twice. Its id numbers the cell."""
 
     call_id: str
+
+    has_effects = True
 
 
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "refused"]
@@ -237,6 +244,11 @@ class ShellRan(Entry, frozen=True, tag="shell"):
     exit_code: int
 
 
+class FileEdited(Entry, frozen=True, tag="file_edited"):
+    path: str
+    diff: str
+
+
 class Violation(Entry, frozen=True, tag="violation"):
     """An agent did, or tried to do, what its user has forbidden."""
 
@@ -253,3 +265,9 @@ class Halt(Entry, frozen=True, tag="halt"):
     text: str
     cause: HaltCause | None = None
     """A finer account than `reason`. Whorl always gives one, and a plugin may not."""
+
+    @classmethod
+    def of(cls, error: Exception, text: str = "") -> "Halt":
+        """Return the halt for an error that ended the work. `text` takes the place of its message."""
+        cause = error.halt_cause if isinstance(error, WhorlError) else "internal"
+        return cls("limit" if isinstance(error, OverBudget) else "failed", text or str(error), cause)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.features.exchange import stubs
 
 
 class Exported(Struct, frozen=True):
@@ -15,7 +16,7 @@ class Exported(Struct, frozen=True):
 
 
 class Export(Feature):
-    @command("session.export", slash="export")
+    @command(stubs.export_session, slash="export")
     async def export(self, path: str | None = None) -> Exported:
         """Write the session as one HTML page, or to a .json file as a Harbor trajectory."""
         waiting = [self.agent]
@@ -32,4 +33,5 @@ class Export(Feature):
         if path.partition("/")[0] == "~":
             path = agent.env.get("HOME", os.path.expanduser("~")) + path[1:]
         known = keys.known_keys(agent.home, agent.env, secrets, agent.log.path)
-        return str(exporting.export(agent.log.path, os.path.join(agent.cwd, path), None, known))
+        destination = os.path.join(agent.cwd, path)
+        return str(exporting.export(agent.log.path, agent.describer, destination, None, known))

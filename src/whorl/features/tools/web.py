@@ -5,11 +5,9 @@ can be read although cells are held to the allow-list.
 """
 
 import asyncio
-import base64
 import json
-import re
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 from msgspec import Meta
 
@@ -47,8 +45,6 @@ _PROVIDERS = {
     "searxng": _Provider("", "", ("results",), ("title", "url", "content")),
 }
 _VARIABLES = [each.variable for each in _PROVIDERS.values() if each.variable]
-_SHORTEST_DISGUISED = 12
-"""A shorter secret, without its case and punctuation, would be found in ordinary words."""
 _MOST_AT_ONCE = 16
 
 
@@ -135,18 +131,5 @@ class Web(Feature):
         self._refuse_secrets(text, "The request")
 
     def _refuse_secrets(self, text: str, subject: str) -> None:
-        secrets, bare_text = self.agent.secrets, _bare(unquote(text))
-        disguises = (form for secret in secrets.known for form in _disguises(secret))
-        if secrets.holds(text) or any(form in bare_text for form in disguises):
+        if self.agent.secrets.holds_disguised(text):
             raise UsageError(f"{subject} holds a secret, so it was not sent.")
-
-
-def _disguises(secret: str) -> list[str]:
-    """The bare forms of a secret that the redactor does not look for: respelled, reversed, hex and base32."""
-    data = secret.encode()
-    forms = map(_bare, (secret, secret[::-1], data.hex(), base64.b32encode(data).decode()))
-    return [form for form in forms if len(form) >= _SHORTEST_DISGUISED]
-
-
-def _bare(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.lower())

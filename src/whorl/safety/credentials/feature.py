@@ -10,13 +10,14 @@ from whorl.agent.feature import Feature
 from whorl.agent.interfaces import SavedVariables
 from whorl.agent.roles import KernelRole
 from whorl.core.errors import UsageError
+from whorl.core.secrets.named_files import is_private_key
 from whorl.core.text import scrub
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import StartOver
 from whorl.models.network import public
 from whorl.safety.credentials.credential import Origin
-from whorl.safety.credentials.ssh_agent import SshAgent, is_private_key
+from whorl.safety.credentials.ssh_agent import SshAgent
 from whorl.safety.sandbox.grants import Allowances
 from whorl.safety.sandbox.layout import absolute
 

@@ -7,17 +7,19 @@ import json
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from whorl import __version__
 from whorl.agent.commands import command
+from whorl.agent.describing import Describer
+from whorl.client import methods
 from whorl.client.address import PROTOCOL
 from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.log import naming, paging
+from whorl.core.log import lines, naming, paging
 from whorl.core.log.entries import Entry
 from whorl.core.log.lines import read_header
 from whorl.core.log.timetable import Timetable
@@ -25,33 +27,26 @@ from whorl.core.tasks import unless
 from whorl.core.text import count
 from whorl.features.conversation.about import About
 from whorl.features.conversation.attachments import Attachment
-from whorl.server.daemon import deleting, listing
+from whorl.features.subagents import subagent_tree
+from whorl.server.daemon import deleting, listing, views
+from whorl.server.daemon.control import DaemonControl
 from whorl.server.daemon.outlet import Outlet
-from whorl.server.daemon.recovery import SET_ASIDE
-from whorl.server.host import subagent_tree
+from whorl.server.host import plugins
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
 from whorl.server.host.session import Outcome, Session, give
-
-if TYPE_CHECKING:
-    from whorl.server.daemon.server import Daemon
-
-_FOR_ANY_AGENT = {
-    *("model.set", "thinking.set", "usage", "variables.list", "session", "harness", "btw", "compact.now"),
-    *("inbox.take_back", "shell.run", "shell.stop", "skills.invoke", "templates.run"),
-}
 
 
 class Methods:
     """One client's view of the daemon."""
 
-    def __init__(self, daemon: "Daemon", outlet: Outlet) -> None:
+    def __init__(self, daemon: DaemonControl, outlet: Outlet) -> None:
         self.is_greeted = False
         self._daemon, self._residents, self._outlet = daemon, daemon.residents, outlet
         self._reopenings: dict[str, OpenRequest] = {}
         """What loads each session that this client has taken up, unless that session ends with it."""
 
-    @command("hello")
+    @command(methods.hello)
     async def hello(
         self, token: str, protocol: int, build: str | None = None, command: list[str] | None = None
     ) -> dict[str, Any]:
@@ -73,17 +68,17 @@ class Methods:
             "limits": process_limits.current(),
         }
 
-    @command("make_way")
+    @command(methods.make_way)
     async def make_way(self, limits: dict[str, list[int]]) -> dict[str, bool]:
         self._daemon.make_way(limits)
         return {"ending": self._daemon.is_ending}
 
-    @command("open")
+    @command(methods.open_session)
     async def open(self, opening: OpenRequest) -> dict[str, Any]:
         session, joined = await self._residents.open(opening, self)
         return self._describe(session, opening, joined)
 
-    @command("join")
+    @command(methods.join)
     async def join(self, opening: OpenRequest, again: bool = False) -> dict[str, Any]:
         if again and (path := await self._residents.locate(opening)):
             await self._recovered(path)
@@ -93,28 +88,30 @@ class Methods:
             session.agent.start()
         return self._describe(session, opening, joined=not opening.one_shot)
 
-    @command("find")
+    @command(methods.find)
     async def find(self, opening: OpenRequest) -> listing.Row:
         path = await self._path(opening)
         async with self._residents.lock(path):
             return await listing.row(self._residents, path)
 
-    @command("watch")
-    async def watch(self, log: str, after: int | None = None) -> None:
-        resident = self._residents.at(path := as_path(log))
+    @command(methods.watch)
+    async def watch(self, log: str, after: int | None = None, items: bool = False) -> None:
+        path = as_path(log)
+        resident = self._residents.at(path)
         session = resident.session.id if resident else (await asyncio.to_thread(read_header, path)).id
-        await self._residents.watches.add(self._outlet, session, path, after).caught_up()
+        describer = await self._describer(path) if items else None
+        await self._residents.watches.add(self._outlet, session, path, after, describer).caught_up()
 
-    @command("unwatch")
+    @command(methods.unwatch)
     async def unwatch(self, session: str) -> None:
         self._residents.watches.remove(self._outlet, session)
 
-    @command("parse")
+    @command(methods.parse)
     async def parse(self, session: str, texts: list[str]) -> list[tuple[str, dict[str, Any]] | None]:
         async with self._loaded(session) as loaded:
             return [loaded.agent.commands.parse(text) for text in texts]
 
-    @command("send")
+    @command(methods.send)
     async def send(
         self,
         session: str,
@@ -133,7 +130,7 @@ class Methods:
                 )
         await loaded.agent.log.sync()
 
-    @command("command")
+    @command(methods.run_command)
     async def run_command(
         self, session: str, name: str, arguments: dict[str, Any], agent: str | None = None
     ) -> Any:
@@ -143,7 +140,7 @@ class Methods:
         root = self._session(session).agent
         if agent is None:
             result = await root.commands.call(name, arguments)
-        elif name in _FOR_ANY_AGENT:
+        elif root.commands.is_for_any_agent(name):
             result = await subagent_tree.call_on(
                 root, agent, lambda child: child.commands.call(name, arguments)
             )
@@ -152,7 +149,7 @@ class Methods:
         await root.log.sync()
         return result
 
-    @command("glance")
+    @command(methods.glance)
     async def glance(self, session: str, agent: str | None = None) -> dict[str, Any] | None:
         resident = self._residents.live.get(session)
         found = resident and (
@@ -160,30 +157,34 @@ class Methods:
         )
         return await found.feature(About).glance() if found else None
 
-    @command("page")
-    async def page(self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100) -> Any:
-        name = (await asyncio.to_thread(read_header, as_path(log))).id
+    @command(methods.page)
+    async def page(
+        self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100, items: bool = False
+    ) -> Any:
+        path = as_path(log)
+        name = (await asyncio.to_thread(read_header, path)).id
+        describer = await self._describer(path) if items else None
         with open(log, "rb") as file:
             size = self._residents.watches.durable_size(name, file.fileno())
-            return [
-                json.loads(each.decode(errors="replace"))
-                for each in await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
-            ]
+            page = await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
+        if describer:
+            page = [views.logged(entry, describer) for entry in map(lines.decode, page) if entry]
+        return [json.loads(line.decode(errors="replace")) for line in page]
 
-    @command("search")
+    @command(methods.search)
     async def search(self, query: str, cwd: str, limit: Annotated[int, Meta(ge=1)] = 500) -> Any:
         from whorl.core.log import index
 
         home = self._residents.host.home
         return await asyncio.to_thread(index.search, home.index, [home.sessions], query, as_path(cwd), limit)
 
-    @command("family")
+    @command(methods.family)
     async def family(self, log: str) -> list[subagent_tree.Relative]:
         if not (path := as_path(log)).name:
             raise UsageError(f"{log!r} is not a session's log.")
         return await asyncio.to_thread(subagent_tree.stored, path)
 
-    @command("wait")
+    @command(methods.wait)
     async def wait(self, session: str, final: bool = True, key: str | None = None) -> Outcome:
         if record := self._residents.parked.get(session):
             await self._recovered(Path(record.log))
@@ -200,12 +201,12 @@ class Methods:
             await watch.caught_up()
         return outcome
 
-    @command("interrupt")
+    @command(methods.interrupt)
     async def interrupt(self, session: str, agent: str | None = None) -> None:
         root = self._session(session).agent
         await (subagent_tree.interrupt(root, agent) if agent else root.interrupt())
 
-    @command("stop")
+    @command(methods.stop)
     async def stop(self, opening: OpenRequest) -> listing.Row:
         await self._residents.stop(path := await self._path(opening))
         try:
@@ -213,7 +214,7 @@ class Methods:
         except (UsageError, OSError):
             return listing.unreadable(path)
 
-    @command("rename")
+    @command(methods.rename)
     async def rename(self, opening: OpenRequest, name: str) -> listing.Row:
         path = await self._path(opening)
         async with self._residents.lock(path):
@@ -221,7 +222,7 @@ class Methods:
             await naming.rename(path, name, resident.session.agent.log if resident else None)
         return await listing.row(self._residents, path)
 
-    @command("unschedule")
+    @command(methods.unschedule)
     async def unschedule(self, opening: OpenRequest, schedule: str, pause: bool = False) -> None:
         def change(timetable: Timetable) -> list[Entry]:
             if (found := timetable.schedules.get(schedule)) is None:
@@ -231,30 +232,30 @@ class Methods:
         async with self._residents.lock(path := await self._path(opening)):
             await self._residents.reschedule(path, change)
 
-    @command("delete")
+    @command(methods.delete)
     async def delete(
         self, opening: OpenRequest, sessions: list[str], force: bool = False, dry_run: bool = False
     ) -> list[deleting.Deleted]:
         logs = [await self._residents.locate(replace(opening, resume=name)) for name in sessions]
         return await deleting.delete(self._residents, list(filter(None, logs)), force, dry_run)
 
-    @command("prune")
+    @command(methods.prune)
     async def prune(
         self, folder: str, seconds: Annotated[float, Meta(ge=0)], dry_run: bool = False
     ) -> list[deleting.Deleted]:
         return await deleting.prune(self._residents, as_path(folder).resolve(), seconds, dry_run)
 
-    @command("list")
+    @command(methods.list_sessions)
     async def list_sessions(self, folder: str | None = None, live: bool = False) -> list[listing.Row]:
         if live:
             return listing.live_rows(self._residents)
         return await listing.rows(self._residents, as_path(folder) if folder else None)
 
-    @command("status")
+    @command(methods.status)
     async def status(self) -> dict[str, Any]:
         return self._daemon.status()
 
-    @command("shutdown")
+    @command(methods.shutdown)
     async def shutdown(self, force: bool = False) -> None:
         for record in list(self._residents.parked.values()):
             async with self._residents.lock(Path(record.log)):
@@ -265,7 +266,7 @@ class Methods:
             raise WhorlError(f"The daemon has {listed}. To stop that too, add --force.")
         self._daemon.end("shutdown")
 
-    @command("close")
+    @command(methods.close)
     async def close(self) -> None:
         await self._residents.release(self)
 
@@ -297,12 +298,18 @@ class Methods:
             "notices": notices,
         }
 
+    async def _describer(self, path: Path) -> Describer:
+        """Return a log's describer. If it is loaded this never waits, so no request overtakes a `watch`."""
+        if resident := self._residents.at(path):
+            return resident.session.agent.describer
+        return await asyncio.to_thread(plugins.describer)
+
     async def _recovered(self, path: Path) -> None:
         """Return once recovery has dealt with the session, unless it has set it aside."""
         async with self._residents.lock(path):
             parked = self._residents.parked
         for name, record in parked.items():
-            if Path(record.log) == path and (record.problem or "").startswith(SET_ASIDE):
+            if Path(record.log) == path and record.cause == "internal":
                 raise WhorlError(f"The session {name} was {record.problem}. `whorl send` starts it again.")
 
     async def _path(self, opening: OpenRequest) -> Path:

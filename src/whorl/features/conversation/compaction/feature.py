@@ -6,9 +6,9 @@ from typing import Any
 from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature
 from whorl.agent.roles import Proposal, TurnRole
-from whorl.agent.summaries import summarise
 from whorl.agent.turn import Turn
-from whorl.core.errors import OverBudget, UsageError, WhorlError
+from whorl.client import items
+from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import (
     CellResult,
@@ -27,7 +27,9 @@ from whorl.core.log.transcript import excerpt
 from whorl.core.messages import text_of
 from whorl.core.tasks import unless
 from whorl.core.text import clip_middle
+from whorl.features.conversation import stubs
 from whorl.features.conversation.compaction.plan import Plan, plan
+from whorl.features.conversation.summaries import summarise
 
 _MOST_OVERFLOWS = 4
 _POINTERS_WITH_TEXT = 8
@@ -76,6 +78,13 @@ class Compaction(Feature, TurnRole):
     guide = "When your context fills, it is compacted for you and the work goes on; variables stay."
     folds = (Compactions,)
 
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Compacted):
+            summary = f"{entry.summary}\n\n{entry.state}".strip()
+            return items.Event("compaction", "Compacted the context.", summary, "line", rows=0)
+        return None
+
     async def before_request(self) -> Proposal:
         state, share = self.agent.log.fold(Compactions), self.agent.settings.compact_at
         if state.asked:
@@ -108,7 +117,7 @@ class Compaction(Feature, TurnRole):
                 retry = Retry(self.agent.clock.now(), "The context overflowed, and was compacted.")
                 return [*entries, last] if isinstance(last, Halt) else [*entries, last, retry]
         advice = "Compacting did not make it fit. Check contextWindow in models.json, or use a larger model."
-        return [Halt("failed", f"{failure.model}: {failure.fault.message.rstrip('.')}. {advice}")]
+        return [Halt("failed", f"{failure.model}: {failure.fault.message.rstrip('.')}. {advice}", "model")]
 
     @command("compact.run", kernel=True)
     async def run(self, instructions: str | None = None) -> str:
@@ -134,7 +143,7 @@ class Compaction(Feature, TurnRole):
             "scheduled": state.asked is not None,
         }
 
-    @command("compact.now", slash="compact")
+    @command(stubs.compact, slash="compact", any_agent=True)
     async def now(self, focus: str | None = None) -> str:
         """Summarise the older part of the context now, with most care for `focus`."""
         refuse_control_word("compact", focus or "", "It takes what the summary should keep, or nothing.")
@@ -164,12 +173,7 @@ class Compaction(Feature, TurnRole):
         try:
             summary = await summarise(agent, places, window, cut.summary_tokens, focus)
         except WhorlError as error:
-            return [
-                Halt(
-                    "limit" if isinstance(error, OverBudget) else "failed",
-                    f"Cannot compact the context. {error}",
-                )
-            ]
+            return [Halt.of(error, f"Cannot compact the context. {error}")]
         carried = [part for feature in agent.features for part in await feature.carry_over()]
         kept = context.items[len(cut.dropped) :]
         end = context.position(kept[0].entry) if kept else len(context.past)

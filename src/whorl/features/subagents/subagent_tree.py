@@ -42,7 +42,7 @@ def live(parent: Agent) -> list[Relative]:
     for name in (*itertools.islice(registry.at_work, _AT_WORK_SHOWN), *latest):
         child = parent.children.get(name)
         bill = child.bill if child else parent.log.fold(Spend).children.get(name, Bill())
-        doing = child.activity if child else ""
+        doing = child.activity.text if child else ""
         facts = (registry.children[name].name, str(wards.path(name)), registry.status(name), doing)
         found.append(Relative(name, parent.log.header.id, *facts, bill.usage.total, bill.whole_cost))
         found += live(child) if child else ()
@@ -76,8 +76,7 @@ async def call_on(root: Agent, name: str, errand: Callable[[Agent], Awaitable[T]
     async def descend(parent: Agent, steps: list[str]) -> T:
         if not steps:
             return await errand(parent)
-        wards = parent.feature(Children).wards
-        return await wards.surely(wards.call_on(steps[0], lambda child: descend(child, steps[1:])))
+        return await parent.feature(Children).call_on(steps[0], lambda child: descend(child, steps[1:]))
 
     root.start()
     return await descend(root, route)
