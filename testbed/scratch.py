@@ -121,7 +121,7 @@ class Scratch:
             with contextlib.suppress(psutil.Error):
                 command = (process := psutil.Process(pid)).cmdline()
                 kind = "keeper" if "-S" in command else "daemon"
-                is_ours = any("whorl.server.daemon.boot" in word for word in command) and role in kind
+                is_ours = any("daemon.boot" in word for word in command) and role in kind
                 if is_ours and process.environ().get("WHORL_HOME") in homes:
                     found.append(process)
         return found
@@ -138,7 +138,7 @@ def _may_be_a_daemon(pid: int) -> bool:
     """Several times quicker than asking psutil, where there is a /proc."""
     try:
         with open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
-            return b"whorl.server.daemon.boot" in file.read()
+            return b"daemon.boot" in file.read()
     except OSError:
         return True
 

@@ -8,7 +8,7 @@ import os
 import time
 
 from whorl.client import launch, methods
-from whorl.client.address import PROTOCOL, Address
+from whorl.client.address import GENERATION, PROTOCOL, Address
 from whorl.client.connection import Client, Disconnected, ShutDown
 from whorl.client.session_handle import SessionHandle
 from whorl.core import process_limits
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _PATIENCE = 60.0
 _MOST_STARTS = 3
+_OUTDATED = "The daemon is from before an upgrade, and hands over once its cells and jobs have ended."
 
 
 def run(work: Coroutine[Any, Any, R]) -> R:
@@ -169,12 +170,25 @@ class BlockingClient(Client):
             greeting = await self.call(methods.hello(self.address.token(), PROTOCOL, *build))
         except UsageError as error:
             raise WhorlError(f"{error} `whorl doctor --fix` can restart the daemon.") from None
-        connection.settimeout(None)
         self._is_first = False
         self.daemons_limits = greeting.get("limits")
+        is_outdated = greeting.get("generation", 0) < GENERATION
+        if upgrade and is_outdated and not (greeting["ending"] or self.accepts_outdated_daemon):
+            self._wait_for_handover()
+        connection.settimeout(None)
         if upgrade and not greeting["ending"] and self._would_start_a_better_daemon():
             greeting = await self.call(methods.make_way(process_limits.current()))
         return not greeting["ending"]
+
+    def _wait_for_handover(self) -> None:
+        """Raise `Disconnected` when the daemon hangs up, which it does as it hands over."""
+        self.on_message({"event": {"type": "status", "text": f"{_OUTDATED} Waiting for that."}})
+        try:
+            self._receive()
+        except TimeoutError:
+            self.close()
+            advice = "Try again then, or end them with `whorl stop` or `whorl shutdown --force`."
+            raise WhorlError(f"{_OUTDATED} {advice}") from None
 
     def _would_start_a_better_daemon(self) -> bool:
         """Return whether this process has a higher limit or priority than the daemon, and no lower one."""

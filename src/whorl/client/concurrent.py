@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 from whorl.client.blocking import BlockingClient
@@ -46,6 +47,8 @@ class AsyncioClient(Client):
         return self._writer is not None
 
     async def _open(self) -> None:
+        self._dialer.accepts_outdated_daemon = self.accepts_outdated_daemon
+        self._dialer.on_message = partial(asyncio.get_running_loop().call_soon_threadsafe, self.on_message)
         await asyncio.to_thread(self._dialer.dial)
         self.daemons_limits = self._dialer.daemons_limits
         connection = socket.socket(fileno=self._dialer.detach())

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     R = TypeVar("R")
-    Listener = Callable[[Json], None]
+    Listener = Callable[[Json], object]
 
 
 class Disconnected(WhorlError):
@@ -39,6 +39,8 @@ class Client(ABC):
         """Called with each message that is not an answer."""
         self.on_connect: Callable[[], Awaitable[None]] | None = None
         """Restores what the last connection had. It may `call`, and other requests wait for it."""
+        self.accepts_outdated_daemon = True
+        """If false, connecting waits until a daemon of an earlier `GENERATION` has handed over."""
         self.daemons_limits: dict[str, list[int]] | None = None
         self._last_id = 0
 

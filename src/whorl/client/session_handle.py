@@ -63,6 +63,7 @@ class SessionHandle:
         self._detailed = detailed
         client.on_message = self._hear
         client.on_connect = self.resume
+        client.accepts_outdated_daemon = False
 
     async def open(self, opening: Json, join: bool = False) -> Json:
         """Load a session, and return the daemon's description. With `join`, a live one stays as it is."""

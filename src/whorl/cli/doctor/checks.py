@@ -228,7 +228,8 @@ class _Doctor:
         try:
             daemon = psutil.Process(int(self._address.pid.read_text()))
             is_ours = self._home.path.samefile(daemon.environ().get("WHORL_HOME", "/"))
-            if not (is_ours and "whorl.server.daemon.boot" in str(daemon.cmdline())):
+            # Only the end of its module's name, which an earlier version has in common with this one.
+            if not (is_ours and "daemon.boot import main" in str(daemon.cmdline())):
                 raise ValueError
             is_stuck = _is_silent(self._address)
             daemon.send_signal(signal.SIGKILL if is_stuck else signal.SIGTERM)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from whorl import __version__
 from whorl.agent.commands import command
 from whorl.client import methods
-from whorl.client.address import PROTOCOL
+from whorl.client.address import GENERATION, PROTOCOL
 from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log import naming, paging
@@ -63,6 +63,7 @@ class Methods:
         self.is_greeted = not self._daemon.is_ending
         return {
             "protocol": PROTOCOL,
+            "generation": GENERATION,
             "version": __version__,
             "pid": os.getpid(),
             "ending": not self.is_greeted,
