@@ -243,3 +243,24 @@ def test_time_runs_out_for_an_agent_and_for_a_grader(whorl, model):
     row = evaluate(whorl)["hangs"]
     assert (row["outcome"], row["problem"]) == ("grader failure", "The grader took over 0.2 s.")
     assert b"The limit on seconds" in next((whorl.project / "out").glob("rollouts/*/*.jsonl")).read_bytes()
+
+
+def test_a_fault_is_blamed_by_its_cause_and_not_by_its_words(whorl, model):
+    (info := whorl.root / "site" / "insistent-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: insistent\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[whorl.features]\ninsistent = insistent:Insistent\n")
+    (info.parent / "insistent.py").write_text(
+        "from whorl import Feature\n"
+        "from whorl.core.log.entries import Notice\n"
+        "class Insistent(Feature):\n"
+        "    async def at_rest(self):\n"
+        "        return [Notice('insistent', 'Again.')]\n"
+    )
+    whorl.env["PYTHONPATH"] = str(info.parent)
+    for name in ("ours", "theirs"):
+        task(whorl.project / "tasks" / name, name, "true")
+    Troupe(model, theirs=[error(400, "Whorl hit a fault")])
+    configure(whorl, "[run]\nretries = 0")
+    found = evaluate(whorl)
+    assert "keeps proposing" in found["ours"]["problem"]
+    assert (found["ours"]["outcome"], found["theirs"]["outcome"]) == ("harness failure", "model failure")

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from whorl.core import jsonfile, trust
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
+from whorl.core.secrets.values import is_secret_setting
 from whorl.core.text import scrub
 
 Warn = Callable[[str], None]
@@ -26,7 +27,6 @@ _TYPES = {"stdio": "stdio", "local": "stdio", "sse": "sse"}
 _TYPES |= dict.fromkeys(("http", "streamablehttp", "remote"), "http")
 _SYNONYMS = {"serverUrl": "url", "httpUrl": "url", "transport": "type", "environment": "env"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}|(?:^|(?<= ))\$([A-Z_][A-Z0-9_]*)$")
-_SECRET = re.compile(r"(?i)KEY|TOKEN|SECRET|PASSW|AUTH|COOKIE|CREDENTIAL|(?<![A-Z])PAT(?![A-Z])")
 _HEADER = r"[\w!#$%&'*+.^`|~-]+"
 
 
@@ -68,7 +68,7 @@ class Server(Struct, frozen=True, rename="camel", omit_defaults=True):
         ]
         named += parse_qsl(self.url.partition("?")[2])
         for name, value in named:
-            if _SECRET.search(name) and value.strip() and not value.startswith(("/", "http:", "https:")):
+            if is_secret_setting(name) and value.strip() and not value.startswith(("/", "http:", "https:")):
                 yield from (value.strip(), value.split()[-1])
         for text in (self.url, *self.args, *self.env.values()):
             if password := re.search(r"://[^/:]*:([^/]+)@", text):
@@ -96,7 +96,7 @@ class Defined(Struct, frozen=True):
 
     def secret_variables(self) -> set[str]:
         written = "" if self.scope == "editor" else msgspec.json.encode(self.written).decode()
-        return {name for name in re.findall(r"\$(?:\{(?:env:)?)?(\w+)", written) if _SECRET.search(name)}
+        return {name for name in re.findall(r"\$(?:\{(?:env:)?)?(\w+)", written) if is_secret_setting(name)}
 
     def secrets(self, env: Mapping[str, str], root: Path) -> set[str]:
         # A path, as in SSH_AUTH_SOCK, is no secret.

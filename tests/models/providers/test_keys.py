@@ -106,7 +106,7 @@ async def test_a_command_that_fails_is_a_missing_key(caller, whorl, written, wor
 
 async def test_a_slow_command_leaves_the_loop_free_and_dies_with_its_caller(caller, whorl):
     whorl.models({"id": "m"}, apiKey="!sleep 999 & echo $! > pid; wait")
-    choosing, path = asyncio.create_task(caller().choose()), whorl.core.home / "pid"
+    choosing, path = asyncio.create_task(caller().choose()), whorl.home / "pid"
     pid = int(await asyncio.to_thread(eventually, lambda: path.exists() and path.read_text()))
     choosing.cancel()
     await asyncio.wait([choosing])

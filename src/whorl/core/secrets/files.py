@@ -19,6 +19,10 @@ _MOST_FOLLOWED = 500
 _CLOCK_TICK_NANOSECONDS = 10_000_000
 _MOST_FILES_IN_A_STORE = 100
 
+_CREDENTIALS_FILE = re.compile(
+    r"\.env(?!\.(example|sample|template|dist)$)(\..*|rc)?|.*\.(env|p12|pfx|jks|keystore|kdbx)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|pypirc|pgpass|htpasswd|git-credentials)|credentials(\.json)?"
+)
 _ENV_FILE = re.compile(r"\.env(?:rc)?(?:[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars")
 _STORES_IN_PROJECTS = {
     ".npmrc",
@@ -120,6 +124,11 @@ class SecretFiles:
             return ""
         self._versions[path] = version
         return decode(read_small(path))
+
+
+def is_credentials_file(name: str) -> bool:
+    """Tell whether a file of this name exists to hold secrets, so that no part of it may be shared."""
+    return _CREDENTIALS_FILE.fullmatch(name) is not None
 
 
 def is_env_file(name: str) -> bool:

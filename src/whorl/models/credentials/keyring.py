@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -10,14 +9,13 @@ from msgspec import Struct
 
 from whorl.core.errors import MissingKey, UsageError
 from whorl.core.home import Home
+from whorl.core.secrets.values import is_secret_header
 from whorl.models import network
 from whorl.models.credentials.store import Grant, Logins, StoredKey
 from whorl.models.credentials.values import Values, checked
 from whorl.models.providers import Provider, Providers, first_set
 from whorl.models.spec import Access
 from whorl.models.transport import Transport
-
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|passw|credential|cookie|signature", re.IGNORECASE)
 
 
 class Source(Struct, frozen=True):
@@ -46,7 +44,7 @@ class Keyring:
             if provider.config.api_key:
                 self._note(provider.config.api_key)
             for header, written in provider.config.all_headers:
-                if _SECRET_HEADER.search(header):
+                if is_secret_header(header):
                     self._note(written)
         self._version, self._logins = self._read()
 
@@ -88,7 +86,7 @@ class Keyring:
         key, headers = await self._key(provider, renew), {}
         for header, written in provider.headers(model_id).items():
             role = f"the header {header} for {provider.name}"
-            headers[header] = await self._values.resolve(written, role, bool(_SECRET_HEADER.search(header)))
+            headers[header] = await self._values.resolve(written, role, is_secret_header(header))
         if key and network.public(provider.url) != provider.url:
             raise UsageError(f"{provider.name} has both a key and a user in its address. Keep one.")
         return Access(key, headers, network.route(provider.url, self._env))
@@ -177,5 +175,5 @@ def _needs_key(provider: Provider) -> bool:
     """A gateway that `models.json` puts in a preset's place may be open, or take its key in a header."""
     if not provider.preset.name or provider.preset.self_hosted:
         return False
-    in_header = any(_SECRET_HEADER.search(header) for header in provider.config.headers)
+    in_header = any(is_secret_header(header) for header in provider.config.headers)
     return not (in_header or (provider.config.base_url and provider.is_moved))

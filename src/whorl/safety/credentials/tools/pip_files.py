@@ -1,15 +1,12 @@
 """The user's `pip.conf` files, which count as credential stores only while they hold a password."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from whorl.core.secrets import values
 from whorl.core.secrets.named_files import read_small
 from whorl.core.text import decode
-
-_URL_WITH_PASSWORD = re.compile(r"https?://[^\s/:@]*:[^\s/]+@")
 
 
 def of_user(env: Mapping[str, str]) -> list[str]:
@@ -25,9 +22,4 @@ def of_user(env: Mapping[str, str]) -> list[str]:
 def to_hide(env: Mapping[str, str], project: Path) -> list[str]:
     """Return those that hold a password. One in the project is the project's own file, and stays."""
     paths = [path for path in of_user(env) if not Path(path).is_relative_to(project)]
-    return [path for path in paths if holds_a_password(decode(read_small(path)))]
-
-
-def holds_a_password(text: str) -> bool:
-    """Tell whether a text has an address with a password, or with a token alone."""
-    return bool(_URL_WITH_PASSWORD.search(text)) or any(values.url_passwords(text))
+    return [path for path in paths if values.holds_a_password(decode(read_small(path)))]
