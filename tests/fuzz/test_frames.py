@@ -22,7 +22,7 @@ from whorl.kernel.zygote import Zygote
 
 pytestmark = pytest.mark.warm
 
-LINK = "from whorl.kernel.inside.link import link\nfrom whorl.kernel import frames\n"
+LINK = "from whorl.core.stubs import Request\nfrom whorl.kernel.inside.link import link\nfrom whorl.kernel import frames\n"
 Pillow.new("RGB", (2, 2)).save(_png := io.BytesIO(), "PNG")
 PNG = base64.b64encode(_png.getvalue()).decode()
 FRAMES = [
@@ -131,17 +131,17 @@ async def test_every_call_is_answered_and_arguments_may_nest_100_deep(run):
     code = """for name, depth in (('fail', 1), ('echo', 99), ('echo', 100)):
     value = []
     for _ in range(depth - 1): value = [value]
-    print(link.call(name, dict(a=value)).exception())"""
+    print(link.call(Request(name, dict(a=value))).exception())"""
     failed, within, past = (await run(code))[0].text.split("\n")
     assert "is no command" in failed and within == "None" and "over 100 levels" in past
 
 
 @pytest.mark.slow
 async def test_100_000_calls_may_be_unanswered(run):
-    code = """for _ in range(99_999): link.call('hang', {})
-print(link.call('echo', {}).exception())
-link.call('hang', {})
-print(link.call('echo', {}).exception())"""
+    code = """for _ in range(99_999): link.call(Request('hang', {}))
+print(link.call(Request('echo', {})).exception())
+link.call(Request('hang', {}))
+print(link.call(Request('echo', {})).exception())"""
     within, past = (await run(code))[0].text.split("\n")
     assert within == "None" and "100,000 calls" in past
 
@@ -150,10 +150,10 @@ print(link.call('echo', {}).exception())"""
 async def test_a_kernel_that_reads_no_answers_is_made_to_wait(run):
     code = """import threading
 reading, sent = threading.Event(), []
-stalling = link.call('echo', dict(a=bytes(50 << 20)))
+stalling = link.call(Request('echo', dict(a=bytes(50 << 20))))
 stalling.add_done_callback(lambda _: reading.wait())
 def ask():
-    for _ in range(12): sent.append(link.call('echo', dict(a=bytes(50 << 20))))
+    for _ in range(12): sent.append(link.call(Request('echo', dict(a=bytes(50 << 20)))))
 (asking := threading.Thread(target=ask)).start()
 asking.join(10)
 held = len(sent)
@@ -171,9 +171,9 @@ def test_any_arguments_get_an_answer_or_an_error_in_words(whorl, model, rngs):
 for line in open('calls'):
     with contextlib.suppress(ValueError, OverflowError, RecursionError):
         name, arguments = json.loads(line)
-        if isinstance(arguments, dict) and ' failed: ' in str(error := link.call(name, arguments).exception()):
+        if isinstance(arguments, dict) and ' failed: ' in str(error := link.call(Request(name, arguments)).exception()):
             print(line[:300], str(error)[:200])
-link.call('goal.complete', {}).exception()
+link.call(Request('goal.complete', {})).exception()
 for each in rlm_heartbeat.list(): rlm_heartbeat.delete(each['id'])"""
         model.script(scripted.run(LINK + code))
         model.otherwise = "done"

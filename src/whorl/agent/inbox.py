@@ -3,6 +3,7 @@
 import os
 from typing import Any, Literal
 
+from whorl.kernel import stubs as kernel_stubs
 from whorl.agent import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -78,12 +79,12 @@ class Inbox(Feature, TurnRole, StatusRole):
         self.agent.append(*(waiting[each["key"]] for each in self._users()[:1]))  # it keeps its place
         self.agent.start()
 
-    @command("inbox.notify", hidden=True)
+    @command(kernel_stubs.notify, hidden=True)
     async def notify(self, key: str, text: str) -> None:
         if not self.agent.log.fold(Queue).has_seen(key):
             self.agent.append(queued(text, "kernel", key=key))
 
-    @command("inbox.withdraw", hidden=True)
+    @command(kernel_stubs.withdraw, hidden=True)
     async def withdraw(self, key: str) -> None:
         if (waiting := self.agent.log.fold(Queue).waiting.get(key)) and waiting.source == "kernel":
             self.agent.append(Withdrawn(key))

@@ -48,7 +48,8 @@ class AsyncioClient(Client):
 
     async def _open(self) -> None:
         self._dialer.accepts_outdated_daemon = self.accepts_outdated_daemon
-        self._dialer.on_message = partial(asyncio.get_running_loop().call_soon_threadsafe, self.on_message)
+        loop = asyncio.get_running_loop()
+        self._dialer.on_message = lambda message: loop.call_soon_threadsafe(self.on_message, message)
         await asyncio.to_thread(self._dialer.dial)
         self.daemons_limits = self._dialer.daemons_limits
         connection = socket.socket(fileno=self._dialer.detach())

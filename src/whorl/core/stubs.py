@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     R = TypeVar("R", covariant=True)
     Json = dict[str, Any]
     Encoded = Any
-    """An argument that is sent as JSON, and that the method receives as a struct."""
+    """An argument that the method checks and receives as a type of its own, such as a struct."""
 else:
     P = R = None
     Json, Encoded = dict, object
@@ -35,6 +35,10 @@ class Request(Generic[R]):
     def __init__(self, name: str, arguments: Json) -> None:
         self.name = name
         self.arguments = arguments
+
+    def converted(self, convert: Callable[[Any], Any]) -> Request[R]:
+        """Return the request with `convert` applied to each argument."""
+        return Request(self.name, {name: convert(value) for name, value in self.arguments.items()})
 
     def is_for(self, *stubs: Stub[..., Any]) -> bool:
         return any(self.name == stub.name for stub in stubs)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from whorl.features.conversation import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.turn import Turn
@@ -54,11 +55,11 @@ class History(Feature):
     async def carry_over(self) -> Sequence[str]:
         return [f"Pin {number}:\n{text}" for number, text in self.agent.log.fold(Pins).texts.items()]
 
-    @command("history.length", hidden=True)
+    @command(stubs.history_length, hidden=True)
     async def length(self) -> int:
         return len(self.agent.log.fold(Context).past)
 
-    @command("history.read", hidden=True)
+    @command(stubs.read_history, hidden=True)
     async def read(self, positions: list[int]) -> list[dict[str, Any]]:
         """The first of them, and as many more as make a page."""
         entries = self._entries(positions)
@@ -73,7 +74,7 @@ class History(Feature):
 
         return await asyncio.to_thread(page)
 
-    @command("history.find", hidden=True)
+    @command(stubs.find_in_history, hidden=True)
     async def find(
         self, text: str, all_sessions: bool, limit: Annotated[int, Meta(ge=1)]
     ) -> list[dict[str, Any]]:
@@ -98,7 +99,7 @@ class History(Feature):
             for hit in hits
         ]
 
-    @command("history.pin", hidden=True)
+    @command(stubs.pin, hidden=True)
     async def pin(self, text: str) -> int:
         agent, pins = self.agent, self.agent.log.fold(Pins)
         if not text.strip():
@@ -115,13 +116,13 @@ class History(Feature):
         agent.append(Pinned(number, text), Notice(_PIN, f"Pin {number}:\n{text}"))
         return number
 
-    @command("history.unpin", hidden=True)
+    @command(stubs.unpin, hidden=True)
     async def unpin(self, number: int) -> None:
         if number not in (texts := self.agent.log.fold(Pins).texts):
             raise UsageError(f"There is no pin {number}. The pins are {list(texts)}.")
         self.agent.append(Pinned(number, None))
 
-    @command("history.hide", hidden=True)
+    @command(stubs.hide, hidden=True)
     async def hide(self, positions: list[int]) -> int:
         log = self.agent.log
         shown = {item.entry for item in log.fold(Context).items}

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
+from whorl.features.learning import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError
@@ -37,7 +38,7 @@ class Editing(Feature):
         folders = (await self.agent.feature(Skills).shelf()).values()
         return (await asyncio.to_thread(verbs.perform, self.agent.harness, action, id, list(folders))).text
 
-    @command("harness.write", hidden=True)
+    @command(stubs.write, hidden=True)
     async def write(
         self,
         kind: Kind,
@@ -61,7 +62,7 @@ class Editing(Feature):
             return {"kind": kind, "id": id, "status": "deleted", "edit_id": edit.id}
         return self._record(Found(ledger, edit.after)) | {"edit_id": edit.id}
 
-    @command("harness.rollback", hidden=True)
+    @command(stubs.rollback, hidden=True)
     async def rollback(self, edit_id: str) -> list[dict[str, Any]]:
         edits = undoing.subjects(await self._fresh(), edit_id)
         for each in edits:
@@ -76,7 +77,7 @@ class Editing(Feature):
                 )
         return [_story(self.agent.harness, each) for each in await self._commit(undoing.rolling_back(edits))]
 
-    @command("harness.get", hidden=True)
+    @command(stubs.get, hidden=True)
     async def get(self, kind: Kind, id: str) -> dict[str, Any] | None:
         harness = await self._fresh()
         if found := harness.usable(f"{kind}/{id}"):
@@ -87,7 +88,7 @@ class Editing(Feature):
             return showing.folder(folder) | {"content": await asyncio.to_thread(folder.instructions)}
         return next(map(self._record, harness.find(id, kind)), None)
 
-    @command("harness.search", hidden=True)
+    @command(stubs.search, hidden=True)
     async def search(
         self, query: str | None, kind: Kind | None, limit: _Count | None
     ) -> list[dict[str, Any]]:
@@ -106,7 +107,7 @@ class Editing(Feature):
             self.agent.append(HarnessShown(tuple(each.reference for each in found), "search"))
         return [*await asyncio.to_thread(lambda: list(map(self._record, found))), *folders[:limit]]
 
-    @command("harness.overview", hidden=True)
+    @command(stubs.overview, hidden=True)
     async def overview(self) -> str:
         ranked = await asyncio.to_thread((await self._fresh()).ranked, "")
         folders = [
@@ -114,12 +115,12 @@ class Editing(Feature):
         ]
         return digest.compose(ranked, folders, self.agent.settings.output_limit // 2).text
 
-    @command("harness.history", hidden=True)
+    @command(stubs.history, hidden=True)
     async def history(self, name: str | None) -> list[dict[str, Any]]:
         past = await asyncio.to_thread((await self._fresh()).history, name)
         return [_story(self.agent.harness, each) for each in past[-_HISTORY:]]
 
-    @command("harness.record_refinement", hidden=True)
+    @command(stubs.record_refinement, hidden=True)
     async def record_refinement(
         self, trigger: str, changes: list[str], evidence: str, outcome: str
     ) -> dict[str, Any]:
@@ -144,7 +145,7 @@ class Editing(Feature):
             "outcome": outcome,
         }
 
-    @command("harness.record_outcome", hidden=True)
+    @command(stubs.record_outcome, hidden=True)
     async def record_outcome(self, edit_id: str, outcome: str) -> None:
         author, text = vetting.author(self.agent), vetting.clean(self.agent, outcome)
         await asyncio.to_thread((await self._fresh()).record_outcome, edit_id, author, text)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from whorl.features.learning import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature
@@ -69,12 +70,12 @@ class Skills(Feature, KernelRole):
             await kernel.invoke(_OFFER, {"revisions": modules}, timeout=60)
         return None
 
-    @command("skills.changed", hidden=True)
+    @command(stubs.changed_skills, hidden=True)
     async def changed(self) -> dict[str, str] | None:
         """For a cell that has just edited the harness."""
         return await self._changed_modules()
 
-    @command("skills.source", hidden=True)
+    @command(stubs.skill_source, hidden=True)
     async def source(self, name: str) -> dict[str, Any]:
         harness = await asyncio.to_thread(self.agent.harness.refresh)
         if (found := harness.usable(f"skill/{name}")) and found.lesson.code:

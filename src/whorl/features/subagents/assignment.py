@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from whorl.features.subagents import stubs
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
@@ -175,11 +176,11 @@ class Assignment(Feature, TurnRole, KernelRole, AccessRole):
         advice = f"Call rlm.reply(obj) with a value that fits {json.dumps(duty.schema)}"
         return [Input((Text(f"Your answer does not fit the schema: {problem}. {advice}"),), _SOURCE)]
 
-    @command("assignment.has_schema", hidden=True)
+    @command(stubs.has_schema, hidden=True)
     async def has_schema(self) -> bool:
         return self._schema is not None
 
-    @command("assignment.reply", hidden=True)
+    @command(stubs.reply, hidden=True)
     async def reply(self, parcel: bytes, shown: str, as_json: bytes | None) -> None:
         agent, schema = self.agent, self._schema
         if agent.parent is None and schema is None:

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
+from whorl.features.subagents import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -135,11 +136,11 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         hint = suggest(reference, registry.ids) or " rlm.list_subagents() lists them."
         raise UsageError(f"You have no sub-agent {reference!r}.{hint}")
 
-    @command("children.store", hidden=True)
+    @command(stubs.store, hidden=True)
     async def store(self, parcel: bytes) -> str:
         return await self.agent.write(lambda: assignment.store(self.agent.log.folder, parcel))
 
-    @command("children.may_fork", hidden=True)
+    @command(stubs.may_fork, hidden=True)
     async def may_fork(self, orders: list[Order]) -> bool:
         """Raises for orders that would be refused, which would strand their fork.
 
@@ -148,13 +149,13 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         await self._spawner.vet([replace(order, name=None) for order in orders])
         return CAN_ADOPT and self.agent.settings.fork_kernels
 
-    @command("children.adopt", hidden=True)
+    @command(stubs.adopt, hidden=True)
     async def adopt(self) -> int:
         assert self.agent.cells.kernel
         self._spawner.forks[number := next(self._fork_numbers)] = self.agent.cells.kernel.receive_fork()
         return number
 
-    @command("children.spawn", hidden=True)
+    @command(stubs.spawn, hidden=True)
     async def spawn(self, order: Order) -> dict[str, Any]:
         try:
             (vetted,) = await self._spawner.vet([order])
@@ -163,21 +164,21 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         finally:
             self._spawner.release([order])
 
-    @command("children.map", hidden=True)
+    @command(stubs.start_map, hidden=True)
     async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> tuple[int, bool]:
         with self._starting.this_task():
             return await self._mapper.start(orders, concurrency)
 
-    @command("children.map_result", hidden=True)
+    @command(stubs.map_result, hidden=True)
     async def map_result(self, number: int) -> list[Outcome]:
         return await self._mapper.result(number)
 
-    @command("children.map_taken", hidden=True)
+    @command(stubs.map_taken, hidden=True)
     async def map_taken(self, number: int) -> None:
         if number in self._maps.owed:
             self.agent.append(MapChanged(number, "taken"))
 
-    @command("children.result", hidden=True)
+    @command(stubs.result, hidden=True)
     async def result(self, child: str, timeout: Annotated[float, Meta(ge=0)] | None) -> Outcome | None:
         spawned = self.find(child)
         with contextlib.suppress(TimeoutError):
@@ -186,36 +187,36 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
             return await self._outcomes.of(spawned)
         return None
 
-    @command("children.taken", hidden=True)
+    @command(stubs.taken, hidden=True)
     async def taken(self, answers: dict[str, int]) -> None:
         if any(answer_key(*each) in self._registry.undelivered for each in answers.items()):
             self.agent.append(Taken(answers, self.agent.log.fold(Turn).started))
 
-    @command("children.status", hidden=True)
+    @command(stubs.status, hidden=True)
     async def status(self, child: str) -> str:
         return self._registry.status(self.find(child).child)
 
-    @command("children.list", hidden=True)
+    @command(stubs.list_children, hidden=True)
     async def handles(self) -> list[dict[str, Any]]:
         return [self._outcomes.handle(spawned) for spawned in self._registry.children.values()]
 
-    @command("children.interrupt", hidden=True)
+    @command(stubs.interrupt, hidden=True)
     async def interrupt(self, child: str) -> None:
         child = self.find(child).child
         await self.wards.surely(self.wards.interrupt(child))
         if (report := self._registry.reports.get(child)) and report.status == "interrupted":
             await self.taken({child: report.upto})
 
-    @command("children.delete", hidden=True)
+    @command(stubs.delete, hidden=True)
     async def delete(self, child: str) -> str | None:
         """Returns what the model has not yet been told of its worktree."""
         return await self.wards.surely(self._delete(self.find(child)))
 
-    @command("children.branch", hidden=True)
+    @command(stubs.branch, hidden=True)
     async def branch(self, child: str) -> str | None:
         return self._registry.branches.get(child)
 
-    @command("children.diff", hidden=True)
+    @command(stubs.diff, hidden=True)
     async def diff(self, child: str) -> str:
         spawned = self.find(child)
         if spawned.worktree is None:

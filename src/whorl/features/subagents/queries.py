@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+from whorl.features.subagents import stubs
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
@@ -42,7 +43,7 @@ class Queries(Feature, LifecycleRole):
     async def interrupted(self) -> None:
         await self._calls.running.cancel()
 
-    @command("queries.ask", hidden=True)
+    @command(stubs.ask_queries, hidden=True)
     async def ask(
         self, prompts: list[str], model: str | None, schema: schemas.Schema | None
     ) -> list[dict[str, str]]:

@@ -1,5 +1,6 @@
 """A record of each `edit()`, so that front ends can show its diff."""
 
+from whorl.features.tools import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.log.file_entries import FileEdited
@@ -8,6 +9,6 @@ from whorl.core.log.file_entries import FileEdited
 class Edits(Feature):
     kernel_code = {"whorl.features.tools.in_kernel.editing": ("edit",)}
 
-    @command("files.edited", hidden=True)
+    @command(stubs.file_edited, hidden=True)
     async def edited(self, path: str, diff: str) -> None:
         self.agent.append(FileEdited(path, diff))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from whorl.kernel import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -52,11 +53,11 @@ class Jobs(Feature, KernelRole, LifecycleRole):
     def has_background_work(self) -> bool:
         return bool(self.agent.log.fold(RunningJobs).commands)
 
-    @command("jobs.started", hidden=True)
+    @command(stubs.job_started, hidden=True)
     async def started(self, pid: int, command: str) -> None:
         self.agent.append(JobStarted(pid, command))
 
-    @command("jobs.ended", hidden=True)
+    @command(stubs.job_ended, hidden=True)
     async def ended(self, pid: int) -> None:
         self.agent.append(JobEnded(pid))
         self._ended.fire()

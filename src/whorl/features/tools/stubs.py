@@ -1,9 +1,13 @@
-"""Stubs of the commands for the shell, jobs, edits and the web."""
+"""Stubs of the commands for the shell, edits and the web."""
 
-from whorl.core.stubs import Json, stub
+from whorl.core.stubs import Encoded, Json, stub
 
 
 @stub("shell.run")
 def run_shell(command: str, hidden: bool = ...) -> Json: ...
 @stub("shell.stop")
 def stop_shell() -> None: ...
+@stub("files.edited")
+def file_edited(path: str, diff: str) -> None: ...
+@stub("web.fetch")
+def fetch(url: str) -> tuple[bytes, str, str | None]: ...

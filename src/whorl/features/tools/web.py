@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 
 from msgspec import Meta
 
+from whorl.features.tools import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -59,7 +60,7 @@ class Web(Feature):
         agent.models.key_variables.update(_VARIABLES)
         agent.models.secrets.update(filter(None, map(agent.env.get, _VARIABLES)))
 
-    @command("web.fetch", hidden=True)
+    @command(stubs.fetch, hidden=True)
     async def fetch(self, url: str) -> tuple[bytes, str, str | None]:
         """A page's body, type and character set."""
         await self._check_request(url)

@@ -7,15 +7,18 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
+from whorl.core.stubs import Request
 from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.kernel import frames
 from whorl.kernel.inside.state import state
 
+R = TypeVar("R")
 
-class Answer(Future[Any]):
+
+class Answer(Future[R]):
     number: int
     """Of the call."""
 
@@ -52,21 +55,23 @@ class Link:
         with state.uninterrupted(), self._sending, contextlib.suppress(OSError):
             self._channel.sendall(data)
 
-    def call(self, name: str, arguments: dict[str, Any], blocking: bool = True) -> Answer:
-        answer = Answer()
+    def call(self, request: Request[R], blocking: bool = True) -> Answer[R]:
+        """Start a host command, and return its future result."""
+        answer = Answer[R]()
         answer.number = number = next(self._ids)
         self._waiting[number] = answer
+        is_awaited = blocking and not state.in_background()
         try:
-            self.send(frames.Call(number, name, arguments, blocking and not state.in_background()))
+            self.send(frames.Call(number, request.name, request.arguments, is_awaited))
         except Exception:
             del self._waiting[number]
             raise
         return answer
 
-    def tell(self, name: str, **arguments: Any) -> None:
+    def tell(self, request: Request[object]) -> None:
         """Run a host command without waiting. The host starts commands in the order that they are sent."""
         if self.connected:
-            self.send(frames.Call(0, name, arguments))
+            self.send(frames.Call(0, request.name, request.arguments))
 
     def descriptors(self, count: int) -> list[int]:
         received = socket.recv_fds(self._side, 1, count)[1] if count else []

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from whorl.features.conversation import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -40,7 +41,7 @@ _STOPS = {
 
 
 class WholeHistory(History):
-    @command("history.hide", hidden=True)
+    @command(stubs.hide, hidden=True)
     async def hide(self, positions: list[int]) -> int:
         raise UsageError("Nothing can be hidden in this session.")
 

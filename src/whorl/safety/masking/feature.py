@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from whorl.safety.masking import stubs
 from whorl.agent import tool
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
@@ -64,7 +65,7 @@ class Masking(Feature, TurnRole):
             return [CellResult(call.id, (Text(f"[This cell was not run. {_ADVICE}]"),), "refused")]
         return ()
 
-    @command("secrets.real_edit", hidden=True)
+    @command(stubs.real_edit, hidden=True)
     async def real_edit(self, text: str, old: str, new: str) -> tuple[str, str]:
         """Return the real strings of an edit of `text`, which the model wrote with markers."""
         file = await self._masked(text)
@@ -75,7 +76,7 @@ class Masking(Feature, TurnRole):
                 raise UsageError(f"new_str has a marker that old_str does not account for. {_ADVICE}")
         return real_old, real_new
 
-    @command("secrets.meanings", hidden=True)
+    @command(stubs.marker_meanings, hidden=True)
     async def meanings(self, before: str, after: str) -> list[str | None] | None:
         """Return what each marker in a rewritten file stands for. None if they are mere mentions."""
         file, rewritten = await self._masked(before), unix_lines(after)

@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 
+from whorl.safety.masking import stubs
 from whorl.core.errors import WhorlError
 from whorl.core.secrets import named_files
 from whorl.core.secrets.marker import MARKER
@@ -61,8 +62,7 @@ def _restore(path: str, before: bytes) -> None:
     if after.count(marker) <= before.count(marker) or sniff(before)[0] is None:
         return
     # Latin-1 gives every byte back as it was.
-    texts = {"before": decode(before), "after": after.decode("latin-1")}
-    meanings = link.call("secrets.meanings", texts).result()
+    meanings = link.call(stubs.marker_meanings(decode(before), after.decode("latin-1"))).result()
     if meanings is None:
         return
     if None in meanings:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, SupportsIndex, overload
 
+from whorl.features.conversation import stubs
 from whorl.kernel.inside.functions.calling import Ready, checked, ready, wrong
-from whorl.kernel.inside.functions.commands import portable
+from whorl.kernel.inside.functions.commands import ask_host
 from whorl.kernel.inside.link import link
 
 _PAGE = 200
@@ -52,7 +53,7 @@ class History(Sequence[Record]):
     """
 
     def __len__(self) -> int:
-        return int(_ask("length"))
+        return ask_host(stubs.history_length())
 
     @overload
     def __getitem__(self, index: int) -> Record: ...
@@ -86,7 +87,7 @@ class History(Sequence[Record]):
 
         With `all_sessions`, those of any session that hold all its words: best first, this project first.
         """
-        found = _ask("find", text=text, all_sessions=all_sessions, limit=limit)
+        found = ask_host(stubs.find_in_history(text, all_sessions, limit))
         return ready([Record(**fields) for fields in found])
 
     @checked
@@ -96,12 +97,12 @@ class History(Sequence[Record]):
         A record, or its index, stands for its text.
         """
         text = self[text] if isinstance(text, int) else text
-        return ready(int(_ask("pin", text=f"{text}")))
+        return ready(ask_host(stubs.pin(f"{text}")))
 
     @checked
     def unpin(self, number: int) -> None:
         """Let a pin go at the next compaction."""
-        return ready(_ask("unpin", number=operator.index(number)))  # type: ignore[no-any-return]
+        return ready(ask_host(stubs.unpin(operator.index(number))))
 
     @checked
     def hide(self, ids: int | Record | Iterable[int | Record]) -> int:
@@ -115,16 +116,12 @@ class History(Sequence[Record]):
             if not isinstance(position, SupportsIndex):
                 raise wrong(self.hide, f"{each!r} is not an index or a record of this history")
             positions.append(operator.index(position))
-        return ready(int(_ask("hide", positions=positions)))
-
-
-def _ask(name: str, **arguments: Any) -> Any:
-    return link.call(f"history.{name}", {key: portable(value) for key, value in arguments.items()}).result()
+        return ready(ask_host(stubs.hide(positions)))
 
 
 def _read(positions: Sequence[int]) -> Iterator[Record]:
     while positions:
-        page = _ask("read", positions=list(positions[:_PAGE]))
+        page = ask_host(stubs.read_history(list(positions[:_PAGE])))
         yield from (Record(**fields) for fields in page)
         positions = positions[len(page) :]
 

@@ -4,6 +4,8 @@ import builtins
 from collections.abc import Iterable
 from typing import Any
 
+from whorl.features.learning import stubs
+from whorl.core.stubs import Request
 from whorl.core.text import scrub
 from whorl.features.learning.in_kernel import skills
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
@@ -20,10 +22,8 @@ class Record(Ready, dict[str, Any]):
         return self[name]
 
 
-def _ask(command: str, /, **arguments: Any) -> Any:
-    answer = link.call(
-        f"harness.{command}", {key: _plain(value) for key, value in arguments.items()}
-    ).result()
+def _ask(request: Request[object]) -> Any:
+    answer = link.call(request.converted(_plain)).result()
     if isinstance(answer, list):
         return ready([Record(each) for each in answer])
     return Record(answer) if isinstance(answer, dict) else ready(answer)
@@ -37,9 +37,9 @@ def _plain(value: Any) -> Any:
     return portable(scrub(value) if isinstance(value, str) else value)
 
 
-def _edit(command: str, /, **arguments: Any) -> Any:
-    answer = _ask(command, **arguments)
-    if (revisions := link.call("skills.changed", {}).result()) is not None:
+def _edit(request: Request[object]) -> Any:
+    answer = _ask(request)
+    if (revisions := link.call(stubs.changed_skills()).result()) is not None:
         skills.offer(revisions)
     if isinstance(answer, Record) and answer.status == "quarantined":
         print(f"[{answer.id} is in quarantine, as {answer.reason}. Only the user can release it.]")
@@ -56,7 +56,7 @@ def _write(kind: str, is_new: bool, given: dict[str, Any]) -> Record:
     fields |= {"limits": limits} if any(each is not None for each in limits.values()) else {}
     name, scope = fields.pop("id"), "session" if scope == "local" else scope
     record: Record = _edit(
-        "write", kind=kind, id=name, fields=fields or None, is_new=is_new, scope=scope, **notes
+        stubs.write(kind, name, fields or None, is_new, scope, **notes)
     )
     return record
 
@@ -233,33 +233,33 @@ class Harness:
     @checked
     def get(self, kind: str, id: str) -> Any:
         """The whole entry, or None. `kind` is memory, prompt, skill or subagent."""
-        return _ask("get", kind=_kind(kind), id=id)
+        return _ask(stubs.get(_kind(kind), id))
 
     @checked
     def list(self, kind: Text = None) -> Any:
         """Every entry that is in use, or those of one kind."""
-        return _ask("search", query=None, kind=_kind(kind), limit=None)
+        return _ask(stubs.search(query=None, kind=_kind(kind), limit=None))
 
     @checked
     def search(self, query: str, kind: Text = None, limit: int = 10) -> Any:
         """The entries that share most with the query, whether or not your prompt had room for them."""
-        return _ask("search", query=query, kind=_kind(kind), limit=limit)
+        return _ask(stubs.search(query, _kind(kind), limit))
 
     @checked
     def overview(self) -> Any:
         """What the harness holds now, as text in the form that your prompt has."""
-        return _ask("overview")
+        return _ask(stubs.overview())
 
     @checked
     def history(self, id: Text = None) -> Any:
         """The latest edits, oldest first: all, or those of an entry or a refinement."""
-        return _ask("history", name=id)
+        return _ask(stubs.history(id))
 
     @checked
     def rollback(self, edit_id: str) -> Any:
         """Take back an edit or a whole refinement."""
         return _edit(
-            "rollback", edit_id=edit_id.get("edit_id", edit_id) if isinstance(edit_id, Record) else edit_id
+            stubs.rollback(edit_id.get("edit_id", edit_id) if isinstance(edit_id, Record) else edit_id)
         )
 
     @checked
@@ -269,12 +269,12 @@ class Harness:
         """Note why you made some edits. Those that `changes` names by edit_id roll back together."""
         listed = [changes] if isinstance(changes, str) else builtins.list(changes)
         named = [each.edit_id if isinstance(each, Record) else str(each) for each in listed]
-        return _ask("record_refinement", trigger=trigger, changes=named, evidence=evidence, outcome=outcome)
+        return _ask(stubs.record_refinement(trigger, named, evidence, outcome))
 
     @checked
     def record_outcome(self, edit_id: str, outcome: str) -> Any:
         """Note what an edit or a refinement turned out to do."""
-        return _ask("record_outcome", edit_id=edit_id, outcome=outcome)
+        return _ask(stubs.record_outcome(edit_id, outcome))
 
     def __repr__(self) -> str:
         return "<rlm.harness: notes, memories, skills and sub-agent specs; see help(rlm.harness)>"

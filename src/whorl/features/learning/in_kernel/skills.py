@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from whorl.features.learning import stubs
 from whorl.core.errors import WhorlError
 from whorl.core.text import clip_middle, decode, scrub
 from whorl.kernel import overlay
@@ -142,7 +143,7 @@ def _load(module: Skill) -> Skill:
     if (name := module.__name__) in _loaded:
         return module
     try:
-        source = _sources.get(name) or link.call("skills.source", {"name": name}).result()
+        source = _sources.get(name) or link.call(stubs.skill_source(name)).result()
     except WhorlError as error:
         raise ImportError(str(error), name=name) from None
     names, origin = vars(module), f"<skill {name}>"

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from whorl.features.subagents import stubs
+from whorl.core.stubs import Request
 from whorl.core.errors import WhorlError
 from whorl.core.text import scrub
 from whorl.features.subagents.in_kernel import payloads
@@ -29,7 +31,7 @@ def llm_query(prompt: str, model: str | None = None, schema: Any = None) -> Slow
             raise value
         return value
 
-    return _Queries("llm_query(...)", "queries.ask", _arguments([prompt], model, schema), only)
+    return _Queries("llm_query(...)", _request([prompt], model, schema), only)
 
 
 @checked
@@ -47,7 +49,7 @@ def llm_query_batched(prompts: Iterable[str], model: str | None = None, schema: 
             print(f"[{len(failed)} of {len(answers)} queries failed; see the exceptions: {failed[0]}]")
         return list(map(_value, answers))
 
-    return _Queries("llm_query_batched(...)", "queries.ask", _arguments(listed, model, schema), every)
+    return _Queries("llm_query_batched(...)", _request(listed, model, schema), every)
 
 
 class _Queries(SlowCall):
@@ -58,9 +60,9 @@ class _Queries(SlowCall):
         return f"{self._label}, which nobody awaited, failed: {errors[0]}" if errors else super()._news()
 
 
-def _arguments(prompts: list[str], model: str | None, schema: Any) -> dict[str, Any]:
+def _request(prompts: list[str], model: str | None, schema: Any) -> Request[list[dict[str, str]]]:
     texts = [str.__str__(scrub(each)) for each in prompts]
-    return {"prompts": texts, "model": model, "schema": payloads.json_schema(schema)}
+    return stubs.ask_queries(texts, model, payloads.json_schema(schema))
 
 
 def _value(answer: dict[str, str]) -> Any:

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from whorl.features.subagents import stubs
 from whorl.core.errors import WhorlError
 from whorl.core.text import clip, scrub
 from whorl.features.subagents.in_kernel import inheritance, payloads
 from whorl.kernel import frames
 from whorl.kernel.inside import variables
 from whorl.kernel.inside.functions.calling import Ready, checked, ready, wrong
-from whorl.kernel.inside.functions.commands import portable
+from whorl.kernel.inside.functions.commands import ask_host, portable
 from whorl.kernel.inside.functions.slow_calls import SlowCall
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.values import moved_paths
@@ -54,12 +55,12 @@ class Handle(Ready):
         """The branch that has the work of its worktree, as of its latest report."""
         if self.first_branch is None:
             return None
-        return str(_ask("branch", child=self) or self.first_branch)
+        return ask_host(stubs.branch(self.rlm_child_id)) or self.first_branch
 
     @property
     def status(self) -> str:
         """running, finished, failed or interrupted."""
-        return str(_ask("status", child=self))
+        return ask_host(stubs.status(self.rlm_child_id))
 
     @checked
     def result(self, timeout: float | None = None) -> SlowCall:
@@ -77,30 +78,30 @@ class Handle(Ready):
                 raise failures[0]
             return value
 
-        arguments = {"child": self.rlm_child_id, "timeout": timeout}
-        return SlowCall(f"{self.name}'s result()", "children.result", arguments, finish, is_free=True)
+        request = stubs.result(self.rlm_child_id, timeout)
+        return SlowCall(f"{self.name}'s result()", request, finish, is_free=True)
 
     @checked
     def interrupt(self) -> None:
         """Stop it and its own sub-agents. A message starts it again."""
-        return ready(_ask("interrupt", child=self))  # type: ignore[no-any-return]
+        return ready(ask_host(stubs.interrupt(self.rlm_child_id)))
 
     @checked
     def diff(self) -> str:
         """What it has changed in its worktree, as a patch."""
-        return ready(str(_ask("diff", child=self)))
+        return ready(ask_host(stubs.diff(self.rlm_child_id)))
 
 
 class _Map(SlowCall):
     def __init__(self, number: int) -> None:
         def finish(outcomes: list[dict[str, Any]]) -> list[Any]:
             values, failed = _collect(outcomes)
-            link.tell("children.map_taken", number=number)
+            link.tell(stubs.map_taken(number))
             if failed:
                 print(f"[{len(failed)} of {len(outcomes)} tasks failed; see the exceptions: {failed[0]}]")
             return values
 
-        super().__init__("rlm.map(...)", "children.map_result", {"number": number}, finish, is_free=True)
+        super().__init__("rlm.map(...)", stubs.map_result(number), finish, is_free=True)
 
     def _news(self) -> str | None:
         """A task that never became a child has no other way to be heard of."""
@@ -140,7 +141,7 @@ class Rlm:
         If no cell takes its answer with h.result(), it comes as a message after you end your turn.
         """
         given = {key: value for key, value in locals().items() if key != "self"}
-        started = link.call("children.spawn", {"order": portable(_orders([given])[0])})
+        started = link.call(stubs.spawn(portable(_orders([given])[0])))
         if inherit:  # it may queue for a place among the live kernels
             link.send(frames.Awaiting(started.number, True, True))
         return Handle(**started.result())
@@ -168,7 +169,7 @@ class Rlm:
                 raise wrong(self.run, str(error)) from None
 
         orders = _orders(listed, options.get("variables"), for_map=True)
-        started = link.call("children.map", {"orders": orders, "concurrency": concurrency})
+        started = link.call(stubs.start_map(orders, concurrency))
         link.send(frames.Awaiting(started.number, True, True))  # saving a large namespace takes a while
         number, is_earlier = started.result()
         if is_earlier:
@@ -193,21 +194,21 @@ class Rlm:
         """As a sub-agent, make `value` your answer in place of your final text. Then end your turn."""
         parcel = payloads.pack({"the reply": value})[0]
         shown = clip(scrub(value if isinstance(value, str) else _SHORT.repr(value)), 4000)
-        as_json = payloads.as_json(value) if link.call("assignment.has_schema", {}).result() else None
+        as_json = payloads.as_json(value) if ask_host(stubs.has_schema()) else None
         link.call(
-            "assignment.reply", {"parcel": parcel, "shown": portable(shown), "as_json": as_json}
+            stubs.reply(parcel, portable(shown), as_json)
         ).result()
         return ready("Your reply is recorded. End your turn to deliver it.")
 
     @checked
     def list_subagents(self) -> list[Handle]:
         """Handles of all your sub-agents, oldest first. Each has a .status."""
-        return ready([Handle(**fields) for fields in _ask("list")])
+        return ready([Handle(**fields) for fields in ask_host(stubs.list_children())])
 
     @checked
     def delete_subagent(self, child: Handle | str) -> None:
         """Stop a sub-agent and free its name. Its log stays, and so does all the work in its worktree."""
-        if note := _ask("delete", child=child):
+        if note := ask_host(stubs.delete(portable(child))):
             print(note)
         return ready(None)
 
@@ -218,10 +219,6 @@ class Rlm:
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 1000
 _SHORT.maxlist = _SHORT.maxdict = _SHORT.maxtuple = _SHORT.maxset = 50
-
-
-def _ask(name: str, **arguments: Any) -> Any:
-    return link.call(f"children.{name}", {key: portable(value) for key, value in arguments.items()}).result()
 
 
 def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = False) -> list[dict[str, Any]]:
@@ -244,7 +241,7 @@ def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = Fal
             if given:
                 if key not in stored:
                     parcel = payloads.pack(given)[0]
-                    stored[key] = _ask("store", parcel=parcel)
+                    stored[key] = ask_host(stubs.store(parcel))
                     digests[key] = payloads.digest(given, parcel) if for_map else ""
                 order["parcels"].append(stored[key])
                 order["digests"].append(digests[key])
@@ -259,12 +256,12 @@ def _bequeath(orders: list[dict[str, Any]], for_map: bool) -> None:
     """One fork or one pickle of the namespace serves all that inherit."""
 
     heirs = [order for order in orders if order["inherit"]]
-    if _ask("may_fork", orders=orders):
-        fork = inheritance.fork(lambda: _ask("adopt"), as_mould=for_map)
+    if ask_host(stubs.may_fork(orders)):
+        fork = inheritance.fork(lambda: ask_host(stubs.adopt()), as_mould=for_map)
         for order in heirs:
             order |= {"fork": fork, "shares_fork": for_map}
     else:
-        parcel = _ask("store", parcel=payloads.pack(variables.own(), strict=False)[0])
+        parcel = ask_host(stubs.store(payloads.pack(variables.own(), strict=False)[0]))
         for order in heirs:
             order["parcels"].insert(0, parcel)
 
@@ -297,7 +294,7 @@ def _collect(outcomes: list[dict[str, Any]]) -> tuple[list[Any], list[ChildFaile
             values.append(error.with_traceback(None))
             failures.append(error)
     link.tell(
-        "children.taken", answers={o["handle"]["rlm_child_id"]: o["upto"] for o in outcomes if o["handle"]}
+        stubs.taken({o["handle"]["rlm_child_id"]: o["upto"] for o in outcomes if o["handle"]})
     )
     return values, failures
 

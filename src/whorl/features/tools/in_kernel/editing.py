@@ -6,6 +6,8 @@ import re
 import stat
 from pathlib import Path
 
+from whorl.features.tools import stubs
+from whorl.safety.masking.stubs import real_edit
 from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.secrets.marker import MARKER
@@ -60,14 +62,14 @@ def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
     with state.uninterrupted():
         _write(target, after)
     line = _line_of(text, match.start())
-    link.tell("files.edited", path=scrub(str(target)), diff=_diff(decode(before), decode(after), line))
+    link.tell(stubs.file_edited(scrub(str(target)), _diff(decode(before), decode(after), line)))
     return ready(f"Edited {path} at line {line}.")
 
 
 def _with_real_secrets(text: str, old: str, new: str) -> tuple[str, str]:
     """Return the strings of an edit with the file's own secrets in the place of the markers."""
     try:
-        real_old, real_new = link.call("secrets.real_edit", {"text": text, "old": old, "new": new}).result()
+        real_old, real_new = link.call(real_edit(text, old, new)).result()
     except WhorlError as error:
         raise EditError(str(error)) from None
     return real_old, real_new

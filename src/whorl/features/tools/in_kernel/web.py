@@ -5,6 +5,7 @@ import re
 import threading
 from concurrent.futures import Future
 
+from whorl.features.tools import stubs
 from whorl.core.errors import WhorlError
 from whorl.core.text import decode, sniff
 from whorl.kernel.inside.functions.calling import checked
@@ -16,7 +17,7 @@ from whorl.kernel.inside.link import link
 def webfetch(url: str) -> Pending[str]:
     """`await webfetch(url)`: a page as Markdown, or any other text as it is. Keep it in a variable."""
     future = Future[str]()
-    answer = link.call("web.fetch", {"url": url}, blocking=False)
+    answer = link.call(stubs.fetch(url), blocking=False)
 
     def work() -> None:
         try:

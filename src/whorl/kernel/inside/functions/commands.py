@@ -3,13 +3,16 @@
 import inspect
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from whorl.core.stubs import Request
 from whorl.kernel.frames import Declaration
 from whorl.kernel.inside.functions.calling import ready, wrong
 from whorl.kernel.inside.functions.pending import Pending
 from whorl.kernel.inside.functions.slow_calls import SlowCall
 from whorl.kernel.inside.link import link
+
+R = TypeVar("R")
 
 
 class Group:
@@ -21,6 +24,11 @@ class Group:
 
     def __repr__(self) -> str:
         return f"<{self.__name__}: {', '.join(name for name in vars(self) if not name.startswith('_'))}>"
+
+
+def ask_host(request: Request[R]) -> R:
+    """Run a host command with arguments that a cell gave, and return its result."""
+    return link.call(request.converted(portable)).result()
 
 
 def function_for(declaration: Declaration) -> Callable[..., Any]:
@@ -36,10 +44,10 @@ def function_for(declaration: Declaration) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         try:
             given = signature.bind(*args, **kwargs).arguments
-            arguments = {name: portable(value) for name, value in given.items()}
+            request = Request[Any](declaration.name, given).converted(portable)
             if declaration.slow:
-                return SlowCall(f"{declaration.name}(...)", declaration.name, arguments)
-            answer = link.call(declaration.name, arguments)
+                return SlowCall(f"{declaration.name}(...)", request)
+            answer = link.call(request)
         except TypeError as error:
             raise wrong(function, str(error)) from None
         return ready(answer.result())

@@ -8,6 +8,7 @@ from collections.abc import Coroutine, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
+from whorl.kernel import stubs
 from whorl.core.text import scrub
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
@@ -132,14 +133,14 @@ class Tracker:
                 self._ended.append(pending)
             elif not (pending._waiters or pending._taken) and (news := pending._news()):
                 pending._notice = os.urandom(8).hex()
-                link.tell("inbox.notify", key=pending._notice, text=scrub(news))
+                link.tell(stubs.notify(pending._notice, scrub(news)))
             pending._after_news()
 
     def taken(self, pending: Pending[Any]) -> None:
         with self._lock:
             pending._taken = True
             if pending._notice:
-                link.tell("inbox.withdraw", key=pending._notice)
+                link.tell(stubs.withdraw(pending._notice))
                 pending._notice = None
             if self._started and self._started[-1] is pending:  # a long loop of calls holds no results
                 self._started.pop()

@@ -2,12 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+from whorl.core.stubs import Request
 from whorl.kernel import frames
 from whorl.kernel.inside.functions.pending import Pending
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
+
+R = TypeVar("R")
 
 
 class SlowCall(Pending[Any]):
@@ -16,13 +19,12 @@ class SlowCall(Pending[Any]):
     def __init__(
         self,
         label: str,
-        name: str,
-        arguments: dict[str, Any],
-        finish: Callable[[Any], Any] = lambda value: value,
+        request: Request[R],
+        finish: Callable[[R], Any] = lambda value: value,
         is_free: bool = False,
     ) -> None:
         """`finish` makes the result of the host's answer. Awaiting a free call uses none of a cell's time."""
-        answer = link.call(name, arguments, blocking=False)
+        answer = link.call(request, blocking=False)
         self._number, self._finish, self._is_free = answer.number, finish, is_free
         self._finished: list[Any] = []
         super().__init__(label, answer)

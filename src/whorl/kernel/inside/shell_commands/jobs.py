@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self
 
+from whorl.kernel import stubs
 from whorl.core import processes
 from whorl.core.text import clip, plain, scrub
 from whorl.kernel import frames
@@ -134,7 +135,7 @@ class Job(Pending[BashResult]):
         jobs[self.pid] = self
         for pid in [pid for pid, job in jobs.items() if job._future.done()][:-_JOBS_REMEMBERED]:
             del jobs[pid]
-        link.tell("jobs.started", pid=self.pid, command=self._command)
+        link.tell(stubs.job_started(self.pid, self._command))
         if state.cell is not None:
             state.notes.append(
                 f"`{self._command}` runs on as bash.jobs[{self.pid}]; you will hear when it ends."
@@ -148,7 +149,7 @@ class Job(Pending[BashResult]):
 
     def _after_news(self) -> None:
         if self._registered:
-            link.tell("jobs.ended", pid=self.pid)
+            link.tell(stubs.job_ended(self.pid))
 
     def _pump(self) -> None:
         assert self._process.stdout

@@ -1,0 +1,13 @@
+"""Stubs of the commands by which every kernel tells its host of work in the background."""
+
+from whorl.core.stubs import Encoded, Json, stub
+
+
+@stub("inbox.notify")
+def notify(key: str, text: str) -> None: ...
+@stub("inbox.withdraw")
+def withdraw(key: str) -> None: ...
+@stub("jobs.started")
+def job_started(pid: int, command: str) -> None: ...
+@stub("jobs.ended")
+def job_ended(pid: int) -> None: ...
