@@ -3,7 +3,6 @@
 import os
 from typing import Any, Literal
 
-from whorl.kernel import stubs as kernel_stubs
 from whorl.agent import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -12,6 +11,7 @@ from whorl.core.log.entries import Entry, Input, Queued, Sender, Withdrawn
 from whorl.core.log.fold import Fold
 from whorl.core.messages import Content, Text, text_of
 from whorl.core.text import clip
+from whorl.kernel import stubs as kernel_stubs
 
 _KEYS_REMEMBERED = 4096
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Coroutine
-from functools import partial
 from typing import Any
 
 from whorl.client.blocking import BlockingClient

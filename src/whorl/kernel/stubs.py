@@ -1,6 +1,6 @@
 """Stubs of the commands by which every kernel tells its host of work in the background."""
 
-from whorl.core.stubs import Encoded, Json, stub
+from whorl.core.stubs import stub
 
 
 @stub("inbox.notify")

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from whorl.features.conversation import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.turn import Turn
@@ -17,6 +16,7 @@ from whorl.core.log.context import Context
 from whorl.core.log.entries import Compacted, Entry, Hidden, Input, Notice
 from whorl.core.log.fold import Fold
 from whorl.core.log.transcript import Passage, excerpt, passage
+from whorl.features.conversation import stubs
 from whorl.models.tokens import estimate_text
 
 _PAGE = 4 << 20

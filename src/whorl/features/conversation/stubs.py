@@ -1,7 +1,7 @@
 """Stubs of the commands for a conversation: its facts, model, branches and history."""
 
 from whorl.core.messages import Thinking
-from whorl.core.stubs import Encoded, Json, stub
+from whorl.core.stubs import Json, stub
 
 
 @stub("commands")

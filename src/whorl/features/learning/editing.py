@@ -7,11 +7,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
-from whorl.features.learning import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError
-from whorl.features.learning import vetting
+from whorl.features.learning import stubs, vetting
 from whorl.features.learning.harness import digest, ranking, showing, undoing, verbs
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
 from whorl.features.learning.harness.lessons import USER, Kind, Refinement, Scope

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from whorl.features.learning import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from whorl.features.subagents import stubs
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
@@ -22,6 +21,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.messages import Text
 from whorl.core.tasks import Tally
 from whorl.features.learning.harness.lessons import Lesson
+from whorl.features.subagents import stubs
 from whorl.features.subagents.registry import Registry
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError

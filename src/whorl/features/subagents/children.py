@@ -10,7 +10,6 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
-from whorl.features.subagents import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -22,7 +21,7 @@ from whorl.core.log.entries import Halt, Input, Sender
 from whorl.core.messages import Text
 from whorl.core.tasks import Tally, in_turns, unless
 from whorl.core.text import clip_middle, listed, scrub
-from whorl.features.subagents import assignment, orphans, worktrees
+from whorl.features.subagents import assignment, orphans, stubs, worktrees
 from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.mapping import Mapper
 from whorl.features.subagents.maps import MapChanged, Maps

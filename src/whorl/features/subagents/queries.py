@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-from whorl.features.subagents import stubs
 from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
@@ -14,6 +13,7 @@ from whorl.core.errors import OverBudget
 from whorl.core.messages import Message, Text, UserMessage, text_of
 from whorl.core.secrets.restoring import MaskedText
 from whorl.core.tasks import in_turns
+from whorl.features.subagents import stubs
 from whorl.models.naming import split_thinking
 from whorl.models.request import Request, Thinking
 

@@ -1,9 +1,9 @@
 """A record of each `edit()`, so that front ends can show its diff."""
 
-from whorl.features.tools import stubs
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.log.file_entries import FileEdited
+from whorl.features.tools import stubs
 
 
 class Edits(Feature):

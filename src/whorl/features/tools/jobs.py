@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from whorl.kernel import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -13,6 +12,7 @@ from whorl.core.log.entries import Entry, Notice
 from whorl.core.log.fold import Fold
 from whorl.core.tasks import Signal, unless
 from whorl.core.text import duration
+from whorl.kernel import stubs
 
 
 class JobStarted(Entry, frozen=True, tag="job_started"):

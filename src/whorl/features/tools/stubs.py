@@ -1,6 +1,6 @@
 """Stubs of the commands for the shell, edits and the web."""
 
-from whorl.core.stubs import Encoded, Json, stub
+from whorl.core.stubs import Json, stub
 
 
 @stub("shell.run")

@@ -12,13 +12,13 @@ from urllib.parse import quote, urlencode
 
 from msgspec import Meta
 
-from whorl.features.tools import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import NetworkPolicy
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import scrub
+from whorl.features.tools import stubs
 from whorl.models import network
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from whorl.core.stubs import Request
 from whorl.core import processes
 from whorl.core.errors import WhorlError
+from whorl.core.stubs import Request
 from whorl.kernel import frames
 from whorl.kernel.inside.state import state
 

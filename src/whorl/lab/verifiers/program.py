@@ -8,7 +8,6 @@ from pathlib import Path
 
 import msgspec
 
-from whorl.features.conversation import stubs
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
@@ -19,6 +18,7 @@ from whorl.core.home import Home
 from whorl.core.log.entries import CellResult, Entry, Failure, Halt, Reply, Violation
 from whorl.core.messages import Fault, text_of
 from whorl.core.tasks import stop
+from whorl.features.conversation import stubs
 from whorl.features.conversation.attachments import Attachment
 from whorl.features.conversation.compaction.feature import Compaction
 from whorl.features.conversation.history import History

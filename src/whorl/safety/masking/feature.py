@@ -5,7 +5,6 @@ import os
 import re
 from pathlib import Path
 
-from whorl.safety.masking import stubs
 from whorl.agent import tool
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
@@ -21,6 +20,7 @@ from whorl.core.secrets.marker import MARKER
 from whorl.core.secrets.restoring import MaskedText
 from whorl.core.secrets.values import is_secret_name
 from whorl.core.text import decode, unix_lines
+from whorl.safety.masking import stubs
 from whorl.safety.masking.code import labels_outside_edits
 from whorl.safety.masking.earlier import masked_again
 from whorl.safety.masking.mentions import mentioned_labels

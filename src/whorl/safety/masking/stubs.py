@@ -1,6 +1,6 @@
 """Stubs of the commands by which a kernel learns what masked text stands for."""
 
-from whorl.core.stubs import Encoded, Json, stub
+from whorl.core.stubs import stub
 
 
 @stub("secrets.real_edit")

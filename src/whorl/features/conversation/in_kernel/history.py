@@ -3,12 +3,11 @@
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, SupportsIndex, overload
+from typing import SupportsIndex, overload
 
 from whorl.features.conversation import stubs
 from whorl.kernel.inside.functions.calling import Ready, checked, ready, wrong
 from whorl.kernel.inside.functions.commands import ask_host
-from whorl.kernel.inside.link import link
 
 _PAGE = 200
 _SHOWN = 160

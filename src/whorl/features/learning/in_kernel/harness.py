@@ -4,9 +4,9 @@ import builtins
 from collections.abc import Iterable
 from typing import Any
 
-from whorl.features.learning import stubs
 from whorl.core.stubs import Request
 from whorl.core.text import scrub
+from whorl.features.learning import stubs
 from whorl.features.learning.in_kernel import skills
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
 from whorl.kernel.inside.functions.commands import portable
@@ -55,9 +55,7 @@ def _write(kind: str, is_new: bool, given: dict[str, Any]) -> Record:
     limits = {name: fields.pop(name, None) for name in ("max_turns", "max_tokens", "max_cost")}
     fields |= {"limits": limits} if any(each is not None for each in limits.values()) else {}
     name, scope = fields.pop("id"), "session" if scope == "local" else scope
-    record: Record = _edit(
-        stubs.write(kind, name, fields or None, is_new, scope, **notes)
-    )
+    record: Record = _edit(stubs.write(kind, name, fields or None, is_new, scope, **notes))
     return record
 
 

@@ -16,9 +16,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from whorl.features.learning import stubs
 from whorl.core.errors import WhorlError
 from whorl.core.text import clip_middle, decode, scrub
+from whorl.features.learning import stubs
 from whorl.kernel import overlay
 from whorl.kernel.inside.cells import tracebacks
 from whorl.kernel.inside.functions.calling import ready

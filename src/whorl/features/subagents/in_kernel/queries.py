@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from whorl.features.subagents import stubs
-from whorl.core.stubs import Request
 from whorl.core.errors import WhorlError
+from whorl.core.stubs import Request
 from whorl.core.text import scrub
+from whorl.features.subagents import stubs
 from whorl.features.subagents.in_kernel import payloads
 from whorl.kernel.inside.functions.calling import checked, wrong
 from whorl.kernel.inside.functions.slow_calls import SlowCall

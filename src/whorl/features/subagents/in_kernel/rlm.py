@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from whorl.features.subagents import stubs
 from whorl.core.errors import WhorlError
 from whorl.core.text import clip, scrub
+from whorl.features.subagents import stubs
 from whorl.features.subagents.in_kernel import inheritance, payloads
 from whorl.kernel import frames
 from whorl.kernel.inside import variables
@@ -192,12 +192,10 @@ class Rlm:
     @checked
     def reply(self, value: Any) -> str:
         """As a sub-agent, make `value` your answer in place of your final text. Then end your turn."""
-        parcel = payloads.pack({"the reply": value})[0]
+        parcel = payloads.pack({"the reply": value})
         shown = clip(scrub(value if isinstance(value, str) else _SHORT.repr(value)), 4000)
         as_json = payloads.as_json(value) if ask_host(stubs.has_schema()) else None
-        link.call(
-            stubs.reply(parcel, portable(shown), as_json)
-        ).result()
+        ask_host(stubs.reply(parcel, shown, as_json))
         return ready("Your reply is recorded. End your turn to deliver it.")
 
     @checked
@@ -240,7 +238,7 @@ def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = Fal
                 raise wrong(rlm.run, "variables must be a dict from Python names to objects")
             if given:
                 if key not in stored:
-                    parcel = payloads.pack(given)[0]
+                    parcel = payloads.pack(given)
                     stored[key] = ask_host(stubs.store(parcel))
                     digests[key] = payloads.digest(given, parcel) if for_map else ""
                 order["parcels"].append(stored[key])
@@ -257,11 +255,11 @@ def _bequeath(orders: list[dict[str, Any]], for_map: bool) -> None:
 
     heirs = [order for order in orders if order["inherit"]]
     if ask_host(stubs.may_fork(orders)):
-        fork = inheritance.fork(lambda: ask_host(stubs.adopt()), as_mould=for_map)
+        fork = inheritance.fork(lambda: ask_host(stubs.adopt()), as_template=for_map)
         for order in heirs:
             order |= {"fork": fork, "shares_fork": for_map}
     else:
-        parcel = ask_host(stubs.store(payloads.pack(variables.own(), strict=False)[0]))
+        parcel = ask_host(stubs.store(payloads.pack_namespace()))
         for order in heirs:
             order["parcels"].insert(0, parcel)
 
@@ -293,9 +291,7 @@ def _collect(outcomes: list[dict[str, Any]]) -> tuple[list[Any], list[ChildFaile
             error.handle = Handle(**outcome["handle"]) if outcome["handle"] else None
             values.append(error.with_traceback(None))
             failures.append(error)
-    link.tell(
-        stubs.taken({o["handle"]["rlm_child_id"]: o["upto"] for o in outcomes if o["handle"]})
-    )
+    link.tell(stubs.taken({o["handle"]["rlm_child_id"]: o["upto"] for o in outcomes if o["handle"]}))
     return values, failures
 
 

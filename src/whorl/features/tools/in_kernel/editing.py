@@ -6,15 +6,15 @@ import re
 import stat
 from pathlib import Path
 
-from whorl.features.tools import stubs
-from whorl.safety.masking.stubs import real_edit
 from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.secrets.marker import MARKER
 from whorl.core.text import clip, decode, scrub, sniff, unix_lines
+from whorl.features.tools import stubs
 from whorl.kernel.inside.functions.calling import checked, ready, wrong
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
+from whorl.safety.masking.stubs import real_edit
 
 _LINE_END = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
 _CONTEXT_LINES = 3

@@ -5,9 +5,9 @@ import re
 import threading
 from concurrent.futures import Future
 
-from whorl.features.tools import stubs
 from whorl.core.errors import WhorlError
 from whorl.core.text import decode, sniff
+from whorl.features.tools import stubs
 from whorl.kernel.inside.functions.calling import checked
 from whorl.kernel.inside.functions.pending import Pending
 from whorl.kernel.inside.link import link

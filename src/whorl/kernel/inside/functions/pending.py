@@ -8,8 +8,8 @@ from collections.abc import Coroutine, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from whorl.kernel import stubs
 from whorl.core.text import scrub
+from whorl.kernel import stubs
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
 

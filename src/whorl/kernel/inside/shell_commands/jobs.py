@@ -13,10 +13,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self
 
-from whorl.kernel import stubs
 from whorl.core import processes
 from whorl.core.text import clip, plain, scrub
-from whorl.kernel import frames
+from whorl.kernel import frames, stubs
 from whorl.kernel.inside import streams
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
 from whorl.kernel.inside.functions.pending import Pending
