@@ -68,14 +68,15 @@ def _restore(path: str, before: bytes) -> None:
     meanings = link.call(stubs.marker_meanings(decode(before), after.decode("latin-1"))).result()
     if meanings is None:
         return
-    if None in meanings:
+    known = [meaning for meaning in meanings if meaning is not None]
+    if len(known) < len(meanings):
         Path(path).write_bytes(before)
         state.notes.append(
             f"The change to {path} was undone: it put the marker where the file held a secret. Use edit()."
         )
         return
     first, *rest = after.split(marker)
-    pieces = (meaning.encode() + piece for meaning, piece in zip(meanings, rest, strict=True))
+    pieces = (meaning.encode() + piece for meaning, piece in zip(known, rest, strict=True))
     Path(path).write_bytes(first + b"".join(pieces))
     state.notes.append(f"The cell wrote markers to {path}. The real secrets were put back in their place.")
 
