@@ -1,5 +1,6 @@
 """The installation is replaced in place, under a running keeper and daemon that knew another layout."""
 
+import contextlib
 import io
 import json
 import shutil
@@ -13,6 +14,9 @@ import pytest
 import whorl as package
 from testbed.scratch import KEY, alive, eventually, written
 from testbed.scripted import run
+from whorl.client.blocking import BlockingClient
+from whorl.core.errors import WhorlError
+from whorl.core.home import Home
 
 pytestmark = pytest.mark.slow
 
@@ -112,6 +116,10 @@ def test_a_session_that_holds_up_the_handover_can_be_stopped(whorl, model, insta
     written(whorl.project / "running")
     old = whorl.daemon()
     installed.upgrade()
+    with contextlib.closing(BlockingClient(Home(whorl.home))) as client:
+        client.accepts_outdated_daemon = False
+        with pytest.raises(WhorlError, match="end them with `whorl stop`"):
+            client.dial(patience=3)
     assert installed("stop", session) == f"Stopped {session}."
     assert recalled(installed, session)
     assert not alive(old)

@@ -30,7 +30,8 @@ def run(words: list[str], home: Home) -> int:
 
         return interactive.show(home, addressing.opening(options), join=True)
     progress = Progress(sys.stdout, transcript=True)
-    with blocking.session(home, _print_entry if options.json else progress.show, detailed=True) as handle:
+    show = _print_entry if options.json else progress.show
+    with blocking.session(home, show, detailed=True, items=not options.json) as handle:
         session = blocking.run(handle.client.ask(methods.find(addressing.opening(options))))
         recent = 0 if options.json else max(0, session["cursor"] - _RECENT)
         handle.id = session["id"]

@@ -9,14 +9,14 @@ from msgspec.structs import asdict
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import SavedVariables
-from whorl.agent.summaries import summarise
+from whorl.client import items
 from whorl.core.errors import UsageError, suggest
-from whorl.core.log import forking, outline
+from whorl.core.log import forking
 from whorl.core.log.context import Context
-from whorl.core.log.entries import CellStarted, Entry, Input, Labelled, ModelChosen, Notice
-from whorl.core.log.file_entries import Restoring
+from whorl.core.log.entries import Entry, Forked, Input, Labelled, ModelChosen, Notice, Rewound
 from whorl.core.log.fold import Fold
-from whorl.features.conversation import stubs
+from whorl.features.conversation import outline, stubs
+from whorl.features.conversation.summaries import summarise
 
 _SOURCE = "tree"
 _SUMMARY_SHARE = 0.05
@@ -45,7 +45,7 @@ class LastChange(Fold):
     entry: int = 0
 
     def apply(self, entry: Entry) -> None:
-        if isinstance(entry, CellStarted | Restoring):
+        if entry.has_effects:
             self.entry = entry.id
 
 
@@ -59,6 +59,16 @@ class Moved(Struct, frozen=True):
 
 class Branches(Feature):
     folds = (Labels, LastChange)
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case Rewound():
+                return items.Rewind()
+            case Forked():
+                title = f"All above was copied from the session {entry.session}"
+                return items.Event("branch", title, level="record")
+        return None
 
     @command(stubs.go_to_entry, slash="tree")
     async def tree(self, entry: str | None = None, summary: str | None = None) -> str:

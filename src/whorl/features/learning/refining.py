@@ -11,6 +11,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature
 from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
+from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.log import old_wording
 from whorl.core.log.context import Context
@@ -20,6 +21,7 @@ from whorl.core.messages import text_of
 from whorl.core.tasks import stop
 from whorl.core.text import scrub
 from whorl.features.learning import planning, stubs, vetting
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import showing
 from whorl.features.learning.harness.lessons import Scope
 from whorl.features.learning.planning import RefineAsked, RefinePlanned, Trigger
@@ -53,6 +55,8 @@ class Refined(Entry, frozen=True, tag="refined"):
     status: Literal["applied", "unchanged", "failed", "dropped"]
     text: str
     refinement: str | None = None
+    by_user: bool = False
+    """Whether the user's own command waits for it, and prints `text`."""
 
     forks = False
 
@@ -125,6 +129,20 @@ class Refining(Feature, TurnRole, LifecycleRole):
         super().__init__(agent)
         self._planning: asyncio.Task[None] | None = None
         self._applying: int | None = None
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Refined):
+            is_news = not entry.by_user and entry.status in ("applied", "failed")
+            return items.Event.of_text(
+                "error" if entry.status == "failed" else "refinement",
+                entry.text,
+                level="status" if is_news else "transcript",
+                rows=8,
+                label=f"Refinement: {entry.status}",
+                output_of=stubs.refine.name if entry.by_user else "",
+            )
+        return None
 
     @property
     def _state(self) -> Refinements:
@@ -202,7 +220,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
             agent.append(
                 RefineApproved(ask)
                 if "--apply" in flags
-                else Refined(ask, "dropped", "The preview was discarded.")
+                else Refined(ask, "dropped", "The preview was discarded.", by_user=True)
             )
         else:
             scopes: list[Any] = [each[2:] for each in flags if each != "--preview"]
@@ -211,7 +229,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
         agent.start()
         await agent.log.until(lambda: ask not in state.asked or state.is_held(ask))
         if ask in state.asked:
-            drafted = await asyncio.to_thread(agent.harness.draft, state.planned[ask].wishes)
+            drafted = await asyncio.to_thread(harness_of(agent).draft, state.planned[ask].wishes)
             advice = "Nothing has changed yet: /refine --apply or /refine --discard."
             return "\n".join(filter(None, (state.planned[ask].summary, showing.changes(drafted), advice)))
         ended = next(each for each in state.recent if each.ask == ask)
@@ -278,14 +296,14 @@ class Refining(Feature, TurnRole, LifecycleRole):
         ]
         try:
             made = await agent.write(
-                lambda: agent.harness.commit(wishes, author, ask.trigger, planned.summary, name)
+                lambda: harness_of(agent).commit(wishes, author, ask.trigger, planned.summary, name)
             )
         except WhorlError as error:
-            effect = f"part of it stands as {name}" if agent.harness.history(name) else "changed nothing"
+            effect = f"part of it stands as {name}" if harness_of(agent).history(name) else "changed nothing"
             return self._ending(ask, "failed", f"The refinement failed, and {effect}. {error}")
         for subject, text in planned.outcomes.items():
             with contextlib.suppress(WhorlError):  # it may have made the id up
-                await asyncio.to_thread(agent.harness.record_outcome, subject, author, text)
+                await asyncio.to_thread(harness_of(agent).record_outcome, subject, author, text)
         if not made:
             return self._ending(ask, "unchanged", f"Nothing to refine. {planned.summary}".strip())
         vetting.announce(agent, made)
@@ -300,8 +318,5 @@ class Refining(Feature, TurnRole, LifecycleRole):
         return replace(self._ending(ask, "applied", text), refinement=name)
 
     def _ending(self, ask: RefineAsked, status: Any, text: str) -> Refined:
-        """The user's own command prints its result."""
         is_by_user = ask.cause == "user" if ask.cause else old_wording.is_asked_by_user(ask.trigger)
-        if not is_by_user and status != "unchanged":
-            self.agent.say(text)
-        return Refined(ask.id, status, scrub(text))
+        return Refined(ask.id, status, scrub(text), by_user=is_by_user)

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import shlex
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -14,11 +14,13 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Queue
+from whorl.agent.interfaces import Answer, Subagents, Worktrees
 from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
+from whorl.client import items
 from whorl.core.errors import UsageError, suggest
-from whorl.core.log.entries import Halt, Input, Sender
-from whorl.core.messages import Text
+from whorl.core.log.entries import Entry, Halt, Input, Sender
+from whorl.core.messages import Text, text_of
 from whorl.core.tasks import Tally, in_turns, unless
 from whorl.core.text import clip_middle, listed, scrub
 from whorl.features.subagents import assignment, orphans, stubs, worktrees
@@ -31,6 +33,8 @@ from whorl.features.subagents.spawning import Order, Spawner
 from whorl.kernel.wires import CAN_ADOPT
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
 
+T = TypeVar("T")
+
 # While other children are at work, a parent at rest is woken only after a lull, so that one turn hears many.
 _LULL, _LONGEST_HOLD = 1.5, 15.0
 _MOST_ANSWERS_A_TURN = 100
@@ -38,7 +42,7 @@ _ANSWERS_SHARE = 0.2
 _CARRIED = 30
 
 
-class Children(Feature, TurnRole, KernelRole, LifecycleRole):
+class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktrees):
     kernel_code = {"whorl.features.subagents.in_kernel.rlm": ("rlm", "ChildFailed")}
     guide = (
         "`h = await rlm(task, name=None, variables=None)` starts a sub-agent with its own context and "
@@ -57,10 +61,28 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         self._fork_numbers = itertools.count(1)
         self._mapper.orphan(*self._maps.owed)  # their callers went with an earlier kernel
 
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case Spawned():
+                return items.Spawn(entry.name, entry.child)
+            case Reported():
+                title = f"A sub-agent reports: {entry.status}"
+                return items.Event("agent", title, entry.text, "record", child=entry.child)
+            case Input(sender=Sender(kind="answer") as sender):
+                _heading, _, answer = text_of(entry.content).partition("\n")
+                return items.Event("agent", f"{sender.name} answers", answer, "transcript")
+            case Input(sender=Sender(role="child" | "sibling") as sender):
+                return items.Event("agent", f"{sender.name} says", text_of(entry.content), "transcript")
+        return None
+
     @property
     def has_background_work(self) -> bool:
-        has_delegated = self._registry.at_work or self._maps.running
-        return bool(self._starting or self.wards.has_errands or (has_delegated and self.agent.is_awake))
+        return bool(self._starting or self.wards.has_errands or (self.has_delegated and self.agent.is_awake))
+
+    @property
+    def has_delegated(self) -> bool:
+        return bool(self._registry.at_work or self._maps.running)
 
     @property
     def _registry(self) -> Registry:
@@ -93,7 +115,7 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         while not self.agent.log.fold(Turn).halt and self.agent.is_awake:
             await self._starting.none_left()
             is_unloading = bool(self.agent.children)
-            if not (self._registry.at_work or self._maps.running or is_unloading):
+            if not (self.has_delegated or is_unloading):
                 return
             await self.wards.changed.next()
 
@@ -128,6 +150,21 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         listing = f"Sub-agents, whose handles rlm.list_subagents() gives: {listed(rows, len(ids))}"
         return [listing, *orphans.reminders(self._maps)] if rows else ()
 
+    async def start(
+        self, task: str, name: str | None = None, model: str | None = None, worktree: bool = False
+    ) -> str:
+        spawned = await self._spawn(Order(task, str(self.agent.cwd), name, model, worktree=worktree))
+        return spawned.child
+
+    async def take_answer(self, child: str) -> Answer:
+        await self.wards.rested(child)
+        outcome = await self._outcomes.of(self.find(child))
+        await self.taken({child: outcome["upto"]})
+        return Answer(outcome["status"], outcome["text"])
+
+    async def call_on(self, child: str, errand: Callable[[Agent], Awaitable[T]]) -> T:
+        return await self.wards.surely(self.wards.call_on(child, errand))
+
     def find(self, reference: str) -> Spawned:
         registry = self._registry
         if found := registry.children.get(registry.ids.get(reference, reference)):
@@ -156,12 +193,7 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
 
     @command(stubs.spawn, hidden=True)
     async def spawn(self, order: Order) -> dict[str, Any]:
-        try:
-            (vetted,) = await self._spawner.vet([order])
-            with self._starting.this_task():
-                return self._outcomes.handle(await self._spawner.spawn(vetted))
-        finally:
-            self._spawner.release([order])
+        return self._outcomes.handle(await self._spawn(order))
 
     @command(stubs.start_map, hidden=True)
     async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> tuple[int, bool]:
@@ -228,6 +260,14 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         """Models for rlm(model=) and llm_query(model=), with windows and prices per million tokens."""
         offers = [each for each in await self.agent.models.search(query) if each.ready]
         return [{"name": o.name, "context_window": o.context_window, "price": o.price} for o in offers[:50]]
+
+    async def _spawn(self, order: Order) -> Spawned:
+        try:
+            (vetted,) = await self._spawner.vet([order])
+            with self._starting.this_task():
+                return await self._spawner.spawn(vetted)
+        finally:
+            self._spawner.release([order])
 
     def _end_forks(self) -> None:
         for number in self._spawner.forks.keys() - self._mapper.forks:

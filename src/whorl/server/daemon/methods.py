@@ -7,18 +7,19 @@ import json
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from whorl import __version__
 from whorl.agent.commands import command
+from whorl.agent.describing import Describer
 from whorl.client import methods
 from whorl.client.address import GENERATION, PROTOCOL
 from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.log import naming, paging
+from whorl.core.log import lines, naming, paging
 from whorl.core.log.entries import Entry
 from whorl.core.log.lines import read_header
 from whorl.core.log.timetable import Timetable
@@ -26,21 +27,20 @@ from whorl.core.tasks import unless
 from whorl.core.text import count
 from whorl.features.conversation.about import About
 from whorl.features.conversation.attachments import Attachment
-from whorl.server.daemon import deleting, listing
+from whorl.features.subagents import subagent_tree
+from whorl.server.daemon import deleting, listing, views
+from whorl.server.daemon.control import DaemonControl
 from whorl.server.daemon.outlet import Outlet
-from whorl.server.host import subagent_tree
+from whorl.server.host import plugins
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
 from whorl.server.host.session import Outcome, Session, give
-
-if TYPE_CHECKING:
-    from whorl.server.daemon.server import Daemon
 
 
 class Methods:
     """One client's view of the daemon."""
 
-    def __init__(self, daemon: "Daemon", outlet: Outlet) -> None:
+    def __init__(self, daemon: DaemonControl, outlet: Outlet) -> None:
         self.is_greeted = False
         self._daemon, self._residents, self._outlet = daemon, daemon.residents, outlet
         self._reopenings: dict[str, OpenRequest] = {}
@@ -96,10 +96,12 @@ class Methods:
             return await listing.row(self._residents, path)
 
     @command(methods.watch)
-    async def watch(self, log: str, after: int | None = None) -> None:
-        resident = self._residents.at(path := as_path(log))
+    async def watch(self, log: str, after: int | None = None, items: bool = False) -> None:
+        path = as_path(log)
+        resident = self._residents.at(path)
         session = resident.session.id if resident else (await asyncio.to_thread(read_header, path)).id
-        await self._residents.watches.add(self._outlet, session, path, after).caught_up()
+        describer = await self._describer(path) if items else None
+        await self._residents.watches.add(self._outlet, session, path, after, describer).caught_up()
 
     @command(methods.unwatch)
     async def unwatch(self, session: str) -> None:
@@ -157,14 +159,18 @@ class Methods:
         return await found.feature(About).glance() if found else None
 
     @command(methods.page)
-    async def page(self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100) -> Any:
-        name = (await asyncio.to_thread(read_header, as_path(log))).id
+    async def page(
+        self, log: str, head: int | None = None, limit: Annotated[int, Meta(ge=1)] = 100, items: bool = False
+    ) -> Any:
+        path = as_path(log)
+        name = (await asyncio.to_thread(read_header, path)).id
+        describer = await self._describer(path) if items else None
         with open(log, "rb") as file:
             size = self._residents.watches.durable_size(name, file.fileno())
-            return [
-                json.loads(each.decode(errors="replace"))
-                for each in await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
-            ]
+            page = await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
+        if describer:
+            page = [views.logged(entry, describer) for entry in map(lines.decode, page) if entry]
+        return [json.loads(line.decode(errors="replace")) for line in page]
 
     @command(methods.search)
     async def search(self, query: str, cwd: str, limit: Annotated[int, Meta(ge=1)] = 500) -> Any:
@@ -292,6 +298,12 @@ class Methods:
             "joined": joined,
             "notices": notices,
         }
+
+    async def _describer(self, path: Path) -> Describer:
+        """Return a log's describer. If it is loaded this never waits, so no request overtakes a `watch`."""
+        if resident := self._residents.at(path):
+            return resident.session.agent.describer
+        return await asyncio.to_thread(plugins.describer)
 
     async def _recovered(self, path: Path) -> None:
         """Return once recovery has dealt with the session, unless it has set it aside."""
