@@ -46,6 +46,9 @@ class AsyncioClient(Client):
         return self._writer is not None
 
     async def _open(self) -> None:
+        self._dialer.accepts_outdated_daemon = self.accepts_outdated_daemon
+        loop = asyncio.get_running_loop()
+        self._dialer.on_message = lambda message: loop.call_soon_threadsafe(self.on_message, message)
         await asyncio.to_thread(self._dialer.dial)
         self.daemons_limits = self._dialer.daemons_limits
         connection = socket.socket(fileno=self._dialer.detach())

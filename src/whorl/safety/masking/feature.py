@@ -20,6 +20,7 @@ from whorl.core.secrets.marker import MARKER
 from whorl.core.secrets.restoring import MaskedText
 from whorl.core.secrets.values import is_secret_name
 from whorl.core.text import decode, unix_lines
+from whorl.safety.masking import stubs
 from whorl.safety.masking.code import labels_outside_edits
 from whorl.safety.masking.earlier import masked_again
 from whorl.safety.masking.mentions import mentioned_labels
@@ -64,7 +65,7 @@ class Masking(Feature, TurnRole):
             return [CellResult(call.id, (Text(f"[This cell was not run. {_ADVICE}]"),), "refused")]
         return ()
 
-    @command("secrets.real_edit", hidden=True)
+    @command(stubs.real_edit, hidden=True)
     async def real_edit(self, text: str, old: str, new: str) -> tuple[str, str]:
         """Return the real strings of an edit of `text`, which the model wrote with markers."""
         file = await self._masked(text)
@@ -75,7 +76,7 @@ class Masking(Feature, TurnRole):
                 raise UsageError(f"new_str has a marker that old_str does not account for. {_ADVICE}")
         return real_old, real_new
 
-    @command("secrets.meanings", hidden=True)
+    @command(stubs.marker_meanings, hidden=True)
     async def meanings(self, before: str, after: str) -> list[str | None] | None:
         """Return what each marker in a rewritten file stands for. None if they are mere mentions."""
         file, rewritten = await self._masked(before), unix_lines(after)

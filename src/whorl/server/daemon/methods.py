@@ -16,7 +16,7 @@ from whorl import __version__
 from whorl.agent.commands import command
 from whorl.agent.describing import Describer
 from whorl.client import methods
-from whorl.client.address import PROTOCOL
+from whorl.client.address import GENERATION, PROTOCOL
 from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log import lines, naming, paging
@@ -62,6 +62,7 @@ class Methods:
         self.is_greeted = not self._daemon.is_ending
         return {
             "protocol": PROTOCOL,
+            "generation": GENERATION,
             "version": __version__,
             "pid": os.getpid(),
             "ending": not self.is_greeted,
