@@ -83,4 +83,4 @@ async def test_a_plugin_gets_the_promised_hooks_and_agent(whorl, model, monkeypa
     first, second = model.requests
     assert b"The guide." in first.raw and b"The preamble." in first.raw and "A remark on 42." in second.last
     assert "In the background." in told
-    assert __import__("surface_probe").closed == [(whorl.project, whorl.core.home, str(whorl.home), 0)]
+    assert __import__("surface_probe").closed == [(whorl.project, whorl.home, str(whorl.home), 0)]

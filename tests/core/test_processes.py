@@ -1,11 +1,10 @@
 import asyncio
 import os
 import signal
-import time
 
-import psutil
 import pytest
 
+from testbed.scratch import alive, eventually, written
 from whorl.core import processes
 
 
@@ -13,18 +12,8 @@ def shell(script):
     return ["/bin/sh", "-c", script]
 
 
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 def ends_soon(pid):
-    give_up = time.monotonic() + 10
-    while is_running(pid) and time.monotonic() < give_up:
-        time.sleep(0.01)
-    return not is_running(pid)
+    return eventually(lambda: not alive(pid))
 
 
 async def test_a_program_gets_its_input_and_both_of_its_streams_come_back_whole():
@@ -41,7 +30,7 @@ async def test_output_past_the_bound_is_dropped_and_does_not_hold_the_program_up
 async def test_what_a_program_leaves_in_the_background_lives_on_unless_it_is_to_be_killed():
     command = shell("sleep 60 & echo $!")
     left = int((await processes.run(command, timeout=30)).stdout)
-    assert is_running(left)
+    assert alive(left)
     os.kill(left, signal.SIGKILL)
     assert ends_soon(int((await processes.run(command, timeout=30, kill_leftovers=True)).stdout))
 
@@ -73,3 +62,13 @@ async def test_a_program_that_does_not_exit_when_asked_is_killed(leads):
     assert (os.getpgid(process.pid) == process.pid) == (leads != "nothing")
     await processes.end(process, patience=0.01)
     assert process.returncode == -signal.SIGKILL
+
+
+async def test_a_cancellation_while_it_is_starting_ends_the_whole_group_too(tmp_path):
+    running = asyncio.create_task(processes.run(shell("sleep 60 & echo $! >child; wait"), cwd=tmp_path))
+    for _ in range(2):
+        await asyncio.sleep(0)
+    child = int(written(tmp_path / "child"))  # this blocks the loop, which has yet to learn of the start
+    running.cancel()
+    await asyncio.wait([running])
+    assert ends_soon(child)

@@ -453,7 +453,7 @@ def _keys(page, whorl, model):
         {"auth.json": page.take("json"), "models.json": json.dumps({"providers": providers})}, whorl.core.home
     )
     assert (sent("anthropic"), sent("groq")) == ("sk-ant-...", "token-of-pass")
-    page.write({"models.json": page.take("json")}, whorl.core.home)
+    page.write({"models.json": page.take("json")}, whorl.home)
     assert (sent("azure"), sent("google")) == ("token-of-az", "token-of-gcloud")
 
 

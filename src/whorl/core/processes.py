@@ -59,7 +59,14 @@ async def start(
     """Start a program. Raises `OSError` if it cannot start."""
     import asyncio
 
-    return await asyncio.create_subprocess_exec(*command, limit=longest_line, **_arguments(options))
+    creating = asyncio.create_subprocess_exec(*command, limit=longest_line, **_arguments(options))
+    starting = asyncio.create_task(creating)
+    try:
+        return await asyncio.shield(starting)
+    except asyncio.CancelledError:  # asyncio itself would kill the program, and not what it has started
+        with contextlib.suppress(OSError):
+            await end(await starting, patience=0)
+        raise
 
 
 def start_blocking(command: Sequence[Word], **options: Unpack[Options]) -> BlockingProcess:

@@ -115,11 +115,11 @@ async def test_a_slow_command_leaves_the_loop_free_and_dies_with_its_caller(call
 
 async def test_a_command_has_a_deadline(whorl):
     with pytest.raises(MissingKey, match=r"did not finish in 0\.1 s"):
-        await command.run("sleep 999", whorl.env, whorl.core.home, "the key", timeout=0.1)
+        await command.run("sleep 999", whorl.env, whorl.home, "the key", timeout=0.1)
 
 
 async def test_a_command_may_leave_an_agent_running(whorl):
-    pid = int(await command.run("sleep 999 & echo $!", whorl.env, whorl.core.home, "the key"))
+    pid = int(await command.run("sleep 999 & echo $!", whorl.env, whorl.home, "the key"))
     assert alive(pid)
     os.kill(pid, 9)
 
