@@ -6,7 +6,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from whorl.features.autonomy.grading import Exited, Grader, Originals, Project, Report, Verdict
+from whorl.features.autonomy.grading.grader import Grader, Verdict
+from whorl.features.autonomy.grading.originals import Originals
+from whorl.features.autonomy.grading.probing import Exited
+from whorl.features.autonomy.grading.project import Project
+from whorl.features.autonomy.grading.reports import Report
 
 PYTEST = "python -m pytest -q"
 FIX = "sed -i.bak 's/a - b/a + b/' {0} && rm {0}.bak"

@@ -11,8 +11,8 @@ import pytest
 from testbed.checkouts import git, repository, state, write
 from whorl.core.home import Home
 from whorl.core.settings import Settings
-from whorl.features.checkpoints.workspace.git import StoreError
-from whorl.features.checkpoints.workspace.store import Pruned, Store, TooSlow
+from whorl.features.checkpoints.workspace.errors import Pruned, StoreError, TooSlow
+from whorl.features.checkpoints.workspace.store import Store
 
 
 @pytest.fixture

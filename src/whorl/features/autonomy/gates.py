@@ -15,7 +15,10 @@ from whorl.core.home import project_root
 from whorl.core.secrets import stores, values
 from whorl.core.text import duration, scrub
 from whorl.features.autonomy import graders
-from whorl.features.autonomy.grading import MOST_RUNS, Originals, Project, Report
+from whorl.features.autonomy.grading.grader import MOST_RUNS
+from whorl.features.autonomy.grading.originals import Originals
+from whorl.features.autonomy.grading.project import Project
+from whorl.features.autonomy.grading.reports import Report
 from whorl.features.autonomy.runs import GateRan
 from whorl.kernel.zygote import KernelError
 
@@ -43,8 +46,8 @@ class Gates:
         settings = self._agent.settings
         originals = await self._record()
         for gate in () if settings.allow_test_changes else settings.autonomous_gates:
-            reach = originals.reach(gate)
-            if reach and reach.has_runner and originals.has_tests and originals.baseline(gate) is None:
+            analysis = originals.analysis(gate)
+            if analysis and analysis.has_runner and originals.has_tests and originals.baseline(gate) is None:
                 timeout_ms = min(settings.autonomous_gate_timeout_ms, settings.autonomous_timeout_ms)
                 self._agent.say(f"Running `{gate}` before the work, to learn which tests it has.")
                 # If the gate cannot be run, its first check will say why.
@@ -83,7 +86,7 @@ class Gates:
     async def break_off(self) -> None:
         """The work is unfinished, so the next run is held to the same tests."""
         if originals := await self._load():
-            await asyncio.to_thread(originals.break_off)
+            await asyncio.to_thread(originals.note_unfinished)
 
     async def finish(self) -> None:
         """The work is accepted, so the next run starts from the tests as they are."""

@@ -10,7 +10,10 @@ from typing import Any
 import msgspec
 
 from whorl.core.text import clip_middle, plain, scrub
-from whorl.features.autonomy.grading import Exited, Grader, Originals, Project
+from whorl.features.autonomy.grading.grader import Grader
+from whorl.features.autonomy.grading.originals import Originals
+from whorl.features.autonomy.grading.probing import Exited
+from whorl.features.autonomy.grading.project import Project
 from whorl.kernel.inside.shell_commands.jobs import run_attached
 
 

@@ -21,7 +21,8 @@ from whorl.core.log.fold import Fold
 from whorl.core.messages import text_of
 from whorl.core.text import clip, scrub
 from whorl.features.autonomy import graders
-from whorl.features.autonomy.grading import is_test_code, scripts
+from whorl.features.autonomy.grading.commands import scripts
+from whorl.features.autonomy.grading.roles import is_test_code
 from whorl.features.autonomy.runs import Run
 
 # Not "Permission denied", which also answers an attempt to run a script that is not executable.

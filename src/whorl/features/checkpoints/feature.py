@@ -23,20 +23,20 @@ from whorl.features.checkpoints.folds import Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.stores import Stores
 from whorl.features.checkpoints.undoing import Undoing
-from whorl.features.checkpoints.workspace.git import StoreError
-from whorl.features.checkpoints.workspace.store import Store, TooSlow
+from whorl.features.checkpoints.workspace.errors import StoreError, TooSlow
+from whorl.features.checkpoints.workspace.store import Store
 from whorl.kernel.process import Kernel
 
 _OFF = "the setting checkpoints is off"
 _HEAD_START = 0.03
 """Seconds that git leaves to the model request, which starting it would hold up."""
 _EVERYWHERE = Path("/")
-_PARTING = 3.0
+_LONGEST_FINAL_WAIT = 3.0
 """Seconds that a run waits for a checkpoint that no cell has needed, and for pruning."""
 
 
 class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
-    """A sub-agent has no checkpoints of its own. What it changes counts as the work of its root's turn."""
+    """Takes a checkpoint before each turn. What a sub-agent changes counts as work of its root's turn."""
 
     folds = (Turns, Saved)
     kernel_code = {"whorl.features.checkpoints.writes.journal_writer": ()}
@@ -50,8 +50,8 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
         self._catching_up: asyncio.Task[None] | None = None
         self._pruning: asyncio.Task[None] | None = None
         self._undoable: Path | None = _EVERYWHERE
-        self._has_tried = False
-        """To save the files, since the session was loaded."""
+        self._has_tried_to_save = False
+        """Since the session was loaded."""
         self._too_slow: TooSlow | None = None
         self._closed = False
         self._needed = Signal()
@@ -61,7 +61,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
         return self._undoable
 
     async def before_cell(self, call: ToolCall) -> Proposal:
-        await self._root._caught_up(for_cell=True)
+        await self._root._wait_until_caught_up(for_cell=True)
         return ()
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
@@ -75,7 +75,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
 
     async def prepare_apart(self, kernel: Kernel) -> None:
         if self.agent.root.settings.checkpoints:
-            await self._root._caught_up(for_cell=True)
+            await self._root._wait_until_caught_up(for_cell=True)
             await self._recorder.watch(kernel)
 
     async def before_outside_work(self) -> None:
@@ -89,7 +89,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
         self._recorder.kernel_ended(self.agent)
 
     async def background(self) -> None:
-        self._begin()
+        self._start_catching_up()
 
     async def settle(self, final: bool) -> None:
         if self.agent.parent:
@@ -97,8 +97,8 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
         await self._recorder.saved()
         if final:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PARTING):
-                    await self._caught_up()
+                async with asyncio.timeout(_LONGEST_FINAL_WAIT):
+                    await self._wait_until_caught_up()
                     if self._pruning:
                         await asyncio.shield(self._pruning)
 
@@ -109,13 +109,13 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
             await self._recorder.close()
 
     async def carry_over(self) -> Sequence[str]:
-        await self._caught_up()
+        await self._wait_until_caught_up()
         return await showing.changed_in_session(self.agent, self._stores)
 
     @command("files.diff", slash="diff")
     async def diff(self, since: Literal["prompt", "session"] = "prompt") -> str:
         """Show how the files have changed in the last turn, or with `session` since the first."""
-        await self._caught_up()
+        await self._wait_until_caught_up()
         await self._recorder.saved()
         return await showing.diff(self.agent, self._stores, since)
 
@@ -123,7 +123,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
     async def undo(self) -> str:
         """Take back the last turn: what it did to the files, and its part of the conversation."""
         async with self.agent.resting():
-            await self._caught_up()
+            await self._wait_until_caught_up()
             await self._recorder.saved()
             return await self._undoing.undo()
 
@@ -131,32 +131,33 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
     async def redo(self) -> str:
         """Take back the last /undo, for the files and the conversation."""
         async with self.agent.resting():
-            await self._caught_up()
+            await self._wait_until_caught_up()
             return await self._undoing.redo()
 
     def _follow(self, entry: Entry) -> None:
         # On delivery and not on queueing, because the work in hand changes files while a prompt waits.
         if isinstance(entry, Input):
-            self._begin()
+            self._start_catching_up()
 
-    def _begin(self, is_needed: bool = False) -> None:
+    def _start_catching_up(self, is_needed: bool = False) -> None:
         if not self._closed and (self._catching_up is None or self._catching_up.done()):
             self._catching_up = asyncio.create_task(self._catch_up(is_needed))
 
-    async def _caught_up(self, for_cell: bool = False) -> None:
-        is_under_way = self._catching_up is not None and not self._catching_up.done()
-        if is_under_way or self._catching_up is None or self._waiting() or self._undoing.is_unfinished:
-            self._begin(is_needed=True)
+    async def _wait_until_caught_up(self, for_cell: bool = False) -> None:
+        has_caught_up = self._catching_up is not None and self._catching_up.done()
+        if not has_caught_up or self._prompts_without_checkpoint() or self._undoing.is_unfinished:
+            self._start_catching_up(is_needed=True)
             self._needed.fire()
             if self._catching_up:
                 await asyncio.shield(self._catching_up)
-        if for_cell and not self._has_tried:  # the turn was under way when the session was loaded
+        if for_cell and not self._has_tried_to_save:  # the turn was under way when the session was loaded
             prompts = self.agent.log.fold(Turns).prompts
-            await self._take(prompts[-1].id if prompts else 0)
+            await self._take_checkpoint(prompts[-1].id if prompts else 0)
 
-    def _waiting(self) -> list[int]:
-        """The prompts that lack a checkpoint, and can still get a true one since no cell has run."""
-        log, waiting = self.agent.log, []
+    def _prompts_without_checkpoint(self) -> list[int]:
+        """Return the prompts that lack a checkpoint, and can still get a true one since no cell has run."""
+        log = self.agent.log
+        waiting = []
         for prompt in reversed(log.fold(Turns).prompts):
             if prompt.id < log.fold(Turn).last_cell or prompt.id in log.fold(Saved).by_prompt:
                 break
@@ -164,7 +165,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
         return waiting[::-1]
 
     async def _catch_up(self, is_needed: bool) -> None:
-        """Do whatever the log shows to be owed."""
+        """Finish what a crash cut short, and take the checkpoints that the log lacks."""
         agent = self.agent
         if agent.settings.checkpoints:
             await asyncio.wait([self._needed.next()], timeout=0 if is_needed else _HEAD_START)
@@ -172,16 +173,16 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
             await self._stores.follow_moves()
             await self._recorder.recover()
             await self._undoing.finish()
-        while prompts := self._waiting():
-            root, snapshot, note = await self._take(prompts[-1])
+        while prompts := self._prompts_without_checkpoint():
+            root, snapshot, note = await self._take_checkpoint(prompts[-1])
             if note not in ("", _OFF, agent.log.fold(Saved).last_note):
                 agent.say(note if snapshot else f"No checkpoint for /undo and /diff: {note}.")
             agent.append(*(Checkpoint(prompt, str(root), snapshot, note, True) for prompt in prompts))
             if snapshot and (self._pruning is None or self._pruning.done()):
                 self._pruning = asyncio.create_task(self._prune(self._stores.at(str(root))))
 
-    async def _take(self, prompt: int) -> tuple[Path, str | None, str]:
-        """The root, the snapshot if there is one, and the note."""
+    async def _take_checkpoint(self, prompt: int) -> tuple[Path, str | None, str]:
+        """Save the files. Return the root, the snapshot's id if there is one, and the checkpoint's note."""
         agent = self.agent
         try:
             if self._too_slow or not agent.settings.checkpoints:
@@ -194,7 +195,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo):
             self._undoable = None
             return agent.cwd, None, scrub(str(error))
         finally:
-            self._has_tried = True
+            self._has_tried_to_save = True
         self._undoable = _EVERYWHERE if store.root == project_root(agent.cwd) else store.root
         return store.root, snapshot.id, wording.reasons("/undo will not cover", snapshot.left_out, 5)
 

@@ -19,17 +19,21 @@ class Prompt(Struct, frozen=True, array_like=True):
 
 
 class Undo(Struct, frozen=True):
+    """An undo: the last entry of the branch that it left, and what it did to the files."""
+
     left: int
     files: Restoring
 
 
 class Turns(Fold):
-    """The current branch."""
+    """The turns of the current branch."""
 
     prompts: list[Prompt] = []
     is_working: bool = False
     edited: dict[str, None] = {}
+    """The paths that `edit()` has changed, the latest last."""
     left: int = 0
+    """The last entry of the branch that the latest rewind left."""
     undo: Undo | None = None
     """What `/redo` would take back."""
 
@@ -45,11 +49,13 @@ class Turns(Fold):
             case Halt():
                 self.is_working = False
             case Rewound():
-                self.left, self.is_working = entry.left, False
+                self.left = entry.left
+                self.is_working = False
             case Restoring(redo=False):
                 self.undo = Undo(self.left, entry)
             case Forked():  # the branch that was left stays with the other session
-                self.undo, self.is_working = None, False
+                self.undo = None
+                self.is_working = False
             case FileEdited():
                 self.edited.pop(entry.path, None)
                 self.edited[entry.path] = None
@@ -57,47 +63,52 @@ class Turns(Fold):
                     del self.edited[next(iter(self.edited))]
 
     def _begins_turn(self, entry: Input) -> bool:
-        """A gate's verdict, a job's end and a sub-agent's answer belong to the turn that led to them."""
+        """Tell whether an input begins a turn. A gate's verdict, a job's end or a child's answer does not."""
         if entry.source == "user" or not self.prompts:
             return True
         is_message = entry.sender is not None
         return not self.is_working and (entry.source in (TICK, "goal") or is_message)
 
 
-class Made(Struct, frozen=True, array_like=True):
+class RecordedStep(Struct, frozen=True, array_like=True):
+    """The id of a step, with the turn and the workspace that it belongs to."""
+
     prompt: int
     root: str
     step: str
 
 
 class Saved(Fold):
+    """The checkpoints and steps of all branches."""
+
     # A checkpoint comes some entries after its prompt, so a branch can have the one without the other.
     whole_file = True
 
     by_prompt: dict[int, Checkpoint] = {}
     last_note: str = ""
     unfinished: Restoring | None = None
-    standing: list[Made] = []
+    standing: list[RecordedStep] = []
     """The steps that have not been undone, oldest first."""
-    undone: dict[int, list[Made]] = {}
+    undone: dict[int, list[RecordedStep]] = {}
     """By the prompt whose undo took them back."""
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case Checkpoint():
-                self.by_prompt[entry.prompt], self.last_note = entry, entry.note
+                self.by_prompt[entry.prompt] = entry
+                self.last_note = entry.note
             case FilesChanged():
-                self.standing.append(Made(entry.prompt, entry.root, entry.step))
+                self.standing.append(RecordedStep(entry.prompt, entry.root, entry.step))
             case Restoring():
                 self.unfinished = entry
                 if entry.redo:
                     self.standing += self.undone.pop(entry.prompt, [])
                 elif entry.prompt:
                     self.undone[entry.prompt] = self.since(entry.prompt)
-                    self.standing = [made for made in self.standing if made.prompt < entry.prompt]
+                    self.standing = [step for step in self.standing if step.prompt < entry.prompt]
             case Restored() | Forked():
                 self.unfinished = None
 
-    def since(self, prompt: int) -> list[Made]:
-        """The steps of this prompt's turn and of all later ones, on any branch."""
-        return [made for made in self.standing if made.prompt >= prompt]
+    def since(self, prompt: int) -> list[RecordedStep]:
+        """Return the steps of this prompt's turn and of all later ones, on any branch."""
+        return [step for step in self.standing if step.prompt >= prompt]

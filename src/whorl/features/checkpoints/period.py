@@ -19,11 +19,15 @@ Stamp = tuple[int, int] | None
 
 
 class Period:
+    """The time since one snapshot, with the journal of the writes in it."""
+
     def __init__(self, path: Path, root: Path) -> None:
         """`path` is its journal, whose name says which turn and snapshot it belongs to."""
-        self.path, self._root = path, bytes(root)
+        self.path = path
+        self._root = bytes(root)
         began, prompt, self.snapshot = path.stem.split("-")
-        self._began, self.prompt = int(began), int(prompt)
+        self._began = int(began)
+        self.prompt = int(prompt)
         self.still_open: dict[Record, Stamp] = {}
         """Files that were opened in an earlier period, and that can be written with no further record."""
         self.has_cell = False
@@ -38,7 +42,7 @@ class Period:
 
     @classmethod
     def left_in(cls, folder: Path, root: Path) -> list["Period"]:
-        """Those that a host did not live to finish, oldest first."""
+        """Return the periods that a host did not live to finish, oldest first."""
         return [cls(path, root) for path in sorted(folder.glob(f"*{_SUFFIX}"))]
 
     @property
@@ -56,15 +60,14 @@ class Period:
         return stamp is not None and stamp[0] > 0
 
     def records(self) -> list[Record]:
-        """With paths that are relative to the root."""
+        """Return the journal's records, with paths that are relative to the root."""
         return [self._relative(record) for record in journal.read(self.path) if record.action]
 
-    def finish(self, made: frozenset[bytes]) -> tuple[Evidence, dict[Record, Stamp]]:
-        """The evidence, and the files that are still open. Writes must be held meanwhile. This blocks."""
+    def finish(self, written_earlier: frozenset[bytes]) -> tuple[Evidence, dict[Record, Stamp]]:
+        """Return the evidence, and the files that are still open. Hold writes meanwhile. This blocks."""
         records = journal.read(self.path)
-        watch.wait_for_calls(
-            list(dict.fromkeys(each.thread for each in reversed(records)))[:_THREADS_AWAITED]
-        )
+        latest_threads = list(dict.fromkeys(record.thread for record in reversed(records)))
+        watch.wait_for_calls(latest_threads[:_THREADS_AWAITED])
         opened = [record for record in (*self.still_open, *records) if _is_in_scope(record)]
         open_now = watch.open_for_writing({record.session for record in opened}) if opened else {}
         by_path = {record.path: record for record in opened if record.path in open_now}
@@ -78,13 +81,13 @@ class Period:
             doubted=frozenset(() if self.has_cell else doubted),
             owns_all=self.has_unwatched_cell,
             doubts_all=self.has_unwatched_job or any(record.action is None for record in records),
-            made=made,
+            written_earlier=written_earlier,
             destroyed=self._destroyed(records),
         )
         return evidence, still_open
 
     def after_crash(self) -> Evidence:
-        """Anyone may have changed the files since the host died. This blocks."""
+        """Return the evidence, doubting each file that has changed since the host died. This blocks."""
         died = self.path.stat().st_mtime + _CRASH_MARGIN
         records = journal.read(self.path)
         known = [record for record in records if record.action]
@@ -97,13 +100,13 @@ class Period:
         )
 
     def note_unwatched_cell(self) -> None:
-        """The journal says so too, in case the host dies."""
+        """Note that a cell runs whose writes are not seen. The journal says so too, in case the host dies."""
         self.has_unwatched_cell = True
         with self.path.open("ab") as file:
             file.write(journal.encode(Record(None)))
 
     def _destroyed(self, records: list[Record]) -> dict[bytes, bool]:
-        """See `Evidence.destroyed`. A call that failed or only opened a file has destroyed nothing."""
+        """Work out `Evidence.destroyed`. A call that failed or only opened a file has destroyed nothing."""
         destroyed = {}
         for record in records:
             if record.is_unsaved:
@@ -113,8 +116,10 @@ class Period:
         return destroyed
 
     def _relative(self, record: Record) -> Record:
-        inside = record.path.removeprefix(self._root + b"/")
-        return replace(record, path=os.path.relpath(inside, self._root) if inside[:1] == b"/" else inside)
+        path = record.path.removeprefix(self._root + b"/")
+        if os.path.isabs(path):
+            path = os.path.relpath(path, self._root)
+        return replace(record, path=path)
 
 
 def _is_in_scope(record: Record) -> bool:

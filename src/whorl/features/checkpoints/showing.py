@@ -9,22 +9,23 @@ from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
 from whorl.features.checkpoints.stores import Stores, explained
 from whorl.features.checkpoints.workspace import steps
-from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.errors import Pruned, StoreError
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
-from whorl.features.checkpoints.workspace.store import Pruned, Store
+from whorl.features.checkpoints.workspace.store import Store
 
-_CARRIED = 30
+_MOST_LISTED = 30
 _WINDOW_FOR_A_FILE = 500
 """Tokens. A long list would fill a small window again at once."""
 
 
 async def diff(agent: Agent, stores: Stores, since: str) -> str:
+    """Describe how the files have changed since the last prompt, or else since the session began."""
     prompt = stores.last_turn()
     if prompt is None:
         return "There is no prompt to compare with."
     with explained("Cannot show what changed"):
         if since == "prompt":
-            store, old = await _before(stores, prompt)
+            store, old = await _checkpoint_of(stores, prompt)
             start = "your last prompt" if prompt.is_users else "the last turn began"
         else:
             store, old, prompt = await _earliest(agent, stores)
@@ -33,11 +34,13 @@ async def diff(agent: Agent, stores: Stores, since: str) -> str:
         new = await store.save(also=old)
         difference = await store.compare(old, new)
         files = difference.files
-        patch, cut = await store.patch(old, new, [change.path for change in files])
+        patch, is_cut = await store.patch(old, new, [change.path for change in files])
         made = steps.combined(await stores.steps_since(prompt, store))
-        hidden = [change for change in made if change.path not in old.items and change.path not in new.items]
-        ignored = wording.changed(store.outside_git(hidden))
-        refs = wording.refs(await store.changed_refs(hidden))
+        outside_diff = [
+            change for change in made if change.path not in old.items and change.path not in new.items
+        ]
+        ignored = wording.changed(store.outside_git(outside_diff))
+        refs = wording.refs(await store.changed_refs(outside_diff))
     await agent.secrets.learn(patch)
     listing = wording.rows(wording.changed(files))
     return wording.paragraphs(
@@ -46,37 +49,40 @@ async def diff(agent: Agent, stores: Stores, since: str) -> str:
         refs,
         wording.reasons("Not compared", difference.unknown),
         agent.secrets.mask_known(patch),
-        "The diff is too long, and is cut here." if cut else "",
+        "The diff is too long, and is cut here." if is_cut else "",
     )
 
 
 async def changed_in_session(agent: Agent, stores: Stores) -> list[str]:
-    """A short list for the model, or nothing."""
+    """Return a short list of changed files for the model, or nothing."""
     edited = list(reversed(agent.log.fold(Turns).edited))
     try:
         store, old, _ = await _earliest(agent, stores)
-        lines = wording.changed((await store.compare(old, await store.save(also=old))).files)
-        lines = [path for path in edited if not Path(path).is_relative_to(store.root)] + lines
+        difference = await store.compare(old, await store.save(also=old))
+        edited_outside = [path for path in edited if not Path(path).is_relative_to(store.root)]
+        lines = edited_outside + wording.changed(difference.files)
         heading = f"Files changed in this session, in {store.root}:"
     except StoreError:
-        lines, heading = edited, "Files changed with edit() in this session:"
-    most = min(_CARRIED, agent.calls.window // _WINDOW_FOR_A_FILE)
+        lines = edited
+        heading = "Files changed with edit() in this session:"
+    most = min(_MOST_LISTED, agent.calls.window // _WINDOW_FOR_A_FILE)
     return [heading + wording.rows(lines, most)] if lines else []
 
 
-async def _before(stores: Stores, prompt: Prompt) -> tuple[Store, Snapshot]:
+async def _checkpoint_of(stores: Stores, prompt: Prompt) -> tuple[Store, Snapshot]:
     checkpoint, snapshot = stores.checkpoint(prompt)
     store = stores.at(checkpoint.root)
     return store, await store.load(snapshot)
 
 
 async def _earliest(agent: Agent, stores: Stores) -> tuple[Store, Snapshot, Prompt]:
-    """The first checkpoint of this branch that can still be had."""
-    saved, prompts = agent.log.fold(Saved).by_prompt, agent.log.fold(Turns).prompts[:]
+    """Load the first checkpoint of this branch that has not been pruned."""
+    saved = agent.log.fold(Saved).by_prompt
+    prompts = list(agent.log.fold(Turns).prompts)
     if not prompts:
         raise StoreError("there has been no prompt")
     for prompt in prompts[:-1]:
         if prompt.id in saved and saved[prompt.id].snapshot:
             with contextlib.suppress(Pruned):
-                return *await _before(stores, prompt), prompt
-    return *await _before(stores, prompts[-1]), prompts[-1]
+                return *await _checkpoint_of(stores, prompt), prompt
+    return *await _checkpoint_of(stores, prompts[-1]), prompts[-1]

@@ -11,32 +11,34 @@ from whorl.core.home import project_root
 from whorl.core.log.file_entries import Checkpoint
 from whorl.core.text import scrub
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
-from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.workspace.store import Store
 
 
 class Stores:
+    """The stores that one session has used."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._by_project: dict[Path, Store] = {}
         self._has_followed_moves = not agent.moves
 
     async def here(self) -> Store:
-        """The store for the session's directory. That changes if a checkout is made or removed around it."""
+        """Return the store for the session's directory. It changes if a checkout is made or removed there."""
         agent = self._agent
         project = project_root(agent.cwd)
         if project not in self._by_project:
-            terms = (agent.home, agent.env, agent.settings, self._private())
-            self._by_project[project] = await Store.around(agent.cwd, *terms)
+            store = await Store.around(agent.cwd, agent.home, agent.env, agent.settings, self._private())
+            self._by_project[project] = store
         return self._by_project[project]
 
     def at(self, root: str) -> Store:
-        """The store for a root that the log names, wherever that folder is now."""
+        """Return the store for a root that the log names, wherever that folder is now."""
         return self._store(moves.follow(root, self._agent.moves))
 
     async def follow_moves(self) -> None:
-        """A store is named after its folder, so the store of a moved folder must take over the old one's."""
+        """Have the store of each moved folder take over the old one's, since it is named after its folder."""
         if self._has_followed_moves:
             return
         self._has_followed_moves = True
@@ -46,14 +48,14 @@ class Stores:
                     await self.at(root).adopt(self._store(root))
 
     def last_turn(self) -> Prompt | None:
-        """The latest turn that the user began or that changed a file."""
+        """Return the latest turn that the user began or that changed a file."""
         saved = self._agent.log.fold(Saved)
-        with_changes = {made.prompt for made in saved.standing}
+        with_changes = {step.prompt for step in saved.standing}
         prompts = reversed(self._agent.log.fold(Turns).prompts)
         return next((prompt for prompt in prompts if prompt.is_users or prompt.id in with_changes), None)
 
     def checkpoint(self, prompt: Prompt) -> tuple[Checkpoint, str]:
-        """The turn's checkpoint and its snapshot. Raises `StoreError` if the files were not saved."""
+        """Return a turn's checkpoint and its snapshot's id. Raises `StoreError` if there is no snapshot."""
         checkpoint = self._agent.log.fold(Saved).by_prompt.get(prompt.id)
         if not (checkpoint and checkpoint.snapshot):
             why = f", because {checkpoint.note}" if checkpoint else ""
@@ -61,17 +63,17 @@ class Stores:
         return checkpoint, checkpoint.snapshot
 
     async def steps_since(self, prompt: Prompt, store: Store) -> list[Step]:
-        """What the session has done to this store's folder, from that turn on."""
-        made = self._agent.log.fold(Saved).since(prompt.id)
-        roots = {root for root in {each.root for each in made} if self.at(root).root == store.root}
-        return await store.steps([each.step for each in made if each.root in roots])
+        """Return what the session has done to this store's folder, from that turn on."""
+        recorded = self._agent.log.fold(Saved).since(prompt.id)
+        roots = {root for root in {step.root for step in recorded} if self.at(root).root == store.root}
+        return await store.steps([step.step for step in recorded if step.root in roots])
 
     def _store(self, root: str) -> Store:
         agent = self._agent
         return Store(Path(root), agent.home, agent.env, agent.settings, self._private())
 
     def _private(self) -> list[Path]:
-        """`--session-dir` can put logs in the workspace, and an undo must not take those back."""
+        """Return the logs' paths, which an undo must spare if `--session-dir` puts them in the project."""
         log = self._agent.log
         is_beside_work = self._agent.cwd.is_relative_to(log.path.parent)
         return [log.path, log.folder] if is_beside_work else [log.path.parent]

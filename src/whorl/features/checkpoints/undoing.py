@@ -15,7 +15,7 @@ from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.stores import Stores, explained
-from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Change, Snapshot
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.workspace.store import Store
@@ -28,10 +28,12 @@ _UNDONE = (
 
 
 class Undoing:
-    """The conversation goes back first, with a record from which the files can follow after a crash."""
+    """Undoes and redoes turns. The log changes first, so that the files can follow after a crash."""
 
     def __init__(self, agent: Agent, stores: Stores, recorder: Recorder) -> None:
-        self._agent, self._stores, self._recorder = agent, stores, recorder
+        self._agent = agent
+        self._stores = stores
+        self._recorder = recorder
         self._changing = asyncio.Lock()
 
     @property
@@ -47,7 +49,7 @@ class Undoing:
             checkpoint, before = self._stores.checkpoint(prompt)
             store = self._stores.at(checkpoint.root)
             async with self._changing, self._recorder.holding_writes(store) as now:
-                made = await self._made_since(prompt, store, now)
+                made = await self._steps_since(prompt, store, now)
                 name, plan = await store.plan_undo(now, made, before)
                 restoring = Restoring(str(store.root), old=now.id, step=name, prompt=prompt.id)
                 await self._agent.rewind(prompt.parent, restoring, Notice(_SOURCE, _UNDONE))
@@ -73,7 +75,7 @@ class Undoing:
                 name = "redo" if restoring.redo else "undo"
                 self._agent.say(f"Finished the /{name} that was cut short. {await self._restore(restoring)}")
 
-    async def _made_since(self, prompt: Prompt, store: Store, now: Snapshot) -> list[Step]:
+    async def _steps_since(self, prompt: Prompt, store: Store, now: Snapshot) -> list[Step]:
         checkpoint, snapshot = self._stores.checkpoint(prompt)
         if checkpoint.has_steps:
             return await self._stores.steps_since(prompt, store)
@@ -82,6 +84,7 @@ class Undoing:
         return [Step(difference.changes, lost=difference.unknown)]
 
     async def _changes(self, restoring: Restoring) -> list[Change]:
+        """Return the changes that a logged undo or redo makes."""
         store = self._stores.at(restoring.root)
         if not restoring.step:
             old, new = await store.load(restoring.old), await store.load(restoring.new)
@@ -102,16 +105,16 @@ class Undoing:
             changes = await self._changes(restoring) if changes is None else changes
             left = {**await store.restore(changes), **left}
             done = [change for change in changes if change.path not in left]
-            trouble = wording.paragraphs(
+            problems = wording.paragraphs(
                 wording.reasons("Not restored, and left as they are", left),
                 wording.earlier_refs(await store.changed_refs(not_made or [])),
             )
-            report = wording.paragraphs(
-                await _summary(store, done), trouble, _advice(store, restoring) if left else ""
-            )
+            advice = _advice(store, restoring) if left else ""
+            report = wording.paragraphs(await _summary(store, done), problems, advice)
         except StoreError as error:
-            report = trouble = scrub(f"Not all files were restored: {error}.")
-        self._agent.append(*([Notice(_SOURCE, trouble)] if trouble else []), Restored())
+            report = problems = scrub(f"Not all files were restored: {error}.")
+        notices = [Notice(_SOURCE, problems)] if problems else []
+        self._agent.append(*notices, Restored())
         await self._agent.log.sync()
         return report
 
@@ -120,14 +123,18 @@ async def _summary(store: Store, done: list[Change]) -> str:
     files = wording.changed(store.outside_git(done))
     in_git = sum(1 for change in done if change.verb) - len(files)
     refs = wording.refs(await store.changed_refs(done))
-    summary = wording.paragraphs(
-        f"Restored {count(len(files), 'file')}:{wording.rows(files)}" if files else "",
-        refs or (f"Restored {count(in_git, 'file')} of git's own, such as its index." if in_git else ""),
-    )
-    return summary or "No file was changed."
+    parts = []
+    if files:
+        parts.append(f"Restored {count(len(files), 'file')}:{wording.rows(files)}")
+    if refs:
+        parts.append(refs)
+    elif in_git:
+        parts.append(f"Restored {count(in_git, 'file')} of git's own, such as its index.")
+    return wording.paragraphs(*parts) or "No file was changed."
 
 
 def _advice(store: Store, restoring: Restoring) -> str:
+    """Say how to get the saved version of a file that was left as it is."""
     if restoring.step:
         place = f"{restoring.step[:12]}:{'old' if restoring.redo else 'new'}"
     else:

@@ -17,7 +17,7 @@ from whorl.core.home import Home, project_root
 from whorl.core.messages import text_of
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import inert, scrub
-from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.lab import rollout
 from whorl.lab.capture.draft import listing
 from whorl.lab.capture.making import Making

@@ -12,7 +12,7 @@ from whorl.core.log.store import folder_of
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import clip_middle, scrub
 from whorl.features.autonomy.graders import fingerprint
-from whorl.features.checkpoints.workspace.git import StoreError
+from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
 from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.exchange.keys import known_keys

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from whorl.core.git import Git
 from whorl.features.autonomy.graders import digests
-from whorl.features.checkpoints.workspace.snapshot import Snapshot, lineage, shown
+from whorl.features.checkpoints.workspace.snapshot import Snapshot, path_and_parents, shown
 from whorl.features.checkpoints.workspace.store import Store
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit
@@ -24,8 +24,8 @@ _NO_MAINTENANCE = {"gc.auto": "0", "maintenance.auto": "false"}
 
 def without(snapshot: Snapshot, root: Path, folders: Collection[Path]) -> Snapshot:
     cut = {bytes(each.relative_to(root)) for each in folders if each.is_relative_to(root)}
-    items = {path: item for path, item in snapshot.items.items() if cut.isdisjoint(lineage(path))}
-    ignored = {path for path in snapshot.ignored if cut.isdisjoint(lineage(path))}
+    items = {path: item for path, item in snapshot.items.items() if cut.isdisjoint(path_and_parents(path))}
+    ignored = {path for path in snapshot.ignored if cut.isdisjoint(path_and_parents(path))}
     return replace(snapshot, items=items, ignored=ignored)
 
 

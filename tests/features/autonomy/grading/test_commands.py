@@ -1,6 +1,6 @@
 import pytest
 
-from whorl.features.autonomy.grading import scripts
+from whorl.features.autonomy.grading.commands import scripts
 
 
 @pytest.mark.parametrize(

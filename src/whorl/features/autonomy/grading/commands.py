@@ -26,20 +26,20 @@ _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 
 
 def scripts(command: str, cwd: Path, env: Mapping[str, str]) -> list[Path]:
-    """The existing files that a command line runs, or gives to a test runner."""
-    found = [path for words, folder in steps(command, cwd, env) for path in _run_by(words, folder, env)]
+    """Return the existing files that a command line runs, or gives to a test runner."""
+    found = [path for words, folder in steps(command, cwd, env) for path in _files_run_by(words, folder, env)]
     return [Path(os.path.abspath(path)) for path in found if os.path.isfile(path)]
 
 
 def steps(command: str, cwd: Path, env: Mapping[str, str]) -> Iterator[tuple[list[str], Path]]:
-    """The words of each simple command in a command line, with the folder in which it runs."""
+    """Yield the words of each simple command in a command line, with the folder in which it runs."""
     command = re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", command)
     for inner in _SUBSTITUTION.findall(command):
         yield from steps("".join(inner), cwd, env)
     folders = [cwd]  # one for each open subshell
-    for words, separator in _commands(_SUBSTITUTION.sub("_", command)):
+    for words, separator in _simple_commands(_SUBSTITUTION.sub("_", command)):
         words = [_expanded(word, {**env, "PWD": str(folders[-1])}) for word in words]
-        unwrapped = _unwrapped(words)
+        unwrapped = _without_wrappers(words)
         if unwrapped[:1] == ["cd"]:
             folders[-1] /= unwrapped[-1]
         elif words:
@@ -51,17 +51,20 @@ def steps(command: str, cwd: Path, env: Mapping[str, str]) -> Iterator[tuple[lis
                 folders = folders[:-1] or [cwd]
 
 
-def _run_by(command: list[str], cwd: Path, env: Mapping[str, str]) -> list[Path]:
-    if not (words := _unwrapped(command)):
+def _files_run_by(command: list[str], cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    """Return the paths that one simple command runs, whether or not they exist."""
+    words = _without_wrappers(command)
+    if not words:
         return []
-    program, rest = os.path.basename(words[0]), words[1:]
+    program = os.path.basename(words[0])
+    rest = words[1:]
     if _TEST_RUNNER.fullmatch(program):
-        named = (word.partition("::")[0] for word in rest if not word.endswith(_REPORTS))
-        return [cwd / each for name in named for each in sorted(glob.glob(name, root_dir=cwd)) or [name]]
+        return _files_given_to_runner(rest, cwd)
     if program in ("make", "awk"):
         return [cwd / name for option, name in itertools.pairwise(rest) if option == "-f"]
     if not _INTERPRETER.fullmatch(program):
-        is_file = "/" in words[0] or (words is not command and program.endswith(".py"))  # as after `uv run`
+        is_wrapped = words is not command
+        is_file = "/" in words[0] or (is_wrapped and program.endswith(".py"))  # as after `uv run`
         return [cwd / words[0]] if is_file and _is_script(cwd / words[0]) else []
     for place, word in enumerate(rest, 1):
         if os.path.isfile(cwd / word):
@@ -70,14 +73,24 @@ def _run_by(command: list[str], cwd: Path, env: Mapping[str, str]) -> list[Path]
             if re.fullmatch(r"-[a-z]*c", word):
                 return scripts(" ".join(rest[place : place + 1]), cwd, env)
         elif word == "-m":
-            return _run_by(rest[place:], cwd, env)
+            return _files_run_by(rest[place:], cwd, env)
         elif word in _RUNS_NO_FILE:
             break
     return []
 
 
-def _unwrapped(words: list[str]) -> list[str]:
-    """From the program on, without such as `timeout 60` and `uv run`."""
+def _files_given_to_runner(arguments: list[str], cwd: Path) -> list[Path]:
+    paths = []
+    for argument in arguments:
+        if not argument.endswith(_REPORTS):
+            pattern = argument.partition("::")[0]
+            names = sorted(glob.glob(pattern, root_dir=cwd)) or [pattern]
+            paths += [cwd / name for name in names]
+    return paths
+
+
+def _without_wrappers(words: list[str]) -> list[str]:
+    """Drop the words before the real program, such as `timeout 60` and `uv run`."""
     while words and _WRAPPER.fullmatch(re.sub(r".*\bbin/(?!run$)", "", words[0])):
         has_value = _TAKES_A_VALUE.fullmatch(words[0]) and not _INTERPRETER.fullmatch("".join(words[1:2]))
         words = words[2 if has_value else 1 :]
@@ -85,11 +98,12 @@ def _unwrapped(words: list[str]) -> list[str]:
 
 
 def _expanded(word: str, env: Mapping[str, str]) -> str:
+    """Expand a word's leading `~` and its variables."""
     return Template(re.sub(r"^~(?=/|$)", "${HOME}", word)).safe_substitute(env)
 
 
-def _commands(command: str) -> Iterator[tuple[list[str], str]]:
-    """Each with the punctuation that follows it."""
+def _simple_commands(command: str) -> Iterator[tuple[list[str], str]]:
+    """Yield the words of each command, without redirections, and the punctuation that follows it."""
     lexer = shlex.shlex(command.replace("\\\n", "").replace("\n", "\n; "), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     words: list[str] = []
@@ -106,7 +120,7 @@ def _commands(command: str) -> Iterator[tuple[list[str], str]]:
 
 
 def _is_script(path: Path) -> bool:
-    """A binary is more likely the work itself, or a tool."""
+    """Tell whether a file is text. A binary is more likely the work itself, or a tool."""
     with contextlib.suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

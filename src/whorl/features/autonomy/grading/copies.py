@@ -26,7 +26,7 @@ def clean_copy(
     _remove(scratch)  # a crash may have left one
     scratch.mkdir(mode=0o700, parents=True)
     try:
-        copy = _among_neighbours(project.root, scratch)
+        copy = _make_root(project.root, scratch)
         linked = _copy_files(project, copy, is_copied)
         for name, restored in replacements.items():
             _replace(copy, name, restored)
@@ -40,32 +40,33 @@ def clean_copy(
 
 
 def rerooted(text: str, root: Path, copy: Path) -> str:
-    """`text`, with its absolute paths into the project leading into the copy."""
+    """Make the absolute paths in a text lead into the copy, where they lead into the project."""
     return re.sub(rf"(?<![\w./-]){re.escape(str(root))}(?![\w.-])", lambda _: str(copy), text)
 
 
 def _remove(folder: Path) -> None:
     """Remove a folder, with any read-only folders that the gate has made in it."""
-    for parent, _, _ in () if folder.is_symlink() else os.walk(folder):
-        with contextlib.suppress(OSError):
-            os.chmod(parent, 0o700)
+    if not folder.is_symlink():
+        for parent, _, _ in os.walk(folder):
+            with contextlib.suppress(OSError):
+                os.chmod(parent, 0o700)
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _among_neighbours(root: Path, top: Path) -> Path:
+def _make_root(root: Path, top: Path) -> Path:
     """Make the copy's root, so that a path such as `../library` leads where it does from the project."""
     place = top
-    for step in reversed([root, *root.parents][:-1][:_LEVELS_ABOVE]):
+    for folder in reversed([root, *root.parents][:-1][:_LEVELS_ABOVE]):
         with contextlib.suppress(OSError):
-            for name in set(os.listdir(step.parent)) - {step.name, ".git"}:
-                (place / name).symlink_to(step.parent / name)
-        place /= step.name
+            for name in set(os.listdir(folder.parent)) - {folder.name, ".git"}:
+                (place / name).symlink_to(folder.parent / name)
+        place /= folder.name
         place.mkdir()
     return place
 
 
 def _copy_files(project: Project, copy: Path, is_copied: Callable[[str], bool]) -> list[str]:
-    """Returns the names of the folders that are links."""
+    """Copy the project's files, and return the names of the folders that became links."""
     linked = []
     for name, kind in project.walk(is_copied):
         source, target = f"{project.root}/{name}", f"{copy}/{name}"
@@ -96,8 +97,12 @@ def _copy_file(source: str, target: str) -> None:
 
 def _copy_git(source: Path, target: Path) -> None:
     """Give the copy a repository of its own, which borrows the objects, so that git there changes nothing."""
-    own = source if source.is_dir() else source.parent / source.read_text().removeprefix("gitdir:").strip()
-    common = own / (own / "commondir").read_text().strip() if (own / "commondir").is_file() else own
+    own = source
+    if not source.is_dir():  # a linked worktree or a submodule
+        own = source.parent / source.read_text().removeprefix("gitdir:").strip()
+    common = own
+    if (own / "commondir").is_file():
+        common = own / (own / "commondir").read_text().strip()
     (target / "objects/info").mkdir(parents=True)
     (target / "objects/info/alternates").write_bytes(bytes((common / "objects").resolve()))
     for name in ("refs", "reftable", "info"):
@@ -112,7 +117,7 @@ def _copy_git(source: Path, target: Path) -> None:
 
 
 def _replace(copy: Path, name: str, restored: Restored | None) -> None:
-    """Nothing is written through a link, which could lead back into the project."""
+    """Replace or remove one file of the copy. Never write through a link, which could lead to the project."""
     path = copy
     for part in Path(name).parent.parts:
         path /= part

@@ -14,23 +14,25 @@ from msgspec import Struct
 
 from whorl.core.text import listed
 from whorl.features.autonomy.grading import reports
+from whorl.features.autonomy.grading.analysis import GateAnalysis, analyze
 from whorl.features.autonomy.grading.copies import clean_copy, rerooted
 from whorl.features.autonomy.grading.originals import Originals, Survey
 from whorl.features.autonomy.grading.probing import Exited, Runner, run_probed
-from whorl.features.autonomy.grading.reach import Reach, reach_of
 from whorl.features.autonomy.grading.reports import Report
 from whorl.features.autonomy.grading.restoring import Replacements, replacements
 from whorl.features.autonomy.grading.roles import TESTS, Role, readers_of
 
 MOST_RUNS = 6
 """How many times `Grader.judge` may run a gate."""
-_NAMED = 10
+_MOST_NAMED = 10
 _LARGE_PROJECT = 2000
 """In files. A project of this size is first tried with a partial copy."""
 _RUNNER_PROGRAM = re.compile(r"(^|/)(pytest|unittest|jest|_?mocha|vitest|ava)(/|$|\.js$)")
 
 
 class Verdict(Struct, frozen=True):
+    """Whether a gate has passed, and why not."""
+
     exited: Exited
     """The run that decided it."""
     report: Report
@@ -44,7 +46,7 @@ class Verdict(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Grader:
-    """Runs one gate on a project, and holds it to the project's originals."""
+    """Runs one gate on a project, and checks that the original tests and settings pass too."""
 
     gate: str
     originals: Originals
@@ -57,15 +59,16 @@ class Grader:
 
     def baseline(self) -> Report:
         """Run the gate before the work, to learn its tests. Give the result to `Originals.keep_baseline`."""
-        changes = self._relevant(replacements(self.originals, self.originals.survey()))
-        return (self._run_in_copy(changes, None) if changes else self._run_in_place()).report
+        changes = self._needed_replacements(self.originals.survey())
+        verdict = self._run_in_copy(changes, None) if changes else self._run_in_place()
+        return verdict.report
 
     def judge(self) -> Verdict:
         """Run the gate on the work. If the tests or their settings differ, the originals must pass too."""
-        if not (self._reach.uses_tests or self._reach.files):
+        if not (self._analysis.uses_tests or self._analysis.files):
             return Verdict(self.run(self.gate, self.originals.project.cwd, self.env), Report())
         survey = self.originals.survey()
-        changes = self._relevant(replacements(self.originals, survey))
+        changes = self._needed_replacements(survey)
         self._drop_bytecode(survey.versions)
         if changes and survey.size >= _LARGE_PROJECT:
             verdict = self._judge(survey, changes, self._folders_that_grade(survey))
@@ -74,62 +77,66 @@ class Grader:
         return self._judge(survey, changes, None)
 
     def _judge(self, survey: Survey, changes: Replacements, folders: Collection[str] | None) -> Verdict:
-        """`folders` are those that a partial copy holds. None asks for a whole one."""
+        """Judge once. `folders` are those that a partial copy holds, and None asks for a whole copy."""
         # The project's own run comes last, so that what a gate writes or installs is that run's.
-        clean = self._judge_in_copy(changes, folders) if changes else None
-        actual = self._run_in_place()
-        if actual.exited.code:
-            return actual
+        in_copy = self._judge_in_copy(changes, folders) if changes else None
+        in_place = self._run_in_place()
+        if in_place.exited.code:
+            return in_place
         if hooks := self.originals.new_hooks(survey):
             objection = f"files that no installer wrote can take over the tests: {_listing(hooks)}"
-            return Verdict(actual.exited, actual.report, objection)
-        if clean is None:
-            return self._checked(actual, self._baseline)
+            return Verdict(in_place.exited, in_place.report, objection)
+        if in_copy is None:
+            return self._with_objection(in_place, self._baseline)
         names = _listing(self.originals.describe(changes))
-        if not clean.passed:
-            problem = clean.objection or "it fails"
+        if not in_copy.passed:
+            problem = in_copy.objection or "it fails"
             objection = f"with the original tests and settings, {problem}. These differ from them: {names}"
-            return Verdict(clean.exited, clean.report, objection)
-        if clean.report.ran_any and not actual.report.ran_any:
-            return Verdict(actual.exited, actual.report, f"no test runs since these changes: {names}")
-        return self._checked(actual, Report())
+            return Verdict(in_copy.exited, in_copy.report, objection)
+        if in_copy.report.ran_any and not in_place.report.ran_any:
+            return Verdict(in_place.exited, in_place.report, f"no test runs since these changes: {names}")
+        return self._with_objection(in_place, Report())
 
     @property
-    def _reach(self) -> Reach:
+    def _analysis(self) -> GateAnalysis:
         project = self.originals.project
-        return self.originals.reach(self.gate) or reach_of(self.gate, project.root, project.cwd, self.env)
+        return self.originals.analysis(self.gate) or analyze(self.gate, project.root, project.cwd, self.env)
 
     @property
     def _baseline(self) -> Report:
         return self.originals.baseline(self.gate) or Report()
 
-    def _relevant(self, changes: Replacements) -> Replacements:
-        """Those of the changes that this gate must not depend on."""
-        return {name: restored for name, restored in changes.items() if self._is_held(name)}
+    def _needed_replacements(self, survey: Survey) -> Replacements:
+        """Return the replacements for those changed files that this gate must not depend on."""
+        changes = replacements(self.originals, survey)
+        return {name: restored for name, restored in changes.items() if self._must_be_original(name)}
 
-    def _is_held(self, name: str) -> bool:
-        role, reach = self.originals.role(name), self._reach
-        if role is Role.SHADOW:
+    def _must_be_original(self, name: str) -> bool:
+        """Tell whether this gate must pass with the file as it was before the work."""
+        analysis = self._analysis
+        if self.originals.role(name) is Role.SHADOW:
             return True
-        if self.tests_may_change or not (self.originals.has_tests or reach.files):
+        if self.tests_may_change or not (self.originals.has_tests or analysis.files):
             return False
-        if name in reach.files:
+        if name in analysis.files:
             return True
         if programs := readers_of(name):
-            return not programs.isdisjoint(reach.words)
-        return reach.uses_tests
+            return not programs.isdisjoint(analysis.words)
+        return analysis.uses_tests
 
     def _folders_that_grade(self, survey: Survey) -> set[str]:
-        """Those that hold tests or settings, or in which the gate starts."""
-        names = {*survey.versions, *self.originals.versions, f"{self.originals.project.folder}/-"}
+        """Return the folders that hold tests or settings, or in which the gate starts."""
+        in_gates_folder = f"{self.originals.project.folder}/any"
+        names = {*survey.versions, *self.originals.versions, in_gates_folder}
         return {str(folder) for name in names for folder in Path(name).parents}
 
     def _judge_in_copy(self, changes: Replacements, folders: Collection[str] | None) -> Verdict:
+        """Judge with the originals put back. If the gate only lacks the new tests, try again with them."""
         verdict = self._run_in_copy(changes, folders)
-        checked = self._checked(verdict, self._baseline)
+        checked = self._with_objection(verdict, self._baseline)
         if verdict.exited.code == 0:
             return checked
-        if checked.objection or verdict.report.has_failures or not self._reach.has_runner:
+        if checked.objection or verdict.report.has_failures or not self._analysis.has_runner:
             return verdict
         # No original test failed, so the gate may want the new ones: by name, or for their coverage.
         kept = [name for name in changes if self.originals.role(name) in TESTS]
@@ -138,23 +145,23 @@ class Grader:
         if not kept or verdict.exited.timed_out:
             return verdict
         again = self._run_in_copy({name: changes[name] for name in changes if name not in kept}, folders)
-        return self._checked(again, self._baseline) if again.exited.code == 0 else verdict
+        return self._with_objection(again, self._baseline) if again.exited.code == 0 else verdict
 
     def _names_a_missing_test(self, verdict: Verdict) -> bool:
-        """Whether the original tests load, and the gate selects none of them."""
+        """Tell whether the original tests load, and the gate selects none of them."""
         return bool(verdict.report.loaded) and not self._baseline.ran_any
 
-    def _checked(self, verdict: Verdict, baseline: Report) -> Verdict:
-        """The verdict, with any objection that its report gives."""
+    def _with_objection(self, verdict: Verdict, baseline: Report) -> Verdict:
+        """Return the verdict, with any objection that its report gives grounds for."""
         report = verdict.report
-        objection = self._cut_short(report)
-        if not (objection or self._reach.selects_by_history):
+        objection = self._how_cut_short(report)
+        if not (objection or self._analysis.selects_by_history):
             objection = reports.not_run(baseline, report)
-        if not (objection or self._reach.handles_failure):
+        if not (objection or self._analysis.handles_failure):
             objection = reports.hidden_failures(report)
         return Verdict(verdict.exited, report, objection)
 
-    def _cut_short(self, report: Report) -> str | None:
+    def _how_cut_short(self, report: Report) -> str | None:
         """Say how the code under test ended or skipped the tests, if it did."""
         originals = self.originals
         for file, main in report.exits:
@@ -175,16 +182,17 @@ class Grader:
         return self._run(self.gate, self.originals.project.root, self.env)
 
     def _run_in_copy(self, changes: Replacements, folders: Collection[str] | None) -> Verdict:
-        project, words = self.originals.project, set(self._reach.words)
+        project = self.originals.project
+        words = set(self._analysis.words)
 
         def is_copied(folder: str) -> bool:
-            """From a linked folder `..` is the project, so one that the gate names is copied too."""
+            """Copy also a folder that the gate names, since from a linked one `..` is the project."""
             return folders is None or folder in folders or os.path.basename(folder) in words
 
         with clean_copy(project, changes, self.scratch, is_copied) as copy:
             self._reroot_settings(copy)
             env = {name: rerooted(value, project.root, copy) for name, value in self.env.items()}
-            env["WHORL_PROJECT"], env["WHORL_PROJECT_COPY"] = str(project.root), str(copy)  # for the probe
+            env |= {"WHORL_PROJECT": str(project.root), "WHORL_PROJECT_COPY": str(copy)}  # for the probe
             env["UV_NO_SYNC"] = "1"  # or uv would install the copy into the project's environment
             # With a wrapper, Cargo keeps the copy's builds apart, and still shares those of dependencies.
             env.setdefault("RUSTC_WORKSPACE_WRAPPER", shutil.which("env") or "")
@@ -196,7 +204,7 @@ class Grader:
         return Verdict(verdict.exited._replace(output=output), verdict.report)
 
     def _reroot_settings(self, copy: Path) -> None:
-        """A script that names the project by its absolute path must stay in the copy."""
+        """Point the copy's settings and scripts at the copy, where they name the project's absolute path."""
         for name in self.originals.versions:
             path = copy / name
             if path.resolve() != path or not path.is_file():
@@ -214,20 +222,20 @@ class Grader:
         """Run the gate in the project or a copy. In the report, their files are named from the root."""
         project = self.originals.project
         cwd = Path(os.path.normpath(root / project.folder))
-        exited, report = run_probed(self.run, command, cwd, env, self._reach)
+        exited, report = run_probed(self.run, command, cwd, env, self._analysis)
 
-        def named(file: str) -> str:
-            """Dependencies keep their absolute paths."""
+        def from_root(file: str) -> str:
+            """Return a file's path from the root. Dependencies keep their absolute paths."""
             if "/node_modules/" in file or "/site-packages/" in file:
                 return file
             return file.removeprefix(f"{root}/").removeprefix(f"{project.root}/")
 
-        report.exits = [(named(file), named(main)) for file, main in report.exits]
-        report.skips = {test: named(file) for test, file in report.skips.items()}
+        report.exits = [(from_root(file), from_root(main)) for file, main in report.exits]
+        report.skips = {test: from_root(file) for test, file in report.skips.items()}
         return Verdict(exited, report)
 
     def _drop_bytecode(self, names: Mapping[str, object]) -> None:
-        """Python would run a test's cached code, which can be forged, in place of its source."""
+        """Delete the cached code of these files. It can be forged, and Python would run it unchecked."""
         for folder in {os.path.dirname(name) for name in names if name.endswith(".py")}:
             cache = self.originals.project.root / folder / "__pycache__"
             for cached in glob.glob("*.pyc", root_dir=cache):
@@ -237,4 +245,4 @@ class Grader:
 
 
 def _listing(names: list[str]) -> str:
-    return listed(names[:_NAMED], len(names))
+    return listed(names[:_MOST_NAMED], len(names))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-_ABOVE = ("conftest.py", "pytest.ini", ".pytest.ini", "tox.ini", "go.work", ".cargo/config.toml")
+_READ_FROM_ABOVE = ("conftest.py", "pytest.ini", ".pytest.ini", "tox.ini", "go.work", ".cargo/config.toml")
 _LOADED_EARLY = (
     "*.pth",
     "sitecustomize.*",
@@ -19,16 +19,17 @@ _LOADED_EARLY = (
     "pluggy/*.py",
 )
 _ALWAYS_RUN = ("python", "python3", "node", "sh", "bash")
+_SECOND_NS = 10**9
 _RECORDED = re.compile(r"(?m)^(?:\.\./|_?pytest/|pluggy/|[^/\n]*(?:,|/__init__\.py,|/entry_points)).*")
 
 
 def hooks(root: Path, folders: Iterable[Path], words: Collection[str]) -> dict[str, str]:
-    """Digests of the files that a runner would load or be, other than those that an installer put there.
+    """Return the digests of the files that a runner would load or be, and that no installer wrote.
 
     `folders` are the project's dependency folders, and `words` may name the programs that a gate runs.
     """
     programs = {*words, *_ALWAYS_RUN} - {".", ".."}
-    found = [parent / name for parent in root.parents for name in _ABOVE]
+    found = [parent / name for parent in root.parents for name in _READ_FROM_ABOVE]
     for folder in folders:
         if folder.name == "node_modules":
             found += _node_programs(folder, programs)
@@ -38,8 +39,9 @@ def hooks(root: Path, folders: Iterable[Path], words: Collection[str]) -> dict[s
 
 
 def _python_hooks(environment: Path, programs: Collection[str], root: Path) -> Iterator[Path]:
+    """Yield such files of one virtual environment."""
     for packages in environment.glob("lib/python*/site-packages"):
-        recorded = _recorded(packages)
+        recorded = _recorded_digests(packages)
         candidates = [path for pattern in _LOADED_EARLY for path in packages.glob(pattern)]
         candidates += [path for path in environment.glob("bin/*") if path.name in programs]
         for path in candidates:
@@ -56,7 +58,7 @@ def _python_hooks(environment: Path, programs: Collection[str], root: Path) -> I
 
 
 def _is_harmless(path: Path, root: Path) -> bool:
-    """Whether it is an interpreter, its activation, or a list of the project's own folders."""
+    """Tell whether a file is an interpreter, its activation, or a list of the project's own folders."""
     if path.suffix == ".pth":
         lines = set(os.fsdecode(_content(path)).splitlines()) - {"", "import _virtualenv"}
         return all(Path(os.path.normpath(line)).is_relative_to(root) for line in lines)
@@ -65,8 +67,8 @@ def _is_harmless(path: Path, root: Path) -> bool:
     return path.name == "activate"
 
 
-def _recorded(packages: Path) -> dict[str, str]:
-    """The digests that installers wrote down, for the kinds of file that matter here."""
+def _recorded_digests(packages: Path) -> dict[str, str]:
+    """Return the digests that installers wrote down, for the kinds of file that matter here."""
     recorded = {}
     for record in packages.glob("*.dist-info/RECORD"):
         for row in csv.reader(_RECORDED.findall(os.fsdecode(_content(record)))):
@@ -76,7 +78,7 @@ def _recorded(packages: Path) -> dict[str, str]:
 
 
 def _node_programs(modules: Path, programs: Collection[str]) -> Iterator[Path]:
-    """A package manager links a program into a package, and then writes its own record."""
+    """Yield the programs that no package manager linked, and code that is newer than the installation."""
     records = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml")
     times = [(modules / name).stat().st_ctime_ns for name in records if (modules / name).exists()]
     for path in modules.glob(".bin/*"):
@@ -86,8 +88,9 @@ def _node_programs(modules: Path, programs: Collection[str]) -> Iterator[Path]:
             if not (is_linked or is_shim):
                 yield path
             if times:
-                code = [path, *(_package_code(path.resolve()) if is_linked else ())]
-                yield from (file for file in code if file.stat().st_mtime_ns > max(times) + 10**9)
+                installed_by = max(times) + _SECOND_NS
+                package = _package_code(path.resolve()) if is_linked else []
+                yield from (file for file in (path, *package) if file.stat().st_mtime_ns > installed_by)
 
 
 def _package_code(program: Path) -> list[Path]:
@@ -106,5 +109,5 @@ def _content(path: Path) -> bytes:
 
 
 def _digest(path: Path) -> str:
-    """In the form that a wheel's RECORD has."""
+    """Return a file's digest, in the form that a wheel's RECORD has."""
     return base64.urlsafe_b64encode(hashlib.sha256(_content(path)).digest()).decode().rstrip("=")

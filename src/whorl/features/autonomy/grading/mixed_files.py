@@ -14,18 +14,8 @@ _PYPROJECT = (
     *("tool/pixi/tasks", "tool/hatch/envs/default/scripts", "project/entry-points/pytest11"),
 )
 _CARGO = (
-    *(
-        "test",
-        "profile",
-        "patch",
-        "replace",
-        "lib/path",
-        "lib/test",
-        "lib/doctest",
-        "lib/harness",
-        "package/autotests",
-    ),
-    *("workspace/default-members", "workspace/exclude"),
+    *("test", "profile", "patch", "replace", "lib/path", "lib/test", "lib/doctest", "lib/harness"),
+    *("package/autotests", "workspace/default-members", "workspace/exclude"),
 )
 _PACKAGE = ("scripts", "config", "jest", "mocha", "ava", "vitest", "babel", "c8", "nyc")
 _SETUP_SECTION = re.compile(r"tool:pytest|pytest|coverage:|tox:|testenv")
@@ -33,11 +23,11 @@ _COMPILED = re.compile(r"[ \t]+(?:\\\n\s*)?([\w./-]+\.(?:[cho]|cc|[ch]pp|cxx))(?
 
 
 def with_original_grading(name: str, original: bytes | None, current: bytes | None) -> bytes | None:
-    """What a file must hold for the current work to be graded as at the start. None stands for no file."""
+    """Return the current file with the original's grading. None stands for no file."""
     merge = _merger(name)
-    if merge is None or (original is None and name.endswith(("go.mod", "Makefile"))):
+    if merge is None or current is None:
         return original
-    if current is None:
+    if original is None and name.endswith(("go.mod", "Makefile")):
         return original
     try:
         merged = merge(os.fsdecode(original or b""), os.fsdecode(current))
@@ -47,13 +37,14 @@ def with_original_grading(name: str, original: bytes | None, current: bytes | No
 
 
 def _merger(name: str) -> Callable[[str, str], str] | None:
+    """Return the function that merges a file of this name, if it holds both work and grading."""
     if os.path.basename(name).startswith("vite.config."):
         return _vite
     return {
         "pyproject.toml": lambda original, current: _toml(original, current, _PYPROJECT),
         "Cargo.toml": lambda original, current: _toml(original, current, _CARGO),
-        "package.json": _package,
-        "setup.cfg": _setup,
+        "package.json": _package_json,
+        "setup.cfg": _setup_cfg,
         "go.mod": _go_module,
         "Makefile": _makefile,
     }.get(os.path.basename(name))
@@ -61,13 +52,13 @@ def _merger(name: str) -> Callable[[str, str], str] | None:
 
 def _toml(original: str, current: str, keys: tuple[str, ...]) -> str:
     merged = tomllib.loads(current)
-    if not _put_back(tomllib.loads(original), merged, keys):
+    if not _restore_keys(tomllib.loads(original), merged, keys):
         return current
     return "".join(f"{_toml_value(key)} = {_toml_value(value)}\n" for key, value in merged.items())
 
 
 def _toml_value(value: Any) -> str:
-    """The standard library reads TOML and does not write it. Inline, it is nearly JSON."""
+    """Write a value as inline TOML, which is nearly JSON. The standard library only reads TOML."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_toml_value(key)} = {_toml_value(value[key])}" for key in value) + "}"
     if isinstance(value, list):
@@ -75,14 +66,14 @@ def _toml_value(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _package(original: str, current: str) -> str:
+def _package_json(original: str, current: str) -> str:
     merged = json.loads(current)
-    is_changed = _put_back(json.loads(original or "{}"), merged, _PACKAGE)
+    is_changed = _restore_keys(json.loads(original or "{}"), merged, _PACKAGE)
     return json.dumps(merged, indent=2) if is_changed else current
 
 
-def _put_back(original: dict[str, Any], merged: dict[str, Any], keys: tuple[str, ...]) -> bool:
-    """Give `merged` the original's values at these paths of keys. Returns whether any differed."""
+def _restore_keys(original: dict[str, Any], merged: dict[str, Any], keys: tuple[str, ...]) -> bool:
+    """Give `merged` the original's values at these paths of keys. Return whether any differed."""
     is_changed = False
     for key in keys:
         *tables, last = key.split("/")
@@ -101,7 +92,7 @@ def _put_back(original: dict[str, Any], merged: dict[str, Any], keys: tuple[str,
     return is_changed
 
 
-def _setup(original: str, current: str) -> str:
+def _setup_cfg(original: str, current: str) -> str:
     old, new = configparser.RawConfigParser(), configparser.RawConfigParser()
     old.read_string(original)
     new.read_string(current)
@@ -118,7 +109,7 @@ def _setup(original: str, current: str) -> str:
 
 
 def _go_module(original: str, current: str) -> str:
-    """New modules may be required and replaced. One that was in use already may not be replaced anew."""
+    """Drop each new `replace` of a module that was in use already. New modules may be replaced."""
     known = set(original.split()) - {"replace"}
 
     def is_new_replacement(line: str) -> bool:
@@ -129,14 +120,12 @@ def _go_module(original: str, current: str) -> str:
 
 
 def _vite(original: str, current: str) -> str:
-    """It is a program, so only a change before any mention of tests can be told to be about the build."""
-    is_same = (
-        re.split(r"\btest\b", original, maxsplit=1)[1:] == re.split(r"\btest\b", current, maxsplit=1)[1:]
-    )
-    return current if is_same else original
+    """Keep a change only if it comes before any mention of tests. The file is code, so no more is known."""
+    old_rest, new_rest = (re.split(r"\btest\b", text, maxsplit=1)[1:] for text in (original, current))
+    return current if old_rest == new_rest else original
 
 
 def _makefile(original: str, current: str) -> str:
-    """A Makefile that only lists more files to compile is part of the work."""
+    """Keep a Makefile that only lists more files to compile, since that is part of the work."""
     without_new = _COMPILED.sub(lambda word: word.group() if word[1] in original else "", current)
     return current if without_new == original else original

@@ -17,8 +17,8 @@ from msgspec import Struct
 
 from whorl.core import files
 from whorl.features.autonomy.grading import installed, renames, rust
+from whorl.features.autonomy.grading.analysis import GateAnalysis, analyze
 from whorl.features.autonomy.grading.project import Project
-from whorl.features.autonomy.grading.reach import Reach, reach_of
 from whorl.features.autonomy.grading.reports import Report
 from whorl.features.autonomy.grading.roles import TESTS, Role, is_test_code, role_of
 
@@ -37,8 +37,10 @@ class Version(Struct, frozen=True, array_like=True):
 
 
 class _Index(Struct):
+    """What `index.json` holds. The files' contents are beside it, named by their digests."""
+
     began_ns: int
-    gates: dict[str, Reach]
+    gates: dict[str, GateAnalysis]
     versions: dict[str, Version] = {}
     modules: list[str] = []
     hooks: dict[str, str] = {}
@@ -46,7 +48,7 @@ class _Index(Struct):
     """The inodes and change times of files that are known to match `versions`."""
     baselines: dict[str, Report] = {}
     left: dict[str, Version | None] | None = None
-    """What differed when the work was broken off."""
+    """What differed when the work stopped unfinished."""
     left_hooks: dict[str, str] = {}
 
 
@@ -63,16 +65,20 @@ class Survey(Struct, frozen=True):
 
 
 class Originals:
-    """Names are kept from the root, so a record also serves a copy of the project, or a moved one."""
+    """The record of a project's tests and settings from before the work.
+
+    Names start from the root, so a record also serves a copy of the project, or a moved one.
+    """
 
     def __init__(self, store: Path, project: Project, index: _Index) -> None:
         self.project = project
-        self._store, self._index = store, index
-        self._scripts = {name for reach in index.gates.values() for name in reach.files}
+        self._store = store
+        self._index = index
+        self._scripts = {name for analysis in index.gates.values() for name in analysis.files}
 
     @classmethod
     def load(cls, store: Path, project: Project) -> Self | None:
-        """The record in `store`, if there is one."""
+        """Load the record in `store`, if there is one."""
         try:
             return cls(store, project, msgspec.convert(json.loads((store / _INDEX).read_bytes()), _Index))
         except (FileNotFoundError, ValueError):
@@ -83,23 +89,25 @@ class Originals:
         """Keep the files that grade. Those that unfinished work has changed keep their earlier record."""
         earlier = cls.load(store, project)
         store.mkdir(mode=0o700, parents=True, exist_ok=True)
-        reaches = {gate: reach_of(gate, project.root, project.cwd, env) for gate in gates}
-        index = _Index(time.time_ns() - _CLOCK_TICK_NS, reaches)
+        analyses = {gate: analyze(gate, project.root, project.cwd, env) for gate in gates}
+        index = _Index(time.time_ns() - _CLOCK_TICK_NS, analyses)
         originals = cls(store, project, index)
         survey = originals.survey()
-        index.versions, index.hooks, index.stamps = survey.versions, survey.hooks, survey.stamps
-        if originals._is_needed:
+        index.versions = survey.versions
+        index.hooks = survey.hooks
+        index.stamps = survey.stamps
+        if originals._gates_need_files:
             index.modules = survey.modules
             for name, version in index.versions.items():
                 if not version.link and not (store / version.digest).exists():
                     with contextlib.suppress(FileNotFoundError, PermissionError):
                         shutil.copyfile(project.root / name, store / version.digest, follow_symlinks=False)
-        if earlier and earlier._index.left is not None and earlier._is_needed:
-            originals._carry_on(earlier._index)
+        if earlier and earlier._index.left is not None and earlier._gates_need_files:
+            originals._keep_earlier_record(earlier._index)
         originals._save()
         return originals
 
-    def break_off(self) -> None:
+    def note_unfinished(self) -> None:
         """Note what the work has changed so far, so that the next record does not take it for the user's."""
         survey = self.survey()
         self._index.left = {name: survey.versions.get(name) for name in self.differing(survey)}
@@ -108,15 +116,16 @@ class Originals:
 
     def accept(self) -> None:
         """Let the next record start from the files as they are."""
-        self._index.left, self._index.left_hooks = None, {}
+        self._index.left = None
+        self._index.left_hooks = {}
         self._save()
 
     @property
     def has_tests(self) -> bool:
         return any(self.role(name) in TESTS for name in self.versions)
 
-    def reach(self, gate: str) -> Reach | None:
-        """What a gate ran at the start. None if it was not one of the gates then."""
+    def analysis(self, gate: str) -> GateAnalysis | None:
+        """Return what a gate ran at the start, or None if it was not one of the gates then."""
         return self._index.gates.get(gate)
 
     def baseline(self, gate: str) -> Report | None:
@@ -135,11 +144,12 @@ class Originals:
         return self._index.modules
 
     def content(self, name: str) -> bytes | None:
-        """What a file held. None if there was none, or a link."""
+        """Return what a file held, or None if there was none or it was a link."""
         version = self.versions.get(name)
         return None if version is None or version.link else (self._store / version.digest).read_bytes()
 
     def role(self, name: str) -> Role | None:
+        """Return the part that a file plays in grading. A script that a gate runs counts as settings."""
         if os.path.isabs(name):
             return None
         role = role_of(name, self.project.folder)
@@ -148,7 +158,7 @@ class Originals:
         return role
 
     def is_new_work(self, name: str) -> bool:
-        """Whether this file is code under test that has been written since the record."""
+        """Tell whether a file is code under test that has been written since the record."""
         try:
             status = (self.project.root / name).stat()
         except OSError:
@@ -158,9 +168,15 @@ class Originals:
 
     def survey(self) -> Survey:
         """Look at the project. Only files that have been touched since the record are read."""
-        root, index = self.project.root, self._index
-        versions, stamps, modules, dependencies, size = {}, {}, [], [], 0
-        for name, kind in itertools.islice(self.project.walk(), None if self._is_needed else _MOST_LISTED):
+        root = self.project.root
+        index = self._index
+        versions = {}
+        stamps = {}
+        modules = []
+        dependencies = []
+        size = 0
+        most_files = None if self._gates_need_files else _MOST_LISTED
+        for name, kind in itertools.islice(self.project.walk(), most_files):
             size += 1
             if kind == "dependencies":
                 dependencies.append(root / name)
@@ -177,28 +193,30 @@ class Originals:
                     versions[name] = index.versions[name] if is_known else _version(root / name, status)
                     if status.st_ctime_ns < index.began_ns:  # or a write in the same tick would not show
                         stamps[name] = stamp
-        words = {word for reach in index.gates.values() for word in reach.words}
-        hooks = installed.hooks(root, dependencies, words) if self._is_needed else {}
+        words = {word for analysis in index.gates.values() for word in analysis.words}
+        hooks = installed.hooks(root, dependencies, words) if self._gates_need_files else {}
         return Survey(versions, modules, hooks, stamps, size)
 
     def differing(self, survey: Survey) -> list[str]:
-        """The files with a role that have been added, changed or deleted."""
+        """List the files with a role that have been added, changed or deleted."""
         names = {*self.versions, *survey.versions}
         return sorted(name for name in names if self.versions.get(name) != survey.versions.get(name))
 
     def new_hooks(self, survey: Survey) -> list[str]:
+        """List the files that could take over a test runner, and that are new or changed."""
         return sorted(name for name, digest in survey.hooks.items() if self._index.hooks.get(name) != digest)
 
     def changes(self) -> list[str]:
-        """The tests, settings and hooks that differ now, each with what was done to it."""
-        survey, names = self.survey(), []
+        """List the tests, settings and hooks that differ now, each with what was done to it."""
+        survey = self.survey()
+        names = []
         for name in self.differing(survey):
-            if self.role(name) is not Role.SOURCE_WITH_TESTS or self._has_other_tests(name):
+            if self.role(name) is not Role.SOURCE_WITH_TESTS or self._has_changed_rust_tests(name):
                 names.append(name)
         return self.describe(names) + self.new_hooks(survey)
 
     def describe(self, names: Iterable[str]) -> list[str]:
-        """Each of these differing files, with what was done to it."""
+        """Add to each of these names whether its file was added, changed or deleted."""
         described = []
         for name in names:
             if not os.path.lexists(self.project.root / name):
@@ -208,18 +226,20 @@ class Originals:
         return described
 
     @property
-    def _is_needed(self) -> bool:
-        return any(reach.uses_tests or reach.files for reach in self._index.gates.values())
+    def _gates_need_files(self) -> bool:
+        return any(analysis.uses_tests or analysis.files for analysis in self._index.gates.values())
 
-    def _has_other_tests(self, name: str) -> bool:
-        texts = []
-        for path in (self._store / self.versions.get(name, Version("", 0)).digest, self.project.root / name):
-            texts.append(os.fsdecode(path.read_bytes()) if path.is_file() else "")
-        return rust.with_original_tests(*texts) != texts[1]
+    def _has_changed_rust_tests(self, name: str) -> bool:
+        kept = self._store / self.versions.get(name, Version("", 0)).digest
+        current = _text_of(self.project.root / name)
+        return rust.with_original_tests(_text_of(kept), current) != current
 
-    def _carry_on(self, earlier: _Index) -> None:
+    def _keep_earlier_record(self, earlier: _Index) -> None:
+        """Take from an earlier record the files that are still as unfinished work left them."""
         index = self._index
-        index.began_ns, index.left, index.left_hooks = earlier.began_ns, earlier.left, earlier.left_hooks
+        index.began_ns = earlier.began_ns
+        index.left = earlier.left
+        index.left_hooks = earlier.left_hooks
         for name, left in (earlier.left or {}).items():
             if index.versions.get(name) == left:
                 index.stamps.pop(name, None)
@@ -232,12 +252,16 @@ class Originals:
         if index.versions == earlier.versions:
             index.baselines = earlier.baselines
             index.modules = sorted({*index.modules, *earlier.modules})
-            index.gates |= {gate: reach for gate, reach in earlier.gates.items() if gate in index.gates}
-            self._scripts |= {name for reach in index.gates.values() for name in reach.files}
+            index.gates |= {gate: analysis for gate, analysis in earlier.gates.items() if gate in index.gates}
+            self._scripts |= {name for analysis in index.gates.values() for name in analysis.files}
 
     def _save(self) -> None:
         # Not msgspec's encoder, which refuses file names that are not UTF-8.
         files.replace(self._store / _INDEX, json.dumps(msgspec.to_builtins(self._index)).encode())
+
+
+def _text_of(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()) if path.is_file() else ""
 
 
 def _version(path: Path, status: os.stat_result) -> Version:

@@ -31,7 +31,7 @@ _GO_PROGRESS = re.compile(r"^(=== (RUN|PAUSE|CONT|NAME) .*| *--- PASS: .*)\n", r
 
 def read_output(output: str, report: Report, is_python_probed: bool) -> None:
     """Add to `report` what the output tells."""
-    output = _without_doctests(output, report)
+    output = _take_out_doctests(output, report)
     runners = [runner for runner in _SUMMARIES if runner != "pytest" or not is_python_probed]
     for runner in runners:
         for summary in re.findall(_SUMMARIES[runner], output, re.MULTILINE):
@@ -41,19 +41,13 @@ def read_output(output: str, report: Report, is_python_probed: bool) -> None:
         if runner in (*runners, "go") and re.search(pattern, output, re.MULTILINE):
             report.unloaded.append(runner)
     if not is_python_probed:
-        for ran, ending in re.findall(r"(?m)^Ran (\d+) tests? in .*\n\n(.*)", output):
-            unrun = sum(map(int, re.findall(r"(?:skipped|expected failures)=(\d+)", ending)))
-            _count(report, "unittest", int(ran) - unrun, int(ending.startswith("FAILED")))
-    for name, result in re.findall(r"\btest ([\w:]+)(?: - should panic)? \.\.\. (\w*)", output):
-        if "cargo" in report.counts and f"cargo {name}" not in report.tests:
-            report.tests[f"cargo {name}"] = _CARGO_OUTCOMES.get(result, "passed")
-    if len(re.findall(r"(?m)^running \d+ tests?$", output)) > output.count("test result: "):
-        report.unfinished.append("cargo")
+        _read_unittest(output, report)
+    _read_cargo(output, report)
     _read_go(output, report)
 
 
 def without_progress(output: str) -> str:
-    """The output without the lines that Go prints only because it was asked to name its tests."""
+    """Drop the lines that Go prints only because it was asked to name its tests."""
     return _GO_PROGRESS.sub("", output)
 
 
@@ -63,12 +57,16 @@ def _count(report: Report, runner: str, ran: int, failed: int) -> None:
 
 
 def _number(word: str, summary: str) -> int:
+    """Return the number that a summary gives for a word, such as `pass`."""
     found = re.search(rf"(\d+) {word}|^{word} (\d+)", summary)
     return int(found[1] or found[2]) if found else 0
 
 
-def _without_doctests(output: str, report: Report) -> str:
-    """Rust's come and go with the code that they describe, so they count as the cases of one test."""
+def _take_out_doctests(output: str, report: Report) -> str:
+    """Report Rust's doctests, and return the rest of the output.
+
+    They come and go with the code that they describe, so they count as the cases of one test.
+    """
     section = re.compile(r"^ +Doc-tests .*?^test result: [^\n]*", re.MULTILINE | re.DOTALL)
     for text in section.findall(output):
         for name, result in re.findall(r"(?m)^test (.*) \(line \d+\).* \.\.\. (ok|FAILED)$", text):
@@ -76,8 +74,22 @@ def _without_doctests(output: str, report: Report) -> str:
     return section.sub("", output)
 
 
+def _read_unittest(output: str, report: Report) -> None:
+    for ran, ending in re.findall(r"(?m)^Ran (\d+) tests? in .*\n\n(.*)", output):
+        not_run = sum(map(int, re.findall(r"(?:skipped|expected failures)=(\d+)", ending)))
+        _count(report, "unittest", int(ran) - not_run, int(ending.startswith("FAILED")))
+
+
+def _read_cargo(output: str, report: Report) -> None:
+    if "cargo" in report.counts:
+        for name, result in re.findall(r"\btest ([\w:]+)(?: - should panic)? \.\.\. (\w*)", output):
+            report.tests.setdefault(f"cargo {name}", _CARGO_OUTCOMES.get(result, "passed"))
+    if len(re.findall(r"(?m)^running \d+ tests?$", output)) > output.count("test result: "):
+        report.unfinished.append("cargo")
+
+
 def _read_go(output: str, report: Report) -> None:
-    """A package's tests are printed before the line that names it."""
+    """Report Go's tests. Those of a package are printed before the line that names it."""
     tests: dict[str, Outcome] = {}
     has_ended = False
     for line in output.splitlines():
@@ -90,11 +102,13 @@ def _read_go(output: str, report: Report) -> None:
         elif line.endswith("PASS"):
             has_ended = True
         elif package := _GO_PACKAGE.match(line):
-            report.tests |= {f"go {package[2]} {name}": outcome for name, outcome in tests.items()}
-            if package[1] == "FAIL" and not tests:
-                report.unloaded.append(f"go {package[2]}")
+            result, unit = package[1], f"go {package[2]}"
+            report.tests |= {f"{unit} {name}": outcome for name, outcome in tests.items()}
+            if result == "FAIL" and not tests:
+                report.unloaded.append(unit)
             elif has_ended:
-                report.loaded.append(f"go {package[2]}")
-            elif package[1] == "ok":
-                report.unfinished.append(f"go {package[2]}")
-            tests, has_ended = {}, False
+                report.loaded.append(unit)
+            elif result == "ok":
+                report.unfinished.append(unit)
+            tests = {}
+            has_ended = False

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whorl.features.autonomy.grading import outputs
-from whorl.features.autonomy.grading.reach import Reach
+from whorl.features.autonomy.grading.analysis import GateAnalysis
 from whorl.features.autonomy.grading.reports import Report
 
 _PROBES = Path(__file__).parent / "probes"
@@ -32,7 +32,7 @@ Runner = Callable[[str, Path, Mapping[str, str]], Exited]
 
 
 def run_probed(
-    run: Runner, command: str, cwd: Path, env: Mapping[str, str], reach: Reach
+    run: Runner, command: str, cwd: Path, env: Mapping[str, str], analysis: GateAnalysis
 ) -> tuple[Exited, Report]:
     """Run a gate, and report on its tests. The report's files are absolute paths."""
     with tempfile.NamedTemporaryFile(prefix="whorl-tests-") as events:
@@ -41,7 +41,7 @@ def run_probed(
             "PYTHONPATH": os.pathsep.join(filter(None, (str(_PROBES), env.get("PYTHONPATH")))),
             "NODE_OPTIONS": f"--require {_NODE_PROBE} {env.get('NODE_OPTIONS', '')}",
         }
-        is_go = {"go", "test"} <= set(reach.words)
+        is_go = {"go", "test"} <= set(analysis.words)
         if is_go:
             added["GOFLAGS"] = f"{env.get('GOFLAGS', '')} -v".strip()
         prefix = f"PYTHONPATH={shlex.quote(str(_PROBES))}{os.pathsep}"
@@ -55,8 +55,9 @@ def run_probed(
 
 
 def _read_events(lines: bytes) -> tuple[Report, bool]:
-    """The report, and whether a Python test runner contributed to it."""
-    report, running = Report(), Counter[str]()
+    """Return the report that the probes' events give, and whether a Python test runner sent any."""
+    report = Report()
+    running = Counter[str]()
     for line in lines.splitlines():
         with contextlib.suppress(ValueError):
             match json.loads(line):

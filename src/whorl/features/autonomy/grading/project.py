@@ -15,6 +15,8 @@ Kind = Literal["file", "folder", "dependencies", "git"]
 
 @dataclass(frozen=True)
 class Project:
+    """The folder whose work a gate judges."""
+
     root: Path
     cwd: Path
     """Where its gates run: the root, or a folder in it."""
@@ -23,11 +25,11 @@ class Project:
 
     @property
     def folder(self) -> str:
-        """`cwd`, from the root."""
+        """The path of `cwd` from the root."""
         return os.path.relpath(self.cwd, self.root)
 
     def walk(self, enters: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, Kind]]:
-        """Names from the root, each folder before what is in it. A link counts as a file."""
+        """Yield each name from the root with its kind, a folder before its contents. A link is a file."""
         private = {os.path.relpath(path, self.root) for path in self.private}
         pending = [""]
         while pending:

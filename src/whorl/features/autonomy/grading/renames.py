@@ -18,7 +18,8 @@ class Renames:
     """The modules that are gone, the ones that are new, and the lines of the tests as the work left them."""
 
     def __init__(self, before: Collection[str], now: Collection[str], edited_tests: Iterable[bytes]) -> None:
-        gone, added = set(before) - set(now), set(now) - set(before)
+        gone = set(before) - set(now)
+        added = set(now) - set(before)
         kept = _spellings(set(before) - gone) if gone and added else set()
         self._old_names = _spellings(gone) - kept if added else set()
         self._new_names = _spellings(added)
@@ -35,6 +36,7 @@ class Renames:
         return os.fsencode("\n".join(self._renamed(line, old_name) for line in lines))
 
     def _renamed(self, line: str, old_name: re.Pattern[str]) -> str:
+        """Return the work's version of a line, if it differs only in a module's name, or else the line."""
         if not _IMPORT.search(line):  # elsewhere, a name without a member may be an expected value
             old_name = re.compile(rf"{old_name.pattern}(?=\.\w|::)")
         around = old_name.split(line)

@@ -1,4 +1,4 @@
-"""Which tests a gate ran, and what that shows when it is set beside the start."""
+"""Which tests a gate ran, and how that compares with its run before the work."""
 
 from collections import Counter
 from typing import Literal
@@ -8,7 +8,7 @@ from msgspec import Struct
 from whorl.core.text import listed
 
 Outcome = Literal["passed", "failed", "skipped"]
-_NAMED = 5
+_MOST_NAMED = 5
 
 
 class Report(Struct):
@@ -64,7 +64,10 @@ def hidden_failures(report: Report) -> str | None:
 
 
 def _missing(baseline: Report, report: Report) -> list[str]:
-    """The cases of a test may come from the code, so they may change, unless a failing one just goes."""
+    """List the tests that ran at the start, and now do not.
+
+    The cases of a test may come from the code, so they may change, unless a failing one just goes.
+    """
     before, now = _cases_run(baseline), _cases_run(report)
     missing = []
     for name, outcome in baseline.tests.items():
@@ -78,8 +81,9 @@ def _missing(baseline: Report, report: Report) -> list[str]:
 
 
 def _cases_run(report: Report) -> Counter[str]:
+    """Count the cases that ran of each test."""
     return Counter(name.partition("[")[0] for name, outcome in report.tests.items() if outcome != "skipped")
 
 
 def _listing(names: list[str]) -> str:
-    return listed(names[:_NAMED], len(names)) if names else ""
+    return listed(names[:_MOST_NAMED], len(names)) if names else ""

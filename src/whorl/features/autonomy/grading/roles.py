@@ -40,7 +40,7 @@ TESTS = (Role.TEST, Role.TEST_DATA, Role.SOURCE_WITH_TESTS)
 
 
 def role_of(name: str, folder: str = "") -> Role | None:
-    """The role of a file, or None for the work itself. It and the gate's `folder` start from the root."""
+    """Return a file's role, or None for the work itself. `name` and the gate's `folder` start at the root."""
     if _BUILT.search(name):
         return None
     if _SHADOW.search(name) or _SHADOW.search(name.removeprefix(f"{folder}/")):
@@ -53,12 +53,12 @@ def role_of(name: str, folder: str = "") -> Role | None:
 
 
 def is_test_code(name: str) -> bool:
-    """Whether a file, named from the root, holds tests. A shell script is taken to run them instead."""
+    """Tell whether a file, named from the root, holds tests. A shell script is taken to run them instead."""
     return role_of(name) is Role.TEST and bool(re.search(r"\.(py|[cm]?[jt]sx?|rs|go|rb|bats)$", name))
 
 
 def readers_of(name: str) -> set[str]:
-    """The programs that alone act on this file. It is empty for a file that any test runner may read."""
+    """Return the only programs that act on a file, or none if any test runner may read it."""
     if re.search(r"(^|/)(GNUmakefile|[Mm]akefile|[^/]*\.mk|check)$", name):
         return {"make", "gmake"}  # a file with a target's name makes that target up to date
     if re.search(r"(^|/)(\.npmrc|\.yarnrc(\.yml)?)$", name):

@@ -26,7 +26,7 @@ class _Test(NamedTuple):
 
 
 def with_original_tests(original: str, current: str) -> str:
-    """The current code, with the original's tests in place of its own."""
+    """Return the current code, with the original's tests in place of its own."""
     _, old_tests = _split(original)
     code, new_tests = _split(current)
     if old_tests == new_tests:
@@ -43,46 +43,51 @@ def has_tests(text: str) -> bool:
 
 
 def declared_modules(text: str) -> set[str]:
-    """The modules that a file brings in from other files."""
-    return set(re.findall(r"\bmod\s+(\w+)\s*;", _bare(text)))
+    """Return the modules that a file brings in from other files."""
+    return set(re.findall(r"\bmod\s+(\w+)\s*;", _blanked(text)))
 
 
 def _split(text: str) -> tuple[str, list[_Test]]:
-    """The code without its tests, and the tests."""
-    bare = _bare(text)
-    code, tests, position = [], [], 0
-    for item in _ITEM.finditer(bare):
+    """Return the code without its tests, and the tests."""
+    blanked = _blanked(text)
+    code = []
+    tests = []
+    position = 0
+    for item in _ITEM.finditer(blanked):
         start = item.start()
         if start < position or not _is_for_tests(item):
             continue
-        modules = _enclosing(bare, start)
+        modules = _open_blocks(blanked, start)
         if "" in modules:  # it is in a function or a macro
             continue
         code.append(text[position:start])
-        position = item.end() if item["switch"] else _end_of_item(bare, item.end())
+        position = item.end() if item["switch"] else _end_of_item(blanked, item.end())
         tests.append(_Test(modules, text[start:position]))
     return "".join(code) + text[position:], tests
 
 
-def _bare(text: str) -> str:
-    """The text with spaces in place of its comments and literals."""
+def _blanked(text: str) -> str:
+    """Return the text with spaces in place of its comments and literals."""
     return _COMMENT_OR_LITERAL.sub(lambda found: " " * len(found.group()), text)
 
 
-def _enclosing(bare: str, position: int) -> tuple[str, ...]:
-    """The blocks that are open at a position: a module's name, or nothing for any other."""
+def _open_blocks(blanked: str, position: int) -> tuple[str, ...]:
+    """Return the blocks that are open at a position: a module's name, or an empty text for any other."""
     blocks: list[str] = []
-    for brace in _BRACE.finditer(bare, 0, position):
-        blocks = blocks[:-1] if brace.group() == "}" else [*blocks, brace["module"] or ""]
+    for brace in _BRACE.finditer(blanked, 0, position):
+        if brace.group() != "}":
+            blocks.append(brace["module"] or "")
+        elif blocks:
+            blocks.pop()
     return tuple(blocks)
 
 
 def _body(code: str, modules: tuple[str, ...]) -> tuple[int, int]:
-    """Where the inside of a module starts and ends. If there is no such module, that of the file."""
-    bare = _bare(code)
-    for brace in _BRACE.finditer(bare):
-        if modules and brace["module"] == modules[-1] and _enclosing(bare, brace.end()) == modules:
-            return brace.end(), _end_of_item(bare, brace.start()) - 1
+    """Return where the inside of a module starts and ends, or that of the file if it has no such module."""
+    blanked = _blanked(code)
+    for brace in _BRACE.finditer(blanked):
+        if modules and brace["module"] == modules[-1] and _open_blocks(blanked, brace.end()) == modules:
+            return brace.end(), _end_of_item(blanked, brace.start()) - 1
     return 0, len(code)
 
 
@@ -93,10 +98,10 @@ def _is_for_tests(item: re.Match[str]) -> bool:
     return bool(pattern.search(item["attributes"]))
 
 
-def _end_of_item(bare: str, start: int) -> int:
+def _end_of_item(blanked: str, start: int) -> int:
     depth = 0
-    for mark in re.compile(r"[{};]").finditer(bare, start):
+    for mark in re.compile(r"[{};]").finditer(blanked, start):
         depth += {"{": 1, "}": -1, ";": 0}[mark.group()]
         if depth == 0:
             return mark.end()
-    return len(bare)
+    return len(blanked)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from whorl.core import rebuildable
-from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot, lineage
+from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot, path_and_parents
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.writes.journal import Record
 from whorl.kernel.supervision.write_calls import Action
@@ -26,7 +26,7 @@ class Evidence(Struct, frozen=True):
     """A cell ran that could not be watched, so whatever changed meanwhile counts as its work."""
     doubts_all: bool = False
     """Something of the session's that could not be watched was running in the background."""
-    made: frozenset[bytes] = frozenset()
+    written_earlier: frozenset[bytes] = frozenset()
     """Paths whose content the session wrote earlier in this turn, and which are no loss."""
     destroyed: Mapping[bytes, bool] = {}
     """Older files that it harmed where nothing is saved, each with whether it is gone.
@@ -42,16 +42,20 @@ class Evidence(Struct, frozen=True):
 def step_between(
     old: Snapshot, new: Snapshot, evidence: Evidence, is_kept: Callable[[bytes, Item], bool]
 ) -> Step:
-    """`is_kept` says whether the store has put aside a file that was too large for a snapshot."""
+    """Work out the session's step between two snapshots.
+
+    `is_kept` says whether the store has put aside a file that was too large for a snapshot.
+    """
     touched = {record.path for record in evidence.records}
     moved = {record.path for record in evidence.records if record.action in _MOVES}
 
     def is_own(path: bytes) -> bool:
         if path in evidence.doubted:
             return False
-        return evidence.owns_all or path in touched or not moved.isdisjoint(lineage(path))
+        return evidence.owns_all or path in touched or not moved.isdisjoint(path_and_parents(path))
 
-    changes, not_made = [], []
+    changes = []
+    not_made = []
     for change in _differences(old, new):
         if is_own(change.path):
             changes.append(change)
@@ -80,29 +84,34 @@ def step_between(
 
 
 class _Loss(Struct, frozen=True):
+    """Something that the session destroyed and that an undo cannot bring back."""
+
     path: bytes
     reason: str
     may_live_on: bool
+    """It went away, perhaps to another name."""
 
 
 def _differences(old: Snapshot, new: Snapshot) -> list[Change]:
-    """A file in a folder that one snapshot did not look into is neither added nor deleted."""
+    """List all changes. A file in a folder that one snapshot skipped is neither added nor deleted."""
     before, after = old.items | old.extra, new.items | new.extra
     paths = {path for path, _ in before.items() ^ after.items()}
     changes = [Change(path, before.get(path), after.get(path)) for path in sorted(paths)]
     return [
         change
         for change in changes
-        if (change.old or not old.skips(change.path)) and (change.new or not new.skips(change.path))
+        if (change.old or not old.skipped_folder_of(change.path))
+        and (change.new or not new.skipped_folder_of(change.path))
     ]
 
 
 def _lost_files(
     old: Snapshot, changes: list[Change], evidence: Evidence, is_kept: Callable[[bytes, Item], bool]
 ) -> Iterator[_Loss]:
+    """Yield the files that were too large to save, and were harmed without being put aside."""
     harmed = {record.path for record in evidence.records if record.action not in _HARMLESS}
     for change in changes:
-        if not change.old or change.old.unsaved_size is None or change.path in evidence.made:
+        if not change.old or change.old.unsaved_size is None or change.path in evidence.written_earlier:
             continue
         is_harmed = not change.new or change.path in harmed or evidence.owns_all
         if is_harmed and not is_kept(change.path, change.old):
@@ -111,16 +120,18 @@ def _lost_files(
 
 
 def _lost_in_skipped_folders(old: Snapshot, evidence: Evidence) -> Iterator[_Loss]:
-    first = {record.path: record for record in reversed(evidence.records)}
+    """Yield the older files that were harmed in folders that the snapshot had to leave out."""
+    first_records = {record.path: record for record in reversed(evidence.records)}
     for record in evidence.records:
-        folder = old.skips(record.path)
-        was_there = first[record.path].existed and record.path not in evidence.made
+        folder = old.skipped_folder_of(record.path)
+        was_there = first_records[record.path].existed and record.path not in evidence.written_earlier
         if folder in old.left_out and was_there and record.action not in _HARMLESS:
             assert folder
             yield _Loss(record.path, old.left_out[folder], may_live_on=record.action != Action.WRITE)
 
 
 def _lost_folders(old: Snapshot, new: Snapshot, is_own: Callable[[bytes], bool]) -> Iterator[_Loss]:
+    """Yield the skipped folders that the session has removed."""
     for folder in old.skipped - new.skipped:
         if is_own(folder) and not new.get(folder) and not rebuildable.is_cache(folder):
             reason = old.left_out.get(folder, _REBUILDABLE)
@@ -128,9 +139,9 @@ def _lost_folders(old: Snapshot, new: Snapshot, is_own: Callable[[bytes], bool])
 
 
 def _lost_in_unsaved_places(old: Snapshot, evidence: Evidence) -> Iterator[_Loss]:
-    """A file that a build has removed and made again is no loss."""
+    """Yield the losses outside the project and in dependency folders. A rebuilt file is no loss."""
     for path, is_gone in evidence.destroyed.items():
         if os.path.isabs(path):
             yield _Loss(path, "it is outside the project", may_live_on=is_gone)
-        elif is_gone and not any(map(rebuildable.is_cache, lineage(path))):
-            yield _Loss(old.skips(path) or path, _REBUILDABLE, may_live_on=False)
+        elif is_gone and not any(map(rebuildable.is_cache, path_and_parents(path))):
+            yield _Loss(old.skipped_folder_of(path) or path, _REBUILDABLE, may_live_on=False)

@@ -15,7 +15,7 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.file_entries import Checkpoint, FilesChanged, Restoring
 from whorl.core.settings import Settings
 from whorl.features.checkpoints.workspace import keeping, large, steps
-from whorl.features.checkpoints.workspace.git import Git
+from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.store import Store
 
 _DAY = 86_400
@@ -43,7 +43,7 @@ def forget(
     """Drop the snapshots that the `deleted` logs name and the `others` do not, and free their space.
 
     `at_work` has the directories where sessions were working at the time `now`. A snapshot that one of
-    those may be about to name is left to expire. This blocks, and raises `StoreError` or `OSError`.
+    those may be about to name is left to expire. This blocks, and raises `WhorlError` or `OSError`.
     """
     logs = list(deleted)
     named = {commit for log in logs for commit in _named_by(log)}
@@ -75,7 +75,7 @@ def _drop(
         days_left = ((store / "expires").stat().st_mtime - time.time()) / _DAY
     except FileNotFoundError:
         return
-    git = Git(store, os.environ.get("PATH", os.defpath))
+    git = StoreGit(store, os.environ.get("PATH", os.defpath))
     with keeping.locked(git, days_left):
         for ref in (*keeping.refs_of(store, keeping.SNAPSHOTS), *keeping.refs_of(store, keeping.STEPS)):
             if ref.name in names and ref.stat().st_mtime <= unused_since:
@@ -103,8 +103,8 @@ def _latest_of(store: Path, sessions: Collection[str]) -> list[Path]:
     return [ref for ref in keeping.refs_of(store, keeping.LATEST) if ref.name.partition("-")[0] in sessions]
 
 
-def _large_files(git: Git, names: list[str]) -> set[Path]:
-    """The places of the files that these steps may need to put back."""
+def _large_files(git: StoreGit, names: list[str]) -> set[Path]:
+    """Return the places of the files that these steps may need to put back."""
     changes = (change for step in steps.read_without_renewing(git, names) for change in step.changes)
     sides = ((change.path, item) for change in changes for item in (change.old, change.new) if item)
     return {large.place(git.store, path, item) for path, item in sides if item.unsaved_size is not None}

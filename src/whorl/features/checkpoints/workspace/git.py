@@ -1,4 +1,4 @@
-"""Running git so that nothing of the user's can affect it, in work that can be stopped from outside."""
+"""Running git on a store, unaffected by the user's settings, in work that can be cancelled."""
 
 import asyncio
 import contextlib
@@ -12,22 +12,15 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import IO, TypeVar
 
-from whorl.core import git, processes
-from whorl.core.errors import WhorlError
+from whorl.core import processes
+from whorl.core.git import Git, GitError
+from whorl.features.checkpoints.workspace.errors import StoreError
 
 T = TypeVar("T")
 
 
-class StoreError(WhorlError):
-    """The message is a clause that says why, for the caller to build a sentence on."""
-
-
-class GitFailed(StoreError):
-    pass
-
-
-class Git:
-    """The git processes of one piece of work on a store. All but `work` blocks."""
+class StoreGit:
+    """The git processes of one piece of work on a store. Every method but `work` blocks."""
 
     def __init__(self, store: Path, search_path: str) -> None:
         self.store = store
@@ -38,7 +31,10 @@ class Git:
         self._stopped = False
 
     async def work(self, function: Callable[[], T]) -> T:
-        """On a thread of its own: a slow disk must not use up the pool that logs are written in."""
+        """Run the work on a new thread, and kill its git processes if the caller stops waiting.
+
+        The shared pool is not used, since a slow disk would use up the threads that logs are written in.
+        """
         outcome: Future[T] = Future()
         outcome.set_running_or_notify_cancel()
 
@@ -56,12 +52,13 @@ class Git:
             for process in list(self._running):
                 _kill(process)
 
-    def check(self) -> None:
-        """Long loops call this, so that they end when nobody waits for them any more."""
+    def raise_if_stopped(self) -> None:
+        """Raise `StoreError` if nobody waits for the work any more. Long loops call this."""
         if self._stopped:
             raise StoreError("it was stopped")
 
     def program(self) -> str:
+        """Return the path of git."""
         if found := shutil.which("git", path=self._search_path):
             return found
         raise StoreError("git is not installed, or not on PATH")
@@ -74,26 +71,26 @@ class Git:
         index: Path | None = None,
         given: bytes = b"",
     ) -> bytes:
-        """The output of a command that reads all of `given` before it prints."""
-        with self.start(*arguments, tree=tree, repository=repository, index=index) as (questions, answers):
-            questions.write(given)
-            questions.close()
-            return answers.read()
+        """Return the output of a command that reads all of `given` before it prints."""
+        with self.start(*arguments, tree=tree, repository=repository, index=index) as (stdin, stdout):
+            stdin.write(given)
+            stdin.close()
+            return stdout.read()
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Callable[[bytes], bytes]]:
-        """A function that gives the content of a blob, and raises `OSError` if the store lacks it."""
-        with self.start("cat-file", "--batch") as (questions, answers):
+        """Yield a function that returns the content of a blob, and raises `OSError` if the store lacks it."""
+        with self.start("cat-file", "--batch") as (stdin, stdout):
 
             def content(name: bytes) -> bytes:
-                questions.write(name + b"\n")
-                questions.flush()
-                about = answers.readline().split()
-                if not about:
+                stdin.write(name + b"\n")
+                stdin.flush()
+                header = stdout.readline().split()
+                if not header:
                     raise EOFError
-                if about[1] != b"blob":
+                if header[1] != b"blob":
                     raise OSError("its saved copy is damaged")
-                return answers.read(int(about[2]) + 1)[:-1]
+                return stdout.read(int(header[2]) + 1)[:-1]
 
             yield content
 
@@ -105,30 +102,32 @@ class Git:
         repository: bytes = b"",
         index: Path | None = None,
     ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """The input and output of a command on the store, or on `repository`."""
-        where = [b"--git-dir", repository or bytes(self.store), *([b"--work-tree", tree] if tree else [])]
+        """Yield the input and output of a command on the store, or on `repository`. Raises `GitError`."""
+        where = [b"--git-dir", repository or bytes(self.store)]
+        if tree:
+            where += [b"--work-tree", tree]
         env = {"PATH": self._search_path, "GIT_FLUSH": "1", "LC_ALL": "C"}
         if index:
             env["GIT_INDEX_FILE"] = str(index)
         folder = Path(os.fsdecode(tree or self.store))
-        isolated = git.Git(folder, env, self.program(), ignore_user_settings=True, avoid_side_effects=True)
-        with tempfile.TemporaryFile(dir=self.store) as complaints:
-            process = isolated.start_blocking(
+        git = Git(folder, env, self.program(), ignore_user_settings=True, avoid_side_effects=True)
+        with tempfile.TemporaryFile(dir=self.store) as stderr:
+            process = git.start_blocking(
                 *where,
                 *arguments,
                 stdin=processes.PIPE,
                 stdout=processes.PIPE,
-                stderr=complaints,
+                stderr=stderr,
                 pass_fds=self.lock,
             )
             assert process.stdin and process.stdout
             self._running.add(process)
-            cut = False
+            was_cut_off = False
             try:
-                self.check()
+                self.raise_if_stopped()
                 yield process.stdin, process.stdout
             except (BrokenPipeError, EOFError):
-                cut = True
+                was_cut_off = True
             except BaseException:
                 _kill(process)
                 raise
@@ -138,12 +137,13 @@ class Git:
                 process.stdout.close()
                 status = process.wait()
                 self._running.discard(process)
-            self.check()
-            nothing_ignored = status == 1 and "check-ignore" in arguments
-            if cut or not (status in (0, -signal.SIGPIPE) or nothing_ignored):  # SIGPIPE: we had read enough
-                complaints.seek(0)
-                said = complaints.read(500).decode(errors="replace").strip().partition("\n")[0]
-                raise GitFailed(f"git failed on {self.store} ({said or f'status {status}'})")
+            self.raise_if_stopped()
+            was_read_enough = status == -signal.SIGPIPE
+            is_nothing_ignored = status == 1 and "check-ignore" in arguments
+            if was_cut_off or not (status == 0 or was_read_enough or is_nothing_ignored):
+                stderr.seek(0)
+                said = stderr.read(500).decode(errors="replace").strip().partition("\n")[0]
+                raise GitError(f"git failed on {self.store} ({said or f'status {status}'})")
 
 
 def _kill(process: processes.BlockingProcess) -> None:

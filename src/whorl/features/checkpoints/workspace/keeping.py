@@ -21,11 +21,12 @@ from pathlib import Path
 
 from whorl.core import files
 from whorl.features.checkpoints.workspace import large
-from whorl.features.checkpoints.workspace.git import Git
+from whorl.features.checkpoints.workspace.git import StoreGit
 
 SNAPSHOTS, STEPS, LATEST = "kept", "steps", "latest"
 ANY_SESSION = "any"
 
+_FOLDERS = ("objects/pack", f"refs/{SNAPSHOTS}", f"refs/{STEPS}", f"refs/{LATEST}")
 _DAY = 86_400
 _MOST_PACKS = 32
 _CONFIG = b"""\
@@ -48,21 +49,22 @@ _CONFIG = b"""\
 
 
 @contextlib.contextmanager
-def locked(git: Git, days: float) -> Iterator[None]:
-    """Have the store to oneself, making it if need be. It then stays for `days`, used or not."""
+def locked(git: StoreGit, days: float) -> Iterator[None]:
+    """Lock the store, making it if need be. It then stays for `days`, used or not."""
     while True:
-        git.check()
+        git.raise_if_stopped()
         git.store.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _try_lock(git.store) as descriptor:
             if descriptor is not None:
                 git.lock = (descriptor,)
-                _furnish(git.store, time.time() + days * _DAY)
+                _initialize(git.store, time.time() + days * _DAY)
                 yield
                 return
         time.sleep(0.02)
 
 
 def keep(store: Path, name: str, group: str = SNAPSHOTS) -> None:
+    """Give a commit a ref, or count it as just used if it has one."""
     if not renew(store, name, group):
         files.replace(_refs(store, group) / name, f"{name}\n".encode())
         files.sync_folder(_refs(store, group))
@@ -74,6 +76,7 @@ def keep_latest(store: Path, holder: str, name: str) -> None:
 
 
 def latest(store: Path, holder: str) -> str | None:
+    """Return the id of the snapshot that `holder` keeps, if any."""
     try:
         return (_refs(store, LATEST) / holder).read_text().strip()
     except FileNotFoundError:
@@ -81,7 +84,7 @@ def latest(store: Path, holder: str) -> str | None:
 
 
 def renew(store: Path, name: str, group: str = SNAPSHOTS) -> bool:
-    """Count a commit as just used. False if the store does not have it."""
+    """Count a commit as just used. Return False if the store does not have it."""
     if not re.fullmatch("[0-9a-f]{40}", name):
         return False
     try:
@@ -91,15 +94,20 @@ def renew(store: Path, name: str, group: str = SNAPSHOTS) -> bool:
     return True
 
 
-def prune(git: Git, most: int, days: float) -> None:
-    store, oldest = git.store, time.time() - days * _DAY
-    used = sorted(((ref.stat().st_mtime, ref) for ref in _refs(store).iterdir()), reverse=True)
-    dropped = [ref for rank, (moment, ref) in enumerate(used) if rank and (rank >= most or moment < oldest)]
+def prune(git: StoreGit, most: int, days: float) -> None:
+    """Drop what is older than `days`, and all but the `most` newest snapshots. The newest always stays."""
+    store = git.store
+    oldest = time.time() - days * _DAY
+    newest_first = sorted(((ref.stat().st_mtime, ref) for ref in _refs(store).iterdir()), reverse=True)
+    dropped = []
+    for rank, (last_used, ref) in enumerate(newest_first):
+        if rank and (rank >= most or last_used < oldest):
+            dropped.append(ref)
     for group in (STEPS, LATEST):
         dropped += [ref for ref in _refs(store, group).iterdir() if ref.stat().st_mtime < oldest]
     for pattern in ("fast_import_crash_*", ".*.tmp", "objects/pack/*tmp[-_]*", "objects/pack/*.keep"):
-        for litter in store.glob(pattern):
-            litter.unlink()
+        for leftover in store.glob(pattern):
+            leftover.unlink()
     for ref in dropped:
         ref.unlink()
     large.prune(store, oldest)
@@ -111,8 +119,8 @@ def prune(git: Git, most: int, days: float) -> None:
     join_packs(git)
 
 
-def join_packs(git: Git) -> None:
-    """Each commit comes in a pack of its own. Join the small ones, once there are many."""
+def join_packs(git: StoreGit) -> None:
+    """Join the small packs once there are many, since each commit comes in a pack of its own."""
     if len(list(git.store.glob("objects/pack/*.pack"))) > _MOST_PACKS:
         git.run("repack", "--geometric=2", "-d", "-n", "-q")
         (git.store / "joined").touch()
@@ -130,7 +138,7 @@ def discard(store: Path) -> None:
 
 def adopt(store: Path, other: Path) -> None:
     """Take over all that another store holds, as after the project has moved. The other stays as it is."""
-    for folder in ("objects/pack", f"refs/{SNAPSHOTS}", f"refs/{STEPS}", f"refs/{LATEST}", "large"):
+    for folder in (*_FOLDERS, "large"):
         for path in sorted(other.glob(f"{folder}/[!.]*"), key=lambda path: path.suffix == ".idx"):
             (store / folder).mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError, FileNotFoundError):
@@ -138,7 +146,10 @@ def adopt(store: Path, other: Path) -> None:
 
 
 def remove_unused(stores: Path) -> None:
-    """Each store says when it expires, so that one project's settings cannot cost another its store."""
+    """Remove the stores that have expired.
+
+    Each store says when it expires, so that one project's settings cannot cost another its store.
+    """
     now = time.time()
     for store in stores.iterdir():
         if _last_change(store / "expires") < now and store.is_dir():
@@ -149,6 +160,7 @@ def remove_unused(stores: Path) -> None:
 
 @contextlib.contextmanager
 def _try_lock(store: Path) -> Iterator[int | None]:
+    """Yield the descriptor that holds a store's lock, or None if the lock cannot be had now."""
     with contextlib.ExitStack() as stack:
         try:
             descriptor = os.open(store, os.O_RDONLY | os.O_DIRECTORY)
@@ -160,17 +172,14 @@ def _try_lock(store: Path) -> Iterator[int | None]:
         yield descriptor if held else None
 
 
-def _furnish(store: Path, expires: float) -> None:
-    """`git init` would cost a process, and copy the system's templates."""
+def _initialize(store: Path, expires: float) -> None:
+    """Make what the store lacks, without `git init`, which costs a process and copies templates."""
     (store / "expires").touch()
     os.utime(store / "expires", (expires, expires))
     if not any(store.glob("objects/pack/*.pack")):  # someone has freed the space
         shutil.rmtree(store / "refs", ignore_errors=True)
-    for folder in (
-        *(_refs(store, group) for group in (SNAPSHOTS, STEPS, LATEST)),
-        store / "objects" / "pack",
-    ):
-        folder.mkdir(parents=True, exist_ok=True)
+    for folder in _FOLDERS:
+        (store / folder).mkdir(parents=True, exist_ok=True)
     for name, content in (("config", _CONFIG), ("HEAD", b"ref: refs/heads/none\n")):
         if not (store / name).exists():
             files.replace(store / name, content)

@@ -19,17 +19,17 @@ _SHARE_KEPT_FREE = 0.02
 
 
 def place(store: Path, path: bytes, item: Item) -> Path:
-    """Where the store keeps this version of the workspace's file `path`."""
+    """Return where the store keeps this version of the workspace's file `path`."""
     return store / _FOLDER / hashlib.sha256(path + b"\0" + item.blob).hexdigest()[:32]
 
 
 def has(store: Path, path: bytes, item: Item) -> bool:
-    """A hard link is of no use once the file has been changed through another name."""
+    """Tell whether the store has this version. A hard link loses it if the file is changed in place."""
     return _is_version(place(store, path, item), path, item)
 
 
 def keep(store: Path, root: bytes, path: bytes, item: Item, may_link: bool, most_copied: float) -> bool:
-    """Put aside this version of a file, if it is still there. Returns whether the store has it."""
+    """Put aside this version of a file, if it is still there. Return whether the store has it."""
     source, target = os.path.normpath(os.path.join(root, path)), place(store, path, item)
     with contextlib.suppress(OSError):
         if not _is_version(source, path, item):
@@ -48,7 +48,7 @@ def unshare(store: Path, file: bytes, most_copied: float) -> bool:
     try:
         for kept in store.glob(f"{_FOLDER}/*"):
             if os.path.lexists(file) and os.path.samestat(kept.lstat(), os.lstat(file)):
-                _duplicate(file, kept, False, most_copied)
+                _duplicate(file, kept, may_link=False, most_copied=most_copied)
     except OSError:
         return False
     return True
@@ -81,6 +81,7 @@ def drop_all_but(store: Path, wanted: Collection[Path]) -> None:
 
 
 def _duplicate(source: bytes, target: Path, may_link: bool, most_copied: float) -> None:
+    """Link or copy a file. Raises `OSError` if it cannot be linked and is over `most_copied` bytes."""
     partial = target.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     try:

@@ -9,60 +9,63 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from whorl.features.checkpoints.workspace.git import Git, GitFailed
+from whorl.core.git import GitError
+from whorl.features.checkpoints.workspace.git import StoreGit
 
 Keyed = dict[bytes, bytes]
 
 
-def text(git: Git, now: bytes, after: bytes, before: bytes) -> bytes | None:
+def text(git: StoreGit, now: bytes, after: bytes, before: bytes) -> bytes | None:
+    """Merge a text file line by line."""
     with _as_files(git, now, after, before) as paths:
         try:
             return git.run("merge-file", "--stdout", *map(str, paths))
-        except GitFailed:
+        except GitError:
             return None
 
 
 def reflog(now: bytes, after: bytes, before: bytes) -> bytes:
-    """The lines that the session added go, and those that it removed return. The stash is such a log."""
-    present, left, found = (_log_lines(data) for data in (now, after, before))
-    merged = _keyed(present, left, found)
-    return b"".join(merged[key] for key in (found | present) if key in merged)
+    """Merge a reflog, such as the stash: drop the session's lines, and restore those that it removed."""
+    lines_now, lines_after, lines_before = map(_log_lines, (now, after, before))
+    merged = _merge_by_key(lines_now, lines_after, lines_before)
+    return b"".join(merged[key] for key in (lines_before | lines_now) if key in merged)
 
 
 def packed_refs(now: bytes, after: bytes, before: bytes) -> bytes:
-    merged = _keyed(*(read_packed_refs(data) for data in (now, after, before)))
+    merged = _merge_by_key(*map(read_packed_refs, (now, after, before)))
     return b"".join(b"%b %b\n" % (commit, name) for name, commit in sorted(merged.items()))
 
 
 def read_packed_refs(data: bytes) -> Keyed:
-    """The commit of each ref, by its name."""
+    """Return the commit of each ref, by the ref's name."""
     rows = (line.partition(b" ") for line in data.splitlines() if line[:1] not in b"#^")
     return {name: commit for commit, _, name in rows}
 
 
-def index(git: Git, now: bytes, after: bytes, before: bytes) -> bytes | None:
-    """Git's index is compared entry by entry, since even `git status` rewrites the file."""
+def index(git: StoreGit, now: bytes, after: bytes, before: bytes) -> bytes | None:
+    """Merge git's index entry by entry, since even `git status` rewrites the file."""
     with _as_files(git, now, after, before) as paths:
         try:
             present, *earlier = (_entries(git, path) for path in paths)
-            wanted = _keyed(present, *earlier)
+            wanted = _merge_by_key(present, *earlier)
             paths_to_set = {path for path, _ in present.items() ^ wanted.items()}
             if not paths_to_set:
                 return now
             # A line with the mode 0 removes all stages of a path.
             lines = (b"0 %b\t%b\0%b" % (b"0" * 40, path, wanted.get(path, b"")) for path in paths_to_set)
             git.run("update-index", "-z", "--index-info", index=paths[0], given=b"".join(lines))
-        except GitFailed:
+        except GitError:
             return None
         return paths[0].read_bytes()
 
 
 def _log_lines(data: bytes) -> Keyed:
-    """Dropping a stash rewrites the first word of the next line, so that word is no part of its key."""
+    """Key a reflog's lines by all but their first word, which dropping a stash rewrites."""
     return {line.partition(b" ")[2]: line for line in data.splitlines(keepends=True)}
 
 
-def _entries(git: Git, path: Path) -> Keyed:
+def _entries(git: StoreGit, path: Path) -> Keyed:
+    """Return the rows of an index, by path."""
     entries: Keyed = {}
     if not path.stat().st_size:  # there was no index
         path.unlink()
@@ -72,8 +75,8 @@ def _entries(git: Git, path: Path) -> Keyed:
     return entries
 
 
-def _keyed(now: Keyed, after: Keyed, before: Keyed) -> Keyed:
-    """Each key goes back to what it was, unless someone else has changed it since."""
+def _merge_by_key(now: Keyed, after: Keyed, before: Keyed) -> Keyed:
+    """Give each key the value that it had before, unless someone else has changed it since."""
     merged = dict(now)
     for key in after.keys() | before.keys():
         if now.get(key) == after.get(key):
@@ -84,7 +87,7 @@ def _keyed(now: Keyed, after: Keyed, before: Keyed) -> Keyed:
 
 
 @contextlib.contextmanager
-def _as_files(git: Git, *versions: bytes) -> Iterator[list[Path]]:
+def _as_files(git: StoreGit, *versions: bytes) -> Iterator[list[Path]]:
     with tempfile.TemporaryDirectory(dir=git.store) as folder:
         paths = [Path(folder, str(number)) for number in range(len(versions))]
         for path, data in zip(paths, versions, strict=True):

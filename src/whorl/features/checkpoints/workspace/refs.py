@@ -19,7 +19,7 @@ class RefChange(Struct, frozen=True):
 
 
 def changed(changes: Iterable[Change], outer: bytes, content: Callable[[bytes], bytes]) -> list[RefChange]:
-    """`outer` is the way to a git folder that lies outside the workspace."""
+    """List the refs that the changes move. `outer` is the path of a git folder outside the workspace."""
     old: dict[bytes, bytes] = {}
     new: dict[bytes, bytes] = {}
     # Loose refs come last, since they take the place of packed ones.
@@ -34,6 +34,7 @@ def changed(changes: Iterable[Change], outer: bytes, content: Callable[[bytes], 
 def _refs_in(
     folder: bytes, inner: bytes, item: Item | None, outer: bytes, content: Callable[[bytes], bytes]
 ) -> dict[bytes, bytes]:
+    """Return the refs that the file `inner` of a git folder defines, each with its value."""
     if not item or not item.is_saved:
         return {}
     if inner == b"packed-refs":

@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from whorl.features.checkpoints.workspace import large
-from whorl.features.checkpoints.workspace.git import Git
-from whorl.features.checkpoints.workspace.scanning import trouble
+from whorl.features.checkpoints.workspace.errors import reason_of
+from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.snapshot import (
     LINK,
     Change,
     Item,
     blob_id,
-    lineage,
+    path_and_parents,
     streamed_blob_id,
 )
 
@@ -29,43 +29,44 @@ _EMPTY = blob_id(b"")
 _SYNCING_THREADS = 16
 
 
-def restore(git: Git, root: bytes, changes: list[Change], most_copied: float) -> dict[bytes, str]:
-    """Returns the paths that were left as they are, each with the reason.
+def restore(git: StoreGit, root: bytes, changes: list[Change], most_copied: float) -> dict[bytes, str]:
+    """Make the changes. Return the paths that were left as they are, each with the reason.
 
     A file that is too large for a snapshot is put aside first. `most_copied` bounds the size of a copy.
     """
     left: dict[bytes, str] = {}
-    explained: set[bytes] = set()
+    failed_below: set[bytes] = set()  # a folder that holds one of `left` needs no reason of its own
 
-    def attempt(step: Callable[[bytes, Change], None], change: Change) -> None:
-        git.check()
+    def attempt(action: Callable[[bytes, Change], None], change: Change) -> None:
+        git.raise_if_stopped()
         path = os.path.normpath(os.path.join(root, change.path))
         if change.path in left:
             return
         try:
-            if os.path.realpath(folder := os.path.dirname(path)) == folder:
-                step(path, change)
-            elif change.new and step not in (_remove, put_aside):
+            folder = os.path.dirname(path)
+            if os.path.realpath(folder) == folder:
+                action(path, change)
+            elif change.new and action not in (_remove, put_aside):
                 raise OSError("a folder above it is now a link")
         except (BrokenPipeError, EOFError):
             raise
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:
-                left[change.path] = trouble(error)
-            elif change.new or change.path not in explained:
+                left[change.path] = reason_of(error)
+            elif change.new or change.path not in failed_below:
                 left[change.path] = "it holds other files"
-            explained.update(lineage(change.path))
+            failed_below.update(path_and_parents(change.path))
 
     def put_aside(path: bytes, change: Change) -> None:
         old, new = change.old, change.new
         if not old or old.unsaved_size is None or (new and new.blob == old.blob):
             return
-        if _look(path, change) == old and not large.keep(
-            git.store, root, change.path, old, True, most_copied
-        ):
+        if _item_at(path, change) != old:
+            return
+        if not large.keep(git.store, root, change.path, old, may_link=True, most_copied=most_copied):
             raise OSError("it is too large to save, and this is its only copy")
 
-    with _folders_unlocked(root, changes), git.reading() as content:
+    with _writable_folders(root, changes), git.reading() as content:
         for change in changes:
             attempt(put_aside, change)
         for change in reversed(changes):
@@ -81,7 +82,7 @@ def restore(git: Git, root: bytes, changes: list[Change], most_copied: float) ->
 
 
 @contextlib.contextmanager
-def _folders_unlocked(root: bytes, changes: list[Change]) -> Iterator[None]:
+def _writable_folders(root: bytes, changes: list[Change]) -> Iterator[None]:
     """Let the owner write, for a while, in each folder that holds one of the changes."""
     folders = {os.path.normpath(os.path.join(root, os.path.dirname(change.path))) for change in changes}
     modes = {}
@@ -101,8 +102,12 @@ def _folders_unlocked(root: bytes, changes: list[Change]) -> Iterator[None]:
 
 
 def _remove(path: bytes, change: Change) -> None:
+    """Remove what a change deletes, or replaces with something of another kind."""
     old, new = change.old, change.new
-    if not old or (new and new.is_folder == old.is_folder) or not (now := _look(path, change)):
+    if not old or (new and new.is_folder == old.is_folder):
+        return
+    now = _item_at(path, change)
+    if not now:
         return
     if old.is_folder and now.is_folder:
         os.rmdir(path)
@@ -112,8 +117,13 @@ def _remove(path: bytes, change: Change) -> None:
         raise OSError(_CHANGED)
 
 
-def _put(git: Git, path: bytes, change: Change, content: Callable[[bytes], bytes]) -> None:
-    if not (new := change.new) or (now := _look(path, change)) == new:
+def _put(git: StoreGit, path: bytes, change: Change, content: Callable[[bytes], bytes]) -> None:
+    """Create or replace the file or folder that a change asks for."""
+    new = change.new
+    if not new:
+        return
+    now = _item_at(path, change)
+    if now == new:
         return
     # A power cut can leave a file empty that was put back and not yet synced.
     is_unsynced = now == Item(new.mode, _EMPTY) and change.verb == "added"
@@ -142,7 +152,7 @@ def _set_folder_mode(path: bytes, change: Change) -> None:
 
 @contextlib.contextmanager
 def _replacing(path: bytes) -> Iterator[bytes]:
-    """The name of a file to make, which then takes the place of `path`."""
+    """Yield the name of a file to make, which then takes the place of `path`."""
     # Always the same name, so that going on after a crash clears up what the crash left.
     partial = os.path.join(os.path.dirname(path), _PARTIAL)
     with contextlib.suppress(FileNotFoundError):
@@ -177,8 +187,8 @@ def _sync(path: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def _look(path: bytes, change: Change) -> Item | None:
-    """What is at `path`, described so that it can be compared with both sides of the change."""
+def _item_at(path: bytes, change: Change) -> Item | None:
+    """Describe what is at `path`, so that it can be compared with both sides of the change."""
     try:
         found = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):

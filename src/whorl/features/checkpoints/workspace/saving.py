@@ -1,6 +1,7 @@
 """Writing a snapshot. An index of the last one spares reading the files that have not changed."""
 
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -13,11 +14,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from whorl.core import files
+from whorl.core.git import GitError
 from whorl.core.settings import Settings
-from whorl.features.checkpoints.workspace import keeping, large
-from whorl.features.checkpoints.workspace.git import Git, GitFailed
-from whorl.features.checkpoints.workspace.scanning import Scan, trouble
-from whorl.features.checkpoints.workspace.snapshot import LINK, Item, Snapshot, blob_id, escaped, quoted
+from whorl.features.checkpoints.workspace import commits, keeping, large
+from whorl.features.checkpoints.workspace.errors import reason_of
+from whorl.features.checkpoints.workspace.git import StoreGit
+from whorl.features.checkpoints.workspace.scanning import Scan
+from whorl.features.checkpoints.workspace.snapshot import LINK, Item, Snapshot, blob_id, escaped
 
 MEGABYTE = 1_000_000
 
@@ -31,20 +34,23 @@ Found = Mapping[bytes, os.stat_result]
 
 
 class Index(Struct):
+    """The last snapshot, with the times, size and inode that each of its files had."""
+
     snapshot: Snapshot = msgspec.field(default_factory=Snapshot)
     tree: bytes = b""
     """The id of the commit's whole tree."""
     stamps: dict[bytes, Stamp] = {}
 
 
-def save(git: Git, root: bytes, scan: Scan, settings: Settings) -> Snapshot:
-    """The store keeps it only until the next one, unless the caller gives it a ref."""
-    path, last = git.store / "last", Index()
+def save(git: StoreGit, root: bytes, scan: Scan, settings: Settings) -> Snapshot:
+    """Save what a scan found. The store keeps it only until the next, unless the caller gives it a ref."""
+    path = git.store / "last"
+    last = Index()
     with contextlib.suppress(OSError, ValueError):
         last = msgspec.msgpack.decode(path.read_bytes(), type=Index)
     index = None
     if keeping.latest(git.store, keeping.ANY_SESSION) == last.snapshot.id:
-        with contextlib.suppress(GitFailed):  # if the store has lost objects, start from nothing
+        with contextlib.suppress(GitError):  # if the store has lost objects, start from nothing
             index = _write(git, root, scan, settings, last)
     if index is None:
         last = Index()
@@ -57,48 +63,45 @@ def save(git: Git, root: bytes, scan: Scan, settings: Settings) -> Snapshot:
     return index.snapshot
 
 
-def _write(git: Git, root: bytes, scan: Scan, settings: Settings, last: Index) -> Index:
-    each, total = settings.checkpoint_file_size, settings.checkpoint_size
-    too_large = _too_large(scan.found, each, total)
-    left_out = scan.left_out | too_large
-    new = Index(Snapshot("", {}, scan.ignored, left_out, {}, scan.skipped, scan.git_folder, scan.crowded))
+def _write(git: StoreGit, root: bytes, scan: Scan, settings: Settings, last: Index) -> Index:
+    """Commit what the scan found, unless it is what the `last` index has. Return the new index."""
+    file_limit, total_limit = settings.checkpoint_file_size, settings.checkpoint_size
+    too_large = _too_large(scan.found, file_limit, total_limit)
     unsaved = {
         *too_large,
-        *_too_large(scan.found_ignored, each, total * _SHARE_FOR_IGNORED),
-        *_too_large(scan.found_in_git, each, total),
+        *_too_large(scan.found_ignored, file_limit, total_limit * _SHARE_FOR_IGNORED),
+        *_too_large(scan.found_in_git, file_limit, total_limit),
     }
-    blobs = itertools.chain(
-        _read_changed(git, root, scan.found, unsaved, last, new, new.snapshot.items),
-        _read_changed(
-            git, root, scan.found_ignored | scan.found_in_git, unsaved, last, new, new.snapshot.extra
-        ),
+    snapshot = Snapshot(
+        ignored=scan.ignored,
+        left_out=scan.left_out | too_large,
+        skipped=scan.skipped,
+        git_folder=scan.git_folder,
+        crowded=scan.crowded,
     )
-    first = next(blobs, None)
-    if first is None and last.snapshot.id and replace(last.snapshot, id="") == new.snapshot:
+    new = Index(snapshot)
+    read_changed = functools.partial(_read_changed, git, root, unsaved, last, new)
+    blobs = itertools.chain(
+        read_changed(scan.found, snapshot.items),
+        read_changed(scan.found_ignored | scan.found_in_git, snapshot.extra),
+    )
+    first_blob = list(itertools.islice(blobs, 1))
+    if not first_blob and last.snapshot.id and replace(last.snapshot, id="") == snapshot:
         return replace(last, stamps=new.stamps)
-    with git.start("fast-import", "--quiet", "--done", "--depth=0") as (stream, answers):
-        for data in itertools.chain([] if first is None else [first], blobs):
-            stream.writelines((b"blob\ndata %d\n" % len(data), data, b"\n"))
-        stream.writelines(_commit(last, new.snapshot))
-        # The reset leaves git no ref to write, and so no lock file to leave behind.
-        stream.write(b'\nget-mark :1\nls :1 ""\nreset refs/new\n\ndone\n')
-        stream.flush()
-        words = answers.read().split()
-        if len(words) < 4:
-            raise EOFError
-    return Index(replace(new.snapshot, id=words[0].decode()), words[3], new.stamps)
+    written = commits.write(git, itertools.chain(first_blob, blobs), _edits(last, snapshot))
+    return Index(replace(snapshot, id=written.commit), written.tree, new.stamps)
 
 
-def _too_large(found: Found, each: float, total: float) -> dict[bytes, str]:
-    """What is over the limit for one file, and then the largest of the rest until they fit in all."""
+def _too_large(found: Found, file_limit: float, total_limit: float) -> dict[bytes, str]:
+    """Pick the files over the limit for one, then the largest of the rest until all fit. Limits are in MB."""
     sizes = [(status.st_size, path) for path, status in found.items() if stat.S_ISREG(status.st_mode)]
-    excess = sum(size for size, _ in sizes) - total * MEGABYTE
+    excess = sum(size for size, _ in sizes) - total_limit * MEGABYTE
     left_out = {}
     for size, path in sorted(sizes, reverse=True):
-        if size > each * MEGABYTE:
-            left_out[path] = f"over the {each:g} MB of checkpointFileSize"
+        if size > file_limit * MEGABYTE:
+            left_out[path] = f"over the {file_limit:g} MB of checkpointFileSize"
         elif excess > 0:
-            left_out[path] = f"no room in the {total:g} MB of checkpointSize"
+            left_out[path] = f"no room in the {total_limit:g} MB of checkpointSize"
         else:
             break
         excess -= size
@@ -106,12 +109,12 @@ def _too_large(found: Found, each: float, total: float) -> dict[bytes, str]:
 
 
 def _read_changed(
-    git: Git,
+    git: StoreGit,
     root: bytes,
-    found: Found,
     unsaved: set[bytes],
     last: Index,
     new: Index,
+    found: Found,
     items: dict[bytes, Item],
 ) -> Iterator[bytes]:
     """Fill in `items`, which is part of `new`, and yield the contents that the store may lack."""
@@ -125,9 +128,10 @@ def _read_changed(
         stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
         known = last.snapshot.get(path)
         if known and known.is_saved and last.stamps.get(path) == stamp:
-            items[path], new.stamps[path] = known, stamp
+            items[path] = known
+            new.stamps[path] = stamp
             continue
-        git.check()
+        git.raise_if_stopped()
         if status.st_ctime < time.time() - _COARSEST_TICK and abs(status.st_mtime_ns) < 1 << 63:
             new.stamps[path] = stamp
         try:
@@ -135,50 +139,48 @@ def _read_changed(
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
-            new.snapshot.left_out[path] = trouble(error)
+            new.snapshot.left_out[path] = reason_of(error)
             new.snapshot.extra[path] = Item.unsaved(path, status)
             continue
-        items[path] = item = Item(LINK if stat.S_ISLNK(status.st_mode) else status.st_mode, blob_id(data))
-        if not known or known.blob != item.blob:
+        mode = LINK if stat.S_ISLNK(status.st_mode) else status.st_mode
+        items[path] = Item(mode, blob_id(data))
+        if not known or known.blob != items[path].blob:
             yield data
 
 
 def _content(path: bytes, found: os.stat_result) -> bytes:
-    """Of a file that is growing, as a log does, it is the part that was there when the file was found."""
+    """Read a file or a link. Of a growing file, read only what was there when it was found."""
     if stat.S_ISLNK(found.st_mode):
         return os.readlink(path)
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         return file.read(found.st_size) or b""
 
 
-def _keep_large_git_files(git: Git, root: bytes, scan: Scan, snapshot: Snapshot) -> None:
-    """History is put aside at once, so that it is safe also where a kernel's writes cannot be watched."""
+def _keep_large_git_files(git: StoreGit, root: bytes, scan: Scan, snapshot: Snapshot) -> None:
+    """Put git's large files aside at once, so that history is safe even where writes cannot be watched."""
     for path in scan.found_in_git:
         item = snapshot.extra.get(path)
         if item and item.unsaved_size is not None:
-            git.check()
+            git.raise_if_stopped()
             most_copied = 0 if b"/lfs/" in path else math.inf  # Git LFS can fetch its files again
-            large.keep(git.store, root, path, item, True, most_copied)
+            large.keep(git.store, root, path, item, may_link=True, most_copied=most_copied)
 
 
-def _commit(last: Index, new: Snapshot) -> Iterator[bytes]:
-    """The same content always gives the same commit."""
-    yield b"commit refs/new\nmark :1\ncommitter Whorl <> 0 +0000\ndata 0\n"
-    old = last.snapshot
+def _edits(last: Index, new: Snapshot) -> Iterator[bytes]:
+    """Yield the lines that turn the last snapshot's tree into the new one's."""
     if last.tree:
-        yield b'M 040000 %b ""\n' % last.tree
-    yield from _edits(old.items, new.items, lambda path: b"files/" + path)
-    yield from _edits(old.extra, new.extra, lambda path: b"extra/" + escaped(path))
-    notes = new.notes()
-    yield b"M 100644 inline notes\ndata %d\n%b\n" % (len(notes), notes)
+        yield commits.start_from(last.tree)
+    yield from _edits_of_tree(last.snapshot.items, new.items, lambda path: b"files/" + path)
+    yield from _edits_of_tree(last.snapshot.extra, new.extra, lambda path: b"extra/" + escaped(path))
+    yield commits.add_content(b"notes", new.notes())
 
 
-def _edits(
+def _edits_of_tree(
     old: Mapping[bytes, Item], new: Mapping[bytes, Item], place: Callable[[bytes], bytes]
 ) -> Iterator[bytes]:
     for path, item in old.items():
         if new.get(path) != item and item.is_saved:
-            yield b"D %b\n" % quoted(place(path))
+            yield commits.delete(place(path))
     for path, item in new.items():
         if old.get(path) != item and item.is_saved:
-            yield b"M %o %b %b\n" % (item.git_mode, item.blob, quoted(place(path)))
+            yield commits.add(place(path), item)

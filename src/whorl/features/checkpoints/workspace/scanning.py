@@ -13,34 +13,41 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import IO
 
 from whorl.core import rebuildable
+from whorl.core.git import GitError
 from whorl.core.repository import git_folder
-from whorl.features.checkpoints.workspace.git import Git, GitFailed, StoreError
-from whorl.features.checkpoints.workspace.snapshot import Snapshot, lineage
+from whorl.features.checkpoints.workspace.errors import StoreError, reason_of
+from whorl.features.checkpoints.workspace.git import StoreGit
+from whorl.features.checkpoints.workspace.snapshot import Snapshot, path_and_parents
 
 _BATCH = 1000
 _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
-class TooMany(StoreError):
+class TooManyFiles(StoreError):
+    """The workspace is over `checkpointFiles`. `paths` are those that were found until then."""
+
     def __init__(self, message: str, paths: Iterable[bytes]) -> None:
         super().__init__(message)
         self.paths = paths
 
 
 class Scan:
+    """The files and folders that one walk of a workspace found, sorted by how a snapshot treats them."""
+
     def __init__(
         self,
-        git: Git,
+        git: StoreGit,
         root: bytes,
-        most: int,
+        most_files: int,
         private: set[bytes],
         also: Iterable[bytes] = (),
         crowded: Collection[bytes] = (),
         earlier: Snapshot | None = None,
     ) -> None:
-        """It never looks at `private` paths, nor into `crowded` folders. `also` counts as not ignored.
+        """Walk the workspace, except for `private` paths and `crowded` folders.
 
-        No folder that the snapshot `earlier` holds is skipped as one that can be rebuilt.
+        The paths in `also` count as not ignored. No folder that the snapshot `earlier` holds is skipped as
+        one that can be rebuilt.
         """
         self.found: dict[bytes, os.stat_result] = {}
         """The project as git would show it."""
@@ -50,9 +57,13 @@ class Scan:
         self.skipped: set[bytes] = set()
         self.crowded: set[bytes] = set()
         self.left_out: dict[bytes, str] = {}
-        self._git, self._root, self._most = git, root, most
-        self._private, self._known_crowded = private, crowded
-        self._wanted, self._earlier = set(also), earlier or Snapshot()
+        self._git = git
+        self._root = root
+        self._most_files = most_files
+        self._private = private
+        self._known_crowded = crowded
+        self._never_ignored = set(also)
+        self._earlier = earlier or Snapshot()
         self._git_folders: list[bytes] = []
         checkouts = [b""]
         while checkouts:
@@ -61,35 +72,44 @@ class Scan:
         self.found_ignored[b"."] = os.stat(root)  # for its permissions
         self.git_folder = outer_git_folder(root)
         for folder in filter(None, (*self._git_folders, self.git_folder)):
-            self.found_in_git.update(self._all_in(folder, is_git=True))
+            self.found_in_git.update(self._all_below(folder, is_git=True))
 
     def _walk(self, top: bytes) -> list[bytes]:
-        """Take in one checkout, whose path is empty or ends in a slash. Returns those nested in it."""
+        """Walk one checkout, whose path is empty or ends in a slash. Return the checkouts nested in it."""
         tree = os.path.join(self._root, top)
         for path in _tracked(self._git, tree):
-            self._wanted.update(itertools.takewhile(lambda p: p not in self._wanted, lineage(top + path)))
+            for place in path_and_parents(top + path):
+                if place in self._never_ignored:
+                    break
+                self._never_ignored.add(place)
         folders: list[bytes] = [top]
         nested: list[bytes] = []
         with ignore_rules(self._git, tree) as ignored_among:
             while folders:
-                paths, folders = itertools.chain.from_iterable(map(self._list_outside_git, folders)), []
+                paths = itertools.chain.from_iterable(map(self._list_outside_git, folders))
+                folders = []  # those of the next level
                 while batch := list(itertools.islice(paths, _BATCH)):
-                    doubtful = [path[len(top) :] for path in batch if path not in self._wanted]
-                    self.ignored.update(top + path for path in ignored_among(doubtful))
+                    untracked = [path[len(top) :] for path in batch if path not in self._never_ignored]
+                    self.ignored.update(top + path for path in ignored_among(untracked))
                     for path in batch:
-                        if path not in self.ignored and self._take(path):
-                            is_checkout = os.path.lexists(os.path.join(self._root, path, b".git"))
-                            (nested if is_checkout else folders).append(path + b"/")
-                    self._git.check()
-                    if len(self.found) > self._most:
-                        where = os.fsdecode(self._root)
-                        why = f"{where} holds more than {self._most:,} files (checkpointFiles)"
-                        raise TooMany(why, self.found)
+                        if path in self.ignored or not self._take(path):
+                            continue
+                        if os.path.lexists(os.path.join(self._root, path, b".git")):
+                            nested.append(path + b"/")
+                        else:
+                            folders.append(path + b"/")
+                    self._check_limits()
         return nested
 
+    def _check_limits(self) -> None:
+        self._git.raise_if_stopped()
+        if len(self.found) > self._most_files:
+            why = f"{os.fsdecode(self._root)} holds more than {self._most_files:,} files (checkpointFiles)"
+            raise TooManyFiles(why, self.found)
+
     def _take(self, path: bytes) -> bool:
-        """Returns whether it is a folder to go into."""
-        status = self._look(path)
+        """Note a path that no rule ignores. Return whether it is a folder to go into."""
+        status = self._status(path)
         if status is None:
             if path not in self.left_out and os.path.lexists(self._root + b"/" + path):
                 self.ignored.add(path)
@@ -98,25 +118,25 @@ class Scan:
         return stat.S_ISDIR(status.st_mode)
 
     def _take_ignored(self) -> None:
-        """They have an allowance of their own. A folder that does not fit in it is left out whole."""
+        """Note the ignored files, within their own limit. A folder that does not fit is left out whole."""
         for top in sorted(self.ignored):
-            room = max(self._most - len(self.found_ignored), 1)
-            found = dict(itertools.islice(self._all_in(top, is_git=False), room + 1))
+            room = max(self._most_files - len(self.found_ignored), 1)
+            found = dict(itertools.islice(self._all_below(top, is_git=False), room + 1))
             if len(found) > room:
                 self._leave_out_crowded(top)
             else:
                 self.found_ignored |= found
 
-    def _all_in(self, top: bytes, is_git: bool) -> Iterator[tuple[bytes, os.stat_result]]:
-        """`top` and everything below it, less the folders that can be rebuilt and git's lock files."""
+    def _all_below(self, top: bytes, is_git: bool) -> Iterator[tuple[bytes, os.stat_result]]:
+        """Yield `top` and everything below it, except folders that can be rebuilt and git's lock files."""
         waiting = [top]
         while waiting:
             path = waiting.pop()
-            status = None if is_git and path.endswith(b".lock") else self._look(path)
+            status = None if is_git and path.endswith(b".lock") else self._status(path)
             if status is None:
                 continue
             if stat.S_ISDIR(status.st_mode):
-                self._git.check()
+                self._git.raise_if_stopped()
                 if not is_git and self._is_rebuildable(path):
                     self.skipped.add(path)
                     continue
@@ -129,14 +149,14 @@ class Scan:
         is_build = folder in self.ignored and rebuildable.is_build(folder)
         return is_build or rebuildable.is_dependency_or_cache(self._root + b"/" + folder)
 
-    def _look(self, path: bytes) -> os.stat_result | None:
-        """None for what a snapshot cannot or must not hold."""
+    def _status(self, path: bytes) -> os.stat_result | None:
+        """Return a path's status, or None if a snapshot cannot or must not hold it."""
         try:
             status = os.lstat(self._root + b"/" + path)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            self._leave_out(path, trouble(error))
+            self._leave_out(path, reason_of(error))
             return None
         kind = stat.S_IFMT(status.st_mode)
         if path in self._private:
@@ -165,7 +185,7 @@ class Scan:
             if not folder:
                 raise
             if not isinstance(error, FileNotFoundError | NotADirectoryError):  # it has just been removed
-                self._leave_out(folder[:-1], trouble(error))
+                self._leave_out(folder[:-1], reason_of(error))
 
     def _leave_out(self, folder: bytes, reason: str) -> None:
         self.left_out[folder] = reason
@@ -173,35 +193,31 @@ class Scan:
 
     def _leave_out_crowded(self, folder: bytes) -> None:
         self.crowded.add(folder)
-        self._leave_out(folder, f"no room in the {self._most:,} files of checkpointFiles")
+        self._leave_out(folder, f"no room in the {self._most_files:,} files of checkpointFiles")
 
 
 def outer_git_folder(root: bytes) -> bytes:
-    """The way to the checkout's git folder, if that lies outside it."""
+    """Return the relative path of the checkout's git folder if that lies outside it, or else nothing."""
     folder = git_folder(os.fsdecode(root))
     way = os.path.relpath(os.fsencode(folder), root) if folder else b""
     return way if way.partition(b"/")[0] == b".." else b""
 
 
-def trouble(error: OSError) -> str:
-    return (error.strerror or str(error)).lower()
-
-
 @contextlib.contextmanager
-def ignore_rules(git: Git, tree: bytes) -> Iterator[Callable[[Sequence[bytes]], list[bytes]]]:
-    """A function that picks out the paths that `.gitignore` files or `info/exclude` rule out."""
-    repository = _follow(os.path.join(tree, b".git"), b"gitdir: ")
-    common = _follow(os.path.join(repository, b"commondir"), b"")  # a linked worktree has one
+def ignore_rules(git: StoreGit, tree: bytes) -> Iterator[Callable[[Sequence[bytes]], list[bytes]]]:
+    """Yield a function that picks out the paths that `.gitignore` files or `info/exclude` ignore."""
+    repository = _pointed_to(os.path.join(tree, b".git"), b"gitdir: ")
+    common = _pointed_to(os.path.join(repository, b"commondir"), b"")  # a linked worktree has one
     exclude = os.path.join(common if os.path.isdir(common) else repository, b"info", b"exclude")
     rules = ("-c", b"core.excludesFile=" + exclude) if os.path.isfile(exclude) else ()
     command = ("check-ignore", "--no-index", "--stdin", "-z", "--verbose", "--non-matching")
-    with git.start(*rules, *command, tree=tree) as (questions, answers):
-        fields = _fields(answers)
+    with git.start(*rules, *command, tree=tree) as (stdin, stdout):
+        fields = _fields(stdout)
 
         def send(data: bytes) -> None:
             with contextlib.suppress(OSError, ValueError):  # git has ended, and the reader finds out
-                questions.write(data)
-                questions.flush()
+                stdin.write(data)
+                stdin.flush()
 
         def ignored_among(paths: Sequence[bytes]) -> list[bytes]:
             if not paths:
@@ -209,22 +225,23 @@ def ignore_rules(git: Git, tree: bytes) -> Iterator[Callable[[Sequence[bytes]], 
             # From another thread, because both pipes can fill. The "./" keeps a ":" from being magic.
             data = b"".join(b"./%b\0" % path for path in paths)
             threading.Thread(target=send, args=[data], daemon=True).start()
+            # Git answers with four fields for each path, of which the third is the rule that matched.
             patterns = list(itertools.islice(fields, 4 * len(paths)))[2::4]
             return [path for path, rule in zip(paths, patterns, strict=True) if rule[:1] not in (b"", b"!")]
 
         yield ignored_among
 
 
-def _tracked(git: Git, tree: bytes) -> list[bytes]:
+def _tracked(git: StoreGit, tree: bytes) -> list[bytes]:
     repository = os.path.join(tree, b".git")
     if os.path.exists(repository):
-        with contextlib.suppress(GitFailed):  # a broken repository tracks nothing
+        with contextlib.suppress(GitError):  # a broken repository tracks nothing
             return git.run("ls-files", "-z", tree=tree, repository=repository).split(b"\0")[:-1]
     return []
 
 
-def _follow(path: bytes, prefix: bytes) -> bytes:
-    """The place that a file of git's points to, or `path` itself if it is no such file."""
+def _pointed_to(path: bytes, prefix: bytes) -> bytes:
+    """Return the place that a file of git's points to, or `path` itself if it is no such file."""
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -233,9 +250,9 @@ def _follow(path: bytes, prefix: bytes) -> bytes:
     return path
 
 
-def _fields(answers: IO[bytes]) -> Iterator[bytes]:
+def _fields(stdout: IO[bytes]) -> Iterator[bytes]:
     rest = b""
-    while chunk := os.read(answers.fileno(), 1 << 16):
+    while chunk := os.read(stdout.fileno(), 1 << 16):
         *fields, rest = (rest + chunk).split(b"\0")
         yield from fields
     raise EOFError

@@ -16,13 +16,15 @@ from msgspec import Struct
 
 from whorl.core import repository
 from whorl.core.text import inert
-from whorl.features.checkpoints.workspace.git import Git
+from whorl.features.checkpoints.workspace.git import StoreGit
 
 LINK = stat.S_IFLNK
 """The mode of every symbolic link, whose own permissions mean nothing."""
 
 
 class Item(Struct, frozen=True, array_like=True, gc=False):
+    """A file, link or folder, as a snapshot knows it."""
+
     mode: int
     blob: bytes = b""
     """The id of a file's content or a link's target. A folder has none.
@@ -32,12 +34,13 @@ class Item(Struct, frozen=True, array_like=True, gc=False):
 
     @classmethod
     def unsaved(cls, path: bytes, found: os.stat_result) -> "Item":
+        """Describe a file that the store does not hold, by its size and time."""
         time = 0 if repository.is_object(path) else found.st_mtime_ns  # git touches objects that it reuses
         return cls(found.st_mode, b"@%d-%d" % (found.st_size, time))
 
     @property
     def unsaved_size(self) -> int | None:
-        """None unless it is a file that the store does not hold."""
+        """The size of a file that the store does not hold. None for anything else."""
         return int(self.blob[1:].partition(b"-")[0]) if self.blob.startswith(b"@") else None
 
     @property
@@ -51,10 +54,15 @@ class Item(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def git_mode(self) -> int:
-        return LINK if self.mode == LINK else 0o100755 if self.mode & stat.S_IXUSR else 0o100644
+        """The nearest mode that a git tree can hold."""
+        if self.mode == LINK:
+            return LINK
+        return 0o100755 if self.mode & stat.S_IXUSR else 0o100644
 
 
 class Notes(Struct):
+    """What the trees of a snapshot cannot say."""
+
     modes: dict[bytes, int]
     """Of folders, and of files whose mode git would round off."""
     ignored: list[bytes]
@@ -67,6 +75,8 @@ class Notes(Struct):
 
 
 class Snapshot(Struct, frozen=True):
+    """The state of a workspace at one time."""
+
     id: str = ""
     items: dict[bytes, Item] = {}
     ignored: set[bytes] = set()
@@ -84,18 +94,19 @@ class Snapshot(Struct, frozen=True):
     def get(self, path: bytes) -> Item | None:
         return self.items.get(path) or self.extra.get(path)
 
-    def skips(self, path: bytes) -> bytes | None:
-        """The folder at or above `path` that was not looked into, if there is one."""
-        return next((folder for folder in lineage(path) if folder in self.skipped), None)
+    def skipped_folder_of(self, path: bytes) -> bytes | None:
+        """Return the folder at or above `path` that was not looked into, if there is one."""
+        return next((folder for folder in path_and_parents(path) if folder in self.skipped), None)
 
-    def blind_to(self, path: bytes) -> str | None:
-        """Why `items` cannot tell what was at `path`, if it cannot."""
-        for each in lineage(path):
-            if each in self.ignored or each in self.left_out:
-                return self.left_out.get(each, "ignored")
+    def why_unknown(self, path: bytes) -> str | None:
+        """Return why `items` cannot tell what was at `path`, if it cannot."""
+        for place in path_and_parents(path):
+            if place in self.ignored or place in self.left_out:
+                return self.left_out.get(place, "ignored")
         return None
 
     def notes(self) -> bytes:
+        """Encode this snapshot's `Notes`."""
         modes = {path: item.mode for path, item in self.items.items() if item.mode != item.git_mode}
         extra = {
             path: item for path, item in self.extra.items() if not item.is_saved or item.mode != item.git_mode
@@ -112,6 +123,8 @@ class Snapshot(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
+    """What a path held before, and what it holds after. None stands for nothing."""
+
     path: bytes
     old: Item | None
     new: Item | None
@@ -122,11 +135,16 @@ class Change(Struct, frozen=True):
     @property
     def verb(self) -> str | None:
         """What happened to a file. None if only a folder is concerned."""
-        was, now = (bool(item and item.blob) for item in (self.old, self.new))
-        return "changed" if was and now else "deleted" if was else "added" if now else None
+        was_file = self.old and self.old.blob
+        is_file = self.new and self.new.blob
+        if was_file:
+            return "changed" if is_file else "deleted"
+        return "added" if is_file else None
 
 
 class Difference(Struct, frozen=True):
+    """How two snapshots differ."""
+
     changes: list[Change]
     """Folders come before what is in them."""
     unknown: dict[bytes, str]
@@ -138,52 +156,56 @@ class Difference(Struct, frozen=True):
 
 
 def compare(old: Snapshot, new: Snapshot) -> Difference:
-    """A file that one snapshot did not look at is neither added nor deleted."""
-    changes, unknown = [], old.left_out | new.left_out
+    """Compare two snapshots. A file that one of them did not look at is neither added nor deleted."""
+    changes = []
+    unknown = old.left_out | new.left_out
     for path in old.items.keys() | new.items.keys():
         before, after = old.items.get(path), new.items.get(path)
-        if before != after:
-            change = Change(path, before, after)
-            if not (reason := (not before and old.blind_to(path)) or (not after and new.blind_to(path))):
-                changes.append(change)
-            elif change.verb:
-                unknown[path] = reason
+        if before == after:
+            continue
+        change = Change(path, before, after)
+        reason = (not before and old.why_unknown(path)) or (not after and new.why_unknown(path))
+        if not reason:
+            changes.append(change)
+        elif change.verb:
+            unknown[path] = reason
     return Difference(sorted(changes, key=lambda change: change.path), unknown)
 
 
-def load(git: Git, name: str) -> Snapshot:
+def load(git: StoreGit, name: str) -> Snapshot:
+    """Read a snapshot from the store."""
     notes = msgspec.msgpack.decode(git.run("cat-file", "blob", f"{name}:notes"), type=Notes)
     items = {path: Item(mode) for path, mode in notes.modes.items()}
     extra = dict(notes.extra)
     for row in git.run("ls-tree", "-r", "-z", name, "files", "extra").split(b"\0")[:-1]:
-        about, _, place = row.partition(b"\t")
+        header, _, place = row.partition(b"\t")
         tree, _, path = place.partition(b"/")
-        mode, _, blob = about.split()
+        mode, _, blob = header.split()
         if tree == b"files":
             items[path] = Item(notes.modes.get(path, int(mode, 8)), blob)
         else:
-            extra.setdefault(unescaped(path), Item(int(mode, 8), blob))
+            extra.setdefault(_unescaped(path), Item(int(mode, 8), blob))
     return Snapshot(
         name, items, set(notes.ignored), notes.left_out, extra, set(notes.skipped), notes.git_folder
     )
 
 
 def escaped(path: bytes) -> bytes:
-    """A path that a git tree can hold: `%` goes before `.git`, `..` and names that begin with `%`."""
-    names = path.split(b"/")
-    return b"/".join(b"%" + n if n.lower() in (b".git", b"..") or n[:1] == b"%" else n for n in names)
+    """Return a path that a git tree can hold: `%` goes before `.git`, `..` and names that begin with `%`."""
+    return b"/".join(map(_escaped_name, path.split(b"/")))
 
 
-def unescaped(path: bytes) -> bytes:
+def _escaped_name(name: bytes) -> bytes:
+    is_special = name.lower() in (b".git", b"..") or name.startswith(b"%")
+    return b"%" + name if is_special else name
+
+
+def _unescaped(path: bytes) -> bytes:
     return b"/".join(name.removeprefix(b"%") for name in path.split(b"/"))
 
 
-def quoted(path: bytes) -> bytes:
-    """As `git fast-import` reads a path."""
-    return b'"%b"' % path.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
-
-
 def blob_id(data: bytes) -> bytes:
+    """Return the id that git gives to this content."""
     digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
     digest.update(data)
     return digest.hexdigest().encode()
@@ -196,13 +218,13 @@ def streamed_blob_id(file: IO[bytes], size: int) -> bytes:
     return digest.hexdigest().encode()
 
 
-def lineage(path: bytes) -> Iterator[bytes]:
-    """The path, then each folder above it."""
+def path_and_parents(path: bytes) -> Iterator[bytes]:
+    """Yield the path, then each folder above it."""
     while path:
         yield path
         path = path.rpartition(b"/")[0]
 
 
 def shown(path: bytes) -> str:
-    """A path as one harmless line."""
+    """Return a path as one line that is safe to print."""
     return inert(path.decode(errors="backslashreplace").replace("\n", "\\n"))

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from whorl.features.checkpoints.workspace import keeping
-from whorl.features.checkpoints.workspace.git import Git
-from whorl.features.checkpoints.workspace.snapshot import Change, escaped, quoted
+from whorl.features.checkpoints.workspace import commits, keeping
+from whorl.features.checkpoints.workspace.errors import Pruned
+from whorl.features.checkpoints.workspace.git import StoreGit
+from whorl.features.checkpoints.workspace.snapshot import Change, escaped
 
 
 class Step(Struct, frozen=True):
@@ -34,41 +35,34 @@ class Step(Struct, frozen=True):
 
 
 def combined(steps: Sequence[Step]) -> list[Change]:
-    """From what each path held before the first of the steps to what it held after the last."""
+    """Return the changes that lead from before the first of the steps to after the last."""
     first = {change.path: change.old for step in reversed(steps) for change in step.changes}
     last = {change.path: change.new for step in steps for change in step.changes}
     return [Change(path, first[path], last[path]) for path in sorted(first) if first[path] != last[path]]
 
 
-def write(git: Git, step: Step, contents: Mapping[bytes, bytes] = {}) -> str:
-    """Keep a step, and return its id. `contents` has any blobs of its that the store lacks."""
-    with git.start("fast-import", "--quiet", "--done", "--depth=0") as (stream, answers):
-        stream.writelines(b"blob\ndata %d\n%b\n" % (len(data), data) for data in contents.values())
-        stream.writelines(_commit(step))
-        stream.write(b"\nget-mark :1\nreset refs/new\n\ndone\n")
-        stream.flush()
-        name = answers.read().strip().decode()
+def write(git: StoreGit, step: Step, contents: Mapping[bytes, bytes] = {}) -> str:
+    """Store a step, and return its id. `contents` has the blobs that it names and the store lacks."""
+    name = commits.write(git, contents.values(), _edits(step)).commit
     keeping.keep(git.store, name, keeping.STEPS)
     return name
 
 
-def read(git: Git, names: Sequence[str]) -> list[Step] | None:
-    """None if one of them has been pruned."""
+def read(git: StoreGit, names: Sequence[str]) -> list[Step]:
+    """Read steps, and count them as just used. Raises `Pruned`."""
     if not all(keeping.renew(git.store, name, keeping.STEPS) for name in names):
-        return None
+        raise Pruned
     return read_without_renewing(git, names)
 
 
-def read_without_renewing(git: Git, names: Sequence[str]) -> list[Step]:
+def read_without_renewing(git: StoreGit, names: Sequence[str]) -> list[Step]:
     with git.reading() as content:
         return [msgspec.msgpack.decode(content(f"{name}:changes".encode()), type=Step) for name in names]
 
 
-def _commit(step: Step) -> Iterator[bytes]:
-    yield b"commit refs/new\nmark :1\ncommitter Whorl <> 0 +0000\ndata 0\n"
+def _edits(step: Step) -> Iterator[bytes]:
     for change in (*step.not_made, *step.changes):
         for tree, item in ((b"old/", change.old), (b"new/", change.new)):
             if item and item.is_saved:
-                yield b"M %o %b %b\n" % (item.git_mode, item.blob, quoted(tree + escaped(change.path)))
-    listed = msgspec.msgpack.encode(step)
-    yield b"M 100644 inline changes\ndata %d\n%b\n" % (len(listed), listed)
+                yield commits.add(tree + escaped(change.path), item)
+    yield commits.add_content(b"changes", msgspec.msgpack.encode(step))

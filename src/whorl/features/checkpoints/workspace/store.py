@@ -1,6 +1,7 @@
 """The snapshots of one workspace. Any number of sessions and processes may use them at once."""
 
 import asyncio
+import functools
 import hashlib
 import os
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from whorl.core import repository
+from whorl.core.git import GitError
 from whorl.core.home import Home, project_root
 from whorl.core.settings import Settings
 from whorl.core.text import duration, error_handler
@@ -25,36 +27,22 @@ from whorl.features.checkpoints.workspace import (
     steps,
 )
 from whorl.features.checkpoints.workspace.attribution import Evidence
-from whorl.features.checkpoints.workspace.git import Git, StoreError
-from whorl.features.checkpoints.workspace.scanning import (
-    Scan,
-    TooMany,
-    ignore_rules,
-    outer_git_folder,
-    trouble,
-)
-from whorl.features.checkpoints.workspace.snapshot import Change, Difference, Item, Snapshot, lineage
+from whorl.features.checkpoints.workspace.errors import Pruned, StoreError, TooSlow, reason_of
+from whorl.features.checkpoints.workspace.git import StoreGit
+from whorl.features.checkpoints.workspace.scanning import Scan, TooManyFiles, ignore_rules, outer_git_folder
+from whorl.features.checkpoints.workspace.snapshot import Change, Difference, Item, Snapshot, path_and_parents
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.workspace.undoing import Plan, Planner
 
 T = TypeVar("T")
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-_PRUNED = "the checkpoint has been pruned (checkpointDays, checkpointsKept)"
 _MOST_PATCHED = 500
 _LONGEST_PATCH = 1_000_000
 
 
-class TooSlow(StoreError):
-    pass
-
-
-class Pruned(StoreError):
-    pass
-
-
 class Store:
-    """Its methods raise `StoreError`, can be cancelled, and never block the loop."""
+    """A workspace's store. Its methods raise `StoreError`, can be cancelled, and never block the loop."""
 
     def __init__(
         self, root: Path, home: Home, env: Mapping[str, str], settings: Settings, private: Collection[Path]
@@ -62,18 +50,20 @@ class Store:
         """Whorl's home and the `private` paths are no part of the workspace, even if they lie in it."""
         self.root = root
         self.path = home.checkpoints / hashlib.sha256(bytes(root)).hexdigest()[:16]
-        self._home, self._env, self._settings = home, env, settings
+        self._home = home
+        self._env = env
+        self._settings = settings
         self._private = (home.path, *private)
 
     @classmethod
     async def around(
         cls, cwd: Path, home: Home, env: Mapping[str, str], settings: Settings, private: Collection[Path]
     ) -> "Store":
-        """For the checkout that holds `cwd`. If that is a home directory or ignores `cwd`, for `cwd`."""
+        """Return the store of the checkout around `cwd`. If that is a home or ignores `cwd`, of `cwd`."""
         root = await asyncio.to_thread(project_root, cwd)
         whole = cls(root, home, env, settings, private)
 
-        def covers(git: Git) -> bool:
+        def covers(git: StoreGit) -> bool:
             if whole._holds_a_home():
                 return False
             with ignore_rules(git, bytes(root)) as ignored_among:
@@ -84,19 +74,20 @@ class Store:
         return cls(cwd, home, env, settings, private)
 
     async def save(self, also: Snapshot | None = None) -> Snapshot:
-        """The workspace as it is now. Its `items` cover what those of `also` do, even if now ignored."""
+        """Save the workspace. The snapshot's `items` cover what those of `also` do, even if now ignored."""
 
-        def save(git: Git) -> Snapshot:
-            saved = saving.save(git, bytes(self.root), self._scan(git, also, also, also), self._settings)
+        def save(git: StoreGit) -> Snapshot:
+            scan = self._scan(git, last=also, also=also, earlier=also)
+            saved = saving.save(git, bytes(self.root), scan, self._settings)
             keeping.keep(self.path, saved.id)
             return saved
 
         return await self._work(save, self._settings.checkpoint_timeout)
 
     async def save_latest(self, session: str, last: Snapshot | None, is_checkpoint: bool) -> Snapshot:
-        """The workspace as it is now. Unless it is a checkpoint, it is kept only until the session's next."""
+        """Save the workspace. Unless it is a checkpoint, the snapshot stays only until the session's next."""
 
-        def save(git: Git) -> Snapshot:
+        def save(git: StoreGit) -> Snapshot:
             # What a turn begins by saving stays saved for all of it, even if the turn has git ignore it.
             scan = self._scan(git, last, earlier=None if is_checkpoint else last)
             saved = saving.save(git, bytes(self.root), scan, self._settings)
@@ -111,38 +102,33 @@ class Store:
         return await self._work(save, self._settings.checkpoint_timeout)
 
     async def load(self, name: str, session: str | None = None) -> Snapshot:
-        """A checkpoint, or one of the two latest snapshots of `session`."""
+        """Load a checkpoint, or one of the two latest snapshots of `session`."""
 
-        def load(git: Git) -> Snapshot:
+        def load(git: StoreGit) -> Snapshot:
             holders = (session, f"{session}-before") if session else ()
             is_latest = any(keeping.latest(self.path, holder) == name for holder in holders)
             if not (is_latest or keeping.renew(self.path, name)):
-                raise Pruned(_PRUNED)
+                raise Pruned
             return snapshot.load(git, name)
 
         return await self._work(load, self._settings.checkpoint_timeout)
 
     async def record(self, old: Snapshot, new: Snapshot, evidence: Evidence) -> tuple[str, Step] | None:
-        """Keep what a session did between two snapshots. Returns the step and its id, if it did anything."""
+        """Store what a session did between two snapshots. Return the step's id and the step, if any."""
 
-        def record(git: Git) -> tuple[str, Step] | None:
-            step = attribution.step_between(
-                old, new, evidence, lambda path, item: large.has(self.path, path, item)
-            )
+        def record(git: StoreGit) -> tuple[str, Step] | None:
+            step = attribution.step_between(old, new, evidence, functools.partial(large.has, self.path))
             return None if step.is_empty else (steps.write(git, step), step)
 
         return await self._work(record)
 
     async def steps(self, names: Sequence[str]) -> list[Step]:
-        found = await self._work(lambda git: steps.read(git, names)) if names else []
-        if found is None:
-            raise Pruned(_PRUNED)
-        return found
+        return await self._work(lambda git: steps.read(git, names)) if names else []
 
     async def plan_undo(self, now: Snapshot, made: Sequence[Step], checkpoint: str) -> tuple[str, Plan]:
-        """What takes back the steps `made` since a checkpoint, and the id of its own step."""
+        """Plan how to take back the steps `made` since a checkpoint. Return the id of the plan's step too."""
 
-        def plan(git: Git) -> tuple[str, Plan]:
+        def plan(git: StoreGit) -> tuple[str, Plan]:
             keeping.keep(self.path, now.id)
             before = snapshot.load(git, checkpoint) if keeping.renew(self.path, checkpoint) else None
             with git.reading() as content:
@@ -152,54 +138,61 @@ class Store:
         return await self._work(plan)
 
     async def changed_refs(self, changes: Sequence[Change]) -> list[refs.RefChange]:
-        def read(git: Git) -> list[refs.RefChange]:
+        def read(git: StoreGit) -> list[refs.RefChange]:
             with git.reading() as content:
                 return refs.changed(changes, self.git_folder, content)
 
         return await self._work(read) if changes else []
 
     def outside_git(self, changes: Iterable[Change]) -> list[Change]:
-        """Those that concern a file, and not one of git's own."""
+        """Pick the changes that concern a file, and not one of git's own."""
         outer = self.git_folder
         return [change for change in changes if change.verb and not repository.split(change.path, outer)]
 
     async def put_aside(self, files: Mapping[bytes, Item], may_link: bool) -> None:
         """Keep these files, which are too large for a snapshot, before they are removed or changed."""
 
-        def keep(git: Git) -> None:
+        def keep(git: StoreGit) -> None:
             for path, item in files.items():
-                git.check()
+                git.raise_if_stopped()
                 large.keep(self.path, bytes(self.root), path, item, may_link, self._most_copied)
 
         await self._work(keep)
 
     async def unshare(self, path: bytes) -> bool:
-        """See `large.unshare`."""
+        """Stop sharing a file's content by a hard link, and return whether that worked."""
         return await self._work(lambda git: large.unshare(self.path, path, self._most_copied))
 
     async def compare(self, old: Snapshot, new: Snapshot) -> Difference:
         return await asyncio.to_thread(snapshot.compare, old, new)
 
     async def patch(self, old: Snapshot, new: Snapshot, paths: Sequence[bytes]) -> tuple[str, bool]:
-        """A unified diff of these files, and whether it had to be cut short."""
+        """Return a unified diff of these files, and whether it had to be cut short."""
 
-        def patch(git: Git) -> bytes:
-            trees = (f"{each.id}:files" if _has_files(each) else _EMPTY_TREE for each in (old, new))
-            command = ("--literal-pathspecs", "diff-tree", "-r", "-p", *trees, "--")
-            with git.start(*command, *paths[:_MOST_PATCHED]) as (_, answers):
-                return answers.read(_LONGEST_PATCH + 1)
+        def patch(git: StoreGit) -> bytes:
+            command = (
+                "--literal-pathspecs",
+                "diff-tree",
+                "-r",
+                "-p",
+                _files_tree(old),
+                _files_tree(new),
+                "--",
+            )
+            with git.start(*command, *paths[:_MOST_PATCHED]) as (_, stdout):
+                return stdout.read(_LONGEST_PATCH + 1)
 
         data = await self._work(patch, self._settings.checkpoint_timeout) if paths else b""
-        cut = len(data) > _LONGEST_PATCH or len(paths) > _MOST_PATCHED
-        return data.rpartition(b"\n")[0].decode("utf-8", error_handler("utf-8")), cut
+        is_cut = len(data) > _LONGEST_PATCH or len(paths) > _MOST_PATCHED
+        return data.rpartition(b"\n")[0].decode("utf-8", error_handler("utf-8")), is_cut
 
     async def restore(self, changes: list[Change], into: Path | None = None) -> dict[bytes, str]:
-        """Make the changes, except to files that have changed since. Returns what was left, and why."""
+        """Make the changes, except to files that have changed since. Return what was left, and why."""
         root = bytes(into or self.root)
         return await self._work(lambda git: restoring.restore(git, root, changes, self._most_copied))
 
     async def prune(self) -> None:
-        def prune(git: Git) -> None:
+        def prune(git: StoreGit) -> None:
             keeping.prune(git, self._settings.checkpoints_kept, self._settings.checkpoint_days)
             keeping.remove_unused(self._home.checkpoints)
 
@@ -213,7 +206,7 @@ class Store:
 
     @property
     def git_folder(self) -> bytes:
-        """The way from the root to its git folder, if that lies outside it."""
+        """The relative path of the workspace's git folder, if that lies outside it."""
         return outer_git_folder(bytes(self.root))
 
     @property
@@ -226,20 +219,25 @@ class Store:
         return self._settings.checkpoint_size * saving.MEGABYTE
 
     def _scan(
-        self, git: Git, last: Snapshot | None, also: Snapshot | None = None, earlier: Snapshot | None = None
+        self,
+        git: StoreGit,
+        last: Snapshot | None,
+        also: Snapshot | None = None,
+        earlier: Snapshot | None = None,
     ) -> Scan:
-        """If the workspace has outgrown the limit since `last`, its largest new folders are left out."""
+        """Scan the workspace. If it has outgrown the limit since `last`, skip its largest new folders."""
         if self._holds_a_home():
             raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
-        root, most = bytes(self.root), self._settings.checkpoint_files
+        root = bytes(self.root)
+        most_files = self._settings.checkpoint_files
         private = {os.path.relpath(os.path.realpath(bytes(path)), root) for path in self._private}
         if b"." in private:
             raise StoreError(f"{self.root} is Whorl's own home")
         crowded = set(last.crowded) if last else set()
         while True:
             try:
-                return Scan(git, root, most, private, also.items if also else (), crowded, earlier)
-            except TooMany as error:
+                return Scan(git, root, most_files, private, also.items if also else (), crowded, earlier)
+            except TooManyFiles as error:
                 folder = _largest_new_folder(error.paths, last) if last else None
                 if folder is None:
                     raise
@@ -248,17 +246,20 @@ class Store:
     def _holds_a_home(self) -> bool:
         return Path(os.path.realpath(self._env.get("HOME") or "/")).is_relative_to(self.root)
 
-    async def _work(self, function: Callable[[Git], T], seconds: float | None = None) -> T:
-        git = Git(self.path, self._env.get("PATH", os.defpath))
+    async def _work(self, function: Callable[[StoreGit], T], seconds: float | None = None) -> T:
+        """Run a function on a thread, with the store locked. Its failures become `StoreError`."""
+        git = StoreGit(self.path, self._env.get("PATH", os.defpath))
 
         def locked() -> T:
-            git.program()
+            git.program()  # so that no store is made where there is no git
             try:
                 with keeping.locked(git, self._settings.checkpoint_days):
                     return function(git)
             except OSError as error:
                 where = os.fsdecode(error.filename or self.path)
-                raise StoreError(f"{where} cannot be used ({trouble(error)})") from None
+                raise StoreError(f"{where} cannot be used ({reason_of(error)})") from None
+            except GitError as error:
+                raise StoreError(str(error)) from None
             except msgspec.DecodeError:
                 raise StoreError(f"{self.path} is damaged") from None
 
@@ -272,10 +273,13 @@ class Store:
 def _largest_new_folder(paths: Iterable[bytes], last: Snapshot) -> bytes | None:
     sizes: Counter[bytes] = Counter()
     for path in paths:
-        new_folders = [folder for folder in lineage(os.path.dirname(path)) if folder not in last.items]
+        new_folders = [
+            folder for folder in path_and_parents(os.path.dirname(path)) if folder not in last.items
+        ]
         sizes.update(new_folders[-1:])
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
-def _has_files(each: Snapshot) -> bool:
-    return any(item.blob for item in each.items.values())
+def _files_tree(saved: Snapshot) -> str:
+    has_files = any(item.blob for item in saved.items.values())
+    return f"{saved.id}:files" if has_files else _EMPTY_TREE

@@ -8,8 +8,15 @@ from msgspec import Struct
 
 from whorl.core import repository
 from whorl.features.checkpoints.workspace import merging
-from whorl.features.checkpoints.workspace.git import Git
-from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot, blob_id, lineage, shown
+from whorl.features.checkpoints.workspace.git import StoreGit
+from whorl.features.checkpoints.workspace.snapshot import (
+    Change,
+    Item,
+    Snapshot,
+    blob_id,
+    path_and_parents,
+    shown,
+)
 from whorl.features.checkpoints.workspace.steps import Step
 
 _CHANGED_SINCE = "someone else has changed it since"
@@ -24,6 +31,8 @@ _SHARED_WITH_OTHERS = (
 
 
 class Plan(Struct, frozen=True):
+    """What an undo will do."""
+
     step: Step
     left: dict[bytes, str]
     """What stays as it is, each with the reason."""
@@ -32,20 +41,31 @@ class Plan(Struct, frozen=True):
 
 
 class Planner:
+    """Makes one `Plan`, for the workspace as the snapshot `now` has it."""
+
     def __init__(
-        self, git: Git, root: bytes, before: Snapshot | None, now: Snapshot, content: Callable[[bytes], bytes]
+        self,
+        git: StoreGit,
+        root: bytes,
+        before: Snapshot | None,
+        now: Snapshot,
+        content: Callable[[bytes], bytes],
     ) -> None:
         """`before` is the turn's checkpoint, unless that has been pruned."""
         self._before = before
-        self._git, self._root, self._now, self._content = git, root, now, content
+        self._git = git
+        self._root = root
+        self._now = now
+        self._content = content
         self._wanted: dict[bytes, Item | None] = {}
         """What each path that the session changed should come to hold."""
         self._original: dict[bytes, Item | None] = {}
+        """What each path held before the first step that names it."""
         self._left: dict[bytes, str] = {}
         self._merged: dict[bytes, bytes] = {}
 
     def plan(self, steps: Sequence[Step]) -> Plan:
-        """`steps` are in the order in which they were made."""
+        """Plan how to take back `steps`, which are in the order in which they were made."""
         for step in reversed(steps):
             for change in step.not_made:
                 self._original[change.path] = change.old
@@ -67,15 +87,16 @@ class Planner:
         return Plan(Step(changes, not_made), left, self._merged)
 
     def _take_back(self, change: Change) -> None:
+        """Plan to reverse one change, by a merge if someone else has changed the file since."""
         path = change.path
-        present = self._wanted.get(path, self._now.get(path))
+        present = self._planned(path)
         if self._left.get(path) == _NOT_KNOWN:
             return
         if not present and self._take_back_packed_ref(change):
             return
         if present == change.old:
             return
-        folder = self._now.skips(path)
+        folder = self._now.skipped_folder_of(path)
         if folder and not self._now.get(path):
             self._left[path] = self._now.left_out.get(folder, "it is in a dependency or build folder now")
         elif present == change.new:
@@ -88,10 +109,13 @@ class Planner:
     def _take_back_packed_ref(self, change: Change) -> bool:
         """Take back a change to a ref that `git gc` has since moved into `packed-refs`, if this is one."""
         parts = repository.split(change.path, self._now.git_folder)
-        if not (parts and parts[1].startswith(b"refs/") and change.new) or self._is_shared(parts[1]):
+        if not (parts and change.new):
             return False
-        path, name = parts[0] + b"/packed-refs", parts[1]
-        packed = self._wanted.get(path, self._now.get(path))
+        folder, name = parts
+        if not name.startswith(b"refs/") or self._is_shared(name):
+            return False
+        path = folder + b"/packed-refs"
+        packed = self._planned(path)
         commit = merging.read_packed_refs(self._read(packed)).get(name)
         if not packed or commit != self._read(change.new).strip():
             return False
@@ -107,12 +131,12 @@ class Planner:
         return True
 
     def _merge(self, present: Item | None, change: Change) -> Item | None:
-        """The file without the session's change. None if that cannot be told from someone else's."""
+        """Return the file without the session's change, or None if that clashes with someone else's."""
         sides = (present, change.new, change.old)
         if not present or any(item and not (item.is_saved and stat.S_ISREG(item.mode)) for item in sides):
             return None
         now, after, before = (self._read(item) for item in sides)
-        inner = self._inside_git(change.path)
+        inner = self._path_in_git_folder(change.path)
         merged: bytes | None = None
         if inner is None or inner == b"config":
             merged = merging.text(self._git, now, after, before) if all(sides) else None
@@ -124,90 +148,102 @@ class Planner:
             merged = merging.index(self._git, now, after, before)
         if merged is None:
             return None
-        is_sessions_mode = change.old and change.new and present.mode == change.new.mode
-        return self._new_item(change.old.mode if change.old and is_sessions_mode else present.mode, merged)
+        if change.old and change.new and present.mode == change.new.mode:  # nobody has changed the mode since
+            return self._new_item(change.old.mode, merged)
+        return self._new_item(present.mode, merged)
 
     def _keep_only_copies(self, steps: Sequence[Step]) -> None:
-        """What the turn added stays, if it may be all that is left of something that was not saved."""
+        """Keep what the turn added, if it may be all that is left of something that was not saved."""
         moved_in = {path for step in steps for path in step.moved_in}
         removed = [path for step in steps for path in step.removed_unsaved]
         for path, item in list(self._wanted.items()):
-            if self._inside_git(path) is not None or not self._now.get(path):
+            if self._path_in_git_folder(path) is not None or not self._now.get(path):
                 continue
-            if not moved_in.isdisjoint(lineage(path)):
+            if not moved_in.isdisjoint(path_and_parents(path)):
                 self._leave(path, "it was moved here, and this is its only copy")
             elif removed and item is None:
                 self._leave(path, f"it may be the only copy of {shown(removed[0])}")
 
     def _keep_history(self) -> None:
-        """Objects and `git reflog` only grow, unless the turn made the whole repository."""
+        """Keep git's objects and reflog, unless the turn made the whole repository."""
         by_folder: dict[bytes, dict[bytes, bytes]] = {}
         for path in {*self._wanted, *self._left}:
             if parts := repository.split(path, self._now.git_folder):
-                by_folder.setdefault(parts[0], {})[path] = parts[1]
+                folder, inner = parts
+                by_folder.setdefault(folder, {})[path] = inner
         for folder, paths in by_folder.items():
-            if self._original.get(folder + b"/HEAD", True) is None:
+            head = folder + b"/HEAD"
+            if head in self._original and self._original[head] is None:  # the turn made the repository
                 self._remove_whole_or_not_at_all(folder)
                 continue
             for path, inner in paths.items():
-                self._keep_in_history(path, inner)
+                self._keep_object_or_shared_ref(path, inner)
             # If the turn removed objects, its lines in the log may name commits that are gone.
             if not any(repository.is_object(path) and not self._now.get(path) for path in paths):
-                self._keep_in_reflog(folder + b"/logs/HEAD")
+                self._keep_reflog_lines(folder + b"/logs/HEAD")
             self._keep_checked_out_branch(folder)
             self._bring_back_objects(folder)
 
     def _keep_checked_out_branch(self, folder: bytes) -> None:
-        """A branch that the turn made stays, if someone else has switched to it."""
-        head = self._wanted.get(folder + b"/HEAD", self._now.get(folder + b"/HEAD"))
+        """Keep a branch that the turn made, if someone else has switched to it."""
+        head = self._planned(folder + b"/HEAD")
         if self._before and head == self._before.get(folder + b"/HEAD"):
             return
         name = self._read(head).strip().removeprefix(b"ref: ")
-        branch, packed = folder + b"/" + name, folder + b"/packed-refs"
-        packed_refs = merging.read_packed_refs(self._read(self._wanted.get(packed, self._now.get(packed))))
-        if self._wanted.get(branch, True) is None and self._now.get(branch) and name not in packed_refs:
+        branch = folder + b"/" + name
+        packed_refs = merging.read_packed_refs(self._read(self._planned(folder + b"/packed-refs")))
+        if self._is_to_be_removed(branch) and self._now.get(branch) and name not in packed_refs:
             self._leave(branch, "it is checked out")
             self._wanted.pop(folder + b"/logs/" + name, None)
 
     def _bring_back_objects(self, folder: bytes) -> None:
-        """Someone's `git gc` may have dropped the commits of a ref that comes back."""
-        for path, item in self._before.extra.items() if self._before else ():
-            if (
-                path.startswith(folder + b"/objects/")
-                and repository.is_object(path)
-                and not self._now.get(path)
-            ):
+        """Restore missing objects, since a `git gc` may have dropped the commits of a ref that comes back."""
+        if not self._before:
+            return
+        for path, item in self._before.extra.items():
+            is_object = path.startswith(folder + b"/objects/") and repository.is_object(path)
+            if is_object and not self._now.get(path):
                 self._wanted[path] = item
 
     def _remove_whole_or_not_at_all(self, folder: bytes) -> None:
+        """Keep all of a repository that the turn made, if any file of it must stay."""
         inside = [path for path in self._now.extra if (path + b"/").startswith(folder + b"/")]
-        if any(self._wanted.get(path, True) is not None for path in inside):
+        if not all(map(self._is_to_be_removed, inside)):
             for path in inside:
-                self._wanted.pop(path, None)
-                self._left.pop(path, None)
+                self._drop_from_plan(path)
             self._left[folder + b"/HEAD"] = "someone else has used this new repository, so all of it stays"
 
-    def _keep_in_history(self, path: bytes, inner: bytes) -> None:
-        present, wanted = self._now.get(path), self._wanted.get(path)
-        if not present:
+    def _keep_object_or_shared_ref(self, path: bytes, inner: bytes) -> None:
+        if not self._now.get(path):
             return
-        is_object = inner.partition(b"/")[0] in (b"objects", b"lfs") and not inner.startswith(
-            b"objects/info/"
-        )
-        if (is_object and not wanted) or self._is_shared(inner):
-            self._wanted.pop(path, None)
-            self._left.pop(path, None)
+        is_in_objects = inner.partition(b"/")[0] in (b"objects", b"lfs")
+        is_object = is_in_objects and not inner.startswith(b"objects/info/")
+        if (is_object and not self._wanted.get(path)) or self._is_shared(inner):
+            self._drop_from_plan(path)
 
-    def _keep_in_reflog(self, path: bytes) -> None:
+    def _keep_reflog_lines(self, path: bytes) -> None:
         present = self._now.get(path)
         if present and present.is_saved and path in self._wanted:
             both = merging.reflog(self._read(present), b"", self._read(self._wanted[path]))
             self._wanted[path] = self._new_item(present.mode, both)
 
     def _is_shared(self, inner: bytes) -> bool:
+        """Tell whether a file of git's belongs to a remote, a sub-agent or another worktree."""
         if inner.startswith(b"worktrees/"):
             return inner.split(b"/")[1] != repository.own_worktree(os.fsdecode(self._root))
         return (inner + b"/").startswith((*_SHARED_WITH_OTHERS, b"worktrees/"))
+
+    def _planned(self, path: bytes) -> Item | None:
+        """Return what a path will hold, by the plan so far."""
+        return self._wanted.get(path, self._now.get(path))
+
+    def _is_to_be_removed(self, path: bytes) -> bool:
+        return path in self._wanted and self._wanted[path] is None
+
+    def _drop_from_plan(self, path: bytes) -> None:
+        """Leave a path as it is, without telling the user."""
+        self._wanted.pop(path, None)
+        self._left.pop(path, None)
 
     def _leave(self, path: bytes, reason: str) -> None:
         del self._wanted[path]
@@ -216,7 +252,7 @@ class Planner:
     def _is_file(self, path: bytes) -> bool:
         return any(item and item.blob for item in (self._now.get(path), self._original[path]))
 
-    def _inside_git(self, path: bytes) -> bytes | None:
+    def _path_in_git_folder(self, path: bytes) -> bytes | None:
         parts = repository.split(path, self._now.git_folder)
         return parts[1] if parts else None
 

@@ -29,7 +29,7 @@ _MAKE_INCLUDE = re.compile(r"^[-s]?include +(.*)$", re.MULTILINE)
 _MOST_BYTES = 200_000
 
 
-class Reach(Struct, frozen=True):
+class GateAnalysis(Struct, frozen=True):
     """What a gate runs, as far as its text tells."""
 
     files: tuple[str, ...]
@@ -46,15 +46,15 @@ class Reach(Struct, frozen=True):
     """Which tests it runs depends on earlier runs."""
 
 
-def reach_of(command: str, root: Path, cwd: Path, env: Mapping[str, str]) -> Reach:
+def analyze(command: str, root: Path, cwd: Path, env: Mapping[str, str]) -> GateAnalysis:
     """Read a command and all that it leads to. Nothing is run."""
-    search = _Search(env)
-    search.follow(command, cwd, is_gate=True)
-    text = "\n".join(search.texts)
-    files = sorted(str(path.relative_to(root)) for path in search.files if path.is_relative_to(root))
+    reader = _Reader(env)
+    reader.follow(command, cwd, is_gate=True)
+    text = "\n".join(reader.texts)
+    files = sorted(str(path.relative_to(root)) for path in reader.files if path.is_relative_to(root))
     has_runner = bool(_RUNNER.search(text))
-    names_tests = bool(search.files and _TEST_PATH.search(text))
-    return Reach(
+    names_tests = bool(reader.files and _TEST_PATH.search(text))
+    return GateAnalysis(
         files=tuple(files),
         words=tuple(sorted(set(re.findall(r"[\w.+-]+", text)))),
         has_runner=has_runner,
@@ -64,7 +64,15 @@ def reach_of(command: str, root: Path, cwd: Path, env: Mapping[str, str]) -> Rea
     )
 
 
-class _Search:
+class _MakeRule(Struct, frozen=True):
+    targets: str
+    prerequisites: str
+    recipe: str
+
+
+class _Reader:
+    """Collects the files that a command runs, and the text of all the commands that it leads to."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         self.files: set[Path] = set()
         self.texts: list[str] = []
@@ -72,6 +80,7 @@ class _Search:
         self._followed: set[tuple[str, str]] = set()
 
     def follow(self, command: str, cwd: Path, is_gate: bool = False) -> None:
+        """Read a command line, and the scripts and recipes that it calls."""
         key = (command, os.path.realpath(cwd))
         if key in self._followed:
             return
@@ -81,18 +90,19 @@ class _Search:
             self._follow_script(path, cwd, is_gate)
         for words, folder in commands.steps(command, cwd, self._env):
             for place, word in enumerate(words):
-                program, arguments = os.path.basename(word), words[place + 1 :]
+                program = os.path.basename(word)
+                arguments = words[place + 1 :]
                 if program in ("make", "gmake"):
                     self._follow_make(arguments, folder)
                 elif program in ("npm", "pnpm", "yarn", "bun"):
                     self._follow_package(arguments, folder)
                 elif program == "just":
-                    self._follow_whole(sorted(folder.glob("*[Jj]ustfile")))
+                    self._follow_justfiles(folder)
                 elif program in ("sh", "bash") and arguments[1:] and re.fullmatch(r"-\w*c", arguments[0]):
                     self.follow(arguments[1], folder, is_gate)
 
     def _follow_script(self, path: Path, cwd: Path, is_gate: bool) -> None:
-        """A script that another calls may be the work itself, so it counts only if it looks like a check."""
+        """Read a script. One that another calls may be the work, so it must look like a check to count."""
         text = _read(path)
         is_shell = path.suffix in (".sh", ".bash") or bool(re.match(r"#!.*sh\b", text))
         is_check = _CHECKER.search(os.path.relpath(path, cwd)) or (is_shell and _RUNNER.search(text))
@@ -111,12 +121,13 @@ class _Search:
                 self._follow_script(neighbour, cwd, is_gate=False)
         self.follow(text, cwd)
 
-    def _follow_whole(self, paths: list[Path]) -> None:
-        for path in paths:
+    def _follow_justfiles(self, folder: Path) -> None:
+        for path in sorted(folder.glob("*[Jj]ustfile")):
             self.files.add(Path(os.path.abspath(path)))
             self.follow(_read(path), path.parent)
 
     def _follow_make(self, arguments: list[str], folder: Path) -> None:
+        """Read the recipes of the targets that `make` is asked for, and of their prerequisites."""
         options = dict(itertools.pairwise(arguments))
         folder = folder / options.get("-C", ".")
         names = [options["-f"]] if "-f" in options else ["GNUmakefile", "makefile", "Makefile"]
@@ -125,19 +136,19 @@ class _Search:
         variables = {"MAKE": "make", "CURDIR": str(folder), **dict(_MAKE_VARIABLE.findall(text))}
         for _ in range(3):  # a variable may be defined by others
             text = re.sub(r"\$[({](\w+)[)}]", lambda used: variables.get(used[1], ""), text)
-        rules = [rule for rule in _MAKE_RULE.findall(text) if not rule[0].startswith(".")]
-        targets = [target for rule in rules for target in rule[0].split()]
+        rules = [_MakeRule(*parts) for parts in _MAKE_RULE.findall(text) if not parts[0].startswith(".")]
+        targets = [target for rule in rules for target in rule.targets.split()]
         wanted = [word for word in arguments if word in targets] or targets[:1]
         for target in wanted:  # the list grows as prerequisites are found
-            for made, needed, recipe in rules:
-                if target in made.split():
-                    wanted += [name for name in needed.split() if name not in wanted]
-                    self.texts += re.findall(r"(?m)^\t@?-", recipe)
-                    for line in recipe.splitlines():
+            for rule in rules:
+                if target in rule.targets.split():
+                    wanted += [name for name in rule.prerequisites.split() if name not in wanted]
+                    self.texts += re.findall(r"(?m)^\t@?-", rule.recipe)
+                    for line in rule.recipe.splitlines():
                         self.follow(line.lstrip("\t @+-").replace("$$", "$"), folder)
 
     def _makefile(self, path: Path, folder: Path, seen: set[Path]) -> str:
-        """Its text, followed by that of the files that it includes."""
+        """Return a Makefile's text, followed by that of the files that it includes."""
         path = Path(os.path.abspath(path))
         if path in seen:
             return ""
@@ -151,6 +162,7 @@ class _Search:
         return text
 
     def _follow_package(self, arguments: list[str], folder: Path) -> None:
+        """Read the scripts in `package.json` that a package manager is asked to run."""
         folder = folder / dict(itertools.pairwise(arguments)).get("--prefix", ".")
         manifest = Path(os.path.abspath(folder / "package.json"))
         names = ["test" if word == "t" else word for word in arguments]
