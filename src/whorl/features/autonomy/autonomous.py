@@ -44,7 +44,10 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._sleeper = BackgroundWait(agent, agent.settings.job_grace)
-        self._gates = Gates(agent)
+
+    @property
+    def _gates(self) -> Gates:
+        return self.agent.feature(Gates)
 
     @staticmethod
     def item_for(entry: Entry) -> items.Item | None:

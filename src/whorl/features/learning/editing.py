@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError
-from whorl.features.learning import vetting
+from whorl.features.learning import stubs, vetting
+from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import digest, ranking, showing, undoing, verbs
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
 from whorl.features.learning.harness.lessons import USER, Kind, Refinement, Scope
@@ -35,9 +36,11 @@ class Editing(Feature):
     async def perform(self, action: verbs.Verb = "list", id: str | None = None) -> str:
         """What has been learned: list, show, history, rollback, release, pin, unpin, delete or curate."""
         folders = (await self.agent.feature(Skills).shelf()).values()
-        return (await asyncio.to_thread(verbs.perform, self.agent.harness, action, id, list(folders))).text
+        return (
+            await asyncio.to_thread(verbs.perform, harness_of(self.agent), action, id, list(folders))
+        ).text
 
-    @command("harness.write", hidden=True)
+    @command(stubs.write, hidden=True)
     async def write(
         self,
         kind: Kind,
@@ -61,12 +64,12 @@ class Editing(Feature):
             return {"kind": kind, "id": id, "status": "deleted", "edit_id": edit.id}
         return self._record(Found(ledger, edit.after)) | {"edit_id": edit.id}
 
-    @command("harness.rollback", hidden=True)
+    @command(stubs.rollback, hidden=True)
     async def rollback(self, edit_id: str) -> list[dict[str, Any]]:
         edits = undoing.subjects(await self._fresh(), edit_id)
         for each in edits:
             ledger, before, edit = each.change
-            if ledger is not self.agent.harness.ledger(ledger.scope):
+            if ledger is not harness_of(self.agent).ledger(ledger.scope):
                 raise UsageError(f"{edit.id} is in an ancestor's session, which you can only read.")
             if each.refinement.author == USER or any(
                 s.status == "quarantined" for s in (before, edit.after) if s
@@ -74,9 +77,11 @@ class Editing(Feature):
                 raise UsageError(
                     f"Only the user can roll back {edit.id}: it is theirs, or about a quarantine."
                 )
-        return [_story(self.agent.harness, each) for each in await self._commit(undoing.rolling_back(edits))]
+        return [
+            _story(harness_of(self.agent), each) for each in await self._commit(undoing.rolling_back(edits))
+        ]
 
-    @command("harness.get", hidden=True)
+    @command(stubs.get, hidden=True)
     async def get(self, kind: Kind, id: str) -> dict[str, Any] | None:
         harness = await self._fresh()
         if found := harness.usable(f"{kind}/{id}"):
@@ -87,7 +92,7 @@ class Editing(Feature):
             return showing.folder(folder) | {"content": await asyncio.to_thread(folder.instructions)}
         return next(map(self._record, harness.find(id, kind)), None)
 
-    @command("harness.search", hidden=True)
+    @command(stubs.search, hidden=True)
     async def search(
         self, query: str | None, kind: Kind | None, limit: _Count | None
     ) -> list[dict[str, Any]]:
@@ -106,7 +111,7 @@ class Editing(Feature):
             self.agent.append(HarnessShown(tuple(each.reference for each in found), "search"))
         return [*await asyncio.to_thread(lambda: list(map(self._record, found))), *folders[:limit]]
 
-    @command("harness.overview", hidden=True)
+    @command(stubs.overview, hidden=True)
     async def overview(self) -> str:
         ranked = await asyncio.to_thread((await self._fresh()).ranked, "")
         folders = [
@@ -114,12 +119,12 @@ class Editing(Feature):
         ]
         return digest.compose(ranked, folders, self.agent.settings.output_limit // 2).text
 
-    @command("harness.history", hidden=True)
+    @command(stubs.history, hidden=True)
     async def history(self, name: str | None) -> list[dict[str, Any]]:
         past = await asyncio.to_thread((await self._fresh()).history, name)
-        return [_story(self.agent.harness, each) for each in past[-_HISTORY:]]
+        return [_story(harness_of(self.agent), each) for each in past[-_HISTORY:]]
 
-    @command("harness.record_refinement", hidden=True)
+    @command(stubs.record_refinement, hidden=True)
     async def record_refinement(
         self, trigger: str, changes: list[str], evidence: str, outcome: str
     ) -> dict[str, Any]:
@@ -144,27 +149,27 @@ class Editing(Feature):
             "outcome": outcome,
         }
 
-    @command("harness.record_outcome", hidden=True)
+    @command(stubs.record_outcome, hidden=True)
     async def record_outcome(self, edit_id: str, outcome: str) -> None:
         author, text = vetting.author(self.agent), vetting.clean(self.agent, outcome)
         await asyncio.to_thread((await self._fresh()).record_outcome, edit_id, author, text)
 
     async def _fresh(self) -> Harness:
-        return await asyncio.to_thread(self.agent.harness.refresh)
+        return await asyncio.to_thread(harness_of(self.agent).refresh)
 
     async def _commit(self, wishes: Sequence[EditRequest]) -> list[Past]:
         """The exchange before counts too, since "now save that" is a message of its own."""
         agent, head = self.agent, self.agent.log.head
         source = vetting.evidence(agent, agent.log.fold(Spans).start_of(head, back=1), head)
         vetted = await vetting.vet(agent, [replace(each, evidence=source) for each in wishes])
-        made = await asyncio.to_thread(agent.harness.commit, vetted, vetting.author(agent), "a cell")
+        made = await asyncio.to_thread(harness_of(agent).commit, vetted, vetting.author(agent), "a cell")
         vetting.announce(agent, made)
         return made
 
     def _record(self, found: Found) -> dict[str, Any]:
         """An agent learns that an entry is out of use, and not what it says."""
         record = showing.entry(found, self.agent.clock.now())
-        if self.agent.harness.is_usable(found.lesson):
+        if harness_of(self.agent).is_usable(found.lesson):
             return {name: value for name, value in record.items() if name in (*_FIELDS, "id") or value}
         record["status"] = "denied" if record["status"] == "active" else record["status"]
         return {

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import shlex
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Queue
+from whorl.agent.interfaces import Answer, Subagents, Worktrees
 from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.client import items
@@ -22,7 +23,7 @@ from whorl.core.log.entries import Entry, Halt, Input, Sender
 from whorl.core.messages import Text, text_of
 from whorl.core.tasks import Tally, in_turns, unless
 from whorl.core.text import clip_middle, listed, scrub
-from whorl.features.subagents import assignment, orphans, worktrees
+from whorl.features.subagents import assignment, orphans, stubs, worktrees
 from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.mapping import Mapper
 from whorl.features.subagents.maps import MapChanged, Maps
@@ -32,6 +33,8 @@ from whorl.features.subagents.spawning import Order, Spawner
 from whorl.kernel.wires import CAN_ADOPT
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
 
+T = TypeVar("T")
+
 # While other children are at work, a parent at rest is woken only after a lull, so that one turn hears many.
 _LULL, _LONGEST_HOLD = 1.5, 15.0
 _MOST_ANSWERS_A_TURN = 100
@@ -39,7 +42,7 @@ _ANSWERS_SHARE = 0.2
 _CARRIED = 30
 
 
-class Children(Feature, TurnRole, KernelRole, LifecycleRole):
+class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktrees):
     kernel_code = {"whorl.features.subagents.in_kernel.rlm": ("rlm", "ChildFailed")}
     guide = (
         "`h = await rlm(task, name=None, variables=None)` starts a sub-agent with its own context and "
@@ -75,8 +78,11 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
 
     @property
     def has_background_work(self) -> bool:
-        has_delegated = self._registry.at_work or self._maps.running
-        return bool(self._starting or self.wards.has_errands or (has_delegated and self.agent.is_awake))
+        return bool(self._starting or self.wards.has_errands or (self.has_delegated and self.agent.is_awake))
+
+    @property
+    def has_delegated(self) -> bool:
+        return bool(self._registry.at_work or self._maps.running)
 
     @property
     def _registry(self) -> Registry:
@@ -109,7 +115,7 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         while not self.agent.log.fold(Turn).halt and self.agent.is_awake:
             await self._starting.none_left()
             is_unloading = bool(self.agent.children)
-            if not (self._registry.at_work or self._maps.running or is_unloading):
+            if not (self.has_delegated or is_unloading):
                 return
             await self.wards.changed.next()
 
@@ -144,6 +150,21 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         listing = f"Sub-agents, whose handles rlm.list_subagents() gives: {listed(rows, len(ids))}"
         return [listing, *orphans.reminders(self._maps)] if rows else ()
 
+    async def start(
+        self, task: str, name: str | None = None, model: str | None = None, worktree: bool = False
+    ) -> str:
+        spawned = await self._spawn(Order(task, str(self.agent.cwd), name, model, worktree=worktree))
+        return spawned.child
+
+    async def take_answer(self, child: str) -> Answer:
+        await self.wards.rested(child)
+        outcome = await self._outcomes.of(self.find(child))
+        await self.taken({child: outcome["upto"]})
+        return Answer(outcome["status"], outcome["text"])
+
+    async def call_on(self, child: str, errand: Callable[[Agent], Awaitable[T]]) -> T:
+        return await self.wards.surely(self.wards.call_on(child, errand))
+
     def find(self, reference: str) -> Spawned:
         registry = self._registry
         if found := registry.children.get(registry.ids.get(reference, reference)):
@@ -151,11 +172,11 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         hint = suggest(reference, registry.ids) or " rlm.list_subagents() lists them."
         raise UsageError(f"You have no sub-agent {reference!r}.{hint}")
 
-    @command("children.store", hidden=True)
+    @command(stubs.store, hidden=True)
     async def store(self, parcel: bytes) -> str:
         return await self.agent.write(lambda: assignment.store(self.agent.log.folder, parcel))
 
-    @command("children.may_fork", hidden=True)
+    @command(stubs.may_fork, hidden=True)
     async def may_fork(self, orders: list[Order]) -> bool:
         """Raises for orders that would be refused, which would strand their fork.
 
@@ -164,36 +185,31 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         await self._spawner.vet([replace(order, name=None) for order in orders])
         return CAN_ADOPT and self.agent.settings.fork_kernels
 
-    @command("children.adopt", hidden=True)
+    @command(stubs.adopt, hidden=True)
     async def adopt(self) -> int:
         assert self.agent.cells.kernel
         self._spawner.forks[number := next(self._fork_numbers)] = self.agent.cells.kernel.receive_fork()
         return number
 
-    @command("children.spawn", hidden=True)
+    @command(stubs.spawn, hidden=True)
     async def spawn(self, order: Order) -> dict[str, Any]:
-        try:
-            (vetted,) = await self._spawner.vet([order])
-            with self._starting.this_task():
-                return self._outcomes.handle(await self._spawner.spawn(vetted))
-        finally:
-            self._spawner.release([order])
+        return self._outcomes.handle(await self._spawn(order))
 
-    @command("children.map", hidden=True)
+    @command(stubs.start_map, hidden=True)
     async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> tuple[int, bool]:
         with self._starting.this_task():
             return await self._mapper.start(orders, concurrency)
 
-    @command("children.map_result", hidden=True)
+    @command(stubs.map_result, hidden=True)
     async def map_result(self, number: int) -> list[Outcome]:
         return await self._mapper.result(number)
 
-    @command("children.map_taken", hidden=True)
+    @command(stubs.map_taken, hidden=True)
     async def map_taken(self, number: int) -> None:
         if number in self._maps.owed:
             self.agent.append(MapChanged(number, "taken"))
 
-    @command("children.result", hidden=True)
+    @command(stubs.result, hidden=True)
     async def result(self, child: str, timeout: Annotated[float, Meta(ge=0)] | None) -> Outcome | None:
         spawned = self.find(child)
         with contextlib.suppress(TimeoutError):
@@ -202,36 +218,36 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
             return await self._outcomes.of(spawned)
         return None
 
-    @command("children.taken", hidden=True)
+    @command(stubs.taken, hidden=True)
     async def taken(self, answers: dict[str, int]) -> None:
         if any(answer_key(*each) in self._registry.undelivered for each in answers.items()):
             self.agent.append(Taken(answers, self.agent.log.fold(Turn).started))
 
-    @command("children.status", hidden=True)
+    @command(stubs.status, hidden=True)
     async def status(self, child: str) -> str:
         return self._registry.status(self.find(child).child)
 
-    @command("children.list", hidden=True)
+    @command(stubs.list_children, hidden=True)
     async def handles(self) -> list[dict[str, Any]]:
         return [self._outcomes.handle(spawned) for spawned in self._registry.children.values()]
 
-    @command("children.interrupt", hidden=True)
+    @command(stubs.interrupt, hidden=True)
     async def interrupt(self, child: str) -> None:
         child = self.find(child).child
         await self.wards.surely(self.wards.interrupt(child))
         if (report := self._registry.reports.get(child)) and report.status == "interrupted":
             await self.taken({child: report.upto})
 
-    @command("children.delete", hidden=True)
+    @command(stubs.delete, hidden=True)
     async def delete(self, child: str) -> str | None:
         """Returns what the model has not yet been told of its worktree."""
         return await self.wards.surely(self._delete(self.find(child)))
 
-    @command("children.branch", hidden=True)
+    @command(stubs.branch, hidden=True)
     async def branch(self, child: str) -> str | None:
         return self._registry.branches.get(child)
 
-    @command("children.diff", hidden=True)
+    @command(stubs.diff, hidden=True)
     async def diff(self, child: str) -> str:
         spawned = self.find(child)
         if spawned.worktree is None:
@@ -244,6 +260,14 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole):
         """Models for rlm(model=) and llm_query(model=), with windows and prices per million tokens."""
         offers = [each for each in await self.agent.models.search(query) if each.ready]
         return [{"name": o.name, "context_window": o.context_window, "price": o.price} for o in offers[:50]]
+
+    async def _spawn(self, order: Order) -> Spawned:
+        try:
+            (vetted,) = await self._spawner.vet([order])
+            with self._starting.this_task():
+                return await self._spawner.spawn(vetted)
+        finally:
+            self._spawner.release([order])
 
     def _end_forks(self) -> None:
         for number in self._spawner.forks.keys() - self._mapper.forks:

@@ -18,6 +18,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.interfaces import NetworkPolicy
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import scrub
+from whorl.features.tools import stubs
 from whorl.models import network
 
 
@@ -59,7 +60,7 @@ class Web(Feature):
         agent.models.key_variables.update(_VARIABLES)
         agent.models.secrets.update(filter(None, map(agent.env.get, _VARIABLES)))
 
-    @command("web.fetch", hidden=True)
+    @command(stubs.fetch, hidden=True)
     async def fetch(self, url: str) -> tuple[bytes, str, str | None]:
         """A page's body, type and character set."""
         await self._check_request(url)

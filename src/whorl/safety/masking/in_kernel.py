@@ -18,6 +18,7 @@ from whorl.kernel.inside.cells import hooks
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.variables import namespace
+from whorl.safety.masking import stubs
 
 _MOST_BYTES = 4 << 20
 _LONGEST_PATH = 1000
@@ -64,18 +65,18 @@ def _restore(path: str, before: bytes) -> None:
     if after.count(marker) <= before.count(marker) or sniff(before)[0] is None:
         return
     # Latin-1 gives every byte back as it was.
-    texts = {"before": decode(before), "after": after.decode("latin-1")}
-    meanings = link.call("secrets.meanings", texts).result()
+    meanings = link.call(stubs.marker_meanings(decode(before), after.decode("latin-1"))).result()
     if meanings is None:
         return
-    if None in meanings:
+    known = [meaning for meaning in meanings if meaning is not None]
+    if len(known) < len(meanings):
         Path(path).write_bytes(before)
         state.notes.append(
             f"The change to {path} was undone: it put the marker where the file held a secret. Use edit()."
         )
         return
     first, *rest = after.split(marker)
-    pieces = (meaning.encode() + piece for meaning, piece in zip(meanings, rest, strict=True))
+    pieces = (meaning.encode() + piece for meaning, piece in zip(known, rest, strict=True))
     Path(path).write_bytes(first + b"".join(pieces))
     state.notes.append(f"The cell wrote markers to {path}. The real secrets were put back in their place.")
 

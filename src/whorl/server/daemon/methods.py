@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from whorl import __version__
 from whorl.agent.commands import command
 from whorl.agent.describing import Describer
 from whorl.client import methods
-from whorl.client.address import PROTOCOL
+from whorl.client.address import GENERATION, PROTOCOL
 from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log import lines, naming, paging
@@ -27,21 +27,20 @@ from whorl.core.tasks import unless
 from whorl.core.text import count
 from whorl.features.conversation.about import About
 from whorl.features.conversation.attachments import Attachment
+from whorl.features.subagents import subagent_tree
 from whorl.server.daemon import deleting, listing, views
+from whorl.server.daemon.control import DaemonControl
 from whorl.server.daemon.outlet import Outlet
-from whorl.server.host import plugins, subagent_tree
+from whorl.server.host import plugins
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
 from whorl.server.host.session import Outcome, Session, give
-
-if TYPE_CHECKING:
-    from whorl.server.daemon.server import Daemon
 
 
 class Methods:
     """One client's view of the daemon."""
 
-    def __init__(self, daemon: "Daemon", outlet: Outlet) -> None:
+    def __init__(self, daemon: DaemonControl, outlet: Outlet) -> None:
         self.is_greeted = False
         self._daemon, self._residents, self._outlet = daemon, daemon.residents, outlet
         self._reopenings: dict[str, OpenRequest] = {}
@@ -63,6 +62,7 @@ class Methods:
         self.is_greeted = not self._daemon.is_ending
         return {
             "protocol": PROTOCOL,
+            "generation": GENERATION,
             "version": __version__,
             "pid": os.getpid(),
             "ending": not self.is_greeted,
