@@ -21,6 +21,7 @@ from whorl.core.log.entries import Entry, Halt, Input
 from whorl.core.log.fold import Fold
 from whorl.core.messages import Text
 from whorl.core.tasks import Tally
+from whorl.features.subagents import stubs
 from whorl.features.subagents.registry import Registry
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
@@ -175,11 +176,11 @@ class Assignment(Feature, TurnRole, KernelRole, AccessRole):
         advice = f"Call rlm.reply(obj) with a value that fits {json.dumps(duty.schema)}"
         return [Input((Text(f"Your answer does not fit the schema: {problem}. {advice}"),), _SOURCE)]
 
-    @command("assignment.has_schema", hidden=True)
+    @command(stubs.has_schema, hidden=True)
     async def has_schema(self) -> bool:
         return self._schema is not None
 
-    @command("assignment.reply", hidden=True)
+    @command(stubs.reply, hidden=True)
     async def reply(self, parcel: bytes, shown: str, as_json: bytes | None) -> None:
         agent, schema = self.agent, self._schema
         if agent.parent is None and schema is None:

@@ -13,6 +13,7 @@ from whorl.core.errors import OverBudget
 from whorl.core.messages import Message, Text, UserMessage, text_of
 from whorl.core.secrets.restoring import MaskedText
 from whorl.core.tasks import in_turns
+from whorl.features.subagents import stubs
 from whorl.models.naming import split_thinking
 from whorl.models.request import Request, Thinking
 
@@ -42,7 +43,7 @@ class Queries(Feature, LifecycleRole):
     async def interrupted(self) -> None:
         await self._calls.running.cancel()
 
-    @command("queries.ask", hidden=True)
+    @command(stubs.ask_queries, hidden=True)
     async def ask(
         self, prompts: list[str], model: str | None, schema: schemas.Schema | None
     ) -> list[dict[str, str]]:

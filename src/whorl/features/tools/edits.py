@@ -4,6 +4,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.client import items
 from whorl.core.log.entries import Entry, FileEdited
+from whorl.features.tools import stubs
 
 
 class Edits(Feature):
@@ -15,6 +16,6 @@ class Edits(Feature):
             return items.Edit(entry.path, entry.diff)
         return None
 
-    @command("files.edited", hidden=True)
+    @command(stubs.file_edited, hidden=True)
     async def edited(self, path: str, diff: str) -> None:
         self.agent.append(FileEdited(path, diff))

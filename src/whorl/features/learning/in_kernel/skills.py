@@ -18,6 +18,7 @@ from typing import Any
 
 from whorl.core.errors import WhorlError
 from whorl.core.text import clip_middle, decode, scrub
+from whorl.features.learning import stubs
 from whorl.kernel import overlay
 from whorl.kernel.inside.cells import tracebacks
 from whorl.kernel.inside.functions.calling import ready
@@ -142,7 +143,7 @@ def _load(module: Skill) -> Skill:
     if (name := module.__name__) in _loaded:
         return module
     try:
-        source = _sources.get(name) or link.call("skills.source", {"name": name}).result()
+        source = _sources.get(name) or link.call(stubs.skill_source(name)).result()
     except WhorlError as error:
         raise ImportError(str(error), name=name) from None
     names, origin = vars(module), f"<skill {name}>"
