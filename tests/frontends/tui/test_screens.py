@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -135,10 +136,15 @@ async def test_a_first_run_can_take_the_embedded_model_and_is_not_asked_again(si
 
 
 @pytest.mark.cold
-async def test_a_first_run_without_the_local_extra_offers_to_connect_a_provider(sit, whorl):
+async def test_a_first_run_without_the_local_extra_offers_to_connect_a_provider(sit, whorl, monkeypatch):
     (whorl.home / "models.json").unlink()
-    (site := whorl.root / "site").mkdir()
-    (site / "sitecustomize.py").write_text("import sys\nsys.modules['xllamacpp'] = None\n")
-    whorl.env["PYTHONPATH"] = str(site)
+    # The daemon runs in isolated mode, so only a plugin can hide a package from it.
+    (info := whorl.root / "site" / "hider-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: hider\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[whorl.features]\nhider = hider:Hider\n")
+    (info.parent / "hider.py").write_text(
+        "import sys, whorl\nsys.modules['xllamacpp'] = None\nclass Hider(whorl.Feature): ...\n"
+    )
+    monkeypatch.setattr(sys, "path", [*sys.path, str(info.parent)])
     async with sit() as user:
         await user.sees("Welcome to Whorl", "Connect a provider", "needs the extra")
