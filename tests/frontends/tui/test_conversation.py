@@ -101,6 +101,14 @@ async def test_retries_gates_children_refinements_and_compactions_each_have_thei
         assert (await user.enter("/compact", "≡ Compacted", "tokens.")).count("Refined the harness") == 1
 
 
+async def test_a_fault_and_a_commands_logged_output_each_show_once(sit, model):
+    model.script(error(400, "No such luck"))
+    async with sit() as user:
+        assert (await user.enter("/goal win", "! mine/m", "No such luck")).count("No such luck") == 1
+        await user.enter("/goal pause", "◎ The goal is paused.")
+        assert (await user.enter("/goal status", "paused; ")).count("The goal is paused.") == 1
+
+
 async def test_the_queue_shows_can_be_edited_and_returns_to_the_editor_on_an_interrupt(sit, whorl, model):
     model.script(run("!sleep 99"), "heard")
     async with sit() as user:
