@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
-    """What to run, and what to send to its standard input. Give it `start.env`."""
+    """Return what to run with `start.env`, and what to send to its standard input."""
     if start.confinement is None:
         return list(arguments), b""
     import msgspec
@@ -25,25 +25,14 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
 
 
 def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str]:
-    """For a program that needs its standard input. The rules wait in `folder`, which cells must not reach."""
+    """Return what to run for a program that needs its input. No cell may reach `folder`."""
     words, options = command(start, *arguments)
     if options:
-        with open(rules := f"{folder}/{os.urandom(8).hex()}.rules", "wb") as file:
+        rules = f"{folder}/{os.urandom(8).hex()}.rules"
+        with open(rules, "wb") as file:
             file.write(options)
         words[-len(arguments) - 1] += f":{rules}"
     return words
-
-
-def for_worktrees(start: "Start") -> "Start":
-    """The start for Whorl's own git, which Seatbelt must let add and remove worktrees."""
-    if start.confinement is None or "repositories" not in start.confinement.options:
-        return start
-    from msgspec.structs import replace
-
-    options = start.confinement.options
-    allowed = [*options.get("allowed_in_git", ()), "worktrees"]
-    confinement = replace(start.confinement, options=options | {"allowed_in_git": allowed})
-    return replace(start, confinement=confinement)
 
 
 def never_started(program: str, code: int, output: str) -> bool:

@@ -8,21 +8,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from whorl.core import processes
 from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
 from whorl.core.secrets import stores
 from whorl.core.text import decode, plain, scrub
 from whorl.kernel import confined
-from whorl.kernel.frames import Confinement, Start
+from whorl.kernel.frames import Start
 from whorl.lab.leftovers import end_processes
-from whorl.safety.sandbox import places
+from whorl.safety.sandbox import options, system_paths
 from whorl.safety.sandbox.confinement.abilities import abilities
-from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, WRITE, Rules, at
+from whorl.safety.sandbox.confinement.paths import parents
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, WRITE, PathRules, rule_at
 
-_HOOK = "whorl.safety.sandbox.confinement.entering:enter"
 _LONGEST_OUTPUT = 1 << 20
 
 
@@ -40,12 +38,11 @@ class RolloutSandbox:
     is_real: bool = True
 
     def around(self, start: Start) -> Start:
-        """A kernel's start, which the sandbox has confined already."""
+        """Add the rollout's own rules to the start of a kernel that the sandbox has confined already."""
         if not (self.is_real and start.confinement):
             return start
-        given = {os.fsdecode(path): rule for path, rule in start.confinement.options["rules"].items()}
-        options = start.confinement.options | self._options(given, self.scratch / "tmp", {})
-        return replace(start, confinement=Confinement(start.confinement.hook, options))
+        rules, binds = self._isolated(options.rules_of(start.confinement), self.scratch / "tmp")
+        return options.with_options(start, rules=options.encoded(rules), binds=binds)
 
     async def run(
         self,
@@ -57,7 +54,7 @@ class RolloutSandbox:
         network: bool = True,
         streams: tuple[int, int] | None = None,
     ) -> tuple[int, str]:
-        """In the workspace: its exit code and the end of its output. May raise `TimeoutError`.
+        """Run a command in the workspace. Return its exit code and last output, or raise `TimeoutError`.
 
         With `streams`, its stdout and stderr go to those descriptors instead.
         """
@@ -66,24 +63,17 @@ class RolloutSandbox:
             tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as temp,
             tempfile.TemporaryFile() as output,
         ):
-            rules = {
-                real: HIDE
-                for each in (*stores.paths(self.env), *places.services(self.env))
-                if os.path.exists(real := os.path.realpath(each))
-            }
-            rules |= {str(each): GUARD for each in readable}
+            secrets = _existing([*stores.paths(self.env), *system_paths.services(self.env)])
+            rules = dict.fromkeys(secrets, HIDE) | dict.fromkeys(map(str, readable), GUARD)
             cwd = self.workspace if has_mounts else self.files
             rules |= dict.fromkeys(map(str, (cwd, temp, *writable)), WRITE)
-            options = self._options(
-                rules, Path(temp), {str(cwd): str(self.files)} if cwd != self.files else {}
+            rules, binds = self._isolated(rules, Path(temp))
+            if cwd != self.files:
+                binds = {str(cwd): str(self.files)} | binds
+            confinement = options.confinement(
+                rules, binds=binds, devices=system_paths.devices(), network=network, namespaces=has_mounts
             )
-            options |= {
-                "pinned": [],
-                "devices": places.devices(),
-                "network": network,
-                "namespaces": has_mounts,
-            }
-            start = Start("", {}, "", "", confinement=Confinement(_HOOK, options) if self.is_real else None)
+            start = Start("", {}, "", "", confinement=confinement if self.is_real else None)
             words, given = confined.command(start, "bash", "-c", command)
             stdout, stderr = streams or (output.fileno(), output.fileno())
             try:
@@ -105,26 +95,31 @@ class RolloutSandbox:
                 raise OSError(said)
             return code, said
 
-    def _options(self, rules: Rules, temp: Path, binds: dict[str, str]) -> dict[str, object]:
-        """Temp folders are its own, since rollouts would otherwise find each other's files there."""
-        shared = {os.path.realpath(each) for each in places.temporary(self.env) if os.path.isdir(each)}
+    def _isolated(self, rules: PathRules, temp: Path) -> tuple[PathRules, dict[str, str]]:
+        """Return rules and binds that also hide graders, other rollouts and the shared temp folders."""
+        shared = set(_existing(filter(os.path.isdir, system_paths.temporary(self.env))))
         rules = {path: rule for path, rule in rules.items() if path not in shared}
+        binds = {}
         if abilities().namespaces:
             rules |= dict.fromkeys(shared, HIDE)
-            binds = binds | dict.fromkeys(shared, str(temp))
+            binds = dict.fromkeys(shared, str(temp))
         else:
             rules |= dict.fromkeys(("/dev/shm", str(temp)), WRITE)
         hidden = dict.fromkeys(filter(os.path.exists, (*self.hidden, str(self.scratch.parent))), HIDE)
         rules |= hidden
-        needed = (sys.prefix, sys.base_prefix, *library_path(), *self.readable)
-        for path in (real for each in needed if os.path.exists(real := os.path.realpath(each))):
-            if at(rules, path) == HIDE and path not in hidden:
+        for path in _existing([sys.prefix, sys.base_prefix, *library_path(), *self.readable]):
+            if rule_at(rules, path) == HIDE and path not in hidden:
                 rules[path] = GUARD
-        return {"rules": {os.fsencode(path): rule for path, rule in rules.items()}, "binds": binds}
+        return rules, binds
 
 
 def with_history(paths: Iterable[str]) -> list[str]:
-    """And the git folders above them, which hold the same files."""
-    found = [os.path.realpath(each) for each in paths]
-    checkouts = {str(above) for each in found for above in (Path(each), *Path(each).parents)}
+    """Return the paths, and the git folders above them, which hold the same files."""
+    found = [os.path.realpath(path) for path in paths]
+    checkouts = {above for path in found for above in (path, *parents(path))}
     return sorted({*found, *filter(None, map(git_folder, checkouts))})
+
+
+def _existing(paths: Iterable[str]) -> list[str]:
+    """Return the real paths of those that exist."""
+    return list(filter(os.path.exists, map(os.path.realpath, paths)))

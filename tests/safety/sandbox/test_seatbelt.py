@@ -18,6 +18,7 @@ from whorl.safety.sandbox.confinement.entering import enter
 from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, WRITE
 from whorl.safety.sandbox.confinement.seatbelt import write_profile
 from whorl.safety.sandbox.feature import Sandbox
+from whorl.safety.sandbox.options import for_worktrees
 
 on_a_mac = pytest.mark.skipif(sys.platform != "darwin", reason="Only macOS has Seatbelt.")
 
@@ -245,7 +246,7 @@ async def test_a_sessions_own_policy_reaches_the_profile(whorl, user, git, monke
     monkeypatch.setattr(seatbelt, "restrict", entered.append)
     with monkeypatch.context() as mac:
         mac.setattr(sys, "platform", "darwin")
-        for each in (start, confined.for_worktrees(start)):
+        for each in (start, for_worktrees(start)):
             enter(**each.confinement.options)
     kernel, own_git = map(Model, entered)
 

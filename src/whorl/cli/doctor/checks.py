@@ -29,14 +29,14 @@ from whorl.core.log import index, lines
 from whorl.core.log.store import Log, SessionBusy
 from whorl.core.text import count, scrub
 from whorl.kernel import confined, overlay
-from whorl.kernel.frames import Confinement, Start
+from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import Zygote
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.naming import split_thinking
 from whorl.models.transport import Transport
-from whorl.safety.sandbox import strength
+from whorl.safety.sandbox import options, strength
 from whorl.safety.sandbox.confinement.abilities import Abilities, abilities
 from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE
 from whorl.safety.sandbox.policy import FilePolicy
@@ -44,7 +44,6 @@ from whorl.server.daemon.records import Records
 
 Status = Literal["ok", "note", "problem", "fixed"]
 _PATIENCE = 10.0
-_HOOK = "whorl.safety.sandbox.confinement.entering:enter"
 
 
 class Finding(Struct, frozen=True):
@@ -268,10 +267,10 @@ def _try_sandbox(offered: Abilities) -> str:
             (folder / "open/.git" / name).mkdir(parents=True)
         (folder / "open/.git/HEAD").write_text("ref: refs/heads/main\n")
         (folder / "secret").write_text("leaked")
-        rules = {bytes(folder): READ, bytes(folder / "open"): WRITE, bytes(folder / "secret"): HIDE}
-        options = {"rules": rules, "pinned": [], "devices": [], "network": True}
-        confinement = Confinement(_HOOK, options | {"namespaces": offered.namespaces})
-        files = FilePolicy(rules, has_mounts=offered.namespaces, repositories=(bytes(folder / "open"),))
+        rules = {str(folder): READ, f"{folder}/open": WRITE, f"{folder}/secret": HIDE}
+        confinement = options.confinement(rules, devices=[], network=True, namespaces=offered.namespaces)
+        repositories = (bytes(folder / "open"),)
+        files = FilePolicy(options.encoded(rules), has_mounts=offered.namespaces, repositories=repositories)
         policies = files.for_supervisor() if offered.supervision else ()
         start = Start(made, {}, "", "", confinement=confinement, policies=policies)
         command, given = confined.command(start, "/bin/sh", "-c", script)

@@ -6,6 +6,8 @@ import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
+from xml.etree import ElementTree
 
 from whorl.core import bounded
 from whorl.core.errors import UsageError
@@ -20,10 +22,10 @@ _GIT_SECTION = re.compile(r'\s*\[\s*([\w.-]+)\s*(?:"((?:[^"\\]|\\.)*)")?\s*\]')
 _GRADLE_REPOSITORY = re.compile(r"""\bmaven\s*[({][^}]{0,500}?["'](https?://[^"']+)""")
 
 
-def read(path: Path, form: Format) -> list[tuple[str, str]]:
-    """A missing file has no pairs. Raises `UsageError` for one that cannot be read."""
+def read(path: Path, parse: Format) -> list[tuple[str, str]]:
+    """Return a file's pairs, or none if it is missing. Raises `UsageError` if it cannot be read."""
     try:
-        return list(form(unix_lines(decode(bounded.read(path, bounded.MIB)))))
+        return list(parse(unix_lines(decode(bounded.read(path, bounded.MIB)))))
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
@@ -31,7 +33,8 @@ def read(path: Path, form: Format) -> list[tuple[str, str]]:
     except (ValueError, SyntaxError, RecursionError, configparser.Error) as error:
         # Only the place of the fault is shown, since the line itself may hold a password.
         line = re.search(r"line:? +(\d+)", clip(str(error), 2000))
-        raise UsageError(f"{path} is malformed{f' at line {line[1]}' if line else ''}.") from None
+        where = f" at line {line[1]}" if line else ""
+        raise UsageError(f"{path} is malformed{where}.") from None
 
 
 def ini(text: str) -> Pairs:
@@ -47,7 +50,7 @@ def toml(text: str) -> Pairs:
 
 
 def yaml(text: str) -> Pairs:
-    import yaml as library
+    import yaml as library  # slow to load
 
     try:
         return _flatten("", library.load(text, library.BaseLoader))
@@ -56,16 +59,14 @@ def yaml(text: str) -> Pairs:
 
 
 def lines(text: str) -> Pairs:
-    """`key=value` or `key value` on each line, as in `.npmrc`, `.yarnrc` and `requirements.txt`."""
+    """Read `key=value` or `key value` lines, as in `.npmrc`, `.yarnrc` and `requirements.txt`."""
     for line in text.replace("\\\n", " ").splitlines():
         if match := _ASSIGNMENT.fullmatch(_COMMENT.sub("", line)):
             yield match[1].strip('"').lower(), match[2].strip().strip("\"'")
 
 
 def maven(text: str) -> Pairs:
-    """The addresses of repositories, mirrors and proxies, in `settings.xml` or `pom.xml`."""
-    from xml.etree import ElementTree
-
+    """Read the addresses of repositories, mirrors and proxies in `settings.xml` or `pom.xml`."""
     for element in ElementTree.fromstring(text.lstrip()).iter():
         kind = element.tag.rpartition("}")[2]
         fields = {child.tag.rpartition("}")[2]: (child.text or "").strip() for child in element}
@@ -91,7 +92,7 @@ def gradle_script(text: str) -> Pairs:
 
 
 def git_config(text: str) -> Pairs:
-    """The middle of a key keeps its case, as in git. Included files are not read."""
+    """Read git's settings, without included files. The middle of a key keeps its case, as in git."""
     section = ""
     for line in text.replace("\\\n", "").splitlines():
         if header := _GIT_SECTION.match(line):
@@ -103,8 +104,6 @@ def git_config(text: str) -> Pairs:
 
 
 def _proxy_url(fields: dict[str, str], user_field: str) -> str:
-    from urllib.parse import quote
-
     user, password = (quote(fields.get(name, ""), safe="") for name in (user_field, "password"))
     login = f"{user}:{password}@" if user else ""
     return f"http://{login}{fields.get('host', '')}:{fields.get('port') or 8080}"

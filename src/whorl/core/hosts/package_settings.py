@@ -10,12 +10,13 @@ from whorl.core.errors import UsageError
 from whorl.core.hosts import formats, patterns
 from whorl.core.hosts.formats import Format, gradle_properties, gradle_script, ini, lines, maven, toml, yaml
 from whorl.core.hosts.registries import REGISTRIES
+from whorl.core.tool_paths import config_folders, tool_path
 
 Warn = Callable[[str], None]
 
 
 class _File(NamedTuple):
-    form: Format
+    parse: Format
     places: str
     """Paths and variables that name the file, with spaces between them. They may hold variables."""
     keys: str = ""
@@ -27,9 +28,8 @@ _USERS_FILES = (
     _File(ini, "$APPLICATION_SUPPORT/pip/pip.conf $PIP_CONFIG_FILE"),
     _File(toml, "/etc/uv/uv.toml $XDG_CONFIG_HOME/uv/uv.toml $UV_CONFIG_FILE"),
     _File(toml, "$XDG_CONFIG_HOME/pypoetry/config.toml $XDG_CONFIG_HOME/pdm/config.toml ~/.bunfig.toml"),
-    _File(
-        lines, "/etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc ~/.npmrc ~/.yarnrc $XDG_CONFIG_HOME/pnpm/rc"
-    ),
+    _File(lines, "/etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc ~/.npmrc"),
+    _File(lines, "~/.yarnrc $XDG_CONFIG_HOME/pnpm/rc"),
     _File(lines, "$NPM_CONFIG_USERCONFIG $npm_config_userconfig $NPM_CONFIG_GLOBALCONFIG"),
     _File(yaml, "~/.yarnrc.yml ~/.gemrc ~/.bundle/config"),
     _File(toml, "$CARGO_HOME/config.toml $CARGO_HOME/config", r"(registries|registry|source|http)\."),
@@ -73,7 +73,7 @@ class Found(NamedTuple):
 
 
 def users_own(env: Mapping[str, str], project: Path, warn: Warn) -> Found:
-    """What the user's variables and files name. Files in the project are left out: cells write there."""
+    """Return what the user's variables and files name, less files in the project, which cells write."""
     pairs = [(name.lower(), value) for name, value in env.items() if _VARIABLES.fullmatch(name.lower())]
     is_home = Path(env.get("HOME", "/")).resolve().is_relative_to(project)
     for file in _USERS_FILES:
@@ -85,7 +85,7 @@ def users_own(env: Mapping[str, str], project: Path, warn: Warn) -> Found:
 
 
 def asked_for(project: Path, warn: Warn) -> dict[str, bool]:
-    """The hosts that a project's files name, in the form in which the user trusts them."""
+    """Return the hosts that a project's files name, as claims for the user to trust."""
     hosts = set[str]()
     for file in _PROJECTS_FILES:
         for name in file.places.split():
@@ -95,20 +95,15 @@ def asked_for(project: Path, warn: Warn) -> dict[str, bool]:
 
 
 def claim(host: str) -> str:
-    """The key under which the user trusts a project with a host."""
+    """Return the key under which the user trusts a project with a host."""
     return f"host {host}"
 
 
 def paths(places: str, env: Mapping[str, str]) -> Iterator[Path]:
-    """The paths among `places` whose variables are set, or have a usual value."""
-    home = env.get("HOME", "")
-    usual = {
-        "XDG_CONFIG_HOME": f"{home}/.config",
-        "APPLICATION_SUPPORT": f"{home}/Library/Application Support",
-        "CARGO_HOME": f"{home}/.cargo",
-        "GRADLE_USER_HOME": f"{home}/.gradle",
-    }
-    known = usual | {name: value for name, value in env.items() if value}
+    """Yield the paths among `places` whose variables are set, or have a usual value."""
+    known = {name: tool_path(env, name) for name in ("CARGO_HOME", "GRADLE_USER_HOME")}
+    known["XDG_CONFIG_HOME"], known["APPLICATION_SUPPORT"] = config_folders(env)
+    known |= {name: value for name, value in env.items() if value}
     for place in places.split():
         path = _expand(place.replace("~", "$HOME"), known)
         if path.startswith("/"):
@@ -117,7 +112,7 @@ def paths(places: str, env: Mapping[str, str]) -> Iterator[Path]:
 
 def _read(path: Path, file: _File, warn: Warn) -> list[tuple[str, str]]:
     try:
-        return [(key, value) for key, value in formats.read(path, file.form) if re.match(file.keys, key)]
+        return [(key, value) for key, value in formats.read(path, file.parse) if re.match(file.keys, key)]
     except UsageError as error:
         warn(f"{error} The hosts that it names are not on the network's allow-list.")
         return []
@@ -145,7 +140,7 @@ def _hosts(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def _module_hosts(prefixes: str) -> Iterator[str]:
-    """Go fetches private modules from their own hosts."""
+    """Yield the hosts of Go's private modules, which it fetches without a proxy."""
     for prefix in prefixes.split(","):
         host = prefix.strip().partition("/")[0].lower()
         if "." in host.removeprefix("*.") and patterns.canonical(host.removeprefix("*.")):

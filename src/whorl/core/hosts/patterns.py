@@ -16,16 +16,16 @@ _LONGEST_NAME = 253
 
 
 def as_address(host: str) -> Address | None:
-    """The address that `host` spells, if it is not a name. An IPv4 address within IPv6 comes out as IPv4."""
+    """Return the address that `host` spells, or None for a name. IPv4 within IPv6 comes out as IPv4."""
     try:
         address = ipaddress.ip_address(host.removeprefix("[").removesuffix("]").partition("%")[0])
     except ValueError:
         return None
-    return getattr(address, "ipv4_mapped", None) or address
+    return (address.ipv4_mapped or address) if address.version == 6 else address
 
 
 def canonical(host: str) -> str | None:
-    """The one spelling of a name or an address, or None if it is neither."""
+    """Return the standard spelling of a name or an address, or None if it is neither."""
     if address := as_address(host):
         return str(address)
     try:
@@ -39,7 +39,7 @@ def canonical(host: str) -> str | None:
 
 
 def host_of(url: str) -> str | None:
-    """The host of a URL, in its one spelling."""
+    """Return the canonical host of a URL, if it has a valid one."""
     try:
         return canonical(urlsplit(url).hostname or "")
     except ValueError:
@@ -47,14 +47,14 @@ def host_of(url: str) -> str | None:
 
 
 def is_local(host: str) -> bool:
-    """Whether a canonical host is this machine's loopback."""
+    """Tell whether a canonical host is this machine's loopback."""
     if address := as_address(host):
         return address.is_loopback or address.is_unspecified
     return host == "localhost" or host.endswith(".localhost")
 
 
 def parse(pattern: str) -> str:
-    """The one spelling of what a user has allowed: a name, `*.` and a name, an address or a network."""
+    """Return the standard spelling of a name, `*.name`, an address or a network. Raises `UsageError`."""
     text = pattern.strip()
     if host := canonical(text):
         return host
@@ -73,7 +73,7 @@ def parse(pattern: str) -> str:
 
 
 def matches(host: str, patterns: Iterable[str]) -> bool:
-    """Whether a canonical host fits one of these parsed patterns. `*.a.com` does not cover `a.com`."""
+    """Tell whether a canonical host fits one of these parsed patterns. `*.a.com` does not cover `a.com`."""
     address = as_address(host)
     for pattern in patterns:
         if pattern == host or (pattern.startswith("*.") and host.endswith(pattern[1:])):

@@ -49,7 +49,7 @@ class _Record(Struct):
 
 
 def begin(home: Home, project: Path, session: str) -> list[str]:
-    """Start to watch for a session. Returns the addresses of the remotes that are the user's own."""
+    """Start to watch the remotes for a session, and return the addresses of those that are the user's own."""
     addresses = _addresses(project)
     with _changing(home) as record:
         for name, watch in list(record.watches.items()):
@@ -64,25 +64,28 @@ def begin(home: Home, project: Path, session: str) -> list[str]:
 
 
 def end(home: Home, session: str) -> None:
+    """End a session's watch. The remotes that appeared during it stay in doubt."""
     with _changing(home) as record:
         if watch := record.watches.pop(session, None):
             _doubt_new_ones(record, watch)
 
 
 def asked_for(home: Home, project: Path) -> dict[str, bool]:
-    """The hosts of the remotes that a cell may have set, in the form in which the user trusts them."""
-    record, addresses = _read(home), _addresses(project)
+    """Return the hosts of the remotes that a cell may have set, as claims for the user to trust."""
+    record = _read(home)
+    addresses = _addresses(project)
     doubted = _doubted(record, project)
     for watch in record.watches.values():
         if _are_related(watch.project, project):
             doubted |= set(map(_digest, addresses)) - watch.before
     sure = {remote_at(address) for address in addresses if _digest(address) not in doubted}
     unsure = set(map(remote_at, addresses)) - sure
-    return {package_settings.claim(host): True for host in sorted(each.host for each in unsure if each)}
+    hosts = sorted(remote.host for remote in unsure if remote)
+    return {package_settings.claim(host): True for host in hosts}
 
 
 def rewritten(addresses: Iterable[str], env: Mapping[str, str]) -> set[str]:
-    """The addresses, and what `insteadOf` in the user's own git config makes of them."""
+    """Return the addresses, and what `insteadOf` in the user's own git config makes of them."""
     found = set(addresses)
     for path in package_settings.paths(_USERS_CONFIG, env):
         for key, prefix in _config(path):
@@ -92,12 +95,12 @@ def rewritten(addresses: Iterable[str], env: Mapping[str, str]) -> set[str]:
 
 
 def remote_at(address: str) -> Remote | None:
-    """None for a path."""
+    """Return the host of a remote's address, or None for a path."""
     if match := _SCP_ADDRESS.fullmatch(address):
-        host, is_ssh = patterns.canonical(match[1]), True
-    else:
-        host, is_ssh = patterns.host_of(address), "ssh" in address.partition("://")[0]
-    return Remote(host, is_ssh) if host else None
+        host = patterns.canonical(match[1])
+        return Remote(host, is_ssh=True) if host else None
+    host = patterns.host_of(address)
+    return Remote(host, is_ssh="ssh" in address.partition("://")[0]) if host else None
 
 
 def _addresses(project: Path) -> list[str]:
@@ -124,7 +127,7 @@ def _doubt_new_ones(record: _Record, watch: _Watch) -> None:
 
 
 def _doubted(record: _Record, project: Path) -> set[str]:
-    """A project that has gone may have been moved here."""
+    """Return the digests in doubt for a project, and for projects that have gone and may have moved here."""
     found = set[str]()
     for other, digests in record.doubted.items():
         if _are_related(other, project) or not os.path.exists(other):
@@ -133,7 +136,7 @@ def _doubted(record: _Record, project: Path) -> set[str]:
 
 
 def _are_related(other: str, project: Path) -> bool:
-    """Whether they are one checkout, or worktrees of one repository."""
+    """Tell whether they are one checkout, or worktrees of one repository."""
     return (git_folder(other) or other) == (git_folder(str(project)) or str(project))
 
 

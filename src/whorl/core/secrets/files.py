@@ -24,15 +24,7 @@ _CREDENTIALS_FILE = re.compile(
     r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|pypirc|pgpass|htpasswd|git-credentials)|credentials(\.json)?"
 )
 _ENV_FILE = re.compile(r"\.env(?:rc)?(?:[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars")
-_STORES_IN_PROJECTS = {
-    ".npmrc",
-    ".yarnrc.yml",
-    ".pypirc",
-    ".netrc",
-    ".pgpass",
-    ".git-credentials",
-    "pip.conf",
-}
+_PROJECT_STORES = {".npmrc", ".yarnrc.yml", ".pypirc", ".netrc", ".pgpass", ".git-credentials", "pip.conf"}
 _EXAMPLE = re.compile(r"(?i)(?:^|[._-])(?:examples?|samples?|template|tmpl|tpl|dist|schema|defaults)\b")
 _NOT_THE_PROJECTS_OWN = {
     *(".git", ".hg", "node_modules", "__pycache__", ".venv", "venv", "site-packages", ".tox", ".cache"),
@@ -73,7 +65,7 @@ class SecretFiles:
         found: set[str] = set()
         for path in (*self._project_files(most_folders), *self._followed):
             if text := self._read_if_changed(path):
-                is_store = os.path.basename(path) in _STORES_IN_PROJECTS
+                is_store = os.path.basename(path) in _PROJECT_STORES
                 found.update(in_store(text) if is_store else in_env_file(text))
         for store in self._existing_stores():
             for path in _files_of(store):
@@ -137,7 +129,7 @@ def is_env_file(name: str) -> bool:
 
 
 def _may_hold_secrets(name: str) -> bool:
-    return is_env_file(name) or name in _STORES_IN_PROJECTS
+    return is_env_file(name) or name in _PROJECT_STORES
 
 
 def is_own_folder(entry: os.DirEntry[str]) -> bool:

@@ -14,7 +14,7 @@ from whorl.core.secrets.values import looks_random
 
 Span = tuple[int, int]
 
-_END = 10
+_END_LENGTH = 10
 """How many characters at either end of a key give it away, when the rest has been cut off."""
 _SHORTEST_INSIDE_WORDS = 10
 _LONGEST_WORD = 200
@@ -96,9 +96,9 @@ def _in_base64(data: bytes) -> Iterator[str]:
 
 def _ends(value: str) -> Iterator[str]:
     """Yield the first and last random characters of a key. A prefix such as `sk-proj-` is not among them."""
-    runs = re.findall(rf"[A-Za-z0-9]{{{_END},}}", value)
+    runs = re.findall(rf"[A-Za-z0-9]{{{_END_LENGTH},}}", value)
     if runs and "\n" not in value:
-        yield from (end for end in (runs[0][:_END], runs[-1][-_END:]) if looks_random(end))
+        yield from (end for end in (runs[0][:_END_LENGTH], runs[-1][-_END_LENGTH:]) if looks_random(end))
 
 
 def _word_around(text: str, span: Span) -> Span:

@@ -12,7 +12,7 @@ from whorl.core.errors import UsageError
 from whorl.core.secrets.marker import MARKER
 from whorl.core.secrets.matching import Span
 
-_AROUND = 200
+_SURROUNDING_LENGTH = 200
 _LAST_WORD = re.compile(r"(\w+)\W*\Z")
 
 
@@ -20,7 +20,7 @@ def labels(text: str) -> list[str]:
     """Return the word before each marker on its line, such as `DB_PASSWORD`, or "" where there is none."""
     found = []
     for before in text.split(MARKER)[:-1]:
-        line = re.split(r"\n|\\n", before[-_AROUND:])[-1]
+        line = re.split(r"\n|\\n", before[-_SURROUNDING_LENGTH:])[-1]
         word = _LAST_WORD.search(line)
         found.append(word[1] if word else "")
     return found
@@ -33,11 +33,12 @@ class MaskedText:
         self.text = text
         self.meanings = meanings
         """A marker that the real text holds too stands for itself."""
-        self._around = _surroundings(text)
+        self._surroundings = _surroundings(text)
 
     @classmethod
     def of(cls, real: str, secrets: Sequence[Span]) -> "MaskedText":
-        pieces, meanings, position = [], [], 0
+        pieces, meanings = [], []
+        position = 0
         for start, stop in sorted((*secrets, *_markers_in(real))):
             pieces.append(real[position:start])
             meanings.append(real[start:stop])
@@ -67,14 +68,14 @@ class MaskedText:
         around it. One marker that is left on each side is the same marker, with a new name.
         """
         old_labels, new_labels = labels(self.text), labels(rewritten)
-        around = _surroundings(rewritten)
+        surroundings = _surroundings(rewritten)
         origins: list[int | None] = [None] * len(new_labels)
         for label in set(new_labels):
             old = [index for index, other in enumerate(old_labels) if other == label]
             new = [index for index, other in enumerate(new_labels) if other == label]
             for rank, index in enumerate(new):
                 in_order = old[rank] if len(old) == len(new) else None
-                origins[index] = self._likeliest(old, around[index], in_order)
+                origins[index] = self._likeliest(old, surroundings[index], in_order)
         unused = [index for index in range(len(old_labels)) if index not in origins]
         if len(unused) == origins.count(None) == 1 and len(old_labels) == len(new_labels):
             origins[origins.index(None)] = unused[0]
@@ -85,14 +86,16 @@ class MaskedText:
         return filled(rewritten, self.meanings_in(rewritten))
 
     def restored_json(self, rewritten: str) -> str:
-        """As `restored`, where the markers are within the strings of a JSON text."""
+        """Restore the real values of markers that stand within the strings of a JSON text."""
         meanings = self.meanings_in(rewritten)
         return filled(rewritten, [meaning and json.dumps(meaning)[1:-1] for meaning in meanings])
 
-    def _likeliest(self, candidates: list[int], around: tuple[str, str], in_order: int | None) -> int | None:
+    def _likeliest(
+        self, candidates: list[int], surroundings: tuple[str, str], in_order: int | None
+    ) -> int | None:
         if len({self.meanings[index] for index in candidates}) <= 1:
             return in_order if in_order is not None else next(iter(candidates), None)
-        likeness = {index: _likeness(around, self._around[index]) for index in candidates}
+        likeness = {index: _likeness(surroundings, self._surroundings[index]) for index in candidates}
         best = [index for index in candidates if likeness[index] == max(likeness.values())]
         if len(best) == 1:
             return best[0]
@@ -123,7 +126,10 @@ def real_edit(file: MaskedText, old: str, new: str) -> tuple[str, str, list[str]
 def _surroundings(text: str) -> list[tuple[str, str]]:
     """Return for each marker the text before it, backwards, and the rest of its line."""
     return [
-        (text[max(0, start - _AROUND) : start][::-1], text[stop : stop + _AROUND].partition("\n")[0])
+        (
+            text[max(0, start - _SURROUNDING_LENGTH) : start][::-1],
+            text[stop : stop + _SURROUNDING_LENGTH].partition("\n")[0],
+        )
         for start, stop in _markers_in(text)
     ]
 

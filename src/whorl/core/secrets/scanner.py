@@ -16,7 +16,7 @@ from whorl.core import processes
 from whorl.core.interpreter import python_command
 
 _IDLE_SECONDS = 120
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _PIECE = 1 << 20
 _OVERLAP = 1 << 14
 
@@ -61,7 +61,7 @@ class Scanner:
         requests.flush()
         waiting = select.poll()
         waiting.register(answers, select.POLLIN)
-        if not waiting.poll(_PATIENCE_SECONDS * 1000):
+        if not waiting.poll(_TIMEOUT_SECONDS * 1000):
             raise TimeoutError
         found: list[str] = json.loads(answers.readline())
         return found

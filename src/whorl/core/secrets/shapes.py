@@ -12,7 +12,7 @@ _AS_WORDS = bytes(ord("w") if byte in _WORD_CHARACTERS else ord(" ") for byte in
 _SHORTEST_KEY = b"w" * 20
 _HASH_CHARACTERS = (string.hexdigits + "-").encode()
 _LABELLED_HASH = re.compile(r"(?!sk-|key-|xox)[a-z]+-[0-9a-f-]+")
-_NAMED_HASHES = {cue: re.compile(rf"{cue}\W{{1,6}}[0-9a-f-]{{20}}") for cue in ("key", "token", "secret")}
+_NAMED_HASHES = {word: re.compile(rf"{word}\W{{1,6}}[0-9a-f-]{{20}}") for word in ("key", "token", "secret")}
 _INTEGRITY = re.compile(r"(?:sha\d+[-=]|h1:)[\w+/=-]*\Z")
 
 _FAMILIAR_KEY = re.compile(
@@ -48,7 +48,7 @@ def may_hold_keys(text: str) -> bool:
 def _needs_scanner(text: str) -> bool:
     """Tell whether a text has a word that could be a key. Most texts have none, so no scanner need start."""
     lowered = text.lower()
-    if any(cue in lowered and pattern.search(lowered) for cue, pattern in _NAMED_HASHES.items()):
+    if any(keyword in lowered and pattern.search(lowered) for keyword, pattern in _NAMED_HASHES.items()):
         return True
     return any(_could_be_key(text, start, stop) for start, stop in _long_words(text))
 
@@ -75,8 +75,8 @@ def keys_in(text: str) -> set[str]:
 def suspects_in(text: str, is_code: bool) -> Iterator[Span]:
     """Yield what the words around it call a secret. In code, a value without quotes is a name, not a key."""
     folded = text.casefold()
-    for cues, pattern in _SUSPECTS.items():
-        if any(cue in folded for cue in cues):
+    for keywords, pattern in _SUSPECTS.items():
+        if any(keyword in folded for keyword in keywords):
             for match in re.finditer(pattern, text):
                 if not (is_code and match.groupdict().get("quote") == ""):
                     yield match.span(match.re.groups)

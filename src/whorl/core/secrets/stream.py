@@ -37,7 +37,7 @@ class MaskedStream:
         """Note that text is being left out here. The words on both sides go too: each may be half a key."""
         if not self._is_after_gap:
             kept = self._waiting[:_MOST_BEFORE_A_GAP]
-            self._waiting = kept[: self._settled_length(kept)]
+            self._waiting = kept[: self._final_length(kept)]
             self._is_after_gap = True
 
     def stop(self) -> str:
@@ -58,7 +58,7 @@ class MaskedStream:
             await asyncio.sleep(_GATHERING_SECONDS)
             learnt = self._waiting
             await self._redactor.learn(learnt)
-            length = self._settled_length(self._waiting[: len(learnt)])
+            length = self._final_length(self._waiting[: len(learnt)])
             self._pass_on(length)
             held = learnt[length:]
         self._sending = None
@@ -71,7 +71,7 @@ class MaskedStream:
         if masked:
             self._emit(masked)
 
-    def _settled_length(self, text: str) -> int:
+    def _final_length(self, text: str) -> int:
         """Return how much of a text reads the same whatever follows it."""
         start = max(0, len(text) - _LONGEST_KEY)
         end = text[start:]

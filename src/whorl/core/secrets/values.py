@@ -41,7 +41,7 @@ _JSON_MEMBER = re.compile(r'"([\w.-]+)"\s*:\s*"([^"]+)"')
 
 def is_key(value: str) -> bool:
     """Tell whether a provider's key is worth masking. Placeholders such as `ollama` or `EMPTY` are not."""
-    return len(value) >= 20 or (len(value) >= 8 and (_is_mixed(value) or value.startswith("sk-")))
+    return len(value) >= 20 or (len(value) >= 8 and (_has_letter_and_digit(value) or value.startswith("sk-")))
 
 
 def is_password(value: str) -> bool:
@@ -128,21 +128,21 @@ def holds_a_password(text: str) -> bool:
 def _is_secret(name: str, value: str) -> bool:
     if _names_password(name):
         return is_password(value)
-    is_long = len(value) >= 16 and _is_mixed(value)
+    is_long = len(value) >= 16 and _has_letter_and_digit(value)
     return _names_key(name) and is_password(value) and (is_long or looks_random(value, 8))
 
 
 def _names_password(name: str) -> bool:
-    words = _telling_words(name)
+    words = _significant_words(name)
     is_api_key = "key" in words and not {"api", "access", "private"}.isdisjoint(words)
     return is_api_key or any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
 
 
 def _names_key(name: str) -> bool:
-    return any(word in _KEY_WORDS or word.endswith("key") for word in _telling_words(name))
+    return any(word in _KEY_WORDS or word.endswith("key") for word in _significant_words(name))
 
 
-def _telling_words(name: str) -> list[str]:
+def _significant_words(name: str) -> list[str]:
     """Return the words of a name, or none if they show that it holds no secret."""
     words = [word.lower() for word in _WORD_IN_NAME.findall(name)]
     if not words or words[-1] in _DESCRIBING_WORDS or not _PUBLIC_WORDS.isdisjoint(words):
@@ -150,5 +150,5 @@ def _telling_words(name: str) -> list[str]:
     return [] if words == ["pwd"] and name.isupper() else words
 
 
-def _is_mixed(value: str) -> bool:
+def _has_letter_and_digit(value: str) -> bool:
     return bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value))

@@ -7,6 +7,7 @@ from pathlib import Path
 from whorl.core.git import Git
 from whorl.kernel import confined
 from whorl.kernel.frames import Start
+from whorl.safety.sandbox.options import for_worktrees
 
 _SETTINGS = {
     "commit.gpgSign": "false",
@@ -32,5 +33,5 @@ def confined_git(folder: Path, start: Start, look_above: bool = False) -> Git:
         env,
         settings=_SETTINGS,
         repository="here or above" if look_above else "here",
-        confine=functools.partial(confined.command, confined.for_worktrees(start)),
+        confine=functools.partial(confined.command, for_worktrees(start)),
     )

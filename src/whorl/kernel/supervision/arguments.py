@@ -11,12 +11,12 @@ _MOST_LINKS = 40
 
 
 def data(paused: Paused, position: int, size: int) -> bytes:
-    """The bytes that an argument points to. Raises `OSError`."""
+    """Return the bytes that an argument points to. Raises `OSError`."""
     return processes.memory(paused, paused.arguments[position], size)
 
 
 def text(paused: Paused, position: int) -> bytes:
-    """A string argument. A null pointer is an empty one."""
+    """Return a string argument. A null pointer is an empty one."""
     return data(paused, position, _LONGEST_PATH).partition(b"\0")[0] if paused.arguments[position] else b""
 
 
@@ -25,7 +25,7 @@ def integer(paused: Paused, position: int) -> int:
 
 
 def path(paused: Paused, name: int | None, folder: int | None, follows_last_link: bool) -> bytes:
-    """The real path that the arguments at these two positions lead to. Raises `OSError`.
+    """Return the real path that the arguments at these two positions lead to. Raises `OSError`.
 
     Without a `name`, it is the file of the descriptor at `folder`. For a pipe or a socket, that is no path.
     """
@@ -34,13 +34,14 @@ def path(paused: Paused, name: int | None, folder: int | None, follows_last_link
 
 
 def resolve(pid: int, name: bytes, follows_last_link: bool, folder: int = _CURRENT_FOLDER) -> bytes:
-    """As `os.path.realpath` would in the process `pid`, whose `/proc/self` is not this one's."""
+    """Resolve a path as `os.path.realpath` would in the process `pid`, which has its own `/proc/self`."""
     own = b"/proc/%d" % pid
     if name.startswith(b"/"):
         start = b"/root"
     else:
         start = b"/cwd" if folder == _CURRENT_FOLDER else b"/fd/%d" % folder
-    real, links = os.readlink(own + start).rstrip(b"/"), 0
+    real = os.readlink(own + start).rstrip(b"/")
+    links = 0
     waiting = name.rstrip(b"/").split(b"/")[::-1]
     follows_last_link |= name.endswith(b"/")
     while waiting:

@@ -11,11 +11,14 @@ libc = ctypes.CDLL(None, use_errno=True)
 _NUMBERS = {
     "open_tree": 428,
     "move_mount": 429,
+    "pidfd_getfd": 438,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
 }
+
+_NO_NEW_PRIVILEGES = 38
 
 _Argument = int | str | bytes | ctypes.Array[ctypes.c_char] | None
 
@@ -32,6 +35,11 @@ def call(name: str, *arguments: _Argument) -> int:
         paths = (argument for argument in arguments if argument and isinstance(argument, str))
         raise OSError(number, f"{name}: {os.strerror(number)}", next(paths, None))
     return int(result)
+
+
+def forbid_new_privileges() -> None:
+    """Keep this process and its descendants from gaining rights, as seccomp and Landlock require."""
+    call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
 
 
 def repeating_timer(seconds: float) -> int:

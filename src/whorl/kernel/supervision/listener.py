@@ -19,6 +19,8 @@ _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 
 
 class Paused(NamedTuple):
+    """A system call that waits for its supervisor."""
+
     id: int
     pid: int
     """Of the thread that made the call."""
@@ -26,35 +28,36 @@ class Paused(NamedTuple):
     arguments: tuple[int, ...]
 
 
-def install(rules: Iterable[seccomp.Rule], line: int) -> None:
-    """Apply the rules to a process that has one thread, and send the listener on the socket `line`.
+def install(rules: Iterable[seccomp.Rule], connection: int) -> None:
+    """Apply the rules to a process that has one thread, and send the listener on `connection`.
 
     A thread from before the filter sends it, since sending may be one of the paused calls. Raises `OSError`.
     """
-    made: SimpleQueue[int | None] = SimpleQueue()
+    listeners: SimpleQueue[int | None] = SimpleQueue()
 
     def send() -> None:
-        listener = made.get()
+        listener = listeners.get()
         if listener is not None:
-            with socket.socket(fileno=os.dup(line)) as supervisor:
+            with socket.socket(fileno=os.dup(connection)) as supervisor:
                 socket.send_fds(supervisor, [b"."], [listener])
             os.close(listener)
 
-    sender, listener = threading.Thread(target=send), None
+    listener = None
+    sender = threading.Thread(target=send)
     sender.start()
     try:
         listener = seccomp.install(rules, listen=True)
         with contextlib.suppress(OSError):  # from Linux 6.6
             fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
     finally:
-        made.put(listener)
+        listeners.put(listener)
         sender.join()
 
 
-def take(line: socket.socket) -> int | None:
-    """The listener that `install` has sent, or None if the process ended first."""
+def take(connection: socket.socket) -> int | None:
+    """Return the listener that `install` has sent, or None if the process ended first."""
     try:
-        descriptors = socket.recv_fds(line, 1, 1)[1]
+        descriptors = socket.recv_fds(connection, 1, 1)[1]
     except OSError:
         return None
     for descriptor in descriptors:
@@ -63,38 +66,38 @@ def take(line: socket.socket) -> int | None:
 
 
 def receive(listener: int) -> Paused | None:
-    """The next paused call. None if a signal has ended it meanwhile."""
+    """Return the next paused call, or None if a signal has ended it meanwhile."""
     buffer = bytearray(_NOTIFICATION.size)
     try:
         fcntl.ioctl(listener, _RECEIVE, buffer)
     except OSError:
         return None
-    identity, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(buffer)
-    return Paused(identity, pid, number, tuple(arguments))
+    call_id, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(buffer)
+    return Paused(call_id, pid, number, tuple(arguments))
 
 
-def release(listener: int, identity: int) -> None:
+def release(listener: int, call_id: int) -> None:
     """Let a paused call go on, if its process still lives."""
     with contextlib.suppress(OSError):
-        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", identity, 0, 0, _CONTINUE))
+        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", call_id, 0, 0, _CONTINUE))
 
 
-def finish(listener: int, identity: int, result: int = 0, error: int = 0) -> None:
+def finish(listener: int, call_id: int, result: int = 0, error: int = 0) -> None:
     """End a paused call without running it: with a result, or with an `errno`."""
     with contextlib.suppress(OSError):
-        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", identity, result, -error, 0))
+        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", call_id, result, -error, 0))
 
 
-def finish_with_descriptor(listener: int, identity: int, descriptor: int, flags: int) -> None:
+def finish_with_descriptor(listener: int, call_id: int, descriptor: int, flags: int) -> None:
     """End a paused `open` with a copy of this descriptor. `flags` may hold `O_CLOEXEC`."""
-    request = struct.pack("QIIII", identity, _AS_RESULT, descriptor, 0, flags & os.O_CLOEXEC)
+    request = struct.pack("QIIII", call_id, _AS_RESULT, descriptor, 0, flags & os.O_CLOEXEC)
     try:
         fcntl.ioctl(listener, _ADD_DESCRIPTOR, request)
     except OSError as error:
-        finish(listener, identity, error=error.errno or 0)
+        finish(listener, call_id, error=error.errno or 0)
 
 
-def replace_descriptor(listener: int, identity: int, theirs: int, ours: int, flags: int) -> None:
+def replace_descriptor(listener: int, call_id: int, theirs: int, ours: int, flags: int) -> None:
     """Make a paused process's descriptor `theirs` a copy of `ours`. Raises `OSError`."""
-    request = struct.pack("QIIII", identity, _AT_THIS_NUMBER, ours, theirs, flags & os.O_CLOEXEC)
+    request = struct.pack("QIIII", call_id, _AT_THIS_NUMBER, ours, theirs, flags & os.O_CLOEXEC)
     fcntl.ioctl(listener, _ADD_DESCRIPTOR, request)

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from whorl.kernel.supervision.libc import call, libc
+from whorl.kernel.supervision.libc import forbid_new_privileges, libc
 
 ALLOW, NOTIFY, TRAP = 0x7FFF0000, 0x7FC00000, 0x30000
 
@@ -18,7 +18,7 @@ _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
 """The kernel's name for each architecture, and the number of its `seccomp` call."""
 _LOAD, _JUMP_IF_EQUAL, _JUMP_IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
-_SET_FILTER, _NO_NEW_PRIVILEGES = 1, 38
+_SET_FILTER = 1
 _KEEP_SPECULATION, _LISTENER, _IGNORE_SIGNALS = 4, 8, 32
 _X32_CALL = 0x40000000
 
@@ -38,12 +38,12 @@ class Rule(NamedTuple):
 
 
 def number_of(x86_64: int, aarch64: int) -> int:
-    """The number of a call on this machine."""
+    """Return the number of a call on this machine."""
     return x86_64 if os.uname().machine == "x86_64" else aarch64
 
 
 def fail_with(error: int) -> int:
-    """The verdict that makes a call fail with this `errno`."""
+    """Return the verdict that makes a call fail with this `errno`."""
     return 0x50000 | error
 
 
@@ -66,13 +66,16 @@ def install(rules: Iterable[Rule], default: int = ALLOW, listen: bool = False) -
 
 
 def main() -> None:
-    """A trial. It fails on an older Linux, and in a process that has a supervisor already."""
-    call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    """Test for support. It fails on an older Linux, and in a process that has a supervisor already."""
+    forbid_new_privileges()
     install([], listen=True)
 
 
 def _program(architecture: int, rules: Iterable[Rule], default: int) -> list[tuple[int, int, int, int]]:
-    """Classic BPF. A step is an operation, the steps to skip if it holds and if it does not, and a value."""
+    """Compile the rules to classic BPF.
+
+    A step is an operation, the steps to skip if it holds and if it does not, and a value.
+    """
     foreign = (_RETURN, 0, 0, fail_with(errno.ENOSYS) if default == ALLOW else default)
     steps = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_JUMP_IF_EQUAL, 1, 0, architecture), foreign]
     steps += [(_LOAD, 0, 0, _NUMBER_AT), (_JUMP_IF_ANY_BIT, 0, 1, _X32_CALL), foreign]

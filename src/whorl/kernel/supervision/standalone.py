@@ -33,11 +33,11 @@ def fork(policies: Sequence[Policy]) -> Callable[[], None]:
     return lambda: supervisor.begin(enforcers, theirs.fileno())
 
 
-def _supervise(child: int, line: socket.socket, policies: Sequence[Policy]) -> NoReturn:
+def _supervise(child: int, connection: socket.socket, policies: Sequence[Policy]) -> NoReturn:
     for number in _PASSED_ON:
         signal.signal(number, lambda received, _: os.kill(child, received))
-    _let_go_of_streams()
-    taken = listener.take(line)
+    _close_standard_streams()
+    taken = listener.take(connection)
     supervisors = [] if taken is None else [Supervisor(taken, supervisor.as_descriptor(policies))]
     _serve(supervisors, until=os.pidfd_open(child))
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -50,18 +50,20 @@ def leave_behind(supervisors: list[Supervisor]) -> None:
 
     With nobody at its listener, such a program could never write a file again.
     """
-    for group in supervisors:
-        if group.recorder:
-            group.recorder.lose_host()
+    for remaining in supervisors:
+        if remaining.recorder:
+            remaining.recorder.lose_host()
         ended = select.poll()
-        ended.register(group.descriptors[0], 0)
-        group.has_ended |= bool(ended.poll(0))
-    descriptors = [number for group in supervisors if not group.has_ended for number in group.descriptors]
+        ended.register(remaining.descriptors[0], 0)
+        remaining.has_ended |= bool(ended.poll(0))
+    descriptors = [
+        number for remaining in supervisors if not remaining.has_ended for number in remaining.descriptors
+    ]
     if not descriptors or os.fork():
         return
     try:
         os.setsid()
-        _let_go_of_streams()
+        _close_standard_streams()
         for descriptor in descriptors:
             os.set_inheritable(descriptor, True)
         command = python_command(__name__, *map(str, descriptors))
@@ -76,20 +78,20 @@ def main() -> None:
 
 
 def _serve(supervisors: list[Supervisor], until: int | None = None) -> None:
-    """Until the descriptor `until` is ready, or else until no process is left."""
-    while living := [group for group in supervisors if not group.has_ended]:
+    """Supervise until the descriptor `until` is ready, or else until no process is left."""
+    while living := [remaining for remaining in supervisors if not remaining.has_ended]:
         wanted = {} if until is None else {until: select.POLLIN}
-        for group in living:
-            wanted |= group.waits_for()
+        for remaining in living:
+            wanted |= remaining.waits_for()
         ready = supervisor.poll(wanted)
-        for group in living:
-            group.serve(ready)
+        for remaining in living:
+            remaining.serve(ready)
         if until in ready:
             return
 
 
-def _let_go_of_streams() -> None:
-    """Whoever reads the program's output waits until every writer has closed it."""
+def _close_standard_streams() -> None:
+    """Point them at /dev/null, since a reader of the output waits for every writer to close it."""
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):
         os.dup2(nothing, stream)

@@ -26,8 +26,8 @@ def load_enforcers(policies: Sequence[Policy]) -> list[Enforcer]:
     return [pkgutil.resolve_name(policy.enforcer)(policy.settings) for policy in policies]
 
 
-def begin(enforcers: Sequence[Enforcer], line: int) -> None:
-    """Have this process's calls paused from now on, and send the listener on the socket `line`."""
+def begin(enforcers: Sequence[Enforcer], connection: int) -> None:
+    """Have this process's calls paused from now on, and send the listener on that socket."""
     rules = [rule for enforcer in enforcers for rule in enforcer.rules()]
     for number, described in write_calls.BY_NUMBER.items():
         rules.append(seccomp.Rule(number, seccomp.NOTIFY, described.flags, write_calls.WRITING_FLAGS))
@@ -37,7 +37,7 @@ def begin(enforcers: Sequence[Enforcer], line: int) -> None:
     rules.append(seccomp.Rule(_PRCTL, seccomp.fail_with(0), 0, values=[_SET_DUMPABLE]))
     for enforcer in enforcers:
         enforcer.restrict_process()
-    listening.install(rules, line)
+    listening.install(rules, connection)
 
 
 def adopt_orphans() -> None:

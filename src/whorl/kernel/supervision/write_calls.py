@@ -83,9 +83,9 @@ class Write(NamedTuple):
     """Absolute, and with no link in it that the call would follow."""
 
 
-@functools.lru_cache(maxsize=1)  # each judge asks, and then the recorder
+@functools.lru_cache(maxsize=1)  # each enforcer asks, and then the recorder
 def writes_of(paused: Paused) -> list[Write]:
-    """What a paused call will change. Raises `OSError` if the process's memory cannot be read."""
+    """Return what a paused call will change. Raises `OSError` if the process's memory cannot be read."""
     flags = open_flags(paused)
     if not flags & WRITING_FLAGS:
         return []
@@ -99,7 +99,7 @@ def writes_of(paused: Paused) -> list[Write]:
 
 
 def open_flags(paused: Paused) -> int:
-    """Of an `open`, or what they would be for a call that is like one."""
+    """Return the flags of an `open`, or what they would be for a call that is like one."""
     call = BY_NUMBER[paused.number]
     if call is _CALLS["openat2"]:
         return int.from_bytes(arguments.data(paused, 2, 8), sys.byteorder)
@@ -113,7 +113,7 @@ def move_flags(paused: Paused) -> int:
 
 
 def linked_file(paused: Paused) -> bytes | None:
-    """The file that this call gives another name, if it makes a hard link."""
+    """Return the file that this call gives another name, if it makes a hard link."""
     call = BY_NUMBER[paused.number]
     if call is _CALLS["linkat"]:
         return arguments.path(paused, 1, 0, bool(paused.arguments[4] & _FOLLOW_LINK))
@@ -121,6 +121,6 @@ def linked_file(paused: Paused) -> bytes | None:
 
 
 def symbolic_target(paused: Paused) -> bytes | None:
-    """What the link will hold, if this call makes a symbolic one."""
+    """Return what the link will hold, if this call makes a symbolic one."""
     is_symbolic = BY_NUMBER[paused.number] in (_CALLS["symlink"], _CALLS["symlinkat"])
     return arguments.text(paused, 0) if is_symbolic else None

@@ -23,7 +23,7 @@ from whorl.lab import leftovers
 from whorl.lab.tasks import archives
 from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
 from whorl.lab.tomlfile import TomlFile
-from whorl.safety.sandbox.places import temporary
+from whorl.safety.sandbox.system_paths import temporary
 
 _LARGEST_INSTRUCTION = 256 * bounded.MIB
 _REWARDS = ("reward.txt", "reward.json")

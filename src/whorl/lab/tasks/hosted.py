@@ -12,17 +12,17 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.roles import AccessRole, KernelRole
 from whorl.core.errors import OverBudget, UsageError, WhorlError
 from whorl.core.settings import Positive, Seconds, Words
-from whorl.kernel.frames import Confinement, Start
+from whorl.kernel.frames import Start
 from whorl.lab.environments.game import About, Character, Request
 from whorl.lab.environments.process import Broken, Environment, Recipe
 from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
+from whorl.safety.sandbox.options import with_options
 
 _GUIDE = (
     "`env.observe()` gives the environment's state as a dict. `env.act(action)` acts and gives the next"
@@ -112,9 +112,9 @@ def _env(task: Hosted, environment: Environment) -> type[Feature]:
 
         def confine(self, start: Start) -> Start:
             """Over the network lie copies of the game, and perhaps its console."""
-            if task.has_network or not (walls := start.confinement):
+            if task.has_network or start.confinement is None:
                 return start
-            return replace(start, confinement=Confinement(walls.hook, walls.options | {"network": False}))
+            return with_options(start, network=False)
 
         def forbids_call(self, model: str) -> OverBudget | None:
             return OverBudget(_FAILED) if environment.failure else None

@@ -9,41 +9,27 @@ from urllib.parse import quote
 from whorl.models.network import public
 from whorl.safety.credentials import ssh_agent
 from whorl.safety.credentials.credential import Credential, Origin
-from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.tools import cargo
+from whorl.safety.sandbox.refusals import how_to_lift
 
-# What a tool says without its store, the right that it needs, and the store.
-_STORES = (
-    (
-        r"Missing '[\w.-]+' section from \S*\.pypirc|Credential not found for|Enter your API token",
-        "read",
-        ".pypirc",
-    ),
-    (r"ENEEDAUTH|ERR_PNPM_\w*(?:PUBLISH|AUTH)", "read", ".npmrc"),
-    (r"YN0041|YN0033", "read", ".yarnrc.yml"),
-    (r"no token found.*cargo login", "read", ".cargo/credentials.toml"),
-    (
-        r"no basic auth credentials|pull access denied|access to the resource is denied",
-        "read",
-        ".docker/config.json",
-    ),
-    (r"Unable to locate credentials|config profile \(.*\) could not be found", "read", ".aws"),
-    (
-        r"gcloud auth (?:application-default )?login|default credentials were not found",
-        "write",
-        ".config/gcloud",
-    ),
-    (r"run 'az login'", "write", ".azure"),
-    (
-        r"connection to the server localhost:8080 was refused|no configuration has been provided",
-        "read",
-        ".kube",
-    ),
-    (r"gh auth login", "read", ".config/gh"),
-    (r"glab auth login", "read", ".config/glab-cli"),
-    (r"fe_sendauth: no password supplied", "read", ".pgpass"),
-    (r"Access denied for user .*\(using password: NO\)", "read", ".my.cnf"),
-)
+# For each store in the user's home, what its tool says without it.
+_STORES = {
+    ".pypirc": r"Missing '[\w.-]+' section from \S*\.pypirc|Credential not found for|Enter your API token",
+    ".npmrc": r"ENEEDAUTH|ERR_PNPM_\w*(?:PUBLISH|AUTH)",
+    ".yarnrc.yml": r"YN0041|YN0033",
+    ".cargo/credentials.toml": r"no token found.*cargo login",
+    ".docker/config.json": r"no basic auth credentials|pull access denied|access to the resource is denied",
+    ".aws": r"Unable to locate credentials|config profile \(.*\) could not be found",
+    ".config/gcloud": r"gcloud auth (?:application-default )?login|default credentials were not found",
+    ".azure": r"run 'az login'",
+    ".kube": r"connection to the server localhost:8080 was refused|no configuration has been provided",
+    ".config/gh": r"gh auth login",
+    ".config/glab-cli": r"glab auth login",
+    ".pgpass": r"fe_sendauth: no password supplied",
+    ".my.cnf": r"Access denied for user .*\(using password: NO\)",
+}
+_MUST_BE_WRITABLE = (".config/gcloud", ".azure")
 _GIT = re.compile(r"could not read (?:Username|Password) for '(https?://[^'\s]+)'")
 _END_OF_REPOSITORY = re.compile(r"/(?:info/refs|info/lfs/.*|git-upload-pack|git-receive-pack)$")
 _NOT_SIGNED_IN = re.compile(
@@ -56,14 +42,11 @@ _URL = re.compile(r"""https?://[^\s'"`<>]+""")
 
 
 def for_address(url: str) -> str:
-    return f"The sandbox does not sign in to {url}. The user can lift that with `/allow credential {url}`."
+    return f"The sandbox does not sign in to {url}. {how_to_lift('credential', url)}"
 
 
 def for_store(path: str, right: str = "read") -> str:
-    return (
-        f"The sandbox hides the credentials in {path}. The user can lift that with `/allow {right} {path}`, "
-        f"or with --allow-{right}."
-    )
+    return f"The sandbox hides the credentials in {path}. {how_to_lift(right, path, f'--allow-{right}')}"
 
 
 def for_certificate(origin: Origin, error: ssl.SSLError) -> str:
@@ -75,12 +58,12 @@ def for_certificate(origin: Origin, error: ssl.SSLError) -> str:
 
 
 def for_request(
-    origin: Origin, request: str, credentials: list[Credential], is_gits: bool, has_stand_in: bool
+    origin: Origin, request: str, credentials: list[Credential], for_git: bool, has_stand_in: bool
 ) -> str | None:
     """Explain a request that a server refused, and that none of its `credentials` covers."""
     method, _, target = request.partition(" ")
     path = quote(target.partition("?")[0], safe="/@+~")
-    if is_gits:
+    if for_git:
         return for_address(origin.url + _END_OF_REPOSITORY.sub("", path)) if has_stand_in else None
     stores = [credential.store for credential in credentials if credential.store]
     if has_stand_in and stores:
@@ -91,44 +74,45 @@ def for_request(
     return None
 
 
-def for_output(output: str, survey: Survey, project: str, remotes: Callable[[], list[str]]) -> str | None:
-    """`remotes` gives the project's present remotes."""
-    if survey.problems and _NOT_SIGNED_IN.search(output):
-        return "\n".join(survey.problems)
+def for_output(output: str, scan: ConfigScan, project: str, remotes: Callable[[], list[str]]) -> str | None:
+    """Explain output in which a tool fails to sign in. `remotes` gives the project's present remotes."""
+    if scan.problems and _NOT_SIGNED_IN.search(output):
+        return "\n".join(scan.problems)
     if asked := _GIT.search(output):
         return _for_git(asked[1], _URL.findall(output), remotes())
     if _SSH.search(output):
-        return _for_ssh(output, survey)
+        return _for_ssh(output, scan)
     if registry := _CARGO.search(output):
-        url = cargo.address_of(cargo.project_indexes(survey, project).get(registry[1], ""))
+        url = cargo.address_of(cargo.project_indexes(scan, project).get(registry[1], ""))
         if Origin.of(url):
             return for_address(public(url))
-    for complaint, right, name in _STORES:
-        path = f"{survey.home}/{name}"
-        if os.path.exists(path) and not survey.is_shown(path) and re.search(complaint, output):
-            return for_store(path, right)
+    for name, complaint in _STORES.items():
+        path = f"{scan.home}/{name}"
+        if os.path.exists(path) and not scan.is_shown(path) and re.search(complaint, output):
+            return for_store(path, "write" if name in _MUST_BE_WRITABLE else "read")
     return None
 
 
 def _for_git(server: str, printed: list[str], remotes: list[str]) -> str | None:
-    """Git names only the server. The repository may be elsewhere in the output, or among the remotes."""
+    """Find the repository, of which git names only the server, in the output or among the remotes."""
     origin = Origin.of(server)
     if origin is None:
         return None
     for candidates in (printed, remotes):
         addresses = {public(url).rstrip("/.,:") for url in candidates if Origin.of(url) == origin}
-        if len(repositories := addresses - {origin.url}) == 1:
+        repositories = addresses - {origin.url}
+        if len(repositories) == 1:
             return for_address(repositories.pop())
     return for_address(origin.url)
 
 
-def _for_ssh(output: str, survey: Survey) -> str | None:
-    keys = ssh_agent.private_keys(survey.home)
+def _for_ssh(output: str, scan: ConfigScan) -> str | None:
+    keys = ssh_agent.private_keys(scan.home)
     keys = [key for key in _SSH_KEY.findall(output) if key in keys] or keys
-    keys = [key for key in keys if not survey.is_shown(key)]
+    keys = [key for key in keys if not scan.is_shown(key)]
     if not keys:
         return None
-    if survey.env.get("SSH_AUTH_SOCK"):
+    if scan.env.get("SSH_AUTH_SOCK"):
         remedy = f"The user can give it to their ssh-agent with `ssh-add {keys[0]}`."
     else:
         remedy = f"The user can let cells sign in with it, unseen, with `/allow credential {keys[0]}`."

@@ -1,28 +1,24 @@
 """Letting cells use the user's credentials without seeing them, and `/allow credential`."""
 
+import functools
 import os
-from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import SavedVariables
 from whorl.agent.roles import KernelRole
 from whorl.core.errors import UsageError
 from whorl.core.secrets.named_files import is_private_key
 from whorl.core.text import scrub
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
-from whorl.kernel.zygote import StartOver
 from whorl.models.network import public
 from whorl.safety.credentials.credential import Origin
+from whorl.safety.credentials.session import SessionCredentials
 from whorl.safety.credentials.ssh_agent import SshAgent
+from whorl.safety.sandbox import options
+from whorl.safety.sandbox.feature import restart_kernel
 from whorl.safety.sandbox.grants import Allowances
 from whorl.safety.sandbox.layout import absolute
-
-if TYPE_CHECKING:
-    from whorl.safety.credentials.session import SessionCredentials
 
 _MOST_NOTES = 3
 
@@ -40,27 +36,26 @@ class Credentials(Feature, KernelRole):
         self._in_force: tuple[object, tuple[str, ...]] | None = None
         """What the kernel was started with: its variables, and the user's `/allow credential` commands."""
         self._notes: list[str] = []
-        self._told: set[str] = set()
+        self._say_once = functools.cache(agent.root.say)
 
     def confine(self, start: Start) -> Start:
         if start.confinement is None:
             return start  # so nothing is hidden
-        rules = {os.fsdecode(path): rule for path, rule in start.confinement.options["rules"].items()}
-        session = self._root._open_session(rules)
+        root = self._root
+        rules = options.rules_of(start.confinement)
+        if root._session is None:
+            root._session = SessionCredentials(root.agent, rules, root._advise)
+        session = root._session
+        session.refresh(rules)
+        given = start.confinement.options
+        if given["namespaces"] and session.replacements:
+            start = options.with_options(start, binds=given.get("binds", {}) | session.replacements)
+        start = options.with_variables(start, root._variables(session))
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in start.env.items()}
-        env |= self._root._variables(session)
-        env |= session.git_variables(env)
-        options = start.confinement.options
-        if options["namespaces"] and session.replacements:
-            options = options | {"binds": options.get("binds", {}) | session.replacements}
-        return replace(
-            start,
-            env={os.fsencode(name): os.fsencode(value) for name, value in env.items()},
-            confinement=replace(start.confinement, options=options),
-        )
+        return options.with_variables(start, session.git_variables(env))
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
-        """A credential that appears later may need variables, and so a new kernel."""
+        """Replace the kernel if a credential that appeared after its start needs other variables."""
         agent, session = self.agent, self._root._session
         if session is None:
             return None
@@ -71,9 +66,7 @@ class Credentials(Feature, KernelRole):
         elif fresh or self._in_force is None or self._in_force[0] == needs:
             self._in_force = (needs, self._allowed)
         elif self._in_force[1] != self._allowed or not agent.has_background_work:
-            await agent.feature(SavedVariables).persist()
-            await agent.cells.close(keep_place=True)
-            raise StartOver("The sandbox has changed.")
+            await restart_kernel(agent)
         return None
 
     async def prepare_apart(self, kernel: Kernel) -> None:
@@ -83,7 +76,7 @@ class Credentials(Feature, KernelRole):
         root._session.refresh()
         for key in root._allowed_keys:
             try:
-                await root._ssh_agent.add(key, root._session.survey.program_env)
+                await root._ssh_agent.add(key, root._session.scan.program_env)
             except UsageError as error:
                 root._advise(str(error))
 
@@ -92,12 +85,11 @@ class Credentials(Feature, KernelRole):
         if root._session is None:
             return None
         notes, root._notes = root._notes, []
-        if not notes and (note := root._session.advice_for(output)):
-            notes.append(scrub(note))
+        advice = None if notes else root._session.advice_for(output)
+        if advice:
+            notes.append(scrub(advice))
         for note in notes:
-            if note not in root._told:
-                root._told.add(note)
-                root.agent.say(note)
+            root._say_once(note)
         return "\n".join(notes) or None
 
     async def close(self) -> None:
@@ -106,7 +98,7 @@ class Credentials(Feature, KernelRole):
         await self._ssh_agent.close()
 
     async def check(self, target: str) -> str:
-        """Return the one spelling of a target of `/allow credential`. Raises `UsageError`."""
+        """Return the standard spelling of a target of `/allow credential`. Raises `UsageError`."""
         root = self._root
         if Origin.of(target):
             if public(target) != target or not target.isprintable() or "?" in target or "#" in target:
@@ -118,7 +110,7 @@ class Credentials(Feature, KernelRole):
                 f"{public(target)} is neither an https:// address nor an SSH private key. "
                 "For another file of credentials, say /allow read PATH."
             )
-        env = root._session.survey.program_env if root._session else {"PATH": os.defpath}
+        env = root._session.scan.program_env if root._session else {"PATH": os.defpath}
         await root._ssh_agent.add(key, env)
         return key
 
@@ -130,16 +122,7 @@ class Credentials(Feature, KernelRole):
     def _allowed_keys(self) -> list[str]:
         return [target for target in self._allowed if os.path.isabs(target)]
 
-    def _open_session(self, rules: dict[str, str]) -> "SessionCredentials":
-        # Imported here, so that a session which runs no cell does not wait for it.
-        from whorl.safety.credentials.session import SessionCredentials
-
-        if self._session is None:
-            self._session = SessionCredentials(self.agent, rules, self._advise)
-        self._session.refresh(rules)
-        return self._session
-
-    def _variables(self, session: "SessionCredentials") -> dict[str, str]:
+    def _variables(self, session: SessionCredentials) -> dict[str, str]:
         variables = session.variables()
         if self._allowed_keys:
             variables["SSH_AUTH_SOCK"] = self._ssh_agent.socket

@@ -23,7 +23,7 @@ class Remotes(Struct, frozen=True):
 
     @classmethod
     def find(cls, git: GitSettings, project: str, trusted: Collection[str]) -> "Remotes":
-        """`trusted` are the addresses in the repository's config that no cell has written."""
+        """Find the user's own remotes. `trusted` are the addresses in the config that no cell wrote."""
         if not trusted:
             return cls()
         rules = [setting for setting in git.settings if setting.is_users or _base_of(setting) in trusted]

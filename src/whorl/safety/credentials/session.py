@@ -7,24 +7,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from whorl.agent.agent import Agent
-from whorl.agent.interfaces import NetworkPolicy
 from whorl.core.git import config_variables
 from whorl.core.home import project_root
 from whorl.core.hosts import patterns
-from whorl.core.hosts import remotes as watched_remotes
 from whorl.models import network
-from whorl.safety.credentials import advice, bundle, remotes
+from whorl.safety.credentials import advice, remotes, trusted_certificates
 from whorl.safety.credentials.credential import Credential, Login, Origin
 from whorl.safety.credentials.discovery import Discovery
+from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.signing import Signing
-from whorl.safety.credentials.survey import Survey
 from whorl.safety.credentials.tools.git import GitSettings
 from whorl.safety.network import variables as proxy_variables
 from whorl.safety.network.access import Access
 from whorl.safety.network.feature import Network
 from whorl.safety.network.gateway import Gateway
-from whorl.safety.sandbox.confinement.rules import HIDE, WRITE, Rules, at
-from whorl.safety.sandbox.grants import Allowances
+from whorl.safety.sandbox.confinement.paths import is_within
+from whorl.safety.sandbox.confinement.rules import HIDE, WRITE, PathRules, rule_at
+from whorl.safety.sandbox.grants import Allowances, Grants
 from whorl.safety.sandbox.layout import absolute
 
 if TYPE_CHECKING:
@@ -43,22 +42,20 @@ class _OpenAccess(Access):
 
 
 class SessionCredentials:
-    survey: Survey
+    scan: ConfigScan
     _git: GitSettings
 
-    def __init__(self, root: Agent, rules: Rules, advise: Callable[[str], None]) -> None:
-        """Make it before any program of the session's starts, since those can add remotes."""
+    def __init__(self, root: Agent, rules: PathRules, advise: Callable[[str], None]) -> None:
         self._root, self._rules = root, rules
         self._network = root.feature(Network)
-        self._watch = f"{root.log.header.id}/credentials"
         project = project_root(root.cwd)
-        trusted = watched_remotes.begin(root.home, project, self._watch)
+        trusted = self._network.own_remotes()
         self._discovery = Discovery(str(project), trusted, may_push=root.settings.sandbox == "workspace")
-        self._for_git = Signing(self, True, root.secrets.add, advise)
-        self._for_others = Signing(self, False, root.secrets.add, advise)
+        self._for_git = Signing(self, root.secrets.add, advise, for_git=True)
+        self._for_others = Signing(self, root.secrets.add, advise, for_git=False)
         self._network.interceptors.append(self._for_others)
         self._gateways: dict[tuple[Signing, bool], Gateway] = {}
-        self._surveyed_for: object = None
+        self._scanned_for: object = None
         self.certificates = ""
         """As PEM, those that the user trusts."""
 
@@ -68,18 +65,18 @@ class SessionCredentials:
 
         return Authority()
 
-    def refresh(self, rules: Rules | None = None) -> None:
+    def refresh(self, rules: PathRules | None = None) -> None:
         """Read the user's files again, if they or the session's rights have changed."""
         self._rules = rules or self._rules
         root = self._root
         allowances = root.log.fold(Allowances)
         rights = (self._rules, list(allowances.entries), self._network.is_in_force)
-        if rights == self._surveyed_for and self.survey.is_current:
+        if rights == self._scanned_for and self.scan.is_current:
             return
-        self._surveyed_for = rights
-        self.survey = Survey(root.env, root.log.folder / "credentials", self._is_writable, self._is_shown)
+        self._scanned_for = rights
+        self.scan = ConfigScan(root.env, root.log.folder / "credentials", self._is_writable, self._is_shown)
         addresses = list(filter(Origin.of, allowances.targets("credential")))
-        self._git = self._discovery.fill(self.survey, addresses)
+        self._git = self._discovery.fill(self.scan, addresses)
         self._for_git.forget()
         self._for_others.forget()
         for credential in self._all:
@@ -89,16 +86,16 @@ class SessionCredentials:
 
     def variables(self) -> dict[str, str]:
         """Return what cells' environment needs, apart from `git_variables`. Without credentials, nothing."""
-        survey = self.survey
-        variables = dict(survey.variables)
-        if _any_has_tls(survey.credentials):
-            variables |= bundle.variables(survey)
-        elif _any_has_tls(survey.git_credentials) and "GIT_SSL_CAINFO" in survey.env:
-            variables["GIT_SSL_CAINFO"] = survey.bundle_path
-        if not self._network.is_in_force and (survey.credentials or self._git_would_skip_its_proxy()):
-            variables |= proxy_variables.for_proxy(self._gateway(self._for_others).url, survey.env, True)
-        if survey.credentials and survey.proxy_variables:
-            variables |= dict.fromkeys(survey.proxy_variables, self._gateway(self._for_others).url)
+        scan = self.scan
+        variables = dict(scan.variables)
+        if _any_has_tls(scan.credentials):
+            variables |= trusted_certificates.variables(scan)
+        elif _any_has_tls(scan.git_credentials) and "GIT_SSL_CAINFO" in scan.env:
+            variables["GIT_SSL_CAINFO"] = scan.bundle_path
+        if not self._network.is_in_force and (scan.credentials or self._git_would_skip_its_proxy()):
+            variables |= proxy_variables.for_proxy(self._gateway(self._for_others).url, scan.env)
+        if scan.credentials and scan.proxy_variables:
+            variables |= dict.fromkeys(scan.proxy_variables, self._gateway(self._for_others).url)
         hosts = {credential.origin.host for credential in self._all}
         if local := set(filter(patterns.is_local, hosts)):
             variables |= _proxy_also_for(local)
@@ -107,14 +104,13 @@ class SessionCredentials:
     @property
     def git_config(self) -> str | None:
         """The file that cells' git is to include, if it needs one."""
-        return str(self.survey.folder / "gitconfig") if "gitconfig" in self.survey.files else None
+        return str(self.scan.folder / "gitconfig") if "gitconfig" in self.scan.files else None
 
     @property
     def replacements(self) -> dict[str, str]:
         """For the path of each hidden store that has one, the file that cells see there."""
-        return {
-            store: copy for store, copy in self.survey.replacements.items() if self._rules.get(store) == HIDE
-        }
+        copies = self.scan.replacements
+        return {store: copy for store, copy in copies.items() if self._rules.get(store) == HIDE}
 
     def git_variables(self, env: Mapping[str, str]) -> dict[str, str]:
         """Return the variables that add to git's settings in a kernel's environment."""
@@ -128,36 +124,30 @@ class SessionCredentials:
 
     def advice_for(self, output: str) -> str | None:
         return advice.for_output(
-            output, self.survey, self._discovery.project, lambda: remotes.present(self._git)
+            output, self.scan, self._discovery.project, lambda: remotes.present(self._git)
         )
 
     async def close(self) -> None:
         for gateway in self._gateways.values():
             await gateway.close()
-        watched_remotes.end(self._root.home, self._watch)
-
-    @property
-    def _has_network(self) -> bool:
-        return self._root.feature(NetworkPolicy).allows_network
 
     @property
     def _all(self) -> list[Credential]:
-        return self.survey.credentials + self.survey.git_credentials
+        return self.scan.credentials + self.scan.git_credentials
 
     def _write_files(self) -> None:
-        survey = self.survey
-        if not self._has_network:
-            survey.credentials, survey.git_credentials = [], []
-        if survey.git_credentials or _any_has_tls(survey.credentials):
-            proxy = self._gateway(self._for_git).url if survey.git_credentials else ""
-            survey.give_file("gitconfig", self._git.config_for_cells(proxy))
+        scan = self.scan
+        if not self._network.allows_network:
+            scan.credentials, scan.git_credentials = [], []
+        if scan.git_credentials or _any_has_tls(scan.credentials):
+            proxy = self._gateway(self._for_git).url if scan.git_credentials else ""
+            scan.give_file("gitconfig", self._git.config_for_cells(proxy))
         if _any_has_tls(self._all):
-            self.certificates = bundle.users_certificates(survey)
-            survey.give_file(
-                os.path.basename(survey.bundle_path), self.certificates + self.authority.certificate
-            )
-        for name, text in survey.files.items():
-            _write(survey.folder / name, text.encode(errors="surrogateescape"))
+            self.certificates = trusted_certificates.users_certificates(scan)
+            name = os.path.basename(scan.bundle_path)
+            scan.give_file(name, self.certificates + self.authority.certificate)
+        for name, text in scan.files.items():
+            _write(scan.folder / name, text.encode(errors="surrogateescape"))
 
     def _gateway(self, signing: Signing) -> Gateway:
         """Return a proxy that signs in this way, and that reaches only what the session may."""
@@ -170,24 +160,22 @@ class SessionCredentials:
     def _git_would_skip_its_proxy(self) -> bool:
         """Git obeys the user's NO_PROXY even where a setting names a proxy."""
         env = {**self._root.env, "http_proxy": "proxy.invalid", "https_proxy": "proxy.invalid"}
-        urls = (credential.origin.url for credential in self.survey.git_credentials)
+        urls = (credential.origin.url for credential in self.scan.git_credentials)
         return any(network.route(url, env).proxy is None for url in urls)
 
     def _is_writable(self, path: str) -> bool:
         """Tell whether a cell could change a file, or the link by which it is named."""
         folder, name = os.path.split(os.path.normpath(path))
         places = (os.path.realpath(path), os.path.join(os.path.realpath(folder), name))
-        return any(at(self._rules, place) == WRITE for place in places)
+        return any(rule_at(self._rules, place) == WRITE for place in places)
 
     def _is_shown(self, path: str) -> bool:
-        root, real = self._root, os.path.realpath(path)
-        allowances = root.log.fold(Allowances)
-        opened = (*root.settings.allow_read, *root.settings.allow_write)
-        opened += allowances.targets("read") + allowances.targets("write")
-        folders = (os.path.realpath(absolute(root, folder)).rstrip("/") for folder in opened)
-        return at(self._rules, real) != HIDE and any(
-            f"{real}/".startswith(f"{folder}/") for folder in folders
-        )
+        """Tell whether the user has opened a path to cells."""
+        root = self._root
+        grants = Grants.of(root.settings, root.log.fold(Allowances), None)
+        opened = (os.path.realpath(absolute(root, folder)) for folder in grants.read + grants.write)
+        real = os.path.realpath(path)
+        return rule_at(self._rules, real) != HIDE and any(is_within(real, folder) for folder in opened)
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -203,6 +191,6 @@ def _any_has_tls(credentials: list[Credential]) -> bool:
 
 def _proxy_also_for(local_hosts: set[str]) -> dict[str, str]:
     """Return the variables that stop exempting these names of this machine from the proxy."""
-    exempt = proxy_variables.for_proxy("", {}, True)["no_proxy"].split(",")
+    exempt = proxy_variables.NOT_PROXIED.split(",")
     kept = [name for name in exempt if not any(f".{host}".endswith(f".{name}") for host in local_hosts)]
     return dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(kept))

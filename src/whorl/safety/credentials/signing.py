@@ -10,20 +10,19 @@ from typing import TYPE_CHECKING, Protocol
 
 from whorl.core.hosts import patterns
 from whorl.safety.credentials import advice, upstream
-from whorl.safety.credentials.channel import Channel
-from whorl.safety.credentials.conversation import Conversation
 from whorl.safety.credentials.credential import Credential, Login, Lookup, Origin
-from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.forwarding import Forwarder
+from whorl.safety.credentials.http_connection import HttpConnection
+from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.upstream import Upstream
 from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Target
 from whorl.safety.network.proxy import Interceptor
-from whorl.safety.network.routing import Routing
+from whorl.safety.network.routing import HttpRoute, Routing
 
 if TYPE_CHECKING:
     from whorl.safety.credentials.authority import Authority
 
-_TLS_HANDSHAKE = b"\x16\x03"
 _HTTP_REQUEST = re.compile(rb"[A-Z]+ /")
 _HTTP_2, _HTTP_1 = b"\x02h2", b"\x08http/1.1"
 """As a TLS client lists the protocols that it speaks."""
@@ -35,7 +34,7 @@ _SECONDS_TO_TRUST_A_PORT = 2
 class Session(Protocol):
     """What signing needs of the session."""
 
-    survey: Survey
+    scan: ConfigScan
     certificates: str
 
     @property
@@ -44,7 +43,7 @@ class Session(Protocol):
 
 class Signing(Interceptor):
     def __init__(
-        self, session: Session, for_git: bool, learn: Callable[..., None], advise: Callable[[str], None]
+        self, session: Session, learn: Callable[..., None], advise: Callable[[str], None], for_git: bool
     ) -> None:
         """`learn` gets each secret before it is used. `advise` gets notes for the model and the user."""
         self._session, self._for_git, self._learn, self._advise = session, for_git, learn, advise
@@ -53,7 +52,7 @@ class Signing(Interceptor):
         self._ports_trusted_until: dict[int, float] = {}
 
     def forget(self) -> None:
-        """Drop what came from the last survey."""
+        """Drop what came from the last scan."""
         self._answers.clear()
         self._tls.clear()
 
@@ -62,56 +61,57 @@ class Signing(Interceptor):
 
     async def forward(self, client: socket.socket, head: bytes, target: Target, routing: Routing) -> None:
         origin = Origin("http", *target)
-        with contextlib.closing(Upstream(origin, target, self._routing_for(origin, routing), None)) as server:
-            channel = await Channel.from_client(client, None, head)
-            await Conversation(channel, server, origin, self).serve(only_once=True)
+        route = HttpRoute(self._routing_for(origin, routing), target, "http")
+        with contextlib.closing(Upstream(route, None)) as server:
+            connection = await HttpConnection.from_client(client, None, head)
+            await Forwarder(connection, server, origin, self).serve(only_once=True)
 
     async def serve(self, client: socket.socket, target: Target, routing: Routing) -> None:
         scheme = await _scheme_spoken(client)
         origin = Origin(scheme or "https", *target)
         routing = self._routing_for(origin, routing)
-        server = await self._reach(origin, target, routing) if scheme else None
+        server = await self._connect(origin, target, routing) if scheme else None
         if server is None:
-            with await routing.open(target) as line:
-                await tunnels.join(client, line, target, routing)
+            with await routing.open(target) as plain:
+                await tunnels.join(client, plain, target, routing)
             return
         with contextlib.closing(server):
             tls = self._session.authority.context_for(origin.host) if scheme == "https" else None
-            await Conversation(await Channel.from_client(client, tls), server, origin, self).serve()
+            await Forwarder(await HttpConnection.from_client(client, tls), server, origin, self).serve()
 
-    async def login_for(self, origin: Origin, request: str, is_asked_for: bool) -> Login | None:
-        if self._for_git and not is_asked_for:
+    async def login_for(self, origin: Origin, request: str, has_stand_in: bool) -> Login | None:
+        if self._for_git and not has_stand_in:
             return None  # like the user's own git, it signs in only where the server demands it
         covering = [credential for credential in self._credentials_for(origin) if credential.covers(request)]
-        if not covering or await self._is_a_cells(origin):
+        if not covering or await self._is_served_by_a_cell(origin):
             return None
         return await self._login(max(covering, key=lambda credential: len(credential.path)))
 
     def login_was_rejected(self, origin: Origin) -> None:
         self._answers.clear()  # a helper may have a newer token
 
-    def login_was_missed(self, origin: Origin, request: str, is_asked_for: bool) -> None:
+    def login_was_missed(self, origin: Origin, request: str, has_stand_in: bool) -> None:
         credentials = self._credentials_for(origin)
         if not request or any(credential.covers(request) for credential in credentials):
             return
-        if note := advice.for_request(origin, request, credentials, self._for_git, is_asked_for):
+        if note := advice.for_request(origin, request, credentials, self._for_git, has_stand_in):
             self._advise(note)
 
     def _credentials_for(self, origin: Origin) -> list[Credential]:
-        survey = self._session.survey
-        credentials = survey.git_credentials if self._for_git else survey.credentials
+        scan = self._session.scan
+        credentials = scan.git_credentials if self._for_git else scan.credentials
         return [credential for credential in credentials if credential.origin.includes(origin)]
 
     def _routing_for(self, origin: Origin, routing: Routing) -> Routing:
-        """Git's own setting of a proxy overrides the environment's."""
-        survey = self._session.survey
-        if not (self._for_git and origin in survey.git_proxies):
+        """Return the routing, in which git's own setting of a proxy overrides the environment's."""
+        scan = self._session.scan
+        if not (self._for_git and origin in scan.git_proxies):
             return routing
-        env = {name: value for name, value in survey.env.items() if not name.lower().endswith("_proxy")}
-        exempt = survey.env.get("no_proxy") or survey.env.get("NO_PROXY", "")
-        return Routing(routing.access, env | {"all_proxy": survey.git_proxies[origin], "no_proxy": exempt})
+        env = {name: value for name, value in scan.env.items() if not name.lower().endswith("_proxy")}
+        exempt = scan.env.get("no_proxy") or scan.env.get("NO_PROXY", "")
+        return Routing(routing.access, env | {"all_proxy": scan.git_proxies[origin], "no_proxy": exempt})
 
-    async def _reach(self, origin: Origin, target: Target, routing: Routing) -> Upstream | None:
+    async def _connect(self, origin: Origin, target: Target, routing: Routing) -> Upstream | None:
         """Connect to the server, unless there is no login for it or its certificate does not pass.
 
         The cell then gets a plain tunnel, and can judge the certificate by settings of its own.
@@ -123,9 +123,9 @@ class Signing(Interceptor):
         except OSError as error:
             self._advise(f"The sandbox cannot sign in to {origin.url} with the user's TLS settings: {error}")
             return None
-        server = Upstream(origin, target, routing, tls)
+        server = Upstream(HttpRoute(routing, target, origin.scheme), tls)
         try:
-            await server.channel()
+            await server.connection()
         except ssl.SSLError as error:
             self._advise(advice.for_certificate(origin, error))
             return None
@@ -139,25 +139,27 @@ class Signing(Interceptor):
 
     async def _login(self, credential: Credential) -> Login | None:
         source = credential.login
-        login = source if isinstance(source, Login) else self._answers.get(source) or await source()
-        if login is None:
+        if isinstance(source, Login):
+            login = source
+        elif answer := self._answers.get(source) or await source():
+            login = self._answers[source] = answer
+        else:
             return None
-        if not isinstance(source, Login):
-            self._answers[source] = login
         self._learn(*login.secrets)
         return login
 
     async def _tls_for(self, host: str) -> ssl.SSLContext:
         if host not in self._tls:
-            survey, certificates = self._session.survey, self._session.certificates
-            self._tls[host] = await asyncio.to_thread(upstream.tls_settings, survey, certificates, host)
+            scan, certificates = self._session.scan, self._session.certificates
+            self._tls[host] = await asyncio.to_thread(upstream.tls_settings, scan, certificates, host)
         return self._tls[host]
 
-    async def _is_a_cells(self, origin: Origin) -> bool:
-        now, port = asyncio.get_running_loop().time(), origin.port or 0
+    async def _is_served_by_a_cell(self, origin: Origin) -> bool:
+        now = asyncio.get_running_loop().time()
+        port = origin.port or 0
         if not patterns.is_local(origin.host) or now < self._ports_trusted_until.get(port, 0):
             return False
-        if await asyncio.to_thread(upstream.is_a_cells_port, port):
+        if await asyncio.to_thread(upstream.is_served_by_a_cell, port):
             return True
         self._ports_trusted_until[port] = now + _SECONDS_TO_TRUST_A_PORT
         return False
@@ -169,6 +171,6 @@ async def _scheme_spoken(client: socket.socket) -> str | None:
         greeting = await asyncio.wait_for(relay.peek(client), _SECONDS_FOR_A_GREETING)
     except TimeoutError:  # in some protocols the server speaks first
         return None
-    if greeting.startswith(_TLS_HANDSHAKE):
+    if greeting.startswith(tunnels.TLS_HANDSHAKE):
         return None if _HTTP_2 in greeting and _HTTP_1 not in greeting else "https"
     return "http" if _HTTP_REQUEST.match(greeting) else None

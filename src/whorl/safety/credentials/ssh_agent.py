@@ -22,7 +22,7 @@ _SCRIPT = f"ssh-agent -D -P '!*' -a {_SOCKET} </dev/null & exec >&-; read _; kil
 
 class SshAgent:
     def __init__(self, folder: Path) -> None:
-        """No cell may be able to write in `folder`, or it could listen there for the keys."""
+        """Keep the socket in `folder`. No cell may write there, or it could listen for the keys."""
         self._folder = folder
         self._process: processes.BlockingProcess | None = None
         self._keys: set[str] = set()

@@ -13,21 +13,17 @@ def labels_outside_edits(code: str) -> set[str]:
     found = Counter(labels(code))
     # Shell lines and magics are not Python, and a marker in one is never exempt.
     python = re.sub(r"(?m)^([ \t]*)[!%].*", r"\1pass", code)
-    if code.lstrip().startswith("%%") or (tree := _parsed(python)) is None:
+    if code.lstrip().startswith("%%"):
+        return set(found)
+    try:
+        tree = ast.parse(python)
+    except (SyntaxError, ValueError, RecursionError):
         return set(found)
     for node in _harmless_strings(tree):
         line_start = python.split("\n")[node.lineno - 1].encode()[: node.col_offset].decode(errors="replace")
-        found -= Counter(
-            labels(line_start.replace(MARKER, "\n") + (ast.get_source_segment(python, node) or ""))
-        )
+        source = ast.get_source_segment(python, node) or ""
+        found -= Counter(labels(line_start.replace(MARKER, "\n") + source))
     return set(found)
-
-
-def _parsed(code: str) -> ast.Module | None:
-    try:
-        return ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
 
 
 def _harmless_strings(tree: ast.Module) -> list[ast.expr]:
@@ -40,9 +36,8 @@ def _harmless_strings(tree: ast.Module) -> list[ast.expr]:
             case ast.Compare():
                 harmless += [node.left, *node.comparators]
     harmless_uses = Counter(node.id for node in harmless if isinstance(node, ast.Name))
-    all_uses = Counter(
-        node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-    )
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    all_uses = Counter(node.id for node in names if isinstance(node.ctx, ast.Load))
     for node in ast.walk(tree):
         match node:
             case ast.Assign(targets=[ast.Name(id=name)]) if 0 < harmless_uses[name] == all_uses[name]:

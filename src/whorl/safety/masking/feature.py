@@ -22,7 +22,7 @@ from whorl.core.secrets.values import is_secret_name
 from whorl.core.text import decode, unix_lines
 from whorl.safety.masking import stubs
 from whorl.safety.masking.code import labels_outside_edits
-from whorl.safety.masking.earlier import masked_again
+from whorl.safety.masking.context import mask_context
 from whorl.safety.masking.mentions import mentioned_labels
 
 _ESCAPED_MARKER = re.compile(rf"\\+\[{MARKER[1:-1]}\\*\]")
@@ -47,7 +47,7 @@ class Masking(Feature, TurnRole):
         if self._has_checked_history:
             return ()
         self._has_checked_history = True
-        masked = masked_again(self.agent.log.fold(Context), self.agent.secrets)
+        masked = mask_context(self.agent.log.fold(Context), self.agent.secrets)
         return [masked] if masked else ()
 
     async def before_cell(self, call: ToolCall) -> Proposal:

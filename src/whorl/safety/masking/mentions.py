@@ -17,7 +17,8 @@ _MOST_ENTRIES = 50_000
 def mentioned_labels(root: Path) -> set[str]:
     """Return the labels of the markers in a project's files. This blocks, and gives up on a huge project."""
     found: set[str] = set()
-    folders, size, seen = deque([str(root)]), 0, 0
+    folders = deque([str(root)])
+    size = seen = 0
     while folders and size < _MOST_BYTES and seen < _MOST_ENTRIES:
         for entry in _entries(folders.popleft()):
             seen += 1

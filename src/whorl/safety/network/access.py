@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from whorl.core.hosts import patterns
 from whorl.safety.network.questions import DNS_PORT
-from whorl.safety.sandbox.refusals import Refusal
+from whorl.safety.sandbox.refusals import Refusal, how_to_lift
 
 _METADATA = ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::/32", "fd20:ce::254")
 """Clouds' metadata services that are not on a link-local address."""
@@ -31,12 +31,11 @@ class Refused(OSError):
 
 
 def describe(refusal: Refusal) -> str:
-    """What was refused, with the command that allows it."""
+    """Say what was refused, and which command allows it."""
     if refusal.right != "host":
         return f"The sandbox refused {refusal.target}: {refusal.reason}."
     reason = refusal.reason or "it is not on the network's allow-list"
-    remedy = f"The user can lift that with `/allow host {refusal.target}`."
-    return f"The sandbox refused {refusal.target}: {reason}. {remedy}"
+    return f"The sandbox refused {refusal.target}: {reason}. {how_to_lift('host', refusal.target)}"
 
 
 class Access:

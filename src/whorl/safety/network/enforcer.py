@@ -1,4 +1,4 @@
-"""The judge of where a confined process may connect and send.
+"""Enforcing where a confined process may connect and send.
 
 Loopback is open. About any other address it asks the session's gateway, so the list can change while a
 program runs. If the gateway has gone, the answer is no.
@@ -12,7 +12,7 @@ import socket
 import struct
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -23,7 +23,14 @@ from whorl.kernel.supervision.libc import repeating_timer
 from whorl.kernel.supervision.listener import Paused, finish, release
 from whorl.kernel.supervision.seccomp import ALLOW, NOTIFY, Rule, number_of
 from whorl.safety.network import sockets as sockets
-from whorl.safety.network.questions import DNS_PORT, LONGEST, REFUSED, GatewayContact, Question, Verdict
+from whorl.safety.network.questions import (
+    DNS_PORT,
+    LONGEST_MESSAGE,
+    REFUSED,
+    GatewayContact,
+    Question,
+    Verdict,
+)
 from whorl.safety.network.sockets import Destination
 
 _SOCKET, _CONNECT = number_of(41, 198), number_of(42, 203)
@@ -40,7 +47,7 @@ _PROTOCOLS = {
 _INTERNET_PROTOCOLS = ("TCP", "UDP", "PING")
 _INTERRUPTED = 512
 """Linux's `ERESTARTSYS`: the signal is handled, and then the call starts again or fails with `EINTR`."""
-_SIGNAL_CHECK = 0.1
+_SIGNAL_CHECK_SECONDS = 0.1
 """Seconds between looks at a process that waits for a connection. Linux holds its signals back meanwhile."""
 _RESOLVERS = (b"/nscd/socket", b"/systemd/resolve/io.systemd.Resolve", b"/avahi-daemon/socket")
 """Services that would look up any name. Without them, the C library asks DNS itself."""
@@ -50,7 +57,7 @@ class _Call(NamedTuple):
     listener: int
     paused: Paused
 
-    def go_on(self) -> None:
+    def allow(self) -> None:
         release(self.listener, self.paused.id)
 
     def end(self, error: int = 0) -> None:
@@ -65,7 +72,7 @@ class _Call(NamedTuple):
 
 
 class _Wait(NamedTuple):
-    line: socket.socket
+    sock: socket.socket
     events: int
     call: _Call
     then: Callable[[], None]
@@ -109,7 +116,7 @@ class NetworkEnforcer(Enforcer):
 
     def serve(self, ready: Collection[int]) -> None:
         for wait in [self._waits.pop(descriptor) for descriptor in ready if descriptor != self._timer]:
-            with wait.line:
+            with wait.sock:
                 wait.call.attempt(wait.then)
         if self._timer is not None and self._timer in ready:
             os.read(self._timer, 8)
@@ -117,7 +124,7 @@ class NetworkEnforcer(Enforcer):
 
     def close(self) -> None:
         while self._waits:
-            self._waits.popitem()[1].line.close()
+            self._waits.popitem()[1].sock.close()
         if self._timer is not None:
             os.close(self._timer)
             self._timer = None
@@ -127,7 +134,7 @@ class NetworkEnforcer(Enforcer):
         for descriptor, wait in list(self._waits.items()):
             with contextlib.suppress(OSError):  # the process has gone
                 if wait.events == select.POLLOUT and processes.has_a_signal(wait.call.paused):
-                    self._waits.pop(descriptor).line.close()
+                    self._waits.pop(descriptor).sock.close()
                     wait.call.end(_INTERRUPTED)
 
     def _connect(self, call: _Call) -> None:
@@ -144,43 +151,43 @@ class NetworkEnforcer(Enforcer):
         if self._is_open(destination) or _is_in_own_network(call):
             proceed(Verdict())
             return
-        token, port = self._contact.token, destination.port
-        is_stream = protocol.startswith("TCP")
-        question = Question(token, "stream" if is_stream else "datagrams", destination.address, port)
+        kind: Literal["stream", "datagrams"] = "stream" if protocol.startswith("TCP") else "datagrams"
+        question = Question(self._contact.token, kind, destination.address, destination.port)
         self._ask(call, question, proceed)
 
     def _make_connection(self, call: _Call, protocol: str, address: bytes, verdict: Verdict) -> None:
         """Connect for the process, which could otherwise change the address after it was checked."""
-        line = sockets.borrow(call.paused)
-        if line is None and not verdict.port:
-            call.go_on()
+        sock = sockets.borrow(call.paused)
+        if sock is None and not verdict.port:
+            call.allow()
             return
-        with line or sockets.substitute(call.listener, call.paused, protocol) as line:
-            is_same_kind = (line.type == socket.SOCK_STREAM) == protocol.startswith("TCP")
-            if line.family not in _INTERNET or not is_same_kind:
+        with sock or sockets.substitute(call.listener, call.paused, protocol) as sock:
+            is_same_kind = (sock.type == socket.SOCK_STREAM) == protocol.startswith("TCP")
+            if sock.family not in _INTERNET or not is_same_kind:
                 raise OSError(errno.EBADF, "The socket was replaced meanwhile")
             if verdict.port:
-                address = sockets.loopback_address(line, verdict.port)
-            if sockets.start_connecting(line, address):
-                self._await_connection(call, socket.socket(fileno=os.dup(line.fileno())), address)
+                address = sockets.loopback_address(sock, verdict.port)
+            if sockets.start_connecting(sock, address):
+                self._await_connection(call, socket.socket(fileno=os.dup(sock.fileno())), address)
             else:
                 call.end()
 
-    def _await_connection(self, call: _Call, line: socket.socket, address: bytes) -> None:
-        def conclude() -> None:
-            sockets.start_connecting(line, address)  # a second call reports how the first has ended
+    def _await_connection(self, call: _Call, sock: socket.socket, address: bytes) -> None:
+        def finish_connecting() -> None:
+            sockets.start_connecting(sock, address)  # a second call reports how the first has ended
             call.end()
 
         if self._timer is None:
-            self._timer = repeating_timer(_SIGNAL_CHECK)
-        self._waits[line.fileno()] = _Wait(line, select.POLLOUT, call, conclude)
+            self._timer = repeating_timer(_SIGNAL_CHECK_SECONDS)
+        self._waits[sock.fileno()] = _Wait(sock, select.POLLOUT, call, finish_connecting)
 
     def _send(self, call: _Call) -> None:
-        paused, arguments = call.paused, call.paused.arguments
+        paused = call.paused
+        arguments = paused.arguments
         if arguments[_FLAGS_AT[paused.number]] & _FAST_OPEN:
             raise OSError(errno.EOPNOTSUPP, "This would connect, and programs fall back on `connect`")
         if not sockets.protocol_of(paused).startswith(("UDP", "PING")):
-            call.go_on()
+            call.allow()
             return
         if paused.number == _SEND_TO:
             address = sockets.read_address(paused, *arguments[4:6])
@@ -201,34 +208,34 @@ class NetworkEnforcer(Enforcer):
         if questions:
             self._ask(call, questions[0], lambda _: self._ask_all(call, questions[1:]))
         else:
-            call.go_on()
+            call.allow()
 
     def _is_open(self, destination: Destination) -> bool:
         return destination.is_local and destination.port not in self._contact.closed_ports
 
     def _ask(self, call: _Call, question: Question, proceed: Callable[[Verdict], None]) -> None:
         """Call `proceed` later if the gateway agrees, and otherwise end the call."""
-        line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         try:
-            line.connect(self._contact.gateway)
-            pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            sock.connect(self._contact.gateway)
+            pid, _, _ = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             if pid != self._contact.gateway_pid:
                 raise ConnectionError("Another process has taken the name of a gateway that has closed")
-            line.send(msgspec.msgpack.encode(question))
+            sock.send(msgspec.msgpack.encode(question))
         except OSError:
-            line.close()
+            sock.close()
             call.end(REFUSED)
             return
 
-        def hear() -> None:
-            said = line.recv(LONGEST)
-            verdict = msgspec.msgpack.decode(said, type=Verdict) if said else Verdict(REFUSED)
+        def read_verdict() -> None:
+            reply = sock.recv(LONGEST_MESSAGE)
+            verdict = msgspec.msgpack.decode(reply, type=Verdict) if reply else Verdict(REFUSED)
             if verdict.error:
                 call.end(verdict.error)
             else:
                 proceed(verdict)
 
-        self._waits[line.fileno()] = _Wait(line, select.POLLIN, call, hear)
+        self._waits[sock.fileno()] = _Wait(sock, select.POLLIN, call, read_verdict)
 
 
 def _make_socket(call: _Call) -> None:
@@ -238,7 +245,7 @@ def _make_socket(call: _Call) -> None:
     elif protocol not in _PROTOCOLS.get(kind & _TYPE_BITS, ()):  # type: ignore[call-overload]
         call.end(errno.EPROTONOSUPPORT)
     else:
-        call.go_on()
+        call.allow()
 
 
 def _connect_locally(call: _Call) -> None:
@@ -250,12 +257,12 @@ def _connect_locally(call: _Call) -> None:
     if path and resolve(call.paused.pid, path, follows_last_link=True).endswith(_RESOLVERS):
         call.end(errno.ENOENT)
     else:
-        call.go_on()
+        call.allow()
 
 
 def _is_in_own_network(call: _Call) -> bool:
-    line = sockets.borrow(call.paused)
-    if line is None:
+    sock = sockets.borrow(call.paused)
+    if sock is None:
         return False
-    with line:
-        return sockets.is_in_own_network(line)
+    with sock:
+        return sockets.is_in_own_network(sock)

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import os
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -19,14 +19,13 @@ from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.safety.network import variables
 from whorl.safety.network.access import Access, describe
+from whorl.safety.network.default_hosts import DefaultHosts
+from whorl.safety.network.gateway import Gateway
+from whorl.safety.network.proxy import Interceptor
 from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.safety.sandbox.grants import Allowances
+from whorl.safety.sandbox.options import with_variables
 from whorl.safety.sandbox.refusals import Refusal
-
-if TYPE_CHECKING:
-    from whorl.safety.network.gateway import Gateway
-    from whorl.safety.network.listing import Listing
-    from whorl.safety.network.proxy import Interceptor
 
 _MOST_SHOWN = 5
 
@@ -44,12 +43,12 @@ class Network(Feature, KernelRole, NetworkPolicy):
         self._root: Network = agent.root.feature(Network) if agent.parent else self
         self._from_settings = [patterns.parse(pattern) for pattern in agent.settings.allow_hosts]
         self._own_remotes: list[str] | None = None
-        self._listing: Listing | None = None
+        self._defaults: DefaultHosts | None = None
         self._gateway: Gateway | None = None
         self._following_aliases: asyncio.Task[None] | None = None
         self.access: Access = self._root.access if agent.parent else Access(self._patterns)
         self._refusals_seen = self.access.count
-        self._told: set[str] = set()
+        self._say_once: Callable[[str], None] = functools.cache(agent.root.say)
 
     @property
     def is_in_force(self) -> bool:
@@ -66,16 +65,17 @@ class Network(Feature, KernelRole, NetworkPolicy):
         return bool(root.settings.network or root.log.fold(Allowances).targets("network"))
 
     def confine(self, start: Start) -> Start:
-        self._root._watch_remotes()  # whatever this session may reach, for the sake of later ones
+        self._root.own_remotes()  # whatever this session may reach, for the sake of later ones
         if not (self.is_in_force and start.confinement):
             return start
         gateway = self._root._open_gateway()
-        added = variables.for_proxy(gateway.url, self.agent.env, bool(start.policies))
+        added = variables.for_proxy(gateway.url, self.agent.env)
         if start.policies:
             start = replace(start, policies=start.policies + gateway.policies)
             added |= variables.for_name_server(self.agent.env)
-        env = start.env | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
-        return replace(start, env=env)
+        else:
+            added |= variables.without_supervision(self.agent.env)
+        return with_variables(start, added)
 
     def web_proxy(self) -> str | None:
         return self._root._open_gateway().web_url if self.is_in_force else None
@@ -94,12 +94,14 @@ class Network(Feature, KernelRole, NetworkPolicy):
             return None
         new = [refusal for refusal, last in access.refusals.items() if last > self._refusals_seen]
         self._refusals_seen = access.count
-        standing = [each for each in new if each.right != "host" or not access.allows(each.target)]
-        notes = list(dict.fromkeys(map(self._describe, standing)))
+        still_refused = [
+            refusal for refusal in new if refusal.right != "host" or not access.allows(refusal.target)
+        ]
+        notes = list(dict.fromkeys(map(self._describe, still_refused)))
         if len(notes) > _MOST_SHOWN:
             notes[_MOST_SHOWN:] = [f"It refused {count(len(notes) - _MOST_SHOWN, 'other host')} too."]
         for note in notes:
-            self._tell_user(note)
+            self._root._say_once(note)
         return "\n".join(notes) or None
 
     async def close(self) -> None:
@@ -111,48 +113,40 @@ class Network(Feature, KernelRole, NetworkPolicy):
                 remotes.end(self.agent.home, self.agent.log.header.id)
 
     def describe(self) -> str:
-        """What is on the list, for the user."""
-        listed = sorted({*self._root._allowed_by_user(), *self._root._found()})
+        """Tell the user what programs may reach."""
+        if not self.is_in_force:
+            return "on" if self.allows_network else "off"
+        root = self._root
+        root._open_gateway()
+        assert root._defaults
+        listed = sorted({*root._allowed_by_user(), *root._defaults.own_hosts})
         return ", ".join(["localhost", "package registries", *listed])
 
-    def _found(self) -> set[str]:
-        self._open_gateway()
-        return self._listing.own_hosts if self._listing else set()
-
-    def _watch_remotes(self) -> list[str]:
-        """The user's own remotes, as they were before any program of the session's started."""
+    def own_remotes(self) -> list[str]:
+        """Return the user's own remotes, as they were before any program of the session's started."""
         agent = self.agent
         if self._own_remotes is None:
             self._own_remotes = remotes.begin(agent.home, project_root(agent.cwd), agent.log.header.id)
         return self._own_remotes
 
-    def _open_gateway(self) -> "Gateway":
-        # Imported here, so that a session which runs no cell does not wait for them.
-        from whorl.safety.network.gateway import Gateway
-        from whorl.safety.network.listing import Listing
-
+    def _open_gateway(self) -> Gateway:
         agent = self.agent
-        if self._listing is None:
+        if self._defaults is None:
             project = project_root(agent.cwd)
-            self._listing = Listing(agent.home, project, self._watch_remotes(), agent.env, self._tell_user)
-            self._following_aliases = asyncio.create_task(self._listing.follow_ssh_aliases())
+            self._defaults = DefaultHosts(agent.home, project, self.own_remotes(), agent.env, self._say_once)
+            self._following_aliases = asyncio.create_task(self._defaults.follow_ssh_aliases())
         if self._gateway is None:
-            self._gateway = Gateway(self.access, agent.env, self._listing.proxies, self.interceptors)
+            self._gateway = Gateway(self.access, agent.env, self._defaults.proxies, self.interceptors)
         return self._gateway
 
     def _allowed_by_user(self) -> list[str]:
         return [*self._from_settings, *self.agent.log.fold(Allowances).targets("host")]
 
     def _patterns(self) -> list[str]:
-        return self._allowed_by_user() + (self._listing.patterns if self._listing else [])
+        return self._allowed_by_user() + (self._defaults.patterns if self._defaults else [])
 
     def _describe(self, refusal: Refusal) -> str:
-        """A name may spell a secret, and the redactor would not know it in lower case."""
+        """Describe a refusal, unless its host spells a secret, which the redactor misses in lower case."""
         if any(secret.lower() in refusal.target for secret in self.agent.secrets.known):
             return "The sandbox refused a host whose name holds a secret."
         return describe(refusal)
-
-    def _tell_user(self, text: str) -> None:
-        if text not in self._root._told:
-            self._root._told.add(text)
-            self.agent.root.say(text)

@@ -1,4 +1,4 @@
-"""A session's way out: the sockets on which the host serves its programs and their supervisors."""
+"""The sockets on which the host serves a session's programs and their supervisors."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,14 @@ from whorl.models import network
 from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Access, Target
 from whorl.safety.network.proxy import Interceptor, Proxy
-from whorl.safety.network.questions import DNS_PORT, LONGEST, REFUSED, GatewayContact, Question, Verdict
+from whorl.safety.network.questions import (
+    DNS_PORT,
+    LONGEST_MESSAGE,
+    REFUSED,
+    GatewayContact,
+    Question,
+    Verdict,
+)
 from whorl.safety.network.resolver import Resolver
 from whorl.safety.network.routing import Routing, authorization
 from whorl.safety.sandbox.refusals import Refusal
@@ -29,9 +36,9 @@ Serve = Callable[[socket.socket], Coroutine[Any, Any, None]]
 
 _LOOPBACK = "127.0.0.1"
 _QUIC_PORT = 443
-_QUICK_FAILURE = 0.3
-"""Seconds for which a program's `connect` is held, so that it can fail as it would outside."""
-_PATIENCE = 10
+_QUICK_FAILURE_SECONDS = 0.3
+"""How long a program's `connect` is held, so that it can fail as it would outside."""
+_TIMEOUT_SECONDS = 10
 
 
 class Gateway:
@@ -42,7 +49,7 @@ class Gateway:
         own_proxies: Sequence[str],
         interceptors: Sequence[Interceptor],
     ) -> None:
-        """Starts to listen. `own_proxies` are the addresses of the user's proxies."""
+        """Start to listen. `own_proxies` are the addresses of the user's proxies."""
         self._access, self._env, self._interceptors = access, env, interceptors
         self._own_proxies = {proxy_target(url): url for url in reversed(own_proxies)}
         access.closed_ports |= {target.port for target in self._own_proxies if patterns.is_local(target.host)}
@@ -88,7 +95,7 @@ class Gateway:
                 try:
                     client = await self._accept(listener)
                 except OSError:  # such as too many open files
-                    await asyncio.sleep(_QUICK_FAILURE)
+                    await asyncio.sleep(_QUICK_FAILURE_SECONDS)
                 else:
                     self._spawn(serve_one, client)
 
@@ -106,7 +113,7 @@ class Gateway:
         return client
 
     def _spawn(self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: object) -> None:
-        """Work on until the gateway closes. A connection that fails just ends."""
+        """Run a task until the gateway closes. A connection that fails just ends."""
 
         async def run() -> None:
             with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -117,9 +124,10 @@ class Gateway:
         task.add_done_callback(self._tasks.discard)
 
     async def _serve_proxy(self, client: socket.socket) -> None:
-        await Proxy(client, self._interceptors).serve_http(self._admit)
+        await Proxy(client, self._interceptors).serve_http(self._routing_for)
 
-    def _admit(self, header: bytes) -> Routing | None:
+    def _routing_for(self, header: bytes) -> Routing | None:
+        """Return the routing whose password a `Proxy-Authorization` header has, if any."""
         for url, routing in self._routings.items():
             [(_, expected)] = authorization(urlsplit(url))
             if hmac.compare_digest(header.partition(b" ")[2], expected.partition(b" ")[2]):
@@ -128,7 +136,7 @@ class Gateway:
 
     async def _receive_queries(self) -> None:
         while True:
-            self._spawn(self._serve_query, *await self._loop.sock_recvfrom(self._dns, LONGEST))
+            self._spawn(self._serve_query, *await self._loop.sock_recvfrom(self._dns, LONGEST_MESSAGE))
             await asyncio.sleep(0)
 
     async def _serve_query(self, packet: bytes, sender: tuple[str, int]) -> None:
@@ -144,7 +152,9 @@ class Gateway:
             await self._loop.sock_sendall(client, len(reply).to_bytes(2) + reply)
 
     async def _serve_question(self, supervisor: socket.socket) -> None:
-        question = msgspec.msgpack.decode(await self._loop.sock_recv(supervisor, LONGEST), type=Question)
+        question = msgspec.msgpack.decode(
+            await self._loop.sock_recv(supervisor, LONGEST_MESSAGE), type=Question
+        )
         address = patterns.as_address(question.address)
         if address is None or not hmac.compare_digest(question.token.encode(), self._token.encode()):
             return
@@ -153,11 +163,11 @@ class Gateway:
             if question.kind == "stream":
                 await self._serve_stream(target, supervisor)
             else:
-                _tell(supervisor, await self._judge_datagrams(target, question))
+                _send_verdict(supervisor, await self._decide_on_datagrams(target, question))
         except OSError as error:
-            _tell(supervisor, Verdict(error.errno or REFUSED))
+            _send_verdict(supervisor, Verdict(error.errno or REFUSED))
 
-    async def _judge_datagrams(self, target: Target, question: Question) -> Verdict:
+    async def _decide_on_datagrams(self, target: Target, question: Question) -> Verdict:
         if target.port == DNS_PORT and question.kind == "datagrams":
             return Verdict(port=self._dns.getsockname()[1])
         if target.port == DNS_PORT:  # such a program takes a reply only from the server that it asked
@@ -165,23 +175,23 @@ class Gateway:
         if target.port == _QUIC_PORT and not self._access.allows(target.host):
             # QUIC hides which site it asks for. Nobody is told, since programs fall back on TCP.
             return Verdict(REFUSED)
-        self._is_open(target)  # which raises if no allowed name leads there
+        self._is_wholly_allowed(target)  # which raises if no allowed name leads there
         return Verdict()
 
     async def _serve_stream(self, target: Target, supervisor: socket.socket) -> None:
         if target.port == DNS_PORT:
-            with await self._divert(supervisor) as client:
+            with await self._redirect_here(supervisor) as client:
                 await self._serve_queries_over_tcp(client)
         elif own_proxy := self._own_proxy_at(target):
-            with await self._divert(supervisor) as client:
-                await self._stand_in_for(own_proxy, client)
-        elif self._is_open(target):
-            _tell(supervisor, Verdict())
+            with await self._redirect_here(supervisor) as client:
+                await self._serve_as_own_proxy(own_proxy, client)
+        elif self._is_wholly_allowed(target):
+            _send_verdict(supervisor, Verdict())
         else:
             await self._relay(target, supervisor)
 
-    def _is_open(self, target: Target) -> bool:
-        """Whether all at an address is allowed, and not just some names. Raises `Refused` if nothing is."""
+    def _is_wholly_allowed(self, target: Target) -> bool:
+        """Tell whether an address is allowed, and not just some names at it. Raises `Refused` if none is."""
         if self._access.allows(target.host):
             self._access.check_address(target.host, target)
             return True
@@ -200,7 +210,7 @@ class Gateway:
                 return url
         return None
 
-    async def _stand_in_for(self, own_proxy: str, client: socket.socket) -> None:
+    async def _serve_as_own_proxy(self, own_proxy: str, client: socket.socket) -> None:
         """Serve a program whose own settings name the user's proxy, through that proxy."""
         routing = Routing(self._access, {**self._env, "http_proxy": own_proxy, "https_proxy": own_proxy})
         proxy = Proxy(client, self._interceptors)
@@ -216,21 +226,21 @@ class Gateway:
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connecting = asyncio.create_task(self._loop.sock_connect(server, target))
             try:
-                await asyncio.wait([connecting], timeout=_QUICK_FAILURE)
+                await asyncio.wait([connecting], timeout=_QUICK_FAILURE_SECONDS)
                 if connecting.done():
                     connecting.result()
-                with await self._divert(supervisor) as client:
+                with await self._redirect_here(supervisor) as client:
                     await connecting
                     await tunnels.join(client, server, target, self._routing)
             finally:
                 await stop(connecting)
 
-    async def _divert(self, supervisor: socket.socket) -> socket.socket:
+    async def _redirect_here(self, supervisor: socket.socket) -> socket.socket:
         """Have the program's socket connected to this process instead, and return the other end."""
         with _loopback_listener() as listener:
             listener.setblocking(False)
-            _tell(supervisor, Verdict(port=listener.getsockname()[1]))
-            async with asyncio.timeout(_PATIENCE):
+            _send_verdict(supervisor, Verdict(port=listener.getsockname()[1]))
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 return await self._accept(listener)
 
 
@@ -247,6 +257,6 @@ def _loopback_listener() -> socket.socket:
     return listener
 
 
-def _tell(supervisor: socket.socket, verdict: Verdict) -> None:
+def _send_verdict(supervisor: socket.socket, verdict: Verdict) -> None:
     supervisor.send(msgspec.msgpack.encode(verdict))
     supervisor.close()

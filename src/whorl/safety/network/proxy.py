@@ -11,21 +11,21 @@ import h11
 from whorl.core.hosts import patterns
 from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Refused, Target
-from whorl.safety.network.routing import Routing, authorization
+from whorl.safety.network.headers import FOR_THE_PROXY, without
+from whorl.safety.network.routing import HttpRoute, Routing
 
-_FOR_ONE_HOP = (b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"upgrade")
+_FOR_ONE_HOP = (b"connection", b"upgrade", *FOR_THE_PROXY)
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _SOCKS, _SOCKS_CONNECT = 5, 1
 _SOCKS_DONE, _SOCKS_NOT_ALLOWED, _SOCKS_UNREACHABLE = 0, 2, 4
 _SOCKS_ADDRESSES = {1: (socket.AF_INET, 4), 4: (socket.AF_INET6, 16)}
-_LONGEST_HEAD = 1 << 16
 
 
 class Interceptor:
     """Takes part in the connections to some hosts. It is asked only about hosts that are allowed."""
 
     async def claims(self, target: Target) -> bool:
-        """Whether it is to have the tunnels and the plain HTTP requests for this target."""
+        """Tell whether it is to have the tunnels and the plain HTTP requests for this target."""
         return False
 
     async def serve(self, client: socket.socket, target: Target, routing: Routing) -> None:
@@ -43,12 +43,12 @@ class Proxy:
 
     def __init__(self, client: socket.socket, interceptors: Sequence[Interceptor]) -> None:
         self._client, self._interceptors = client, interceptors
-        self._http = h11.Connection(h11.SERVER, _LONGEST_HEAD)
+        self._http = h11.Connection(h11.SERVER, relay.LONGEST_HEAD)
         self._loop = asyncio.get_running_loop()
         self._has_answered = False
 
     async def serve_http(self, admit: Callable[[bytes], Routing | None]) -> None:
-        """`admit` gives the routing for a `Proxy-Authorization` header, or None to turn the client away."""
+        """Serve an HTTP client. `admit` maps its `Proxy-Authorization` to a routing, or to None to refuse."""
         try:
             head = await relay.read_head(self._client)
             self._http.receive_data(head)
@@ -70,7 +70,7 @@ class Proxy:
             await self._fail(400, f"The sandbox's proxy cannot read the request: {error}.")
 
     async def serve_socks(self, routing: Routing) -> None:
-        """It asks for no password, so the client must be known already."""
+        """Serve a SOCKS5 client. It is asked for no password, so it must be known already."""
         _, methods = await relay.read_exactly(self._client, 2)
         await relay.read_exactly(self._client, methods)
         await self._loop.sock_sendall(self._client, bytes([_SOCKS, 0]))
@@ -92,12 +92,11 @@ class Proxy:
             await self._answer(_socks_reply(code))
 
     async def _tunnel(self, target: Target, routing: Routing, established: bytes) -> None:
-        routing.access.check_host(target.host, routing.any_public)
-        for interceptor in self._interceptors_for(routing):
-            if await interceptor.claims(target):
-                await self._answer(established)
-                await interceptor.serve(self._client, target, routing)
-                return
+        routing.check_host(target.host)
+        if interceptor := await self._interceptor_for(target, routing):
+            await self._answer(established)
+            await interceptor.serve(self._client, target, routing)
+            return
         with await routing.open(target) as server:
             await self._answer(established)
             await tunnels.join(self._client, server, target, routing)
@@ -109,26 +108,18 @@ class Proxy:
         if parts.scheme != "http":
             raise ValueError("it needs a whole http:// address, or CONNECT")
         target = _target(url, 80)
-        routing.access.check_host(target.host, routing.any_public)
-        for interceptor in self._interceptors_for(routing):
-            if await interceptor.claims(target):
-                self._has_answered = True
-                await interceptor.forward(self._client, as_read, target, routing)
-                return
-        authority = str(target).removesuffix(":80").encode()
+        routing.check_host(target.host)
+        if interceptor := await self._interceptor_for(target, routing):
+            self._has_answered = True
+            await interceptor.forward(self._client, as_read, target, routing)
+            return
         path = b"/" + url.partition(parts.netloc)[2].removeprefix("/").encode()
-        dropped = (b"host", *_FOR_ONE_HOP)
-        headers = [field for field in request.headers.raw_items() if field[0].lower() not in dropped]
-        headers = [(b"Host", authority), *headers, (b"Connection", b"close")]
-        proxy = routing.proxy_for(target, "http")
-        if proxy and proxy.scheme.startswith("http"):
-            path, headers = b"http://" + authority + path, headers + authorization(proxy)
-            server = await routing.open_proxy(proxy)
-        else:
-            server = await routing.open(target, "http")
-        with server:
-            head = h11.Request(method=request.method, target=path, headers=headers)
-            await relay.together(self._send_request(head, server), self._return_response(server))
+        headers = without(request.headers.raw_items(), (b"host", *_FOR_ONE_HOP))
+        headers.append((b"Connection", b"close"))
+        route = HttpRoute(routing, target, "http")
+        with await route.open() as server:
+            head = route.request(request.method, path, headers)
+            await relay.run_both_ways(self._send_request(head, server), self._return_response(server))
 
     async def _send_request(self, head: h11.Request, server: socket.socket) -> None:
         onward = h11.Connection(h11.CLIENT)
@@ -138,9 +129,9 @@ class Proxy:
             if isinstance(event, h11.Event):
                 await self._loop.sock_sendall(server, onward.send(event) or b"")
             else:
-                self._http.receive_data(await self._loop.sock_recv(self._client, _LONGEST_HEAD))
+                self._http.receive_data(await self._loop.sock_recv(self._client, relay.LONGEST_HEAD))
         # Read on, to notice when the client leaves a server that keeps the connection open.
-        while await self._loop.sock_recv(self._client, _LONGEST_HEAD):
+        while await self._loop.sock_recv(self._client, relay.LONGEST_HEAD):
             await asyncio.sleep(0)
         server.shutdown(socket.SHUT_WR)
 
@@ -155,18 +146,22 @@ class Proxy:
         await self._answer(b"\r\n".join([*kept, b"Connection: close", b"", b""]))
         await relay.copy(server, self._client)
 
-    def _interceptors_for(self, routing: Routing) -> Sequence[Interceptor]:
-        """Whorl's own requests for web pages get none of the user's credentials."""
-        return () if routing.any_public else self._interceptors
+    async def _interceptor_for(self, target: Target, routing: Routing) -> Interceptor | None:
+        if routing.any_public:  # Whorl's own requests for web pages get none of the user's credentials
+            return None
+        for interceptor in self._interceptors:
+            if await interceptor.claims(target):
+                return interceptor
+        return None
 
     async def _answer(self, answer: bytes) -> None:
-        """Only the first answer is sent. Whatever fails after it can only end the connection."""
+        """Send an answer, unless one was sent already. A later failure can only end the connection."""
         if not self._has_answered:
             self._has_answered = True
             await self._loop.sock_sendall(self._client, answer)
 
     async def _fail(self, status: int, text: str) -> None:
-        """The text is in the status line too, since of a failed tunnel most programs show only that."""
+        """Send an error. Its text is in the status line too, which is all that most programs show."""
         line = " ".join(text.split()).encode("ascii", "replace")
         head = [b"HTTP/1.1 %d %b" % (status, line), b"Content-Type: text/plain", b"Connection: close"]
         head.append(b"Content-Length: %d" % (len(line) + 1))

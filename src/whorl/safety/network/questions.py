@@ -1,4 +1,4 @@
-"""What the network's judge asks the session's gateway, in the host, and what it is told."""
+"""What the network's enforcer asks the session's gateway, in the host, and what it is told."""
 
 import errno
 from typing import Literal
@@ -7,8 +7,7 @@ from msgspec import Struct
 
 DNS_PORT = 53
 REFUSED = errno.ENETUNREACH
-LONGEST = 4096
-"""Of a message, in bytes."""
+LONGEST_MESSAGE = 4096
 
 
 class GatewayContact(Struct, frozen=True):

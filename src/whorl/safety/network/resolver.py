@@ -22,7 +22,8 @@ _FAMILIES = {1: socket.AF_INET, 28: socket.AF_INET6}
 """By the type of a record."""
 _ANSWER, _RECURSION_WANTED, _FAILED, _NO_SUCH_NAME = 0x8080, 0x0100, 2, 3
 _NAME_OF_QUESTION, _INTERNET = 0xC00C, 1
-_SECONDS_VALID, _PATIENCE = 30, 5
+_SECONDS_VALID = 30
+_TIMEOUT_SECONDS = 5
 _MOST_RECORDS = 8
 """So that an answer fits in 512 bytes."""
 
@@ -42,7 +43,7 @@ class Resolver:
         """By address."""
 
     def names_of(self, address: str) -> list[str]:
-        """The names by which a program may have found an address: ours, then those in `/etc/hosts`."""
+        """Return the names by which a program may have found an address: ours, then `/etc/hosts`'s."""
         names = sorted(self._names.get(address, ()))
         for first, *others in _rows("/etc/hosts"):
             if patterns.canonical(first) == address:
@@ -50,7 +51,7 @@ class Resolver:
         return names
 
     async def answer(self, packet: bytes) -> bytes | None:
-        """The reply to a query. Anything else gets none."""
+        """Return the reply to a query, or None if the packet is no query."""
         query = _parse(packet)
         if query is None:
             return None
@@ -62,7 +63,7 @@ class Resolver:
             return _reply(query, _FAILED)
 
     async def permits(self, packet: bytes, server: str) -> bool:
-        """Whether a program may send this packet to a name server itself."""
+        """Tell whether a program may send this packet to a name server itself."""
         query = _parse(packet)
         if query is None:
             return False
@@ -87,16 +88,16 @@ class Resolver:
         except socket.gaierror as error:
             return _reply(query, _FAILED if error.errno == socket.EAI_AGAIN else _NO_SUCH_NAME)
         records = []
-        for family, _, _, _, place in found:
-            address = patterns.as_address(str(place[0]))
+        for family, _, _, _, socket_address in found:
+            address = patterns.as_address(str(socket_address[0]))
             assert address
             self._names.setdefault(str(address), set()).add(listed)
             if family == _FAMILIES[query.kind]:
-                records.append(socket.inet_pton(family, str(place[0]).partition("%")[0]))
+                records.append(socket.inet_pton(family, str(socket_address[0]).partition("%")[0]))
         return _reply(query, 0, records[:_MOST_RECORDS])
 
     def _listed_name(self, name: str) -> str:
-        """The name as the list has it, which may be without a search domain. Raises `Refused`."""
+        """Return the name as the list has it, perhaps without a search domain. Raises `Refused`."""
         stems = [name.removesuffix(f".{domain}") for domain in _configured("search", "domain")]
         for candidate in (name, *stems):
             if self._access.allows(candidate) or candidate in self._proxy_hosts:
@@ -106,21 +107,22 @@ class Resolver:
 
 
 async def _ask_name_server(query: _Query) -> bytes:
-    """For the types of record that the system's resolver does not give. Only the question is sent on."""
+    """Send only the question on, for the types of record that the system's resolver does not give."""
     loop = asyncio.get_running_loop()
     server = next(iter(_configured("nameserver")), "127.0.0.1")
-    with socket.socket(socket.AF_INET6 if ":" in server else socket.AF_INET, socket.SOCK_DGRAM) as line:
-        line.setblocking(False)
-        line.connect((server, DNS_PORT))
-        line.send(_HEADER.pack(query.id, _RECURSION_WANTED, 1, 0, 0, 0) + query.question)
-        async with asyncio.timeout(_PATIENCE):
-            return await loop.sock_recv(line, 1 << 16)
+    with socket.socket(socket.AF_INET6 if ":" in server else socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        sock.setblocking(False)
+        sock.connect((server, DNS_PORT))
+        sock.send(_HEADER.pack(query.id, _RECURSION_WANTED, 1, 0, 0, 0) + query.question)
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            return await loop.sock_recv(sock, 1 << 16)
 
 
 def _parse(packet: bytes) -> _Query | None:
     with contextlib.suppress(struct.error, IndexError, UnicodeError):
         identity, _, questions, *_ = _HEADER.unpack_from(packet)
-        labels, position = [], _HEADER.size
+        labels = []
+        position = _HEADER.size
         while size := packet[position]:
             labels.append(packet[position + 1 : position + 1 + size].decode("ascii"))
             position += 1 + size
@@ -139,7 +141,7 @@ def _reply(query: _Query, code: int, records: Collection[bytes] = ()) -> bytes:
 
 
 def _configured(*keys: str) -> list[str]:
-    """The hosts that `/etc/resolv.conf` lists under these keys."""
+    """Return the hosts that `/etc/resolv.conf` lists under these keys."""
     values = [value for key, *others in _rows("/etc/resolv.conf") if key in keys for value in others]
     return list(filter(None, map(patterns.canonical, values)))
 
@@ -149,4 +151,4 @@ def _rows(path: str) -> list[list[str]]:
         lines = Path(path).read_text("utf-8", "replace").splitlines()
     except OSError:
         return []
-    return [words for line in lines if (words := line.partition("#")[0].split())]
+    return [words for sock in lines if (words := sock.partition("#")[0].split())]

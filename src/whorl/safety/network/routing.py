@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import aiohappyeyeballs
+import h11
 from python_socks import ProxyError
 from python_socks.async_.asyncio import Proxy
 
@@ -18,9 +19,10 @@ from whorl.core.hosts import patterns
 from whorl.models import network
 from whorl.safety.network import relay
 from whorl.safety.network.access import Access, Refused, Target
+from whorl.safety.network.headers import Headers
 
-_PATIENCE = 30
-_HEAD_START = 0.25
+_TIMEOUT_SECONDS = 30
+_HEAD_START_SECONDS = 0.25
 """Seconds that one address has to answer before the next is tried too."""
 
 _lookups = ThreadPoolExecutor(16, "lookup")
@@ -33,8 +35,12 @@ class Routing:
         self.access, self.any_public = access, any_public
         self._env = env
 
+    def check_host(self, host: str) -> None:
+        """Raise `Refused` unless connections may go to this host."""
+        self.access.check_host(host, self.any_public)
+
     def proxy_for(self, target: Target, scheme: str) -> SplitResult | None:
-        """The user's proxy for a request with this scheme, if there is one."""
+        """Return the user's proxy for a request with this scheme, if there is one."""
         try:
             proxy = network.route(f"{scheme}://{target}", self._env).proxy
         except UsageError as error:
@@ -42,22 +48,23 @@ class Routing:
         return urlsplit(proxy) if proxy else None
 
     async def open(self, target: Target, scheme: str = "https") -> socket.socket:
-        """A non-blocking socket that leads to the target. Raises `Refused`, or another `OSError`.
+        """Return a non-blocking socket that leads to the target. Raises `Refused`, or another `OSError`.
 
         `scheme` only chooses among the user's proxies: the caller adds any TLS.
         """
-        self.access.check_host(target.host, self.any_public)
+        self.check_host(target.host)
         proxy = self.proxy_for(target, scheme)
         if proxy is None:
             return await self.open_directly(target)
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             if proxy.scheme.startswith("socks"):
                 return await _through_socks(proxy, target)
             return await self._tunnel(proxy, target)
 
     async def open_directly(self, target: Target) -> socket.socket:
         """Resolve the name once, and connect only to addresses that have been checked."""
-        usable, refused = [], None
+        usable = []
+        refused = None
         for found in await resolve(*target):
             try:
                 reached = Target(str(patterns.as_address(found[4][0])), target.port)
@@ -70,34 +77,58 @@ class Routing:
         return await _connect(usable)
 
     async def open_proxy(self, proxy: SplitResult) -> socket.socket:
-        """A socket on which to speak plain HTTP to one of the user's proxies."""
-        line = await _connect(await resolve(*network.host_and_port(proxy)))
+        """Return a socket on which to speak plain HTTP to one of the user's proxies."""
+        sock = await _connect(await resolve(*network.host_and_port(proxy)))
         if proxy.scheme != "https":
-            return line
+            return sock
         try:
             tls = network.trust(network.certificates(self._env))
         except UsageError as error:
-            line.close()
+            sock.close()
             raise ConnectionError(str(error)) from None
-        return await relay.decrypted(line, tls, proxy.hostname or "")
+        return await relay.start_tls(sock, tls, proxy.hostname or "")
 
     async def _tunnel(self, proxy: SplitResult, target: Target) -> socket.socket:
-        line = await self.open_proxy(proxy)
+        sock = await self.open_proxy(proxy)
         try:
             fields = [(b"Host", str(target).encode()), *authorization(proxy)]
             lines = [f"CONNECT {target} HTTP/1.1".encode(), *(b": ".join(field) for field in fields)]
-            await asyncio.get_running_loop().sock_sendall(line, b"\r\n".join(lines) + b"\r\n\r\n")
-            status = (await relay.read_head(line)).splitlines()[0].partition(b" ")[2]
+            await asyncio.get_running_loop().sock_sendall(sock, b"\r\n".join(lines) + b"\r\n\r\n")
+            status = (await relay.read_head(sock)).splitlines()[0].partition(b" ")[2]
             if not status.startswith(b"2"):
                 raise ConnectionError(f"the user's proxy answered {status.decode('latin-1')}")
         except BaseException:
-            line.close()
+            sock.close()
             raise
-        return line
+        return sock
 
 
-def authorization(proxy: SplitResult) -> list[tuple[bytes, bytes]]:
-    """The header that carries the user and password of a proxy's address, if it has them."""
+class HttpRoute:
+    """The way for HTTP requests to one server. Plain ones go to the user's HTTP proxy, if there is one."""
+
+    def __init__(self, routing: Routing, target: Target, scheme: str) -> None:
+        self.target = target
+        self._routing, self._scheme = routing, scheme
+        proxy = routing.proxy_for(target, scheme)
+        self._proxy = proxy if proxy and proxy.scheme.startswith("http") and scheme == "http" else None
+
+    async def open(self) -> socket.socket:
+        if self._proxy:
+            return await self._routing.open_proxy(self._proxy)
+        return await self._routing.open(self.target, self._scheme)
+
+    def request(self, method: bytes, path: bytes, headers: Headers) -> h11.Request:
+        """Return the head of a request, which names this server whatever the program wrote."""
+        host = str(self.target).removesuffix(":80" if self._scheme == "http" else ":443").encode()
+        headers = [(b"Host", host), *headers]
+        if self._proxy:
+            path = b"http://" + host + path
+            headers += authorization(self._proxy)
+        return h11.Request(method=method, target=path, headers=headers)
+
+
+def authorization(proxy: SplitResult) -> Headers:
+    """Return the header that carries the user and password of a proxy's address, if it has them."""
     if not (proxy.username or proxy.password):
         return []
     pair = f"{unquote(proxy.username or '')}:{unquote(proxy.password or '')}"
@@ -105,7 +136,7 @@ def authorization(proxy: SplitResult) -> list[tuple[bytes, bytes]]:
 
 
 async def resolve(host: str, port: int) -> list[Any]:
-    """What `getaddrinfo` gives for TCP."""
+    """Return what `getaddrinfo` gives for TCP."""
     name = "localhost" if host.endswith(".localhost") else host
     look_up = functools.partial(socket.getaddrinfo, name, port, type=socket.SOCK_STREAM)
     return await asyncio.get_running_loop().run_in_executor(_lookups, look_up)
@@ -119,7 +150,7 @@ async def _through_socks(proxy: SplitResult, target: Target) -> socket.socket:
 
 
 async def _connect(addresses: list[Any]) -> socket.socket:
-    async with asyncio.timeout(_PATIENCE):
-        line = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_HEAD_START)
-    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return line
+    async with asyncio.timeout(_TIMEOUT_SECONDS):
+        sock = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_HEAD_START_SECONDS)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock

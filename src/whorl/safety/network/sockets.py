@@ -8,13 +8,12 @@ import struct
 from typing import NamedTuple
 
 from whorl.kernel.supervision import processes
-from whorl.kernel.supervision.libc import call, libc
+from whorl.kernel.supervision.libc import call
 from whorl.kernel.supervision.listener import Paused, replace_descriptor
 from whorl.safety.sandbox.confinement import landlock
 
-_GET_DESCRIPTOR = 438
 _NETWORK_COOKIE = 71
-_LANDLOCK_WITH_TCP, _LANDLOCK_CONNECT, _LANDLOCK_MOVE, _LANDLOCK_PATH_RULE = 4, 2, 1 << 13, 1
+_LANDLOCK_WITH_TCP = 4
 _LONGEST_ADDRESS = 128
 _MESSAGE = struct.Struct("QI4xQQ")
 """The start of a `msghdr`: its address and its parts, each with a length."""
@@ -53,7 +52,7 @@ def destination_of(address: bytes) -> Destination:
 
 
 def protocol_of(paused: Paused) -> str:
-    """Linux's name for the protocol of the call's socket, such as `TCPv6` or `UNIX`. Raises `OSError`."""
+    """Return Linux's name for the protocol of the call's socket, such as `TCPv6`. Raises `OSError`."""
     try:
         name = os.getxattr(f"/proc/{paused.pid}/fd/{_descriptor(paused)}", "system.sockprotoname")
     except OSError as error:
@@ -70,7 +69,7 @@ def read_packet(paused: Paused, start: int, size: int) -> bytes:
 
 
 def read_messages(paused: Paused, count: int) -> list[tuple[bytes, bytes]]:
-    """The address and the first bytes of each message of a `sendmsg` or `sendmmsg` that has an address."""
+    """Return the address and first bytes of each addressed message of a `sendmsg` or `sendmmsg`."""
     messages = []
     for index in range(min(count, _MOST_MESSAGES)):
         header = processes.memory(paused, paused.arguments[1] + index * _MESSAGE_STRIDE, _MESSAGE.size)
@@ -82,13 +81,9 @@ def read_messages(paused: Paused, count: int) -> list[tuple[bytes, bytes]]:
 
 
 def borrow(paused: Paused) -> socket.socket | None:
-    """The call's own socket. None where the system forbids taking it, as Docker does."""
-    process = os.pidfd_open(processes.process_id(paused))
-    try:
-        descriptor = libc.syscall(_GET_DESCRIPTOR, process, _descriptor(paused), 0)
-    finally:
-        os.close(process)
-    if descriptor < 0:
+    """Return a copy of the call's own socket, or None where the system forbids taking it, as Docker does."""
+    descriptor = _copy_descriptor(processes.process_id(paused), _descriptor(paused))
+    if descriptor is None:
         return None
     try:
         return socket.socket(fileno=descriptor)
@@ -102,44 +97,44 @@ def substitute(listener: int, paused: Paused, protocol: str) -> socket.socket:
     flags = processes.descriptor_flags(paused, _descriptor(paused))
     family = socket.AF_INET6 if protocol.endswith("v6") else socket.AF_INET
     with contextlib.ExitStack() as on_failure:
-        made = socket.socket(family, socket.SOCK_STREAM if protocol.startswith("TCP") else socket.SOCK_DGRAM)
-        on_failure.enter_context(made)
-        os.set_blocking(made.fileno(), not flags & os.O_NONBLOCK)
-        replace_descriptor(listener, paused.id, _descriptor(paused), made.fileno(), flags)
+        sock = socket.socket(family, socket.SOCK_STREAM if protocol.startswith("TCP") else socket.SOCK_DGRAM)
+        on_failure.enter_context(sock)
+        os.set_blocking(sock.fileno(), not flags & os.O_NONBLOCK)
+        replace_descriptor(listener, paused.id, _descriptor(paused), sock.fileno(), flags)
         on_failure.pop_all()
-    return made
+    return sock
 
 
-def is_in_own_network(line: socket.socket) -> bool:
-    """Whether the socket is in a network namespace that a confined process has made, and so leads nowhere."""
+def is_in_own_network(sock: socket.socket) -> bool:
+    """Tell whether a socket is in a confined process's own network namespace, which leads nowhere."""
     with socket.socket(socket.AF_UNIX) as ours:
-        cookies = {end.getsockopt(socket.SOL_SOCKET, _NETWORK_COOKIE, 8) for end in (line, ours)}
+        cookies = {end.getsockopt(socket.SOL_SOCKET, _NETWORK_COOKIE, 8) for end in (sock, ours)}
     return len(cookies) == 2
 
 
-def loopback_address(line: socket.socket, port: int) -> bytes:
-    """The `sockaddr` by which this socket reaches a port of 127.0.0.1."""
-    start = line.family.to_bytes(2, "little") + port.to_bytes(2)
+def loopback_address(sock: socket.socket, port: int) -> bytes:
+    """Return the `sockaddr` by which this socket reaches a port of 127.0.0.1."""
+    start = sock.family.to_bytes(2, "little") + port.to_bytes(2)
     loopback = socket.inet_aton("127.0.0.1")
-    if line.family == socket.AF_INET:
+    if sock.family == socket.AF_INET:
         return start + loopback + bytes(8)
     with contextlib.suppress(OSError):
-        line.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
     return start + bytes(4) + _MAPPED + loopback + bytes(4)
 
 
-def start_connecting(line: socket.socket, address: bytes) -> bool:
+def start_connecting(sock: socket.socket, address: bytes) -> bool:
     """Connect without waiting. Returns whether the caller of `connect` must wait. Raises `OSError`."""
-    is_blocking = os.get_blocking(line.fileno())
-    os.set_blocking(line.fileno(), False)
+    is_blocking = os.get_blocking(sock.fileno())
+    os.set_blocking(sock.fileno(), False)
     try:
-        call("connect", line.fileno(), address, len(address))
+        call("connect", sock.fileno(), address, len(address))
     except BlockingIOError as error:
         if is_blocking and error.errno in (errno.EINPROGRESS, errno.EALREADY):
             return True
         raise
     finally:
-        os.set_blocking(line.fileno(), is_blocking)
+        os.set_blocking(sock.fileno(), is_blocking)
     return False
 
 
@@ -148,26 +143,26 @@ def forbid_own_connections() -> None:
 
     Otherwise a thread could swap a Unix socket for a TCP one while its `connect` is paused.
     """
-    if landlock.version() < _LANDLOCK_WITH_TCP or not _can_borrow():
-        return
-    # Every Landlock ruleset forbids moving files between folders unless it allows that itself.
-    handled = struct.pack("2Q", _LANDLOCK_MOVE, _LANDLOCK_CONNECT)
-    ruleset, root = call("landlock_create_ruleset", handled, len(handled), 0), os.open("/", os.O_PATH)
-    try:
-        call("landlock_add_rule", ruleset, _LANDLOCK_PATH_RULE, struct.pack("=Qi", _LANDLOCK_MOVE, root), 0)
-        call("landlock_restrict_self", ruleset, 0)
-    finally:
-        os.close(ruleset)
-        os.close(root)
+    if landlock.version() >= _LANDLOCK_WITH_TCP and _can_borrow():
+        landlock.forbid_tcp_connections()
 
 
 def _can_borrow() -> bool:
-    process = os.pidfd_open(os.getpid())
-    copy: int = libc.syscall(_GET_DESCRIPTOR, process, process, 0)
-    os.close(process)
-    if copy >= 0:
+    with socket.socket(socket.AF_UNIX) as sample:
+        copy = _copy_descriptor(os.getpid(), sample.fileno())
+    if copy is not None:
         os.close(copy)
-    return copy >= 0
+    return copy is not None
+
+
+def _copy_descriptor(pid: int, descriptor: int) -> int | None:
+    process = os.pidfd_open(pid)
+    try:
+        return call("pidfd_getfd", process, descriptor, 0)
+    except OSError:
+        return None
+    finally:
+        os.close(process)
 
 
 def _descriptor(paused: Paused) -> int:

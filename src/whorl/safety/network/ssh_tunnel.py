@@ -8,7 +8,7 @@ import sys
 import threading
 from urllib.parse import urlsplit
 
-_SLICE = 1 << 16
+_CHUNK_BYTES = 1 << 16
 
 
 def main() -> None:
@@ -16,23 +16,23 @@ def main() -> None:
     proxy = urlsplit(os.environ["HTTPS_PROXY"])
     target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
-    line = socket.create_connection((proxy.hostname, proxy.port or 80))
+    sock = socket.create_connection((proxy.hostname, proxy.port or 80))
     head = [f"CONNECT {target} HTTP/1.1", f"Host: {target}", f"Proxy-Authorization: Basic {login}", "", ""]
-    line.sendall("\r\n".join(head).encode())
-    with line.makefile("rb") as answer:
+    sock.sendall("\r\n".join(head).encode())
+    with sock.makefile("rb") as answer:
         status = answer.readline().decode().partition(" ")[2].strip()
         if not status.startswith("200"):
             sys.exit(status)
         while answer.readline().strip():
             pass
-        threading.Thread(target=_send_input, args=[line], daemon=True).start()
-        while data := answer.read1(_SLICE):
+        threading.Thread(target=_send_input, args=[sock], daemon=True).start()
+        while data := answer.read1(_CHUNK_BYTES):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
 
 
-def _send_input(line: socket.socket) -> None:
+def _send_input(sock: socket.socket) -> None:
     with contextlib.suppress(OSError):
-        while data := os.read(0, _SLICE):
-            line.sendall(data)
-        line.shutdown(socket.SHUT_WR)
+        while data := os.read(0, _CHUNK_BYTES):
+            sock.sendall(data)
+        sock.shutdown(socket.SHUT_WR)

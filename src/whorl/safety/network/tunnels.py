@@ -1,4 +1,4 @@
-"""Joining a program to a server, once its first words name no host that is off the list.
+"""Joining a program to a server, once its first bytes name no host that is off the list.
 
 One address often serves many sites, so reaching an allowed host's address must not open the others.
 """
@@ -15,7 +15,7 @@ from whorl.safety.network import relay
 from whorl.safety.network.access import Target
 from whorl.safety.network.routing import Routing
 
-_TLS_HANDSHAKE = b"\x16\x03"
+TLS_HANDSHAKE = b"\x16\x03"
 _HTTP_REQUEST = re.compile(rb"[A-Z]+ \S+ HTTP/1\.[01]\r\n")
 _HOST_HEADER = re.compile(rb"^host:[ \t]*(\S+)", re.IGNORECASE | re.MULTILINE)
 _LONGEST_HELLO = 1 << 16
@@ -29,28 +29,31 @@ async def join(client: socket.socket, server: socket.socket, target: Target, rou
         is_allowed_address = patterns.as_address(target.host) and routing.access.allows(target.host)
         if not (is_allowed_address or patterns.is_local(target.host)):
             for name in names - {target.host}:
-                routing.access.check_host(name, routing.any_public)
+                routing.check_host(name)
         await asyncio.get_running_loop().sock_sendall(server, greeting)
         await relay.copy(client, server)
 
-    await relay.together(upward(), relay.copy(server, client))
+    await relay.run_both_ways(upward(), relay.copy(server, client))
 
 
 async def _read_greeting(client: socket.socket) -> tuple[bytes, set[str]]:
-    """The start of a TLS or an HTTP conversation, and the hosts that it names."""
+    """Read the start of a TLS or an HTTP connection, and return it with the hosts that it names."""
     waiting = await relay.peek(client)
-    greeting, hosts = b"", list[str]()
-    if waiting.startswith(_TLS_HANDSHAKE):
+    greeting = b""
+    hosts: list[str] = []
+    if waiting.startswith(TLS_HANDSHAKE):
         greeting, hosts = await _read_hello(client)
     elif _HTTP_REQUEST.match(waiting):
         greeting = await relay.read_head(client)
         hosts = [value.decode("latin-1") for value in _HOST_HEADER.findall(greeting)]
-    return greeting, {name for host in hosts if (name := patterns.host_of(f"//{host}"))}
+    names = (patterns.host_of(f"//{host}") for host in hosts)
+    return greeting, set(filter(None, names))
 
 
 async def _read_hello(client: socket.socket) -> tuple[bytes, list[str]]:
-    """OpenSSL reads the hello, as a server that has no certificate and so goes no further."""
-    incoming, hello = ssl.MemoryBIO(), b""
+    """Read a TLS hello and its server name. OpenSSL parses it, as a server with no certificate."""
+    incoming = ssl.MemoryBIO()
+    hello = b""
     reader = _hello_context().wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
     while len(hello) < _LONGEST_HELLO:
         data = await asyncio.get_running_loop().sock_recv(client, _LONGEST_HELLO)

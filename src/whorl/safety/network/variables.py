@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from whorl.core.interpreter import python_command
 
-_DIRECT = "localhost,127.0.0.1,::1,0.0.0.0"
+NOT_PROXIED = "localhost,127.0.0.1,::1,0.0.0.0"
 _SET_ALWAYS = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _SET_IF_PRESENT = (
     *("all_proxy", "pip_proxy", "cargo_http_proxy", "yarn_http_proxy", "yarn_https_proxy"),
@@ -13,17 +13,19 @@ _SET_IF_PRESENT = (
 )
 
 
-def for_proxy(url: str, env: Mapping[str, str], is_supervised: bool) -> dict[str, str]:
-    """The user's own proxies are replaced, since the session's proxy goes through them."""
+def for_proxy(url: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that name the session's proxy in place of the user's, which it goes through."""
     names = [*_SET_ALWAYS, *(name for name in env if name.lower() in _SET_IF_PRESENT)]
-    variables = dict.fromkeys(names, url) | {"NO_PROXY": _DIRECT, "no_proxy": _DIRECT}
-    if not is_supervised:  # so a program that ignores the variables above may reach nothing
-        variables["NODE_USE_ENV_PROXY"] = "1"
-        if not env.keys() & {"GIT_SSH", "GIT_SSH_COMMAND"}:
-            tunnel = shlex.join(python_command("whorl.safety.network.ssh_tunnel", "%h", "%p"))
-            variables["GIT_SSH_COMMAND"] = shlex.join(
-                ["ssh", "-o", "ControlPath=none", "-o", f"ProxyCommand={tunnel}"]
-            )
+    return dict.fromkeys(names, url) | {"NO_PROXY": NOT_PROXIED, "no_proxy": NOT_PROXIED}
+
+
+def without_supervision(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that make Node and git's ssh use the proxy, where nothing else leads out."""
+    variables = {"NODE_USE_ENV_PROXY": "1"}
+    if not env.keys() & {"GIT_SSH", "GIT_SSH_COMMAND"}:
+        tunnel = shlex.join(python_command("whorl.safety.network.ssh_tunnel", "%h", "%p"))
+        command = ["ssh", "-o", "ControlPath=none", "-o", f"ProxyCommand={tunnel}"]
+        variables["GIT_SSH_COMMAND"] = shlex.join(command)
     return variables
 
 

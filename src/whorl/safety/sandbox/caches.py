@@ -10,8 +10,9 @@ import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from whorl.safety.sandbox.confinement.rules import parents
-from whorl.safety.sandbox.places import Env
+from whorl.core.tool_paths import config_folders, tool_path
+from whorl.safety.sandbox.confinement.paths import parents
+from whorl.safety.sandbox.system_paths import Env
 
 # Many of these follow XDG_CACHE_HOME, but not on macOS, and not if the user has set their own variable.
 _FOLDERS = {
@@ -68,71 +69,57 @@ _PYENV_HOOKS = str(Path(__file__).with_name("pyenv.d"))
 _GO_PROXY = "https://proxy.golang.org,direct"
 
 
-def user_cache(env: Env) -> str:
-    return env.get("XDG_CACHE_HOME") or f"{env.get('HOME', '')}/.cache"
-
-
 def caches(
-    env: Env, own: str, network: bool = True, readable: Collection[str] = ()
+    env: Env, cache_home: str, network: bool = True, readable: Collection[str] = ()
 ) -> tuple[dict[str, str], list[str]]:
-    """The variables that lead tools to caches in `own`, and the paths to be opened for them.
+    """Return the variables that lead tools to caches in `cache_home`, and the paths to make writable.
 
     `readable` holds the hidden paths that the user has allowed cells to read.
     """
-    variables = {name: f"{own}/{folder}" for name, folder in _FOLDERS.items()}
-    variables["XDG_CACHE_HOME"] = own
+    variables = {name: f"{cache_home}/{folder}" for name, folder in _FOLDERS.items()}
+    variables["XDG_CACHE_HOME"] = cache_home
     variables["UV_LINK_MODE"] = env.get("UV_LINK_MODE", "copy")
     variables["CONDA_REGISTER_ENVS"] = "false"  # in a list in the home
     if env.get("YARN_CACHE_FOLDER"):  # or else a project may keep its cache in its checkout
-        variables["YARN_CACHE_FOLDER"] = f"{own}/yarn"
-    if os.path.isdir(_place(env, "PYENV_ROOT", ".pyenv")):
+        variables["YARN_CACHE_FOLDER"] = f"{cache_home}/yarn"
+    if os.path.isdir(tool_path(env, "PYENV_ROOT")):
         variables["PYENV_HOOK_PATH"] = _join(":", _PYENV_HOOKS, env.get("PYENV_HOOK_PATH"))
     variables |= _second_caches(env, variables, network)
-    variables |= _maven(env, own, network)
-    cargo = _place(env, "CARGO_HOME", ".cargo")
+    variables |= _maven(env, cache_home, network)
+    cargo = tool_path(env, "CARGO_HOME")
     if not network and os.path.isdir(f"{cargo}/registry"):
         variables["CARGO_HOME"] = cargo  # it reads no second cache, and nothing could fill a new one
-    _link_settings(env, own)
+    _link_settings(env, cache_home)
 
-    hub = env.get("HF_HOME") or f"{user_cache(env)}/huggingface"
-    stores = {
-        "HF_HUB_CACHE": env.get("HF_HUB_CACHE") or f"{hub}/hub",
-        "HF_DATASETS_CACHE": env.get("HF_DATASETS_CACHE") or f"{hub}/datasets",
-    }
+    stores = {name: tool_path(env, name) for name in ("HF_HUB_CACHE", "HF_DATASETS_CACHE")}
     stores = {name: path for name, path in stores.items() if os.path.isdir(path)}
-    token = env.get("HF_TOKEN_PATH") or f"{hub}/token"
+    token = tool_path(env, "HF_TOKEN_PATH")
     # Its library fails on a token that it cannot read, and does well without one.
     is_readable = any(path in readable for path in (token, *parents(token)))
-    variables["HF_TOKEN_PATH"] = token if is_readable else f"{own}/huggingface/token"
-    torch = env.get("TORCH_HOME") or f"{user_cache(env)}/torch"
+    variables["HF_TOKEN_PATH"] = token if is_readable else f"{cache_home}/huggingface/token"
+    torch = tool_path(env, "TORCH_HOME")
     if os.path.isdir(f"{torch}/hub/checkpoints"):
-        _link(own, "torch/hub", f"{torch}/hub", ["checkpoints"])
+        _link(cache_home, "torch/hub", f"{torch}/hub", ["checkpoints"])
     environments = f"{env.get('HOME', '')}/.conda/environments.txt"  # a list, without which Mamba fails
-    return variables | stores, [own, *stores.values(), f"{torch}/hub/checkpoints", environments]
-
-
-def _place(env: Env, variable: str, in_home: str) -> str:
-    """Where the user's own tool has its folder."""
-    return env.get(variable) or f"{env.get('HOME', '')}/{in_home}"
+    return variables | stores, [cache_home, *stores.values(), f"{torch}/hub/checkpoints", environments]
 
 
 def _second_caches(env: Env, ours: Env, network: bool) -> dict[str, str]:
-    """The variables that let tools read what the user has downloaded or installed already."""
+    """Return the variables that let tools read what the user has downloaded or installed already."""
     found = {}
-    gradle = f"{_place(env, 'GRADLE_USER_HOME', '.gradle')}/caches"
+    gradle = f"{tool_path(env, 'GRADLE_USER_HOME')}/caches"
     if os.path.isdir(f"{gradle}/modules-2"):
         found["GRADLE_RO_DEP_CACHE"] = env.get("GRADLE_RO_DEP_CACHE") or gradle
-    nuget = _place(env, "NUGET_PACKAGES", ".nuget/packages")
+    nuget = tool_path(env, "NUGET_PACKAGES")
     if os.path.isdir(nuget):
         found["NUGET_FALLBACK_PACKAGES"] = _join(";", nuget, env.get("NUGET_FALLBACK_PACKAGES"))
-    jupyter = env.get("JUPYTER_DATA_DIR") or f"{_place(env, 'XDG_DATA_HOME', '.local/share')}/jupyter"
-    found["JUPYTER_PATH"] = _join(":", env.get("JUPYTER_PATH"), jupyter)
+    found["JUPYTER_PATH"] = _join(":", env.get("JUPYTER_PATH"), tool_path(env, "JUPYTER_DATA_DIR"))
     found["CONDA_PKGS_DIRS"] = _join(",", ours["CONDA_PKGS_DIRS"], env.get("CONDA_PKGS_DIRS"))
     if env.get("GEM_HOME"):  # a closing colon stands for the default folders
         found["GEM_PATH"] = f"{env['GEM_HOME']}:{env.get('GEM_PATH', '')}"
 
     go = _go_settings(env)
-    go_path = _place(go, "GOPATH", "go")
+    go_path = tool_path(go, "GOPATH")
     found["GOPATH"] = _join(":", ours["GOPATH"], go_path)
     modules = Path(go.get("GOMODCACHE") or f"{go_path.split(':')[0]}/pkg/mod", "cache/download")
     registries = go.get("GOPROXY") or _GO_PROXY
@@ -143,12 +130,10 @@ def _second_caches(env: Env, ours: Env, network: bool) -> dict[str, str]:
 
 
 def _go_settings(env: Env) -> dict[str, str]:
-    """The environment, over what `go env -w` has stored."""
-    home = env.get("HOME", "")
-    files = [env.get("GOENV", ""), f"{_place(env, 'XDG_CONFIG_HOME', '.config')}/go/env"]
-    files.append(f"{home}/Library/Application Support/go/env")
+    """Return what `go env -w` has stored, overridden by the environment."""
+    files = [f"{folder}/go/env" for folder in reversed(config_folders(env))]
     stored = {}
-    for path in filter(os.path.isfile, reversed(files)):
+    for path in filter(os.path.isfile, [*files, env.get("GOENV", "")]):
         with contextlib.suppress(OSError):
             for line in os.fsdecode(Path(path).read_bytes()).splitlines():
                 name, _, value = line.partition("=")
@@ -156,62 +141,61 @@ def _go_settings(env: Env) -> dict[str, str]:
     return stored | dict(env)
 
 
-def _maven(env: Env, own: str, network: bool) -> dict[str, str]:
-    """The options that give Maven a repository in `own`. From version 3.9 it reads the user's too."""
+def _maven(env: Env, cache_home: str, network: bool) -> dict[str, str]:
+    """Return the options that give Maven a repository of its own. From 3.9 it reads the user's too."""
     theirs = f"{env.get('HOME', '')}/.m2/repository"
     if not network and os.path.isdir(theirs):
         return {}
-    options = [f"-Dmaven.repo.local={own}/maven/repository", f"-Dmaven.repo.local.tail={theirs}"]
+    options = [f"-Dmaven.repo.local={cache_home}/maven/repository", f"-Dmaven.repo.local.tail={theirs}"]
     usable = [option for option in options if " " not in option]  # its script splits at spaces
     return {"MAVEN_OPTS": _join(" ", env.get("MAVEN_OPTS"), *usable)}
 
 
-def _link_settings(env: Env, own: str) -> None:
+def _link_settings(env: Env, cache_home: str) -> None:
     """Link the user's settings and installed browsers into the folders that tools now take for theirs.
 
     A link gives no right: what it leads to stays read-only, or hidden.
     """
     cargo = ["config.toml", "config", "credentials.toml", "credentials"]
-    _link(own, "cargo", _place(env, "CARGO_HOME", ".cargo"), cargo)
+    _link(cache_home, "cargo", tool_path(env, "CARGO_HOME"), cargo)
     gradle = ["gradle.properties", "init.gradle", "init.gradle.kts", "init.d"]
-    _link(own, "gradle", _place(env, "GRADLE_USER_HOME", ".gradle"), gradle)
+    _link(cache_home, "gradle", tool_path(env, "GRADLE_USER_HOME"), gradle)
     nuget = f"{env.get('HOME', '')}/.nuget"
     if os.path.isdir(f"{nuget}/NuGet"):
-        _link(own, "dotnet/.nuget", nuget, ["NuGet"])
-    config = _place(env, "XDG_CONFIG_HOME", ".config")
-    plots = _place(env, "MPLCONFIGDIR", ".matplotlib")
+        _link(cache_home, "dotnet/.nuget", nuget, ["NuGet"])
+    plots = tool_path(env, "MPLCONFIGDIR")
     if not os.path.isdir(plots):
-        plots = f"{config}/matplotlib"
-    _link(own, "matplotlib", plots, ["matplotlibrc", "stylelib"])
+        plots = f"{tool_path(env, 'XDG_CONFIG_HOME')}/matplotlib"
+    _link(cache_home, "matplotlib", plots, ["matplotlibrc", "stylelib"])
     for variable in ("PLAYWRIGHT_BROWSERS_PATH", "CYPRESS_CACHE_FOLDER"):
         name = _FOLDERS[variable]
-        usual = [f"{user_cache(env)}/{name}", f"{env.get('HOME', '')}/Library/Caches/{name}"]
+        usual = [f"{tool_path(env, 'XDG_CACHE_HOME')}/{name}", f"{env.get('HOME', '')}/Library/Caches/{name}"]
         for browsers in filter(os.path.isdir, [env.get(variable, ""), *usual]):
             with contextlib.suppress(OSError):
                 versions = [entry for entry in os.listdir(browsers) if entry[-1].isdigit()]
-                _link(own, name, browsers, versions)
+                _link(cache_home, name, browsers, versions)
 
 
-def _link(own: str, folder: str, source: str, names: Iterable[str]) -> None:
-    """Make these names in a folder of `own` links to those that `source` has.
+def _link(cache_home: str, folder: str, source: str, names: Iterable[str]) -> None:
+    """Make these names in a folder of `cache_home` links to those that `source` has.
 
     Settings that a cell has put there are removed, or they would steer gates and other sessions. Cells can
-    write `own`, so no link on the way is followed.
+    write `cache_home`, so no link on the way is followed.
     """
     wanted = {name: f"{source}/{name}" for name in names}
-    if not any(map(os.path.exists, [f"{own}/{folder}", *wanted.values()])):
+    if not any(map(os.path.exists, [f"{cache_home}/{folder}", *wanted.values()])):
         return
     with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
-        os.makedirs(own, mode=0o700, exist_ok=True)
-        place = os.open(own, os.O_DIRECTORY)
-        opened.callback(os.close, place)
+        os.makedirs(cache_home, mode=0o700, exist_ok=True)
+        descriptor = os.open(cache_home, os.O_DIRECTORY)
+        opened.callback(os.close, descriptor)
         for part in folder.split("/"):
             with contextlib.suppress(FileExistsError):
-                os.mkdir(part, dir_fd=place)
-            place = os.open(part, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=place)
-            opened.callback(os.close, place)
+                os.mkdir(part, dir_fd=descriptor)
+            descriptor = os.open(part, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+            opened.callback(os.close, descriptor)
         for name, target in wanted.items():
-            _set_link(place, name, target if os.path.exists(target) else None)
+            _set_link(descriptor, name, target if os.path.exists(target) else None)
 
 
 def _set_link(folder: int, name: str, target: str | None) -> None:

@@ -1,12 +1,14 @@
-"""Recognising the sandbox's doing in a cell's output, and saying how to lift it."""
+"""Recognising the sandbox's refusals in a cell's output, and saying how to lift them."""
 
 import os
 import re
 from collections.abc import Collection
 
 from whorl.core.secrets.stores import homes
-from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, Rules, at, parents
-from whorl.safety.sandbox.places import Env
+from whorl.safety.sandbox.confinement.paths import is_within, parents
+from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, PathRules, rule_at
+from whorl.safety.sandbox.refusals import how_to_lift
+from whorl.safety.sandbox.system_paths import Env
 
 _REFUSED = re.compile(
     r"read-only file system|resource busy|permission denied|operation not permitted|EROFS|EBUSY|EACCES|EPERM"
@@ -35,17 +37,14 @@ _SHARED_IN_SYSTEM = (
     *(f"{top}/{name}" for top in ("/usr", "/usr/local") for name in ("bin", "sbin", "lib", "share")),
 )
 _SHARED_BY_VARIABLE = (
-    "XDG_CACHE_HOME",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    "XDG_STATE_HOME",
+    *(f"XDG_{kind}_HOME" for kind in ("CACHE", "CONFIG", "DATA", "STATE")),
     "XDG_RUNTIME_DIR",
 )
 
 
 def explain(
     output: str,
-    rules: Rules,
+    rules: PathRules,
     folder: str,
     network: bool,
     withheld: Collection[str],
@@ -61,28 +60,28 @@ def explain(
         return "The sandbox has no network. The user can lift that with `/allow network`."
     for name in withheld:
         if re.search(rf"\b{re.escape(name)}\b(?!=)", output) and re.search(r"Error|not set|unbound", output):
-            return _advice(f"withholds {name}", "env", "--pass-env", name)
+            return f"The sandbox withholds {name}. {how_to_lift('env', name, '--pass-env')}"
     if push := _PUSH_FAILED.search(output):
         remote = os.path.realpath(os.path.join(folder, push[1].strip().removeprefix("file://")))
-        if os.path.isdir(remote) and at(rules, remote) == READ:
+        if os.path.isdir(remote) and rule_at(rules, remote) == READ:
             return _offer_to_write(remote)
     for line in output.splitlines():
-        if not ((is_refused := _REFUSED.search(line)) or _MISSING.search(line)):
+        is_refused = _REFUSED.search(line)
+        if not (is_refused or _MISSING.search(line)):
             continue
         words = [quoted or bare for quoted, bare in _PATH.findall(line[:_LONGEST_LINE].replace("\0", ""))]
         for word in reversed(words):
             path = os.path.realpath(os.path.join(folder, word))
             if word.startswith(("/bin/", "/usr/bin/")) and line.startswith(word):
                 continue  # the program that complains
-            if at(rules, path) == HIDE and os.path.exists(path):
-                return _advice(f"hides {path}", "read", "--allow-read", path)
-            if not is_refused or at(rules, path) == WRITE or not ("/" in word or os.path.exists(path)):
+            if rule_at(rules, path) == HIDE and os.path.exists(path):
+                return f"The sandbox hides {path}. {how_to_lift('read', path, '--allow-read')}"
+            if not is_refused or rule_at(rules, path) == WRITE or not ("/" in word or os.path.exists(path)):
                 continue
             if not os.access(_nearest_existing(path), os.W_OK):
                 continue  # it would be refused outside too
-            for guarded in protected:
-                if guarded in (path, *parents(path)):
-                    return f"{_nearest_existing(path)} is protected: it must stay as it is."
+            if any(is_within(path, guarded) for guarded in protected):
+                return f"{_nearest_existing(path)} is protected: it must stay as it is."
             if any(map(_is_git_folder, parents(path))):
                 continue  # the supervisor reports these, with the hook or setting that is at stake
             advice = _advice_on_writing(path, _broad_folders(env), f"{code}\n{output}")
@@ -92,13 +91,14 @@ def explain(
 
 def _advice_on_writing(path: str, broad: Collection[str], context: str) -> str:
     """Offer the narrowest path that would let the write succeed, and never a broad folder."""
-    while path in broad and (meant := _named_below(path, context)):
-        path = meant  # `mkdir -p` names only the first folder that it could not make
-    if path in broad:
-        return (
-            f"The sandbox keeps {path} read-only. The user can open one program's folder in it, even a new "
-            f"one, with `/allow write {os.path.join(path, 'NAME')}`, or with --allow-write."
-        )
+    while path in broad:
+        meant = _named_below(path, context)  # `mkdir -p` names only the first folder that it could not make
+        if meant is None:
+            return (
+                f"The sandbox keeps {path} read-only. The user can open one program's folder in it, even a "
+                f"new one, with `/allow write {os.path.join(path, 'NAME')}`, or with --allow-write."
+            )
+        path = meant
     if os.path.exists(path):
         return _offer_to_write(path)
     above = os.path.dirname(path)
@@ -113,7 +113,7 @@ def _advice_on_writing(path: str, broad: Collection[str], context: str) -> str:
 
 
 def _broad_folders(env: Env) -> set[str]:
-    """The folders that hold the files of many programs, and all above them."""
+    """Return the folders that hold the files of many programs, and all above them."""
     shared = [*_SHARED_IN_SYSTEM, *(env[name] for name in _SHARED_BY_VARIABLE if env.get(name))]
     shared += [f"{home}/{name}" for home in homes(env) for name in _SHARED_IN_HOME]
     spellings = {*shared, *map(os.path.realpath, shared)}
@@ -121,7 +121,7 @@ def _broad_folders(env: Env) -> set[str]:
 
 
 def _named_below(folder: str, context: str) -> str | None:
-    """The entry of a missing folder that the cell's code or output names last."""
+    """Return the entry of a missing folder that the cell's code or output names last."""
     if os.path.exists(folder):
         return None
     names = re.findall(rf"(?<![\w.-]){re.escape(os.path.basename(folder))}/(\.?\w[\w.-]*)", context)
@@ -137,8 +137,4 @@ def _is_git_folder(path: str) -> bool:
 
 
 def _offer_to_write(path: str) -> str:
-    return _advice(f"keeps {path} read-only", "write", "--allow-write", path)
-
-
-def _advice(deed: str, right: str, flag: str, target: str) -> str:
-    return f"The sandbox {deed}. The user can lift that with `/allow {right} {target}`, or with {flag}."
+    return f"The sandbox keeps {path} read-only. {how_to_lift('write', path, '--allow-write')}"

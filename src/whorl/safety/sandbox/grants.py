@@ -25,6 +25,8 @@ class Allowed(Entry, frozen=True, tag="allowed"):
 
 
 class Allowances(Fold):
+    """The `/allow` commands that are in force."""
+
     whole_file = True
 
     entries: list[Allowed] = []
@@ -32,7 +34,7 @@ class Allowances(Fold):
     """A flag has named the sandbox, so going without it is no option."""
 
     def targets(self, right: Right) -> tuple[str, ...]:
-        return tuple(each.target for each in self.entries if each.right == right)
+        return tuple(allowed.target for allowed in self.entries if allowed.right == right)
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -40,9 +42,10 @@ class Allowances(Fold):
                 self.entries.append(entry)
             case Opened(flags=flags):
                 self.was_asked_for |= bool(flags.keys() & {"sandbox", *_FLAGS.values()})
-                self.entries = [
-                    each for each in self.entries if not flags.keys() & {"sandbox", _FLAGS.get(each.right)}
-                ]
+                # A flag replaces what was allowed for its right, and --sandbox replaces all.
+                replaced = {right for right, flag in _FLAGS.items() if flag in flags}
+                kept = [allowed for allowed in self.entries if allowed.right not in replaced]
+                self.entries = [] if "sandbox" in flags else kept
 
 
 class Grants(Struct, frozen=True):

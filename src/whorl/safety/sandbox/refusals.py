@@ -16,13 +16,19 @@ class Refusal(Struct, frozen=True):
     reason: str = ""
 
 
+def how_to_lift(right: str, target: str, flag: str = "") -> str:
+    """Return the sentence that names the `/allow` command, and perhaps the flag, which lifts a refusal."""
+    or_flag = f", or with {flag}" if flag else ""
+    return f"The user can lift that with `/allow {right} {target}`{or_flag}."
+
+
 class Reporter:
     def __init__(self, path: bytes) -> None:
         self._path = path
         self._last: Refusal | None = None
 
     def report(self, refusal: Refusal) -> None:
-        """A program that keeps trying is reported once, until the host has taken the reports."""
+        """Append a refusal. One that keeps recurring is written once, until the host takes the reports."""
         with contextlib.suppress(OSError, UnicodeError):
             if refusal == self._last and os.path.exists(self._path):
                 return
@@ -32,7 +38,7 @@ class Reporter:
 
 
 def take_reports(path: bytes) -> list[Refusal]:
-    """The refusals since the last call, without repeats."""
+    """Return the refusals since the last call, without repeats."""
     try:
         with open(path, "rb") as file:
             os.unlink(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from whorl.core.secrets.stores import homes
 from whorl.safety.sandbox.confinement.ssh_config import read_settings
-from whorl.safety.sandbox.places import Env
+from whorl.safety.sandbox.system_paths import Env
 
 _SHARES_CONNECTIONS = re.compile(rb"^\s*ControlPath", re.IGNORECASE | re.MULTILINE)
 _WITHOUT_SHARING = str(Path(__file__).with_name("programs") / "ssh")

@@ -31,7 +31,7 @@ _WITHOUT_LANDLOCK = (
 
 
 def gaps(offered: Abilities) -> str:
-    """What the sandbox cannot stop on this system, and would on another. Empty if it is whole."""
+    """Describe what the sandbox cannot stop on this system, and would on another. Empty if it is whole."""
     if not offered.confines:
         return _UNCONFINED
     if offered.seatbelt:
@@ -47,7 +47,7 @@ def gaps(offered: Abilities) -> str:
 
 
 async def label(mode: str) -> str:
-    """The sandbox that is in force, in a word or two for a status line."""
+    """Name the sandbox that is in force, in a word or two for a status line."""
     if mode == "off":
         return mode
     offered = await abilities_soon()
@@ -59,13 +59,14 @@ async def label(mode: str) -> str:
 
 
 async def describe(mode: str) -> str:
-    """The label of a sandbox that is not off, and what it cannot stop."""
-    name, missing = await label(mode), gaps(await abilities_soon())
+    """Return the label of a sandbox that is not off, and what it cannot stop."""
+    name = await label(mode)
+    missing = gaps(await abilities_soon())
     return f"{name}. {missing}" if missing else name
 
 
 async def opening_notice() -> str | None:
-    """What the user is told before a session's first cell, if files or the network are less than guarded."""
+    """Return the warning for a session's first cell, if files or the network are not fully guarded."""
     offered = await abilities_soon()
     if offered.namespaces and offered.supervision:
         return None

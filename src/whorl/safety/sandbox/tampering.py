@@ -1,4 +1,4 @@
-"""Project settings that change under a cell count for nothing until the user has seen them.
+"""Noticing project settings that change while a cell runs, so that they wait for the user's trust.
 
 A mount can keep a file read-only, but cannot keep a first one from being made, and some systems have none.
 """
@@ -19,12 +19,12 @@ from whorl.kernel.process import Kernel
 class Tampering(Feature, TurnRole, KernelRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._marks: dict[Path, tuple[int, ...]] | None = None
+        self._versions: dict[Path, tuple[int, ...]] | None = None
         """Of the files, while code of the agent's may be running."""
 
     async def before_cell(self, call: ToolCall) -> Proposal:
-        if self._marks is None and self.agent.settings.sandbox != "off":
-            self._marks = self._look()
+        if self._versions is None and self.agent.settings.sandbox != "off":
+            self._versions = self._present_versions()
         return ()
 
     async def after_cell(self, kernel: Kernel, cell: int) -> None:
@@ -34,10 +34,13 @@ class Tampering(Feature, TurnRole, KernelRole):
         self._compare()
 
     def _compare(self) -> None:
-        if self._marks is None:
+        if self._versions is None:
             return
-        root, now = project_root(self.agent.root.cwd), self._look()
-        for path in (each for each, mark in now.items() if mark != self._marks.get(each)):
+        root = project_root(self.agent.root.cwd)
+        now = self._present_versions()
+        for path, version in now.items():
+            if version == self._versions.get(path):
+                continue
             is_settings = path == trust.settings_of(root)
             if is_settings:  # a server needs no doubt: it is only ever trusted as the user saw it
                 trust.doubt(self.agent.home, root)
@@ -45,12 +48,13 @@ class Tampering(Feature, TurnRole, KernelRole):
                 f"{path} changed while a cell ran. {'None of it' if is_settings else 'No change'} applies "
                 "until you have read it and run `whorl trust` there."
             )
-        self._marks = now if self.agent.has_background_work else None
+        self._versions = now if self.agent.has_background_work else None
 
-    def _look(self) -> dict[Path, tuple[int, ...]]:
-        root, marks = project_root(self.agent.root.cwd), dict[Path, tuple[int, ...]]()
+    def _present_versions(self) -> dict[Path, tuple[int, ...]]:
+        root = project_root(self.agent.root.cwd)
+        versions: dict[Path, tuple[int, ...]] = {}
         for path in (trust.settings_of(root), mcp_servers.project_file(root)):
             with contextlib.suppress(OSError):
                 found = os.stat(path)
-                marks[path] = found.st_ino, found.st_ctime_ns, found.st_size
-        return marks
+                versions[path] = found.st_ino, found.st_ctime_ns, found.st_size
+        return versions

@@ -45,6 +45,7 @@ from whorl.features.tools.shell import Shell
 from whorl.features.tools.web import Web
 from whorl.features.variables.collector import Collector
 from whorl.features.variables.snapshots import Snapshots
+from whorl.safety.allow import Allow
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.masking.feature import Masking
 from whorl.safety.network.feature import Network
@@ -73,6 +74,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Network,  # after the sandbox, whose policy it adds to
     Credentials,  # after the network, whose variables it adjusts; it too may replace the kernel
     Tampering,
+    Allow,
     Skills,  # before snapshots, whose variables may hold a skill
     Inheritance,  # before snapshots, which restore what it puts in place
     Snapshots,  # before attachments, which bind only what is newer than the restored snapshot

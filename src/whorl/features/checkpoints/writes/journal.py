@@ -31,7 +31,7 @@ class Scope(Struct, frozen=True):
     """A file of this many bytes or more may be too large for a snapshot."""
 
     def is_newer(self, found: os.stat_result | None) -> bool:
-        """Whether a file may have changed since the files were saved. Some file systems round times down."""
+        """Tell whether a file may have changed since the save. Some file systems round times down."""
         if found is None:
             return False
         rounding = 0 if found.st_ctime_ns % _SECOND else 2 * _SECOND
@@ -81,7 +81,7 @@ def encode(record: Record) -> bytes:
 
 
 def read(path: Path) -> list[Record]:
-    """A journal's records. One that cannot be read counts as a call that may have changed anything."""
+    """Return a journal's records. An unreadable one counts as a call that may have changed anything."""
     records = []
     for line in path.read_bytes().splitlines():
         try:

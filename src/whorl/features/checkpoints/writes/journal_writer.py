@@ -18,7 +18,7 @@ from whorl.kernel.supervision.enforcer import Answer
 from whorl.kernel.supervision.listener import Paused, release
 from whorl.kernel.supervision.write_calls import Action, Write, writes_of
 
-_MOST_TOLD = 50
+_MOST_ANNOUNCED = 50
 _DESTRUCTIVE = (Action.WRITE, Action.REMOVE, Action.MOVE)
 
 
@@ -31,10 +31,11 @@ class _Call(NamedTuple):
 
 
 class JournalWriter:
-    """Serves the processes of one kernel."""
+    """Records the writes of one kernel's processes. It is the supervisor's `Recorder`."""
 
-    def __init__(self, listener: int, line: int, folder: int) -> None:
-        self.listener, self.line = listener, socket.socket(fileno=line)
+    def __init__(self, listener: int, host: int, folder: int) -> None:
+        self.listener = listener
+        self.host = socket.socket(fileno=host)
         self._folder = folder
         self._scope = Scope()
         self._scope_file: int | None = None
@@ -49,7 +50,7 @@ class JournalWriter:
         self.has_host = True
 
     def waits_for(self) -> dict[int, int]:
-        return {self.line.fileno(): select.POLLIN} if self.has_host else {}
+        return {self.host.fileno(): select.POLLIN} if self.has_host else {}
 
     def serve_call(self, paused: Paused, answer: Answer) -> None:
         try:
@@ -62,9 +63,9 @@ class JournalWriter:
             self._decide(_Call(paused.id, session, paused.pid, writes, answer), may_wait=True)
 
     def serve_host(self) -> None:
-        """Take the host's word that a held call may go on."""
+        """Read the id of a held call that the host lets go on."""
         try:
-            data = self.line.recv(journal.LONGEST_MESSAGE, socket.MSG_DONTWAIT)
+            data = self.host.recv(journal.LONGEST_MESSAGE, socket.MSG_DONTWAIT)
         except OSError:
             data = b""
         if not data:
@@ -82,10 +83,10 @@ class JournalWriter:
             self._held.popitem()[1][0].answer()
 
     def end(self) -> None:
-        self._tell(Ended())
+        self._send(Ended())
 
     def close(self) -> None:
-        self.line.close()
+        self.host.close()
         for descriptor in (self._folder, self._scope_file):
             if descriptor is not None:
                 os.close(descriptor)
@@ -94,11 +95,11 @@ class JournalWriter:
         """Record the call and let it go on, or hold it for the host."""
         with contextlib.suppress(OSError):  # with no scope or no room for a record, the work must still go on
             self._refresh()
-            while new := [write for write in paused.writes if self._is_news(write)]:
+            while new := [write for write in paused.writes if self._is_unrecorded(write)]:
                 if self._scope.journal is None or may_wait:
-                    held = self._needs(paused.id, new)
+                    held = self._what_to_save(paused.id, new)
                     must_wait = self._scope.journal is None or held.needs_snapshot or held.large
-                    if must_wait and self._tell(held):
+                    if must_wait and self._send(held):
                         self._held[paused.id] = paused, self._scope.journal is None
                         return
                 self._record(paused, new)
@@ -122,7 +123,7 @@ class JournalWriter:
             self._scope = msgspec.msgpack.decode(file.read(), type=Scope)
         self._recorded, self._own, self._checked = set(), set(), set()
 
-    def _is_news(self, write: Write) -> bool:
+    def _is_unrecorded(self, write: Write) -> bool:
         if write in self._recorded or not self.has_host:
             return False
         if not self._is_in_scope(write.path):
@@ -136,7 +137,7 @@ class JournalWriter:
         return path in self._scope.roots or (bool(above) and self._scope.skipped.isdisjoint(above))
 
     def _may_lose_unsaved(self, write: Write) -> bool:
-        """Whether this write, which is outside the scope, may destroy something older than the turn."""
+        """Tell whether a write outside the scope may destroy something older than the turn."""
         if self._folders_above(write.path):  # builds overwrite their files all the time
             is_harmful = write.action in (Action.REMOVE, Action.MOVE)
         else:
@@ -145,17 +146,17 @@ class JournalWriter:
         return is_harmful and self._is_older_than_turn(write.path)
 
     def _is_older_than_turn(self, path: bytes) -> bool:
-        found = _look(path)
+        found = _status(path)
         return found is not None and found.st_ctime_ns < self._scope.turn_began
 
     def _moves_in(self, writes: list[Write]) -> bool:
-        """Whether this call brings into the scope something that is older than the turn."""
+        """Tell whether this call brings into the scope something that is older than the turn."""
         if writes[0].action != Action.MOVE or self._is_in_scope(writes[0].path):
             return False
         return self._is_older_than_turn(writes[0].path)
 
     def _folders_above(self, path: bytes) -> list[bytes]:
-        """From the nearest up to the root of the scope. There are none if the path is outside the scope."""
+        """Return the folders from the nearest up to the scope's root, or none for a path outside it."""
         folders = []
         while path := path.rpartition(b"/")[0]:
             folders.append(path)
@@ -163,21 +164,22 @@ class JournalWriter:
                 return folders
         return []
 
-    def _needs(self, identity: int, writes: list[Write]) -> Held:
-        """What the host must save before these writes."""
-        needs_snapshot, large = False, []
+    def _what_to_save(self, call_id: int, writes: list[Write]) -> Held:
+        """Return what the host must save before these writes."""
+        needs_snapshot = False
+        large = []
         for write in writes:
             if not self._is_in_scope(write.path):
                 continue
             unchecked = {write.path, *self._folders_above(write.path)} - self._checked - self._own
-            if any(self._scope.is_newer(_look(path)) for path in unchecked):
+            if any(self._scope.is_newer(_status(path)) for path in unchecked):
                 needs_snapshot = True
             if self._may_harm_large_file(write):
                 large.append((write.action, write.path))
-        return Held(identity, needs_snapshot and self._scope.journal is not None, large)
+        return Held(call_id, needs_snapshot and self._scope.journal is not None, large)
 
     def _may_harm_large_file(self, write: Write) -> bool:
-        found = _look(write.path)
+        found = _status(write.path)
         if found is None:
             return False
         if stat.S_ISDIR(found.st_mode):
@@ -200,8 +202,8 @@ class JournalWriter:
                 self._own.add(write.path)
                 self._checked.update(self._folders_above(write.path))
         self._append(records)
-        if len(self._recorded) <= _MOST_TOLD:
-            self._tell(Wrote(writes[-1].path))
+        if len(self._recorded) <= _MOST_ANNOUNCED:
+            self._send(Wrote(writes[-1].path))
 
     def _append(self, records: list[Record]) -> None:
         if self._scope.journal is None:
@@ -212,15 +214,15 @@ class JournalWriter:
         finally:
             os.close(file)
 
-    def _tell(self, message: Message) -> bool:
+    def _send(self, message: Message) -> bool:
         try:
-            self.line.send(msgspec.msgpack.encode(message), socket.MSG_DONTWAIT)
+            self.host.send(msgspec.msgpack.encode(message), socket.MSG_DONTWAIT)
         except OSError:
             return False
         return True
 
 
-def _look(path: bytes) -> os.stat_result | None:
+def _status(path: bytes) -> os.stat_result | None:
     try:
         return os.lstat(path)
     except OSError:

@@ -22,7 +22,7 @@ _TIME_FOR_A_CALL = 0.2
 
 
 class Watch:
-    """It lasts as long as any process of the kernel's, which may be longer than the kernel."""
+    """The record of one kernel's writes. It lasts as long as any of the kernel's processes."""
 
     def __init__(
         self, folder: Path, on_hold: Callable[[Held], Awaitable[None]], on_write: Callable[[bytes], None]
@@ -34,18 +34,18 @@ class Watch:
         self.is_open = False
 
     async def start(self, kernel: Kernel) -> bool:
-        """Returns whether this system can watch the kernel."""
+        """Start to record, and return whether this system can."""
         if not kernel.is_supervised:
             return False
-        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         descriptors = (as_descriptor(_RECORDER), theirs.detach(), os.open(self._folder, os.O_PATH))
         for descriptor in descriptors:  # kept for the next zygote, in case this one dies
             self._resources.callback(os.close, descriptor)
-        self._resources.enter_context(self._line)
+        self._resources.enter_context(self._socket)
         self._resources.callback(kernel.zygote.record(kernel.pid, descriptors))
         loop = asyncio.get_running_loop()
-        loop.add_reader(self._line, self._read)
-        self._resources.callback(loop.remove_reader, self._line)
+        loop.add_reader(self._socket, self._read)
+        self._resources.callback(loop.remove_reader, self._socket)
         self.is_open = True
         return True
 
@@ -58,7 +58,7 @@ class Watch:
         self._resources.close()
 
     def _read(self) -> None:
-        match msgspec.msgpack.decode(self._line.recv(journal.LONGEST_MESSAGE), type=Message):
+        match msgspec.msgpack.decode(self._socket.recv(journal.LONGEST_MESSAGE), type=Message):
             case Held() as held:
                 task = asyncio.create_task(self._answer(held))
                 self._answering.add(task)
@@ -73,7 +73,7 @@ class Watch:
             await self._on_hold(held)
         finally:
             with contextlib.suppress(OSError):
-                self._line.send(b"%d" % held.id)
+                self._socket.send(b"%d" % held.id)
 
 
 def wait_for_calls(threads: Collection[int]) -> None:
@@ -95,7 +95,7 @@ def _is_running(thread: int) -> bool:
 
 
 def open_for_writing(sessions: Collection[int]) -> dict[bytes, int]:
-    """The files that the processes of these process sessions can write to now, each with its session."""
+    """Return the files that these process sessions have open for writing, each with its session."""
     found = {}
     for pid, session in session_members(sessions).items():
         with contextlib.suppress(OSError), os.scandir(b"/proc/%d/fd" % pid) as descriptors:

@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from whorl.core.secrets.named_files import read_small
 from whorl.core.text import decode
+from whorl.core.tool_paths import tool_path
 from whorl.safety.credentials import scopes
 from whorl.safety.credentials.credential import STAND_IN, Login, Origin, path_of
-from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.tools.git import GitSettings
 
 _CRATES = scopes.downloads(r"(?:/[\w-]+/\d[^/?]*/download|\.crate)")
@@ -29,21 +30,21 @@ class _Settings(Struct):
     http: _Http = _Http()
 
 
-def find(survey: Survey, git: GitSettings, project: str, allowed: Collection[str]) -> None:
-    """A cell can change the project's settings, so an index that they name counts only if it is `allowed`."""
-    folder = survey.env.get("CARGO_HOME") or f"{survey.home}/.cargo"
+def find(scan: ConfigScan, git: GitSettings, project: str, allowed: Collection[str]) -> None:
+    """Record Cargo's logins. An index in the project's settings, which cells write, must be `allowed`."""
+    folder = tool_path(scan.env, "CARGO_HOME")
     config, store = _file(folder, "config"), _file(folder, "credentials")
-    settings = survey.parse_toml(config, survey.read(config), _Settings)
-    tokens = survey.parse_toml(store, survey.read_store(store), _Settings)
-    survey.trust(settings.http.cainfo)
-    if os.path.isfile(store) and not survey.is_shown(store):
-        survey.give_file("cargo-credentials.toml", "", in_place_of=store)
-    indexes = project_indexes(survey, project) if allowed else {}
+    settings = scan.parse_toml(config, scan.read(config), _Settings)
+    tokens = scan.parse_toml(store, scan.read_store(store), _Settings)
+    scan.trust(settings.http.cainfo)
+    if os.path.isfile(store) and not scan.is_shown(store):
+        scan.give_file("cargo-credentials.toml", "", in_place_of=store)
+    indexes = project_indexes(scan, project) if allowed else {}
     indexes = {name: index for name, index in indexes.items() if address_of(index) in allowed}
     indexes |= {name: registry.index for name, registry in settings.registries.items() if registry.index}
     for name in {*indexes, *tokens.registries}:
         prefix = f"CARGO_REGISTRIES_{name.upper().replace('-', '_')}"
-        index = survey.env.get(f"{prefix}_INDEX") or indexes.get(name, "")
+        index = scan.env.get(f"{prefix}_INDEX") or indexes.get(name, "")
         url = address_of(index)
         if Origin.of(url) is None:
             continue
@@ -53,17 +54,17 @@ def find(survey: Survey, git: GitSettings, project: str, allowed: Collection[str
             requests = _CRATES
             fetches = scopes.git_fetches(scopes.repository(path_of(url)))
             git.add(url, fetches)
-            survey.add(url, fetches, git.login_for(url))  # for the git that is built into Cargo
+            scan.add(url, fetches, git.login_for(url))  # for the git that is built into Cargo
         token = tokens.registries.get(name, _Registry()).token
-        if token and f"{prefix}_TOKEN" not in survey.env:
-            survey.add(url, requests, Login.token(token, scheme=""), store)
-            survey.variables[f"{prefix}_TOKEN"] = STAND_IN  # without a token, Cargo would not even ask
+        if token and f"{prefix}_TOKEN" not in scan.env:
+            scan.add(url, requests, Login.token(token, scheme=""), store)
+            scan.variables[f"{prefix}_TOKEN"] = STAND_IN  # without a token, Cargo would not even ask
 
 
-def project_indexes(survey: Survey, project: str) -> dict[str, str]:
+def project_indexes(scan: ConfigScan, project: str) -> dict[str, str]:
     """Return the index of each registry in the project's own settings, by name."""
     path = _file(f"{project}/.cargo", "config")
-    settings = survey.parse_toml(path, decode(read_small(path)), _Settings)
+    settings = scan.parse_toml(path, decode(read_small(path)), _Settings)
     return {name: registry.index for name, registry in settings.registries.items()}
 
 
@@ -72,5 +73,5 @@ def address_of(index: str) -> str:
 
 
 def _file(folder: str, name: str) -> str:
-    """Cargo prefers the old name of each file, which has no extension."""
+    """Return the path of one of Cargo's files. It prefers the old name, which has no extension."""
     return f"{folder}/{name}" if os.path.isfile(f"{folder}/{name}") else f"{folder}/{name}.toml"

@@ -9,9 +9,10 @@ from urllib.parse import quote, unquote, urlsplit
 from msgspec import Struct
 
 from whorl.core.git import Git, config_variables
+from whorl.core.tool_paths import tool_path
 from whorl.models.network import is_loopback
 from whorl.safety.credentials.credential import STAND_IN, Credential, Login, Lookup, Origin, path_of
-from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.tools.netrc_file import Netrc
 
 _SECONDS_TO_LIST = 5
@@ -30,11 +31,12 @@ class Setting(Struct, frozen=True):
 class GitSettings:
     """Git's configuration, as it applies in the project."""
 
-    def __init__(self, survey: Survey, netrc: Netrc, project: str) -> None:
-        self._survey, self._netrc, self._project = survey, netrc, project
-        self._stores = (f"{survey.home}/.git-credentials", f"{survey.config_home()}/git/credentials")
-        for path in (f"{survey.home}/.gitconfig", f"{survey.config_home()}/git/config", *self._stores):
-            survey.watch(path)
+    def __init__(self, scan: ConfigScan, netrc: Netrc, project: str) -> None:
+        self._scan, self._netrc, self._project = scan, netrc, project
+        folder = f"{tool_path(scan.env, 'XDG_CONFIG_HOME')}/git"
+        self._stores = (f"{scan.home}/.git-credentials", f"{folder}/credentials")
+        for path in (f"{scan.home}/.gitconfig", f"{folder}/config", *self._stores):
+            scan.watch(path)
 
     @functools.cached_property
     def settings(self) -> list[Setting]:
@@ -42,7 +44,7 @@ class GitSettings:
 
     def list_settings(self, *options: str) -> list[Setting]:
         """Run `git config --list`, which starts no program whatever the repository says."""
-        git = Git(Path(self._project), self._survey.program_env, disable_hooks=False)
+        git = Git(Path(self._project), self._scan.program_env, disable_hooks=False)
         options = ("--list", "--null", "--show-scope", "--show-origin", *options)
         try:
             listing = git.run_blocking("config", *options, timeout=_SECONDS_TO_LIST).stdout
@@ -59,7 +61,7 @@ class GitSettings:
         """Record a credential for these requests of cells' git, if the user has a way to sign in."""
         origin, login = Origin.of(url), self.login_for(url)
         if origin and login:
-            self._survey.git_credentials.append(Credential(origin, path_of(url), requests, login))
+            self._scan.git_credentials.append(Credential(origin, path_of(url), requests, login))
             self._read_connection_settings(origin)
 
     def login_for(self, url: str) -> Login | Lookup | None:
@@ -70,32 +72,31 @@ class GitSettings:
             return login
         settings = self._helper_settings()
         has_helper = any(name.endswith(".helper") and value for name, value in settings)
-        return _Helpers(self._survey, settings, url) if has_helper else None
+        return _Helpers(self._scan, settings, url) if has_helper else None
 
     def config_for_cells(self, proxy: str) -> str:
         """Return the settings that send cells' git to the proxy, for the servers that have a credential.
 
         A helper that gives the stand-in replaces the user's, which would otherwise save it as the password.
         """
-        survey = self._survey
-        readers = [_reader_of(store) for store in self._stores if survey.is_shown(store)]
+        scan = self._scan
+        readers = [_reader_of(store) for store in self._stores if scan.is_shown(store)]
         helpers = ["", *readers, _STAND_IN_HELPER]
         lines = []
-        for url in sorted({credential.origin.url for credential in survey.git_credentials}):
+        for url in sorted({credential.origin.url for credential in scan.git_credentials}):
             lines.append(f'[credential "{url}"]')
             lines += [f"helper = {_quoted(helper)}" for helper in helpers]
             lines += [f'[http "{url}"]', f"proxy = {_quoted(proxy)}", "proxyAuthMethod = basic"]
         # Git LFS never uses a proxy for this machine. With a header it fails, instead of asking for ever.
-        for credential in survey.git_credentials:
+        for credential in scan.git_credentials:
             if is_loopback(credential.origin.url) and not readers:
                 repository = credential.origin.url + quote(credential.path.removesuffix(".git"))
                 lines.append(f'[http "{repository}.git/info/lfs"]')
                 lines.append(f"extraHeader = Authorization: Bearer {STAND_IN}")
-        for url in sorted(
-            {credential.origin.url for credential in survey.credentials + survey.git_credentials}
-        ):
+        every_credential = scan.credentials + scan.git_credentials
+        for url in sorted({credential.origin.url for credential in every_credential}):
             if url.startswith("https:"):
-                lines += [f'[http "{url}"]', f"sslCAInfo = {_quoted(survey.bundle_path)}"]
+                lines += [f'[http "{url}"]', f"sslCAInfo = {_quoted(scan.bundle_path)}"]
         return "\n".join(lines) + "\n"
 
     def _is_users(self, scope: str, origin: str) -> bool:
@@ -104,11 +105,11 @@ class GitSettings:
         if not origin.startswith("file:"):
             return True
         path = origin.removeprefix("file:")
-        self._survey.watch(path)
-        return os.path.isabs(path) and not self._survey.is_writable(path)
+        self._scan.watch(path)
+        return os.path.isabs(path) and not self._scan.is_writable(path)
 
     def _helper_settings(self) -> list[tuple[str, str]]:
-        """Git's own store is always asked last, since a repository's config may be all that names it."""
+        """Return the user's settings for helpers, then git's own store, which only a repository may name."""
         users = [(setting.name, setting.value) for setting in self.settings if setting.is_users]
         settings = [(name, value) for name, value in users if name.startswith("credential.")]
         if any(map(os.path.exists, self._stores)):
@@ -116,7 +117,7 @@ class GitSettings:
         return settings
 
     def _read_connection_settings(self, origin: Origin) -> None:
-        survey = self._survey
+        scan = self._scan
         chosen = {}
         for setting in self.settings:
             section, _, name = setting.name.rpartition(".")
@@ -124,27 +125,23 @@ class GitSettings:
             if setting.is_users and section.startswith("http") and applies:
                 chosen[name] = setting.value
         if "proxy" in chosen:
-            survey.git_proxies[origin] = chosen["proxy"]
-        survey.trust(chosen.get("sslcainfo"))
-        if "GIT_SSL_NO_VERIFY" in survey.env or chosen.get("sslverify", "").lower() in (
-            "false",
-            "no",
-            "off",
-            "0",
-        ):
-            survey.unverified.add(origin.host)
-        if certificate := survey.env.get("GIT_SSL_CERT") or chosen.get("sslcert"):
-            key = survey.env.get("GIT_SSL_KEY") or chosen.get("sslkey")
-            survey.client_certificates[origin.host] = (survey.expand(certificate), key and survey.expand(key))
+            scan.git_proxies[origin] = chosen["proxy"]
+        scan.trust(chosen.get("sslcainfo"))
+        skips_verification = chosen.get("sslverify", "").lower() in ("false", "no", "off", "0")
+        if "GIT_SSL_NO_VERIFY" in scan.env or skips_verification:
+            scan.unverified.add(origin.host)
+        if certificate := scan.env.get("GIT_SSL_CERT") or chosen.get("sslcert"):
+            key = scan.env.get("GIT_SSL_KEY") or chosen.get("sslkey")
+            scan.client_certificates[origin.host] = (scan.expand(certificate), key and scan.expand(key))
 
 
 class _Helpers:
     """The user's credential helpers, run with no configuration but the given settings."""
 
-    def __init__(self, survey: Survey, settings: list[tuple[str, str]], url: str) -> None:
+    def __init__(self, scan: ConfigScan, settings: list[tuple[str, str]], url: str) -> None:
         self._url = url
         never_ask = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "never"}
-        env = survey.program_env | never_ask | config_variables(settings)
+        env = scan.program_env | never_ask | config_variables(settings)
         self._git = Git(Path("/"), env, disable_hooks=False, ignore_user_settings=True, repository="none")
 
     async def __call__(self) -> Login | None:

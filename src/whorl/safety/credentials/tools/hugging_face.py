@@ -2,29 +2,27 @@
 
 import re
 
+from whorl.core.tool_paths import tool_path
 from whorl.safety.credentials import scopes
 from whorl.safety.credentials.credential import STAND_IN, Login, Origin, path_of
-from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.scan import ConfigScan
 
 _REPOSITORY = r"(?:/[^/?]+){1,2}"
 _API = r"/api/(?:models|datasets|spaces)"
 _LISTINGS = r"(?:revision|tree|refs|commits|parquet|auth-check|xet-read-token)"
 
 
-def find(survey: Survey) -> None:
-    env = survey.env
-    cache = env.get("XDG_CACHE_HOME") or f"{survey.home}/.cache"
-    folder = env.get("HF_HOME") or f"{cache}/huggingface"
-    store = env.get("HF_TOKEN_PATH") or f"{folder}/token"
-    token = survey.read_store(store).strip()
-    endpoint = env.get("HF_ENDPOINT") or "https://huggingface.co"
+def find(scan: ConfigScan) -> None:
+    store = tool_path(scan.env, "HF_TOKEN_PATH")
+    token = scan.read_store(store).strip()
+    endpoint = scan.env.get("HF_ENDPOINT") or "https://huggingface.co"
     if token and Origin.of(endpoint):
-        survey.add(endpoint, _downloads(re.escape(path_of(endpoint))), Login.token(token), store)
-        survey.variables["HF_TOKEN_PATH"] = survey.give_file("hugging-face-token", STAND_IN)
+        scan.add(endpoint, _downloads(re.escape(path_of(endpoint))), Login.token(token), store)
+        scan.variables["HF_TOKEN_PATH"] = scan.give_file("hugging-face-token", STAND_IN)
 
 
 def _downloads(base: str) -> str:
-    """Not every GET is listed, since some of them hand out tokens that can write."""
+    """Match the requests that download. Not every GET does: some hand out tokens that can write."""
     return scopes.any_of(
         rf"{scopes.READ}{base}(?!/api/)(?:/datasets|/spaces)?{_REPOSITORY}/(?:resolve|raw)/.*",
         rf"{scopes.READ}{base}/api/(?:resolve-cache/.*|whoami-v2)",

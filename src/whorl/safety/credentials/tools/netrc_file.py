@@ -6,21 +6,22 @@ import os
 import re
 from typing import IO
 
+from whorl.core.tool_paths import tool_path
 from whorl.safety.credentials.credential import Login, Origin
-from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.scan import ConfigScan
 
 
 class Netrc:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, scan: ConfigScan) -> None:
         self.logins: dict[str, Login] = {}
         """By host."""
         self._default: Login | None = None
-        path = survey.env.get("NETRC") or f"{survey.home}/.netrc"
-        text = survey.read_store(path)
+        path = tool_path(scan.env, "NETRC")
+        text = scan.read_store(path)
         try:
             entries = _Parser(text).hosts
         except netrc.NetrcParseError as error:  # whose message may quote a password
-            survey.report_malformed(path, f"see line {error.lineno}")
+            scan.report_malformed(path, f"see line {error.lineno}")
             return
         for host, (user, _, password) in entries.items():
             if host == "default":

@@ -7,7 +7,7 @@ import re
 from whorl.models.network import is_loopback, public
 from whorl.safety.credentials import scopes
 from whorl.safety.credentials.credential import STAND_IN, Login, Origin, path_of
-from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.scan import ConfigScan
 
 _DEFAULT_REGISTRY = "https://registry.npmjs.org/"
 YARNS_MIRROR = "https://registry.yarnpkg.com/"
@@ -21,22 +21,22 @@ _NOT_THE_ACCOUNT = r"(?![^?]*/(?:-/npm/v1/(?:tokens|user)|-/user|api/npm/(?:[^/]
 Settings = list[tuple[str, str]]
 
 
-def find(survey: Survey) -> None:
+def find(scan: ConfigScan) -> None:
     """Record the logins, and give cells a copy of the file with a stand-in token for each."""
-    named = [survey.env[name] for name in _FILE_VARIABLES if survey.env.get(name)]
-    path = named[0] if named else f"{survey.home}/.npmrc"
-    original = survey.read_store(path)
+    named = [scan.env[name] for name in _FILE_VARIABLES if scan.env.get(name)]
+    path = named[0] if named else f"{scan.home}/.npmrc"
+    original = scan.read_store(path)
     if not original:
         return
     settings = _parse(original)
-    kept, logins = _separate(survey, settings)
+    kept, logins = _separate(scan, settings)
     named_registries = [value for name, value in settings if name.endswith("registry")]
     for registry, login in logins.items():
-        add_registry(survey, registry, login, path, named_registries)
+        add_registry(scan, registry, login, path, named_registries)
         kept.append((f"{registry}:_authToken", STAND_IN))
-    _read_tls_settings(survey, settings, list(logins))
+    _read_tls_settings(scan, settings, list(logins))
     text = "".join(f"{name}={_quoted(value)}\n" for name, value in kept)
-    survey.variables |= dict.fromkeys(_FILE_VARIABLES, survey.give_file("npmrc", text, in_place_of=path))
+    scan.variables |= dict.fromkeys(_FILE_VARIABLES, scan.give_file("npmrc", text, in_place_of=path))
 
 
 def _parse(text: str) -> Settings:
@@ -66,7 +66,7 @@ def _quoted(value: str) -> str:
     return json.dumps(value, ensure_ascii=False) if re.search(r"""[\n;#"'\\]""", value) else value
 
 
-def _separate(survey: Survey, settings: Settings) -> tuple[Settings, dict[str, Login]]:
+def _separate(scan: ConfigScan, settings: Settings) -> tuple[Settings, dict[str, Login]]:
     """Return the settings that hold no secret, and the login for each registry, named as `//host/path/`."""
     default = public(dict(settings).get("registry", _DEFAULT_REGISTRY))
     kept: Settings = []
@@ -74,22 +74,24 @@ def _separate(survey: Survey, settings: Settings) -> tuple[Settings, dict[str, L
     logins: dict[str, Login] = {}
     for name, value in settings:
         registry, _, field = name.rpartition(":")
+        login = Login.in_url(value)
         if field in _LOGIN_FIELDS:
-            registry = _expanded(survey, registry or without_scheme(default))
-            fields.setdefault(registry, {})[field] = _expanded(survey, value)
-        elif field == "registry" and (login := Login.in_url(value)):
+            registry = _expanded(scan, registry or without_scheme(default))
+            fields.setdefault(registry, {})[field] = _expanded(scan, value)
+        elif field == "registry" and login:
             logins[without_scheme(public(value))] = login
             kept.append((name, public(value)))
         elif not _OTHER_SECRET.search(name):
             kept.append((name, value))
     for registry, found in fields.items():
-        if registry.startswith("//") and (login := _login(found)):
+        login = _login(found)
+        if login and registry.startswith("//"):
             logins[registry] = login
     return kept, logins
 
 
-def _expanded(survey: Survey, value: str) -> str:
-    return _VARIABLE.sub(lambda match: survey.env.get(match[0][2:-1].rstrip("?"), ""), value)
+def _expanded(scan: ConfigScan, value: str) -> str:
+    return _VARIABLE.sub(lambda match: scan.env.get(match[0][2:-1].rstrip("?"), ""), value)
 
 
 def without_scheme(url: str) -> str:
@@ -111,7 +113,7 @@ def _login(fields: dict[str, str]) -> Login | None:
 
 
 def add_registry(
-    survey: Survey, registry: str, login: Login, store: str, named_registries: list[str]
+    scan: ConfigScan, registry: str, login: Login, store: str, named_registries: list[str]
 ) -> None:
     """Record the login for a registry, given as `//host/path/`.
 
@@ -123,21 +125,23 @@ def add_registry(
     path = path_of(secure)
     audits = rf"POST {re.escape(path)}/-/npm/v1/security/(?:advisories/bulk|audits(?:/quick)?)"
     requests = _NOT_THE_ACCOUNT + scopes.any_of(scopes.reads_under(path), scopes.downloads(r"\.tgz"), audits)
-    survey.add(secure, requests, login, store)
+    scan.add(secure, requests, login, store)
     if is_loopback(plain) or Origin.of(plain) in map(Origin.of, named_registries):
-        survey.add(plain, requests, login, store)
+        scan.add(plain, requests, login, store)
     if Origin.of(secure) == Origin.of(_DEFAULT_REGISTRY):
-        survey.add(YARNS_MIRROR, requests, login, store)
+        scan.add(YARNS_MIRROR, requests, login, store)
 
 
-def _read_tls_settings(survey: Survey, settings: Settings, registries: list[str]) -> None:
-    lowered = {name.lower(): value for name, value in survey.env.items()}
+def _read_tls_settings(scan: ConfigScan, settings: Settings, registries: list[str]) -> None:
+    lowered = {name.lower(): value for name, value in scan.env.items()}
     chosen = dict(settings)
-    survey.trust(lowered.get("npm_config_cafile") or _expanded(survey, chosen.get("cafile", "")))
-    survey.authorities += [value for name, value in settings if name in ("ca", "ca[]")]
+    scan.trust(lowered.get("npm_config_cafile") or _expanded(scan, chosen.get("cafile", "")))
+    scan.authorities += [value for name, value in settings if name in ("ca", "ca[]")]
     for registry in registries:
         origin = Origin.of(f"https:{registry}")
-        if origin and lowered.get("npm_config_strict_ssl", chosen.get("strict-ssl")) == "false":
-            survey.unverified.add(origin.host)
-        if origin and (certificate := chosen.get(f"{registry}:certfile")):
-            survey.client_certificates[origin.host] = (certificate, chosen.get(f"{registry}:keyfile"))
+        if origin is None:
+            continue
+        if lowered.get("npm_config_strict_ssl", chosen.get("strict-ssl")) == "false":
+            scan.unverified.add(origin.host)
+        if certificate := chosen.get(f"{registry}:certfile"):
+            scan.client_certificates[origin.host] = (certificate, chosen.get(f"{registry}:keyfile"))

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from whorl.core.secrets import values
+from whorl.core.secrets import pip_files, values
 from whorl.core.secrets.values import holds_a_password
+from whorl.core.tool_paths import tool_path
 from whorl.models.network import is_loopback, public
 from whorl.safety.credentials import scopes
 from whorl.safety.credentials.credential import Credential, Login, Origin, path_of
-from whorl.safety.credentials.survey import Survey
-from whorl.safety.credentials.tools import pip_files
+from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.tools.netrc_file import Netrc
 
 _INDEX_SETTINGS = ("index-url", "extra-index-url", "find-links")
@@ -40,61 +40,60 @@ class _UvStore(Struct):
     credential: list[_UvCredential] = []
 
 
-def find(survey: Survey, netrc: Netrc) -> None:
-    indexes = _read_pip_settings(survey)
+def find(scan: ConfigScan, netrc: Netrc) -> None:
+    indexes = _read_pip_settings(scan)
     for name in _INDEX_VARIABLES:
-        indexes += _URL.findall(survey.env.get(name, ""))
-    uv_settings = survey.env.get("UV_CONFIG_FILE") or f"{survey.config_home()}/uv/uv.toml"
-    indexes += _URL.findall(survey.read(uv_settings))
+        indexes += _URL.findall(scan.env.get(name, ""))
+    indexes += _URL.findall(scan.read(tool_path(scan.env, "UV_CONFIG_FILE")))
     for url in indexes:
-        _add_index(survey, url, netrc.login_for(url))
-    _read_uv_store(survey)
+        _add_index(scan, url, netrc.login_for(url))
+    _read_uv_store(scan)
     # A project or a command line may name an index too. Only what looks like an index's traffic is signed.
     for host, login in netrc.logins.items():
         if host in _HOSTS_WITHOUT_INDEXES or Origin.of(f"https://{host}") is None:
             continue
         for scheme in ("https", "http") if is_loopback(f"//{host}") else ("https",):
             requests = scopes.any_of(_INDEX_PAGES, _FILES)
-            survey.credentials.append(Credential(Origin(scheme, host, None), "", requests, login))
+            scan.credentials.append(Credential(Origin(scheme, host, None), "", requests, login))
 
 
-def _read_pip_settings(survey: Survey) -> list[str]:
+def _read_pip_settings(scan: ConfigScan) -> list[str]:
     """Take the passwords out of the user's settings, and return the indexes that have none."""
-    users = _parse(survey, pip_files.of_user(survey.env))
-    _move_passwords(survey, users)
-    if any(holds_a_password(survey.read_store(path)) for path in pip_files.of_user(survey.env)):
+    users = _parse(scan, pip_files.of_user(scan.env))
+    _move_passwords(scan, users)
+    if any(holds_a_password(scan.read_store(path)) for path in pip_files.of_user(scan.env)):
         copy = io.StringIO()
         users.write(copy)
-        survey.variables["PIP_CONFIG_FILE"] = survey.give_file("pip.conf", copy.getvalue())
-    settings = [*_settings(_parse(survey, list(_SYSTEM_FILES))), *_settings(users)]
-    for name, value in survey.env.items():
+        scan.variables["PIP_CONFIG_FILE"] = scan.give_file("pip.conf", copy.getvalue())
+    settings = [*_settings(_parse(scan, list(_SYSTEM_FILES))), *_settings(users)]
+    for name, value in scan.env.items():
         if name.startswith("PIP_"):
             settings.append((_normalised(name.removeprefix("PIP_")), value))
     indexes = [url for name, value in settings if name in _INDEX_SETTINGS for url in _URL.findall(value)]
     for name, value in settings:
         if name == "cert":
-            survey.trust(value)
+            scan.trust(value)
         elif name == "trusted-host":
             origins = (Origin.of(f"https://{host}") for host in value.split())
-            survey.unverified.update(origin.host for origin in origins if origin)
+            scan.unverified.update(origin.host for origin in origins if origin)
         elif name == "client-cert":
             for origin in filter(None, map(Origin.of, indexes)):
-                survey.client_certificates[origin.host] = (survey.expand(value), None)
+                scan.client_certificates[origin.host] = (scan.expand(value), None)
     return indexes
 
 
-def _parse(survey: Survey, paths: list[str]) -> configparser.RawConfigParser:
+def _parse(scan: ConfigScan, paths: list[str]) -> configparser.RawConfigParser:
     parser = configparser.RawConfigParser()
     for path in paths:
         try:
-            parser.read_string(survey.read_store(path))
+            parser.read_string(scan.read_store(path))
         except configparser.Error:  # whose message may quote a password
-            survey.report_malformed(path, "`pip config list` says where")
+            scan.report_malformed(path, "`pip config list` says where")
             return configparser.RawConfigParser()
     return parser
 
 
-def _move_passwords(survey: Survey, parser: configparser.RawConfigParser) -> None:
+def _move_passwords(scan: ConfigScan, parser: configparser.RawConfigParser) -> None:
     """Turn the passwords in indexes' addresses into credentials."""
     for section in parser.values():
         for name, value in section.items():
@@ -102,12 +101,12 @@ def _move_passwords(survey: Survey, parser: configparser.RawConfigParser) -> Non
                 continue
             for url in _URL.findall(value):
                 if login := _login_in(url):
-                    _add_index(survey, public(url), login)
+                    _add_index(scan, public(url), login)
                     section[name] = section[name].replace(url, public(url))
 
 
 def _login_in(url: str) -> Login | None:
-    """pip takes a token that stands alone before the `@` as a user with no password."""
+    """Return the login in an address. pip takes a lone token before the `@` as a user with no password."""
     lone = re.match(r"https?://([^/:@]+):?@", url)
     if lone and any(values.url_passwords(url)):
         return Login.basic(lone[1], "")
@@ -124,15 +123,13 @@ def _normalised(name: str) -> str:
     return name.lower().replace("_", "-").removeprefix("--")
 
 
-def _read_uv_store(survey: Survey) -> None:
-    data_home = survey.env.get("XDG_DATA_HOME") or f"{survey.home}/.local/share"
-    folder = survey.env.get("UV_CREDENTIALS_DIR") or f"{data_home}/uv/credentials"
-    path = f"{folder}/credentials.toml"
-    for entry in survey.parse_toml(path, survey.read_store(path), _UvStore).credential:
+def _read_uv_store(scan: ConfigScan) -> None:
+    path = f"{tool_path(scan.env, 'UV_CREDENTIALS_DIR')}/credentials.toml"
+    for entry in scan.parse_toml(path, scan.read_store(path), _UvStore).credential:
         login = Login.token(entry.token) if entry.token else Login.basic(entry.username, entry.password)
-        _add_index(survey, entry.service, login)
+        _add_index(scan, entry.service, login)
 
 
-def _add_index(survey: Survey, url: str, login: Login | None) -> None:
+def _add_index(scan: ConfigScan, url: str, login: Login | None) -> None:
     if Origin.of(url):
-        survey.add(url, scopes.any_of(scopes.reads_under(path_of(url)), _FILES), login)
+        scan.add(url, scopes.any_of(scopes.reads_under(path_of(url)), _FILES), login)

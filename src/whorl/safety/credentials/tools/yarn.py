@@ -3,57 +3,50 @@
 import re
 from typing import Any
 
+import yaml
+
 from whorl.models.network import public
 from whorl.safety.credentials.credential import STAND_IN, Login
-from whorl.safety.credentials.survey import Survey
+from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.tools import npm
 
 Table = dict[str, Any]
 
 
-def find(survey: Survey) -> None:
+def find(scan: ConfigScan) -> None:
     """Record the logins, and put a copy with stand-in tokens in the file's place."""
-    path = f"{survey.home}/.yarnrc.yml"
-    settings = _parse(survey, path)
+    path = f"{scan.home}/.yarnrc.yml"
+    settings = _parse(scan, path)
     if settings is None:
         return
     default = settings.get("npmRegistryServer", npm.YARNS_MIRROR)
     tables = [(default, settings), *_tables(settings, "npmRegistries").items()]
-    tables += [
-        (scope.get("npmRegistryServer", default), scope) for scope in _tables(settings, "npmScopes").values()
-    ]
+    for scope in _tables(settings, "npmScopes").values():
+        tables.append((scope.get("npmRegistryServer", default), scope))
     for registry, table in tables:
-        url = _expanded(survey, registry)
-        if login := _take_login(survey, table):
-            npm.add_registry(survey, npm.without_scheme(public(url)), login, path, [url])
+        url = _expanded(scan, registry)
+        if login := _take_login(scan, table):
+            npm.add_registry(scan, npm.without_scheme(public(url)), login, path, [url])
             table["npmAuthToken"] = STAND_IN
-            survey.proxy_variables |= {"YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"}  # it ignores the usual ones
-    if survey.proxy_variables and "httpsCaFilePath" in settings:
-        survey.trust(_expanded(survey, settings["httpsCaFilePath"]))
-        settings["httpsCaFilePath"] = survey.bundle_path
-    survey.give_file("yarnrc.yml", _written(settings), in_place_of=path)
+            scan.proxy_variables |= {"YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"}  # it ignores the usual ones
+    if scan.proxy_variables and "httpsCaFilePath" in settings:
+        scan.trust(_expanded(scan, settings["httpsCaFilePath"]))
+        settings["httpsCaFilePath"] = scan.bundle_path
+    scan.give_file("yarnrc.yml", yaml.safe_dump(settings, sort_keys=False), in_place_of=path)
 
 
-def _parse(survey: Survey, path: str) -> Table | None:
-    text = survey.read_store(path)
+def _parse(scan: ConfigScan, path: str) -> Table | None:
+    text = scan.read_store(path)
     if not text:
         return None
-    import yaml  # which is slow to load
-
     try:
         settings = yaml.load(text, yaml.BaseLoader) or {}
     except yaml.YAMLError:  # whose message may quote a token
         settings = None
     if not isinstance(settings, dict):
-        survey.report_malformed(path, "`yarn config` says where")
+        scan.report_malformed(path, "`yarn config` says where")
         return None
     return settings
-
-
-def _written(settings: Table) -> str:
-    import yaml
-
-    return yaml.safe_dump(settings, sort_keys=False)
 
 
 def _tables(settings: Table, name: str) -> dict[str, Table]:
@@ -63,10 +56,10 @@ def _tables(settings: Table, name: str) -> dict[str, Table]:
     return {key: table for key, table in tables.items() if isinstance(table, dict)}
 
 
-def _take_login(survey: Survey, table: Table) -> Login | None:
+def _take_login(scan: ConfigScan, table: Table) -> Login | None:
     """Remove the secrets from a table, and return the login that they make."""
-    token = _expanded(survey, table.pop("npmAuthToken", ""))
-    identity = _expanded(survey, table.pop("npmAuthIdent", ""))
+    token = _expanded(scan, table.pop("npmAuthToken", ""))
+    identity = _expanded(scan, table.pop("npmAuthIdent", ""))
     if token:
         return Login.token(token)
     user, is_pair, password = identity.partition(":")
@@ -75,7 +68,7 @@ def _take_login(survey: Survey, table: Table) -> Login | None:
     return Login.token(identity, "Basic") if identity else None
 
 
-def _expanded(survey: Survey, value: object) -> str:
+def _expanded(scan: ConfigScan, value: object) -> str:
     """Fill in `${NAME}` and `${NAME:-fallback}`."""
     variable = r"\$\{(\w+)(?::?-([^}]*))?\}"
-    return re.sub(variable, lambda match: survey.env.get(match[1]) or match[2] or "", str(value))
+    return re.sub(variable, lambda match: scan.env.get(match[1]) or match[2] or "", str(value))

@@ -43,21 +43,21 @@ def abilities() -> Abilities:
 
 
 async def abilities_soon() -> Abilities:
-    """The same as `abilities`, but the event loop runs on meanwhile."""
+    """Return `abilities()`, and let the event loop run meanwhile."""
     return _found or await asyncio.to_thread(abilities)
 
 
 def _probe() -> Abilities:
-    """Processes try each means out, since some systems grant a namespace and no rights in it."""
+    """Try each means out in a process, since some systems grant a namespace and no rights in it."""
     if sys.platform == "darwin":
-        return Abilities(seatbelt=_try("whorl.safety.sandbox.confinement.seatbelt").wait() == 0)
+        return Abilities(seatbelt=_start_trial("whorl.safety.sandbox.confinement.seatbelt").wait() == 0)
     if sys.platform != "linux":
         return Abilities()
-    mounts = _try("whorl.safety.sandbox.confinement.mounts")
-    seccomp = _try("whorl.kernel.supervision.seccomp")
+    mounts = _start_trial("whorl.safety.sandbox.confinement.mounts")
+    seccomp = _start_trial("whorl.kernel.supervision.seccomp")
     return Abilities(landlock.version(), namespaces=mounts.wait() == 0, supervision=seccomp.wait() == 0)
 
 
-def _try(module: str) -> processes.BlockingProcess:
+def _start_trial(module: str) -> processes.BlockingProcess:
     command, quiet = python_command(module), processes.DEVNULL
     return processes.start_blocking([command[0], "-S", *command[1:]], stdout=quiet, stderr=quiet)

@@ -6,11 +6,10 @@ import struct
 import sys
 from collections.abc import Sequence
 
-from whorl.kernel.supervision.libc import call
+from whorl.kernel.supervision.libc import call, forbid_new_privileges
 from whorl.safety.sandbox.confinement import landlock, mounts, seatbelt
 from whorl.safety.sandbox.confinement.rules import WRITE
 
-_NO_NEW_PRIVILEGES = 38
 _CAPABILITIES_VERSION = 0x20080522
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE: none gets past a mount.
 _ROOT_KEEPS = sum(1 << number for number in (0, 1, 3, 4, 5, 6, 7, 10))
@@ -32,10 +31,10 @@ def enter(
 
     The options from `loopback_only` on are Seatbelt's. On Linux the supervisor does their work.
     """
-    named = {os.fsdecode(path): rule for path, rule in rules.items()}
+    decoded = {os.fsdecode(path): rule for path, rule in rules.items()}
     if sys.platform == "darwin":
         profile = seatbelt.write_profile(
-            named,
+            decoded,
             _as_text(pinned),
             devices,
             network,
@@ -47,12 +46,12 @@ def enter(
         seatbelt.restrict(profile)
         return
     if namespaces:
-        mounts.separate(network)
-        mounts.arrange(named, _as_text(pinned), binds or {})
-    call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+        mounts.enter_namespaces(network)
+        mounts.apply_rules(decoded, _as_text(pinned), binds or {})
+    forbid_new_privileges()
     # The first Landlock forbids every move between folders, so it serves only for want of anything else.
     if not namespaces or landlock.version() >= 2:
-        landlock.restrict(named | dict.fromkeys(binds or (), WRITE), devices, is_alone=not namespaces)
+        landlock.restrict(decoded | dict.fromkeys(binds or (), WRITE), devices, without_mounts=not namespaces)
     _drop_capabilities(_ROOT_KEEPS if os.geteuid() == 0 else 0)
 
 
@@ -61,8 +60,9 @@ def _as_text(paths: Sequence[bytes]) -> list[str]:
 
 
 def _drop_capabilities(kept: int) -> None:
-    """With no new privileges, no program gets them back, even one that root runs."""
-    header, held = struct.pack("Ii", _CAPABILITIES_VERSION, 0), ctypes.create_string_buffer(24)
+    """Drop all but the `kept` capabilities. With no new privileges, not even root gets them back."""
+    header = struct.pack("Ii", _CAPABILITIES_VERSION, 0)
+    held = ctypes.create_string_buffer(24)
     call("capget", header, held)
     kept &= struct.unpack("6I", held.raw)[1]
     call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))

@@ -21,7 +21,7 @@ _NEW_MOUNTS = 0x20000
 
 
 def freeze(folder: str, hidden: Collection[str]) -> None:
-    """The folder must be read-only already. A hidden entry becomes an empty one."""
+    """Fix the entries of a folder that is read-only already. A hidden entry becomes an empty one."""
     original = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     names = os.listdir(original)
     if len(names) <= MOST_ENTRIES:
@@ -49,15 +49,15 @@ def main() -> None:
     It reads the process's id, its frozen folders, the paths to hide, and the paths to leave as they are.
     """
     pid, frozen, hidden, untouched = marshal.loads(sys.stdin.buffer.read())
-    spaces = {kind: os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")}
-    if not os.path.samestat(os.fstat(spaces["user"]), os.stat("/proc/self/ns/user")):
-        call("setns", spaces["user"], 0)
+    namespaces = {kind: os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")}
+    if not os.path.samestat(os.fstat(namespaces["user"]), os.stat("/proc/self/ns/user")):
+        call("setns", namespaces["user"], 0)
     call("unshare", _NEW_MOUNTS)  # a copy of the real view, from which this process may now clone
     paths = (f"{folder}/{name}" for folder in frozen for name in os.listdir(folder))
-    news = {path: _source(path) for path in paths if path not in untouched and _differs(pid, path)}
+    changed = {path: _source(path) for path in paths if path not in untouched and _differs(pid, path)}
     hidden = [path for path in hidden if os.path.isdir(path) or not _is_replaced(pid, path)]
-    call("setns", spaces["mnt"], 0)
-    for path, source in news.items():
+    call("setns", namespaces["mnt"], 0)
+    for path, source in changed.items():
         with contextlib.suppress(OSError):
             _show(path, source)
     for path in hidden:
@@ -66,7 +66,7 @@ def main() -> None:
 
 
 def _source(path: str) -> int | str | None:
-    """The target of a link, or a read-only copy of anything else."""
+    """Return the target of a link, or a read-only tree of anything else."""
     with contextlib.suppress(OSError):
         if os.path.islink(path):
             return os.readlink(path)
@@ -77,6 +77,7 @@ def _source(path: str) -> int | str | None:
 
 
 def _differs(pid: int, path: str) -> bool:
+    """Tell whether the sandbox lacks what is at this path outside it."""
     inside = f"/proc/{pid}/root{path}"
     try:
         if os.path.islink(path):
@@ -87,7 +88,7 @@ def _differs(pid: int, path: str) -> bool:
 
 
 def _is_replaced(pid: int, path: str) -> bool:
-    """Whether the sandbox has another file at this path, such as a copy without the secrets."""
+    """Tell whether the sandbox has another file at this path, such as a copy without the secrets."""
     try:
         return not os.path.samestat(os.lstat(f"/proc/{pid}/root{path}"), os.lstat(path))
     except OSError:
@@ -95,14 +96,17 @@ def _is_replaced(pid: int, path: str) -> bool:
 
 
 def _show(path: str, source: int | str | None) -> None:
+    """Put a link or a tree at a path in a frozen folder."""
     folder, name = os.path.split(path)
     if source is None or not mount_api.is_ours(folder):
         return
     mount_api.detach(path)
     writable = mount_api.writable_view(folder)
     with contextlib.suppress(FileNotFoundError):
-        is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=writable).st_mode)
-        (os.rmdir if is_folder else os.unlink)(name, dir_fd=writable)
+        if stat.S_ISDIR(os.lstat(name, dir_fd=writable).st_mode):
+            os.rmdir(name, dir_fd=writable)
+        else:
+            os.unlink(name, dir_fd=writable)
     if isinstance(source, str):
         os.symlink(source, name, dir_fd=writable)
     else:

@@ -14,12 +14,12 @@ _LAZILY_AND_NO_FOLLOW = 2 | 8
 
 
 def stop_propagation() -> None:
-    """No mount of this process's may reach the rest of the system."""
+    """Keep this process's mounts from reaching the rest of the system."""
     _set("/", _RECURSIVE, propagation=_SLAVE)
 
 
 def clone(path: str) -> int:
-    """Of a real path."""
+    """Return a tree of a real path. Raises `OSError` if a link has taken its place."""
     place = os.open(path, os.O_PATH)
     if os.readlink(f"/proc/self/fd/{place}") != path:
         raise OSError(f"{path} has become a link since the sandbox's rules were made")
@@ -29,19 +29,19 @@ def clone(path: str) -> int:
 
 
 def clone_entry(name: str, folder: int = _HERE) -> int:
-    """Of whatever has this name, even a link."""
+    """Return a tree of whatever has this name, even a link."""
     return call("open_tree", folder, name, _CLONE | _RECURSIVE | _NO_FOLLOW | _NO_AUTOMOUNT | os.O_CLOEXEC)
 
 
 def writable_view(folder: str) -> int:
-    """Of a read-only mount that this sandbox made, without what is mounted in it."""
+    """Return a writable tree of a read-only mount of this sandbox's, without what is mounted in it."""
     tree = call("open_tree", _HERE, folder, _CLONE | os.O_CLOEXEC)
     _set(tree, 0, off=_READ_ONLY)
     return tree
 
 
 def blank() -> int:
-    """A file that nobody can open."""
+    """Return a tree of a file that nobody can open."""
     tree = clone(os.devnull)
     _set(tree, 0, on=_READ_ONLY | _NO_DEVICES)
     return tree
@@ -53,7 +53,7 @@ def attach(tree: int, path: str) -> None:
 
 
 def detach(path: str) -> None:
-    """Nothing happens if nothing is mounted there."""
+    """Unmount a path, if anything is mounted there."""
     with contextlib.suppress(OSError):
         call("umount2", path, _LAZILY_AND_NO_FOLLOW)
 
@@ -63,7 +63,7 @@ def mount_empty(folder: str) -> None:
 
 
 def cover(path: str) -> None:
-    """Put an empty folder or a blank file in its place."""
+    """Hide a path under an empty folder or a blank file."""
     if os.path.isdir(path):
         mount_empty(path)
         make_read_only(path, recursive=False)
@@ -72,7 +72,7 @@ def cover(path: str) -> None:
 
 
 def is_ours(folder: str) -> bool:
-    """Whether the topmost mount at this path is a folder in memory that the sandbox made."""
+    """Tell whether the topmost mount at this path is a folder in memory that the sandbox made."""
     escaped = "".join(f"\\{ord(letter):03o}" if letter in " \t\n\\" else letter for letter in folder)
     with open("/proc/self/mountinfo", "rb") as table:
         rows = [os.fsdecode(line).split(" ") for line in table]
@@ -81,7 +81,7 @@ def is_ours(folder: str) -> bool:
 
 
 def make_read_only(mount: str | int, recursive: bool = True) -> None:
-    """Of a path or a tree."""
+    """Make a tree, or the mount at a path, read-only."""
     _set(mount, _RECURSIVE if recursive else 0, on=_READ_ONLY)
 
 

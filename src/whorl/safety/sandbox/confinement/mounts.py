@@ -1,4 +1,4 @@
-"""A view of the file system of the process's own, and perhaps a network with nothing but loopback."""
+"""Giving a process its own view of the file system, and perhaps a network with only loopback."""
 
 import contextlib
 import os
@@ -7,15 +7,17 @@ from collections.abc import Collection, Mapping
 
 from whorl.kernel.supervision.libc import call
 from whorl.safety.sandbox.confinement import freezing, mount_api, ssh_config
-from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, Rules, around, at, parents
+from whorl.safety.sandbox.confinement.paths import nearest_folder, parents
+from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, PathRules, rule_around, rule_at
 
 _NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
-def separate(network: bool) -> None:
+def enter_namespaces(network: bool) -> None:
     """Enter new namespaces. Root goes without one for users if it can, to keep the use of others' files."""
-    kinds, user, group = _NEW_MOUNTS | (0 if network else _NEW_NETWORK), os.geteuid(), os.getegid()
+    kinds = _NEW_MOUNTS if network else _NEW_MOUNTS | _NEW_NETWORK
+    user, group = os.geteuid(), os.getegid()
     try:
         call("unshare", kinds)
     except PermissionError:
@@ -36,7 +38,7 @@ def separate(network: bool) -> None:
             fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
 
 
-def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> None:
+def apply_rules(rules: PathRules, pinned: list[str], binds: Mapping[str, str] = {}) -> None:
     """Mount what the rules say. `pinned` paths cannot be renamed or removed.
 
     At each path of `binds`, another folder or file takes its place. Only a folder can be written.
@@ -45,7 +47,9 @@ def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> N
     hidden = {path for path, rule in rules.items() if rule == HIDE and path not in binds}
     missing = {path for path in hidden if not os.path.lexists(path)}
     frozen = set(frozen_folders(rules))
-    changes = {path for path in rules if path != "/" and (_matters(rules, path) or path in binds)} - missing
+    changes = {
+        path for path in rules if path != "/" and (_needs_mount(rules, path) or path in binds)
+    } - missing
     # Copies of the view as it is now, so that they have neither the pins nor the flags that follow.
     copies = {path: mount_api.clone(binds.get(path, path)) for path in changes - hidden}
     copies |= {path: mount_api.blank() for path in changes & hidden if not os.path.isdir(path)}
@@ -69,16 +73,16 @@ def arrange(rules: Rules, pinned: list[str], binds: Mapping[str, str] = {}) -> N
     os.chdir(folder)
 
 
-def frozen_folders(rules: Rules) -> Collection[str]:
-    """The folders in which something hidden is or could appear, and that a rule makes read-only."""
+def frozen_folders(rules: PathRules) -> Collection[str]:
+    """Return the folders in which something hidden is or could appear, and that a rule makes read-only."""
     holders = {os.path.dirname(path) for path, rule in rules.items() if rule == HIDE}
-    existing = {next(filter(os.path.isdir, (path, *parents(path)))) for path in holders}
+    existing = set(map(nearest_folder, holders))
     ruled = {path for path in existing if not rules.keys().isdisjoint((path, *parents(path)))}
-    return {path for path in ruled if at(rules, path) == READ}
+    return {path for path in ruled if rule_at(rules, path) == READ}
 
 
-def _attach(tree: int, path: str, rules: Rules, is_writable: bool) -> None:
-    if around(rules, path) == HIDE:
+def _attach(tree: int, path: str, rules: PathRules, is_writable: bool) -> None:
+    if rule_around(rules, path) == HIDE:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         mount_api.make_mount_point(path, os.path.isdir(tree))
     if not is_writable:
@@ -86,12 +90,12 @@ def _attach(tree: int, path: str, rules: Rules, is_writable: bool) -> None:
     mount_api.attach(tree, path)
 
 
-def _matters(rules: Rules, path: str) -> bool:
-    inner, outer = rules[path], around(rules, path)
+def _needs_mount(rules: PathRules, path: str) -> bool:
+    inner, outer = rules[path], rule_around(rules, path)
     return inner != outer and (inner in (WRITE, HIDE) or outer in (WRITE, HIDE))
 
 
 def main() -> None:
-    """A trial. It fails where the system does not allow all this."""
-    separate(network=True)
-    arrange({"/dev": HIDE, os.devnull: WRITE}, [])
+    """Test for support. It fails where the system does not allow namespaces and mounts."""
+    enter_namespaces(network=True)
+    apply_rules({"/dev": HIDE, os.devnull: WRITE}, [])

@@ -1,28 +1,20 @@
 """Rules map real paths to what may be done at and below them. The deepest rule decides."""
 
-Rules = dict[str, str]
+PathRules = dict[str, str]
 
 WRITE, READ, HIDE = "write", "read", "hide"
 GUARD = "guard"
 """As `READ`, but inside a folder that must stay fully writable. That takes a mount, so Landlock skips it."""
 
 
-def parents(path: str) -> list[str]:
-    """Return the folders above a path, the nearest first."""
-    found = []
-    while path not in ("/", ""):
-        path = path.rpartition("/")[0] or "/"
-        found.append(path)
-    return found
-
-
-def around(rules: Rules, path: str) -> str:
-    """What would hold at `path` if it had no rule of its own."""
+def rule_around(rules: PathRules, path: str) -> str:
+    """Return the rule that would hold at a path if it had none of its own."""
     while path := path.rpartition("/")[0]:
         if path in rules:
             return rules[path]
     return rules.get("/", READ)
 
 
-def at(rules: Rules, path: str) -> str:
-    return rules.get(path) or around(rules, path)
+def rule_at(rules: PathRules, path: str) -> str:
+    """Return the rule that holds at a path."""
+    return rules.get(path) or rule_around(rules, path)

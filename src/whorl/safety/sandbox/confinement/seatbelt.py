@@ -9,7 +9,8 @@ import os
 import sys
 from collections.abc import Collection, Iterable, Sequence
 
-from whorl.safety.sandbox.confinement.rules import HIDE, WRITE, Rules, around, parents
+from whorl.safety.sandbox.confinement.paths import parents
+from whorl.safety.sandbox.confinement.rules import HIDE, WRITE, PathRules, rule_around
 
 # Apple Events, Launch Services and the keychain are left out: they run programs outside, or give up secrets.
 # So is `kern.procargs2`, which holds the environment of every process of the user's.
@@ -70,7 +71,7 @@ class Profile:
     def parameters(self) -> dict[str, str]:
         return {name: path for path, name in self._names.items()}
 
-    def add_files(self, rules: Rules, devices: Iterable[str]) -> None:
+    def add_files(self, rules: PathRules, devices: Iterable[str]) -> None:
         """Apply the rules, whether or not their paths exist."""
         for path in sorted(rules):  # a folder comes before what is in it
             below = f"(subpath {self._parameter(path)})"
@@ -86,7 +87,11 @@ class Profile:
         self._lines.append(_TERMINALS)
 
     def guard_git(
-        self, rules: Rules, repositories: Iterable[str], git_folders: Sequence[str], allowed: Collection[str]
+        self,
+        rules: PathRules,
+        repositories: Iterable[str],
+        git_folders: Sequence[str],
+        allowed: Collection[str],
     ) -> None:
         """Refuse, by name, every file through which git could be made to run a program.
 
@@ -108,9 +113,9 @@ class Profile:
         for condition in guarded:
             self._lines.append(f"(deny {_WRITING} (require-all {condition}{exceptions}))")
 
-    def pin(self, rules: Rules, pinned: Iterable[str]) -> None:
+    def pin(self, rules: PathRules, pinned: Iterable[str]) -> None:
         """Keep these from being renamed or removed, and with them the top of each writable folder."""
-        tops = [path for path in rules if rules[path] == WRITE and around(rules, path) != WRITE]
+        tops = [path for path in rules if rules[path] == WRITE and rule_around(rules, path) != WRITE]
         for path in (*pinned, *tops):
             self._lines.append(f"(deny file-write-unlink (literal {self._parameter(path)}))")
 
@@ -127,12 +132,12 @@ class Profile:
         return f'(param "{name}")'
 
     def _matching(self, folder: str, pattern: str) -> str:
-        """A filter for the paths that consist of the folder and then the pattern."""
+        """Return a filter for the paths that consist of the folder and then the pattern."""
         return f'(regex (string-append "^" (regex-quote {self._parameter(folder)}) #"{pattern}$"))'
 
 
 def write_profile(
-    rules: Rules,
+    rules: PathRules,
     pinned: Iterable[str] = (),
     devices: Iterable[str] = (),
     network: bool = False,
@@ -164,7 +169,7 @@ def restrict(profile: Profile) -> None:
 
 
 def main() -> None:
-    """A trial with every kind of rule. It fails unless the profile is accepted and then enforced."""
+    """Test for support with every kind of rule. It fails unless the profile is accepted and enforced."""
     import tempfile
 
     from whorl.core import processes
@@ -185,13 +190,13 @@ def main() -> None:
 
 
 def _is_in_git(path: str, git_folders: Sequence[str]) -> bool:
-    """Whether the path is part of a git folder, and not the whole of one."""
+    """Tell whether the path is part of a git folder, and not the whole of one."""
     is_inside = any(above in git_folders or above.endswith("/.git") for above in parents(path))
     return is_inside and path not in git_folders
 
 
 def _git_contents(allowed: Collection[str]) -> str:
-    """A pattern for what follows a git folder's path: nothing, for the folder itself, or a guarded name."""
+    """Return a pattern for what follows a git folder's path: nothing, or a guarded name."""
     config = _any_case("config")
     modules, worktrees = _any_case("modules"), _any_case("worktrees")
     common, own_config = _any_case("commondir"), _any_case("config.worktree")
@@ -208,5 +213,5 @@ def _git_contents(allowed: Collection[str]) -> str:
 
 
 def _any_case(name: str) -> str:
-    """A pattern for the name. A Mac's disk ignores case."""
+    """Return a pattern for the name in any case, since a Mac's disk ignores case."""
     return "".join(f"[{letter}{letter.upper()}]" if letter.isalpha() else f"[{letter}]" for letter in name)

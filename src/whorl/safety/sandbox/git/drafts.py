@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from whorl.kernel.supervision.libc import call
-from whorl.safety.sandbox.git.sensitive_files import LARGEST
+from whorl.safety.sandbox.git.sensitive_files import LARGEST_FILE
 
-MOST = 64
+MOST_OPEN = 64
 
 _CLOSED_ONCE = 0x18 | 0x80000000
 """inotify's `IN_CLOSE` and `IN_ONESHOT`."""
@@ -54,7 +54,7 @@ class Drafts:
         while self._by_watch and (events := self._read_events()):
             for (watch,) in _EVENT.iter_unpack(events):
                 if draft := self._by_watch.pop(watch, None):
-                    content = os.pread(draft.file, LARGEST + 1, 0)
+                    content = os.pread(draft.file, LARGEST_FILE + 1, 0)
                     os.close(draft.file)
                     draft.when_closed(content)
 

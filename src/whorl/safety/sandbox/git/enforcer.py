@@ -32,7 +32,7 @@ class _Refused(Exception):
 class GitEnforcer(Enforcer):
     def __init__(self, settings: bytes) -> None:
         policy = msgspec.msgpack.decode(settings, type=FilePolicy)
-        self._places = SensitiveFiles(policy)
+        self._files = SensitiveFiles(policy)
         self._reporter = Reporter(policy.reports)
         self._drafts = drafts.Drafts()
         self._removed_hooks: dict[bytes, tuple[bytes, int]] = {}
@@ -45,10 +45,9 @@ class GitEnforcer(Enforcer):
         try:
             return self._decide(descriptor, paused, write_calls.writes_of(paused))
         except _Refused as refused:
-            error = refused.error
             if refused.refusal:
                 self._reporter.report(refused.refusal)
-            return lambda: listener.finish(descriptor, paused.id, error=error)
+            return partial(listener.finish, descriptor, paused.id, error=refused.error)
         except OSError:  # its arguments are wrong, and the call will say so
             return None
 
@@ -66,27 +65,28 @@ class GitEnforcer(Enforcer):
         if not writes:
             return None
         action, path = writes[-1]
-        kind = self._places.kind(path)
+        kind = self._files.kind(path)
         if action not in (Action.REMOVE, Action.CHANGE_MODE):
-            _refuse_for(self._places.check_new_git_folder(path))
+            _raise_if_refused(self._files.check_new_git_folder(path))
         match action:
             case Action.MOVE:
                 return self._move(descriptor, paused, writes[0].path, path, kind)
             case Action.CREATE if not os.path.lexists(path):
                 self._create(paused, path, kind)
             case Action.WRITE | Action.APPEND if kind:
-                if kind == Kind.HOOK or self._places.is_writable(path):
+                if kind == Kind.HOOK or self._files.is_writable(path):
                     return self._open(descriptor, paused, path, kind)
-            case Action.REMOVE if kind == Kind.HOOK and (hook := _content_and_mode(path)):
-                self._removed_hooks[path] = hook
+            case Action.REMOVE if kind == Kind.HOOK:
+                if hook := _content_and_mode(path):
+                    self._removed_hooks[path] = hook
             case Action.CHANGE_MODE if kind == Kind.HOOK and not os.lstat(path).st_mode & stat.S_IXUSR:
                 raise _Refused(sensitive_files.hook_refusal(path))
         return None
 
     def _create(self, paused: Paused, path: bytes, kind: Kind | None) -> None:
-        """A folder, a link or a special file."""
+        """Check the making of a folder, a link or a special file."""
         source, target = write_calls.linked_file(paused), write_calls.symbolic_target(paused)
-        if source and self._places.kind(source):
+        if source and self._files.kind(source):
             raise _Refused(None, errno.EXDEV)
         if source is None and target is None:
             return
@@ -97,19 +97,18 @@ class GitEnforcer(Enforcer):
             raise _Refused(sensitive_files.link_refusal(path))
 
     def _must_not_be_a_link(self, path: bytes) -> bool:
-        return self._places.leads_to_one(path) or (
-            self._places.covers(path) and sensitive_files.is_in_git_folder(path)
-        )
+        if self._files.leads_to_guarded_path(path):
+            return True
+        return self._files.is_in_repository(path) and sensitive_files.is_in_git_folder(path)
 
     def _move(
         self, descriptor: int, paused: Paused, source: bytes, path: bytes, kind: Kind | None
     ) -> Answer | None:
         mode = os.lstat(source).st_mode
-        if write_calls.move_flags(paused) & _EXCHANGE and (
-            self._places.covers(source) or self._places.covers(path)
-        ):
+        from_repository, to_repository = map(self._files.is_in_repository, (source, path))
+        if write_calls.move_flags(paused) & _EXCHANGE and (from_repository or to_repository):
             raise _Refused(None, errno.EINVAL)  # as on a file system that cannot exchange two files
-        if self._places.kind(source) in (Kind.CONFIG, Kind.COMMON_FOLDER) and not self._places.covers(path):
+        if self._files.kind(source) in (Kind.CONFIG, Kind.COMMON_FOLDER) and not to_repository:
             raise _Refused(None, errno.EXDEV)
         if kind in (Kind.HOOK, Kind.HOOK_FOLDER):
             raise _Refused(sensitive_files.hook_refusal(path))
@@ -117,23 +116,23 @@ class GitEnforcer(Enforcer):
             self._move_folder(source, path, kind)
         elif stat.S_ISLNK(mode) and (kind or self._must_not_be_a_link(path)):
             raise _Refused(sensitive_files.link_refusal(path))
-        elif kind and self._places.is_writable(path) and self._places.is_writable(source):
+        elif kind and self._files.is_writable(path) and self._files.is_writable(source):
             return self._replace(descriptor, paused, source, path, kind)
         return None
 
     def _move_folder(self, source: bytes, path: bytes, kind: Kind | None) -> None:
-        """`EXDEV` makes `mv` copy a folder instead, so that each file in it is judged."""
-        comes_from_outside = self._places.covers(path) and not self._places.covers(source)
+        """Refuse a folder whose files are unchecked. `EXDEV` makes `mv` copy them one by one instead."""
+        comes_from_outside = self._files.is_in_repository(path) and not self._files.is_in_repository(source)
         enters_git = self._must_not_be_a_link(path) and not sensitive_files.is_in_git_folder(source)
         if comes_from_outside or enters_git or (kind and not sensitive_files.is_git_folder(source)):
             raise _Refused(None, errno.EXDEV)
 
     def _replace(self, descriptor: int, paused: Paused, source: bytes, path: bytes, kind: Kind) -> Answer:
-        """Git changes a config by renaming a new file over it."""
+        """Check a new file that is renamed over a config, as git does it, and copy it in."""
         content = sensitive_files.read(source)
         if content is None:
             raise _Refused(sensitive_files.link_refusal(path))
-        _refuse_for(self._places.check(kind, path, sensitive_files.read(path), content))
+        _raise_if_refused(self._files.check(kind, path, sensitive_files.read(path), content))
 
         def replace() -> None:
             try:
@@ -151,16 +150,17 @@ class GitEnforcer(Enforcer):
         flags = write_calls.open_flags(paused)
         if os.path.isdir(path) or (flags & os.O_EXCL and os.path.lexists(path)):
             return None  # the call can only fail
-        old, mode = sensitive_files.read(path), 0o644
-        if kind == Kind.HOOK and old is None and (known := self._known_hook(path)):
-            old, mode = known
-        if kind in (Kind.HOOK, Kind.HOOK_FOLDER) and (old is None or not self._places.is_writable(path)):
+        old = sensitive_files.read(path)
+        mode = 0o644
+        if kind == Kind.HOOK and old is None:
+            old, mode = self._known_hook(path) or (None, mode)
+        if kind in (Kind.HOOK, Kind.HOOK_FOLDER) and (old is None or not self._files.is_writable(path)):
             raise _Refused(sensitive_files.hook_refusal(path))
         if kind == Kind.COMMON_FOLDER and not sensitive_files.is_worktrees_record(os.path.dirname(path)):
             raise _Refused(sensitive_files.common_folder_refusal(path))
-        if old and kind != Kind.HOOK and path in self._places.guarded:
+        if old and kind != Kind.HOOK and path in self._files.guarded:
             raise _Refused(sensitive_files.direct_write_refusal(path))
-        if len(self._drafts) >= drafts.MOST:
+        if len(self._drafts) >= drafts.MOST_OPEN:
             raise _Refused(None)
         existed = os.path.lexists(path)
 
@@ -182,11 +182,11 @@ class GitEnforcer(Enforcer):
         """Return the content and mode with which a missing hook may be made, if there are any."""
         if path in self._removed_hooks:
             return self._removed_hooks[path]
-        original = self._places.original_of(path)
+        original = self._files.original_hook(path)
         return _content_and_mode(original) if original else None
 
     def _finish(self, kind: Kind, path: bytes, old: bytes | None, new: bytes) -> None:
-        if refusal := self._places.check(kind, path, old, new):
+        if refusal := self._files.check(kind, path, old, new):
             self._reporter.report(refusal)
         elif os.path.lexists(path) and new != sensitive_files.read(path):
             with contextlib.suppress(OSError):
@@ -198,13 +198,13 @@ def _content_and_mode(path: bytes) -> tuple[bytes, int] | None:
     return None if content is None else (content, stat.S_IMODE(os.lstat(path).st_mode))
 
 
-def _refuse_for(refusal: Refusal | None) -> None:
+def _raise_if_refused(refusal: Refusal | None) -> None:
     if refusal:
         raise _Refused(refusal)
 
 
 def _write(path: bytes, content: bytes, mode: int) -> None:
-    """In place, since a mount guards the file and would go with it. This process has the user's rights."""
+    """Write a file with the user's rights. It is done in place, to keep the mount that guards it."""
     folder, name = os.path.split(path)
     with contextlib.ExitStack() as stack:
         above = os.open(folder, os.O_PATH)

@@ -8,16 +8,16 @@ _LARGEST = 1 << 20
 
 
 class NestedRepositories:
-    """The host reads the project's settings. A nested repository is found only when a cell writes in it."""
+    """The hooks and included files of the repositories inside a project, found as cells write in them."""
 
     def __init__(self, program: bytes) -> None:
         self.hooks: set[bytes] = set()
         self.included: set[bytes] = set()
         self._program = program
-        self._read: dict[bytes, int] = {}
+        self._read_at: dict[bytes, int] = {}
         """For each config file, its time of change when it was read."""
 
-    def look_at(self, checkout: bytes) -> None:
+    def add_checkout(self, checkout: bytes) -> None:
         """Add what this folder's repository names, if it has one."""
         marker = checkout + b"/.git"
         if not os.path.lexists(marker):
@@ -30,9 +30,9 @@ class NestedRepositories:
             changed = os.stat(path).st_ctime_ns
         except OSError:
             return
-        if self._read.get(path) == changed:
+        if self._read_at.get(path) == changed:
             return
-        self._read[path] = changed
+        self._read_at[path] = changed
         content = _start_of(path)
         if b"hookspath" not in content.lower() and b"include" not in content.lower():
             return
@@ -48,7 +48,7 @@ class NestedRepositories:
 
 
 def _start_of(path: bytes) -> bytes:
-    """Empty for anything but a file that can be read."""
+    """Return the start of a file, or nothing if it is no file or cannot be read."""
     if not os.path.isfile(path):
         return b""
     try:

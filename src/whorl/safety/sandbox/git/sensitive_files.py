@@ -6,19 +6,19 @@ import os
 import stat
 from collections.abc import Iterator
 
-from whorl.safety.sandbox.confinement.rules import WRITE, at
+from whorl.safety.sandbox.confinement.rules import WRITE, rule_at
 from whorl.safety.sandbox.git import settings
 from whorl.safety.sandbox.git.nested import NestedRepositories
 from whorl.safety.sandbox.policy import FilePolicy
 from whorl.safety.sandbox.refusals import Refusal
 
-LARGEST = 1 << 20
+LARGEST_FILE = 1 << 20
 """Bytes in a file that is read before it is written."""
 HOOKS = "hooks"
 """What the user allows so that hooks can be installed."""
 
 _CONFIGS = (b"config", b"config.worktree")
-_MAKES_A_GIT_FOLDER = (b"HEAD", b"objects", b"commondir")
+_GIT_FOLDER_ENTRIES = (b"HEAD", b"objects", b"commondir")
 
 
 class Kind(enum.Enum):
@@ -31,6 +31,8 @@ class Kind(enum.Enum):
 
 
 class SensitiveFiles:
+    """Classifies the files in the folders where the user runs git, and checks changes to them."""
+
     def __init__(self, policy: FilePolicy) -> None:
         self._policy = policy
         self._rules = {os.fsdecode(path): rule for path, rule in policy.rules.items()}
@@ -41,19 +43,19 @@ class SensitiveFiles:
         self._hooks_in_checkout = [folder.removeprefix(policy.checkout) for folder in inside]
         """Each starts with a slash."""
 
-    def covers(self, path: bytes) -> bool:
-        """Whether the user may run git there. Elsewhere, as in temp folders, a cell is free."""
+    def is_in_repository(self, path: bytes) -> bool:
+        """Tell whether the user may run git there. Elsewhere, as in temp folders, a cell is free."""
         return not self._roots.isdisjoint(_upwards(path))
 
-    def leads_to_one(self, path: bytes) -> bool:
-        """Whether putting something else at `path` would replace a place that is guarded by its name."""
+    def leads_to_guarded_path(self, path: bytes) -> bool:
+        """Tell whether putting something else at `path` would replace a path that is guarded by its name."""
         named = (*self._roots, *self._policy.hooks, *self._policy.included, *self._nested.hooks)
         if any((place + b"/").startswith(path + b"/") for place in named):
             return True
-        ways = (way for hooks in self._hooks_in_checkout for way in _upwards(hooks))
-        return any(self._is_in_worktree(path, way) for way in ways)
+        folders = (folder for hooks in self._hooks_in_checkout for folder in _upwards(hooks))
+        return any(self._is_in_worktree(path, folder) for folder in folders)
 
-    def original_of(self, path: bytes) -> bytes | None:
+    def original_hook(self, path: bytes) -> bytes | None:
         """Return the project's own hook of the same name, if this is a hook of a linked worktree."""
         for folder in _upwards(path):
             for hooks in self._hooks_in_checkout:
@@ -62,16 +64,16 @@ class SensitiveFiles:
         return None
 
     def kind(self, path: bytes) -> Kind | None:
-        """None for a file that does not matter, or that the user has opened."""
+        """Return what a file is to git, or None if it runs nothing or the user has opened it."""
         if path in self._policy.allowed:
             return None
         if path in self._policy.included:
             return Kind.CONFIG
-        if not self.covers(path):
+        if not self.is_in_repository(path):
             return None
         folder, name = os.path.split(path)
         for above in itertools.takewhile(self._is_below_checkout, _upwards(folder)):
-            self._nested.look_at(above)
+            self._nested.add_checkout(above)
         if path in self._nested.included:
             return Kind.CONFIG
         if name.lower() == b".git":
@@ -86,15 +88,15 @@ class SensitiveFiles:
         return Kind.HOOK_FOLDER if hooks == path else Kind.HOOK
 
     def is_writable(self, path: bytes) -> bool:
-        """By the rules that would hold if git were not guarded."""
-        return path in self.guarded or at(self._rules, os.fsdecode(path)) == WRITE
+        """Tell whether a cell could write there if git were not guarded."""
+        return path in self.guarded or rule_at(self._rules, os.fsdecode(path)) == WRITE
 
     def check(self, kind: Kind, path: bytes, old: bytes | None, new: bytes) -> Refusal | None:
-        """Why the file at `path` may not come to hold `new`, if it may not."""
+        """Return why the file at `path` may not come to hold `new`, if it may not."""
         if new == old:
             return None
-        if len(new) > LARGEST:
-            return _never(path, "is too large for a file of git's")
+        if len(new) > LARGEST_FILE:
+            return _permanent_refusal(path, "is too large for a file of git's")
         match kind:
             case Kind.CONFIG:
                 return self._check_config(path, old or b"", new)
@@ -109,14 +111,14 @@ class SensitiveFiles:
         return hook_refusal(path)
 
     def check_new_git_folder(self, path: bytes) -> Refusal | None:
-        """Making `path` may turn the folder above it into a git folder, whose files then count."""
+        """Check the folder above `path`, if making `path` would turn it into a git folder."""
         folder, name = os.path.split(path)
-        if name not in _MAKES_A_GIT_FOLDER or not self.covers(folder) or is_git_folder(folder):
+        if name not in _GIT_FOLDER_ENTRIES or not self.is_in_repository(folder) or is_git_folder(folder):
             return None
         return self.check_folder(folder) if is_git_folder(folder, adding=name) else None
 
     def check_folder(self, folder: bytes) -> Refusal | None:
-        """Why this may not become a git folder, as it is now."""
+        """Return why a folder, as it is now, may not become a git folder, if it may not."""
         hooks = folder + b"/hooks"
         if os.path.lexists(hooks) and not self._allows_hooks(hooks):
             names = os.listdir(hooks) if os.path.isdir(hooks) else []
@@ -128,17 +130,16 @@ class SensitiveFiles:
                 continue
             content = read(path)
             if content is None:
-                return _never(path, "must be a plain file")
-            if refusal := self.check(
-                Kind.CONFIG if name in _CONFIGS else Kind.COMMON_FOLDER, path, None, content
-            ):
+                return _permanent_refusal(path, "must be a plain file")
+            kind = Kind.CONFIG if name in _CONFIGS else Kind.COMMON_FOLDER
+            if refusal := self.check(kind, path, None, content):
                 return refusal
         return None
 
     def _check_config(self, path: bytes, old: bytes, new: bytes) -> Refusal | None:
         wanted = settings.read(self._policy.git_program, new)
         if wanted is None:
-            return _never(path, "would not be a config file that git can read")
+            return _permanent_refusal(path, "would not be a config file that git can read")
         doubtful = [setting for setting in wanted if not settings.is_harmless(*setting)]
         had = settings.read(self._policy.git_program, old) if doubtful and old else None
         for key, value in doubtful:
@@ -153,28 +154,25 @@ class SensitiveFiles:
         return None
 
     def _is_harmless_here(self, config: bytes, key: bytes, value: bytes) -> bool:
+        """Tell whether a setting that names a folder is harmless, given what is in that folder."""
         folder = os.path.dirname(config)
         if key == b"core.worktree":
-            return self.covers(os.path.realpath(os.path.join(folder, value)))
+            return self.is_in_repository(os.path.realpath(os.path.join(folder, value)))
         remote = settings.local_remote(key, value)
         if remote is None:
             return False
         start = os.path.dirname(folder) if folder.endswith(b"/.git") else folder
-        return all(
-            self._take_in(os.path.realpath(os.path.join(start, remote) + end)) for end in (b"", b".git")
-        )
+        path = os.path.join(start, remote)
+        return all(self._adopt_remote(os.path.realpath(spelling)) for spelling in (path, path + b".git"))
 
-    def _take_in(self, remote: bytes) -> bool:
+    def _adopt_remote(self, remote: bytes) -> bool:
         """Guard a remote's folder from now on, if a cell has left nothing in it that runs."""
-        if self.covers(remote) or not self.is_writable(remote):
+        if self.is_in_repository(remote) or not self.is_writable(remote):
             return True
         folders = [folder for folder in (remote, remote + b"/.git") if is_git_folder(folder)]
-        if any(
-            os.path.islink(folder) or not os.path.isdir(folder)
-            for folder in folders
-            if os.path.lexists(folder)
-        ):
-            return False
+        for folder in filter(os.path.lexists, folders):
+            if os.path.islink(folder) or not os.path.isdir(folder):
+                return False
         self._roots.add(remote)  # first, since its own remotes may lead back here
         if any(map(self.check_folder, folders)):
             self._roots.remove(remote)
@@ -185,12 +183,14 @@ class SensitiveFiles:
         if not content.startswith(b"gitdir: "):
             return None  # git stops at such a file. uv marks its folders with an empty one
         named = os.path.join(os.path.dirname(path), content.removeprefix(b"gitdir: ").rstrip(b"\r\n"))
-        if b"\0" not in named and self.covers(target := os.path.realpath(named)) and is_in_git_folder(target):
-            return None
-        return _never(path, "may point only into a git folder of this project")
+        if b"\0" not in named:
+            target = os.path.realpath(named)
+            if self.is_in_repository(target) and is_in_git_folder(target):
+                return None
+        return _permanent_refusal(path, "may point only into a git folder of this project")
 
     def _check_new_worktree(self, path: bytes, old: bytes | None, new: bytes) -> Refusal | None:
-        """A folder that has hooks already may not become a worktree."""
+        """Refuse to make a worktree of a folder that has hooks already."""
         if _points_to_worktree(old) or not _points_to_worktree(new):
             return None
         for hooks in self._hooks_in_checkout:
@@ -205,17 +205,17 @@ class SensitiveFiles:
         return common_folder_refusal(path)
 
     def _is_below_checkout(self, folder: bytes) -> bool:
-        return folder != self._policy.checkout and self.covers(folder)
+        return folder != self._policy.checkout and self.is_in_repository(folder)
 
     def _is_hook_folder(self, path: bytes) -> bool:
-        if path in self._nested.hooks:
+        if path in self._nested.hooks or path in self._policy.hooks:
             return True
-        if path in self._policy.hooks or (path.endswith(b"/hooks") and is_git_folder(os.path.dirname(path))):
+        if path.endswith(b"/hooks") and is_git_folder(os.path.dirname(path)):
             return True
         return any(self._is_in_worktree(path, hooks) for hooks in self._hooks_in_checkout)
 
     def _is_in_worktree(self, path: bytes, ending: bytes) -> bool:
-        """Whether `path` is a linked worktree followed by `ending`. Those of sub-agents do not count."""
+        """Tell whether `path` is a linked worktree followed by `ending`. Sub-agents' do not count."""
         top = path.removesuffix(ending)
         if top == path or os.path.dirname(top) == self._policy.worktrees:
             return False
@@ -226,11 +226,11 @@ class SensitiveFiles:
 
 
 def is_git_folder(folder: bytes, adding: bytes = b"") -> bool:
-    """Whether git would take it for one, once it also has the entry `adding`."""
+    """Tell whether git would take a folder for its own, once it also has the entry `adding`."""
     if os.path.basename(folder).lower() == b".git":
         return True
     head, objects, common = (
-        name == adding or os.path.lexists(folder + b"/" + name) for name in _MAKES_A_GIT_FOLDER
+        name == adding or os.path.lexists(folder + b"/" + name) for name in _GIT_FOLDER_ENTRIES
     )
     return head and (objects or common)
 
@@ -245,44 +245,45 @@ def is_worktrees_record(folder: bytes) -> bool:
 
 
 def read(path: bytes) -> bytes | None:
-    """The start of a plain file that has no other name. None for anything else."""
+    """Return the start of a plain file that has no other name, and None for anything else."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             found = os.fstat(file.fileno())
-            return file.read(LARGEST + 1) if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 else None
+            return (
+                file.read(LARGEST_FILE + 1) if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 else None
+            )
     except OSError:
         return None
 
 
 def hook_refusal(path: bytes) -> Refusal:
-    return Refusal("git", HOOKS, f"{_shown(path)} would make git run a hook outside the sandbox")
+    shown = path.decode(errors="replace")
+    return Refusal("git", HOOKS, f"{shown} would make git run a hook outside the sandbox")
 
 
 def common_folder_refusal(path: bytes) -> Refusal:
-    return _never(path, "would make git read its settings from somewhere else")
+    return _permanent_refusal(path, "would make git read its settings from somewhere else")
 
 
 def direct_write_refusal(path: bytes) -> Refusal:
-    return _never(path, "can be changed only by git, as with `git config`")
+    return _permanent_refusal(path, "can be changed only by git, as with `git config`")
 
 
 def link_refusal(path: bytes) -> Refusal:
-    return _never(path, "decides what git runs, and cannot be a link")
+    return _permanent_refusal(path, "decides what git runs, and cannot be a link")
 
 
 def _points_to_worktree(dot_git: bytes | None) -> bool:
     return dot_git is not None and os.path.dirname(dot_git.rstrip(b"/\r\n")).endswith(b"/worktrees")
 
 
-def _never(path: bytes, why: str) -> Refusal:
-    return Refusal("none", _shown(path), f"{_shown(path)} {why}")
-
-
-def _shown(path: bytes) -> str:
-    return path.decode(errors="replace")
+def _permanent_refusal(path: bytes, why: str) -> Refusal:
+    shown = path.decode(errors="replace")
+    return Refusal("none", shown, f"{shown} {why}")
 
 
 def _upwards(path: bytes) -> Iterator[bytes]:
+    """Yield the path, and then the folders above it."""
     while path:
         yield path
         path = path.rpartition(b"/")[0]

@@ -9,7 +9,7 @@ from whorl.core.git import Git
 Setting = tuple[bytes, bytes]
 """A key as git spells it, with its section and name in lower case, and a value."""
 
-_PATIENCE = 5
+_TIMEOUT_SECONDS = 5
 _HARMLESS = re.compile(
     rb"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks
         |autocrlf|eol|safecrlf|sparsecheckout(cone)?|quotepath|longpaths|untrackedcache|compression|abbrev
@@ -44,11 +44,11 @@ _ON_THE_NETWORK = re.compile(rb"(https?|ssh|git)://[^-]|[^-/:][^/:]*:(?!:|//)")
 
 
 def read(program: bytes, content: bytes) -> list[Setting] | None:
-    """The settings in a config file, as git itself reads them. None if it cannot."""
+    """Return the settings in a config file as git itself reads them, or None if it cannot."""
     git = Git(Path("/"), {}, program, disable_hooks=False, ignore_user_settings=True, repository="none")
     options = ("--file", "-", "--no-includes", "--null", "--list")
     try:
-        done = git.run_blocking("config", *options, given=content, timeout=_PATIENCE)
+        done = git.run_blocking("config", *options, given=content, timeout=_TIMEOUT_SECONDS)
     except OSError:
         return None
     rows = (row.partition(b"\n") for row in done.stdout.split(b"\0")[:-1])
@@ -56,7 +56,7 @@ def read(program: bytes, content: bytes) -> list[Setting] | None:
 
 
 def is_harmless(key: bytes, value: bytes) -> bool:
-    """Whether this setting runs nothing, whatever else is on the disk."""
+    """Tell whether this setting runs nothing, whatever else is on the disk."""
     if key.startswith(b"submodule.") and key.endswith(b".update"):
         return not value.startswith(b"!")
     if _ADDRESS.fullmatch(key):
@@ -65,7 +65,7 @@ def is_harmless(key: bytes, value: bytes) -> bool:
 
 
 def hook_folder(checkout: bytes, value: bytes) -> bytes:
-    """The folder to guard for this `core.hooksPath`.
+    """Return the folder to guard for this `core.hooksPath`.
 
     Husky's hooks are in a folder named `_`, and each runs the script of its name beside that.
     """
@@ -73,7 +73,7 @@ def hook_folder(checkout: bytes, value: bytes) -> bytes:
 
 
 def local_remote(key: bytes, value: bytes) -> bytes | None:
-    """The path, if this setting makes a folder a remote. A push runs the hooks that it has."""
+    """Return the path, if this setting makes a folder a remote. A push runs the hooks that it has."""
     path = value.removeprefix(b"file://")
     is_path = b":" not in path.partition(b"/")[0] and not path.startswith((b"~", b"-"))
     return path if _ADDRESS.fullmatch(key) and is_path else None

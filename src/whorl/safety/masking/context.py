@@ -8,7 +8,7 @@ from whorl.core.messages import Message
 from whorl.core.secrets.redactor import Redactor, mask_strings
 
 
-def masked_again(context: Context, secrets: Redactor) -> Masked | None:
+def mask_context(context: Context, secrets: Redactor) -> Masked | None:
     """Return the entry that takes the known secrets out of a context, or None if it holds none."""
     if not secrets.known_spans(msgspec.json.encode((context.preamble, context.messages)).decode()):
         return None

@@ -1,4 +1,4 @@
-"""Where things are kept: sockets, devices and a checkout's git folders."""
+"""The system's paths that the rules are about: sockets, temp folders, devices and git's programs."""
 
 import contextlib
 import functools
@@ -13,17 +13,16 @@ Env = Mapping[str, str]
 
 # Whoever can talk to one of these can have it run a program outside the sandbox.
 _SERVICES = ("docker.sock", "podman", "containerd", "bus", "dbus", "systemd/private")
+_SERVICES_IN_HOME = (".docker/run", ".docker/desktop", ".colima", ".orbstack/run")
 _DEVICE = re.compile(r"null|zero|full|u?random|tty|ptmx|pts|dri|kfd|dxg|nvidia.*|accel.*")
 
 
 def services(env: Env) -> Iterator[str]:
-    """The sockets, and folders of sockets, that cells may not reach."""
+    """Yield the sockets, and folders of sockets, that cells may not reach."""
     for folder in ("/run", env.get("XDG_RUNTIME_DIR") or f"/run/user/{os.geteuid()}"):
         yield from (f"{folder}/{name}" for name in _SERVICES)
     for home in homes(env):
-        yield from (
-            f"{home}/{name}" for name in (".docker/run", ".docker/desktop", ".colima", ".orbstack/run")
-        )
+        yield from (f"{home}/{name}" for name in _SERVICES_IN_HOME)
     if env.get("DOCKER_HOST", "").startswith("unix:///"):
         yield env["DOCKER_HOST"].removeprefix("unix://")
     yield f"{env.get('TMUX_TMPDIR') or '/tmp'}/tmux-{os.geteuid()}"
@@ -40,7 +39,7 @@ def devices() -> list[str]:
 
 @functools.cache
 def disks() -> list[str]:
-    """The devices through which root could read any hidden file."""
+    """Return the devices through which root could read any hidden file."""
     if os.geteuid() != 0:
         return []
     with os.scandir("/dev") as entries:
@@ -48,7 +47,7 @@ def disks() -> list[str]:
 
 
 def git_programs(folder: str) -> Iterator[str]:
-    """What makes git run programs, in this git folder and in its submodules'."""
+    """Yield the hook folders and config files of a git folder and of its submodules."""
     if os.path.isfile(f"{folder}/config"):
         with contextlib.suppress(OSError):
             os.mkdir(f"{folder}/hooks")  # only what exists can be guarded

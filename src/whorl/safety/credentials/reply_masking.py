@@ -5,18 +5,17 @@ import zlib
 from collections.abc import Iterator
 
 from whorl.safety.credentials.credential import Login
-
-Headers = list[tuple[bytes, bytes]]
+from whorl.safety.network.headers import Headers, without
 
 MASK = b"*"
 _SHORTEST = 12
 """A shorter password may well be an ordinary word, and masking it would damage the reply."""
 _TEXT = re.compile(rb"text/|application/(?:[\w.+-]*\+)?(?:json|xml)")
 _GZIP = zlib.MAX_WBITS | 16
-_SLICE = 1 << 18
+_CHUNK_BYTES = 1 << 18
 
 
-class EchoFilter:
+class ReplyMasker:
     """Masks the headers of one reply, and its body if that is text. Lengths stay as they are."""
 
     def __init__(self, login: Login, headers: Headers, may_unzip: bool) -> None:
@@ -32,7 +31,7 @@ class EchoFilter:
         dropped = {b"set-cookie"}  # a session's cookie would sign the cell in to everything
         if self._unzipper:
             dropped |= {b"content-encoding", b"content-length"}
-        self.headers = [(name, self._masked(value)) for name, value in headers if name.lower() not in dropped]
+        self.headers = [(name, self._masked(value)) for name, value in without(headers, dropped)]
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         """Yield what can be passed on. The end is held back, in case it starts a secret."""
@@ -54,7 +53,7 @@ class EchoFilter:
             yield data
             return
         try:
-            while piece := self._unzipper.decompress(data, _SLICE):
+            while piece := self._unzipper.decompress(data, _CHUNK_BYTES):
                 data = self._unzipper.unconsumed_tail
                 yield piece
         except zlib.error as error:

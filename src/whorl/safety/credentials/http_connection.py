@@ -1,4 +1,4 @@
-"""One side of an HTTP/1.1 conversation, on a socket that may carry TLS."""
+"""One side of an HTTP/1.1 connection, on a socket that may carry TLS."""
 
 import asyncio
 import socket
@@ -6,32 +6,36 @@ import ssl
 
 import h11
 
-_SLICE = 1 << 18
-_LONGEST_HEAD = 1 << 16
+from whorl.safety.network.relay import LONGEST_HEAD
+
+_CHUNK_BYTES = 1 << 18
 
 
-class Channel:
+class HttpConnection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, is_server: bool) -> None:
         self._reader, self._writer = reader, writer
-        self.http = h11.Connection(h11.SERVER if is_server else h11.CLIENT, _LONGEST_HEAD)
+        self.http = h11.Connection(h11.SERVER if is_server else h11.CLIENT, LONGEST_HEAD)
 
     @classmethod
     async def from_client(
         cls, client: socket.socket, tls: ssl.SSLContext | None, read: bytes = b""
-    ) -> "Channel":
-        """`read` is what has been taken from the socket already. The caller still owns the socket."""
-        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(_SLICE)
+    ) -> "HttpConnection":
+        """Serve a client's socket, which the caller still owns. `read` was taken from it already."""
+        loop = asyncio.get_running_loop()
+        reader = asyncio.StreamReader(_CHUNK_BYTES)
         reader.feed_data(read)
         protocol = asyncio.StreamReaderProtocol(reader)
         transport, _ = await loop.connect_accepted_socket(lambda: protocol, client.dup(), ssl=tls)
         return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop), is_server=True)
 
     @classmethod
-    async def to_server(cls, server: socket.socket, tls: ssl.SSLContext | None, host: str) -> "Channel":
-        """The channel owns the socket."""
+    async def to_server(
+        cls, server: socket.socket, tls: ssl.SSLContext | None, host: str
+    ) -> "HttpConnection":
+        """Take over a socket that leads to a server."""
         name = host if tls else None
         reader, writer = await asyncio.open_connection(
-            sock=server, ssl=tls, server_hostname=name, limit=_SLICE
+            sock=server, ssl=tls, server_hostname=name, limit=_CHUNK_BYTES
         )
         return cls(reader, writer, is_server=False)
 
@@ -48,7 +52,7 @@ class Channel:
     async def receive(self) -> h11.Event:
         """Return the next event. Raises `OSError` or `h11.ProtocolError`."""
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self._reader.read(_SLICE))
+            self.http.receive_data(await self._reader.read(_CHUNK_BYTES))
         if not isinstance(event, h11.Event):
             raise ConnectionError("the other side spoke out of turn")
         return event
@@ -58,10 +62,10 @@ class Channel:
             self._writer.write(data)
             await self._writer.drain()
 
-    async def pass_rest_to(self, other: "Channel") -> None:
-        """Copy all that is left, once the conversation has changed to another protocol."""
+    async def pass_rest_to(self, other: "HttpConnection") -> None:
+        """Copy all that is left, once the connection has changed to another protocol."""
         other._writer.write(self.http.trailing_data[0])
-        while data := await self._reader.read(_SLICE):
+        while data := await self._reader.read(_CHUNK_BYTES):
             other._writer.write(data)
             await other._writer.drain()
         other.close()

@@ -1,4 +1,4 @@
-"""The part of a session's allow-list that needs no set-up."""
+"""The hosts that a session may reach unasked: registries, and those in the user's settings and remotes."""
 
 import asyncio
 import contextlib
@@ -16,11 +16,11 @@ from whorl.core.hosts.registries import REGISTRIES
 from whorl.models import network
 
 _PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
-_SSH_PATIENCE = 5
+_SSH_TIMEOUT_SECONDS = 5
 _MOST_JUMPS = 3
 
 
-class Listing:
+class DefaultHosts:
     def __init__(
         self, home: Home, project: Path, own_remotes: list[str], env: Mapping[str, str], warn: Warn
     ) -> None:
@@ -59,10 +59,11 @@ def _valid_proxies(values: Iterable[str]) -> list[str]:
 
 
 def _reached_by_ssh(alias: str, env: Mapping[str, str], jumps: int = _MOST_JUMPS) -> set[str]:
+    """Return the host for which an SSH alias stands, and those of its first jumps."""
     config = os.path.join(env.get("HOME", ""), ".ssh", "config")
     command = ["ssh", "-G", *(["-F", config] if os.path.isfile(config) else []), "--", alias]
     try:
-        code, output, _ = processes.run_blocking(command, timeout=_SSH_PATIENCE, env=env, cwd="/")
+        code, output, _ = processes.run_blocking(command, timeout=_SSH_TIMEOUT_SECONDS, env=env, cwd="/")
     except OSError:
         return set()
     if code:
@@ -70,6 +71,7 @@ def _reached_by_ssh(alias: str, env: Mapping[str, str], jumps: int = _MOST_JUMPS
     settings = dict(line.partition(" ")[::2] for line in output.decode(errors="replace").splitlines())
     hosts = set(filter(None, [patterns.canonical(settings.get("hostname", ""))]))
     first_jump = settings.get("proxyjump", "").partition(",")[0].removeprefix("ssh://")
-    if jumps and (jump := patterns.host_of(f"//{first_jump}")):
+    jump = patterns.host_of(f"//{first_jump}")
+    if jumps and jump:
         hosts |= _reached_by_ssh(jump, env, jumps - 1)
     return hosts

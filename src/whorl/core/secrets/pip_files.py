@@ -7,16 +7,16 @@ from pathlib import Path
 from whorl.core.secrets import values
 from whorl.core.secrets.named_files import read_small
 from whorl.core.text import decode
+from whorl.core.tool_paths import config_folders
 
 
 def of_user(env: Mapping[str, str]) -> list[str]:
     """Return the files in the order in which pip reads them."""
-    home, chosen = env.get("HOME", ""), env.get("PIP_CONFIG_FILE", "")
+    chosen = env.get("PIP_CONFIG_FILE", "")
     if os.path.isabs(chosen) and os.path.exists(chosen):
         return [chosen]
-    config_home = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    folders = (f"{home}/.pip", f"{config_home}/pip", f"{home}/Library/Application Support/pip")
-    return [f"{folder}/pip.conf" for folder in folders]
+    oldest = f"{env.get('HOME', '')}/.pip/pip.conf"
+    return [oldest, *(f"{folder}/pip/pip.conf" for folder in config_folders(env))]
 
 
 def to_hide(env: Mapping[str, str], project: Path) -> list[str]:

@@ -16,8 +16,8 @@ from whorl.safety.credentials.credential import Credential, Login, Lookup, Origi
 T = TypeVar("T")
 
 
-class Survey:
-    """Each module in `tools` reads its files through this, and records here what it finds."""
+class ConfigScan:
+    """What one reading of the user's files found. The modules in `tools` read through it, and fill it."""
 
     def __init__(
         self,
@@ -27,7 +27,8 @@ class Survey:
         is_shown: Callable[[str], bool],
     ) -> None:
         """`folder` is for files that cells read. `is_shown` tells what the user has opened to cells."""
-        self.env, self.home, self.folder = env, env.get("HOME", ""), folder
+        self.env, self.folder = env, folder
+        self.home = env.get("HOME", "")
         self.is_writable, self.is_shown = is_writable, is_shown
         self.credentials: list[Credential] = []
         self.git_credentials: list[Credential] = []
@@ -68,13 +69,11 @@ class Survey:
         safe = [os.path.realpath(folder) for folder in folders if not self.is_writable(folder)]
         return {**self.env, "PATH": os.pathsep.join(safe) or os.defpath}
 
-    def config_home(self) -> str:
-        return self.env.get("XDG_CONFIG_HOME") or f"{self.home}/.config"
-
     def expand(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path
 
     def watch(self, path: str) -> None:
+        """Note a file's present version, for `is_current`."""
         self._versions[path] = _version(path)
 
     def read(self, path: str) -> str:
@@ -123,7 +122,8 @@ class Survey:
     def trust(self, path: str | None) -> None:
         """Record a file of certificates that the user has told a tool to trust."""
         # Unlike other files, it counts wherever it lies: trust alone sends a credential nowhere new.
-        if path and os.path.isabs(path := self.expand(path)):
+        path = self.expand(path or "")
+        if os.path.isabs(path):
             self.watch(path)
             self.authorities.append(decode(read_small(path)))
 

@@ -9,55 +9,48 @@ from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.safety.sandbox.confinement import freezing
 from whorl.safety.sandbox.confinement.mounts import frozen_folders
-from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, Rules, around, parents
+from whorl.safety.sandbox.confinement.paths import nearest_folder, parents
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, PathRules, rule_around
 
-_PATIENCE = 10
+_TIMEOUT_SECONDS = 10
 
 
-class View:
-    def __init__(self, rules: Rules, secrets: Collection[str]) -> None:
+class MountView:
+    def __init__(self, rules: PathRules, secrets: Collection[str]) -> None:
         """`rules` are those that the kernel starts with, and `secrets` the paths to hide, links or not."""
         self._frozen = sorted(frozen_folders(rules))
-        # A frozen folder's own time of change speaks for the plain files in it, and for those yet to come.
-        plain = {path for path, rule in rules.items() if rule == HIDE and around(rules, path) == READ}
-        spoken_for = {
-            folder for folder in set(map(os.path.dirname, plain)) if _nearest(folder) in self._frozen
-        }
-        self._secrets = [
-            path for path in secrets if not (path in plain and os.path.dirname(path) in spoken_for)
-        ]
-        self._seen = self._look()
+        # A frozen folder's own time of change covers the plain files in it, and those yet to come.
+        plain = {path for path, rule in rules.items() if rule == HIDE and rule_around(rules, path) == READ}
+        folders = set(map(os.path.dirname, plain))
+        watched = {folder for folder in folders if nearest_folder(folder) in self._frozen}
+        self._secrets = [path for path in secrets if not (path in plain and os.path.dirname(path) in watched)]
+        self._seen = self._versions()
         self.lacks_a_folder = False
         """A folder that can hold secrets has appeared, and only a new sandbox can show the rest of it."""
 
     def has_changed(self) -> bool:
-        """Whether a frozen folder has other entries now, or a secret is another file."""
-        seen, self._seen = self._seen, self._look()
+        """Tell whether a frozen folder has other entries now, or a secret is another file."""
+        seen, self._seen = self._seen, self._versions()
         return seen != self._seen
 
-    async def refresh(self, pid: int, rules: Rules) -> bool:
+    async def refresh(self, pid: int, rules: PathRules) -> bool:
         """Bring the sandbox of this process in line with the present rules. Returns whether that worked."""
-        hidden = [path for path, rule in rules.items() if rule == HIDE != around(rules, path)]
+        hidden = [path for path, rule in rules.items() if rule == HIDE != rule_around(rules, path)]
         untouched = {path for path, rule in rules.items() if rule != GUARD}
         untouched.update(folder for path in rules for folder in parents(path))
         self.lacks_a_folder = set(frozen_folders(rules)) != set(self._frozen)
         python, *arguments = python_command(freezing.__name__)
         given = marshal.dumps((pid, self._frozen, hidden, untouched))
         try:
-            finished = await processes.run([python, "-S", *arguments], given, _PATIENCE)
+            finished = await processes.run([python, "-S", *arguments], given, _TIMEOUT_SECONDS)
         except TimeoutError:
             return False
         return finished.code == 0
 
-    def _look(self) -> dict[str, int]:
+    def _versions(self) -> dict[str, int]:
         seen = {}
         for path in (*self._frozen, *self._secrets):
             with contextlib.suppress(OSError):
                 found = os.stat(path)
                 seen[path] = found.st_mtime_ns if path in self._frozen else found.st_ino
         return seen
-
-
-def _nearest(folder: str) -> str:
-    """The folder, or the nearest one above it that exists."""
-    return next(filter(os.path.isdir, (folder, *parents(folder))))
