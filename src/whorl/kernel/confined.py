@@ -14,10 +14,7 @@ if TYPE_CHECKING:
 
 
 def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
-    """Return the command that runs a program confined, and what to send to its standard input.
-
-    Run it with `start.env`.
-    """
+    """Return what to run with `start.env`, and what to send to its standard input."""
     if start.confinement is None:
         return list(arguments), b""
     import msgspec
@@ -39,18 +36,6 @@ def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str
             file.write(options)
         words[-len(arguments) - 1] += f":{rules}"
     return words
-
-
-def for_worktrees(start: "Start") -> "Start":
-    """Return the start for Whorl's own git, which Seatbelt must let add and remove worktrees."""
-    if start.confinement is None or "repositories" not in start.confinement.options:
-        return start
-    from msgspec.structs import replace
-
-    options = start.confinement.options
-    allowed = [*options.get("allowed_in_git", ()), "worktrees"]
-    confinement = replace(start.confinement, options=options | {"allowed_in_git": allowed})
-    return replace(start, confinement=confinement)
 
 
 def never_started(program: str, code: int, output: str) -> bool:

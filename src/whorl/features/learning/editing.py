@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError
-from whorl.features.learning import vetting
+from whorl.features.learning import stubs, vetting
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import digest, ranking, showing, undoing, verbs
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
@@ -40,7 +40,7 @@ class Editing(Feature):
             await asyncio.to_thread(verbs.perform, harness_of(self.agent), action, id, list(folders))
         ).text
 
-    @command("harness.write", hidden=True)
+    @command(stubs.write, hidden=True)
     async def write(
         self,
         kind: Kind,
@@ -64,7 +64,7 @@ class Editing(Feature):
             return {"kind": kind, "id": id, "status": "deleted", "edit_id": edit.id}
         return self._record(Found(ledger, edit.after)) | {"edit_id": edit.id}
 
-    @command("harness.rollback", hidden=True)
+    @command(stubs.rollback, hidden=True)
     async def rollback(self, edit_id: str) -> list[dict[str, Any]]:
         edits = undoing.subjects(await self._fresh(), edit_id)
         for each in edits:
@@ -81,7 +81,7 @@ class Editing(Feature):
             _story(harness_of(self.agent), each) for each in await self._commit(undoing.rolling_back(edits))
         ]
 
-    @command("harness.get", hidden=True)
+    @command(stubs.get, hidden=True)
     async def get(self, kind: Kind, id: str) -> dict[str, Any] | None:
         harness = await self._fresh()
         if found := harness.usable(f"{kind}/{id}"):
@@ -92,7 +92,7 @@ class Editing(Feature):
             return showing.folder(folder) | {"content": await asyncio.to_thread(folder.instructions)}
         return next(map(self._record, harness.find(id, kind)), None)
 
-    @command("harness.search", hidden=True)
+    @command(stubs.search, hidden=True)
     async def search(
         self, query: str | None, kind: Kind | None, limit: _Count | None
     ) -> list[dict[str, Any]]:
@@ -111,7 +111,7 @@ class Editing(Feature):
             self.agent.append(HarnessShown(tuple(each.reference for each in found), "search"))
         return [*await asyncio.to_thread(lambda: list(map(self._record, found))), *folders[:limit]]
 
-    @command("harness.overview", hidden=True)
+    @command(stubs.overview, hidden=True)
     async def overview(self) -> str:
         ranked = await asyncio.to_thread((await self._fresh()).ranked, "")
         folders = [
@@ -119,12 +119,12 @@ class Editing(Feature):
         ]
         return digest.compose(ranked, folders, self.agent.settings.output_limit // 2).text
 
-    @command("harness.history", hidden=True)
+    @command(stubs.history, hidden=True)
     async def history(self, name: str | None) -> list[dict[str, Any]]:
         past = await asyncio.to_thread((await self._fresh()).history, name)
         return [_story(harness_of(self.agent), each) for each in past[-_HISTORY:]]
 
-    @command("harness.record_refinement", hidden=True)
+    @command(stubs.record_refinement, hidden=True)
     async def record_refinement(
         self, trigger: str, changes: list[str], evidence: str, outcome: str
     ) -> dict[str, Any]:
@@ -149,7 +149,7 @@ class Editing(Feature):
             "outcome": outcome,
         }
 
-    @command("harness.record_outcome", hidden=True)
+    @command(stubs.record_outcome, hidden=True)
     async def record_outcome(self, edit_id: str, outcome: str) -> None:
         author, text = vetting.author(self.agent), vetting.clean(self.agent, outcome)
         await asyncio.to_thread((await self._fresh()).record_outcome, edit_id, author, text)

@@ -140,7 +140,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
                 level="status" if is_news else "transcript",
                 rows=8,
                 label=f"Refinement: {entry.status}",
-                output_of="refine.now" if entry.by_user else "",
+                output_of=stubs.refine.name if entry.by_user else "",
             )
         return None
 

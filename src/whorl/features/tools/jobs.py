@@ -12,6 +12,7 @@ from whorl.core.log.entries import Entry, Notice
 from whorl.core.log.fold import Fold
 from whorl.core.tasks import Signal, unless
 from whorl.core.text import duration
+from whorl.kernel import stubs
 
 
 class JobStarted(Entry, frozen=True, tag="job_started"):
@@ -52,11 +53,11 @@ class Jobs(Feature, KernelRole, LifecycleRole):
     def has_background_work(self) -> bool:
         return bool(self.agent.log.fold(RunningJobs).commands)
 
-    @command("jobs.started", hidden=True)
+    @command(stubs.job_started, hidden=True)
     async def started(self, pid: int, command: str) -> None:
         self.agent.append(JobStarted(pid, command))
 
-    @command("jobs.ended", hidden=True)
+    @command(stubs.job_ended, hidden=True)
     async def ended(self, pid: int) -> None:
         self.agent.append(JobEnded(pid))
         self._ended.fire()

@@ -1,4 +1,4 @@
-"""Stubs of the commands for the shell, jobs, edits and the web."""
+"""Stubs of the commands for the shell, edits and the web."""
 
 from whorl.core.stubs import Json, stub
 
@@ -7,3 +7,7 @@ from whorl.core.stubs import Json, stub
 def run_shell(command: str, hidden: bool = ...) -> Json: ...
 @stub("shell.stop")
 def stop_shell() -> None: ...
+@stub("files.edited")
+def file_edited(path: str, diff: str) -> None: ...
+@stub("web.fetch")
+def fetch(url: str) -> tuple[bytes, str, str | None]: ...

@@ -18,6 +18,7 @@ from whorl.core.home import Home
 from whorl.core.log.entries import CellResult, Entry, Failure, Halt, Reply, Violation
 from whorl.core.messages import Fault, text_of
 from whorl.core.tasks import stop
+from whorl.features.conversation import stubs
 from whorl.features.conversation.attachments import Attachment
 from whorl.features.conversation.compaction.feature import Compaction
 from whorl.features.conversation.history import History
@@ -40,7 +41,7 @@ _STOPS = {
 
 
 class WholeHistory(History):
-    @command("history.hide", hidden=True)
+    @command(stubs.hide, hidden=True)
     async def hide(self, positions: list[int]) -> int:
         raise UsageError("Nothing can be hidden in this session.")
 

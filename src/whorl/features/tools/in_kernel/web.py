@@ -7,6 +7,7 @@ from concurrent.futures import Future
 
 from whorl.core.errors import WhorlError
 from whorl.core.text import decode, sniff
+from whorl.features.tools import stubs
 from whorl.kernel.inside.functions.calling import checked
 from whorl.kernel.inside.functions.pending import Pending
 from whorl.kernel.inside.link import link
@@ -16,7 +17,7 @@ from whorl.kernel.inside.link import link
 def webfetch(url: str) -> Pending[str]:
     """`await webfetch(url)`: a page as Markdown, or any other text as it is. Keep it in a variable."""
     future = Future[str]()
-    answer = link.call("web.fetch", {"url": url}, blocking=False)
+    answer = link.call(stubs.fetch(url), blocking=False)
 
     def work() -> None:
         try:

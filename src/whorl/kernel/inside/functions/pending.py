@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from whorl.core.text import scrub
+from whorl.kernel import stubs
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
 
@@ -138,13 +139,13 @@ class Tracker:
     def _notify(self, pending: Pending[Any]) -> None:
         if notice := pending._notice():
             pending._notice_key = os.urandom(8).hex()
-            link.tell("inbox.notify", key=pending._notice_key, text=scrub(notice))
+            link.tell(stubs.notify(pending._notice_key, scrub(notice)))
 
     def taken(self, pending: Pending[Any]) -> None:
         with self._lock:
             pending._taken = True
             if pending._notice_key:
-                link.tell("inbox.withdraw", key=pending._notice_key)
+                link.tell(stubs.withdraw(pending._notice_key))
                 pending._notice_key = None
             if self._started and self._started[-1] is pending:  # a long loop of calls holds no results
                 self._started.pop()

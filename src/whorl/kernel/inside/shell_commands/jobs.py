@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from whorl.core import processes
 from whorl.core.text import clip, plain, scrub
-from whorl.kernel import frames
+from whorl.kernel import frames, stubs
 from whorl.kernel.inside import streams
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
 from whorl.kernel.inside.functions.pending import Pending
@@ -137,7 +137,7 @@ class Job(Pending[BashResult]):
         ended = [pid for pid, job in jobs.items() if job._future.done()]
         for pid in ended[:-_JOBS_REMEMBERED]:
             del jobs[pid]
-        link.tell("jobs.started", pid=self.pid, command=self._command)
+        link.tell(stubs.job_started(self.pid, self._command))
         if state.cell is not None:
             state.notes.append(
                 f"`{self._command}` runs on as bash.jobs[{self.pid}]; you will hear when it ends."
@@ -151,7 +151,7 @@ class Job(Pending[BashResult]):
 
     def _after_notice(self) -> None:
         if self._is_background:
-            link.tell("jobs.ended", pid=self.pid)
+            link.tell(stubs.job_ended(self.pid))
 
     def _run_to_end(self) -> None:
         """In the job's thread, read the output until the shell exits, and then set the result."""

@@ -4,7 +4,6 @@ A stream is a header with the names, a prelude that puts the process's own objec
 namespace) into the memo by name, and then one pickle for each value. They all share that memo.
 """
 
-import builtins
 import contextlib
 import pickle
 import pkgutil
@@ -164,7 +163,7 @@ class _Probe:
 
 def _process_objects(with_namespace: bool) -> dict[str, Any]:
     """Return the objects that are saved by name, since the process that loads them has its own."""
-    objects = {f"builtins:{name}": vars(builtins).get(name) for name in preloaded.names()}
+    objects = {f"builtins:{name}": value for name, value in preloaded.by_name().items()}
     for reference in (*_BY_NAME, NAMESPACE) if with_namespace else _BY_NAME:
         module, _, attribute = reference.partition(":")
         objects[reference] = getattr(sys.modules.get(module), attribute, None)
