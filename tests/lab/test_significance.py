@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from whorl.lab.significance import judge
+from whorl.lab.results.significance import judge
 
 
 def simulated(seed, tasks, repeats, gain, partial=False):

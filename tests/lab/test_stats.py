@@ -4,8 +4,8 @@ import statistics
 
 import pytest
 
-from whorl.lab import stats
-from whorl.lab.results import Row
+from whorl.lab.results import stats
+from whorl.lab.results.row import Row
 
 
 @pytest.mark.parametrize("seed", range(5))

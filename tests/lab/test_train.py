@@ -14,8 +14,9 @@ from whorl.core.home import Home
 from whorl.features.learning.harness import editions
 from whorl.features.learning.harness.lessons import Lesson
 from whorl.lab import config
-from whorl.lab.results import Results, Row
-from whorl.lab.runner import Lab
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.row import Row
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.train import original
 from whorl.lab.train.card import Card, card_of
 from whorl.lab.train.folder import Folder, Step
@@ -206,7 +207,7 @@ def test_a_run_goes_on_from_its_last_whole_step_and_only_unchanged(tmp_path):
         with pytest.raises(UsageError, match=f"a change to {what}"), folder.held(changed, steps):
             pass
     with folder.held(record, 2):
-        assert (os.listdir(folder.checkpoints), len(folder.steps()), len(Results(tmp_path).rows())) == (
+        assert (os.listdir(folder.checkpoints), len(folder.steps()), len(ResultsFolder(tmp_path).rows())) == (
             ["2"],
             2,
             2,

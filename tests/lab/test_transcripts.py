@@ -4,7 +4,7 @@ import sys
 from testbed.studies import configure, rows, task
 from whorl.core.home import Home
 from whorl.lab import config
-from whorl.lab.runner import Lab
+from whorl.lab.rollouts.runner import Lab
 
 FIRST_PAGES = """
 import os, sys, threading
@@ -40,7 +40,7 @@ async def test_a_transcript_that_cannot_be_written_costs_no_result(whorl, model,
     model.otherwise = "Done."
     async with Lab.opened(Home(whorl.home), whorl.env) as lab:
         study = await lab.checked(config.load(whorl.project / configure(whorl)))
-        with lab.arm(study, whorl.project / "first") as arm:
+        with lab.open_evaluation(study, whorl.project / "first") as arm:
 
             async def obstructed(job, place):
                 row = await arm.roll(job, place)

@@ -11,7 +11,7 @@ import msgspec
 
 from whorl.core.home import Home
 from whorl.core.text import inert
-from whorl.lab.runner import Lab
+from whorl.lab.rollouts.runner import Lab
 
 T = TypeVar("T")
 

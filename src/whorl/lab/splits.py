@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from whorl.core import jsonfile
 from whorl.core.errors import suggest
 from whorl.lab.config import Study, Table
-from whorl.lab.results import Results
+from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.tasks.task import Task, digest_of
 from whorl.lab.tomlfile import TomlFile
 
@@ -68,7 +68,7 @@ def remember(splits: Splits, folder: Path) -> None:
         earlier.names | {task.id: name for task, name in placed},
         earlier.digests | {task.digest: name for task, name in placed},
     )
-    Results(folder).save("split.json", dealt)
+    ResultsFolder(folder).save("split.json", dealt)
 
 
 def _read(folder: Path | None) -> _Dealt:

@@ -10,9 +10,12 @@ from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
 from whorl.core.home import Home
 from whorl.core.text import inert
-from whorl.lab import cluster, config, grid, progress, report, summary
-from whorl.lab.results import Results
-from whorl.lab.runner import Lab
+from whorl.lab import config, two_by_two
+from whorl.lab.results import report, summary
+from whorl.lab.results.comparison import Comparison, compare
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.rollouts import cluster, progress
+from whorl.lab.rollouts.runner import Lab
 
 _USAGE = """whorl eval CONFIG.toml [--out DIR] [options]
        whorl eval capture SESSION|--all [--out DIR]
@@ -36,15 +39,15 @@ def run(words: list[str], home: Home) -> int:
     options = parser.parse(words)
     match options.words:
         case ["compare", first, second]:
-            _print(summary.compare(Results(Path(first)), Results(Path(second))), options.json)
+            _print(compare(ResultsFolder(Path(first)), ResultsFolder(Path(second))), options.json)
             return 0
         case ["report", folder]:
-            kept = Results(Path(folder))
+            kept = ResultsFolder(Path(folder))
         case [path] if path not in ("compare", "report"):
             study = config.load(Path(path))
             if options.model:
                 study = study.with_model(options.model)
-            kept = Results(Path(options.out or Path("evals", study.path.stem)))
+            kept = ResultsFolder(Path(options.out or Path("evals", study.path.stem)))
             in_lab(home, lambda lab: _evaluate(lab, study, kept, options.ray))
         case _:
             parser.error("Give one configuration, `compare` and two folders, or `report` and one")
@@ -58,7 +61,7 @@ def run(words: list[str], home: Home) -> int:
     return 0
 
 
-async def _evaluate(lab: Lab, study: config.Study, kept: Results, ray: str | None) -> None:
+async def _evaluate(lab: Lab, study: config.Study, kept: ResultsFolder, ray: str | None) -> None:
     study = await lab.checked(study)
     if ray is None:
         await lab.warm_up(study)
@@ -68,7 +71,7 @@ async def _evaluate(lab: Lab, study: config.Study, kept: Results, ray: str | Non
             file=sys.stderr,
         )
     where = contextlib.nullcontext() if ray is None else cluster.joined(ray, await lab.describe(study))
-    with where as roll, progress.shown() as on_row:
+    with where as roll, progress.bar() as on_row:
         await lab.evaluate(study, kept.folder, on_row=on_row, roll=roll)
 
 
@@ -97,11 +100,11 @@ def _two_by_two(words: list[str], home: Home) -> int:
     study = config.load(Path(options.config))
     out = Path(options.out or Path("evals", f"{study.path.stem}-two-by-two"))
     new = (options.new_model, options.new_harness, options.old_harness)
-    _print(in_lab(home, lambda lab: grid.run(lab, study, *new, out)), options.json)
+    _print(in_lab(home, lambda lab: two_by_two.run(lab, study, *new, out)), options.json)
     return 0
 
 
-def _print(result: summary.Summary | summary.Comparison | grid.Grid, as_json: bool) -> None:
+def _print(result: summary.Summary | Comparison | two_by_two.Grid, as_json: bool) -> None:
     show(result, result.text(), as_json)
 
 

@@ -22,9 +22,9 @@ from whorl.features.schedules import timing
 from whorl.features.schedules.stubs import add_schedule
 from whorl.frontends.printing.progress import Progress
 from whorl.lab import capture, config
-from whorl.lab.evolve import engine, evolving, outcome
+from whorl.lab.evolve import evolving, gepa_adapter, result
 from whorl.lab.evolve import options as table
-from whorl.lab.evolve.outcome import Evolved
+from whorl.lab.evolve.result import Evolved
 from whorl.lab.tasks.task import digest_of
 from whorl.lab.tomlfile import TomlFile
 
@@ -61,13 +61,13 @@ def run(words: list[str], home: Home) -> int:
     out = Path(os.path.realpath(options.out or home.lab / f"evolve-{path.stem[:40]}-{same}"))
     home.create()
     if verb:
-        if (evolved := outcome.read(out)) is None:
+        if (evolved := result.read(out)) is None:
             raise UsageError(f"{out} has no finished evolution. Run `whorl evolve {given}` first.")
         if verb == ["show"]:
             show(evolved, evolved.text(), options.json)
         else:
             show(
-                *outcome.accept(evolved, home, options.scope, Clock.from_environment(os.environ)),
+                *result.accept(evolved, home, options.scope, Clock.from_environment(os.environ)),
                 options.json,
             )
     elif options.schedule is not None:
@@ -85,7 +85,7 @@ def _evolve(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) 
         asyncio.run(capture.sweep(home, project_root(Path.cwd()), _task_folder(file), home.sessions))
     study = config.load(file.path)
     study = study.with_model(options.model) if options.model else study
-    if options.if_new and (last := outcome.read(out)):
+    if options.if_new and (last := result.read(out)):
         new = len({each.digest for each in study.tasks} - set(last.digests))
         if new < chosen.new_tasks:
             text = f"Nothing was run: {count(new, 'new task')}, and it waits for {chosen.new_tasks:,}."
@@ -114,7 +114,7 @@ def _offer(evolved: Evolved, options: argparse.Namespace, home: Home) -> None:
                 "yes",
             )
     clock = Clock.from_environment(os.environ)
-    edits, text = outcome.accept(evolved, home, options.scope, clock) if is_wanted else (None, "")
+    edits, text = result.accept(evolved, home, options.scope, clock) if is_wanted else (None, "")
     if evolved.test and not is_wanted:
         words = ["whorl", "evolve", "accept", *options.words, *["--out", options.out] * bool(options.out)]
         words += ["--scope", "global"] * (options.scope == "global")
@@ -127,7 +127,7 @@ def _schedule(file: TomlFile, out: Path, options: argparse.Namespace, home: Home
     zone = timing.local_zone(os.environ)
     timing.parse(options.schedule, zone, Clock.from_environment(os.environ).now())
     project = project_root(Path.cwd())
-    engine.require()
+    gepa_adapter.require()
     if (chosen := table.read(file)).capture:
         (folder := _task_folder(file)).mkdir(parents=True, exist_ok=True)  # only what exists can be guarded
         sources = {folder}

@@ -18,11 +18,11 @@ from whorl.core.messages import text_of
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import inert, scrub
 from whorl.features.checkpoints.workspace.errors import StoreError
-from whorl.lab import rollout
 from whorl.lab.capture.draft import listing
 from whorl.lab.capture.making import Making
 from whorl.lab.capture.runs import GatedRun, Unfit, gated_runs
 from whorl.lab.capture.trial import Trial
+from whorl.lab.isolation.cleanup import remove_folder
 from whorl.lab.tomlfile import TomlFile
 from whorl.server.host import library
 
@@ -150,10 +150,10 @@ async def _locked(tasks: Path) -> AsyncIterator[Path]:
         while not files.try_lock(descriptor):
             await asyncio.sleep(0.1)
         try:
-            await asyncio.to_thread(rollout.remove, tasks / _PARTIAL)
+            await asyncio.to_thread(remove_folder, tasks / _PARTIAL)
             (tasks / _PARTIAL).mkdir()
             yield tasks / _PARTIAL
         finally:
-            rollout.remove(tasks / _PARTIAL)
+            remove_folder(tasks / _PARTIAL)
     finally:
         os.close(descriptor)

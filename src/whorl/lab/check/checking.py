@@ -18,12 +18,13 @@ from whorl.features.learning.harness.editions import Edition
 from whorl.features.learning.harness.lessons import USER, Outcome
 from whorl.features.learning.harness.store import Past
 from whorl.features.learning.harness.verbs import Answer
-from whorl.lab import contrast, finding, significance
-from whorl.lab.check import sources
+from whorl.lab.check import source_tasks
 from whorl.lab.check.subject import Subject
 from whorl.lab.config import Study
-from whorl.lab.finding import Finding
-from whorl.lab.runner import Lab
+from whorl.lab.results import significance
+from whorl.lab.rollouts import ab_test, side_by_side
+from whorl.lab.rollouts.ab_test import AbResult
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import digest_of
 
 
@@ -37,10 +38,10 @@ async def run(
     apply: bool,
 ) -> Answer:
     """The live harness is not written until every rollout is done."""
-    contrast.require_whorl(study)
+    side_by_side.require_whorl(study)
     given = lab.starting_edition(study) if study.config.agent.harness else None
     (without, within), tested = subject.editions(given), subject.state()
-    left_out = sources.among(study.tasks, subject.evidence, sessions) | _named(study, excluded)
+    left_out = source_tasks.among(study.tasks, subject.evidence, sessions) | _named(study, excluded)
     tasks = [each for each in study.tasks if each.id not in left_out]
     data: dict[str, Any] = {"subject": subject.name, "verdict": "inconclusive", "left_out": left_out}
     data["applied"] = []
@@ -60,7 +61,7 @@ async def run(
     label = re.sub(r"[^\w-]", "_", subject.name.rpartition("/")[2])[:40]
     folder = (out or lab.host.home.lab / f"check-{label}-{same}").resolve()
     print(inert(f"Rollouts go to {folder}"), file=sys.stderr)
-    found = await finding.compare(lab, study, arms, tasks, folder)
+    found = await ab_test.run(lab, study, arms, tasks, folder)
     if subject.state() == tested:
         _record(subject, found)
         made, more = _follow_up(subject, found, without, apply)
@@ -83,7 +84,7 @@ def _named(study: Study, patterns: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _figures(found: Finding) -> dict[str, Any]:
+def _figures(found: AbResult) -> dict[str, Any]:
     """Flat, for scripts."""
     data = to_builtins(found)
     data |= data.pop("comparison")
@@ -100,7 +101,7 @@ def _told(test: significance.Significance) -> dict[str, Any]:
     return {"p": test.p, "tasks_needed": test.tasks_needed, "advice": test.advice}
 
 
-def _record(subject: Subject, found: Finding) -> None:
+def _record(subject: Subject, found: AbResult) -> None:
     harness, comparison, wishes = subject.harness, found.comparison, list[EditRequest]()
     for ledger, tested in subject.entries:
         lesson = ledger.lesson(tested.key) or tested
@@ -147,7 +148,7 @@ def _arrivals(subject: Subject, without: Edition) -> tuple[list[EditRequest], li
 
 
 def _follow_up(
-    subject: Subject, found: Finding, without: Edition, apply: bool
+    subject: Subject, found: AbResult, without: Edition, apply: bool
 ) -> tuple[list[Past], list[str]]:
     """The edits that were made, and what to tell the user."""
     wishes, notes = _arrivals(subject, without) if found.verdict == "helps" else ([], [])

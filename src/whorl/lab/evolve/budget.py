@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from whorl.core.budget import Budget, Spending
 from whorl.lab.evolve.options import Options
-from whorl.lab.results import Row
+from whorl.lab.results.row import Row
 
 
 class Exhausted(Exception):

@@ -11,16 +11,19 @@ from whorl.core.home import project_root
 from whorl.core.text import count, inert
 from whorl.features.learning.harness import editions
 from whorl.features.learning.harness.store import Harness, shared_ledgers
-from whorl.lab import contrast, finding, progress, significance, splits
+from whorl.lab import splits
 from whorl.lab.config import Model, Study
-from whorl.lab.evolve import engine, outcome, workshop
+from whorl.lab.evolve import gepa_adapter, proposer, result
 from whorl.lab.evolve.budget import Allowance, Exhausted
-from whorl.lab.evolve.genome import Genome
 from whorl.lab.evolve.options import Options
-from whorl.lab.evolve.outcome import Difference, Evolved
+from whorl.lab.evolve.result import Difference, Evolved
 from whorl.lab.evolve.search import Search
-from whorl.lab.results import Results, listed, locked
-from whorl.lab.runner import Lab
+from whorl.lab.evolve.search_space import SearchSpace
+from whorl.lab.results import significance
+from whorl.lab.results.folder import ResultsFolder, locked
+from whorl.lab.results.row import listed
+from whorl.lab.rollouts import ab_test, progress, side_by_side
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.splits import Splits
 from whorl.lab.tasks.task import digest_of
 
@@ -30,8 +33,8 @@ _ROLLOUTS_FOR_A_TASK = 6
 
 def planned(study: Study, options: Options, out: Path) -> tuple[Splits, Allowance]:
     """Raises `UsageError`, and calls no model."""
-    engine.require()
-    contrast.require_whorl(study)
+    gepa_adapter.require()
+    side_by_side.require_whorl(study)
     parts = splits.divide(study, out, ("train", "validation", "test"))
     repeats, batch = study.config.run.repeats, min(options.batch, len(parts.train))
     kept_back = 2 * len(parts.test) * repeats
@@ -49,7 +52,7 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
     study = study.with_harness(study.config.agent.harness or "project")
     parts, budget = planned(study, options, out)
     start = editions.decode(lab.starting_harness(study))
-    genome = Genome(editions.of(start.ledgers, lab.host.clock.now()), options, _ids_in_use(lab))
+    genome = SearchSpace(editions.of(start.ledgers, lab.host.clock.now()), options, _ids_in_use(lab))
     study, reflector = await lab.checked(study), await _reflector(lab, study, options)
     if options.cost and not lab.host.catalog(lab.env).is_priced(study.config.model.id):
         raise UsageError(f"evolve.cost cannot be kept with {study.config.model.id}, whose price is unknown.")
@@ -61,11 +64,11 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
         same = (lab.conditions(study), study.config.run.repeats, editions.encode(genome.start), shape, placed)
         (folder := out / f"round-{digest_of(*same)}").mkdir(exist_ok=True)
         _announce(parts, budget, folder)
-        async with workshop.opened(lab, study, genome, reflector, folder / "reflection", out) as opened:
-            with progress.shown() as on_row:
+        async with proposer.opened(lab, study, genome, reflector, folder / "reflection", out) as opened:
+            with progress.bar() as on_row:
                 search = Search(lab, study, parts, genome, opened, budget, folder, on_row)
                 try:
-                    await engine.drive(
+                    await gepa_adapter.drive(
                         search, parts.train, parts.validation, budget.options.batch, options.seed
                     )
                     stopped_by = "having nothing more to try"
@@ -74,7 +77,7 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
         evolved = await _conclude(
             lab, study, parts, genome, search, folder, stopped_by, editions.learned_from(start)
         )
-        outcome.save(evolved, out)
+        result.save(evolved, out)
         return evolved
 
 
@@ -104,7 +107,7 @@ async def _conclude(
     lab: Lab,
     study: Study,
     parts: Splits,
-    genome: Genome,
+    genome: SearchSpace,
     search: Search,
     folder: Path,
     stopped_by: str,
@@ -120,8 +123,8 @@ async def _conclude(
     test, changed = None, editions.differing(*arms.values())
     if changed:
         place = folder / f"test-{digest_of(editions.encode(arms['after']))}"
-        test = await finding.compare(lab, study, arms, parts.test, place, out)
-        for row in (row for name in arms for row in Results(place / name).rows()):
+        test = await ab_test.run(lab, study, arms, parts.test, place, out)
+        for row in (row for name in arms for row in ResultsFolder(place / name).rows()):
             search.spent.add(row)
     return Evolved(
         project=str(project_root(Path.cwd())),

@@ -13,14 +13,17 @@ import msgspec
 from whorl.core import files
 from whorl.core.text import clip, inert
 from whorl.features.learning.harness import editions
-from whorl.lab import contrast, stats
 from whorl.lab.config import Study
-from whorl.lab.evolve import briefing
+from whorl.lab.evolve import prompts
 from whorl.lab.evolve.budget import Allowance, Spent
-from whorl.lab.evolve.genome import Candidate, Genome
-from whorl.lab.evolve.workshop import Proposal, Workshop
-from whorl.lab.results import Results, Row
-from whorl.lab.runner import Lab, hidden_for
+from whorl.lab.evolve.proposer import Proposal, Proposer
+from whorl.lab.evolve.search_space import Candidate, SearchSpace
+from whorl.lab.results import stats
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.row import Row
+from whorl.lab.rollouts import side_by_side
+from whorl.lab.rollouts.hiding import paths_to_hide
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.splits import Splits
 from whorl.lab.tasks.task import Task, digest_of
 
@@ -36,8 +39,8 @@ class Search:
         lab: Lab,
         study: Study,
         splits: Splits,
-        genome: Genome,
-        workshop: Workshop,
+        genome: SearchSpace,
+        workshop: Proposer,
         budget: Allowance,
         folder: Path,
         on_row: Callable[..., None],
@@ -45,7 +48,7 @@ class Search:
         self._lab, self._splits, self._genome, self._workshop = lab, splits, genome, workshop
         self._budget, self._folder, self._on_row = budget, folder, on_row
         self._study = study.with_tasks([*splits.train, *splits.validation])
-        self._hidden = hidden_for(study, str(folder.parent))
+        self._hidden = paths_to_hide(study, str(folder.parent))
         self._counted = set[tuple[str, str, int]]()
         self._turns = Counter[str]()
         self._idle = 0
@@ -76,7 +79,7 @@ class Search:
         if new := slots - self._counted:
             self._budget.require(self.spent, len(new))
             self._idle = 0
-        with self._lab.arm(self._study, self._place(version), harness, None, self._hidden) as arm:
+        with self._lab.open_evaluation(self._study, self._place(version), harness, None, self._hidden) as arm:
 
             def show(row: Row | None, done: int, total: int, name: str) -> None:
                 if row:
@@ -84,7 +87,7 @@ class Search:
                         row, self.spent.rollouts + len(new) - total + done, self._budget.rollouts, name
                     )
 
-            (rows,) = (await contrast.fill({version[:6]: arm}, tasks, show)).values()
+            (rows,) = (await side_by_side.fill({version[:6]: arm}, tasks, show)).values()
         for row in (each for each in rows if (version, each.task, each.repeat) in new):
             self.spent.add(row)
             self.model_versions.add(row.model_version)
@@ -107,12 +110,14 @@ class Search:
             self.spent, len(rows) + len(self._splits.validation) * self._study.config.run.repeats
         )
         self.spent.reflections += 1
-        kept = Results(self._place(rows[0].harness))
+        kept = ResultsFolder(self._place(rows[0].harness))
         asked = digest_of(rows[0].harness, name, [(each.task, each.repeat, each.score) for each in rows])
         path = self._folder / "proposals" / f"{self.spent.reflections:04}-{asked}.json"
         if (proposal := _stored(path)) is None:
             room, with_grader = self._workshop.room // 2 // len(rows), self._budget.options.grader_output
-            attempts = [briefing.attempt(e, kept.place(e.task, e.repeat), room, with_grader) for e in rows]
+            attempts = [
+                prompts.attempt(e, kept.rollout_folder(e.task, e.repeat), room, with_grader) for e in rows
+            ]
             proposal = await self._workshop.propose(candidate, name, attempts)
             path.parent.mkdir(exist_ok=True)
             files.replace(path, msgspec.json.encode(proposal), 0o644)

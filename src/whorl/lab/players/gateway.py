@@ -12,8 +12,8 @@ from aiohttp import web
 
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.spend import Bill
+from whorl.lab.players.context import RolloutContext
 from whorl.lab.players.meter import Meter
-from whorl.lab.stage import Stage
 from whorl.models.faults import http_fault
 from whorl.models.http import HttpClient, Response
 from whorl.models.model import Model
@@ -37,7 +37,7 @@ _LARGEST_REQUEST = 1 << 28
 
 
 class Gateway:
-    def __init__(self, stage: Stage, model: Model | RemoteModel) -> None:
+    def __init__(self, stage: RolloutContext, model: Model | RemoteModel) -> None:
         self._stage, self._model, self._client = stage, model, HttpClient()
         self._settled, self._calls = Bill(), set[Meter]()
         self.token = f"whorl-{secrets.token_hex(16)}"

@@ -19,7 +19,7 @@ from msgspec import Meta, Struct
 from whorl.core import bounded
 from whorl.core.errors import UsageError
 from whorl.core.text import clip_middle, decode, sniff
-from whorl.lab import leftovers
+from whorl.lab.isolation import cleanup
 from whorl.lab.tasks import archives
 from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
 from whorl.lab.tomlfile import TomlFile
@@ -75,7 +75,7 @@ class Folder(Task):
         yield attempt
 
     async def _grade(self, work: Work, details: dict[str, object]) -> float:
-        with tempfile.TemporaryDirectory(dir=work.walls.scratch, ignore_cleanup_errors=True) as folder:
+        with tempfile.TemporaryDirectory(dir=work.sandbox.scratch, ignore_cleanup_errors=True) as folder:
             tests, logs, grading = Path(folder, "tests"), Path(folder, "logs"), self.grading
             await asyncio.to_thread(_install, self.tests, tests, logs)
 
@@ -86,7 +86,7 @@ class Folder(Task):
                     "PYTHONDONTWRITEBYTECODE": "1",
                 }
                 try:
-                    code, output = await work.walls.run(
+                    code, output = await work.sandbox.run(
                         command, env, work.seconds, readable=[tests], writable=[logs], network=work.is_final
                     )
                 except TimeoutError:
@@ -96,14 +96,14 @@ class Folder(Task):
 
             if grading.build and (await run(grading.build))[0]:
                 return 0.0
-            walls = work.walls
-            for place in (walls.files, logs):  # or the agent, or its build, could give itself a score
-                leftovers.remove_files(place, _REWARDS)
+            sandbox = work.sandbox
+            for place in (sandbox.files, logs):  # or the agent, or its build, could give itself a score
+                cleanup.remove_files(place, _REWARDS)
             await asyncio.to_thread(
-                leftovers.remove_prying_links, walls.files, walls.workspace, temporary(walls.env)
+                cleanup.remove_prying_links, sandbox.files, sandbox.workspace, temporary(sandbox.env)
             )
             code, _ = await run(grading.check or f"{_interpreter(tests)} {shlex.quote(f'{tests}/test.sh')}")
-            right = _reward(logs, walls.files)
+            right = _reward(logs, sandbox.files)
             right = float(code == 0) if right is None else right
             if not grading.measure or right < 1:
                 return right * (grading.correctness if grading.measure else 1)

@@ -76,7 +76,7 @@ class Question(Task):
         context, key = await asyncio.to_thread(self.opened)
 
         def mark(work: Work) -> float:
-            written = _written(work.walls.files / ANSWER_FILE) if self.takes_file else None
+            written = _written(work.sandbox.files / ANSWER_FILE) if self.takes_file else None
             answer = work.answer if written is None else written
             return 0.0 if answer is None else key.mark(answer, attempt.details)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from whorl.agent.feature import Feature
 from whorl.core.errors import WhorlError
-from whorl.lab.sandbox import RolloutSandbox
+from whorl.lab.isolation.sandbox import RolloutSandbox
 
 
 class GraderFailure(WhorlError):
@@ -22,7 +22,7 @@ class Work:
 
     answer: str | None
     """The final message. None at a checkpoint, and if the agent was stopped."""
-    walls: RolloutSandbox
+    sandbox: RolloutSandbox
     """Run anything that the agent wrote inside these."""
     is_final: bool
     seconds: float

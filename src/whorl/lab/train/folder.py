@@ -13,7 +13,8 @@ from msgspec import Struct
 
 from whorl.core import files, jsonfile
 from whorl.core.errors import UsageError
-from whorl.lab.results import Results, Row, locked
+from whorl.lab.results.folder import ResultsFolder, locked
+from whorl.lab.results.row import Row
 from whorl.lab.train.card import CARD, Card
 
 _OURS = {"model", "checkpoints", "before", "after", "rollouts", "results.jsonl", "split.json", "steps.json"}
@@ -33,7 +34,7 @@ class Step(Struct, frozen=True):
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self._kept = Results(path)
+        self._kept = ResultsFolder(path)
         self.path = self._kept.folder
         self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
 
@@ -74,7 +75,7 @@ class Folder:
         partial.mkdir()
         try:
             yield partial
-            Results(partial).save(CARD, card)
+            ResultsFolder(partial).save(CARD, card)
             _publish(partial, self.model)
         finally:
             shutil.rmtree(partial, ignore_errors=True)

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from whorl.core.errors import WhorlError
 from whorl.core.tasks import in_turns, stop
-from whorl.lab import neighbours, rollout
 from whorl.lab.config import Study
-from whorl.lab.results import Results, Row
-from whorl.lab.runner import Lab, hidden_for
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.row import Row
+from whorl.lab.rollouts import hiding, rollout
+from whorl.lab.rollouts.hiding import paths_to_hide
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import Task
 from whorl.lab.train.server import Sampler, Server
 from whorl.lab.train.tree import Call
@@ -48,25 +50,33 @@ def episodes(group: Sequence[Row], calls: Sequence[list[Call]]) -> list[Episode]
 
 
 class Groups:
-    def __init__(self, lab: Lab, study: Study, harness: bytes, size: int, out: Path, yard: Path) -> None:
+    def __init__(
+        self, lab: Lab, study: Study, harness: bytes, size: int, out: Path, scratch_root: Path
+    ) -> None:
         """`study` has every task, so that the held-out ones are hidden too."""
-        self._lab, self._harness, self._size, self._kept, self._yard = lab, harness, size, Results(out), yard
+        self._lab, self._harness, self._size, self._kept, self._yard = (
+            lab,
+            harness,
+            size,
+            ResultsFolder(out),
+            scratch_root,
+        )
         # A retry's calls would mix with those before it, and nothing reads a checkpoint's score.
         self._config = replace(study.config, run=replace(study.config.run, retries=0, checkpoints=False))
-        self._hidden = hidden_for(study, str(out))
-        neighbours.announce(lab.host.home, out, yard)
+        self._hidden = paths_to_hide(study, str(out))
+        hiding.register_evaluation(lab.host.home, out, scratch_root)
 
     async def play(self, tasks: Sequence[Task], step: int, sampler: Sampler) -> list[Episode]:
         """`tasks` has one for each rollout, group after group. Steps count from 1."""
         host, env, config = self._lab.host, self._lab.env, self._config
         server = Server(sampler, host.local, config.model.id.removeprefix("local/"), step, env)
-        seats, hidden = [server.seat() for _ in tasks], (*self._hidden, *neighbours.paths(host.home))
+        seats, hidden = [server.seat() for _ in tasks], (*self._hidden, *hiding.evaluation_paths(host.home))
 
         async def one(at: int) -> Row:
             job = rollout.Job(tasks[at], (step - 1) * len(tasks) + at, config, self._harness, hidden)
             lender, place = (
                 Host(host.home, lender=host, local=seats[at]),
-                self._kept.place(job.task.id, job.repeat),
+                self._kept.rollout_folder(job.task.id, job.repeat),
             )
             return await rollout.run(job, lender, env, place, self._yard)
 

@@ -4,8 +4,8 @@ import asyncio
 from pathlib import Path
 
 from whorl.core.errors import UsageError
-from whorl.lab import progress
-from whorl.lab.runner import Lab
+from whorl.lab.rollouts import progress
+from whorl.lab.rollouts.runner import Lab
 from whorl.models.embedded import folder, reference
 
 _ADVICE = (

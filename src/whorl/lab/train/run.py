@@ -16,10 +16,16 @@ from whorl.core.errors import UsageError, needs_extra
 from whorl.core.home import Home
 from whorl.core.text import count, duration, inert
 from whorl.features.learning.harness import editions
-from whorl.lab import progress, report, splits, summary
+from whorl.lab import splits
 from whorl.lab.config import Study
-from whorl.lab.results import Results, Row
-from whorl.lab.runner import Lab, hidden_for, skills_digest, yard_for
+from whorl.lab.results import report
+from whorl.lab.results.comparison import Comparison, paired
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.row import Row
+from whorl.lab.rollouts import progress
+from whorl.lab.rollouts.hiding import paths_to_hide, scratch_root_for
+from whorl.lab.rollouts.manifest import skills_digest
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import Task, digest_of
 from whorl.lab.train import options, original
 from whorl.lab.train.card import Card, card_of
@@ -38,7 +44,7 @@ class Trained(Struct, frozen=True):
     model: str
     base: str
     steps: list[Step]
-    held_out: summary.Comparison
+    held_out: Comparison
 
     def text(self) -> str:
         idle = "No group's rewards ever differed, so the model learned nothing. Try easier or harder tasks."
@@ -81,8 +87,8 @@ def train(study: Study, folder: Folder, home: Home) -> Trained:
 
                 if folder.done < chosen.steps:
                     _say(f"Training on {grpo.device()}, from step {folder.done + 1}.")
-                    with yard_for(folder.path) as yard:
-                        groups = Groups(lab, study, harness, chosen.group, folder.path, yard)
+                    with scratch_root_for(folder.path) as scratch_root:
+                        groups = Groups(lab, study, harness, chosen.group, folder.path, scratch_root)
                         grpo.train(
                             weights,
                             options.schedule(tasks, chosen),
@@ -97,7 +103,7 @@ def train(study: Study, folder: Folder, home: Home) -> Trained:
                 loop.run(_evaluate(lab, study.with_model(model), split.test, harness, folder.path / name))
                 for name, model in (("before", base), ("after", f"local/{folder.model}"))
             )
-            return Trained(f"local/{folder.model}", base, folder.steps(), summary.paired(before, after))
+            return Trained(f"local/{folder.model}", base, folder.steps(), paired(before, after))
 
 
 @contextlib.contextmanager
@@ -133,16 +139,16 @@ def _record(study: Study, card: Card, weights: Path, env: dict[str, str]) -> dic
 
 
 async def _evaluate(lab: Lab, study: Study, test: list[Task], harness: bytes, out: Path) -> list[Row]:
-    hidden = hidden_for(study, str(out.parent))
+    hidden = paths_to_hide(study, str(out.parent))
     _say(f"Evaluating {study.config.model.id} on {count(len(test), 'held-out task')}.")
     await lab.warm_up(study)
     # The embedded runtime answers one call at a time, and a rollout's clock would run while it queued.
     config = replace(study.config, run=replace(study.config.run, parallel=1))
-    with progress.shown() as on_row:
+    with progress.bar() as on_row:
         rows = await lab.evaluate(
             replace(study, config=config, tasks=test), out, harness, on_row, also_hidden=hidden
         )
-    report.write(Results(out))
+    report.write(ResultsFolder(out))
     return rows
 
 

@@ -11,7 +11,7 @@ from verifiers.v1 import Runtime
 from verifiers.v1.harnesses.utils.install import ensure_installed
 
 from whorl.lab.guest import installer
-from whorl.lab.runner import source_digest
+from whorl.lab.rollouts.manifest import source_digest
 
 _version = functools.cache(source_digest)
 

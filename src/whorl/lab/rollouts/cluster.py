@@ -19,11 +19,12 @@ from msgspec.structs import replace
 
 from whorl.core.errors import UsageError, needs_extra
 from whorl.core.text import clip, count
-from whorl.lab import node, rollout
-from whorl.lab.arm import Roll
-from whorl.lab.results import Row
-from whorl.lab.rollout import Job
-from whorl.lab.runner import source_digest
+from whorl.lab.isolation.cleanup import remove_folder
+from whorl.lab.results.row import Row
+from whorl.lab.rollouts import cluster_node
+from whorl.lab.rollouts.evaluation import RunRollout
+from whorl.lab.rollouts.manifest import source_digest
+from whorl.lab.rollouts.rollout import Job
 from whorl.lab.tasks.task import digest_of
 from whorl.models.spec import ModelSpec
 
@@ -36,13 +37,17 @@ _QUIET = {
 
 
 @contextlib.contextmanager
-def joined(address: str, model: ModelSpec) -> Iterator[Roll]:
+def joined(address: str, model: ModelSpec) -> Iterator[RunRollout]:
     """Each node must know the model as `model` describes it. Raises `UsageError`."""
     ray = _connect(address)
-    remote, source, lost = ray.remote(num_cpus=1, max_retries=0)(node.roll), source_digest(), ray.exceptions
+    remote, source, lost = (
+        ray.remote(num_cpus=1, max_retries=0)(cluster_node.roll),
+        source_digest(),
+        ray.exceptions,
+    )
 
     async def roll(job: Job, place: Path) -> Row:
-        await asyncio.to_thread(rollout.remove, place)
+        await asyncio.to_thread(remove_folder, place)
         for losses in range(_MOST_LOSSES):
             try:
                 answer = await remote.remote(source, pickle.dumps((job, model)))

@@ -20,10 +20,10 @@ from whorl.features.conversation.retries import Outage
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.subagents.registry import Reported, Spawned, Woken
 from whorl.kernel.process import Kernel
-from whorl.lab import sandboxed_session
 from whorl.lab.config import Config
-from whorl.lab.results import listed
-from whorl.lab.stage import RolloutResult, Stage
+from whorl.lab.players import sandboxed_session
+from whorl.lab.players.context import RolloutContext, RolloutResult
+from whorl.lab.results.row import listed
 from whorl.server.host.session import Outcome, Session
 
 _DEFAULTS = {"checkpoints": False, "discoverSkills": False, "autoRefine": False}
@@ -41,10 +41,10 @@ def flags(config: Config) -> dict[str, Any]:
     return _DEFAULTS | gates | config.agent.settings
 
 
-async def play(stage: Stage) -> RolloutResult:
+async def play(stage: RolloutContext) -> RolloutResult:
     config, model, features = stage.config, stage.config.model, (_proctor(stage), *stage.attempt.features)
     async with sandboxed_session.session(
-        stage.lender, stage.env, stage.walls, model, flags(config), stage.harness, stage.place, features
+        stage.lender, stage.env, stage.sandbox, model, flags(config), stage.harness, stage.place, features
     ) as session:
         outcome = await _work(session, stage)
     learned = session.agent.home.harness
@@ -67,7 +67,7 @@ async def play(stage: Stage) -> RolloutResult:
     return played
 
 
-async def _work(session: Session, stage: Stage) -> Outcome:
+async def _work(session: Session, stage: RolloutContext) -> Outcome:
     agent, variables, answered = session.agent, stage.attempt.variables, list[Outcome]()
 
     async def keep_time() -> None:
@@ -90,7 +90,7 @@ async def _work(session: Session, stage: Stage) -> Outcome:
         await stop(timer)
 
 
-def _proctor(stage: Stage) -> type[Feature]:
+def _proctor(stage: RolloutContext) -> type[Feature]:
     class Proctor(Feature, KernelRole, AccessRole):
         def forbids_call(self, model: str) -> OverBudget | None:
             agent = self.agent

@@ -8,9 +8,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from whorl.core.errors import needs_extra
-from whorl.lab.evolve.genome import Candidate
-from whorl.lab.results import Row
-from whorl.lab.stats import means
+from whorl.lab.evolve.search_space import Candidate
+from whorl.lab.results.row import Row
+from whorl.lab.results.stats import means
 from whorl.lab.tasks.task import Task
 
 if TYPE_CHECKING:

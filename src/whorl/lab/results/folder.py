@@ -4,83 +4,21 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.text import decode
+from whorl.lab.results.row import Row
 from whorl.lab.tasks.task import digest_of
-
-Outcome = Literal[
-    "completed", "out of budget", "model failure", "harness failure", "grader failure", "violation"
-]
 
 VERSION = 1
 SCORING_KEYS = ("isolate", "retries", "grader_seconds", "checkpoints")
 """Those of `[run]` that can move a score."""
-
-
-class Point(Struct, frozen=True):
-    """A score, and what had been spent by then."""
-
-    tokens: int
-    cost: float | None
-    seconds: float
-    score: float
-
-
-class Row(Struct, frozen=True, kw_only=True):
-    """All but the score is of the whole tree of agents."""
-
-    task: str
-    repeat: int
-    score: float
-    outcome: Outcome
-    problem: str = ""
-    answer: str = ""
-    model: str = ""
-    model_version: str = ""
-    """A digest of an embedded model's weights, or the name that a provider's replies gave."""
-    harness: str = ""
-    """The digest of the entries that it started with."""
-    tokens: dict[str, int] = {}
-    cost: float | None = None
-    seconds: dict[str, float] = {}
-    calls: int = 0
-    other_models: list[str] = []
-    """That served it besides `model`, for a sub-agent or as a fallback."""
-    cells: int = 0
-    tool_failures: int = 0
-    interventions: int = 0
-    attempts: int = 1
-    retried_tokens: int = 0
-    retried_cost: float = 0.0
-    """Of the attempts before the last."""
-    curve: list[Point] = []
-    agents: list[tuple[float, float]] = []
-    """When each sub-agent began and ceased a stretch of work, in seconds from the start."""
-    births: list[float] = []
-    subagents: int = 0
-    shown: list[str] = []
-    used: list[str] = []
-    """Entries of the harness, each as `kind/id`."""
-    transcript: str | None = None
-    details: dict[str, Any] = {}
-
-    @property
-    def was_refused(self) -> bool:
-        """Whether the model served none of its calls, so that it says nothing of the task."""
-        return self.outcome == "model failure" and not self.tokens.get("total")
-
-
-def listed(versions: Iterable[str]) -> str:
-    """There are several if a provider changed what stands behind a name."""
-    return ", ".join(sorted({part for each in versions for part in each.split(", ") if part}))
 
 
 @contextlib.contextmanager
@@ -99,12 +37,12 @@ def locked(folder: Path, holder: str = "evaluation") -> Iterator[None]:
         os.close(lock)
 
 
-class Results:
+class ResultsFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = Path(os.path.realpath(folder))
         self._rows, self._manifest = self.folder / "results.jsonl", self.folder / "run.json"
 
-    def place(self, task: str, repeat: int) -> Path:
+    def rollout_folder(self, task: str, repeat: int) -> Path:
         """Of one rollout's files."""
         name = re.sub(r"[^A-Za-z0-9_-]", "_", task)[:60]
         return (

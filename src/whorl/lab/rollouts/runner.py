@@ -2,39 +2,31 @@
 
 import asyncio
 import contextlib
-import functools
 import os
-import platform
-import sys
-import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
-import whorl
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.tasks import in_turns
-from whorl.features.autonomy.graders import digests
 from whorl.features.exchange.keys import known_keys
 from whorl.features.learning.harness import editions
 from whorl.features.learning.harness.store import Harness, shared_ledgers
-from whorl.lab import neighbours, progress, results, rollout
-from whorl.lab.arm import Arm, Roll, Slot
 from whorl.lab.config import Study
-from whorl.lab.results import Results, Row
-from whorl.lab.rollout import Job
-from whorl.lab.sandbox import with_history
+from whorl.lab.results.folder import SCORING_KEYS, ResultsFolder
+from whorl.lab.results.row import Row
+from whorl.lab.rollouts import hiding, progress, rollout
+from whorl.lab.rollouts.evaluation import Evaluation, RunRollout, Slot
+from whorl.lab.rollouts.hiding import paths_to_hide, scratch_root_for
+from whorl.lab.rollouts.manifest import manifest_of, skills_digest
+from whorl.lab.rollouts.rollout import Job
 from whorl.lab.tasks.task import digest_of
 from whorl.models.naming import split_thinking
 from whorl.models.spec import ModelSpec
 from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.server.host.host import Host
-
-_LIBRARIES = ("ipython", "xllamacpp", "ray", "arc-agi", "arcengine", "mazebench", "gymnasium", "gepa", "trl")
 
 
 class Lab:
@@ -104,33 +96,33 @@ class Lab:
     def conditions(self, study: Study) -> str:
         """A digest of all that can move a rollout's score, but for its task and its harness."""
         config, weights = study.config, self._weights.get(study.config.model.id, "")
-        scoring = [getattr(config.run, name) for name in results.SCORING_KEYS]
+        scoring = [getattr(config.run, name) for name in SCORING_KEYS]
         agent = replace(config.agent, harness=None)
         return digest_of(config.model, weights, agent, config.limits, scoring, skills_digest(study))
 
     @contextlib.contextmanager
-    def arm(
+    def open_evaluation(
         self,
         study: Study,
         folder: Path,
         harness: bytes | None = None,
-        roll: Roll | None = None,
+        roll: RunRollout | None = None,
         also_hidden: tuple[str, ...] = (),
-    ) -> Iterator["Arm"]:
+    ) -> Iterator["Evaluation"]:
         """Of a `checked` study."""
-        kept, model = Results(folder), study.config.model.id
+        kept, model = ResultsFolder(folder), study.config.model.id
         harness = self.starting_harness(study) if harness is None else harness
-        manifest = _manifest(study, harness, self._loaded) | {"weights": self._weights.get(model, "")}
-        hidden = hidden_for(study, str(kept.folder), *also_hidden)
-        with kept.writing(manifest), yard_for(kept.folder) as yard:
-            neighbours.announce(self.host.home, kept.folder, yard)
+        manifest = manifest_of(study, harness, self._loaded) | {"weights": self._weights.get(model, "")}
+        hidden = paths_to_hide(study, str(kept.folder), *also_hidden)
+        with kept.writing(manifest), scratch_root_for(kept.folder) as scratch_root:
+            hiding.register_evaluation(self.host.home, kept.folder, scratch_root)
 
             async def here(job: Job, place: Path) -> Row:
-                return await rollout.run(job, self.host, self.env, place, yard)
+                return await rollout.run(job, self.host, self.env, place, scratch_root)
 
             rows = {(each.task, each.repeat): each for each in kept.rows()}
             keys = known_keys(self.host.home, self.env)
-            yield Arm(study, kept, harness, hidden, roll or here, self.host.home, keys, rows)
+            yield Evaluation(study, kept, harness, hidden, roll or here, self.host.home, keys, rows)
 
     async def evaluate(
         self,
@@ -138,11 +130,11 @@ class Lab:
         folder: Path,
         harness: bytes | None = None,
         on_row: Callable[[Row | None, int, int], None] = lambda *_: None,
-        roll: Roll | None = None,
+        roll: RunRollout | None = None,
         also_hidden: tuple[str, ...] = (),
     ) -> list[Row]:
         """Of a `checked` study. `on_row` hears of each, with how many are done, of how many."""
-        with self.arm(study, folder, harness, roll, also_hidden) as arm:
+        with self.open_evaluation(study, folder, harness, roll, also_hidden) as arm:
             slots = arm.slots(study.tasks)
             on_row(None, len(arm.rows), len(slots))
 
@@ -151,72 +143,3 @@ class Lab:
 
             await in_turns([each for each in slots if not arm.row(each)], one, study.config.run.parallel)
             return arm.kept.rows()
-
-
-def hidden_for(study: Study, *more: str) -> tuple[str, ...]:
-    sources = {path for task in study.tasks for path in task.hidden}
-    return tuple(with_history((*sources, str(study.path), *more)))
-
-
-@contextlib.contextmanager
-def yard_for(owner: Path) -> Iterator[Path]:
-    """Where rollouts work. It is outside any checkout, and a killed run's is cleared by the next."""
-    name = f"whorl-lab-{digest_of(os.geteuid(), owner)}"
-    with yard_at(Path(os.path.realpath(tempfile.gettempdir()), name)) as yard:
-        yield yard
-
-
-@contextlib.contextmanager
-def yard_at(yard: Path) -> Iterator[Path]:
-    if project_root(yard) != yard:
-        raise UsageError(
-            f"The temp folder {yard.parent} is inside a git checkout. Set TMPDIR to one that is not."
-        )
-    rollout.remove(yard)
-    yard.mkdir(mode=0o700)
-    try:
-        yield yard
-    finally:
-        rollout.remove(yard)
-
-
-def skills_digest(study: Study) -> str:
-    folders = map(Path, study.config.agent.settings.get("skills", ()))
-    return digest_of(*(each for folder in folders for each in digests([folder]).values()))
-
-
-def _manifest(study: Study, harness: bytes, loaded: Mapping[str, str]) -> dict[str, Any]:
-    model = study.config.model.id
-    weights = loaded.get(model, "")  # `local/default` is not the same model on every machine
-    return {
-        "version": results.VERSION,
-        "name": study.path.stem,
-        "model": model if model.endswith(weights) else f"{model} ({weights})",
-        "harness": digest_of(harness),
-        "skills": skills_digest(study),
-        "versions": [_versions()],
-        "config": study.config,
-        "tasks": {each.id: each.digest for each in study.tasks},
-    }
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    versions = {
-        "whorl": whorl.__version__,
-        "source": source_digest(),
-        "python": sys.version.split()[0],
-        "system": platform.platform(),
-    }
-    for name in _LIBRARIES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
-
-
-def source_digest() -> str:
-    """A version number does not tell one commit from the next."""
-    package = Path(whorl.__file__).parent
-    return digest_of(
-        *(each.read_bytes() for each in sorted(package.rglob("*")) if each.suffix in (".py", ".md"))
-    )

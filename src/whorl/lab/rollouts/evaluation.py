@@ -10,14 +10,15 @@ from msgspec.structs import replace
 
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
-from whorl.lab import neighbours
 from whorl.lab.config import Study
-from whorl.lab.results import Results, Row
-from whorl.lab.rollout import Job
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.row import Row
+from whorl.lab.rollouts import hiding
+from whorl.lab.rollouts.rollout import Job
 from whorl.lab.tasks.task import Task
 from whorl.server.host import plugins
 
-Roll = Callable[[Job, Path], Awaitable[Row]]
+RunRollout = Callable[[Job, Path], Awaitable[Row]]
 """Runs a job, and leaves its files in that folder."""
 Slot = tuple[Task, int]
 """With the number of the repeat."""
@@ -26,12 +27,12 @@ _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Arm:
+class Evaluation:
     study: Study
-    kept: Results
+    kept: ResultsFolder
     harness: bytes
     hidden: tuple[str, ...]
-    roll: Roll
+    roll: RunRollout
     home: Home
     keys: set[str]
     """To keep out of transcripts."""
@@ -45,8 +46,8 @@ class Arm:
 
     async def run(self, slot: Slot) -> Row:
         """Its row takes the place of any that the slot has."""
-        (task, repeat), hidden = slot, (*self.hidden, *neighbours.paths(self.home))
-        place = self.kept.place(task.id, repeat)
+        (task, repeat), hidden = slot, (*self.hidden, *hiding.evaluation_paths(self.home))
+        place = self.kept.rollout_folder(task.id, repeat)
         row = await self.roll(Job(task, repeat, self.study.config, self.harness, hidden), place)
         row = await asyncio.to_thread(_with_transcript, row, place, self.kept, self.keys)
         await asyncio.to_thread(self.kept.add, row)
@@ -54,7 +55,7 @@ class Arm:
         return row
 
 
-def _with_transcript(row: Row, place: Path, kept: Results, keys: set[str]) -> Row:
+def _with_transcript(row: Row, place: Path, kept: ResultsFolder, keys: set[str]) -> Row:
     from whorl.features.exchange import html
 
     for log in place.glob("*.jsonl"):

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING
 from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.text import duration
-from whorl.lab import stats
-from whorl.lab.results import Results, Row
-from whorl.lab.summary import Summary, summarise
+from whorl.lab.results import stats
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.row import Row
+from whorl.lab.results.summary import Summary, summarise
 
 if TYPE_CHECKING:
     import jinja2
 
 
-def write(kept: Results, with_charts: bool = True) -> Summary:
+def write(kept: ResultsFolder, with_charts: bool = True) -> Summary:
     manifest, rows = kept.manifest(), kept.rows()
     if not rows:
         raise UsageError(f"{kept.folder} has no finished rollout yet.")
@@ -57,6 +58,6 @@ def _template() -> "jinja2.Template":
 def _charts(rows: list[Row]) -> dict[str, str]:
     if importlib.util.find_spec("matplotlib") is None:
         return {}
-    from whorl.lab import charts
+    from whorl.lab.results import charts
 
     return charts.all_of(rows)

@@ -9,10 +9,10 @@ from whorl.core.text import count
 from whorl.features.learning.harness import editions
 from whorl.features.learning.harness.editions import Edition
 from whorl.features.learning.harness.lessons import Lesson, Result, Verdict
-from whorl.lab import contrast, summary
 from whorl.lab.config import Study
-from whorl.lab.runner import Lab
-from whorl.lab.summary import Comparison
+from whorl.lab.results.comparison import Comparison, paired
+from whorl.lab.rollouts import side_by_side
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import Task
 
 
@@ -23,7 +23,7 @@ class Use(Struct, frozen=True):
     used: int
 
 
-class Finding(Struct, frozen=True):
+class AbResult(Struct, frozen=True):
     verdict: Result
     comparison: Comparison
     """From without to with."""
@@ -77,21 +77,21 @@ class Finding(Struct, frozen=True):
         return "\n".join(lines)
 
 
-async def compare(
+async def run(
     lab: Lab,
     study: Study,
     arms: dict[str, Edition],
     tasks: list[Task],
     folder: Path,
     outer: Path | None = None,
-) -> Finding:
+) -> AbResult:
     """Run `tasks` in two arms, of which the first is without the change. `outer` is hidden from them."""
     (first, old), (second, new) = arms.items()
     keys = {key: second if key in new else first for key in editions.differing(old, new)}
     encoded = {name: (study, editions.encode(each)) for name, each in arms.items()}
-    rows = await contrast.run(lab, encoded, tasks, folder, outer)
+    rows = await side_by_side.run(lab, encoded, tasks, folder, outer)
     without, within = rows.values()
-    comparison = summary.paired(without, within)
+    comparison = paired(without, within)
     entries = {
         key: Use(
             sum(key in (*each.shown, *each.used) for each in rows[arm]),
@@ -99,7 +99,7 @@ async def compare(
         )
         for key, arm in keys.items()
     }
-    return Finding(
+    return AbResult(
         comparison.test.result if any(each.loaded for each in entries.values()) else "inconclusive",
         comparison,
         len(within),

@@ -10,7 +10,7 @@ from whorl.agent.roles import AccessRole, KernelRole
 from whorl.core.home import Home
 from whorl.kernel.frames import Start
 from whorl.lab.config import Model
-from whorl.lab.sandbox import RolloutSandbox
+from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.server.host.feature_list import FEATURES
 from whorl.server.host.host import Host
 from whorl.server.host.open_request import OpenRequest
@@ -23,7 +23,7 @@ _SHARED = ("models", "auth", "cache", "weights")
 async def session(
     lender: Host,
     env: Mapping[str, str],
-    walls: RolloutSandbox,
+    sandbox: RolloutSandbox,
     model: Model,
     flags: dict[str, Any],
     harness: bytes,
@@ -34,21 +34,21 @@ async def session(
 
     class Walled(Feature, KernelRole, AccessRole):
         def confine(self, start: Start) -> Start:
-            return walls.around(start)
+            return sandbox.around(start)
 
         def conceals(self, path: Path) -> bool:
             """The user's own AGENTS.md is no part of a task."""
-            return not path.resolve().is_relative_to(walls.workspace)
+            return not path.resolve().is_relative_to(sandbox.workspace)
 
-    home = Home(walls.scratch / "home")
+    home = Home(sandbox.scratch / "home")
     vars(home).update({name: getattr(lender.home, name) for name in _SHARED})
     host = Host(home, features=(*FEATURES[:-1], Walled, *features, FEATURES[-1]), lender=lender)
     home.harness.mkdir()
     (home.harness / "global.jsonl").write_bytes(harness)
-    (walls.scratch / "tmp").mkdir()
+    (sandbox.scratch / "tmp").mkdir()
     opening = OpenRequest(
-        cwd=str(walls.workspace),
-        env={**env, "WHORL_HOME": home.location, "TMPDIR": str(walls.scratch / "tmp")},
+        cwd=str(sandbox.workspace),
+        env={**env, "WHORL_HOME": home.location, "TMPDIR": str(sandbox.scratch / "tmp")},
         session_dir=str(place),
         one_shot=True,
         model=model.id,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from whorl.lab.results import Point, Row
+from whorl.lab.results.row import Point, Row
 
 _RESAMPLES = 4000
 _FLAT_SHARE = 0.25

@@ -6,24 +6,29 @@ from collections.abc import Callable, Iterator
 
 from whorl.core import events
 from whorl.core.text import clip, inert
-from whorl.lab.results import Row
+from whorl.lab.results.row import Row
+
+
+def say(text: str) -> None:
+    """Print a line on stderr, with any control characters spelled out."""
+    print(inert(text), file=sys.stderr)
 
 
 def loading() -> events.Emit:
     """For fetching and loading a model: a line for each stage."""
     told = set[str]()
 
-    def say(event: events.Event) -> None:
+    def tell(event: events.Event) -> None:
         text = event.label if isinstance(event, events.Progress) else event.text
         if text not in told:
             told.add(text)
             print(inert(text), file=sys.stderr)
 
-    return say
+    return tell
 
 
 @contextlib.contextmanager
-def shown(label: str = "Rollouts") -> Iterator[Callable[..., None]]:
+def bar(label: str = "Rollouts") -> Iterator[Callable[..., None]]:
     """A line for each rollout, and on a terminal a bar below them."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn

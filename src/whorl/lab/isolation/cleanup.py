@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import stat
 from collections.abc import Iterable, Iterator
@@ -37,6 +38,15 @@ def _namespace(pid: int) -> str | None:
         return os.readlink(f"/proc/{pid}/ns/mnt")
     except OSError:
         return None
+
+
+def remove_folder(folder: Path) -> None:
+    """Even what an agent has made read-only."""
+    for above, names, _ in os.walk(folder):
+        for path in (os.path.join(above, name) for name in names):
+            if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_files(folder: Path, names: Iterable[str]) -> None:

@@ -15,7 +15,7 @@ from whorl.core.secrets import stores
 from whorl.core.text import decode, plain, scrub
 from whorl.kernel import confined
 from whorl.kernel.frames import Start
-from whorl.lab.leftovers import end_processes
+from whorl.lab.isolation.cleanup import end_processes
 from whorl.safety.sandbox import options, system_paths
 from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.safety.sandbox.confinement.paths import parents

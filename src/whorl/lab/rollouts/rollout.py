@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import importlib
 import logging
-import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -17,10 +15,11 @@ from whorl.core.errors import WhorlError
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import clip_middle, scrub
 from whorl.lab.config import Config
-from whorl.lab.leftovers import end_processes
-from whorl.lab.results import Row
-from whorl.lab.sandbox import RolloutSandbox
-from whorl.lab.stage import RolloutResult, Stage
+from whorl.lab.isolation.cleanup import end_processes, remove_folder
+from whorl.lab.isolation.sandbox import RolloutSandbox
+from whorl.lab.players import external_command, whorl_agent
+from whorl.lab.players.context import RolloutContext, RolloutResult
+from whorl.lab.results.row import Row
 from whorl.lab.tasks.task import GraderFailure, Task, Work, digest_of
 from whorl.server.host.host import Host
 
@@ -41,13 +40,13 @@ class Job:
     hidden: tuple[str, ...]
 
 
-async def run(job: Job, lender: Host, env: Mapping[str, str], place: Path, yard: Path) -> Row:
-    """Its files go to `place`, and it works in a folder under `yard`. Only cancellation makes it raise."""
+async def run(job: Job, lender: Host, env: Mapping[str, str], place: Path, scratch_root: Path) -> Row:
+    """Run a job in a folder under `scratch_root`, keeping its files in `place`. Only cancelling raises."""
     earlier: list[Row] = []
     while True:
-        await asyncio.to_thread(remove, place)
+        await asyncio.to_thread(remove_folder, place)
         place.mkdir(parents=True)
-        scratch = Path(tempfile.mkdtemp(dir=yard))
+        scratch = Path(tempfile.mkdtemp(dir=scratch_root))
         try:
             row = await _attempt(job, lender, env, place, scratch)
         except Exception as error:
@@ -59,7 +58,7 @@ async def run(job: Job, lender: Host, env: Mapping[str, str], place: Path, yard:
             )
         finally:
             await asyncio.to_thread(end_processes, scratch)
-            await asyncio.to_thread(remove, scratch)
+            await asyncio.to_thread(remove_folder, scratch)
         if row.outcome not in _RETRIED or len(earlier) == job.config.run.retries:
             return replace(
                 row,
@@ -73,16 +72,7 @@ async def run(job: Job, lender: Host, env: Mapping[str, str], place: Path, yard:
         earlier.append(row)
 
 
-def remove(folder: Path) -> None:
-    """Even what an agent has made read-only."""
-    for above, names, _ in os.walk(folder):
-        for path in (os.path.join(above, name) for name in names):
-            if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-                os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-async def walls_in(
+async def sandbox_in(
     scratch: Path,
     config: Config,
     hidden: Sequence[str],
@@ -113,11 +103,11 @@ async def walls_in(
 
 
 async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, scratch: Path) -> Row:
-    walls = await walls_in(scratch, config := job.config, job.hidden, lender, env, job.task.readable)
-    workspace = walls.workspace
-    player = importlib.import_module(f"whorl.lab.players.{'other' if config.agent.command else 'own'}")
+    sandbox = await sandbox_in(scratch, config := job.config, job.hidden, lender, env, job.task.readable)
+    workspace = sandbox.workspace
+    player = external_command if config.agent.command else whorl_agent
     async with job.task.attempt(workspace) as attempt:
-        stage = Stage(job.task, attempt, config, job.harness, lender, env, walls, place)
+        stage = RolloutContext(job.task, attempt, config, job.harness, lender, env, sandbox, place)
         played: RolloutResult = await player.play(stage)
         await asyncio.to_thread(end_processes, scratch)
         ending, score = stage.point(played.bill, 0.0), 0.0
@@ -126,7 +116,7 @@ async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, 
             played.outcome, played.problem = "harness failure", failure
         try:
             if played.outcome in GRADED:
-                score = await attempt.grade(Work(played.answer, walls, True, config.run.grader_seconds))
+                score = await attempt.grade(Work(played.answer, sandbox, True, config.run.grader_seconds))
         except Exception as error:
             played.outcome, played.problem = (
                 "grader failure",

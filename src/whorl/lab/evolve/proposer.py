@@ -15,12 +15,13 @@ from whorl.core.text import scrub
 from whorl.features.learning import vetting
 from whorl.features.learning.harness import editions
 from whorl.features.learning.harness.edit_requests import EditRequest
-from whorl.lab import rollout, sandboxed_session
 from whorl.lab.config import Model, Study
-from whorl.lab.evolve import briefing
-from whorl.lab.evolve.genome import CODE, Candidate, Genome
-from whorl.lab.players import own
-from whorl.lab.runner import Lab, hidden_for, yard_for
+from whorl.lab.evolve import prompts
+from whorl.lab.evolve.search_space import CODE, Candidate, SearchSpace
+from whorl.lab.players import sandboxed_session, whorl_agent
+from whorl.lab.rollouts import rollout
+from whorl.lab.rollouts.hiding import paths_to_hide, scratch_root_for
+from whorl.lab.rollouts.runner import Lab
 from whorl.models.request import Request
 
 _ATTEMPTS = 2
@@ -36,8 +37,8 @@ class Proposal(Struct, frozen=True):
     cost: float | None = 0.0
 
 
-class Workshop:
-    def __init__(self, agent: Agent, genome: Genome, model: Model) -> None:
+class Proposer:
+    def __init__(self, agent: Agent, genome: SearchSpace, model: Model) -> None:
         self._agent, self._genome, self._model = agent, genome, model
 
     @property
@@ -50,20 +51,20 @@ class Workshop:
         agent, genome, before = self._agent, self._genome, self._agent.bill
         edition, most = genome.edition(candidate), genome.room(candidate, name)
         lesson = edition.get(name.removesuffix(CODE)) or genome.lesson(name)
-        request = Request((), briefing.instructions(), purpose="refine", thinking=self._model.thinking)
-        brief = briefing.brief(name, lesson, edition, attempts, most, self.room // 6)
+        request = Request((), prompts.instructions(), purpose="refine", thinking=self._model.thinking)
+        brief = prompts.brief(name, lesson, edition, attempts, most, self.room // 6)
         # Unless it is asked for less, a model too small for tool calls runs on until it is cut off.
         if not (
             (await agent.models.open(self._model.id, agent.emit)).spec.native_tools or name.endswith(CODE)
         ):
             request = replace(request, instructions="", stop=("\n\n",), max_tokens=most // 3 + 20)
-            brief = briefing.plain_brief(lesson, attempts)
+            brief = prompts.plain_brief(lesson, attempts)
         messages: list[Message] = [UserMessage((Text(scrub(brief)),))]
         for _ in range(_ATTEMPTS):
             response = await agent.calls.aside(replace(request, messages=tuple(messages)))
             if (fault := response.fault) and not response.usage.total:
                 raise WhorlError(f"{self._model.id} cannot reflect. {fault.message}")
-            text = briefing.piece(text_of(response.message.content), name.endswith(CODE))
+            text = prompts.piece(text_of(response.message.content), name.endswith(CODE))
             if fault:
                 refusal = fault.message
             elif len(text) > most:
@@ -101,19 +102,21 @@ class Workshop:
 
 @contextlib.asynccontextmanager
 async def opened(
-    lab: Lab, study: Study, genome: Genome, model: Model, folder: Path, outer: Path
-) -> AsyncIterator[Workshop]:
+    lab: Lab, study: Study, genome: SearchSpace, model: Model, folder: Path, outer: Path
+) -> AsyncIterator[Proposer]:
     """The user's own rules and denials hold too, since the result is meant for their harness."""
     users = settings.load(lab.host.home, Path.cwd(), {})
-    flags = settings.combine({"rules": list(users.rules), "deny": list(users.deny)}, own.flags(study.config))
+    flags = settings.combine(
+        {"rules": list(users.rules), "deny": list(users.deny)}, whorl_agent.flags(study.config)
+    )
     flags |= {"requireCheck": False, "autonomous": False, "autonomousGates": []}
     harness = editions.encode({key: replace(each, pinned=False) for key, each in genome.start.items()})
-    with yard_for(folder) as yard:
-        (scratch := yard / "workshop").mkdir()
-        walls = await rollout.walls_in(
-            scratch, study.config, hidden_for(study, str(outer)), lab.host, lab.env
+    with scratch_root_for(folder) as scratch_root:
+        (scratch := scratch_root / "workshop").mkdir()
+        sandbox = await rollout.sandbox_in(
+            scratch, study.config, paths_to_hide(study, str(outer)), lab.host, lab.env
         )
         async with sandboxed_session.session(
-            lab.host, lab.env, walls, model, flags, harness, folder
+            lab.host, lab.env, sandbox, model, flags, harness, folder
         ) as session:
-            yield Workshop(session.agent, genome, model)
+            yield Proposer(session.agent, genome, model)

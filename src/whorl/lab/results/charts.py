@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from whorl.lab import stats
-from whorl.lab.results import Row
+from whorl.lab.results import stats
+from whorl.lab.results.row import Row
 
 _INK, _LINE, _OTHER = "#010203", "#3b7dd8", "#d9822b"
 _STEPS, _MOST_DRAWN = 120, 60

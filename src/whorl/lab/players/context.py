@@ -19,8 +19,8 @@ from whorl.core.errors import OverBudget
 from whorl.core.log.spend import Bill
 from whorl.features.autonomy.graders import fingerprint
 from whorl.lab.config import Config
-from whorl.lab.results import Outcome, Point
-from whorl.lab.sandbox import RolloutSandbox
+from whorl.lab.isolation.sandbox import RolloutSandbox
+from whorl.lab.results.row import Outcome, Point
 from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work
 from whorl.server.host.host import Host
 
@@ -39,7 +39,7 @@ class RolloutResult:
 
 
 @dataclass
-class Stage:
+class RolloutContext:
     task: Task
     attempt: Attempt
     config: Config
@@ -48,7 +48,7 @@ class Stage:
     lender: Host
     env: Mapping[str, str]
     """The user's, with its keys."""
-    walls: RolloutSandbox
+    sandbox: RolloutSandbox
     place: Path
     """For what is to be kept."""
     curve: list[Point] = field(default_factory=list)
@@ -97,16 +97,16 @@ class Stage:
                 self._began, self._paused_at = self._began + time.monotonic() - self._paused_at, None
 
     async def _grade_a_copy(self, bill: Bill) -> None:
-        workspace = self.walls.workspace
+        workspace = self.sandbox.workspace
         state = await asyncio.to_thread(fingerprint, workspace, set())
         if state and state == self._graded and not self.attempt.features:
             return
-        with tempfile.TemporaryDirectory(dir=self.walls.scratch, ignore_cleanup_errors=True) as copy:
+        with tempfile.TemporaryDirectory(dir=self.sandbox.scratch, ignore_cleanup_errors=True) as copy:
             await asyncio.to_thread(shutil.copytree, workspace, copy, True, _uncopyable, dirs_exist_ok=True)
-            walls = dataclasses.replace(self.walls, files=Path(copy))
+            sandbox = dataclasses.replace(self.sandbox, files=Path(copy))
             score = 0.0  # which is what stopping here would give, if the work hangs its grader
             with contextlib.suppress(GraderFailure):
-                score = await self.attempt.grade(Work(None, walls, False, self.config.run.grader_seconds))
+                score = await self.attempt.grade(Work(None, sandbox, False, self.config.run.grader_seconds))
         if not (self.attempt.features and self.curve and score == self.curve[-1].score):
             self.curve.append(self.point(bill, score))
         self._graded = state

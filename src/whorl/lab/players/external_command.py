@@ -13,9 +13,9 @@ from whorl.core.errors import OverBudget, UsageError
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.tasks import stop
 from whorl.core.text import clip_middle, decode, plain, scrub
+from whorl.lab.players.context import RolloutContext, RolloutResult
 from whorl.lab.players.gateway import Gateway
-from whorl.lab.results import listed
-from whorl.lab.stage import RolloutResult, Stage
+from whorl.lab.results.row import listed
 from whorl.models.spec import ModelSpec
 
 _LONGEST_VARIABLE = 100_000
@@ -32,13 +32,13 @@ _FOLDERS = {
 }
 
 
-async def play(stage: Stage) -> RolloutResult:
+async def play(stage: RolloutContext) -> RolloutResult:
     if stage.attempt.features:
         raise UsageError("This task's tools are in Whorl's kernel, so another harness cannot play it.")
     models, name = stage.lender.catalog(stage.env), stage.config.model.id
-    await models.choose(name, None, stage.walls.scratch)
+    await models.choose(name, None, stage.sandbox.scratch)
     gateway = Gateway(stage, model := await models.open(name, lambda _: None))
-    home, given = stage.walls.scratch / "home", stage.walls.scratch / "given"
+    home, given = stage.sandbox.scratch / "home", stage.sandbox.scratch / "given"
     env = await asyncio.to_thread(_prepare, stage, model.spec, home, given)
     stdout, stderr = bytearray(), bytearray()
     with (stage.place / "output.txt").open("wb", buffering=0) as transcript:
@@ -76,11 +76,16 @@ async def play(stage: Stage) -> RolloutResult:
 
 
 async def _run(
-    stage: Stage, gateway: Gateway, env: dict[str, str], home: Path, given: Path, streams: tuple[int, int]
+    stage: RolloutContext,
+    gateway: Gateway,
+    env: dict[str, str],
+    home: Path,
+    given: Path,
+    streams: tuple[int, int],
 ) -> int | OverBudget:
     """Its exit code, or the limit that it reached."""
     command = stage.config.agent.command or ""
-    running = asyncio.create_task(stage.walls.run(command, env, None, [given], [home], streams=streams))
+    running = asyncio.create_task(stage.sandbox.run(command, env, None, [given], [home], streams=streams))
     timer = asyncio.create_task(stage.time_is_up())
     try:
         await asyncio.wait((running, timer, gateway.refusal), return_when=asyncio.FIRST_COMPLETED)
@@ -93,7 +98,7 @@ async def _run(
         await asyncio.to_thread(_end_strays, env["WHORL_EVAL_PROMPT_FILE"])
 
 
-def _prepare(stage: Stage, spec: ModelSpec, home: Path, given: Path) -> dict[str, str]:
+def _prepare(stage: RolloutContext, spec: ModelSpec, home: Path, given: Path) -> dict[str, str]:
     """Write what it is given, and return its variables."""
     home.mkdir()
     given.mkdir()

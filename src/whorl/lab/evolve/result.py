@@ -17,8 +17,8 @@ from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.features.learning.harness.verbs import Answer
 from whorl.features.learning.vetting import is_warning
 from whorl.lab.evolve.budget import Spent
-from whorl.lab.finding import Finding
-from whorl.lab.results import Results
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.rollouts.ab_test import AbResult
 
 
 class Difference(Struct, frozen=True):
@@ -47,7 +47,7 @@ class Evolved(Struct, frozen=True, kw_only=True):
     stopped_by: str
     spent: Spent
     changes: list[Difference]
-    test: Finding | None
+    test: AbResult | None
     tests_run: int
     """How many harnesses have been put to the test split of this folder, this one among them."""
 
@@ -76,7 +76,7 @@ def read(folder: Path) -> Evolved | None:
 
 
 def save(evolved: Evolved, folder: Path) -> None:
-    Results(folder).save("result.json", evolved)
+    ResultsFolder(folder).save("result.json", evolved)
 
 
 def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], clock: Clock) -> Answer:

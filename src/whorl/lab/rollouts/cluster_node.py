@@ -15,11 +15,14 @@ import psutil
 
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
-from whorl.lab import rollout
 from whorl.lab.config import Study
-from whorl.lab.rollout import Job
-from whorl.lab.runner import Lab, source_digest, yard_at
-from whorl.lab.sandbox import with_history
+from whorl.lab.isolation.cleanup import remove_folder
+from whorl.lab.isolation.sandbox import with_history
+from whorl.lab.rollouts import rollout
+from whorl.lab.rollouts.hiding import scratch_root_at
+from whorl.lab.rollouts.manifest import source_digest
+from whorl.lab.rollouts.rollout import Job
+from whorl.lab.rollouts.runner import Lab
 from whorl.models.spec import ModelSpec
 
 
@@ -40,9 +43,9 @@ async def _roll(job: Job, model: ModelSpec) -> tuple[bytes, bytes]:
         study = await lab.checked(Study(job.config, [job.task], home.models))
         _check_same(await lab.describe(study), model)
         await lab.warm_up(study)
-        with yard_at((common := _common()) / str(os.getpid())) as yard:
+        with scratch_root_at((common := _common()) / str(os.getpid())) as scratch_root:
             hidden = (*with_history(job.hidden), str(common), *_of_ray())
-            place, work = yard / "kept", yard / "work"
+            place, work = scratch_root / "kept", scratch_root / "work"
             work.mkdir()
             row = await rollout.run(dataclasses.replace(job, hidden=hidden), lab.host, env, place, work)
             return msgspec.json.encode(row), _pack(place)
@@ -63,7 +66,7 @@ def _common() -> Path:
         raise UsageError(f"{common} is another user's. Set TMPDIR to a folder of your own.")
     for folder in common.iterdir():
         if folder.name.isdigit() and not psutil.pid_exists(int(folder.name)):
-            rollout.remove(folder)
+            remove_folder(folder)
     return common
 
 

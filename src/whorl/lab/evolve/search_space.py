@@ -10,7 +10,7 @@ from whorl.core.errors import UsageError, suggest
 from whorl.features.learning.harness.editions import Edition
 from whorl.features.learning.harness.lessons import Kind, Lesson
 from whorl.lab.evolve.options import Options
-from whorl.lab.results import Row
+from whorl.lab.results.row import Row
 
 Candidate = dict[str, str]
 CODE = ":code"
@@ -18,7 +18,7 @@ CODE = ":code"
 _NEW = {"prompt": "note", "memory": "memory", "skill": "skill", "subagent": "role"}
 
 
-class Genome:
+class SearchSpace:
     def __init__(self, start: Edition, options: Options, taken: Iterable[str] = ()) -> None:
         """`taken` are ids that a new entry may not have."""
         self.start, self._options = start, options

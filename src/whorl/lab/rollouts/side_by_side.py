@@ -7,11 +7,13 @@ from pathlib import Path
 
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.tasks import in_turns
-from whorl.lab import progress, report
-from whorl.lab.arm import Arm, Slot
 from whorl.lab.config import Study
-from whorl.lab.results import Row
-from whorl.lab.runner import Lab, hidden_for
+from whorl.lab.results import report
+from whorl.lab.results.row import Row
+from whorl.lab.rollouts import progress
+from whorl.lab.rollouts.evaluation import Evaluation, Slot
+from whorl.lab.rollouts.hiding import paths_to_hide
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import Task
 
 _MOST_REFUSED = 4
@@ -37,15 +39,15 @@ async def run(
 
     The studies' other tasks are hidden too, and so is `outer`.
     """
-    with contextlib.ExitStack() as stack, progress.shown() as on_row:
+    with contextlib.ExitStack() as stack, progress.bar() as on_row:
         opened = {
             name: stack.enter_context(
-                lab.arm(
+                lab.open_evaluation(
                     study.with_tasks(tasks),
                     folder / name,
                     harness,
                     None,
-                    hidden_for(study, str(outer or folder)),
+                    paths_to_hide(study, str(outer or folder)),
                 )
             )
             for name, (study, harness) in arms.items()
@@ -66,7 +68,7 @@ def _all_failed(rows: Iterable[Row]) -> bool:
 
 
 async def fill(
-    arms: Mapping[str, Arm], tasks: Sequence[Task], on_row: Callable[[Row | None, int, int, str], None]
+    arms: Mapping[str, Evaluation], tasks: Sequence[Task], on_row: Callable[[Row | None, int, int, str], None]
 ) -> dict[str, list[Row]]:
     """The rows of these tasks, of which it runs those that are missing or were refused.
 

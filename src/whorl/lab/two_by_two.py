@@ -11,14 +11,17 @@ from msgspec.structs import replace
 from whorl.core.errors import UsageError
 from whorl.core.text import count
 from whorl.features.learning.harness import editions
-from whorl.lab import contrast, splits, stats, summary
+from whorl.lab import splits
 from whorl.lab.config import LIVE, Study
-from whorl.lab.evolve import outcome
-from whorl.lab.results import Results, Row
-from whorl.lab.runner import Lab
-from whorl.lab.significance import FEWEST, judge
-from whorl.lab.stats import Estimate
-from whorl.lab.summary import Versions
+from whorl.lab.evolve import result
+from whorl.lab.results import stats, summary
+from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.row import Row
+from whorl.lab.results.significance import FEWEST, judge
+from whorl.lab.results.stats import Estimate
+from whorl.lab.results.summary import Versions
+from whorl.lab.rollouts import side_by_side
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
 from whorl.lab.train.card import card_of
@@ -78,10 +81,10 @@ class Grid(Struct, frozen=True):
 
 async def run(lab: Lab, study: Study, model: str, harness: str, old_harness: str | None, out: Path) -> Grid:
     """The old ones are the study's. A harness is a ledger, `global`, `project`, or an evolution's folder."""
-    contrast.require_whorl(study)
+    side_by_side.require_whorl(study)
     evolution = Path(harness) if Path(harness).is_dir() and harness not in LIVE else None
     if evolution:
-        if (evolved := outcome.read(evolution)) is None:
+        if (evolved := result.read(evolution)) is None:
             raise UsageError(f"{harness} is a folder, but has no finished evolution.")
         place = Path(harness, Path(evolved.round).name)
         harness, old_harness = str(place / "after.jsonl"), old_harness or str(place / "before.jsonl")
@@ -107,9 +110,9 @@ async def run(lab: Lab, study: Study, model: str, harness: str, old_harness: str
         for m, h in itertools.product((0, 1), repeat=2)
     }
     grid = _summed_up(
-        await contrast.run(lab, arms, tasks, out), tasks, [e.id for e in pool if e not in tasks]
+        await side_by_side.run(lab, arms, tasks, out), tasks, [e.id for e in pool if e not in tasks]
     )
-    Results(out).save("two-by-two.json", grid)
+    ResultsFolder(out).save("two-by-two.json", grid)
     print(f"Each cell's report is in a folder of {out.resolve()}", file=sys.stderr)
     return grid
 

@@ -9,9 +9,9 @@ from whorl.core.text import clip, clip_middle
 from whorl.features.learning.harness import digest
 from whorl.features.learning.harness.editions import Edition
 from whorl.features.learning.harness.lessons import Lesson
-from whorl.lab.evolve.genome import CODE
-from whorl.lab.players.own import entries
-from whorl.lab.results import Row
+from whorl.lab.evolve.search_space import CODE
+from whorl.lab.players.whorl_agent import entries
+from whorl.lab.results.row import Row
 
 _ROLES = {
     "prompt": "a standing instruction",

@@ -1,0 +1,1 @@
+"""The results of evaluations: how they are stored, their statistics, and their reports."""
