@@ -315,7 +315,8 @@ def _status(answer: frames.Answer | None) -> Status:
 def _cause(exit_code: asyncio.Future[int]) -> str:
     if not exit_code.done():
         return "its channel to the host closed"
-    if (code := exit_code.result()) >= 0:
+    code = exit_code.result()
+    if code >= 0:
         return f"it exited with code {code}"
     if code == -signal.SIGKILL:
         return "it was killed with SIGKILL, perhaps for using too much memory"

@@ -181,7 +181,7 @@ class Assignment(Feature, TurnRole, KernelRole, AccessRole):
         return self._schema is not None
 
     @command(stubs.reply, hidden=True)
-    async def reply(self, parcel: bytes, shown: str, as_json: bytes | None) -> None:
+    async def reply(self, payload: bytes, shown: str, as_json: bytes | None) -> None:
         agent, schema = self.agent, self._schema
         if agent.parent is None and schema is None:
             raise UsageError("Only a sub-agent can rlm.reply. Answer the user in words.")
@@ -193,13 +193,14 @@ class Assignment(Feature, TurnRole, KernelRole, AccessRole):
             )
             if problem:
                 raise UsageError(f"The reply does not fit the schema: {problem}. It is {json.dumps(schema)}")
-        name = await agent.write(lambda: store(agent.log.folder, parcel))
+        name = await agent.write(lambda: store(agent.log.folder, payload))
         agent.append(Replied(shown, name, as_json.decode() if as_json and agent.parent is None else None))
         await agent.log.sync()
 
 
-def store(folder: Path, parcel: bytes) -> str:
+def store(folder: Path, payload: bytes) -> str:
     """Its path from `folder`. The host keeps pickles, and never opens one."""
     (folder / "parcels").mkdir(mode=0o700, parents=True, exist_ok=True)
-    files.replace(folder / (name := f"parcels/{os.urandom(8).hex()}"), parcel)
+    name = f"parcels/{os.urandom(8).hex()}"
+    files.replace(folder / name, payload)
     return name

@@ -173,8 +173,8 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
         raise UsageError(f"You have no sub-agent {reference!r}.{hint}")
 
     @command(stubs.store, hidden=True)
-    async def store(self, parcel: bytes) -> str:
-        return await self.agent.write(lambda: assignment.store(self.agent.log.folder, parcel))
+    async def store(self, payload: bytes) -> str:
+        return await self.agent.write(lambda: assignment.store(self.agent.log.folder, payload))
 
     @command(stubs.may_fork, hidden=True)
     async def may_fork(self, orders: list[Order]) -> bool:

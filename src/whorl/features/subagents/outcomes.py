@@ -35,14 +35,14 @@ class Outcomes:
         """The outcome that this entry of the log reports. By default it is the child's latest."""
         report = await self._report(spawned.child, entry)
         await self._log.sync()
-        parcel = None
+        payload = None
         if report.parcel:
             file = folder_of(self._wards.path(spawned.child)) / report.parcel
-            parcel = await asyncio.to_thread(file.read_bytes)
+            payload = await asyncio.to_thread(file.read_bytes)
         return {
             "status": report.status,
             "text": report.text if report.status == "finished" else f"{spawned.name}: {report.text}",
-            "parcel": parcel,
+            "payload": payload,
             "json": report.json,
             "upto": report.upto,
             "elsewhere": report.elsewhere,

@@ -57,9 +57,9 @@ class Order(Struct, frozen=True):
     inherit: bool = False
     fork: int | None = None
     shares_fork: bool = False
-    """The fork is a mould for many orders, each of which gets a fork of it when its turn comes."""
+    """The fork is a template for many orders, each of which gets a fork of it when its turn comes."""
     snapshot: str | None = None
-    """The folder that has the mould's variables, in case the mould is lost."""
+    """The folder that has the template's variables, in case the template is lost."""
 
 
 class Spawner:
@@ -70,7 +70,7 @@ class Spawner:
         self._promised: set[str] = set()
         self._reserved: set[str] = set()
         """The names in running maps."""
-        self._git, self._moulding = asyncio.Lock(), asyncio.Lock()
+        self._git, self._forking_template = asyncio.Lock(), asyncio.Lock()
 
     async def vet(self, orders: list[Order]) -> list[Order]:
         """With their models in full. Raises `UsageError` before any child starts."""
@@ -179,17 +179,17 @@ class Spawner:
         if not order.shares_fork:
             return self.forks.pop(order.fork or 0, None)
         try:
-            return await self._fork_mould(order)
+            return await self._fork_template(order)
         except WhorlError:
             if order.snapshot is None:
                 raise
             return None
 
-    async def _fork_mould(self, order: Order) -> Connections:
-        async with self._moulding:
-            if (mould := self.forks.get(order.fork or 0)) is None:
+    async def _fork_template(self, order: Order) -> Connections:
+        async with self._forking_template:
+            if (template := self.forks.get(order.fork or 0)) is None:
                 raise WhorlError("The fork of your kernel was lost, and its variables could not be saved.")
-            with mould.side.dup() as side:  # the mould's own may be closed meanwhile
+            with template.side.dup() as side:  # the template's own may be closed meanwhile
                 with contextlib.suppress(OSError):  # then it has sent nothing, and `receive` says so
                     side.settimeout(_TIME_TO_FORK)
                     side.send(b".")

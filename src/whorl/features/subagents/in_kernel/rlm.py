@@ -283,12 +283,12 @@ def _value(outcome: dict[str, Any]) -> Any:
     """Return a sub-agent's answer. Raises `ChildFailed`."""
     if outcome["status"] != "finished":
         raise ChildFailed(outcome["text"])
-    if outcome["elsewhere"] and (outcome["parcel"] or outcome["json"]):  # an object has no room for it
+    if outcome["elsewhere"] and (outcome["payload"] or outcome["json"]):  # an object has no room for it
         print(f"[{outcome['handle']['name']}: {outcome['elsewhere']}]")
-    if not outcome["parcel"]:
+    if not outcome["payload"]:
         return outcome["text"] if outcome["json"] is None else json.loads(outcome["json"])
     try:
-        return payloads.unpack(outcome["parcel"])
+        return payloads.unpack(outcome["payload"])
     except TypeError as error:
         raise ChildFailed(f"{outcome['handle']['name']}: {error}. It was {outcome['text']}") from None
 
