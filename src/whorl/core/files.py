@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a mixture; and locking them."""
+"""Writing files so that a crash leaves the old content or the new, never a mixture; locks; versions."""
 
 import contextlib
 import fcntl
@@ -51,3 +51,12 @@ def try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def version(path: str | Path) -> tuple[int, int, int] | None:
+    """Return a file's inode, size and time of change, which differ once it changes. None if it is missing."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns

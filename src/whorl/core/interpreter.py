@@ -25,7 +25,8 @@ def _python_path() -> list[str]:
     return [os.path.abspath(entry) for entry in given.split(os.pathsep) if given]
 
 
-def python_command(module: str, *arguments: str) -> list[str]:
+def python_command(module: str, *arguments: str, site: bool = True) -> list[str]:
     """A command that calls `module.main()`. Isolated mode keeps a project's `socket.py` out of it."""
     code = f"import sys; sys.path[:] = {library_path()!a}; from {module} import main; main()"
-    return [sys.executable, "-I", "-X", "utf8", "-c", code, *arguments]
+    flags = ["-I"] if site else ["-S", "-I"]  # without `site` it starts sooner, and reads no `.pth` file
+    return [sys.executable, *flags, "-X", "utf8", "-c", code, *arguments]

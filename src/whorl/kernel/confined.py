@@ -20,8 +20,8 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
     import msgspec
 
     policies = msgspec.msgpack.encode(start.policies) if start.policies else b""
-    launcher = python_command(__name__, start.confinement.hook, *arguments)
-    return [launcher[0], "-S", *launcher[1:]], marshal.dumps((start.confinement.options, policies))
+    launcher = python_command(__name__, start.confinement.hook, *arguments, site=False)
+    return launcher, marshal.dumps((start.confinement.options, policies))
 
 
 def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from dotenv.parser import Binding, parse_stream
 
+from whorl.core.files import version as file_version
 from whorl.core.secrets import values
 from whorl.core.secrets.named_files import read_small
 from whorl.core.text import decode
@@ -79,8 +80,10 @@ class SecretFiles:
             return self._found_stores
         self._above_stores = {}
         for folder in {os.path.dirname(store) for store in self._stores}:
-            while (version := _version(folder)) is None and folder != "/":
+            version = _version(folder)
+            while version is None and folder != "/":
                 folder = os.path.dirname(folder)
+                version = _version(folder)
             self._above_stores.setdefault(folder, version)
         self._found_stores = list(filter(os.path.lexists, self._stores))
         return self._found_stores
@@ -203,10 +206,9 @@ def _files_of(store: str) -> list[str]:
 
 def _version(path: str) -> _Version:
     """Return something that changes whenever a file or folder does, or None if there is none."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
+    version = file_version(path)
+    if version is None:
         return None
     # The file system's clock is coarse, so a second change soon after the first may leave the same time.
-    is_recent = abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NANOSECONDS
-    return status.st_ino, status.st_size, status.st_ctime_ns, time.monotonic_ns() if is_recent else 0
+    is_recent = abs(time.time_ns() - version[-1]) < _CLOCK_TICK_NANOSECONDS
+    return *version, time.monotonic_ns() if is_recent else 0

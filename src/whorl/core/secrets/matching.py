@@ -111,7 +111,8 @@ def _word_around(text: str, span: Span) -> Span:
     after = _REST_OF_WORD.match(text, stop)
     assert before and after
     start -= before.end()
-    if start and (escape := _ESCAPE.match(text, start - 1)):
+    escape = _ESCAPE.match(text, start - 1) if start else None
+    if escape:
         start = min(escape.end(), span[0])
     return start, after.end()
 

@@ -98,6 +98,9 @@ def main() -> None:
     here = Path(__file__).parent
     cache = here / "__pycache__" / "rules" if os.access(here, os.W_OK) else None
     scanner = kingfisher_sdk.Scanner(kingfisher_sdk.Rules(cache_dir=cache), base64=False)
-    while select.select([sys.stdin], [], [], _IDLE_SECONDS)[0] and (line := sys.stdin.buffer.readline()):
+    while select.select([sys.stdin], [], [], _IDLE_SECONDS)[0]:
+        line = sys.stdin.buffer.readline()
+        if not line:
+            return
         findings = scanner.scan(json.loads(line).encode(errors="replace"))
         print(json.dumps([finding.secret for finding in findings if finding.visible]), flush=True)

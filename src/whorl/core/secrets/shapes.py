@@ -89,11 +89,12 @@ def _long_words(text: str) -> Iterator[Span]:
     """
     data = text.encode("ascii", "replace")
     classes = data.translate(_AS_WORDS) + b" "
-    stop = 0
-    while (start := classes.find(_SHORTEST_KEY, stop)) >= 0:
+    start = classes.find(_SHORTEST_KEY)
+    while start >= 0:
         stop = classes.index(b" ", start)
         if data[start:stop].strip(_HASH_CHARACTERS):
             yield start, stop
+        start = classes.find(_SHORTEST_KEY, stop)
 
 
 def _could_be_key(text: str, start: int, stop: int) -> bool:

@@ -66,8 +66,10 @@ class MaskedStream:
     def _pass_on(self, length: int) -> None:
         text, self._waiting = self._waiting[:length], self._waiting[length:]
         masked = self._redactor.mask_known(text)
-        if "\x1b" in masked and self._redactor.known_spans(uncoloured := without_escapes(masked)):
-            masked = self._redactor.mask_known(uncoloured)  # as when `grep` highlights part of a secret
+        if "\x1b" in masked:  # `grep` may have highlighted part of a secret
+            uncoloured = without_escapes(masked)
+            if self._redactor.known_spans(uncoloured):
+                masked = self._redactor.mask_known(uncoloured)
         if masked:
             self._emit(masked)
 
@@ -79,7 +81,8 @@ class MaskedStream:
         last_word = end.rsplit(None, 1)[-1] if end[-1:].strip() else ""
         if len(last_word) < _LONGEST_KEY and not _HARMLESS_WORD.fullmatch(last_word):
             length = min(length, len(end) - len(last_word))
-        if (header := end.rfind("-----BEGIN")) > end.rfind("-----END") and "PRIVATE" in end[header:]:
+        header = end.rfind("-----BEGIN")
+        if header > end.rfind("-----END") and "PRIVATE" in end[header:]:
             length = min(length, header)
         for secret_start, secret_stop in self._redactor.known_spans(end):
             if secret_start < length < secret_stop:

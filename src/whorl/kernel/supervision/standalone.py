@@ -50,15 +50,14 @@ def leave_behind(supervisors: list[Supervisor]) -> None:
 
     With nobody at its listener, such a program could never write a file again.
     """
-    for remaining in supervisors:
-        if remaining.recorder:
-            remaining.recorder.lose_host()
-        ended = select.poll()
-        ended.register(remaining.descriptors[0], 0)
-        remaining.has_ended |= bool(ended.poll(0))
-    descriptors = [
-        number for remaining in supervisors if not remaining.has_ended for number in remaining.descriptors
-    ]
+    descriptors: list[int] = []
+    for supervised in supervisors:
+        if supervised.recorder:
+            supervised.recorder.lose_host()
+        hang_up = select.poll()
+        hang_up.register(supervised.descriptors[0], 0)
+        if not (hang_up.poll(0) or supervised.has_ended):
+            descriptors += supervised.descriptors
     if not descriptors or os.fork():
         return
     try:
@@ -66,8 +65,7 @@ def leave_behind(supervisors: list[Supervisor]) -> None:
         _close_standard_streams()
         for descriptor in descriptors:
             os.set_inheritable(descriptor, True)
-        command = python_command(__name__, *map(str, descriptors))
-        os.execv(command[0], [command[0], "-S", *command[1:]])
+        os.execv(sys.executable, python_command(__name__, *map(str, descriptors), site=False))
     finally:
         os._exit(1)
 
@@ -79,13 +77,13 @@ def main() -> None:
 
 def _serve(supervisors: list[Supervisor], until: int | None = None) -> None:
     """Supervise until the descriptor `until` is ready, or else until no process is left."""
-    while living := [remaining for remaining in supervisors if not remaining.has_ended]:
+    while living := [supervised for supervised in supervisors if not supervised.has_ended]:
         wanted = {} if until is None else {until: select.POLLIN}
-        for remaining in living:
-            wanted |= remaining.waits_for()
+        for supervised in living:
+            wanted |= supervised.waits_for()
         ready = supervisor.poll(wanted)
-        for remaining in living:
-            remaining.serve(ready)
+        for supervised in living:
+            supervised.serve(ready)
         if until in ready:
             return
 

@@ -71,9 +71,7 @@ _CALLS = {
     "fchmodat2": Call(452, 452, (Target(Action.CHANGE_MODE, 1, 0),)),
 }
 _MACHINE = os.uname().machine
-BY_NUMBER: dict[int, Call] = {
-    number: call for call in _CALLS.values() if (number := getattr(call, _MACHINE, None))
-}
+BY_NUMBER = {getattr(call, _MACHINE): call for call in _CALLS.values() if getattr(call, _MACHINE, None)}
 """This machine's calls. It is empty on a kind of processor that is not listed."""
 
 

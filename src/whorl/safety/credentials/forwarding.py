@@ -39,7 +39,10 @@ class Forwarder:
     async def serve(self, only_once: bool = False) -> None:
         """Serve the connection to its end, or for one request."""
         try:
-            while isinstance(request := await self._client.receive(), h11.Request):
+            while True:
+                request = await self._client.receive()
+                if not isinstance(request, h11.Request):
+                    return
                 await self._exchange(request, only_once)
                 if only_once or not self._client.is_reusable:
                     return
@@ -128,9 +131,12 @@ class Forwarder:
             headers.append((b"Connection", b"close"))
         status = response.status_code
         await self._client.send(h11.Response(status_code=status, headers=headers, reason=response.reason))
-        while isinstance(event := await server.receive(), h11.Data):
-            for data in masker.feed(bytes(event.data)) if masker else [event.data]:
-                await self._send_data(data)
+        event = await server.receive()
+        while isinstance(event, h11.Data):
+            pieces = masker.feed(bytes(event.data)) if masker else [event.data]
+            for piece in pieces:
+                await self._send_data(piece)
+            event = await server.receive()
         if masker:
             await self._send_data(masker.finish())
         await self._client.send(h11.EndOfMessage())

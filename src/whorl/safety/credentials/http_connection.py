@@ -51,8 +51,10 @@ class HttpConnection:
 
     async def receive(self) -> h11.Event:
         """Return the next event. Raises `OSError` or `h11.ProtocolError`."""
-        while (event := self.http.next_event()) is h11.NEED_DATA:
+        event = self.http.next_event()
+        while event is h11.NEED_DATA:
             self.http.receive_data(await self._reader.read(_CHUNK_BYTES))
+            event = self.http.next_event()
         if not isinstance(event, h11.Event):
             raise ConnectionError("the other side spoke out of turn")
         return event

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from whorl.core.files import version as file_version
 from whorl.core.secrets.named_files import read_small
 from whorl.core.text import decode
 from whorl.safety.credentials.credential import Credential, Login, Lookup, Origin, path_of
@@ -45,17 +46,19 @@ class ConfigScan:
         """Further variables that must name the proxy."""
         self.authorities: list[str] = []
         """The certificates, as PEM, that the user's tools are set to trust."""
+        self.certificates = ""
+        """As PEM, those and the system's together."""
         self.unverified: set[str] = set()
         """The hosts whose certificates the user's tools are set not to check."""
         self.client_certificates: dict[str, tuple[str, str | None]] = {}
         """For each host that has one, the files with the user's certificate and its key."""
         self.problems: list[str] = []
-        self._versions: dict[str, tuple[int, ...]] = {}
+        self._versions: dict[str, object] = {}
 
     @property
     def is_current(self) -> bool:
         """Whether every file that was looked for is still as it was."""
-        return all(_version(path) == version for path, version in self._versions.items())
+        return all(file_version(path) == version for path, version in self._versions.items())
 
     @property
     def bundle_path(self) -> str:
@@ -74,7 +77,7 @@ class ConfigScan:
 
     def watch(self, path: str) -> None:
         """Note a file's present version, for `is_current`."""
-        self._versions[path] = _version(path)
+        self._versions[path] = file_version(path)
 
     def read(self, path: str) -> str:
         """Return the text of one of the user's files. One that a cell could have written counts as empty."""
@@ -126,11 +129,3 @@ class ConfigScan:
         if os.path.isabs(path):
             self.watch(path)
             self.authorities.append(decode(read_small(path)))
-
-
-def _version(path: str) -> tuple[int, ...]:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ()
-    return status.st_ino, status.st_size, status.st_ctime_ns

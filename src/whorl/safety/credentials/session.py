@@ -51,13 +51,11 @@ class SessionCredentials:
         project = project_root(root.cwd)
         trusted = self._network.own_remotes()
         self._discovery = Discovery(str(project), trusted, may_push=root.settings.sandbox == "workspace")
-        self._for_git = Signing(self, root.secrets.add, advise, for_git=True)
-        self._for_others = Signing(self, root.secrets.add, advise, for_git=False)
+        self._for_git = Signing(lambda: self.authority, root.secrets.add, advise, for_git=True)
+        self._for_others = Signing(lambda: self.authority, root.secrets.add, advise, for_git=False)
         self._network.interceptors.append(self._for_others)
         self._gateways: dict[tuple[Signing, bool], Gateway] = {}
         self._scanned_for: object = None
-        self.certificates = ""
-        """As PEM, those that the user trusts."""
 
     @functools.cached_property
     def authority(self) -> "Authority":
@@ -75,10 +73,10 @@ class SessionCredentials:
             return
         self._scanned_for = rights
         self.scan = ConfigScan(root.env, root.log.folder / "credentials", self._is_writable, self._is_shown)
+        self._for_git.use(self.scan)
+        self._for_others.use(self.scan)
         addresses = list(filter(Origin.of, allowances.targets("credential")))
         self._git = self._discovery.fill(self.scan, addresses)
-        self._for_git.forget()
-        self._for_others.forget()
         for credential in self._all:
             if isinstance(credential.login, Login):
                 root.secrets.add(*credential.login.secrets)
@@ -143,9 +141,9 @@ class SessionCredentials:
             proxy = self._gateway(self._for_git).url if scan.git_credentials else ""
             scan.give_file("gitconfig", self._git.config_for_cells(proxy))
         if _any_has_tls(self._all):
-            self.certificates = trusted_certificates.users_certificates(scan)
+            scan.certificates = trusted_certificates.users_certificates(scan)
             name = os.path.basename(scan.bundle_path)
-            scan.give_file(name, self.certificates + self.authority.certificate)
+            scan.give_file(name, scan.certificates + self.authority.certificate)
         for name, text in scan.files.items():
             _write(scan.folder / name, text.encode(errors="surrogateescape"))
 
@@ -158,7 +156,7 @@ class SessionCredentials:
         return self._gateways[key]
 
     def _git_would_skip_its_proxy(self) -> bool:
-        """Git obeys the user's NO_PROXY even where a setting names a proxy."""
+        """Tell whether NO_PROXY names a git server, since git then ignores its own proxy setting."""
         env = {**self._root.env, "http_proxy": "proxy.invalid", "https_proxy": "proxy.invalid"}
         urls = (credential.origin.url for credential in self.scan.git_credentials)
         return any(network.route(url, env).proxy is None for url in urls)

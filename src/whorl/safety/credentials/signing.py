@@ -6,7 +6,7 @@ import re
 import socket
 import ssl
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from whorl.core.hosts import patterns
 from whorl.safety.credentials import advice, upstream
@@ -31,28 +31,25 @@ _SECONDS_TO_TRUST_A_PORT = 2
 """One search of the cells' processes serves a burst of requests, such as an installer's."""
 
 
-class Session(Protocol):
-    """What signing needs of the session."""
-
-    scan: ConfigScan
-    certificates: str
-
-    @property
-    def authority(self) -> "Authority": ...
-
-
 class Signing(Interceptor):
+    _scan: ConfigScan
+
     def __init__(
-        self, session: Session, learn: Callable[..., None], advise: Callable[[str], None], for_git: bool
+        self,
+        authority: Callable[[], "Authority"],
+        learn: Callable[..., None],
+        advise: Callable[[str], None],
+        for_git: bool,
     ) -> None:
         """`learn` gets each secret before it is used. `advise` gets notes for the model and the user."""
-        self._session, self._for_git, self._learn, self._advise = session, for_git, learn, advise
+        self._authority, self._learn, self._advise, self._for_git = authority, learn, advise, for_git
         self._answers: dict[Lookup, Login] = {}
         self._tls: dict[str, ssl.SSLContext] = {}
         self._ports_trusted_until: dict[int, float] = {}
 
-    def forget(self) -> None:
-        """Drop what came from the last scan."""
+    def use(self, scan: ConfigScan) -> None:
+        """Sign in with what this scan has found, and drop what came from the last one."""
+        self._scan = scan
         self._answers.clear()
         self._tls.clear()
 
@@ -76,7 +73,7 @@ class Signing(Interceptor):
                 await tunnels.join(client, plain, target, routing)
             return
         with contextlib.closing(server):
-            tls = self._session.authority.context_for(origin.host) if scheme == "https" else None
+            tls = self._authority().context_for(origin.host) if scheme == "https" else None
             await Forwarder(await HttpConnection.from_client(client, tls), server, origin, self).serve()
 
     async def login_for(self, origin: Origin, request: str, has_stand_in: bool) -> Login | None:
@@ -98,13 +95,12 @@ class Signing(Interceptor):
             self._advise(note)
 
     def _credentials_for(self, origin: Origin) -> list[Credential]:
-        scan = self._session.scan
-        credentials = scan.git_credentials if self._for_git else scan.credentials
+        credentials = self._scan.git_credentials if self._for_git else self._scan.credentials
         return [credential for credential in credentials if credential.origin.includes(origin)]
 
     def _routing_for(self, origin: Origin, routing: Routing) -> Routing:
         """Return the routing, in which git's own setting of a proxy overrides the environment's."""
-        scan = self._session.scan
+        scan = self._scan
         if not (self._for_git and origin in scan.git_proxies):
             return routing
         env = {name: value for name, value in scan.env.items() if not name.lower().endswith("_proxy")}
@@ -150,8 +146,7 @@ class Signing(Interceptor):
 
     async def _tls_for(self, host: str) -> ssl.SSLContext:
         if host not in self._tls:
-            scan, certificates = self._session.scan, self._session.certificates
-            self._tls[host] = await asyncio.to_thread(upstream.tls_settings, scan, certificates, host)
+            self._tls[host] = await asyncio.to_thread(upstream.tls_settings, self._scan, host)
         return self._tls[host]
 
     async def _is_served_by_a_cell(self, origin: Origin) -> bool:

@@ -35,13 +35,14 @@ class Upstream:
             self._connection.close()
 
 
-def tls_settings(scan: ConfigScan, certificates: str, host: str) -> ssl.SSLContext:
+def tls_settings(scan: ConfigScan, host: str) -> ssl.SSLContext:
     """Return the user's TLS settings for a host. This blocks, and raises `OSError`."""
     try:
         context = network.trust(network.certificates(scan.env))
     except UsageError as error:
         raise ConnectionError(str(error)) from None
-    context.load_verify_locations(cadata=certificates)
+    if scan.certificates:
+        context.load_verify_locations(cadata=scan.certificates)
     if host in scan.unverified:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -59,7 +59,8 @@ class Masking(Feature, TurnRole):
         for name in names:
             self.agent.secrets.files.follow(os.path.join(self.agent.cwd, name))
         code = _ESCAPED_MARKER.sub(MARKER, code)
-        if MARKER not in code or not (labels := labels_outside_edits(code)):
+        labels = labels_outside_edits(code) if MARKER in code else set()
+        if not labels:
             return ()
         if await self._any_holds_secrets(names) or await self._stand_for_secrets(labels):
             return [CellResult(call.id, (Text(f"[This cell was not run. {_ADVICE}]"),), "refused")]

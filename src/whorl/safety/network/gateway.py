@@ -245,7 +245,7 @@ class Gateway:
 
 
 def proxy_target(url: str) -> Target:
-    """Where one of the user's proxies listens."""
+    """Return where one of the user's proxies listens."""
     return Target(patterns.host_of(url) or "", network.host_and_port(urlsplit(url))[1])
 
 

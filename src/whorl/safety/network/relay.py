@@ -95,13 +95,13 @@ async def start_tls(sock: socket.socket, tls: ssl.SSLContext, name: str) -> sock
     theirs.setblocking(False)
     plain_reader, plain_writer = await asyncio.open_connection(sock=ours)
     for reader, writer in ((tls_reader, plain_writer), (plain_reader, tls_writer)):
-        bridge = asyncio.create_task(copy_stream(reader, writer))
+        bridge = asyncio.create_task(_copy_stream(reader, writer))
         _bridges.add(bridge)
         bridge.add_done_callback(_bridges.discard)
     return theirs
 
 
-async def copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     """Pass on all that a stream reads, and then close the writer."""
     with contextlib.closing(writer), contextlib.suppress(OSError):
         while data := await reader.read(_CHUNK_BYTES):

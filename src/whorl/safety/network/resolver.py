@@ -151,4 +151,5 @@ def _rows(path: str) -> list[list[str]]:
         lines = Path(path).read_text("utf-8", "replace").splitlines()
     except OSError:
         return []
-    return [words for sock in lines if (words := sock.partition("#")[0].split())]
+    rows = (line.partition("#")[0].split() for line in lines)
+    return list(filter(None, rows))

@@ -39,10 +39,10 @@ class MountView:
         untouched = {path for path, rule in rules.items() if rule != GUARD}
         untouched.update(folder for path in rules for folder in parents(path))
         self.lacks_a_folder = set(frozen_folders(rules)) != set(self._frozen)
-        python, *arguments = python_command(freezing.__name__)
+        command = python_command(freezing.__name__, site=False)
         given = marshal.dumps((pid, self._frozen, hidden, untouched))
         try:
-            finished = await processes.run([python, "-S", *arguments], given, _TIMEOUT_SECONDS)
+            finished = await processes.run(command, given, _TIMEOUT_SECONDS)
         except TimeoutError:
             return False
         return finished.code == 0

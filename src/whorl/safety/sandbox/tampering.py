@@ -3,14 +3,12 @@
 A mount can keep a file read-only, but cannot keep a first one from being made, and some systems have none.
 """
 
-import contextlib
-import os
 from pathlib import Path
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.roles import KernelRole, Proposal, TurnRole
-from whorl.core import mcp_servers, trust
+from whorl.core import files, mcp_servers, trust
 from whorl.core.home import project_root
 from whorl.core.messages import ToolCall
 from whorl.kernel.process import Kernel
@@ -19,7 +17,7 @@ from whorl.kernel.process import Kernel
 class Tampering(Feature, TurnRole, KernelRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._versions: dict[Path, tuple[int, ...]] | None = None
+        self._versions: dict[Path, object] | None = None
         """Of the files, while code of the agent's may be running."""
 
     async def before_cell(self, call: ToolCall) -> Proposal:
@@ -39,7 +37,7 @@ class Tampering(Feature, TurnRole, KernelRole):
         root = project_root(self.agent.root.cwd)
         now = self._present_versions()
         for path, version in now.items():
-            if version == self._versions.get(path):
+            if version in (None, self._versions.get(path)):
                 continue
             is_settings = path == trust.settings_of(root)
             if is_settings:  # a server needs no doubt: it is only ever trusted as the user saw it
@@ -50,11 +48,8 @@ class Tampering(Feature, TurnRole, KernelRole):
             )
         self._versions = now if self.agent.has_background_work else None
 
-    def _present_versions(self) -> dict[Path, tuple[int, ...]]:
+    def _present_versions(self) -> dict[Path, object]:
         root = project_root(self.agent.root.cwd)
-        versions: dict[Path, tuple[int, ...]] = {}
-        for path in (trust.settings_of(root), mcp_servers.project_file(root)):
-            with contextlib.suppress(OSError):
-                found = os.stat(path)
-                versions[path] = found.st_ino, found.st_ctime_ns, found.st_size
-        return versions
+        return {
+            path: files.version(path) for path in (trust.settings_of(root), mcp_servers.project_file(root))
+        }

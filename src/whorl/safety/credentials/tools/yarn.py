@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-import yaml
-
 from whorl.models.network import public
 from whorl.safety.credentials.credential import STAND_IN, Login
 from whorl.safety.credentials.scan import ConfigScan
@@ -32,13 +30,15 @@ def find(scan: ConfigScan) -> None:
     if scan.proxy_variables and "httpsCaFilePath" in settings:
         scan.trust(_expanded(scan, settings["httpsCaFilePath"]))
         settings["httpsCaFilePath"] = scan.bundle_path
-    scan.give_file("yarnrc.yml", yaml.safe_dump(settings, sort_keys=False), in_place_of=path)
+    scan.give_file("yarnrc.yml", _written(settings), in_place_of=path)
 
 
 def _parse(scan: ConfigScan, path: str) -> Table | None:
     text = scan.read_store(path)
     if not text:
         return None
+    import yaml  # slow to load
+
     try:
         settings = yaml.load(text, yaml.BaseLoader) or {}
     except yaml.YAMLError:  # whose message may quote a token
@@ -47,6 +47,12 @@ def _parse(scan: ConfigScan, path: str) -> Table | None:
         scan.report_malformed(path, "`yarn config` says where")
         return None
     return settings
+
+
+def _written(settings: Table) -> str:
+    import yaml
+
+    return yaml.safe_dump(settings, sort_keys=False)
 
 
 def _tables(settings: Table, name: str) -> dict[str, Table]:

@@ -59,5 +59,5 @@ def _probe() -> Abilities:
 
 
 def _start_trial(module: str) -> processes.BlockingProcess:
-    command, quiet = python_command(module), processes.DEVNULL
-    return processes.start_blocking([command[0], "-S", *command[1:]], stdout=quiet, stderr=quiet)
+    command = python_command(module, site=False)
+    return processes.start_blocking(command, stdout=processes.DEVNULL, stderr=processes.DEVNULL)

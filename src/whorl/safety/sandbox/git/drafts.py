@@ -51,7 +51,9 @@ class Drafts:
 
     def finish_closed(self) -> None:
         """Pass on the content of each draft that has been closed."""
-        while self._by_watch and (events := self._read_events()):
+        if not self._by_watch:
+            return
+        while events := self._read_events():
             for (watch,) in _EVENT.iter_unpack(events):
                 if draft := self._by_watch.pop(watch, None):
                     content = os.pread(draft.file, LARGEST_FILE + 1, 0)
