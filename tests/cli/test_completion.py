@@ -7,8 +7,6 @@ import pytest
 from testbed.scratch import COMMAND
 from testbed.terminal import Terminal
 from whorl.cli.main import SUBCOMMANDS
-from whorl.cli.subcommands import completion
-from whorl.core.home import Home
 
 SHELLS = {
     "bash": ("bash --norc", 'eval "$(whorl completion bash)"'),
@@ -43,11 +41,17 @@ def test_tab_completes_subcommands_flags_choices_sessions_and_files(whorl, shell
             terminal.press("C-u")
 
 
-def test_every_subcommand_offers_its_flags_and_does_nothing_else(tmp_path, capsys):
+def offers(whorl, words, **env):
+    line, answer = f"whorl {words}", whorl.root / "offers"
+    asking = {"_ARGCOMPLETE": "1", "COMP_LINE": line, "COMP_POINT": str(len(line))}
+    whorl(env=whorl.env | asking | env | {"_ARGCOMPLETE_STDOUT_FILENAME": str(answer)})
+    return answer.read_text().split()
+
+
+def test_every_subcommand_offers_its_flags_and_does_nothing_else(whorl, tmp_path):
     for name in SUBCOMMANDS:
-        completion.run(["--offer", "--", name, "--he"], Home(tmp_path / "home"))
-        assert capsys.readouterr().out.startswith("--he"), name
-    assert not (tmp_path / "home").exists()
+        assert offers(whorl, f"{name} --he", WHORL_HOME=str(tmp_path / "unmade"))[0].startswith("--he"), name
+    assert not (tmp_path / "unmade").exists()
 
 
 @pytest.mark.parametrize(
@@ -64,8 +68,7 @@ def test_every_subcommand_offers_its_flags_and_does_nothing_else(tmp_path, capsy
         ("mcp add shop -t ss", "sse"),
     ],
 )
-def test_an_action_offers_its_own_flags_and_values(tmp_path, capsys, words, offered):
-    (tmp_path / "sessions").mkdir()
-    (tmp_path / "sessions" / "abc123.jsonl").touch()
-    completion.run(["--offer", "--", *words.split()], Home(tmp_path))
-    assert capsys.readouterr().out.split() == offered.split()
+def test_an_action_offers_its_own_flags_and_values(whorl, words, offered):
+    (whorl.home / "sessions").mkdir()
+    (whorl.home / "sessions" / "abc123.jsonl").touch()
+    assert offers(whorl, words) == offered.split()

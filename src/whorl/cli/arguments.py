@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import re
 
 from whorl import __version__
 from whorl.cli.inputs import text_or_file
@@ -14,14 +15,11 @@ from whorl.core.text import scrub
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Collection, Sequence
     from typing import Any, NoReturn
 
 THINKING = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _SETTING = "setting:"
-
-# Whorl speaks only English, so argparse need not load the locale and search the disk for translations.
-vars(argparse)["_"] = str
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
@@ -36,7 +34,7 @@ COMPLETING: list[str] = []
 
 
 class Completing(Exception):
-    """Its argument is the parser's actions."""
+    """Its argument is the command's parser."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -48,23 +46,16 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ')}. See {self.prog} --help.")
 
-    def withhold(self, *destinations: str) -> None:
-        """Leave these out of the help, and make their flags unknown. Their defaults stay."""
-        for action in self._actions:
-            if action.dest in destinations:
-                action.help = argparse.SUPPRESS
-                for flag in action.option_strings:
-                    del self._option_string_actions[flag]
-
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Flags and words may come in any order, and all after `--` are words."""
         if arguments is COMPLETING:
-            raise Completing(self._actions)
+            raise Completing(self)
         split = arguments.index("--") if "--" in arguments else len(arguments)
         options, unknown = self.parse_known_intermixed_args(arguments[:split])
         if unknown:
             flag = unknown[0].partition("=")[0]
-            hint = suggest(flag, self._option_string_actions) or f" See {self.prog} --help."
+            known = re.findall(r"(?m)(?:^  |, )(--?\w[\w-]*)", self.format_help())
+            hint = suggest(flag, known) or f" See {self.prog} --help."
             raise UsageError(f"Unknown {'flag' if flag.startswith('-') else 'argument'} {flag}.{hint}")
         options.literal = list(arguments[split + 1 :])
         return options
@@ -123,17 +114,31 @@ def variable(text: str) -> str:
     return text
 
 
-def build() -> Parser:
+def build(without: Collection[str] = ()) -> Parser:
+    """Return the main parser. The options named in `without` have no flag, and keep their defaults."""
     parser = Parser(
         prog="whorl",
         usage="whorl [options] [@file ...] [message ...]",
         description="An agent that works through one persistent IPython kernel.",
         epilog="Exit codes: 0 finished, 1 failed, 2 bad usage, 3 stopped by a limit, 130 interrupted.",
     )
-    parser.add_argument("words", nargs="*", metavar="message", help="run in order; @file attaches a file")
-    parser.add_argument("-v", "--version", action="version", version=f"whorl {__version__}")
 
-    flag = parser.add_argument_group("mode").add_argument
+    def adding_to(add_argument: Callable[..., object]) -> Callable[..., None]:
+        def flag(*names: str, **options: Any) -> None:
+            destination = options.get("dest", names[-1].removeprefix("--").replace("-", "_"))
+            if destination not in without:
+                add_argument(*names, **options)
+            else:
+                parser.set_defaults(**{destination: False if options.get("action") == "store_true" else None})
+
+        return flag
+
+    summary = argparse.SUPPRESS if "words" in without else "run in order; @file attaches a file"
+    parser.add_argument("words", nargs="*", metavar="message", help=summary)
+    flag = adding_to(parser.add_argument)
+    flag("-v", "--version", action="version", version=f"whorl {__version__}")
+
+    flag = adding_to(parser.add_argument_group("mode").add_argument)
     flag("-p", "--print", action="store_true", help="do the work, print the final answer and exit")
     flag(
         "--mode",
@@ -143,7 +148,7 @@ def build() -> Parser:
     flag("--detach", action="store_true", help="start the work, print the session's id and return")
     flag("--cwd", metavar="DIR", help="work in this directory")
 
-    flag = parser.add_argument_group("model").add_argument
+    flag = adding_to(parser.add_argument_group("model").add_argument)
     flag("--model", metavar="PROVIDER/ID[:THINKING]", help="local/<hub repo or path> runs a GGUF here")
     flag("--provider", metavar="NAME")
     flag("--api-key", metavar="KEY")
@@ -151,14 +156,14 @@ def build() -> Parser:
     flag("--fallback-model", dest=f"{_SETTING}fallbackModel", metavar="PROVIDER/ID", help="for outages")
 
     session = parser.add_argument_group("session")
-    flag = session.add_mutually_exclusive_group().add_argument
+    flag = adding_to(session.add_mutually_exclusive_group().add_argument)
     flag("-c", "--continue", dest="latest", action="store_true", help="continue this directory's latest")
     flag("-r", "--resume", nargs="?", const="", metavar="ID|PATH", help="continue the one named")
     flag("--fork", metavar="ID|PATH", help="continue a copy of the one named")
     flag("--no-session", action="store_true", help="delete the session when the run ends")
     session.add_argument("--session-dir", metavar="DIR", help="keep and look for sessions here")
 
-    flag = parser.add_argument_group("input").add_argument
+    flag = adding_to(parser.add_argument_group("input").add_argument)
     flag("--context", action="append", metavar="[NAME=]PATH", help="bind a file or folder to a variable")
     flag("--append-system-prompt", action="append", metavar="TEXT|FILE")
     flag(
@@ -182,7 +187,7 @@ def build() -> Parser:
     ):
         flag(name, dest=_SETTING + setting, action="store_const", const=False, help=summary)
 
-    flag = parser.add_argument_group("sandbox").add_argument
+    flag = adding_to(parser.add_argument_group("sandbox").add_argument)
     flag("--sandbox", dest=f"{_SETTING}sandbox", choices=["workspace", "read-only", "off"])
     for name, setting, kind, metavar, summary in (
         ("--allow-write", "allowWrite", path, "PATH", "let cells write here too"),
@@ -193,7 +198,7 @@ def build() -> Parser:
         flag(name, dest=_SETTING + setting, action="append", type=kind, metavar=metavar, help=summary)
     flag("--no-network", dest=f"{_SETTING}network", action="store_const", const=False, help="for cells")
 
-    flag = parser.add_argument_group("limits").add_argument
+    flag = adding_to(parser.add_argument_group("limits").add_argument)
     flag("--cell-timeout", dest=f"{_SETTING}cellTimeout", type=seconds, metavar="SECONDS", help="default 600")
     flag("--max-depth", dest=f"{_SETTING}maxDepth", type=whole, metavar="N", help="of sub-agents; default 2")
     flag(
@@ -211,7 +216,7 @@ def build() -> Parser:
         help="for the session's whole tree",
     )
 
-    flag = parser.add_argument_group("unattended").add_argument
+    flag = adding_to(parser.add_argument_group("unattended").add_argument)
     flag("--goal", metavar="TEXT", help="keep working until the agent shows that this is met")
     flag("--goal-token-budget", type=positive, metavar="N")
     flag(
@@ -241,7 +246,7 @@ def build() -> Parser:
             metavar="N",
         )
 
-    flag = parser.add_argument_group("controls").add_argument
+    flag = adding_to(parser.add_argument_group("controls").add_argument)
     flag(
         "--protect",
         dest=f"{_SETTING}protect",

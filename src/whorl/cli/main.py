@@ -78,6 +78,10 @@ def _leave(code: int, message: str = "") -> NoReturn:
 
 def _run(words: list[str]) -> int:
     home = Home.locate(os.environ)
+    if "_ARGCOMPLETE" in os.environ:  # the shell asks what may come next
+        from whorl.cli.subcommands import completion
+
+        completion.offer(home)
     if words and words[0] in SUBCOMMANDS:
         import importlib
 

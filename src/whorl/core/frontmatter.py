@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from whorl.core import bounded
 from whorl.core.errors import UsageError
 from whorl.core.jsondata import DEEPEST
@@ -37,26 +39,24 @@ def parse(text: str, source: str) -> tuple[dict[str, Any], str]:
     if len(block := match[1]) > _LONGEST_BLOCK:
         raise UsageError(f"{source}: the front matter is over {_LONGEST_BLOCK:,} characters.")
     block = block.replace("\xa0", " ")  # as text that is copied from a page has
-    rows = [re.fullmatch(_PLAIN, row) for row in block.split("\n") if row.strip()]
     body = text[match.end() :].strip()
-    if all(rows):  # as most are, and then the parser need not be imported
-        return {row[1]: row[2] for row in rows if row}, body
     return _load(block, source, text.count("\n", 0, match.start(1))), body
 
 
+def _quoted(row: re.Match[str]) -> str:
+    """Quote a value such as `Use when: ...` or `Fixes #12`, which YAML would refuse or cut short."""
+    if not re.search(r"^[-?@`%,\]}]|:(?: |$)|\t| #\S", row[2]):
+        return row[0]
+    return "{}: '{}'".format(row[1], row[2].replace("'", "''"))
+
+
 def _load(block: str, source: str, lines_before: int) -> dict[str, Any]:
-    import yaml
-
-    def quoted(row: re.Match[str]) -> str:
-        """People write `description: Use when: ...`, which YAML forbids."""
-        return "{}: '{}'".format(row[1], row[2].replace("'", "''")) if ": " in row[2] else row[0]
-
     # The parser's time for each token grows with the brackets that are open.
     brackets = (1 if each in "[{" else -1 for each in re.findall(r"[][{}]", block))
     if max(itertools.accumulate(brackets), default=0) > DEEPEST:
         raise _too_deep(source)
     try:
-        lenient = re.sub(rf"^{_PLAIN}$(?!\n[ \t]+\S)", quoted, block, flags=re.MULTILINE)
+        lenient = re.sub(rf"^{_PLAIN}$(?!\n[ \t]+\S)", _quoted, block, flags=re.MULTILINE)
         fields = yaml.load(lenient, yaml.BaseLoader)  # which makes only strings, lists and maps
     except RecursionError:
         raise _too_deep(source) from None

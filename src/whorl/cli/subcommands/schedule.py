@@ -71,8 +71,7 @@ def run(words: list[str], home: Home) -> int:
 
 
 def _add(words: list[str], home: Home) -> int:
-    parser = arguments.build()
-    parser.withhold("words", *_NOT_FOR_ADD)
+    parser = arguments.build(without=("words", *_NOT_FOR_ADD))
     parser.prog, parser.usage = "whorl schedule add", "%(prog)s [options] [SESSION] WHEN INSTRUCTION"
     parser.description = (
         "WHEN is like 'every 5m', 'in 2h', 'at 09:00', 'at 2031-01-31T09:00' or '0 9 * * 1-5'.\n"
