@@ -86,7 +86,7 @@ def test_output_of_c_code_and_child_processes_arrives_in_order(whorl):
 
 def test_output_is_text_whatever_its_bytes(whorl):
     cell = r"import os; n = os.write(1, b'caf\xe9 \x1b[31mred\x1b[0m\n10%\r100%\n\0'); print('\ud800')"
-    assert whorl.cells(cell) == ["café red\n100%\n\\x00\\ud800"]
+    assert whorl.cells(cell) == ["caf\\xe9 red\n100%\n\\x00\\ud800"]
 
 
 @pytest.mark.parametrize("damage", ["sys.stdout.close()", "sys.stdout = None", "os.close(1)", "sys.exit(3)"])

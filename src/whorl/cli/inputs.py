@@ -12,7 +12,7 @@ import time
 from whorl.core import bounded
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import Home
-from whorl.core.text import decode, error_handler, sniff
+from whorl.core.text import decode, encoding_of, scrub
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Inputs:
         if not self.messages and os.path.getsize(path) <= _LONGEST_PIPED_MESSAGE:
             with open(path, "rb") as file:
                 data = file.read()
-            if sniff(data)[0]:
+            if encoding_of(data):
                 self.messages += filter(None, [decode(data).strip()])
                 return
         self.attachments.append({"path": path, "label": "the piped input", "temporary": True})
@@ -128,7 +128,7 @@ def text_or_file(value: str) -> str:
 
 def _typed(argument: str) -> str:
     """An argument as text, also from a terminal that is not set to UTF-8."""
-    return os.fsencode(argument).decode("utf-8", error_handler("utf-8"))
+    return argument if scrub(argument) == argument else decode(os.fsencode(argument))
 
 
 def _similar(path: str) -> str:

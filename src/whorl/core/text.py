@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 
@@ -10,14 +9,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
+_UNICODE = (
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
 )
-_SNIFFED = 8192
+# With more code pages to choose from, a Western file that has few accents is often taken for another.
+_OLDER_ENCODINGS = ("cp1252", "iso8859-1", "cp1251", "koi8-r", "cp932", "euc-jp", "gb18030", "big5", "cp949")
 # Not compiled here, since every command imports this module and few need them.
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([AB0])"
 _CUT_WORD = r"\A\S{1,200}(?=\s)"
@@ -27,42 +31,27 @@ _PROGRESS = (
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
-def _as_western(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    byte = error.object[error.start : error.start + 1]
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
+def encoding_of(data: bytes) -> str | None:
+    """Return the name of the codec that a file is written in, or None if it is binary."""
+    import chardet  # slow to load, and many a command and kernel reads no file
 
-
-codecs.register_error("whorl.western", _as_western)
-
-
-def sniff(data: bytes) -> tuple[str | None, int]:
-    """The codec of a file that starts with `data` (None if it is binary), and the length of its BOM."""
-    for bom, codec in _BOMS:
-        if data.startswith(bom):
-            return codec, len(bom)
-    sample = data[:_SNIFFED]
-    if b"\0" not in sample:
-        return "utf-8", 0
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) / 5 and min(even, odd) <= len(sample) / 100:
-        codec = "utf-16-le" if odd > even else "utf-16-be"
-        if not re.search(_CONTROLS, sample.decode(codec, "ignore").replace("\r", "")):
-            return codec, 0
-    is_stray = even + odd <= max(1, len(sample) / 1000) and len(sample) > 16
-    return "utf-8" if is_stray and not re.search(rb"[\x01-\x08\x0e-\x1a]", sample) else None, 0
-
-
-def error_handler(codec: str) -> str:
-    """Bytes that are not UTF-8 read as Windows-1252, which covers Latin-1 files and mixed ones."""
-    return "whorl.western" if codec == "utf-8" else "replace"
+    found = chardet.detect(
+        data.replace(b"\x1b", b" "),  # it would take a log with colours for binary
+        include_encodings=_UNICODE + _OLDER_ENCODINGS,
+        max_bytes=len(data) + 1,  # the only letter beyond ASCII may be the last
+        compat_names=False,
+    )
+    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]
 
 
 def decode(data: bytes) -> str:
-    """The text of a file, without its BOM and with `\\n` line ends."""
-    codec, bom = sniff(data)
-    codec = codec or "utf-8"
-    return unix_lines(data[bom:].decode(codec, error_handler(codec)))
+    """Return the text of a file, without its BOM and with `\\n` line ends."""
+    return unix_lines(data.decode(encoding_of(data) or "utf-8", "replace"))
+
+
+def decode_output(data: bytes | bytearray) -> str:
+    """Return a program's output as text. It is UTF-8, and any other byte is spelled out, as in `\\xe9`."""
+    return data.decode("utf-8", "backslashreplace")
 
 
 def unix_lines(text: str) -> str:

@@ -10,7 +10,7 @@ from whorl.core.images import is_sendable
 from whorl.core.messages import Image
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.secrets.stream import MaskedStream
-from whorl.core.text import error_handler, plain, without_escapes
+from whorl.core.text import plain, without_escapes
 from whorl.kernel.spool import Spool, drain
 
 MOST_IMAGES = 8
@@ -26,7 +26,7 @@ class Output:
         self._background = self._new_background()
         self._images: list[Image] = []
         self._images_dropped = 0
-        self._decoder = codecs.getincrementaldecoder("utf-8")(error_handler("utf-8"))
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._live_second = self._live_bytes = 0
 
     def read(self) -> bool:

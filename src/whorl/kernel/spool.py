@@ -8,7 +8,7 @@ import termios
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from whorl.core.text import error_handler
+from whorl.core.text import decode_output
 
 ON_DISK = 64 << 20
 _KEPT = 128 << 10
@@ -40,20 +40,20 @@ class Spool:
         self.size += len(data)
 
     def tail(self) -> str:
-        return _text(self._tail)
+        return decode_output(self._tail)
 
     def ends(self, limit: int) -> str:
         """Return all that `bounded` could show, and some more around the cut."""
         half = min(limit, _KEPT) // 2 + _MARGIN
         if self.size <= min(2 * half, _KEPT):
-            return _text(self._head)
-        return f"{_text(self._head[:half])}\n{_text(self._tail[-half:])}"
+            return decode_output(self._head)
+        return f"{decode_output(self._head[:half])}\n{decode_output(self._tail[-half:])}"
 
     def bounded(self, limit: int, find_secrets: FindSecrets) -> str:
         """At most about `limit` bytes: the two ends, and where the rest is. No secret is cut in two."""
         half = min(limit, _KEPT) // 2
         if self.size <= 2 * half:
-            return _text(self._head)
+            return decode_output(self._head)
         self._save(b"")
         head, tail = bytes(self._head[:half]), bytes(self._tail[-half:])
         # Cut at line ends where one is near, and never inside a character.
@@ -66,14 +66,14 @@ class Spool:
     def whole(self) -> str:
         """All of it, or as much as was kept."""
         if self.size <= _KEPT:
-            return _text(self._head)
+            return decode_output(self._head)
         try:
             head = self.path.read_bytes() if self._saved else bytes(self._head)
         except OSError:
             head = bytes(self._head)
         missing = self.size - len(head)
         if missing <= len(self._tail):
-            return _text(head + self._tail[len(self._tail) - missing :])
+            return decode_output(head + self._tail[len(self._tail) - missing :])
         return self._joined(head, bytes(self._tail))
 
     def close(self) -> None:
@@ -88,7 +88,7 @@ class Spool:
                 f"the first {self._saved:,} are in {self.path}" if self._saved else "it could not be saved"
             )
         gap = f"[... {self.size - len(head) - len(tail):,} of {self.size:,} bytes left out; {where} ...]"
-        return f"{_text(head).removesuffix(chr(10))}\n{gap}\n{_text(tail)}"
+        return f"{decode_output(head).removesuffix(chr(10))}\n{gap}\n{decode_output(tail)}"
 
     def _save(self, data: bytes) -> None:
         if self._unwritable:
@@ -123,7 +123,3 @@ def _secret_at(data: bytearray, position: int, find_secrets: FindSecrets) -> tup
         if start < position < stop:
             return start, stop
     return position, position
-
-
-def _text(data: bytes | bytearray) -> str:
-    return data.decode("utf-8", error_handler("utf-8"))

@@ -10,8 +10,16 @@ FILES = {
     "mixed_ends": (b"a\r\nb\nc\r\n", "b", "x\ny", b"a\r\nx\ny\nc\r\n"),
     "bom": (codecs.BOM_UTF8 + "é one".encode(), "é one", "é 1", codecs.BOM_UTF8 + "é 1".encode()),
     "latin1": (b"caf\xe9 na\xefve \x81\n", "café", "thé", b"th\xe9 na\xefve \x81\n"),
-    "stray_byte": ("é è ".encode() + b"\xff x", "x", "ü", "é è ".encode() + b"\xff " + "ü".encode()),
+    "stray_byte": ("é è ".encode() + b"\xff x", "x", "y", "é è ".encode() + b"\xff y"),
     "utf16": ("a\r\nb\r\n".encode("utf-16"), "a\nb", "é\nc", "é\r\nc\r\n".encode("utf-16")),
+    "utf16_be": ("\ufeffa b".encode("utf-16-be"), "b", "é", "\ufeffa é".encode("utf-16-be")),
+    "ascii": (b"a b", "b", "é →", "a é →".encode()),
+    "shift_jis": (
+        "これは日本語の文章です。".encode("cp932"),
+        "日本語",
+        "英語",
+        "これは英語の文章です。".encode("cp932"),
+    ),
     "backslashes": (b"a.b (c)\n", "a.b (c)", r"\1 \g<0>", b"\\1 \\g<0>\n"),
 }
 
@@ -58,7 +66,7 @@ def test_a_failed_edit_changes_nothing_and_says_why(whorl):
     assert "line 1 (only whitespace differs)" in near and "2| \treturn sum(rows)" in near
     assert "lines 3, 4" in twice
     assert "Nothing is close" in far
-    assert "Latin-1" in unfit
+    assert "is in cp1252, which has no '→'" in unfit
     assert "FileNotFoundError" in missing
     assert "old_str is empty" in empty
     assert "edit(path, old_str, new_str)" in wrong

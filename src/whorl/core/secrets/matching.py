@@ -11,6 +11,7 @@ from urllib.parse import quote, quote_plus
 from ahocorasick_rs import AhoCorasick
 
 from whorl.core.secrets.values import looks_random
+from whorl.core.text import decode_output
 
 Span = tuple[int, int]
 
@@ -77,6 +78,8 @@ def _forms(value: str) -> set[str]:
     forms |= {json.dumps(value, ensure_ascii=False)[1:-1], shlex.quote(value).strip("'")}
     forms |= {escaped, quote(value), quote_plus(value), quote(value, safe="!*'()")}
     forms.add(re.sub(r"%..", lambda escape: escape[0].lower(), escaped))
+    # As it is shown when a program prints a Windows-1252 file.
+    forms.add(decode_output(value.encode("cp1252", "backslashreplace")))
     forms.update(_in_base64(data))
     if "\n" in value:  # a private key, whose lines may be numbered, indented or printed one by one
         forms.update(line.strip() for line in value.split("\n") if looks_random(line, 16))

@@ -26,7 +26,7 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
 from whorl.core.log.store import folder_of
 from whorl.core.messages import Attached, Content, Image, Text
-from whorl.core.text import decode, scrub, sniff
+from whorl.core.text import decode, encoding_of, scrub
 from whorl.features.conversation import material
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
@@ -192,7 +192,7 @@ class Attachments(Feature, KernelRole, StorageRole):
                     return [caption, image_block(picture, label)]
         except OSError as error:
             raise UsageError(f"Cannot read {label}: {error.strerror}.") from None
-        if len(data) > limit or sniff(data)[0] is None:
+        if len(data) > limit or encoding_of(data) is None:
             return None
         body = decode(data).removesuffix("\n")
         return [Text(f'<file name="{label}">\n{body}\n</file>\n', attached=Attached("file", label))]

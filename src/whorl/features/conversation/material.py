@@ -1,13 +1,12 @@
 """Files and folders as variables: the value that a kernel gets, and the few lines that the model is shown."""
 
-import codecs
 import io
 import os
 from pathlib import Path
 
 from whorl.core import bounded, git
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.text import clip, count, decode, error_handler, inert, sniff
+from whorl.core.text import clip, count, decode, encoding_of, inert
 
 _PREVIEW_LINES = 5
 _PREVIEW_FILES = 20
@@ -32,24 +31,24 @@ def _load_file(path: Path) -> str | bytes:
     with bounded.open_file(path) as file:  # it may have changed since it was described
         _within_limit(path, os.fstat(file.fileno()).st_size)
         data = file.read()
-    return data if sniff(data)[0] is None else decode(data)
+    return data if encoding_of(data) is None else decode(data)
 
 
 def _describe_file(path: Path) -> str:
     size = _within_limit(path, path.stat().st_size)
     with bounded.open_file(path) as file:
         head = file.read(1 << 16)
-        codec, bom = sniff(head)
+        codec = encoding_of(head)
         if codec is None:
             return f"{count(size, 'byte')} of binary data, as `bytes`. It starts: {head[:40]!r}"
-        file.seek(bom)
-        decoder = io.IncrementalNewlineDecoder(
-            codecs.getincrementaldecoder(codec)(error_handler(codec)), translate=True
-        )
-        characters, lines, last, block = 0, 0, "\n", b"."
-        while block:
-            text = decoder.decode(block := file.read(1 << 20), final=not block)
-            characters, lines, last = characters + len(text), lines + text.count("\n"), text[-1:] or last
+        file.seek(0)
+        text = io.TextIOWrapper(file, codec, "replace")
+        characters = lines = 0
+        last = "\n"
+        while block := text.read(1 << 20):
+            characters += len(block)
+            lines += block.count("\n")
+            last = block[-1]
     lines += last != "\n"
     first = decode(head).split("\n")[: min(lines, _PREVIEW_LINES)]
     preview = "".join(f"\n{inert(clip(line, 200))}" for line in first) + "\n..." * (lines > len(first))

@@ -13,7 +13,7 @@ from whorl.core import processes
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.interpreter import python_command
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import decode, duration, plain
+from whorl.core.text import decode_output, duration, plain
 from whorl.features.mcp import frames, sdk
 
 _TIME_TO_START = 60.0
@@ -90,7 +90,9 @@ class Connection:
             return
         self._lose(f"it gave no answer in {duration(timeout)}, so it was stopped")
         await asyncio.wait([self._serving])
-        words = Redactor(self._plan.secrets).mask_known(plain(decode(self._complaints))).strip()[-_SHOWN:]
+        words = (
+            Redactor(self._plan.secrets).mask_known(plain(decode_output(self._complaints))).strip()[-_SHOWN:]
+        )
         fate = "failed" if self._started.done() else "could not start"
         raise WhorlError(
             f"The MCP server {self._plan.name} {fate}: {self._loss}. The next call starts it again."

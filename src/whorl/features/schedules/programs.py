@@ -8,7 +8,7 @@ from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.core.log.entries import Notice
 from whorl.core.log.timetable import TICK, Schedule
-from whorl.core.text import clip_middle, decode, plain, scrub
+from whorl.core.text import clip_middle, decode_output, plain, scrub
 
 _LONGEST = 8000
 _TIME_TO_END = 20
@@ -36,7 +36,7 @@ async def run(agent: Agent, schedule: Schedule) -> None:
             with contextlib.suppress(ProcessLookupError):
                 process.terminate()
                 await processes.end(process, _TIME_TO_END)
-        said = plain(decode(await asyncio.to_thread(paths[bool(code)].read_bytes))).strip()
+        said = plain(decode_output(await asyncio.to_thread(paths[bool(code)].read_bytes))).strip()
         ending = (
             f"exited with code {code}.\n{said[-2000:]}" if code else f"ended.\n{clip_middle(said, _LONGEST)}"
         )

@@ -9,7 +9,7 @@ from msgspec import Struct
 from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.git import Git, GitError
-from whorl.core.text import clip_middle, count, decode, inert, listed, scrub
+from whorl.core.text import clip_middle, count, decode_output, inert, listed, scrub
 from whorl.features.subagents import ignored
 from whorl.features.subagents.commits import Checkout, Saved
 from whorl.features.subagents.git import confined_git
@@ -65,7 +65,9 @@ async def keep(worktree: Worktree, name: str, parent: Agent) -> Kept:
             await git.line("branch", worktree.branch, worktree.base)
         _remark_on(saved, kept)
         await _list_ignored(git, kept)
-        summary = decode(await git.output("diff", "--stat", "--no-color", *_range(worktree, kept.branch)))
+        summary = decode_output(
+            await git.output("diff", "--stat", "--no-color", *_range(worktree, kept.branch))
+        )
     except (WhorlError, OSError) as error:
         kept.headline = f"Its work is in {worktree.root}."
         kept.remarks.append(f"Not all of it could be put on a branch. {error}")
@@ -86,7 +88,7 @@ async def diff(worktree: Worktree, branch: str | None, start: Start) -> str:
     compared = _range(worktree, branch) if branch else (worktree.base, "--")
     git = confined_git(Path(worktree.root), start)
     patch = await git.output("diff", "--no-color", "--no-ext-diff", "--no-textconv", *compared)
-    return clip_middle(decode(patch), _LONGEST_PATCH)
+    return clip_middle(decode_output(patch), _LONGEST_PATCH)
 
 
 async def remove(worktree: Worktree, kept: Kept, start: Start) -> bool:

@@ -14,7 +14,7 @@ from whorl.client import items
 from whorl.core import processes
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Entry, Notice, ShellRan
-from whorl.core.text import clip_middle, decode, plain, scrub, without_cut_words
+from whorl.core.text import clip_middle, decode_output, plain, scrub, without_cut_words
 from whorl.features.tools import stubs
 
 _LARGEST_OUTPUT = 1 << 30
@@ -86,7 +86,7 @@ class Shell(Feature, LifecycleRole):
 
 def _ends(descriptor: int, limit: int) -> str:
     if (size := os.fstat(descriptor).st_size) <= 4 * limit:
-        return scrub(clip_middle(plain(decode(os.pread(descriptor, size, 0))).rstrip(), limit))
-    head, tail = (plain(decode(os.pread(descriptor, limit // 2, at))) for at in (0, size - limit // 2))
+        return scrub(clip_middle(plain(decode_output(os.pread(descriptor, size, 0))).rstrip(), limit))
+    head, tail = (plain(decode_output(os.pread(descriptor, limit // 2, at))) for at in (0, size - limit // 2))
     head, tail = without_cut_words(head, tail)
     return scrub(f"{head}\n[... about {size - limit:,} bytes left out ...]\n{tail.rstrip()}")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from whorl.core.secrets.marker import MARKER
-from whorl.core.text import sniff
+from whorl.core.text import encoding_of
 from whorl.lab.capture.draft import Draft
 from whorl.lab.capture.runs import Unfit
 from whorl.lab.capture.secrets import files_in, rewrite
@@ -56,7 +56,7 @@ def write(draft: Draft) -> None:
         path: text
         for each in draft.protected
         for path in files_in(draft.workspace / each)
-        if sniff(data := path.read_bytes())[0] and draft.rerooted(text := os.fsdecode(data)) != text
+        if encoding_of(data := path.read_bytes()) and draft.rerooted(text := os.fsdecode(data)) != text
     }
     protected = [*draft.protected, *draft.borrowed]
     for path, text in naming.items():

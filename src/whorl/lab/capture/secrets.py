@@ -7,7 +7,7 @@ from pathlib import Path
 from whorl.core.secrets.files import is_credentials_file
 from whorl.core.secrets.marker import MARKER
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import decode, scrub, sniff
+from whorl.core.text import decode, encoding_of, scrub
 from whorl.lab.capture.draft import Draft, listing
 
 _DATA = ("", ".cfg", ".conf", ".csv", ".ini", ".log", ".md", ".properties", ".sh", ".txt", ".yaml", ".yml")
@@ -47,7 +47,8 @@ def rewrite(path: Path, data: bytes) -> None:
 
 def _cleaned(data: bytes, suffix: str, secrets: Redactor) -> bytes | None:
     """None if it holds a key that cannot be cut out."""
-    if (codec := sniff(data)[0]) is None:
+    codec = encoding_of(data)
+    if codec is None:
         return None if any(os.fsencode(each) in data for each in secrets.known) else data
     if codec.startswith(("utf-16", "utf-32")):
         return data if secrets.mask_strictly(text := decode(data), suffix not in _DATA) == text else None

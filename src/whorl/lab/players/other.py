@@ -12,7 +12,7 @@ from whorl.core import processes
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.tasks import stop
-from whorl.core.text import clip_middle, decode, plain, scrub
+from whorl.core.text import clip_middle, decode_output, plain, scrub
 from whorl.lab.players.gateway import Gateway
 from whorl.lab.results import listed
 from whorl.lab.stage import RolloutResult, Stage
@@ -140,4 +140,4 @@ def _end_strays(prompt_file: str) -> None:
 
 
 def _text(data: bytearray) -> str:
-    return scrub(plain(decode(bytes(data)))).strip()
+    return scrub(plain(decode_output(data))).strip()

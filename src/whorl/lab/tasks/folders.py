@@ -18,7 +18,7 @@ from msgspec import Meta, Struct
 
 from whorl.core import bounded
 from whorl.core.errors import UsageError
-from whorl.core.text import clip_middle, decode, sniff
+from whorl.core.text import clip_middle, decode, encoding_of
 from whorl.lab import leftovers
 from whorl.lab.tasks import archives
 from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
@@ -181,7 +181,8 @@ def _install(packed: bytes, tests: Path, logs: Path) -> None:
     logs.mkdir()
     for script in (each for each in tests.rglob("*.sh") if each.is_file() and not each.is_symlink()):
         text = script.read_bytes()
-        text = text if sniff(text)[0] in ("utf-8", None) else decode(text).encode()
+        if (encoding_of(text) or "").startswith(("utf-16", "utf-32")):  # which no shell reads
+            text = decode(text).encode()
         text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
         # Harbor's tasks know these two places by their names in a container.
         for theirs, ours in ((b"/logs/verifier", logs), (b"/tests", tests)):

@@ -14,7 +14,7 @@ import msgspec
 
 from whorl.core import bounded, jsonfile
 from whorl.core.errors import UsageError, needs_extra, suggest
-from whorl.core.text import decode, error_handler, sniff
+from whorl.core.text import decode, encoding_of
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -25,6 +25,8 @@ Placed = Iterator[tuple[str, T]]
 """Rows, each after its place, such as `a.jsonl, line 3`."""
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
+_SAMPLE = 4 << 20
+"""Bytes at the start of a file that its encoding is told from."""
 _BETWEEN = re.compile(rb"[\s,]*")
 _ARRAY = re.compile(rb"\s*\[")
 
@@ -85,24 +87,23 @@ def _matches(place: str, row: Mapping[str, Any], wanted: Mapping[str, set[str]])
 
 def _rows(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:
     with bounded.open_file(path) as file:
-        codec, bom = sniff(head := file.read(8192))
+        head = file.read(_SAMPLE)
     if head.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         return _parquet(path, columns, wanted)
     if path.suffix.lower() in (".csv", ".tsv"):
         return _table(path)
-    if head[bom:].decode(codec or "utf-8", "ignore").lstrip().startswith("["):
-        return _array(path, codec, bom)
+    codec = encoding_of(head)
+    if head[:8192].decode(codec or "utf-8", "ignore").lstrip().startswith("["):
+        return _array(path, codec)
     return ((place, _parsed(place, line)) for place, line in lines(path))
 
 
 def _opened(path: Path) -> TextIO:
     with path.open("rb") as file:
-        codec, bom = sniff(file.read(8192))
+        codec = encoding_of(file.read(_SAMPLE))
     if not codec:
         raise UsageError(f"{path} is not text. If it is compressed, unpack it.")
-    text = path.open(encoding=codec, errors=error_handler(codec))
-    text.read(1 if bom else 0)
-    return text
+    return path.open(encoding=codec, errors="replace")
 
 
 def _parsed(place: str, text: str) -> Any:
@@ -113,14 +114,14 @@ def _parsed(place: str, text: str) -> Any:
         raise UsageError(f"{place}: this is not a row of JSON: {problem}.") from None
 
 
-def _array(path: Path, codec: str | None, bom: int) -> Iterator[tuple[str, Any]]:
+def _array(path: Path, codec: str | None) -> Iterator[tuple[str, Any]]:
     """The file is mapped, and only one row at a time becomes objects."""
     with path.open("rb") as file:
-        data = memoryview(
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if codec == "utf-8"
-            else decode(file.read()).encode()
-        )[bom if codec == "utf-8" else 0 :]
+        if codec in ("utf-8", "utf-8-sig"):
+            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            data = data[len("".encode(codec)) :]  # past its BOM
+        else:
+            data = memoryview(decode(file.read()).encode())
     try:
         items = msgspec.json.decode(data, type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
@@ -136,7 +137,7 @@ def _array(path: Path, codec: str | None, bom: int) -> Iterator[tuple[str, Any]]
         line += bytes(data[counted : gap.end()]).count(b"\n")
         counted, end = gap.end(), gap.end() + len(item)
         place = f"{path}, line {line} (row {number})"
-        yield place, _parsed(place, bytes(item).decode("utf-8", error_handler("utf-8")))
+        yield place, _parsed(place, bytes(item).decode(errors="replace"))
 
 
 def _table(path: Path) -> Iterator[tuple[str, Any]]:

@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from whorl.core.errors import WhorlError
 from whorl.core.secrets import named_files
 from whorl.core.secrets.marker import MARKER
-from whorl.core.text import decode, sniff
+from whorl.core.text import decode, encoding_of
 from whorl.kernel.inside.cells import hooks
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
@@ -62,7 +62,7 @@ def _restore(path: str, before: bytes) -> None:
     """Put the secrets back in a file that has gained markers, or undo its change if they are not known."""
     after = named_files.read_small(path)
     marker = MARKER.encode()
-    if after.count(marker) <= before.count(marker) or sniff(before)[0] is None:
+    if after.count(marker) <= before.count(marker) or encoding_of(before) is None:
         return
     # Latin-1 gives every byte back as it was.
     meanings = link.call(stubs.marker_meanings(decode(before), after.decode("latin-1"))).result()

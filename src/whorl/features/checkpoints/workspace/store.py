@@ -4,6 +4,7 @@ import asyncio
 import functools
 import hashlib
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from whorl.core import repository
 from whorl.core.git import GitError
 from whorl.core.home import Home, project_root
 from whorl.core.settings import Settings
-from whorl.core.text import duration, error_handler
+from whorl.core.text import duration, encoding_of
 from whorl.features.checkpoints.workspace import (
     attribution,
     keeping,
@@ -184,7 +185,9 @@ class Store:
 
         data = await self._work(patch, self._settings.checkpoint_timeout) if paths else b""
         is_cut = len(data) > _LONGEST_PATCH or len(paths) > _MOST_PATCHED
-        return data.rpartition(b"\n")[0].decode("utf-8", error_handler("utf-8")), is_cut
+        # Each file has its own encoding.
+        parts = re.split(rb"(?m)^(?=diff --git )", data.rpartition(b"\n")[0])
+        return "".join(part.decode(encoding_of(part) or "utf-8", "replace") for part in parts), is_cut
 
     async def restore(self, changes: list[Change], into: Path | None = None) -> dict[bytes, str]:
         """Make the changes, except to files that have changed since. Return what was left, and why."""

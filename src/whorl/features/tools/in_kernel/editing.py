@@ -9,7 +9,7 @@ from pathlib import Path
 from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.secrets.marker import MARKER
-from whorl.core.text import clip, decode, scrub, sniff, unix_lines
+from whorl.core.text import clip, decode, encoding_of, scrub, unix_lines
 from whorl.features.tools import stubs
 from whorl.kernel.inside.functions.calling import checked, ready, wrong
 from whorl.kernel.inside.link import link
@@ -41,29 +41,40 @@ def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
     target = Path(path).expanduser().resolve()
     before = target.read_bytes()
     old, new = unix_lines(old_str), unix_lines(new_str)
-    codec, bom = sniff(before)
+    codec = _exact_codec(before)
     if codec is None:
         raise EditError(f"{path} is not a text file.")
     if MARKER in old + new:
         old, new = _with_real_secrets(decode(before), old, new)
-    # This decoding is lossless, so encoding again gives back all bytes outside the match.
-    handler = "surrogateescape" if codec == "utf-8" else "surrogatepass"
-    text = before[bom:].decode(codec, handler)
+    text = before.decode(codec, "surrogateescape")
     match = _find(text, old.removeprefix("\ufeff"), str(path), before)
-    if _is_western(text):
-        new = _to_western(new, str(path))
     ends = re.search(_LINE_END, match[0]) or re.compile(_LINE_END).search(text, match.end())
     ends = ends or re.search(_LINE_END, text)
     # In a file with mixed line ends, each line keeps its own.
     replaced = iter(re.findall(_LINE_END, match[0]))
     new = re.sub("\n", lambda _: next(replaced, ends[0] if ends else "\n"), new)
-    changed = text[: match.start()] + new + text[match.end() :]
-    after = before[:bom] + changed.encode(codec, handler)
+    try:
+        start = len(text[: match.start()].encode(codec, "surrogateescape"))
+        end = start + len(match[0].encode(codec, "surrogateescape"))
+        after = before[:start] + new.encode(codec, "surrogateescape") + before[end:]
+    except UnicodeEncodeError as error:
+        unfit = error.object[error.start]
+        raise EditError(
+            f"{path} is in {codec}, which has no {unfit!r}. Convert the file to UTF-8 first."
+        ) from None
     with state.uninterrupted():
         _write(target, after)
     line = _line_of(text, match.start())
     link.tell(stubs.file_edited(scrub(str(target)), _diff(decode(before), decode(after), line)))
     return ready(f"Edited {path} at line {line}.")
+
+
+def _exact_codec(data: bytes) -> str | None:
+    """Return the file's codec, in a form that reads a BOM as a character and never writes one itself."""
+    codec = encoding_of(data)
+    if codec in ("utf-16", "utf-32"):
+        return f"{codec}-le" if data.startswith(b"\xff\xfe") else f"{codec}-be"
+    return "utf-8" if codec == "utf-8-sig" else codec
 
 
 def _with_real_secrets(text: str, old: str, new: str) -> tuple[str, str]:
@@ -76,7 +87,7 @@ def _with_real_secrets(text: str, old: str, new: str) -> tuple[str, str]:
 
 
 def _find(text: str, old: str, path: str, data: bytes) -> re.Match[str]:
-    pattern = re.compile("".join(_pattern_for(piece) for piece in re.split(r"([\n\x80-\U0010ffff])", old)))
+    pattern = re.compile(_LINE_END.join(map(re.escape, old.split("\n"))))
     matches: list[re.Match[str]] = []
     while len(matches) <= 10 and (match := pattern.search(text, matches[-1].start() + 1 if matches else 0)):
         matches.append(match)
@@ -87,32 +98,6 @@ def _find(text: str, old: str, path: str, data: bytes) -> re.Match[str]:
         more = " and more" if len(matches) > 10 else ""
         raise EditError(f"old_str matches {path} at lines {lines}{more}. Add nearby lines to make it unique.")
     return matches[0]
-
-
-def _pattern_for(piece: str) -> str:
-    if piece == "\n":
-        return _LINE_END
-    if not piece.isascii() and (byte := _western_byte(piece)):
-        return f"[{piece}{byte}]"
-    return re.escape(piece)
-
-
-def _western_byte(character: str) -> str:
-    """How the character's Windows-1252 byte looks in losslessly decoded text; empty if it has none."""
-    byte = character.encode("cp1252", "ignore") or character.encode("latin-1", "ignore")
-    return byte.decode("ascii", "surrogateescape")
-
-
-def _is_western(text: str) -> bool:
-    """Whether more of its non-ASCII characters are stray bytes than proper UTF-8."""
-    beyond_ascii = re.findall(r"[^\x00-\x7f]", text)
-    return sum("\udc80" <= character <= "\udcff" for character in beyond_ascii) * 2 > len(beyond_ascii)
-
-
-def _to_western(new: str, path: str) -> str:
-    if unfit := [character for character in new if not _western_byte(character)]:
-        raise EditError(f"{path} is in Latin-1, which has no {unfit[0]!r}. Convert the file to UTF-8 first.")
-    return "".join(map(_western_byte, new))
 
 
 def _line_of(text: str, position: int) -> int:

@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future
 
 from whorl.core.errors import WhorlError
-from whorl.core.text import decode, sniff
+from whorl.core.text import decode, encoding_of
 from whorl.features.tools import stubs
 from whorl.kernel.inside.functions.calling import checked
 from whorl.kernel.inside.functions.pending import Pending
@@ -40,7 +40,7 @@ def _as_text(url: str, body: bytes, kind: str, charset: str | None) -> str:
         return re.sub(
             r"\n{3,}", "\n\n", markdownify.MarkdownConverter(heading_style="atx").convert_soup(soup)
         ).strip()
-    if kind == "application/pdf" or sniff(body)[0] is None:
+    if kind == "application/pdf" or encoding_of(body) is None:
         raise WhorlError(f"{url} is {kind}, and not text. Download it with curl.")
     with contextlib.suppress(LookupError):
         return body.decode(charset, "replace") if charset else decode(body)
