@@ -25,8 +25,7 @@ Placed = Iterator[tuple[str, T]]
 """Rows, each after its place, such as `a.jsonl, line 3`."""
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
-_SAMPLE = 4 << 20
-"""Bytes at the start of a file that its encoding is told from."""
+_BLOCK = 256 << 10
 _BETWEEN = re.compile(rb"[\s,]*")
 _ARRAY = re.compile(rb"\s*\[")
 
@@ -87,20 +86,29 @@ def _matches(place: str, row: Mapping[str, Any], wanted: Mapping[str, set[str]])
 
 def _rows(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:
     with bounded.open_file(path) as file:
-        head = file.read(_SAMPLE)
+        head = file.read(8192)
     if head.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         return _parquet(path, columns, wanted)
     if path.suffix.lower() in (".csv", ".tsv"):
         return _table(path)
-    codec = encoding_of(head)
-    if head[:8192].decode(codec or "utf-8", "ignore").lstrip().startswith("["):
+    codec = _encoding(path)
+    if head.decode(codec or "utf-8", "ignore").lstrip().startswith("["):
         return _array(path, codec)
     return ((place, _parsed(place, line)) for place, line in lines(path))
 
 
-def _opened(path: Path) -> TextIO:
+def _encoding(path: Path) -> str | None:
+    """Return the encoding of a file that may not fit in memory, from its first block that is not ASCII."""
     with path.open("rb") as file:
-        codec = encoding_of(file.read(_SAMPLE))
+        while block := file.read(_BLOCK):
+            if not block.isascii():
+                return encoding_of(block)
+        file.seek(0)
+        return encoding_of(file.read(_BLOCK))
+
+
+def _opened(path: Path) -> TextIO:
+    codec = _encoding(path)
     if not codec:
         raise UsageError(f"{path} is not text. If it is compressed, unpack it.")
     return path.open(encoding=codec, errors="replace")
