@@ -87,13 +87,13 @@ async def run(tmp_path):
 
 
 @fuzz.rounds(8, 1200)
-async def test_any_bytes_end_in_a_result_that_can_be_logged(run, rngs):
-    for rng in rngs:
+async def test_any_bytes_end_in_a_result_that_can_be_logged(run, examples):
+    async def attempt(rng):
         bodies = []
-        for frame in rng.sample(FRAMES, 2):
+        for frame in (rng.choice(FRAMES), rng.choice(FRAMES)):
             with contextlib.suppress(ValueError, OverflowError, RecursionError):
                 odd = json.loads(fuzz.dumps(fuzz.mutated(frame, rng)))
-                whole = rng.random() < 0.6
+                whole = fuzz.chance(60, rng)
                 bodies.append(
                     msgspec.msgpack.encode(odd) if whole else fuzz.damaged(msgspec.msgpack.encode(frame), rng)
                 )
@@ -102,6 +102,8 @@ async def test_any_bytes_end_in_a_result_that_can_be_logged(run, rngs):
         entry = CellResult("a", (Text(outcome.text), *outcome.images), outcome.status, id=1)
         assert lines.decode(lines.encode(entry)) == entry
         assert all(base64.b64decode(each.data, validate=True) for each in outcome.images)
+
+    await examples.check_async(attempt)
 
 
 @pytest.mark.parametrize(
@@ -162,10 +164,15 @@ print(5 <= held < 12, all(each.result() for each in sent))"""
     assert (await run(code))[0].text == "True True"
 
 
-@fuzz.rounds(1, 40)
-def test_any_arguments_get_an_answer_or_an_error_in_words(whorl, model, rngs):
-    for rng in rngs:
-        calls = [(name, fuzz.mutated(CALLS[name], rng)) for name in rng.choices(list(CALLS), k=150)]
+@fuzz.rounds(150, 6000)
+def test_any_arguments_get_an_answer_or_an_error_in_words(whorl, model, examples):
+    def call(rng):
+        name = rng.choice(list(CALLS))
+        return name, fuzz.mutated(CALLS[name], rng)
+
+    every_call = examples.collect(call)
+    for start in range(0, len(every_call), 150):
+        calls = every_call[start : start + 150]
         (whorl.project / "calls").write_bytes(b"\n".join(map(fuzz.dumps, calls)))
         code = """import contextlib, json
 for line in open('calls'):

@@ -38,7 +38,7 @@ class Client:
 
 
 @fuzz.rounds(150, 6000)
-def test_the_daemon_answers_each_request_in_words(whorl, model, rngs):
+def test_the_daemon_answers_each_request_in_words(whorl, model, examples):
     model.otherwise = "ok"
     session, daemon, client = whorl.detach("hi"), whorl.daemon(), Client(whorl)
     log, cwd = str(whorl.logs()[-1]), str(whorl.project)
@@ -67,15 +67,19 @@ def test_the_daemon_answers_each_request_in_words(whorl, model, rngs):
         ),
     ]
     faults = set()
-    for rng in rngs:
+
+    def attempt(rng):
+        nonlocal client
         method, params = rng.choice(requests)
         request = {"id": 1, "method": method, "params": fuzz.mutated(params, rng)}
-        error = client.ask(fuzz.mutated(request, rng) if rng.random() < 0.1 else request).get("error", {})
+        error = client.ask(fuzz.mutated(request, rng) if fuzz.chance(10, rng) else request).get("error", {})
         if any(sign in error.get("message", "") for sign in INTERNAL):
             faults.add((method, error["message"][:100]))
         if error.get("kind") == "protocol":
             client.close()
             client = Client(whorl)
+
+    examples.check(attempt)
     client.close()
     assert (faults, whorl.daemon()) == (set(), daemon), faults
     assert whorl("-p", "-r", session, "again").stdout == "ok\n"
@@ -108,7 +112,7 @@ def answers(whorl, mode, lines):
 
 
 @fuzz.rounds(80, 3000)
-def test_rpc_answers_each_line(whorl, model, rngs):
+def test_rpc_answers_each_line(whorl, model, examples):
     model.otherwise = "ok"
     commands = [
         {"type": "get_state"},
@@ -123,7 +127,7 @@ def test_rpc_answers_each_line(whorl, model, rngs):
         },
         {"type": "follow_up", "message": "a"},
     ]
-    lines = [fuzz.spoiled(fuzz.dumps({"id": "1"} | rng.choice(commands)), rng) for rng in rngs]
+    lines = examples.collect(lambda rng: fuzz.spoiled(fuzz.dumps({"id": "1"} | rng.choice(commands)), rng))
     lines += (fuzz.dumps({"id": fuzz.nested(depth), "type": "get_state"}) for depth in (99, 100))
     responses = [each for each in answers(whorl, "rpc", lines) if each["type"] == "response"]
     assert len(responses) == len([line for line in lines if line.strip()])
@@ -147,7 +151,7 @@ def test_an_editors_line_may_have_64_mib_and_nest_100_deep(whorl):
 
 @pytest.mark.slow
 @fuzz.rounds(60, 1000)
-def test_any_result_of_an_mcp_tool_is_a_value_or_an_error_in_words(whorl, rngs):
+def test_any_result_of_an_mcp_tool_is_a_value_or_an_error_in_words(whorl, examples):
     server = {"command": sys.executable, "args": ["-I", str(Path(fuzz.__file__).with_name("unruly.py"))]}
     (whorl.home / "mcp.json").write_text(json.dumps({"mcpServers": {"bad": server}}))
     content = [
@@ -156,7 +160,7 @@ def test_any_result_of_an_mcp_tool_is_a_value_or_an_error_in_words(whorl, rngs):
         {"type": "resource", "resource": {"uri": "a:b", "blob": "AAAA"}},
     ]
     sound = {"content": content, "structuredContent": {"a": [1]}, "isError": False}
-    results = [fuzz.dumps(fuzz.mutated(sound, rng)) for rng in rngs]
+    results = examples.collect(lambda rng: fuzz.dumps(fuzz.mutated(sound, rng)))
     # The SDK drops a line that it cannot parse, and the call then waits for its timeout.
     unread = (b"[" * 200, b"\\ud")
     kept = [each for each in results if each.startswith(b"{") and not any(mark in each for mark in unread)]

@@ -59,10 +59,11 @@ def no_waiting_for_the_disk(monkeypatch):
 
 
 @fuzz.rounds(80, 6000)
-async def test_damage_to_one_line_of_a_log_loses_only_that_line(path, rngs):
+async def test_damage_to_one_line_of_a_log_loses_only_that_line(path, examples):
     await (await written(path, *(answered(w) if n % 2 else said(w) for n, w in enumerate(WORDS)))).close()
     sound = path.read_bytes().split(b"\n")
-    for rng in rngs:
+
+    async def attempt(rng):
         at = rng.randint(1, len(WORDS))
         path.write_bytes(b"\n".join([*sound[:at], fuzz.spoiled(sound[at], rng), *sound[at + 1 :]]))
         others = [*WORDS[: at - 1], *WORDS[at:], "new"]
@@ -82,15 +83,19 @@ async def test_damage_to_one_line_of_a_log_loses_only_that_line(path, rngs):
             await log.close()
         copy.unlink()
 
+    await examples.check_async(attempt)
+
 
 @fuzz.rounds(100, 5000)
-def test_a_damaged_header_is_read_or_refused_in_words(path, rngs):
-    for rng in rngs:
+def test_a_damaged_header_is_read_or_refused_in_words(path, examples):
+    def attempt(rng):
         path.write_bytes(fuzz.spoiled(lines.encode(Header(id="s", cwd="/", time=0)), rng))
         try:
             assert lines.read_header(path).id
         except UsageError as error:
             assert str(path) in str(error)
+
+    examples.check(attempt)
 
 
 @pytest.mark.parametrize(
@@ -135,19 +140,22 @@ async def test_half_a_character_is_logged_as_a_replacement(path):
 
 
 @fuzz.rounds(25, 1500)
-async def test_a_damaged_cache_changes_nothing(path, rngs):
+async def test_a_damaged_cache_changes_nothing(path, examples):
     log = await written(path, *map(answered, WORDS), Opened({"bulk": "x" * (1 << 20)}), Opened({"bulk": ""}))
     await log.close()
     expected = session_summary.read(path)
     caches = {each: each.read_bytes() for each in log.folder.glob("*.cache")}
     assert len(caches) == 2
-    for rng in rngs:
+
+    async def attempt(rng):
         for cache, sound in caches.items():
             cache.write_bytes(fuzz.damaged(sound, rng))
         again = Log(path, FOLDS)
         assert (again.head, again.problems, session_summary.read(path)) == (log.head, [], expected)
         assert [again.fold(kind) for kind in (Context, Spend)] == [log.fold(Context), log.fold(Spend)]
         await again.close()
+
+    await examples.check_async(attempt)
 
 
 def harness(path):
@@ -161,11 +169,12 @@ def teach(store, *words):
 
 
 @fuzz.rounds(80, 6000)
-def test_damage_to_one_line_of_a_ledger_loses_only_that_line(path, rngs):
+def test_damage_to_one_line_of_a_ledger_loses_only_that_line(path, examples):
     for word in WORDS[:4]:
         teach(harness(path), word)
     sound = path.read_bytes().split(b"\n")
-    for rng in rngs:
+
+    def attempt(rng):
         at = rng.randint(1, 4)
         path.write_bytes(b"\n".join([*sound[:at], fuzz.spoiled(sound[at], rng), *sound[at + 1 :]]))
         teach(harness(path), "new")
@@ -173,14 +182,19 @@ def test_damage_to_one_line_of_a_ledger_loses_only_that_line(path, rngs):
         assert others <= {each.content for each in store.ranked("word1 new").lessons(None)}
         assert others <= {each.change.edit.key.partition("/")[2] for each in store.history()}
 
+    examples.check(attempt)
+
 
 @fuzz.rounds(25, 2000)
-def test_a_damaged_catalogue_changes_nothing(path, rngs):
+def test_a_damaged_catalogue_changes_nothing(path, examples):
     teach(harness(path), *(f"word{number}" for number in range(70)))
     sound, expected = path.with_suffix(".cache").read_bytes(), harness(path).ranked("word7").lessons(None)
-    for rng in rngs:
+
+    def attempt(rng):
         path.with_suffix(".cache").write_bytes(fuzz.damaged(sound, rng))
         assert harness(path).ranked("word7").lessons(None) == expected
+
+    examples.check(attempt)
 
 
 def foreign(*bodies):
@@ -205,7 +219,7 @@ def imported(folder, rows):
 
 
 @fuzz.rounds(60, 5000)
-async def test_a_damaged_session_is_imported_without_its_bad_line_or_refused_in_words(tmp_path, rngs):
+async def test_a_damaged_session_is_imported_without_its_bad_line_or_refused_in_words(tmp_path, examples):
     call = {"type": "toolCall", "id": "c", "name": "ipython", "arguments": {"code": "1"}}
     sound = foreign(
         message("user", content="word0"),
@@ -225,16 +239,19 @@ async def test_a_damaged_session_is_imported_without_its_bad_line_or_refused_in_
         {"type": "label", "targetId": "e1", "label": "word5"},
         {"type": "session_info", "name": "word6"},
     )
-    for rng in rngs:
+
+    async def attempt(rng):
         at = rng.randrange(len(sound))
         try:
             made = imported(tmp_path, [*sound[:at], fuzz.spoiled(sound[at], rng), *sound[at + 1 :]])
         except UsageError as error:
             assert at == 0 and "pi.jsonl" in str(error)
-            continue
+            return
         log = Log(made.log, FOLDS)
         await log.close()
         kept = made.log.read_text()
         made.log.unlink()
         assert log.problems == [] and msgspec.json.encode(made.remarks)
         assert len([word for word in WORDS[:5] if word not in kept]) <= 1
+
+    await examples.check_async(attempt)

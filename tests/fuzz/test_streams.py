@@ -111,20 +111,23 @@ def apart_from_new_ids(response):
 
 @fuzz.rounds(40, 2000)
 @pytest.mark.parametrize("api", STREAMS)
-async def test_a_mutated_stream_gives_one_usable_response_however_it_is_cut(ask, api, rngs):
+async def test_a_mutated_stream_gives_one_usable_response_however_it_is_cut(ask, api, examples):
     sound = await ask(Raw(map(sse, STREAMS[api])), api)
     assert (text_of(sound.message.content), sound.message.calls[0].arguments) == ("é!", CODE)
-    for rng in rngs:
-        events = [*STREAMS[api], *[ERROR] * (rng.random() < 0.1)]
+
+    async def attempt(rng):
+        events = [*STREAMS[api], *[ERROR] * (fuzz.chance(10, rng))]
         events[at] = fuzz.mutated(events[at := rng.randrange(len(events))], rng)
         body = b"".join(b"data: %b\r\n\r\n" % fuzz.dumps(each) for each in events)
-        body = fuzz.damaged(body, rng) if rng.random() < 0.2 else body
+        body = fuzz.damaged(body, rng) if fuzz.chance(20, rng) else body
         assert_usable(whole := await ask(Raw([body]), api), api)
         assert apart_from_new_ids(await ask(Raw(fuzz.chunks(body, rng)), api)) == apart_from_new_ids(whole)
 
+    await examples.check_async(attempt)
+
 
 @fuzz.rounds(40, 3000)
-async def test_a_mutated_refusal_is_a_fault(ask, rngs):
+async def test_a_mutated_refusal_is_a_fault(ask, examples):
     waits = [
         "1",
         "9",
@@ -140,7 +143,8 @@ async def test_a_mutated_refusal_is_a_fault(ask, rngs):
         " 00:00:00 +2359",
         "0001-01-01",
     ]
-    for rng in rngs:
+
+    async def attempt(rng):
         headers = {
             rng.choice(["Retry-After", "Date", "x-ratelimit-reset"]): fuzz.babble(waits, rng, 4).strip()
         }
@@ -149,9 +153,11 @@ async def test_a_mutated_refusal_is_a_fault(ask, rngs):
         assert_usable(response)
         assert response.fault.status == status
 
+    await examples.check_async(attempt)
+
 
 @fuzz.rounds(500, 100_000)
-def test_events_do_not_depend_on_how_any_bytes_are_cut(rngs):
+def test_events_do_not_depend_on_how_any_bytes_are_cut(examples):
     def parsed(pieces):
         parser = EventParser()
         try:
@@ -159,10 +165,12 @@ def test_events_do_not_depend_on_how_any_bytes_are_cut(rngs):
         except ProviderFault as error:
             return error.fault
 
-    for rng in rngs:
+    def attempt(rng):
         words = ["data", "data: ", ":", "\n", "\n\n", "\r", "\r\n", " ", "\ufeff", "é", "{", "<", "event: x"]
         body = fuzz.babble(words, rng).encode()
         assert parsed(fuzz.chunks(body, rng)) == parsed([body])
+
+    examples.check(attempt)
 
 
 @pytest.mark.parametrize("number", ["1e999", "-3", "1" + "0" * 30, "NaN"])

@@ -34,7 +34,7 @@ def ran(arguments):
 
 
 @fuzz.rounds(300, 40_000)
-def test_a_cell_that_is_shown_as_a_fence_reads_back_the_same(rngs):
+def test_a_cell_that_is_shown_as_a_fence_reads_back_the_same(examples):
     words = [
         "```",
         "````",
@@ -54,7 +54,8 @@ def test_a_cell_that_is_shown_as_a_fence_reads_back_the_same(rngs):
         "<<E",
         "E",
     ]
-    for rng in rngs:
+
+    def attempt(rng):
         reply = fuzz.babble([*words, '"""', "\0", "%%bash"], rng, 20)
         assert (
             all(tool.parse(call).code.strip() for call in unfenced(reply).calls)
@@ -64,6 +65,8 @@ def test_a_cell_that_is_shown_as_a_fence_reads_back_the_same(rngs):
         if "'''" not in (code := f"a{fuzz.babble(words, rng)}z"):
             shown = fence_request(Request(ran(json.dumps({"code": code})), tool=tool.IPYTHON)).messages[0]
             assert [tool.parse(call).code for call in unfenced(shown.content[0].text).calls] == [code]
+
+    examples.check(attempt)
 
 
 @pytest.mark.parametrize(
@@ -89,8 +92,8 @@ def test_a_degenerate_reply_takes_no_quadratic_time(reply):
 
 
 @fuzz.rounds(200, 20_000)
-def test_any_arguments_are_run_or_refused_and_can_be_shown_again(rngs):
-    for rng in rngs:
+def test_any_arguments_are_run_or_refused_and_can_be_shown_again(examples):
+    def attempt(rng):
         arguments = fuzz.spoiled(b'{"code": "1", "timeout": 5}', rng).decode(errors="replace")
         try:
             cell = tool.parse(ToolCall("a", "ipython", arguments))
@@ -98,6 +101,8 @@ def test_any_arguments_are_run_or_refused_and_can_be_shown_again(rngs):
         except UsageError as error:
             cell = str(error)
         assert msgspec.json.encode([cell, fence_request(Request(ran(arguments), tool=tool.IPYTHON)).messages])
+
+    examples.check(attempt)
 
 
 @pytest.mark.parametrize("reply", ["```" + "\n" * LONG, "```\n" + "{" * LONG, "[" * LONG], ids=range(3))
@@ -115,7 +120,7 @@ def test_a_huge_word_gets_no_suggestion():
 
 
 @fuzz.rounds(400, 30_000)
-def test_a_schedule_is_refused_or_falls_due_ever_later(rngs):
+def test_a_schedule_is_refused_or_falls_due_ever_later(examples):
     fields = [
         "*",
         "*",
@@ -138,19 +143,22 @@ def test_a_schedule_is_refused_or_falls_due_ever_later(rngs):
         "9" * 30,
     ]
     words = ["every ", "in ", "at ", "1", "0", "9" * 30, ".5", "m", "h", " days", " ", "09:00", "24:", "2031-01-31", "9999-12-31", "0001-01-01", "T02:30", "+23:59", "Z", "@daily", " UTC", " Europe/Paris", " No/Where", "\0", "\ud83d", "٣"]  # fmt: skip
-    for rng in rngs:
-        cron = " ".join(fuzz.babble(fields, rng, 3) if rng.random() < 0.3 else "*" for _ in range(5))
-        when = cron if rng.random() < 0.4 else fuzz.babble(words, rng, 4)
+
+    def attempt(rng):
+        cron = " ".join(fuzz.babble(fields, rng, 3) if fuzz.chance(30, rng) else "*" for _ in range(5))
+        when = cron if fuzz.chance(40, rng) else fuzz.babble(words, rng, 4)
         try:
             found, due = timing.parse(
                 when, rng.choice(["UTC", "America/New_York", "Pacific/Kiritimati"]), NOW
             )
         except UsageError:
-            continue
+            return
         assert due > NOW and timing.show(due, found.zone)
         assert msgspec.json.decode(msgspec.json.encode(found), type=Timing) == found
         times, following = timing.advance(found, due, later := due + rng.choice([0, 59, 4000]))
         assert times >= 1 and (following is None or following > later)
+
+    examples.check(attempt)
 
 
 def test_a_schedule_may_have_1000_characters():
@@ -164,9 +172,10 @@ def matter(block):
 
 
 @fuzz.rounds(150, 15_000)
-def test_front_matter_is_read_as_it_was_written_or_refused(rngs):
+def test_front_matter_is_read_as_it_was_written_or_refused(examples):
     words = ["a", "name", ": ", ":", "\n", "\n  ", "- ", " ", "[", "]", "{", "}", "&x ", "*x", "!!int ", "? ", "|", ">", "'", '"', "\\ud83d", "\\U7fffffff", "#", "\t", "\0", "é", "%YAML", "<<"]  # fmt: skip
-    for rng in rngs:
+
+    def attempt(rng):
         try:
             fields, body = matter(rng.choice(["", "a: ", 'a: "']) + fuzz.babble(words, rng))
             assert body == "The body." and msgspec.json.encode(fields)
@@ -174,6 +183,8 @@ def test_front_matter_is_read_as_it_was_written_or_refused(rngs):
             assert str(error).startswith("SKILL.md")
         fields = {"description": fuzz.babble(words, rng), "tools": [fuzz.babble(words, rng)]}
         assert matter(yaml.safe_dump(fields)) == (fields, "The body.")
+
+    examples.check(attempt)
 
 
 @pytest.mark.parametrize(
@@ -214,10 +225,11 @@ def read(tmp_path):
 
 
 @fuzz.rounds(100, 10_000)
-def test_comments_change_nothing_and_an_edit_changes_one_key(read, tmp_path, rngs, monkeypatch):
+def test_comments_change_nothing_and_an_edit_changes_one_key(read, tmp_path, examples, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     marks, path = ["//", "/*", "*/", ",", "]", "}", '"', "\\", " ", "é"], tmp_path / "settings.json"
-    for rng in rngs:
+
+    def attempt(rng):
         value = {"a": fuzz.babble(marks, rng), "in": {"b": [1, fuzz.babble(marks, rng)], "c": {}, "d": 2}}
         gaps = ["", " ", "\n", f"//{fuzz.babble(marks, rng)}\n", f"/* {fuzz.babble(marks[3:], rng)} */"]
         tokens = json.dumps(value, indent=0).split("\n")
@@ -231,11 +243,13 @@ def test_comments_change_nothing_and_an_edit_changes_one_key(read, tmp_path, rng
         assert jsonfile.read_object(path) == value
         try:
             found = read(
-                fuzz.damaged(data, rng) if rng.random() < 0.5 else fuzz.dumps(fuzz.mutated(value, rng))
+                fuzz.damaged(data, rng) if fuzz.chance(50, rng) else fuzz.dumps(fuzz.mutated(value, rng))
             )
             assert json.dumps(found, ensure_ascii=False, allow_nan=False).encode(errors="surrogateescape")
         except UsageError as error:
             assert str(path) in str(error)
+
+    examples.check(attempt)
 
 
 @pytest.mark.parametrize("data", [b'\\"' * LONG, b"/* " * LONG, b"[" * LONG], ids=range(3))
