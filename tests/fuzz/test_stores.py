@@ -170,17 +170,17 @@ def test_damage_to_one_line_of_a_ledger_loses_only_that_line(path, rngs):
         path.write_bytes(b"\n".join([*sound[:at], fuzz.spoiled(sound[at], rng), *sound[at + 1 :]]))
         teach(harness(path), "new")
         store, others = harness(path), {*WORDS[: at - 1], *WORDS[at:4], "new"}
-        assert others <= {each.content for each in store.ranked("word1 new").lessons(None)}
+        assert others <= {each.content for each in store.ranked("word1 new").entries(None)}
         assert others <= {each.change.edit.key.partition("/")[2] for each in store.history()}
 
 
 @fuzz.rounds(25, 2000)
 def test_a_damaged_catalogue_changes_nothing(path, rngs):
     teach(harness(path), *(f"word{number}" for number in range(70)))
-    sound, expected = path.with_suffix(".cache").read_bytes(), harness(path).ranked("word7").lessons(None)
+    sound, expected = path.with_suffix(".cache").read_bytes(), harness(path).ranked("word7").entries(None)
     for rng in rngs:
         path.with_suffix(".cache").write_bytes(fuzz.damaged(sound, rng))
-        assert harness(path).ranked("word7").lessons(None) == expected
+        assert harness(path).ranked("word7").entries(None) == expected
 
 
 def foreign(*bodies):

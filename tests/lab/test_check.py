@@ -78,7 +78,7 @@ def test_a_harmful_refinement_ranks_last_and_apply_rolls_it_back(whorl, model, t
     found = check(whorl, name)
     assert (found["verdict"], found["difference"]["mean"]) == ("hurts", -1)
     assert store.refresh().ranked("answers upper case").keys[-1] == "memory/rule"
-    assert store.usable("memory/long").lesson.result == "inconclusive"
+    assert store.usable("memory/long").entry.result == "inconclusive"
     assert "hurts" in whorl.json("harness", "history", name)[0]["outcomes"][0]["text"]
     assert SABOTAGE in whorl.json("harness", "show", "rule")["content"]
     assert (found["applied"], len(check(whorl, name, "--apply")["applied"])) == ([], 2)

@@ -9,8 +9,8 @@ from testbed.scratch import eventually
 from testbed.scripted import Raw, Reply, run, sse
 from testbed.studies import RULE, configure, rows, speller, spelling, task
 from whorl.core.errors import UsageError
-from whorl.features.learning.harness import editions, verbs
-from whorl.features.learning.harness.lessons import Lesson
+from whorl.features.learning.harness import flattened, user_actions
+from whorl.features.learning.harness.records import HarnessEntry
 from whorl.lab import config
 from whorl.lab.evolve import evolving, options
 from whorl.lab.tomlfile import TomlFile
@@ -124,9 +124,9 @@ def test_skill_code_and_specs_evolve_within_their_checks_and_sizes(whorl, model,
     assert "requireCheck is on" in whorl("evolve", "accept", "eval.toml").stderr
     whorl.settings()
     for verb in ("delete", "pin"):
-        (made,) = verbs.perform(store, verb, "critic").data
+        (made,) = user_actions.perform(store, verb, "critic").data
         assert "critic has changed since" in whorl("evolve", "accept", "eval.toml").stderr
-        verbs.perform(store, "rollback", made["id"])
+        user_actions.perform(store, "rollback", made["id"])
     edits = whorl.json("evolve", "accept", "eval.toml")
     assert (
         len({each["refinement"] for each in edits}) == 1
@@ -182,13 +182,13 @@ def test_a_limit_on_cost_stops_the_search_once_a_rollout_calls_a_model_with_no_p
 def test_an_evolved_harness_inherits_the_tasks_that_its_start_was_learned_from(whorl, model):
     spelling(whorl, 5)
     marks = {each.id: set(each.marks) for each in config.load(whorl.project / configure(whorl)).tasks}
-    lesson = Lesson("memory", "earlier", "Earlier", "Be brief.")
-    (whorl.project / "start.jsonl").write_bytes(editions.encode({lesson.key: lesson}, tuple(marks["t4"])))
+    lesson = HarnessEntry("memory", "earlier", "Earlier", "Be brief.")
+    (whorl.project / "start.jsonl").write_bytes(flattened.encode({lesson.key: lesson}, tuple(marks["t4"])))
     configure(whorl, "only = ['t0', 't1', 't2', 't3']\n" + SPLIT + "[agent]\nharness = 'start.jsonl'")
     model.otherwise = teacher
     result = whorl.json("evolve", "eval.toml")
     before, after = (
-        editions.learned_from(editions.read(whorl.project / result["round"] / name))
+        flattened.learned_from(flattened.read(whorl.project / result["round"] / name))
         for name in ("before.jsonl", "after.jsonl")
     )
     assert before == marks["t4"]

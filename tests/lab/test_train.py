@@ -11,8 +11,8 @@ from testbed.llamas import TOOL_TEMPLATE, checkpoint, save
 from testbed.studies import configure, task
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import Home
-from whorl.features.learning.harness import editions
-from whorl.features.learning.harness.lessons import Lesson
+from whorl.features.learning.harness import flattened
+from whorl.features.learning.harness.records import HarnessEntry
 from whorl.lab import config
 from whorl.lab.results import Results, Row
 from whorl.lab.runner import Lab
@@ -41,8 +41,8 @@ async def lab(whorl):
 
 
 def evolved_on(*tasks):
-    lesson = Lesson("memory", "a", "A lesson", "Be brief.")
-    return editions.encode({lesson.key: lesson}, tuple(mark for each in tasks for mark in each.marks))
+    lesson = HarnessEntry("memory", "a", "A lesson", "Be brief.")
+    return flattened.encode({lesson.key: lesson}, tuple(mark for each in tasks for mark in each.marks))
 
 
 class Script:

@@ -6,9 +6,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from whorl.core.text import count
-from whorl.features.learning.harness import editions
-from whorl.features.learning.harness.editions import Edition
-from whorl.features.learning.harness.lessons import Lesson, Result, Verdict
+from whorl.features.learning.harness import flattened
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import HarnessEntry, Result, Verdict
 from whorl.lab import contrast, summary
 from whorl.lab.config import Study
 from whorl.lab.runner import Lab
@@ -38,12 +38,12 @@ class Finding(Struct, frozen=True):
     def was_loaded(self) -> bool:
         return any(each.loaded for each in self.entries.values())
 
-    def on(self, lesson: Lesson, subject: str) -> Verdict:
+    def on(self, lesson: HarnessEntry, subject: str) -> Verdict:
         """An entry that no rollout was given has no share in what the others did."""
         found, use = self.comparison, self.entries.get(lesson.key, Use(0, 0))
         return Verdict(
             self.verdict if use.loaded else "inconclusive",
-            lesson.essence,
+            lesson.fingerprint,
             subject,
             found.versions[1].model,
             found.tasks,
@@ -80,15 +80,15 @@ class Finding(Struct, frozen=True):
 async def compare(
     lab: Lab,
     study: Study,
-    arms: dict[str, Edition],
+    arms: dict[str, FlatHarness],
     tasks: list[Task],
     folder: Path,
     outer: Path | None = None,
 ) -> Finding:
     """Run `tasks` in two arms, of which the first is without the change. `outer` is hidden from them."""
     (first, old), (second, new) = arms.items()
-    keys = {key: second if key in new else first for key in editions.differing(old, new)}
-    encoded = {name: (study, editions.encode(each)) for name, each in arms.items()}
+    keys = {key: second if key in new else first for key in flattened.differing(old, new)}
+    encoded = {name: (study, flattened.encode(each)) for name, each in arms.items()}
     rows = await contrast.run(lab, encoded, tasks, folder, outer)
     without, within = rows.values()
     comparison = summary.paired(without, within)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from whorl.core.errors import UsageError
 from whorl.core.text import count
-from whorl.features.learning.harness import editions
+from whorl.features.learning.harness import flattened
 from whorl.lab import contrast, splits, stats, summary
 from whorl.lab.config import LIVE, Study
 from whorl.lab.evolve import outcome
@@ -94,7 +94,7 @@ async def run(lab: Lab, study: Study, model: str, harness: str, old_harness: str
             raise UsageError(
                 f"The new {name} is the same as the old. For two arms, use `whorl eval compare`."
             )
-    learned = {mark for each in harnesses for mark in editions.learned_from(editions.decode(each))}
+    learned = {mark for each in harnesses for mark in flattened.learned_from(flattened.decode(each))}
     learned |= {mark for each in studies for mark in _trained_on(each.config.model.id)}
     is_split = "split" in TomlFile(study.path).data
     pool = splits.divide(study, evolution, ("test",)).test if is_split else study.tasks

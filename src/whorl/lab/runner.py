@@ -20,7 +20,7 @@ from whorl.core.home import Home, project_root
 from whorl.core.tasks import in_turns
 from whorl.features.autonomy.graders import digests
 from whorl.features.exchange.keys import known_keys
-from whorl.features.learning.harness import editions
+from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.lab import neighbours, progress, results, rollout
 from whorl.lab.arm import Arm, Roll, Slot
@@ -90,16 +90,16 @@ class Lab:
         given, home = study.config.agent.harness, self.host.home
         if given == "project":
             live = Harness(shared_ledgers(home.harness, project_root(Path.cwd())), self.host.clock).refresh()
-            tasks = tuple(sorted(editions.learned_from(live)))
-            return editions.encode(editions.of(live.ledgers, live.clock.now()), tasks)
+            tasks = tuple(sorted(flattened.learned_from(live)))
+            return flattened.encode(flattened.of(live.ledgers, live.clock.now()), tasks)
         path = home.harness / "global.jsonl" if given == "global" else Path(given or os.devnull)
         if not (given and path.exists()):
             return b""
-        editions.read(path)
+        flattened.read(path)
         return path.read_bytes()
 
-    def starting_edition(self, study: Study) -> editions.Edition:
-        return editions.of(editions.decode(self.starting_harness(study)).ledgers, self.host.clock.now())
+    def starting_edition(self, study: Study) -> flattened.FlatHarness:
+        return flattened.of(flattened.decode(self.starting_harness(study)).ledgers, self.host.clock.now())
 
     def conditions(self, study: Study) -> str:
         """A digest of all that can move a rollout's score, but for its task and its harness."""

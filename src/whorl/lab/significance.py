@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from whorl.core.text import count
-from whorl.features.learning.harness.lessons import Result
+from whorl.features.learning.harness.records import Result
 
 LEVEL = 0.05
 """For both directions together."""

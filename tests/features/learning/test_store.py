@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.secrets.redactor import Redactor
-from whorl.features.learning.harness import curation, digest, screening, undoing, usage, verbs
+from whorl.features.learning.harness import curation, digest, screening, undoing, usage, user_actions
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
 from whorl.features.learning.harness.ledger import Ledger
-from whorl.features.learning.harness.lessons import DAY, USER, Verdict
+from whorl.features.learning.harness.records import DAY, USER, Verdict
 from whorl.features.learning.harness.store import Harness
 
 
@@ -23,7 +23,7 @@ def reread(store):
 
 
 def state(store):
-    return {(each.name, one.key): fields_of(one) for each in store.ledgers for one in each.lessons()}
+    return {(each.name, one.key): fields_of(one) for each in store.ledgers for one in each.entries()}
 
 
 def test_processes_that_write_at_once_lose_nothing(store, teach):
@@ -34,18 +34,20 @@ from pathlib import Path
 from whorl.core.clock import Clock
 from whorl.features.learning.harness.ledger import Ledger
 from whorl.features.learning.harness.store import Harness
-from whorl.features.learning.harness.edit_requests import Wish
+from whorl.features.learning.harness.edit_requests import EditRequest
 store = Harness([Ledger(Path(sys.argv[1]), "global", "global")], Clock())
 for n in range(25):
-    new = Wish("create", "memory", "global", None, {"title": "Same title", "content": f"{sys.argv[2]} {n}"})
-    store.commit([new, Wish("update", "memory", "global", "shared", {"content": str(n)})], "test", "a race")
+    fields = {"title": "Same title", "content": f"{sys.argv[2]} {n}"}
+    new = EditRequest("create", "memory", "global", None, fields)
+    update = EditRequest("update", "memory", "global", "shared", {"content": str(n)})
+    store.commit([new, update], "test", "a race")
 """
     path = store.ledger("global").path
     writers = [subprocess.Popen([sys.executable, "-c", program, path, str(n)]) for n in range(4)]
     assert [each.wait() for each in writers] == [0] * 4
     ledger = store.refresh().ledger("global")
-    assert len({each.content for each in ledger.lessons() if each.title == "Same title"}) == 100
-    assert ledger.lesson("memory/shared").version == 101 and not ledger.catalogue.problems
+    assert len({each.content for each in ledger.entries() if each.title == "Same title"}) == 100
+    assert ledger.entry("memory/shared").version == 101 and not ledger.index.problems
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -58,14 +60,14 @@ def test_rolling_back_in_reverse_passes_through_every_earlier_state_and_only_app
         ):
             fields = {"title": name, "content": f"{step}"}
             action = (
-                rng.choice(("update", "delete")) if store.ledger(scope).lesson(f"memory/{name}") else "create"
+                rng.choice(("update", "delete")) if store.ledger(scope).entry(f"memory/{name}") else "create"
             )
             wishes.append(EditRequest(action, "memory", scope, name, None if action == "delete" else fields))
         states.append(state(store))
         made.append(store.commit(wishes, "test", "a test")[0].refinement.id)
     before = store.ledger("global").path.read_bytes()
     for name, earlier in zip(reversed(made), reversed(states), strict=True):
-        verbs.perform(store, "rollback", name)
+        user_actions.perform(store, "rollback", name)
         assert state(store) == earlier == state(reread(store))
     assert store.ledger("global").path.read_bytes().startswith(before)
 
@@ -74,12 +76,12 @@ def test_an_old_edit_rolls_back_and_leaves_later_edits_to_other_fields(store, te
     teach("Title", "old", id="x")
     (first,) = store.commit([EditRequest("update", "memory", "global", "x", {"content": "new"})], "test", "t")
     store.commit([EditRequest("update", "memory", "global", "x", {"title": "Better"})], "test", "t")
-    verbs.perform(store, "rollback", first.change.edit.id)
-    lesson = store.usable("memory/x").lesson
+    user_actions.perform(store, "rollback", first.change.edit.id)
+    lesson = store.usable("memory/x").entry
     assert (lesson.title, lesson.content, lesson.version) == ("Better", "old", 4)
-    assert "Rolled back by" in verbs.perform(store, "history", first.change.edit.id).text
+    assert "Rolled back by" in user_actions.perform(store, "history", first.change.edit.id).text
     with pytest.raises(UsageError, match="rolled back already"):
-        undoing.rolling_back(undoing.subjects(store, first.change.edit.id))
+        undoing.rolling_back(undoing.edits_named(store, first.change.edit.id))
 
 
 def test_a_refinement_is_whole_or_absent_and_one_cut_between_scopes_can_be_finished(store):
@@ -101,8 +103,8 @@ def test_damage_costs_only_its_line_and_a_later_version_is_refused(store, teach)
     path.write_bytes(b"\xef\xbb\xbf" + b"\r\n".join((header, a, b[:20], b"", c, b[:30])))
     teach("d", "d")
     again = reread(store).ledger("global")
-    assert [each.id for each in again.lessons()] == ["a", "c", "d"]
-    assert again.catalogue.problems == [f"Line 3 of {path} is damaged and was skipped."]
+    assert [each.id for each in again.entries()] == ["a", "c", "d"]
+    assert again.index.problems == [f"Line 3 of {path} is damaged and was skipped."]
     path.write_bytes(path.read_bytes().rstrip())
     teach("e", "e")
     assert len(reread(store).all_usable()) == 4
@@ -133,7 +135,7 @@ def test_relevance_only_orders_and_what_does_not_fit_is_counted(store, teach):
             "zzz",
         ] and "[reviewer]" in short.text
         assert short.left_out == 304 - len(short.shown) > 250 and f"{short.left_out} others" in short.text
-    assert [each.id for each in store.ranked("commas", only_matches=True).lessons()] == ["zzz"]
+    assert [each.id for each in store.ranked("commas", only_matches=True).entries()] == ["zzz"]
 
 
 def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store, teach):
@@ -144,10 +146,13 @@ def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store
     teach("Old warning", "x", id="warning", expires=time.time() - 1)
     teach("Kept", "precious", id="kept", pinned=True)
     everything = state(store).keys()
-    assert "Nothing was changed" in verbs.curate(store, dry_run=True).text and len(store.all_usable()) == 4
-    first = verbs.curate(store).data[0]["refinement"]
+    assert (
+        "Nothing was changed" in user_actions.curate(store, dry_run=True).text
+        and len(store.all_usable()) == 4
+    )
+    first = user_actions.curate(store).data[0]["refinement"]
     assert {each.id for each in store.all_usable()} == {"one", "opposite", "kept"}
-    assert "today" in store.usable("memory/one").lesson.content
+    assert "today" in store.usable("memory/one").entry.content
     edits = [edit for ledger in store.ledgers for edit in ledger.edits() if edit.merged_into]
     assert [(edit.key, curation.merged_into(edit)) for edit in edits] == [("memory/two", "memory/one")]
     assert curation.merged_into(replace(edits[0], merged_into="")) == "memory/one", "as older ledgers have it"
@@ -158,8 +163,8 @@ def test_curation_merges_twins_and_archives_the_unused_and_deletes_nothing(store
     )
     later.commit(curation.plan(later), USER, "curation")
     assert {each.id for each in store.all_usable()} == {"one", "kept"} and state(store).keys() == everything
-    verbs.perform(store, "rollback", first)
-    verbs.perform(store, "release", "opposite")
+    user_actions.perform(store, "rollback", first)
+    user_actions.perform(store, "release", "opposite")
     assert {each.id for each in store.all_usable()} == {"one", "two", "opposite", "kept"}
 
 
@@ -167,11 +172,11 @@ def test_curation_keeps_the_twin_that_helps_and_merges_no_measured_text(store, t
     text = "Run the database migrations before the integration tests start on every branch"
     for name, more, result in (("bad", " slowly", "hurts"), ("plain", "", None), ("good", "", "helps")):
         lesson = teach(name, text + more, id=name).after
-        verdict = result and Verdict(result, lesson.essence, name, "m", 6, 1, 1, 1, 0.03, 0, 6, 6, "")
+        verdict = result and Verdict(result, lesson.fingerprint, name, "m", 6, 1, 1, 1, 0.03, 0, 6, 6, "")
         store.commit(
             [EditRequest("check", "memory", "global", name, {"verdict": to_builtins(verdict)})], USER, ""
         )
-    verbs.curate(store)
+    user_actions.curate(store)
     assert {each.id: each.result for each in store.all_usable()} == {"good": "helps", "bad": "hurts"}
 
 

@@ -15,8 +15,8 @@ from whorl.core.home import Home, project_root
 from whorl.core.log import session_summary
 from whorl.core.log.store import folder_of
 from whorl.core.text import inert
-from whorl.features.learning.harness import curation, folders, store, verbs
-from whorl.features.learning.harness.lessons import SCOPES
+from whorl.features.learning.harness import curation, folders, store, user_actions
+from whorl.features.learning.harness.records import SCOPES
 from whorl.features.learning.harness.store import Harness
 
 _FOR_CHECK = ("eval", "apply", "exclude", "model", "out")
@@ -27,7 +27,9 @@ def run(words: list[str], home: Home) -> int:
         prog="whorl harness",
         description="Show and change what agents have learned: globally, in this project and its sessions.",
     )
-    parser.add_argument("action", nargs="?", default="list", choices=[*typing.get_args(verbs.Verb), "check"])
+    parser.add_argument(
+        "action", nargs="?", default="list", choices=[*typing.get_args(user_actions.UserAction), "check"]
+    )
     parser.add_argument("id", nargs="?", help="of an entry, an edit or a refinement; for list, a kind")
     parser.add_argument("--scope", choices=SCOPES, help="look only there")
     parser.add_argument("--session", metavar="ID", help="of the sessions, look only at this one")
@@ -60,20 +62,20 @@ def run(words: list[str], home: Home) -> int:
     if options.action == "check":
         answer = _check(options, harness.refresh(), home)
     elif options.action == "curate" and not options.id:
-        answer = verbs.curate(harness, options.unused_days or curation.UNUSED_DAYS, options.dry_run)
+        answer = user_actions.curate(harness, options.unused_days or curation.UNUSED_DAYS, options.dry_run)
     else:
         places = folders.in_project(Path.cwd(), project_root(Path.cwd()))
         places += [*folders.of_user(home.path, os.environ.get("HOME")), folders.BUNDLED]
         is_wanted = options.folders or options.action == "show"
         skills = folders.discover(places if is_wanted else (), _warn)
-        answer = verbs.perform(harness, options.action, options.id, list(skills.values()))
-    for problem in (each for ledger in harness.ledgers for each in ledger.catalogue.problems):
+        answer = user_actions.perform(harness, options.action, options.id, list(skills.values()))
+    for problem in (each for ledger in harness.ledgers for each in ledger.index.problems):
         _warn(problem)
     print(json.dumps(answer.data, indent=2) if options.json else inert(answer.text))
     return 0
 
 
-def _check(options: argparse.Namespace, searched: Harness, home: Home) -> verbs.Answer:
+def _check(options: argparse.Namespace, searched: Harness, home: Home) -> user_actions.Answer:
     from whorl.cli.experiments import in_lab
     from whorl.lab import config
     from whorl.lab.check import checking, subject

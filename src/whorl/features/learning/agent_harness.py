@@ -38,7 +38,7 @@ class AgentHarness(Feature, StorageRole, SubagentSpecs):
 
     def find_spec(self, name: str) -> tuple[SubagentSpec, Entry]:
         if found := self.harness.usable(f"subagent/{name}"):
-            spec = msgspec.convert(found.lesson, SubagentSpec, from_attributes=True)
+            spec = msgspec.convert(found.entry, SubagentSpec, from_attributes=True)
             return spec, HarnessUsed((found.reference,), "spawned")
         known = (lesson.id for lesson in self.harness.all_usable("subagent"))
         hint = suggest(name, known) or " rlm.harness.list('subagent') lists them."

@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError
-from whorl.features.learning import stubs, vetting
+from whorl.features.learning import model_edits, stubs
 from whorl.features.learning.agent_harness import harness_of
-from whorl.features.learning.harness import digest, ranking, showing, undoing, verbs
+from whorl.features.learning.exchanges import Exchanges
+from whorl.features.learning.harness import digest, formatting, ranking, undoing, user_actions
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
-from whorl.features.learning.harness.lessons import USER, Kind, Refinement, Scope
-from whorl.features.learning.harness.store import Found, Harness, Past
+from whorl.features.learning.harness.records import USER, Kind, Refinement, Scope
+from whorl.features.learning.harness.store import Found, Harness, PastEdit
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.learning.skills import Skills
-from whorl.features.learning.spans import Spans
 
 _FIELDS = {"title", "content", "code", "check", "about_user", "model", "thinking", "limits"}
 _HISTORY = 200
@@ -33,11 +33,11 @@ class Editing(Feature):
     )
 
     @command("harness", slash="harness", any_agent=True)
-    async def perform(self, action: verbs.Verb = "list", id: str | None = None) -> str:
+    async def perform(self, action: user_actions.UserAction = "list", id: str | None = None) -> str:
         """What has been learned: list, show, history, rollback, release, pin, unpin, delete or curate."""
         folders = (await self.agent.feature(Skills).shelf()).values()
         return (
-            await asyncio.to_thread(verbs.perform, harness_of(self.agent), action, id, list(folders))
+            await asyncio.to_thread(user_actions.perform, harness_of(self.agent), action, id, list(folders))
         ).text
 
     @command(stubs.write, hidden=True)
@@ -57,7 +57,7 @@ class Editing(Feature):
         if is_new:
             wishes = [EditRequest("create", kind, harness.ledger(scope or "session").name, id, fields or {})]
         else:
-            wishes = vetting.changing(self.agent, kind, id or "", fields, scope)
+            wishes = model_edits.changing(self.agent, kind, id or "", fields, scope)
         made = await self._commit([replace(each, cause=cause, effect=effect) for each in wishes])
         ledger, _, edit = max((each.change for each in made), key=lambda each: each.edit.after is not None)
         if edit.after is None:
@@ -66,7 +66,7 @@ class Editing(Feature):
 
     @command(stubs.rollback, hidden=True)
     async def rollback(self, edit_id: str) -> list[dict[str, Any]]:
-        edits = undoing.subjects(await self._fresh(), edit_id)
+        edits = undoing.edits_named(await self._fresh(), edit_id)
         for each in edits:
             ledger, before, edit = each.change
             if ledger is not harness_of(self.agent).ledger(ledger.scope):
@@ -89,7 +89,7 @@ class Editing(Feature):
             return self._record(found)
         if kind == "skill" and (folder := await self.agent.feature(Skills).folder(id)):
             self.agent.append(HarnessUsed((f"folder/skill/{folder.name}",), "read"))
-            return showing.folder(folder) | {"content": await asyncio.to_thread(folder.instructions)}
+            return formatting.folder(folder) | {"content": await asyncio.to_thread(folder.instructions)}
         return next(map(self._record, harness.find(id, kind)), None)
 
     @command(stubs.search, hidden=True)
@@ -99,10 +99,10 @@ class Editing(Feature):
         """With no query, all."""
         harness, words = await self._fresh(), ranking.terms(query or "")
         ranked = await asyncio.to_thread(harness.ranked, query or "", query is not None)
-        keys = [each.key for each in await asyncio.to_thread(ranked.lessons, kind, limit)]
+        keys = [each.key for each in await asyncio.to_thread(ranked.entries, kind, limit)]
         found = list(filter(None, map(harness.usable, keys)))
         folders = [
-            showing.folder(each)
+            formatting.folder(each)
             for each in (await self.agent.feature(Skills).shelf()).values()
             if kind in (None, "skill") and not each.is_for_user
             if query is not None and words & ranking.terms(f"{each.name} {each.description}")
@@ -133,9 +133,9 @@ class Editing(Feature):
             edit.id: ledger for ledger in harness.ledgers for edit in ledger.edits() if edit.id in changes
         }
         words = [each for each in changes if each not in edits] + [f"Evidence: {evidence}"] * bool(evidence)
-        trigger, summary = vetting.clean(agent, trigger), vetting.clean(agent, "\n".join(words))
+        trigger, summary = model_edits.clean(agent, trigger), model_edits.clean(agent, "\n".join(words))
         made = Refinement(
-            new_id("r"), agent.clock.now(), vetting.author(agent), trigger, summary, (), tuple(edits)
+            new_id("r"), agent.clock.now(), model_edits.author(agent), trigger, summary, (), tuple(edits)
         )
         for ledger in set(edits.values()) or [harness.ledger("session")]:
             await asyncio.to_thread(harness.note, ledger, [made])
@@ -151,25 +151,25 @@ class Editing(Feature):
 
     @command(stubs.record_outcome, hidden=True)
     async def record_outcome(self, edit_id: str, outcome: str) -> None:
-        author, text = vetting.author(self.agent), vetting.clean(self.agent, outcome)
+        author, text = model_edits.author(self.agent), model_edits.clean(self.agent, outcome)
         await asyncio.to_thread((await self._fresh()).record_outcome, edit_id, author, text)
 
     async def _fresh(self) -> Harness:
         return await asyncio.to_thread(harness_of(self.agent).refresh)
 
-    async def _commit(self, wishes: Sequence[EditRequest]) -> list[Past]:
+    async def _commit(self, wishes: Sequence[EditRequest]) -> list[PastEdit]:
         """The exchange before counts too, since "now save that" is a message of its own."""
         agent, head = self.agent, self.agent.log.head
-        source = vetting.evidence(agent, agent.log.fold(Spans).start_of(head, back=1), head)
-        vetted = await vetting.vet(agent, [replace(each, evidence=source) for each in wishes])
-        made = await asyncio.to_thread(harness_of(agent).commit, vetted, vetting.author(agent), "a cell")
-        vetting.announce(agent, made)
+        source = model_edits.evidence(agent, agent.log.fold(Exchanges).start_of(head, back=1), head)
+        vetted = await model_edits.screen(agent, [replace(each, evidence=source) for each in wishes])
+        made = await asyncio.to_thread(harness_of(agent).commit, vetted, model_edits.author(agent), "a cell")
+        model_edits.announce(agent, made)
         return made
 
     def _record(self, found: Found) -> dict[str, Any]:
         """An agent learns that an entry is out of use, and not what it says."""
-        record = showing.entry(found, self.agent.clock.now())
-        if harness_of(self.agent).is_usable(found.lesson):
+        record = formatting.entry(found, self.agent.clock.now())
+        if harness_of(self.agent).is_usable(found.entry):
             return {name: value for name, value in record.items() if name in (*_FIELDS, "id") or value}
         record["status"] = "denied" if record["status"] == "active" else record["status"]
         return {
@@ -177,10 +177,10 @@ class Editing(Feature):
         }
 
 
-def _story(harness: Harness, past: Past) -> dict[str, Any]:
+def _story(harness: Harness, past: PastEdit) -> dict[str, Any]:
     """With no diff or notes, by which a quarantined or denied text could be read back."""
-    record = showing.edit(past)
-    current = past.ledger.lesson(past.change.edit.key)
+    record = formatting.edit(past)
+    current = past.ledger.entry(past.change.edit.key)
     is_held = any(
         each and (each.status == "quarantined" or not harness.allows(each))
         for each in (current, past.change.before, past.change.edit.after)

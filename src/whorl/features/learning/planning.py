@@ -16,11 +16,11 @@ from whorl.core.log.entries import CellResult, Entry, Violation
 from whorl.core.log.transcript import passage
 from whorl.core.messages import Message, Text, Thinking, UserMessage, text_of
 from whorl.core.text import clip, clip_middle
-from whorl.features.learning import vetting
+from whorl.features.learning import model_edits
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness import digest
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
-from whorl.features.learning.harness.lessons import SCOPES, Kind, Scope
+from whorl.features.learning.harness.records import SCOPES, Kind, Scope
 from whorl.models.request import Request
 
 _ATTEMPTS = 2
@@ -96,7 +96,7 @@ async def plan(agent: Agent, ask: RefineAsked) -> RefinePlanned:
     messages: list[Message] = [UserMessage((Text(brief),))]
     for attempts_left in reversed(range(_ATTEMPTS)):
         response = await agent.calls.aside(
-            Request(tuple(messages), vetting.prompt("refine"), purpose="refine")
+            Request(tuple(messages), model_edits.prompt("refine"), purpose="refine")
         )
         if response.fault:
             raise WhorlError(response.fault.message)
@@ -119,7 +119,7 @@ async def _read(agent: Agent, ask: RefineAsked, answer: str) -> RefinePlanned:
         raise UsageError(f"The plan has {len(proposed.edits)} edits, and may have {_MOST_EDITS}.")
     await asyncio.to_thread(harness_of(agent).refresh)
     wishes = [wish for edit in proposed.edits for wish in _wishes(agent, ask, edit, proposed)]
-    vetted = await vetting.vet(agent, wishes)
+    vetted = await model_edits.screen(agent, wishes)
     drafted = await asyncio.to_thread(harness_of(agent).draft, vetted)
     pinned = tuple(
         replace(
@@ -130,10 +130,12 @@ async def _read(agent: Agent, ask: RefineAsked, answer: str) -> RefinePlanned:
     return RefinePlanned(
         ask=ask.id,
         refinement=new_id("r"),
-        summary=clip(vetting.clean(agent, proposed.summary or ""), 500),
+        summary=clip(model_edits.clean(agent, proposed.summary or ""), 500),
         wishes=pinned,
         outcomes={
-            each.edit: vetting.clean(agent, each.outcome) for each in proposed.outcomes or () if each.outcome
+            each.edit: model_edits.clean(agent, each.outcome)
+            for each in proposed.outcomes or ()
+            if each.outcome
         },
     )
 
@@ -146,7 +148,7 @@ def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> lis
         if getattr(edit, name) not in (None, "")
     }
     has_code = bool(edit.code) or any(
-        each.lesson.code for each in harness_of(agent).find(edit.id or "", edit.kind)
+        each.entry.code for each in harness_of(agent).find(edit.id or "", edit.kind)
     )
     fields |= {"check": edit.check} if has_code and edit.check else {}
     scope = _scope(ask, edit, is_checked="check" in fields)
@@ -163,9 +165,9 @@ def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> lis
     elif not edit.id:
         raise UsageError(f"The plan is malformed: an edit that is to {edit.action} an entry needs its id.")
     elif edit.action == "update":
-        wishes = _sparing(agent, vetting.changing(agent, edit.kind, edit.id, fields, scope))
+        wishes = _sparing(agent, model_edits.changing(agent, edit.kind, edit.id, fields, scope))
     else:
-        wishes = vetting.changing(agent, edit.kind, edit.id, None, None)
+        wishes = model_edits.changing(agent, edit.kind, edit.id, None, None)
     if ask.is_automatic and any(each.ledger == "global" for each in wishes):
         raise UsageError(f"{edit.id!r} is global, and only a refinement that was asked for may change it.")
     if ask.scope and any(_width(each) > SCOPES.index(ask.scope) for each in wishes):
@@ -175,7 +177,7 @@ def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> lis
     cited = [number for number in numbers if ask.first <= number <= ask.id]
     words = "" if cited else clip("; ".join(map(str, given)), 1000)
     notes: dict[str, Any] = {
-        "evidence": vetting.evidence(agent, ask.first, ask.id, cited, words),
+        "evidence": model_edits.evidence(agent, ask.first, ask.id, cited, words),
         "cause": clip(edit.cause or proposed.rationale or "", 1000),
         "effect": clip(proposed.expected_outcome or "", 1000),
         "check": "" if "check" in fields else clip(edit.check or "", 1000),
@@ -201,7 +203,7 @@ def _scope(ask: RefineAsked, edit: _Edit, is_checked: bool) -> Scope | None:
     if ask.scope or edit.scope is None:
         return ask.scope
     widest: Scope = "global"
-    if ask.is_automatic or vetting.is_warning(
+    if ask.is_automatic or model_edits.is_warning(
         edit.kind, f"{edit.title}\n{edit.content}", bool(edit.about_user)
     ):
         widest = "project"
@@ -221,7 +223,7 @@ def _brief(agent: Agent, ask: RefineAsked, room: int) -> str:
         f"{edit.id}: {edit.action} {edit.key}, meant to: {edit.effect}"
         for ledger in harness.ledgers
         for edit in ledger.edits(ledger.length - _OPEN_EDITS)
-        if edit.effect and edit.id not in ledger.catalogue.outcomes and harness.usable(edit.key)
+        if edit.effect and edit.id not in ledger.index.outcomes and harness.usable(edit.key)
     ]
     parts = [
         "<harness>\n{}\n</harness>".format("\n".join(shown) or "It is empty."),

@@ -14,14 +14,14 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.transcript import passage
 from whorl.core.messages import text_of
 from whorl.core.text import clip_middle, count, scrub
-from whorl.features.learning import spans, vetting
+from whorl.features.learning import exchanges, model_edits
 from whorl.features.learning.agent_harness import harness_of
+from whorl.features.learning.exchanges import Exchanges
 from whorl.features.learning.harness import digest, undoing, usage
-from whorl.features.learning.harness.lessons import Edit, Lesson
 from whorl.features.learning.harness.ranking import Ranking
+from whorl.features.learning.harness.records import Edit, HarnessEntry
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.learning.skills import Skills
-from whorl.features.learning.spans import Spans
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
 
 _CITATION = re.compile(r"(?<![\w\])])\[(\w[\w.-]*)\]")
@@ -52,7 +52,7 @@ class Heard(Fold):
 
 
 class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
-    folds = (Heard, Spans)
+    folds = (Heard, Exchanges)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -127,14 +127,14 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
     def _news(self, heard: dict[str, int]) -> Proposal:
         harness, now = harness_of(self.agent), self._cursors()
         cursors = {each.name: now.get(each.name, 0) for each in harness.ledgers}
-        changed, gone = dict[str, Lesson](), dict[str, None]()
+        changed, gone = dict[str, HarnessEntry](), dict[str, None]()
         for ledger in harness.ledgers:
             for place in reversed(range(heard.get(ledger.name, 0), cursors[ledger.name])):
                 edit, before = ledger.edit(place), ledger.before(place)
                 if edit.action == "check":
                     continue
-                if (found := harness.usable(edit.key)) and found.lesson != before:
-                    changed[edit.key] = found.lesson
+                if (found := harness.usable(edit.key)) and found.entry != before:
+                    changed[edit.key] = found.entry
                 elif before and (before.status == "active" or before.standing) and not found:
                     gone[f"{before.kind} [{before.id}]"] = None
         made = digest.compose(
@@ -151,7 +151,7 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
     async def _sweep(self) -> None:
         """A violation may come to light, at a gate for one, after the lesson has been saved."""
         agent, root = self.agent, self.agent.root.log
-        state = root.fold(Spans)
+        state = root.fold(Exchanges)
         for violation in [each for each in state.violations if each.id > self._swept]:
             span = range(state.start_of(violation.id), violation.id + 1)
 
@@ -160,9 +160,9 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
 
             await asyncio.to_thread(harness_of(agent).refresh)
             if wishes := await asyncio.to_thread(
-                undoing.quarantining, harness_of(agent), is_tainted, spans.reason(violation)
+                undoing.quarantining, harness_of(agent), is_tainted, exchanges.reason(violation)
             ):
-                vetting.announce(
+                model_edits.announce(
                     agent, await asyncio.to_thread(harness_of(agent).commit, wishes, "whorl", "a violation")
                 )
             self._swept = violation.id
@@ -170,9 +170,9 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
     def _report(self) -> None:
         if not self._has_reported:
             self._has_reported, ledgers = True, harness_of(self.agent).ledgers
-            for problem in (each for ledger in ledgers for each in ledger.catalogue.problems):
+            for problem in (each for ledger in ledgers for each in ledger.index.problems):
                 self.agent.say(problem)
-            notable = (ledger.lesson(key) for ledger in ledgers for key in list(ledger.catalogue.notable))
+            notable = (ledger.entry(key) for ledger in ledgers for key in list(ledger.index.notable))
             if held := sum(each.status == "quarantined" for each in notable if each):
                 self.agent.say(
                     f"The harness has {count(held, 'item')} in quarantine: see `whorl harness list`."

@@ -11,13 +11,13 @@ from whorl.agent.feature import Feature
 from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
 from whorl.core.home import project_root
 from whorl.core.text import clip
-from whorl.features.learning import spans, vetting
+from whorl.features.learning import exchanges, model_edits
 from whorl.features.learning.agent_harness import harness_of
+from whorl.features.learning.exchanges import Exchanges
 from whorl.features.learning.harness import folders
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.folders import Folder
 from whorl.features.learning.skills import Skills
-from whorl.features.learning.spans import Spans
 
 
 class SkillQuarantine(Feature, TurnRole, LifecycleRole):
@@ -26,13 +26,13 @@ class SkillQuarantine(Feature, TurnRole, LifecycleRole):
         self._looked_at = agent.log.head
 
     async def at_rest(self) -> Proposal:
-        agent, log, state = self.agent, self.agent.log, self.agent.log.fold(Spans)
+        agent, log, state = self.agent, self.agent.log, self.agent.log.fold(Exchanges)
         first, head = state.start_of(log.head, back=1), log.head
         if agent.parent is None and head != self._looked_at and (found := state.violation_near(first, head)):
-            source = vetting.evidence(agent, state.start_of(found.id), head)
-            if wishes := await asyncio.to_thread(self._written_since, source.first, spans.reason(found)):
+            source = model_edits.evidence(agent, state.start_of(found.id), head)
+            if wishes := await asyncio.to_thread(self._written_since, source.first, exchanges.reason(found)):
                 wishes = [replace(each, evidence=source) for each in wishes]
-                vetting.announce(
+                model_edits.announce(
                     agent, await asyncio.to_thread(harness_of(agent).commit, wishes, "whorl", "a violation")
                 )
                 await agent.feature(Skills).shelf(afresh=True)
@@ -60,11 +60,11 @@ class SkillQuarantine(Feature, TurnRole, LifecycleRole):
                 hold=reason,
             )
             for name, each in skills.items()
-            if _changed(each) >= since and not harness.ledger("project").lesson(f"skill/{name}")
+            if _changed(each) >= since and not harness.ledger("project").entry(f"skill/{name}")
         ]
 
     def _pointer(self, skill: Folder) -> str:
-        return vetting.clean(
+        return model_edits.clean(
             self.agent, f"{clip(skill.description, 1024)}\nIts instructions are in {skill.path}."
         )
 

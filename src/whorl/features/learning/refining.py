@@ -20,12 +20,12 @@ from whorl.core.log.fold import Fold
 from whorl.core.messages import text_of
 from whorl.core.tasks import stop
 from whorl.core.text import scrub
-from whorl.features.learning import planning, stubs, vetting
+from whorl.features.learning import model_edits, planning, stubs
 from whorl.features.learning.agent_harness import harness_of
-from whorl.features.learning.harness import showing
-from whorl.features.learning.harness.lessons import Scope
+from whorl.features.learning.exchanges import Exchanges
+from whorl.features.learning.harness import formatting
+from whorl.features.learning.harness.records import Scope
 from whorl.features.learning.planning import RefineAsked, RefinePlanned, Trigger
-from whorl.features.learning.spans import Spans
 
 _TRIGGERS: dict[Trigger, str] = {
     "user": "a request from the user",
@@ -123,7 +123,7 @@ class Refinements(Fold):
 
 
 class Refining(Feature, TurnRole, LifecycleRole):
-    folds = (Refinements, Spans)
+    folds = (Refinements, Exchanges)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -231,7 +231,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
         if ask in state.asked:
             drafted = await asyncio.to_thread(harness_of(agent).draft, state.planned[ask].wishes)
             advice = "Nothing has changed yet: /refine --apply or /refine --discard."
-            return "\n".join(filter(None, (state.planned[ask].summary, showing.changes(drafted), advice)))
+            return "\n".join(filter(None, (state.planned[ask].summary, formatting.changes(drafted), advice)))
         ended = next(each for each in state.recent if each.ask == ask)
         if ended.status == "failed":
             raise WhorlError(ended.text)
@@ -239,7 +239,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
 
     def _asking(self, cause: Trigger) -> RefineAsked:
         log = self.agent.log
-        first = min(self._state.reviewed, log.fold(Spans).start_of(log.head, back=1))
+        first = min(self._state.reviewed, log.fold(Exchanges).start_of(log.head, back=1))
         return RefineAsked(trigger=_TRIGGERS[cause], cause=cause, first=first)
 
     def _ask(self, cause: Trigger, instructions: str, scope: Scope | None, is_preview: bool = False) -> int:
@@ -287,11 +287,11 @@ class Refining(Feature, TurnRole, LifecycleRole):
         self.agent.append(entry)
 
     async def _apply(self, ask: RefineAsked, planned: RefinePlanned) -> Refined:
-        agent, author, name = self.agent, vetting.author(self.agent, "refinement"), planned.refinement
+        agent, author, name = self.agent, model_edits.author(self.agent, "refinement"), planned.refinement
         self._applying = ask.id
         # A violation may have come to light while it was planned.
         wishes = [
-            replace(each, hold=each.hold or vetting.taint(agent, each.evidence) or "")
+            replace(each, hold=each.hold or model_edits.taint(agent, each.evidence) or "")
             for each in planned.wishes
         ]
         try:
@@ -306,8 +306,8 @@ class Refining(Feature, TurnRole, LifecycleRole):
                 await asyncio.to_thread(harness_of(agent).record_outcome, subject, author, text)
         if not made:
             return self._ending(ask, "unchanged", f"Nothing to refine. {planned.summary}".strip())
-        vetting.announce(agent, made)
-        rows = (f"  {showing.headline(each.change)}" for each in made)
+        model_edits.announce(agent, made)
+        rows = (f"  {formatting.headline(each.change)}" for each in made)
         text = "\n".join(
             (
                 f"Refined the harness. {planned.summary}".strip(),

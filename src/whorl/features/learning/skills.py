@@ -78,9 +78,9 @@ class Skills(Feature, KernelRole):
     @command(stubs.skill_source, hidden=True)
     async def source(self, name: str) -> dict[str, Any]:
         harness = await asyncio.to_thread(harness_of(self.agent).refresh)
-        if (found := harness.usable(f"skill/{name}")) and found.lesson.code:
+        if (found := harness.usable(f"skill/{name}")) and found.entry.code:
             self.agent.append(HarnessUsed((found.reference,), "imported"))
-            return {"code": found.lesson.code}
+            return {"code": found.entry.code}
         if (folder := await self.folder(name)) and folder.module:
             self.agent.append(HarnessUsed((f"folder/skill/{folder.name}",), "imported"))
             return {"folder": os.path.dirname(folder.path)}
@@ -91,13 +91,13 @@ class Skills(Feature, KernelRole):
         """Have the agent follow a skill. Also spelled /skill:name."""
         agent, harness = self.agent, await asyncio.to_thread(harness_of(self.agent).refresh)
         if found := harness.usable(f"skill/{name}"):
-            reference, module, text = found.reference, found.lesson.code and name, found.lesson.content
+            reference, module, text = found.reference, found.entry.code and name, found.entry.content
         elif folder := await self.folder(name):
             reference, module = f"folder/skill/{folder.name}", folder.module
             text = await asyncio.to_thread(folder.instructions)
         elif held := harness.find(name, "skill"):
             raise UsageError(
-                f"The skill {name} is {held[0].lesson.state(agent.clock.now())}: /harness show {name}"
+                f"The skill {name} is {held[0].entry.state(agent.clock.now())}: /harness show {name}"
             )
         else:
             names = [
@@ -157,7 +157,7 @@ class Skills(Feature, KernelRole):
         path, deny = Path(skill.path), self.agent.settings.deny
         if self.agent.conceals(path):
             return "it is a link to a hidden file"
-        held = harness_of(self.agent).refresh().ledger("project").lesson(f"skill/{skill.name}")
+        held = harness_of(self.agent).refresh().ledger("project").entry(f"skill/{skill.name}")
         if held and held.status == "quarantined" and not held.standing:
             return "it is in quarantine"
         if self.agent.secrets.mask_strictly(skill.description) != skill.description:

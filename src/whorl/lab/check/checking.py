@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from whorl.core.errors import UsageError, suggest
 from whorl.core.text import count, inert
-from whorl.features.learning.harness import editions, showing
+from whorl.features.learning.harness import flattened, formatting
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
-from whorl.features.learning.harness.editions import Edition
-from whorl.features.learning.harness.lessons import USER, Outcome
-from whorl.features.learning.harness.store import Past
-from whorl.features.learning.harness.verbs import Answer
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import USER, Outcome
+from whorl.features.learning.harness.store import PastEdit
+from whorl.features.learning.harness.user_actions import Answer
 from whorl.lab import contrast, finding, significance
 from whorl.lab.check import sources
 from whorl.lab.check.subject import Subject
@@ -56,7 +56,7 @@ async def run(
         print(warning, file=sys.stderr)
     study = await lab.ready(study)
     arms = {"without": without, "with": within}
-    same = digest_of(lab.conditions(study), *map(editions.encode, arms.values()), *(e.marks for e in tasks))
+    same = digest_of(lab.conditions(study), *map(flattened.encode, arms.values()), *(e.marks for e in tasks))
     label = re.sub(r"[^\w-]", "_", subject.name.rpartition("/")[2])[:40]
     folder = (out or lab.host.home.lab / f"check-{label}-{same}").resolve()
     print(inert(f"Rollouts go to {folder}"), file=sys.stderr)
@@ -64,7 +64,7 @@ async def run(
     if subject.state() == tested:
         _record(subject, found)
         made, more = _follow_up(subject, found, without, apply)
-        data["applied"] = list(map(showing.edit, made))
+        data["applied"] = list(map(formatting.edit, made))
         notes += more
     else:
         notes.append("It was edited during the check, so the verdict was neither stored nor applied.")
@@ -103,7 +103,7 @@ def _told(test: significance.Significance) -> dict[str, Any]:
 def _record(subject: Subject, found: Finding) -> None:
     harness, comparison, wishes = subject.harness, found.comparison, list[EditRequest]()
     for ledger, tested in subject.entries:
-        lesson = ledger.lesson(tested.key) or tested
+        lesson = ledger.entry(tested.key) or tested
         verdict = found.on(lesson, subject.name)
         was_tested = comparison.tasks >= significance.FEWEST and verdict.loaded
         if verdict != lesson.verdict and (was_tested or lesson.result not in ("helps", "hurts")):
@@ -116,22 +116,22 @@ def _record(subject: Subject, found: Finding) -> None:
     if wishes:
         harness.commit(wishes, USER, f"a check of {subject.name}", text)
     for ledger in (each for each in harness.ledgers if not subject.is_entry and each.name in subject.homes):
-        if all(each.text != text for each in ledger.catalogue.outcomes.get(subject.name, ())):
+        if all(each.text != text for each in ledger.index.outcomes.get(subject.name, ())):
             harness.note(ledger, [Outcome(subject.name, round(harness.clock.now(), 3), "a check", text)])
 
 
-def _arrivals(subject: Subject, without: Edition) -> tuple[list[EditRequest], list[str]]:
+def _arrivals(subject: Subject, without: FlatHarness) -> tuple[list[EditRequest], list[str]]:
     """The moves of entries that await a scope, and why any must stay."""
     harness, wishes, notes, moved = subject.harness, list[EditRequest](), list[str](), set[str]()
-    shared = editions.of((each for each in harness.ledgers if each.scope != "session"), harness.clock.now())
+    shared = flattened.of((each for each in harness.ledgers if each.scope != "session"), harness.clock.now())
     for ledger, tested in subject.entries:
-        if not ((lesson := ledger.lesson(key := tested.key)) and lesson.awaits) or key in moved:
+        if not ((lesson := ledger.entry(key := tested.key)) and lesson.awaits) or key in moved:
             continue
-        there = (wider := harness.ledger(lesson.awaits)).lesson(key)
+        there = (wider := harness.ledger(lesson.awaits)).entry(key)
         stays = f"{key} stays in its session"
         if lesson.result != "helps":
             notes.append(f"{stays}, since no rollout was given it.")
-        elif key in editions.differing(without, shared):
+        elif key in flattened.differing(without, shared):
             notes.append(f"{stays}: this compared it with its own earlier text. Check the entry itself.")
         elif there and (there.pinned or there.status == "quarantined"):
             notes.append(f"{stays}, since the {wider.scope} entry is pinned or in quarantine.")
@@ -147,8 +147,8 @@ def _arrivals(subject: Subject, without: Edition) -> tuple[list[EditRequest], li
 
 
 def _follow_up(
-    subject: Subject, found: Finding, without: Edition, apply: bool
-) -> tuple[list[Past], list[str]]:
+    subject: Subject, found: Finding, without: FlatHarness, apply: bool
+) -> tuple[list[PastEdit], list[str]]:
     """The edits that were made, and what to tell the user."""
     wishes, notes = _arrivals(subject, without) if found.verdict == "helps" else ([], [])
     wishes = subject.undoing if found.verdict == "hurts" else wishes
@@ -159,4 +159,4 @@ def _follow_up(
         return [], [*notes, f"The same command with --apply {effect}, and runs nothing again."]
     made = subject.harness.commit(wishes, USER, f"a check that found that {subject.name} {found.verdict}")
     undo = f"To take this back: whorl harness rollback {made[0].refinement.id}"
-    return made, [*notes, *(showing.headline(each.change) for each in made), undo]
+    return made, [*notes, *(formatting.headline(each.change) for each in made), undo]

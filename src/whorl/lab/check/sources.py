@@ -6,7 +6,7 @@ from pathlib import Path
 
 from whorl.core.log.entries import Forked, Input
 from whorl.core.messages import text_of
-from whorl.features.learning.harness.lessons import Evidence
+from whorl.features.learning.harness.records import Evidence
 from whorl.lab.players.own import entries
 from whorl.lab.tasks.task import Task
 

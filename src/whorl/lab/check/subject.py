@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from whorl.core.errors import UsageError
-from whorl.features.learning.harness import curation, editions, undoing, verbs
+from whorl.features.learning.harness import curation, flattened, undoing, user_actions
 from whorl.features.learning.harness.edit_requests import EditRequest
-from whorl.features.learning.harness.editions import Edition
-from whorl.features.learning.harness.lessons import USER, Evidence, Lesson
-from whorl.features.learning.harness.store import Found, Harness, Past
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import USER, Evidence, HarnessEntry
+from whorl.features.learning.harness.store import Found, Harness, PastEdit
 
 
 @dataclass(frozen=True)
@@ -34,30 +34,30 @@ class Subject:
     def state(self) -> list[object]:
         """As it is on disk now, to tell whether anything has edited it."""
         ledgers = self.harness.refresh().ledgers  # the wider too, since it was measured against theirs
-        lessons = (ledger.lesson(f"{each.kind}/{each.id}") for each in self.undoing for ledger in ledgers)
-        return [each and (each.essence, each.status) for each in lessons]
+        lessons = (ledger.entry(f"{each.kind}/{each.id}") for each in self.undoing for ledger in ledgers)
+        return [each and (each.fingerprint, each.status) for each in lessons]
 
-    def editions(self, others: Edition | None) -> tuple[Edition, Edition]:
+    def editions(self, others: FlatHarness | None) -> tuple[FlatHarness, FlatHarness]:
         """Without it, and with it. `others` take the place of the user's other entries."""
         harness, now = self.harness, self.harness.clock.now()
-        others = editions.of(harness.ledgers, now) if others is None else others
+        others = flattened.of(harness.ledgers, now) if others is None else others
         undone = {
             (each.ledger.name, each.edit.key): each.edit.after for each in harness.draft(self.undoing, USER)
         }
 
-        def edition(changes: dict[tuple[str, str], Lesson | None]) -> Edition:
+        def edition(changes: dict[tuple[str, str], HarnessEntry | None]) -> FlatHarness:
             made = dict(others)
             for key in dict.fromkeys(key for _, key in undone):
                 # From its own scope outwards, so that no narrower entry of the same id hides it.
                 start = next(at for at, each in enumerate(harness.ledgers) if (each.name, key) in undone)
-                stored = (changes.get((each.name, key), each.lesson(key)) for each in harness.ledgers[start:])
+                stored = (changes.get((each.name, key), each.entry(key)) for each in harness.ledgers[start:])
                 made.pop(key, None)
                 if lesson := next(filter(None, (each and each.in_force(now) for each in stored)), None):
                     made[key] = replace(lesson, verdict=None)  # an earlier one must not decide its rank here
             return made
 
         without, within = edition(undone), edition({})
-        if not editions.differing(without, within):
+        if not flattened.differing(without, within):
             raise UsageError(f"With and without {self.name}, an agent would be given the same.")
         return without, within
 
@@ -65,10 +65,10 @@ class Subject:
 def find(searched: Harness, whole: Harness, name: str) -> Subject:
     """`whole` has every scope, though the user may have had only some `searched`."""
     if searched.find(name):
-        ledger, lesson = found = verbs.one(searched, name)
+        ledger, lesson = found = user_actions.find_one(searched, name)
         if (state := lesson.state(whole.clock.now())) != "active":
             raise UsageError(f"{name} is {state}, so no agent is given it. Release it first.")
-        latest = ledger.edit(ledger.catalogue.latest[lesson.key]).id
+        latest = ledger.edit(ledger.index.latest[lesson.key]).id
         wishes = [EditRequest("rollback", lesson.kind, ledger.name, lesson.id, None, undoes=latest)]
         name, entries = found.reference, [found]
     elif past := searched.history(name):
@@ -76,7 +76,7 @@ def find(searched: Harness, whole: Harness, name: str) -> Subject:
             raise UsageError(
                 f"{name} has been deleted. To check that, give the edit's id: {past[-1].change.edit.id}."
             )
-        wishes = undoing.rolling_back(past := undoing.subjects(whole, name))
+        wishes = undoing.rolling_back(past := undoing.edits_named(whole, name))
         entries = _written_by(name, past)
     else:
         raise searched.missing(name)
@@ -89,13 +89,13 @@ def find(searched: Harness, whole: Harness, name: str) -> Subject:
     return Subject(name, Harness(ledgers, whole.clock), wishes, entries, evidence)
 
 
-def _written_by(name: str, past: list[Past]) -> list[Found]:
+def _written_by(name: str, past: list[PastEdit]) -> list[Found]:
     """Raises `UsageError` if one says something else now, since that is what would be measured."""
     entries = []
     for (ledger, key), left in {(e.ledger, e.change.edit.key): e.change.edit.after for e in past}.items():
-        if current := ledger.lesson(key):
+        if current := ledger.entry(key):
             found = Found(ledger, current)
-            if not left or left.essence != current.essence:
+            if not left or left.fingerprint != current.fingerprint:
                 raise UsageError(
                     f"{found.reference} has been edited since {name}. Check that entry, or its latest edit."
                 )

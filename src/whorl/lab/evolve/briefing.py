@@ -7,8 +7,8 @@ from pathlib import Path
 from whorl.core.log.transcript import passage
 from whorl.core.text import clip, clip_middle
 from whorl.features.learning.harness import digest
-from whorl.features.learning.harness.editions import Edition
-from whorl.features.learning.harness.lessons import Lesson
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import HarnessEntry
 from whorl.lab.evolve.genome import CODE
 from whorl.lab.players.own import entries
 from whorl.lab.results import Row
@@ -38,7 +38,9 @@ def attempt(row: Row, place: Path, room: int, with_grader: bool) -> str:
     return "<attempt>\n{}\n</attempt>".format("\n".join(filter(None, lines)))
 
 
-def brief(name: str, lesson: Lesson, others: Edition, attempts: Sequence[str], most: int, room: int) -> str:
+def brief(
+    name: str, lesson: HarnessEntry, others: FlatHarness, attempts: Sequence[str], most: int, room: int
+) -> str:
     """`most` is the length allowed to the piece, and `room` to the other entries."""
     is_code = name.endswith(CODE)
     current = lesson.code if is_code else lesson.content
@@ -57,7 +59,7 @@ def brief(name: str, lesson: Lesson, others: Edition, attempts: Sequence[str], m
     return "\n\n".join(filter(None, parts))
 
 
-def plain_brief(lesson: Lesson, attempts: Sequence[str]) -> str:
+def plain_brief(lesson: HarnessEntry, attempts: Sequence[str]) -> str:
     """For a small model, whose whole answer is the piece."""
     parts = (
         "A programmer made these attempts at tasks. A score of 1 is a success, and 0 a failure.",

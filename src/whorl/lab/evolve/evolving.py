@@ -9,7 +9,7 @@ from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.text import count, inert
-from whorl.features.learning.harness import editions
+from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.lab import contrast, finding, progress, significance, splits
 from whorl.lab.config import Model, Study
@@ -48,8 +48,8 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
     """It writes nothing outside `out`. Any change but a budget's begins a new round there."""
     study = study.with_harness(study.config.agent.harness or "project")
     parts, budget = planned(study, options, out)
-    start = editions.decode(lab.starting_harness(study))
-    genome = Genome(editions.of(start.ledgers, lab.host.clock.now()), options, _ids_in_use(lab))
+    start = flattened.decode(lab.starting_harness(study))
+    genome = Genome(flattened.of(start.ledgers, lab.host.clock.now()), options, _ids_in_use(lab))
     study, reflector = await lab.checked(study), await _reflector(lab, study, options)
     if options.cost and not lab.host.catalog(lab.env).is_priced(study.config.model.id):
         raise UsageError(f"evolve.cost cannot be kept with {study.config.model.id}, whose price is unknown.")
@@ -58,7 +58,13 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
         splits.remember(parts, out)
         shape = replace(options, rollouts=None, tokens=None, cost=None, capture=False, new_tasks=1)
         placed = [[each.marks for each in part] for part in (parts.train, parts.validation, parts.test)]
-        same = (lab.conditions(study), study.config.run.repeats, editions.encode(genome.start), shape, placed)
+        same = (
+            lab.conditions(study),
+            study.config.run.repeats,
+            flattened.encode(genome.start),
+            shape,
+            placed,
+        )
         (folder := out / f"round-{digest_of(*same)}").mkdir(exist_ok=True)
         _announce(parts, budget, folder)
         async with workshop.opened(lab, study, genome, reflector, folder / "reflection", out) as opened:
@@ -72,7 +78,7 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
                 except Exhausted as limit:
                     stopped_by = f"the limit on {limit}"
         evolved = await _conclude(
-            lab, study, parts, genome, search, folder, stopped_by, editions.learned_from(start)
+            lab, study, parts, genome, search, folder, stopped_by, flattened.learned_from(start)
         )
         outcome.save(evolved, out)
         return evolved
@@ -80,7 +86,7 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
 
 def _ids_in_use(lab: Lab) -> set[str]:
     live = Harness(shared_ledgers(lab.host.home.harness, project_root(Path.cwd())), lab.host.clock).refresh()
-    return {lesson.id for ledger in live.ledgers for lesson in ledger.lessons()}
+    return {lesson.id for ledger in live.ledgers for lesson in ledger.entries()}
 
 
 async def _reflector(lab: Lab, study: Study, options: Options) -> Model:
@@ -116,10 +122,10 @@ async def _conclude(
     marks = tuple(mark for each in (*parts.train, *parts.validation) for mark in each.marks)
     for name, edition in arms.items():
         learned = tuple(sorted({*inherited, *marks * (name == "after")}))
-        files.replace(folder / f"{name}.jsonl", editions.encode(edition, learned), 0o644)
-    test, changed = None, editions.differing(*arms.values())
+        files.replace(folder / f"{name}.jsonl", flattened.encode(edition, learned), 0o644)
+    test, changed = None, flattened.differing(*arms.values())
     if changed:
-        place = folder / f"test-{digest_of(editions.encode(arms['after']))}"
+        place = folder / f"test-{digest_of(flattened.encode(arms['after']))}"
         test = await finding.compare(lab, study, arms, parts.test, place, out)
         for row in (row for name in arms for row in Results(place / name).rows()):
             search.spent.add(row)
@@ -127,7 +133,7 @@ async def _conclude(
         project=str(project_root(Path.cwd())),
         model=study.config.model.id,
         model_version=listed(search.model_versions),
-        harnesses=tuple(digest_of(editions.encode(each)) for each in arms.values()),
+        harnesses=tuple(digest_of(flattened.encode(each)) for each in arms.values()),
         round=str(folder),
         splits={name: [each.id for each in getattr(parts, name)] for name in parts.__struct_fields__},
         digests=[each.digest for each in study.tasks],

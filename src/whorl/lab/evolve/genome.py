@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from whorl.core.errors import UsageError, suggest
-from whorl.features.learning.harness.editions import Edition
-from whorl.features.learning.harness.lessons import Kind, Lesson
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import HarnessEntry, Kind
 from whorl.lab.evolve.options import Options
 from whorl.lab.results import Row
 
@@ -19,7 +19,7 @@ _NEW = {"prompt": "note", "memory": "memory", "skill": "skill", "subagent": "rol
 
 
 class Genome:
-    def __init__(self, start: Edition, options: Options, taken: Iterable[str] = ()) -> None:
+    def __init__(self, start: FlatHarness, options: Options, taken: Iterable[str] = ()) -> None:
         """`taken` are ids that a new entry may not have."""
         self.start, self._options = start, options
         free = {key: each for key, each in start.items() if not each.pinned}
@@ -41,14 +41,14 @@ class Genome:
                 "There is nothing to evolve: evolve.entries matches nothing, and evolve.new is empty."
             )
 
-    def lesson(self, name: str) -> Lesson:
+    def entry(self, name: str) -> HarnessEntry:
         """As it was at the start."""
         return self.start.get(key := name.removesuffix(CODE)) or self._blanks[key]
 
-    def edition(self, candidate: Candidate) -> Edition:
+    def edition(self, candidate: Candidate) -> FlatHarness:
         made = dict(self.start)
         for name in (name for name, text in candidate.items() if text != self.seed[name]):
-            lesson = replace(made.get(name.removesuffix(CODE)) or self.lesson(name), verdict=None)
+            lesson = replace(made.get(name.removesuffix(CODE)) or self.entry(name), verdict=None)
             text = candidate[name]
             made[lesson.key] = (
                 replace(lesson, code=text) if name.endswith(CODE) else replace(lesson, content=text)
@@ -71,6 +71,6 @@ class Genome:
         return list(dict.fromkeys(found)) or list(self.seed)
 
 
-def _blank(kind: Kind, taken: set[str]) -> Lesson:
+def _blank(kind: Kind, taken: set[str]) -> HarnessEntry:
     names = (f"evolved-{_NEW[kind]}-{number}" for number in itertools.count(1))
-    return Lesson(kind, next(each for each in names if each not in taken), "Learned from practice", "")
+    return HarnessEntry(kind, next(each for each in names if each not in taken), "Learned from practice", "")

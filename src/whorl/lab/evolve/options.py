@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from whorl.core.messages import Thinking
 from whorl.core.settings import Positive, Words
-from whorl.features.learning.harness.lessons import Kind
+from whorl.features.learning.harness.records import Kind
 from whorl.lab.config import Dollars, Table
 from whorl.lab.tomlfile import TomlFile
 

@@ -10,20 +10,20 @@ from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.core.text import count
-from whorl.features.learning.harness import showing
+from whorl.features.learning.harness import formatting
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of, new_id
-from whorl.features.learning.harness.lessons import DAY, USER, Action, Evidence, Lesson
+from whorl.features.learning.harness.records import DAY, USER, Action, Evidence, HarnessEntry
 from whorl.features.learning.harness.store import Harness, shared_ledgers
-from whorl.features.learning.harness.verbs import Answer
-from whorl.features.learning.vetting import is_warning
+from whorl.features.learning.harness.user_actions import Answer
+from whorl.features.learning.model_edits import is_warning
 from whorl.lab.evolve.budget import Spent
 from whorl.lab.finding import Finding
 from whorl.lab.results import Results
 
 
 class Difference(Struct, frozen=True):
-    before: Lesson | None
-    after: Lesson
+    before: HarnessEntry | None
+    after: HarnessEntry
 
 
 class Evolved(Struct, frozen=True, kw_only=True):
@@ -55,7 +55,7 @@ class Evolved(Struct, frozen=True, kw_only=True):
         spent = self.spent
         cost = "an unknown cost" if spent.cost is None else f"${spent.cost:,.4f}"
         lines = [
-            *(f"{each.after.key}\n{showing.between(each.before, each.after)}\n" for each in self.changes),
+            *(f"{each.after.key}\n{formatting.between(each.before, each.after)}\n" for each in self.changes),
             f"Spent: {count(spent.rollouts, 'rollout')}, {count(spent.reflections, 'reflection')}, "
             f"{spent.tokens:,} tokens, {cost}. Stopped by {self.stopped_by}.",
             f"Validation, which chose among {count(self.candidates, 'candidate')}: "
@@ -90,12 +90,12 @@ def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], cl
     name, wishes = new_id("r"), list[EditRequest]()
     for change in evolved.changes:
         before, after = change.before, change.after
-        if (live := harness.usable(after.key)) and live.lesson.essence == after.essence:
+        if (live := harness.usable(after.key)) and live.entry.fingerprint == after.fingerprint:
             continue
         if _has_changed(harness, before, after.key):
             raise UsageError(f"{after.key} has changed since the evolution began. Run it again.")
         ledger = live.ledger if live and live.ledger.scope == "project" else harness.ledger(scope)
-        if (old := ledger.lesson(after.key)) and old.status != "active":
+        if (old := ledger.entry(after.key)) and old.status != "active":
             raise UsageError(f"{ledger.name}/{after.key} is {old.status}. Release or delete it first.")
         lapses = test.verdict != "helps" and is_warning(after.kind, after.content, after.about_user)
         fields = fields_of(after) | {
@@ -114,16 +114,16 @@ def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], cl
     )
     made = harness.commit(wishes, USER, "an evolution", summary, name)
     lines = [
-        *(showing.headline(each.change) for each in made),
+        *(formatting.headline(each.change) for each in made),
         f"To take this back: whorl harness rollback {name}",
     ]
-    return Answer(list(map(showing.edit, made)), "\n".join(lines))
+    return Answer(list(map(formatting.edit, made)), "\n".join(lines))
 
 
-def _has_changed(harness: Harness, before: Lesson | None, key: str) -> bool:
+def _has_changed(harness: Harness, before: HarnessEntry | None, key: str) -> bool:
     """One that the user never had came from `agent.harness`, and was not deleted."""
     if live := harness.usable(key):
-        now = live.lesson
-        return now.pinned or not before or (now.essence, now.check) != (before.essence, before.check)
+        now = live.entry
+        return now.pinned or not before or (now.fingerprint, now.check) != (before.fingerprint, before.check)
     had = (each.change.edit.after for each in harness.history(key))
-    return any(before and each and each.essence == before.essence for each in had)
+    return any(before and each and each.fingerprint == before.fingerprint for each in had)

@@ -12,7 +12,7 @@ import msgspec
 
 from whorl.core import files
 from whorl.core.text import clip, inert
-from whorl.features.learning.harness import editions
+from whorl.features.learning.harness import flattened
 from whorl.lab import contrast, stats
 from whorl.lab.config import Study
 from whorl.lab.evolve import briefing
@@ -70,7 +70,7 @@ class Search:
 
     async def evaluate(self, candidate: Candidate, batch: list[Task]) -> list[Row]:
         """Raises `Exhausted`, and runs none, unless all fit in the budget."""
-        version = digest_of(harness := editions.encode(self._genome.edition(candidate)))
+        version = digest_of(harness := flattened.encode(self._genome.edition(candidate)))
         tasks, repeats = list({each.id: each for each in batch}.values()), self._study.config.run.repeats
         slots = {(version, each.id, repeat) for each in tasks for repeat in range(repeats)}
         if new := slots - self._counted:

@@ -12,8 +12,8 @@ from whorl.core import settings
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.messages import Message, Text, UserMessage, text_of
 from whorl.core.text import scrub
-from whorl.features.learning import vetting
-from whorl.features.learning.harness import editions
+from whorl.features.learning import model_edits
+from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.lab import rollout, sandboxed_session
 from whorl.lab.config import Model, Study
@@ -49,7 +49,7 @@ class Workshop:
         """A text that is refused goes back to the model once. Raises `WhorlError` if no call is served."""
         agent, genome, before = self._agent, self._genome, self._agent.bill
         edition, most = genome.edition(candidate), genome.room(candidate, name)
-        lesson = edition.get(name.removesuffix(CODE)) or genome.lesson(name)
+        lesson = edition.get(name.removesuffix(CODE)) or genome.entry(name)
         request = Request((), briefing.instructions(), purpose="refine", thinking=self._model.thinking)
         brief = briefing.brief(name, lesson, edition, attempts, most, self.room // 6)
         # Unless it is asked for less, a model too small for tool calls runs on until it is cut off.
@@ -74,7 +74,9 @@ class Workshop:
                 break
             messages += [response.message, UserMessage((Text(f"{refusal}\nWrite it again, whole."),))]
         spent = agent.bill - before
-        return Proposal(name, vetting.clean(agent, text), scrub(refusal), spent.usage.total, spent.whole_cost)
+        return Proposal(
+            name, model_edits.clean(agent, text), scrub(refusal), spent.usage.total, spent.whole_cost
+        )
 
     async def _objection(self, candidate: Candidate, name: str) -> str:
         """As any edit by a model. After a change to a module every check runs, since one may call another."""
@@ -88,10 +90,10 @@ class Workshop:
                 {"title": lesson.title, "content": lesson.content, "code": lesson.code},
             )
             for lesson in self._genome.edition(candidate).values()
-            if lesson.key == key or (lesson.code and self._genome.lesson(name).code)
+            if lesson.key == key or (lesson.code and self._genome.entry(name).code)
         ]
         try:
-            vetted = await vetting.vet(self._agent, wishes)
+            vetted = await model_edits.screen(self._agent, wishes)
         except UsageError as error:
             return str(error)
         return next(
@@ -107,7 +109,7 @@ async def opened(
     users = settings.load(lab.host.home, Path.cwd(), {})
     flags = settings.combine({"rules": list(users.rules), "deny": list(users.deny)}, own.flags(study.config))
     flags |= {"requireCheck": False, "autonomous": False, "autonomousGates": []}
-    harness = editions.encode({key: replace(each, pinned=False) for key, each in genome.start.items()})
+    harness = flattened.encode({key: replace(each, pinned=False) for key, each in genome.start.items()})
     with yard_for(folder) as yard:
         (scratch := yard / "workshop").mkdir()
         walls = await rollout.walls_in(

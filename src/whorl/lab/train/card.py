@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from whorl.core import jsonfile
-from whorl.features.learning.harness import editions
+from whorl.features.learning.harness import flattened
 from whorl.lab.tasks.task import Task, digest_of
 from whorl.lab.train.options import Options
 
@@ -33,7 +33,7 @@ class Card(Struct, frozen=True):
         """The card of this model, which is named `base`, after more training."""
         # Under names that no new task has.
         earlier = {f"{name.removesuffix(f'@{each}')}@{each}": each for name, each in self.tasks.items()}
-        marks = {*self.marks, *editions.learned_from(editions.decode(harness))}
+        marks = {*self.marks, *flattened.learned_from(flattened.decode(harness))}
         return Card(
             base,
             earlier | {each.id: each.digest for each in tasks},

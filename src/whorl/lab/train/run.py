@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from whorl.core.errors import UsageError, needs_extra
 from whorl.core.home import Home
 from whorl.core.text import count, duration, inert
-from whorl.features.learning.harness import editions
+from whorl.features.learning.harness import flattened
 from whorl.lab import progress, report, splits, summary
 from whorl.lab.config import Study
 from whorl.lab.results import Results, Row
@@ -62,7 +62,7 @@ def train(study: Study, folder: Folder, home: Home) -> Trained:
         original.check_name(study.config.model.id, lab)
         study = loop.run(lab.checked(study))
         base, harness = study.config.model.id, lab.starting_harness(study)
-        _check_unseen(split.test, editions.learned_from(editions.decode(harness)), "the harness")
+        _check_unseen(split.test, flattened.learned_from(flattened.decode(harness)), "the harness")
         if os.path.isabs(name := base.removeprefix("local/")):  # so it can be refused with no extra
             _check_unseen(split.test, card_of(loop.run(original.weights(base, lab))).learned_from, name)
             if Path(name).resolve().is_relative_to(folder.path):

@@ -10,7 +10,7 @@ from verifiers.v1 import HarnessConfig
 from whorl.core import jsonfile
 from whorl.core.errors import UsageError
 from whorl.core.settings import Settings
-from whorl.features.learning.harness import editions
+from whorl.features.learning.harness import flattened
 
 
 class Config(HarnessConfig):
@@ -46,5 +46,5 @@ class Config(HarnessConfig):
             return b""
         if not (path := Path(os.path.expanduser(self.ledger))).is_file():
             raise UsageError(f"ledger: there is no file {path}.")
-        editions.read(path)
+        flattened.read(path)
         return path.read_bytes()

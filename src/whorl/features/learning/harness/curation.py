@@ -11,7 +11,7 @@ from whorl.core.log import old_wording
 from whorl.features.learning.harness import ranking, usage
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.ledger import Ledger
-from whorl.features.learning.harness.lessons import DAY, Edit, Lesson
+from whorl.features.learning.harness.records import DAY, Edit, HarnessEntry
 from whorl.features.learning.harness.store import Harness
 
 UNUSED_DAYS = 90
@@ -34,19 +34,19 @@ def merged_into(edit: Edit) -> str | None:
 
 
 def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[EditRequest]:
-    tallies, kept = usage.tally(ledger), list[Lesson]()
+    tallies, kept = usage.tally(ledger), list[HarnessEntry]()
 
-    def archive(lesson: Lesson, reason: str) -> EditRequest:
+    def archive(lesson: HarnessEntry, reason: str) -> EditRequest:
         fields = {"status": "archived", "reason": reason}
         return EditRequest(
             "archive", lesson.kind, ledger.name, lesson.id, fields, lesson.version, cause=reason
         )
 
-    for lesson in (each for each in ledger.lessons() if each.status == "active"):
+    for lesson in (each for each in ledger.entries() if each.status == "active"):
         tally = tallies.setdefault(lesson.key, usage.Tally())
         # A note, or a fact about the user, does its work by being in the prompt.
         shown = tally.last_shown if lesson.kind == "prompt" or lesson.about_user else 0
-        last = max(ledger.made_by(ledger.catalogue.latest[lesson.key]).time, tally.last_used, shown)
+        last = max(ledger.made_by(ledger.index.latest[lesson.key]).time, tally.last_used, shown)
         if not lesson.in_force(now):
             yield archive(lesson, "it expired")
         elif now - last > unused_days * DAY and not lesson.pinned:
@@ -70,11 +70,11 @@ def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[EditRequ
             )
 
 
-def _alike(lessons: list[Lesson]) -> Iterator[tuple[Lesson, list[Lesson]]]:
+def _alike(lessons: list[HarnessEntry]) -> Iterator[tuple[HarnessEntry, list[HarnessEntry]]]:
     """Each with the later ones that repeat it."""
     words = [ranking.terms(each.content) for each in lessons]
     frequency = Counter(term for each in words for term in each)
-    keepers, groups = dict[object, list[int]](), dict[int, list[Lesson]]()
+    keepers, groups = dict[object, list[int]](), dict[int, list[HarnessEntry]]()
     for place, (lesson, own) in enumerate(zip(lessons, words, strict=True)):
         # Two sets that are alike share one of their rarest terms, so no other pair need be compared.
         rarest = sorted(own, key=lambda term: (frequency[term], term))[
@@ -91,7 +91,7 @@ def _alike(lessons: list[Lesson]) -> Iterator[tuple[Lesson, list[Lesson]]]:
     return ((lessons[place], twins) for place, twins in groups.items())
 
 
-def _essence(lesson: Lesson) -> tuple[object, ...]:
+def _essence(lesson: HarnessEntry) -> tuple[object, ...]:
     """What must be equal. One "not", or one number, can turn a lesson round."""
     decisive = frozenset(re.findall(_DECISIVE, lesson.content.casefold()))
     return lesson.kind, lesson.code, lesson.model, lesson.thinking, lesson.limits, lesson.about_user, decisive

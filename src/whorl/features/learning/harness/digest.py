@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from whorl.core.text import clip, count
 from whorl.features.learning.harness.folders import Folder
-from whorl.features.learning.harness.lessons import Lesson
 from whorl.features.learning.harness.ranking import Ranking
+from whorl.features.learning.harness.records import HarnessEntry
 
 NO_ROOM = "There is no room for"
 
@@ -27,7 +27,7 @@ _MISSES = 20
 
 class Digest(NamedTuple):
     text: str
-    shown: list[Lesson]
+    shown: list[HarnessEntry]
     left_out: int
 
 
@@ -60,7 +60,7 @@ def compose(ranked: Ranking, folders: Sequence[Folder], budget: int, heading: st
     return Digest("\n\n".join(parts), shown, left_out)
 
 
-def line(each: Lesson | Folder) -> str:
+def line(each: HarnessEntry | Folder) -> str:
     if isinstance(each, Folder):
         call = f" (call `{each.module}`)" if each.module else ""
         return f"- skill [{each.name}]{call}: {clip(' '.join(each.description.split()), 1024)}"

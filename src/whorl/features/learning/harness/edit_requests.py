@@ -16,7 +16,7 @@ from msgspec.structs import asdict, replace
 
 from whorl.core.errors import UsageError, suggest
 from whorl.features.learning.harness.ledger import Ledger
-from whorl.features.learning.harness.lessons import KINDS, Action, Edit, Evidence, Kind, Lesson
+from whorl.features.learning.harness.records import KINDS, Action, Edit, Evidence, HarnessEntry, Kind
 
 _LONGEST = {"title": 200, "content": 20_000, "code": 200_000, "check": 50_000}
 _ID = re.compile(r"\w[\w.-]{0,79}")
@@ -47,7 +47,7 @@ class EditRequest(Struct, frozen=True, omit_defaults=True):
 
 class Change(NamedTuple):
     ledger: Ledger
-    before: Lesson | None
+    before: HarnessEntry | None
     edit: Edit
 
 
@@ -57,17 +57,17 @@ def new_id(prefix: str) -> str:
 
 def draft(wishes: Sequence[EditRequest], ledgers: Sequence[Ledger], by_user: bool) -> list[Change]:
     """Each sees the effect of those before it. Raises `UsageError`, and writes nothing."""
-    by_name, drafted = {each.name: each for each in ledgers}, dict[tuple[str, str], Lesson | None]()
+    by_name, drafted = {each.name: each for each in ledgers}, dict[tuple[str, str], HarnessEntry | None]()
 
     def is_taken(name: str) -> bool:
         keys = [f"{kind}/{name}" for kind in KINDS]
-        return any((each.name, key) in drafted or each.lesson(key) for each in ledgers for key in keys)
+        return any((each.name, key) in drafted or each.entry(key) for each in ledgers for key in keys)
 
     changes = []
     for wish in wishes:
         ledger, name = by_name[wish.ledger], wish.id or _free_id(wish, is_taken)
         key = f"{wish.kind}/{name}"
-        before = drafted.get((ledger.name, key), ledger.lesson(key))
+        before = drafted.get((ledger.name, key), ledger.entry(key))
         _check_target(wish, name, before, ledger, by_user)
         after = None if wish.fields is None else _changed(wish, name, before, ledger)
         drafted[ledger.name, key] = after
@@ -76,7 +76,7 @@ def draft(wishes: Sequence[EditRequest], ledgers: Sequence[Ledger], by_user: boo
     return changes
 
 
-def fields_of(lesson: Lesson) -> dict[str, Any]:
+def fields_of(lesson: HarnessEntry) -> dict[str, Any]:
     """What a wish would have to give, to make it again."""
     fields = asdict(lesson)
     return {
@@ -89,7 +89,9 @@ def is_module_name(name: str) -> bool:
     return name.isidentifier() and not is_taken
 
 
-def _check_target(wish: EditRequest, name: str, before: Lesson | None, ledger: Ledger, by_user: bool) -> None:
+def _check_target(
+    wish: EditRequest, name: str, before: HarnessEntry | None, ledger: Ledger, by_user: bool
+) -> None:
     what = f"{wish.kind} {name!r} in {ledger.scope} scope"
     if wish.base is not None and wish.base != (before.version if before else 0):
         raise UsageError(f"The {what} has changed since this edit was planned.")
@@ -101,21 +103,21 @@ def _check_target(wish: EditRequest, name: str, before: Lesson | None, ledger: L
     if before and wish.action == "create":
         raise UsageError(f"There is already a {what}. Update it, or choose another id.")
     if not before and wish.action != "create" and wish.base != 0:
-        others = (each.id for each in ledger.lessons() if each.kind == wish.kind)
+        others = (each.id for each in ledger.entries() if each.kind == wish.kind)
         raise UsageError(f"There is no {what}.{suggest(name, others)}")
 
 
-def _changed(wish: EditRequest, name: str, before: Lesson | None, ledger: Ledger) -> Lesson:
+def _changed(wish: EditRequest, name: str, before: HarnessEntry | None, ledger: Ledger) -> HarnessEntry:
     key, given = f"{wish.kind}/{name}", wish.fields or {}
     # A version is never used twice, even by an entry that was deleted and made again.
-    last = before or (ledger.before(ledger.catalogue.latest[key]) if key in ledger.catalogue.latest else None)
+    last = before or (ledger.before(ledger.index.latest[key]) if key in ledger.index.latest else None)
     fields = {**(fields_of(before) if before else {}), **given, "kind": wish.kind, "id": name}
     try:
-        after = msgspec.convert(fields | {"version": last.version + 1 if last else 1}, Lesson)
+        after = msgspec.convert(fields | {"version": last.version + 1 if last else 1}, HarnessEntry)
     except msgspec.ValidationError as error:
         raise UsageError(f"The {wish.kind} {name!r} is not valid: {str(error).replace('$.', '')}.") from None
     _check_lesson(after := replace(after, title=" ".join(after.title.split())))
-    if after.verdict and after.verdict.essence != after.essence:
+    if after.verdict and after.verdict.essence != after.fingerprint:
         after = replace(after, verdict=None)
     if ledger.scope != "session":
         after = replace(after, awaits=None)
@@ -125,7 +127,7 @@ def _changed(wish: EditRequest, name: str, before: Lesson | None, ledger: Ledger
     return after
 
 
-def _check_lesson(lesson: Lesson) -> None:
+def _check_lesson(lesson: HarnessEntry) -> None:
     if not _ID.fullmatch(lesson.id):
         raise UsageError(f"{lesson.id[:100]!r} cannot be an id. Use up to 80 letters, digits and _ . -")
     if not (lesson.title and lesson.content.strip()):

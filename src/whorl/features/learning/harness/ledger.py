@@ -15,8 +15,8 @@ from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.log.lines import scan
 from whorl.features.learning.harness import ranking
-from whorl.features.learning.harness.catalogue import Catalogue
-from whorl.features.learning.harness.lessons import Edit, Lesson, Outcome, Refinement, Scope
+from whorl.features.learning.harness.ledger_index import LedgerIndex
+from whorl.features.learning.harness.records import Edit, HarnessEntry, Outcome, Refinement, Scope
 
 VERSION = 1
 
@@ -56,17 +56,17 @@ class Ledger:
     @property
     def length(self) -> int:
         """In edits."""
-        return len(self.catalogue.offsets)
+        return len(self.index.offsets)
 
     def made_by(self, place: int) -> Refinement:
         with self._lock:
-            if (offset := self.catalogue.offsets[place]) not in self._read_lines:
+            if (offset := self.index.offsets[place]) not in self._read_lines:
                 self._read_lines[offset] = self._line_at(offset)
             return self._read_lines[offset]
 
     def edit(self, place: int) -> Edit:
         with self._lock:
-            offsets = self.catalogue.offsets
+            offsets = self.index.offsets
             return self.made_by(place).edits[place - bisect_left(offsets, offsets[place])]
 
     def edits(self, start: int = 0) -> Iterator[Edit]:
@@ -74,30 +74,28 @@ class Ledger:
 
     def place_of(self, key: str) -> int | None:
         """Of its latest edit."""
-        return self.catalogue.latest.get(key)
+        return self.index.latest.get(key)
 
-    def lesson(self, key: str) -> Lesson | None:
+    def entry(self, key: str) -> HarnessEntry | None:
         with self._lock:
             return None if (place := self.place_of(key)) is None else self.edit(place).after
 
-    def lessons(self) -> list[Lesson]:
+    def entries(self) -> list[HarnessEntry]:
         with self._lock:
-            return list(filter(None, map(self.lesson, self.catalogue.latest)))
+            return list(filter(None, map(self.entry, self.index.latest)))
 
-    def keys(self) -> tuple[dict[str, Lesson | None], dict[str, Lesson | None]]:
+    def keys(self) -> tuple[dict[str, HarnessEntry | None], dict[str, HarnessEntry | None]]:
         """All of them, oldest first and with no values; and the notable ones, with their entries."""
         with self._lock:
-            return dict.fromkeys(self.catalogue.latest), {
-                key: self.lesson(key) for key in self.catalogue.notable
-            }
+            return dict.fromkeys(self.index.latest), {key: self.entry(key) for key in self.index.notable}
 
-    def before(self, place: int) -> Lesson | None:
+    def before(self, place: int) -> HarnessEntry | None:
         """The entry as the edit at that place found it."""
-        previous = self.catalogue.previous
+        previous = self.index.previous
         return self.edit(previous[place]).after if place in previous else None
 
     def places_of(self, refinement: str) -> range:
-        start = self.catalogue.start_of(refinement)
+        start = self.index.start_of(refinement)
         start = self.length if start is None else start
         is_there = start < self.length and self.made_by(start).id == refinement
         return range(start, start + len(self.made_by(start).edits) if is_there else start)
@@ -105,7 +103,7 @@ class Ledger:
     def matches(self, terms: Sequence[str]) -> dict[str, list[str]]:
         """For each term, the keys of the entries that have it."""
         with self._lock:
-            latest, found = self.catalogue.latest, self.catalogue.places(terms)
+            latest, found = self.index.latest, self.index.places(terms)
             keys = dict(zip(latest.values(), latest, strict=True))
         return {term: list(filter(None, map(keys.get, found[term]))) for term in ranking.telling(found)}
 
@@ -151,14 +149,14 @@ class Ledger:
         other.path.with_suffix(".cache").unlink(missing_ok=True)
 
     def _forget(self) -> None:
-        self.catalogue = Catalogue()
+        self.index = LedgerIndex()
         self._read_lines: dict[int, Refinement] = {}
         self._mark: tuple[int, ...] | None = None
 
     def _line_at(self, offset: int) -> Refinement:
-        offsets = self.catalogue.offsets
+        offsets = self.index.offsets
         following = bisect_right(offsets, offset)
-        end = offsets[following] if following < len(offsets) else self.catalogue.size
+        end = offsets[following] if following < len(offsets) else self.index.size
         with contextlib.suppress(OSError, ValueError), open(self.path, "rb", buffering=0) as file:
             line = os.pread(file.fileno(), end - offset, offset).partition(b"\n")[0]
             if isinstance(record := _decoder.decode(line), Refinement):
@@ -169,10 +167,10 @@ class Ledger:
 
     def _read(self, descriptor: int) -> None:
         found, saved = os.fstat(descriptor), self.path.with_suffix(".cache")
-        known = self.catalogue if self._mark else Catalogue.load(saved)
+        known = self.index if self._mark else LedgerIndex.load(saved)
         if os.pread(descriptor, len(known.last_line), known.size - len(known.last_line)) != known.last_line:
             self._forget()  # it was replaced
-            known = self.catalogue
+            known = self.index
         for offset, line in scan(descriptor, known.size, found.st_size):
             try:
                 record = _decoder.decode(line.removeprefix(b"\xef\xbb\xbf"))
@@ -186,10 +184,10 @@ class Ledger:
             else:
                 self._take(known, record, offset)
             known.size, known.lines, known.last_line = offset + len(line), known.lines + 1, line
-        self.catalogue, self._mark = known, _mark(found)
+        self.index, self._mark = known, _mark(found)
         known.save_if_due(saved)
 
-    def _take(self, catalogue: Catalogue, record: Record | _Header, offset: int) -> None:
+    def _take(self, catalogue: LedgerIndex, record: Record | _Header, offset: int) -> None:
         if isinstance(record, Refinement):
             self._read_lines[offset] = record
         if not isinstance(record, _Header):
@@ -200,9 +198,9 @@ class Ledger:
     def _append(self, descriptor: int, records: list[Record]) -> None:
         if not records:
             return
-        size = self.catalogue.size
+        size = self.index.size
         data = msgspec.json.Encoder().encode_lines([*[_Header(VERSION)] * (not size), *records])
-        data = b"\n" + data if size and not self.catalogue.last_line.endswith(b"\n") else data
+        data = b"\n" + data if size and not self.index.last_line.endswith(b"\n") else data
         try:
             os.ftruncate(descriptor, size)
             written = 0

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from whorl.features.learning.harness.lessons import Lesson
+from whorl.features.learning.harness.records import HarnessEntry
 
 _WORD = r"[\u3040-\u9fff\uac00-\ud7af]|[^\W_\u3040-\u9fff\uac00-\ud7af]{2,}"
 _ENDING = r"(?<=\w{3})(?:ies|ied|ing|ers|er|ed|es|e|s|y)$"
@@ -24,17 +24,17 @@ class Ranking(NamedTuple):
     """Keys, since reading thousands of entries to show a few would slow a session's start."""
 
     keys: Sequence[str]
-    look_up: Callable[[str], Lesson | None]
+    look_up: Callable[[str], HarnessEntry | None]
     about_user: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, lessons: Iterable[Lesson]) -> "Ranking":
+    def of(cls, lessons: Iterable[HarnessEntry]) -> "Ranking":
         by_key = {each.key: each for each in lessons}
         return cls(
             list(by_key), by_key.get, frozenset(key for key, each in by_key.items() if each.about_user)
         )
 
-    def lessons(self, kind: str | None = None, limit: int | None = None) -> list[Lesson]:
+    def entries(self, kind: str | None = None, limit: int | None = None) -> list[HarnessEntry]:
         keys = (key for key in self.keys if key.startswith(kind or ""))
         return list(itertools.islice(filter(None, map(self.look_up, keys)), limit))
 
@@ -45,7 +45,7 @@ def terms(text: str) -> set[str]:
     return {ending.sub("", each) for each in set(re.findall(word, text.casefold())) - set(_EMPTY.split())}
 
 
-def terms_of(lesson: Lesson) -> set[str]:
+def terms_of(lesson: HarnessEntry) -> set[str]:
     return terms(f"{lesson.id} {lesson.title} {lesson.content}")
 
 

@@ -16,8 +16,16 @@ from whorl.core.errors import UsageError, suggest
 from whorl.features.learning.harness import ranking, screening
 from whorl.features.learning.harness.edit_requests import Change, EditRequest, draft, new_id
 from whorl.features.learning.harness.ledger import Ledger, Record
-from whorl.features.learning.harness.lessons import KINDS, USER, Kind, Lesson, Outcome, Refinement, Scope
 from whorl.features.learning.harness.ranking import Ranking
+from whorl.features.learning.harness.records import (
+    KINDS,
+    USER,
+    HarnessEntry,
+    Kind,
+    Outcome,
+    Refinement,
+    Scope,
+)
 
 SESSION_FILE = "harness.jsonl"
 
@@ -27,14 +35,14 @@ _HELPS = 2
 
 class Found(NamedTuple):
     ledger: Ledger
-    lesson: Lesson
+    entry: HarnessEntry
 
     @property
     def reference(self) -> str:
-        return f"{self.ledger.name}/{self.lesson.key}"
+        return f"{self.ledger.name}/{self.entry.key}"
 
 
-class Past(NamedTuple):
+class PastEdit(NamedTuple):
     """An edit that has been made."""
 
     ledger: Ledger
@@ -84,15 +92,15 @@ class Harness:
     def usable(self, key: str) -> Found | None:
         now = self.clock.now()
         for ledger in self.ledgers:
-            if (stored := ledger.lesson(key)) and (lesson := stored.in_force(now)) and self.allows(lesson):
+            if (stored := ledger.entry(key)) and (lesson := stored.in_force(now)) and self.allows(lesson):
                 return Found(ledger, lesson)
         return None
 
-    def is_usable(self, lesson: Lesson) -> bool:
+    def is_usable(self, lesson: HarnessEntry) -> bool:
         return lesson.in_force(self.clock.now()) is lesson and self.allows(lesson)
 
-    def all_usable(self, kind: Kind | None = None) -> list[Lesson]:
-        return self.ranked("").lessons(kind)
+    def all_usable(self, kind: Kind | None = None) -> list[HarnessEntry]:
+        return self.ranked("").entries(kind)
 
     def ranked(self, query: str, only_matches: bool = False) -> Ranking:
         """What an agent may be given: pinned entries, then the most relevant, narrow and new.
@@ -100,7 +108,7 @@ class Harness:
         One that has been shown to help counts for more, and one shown to hurt comes last.
         """
         now, wanted = self.clock.now(), sorted(ranking.terms(query))
-        live, matches = dict[str, Lesson | None](), dict[str, list[str]]()
+        live, matches = dict[str, HarnessEntry | None](), dict[str, list[str]]()
         for ledger in (each for each in reversed(self.ledgers) if each.length):
             own, notable = ledger.keys()
             for key, stored in notable.items():
@@ -122,10 +130,10 @@ class Harness:
             keys.sort(key=hurting.__contains__)
         return Ranking(keys, self._usable_lesson, frozenset(each.key for each in known if each.about_user))
 
-    def _usable_lesson(self, key: str) -> Lesson | None:
-        return found.lesson if (found := self.usable(key)) else None
+    def _usable_lesson(self, key: str) -> HarnessEntry | None:
+        return found.entry if (found := self.usable(key)) else None
 
-    def references(self, lessons: Iterable[Lesson]) -> tuple[str, ...]:
+    def references(self, lessons: Iterable[HarnessEntry]) -> tuple[str, ...]:
         return tuple(found.reference for each in lessons if (found := self.usable(each.key)))
 
     def find(self, name: str, kind: Kind | None = None) -> list[Found]:
@@ -133,21 +141,21 @@ class Harness:
         home, _, name = name.partition("/") if name.count("/") == 2 else ("", "", name)
         keys = [name] if "/" in name else [f"{each}/{name}" for each in ([kind] if kind else KINDS)]
         ledgers = (each for each in self.ledgers if home in ("", each.name))
-        return [Found(each, lesson) for each in ledgers for key in keys if (lesson := each.lesson(key))]
+        return [Found(each, lesson) for each in ledgers for key in keys if (lesson := each.entry(key))]
 
     def missing(self, name: str, kind: Kind | None = None) -> UsageError:
-        ids = [lesson.id for each in self.ledgers for lesson in each.lessons() if kind in (None, lesson.kind)]
+        ids = [lesson.id for each in self.ledgers for lesson in each.entries() if kind in (None, lesson.kind)]
         return UsageError(f"The harness has no {kind or 'entry'} {name!r}.{suggest(name, ids)}")
 
-    def history(self, name: str | None = None) -> list[Past]:
+    def history(self, name: str | None = None) -> list[PastEdit]:
         """Oldest first. `name` is that of an edit, a refinement or an entry."""
         found = [
-            Past(ledger, place)
+            PastEdit(ledger, place)
             for ledger in self.ledgers
             for place, edit in enumerate(ledger.edits())
             if name in (None, edit.id, edit.key, edit.key.partition("/")[2], ledger.made_by(place).id)
             or name == f"{ledger.name}/{edit.key}"
-            or name in ledger.catalogue.groups.get(edit.id, ())
+            or name in ledger.index.groups.get(edit.id, ())
         ]
         return sorted(found, key=lambda each: each.refinement.time)
 
@@ -161,7 +169,7 @@ class Harness:
         trigger: str,
         summary: str = "",
         name: str | None = None,
-    ) -> list[Past]:
+    ) -> list[PastEdit]:
         """All of them, or none. After a crash between two scopes' files, a repeat with the `name` ends it."""
         name, names = name or new_id("r"), {each.ledger for each in wishes}
         with contextlib.ExitStack() as stack:
@@ -171,7 +179,7 @@ class Harness:
                 for ledger in sorted(self.ledgers, key=lambda each: each.path)
                 if ledger.name in names
             }
-            done = {each.name for each in self.ledgers if each.catalogue.start_of(name) is not None}
+            done = {each.name for each in self.ledgers if each.index.start_of(name) is not None}
             changes = self.draft([each for each in wishes if each.ledger not in done], author)
             made = Refinement(name, now := round(self.clock.now(), 3), author, trigger, summary)
             for ledger, records in pending.items():
@@ -180,20 +188,20 @@ class Harness:
                     records += (
                         Outcome(e.undoes, now, author, f"Rolled back by {e.id}.") for e in edits if e.undoes
                     )
-        return [Past(each, place) for each in self.ledgers for place in each.places_of(name)]
+        return [PastEdit(each, place) for each in self.ledgers for place in each.places_of(name)]
 
     def note(self, ledger: Ledger, records: Iterable[Record]) -> None:
         with ledger.writing() as pending:
             pending += records
 
     def record_outcome(self, subject: str, author: str, text: str) -> None:
-        holders = [each for each in self.ledgers if each.catalogue.start_of(subject) is not None]
+        holders = [each for each in self.ledgers if each.index.start_of(subject) is not None]
         holders += (each.ledger for each in self.history(subject) if each.change.edit.id == subject)
         if not holders:
             raise UsageError(f"There is no edit or refinement {subject!r}. The history lists them.")
         for ledger in holders:
             self.note(ledger, [Outcome(subject, round(self.clock.now(), 3), author, text)])
 
-    def allows(self, lesson: Lesson) -> bool:
+    def allows(self, lesson: HarnessEntry) -> bool:
         """An entry may be older than a pattern that this session denies."""
         return not (self._deny and screening.denied(lesson.text, self._deny))

@@ -7,11 +7,11 @@ from msgspec import to_builtins
 
 from whorl.core.errors import UsageError, suggest
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
-from whorl.features.learning.harness.lessons import Edit, Lesson
-from whorl.features.learning.harness.store import Harness, Past
+from whorl.features.learning.harness.records import Edit, HarnessEntry
+from whorl.features.learning.harness.store import Harness, PastEdit
 
 
-def subjects(harness: Harness, name: str) -> list[Past]:
+def edits_named(harness: Harness, name: str) -> list[PastEdit]:
     """The edits that a name stands for. An entry's stands for its latest, and half of a move for both.
 
     Storing a verdict is not an edit that anyone means by an entry's name.
@@ -27,7 +27,7 @@ def subjects(harness: Harness, name: str) -> list[Past]:
     found = [each for each in found if each.change.edit.action != "check"][-1:] if is_entry else found
     homes = {(each.refinement.id, each.change.edit.key): each.ledger for each in found}
     halves = (
-        Past(ledger, place)
+        PastEdit(ledger, place)
         for (refinement, key), home in homes.items()
         for ledger in harness.ledgers
         if ledger.scope != home.scope
@@ -37,12 +37,12 @@ def subjects(harness: Harness, name: str) -> list[Past]:
     return list(dict.fromkeys((*found, *halves)))
 
 
-def rolling_back(edits: list[Past]) -> list[EditRequest]:
+def rolling_back(edits: list[PastEdit]) -> list[EditRequest]:
     """Only the fields that an edit changed go back, so that later edits to others stay."""
     wishes, states = [], dict[tuple[str, str], dict[str, Any] | None]()
     for past in reversed(edits):
         ledger, before, edit = past.change
-        current = ledger.lesson(edit.key)
+        current = ledger.entry(edit.key)
         now = states.get((ledger.name, edit.key), _fields(current))
         old, new = _fields(before), _fields(edit.after)
         if old is None or new is None:
@@ -67,7 +67,7 @@ def rolling_back(edits: list[Past]) -> list[EditRequest]:
 
 def quarantining(harness: Harness, is_tainted: Callable[[Edit], bool], reason: str) -> list[EditRequest]:
     """Each entry that a tainted edit wrote. The version before the first of them serves meanwhile."""
-    sound: dict[tuple[str, str], Lesson | None] = {}
+    sound: dict[tuple[str, str], HarnessEntry | None] = {}
     for ledger in harness.ledgers:
         for place, edit in enumerate(ledger.edits()):
             if edit.action in ("release", "rollback") and not edit.evidence.root:  # the user has seen it
@@ -79,12 +79,12 @@ def quarantining(harness: Harness, is_tainted: Callable[[Edit], bool], reason: s
     wishes = []
     for ledger in harness.ledgers:
         for (name, key), earlier in sound.items():
-            if name == ledger.name and (lesson := ledger.lesson(key)) and lesson.status == "active":
+            if name == ledger.name and (lesson := ledger.entry(key)) and lesson.status == "active":
                 standing = to_builtins(earlier) if earlier and earlier.status == "active" else None
                 fields = {"status": "quarantined", "reason": reason, "standing": standing}
                 wishes.append(EditRequest("quarantine", lesson.kind, name, lesson.id, fields, cause=reason))
     return wishes
 
 
-def _fields(lesson: Lesson | None) -> dict[str, Any] | None:
+def _fields(lesson: HarnessEntry | None) -> dict[str, Any] | None:
     return fields_of(lesson) if lesson else None

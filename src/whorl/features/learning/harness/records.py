@@ -58,7 +58,7 @@ class Verdict(Struct, frozen=True):
     model_version: str = ""
 
 
-class Lesson(Struct, frozen=True, omit_defaults=True, gc=False):
+class HarnessEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     """An entry of the harness, of any kind."""
 
     kind: Kind
@@ -77,7 +77,7 @@ class Lesson(Struct, frozen=True, omit_defaults=True, gc=False):
     status: Status = "active"
     reason: str = ""
     """Why it is not active."""
-    standing: "Lesson | None" = None
+    standing: "HarnessEntry | None" = None
     """The sound version that serves while this one is in quarantine."""
     verdict: Verdict | None = None
     awaits: Scope | None = None
@@ -92,7 +92,7 @@ class Lesson(Struct, frozen=True, omit_defaults=True, gc=False):
         return "\n".join(filter(None, (self.id, self.title, self.content, self.code, self.check)))
 
     @property
-    def essence(self) -> str:
+    def fingerprint(self) -> str:
         """A digest of all that can change what an agent does."""
         texts = (self.key, self.title, self.content, self.code)
         parts = (*texts, self.model, self.thinking, self.limits, self.about_user)
@@ -102,7 +102,7 @@ class Lesson(Struct, frozen=True, omit_defaults=True, gc=False):
     def result(self) -> Result | None:
         return self.verdict.result if self.verdict else None
 
-    def in_force(self, now: float) -> "Lesson | None":
+    def in_force(self, now: float) -> "HarnessEntry | None":
         """What an agent may be given of it."""
         lesson = self if self.status == "active" else self.standing
         return lesson if lesson and (self.pinned or not lesson.expires or lesson.expires > now) else None
@@ -129,7 +129,7 @@ class Edit(Struct, frozen=True, omit_defaults=True, gc=False):
     id: str
     action: Action
     key: str
-    after: Lesson | None = None
+    after: HarnessEntry | None = None
     evidence: Evidence = Evidence()
     cause: str = ""
     effect: str = ""

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from whorl.core.errors import UsageError
-from whorl.features.learning.harness import curation, showing, undoing, usage
+from whorl.features.learning.harness import curation, formatting, undoing, usage
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.folders import Folder
-from whorl.features.learning.harness.lessons import KINDS, USER
+from whorl.features.learning.harness.records import KINDS, USER
 from whorl.features.learning.harness.store import Found, Harness
 
-Verb = Literal["list", "show", "history", "rollback", "release", "pin", "unpin", "delete", "curate"]
+UserAction = Literal["list", "show", "history", "rollback", "release", "pin", "unpin", "delete", "curate"]
 
 _FIELDS: dict[str, dict[str, Any] | None] = {
     "release": {"status": "active", "reason": "", "standing": None, "expires": None},
@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     text: str
 
 
-def perform(harness: Harness, verb: Verb, name: str | None, folders: Iterable[Folder] = ()) -> Answer:
+def perform(harness: Harness, verb: UserAction, name: str | None, folders: Iterable[Folder] = ()) -> Answer:
     """This blocks."""
     harness.refresh()
     if verb == "list":
@@ -41,8 +41,10 @@ def perform(harness: Harness, verb: Verb, name: str | None, folders: Iterable[Fo
     if verb == "show":
         return _show(harness, name, folders)
     if verb == "rollback":
-        return _commit(harness, undoing.rolling_back(undoing.subjects(harness, name)), f"rollback of {name}")
-    ledger, lesson = one(harness, name)
+        return _commit(
+            harness, undoing.rolling_back(undoing.edits_named(harness, name)), f"rollback of {name}"
+        )
+    ledger, lesson = find_one(harness, name)
     if verb == "release" and lesson.state(harness.clock.now()) == "active":
         raise UsageError(f"{name} is active already.")
     return _commit(harness, [EditRequest(verb, lesson.kind, ledger.name, lesson.id, _FIELDS[verb])], verb)
@@ -53,11 +55,11 @@ def curate(harness: Harness, unused_days: float = curation.UNUSED_DAYS, dry_run:
         return Answer([], "There is nothing to merge or archive.")
     if not dry_run:
         return _commit(harness, wishes, "curation")
-    lines = list(map(showing.headline, harness.draft(wishes, USER)))
+    lines = list(map(formatting.headline, harness.draft(wishes, USER)))
     return Answer(lines, "\n".join((*lines, "Nothing was changed.")))
 
 
-def one(harness: Harness, name: str) -> Found:
+def find_one(harness: Harness, name: str) -> Found:
     if not (found := harness.find(name)):
         raise harness.missing(name)
     if len(found) > 1:
@@ -72,37 +74,37 @@ def _list(harness: Harness, kind: str | None, folders: Iterable[Folder]) -> Answ
     rows = []
     for ledger in harness.ledgers:
         tallies = usage.tally(ledger)
-        rows += [_row(harness, Found(ledger, each), tallies) for each in ledger.lessons()]
-    rows = [row for row in (*rows, *map(showing.folder, folders)) if kind in (None, row["kind"])]
-    return Answer(rows, showing.table(rows))
+        rows += [_row(harness, Found(ledger, each), tallies) for each in ledger.entries()]
+    rows = [row for row in (*rows, *map(formatting.folder, folders)) if kind in (None, row["kind"])]
+    return Answer(rows, formatting.table(rows))
 
 
 def _row(harness: Harness, found: Found, tallies: dict[str, usage.Tally]) -> dict[str, Any]:
-    tally = tallies.get(found.lesson.key, usage.Tally())
-    return showing.entry(found, harness.clock.now()) | {"shown": tally.shown, "used": tally.used}
+    tally = tallies.get(found.entry.key, usage.Tally())
+    return formatting.entry(found, harness.clock.now()) | {"shown": tally.shown, "used": tally.used}
 
 
 def _show(harness: Harness, name: str, folders: Iterable[Folder]) -> Answer:
     if not harness.find(name):
         for skill in (each for each in folders if each.name == name):
             return Answer(
-                showing.folder(skill), f"{skill.path}\n{skill.description}\n\n{skill.instructions()}"
+                formatting.folder(skill), f"{skill.path}\n{skill.description}\n\n{skill.instructions()}"
             )
         return _history(harness, name)
-    tallies = usage.tally((found := one(harness, name)).ledger)
-    edits = _history(Harness([found.ledger], harness.clock), found.lesson.key)
-    text = showing.detail(found, tallies.get(found.lesson.key, usage.Tally()), harness.clock.now())
+    tallies = usage.tally((found := find_one(harness, name)).ledger)
+    edits = _history(Harness([found.ledger], harness.clock), found.entry.key)
+    text = formatting.detail(found, tallies.get(found.entry.key, usage.Tally()), harness.clock.now())
     return Answer(_row(harness, found, tallies) | {"edits": edits.data}, f"{text}\n\n{edits.text}")
 
 
 def _history(harness: Harness, name: str | None) -> Answer:
-    if not (records := list(map(showing.edit, harness.history(name)))) and name:
+    if not (records := list(map(formatting.edit, harness.history(name)))) and name:
         raise harness.missing(name)
-    return Answer(records, "\n\n".join(map(showing.story, records)) or "No edit has been made.")
+    return Answer(records, "\n\n".join(map(formatting.story, records)) or "No edit has been made.")
 
 
 def _commit(harness: Harness, wishes: list[EditRequest], trigger: str) -> Answer:
     made = harness.commit(wishes, USER, trigger)
-    lines = [showing.headline(each.change) for each in made]
+    lines = [formatting.headline(each.change) for each in made]
     undo = f"To take this back, roll back {made[0].refinement.id}."
-    return Answer(list(map(showing.edit, made)), "\n".join((*lines, undo)))
+    return Answer(list(map(formatting.edit, made)), "\n".join((*lines, undo)))

@@ -8,7 +8,7 @@ from whorl.core.log.fold import Fold
 _REMEMBERED = 500
 
 
-class Spans(Fold):
+class Exchanges(Fold):
     """An exchange runs from a message that the user sends to a resting agent, to the next such."""
 
     # Going back in the tree leaves the variables, so it must not wash a violation away.

@@ -10,22 +10,22 @@ from msgspec.structs import replace
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.features.learning.harness.ledger import VERSION, Ledger
-from whorl.features.learning.harness.lessons import USER, Edit, Evidence, Lesson, Refinement
+from whorl.features.learning.harness.records import USER, Edit, Evidence, HarnessEntry, Refinement
 from whorl.features.learning.harness.store import Harness
 
-Edition = dict[str, Lesson]
+FlatHarness = dict[str, HarnessEntry]
 """By key, oldest first, since the newer of two equally relevant entries is shown first."""
 
 
-def of(ledgers: Iterable[Ledger], now: float) -> Edition:
+def of(ledgers: Iterable[Ledger], now: float) -> FlatHarness:
     """What an agent would be given. The ledgers are from the narrowest."""
-    stored = (lesson for ledger in reversed(list(ledgers)) for lesson in ledger.lessons())
+    stored = (lesson for ledger in reversed(list(ledgers)) for lesson in ledger.entries())
     return {each.key: each for each in filter(None, (lesson.in_force(now) for lesson in stored))}
 
 
 def read(path: Path) -> Harness:
     (ledger := Ledger(path, "global", "global")).refresh()
-    for problem in ledger.catalogue.problems:
+    for problem in ledger.index.problems:
         raise UsageError(f"{path} is not a whole harness. {problem}")
     return Harness([ledger], Clock())
 
@@ -37,7 +37,7 @@ def decode(data: bytes) -> Harness:
         return read(copy)
 
 
-def encode(edition: Edition, tasks: tuple[str, ...] = ()) -> bytes:
+def encode(edition: FlatHarness, tasks: tuple[str, ...] = ()) -> bytes:
     """`tasks` are the marks of those that it was learned from."""
     if not edition:
         return b""
@@ -55,7 +55,7 @@ def learned_from(harness: Harness) -> set[str]:
     return {mark for ledger in harness.ledgers for edit in ledger.edits() for mark in edit.evidence.tasks}
 
 
-def differing(first: Edition, second: Edition) -> list[str]:
+def differing(first: FlatHarness, second: FlatHarness) -> list[str]:
     """Their keys."""
-    ours, theirs = ({(key, lesson.essence) for key, lesson in each.items()} for each in (first, second))
+    ours, theirs = ({(key, lesson.fingerprint) for key, lesson in each.items()} for each in (first, second))
     return sorted({key for key, _ in ours ^ theirs})

@@ -8,7 +8,7 @@ from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.harness.edit_requests import Change, EditRequest, fields_of
-from whorl.features.learning.harness.lessons import Action
+from whorl.features.learning.harness.records import Action
 from whorl.features.learning.harness.store import Harness
 
 
@@ -27,7 +27,7 @@ def kept_back(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
         if edit.after and edit.id in unproven:
             if wish.action == "rollback":
                 raise UsageError(f"Only the user can put the unchecked {edit.key} in {ledger.scope} scope.")
-            waiting = own.lesson(edit.key)
+            waiting = own.entry(edit.key)
             is_sequel = wish.action == "update" and waiting and waiting.awaits
             fields = (wish.fields or {} if is_sequel else fields_of(edit.after)) | {"awaits": ledger.scope}
             action: Action = "update" if waiting or edit.key in written else "create"
@@ -52,7 +52,7 @@ def _is_unproven(harness: Harness, change: Change) -> bool:
     if ledger.scope == "session" or lesson is None or lesson.result == "helps":
         return False
     shared = Harness([harness.ledger("project"), harness.ledger("global")], harness.clock)
-    if not (found := shared.usable(lesson.key)) or found.lesson.essence != lesson.essence:
+    if not (found := shared.usable(lesson.key)) or found.entry.fingerprint != lesson.fingerprint:
         return True
     if (found.ledger.scope, ledger.scope) == ("project", "global"):
         raise UsageError(

@@ -12,8 +12,8 @@ from whorl.core.text import clip, count
 from whorl.core.text import table as in_columns
 from whorl.features.learning.harness.edit_requests import Change, fields_of
 from whorl.features.learning.harness.folders import Folder
-from whorl.features.learning.harness.lessons import Lesson
-from whorl.features.learning.harness.store import Found, Past
+from whorl.features.learning.harness.records import HarnessEntry
+from whorl.features.learning.harness.store import Found, PastEdit
 from whorl.features.learning.harness.usage import Tally
 
 _LONG = ("content", "code", "check")
@@ -29,7 +29,7 @@ def entry(found: Found, now: float) -> dict[str, Any]:
     return (
         fields
         | place
-        | {"status": lesson.state(now), "edit_id": ledger.edit(ledger.catalogue.latest[lesson.key]).id}
+        | {"status": lesson.state(now), "edit_id": ledger.edit(ledger.index.latest[lesson.key]).id}
     )
 
 
@@ -38,11 +38,11 @@ def folder(skill: Folder) -> dict[str, Any]:
     return fields | {"version": 1, "scope": "folder", "status": "active", "path": skill.path}
 
 
-def edit(past: Past) -> dict[str, Any]:
+def edit(past: PastEdit) -> dict[str, Any]:
     (ledger, _, made), refinement = past.change, past.refinement
-    groups = ledger.catalogue.groups.get(made.id, ())
+    groups = ledger.index.groups.get(made.id, ())
     outcomes = [
-        each for name in (made.id, refinement.id, *groups) for each in ledger.catalogue.outcomes.get(name, ())
+        each for name in (made.id, refinement.id, *groups) for each in ledger.index.outcomes.get(name, ())
     ]
     kind, _, name = made.key.partition("/")
     return {
@@ -69,7 +69,7 @@ def diff(change: Change) -> str:
     return between(change.before, change.edit.after)
 
 
-def between(before: Lesson | None, after: Lesson | None) -> str:
+def between(before: HarnessEntry | None, after: HarnessEntry | None) -> str:
     rows = difflib.unified_diff(_rows(before), _rows(after), lineterm="")
     return "\n".join(list(rows)[2:])
 
@@ -108,7 +108,7 @@ def table(entries: Sequence[dict[str, Any]]) -> str:
 
 
 def detail(found: Found, tally: Tally, now: float) -> str:
-    lesson = found.lesson
+    lesson = found.entry
     use = f"shown in {count(tally.shown, 'session')}, used in {tally.used:,}"
     name = f"{found.ledger.scope} {lesson.kind} {lesson.id}, version {lesson.version}"
     return "\n".join((f"{name}: {lesson.state(now)}; {use}", *_rows(lesson)))
@@ -137,7 +137,7 @@ def story(record: dict[str, Any]) -> str:
     )
 
 
-def _rows(lesson: Lesson | None) -> list[str]:
+def _rows(lesson: HarnessEntry | None) -> list[str]:
     fields = to_builtins(lesson) if lesson else {}
     rows = []
     for name, value in fields.items():

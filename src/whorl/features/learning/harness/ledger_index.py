@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 
 from whorl.core.log import caches
 from whorl.features.learning.harness import ranking
-from whorl.features.learning.harness.lessons import Edit, Outcome, Refinement
+from whorl.features.learning.harness.records import Edit, Outcome, Refinement
 
 _VERSION = 1
 _SAVE_AFTER = 64
@@ -25,7 +25,7 @@ _Places = dict[str, bytes]
 _shard = msgspec.msgpack.Decoder(_Places)
 
 
-class Catalogue(Struct):
+class LedgerIndex(Struct):
     """A place is an edit's number in the ledger."""
 
     version: int = _VERSION
@@ -52,7 +52,7 @@ class Catalogue(Struct):
     unsaved: int = 0
 
     @classmethod
-    def load(cls, path: Path) -> "Catalogue":
+    def load(cls, path: Path) -> "LedgerIndex":
         saved = caches.read(path, cls)
         return saved if saved and saved.version == _VERSION else cls()
 

@@ -15,13 +15,13 @@ from whorl.core.errors import OverBudget, UsageError
 from whorl.core.messages import Text, UserMessage, text_of
 from whorl.core.secrets.marker import MARKER
 from whorl.core.text import clip, scrub
-from whorl.features.learning import probation, spans
+from whorl.features.learning import exchanges, require_check
 from whorl.features.learning.agent_harness import harness_of
+from whorl.features.learning.exchanges import Exchanges
 from whorl.features.learning.harness import screening
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
-from whorl.features.learning.harness.lessons import DAY, Evidence, Kind, Lesson, Scope
-from whorl.features.learning.harness.store import Past
-from whorl.features.learning.spans import Spans
+from whorl.features.learning.harness.records import DAY, Evidence, HarnessEntry, Kind, Scope
+from whorl.features.learning.harness.store import PastEdit
 from whorl.kernel.zygote import KernelError
 from whorl.models.request import Request
 
@@ -57,7 +57,7 @@ def clean(agent: Agent, text: str) -> str:
     return agent.secrets.mask_strictly(scrub(text))
 
 
-def announce(agent: Agent, made: Sequence[Past]) -> None:
+def announce(agent: Agent, made: Sequence[PastEdit]) -> None:
     for ledger, _, edit in (each.change for each in made):
         if (lesson := edit.after) and lesson.status == "quarantined":
             agent.say(
@@ -74,11 +74,11 @@ def announce(agent: Agent, made: Sequence[Past]) -> None:
 
 def taint(agent: Agent, source: Evidence) -> str | None:
     """A root's log has its whole tree's violations, so a child answers for its siblings' too."""
-    own, root = agent.log.fold(Spans), agent.root.log.fold(Spans)
+    own, root = agent.log.fold(Exchanges), agent.root.log.fold(Exchanges)
     stretches = [(each, each) for each in source.cited] or [(source.first, source.last)]
     found = [own.violation_near(*each) for each in stretches]
     found += [root.violation_near(source.moment, source.moment)] if agent.parent else []
-    return next((spans.reason(each) for each in found if each), None)
+    return next((exchanges.reason(each) for each in found if each), None)
 
 
 def changing(
@@ -108,12 +108,12 @@ def changing(
     return [EditRequest("delete", kind, ledger.name, lesson.id), moved]
 
 
-async def vet(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
+async def screen(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
     """With keys blotted out, warnings set to expire, and a `hold` on any that must go into quarantine.
 
     Raises `UsageError` if one is malformed, or is a skill that fails its check.
     """
-    vetted = await asyncio.to_thread(lambda: _screen(agent, probation.kept_back(agent, wishes)))
+    vetted = await asyncio.to_thread(lambda: _screen(agent, require_check.kept_back(agent, wishes)))
     lessons = [each.edit.after for each in await asyncio.to_thread(harness_of(agent).draft, vetted)]
     clear = {at: lesson for at, lesson in enumerate(lessons) if lesson and not vetted[at].hold}
     for at, why in (await _review(agent, clear)).items() if clear and agent.settings.rules else ():
@@ -158,7 +158,7 @@ def _screen(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
     return vetted
 
 
-def _expiry(agent: Agent, lesson: Lesson) -> float | None:
+def _expiry(agent: Agent, lesson: HarnessEntry) -> float | None:
     if not is_warning(lesson.kind, f"{lesson.title}\n{lesson.content}", lesson.about_user):
         return None
     return round(agent.clock.now() + agent.settings.negative_lesson_days * DAY)
@@ -168,7 +168,7 @@ def is_warning(kind: Kind, text: str, about_user: bool) -> bool:
     return kind in ("prompt", "memory") and not about_user and screening.is_negative(text)
 
 
-async def _review(agent: Agent, lessons: dict[int, Lesson]) -> dict[int, str]:
+async def _review(agent: Agent, lessons: dict[int, HarnessEntry]) -> dict[int, str]:
     """Those that conflict with a rule, and why. If the model gives no verdict, none is let through."""
     rules = "\n".join(f"- {each}" for each in agent.settings.rules)
     shown = msgspec.json.encode(
@@ -191,7 +191,7 @@ async def _review(agent: Agent, lessons: dict[int, Lesson]) -> dict[int, str]:
         return dict.fromkeys(lessons, f"it could not be reviewed against the rules ({clip(str(error), 200)})")
 
 
-async def _check(agent: Agent, skill: Lesson, beside: Sequence[Lesson]) -> None:
+async def _check(agent: Agent, skill: HarnessEntry, beside: Sequence[HarnessEntry]) -> None:
     """In a kernel of its own, so that it cannot lean on the session's variables."""
     others = await asyncio.to_thread(harness_of(agent).all_usable, "skill")
     modules = {each.id: each.code for each in (*others, *beside) if each.code}
