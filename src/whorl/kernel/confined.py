@@ -25,7 +25,10 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
 
 
 def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str]:
-    """Return what to run for a program that needs its input. No cell may reach `folder`."""
+    """Return the command for a program that needs its own standard input.
+
+    The rules go into a file in `folder`, which cells must not be able to reach.
+    """
     words, options = command(start, *arguments)
     if options:
         rules = f"{folder}/{os.urandom(8).hex()}.rules"
@@ -54,6 +57,7 @@ def _fork_supervised(policies: bytes) -> "Callable[[], None]":
 
 
 def main() -> None:
+    """Confine this process as the rules say, and then become the program."""
     module, function, *rules = sys.argv[1].split(":", 2)
     try:
         with open(rules[0] if rules else 0, "rb", closefd=bool(rules)) as file:

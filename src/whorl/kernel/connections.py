@@ -1,4 +1,4 @@
-"""The host's ends of the three lines to a kernel's process."""
+"""The host's ends of a kernel's connections: a channel for frames, one for descriptors, and its output."""
 
 import contextlib
 import os
@@ -12,39 +12,41 @@ CAN_ADOPT = hasattr(socket, "SO_PEERCRED")
 _CREDENTIALS = struct.Struct("3i")
 
 
-class Wires:
+class Connections:
     def __init__(self, channel: socket.socket, side: socket.socket, pipe: int) -> None:
         self.channel, self.side, self.pipe = channel, side, pipe
         self.pid = 0
 
     @classmethod
-    async def spawn(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Wires":
+    async def spawn(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Connections":
         for _ in range(3):
-            if (wires := await cls._attempt(zygote, on_exit)).pid:
-                return wires
-            wires.close()
+            connections = await cls._attempt(zygote, on_exit)
+            if connections.pid:
+                return connections
+            connections.close()
         raise KernelError("Cannot start a kernel: the zygote keeps dying, or the system refuses to fork.")
 
     @classmethod
-    async def _attempt(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Wires":
-        (channel, their_channel), (side, their_side) = socket.socketpair(), socket.socketpair()
+    async def _attempt(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Connections":
+        channel, their_channel = socket.socketpair()
+        side, their_side = socket.socketpair()
         pipe, their_pipe = os.pipe()
-        wires = cls(channel, side, pipe)
+        connections = cls(channel, side, pipe)
         try:
             with their_channel, their_side:
-                wires.pid = await zygote.spawn(
+                connections.pid = await zygote.spawn(
                     (their_channel.fileno(), their_side.fileno(), their_pipe), on_exit
                 )
         except BaseException:
-            wires.close()
+            connections.close()
             raise
         finally:
             os.close(their_pipe)
-        return wires
+        return connections
 
     @classmethod
-    def receive(cls, side: socket.socket) -> "Wires":
-        """Those that a kernel's fork has made and sent. The system says which process it is."""
+    def receive(cls, side: socket.socket) -> "Connections":
+        """Take the connections that a kernel's fork has sent. The system says which process it is."""
         descriptors: list[int] = []
         with contextlib.suppress(OSError):
             control = side.recvmsg(
@@ -55,15 +57,14 @@ class Wires:
             for descriptor in descriptors:
                 os.close(descriptor)
             raise KernelError("The kernel's fork did not report.")
-        wires = cls(
-            socket.socket(fileno=descriptors[0]), socket.socket(fileno=descriptors[1]), descriptors[2]
-        )
-        credentials = wires.channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        wires.pid = _CREDENTIALS.unpack(credentials)[0]
-        return wires
+        channel, forks_side, pipe = descriptors
+        connections = cls(socket.socket(fileno=channel), socket.socket(fileno=forks_side), pipe)
+        credentials = connections.channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        connections.pid = _CREDENTIALS.unpack(credentials)[0]
+        return connections
 
     def close(self) -> None:
-        """A process that has not been started yet ends by itself."""
+        """Close the connections. A kernel that has not been started yet then ends by itself."""
         self.channel.close()
         self.side.close()
         os.close(self.pipe)
