@@ -94,7 +94,7 @@ class Proposer:
             if lesson.key == key or (lesson.code and self._genome.entry(name).code)
         ]
         try:
-            vetted = await vetting.screen(self._agent, wishes)
+            vetted = await model_edits.screen(self._agent, wishes)
         except UsageError as error:
             return str(error)
         return next(
