@@ -65,13 +65,13 @@ async def play(stage: RolloutContext) -> RolloutResult:
             Redactor(models.secrets).mask_known(scrub(gateway.fault)),
         )
     elif ending:
-        said = clip_middle(decode_output(stderr) or decode_output(stdout), 1000)
+        said = clip_middle(_as_text(stderr) or _as_text(stdout), 1000)
         played.outcome, played.problem = (
             "harness failure",
             f"The command exited with {ending}. {said}".strip(),
         )
     else:
-        played.answer = decode_output(stdout)
+        played.answer = _as_text(stdout)
     return played
 
 
@@ -144,5 +144,5 @@ def _end_strays(prompt_file: str) -> None:
                 process.kill()
 
 
-def decode_output(data: bytearray) -> str:
+def _as_text(data: bytearray) -> str:
     return scrub(plain(decode_output(data))).strip()
