@@ -22,7 +22,7 @@ SIGNATURES = {
     "Feature.background": "async (self)",
     "Feature.close": "async (self)",
 }
-INTERNAL_PARAMETERS = {"hidden"}
+INTERNAL_PARAMETERS = {"hidden", "any_agent"}
 
 PLUGIN = """
 import whorl

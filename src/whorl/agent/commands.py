@@ -33,12 +33,12 @@ _CONTROL_WORDS = {
 
 class Command(msgspec.Struct, frozen=True):
     name: str
+    slash: str | None
+    kernel: bool
+    hidden: bool
+    slow: bool
+    any_agent: bool
     function: Callable[..., Awaitable[Any]]
-    slash: str | None = None
-    kernel: bool = False
-    hidden: bool = False
-    slow: bool = False
-    any_agent: bool = False
 
     @property
     def doc(self) -> str:
@@ -110,7 +110,15 @@ def command(name: str, **options: Unpack[_Options]) -> Callable[[Handler], Handl
 def command(
     name: Stub[P, R], **options: Unpack[_Options]
 ) -> Callable[[_Method[Owner, P, R | Structs]], _Method[Owner, P, R | Structs]]: ...
-def command(name: str | Stub[..., Any], **options: Unpack[_Options]) -> Any:
+def command(
+    name: str | Stub[..., Any],
+    *,
+    slash: str | None = None,
+    kernel: bool = False,
+    hidden: bool = False,
+    slow: bool = False,
+    any_agent: bool = False,
+) -> Any:
     """Declare an async method of a feature. Its annotations check arguments; its docstring is the help.
 
     Clients call it by `name`, and users as `/slash`. With `kernel`, cells get a function at the dotted
@@ -120,7 +128,10 @@ def command(name: str | Stub[..., Any], **options: Unpack[_Options]) -> Any:
     """
 
     def declare(function: Handler) -> Handler:
-        vars(function)["command"] = Command(name if isinstance(name, str) else name.name, function, **options)
+        wire_name = name if isinstance(name, str) else name.name
+        vars(function)["command"] = Command(
+            wire_name, slash, kernel or hidden, hidden, slow, any_agent, function
+        )
         return function
 
     return declare
@@ -152,7 +163,7 @@ class Commands:
         offered = {
             key: pair
             for key, pair in self._by_name.items()
-            if (pair[1].kernel or pair[1].hidden if from_kernel else not pair[1].hidden)
+            if (pair[1].kernel if from_kernel else not pair[1].hidden)
         }
         if name not in offered:
             raise UsageError(f"There is no command {name}.{suggest(name, offered)}")

@@ -109,7 +109,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
                 return items.Event("goal", "Goal", entry.objective, "transcript")
             case GoalChanged():
                 title = f"The goal is {entry.status}."
-                cause = "goal.steer" if entry.status in ("paused", "cleared") else ""
+                cause = stubs.steer_goal.name if entry.status in ("paused", "cleared") else ""
                 return items.Event("goal", title, entry.note, "transcript", output_of=cause)
             case Input() if entry.source == GOAL:
                 statement = text_of(entry.content)
@@ -206,7 +206,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
         self.agent.append(GoalSet(objective, token_budget, self.agent.bill.fresh_tokens))
         return await self.get() or {}
 
-    @command("goal.steer", slash="goal")
+    @command(stubs.steer_goal, slash="goal")
     async def steer(self, objective: str = "status") -> str | Started:
         """Start on a goal, `[--budget TOKENS] TEXT`; or `status`, `pause`, `resume` or `clear`."""
         match objective.strip().lower():
