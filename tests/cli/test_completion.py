@@ -6,7 +6,7 @@ import pytest
 
 from testbed.scratch import COMMAND
 from testbed.terminal import Terminal
-from whorl.cli.main import SUBCOMMANDS
+from whorl.cli.subcommand_list import SUBCOMMANDS
 
 SHELLS = {
     "bash": ("bash --norc", 'eval "$(whorl completion bash)"'),

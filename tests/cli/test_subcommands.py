@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from whorl.cli.main import SUBCOMMANDS
+from whorl.cli.subcommand_list import SUBCOMMANDS
 
 
 def test_help_lists_every_subcommand(whorl):

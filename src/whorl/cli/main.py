@@ -7,6 +7,7 @@ import io
 import os
 import sys
 
+from whorl.cli.subcommand_list import SUBCOMMANDS
 from whorl.client import launch
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import Home
@@ -14,31 +15,6 @@ from whorl.core.home import Home
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
-
-SUBCOMMANDS = {
-    "agents": "open the Agents View: every session, with its sub-agents",
-    "list": "list sessions: running, idle and inactive",
-    "attach": "open a session in the terminal interface, or print it",
-    "send": "send a message or a command to a session",
-    "stop": "interrupt a session and unload it",
-    "rename": "name a session",
-    "schedule": "send a session an instruction at set times",
-    "status": "show the daemon",
-    "shutdown": "end the daemon",
-    "doctor": "check Whorl's installation and home, and repair them",
-    "trust": "let this project's settings loosen limits, and its gates and MCP servers run",
-    "mcp": "add, list, remove and sign in to MCP servers",
-    "harness": "show, check, roll back and curate what agents have learned",
-    "eval": "evaluate a model and a harness on tasks",
-    "evolve": "optimise the harness on tasks, and test the result on others",
-    "train": "train a local model on its own rollouts, and test it on held-out tasks",
-    "completion": "print the completion script for bash, zsh or fish",
-    "login": "store a provider's key",
-    "logout": "forget a stored key",
-    "model": "list models, with their context windows and prices",
-    "session": "search, import, export, delete and prune sessions",
-}
-"""Each is a module in `subcommands/`, imported only when it runs."""
 
 
 def main() -> NoReturn:

@@ -11,7 +11,7 @@ import argcomplete
 from argcomplete.completers import FilesCompleter
 
 from whorl.cli import arguments
-from whorl.cli.main import SUBCOMMANDS
+from whorl.cli.subcommand_list import SUBCOMMANDS
 from whorl.core.home import Home
 
 _SESSIONS = ("session", "resume", "fork")
