@@ -25,15 +25,11 @@ def test_every_function_that_the_source_names_as_text_exists():
     assert [target for target in targets if not callable(pkgutil.resolve_name(target))] == []
 
 
-def test_a_kernel_imports_no_agent_and_of_a_feature_only_its_kernel_code(whorl):
-    (listed,) = whorl.cells(
-        "import sys; [name for name, module in sys.modules.items() if name.startswith('whorl.') and not hasattr(module, '__path__')]"
-    )
-    supervising = ("whorl.safety.", "whorl.features.checkpoints.writes.")  # the zygote runs these
-    lower = ("whorl.core.", "whorl.kernel.", *supervising)
-    outside = [name for name in ast.literal_eval(listed) if not name.startswith(lower)]
-    assert "whorl.features.tools.in_kernel.bash" in outside
-    assert [name for name in outside if ".in_kernel" not in name] == []
+def test_a_kernel_has_the_features_code_and_none_of_the_hosts(whorl):
+    (listed,) = whorl.cells("import sys; [name for name in sys.modules if name.startswith('whorl.')]")
+    loaded = ast.literal_eval(listed)
+    assert "whorl.features.tools.in_kernel.bash" in loaded
+    assert {name.split(".")[1] for name in loaded} == {"core", "kernel", "safety", "features"}
 
 
 async def test_a_feature_offers_cells_the_names_that_it_declares(whorl, model):

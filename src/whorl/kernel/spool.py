@@ -1,4 +1,4 @@
-"""Holding output of any size in flat memory."""
+"""Holding output of any size in a fixed amount of memory."""
 
 import fcntl
 import os
@@ -8,13 +8,14 @@ import termios
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from whorl.core.text import error_handler
+from whorl.core.text import decode_output
 
 ON_DISK = 64 << 20
 _KEPT = 128 << 10
 _MARGIN = 4 << 10
 _CHUNK = 1 << 16
 _CUT_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z")
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 FindSecrets = Callable[[str], list[tuple[int, int]]]
 
@@ -40,55 +41,57 @@ class Spool:
         self.size += len(data)
 
     def tail(self) -> str:
-        return _text(self._tail)
+        return decode_output(self._tail)
 
     def ends(self, limit: int) -> str:
         """Return all that `bounded` could show, and some more around the cut."""
         half = min(limit, _KEPT) // 2 + _MARGIN
         if self.size <= min(2 * half, _KEPT):
-            return _text(self._head)
-        return f"{_text(self._head[:half])}\n{_text(self._tail[-half:])}"
+            return decode_output(self._head)
+        return f"{decode_output(self._head[:half])}\n{decode_output(self._tail[-half:])}"
 
     def bounded(self, limit: int, find_secrets: FindSecrets) -> str:
-        """At most about `limit` bytes: the two ends, and where the rest is. No secret is cut in two."""
+        """Return about `limit` bytes: the two ends, and where the rest is. No secret is cut in two."""
         half = min(limit, _KEPT) // 2
         if self.size <= 2 * half:
-            return _text(self._head)
+            return decode_output(self._head)
         self._save(b"")
         head, tail = bytes(self._head[:half]), bytes(self._tail[-half:])
         # Cut at line ends where one is near, and never inside a character.
         head = head[: head.rfind(b"\n", -200) + 1] or _CUT_CHARACTER.sub(b"", head)
-        tail = tail[tail.find(b"\n", 0, 200) + 1 :].lstrip(bytes(range(128, 192)))
+        tail = tail[tail.find(b"\n", 0, 200) + 1 :].lstrip(_CONTINUATION_BYTES)
         head_stop, _ = _secret_at(self._head, len(head), find_secrets)
         _, tail_start = _secret_at(self._tail, len(self._tail) - len(tail), find_secrets)
         return self._joined(head[:head_stop], bytes(self._tail[tail_start:]))
 
     def whole(self) -> str:
-        """All of it, or as much as was kept."""
+        """Return all the output, or as much as was kept."""
         if self.size <= _KEPT:
-            return _text(self._head)
+            return decode_output(self._head)
         try:
             head = self.path.read_bytes() if self._saved else bytes(self._head)
         except OSError:
             head = bytes(self._head)
         missing = self.size - len(head)
         if missing <= len(self._tail):
-            return _text(head + self._tail[len(self._tail) - missing :])
+            return decode_output(head + self._tail[len(self._tail) - missing :])
         return self._joined(head, bytes(self._tail))
 
     def close(self) -> None:
         if self._file is not None:
             os.close(self._file)
-        self._file, self._unwritable = None, True
+        self._file = None
+        self._unwritable = True
 
     def _joined(self, head: bytes, tail: bytes) -> str:
-        where = f"the whole output is in {self.path}"
-        if self._saved < self.size:
-            where = (
-                f"the first {self._saved:,} are in {self.path}" if self._saved else "it could not be saved"
-            )
+        if self._saved >= self.size:
+            where = f"the whole output is in {self.path}"
+        elif self._saved:
+            where = f"the first {self._saved:,} are in {self.path}"
+        else:
+            where = "it could not be saved"
         gap = f"[... {self.size - len(head) - len(tail):,} of {self.size:,} bytes left out; {where} ...]"
-        return f"{_text(head).removesuffix(chr(10))}\n{gap}\n{_text(tail)}"
+        return "\n".join((decode_output(head).removesuffix("\n"), gap, decode_output(tail)))
 
     def _save(self, data: bytes) -> None:
         if self._unwritable:
@@ -107,9 +110,12 @@ class Spool:
 
 
 def drain(pipe: int) -> Iterator[bytes]:
-    """What a pipe holds right now, even if its writer never pauses."""
+    """Read what a pipe holds right now, and stop there even if its writer never pauses."""
     (left,) = struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
-    while left > 0 and (chunk := os.read(pipe, min(left, _CHUNK))):
+    while left > 0:
+        chunk = os.read(pipe, min(left, _CHUNK))
+        if not chunk:
+            return
         left -= len(chunk)
         yield chunk
 
@@ -123,7 +129,3 @@ def _secret_at(data: bytearray, position: int, find_secrets: FindSecrets) -> tup
         if start < position < stop:
             return start, stop
     return position, position
-
-
-def _text(data: bytes | bytearray) -> str:
-    return data.decode("utf-8", error_handler("utf-8"))

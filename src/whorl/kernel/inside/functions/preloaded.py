@@ -13,6 +13,8 @@ from whorl.kernel.frames import Declaration, KernelCode
 from whorl.kernel.inside.functions import commands
 
 _preloaded: dict[str, Any] = {}
+_members: dict[str, Any] = {}
+"""What has been put on those objects, by dotted name."""
 _shadowed: set[str] = set()
 
 
@@ -27,9 +29,9 @@ def install(code: KernelCode, declarations: Iterable[Declaration]) -> None:
     vars(builtins).update(_preloaded)
 
 
-def names() -> list[str]:
-    """Return the names that `install` has put in `builtins`."""
-    return list(_preloaded)
+def by_name() -> dict[str, Any]:
+    """Return what cells now find under each preloaded name, dotted ones included."""
+    return {name: vars(builtins).get(name) for name in _preloaded} | _members
 
 
 def newly_shadowed(namespace: dict[str, Any]) -> list[str]:
@@ -54,5 +56,7 @@ def _add(dotted_name: str, value: Any) -> None:
     if last in members or hasattr(owner, last):
         return
     members[last] = value
+    if path:
+        _members[dotted_name] = value
     if isinstance(owner, commands.Group) and inspect.isfunction(value):
         owner.__doc__ = f"{owner.__doc__}{dotted_name}{inspect.signature(value)}\n{value.__doc__}\n\n"
