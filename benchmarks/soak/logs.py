@@ -31,7 +31,7 @@ class Logs:
         self.map_tasks = Counter[tuple[int, int]]()
         """By map and index: how often the task was ordered, less how often it was started."""
         self.peak = 0
-        self.troubles: list[str] = []
+        self.retry_policy: list[str] = []
         self._spawned = set[str]()
         for path in sorted((home / "sessions").rglob("*.jsonl"), key=lambda each: len(each.parts)):
             with path.open("rb") as file:
@@ -43,7 +43,9 @@ class Logs:
                     self._read(lineage["name"] if lineage else ROOT, header["id"], entries)
                 # A kill cut its spawning, so `rlm` never returned and no message was accepted for it.
                 elif any(each["type"] == "input" for each in entries):
-                    self.troubles.append(f"{lineage['name']} began, though its parent does not know of it")
+                    self.retry_policy.append(
+                        f"{lineage['name']} began, though its parent does not know of it"
+                    )
 
     def _read(self, name: str, log: str, entries: Any) -> None:
         at_work, began, last_answer, told = set[str](), dict[int, float](), [], False
@@ -97,9 +99,9 @@ class Logs:
                 case {"type": "refined", "status": status}:
                     self.counts[f"refinement {status}"] += 1
                 case {"type": "halt", "text": text}:
-                    self.troubles.append(f"{name} halted: {text}")
+                    self.retry_policy.append(f"{name} halted: {text}")
             if kind == "reported" and entry["status"] != "finished":
-                self.troubles.append(f"a sub-agent {entry['status']}: {entry['text']}")
+                self.retry_policy.append(f"a sub-agent {entry['status']}: {entry['text']}")
         self.answers.update(last_answer * (not told))
 
     def _deliver(self, name: str, entry: Entry) -> None:

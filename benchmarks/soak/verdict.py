@@ -59,7 +59,7 @@ def work(run: Run, logs: Logs) -> Findings:
     trace = (run.whorl.home / "daemon.log").read_text()
     yield from _none("it got stuck", [run.stuck] if run.stuck else [])
     yield from _none("the goal was not met", [] if "\ncomplete;" in run.goal else [run.goal])
-    yield from _none("agents stopped", logs.troubles)
+    yield from _none("agents stopped", logs.retry_policy)
     yield from _none("faults in daemon.log", trace.split("Traceback")[1:])
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from testbed.scripted import Asked, Raw
 from testbed.wires.said import Said
 from whorl.models.history import repair
-from whorl.models.model import adapter_for
+from whorl.models.model import ADAPTERS
 from whorl.models.request import Request
 from whorl.models.spec import Access, Api, ModelSpec
 
@@ -52,9 +52,10 @@ def spec_for(api: str, **fields: Any) -> ModelSpec:
 def render(spec: ModelSpec, request: Request) -> Any:
     """The body that Whorl would send, as the server would parse it."""
     repaired = replace(
-        request, messages=(request.repairs.of if request.repairs else repair)(request.messages, spec)
+        request,
+        messages=(request.repair_cache.of if request.repair_cache else repair)(request.messages, spec),
     )
-    return msgspec.json.decode(msgspec.json.encode(adapter_for(spec.api).post(spec, Access(), repaired).body))
+    return msgspec.json.decode(msgspec.json.encode(ADAPTERS[spec.api].post(spec, Access(), repaired).body))
 
 
 def assert_acceptable(api: str, request: Request) -> None:

@@ -15,11 +15,11 @@ from whorl.core.log import lines
 from whorl.core.log.entries import Failure, Reply
 from whorl.core.messages import Text, UserMessage, text_of
 from whorl.models.model import Model
+from whorl.models.provider_errors import ProviderFault
 from whorl.models.request import Request
 from whorl.models.spec import Access
 from whorl.models.sse import EventParser
 from whorl.models.transport import Transport
-from whorl.models.wire import ProviderFault
 
 CHAT = "openai-completions"
 HI = UserMessage((Text("hi"),))

@@ -11,10 +11,10 @@ from testbed import fuzz
 from whorl.agent import schemas, tool
 from whorl.core import frontmatter, jsonfile, text
 from whorl.core.errors import UsageError, suggest
-from whorl.core.log.timetable import Timing
+from whorl.core.log.schedules import Timing
 from whorl.core.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from whorl.features.schedules import timing
-from whorl.models.fenced import fence_request, unfence_response
+from whorl.models.fenced_calls import fence_request, unfence_response
 from whorl.models.request import Request, Response
 
 NOW = 1_800_000_000.0

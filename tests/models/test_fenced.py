@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from whorl.core.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage, text_of
-from whorl.models.fenced import fence_request, unfence_response
+from whorl.models.fenced_calls import fence_request, unfence_response
 from whorl.models.request import Request, Response, Tool
 
 TOOL = Tool("ipython", "Runs a cell.", {})

@@ -16,9 +16,10 @@ from testbed.proxy import Proxy
 from testbed.scratch import KEY, eventually
 from testbed.scripted import Raw, sse
 from whorl.models.network import Route
+from whorl.models.provider_errors import ProviderFault
+from whorl.models.request import Post
 from whorl.models.spec import Access
 from whorl.models.transport import Transport
-from whorl.models.wire import Post, ProviderFault
 
 EVENTS = [{"n": 1}, {"n": 2}]
 STREAM = b"".join(map(sse, EVENTS))

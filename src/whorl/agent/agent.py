@@ -140,7 +140,7 @@ class Agent(AgentState):
 
     async def write(self, blocking: Callable[[], T]) -> T:
         """Call it in a thread. It waits out a full disk, unless the agent is stopped meanwhile."""
-        return await disk_full.once_there_is(
+        return await disk_full.write_when_there_is_room(
             blocking, self.say, lambda: self._awake and self.log.fold(Turn).halt is None
         )
 

@@ -19,11 +19,11 @@ from whorl.core.log.entries import CallStarted, Entry, Failure, ModelCall, Pream
 from whorl.core.log.spend import Bill, OpenCalls, Spend
 from whorl.core.messages import ToolCall, Usage
 from whorl.models import tokens
-from whorl.models.history import Repairs
+from whorl.models.history import RepairCache
 from whorl.models.naming import split_thinking
-from whorl.models.renderings import Renderings
+from whorl.models.render_cache import RenderCache
 from whorl.models.request import Request, Response, Thinking
-from whorl.models.retry import GiveUp, Troubles
+from whorl.models.retry import GiveUp, RetryPolicy
 from whorl.models.spec import ModelSpec
 
 
@@ -31,7 +31,7 @@ class Calls:
     def __init__(self, agent: AgentState, append: Callable[[Entry], object]) -> None:
         self._agent = agent
         self._append = append
-        self._repairs, self._renderings, self._gauge = Repairs(), Renderings(), Gauge()
+        self._repair_cache, self._render_cache, self._gauge = RepairCache(), RenderCache(), Gauge()
         self._latest_calls: tuple[ToolCall, ...] = ()
         agent.log.append(*map(_as_estimated, agent.log.fold(OpenCalls).started.values()))
 
@@ -92,8 +92,8 @@ class Calls:
             tool=IPYTHON,
             thinking=cast(Thinking | None, context.thinking),
             cache_key=self._agent.log.header.id,
-            repairs=self._repairs,
-            renderings=self._renderings,
+            repair_cache=self._repair_cache,
+            render_cache=self._render_cache,
         )
 
     async def take_turn(self) -> None:
@@ -127,7 +127,7 @@ class Calls:
     async def _with_retries(self, request: Request, model: str) -> Response:
         agent = self._agent
         models = [model, *filter(None, [split_thinking(agent.settings.fallback_model)[0]])]
-        troubles = Troubles(answered=self.answered)
+        retry_policy = RetryPolicy(answered=self.answered)
 
         def quietly(event: Event) -> None:
             if not isinstance(event, Delta):
@@ -137,11 +137,11 @@ class Calls:
             response = await self._call(request, model, quietly, lambda _, fields: ModelCall(**fields))
             if (fault := response.fault) is None:
                 return response
-            troubles.failed(model, fault, response.usage, now := agent.clock.now())
-            plan = troubles.plan(model, models, now, agent.settings.max_outage)
+            retry_policy.failed(model, fault, response.usage, now := agent.clock.now())
+            plan = retry_policy.plan(model, models, now, agent.settings.max_outage)
             if isinstance(plan, GiveUp):
                 return replace(response, fault=replace(fault, message=plan.reason))
-            if troubles.is_news(plan, model, now):
+            if retry_policy.is_news(plan, model, now):
                 agent.say(plan.reason)
             await agent.clock.sleep_until(plan.at)
             model = plan.model

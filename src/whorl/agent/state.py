@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 from whorl.agent.commands import Commands
 from whorl.agent.limits import Limits
 from whorl.agent.roles import AccessRole
-from whorl.core import moves
+from whorl.core import moved_folders
 from whorl.core.clock import Clock
 from whorl.core.events import Emit, Event, Status
 from whorl.core.home import Home
@@ -64,12 +64,14 @@ class AgentState:
         self.limits: Limits = parent.limits if parent else Limits(self.settings)
         self.secrets = self.log.secrets
         """The tree's redactor. `holds(text)` finds a known secret, and `add(value)` makes one known."""
-        whereabouts = self.root.log.fold(SessionSummary).whereabouts
+        location = self.root.log.fold(SessionSummary).location
         self.moves = [
-            (move.old, move.new) for move in whereabouts.moves if not parent or move.time >= header.time
+            (move.old, move.new) for move in location.moves if not parent or move.time >= header.time
         ]
         """The old and new directory of each move of the root since this agent was made."""
-        self.cwd = Path(moves.follow(header.cwd, self.moves) if parent else whereabouts.directory(header))
+        self.cwd = Path(
+            moved_folders.follow(header.cwd, self.moves) if parent else location.directory(header)
+        )
         self.watchers: list[Emit] = []
         self.appended = Signal()
         self.input_arrived = Signal()

@@ -9,7 +9,7 @@ import stat
 import sys
 import time
 
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import Home
 from whorl.core.text import decode, encoding_of, scrub
@@ -69,7 +69,7 @@ class Inputs:
         }
         try:
             if not os.path.isdir(path):
-                with bounded.open_file(path, allow_pipe=True) as file:
+                with size_limits.open_file(path, allow_pipe=True) as file:
                     # The host cannot open what only this process has, such as `<(command)`.
                     if path.startswith("/dev/") or not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                         attachment |= {
@@ -111,7 +111,7 @@ class Inputs:
                     left.unlink()
         self._copies.append(path := str(self._home.incoming / os.urandom(8).hex()))
         with open(path, "wb") as file:
-            file.writelines(bounded.blocks(stream, bounded.LARGEST_VARIABLE, name))
+            file.writelines(size_limits.blocks(stream, size_limits.LARGEST_VARIABLE, name))
         return path
 
 
@@ -121,7 +121,7 @@ def text_or_file(value: str) -> str:
     if not is_file and not (looks_like_a_path and len(value.split()) == 1):
         return _typed(value)
     try:
-        return decode(bounded.read(value, bounded.LARGEST_PROMPT, allow_pipe=True)).strip()
+        return decode(size_limits.read(value, size_limits.LARGEST_PROMPT, allow_pipe=True)).strip()
     except OSError as error:
         raise UsageError(f"Cannot read {value}: {error.strerror}.") from None
 

@@ -23,7 +23,7 @@ def complaint(error: Exception, path: object = None) -> str | None:
     return f"Paused: cannot write {path or cause.filename or 'a file'} ({cause.strerror}). Free some space."
 
 
-async def once_there_is(
+async def write_when_there_is_room(
     write: Callable[[], T],
     warn: Callable[[str], None],
     goes_on: Callable[[], bool] = lambda: True,

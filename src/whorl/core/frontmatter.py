@@ -7,12 +7,12 @@ from typing import Any
 
 import yaml
 
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.jsondata import DEEPEST
 from whorl.core.text import decode, scrub
 
-LARGEST = bounded.MIB
+LARGEST = size_limits.MIB
 
 _BLOCK = r"(?s)\A\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
 _PLAIN = r"([\w-]+):[ \t]+([^\s>|'\"\[{&*!#](?:.*[^ \t\n])?)[ \t]*"
@@ -25,7 +25,7 @@ _EACH_VALUE = 10
 def read(path: Path) -> tuple[dict[str, Any], str]:
     """Its fields, whose values are strings, lists or maps, and its body. Raises `UsageError`."""
     try:
-        data = bounded.read(path, LARGEST)
+        data = size_limits.read(path, LARGEST)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     return parse(decode(data), str(path))

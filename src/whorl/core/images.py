@@ -3,7 +3,7 @@
 import base64
 import io
 
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.messages import Image
 
@@ -11,7 +11,7 @@ LONGEST_SIDE = 2000
 LARGEST = 3_500_000
 """Bytes. In base64 this stays under the strictest provider's 5 MB."""
 
-LARGEST_FILE = 128 * bounded.MIB
+LARGEST_FILE = 128 * size_limits.MIB
 """Before it is scaled and compressed."""
 
 _MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "WEBP": "image/webp"}

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from whorl.core import bounded, files, jsondata
+from whorl.core import files, jsondata, size_limits
 from whorl.core.errors import UsageError, suggest
 from whorl.core.text import decode
 
 T = TypeVar("T")
 
-LARGEST = 256 * bounded.MIB
+LARGEST = 256 * size_limits.MIB
 # A string or a comment that is left open still matches, or each later opening would be searched from.
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _COMMENT = re.compile(rf"({_STRING}|/\*(?!.*?\*/).*)|//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -23,7 +23,7 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 def read_object(path: Path, newest_version: int = 1) -> dict[str, Any]:
     """The object in a file, which may have comments and trailing commas. No file is an empty object."""
     try:
-        data = bounded.read(path, LARGEST)
+        data = size_limits.read(path, LARGEST)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
@@ -89,7 +89,7 @@ def write_member(path: Path, section: str, key: str, value: Any, mode: int = 0o6
 
 def _editable(path: Path) -> str:
     read_object(path)
-    text = decode(bounded.read(path, LARGEST)) if path.exists() else ""
+    text = decode(size_limits.read(path, LARGEST)) if path.exists() else ""
     return text + ("" if _strict(text).strip() else "\n" * bool(text.strip()) + "{\n}\n")
 
 

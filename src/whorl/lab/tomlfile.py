@@ -5,20 +5,20 @@ import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
-from whorl.core import bounded, jsonfile
+from whorl.core import jsonfile, size_limits
 from whorl.core.errors import UsageError
 from whorl.core.text import decode
 
 T = TypeVar("T")
 
-_LARGEST = 16 * bounded.MIB
+_LARGEST = 16 * size_limits.MIB
 
 
 class TomlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.text = decode(bounded.read(path, _LARGEST, allow_pipe=True))
+            self.text = decode(size_limits.read(path, _LARGEST, allow_pipe=True))
             self.data = tomllib.loads(self.text)
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import re
 import time
 from collections.abc import Mapping
@@ -16,10 +17,9 @@ from whorl.models import network
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.model import Model
-from whorl.models.offers import Offer, offers_of, price_table
 from whorl.models.prices import Listed, price_book
 from whorl.models.providers import Provider, Providers
-from whorl.models.remote import RemoteModel
+from whorl.models.search import FoundModel, matching_models, price_table
 from whorl.models.spec import Access, ModelSpec, Price
 from whorl.models.transport import Transport
 
@@ -105,14 +105,14 @@ class Catalog:
             return self._local_windows.get(model_id, 8192)
         return self._spec(self._providers[provider], model_id).context_window
 
-    async def open(self, name: str, emit: Emit) -> Model | RemoteModel:
+    async def open(self, name: str, emit: Emit) -> Model:
         """For the embedded model, this downloads and starts it if need be."""
         provider, _, model_id = name.partition("/")
         if not self.is_embedded(provider):
-            await self._look_up(chosen := self._providers[provider], model_id)
-            return RemoteModel(
-                self._spec(chosen, model_id), chosen, self._keys, self.transport, self._idle_timeout
-            )
+            chosen = self._providers[provider]
+            await self._look_up(chosen, model_id)
+            access = functools.partial(self._keys.access, chosen, model_id)
+            return Model(self._spec(chosen, model_id), access, self.transport, self._idle_timeout)
 
         def tell_once(event: Event) -> None:
             if event not in self._told:
@@ -135,7 +135,7 @@ class Catalog:
         # A CPU can read a long prompt for many minutes before the first token.
         return Model(spec, Access(endpoint.api_key), self.transport, idle_timeout=3600)
 
-    async def search(self, query: str = "") -> list[Offer]:
+    async def search(self, query: str = "") -> list[FoundModel]:
         """The models whose names hold every word of `query`, the ready ones first. It contacts nobody.
 
         With no words, a provider that is not ready shows only its default and what `models.json` names.
@@ -143,12 +143,12 @@ class Catalog:
         words = query.casefold().split()
         ready = {name: each.has_url and self._keys.is_ready(each) for name, each in self._providers.items()}
 
-        def matching() -> list[Offer]:
-            book, found = price_book(self._home.cache), list[Offer]()
+        def matching() -> list[FoundModel]:
+            book, found = price_book(self._home.cache), list[FoundModel]()
             for name, provider in self._providers.items():
                 # Whoever chooses a provider whose address is wrong will hear of it.
                 with contextlib.suppress(UsageError):
-                    found += offers_of(provider, book, ready[name], words)
+                    found += matching_models(provider, book, ready[name], words)
             return sorted(found, key=lambda offer: not offer.ready)
 
         return await asyncio.to_thread(matching)

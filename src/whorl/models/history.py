@@ -50,7 +50,7 @@ def repair(messages: Sequence[Message], spec: ModelSpec, afresh: bool = False) -
     return _Repair(spec, len(messages) if afresh else _last_fresh_start(messages, spec.name)).of(messages)
 
 
-class Repairs:
+class RepairCache:
     """`repair`, for one conversation. While that only grows, only what is new is gone through."""
 
     def __init__(self) -> None:

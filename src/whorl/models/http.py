@@ -20,7 +20,7 @@ from whorl import __version__
 from whorl.core.messages import Fault
 from whorl.core.text import clip, scrub
 from whorl.models.network import Route, public, socks_options, trust
-from whorl.models.wire import ProviderFault
+from whorl.models.provider_errors import ProviderFault
 
 _CONNECTING = 20.0
 _KEEP_ALIVE = 30.0

@@ -6,20 +6,23 @@ from msgspec import Struct
 
 from whorl.core.messages import AssistantMessage, Fault, Message, Usage
 from whorl.core.messages import Thinking as Thinking
-from whorl.models.history import Repairs
-from whorl.models.renderings import Renderings
+from whorl.models.history import RepairCache
+from whorl.models.render_cache import RenderCache
 
+Json = dict[str, Any]
 Purpose = Literal["turn", "summary", "refine", "query", "tidy"]
 
 
 class Tool(Struct, frozen=True):
     name: str
     description: str
-    parameters: dict[str, Any]
+    parameters: Json
     """A JSON schema."""
 
 
 class Request(Struct, frozen=True):
+    """What to ask a model, in no provider's format."""
+
     messages: tuple[Message, ...]
     instructions: str = ""
     """The start of the system prompt: the same bytes in every session."""
@@ -34,9 +37,9 @@ class Request(Struct, frozen=True):
     """Stop sequences, for adapters whose protocol has them."""
     cache_key: str = ""
     """Requests that share a prefix share this, which helps providers route them to one cache."""
-    repairs: Repairs | None = None
-    renderings: Renderings | None = None
-    """These two are of the conversation that it continues, and only save time."""
+    repair_cache: RepairCache | None = None
+    render_cache: RenderCache | None = None
+    """Both caches belong to the conversation that the request continues. They only save time."""
 
     @property
     def system(self) -> str:
@@ -44,12 +47,12 @@ class Request(Struct, frozen=True):
 
     @property
     def is_worth_caching(self) -> bool:
-        """Writing to a cache costs extra, and nothing ever extends a one-off query."""
+        """Whether to write the prompt to the provider's cache. That costs extra, and no query is extended."""
         return self.purpose != "query"
 
 
 class Response(Struct, frozen=True):
-    """A failed call is a response too: it has a `fault`, and its message must be neither run nor shown."""
+    """The outcome of a call. If it has a `fault`, its message must be neither run nor shown."""
 
     message: AssistantMessage
     usage: Usage = Usage()
@@ -58,3 +61,11 @@ class Response(Struct, frozen=True):
     """USD; None when the price is unknown."""
     version: str = ""
     """The provider's own name for what answered, where that says more than the name that was asked for."""
+
+
+class Post(Struct, frozen=True):
+    """An HTTP request in a provider's format."""
+
+    url: str
+    headers: dict[str, str]
+    body: Json

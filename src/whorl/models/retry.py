@@ -42,7 +42,7 @@ class _Trouble(Struct):
     broken: int = 0
 
 
-class Troubles(Struct):
+class RetryPolicy(Struct):
     """Tell it how each call ended, and ask it for a plan."""
 
     answered: set[str] = set()

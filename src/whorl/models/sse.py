@@ -1,8 +1,7 @@
 """Parsing server-sent events, however the bytes are split and the lines end."""
 
 from whorl.core.messages import Fault
-from whorl.models.faults import page_fault
-from whorl.models.wire import ProviderFault
+from whorl.models.provider_errors import ProviderFault, page_fault
 
 _LARGEST_EVENT = 64 << 20
 _NOT_EVENTS = (b"<", b"{", b"[")

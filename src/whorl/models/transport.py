@@ -7,11 +7,11 @@ import msgspec
 
 from whorl.core import jsondata
 from whorl.core.messages import Fault
-from whorl.models.faults import http_fault
 from whorl.models.http import HttpClient
+from whorl.models.provider_errors import ProviderFault, http_fault
+from whorl.models.request import Post
 from whorl.models.spec import Access
 from whorl.models.sse import EventParser
-from whorl.models.wire import Post, ProviderFault
 
 Feed = Callable[[dict[str, Any]], None]
 

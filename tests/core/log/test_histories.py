@@ -15,8 +15,8 @@ from whorl.core.log.store import Log
 from whorl.core.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult
 from whorl.features.conversation.compaction.plan import plan
 from whorl.models import tokens
-from whorl.models.history import Repairs, repair
-from whorl.models.renderings import Renderings
+from whorl.models.history import RepairCache, repair
+from whorl.models.render_cache import RenderCache
 from whorl.models.request import Request
 from whorl.models.spec import ModelSpec
 
@@ -57,10 +57,10 @@ async def test_any_branch_after_any_compactions_is_accepted_by_every_adapter(tmp
     rng, numbers = random.Random(seed), itertools.count()
     log = Log.create(tmp_path / "s.jsonl", Header(id="s", cwd="/", time=0), [Context])
     log.append(Input((Text("first"),)))
-    gauge, repairs = Gauge(), Repairs()
+    gauge, repair_cache = Gauge(), RepairCache()
     marked = {"cacheControlFormat": "anthropic", "requiresAssistantAfterToolResult": True}
     specs = [*map(spec_for, APIS), spec_for("openai-completions", compat=marked)]
-    savings = [{"repairs": Repairs(), "renderings": Renderings()} for _ in specs]
+    savings = [{"repairs": RepairCache(), "renderings": RenderCache()} for _ in specs]
     for step in range(60):
         context, roll = log.fold(Context), rng.random()
         if roll < 0.15:
@@ -82,7 +82,7 @@ async def test_any_branch_after_any_compactions_is_accepted_by_every_adapter(tmp
         assert answered == results
         spec = ModelSpec(provider="other", id="mn"[step // 30], base_url="")
         for length in range(max(0, len(context.items) - 2), len(context.items) + 1):
-            assert repairs.of(context.messages[:length], spec) == repair(context.messages[:length], spec)
+            assert repair_cache.of(context.messages[:length], spec) == repair(context.messages[:length], spec)
         assert gauge.measure(context, Anchor(), "").tokens == tokens.estimate(context.messages)
         for api in APIS:
             assert_acceptable(api, Request(context.messages, "system", tool=IPYTHON))

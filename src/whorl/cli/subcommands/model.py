@@ -11,7 +11,7 @@ from whorl.core.home import Home
 from whorl.core.text import inert
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
-from whorl.models.offers import Offer
+from whorl.models.search import FoundModel
 from whorl.models.transport import Transport
 
 _HEADINGS = ("MODEL", "CONTEXT", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "")
@@ -42,7 +42,7 @@ def run(words: list[str], home: Home) -> int:
     return 0
 
 
-def _row(offer: Offer) -> tuple[str, ...]:
+def _row(offer: FoundModel) -> tuple[str, ...]:
     window = f"{offer.context_window:,}" if offer.context_window else "unknown"
     rates, remarks = ["unknown"] * 4, [] if offer.ready else ["no key"]
     if price := offer.price:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.text import clip, decode, unix_lines
 
@@ -25,7 +25,7 @@ _GRADLE_REPOSITORY = re.compile(r"""\bmaven\s*[({][^}]{0,500}?["'](https?://[^"'
 def read(path: Path, parse: Format) -> list[tuple[str, str]]:
     """Return a file's pairs, or none if it is missing. Raises `UsageError` if it cannot be read."""
     try:
-        return list(parse(unix_lines(decode(bounded.read(path, bounded.MIB)))))
+        return list(parse(unix_lines(decode(size_limits.read(path, size_limits.MIB)))))
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.log import old_wording
 from whorl.core.log.entries import VERSION, Entry, Header, Input, Preamble, Queued, Reply, Unknown
@@ -158,7 +158,7 @@ def seal(descriptor: int, size: int) -> int:
 
 def read_header(path: Path) -> Header:
     try:
-        with bounded.open_file(path) as file:
+        with size_limits.open_file(path) as file:
             fields = msgspec.json.decode(file.readline(1 << 16).removeprefix(b"\xef\xbb\xbf"))
         if "timestamp" in fields and fields["type"] == "session":
             raise UsageError(f"{path} is not a Whorl session. Try `whorl session import` on it.")

@@ -20,14 +20,14 @@ from whorl.core.log.entries import (
     ShellRan,
 )
 from whorl.core.log.fold import Fold
+from whorl.core.log.location import Location
+from whorl.core.log.schedules import Scheduled, ScheduleState
 from whorl.core.log.spend import Spend
 from whorl.core.log.store import folder_of
-from whorl.core.log.timetable import Scheduled, Timetable
 from whorl.core.log.transcript import excerpt
-from whorl.core.log.whereabouts import Whereabouts
 from whorl.core.messages import text_of
 
-_VERSION = 6
+_VERSION = 7
 
 
 class Named(Entry, frozen=True, tag="named"):
@@ -52,15 +52,15 @@ class SessionSummary(Fold):
     """A sub-agent's log is made before its parent's names it, so a crash can leave one that never begins."""
     halt: Halt | None = None
     spend: Spend = msgspec.field(default_factory=Spend)
-    timetable: Timetable = msgspec.field(default_factory=Timetable)
-    whereabouts: Whereabouts = msgspec.field(default_factory=Whereabouts)
+    schedule_state: ScheduleState = msgspec.field(default_factory=ScheduleState)
+    location: Location = msgspec.field(default_factory=Location)
 
     def apply(self, entry: Entry) -> None:
         if self._is_the_users(entry):
             self.spoken = entry.time
         self.spend.apply(entry)
-        self.timetable.apply(entry)
-        self.whereabouts.apply(entry)
+        self.schedule_state.apply(entry)
+        self.location.apply(entry)
         self.cursor = entry.id
         self.has_begun |= isinstance(entry, (Input, Reply, Halt))
         match entry:
@@ -88,7 +88,7 @@ class SessionSummary(Fold):
             case Queued(source="user") | Input(source="user", key=None) | ShellRan() | Rewound() | Forked():
                 return True
             case Scheduled(schedule=schedule):
-                return schedule.is_heartbeat and schedule.id not in self.timetable.schedules
+                return schedule.is_heartbeat and schedule.id not in self.schedule_state.schedules
         return False
 
 
@@ -122,7 +122,7 @@ def read(path: Path) -> SessionSummary:
 def directory_of(path: Path) -> Path:
     """Return the directory that a session now works in. This blocks."""
     header = lines.read_header(path)
-    return Path(read(path).whereabouts.directory(header))
+    return Path(read(path).location.directory(header))
 
 
 def save(path: Path, size: int, card: SessionSummary) -> None:

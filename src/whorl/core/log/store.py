@@ -228,7 +228,7 @@ class Log:
         due = self._folds and self._size + len(data) - self._cached_size >= _CACHE_AFTER
         packed = fold.pack(self._folds.values()) if due else None
         write = functools.partial(self._write, data)
-        await disk_full.once_there_is(write, self.warn, lambda: not self._closing, self.path)
+        await disk_full.write_when_there_is_room(write, self.warn, lambda: not self._closing, self.path)
         self._size += len(data)
         self._lines += len(batch)
         del self._unsynced[: len(batch)]

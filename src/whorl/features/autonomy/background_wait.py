@@ -6,7 +6,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.turn import Turn
 from whorl.core.log.entries import Entry, Input, Reply
 from whorl.core.log.fold import Fold
-from whorl.core.log.timetable import TICK
+from whorl.core.log.schedules import TICK
 from whorl.core.tasks import stop, unless
 
 _GLANCE = 1.0

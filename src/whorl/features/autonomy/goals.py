@@ -19,7 +19,7 @@ from whorl.core.budget import Meter
 from whorl.core.errors import OverBudget, UsageError, is_slip
 from whorl.core.log.entries import CellResult, Entry, Forked, Halt, Input, Notice, Reply, Rewound
 from whorl.core.log.fold import Fold
-from whorl.core.log.timetable import Timetable
+from whorl.core.log.schedules import ScheduleState
 from whorl.core.messages import Text, text_of
 from whorl.core.text import scrub
 from whorl.features.autonomy import stubs
@@ -145,7 +145,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
             return [Halt("limit", f"The goal is unmet, and the agent is blocked: {pursuit.note}", "blocked")]
         if pursuit.status != "active" or not pursuit.is_under_way or self._sleeper.sleeps():
             return ()
-        if pursuit.idle_rounds and self.agent.log.fold(Timetable).active and not self.agent.one_shot:
+        if pursuit.idle_rounds and self.agent.log.fold(ScheduleState).active and not self.agent.one_shot:
             return ()  # it found nothing to do, and a tick will wake it
         if pursuit.idle_rounds >= _MOST_IDLE_ROUNDS:
             text = f"The goal is unmet, and {pursuit.idle_rounds} continuations made no progress."

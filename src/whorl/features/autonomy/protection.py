@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.roles import AccessRole, Proposal, TurnRole
-from whorl.core import moves
+from whorl.core import moved_folders
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.log.entries import CellResult, Entry, Input, Moved, Opened, Violation
@@ -66,7 +66,7 @@ class Guard(Fold):
             case Guarded():
                 self.guarded, self.unseen = entry, []
             case Moved() if self.guarded:
-                follow = functools.partial(moves.follow, moves=[(entry.old, entry.new)])
+                follow = functools.partial(moved_folders.follow, moves=[(entry.old, entry.new)])
                 digests = {follow(path): digest for path, digest in self.guarded.digests.items()}
                 tests = {follow(path): digest for path, digest in self.guarded.tests.items()}
                 paths = tuple(map(follow, self.guarded.paths))

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from whorl.core.log.entries import Entry, FileEdited, Forked, Halt, Input, Reply, Rewound
 from whorl.core.log.fold import Fold
-from whorl.core.log.timetable import TICK
+from whorl.core.log.schedules import TICK
 from whorl.features.checkpoints.entries import Checkpoint, FilesChanged, Restored, Restoring
 
 _EDITS_REMEMBERED = 200

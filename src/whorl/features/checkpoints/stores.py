@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from whorl.agent.agent import Agent
-from whorl.core import moves
+from whorl.core import moved_folders
 from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
 from whorl.core.text import scrub
@@ -35,7 +35,7 @@ class Stores:
 
     def at(self, root: str) -> Store:
         """Return the store for a root that the log names, wherever that folder is now."""
-        return self._store(moves.follow(root, self._agent.moves))
+        return self._store(moved_folders.follow(root, self._agent.moves))
 
     async def follow_moves(self) -> None:
         """Have the store of each moved folder take over the old one's, since it is named after its folder."""

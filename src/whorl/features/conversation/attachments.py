@@ -19,7 +19,7 @@ from whorl.agent import kernel_code
 from whorl.agent.feature import Feature
 from whorl.agent.roles import KernelRole
 from whorl.agent.storage import Deletion, StorageRole
-from whorl.core import bounded, files
+from whorl.core import files, size_limits
 from whorl.core.errors import UsageError
 from whorl.core.images import LARGEST_FILE, image_block, is_image
 from whorl.core.log.entries import Entry
@@ -183,11 +183,11 @@ class Attachments(Feature, KernelRole, StorageRole):
             return None
         limit = min(self.agent.settings.inline_limit, room * 2)
         try:
-            with bounded.open_file(path) as file:
+            with size_limits.open_file(path) as file:
                 data = file.read(max(limit, 16) + 1)
                 if is_image(data):
                     file.seek(0)
-                    picture = b"".join(bounded.blocks(file, LARGEST_FILE, f"The image {label}"))
+                    picture = b"".join(size_limits.blocks(file, LARGEST_FILE, f"The image {label}"))
                     caption = Text(f"The image {label}:", attached=Attached("image", label))
                     return [caption, image_block(picture, label)]
         except OSError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.roles import Proposal, TurnRole
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Notice, Opened, Preamble, Reply
@@ -50,7 +50,7 @@ class Instructions(Feature, TurnRole):
         if is_new and agent.settings.context_files:
             for path in self._paths():
                 try:
-                    bounded.check_size(path.stat().st_size, bounded.LARGEST_PROMPT, str(path))
+                    size_limits.check_size(path.stat().st_size, size_limits.LARGEST_PROMPT, str(path))
                 except UsageError as error:
                     raise UsageError(f"{error} {_ADVICE}") from None
 
@@ -93,7 +93,7 @@ class Instructions(Feature, TurnRole):
             if path.parent != agent.home.path and agent.conceals(path):
                 continue
             try:
-                with bounded.open_file(path) as file:
+                with size_limits.open_file(path) as file:
                     texts[path] = decode(file.read(4 * _LONGEST + 8)).strip()
             except OSError as error:
                 raise UsageError(f"Cannot read {path}: {error.strerror}. {_ADVICE}") from None
@@ -112,7 +112,7 @@ class Appendix(Feature):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         size = len(agent.settings.append_system_prompt)
-        bounded.check_size(size, bounded.LARGEST_PROMPT, "The text of appendSystemPrompt")
+        size_limits.check_size(size, size_limits.LARGEST_PROMPT, "The text of appendSystemPrompt")
 
     async def preamble(self) -> Sequence[str]:
         return [scrub(text)] if (text := self.agent.settings.append_system_prompt) else ()

@@ -4,7 +4,7 @@ import io
 import os
 from pathlib import Path
 
-from whorl.core import bounded, git
+from whorl.core import git, size_limits
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import clip, count, decode, encoding_of, inert
 
@@ -28,7 +28,7 @@ def describe(path: Path) -> str:
 
 
 def _load_file(path: Path) -> str | bytes:
-    with bounded.open_file(path) as file:  # it may have changed since it was described
+    with size_limits.open_file(path) as file:  # it may have changed since it was described
         _within_limit(path, os.fstat(file.fileno()).st_size)
         data = file.read()
     return data if encoding_of(data) is None else decode(data)
@@ -36,7 +36,7 @@ def _load_file(path: Path) -> str | bytes:
 
 def _describe_file(path: Path) -> str:
     size = _within_limit(path, path.stat().st_size)
-    with bounded.open_file(path) as file:
+    with size_limits.open_file(path) as file:
         head = file.read(1 << 16)
         codec = encoding_of(head)
         if codec is None:
@@ -72,7 +72,7 @@ def _describe_folder(path: Path) -> str:
 
 def _within_limit(path: Path, size: int) -> int:
     try:
-        bounded.check_size(size, bounded.LARGEST_VARIABLE, str(path))
+        size_limits.check_size(size, size_limits.LARGEST_VARIABLE, str(path))
     except UsageError as error:
         raise UsageError(f"{error} No variable takes that much, so name it in your message.") from None
     return size

@@ -7,7 +7,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.roles import Proposal, TurnRole
 from whorl.core.log.entries import CellResult, Entry, Halt, Input, Notice, Reply
 from whorl.core.log.fold import Fold
-from whorl.core.log.timetable import TICK
+from whorl.core.log.schedules import TICK
 from whorl.core.messages import text_of
 
 _SOURCE = "repeats"

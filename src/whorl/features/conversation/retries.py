@@ -11,7 +11,7 @@ from whorl.core.log.entries import Entry, Failure, Forked, Halt, ModelChosen, Op
 from whorl.core.log.fold import Fold
 from whorl.core.tasks import unless
 from whorl.models.naming import split_thinking
-from whorl.models.retry import GiveUp, Troubles
+from whorl.models.retry import GiveUp, RetryPolicy
 
 _STAY_ON_FALLBACK = 600.0
 """Seconds. Each move costs a cold prompt cache, so do not hurry back."""
@@ -26,7 +26,7 @@ class FellBack(Entry, frozen=True, tag="fell_back"):
 
 
 class Outage(Fold):
-    troubles: Troubles = msgspec.field(default_factory=Troubles)
+    retry_policy: RetryPolicy = msgspec.field(default_factory=RetryPolicy)
     retry: Retry | None = None
     fell_back: FellBack | None = None
     reopened: bool = False
@@ -34,15 +34,15 @@ class Outage(Fold):
     def apply(self, entry: Entry) -> None:
         match entry:
             case Failure() if entry.fault.kind != "cancelled":
-                self.troubles.failed(entry.model, entry.fault, entry.usage, entry.time)
+                self.retry_policy.failed(entry.model, entry.fault, entry.usage, entry.time)
                 self.retry = None
             case Reply():
-                self.troubles.succeeded(entry.model)
+                self.retry_policy.succeeded(entry.model)
                 self.retry = None
             case Retry():
                 self.retry = entry
             case Halt() | Forked():
-                self.troubles.forget()
+                self.retry_policy.forget()
                 self.retry = None
             case ModelChosen():
                 self.retry = self.fell_back = None
@@ -73,16 +73,16 @@ class Retries(Feature, TurnRole):
         fallback, level = split_thinking(agent.settings.fallback_model)
         models = [chosen.model, *filter(None, [fallback])]
         above = agent.parent.calls.answered if agent.parent else set()
-        troubles = replace(outage.troubles, answered=outage.troubles.answered | above)
-        plan = troubles.plan(current, models, now, agent.settings.max_outage)
+        retry_policy = replace(outage.retry_policy, answered=outage.retry_policy.answered | above)
+        plan = retry_policy.plan(current, models, now, agent.settings.max_outage)
         if isinstance(plan, GiveUp):
             return [Halt("failed", plan.reason, failure.fault.halt_cause)]
-        retry = Retry(plan.at, plan.reason, outage.troubles.is_news(plan, current, now))
+        retry = Retry(plan.at, plan.reason, outage.retry_policy.is_news(plan, current, now))
         if plan.model == current:
             return [retry]
         if plan.model == chosen.model:
             return [ModelChosen(chosen.model, chosen.thinking), retry]
-        until = max(now + _STAY_ON_FALLBACK, outage.troubles.not_before(chosen.model))
+        until = max(now + _STAY_ON_FALLBACK, outage.retry_policy.not_before(chosen.model))
         stand_in = ModelChosen(plan.model, level or chosen.thinking)
         return [stand_in, FellBack(chosen.model, chosen.thinking, until), retry]
 

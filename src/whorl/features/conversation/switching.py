@@ -6,8 +6,8 @@ from whorl.core.log.context import Context
 from whorl.core.log.entries import ModelChosen
 from whorl.features.conversation import stubs
 from whorl.models.naming import split_thinking
-from whorl.models.offers import Offer
 from whorl.models.request import Thinking
+from whorl.models.search import FoundModel
 from whorl.models.spec import ModelSpec
 
 
@@ -29,7 +29,7 @@ class Switching(Feature):
         return self._current()
 
     @command(stubs.search_models)
-    async def search(self, query: str = "") -> list[Offer]:
+    async def search(self, query: str = "") -> list[FoundModel]:
         return await self.agent.models.search(query)
 
     @command(stubs.describe_models)

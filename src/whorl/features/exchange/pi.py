@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.text import clip, decode, scrub
 
 _LATEST = 3
-_LARGEST = 2 * bounded.GIB
+_LARGEST = 2 * size_limits.GIB
 _BOOKKEEPING = ("session_state", "agent_status", "git_state", "service_tier_change", "child_usage_attributed")
 
 Count = Annotated[int, Meta(ge=0, le=1 << 50)]
@@ -165,7 +165,7 @@ class Line(Struct, frozen=True):
 
 def read(path: Path) -> tuple[Header, Iterator[Line]]:
     try:
-        text = decode(bounded.read(path, _LARGEST, allow_pipe=True))
+        text = decode(size_limits.read(path, _LARGEST, allow_pipe=True))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     numbered = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]

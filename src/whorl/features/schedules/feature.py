@@ -10,7 +10,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
-from whorl.core.log.timetable import Mode, Owner, Schedule, Scheduled, Timetable, Timing
+from whorl.core.log.schedules import Mode, Owner, Schedule, Scheduled, ScheduleState, Timing
 from whorl.core.text import clip, count, scrub
 from whorl.features.schedules import stubs, timing
 
@@ -25,15 +25,15 @@ _HEARTBEAT = (
 
 class Schedules(Feature):
     guide = '`rlm_heartbeat.create(instruction, interval="5m")` wakes you on a timer.'
-    folds = (Timetable,)
+    folds = (ScheduleState,)
 
     @property
-    def _timetable(self) -> Timetable:
-        return self.agent.log.fold(Timetable)
+    def _schedule_state(self) -> ScheduleState:
+        return self.agent.log.fold(ScheduleState)
 
     def pause_all(self) -> None:
-        if active := self._timetable.active:
-            self.agent.append(*self._timetable.pausing(*active))
+        if active := self._schedule_state.active:
+            self.agent.append(*self._schedule_state.pausing(*active))
             names = " ".join(each.id for each in active)
             self.agent.say(
                 f"Paused {count(len(active), 'schedule')}. To go on: whorl schedule resume {names}"
@@ -58,8 +58,8 @@ class Schedules(Feature):
     @command("heartbeat", slash="heartbeat")
     async def heartbeat(self, words: str = "status") -> str:
         """Repeat an instruction, as in `every 10m Check the build`; or status, pause, resume, clear."""
-        timetable = self._timetable
-        current = next((each for each in timetable.schedules.values() if each.is_heartbeat), None)
+        schedule_state = self._schedule_state
+        current = next((each for each in schedule_state.schedules.values() if each.is_heartbeat), None)
         if words not in ("status", "pause", "resume", "clear", "stop"):
             if not (given := re.fullmatch(_HEARTBEAT, words)):
                 raise UsageError(
@@ -68,20 +68,20 @@ class Schedules(Feature):
             mode: Mode = "follow_up" if "follow-up" in (given["mode"], given["later"]) else "steer"
             new = self._new("user", given["when"] or given["quoted"], given["instruction"], "heartbeat", mode)
             if current:
-                self.agent.append(*timetable.cancelling(current))
+                self.agent.append(*schedule_state.cancelling(current))
             self._save(current := replace(new, is_heartbeat=True))
         elif current is None:
             if words != "status":
                 raise UsageError(f"There is no heartbeat. Use {_USAGE}")
             return "There is no heartbeat."
         elif words == "pause":
-            self.agent.append(*timetable.pausing(current))
+            self.agent.append(*schedule_state.pausing(current))
         elif words == "resume":
             self._save(self._resumed(current))
         elif words != "status":
-            self.agent.append(*timetable.cancelling(current))
+            self.agent.append(*schedule_state.cancelling(current))
             return "The heartbeat is cleared."
-        current = timetable.schedules[current.id]
+        current = schedule_state.schedules[current.id]
         state = self._describe(current)["status"]
         state += f", next at {timing.show(current.due, current.timing.zone)}" if state == "active" else ""
         return f"Heartbeat {current.id}, {current.timing.text}, {state}: {current.instruction}"
@@ -100,7 +100,10 @@ class Schedules(Feature):
                 "A sub-agent ends with its answer, so it has no heartbeats. "
                 "Wait inside a cell, or ask your parent to set one and message you."
             )
-        if sum(each.owner == "agent" for each in self._timetable.schedules.values()) >= _MOST_OF_THE_AGENTS:
+        if (
+            sum(each.owner == "agent" for each in self._schedule_state.schedules.values())
+            >= _MOST_OF_THE_AGENTS
+        ):
             raise UsageError(
                 f"You have {_MOST_OF_THE_AGENTS} heartbeats, which is the most. Delete one first."
             )
@@ -112,7 +115,7 @@ class Schedules(Feature):
     @command("rlm_heartbeat.list", kernel=True)
     async def listing(self) -> list[dict[str, Any]]:
         """This session's schedules. Those whose "owner" is "user" are not yours to change."""
-        return [self._describe(each) for each in self._timetable.schedules.values()]
+        return [self._describe(each) for each in self._schedule_state.schedules.values()]
 
     @command("rlm_heartbeat.update", kernel=True)
     async def update(
@@ -136,14 +139,14 @@ class Schedules(Feature):
             when, due = self._parse(interval, old.timing.zone)
             new = replace(new, timing=when, due=due)
         if status in ("pause", "paused"):
-            self.agent.append(*self._timetable.pausing(new))
+            self.agent.append(*self._schedule_state.pausing(new))
             return self._describe(self._find(id))
         return self._save(self._resumed(new) if status else new)
 
     @command("rlm_heartbeat.delete", kernel=True)
     async def delete(self, id: str) -> None:
         """End one of your heartbeats."""
-        self.agent.append(*self._timetable.cancelling(self._own(id)))
+        self.agent.append(*self._schedule_state.cancelling(self._own(id)))
 
     def _new(
         self,
@@ -185,9 +188,9 @@ class Schedules(Feature):
         return schedule.describe(self.agent.log.fold(Turn).halt)
 
     def _find(self, name: str) -> Schedule:
-        if found := self._timetable.schedules.get(name):
+        if found := self._schedule_state.schedules.get(name):
             return found
-        known = ", ".join(self._timetable.schedules) or "none"
+        known = ", ".join(self._schedule_state.schedules) or "none"
         raise UsageError(f"There is no schedule with the id {name!r}. This session has: {known}.")
 
     def _own(self, name: str) -> Schedule:

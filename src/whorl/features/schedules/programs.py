@@ -7,7 +7,7 @@ from whorl.agent.agent import Agent
 from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.core.log.entries import Notice
-from whorl.core.log.timetable import TICK, Schedule
+from whorl.core.log.schedules import TICK, Schedule
 from whorl.core.text import clip_middle, decode_output, plain, scrub
 
 _LONGEST = 8000

@@ -9,14 +9,14 @@ from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.client import items
 from whorl.core.log.entries import Entry, Input, Withdrawn
-from whorl.core.log.timetable import TICK, Schedule, Ticked, Timetable, Unscheduled, holds
+from whorl.core.log.schedules import TICK, Schedule, ScheduleState, Ticked, Unscheduled, holds
 from whorl.core.messages import text_of
 from whorl.core.tasks import stop, unless
 from whorl.features.schedules import programs, timing
 
 
 class Ticks(Feature, TurnRole, LifecycleRole):
-    folds = (Timetable,)
+    folds = (ScheduleState,)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -79,7 +79,7 @@ class Ticks(Feature, TurnRole, LifecycleRole):
 
     def _candidates(self) -> list[Schedule]:
         agent = self.agent
-        if not (active := agent.log.fold(Timetable).active):
+        if not (active := agent.log.fold(ScheduleState).active):
             return []
         if not agent.is_awake or holds((turn := agent.log.fold(Turn)).halt):
             return []
@@ -89,9 +89,9 @@ class Ticks(Feature, TurnRole, LifecycleRole):
 
     def _tick(self, schedule: Schedule, now: float) -> list[Entry]:
         """It takes the place of one that is still waiting."""
-        timetable = self.agent.log.fold(Timetable)
+        schedule_state = self.agent.log.fold(ScheduleState)
         times, following = timing.advance(schedule.timing, schedule.due, now)
-        if earlier := timetable.waiting.get(schedule.id):
+        if earlier := schedule_state.waiting.get(schedule.id):
             times += earlier.times
         key = f"tick:{schedule.id}:{schedule.ticks + 1}"
         if schedule.program:
@@ -101,7 +101,7 @@ class Ticks(Feature, TurnRole, LifecycleRole):
         merged = f" This stands for {times:,} ticks; act on it once." if times > 1 else ""
         heading = f"{whose} {schedule.id} ({about}) is due, at {timing.show(now, schedule.timing.zone)}."
         return [
-            *timetable.withdrawing(schedule),
+            *schedule_state.withdrawing(schedule),
             Ticked(schedule.id, key, times, following),
             queued(f"{heading}{merged}\n{schedule.instruction}", TICK, schedule.mode, key),
         ]

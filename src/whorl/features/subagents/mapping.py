@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import queued
 from whorl.agent.turn import Turn
-from whorl.core import moves
+from whorl.core import moved_folders
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Notice
 from whorl.core.log.transcript import code_of
@@ -147,7 +147,7 @@ class Mapper:
         """Read a plan, and point its tasks at where their directories are now."""
         parent = self._parent
         plan = await asyncio.to_thread(plans.read, parent.log.folder, name)
-        orders = [replace(order, cwd=moves.follow(order.cwd, parent.moves)) for order in plan.orders]
+        orders = [replace(order, cwd=moved_folders.follow(order.cwd, parent.moves)) for order in plan.orders]
         return replace(plan, orders=orders)
 
     async def _spawn(self, number: int, index: int, order: Order) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from whorl.agent.agent import Agent
-from whorl.core import moves
+from whorl.core import moved_folders
 from whorl.core.log.store import folder_of
 from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.registry import Registry, Reported, Spawned, answer_key
@@ -27,7 +27,7 @@ class Outcomes:
             "name": spawned.name,
             "session_dir": str(folder_of(self._wards.path(spawned.child))),
             "model": spawned.model,
-            "cwd": moves.follow(spawned.cwd, self._parent.moves),
+            "cwd": moved_folders.follow(spawned.cwd, self._parent.moves),
             "first_branch": spawned.worktree.branch if spawned.worktree else None,
         }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from whorl.agent.feature import Feature
 from whorl.agent.storage import Deletion, StorageRole
-from whorl.core import files, moves
+from whorl.core import files, moved_folders
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.core.log import session_summary
@@ -51,6 +51,6 @@ def _mend_worktree(link: Path, old: Path, new: Path) -> None:
         repository = os.fsdecode(link.read_bytes().removeprefix(_GIT_LINK).removesuffix(b"\n"))
         if not os.path.isabs(repository):
             repository = os.path.normpath(link.parent / repository)
-        moved = moves.follow(repository, [(str(old), str(new))])
+        moved = moved_folders.follow(repository, [(str(old), str(new))])
         if moved != repository:
             files.replace(link, _GIT_LINK + os.fsencode(moved) + b"\n", 0o644)

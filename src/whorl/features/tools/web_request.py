@@ -8,7 +8,7 @@ from whorl.core.errors import WhorlError
 from whorl.core.text import clip
 from whorl.models.http import HttpClient, Response, Unreachable
 from whorl.models.network import Route
-from whorl.models.wire import ProviderFault
+from whorl.models.provider_errors import ProviderFault
 
 _LARGEST = 10 << 20
 _PATIENCE = 30

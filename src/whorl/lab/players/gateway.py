@@ -14,12 +14,12 @@ from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.spend import Bill
 from whorl.lab.players.context import RolloutContext
 from whorl.lab.players.meter import Meter
-from whorl.models.faults import http_fault
+from whorl.models.adapters.adapter import key_header
 from whorl.models.http import HttpClient, Response
 from whorl.models.model import Model
-from whorl.models.remote import RemoteModel
+from whorl.models.provider_errors import ProviderFault, http_fault
+from whorl.models.request import Json
 from whorl.models.spec import Access, Api, ModelSpec
-from whorl.models.wire import Json, ProviderFault, key_header
 
 _ROUTES: dict[Api, tuple[str, str]] = {
     "openai-completions": (r"/chat/completions", "Authorization"),
@@ -37,7 +37,7 @@ _LARGEST_REQUEST = 1 << 28
 
 
 class Gateway:
-    def __init__(self, stage: RolloutContext, model: Model | RemoteModel) -> None:
+    def __init__(self, stage: RolloutContext, model: Model) -> None:
         self._stage, self._model, self._client = stage, model, HttpClient()
         self._settled, self._calls = Bill(), set[Meter]()
         self.token = f"whorl-{secrets.token_hex(16)}"

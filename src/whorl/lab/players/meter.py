@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from whorl.core.log.spend import Bill
 from whorl.core.messages import Fault, Usage
 from whorl.models import tokens
-from whorl.models.adapters.openai_usage import read_usage
-from whorl.models.draft import Draft
-from whorl.models.faults import stream_fault
-from whorl.models.model import adapter_for
+from whorl.models.adapters.openai_shared import read_usage
+from whorl.models.model import ADAPTERS
+from whorl.models.partial_reply import PartialReply
+from whorl.models.provider_errors import ProviderFault, stream_fault
+from whorl.models.request import Json
 from whorl.models.spec import Api, ModelSpec
 from whorl.models.sse import EventParser
-from whorl.models.wire import Json, ProviderFault
 
 _UNREADABLE = (ProviderFault, ValueError, TypeError, AttributeError, LookupError, RecursionError)
 """What to make of an odd reply is for the harness to decide."""
@@ -24,7 +24,7 @@ _UNREADABLE = (ProviderFault, ValueError, TypeError, AttributeError, LookupError
 class Meter:
     def __init__(self, spec: ModelSpec, api: Api, request_bytes: int) -> None:
         self.api, self._spec, self._prompt = api, spec, request_bytes // 4
-        self._draft, self._parser = Draft(lambda _: None), EventParser()
+        self._reply, self._parser = PartialReply(lambda _: None), EventParser()
         self._began, self._ended = time.monotonic(), 0.0
         self.fault: str | None = None
 
@@ -37,22 +37,22 @@ class Meter:
 
     def close(self) -> None:
         self._ended = time.monotonic()
-        if isinstance(self._draft.ending, Fault):
-            self.fault = self.fault or self._draft.ending.message
+        if isinstance(self._reply.ending, Fault):
+            self.fault = self.fault or self._reply.ending.message
 
     @property
     def version(self) -> str:
-        return self._spec.version_of(self._draft.version)
+        return self._spec.version_of(self._reply.version)
 
     @property
     def bill(self) -> Bill:
         """So far. As for Whorl's own calls, what the provider has not counted is estimated."""
-        draft = self._draft
-        usage, cost = draft.usage, draft.cost
-        output = tokens.estimate_text("".join(piece for part in draft.parts for piece in part.pieces))
+        reply = self._reply
+        usage, cost = reply.usage, reply.cost
+        output = tokens.estimate_text("".join(piece for part in reply.parts for piece in part.pieces))
         if not usage.total and (output or (self._ended and not self.fault)):
             usage = Usage(self._prompt, output, estimated=True)
-        elif draft.ending is None and output > usage.output:
+        elif reply.ending is None and output > usage.output:
             usage = replace(usage, output=output, estimated=True)
         if cost is None and self._spec.price:
             cost = self._spec.price.of(usage)
@@ -77,7 +77,7 @@ class Meter:
         if event.get("error") or event.get("type") == "error":
             self.fault = stream_fault(event).message
         elif event.get("object") == "response.compaction":
-            read_usage(event.get("usage"), self._draft)
+            read_usage(event.get("usage"), self._reply)
         else:
-            self._draft.note_version(event)
-            adapter_for(self.api).read(event, self._draft)
+            self._reply.note_version(event)
+            ADAPTERS[self.api].read(event, self._reply)

@@ -71,7 +71,7 @@ async def _work(session: Session, stage: RolloutContext) -> Outcome:
     agent, variables, answered = session.agent, stage.attempt.variables, list[Outcome]()
 
     async def keep_time() -> None:
-        halt, troubles = Halt.of(await stage.time_is_up()), agent.log.fold(Outage).troubles
+        halt, troubles = Halt.of(await stage.time_is_up()), agent.log.fold(Outage).retry_policy
         lost = agent.clock.now() - (troubles.since or float("inf"))
         if lost >= _LONG_OUTAGE * stage.config.limits.seconds:
             faults = " ".join(f"{name}: {each.fault.message}" for name, each in troubles.by_model.items())

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.text import clip_middle, decode, encoding_of
 from whorl.lab.isolation import cleanup
@@ -25,7 +25,7 @@ from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
 from whorl.lab.tomlfile import TomlFile
 from whorl.safety.sandbox.system_paths import temporary
 
-_LARGEST_INSTRUCTION = 256 * bounded.MIB
+_LARGEST_INSTRUCTION = 256 * size_limits.MIB
 _REWARDS = ("reward.txt", "reward.json")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -134,7 +134,7 @@ def _holds_results(folder: Path) -> bool:
 
 def read(folder: Path, root: Path) -> Folder:
     try:
-        prompt = decode(bounded.read(folder / "instruction.md", _LARGEST_INSTRUCTION)).strip()
+        prompt = decode(size_limits.read(folder / "instruction.md", _LARGEST_INSTRUCTION)).strip()
         grading, origin, paths = Grading(), _Origin(), Paths()
         if (folder / "task.toml").exists():
             file = TomlFile(folder / "task.toml")

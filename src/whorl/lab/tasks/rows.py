@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO, TypeVar
 
 import msgspec
 
-from whorl.core import bounded, jsonfile
+from whorl.core import jsonfile, size_limits
 from whorl.core.errors import UsageError, needs_extra, suggest
 from whorl.core.text import decode, encoding_of
 
@@ -85,7 +85,7 @@ def _matches(place: str, row: Mapping[str, Any], wanted: Mapping[str, set[str]])
 
 
 def _rows(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:
-    with bounded.open_file(path) as file:
+    with size_limits.open_file(path) as file:
         head = file.read(8192)
     if head.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         return _parquet(path, columns, wanted)

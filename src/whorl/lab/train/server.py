@@ -18,10 +18,10 @@ from msgspec.structs import replace
 from whorl.core.events import Emit
 from whorl.core.tasks import Signal
 from whorl.lab.train.tree import Call
-from whorl.models.embedded.asking import ask_server
 from whorl.models.embedded.protocol import Endpoint
+from whorl.models.embedded.server_query import ask_server
 from whorl.models.embedded.servers import LocalServers
-from whorl.models.wire import ProviderFault
+from whorl.models.provider_errors import ProviderFault
 
 _GATHERING = 0.25
 """Seconds to wait for one more call before starting, since a batch costs little more than one call."""

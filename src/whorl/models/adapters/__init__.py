@@ -1,1 +1,1 @@
-"""One module per wire protocol, in the shape of `whorl.models.wire.Adapter`, and what pairs of them share."""
+"""One module for each provider protocol, in the shape of `adapter.Adapter`."""

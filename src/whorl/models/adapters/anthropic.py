@@ -8,12 +8,17 @@ from msgspec.structs import replace
 
 from whorl.core.messages import AssistantMessage, Image, Message, Reasoning, Text, ToolCall, ToolResult
 from whorl.models import thinking
-from whorl.models.adapters.turns import alternate
-from whorl.models.draft import Draft
-from whorl.models.faults import ending
-from whorl.models.request import Request
+from whorl.models.adapters.adapter import (
+    alternating_turns,
+    cached_render,
+    key_header,
+    output_limit,
+    tokens_in,
+)
+from whorl.models.partial_reply import PartialReply
+from whorl.models.provider_errors import ending
+from whorl.models.request import Json, Post, Request
 from whorl.models.spec import Access, ModelSpec
-from whorl.models.wire import Json, Post, key_header, output_limit, remembered, tokens_in
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _LOWEST_BUDGET = 1024
@@ -33,8 +38,8 @@ _COUNTS = {
 
 
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
-    render = remembered(spec, request, lambda message: _blocks(message, spec))
-    turns = alternate(request.messages, render, "assistant", "content")
+    render = cached_render(spec, request, lambda message: _blocks(message, spec))
+    turns = alternating_turns(request.messages, render, "assistant", "content")
     usual = next(limit for family, limit in _OUTPUT_LIMITS if thinking.is_of(family, spec))
     limit = output_limit(spec, request) or max(1, min(usual, spec.context_window // 4))
     cached = _CACHED if spec.compat.get("supportsCacheControl", True) else {}
@@ -119,49 +124,49 @@ def _shown(block: Text | Image) -> Json:
     return {"type": "image", "source": {"type": "base64", "media_type": block.media_type, "data": block.data}}
 
 
-def read(event: Json, draft: Draft) -> None:
+def read(event: Json, reply: PartialReply) -> None:
     match event.get("type"):
         case "content_block_delta":
-            _read_block(event["index"], event["delta"], draft)
+            _read_block(event["index"], event["delta"], reply)
         case "content_block_start":
-            _read_block(event["index"], event["content_block"], draft)
+            _read_block(event["index"], event["content_block"], reply)
         case "message_start":
-            _read_message(event["message"], draft)
+            _read_message(event["message"], reply)
         case "message_delta":
-            _read_message({**event["delta"], "usage": event.get("usage")}, draft)
+            _read_message({**event["delta"], "usage": event.get("usage")}, reply)
         case "message":
-            _read_message(event, draft)
+            _read_message(event, reply)
 
 
-def _read_message(message: Json, draft: Draft) -> None:
+def _read_message(message: Json, reply: PartialReply) -> None:
     usage = message.get("usage") or {}
     # The counts are running totals, and an event may leave out or zero those that have not changed.
     counts = {ours: count for theirs, ours in _COUNTS.items() if (count := tokens_in(usage, theirs))}
-    draft.usage = replace(draft.usage, **counts)
+    reply.usage = replace(reply.usage, **counts)
     for index, block in enumerate(message.get("content") or ()):
-        _read_block(index, block, draft)
+        _read_block(index, block, reply)
     if reason := message.get("stop_reason"):
         details = message.get("stop_details") or {}
-        draft.end(ending(reason, details.get("explanation") or details.get("category")))
+        reply.end(ending(reason, details.get("explanation") or details.get("category")))
 
 
-def _read_block(index: int, block: Json, draft: Draft) -> None:
+def _read_block(index: int, block: Json, reply: PartialReply) -> None:
     """A whole block, its start or a delta: they name their fields alike."""
     match block.get("type"):
         case "text" | "text_delta":
-            draft.part(index, "text").add(block.get("text"))
+            reply.part(index, "text").add(block.get("text"))
         case "thinking" | "thinking_delta" | "signature_delta":
-            part = draft.part(index, "reasoning")
+            part = reply.part(index, "reasoning")
             part.add(block.get("thinking"))
             if block.get("signature"):
                 part.replay["signature"] = block["signature"]
         case "redacted_thinking":
-            draft.open(index, "reasoning").replay["redacted"] = block["data"]
+            reply.open(index, "reasoning").replay["redacted"] = block["data"]
         case "tool_use":
-            part = draft.open(index, "arguments")
+            part = reply.open(index, "arguments")
             part.id, part.name = block.get("id") or "", block.get("name") or ""
             if block.get("input"):
                 part.add(json.dumps(block["input"], ensure_ascii=False))
         # A tool that the server runs itself streams its input in the same way, and is no call of ours.
-        case "input_json_delta" if call := draft.find(index):
+        case "input_json_delta" if call := reply.find(index):
             call.add(block.get("partial_json"))

@@ -18,14 +18,13 @@ from whorl.core.messages import (
     text_of,
 )
 from whorl.models import thinking
-from whorl.models.adapters.openai_cache import cache_fields
-from whorl.models.adapters.openai_usage import read_usage
-from whorl.models.draft import Draft, Part
-from whorl.models.faults import ending, stream_fault
+from whorl.models.adapters.adapter import cached_render, key_header, output_limit
+from whorl.models.adapters.openai_shared import cache_fields, read_usage
 from whorl.models.history import images_after_results
-from whorl.models.request import Request
+from whorl.models.partial_reply import Part, PartialReply
+from whorl.models.provider_errors import ProviderFault, ending, stream_fault
+from whorl.models.request import Json, Post, Request
 from whorl.models.spec import Access, ModelSpec
-from whorl.models.wire import Json, Post, ProviderFault, key_header, output_limit, remembered
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _AFTER_RESULTS = AssistantMessage((Text("I have the results."),))
@@ -104,7 +103,7 @@ def _marked_for_cache(message: Json) -> Json:
 def _messages(spec: ModelSpec, request: Request) -> list[Json]:
     role = "developer" if spec.compat.get("supportsDeveloperRole") else "system"
     wire: list[Json] = [{"role": role, "content": request.system}] if request.system else []
-    render = remembered(spec, request, lambda message: _message(message, spec))
+    render = cached_render(spec, request, lambda message: _message(message, spec))
     needs_word = spec.compat.get("requiresAssistantAfterToolResult")
     for message in images_after_results(request.messages):
         if needs_word and isinstance(message, UserMessage) and wire and wire[-1]["role"] == "tool":
@@ -156,55 +155,55 @@ def _assistant(message: AssistantMessage, spec: ModelSpec) -> Json:
     return wire
 
 
-def read(event: Json, draft: Draft) -> None:
-    read_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"), draft)
+def read(event: Json, reply: PartialReply) -> None:
+    read_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"), reply)
     for choice in (event.get("choices") or ())[:1]:
         if choice.get("error"):
             raise ProviderFault(stream_fault({"error": choice["error"]}))
-        read_usage(choice.get("usage"), draft)
+        read_usage(choice.get("usage"), reply)
         delta = choice.get("delta") or choice.get("message") or {}
-        _read_reasoning(delta, draft)
-        _read_content(delta.get("content"), draft)
+        _read_reasoning(delta, reply)
+        _read_content(delta.get("content"), reply)
         for position, piece in enumerate(delta.get("tool_calls") or ()):
-            _read_call(piece.get("index", position), piece, draft)
+            _read_call(piece.get("index", position), piece, reply)
         if refusal := delta.get("refusal"):
-            (part := draft.part("refusal", "text")).add(refusal)
-            draft.end(ending("refusal", "".join(part.pieces[:_REFUSAL_PIECES])))
+            (part := reply.part("refusal", "text")).add(refusal)
+            reply.end(ending("refusal", "".join(part.pieces[:_REFUSAL_PIECES])))
         if reason := choice.get("finish_reason"):
-            draft.end(ending(reason))
+            reply.end(ending(reason))
             # OpenRouter calls some of its providers' failures and cut replies a stop.
             native = ending(choice.get("native_finish_reason") or "stop")
             if native == "length" or (isinstance(native, Fault) and native.kind != "incomplete"):
-                draft.end(native)
+                reply.end(native)
 
 
-def _read_content(content: Any, draft: Draft) -> None:
+def _read_content(content: Any, reply: PartialReply) -> None:
     if not isinstance(content, list):
         content = [{"text": content}]
     for chunk in content:  # Mistral's reasoning models send lists.
         for thought in chunk.get("thinking") or ():
-            _reasoning(draft).add(thought.get("text"))
+            _reasoning(reply).add(thought.get("text"))
         if chunk.get("text"):
-            draft.part("text", "text").add(chunk["text"])
+            reply.part("text", "text").add(chunk["text"])
 
 
-def _reasoning(draft: Draft) -> Part:
+def _reasoning(reply: PartialReply) -> Part:
     """It belongs before the rest of the message, even when its signature is the last thing to arrive."""
-    part = draft.part("reasoning", "reasoning")
-    if draft.parts[0] is not part:
-        draft.parts.insert(0, draft.parts.pop())
+    part = reply.part("reasoning", "reasoning")
+    if reply.parts[0] is not part:
+        reply.parts.insert(0, reply.parts.pop())
     return part
 
 
-def _read_reasoning(delta: Json, draft: Draft) -> None:
+def _read_reasoning(delta: Json, reply: PartialReply) -> None:
     field = next((name for name in _REASONING_FIELDS if delta.get(name)), None)
     if field:
-        _reasoning(draft).replay["field"] = field
-        _reasoning(draft).add(delta[field])
+        _reasoning(reply).replay["field"] = field
+        _reasoning(reply).add(delta[field])
     for detail in delta.get("reasoning_details") or ():
-        draft.grow(_merge_detail(_reasoning(draft).replay.setdefault("reasoning_details", []), detail))
+        reply.grow(_merge_detail(_reasoning(reply).replay.setdefault("reasoning_details", []), detail))
         if not field:
-            _reasoning(draft).add(detail.get("text") or detail.get("summary"))
+            _reasoning(reply).add(detail.get("text") or detail.get("summary"))
 
 
 def _merge_detail(details: list[Json], piece: Json) -> int:
@@ -223,11 +222,11 @@ def _merge_detail(details: list[Json], piece: Json) -> int:
     return len(str(piece))
 
 
-def _read_call(index: int | None, piece: Json, draft: Draft) -> None:
-    call, function = draft.part(index, "arguments"), piece.get("function") or {}
+def _read_call(index: int | None, piece: Json, reply: PartialReply) -> None:
+    call, function = reply.part(index, "arguments"), piece.get("function") or {}
     # Some servers number every call 0, so that only a new id and a name show where the next one starts.
     if call.name and function.get("name") and piece.get("id") not in (None, "", call.id):
-        call = draft.open(index, "arguments")
+        call = reply.open(index, "arguments")
     call.id = call.id or piece.get("id") or ""
     call.name = call.name or function.get("name") or ""
     if extra := piece.get("extra_content"):  # Gemini's thought signature

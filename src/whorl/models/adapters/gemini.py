@@ -18,13 +18,18 @@ from whorl.core.messages import (
     text_of,
 )
 from whorl.models import thinking
-from whorl.models.adapters.turns import alternate
-from whorl.models.draft import Draft, Kind
-from whorl.models.faults import ending
+from whorl.models.adapters.adapter import (
+    alternating_turns,
+    cached_render,
+    key_header,
+    output_limit,
+    tokens_in,
+)
 from whorl.models.history import images_after_results
-from whorl.models.request import Request
+from whorl.models.partial_reply import Kind, PartialReply
+from whorl.models.provider_errors import ending
+from whorl.models.request import Json, Post, Request
 from whorl.models.spec import Access, ModelSpec
-from whorl.models.wire import Json, Post, key_header, output_limit, remembered, tokens_in
 
 _SIGNATURE = "thoughtSignature"
 # Google's stand-in for the signature of a call that the model did not make itself.
@@ -35,8 +40,8 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     names = {c.id: c.name for m in request.messages if isinstance(m, AssistantMessage) for c in m.calls}
     messages = images_after_results(request.messages)
     checks_signatures = not thinking.is_of(r"gemini-[12]|gemma", spec)
-    render = remembered(spec, request, lambda message: _parts(message, names, checks_signatures))
-    body: Json = {"contents": alternate(messages, render, "model", "parts")}
+    render = cached_render(spec, request, lambda message: _parts(message, names, checks_signatures))
+    body: Json = {"contents": alternating_turns(messages, render, "model", "parts")}
     if request.system:
         body["systemInstruction"] = {"parts": [{"text": request.system}]}
     if tool := request.tool:
@@ -98,31 +103,31 @@ def _parts(message: Message, names: dict[str, str], must_sign: bool) -> Iterator
                 yield part | ({_SIGNATURE: signature} if signature else {})
 
 
-def read(event: Json, draft: Draft) -> None:
+def read(event: Json, reply: PartialReply) -> None:
     usage = event.get("usageMetadata") or {}
     if prompt := tokens_in(usage, "promptTokenCount"):
         cached = tokens_in(usage, "cachedContentTokenCount")
         output = tokens_in(usage, "candidatesTokenCount") + tokens_in(usage, "thoughtsTokenCount")
-        draft.usage = Usage(max(0, prompt - cached), output, cached)
+        reply.usage = Usage(max(0, prompt - cached), output, cached)
     if blocked := (event.get("promptFeedback") or {}).get("blockReason"):
-        draft.end(ending("refusal", f"the prompt was blocked, {blocked}"))
+        reply.end(ending("refusal", f"the prompt was blocked, {blocked}"))
     for candidate in (event.get("candidates") or ())[:1]:
         for piece in (candidate.get("content") or {}).get("parts") or ():
-            _read_part(piece, draft)
+            _read_part(piece, reply)
         reason = candidate.get("finishReason")
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
-            draft.end(ending(reason, candidate.get("finishMessage")))
+            reply.end(ending(reason, candidate.get("finishMessage")))
 
 
-def _read_part(piece: Json, draft: Draft) -> None:
+def _read_part(piece: Json, reply: PartialReply) -> None:
     kind: Kind = "reasoning" if piece.get("thought") else "text"
     if call := piece.get("functionCall"):
-        part = draft.open("latest", "arguments")
+        part = reply.open("latest", "arguments")
         part.id, part.name = call.get("id") or "", call.get("name") or ""
         part.add(json.dumps(call.get("args") or {}, ensure_ascii=False))
     elif piece.get("text"):
-        (part := draft.part("latest", kind)).add(piece["text"])
+        (part := reply.part("latest", kind)).add(piece["text"])
     else:  # A signature can come in an empty part, after the one that it belongs to.
-        part = draft.find("latest") or draft.open("latest", "reasoning")
+        part = reply.find("latest") or reply.open("latest", "reasoning")
     if signature := piece.get(_SIGNATURE):
         part.replay.setdefault(_SIGNATURE, signature)

@@ -15,13 +15,12 @@ from whorl.core.messages import (
     text_of,
 )
 from whorl.models import thinking
-from whorl.models.adapters.openai_cache import cache_fields
-from whorl.models.adapters.openai_usage import read_usage
-from whorl.models.draft import Draft, Kind, Part
-from whorl.models.faults import ending, stream_fault
-from whorl.models.request import Request
+from whorl.models.adapters.adapter import cached_render, key_header, output_limit
+from whorl.models.adapters.openai_shared import cache_fields, read_usage
+from whorl.models.partial_reply import Kind, Part, PartialReply
+from whorl.models.provider_errors import ProviderFault, ending, stream_fault
+from whorl.models.request import Json, Post, Request
 from whorl.models.spec import Access, ModelSpec
-from whorl.models.wire import Json, Post, ProviderFault, key_header, output_limit, remembered
 
 _LOWEST_LIMIT = 16
 _ITEMS: dict[str, Kind] = {"message": "text", "reasoning": "reasoning", "function_call": "arguments"}
@@ -34,7 +33,7 @@ _DELTAS: dict[str, Kind] = {
 
 
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
-    render = remembered(spec, request, _items)
+    render = cached_render(spec, request, _items)
     items = [item for message in request.messages for item in render(message)]
     body: Json = {"model": spec.id, "input": items, "stream": True, "store": False}
     if request.system:
@@ -102,29 +101,29 @@ def _output(message: AssistantMessage) -> Iterator[Json]:
                 yield {"type": "function_call", **id, **call}
 
 
-def read(event: Json, draft: Draft) -> None:
+def read(event: Json, reply: PartialReply) -> None:
     kind = event.get("type")
     if kind in _DELTAS:
-        _part(event.get("item_id"), event.get("output_index"), _DELTAS[kind], draft).add(event.get("delta"))
+        _part(event.get("item_id"), event.get("output_index"), _DELTAS[kind], reply).add(event.get("delta"))
     elif kind == "response.reasoning_summary_part.added" and event.get("summary_index"):
-        _part(event.get("item_id"), event.get("output_index"), "reasoning", draft).add("\n\n")
+        _part(event.get("item_id"), event.get("output_index"), "reasoning", reply).add("\n\n")
     elif kind in ("response.output_item.added", "response.output_item.done"):
-        _read_item(event["item"], event.get("output_index"), draft, done=kind.endswith("done"))
+        _read_item(event["item"], event.get("output_index"), reply, done=kind.endswith("done"))
     elif kind in ("response.completed", "response.incomplete", "response.failed", "response.done"):
-        _read_response({"status": kind.removeprefix("response."), **event["response"]}, draft)
+        _read_response({"status": kind.removeprefix("response."), **event["response"]}, reply)
     elif kind is None and "output" in event:
-        _read_response(event, draft)
+        _read_response(event, reply)
 
 
-def _part(id: str | None, index: int | None, kind: Kind, draft: Draft) -> Part:
+def _part(id: str | None, index: int | None, kind: Kind, reply: PartialReply) -> Part:
     """Some gateways change an item's id with every event, and llama.cpp gives no index."""
-    return draft.part(id if index is None else index, kind)
+    return reply.part(id if index is None else index, kind)
 
 
-def _read_item(item: Json, index: int | None, draft: Draft, done: bool) -> None:
+def _read_item(item: Json, index: int | None, reply: PartialReply, done: bool) -> None:
     if item.get("type") not in _ITEMS:
         return
-    part = _part(item.get("id"), index, _ITEMS[item["type"]], draft)
+    part = _part(item.get("id"), index, _ITEMS[item["type"]], reply)
     content = item.get("content") or ()
     if part.kind == "reasoning":
         # The encrypted content of an item that is not done is itself unfinished.
@@ -141,18 +140,18 @@ def _read_item(item: Json, index: int | None, draft: Draft, done: bool) -> None:
     if done:
         part.complete(whole)
         for refusal in (piece["refusal"] for piece in content if piece.get("type") == "refusal"):
-            draft.end(ending("refusal", refusal))
+            reply.end(ending("refusal", refusal))
 
 
-def _read_response(response: Json, draft: Draft) -> None:
-    read_usage(response.get("usage"), draft)
+def _read_response(response: Json, reply: PartialReply) -> None:
+    read_usage(response.get("usage"), reply)
     if response.get("error") or response.get("status") == "failed":
         raise ProviderFault(stream_fault({"error": response.get("error") or "The response failed."}))
     output = response.get("output") or ()
-    if not draft.parts:
+    if not reply.parts:
         for index, item in enumerate(output):
-            _read_item(item, index, draft, done=True)
+            _read_item(item, index, reply, done=True)
     reason = (response.get("incomplete_details") or {}).get("reason") or response.get("status") or "completed"
     if reason == "completed" and any(item.get("status") == "incomplete" for item in output):
         reason = "max_output_tokens"
-    draft.end(ending(reason))
+    reply.end(ending(reason))

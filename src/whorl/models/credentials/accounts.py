@@ -12,9 +12,9 @@ from whorl.models.credentials.browser import Visit
 from whorl.models.credentials.keyring import Keyring, bound_address
 from whorl.models.credentials.store import Grant, Logins, Stored, StoredKey, editing
 from whorl.models.credentials.values import Values, checked
+from whorl.models.provider_errors import ProviderFault
 from whorl.models.providers import Provider, Providers, first_set
 from whorl.models.transport import Transport
-from whorl.models.wire import ProviderFault
 
 
 class Account(Struct, frozen=True, rename="camel"):

@@ -17,9 +17,8 @@ from whorl.core.errors import WhorlError
 from whorl.core.messages import Fault
 from whorl.core.tasks import stop
 from whorl.models import network
-from whorl.models.faults import http_fault
+from whorl.models.provider_errors import ProviderFault, http_fault
 from whorl.models.transport import Transport
-from whorl.models.wire import ProviderFault
 
 Visit = Callable[[str], Awaitable[str | None]]
 """Sends the user to an address. It may return the address at which the browser ended, if they paste it.

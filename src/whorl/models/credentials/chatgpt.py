@@ -16,8 +16,8 @@ from whorl.core.home import Home
 from whorl.core.messages import Fault
 from whorl.models.credentials import browser
 from whorl.models.credentials.store import Grant, editing
+from whorl.models.provider_errors import ProviderFault
 from whorl.models.transport import Transport
-from whorl.models.wire import ProviderFault
 
 _ISSUER = "https://auth.openai.com"
 _RESOURCE = "https://api.openai.com/v1"

@@ -81,20 +81,24 @@ class Keyring:
             return not _needs_key(provider)
         return isinstance(source.written, Grant) or not self._values.unset(source.written)
 
-    async def access(self, provider: Provider, model_id: str, renew: bool = True) -> Access:
-        """Raises `MissingKey`. With `renew` it may also call a sign-in service, and raise `ProviderFault`."""
-        key, headers = await self._key(provider, renew), {}
+    async def access(
+        self, provider: Provider, model_id: str, refused: Access | None = None, renew: bool = True
+    ) -> Access:
+        """Return the key and headers for a call, fetching again what the provider has just `refused`.
+
+        Raises `MissingKey`. With `renew` it may also call a sign-in service, and raise `ProviderFault`.
+        """
+        if refused:
+            self._refused = refused.key
+            self._values.forget([refused.key, *refused.headers.values()])
+        key = await self._key(provider, renew)
+        headers = {}
         for header, written in provider.headers(model_id).items():
             role = f"the header {header} for {provider.name}"
             headers[header] = await self._values.resolve(written, role, is_secret_header(header))
         if key and network.public(provider.url) != provider.url:
             raise UsageError(f"{provider.name} has both a key and a user in its address. Keep one.")
         return Access(key, headers, network.route(provider.url, self._env))
-
-    def refused(self, access: Access) -> None:
-        """The provider answered 401, so fetch again what can be fetched."""
-        self._refused = access.key
-        self._values.forget([access.key, *access.headers.values()])
 
     async def _key(self, provider: Provider, renew: bool) -> str | None:
         role = f"the key for {provider.name}"

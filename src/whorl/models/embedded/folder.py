@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from whorl.core import bounded, jsonfile
+from whorl.core import jsonfile, size_limits
 from whorl.core.errors import UsageError
 
 CONFIG = "config.json"
@@ -62,7 +62,7 @@ def choose_safetensors(names: Collection[str]) -> list[str]:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        value = json.loads(bounded.read(path, jsonfile.LARGEST))
+        value = json.loads(size_limits.read(path, jsonfile.LARGEST))
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read {path}: {error}. Download the model again.") from None
     if not isinstance(value, dict):

@@ -14,10 +14,10 @@ import xllamacpp
 
 from whorl.core.errors import WhorlError
 from whorl.models.embedded import folder
-from whorl.models.embedded.asking import ask_server
 from whorl.models.embedded.header import read_header
 from whorl.models.embedded.protocol import Endpoint
-from whorl.models.wire import ProviderFault
+from whorl.models.embedded.server_query import ask_server
+from whorl.models.provider_errors import ProviderFault
 
 # The whole window is allocated at the start, at 150-200 KB a token for the default models.
 _MAX_CONTEXT = 16_384

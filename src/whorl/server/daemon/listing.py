@@ -109,7 +109,7 @@ def _row(header: Header, path: Path, facts: SessionSummary, state: State, bill: 
         state=state,
         name=facts.name or None,
         title=facts.title,
-        cwd=facts.whereabouts.directory(header),
+        cwd=facts.location.directory(header),
         log=str(path),
         model=facts.model,
         updated=facts.updated or header.time,
@@ -120,5 +120,5 @@ def _row(header: Header, path: Path, facts: SessionSummary, state: State, bill: 
         subagents=bill.agents,
         problem=facts.halt.text if facts.halt else None,
         cause=facts.halt.cause if facts.halt else None,
-        schedules=[each.describe(facts.halt) for each in facts.timetable.schedules.values()],
+        schedules=[each.describe(facts.halt) for each in facts.schedule_state.schedules.values()],
     )

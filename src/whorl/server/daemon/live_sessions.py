@@ -15,8 +15,8 @@ from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log import session_summary
 from whorl.core.log.entries import Entry, Notice
+from whorl.core.log.schedules import ScheduleState
 from whorl.core.log.store import Log
-from whorl.core.log.timetable import Timetable
 from whorl.core.tasks import Signal
 from whorl.features.schedules.feature import Schedules
 from whorl.server.daemon import environment
@@ -127,9 +127,7 @@ class LiveSessions:
         if resident is None or resident.one_shot or resident.session.is_occupied:
             return
         log = resident.session.agent.log
-        if new := moving.destination(
-            log.header, log.fold(session_summary.SessionSummary).whereabouts, opening
-        ):
+        if new := moving.destination(log.header, log.fold(session_summary.SessionSummary).location, opening):
             await self.unload(resident, for_now=True)
             await self.load(replace(resident.session.reopening, cwd=str(new), is_cwd_chosen=True), None)
 
@@ -226,17 +224,19 @@ class LiveSessions:
                 await self.unload(resident, interrupt=True)
             else:
                 with contextlib.suppress(UsageError, OSError):  # a damaged log has nothing to start
-                    await self.reschedule(path, lambda timetable: timetable.pausing(*timetable.active))
+                    await self.reschedule(
+                        path, lambda schedule_state: schedule_state.pausing(*schedule_state.active)
+                    )
             if name := self.parked_at(path):
                 self.forget(name)
 
-    async def reschedule(self, path: Path, change: Callable[[Timetable], list[Entry]]) -> None:
+    async def reschedule(self, path: Path, change: Callable[[ScheduleState], list[Entry]]) -> None:
         """It loads nothing, so it needs no model or key."""
         if resident := self.at(path):
             agent = resident.session.agent
-            agent.append(*change(agent.log.fold(Timetable)))
+            agent.append(*change(agent.log.fold(ScheduleState)))
             await agent.log.sync()
-        elif entries := change((await asyncio.to_thread(session_summary.read, path)).timetable):
+        elif entries := change((await asyncio.to_thread(session_summary.read, path)).schedule_state):
             log = await asyncio.to_thread(Log, path)
             try:
                 await log.commit(*entries)

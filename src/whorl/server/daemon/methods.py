@@ -22,7 +22,7 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log import lines, naming, paging
 from whorl.core.log.entries import Entry
 from whorl.core.log.lines import read_header
-from whorl.core.log.timetable import Timetable
+from whorl.core.log.schedules import ScheduleState
 from whorl.core.tasks import unless
 from whorl.core.text import count
 from whorl.features.conversation.about import About
@@ -225,10 +225,10 @@ class Methods:
 
     @command(methods.unschedule)
     async def unschedule(self, opening: OpenRequest, schedule: str, pause: bool = False) -> None:
-        def change(timetable: Timetable) -> list[Entry]:
-            if (found := timetable.schedules.get(schedule)) is None:
+        def change(schedule_state: ScheduleState) -> list[Entry]:
+            if (found := schedule_state.schedules.get(schedule)) is None:
                 return []
-            return timetable.pausing(found) if pause else timetable.cancelling(found)
+            return schedule_state.pausing(found) if pause else schedule_state.cancelling(found)
 
         async with self._residents.lock(path := await self._path(opening)):
             await self._residents.reschedule(path, change)

@@ -5,7 +5,7 @@ import json
 from whorl.agent.describing import Describer
 from whorl.client import items
 from whorl.core.log.entries import Entry, Input, Notice, Queued
-from whorl.core.log.timetable import Scheduled
+from whorl.core.log.schedules import Scheduled
 
 _SIGNS_OF_USE = (Queued, Input, Notice, Scheduled)
 

@@ -5,7 +5,7 @@ import msgspec
 from whorl.agent.turn import Turn
 from whorl.core.log.entries import Entry, Halt, Input
 from whorl.core.log.fold import Fold
-from whorl.core.log.timetable import TICK
+from whorl.core.log.schedules import TICK
 
 _REMEMBERED = 256
 

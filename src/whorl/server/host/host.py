@@ -15,7 +15,7 @@ from whorl.agent.gauge import Anchor
 from whorl.agent.inbox import Queue
 from whorl.agent.storage import StorageRole
 from whorl.agent.turn import Turn
-from whorl.core import moves, settings
+from whorl.core import moved_folders, settings
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
@@ -93,7 +93,7 @@ class Host:
             unused = session.id in self._created and not (
                 log.fold(Queue).recent_keys
                 or log.fold(Context).past
-                or log.fold(SessionSummary).timetable.schedules
+                or log.fold(SessionSummary).schedule_state.schedules
             )
             await session.agent.close()
             await self._release(log, keep=for_now or not (session.unlisted or unused))
@@ -148,14 +148,14 @@ class Host:
 
     async def _settle(self, log: Log, opening: OpenRequest) -> Path:
         """Return the session's directory, and record that it has moved if it has."""
-        whereabouts = log.fold(SessionSummary).whereabouts
-        old = whereabouts.directory(log.header)
-        new = moving.destination(log.header, whereabouts, opening)
+        location = log.fold(SessionSummary).location
+        old = location.directory(log.header)
+        new = moving.destination(log.header, location, opening)
         if new is None:
             advice = f" If it was moved, go there and run `whorl -r {log.header.id} --cwd .`"
             return _directory(old, "The session's directory", advice)
         new = _directory(str(new), "The session's directory")
-        await asyncio.to_thread(moving.bring_along, self.home, log.header, whereabouts, new, self._storage)
+        await asyncio.to_thread(moving.bring_along, self.home, log.header, location, new, self._storage)
         news = f"The session's directory has moved from {old} to {new}."
         log.append(Moved(old, str(new)), Notice("moved", f"{news} Variables may still hold the old path."))
         log.problems.append(news)
@@ -185,7 +185,7 @@ class Host:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
         log.problems += self._problems
         log.secrets = await Redactor.open(opening.env, cwd, models.secrets)
-        log.append(Opened(opening.flags, moves.identity(cwd)))
+        log.append(Opened(opening.flags, moved_folders.identity(cwd)))
         if opening.model or (model, thinking) != (context.model, context.thinking):
             log.append(ModelChosen(model, thinking))
         zygote = self._zygotes[chosen.fork_kernels]

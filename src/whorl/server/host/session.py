@@ -13,7 +13,7 @@ from whorl.agent.turn import Turn
 from whorl.core.causes import HaltCause
 from whorl.core.errors import UsageError
 from whorl.core.log.entries import Halt
-from whorl.core.log.timetable import TICK, Timetable, holds
+from whorl.core.log.schedules import TICK, ScheduleState, holds
 from whorl.core.tasks import unless
 from whorl.core.text import scrub
 from whorl.features.conversation.attachments import Attachment, Attachments
@@ -65,7 +65,9 @@ class Session:
     def is_scheduled(self) -> bool:
         """Whether a tick is to come, for which it must stay loaded."""
         log = self.agent.log
-        return bool(log.fold(Timetable).active) and not (self.agent.one_shot or holds(log.fold(Turn).halt))
+        return bool(log.fold(ScheduleState).active) and not (
+            self.agent.one_shot or holds(log.fold(Turn).halt)
+        )
 
     @property
     def is_unfinished(self) -> bool:

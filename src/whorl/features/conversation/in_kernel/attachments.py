@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from whorl.core import bounded
+from whorl.core import size_limits
 from whorl.core.images import LARGEST_FILE, image_block
 from whorl.features.conversation import material
 from whorl.kernel import frames
@@ -21,7 +21,7 @@ def attach_image(path: str | os.PathLike[str]) -> str:
     """
     if not isinstance(path, str | os.PathLike):
         raise wrong(attach_image, f"path must be the path of a file, not {type(path).__name__}")
-    data = bounded.read(Path(path).expanduser(), LARGEST_FILE)
+    data = size_limits.read(Path(path).expanduser(), LARGEST_FILE)
     link.send(frames.Picture(image_block(data, str(path))))
     return ready(f"Attached {path}.")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from whorl.core import moves
+from whorl.core import moved_folders
 from whorl.kernel.inside import sizes
 from whorl.kernel.saved import Surroundings
 
@@ -35,7 +35,7 @@ def follow(saved: Surroundings) -> Surroundings:
 
 def path(old: str) -> str:
     """Return where a saved path leads now."""
-    return moves.follow(old, history)
+    return moved_folders.follow(old, history)
 
 
 def update(saved: Any, fresh: Any, depth: int = _DEEPEST) -> Any:

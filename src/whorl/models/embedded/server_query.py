@@ -3,10 +3,9 @@
 import json
 from typing import Any
 
-from whorl.models.faults import http_fault
 from whorl.models.http import HttpClient
 from whorl.models.network import Route
-from whorl.models.wire import ProviderFault
+from whorl.models.provider_errors import ProviderFault, http_fault
 
 
 async def ask_server(url: str, key: str, body: object = None, idle: float = 60) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from whorl.core.messages import Fault, FaultKind, Stop
 from whorl.core.text import clip, inert, scrub
-from whorl.models.resets import retry_after
+from whorl.models.retry_after import retry_after
 
 # These stay strings so that a host which meets no error never pays to compile them.
 _THROTTLED = r"rate.?limit|per.min(ute)?\b|\b[TR]P[MD]\b|too many requests|throttl|please wait"
@@ -79,6 +79,14 @@ _FAILURES: dict[FaultKind, tuple[str, str]] = {
     "rejected": ("The provider refused the history", "missing_thought_signature"),
     "credentials": ("The provider has restricted the account", "pup_limited_disabled"),
 }
+
+
+class ProviderFault(Exception):
+    """Carries a `Fault` out of a request or a stream."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.fault = fault
 
 
 def ending(reason: str, detail: str | None = None) -> Stop | Fault:

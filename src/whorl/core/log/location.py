@@ -4,12 +4,12 @@ from whorl.core.log.entries import Entry, Header, Moved, Opened
 from whorl.core.log.fold import Fold
 
 
-class Whereabouts(Fold):
+class Location(Fold):
     whole_file = True
 
     moves: list[Moved] = []
     identity: str = ""
-    """Of the directory, as `whorl.core.moves.identity` gave it when the session was last opened."""
+    """Of the directory, as `whorl.core.moved_folders.identity` gave it when the session was last opened."""
 
     def apply(self, entry: Entry) -> None:
         match entry:

@@ -11,7 +11,7 @@ from whorl.models.providers import Provider
 from whorl.models.spec import Price
 
 
-class Offer(Struct, frozen=True, rename="camel"):
+class FoundModel(Struct, frozen=True, rename="camel"):
     """A model that a search found. What is not known is None."""
 
     name: str
@@ -31,7 +31,9 @@ def price_table(provider: Provider, book: PriceBook) -> str:
     return (book.table_at(provider.url) if is_elsewhere else None) or provider.preset.prices or ""
 
 
-def offers_of(provider: Provider, book: PriceBook, ready: bool, words: list[str]) -> Iterator[Offer]:
+def matching_models(
+    provider: Provider, book: PriceBook, ready: bool, words: list[str]
+) -> Iterator[FoundModel]:
     table, now = price_table(provider, book), time.time()
     models = {
         model_id.casefold(): (model_id, book.find(table, model_id)) for model_id in provider.named_models
@@ -45,4 +47,4 @@ def offers_of(provider: Provider, book: PriceBook, ready: bool, words: list[str]
         if all(word in f"{name} {stated.name or ''}".casefold() for word in words):
             window = stated.context_window or (listed.context_window if listed else None)
             price = provider.price(model_id, listed.price(now) if listed else None)
-            yield Offer(name, provider.name, model_id, window, price, ready)
+            yield FoundModel(name, provider.name, model_id, window, price, ready)

@@ -80,7 +80,7 @@ class Ticked(Entry, frozen=True, tag="ticked"):
     forks = False
 
 
-class Timetable(Fold):
+class ScheduleState(Fold):
     whole_file = True
 
     schedules: dict[str, Schedule] = {}

@@ -10,9 +10,8 @@ from typing import Any, Literal
 from whorl.core.events import Delta, Emit
 from whorl.core.messages import AssistantMessage, Block, Fault, Reasoning, Stop, Text, ToolCall, Usage
 from whorl.core.text import clip, scrub
+from whorl.models.provider_errors import ProviderFault
 from whorl.models.repetition import Watch
-from whorl.models.request import Response
-from whorl.models.wire import ProviderFault
 
 Kind = Literal["text", "reasoning", "arguments"]
 
@@ -57,7 +56,7 @@ class Part:
             self.add(whole[len(streamed) :])
 
 
-class Draft:
+class PartialReply:
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
         self._by_key: dict[Hashable, Part] = {}
@@ -117,15 +116,15 @@ class Draft:
         if self.ending in (None, "stop") or is_worse:
             self.ending = ending
 
-    def response(self, model: str, fault: Fault | None = None) -> Response:
-        """What has arrived so far, with a fault unless it is a whole reply."""
-        ids: set[str] = set()
-        blocks = tuple(block for part in self.parts if (block := _block(part, ids)))
+    def outcome(self, model: str, fault: Fault | None) -> tuple[AssistantMessage, Fault | None]:
+        """Return the message that has arrived so far, and a fault unless it is a whole reply."""
+        call_ids: set[str] = set()
+        blocks = tuple(filter(None, (_block(part, call_ids) for part in self.parts)))
         ending = fault or self.ending or _UNFINISHED
         if isinstance(ending, Fault):
-            return Response(AssistantMessage(blocks, model), self.usage, ending, self.cost)
-        stop: Stop = "tool" if ids and ending != "length" else ending
-        return Response(AssistantMessage(blocks, model, stop), self.usage, None, self.cost)
+            return AssistantMessage(blocks, model), ending
+        stop: Stop = "tool" if call_ids and ending != "length" else ending
+        return AssistantMessage(blocks, model, stop), None
 
 
 def _stuck(what: str) -> ProviderFault:
