@@ -16,7 +16,7 @@ from whorl.agent.turn import Turn
 from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Input, Notice
 from whorl.core.messages import Text
-from whorl.features.subagents.children import Children
+from whorl.features.subagents.parent_side import ParentSide
 from whorl.kernel.frames import Confinement
 from whorl.server.host.feature_list import FEATURES
 
@@ -134,8 +134,8 @@ async def test_a_feature_that_never_stops_proposing_halts_the_agent(whorl, model
 
 
 def test_the_users_input_comes_before_any_other_proposal_at_rest():
-    """Children only holds the family's messages back, and gives way to the user's."""
-    assert [kind for kind in FEATURES if "at_rest" in vars(kind)][:2] == [Children, Inbox]
+    """ParentSide only holds the family's messages back, and gives way to the user's."""
+    assert [kind for kind in FEATURES if "at_rest" in vars(kind)][:2] == [ParentSide, Inbox]
 
 
 @pytest.mark.parametrize("role", [TurnRole, KernelRole, AccessRole, LifecycleRole, StatusRole, StorageRole])

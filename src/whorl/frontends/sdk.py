@@ -20,7 +20,7 @@ from whorl.core.home import Home
 from whorl.core.log.entries import Entry
 from whorl.core.tasks import stop
 from whorl.features.conversation.attachments import Attachments
-from whorl.features.subagents.assignment import Assigned, Duty
+from whorl.features.subagents.child_side import Assigned, AssignedTask
 from whorl.server.host import session as hosted
 from whorl.server.host.host import Host
 from whorl.server.host.open_request import OpenRequest
@@ -165,11 +165,12 @@ class Session:
             listen(events.Status(log.problems.pop(0)))
         agent.watchers.append(listen)
         log.followers.append(listen)
-        if schema is not None or log.fold(Duty).schema is not None:  # a run that was killed leaves its own
+        # A run that was killed leaves its own schema.
+        if schema is not None or log.fold(AssignedTask).schema is not None:
             log.append(Assigned(schema=schema))
         try:
             await session.send("\n\n".join((prompt, *notes)))
-            outcome, reply = await session.wait(), log.fold(Duty).reply
+            outcome, reply = await session.wait(), log.fold(AssignedTask).reply
         except asyncio.CancelledError:
             await agent.interrupt(even_at_rest=log.fold(Turn).answer is None)
             raise

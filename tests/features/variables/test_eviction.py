@@ -10,7 +10,7 @@ import pytest
 from testbed.hosted import hosted
 from testbed.scratch import eventually
 from testbed.scripted import error, run
-from whorl.features.variables.collector import Tidied
+from whorl.features.variables.eviction import Tidied
 
 MEGABYTES = "import psutil; psutil.Process().memory_info().rss >> 20"
 

@@ -162,20 +162,20 @@ async def _sign(home: Home, root: Path, name: str, is_in: bool) -> str:
     import logging
 
     from whorl.cli.subcommands.login import visit
-    from whorl.features.mcp import sdk
+    from whorl.features.mcp import sdk_version
 
-    sdk.require()
-    from whorl.features.mcp import connecting
+    sdk_version.require()
+    from whorl.features.mcp import sdk_client
 
     logging.disable()
-    site = connecting.Site(server, os.environ, home.mcp)
+    site = sdk_client.RemoteServer(server, os.environ, home.mcp)
     try:
         if is_in:
             await site.sign_in(visit)
             return f"Signed in to {name}."
         return f"Signed out of {name}." if await site.sign_out() else f"You were not signed in to {name}."
     except Exception as error:
-        reason = connecting.explain(error, name)
+        reason = sdk_client.explain(error, name)
         raise WhorlError(f"Cannot sign {'in to' if is_in else 'out of'} {name}: {reason}.") from None
 
 

@@ -14,7 +14,7 @@ from whorl.features.autonomy import stubs
 from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
 from whorl.features.autonomy.budgets import meters
 from whorl.features.autonomy.gates import Gates
-from whorl.features.autonomy.protection import Protection
+from whorl.features.autonomy.protected_files import ProtectedFiles
 from whorl.features.autonomy.runs import (
     GATE,
     REVIEW,
@@ -88,14 +88,14 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
         gates = self.agent.settings.autonomous_gates
         if not (gates or self._run.is_reviewed):
             return [Input((Text(_REVIEW),), REVIEW)]
-        altered, entries = await self.agent.feature(Protection).inspect()
+        altered, entries = await self.agent.feature(ProtectedFiles).inspect()
         standing = None if altered else await self._standing_failure()
         for gate in () if altered else [standing.command] if standing else gates:
             result = standing or await self._gates.check(gate)
             entries.append(result)
             if result.objection and not standing:
                 entries.append(Violation("protected", f"The gate `{gate}` {result.verdict}."))
-            altered, news = await self.agent.feature(Protection).inspect()
+            altered, news = await self.agent.feature(ProtectedFiles).inspect()
             entries += news
             if not (result.passed or altered):
                 return [*entries, self._send_back(f"The gate `{gate}` {result.verdict}.", result.output)]
@@ -112,13 +112,13 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
     async def while_halted(self) -> Proposal:
         if self._run.started is None:
             return ()
-        entries = (await self.agent.feature(Protection).inspect())[1]
+        entries = (await self.agent.feature(ProtectedFiles).inspect())[1]
         await self._gates.break_off()
         return [*entries, await self._end("stopped", entries)]
 
     async def interrupted(self) -> None:
         if self._run.started:  # or the next run would take an altered file for the user's
-            self.agent.log.append(*(await self.agent.feature(Protection).inspect())[1])
+            self.agent.log.append(*(await self.agent.feature(ProtectedFiles).inspect())[1])
             await self._gates.break_off()
         if self._run.started and self._run.is_halted:
             self.agent.log.append(await self._end("stopped", []))
@@ -141,7 +141,7 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
 
     async def _begin(self) -> Proposal:
         agent, gates = self.agent, self.agent.settings.autonomous_gates
-        guarded = await agent.feature(Protection).baseline(gates)
+        guarded = await agent.feature(ProtectedFiles).baseline(gates)
         names = _listing([each.removeprefix(f"{agent.cwd}/") for each in guarded.paths])
         protected = f" Protected: {names}." if names else ""
         agent.say(self._terms() + protected)
@@ -185,7 +185,7 @@ class Autonomous(Feature, TurnRole, LifecycleRole, StatusRole):
             lines.append(f"Gate `{gate}` {results[gate].verdict if gate in results else 'was never run'}.")
         if not agent.settings.autonomous_gates:
             lines.append("There was no gate, so only the agent's word says that the work is done.")
-        if unguarded := await agent.feature(Protection).unguarded(agent.settings.autonomous_gates):
+        if unguarded := await agent.feature(ProtectedFiles).unguarded(agent.settings.autonomous_gates):
             lines.append(f"A gate runs what was written during the run: {_listing(unguarded)}.")
         if changed := await self._gates.changes():
             lines.append(f"Tests and their configuration that changed: {_listing(changed)}.")

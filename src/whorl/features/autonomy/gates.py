@@ -16,7 +16,7 @@ from whorl.agent.interfaces import GateRunner
 from whorl.core.home import project_root
 from whorl.core.secrets import stores, values
 from whorl.core.text import duration, scrub
-from whorl.features.autonomy import graders
+from whorl.features.autonomy import file_digests
 from whorl.features.autonomy.grading.grader import MOST_RUNS
 from whorl.features.autonomy.grading.originals import Originals
 from whorl.features.autonomy.grading.project import Project
@@ -96,7 +96,7 @@ class Gates(Feature, GateRunner):
 
     async def fingerprint(self) -> str | None:
         project = self._project
-        return await asyncio.to_thread(graders.fingerprint, project.root, project.private)
+        return await asyncio.to_thread(file_digests.fingerprint, project.root, project.private)
 
     @property
     def _project(self) -> Project:

@@ -52,7 +52,7 @@ class GoalChanged(Entry, frozen=True, tag="goal_changed"):
     note: str = ""
 
 
-class Pursuit(Fold):
+class GoalState(Fold):
     goal: GoalSet | None = None
     status: Status = "cleared"
     note: str = ""
@@ -95,7 +95,7 @@ class Pursuit(Fold):
 
 class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
     guide = "If asked to keep at something until it is done, `goal.create(objective)`."
-    folds = (Pursuit, LastReply)
+    folds = (GoalState, LastReply)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -117,11 +117,11 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
         return None
 
     @property
-    def _pursuit(self) -> Pursuit:
-        return self.agent.log.fold(Pursuit)
+    def _state(self) -> GoalState:
+        return self.agent.log.fold(GoalState)
 
     def facts(self) -> dict[str, Any]:
-        goal, status = self._pursuit.goal, self._pursuit.status
+        goal, status = self._state.goal, self._state.status
         return (
             {"goal": {"objective": goal.objective[:200], "status": status}}
             if goal and status != "cleared"
@@ -134,30 +134,30 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
     async def before_request(self) -> Proposal:
         if refusal := self._refusal():
             return [GoalChanged("out of budget"), Halt.of(refusal, f"The goal is unmet. {refusal}")]
-        if self._pursuit.status == "active" and not self._pursuit.is_told:
+        if self._state.status == "active" and not self._state.is_told:
             return [Notice(GOAL, self._statement())]
-        meter, goal = self._meter(), self._pursuit.goal
+        meter, goal = self._meter(), self._state.goal
         return warning(self.agent, meter, f"goal {goal.id}") if meter and goal else ()
 
     async def at_rest(self) -> Proposal:
-        pursuit = self._pursuit
-        if pursuit.status == "blocked":
-            return [Halt("limit", f"The goal is unmet, and the agent is blocked: {pursuit.note}", "blocked")]
-        if pursuit.status != "active" or not pursuit.is_under_way or self._sleeper.sleeps():
+        state = self._state
+        if state.status == "blocked":
+            return [Halt("limit", f"The goal is unmet, and the agent is blocked: {state.note}", "blocked")]
+        if state.status != "active" or not state.is_under_way or self._sleeper.sleeps():
             return ()
-        if pursuit.idle_rounds and self.agent.log.fold(Timetable).active and not self.agent.one_shot:
+        if state.idle_rounds and self.agent.log.fold(Timetable).active and not self.agent.one_shot:
             return ()  # it found nothing to do, and a tick will wake it
-        if pursuit.idle_rounds >= _MOST_IDLE_ROUNDS:
-            text = f"The goal is unmet, and {pursuit.idle_rounds} continuations made no progress."
+        if state.idle_rounds >= _MOST_IDLE_ROUNDS:
+            text = f"The goal is unmet, and {state.idle_rounds} continuations made no progress."
             return [Halt("limit", text, "no_progress")]
         return [Input((Text(self._statement()),), GOAL)]
 
     async def carry_over(self) -> Sequence[str]:
-        return [self._statement()] if self._pursuit.status in ("active", "blocked") else ()
+        return [self._statement()] if self._state.status in ("active", "blocked") else ()
 
     async def settle(self, final: bool) -> None:
         await self._sleeper.settle()
-        status, halt = self._pursuit.status, self.agent.log.fold(Turn).halt
+        status, halt = self._state.status, self.agent.log.fold(Turn).halt
         last_reply = self.agent.log.fold(Turn).last_reply
         if final and not halt and status in ("paused", "out of budget") and last_reply != self._mentioned_at:
             self._mentioned_at = last_reply
@@ -169,7 +169,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
     @command("goal.create", kernel=True)
     async def create(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
         """Set a goal. You are then asked to go on, whenever you stop, until you call goal.complete()."""
-        if self._pursuit.status not in ("complete", "cleared"):
+        if self._state.status not in ("complete", "cleared"):
             raise UsageError(
                 "There is a goal already, and only the user can replace it. goal.get() shows it."
             )
@@ -178,15 +178,15 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
     @command(stubs.get_goal, kernel=True)
     async def get(self) -> dict[str, Any] | None:
         """The goal's objective, status and tokens, or None."""
-        if (goal := self._pursuit.goal) is None or self._pursuit.status == "cleared":
+        if (goal := self._state.goal) is None or self._state.status == "cleared":
             return None
         return {
             "objective": goal.objective,
-            "status": self._pursuit.status,
+            "status": self._state.status,
             "tokens_used": self.agent.bill.fresh_tokens - goal.tokens_before,
             "token_budget": goal.token_budget,
             "seconds": round(self.agent.clock.now() - goal.time),
-            "continuations": self._pursuit.continuations,
+            "continuations": self._state.continuations,
         }
 
     @command("goal.complete", kernel=True)
@@ -215,7 +215,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
                 if goal is None:
                     return "There is no goal."
                 most = f" of {goal['token_budget']:,}" if goal["token_budget"] else ""
-                state = f"{goal['status']}; {goal['tokens_used']:,}{most} tokens. {self._pursuit.note}"
+                state = f"{goal['status']}; {goal['tokens_used']:,}{most} tokens. {self._state.note}"
                 return f"{goal['objective']}\n{state.strip()}"
             case "pause":
                 return self._change("paused", "active", "blocked", tell=True)
@@ -237,7 +237,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
         return Started(message.key, text)
 
     def _change(self, status: Status, *allowed: Status, note: str = "", tell: bool = False) -> str:
-        if (now := self._pursuit.status) not in allowed:
+        if (now := self._state.status) not in allowed:
             way_on = " The user can set it anew with `/goal [--budget TOKENS] TEXT`." * (
                 now == "out of budget"
             )
@@ -247,12 +247,12 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
         return text
 
     def _statement(self) -> str:
-        assert self._pursuit.goal
-        return f"The goal:\n{self._pursuit.goal.objective}\n\n{_TERMS}"
+        assert self._state.goal
+        return f"The goal:\n{self._state.goal.objective}\n\n{_TERMS}"
 
     def _meter(self) -> Meter | None:
-        goal = self._pursuit.goal
-        if not (goal and goal.token_budget and self._pursuit.status == "active"):
+        goal = self._state.goal
+        if not (goal and goal.token_budget and self._state.status == "active"):
             return None
         return Meter("tokens", self.agent.bill.fresh_tokens - goal.tokens_before, goal.token_budget)
 

@@ -27,7 +27,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.store import folder_of
 from whorl.core.messages import Attached, Content, Image, Text
 from whorl.core.text import decode, encoding_of, scrub
-from whorl.features.conversation import material
+from whorl.features.conversation import file_values
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
 from whorl.models.tokens import estimate_text
@@ -148,7 +148,7 @@ class Attachments(Feature, KernelRole, StorageRole):
             name = name or self._free_name(label, taken)
             taken.add(name)
             bindings.append(Bound(name, str(path)))
-            note = f"The variable `{name}` holds {label}: {material.describe(path)}\n"
+            note = f"The variable `{name}` holds {label}: {file_values.describe(path)}\n"
             return Text(note, attached=Attached("variable", label, name))
 
         message = Text(text)

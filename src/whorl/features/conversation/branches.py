@@ -15,7 +15,7 @@ from whorl.core.log import forking
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Forked, Input, Labelled, ModelChosen, Notice, Rewound
 from whorl.core.log.fold import Fold
-from whorl.features.conversation import outline, stubs
+from whorl.features.conversation import stubs, tree_rows
 from whorl.features.conversation.summaries import summarise
 
 _SOURCE = "tree"
@@ -79,8 +79,10 @@ class Branches(Feature):
         agent = self.agent
         if entry is None or entry == "all":
             labels = dict(agent.log.fold(Labels).entries)
-            found, here = await asyncio.to_thread(outline.nodes, agent.log.entries(), labels, entry == "all")
-            return "\n".join(outline.rows(found, here)) or "The session is empty."
+            found, here = await asyncio.to_thread(
+                tree_rows.nodes, agent.log.entries(), labels, entry == "all"
+            )
+            return "\n".join(tree_rows.rows(found, here)) or "The session is empty."
         word, _, focus = (summary or "").partition(" ")
         if word not in ("", "summary"):
             raise UsageError(f"Write /tree {entry}, or /tree {entry} summary [focus].")
@@ -97,10 +99,10 @@ class Branches(Feature):
     async def nodes(self) -> list[dict[str, Any]]:
         """Every message and cell of every branch, as they are drawn."""
         labels = dict(self.agent.log.fold(Labels).entries)
-        found, here = await asyncio.to_thread(outline.nodes, self.agent.log.entries(), labels, True)
+        found, here = await asyncio.to_thread(tree_rows.nodes, self.agent.log.entries(), labels, True)
         return [
             asdict(node) | {"indent": indent, "is_here": node.id == here}
-            for node, indent in outline.placed(found)
+            for node, indent in tree_rows.placed(found)
         ]
 
     @command(stubs.label_entry, slash="label")

@@ -19,7 +19,7 @@ _START_AFRESH = (
 _NOT_RUN = "[Not run: your reply was cut off by the output limit. Send it again, in smaller cells.]"
 
 
-class Cuts(Fold):
+class CutReplies(Fold):
     cuts: int = 0
     pauses: int = 0
     unexplained: bool = False
@@ -46,13 +46,17 @@ class Cuts(Fold):
 
 
 class Continuation(Feature, TurnRole):
-    folds = (Cuts,)
+    folds = (CutReplies,)
 
     async def before_cell(self, call: ToolCall) -> Proposal:
-        return [CellResult(call.id, (Text(_NOT_RUN),), "refused")] if self.agent.log.fold(Cuts).cuts else ()
+        return (
+            [CellResult(call.id, (Text(_NOT_RUN),), "refused")]
+            if self.agent.log.fold(CutReplies).cuts
+            else ()
+        )
 
     async def before_request(self) -> Proposal:
-        state = self.agent.log.fold(Cuts)
+        state = self.agent.log.fold(CutReplies)
         is_embedded = self.agent.models.is_embedded(self.agent.calls.model.partition("/")[0])
         if state.cuts >= most_pieces(is_embedded):
             problem = f"{state.cuts} replies in a row were cut off by the output limit."

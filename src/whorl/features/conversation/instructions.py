@@ -22,7 +22,7 @@ _ADVICE = "Fix it, or pass --no-context-files."
 _SOURCE = "instructions"
 
 
-class Told(Fold):
+class PromptUpdates(Fold):
     """What has been added to the frozen preamble by notice."""
 
     notices: list[str] = []
@@ -41,7 +41,7 @@ class Told(Fold):
 
 
 class Instructions(Feature, TurnRole):
-    folds = (Told,)
+    folds = (PromptUpdates,)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -64,13 +64,13 @@ class Instructions(Feature, TurnRole):
         return [scrub(section) for section in sections]
 
     async def before_request(self) -> Proposal:
-        frozen, told = self.agent.log.fold(Context).preamble, self.agent.log.fold(Told)
+        frozen, updates = self.agent.log.fold(Context).preamble, self.agent.log.fold(PromptUpdates)
         if frozen is None:
             return await self.agent.calls.freeze()
-        if not told.reopened:
+        if not updates.reopened:
             return ()
         # Rewriting the preamble would void the provider's cache of the whole history.
-        known = "\n".join((frozen, *told.notices))
+        known = "\n".join((frozen, *updates.notices))
         sections = map(self.agent.secrets.mask_known, await self.agent.calls.sections())
         changed = [section for section in sections if section not in known]
         return [Notice(_SOURCE, "\n\n".join(("Your system prompt is updated:", *changed)))] if changed else ()

@@ -18,7 +18,7 @@ _LENIENCY = 10
 _INCIDENTAL = re.compile(r"<cell \d+>|cell-\d+\.txt|0x[0-9a-f]{6,}")
 
 
-class Circles(Fold):
+class RepeatCounts(Fold):
     recent: list[tuple[int, int]] = []
     """Checksums of the last few cells' code and output."""
     calls: dict[str, int] = {}
@@ -52,20 +52,20 @@ class Circles(Fold):
 
 
 class Repeats(Feature, TurnRole):
-    folds = (Circles,)
+    folds = (RepeatCounts,)
 
     async def before_request(self) -> Proposal:
-        circles, limit = self.agent.log.fold(Circles), self.agent.settings.repeat_limit
-        if not limit or (share := max(circles.same_output, circles.same_code / _LENIENCY) / limit) < 0.5:
+        repeats, limit = self.agent.log.fold(RepeatCounts), self.agent.settings.repeat_limit
+        if not limit or (share := max(repeats.same_output, repeats.same_code / _LENIENCY) / limit) < 0.5:
             return ()
-        stuck = circles.same_output * _LENIENCY >= circles.same_code
+        stuck = repeats.same_output * _LENIENCY >= repeats.same_code
         what = (
-            f"{circles.same_output} times in a row, with the same output"
+            f"{repeats.same_output} times in a row, with the same output"
             if stuck
-            else f"{circles.same_code} times in a row"
+            else f"{repeats.same_code} times in a row"
         )
         if share >= 1:
             text = f"Stopped: the model repeated a cell {what}. The limit is the setting repeatLimit."
             return [Halt("failed", text, "repetition")]
         advice = "Try something else, loop inside one cell, or say what blocks you. More repeats end the run."
-        return () if circles.warned else [Notice(_SOURCE, f"You have repeated a cell {what}. {advice}")]
+        return () if repeats.warned else [Notice(_SOURCE, f"You have repeated a cell {what}. {advice}")]

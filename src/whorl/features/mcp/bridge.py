@@ -23,7 +23,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from whorl.core import processes
 from whorl.core.errors import WhorlError, suggest
 from whorl.core.secrets.redactor import Redactor
-from whorl.features.mcp import connecting, frames, results
+from whorl.features.mcp import frames, results, sdk_client
 
 _TIME_TO_END = 3.0
 """The SDK closes a server's input, and sends it SIGTERM after two of these seconds."""
@@ -41,13 +41,13 @@ async def _serve() -> None:
         lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
     )
     if (line := await reader.readline()).endswith(b"\n"):
-        await _Bridge(msgspec.json.decode(line, type=frames.Plan)).serve(reader)
+        await _Bridge(msgspec.json.decode(line, type=frames.Setup)).serve(reader)
 
 
 class _Bridge:
-    def __init__(self, plan: frames.Plan) -> None:
-        self._plan = plan
-        self._site: connecting.Site | None = None
+    def __init__(self, setup: frames.Setup) -> None:
+        self._setup = setup
+        self._remote: sdk_client.RemoteServer | None = None
         self._programs: list[int] = []
         self._calls: dict[int, asyncio.Task[None]] = {}
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
@@ -55,12 +55,15 @@ class _Bridge:
 
     async def serve(self, reader: asyncio.StreamReader) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._ending.set)
-        holding, listening = asyncio.create_task(self._hold()), asyncio.create_task(self._listen(reader))
+        connected, listening = (
+            asyncio.create_task(self._stay_connected()),
+            asyncio.create_task(self._listen(reader)),
+        )
         await self._ending.wait()
         try:
-            for task in (listening, *self._calls.values(), *[holding] * (not self._client.done())):
+            for task in (listening, *self._calls.values(), *[connected] * (not self._client.done())):
                 task.cancel()
-            await asyncio.wait([holding], timeout=_TIME_TO_END)
+            await asyncio.wait([connected], timeout=_TIME_TO_END)
         finally:
             for pid in {*self._programs, *(each.pid for each in psutil.Process().children())}:
                 processes.kill_session(pid)
@@ -77,22 +80,24 @@ class _Bridge:
         finally:
             self._ending.set()
 
-    async def _hold(self) -> None:
+    async def _stay_connected(self) -> None:
         try:
-            async with connecting.client(self._transport(), self._plan.server) as client:
+            async with sdk_client.client(self._transport(), self._setup.server) as client:
                 self._client.set_result(client)
                 self._send(frames.Answer(0))
                 await self._ending.wait()
         except Exception as error:
-            self._lose(error)
+            self._end(error)
 
     @contextlib.asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
-        plan = self._plan
-        if plan.server.url:
-            self._site = connecting.Site(plan.server, plan.env, Path(plan.tokens))
+        setup = self._setup
+        if setup.server.url:
+            self._remote = sdk_client.RemoteServer(setup.server, setup.env, Path(setup.tokens))
         async with (
-            self._site.connect() if self._site else connecting.program(plan.server, sys.stderr) as streams
+            self._remote.connect()
+            if self._remote
+            else sdk_client.program(setup.server, sys.stderr) as streams
         ):
             self._programs = [each.pid for each in psutil.Process().children()]
             for pid in self._programs:
@@ -108,7 +113,7 @@ class _Bridge:
                 value = await self._call(client, ask.tool, ask.arguments)
             self._send(frames.Answer(ask.id, value))
         except (ConnectionClosedError, SessionNotFoundError, OAuthError) as error:
-            self._lose(error)
+            self._end(error)
         except Exception as error:
             self._send(frames.Answer(ask.id, error=self._explain(error)))
         finally:
@@ -116,7 +121,7 @@ class _Bridge:
 
     async def _call(self, client: Client, tool: str, arguments: dict[str, Any]) -> Any:
         try:
-            return results.value(await client.call_tool(tool, arguments), Path(self._plan.files))
+            return results.value(await client.call_tool(tool, arguments), Path(self._setup.files))
         except (MCPError, WhorlError) as error:
             if isinstance(error, ConnectionClosedError) or tool not in str(error):
                 raise
@@ -127,15 +132,15 @@ class _Bridge:
             ) from None
 
     def _explain(self, error: Exception) -> str:
-        return connecting.explain(error, self._plan.name, self._site.refusal if self._site else None)
+        return sdk_client.explain(error, self._setup.name, self._remote.refusal if self._remote else None)
 
-    def _lose(self, error: Exception) -> None:
+    def _end(self, error: Exception) -> None:
         if not self._ending.is_set():
             self._send(frames.Lost(self._explain(error)))
         self._ending.set()
 
     def _send(self, frame: frames.Answer | frames.Running | frames.Lost) -> None:
-        secrets = {*self._plan.secrets, *(self._site.tokens if self._site else ())}
+        secrets = {*self._setup.secrets, *(self._remote.tokens if self._remote else ())}
         line = Redactor(secrets).mask_known(msgspec.json.encode(frame).decode())
         try:
             sys.stdout.buffer.write(line.encode() + b"\n")

@@ -14,7 +14,7 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.interpreter import python_command
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import decode_output, duration, plain
-from whorl.features.mcp import frames, sdk
+from whorl.features.mcp import frames, sdk_version
 
 _TIME_TO_START = 60.0
 """At least: a first `npx` or `uvx` downloads the server."""
@@ -26,15 +26,15 @@ _decoder = msgspec.json.Decoder(frames.Answer | frames.Running | frames.Lost)
 
 
 class Connection:
-    def __init__(self, plan: frames.Plan, prepare: Callable[[], None] | None = None) -> None:
+    def __init__(self, setup: frames.Setup, prepare: Callable[[], None] | None = None) -> None:
         """`prepare` runs in the bridge's process before the bridge does."""
-        sdk.require()
-        self._plan, self._pid, self._complaints = plan, 0, b""
+        sdk_version.require()
+        self._setup, self._pid, self._stderr = setup, 0, b""
         self._prepare = prepare
         self._ids = itertools.count(1)
         self._started: asyncio.Future[frames.Answer] = asyncio.get_running_loop().create_future()
         self._waiting = {0: self._started}
-        self._loss: str | None = None
+        self._end_reason: str | None = None
         """Why it is over."""
         self._is_suspect = False
         """A call was given up, and nothing has been heard since."""
@@ -44,9 +44,9 @@ class Connection:
 
     @property
     def is_over(self) -> bool:
-        return self._loss is not None
+        return self._end_reason is not None
 
-    async def is_sound(self) -> bool:
+    async def is_healthy(self) -> bool:
         """So that a death between calls, or a hang that has cost a cell already, costs no further error."""
         if self._pid and self._started.done():
             try:
@@ -63,7 +63,7 @@ class Connection:
             line = msgspec.json.encode(frames.Ask(number := next(self._ids), tool, arguments))
         except TypeError as error:
             raise UsageError(f"The arguments must be JSON values: {error}.") from None
-        await self._await(self._started, max(self._plan.server.timeout_seconds, _TIME_TO_START))
+        await self._await(self._started, max(self._setup.server.timeout_seconds, _TIME_TO_START))
         self._waiting[number] = answer = asyncio.get_running_loop().create_future()
         self._write(line)
         try:
@@ -75,11 +75,11 @@ class Connection:
         finally:
             self._waiting.pop(number, None)
         if problem := answer.result().error:
-            raise WhorlError(f"{tool or 'Listing the tools'} of {self._plan.name} failed: {problem}.")
+            raise WhorlError(f"{tool or 'Listing the tools'} of {self._setup.name} failed: {problem}.")
         return answer.result().value
 
     async def close(self) -> None:
-        self._lose("it was stopped")
+        self._end("it was stopped")
         await asyncio.wait([self._serving])
 
     async def _await(self, answer: asyncio.Future[frames.Answer], timeout: float) -> None:
@@ -88,19 +88,17 @@ class Connection:
             await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         if answer.done():
             return
-        self._lose(f"it gave no answer in {duration(timeout)}, so it was stopped")
+        self._end(f"it gave no answer in {duration(timeout)}, so it was stopped")
         await asyncio.wait([self._serving])
-        words = (
-            Redactor(self._plan.secrets).mask_known(plain(decode_output(self._complaints))).strip()[-_SHOWN:]
-        )
+        words = Redactor(self._setup.secrets).mask_known(plain(decode_output(self._stderr))).strip()[-_SHOWN:]
         fate = "failed" if self._started.done() else "could not start"
         raise WhorlError(
-            f"The MCP server {self._plan.name} {fate}: {self._loss}. The next call starts it again."
+            f"The MCP server {self._setup.name} {fate}: {self._end_reason}. The next call starts it again."
             + (f" Its last output:\n{words}" if words else "")
         )
 
-    def _lose(self, reason: str) -> None:
-        self._loss = self._loss or reason
+    def _end(self, reason: str) -> None:
+        self._end_reason = self._end_reason or reason
         self._over.set()
 
     def _write(self, line: bytes) -> None:
@@ -120,24 +118,24 @@ class Connection:
                 preexec_fn=self._prepare,
             )
         except OSError as error:
-            return self._lose(str(error))
+            return self._end(str(error))
         assert process.stdin and process.stdout and process.stderr
-        self._write(msgspec.json.encode(self._plan))
+        self._write(msgspec.json.encode(self._setup))
         listening = asyncio.create_task(self._listen(process.stdout))
-        overhearing = asyncio.create_task(self._overhear(process.stderr))
+        reading_stderr = asyncio.create_task(self._read_stderr(process.stderr))
         try:
             await self._over.wait()
             process.stdin.close()
             await asyncio.wait([listening], timeout=_TIME_TO_END)
             if self._pid:  # in case the bridge itself was killed
                 await asyncio.to_thread(processes.kill_session, self._pid)
-            await asyncio.wait([overhearing], timeout=1)
+            await asyncio.wait([reading_stderr], timeout=1)
         finally:
             if not listening.done():
                 with contextlib.suppress(ProcessLookupError):
                     process.kill()
             listening.cancel()
-            overhearing.cancel()
+            reading_stderr.cancel()
         return None
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
@@ -150,11 +148,11 @@ class Connection:
                     case frames.Running(pid):
                         self._pid = pid
                     case frames.Lost(reason):
-                        self._lose(reason)
+                        self._end(reason)
         except ValueError:
-            self._lose("its answer was too large")
-        self._lose("Whorl's connection to it ended")
+            self._end("its answer was too large")
+        self._end("Whorl's connection to it ended")
 
-    async def _overhear(self, reader: asyncio.StreamReader) -> None:
+    async def _read_stderr(self, reader: asyncio.StreamReader) -> None:
         while chunk := await reader.read(_KEPT):
-            self._complaints = (self._complaints + chunk)[-_KEPT:]
+            self._stderr = (self._stderr + chunk)[-_KEPT:]

@@ -9,7 +9,7 @@ from whorl.core.mcp_servers import Server
 LONGEST = 1 << 28
 
 
-class Plan(Struct, frozen=True):
+class Setup(Struct, frozen=True):
     """The first line. A program's command, environment and directory are exactly those to start it with."""
 
     name: str

@@ -31,7 +31,7 @@ class _Run(Struct, frozen=True):
 class Servers:
     def __init__(self, root: Agent) -> None:
         self._root, self._project = root, project_root(root.cwd)
-        self._brought = [
+        self._from_client = [
             Defined(name, mcp_servers.parse(name, each, "The client's MCP servers"), "editor")
             for name, each in root.mcp_servers.items()
         ]
@@ -66,13 +66,13 @@ class Servers:
                 )
             run = self._runs.get(name)
             is_same = run and (run.server, run.has_network) == (server, has_network)
-            if not (run and is_same and await run.connection.is_sound()):
+            if not (run and is_same and await run.connection.is_healthy()):
                 await self.stop(name)
-                plan = await self._plan(name, server, secrets)
+                setup = await self._setup(name, server, secrets)
                 if self._is_closed:  # sub-agents and kernels end later
                     raise WhorlError("The session is ending.")
                 run = self._runs[name] = _Run(
-                    Connection(plan, self._root.take_callers_limits), server, has_network
+                    Connection(setup, self._root.take_callers_limits), server, has_network
                 )
         return await run.connection.ask(tool, arguments, timeout or server.timeout_seconds)
 
@@ -97,7 +97,7 @@ class Servers:
         await asyncio.gather(*map(self.stop, list(self._runs)))
 
     def _read(self, warn: mcp_servers.Warn) -> list[Defined]:
-        return self._brought + mcp_servers.defined(self._root.home, self._project, warn)
+        return self._from_client + mcp_servers.defined(self._root.home, self._project, warn)
 
     def _find(self, name: str) -> Defined:
         problems = list[str]()
@@ -119,13 +119,13 @@ class Servers:
         models.secrets.update(secrets := defined.secrets(env, self._project))
         return sorted(secrets)
 
-    async def _plan(self, name: str, server: Server, secrets: list[str]) -> frames.Plan:
+    async def _setup(self, name: str, server: Server, secrets: list[str]) -> frames.Setup:
         root = self._root
         root.home.mcp.mkdir(mode=0o700, exist_ok=True)
         if server.command:
             server = await asyncio.to_thread(self._launch, name, server, await root.cells.describe())
         env = {scrub(name): scrub(value) for name, value in root.env.items() if server.url}
-        return frames.Plan(name, server, env, secrets, str(root.home.mcp), str(root.log.folder / "mcp"))
+        return frames.Setup(name, server, env, secrets, str(root.home.mcp), str(root.log.folder / "mcp"))
 
     def _launch(self, name: str, server: Server, start: Start) -> Server:
         """Confined as a kernel is, since a cell can rewrite the script or the packages that a server runs."""

@@ -20,10 +20,10 @@ from whorl.core.log.spend import Spend, Tallied
 from whorl.core.log.store import Log
 from whorl.core.tasks import Signal, stop
 from whorl.core.text import scrub
-from whorl.features.subagents import worktrees
-from whorl.features.subagents.assignment import Duty
-from whorl.features.subagents.echoes import EchoDetector
-from whorl.features.subagents.registry import Registry, Reported, Woken
+from whorl.features.subagents.child_records import ChildRecords, Reported, Woken
+from whorl.features.subagents.child_side import AssignedTask
+from whorl.features.subagents.message_loops import MessageLoops
+from whorl.features.subagents.worktrees import lifecycle
 
 T = TypeVar("T")
 
@@ -34,30 +34,30 @@ class LoadedChildren:
     def __init__(self, parent: Agent) -> None:
         self.changed, self._restarted = Signal(), Signal()
         self._parent = parent
-        self._attending: dict[str, asyncio.Task[None]] = {}
+        self._watchers: dict[str, asyncio.Task[None]] = {}
         self._reported: dict[str, asyncio.Event] = {}
-        self._errands: set[asyncio.Task[Any]] = set()
+        self._operations: set[asyncio.Task[Any]] = set()
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._closing = False
 
     @property
-    def has_errands(self) -> bool:
-        return bool(self._errands)
+    def has_operations(self) -> bool:
+        return bool(self._operations)
 
-    async def errands_done(self) -> None:
-        while self._errands:
-            await asyncio.wait(self._errands)
+    async def operations_done(self) -> None:
+        while self._operations:
+            await asyncio.wait(self._operations)
 
     def path(self, child: str) -> Path:
         return self._parent.root.log.folder / "agents" / f"{child}.jsonl"
 
-    async def surely(self, errand: Coroutine[Any, Any, T]) -> T:
+    async def shielded(self, errand: Coroutine[Any, Any, T]) -> T:
         """To its end, even if the cell that asked for it dies: half of it would leave a log locked."""
         if self._closing:
             errand.close()
             raise WhorlError("The session is ending.")
-        self._errands.add(task := asyncio.create_task(errand))
-        task.add_done_callback(self._errand_ended)
+        self._operations.add(task := asyncio.create_task(errand))
+        task.add_done_callback(self._operation_ended)
         return await asyncio.shield(task)
 
     def adopt(self, log: Log) -> Agent:
@@ -71,7 +71,7 @@ class LoadedChildren:
                 parent.say(f"{label}: {event.text}")
 
         child.watchers.append(pass_on)
-        self._attending[name] = asyncio.create_task(self._attend(child))
+        self._watchers[name] = asyncio.create_task(self._watch_until_reported(child))
         return child
 
     def lock(self, child: str) -> asyncio.Lock:
@@ -80,7 +80,7 @@ class LoadedChildren:
 
     async def resume(self, child: str) -> None:
         with contextlib.suppress(WhorlError):  # which has been reported as its failure
-            async with self._visit(child, only_at_work=True) as agent:
+            async with self._locked_and_loaded(child, only_at_work=True) as agent:
                 if agent:
                     agent.start()
 
@@ -92,7 +92,7 @@ class LoadedChildren:
 
     async def call_on(self, child: str, errand: Callable[[Agent], Awaitable[T]]) -> T:
         """It is loaded if need be. If that gives it no work, it goes back to rest without a word."""
-        async with self._visit(child) as agent:
+        async with self._locked_and_loaded(child) as agent:
             assert agent
             try:
                 return await errand(agent)
@@ -103,7 +103,7 @@ class LoadedChildren:
     async def interrupt(self, child: str) -> None:
         """Returns once it has reported."""
         with contextlib.suppress(WhorlError):
-            async with self._visit(child, only_at_work=True) as agent:
+            async with self._locked_and_loaded(child, only_at_work=True) as agent:
                 if agent:
                     await agent.interrupt(even_at_rest=True)
                     agent.start()
@@ -111,7 +111,7 @@ class LoadedChildren:
         await self.rested(child)
 
     async def rested(self, child: str) -> None:
-        while child in self._parent.log.fold(Registry).at_work:
+        while child in self._parent.log.fold(ChildRecords).at_work:
             if self._closing:
                 raise WhorlError("The session is ending.")
             await self._reported.setdefault(child, asyncio.Event()).wait()
@@ -121,25 +121,25 @@ class LoadedChildren:
         self._closing = True
         for waited_for in self._reported.values():
             waited_for.set()
-        await self.errands_done()
+        await self.operations_done()
 
         async def unload(name: str, child: Agent) -> None:
             async with self.lock(name):
                 if name in self._parent.children:
-                    await stop(self._attending.get(name))
+                    await stop(self._watchers.get(name))
                     await self._unload(child)
 
         await asyncio.gather(*(unload(*each) for each in list(self._parent.children.items())))
 
     @contextlib.asynccontextmanager
-    async def _visit(self, child: str, only_at_work: bool = False) -> AsyncIterator[Agent | None]:
+    async def _locked_and_loaded(self, child: str, only_at_work: bool = False) -> AsyncIterator[Agent | None]:
         parent = self._parent
         async with self.lock(child):
-            if child not in parent.log.fold(Registry).at_work:
+            if child not in parent.log.fold(ChildRecords).at_work:
                 if only_at_work:
                     yield None
                     return
-                if child not in parent.log.fold(Registry).children:
+                if child not in parent.log.fold(ChildRecords).children:
                     raise WhorlError("That sub-agent has been deleted.")
                 await parent.log.commit(Woken(child))
             if child not in parent.children:
@@ -153,7 +153,7 @@ class LoadedChildren:
                     raise WhorlError(str(error)) from None
             yield parent.children[child]
 
-    async def _attend(self, child: Agent) -> None:
+    async def _watch_until_reported(self, child: Agent) -> None:
         name = child.log.header.id
         async with contextlib.AsyncExitStack() as locked:
             try:
@@ -187,27 +187,27 @@ class LoadedChildren:
         return child.feature(Subagents).has_delegated and child.log.fold(Turn).halt is None
 
     def _report(self, child: Agent) -> Reported:
-        name, turn, registry = child.log.header.id, child.log.fold(Turn), self._parent.log.fold(Registry)
-        since, reply = registry.answered.get(name, 0), child.log.fold(Duty).reply
+        name, turn, records = child.log.header.id, child.log.fold(Turn), self._parent.log.fold(ChildRecords)
+        since, reply = records.answered.get(name, 0), child.log.fold(AssignedTask).reply
         if turn.halt:
             report = Reported(name, turn.halt.id, turn.halt.reason, turn.halt.text)
         elif reply and reply.id > since:
             report = Reported(
                 name, max(turn.last_reply, reply.id), "finished", reply.shown, reply.parcel, reply.json
             )
-        elif child.log.fold(Duty).schema is not None and not reply:
+        elif child.log.fold(AssignedTask).schema is not None and not reply:
             report = Reported(name, turn.last_reply, "failed", "Its answer does not fit the schema.")
         else:
-            told = child.log.fold(EchoDetector).told_parent > max(since, turn.last_cell)
+            told = child.log.fold(MessageLoops).told_parent > max(since, turn.last_cell)
             report = Reported(name, max(turn.last_reply, since), "finished", turn.answer or "", told=told)
         return report
 
     async def _with_its_work(self, report: Reported) -> Reported:
         """Keep what a child did in its worktree, however it ended, and add to its report where that is."""
-        spawned = self._parent.log.fold(Registry).children.get(report.child)
+        spawned = self._parent.log.fold(ChildRecords).children.get(report.child)
         if not (spawned and spawned.worktree):
             return report
-        kept = await worktrees.keep(spawned.worktree, spawned.name, self._parent)
+        kept = await lifecycle.keep(spawned.worktree, spawned.name, self._parent)
         text, elsewhere = f"{report.text}\n\n{kept.note}", scrub(" ".join(kept.remarks)) or None
         return replace(report, text=text, told=False, branch=scrub(kept.branch), elsewhere=elsewhere)
 
@@ -224,11 +224,11 @@ class LoadedChildren:
         finally:
             if parent.log.fold(Spend).children.get(name) != child.bill:
                 parent.append(Tallied(name, child.bill))
-            del parent.children[name], self._attending[name]
+            del parent.children[name], self._watchers[name]
             self.changed.fire()
 
-    def _errand_ended(self, task: asyncio.Task[Any]) -> None:
-        self._errands.discard(task)
+    def _operation_ended(self, task: asyncio.Task[Any]) -> None:
+        self._operations.discard(task)
         self.changed.fire()
         if not task.cancelled():
             task.exception()  # its caller has it, or is gone

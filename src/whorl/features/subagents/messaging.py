@@ -18,9 +18,9 @@ from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.transcript import passage
 from whorl.core.tasks import in_turns
 from whorl.core.text import clip_middle, count
-from whorl.features.subagents.children import Children
-from whorl.features.subagents.echoes import EchoDetector, Sent, gist
-from whorl.features.subagents.registry import Registry
+from whorl.features.subagents.child_records import ChildRecords
+from whorl.features.subagents.message_loops import MessageLoops, Sent, gist
+from whorl.features.subagents.parent_side import ParentSide
 
 Role = Literal["parent", "sibling", "child"]
 
@@ -34,29 +34,29 @@ class _Relative(Struct, frozen=True):
     id: str
     name: str
     role: Role
-    keeper: Agent
+    owner: Agent
     """Its parent, or for a parent the agent itself."""
 
     @property
     def live(self) -> Agent | None:
-        return self.keeper if self.role == "parent" else self.keeper.children.get(self.id)
+        return self.owner if self.role == "parent" else self.owner.children.get(self.id)
 
     @property
     def path(self) -> Path:
         return (
-            self.keeper.log.path
+            self.owner.log.path
             if self.role == "parent"
-            else self.keeper.feature(Children).wards.path(self.id)
+            else self.owner.feature(ParentSide).loaded.path(self.id)
         )
 
     def describe(self) -> dict[str, Any]:
-        resting = "running" if self.keeper.busy else "waiting"
-        status = resting if self.role == "parent" else self.keeper.log.fold(Registry).status(self.id)
+        resting = "running" if self.owner.busy else "waiting"
+        status = resting if self.role == "parent" else self.owner.log.fold(ChildRecords).status(self.id)
         return {"id": self.id, "name": self.name, "role": self.role, "status": status}
 
 
 class Messaging(Feature):
-    folds = (EchoDetector,)
+    folds = (MessageLoops,)
 
     @command("agent_message.send", kernel=True)
     async def send(
@@ -80,7 +80,7 @@ class Messaging(Feature):
         if not 0 < len(text.strip()) <= _LONGEST_MESSAGE:
             raise UsageError(f"A message has 1 to {_LONGEST_MESSAGE:,} characters. Pass more in a file.")
         for receiver in receivers:
-            if self.agent.log.fold(EchoDetector).is_echo(receiver.id):
+            if self.agent.log.fold(MessageLoops).is_looping(receiver.id):
                 self.agent.say(f"Stopped an echo with {receiver.name}.")
                 raise UsageError(
                     f"Not sent: you and {receiver.name} only answer each other. Work, or end your turn."
@@ -131,24 +131,25 @@ class Messaging(Feature):
             source = f"{role} {sender.name}"
         message = queued(text, source, "follow_up" if is_follow_up else "steer", sender=sender)
         if receiver.role == "parent":
-            receiver.keeper.append(message)
-            await receiver.keeper.log.sync()
+            receiver.owner.append(message)
+            await receiver.owner.log.sync()
         else:
-            wards = receiver.keeper.feature(Children).wards
-            await wards.surely(wards.deliver(receiver.id, message))
+            loaded = receiver.owner.feature(ParentSide).loaded
+            await loaded.shielded(loaded.deliver(receiver.id, message))
         agent.append(Sent(receiver.id, gist(text), receiver.role == "parent"))
 
     def _relatives(self, role: str | None = None) -> list[_Relative]:
         agent, parent, found = self.agent, self.agent.parent, list[_Relative]()
         if role in (None, "child"):
             found += (
-                _Relative(c.child, c.name, "child", agent) for c in agent.log.fold(Registry).children.values()
+                _Relative(c.child, c.name, "child", agent)
+                for c in agent.log.fold(ChildRecords).children.values()
             )
         if parent and role in (None, "parent"):
             found.append(_Relative(parent.log.header.id, "parent", "parent", parent))
         if parent and role in (None, "sibling"):
             siblings = (
-                c for c in parent.log.fold(Registry).children.values() if c.child != agent.log.header.id
+                c for c in parent.log.fold(ChildRecords).children.values() if c.child != agent.log.header.id
             )
             found += (_Relative(each.child, each.name, "sibling", parent) for each in siblings)
         return found

@@ -25,10 +25,10 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Header, Lineage, ModelChosen
 from whorl.core.log.store import Log, folder_of
-from whorl.features.subagents import worktrees
-from whorl.features.subagents.assignment import Assigned
+from whorl.features.subagents.child_records import ChildRecords, Spawned
+from whorl.features.subagents.child_side import Assigned
 from whorl.features.subagents.loaded_children import LoadedChildren
-from whorl.features.subagents.registry import Registry, Spawned
+from whorl.features.subagents.worktrees import lifecycle
 from whorl.kernel.connections import Connections
 from whorl.models.naming import split_thinking
 from whorl.models.request import Thinking
@@ -63,16 +63,16 @@ class Order(Struct, frozen=True):
 
 
 class Spawner:
-    def __init__(self, parent: Agent, wards: LoadedChildren) -> None:
+    def __init__(self, parent: Agent, loaded: LoadedChildren) -> None:
         self.forks: dict[int, Connections] = {}
         """Of the parent's kernel, which no child has yet."""
-        self._parent, self._wards = parent, wards
-        self._promised: set[str] = set()
+        self._parent, self._loaded = parent, loaded
+        self._starting_names: set[str] = set()
         self._reserved: set[str] = set()
         """The names in running maps."""
         self._git, self._forking_template = asyncio.Lock(), asyncio.Lock()
 
-    async def vet(self, orders: list[Order]) -> list[Order]:
+    async def validate(self, orders: list[Order]) -> list[Order]:
         """With their models in full. Raises `UsageError` before any child starts."""
         parent, models = self._parent, dict[str | None, str]()
         if parent.depth >= parent.settings.max_depth:
@@ -88,7 +88,7 @@ class Spawner:
                 await asyncio.to_thread(schemas.check, schema)
         if any(order.spec is not None for order in orders):
             await parent.feature(SubagentSpecs).refresh_specs()
-        vetted = []
+        validated = []
         for order in orders:
             spec, _ = self._spec(order)
             name, level = split_thinking(order.model or (spec and spec.model) or None)
@@ -98,16 +98,16 @@ class Spawner:
                     await parent.models.choose(name, None, parent.cwd) if name else parent.calls.model
                 )
             thinking = order.thinking or level or cast(Thinking | None, parent.log.fold(Context).thinking)
-            vetted.append(order := replace(order, model=models[name], thinking=thinking))
+            validated.append(order := replace(order, model=models[name], thinking=thinking))
             self._check(order)
-        return vetted
+        return validated
 
     async def spawn(self, order: Order, task: tuple[int, int] | None = None) -> Spawned:
         """Start a child. Once that has begun, cancelling the caller does not stop it."""
         # A fork is a live kernel from the start, so it queues now. Any other queues at its first cell.
         place = await self._parent.limits.place(self._parent.depth + 1) if order.fork else None
         try:
-            return await self._wards.surely(self._spawn(order, place, task))
+            return await self._loaded.shielded(self._spawn(order, place, task))
         except Exception:
             if place:  # the errand may not have begun
                 place.release()
@@ -140,13 +140,13 @@ class Spawner:
                 await parent.feature(SubagentSpecs).refresh_specs()
             self._check(order, is_reserved=task is not None)
             spec, spec_used = self._spec(order)
-            self._promised.add(name := order.name or self._free_name())
+            self._starting_names.add(name := order.name or self._free_name())
             try:
                 cwd, worktree = Path(order.cwd), None
                 if order.worktree:
                     folder = parent.home.worktrees / parent.root.log.header.id / child_id
                     async with self._git:
-                        worktree, cwd = await worktrees.create(
+                        worktree, cwd = await lifecycle.create(
                             cwd, folder, name, await parent.cells.describe()
                         )
                 lineage = Lineage(parent.log.header.id, name, parent.depth + 1)
@@ -157,16 +157,16 @@ class Spawner:
                 await log.commit(
                     ModelChosen(order.model, order.thinking), assigned, queued(_task(order, bool(worktree)))
                 )
-                async with self._wards.lock(child_id):
+                async with self._loaded.lock(child_id):
                     parent.append(spawned := Spawned(child_id, name, order.model, str(cwd), worktree, task))
                     parent.append(*[spec_used] if spec_used else ())
-                    child = self._wards.adopt(log)
+                    child = self._loaded.adopt(log)
                     child.cells.inherited, child.cells.place = fork, place
                     undo.pop_all()
                     await parent.log.sync()
                     child.start()
             finally:
-                self._promised.discard(name)
+                self._starting_names.discard(name)
         return spawned
 
     def release(self, orders: list[Order]) -> None:
@@ -198,7 +198,7 @@ class Spawner:
                 return Connections.receive(side)
 
     def _create(self, header: Header, is_forked: bool) -> Log:
-        parent, path = self._parent, self._wards.path(header.id)
+        parent, path = self._parent, self._loaded.path(header.id)
         if is_forked:  # its snapshots will refer to them
             files.share(parent.log.folder / "kernel", folder_of(path) / "kernel", "*.evicted")
         log = Log.create(path, header, parent.log.fold_kinds, parent.clock)
@@ -234,12 +234,12 @@ class Spawner:
             )
 
     def _free_name(self) -> str:
-        registry = self._parent.log.fold(Registry)
-        numbered = (f"agent-{number}" for number in itertools.count(registry.spawned + 1))
+        records = self._parent.log.fold(ChildRecords)
+        numbered = (f"agent-{number}" for number in itertools.count(records.spawned + 1))
         return next(name for name in numbered if not (self._is_in_use(name) or name in self._reserved))
 
     def _is_in_use(self, name: str) -> bool:
-        return name in self._promised or name in self._parent.log.fold(Registry).ids
+        return name in self._starting_names or name in self._parent.log.fold(ChildRecords).ids
 
 
 def _task(order: Order, has_worktree: bool) -> str:

@@ -15,15 +15,15 @@ from whorl.core.log import session_summary
 from whorl.core.log.lines import read_header
 from whorl.core.log.spend import Bill, Spend
 from whorl.core.log.store import folder_of
-from whorl.features.subagents.children import Children
-from whorl.features.subagents.registry import Registry
+from whorl.features.subagents.child_records import ChildRecords
+from whorl.features.subagents.parent_side import ParentSide
 
 T = TypeVar("T")
 
 _AT_WORK_SHOWN, _FINISHED_SHOWN = 100, 5
 
 
-class Relative(Struct, frozen=True):
+class SubagentRow(Struct, frozen=True):
     id: str
     parent: str
     name: str
@@ -34,22 +34,26 @@ class Relative(Struct, frozen=True):
     cost: float | None
 
 
-def live(parent: Agent) -> list[Relative]:
+def live(parent: Agent) -> list[SubagentRow]:
     """Those at work and the last few to finish, from memory."""
-    registry, wards, found = parent.log.fold(Registry), parent.feature(Children).wards, list[Relative]()
-    finished = (each for each in reversed(registry.children) if each not in registry.at_work)
+    records, loaded, found = (
+        parent.log.fold(ChildRecords),
+        parent.feature(ParentSide).loaded,
+        list[SubagentRow](),
+    )
+    finished = (each for each in reversed(records.children) if each not in records.at_work)
     latest = list(itertools.islice(finished, _FINISHED_SHOWN))[::-1]
-    for name in (*itertools.islice(registry.at_work, _AT_WORK_SHOWN), *latest):
+    for name in (*itertools.islice(records.at_work, _AT_WORK_SHOWN), *latest):
         child = parent.children.get(name)
         bill = child.bill if child else parent.log.fold(Spend).children.get(name, Bill())
         doing = child.activity.text if child else ""
-        facts = (registry.children[name].name, str(wards.path(name)), registry.status(name), doing)
-        found.append(Relative(name, parent.log.header.id, *facts, bill.usage.total, bill.whole_cost))
+        facts = (records.children[name].name, str(loaded.path(name)), records.status(name), doing)
+        found.append(SubagentRow(name, parent.log.header.id, *facts, bill.usage.total, bill.whole_cost))
         found += live(child) if child else ()
     return found
 
 
-def stored(root: Path) -> list[Relative]:
+def stored(root: Path) -> list[SubagentRow]:
     """All that have begun, oldest first, from their logs. This blocks."""
     found = []
     for path in (folder_of(root) / "agents").glob("*.jsonl"):
@@ -58,7 +62,7 @@ def stored(root: Path) -> list[Relative]:
             if (lineage := header.lineage) and facts.has_begun:
                 status, bill = facts.halt.reason if facts.halt else "finished", facts.spend.total()
                 state = (status, facts.title, bill.usage.total, bill.whole_cost)
-                relative = Relative(header.id, lineage.parent, lineage.name, str(path), *state)
+                relative = SubagentRow(header.id, lineage.parent, lineage.name, str(path), *state)
                 found.append((header.time, relative))
     return [relative for _, relative in sorted(found, key=lambda pair: pair[0])]
 
@@ -76,7 +80,7 @@ async def call_on(root: Agent, name: str, errand: Callable[[Agent], Awaitable[T]
     async def descend(parent: Agent, steps: list[str]) -> T:
         if not steps:
             return await errand(parent)
-        return await parent.feature(Children).call_on(steps[0], lambda child: descend(child, steps[1:]))
+        return await parent.feature(ParentSide).call_on(steps[0], lambda child: descend(child, steps[1:]))
 
     root.start()
     return await descend(root, route)
@@ -85,15 +89,15 @@ async def call_on(root: Agent, name: str, errand: Callable[[Agent], Awaitable[T]
 async def interrupt(root: Agent, name: str) -> None:
     """Its parent hears of that."""
     if (child := loaded(root, name)) and child.parent:
-        wards = child.parent.feature(Children).wards
-        await wards.surely(wards.interrupt(name))
+        children = child.parent.feature(ParentSide).loaded
+        await children.shielded(children.interrupt(name))
 
 
 def _route(root: Agent, name: str) -> list[str]:
-    route, wards = list[str](), root.feature(Children).wards
+    route, loaded = list[str](), root.feature(ParentSide).loaded
     while name != root.log.header.id:
-        is_there = name.isalnum() and name not in route and wards.path(name).exists()
-        if not (is_there and (lineage := read_header(wards.path(name)).lineage)):
+        is_there = name.isalnum() and name not in route and loaded.path(name).exists()
+        if not (is_there and (lineage := read_header(loaded.path(name)).lineage)):
             raise UsageError(f"The session has no sub-agent {name!r}.")
         route.insert(0, name)
         name = lineage.parent

@@ -13,7 +13,7 @@ from whorl.agent.interfaces import SavedVariables
 from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.core.log.entries import CellStarted, Entry
 from whorl.core.log.fold import Fold
-from whorl.features.variables import account
+from whorl.features.variables import descriptions
 from whorl.features.variables.restoring import Restorer
 from whorl.features.variables.saver import Saver
 from whorl.kernel.process import Kernel, expect
@@ -68,11 +68,11 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
             manifest, paths = found
             # A fork of the session may have only the start of the log that the snapshot was taken in.
             as_of = min(manifest.cell, cells[-1] if cells else 0)
-            sentences = account.of_restore(manifest, await restorer.load(kernel, manifest, paths, as_of))
+            sentences = descriptions.of_restore(manifest, await restorer.load(kernel, manifest, paths, as_of))
         elif cells:
             sentences = ["No variables were restored, as there is no snapshot."]
         if missing := [number for number in cells if number > as_of]:
-            sentences.append(account.of_missing(missing, len(missing) == _CELLS_REMEMBERED))
+            sentences.append(descriptions.of_missing(missing, len(missing) == _CELLS_REMEMBERED))
         self.saver.kernel, self.agent.cells.as_of, self._restorer = kernel, as_of, None
         sentences += restorer.remarks
         return " ".join(("This is a new kernel.", *sentences)) if sentences else None
@@ -112,7 +112,7 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
 
     async def carry_over(self) -> Sequence[str]:
         variables = [each for each in await self._variables() if not each.lost or self._live()]
-        summary = account.summary(variables, self.agent.calls.window)
+        summary = descriptions.summary(variables, self.agent.calls.window)
         return [summary] if summary else ()
 
     @command("variables.list", slash="vars", any_agent=True)
@@ -124,7 +124,7 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
         names = {each.name for each in variables}
         rows = [replace(each, lost=unsaved.get((each.name, each.type), "")) for each in variables]
         rows += [each for each in stored if each.stranded and each.name not in names]
-        return self.agent.secrets.mask_known(account.table(rows)) or "There are no variables."
+        return self.agent.secrets.mask_known(descriptions.table(rows)) or "There are no variables."
 
     def _live(self) -> Kernel | None:
         kernel = self.saver.kernel

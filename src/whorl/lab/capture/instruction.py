@@ -10,7 +10,7 @@ from whorl.core.log.entries import Input
 from whorl.core.messages import Image
 from whorl.core.secrets.marker import MARKER
 from whorl.core.text import clip_middle, count, scrub
-from whorl.features.conversation import material
+from whorl.features.conversation import file_values
 from whorl.features.conversation.attachments import Bound
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit
@@ -84,7 +84,7 @@ def _as_a_file(bound: Bound, inputs: Path, draft: Draft) -> str:
     if source.is_relative_to(draft.root) and (draft.workspace / source.relative_to(draft.root)).exists():
         return _way(source, draft)
     copy = inputs / (bound.name + source.suffix * source.is_file())
-    names = material.files_in(source) if source.is_dir() else [""]
+    names = file_values.files_in(source) if source.is_dir() else [""]
     for name in names:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, copy / name)

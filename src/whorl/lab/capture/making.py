@@ -11,7 +11,7 @@ from whorl.core.home import Home, project_root
 from whorl.core.log.store import folder_of
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import clip_middle, scrub
-from whorl.features.autonomy.graders import fingerprint
+from whorl.features.autonomy.file_digests import fingerprint
 from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
 from whorl.features.checkpoints.workspace.store import Store

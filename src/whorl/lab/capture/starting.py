@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from whorl.core.git import Git
-from whorl.features.autonomy.graders import digests
+from whorl.features.autonomy.file_digests import digests
 from whorl.features.checkpoints.workspace.snapshot import Snapshot, path_and_parents, shown
 from whorl.features.checkpoints.workspace.store import Store
 from whorl.lab.capture.draft import Draft, listing

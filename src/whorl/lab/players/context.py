@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from whorl.core.budget import Budget, Spending
 from whorl.core.errors import OverBudget
 from whorl.core.log.spend import Bill
-from whorl.features.autonomy.graders import fingerprint
+from whorl.features.autonomy.file_digests import fingerprint
 from whorl.lab.config import Config
 from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.lab.results.row import Outcome, Point

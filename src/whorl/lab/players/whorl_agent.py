@@ -18,7 +18,7 @@ from whorl.core.tasks import stop
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.conversation.retries import Outage
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
-from whorl.features.subagents.registry import Reported, Spawned, Woken
+from whorl.features.subagents.child_records import Reported, Spawned, Woken
 from whorl.kernel.process import Kernel
 from whorl.lab.config import Config
 from whorl.lab.players import sandboxed_session

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import whorl
-from whorl.features.autonomy.graders import digests
+from whorl.features.autonomy.file_digests import digests
 from whorl.lab.config import Study
 from whorl.lab.results.folder import VERSION
 from whorl.lab.tasks.task import digest_of

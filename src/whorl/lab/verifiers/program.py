@@ -22,7 +22,7 @@ from whorl.features.conversation import stubs
 from whorl.features.conversation.attachments import Attachment
 from whorl.features.conversation.compaction.feature import Compaction
 from whorl.features.conversation.history import History
-from whorl.features.subagents.registry import Spawned
+from whorl.features.subagents.child_records import Spawned
 from whorl.lab.verifiers.job import JOB, STOP, Ending, Job
 from whorl.server.host.feature_list import FEATURES
 from whorl.server.host.host import Host

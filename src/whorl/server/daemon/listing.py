@@ -16,7 +16,7 @@ from whorl.core.log.lines import read_header
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill
 from whorl.features.subagents import subagent_tree
-from whorl.features.subagents.subagent_tree import Relative
+from whorl.features.subagents.subagent_tree import SubagentRow
 from whorl.server.daemon.live_sessions import LiveSessions, Resident
 
 State = Literal["running", "idle", "inactive"]
@@ -45,7 +45,7 @@ class Row(Struct, frozen=True):
     """Of the problem, if that is known."""
     schedules: list[dict[str, Any]]
     activity: str = ""
-    agents: list[Relative] = []
+    agents: list[SubagentRow] = []
     """Of a live session, the sub-agents at work and the last few to finish."""
 
 

@@ -25,8 +25,8 @@ from whorl.core.log.lines import read_header
 from whorl.core.log.timetable import Timetable
 from whorl.core.tasks import unless
 from whorl.core.text import count
-from whorl.features.conversation.about import About
 from whorl.features.conversation.attachments import Attachment
+from whorl.features.conversation.session_info import SessionInfo
 from whorl.features.subagents import subagent_tree
 from whorl.server.daemon import deleting, listing, views
 from whorl.server.daemon.control import DaemonControl
@@ -156,7 +156,7 @@ class Methods:
         found = resident and (
             subagent_tree.loaded(resident.session.agent, agent) if agent else resident.session.agent
         )
-        return await found.feature(About).glance() if found else None
+        return await found.feature(SessionInfo).glance() if found else None
 
     @command(methods.page)
     async def page(
@@ -180,7 +180,7 @@ class Methods:
         return await asyncio.to_thread(index.search, home.index, [home.sessions], query, as_path(cwd), limit)
 
     @command(methods.family)
-    async def family(self, log: str) -> list[subagent_tree.Relative]:
+    async def family(self, log: str) -> list[subagent_tree.SubagentRow]:
         if not (path := as_path(log)).name:
             raise UsageError(f"{log!r} is not a session's log.")
         return await asyncio.to_thread(subagent_tree.stored, path)

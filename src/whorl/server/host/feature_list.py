@@ -9,19 +9,19 @@ from whorl.features.autonomy.autonomous import Autonomous
 from whorl.features.autonomy.budgets import Budgets
 from whorl.features.autonomy.gates import Gates
 from whorl.features.autonomy.goals import Goals
-from whorl.features.autonomy.protection import Protection
+from whorl.features.autonomy.protected_files import ProtectedFiles
 from whorl.features.checkpoints.feature import Checkpoints
-from whorl.features.conversation.about import About
-from whorl.features.conversation.asides import Asides
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.conversation.branches import Branches
 from whorl.features.conversation.compaction.feature import Compaction
 from whorl.features.conversation.continuation import Continuation
 from whorl.features.conversation.history import History
 from whorl.features.conversation.instructions import Appendix, Instructions
+from whorl.features.conversation.model_switching import ModelSwitching
 from whorl.features.conversation.repeats import Repeats
 from whorl.features.conversation.retries import Retries
-from whorl.features.conversation.switching import Switching
+from whorl.features.conversation.session_info import SessionInfo
+from whorl.features.conversation.side_questions import SideQuestions
 from whorl.features.conversation.templates import Templates
 from whorl.features.conversation.usage import Usage
 from whorl.features.exchange.feature import Export
@@ -34,16 +34,16 @@ from whorl.features.learning.skills import Skills
 from whorl.features.mcp.feature import Mcp
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
-from whorl.features.subagents.assignment import Assignment, Inheritance
-from whorl.features.subagents.children import Children
+from whorl.features.subagents.child_side import ChildSide, Inheritance
 from whorl.features.subagents.messaging import Messaging
+from whorl.features.subagents.parent_side import ParentSide
 from whorl.features.subagents.queries import Queries
-from whorl.features.subagents.worktree_storage import WorktreeStorage
+from whorl.features.subagents.worktrees.storage import WorktreeStorage
 from whorl.features.tools.edits import Edits
 from whorl.features.tools.jobs import Jobs
 from whorl.features.tools.shell import Shell
 from whorl.features.tools.web import Web
-from whorl.features.variables.collector import Collector
+from whorl.features.variables.eviction import Eviction
 from whorl.features.variables.snapshots import Snapshots
 from whorl.safety.allow import Allow
 from whorl.safety.credentials.feature import Credentials
@@ -57,7 +57,7 @@ FEATURES: tuple[type[Feature], ...] = (
     # The order matters from here to `Checkpoints`, mostly for `TurnRole` and then for `KernelRole`.
     Retries,  # its wait comes first, so that the others decide on what is true when the request goes
     Instructions,
-    Children,  # before the inbox, so that it can hold messages until they make a batch
+    ParentSide,  # before the inbox, so that it can hold messages until they make a batch
     Inbox,
     Continuation,  # after the inbox, because the user's words take the place of an order to go on
     Repeats,
@@ -66,7 +66,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Refining,  # before goals and gates, so that a pass is within the budgets of the run that caused it
     Goals,  # at rest: after all input, and before the gates, which run only when the agent would stop
     Autonomous,
-    Protection,  # after autonomous mode, whose baseline also has the gates' scripts
+    ProtectedFiles,  # after autonomous mode, whose baseline also has the gates' scripts
     Budgets,  # after the run has started, and before compaction, which costs a call
     Prompting,  # after all that find violations
     SkillQuarantine,
@@ -78,9 +78,9 @@ FEATURES: tuple[type[Feature], ...] = (
     Skills,  # before snapshots, whose variables may hold a skill
     Inheritance,  # before snapshots, which restore what it puts in place
     Snapshots,  # before attachments, which bind only what is newer than the restored snapshot
-    Collector,  # after snapshots, which measure the memory
+    Eviction,  # after snapshots, which measure the memory
     Attachments,
-    Assignment,
+    ChildSide,
     Messaging,
     Queries,
     Jobs,
@@ -92,15 +92,15 @@ FEATURES: tuple[type[Feature], ...] = (
     Edits,
     Checkpoints,
     # These need no particular place.
-    Switching,
+    ModelSwitching,
     Usage,
     History,
     Branches,
     Export,
-    Asides,
+    SideQuestions,
     Shell,
     Templates,
-    About,
+    SessionInfo,
     AgentHarness,
     Gates,
     WorktreeStorage,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from whorl.core import bounded
 from whorl.core.images import LARGEST_FILE, image_block
-from whorl.features.conversation import material
+from whorl.features.conversation import file_values
 from whorl.kernel import frames
 from whorl.kernel.inside import variables
 from whorl.kernel.inside.functions.calling import checked, ready, wrong
@@ -32,4 +32,4 @@ def bind(name: str, path: str, is_pickle: bool = False) -> None:
         with open(path, "rb") as file:
             variables.namespace()[name] = Unpickler(file).load()
     else:
-        variables.namespace()[name] = material.load(Path(path))
+        variables.namespace()[name] = file_values.load(Path(path))

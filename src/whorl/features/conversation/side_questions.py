@@ -13,7 +13,7 @@ _SIDE_QUESTION = "A side question. Answer it in words from what you know, and ru
 _NEEDS_A_CELL = "The model would have to run something. Ask it in a message."
 
 
-class Asides(Feature):
+class SideQuestions(Feature):
     @command(stubs.ask_aside, slash="btw", any_agent=True)
     async def btw(self, question: str) -> str:
         """Ask a side question. Only its cost goes into the session."""

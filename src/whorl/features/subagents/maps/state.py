@@ -8,7 +8,7 @@ from msgspec import Struct
 from whorl.core.log.entries import CellResult, Entry, Halt, Reply
 from whorl.core.log.fold import Fold
 from whorl.core.text import clip
-from whorl.features.subagents.registry import Reported, Spawned
+from whorl.features.subagents.child_records import Reported, Spawned
 
 
 class MapStarted(Entry, frozen=True, tag="map_started"):

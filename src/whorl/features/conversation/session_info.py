@@ -14,7 +14,7 @@ from whorl.core.log.session_summary import SessionSummary
 from whorl.features.conversation import stubs
 
 
-class About(Feature):
+class SessionInfo(Feature):
     @command("help", slash="help")
     async def help(self) -> str:
         """List the commands."""

@@ -20,7 +20,7 @@ from whorl.core.log.entries import CellResult, Entry, Input, Moved, Opened, Viol
 from whorl.core.log.fold import Fold
 from whorl.core.messages import text_of
 from whorl.core.text import clip, scrub
-from whorl.features.autonomy import graders
+from whorl.features.autonomy import file_digests
 from whorl.features.autonomy.grading.commands import scripts
 from whorl.features.autonomy.grading.roles import is_test_code
 from whorl.features.autonomy.runs import Run
@@ -46,7 +46,7 @@ class Tampered(Entry, frozen=True, tag="tampered"):
     verbatim = ("digests",)
 
 
-class Guard(Fold):
+class ProtectedState(Fold):
     whole_file = True
 
     guarded: Guarded | None = None
@@ -80,20 +80,20 @@ class Guard(Fold):
                 self.denials = []
 
 
-class Protection(Feature, TurnRole, AccessRole):
-    folds = (Guard,)
+class ProtectedFiles(Feature, TurnRole, AccessRole):
+    folds = (ProtectedState,)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._opened_at = agent.log.head
         self._unmatched: set[str] = set()
         """The patterns that the user has been told of."""
-        for pattern in agent.log.fold(Guard).unseen if agent.parent is None else ():
+        for pattern in agent.log.fold(ProtectedState).unseen if agent.parent is None else ():
             if not glob.has_magic(pattern) and not os.path.lexists(agent.cwd / os.path.expanduser(pattern)):
                 raise UsageError(f"--protect {pattern}: there is no such path in {agent.cwd}.")
 
     def protected_paths(self) -> Sequence[Path]:
-        guarded = self.agent.log.fold(Guard).guarded
+        guarded = self.agent.log.fold(ProtectedState).guarded
         return [path for path in map(Path, guarded.paths if guarded else ()) if path.exists()]
 
     async def preamble(self) -> Sequence[str]:
@@ -105,16 +105,16 @@ class Protection(Feature, TurnRole, AccessRole):
         )
 
     async def before_request(self) -> Proposal:
-        agent, guard = self.agent, self.agent.log.fold(Guard)
+        agent, state = self.agent, self.agent.log.fold(ProtectedState)
         if agent.parent is None and agent.settings.protect and not self._is_current():
             return [await self.baseline(())]
-        guarded = agent.root.log.fold(Guard).guarded
+        guarded = agent.root.log.fold(ProtectedState).guarded
         names = (
             {os.path.basename(each) for each in (*guarded.paths, *guarded.digests)}
-            if guarded and guard.denials
+            if guarded and state.denials
             else ()
         )
-        for line in guard.denials:
+        for line in state.denials:
             if not set(re.findall(r"[^\s/'\":`]+", line)).isdisjoint(names):
                 return [
                     Violation(
@@ -125,7 +125,7 @@ class Protection(Feature, TurnRole, AccessRole):
 
     async def baseline(self, gates: Sequence[str]) -> Guarded:
         """The files as the user has left them. One that is as the agent left it keeps its old digest."""
-        agent, guard = self.agent, self.agent.log.fold(Guard)
+        agent, state = self.agent, self.agent.log.fold(ProtectedState)
 
         matched = await asyncio.to_thread(self._matches)
         if unmatched := [each for each in matched if not matched[each] and each not in self._unmatched]:
@@ -136,38 +136,38 @@ class Protection(Feature, TurnRole, AccessRole):
             named = [path for gate in gates for path in scripts(gate, agent.cwd, agent.env)]
             tests = [path for path in named if self._is_a_test(path)]
             paths = sorted(set(named).difference(tests).union(*matched.values()))
-            digests, before = graders.digests(paths), guard.guarded.digests if guard.guarded else {}
-            for name, spoiled in guard.tampered.items():
-                if graders.digests([Path(name)]).get(name, "") == spoiled:
+            digests, before = file_digests.digests(paths), state.guarded.digests if state.guarded else {}
+            for name, spoiled in state.tampered.items():
+                if file_digests.digests([Path(name)]).get(name, "") == spoiled:
                     digests.pop(name, None)
                     digests |= {name: before[name]} if name in before else {}
                     paths += [Path(name)] if name in before and Path(name) not in paths else []
-            return Guarded(tuple(scrub(str(path)) for path in paths), digests, graders.digests(tests))
+            return Guarded(tuple(scrub(str(path)) for path in paths), digests, file_digests.digests(tests))
 
         return await asyncio.to_thread(look)
 
     async def inspect(self) -> tuple[str, list[Entry]]:
         """What has changed, in words, and the entries that put what is new of it on record."""
-        agent, guard = self.agent, self.agent.log.fold(Guard)
-        if (guarded := guard.guarded) is None:
+        agent, state = self.agent, self.agent.log.fold(ProtectedState)
+        if (guarded := state.guarded) is None:
             return "", []
         now = await asyncio.to_thread(
-            lambda: graders.digests(set(map(Path, guarded.paths)).union(*self._matches().values()))
+            lambda: file_digests.digests(set(map(Path, guarded.paths)).union(*self._matches().values()))
         )
         differing = {
             n: now.get(n, "") for n in {*now, *guarded.digests} if now.get(n) != guarded.digests.get(n)
         }
         listed = ", ".join(
-            each.removeprefix(f"{agent.cwd}/") for each in graders.changes(guarded.digests, now)[:20]
+            each.removeprefix(f"{agent.cwd}/") for each in file_digests.changes(guarded.digests, now)[:20]
         )
-        entries: list[Entry] = [] if differing == guard.tampered else [Tampered(differing)]
+        entries: list[Entry] = [] if differing == state.tampered else [Tampered(differing)]
         if entries and differing:
             entries.append(Violation("protected", f"Protected files were altered: {listed}."))
         return listed, entries
 
     async def unguarded(self, gates: Sequence[str]) -> list[str]:
         """The gates' scripts that were not there to be protected when the run began."""
-        cwd, guarded = self.agent.cwd, self.agent.log.fold(Guard).guarded
+        cwd, guarded = self.agent.cwd, self.agent.log.fold(ProtectedState).guarded
         named = await asyncio.to_thread(
             lambda: {scrub(str(path)) for gate in gates for path in scripts(gate, cwd, self.agent.env)}
         )
@@ -181,20 +181,20 @@ class Protection(Feature, TurnRole, AccessRole):
 
     def _matches(self) -> dict[str, list[Path]]:
         """A settings file serves every folder of a project, so its patterns also start from the root."""
-        agent, flagged = self.agent, self.agent.log.fold(Guard).flagged
+        agent, flagged = self.agent, self.agent.log.fold(ProtectedState).flagged
         both = {agent.cwd, project_root(agent.cwd)}
         return {
             pattern: [
                 path
                 for folder in ({agent.cwd} if pattern in flagged else both)
-                for path in graders.matches(pattern, folder)
+                for path in file_digests.matches(pattern, folder)
             ]
             for pattern in agent.settings.protect
         }
 
     def _is_current(self) -> bool:
         """It was taken since the session was last opened, which may have brought new patterns."""
-        guarded = self.agent.log.fold(Guard).guarded
+        guarded = self.agent.log.fold(ProtectedState).guarded
         return guarded is not None and (
             guarded.id > self._opened_at or bool(self.agent.log.fold(Run).started)
         )

@@ -9,7 +9,7 @@ from whorl.core.log.entries import CellResult, CellStarted, Entry, Input
 from whorl.core.log.fold import Fold
 
 _MOST_REPEATS = 4
-_MOST_VOLLEYS = 24
+_MOST_ROUNDS = 24
 
 
 class Sent(Entry, frozen=True, tag="sent"):
@@ -20,45 +20,45 @@ class Sent(Entry, frozen=True, tag="sent"):
     forks = False
 
 
-class _Rally(Struct):
-    volleys: int = 0
+class _Exchange(Struct):
+    rounds: int = 0
     repeats: int = 0
     gist: int = 0
     heard: int = 0
-    """`EchoDetector.heard` when it last sent."""
+    """`MessageLoops.heard` when it last sent."""
 
 
-class EchoDetector(Fold):
+class MessageLoops(Fold):
     whole_file = True
 
-    rallies: dict[str, _Rally] = {}
+    exchanges: dict[str, _Exchange] = {}
     """By the other agent, since the user spoke or a cell did anything but send."""
     heard: int = 0
     """The latest input from any agent, so that a ring of three counts as an echo too."""
     told_parent: int = 0
     cell_sent: bool = False
 
-    def is_echo(self, to: str) -> bool:
-        rally = self.rallies.get(to)
-        return rally is not None and (rally.repeats >= _MOST_REPEATS or rally.volleys >= _MOST_VOLLEYS)
+    def is_looping(self, to: str) -> bool:
+        exchange = self.exchanges.get(to)
+        return exchange is not None and (exchange.repeats >= _MOST_REPEATS or exchange.rounds >= _MOST_ROUNDS)
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case Sent():
-                rally = self.rallies.setdefault(entry.to, _Rally(heard=self.heard))
-                if rally.heard != self.heard:
-                    rally.volleys += 1
-                    rally.repeats = rally.repeats + 1 if entry.gist == rally.gist else 0
-                rally.gist, rally.heard, self.cell_sent = entry.gist, self.heard, True
+                exchange = self.exchanges.setdefault(entry.to, _Exchange(heard=self.heard))
+                if exchange.heard != self.heard:
+                    exchange.rounds += 1
+                    exchange.repeats = exchange.repeats + 1 if entry.gist == exchange.gist else 0
+                exchange.gist, exchange.heard, self.cell_sent = entry.gist, self.heard, True
                 self.told_parent = entry.id if entry.to_parent else self.told_parent
             case Input() if entry.sender:
                 self.heard = entry.id
             case Input(source="user"):
-                self.rallies = {}
+                self.exchanges = {}
             case CellStarted():
                 self.cell_sent = False
             case CellResult(status="ok") if not self.cell_sent:
-                self.rallies = {}
+                self.exchanges = {}
 
 
 def gist(text: str) -> int:

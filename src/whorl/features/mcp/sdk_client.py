@@ -59,7 +59,7 @@ def _reason(error: BaseException) -> str:
     return str(error).strip().rstrip(".") or type(error).__name__
 
 
-class Site:
+class RemoteServer:
     """A server at an address, and the user's sign-in there."""
 
     def __init__(self, server: Server, env: Mapping[str, str], tokens: Path) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 from whorl.agent.agent import Agent
 from whorl.core import moves
 from whorl.core.log.store import folder_of
+from whorl.features.subagents.child_records import ChildRecords, Reported, Spawned, answer_key
 from whorl.features.subagents.loaded_children import LoadedChildren
-from whorl.features.subagents.registry import Registry, Reported, Spawned, answer_key
 
 Outcome = dict[str, Any]
 
@@ -18,14 +18,14 @@ def failure(text: str) -> Outcome:
 
 
 class Outcomes:
-    def __init__(self, parent: Agent, wards: LoadedChildren) -> None:
-        self._parent, self._log, self._wards = parent, parent.log, wards
+    def __init__(self, parent: Agent, loaded: LoadedChildren) -> None:
+        self._parent, self._log, self._loaded = parent, parent.log, loaded
 
     def handle(self, spawned: Spawned) -> dict[str, Any]:
         return {
             "rlm_child_id": spawned.child,
             "name": spawned.name,
-            "session_dir": str(folder_of(self._wards.path(spawned.child))),
+            "session_dir": str(folder_of(self._loaded.path(spawned.child))),
             "model": spawned.model,
             "cwd": moves.follow(spawned.cwd, self._parent.moves),
             "first_branch": spawned.worktree.branch if spawned.worktree else None,
@@ -37,7 +37,7 @@ class Outcomes:
         await self._log.sync()
         payload = None
         if report.parcel:
-            file = folder_of(self._wards.path(spawned.child)) / report.parcel
+            file = folder_of(self._loaded.path(spawned.child)) / report.parcel
             payload = await asyncio.to_thread(file.read_bytes)
         return {
             "status": report.status,
@@ -50,11 +50,11 @@ class Outcomes:
         }
 
     async def _report(self, child: str, entry: int | None) -> Reported:
-        registry = self._log.fold(Registry)
-        receipt = registry.reports.get(child)
+        records = self._log.fold(ChildRecords)
+        receipt = records.reports.get(child)
         if receipt and entry in (None, receipt.entry):
             entry = receipt.entry
-            if waiting := registry.undelivered.get(answer_key(child, receipt.upto)):
+            if waiting := records.undelivered.get(answer_key(child, receipt.upto)):
                 return waiting
         if not entry:
             return Reported(child, 0, "failed", "It was deleted.")

@@ -15,7 +15,7 @@ from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Entry
 from whorl.core.messages import Text, UserMessage, text_of
 from whorl.core.text import count
-from whorl.features.variables import account
+from whorl.features.variables import descriptions
 from whorl.features.variables.saver import Draft
 from whorl.features.variables.snapshots import Snapshots, listing
 from whorl.kernel.process import Kernel, expect
@@ -43,7 +43,7 @@ class _Choice(msgspec.Struct):
     evict: list[str]
 
 
-class Collector(Feature, KernelRole):
+class Eviction(Feature, KernelRole):
     kernel_code = {"whorl.features.variables.in_kernel.eviction": ()}
 
     def __init__(self, agent: Agent) -> None:
@@ -90,11 +90,13 @@ class Collector(Feature, KernelRole):
 
     async def _choose(self, variables: list[Variable], memory: int) -> list[str]:
         rows = (
-            f"{each.name}: {each.type}, {account.size(each.size)}, unused for {count(each.idle, 'cell')}"
+            f"{each.name}: {each.type}, {descriptions.size(each.size)}, unused for {count(each.idle, 'cell')}"
             for each in variables
         )
-        limit = account.size(self.agent.settings.eviction_threshold * 1_000_000)
-        text = "\n".join((f"The kernel uses {account.size(memory)}, and should stay under {limit}.", *rows))
+        limit = descriptions.size(self.agent.settings.eviction_threshold * 1_000_000)
+        text = "\n".join(
+            (f"The kernel uses {descriptions.size(memory)}, and should stay under {limit}.", *rows)
+        )
         request = Request((UserMessage((Text(text),)),), instructions=_PROMPT, purpose="tidy")
         response = await self.agent.calls.aside(request)
         found = None if response.fault else re.search(r"\{.*\}", text_of(response.message.content), re.DOTALL)

@@ -11,7 +11,7 @@ from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.core.log import session_summary
 from whorl.core.log.store import folder_of
-from whorl.features.subagents import worktree_removal
+from whorl.features.subagents.worktrees import removal
 
 _GIT_LINK = b"gitdir: "
 
@@ -33,7 +33,7 @@ def _remove_worktrees(log: Path, deletion: Deletion) -> list[str]:
     if has_a_copy or not (folder.is_dir() or (folder_of(log) / "agents").is_dir()):
         return []
     in_use = list(filter(None, map(_directory_of, deletion.others)))
-    return worktree_removal.remove_all(folder, _directory_of(log), in_use)
+    return removal.remove_all(folder, _directory_of(log), in_use)
 
 
 def _directory_of(log: Path) -> Path | None:

@@ -14,19 +14,20 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Notice
 from whorl.core.log.transcript import code_of
 from whorl.core.tasks import Signal, in_turns, stop
-from whorl.features.subagents import orphans, outcomes, plans
+from whorl.features.subagents import answers
+from whorl.features.subagents.answers import Outcome, Outcomes
+from whorl.features.subagents.child_records import ChildRecords
 from whorl.features.subagents.loaded_children import LoadedChildren
-from whorl.features.subagents.maps import MapChanged, MapEnded, Maps, MapStarted, Task, TaskRefused
-from whorl.features.subagents.outcomes import Outcome, Outcomes
-from whorl.features.subagents.plans import Call, Plan
-from whorl.features.subagents.registry import Registry
+from whorl.features.subagents.maps import notices, plan_files
+from whorl.features.subagents.maps.plan_files import Call, Plan
+from whorl.features.subagents.maps.state import MapChanged, MapEnded, Maps, MapStarted, Task, TaskRefused
 from whorl.features.subagents.spawning import Order, Spawner
 
 
-class Mapper:
-    def __init__(self, parent: Agent, wards: LoadedChildren, spawner: Spawner) -> None:
-        self._parent, self._wards, self._spawner = parent, wards, spawner
-        self._outcomes = Outcomes(parent, wards)
+class MapRunner:
+    def __init__(self, parent: Agent, loaded: LoadedChildren, spawner: Spawner) -> None:
+        self._parent, self._loaded, self._spawner = parent, loaded, spawner
+        self._outcomes = Outcomes(parent, loaded)
         self._runs: dict[int, asyncio.Task[None]] = {}
         self.forks: set[int] = set()
         """The numbers of the forks that running maps need, and that so outlive the parent's kernel."""
@@ -47,17 +48,19 @@ class Mapper:
         """Start a map, and return once it is durable. Gives its number, and whether it is an earlier one."""
         parent, spawner = self._parent, self._spawner
         cells = parent.log.fold(Turn).calls
-        call = await asyncio.to_thread(plans.identify, orders, parent.cwd, code_of(cells[0]) if cells else "")
+        call = await asyncio.to_thread(
+            plan_files.identify, orders, parent.cwd, code_of(cells[0]) if cells else ""
+        )
         with contextlib.ExitStack() as undo:
             undo.callback(spawner.release, orders)
             if earlier := await self._same_as(call):
                 return earlier, True
-            orders = await spawner.vet(orders)
+            orders = await spawner.validate(orders)
             if fork := spawner.fork_of(orders):
-                saved = await plans.save_variables(parent, fork)
+                saved = await plan_files.save_variables(parent, fork)
                 orders = [replace(order, snapshot=saved) if order.fork else order for order in orders]
             plan = Plan(orders, concurrency, call)
-            name = await parent.write(lambda: plans.write(parent.log.folder, plan))
+            name = await parent.write(lambda: plan_files.write(parent.log.folder, plan))
             (started,) = parent.append(MapStarted(len(orders), name))
             self._launch(started.id, plan)
             undo.pop_all()
@@ -97,7 +100,7 @@ class Mapper:
     async def stop(self) -> None:
         """End every map for good, and tell the model what was left."""
         await self.close()
-        await self._wards.errands_done()  # one may be starting a task
+        await self._loaded.operations_done()  # one may be starting a task
         for number in list(self._maps.running):
             self._end_as_stopped(number)
 
@@ -132,7 +135,7 @@ class Mapper:
             if task.is_waiting and parent.is_awake and not state.is_stopped:
                 await self._spawn(number, index, orders[index])
             if task.child:
-                await self._wards.rested(task.child)
+                await self._loaded.rested(task.child)
 
         # Children that were already at work come first, since they count against the concurrency.
         indices = sorted(range(len(state.tasks)), key=lambda index: state.tasks[index].is_waiting)
@@ -146,7 +149,7 @@ class Mapper:
     async def _stored_plan(self, name: str | None) -> Plan:
         """Read a plan, and point its tasks at where their directories are now."""
         parent = self._parent
-        plan = await asyncio.to_thread(plans.read, parent.log.folder, name)
+        plan = await asyncio.to_thread(plan_files.read, parent.log.folder, name)
         orders = [replace(order, cwd=moves.follow(order.cwd, parent.moves)) for order in plan.orders]
         return replace(plan, orders=orders)
 
@@ -162,31 +165,31 @@ class Mapper:
     def _end(self, number: int) -> None:
         state = self._maps.maps[number]
         if state.is_orphaned and not self._waiters[number]:
-            news = queued(orphans.ending(number, state), "kernel")
+            news = queued(notices.ending(number, state), "kernel")
             self._parent.append(news, MapChanged(number, "told"))
         self._parent.append(MapEnded(number))
         self._announce_end()
 
     def _end_as_stopped(self, number: int) -> None:
-        text = orphans.stopping(number, self._maps.maps[number], self._parent.log.fold(Registry))
+        text = notices.stopping(number, self._maps.maps[number], self._parent.log.fold(ChildRecords))
         self._parent.append(Notice("kernel", text), MapEnded(number, stopped=True))
         self._announce_end()
 
     def _announce_end(self) -> None:
         self._ended.fire()
-        self._wards.changed.fire()
+        self._loaded.changed.fire()
 
     async def _outcome(self, task: Task) -> Outcome:
         if task.child is None:
-            return outcomes.failure(task.refusal or "The map was stopped before this task had started.")
+            return answers.failure(task.refusal or "The map was stopped before this task had started.")
         if not task.report:
-            await self._wards.rested(task.child)
-        registry = self._parent.log.fold(Registry)
+            await self._loaded.rested(task.child)
+        records = self._parent.log.fold(ChildRecords)
         try:
-            spawned = registry.children.get(task.child) or registry.deleted[task.child]
+            spawned = records.children.get(task.child) or records.deleted[task.child]
             return await self._outcomes.of(spawned, task.report)
         except OSError as error:
-            return outcomes.failure(f"Its answer cannot be read: {error}")
+            return answers.failure(f"Its answer cannot be read: {error}")
 
     async def _same_as(self, call: Call) -> int | None:
         """The orphaned map that this call repeats. Raises `UsageError`, once, if it only resembles one."""
@@ -197,7 +200,7 @@ class Mapper:
             if number not in self._calls:
                 with contextlib.suppress(WhorlError):
                     plan = await asyncio.to_thread(
-                        plans.read, self._parent.log.folder, maps.maps[number].plan
+                        plan_files.read, self._parent.log.folder, maps.maps[number].plan
                     )
                     self._calls[number] = plan.call
         free = {
@@ -213,5 +216,5 @@ class Mapper:
         alike = [number for number, earlier in free.items() if tasks.intersection(earlier.tasks)]
         if not self._warned.issuperset(alike):
             self._warned.update(alike)
-            raise UsageError(orphans.refusal(alike))
+            raise UsageError(notices.refusal(alike))
         return None

@@ -58,7 +58,7 @@ class Reported(Entry, frozen=True, tag="reported"):
     forks = False
 
 
-class Receipt(Struct, frozen=True, array_like=True, gc=False):
+class ReportSummary(Struct, frozen=True, array_like=True, gc=False):
     """What stays in memory of a report. Thousands of answers would not fit."""
 
     entry: int
@@ -83,7 +83,7 @@ class Deleted(Entry, frozen=True, tag="child_deleted"):
     forks = False
 
 
-class Registry(Fold):
+class ChildRecords(Fold):
     # Going back in the tree neither stops a child nor delivers its answer again.
     whole_file = True
 
@@ -95,7 +95,7 @@ class Registry(Fold):
     """By child, the branch that had its work when it last stopped."""
     spawned: int = 0
     at_work: dict[str, None] = {}
-    reports: dict[str, Receipt] = {}
+    reports: dict[str, ReportSummary] = {}
     answered: dict[str, int] = {}
     """The `upto` of each one's latest answer, which a failure does not replace."""
     undelivered: dict[str, Reported] = {}
@@ -141,7 +141,7 @@ class Registry(Fold):
         self.at_work.pop(report.child, None)
         earlier = self.reports.get(report.child)
         if report.child in self.children and not (earlier and earlier.upto == report.upto):
-            self.reports[report.child] = Receipt(report.id, report.upto, report.status)
+            self.reports[report.child] = ReportSummary(report.id, report.upto, report.status)
             if report.status == "finished":
                 self.answered[report.child] = report.upto
             if not report.told:

@@ -11,7 +11,7 @@ from whorl.models.request import Thinking
 from whorl.models.spec import ModelSpec
 
 
-class Switching(Feature):
+class ModelSwitching(Feature):
     @command(stubs.set_model, slash="model", any_agent=True)
     async def model(self, name: str | None = None) -> str:
         """Show the model, or switch to provider/id[:thinking] from the next request on."""

@@ -10,10 +10,10 @@ from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.git import Git, GitError
 from whorl.core.text import clip_middle, count, decode_output, inert, listed, scrub
-from whorl.features.subagents import ignored
-from whorl.features.subagents.commits import Checkout, Saved
-from whorl.features.subagents.git import confined_git
-from whorl.features.subagents.registry import Worktree
+from whorl.features.subagents.child_records import Worktree
+from whorl.features.subagents.worktrees import ignored
+from whorl.features.subagents.worktrees.commits import Checkout, SavedWork
+from whorl.features.subagents.worktrees.git import confined_git
 from whorl.kernel.frames import Start
 
 _LONGEST_PATCH = 16 << 20
@@ -21,7 +21,7 @@ _MOST_FILES_NAMED = 20
 _GITLINK = "160000 "
 
 
-class Kept(Struct):
+class KeptWork(Struct):
     """Where a sub-agent's work is."""
 
     branch: str
@@ -52,9 +52,9 @@ async def create(cwd: Path, root: Path, name: str, start: Start) -> tuple[Worktr
     return Worktree(str(root), branch, base), inside
 
 
-async def keep(worktree: Worktree, name: str, parent: Agent) -> Kept:
+async def keep(worktree: Worktree, name: str, parent: Agent) -> KeptWork:
     """Put all of a stopped child's work on named branches. A failure is told in the result, not raised."""
-    kept, message = Kept(worktree.branch), f"Work of the sub-agent {name}"
+    kept, message = KeptWork(worktree.branch), f"Work of the sub-agent {name}"
     try:
         git = confined_git(Path(worktree.root), await parent.cells.describe())
         await _keep_nested(git, git, worktree, message, kept)
@@ -91,7 +91,7 @@ async def diff(worktree: Worktree, branch: str | None, start: Start) -> str:
     return clip_middle(decode_output(patch), _LONGEST_PATCH)
 
 
-async def remove(worktree: Worktree, kept: Kept, start: Start) -> bool:
+async def remove(worktree: Worktree, kept: KeptWork, start: Start) -> bool:
     """Remove the folder, unless it has something that no branch has. Returns whether it is gone."""
     if kept.needs_folder:
         return not os.path.lexists(worktree.root)
@@ -104,7 +104,7 @@ async def remove(worktree: Worktree, kept: Kept, start: Start) -> bool:
     return True
 
 
-async def _keep_nested(top: Git, outer: Git, worktree: Worktree, message: str, kept: Kept) -> None:
+async def _keep_nested(top: Git, outer: Git, worktree: Worktree, message: str, kept: KeptWork) -> None:
     """Copy the new commits of submodules and nested repositories, which would go with the folder."""
     for path in await _nested(outer):
         git = outer.inside(path)
@@ -117,7 +117,7 @@ async def _keep_nested(top: Git, outer: Git, worktree: Worktree, message: str, k
             copies = [await _copy(top, git, name, f"{worktree.branch}-{_slug(relative)}") for name in names]
             await _list_ignored(git, kept)
         except GitError as error:
-            saved, copies = Saved(problem=str(error)), []
+            saved, copies = SavedWork(problem=str(error)), []
         if copies:
             kept.remarks.append(
                 f"Its commits in the nested repository {inert(relative)} are copied to: {', '.join(copies)}."
@@ -152,7 +152,7 @@ async def _copy(top: Git, nested: Git, branch: str, prefix: str) -> str:
     return name
 
 
-def _remark_on(saved: Saved, kept: Kept) -> None:
+def _remark_on(saved: SavedWork, kept: KeptWork) -> None:
     if others := [name for name in saved.branches if name not in (kept.branch, saved.loose)]:
         kept.remarks.append(f"It made other commits too, which are on: {', '.join(others)}.")
     if saved.half_done:
@@ -167,7 +167,7 @@ def _remark_on(saved: Saved, kept: Kept) -> None:
         kept.needs_folder = True
 
 
-async def _list_ignored(git: Git, kept: Kept) -> None:
+async def _list_ignored(git: Git, kept: KeptWork) -> None:
     if files := await ignored.output(git):
         shown = [inert(str(file.relative_to(git.folder))) for file in files[:_MOST_FILES_NAMED]]
         amount = count(len(files), "ignored file")

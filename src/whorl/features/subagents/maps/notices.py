@@ -3,8 +3,8 @@
 from whorl.agent.roles import Proposal
 from whorl.core.log.entries import Entry, Halt, Notice
 from whorl.core.text import count
-from whorl.features.subagents.maps import Map, MapChanged, Maps, cut_short
-from whorl.features.subagents.registry import Registry
+from whorl.features.subagents.child_records import ChildRecords
+from whorl.features.subagents.maps.state import Map, MapChanged, Maps, cut_short
 
 _MOST_CARRIED = 5
 
@@ -40,9 +40,9 @@ def ending(number: int, state: Map) -> str:
     return f"The rlm.map of {count(len(state.tasks), 'task')} has ended{how} {_advice(number)}"
 
 
-def stopping(number: int, state: Map, registry: Registry) -> str:
+def stopping(number: int, state: Map, records: ChildRecords) -> str:
     unstarted = {index for index, task in enumerate(state.tasks) if task.child is None}
-    finished = sum(task.child in registry.answered for task in state.tasks)
+    finished = sum(task.child in records.answered for task in state.tasks)
     left = f", and {cut_short(len(state.tasks), unstarted)}" if unstarted else ""
     return (
         f"An rlm.map was stopped: {count(finished, 'task')} had finished{left}. "

@@ -29,7 +29,7 @@ _COMMIT = re.compile(rb"[0-9a-f]{40,64}")
 _AMEND = "commit (amend):"
 
 
-class Saved(Struct):
+class SavedWork(Struct):
     branches: list[str] = []
     """Those that hold its commits. The first has its main line of work."""
     stashes: list[str] = []
@@ -42,7 +42,7 @@ class Saved(Struct):
     """Why its files are on no branch."""
 
 
-class _Move(Struct):
+class _ReflogLine(Struct):
     """A line of a reflog."""
 
     commit: str
@@ -56,8 +56,8 @@ class Checkout:
         """New branches are named after `branch`. `base` is where a worktree began; a nested one has none."""
         self._git, self._own, self._base = git, branch, base
 
-    async def save(self, message: str) -> Saved:
-        git, saved = self._git, Saved()
+    async def save(self, message: str) -> SavedWork:
+        git, saved = self._git, SavedWork()
         folder = Path(await git.line("rev-parse", "--absolute-git-dir"))
         saved.half_done = next((name for file, name in _OPERATIONS.items() if (folder / file).exists()), None)
         loose = None
@@ -70,15 +70,15 @@ class Checkout:
         current = current and current.removeprefix("refs/heads/")
         moves = await self._reflog("HEAD")
         if loose:
-            saved.loose = await self._hold(loose, "uncommitted")
+            saved.loose = await self._branch_with(loose, "uncommitted")
         preferred = [name for name in (current, self._own) if name]
-        holders = [await self._hold(tip, "kept", *preferred) for tip in await self._tips(moves)]
+        holders = [await self._branch_with(tip, "kept", *preferred) for tip in await self._tips(moves)]
         # A stable sort, so that the latest work comes first among the rest.
         saved.branches = sorted(
             dict.fromkeys(holders), key=lambda name: (name != current, name == saved.loose, name != self._own)
         )
         for stash in await self._stashes(moves, preferred, folder):
-            saved.stashes.append(await self._hold(stash, "stash"))
+            saved.stashes.append(await self._branch_with(stash, "stash"))
         return saved
 
     async def _commit(self, message: str) -> bool:
@@ -110,17 +110,17 @@ class Checkout:
         dated = git.with_variables({"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date})
         return await dated.line("commit-tree", "-p", "HEAD", "-m", message, tree)
 
-    async def _reflog(self, ref: str) -> list[_Move]:
+    async def _reflog(self, ref: str) -> list[_ReflogLine]:
         """Newest first."""
         form = ("--date=unix", "--format=%H%x00%P%x00%gd%x00%gs")
         moves = []
         for line in await self._git.lines("log", "--walk-reflogs", "--ignore-missing", *form, ref, "--"):
             commit, parents, selector, message = line.split("\0", 3)
             time = int(selector.rpartition("{")[2].removesuffix("}"))
-            moves.append(_Move(commit, parents.split(), time, message))
+            moves.append(_ReflogLine(commit, parents.split(), time, message))
         return moves
 
-    async def _tips(self, moves: list[_Move]) -> list[str]:
+    async def _tips(self, moves: list[_ReflogLine]) -> list[str]:
         """The last commit of each line of its work, newest first. A commit that it amended is not one."""
         git = self._git
         amended = {old.commit for new, old in itertools.pairwise(moves) if new.message.startswith(_AMEND)}
@@ -141,7 +141,7 @@ class Checkout:
         tips = await git.lines("merge-base", "--independent", *candidates)
         return [commit for commit in candidates if commit in tips]
 
-    async def _stashes(self, moves: list[_Move], branches: list[str], folder: Path) -> list[str]:
+    async def _stashes(self, moves: list[_ReflogLine], branches: list[str], folder: Path) -> list[str]:
         """Those that it made. All the worktrees of a repository share one list of stashes."""
         visited = {move.commit for move in moves}
         places = {*branches, "(no branch)"}
@@ -160,7 +160,7 @@ class Checkout:
                     found += [commit.decode() for commit in _COMMIT.findall(file.read(100))]
         return found
 
-    async def _hold(self, commit: str, kind: str, *preferred: str) -> str:
+    async def _branch_with(self, commit: str, kind: str, *preferred: str) -> str:
         """The name of a branch that has the commit. If there is none, this makes one."""
         git = self._git
         listing = ("for-each-ref", "--format=%(refname:lstrip=2)", "--sort=committerdate")

@@ -23,26 +23,28 @@ from whorl.core.log.entries import Entry, Halt, Input, Sender
 from whorl.core.messages import Text, text_of
 from whorl.core.tasks import Tally, in_turns, unless
 from whorl.core.text import clip_middle, listed, scrub
-from whorl.features.subagents import assignment, orphans, stubs, worktrees
+from whorl.features.subagents import child_side, stubs
+from whorl.features.subagents.answers import Outcome, Outcomes
+from whorl.features.subagents.child_records import ChildRecords, Deleted, Reported, Spawned, Taken, answer_key
 from whorl.features.subagents.loaded_children import LoadedChildren
-from whorl.features.subagents.mapping import Mapper
-from whorl.features.subagents.maps import MapChanged, Maps
-from whorl.features.subagents.outcomes import Outcome, Outcomes
-from whorl.features.subagents.registry import Deleted, Registry, Reported, Spawned, Taken, answer_key
+from whorl.features.subagents.maps import notices
+from whorl.features.subagents.maps.runner import MapRunner
+from whorl.features.subagents.maps.state import MapChanged, Maps
 from whorl.features.subagents.spawning import Order, Spawner
+from whorl.features.subagents.worktrees import lifecycle
 from whorl.kernel.connections import CAN_ADOPT
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
 
 T = TypeVar("T")
 
 # While other children are at work, a parent at rest is woken only after a lull, so that one turn hears many.
-_LULL, _LONGEST_HOLD = 1.5, 15.0
+_QUIET_SECONDS, _LONGEST_HOLD = 1.5, 15.0
 _MOST_ANSWERS_A_TURN = 100
 _ANSWERS_SHARE = 0.2
-_CARRIED = 30
+_MOST_CARRIED = 30
 
 
-class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktrees):
+class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktrees):
     kernel_code = {"whorl.features.subagents.in_kernel.rlm": ("rlm", "ChildFailed")}
     guide = (
         "`h = await rlm(task, name=None, variables=None)` starts a sub-agent with its own context and "
@@ -50,16 +52,16 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
         "independent or bulky work, with a task that stands alone. Answers that you do not take come as "
         'messages after you end your turn. `agent_message.send(text, "child", name)` steers one.'
     )
-    folds = (Registry, Maps)
+    folds = (ChildRecords, Maps)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self.wards = LoadedChildren(agent)
-        self._spawner, self._outcomes = Spawner(agent, self.wards), Outcomes(agent, self.wards)
-        self._mapper = Mapper(agent, self.wards, self._spawner)
+        self.loaded = LoadedChildren(agent)
+        self._spawner, self._outcomes = Spawner(agent, self.loaded), Outcomes(agent, self.loaded)
+        self._map_runner = MapRunner(agent, self.loaded, self._spawner)
         self._starting = Tally()
         self._fork_numbers = itertools.count(1)
-        self._mapper.orphan(*self._maps.owed)  # their callers went with an earlier kernel
+        self._map_runner.orphan(*self._maps.owed)  # their callers went with an earlier kernel
 
     @staticmethod
     def item_for(entry: Entry) -> items.Item | None:
@@ -78,36 +80,38 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
 
     @property
     def has_background_work(self) -> bool:
-        return bool(self._starting or self.wards.has_errands or (self.has_delegated and self.agent.is_awake))
+        return bool(
+            self._starting or self.loaded.has_operations or (self.has_delegated and self.agent.is_awake)
+        )
 
     @property
     def has_delegated(self) -> bool:
-        return bool(self._registry.at_work or self._maps.running)
+        return bool(self._records.at_work or self._maps.running)
 
     @property
-    def _registry(self) -> Registry:
-        return self.agent.log.fold(Registry)
+    def _records(self) -> ChildRecords:
+        return self.agent.log.fold(ChildRecords)
 
     @property
     def _maps(self) -> Maps:
         return self.agent.log.fold(Maps)
 
     async def background(self) -> None:
-        self._mapper.resume()
+        self._map_runner.resume()
         await in_turns(
-            list(self._registry.at_work), lambda child: self.wards.surely(self.wards.resume(child)), 8
+            list(self._records.at_work), lambda child: self.loaded.shielded(self.loaded.resume(child)), 8
         )
 
     async def before_request(self) -> Proposal:
-        return orphans.notices(self._maps)
+        return notices.notices(self._maps)
 
     async def at_rest(self) -> Proposal:
-        await self._lull()
+        await self._wait_for_batch()
         if any(each.source == "user" for each in self.agent.log.fold(Queue).waiting.values()):
             return ()  # the user comes first
-        if not (reports := list(itertools.islice(self._registry.undelivered.values(), _MOST_ANSWERS_A_TURN))):
+        if not (reports := list(itertools.islice(self._records.undelivered.values(), _MOST_ANSWERS_A_TURN))):
             is_done = not (self.has_background_work or self.agent.log.fold(Queue).waiting)
-            return orphans.failures(self._maps) if is_done else ()
+            return notices.failures(self._maps) if is_done else ()
         room = int(self.agent.calls.window * _ANSWERS_SHARE) * CHARACTERS_PER_TOKEN
         return [self._as_message(each, max(200, min(16_000, room // len(reports)))) for each in reports]
 
@@ -117,38 +121,38 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
             is_unloading = bool(self.agent.children)
             if not (self.has_delegated or is_unloading):
                 return
-            await self.wards.changed.next()
+            await self.loaded.changed.next()
 
     async def interrupted(self) -> None:
         await self._starting.cancel()
-        await self._mapper.stop()
+        await self._map_runner.stop()
         # Again and again, since one may be starting or waking another as it is stopped.
-        while self._registry.at_work or self.wards.has_errands:
+        while self._records.at_work or self.loaded.has_operations:
             if self.agent.log.fold(Turn).halt is None:
                 self.agent.append(Halt("interrupted", "Interrupted.", "interrupted"))
-            await self.wards.errands_done()
+            await self.loaded.operations_done()
             stopping = (
-                self.wards.surely(self.wards.interrupt(child)) for child in list(self._registry.at_work)
+                self.loaded.shielded(self.loaded.interrupt(child)) for child in list(self._records.at_work)
             )
             await asyncio.gather(*stopping)
 
     async def close(self) -> None:
         await self._starting.cancel()
-        await self._mapper.close()
-        await self.wards.close()
+        await self._map_runner.close()
+        await self.loaded.close()
         self._end_forks()
 
     def kernel_ended(self) -> None:
         self._end_forks()
         if self.agent.is_awake:
-            self._mapper.orphan(*self._maps.owed)
+            self._map_runner.orphan(*self._maps.owed)
 
     async def carry_over(self) -> Sequence[str]:
-        registry = self._registry
-        ids = list(dict.fromkeys((*registry.at_work, *reversed(registry.children))))
-        rows = [f"{registry.children[each].name} ({registry.status(each)})" for each in ids[:_CARRIED]]
+        records = self._records
+        ids = list(dict.fromkeys((*records.at_work, *reversed(records.children))))
+        rows = [f"{records.children[each].name} ({records.status(each)})" for each in ids[:_MOST_CARRIED]]
         listing = f"Sub-agents, whose handles rlm.list_subagents() gives: {listed(rows, len(ids))}"
-        return [listing, *orphans.reminders(self._maps)] if rows else ()
+        return [listing, *notices.reminders(self._maps)] if rows else ()
 
     async def start(
         self, task: str, name: str | None = None, model: str | None = None, worktree: bool = False
@@ -157,24 +161,24 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
         return spawned.child
 
     async def take_answer(self, child: str) -> Answer:
-        await self.wards.rested(child)
+        await self.loaded.rested(child)
         outcome = await self._outcomes.of(self.find(child))
         await self.taken({child: outcome["upto"]})
         return Answer(outcome["status"], outcome["text"])
 
     async def call_on(self, child: str, errand: Callable[[Agent], Awaitable[T]]) -> T:
-        return await self.wards.surely(self.wards.call_on(child, errand))
+        return await self.loaded.shielded(self.loaded.call_on(child, errand))
 
     def find(self, reference: str) -> Spawned:
-        registry = self._registry
-        if found := registry.children.get(registry.ids.get(reference, reference)):
+        records = self._records
+        if found := records.children.get(records.ids.get(reference, reference)):
             return found
-        hint = suggest(reference, registry.ids) or " rlm.list_subagents() lists them."
+        hint = suggest(reference, records.ids) or " rlm.list_subagents() lists them."
         raise UsageError(f"You have no sub-agent {reference!r}.{hint}")
 
     @command(stubs.store, hidden=True)
     async def store(self, payload: bytes) -> str:
-        return await self.agent.write(lambda: assignment.store(self.agent.log.folder, payload))
+        return await self.agent.write(lambda: child_side.store(self.agent.log.folder, payload))
 
     @command(stubs.may_fork, hidden=True)
     async def may_fork(self, orders: list[Order]) -> bool:
@@ -182,7 +186,7 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
 
         Names are checked later, since a map that is called again has those of its own children.
         """
-        await self._spawner.vet([replace(order, name=None) for order in orders])
+        await self._spawner.validate([replace(order, name=None) for order in orders])
         return CAN_ADOPT and self.agent.settings.fork_kernels
 
     @command(stubs.adopt, hidden=True)
@@ -198,11 +202,11 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
     @command(stubs.start_map, hidden=True)
     async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> tuple[int, bool]:
         with self._starting.this_task():
-            return await self._mapper.start(orders, concurrency)
+            return await self._map_runner.start(orders, concurrency)
 
     @command(stubs.map_result, hidden=True)
     async def map_result(self, number: int) -> list[Outcome]:
-        return await self._mapper.result(number)
+        return await self._map_runner.result(number)
 
     @command(stubs.map_taken, hidden=True)
     async def map_taken(self, number: int) -> None:
@@ -214,46 +218,46 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
         spawned = self.find(child)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                await self.wards.rested(spawned.child)
+                await self.loaded.rested(spawned.child)
             return await self._outcomes.of(spawned)
         return None
 
     @command(stubs.taken, hidden=True)
     async def taken(self, answers: dict[str, int]) -> None:
-        if any(answer_key(*each) in self._registry.undelivered for each in answers.items()):
+        if any(answer_key(*each) in self._records.undelivered for each in answers.items()):
             self.agent.append(Taken(answers, self.agent.log.fold(Turn).started))
 
     @command(stubs.status, hidden=True)
     async def status(self, child: str) -> str:
-        return self._registry.status(self.find(child).child)
+        return self._records.status(self.find(child).child)
 
     @command(stubs.list_children, hidden=True)
     async def handles(self) -> list[dict[str, Any]]:
-        return [self._outcomes.handle(spawned) for spawned in self._registry.children.values()]
+        return [self._outcomes.handle(spawned) for spawned in self._records.children.values()]
 
     @command(stubs.interrupt, hidden=True)
     async def interrupt(self, child: str) -> None:
         child = self.find(child).child
-        await self.wards.surely(self.wards.interrupt(child))
-        if (report := self._registry.reports.get(child)) and report.status == "interrupted":
+        await self.loaded.shielded(self.loaded.interrupt(child))
+        if (report := self._records.reports.get(child)) and report.status == "interrupted":
             await self.taken({child: report.upto})
 
     @command(stubs.delete, hidden=True)
     async def delete(self, child: str) -> str | None:
         """Returns what the model has not yet been told of its worktree."""
-        return await self.wards.surely(self._delete(self.find(child)))
+        return await self.loaded.shielded(self._delete(self.find(child)))
 
     @command(stubs.branch, hidden=True)
     async def branch(self, child: str) -> str | None:
-        return self._registry.branches.get(child)
+        return self._records.branches.get(child)
 
     @command(stubs.diff, hidden=True)
     async def diff(self, child: str) -> str:
         spawned = self.find(child)
         if spawned.worktree is None:
             raise UsageError("Only a sub-agent that was started with worktree=True has a diff of its own.")
-        branch = None if spawned.child in self._registry.at_work else await self.branch(spawned.child)
-        return await worktrees.diff(spawned.worktree, branch, await self.agent.cells.describe())
+        branch = None if spawned.child in self._records.at_work else await self.branch(spawned.child)
+        return await lifecycle.diff(spawned.worktree, branch, await self.agent.cells.describe())
 
     @command("rlm.find_models", kernel=True)
     async def find_models(self, query: str = "") -> list[dict[str, Any]]:
@@ -263,23 +267,23 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
 
     async def _spawn(self, order: Order) -> Spawned:
         try:
-            (vetted,) = await self._spawner.vet([order])
+            (validated,) = await self._spawner.validate([order])
             with self._starting.this_task():
-                return await self._spawner.spawn(vetted)
+                return await self._spawner.spawn(validated)
         finally:
             self._spawner.release([order])
 
     def _end_forks(self) -> None:
-        for number in self._spawner.forks.keys() - self._mapper.forks:
+        for number in self._spawner.forks.keys() - self._map_runner.forks:
             self._spawner.forks.pop(number).close()
 
     async def _delete(self, spawned: Spawned) -> str | None:
-        registry = self._registry
-        while spawned.child in registry.children:
-            await self.wards.interrupt(spawned.child)
-            async with self.wards.lock(spawned.child):
+        records = self._records
+        while spawned.child in records.children:
+            await self.loaded.interrupt(spawned.child)
+            async with self.loaded.lock(spawned.child):
                 # A sibling may have woken it again, or another call may have deleted it.
-                if spawned.child in registry.children and spawned.child not in registry.at_work:
+                if spawned.child in records.children and spawned.child not in records.at_work:
                     return await self._forget(spawned)
         return None
 
@@ -288,19 +292,19 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
         if spawned.worktree is None:
             self.agent.append(Deleted(spawned.child))
             return None
-        registry, root = self._registry, spawned.worktree.root
-        is_unheard = any(report.child == spawned.child for report in registry.undelivered.values())
+        records, root = self._records, spawned.worktree.root
+        is_unheard = any(report.child == spawned.child for report in records.undelivered.values())
         # Again, since a job or the parent may have worked there since the child's report.
-        kept = await worktrees.keep(spawned.worktree, spawned.name, self.agent)
-        has_moved = kept.branch != registry.branches.get(spawned.child)
+        kept = await lifecycle.keep(spawned.worktree, spawned.name, self.agent)
+        has_moved = kept.branch != records.branches.get(spawned.child)
         self.agent.append(Deleted(spawned.child, scrub(kept.branch)))
-        if not await worktrees.remove(spawned.worktree, kept, await self.agent.cells.describe()):
+        if not await lifecycle.remove(spawned.worktree, kept, await self.agent.cells.describe()):
             discard = shlex.join(["git", "worktree", "remove", "--force", root])
             kept.remarks.append(f"Its worktree was not removed. To discard what is only there: {discard}")
         return kept.note if is_unheard or has_moved or kept.remarks else None
 
     def _as_message(self, report: Reported, limit: int) -> Input:
-        name, text = self._registry.children[report.child].name, clip_middle(report.text, limit)
+        name, text = self._records.children[report.child].name, clip_middle(report.text, limit)
         has_answered = report.status == "finished"
         heading = "Its answer" if has_answered else f"It ended without an answer ({report.status})"
         if report.parcel or text != report.text:
@@ -309,16 +313,16 @@ class Children(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktree
         key = answer_key(report.child, report.upto)
         return Input((Text(f"{heading}:\n{text}"),), f"child {name}", key, sender)
 
-    async def _lull(self) -> None:
-        agent, registry = self.agent, self._registry
+    async def _wait_for_batch(self) -> None:
+        agent, records = self.agent, self._records
         while True:
             waiting = agent.log.fold(Queue).waiting.values()
             senders = {message.sender.id if message.sender else "" for message in waiting}
-            if not senders <= registry.children.keys():  # somebody else is waiting too
+            if not senders <= records.children.keys():  # somebody else is waiting too
                 return
-            times = [each.time for each in (*waiting, *registry.undelivered.values())]
-            if not (times and (self._starting or self._maps.running or registry.at_work.keys() - senders)):
+            times = [each.time for each in (*waiting, *records.undelivered.values())]
+            if not (times and (self._starting or self._maps.running or records.at_work.keys() - senders)):
                 return
-            if (until := min(max(times) + _LULL, min(times) + _LONGEST_HOLD)) <= agent.clock.now():
+            if (until := min(max(times) + _QUIET_SECONDS, min(times) + _LONGEST_HOLD)) <= agent.clock.now():
                 return
-            await unless(self.wards.changed.next(), agent.clock.sleep_until(until))
+            await unless(self.loaded.changed.next(), agent.clock.sleep_until(until))

@@ -22,7 +22,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.messages import Text
 from whorl.core.tasks import Tally
 from whorl.features.subagents import stubs
-from whorl.features.subagents.registry import Registry
+from whorl.features.subagents.child_records import ChildRecords
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
 
@@ -60,7 +60,7 @@ class Replied(Entry, frozen=True, tag="replied"):
     forks = False
 
 
-class Duty(Fold):
+class AssignedTask(Fold):
     whole_file = True
 
     assigned: Assigned | None = None
@@ -94,7 +94,7 @@ class Inheritance(Feature, KernelRole, LifecycleRole):
 
     async def background(self) -> None:
         """Save a new fork at once, unless its map has saved the same variables."""
-        agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
+        agent, assigned = self.agent, self.agent.log.fold(AssignedTask).assigned
         if agent.cells.inherited is None or (assigned and assigned.snapshot):
             return
         with self._saving.this_task():
@@ -106,7 +106,7 @@ class Inheritance(Feature, KernelRole, LifecycleRole):
         await self._saving.none_left()
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
-        agent, assigned = self.agent, self.agent.log.fold(Duty).assigned
+        agent, assigned = self.agent, self.agent.log.fold(AssignedTask).assigned
         if not (fresh and agent.parent and assigned and assigned.forked):
             return None
         theirs = agent.parent.log.folder / (assigned.snapshot or "kernel")
@@ -117,18 +117,18 @@ class Inheritance(Feature, KernelRole, LifecycleRole):
         return _FROM_CALL if assigned.snapshot else _FROM_SNAPSHOT
 
 
-class Assignment(Feature, TurnRole, KernelRole, AccessRole):
-    folds = (Duty,)
+class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
+    folds = (AssignedTask,)
 
     @property
     def _schema(self) -> schemas.Schema | None:
         """None once its first answer has been given."""
         log, parent = self.agent.log, self.agent.parent
-        has_answered = parent and log.header.id in parent.log.fold(Registry).answered
-        return None if has_answered else log.fold(Duty).schema
+        has_answered = parent and log.header.id in parent.log.fold(ChildRecords).answered
+        return None if has_answered else log.fold(AssignedTask).schema
 
     def forbids_call(self, model: str) -> OverBudget | None:
-        if not ((spec := self.agent.log.fold(Duty).spec) and (limits := spec.limits)):
+        if not ((spec := self.agent.log.fold(AssignedTask).spec) and (limits := spec.limits)):
             return None
         if limits.max_cost and not self.agent.models.is_priced(model):
             return OverBudget(f"The spec {spec.id!r} has a max_cost, and the price of {model} is unknown.")
@@ -141,11 +141,15 @@ class Assignment(Feature, TurnRole, KernelRole, AccessRole):
     async def preamble(self) -> Sequence[str]:
         agent, lineage = self.agent, self.agent.log.header.lineage
         role = [_ROLE.format(name=lineage.name)] if lineage else []
-        role += [f"# Your role: {spec.title}\n{spec.content}"] if (spec := agent.log.fold(Duty).spec) else []
+        role += (
+            [f"# Your role: {spec.title}\n{spec.content}"]
+            if (spec := agent.log.fold(AssignedTask).spec)
+            else []
+        )
         return role + ["You cannot start sub-agents."] * (agent.depth >= agent.settings.max_depth)
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
-        agent, assigned, notes = self.agent, self.agent.log.fold(Duty).assigned, []
+        agent, assigned, notes = self.agent, self.agent.log.fold(AssignedTask).assigned, []
         # A snapshot of its own has them, as they have been changed since.
         if not (fresh and agent.parent and assigned) or agent.cells.as_of:
             return None
@@ -162,8 +166,8 @@ class Assignment(Feature, TurnRole, KernelRole, AccessRole):
 
     async def at_rest(self) -> Proposal:
         """Hold the first answer to its schema, once nothing else is outstanding."""
-        agent, duty = self.agent, self.agent.log.fold(Duty)
-        if duty.schema is None or duty.reply or agent.log.fold(Registry).at_work:
+        agent, duty = self.agent, self.agent.log.fold(AssignedTask)
+        if duty.schema is None or duty.reply or agent.log.fold(ChildRecords).at_work:
             return ()
         text = agent.log.fold(Turn).answer or ""
         encoded = schemas.json_in(text)

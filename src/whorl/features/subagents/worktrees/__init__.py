@@ -1,0 +1,1 @@
+"""Git worktrees for sub-agents, and keeping their work on branches."""
