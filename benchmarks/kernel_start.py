@@ -11,7 +11,7 @@ from typing import Any
 from jupyter_client.manager import start_new_async_kernel
 
 from benchmarks import report
-from whorl.agent import kernel_code
+from whorl.agent.state import kernel_code_of
 from whorl.kernel import overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
@@ -19,7 +19,7 @@ from whorl.kernel.zygote import Zygote
 from whorl.server.host.feature_list import FEATURES
 
 ROUNDS = 15
-CODE = kernel_code.declared_by(FEATURES)
+CODE = kernel_code_of(FEATURES)
 
 
 async def whorl_kernel(zygote: Zygote, folder: Path) -> float:

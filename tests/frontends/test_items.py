@@ -17,7 +17,7 @@ from whorl.features.exchange import html
 from whorl.frontends.acp.updates import Updates
 from whorl.frontends.printing.progress import Progress
 from whorl.frontends.tui.transcript_model import TranscriptModel
-from whorl.server.daemon import views
+from whorl.server.daemon.watch import encode_item
 from whorl.server.host import plugins
 
 BELL = """
@@ -58,7 +58,7 @@ async def test_a_feature_that_describes_its_entry_has_a_line_in_every_front_end(
     log, describer = whorl.logs()[0], plugins.describer()
     assert "It rang 3 times" in html.page(log, describer, ())
     (line,) = (line for line in log.read_bytes().splitlines() if b"bell_rang" in line)
-    message = {"entry": json.loads(views.logged(lines.decode(line), describer))}
+    message = {"entry": json.loads(encode_item(lines.decode(line), describer))}
     Progress(printed := io.StringIO()).show(message)
     assert printed.getvalue() == "It rang 3 times\n"
     logged = items.received(message)

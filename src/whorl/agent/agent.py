@@ -51,13 +51,13 @@ class Agent(AgentState):
         parent = self.parent
         self.children: dict[str, Agent] = {}
         """Those that are loaded."""
-        self.overseers: list[Callable[[Agent, bool], None]] = parent.overseers if parent else []
+        self.load_watchers: list[Callable[[Agent, bool], None]] = parent.load_watchers if parent else []
         """The tree's. Each is told as a descendant is loaded, with True, and unloaded."""
         self.calls: Calls = Calls(self, self.append)
         self.cells: Cells = Cells(self, parent.cells if parent else None)
         self.features = [feature for feature in map(self._make, self.feature_classes) if feature is not None]
         self.describer = Describer(self.feature_classes)
-        self.commands = Commands(self.features, lambda: self.feature(SlashAliases).shorthands())
+        self.commands = Commands(self.features, lambda: self.feature(SlashAliases).slash_aliases())
         self._work: asyncio.Task[None] | None = None
         self._background: list[asyncio.Task[None]] = []
         self._awake = self._look_again = False
@@ -65,8 +65,8 @@ class Agent(AgentState):
         self._woke = Signal()
         self.log.warn = self.say
         self.log.followers.append(self._announce)
-        for overseer in self.overseers:
-            overseer(self, True)
+        for watcher in self.load_watchers:
+            watcher(self, True)
 
     @property
     def busy(self) -> bool:
@@ -227,8 +227,8 @@ class Agent(AgentState):
             await self._guarded(feature.close)
         await self.cells.close()
         await self.log.close()
-        for overseer in self.overseers if self.parent else ():
-            overseer(self, False)
+        for watcher in self.load_watchers if self.parent else ():
+            watcher(self, False)
 
     async def _run(self) -> None:
         paused_at = None

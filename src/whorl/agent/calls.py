@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from whorl.agent.gauge import Anchor, Gauge, Reading
+from whorl.agent.context_size import ContextSize, ProviderCount, SizeEstimator
 from whorl.agent.interfaces import PromptDigest
 from whorl.agent.roles import AccessRole
 from whorl.agent.state import AgentState
@@ -31,7 +31,7 @@ class Calls:
     def __init__(self, agent: AgentState, append: Callable[[Entry], object]) -> None:
         self._agent = agent
         self._append = append
-        self._repairs, self._renderings, self._gauge = Repairs(), Renderings(), Gauge()
+        self._repairs, self._renderings, self._gauge = Repairs(), Renderings(), SizeEstimator()
         self._latest_calls: tuple[ToolCall, ...] = ()
         agent.log.append(*map(_as_estimated, agent.log.fold(OpenCalls).started.values()))
 
@@ -62,11 +62,11 @@ class Calls:
         """The model's, in tokens."""
         return self._agent.models.window(self.model)
 
-    def measure(self) -> Reading:
+    def measure(self) -> ContextSize:
         """The size of the next turn's request."""
         context = self._agent.log.fold(Context)
         return self._gauge.measure(
-            context, self._agent.log.fold(Anchor), self._instructions + (context.preamble or "")
+            context, self._agent.log.fold(ProviderCount), self._instructions + (context.preamble or "")
         )
 
     async def sections(self) -> list[str]:

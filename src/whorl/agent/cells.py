@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from whorl.agent import kernel_code, tool
-from whorl.agent.limits import Place
+from whorl.agent import tool
+from whorl.agent.limits import KernelSlot
 from whorl.agent.roles import KernelRole
-from whorl.agent.state import AgentState
+from whorl.agent.state import AgentState, kernel_code_of
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
@@ -44,7 +44,7 @@ class Cells:
         self.inherited: Connections | None = None
         """A fork of the parent's kernel, which is to be the first."""
         self.is_inherited = False
-        self.place: Place | None = None
+        self.slot: KernelSlot | None = None
         """Among the tree's live kernels. A fork comes with one."""
         self._overlay: Path | None = None
         self._memory_limit = memory.limit_of(agent.settings.memory_limit)
@@ -116,7 +116,7 @@ class Cells:
             finally:
                 await kernel.close()
 
-    async def close(self, keep_place: bool = False) -> None:
+    async def close(self, keep_slot: bool = False) -> None:
         kernel, self.kernel = self.kernel, None
         if self.inherited:
             self.inherited.close()
@@ -125,9 +125,9 @@ class Cells:
             if kernel:
                 await kernel.close()
         finally:
-            if self.place and not keep_place:
-                self.place.release()
-                self.place = None
+            if self.slot and not keep_slot:
+                self.slot.release()
+                self.slot = None
 
     async def _execute(self, kernel: Kernel, call: ToolCall, cell: tool.Cell, number: int) -> None:
         settings = self._agent.settings
@@ -146,7 +146,7 @@ class Cells:
                 for feature in self._features:
                     await feature.after_cell(kernel, number)
             else:
-                await self.close(keep_place=True)
+                await self.close(keep_slot=True)
                 await self.ready()
         finally:
             later, self._notes = self._notes, []
@@ -162,8 +162,8 @@ class Cells:
         agent = self._agent
         if self.kernel:
             self._notes.append(f"The kernel died between cells: {self.kernel.death}.")
-            await self.close(keep_place=True)
-        self.place = self.place or await agent.limits.place(agent.depth)
+            await self.close(keep_slot=True)
+        self.slot = self.slot or await agent.limits.kernel_slot(agent.depth)
         self.kernel = Kernel(agent.zygote, self._call, self._ended, self._memory_limit, agent.secrets)
         self.as_of = 0
         inherited, self.inherited, self.is_inherited = self.inherited, None, self.inherited is not None
@@ -193,7 +193,7 @@ class Cells:
             umask=agent.umask,
             process_limits=agent.process_limits,
             moves=tuple(agent.moves),
-            code=kernel_code.declared_by(agent.features),
+            code=kernel_code_of(agent.features),
         )
         for feature in self._features:
             start = feature.confine(start)

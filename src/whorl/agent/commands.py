@@ -141,9 +141,9 @@ class Commands:
     """All the commands of one agent's features."""
 
     def __init__(
-        self, owners: Iterable[object], shorthands: Callable[[], dict[str, SlashAlias]] = dict
+        self, owners: Iterable[object], slash_aliases: Callable[[], dict[str, SlashAlias]] = dict
     ) -> None:
-        self.shorthands = shorthands
+        self.slash_aliases = slash_aliases
         self._by_name: dict[str, tuple[object, Command]] = {}
         for owner in owners:
             for each in declared_by(typing.cast(type, type(owner))):
@@ -182,7 +182,7 @@ class Commands:
         if member and family in self.slashes:
             return self.parse(f"/{family} {member} {match[2] or ''}")
         if (found := self.slashes.get(match[1])) is None:
-            if shorthand := self.shorthands().get(match[1]):
+            if shorthand := self.slash_aliases().get(match[1]):
                 return shorthand.command, {"name": match[1], "words": match[2] or ""}
             if match[2] and os.path.exists(f"/{match[1]}"):
                 return None
@@ -194,7 +194,7 @@ class Commands:
         return found.name, found.convert(dict(zip(names, words, strict=False)), found.slash_usage)
 
     def _unknown(self, typed: str) -> UsageError:
-        known = (f"/{name}" for name in (*self.slashes, *self.shorthands()))
+        known = (f"/{name}" for name in (*self.slashes, *self.slash_aliases()))
         hint = suggest(typed, known) or " /help lists them."
         return UsageError(f"There is no command {typed}.{hint}")
 

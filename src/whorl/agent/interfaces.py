@@ -151,5 +151,5 @@ class SlashAliases(ABC):
     """Slash commands that depend on the session."""
 
     @abstractmethod
-    def shorthands(self) -> dict[str, SlashAlias]:
+    def slash_aliases(self) -> dict[str, SlashAlias]:
         """Return them by name."""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from whorl.core.settings import Settings
 
 
-class Place:
+class KernelSlot:
     """One kernel's."""
 
     def __init__(self, places: asyncio.Semaphore) -> None:
@@ -26,6 +26,6 @@ class Limits:
         self._kernels = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(settings.max_kernels))
         """By depth. A parent waits only for deeper agents, so it can never hold a place that they need."""
 
-    async def place(self, depth: int) -> Place:
+    async def kernel_slot(self, depth: int) -> KernelSlot:
         await self._kernels[depth].acquire()
-        return Place(self._kernels[depth])
+        return KernelSlot(self._kernels[depth])

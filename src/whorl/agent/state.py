@@ -1,6 +1,6 @@
 """What the parts of one agent share: its log, settings, surroundings and features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, TypeVar
@@ -34,6 +34,15 @@ class AnyFeature(Protocol):
     def remark(self, output: str) -> str | None: ...
     async def background(self) -> None: ...
     async def close(self) -> None: ...
+
+
+def kernel_code_of(features: Iterable[AnyFeature | type[AnyFeature]]) -> KernelCode:
+    """Return the `kernel_code` of all these features together."""
+    code: dict[str, tuple[str, ...]] = {}
+    for feature in features:
+        for module, names in feature.kernel_code.items():
+            code[module] = code.get(module, ()) + names
+    return code
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

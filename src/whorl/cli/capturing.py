@@ -13,7 +13,7 @@ from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.text import count, inert, scrub
 from whorl.lab import capture
-from whorl.server.host import library
+from whorl.server.host import session_logs
 
 
 def run(words: list[str], home: Home) -> int:
@@ -55,7 +55,7 @@ async def _capture(options: argparse.Namespace, home: Home) -> list[capture.Repo
     if options.all:
         project = project_root(Path.cwd())
         return await capture.sweep(home, project, Path(options.out or project / capture.USUAL), sessions)
-    runs = capture.gated_runs(log := library.find(sessions, options.session, Path.cwd()))
+    runs = capture.gated_runs(log := session_logs.find(sessions, options.session, Path.cwd()))
     has = f"The session {log.stem} has {count(len(runs), 'gated run')}"
     if not runs:
         raise UsageError(f"The session {log.stem} has no gated run. Start one with --autonomous-gate CMD.")

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from testbed.wires import APIS, assert_acceptable, render, spec_for
-from whorl.agent.gauge import Anchor, Gauge
+from whorl.agent.context_size import ProviderCount, SizeEstimator
 from whorl.agent.tool import IPYTHON
 from whorl.core.log import forking
 from whorl.core.log.context import Context
@@ -46,10 +46,16 @@ def paired(messages):
 def compact(log):
     context = log.fold(Context)
     summaries = [item.entry for item in context.items if isinstance(log.read(item.entry), Compacted)]
-    cut = plan(context.items, Gauge().measure(context, Anchor(), ""), 8000, 6400, max(summaries, default=0))
+    cut = plan(
+        context.items,
+        SizeEstimator().measure(context, ProviderCount(), ""),
+        8000,
+        6400,
+        max(summaries, default=0),
+    )
     log.append(Compacted("notes", cut.dropped[-1].entry, cut.requests))
     assert not any(isinstance(block, Reasoning) for each in context.messages for block in each.content)
-    assert Gauge().measure(context, Anchor(), "").tokens < 6400
+    assert SizeEstimator().measure(context, ProviderCount(), "").tokens < 6400
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -57,7 +63,7 @@ async def test_any_branch_after_any_compactions_is_accepted_by_every_adapter(tmp
     rng, numbers = random.Random(seed), itertools.count()
     log = Log.create(tmp_path / "s.jsonl", Header(id="s", cwd="/", time=0), [Context])
     log.append(Input((Text("first"),)))
-    gauge, repairs = Gauge(), Repairs()
+    gauge, repairs = SizeEstimator(), Repairs()
     marked = {"cacheControlFormat": "anthropic", "requiresAssistantAfterToolResult": True}
     specs = [*map(spec_for, APIS), spec_for("openai-completions", compat=marked)]
     savings = [{"repairs": Repairs(), "renderings": Renderings()} for _ in specs]
@@ -83,7 +89,7 @@ async def test_any_branch_after_any_compactions_is_accepted_by_every_adapter(tmp
         spec = ModelSpec(provider="other", id="mn"[step // 30], base_url="")
         for length in range(max(0, len(context.items) - 2), len(context.items) + 1):
             assert repairs.of(context.messages[:length], spec) == repair(context.messages[:length], spec)
-        assert gauge.measure(context, Anchor(), "").tokens == tokens.estimate(context.messages)
+        assert gauge.measure(context, ProviderCount(), "").tokens == tokens.estimate(context.messages)
         for api in APIS:
             assert_acceptable(api, Request(context.messages, "system", tool=IPYTHON))
         for place, saved in enumerate(savings):

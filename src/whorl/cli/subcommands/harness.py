@@ -97,9 +97,9 @@ def opened(
 ) -> Harness:
     sessions, cwd = Path(os.path.expanduser(session_dir or home.sessions)).resolve(), Path.cwd()
     if session:
-        from whorl.server.host import library
+        from whorl.server.host import session_logs
 
-        logs = [library.find(sessions, session, cwd)]
+        logs = [session_logs.find(sessions, session, cwd)]
         project = project_root(session_summary.directory_of(logs[0]))
     else:
         project, logs = project_root(cwd), []

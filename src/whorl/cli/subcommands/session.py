@@ -48,7 +48,7 @@ def _import(words: list[str], home: Home) -> int:
 def _export(words: list[str], home: Home) -> int:
     from whorl.features.exchange import exporting
     from whorl.features.exchange.keys import known_keys
-    from whorl.server.host import library, plugins
+    from whorl.server.host import plugins, session_logs
 
     parser = addressing.parser(
         "session export", "Write a session as one HTML page, and print the file's path."
@@ -58,7 +58,7 @@ def _export(words: list[str], home: Home) -> int:
         "--format", choices=["html", "atif"], help="atif is Harbor's trajectory, and the default for .json"
     )
     options = parser.parse(_plain(words))
-    log = library.find(_folder(options, home), options.session, Path.cwd())
+    log = session_logs.find(_folder(options, home), options.session, Path.cwd())
     keys = known_keys(home, os.environ, log=log)
     describer = plugins.describer()
     if options.file in ("-", "/dev/stdout"):

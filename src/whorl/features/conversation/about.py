@@ -25,7 +25,7 @@ class About(Feature):
     @command(stubs.list_commands)
     async def commands(self) -> list[dict[str, str]]:
         offered = self.agent.commands
-        rows = {name: (f"/{name}", each.doc, each.command) for name, each in offered.shorthands().items()}
+        rows = {name: (f"/{name}", each.doc, each.command) for name, each in offered.slash_aliases().items()}
         rows |= {name: (each.slash_usage, each.doc, each.name) for name, each in offered.slashes.items()}
         return [
             {"name": name, "usage": usage, "doc": doc.partition("\n")[0], "command": called}

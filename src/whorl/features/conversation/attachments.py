@@ -15,9 +15,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl.agent import kernel_code
 from whorl.agent.feature import Feature
 from whorl.agent.roles import KernelRole
+from whorl.agent.state import kernel_code_of
 from whorl.agent.storage import Deletion, StorageRole
 from whorl.core import bounded, files
 from whorl.core.errors import UsageError
@@ -199,7 +199,7 @@ class Attachments(Feature, KernelRole, StorageRole):
 
     def _is_usable(self, name: str) -> bool:
         functions = [command.name for command in self.agent.commands.declarations()]
-        for names in kernel_code.declared_by(self.agent.features).values():
+        for names in kernel_code_of(self.agent.features).values():
             functions += names
         taken = {"print", *(function.partition(".")[0] for function in functions)}
         return name.isidentifier() and not keyword.iskeyword(name) and name not in taken

@@ -19,7 +19,7 @@ _PLACEHOLDER = r"\$(?:(ARGUMENTS\b|@)|([1-9])(?![\d.,]\d|\d))"
 
 
 class Templates(Feature, SlashAliases):
-    def shorthands(self) -> dict[str, SlashAlias]:
+    def slash_aliases(self) -> dict[str, SlashAlias]:
         found = {}
         for name, path in self._files().items():
             try:

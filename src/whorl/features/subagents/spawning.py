@@ -18,7 +18,7 @@ from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import queued
 from whorl.agent.interfaces import SubagentSpecs
-from whorl.agent.limits import Place
+from whorl.agent.limits import KernelSlot
 from whorl.agent.subagent_spec import SubagentSpec
 from whorl.core import files
 from whorl.core.errors import UsageError, WhorlError
@@ -105,12 +105,12 @@ class Spawner:
     async def spawn(self, order: Order, task: tuple[int, int] | None = None) -> Spawned:
         """Start a child. Once that has begun, cancelling the caller does not stop it."""
         # A fork is a live kernel from the start, so it queues now. Any other queues at its first cell.
-        place = await self._parent.limits.place(self._parent.depth + 1) if order.fork else None
+        slot = await self._parent.limits.kernel_slot(self._parent.depth + 1) if order.fork else None
         try:
-            return await self._wards.surely(self._spawn(order, place, task))
+            return await self._wards.surely(self._spawn(order, slot, task))
         except Exception:
-            if place:  # the errand may not have begun
-                place.release()
+            if slot:  # the errand may not have begun
+                slot.release()
             raise
 
     @contextlib.contextmanager
@@ -127,13 +127,13 @@ class Spawner:
         """The fork that these orders share."""
         return next((self.forks.get(order.fork) for order in orders if order.fork), None)
 
-    async def _spawn(self, order: Order, place: Place | None, task: tuple[int, int] | None) -> Spawned:
+    async def _spawn(self, order: Order, slot: KernelSlot | None, task: tuple[int, int] | None) -> Spawned:
         """The child's log is whole before the parent's names it, and it starts only after that."""
         parent, child_id = self._parent, os.urandom(6).hex()
         assert order.model
         with contextlib.ExitStack() as undo:
-            if place:
-                undo.callback(place.release)
+            if slot:
+                undo.callback(slot.release)
             if fork := await self._fork_for(order):
                 undo.callback(fork.close)
             if task and order.spec is not None:  # a map that goes on after a crash has not read the specs
@@ -161,7 +161,7 @@ class Spawner:
                     parent.append(spawned := Spawned(child_id, name, order.model, str(cwd), worktree, task))
                     parent.append(*[spec_used] if spec_used else ())
                     child = self._wards.adopt(log)
-                    child.cells.inherited, child.cells.place = fork, place
+                    child.cells.inherited, child.cells.slot = fork, slot
                     undo.pop_all()
                     await parent.log.sync()
                     child.start()

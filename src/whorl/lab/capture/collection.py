@@ -24,7 +24,7 @@ from whorl.lab.capture.runs import GatedRun, Unfit, gated_runs
 from whorl.lab.capture.trial import Trial
 from whorl.lab.isolation.cleanup import remove_folder
 from whorl.lab.tomlfile import TomlFile
-from whorl.server.host import library
+from whorl.server.host import session_logs
 
 USUAL = Path(".whorl", "tasks")
 """In a project. Test runners do not look there."""
@@ -106,7 +106,7 @@ async def one(
 
 def _finished_runs(sessions: Path, project: Path) -> list[GatedRun]:
     runs = []
-    for log, header in library.newest_first(sessions):
+    for log, header in session_logs.newest_first(sessions):
         cwd = Path(header.cwd)
         if cwd.is_relative_to(project) and project_root(cwd) in (project, cwd) and not header.lineage:
             with contextlib.suppress(OSError, UsageError):  # it has just been deleted

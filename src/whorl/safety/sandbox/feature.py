@@ -237,7 +237,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
 async def restart_kernel(agent: Agent) -> NoReturn:
     """Save the variables and close the kernel, so that the next one starts in the present sandbox."""
     await agent.feature(SavedVariables).persist()
-    await agent.cells.close(keep_place=True)
+    await agent.cells.close(keep_slot=True)
     raise StartOver("The sandbox has changed.")
 
 

@@ -9,9 +9,9 @@ from whorl.client import methods
 from whorl.core import jsondata
 from whorl.core.errors import ERROR_CAUSES, UsageError, WhorlError
 from whorl.core.tasks import stop
+from whorl.server.daemon.client_writer import ClientWriter
 from whorl.server.daemon.control import DaemonControl
 from whorl.server.daemon.methods import Methods
-from whorl.server.daemon.outlet import Outlet
 
 LONGEST_LINE = 64 << 20
 
@@ -24,9 +24,9 @@ class Connection:
     def __init__(
         self, daemon: DaemonControl, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        self.outlet = Outlet(writer)
+        self.client = ClientWriter(writer)
         self._daemon, self._reader, self._writer = daemon, reader, writer
-        self._methods = Methods(daemon, self.outlet)
+        self._methods = Methods(daemon, self.client)
         self._commands = Commands([self._methods])
         self._requests: dict[asyncio.Task[None], str] = {}
 
@@ -50,7 +50,7 @@ class Connection:
                     if not self._methods.is_greeted:
                         break
         except UsageError as error:
-            self.outlet.send({"id": None, "error": {"kind": "protocol", "message": str(error)}})
+            self.client.send({"id": None, "error": {"kind": "protocol", "message": str(error)}})
         except OSError:
             pass
         finally:
@@ -63,7 +63,7 @@ class Connection:
             await stop(*(task for task, name in self._requests.items() if name in abandoned))
             if self._requests:
                 await asyncio.wait(list(self._requests))
-            self._daemon.residents.watches.remove(self.outlet)
+            self._daemon.sessions.watches.remove(self.client)
             if not self._daemon.is_ending:
                 await self._methods.close()
 
@@ -91,7 +91,7 @@ class Connection:
     async def _answer(self, request: dict[str, Any]) -> None:
         try:
             result = await self._commands.call(request["method"], request["params"])
-            self.outlet.send({"id": request["id"], "result": result})
+            self.client.send({"id": request["id"], "result": result})
         except Exception as error:
             if not isinstance(error, WhorlError | OSError):
                 _logger.exception("In a client's request")
@@ -101,8 +101,8 @@ class Connection:
             for cause, error_type in ERROR_CAUSES.items():
                 if isinstance(error, error_type):
                     described["cause"] = cause
-            self.outlet.send({"id": request["id"], "error": described})
+            self.client.send({"id": request["id"], "error": described})
 
     def _answered(self, task: asyncio.Task[None]) -> None:
         del self._requests[task]
-        self._daemon.residents.changed.fire()
+        self._daemon.sessions.changed.fire()

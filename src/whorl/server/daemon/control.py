@@ -12,7 +12,7 @@ class DaemonControl(Protocol):
 
     build: str
     token: str
-    residents: LiveSessions
+    sessions: LiveSessions
 
     @property
     def is_ending(self) -> bool: ...

@@ -26,79 +26,79 @@ class Deleted(Struct):
     """A sentence on each thing of its that stays."""
 
 
-async def delete(residents: LiveSessions, logs: Sequence[Path], force: bool, dry_run: bool) -> list[Deleted]:
+async def delete(sessions: LiveSessions, logs: Sequence[Path], force: bool, dry_run: bool) -> list[Deleted]:
     """Delete these sessions. If one is not a session, or is running without `force`, none is deleted."""
     logs = list(dict.fromkeys(logs))
     for log in logs:
         if not deletion.withdrawn(log).exists():  # or this repeats a request that a crash interrupted
-            await asyncio.to_thread(deletion.check, log, residents.host.home)
+            await asyncio.to_thread(deletion.check, log, sessions.host.home)
         if not force:
-            _refuse_running(residents, log)
-    chosen = [_describe(await _row(residents, log)) for log in logs]
+            _refuse_running(sessions, log)
+    chosen = [_describe(await _row(sessions, log)) for log in logs]
     if dry_run:
         return chosen
     try:
         for log in logs:
-            async with residents.lock(log):
+            async with sessions.lock(log):
                 if not force:
-                    _refuse_running(residents, log)
-                await _withdraw(residents, log)
+                    _refuse_running(sessions, log)
+                await _withdraw(sessions, log)
     finally:
         for folder in {log.parent for log in logs}:
-            await _free(residents, folder, chosen)
+            await _free(sessions, folder, chosen)
     return chosen
 
 
-async def prune(residents: LiveSessions, folder: Path, seconds: float, dry_run: bool) -> list[Deleted]:
+async def prune(sessions: LiveSessions, folder: Path, seconds: float, dry_run: bool) -> list[Deleted]:
     """Delete the sessions of a folder that have done nothing for so long, and have nothing still to do."""
-    before = residents.host.clock.now() - seconds
+    before = sessions.host.clock.now() - seconds
     chosen = []
     for log in await asyncio.to_thread(sorted, folder.glob("*.jsonl")):
-        async with residents.lock(log):
+        async with sessions.lock(log):
             with contextlib.suppress(UsageError, OSError):  # it is no session, or another process has it open
-                await asyncio.to_thread(deletion.check, log, residents.host.home)
-                row = await listing.row(residents, log)
+                await asyncio.to_thread(deletion.check, log, sessions.host.home)
+                row = await listing.row(sessions, log)
                 is_scheduled = any(schedule["status"] != "paused" for schedule in row.schedules)
-                if row.updated < before and not (is_scheduled or _is_running(residents, log)):
+                if row.updated < before and not (is_scheduled or _is_running(sessions, log)):
                     if not dry_run:
-                        await _withdraw(residents, log)
+                        await _withdraw(sessions, log)
                     chosen.append(_describe(row))
     if not dry_run:
-        await _free(residents, folder, chosen)
+        await _free(sessions, folder, chosen)
     return sorted(chosen, key=lambda session: session.updated)
 
 
-def _is_running(residents: LiveSessions, log: Path) -> bool:
-    if resident := residents.at(log):
-        return resident.one_shot or resident.session.is_occupied
-    name = residents.parked_at(log)
-    return name is not None and not residents.parked[name].problem  # recovery is about to start it
+def _is_running(sessions: LiveSessions, log: Path) -> bool:
+    if live := sessions.at(log):
+        return live.one_shot or live.session.is_occupied
+    name = sessions.parked_at(log)
+    return name is not None and not sessions.parked[name].problem  # recovery is about to start it
 
 
-def _refuse_running(residents: LiveSessions, log: Path) -> None:
-    if _is_running(residents, log):
+def _refuse_running(sessions: LiveSessions, log: Path) -> None:
+    if _is_running(sessions, log):
         raise WhorlError(f"The session {log.stem} is running. To stop it and delete it, add --force.")
 
 
-async def _withdraw(residents: LiveSessions, log: Path) -> None:
+async def _withdraw(sessions: LiveSessions, log: Path) -> None:
     """Unload and withdraw a session. The caller holds its lock."""
-    if resident := residents.at(log):
-        await residents.unload(resident, interrupt=True)
+    if live := sessions.at(log):
+        await sessions.unload(live, interrupt=True)
     await asyncio.to_thread(deletion.withdraw, log)
-    if name := residents.parked_at(log):
-        residents.forget(name)
+    if name := sessions.parked_at(log):
+        sessions.forget(name)
 
 
-async def _free(residents: LiveSessions, folder: Path, chosen: list[Deleted]) -> None:
-    host = residents.host
+async def _free(sessions: LiveSessions, folder: Path, chosen: list[Deleted]) -> None:
+    host = sessions.host
     kept = await host.free_withdrawn(folder)
     for session in chosen:
         session.kept += kept.get(session.id, [])
 
 
-async def _row(residents: LiveSessions, log: Path) -> listing.Row:
+async def _row(sessions: LiveSessions, log: Path) -> listing.Row:
     try:
-        return await listing.row(residents, log)
+        return await listing.row(sessions, log)
     except (UsageError, OSError):
         return listing.unreadable(log)
 

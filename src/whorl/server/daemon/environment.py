@@ -69,19 +69,19 @@ class KeptEnvironment(Struct, frozen=True, kw_only=True):
     limits: dict[str, list[int]] = {}
 
     @classmethod
-    def of(cls, opening: OpenRequest) -> "KeptEnvironment":
+    def of(cls, request: OpenRequest) -> "KeptEnvironment":
         """This blocks."""
-        salt, env = os.urandom(16).hex(), _without_the_login(opening.env)
+        salt, env = os.urandom(16).hex(), _without_the_login(request.env)
         plain = {name: value for name, value in env.items() if _is_plain(name, value, env.get("HOME", ""))}
         return cls(
             plain=plain,
             salt=salt,
             digests={name: _digest(salt, value) for name, value in env.items() if name not in plain},
-            of_the_login=[name for name in opening.env if name not in env],
-            key_digests={provider: _digest(salt, key) for provider, key in opening.keys.items()},
-            has_mcp_servers=bool(opening.mcp_servers),
-            umask=opening.umask,
-            limits=opening.limits,
+            of_the_login=[name for name in request.env if name not in env],
+            key_digests={provider: _digest(salt, key) for provider, key in request.keys.items()},
+            has_mcp_servers=bool(request.mcp_servers),
+            umask=request.umask,
+            limits=request.limits,
         )
 
     def missing_variables(self, offered: Mapping[str, str]) -> list[str]:

@@ -25,7 +25,7 @@ class KeeperChannel:
             self._kept = json.loads(await self._reader.readline())
         self._send(pid=os.getpid())
 
-    def opening(self, session: str) -> OpenRequest | None:
+    def request(self, session: str) -> OpenRequest | None:
         try:
             # Field by field, since another version may have written it, and the environment may not be UTF-8.
             kept = self._kept[session]
@@ -33,8 +33,8 @@ class KeeperChannel:
         except (KeyError, TypeError):
             return None
 
-    def keep(self, session: str, opening: OpenRequest) -> None:
-        self._kept[session] = msgspec.structs.asdict(opening)
+    def keep(self, session: str, request: OpenRequest) -> None:
+        self._kept[session] = msgspec.structs.asdict(request)
         self._send(id=session, value=self._kept[session])
 
     def forget(self, session: str) -> None:

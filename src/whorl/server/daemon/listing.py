@@ -17,7 +17,7 @@ from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill
 from whorl.features.subagents import subagent_tree
 from whorl.features.subagents.subagent_tree import Relative
-from whorl.server.daemon.live_sessions import LiveSessions, Resident
+from whorl.server.daemon.live_sessions import LiveSession, LiveSessions
 
 State = Literal["running", "idle", "inactive"]
 _ORDER = ("running", "idle", "inactive")
@@ -49,19 +49,17 @@ class Row(Struct, frozen=True):
     """Of a live session, the sub-agents at work and the last few to finish."""
 
 
-async def rows(residents: LiveSessions, folder: Path | None) -> list[Row]:
+async def rows(sessions: LiveSessions, folder: Path | None) -> list[Row]:
     """Those of one folder or, by default, those of the home and every live one."""
-    paths = {*map(Path, (record.log for record in residents.parked.values() if not record.unlisted))}
-    live = {
-        each.session.agent.log.path: each for each in residents.live.values() if not each.session.unlisted
-    }
+    paths = {*map(Path, (record.log for record in sessions.parked.values() if not record.unlisted))}
+    live = {each.session.agent.log.path: each for each in sessions.live.values() if not each.session.unlisted}
 
     def stored() -> list[Row]:
         found = []
-        logs = (folder or residents.host.home.sessions).resolve().glob("*.jsonl")
+        logs = (folder or sessions.host.home.sessions).resolve().glob("*.jsonl")
         for path in {*logs, *paths} - live.keys():
             try:
-                found.append(_stored(residents, path))
+                found.append(_stored(sessions, path))
             except (OSError, UsageError) as error:
                 if folder is None and os.path.exists(path):  # a user's own folder may hold other files
                     found.append(unreadable(path, str(error)))
@@ -72,13 +70,13 @@ async def rows(residents: LiveSessions, folder: Path | None) -> list[Row]:
     return sorted(found, key=lambda each: (_ORDER.index(each.state), -each.updated))
 
 
-def live_rows(residents: LiveSessions) -> list[Row]:
-    return [_live(each) for each in residents.live.values() if not each.session.unlisted]
+def live_rows(sessions: LiveSessions) -> list[Row]:
+    return [_live(each) for each in sessions.live.values() if not each.session.unlisted]
 
 
-async def row(residents: LiveSessions, path: Path) -> Row:
-    resident = residents.at(path)
-    return _live(resident) if resident else await asyncio.to_thread(_stored, residents, path)
+async def row(sessions: LiveSessions, path: Path) -> Row:
+    live = sessions.at(path)
+    return _live(live) if live else await asyncio.to_thread(_stored, sessions, path)
 
 
 def unreadable(path: Path, problem: str | None = None) -> Row:
@@ -87,16 +85,16 @@ def unreadable(path: Path, problem: str | None = None) -> Row:
     return replace(made, problem=problem)
 
 
-def _live(resident: Resident) -> Row:
-    session, log = resident.session, resident.session.agent.log
+def _live(live: LiveSession) -> Row:
+    session, log = live.session, live.session.agent.log
     state: State = "running" if session.is_occupied else "idle"
     made = _row(log.header, log.path, log.fold(SessionSummary), state, session.agent.bill)
     return replace(made, activity=session.agent.activity.text, agents=subagent_tree.live(session.agent))
 
 
-def _stored(residents: LiveSessions, path: Path) -> Row:
+def _stored(sessions: LiveSessions, path: Path) -> Row:
     header = read_header(path)
-    parked = residents.parked.get(header.id)
+    parked = sessions.parked.get(header.id)
     is_recovering = parked and not parked.problem
     made = _row(header, path, session_summary.read(path), "running" if is_recovering else "inactive")
     return replace(made, problem=parked.problem, cause=parked.cause) if parked and parked.problem else made

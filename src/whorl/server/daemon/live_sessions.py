@@ -40,7 +40,7 @@ _OUT_OF_REACH = (
 _logger = logging.getLogger(__name__)
 
 
-class Resident(Struct, eq=False):
+class LiveSession(Struct, eq=False):
     session: Session
     one_shot: bool
     owner: object | None
@@ -57,9 +57,9 @@ class Resident(Struct, eq=False):
 class LiveSessions:
     """What changes a session's residence must not be cancelled, and holds that log's `lock`."""
 
-    def __init__(self, host: Host, records: Records, vault: KeeperChannel) -> None:
-        self.host, self.records, self.vault = host, records, vault
-        self.live: dict[str, Resident] = {}
+    def __init__(self, host: Host, records: Records, keeper: KeeperChannel) -> None:
+        self.host, self.records, self.keeper = host, records, keeper
+        self.live: dict[str, LiveSession] = {}
         self.parked: dict[str, Record] = {}
         """Those that recovery could not restart, or has yet to."""
         self.watches = Watches()
@@ -70,70 +70,70 @@ class LiveSessions:
     def lock(self, path: Path) -> asyncio.Lock:
         return self._locks.setdefault(path, asyncio.Lock())
 
-    async def locate(self, opening: OpenRequest) -> Path | None:
-        """The log that `opening` continues. Live ones are found whichever folder they are in."""
-        if opening.resume is None and not opening.latest:
-            return self.host.locate(opening)  # which looks at one name
+    async def locate(self, request: OpenRequest) -> Path | None:
+        """The log that `request` continues. Live ones are found whichever folder they are in."""
+        if request.resume is None and not request.latest:
+            return self.host.locate(request)  # which looks at one name
         known = {name: Path(record.log) for name, record in self.parked.items()}
         known |= {name: each.session.agent.log.path for name, each in self.live.items()}
-        if opening.resume in known:
-            return known[opening.resume]
-        return await asyncio.to_thread(self.host.locate, opening, list(known.values()))
+        if request.resume in known:
+            return known[request.resume]
+        return await asyncio.to_thread(self.host.locate, request, list(known.values()))
 
-    def at(self, path: Path) -> Resident | None:
+    def at(self, path: Path) -> LiveSession | None:
         return next((each for each in self.live.values() if each.session.agent.log.path == path), None)
 
     def parked_at(self, path: Path) -> str | None:
         return next((name for name, record in self.parked.items() if Path(record.log) == path), None)
 
-    async def open(self, opening: OpenRequest, owner: object) -> tuple[Session, bool]:
+    async def open(self, request: OpenRequest, owner: object) -> tuple[Session, bool]:
         """With the caller's environment and flags. One that is at work is only joined: True says so."""
-        if (path := await self.locate(opening)) is None:
-            return await self.load(opening, owner), False
+        if (path := await self.locate(request)) is None:
+            return await self.load(request, owner), False
         async with self.lock(path):
-            await self._follow_move(path, opening)
-            if resident := self.at(path):
-                session = resident.session
-                is_own = resident.is_orphan or session.id == opening.id
-                if resident.owner is not None:
+            await self._follow_move(path, request)
+            if live := self.at(path):
+                session = live.session
+                is_own = live.is_orphan or session.id == request.id
+                if live.owner is not None:
                     raise UsageError(
                         f"The session {session.id} is in use by a `whorl -p` or an editor. Try `whorl send`."
                     )
                 if (session.is_occupied or session.is_scheduled) and not is_own:
-                    if opening.has_choices:
+                    if request.has_choices:
                         why = "is at work" if session.is_occupied else "has a schedule"
                         raise UsageError(
                             f"The session {session.id} {why}. To change its flags, stop it first."
                         )
                     return session, True
-                await self.unload(resident, interrupt=resident.is_orphan)
-            return await self.load(opening.of_log(path), owner, is_chosen=True), False
+                await self.unload(live, interrupt=live.is_orphan)
+            return await self.load(request.of_log(path), owner, is_chosen=True), False
 
-    async def join(self, opening: OpenRequest, owner: object) -> Session:
+    async def join(self, request: OpenRequest, owner: object) -> Session:
         """A live session as it is, and any other with the caller's environment."""
-        if (path := await self.locate(opening)) is None:
+        if (path := await self.locate(request)) is None:
             raise UsageError("Name the session to join.")
         async with self.lock(path):
-            await self._follow_move(path, opening)
-            if (resident := self.at(path)) is None:
-                return await self.load(opening.of_log(path), owner)
-            if opening.one_shot and resident.is_orphan:
-                resident.owner = owner
-            return resident.session
+            await self._follow_move(path, request)
+            if (live := self.at(path)) is None:
+                return await self.load(request.of_log(path), owner)
+            if request.one_shot and live.is_orphan:
+                live.owner = owner
+            return live.session
 
-    async def _follow_move(self, path: Path, opening: OpenRequest) -> None:
+    async def _follow_move(self, path: Path, request: OpenRequest) -> None:
         """Load a resting session again, with its own environment, if the caller shows that it has moved."""
-        resident = self.at(path)
-        if resident is None or resident.one_shot or resident.session.is_occupied:
+        live = self.at(path)
+        if live is None or live.one_shot or live.session.is_occupied:
             return
-        log = resident.session.agent.log
+        log = live.session.agent.log
         if new := moving.destination(
-            log.header, log.fold(session_summary.SessionSummary).whereabouts, opening
+            log.header, log.fold(session_summary.SessionSummary).whereabouts, request
         ):
-            await self.unload(resident, for_now=True)
-            await self.load(replace(resident.session.reopening, cwd=str(new), is_cwd_chosen=True), None)
+            await self.unload(live, for_now=True)
+            await self.load(replace(live.session.reopening, cwd=str(new), is_cwd_chosen=True), None)
 
-    def check_return(self, path: Path, opening: OpenRequest) -> None:
+    def check_return(self, path: Path, request: OpenRequest) -> None:
         """Refuse a client that only reconnects, if it lacks what a parked session is waiting for."""
         name = self.parked_at(path)
         record = self.parked[name] if name else None
@@ -141,40 +141,40 @@ class LiveSessions:
             record
             and record.problem
             and record.environment
-            and record.environment.missing_variables(opening.env)
+            and record.environment.missing_variables(request.env)
         ):
             raise WhorlError(f"The session {name} {record.problem}")
 
     async def load(
-        self, opening: OpenRequest, owner: object | None, is_recorded: bool = False, is_chosen: bool = False
+        self, request: OpenRequest, owner: object | None, is_recorded: bool = False, is_chosen: bool = False
     ) -> Session:
         """With `is_chosen`, the user means to bring this environment, so its new variables are no news."""
-        out_of_reach = process_limits.make_room(opening.limits)
-        session = await self.host.open(opening)
+        out_of_reach = process_limits.make_room(request.limits)
+        session = await self.host.open(request)
         try:
             if out_of_reach:
                 session.agent.log.problems.append(_OUT_OF_REACH.format(", ".join(out_of_reach)))
             session.agent.log.sync_soon()
-            self.vault.keep(session.id, session.reopening)
+            self.keeper.keep(session.id, session.reopening)
             if not is_recorded:
                 await self._record(session, is_chosen)
             await session.agent.log.sync()
         except BaseException:
             await self.host.unload(session)
             raise
-        resident = Resident(
-            session, opening.one_shot, owner if opening.one_shot else None, self.host.clock.now()
+        live = LiveSession(
+            session, request.one_shot, owner if request.one_shot else None, self.host.clock.now()
         )
-        self.live[session.id] = resident
+        self.live[session.id] = live
         self.parked.pop(session.id, None)
 
         def on_entry(_: Entry) -> None:
-            if not resident.is_orphan:
-                resident.since = self.host.clock.now()
+            if not live.is_orphan:
+                live.since = self.host.clock.now()
             self.changed.fire()
 
         session.agent.log.followers.append(on_entry)
-        session.agent.overseers.append(lambda _, is_loaded: None if is_loaded else self._reclaimer.soon())
+        session.agent.load_watchers.append(lambda _, is_loaded: None if is_loaded else self._reclaimer.soon())
         self.watches.connect(session.agent)
         self.changed.fire()
         if session.is_scheduled:
@@ -198,9 +198,9 @@ class LiveSessions:
                 session.agent, f"The session now has this caller's environment. {differences}"
             )
 
-    async def unload(self, resident: Resident, interrupt: bool = False, for_now: bool = False) -> None:
+    async def unload(self, live: LiveSession, interrupt: bool = False, for_now: bool = False) -> None:
         """With `for_now`, the next daemon loads it again."""
-        session = resident.session
+        session = live.session
         try:
             if interrupt and not for_now:
                 session.agent.feature(Schedules).pause_all()
@@ -210,7 +210,7 @@ class LiveSessions:
             _logger.exception("In session %s", session.id)
         try:
             del self.live[session.id]
-            resident.left.fire()
+            live.left.fire()
             if not for_now:
                 self.forget(session.id)
             await self.host.unload(session, for_now)
@@ -222,8 +222,8 @@ class LiveSessions:
     async def stop(self, path: Path) -> None:
         """Interrupt and unload, and see that no recovery starts it again."""
         async with self.lock(path):
-            if resident := self.at(path):
-                await self.unload(resident, interrupt=True)
+            if live := self.at(path):
+                await self.unload(live, interrupt=True)
             else:
                 with contextlib.suppress(UsageError, OSError):  # a damaged log has nothing to start
                     await self.reschedule(path, lambda timetable: timetable.pausing(*timetable.active))
@@ -232,8 +232,8 @@ class LiveSessions:
 
     async def reschedule(self, path: Path, change: Callable[[Timetable], list[Entry]]) -> None:
         """It loads nothing, so it needs no model or key."""
-        if resident := self.at(path):
-            agent = resident.session.agent
+        if live := self.at(path):
+            agent = live.session.agent
             agent.append(*change(agent.log.fold(Timetable)))
             await agent.log.sync()
         elif entries := change((await asyncio.to_thread(session_summary.read, path)).timetable):
@@ -245,26 +245,26 @@ class LiveSessions:
 
     async def release(self, owner: object) -> None:
         """A one-shot session ends with its client."""
-        for resident in [each for each in self.live.values() if each.owner is owner]:
-            await self.stop(resident.session.agent.log.path)
+        for live in [each for each in self.live.values() if each.owner is owner]:
+            await self.stop(live.session.agent.log.path)
 
-    async def unload_if_due(self, resident: Resident) -> None:
-        async with self.lock(resident.session.agent.log.path):
-            due = self.due(resident)
-            if self.live.get(resident.session.id) is resident and due and due <= self.host.clock.now():
-                await self.unload(resident, interrupt=resident.is_orphan)
+    async def unload_if_due(self, live: LiveSession) -> None:
+        async with self.lock(live.session.agent.log.path):
+            due = self.due(live)
+            if self.live.get(live.session.id) is live and due and due <= self.host.clock.now():
+                await self.unload(live, interrupt=live.is_orphan)
 
-    def due(self, resident: Resident) -> float | None:
+    def due(self, live: LiveSession) -> float | None:
         """When it is to be unloaded, as things stand."""
-        if resident.is_orphan:
-            return resident.since + ORPHAN_GRACE
-        stays = resident.owner or resident.session.is_occupied or resident.session.is_scheduled
-        return None if stays else resident.since + IDLE_UNLOAD
+        if live.is_orphan:
+            return live.since + ORPHAN_GRACE
+        stays = live.owner or live.session.is_occupied or live.session.is_scheduled
+        return None if stays else live.since + IDLE_UNLOAD
 
     def forget(self, session: str) -> None:
         self.parked.pop(session, None)
         self.records.remove(session)
-        self.vault.forget(session)
+        self.keeper.forget(session)
 
 
 def tell_of_environment(agent: Agent, news: str) -> None:

@@ -28,9 +28,10 @@ from whorl.core.text import count
 from whorl.features.conversation.about import About
 from whorl.features.conversation.attachments import Attachment
 from whorl.features.subagents import subagent_tree
-from whorl.server.daemon import deleting, listing, views
+from whorl.server.daemon import deleting, listing
+from whorl.server.daemon.client_writer import ClientWriter
 from whorl.server.daemon.control import DaemonControl
-from whorl.server.daemon.outlet import Outlet
+from whorl.server.daemon.watch import encode_item
 from whorl.server.host import plugins
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
@@ -40,9 +41,9 @@ from whorl.server.host.session import Outcome, Session, give
 class Methods:
     """One client's view of the daemon."""
 
-    def __init__(self, daemon: DaemonControl, outlet: Outlet) -> None:
+    def __init__(self, daemon: DaemonControl, client: ClientWriter) -> None:
         self.is_greeted = False
-        self._daemon, self._residents, self._outlet = daemon, daemon.residents, outlet
+        self._daemon, self._sessions, self._client = daemon, daemon.sessions, client
         self._reopenings: dict[str, OpenRequest] = {}
         """What loads each session that this client has taken up, unless that session ends with it."""
 
@@ -76,15 +77,15 @@ class Methods:
 
     @command(methods.open_session)
     async def open(self, opening: OpenRequest) -> dict[str, Any]:
-        session, joined = await self._residents.open(opening, self)
+        session, joined = await self._sessions.open(opening, self)
         return self._describe(session, opening, joined)
 
     @command(methods.join)
     async def join(self, opening: OpenRequest, again: bool = False) -> dict[str, Any]:
-        if again and (path := await self._residents.locate(opening)):
+        if again and (path := await self._sessions.locate(opening)):
             await self._recovered(path)
-            self._residents.check_return(path, opening)
-        session = await self._residents.join(opening, self)
+            self._sessions.check_return(path, opening)
+        session = await self._sessions.join(opening, self)
         if again and session.is_unfinished:
             session.agent.start()
         return self._describe(session, opening, joined=not opening.one_shot)
@@ -92,20 +93,20 @@ class Methods:
     @command(methods.find)
     async def find(self, opening: OpenRequest) -> listing.Row:
         path = await self._path(opening)
-        async with self._residents.lock(path):
-            return await listing.row(self._residents, path)
+        async with self._sessions.lock(path):
+            return await listing.row(self._sessions, path)
 
     @command(methods.watch)
     async def watch(self, log: str, after: int | None = None, items: bool = False) -> None:
         path = as_path(log)
-        resident = self._residents.at(path)
-        session = resident.session.id if resident else (await asyncio.to_thread(read_header, path)).id
+        live = self._sessions.at(path)
+        session = live.session.id if live else (await asyncio.to_thread(read_header, path)).id
         describer = await self._describer(path) if items else None
-        await self._residents.watches.add(self._outlet, session, path, after, describer).caught_up()
+        await self._sessions.watches.add(self._client, session, path, after, describer).caught_up()
 
     @command(methods.unwatch)
     async def unwatch(self, session: str) -> None:
-        self._residents.watches.remove(self._outlet, session)
+        self._sessions.watches.remove(self._client, session)
 
     @command(methods.parse)
     async def parse(self, session: str, texts: list[str]) -> list[tuple[str, dict[str, Any]] | None]:
@@ -135,7 +136,7 @@ class Methods:
     async def run_command(
         self, session: str, name: str, arguments: dict[str, Any], agent: str | None = None
     ) -> Any:
-        if session not in self._residents.live:
+        if session not in self._sessions.live:
             async with self._loaded(session):
                 pass
         root = self._session(session).agent
@@ -152,10 +153,8 @@ class Methods:
 
     @command(methods.glance)
     async def glance(self, session: str, agent: str | None = None) -> dict[str, Any] | None:
-        resident = self._residents.live.get(session)
-        found = resident and (
-            subagent_tree.loaded(resident.session.agent, agent) if agent else resident.session.agent
-        )
+        live = self._sessions.live.get(session)
+        found = live and (subagent_tree.loaded(live.session.agent, agent) if agent else live.session.agent)
         return await found.feature(About).glance() if found else None
 
     @command(methods.page)
@@ -166,17 +165,17 @@ class Methods:
         name = (await asyncio.to_thread(read_header, path)).id
         describer = await self._describer(path) if items else None
         with open(log, "rb") as file:
-            size = self._residents.watches.durable_size(name, file.fileno())
+            size = self._sessions.watches.durable_size(name, file.fileno())
             page = await asyncio.to_thread(paging.page, file.fileno(), size, head, limit)
         if describer:
-            page = [views.logged(entry, describer) for entry in map(lines.decode, page) if entry]
+            page = [encode_item(entry, describer) for entry in map(lines.decode, page) if entry]
         return [json.loads(line.decode(errors="replace")) for line in page]
 
     @command(methods.search)
     async def search(self, query: str, cwd: str, limit: Annotated[int, Meta(ge=1)] = 500) -> Any:
         from whorl.core.log import index
 
-        home = self._residents.host.home
+        home = self._sessions.host.home
         return await asyncio.to_thread(index.search, home.index, [home.sessions], query, as_path(cwd), limit)
 
     @command(methods.family)
@@ -187,18 +186,18 @@ class Methods:
 
     @command(methods.wait)
     async def wait(self, session: str, final: bool = True, key: str | None = None) -> Outcome:
-        if record := self._residents.parked.get(session):
+        if record := self._sessions.parked.get(session):
             await self._recovered(Path(record.log))
         outcome = Outcome("interrupted", "The session was stopped.")
-        if resident := self._residents.live.get(session):
-            waiting = resident.session.wait(final, for_ticks=final and key is None)
-            outcome = await unless(resident.left.next(), waiting) or outcome
-            earlier = resident.session.agent.log.fold(Answers).earlier
+        if live := self._sessions.live.get(session):
+            waiting = live.session.wait(final, for_ticks=final and key is None)
+            outcome = await unless(live.left.next(), waiting) or outcome
+            earlier = live.session.agent.log.fold(Answers).earlier
             if key in earlier and outcome.status != "limit":
                 outcome = Outcome("finished", earlier[key])
         if self._daemon.is_ending:  # the work is only paused: the client is hung up on, and asks again
             await asyncio.Future()
-        for watch in self._residents.watches.of(session, self._outlet):
+        for watch in self._sessions.watches.of(session, self._client):
             await watch.caught_up()
         return outcome
 
@@ -209,19 +208,19 @@ class Methods:
 
     @command(methods.stop)
     async def stop(self, opening: OpenRequest) -> listing.Row:
-        await self._residents.stop(path := await self._path(opening))
+        await self._sessions.stop(path := await self._path(opening))
         try:
-            return await listing.row(self._residents, path)
+            return await listing.row(self._sessions, path)
         except (UsageError, OSError):
             return listing.unreadable(path)
 
     @command(methods.rename)
     async def rename(self, opening: OpenRequest, name: str) -> listing.Row:
         path = await self._path(opening)
-        async with self._residents.lock(path):
-            resident = self._residents.at(path)
-            await naming.rename(path, name, resident.session.agent.log if resident else None)
-        return await listing.row(self._residents, path)
+        async with self._sessions.lock(path):
+            live = self._sessions.at(path)
+            await naming.rename(path, name, live.session.agent.log if live else None)
+        return await listing.row(self._sessions, path)
 
     @command(methods.unschedule)
     async def unschedule(self, opening: OpenRequest, schedule: str, pause: bool = False) -> None:
@@ -230,27 +229,27 @@ class Methods:
                 return []
             return timetable.pausing(found) if pause else timetable.cancelling(found)
 
-        async with self._residents.lock(path := await self._path(opening)):
-            await self._residents.reschedule(path, change)
+        async with self._sessions.lock(path := await self._path(opening)):
+            await self._sessions.reschedule(path, change)
 
     @command(methods.delete)
     async def delete(
         self, opening: OpenRequest, sessions: list[str], force: bool = False, dry_run: bool = False
     ) -> list[deleting.Deleted]:
-        logs = [await self._residents.locate(replace(opening, resume=name)) for name in sessions]
-        return await deleting.delete(self._residents, list(filter(None, logs)), force, dry_run)
+        logs = [await self._sessions.locate(replace(opening, resume=name)) for name in sessions]
+        return await deleting.delete(self._sessions, list(filter(None, logs)), force, dry_run)
 
     @command(methods.prune)
     async def prune(
         self, folder: str, seconds: Annotated[float, Meta(ge=0)], dry_run: bool = False
     ) -> list[deleting.Deleted]:
-        return await deleting.prune(self._residents, as_path(folder).resolve(), seconds, dry_run)
+        return await deleting.prune(self._sessions, as_path(folder).resolve(), seconds, dry_run)
 
     @command(methods.list_sessions)
     async def list_sessions(self, folder: str | None = None, live: bool = False) -> list[listing.Row]:
         if live:
-            return listing.live_rows(self._residents)
-        return await listing.rows(self._residents, as_path(folder) if folder else None)
+            return listing.live_rows(self._sessions)
+        return await listing.rows(self._sessions, as_path(folder) if folder else None)
 
     @command(methods.status)
     async def status(self) -> dict[str, Any]:
@@ -258,10 +257,10 @@ class Methods:
 
     @command(methods.shutdown)
     async def shutdown(self, force: bool = False) -> None:
-        for record in list(self._residents.parked.values()):
-            async with self._residents.lock(Path(record.log)):
+        for record in list(self._sessions.parked.values()):
+            async with self._sessions.lock(Path(record.log)):
                 pass  # recovery has dealt with it, so it counts below, and is stopped with the rest
-        working = [name for name, each in self._residents.live.items() if each.session.is_occupied]
+        working = [name for name, each in self._sessions.live.items() if each.session.is_occupied]
         if working and not force:
             listed = f"{count(len(working), 'session')} at work: {', '.join(working[:8])}"
             raise WhorlError(f"The daemon has {listed}. To stop that too, add --force.")
@@ -269,15 +268,15 @@ class Methods:
 
     @command(methods.close)
     async def close(self) -> None:
-        await self._residents.release(self)
+        await self._sessions.release(self)
 
     @contextlib.asynccontextmanager
     async def _loaded(self, session: str) -> AsyncIterator[Session]:
         """With its lock, or a request could set it going while it unloads."""
-        residents, reopening = self._residents, self._reopenings.get(session)
-        async with residents.lock(Path((reopening or self._session(session).reopening).resume or "")):
-            if reopening and session not in residents.live:
-                agent = (await residents.load(reopening, self)).agent
+        sessions, reopening = self._sessions, self._reopenings.get(session)
+        async with sessions.lock(Path((reopening or self._session(session).reopening).resume or "")):
+            if reopening and session not in sessions.live:
+                agent = (await sessions.load(reopening, self)).agent
                 while agent.log.problems:
                     agent.say(agent.log.problems.pop(0))
             yield self._session(session)
@@ -301,26 +300,26 @@ class Methods:
 
     async def _describer(self, path: Path) -> Describer:
         """Return a log's describer. If it is loaded this never waits, so no request overtakes a `watch`."""
-        if resident := self._residents.at(path):
-            return resident.session.agent.describer
+        if live := self._sessions.at(path):
+            return live.session.agent.describer
         return await asyncio.to_thread(plugins.describer)
 
     async def _recovered(self, path: Path) -> None:
         """Return once recovery has dealt with the session, unless it has set it aside."""
-        async with self._residents.lock(path):
-            parked = self._residents.parked
+        async with self._sessions.lock(path):
+            parked = self._sessions.parked
         for name, record in parked.items():
             if Path(record.log) == path and record.cause == "internal":
                 raise WhorlError(f"The session {name} was {record.problem}. `whorl send` starts it again.")
 
     async def _path(self, opening: OpenRequest) -> Path:
-        if (path := await self._residents.locate(opening)) is None:
+        if (path := await self._sessions.locate(opening)) is None:
             raise UsageError("Name a session.")
-        if not (self._residents.at(path) or self._residents.parked_at(path)):
+        if not (self._sessions.at(path) or self._sessions.parked_at(path)):
             await asyncio.to_thread(read_header, path)
         return path
 
     def _session(self, session: str) -> Session:
-        if session not in self._residents.live:
+        if session not in self._sessions.live:
             raise WhorlError(f"The session {session} is not loaded: it was stopped, or has not been joined.")
-        return self._residents.live[session].session
+        return self._sessions.live[session].session

@@ -39,14 +39,14 @@ class Record(Struct, frozen=True, kw_only=True):
             msgspec.structs.force_setattr(self, "cause", old_wording.record_cause(self.problem))
 
     @classmethod
-    def of(cls, opening: OpenRequest) -> "Record":
+    def of(cls, request: OpenRequest) -> "Record":
         """This blocks."""
-        assert opening.resume
+        assert request.resume
         return cls(
-            log=opening.resume,
-            one_shot=opening.one_shot,
-            unlisted=opening.unlisted,
-            environment=KeptEnvironment.of(opening),
+            log=request.resume,
+            one_shot=request.one_shot,
+            unlisted=request.unlisted,
+            environment=KeptEnvironment.of(request),
         )
 
 

@@ -36,13 +36,13 @@ class Recovery:
     That tells the one that causes the crashes from those that only suffer them.
     """
 
-    def __init__(self, residents: LiveSessions, offered: Mapping[str, str]) -> None:
+    def __init__(self, sessions: LiveSessions, offered: Mapping[str, str]) -> None:
         """`offered` is the environment of the command that started the daemon."""
-        self._residents = residents
+        self._sessions = sessions
         self._alone = asyncio.Lock()
-        residents.parked = {
+        sessions.parked = {
             name: self._with_environment(name, record, offered)
-            for name, record in residents.records.all().items()
+            for name, record in sessions.records.all().items()
         }
 
     def _with_environment(self, name: str, record: Record, offered: Mapping[str, str]) -> Record:
@@ -50,39 +50,39 @@ class Recovery:
 
         That problem is not written down, since the next daemon's starter may have what this one lacks.
         """
-        vault, kept = self._residents.vault, record.environment
-        if opening := vault.opening(name):
-            return record if kept else replace(record, environment=KeptEnvironment.of(opening), env=None)
+        keeper, kept = self._sessions.keeper, record.environment
+        if request := keeper.request(name):
+            return record if kept else replace(record, environment=KeptEnvironment.of(request), env=None)
         if kept is None or record.one_shot or record.problem or not os.path.exists(record.log):
             return record
         if missing := kept.missing(offered):
             advice = "`whorl send` goes on with the environment of the shell that you run it in."
             return _parked(record, MissingKey(f"it lost {', '.join(missing)}. {advice}"))
-        vault.keep(name, kept.rebuilt(offered, record.log, record.unlisted))
+        keeper.keep(name, kept.rebuilt(offered, record.log, record.unlisted))
         return record
 
     def begin(self) -> list[asyncio.Task[None]]:
         """One turn of the event loop later, each log is locked against clients until it is dealt with."""
-        records = sorted(self._residents.parked.items(), key=lambda pair: -pair[1].strikes)
+        records = sorted(self._sessions.parked.items(), key=lambda pair: -pair[1].strikes)
         return [
             asyncio.create_task(self._recover(name, record)) for name, record in records if not record.problem
         ]
 
     async def _recover(self, name: str, record: Record) -> None:
-        residents = self._residents
+        sessions = self._sessions
         async with contextlib.AsyncExitStack() as probation:
-            async with residents.lock(Path(record.log)):
+            async with sessions.lock(Path(record.log)):
                 is_suspect = record.crashes >= _SUSPECT_AFTER
                 if is_suspect:
                     await probation.enter_async_context(self._alone)
                 counted = replace(record, crashes=record.crashes + 1, strikes=record.strikes + is_suspect)
                 if (agent := await self._restart(name, counted)) is None:
                     return
-            resident = residents.live[name]
+            live = sessions.live[name]
 
             async def note(crashes: int) -> None:
-                async with residents.lock(Path(record.log)):
-                    if residents.live.get(name) is resident:
+                async with sessions.lock(Path(record.log)):
+                    if sessions.live.get(name) is live:
                         await self._write(name, replace(record, crashes=crashes, strikes=0))
 
             progress = asyncio.ensure_future(_progress(agent))
@@ -97,32 +97,32 @@ class Recovery:
                 progress.cancel()
 
     async def _restart(self, name: str, record: Record) -> Agent | None:
-        residents, opening = self._residents, self._residents.vault.opening(name)
-        if not Path(record.log).exists() or (record.one_shot and opening is None):
-            residents.forget(name)  # if its client is still there, it brings the session back itself
+        sessions, request = self._sessions, self._sessions.keeper.request(name)
+        if not Path(record.log).exists() or (record.one_shot and request is None):
+            sessions.forget(name)  # if its client is still there, it brings the session back itself
             return None
         try:
             if record.strikes > _MOST_STRIKES or record.crashes > _MOST_CRASHES:
                 raise WhorlError(f"the daemon died {record.crashes} times in a row while this session ran")
             await self._write(name, record)
-            if opening is None and record.env is None:
+            if request is None and record.env is None:
                 raise MissingKey("Its key or its provider's address was lost with the daemon's keeper.")
             partial = OpenRequest(cwd="/", env=record.env or {}, resume=record.log, unlisted=record.unlisted)
-            agent = (await residents.load(opening or partial, None, is_recorded=True)).agent
-            if opening is None:
+            agent = (await sessions.load(request or partial, None, is_recorded=True)).agent
+            if request is None:
                 tell_of_environment(agent, _ONLY_PARTLY_KEPT)
         except Exception as error:
             if not isinstance(error, WhorlError):
                 _logger.exception("In recovering session %s", name)
-            residents.parked[name] = _parked(record, error)
-            await self._write(name, residents.parked[name])
+            sessions.parked[name] = _parked(record, error)
+            await self._write(name, sessions.parked[name])
             return None
         agent.start()
         return agent
 
     async def _write(self, name: str, record: Record) -> None:
         with contextlib.suppress(OSError):  # a full disk must not keep the session from pausing and going on
-            await asyncio.to_thread(self._residents.records.write, name, record)
+            await asyncio.to_thread(self._sessions.records.write, name, record)
 
 
 def _parked(record: Record, error: Exception) -> Record:

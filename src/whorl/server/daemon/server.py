@@ -20,7 +20,7 @@ from whorl.core.tasks import stop
 from whorl.server.daemon.connection import LONGEST_LINE, Connection
 from whorl.server.daemon.control import Ending
 from whorl.server.daemon.keeper_channel import KeeperChannel
-from whorl.server.daemon.live_sessions import LiveSessions, Resident
+from whorl.server.daemon.live_sessions import LiveSession, LiveSessions
 from whorl.server.daemon.records import Record, Records
 from whorl.server.daemon.recovery import Recovery
 from whorl.server.host.host import Host
@@ -34,11 +34,11 @@ _logger = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, host: Host, vault: KeeperChannel) -> None:
+    def __init__(self, host: Host, keeper: KeeperChannel) -> None:
         self.build, self._address = launch.build(), Address(host.home)
         self.token = self._address.token()
-        self.residents = LiveSessions(host, Records(self._address.live), vault)
-        self._host, self._vault = host, vault
+        self.sessions = LiveSessions(host, Records(self._address.live), keeper)
+        self._host, self._keeper = host, keeper
         self._connections: dict[Connection, asyncio.Task[Any]] = {}
         self._chores: dict[str, asyncio.Task[None]] = {}
         self._recoveries: list[asyncio.Task[None]] = []
@@ -56,11 +56,11 @@ class Daemon:
     async def run(self, listener: socket.socket) -> None:
         with contextlib.suppress(OSError):  # only `doctor` reads it, and the disk may be full
             self._address.pid.write_text(f"{os.getpid()}\n")
-        self._recoveries = Recovery(self.residents, starter.environment()).begin()
+        self._recoveries = Recovery(self.sessions, starter.environment()).begin()
         await asyncio.sleep(0)
         # Not asyncio's server, which would close the socket that a successor is to serve.
         accepting = asyncio.create_task(self._accept(listener))
-        tasks = [accepting, asyncio.create_task(self._vault.watch()), asyncio.create_task(self._tend())]
+        tasks = [accepting, asyncio.create_task(self._keeper.watch()), asyncio.create_task(self._tend())]
         everything: list[asyncio.Future[Any]] = [self._ending, *tasks]
         for finished in (await asyncio.wait(everything, return_when=asyncio.FIRST_COMPLETED))[0]:
             finished.result()  # if one of those failed, crash and be restarted
@@ -70,8 +70,8 @@ class Daemon:
     def end(self, why: Ending) -> None:
         if not self.is_ending:
             self._ending.set_result(why)
-            for resident in self.residents.live.values():
-                resident.session.agent.pause()
+            for live in self.sessions.live.values():
+                live.session.agent.pause()
 
     def hand_over_to(self, command: list[str]) -> None:
         """At the first moment when that cuts no cell, job or command short, which may be now."""
@@ -91,7 +91,7 @@ class Daemon:
         """End, so that a caller with higher limits starts the next daemon, unless anybody would notice."""
         process_limits.check(limits)
         is_in_use = (
-            self.residents.live
+            self.sessions.live
             or len(self._connections) > 1
             or self._chores
             or not all(task.done() for task in self._recoveries)
@@ -100,7 +100,7 @@ class Daemon:
             self.end("idle")
 
     def status(self) -> dict[str, Any]:
-        running = sum(each.session.is_occupied for each in self.residents.live.values())
+        running = sum(each.session.is_occupied for each in self.sessions.live.values())
         return {
             "running": True,
             "pid": os.getpid(),
@@ -110,9 +110,9 @@ class Daemon:
             "started": self._started,
             "socket": str(self._address.socket),
             "clients": len(self._connections),
-            "sessions": {"running": running, "idle": len(self.residents.live) - running},
+            "sessions": {"running": running, "idle": len(self.sessions.live) - running},
             "parked": {
-                name: record.problem for name, record in self.residents.parked.items() if record.problem
+                name: record.problem for name, record in self.sessions.parked.items() if record.problem
             },
         }
 
@@ -142,12 +142,12 @@ class Daemon:
         finally:
             del self._connections[connection]
             self._used = self._host.clock.now()
-            self.residents.changed.fire()
+            self.sessions.changed.fire()
 
     async def _tend(self) -> None:
         clock, next_round = self._host.clock, time.monotonic() + _ROUNDS
         while True:
-            changed = self.residents.changed.next()
+            changed = self.sessions.changed.next()
             self._hand_over_if_safe()
             deadline = min(self._unload_what_is_due(), self._exit_if_unused())
             if time.monotonic() >= next_round:
@@ -161,27 +161,27 @@ class Daemon:
     def _unload_what_is_due(self) -> float:
         """Returns when the next one is."""
         now, soonest = self._host.clock.now(), float("inf")
-        for name, resident in self.residents.live.items():
-            due = self.residents.due(resident)
+        for name, live in self.sessions.live.items():
+            due = self.sessions.due(live)
             if due and due > now:
                 soonest = min(soonest, due)
             elif due and name not in self._chores:
-                self._chores[name] = asyncio.create_task(self._unload(name, resident))
+                self._chores[name] = asyncio.create_task(self._unload(name, live))
         return soonest
 
-    async def _unload(self, name: str, resident: Resident) -> None:
+    async def _unload(self, name: str, live: LiveSession) -> None:
         try:
-            await self.residents.unload_if_due(resident)
+            await self.sessions.unload_if_due(live)
         except Exception:
             _logger.exception("In unloading session %s", name)
         finally:
             del self._chores[name]
-            self.residents.changed.fire()
+            self.sessions.changed.fire()
 
     def _exit_if_unused(self) -> float:
         now = self._host.clock.now()
         if (
-            self.residents.live
+            self.sessions.live
             or self._connections
             or self._chores
             or not all(t.done() for t in self._recoveries)
@@ -194,7 +194,7 @@ class Daemon:
     def _hand_over_if_safe(self) -> None:
         if self._successor is None or any(each.is_in_a_command for each in self._connections):
             return
-        agents = (each.session.agent for each in self.residents.live.values())
+        agents = (each.session.agent for each in self.sessions.live.values())
         if not any(agent.log.fold(Turn).started or agent.has_background_work for agent in agents):
             self.end("handover")
 
@@ -206,39 +206,37 @@ class Daemon:
         self.end("signal")
 
     async def _close(self, why: Ending) -> None:
-        residents = self.residents
+        sessions = self.sessions
         for connection in self._connections:
             if why == "shutdown":
-                connection.outlet.send({"closing": "The daemon was shut down."})
+                connection.client.send({"closing": "The daemon was shut down."})
             connection.hang_up()
         await stop(*self._recoveries)
         if pending := [*self._connections.values(), *self._chores.values()]:
             await asyncio.wait(pending)
 
-        async def unload(resident: Resident) -> None:
-            is_awaited = resident.session.is_unfinished or resident.one_shot
-            goes_on = why == "handover" or (why == "signal" and is_awaited) or resident.session.is_scheduled
-            await residents.unload(resident, interrupt=why == "shutdown", for_now=goes_on)
+        async def unload(live: LiveSession) -> None:
+            is_awaited = live.session.is_unfinished or live.one_shot
+            goes_on = why == "handover" or (why == "signal" and is_awaited) or live.session.is_scheduled
+            await sessions.unload(live, interrupt=why == "shutdown", for_now=goes_on)
             if goes_on:  # this is no crash, whatever went before
                 with contextlib.suppress(OSError):
-                    record = await asyncio.to_thread(Record.of, resident.session.reopening)
-                    await asyncio.to_thread(residents.records.write, resident.session.id, record)
+                    record = await asyncio.to_thread(Record.of, live.session.reopening)
+                    await asyncio.to_thread(sessions.records.write, live.session.id, record)
 
-        for error in await asyncio.gather(
-            *map(unload, list(residents.live.values())), return_exceptions=True
-        ):
+        for error in await asyncio.gather(*map(unload, list(sessions.live.values())), return_exceptions=True):
             if error:
                 _logger.error("In unloading a session", exc_info=error)
         await self._host.close()
-        await self._vault.last_word(self._successor if why == "handover" else None)
+        await self._keeper.last_word(self._successor if why == "handover" else None)
 
 
 async def _serve(listener: socket.socket, lock: int, channel: socket.socket) -> None:
-    vault = KeeperChannel(listener.fileno(), lock)
-    daemon = Daemon(Host(Home.locate(os.environ), Clock.from_environment(os.environ)), vault)
+    keeper = KeeperChannel(listener.fileno(), lock)
+    daemon = Daemon(Host(Home.locate(os.environ), Clock.from_environment(os.environ)), keeper)
     for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(ending, daemon.end, "signal")
-    await vault.connect(channel)
+    await keeper.connect(channel)
     await daemon.run(listener)
 
 

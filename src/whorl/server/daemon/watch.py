@@ -2,19 +2,28 @@
 
 import asyncio
 import contextlib
+import json
 import os
 from pathlib import Path
 
 from whorl.agent.agent import Agent
 from whorl.agent.describing import Describer
+from whorl.client import items
 from whorl.core.events import Delta, Event, Status
 from whorl.core.log import lines
-from whorl.core.log.entries import Entry
+from whorl.core.log.entries import Entry, Input, Notice, Queued
 from whorl.core.log.store import Log
-from whorl.server.daemon import views
-from whorl.server.daemon.outlet import Outlet
+from whorl.core.log.timetable import Scheduled
+from whorl.server.daemon.client_writer import ClientWriter
 
 _PAGE = 1 << 20
+_SIGNS_OF_USE = (Queued, Input, Notice, Scheduled)
+
+
+def encode_item(entry: Entry, describer: Describer) -> bytes:
+    """Return the JSON that takes the place of an entry's line, for a client that asks for items."""
+    item = items.Logged(entry.id, entry.parent, describer.item_for(entry), isinstance(entry, _SIGNS_OF_USE))
+    return json.dumps(items.encode(item), default=str).encode()
 
 
 class Watch:
@@ -23,7 +32,7 @@ class Watch:
     def __init__(
         self,
         watches: "Watches",
-        outlet: Outlet,
+        client: ClientWriter,
         session: str,
         path: Path,
         after: int | None,
@@ -33,7 +42,7 @@ class Watch:
 
         With a `describer`, it sends each entry's item in place of the entry.
         """
-        self.outlet, self.session = outlet, session
+        self.client, self.session = client, session
         self._watches, self._path, self._cursor = watches, path, after
         self._describer = describer
         self._catching_up: asyncio.Task[None] | None = None
@@ -42,14 +51,14 @@ class Watch:
     def on_entry(self, entry: Entry) -> None:
         if self._cursor is None or self._catching_up or entry.id <= self._cursor:
             return
-        if self.outlet.is_behind:
+        if self.client.is_behind:
             self.catch_up()
         else:
             self._send(entry)
 
     def on_event(self, event: Event) -> None:
-        if self._wants(event) and not self.outlet.is_behind:
-            self.outlet.send({"session": self.session, "event": event})
+        if self._wants(event) and not self.client.is_behind:
+            self.client.send({"session": self.session, "event": event})
 
     async def caught_up(self) -> None:
         while self._catching_up:
@@ -78,7 +87,7 @@ class Watch:
             offset = await asyncio.to_thread(lines.offset_after, file.fileno(), self._cursor)
             # Nothing is awaited between the last look at the size and going live, so no entry falls between.
             while offset < (size := self._watches.durable_size(self.session, file.fileno())):
-                await self.outlet.drained()
+                await self.client.drained()
                 page, end = await asyncio.to_thread(_page, file.fileno(), offset, size)
                 for entry, line in page:
                     if entry.id > self._cursor:
@@ -91,8 +100,8 @@ class Watch:
     def _send(self, entry: Entry, line: bytes | None = None) -> None:
         self._cursor = entry.id
         if self._describer:
-            line = views.logged(entry, self._describer)
-        self.outlet.send_entry(self.session, line or lines.encode(entry))
+            line = encode_item(entry, self._describer)
+        self.client.send_entry(self.session, line or lines.encode(entry))
 
 
 class Watches:
@@ -101,19 +110,19 @@ class Watches:
         self._logs: dict[str, Log] = {}
 
     def add(
-        self, outlet: Outlet, session: str, path: Path, after: int | None, describer: Describer | None
+        self, client: ClientWriter, session: str, path: Path, after: int | None, describer: Describer | None
     ) -> Watch:
-        self.remove(outlet, session)
-        watch = Watch(self, outlet, session, path, after, describer)
+        self.remove(client, session)
+        watch = Watch(self, client, session, path, after, describer)
         self._by_session.setdefault(session, []).append(watch)
         return watch
 
-    def of(self, session: str, outlet: Outlet | None = None) -> list[Watch]:
-        return [each for each in self._by_session.get(session, ()) if outlet in (None, each.outlet)]
+    def of(self, session: str, client: ClientWriter | None = None) -> list[Watch]:
+        return [each for each in self._by_session.get(session, ()) if client in (None, each.client)]
 
-    def remove(self, outlet: Outlet, session: str | None = None) -> None:
+    def remove(self, client: ClientWriter, session: str | None = None) -> None:
         for name in [session] if session else list(self._by_session):
-            for watch in self.of(name, outlet):
+            for watch in self.of(name, client):
                 watch.cancel()
                 self._by_session[name].remove(watch)
             if not self._by_session.get(name):
@@ -134,7 +143,7 @@ class Watches:
         agent.log.followers.append(on_entry)
         agent.watchers.append(on_event)
         if agent.parent is None:
-            agent.overseers.append(
+            agent.load_watchers.append(
                 lambda child, is_new: self.connect(child) if is_new else self.disconnect(child)
             )
         for watch in self.of(name):

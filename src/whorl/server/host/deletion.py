@@ -20,7 +20,7 @@ from whorl.core.home import Home
 from whorl.core.log import index
 from whorl.core.log.lines import read_header
 from whorl.core.log.store import SessionBusy, folder_of
-from whorl.server.host import library
+from whorl.server.host import session_logs
 
 _WITHDRAWN = ".deleted"
 _ID = re.compile(r"[0-9a-f]{12}")
@@ -76,7 +76,7 @@ def free(
         logs = [log for log in folder.glob(f"*{_WITHDRAWN}") if _ID.fullmatch(log.stem)]
         if not logs:
             return {}
-        deletion = Deletion(home, logs, library.all_logs(home), at_work, now)
+        deletion = Deletion(home, logs, session_logs.all_logs(home), at_work, now)
         notes: dict[str, list[str]] = {log.stem: [] for log in logs}
         for role in reversed(roles):  # the order in which features close
             for session, kept in role.sessions_deleted(deletion).items():

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.agent import kernel_code
 from whorl.agent.agent import Agent
+from whorl.agent.context_size import ProviderCount
 from whorl.agent.feature import Feature
-from whorl.agent.gauge import Anchor
 from whorl.agent.inbox import Queue
+from whorl.agent.state import kernel_code_of
 from whorl.agent.storage import StorageRole
 from whorl.agent.turn import Turn
 from whorl.core import moves, settings
@@ -33,14 +33,23 @@ from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.naming import split_thinking
 from whorl.models.transport import Transport
-from whorl.server.host import deletion, library, moving, plugins
+from whorl.server.host import deletion, moving, plugins, session_logs
 from whorl.server.host.answers import Answers
 from whorl.server.host.feature_list import FEATURES
 from whorl.server.host.open_request import Flags, OpenRequest
 from whorl.server.host.session import Session
 
 _ONE_SHOT_OUTAGE = 1800.0
-_FOLDS: tuple[type[Fold], ...] = (Context, Turn, Anchor, Flags, Spend, OpenCalls, SessionSummary, Answers)
+_FOLDS: tuple[type[Fold], ...] = (
+    Context,
+    Turn,
+    ProviderCount,
+    Flags,
+    Spend,
+    OpenCalls,
+    SessionSummary,
+    Answers,
+)
 
 
 class Host:
@@ -59,7 +68,7 @@ class Host:
         self._own = features
         self._storage = [kind for kind in features if issubclass(kind, StorageRole)]
         self._lender = lender
-        preloads = list(kernel_code.declared_by(features))
+        preloads = list(kernel_code_of(features))
         self._zygotes: dict[bool, Zygote] = (
             lender._zygotes if lender else {fork: Zygote(fork, preloads) for fork in (True, False)}
         )
@@ -67,10 +76,10 @@ class Host:
         self.local: LocalServers = local or (lender.local if lender else LocalServers(home.weights))
         self._created: set[str] = set()
 
-    async def open(self, opening: OpenRequest) -> Session:
+    async def open(self, request: OpenRequest) -> Session:
         """Load or create a session. It does no work until it is sent something. Raises `UsageError`."""
-        clock = Clock.from_environment(opening.env) if "WHORL_CLOCK" in opening.env else self.clock
-        log = await asyncio.to_thread(self._open_log, opening, clock)
+        clock = Clock.from_environment(request.env) if "WHORL_CLOCK" in request.env else self.clock
+        log = await asyncio.to_thread(self._open_log, request, clock)
         try:
             if log.header.lineage:
                 raise UsageError(
@@ -78,8 +87,8 @@ class Host:
                 )
             if twin := self.sessions.get(log.header.id):
                 raise UsageError(f"{log.path} is a copy of {twin.agent.log.path}, which is open. Use --fork.")
-            library.note_folder(self.home, log.path.parent)
-            session = Session(await self._agent(log, opening, clock), opening)
+            session_logs.note_folder(self.home, log.path.parent)
+            session = Session(await self._agent(log, request, clock), request)
         except BaseException:
             await self._release(log, keep=log.header.id not in self._created)
             raise
@@ -112,33 +121,35 @@ class Host:
     def catalog(self, env: Mapping[str, str], idle_timeout: float = 300) -> Catalog:
         return Catalog(self.home, env, self._transport, self.local, idle_timeout)
 
-    def locate(self, opening: OpenRequest, others: Sequence[Path] = ()) -> Path | None:
-        """The log that `opening` continues, if any. `others` are logs to consider too. This blocks."""
-        cwd, folder = self._places(opening)
-        if opening.resume is not None:
-            return library.find(folder, opening.resume, cwd, others)
-        if opening.latest:
-            return library.latest(folder, cwd)
-        made = (self.home.unlisted.resolve() if opening.unlisted else folder) / f"{opening.id}.jsonl"
-        return made if opening.id and os.path.exists(made) else None
+    def locate(self, request: OpenRequest, others: Sequence[Path] = ()) -> Path | None:
+        """The log that `request` continues, if any. `others` are logs to consider too. This blocks."""
+        cwd, folder = self._places(request)
+        if request.resume is not None:
+            return session_logs.find(folder, request.resume, cwd, others)
+        if request.latest:
+            return session_logs.latest(folder, cwd)
+        made = (self.home.unlisted.resolve() if request.unlisted else folder) / f"{opening.id}.jsonl"
+        return made if request.id and os.path.exists(made) else None
 
-    def _places(self, opening: OpenRequest) -> tuple[Path, Path]:
-        cwd = _directory(opening.cwd, "The directory")
-        return cwd, (cwd / os.path.expanduser(opening.session_dir or self.home.sessions)).resolve()
+    def _places(self, request: OpenRequest) -> tuple[Path, Path]:
+        cwd = _directory(request.cwd, "The directory")
+        return cwd, (cwd / os.path.expanduser(request.session_dir or self.home.sessions)).resolve()
 
-    def _open_log(self, opening: OpenRequest, clock: Clock) -> Log:
-        cwd, folder = self._places(opening)
+    def _open_log(self, request: OpenRequest, clock: Clock) -> Log:
+        cwd, folder = self._places(request)
         self._features, self._problems = plugins.added_to(self._own)
         self._folds = [*_FOLDS, *(fold for feature in self._features for fold in feature.folds)]
-        if path := self.locate(opening):
+        if path := self.locate(request):
             return Log(path, self._folds, clock)
-        if opening.fork is not None:
-            path = forking.fork(library.find(folder, opening.fork, cwd), folder, clock.now(), name=opening.id)
+        if request.fork is not None:
+            path = forking.fork(
+                session_logs.find(folder, request.fork, cwd), folder, clock.now(), name=request.id
+            )
             self._created.add(path.stem)
             return Log(path, self._folds, clock)
-        if opening.unlisted:
+        if request.unlisted:
             deletion.withdraw_abandoned(folder := self.home.unlisted.resolve())
-        header = Header(id=opening.id or os.urandom(6).hex(), cwd=str(cwd), time=round(clock.now(), 3))
+        header = Header(id=request.id or os.urandom(6).hex(), cwd=str(cwd), time=round(clock.now(), 3))
         try:
             log = Log.create(folder / f"{header.id}.jsonl", header, self._folds, clock)
         except OSError as error:
@@ -146,11 +157,11 @@ class Host:
         self._created.add(header.id)
         return log
 
-    async def _settle(self, log: Log, opening: OpenRequest) -> Path:
+    async def _settle(self, log: Log, request: OpenRequest) -> Path:
         """Return the session's directory, and record that it has moved if it has."""
         whereabouts = log.fold(SessionSummary).whereabouts
         old = whereabouts.directory(log.header)
-        new = moving.destination(log.header, whereabouts, opening)
+        new = moving.destination(log.header, whereabouts, request)
         if new is None:
             advice = f" If it was moved, go there and run `whorl -r {log.header.id} --cwd .`"
             return _directory(old, "The session's directory", advice)
@@ -161,32 +172,32 @@ class Host:
         log.problems.append(news)
         return new
 
-    async def _agent(self, log: Log, opening: OpenRequest, clock: Clock) -> Agent:
-        cwd = await self._settle(log, opening)
-        flags = settings.combine(log.fold(Flags).values, opening.flags)
+    async def _agent(self, log: Log, request: OpenRequest, clock: Clock) -> Agent:
+        cwd = await self._settle(log, request)
+        flags = settings.combine(log.fold(Flags).values, request.flags)
         chosen = settings.load(self.home, cwd, flags, log.problems.append)
-        models = self.catalog(opening.env, chosen.stream_idle_timeout)
-        for owner, key in opening.keys.items():
+        models = self.catalog(request.env, chosen.stream_idle_timeout)
+        for owner, key in request.keys.items():
             models.give(owner, key)
         context = log.fold(Context)
-        name, provider = opening.model, opening.provider
+        name, provider = request.model, request.provider
         if not (name or provider):
             name, provider = (
                 (context.model, None) if context.model else (chosen.default_model, chosen.default_provider)
             )
         name, level = split_thinking(name)
-        model = await models.choose(name, provider, Path(opening.cwd), opening.api_key)
-        thinking = opening.thinking or level or context.thinking or chosen.default_thinking_level
+        model = await models.choose(name, provider, Path(request.cwd), request.api_key)
+        thinking = request.thinking or level or context.thinking or chosen.default_thinking_level
         if chosen.fallback_model:
             fallback, level = split_thinking(chosen.fallback_model)
-            fallback = await models.choose(fallback, None, Path(opening.cwd))
+            fallback = await models.choose(fallback, None, Path(request.cwd))
             chosen = replace(chosen, fallback_model=f"{fallback}:{level}" if level else fallback)
-        if opening.one_shot and chosen.max_outage is None:
+        if request.one_shot and chosen.max_outage is None:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
         log.problems += self._problems
-        log.secrets = await Redactor.open(opening.env, cwd, models.secrets)
-        log.append(Opened(opening.flags, moves.identity(cwd)))
-        if opening.model or (model, thinking) != (context.model, context.thinking):
+        log.secrets = await Redactor.open(request.env, cwd, models.secrets)
+        log.append(Opened(request.flags, moves.identity(cwd)))
+        if request.model or (model, thinking) != (context.model, context.thinking):
             log.append(ModelChosen(model, thinking))
         zygote = self._zygotes[chosen.fork_kernels]
         zygote.start_soon()
@@ -194,15 +205,15 @@ class Host:
             log=log,
             feature_classes=self._features,
             settings=chosen,
-            env=opening.env,
+            env=request.env,
             home=self.home,
             models=models,
             zygote=zygote,
             clock=clock,
-            umask=opening.umask,
-            process_limits=opening.limits,
-            one_shot=opening.one_shot,
-            mcp_servers=opening.mcp_servers,
+            umask=request.umask,
+            process_limits=request.limits,
+            one_shot=request.one_shot,
+            mcp_servers=request.mcp_servers,
         )
 
     async def _release(self, log: Log, keep: bool) -> None:

@@ -23,15 +23,15 @@ def belongs_in(log: Path, header: Header, cwd: Path) -> bool:
     return old == cwd or (_is_at(whereabouts, cwd) and not _is_at(whereabouts, old))
 
 
-def destination(header: Header, whereabouts: Whereabouts, opening: OpenRequest) -> Path | None:
+def destination(header: Header, whereabouts: Whereabouts, request: OpenRequest) -> Path | None:
     """Return the place near the caller to which the session's directory has moved, if it has."""
-    old, cwd = Path(whereabouts.directory(header)), Path(opening.cwd).resolve()
+    old, cwd = Path(whereabouts.directory(header)), Path(request.cwd).resolve()
     if _is_at(whereabouts, old):
         return None
     for candidate in _candidates(old, cwd):
         if _is_at(whereabouts, candidate):
             return candidate.resolve()
-    return cwd if opening.is_cwd_chosen and not old.is_dir() else None
+    return cwd if request.is_cwd_chosen and not old.is_dir() else None
 
 
 def bring_along(

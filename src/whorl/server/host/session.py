@@ -39,21 +39,21 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
 
 
 class Session:
-    def __init__(self, agent: Agent, opening: OpenRequest) -> None:
+    def __init__(self, agent: Agent, request: OpenRequest) -> None:
         self.agent = agent
         self.id = agent.log.header.id
-        self.unlisted = opening.unlisted
-        given = {agent.calls.model.partition("/")[0]: opening.api_key} if opening.api_key else {}
+        self.unlisted = request.unlisted
+        given = {agent.calls.model.partition("/")[0]: request.api_key} if request.api_key else {}
         self.reopening = OpenRequest(
             cwd=str(agent.cwd),
-            env=opening.env,
-            umask=opening.umask,
-            limits=opening.limits,
+            env=request.env,
+            umask=request.umask,
+            limits=request.limits,
             resume=str(agent.log.path),
-            unlisted=opening.unlisted,
-            one_shot=opening.one_shot,
-            keys=opening.keys | given,
-            mcp_servers=opening.mcp_servers,
+            unlisted=request.unlisted,
+            one_shot=request.one_shot,
+            keys=request.keys | given,
+            mcp_servers=request.mcp_servers,
         )
         """What loads it again as it is. The log has the rest."""
 

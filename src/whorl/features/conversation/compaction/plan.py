@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from whorl.agent.gauge import Reading
+from whorl.agent.context_size import ContextSize
 from whorl.core.log.context import Item
 from whorl.core.messages import AssistantMessage, ToolResult
 from whorl.models.tokens import estimate
@@ -33,7 +33,7 @@ class Plan(Struct, frozen=True):
     is_worthwhile: bool
 
 
-def plan(items: Sequence[Item], reading: Reading, window: int, limit: int, last_summary: int) -> Plan:
+def plan(items: Sequence[Item], reading: ContextSize, window: int, limit: int, last_summary: int) -> Plan:
     """The context is to end up well under `limit` tokens."""
     sizes = {item.entry: round(estimate([item.message]) * reading.density) for item in items}
     room = max(limit - reading.fixed, limit // 4)

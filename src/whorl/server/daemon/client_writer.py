@@ -9,7 +9,7 @@ import msgspec
 _BACKLOG = 1 << 20
 
 
-class Outlet:
+class ClientWriter:
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
 
