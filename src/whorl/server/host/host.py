@@ -128,7 +128,7 @@ class Host:
             return session_logs.find(folder, request.resume, cwd, others)
         if request.latest:
             return session_logs.latest(folder, cwd)
-        made = (self.home.unlisted.resolve() if request.unlisted else folder) / f"{opening.id}.jsonl"
+        made = (self.home.unlisted.resolve() if request.unlisted else folder) / f"{request.id}.jsonl"
         return made if request.id and os.path.exists(made) else None
 
     def _places(self, request: OpenRequest) -> tuple[Path, Path]:
