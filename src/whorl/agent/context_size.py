@@ -8,7 +8,7 @@ from whorl.core.log.fold import Fold
 from whorl.models import tokens
 
 
-class Anchor(Fold):
+class ProviderCount(Fold):
     """The provider's count of the context, up to and with the reply `entry`."""
 
     entry: int = 0
@@ -22,7 +22,7 @@ class Anchor(Fold):
                 self.entry = self.tokens = 0
 
 
-class Reading(Struct, frozen=True):
+class ContextSize(Struct, frozen=True):
     tokens: int
     fixed: int
     """Of those, the system prompt's."""
@@ -30,7 +30,7 @@ class Reading(Struct, frozen=True):
     """Counted tokens for each estimated one. JSON and numbers take many more than prose."""
 
 
-class Gauge:
+class SizeEstimator:
     """While a context only grows, it estimates only what is new."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Gauge:
         self._totals = [0]
         """Of the first so many items."""
 
-    def measure(self, context: Context, anchor: Anchor, system: str) -> Reading:
+    def measure(self, context: Context, anchor: ProviderCount, system: str) -> ContextSize:
         items, totals = context.items, self._totals
         if items[: len(self._items)] != self._items:
             del self._items[:], totals[1:]
@@ -50,6 +50,6 @@ class Gauge:
         counted, since = fixed + totals[heard], totals[-1] - totals[heard]
         # Never below the estimate: some servers count only the part of a prompt that they had not cached.
         density = max(1.0, anchor.tokens / max(counted, 1))
-        return Reading(
+        return ContextSize(
             round(max(anchor.tokens, counted) + since * min(density, 4)), round(fixed * density), density
         )
