@@ -13,7 +13,7 @@ from whorl.core.home import Home
 from whorl.features.conversation.stubs import describe_models
 from whorl.frontends.printing.conversation import converse
 from whorl.frontends.printing.progress import Progress, discard
-from whorl.frontends.rpc import events, lines, shapes
+from whorl.frontends.rpc import events, lines, prime_format
 
 
 def run_json(options: argparse.Namespace, home: Home) -> int:
@@ -30,7 +30,7 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
     def step_ended(output: str | None) -> None:
         told.end_run()
         if output is not None:
-            told.model = shapes.model(blocking.run(handle.command(describe_models()))[0])
+            told.model = prime_format.model(blocking.run(handle.command(describe_models()))[0])
             told.say("command", output)
 
     with contextlib.ExitStack() as stack:
@@ -41,7 +41,7 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
         opening = caller() | arguments.opening(options) | {"one_shot": True}
         opened = blocking.run(handle.open_and_watch(opening))
         print(lines.encode(events.header(opened)), end="", flush=True)
-        told.model = shapes.model(blocking.run(handle.command(describe_models()))[0])
+        told.model = prime_format.model(blocking.run(handle.command(describe_models()))[0])
         stack.callback(told.cut_off)
         if goal := arguments.goal(options):
             blocking.run(handle.command(goal))
@@ -58,7 +58,7 @@ def run_rpc(options: argparse.Namespace, home: Home) -> int:
     try:
         inputs.gather(options, may_be_empty=True, with_stdin=False)
         server = Server(home, opening, sys.stdout, Progress(sys.stderr).line)
-        server.hold.attachments = inputs.attachments
+        server.session.attachments = inputs.attachments
         asyncio.run(server.serve(inputs.messages, arguments.goal(options)))
     finally:
         inputs.discard()

@@ -224,7 +224,7 @@ async def test_a_long_session_loads_one_page_and_scrolls_back_to_its_start(sit, 
     await log.close()
     async with sit({"resume": "abc"}, join=True) as user:
         await user.sees("out 69")
-        assert len(user.app.view.dialogue.story.blocks) < 30
+        assert len(user.app.view.session.model.blocks) < 30
         await user.until(lambda: user.press("pageup") or "The beginning" in user.screen)
-        cells = user.app.view.dialogue.story.blocks[1:]
+        cells = user.app.view.session.model.blocks[1:]
         assert [(each.code, each.output) for each in cells] == [(f"step({n})", f"out {n}") for n in range(70)]

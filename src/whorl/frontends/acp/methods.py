@@ -16,7 +16,7 @@ from whorl.client import methods
 from whorl.client.concurrent import AsyncioClient
 from whorl.core.errors import MissingKey, UsageError, WhorlError
 from whorl.core.home import Home
-from whorl.frontends.acp.thread import Thread
+from whorl.frontends.acp.editor_session import Thread
 
 _NEEDS_SIGN_IN, _INVALID, _FAILED = -32000, -32602, -32603
 _PAGE = 100

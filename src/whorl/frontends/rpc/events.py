@@ -4,8 +4,8 @@ import datetime
 import time
 from collections.abc import Callable
 
-from whorl.frontends.rpc import shapes
-from whorl.frontends.rpc.shapes import Json
+from whorl.frontends.rpc import prime_format
+from whorl.frontends.rpc.prime_format import Json
 from whorl.frontends.rpc.streaming import Streaming
 
 _LIVE_OUTPUT = 16_000
@@ -75,10 +75,10 @@ class Events:
         self.is_running, self.owes_a_reply, self._messages = False, False, []
 
     def say(self, kind: str, text: str) -> None:
-        self._tell(shapes.custom(kind, text, True) | {"timestamp": round(time.time() * 1000)})
+        self._tell(prime_format.custom(kind, text, True) | {"timestamp": round(time.time() * 1000)})
 
     def _apply(self, entry: Json) -> None:
-        message = shapes.message(entry, self.model)
+        message = prime_format.message(entry, self.model)
         match entry:
             case {"type": "input"} if message:
                 self._begin_turn()
@@ -110,7 +110,7 @@ class Events:
                 self._running, self._output = call, ""
                 self._emit(self._tool("start", call))
             case {"type": "cell_result", "call_id": call} if message and call in self._calls:
-                self._ran(call, shapes.result(entry), message)
+                self._ran(call, prime_format.result(entry), message)
             case {"type": "compaction_asked"} if not entry.get("withdrawn"):
                 self._reason = "manual"
                 self._begin_compaction()
@@ -144,7 +144,7 @@ class Events:
     def _stream(self) -> Streaming:
         self._begin_turn()
         self._streaming = self._streaming or Streaming(
-            shapes.assistant({"time": time.time()}, self.model), self._emit
+            prime_format.assistant({"time": time.time()}, self.model), self._emit
         )
         return self._streaming
 
@@ -158,7 +158,7 @@ class Events:
 
     def _fail(self, entry: Json, stop: str, text: str) -> None:
         self._fault = text
-        self._replied(shapes.assistant(entry, self.model) | {"stopReason": stop, "errorMessage": text})
+        self._replied(prime_format.assistant(entry, self.model) | {"stopReason": stop, "errorMessage": text})
 
     def _ran(self, call: str, result: Json, message: Json) -> None:
         if call != self._running:  # it was refused

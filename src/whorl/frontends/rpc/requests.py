@@ -17,9 +17,9 @@ from whorl.features.conversation import stubs as conversation
 from whorl.features.exchange.stubs import export_session
 from whorl.features.learning.stubs import skill_names
 from whorl.features.tools.stubs import run_shell, stop_shell
-from whorl.frontends.rpc import shapes
+from whorl.frontends.rpc import prime_format
+from whorl.frontends.rpc.prime_format import Json
 from whorl.frontends.rpc.session import RpcSession
-from whorl.frontends.rpc.shapes import Json
 
 SLOW = ("bash", "compact", "export_html")
 """Later commands do not wait for these."""
@@ -33,8 +33,8 @@ class Picture(Struct):
 
 
 class Requests:
-    def __init__(self, hold: RpcSession) -> None:
-        self._hold, self._handle, self._events = hold, hold.handle, hold.events
+    def __init__(self, session: RpcSession) -> None:
+        self._hold, self._handle, self._events = session, session.handle, session.events
 
     @command("prompt")
     async def prompt(
@@ -114,13 +114,13 @@ class Requests:
 
     @command("get_last_assistant_text")
     async def get_last_assistant_text(self) -> Json:
-        return {"text": shapes.last_answer(await self._messages())}
+        return {"text": prime_format.last_answer(await self._messages())}
 
     @command("get_session_stats")
     async def get_session_stats(self) -> Json:
         """Messages are those in the context. Tokens and cost are the whole tree's."""
         facts, messages = await self._handle.ask(conversation.glance()), await self._messages()
-        roles, tokens = [each["role"] for each in messages], shapes.tokens(facts["usage"])
+        roles, tokens = [each["role"] for each in messages], prime_format.tokens(facts["usage"])
         said = (block for each in messages if each["role"] == "assistant" for block in each["content"])
         return {
             "sessionFile": self._handle.log,
@@ -153,7 +153,9 @@ class Requests:
             each["name"] for each in await self._handle.ask(conversation.search_models()) if each["ready"]
         ]
         return {
-            "models": list(map(shapes.model, await self._handle.ask(conversation.describe_models(names))))
+            "models": list(
+                map(prime_format.model, await self._handle.ask(conversation.describe_models(names)))
+            )
         }
 
     @command("set_thinking_level")
@@ -222,7 +224,8 @@ class Requests:
         )
         return {
             "messages": [
-                {"entryId": str(each["id"]), "text": shapes.text_of(each["content"])} for each in requests
+                {"entryId": str(each["id"]), "text": prime_format.text_of(each["content"])}
+                for each in requests
             ]
         }
 
@@ -235,7 +238,7 @@ class Requests:
             raise UsageError(f"{entryId!r} is not a user's message. get_fork_messages lists them.")
         forked = await self._handle.command(conversation.fork(str(page[0].get("parent", 0))))
         await self._hold.move(forked["moved_to"])
-        return {"text": shapes.text_of(page[0]["content"]), **_GONE_THROUGH}
+        return {"text": prime_format.text_of(page[0]["content"]), **_GONE_THROUGH}
 
     @command("clone")
     async def clone(self) -> Json:
@@ -244,4 +247,4 @@ class Requests:
 
     async def _messages(self) -> list[Json]:
         entries = await self._handle.ask(conversation.context_entries())
-        return [found for each in entries if (found := shapes.message(each, self._events.model))]
+        return [found for each in entries if (found := prime_format.message(each, self._events.model))]

@@ -15,9 +15,9 @@ from whorl.core.home import Home
 from whorl.core.stubs import Request
 from whorl.core.tasks import unless
 from whorl.frontends.rpc import lines
+from whorl.frontends.rpc.prime_format import Json
 from whorl.frontends.rpc.requests import SLOW, Requests
 from whorl.frontends.rpc.session import RpcSession
-from whorl.frontends.rpc.shapes import Json
 
 _LONGEST_LINE = 64 << 20
 _SENDING = ("prompt", "steer", "follow_up")
@@ -25,8 +25,8 @@ _SENDING = ("prompt", "steer", "follow_up")
 
 class Server:
     def __init__(self, home: Home, opening: Json, output: TextIO, warn: Callable[[str], None]) -> None:
-        self.hold = RpcSession(home, opening, self._emit, warn)
-        self._requests = Requests(self.hold)
+        self.session = RpcSession(home, opening, self._emit, warn)
+        self._requests = Requests(self.session)
         self._output, self._commands = output, Commands([self._requests])
         self._parameters = {each.name: {p.name for p in each.parameters} for each in declared_by(Requests)}
         self._held: list[str] | None = None
@@ -36,23 +36,23 @@ class Server:
         self._deserted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         _in_thread(self._watch_output, self._desert)
         try:
-            await self.hold.open()
+            await self.session.open()
             await unless(self._deserted, self._converse(messages, goal))
         finally:
-            await self.hold.close()
+            await self.session.close()
 
     async def _converse(self, messages: list[str], goal: Request[object] | None) -> None:
         if goal:
-            await self.hold.handle.command(goal)
+            await self.session.handle.command(goal)
         for text in messages:
             await self._requests.prompt(text)
-            await self.hold.caught_up()
+            await self.session.caught_up()
         incoming: asyncio.Queue[bytes | None] = asyncio.Queue()
         _in_thread(_read_lines, incoming.put_nowait)
         while (line := await incoming.get()) is not None:
             if line.strip():
                 await self._take(line)
-        await self.hold.finish()
+        await self.session.finish()
 
     async def _take(self, line: bytes) -> None:
         try:
@@ -66,11 +66,11 @@ class Server:
             self._emit({"type": "response", "command": "parse", **failure})
             return
         if request["type"] in SLOW:
-            self.hold.spawn(self._answer(request))
+            self.session.spawn(self._answer(request))
             await asyncio.sleep(0)  # so that it is on its way before the next
         else:
             await self._answer(request)
-            await self.hold.caught_up()
+            await self.session.caught_up()
 
     async def _answer(self, request: Json) -> None:
         name, outcome = request["type"], dict[str, Any]()

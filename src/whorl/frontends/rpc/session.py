@@ -18,9 +18,9 @@ from whorl.core.stubs import Request
 from whorl.core.tasks import stop
 from whorl.features.conversation.stubs import ask_aside, compact, describe_models, glance
 from whorl.features.learning.stubs import refine
-from whorl.frontends.rpc import shapes
+from whorl.frontends.rpc import prime_format
 from whorl.frontends.rpc.events import Events
-from whorl.frontends.rpc.shapes import Json
+from whorl.frontends.rpc.prime_format import Json
 
 _SLOW_COMMANDS = (compact, refine, ask_aside)
 
@@ -85,7 +85,7 @@ class RpcSession:
         self._opening = self._opening | {"keys": self._keys} | choices
 
     async def describe_model(self) -> Json:
-        self.events.model = shapes.model((await self.handle.ask(describe_models()))[0])
+        self.events.model = prime_format.model((await self.handle.ask(describe_models()))[0])
         return self.events.model
 
     async def send(self, text: str, attachments: list[Json], mode: methods.Mode) -> None:

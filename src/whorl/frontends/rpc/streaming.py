@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from whorl.frontends.rpc import shapes
-from whorl.frontends.rpc.shapes import Json
+from whorl.frontends.rpc import prime_format
+from whorl.frontends.rpc.prime_format import Json
 
 _TYPES = {"text": "text", "reasoning": "thinking", "arguments": "toolCall"}
 
@@ -34,7 +34,7 @@ class Streaming:
         block = blocks[-1]
         block[field := "partialArgs" if wanted == "toolCall" else wanted] += text
         if wanted == "toolCall":
-            block["arguments"] = shapes.arguments(block[field])
+            block["arguments"] = prime_format.arguments(block[field])
         self._update(len(blocks) - 1, "delta", delta=text)
 
     def finish(self, whole: Json) -> None:

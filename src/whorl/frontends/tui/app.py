@@ -16,11 +16,11 @@ from whorl.core.errors import MissingExtra, MissingKey, UsageError, WhorlError
 from whorl.core.home import Home, project_root
 from whorl.core.stubs import Request
 from whorl.frontends.tui import clipboard
+from whorl.frontends.tui.agents_view.screen import Agents
 from whorl.frontends.tui.conversation import Conversation
-from whorl.frontends.tui.dialogue import makes_a_session
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.history import History
-from whorl.frontends.tui.screens.agents import Agents
+from whorl.frontends.tui.shown_session import makes_a_session
 
 _CHOICES = ("model", "provider", "api_key", "thinking", "flags")
 _PROJECT_FILES = (".whorl/settings.json", ".mcp.json")
@@ -117,9 +117,9 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         """`with_choices`, the command line's model and flags apply to it, as they do after `-r SESSION`."""
         if self._is_choosing:
             return
-        dialogue, self._is_choosing = self.view.dialogue, True
+        session, self._is_choosing = self.view.session, True
         try:
-            chosen = await self.ask(Agents(self, (dialogue.handle.id, dialogue.handle.agent)))
+            chosen = await self.ask(Agents(self, (session.handle.id, session.handle.agent)))
         finally:
             self._is_choosing = False
         if chosen == "new":
@@ -127,11 +127,11 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         elif chosen and with_choices and any(map(self.plan.opening.get, _CHOICES)):
             await self._open(self.fresh_opening() | {"resume": chosen.session["log"]})
             if chosen.relative:
-                await dialogue.visit(*chosen)
+                await session.visit(*chosen)
         elif chosen:
-            await dialogue.visit(*chosen)
-            self.view.attempt(dialogue.ready())
-        elif not dialogue.handle.id:
+            await session.visit(*chosen)
+            self.view.attempt(session.ready())
+        elif not session.handle.id:
             self.exit()
 
     async def edit_outside(self, editor: Editor) -> None:
@@ -148,16 +148,16 @@ class Whorl(App[str | Exception], inherit_bindings=False):
 
     def leave(self) -> None:
         async def detach() -> None:
-            dialogue, handle = self.view.dialogue, self.view.dialogue.handle
+            session, handle = self.view.session, self.view.session.handle
             self.history.add(self.view.editor.whole)
             if not await self.view.sent(_TIME_TO_SEND):
                 self.exit(
                     WhorlError("The daemon did not answer, so your last message may not have been sent.")
                 )
                 return
-            is_kept = handle.id and not dialogue.is_unused and not (handle.opening or {}).get("one_shot")
-            await asyncio.wait([self.spawn(dialogue.leave())], timeout=_TIME_TO_LEAVE)
-            state = "is still at work" if dialogue.facts.get("activity") else "is saved"
+            is_kept = handle.id and not session.is_unused and not (handle.opening or {}).get("one_shot")
+            await asyncio.wait([self.spawn(session.leave())], timeout=_TIME_TO_LEAVE)
+            state = "is still at work" if session.facts.get("activity") else "is saved"
             self.exit(f"The session {state}. To come back: whorl attach {handle.id}" if is_kept else None)
 
         self.spawn(detach())
@@ -166,10 +166,10 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         plan, view = self.plan, self.view
         try:
             await (self.choose_session(True) if plan.is_choosing else self._open(plan.opening, plan.join))
-            if not view.dialogue.handle.id:
+            if not view.session.handle.id:
                 return
             if plan.goal:
-                await view.dialogue.handle.command(plan.goal)
+                await view.session.handle.command(plan.goal)
         except (WhorlError, OSError) as error:
             self.history.add(view.editor.whole)
             self.exit(error)
@@ -177,25 +177,25 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         view.is_open.set()
 
     async def _open(self, opening: dict[str, Any], join: bool = False) -> None:
-        dialogue, root = self.view.dialogue, project_root(Path(opening["cwd"]))
+        session, root = self.view.session, project_root(Path(opening["cwd"]))
         is_new = makes_a_session(opening)
         if not join and any(os.path.exists(root / each) for each in _PROJECT_FILES):
-            from whorl.frontends.tui import choosing
+            from whorl.frontends.tui import dialogs
 
-            await choosing.trust_project(self, opening["cwd"])
+            await dialogs.trust_project(self, opening["cwd"])
         while True:
             try:
-                opened, problem = await dialogue.open(opening, join), ""
+                opened, problem = await session.open(opening, join), ""
                 if opened["model"] != "local/default" or not is_new or self._has_chosen(opening):
                     return
             except (MissingKey, MissingExtra) as error:
                 if not is_new:
                     raise
                 problem = str(error)
-            from whorl.frontends.tui import choosing
+            from whorl.frontends.tui import dialogs
 
-            if (choice := await choosing.first_model(self, problem)) is None:
-                await dialogue.leave()
+            if (choice := await dialogs.first_model(self, problem)) is None:
+                await session.leave()
                 raise UsageError(problem or "No model was chosen. `whorl login` stores a provider's key.")
             # A model that was asked for stays, if it only lacked its key.
             is_kept = opening.get("model", "").partition("/")[0] == choice.get("provider")

@@ -15,14 +15,14 @@ from whorl.client import items, methods
 from whorl.core.errors import WhorlError
 from whorl.core.text import count
 from whorl.features.tools.stubs import run_shell
-from whorl.frontends.tui import mentions, paint, slashes
+from whorl.frontends.tui import drawing, mentions, slash_commands
 from whorl.frontends.tui.blocks.cell import Cell
 from whorl.frontends.tui.blocks.event import Event
 from whorl.frontends.tui.completion import Completion
-from whorl.frontends.tui.dialogue import Dialogue
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.interfaces import Application
-from whorl.frontends.tui.lines import Label
+from whorl.frontends.tui.labels import Label
+from whorl.frontends.tui.shown_session import ShownSession
 from whorl.frontends.tui.status import Activity, StatusLine
 from whorl.frontends.tui.transcript import Transcript
 
@@ -37,12 +37,12 @@ class Conversation(Widget):
         """An overlay is closed by Esc, or by Left on an empty prompt."""
         super().__init__()
         self.whorl = app
-        self.dialogue = Dialogue(app.home, self._changed)
-        self.transcript = Transcript(self.dialogue.page_back, self.copy)
+        self.session = ShownSession(app.home, self._changed)
+        self.transcript = Transcript(self.session.page_back, self.copy)
         self.editor = Editor(self._key)
         self.completion, self.status = Completion(self.editor), StatusLine()
         self.activity = Activity("Ctrl+C" if is_overlay else "Esc")
-        mark = Label(paint.words(("❯", f"bold {paint.ACCENT}")), classes="mark")
+        mark = Label(drawing.words(("❯", f"bold {drawing.ACCENT}")), classes="mark")
         self._prompt = Horizontal(mark, self.editor, classes="prompt")
         self.is_open = asyncio.Event()
         """Until it is set, what is submitted waits."""
@@ -66,7 +66,7 @@ class Conversation(Widget):
             self._frame.cancel()
         if self._is_overlay:  # it may be closed right after its Enter
             await self.sent(_HEAD_START)
-        await self.dialogue.close()
+        await self.session.close()
 
     def on_text_area_changed(self) -> None:
         self.completion.update()
@@ -82,9 +82,9 @@ class Conversation(Widget):
             try:
                 await work
             except (WhorlError, OSError) as error:
-                self.dialogue.add(Event("error", str(error)))
+                self.session.add(Event("error", str(error)))
                 self.restore([typed] * bool(typed))
-            self.dialogue.touch()
+            self.session.touch()
 
         return self.whorl.spawn(guarded())
 
@@ -123,35 +123,35 @@ class Conversation(Widget):
             self._changed()
 
     async def _carry_out(self, text: str, mode: methods.Mode) -> None:
-        dialogue = self.dialogue
+        session = self.session
         if text.startswith("!"):
-            await dialogue.ready()
+            await session.ready()
             is_hidden, command = text.startswith("!!"), text.removeprefix("!").removeprefix("!").strip()
             with self.waiting_for(f"waiting for {command}"):
-                ran = await dialogue.handle.command(run_shell(command, is_hidden))
+                ran = await session.handle.command(run_shell(command, is_hidden))
             if is_hidden:
                 shell = items.Shell(command, ran["output"], ran["exit_code"])
-                dialogue.add(Cell.of_shell(shell, "hidden from the model"))
-        elif not await slashes.run(self, text):
+                session.add(Cell.of_shell(shell, "hidden from the model"))
+        elif not await slash_commands.run(self, text):
             await self._send(text, mode)
 
     async def _send(self, text: str, mode: methods.Mode) -> None:
-        await (dialogue := self.dialogue).ready()
-        named = await asyncio.to_thread(mentions.attachments, text, dialogue.handle.cwd)
-        await dialogue.handle.send(text, [*self.attachments, *named], mode)
+        await (session := self.session).ready()
+        named = await asyncio.to_thread(mentions.attachments, text, session.handle.cwd)
+        await session.handle.send(text, [*self.attachments, *named], mode)
         self.attachments = []
-        dialogue.use()
+        session.use()
 
     async def _interrupt(self) -> None:
         async with self._in_order:
-            if (handle := self.dialogue.handle).id and self.is_open.is_set():
-                await self.dialogue.ready()
+            if (handle := self.session.handle).id and self.is_open.is_set():
+                await self.session.ready()
                 await self._take_back()
                 await handle.client.ask(methods.interrupt(handle.id, handle.agent))
 
     async def _take_back(self, last: int | None = None) -> None:
-        await self.dialogue.ready()
-        self.restore([each["text"] for each in await self.dialogue.handle.command(take_back(last))])
+        await self.session.ready()
+        self.restore([each["text"] for each in await self.session.handle.command(take_back(last))])
 
     def _key(self, key: str) -> bool:
         editor, is_empty = self.editor, not self.editor.text
@@ -179,7 +179,7 @@ class Conversation(Widget):
                 self.whorl.leave()
             case "left" if is_empty:
                 self.attempt(self.whorl.choose_session())
-            case "up" if is_empty and self.dialogue.facts.get("queue"):
+            case "up" if is_empty and self.session.facts.get("queue"):
                 self.attempt(self._take_back(1))
             case "up" | "down":
                 return self._recall(1 if key == "up" else -1)
@@ -194,7 +194,7 @@ class Conversation(Widget):
         return True
 
     def _control_c(self) -> None:
-        now, facts = time.monotonic(), self.dialogue.facts
+        now, facts = time.monotonic(), self.session.facts
         is_again, self._last_interrupt = now < self._last_interrupt + _TWICE_WITHIN, -float("inf")
         if (
             facts.get("is_busy")
@@ -233,22 +233,20 @@ class Conversation(Widget):
             self._frame = asyncio.get_running_loop().call_later(delay, self.call_next, self._draw)
 
     def _draw(self) -> None:
-        dialogue, self._frame, self._last_frame = self.dialogue, None, time.monotonic()
-        if self.transcript.story is dialogue.story:
+        session, self._frame, self._last_frame = self.session, None, time.monotonic()
+        if self.transcript.model is session.model:
             self.transcript.changed()
         else:
-            self.transcript.show(dialogue.story)
-        self.activity.show(dialogue.facts, dialogue.waiting_for or "".join(self._errands[-1:]))
-        self.status.show(dialogue.facts)
-        title = (
-            dialogue.title if dialogue.handle.agent or self._is_overlay else dialogue.facts.get("name", "")
-        )
+            self.transcript.show(session.model)
+        self.activity.show(session.facts, session.waiting_for or "".join(self._errands[-1:]))
+        self.status.show(session.facts)
+        title = session.title if session.handle.agent or self._is_overlay else session.facts.get("name", "")
         self._prompt.border_title = (
-            paint.words((f" {title} ", paint.AGENT if dialogue.handle.agent else paint.QUIET))
+            drawing.words((f" {title} ", drawing.AGENT if session.handle.agent else drawing.QUIET))
             if title
             else None
         )
-        if (commands := dialogue.commands | slashes.described()) != self.completion.commands:
+        if (commands := session.commands | slash_commands.described()) != self.completion.commands:
             self.completion.commands = commands
             self.completion.update(afresh=True)
-        self.completion.cwd = dialogue.handle.cwd
+        self.completion.cwd = session.handle.cwd

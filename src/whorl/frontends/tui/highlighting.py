@@ -24,7 +24,7 @@ from rich.table import Table
 from rich.text import Text
 from textual.strip import Strip
 
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 
 _COLOURS = {
     Comment: "dim italic",
@@ -39,7 +39,7 @@ _LONGEST_HIGHLIGHTED, _LONGEST_PIECE = 40_000, 2000
 
 
 def code(source: str, language: str = "python") -> Text:
-    source = paint.safe(source)
+    source = drawing.safe(source)
     if len(source) > _LONGEST_HIGHLIGHTED:
         return Text(source, overflow="fold")
     text = Syntax(source, language, theme=_THEME).highlight(source)
@@ -107,10 +107,10 @@ def markdown(
     """`drawn` keeps the pieces for the next call, so a reply that is streaming costs only its last one."""
     strips, earlier = list[Strip](), drawn.copy()
     drawn.clear()
-    for part in _parts(paint.safe(text)):
+    for part in _parts(drawing.safe(text)):
         strips += [Strip([])] * bool(strips)
         for piece in _pieces(part) if is_streaming else [part]:
-            drawn[piece, width] = earlier.get((piece, width)) or paint.guttered(_part(piece, width))
+            drawn[piece, width] = earlier.get((piece, width)) or drawing.guttered(_part(piece, width))
             strips += drawn[piece, width]
     return strips
 
@@ -148,7 +148,7 @@ def _parts(text: str) -> list[str]:
 def _part(text: str, width: int) -> list[Strip]:
     document = _Markdown("", hyperlinks=False)
     document.parsed = _parser().parse(text)
-    strips = paint.wrapped(document, width)
+    strips = drawing.wrapped(document, width)
     while strips and not strips[0].text.strip():
         del strips[0]
     while strips and not strips[-1].text.strip():

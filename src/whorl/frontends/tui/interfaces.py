@@ -8,9 +8,9 @@ from typing import Any, Protocol
 from textual.screen import Screen
 
 from whorl.core.home import Home
-from whorl.frontends.tui.dialogue import Dialogue
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.history import History
+from whorl.frontends.tui.shown_session import ShownSession
 
 
 class Application(Protocol):
@@ -41,7 +41,7 @@ class Application(Protocol):
 
 class ConversationView(Protocol):
     whorl: Application
-    dialogue: Dialogue
+    session: ShownSession
 
     def copy(self, text: str) -> None:
         """Put a text on the clipboard, and say so."""

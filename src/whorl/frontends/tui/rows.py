@@ -8,7 +8,7 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 
 MOVES = {"up": -1, "down": 1, "ctrl+p": -1, "ctrl+n": 1, "pageup": -10, "pagedown": 10}
 
@@ -21,7 +21,7 @@ class Row(NamedTuple):
 
 
 def simple(key: str, label: str, note: str = "", value: Any = None, column: int = 0) -> Row:
-    text = paint.words(label.ljust(column), (f"  {note}", paint.QUIET))
+    text = drawing.words(label.ljust(column), (f"  {note}", drawing.QUIET))
     return Row(key, lambda _: text, key if value is None else value)
 
 
@@ -61,14 +61,16 @@ class Rows(Widget):
             0, min(self._top, self._cursor - 1, len(self.rows) - height), self._cursor - height + 1
         )
         if (at := self._top + y) >= len(self.rows):
-            text = paint.words(("  " + self.empty * (at == 0), paint.QUIET))
+            text = drawing.words(("  " + self.empty * (at == 0), drawing.QUIET))
         else:
             is_current = at == self._cursor and self.current is not None
-            text = paint.words(("❯ " if is_current else "  ", paint.ACCENT)) + self.rows[at].draw(width - 3)
+            text = drawing.words(("❯ " if is_current else "  ", drawing.ACCENT)) + self.rows[at].draw(
+                width - 3
+            )
             text.stylize("bold" if is_current else "")
             for start, end, style in text.spans[:] if is_current else ():
-                text.stylize("not bold" * (style == paint.QUIET), start, end)
-        return paint.row(text, width - 1).adjust_cell_length(width).apply_style(self.rich_style)
+                text.stylize("not bold" * (style == drawing.QUIET), start, end)
+        return drawing.row(text, width - 1).adjust_cell_length(width).apply_style(self.rich_style)
 
     def on_mouse_scroll_up(self) -> None:
         self.move(-1)

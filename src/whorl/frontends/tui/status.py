@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.text import Text
 
-from whorl.frontends.tui import paint
-from whorl.frontends.tui.lines import Lines
+from whorl.frontends.tui import drawing
+from whorl.frontends.tui.labels import Lines
 
 Facts = dict[str, Any]
 
@@ -41,20 +41,22 @@ class Activity(Lines):
         lines, queue, now = [Text()], self._facts.get("queue", []), time.monotonic()
         if doing := "running a cell" if self._kind == "cell" else self._doing:
             mark = _SPINNER[int(now / _FRAME) % len(_SPINNER)] if self._spins else "…"
-            elapsed = f"  {paint.span(now - self._since)}" * self._spins
-            left = paint.words(
-                (f"{mark} {doing[0].upper()}{doing[1:]}", paint.ACCENT), (elapsed, paint.QUIET)
+            elapsed = f"  {drawing.span(now - self._since)}" * self._spins
+            left = drawing.words(
+                (f"{mark} {doing[0].upper()}{doing[1:]}", drawing.ACCENT), (elapsed, drawing.QUIET)
             )
             keys = f"{self._stop} · Enter steers · Alt+Enter queues"
             keys = keys if width > left.cell_len + len(keys) + 2 else self._stop
-            lines.append(paint.spread(left, paint.words((keys, paint.QUIET)), width))
+            lines.append(drawing.spread(left, drawing.words((keys, drawing.QUIET)), width))
         for each in queue[-_QUEUE_ROWS:]:
-            left = paint.words(
-                ("  steer: " if each["mode"] == "steer" else "  after: ", paint.QUIET), each["text"]
+            left = drawing.words(
+                ("  steer: " if each["mode"] == "steer" else "  after: ", drawing.QUIET), each["text"]
             )
             more = f"{len(queue) - _QUEUE_ROWS} more · " * (len(queue) > _QUEUE_ROWS)
             lines.append(
-                paint.spread(left, paint.words((f"{more}↑ edits" * (each is queue[-1]), paint.QUIET)), width)
+                drawing.spread(
+                    left, drawing.words((f"{more}↑ edits" * (each is queue[-1]), drawing.QUIET)), width
+                )
             )
         return lines
 
@@ -77,19 +79,22 @@ class StatusLine(Lines):
     def texts(self, width: int) -> list[Text]:
         facts = self._facts
         if time.monotonic() < self._until or "window" not in facts:
-            return [paint.words((f"  {self._flash}" * (time.monotonic() < self._until), paint.ACCENT))]
+            return [drawing.words((f"  {self._flash}" * (time.monotonic() < self._until), drawing.ACCENT))]
         share, mode = facts["context"] / facts["window"], facts.get("sandbox", "off")
-        cost = paint.dollars(facts["cost"] if facts["is_priced"] or facts["cost"] else None)
-        right = paint.words(
-            ("auto · " * facts.get("autonomous", False), paint.ACCENT),
-            (f"{share:.0%} of {paint.amount(facts['window'])}", paint.BAD if share > 0.9 else paint.QUIET),
-            (f" · {cost}{'+' * bool(facts['cost'] and not facts['is_priced'])} · ", paint.QUIET),
-            (mode, paint.QUIET) if mode in ("workspace", "read-only") else (f"sandbox {mode}", paint.BAD),
+        cost = drawing.dollars(facts["cost"] if facts["is_priced"] or facts["cost"] else None)
+        right = drawing.words(
+            ("auto · " * facts.get("autonomous", False), drawing.ACCENT),
+            (
+                f"{share:.0%} of {drawing.amount(facts['window'])}",
+                drawing.BAD if share > 0.9 else drawing.QUIET,
+            ),
+            (f" · {cost}{'+' * bool(facts['cost'] and not facts['is_priced'])} · ", drawing.QUIET),
+            (mode, drawing.QUIET) if mode in ("workspace", "read-only") else (f"sandbox {mode}", drawing.BAD),
         )
-        left = paint.words(
-            (f"  {facts['model']}" + f":{facts['thinking']}" * bool(facts["thinking"]), paint.QUIET)
+        left = drawing.words(
+            (f"  {facts['model']}" + f":{facts['thinking']}" * bool(facts["thinking"]), drawing.QUIET)
         )
         if goal := facts.get("goal"):
             state = f"{goal['status']}: " * (goal["status"] != "active")
-            left += paint.words((" · ", paint.QUIET), (f"◎ {state}{goal['objective']}", paint.ACCENT))
-        return [paint.spread(left, right, width)]
+            left += drawing.words((" · ", drawing.QUIET), (f"◎ {state}{goal['objective']}", drawing.ACCENT))
+        return [drawing.spread(left, right, width)]

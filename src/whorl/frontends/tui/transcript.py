@@ -8,7 +8,7 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.blocks.block import Block
 from whorl.frontends.tui.transcript_model import TranscriptModel
 
@@ -27,7 +27,7 @@ class Transcript(Widget):
     def __init__(self, on_top: Callable[[], None], on_selected: Callable[[str], None]) -> None:
         """`on_top` is called when there are earlier entries to show."""
         super().__init__()
-        self.story = TranscriptModel()
+        self.model = TranscriptModel()
         self._on_top, self._on_selected = on_top, on_selected
         self._top: Place | None = None
         """None while it follows the end."""
@@ -40,13 +40,13 @@ class Transcript(Widget):
     def _width(self) -> int:
         return max(self.size.width - 1, 8)
 
-    def show(self, story: TranscriptModel) -> None:
-        self.story, self._top, self._selection = story, None, None
+    def show(self, model: TranscriptModel) -> None:
+        self.model, self._top, self._selection = model, None, None
         self.changed()
 
     def changed(self) -> None:
-        if self._top is None and len(self.story.blocks) > 2 * _KEPT:
-            self.story.trim(_KEPT)
+        if self._top is None and len(self.model.blocks) > 2 * _KEPT:
+            self.model.trim(_KEPT)
         self._view = None
         self.refresh()
 
@@ -55,9 +55,9 @@ class Transcript(Widget):
         self.changed()
 
     def toggle_all(self) -> None:
-        self.story.is_open = not self.story.is_open
-        for block in self.story.blocks:
-            block.is_open = self.story.is_open
+        self.model.is_open = not self.model.is_open
+        for block in self.model.blocks:
+            block.is_open = self.model.is_open
         self.follow()
 
     def move(self, rows: int) -> None:
@@ -72,8 +72,9 @@ class Transcript(Widget):
         view, width = self._visible(), self.size.width
         strip = self._strips[y] if y < len(view) else Strip([])
         if self._top and y == self.size.height - 1:
-            strip = paint.row(
-                paint.spread(paint.words(), paint.words(("↓ more below: PgDn", paint.ACCENT)), width), width
+            strip = drawing.row(
+                drawing.spread(drawing.words(), drawing.words(("↓ more below: PgDn", drawing.ACCENT)), width),
+                width,
             )
         elif y < len(view) and (columns := self._selected(view[y])):
             start, end = (min(each, strip.cell_length) for each in columns)
@@ -125,7 +126,7 @@ class Transcript(Widget):
         return view[max(0, min(event.y, len(view) - 1))]._replace(column=max(event.x, 0)) if view else None
 
     def _order(self, place: Place) -> tuple[int, int, int]:
-        blocks = self.story.blocks
+        blocks = self.model.blocks
         return blocks.index(place.block) if place.block in blocks else len(blocks), place.line, place.column
 
     def _selected(self, place: Place) -> tuple[int, int] | None:
@@ -135,20 +136,20 @@ class Transcript(Widget):
         if not start[:2] <= here <= end[:2]:
             return None
         left = start[2] if here == start[:2] else 0
-        return max(paint.GUTTER, left), end[2] + 1 if here == end[:2] else self.size.width
+        return max(drawing.GUTTER, left), end[2] + 1 if here == end[:2] else self.size.width
 
     def _selected_text(self) -> str:
         assert self._selection
         (first, *_), (last, *_) = sorted(map(self._order, self._selection))
         return "\n".join(
             strip.crop(*columns).text.rstrip()
-            for block in self.story.blocks[first : last + 1]
+            for block in self.model.blocks[first : last + 1]
             for line, strip in enumerate(block.lines(self._width))
             if (columns := self._selected(Place(block, line)))
         ).strip("\n")
 
     def _visible(self) -> list[Place]:
-        blocks, height = self.story.blocks, self.size.height
+        blocks, height = self.model.blocks, self.size.height
         if self._view is None:
             if self._top and self._top.block not in blocks:
                 self._top = None
@@ -162,13 +163,13 @@ class Transcript(Widget):
                 self._view = self._walk(Place(blocks[-1], 1 << 30), height, -1)[::-1] if blocks else []
             # Now, since a block may change before the next frame.
             self._strips = [each.block.lines(self._width)[each.line] for each in self._view]
-            if self.story.earlier and (not self._view or self._view[0].block in blocks[:2]):
+            if self.model.earlier and (not self._view or self._view[0].block in blocks[:2]):
                 self._on_top()
         return self._view
 
     def _walk(self, start: Place, count: int, step: int) -> list[Place]:
         """Up to `count` lines from `start` on, forwards or backwards."""
-        blocks, found = self.story.blocks, list[Place]()
+        blocks, found = self.model.blocks, list[Place]()
         number = len(blocks) - 1 if start.block is blocks[-1] else blocks.index(start.block)
         while 0 <= number < len(blocks) and len(found) < count:
             block = blocks[number]

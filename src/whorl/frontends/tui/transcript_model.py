@@ -5,7 +5,7 @@ from whorl.frontends.tui.blocks.block import Block
 from whorl.frontends.tui.blocks.cell import Cell, Draft, code_in
 from whorl.frontends.tui.blocks.edit import Edit
 from whorl.frontends.tui.blocks.event import Event, Fault, Spawns
-from whorl.frontends.tui.blocks.speech import Answer, Request, Thought
+from whorl.frontends.tui.blocks.message import Answer, Request, Thought
 
 _STREAMED: dict[str, type[Answer | Thought | Draft]] = {
     "text": Answer,

@@ -3,7 +3,7 @@
 from textual.strip import Strip
 
 from whorl.core.text import count
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 
 _LONGEST_LINE = 4000
 
@@ -30,15 +30,17 @@ class Block:
     ) -> list[Strip]:
         """At most so many rows, unless it is open."""
         if self.is_open:
-            return paint.wrapped(paint.prose(text, style), width)
+            return drawing.wrapped(drawing.prose(text, style), width)
         lines = text.split("\n")
         shown = lines[-most - 1 :] if from_end else lines[: most + 1]
-        strips = paint.wrapped(paint.prose("\n".join(each[:_LONGEST_LINE] for each in shown), style), width)
+        strips = drawing.wrapped(
+            drawing.prose("\n".join(each[:_LONGEST_LINE] for each in shown), style), width
+        )
         return cut(strips, most, len(lines) - len(shown), from_end)
 
 
 def cut(strips: list[Strip], most: int, unseen: int = 0, from_end: bool = False) -> list[Strip]:
     if (hidden := len(strips) - most + unseen) <= 1:
         return strips
-    note = paint.row(paint.words((f"… {count(hidden, 'more line')}", paint.QUIET)), 40)
+    note = drawing.row(drawing.words((f"… {count(hidden, 'more line')}", drawing.QUIET)), 40)
     return [note, *strips[-most:]] if from_end else [*strips[:most], note]

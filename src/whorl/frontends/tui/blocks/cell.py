@@ -8,12 +8,12 @@ from textual.strip import Strip
 
 from whorl.client import items
 from whorl.core.text import duration, plain
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.blocks.block import Block, cut
 
 _CODE_ROWS, _OUTPUT_ROWS = 8, 5
 _LIVE_OUTPUT = 16_000
-_COLOURS = {"waiting": paint.QUIET, "running": paint.ACCENT, "ok": paint.GOOD}
+_COLOURS = {"waiting": drawing.QUIET, "running": drawing.ACCENT, "ok": drawing.GOOD}
 _ENDINGS = {
     "ok": "",
     "error": "failed",
@@ -46,25 +46,25 @@ class Cell(Block):
         from whorl.frontends.tui import highlighting
 
         is_live = self.status in ("waiting", "running")
-        colour = _COLOURS.get(self.status, paint.BAD)
+        colour = _COLOURS.get(self.status, drawing.BAD)
         ending = _ENDINGS.get(self.status, self.status.removeprefix("waiting"))
         facts = filter(None, (self._note, duration(round(self.seconds, 2) or 0.01) * bool(self.seconds)))
-        title = paint.words(
+        title = drawing.words(
             (self._kind, "bold"),
             (f"  {ending}" * bool(ending), colour),
-            *((f"  {each}", paint.QUIET) for each in facts),
+            *((f"  {each}", drawing.QUIET) for each in facts),
         )
         mark = "○" if is_live else "●" if self.status == "ok" else "✗"
         lines = self.code.strip("\n").split("\n")
         shown = lines if self.is_open else [each[:1000] for each in lines[: _CODE_ROWS + 1]]
-        code = paint.wrapped(highlighting.code("\n".join(shown), self._kind), width) if self.code else []
+        code = drawing.wrapped(highlighting.code("\n".join(shown), self._kind), width) if self.code else []
         code = code if self.is_open else cut(code, _CODE_ROWS, len(lines) - len(shown))
         text = plain(self.output).strip("\n")
-        output = self.folded(text, width, _OUTPUT_ROWS, paint.QUIET, from_end=True) if text else []
+        output = self.folded(text, width, _OUTPUT_ROWS, drawing.QUIET, from_end=True) if text else []
         return [
-            *paint.guttered([paint.row(title, width - paint.GUTTER)], mark, style=colour),
-            *paint.guttered(code, "│", "│", paint.QUIET),
-            *paint.guttered(output, "╰", style=paint.QUIET),
+            *drawing.guttered([drawing.row(title, width - drawing.GUTTER)], mark, style=colour),
+            *drawing.guttered(code, "│", "│", drawing.QUIET),
+            *drawing.guttered(output, "╰", style=drawing.QUIET),
         ]
 
 

@@ -3,11 +3,11 @@
 from rich.text import Text
 from textual.strip import Strip
 
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.blocks.block import Block, cut
 
 _ROWS = 12
-_STYLES = {"+": paint.GOOD, "-": paint.BAD, "@": paint.QUIET}
+_STYLES = {"+": drawing.GOOD, "-": drawing.BAD, "@": drawing.QUIET}
 
 
 class Edit(Block):
@@ -18,17 +18,19 @@ class Edit(Block):
 
     def draw(self, width: int) -> list[Strip]:
         added, removed = (sum(each.startswith(sign) for each in self._rows) for sign in "+-")
-        title = paint.words((self._path, "bold"), (f"  +{added}", paint.GOOD), (f" -{removed}", paint.BAD))
+        title = drawing.words(
+            (self._path, "bold"), (f"  +{added}", drawing.GOOD), (f" -{removed}", drawing.BAD)
+        )
         shown = self._rows if self.is_open else [each[:1000] for each in self._rows[: _ROWS + 1]]
-        strips = paint.wrapped(coloured(shown), width)
+        strips = drawing.wrapped(coloured(shown), width)
         strips = strips if self.is_open else cut(strips, _ROWS, len(self._rows) - len(shown))
         return [
-            *paint.guttered([paint.row(title, width - paint.GUTTER)], "±", style=paint.ACCENT),
-            *paint.guttered(strips, "│", "│", paint.QUIET),
+            *drawing.guttered([drawing.row(title, width - drawing.GUTTER)], "±", style=drawing.ACCENT),
+            *drawing.guttered(strips, "│", "│", drawing.QUIET),
         ]
 
 
 def coloured(rows: list[str]) -> Text:
     return Text("\n", overflow="fold").join(
-        Text(paint.safe(each), _STYLES.get(each[:1], "")) for each in rows
+        Text(drawing.safe(each), _STYLES.get(each[:1], "")) for each in rows
     )

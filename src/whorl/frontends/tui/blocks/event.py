@@ -5,20 +5,20 @@ from textual.strip import Strip
 
 from whorl.client import items
 from whorl.core.text import count, short_path
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.blocks.block import Block
 from whorl.frontends.tui.blocks.edit import coloured
 
 _LOOKS: dict[str, tuple[str, str]] = {
-    "agent": ("◆", paint.AGENT),
+    "agent": ("◆", drawing.AGENT),
     "compaction": ("≡", "cyan"),
     "retry": ("↻", "yellow"),
-    "passed": ("✓", paint.GOOD),
-    "failed": ("✗", paint.BAD),
+    "passed": ("✓", drawing.GOOD),
+    "failed": ("✗", drawing.BAD),
     "refinement": ("✦", "cyan"),
-    "goal": ("◎", paint.ACCENT),
-    "note": ("·", paint.QUIET),
-    "error": ("!", paint.BAD),
+    "goal": ("◎", drawing.ACCENT),
+    "note": ("·", drawing.QUIET),
+    "error": ("!", drawing.BAD),
 }
 
 
@@ -31,11 +31,13 @@ class Event(Block):
     def draw(self, width: int) -> list[Strip]:
         mark, colour = _LOOKS.get(self.kind, _LOOKS["note"])
         # Yellow text cannot be read on white.
-        strips = paint.wrapped(paint.prose(self._title[:4000], "" if colour == "yellow" else colour), width)
+        strips = drawing.wrapped(
+            drawing.prose(self._title[:4000], "" if colour == "yellow" else colour), width
+        )
         if self._detail and (self._rows or self.is_open):
-            style, is_output = "" if self.kind == "agent" else paint.QUIET, self.kind == "failed"
+            style, is_output = "" if self.kind == "agent" else drawing.QUIET, self.kind == "failed"
             strips += self.folded(self._detail, width, self._rows, style, from_end=is_output)
-        return paint.guttered(strips, mark, style=colour if self.kind == "note" else f"bold {colour}")
+        return drawing.guttered(strips, mark, style=colour if self.kind == "note" else f"bold {colour}")
 
 
 class Fault(Event):
@@ -50,7 +52,9 @@ class Spawns(Block):
 
     def draw(self, width: int) -> list[Strip]:
         text = f"Started {count(len(self.names), 'sub-agent')}: {', '.join(self.names)}"
-        return paint.guttered(self.folded(text, width, 2, paint.AGENT), "◆", style=f"bold {paint.AGENT}")
+        return drawing.guttered(
+            self.folded(text, width, 2, drawing.AGENT), "◆", style=f"bold {drawing.AGENT}"
+        )
 
 
 class Output(Block):
@@ -61,9 +65,9 @@ class Output(Block):
         self._text = text
 
     def draw(self, width: int) -> list[Strip]:
-        text: Text = coloured(self._text.split("\n")) if "\n@@ " in self._text else paint.prose(self._text)
-        title = paint.row(paint.words((self._typed, "bold")), width - paint.GUTTER)
-        return paint.guttered([title, *paint.wrapped(text, width)], "❯", style=paint.QUIET)
+        text: Text = coloured(self._text.split("\n")) if "\n@@ " in self._text else drawing.prose(self._text)
+        title = drawing.row(drawing.words((self._typed, "bold")), width - drawing.GUTTER)
+        return drawing.guttered([title, *drawing.wrapped(text, width)], "❯", style=drawing.QUIET)
 
 
 class Banner(Block):
@@ -71,10 +75,12 @@ class Banner(Block):
         self._version, self._cwd = version, cwd
 
     def draw(self, width: int) -> list[Strip]:
-        title = paint.words(("Whorl", "bold"), (f" {self._version}  {short_path(self._cwd)}", paint.QUIET))
-        hints = paint.words(("/ commands   @ files   ! shell   ← agents   /help keys", paint.QUIET))
-        return paint.guttered(
-            [paint.row(each, width - paint.GUTTER) for each in (title, hints)],
+        title = drawing.words(
+            ("Whorl", "bold"), (f" {self._version}  {short_path(self._cwd)}", drawing.QUIET)
+        )
+        hints = drawing.words(("/ commands   @ files   ! shell   ← agents   /help keys", drawing.QUIET))
+        return drawing.guttered(
+            [drawing.row(each, width - drawing.GUTTER) for each in (title, hints)],
             "@",
-            style=f"bold {paint.ACCENT}",
+            style=f"bold {drawing.ACCENT}",
         )

@@ -10,8 +10,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from whorl.core.text import count
-from whorl.frontends.tui import paint
-from whorl.frontends.tui.lines import Label, hints
+from whorl.frontends.tui import drawing
+from whorl.frontends.tui.labels import Label, hints
 from whorl.frontends.tui.rows import MOVES, Row, Rows
 from whorl.frontends.tui.screens.field import Field
 
@@ -41,12 +41,12 @@ class Picker(ModalScreen[Any]):
         self._query = ""
         self._rows = Rows("Nothing matches." + " Enter takes it as typed." * takes_text)
         self._rows.show(rows, current)
-        self._scroll = VerticalScroll(Static(paint.prose(detail)), classes="detail", can_focus=False)
+        self._scroll = VerticalScroll(Static(drawing.prose(detail)), classes="detail", can_focus=False)
         self._hints = Label(_HINTS)
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
-            dialog.border_title = paint.words((self._title, "bold"))
+            dialog.border_title = drawing.words((self._title, "bold"))
             if self._detail:
                 yield self._scroll
             yield from filter(None, [self._field])
@@ -56,17 +56,21 @@ class Picker(ModalScreen[Any]):
     def on_resize(self) -> None:
         """The list and the detail share what the frame and the margins leave, and say what they hide."""
         width, height = self.app.size
-        wanted = len(paint.wrapped(paint.prose(self._detail), min(width, _WIDTH) - 4)) * bool(self._detail)
+        wanted = len(drawing.wrapped(drawing.prose(self._detail), min(width, _WIDTH) - 4)) * bool(
+            self._detail
+        )
         room = height - 5 - 2 * bool(self._field) - bool(self._detail)
         rows = min(len(self._all), _MOST_ROWS, max(room - wanted, 2))
         lines = min(wanted, max(room - rows, 1))
         self._rows.styles.height, self._scroll.styles.height = rows, lines
         self.query_one(".dialog").styles.height = height - room + rows + lines
         if lines < wanted and not self._field:
-            self._hints.set(_HINTS, paint.words((f"PgDn: {count(wanted - lines, 'more line')}", paint.BAD)))
+            self._hints.set(
+                _HINTS, drawing.words((f"PgDn: {count(wanted - lines, 'more line')}", drawing.BAD))
+            )
         else:
             self._hints.set(
-                _HINTS, paint.words((f"{len(self._all)} in all" * (rows < len(self._all)), paint.QUIET))
+                _HINTS, drawing.words((f"{len(self._all)} in all" * (rows < len(self._all)), drawing.QUIET))
             )
 
     def on_input_changed(self) -> None:

@@ -5,8 +5,8 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from whorl.frontends.tui import paint
-from whorl.frontends.tui.lines import Label, hints
+from whorl.frontends.tui import drawing
+from whorl.frontends.tui.labels import Label, hints
 from whorl.frontends.tui.screens.field import Field
 
 
@@ -15,14 +15,14 @@ class Question(ModalScreen[str | None]):
         self, title: str, detail: str = "", value: str = "", is_secret: bool = False, problem: str = ""
     ) -> None:
         super().__init__()
-        self._title, self._texts = title, ((detail, ""), (problem, paint.BAD))
+        self._title, self._texts = title, ((detail, ""), (problem, drawing.BAD))
         self._field = Field(self._key, value, is_secret=is_secret)
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
-            dialog.border_title = paint.words((self._title, "bold"))
+            dialog.border_title = drawing.words((self._title, "bold"))
             yield from (
-                Static(paint.prose(text, style), classes="detail") for text, style in self._texts if text
+                Static(drawing.prose(text, style), classes="detail") for text, style in self._texts if text
             )
             yield self._field
             yield Label(hints(("Enter", "accept"), ("Esc", "cancel")))

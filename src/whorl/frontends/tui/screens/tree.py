@@ -14,9 +14,9 @@ from whorl.client.session_handle import SessionHandle
 from whorl.core.errors import WhorlError
 from whorl.core.stubs import Request
 from whorl.features.conversation.stubs import fork, go_to_entry, label_entry
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.blocks.event import Event
-from whorl.frontends.tui.lines import Label, hints
+from whorl.frontends.tui.labels import Label, hints
 from whorl.frontends.tui.rows import MOVES, Row, Rows
 from whorl.frontends.tui.screens.field import Field
 from whorl.frontends.tui.screens.question import Question
@@ -26,10 +26,10 @@ from whorl.frontends.tui.transcript_model import TranscriptModel
 Node = dict[str, Any]
 
 _LOOKS = {
-    "user": ("you", f"bold {paint.ACCENT}", "bold"),
+    "user": ("you", f"bold {drawing.ACCENT}", "bold"),
     "assistant": ("model", "", ""),
-    "tool": ("output", paint.QUIET, paint.QUIET),
-    "notice": ("notice", paint.QUIET, paint.QUIET),
+    "tool": ("output", drawing.QUIET, drawing.QUIET),
+    "notice": ("notice", drawing.QUIET, drawing.QUIET),
     "summary": ("summary", "cyan", ""),
 }
 _ACTIONS: dict[str, Callable[[str], Request[object]]] = {
@@ -54,7 +54,8 @@ class Tree(Screen[Request[object] | None]):
 
     def compose(self) -> ComposeResult:
         yield Label(
-            paint.words(("  Tree", "bold")), paint.words((f"{len(self._entries):,} entries", paint.QUIET))
+            drawing.words(("  Tree", "bold")),
+            drawing.words((f"{len(self._entries):,} entries", drawing.QUIET)),
         )
         yield self._field
         yield self._rows
@@ -120,16 +121,16 @@ class Tree(Screen[Request[object] | None]):
                 node["labels"] = [*node["labels"], name]
                 self._rows.refresh()
         except WhorlError as error:
-            self._preview.story.add(Event("error", str(error)))
+            self._preview.model.add(Event("error", str(error)))
             self._preview.follow()
 
     def _look(self) -> None:
         async def fetch(entry: int) -> None:
             with contextlib.suppress(WhorlError):
                 page = await self._handle.page(self._handle.log, 1, head=entry)
-                story = TranscriptModel.of(page, self._handle.cwd)
-                story.blocks = story.blocks or [Event("note", _words(logged.item)) for logged in page]
-                self._preview.show(story)
+                model = TranscriptModel.of(page, self._handle.cwd)
+                model.blocks = model.blocks or [Event("note", _words(logged.item)) for logged in page]
+                self._preview.show(model)
                 self._preview.toggle_all()
                 self._preview.move(-(1 << 20))
 
@@ -140,11 +141,13 @@ class Tree(Screen[Request[object] | None]):
 def _draw(node: Node, width: int) -> Text:
     role, colour, style = _LOOKS[node["role"]]
     labels = "".join(f"[{each}] " for each in node["labels"])
-    left = paint.words(
-        (node["indent"], paint.QUIET), (f"{role:8}", colour), (labels, paint.AGENT), (node["text"], style)
+    left = drawing.words(
+        (node["indent"], drawing.QUIET), (f"{role:8}", colour), (labels, drawing.AGENT), (node["text"], style)
     )
-    return paint.spread(
-        left, paint.words(("here " * node["is_here"], paint.ACCENT), (str(node["id"]), paint.QUIET)), width
+    return drawing.spread(
+        left,
+        drawing.words(("here " * node["is_here"], drawing.ACCENT), (str(node["id"]), drawing.QUIET)),
+        width,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from textual.app import ComposeResult
 from textual.screen import ModalScreen
 
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.conversation import Conversation
 from whorl.frontends.tui.interfaces import Application
 
@@ -14,12 +14,12 @@ class Chat(ModalScreen[None]):
     def __init__(self, app: Application, session: dict[str, Any], relative: dict[str, Any] | None) -> None:
         super().__init__()
         self._target, self.view = (session, relative), Conversation(app, is_overlay=True)
-        self.view.border_subtitle = paint.words("Esc ", ("closes", paint.QUIET))
+        self.view.border_subtitle = drawing.words("Esc ", ("closes", drawing.QUIET))
 
     def compose(self) -> ComposeResult:
         yield self.view
 
     def on_mount(self) -> None:
-        self.view.attempt(self.view.dialogue.visit(*self._target)).add_done_callback(
+        self.view.attempt(self.view.session.visit(*self._target)).add_done_callback(
             lambda _: self.view.is_open.set()
         )

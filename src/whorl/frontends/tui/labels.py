@@ -4,7 +4,7 @@ from rich.text import Text
 from textual.strip import Strip
 from textual.widget import Widget
 
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 
 
 class Lines(Widget):
@@ -15,7 +15,7 @@ class Lines(Widget):
 
     def render_line(self, y: int) -> Strip:
         width = self.size.width
-        strips = [paint.row(each, width - 1) for each in self.texts(width - 1)[y : y + 1]]
+        strips = [drawing.row(each, width - 1) for each in self.texts(width - 1)[y : y + 1]]
         return Strip.join(strips).adjust_cell_length(width).apply_style(self.rich_style)
 
 
@@ -29,10 +29,10 @@ class Label(Lines):
         self.refresh()
 
     def texts(self, width: int) -> list[Text]:
-        return [paint.spread(self._left, self._right, width) if self._right else self._left]
+        return [drawing.spread(self._left, self._right, width) if self._right else self._left]
 
 
 def hints(*pairs: tuple[str, str]) -> Text:
-    return paint.words(
-        " ", *(part for key, effect in pairs for part in (f" {key} ", (f"{effect} ", paint.QUIET)))
+    return drawing.words(
+        " ", *(part for key, effect in pairs for part in (f" {key} ", (f"{effect} ", drawing.QUIET)))
     )

@@ -33,11 +33,11 @@ def makes_a_session(opening: dict[str, Any]) -> bool:
     return not ({"resume", "fork"} & opening.keys() or opening.get("latest"))
 
 
-class Dialogue:
+class ShownSession:
     def __init__(self, home: Home, on_change: Callable[[], None]) -> None:
         self._client = AsyncioClient(home)
         self.handle = SessionHandle(self._client, self._heard)
-        self.story, self.facts = TranscriptModel(), dict[str, Any]()
+        self.model, self.facts = TranscriptModel(), dict[str, Any]()
         self.title = self.waiting_for = ""
         self.commands: dict[str, str] = {}
         self.shown_outputs: set[str] = set()
@@ -55,7 +55,7 @@ class Dialogue:
         return self._new_with is not None
 
     def add(self, block: Block) -> None:
-        self.story.add(block)
+        self.model.add(block)
         self._on_change()
 
     async def open(self, opening: dict[str, Any], join: bool = False) -> dict[str, Any]:
@@ -139,8 +139,8 @@ class Dialogue:
 
     def page_back(self) -> None:
         async def fetch() -> None:
-            story = self.story
-            story.prepend(await self.handle.page(self.handle.watched, _PAGE, story.earlier))
+            model = self.model
+            model.prepend(await self.handle.page(self.handle.watched, _PAGE, model.earlier))
             self._tasks.pop("page", None)  # so that the next can be asked for at once
             self._on_change()
 
@@ -154,13 +154,13 @@ class Dialogue:
 
     async def _load(self, log: str) -> None:
         async with self._loading:
-            handle, old, mark = self.handle, self.story, len(self.story.blocks)
+            handle, old, mark = self.handle, self.model, len(self.model.blocks)
             await handle.unwatch()
             page = await handle.page(log, _PAGE)
-            self.story = TranscriptModel.of(page, handle.cwd)
-            if not (self.story.earlier or self.title):
-                self.story.blocks.insert(0, Banner(__version__, handle.cwd))
-            self.story.blocks += [each for each in old.blocks[mark:] if not each.entry]
+            self.model = TranscriptModel.of(page, handle.cwd)
+            if not (self.model.earlier or self.title):
+                self.model.blocks.insert(0, Banner(__version__, handle.cwd))
+            self.model.blocks += [each for each in old.blocks[mark:] if not each.entry]
             self._on_change()
             await handle.watch(log, page[-1].id if page else 0)
         self._on_change()
@@ -174,7 +174,7 @@ class Dialogue:
             try:
                 await work()
             except WhorlError as error:
-                self.story.earlier *= name != "page"
+                self.model.earlier *= name != "page"
                 self.add(Event("error", str(error)))
 
         if name not in self._tasks or self._tasks[name].done():
@@ -211,10 +211,10 @@ class Dialogue:
         match message:
             case {"event": {"type": "reconnecting" | "reconnected" as state}}:
                 self.waiting_for = "reconnecting to the daemon" if state == "reconnecting" else ""
-                self.story.drop_stream()
+                self.model.drop_stream()
                 self._stale.set()
             case {"closing": reason}:
-                self.story.add(Event("note", f"{reason} Your next message starts it again."))
+                self.model.add(Event("note", f"{reason} Your next message starts it again."))
                 self._stale.set()
             case _:
                 self._show(items.received(message))
@@ -223,10 +223,10 @@ class Dialogue:
     def _show(self, item: items.Item | None) -> None:
         match item:
             case items.Delta():
-                self.story.stream(item)
+                self.model.stream(item)
             case items.Status():
                 title, _, detail = item.text.partition("\n")
-                self.story.add(Event("note", title, detail, rows=12))
+                self.model.add(Event("note", title, detail, rows=12))
             case items.Progress(label=label, done=done, total=total) if done < total:
                 self.waiting_for = f"{label}: {done / total:.0%} of {total / 1e6:,.0f} MB"
             case items.Progress():
@@ -244,5 +244,5 @@ class Dialogue:
                 self.waiting_for = ""
             case items.Event(output_of=command) if command:
                 self.shown_outputs.add(command)
-        self.story.apply(logged)
+        self.model.apply(logged)
         self._stale.set()

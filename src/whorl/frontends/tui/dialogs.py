@@ -13,7 +13,7 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import project_root
 from whorl.core.text import short_path
 from whorl.features.conversation.stubs import search_models
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.interfaces import Application, ConversationView
 from whorl.frontends.tui.rows import simple
 from whorl.frontends.tui.screens.picker import Picker
@@ -25,8 +25,8 @@ _EMBEDDED = "local/default"
 
 async def model(view: ConversationView) -> str | None:
     """Return the name of the model that the user picks."""
-    await view.dialogue.ready()
-    offers = await view.dialogue.handle.ask(search_models())
+    await view.session.ready()
+    offers = await view.session.handle.ask(search_models())
     rows = [
         simple(each["name"], each["name"], _describe(each), column=36) for each in offers if each["ready"]
     ]
@@ -35,7 +35,7 @@ async def model(view: ConversationView) -> str | None:
         "Model",
         rows,
         "Those with a key. /login adds more.",
-        view.dialogue.facts.get("model"),
+        view.session.facts.get("model"),
         takes_text=True,
     )
     name: str | None = await view.whorl.ask(picker)
@@ -165,5 +165,5 @@ async def _visit(app: Application, url: str) -> str | None:
 
 def _describe(offer: dict[str, Any]) -> str:
     window, price = offer["contextWindow"], offer["price"]
-    facts = (window and paint.amount(window), price and f"${price['input']:g} in, ${price['output']:g} out")
+    facts = (window and drawing.amount(window), price and f"${price['input']:g} in, ${price['output']:g} out")
     return "  ".join(filter(None, facts))

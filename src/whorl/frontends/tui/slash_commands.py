@@ -9,7 +9,7 @@ from whorl.core.errors import UsageError
 from whorl.core.stubs import Request
 from whorl.features.conversation.stubs import set_model, tree_nodes
 from whorl.frontends.tui.blocks.event import Output
-from whorl.frontends.tui.blocks.speech import Answer
+from whorl.frontends.tui.blocks.message import Answer
 from whorl.frontends.tui.interfaces import ConversationView
 from whorl.frontends.tui.screens.tree import Tree
 
@@ -34,44 +34,44 @@ def described() -> dict[str, str]:
 async def run(view: ConversationView, text: str) -> bool:
     """False if it is a message after all, as one that starts with a path is."""
     name, *rest = text[1:].split(None, 1) or [""]
-    dialogue, argument = view.dialogue, "".join(rest).strip()
+    session, argument = view.session, "".join(rest).strip()
     if (handler := _OWN.get("quit" if name == "exit" else name)) and not (
         argument and name in _ONLY_WHEN_BARE
     ):
         output = await handler(view, argument)
     else:
-        await dialogue.ready()
-        parsed = await dialogue.handle.parse(text)
+        await session.ready()
+        parsed = await session.handle.parse(text)
         if parsed is None:
             return False
         output = await call(view, parsed)
     if output:
-        dialogue.add(Output(text, output))
+        session.add(Output(text, output))
     return True
 
 
 async def call(view: ConversationView, command: Request[object]) -> str | None:
     """One of the session's. Returns what to show."""
     with view.waiting_for("waiting for the command"):
-        result = await view.dialogue.command(command)
+        result = await view.session.command(command)
     match result:
         case {"moved_to": log}:
-            await view.dialogue.open(view.dialogue.handle.reopening(log))
+            await view.session.open(view.session.handle.reopening(log))
         case {"started": _}:
             return None
-    return None if command.name in view.dialogue.shown_outputs else printed(result)
+    return None if command.name in view.session.shown_outputs else printed(result)
 
 
 async def reopen(view: ConversationView) -> bool:
     """So that it reads settings, keys and files again. False if it is at work, and stays as it is."""
-    await view.dialogue.ready()
-    handle = view.dialogue.handle
-    if view.dialogue.is_unused:
-        await view.dialogue.renew(view.whorl.fresh_opening())
+    await view.session.ready()
+    handle = view.session.handle
+    if view.session.is_unused:
+        await view.session.renew(view.whorl.fresh_opening())
         return True
     if handle.opening and handle.opening["one_shot"]:
         return False
-    return not (await view.dialogue.open(handle.reopening()))["joined"]
+    return not (await view.session.open(handle.reopening()))["joined"]
 
 
 def _own(handler: Handler) -> Handler:
@@ -82,7 +82,7 @@ def _own(handler: Handler) -> Handler:
 @_own
 async def _help(view: ConversationView, _: str) -> str:
     """List the commands and the keys."""
-    commands = {name: doc for name, doc in (view.dialogue.commands | described()).items() if ":" not in name}
+    commands = {name: doc for name, doc in (view.session.commands | described()).items() if ":" not in name}
     return "\n".join((*(_help_row(*each) for each in sorted(commands.items())), "", _KEYS))
 
 
@@ -99,14 +99,14 @@ async def _quit(view: ConversationView, _: str) -> None:
 @_own
 async def _new(view: ConversationView, _: str) -> None:
     """Start a new session. This one runs on."""
-    await view.dialogue.open(view.whorl.fresh_opening())
+    await view.session.open(view.whorl.fresh_opening())
 
 
 @_own
 async def _resume(view: ConversationView, name: str) -> None:
     """Go to another session, by its id or name, or in the Agents View."""
     if name:
-        await view.dialogue.open(view.whorl.fresh_opening(with_choices=False) | {"resume": name}, join=True)
+        await view.session.open(view.whorl.fresh_opening(with_choices=False) | {"resume": name}, join=True)
     else:
         await view.whorl.choose_session()
 
@@ -114,7 +114,7 @@ async def _resume(view: ConversationView, name: str) -> None:
 @_own
 async def _copy(view: ConversationView, _: str) -> None:
     """Copy the latest answer."""
-    if not (answers := [each.text for each in view.dialogue.story.blocks if isinstance(each, Answer)]):
+    if not (answers := [each.text for each in view.session.model.blocks if isinstance(each, Answer)]):
         raise UsageError("There is no answer to copy yet.")
     view.copy(answers[-1])
 
@@ -130,17 +130,17 @@ async def _reload(view: ConversationView, _: str) -> str:
 @_own
 async def _model(view: ConversationView, _: str) -> str | None:
     """Choose a model, or name one: provider/id[:thinking]."""
-    from whorl.frontends.tui import choosing
+    from whorl.frontends.tui import dialogs
 
-    name = await choosing.model(view)
+    name = await dialogs.model(view)
     return await call(view, set_model(name)) if name else None
 
 
 @_own
 async def _tree(view: ConversationView, _: str) -> str | None:
     """Browse every message and cell; go back to one, or fork."""
-    await view.dialogue.ready()
-    handle = view.dialogue.handle
+    await view.session.ready()
+    handle = view.session.handle
     chosen = await view.whorl.ask(Tree(handle, await handle.command(tree_nodes())))
     return await call(view, chosen) if chosen else None
 
@@ -148,27 +148,27 @@ async def _tree(view: ConversationView, _: str) -> str | None:
 @_own
 async def _login(view: ConversationView, provider: str) -> str | None:
     """Store a provider's key, or sign in."""
-    from whorl.frontends.tui import choosing
+    from whorl.frontends.tui import dialogs
 
-    done = await choosing.login(view.whorl, provider)
+    done = await dialogs.login(view.whorl, provider)
     return done and done[1] + await _taken_up(view)
 
 
 @_own
 async def _logout(view: ConversationView, provider: str) -> str | None:
     """Forget a stored key."""
-    from whorl.frontends.tui import choosing
+    from whorl.frontends.tui import dialogs
 
-    said = await choosing.logout(view.whorl, provider)
+    said = await dialogs.logout(view.whorl, provider)
     return said and said + await _taken_up(view)
 
 
 @_own
 async def _settings(view: ConversationView, _: str) -> str | None:
     """Show and change your settings."""
-    from whorl.frontends.tui import choosing
+    from whorl.frontends.tui import dialogs
 
-    said = await choosing.setting(view.whorl)
+    said = await dialogs.setting(view.whorl)
     return said and said + await _taken_up(view)
 
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.rows import Row
 
 Facts = dict[str, Any]
 
 _MARKS = {
-    "running": ("●", paint.GOOD),
-    "idle": ("○", paint.ACCENT),
-    "inactive": ("·", paint.QUIET),
-    "finished": ("✓", paint.QUIET),
+    "running": ("●", drawing.GOOD),
+    "idle": ("○", drawing.ACCENT),
+    "inactive": ("·", drawing.QUIET),
+    "finished": ("✓", drawing.QUIET),
 }
 
 
@@ -33,7 +33,7 @@ def rows(sessions: list[Facts], families: dict[str, list[Facts]], here: tuple[st
         if group := sorted(
             (each for each in sessions if each["state"] == state), key=lambda each: -each["updated"]
         ):
-            heading = paint.words((state.title(), "bold"), (f" {len(group):,}", paint.QUIET))
+            heading = drawing.words((state.title(), "bold"), (f" {len(group):,}", drawing.QUIET))
             found += [Row(None, lambda _: Text()), Row(None, lambda _, text=heading: text)]  # type: ignore[misc]
         for session in group:
             relatives = {each["id"]: each for each in (*families.get(session["id"], ()), *session["agents"])}
@@ -61,14 +61,14 @@ def _family(
 
 def _session(session: Facts, hidden: int, here: object, width: int) -> Text:
     has_problem = session["problem"] and session.get("cause") != "interrupted"
-    mark = ("!", paint.BAD) if has_problem else _MARKS[session["state"]]
+    mark = ("!", drawing.BAD) if has_problem else _MARKS[session["state"]]
     resting = session["problem"] or " · ".join(
-        (os.path.basename(session["cwd"]), paint.span(time.time() - session["updated"]) + " ago")
+        (os.path.basename(session["cwd"]), drawing.span(time.time() - session["updated"]) + " ago")
     )
     name = f"[+{hidden:,}] " * (hidden > 0) + (session["name"] or session["title"] or session["id"])
     doing = session["activity"] or session.get("match") or resting
     return _line(
-        paint.words((f"{mark[0]} ", mark[1])),
+        drawing.words((f"{mark[0]} ", mark[1])),
         name,
         here == (session["id"], None),
         doing,
@@ -79,9 +79,9 @@ def _session(session: Facts, hidden: int, here: object, width: int) -> Text:
 
 
 def _relative(relative: Facts, indent: str, is_here: bool, width: int) -> Text:
-    mark, colour = _MARKS.get(relative["status"], ("✗", paint.BAD))
+    mark, colour = _MARKS.get(relative["status"], ("✗", drawing.BAD))
     start, doing = (
-        paint.words((indent, paint.QUIET), (f"{mark} ", colour)),
+        drawing.words((indent, drawing.QUIET), (f"{mark} ", colour)),
         relative["activity"] or relative["status"],
     )
     return _line(start, relative["name"], is_here, doing, relative["tokens"], relative["cost"], width)
@@ -90,7 +90,7 @@ def _relative(relative: Facts, indent: str, is_here: bool, width: int) -> Text:
 def _line(
     start: Text, name: str, is_here: bool, doing: str, tokens: int, cost: float | None, width: int
 ) -> Text:
-    left = start + paint.words((name, "underline" if is_here else ""))
+    left = start + drawing.words((name, "underline" if is_here else ""))
     left.truncate(min(44, width * 2 // 5), overflow="ellipsis", pad=True)
-    spent = paint.words((f"{paint.amount(tokens):>5} {paint.dollars(cost):>7}", paint.QUIET))
-    return paint.spread(left + paint.words((f"  {doing}", paint.QUIET)), spent, width)
+    spent = drawing.words((f"{drawing.amount(tokens):>5} {drawing.dollars(cost):>7}", drawing.QUIET))
+    return drawing.spread(left + drawing.words((f"  {doing}", drawing.QUIET)), spent, width)

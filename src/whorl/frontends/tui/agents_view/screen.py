@@ -13,12 +13,13 @@ from whorl.client import methods
 from whorl.client.concurrent import AsyncioClient
 from whorl.client.session_handle import naming
 from whorl.core.errors import WhorlError
-from whorl.frontends.tui import paint, roster
+from whorl.frontends.tui import drawing
+from whorl.frontends.tui.agents_view import session_rows
+from whorl.frontends.tui.agents_view.chat import Chat
+from whorl.frontends.tui.agents_view.session_rows import Facts, Target
 from whorl.frontends.tui.interfaces import Application
-from whorl.frontends.tui.lines import Label, hints
-from whorl.frontends.tui.roster import Facts, Target
+from whorl.frontends.tui.labels import Label, hints
 from whorl.frontends.tui.rows import MOVES, Rows
-from whorl.frontends.tui.screens.chat import Chat
 from whorl.frontends.tui.screens.field import Field
 from whorl.frontends.tui.screens.question import Question
 
@@ -49,7 +50,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
             Rows("Loading…"),
             Field(self._field_key, placeholder="Filter by name, task or folder"),
         )
-        self._heading, self._footer = Label(paint.words()), Label(hints(*_HINTS))
+        self._heading, self._footer = Label(drawing.words()), Label(hints(*_HINTS))
         self._field.display = False
 
     def compose(self) -> ComposeResult:
@@ -125,7 +126,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
                 await work
                 self._draw()
             except (WhorlError, OSError) as error:
-                self._footer.set(paint.words((f"  {error}", paint.BAD)))
+                self._footer.set(drawing.words((f"  {error}", drawing.BAD)))
 
         self._whorl.spawn(guarded())
 
@@ -150,7 +151,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
                         self._sessions |= {each["id"]: each for each in rows}
                         self._draw()
             except WhorlError as error:
-                self._footer.set(paint.words((f"  {error}", paint.BAD)))
+                self._footer.set(drawing.words((f"  {error}", drawing.BAD)))
             await asyncio.sleep(_PACE)
 
     def _show_all_stopped(self) -> None:
@@ -175,9 +176,9 @@ class Agents(Screen[Target | Literal["new"] | None]):
             else "There are no sessions. n starts one."
         )
         current = self._rows.current.key if self._rows.current else self._here[1] or self._here[0]
-        self._rows.show(roster.rows(sessions, self._families, self._here), key or current)
+        self._rows.show(session_rows.rows(sessions, self._families, self._here), key or current)
         note = "search results; Esc shows all" if hits is not None else "→ unfolds sub-agents · Esc goes back"
-        self._heading.set(paint.words(("  Agents", "bold")), paint.words((note, paint.QUIET)))
+        self._heading.set(drawing.words(("  Agents", "bold")), drawing.words((note, drawing.QUIET)))
 
     async def _stop(self, target: Target) -> None:
         session, relative = target

@@ -4,7 +4,7 @@ from textual.strip import Strip
 
 from whorl.client import items
 from whorl.core.text import count
-from whorl.frontends.tui import paint
+from whorl.frontends.tui import drawing
 from whorl.frontends.tui.blocks.block import Block
 
 
@@ -16,10 +16,10 @@ class Request(Block):
     def draw(self, width: int) -> list[Strip]:
         strips = self.folded(self.text, width, 10, "bold")
         strips += [
-            paint.row(paint.words((f"+ {each}", paint.QUIET)), width - paint.GUTTER)
+            drawing.row(drawing.words((f"+ {each}", drawing.QUIET)), width - drawing.GUTTER)
             for each in self._attached
         ]
-        return paint.guttered(strips, "❯", style=f"bold {paint.ACCENT}")
+        return drawing.guttered(strips, "❯", style=f"bold {drawing.ACCENT}")
 
 
 class Answer(Block):
@@ -38,13 +38,13 @@ class Thought(Block):
         self.text = text
 
     def draw(self, width: int) -> list[Strip]:
-        style = f"{paint.QUIET} italic"
+        style = f"{drawing.QUIET} italic"
         if self.is_open:
-            return paint.guttered(
-                paint.wrapped(paint.prose(self.text.strip(), style), width), "▾", style=style
+            return drawing.guttered(
+                drawing.wrapped(drawing.prose(self.text.strip(), style), width), "▾", style=style
             )
-        summary = paint.words((f"Reasoning, {count(len(self.text.split()), 'word')}", style))
-        return paint.guttered([paint.row(summary, width - paint.GUTTER)], "▸", style=style)
+        summary = drawing.words((f"Reasoning, {count(len(self.text.split()), 'word')}", style))
+        return drawing.guttered([drawing.row(summary, width - drawing.GUTTER)], "▸", style=style)
 
 
 def _name(attached: items.Text | items.File) -> str:

@@ -1,0 +1,1 @@
+"""The Agents View: a list of every session and its sub-agents."""
