@@ -89,19 +89,20 @@ def test_a_waiting_session_is_idle_and_a_time_missed_in_a_shutdown_comes_once(wh
 
 def test_ticks_merge_while_it_is_busy_and_keep_their_phase(whorl, model):
     release = threading.Event()
-    model.script(lambda _: release.wait(60) and "the answer")
+    model.script("hello", lambda _: release.wait(60) and "the answer")
     model.otherwise = lambda _: threading.Event().wait(60) and ""  # the tick's turn never ends
-    session = whorl("--detach", "/heartbeat").stdout.split()[-1]
+    whorl("-p", "hello")  # a session with no message is deleted once it is idle, which this clock hastens
+    (session,) = (row["id"] for row in whorl.json("list"))
     client = whorl.start("send", session, "--wait", "work")
-    model.wait_for(1)
+    model.wait_for(2)
     assert "active" in whorl("send", session, "/heartbeat every 10m Check the build").stdout
     eventually(lambda: len(whorl.entries("ticked")) >= 3)
     release.set()
     assert client.communicate(timeout=30)[0] == "the answer\n"
-    heard = model.wait_for(2).texts("user")
+    heard = model.wait_for(3).texts("user")[1:]
     assert len(heard) == 2 and "Check the build" in heard[1]
     first = whorl.entries("scheduled")[0]["schedule"]["due"]
-    key = whorl.entries("input")[1]["key"]
+    key = whorl.entries("input")[2]["key"]
     tick = next(each for each in whorl.entries("ticked") if each["key"] == key)
     assert f"{tick['times']} ticks" in heard[1] and tick["times"] >= 3
     assert tick["next"] == pytest.approx(first + 600 * tick["times"], abs=0.01)
@@ -138,7 +139,7 @@ def test_the_next_tick_wakes_an_interrupted_session(whorl, model):
         client.ask("interrupt", session=made["session"])
     assert any("Look around" in text for text in model.wait_for(2).texts("user")[1:])
     (halt,) = whorl.entries("halt")
-    woken_by = whorl.entries("input")[1]["key"]
+    woken_by = whorl.entries("input")[2]["key"]
     assert next(each for each in whorl.entries("ticked") if each["key"] == woken_by)["id"] > halt["id"]
 
 
