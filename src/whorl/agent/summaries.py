@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from whorl.agent.agent import Agent
 from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Compacted, Entry
 from whorl.core.log.transcript import Passage, excerpt, passage
@@ -13,9 +13,6 @@ from whorl.core.text import clip, clip_middle
 from whorl.models.request import Request
 from whorl.models.tokens import CHARACTERS_PER_TOKEN, estimate_text
 
-if TYPE_CHECKING:
-    from whorl.agent.agent import Agent
-
 _PROMPT = (Path(__file__).parent / "prompts" / "summary.md").read_text("utf-8").strip()
 _LONGEST = {"tool": 3000, "notice": 3000, "assistant": 6000, "user": 12_000, "summary": 1 << 20}
 """Characters of a passage that the summariser sees."""
@@ -23,13 +20,12 @@ _RECENT = 4
 """The last few passages count for more: they are what the work goes on from."""
 _MOST_OVERFLOWS = 4
 _CUT = "[These notes were cut off here, and leave out some of what happened.]"
-_OUTAGES = ("unreachable", "unavailable", "incomplete", "credentials")
 
 Places = Sequence[tuple[str, int]]
 """Entries, each with the heading that it gets in the transcript."""
 
 
-async def summarise(agent: "Agent", places: Places, window: int, length: int, focus: str = "") -> str:
+async def summarise(agent: Agent, places: Places, window: int, length: int, focus: str = "") -> str:
     """Notes of at most about `length` tokens, from requests that fit `window`.
 
     If the model cannot write them to their end, they close with a plain list of the last passages. Raises
@@ -43,8 +39,8 @@ async def summarise(agent: "Agent", places: Places, window: int, length: int, fo
         chunk = _chunk(texts[done:], max(room - estimate_text(notes), room // 2))
         response = await agent.calls.aside(_request(notes, chunk, length, focus))
         fault, text = response.fault, text_of(response.message.content).strip()
-        if fault and fault.kind in _OUTAGES:
-            raise WhorlError(fault.message)
+        if fault and fault.halt_cause in ("outage", "credentials"):
+            raise WhorlError(fault.message, halt_cause=fault.halt_cause)
         if fault and fault.kind == "overflow" and (overflows := overflows + 1) <= _MOST_OVERFLOWS:
             room = min(room, sum(map(estimate_text, chunk))) // 2
         elif fault and fault.kind == "cut" and text:
@@ -59,7 +55,7 @@ async def summarise(agent: "Agent", places: Places, window: int, length: int, fo
     return notes
 
 
-def _read(agent: "Agent", places: Places) -> list[tuple[str, Passage]]:
+def _read(agent: Agent, places: Places) -> list[tuple[str, Passage]]:
     return [(heading, found) for heading, entry in places if (found := _passage(agent.log.read(entry)))]
 
 

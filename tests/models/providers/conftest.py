@@ -21,7 +21,7 @@ def price_cache(tmp_path_factory):
 def fresh_home(whorl, model, price_cache):
     """With no models.json, and with the prices that a first start would have cached."""
     (whorl.home / "models.json").unlink()
-    shutil.copytree(price_cache, whorl.core.home / "cache")
+    shutil.copytree(price_cache, whorl.home / "cache")
     model.otherwise = hello
 
 

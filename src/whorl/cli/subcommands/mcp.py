@@ -15,6 +15,7 @@ from whorl.core import jsonfile, mcp_servers, trust
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.home import Home, project_root
 from whorl.core.mcp_servers import Defined, Server
+from whorl.core.secrets.marker import MARKER
 from whorl.core.text import inert, table
 
 _ACTIONS = ("add", "list", "remove", "login", "logout")
@@ -141,7 +142,8 @@ def _list(home: Home, root: Path, as_json: bool) -> None:
 def _target(server: Server) -> str:
     shown = server.url or shlex.join((server.command, *server.args))
     for secret in sorted(server.secrets(), key=len, reverse=True):
-        shown = shown if "$" in secret else re.sub(rf"(?<=[=: ']){re.escape(secret)}(?!\w)", "***", shown)
+        if "$" not in secret:  # or it only names a variable
+            shown = re.sub(rf"(?<=[=: ']){re.escape(secret)}(?!\w)", MARKER, shown)
     return shown
 
 

@@ -10,21 +10,25 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command, refuse_control_word
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.roles import AccessRole, LifecycleRole, Proposal, StatusRole, TurnRole
 from whorl.agent.turn import Turn
-from whorl.core.errors import UsageError, is_slip
+from whorl.client import items
+from whorl.core.budget import Meter
+from whorl.core.errors import OverBudget, UsageError, is_slip
 from whorl.core.log.entries import CellResult, Entry, Forked, Halt, Input, Notice, Reply, Rewound
 from whorl.core.log.fold import Fold
 from whorl.core.log.timetable import Timetable
 from whorl.core.messages import Text, text_of
 from whorl.core.text import scrub
+from whorl.features.autonomy import stubs
 from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
-from whorl.features.autonomy.budgets import Meter
+from whorl.features.autonomy.budgets import stopped_by, warning
 from whorl.features.autonomy.runs import GOAL
 
 Status = Literal["active", "paused", "blocked", "out of budget", "complete", "cleared"]
-Budget = Annotated[int, Meta(ge=1)] | None
+TokenBudget = Annotated[int, Meta(ge=1)] | None
 
 _JOB_PATIENCE = 1800.0
 _MOST_IDLE_ROUNDS = 3
@@ -89,7 +93,7 @@ class Pursuit(Fold):
                     self.cells, self.idle_rounds = [*self.cells[-_CELLS_REMEMBERED:], cell], 0
 
 
-class Goals(Feature):
+class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
     guide = "If asked to keep at something until it is done, `goal.create(objective)`."
     folds = (Pursuit, LastReply)
 
@@ -97,6 +101,20 @@ class Goals(Feature):
         super().__init__(agent)
         self._sleeper = BackgroundWait(agent, _JOB_PATIENCE)
         self._mentioned_at = agent.log.fold(Turn).last_reply
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case GoalSet():
+                return items.Event("goal", "Goal", entry.objective, "transcript")
+            case GoalChanged():
+                title = f"The goal is {entry.status}."
+                cause = "goal.steer" if entry.status in ("paused", "cleared") else ""
+                return items.Event("goal", title, entry.note, "transcript", output_of=cause)
+            case Input() if entry.source == GOAL:
+                statement = text_of(entry.content)
+                return items.Event("goal", "Going on with the goal", statement, "transcript", rows=0)
+        return None
 
     @property
     def _pursuit(self) -> Pursuit:
@@ -110,28 +128,28 @@ class Goals(Feature):
             else {}
         )
 
-    def forbids_call(self, model: str) -> str | None:
-        return meter.ending if (meter := self._meter()) else None
+    def forbids_call(self, model: str) -> OverBudget | None:
+        return self._refusal()
 
     async def before_request(self) -> Proposal:
-        if (meter := self._meter()) and meter.ending:
-            return [GoalChanged("out of budget"), Halt("limit", f"The goal is unmet. {meter.ending}")]
+        if refusal := self._refusal():
+            return [GoalChanged("out of budget"), Halt.of(refusal, f"The goal is unmet. {refusal}")]
         if self._pursuit.status == "active" and not self._pursuit.is_told:
             return [Notice(GOAL, self._statement())]
-        return meter.warning(self.agent) if meter else ()
+        meter, goal = self._meter(), self._pursuit.goal
+        return warning(self.agent, meter, f"goal {goal.id}") if meter and goal else ()
 
     async def at_rest(self) -> Proposal:
         pursuit = self._pursuit
         if pursuit.status == "blocked":
-            return [Halt("limit", f"The goal is unmet, and the agent is blocked: {pursuit.note}")]
+            return [Halt("limit", f"The goal is unmet, and the agent is blocked: {pursuit.note}", "blocked")]
         if pursuit.status != "active" or not pursuit.is_under_way or self._sleeper.sleeps():
             return ()
         if pursuit.idle_rounds and self.agent.log.fold(Timetable).active and not self.agent.one_shot:
             return ()  # it found nothing to do, and a tick will wake it
         if pursuit.idle_rounds >= _MOST_IDLE_ROUNDS:
-            return [
-                Halt("limit", f"The goal is unmet, and {pursuit.idle_rounds} continuations made no progress.")
-            ]
+            text = f"The goal is unmet, and {pursuit.idle_rounds} continuations made no progress."
+            return [Halt("limit", text, "no_progress")]
         return [Input((Text(self._statement()),), GOAL)]
 
     async def carry_over(self) -> Sequence[str]:
@@ -149,7 +167,7 @@ class Goals(Feature):
         await self._sleeper.close()
 
     @command("goal.create", kernel=True)
-    async def create(self, objective: str, token_budget: Budget = None) -> dict[str, Any]:
+    async def create(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
         """Set a goal. You are then asked to go on, whenever you stop, until you call goal.complete()."""
         if self._pursuit.status not in ("complete", "cleared"):
             raise UsageError(
@@ -157,7 +175,7 @@ class Goals(Feature):
             )
         return await self.set(objective, token_budget)
 
-    @command("goal.get", kernel=True)
+    @command(stubs.get_goal, kernel=True)
     async def get(self) -> dict[str, Any] | None:
         """The goal's objective, status and tokens, or None."""
         if (goal := self._pursuit.goal) is None or self._pursuit.status == "cleared":
@@ -181,8 +199,8 @@ class Goals(Feature):
         """Declare that you cannot go on without the user. The work stops when you end your turn."""
         return self._change("blocked", "active", "blocked", note=reason)
 
-    @command("goal.set")
-    async def set(self, objective: str, token_budget: Budget = None) -> dict[str, Any]:
+    @command(stubs.set_goal)
+    async def set(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
         if not 0 < len(objective := scrub(objective).strip()) <= _LONGEST:
             raise UsageError(f"A goal has 1 to {_LONGEST:,} characters. Put detail in a file, and name that.")
         self.agent.append(GoalSet(objective, token_budget, self.agent.bill.fresh_tokens))
@@ -236,13 +254,14 @@ class Goals(Feature):
         goal = self._pursuit.goal
         if not (goal and goal.token_budget and self._pursuit.status == "active"):
             return None
-        used = self.agent.bill.fresh_tokens - goal.tokens_before
-        return Meter(
-            f"goal {goal.id}", used, goal.token_budget, "the goal's token budget", "{:,} tokens".format
-        )
+        return Meter("tokens", self.agent.bill.fresh_tokens - goal.tokens_before, goal.token_budget)
+
+    def _refusal(self) -> OverBudget | None:
+        meter = self._meter()
+        return stopped_by(meter, "the goal's token budget") if meter and meter.is_reached else None
 
 
-def _with_budget(words: str) -> tuple[str, Budget]:
+def _with_budget(words: str) -> tuple[str, TokenBudget]:
     if not words.lstrip().startswith("--budget"):
         return words, None
     if not (given := re.fullmatch(r"(?s)\s*--budget[ =]+([1-9][0-9]{0,14})\s+(.+)", words)):

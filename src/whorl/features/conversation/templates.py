@@ -7,16 +7,18 @@ from pathlib import Path
 from whorl.agent.commands import SlashAlias, Started, command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.interfaces import SlashAliases
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.log.transcript import excerpt
 from whorl.core.text import scrub
+from whorl.features.conversation import stubs
 
 _PLACEHOLDER = r"\$(?:(ARGUMENTS\b|@)|([1-9])(?![\d.,]\d|\d))"
 
 
-class Templates(Feature):
+class Templates(Feature, SlashAliases):
     def shorthands(self) -> dict[str, SlashAlias]:
         found = {}
         for name, path in self._files().items():
@@ -25,10 +27,10 @@ class Templates(Feature):
                 doc = excerpt(str(fields.get("description") or body), width=80)
             except UsageError as error:
                 doc = scrub(str(error))
-            found[name] = SlashAlias("templates.run", doc)
+            found[name] = SlashAlias(stubs.run_template.name, doc)
         return found
 
-    @command("templates.run")
+    @command(stubs.run_template, any_agent=True)
     async def run(self, name: str, words: str = "") -> Started:
         if (path := self._files().get(name)) is None:
             raise UsageError(f"There is no template {name}.")
@@ -43,7 +45,7 @@ class Templates(Feature):
         places = (root / ".claude" / "commands", root / ".whorl" / "prompts")
         shared = (path for place in places for path in place.glob("*.md"))
         paths = [*(agent.home.path / "prompts").glob("*.md")]
-        paths += (path for path in shared if not any(feature.conceals(path) for feature in agent.features))
+        paths += (path for path in shared if not agent.conceals(path))
         return {
             path.stem: path for path in paths if re.fullmatch(r"[^\W\d][\w-]*", path.stem) and path.is_file()
         }

@@ -9,21 +9,31 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command, refuse_control_word
-from whorl.agent.feature import Feature, Proposal
+from whorl.agent.feature import Feature
+from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
+from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError, suggest
+from whorl.core.log import old_wording
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CellResult, Compacted, Entry, Forked, Input, Reply
 from whorl.core.log.fold import Fold
 from whorl.core.messages import text_of
 from whorl.core.tasks import stop
 from whorl.core.text import scrub
-from whorl.features.learning import planning, vetting
+from whorl.features.learning import planning, stubs, vetting
 from whorl.features.learning.harness import showing
 from whorl.features.learning.harness.lessons import Scope
-from whorl.features.learning.planning import RefineAsked, RefinePlanned
+from whorl.features.learning.planning import RefineAsked, RefinePlanned, Trigger
 from whorl.features.learning.spans import Spans
 
-_BY_USER = "a request from the user"
+_TRIGGERS: dict[Trigger, str] = {
+    "user": "a request from the user",
+    "agent": "a request from the agent",
+    "failures": "repeated failures",
+    "gate": "repeated failures of a gate",
+    "correction": "a correction by the user",
+    "compaction": "a compaction",
+}
 _FAILURES = 3
 _CORRECTION = (
     r"(?i)^\W*(?:no[,.!]|nope\b|wrong\b|not like that|actually,|stop\b|(?:do not|don't|never)\s)"
@@ -44,6 +54,8 @@ class Refined(Entry, frozen=True, tag="refined"):
     status: Literal["applied", "unchanged", "failed", "dropped"]
     text: str
     refinement: str | None = None
+    by_user: bool = False
+    """Whether the user's own command waits for it, and prints `text`."""
 
     forks = False
 
@@ -58,7 +70,7 @@ class Refinements(Fold):
     reviewed: int = 0
     """The latest entry that a finished pass has read."""
     last_time: float | None = None
-    due: str | None = None
+    due: Trigger | None = None
     """Why a pass should run unasked."""
     failures: int = 0
     gates_failed: int = 0
@@ -94,28 +106,42 @@ class Refinements(Fold):
                 self.reviewed = max(self.reviewed, entry.ask * (entry.status in ("applied", "unchanged")))
             case CellResult():
                 self.failures = self.failures + 1 if entry.status in ("error", "timeout", "died") else 0
-                self.due = "repeated failures" if self.failures >= _FAILURES else self.due
+                self.due = "failures" if self.failures >= _FAILURES else self.due
             case Input(source="gate"):
                 self.gates_failed += 1
-                self.due = "repeated failures of a gate" if self.gates_failed > 1 else self.due
+                self.due = "gate" if self.gates_failed > 1 else self.due
             case Input(source="user") if self.has_replied:
                 text = text_of(entry.content[-1:])[:500].replace("\u2019", "'")
-                self.due = "a correction by the user" if re.search(_CORRECTION, text) else self.due
+                self.due = "correction" if re.search(_CORRECTION, text) else self.due
             case Reply():
                 self.has_replied = True
             case Compacted():
-                self.due = self.due or "a compaction"
+                self.due = self.due or "compaction"
             case Forked():
                 self.due = None
 
 
-class Refining(Feature):
+class Refining(Feature, TurnRole, LifecycleRole):
     folds = (Refinements, Spans)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._planning: asyncio.Task[None] | None = None
         self._applying: int | None = None
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        if isinstance(entry, Refined):
+            is_news = not entry.by_user and entry.status in ("applied", "failed")
+            return items.Event.of_text(
+                "error" if entry.status == "failed" else "refinement",
+                entry.text,
+                level="status" if is_news else "transcript",
+                rows=8,
+                label=f"Refinement: {entry.status}",
+                output_of="refine.now" if entry.by_user else "",
+            )
+        return None
 
     @property
     def _state(self) -> Refinements:
@@ -127,9 +153,8 @@ class Refining(Feature):
 
     async def before_request(self) -> Proposal:
         # After the others, how the agent recovers is the lesson, so they wait until it has.
-        is_ripe = self._state.due == "a compaction" or (
-            self._state.due == "repeated failures" and not self._state.failures
-        )
+        state = self._state
+        is_ripe = state.due == "compaction" or (state.due == "failures" and not state.failures)
         return await self.while_halted() or (self._unasked() if is_ripe else ())
 
     async def at_rest(self) -> Proposal:
@@ -163,17 +188,17 @@ class Refining(Feature):
     async def run(self, instructions: str | None = None, global_: bool = False) -> str:
         """Have a model review your recent work and edit the harness. You get a notice of the edits."""
         if not self._state.is_pending or instructions:
-            self._ask("a request from the agent", instructions or "", "global" if global_ else None)
+            self._ask("agent", instructions or "", "global" if global_ else None)
         return "The refinement has begun. Its edits take effect between turns."
 
-    @command("refine.status", kernel=True)
+    @command(stubs.refine_status, kernel=True)
     async def status(self) -> dict[str, Any]:
         """Whether a refinement is under way, and how the latest ended."""
         last = self._state.recent[-1] if self._state.recent else None
         ending = last and {"status": last.status, "text": last.text, "refinement": last.refinement}
         return {"pending": self._state.is_pending, "last": ending}
 
-    @command("refine.now", slash="refine")
+    @command(stubs.refine, slash="refine")
     async def now(self, instructions: str = "") -> str:
         """Learn from the recent work. Flags: --project or --global; --preview, then --apply or --discard."""
         agent, state, flags = self.agent, self._state, list[str]()
@@ -194,12 +219,12 @@ class Refining(Feature):
             agent.append(
                 RefineApproved(ask)
                 if "--apply" in flags
-                else Refined(ask, "dropped", "The preview was discarded.")
+                else Refined(ask, "dropped", "The preview was discarded.", by_user=True)
             )
         else:
             scopes: list[Any] = [each[2:] for each in flags if each != "--preview"]
             agent.append(*(Refined(each, "dropped", "A later refinement took its place.") for each in held))
-            ask = self._ask(_BY_USER, instructions.strip(), next(iter(scopes), None), "--preview" in flags)
+            ask = self._ask("user", instructions.strip(), next(iter(scopes), None), "--preview" in flags)
         agent.start()
         await agent.log.until(lambda: ask not in state.asked or state.is_held(ask))
         if ask in state.asked:
@@ -211,16 +236,16 @@ class Refining(Feature):
             raise WhorlError(ended.text)
         return ended.text
 
-    def _asking(self, trigger: str) -> RefineAsked:
+    def _asking(self, cause: Trigger) -> RefineAsked:
         log = self.agent.log
         first = min(self._state.reviewed, log.fold(Spans).start_of(log.head, back=1))
-        return RefineAsked(trigger=trigger, first=first)
+        return RefineAsked(trigger=_TRIGGERS[cause], cause=cause, first=first)
 
-    def _ask(self, trigger: str, instructions: str, scope: Scope | None, is_preview: bool = False) -> int:
+    def _ask(self, cause: Trigger, instructions: str, scope: Scope | None, is_preview: bool = False) -> int:
         if not (self.agent.log.fold(Context).past or instructions):
             raise UsageError("There is no work to learn from yet.")
         ask = replace(
-            self._asking(trigger), instructions=scrub(instructions), scope=scope, is_preview=is_preview
+            self._asking(cause), instructions=scrub(instructions), scope=scope, is_preview=is_preview
         )
         (ask_entry,) = self.agent.append(ask)
         self._plan_soon()
@@ -292,7 +317,5 @@ class Refining(Feature):
         return replace(self._ending(ask, "applied", text), refinement=name)
 
     def _ending(self, ask: RefineAsked, status: Any, text: str) -> Refined:
-        """The user's own command prints its result."""
-        if ask.trigger != _BY_USER and status != "unchanged":
-            self.agent.say(text)
-        return Refined(ask.id, status, scrub(text))
+        is_by_user = ask.cause == "user" if ask.cause else old_wording.is_asked_by_user(ask.trigger)
+        return Refined(ask.id, status, scrub(text), by_user=is_by_user)

@@ -9,11 +9,13 @@ from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
+from whorl.agent.roles import KernelRole
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import project_root
 from whorl.core.log.context import Context
 from whorl.core.text import scrub
+from whorl.features.learning import stubs
 from whorl.features.learning.harness import folders, screening
 from whorl.features.learning.harness.folders import Folder
 from whorl.features.learning.harness.usage import HarnessUsed
@@ -22,7 +24,7 @@ from whorl.kernel.process import Kernel
 _OFFER = "whorl.features.learning.in_kernel.skills:offer"
 
 
-class Skills(Feature):
+class Skills(Feature, KernelRole):
     kernel_code = {"whorl.features.learning.in_kernel.skills": ()}
 
     def __init__(self, agent: Agent) -> None:
@@ -83,7 +85,7 @@ class Skills(Feature):
             return {"folder": os.path.dirname(folder.path)}
         raise UsageError(f"The skill {name!r} is no longer in the harness.")
 
-    @command("skills.invoke", slash="skill")
+    @command("skills.invoke", slash="skill", any_agent=True)
     async def invoke(self, name: str, request: str = "") -> Started:
         """Have the agent follow a skill. Also spelled /skill:name."""
         agent, harness = self.agent, await asyncio.to_thread(self.agent.harness.refresh)
@@ -110,7 +112,7 @@ class Skills(Feature):
         agent.start()
         return Started(message.key, f"Using the skill {name}.")
 
-    @command("skills.names")
+    @command(stubs.skill_names)
     async def names(self) -> dict[str, str]:
         """With their descriptions, for completion."""
         stored = await asyncio.to_thread(lambda: self.agent.harness.refresh().all_usable("skill"))
@@ -152,7 +154,7 @@ class Skills(Feature):
     def _objection(self, skill: Folder) -> str | None:
         """A project's folders are the clone's, or a cell's."""
         path, deny = Path(skill.path), self.agent.settings.deny
-        if any(feature.conceals(path) for feature in self.agent.features):
+        if self.agent.conceals(path):
             return "it is a link to a hidden file"
         held = self.agent.harness.refresh().ledger("project").lesson(f"skill/{skill.name}")
         if held and held.status == "quarantined" and not held.standing:

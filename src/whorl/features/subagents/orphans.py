@@ -1,6 +1,6 @@
 """What the model and the user are told of a map that has lost its cell, or was stopped."""
 
-from whorl.agent.feature import Proposal
+from whorl.agent.roles import Proposal
 from whorl.core.log.entries import Entry, Halt, Notice
 from whorl.core.text import count
 from whorl.features.subagents.maps import Map, MapChanged, Maps, cut_short
@@ -30,7 +30,7 @@ def failures(maps: Maps) -> Proposal:
         state = maps.maps[number]
         if state.is_orphaned and number not in maps.running and (refused := _refused(state)):
             text = f"An rlm.map is unfinished: {refused}"
-            return [MapChanged(number, "given_up"), Halt("failed", text)]
+            return [MapChanged(number, "given_up"), Halt("failed", text, "unfinished_map")]
     return ()
 
 

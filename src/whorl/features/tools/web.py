@@ -5,18 +5,17 @@ can be read although cells are held to the allow-list.
 """
 
 import asyncio
-import base64
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 from msgspec import Meta
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import NetworkPolicy
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import scrub
 from whorl.models import network
@@ -46,7 +45,6 @@ _PROVIDERS = {
     "searxng": _Provider("", "", ("results",), ("title", "url", "content")),
 }
 _VARIABLES = [each.variable for each in _PROVIDERS.values() if each.variable]
-_SHORTEST_DISGUISED = 12
 """A shorter secret, without its case and punctuation, would be found in ordinary words."""
 
 _requests = ThreadPoolExecutor(16, "web")
@@ -68,8 +66,8 @@ class Web(Feature):
         reader = self.agent.settings.web_fetch_url
         address = quote((reader or "{url}").replace("{url}", url).strip(), safe="%/:?#[]@!$&'()*+,;=")
         # A reader is the user's own choice, wherever it is.
-        proxies = (feature.web_proxy() for feature in self.agent.features if not reader)
-        return await self._request(address, {}, None, next(filter(None, proxies), None))
+        proxy = None if reader else self.agent.feature(NetworkPolicy).web_proxy()
+        return await self._request(address, {}, None, proxy)
 
     @command("websearch", kernel=True, slow=True)
     async def search(self, query: str, limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> list[dict[str, str]]:
@@ -133,24 +131,11 @@ class Web(Feature):
         return page.body, page.kind, page.charset
 
     async def _check_request(self, text: str) -> None:
-        if not all(feature.allows_network for feature in self.agent.features):
+        if not self.agent.feature(NetworkPolicy).allows_network:
             raise UsageError("The sandbox has no network. The user can lift that with `/allow network`.")
         await self.agent.secrets.learn()
         self._refuse_secrets(text, "The request")
 
     def _refuse_secrets(self, text: str, subject: str) -> None:
-        secrets, bare_text = self.agent.secrets, _bare(unquote(text))
-        disguises = (form for secret in secrets.known for form in _disguises(secret))
-        if secrets.holds(text) or any(form in bare_text for form in disguises):
+        if self.agent.secrets.holds_disguised(text):
             raise UsageError(f"{subject} holds a secret, so it was not sent.")
-
-
-def _disguises(secret: str) -> list[str]:
-    """The bare forms of a secret that the redactor does not look for: respelled, reversed, hex and base32."""
-    data = secret.encode()
-    forms = map(_bare, (secret, secret[::-1], data.hex(), base64.b32encode(data).decode()))
-    return [form for form in forms if len(form) >= _SHORTEST_DISGUISED]
-
-
-def _bare(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.lower())

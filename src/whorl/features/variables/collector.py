@@ -9,6 +9,7 @@ import msgspec
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
+from whorl.agent.roles import KernelRole
 from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Entry
@@ -42,7 +43,7 @@ class _Choice(msgspec.Struct):
     evict: list[str]
 
 
-class Collector(Feature):
+class Collector(Feature, KernelRole):
     kernel_code = {"whorl.features.variables.in_kernel.eviction": ()}
 
     def __init__(self, agent: Agent) -> None:

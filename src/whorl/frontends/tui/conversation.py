@@ -4,26 +4,27 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Coroutine, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widget import Widget
 
+from whorl.agent.stubs import take_back
+from whorl.client import items, methods
 from whorl.core.errors import WhorlError
 from whorl.core.text import count
-from whorl.frontends.tui import clipboard, mentions, paint, slashes
+from whorl.features.tools.stubs import run_shell
+from whorl.frontends.tui import mentions, paint, slashes
+from whorl.frontends.tui.blocks.cell import Cell
 from whorl.frontends.tui.blocks.event import Event
 from whorl.frontends.tui.completion import Completion
 from whorl.frontends.tui.dialogue import Dialogue
 from whorl.frontends.tui.editor import Editor
+from whorl.frontends.tui.interfaces import Application
 from whorl.frontends.tui.lines import Label
 from whorl.frontends.tui.status import Activity, StatusLine
 from whorl.frontends.tui.transcript import Transcript
-from whorl.frontends.tui.transcript_model import shell
-
-if TYPE_CHECKING:
-    from whorl.frontends.tui.app import Whorl
 
 _FRAME = 1 / 30
 _TWICE_WITHIN = 2.0
@@ -32,9 +33,10 @@ _HEAD_START = 2.0
 
 
 class Conversation(Widget):
-    def __init__(self, app: "Whorl", is_overlay: bool = False) -> None:
+    def __init__(self, app: Application, is_overlay: bool = False) -> None:
         """An overlay is closed by Esc, or by Left on an empty prompt."""
         super().__init__()
+        self.whorl = app
         self.dialogue = Dialogue(app.home, self._changed)
         self.transcript = Transcript(self.dialogue.page_back, self.copy)
         self.editor = Editor(self._key)
@@ -51,10 +53,6 @@ class Conversation(Widget):
         self._unsent: set[asyncio.Task[None]] = set()
         self._frame: asyncio.TimerHandle | None = None
         self._last_frame = self._last_interrupt = self._last_sent = -float("inf")
-
-    @property
-    def whorl(self) -> "Whorl":
-        return cast("Whorl", self.app)
 
     def compose(self) -> ComposeResult:
         yield self.transcript
@@ -74,7 +72,7 @@ class Conversation(Widget):
         self.completion.update()
 
     def copy(self, text: str) -> None:
-        clipboard.copy(self.app, text)
+        self.whorl.copy(text)
         self.status.flash(f"Copied {count(len(text), 'character')}.")
 
     def attempt(self, work: Coroutine[Any, Any, Any], typed: str = "") -> asyncio.Task[None]:
@@ -95,7 +93,7 @@ class Conversation(Widget):
             self.editor.put("\n\n".join(filter(None, (*texts, self.editor.whole))))
             self.completion.dismiss()
 
-    def submit(self, text: str, mode: str = "steer", is_pasted: bool = False) -> None:
+    def submit(self, text: str, mode: methods.Mode = "steer", is_pasted: bool = False) -> None:
         """What starts with a long paste is a message: nobody has seen that it would be a command."""
 
         async def in_order() -> None:
@@ -124,37 +122,36 @@ class Conversation(Widget):
             self._errands.remove(what)
             self._changed()
 
-    async def _carry_out(self, text: str, mode: str) -> None:
+    async def _carry_out(self, text: str, mode: methods.Mode) -> None:
         dialogue = self.dialogue
         if text.startswith("!"):
             await dialogue.ready()
             is_hidden, command = text.startswith("!!"), text.removeprefix("!").removeprefix("!").strip()
             with self.waiting_for(f"waiting for {command}"):
-                ran = await dialogue.seat.command("shell.run", command=command, hidden=is_hidden)
+                ran = await dialogue.handle.command(run_shell(command, is_hidden))
             if is_hidden:
-                dialogue.add(shell(command, ran["output"], ran["exit_code"], "hidden from the model"))
+                shell = items.Shell(command, ran["output"], ran["exit_code"])
+                dialogue.add(Cell.of_shell(shell, "hidden from the model"))
         elif not await slashes.run(self, text):
             await self._send(text, mode)
 
-    async def _send(self, text: str, mode: str) -> None:
+    async def _send(self, text: str, mode: methods.Mode) -> None:
         await (dialogue := self.dialogue).ready()
-        named = await asyncio.to_thread(mentions.attachments, text, dialogue.seat.cwd)
-        await dialogue.seat.send(text, [*self.attachments, *named], mode)
+        named = await asyncio.to_thread(mentions.attachments, text, dialogue.handle.cwd)
+        await dialogue.handle.send(text, [*self.attachments, *named], mode)
         self.attachments = []
         dialogue.use()
 
     async def _interrupt(self) -> None:
         async with self._in_order:
-            if (seat := self.dialogue.seat).id and self.is_open.is_set():
+            if (handle := self.dialogue.handle).id and self.is_open.is_set():
                 await self.dialogue.ready()
                 await self._take_back()
-                await seat.ask("interrupt", agent=seat.agent)
+                await handle.client.ask(methods.interrupt(handle.id, handle.agent))
 
     async def _take_back(self, last: int | None = None) -> None:
         await self.dialogue.ready()
-        self.restore(
-            [each["text"] for each in await self.dialogue.seat.command("inbox.take_back", last=last)]
-        )
+        self.restore([each["text"] for each in await self.dialogue.handle.command(take_back(last))])
 
     def _key(self, key: str) -> bool:
         editor, is_empty = self.editor, not self.editor.text
@@ -202,7 +199,7 @@ class Conversation(Widget):
         if (
             facts.get("is_busy")
             or self._errands
-            or facts.get("activity", "").startswith("waiting")
+            or facts.get("activity_kind") == "subagents"
             or now < self._last_sent + 0.5
         ):
             self.attempt(self._interrupt())
@@ -243,13 +240,15 @@ class Conversation(Widget):
             self.transcript.show(dialogue.story)
         self.activity.show(dialogue.facts, dialogue.waiting_for or "".join(self._errands[-1:]))
         self.status.show(dialogue.facts)
-        title = dialogue.title if dialogue.seat.agent or self._is_overlay else dialogue.facts.get("name", "")
+        title = (
+            dialogue.title if dialogue.handle.agent or self._is_overlay else dialogue.facts.get("name", "")
+        )
         self._prompt.border_title = (
-            paint.words((f" {title} ", paint.AGENT if dialogue.seat.agent else paint.QUIET))
+            paint.words((f" {title} ", paint.AGENT if dialogue.handle.agent else paint.QUIET))
             if title
             else None
         )
         if (commands := dialogue.commands | slashes.described()) != self.completion.commands:
             self.completion.commands = commands
             self.completion.update(afresh=True)
-        self.completion.cwd = dialogue.seat.cwd
+        self.completion.cwd = dialogue.handle.cwd

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from whorl.core.secrets import values
+from whorl.core.secrets.values import holds_a_password
 from whorl.models.network import is_loopback, public
 from whorl.safety.credentials import scopes
 from whorl.safety.credentials.credential import Credential, Login, Origin, path_of
@@ -61,7 +62,7 @@ def _read_pip_settings(survey: Survey) -> list[str]:
     """Take the passwords out of the user's settings, and return the indexes that have none."""
     users = _parse(survey, pip_files.of_user(survey.env))
     _move_passwords(survey, users)
-    if any(pip_files.holds_a_password(survey.read_store(path)) for path in pip_files.of_user(survey.env)):
+    if any(holds_a_password(survey.read_store(path)) for path in pip_files.of_user(survey.env)):
         copy = io.StringIO()
         users.write(copy)
         survey.variables["PIP_CONFIG_FILE"] = survey.give_file("pip.conf", copy.getvalue())
