@@ -6,7 +6,6 @@ can be read although cells are held to the allow-list.
 
 import asyncio
 import json
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -18,6 +17,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.interfaces import NetworkPolicy
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import scrub
+from whorl.features.tools import stubs, web_request
 from whorl.models import network
 
 
@@ -45,10 +45,7 @@ _PROVIDERS = {
     "searxng": _Provider("", "", ("results",), ("title", "url", "content")),
 }
 _VARIABLES = [each.variable for each in _PROVIDERS.values() if each.variable]
-"""A shorter secret, without its case and punctuation, would be found in ordinary words."""
-
-_requests = ThreadPoolExecutor(16, "web")
-"""Not the event loop's own threads, which slow sites would keep from writing logs."""
+_MOST_AT_ONCE = 16
 
 
 class Web(Feature):
@@ -56,10 +53,11 @@ class Web(Feature):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
+        self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
         agent.models.key_variables.update(_VARIABLES)
         agent.models.secrets.update(filter(None, map(agent.env.get, _VARIABLES)))
 
-    @command("web.fetch", hidden=True)
+    @command(stubs.fetch, hidden=True)
     async def fetch(self, url: str) -> tuple[bytes, str, str | None]:
         """A page's body, type and character set."""
         await self._check_request(url)
@@ -115,19 +113,15 @@ class Web(Feature):
         self, url: str, headers: dict[str, str], body: bytes | None, proxy: str | None
     ) -> tuple[bytes, str, str | None]:
         """Without `proxy`, the session's environment chooses one."""
-        from whorl.features.tools import web_request
-
         env = self.agent.env
 
-        def route(address: str) -> str | None:
+        def route(address: str) -> network.Route:
             if address != url:  # whose part from the cell has been checked, and whose rest is the user's
                 self._refuse_secrets(address, "The address to which the site redirects")
-            return proxy or network.route(address, env).proxy
+            return network.Route(proxy, network.certificates(env)) if proxy else network.route(address, env)
 
-        def work() -> web_request.Page:
-            return web_request.request(url, headers, body, route, network.trust(network.certificates(env)))
-
-        page = await asyncio.get_running_loop().run_in_executor(_requests, work)
+        async with self._slots:
+            page = await web_request.request(self.agent.models.transport, url, headers, body, route)
         return page.body, page.kind, page.charset
 
     async def _check_request(self, text: str) -> None:
