@@ -8,8 +8,7 @@ import pickle
 
 from whorl.kernel.inside.values.former_names import Unpickler, present_module
 
-# A closure of Whorl's, such as `goal.get` or a skill's `run`, is saved as code that uses its module's globals.
-# So those globals are among the names.
+# A skill's `run` is saved as code that uses the globals of Whorl's module, so those are among the names.
 NAMES = {
     "whorl.core.errors": "WhorlError UsageError MissingKey OverBudget",
     "whorl.features.conversation.in_kernel.history": "Record History",
@@ -19,9 +18,8 @@ NAMES = {
     "whorl.features.subagents.in_kernel.rlm": "ChildFailed Handle _Map Rlm",
     "whorl.features.tools.in_kernel.editing": "EditError",
     "whorl.features.variables.in_kernel.eviction": "_reborn",
-    "whorl.kernel.frames": "Declaration Parameter",
     "whorl.kernel.inside.functions.calling": "Ready _Nothing _Plain _Truth",
-    "whorl.kernel.inside.functions.commands": "Group SlowCall link portable ready wrong",
+    "whorl.kernel.inside.functions.commands": "Group",
     "whorl.kernel.inside.functions.pending": "NotAwaited Pending Tracker",
     "whorl.kernel.inside.functions.slow_calls": "SlowCall",
     "whorl.kernel.inside.shell_commands.failures": "FailedCommand",
@@ -86,3 +84,9 @@ def test_earlier_names_load_before_and_after_a_value_that_fails(whorl):
     cell = """import os; from whorl.features.subagents.in_kernel import payloads
 list(payloads.receive(os.open('payload', 0))), before.__name__, after is type(history[0]), module.Group is type(goal)"""
     assert whorl.cells(cell) == ["(['broken'], 'EditError', True, True)"]
+
+
+def test_a_commands_function_is_saved_by_name_and_not_as_code(whorl):
+    whorl.cells("status, harness = compact.status, rlm.harness")
+    (result,) = whorl.cells("status is compact.status, harness is rlm.harness", flags=("-c",))
+    assert result.endswith("(True, True)")

@@ -20,12 +20,15 @@ def command(start: "Start", *arguments: str) -> tuple[list[str], bytes]:
     import msgspec
 
     policies = msgspec.msgpack.encode(start.policies) if start.policies else b""
-    launcher = python_command(__name__, start.confinement.hook, *arguments)
-    return [launcher[0], "-S", *launcher[1:]], marshal.dumps((start.confinement.options, policies))
+    launcher = python_command(__name__, start.confinement.hook, *arguments, site=False)
+    return launcher, marshal.dumps((start.confinement.options, policies))
 
 
 def command_with_input(start: "Start", folder: str, *arguments: str) -> list[str]:
-    """Return what to run for a program that needs its input. No cell may reach `folder`."""
+    """Return the command for a program that needs its own standard input.
+
+    The rules go into a file in `folder`, which cells must not be able to reach.
+    """
     words, options = command(start, *arguments)
     if options:
         rules = f"{folder}/{os.urandom(8).hex()}.rules"
@@ -54,6 +57,7 @@ def _fork_supervised(policies: bytes) -> "Callable[[], None]":
 
 
 def main() -> None:
+    """Confine this process as the rules say, and then become the program."""
     module, function, *rules = sys.argv[1].split(":", 2)
     try:
         with open(rules[0] if rules else 0, "rb", closefd=bool(rules)) as file:

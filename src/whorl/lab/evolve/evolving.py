@@ -9,18 +9,21 @@ from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.text import count, inert
-from whorl.features.learning.harness import editions
+from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.store import Harness, shared_ledgers
-from whorl.lab import contrast, finding, progress, significance, splits
+from whorl.lab import splits
 from whorl.lab.config import Model, Study
-from whorl.lab.evolve import engine, outcome, workshop
+from whorl.lab.evolve import gepa_adapter, proposer, result
 from whorl.lab.evolve.budget import Allowance, Exhausted
-from whorl.lab.evolve.genome import Genome
 from whorl.lab.evolve.options import Options
-from whorl.lab.evolve.outcome import Difference, Evolved
+from whorl.lab.evolve.result import Difference, Evolved
 from whorl.lab.evolve.search import Search
-from whorl.lab.results import Results, listed, locked
-from whorl.lab.runner import Lab
+from whorl.lab.evolve.search_space import SearchSpace
+from whorl.lab.results import significance
+from whorl.lab.results.folder import ResultsFolder, locked
+from whorl.lab.results.row import listed
+from whorl.lab.rollouts import ab_test, progress, side_by_side
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.splits import Splits
 from whorl.lab.tasks.task import digest_of
 
@@ -30,8 +33,8 @@ _ROLLOUTS_FOR_A_TASK = 6
 
 def planned(study: Study, options: Options, out: Path) -> tuple[Splits, Allowance]:
     """Raises `UsageError`, and calls no model."""
-    engine.require()
-    contrast.require_whorl(study)
+    gepa_adapter.require()
+    side_by_side.require_whorl(study)
     parts = splits.divide(study, out, ("train", "validation", "test"))
     repeats, batch = study.config.run.repeats, min(options.batch, len(parts.train))
     kept_back = 2 * len(parts.test) * repeats
@@ -48,8 +51,8 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
     """It writes nothing outside `out`. Any change but a budget's begins a new round there."""
     study = study.with_harness(study.config.agent.harness or "project")
     parts, budget = planned(study, options, out)
-    start = editions.decode(lab.starting_harness(study))
-    genome = Genome(editions.of(start.ledgers, lab.host.clock.now()), options, _ids_in_use(lab))
+    start = flattened.decode(lab.starting_harness(study))
+    genome = SearchSpace(flattened.of(start.ledgers, lab.host.clock.now()), options, _ids_in_use(lab))
     study, reflector = await lab.checked(study), await _reflector(lab, study, options)
     if options.cost and not lab.host.catalog(lab.env).is_priced(study.config.model.id):
         raise UsageError(f"evolve.cost cannot be kept with {study.config.model.id}, whose price is unknown.")
@@ -58,29 +61,35 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
         splits.remember(parts, out)
         shape = replace(options, rollouts=None, tokens=None, cost=None, capture=False, new_tasks=1)
         placed = [[each.marks for each in part] for part in (parts.train, parts.validation, parts.test)]
-        same = (lab.conditions(study), study.config.run.repeats, editions.encode(genome.start), shape, placed)
+        same = (
+            lab.conditions(study),
+            study.config.run.repeats,
+            flattened.encode(genome.start),
+            shape,
+            placed,
+        )
         (folder := out / f"round-{digest_of(*same)}").mkdir(exist_ok=True)
         _announce(parts, budget, folder)
-        async with workshop.opened(lab, study, genome, reflector, folder / "reflection", out) as opened:
-            with progress.shown() as on_row:
+        async with proposer.opened(lab, study, genome, reflector, folder / "reflection", out) as opened:
+            with progress.bar() as on_row:
                 search = Search(lab, study, parts, genome, opened, budget, folder, on_row)
                 try:
-                    await engine.drive(
+                    await gepa_adapter.drive(
                         search, parts.train, parts.validation, budget.options.batch, options.seed
                     )
                     stopped_by = "having nothing more to try"
                 except Exhausted as limit:
                     stopped_by = f"the limit on {limit}"
         evolved = await _conclude(
-            lab, study, parts, genome, search, folder, stopped_by, editions.learned_from(start)
+            lab, study, parts, genome, search, folder, stopped_by, flattened.learned_from(start)
         )
-        outcome.save(evolved, out)
+        result.save(evolved, out)
         return evolved
 
 
 def _ids_in_use(lab: Lab) -> set[str]:
     live = Harness(shared_ledgers(lab.host.home.harness, project_root(Path.cwd())), lab.host.clock).refresh()
-    return {lesson.id for ledger in live.ledgers for lesson in ledger.lessons()}
+    return {lesson.id for ledger in live.ledgers for lesson in ledger.entries()}
 
 
 async def _reflector(lab: Lab, study: Study, options: Options) -> Model:
@@ -104,7 +113,7 @@ async def _conclude(
     lab: Lab,
     study: Study,
     parts: Splits,
-    genome: Genome,
+    genome: SearchSpace,
     search: Search,
     folder: Path,
     stopped_by: str,
@@ -116,18 +125,18 @@ async def _conclude(
     marks = tuple(mark for each in (*parts.train, *parts.validation) for mark in each.marks)
     for name, edition in arms.items():
         learned = tuple(sorted({*inherited, *marks * (name == "after")}))
-        files.replace(folder / f"{name}.jsonl", editions.encode(edition, learned), 0o644)
-    test, changed = None, editions.differing(*arms.values())
+        files.replace(folder / f"{name}.jsonl", flattened.encode(edition, learned), 0o644)
+    test, changed = None, flattened.differing(*arms.values())
     if changed:
-        place = folder / f"test-{digest_of(editions.encode(arms['after']))}"
-        test = await finding.compare(lab, study, arms, parts.test, place, out)
-        for row in (row for name in arms for row in Results(place / name).rows()):
+        place = folder / f"test-{digest_of(flattened.encode(arms['after']))}"
+        test = await ab_test.run(lab, study, arms, parts.test, place, out)
+        for row in (row for name in arms for row in ResultsFolder(place / name).rows()):
             search.spent.add(row)
     return Evolved(
         project=str(project_root(Path.cwd())),
         model=study.config.model.id,
         model_version=listed(search.model_versions),
-        harnesses=tuple(digest_of(editions.encode(each)) for each in arms.values()),
+        harnesses=tuple(digest_of(flattened.encode(each)) for each in arms.values()),
         round=str(folder),
         splits={name: [each.id for each in getattr(parts, name)] for name in parts.__struct_fields__},
         digests=[each.digest for each in study.tasks],
