@@ -44,6 +44,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         "whorl.safety.sandbox.confinement.entering": (),
         "whorl.safety.sandbox.enforcer": (),
         "whorl.safety.sandbox.git.enforcer": (),
+        "whorl.safety.sandbox.in_kernel": (),
     }
 
     def __init__(self, agent: Agent) -> None:
