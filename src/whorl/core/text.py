@@ -20,8 +20,8 @@ _UNICODE = (
     "utf-32-le",
     "utf-32-be",
 )
-# With more code pages to choose from, a Western file that has few accents is often taken for another.
-_OLDER_ENCODINGS = ("cp1252", "iso8859-1", "cp1251", "koi8-r", "cp932", "euc-jp", "gb18030", "big5", "cp949")
+# With other single-byte code pages to choose from, a Western file with few accents is often taken for one.
+_OLDER_ENCODINGS = ("cp1252", "iso8859-1", "cp932", "euc-jp", "gb18030", "big5", "cp949")
 # Not compiled here, since every command imports this module and few need them.
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([AB0])"
 _CUT_WORD = r"\A\S{1,200}(?=\s)"
