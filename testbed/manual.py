@@ -13,7 +13,7 @@ from testbed.scratch import Scratch
 
 ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def _tokens(page: Path) -> list[Token]:

@@ -92,6 +92,6 @@ def test_it_installs_as_the_readme_says_and_needs_no_set_up(whorl, clone, source
 def test_a_clone_installs_with_the_example_plugin(whorl, clone, monkeypatch):
     plain = 'uv tool install ".[local]"'
     assert plain in [each.text for each in examples(README)]
-    command = install(whorl, clone, ROOT / "docs" / "python.md", f"{plain} --with", "3.11")
+    command = install(whorl, clone, ROOT / "docs/programming/python.md", f"{plain} --with", "3.11")
     monkeypatch.setattr(scratch, "COMMAND", str(command))
     assert whorl.cells("todo.add('Water the plants')") == ["'Noted.'"]

@@ -1,4 +1,4 @@
-"""What docs/python.md promises. A change that fails these tests breaks users' programs."""
+"""What docs/programming/python.md promises. A change that fails these tests breaks users' programs."""
 
 import dataclasses
 import inspect

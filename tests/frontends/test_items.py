@@ -114,7 +114,7 @@ def test_a_later_versions_items_and_fields_are_ignored():
 
 
 def test_every_item_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "daemon-protocol.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/daemon-protocol.md").read_text()
     named = set(re.findall(r"`(\w+)\??`", page))
     assert {kind.tag for kind in items.Item.__subclasses__()} <= named
     assert set(items.Event.__annotations__) <= named

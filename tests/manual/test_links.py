@@ -17,4 +17,6 @@ def test_every_relative_link_and_anchor_resolves():
 
 def test_the_index_has_every_page():
     rows = [line for line in README.read_text().splitlines() if line.startswith("|")]
-    assert [page.name for page in PAGES[1:] if sum(f"(docs/{page.name})" in row for row in rows) != 1] == []
+    assert [
+        page.name for page in PAGES[1:] if sum(f"({page.relative_to(ROOT)})" in row for row in rows) != 1
+    ] == []

@@ -111,7 +111,7 @@ def test_a_session_that_unloads_under_a_client_loads_again_for_its_message(whorl
 
 
 def test_every_method_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "daemon-protocol.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/daemon-protocol.md").read_text()
     rows = dict(
         re.findall(
             r"^\| `(\w+)` \| (.*?) \|", page.partition("## Methods")[2].partition("##")[0], re.MULTILINE

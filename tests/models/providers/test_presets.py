@@ -186,7 +186,7 @@ async def test_a_key_from_the_flag_is_for_one_named_provider(caller):
 
 
 def test_the_manual_has_every_preset_and_variable():
-    manual = (Path(__file__).parents[3] / "docs" / "models.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/models/models.md").read_text()
     for name, preset in presets().items():
         variables = (*preset.key_variables, *preset.url_variables, *preset.header_variables.values())
         assert [
