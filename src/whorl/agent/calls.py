@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from whorl.agent.gauge import Anchor, Gauge, Reading
+from whorl.agent.context_size import ContextSize, ProviderCount, SizeEstimator
 from whorl.agent.interfaces import PromptDigest
 from whorl.agent.roles import AccessRole
 from whorl.agent.state import AgentState
@@ -31,7 +31,7 @@ class Calls:
     def __init__(self, agent: AgentState, append: Callable[[Entry], object]) -> None:
         self._agent = agent
         self._append = append
-        self._repair_cache, self._render_cache, self._gauge = RepairCache(), RenderCache(), Gauge()
+        self._repairs, self._renderings, self._gauge = RepairCache(), RenderCache(), SizeEstimator()
         self._latest_calls: tuple[ToolCall, ...] = ()
         agent.log.append(*map(_as_estimated, agent.log.fold(OpenCalls).started.values()))
 
@@ -62,11 +62,11 @@ class Calls:
         """The model's, in tokens."""
         return self._agent.models.window(self.model)
 
-    def measure(self) -> Reading:
+    def measure(self) -> ContextSize:
         """The size of the next turn's request."""
         context = self._agent.log.fold(Context)
         return self._gauge.measure(
-            context, self._agent.log.fold(Anchor), self._instructions + (context.preamble or "")
+            context, self._agent.log.fold(ProviderCount), self._instructions + (context.preamble or "")
         )
 
     async def sections(self) -> list[str]:
@@ -92,8 +92,8 @@ class Calls:
             tool=IPYTHON,
             thinking=cast(Thinking | None, context.thinking),
             cache_key=self._agent.log.header.id,
-            repair_cache=self._repair_cache,
-            render_cache=self._render_cache,
+            repairs=self._repairs,
+            renderings=self._renderings,
         )
 
     async def take_turn(self) -> None:
@@ -127,7 +127,7 @@ class Calls:
     async def _with_retries(self, request: Request, model: str) -> Response:
         agent = self._agent
         models = [model, *filter(None, [split_thinking(agent.settings.fallback_model)[0]])]
-        retry_policy = RetryPolicy(answered=self.answered)
+        troubles = RetryPolicy(answered=self.answered)
 
         def quietly(event: Event) -> None:
             if not isinstance(event, Delta):
@@ -137,11 +137,11 @@ class Calls:
             response = await self._call(request, model, quietly, lambda _, fields: ModelCall(**fields))
             if (fault := response.fault) is None:
                 return response
-            retry_policy.failed(model, fault, response.usage, now := agent.clock.now())
-            plan = retry_policy.plan(model, models, now, agent.settings.max_outage)
+            troubles.failed(model, fault, response.usage, now := agent.clock.now())
+            plan = troubles.plan(model, models, now, agent.settings.max_outage)
             if isinstance(plan, GiveUp):
                 return replace(response, fault=replace(fault, message=plan.reason))
-            if retry_policy.is_news(plan, model, now):
+            if troubles.is_news(plan, model, now):
                 agent.say(plan.reason)
             await agent.clock.sleep_until(plan.at)
             model = plan.model

@@ -44,6 +44,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         "whorl.safety.sandbox.confinement.entering": (),
         "whorl.safety.sandbox.enforcer": (),
         "whorl.safety.sandbox.git.enforcer": (),
+        "whorl.safety.sandbox.in_kernel": (),
     }
 
     def __init__(self, agent: Agent) -> None:
@@ -237,7 +238,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
 async def restart_kernel(agent: Agent) -> NoReturn:
     """Save the variables and close the kernel, so that the next one starts in the present sandbox."""
     await agent.feature(SavedVariables).persist()
-    await agent.cells.close(keep_place=True)
+    await agent.cells.close(keep_slot=True)
     raise StartOver("The sandbox has changed.")
 
 

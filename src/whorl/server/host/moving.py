@@ -23,15 +23,15 @@ def belongs_in(log: Path, header: Header, cwd: Path) -> bool:
     return old == cwd or (_is_at(location, cwd) and not _is_at(location, old))
 
 
-def destination(header: Header, location: Location, opening: OpenRequest) -> Path | None:
+def destination(header: Header, location: Location, request: OpenRequest) -> Path | None:
     """Return the place near the caller to which the session's directory has moved, if it has."""
-    old, cwd = Path(location.directory(header)), Path(opening.cwd).resolve()
+    old, cwd = Path(location.directory(header)), Path(request.cwd).resolve()
     if _is_at(location, old):
         return None
     for candidate in _candidates(old, cwd):
         if _is_at(location, candidate):
             return candidate.resolve()
-    return cwd if opening.is_cwd_chosen and not old.is_dir() else None
+    return cwd if request.is_cwd_chosen and not old.is_dir() else None
 
 
 def bring_along(
