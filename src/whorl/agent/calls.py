@@ -31,7 +31,7 @@ class Calls:
     def __init__(self, agent: AgentState, append: Callable[[Entry], object]) -> None:
         self._agent = agent
         self._append = append
-        self._repairs, self._renderings, self._gauge = RepairCache(), RenderCache(), SizeEstimator()
+        self._repair_cache, self._render_cache, self._gauge = RepairCache(), RenderCache(), SizeEstimator()
         self._latest_calls: tuple[ToolCall, ...] = ()
         agent.log.append(*map(_as_estimated, agent.log.fold(OpenCalls).started.values()))
 
@@ -92,8 +92,8 @@ class Calls:
             tool=IPYTHON,
             thinking=cast(Thinking | None, context.thinking),
             cache_key=self._agent.log.header.id,
-            repairs=self._repairs,
-            renderings=self._renderings,
+            repair_cache=self._repair_cache,
+            render_cache=self._render_cache,
         )
 
     async def take_turn(self) -> None:
