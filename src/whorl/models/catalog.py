@@ -6,6 +6,7 @@ import functools
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,28 +21,28 @@ from whorl.models.model import Model
 from whorl.models.prices import Listed, price_book
 from whorl.models.providers import Provider, Providers
 from whorl.models.search import FoundModel, matching_models, price_table
-from whorl.models.spec import Access, ModelSpec, Price
+from whorl.models.spec import FREE, Access, ModelSpec
 from whorl.models.transport import Transport
 
 # Tokens. A small model can ramble until its window is full, and a CPU writes a few tokens a second.
-_LOCAL_REPLY, _LOCAL_REASONED_REPLY = 1024, 4096
+_LOCAL_REPLY = 1024
+_LOCAL_REASONED_REPLY = 4096
+_LOCAL_WINDOW_GUESS = 8192
 
 
+@dataclass(eq=False, repr=False)
 class Catalog:
     """The models that one session can use, given its caller's environment and flags."""
 
-    def __init__(
-        self,
-        home: Home,
-        env: Mapping[str, str],
-        transport: Transport,
-        local: LocalServers,
-        idle_timeout: float,
-    ) -> None:
-        self._home, self._env, self.transport, self._local = home, env, transport, local
-        self._idle_timeout = idle_timeout
-        self._providers = Providers(home.models, env)
-        self._keys = Keyring(home, env, self._providers, transport)
+    _home: Home
+    _env: Mapping[str, str]
+    transport: Transport
+    _local: LocalServers
+    idle_timeout: float
+
+    def __post_init__(self) -> None:
+        self._providers = Providers(self._home.models, self._env)
+        self._keys = Keyring(self._home, self._env, self._providers, self.transport)
         self.secrets: set[str] = self._keys.secrets
         """Every key that this session could meet, kept up to date, for the log to leave out."""
         self.key_variables: set[str] = self._keys.variables
@@ -53,7 +54,7 @@ class Catalog:
         self._listed: dict[tuple[str, str], Listed | None] = {}
 
     async def choose(self, name: str | None, provider: str | None, cwd: Path, key: str | None = None) -> str:
-        """The full `provider/id` that the user means, checked as far as it can be without a call.
+        """Return the full `provider/id` that the user means, checked as far as it can be without a call.
 
         Raises `UsageError`, which is a `MissingKey` if only the key is lacking.
         """
@@ -70,49 +71,41 @@ class Catalog:
         if key is not None:
             self._keys.give(chosen, key)
         access = await self._keys.access(chosen, model_id, renew=False)
-        await asyncio.gather(
-            self.transport.prepare(chosen.url, access.route), self._look_up(chosen, model_id)
-        )
+        loading_certificates = self.transport.prepare(chosen.url, access.route)
+        await asyncio.gather(loading_certificates, self._look_up(chosen, model_id))
         return f"{provider}/{model_id}"
 
     def give(self, provider: str, key: str) -> None:
+        """Use a key from the command line for this provider."""
         if provider in self._providers:
             self._keys.give(self._providers[provider], key)
 
     def is_priced(self, name: str) -> bool:
-        """Of a model that has been chosen."""
+        """Return whether the price of a model that has been chosen is known."""
         provider, _, model_id = name.partition("/")
         return self.is_embedded(provider) or self._spec(self._providers[provider], model_id).price is not None
 
     def describe(self, name: str) -> ModelSpec:
-        """With nothing secret in it."""
+        """Return a model's spec, with no password in its address."""
         provider, _, model_id = name.partition("/")
         if self.is_embedded(provider):
-            return ModelSpec(
-                provider=provider,
-                id=model_id,
-                base_url="",
-                context_window=self.window(name),
-                price=Price(0, 0),
-            )
+            window = self._local_windows.get(model_id, _LOCAL_WINDOW_GUESS)
+            return ModelSpec(provider=provider, id=model_id, base_url="", context_window=window, price=FREE)
         spec = self._spec(self._providers[provider], model_id)
         return replace(spec, base_url=network.public(spec.base_url))
 
     def window(self, name: str) -> int:
-        """The context window in tokens: a guess until the model is chosen or, if it is embedded, opened."""
-        provider, _, model_id = name.partition("/")
-        if self.is_embedded(provider):
-            return self._local_windows.get(model_id, 8192)
-        return self._spec(self._providers[provider], model_id).context_window
+        """Return the context window in tokens. It is a guess until the model is chosen (if local, opened)."""
+        return self.describe(name).context_window
 
     async def open(self, name: str, emit: Emit) -> Model:
-        """For the embedded model, this downloads and starts it if need be."""
+        """Return a model that can be called. An embedded one is downloaded and started if need be."""
         provider, _, model_id = name.partition("/")
         if not self.is_embedded(provider):
             chosen = self._providers[provider]
             await self._look_up(chosen, model_id)
             access = functools.partial(self._keys.access, chosen, model_id)
-            return Model(self._spec(chosen, model_id), access, self.transport, self._idle_timeout)
+            return Model(self._spec(chosen, model_id), access, self.transport, self.idle_timeout)
 
         def tell_once(event: Event) -> None:
             if event not in self._told:
@@ -121,7 +114,8 @@ class Catalog:
                 self._told.add(event)
 
         endpoint = await self._local.endpoint(model_id, self._env, tell_once)
-        self._local_windows[model_id], self.loaded[name] = endpoint.context_window, endpoint.name
+        self._local_windows[model_id] = endpoint.context_window
+        self.loaded[name] = endpoint.name
         spec = ModelSpec(
             provider="local",
             id=model_id,
@@ -129,27 +123,31 @@ class Catalog:
             context_window=endpoint.context_window,
             max_tokens=self._local_cap() or (_LOCAL_REASONED_REPLY if endpoint.reasons else _LOCAL_REPLY),
             native_tools=endpoint.native_tools,
-            price=Price(0, 0),
+            price=FREE,
             weights=endpoint.weights,
         )
         # A CPU can read a long prompt for many minutes before the first token.
         return Model(spec, Access(endpoint.api_key), self.transport, idle_timeout=3600)
 
     async def search(self, query: str = "") -> list[FoundModel]:
-        """The models whose names hold every word of `query`, the ready ones first. It contacts nobody.
+        """Find the models whose names hold every word of `query`, the ready ones first. It contacts nobody.
 
         With no words, a provider that is not ready shows only its default and what `models.json` names.
         """
         words = query.casefold().split()
-        ready = {name: each.has_url and self._keys.is_ready(each) for name, each in self._providers.items()}
+        ready = {
+            name: provider.has_url and self._keys.is_ready(provider)
+            for name, provider in self._providers.items()
+        }
 
         def matching() -> list[FoundModel]:
-            book, found = price_book(self._home.cache), list[FoundModel]()
+            book = price_book(self._home.cache)
+            found: list[FoundModel] = []
             for name, provider in self._providers.items():
                 # Whoever chooses a provider whose address is wrong will hear of it.
                 with contextlib.suppress(UsageError):
                     found += matching_models(provider, book, ready[name], words)
-            return sorted(found, key=lambda offer: not offer.ready)
+            return sorted(found, key=lambda model: not model.ready)
 
         return await asyncio.to_thread(matching)
 
@@ -165,7 +163,7 @@ class Catalog:
     def _default(self, name: str | None, key: str | None) -> str:
         if name and self.is_embedded(name):
             return "local/default"
-        provider = self._providers[name] if name else self._usual(key)
+        provider = self._providers[name] if name else self._usual_provider(key)
         if provider is None:
             return "local/default"
         if not provider.default_model:
@@ -173,41 +171,38 @@ class Catalog:
             raise UsageError(f"The provider {provider.name} has no default model. {fix}".strip())
         return f"{provider.name}/{provider.default_model}"
 
-    def _usual(self, key: str | None) -> Provider | None:
-        """The first that `models.json` has models for; else one with a key, and a stored key first."""
-        if listing := next((each for each in self._providers.values() if each.config.models), None):
-            return listing
+    def _usual_provider(self, key: str | None) -> Provider | None:
+        """Return the provider to use when the user names none, or None for the embedded model."""
+        for provider in self._providers.values():
+            if provider.config.models:
+                return provider
         if key is not None:
             raise UsageError("--api-key needs --model or --provider, to say whose key it is.")
-        keyed = [
-            ((not each.default_model, source.place == "environment"), each)
-            for each in self._providers.values()
-            if not each.preset.self_hosted and (source := self._keys.source(each))
-        ]
-        return min(keyed, key=lambda pair: pair[0])[1] if keyed else self._withheld()
-
-    def _withheld(self) -> Provider | None:
-        """One whose stored key is for another address: the user should hear that, not get the local model."""
-        stored = (self._providers.get(name) for name in self._keys.stored)
-        return next((each for each in stored if each and not each.preset.self_hosted), None)
+        hosted = {
+            name: provider for name, provider in self._providers.items() if not provider.preset.self_hosted
+        }
+        ranks = {}  # one with a default model comes first, and a stored key before a variable
+        for name, provider in hosted.items():
+            if source := self._keys.source(provider):
+                ranks[name] = (not provider.default_model, source.place == "environment")
+        if ranks:
+            return hosted[min(ranks, key=ranks.__getitem__)]
+        # A stored key may be for another address. The user should hear that, and not get the local model.
+        return next((hosted[name] for name in self._keys.stored if name in hosted), None)
 
     async def _by_id(self, model_id: str) -> str:
-        """A name that does not start with a provider."""
-        if (provider := model_id.removesuffix("/")) in self._providers:
-            named = any(provider in each.named_models for each in self._providers.values())
-            if not named:
-                return self._default(provider, None)
-        configured = [
-            (name, model.id) for name, each in self._providers.items() for model in each.config.models
-        ]
-        matches = [f"{name}/{each}" for name, each in configured if each == model_id]
-        known = [f"{name}/{each}" for name, each in configured]
+        """Return the full name for one that lacks its provider, or that is only a provider."""
+        providers = self._providers.values()
+        bare = model_id.removesuffix("/")
+        if bare in self._providers and not any(bare in provider.named_models for provider in providers):
+            return self._default(bare, None)
+        known = [f"{provider.name}/{model.id}" for provider in providers for model in provider.config.models]
+        matches = [name for name in known if name.partition("/")[2] == model_id]
         if not matches and any(
-            each.preset.name and self._keys.source(each) for each in self._providers.values()
+            provider.preset.name and self._keys.source(provider) for provider in providers
         ):
-            offers = [offer for offer in await self.search() if offer.ready]
-            matches = [offer.name for offer in offers if offer.id == model_id]
-            known = [offer.name for offer in offers]
+            known = [model.name for model in await self.search() if model.ready]
+            matches = [name for name in known if name.partition("/")[2] == model_id]
         if len(matches) == 1:
             return matches[0]
         if not matches and "/" in model_id.strip("/"):
@@ -216,6 +211,7 @@ class Catalog:
         raise UsageError(f"Cannot tell which model {model_id!r} is: write it as provider/id.{hint}")
 
     async def _look_up(self, provider: Provider, model_id: str) -> None:
+        """Find a model's list price and context window, for `_spec` to use without blocking."""
         if (provider.name, model_id) in self._listed:
             return
 

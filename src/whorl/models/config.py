@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
 from whorl.core import jsonfile
 from whorl.core.errors import UsageError
+from whorl.core.urls import is_valid_url
 from whorl.models.network import public
 from whorl.models.spec import Api, Price
 
@@ -17,11 +17,11 @@ Tokens = Annotated[int, Meta(gt=0)]
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-class Shape(Struct, frozen=True, rename="camel", forbid_unknown_fields=True, kw_only=True):
-    pass
+class ConfigStruct(Struct, frozen=True, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    """A part of a configuration file: its keys are in camelCase, and an unknown one is an error."""
 
 
-class ModelFields(Shape, frozen=True, kw_only=True):
+class ModelFields(ConfigStruct, frozen=True, kw_only=True):
     name: str | None = None
     api: Api | None = None
     context_window: Tokens | None = None
@@ -38,7 +38,7 @@ class ModelConfig(ModelFields, frozen=True):
     id: Annotated[str, Meta(min_length=1)]
 
 
-class ProviderConfig(Shape, frozen=True):
+class ProviderConfig(ConfigStruct, frozen=True):
     name: str | None = None
     base_url: str | None = None
     api: Api | None = None
@@ -56,13 +56,14 @@ class ProviderConfig(Shape, frozen=True):
         return [*self.headers.items(), *(header for model in models for header in model.headers.items())]
 
 
-class _File(Shape, frozen=True):
+class _File(ConfigStruct, frozen=True):
     providers: dict[str, Any] = {}
 
 
 def read_providers(path: Path) -> dict[str, ProviderConfig]:
     providers = {}
-    for name, fields in jsonfile.convert(jsonfile.read_object(path), _File, str(path)).providers.items():
+    file = jsonfile.convert(jsonfile.read_object(path), _File, str(path))
+    for name, fields in file.providers.items():
         source = f"{path}, provider {name!r}"
         if not name or "/" in name:
             raise UsageError(f"{source}: a provider's name cannot be empty or hold a slash.")
@@ -76,10 +77,5 @@ def read_providers(path: Path) -> dict[str, ProviderConfig]:
 
 
 def check_url(url: str, source: str) -> None:
-    try:
-        parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return
-    except ValueError:
-        pass
-    raise UsageError(f"{source} must be an http:// or https:// address, not {public(url)!r}.")
+    if not is_valid_url(url.strip()):
+        raise UsageError(f"{source} must be an http:// or https:// address, not {public(url)!r}.")

@@ -1,17 +1,12 @@
 """Lets a model with no native tool calls run cells, by writing them as fenced code blocks."""
 
-import ast
-import functools
-import itertools
 import json
 import re
 import secrets
-import warnings
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from whorl.core.log.transcript import code_of
@@ -26,8 +21,10 @@ from whorl.core.messages import (
     UserMessage,
     text_of,
 )
+from whorl.models.code_blocks import OPENING_FENCE, code_blocks
 from whorl.models.request import Request, Response
 
+_PROMPT = resources.files("whorl.models").joinpath("prompts/fenced.md").read_text("utf-8").strip()
 _OUTPUT = "[cell output]"
 _ERROR = "[cell failed]"
 _CUT_OFF = "Your code block was cut off by the output limit and did not run. Write a shorter one."
@@ -36,30 +33,18 @@ _REPEAT_ADVICE = (
     "You already ran that code, and its output is above. If that finishes the task, give the answer in "
     "words. If not, write different code (to run the same again, add a comment)."
 )
+_STUCK = "The model keeps writing the same cell. Reword the task, or use a stronger model."
 _MAX_REPEATS = 2
-_MOST_INNER_FENCES = 200
-
-_PYTHON = {"python", "python3", "py", "py3", "ipython", "ipython3"}
-_SHELL = {"bash", "sh", "shell", "zsh"}
-_OPENING = re.compile(
-    r"^(?P<indent>[ \t]*+)(?:[^`\n]*:[ \t]*(?=`+\w))??"
-    r"(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>\w*+)[^`\n]*(\n|\Z)",
-    re.MULTILINE,
-)
-# Python's strings and comments. `tokenize` will not do: a cell may hold magics and syntax errors.
-_QUOTES = re.compile(
-    r"""#[^\n]*|("{3}|'{3})(?:\\.|[^\\])*?(?:\1|(?P<open>\Z))|(["'])(?:\\.|[^\\\n])*?(?:\3|\n)""", re.DOTALL
-)
 _INTENT = re.compile(r"\b(let me|let's|I'll|I will|I need|again|still)\b", re.IGNORECASE)
 _Part = TypeVar("_Part")
 
 
 def fence_request(request: Request) -> Request:
-    """The same conversation with no tool. A longer history renders to an extension of a shorter one."""
+    """Rewrite a request to use code blocks and no tool. A longer history extends a shorter one's text."""
     if request.tool is None:
         return request
     messages: list[UserMessage | AssistantMessage] = []
-    for message in _render(request.messages):
+    for message in _as_text_messages(request.messages):
         match messages[-1:], message:
             case [UserMessage() as last], UserMessage():
                 messages[-1] = UserMessage(_join(last.content, message.content))
@@ -69,34 +54,32 @@ def fence_request(request: Request) -> Request:
                 messages.append(message)
     # A model that goes on to imagine the output is stopped, since on a CPU every token is slow.
     stop = (*request.stop, f"\n{_OUTPUT}", f"\nUser: {_OUTPUT}")
-    return replace(request, messages=tuple(messages), instructions=_prompt(), tool=None, stop=stop)
+    return replace(request, messages=tuple(messages), instructions=_PROMPT, tool=None, stop=stop)
 
 
 def unfence_response(response: Response, request: Request) -> Response:
-    """Turns the reply's first runnable block into a call. `request` is the original, with its tool."""
+    """Turn the reply's first runnable block into a call. `request` is the original, with its tool."""
     if request.tool is None or response.fault:
         return response
     message = response.message
     text = text_of(message.content).replace("\r\n", "\n")
     cells = _recent_cells(request.messages)
     shown = "\n".join(text_of(result.content) for _, result in cells)
-    block = next((block for block in _blocks(text) if block.runs(shown)), None)
+    block = next((block for block in code_blocks(text) if block.runs(shown)), None)
     if block is None or (message.stop == "length" and not block.closed):
         return response
 
     reasoning = tuple(part for part in message.content if isinstance(part, Reasoning))
-    before, code = text[: block.start].strip(), block.cell
-    real = [(call, result) for call, result in cells if not call.is_repeat]
-    is_repeat = bool(real) and code.strip() == code_of(real[-1][0]).strip()
+    before = text[: block.start].strip()
+    code = block.cell
+    ran = [(call, result) for call, result in cells if not call.is_repeat]
+    is_repeat = bool(ran) and code.strip() == code_of(ran[-1][0]).strip()
     if is_repeat:
         words = "\n\n".join(part for part in (before, text[block.end :].strip()) if part)
-        if message.stop != "length" and _reports(words, real[-1][1], request.messages):
+        if message.stop != "length" and _states_result(words, ran[-1][1], request.messages):
             return replace(response, message=replace(message, content=(*reasoning, Text(words)), stop="stop"))
         if sum(call.is_repeat for call, _ in cells[-_MAX_REPEATS:]) == _MAX_REPEATS:
-            advice = "Reword the task, or use a stronger model."
-            return replace(
-                response, fault=Fault("repetition", f"The model keeps writing the same cell. {advice}")
-            )
+            return replace(response, fault=Fault("repetition", _STUCK))
         # Running it again could repeat a side effect. The call is made so that the loop asks again.
         code = _REPEAT
     arguments = json.dumps({"code": code})
@@ -105,12 +88,7 @@ def unfence_response(response: Response, request: Request) -> Response:
     return replace(response, message=replace(message, content=content, stop="tool"))
 
 
-@functools.cache
-def _prompt() -> str:
-    return resources.files("whorl.models").joinpath("prompts/fenced.md").read_text("utf-8").strip()
-
-
-def _render(history: Sequence[Message]) -> Iterator[UserMessage | AssistantMessage]:
+def _as_text_messages(history: Sequence[Message]) -> Iterator[UserMessage | AssistantMessage]:
     repeats = set()
     for message in history:
         match message:
@@ -119,9 +97,8 @@ def _render(history: Sequence[Message]) -> Iterator[UserMessage | AssistantMessa
             case ToolResult() if message.call_id in repeats:
                 yield UserMessage((Text(_REPEAT_ADVICE),))
             case ToolResult():
-                yield UserMessage(
-                    _join((Text(_ERROR if message.is_error else _OUTPUT),), message.content, "\n")
-                )
+                heading = Text(_ERROR if message.is_error else _OUTPUT)
+                yield UserMessage(_join((heading,), message.content, "\n"))
             case AssistantMessage():
                 if repeated := {call.id for call in message.calls if call.is_repeat}:
                     # Showing a small model its repeat would make the next one likelier.
@@ -131,7 +108,8 @@ def _render(history: Sequence[Message]) -> Iterator[UserMessage | AssistantMessa
                 if text := "\n".join(part for part in (prose, *map(_fence, message.calls)) if part):
                     reasoning = (part for part in message.content if isinstance(part, Reasoning))
                     yield AssistantMessage((*reasoning, Text(text)), message.model)
-                if message.stop == "length" and any(b.runs("") and not b.closed for b in _blocks(prose)):
+                unclosed = (block for block in code_blocks(prose) if not block.closed)
+                if message.stop == "length" and any(block.runs("") for block in unclosed):
                     yield UserMessage((Text(_CUT_OFF),))
 
 
@@ -152,18 +130,19 @@ def _fence(call: ToolCall) -> str:
 def _recent_cells(history: Sequence[Message]) -> list[tuple[ToolCall, ToolResult]]:
     """Return the call and result of each cell since the user last spoke."""
     start = max((at for at, message in enumerate(history) if isinstance(message, UserMessage)), default=0)
-    recent = history[start:]
-    calls = {call.id: call for m in recent if isinstance(m, AssistantMessage) for call in m.calls}
-    return [(calls[m.call_id], m) for m in recent if isinstance(m, ToolResult) and m.call_id in calls]
+    replies = (message for message in history[start:] if isinstance(message, AssistantMessage))
+    results = (message for message in history[start:] if isinstance(message, ToolResult))
+    calls = {call.id: call for reply in replies for call in reply.calls}
+    return [(calls[result.call_id], result) for result in results if result.call_id in calls]
 
 
-def _reports(words: str, result: ToolResult, history: Sequence[Message]) -> bool:
+def _states_result(words: str, result: ToolResult, history: Sequence[Message]) -> bool:
     """Whether the words around a repeated cell state its result, which they cannot have known otherwise."""
     last_line = text_of(result.content).strip().rpartition("\n")[2]
     asked = " ".join(text_of(message.content) for message in history if isinstance(message, UserMessage))
     found = _terms(last_line)
     news = {term for term in found if term[-1].isdigit()} or found - _terms(asked) or found
-    if result.is_error or result.is_silent or _OPENING.search(words) or _INTENT.search(words):
+    if result.is_error or result.is_silent or OPENING_FENCE.search(words) or _INTENT.search(words):
         return False
     return bool(news) and news <= _terms(words)
 
@@ -171,62 +150,3 @@ def _reports(words: str, result: ToolResult, history: Sequence[Message]) -> bool
 def _terms(text: str) -> set[str]:
     plain = re.sub(r"(?<=\d),(?=\d{3}\b)|^[ \t]*\d+[.)] ", "", text.casefold(), flags=re.MULTILINE)
     return set(re.findall(r"\w+(?:\.\d+)?", plain))
-
-
-class _Block(Struct, frozen=True):
-    start: int
-    end: int
-    tag: str
-    body: str
-    closed: bool
-
-    @property
-    def cell(self) -> str:
-        if self.tag not in _SHELL or self.body.startswith(("%", "!")):
-            return self.body
-        return f"%%bash\n{self.body}"
-
-    def runs(self, shown: str) -> bool:
-        """An untagged block is as likely to quote a result, so it runs only if it is plainly a program."""
-        if self.tag:
-            return self.tag in _PYTHON | _SHELL and (bool(self.body.strip()) or not self.closed)
-        return self.body.strip() not in shown and _is_program(self.body)
-
-
-def _blocks(text: str) -> Iterator[_Block]:
-    position = 0
-    while opening := _OPENING.search(text, position):
-        fence, tag, start = opening["fence"], opening["tag"].lower(), opening.end()
-        margin = re.compile(rf"^[ \t]{{0,{len(opening['indent'])}}}", re.MULTILINE)
-        closer = re.compile(rf"^[ \t]*{fence[0]}{{{len(fence)},}}[ \t]*$", re.MULTILINE)
-        closings = itertools.islice(closer.finditer(text, start), _MOST_INNER_FENCES + 1)
-        # Models seldom lengthen a fence around code that itself holds one, as when it writes a README.
-        bodies = ((closing, margin.sub("", text[start : closing.start()])) for closing in closings)
-        whole = ((closing, body) for closing, body in bodies if not _ends_inside_text(body, tag))
-        closing, body = next(whole, None) or (None, margin.sub("", text[start:]))
-        position = closing.end() if closing else len(text)
-        yield _Block(opening.start("fence"), position, tag, body.strip("\n"), closing is not None)
-
-
-def _ends_inside_text(body: str, tag: str) -> bool:
-    """Whether the body stops inside a triple-quoted string, a here-document or a nested block."""
-    if tag in _SHELL or body.startswith("%%bash"):
-        documents = re.finditer(r"(?<!<)<<-?\s*['\"]?([A-Za-z_]\w*)['\"]?(?!.{0,200}\)\))", body)
-        ends = {word[1]: word.start() for word in re.finditer(r"^[ \t]*(\w+)$", body, re.MULTILINE)}
-        return any(ends.get(each[1], -1) < each.end() for each in documents)
-    if tag not in _PYTHON or body.startswith("%%"):
-        tags = [opening["tag"] for opening in _OPENING.finditer(body) if len(opening["fence"]) == 3]
-        return sum(map(bool, tags)) > tags.count("")
-    return any(token.lastgroup == "open" for token in _QUOTES.finditer(body))
-
-
-def _is_program(code: str) -> bool:
-    if re.match(r"%%bash\b|![\w./]", code):
-        return True
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(code).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    imports = any(isinstance(statement, ast.Import | ast.ImportFrom) for statement in statements)
-    return imports or bool(re.search(r"\b(print|bash|edit)\(", code))

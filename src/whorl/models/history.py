@@ -29,8 +29,8 @@ _EMPTY = (Text("(empty)"),)
 _NO_RESULT = (Text("This call has no recorded result."),)
 _STRAY_RESULT = Text("Output of an earlier call:")
 _IMAGES = Text("Images from the cell above:")
-_OPENING = UserMessage((Text("(The start of this conversation is not shown.)"),))
-_GO_ON = UserMessage((Text("Continue."),))
+_MISSING_START = UserMessage((Text("(The start of this conversation is not shown.)"),))
+_CONTINUE = UserMessage((Text("Continue."),))
 
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 # Some models, such as Kimi with its `functions.name:0`, call badly once they see other ids than their own.
@@ -41,57 +41,62 @@ _OBJECT = msgspec.json.Decoder(dict)
 
 
 def repair(messages: Sequence[Message], spec: ModelSpec, afresh: bool = False) -> tuple[Message, ...]:
-    """A history that `spec` accepts, with none of its reasoning if `afresh`.
+    """Return a history that the model accepts, with none of its reasoning if `afresh`.
 
     It starts with the user and leaves the next word to the model. Each call has an id of its own and is
     followed at once by exactly one result. No text is blank. A longer history repairs to an extension of the
     shorter one, so that prompt caches and signatures hold.
     """
-    return _Repair(spec, len(messages) if afresh else _last_fresh_start(messages, spec.name)).of(messages)
+    replayed_from = len(messages) if afresh else _last_fresh_start(messages, spec.name)
+    return _Repair(spec, replayed_from).of(messages)
 
 
 class RepairCache:
-    """`repair`, for one conversation. While that only grows, only what is new is gone through."""
+    """Does `repair` for one conversation, going through only the new messages while it just grows."""
 
     def __init__(self) -> None:
         self._last: _Repair | None = None
 
     def of(self, messages: Sequence[Message], spec: ModelSpec) -> tuple[Message, ...]:
-        last, self._last = self._last, None
+        last, self._last = self._last, None  # a repair that fails halfway must not be reused
         if last is None or last.spec != spec or not last.is_extended_by(messages):
             last = _Repair(spec, _last_fresh_start(messages, spec.name))
-        repaired, self._last = last.of(messages), last
+        repaired = last.of(messages)
+        self._last = last
         return repaired
 
 
 class _Repair:
     def __init__(self, spec: ModelSpec, replayed_from: int) -> None:
-        self.spec, self._replayed_from = spec, replayed_from
-        self._ids = _Ids(mistral=spec.compat.get("toolCallIdFormat") == "mistral")
+        self.spec = spec
+        self._replayed_from = replayed_from  # reasoning before this position is left out
+        self._ids = _CallIds(mistral=spec.compat.get("toolCallIdFormat") == "mistral")
         self._seen: tuple[Message, ...] = ()
         self._repaired: list[Message] = []
-        """Up to the latest reply. The next three are of what follows that."""
-        self._sent_as: dict[str, list[str]] = {}
+        """The repaired history up to the latest reply. The next three fields describe what follows it."""
+        self._sent_as: dict[str, list[str]] = {}  # from a call's id in the log to those that it is sent with
         self._results: dict[str, ToolResult | None] = {}
-        self._waiting: list[Message] = []
+        self._later_inputs: list[Message] = []
 
     def is_extended_by(self, messages: Sequence[Message]) -> bool:
         new = messages[len(self._seen) :]
-        is_afresh = any(isinstance(each, AssistantMessage) and each.afresh for each in new)
+        is_afresh = any(isinstance(message, AssistantMessage) and message.afresh for message in new)
         return not is_afresh and tuple(messages[: len(self._seen)]) == self._seen
 
     def of(self, messages: Sequence[Message]) -> tuple[Message, ...]:
         for position in range(len(self._seen), len(messages)):
-            if isinstance(message := messages[position], AssistantMessage):
+            message = messages[position]
+            if isinstance(message, AssistantMessage):
                 self._add_reply(message, position)
-            elif isinstance(message, UserMessage):
-                self._waiting.append(UserMessage(_visible(message.content, self.spec)))
+                continue
+            content = _visible(message.content, self.spec)
+            if isinstance(message, UserMessage):
+                self._later_inputs.append(UserMessage(content))
             elif unanswered := self._sent_as.get(message.call_id):
                 id = unanswered.pop(0)
-                content = _visible(message.content, self.spec)
                 self._results[id] = ToolResult(id, content, message.is_error, message.is_silent)
             else:
-                self._waiting.append(UserMessage((_STRAY_RESULT, *_visible(message.content, self.spec))))
+                self._later_inputs.append(UserMessage((_STRAY_RESULT, *content)))
         self._seen = tuple(messages)
         return (*self._repaired, *self._rest_of_turn())
 
@@ -99,10 +104,13 @@ class _Repair:
         own = message.model == self.spec.name
         is_verbatim = own and bool(self.spec.compat.get("verbatimReplies"))
         is_replayed = own and position >= self._replayed_from
-        if not (blocks := list(message.content) if is_verbatim else _sendable(message.content, is_replayed)):
+        blocks = list(message.content) if is_verbatim else _sendable(message.content, is_replayed)
+        if not blocks:
             return
         self._repaired += self._rest_of_turn()
-        self._sent_as, self._results, self._waiting = {}, {}, []
+        self._sent_as = {}
+        self._results = {}
+        self._later_inputs = []
         for at, block in enumerate(blocks):
             if isinstance(block, ToolCall):
                 call = block if is_verbatim else _well_formed(block, self._ids.next(block.id, own))
@@ -116,19 +124,16 @@ class _Repair:
 
     def _rest_of_turn(self) -> list[Message]:
         results = (result or ToolResult(id, _NO_RESULT, True) for id, result in self._results.items())
-        if rest := [*results, *self._waiting]:
+        if rest := [*results, *self._later_inputs]:
             return rest
         if not self._repaired:
-            return [_OPENING]
-        return (
-            []
-            if isinstance(last := self._repaired[-1], AssistantMessage) and last.stop == "pause"
-            else [_GO_ON]
-        )
+            return [_MISSING_START]
+        last = self._repaired[-1]
+        return [] if isinstance(last, AssistantMessage) and last.stop == "pause" else [_CONTINUE]
 
 
 def images_after_results(messages: Iterable[Message]) -> Iterator[Message]:
-    """For protocols whose results hold only text: their images follow the turn's last result."""
+    """Repeat the images of results in a user message, for protocols whose results hold only text."""
     images: list[Image] = []
     for message in messages:
         if isinstance(message, ToolResult):
@@ -141,15 +146,16 @@ def images_after_results(messages: Iterable[Message]) -> Iterator[Message]:
         yield UserMessage((_IMAGES, *images))
 
 
-class _Ids:
-    """Gives each call an id that the target accepts. It depends only on the calls before it."""
+class _CallIds:
+    """Gives each call a unique id that the provider accepts. An id depends only on the earlier calls."""
 
     def __init__(self, mistral: bool) -> None:
         self._mistral = mistral
         self._taken: set[str] = set()
 
     def next(self, id: str, own: bool) -> str:
-        shape = _MISTRAL_ID if self._mistral else _OWN_ID if own else _PORTABLE_ID
+        usual_shape = _OWN_ID if own else _PORTABLE_ID
+        shape = _MISTRAL_ID if self._mistral else usual_shape
         while id in self._taken or not shape.fullmatch(id):
             digest = hashlib.sha256(f"{len(self._taken)} {id}".encode()).hexdigest()
             id = digest[:9] if self._mistral else f"call_{digest[:24]}"
@@ -187,14 +193,15 @@ def _as_object(arguments: str) -> str:
         return arguments
     # A call with a raw line break in a string is run, so it should not read as if it had been refused.
     with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(arguments, strict=False), dict):
+        value = json.loads(arguments, strict=False)
+        if isinstance(value, dict):
             return scrub(json.dumps(value, ensure_ascii=False, allow_nan=False))
     return json.dumps({"invalid_json": arguments})
 
 
 def _visible(content: Content, spec: ModelSpec) -> Content:
-    blocks = [_UNSEEN if isinstance(b, Image) and not spec.sees else b for b in content if not _is_blank(b)]
-    return tuple(blocks) or _EMPTY
+    blocks = (_UNSEEN if isinstance(block, Image) and not spec.sees else block for block in content)
+    return tuple(block for block in blocks if not _is_blank(block)) or _EMPTY
 
 
 def _is_blank(block: Block | Image) -> bool:

@@ -20,7 +20,7 @@ from whorl import __version__
 from whorl.core.messages import Fault
 from whorl.core.text import clip, scrub
 from whorl.models.network import Route, public, socks_options, trust
-from whorl.models.provider_errors import ProviderFault
+from whorl.models.provider_errors import ProviderFault, http_fault
 
 _CONNECTING = 20.0
 _KEEP_ALIVE = 30.0
@@ -85,6 +85,13 @@ class Response:
         data = await self.read(_LONGEST_TEXT)
         return data.decode(errors="replace")
 
+    async def successful_text(self) -> str:
+        """Return the body as text. Raises `ProviderFault`, with the status, unless that is 200."""
+        text = await self.text()
+        if self.status != 200:
+            raise ProviderFault(http_fault(self.status, text, self.headers))
+        return text
+
 
 class HttpClient:
     """Makes requests, and pools their connections. Only requests with the same `Route` share a connection."""
@@ -124,7 +131,7 @@ class HttpClient:
         """Load the certificates that a request will need, if any. Raises `UsageError`."""
         if not any(address.lower().startswith("https:") for address in (url, route.proxy or "")):
             return None
-        # A host outlives many a certificate file.
+        # A certificate file may be replaced while the host runs.
         versions = [os.stat(path).st_mtime_ns for _, path in route.certificates if os.path.exists(path)]
         key = (route.certificates, *versions)
         async with self._loading:

@@ -6,6 +6,8 @@ from whorl.core.messages import Thinking
 
 
 def split_thinking(model: str | None) -> tuple[str | None, Thinking | None]:
-    """`provider/id:high` is a model and a level. `ollama/qwen3:4b` is only a model."""
+    """Split `provider/id:high` into a model and a thinking level. `ollama/qwen3:4b` is only a model."""
     name, _, level = (model or "").rpartition(":")
-    return (name, cast(Thinking, level)) if name and level in get_args(Thinking) else (model, None)
+    if name and level in get_args(Thinking):
+        return name, cast(Thinking, level)
+    return model, None

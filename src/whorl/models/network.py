@@ -1,4 +1,4 @@
-"""The proxy and the certificates that an environment asks for. This process's own is never read."""
+"""Reading proxy and certificate settings from a caller's environment, never from this process's."""
 
 import contextlib
 import ipaddress
@@ -9,10 +9,12 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
+import certifi
 from msgspec import Struct
 from python_socks import ProxyType
 
 from whorl.core.errors import UsageError
+from whorl.core.urls import is_valid_url
 
 _PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
 _PROXY_SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
@@ -23,6 +25,8 @@ Certificates = tuple[tuple[str, str], ...]
 
 
 class Route(Struct, frozen=True):
+    """How to reach a server: through which proxy, and trusting which certificates."""
+
     proxy: str | None = None
     certificates: Certificates = ()
 
@@ -45,15 +49,13 @@ def certificates(env: Mapping[str, str]) -> Certificates:
 
 
 def trust(certificates: Certificates) -> ssl.SSLContext:
-    """As in OpenSSL, the first two variables replace the system's file and folder. The others add to them."""
+    """Make a TLS context. `SSL_CERT_*` replace the system's certificates, and other variables add some."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["http/1.1"])
     system = ssl.get_default_verify_paths()
     places = {"SSL_CERT_FILE": system.openssl_cafile, "SSL_CERT_DIR": system.openssl_capath}
     places = {name: path for name, path in places.items() if os.path.exists(path)}
     if "SSL_CERT_FILE" not in places:  # as with python.org's build for macOS
-        import certifi
-
         places["SSL_CERT_FILE"] = certifi.where()
     for name, value in (places | dict(certificates)).items():
         for path in value.split(os.pathsep) if name == "SSL_CERT_DIR" else [value]:
@@ -96,12 +98,12 @@ def is_loopback(url: str) -> bool:
 
 
 def public(url: str) -> str:
-    """An address without its user and password."""
+    """Return an address without its user and password."""
     return re.sub(r"^(\w+://)?[^/]*@", r"\1", url)
 
 
 def passwords(env: Mapping[str, str], *urls: str) -> set[str]:
-    """Those in these addresses, and in the addresses of the environment's proxies."""
+    """Return the passwords in these addresses and in the environment's proxies."""
     proxies = (value for name, value in env.items() if name.lower() in _PROXY_VARIABLES)
     found = (re.match(r"(?:\w+://)?[^/:]*:([^/]+)@", url) for url in (*urls, *proxies))
     return {form for match in found if match for form in (match[1], unquote(match[1]))}
@@ -118,18 +120,15 @@ def _proxy(target: SplitResult, env: Mapping[str, str]) -> str | None:
             continue
         proxy = value if "://" in value else f"http://{value}"
         proxy = re.sub(r"^socks://", "socks5://", proxy)  # as GNOME writes it
-        try:
-            parts = urlsplit(proxy)
-            if parts.scheme in _PROXY_SCHEMES and parts.hostname and parts.port != 0:
-                return parts.geturl()
-        except ValueError:
-            pass
+        if is_valid_url(proxy, _PROXY_SCHEMES):
+            return urlsplit(proxy).geturl()
         raise UsageError(f"{name} must be an http://, https:// or socks5:// address with a valid port.")
     return None
 
 
 def _is_exempt(target: SplitResult, env: Mapping[str, str]) -> bool:
-    host, port = target.hostname or "", target.port or (443 if target.scheme == "https" else 80)
+    host = target.hostname or ""
+    port = target.port or (443 if target.scheme == "https" else 80)
     for rule in re.findall(r"[^\s,;]+", _setting(env, "no_proxy")[1].lower()):
         name = rule.removesuffix(f":{port}").lstrip("*.").strip("[]")
         try:

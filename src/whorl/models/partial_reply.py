@@ -1,4 +1,4 @@
-"""A reply while it streams: what every adapter writes into, so that all of them end the same way."""
+"""A reply while it streams in. Every adapter writes into one, so that all replies end the same way."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from whorl.core.events import Delta, Emit
 from whorl.core.messages import AssistantMessage, Block, Fault, Reasoning, Stop, Text, ToolCall, Usage
 from whorl.core.text import clip, scrub
 from whorl.models.provider_errors import ProviderFault
-from whorl.models.repetition import Watch
+from whorl.models.repetition import RepetitionDetector
 
 Kind = Literal["text", "reasoning", "arguments"]
 
@@ -23,7 +23,7 @@ _UNFINISHED = Fault("incomplete", "The reply ended before the model had finished
 
 @dataclass
 class Part:
-    """One block. A call is a part of the kind "arguments", and only a call has an id and a name."""
+    """One block of a reply. A call is a part of the kind "arguments", and only it has an id and a name."""
 
     kind: Kind
     emit: Emit
@@ -33,10 +33,10 @@ class Part:
     replay: dict[str, Any] = field(default_factory=dict)
     pieces: list[str] = field(default_factory=list)
     _half_pair: str = ""
-    _watch: Watch = field(default_factory=Watch)
+    _repetitions: RepetitionDetector = field(default_factory=RepetitionDetector)
 
     def add(self, piece: str | None) -> None:
-        """Raises `ProviderFault` if the part has become a loop, or the reply too long."""
+        """Append a piece of text. Raises `ProviderFault` if the part loops, or the reply is too long."""
         if not piece:
             return
         # Servers that count in UTF-16 can split one character between two deltas.
@@ -46,17 +46,21 @@ class Part:
             self.grow(len(piece))
             self.pieces.append(piece)
             self.emit(Delta(self.kind, piece))
-            if phrase := self._watch.feed(piece):
+            if phrase := self._repetitions.feed(piece):
                 raise _stuck(repr(clip(phrase, 60)))
 
     def complete(self, whole: str | None) -> None:
         """Take the part's final text, of which the deltas may have brought all, some or none."""
-        if whole and (whole := scrub(whole)).startswith(streamed := "".join(self.pieces)):
+        whole = scrub(whole or "")
+        streamed = "".join(self.pieces)
+        if whole and whole.startswith(streamed):
             self._half_pair = ""
             self.add(whole[len(streamed) :])
 
 
 class PartialReply:
+    """The blocks, token counts and ending of a reply, as far as they have arrived."""
+
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
         self._by_key: dict[Hashable, Part] = {}
@@ -72,15 +76,14 @@ class PartialReply:
         self.version = ""
 
     def note_version(self, event: dict[str, Any]) -> None:
-        """Each protocol names the model that answers in one of these places."""
-        if not self.version and isinstance(
-            held := event.get("message") or event.get("response") or event, dict
-        ):
-            name = held.get("model") or held.get("modelVersion")
+        """Record the provider's name for the model that answers, if the event gives it."""
+        body = event.get("message") or event.get("response") or event
+        if not self.version and isinstance(body, dict):
+            name = body.get("model") or body.get("modelVersion")
             self.version = scrub(name[:200]) if isinstance(name, str) else ""
 
     def open(self, key: Hashable, kind: Kind) -> Part:
-        """A new part, which takes over `key` from any earlier one."""
+        """Start a new part, which takes over `key` from any earlier one."""
         if len(self.parts) == _MOST_PARTS:
             raise _endless(f"{_MOST_PARTS:,} blocks")
         self._by_key[key] = part = Part(kind, self._emit, self.grow)
@@ -91,13 +94,13 @@ class PartialReply:
         return part
 
     def grow(self, characters: int) -> None:
-        """Count what is kept of the stream."""
+        """Count more characters toward the limit on a reply's length."""
         self._length += characters
         if self._length > _MOST_CHARACTERS:
             raise _endless(f"{_MOST_CHARACTERS:,} characters")
 
     def _count_last_call(self) -> None:
-        if self._last_call and (arguments := "".join(self._last_call.pieces)):
+        if arguments := "".join(self._last_call.pieces if self._last_call else ()):
             self._calls[arguments] += 1
             if self._calls[arguments] >= _MOST_IDENTICAL_CALLS:
                 raise _stuck(f"the call {clip(arguments, 60)!r}")
@@ -106,12 +109,12 @@ class PartialReply:
         return self._by_key.get(key)
 
     def part(self, key: Hashable, kind: Kind) -> Part:
-        """The part that `key` stands for, opened if need be."""
+        """Return the part that `key` stands for, opening it if need be."""
         part = self.find(key)
         return part if part and part.kind == kind else self.open(key, kind)
 
     def end(self, ending: Stop | Fault) -> None:
-        """Bad news stands: some gateways close every stream with a plain stop, whatever came before."""
+        """Record how the reply ended. A worse ending is kept, since some gateways always add a plain stop."""
         is_worse = isinstance(ending, Fault) or (self.ending, ending) == ("tool", "length")
         if self.ending in (None, "stop") or is_worse:
             self.ending = ending
@@ -128,9 +131,8 @@ class PartialReply:
 
 
 def _stuck(what: str) -> ProviderFault:
-    return ProviderFault(
-        Fault("repetition", f"The model got stuck repeating {what}, so its reply was stopped.")
-    )
+    message = f"The model got stuck repeating {what}, so its reply was stopped."
+    return ProviderFault(Fault("repetition", message))
 
 
 def _endless(limit: str) -> ProviderFault:

@@ -1,4 +1,4 @@
-"""A child process that prints the data bundled in genai-prices as the tables of `prices`. It is offline."""
+"""A child process that prints the data bundled in genai-prices as the tables that `prices` reads."""
 
 import calendar
 import re
@@ -39,7 +39,7 @@ def _listed(model: types.ModelInfo) -> Listed:
     if isinstance(model.prices, types.ModelPrice) or not model.prices:
         periods = [Period(_price(model.prices or None, is_free))]
     else:
-        periods = [_period(each.constraint, _price(each.prices, is_free)) for each in model.prices]
+        periods = [_period(period.constraint, _price(period.prices, is_free)) for period in model.prices]
     clause = _clause(model.match)
     # The library's name for a model is not always one that the provider accepts.
     name = model.id if model.is_match(model.id) else next(_spellings(clause), None)
@@ -53,27 +53,27 @@ def _period(constraint: object, price: Price | None) -> Period:
         case types.StartDateConstraint(start_date=day):
             return Period(price, since=calendar.timegm(day.timetuple()))
         case types.TimeOfDateConstraint(start_time=start, end_time=end):
-            return Period(price, hours=(_seconds(start), _seconds(end)))
+            return Period(price, hours=(_seconds_after_midnight(start), _seconds_after_midnight(end)))
     return Period(price)
 
 
-def _seconds(moment: time) -> int:
+def _seconds_after_midnight(moment: time) -> int:
     return int(datetime.combine(date(1970, 1, 2), moment, moment.tzinfo or UTC).timestamp()) % 86_400
 
 
 def _price(prices: object, is_free: bool) -> Price | None:
-    """The library has no price for a free model, nor for one whose price it does not know."""
+    """Convert the library's prices. It has none for a free model, nor for one whose price is unknown."""
     rates = [vars(prices).get(name) if prices else None for name in _RATES]
     if rates[0] is None or rates[1] is None:
         return Price(0, 0) if is_free else None
     steps = sorted(
         {tier.start for rate in rates if isinstance(rate, types.TieredPrices) for tier in rate.tiers}
     )
-    tiers = tuple(Tier(*_at(rates, step + 1), above=step) for step in steps)
-    return msgspec.structs.replace(Price(*_at(rates, 0)), tiers=tiers)
+    tiers = tuple(Tier(*_rates_for_prompt(rates, step + 1), above=step) for step in steps)
+    return msgspec.structs.replace(Price(*_rates_for_prompt(rates, 0)), tiers=tiers)
 
 
-def _at(rates: list[Any], prompt: int) -> Iterator[Any]:
+def _rates_for_prompt(rates: list[Any], prompt: int) -> Iterator[Any]:
     for rate in rates:
         if isinstance(rate, types.TieredPrices):
             rate = [rate.base, *(tier.price for tier in rate.tiers if prompt > tier.start)][-1]
@@ -83,7 +83,7 @@ def _at(rates: list[Any], prompt: int) -> Iterator[Any]:
 def _clause(logic: object) -> Clause:
     [(operator, operand)] = vars(logic).items()
     if isinstance(operand, list):
-        return operator, [_clause(each) for each in operand]
+        return operator, list(map(_clause, operand))
     return operator, operand if operator == "regex" else operand.lower()
 
 
@@ -92,5 +92,5 @@ def _spellings(clause: Clause) -> Iterator[str]:
     if operator in ("equals", "starts_with"):
         yield operand
     elif operator == "or_":
-        for each in operand:
-            yield from _spellings(each)
+        for alternative in operand:
+            yield from _spellings(alternative)

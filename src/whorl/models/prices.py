@@ -29,23 +29,29 @@ Clause = tuple[str, Any]
 
 
 class Period(Struct, frozen=True, omit_defaults=True):
+    """A price, and when it applies."""
+
     price: Price | None
     since: float = 0.0
     hours: tuple[int, int] | None = None
     """Seconds after midnight UTC."""
 
     def covers(self, now: float) -> bool:
-        start, end = self.hours or (0, _DAY - 1)
-        return now >= self.since and (self.hours is None or (now - start) % _DAY < (end - start) % _DAY)
+        if self.hours is None:
+            return now >= self.since
+        start, end = self.hours
+        return now >= self.since and (now - start) % _DAY < (end - start) % _DAY
 
 
 class Listed(Struct, frozen=True, omit_defaults=True):
+    """A model in a provider's price table."""
+
     id: str
     match: Clause
     periods: tuple[Period, ...]
     context_window: int | None = None
     is_current: bool = True
-    """It chats, and is not deprecated."""
+    """Whether it is a chat model that is not deprecated."""
 
     def price(self, now: float) -> Price | None:
         return next((period for period in self.periods[::-1] if period.covers(now)), self.periods[0]).price
@@ -60,6 +66,8 @@ class Table(Struct, frozen=True):
 
 
 class PriceBook:
+    """Every provider's price table, by the provider's id in genai-prices."""
+
     def __init__(self, tables: dict[str, Table]) -> None:
         self._tables = tables
         self._models: dict[str, tuple[Listed, ...]] = {}
@@ -83,7 +91,7 @@ class PriceBook:
 
 
 def price_book(cache: Path) -> PriceBook:
-    """This blocks, for a second the first time that a home meets a version of genai-prices."""
+    """Load the tables. This blocks, for a second the first time that a home meets a new genai-prices."""
     with _loading:
         try:
             return _load(cache)
@@ -124,7 +132,7 @@ def _matches(clause: Clause, model_id: str) -> bool:
         case "regex", pattern:
             return re.search(pattern, model_id) is not None
         case "or_", clauses:
-            return any(_matches(each, model_id) for each in clauses)
+            return any(_matches(inner, model_id) for inner in clauses)
         case "and_", clauses:
-            return all(_matches(each, model_id) for each in clauses)
+            return all(_matches(inner, model_id) for inner in clauses)
     return False

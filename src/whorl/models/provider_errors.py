@@ -1,4 +1,4 @@
-"""Telling from a provider's error or finish reason what kind of trouble it is, and what would fix it."""
+"""Turning a provider's errors and finish reasons into faults, with advice on how to fix them."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from whorl.core.messages import Fault, FaultKind, Stop
 from whorl.core.text import clip, inert, scrub
 from whorl.models.retry_after import retry_after
 
-# These stay strings so that a host which meets no error never pays to compile them.
+# Patterns for the ways in which providers word each kind of error.
 _THROTTLED = r"rate.?limit|per.min(ute)?\b|\b[TR]P[MD]\b|too many requests|throttl|please wait"
 _OVERFLOW = (
     r"(context.(length|window|size|limit)).{0,30}(exceed|overflow|is only|too (small|long))"
@@ -44,9 +44,9 @@ _STATUS_OF_NAME = {
 }
 
 _CHECK_ADDRESS = "Check the provider's baseUrl and api in models.json."
-_KEY = "Check the key: run `whorl login`, set the provider's variable, or pass --api-key."
+_CHECK_KEY = "Check the key: run `whorl login`, set the provider's variable, or pass --api-key."
 _FIXES = {
-    401: _KEY,
+    401: _CHECK_KEY,
     402: "Add credit to the account or raise its limit, or choose another --model.",
     403: "Check that the key may use this model, from this region. `whorl login` changes the key.",
     404: f"Check the model's id with `whorl model list`. {_CHECK_ADDRESS}",
@@ -90,7 +90,7 @@ class ProviderFault(Exception):
 
 
 def ending(reason: str, detail: str | None = None) -> Stop | Fault:
-    """What a finish reason means. One table serves all protocols, since gateways pass on each other's."""
+    """Interpret a finish reason. One table serves all protocols, since gateways pass on each other's."""
     name = reason.lower()
     for stop, names in _STOPS.items():
         if name in names.split():
@@ -103,6 +103,7 @@ def ending(reason: str, detail: str | None = None) -> Stop | Fault:
 
 
 def http_fault(status: int, body: str, headers: Mapping[str, str]) -> Fault:
+    """Return the fault for an HTTP response that is not a success."""
     headers = {name.lower(): value for name, value in headers.items()}
     if 300 <= status < 400:
         target = _tidy(headers.get("location", "another address").partition("?")[0])
@@ -110,14 +111,15 @@ def http_fault(status: int, body: str, headers: Mapping[str, str]) -> Fault:
         return Fault("rejected", f"HTTP {status}: The server redirects to {target}. {fix}", status)
     try:
         error = json.loads(body)
-        cause, body = _cause(error), json.dumps(error, ensure_ascii=False)
+        cause = _cause(error)
+        body = json.dumps(error, ensure_ascii=False)
     except (ValueError, RecursionError):
         cause = body = _title(body) if body.lstrip().startswith("<") else body
     return _fault(f"HTTP {status}: {cause.strip() or 'No reason was given'}", status, status, body, headers)
 
 
 def stream_fault(event: dict[str, Any]) -> Fault:
-    """An error that arrived after a 200. Unless it says otherwise, it is taken to be a passing one."""
+    """Return the fault for an error event after a 200. It is temporary unless it says otherwise."""
     body = json.dumps(event, ensure_ascii=False)
     number = re.search(r'"(?:code|status|status_code)": "?([45]\d\d)\b', body)
     status = int(number[1]) if number else None
@@ -127,7 +129,7 @@ def stream_fault(event: dict[str, Any]) -> Fault:
 
 
 def page_fault(page: str) -> Fault:
-    """A 200 that holds HTML comes from a web site, a proxy or a captive portal, and not from the API."""
+    """Return the fault for a 200 that holds HTML, as from a web site, a proxy or a captive portal."""
     cause = f"The server sent a web page ({_tidy(_title(page))}) instead of a model's reply."
     return Fault("unreachable", f"{cause} {_CHECK_ADDRESS} The network may also want a sign-in.", 200)
 
@@ -137,21 +139,23 @@ def blames_reasoning(fault: Fault) -> bool:
     return fault.kind == "rejected" and _says(_STALE_REASONING, fault.message)
 
 
-def _fault(cause: str, status: int | None, like: int, body: str, headers: Mapping[str, str]) -> Fault:
+def _fault(cause: str, status: int | None, treat_as: int, body: str, headers: Mapping[str, str]) -> Fault:
     body = body[:20_000]
-    kind, fix = _diagnose(like, body)
+    kind, fix = _diagnose(treat_as, body)
     message = f"{_tidy(cause).removesuffix('.')}. {fix}" if fix else _tidy(cause)
-    wait = retry_after(headers, body, like == 429) if kind == "unavailable" else None
+    wait = retry_after(headers, body, treat_as == 429) if kind == "unavailable" else None
     return Fault(kind, message, status, wait)
 
 
 def _diagnose(status: int, body: str) -> tuple[FaultKind, str]:
     # Gemini words a limit of one minute as OpenAI words an empty account.
-    spent = _says("exceeded your current quota", body) and not _says("RESOURCE_EXHAUSTED|retry", body)
-    if status == 402 or spent or _says(_NO_CREDIT, body):
+    is_out_of_quota = _says("exceeded your current quota", body) and not _says(
+        "RESOURCE_EXHAUSTED|retry", body
+    )
+    if status == 402 or is_out_of_quota or _says(_NO_CREDIT, body):
         return "credentials", _FIXES[402]
     if status == 401 or (status < 500 and _says(_BAD_KEY, body)):
-        return "credentials", _KEY
+        return "credentials", _CHECK_KEY
     # One request that is larger than a whole minute's allowance does not pass by waiting, only by shrinking.
     if (status == 429 or _says(_THROTTLED, body)) and not _says("request too large", body):
         return "unavailable", ""

@@ -1,4 +1,4 @@
-"""The providers that one caller has: the presets, under its environment, under `models.json`."""
+"""The providers that a caller can use: the presets, changed by its environment and its `models.json`."""
 
 import functools
 import re
@@ -9,16 +9,17 @@ from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from whorl.core.errors import UsageError, suggest
-from whorl.models.config import ModelFields, ProviderConfig, Shape, check_url, read_providers
+from whorl.models.config import ConfigStruct, ModelFields, ProviderConfig, check_url, read_providers
 from whorl.models.network import is_loopback
-from whorl.models.spec import Api, ModelSpec, Price
+from whorl.models.spec import FREE, Api, ModelSpec, Price
 
 _USUAL_WINDOW = 128_000
 
 
-class Preset(Shape, frozen=True):
+class Preset(ConfigStruct, frozen=True):
     """An entry of `presets.json`. In a list of variables, the first that is set counts."""
 
     name: str = ""
@@ -59,6 +60,8 @@ def presets() -> Mapping[str, Preset]:
 
 
 class Provider(Struct, frozen=True):
+    """One provider: its preset, with what the environment and `models.json` say about it."""
+
     name: str
     preset: Preset
     config: ProviderConfig
@@ -74,14 +77,19 @@ class Provider(Struct, frozen=True):
         return None if self.config.base_url else first_set(self.preset.url_variables, self.env)
 
     @property
+    def written_url(self) -> str:
+        """The address as the user wrote it in `models.json` or a variable, if they did."""
+        return self.config.base_url or self.env.get(self.url_variable or "", "")
+
+    @property
     def has_url(self) -> bool:
         return bool(self.config.base_url or self.url_variable or self.preset.base_url)
 
     @property
     def url(self) -> str:
-        """Raises `UsageError`, so that a variable which is wrong troubles only those who use its provider."""
+        """The base address. A wrong one raises `UsageError` only here, so it breaks no other provider."""
         if variable := self.url_variable:
-            return self._completed(variable)
+            return self._url_from(variable)
         if url := self.config.base_url or self.preset.base_url:
             return url.strip().rstrip("/")
         if self.preset.url_variables:
@@ -110,16 +118,15 @@ class Provider(Struct, frozen=True):
         return list(dict.fromkeys(filter(None, (self.default_model, *named))))
 
     def fields(self, model_id: str) -> ModelFields:
-        """What `models.json` says of a model."""
+        """Return what `models.json` says about a model: its entry in `models`, with its overrides."""
         listed = next((model for model in self.config.models if model.id == model_id), ModelFields())
-        over = msgspec.structs.asdict(self.config.model_overrides.get(model_id, ModelFields()))
-        over |= {"headers": listed.headers | over["headers"], "compat": listed.compat | over["compat"]}
-        return msgspec.structs.replace(
-            listed, **{key: each for key, each in over.items() if each is not None}
-        )
+        override = self.config.model_overrides.get(model_id, ModelFields())
+        changes = {key: value for key, value in asdict(override).items() if value is not None}
+        changes |= {"headers": listed.headers | override.headers, "compat": listed.compat | override.compat}
+        return replace(listed, **changes)
 
     def headers(self, model_id: str) -> dict[str, str]:
-        """As written, so they may still name variables and commands."""
+        """Return a model's headers as they are written, so they may still name variables and commands."""
         named = self.preset.header_variables.items()
         usual = {header: f"${{{variable}}}" for header, variable in named if self.env.get(variable)}
         return usual | self.config.headers | self.fields(model_id).headers
@@ -127,28 +134,30 @@ class Provider(Struct, frozen=True):
     def price(self, model_id: str, listed: Price | None) -> Price | None:
         # A local Ollama passes the models whose ids end in "cloud" on to a paid service.
         is_free = self.preset.self_hosted and is_loopback(self.url) and not model_id.endswith("cloud")
-        return self.fields(model_id).cost or listed or (Price(0, 0) if is_free else None)
+        return self.fields(model_id).cost or listed or (FREE if is_free else None)
 
     def spec(self, model_id: str, listed_window: int | None, listed_price: Price | None) -> ModelSpec:
-        preset, config, model = self.preset, self.config, self.fields(model_id)
+        preset = self.preset
+        model = self.fields(model_id)
         usual_api = preset.api_elsewhere if preset.api_elsewhere and self.is_moved else preset.api
-        auth = {"authHeader": config.auth_header} if config.auth_header else {}
+        auth = {"authHeader": self.config.auth_header} if self.config.auth_header else {}
         return ModelSpec(
             provider=self.name,
             id=model_id,
-            api=model.api or config.api or usual_api,
+            api=model.api or self.config.api or usual_api,
             base_url=self.url,
             context_window=model.context_window or listed_window or preset.context_window or _USUAL_WINDOW,
             max_tokens=model.max_tokens,
-            reasoning=_fits(preset.reasons, model_id) if model.reasoning is None else model.reasoning,
-            sees=_fits(preset.sees, model_id) if model.input is None else "image" in model.input,
+            reasoning=_matches(preset.reasons, model_id) if model.reasoning is None else model.reasoning,
+            sees=_matches(preset.sees, model_id) if model.input is None else "image" in model.input,
             native_tools=model.tools != "fenced",
             price=self.price(model_id, listed_price),
-            compat=preset.compat | auth | config.compat | model.compat,
+            compat=preset.compat | auth | self.config.compat | model.compat,
         )
 
-    def _completed(self, variable: str) -> str:
-        url, path = self.env[variable].strip().rstrip("/"), self.preset.url_path
+    def _url_from(self, variable: str) -> str:
+        url = self.env[variable].strip().rstrip("/")
+        path = self.preset.url_path
         if self.preset.self_hosted and "://" not in url:  # OLLAMA_HOST is a host, a port or both
             own = urlsplit(self.preset.base_url or "")
             host, port, rest = re.split(r"(:\d+)?(?=/|$)", url, maxsplit=1)
@@ -163,19 +172,20 @@ class Provider(Struct, frozen=True):
 
 
 class Providers(dict[str, Provider]):
-    """By name: those of `models.json` in its order, then the other presets in theirs."""
+    """All providers by name: first those of `models.json` in its order, then the other presets."""
 
     def __init__(self, path: Path, env: Mapping[str, str]) -> None:
-        self._path, configured = path, read_providers(path)
+        self._path = path
+        configured = read_providers(path)
         for name in {**configured, **presets()}:
-            preset, config = presets().get(name, Preset()), configured.get(name, ProviderConfig())
-            self[name] = Provider(name, preset, config, env, path)
+            config = configured.get(name, ProviderConfig())
+            self[name] = Provider(name, presets().get(name, Preset()), config, env, path)
 
     def __missing__(self, name: str) -> Provider:
         raise self.unknown(name)
 
     def unknown(self, name: str) -> UsageError:
-        titled = (each.name for each in self.values() if name.lower() in each.preset.name.lower().split())
+        titled = (known for known in self if name.lower() in self[known].preset.name.lower().split())
         hint = suggest(next(titled, name), [*self, "local"]) or f" Describe it in {self._path}."
         return UsageError(f"Unknown provider {name!r}.{hint}")
 
@@ -184,5 +194,5 @@ def first_set(variables: Iterable[str], env: Mapping[str, str]) -> str | None:
     return next((name for name in variables if env.get(name, "").strip()), None)
 
 
-def _fits(pattern: str | None, model_id: str) -> bool:
+def _matches(pattern: str | None, model_id: str) -> bool:
     return pattern is not None and re.search(pattern, model_id, re.IGNORECASE) is not None

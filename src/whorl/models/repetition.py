@@ -5,25 +5,25 @@ import re
 _STEP = 256
 _LONGEST_PHRASE = 1024
 _WORD_REPEATS = 1500
-# Rules, padding and arrays of zeros are honest at lengths where a word is not.
+# Rules, padding and arrays of zeros are legitimate at lengths where a word is not.
 _ANY_SPAN = 32_768
 # The x of 0x00 does not make a word.
 _LETTER = re.compile(r"(?<!\d)[^\W\d_]")
 
 
-class Watch:
-    """Follows one block of a reply. It looks once in `_STEP` characters, so most deltas cost one addition."""
+class RepetitionDetector:
+    """Watches one block of a reply. It checks once in `_STEP` characters, so most deltas cost little."""
 
     def __init__(self) -> None:
         self._tail = ""
-        self._unseen = ""
+        self._unchecked = ""
 
     def feed(self, text: str) -> str | None:
-        """The phrase that repeats, once there is one."""
-        self._unseen += text
-        if len(self._unseen) < _STEP:
+        """Take more text, and return the phrase that repeats, once there is one."""
+        self._unchecked += text
+        if len(self._unchecked) < _STEP:
             return None
-        unseen, self._unseen = self._unseen, ""
+        unseen, self._unchecked = self._unchecked, ""
         for start in range(0, len(unseen), _STEP):
             self._tail = self._tail[-_ANY_SPAN:] + unseen[start : start + _STEP]
             if phrase := _looping(self._tail):

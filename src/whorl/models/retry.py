@@ -22,6 +22,8 @@ _OUT_OF_CREDIT = (402, 429)
 
 
 class Attempt(Struct, frozen=True):
+    """A decision to call `model` at the time `at`."""
+
     model: str
     at: float
     reason: str
@@ -29,10 +31,12 @@ class Attempt(Struct, frozen=True):
 
 
 class GiveUp(Struct, frozen=True):
+    """A decision to stop trying, with the reason in words for the user."""
+
     reason: str
 
 
-class _Trouble(Struct):
+class _Failures(Struct):
     """One model's faults since anything last succeeded."""
 
     fault: Fault
@@ -43,16 +47,16 @@ class _Trouble(Struct):
 
 
 class RetryPolicy(Struct):
-    """Tell it how each call ended, and ask it for a plan."""
+    """Records how each call ended, and plans the next attempt."""
 
     answered: set[str] = set()
     """Providers whose endpoint has been heard from, if only with an error."""
-    by_model: dict[str, _Trouble] = {}
+    by_model: dict[str, _Failures] = {}
     since: float | None = None
 
     @property
     def tries(self) -> int:
-        return sum(trouble.tries for trouble in self.by_model.values())
+        return sum(failures.tries for failures in self.by_model.values())
 
     def succeeded(self, model: str) -> None:
         self.answered.add(_provider(model))
@@ -61,29 +65,32 @@ class RetryPolicy(Struct):
     def failed(self, model: str, fault: Fault, usage: Usage, now: float) -> None:
         if fault.status or usage.total or fault.kind not in ("unreachable", "incomplete"):
             self.answered.add(_provider(model))
-        trouble = self.by_model.setdefault(model, _Trouble(fault, now))
-        trouble.fault, trouble.time = fault, now
-        trouble.tries += 1
-        trouble.useless += fault.kind in ("empty", "repetition")
-        trouble.broken += fault.kind == "incomplete" and usage.output > 0
+        failures = self.by_model.setdefault(model, _Failures(fault, now))
+        failures.fault = fault
+        failures.time = now
+        failures.tries += 1
+        failures.useless += fault.kind in ("empty", "repetition")
+        failures.broken += fault.kind == "incomplete" and usage.output > 0
         self.since = now if self.since is None else self.since
 
     def forget(self) -> None:
-        self.by_model, self.since = {}, None
+        self.by_model = {}
+        self.since = None
 
     def plan(
         self, failed: str, models: Sequence[str], now: float, max_outage: float | None
     ) -> Attempt | GiveUp:
-        """`failed` has just failed. `models` are the user's choice and then its fallback, if any."""
-        trouble = self.by_model[failed]
-        cause = f"{failed}: {trouble.fault.message.rstrip('.')}."
-        if _is_the_users_to_fix(trouble.fault) and failed == models[0]:
+        """Decide what to do now that `failed` has failed. `models` are the user's choice and any fallback."""
+        failures = self.by_model[failed]
+        cause = f"{failed}: {failures.fault.message.rstrip('.')}."
+        if _is_the_users_to_fix(failures.fault) and failed == models[0]:
             return GiveUp(cause)
         times = {model: self._earliest(model, now) for model in (failed, *models)}
-        is_brief = trouble.tries < _TRIES_BEFORE_FALLBACK and times[failed] <= now + _LONGEST_BACK_OFF
+        is_brief = failures.tries < _TRIES_BEFORE_FALLBACK and times[failed] <= now + _LONGEST_BACK_OFF
         model = failed if is_brief else min(times, key=times.__getitem__)
-        if (at := times[model]) == math.inf:
-            return GiveUp(cause + self._hopeless(failed))
+        at = times[model]
+        if at == math.inf:
+            return GiveUp(cause + self._why_hopeless(failed))
         began = now if self.since is None else self.since
         limit = "" if max_outage is None else f" of at most {duration(max_outage)}"
         if max_outage is not None and model in self.by_model and at > began + max_outage:
@@ -91,9 +98,8 @@ class RetryPolicy(Struct):
                 asked = f"It asks for a wait of {duration(at - now)}, until {_moment(at)}"
                 return GiveUp(f"{cause} {asked}, past --max-outage ({duration(max_outage)}).")
             if now >= began + max_outage:
-                return GiveUp(
-                    f"{cause} Gave up after {duration(now - began)}; --max-outage allows a longer wait."
-                )
+                advice = "--max-outage allows a longer wait."
+                return GiveUp(f"{cause} Gave up after {duration(now - began)}; {advice}")
             at = began + max_outage
         action = "Trying again" if model == failed else f"Trying {model}"
         waited = f" (waited {duration(now - began)}{limit})" if self.tries > 1 else ""
@@ -104,30 +110,31 @@ class RetryPolicy(Struct):
         return plan.model != failed or self.tries % 4 == 1 or plan.at - now > _LONGEST_BACK_OFF
 
     def not_before(self, model: str) -> float:
-        """The time that the model's provider asked us to wait for, or 0."""
-        trouble = self.by_model.get(model)
-        return trouble.time + trouble.fault.retry_after if trouble and trouble.fault.retry_after else 0.0
+        """Return the time until which the model's provider asked us to wait, or 0."""
+        failures = self.by_model.get(model)
+        return failures.time + failures.fault.retry_after if failures and failures.fault.retry_after else 0.0
 
     def _earliest(self, model: str, now: float) -> float:
-        if (trouble := self.by_model.get(model)) is None:
+        failures = self.by_model.get(model)
+        if failures is None:
             return now
-        if trouble.fault.kind in _FINAL or self._hopeless(model):
+        if failures.fault.kind in _FINAL or self._why_hopeless(model):
             return math.inf
-        ceiling = min(_LONGEST_BACK_OFF, _FIRST_BACK_OFF * 2 ** min(trouble.tries - 1, 10))
+        ceiling = min(_LONGEST_BACK_OFF, _FIRST_BACK_OFF * 2 ** min(failures.tries - 1, 10))
         # Jittered, so that a thousand agents that failed together do not come back together.
-        return max(now, trouble.time + ceiling * random.uniform(0.5, 1), self.not_before(model))
+        return max(now, failures.time + ceiling * random.uniform(0.5, 1), self.not_before(model))
 
-    def _hopeless(self, model: str) -> str:
-        trouble = self.by_model[model]
-        if _provider(model) not in self.answered and trouble.tries >= _TRIES_IF_NEVER_ANSWERED:
+    def _why_hopeless(self, model: str) -> str:
+        failures = self.by_model[model]
+        if _provider(model) not in self.answered and failures.tries >= _TRIES_IF_NEVER_ANSWERED:
             return " This endpoint has never answered, so Whorl does not wait for it."
-        if trouble.useless >= _MOST_USELESS_REPLIES or trouble.broken >= _MOST_BROKEN_REPLIES:
-            return f" Gave up after {count(trouble.tries, 'attempt')}."
+        if failures.useless >= _MOST_USELESS_REPLIES or failures.broken >= _MOST_BROKEN_REPLIES:
+            return f" Gave up after {count(failures.tries, 'attempt')}."
         return ""
 
 
 def _is_the_users_to_fix(fault: Fault) -> bool:
-    """A fallback would only hide it."""
+    """Return whether the user must fix a fault, so that a fallback would only hide it."""
     return fault.kind in _FINAL and fault.status not in _OUT_OF_CREDIT
 
 

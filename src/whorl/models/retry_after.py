@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 _LONGEST_WAIT = 366 * 86_400.0
+_EARLIEST_UNIX_TIME = 1e9
 _UNITS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600}
 _UNITS |= {"d": 86_400, "day": 86_400}
 _SPAN = r"(\d+(?:\.\d+)?) ?(ms|(?:millisecond|second|sec|minute|min|hour|day)s?|[smhd])(?![a-z])"
@@ -17,7 +18,7 @@ _IN_FIELDS = r'"(?:resets_in_seconds|resets_at|retry_after|x-ratelimit-reset)"\s
 
 
 def retry_after(headers: Mapping[str, str], body: str, throttled: bool) -> float | None:
-    """Seconds. The names of `headers` are in lower case."""
+    """Return the seconds to wait, if the provider says. The names of `headers` must be in lower case."""
     # Dates are measured against the server's own clock, since ours may be off.
     now = _moment(headers.get("date", "")) or time.time()
     waits = (wait for wait in _waits(headers, body, throttled, now) if wait is not None)
@@ -25,7 +26,7 @@ def retry_after(headers: Mapping[str, str], body: str, throttled: bool) -> float
 
 
 def _waits(headers: Mapping[str, str], body: str, throttled: bool, now: float) -> Iterator[float | None]:
-    """The most explicit first."""
+    """Yield each wait that the response gives, the most explicit first."""
     with contextlib.suppress(KeyError, ValueError):
         yield float(headers["retry-after-ms"]) / 1000
     yield _seconds(headers.get("retry-after", ""), now)
@@ -43,10 +44,13 @@ def _waits(headers: Mapping[str, str], body: str, throttled: bool, now: float) -
 
 
 def _seconds(value: str, now: float) -> float | None:
-    """From seconds, Unix time in seconds or milliseconds, a date, or a span such as `6m12s`."""
+    """Read a wait from seconds, Unix time in seconds or milliseconds, a date, or a span such as `6m12s`."""
     with contextlib.suppress(ValueError):
         number = float(value)
-        return number if number < 1e9 else (number if number < 1e12 else number / 1000) - now
+        if number < _EARLIEST_UNIX_TIME:
+            return number
+        is_milliseconds = number >= _EARLIEST_UNIX_TIME * 1000
+        return (number / 1000 if is_milliseconds else number) - now
     if moment := _moment(value):
         return moment - now
     spans = re.findall(_SPAN, value[:200].lower())

@@ -1,4 +1,4 @@
-"""What a provider offers, at the list prices that apply to it."""
+"""Searching a provider's models by name, with the list prices that apply to them."""
 
 import re
 import time
@@ -24,7 +24,7 @@ class FoundModel(Struct, frozen=True, rename="camel"):
 
 
 def price_table(provider: Provider, book: PriceBook) -> str:
-    """Whose list prices apply. A plan has none, though it is served from an address that has."""
+    """Return the name of the price table for a provider, or "". A ChatGPT plan has no list prices."""
     if provider.config.prices or provider.preset.sign_in == "chatgpt":
         return provider.config.prices or ""
     is_elsewhere = provider.has_url and (provider.is_moved or not provider.preset.prices)
@@ -34,17 +34,16 @@ def price_table(provider: Provider, book: PriceBook) -> str:
 def matching_models(
     provider: Provider, book: PriceBook, ready: bool, words: list[str]
 ) -> Iterator[FoundModel]:
-    table, now = price_table(provider, book), time.time()
-    models = {
-        model_id.casefold(): (model_id, book.find(table, model_id)) for model_id in provider.named_models
-    }
+    table = price_table(provider, book)
+    models = {name.casefold(): (name, book.find(table, name)) for name in provider.named_models}
     if table == provider.preset.prices and (ready or words):
         for model in book.models(table):
             if model.is_current and re.search(provider.preset.lists, model.id):
                 models.setdefault(model.id.casefold(), (model.id, model))
     for model_id, listed in models.values():
-        name, stated = f"{provider.name}/{model_id}", provider.fields(model_id)
+        name = f"{provider.name}/{model_id}"
+        stated = provider.fields(model_id)
         if all(word in f"{name} {stated.name or ''}".casefold() for word in words):
             window = stated.context_window or (listed.context_window if listed else None)
-            price = provider.price(model_id, listed.price(now) if listed else None)
+            price = provider.price(model_id, listed.price(time.time()) if listed else None)
             yield FoundModel(name, provider.name, model_id, window, price, ready)

@@ -30,6 +30,7 @@ class Price(Rates, frozen=True):
     tiers: tuple[Tier, ...] = ()
 
     def of(self, usage: Usage) -> float:
+        """Return what a call with this usage costs, in USD."""
         reached = [tier for tier in self.tiers if usage.prompt > tier.above]
         rates: Rates = max(reached, key=lambda tier: tier.above) if reached else self
         read = rates.input if rates.cache_read is None else rates.cache_read
@@ -38,7 +39,12 @@ class Price(Rates, frozen=True):
         return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
 
 
+FREE = Price(0, 0)
+
+
 class ModelSpec(Struct, frozen=True, kw_only=True):
+    """What a model can do and what it costs. It holds no key."""
+
     provider: str
     id: str
     api: Api = "openai-completions"
@@ -52,14 +58,14 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     compat: dict[str, Any] = {}
     """How this server departs from its protocol. Each adapter documents the keys that it reads."""
     weights: str = ""
-    """A digest of them, if they are on this machine."""
+    """A digest of the model's weights, if they are on this machine."""
 
     @property
     def name(self) -> str:
         return f"{self.provider}/{self.id}"
 
     def version_of(self, served: str) -> str:
-        """What tells this model from another of its name, if anything. `served` is what a reply called it."""
+        """Return what tells this model from others of its name, or "". `served` is its name in a reply."""
         return self.weights or ("" if served == self.id else served)
 
 
@@ -74,6 +80,6 @@ class Access(Struct, frozen=True):
         return "Access(...)"
 
     def redact(self, text: str) -> str:
-        """Servers quote the key that they refuse, and faults are logged."""
+        """Mask this call's secrets in a text. Servers quote a refused key, and faults are logged."""
         sent = filter(None, (self.key, *self.headers.values()))
         return Redactor.of(value.removeprefix("Bearer ") for value in sent).mask_known(text)

@@ -46,7 +46,10 @@ _FAMILIES = (
 
 
 def level(spec: ModelSpec, request: Request, usual: str = "low medium high") -> Thinking | None:
-    """None leaves it to the provider. `usual` has the levels of a model that is of no known family."""
+    """Return the model's thinking level nearest to the request's, or None to leave it to the provider.
+
+    `usual` lists the levels of a model that is of no known family.
+    """
     if request.thinking is None or not spec.reasoning:
         return None
     levels = [name for name in _ORDER if name in (spec.compat.get("thinkingLevels") or ())]

@@ -51,12 +51,11 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     if request.is_worth_caching:
         body |= cached
     if tool := request.tool:
-        body["tools"] = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-        ]
+        declared: Json = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         # Otherwise a long cell arrives in one piece, after a silence that can pass for a dead stream.
         if spec.compat.get("supportsEagerToolInputStreaming", "//api.anthropic.com" in spec.base_url):
-            body["tools"][0]["eager_input_streaming"] = True
+            declared["eager_input_streaming"] = True
+        body["tools"] = [declared]
     if request.stop:
         body["stop_sequences"] = request.stop
     body |= _thinking(spec, request, limit, turns)
@@ -83,19 +82,19 @@ def _thinking(spec: ModelSpec, request: Request, limit: int, turns: list[Json]) 
 
 def _began_without_thinking(turns: list[Json]) -> bool:
     """Claude takes no budget in the middle of a run of calls that did not open with a thinking block."""
-    opening = None
+    first_of_run = None
     for turn in reversed(turns):
         first = turn["content"][0]["type"]
         if turn["role"] == "assistant":
-            opening = first
+            first_of_run = first
         elif first != "tool_result":
             break
-    return opening in ("text", "tool_use")
+    return first_of_run in ("text", "tool_use")
 
 
 def _blocks(message: Message, spec: ModelSpec) -> Iterator[Json]:
     if isinstance(message, ToolResult):
-        content = [_shown(block) for block in message.content]
+        content = [_content_block(block) for block in message.content]
         # The API allows only text in an error. Beside an image, the traceback has to speak for itself.
         only_text = all(isinstance(block, Text) for block in message.content)
         failed = {"is_error": True} if message.is_error and only_text else {}
@@ -113,12 +112,12 @@ def _blocks(message: Message, spec: ModelSpec) -> Iterator[Json]:
                 if signature or spec.compat.get("allowEmptySignature"):
                     yield {"type": "thinking", "thinking": block.text, "signature": signature}
             case Text() if paused and block is message.content[-1]:
-                yield _shown(Text(block.text.rstrip()))  # A request may not end in white space.
+                yield _content_block(Text(block.text.rstrip()))  # A request may not end in white space.
             case _:
-                yield _shown(block)
+                yield _content_block(block)
 
 
-def _shown(block: Text | Image) -> Json:
+def _content_block(block: Text | Image) -> Json:
     if isinstance(block, Text):
         return {"type": "text", "text": block.text}
     return {"type": "image", "source": {"type": "base64", "media_type": block.media_type, "data": block.data}}
@@ -141,8 +140,8 @@ def read(event: Json, reply: PartialReply) -> None:
 def _read_message(message: Json, reply: PartialReply) -> None:
     usage = message.get("usage") or {}
     # The counts are running totals, and an event may leave out or zero those that have not changed.
-    counts = {ours: count for theirs, ours in _COUNTS.items() if (count := tokens_in(usage, theirs))}
-    reply.usage = replace(reply.usage, **counts)
+    counts = {ours: tokens_in(usage, theirs) for theirs, ours in _COUNTS.items()}
+    reply.usage = replace(reply.usage, **{name: count for name, count in counts.items() if count})
     for index, block in enumerate(message.get("content") or ()):
         _read_block(index, block, reply)
     if reason := message.get("stop_reason"):
@@ -151,7 +150,7 @@ def _read_message(message: Json, reply: PartialReply) -> None:
 
 
 def _read_block(index: int, block: Json, reply: PartialReply) -> None:
-    """A whole block, its start or a delta: they name their fields alike."""
+    """Read a whole block, its start or a delta, all of which name their fields alike."""
     match block.get("type"):
         case "text" | "text_delta":
             reply.part(index, "text").add(block.get("text"))
@@ -164,9 +163,11 @@ def _read_block(index: int, block: Json, reply: PartialReply) -> None:
             reply.open(index, "reasoning").replay["redacted"] = block["data"]
         case "tool_use":
             part = reply.open(index, "arguments")
-            part.id, part.name = block.get("id") or "", block.get("name") or ""
+            part.id = block.get("id") or ""
+            part.name = block.get("name") or ""
             if block.get("input"):
                 part.add(json.dumps(block["input"], ensure_ascii=False))
         # A tool that the server runs itself streams its input in the same way, and is no call of ours.
-        case "input_json_delta" if call := reply.find(index):
-            call.add(block.get("partial_json"))
+        case "input_json_delta":
+            if call := reply.find(index):
+                call.add(block.get("partial_json"))

@@ -94,7 +94,8 @@ def _caches_on_request(spec: ModelSpec) -> bool:
 
 
 def _marked_for_cache(message: Json) -> Json:
-    if (content := message["content"]) is None:
+    content = message["content"]
+    if content is None:
         return message
     *before, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return message | {"content": [*before, last | {"cache_control": {"type": "ephemeral"}}]}
@@ -102,14 +103,19 @@ def _marked_for_cache(message: Json) -> Json:
 
 def _messages(spec: ModelSpec, request: Request) -> list[Json]:
     role = "developer" if spec.compat.get("supportsDeveloperRole") else "system"
-    wire: list[Json] = [{"role": role, "content": request.system}] if request.system else []
+    rendered: list[Json] = [{"role": role, "content": request.system}] if request.system else []
     render = cached_render(spec, request, lambda message: _message(message, spec))
-    needs_word = spec.compat.get("requiresAssistantAfterToolResult")
+    needs_reply_after_results = spec.compat.get("requiresAssistantAfterToolResult")
     for message in images_after_results(request.messages):
-        if needs_word and isinstance(message, UserMessage) and wire and wire[-1]["role"] == "tool":
-            wire += render(_AFTER_RESULTS)
-        wire += render(message)
-    return wire
+        if (
+            needs_reply_after_results
+            and isinstance(message, UserMessage)
+            and rendered
+            and rendered[-1]["role"] == "tool"
+        ):
+            rendered += render(_AFTER_RESULTS)
+        rendered += render(message)
+    return rendered
 
 
 def _message(message: Message, spec: ModelSpec) -> Iterator[Json]:
@@ -135,24 +141,26 @@ def _parts(content: Content) -> str | list[Json]:
 
 
 def _assistant(message: AssistantMessage, spec: ModelSpec) -> Json:
-    wire: Json = {"role": "assistant", "content": text_of(message.content) or None}
+    rendered: Json = {"role": "assistant", "content": text_of(message.content) or None}
     needs_content = spec.compat.get("requiresReasoningContentOnAssistantMessages")
     if needs_content:
-        wire["reasoning_content"] = ""
+        rendered["reasoning_content"] = ""
     for block in message.content:
         if isinstance(block, ToolCall):
             function = {"name": block.name, "arguments": block.arguments}
             call = {"id": block.id, "type": "function", "function": function}
             if extra := (block.replay or {}).get("extra_content"):
                 call["extra_content"] = extra
-            wire.setdefault("tool_calls", []).append(call)
+            rendered.setdefault("tool_calls", []).append(call)
         elif isinstance(block, Reasoning):
             replay = block.replay or {}
             if details := replay.get("reasoning_details"):
-                wire["reasoning_details"] = details
-            if field := "reasoning_content" if needs_content else not details and replay.get("field"):
-                wire[field] = block.text
-    return wire
+                rendered["reasoning_details"] = details
+            if needs_content:
+                rendered["reasoning_content"] = block.text
+            elif replay.get("field") and not details:
+                rendered[replay["field"]] = block.text
+    return rendered
 
 
 def read(event: Json, reply: PartialReply) -> None:
@@ -167,7 +175,8 @@ def read(event: Json, reply: PartialReply) -> None:
         for position, piece in enumerate(delta.get("tool_calls") or ()):
             _read_call(piece.get("index", position), piece, reply)
         if refusal := delta.get("refusal"):
-            (part := reply.part("refusal", "text")).add(refusal)
+            part = reply.part("refusal", "text")
+            part.add(refusal)
             reply.end(ending("refusal", "".join(part.pieces[:_REFUSAL_PIECES])))
         if reason := choice.get("finish_reason"):
             reply.end(ending(reason))
@@ -188,7 +197,7 @@ def _read_content(content: Any, reply: PartialReply) -> None:
 
 
 def _reasoning(reply: PartialReply) -> Part:
-    """It belongs before the rest of the message, even when its signature is the last thing to arrive."""
+    """Return the reasoning part, which comes first even when its signature is the last thing to arrive."""
     part = reply.part("reasoning", "reasoning")
     if reply.parts[0] is not part:
         reply.parts.insert(0, reply.parts.pop())
@@ -207,23 +216,21 @@ def _read_reasoning(delta: Json, reply: PartialReply) -> None:
 
 
 def _merge_detail(details: list[Json], piece: Json) -> int:
-    """A signature covers its whole block, so its pieces must go back as one. Returns the characters added."""
+    """Join a piece of reasoning to its block, which is signed whole. Return the characters added."""
     last = details[-1] if details else {}
-    words = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
-    if (
-        words
-        and not last.get("signature")
-        and all(last.get(key) == piece.get(key) for key in ("type", "index"))
-    ):
-        joined = (last.get(words) or "") + (piece.get(words) or "")
-        last |= {key: value for key, value in piece.items() if value} | {words: joined}
-        return len(piece.get(words) or "")
+    text_field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+    is_same_block = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+    if text_field and is_same_block and not last.get("signature"):
+        joined = (last.get(text_field) or "") + (piece.get(text_field) or "")
+        last |= {key: value for key, value in piece.items() if value} | {text_field: joined}
+        return len(piece.get(text_field) or "")
     details.append(piece)
     return len(str(piece))
 
 
 def _read_call(index: int | None, piece: Json, reply: PartialReply) -> None:
-    call, function = reply.part(index, "arguments"), piece.get("function") or {}
+    call = reply.part(index, "arguments")
+    function = piece.get("function") or {}
     # Some servers number every call 0, so that only a new id and a name show where the next one starts.
     if call.name and function.get("name") and piece.get("id") not in (None, "", call.id):
         call = reply.open(index, "arguments")

@@ -37,7 +37,8 @@ _UNSIGNED = "skip_thought_signature_validator"
 
 
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
-    names = {c.id: c.name for m in request.messages if isinstance(m, AssistantMessage) for c in m.calls}
+    replies = (message for message in request.messages if isinstance(message, AssistantMessage))
+    names = {call.id: call.name for reply in replies for call in reply.calls}
     messages = images_after_results(request.messages)
     checks_signatures = not thinking.is_of(r"gemini-[12]|gemma", spec)
     render = cached_render(spec, request, lambda message: _parts(message, names, checks_signatures))
@@ -45,11 +46,8 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     if request.system:
         body["systemInstruction"] = {"parts": [{"text": request.system}]}
     if tool := request.tool:
-        function = {
-            "name": tool.name,
-            "description": tool.description,
-            "parametersJsonSchema": tool.parameters,
-        }
+        schema = {"parametersJsonSchema": tool.parameters}
+        function = {"name": tool.name, "description": tool.description, **schema}
         body["tools"] = [{"functionDeclarations": [function]}]
     config = {
         "maxOutputTokens": output_limit(spec, request),
@@ -91,11 +89,11 @@ def _parts(message: Message, names: dict[str, str], must_sign: bool) -> Iterator
                 signature = (block.replay or {}).get(_SIGNATURE)
                 part: Json
                 if isinstance(block, ToolCall):
-                    part = {
-                        "functionCall": {"id": block.id, "name": block.name, "args": Raw(block.arguments)}
-                    }
-                    # Of several calls in one reply, only the first is signed.
-                    signature, must_sign = signature or (must_sign and _UNSIGNED), False
+                    function = {"id": block.id, "name": block.name, "args": Raw(block.arguments)}
+                    part = {"functionCall": function}
+                    if must_sign and not signature:
+                        signature = _UNSIGNED
+                    must_sign = False  # of several calls in one reply, only the first is signed
                 elif isinstance(block, Reasoning):
                     part = {"text": block.text, "thought": True}
                 else:
@@ -123,10 +121,12 @@ def _read_part(piece: Json, reply: PartialReply) -> None:
     kind: Kind = "reasoning" if piece.get("thought") else "text"
     if call := piece.get("functionCall"):
         part = reply.open("latest", "arguments")
-        part.id, part.name = call.get("id") or "", call.get("name") or ""
+        part.id = call.get("id") or ""
+        part.name = call.get("name") or ""
         part.add(json.dumps(call.get("args") or {}, ensure_ascii=False))
     elif piece.get("text"):
-        (part := reply.part("latest", kind)).add(piece["text"])
+        part = reply.part("latest", kind)
+        part.add(piece["text"])
     else:  # A signature can come in an empty part, after the one that it belongs to.
         part = reply.find("latest") or reply.open("latest", "reasoning")
     if signature := piece.get(_SIGNATURE):

@@ -44,7 +44,8 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
         body["tools"] = [{"type": "function", "name": tool.name, "description": tool.description, **schema}]
         if spec.compat.get("toolsAsInput"):
             items.insert(0, {"type": "additional_tools", "role": "developer", "tools": body.pop("tools")})
-    if (limit := output_limit(spec, request)) and spec.compat.get("supportsMaxOutputTokens", True):
+    limit = output_limit(spec, request)
+    if limit and spec.compat.get("supportsMaxOutputTokens", True):
         body["max_output_tokens"] = max(limit, _LOWEST_LIMIT)
     body |= cache_fields(spec, request, usually_supported=True)
     if spec.reasoning:
@@ -116,7 +117,7 @@ def read(event: Json, reply: PartialReply) -> None:
 
 
 def _part(id: str | None, index: int | None, kind: Kind, reply: PartialReply) -> Part:
-    """Some gateways change an item's id with every event, and llama.cpp gives no index."""
+    """Return an item's part. Some gateways change its id with every event, and llama.cpp gives no index."""
     return reply.part(id if index is None else index, kind)
 
 
@@ -135,7 +136,8 @@ def _read_item(item: Json, index: int | None, reply: PartialReply, done: bool) -
         whole = "\n\n".join(piece["text"] for piece in item.get("summary") or content)
     else:
         part.replay |= {key: item[key] for key in ("id", "phase") if item.get(key)}
-        part.id, part.name = item.get("call_id") or part.id, item.get("name") or part.name
+        part.id = item.get("call_id") or part.id
+        part.name = item.get("name") or part.name
         whole = item.get("arguments") or "".join(piece.get("text", "") for piece in content)
     if done:
         part.complete(whole)

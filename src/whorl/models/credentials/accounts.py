@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -18,6 +19,8 @@ from whorl.models.transport import Transport
 
 
 class Account(Struct, frozen=True, rename="camel"):
+    """How a provider can be logged in to, and where its key now comes from."""
+
     provider: str
     name: str
     key_from: str | None
@@ -28,9 +31,12 @@ class Account(Struct, frozen=True, rename="camel"):
     note: str
 
 
+@dataclass(repr=False)
 class Accounts:
-    def __init__(self, home: Home, env: Mapping[str, str]) -> None:
-        self._home, self._env = home, env
+    """A home's logins. The methods that change one return what to tell the user."""
+
+    _home: Home
+    _env: Mapping[str, str]
 
     def all(self) -> list[Account]:
         providers = Providers(self._home.models, self._env)
@@ -45,8 +51,9 @@ class Accounts:
         return Logins(self._home.auth).names
 
     async def store(self, name: str, written: str) -> str:
-        """Store a key, `$VARIABLE` or `!command`, once it gives a key. Returns what to tell the user."""
-        provider, role, written = self._provider(name), f"the key for {name}", written.strip()
+        """Store a key, `$VARIABLE` or `!command`, after checking that it gives a key."""
+        provider = self._provider(name)
+        written = written.strip()
         if provider.preset.sign_in == "chatgpt":
             raise UsageError(f"{name} takes no key. Sign in with `whorl login {name} --browser`.")
         if len(written) > 1 and written[0] == written[-1] and written[0] in "\"'":
@@ -54,17 +61,19 @@ class Accounts:
         if not written:
             raise UsageError("No key was given, so nothing was stored.")
         self._home.create()
-        if len((await Values(self._env, self._home.path, set()).resolve(written, role)).split()) > 1:
+        key = await Values(self._env, self._home.path, set()).resolve(written, f"the key for {name}")
+        if len(key.split()) > 1:
             raise UsageError("A key has no spaces. Give it alone, with nothing before or after it.")
         return await self._put(provider, StoredKey(written, bound_address(provider)))
 
     async def sign_in(self, name: str, visit: Visit) -> str:
-        """Returns what to tell the user."""
-        provider, entry = self._provider(name), Logins(self._home.auth).entries.get(name)
+        """Sign in through the browser, and store the result."""
+        provider = self._provider(name)
+        entry = Logins(self._home.auth).entries.get(name)
         if not provider.preset.sign_in:
             raise UsageError(_note(provider))
         self._home.create()
-        async with _connected() as transport:
+        async with _sign_in_transport() as transport:
             if provider.preset.sign_in == "openrouter":
                 key = await openrouter.sign_in(provider.url, visit, self._env, transport)
                 entry = StoredKey(checked(key, "OpenRouter's key"), bound_address(provider))
@@ -74,23 +83,22 @@ class Accounts:
         return await self._put(provider, entry)
 
     async def forget(self, name: str) -> str:
-        """Returns what to tell the user."""
+        """Remove what is stored for a provider, and revoke it if it is a ChatGPT sign-in."""
         self._home.create()
         async with editing(self._home.auth) as logins:
             if name not in logins.names:
-                raise UsageError(
-                    f"Nothing is stored for {name!r}.{suggest(name, logins.names)}{self._left(name)}"
-                )
+                hint = suggest(name, logins.names)
+                raise UsageError(f"Nothing is stored for {name!r}.{hint}{self._remaining_key(name)}")
             entry = logins.entries.get(name)
             await logins.put(name, None)
-        said = f"Logged out of {name}.{self._left(name)}"
+        report = f"Logged out of {name}.{self._remaining_key(name)}"
         if isinstance(entry, Grant):
             try:
-                async with _connected() as transport:
+                async with _sign_in_transport() as transport:
                     await chatgpt.revoke(entry, self._env, transport)
             except WhorlError:
-                said += " OpenAI could not be told, so disconnect Whorl in ChatGPT's settings."
-        return said
+                report += " OpenAI could not be told, so disconnect Whorl in ChatGPT's settings."
+        return report
 
     def _provider(self, name: str) -> Provider:
         providers = Providers(self._home.models, self._env)
@@ -106,11 +114,10 @@ class Accounts:
         address = f", at {entry.base_url} only" if isinstance(entry, StoredKey) and entry.base_url else ""
         variable = first_set(provider.preset.key_variables, self._env)
         other = "the apiKey in models.json" if provider.config.api_key else variable
-        return f"Logged in to {provider.name}{address}." + (
-            f" This takes the place of {other}." if other else ""
-        )
+        replaced = f" This takes the place of {other}." if other else ""
+        return f"Logged in to {provider.name}{address}.{replaced}"
 
-    def _left(self, name: str) -> str:
+    def _remaining_key(self, name: str) -> str:
         with contextlib.suppress(UsageError):  # A broken models.json must not stand in the way of a logout.
             if place := self.of(name).key_from:
                 return f" There is still a key for it in {place}."
@@ -118,7 +125,7 @@ class Accounts:
 
 
 @contextlib.asynccontextmanager
-async def _connected() -> AsyncIterator[Transport]:
+async def _sign_in_transport() -> AsyncIterator[Transport]:
     transport = Transport()
     try:
         yield transport
@@ -131,11 +138,12 @@ async def _connected() -> AsyncIterator[Transport]:
 
 
 def _account(provider: Provider, keys: Keyring) -> Account:
-    preset, source = provider.preset, keys.source(provider) if keys.is_ready(provider) else None
+    preset = provider.preset
+    source = keys.source(provider) if keys.is_ready(provider) else None
     return Account(
         provider=provider.name,
         name=provider.config.name or preset.name or provider.name,
-        key_from=str(source.written if source.place == "environment" else source.place) if source else None,
+        key_from=source.origin if source else None,
         variable=next(iter(preset.key_variables), None),
         takes_key=preset.sign_in != "chatgpt",
         browser_sign_in=preset.sign_in is not None,

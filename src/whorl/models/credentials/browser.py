@@ -17,7 +17,7 @@ from whorl.core.errors import WhorlError
 from whorl.core.messages import Fault
 from whorl.core.tasks import stop
 from whorl.models import network
-from whorl.models.provider_errors import ProviderFault, http_fault
+from whorl.models.provider_errors import ProviderFault
 from whorl.models.transport import Transport
 
 Visit = Callable[[str], Awaitable[str | None]]
@@ -26,7 +26,7 @@ Visit = Callable[[str], Awaitable[str | None]]
 It is cancelled when the browser comes back by itself.
 """
 
-_PATIENCE = 600.0
+_TIMEOUT = 600.0
 
 
 class Callback:
@@ -34,7 +34,8 @@ class Callback:
 
     def __init__(self, port: int) -> None:
         self.port = port
-        self.verifier, self.state = secrets.token_urlsafe(48), secrets.token_urlsafe(24)
+        self.verifier = secrets.token_urlsafe(48)
+        self.state = secrets.token_urlsafe(24)
         self._answer: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
 
     @property
@@ -43,7 +44,7 @@ class Callback:
         return {"code_challenge": digest.decode().rstrip("="), "code_challenge_method": "S256"}
 
     def accept(self, url: str) -> bool:
-        """Any web page can call a loopback port, but only the provider has been told the state."""
+        """Take the address as the answer if it has the state, which no other web page has been told."""
         parts = urlsplit(url.strip())
         query = dict(parse_qsl(parts.query))
         if self.state not in (query.get("state"), parts.path.rpartition("/")[2]):
@@ -53,16 +54,17 @@ class Callback:
         return True
 
     async def answer(self, url: str, visit: Visit) -> dict[str, str]:
-        """The query that the provider sends back. It has a `code`."""
+        """Send the user to `url`, and return the query that comes back. It has a `code`."""
         visiting: asyncio.Future[Any] = asyncio.ensure_future(visit(url))
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 await asyncio.wait([visiting, self._answer], return_when=asyncio.FIRST_COMPLETED)
-                if not self._answer.done() and (pasted := visiting.result()) and not self.accept(pasted):
+                pasted = None if self._answer.done() else visiting.result()
+                if pasted and not self.accept(pasted):
                     raise WhorlError("That is not the address at which this sign-in ended. Try again.")
                 query = await self._answer
         except TimeoutError:
-            raise WhorlError(f"Nobody finished the sign-in in {_PATIENCE / 60:g} minutes.") from None
+            raise WhorlError(f"Nobody finished the sign-in in {_TIMEOUT / 60:g} minutes.") from None
         finally:
             await stop(visiting)
         if "code" not in query:
@@ -73,6 +75,8 @@ class Callback:
 
 @contextlib.asynccontextmanager
 async def listening(port: int = 0) -> AsyncIterator[Callback]:
+    """Serve a new sign-in's callback on a loopback port."""
+
     async def handle(request: web.BaseRequest) -> web.Response:
         if callback.accept(request.path_qs):
             return web.Response(text="You can close this tab and go back to Whorl.")
@@ -92,13 +96,12 @@ async def listening(port: int = 0) -> AsyncIterator[Callback]:
 async def exchange(
     transport: Transport, env: Mapping[str, str], url: str, content_type: str, body: str
 ) -> dict[str, Any]:
-    """The JSON object that a sign-in service answers with. Raises `ProviderFault`."""
-    headers, route = {"Content-Type": content_type}, network.route(url, env)
-    async with transport.request(url, headers, body.encode(), route, idle=30) as response:
-        text = await response.text()
-    if response.status != 200:
-        raise ProviderFault(http_fault(response.status, text, response.headers))
+    """Post to a sign-in service, and return the JSON object that it answers. Raises `ProviderFault`."""
+    headers = {"Content-Type": content_type}
+    async with transport.request(url, headers, body.encode(), network.route(url, env), idle=30) as response:
+        text = await response.successful_text()
     with contextlib.suppress(ValueError):
-        if isinstance(fields := json.loads(text or "{}"), dict):
+        fields = json.loads(text or "{}")
+        if isinstance(fields, dict):
             return fields
     raise ProviderFault(Fault("unavailable", f"{network.public(url)} did not answer with a JSON object."))

@@ -32,7 +32,7 @@ async def sign_in(
     nonce = secrets.token_urlsafe(24)
     unregistered = {"client_id": "dynamic_agent_client", "agent_name_hint": "Whorl"}
     async with browser.listening() as callback:
-        back = {"redirect_uri": f"http://127.0.0.1:{callback.port}/auth/callback", "resource": _RESOURCE}
+        redirect = {"redirect_uri": f"http://127.0.0.1:{callback.port}/auth/callback", "resource": _RESOURCE}
         query = {
             **({"client_id": earlier.client_id} if earlier else unregistered),
             "ext_agent_host_id": await _host_id(home),
@@ -40,15 +40,16 @@ async def sign_in(
             "scope": _SCOPE,
             "state": callback.state,
             "nonce": nonce,
-            **back,
+            **redirect,
             **callback.challenge,
         }
         answer = await callback.answer(f"{_ISSUER}/api/accounts/authorize?{urlencode(query)}", visit)
-    if not (client_id := earlier.client_id if earlier else answer.get("client_id")):
+    client_id = earlier.client_id if earlier else answer.get("client_id")
+    if not client_id:
         raise WhorlError("OpenAI did not register Whorl for this account. Try again.")
     proof = {"grant_type": "authorization_code", "code": answer["code"], "code_verifier": callback.verifier}
-    issued = await _ask("token", {"client_id": client_id, **proof, **back}, env, transport)
-    if not _is_ours(issued.get("id_token"), client_id, nonce):
+    issued = await _post_form("token", {"client_id": client_id, **proof, **redirect}, env, transport)
+    if not _is_valid_id_token(issued.get("id_token"), client_id, nonce):
         raise WhorlError("OpenAI's answer belongs to another sign-in. Try again.")
     if _USE_OF_PLAN not in str(issued.get("scope") or answer.get("scope")).split():
         raise WhorlError("The account did not let Whorl use its plan. That takes ChatGPT Plus or Pro.")
@@ -60,22 +61,24 @@ def is_due(grant: Grant) -> bool:
 
 
 async def renew(old: Grant, name: str, home: Home, env: Mapping[str, str], transport: Transport) -> Grant:
-    """A refresh token works once. So one process at a time spends it, and no interrupt drops the next."""
+    """Get new tokens. A refresh token works once, so this holds a lock and cannot be interrupted."""
 
     async def rotate() -> Grant:
         async with editing(home.auth) as logins:
-            if not isinstance(grant := logins.entries.get(name), Grant):
+            grant = logins.entries.get(name)
+            if not isinstance(grant, Grant):
                 raise MissingKey(f"You have logged out of {name}. Run `whorl login {name}`.")
             if grant.access != old.access and not is_due(grant):
                 return grant
             form = {"grant_type": "refresh_token", "refresh_token": grant.refresh, "resource": _RESOURCE}
             try:
-                issued = await _ask("token", {"client_id": grant.client_id, **form}, env, transport)
+                issued = await _post_form("token", {"client_id": grant.client_id, **form}, env, transport)
             except ProviderFault as error:
                 if error.fault.status not in (400, 401):
                     raise
                 raise MissingKey(f"The sign-in to {name} has expired. Run `whorl login {name}`.") from None
-            await logins.put(name, grant := _grant(grant.client_id, issued, grant.refresh))
+            grant = _grant(grant.client_id, issued, grant.refresh)
+            await logins.put(name, grant)
             return grant
 
     return await asyncio.shield(rotate())
@@ -83,10 +86,10 @@ async def renew(old: Grant, name: str, home: Home, env: Mapping[str, str], trans
 
 async def revoke(grant: Grant, env: Mapping[str, str], transport: Transport) -> None:
     form = {"client_id": grant.client_id, "token": grant.refresh, "token_type_hint": "refresh_token"}
-    await _ask("revoke", form, env, transport)
+    await _post_form("revoke", form, env, transport)
 
 
-async def _ask(
+async def _post_form(
     verb: str, form: dict[str, str], env: Mapping[str, str], transport: Transport
 ) -> dict[str, Any]:
     url = f"{_ISSUER}/api/accounts/oauth/{verb}"
@@ -100,8 +103,8 @@ def _grant(client_id: str, issued: dict[str, Any], refresh: str) -> Grant:
     raise ProviderFault(Fault("unavailable", "OpenAI's sign-in service sent no token."))
 
 
-def _is_ours(id_token: object, client_id: str, nonce: str) -> bool:
-    """It came straight from the issuer over TLS, so OpenID Connect lets its signature go unchecked."""
+def _is_valid_id_token(id_token: object, client_id: str, nonce: str) -> bool:
+    """Check the claims. The token came from the issuer over TLS, so its signature needs no check."""
     try:
         claims = json.loads(base64.urlsafe_b64decode(str(id_token).split(".")[1] + "=="))
         audience = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
@@ -112,7 +115,7 @@ def _is_ours(id_token: object, client_id: str, nonce: str) -> bool:
 
 
 async def _host_id(home: Home) -> str:
-    """OpenAI asks for one that outlasts a logout."""
+    """Return this home's id for OpenAI, which asks for one that outlasts a logout."""
     path = home.path / "host-id"
     async with editing(home.auth):
         if not path.exists():

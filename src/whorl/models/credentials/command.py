@@ -12,7 +12,7 @@ _LONGEST_OUTPUT = 1 << 16
 
 
 async def run(command: str, env: Mapping[str, str], cwd: Path, role: str, timeout: float = 60) -> str:
-    """The first line that it prints. An error names the `role`, as the command itself may hold a secret."""
+    """Return the first line that a command prints. Errors name `role`, as the command may hold a secret."""
     if "\0" in command or scrub(command) != command:
         raise MissingKey(f"The command for {role} holds a character that no shell takes.")
     try:
@@ -21,7 +21,8 @@ async def run(command: str, env: Mapping[str, str], cwd: Path, role: str, timeou
         )
     except TimeoutError:
         raise MissingKey(f"The command for {role} did not finish in {timeout:g} s.") from None
-    printed, complaints = _lines(stdout), _lines(stderr)
+    printed = _lines(stdout)
+    complaints = _lines(stderr)
     if status == 0 and printed:
         return printed[0]
     said = Redactor.of(printed).mask_known(f": {complaints[-1]}" if complaints else "")

@@ -1,16 +1,17 @@
 """Finding each provider's key for one session, and knowing every key that the session could meet."""
 
 import contextlib
-import os
 from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 
+from whorl.core import files
 from whorl.core.errors import MissingKey, UsageError
 from whorl.core.home import Home
 from whorl.core.secrets.values import is_secret_header
 from whorl.models import network
+from whorl.models.credentials import chatgpt
 from whorl.models.credentials.store import Grant, Logins, StoredKey
 from whorl.models.credentials.values import Values, checked
 from whorl.models.providers import Provider, Providers, first_set
@@ -19,20 +20,30 @@ from whorl.models.transport import Transport
 
 
 class Source(Struct, frozen=True):
+    """Where a provider's key is given, and how it is written there."""
+
     place: Literal["--api-key", "auth.json", "models.json", "environment"]
     written: str | Grant
 
     def __repr__(self) -> str:
         return f"Source({self.place!r})"
 
+    @property
+    def origin(self) -> str:
+        """The flag, file or variable that gives the key."""
+        return str(self.written) if self.place == "environment" else self.place
+
 
 class Keyring:
+    """A session's keys. `secrets` has all that it has met, and `variables` the names that may hold one."""
+
     def __init__(
         self, home: Home, env: Mapping[str, str], providers: Providers, transport: Transport
     ) -> None:
-        self._home, self._env, self._transport = home, env, transport
-        urls = [each.config.base_url or env.get(each.url_variable or "", "") for each in providers.values()]
-        self.secrets = network.passwords(env, *urls)
+        self._home = home
+        self._env = env
+        self._transport = transport
+        self.secrets = network.passwords(env, *(provider.written_url for provider in providers.values()))
         self.variables: set[str] = set()
         self._values = Values(env, home.path, self.secrets)
         self._given: dict[str, str] = {}
@@ -42,10 +53,10 @@ class Keyring:
             for name in env.keys() & provider.preset.key_variables:
                 self._values.keep_secret(env[name])
             if provider.config.api_key:
-                self._note(provider.config.api_key)
+                self._record_secrets(provider.config.api_key)
             for header, written in provider.config.all_headers:
                 if is_secret_header(header):
-                    self._note(written)
+                    self._record_secrets(written)
         self._version, self._logins = self._read()
 
     @property
@@ -54,15 +65,16 @@ class Keyring:
         return list(self._stored().entries)
 
     def give(self, provider: Provider, key: str) -> None:
-        """A key from the command line, which is for this provider alone."""
-        if not (key := key.strip()):
+        """Use a key from the command line, for this provider alone."""
+        key = key.strip()
+        if not key:
             raise MissingKey("--api-key is empty.")
         self._given[provider.name] = key
         if not key.startswith("!"):
             self._values.keep_secret(key)
 
     def source(self, provider: Provider) -> Source | None:
-        """Where the provider's key would come from. It runs nothing."""
+        """Return where the provider's key would come from, without running any command."""
         if provider.name in self._given:
             return Source("--api-key", self._given[provider.name])
         match self._stored().entries.get(provider.name):
@@ -77,9 +89,10 @@ class Keyring:
 
     def is_ready(self, provider: Provider) -> bool:
         """Whether it has a key or needs none, as far as can be told without running anything."""
-        if (source := self.source(provider)) is None:
+        source = self.source(provider)
+        if source is None:
             return not _needs_key(provider)
-        return isinstance(source.written, Grant) or not self._values.unset(source.written)
+        return isinstance(source.written, Grant) or not self._values.missing_variable(source.written)
 
     async def access(
         self, provider: Provider, model_id: str, refused: Access | None = None, renew: bool = True
@@ -104,8 +117,6 @@ class Keyring:
         role = f"the key for {provider.name}"
         match self.source(provider):
             case Source(written=Grant() as grant):
-                from whorl.models.credentials import chatgpt
-
                 if renew and (chatgpt.is_due(grant) or grant.access == self._refused):
                     grant = await chatgpt.renew(grant, provider.name, self._home, self._env, self._transport)
                     self.secrets.update((grant.access, grant.refresh))
@@ -119,44 +130,40 @@ class Keyring:
         return None
 
     def _how_to_get(self, provider: Provider) -> str:
-        name, variables = provider.name, provider.preset.key_variables
-        fix = f"{f'Set {variables[0]}, or run' if variables else 'Run'} `whorl login {name}`."
+        name = provider.name
+        variables = provider.preset.key_variables
+        login = f"`whorl login {name}`"
+        fix = f"Set {variables[0]}, or run {login}." if variables else f"Run {login}."
         stored = self._logins.entries.get(name)
         if isinstance(stored, StoredKey) and not _is_for(stored, provider):
             moved = f", where {provider.url_variable} points" if provider.url_variable else ""
             return f"The stored key for {name} is not for {network.public(provider.url)}{moved}. {fix}"
         return f"There is no key for {name}. {fix}"
 
-    def _note(self, written: str) -> None:
+    def _record_secrets(self, written: str) -> None:
         self._values.note(written)
         self.variables.update(self._values.variables(written))
 
     def _stored(self) -> Logins:
-        """A session sees a later login. While someone's edit leaves the file broken, the old keys serve."""
-        if self._file_version() != self._version:
+        """Return `auth.json` as it is now. While an edit leaves it broken, the old keys are used."""
+        if files.version(self._home.auth) != self._version:
             with contextlib.suppress(UsageError):
                 self._version, self._logins = self._read()
         return self._logins
 
     def _read(self) -> tuple[object, Logins]:
-        version, logins = self._file_version(), Logins(self._home.auth)
+        version = files.version(self._home.auth)
+        logins = Logins(self._home.auth)
         for token in logins.tokens():
             self._values.keep_secret(token)
         for entry in logins.entries.values():
             if isinstance(entry, StoredKey):
-                self._note(entry.key)
+                self._record_secrets(entry.key)
         return version, logins
-
-    def _file_version(self) -> object:
-        try:
-            status = os.stat(self._home.auth)
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def bound_address(provider: Provider) -> str | None:
-    """What a key that is stored now is tied to.
+    """Return the only address that a key stored now may be sent to, or None for the provider's own.
 
     A variable such as OPENAI_BASE_URL may have been set for another program, with a key of its own. So a
     stored key follows it only if it was set at the login.
@@ -166,17 +173,15 @@ def bound_address(provider: Provider) -> str | None:
 
 def _is_for(stored: StoredKey, provider: Provider) -> bool:
     try:
-        return (
-            stored.base_url == network.public(provider.url)
-            if stored.base_url
-            else not bound_address(provider)
-        )
+        if stored.base_url:
+            return stored.base_url == network.public(provider.url)
+        return not bound_address(provider)
     except UsageError:  # There is no address yet. Whoever calls the provider will hear of that.
         return True
 
 
 def _needs_key(provider: Provider) -> bool:
-    """A gateway that `models.json` puts in a preset's place may be open, or take its key in a header."""
+    """Return whether a key is required. A gateway in a preset's place may be open, or use a header."""
     if not provider.preset.name or provider.preset.self_hosted:
         return False
     in_header = any(is_secret_header(header) for header in provider.config.headers)

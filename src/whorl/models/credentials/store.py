@@ -31,6 +31,8 @@ class StoredKey(_Entry, frozen=True, tag="api_key"):
 
 
 class Grant(_Entry, frozen=True, tag="chatgpt"):
+    """The tokens of a ChatGPT sign-in."""
+
     client_id: str
     access: str
     refresh: str
@@ -41,7 +43,7 @@ Stored = StoredKey | Grant
 
 
 class Logins:
-    """The file at one moment. An entry of another program's type is kept, and never used."""
+    """A reading of `auth.json`. An entry of another program's type is kept, and never used."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -62,7 +64,7 @@ class Logins:
         return list(self._fields)
 
     def tokens(self) -> Iterator[str]:
-        """Of every sign-in, whoever made it."""
+        """Yield the tokens of every sign-in, whichever program made it."""
         for value in self._fields.values():
             if isinstance(value, dict):
                 yield from (value[key] for key in ("access", "refresh") if isinstance(value.get(key), str))
@@ -73,13 +75,14 @@ class Logins:
             del self._fields[name]
             self.entries.pop(name, None)
         else:
-            self._fields[name], self.entries[name] = msgspec.to_builtins(entry), entry
+            self._fields[name] = msgspec.to_builtins(entry)
+            self.entries[name] = entry
         await asyncio.to_thread(_write, self.path, {"version": _VERSION, **self._fields})
 
 
 @contextlib.asynccontextmanager
 async def editing(path: Path) -> AsyncIterator[Logins]:
-    """The file as it is now, with every other writer held off. Readers need no lock."""
+    """Lock the file against other writers, and yield its contents. Readers need no lock."""
     descriptor = os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         # Polled, because a thread that waits in flock cannot be cancelled.

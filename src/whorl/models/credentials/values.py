@@ -1,8 +1,9 @@
-"""What a key or a header means as it is written: itself, a variable's value or a command's output."""
+"""Resolving a key or header as the user wrote it: as itself, a variable's value or a command's output."""
 
 import asyncio
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from whorl.core.errors import MissingKey, UsageError
@@ -15,13 +16,15 @@ _BRACED = re.compile(rf"\$\{{({_NAME})\}}|(?<!\S)\$({_NAME})$", re.ASCII)
 _LIKE_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|[A-Z]+(KEY|TOKEN|SECRET)")
 
 
+@dataclass(repr=False)
 class Values:
-    """Whatever it finds goes into `secrets`."""
+    """Resolves written values, and adds every secret that it meets to the set that it was given."""
 
-    def __init__(self, env: Mapping[str, str], cwd: Path, secrets: set[str]) -> None:
-        self._env, self._cwd, self._secrets = env, cwd, secrets
-        self._printed: dict[str, str] = {}
-        self._running: dict[str, asyncio.Lock] = {}
+    _env: Mapping[str, str]
+    _cwd: Path
+    _secrets: set[str]
+    _outputs: dict[str, str] = field(default_factory=dict)
+    _running: dict[str, asyncio.Lock] = field(default_factory=dict)
 
     def variables(self, written: str) -> list[str]:
         written = written.strip()
@@ -32,7 +35,7 @@ class Values:
         return [match[1] or match[2] for match in _BRACED.finditer(written)]
 
     def note(self, written: str) -> None:
-        """Learn what can be learnt without running anything."""
+        """Record the secrets that a value stands for, as far as that needs no command."""
         if variables := self.variables(written):
             for name in variables:
                 self.keep_secret(self._env.get(name, ""))
@@ -40,40 +43,41 @@ class Values:
             self.keep_secret(written)
 
     def keep_secret(self, value: str) -> None:
-        """With its scheme, as in `Bearer KEY`, and without."""
+        """Record a secret, both with its scheme, as in `Bearer KEY`, and without."""
         self._secrets.update(filter(None, map(scrub, (value.strip(), *value.split()[-1:]))))
 
-    def unset(self, written: str) -> str | None:
+    def missing_variable(self, written: str) -> str | None:
         return next((name for name in self.variables(written) if not self._env.get(name, "").strip()), None)
 
     async def resolve(self, written: str, role: str, is_secret: bool = True) -> str:
-        """Where it is no secret, only `$NAME` is a variable. Raises `MissingKey`."""
+        """Return the value, or raise `MissingKey`. Unless it is a secret, only `$NAME` is a variable."""
         written = written.strip()
         if written.startswith("!"):
             return checked(await self._output(written, role), role)
         if not (is_secret or _BRACED.search(written)):
-            return checked(written, role, plain=False)
-        if name := self.unset(written):
+            return checked(written, role, ascii_only=False)
+        if name := self.missing_variable(written):
             raise MissingKey(f"{role[0].upper()}{role[1:]} should be in {name}, which is not set.")
         if written in self._env:
             return checked(self._env[written].strip(), role)
         return checked(_BRACED.sub(lambda match: self._env[match[1] or match[2]].strip(), written), role)
 
     def forget(self, refused: Collection[str | None]) -> None:
-        """By value, so that many calls which were refused together run a command once."""
-        self._printed = {each: value for each, value in self._printed.items() if value not in refused}
+        """Drop the outputs that were refused. Going by value lets calls refused together share a rerun."""
+        self._outputs = {written: value for written, value in self._outputs.items() if value not in refused}
 
     async def _output(self, written: str, role: str) -> str:
         async with self._running.setdefault(written, asyncio.Lock()):
-            if (value := self._printed.get(written)) is None:
-                value = self._printed[written] = await command.run(written[1:], self._env, self._cwd, role)
+            value = self._outputs.get(written)
+            if value is None:
+                value = self._outputs[written] = await command.run(written[1:], self._env, self._cwd, role)
                 self.keep_secret(value)
             return value
 
 
-def checked(value: str, role: str, plain: bool = True) -> str:
-    """`value`, if a header can carry it. The error never quotes it."""
+def checked(value: str, role: str, ascii_only: bool = True) -> str:
+    """Return `value` if a header can carry it. The error names its `role`, and never quotes it."""
     for place, character in enumerate(value, 1):
-        if not character.isprintable() or (plain and not character.isascii()):
+        if not character.isprintable() or (ascii_only and not character.isascii()):
             raise UsageError(f"Character {place} of {role} is U+{ord(character):04X}, which cannot be sent.")
     return value

@@ -56,7 +56,8 @@ def convert(checkpoint: Path, target: Path, name: str, emit: Emit) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    done, total = 0, sum(tensor.stored.nbytes for tensor in tensors)
+    done = 0
+    total = sum(tensor.stored.nbytes for tensor in tensors)
     for tensor in tensors:
         writer.write_tensor_data(gguf.quantize(_in_llama_order(tensor, config), tensor.encoding))
         done += tensor.stored.nbytes
@@ -89,7 +90,8 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any], name: str) -> No
 def _add_rope(writer: gguf.GGUFWriter, config: dict[str, Any], name: str) -> list[_Tensor]:
     """Describes the position encoding, and returns the extra tensor that Llama 3's scaling needs."""
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    theta, width = rope.get("rope_theta", config["rope_theta"]), config["head_dim"]
+    theta = rope.get("rope_theta", config["rope_theta"])
+    width = config["head_dim"]
     writer.add_rope_freq_base(theta)
     writer.add_rope_dimension_count(width)
     match rope.get("rope_type", rope.get("type", "default")):
@@ -115,7 +117,8 @@ def _tensors(checkpoint: Path, config: dict[str, Any], name: str) -> Iterator[_T
         for source, stored in _read_safetensors(checkpoint / part, name).items():
             if source.endswith(".inv_freq"):  # Older checkpoints store what llama.cpp computes.
                 continue
-            if not (renamed := names.get_name(source, try_suffixes=(".weight", ".bias"))):
+            renamed = names.get_name(source, try_suffixes=(".weight", ".bias"))
+            if not renamed:
                 raise folder.unconvertible(name, f"llama has no tensor {source}")
             yield _Tensor(renamed, stored)
 
@@ -130,12 +133,11 @@ def _read_safetensors(path: Path, name: str) -> dict[str, NDArray[Any]]:
         entries.pop("__metadata__", None)
         if others := {entry["dtype"] for entry in entries.values()} - _DTYPES.keys():
             raise folder.unconvertible(name, f"it has weights of type {min(others)}")
-        return {
-            key: data[start:][slice(*entry["data_offsets"])]
-            .view(_DTYPES[entry["dtype"]])
-            .reshape(entry["shape"])
-            for key, entry in entries.items()
-        }
+        tensors = {}
+        for key, entry in entries.items():
+            raw = data[start:][slice(*entry["data_offsets"])]
+            tensors[key] = raw.view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        return tensors
     except ValueError as error:
         raise WhorlError(f"{path} is damaged ({error}). Delete it and download it again.") from None
 

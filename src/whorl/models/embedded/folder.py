@@ -22,7 +22,7 @@ _NOT_A_MODEL = re.compile(r"mmproj|(^|/)\.|(^|[/.])imatrix[^/.]*\.gguf$|(^|/)mtp
 
 
 def list_folder(folder: Path) -> list[str]:
-    """Goes one level down, since repos often keep each large quantisation in a folder of its own."""
+    """List a folder's files and its subfolders', since repos often give each quantisation its own."""
     paths = (*folder.glob("*"), *folder.glob("*/*"))
     return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file())
 
@@ -32,8 +32,9 @@ def is_gguf(name: str) -> bool:
 
 
 def parts_of(name: str) -> list[str]:
-    """Every file of the split model that `name` belongs to, in order; just `name` if it is not split."""
-    if not (match := _PART.fullmatch(name)):
+    """List every file of the split model that `name` belongs to, or just `name` if it is not split."""
+    match = _PART.fullmatch(name)
+    if not match:
         return [name]
     stem, count, suffix = match.groups()
     return [f"{stem}-{number:05}-of-{count}{suffix}" for number in range(1, max(int(count), 1) + 1)]
@@ -77,7 +78,8 @@ def unconvertible(name: str, reason: str) -> UsageError:
 def require_convertible(config: Path, names: Collection[str], name: str) -> None:
     """Rejects a checkpoint by its small files, so that nobody downloads its weights for nothing."""
     settings = read_json(config)
-    if (architecture := settings.get("model_type", "unknown")) != "llama":
+    architecture = settings.get("model_type", "unknown")
+    if architecture != "llama":
         raise unconvertible(name, f"its architecture is {architecture}, and only llama is supported")
     if "quantization_config" in settings:
         raise unconvertible(name, "its weights are already quantised")

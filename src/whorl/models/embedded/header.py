@@ -1,4 +1,4 @@
-"""Reads the settings at the start of a GGUF file. The `gguf` package takes seconds, on the vocabulary."""
+"""Reads the settings at the start of a GGUF file. The `gguf` package would take seconds over it."""
 
 import struct
 from pathlib import Path
@@ -6,13 +6,14 @@ from typing import Any, BinaryIO
 
 from whorl.core.errors import WhorlError
 
-_STRING, _ARRAY = 8, 9
+_STRING = 8
+_ARRAY = 9
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _LONGEST_STRING = 1 << 26
 
 
 def read_header(gguf: Path) -> dict[str, Any]:
-    """Every key, with None for the value of an array."""
+    """Return every setting. Arrays are skipped, and have the value None."""
     with gguf.open("rb") as file:
         try:
             magic, _version, _tensors, count = _unpack(file, "4sIQQ")

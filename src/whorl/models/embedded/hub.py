@@ -32,13 +32,13 @@ class Unreachable(WhorlError):
 
 
 def snapshots(repo: str) -> list[Path]:
-    """The revisions of a repo in the cache, newest first. Each holds only the files that were asked for."""
+    """List a repo's cached revisions, newest first. Each holds only the files that were asked for."""
     root = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
     return sorted(root.glob("*"), key=lambda path: path.stat().st_mtime, reverse=True)
 
 
 def download(repo: str, file: str | None, emit: Emit, if_gguf: WhorlError | None = None) -> Path:
-    """The GGUF file to load or, if the repo has none, the folder of a checkpoint to convert."""
+    """Return the downloaded GGUF file or, if the repo has none, the folder of a checkpoint to convert."""
     try:
         return _download(repo, file, emit, if_gguf)
     except Exception as error:
@@ -60,15 +60,15 @@ def _download(repo: str, file: str | None, emit: Emit, if_gguf: WhorlError | Non
     names = [sibling.rfilename for sibling in listing.siblings or ()]
     parts = folder.parts_of(file) if file else folder.choose_gguf(names)
     if missing := [part for part in parts if part not in names]:
-        hint = (
-            suggest(missing[0], filter(folder.is_gguf, names)) or f" Write local/{repo} to let Whorl choose."
-        )
+        hint = suggest(missing[0], filter(folder.is_gguf, names))
+        hint = hint or f" Write local/{repo} to let Whorl choose."
         raise WhorlError(f"{repo} has no file {missing[0]}.{hint}")
     if parts and if_gguf:
         raise if_gguf
     if parts:
         return _fetch_weights(repo, parts, emit)
-    if not (parts := folder.choose_safetensors(names)):
+    parts = folder.choose_safetensors(names)
+    if not parts:
         raise WhorlError(f"{repo} holds no GGUF or safetensors model. Use a GGUF build of it instead.")
     folder.require_convertible(Path(huggingface_hub.hf_hub_download(repo, folder.CONFIG)), names, repo)
     # The weights come last, so that a snapshot which has them is complete.

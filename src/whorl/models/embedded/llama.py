@@ -22,7 +22,8 @@ from whorl.models.provider_errors import ProviderFault
 # The whole window is allocated at the start, at 150-200 KB a token for the default models.
 _MAX_CONTEXT = 16_384
 _PROBE = "whorl_probe_tool"
-_SAMPLES, _SAMPLE = 4096, 4096
+_SAMPLES = 4096
+_SAMPLE_BYTES = 4096
 
 
 @contextmanager
@@ -42,14 +43,15 @@ def serve(name: str, gguf: Path) -> Iterator[Endpoint]:
 
 
 def _fingerprint(gguf: Path) -> str:
-    """Of evenly spaced samples, close enough that every matrix has one: the whole would take seconds."""
-    whole = hashlib.sha256()
-    for part in (gguf.with_name(each) for each in folder.parts_of(gguf.name)):
+    """Hash samples of the weights, close enough that every matrix has one. The whole would take seconds."""
+    digest = hashlib.sha256()
+    for part in map(gguf.with_name, folder.parts_of(gguf.name)):
         with part.open("rb") as file:
-            whole.update(b"%d" % (size := part.stat().st_size))
-            for offset in range(0, size, max(_SAMPLE, size // _SAMPLES)):
-                whole.update(os.pread(file.fileno(), _SAMPLE, offset))
-    return f"weights {whole.hexdigest()[:16]}"
+            size = part.stat().st_size
+            digest.update(b"%d" % size)
+            for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
+    return f"weights {digest.hexdigest()[:16]}"
 
 
 def _parameters(gguf: Path, header: dict[str, Any], key: str) -> Any:
@@ -99,10 +101,8 @@ def _threads() -> int:
 def _renders_tools(address: str, key: str) -> bool:
     """Some templates drop tools without complaint, so look for one in the prompt that comes out."""
     schema = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
-    tool = {
-        "type": "function",
-        "function": {"name": _PROBE, "description": "Runs code.", "parameters": schema},
-    }
+    function = {"name": _PROBE, "description": "Runs code.", "parameters": schema}
+    tool = {"type": "function", "function": function}
     body = {"messages": [{"role": "user", "content": "Hello"}], "tools": [tool]}
     try:
         rendered = asyncio.run(ask_server(f"{address}/apply-template", key, body))

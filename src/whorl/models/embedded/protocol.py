@@ -25,7 +25,7 @@ class Endpoint(Struct, frozen=True, tag="endpoint"):
     """Whether the chat template shows tools to the model."""
     reasons: bool
     weights: str = ""
-    """A digest of them."""
+    """A digest of the model's weights."""
 
 
 class Failure(Struct, frozen=True, tag="failure"):

@@ -17,7 +17,7 @@ _HUB = re.compile(rf"({_NAME}/{_NAME})(?:/((?:[^/.][^/]*/)*[^/]+\.gguf))?", re.A
 
 
 def split_hub(reference: str) -> tuple[str, str | None]:
-    """The repo, and the file in it if one is named."""
+    """Split a reference into the hub repo, and the file in it if one is named."""
     match = _HUB.fullmatch(reference)
     if not match or "--" in match[1] or ".." in match[1]:
         raise UsageError(
@@ -47,7 +47,7 @@ def _is_written_as_path(reference: str, cwd: Path) -> bool:
 
 
 def locate(path: Path) -> Path:
-    """The GGUF file to load for a path, or the path itself if it is a checkpoint to convert."""
+    """Return the GGUF file to load for a path, or the path itself if it is a checkpoint to convert."""
     try:
         if not path.exists():
             siblings = os.listdir(path.parent) if path.parent.is_dir() else []

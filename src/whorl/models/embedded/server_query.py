@@ -5,7 +5,6 @@ from typing import Any
 
 from whorl.models.http import HttpClient
 from whorl.models.network import Route
-from whorl.models.provider_errors import ProviderFault, http_fault
 
 
 async def ask_server(url: str, key: str, body: object = None, idle: float = 60) -> Any:
@@ -13,7 +12,4 @@ async def ask_server(url: str, key: str, body: object = None, idle: float = 60) 
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     data = json.dumps(body).encode() if body else None
     async with HttpClient().request(url, headers, data, Route(), idle, pooled=False) as response:
-        text = await response.text()
-    if response.status != 200:
-        raise ProviderFault(http_fault(response.status, text, response.headers))
-    return json.loads(text)
+        return json.loads(await response.successful_text())

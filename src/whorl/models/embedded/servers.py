@@ -33,7 +33,7 @@ _PASSED_PREFIXES = (
 
 
 class LocalServers:
-    """One server for each model in use."""
+    """The llama.cpp servers of a host: one for each local model in use."""
 
     def __init__(self, cache: Path) -> None:
         self._cache = cache.absolute()
@@ -46,7 +46,7 @@ class LocalServers:
         return resolve(reference, cwd)
 
     async def endpoint(self, reference: str, env: Mapping[str, str], emit: Emit) -> Endpoint:
-        """Where the model is served. Ask before each request: a server that died returns on a new port.
+        """Return where the model is served. Ask before each request: a server that died gets a new port.
 
         `emit` hears the notices of the start-up every time, and its progress while that lasts.
         """
@@ -56,8 +56,9 @@ class LocalServers:
         return await server.endpoint(emit)
 
     async def close(self) -> None:
-        servers, self._servers = self._servers, {}
-        await asyncio.gather(*(server.close() for server in servers.values()))
+        closing = [server.close() for server in self._servers.values()]
+        self._servers = {}
+        await asyncio.gather(*closing)
 
 
 class _Server:
@@ -85,8 +86,10 @@ class _Server:
         reports: asyncio.Queue[Report] = asyncio.Queue()
         self._waiters.append(reports)
         try:
-            while not isinstance(report := await reports.get(), Endpoint | Failure):
+            report = await reports.get()
+            while not isinstance(report, Endpoint | Failure):
                 emit(report)
+                report = await reports.get()
         finally:
             self._waiters.remove(reports)
         if isinstance(report, Failure):
@@ -114,8 +117,9 @@ class _Server:
         assert process.stdin and process.stdout
         try:
             process.stdin.write(msgspec.json.encode(Launch(self._reference, str(cache))) + b"\n")
-            while (line := await process.stdout.readline()).endswith(b"\n"):
-                self._publish(_REPORTS.decode(line))
+            async for line in process.stdout:
+                if line.endswith(b"\n"):  # a crash can leave half a line
+                    self._publish(_REPORTS.decode(line))
             ending = _describe_exit(await process.wait())
             self._publish(Failure(f"The server for local/{self._reference} {ending}.", see_log=True))
         finally:

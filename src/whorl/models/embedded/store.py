@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from whorl.core.errors import WhorlError
@@ -14,13 +15,15 @@ from whorl.models.embedded.reference import CONNECT, DEFAULT, DEFAULT_REPO, FALL
 _CONVERSION = 1
 
 
+@dataclass
 class Store:
-    def __init__(self, cache: Path, emit: Emit) -> None:
-        self._cache = cache
-        self._emit = emit
+    """The models on this machine: in the hub's cache, or converted into Whorl's."""
+
+    _cache: Path
+    _emit: Emit
 
     def obtain(self, reference: str) -> tuple[str, Path]:
-        """The name of the model that the reference stands for, and its file."""
+        """Return the name of the model that a reference stands for, and its GGUF file."""
         if reference == DEFAULT:
             name, gguf = self._default()
             notice = f"Using {name}, a small model that runs on this machine and often makes mistakes."
@@ -35,25 +38,24 @@ class Store:
             return DEFAULT_REPO, gguf
         # Without this record, whoever once tried the fallback by name would never be given the default.
         refused = self._cache / "default-refused"
-        if refused.exists() and (gguf := self._on_disk(FALLBACK_REPO)):
-            self._emit(
-                Status(f"The hub once refused {DEFAULT_REPO}, so Whorl falls back to {FALLBACK_REPO}.")
-            )
-            return FALLBACK_REPO, gguf
-        try:
-            return DEFAULT_REPO, self._download(DEFAULT_REPO)
-        except hub.Refused as error:
-            self._emit(Status(f"{error.summary}, so Whorl falls back to {FALLBACK_REPO}."))
-            refused.touch()
-            return FALLBACK_REPO, self._on_disk(FALLBACK_REPO) or self._download(FALLBACK_REPO)
-        except hub.Unreachable:
-            if not (gguf := self._on_disk(FALLBACK_REPO)):
-                raise
-            self._emit(Status(f"The hub is out of reach, so Whorl falls back to {FALLBACK_REPO}."))
-            return FALLBACK_REPO, gguf
+        if refused.exists() and self._on_disk(FALLBACK_REPO):
+            reason = f"The hub once refused {DEFAULT_REPO}"
+        else:
+            try:
+                return DEFAULT_REPO, self._download(DEFAULT_REPO)
+            except hub.Refused as error:
+                refused.touch()
+                reason = error.summary
+            except hub.Unreachable:
+                if not self._on_disk(FALLBACK_REPO):
+                    raise
+                reason = "The hub is out of reach"
+        self._emit(Status(f"{reason}, so Whorl falls back to {FALLBACK_REPO}."))
+        return self.obtain(FALLBACK_REPO)
 
     def _from_path(self, path: Path) -> Path:
-        if (found := locate(path)).is_file():
+        found = locate(path)
+        if found.is_file():
             return found
         files = sorted(file for file in path.iterdir() if file.suffix in {".json", ".jinja", ".safetensors"})
         versions = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
@@ -61,7 +63,8 @@ class Store:
 
     def _on_disk(self, reference: str) -> Path | None:
         repo, file = split_hub(reference)
-        if file is None and (converted := self._converted(repo, repo)).exists():
+        converted = self._converted(repo, repo)
+        if file is None and converted.exists():
             return converted
         for snapshot in hub.snapshots(repo):
             parts = folder.parts_of(file) if file else folder.choose_gguf(folder.list_folder(snapshot))
@@ -71,7 +74,7 @@ class Store:
             names = folder.list_folder(snapshot)
             if folder.choose_safetensors(names) and {folder.TOKENIZER, "tokenizer_config.json"} <= set(names):
                 folder.require_convertible(snapshot / folder.CONFIG, names, repo)
-                return self._convert(snapshot, repo, self._converted(repo, repo))
+                return self._convert(snapshot, repo, converted)
         return None
 
     def _download(self, reference: str) -> Path:
@@ -99,9 +102,8 @@ class Store:
                         os.fsync(written.fileno())
                     partial.replace(target)
             except OSError as error:
-                raise WhorlError(
-                    f"Cannot convert {name}: {error}. Check for room in {self._cache}."
-                ) from None
+                advice = f"Check for room in {self._cache}."
+                raise WhorlError(f"Cannot convert {name}: {error}. {advice}") from None
             finally:
                 partial.unlink(missing_ok=True)
         return target

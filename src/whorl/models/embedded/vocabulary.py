@@ -23,7 +23,8 @@ _SPLITTERS: dict[tuple[str, ...], str] = {
 
 def add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Path, size: int, name: str) -> None:
     tokenizer = folder.read_json(checkpoint / folder.TOKENIZER)
-    if (kind := tokenizer["model"]["type"]) != "BPE":
+    kind = tokenizer["model"]["type"]
+    if kind != "BPE":
         raise folder.unconvertible(name, f"its tokenizer is {kind}, and only BPE is supported")
     sentencepiece = bool(tokenizer["model"].get("byte_fallback"))
     tokens = _tokens(tokenizer, size, sentencepiece)
@@ -47,10 +48,8 @@ def _tokens(tokenizer: dict[str, Any], size: int, sentencepiece: bool) -> list[t
         is_byte = sentencepiece and re.fullmatch(r"<0x[0-9A-F]{2}>", text)
         tokens[number] = text, TokenType.BYTE if is_byte else TokenType.NORMAL
     for added in tokenizer.get("added_tokens", ()):
-        tokens[added["id"]] = (
-            added["content"],
-            TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED,
-        )
+        kind = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
+        tokens[added["id"]] = added["content"], kind
     return [tokens.get(number) or (f"[PAD{number}]", TokenType.UNUSED) for number in range(size)]
 
 
