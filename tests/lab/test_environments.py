@@ -212,7 +212,7 @@ def test_what_cannot_be_played_is_named_as_the_file_loads(tmp_path, table, probl
 
 
 def test_a_program_may_use_only_the_games_own_words():
-    words = Vocabulary(frozenset(("move_to", "range", "print")), frozenset(("x",))).beside(["instance"])
+    words = Vocabulary(frozenset(("move_to", "range", "print")), frozenset(("x",))).reserving(["instance"])
     words.check("for _ in range(2):\n    spot = move_to(1)\n    print(f'{spot.x + 1}', [n for n in spot])")
     for program, problem in {
         "import os": "Import is not allowed",

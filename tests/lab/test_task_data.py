@@ -47,7 +47,7 @@ def jsonl(*rows):
 
 
 def marks(task, answers):
-    _, key = pickle.loads(pickle.dumps(task)).opened()
+    _, key = pickle.loads(pickle.dumps(task)).unpack()
     return {answer: key.mark(answer, {}) for answer in answers}
 
 
@@ -125,7 +125,7 @@ def test_pairs_take_their_context_from_oolong_rows_which_are_hidden_too(load, tm
         jsonl(ROW | {"dataset": "trec_coarse", "context_len": 32768})
     )
     [task] = load("oolong-pairs", {"a.jsonl": jsonl({"question": "?", "answer": []})}, 'contexts = "w.jsonl"')
-    assert task.opened()[0] == ROW["context_window_text"] and str(windows.resolve()) in task.hidden
+    assert task.unpack()[0] == ROW["context_window_text"] and str(windows.resolve()) in task.hidden
 
 
 def test_longbench_takes_the_first_answer_in_the_published_form(load):
@@ -283,7 +283,7 @@ def test_generated_answers_are_those_of_an_independent_solver(load, pairs):
     tasks = load("labelled", {"a.label": PETS}, f"pairs = {pairs}\ntokens = [512, 4096]\nquestions = 20")
     assert len(tasks) == 80
     for task in tasks:
-        context, key = task.opened()
+        context, key = task.unpack()
         assert key.mark(solve(context, task.prompt), {}) == 1 and key.mark("None", {}) == 0
         assert len(context) / 4 == pytest.approx(int(task.id.split("-")[0]), abs=80)
 
@@ -301,8 +301,8 @@ def test_labels_are_named_and_never_shown_on_a_line(load):
         f"{each}:sub Text {n} ?\n" for n, each in enumerate(["ABBR", "DESC", "ENTY", "HUM", "LOC", "NUM"])
     )
     heading, _, lines = (
-        load("labelled", {"a.label": trec}, "names = {LOC = 'place'}")[0].opened()[0].split("\n", 2)
+        load("labelled", {"a.label": trec}, "names = {LOC = 'place'}")[0].unpack()[0].split("\n", 2)
     )
     assert "'human being', 'numeric value', 'place'" in heading
     assert re.fullmatch(r"(Date: \w{3} \d\d, \d{4} \|\| User: \d{5} \|\| Instance: Text \d \?\n)+", lines)
-    assert "'HUM/sub'" in load("labelled", {"a.label": trec}, "fine = true")[0].opened()[0]
+    assert "'HUM/sub'" in load("labelled", {"a.label": trec}, "fine = true")[0].unpack()[0]

@@ -1,4 +1,4 @@
 """Interactive environments, each in a process of its own, which a kernel reaches only through `env`.
 
-The lab imports `hosted` and `process`. The adapters run under `server`, and need their extras.
+The lab imports `game` and `process`. The adapters run under `server`, and need their extras.
 """

@@ -9,7 +9,7 @@ from importlib import metadata
 from typing import Any
 
 from whorl.core.errors import WhorlError
-from whorl.lab.environments.game import About, Character, Game, Refusal, alone
+from whorl.lab.environments.game import About, Character, Game, Refusal, require_one_character
 
 _GOAL = (
     "Play the game in `env`. Its rules and its goal are for you to discover. Complete every level, in as"
@@ -25,7 +25,7 @@ _ACTION = re.compile(r"(RESET|ACTION[1-57])|(ACTION6)[ ,]+([0-9]{1,2})[ ,]+([0-9
 
 
 def rhae(human: Sequence[int], agent: Sequence[int]) -> float:
-    """From the actions that people took on each level, and the agent on each that it completed."""
+    """Return the relative human action efficiency, from people's and the agent's actions on each level."""
     levels = list(enumerate(zip(human, agent, strict=False), 1))
     earned = sum(level * min((theirs / ours) ** 2, 1.15) for level, (theirs, ours) in levels)
     return min(earned, sum(level for level, _ in levels)) / sum(range(len(human) + 1))
@@ -38,8 +38,9 @@ class Play(Game):
         os.environ.pop("ONLY_RESET_LEVELS", None)
         from arc_agi import Arcade, OperationMode
 
-        self._complaints = _Complaints()
-        (logger := logging.getLogger(__name__)).addHandler(self._complaints)
+        self._warning = _FirstWarning()
+        logger = logging.getLogger(__name__)
+        logger.addHandler(self._warning)
         self._arcade = Arcade(operation_mode=OperationMode.OFFLINE, environments_dir="game", logger=logger)
         self._game = self._arcade.make(game, seed=seed)
         self._frame = self._or_fail(self._game and self._game.observation_space)
@@ -47,7 +48,9 @@ class Play(Game):
             raise WhorlError(f"It has {self._frame.win_levels} levels, and {len(human)} baseline_actions.")
         # Or two resets would start a new play, whose count forgets the actions spent on learning the game.
         os.environ["ONLY_RESET_LEVELS"] = "true"
-        self._human, self._taken, self._official = human, [0], 0.0
+        self._human = human
+        self._taken = [0]
+        self._official = 0.0
 
     @classmethod
     def about(cls, **settings: Any) -> About:
@@ -55,7 +58,7 @@ class Play(Game):
         return About(_RULES, " ".join(map(metadata.version, ("arc-agi", "arcengine"))), goal=_GOAL)
 
     def observe(self, character: Character) -> dict[str, Any]:
-        alone(character)
+        require_one_character(character)
         frame = self._frame
         return {
             "frame": frame.frame[-1],
@@ -69,7 +72,7 @@ class Play(Game):
     def act(self, action: Any, character: Character) -> None:
         from arcengine import GameAction
 
-        alone(character)
+        require_one_character(character)
         name, data = _parse(action)
         if name not in self._available():
             raise Refusal(f"{name} is not available. Choose from {', '.join(self._available())}.")
@@ -93,16 +96,16 @@ class Play(Game):
 
     def _available(self) -> list[str]:
         numbers = () if self._frame.state.name == "GAME_OVER" else self._frame.available_actions
-        return [*(f"ACTION{each}" for each in numbers if each), "RESET"]
+        return [*(f"ACTION{number}" for number in numbers if number), "RESET"]
 
     def _or_fail(self, frame: Any) -> Any:
         if not frame:
-            raise WhorlError(self._complaints.first or "The game gave no frame.")
+            raise WhorlError(self._warning.first or "The game gave no frame.")
         return frame
 
 
-class _Complaints(logging.Handler):
-    """The toolkit logs a game's exceptions, and returns None."""
+class _FirstWarning(logging.Handler):
+    """Keeps the first warning, since the toolkit logs a game's exceptions and returns None."""
 
     first = ""
 
@@ -114,9 +117,10 @@ class _Complaints(logging.Handler):
 def _parse(action: Any) -> tuple[str, dict[str, int]]:
     words = " ".join(map(str, action)) if isinstance(action, list) else str(action)
     words = re.sub(r"^(?=[1-7]\b)", "ACTION", words.strip().upper())
-    if not (found := _ACTION.fullmatch(words)):
+    found = _ACTION.fullmatch(words)
+    if not found:
         raise Refusal('An action is "RESET", "ACTION1" to "ACTION7", or for a click "ACTION6 x y".')
     click = {"x": int(found[3]), "y": int(found[4])} if found[2] else {}
-    if any(each > 63 for each in click.values()):
+    if any(coordinate > 63 for coordinate in click.values()):
         raise Refusal("x and y go from 0 to 63.")
     return found[1] or found[2], click

@@ -35,14 +35,17 @@ class Play(Game):
         self._env = make_factorio_env(_spec(task), run_idx=0)
         first, _ = self._env.reset(options={"game_state": self._env.task.starting_game_state})
         self._characters = list(range(self._env.instance.num_agents))
-        self._vocabulary = vocabulary().beside(dir(self._env.instance.namespaces[0]))
-        self._fresh, self._production = {0: first}, 0.0
+        self._vocabulary = _vocabulary().reserving(dir(self._env.instance.namespaces[0]))
+        self._unread = {0: first}
+        self._production = 0.0
 
     @classmethod
     def about(cls, **settings: Any) -> About:
         from fle.env.utils.controller_loader.system_prompt_generator import SystemPromptGenerator
 
-        spec, package, rules = _spec(settings["task"]), installed("fle", "factorio"), _RULES
+        spec = _spec(settings["task"])
+        package = installed("fle", "factorio")
+        rules = _RULES
         if spec.num_agents > 1:
             rules += (
                 f" The characters are {list(range(spec.num_agents))}: name one with `character=` in each"
@@ -53,21 +56,22 @@ class Play(Game):
         return About(rules, version, [str(package)], spec.description, {"manual": manual})
 
     def observe(self, character: Character) -> dict[str, Any]:
-        who = self._who(character)
-        seen = self._fresh.pop(who, None) or self._env.get_observation(who).to_dict()
+        index = self._character_index(character)
+        seen = self._unread.pop(index, None) or self._env.get_observation(index).to_dict()
         return {name: seen[name] for name in _PUBLIC} | {"score": self.score}
 
     def act(self, action: Any, character: Character) -> None:
         from fle.commons.constants import REWARD_OVERRIDE_KEY
         from fle.env.gym_env.action import Action
 
-        who = self._who(character)
+        index = self._character_index(character)
         self._vocabulary.check(action)
-        seen, reward, terminated, truncated, info = self._env.step(Action(code=action, agent_idx=who))
-        self._fresh, self.is_done = {who: seen}, bool(terminated or truncated)
+        seen, reward, terminated, truncated, info = self._env.step(Action(code=action, agent_idx=index))
+        self._unread = {index: seen}
+        self.is_done = bool(terminated or truncated)
         self._production = float(info["production_score"] - self._env.initial_score)
         # A task with a quota gives its present throughput as each reward, so rewards cannot be added up.
-        has_quota = any(each["key"] == REWARD_OVERRIDE_KEY for each in seen["task_verification"]["meta"])
+        has_quota = any(item["key"] == REWARD_OVERRIDE_KEY for item in seen["task_verification"]["meta"])
         self.score = min(1.0, reward / self._env.task.quota) if has_quota else self._production
 
     def details(self) -> dict[str, Any]:
@@ -76,24 +80,24 @@ class Play(Game):
     def close(self) -> None:
         self._env.close()
 
-    def _who(self, character: Character) -> int:
-        who = 0 if character is None and len(self._characters) == 1 else character
-        if not (isinstance(who, int) and who in self._characters):
+    def _character_index(self, character: Character) -> int:
+        index = 0 if character is None and len(self._characters) == 1 else character
+        if not (isinstance(index, int) and index in self._characters):
             raise Refusal(f"Name a character with `character=`, from {self._characters}.")
-        return who
+        return index
 
 
-def vocabulary() -> Vocabulary:
+def _vocabulary() -> Vocabulary:
     from fle.env import entities, game_types
 
     tools = installed("fle", "factorio") / "env" / "tools" / "agent"
-    names = (*(each.parent.name for each in tools.glob("*/client.py")), *_GIVEN.split())
+    names = (*(client.parent.name for client in tools.glob("*/client.py")), *_GIVEN.split())
     return vocabulary_of(names, [entities, game_types])
 
 
 def _spec(task: str) -> Any:
     from fle.env.gym_env import registry
 
-    if not (found := registry.get_environment_info(task)):
-        raise WhorlError(f"There is no such task.{suggest(task, registry.list_available_environments())}")
-    return registry.GymEnvironmentSpec(**found)
+    if found := registry.get_environment_info(task):
+        return registry.GymEnvironmentSpec(**found)
+    raise WhorlError(f"There is no such task.{suggest(task, registry.list_available_environments())}")

@@ -32,7 +32,7 @@ class About(Struct, frozen=True):
 
 
 class Game:
-    """One play. It runs in a folder of its own, which holds the task's files under `game`."""
+    """One play of a game. It runs in a folder of its own, which holds the task's files under `game`."""
 
     score = 0.0
     is_done = False
@@ -42,18 +42,18 @@ class Game:
 
     @classmethod
     def about(cls, **settings: Any) -> About:
-        """Raises if the game could not be played with these settings."""
+        """Describe the game, or raise if it could not be played with these settings."""
         raise NotImplementedError
 
     def observe(self, character: Character) -> dict[str, Any]:
-        """The agent gets all of this, so name the fields that go in, not those that stay out."""
+        """Return what the agent may see. Name the fields that go in, not those that stay out."""
         raise NotImplementedError
 
     def act(self, action: Any, character: Character) -> None:
         raise NotImplementedError
 
     def details(self) -> dict[str, Any]:
-        """For the rollout's row. The agent gets none of it."""
+        """Return figures for the rollout's row. The agent gets none of them."""
         return {}
 
     def close(self) -> None:
@@ -76,25 +76,26 @@ class Reply(Struct, frozen=True):
 
 
 def framed(message: Request | Reply) -> bytes:
-    body = msgspec.msgpack.encode(message, enc_hook=_plain)
+    """Encode a message, with its length in front."""
+    body = msgspec.msgpack.encode(message, enc_hook=_as_data)
     return LENGTH.pack(len(body)) + body
 
 
-def _plain(value: Any) -> Any:
-    """Arrays become lists, and what is not data becomes text."""
+def _as_data(value: Any) -> Any:
+    """Convert what msgpack cannot encode: arrays become lists, and what is not data becomes text."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return value.model_dump() if hasattr(value, "model_dump") else str(value)
 
 
 def installed(module: str, extra: str) -> Path:
-    """Where a top-level module is: its folder, or its one file."""
+    """Return the folder or file of a top-level module, or say which extra would install it."""
     spec = importlib.util.find_spec(module)
     if not (spec and spec.origin):
         raise needs_extra("This kind of task", extra)
     return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
 
 
-def alone(character: Character) -> None:
+def require_one_character(character: Character) -> None:
     if character not in (None, 0):
         raise Refusal("This environment has one character. Leave `character` out.")

@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 from whorl.core.errors import WhorlError
 from whorl.core.text import clip
-from whorl.lab.environments.game import About, Character, Game, Refusal, alone
+from whorl.lab.environments.game import About, Character, Game, Refusal, require_one_character
 
 _GOAL = "Play one episode of the environment in `env`, for as high a total reward as you can."
 
@@ -35,14 +35,17 @@ class Play(Game):
         if module:
             sys.path.insert(0, os.path.abspath("game"))
             importlib.import_module(module)
-        self._env, self._shown = gymnasium.make(id, disable_env_checker=True, **arguments), info
-        self._idle = {} if idle is None else _idling(self._env.action_space, idle)
+        self._env = gymnasium.make(id, disable_env_checker=True, **arguments)
+        self._shown = info
+        self._returns = returns
+        self._idle = {} if idle is None else _idle_actions(self._env.action_space, idle)
         self._observation, self._info = self._env.reset(seed=seed)
-        self._reward, self._total, self._ending, self._returns = 0.0, 0.0, dict[str, bool](), returns
+        self._reward = self._total = 0.0
+        self._ending: dict[str, bool] = {}
 
     @classmethod
     def about(cls, **settings: Any) -> About:
-        with contextlib.closing(play := cls(**settings)):
+        with contextlib.closing(cls(**settings)) as play:
             env = play._env
             rules = (
                 f"The action space is {clip(str(env.action_space), 600)}, and `observation` is from"
@@ -55,21 +58,22 @@ class Play(Game):
                 f" The characters are {list(play._idle)}. With `character=`, both functions are for that one"
                 " alone, and the others idle for the step. So a sub-agent can drive each."
             )
-        packages = {type(env.unwrapped).__module__.partition(".")[0]} - {settings["module"]}
-        owners = metadata.packages_distributions() if packages - {"gymnasium"} else {}
-        names = sorted({"gymnasium", *(name for each in packages for name in owners.get(each, ()))})
-        modules = [sys.modules[each] for each in packages]
-        sources = [
-            str(path) for each in modules for path in getattr(each, "__path__", [vars(each).get("__file__")])
-        ]
-        compiled = [importlib.util.cache_from_source(each) for each in sources if each.endswith(".py")]
-        return About(rules, " ".join(map(metadata.version, names)), sources + compiled, _GOAL)
+        package = type(env.unwrapped).__module__.partition(".")[0]
+        distributions = {"gymnasium"}
+        sources = []
+        if package != settings["module"]:  # the user's own is hidden by its task
+            if package != "gymnasium":
+                distributions.update(metadata.packages_distributions().get(package, ()))
+            module = sys.modules[package]
+            sources = [str(path) for path in getattr(module, "__path__", [vars(module).get("__file__")])]
+        compiled = [importlib.util.cache_from_source(path) for path in sources if path.endswith(".py")]
+        return About(rules, " ".join(map(metadata.version, sorted(distributions))), sources + compiled, _GOAL)
 
     def observe(self, character: Character) -> dict[str, Any]:
         observation = self._observation
         has_views = _parts(self._env.observation_space).keys() == self._idle.keys()
-        if (who := self._who(character)) is not None and has_views:
-            observation = observation[who]
+        if self._is_named(character) and has_views:
+            observation = observation[character]
         seen = {"observation": observation, "reward": self._reward, "total_reward": self._total}
         if self._shown:
             seen["info"] = {name: self._info[name] for name in self._shown if name in self._info}
@@ -79,17 +83,18 @@ class Play(Game):
 
     def act(self, action: Any, character: Character) -> None:
         space = self._env.action_space
-        if (who := self._who(character)) is None:
-            joint = _checked(space, action)
+        if self._is_named(character):
+            joint = _joined(space, self._idle | {character: _checked(_parts(space)[character], action)})
         else:
-            joint = _joined(space, self._idle | {who: _checked(_parts(space)[who], action)})
+            joint = _checked(space, action)
         self._observation, reward, terminated, truncated, self._info = self._env.step(joint)
         self._reward = float(np.sum(_values(reward)))
         self._ending = {
             "terminated": bool(np.all(_values(terminated))),
             "truncated": bool(np.all(_values(truncated))),
         }
-        self._total, self.is_done = self._total + self._reward, any(self._ending.values())
+        self._total += self._reward
+        self.is_done = any(self._ending.values())
         if not (self._returns and math.isfinite(self._total)):
             self.score = self._total
         elif self.is_done:
@@ -101,17 +106,17 @@ class Play(Game):
     def close(self) -> None:
         self._env.close()
 
-    def _who(self, character: Character) -> Character:
+    def _is_named(self, character: Character) -> bool:
+        """Tell whether a request is for one of several characters. Raises `Refusal` for an unknown one."""
         if not self._idle:
-            alone(character)
-            return None
-        if character is not None and character not in self._idle:
+            require_one_character(character)
+        elif character is not None and character not in self._idle:
             raise Refusal(f"There is no character {character!r}. They are {list(self._idle)}.")
-        return character
+        return character in self._idle
 
 
 def _values(given: Any) -> Any:
-    """Environments with several characters may give one for each."""
+    """Return a reward or a flag, or a list of them if the environment gives one for each character."""
     return list(given.values()) if isinstance(given, Mapping) else given
 
 
@@ -125,7 +130,7 @@ def _joined(space: Any, parts: dict[Any, Any]) -> Any:
     return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
 
 
-def _idling(space: Any, idle: Any) -> dict[Any, Any]:
+def _idle_actions(space: Any, idle: Any) -> dict[Any, Any]:
     if not _parts(space):
         raise WhorlError(f"idle is for a Tuple or Dict of characters' actions, and it has {space}.")
     try:
@@ -136,20 +141,21 @@ def _idling(space: Any, idle: Any) -> dict[Any, Any]:
 
 def _checked(space: Any, action: Any) -> Any:
     with contextlib.suppress(ValueError, TypeError, OverflowError):
-        if space.contains(converted := _converted(space, action)):
+        converted = _converted(space, action)
+        if space.contains(converted):
             return converted
     raise Refusal(f"{clip(repr(action), 200)} is not in {clip(str(space), 600)}.")
 
 
 def _converted(space: Any, action: Any) -> Any:
-    """From plain data to the types that the space holds."""
+    """Convert an action from plain data to the types that the space holds."""
     if parts := _parts(space):
         given = action if isinstance(action, dict) else dict(enumerate(action))
         if given.keys() != parts.keys():
             raise ValueError
         return _joined(space, {name: _converted(part, given[name]) for name, part in parts.items()})
     if isinstance(space, spaces.Sequence) and not space.stack:
-        return tuple(_converted(space.feature_space, each) for each in action)
+        return tuple(_converted(space.feature_space, item) for item in action)
     if isinstance(space, spaces.OneOf):
         index, inner = action
         return index, _converted(dict(enumerate(space.spaces)).get(index), inner)

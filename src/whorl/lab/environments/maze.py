@@ -8,7 +8,7 @@ from typing import Any
 
 from whorl.core import processes
 from whorl.core.errors import WhorlError
-from whorl.lab.environments.game import About, Character, Game, Refusal, alone, installed
+from whorl.lab.environments.game import About, Character, Game, Refusal, installed, require_one_character
 
 _GOAL = "Explore the 3D world of puzzle rooms in `env`, and collect as many gems as you can. 100 win."
 _RULES = (
@@ -29,12 +29,15 @@ _DIRECTION = "(up|down|left|right)"
 
 class Play(Game):
     def __init__(self, level: str, observation: str, view: str, hide_names: bool) -> None:
-        if not (node := shutil.which("node")):
+        node = shutil.which("node")
+        if not node:
             raise WhorlError("MazeBench needs Node.js, and there is no `node` on PATH.")
         bridge = installed("mazebench_cli", "maze") / "_runtime" / "scripts" / "maze-bridge.js"
         flags = ["--level", level, "--view", view, "--observation-mode", observation]
+        if hide_names:
+            flags.append("--hide-names")
         self._engine = processes.start_blocking(
-            [node, bridge, *flags, *["--hide-names"] * hide_names],
+            [node, bridge, *flags],
             stdin=processes.PIPE,
             stdout=processes.PIPE,
             leads="nothing",  # so that it ends with the game's group
@@ -45,22 +48,24 @@ class Play(Game):
     @classmethod
     def about(cls, **settings: Any) -> About:
         cls(**settings)
-        rules, sources = _RULES + _BOARDS[settings["observation"]], [str(installed("mazebench_cli", "maze"))]
-        return About(rules, metadata.version("mazebench"), sources, _GOAL)
+        rules = _RULES + _BOARDS[settings["observation"]]
+        return About(rules, metadata.version("mazebench"), [str(installed("mazebench_cli", "maze"))], _GOAL)
 
     def observe(self, character: Character) -> dict[str, Any]:
-        alone(character)
+        require_one_character(character)
         return {name: self._status[name] for name in self._shown}
 
     def act(self, action: Any, character: Character) -> None:
-        alone(character)
-        message, status = _parse(action), self._status
+        require_one_character(character)
+        message = _parse(action)
+        status = self._status
         if status["player_dead"] and "direction" in message:
             raise Refusal(status["death_message"])
         if "level" in message and message["level"] not in status["visited_levels"]:
             raise Refusal(f"You have been only in {', '.join(status['visited_levels'])}.")
         self._status = self._send(message)
-        self.is_done, found = bool(self._status.get("game_won")), self.details()
+        self.is_done = bool(self._status.get("game_won"))
+        found = self.details()
         self.score = round(found["gems"] + 0.1 * found["new_rooms"] + 0.05 * found["novel_pushes"], 2)
 
     def details(self) -> dict[str, Any]:
@@ -74,7 +79,8 @@ class Play(Game):
         assert self._engine.stdin and self._engine.stdout
         self._engine.stdin.write(json.dumps(message).encode() + b"\n")
         self._engine.stdin.flush()
-        if not (line := self._engine.stdout.readline()):
+        line = self._engine.stdout.readline()
+        if not line:
             raise WhorlError(f"Its engine ended with code {self._engine.wait()}.")
         status: dict[str, Any] = json.loads(line)
         if not status["ok"]:
@@ -83,7 +89,7 @@ class Play(Game):
 
 
 def _parse(action: Any) -> dict[str, str]:
-    """The bridge has other commands, which can set the score. No words of an agent's reach it."""
+    """Return the bridge's command for an action. No words are passed on, since others can set the score."""
     words = " ".join(action.lower().split()) if isinstance(action, str) else ""
     if found := re.fullmatch(f"(rotate camera )?{_DIRECTION}", words):
         return {"command": "rotate_camera" if found[1] else "move", "direction": found[2]}

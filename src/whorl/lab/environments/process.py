@@ -19,12 +19,12 @@ from whorl.core.text import decode_output, plain
 from whorl.lab.environments.game import LENGTH, Refusal, Reply, Request, framed
 
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
-"""So that a game gets no key, and no variable of the user's changes its rules."""
+"""The only variables passed on, so that a game gets no key and the user's cannot change its rules."""
 _SECONDS_TO_START = 120
 _SECONDS_TO_CLOSE = 5
 
 
-class Broken(WhorlError):
+class EnvironmentFailure(WhorlError):
     """The environment has crashed, hung or raised, and takes no more requests."""
 
 
@@ -42,12 +42,16 @@ class Recipe:
 
 
 class Environment:
+    """A game's process, which answers one request at a time."""
+
     def __init__(self, process: asyncio.subprocess.Process, seconds: float, output: Path) -> None:
-        self._process, self._seconds, self._output = process, seconds, output
-        self._turn = asyncio.Lock()
+        self._process = process
+        self._seconds = seconds
+        self._output = output
+        self._lock = asyncio.Lock()
         self._exchanges: set[asyncio.Task[Reply]] = set()
         self.latest = Reply()
-        """With the score as it stands."""
+        """The last good reply, which has the score as it stands."""
         self.failure: str | None = None
 
     @classmethod
@@ -56,7 +60,8 @@ class Environment:
         with tempfile.TemporaryDirectory(dir=under, ignore_cleanup_errors=True) as folder:
             await asyncio.to_thread(_unpack, recipe.files, Path(folder, "game"))
             inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-            with (output := Path(folder, "output")).open("wb") as file:
+            output = Path(folder, "output")
+            with output.open("wb") as file:
                 process = await processes.start(
                     python_command(f"{__package__}.server", recipe.adapter, str(recipe.most_actions or 0)),
                     stdin=processes.PIPE,
@@ -72,12 +77,13 @@ class Environment:
                 await environment._close()
 
     async def ask(self, request: Request) -> Any:
-        """Raises `Refusal` or `Broken`. The request is carried out even if its cell is stopped."""
-        self._exchanges.add(exchange := asyncio.create_task(self._exchange(request)))
+        """Send a request, and return its answer. It is carried out even if its cell is stopped."""
+        exchange = asyncio.create_task(self._exchange(request))
+        self._exchanges.add(exchange)
         exchange.add_done_callback(self._exchanges.discard)
         reply = await asyncio.shield(exchange)
         if reply.failure:
-            raise Broken(reply.failure)
+            raise EnvironmentFailure(reply.failure)
         if reply.refusal:
             raise Refusal(reply.refusal)
         return reply.value
@@ -88,7 +94,7 @@ class Environment:
             await asyncio.wait(self._exchanges)
 
     def output(self) -> str:
-        """The end of what the game has printed."""
+        """Return the end of what the game has printed."""
         with self._output.open("rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - 2000))
             return plain(decode_output(file.read())).strip()
@@ -96,7 +102,7 @@ class Environment:
     async def _exchange(self, request: Request) -> Reply:
         is_first = request.verb in ("about", "start")
         seconds = max(self._seconds, _SECONDS_TO_START) if is_first else self._seconds
-        async with self._turn:
+        async with self._lock:
             if self.failure:
                 return Reply(failure=self.failure)
             try:

@@ -1,4 +1,4 @@
-"""Keeping a program that is an action to the game's own words.
+"""Checking that an action, which is a Python program, uses only the game's tools and types.
 
 Factorio's library runs each action as Python, beside its connection to the server's console.
 """
@@ -28,15 +28,18 @@ _SYNTAX = (
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The names and attributes that an action may use."""
+
     names: frozenset[str]
     attributes: frozenset[str]
     taken: frozenset[str] = frozenset(dir(builtins))
     """Names that mean something where the program runs. Any other is free for its variables."""
 
-    def beside(self, taken: Iterable[str]) -> "Vocabulary":
+    def reserving(self, taken: Iterable[str]) -> "Vocabulary":
         return dataclasses.replace(self, taken=self.taken | set(taken))
 
     def check(self, program: Any) -> None:
+        """Raise `Refusal` if a program uses anything else."""
         if not isinstance(program, str):
             raise Refusal("An action is a program, as a string.")
         try:
@@ -63,19 +66,14 @@ class Vocabulary:
 
 
 def vocabulary_of(tools: Iterable[str], modules: Iterable[ModuleType]) -> Vocabulary:
-    """The tools, and the classes that these modules define, with their own public fields and methods."""
-    classes = {
-        name: each
-        for module in modules
-        for name, each in vars(module).items()
-        if isinstance(each, type) and each.__module__ == module.__name__ and not issubclass(each, type)
-    }
-    members = {
-        name
-        for each in classes.values()
-        for name in (*vars(each), *getattr(each, "model_fields", ()), *getattr(each, "__members__", ()))
-        if not name.startswith(("_", "model_"))
-    }
-    return Vocabulary(
-        frozenset((*tools, *classes, *_BUILTINS.split())), frozenset((*members, *_METHODS.split()))
-    )
+    """Allow the tools, and the classes that these modules define, with their public members."""
+    classes = {}
+    for module in modules:
+        for name, kind in vars(module).items():
+            if isinstance(kind, type) and kind.__module__ == module.__name__ and not issubclass(kind, type):
+                classes[name] = kind
+    members = set(_METHODS.split())
+    for kind in classes.values():
+        members.update(vars(kind), getattr(kind, "model_fields", ()), getattr(kind, "__members__", ()))
+    public = (name for name in members if not name.startswith(("_", "model_")))
+    return Vocabulary(frozenset((*tools, *classes, *_BUILTINS.split())), frozenset(public))

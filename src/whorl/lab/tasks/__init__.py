@@ -23,17 +23,18 @@ KINDS = {
     "obliq": "obliq",
     "labelled": "generator",
 }
-"""Their modules, which are imported only when they are used."""
+"""The module of each kind. These are imported only when they are used."""
 
 
 class _Choice(Struct):
     kind: str
     only: tuple[str, ...] = ()
     sample: Annotated[int, Meta(ge=1)] | None = None
-    """So many, drawn at random and always the same."""
+    """How many to keep. They are drawn at random, and are the same in every run."""
 
 
 def load(file: TomlFile, table: dict[str, Any], name: str = "tasks") -> list[Task]:
+    """Load the tasks that a table of the configuration describes."""
     choice = file.convert(table, _Choice, name)
     if choice.kind not in KINDS:
         hint = suggest(choice.kind, KINDS) or f" The kinds are {', '.join(KINDS)}."
@@ -44,11 +45,11 @@ def load(file: TomlFile, table: dict[str, Any], name: str = "tasks") -> list[Tas
         found: list[Task] = module.load(file.convert(own, module.Options, name), file.path.parent)
     except FileNotFoundError as error:
         raise file.error(f"There is no {error.filename}.", name, "path") from None
-    for twin, _ in (each for each in Counter(task.id for task in found).items() if each[1] > 1):
-        raise UsageError(f"Two tasks have the id {twin!r}.")
-    ids = [each.id for each in found]
+    ids = [task.id for task in found]
+    if repeated := [id for id, times in Counter(ids).items() if times > 1]:
+        raise UsageError(f"Two tasks have the id {repeated[0]!r}.")
     for missing in set(choice.only) - set(ids):
         raise file.error(f"There is no task {missing!r}.{suggest(missing, ids)}", name, "only")
-    ids = [each for each in ids if not choice.only or each in choice.only]
+    ids = [id for id in ids if not choice.only or id in choice.only]
     chosen = set(random.Random(0).sample(ids, min(choice.sample or len(ids), len(ids))))
-    return [each for each in found if each.id in chosen]
+    return [task for task in found if task.id in chosen]

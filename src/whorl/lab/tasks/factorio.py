@@ -1,5 +1,6 @@
 """Factorio: tasks of factorio-learning-environment, on one game server."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,11 +8,11 @@ from msgspec import Meta
 
 from whorl.core.settings import Seconds, Words
 from whorl.lab.environments.game import installed
-from whorl.lab.tasks.hosted import Common, examine
+from whorl.lab.tasks.hosted import GameOptions, describe_game
 from whorl.lab.tasks.task import Task
 
 
-class Options(Common, frozen=True, kw_only=True):
+class Options(GameOptions, frozen=True, kw_only=True):
     ids: tuple[Words, ...]
     address: Words
     port: Annotated[int, Meta(ge=1, le=65535)]
@@ -21,9 +22,9 @@ class Options(Common, frozen=True, kw_only=True):
 
 def load(options: Options, base: Path) -> list[Task]:
     installed("fle", "factorio")
-    server = f"{options.address}:{options.port}"
-    recipes = [
-        (id, options.recipe("factorio", task=id, address=options.address, port=options.port))
-        for id in options.ids
-    ]
-    return [options.task(id, each, examine(each, id)).at(server) for id, each in recipes]
+    tasks: list[Task] = []
+    for id in options.ids:
+        recipe = options.recipe("factorio", task=id, address=options.address, port=options.port)
+        task = options.task(id, recipe, describe_game(recipe, id))
+        tasks.append(replace(task, server=f"{options.address}:{options.port}"))
+    return tasks

@@ -21,12 +21,13 @@ from whorl.core.errors import UsageError
 from whorl.core.text import clip_middle, decode, encoding_of
 from whorl.lab.isolation import cleanup
 from whorl.lab.tasks import archives
-from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of
+from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of, outermost
 from whorl.lab.tomlfile import TomlFile
 from whorl.safety.sandbox.system_paths import temporary
 
 _LARGEST_INSTRUCTION = 256 * bounded.MIB
 _REWARDS = ("reward.txt", "reward.json")
+_WHOLE_PATH = rb"(?<![\w./}~)\"'*-])%b(?![\w.-])|(?<=[\s=][\"'])%b(?![\w.-])"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
@@ -65,7 +66,7 @@ class Paths(Struct, frozen=True, forbid_unknown_fields=True):
 class Folder(Task):
     workspace: bytes
     tests: bytes
-    """Both are tar archives."""
+    """This and `workspace` are tar archives."""
     grading: Grading
 
     @contextlib.asynccontextmanager
@@ -75,18 +76,21 @@ class Folder(Task):
         yield attempt
 
     async def _grade(self, work: Work, details: dict[str, object]) -> float:
-        with tempfile.TemporaryDirectory(dir=work.sandbox.scratch, ignore_cleanup_errors=True) as folder:
-            tests, logs, grading = Path(folder, "tests"), Path(folder, "logs"), self.grading
+        sandbox = work.sandbox
+        grading = self.grading
+        with tempfile.TemporaryDirectory(dir=sandbox.scratch, ignore_cleanup_errors=True) as folder:
+            tests = Path(folder, "tests")
+            logs = Path(folder, "logs")
+            env = {
+                "TESTS": str(tests),
+                "REWARD_FILE": str(logs / _REWARDS[0]),
+                "PYTHONDONTWRITEBYTECODE": "1",
+            }
             await asyncio.to_thread(_install, self.tests, tests, logs)
 
             async def run(command: str) -> tuple[int, str]:
-                env = {
-                    "TESTS": str(tests),
-                    "REWARD_FILE": str(logs / _REWARDS[0]),
-                    "PYTHONDONTWRITEBYTECODE": "1",
-                }
                 try:
-                    code, output = await work.sandbox.run(
+                    code, output = await sandbox.run(
                         command, env, work.seconds, readable=[tests], writable=[logs], network=work.is_final
                     )
                 except TimeoutError:
@@ -96,51 +100,43 @@ class Folder(Task):
 
             if grading.build and (await run(grading.build))[0]:
                 return 0.0
-            sandbox = work.sandbox
             for place in (sandbox.files, logs):  # or the agent, or its build, could give itself a score
                 cleanup.remove_files(place, _REWARDS)
             await asyncio.to_thread(
                 cleanup.remove_prying_links, sandbox.files, sandbox.workspace, temporary(sandbox.env)
             )
             code, _ = await run(grading.check or f"{_interpreter(tests)} {shlex.quote(f'{tests}/test.sh')}")
-            right = _reward(logs, sandbox.files)
-            right = float(code == 0) if right is None else right
-            if not grading.measure or right < 1:
-                return right * (grading.correctness if grading.measure else 1)
+            reward = _reward(logs, sandbox.files)
+            if reward is None:
+                reward = float(code == 0)
+            if not grading.measure or reward < 1:
+                return reward * (grading.correctness if grading.measure else 1)
             code, output = await run(grading.measure)
-            figure = _figure(output) if code == 0 else None
-            details["measure"] = figure
-            return grading.correctness + (1 - grading.correctness) * (
-                _progress(figure, grading) if figure else 0
-            )
+            details["measure"] = figure = _figure(output) if code == 0 else None
+            progress = _progress(figure, grading) if figure else 0
+            return grading.correctness + (1 - grading.correctness) * progress
 
 
 def load(options: Options, base: Path) -> list[Task]:
     root = (base / os.path.expanduser(options.path)).resolve(strict=True)
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder of tasks.")
-    names = sorted(each for each in os.listdir(root) if each[0] != "." and each not in archives.LITTER)
-    places = (
-        [root] if "instruction.md" in names else [root / each for each in names if (root / each).is_dir()]
-    )
-    return [read(each, root) for each in places if not _holds_results(each)]
+    names = sorted(name for name in os.listdir(root) if name[0] != "." and name not in archives.JUNK)
+    folders = [root] if "instruction.md" in names else [root / name for name in names]
+    return [read(folder, root) for folder in folders if folder.is_dir() and not _holds_results(folder)]
 
 
 def _holds_results(folder: Path) -> bool:
-    """As `--out` does, or the folder around it."""
+    """Tell whether a folder is an evaluation's `--out`, or holds one."""
     is_task = any((folder / name).exists() for name in ("instruction.md", "tests"))
     return not is_task and any(any(folder.glob(f"{way}run.json")) for way in ("", "*/", "*/*/"))
 
 
 def read(folder: Path, root: Path) -> Folder:
+    """Load the task in `folder`, which is `root` or inside it."""
     try:
         prompt = decode(bounded.read(folder / "instruction.md", _LARGEST_INSTRUCTION)).strip()
-        grading, origin, paths = Grading(), _Origin(), Paths()
-        if (folder / "task.toml").exists():
-            file = TomlFile(folder / "task.toml")
-            grading = file.convert(file.data.get("grade", {}), Grading, "grade")
-            origin = file.convert(file.data.get("origin", {}), _Origin, "origin")
-            paths = file.convert(file.data.get("paths", {}), Paths, "paths")
+        grading, origin, paths = _read_toml(folder / "task.toml")
         if not prompt:
             raise UsageError(f"{folder / 'instruction.md'} is empty.")
         if not (grading.check or (folder / "tests" / "test.sh").is_file()):
@@ -149,22 +145,23 @@ def read(folder: Path, root: Path) -> Folder:
         needed = re.match(r"(?:\S*/env +(?:-\S+ +)*)?([^\s=]+)(?!\S)", program)
         if needed and not shutil.which(needed[1]):
             raise UsageError(f"{folder}/tests/test.sh, line 1: there is no program {needed[1]}.")
-        starting, grader = (
-            list(archives.contents(folder / each, each == "tests")) for each in ("workspace", "tests")
-        )
-        (workspace, ours), (tests, theirs) = archives.pack(starting), archives.pack(grader)
+        workspace_files = list(archives.contents(folder / "workspace", is_grader=False))
+        grader_files = list(archives.contents(folder / "tests", is_grader=True))
+        workspace, workspace_digest = archives.pack(workspace_files)
+        tests, tests_digest = archives.pack(grader_files)
     except OSError as error:
-        raise UsageError(
-            f"The task {folder.name} cannot be read: {error.filename}: {error.strerror}."
-        ) from None
-    hide, readable = ([folder / os.path.expanduser(p) for p in each] for each in (paths.hide, paths.read))
-    sources = (each.resolve() for each in (folder, folder / "tests", folder / "task.toml", *hide))
+        problem = f"{error.filename}: {error.strerror}"
+        raise UsageError(f"The task {folder.name} cannot be read: {problem}.") from None
+    hide = [
+        (folder / os.path.expanduser(name)).resolve() for name in (".", "tests", "task.toml", *paths.hide)
+    ]
+    sources = outermost({*hide, *dict(grader_files).values()})
     return Folder(
         id=os.fsencode(folder.name).decode(errors="replace"),
         prompt=prompt,
-        digest=digest_of(prompt, grading, ours, theirs),
-        hidden=(str(root), *_outermost({*sources, *dict(grader).values()})),
-        readable=tuple(map(str, readable)),
+        digest=digest_of(prompt, grading, workspace_digest, tests_digest),
+        hidden=(str(root), *sorted(map(str, sources))),
+        readable=tuple(str(folder / os.path.expanduser(name)) for name in paths.read),
         workspace=workspace,
         tests=tests,
         grading=grading,
@@ -172,25 +169,27 @@ def read(folder: Path, root: Path) -> Folder:
     )
 
 
-def _outermost(paths: set[Path]) -> list[str]:
-    return sorted(str(each) for each in paths if paths.isdisjoint(each.parents))
+def _read_toml(path: Path) -> tuple[Grading, _Origin, Paths]:
+    if not path.exists():
+        return Grading(), _Origin(), Paths()
+    file = TomlFile(path)
+    grading = file.convert(file.data.get("grade", {}), Grading, "grade")
+    origin = file.convert(file.data.get("origin", {}), _Origin, "origin")
+    return grading, origin, file.convert(file.data.get("paths", {}), Paths, "paths")
 
 
 def _install(packed: bytes, tests: Path, logs: Path) -> None:
+    """Unpack a grader, and adapt its shell scripts to this machine."""
     archives.unpack(packed, tests)
     logs.mkdir()
-    for script in (each for each in tests.rglob("*.sh") if each.is_file() and not each.is_symlink()):
+    for script in (path for path in tests.rglob("*.sh") if path.is_file() and not path.is_symlink()):
         text = script.read_bytes()
         if (encoding_of(text) or "").startswith(("utf-16", "utf-32")):  # which no shell reads
             text = decode(text).encode()
         text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
         # Harbor's tasks know these two places by their names in a container.
         for theirs, ours in ((b"/logs/verifier", logs), (b"/tests", tests)):
-            text = re.sub(
-                rb"(?<![\w./}~)\"'*-])%b(?![\w.-])|(?<=[\s=][\"'])%b(?![\w.-])" % (theirs, theirs),
-                os.fsencode(ours),
-                text,
-            )
+            text = re.sub(_WHOLE_PATH % (theirs, theirs), os.fsencode(ours), text)
         script.write_bytes(text)
         script.chmod(0o755)
 
@@ -201,6 +200,7 @@ def _interpreter(tests: Path) -> str:
 
 
 def _reward(*folders: Path) -> float | None:
+    """Return the score in the first reward file that these folders have."""
     for path in (folder / name for folder in folders for name in _REWARDS):
         if path.is_file() and not path.is_symlink():
             with path.open("rb") as file:
@@ -208,9 +208,8 @@ def _reward(*folders: Path) -> float | None:
             with contextlib.suppress(ValueError, TypeError, RecursionError):
                 value: Any = json.loads(text) if text.lstrip().startswith("{") else text
                 if isinstance(value, dict):
-                    value = value.get(
-                        "reward", value.get("score", next(iter(value.values())) if len(value) == 1 else None)
-                    )
+                    only = next(iter(value.values())) if len(value) == 1 else None
+                    value = value.get("reward", value.get("score", only))
                 if math.isfinite(float(value)):
                     return float(value)
             raise GraderFailure(f"The grader's {path.name} is not a score: {text[:80]!r}")
@@ -225,8 +224,7 @@ def _figure(output: str) -> float:
 
 
 def _progress(figure: float, grading: Grading) -> float:
-    """From the baseline to the target, by ratio, so that each halving is worth the same."""
+    """Return how far a figure is from the baseline to the target. Each halving is worth the same."""
     assert grading.baseline and grading.target
-    return min(
-        1.0, max(0.0, math.log(figure / grading.baseline) / math.log(grading.target / grading.baseline))
-    )
+    share = math.log(figure / grading.baseline) / math.log(grading.target / grading.baseline)
+    return min(1.0, max(0.0, share))

@@ -10,11 +10,11 @@ from msgspec import Meta
 
 from whorl.core.settings import Words
 from whorl.lab.environments.game import installed
-from whorl.lab.tasks.hosted import Common, examine, files_of
+from whorl.lab.tasks.hosted import GameOptions, describe_game, files_of
 from whorl.lab.tasks.task import Task
 
 
-class Options(Common, frozen=True):
+class Options(GameOptions, frozen=True):
     id: Words
     seeds: Annotated[tuple[Annotated[int, Meta(ge=0)], ...], Meta(min_length=1)] = (0,)
     arguments: dict[str, Any] = {}
@@ -32,12 +32,17 @@ class Options(Common, frozen=True):
 
 def load(options: Options, base: Path) -> list[Task]:
     installed("gymnasium", "gym")
-    module, files, paths = None, {}, []
+    module = None
+    files = {}
+    paths = []
     if options.path:
         path = (base / os.path.expanduser(options.path)).resolve(strict=True)
-        module, files = path.stem, files_of(path, path.name)
-        paths = [path, *([Path(importlib.util.cache_from_source(path)).parent] if path.is_file() else ())]
+        module = path.stem
+        files = files_of(path, path.name)
+        paths.append(path)
+        if path.is_file():
+            paths.append(Path(importlib.util.cache_from_source(path)).parent)
     settings = {name: getattr(options, name) for name in ("id", "arguments", "info", "idle", "returns")}
     recipes = [options.recipe("gym", files, module=module, seed=seed, **settings) for seed in options.seeds]
-    about = examine(recipes[0], options.id)
-    return [options.task(f"seed-{each.settings['seed']}", each, about, paths) for each in recipes]
+    about = describe_game(recipes[0], options.id)
+    return [options.task(f"seed-{recipe.settings['seed']}", recipe, about, paths) for recipe in recipes]

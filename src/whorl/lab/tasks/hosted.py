@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import weakref
 from collections.abc import AsyncIterator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +19,7 @@ from whorl.core.errors import OverBudget, UsageError, WhorlError
 from whorl.core.settings import Positive, Seconds, Words
 from whorl.kernel.frames import Start
 from whorl.lab.environments.game import About, Character, Request
-from whorl.lab.environments.process import Broken, Environment, Recipe
+from whorl.lab.environments.process import Environment, EnvironmentFailure, Recipe
 from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
 from whorl.safety.sandbox.options import with_options
 
@@ -30,10 +29,10 @@ _GUIDE = (
 )
 _FAILED = "The environment has failed, through no fault of yours."
 
-_places: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+_server_locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
 
-class Common(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class GameOptions(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """The keys that every kind of environment has."""
 
     instruction: Words | None = None
@@ -45,9 +44,9 @@ class Common(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     def recipe(self, adapter: str, files: Mapping[str, bytes] | None = None, **settings: Any) -> Recipe:
         return Recipe(adapter, settings, files or {}, self.env, self.max_actions, self.action_seconds)
 
-    def task(self, id: str, recipe: Recipe, about: About, paths: Iterable[Path] = ()) -> "Hosted":
+    def task(self, id: str, recipe: Recipe, about: About, paths: Iterable[Path] = ()) -> "GameTask":
         prompt = self.instruction or about.goal
-        return Hosted(
+        return GameTask(
             id=id,
             prompt=prompt,
             digest=digest_of(prompt, recipe, about.rules, about.version, about.variables, self.network),
@@ -59,25 +58,24 @@ class Common(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hosted(Task):
+class GameTask(Task):
+    """A task that is to play an environment."""
+
     recipe: Recipe
     about: About
     has_network: bool
-    place: str | None = None
+    server: str | None = None
     """A server that has room for one rollout at a time."""
     needs_whorl: bool = True
 
-    def at(self, place: str) -> "Hosted":
-        return dataclasses.replace(self, place=place)
-
     @contextlib.asynccontextmanager
     async def attempt(self, workspace: Path) -> AsyncIterator[Attempt]:
-        turn = _places.setdefault(self.place, asyncio.Lock()) if self.place else asyncio.Lock()
-        # Beside the workspace, the game's files are behind the rollout's walls.
-        async with turn, Environment.started(self.recipe, workspace.parent) as environment:
+        lock = _server_locks.setdefault(self.server, asyncio.Lock()) if self.server else asyncio.Lock()
+        # Beside the workspace, the game's files are hidden by the rollout's sandbox.
+        async with lock, Environment.started(self.recipe, workspace.parent) as environment:
             try:
                 await environment.ask(Request("start", self.recipe.settings))
-            except Broken as error:
+            except EnvironmentFailure as error:
                 raise WhorlError(f"The environment could not start. {error}") from None
 
             async def grade(work: Work) -> float:
@@ -90,17 +88,16 @@ class Hosted(Task):
                     attempt.details.update(environment.latest.details, output=environment.output())
                 return environment.failure and f"The environment failed. {environment.failure}"
 
-            attempt = Attempt(
-                grade, dict(self.about.variables), [_env(self, environment)], is_gradual=True, failure=failure
-            )
+            features = [_env_feature(self, environment)]
+            attempt = Attempt(grade, dict(self.about.variables), features, is_gradual=True, failure=failure)
             yield attempt
 
 
-def _env(task: Hosted, environment: Environment) -> type[Feature]:
+def _env_feature(task: GameTask, environment: Environment) -> type[Feature]:
     async def ask(request: Request) -> Any:
         try:
             return await environment.ask(request)
-        except Broken:
+        except EnvironmentFailure:
             raise WhorlError(_FAILED) from None  # the cause may quote the game's source
 
     class Env(Feature, KernelRole, AccessRole):
@@ -111,7 +108,7 @@ def _env(task: Hosted, environment: Environment) -> type[Feature]:
             return task.has_network
 
         def confine(self, start: Start) -> Start:
-            """Over the network lie copies of the game, and perhaps its console."""
+            """Cut off the network, which has copies of the game and perhaps its console."""
             if task.has_network or start.confinement is None:
                 return start
             return with_options(start, network=False)
@@ -132,7 +129,7 @@ def _env(task: Hosted, environment: Environment) -> type[Feature]:
     return Env
 
 
-def examine(recipe: Recipe, name: str) -> About:
+def describe_game(recipe: Recipe, name: str) -> About:
     """Try a game out, so that what is wrong with it is named before any model call."""
 
     async def ask() -> About:
@@ -142,13 +139,13 @@ def examine(recipe: Recipe, name: str) -> About:
     with ThreadPoolExecutor(1) as thread:  # the caller may have a loop running
         try:
             return thread.submit(asyncio.run, ask()).result()
-        except Broken as error:
+        except EnvironmentFailure as error:
             raise UsageError(f"{name} cannot be played. {error}") from None
 
 
 def files_of(path: Path, under: str = "") -> dict[str, bytes]:
-    """A file or all of a folder, by the names that they have below `under`."""
-    names = [each.relative_to(path) for each in (path, *sorted(path.rglob("*"))) if each.is_file()]
+    """Read a file or all of a folder, and return the contents by their names below `under`."""
+    names = [file.relative_to(path) for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
     try:
         return {
             str(under / name): (path / name).read_bytes()

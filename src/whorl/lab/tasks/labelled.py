@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
@@ -28,23 +29,25 @@ class _Row(Struct):
 
 
 def read(paths: list[Path], names: Mapping[str, str], is_fine: bool) -> dict[str, list[str]]:
-    """The texts of each label. One with two labels is left out, since no reader could tell which counts."""
+    """Return the texts of each label. A text with two labels is left out, since it has no right answer."""
     labels: defaultdict[str, set[str]] = defaultdict(set)
     places: dict[str, str] = {}
-    for place, label, text in (each for path in paths for each in _entries(path, is_fine)):
-        if not (label := label.strip()) or not text.strip():
+    for place, label, text in chain.from_iterable(_entries(path, is_fine) for path in paths):
+        label = label.strip()
+        if not label or not text.strip():
             raise UsageError(f"{place}: it needs a label and then a text.")
         labels[" ".join(text.split())].add(label)
         places.setdefault(label, place)
     for unknown in names.keys() - places.keys():
         raise UsageError(f"tasks.names: no text has the label {unknown!r}.{suggest(unknown, places)}")
-    names = {**(_TREC if places.keys() == _TREC.keys() else {}), **names}
+    if places.keys() == _TREC.keys():
+        names = {**_TREC, **names}
     spellings: dict[str, str] = {}
     for label, place in places.items():
         name = names.get(label, label)
-        twin = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if twin != name:
-            raise UsageError(f"{place}: the label {name!r} is another spelling of {twin!r}. Keep to one.")
+        earlier = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if earlier != name:
+            raise UsageError(f"{place}: the label {name!r} is another spelling of {earlier!r}. Keep to one.")
         if re.search(r"[:*\[\]]", name):
             raise UsageError(
                 f"{place}: the label {name!r} has one of : * [ ], which marking drops. "
@@ -52,7 +55,8 @@ def read(paths: list[Path], names: Mapping[str, str], is_fine: bool) -> dict[str
             )
     texts: defaultdict[str, list[str]] = defaultdict(list)
     for text, given in labels.items():
-        if len(shown := {names.get(each, each).strip() for each in given}) == 1:
+        shown = {names.get(label, label).strip() for label in given}
+        if len(shown) == 1:
             texts[shown.pop()].append(text)
     if len(texts) < 2:
         raise UsageError(f"{paths[0]} needs texts of at least two labels.")
@@ -63,8 +67,10 @@ def _entries(path: Path, is_fine: bool) -> Iterator[tuple[str, str, str]]:
     if path.suffix.lower() in rows.SUFFIXES:
         yield from ((place, str(row.label), row.text) for place, row in rows.read([path], _Row))
         return
-    gap = ""
+    separator = ""
     for place, line in rows.lines(path):
-        gap = gap or (r"\t" if "\t" in line.strip() else r"\s")  # with tabs, a label may have spaces
-        label, text, *_ = (*re.split(gap, line.strip(), maxsplit=1), "")
-        yield place, label.replace(":", "/") if is_fine else label.partition(":")[0], text
+        separator = separator or (
+            r"\t" if "\t" in line.strip() else r"\s"
+        )  # with tabs, a label may have spaces
+        label, *text = re.split(separator, line.strip(), maxsplit=1)
+        yield place, label.replace(":", "/") if is_fine else label.partition(":")[0], "".join(text)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from whorl.core.text import scrub
 from whorl.lab.tasks import rows, sources
-from whorl.lab.tasks.questions import Question, Shelf
+from whorl.lab.tasks.questions import Contexts, Question
 from whorl.lab.tasks.rows import Text, Where
 from whorl.lab.tasks.task import Task
 
@@ -46,21 +46,23 @@ class Choice:
 
     def mark(self, answer: str, details: dict[str, Any]) -> float:
         plain = answer.replace("*", "")
-        said = (re.search(f"The correct answer is {form}", plain) for form in (r"\(([A-D])\)", "([A-D])"))
-        given = next((each[1] for each in said if each), None)
+        found = re.search(r"The correct answer is \(([A-D])\)", plain)
+        found = found or re.search("The correct answer is ([A-D])", plain)
+        given = found[1] if found else None
         details |= {"given": given, "expected": self.gold}
         return float(given == self.gold)
 
 
 def load(options: Options, base: Path) -> list[Task]:
-    found, shelf = sources.find(options, base, "zai-org/LongBench-v2", "data.json"), Shelf()
+    found = sources.find(options, base, "zai-org/LongBench-v2", "data.json")
+    contexts = Contexts()
     return [
         Question(
             id=name,
             prompt=scrub(
                 _PROMPT.format(row.question.strip(), row.choice_A, row.choice_B, row.choice_C, row.choice_D)
             ),
-            context=shelf.keep(row.context),
+            context=contexts.pack(row.context),
             key=Choice(row.answer),
             hidden=found.hidden,
         )

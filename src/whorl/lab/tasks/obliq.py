@@ -56,31 +56,31 @@ class _Judgment(Struct):
 @dataclass(frozen=True)
 class Ranking:
     gains: dict[str, int]
-    """Of the relevant documents."""
+    """How relevant each relevant document is."""
     excluded: tuple[str, ...] = ()
     known: Collection[str] = ()
     """The ids that may be ranked, which only a rollout holds."""
 
     def mark(self, answer: str, details: dict[str, Any]) -> float:
-        gains = [self.gains.get(each, 0) for each in dict.fromkeys(self._ids_in(answer))]
+        gains = [self.gains.get(document, 0) for document in dict.fromkeys(self._ids_in(answer))]
         ideal = sorted(self.gains.values(), reverse=True)
-        details |= {f"ndcg@{k}": _discounted(gains[:k]) / _discounted(ideal[:k]) for k in (10, 50)}
+        details |= {f"ndcg@{k}": _discounted_gain(gains[:k]) / _discounted_gain(ideal[:k]) for k in (10, 50)}
         details |= {f"recall@{k}": sum(map(bool, gains[:k])) / len(ideal) for k in (10, 50, 100)}
         return float(details["ndcg@10"])
 
     def _ids_in(self, answer: str) -> Iterator[str]:
-        """One a line, in a numbered or bulleted list too, or with commas between."""
+        """Yield the known ids in an answer: one a line, in a list or not, or with commas between."""
         for line in map(str.strip, answer.split("\n")):
             parts = re.sub(r"^(?:\d+[.)]|[-*])\s+", "", line).split(",")
-            names = [line] if line in self.known else [each.strip(" \t[]\"'`*") for each in parts]
-            yield from (each for each in names if each in self.known)
+            names = [line] if line in self.known else [part.strip(" \t[]\"'`*") for part in parts]
+            yield from (name for name in names if name in self.known)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Query(Question):
     key: Ranking
 
-    def opened(self) -> tuple[object, Key]:
+    def unpack(self) -> tuple[object, Key]:
         documents = json.loads(self.context.text())
         for name in self.key.excluded:
             documents.pop(name, None)
@@ -90,19 +90,22 @@ class Query(Question):
 def load(options: Options, base: Path) -> list[Task]:
     family, relevance = _SUBSETS[options.subset]
     folders = ("corpus", "queries+qrels")
-    patterns = [f"{top}{each}/*" for top in (f"{family}/{options.subset}/", "") for each in folders]
+    patterns = [f"{top}{folder}/*" for top in (f"{family}/{options.subset}/", "") for folder in folders]
     found = sources.find(options, base, "dianetc/OBLIQ-Bench", *patterns)
-    files = {each.stem: each for each in found.files if each.suffix.lower() in rows.SUFFIXES}
+    files = {file.stem: file for file in found.files if file.suffix.lower() in rows.SUFFIXES}
     qrels = "qrels_pool" if options.judgments == "pooled" else "qrels"
-    for needed in (each for each in ("corpus", "queries", qrels) if each not in files):
+    if missing := [name for name in ("corpus", "queries", qrels) if name not in files]:
         raise UsageError(
-            f"{options.path or options.subset} has no file named {needed}. "
+            f"{options.path or options.subset} has no file named {missing[0]}. "
             f"It should be a folder with corpus.jsonl, queries.jsonl and {qrels}.tsv."
         )
     known = set[str]()
     corpus = Packed.of(_as_json(files["corpus"], known))
     queries = list(rows.named(rows.read([files["queries"]], _Entry)))
-    gains, exclusions = _gains(files[qrels], known), _exclusions(files.get(_EXCLUSIONS))
+    gains = _gains(files[qrels], known)
+    exclusions = {}
+    if path := files.get(_EXCLUSIONS):
+        exclusions = jsonfile.convert(jsonfile.read_object(path), dict[str, list[str | int]], str(path))
     tasks: list[Task] = []
     for place, name, query in queries:
         excluded = tuple(sorted(map(str, exclusions.get(name, ()))))
@@ -124,7 +127,7 @@ def load(options: Options, base: Path) -> list[Task]:
 
 
 def _as_json(path: Path, known: set[str]) -> Iterator[str]:
-    """One object, in parts. It adds each id to `known`."""
+    """Yield the corpus as the parts of one JSON object, and add each id to `known`."""
     for _, name, document in rows.named(rows.read([path], _Entry)):
         yield ("," if known else "{") + json.dumps({name: document.text}, ensure_ascii=False)[1:-1]
         known.add(name)
@@ -134,18 +137,13 @@ def _as_json(path: Path, known: set[str]) -> Iterator[str]:
 def _gains(path: Path, known: set[str]) -> defaultdict[str, dict[str, int]]:
     gains: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for place, row in rows.read([path], _Judgment):
-        if (document := str(row.corpus_id)) not in known:
+        document = str(row.corpus_id)
+        if document not in known:
             raise UsageError(f"{place}: the corpus has no document {document!r}.")
         if row.score:
             gains[str(row.query_id)][document] = row.score
     return gains
 
 
-def _exclusions(path: Path | None) -> dict[str, list[str | int]]:
-    if not path:
-        return {}
-    return jsonfile.convert(jsonfile.read_object(path), dict[str, list[str | int]], str(path))
-
-
-def _discounted(gains: Iterable[int]) -> float:
+def _discounted_gain(gains: Iterable[int]) -> float:
     return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))

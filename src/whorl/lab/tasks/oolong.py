@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from whorl.core.errors import UsageError
 from whorl.core.text import scrub
 from whorl.lab.tasks import rows, sources
-from whorl.lab.tasks.questions import Key, Question, Shelf
+from whorl.lab.tasks.questions import Contexts, Key, Question
 from whorl.lab.tasks.rows import Text, Where
 from whorl.lab.tasks.task import Task
 
@@ -50,7 +50,8 @@ class Synth:
     is_count: bool = False
 
     def mark(self, answer: str, details: dict[str, Any]) -> float:
-        given, gold = _given(answer), self.gold
+        given = _final_answer(answer)
+        gold = self.gold
         details |= {"given": given[:200], "expected": str(gold)}
         if given == str(gold) or (given in _COMPARISONS and given in str(gold)):
             return 1.0
@@ -89,13 +90,14 @@ def load(options: Options, base: Path) -> list[Task]:
         found = sources.find(options, base, "oolongbench/oolong-real", f"dnd/{options.split}.jsonl")
     else:
         found = sources.find(options, base, SYNTH, f"data/{options.split}-*.parquet")
-    kind, ending = (_Real, _BOXED) if options.subset == "real" else (_Synth, ENDING)
-    shelf = Shelf()
+    kind = _Real if options.subset == "real" else _Synth
+    ending = _BOXED if options.subset == "real" else ENDING
+    contexts = Contexts()
     return [
         Question(
             id=name,
             prompt=PROMPT.format(scrub(row.question).strip(), ending),
-            context=shelf.keep(row.context_window_text),
+            context=contexts.pack(row.context_window_text),
             key=_key(place, row),
             hidden=found.hidden,
         )
@@ -121,11 +123,11 @@ def _key(place: str, row: _Real) -> Key:
         raise UsageError(f"{place}: {shown} is not an answer of the type {row.answer_type}.") from None
 
 
-def _given(answer: str) -> str:
+def _final_answer(answer: str) -> str:
     if ":" not in answer:
         return answer if len(answer) < _SHORT else (answer.split() or [""])[-1]
     given = re.sub(r"[*\[\]]", "", answer.rpartition(":")[2].strip())
-    return next((each for each in _COMPARISONS if each in given and len(given) >= _SHORT), given)
+    return next((phrase for phrase in _COMPARISONS if phrase in given and len(given) >= _SHORT), given)
 
 
 def _nearness(given: int, gold: int) -> float:
@@ -135,4 +137,4 @@ def _nearness(given: int, gold: int) -> float:
 def _typed(text: str) -> int | str | list[str]:
     with contextlib.suppress(ValueError):
         return int(text)
-    return [each.strip() for each in text.split(",") if each.strip()] if "," in text else text
+    return [item.strip() for item in text.split(",") if item.strip()] if "," in text else text

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from whorl.core.errors import UsageError
 from whorl.core.text import scrub
 from whorl.lab.tasks import oolong, rows, sources
-from whorl.lab.tasks.questions import ANSWER_FILE, Packed, Question, Shelf
+from whorl.lab.tasks.questions import ANSWER_FILE, Contexts, Packed, Question
 from whorl.lab.tasks.rows import Text, Where
 from whorl.lab.tasks.task import Task
 
@@ -54,7 +54,8 @@ class Pairs:
         return cls(Packed.of(f"({low},{high})" for low, high in sorted(map(_ordered, pairs))))
 
     def mark(self, answer: str, details: dict[str, Any]) -> float:
-        given, gold = _pairs_in(answer), _pairs_in(self.gold.text())
+        given = _pairs_in(answer)
+        gold = _pairs_in(self.gold.text())
         right = len(given & gold)
         details |= {"given": len(given), "expected": len(gold), "right": right}
         return 2 * right / (len(given) + len(gold)) if given or gold else 1.0
@@ -63,19 +64,22 @@ class Pairs:
 def load(options: Options, base: Path) -> list[Task]:
     name = f"data/oolong-pairs-{options.context_len}.json"
     found = sources.find(options, base, "mit-oasys/oolong-pairs", name, revision=_QUESTIONS_AT)
-    shelf, shared, hidden, tasks = Shelf(), "", found.hidden, list[Task]()
+    contexts = Contexts()
+    shared = ""
+    hidden = found.hidden
+    tasks: list[Task] = []
     for place, name, row in rows.named(rows.read(found.files, _Row)):
         if not (row.context_window_text or shared):
             if options.path and not options.contexts:
                 raise UsageError(f"{place}: it has no context_window_text, and tasks.contexts is not set.")
-            shared, more = _window(options, base)
+            shared, more = _shared_context(options, base)
             hidden += more
         context = row.context_window_text or shared
         tasks.append(
             Question(
                 id=name,
                 prompt=oolong.PROMPT.format(scrub(row.question).strip(), ENDING),
-                context=shelf.keep(context),
+                context=contexts.pack(context),
                 key=Pairs.of(_gold(place, row, context)),
                 takes_file=True,
                 hidden=hidden,
@@ -84,8 +88,8 @@ def load(options: Options, base: Path) -> list[Task]:
     return tasks
 
 
-def _window(options: Options, base: Path) -> tuple[str, tuple[str, ...]]:
-    """Its files are hidden too, since they hold each line's label."""
+def _shared_context(options: Options, base: Path) -> tuple[str, tuple[str, ...]]:
+    """Return OOLONG's context, and its files' paths, which must be hidden since they hold the labels."""
     source = sources.Source(options.contexts)
     found = sources.find(source, base, oolong.SYNTH, "data/validation-*.parquet", revision=_CONTEXTS_AT)
     where: Where = {"dataset": "trec_coarse", "context_len": options.context_len}
@@ -94,13 +98,14 @@ def _window(options: Options, base: Path) -> tuple[str, tuple[str, ...]]:
 
 def _gold(place: str, row: _Row, context: str) -> set[Pair]:
     gold = set[Pair]()
-    for each in row.answer:
-        if len(pairs := _pairs_in(each) if isinstance(each, str) else {_ordered(each)}) != 1:
-            raise UsageError(f"{place}: {repr(each)[:80]} in the answer is not a pair of ids.")
+    for item in row.answer:
+        pairs = _pairs_in(item) if isinstance(item, str) else {_ordered(item)}
+        if len(pairs) != 1:
+            raise UsageError(f"{place}: {repr(item)[:80]} in the answer is not a pair of ids.")
         gold |= pairs
     users = set(map(int, re.findall(r"User: (\d{1,18})", context)))
-    if strangers := {user for pair in gold for user in pair} - users:
-        raise UsageError(f"{place}: the answer names the user {min(strangers)}, who is not in the context.")
+    if unknown := {user for pair in gold for user in pair} - users:
+        raise UsageError(f"{place}: the answer names the user {min(unknown)}, who is not in the context.")
     return gold
 
 

@@ -27,27 +27,27 @@ class Packed:
 
     @classmethod
     def of(cls, parts: Iterable[str]) -> "Packed":
-        whole, packer, data = hashlib.sha256(), zlib.compressobj(1), bytearray()
+        hasher = hashlib.sha256()
+        compressor = zlib.compressobj(1)
+        data = bytearray()
         for part in parts:
-            whole.update(encoded := scrub(part).encode())
-            data += packer.compress(encoded)
-        data += packer.flush()
-        return cls(whole.hexdigest(), bytes(data))
+            encoded = scrub(part).encode()
+            hasher.update(encoded)
+            data += compressor.compress(encoded)
+        return cls(hasher.hexdigest(), bytes(data + compressor.flush()))
 
     def text(self) -> str:
         return zlib.decompress(self.data).decode()
 
 
-class Shelf:
-    """Keeps one copy of a context, however many rows repeat it."""
+class Contexts(dict[bytes, Packed]):
+    """One packed copy of each context, however many rows repeat it."""
 
-    def __init__(self) -> None:
-        self._kept: dict[bytes, Packed] = {}
-
-    def keep(self, text: str) -> Packed:
-        if (key := hashlib.sha256(scrub(text).encode()).digest()) not in self._kept:
-            self._kept[key] = Packed.of([text])
-        return self._kept[key]
+    def pack(self, text: str) -> Packed:
+        digest = hashlib.sha256(scrub(text).encode()).digest()
+        if digest not in self:
+            self[digest] = Packed.of([text])
+        return self[digest]
 
 
 class Key(Protocol):
@@ -67,16 +67,16 @@ class Question(Task):
     def __post_init__(self) -> None:
         object.__setattr__(self, "digest", digest_of(self.prompt, self.context, self.key))
 
-    def opened(self) -> tuple[object, Key]:
-        """The value of `context`, and what marks an answer."""
+    def unpack(self) -> tuple[object, Key]:
+        """Return the value of `context`, and the key that marks an answer."""
         return self.context.text(), self.key
 
     @contextlib.asynccontextmanager
     async def attempt(self, workspace: Path) -> AsyncIterator[Attempt]:
-        context, key = await asyncio.to_thread(self.opened)
+        context, key = await asyncio.to_thread(self.unpack)
 
         def mark(work: Work) -> float:
-            written = _written(work.sandbox.files / ANSWER_FILE) if self.takes_file else None
+            written = _read_answer(work.sandbox.files / ANSWER_FILE) if self.takes_file else None
             answer = work.answer if written is None else written
             return 0.0 if answer is None else key.mark(answer, attempt.details)
 
@@ -84,14 +84,14 @@ class Question(Task):
         yield attempt
 
 
-def _written(path: Path) -> str | None:
-    """This reads outside the walls, so a link could lead it to the answers."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-                with open(descriptor, "rb", closefd=False) as file:
-                    return decode(file.read(min(status.st_size, _LONGEST_ANSWER)))
-        finally:
-            os.close(descriptor)
+def _read_answer(path: Path) -> str | None:
+    """Read an answer file. This runs outside the sandbox, where a link could lead to the right answers."""
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+    with contextlib.suppress(OSError), open(path, "rb", opener=opener) as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            return decode(file.read(min(status.st_size, _LONGEST_ANSWER)))
     return None

@@ -27,16 +27,17 @@ Placed = Iterator[tuple[str, T]]
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _BLOCK = 256 << 10
 _BETWEEN = re.compile(rb"[\s,]*")
-_ARRAY = re.compile(rb"\s*\[")
+_BEFORE_FIRST = re.compile(rb"\s*\[\s*")
 
 
-def read(paths: Iterable[Path], kind: type[T], where: Where | None = None) -> Placed[T]:
+def read(paths: list[Path], kind: type[T], where: Where | None = None) -> Placed[T]:
+    """Yield each row of the files that `where` selects, as a `kind`, with its place."""
     wanted = {
         column: set(map(str, value if isinstance(value, list) else [value]))
         for column, value in (where or {}).items()
     }
     is_empty = True
-    for path in (paths := list(paths)):
+    for path in paths:
         try:
             for place, row in _rows(path, kind.__struct_encode_fields__, wanted):
                 if not isinstance(row, dict):
@@ -49,16 +50,18 @@ def read(paths: Iterable[Path], kind: type[T], where: Where | None = None) -> Pl
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
     if is_empty:
-        which = " and ".join(f"{name} = {' or '.join(sorted(each))}" for name, each in wanted.items())
+        conditions = [f"{name} = {' or '.join(sorted(values))}" for name, values in wanted.items()]
+        which = f" with {' and '.join(conditions)}" if conditions else ""
         source = paths[0].parent if len(paths) > 1 else paths[0]
-        raise UsageError(f"{source} has no row{f' with {which}' if which else ''}.")
+        raise UsageError(f"{source} has no row{which}.")
 
 
 def named(rows: Placed[T]) -> Iterator[tuple[str, str, T]]:
-    """With each one's `id`, or else its number."""
+    """Yield the place, name and value of each row. Its name is its `id`, or else its number."""
     seen: dict[str, str] = {}
     for number, (place, row) in enumerate(rows, 1):
-        name = str(number if (given := getattr(row, "id", None)) is None else given)
+        given = getattr(row, "id", None)
+        name = str(number if given is None else given)
         if name in seen:
             raise UsageError(f"{place}: the id {name!r} is also that of {seen[name]}.")
         seen[name] = place
@@ -66,12 +69,13 @@ def named(rows: Placed[T]) -> Iterator[tuple[str, str, T]]:
 
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Those that are not blank."""
-    with _opened(path) as file:
+    """Yield the place and text of each line that is not blank."""
+    with _open_text(path) as file:
         yield from ((f"{path}, line {n}", line) for n, line in enumerate(file, 1) if not line.isspace())
 
 
 def library(name: str, purpose: str) -> ModuleType:
+    """Import a library of the extra `lab`, or say that `purpose` needs it."""
     try:
         return importlib.import_module(name)
     except ImportError:
@@ -107,7 +111,7 @@ def _encoding(path: Path) -> str | None:
         return encoding_of(file.read(_BLOCK))
 
 
-def _opened(path: Path) -> TextIO:
+def _open_text(path: Path) -> TextIO:
     codec = _encoding(path)
     if not codec:
         raise UsageError(f"{path} is not text. If it is compressed, unpack it.")
@@ -123,7 +127,7 @@ def _parsed(place: str, text: str) -> Any:
 
 
 def _array(path: Path, codec: str | None) -> Iterator[tuple[str, Any]]:
-    """The file is mapped, and only one row at a time becomes objects."""
+    """Yield the rows of a JSON array. The file is mapped, and only one row at a time becomes objects."""
     with path.open("rb") as file:
         if codec in ("utf-8", "utf-8-sig"):
             data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
@@ -136,21 +140,20 @@ def _array(path: Path, codec: str | None) -> Iterator[tuple[str, Any]]:
         byte = re.search(r" \(byte (\d+)\)", str(error))
         line = bytes(data[: int(byte[1]) if byte else None]).count(b"\n") + 1
         raise UsageError(f"{path}, line {line}: {str(error).partition(' (byte')[0]}.") from None
-    opening = _ARRAY.match(data)
-    assert opening
-    line, counted, end = 1, 0, opening.end()
+    line = 1
+    start = end = 0
     for number, item in enumerate(items, 1):
-        gap = _BETWEEN.match(data, end)
+        gap = (_BETWEEN if end else _BEFORE_FIRST).match(data, end)
         assert gap
-        line += bytes(data[counted : gap.end()]).count(b"\n")
-        counted, end = gap.end(), gap.end() + len(item)
+        line += bytes(data[start : gap.end()]).count(b"\n")
+        start, end = gap.end(), gap.end() + len(item)
         place = f"{path}, line {line} (row {number})"
         yield place, _parsed(place, bytes(item).decode(errors="replace"))
 
 
 def _table(path: Path) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(2**31 - 1)
-    with _opened(path) as file:
+    with _open_text(path) as file:
         first = next((line for _, line in lines(path)), "")
         reader = csv.reader(file, delimiter=max(",\t;", key=first.count), strict=True)
         filled = ([cell.strip() for cell in cells] for cells in reader if "".join(cells).strip())
@@ -166,20 +169,21 @@ def _table(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _parquet(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:
-    """The long columns are read only in groups that have a wanted row."""
-    arrow, parquet = (library(name, "Reading parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    """Yield the rows of a parquet file. The long columns are read only in groups with a wanted row."""
+    arrow = library("pyarrow", "Reading parquet")
+    parquet = library("pyarrow.parquet", "Reading parquet")
     try:
         with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            names, first = file.schema_arrow.names, 1
+            names = file.schema_arrow.names
+            first = 1
             _matches(str(path), dict.fromkeys(names), wanted)
             kept = [name for name in names if name in wanted or name in columns] or names[:1]
             for group in range(file.num_row_groups):
                 keys = file.read_row_group(group, list(wanted)).to_pylist() if wanted else [{}]
-                if any(_matches("", each, wanted) for each in keys):
+                if any(_matches("", key, wanted) for key in keys):
                     batches = file.iter_batches(4, [group], kept, use_threads=False)
-                    for number, row in enumerate(
-                        (row for each in batches for row in each.to_pylist()), first
-                    ):
+                    found = (row for batch in batches for row in batch.to_pylist())
+                    for number, row in enumerate(found, first):
                         yield f"{path}, row {number}", row
                 first += file.metadata.row_group(group).num_rows
     except arrow.ArrowException as error:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from whorl.core.errors import UsageError, WhorlError
 from whorl.lab.tasks import rows
 from whorl.lab.tasks.rows import Text
+from whorl.lab.tasks.task import outermost
 
 
 class Source(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,41 +32,45 @@ class Found(NamedTuple):
 
 
 def find(source: Source, base: Path, repo: str, *patterns: str, revision: str | None = None) -> Found:
-    """`patterns` name the files in the official `repo`, and in a folder that is a copy of it."""
+    """Find the files that `patterns` name in the official `repo`, or in a folder that is a copy of it."""
     if source.path:
-        if not (root := Path(os.path.abspath(base / os.path.expanduser(source.path)))).is_dir():
-            root.stat()
+        root = Path(os.path.abspath(base / os.path.expanduser(source.path)))
+        if not root.is_dir():
+            root.stat()  # raises if it is missing
             return Found([root], _hidden(root, [root]))
-        flat = [os.path.basename(each) for each in patterns]
-        if not (files := _matching(root, patterns) or _matching(root, flat) or _data_files(root)):
+        flat = [os.path.basename(pattern) for pattern in patterns]
+        files = _matching(root, patterns) or _matching(root, flat) or _data_files(root)
+        if not files:
             raise UsageError(f"{root} has no {patterns[0]}, nor any file of rows.")
     else:
         revision = source.revision or (None if source.repo else revision)
-        root = _download(repo := source.repo or repo, revision, patterns)
-        if not (files := _matching(root, patterns)):
+        repo = source.repo or repo
+        root = _download(repo, revision, patterns)
+        files = _matching(root, patterns)
+        if not files:
             raise UsageError(f"The data set {repo} has no {patterns[0]}.")
     return Found(files, _hidden(root, files))
 
 
 def _matching(root: Path, patterns: Sequence[str]) -> list[Path]:
-    return sorted({each for pattern in patterns for each in root.glob(pattern) if each.is_file()})
+    return sorted({path for pattern in patterns for path in root.glob(pattern) if path.is_file()})
 
 
 def _data_files(root: Path) -> list[Path]:
-    """Not those in its folders, which may be other splits."""
-    return [each for each in _matching(root, ["[!.]*"]) if each.suffix.lower() in rows.SUFFIXES]
+    """Return the files of rows in `root` itself. Those in its folders may be other splits."""
+    return [path for path in _matching(root, ["[!.]*"]) if path.suffix.lower() in rows.SUFFIXES]
 
 
 def _hidden(root: Path, files: Sequence[Path]) -> tuple[str, ...]:
-    """The caches go whole, since they may hold the same answers under another name or revision."""
+    """Return the paths to hide. The hub's caches may hold the same answers under other names."""
     paths: list[str | Path] = [root, *files]
     with contextlib.suppress(ImportError):
         from huggingface_hub import constants
 
         converted = os.environ.get("HF_DATASETS_CACHE") or Path(constants.HF_HOME, "datasets")
         paths += [constants.HF_HUB_CACHE, constants.HF_XET_CACHE, converted]
-    real = {Path(os.path.realpath(os.path.expanduser(each))) for each in paths}
-    return tuple(sorted(str(each) for each in real if real.isdisjoint(each.parents)))
+    real = {Path(os.path.realpath(os.path.expanduser(path))) for path in paths}
+    return tuple(sorted(map(str, outermost(real))))
 
 
 def _download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:

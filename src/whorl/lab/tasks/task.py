@@ -23,15 +23,15 @@ class Work:
     answer: str | None
     """The final message. None at a checkpoint, and if the agent was stopped."""
     sandbox: RolloutSandbox
-    """Run anything that the agent wrote inside these."""
+    """Run anything that the agent wrote inside this."""
     is_final: bool
     seconds: float
-    """That grading may take."""
+    """How long grading may take."""
 
 
 @dataclass
 class Attempt:
-    """One rollout's part of a task."""
+    """A task as it is set up for one rollout."""
 
     grade: Callable[[Work], Awaitable[float]]
     variables: dict[str, Any] = field(default_factory=dict)
@@ -48,12 +48,12 @@ class Attempt:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """It must pickle, and need no file of the machine that loaded it, so that a cluster can run it."""
+    """A prompt and its grader. It pickles and needs no local file, so that a cluster can run it."""
 
     id: str
     prompt: str
     digest: str
-    """Of all that decides its score."""
+    """A hash of all that decides its score."""
     hidden: tuple[str, ...] = ()
     """The paths that its grader and answers came from."""
     readable: tuple[str, ...] = ()
@@ -65,7 +65,7 @@ class Task:
 
     @property
     def marks(self) -> tuple[str, str]:
-        """By one of which it is known again, under a new name or with a mended grader."""
+        """Return two digests, by one of which it is recognised after a new name or a changed grader."""
         return self.digest, digest_of(self.id, self.prompt)
 
     def attempt(self, workspace: Path) -> AbstractAsyncContextManager[Attempt]:
@@ -73,8 +73,14 @@ class Task:
         raise NotImplementedError
 
 
+def outermost(paths: set[Path]) -> list[Path]:
+    """Return the paths that are inside no other."""
+    return [path for path in paths if paths.isdisjoint(path.parents)]
+
+
 def digest_of(*parts: object) -> str:
-    whole = hashlib.sha256()
+    """Return a short hash of bytes and of other values' `repr`s. Stored digests depend on those."""
+    hasher = hashlib.sha256()
     for part in parts:
-        whole.update(hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest())
-    return whole.hexdigest()[:16]
+        hasher.update(hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest())
+    return hasher.hexdigest()[:16]
