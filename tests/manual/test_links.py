@@ -1,11 +1,11 @@
 from urllib.parse import unquote, urlsplit
 
-from testbed.manual import PAGES, README, ROOT, anchors, links
+from testbed.manual import CONTRIBUTING, PAGES, README, ROOT, anchors, links
 
 
 def test_every_relative_link_and_anchor_resolves():
     broken, known = [], {page: anchors(page) for page in PAGES}
-    for page in PAGES:
+    for page in (*PAGES, CONTRIBUTING, ROOT / "AGENTS.md", ROOT / "CHANGELOG.md"):
         for link in links(page):
             if (parts := urlsplit(link)).scheme:
                 continue
