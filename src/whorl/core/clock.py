@@ -1,4 +1,4 @@
-"""The time that sessions live by. Tests and soaks run it fast; cell deadlines stay in real time."""
+"""The clock that sessions use. Tests can run it fast, but cells' deadlines stay in real time."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from whorl.core.errors import UsageError
 
-_LONGEST_NAP = 60.0
+_LONGEST_SLEEP = 60.0
 
 
 class Clock:
@@ -18,7 +18,7 @@ class Clock:
 
     @classmethod
     def from_environment(cls, env: Mapping[str, str]) -> "Clock":
-        """`WHORL_CLOCK=SPEED[@ORIGIN]`. With an origin, every process agrees on the time."""
+        """Read `WHORL_CLOCK=SPEED[@ORIGIN]`. With an origin, every process agrees on the time."""
         speed, _, origin = env.get("WHORL_CLOCK", "1").partition("@")
         try:
             if 0 < float(speed) < float("inf"):
@@ -37,6 +37,6 @@ class Clock:
         await self.sleep_until(self.now() + seconds)
 
     async def sleep_until(self, moment: float) -> None:
-        # In naps, because asyncio's clock stops while a laptop is suspended.
-        while (left := moment - self.now()) > 0:
-            await asyncio.sleep(min(left / self._speed, _LONGEST_NAP))
+        # In short sleeps, because asyncio's clock stops while a laptop is suspended.
+        while self.now() < moment:
+            await asyncio.sleep(min(self.real_seconds(moment - self.now()), _LONGEST_SLEEP))

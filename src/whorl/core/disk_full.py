@@ -16,7 +16,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def complaint(error: Exception, path: object = None) -> str | None:
-    """What to tell the user, if a full disk is the cause. Whorl's own errors often reword the system's."""
+    """Return a message for the user if a full disk caused the error, even one that Whorl has reworded."""
     cause = error.__context__ if isinstance(error, WhorlError) else error
     if not (isinstance(cause, OSError) and cause.errno in _NO_ROOM):
         return None
@@ -35,7 +35,8 @@ async def write_when_there_is_room(
         try:
             return await asyncio.to_thread(write)
         except (OSError, WhorlError) as error:
-            if not ((text := complaint(error, path)) and goes_on()):
+            text = complaint(error, path)
+            if not (text and goes_on()):
                 raise
             if not has_warned:
                 warn(text)

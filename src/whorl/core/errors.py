@@ -8,9 +8,9 @@ if TYPE_CHECKING:
 
     from whorl.core.causes import HaltCause
 
-_LONGEST_SLIP = 1000
-_SHORTEST_SLIPPED = 4
-"""Letters. A shorter word is one slip away from too many others."""
+_LONGEST_TYPO = 1000
+_SHORTEST_CORRECTED = 4
+"""Letters. A shorter word is one typo away from too many others."""
 
 
 class WhorlError(Exception):
@@ -50,21 +50,21 @@ ERROR_CAUSES = {"key": MissingKey, "extra": MissingExtra}
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A " Did you mean ...?" sentence to append to an error, or nothing if no choice is close."""
-    if len(word) > _LONGEST_SLIP:
+    """Return a " Did you mean ...?" sentence to append to an error, or nothing if no choice is close."""
+    if len(word) > _LONGEST_TYPO:
         return ""
     import difflib
 
     by_folded = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word.casefold(), by_folded, n=3, cutoff=0.6)
-    # Swapped letters are a likelier slip than a lost one: `--modle` is `--model`, not `--mode`.
+    # Swapped letters are a likelier typo than a lost one: `--modle` is `--model`, not `--mode`.
     close.sort(key=lambda choice: sorted(choice) != sorted(word.casefold()))
     return f" Did you mean {by_folded[close[0]]}?" if close else ""
 
 
 def is_slip(typed: str, word: str) -> bool:
     """Whether `typed` is `word` with one letter added, lost or wrong, or with two neighbours swapped."""
-    if typed == word or len(word) < _SHORTEST_SLIPPED:
+    if typed == word or len(word) < _SHORTEST_CORRECTED:
         return False
     while typed[:1] == word[:1]:
         typed, word = typed[1:], word[1:]

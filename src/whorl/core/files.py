@@ -9,6 +9,7 @@ from pathlib import Path
 
 
 def replace(path: Path, data: bytes | Iterable[bytes], mode: int = 0o600, durable: bool = True) -> None:
+    """Write a file atomically. Unless `durable`, do not wait for it to reach the disk."""
     partial = path.with_name(f".{path.name[:200]}.{os.urandom(4).hex()}.tmp")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -45,7 +46,7 @@ def share(source: Path, target: Path, pattern: str = "*") -> None:
 
 
 def try_lock(descriptor: int) -> bool:
-    """Whether it was free. It is then held until the descriptor closes, however the process ends."""
+    """Lock a file if it is free, and return whether it was. The lock lasts until the descriptor closes."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

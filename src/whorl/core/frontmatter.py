@@ -18,12 +18,12 @@ _BLOCK = r"(?s)\A\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
 _PLAIN = r"([\w-]+):[ \t]+([^\s>|'\"\[{&*!#](?:.*[^ \t\n])?)[ \t]*"
 _LONGEST_BLOCK = 64_000
 _LONGEST_EXPANDED = 1_000_000
-_EACH_VALUE = 10
+_VALUE_OVERHEAD = 10
 """Characters that a value counts for, beside its own."""
 
 
 def read(path: Path) -> tuple[dict[str, Any], str]:
-    """Its fields, whose values are strings, lists or maps, and its body. Raises `UsageError`."""
+    """Return a file's fields, whose values are strings, lists or maps, and its body. Raises `UsageError`."""
     try:
         data = size_limits.read(path, LARGEST)
     except OSError as error:
@@ -32,13 +32,14 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def parse(text: str, source: str) -> tuple[dict[str, Any], str]:
-    if not (match := re.match(_BLOCK, text, re.MULTILINE)):
+    match = re.match(_BLOCK, text, re.MULTILINE)
+    if not match:
         if re.match(r"\s*---[ \t]*\n", text):
             raise UsageError(f"{source}: the front matter has no closing --- line.")
         return {}, text.strip()
-    if len(block := match[1]) > _LONGEST_BLOCK:
+    if len(match[1]) > _LONGEST_BLOCK:
         raise UsageError(f"{source}: the front matter is over {_LONGEST_BLOCK:,} characters.")
-    block = block.replace("\xa0", " ")  # as text that is copied from a page has
+    block = match[1].replace("\xa0", " ")  # as text that is copied from a page has
     body = text[match.end() :].strip()
     return _load(block, source, text.count("\n", 0, match.start(1))), body
 
@@ -52,7 +53,7 @@ def _quoted(row: re.Match[str]) -> str:
 
 def _load(block: str, source: str, lines_before: int) -> dict[str, Any]:
     # The parser's time for each token grows with the brackets that are open.
-    brackets = (1 if each in "[{" else -1 for each in re.findall(r"[][{}]", block))
+    brackets = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", block))
     if max(itertools.accumulate(brackets), default=0) > DEEPEST:
         raise _too_deep(source)
     try:
@@ -71,22 +72,22 @@ def _load(block: str, source: str, lines_before: int) -> dict[str, Any]:
 
 
 def _expanded(fields: dict[str, Any], source: str) -> dict[str, Any]:
-    """A few aliases can stand for more than memory holds, which would show only when a field is printed."""
+    """Copy the fields with their aliases expanded, up to a limit, since a few can outgrow memory."""
     room = _LONGEST_EXPANDED
 
     def copy(value: Any, depth: int) -> Any:
         nonlocal room
-        if (room := room - _EACH_VALUE - (len(value) if isinstance(value, str) else 0)) < 0:
-            raise UsageError(
-                f"{source}: aliases make the front matter over {_LONGEST_EXPANDED:,} characters."
-            )
+        room -= _VALUE_OVERHEAD + (len(value) if isinstance(value, str) else 0)
+        if room < 0:
+            limit = f"{_LONGEST_EXPANDED:,} characters"
+            raise UsageError(f"{source}: aliases make the front matter over {limit}.")
         if isinstance(value, str):
             return scrub(value)
         if depth > DEEPEST:
             raise _too_deep(source)
         if isinstance(value, dict):
-            return {copy(name, depth): copy(each, depth + 1) for name, each in value.items()}
-        return [copy(each, depth + 1) for each in value]
+            return {copy(name, depth): copy(inner, depth + 1) for name, inner in value.items()}
+        return [copy(inner, depth + 1) for inner in value]
 
     return dict(copy(fields, 1))
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Inside:
-    """A path in a `Folder`. It is made on use, since a client that needs none need not import pathlib."""
+    """A path in a `Folder`. It is made on first use, so that a client may avoid importing pathlib."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -29,6 +29,8 @@ class Inside:
 
 
 class Folder:
+    """A folder whose subclasses name the paths in it."""
+
     path = Inside("")
 
     def __init__(self, path: str | Path) -> None:
@@ -36,7 +38,7 @@ class Folder:
 
 
 class Home(Folder):
-    """`$WHORL_HOME`, by default `~/.whorl`."""
+    """Whorl's own folder: `$WHORL_HOME`, by default `~/.whorl`."""
 
     settings = Inside("settings.json")
     models = Inside("models.json")
@@ -73,9 +75,10 @@ class Home(Folder):
 
 
 def project_root(cwd: Path) -> Path:
-    """The checkout that holds `cwd`, or else `cwd` itself."""
+    """Return the checkout that holds `cwd`, or else `cwd` itself."""
     folder = str(cwd)  # this runs around every cell, and strings are several times quicker
     while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == (folder := os.path.dirname(folder)):
+        if folder == os.path.dirname(folder):
             return cwd
+        folder = os.path.dirname(folder)
     return cwd if folder == str(cwd) else type(cwd)(folder)

@@ -12,7 +12,7 @@ LARGEST = 3_500_000
 """Bytes. In base64 this stays under the strictest provider's 5 MB."""
 
 LARGEST_FILE = 128 * size_limits.MIB
-"""Before it is scaled and compressed."""
+"""The limit on a picture before it is scaled and compressed."""
 
 _MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "WEBP": "image/webp"}
 _MARKS = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/webp": b"RIFF"}
@@ -20,13 +20,14 @@ _ORIENTATION = 0x0112
 
 
 def is_image(head: bytes) -> bool:
+    """Tell from a file's first bytes whether it is a picture."""
     marks = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
     bitmap = head[:2] == b"BM" and head[6:10] == bytes(4)
     return head.startswith(marks) or bitmap or (head[:4] == b"RIFF" and head[8:12] == b"WEBP")
 
 
 def is_sendable(image: Image) -> bool:
-    """As far as can be told without decoding the picture, which the host leaves to others."""
+    """Tell whether providers would accept an image, without decoding it, which the host never does."""
     try:
         data = base64.b64decode(image.data, validate=True)
     except ValueError:
@@ -35,7 +36,7 @@ def is_sendable(image: Image) -> bool:
 
 
 def image_block(data: bytes, name: str) -> Image:
-    """Decodes the whole picture, because a broken one in the history would fail every later request."""
+    """Make a sendable image. It is decoded whole, as a broken one would fail every later request."""
     from PIL import Image as Pillow
     from PIL import ImageOps, UnidentifiedImageError
 
@@ -47,10 +48,12 @@ def image_block(data: bytes, name: str) -> Image:
             if not (media_type and upright and len(data) <= LARGEST and max(opened.size) <= LONGEST_SIDE):
                 picture = ImageOps.exif_transpose(opened).convert("RGBA")
                 picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-                picture.save(buffer := io.BytesIO(), "PNG")
+                buffer = io.BytesIO()
+                picture.save(buffer, "PNG")
                 media_type = "image/png"
                 if buffer.tell() > LARGEST:
-                    picture.convert("RGB").save(buffer := io.BytesIO(), "JPEG", quality=80)
+                    buffer = io.BytesIO()
+                    picture.convert("RGB").save(buffer, "JPEG", quality=80)
                     media_type = "image/jpeg"
                 data = buffer.getvalue()
     except UnidentifiedImageError:

@@ -7,7 +7,7 @@ import whorl
 
 
 def library_path() -> list[str]:
-    """This process's import path, less what the user's project put there: its folder and `PYTHONPATH`."""
+    """Return this process's import path, without the project's folder and `PYTHONPATH`."""
     ours = os.path.dirname(whorl.__path__[0])
     theirs = [*([] if sys.flags.safe_path else sys.path[:1]), *_python_path()]
     return [entry for entry in sys.path if os.path.isabs(entry) and (entry == ours or entry not in theirs)]
@@ -26,7 +26,7 @@ def _python_path() -> list[str]:
 
 
 def python_command(module: str, *arguments: str, site: bool = True) -> list[str]:
-    """A command that calls `module.main()`. Isolated mode keeps a project's `socket.py` out of it."""
+    """Return a command that calls `module.main()`. Isolated mode keeps a project's `socket.py` out of it."""
     code = f"import sys; sys.path[:] = {library_path()!a}; from {module} import main; main()"
     flags = ["-I"] if site else ["-S", "-I"]  # without `site` it starts sooner, and reads no `.pth` file
     return [sys.executable, *flags, "-X", "utf8", "-c", code, *arguments]

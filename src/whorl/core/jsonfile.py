@@ -1,9 +1,9 @@
-"""Reading the JSON files that people write by hand."""
+"""Reading and editing the JSON files that people write by hand."""
 
 import json
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,11 +17,12 @@ LARGEST = 256 * size_limits.MIB
 # A string or a comment that is left open still matches, or each later opening would be searched from.
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _COMMENT = re.compile(rf"({_STRING}|/\*(?!.*?\*/).*)|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_KEY = re.compile(rf"[\s,]*({_STRING})\s*:\s*")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 
 
 def read_object(path: Path, newest_version: int = 1) -> dict[str, Any]:
-    """The object in a file, which may have comments and trailing commas. No file is an empty object."""
+    """Read a file's object, which may have comments and trailing commas. A missing file gives `{}`."""
     try:
         data = size_limits.read(path, LARGEST)
     except (FileNotFoundError, NotADirectoryError):
@@ -32,11 +33,12 @@ def read_object(path: Path, newest_version: int = 1) -> dict[str, Any]:
 
 
 def _parsed(text: str, path: Path, newest_version: int = 1) -> dict[str, Any]:
-    if not (text := _strict(text)).strip():
+    text = _without_comments(text)
+    if not text.strip():
         return {}
     try:
         value = jsondata.strict(text, object_pairs_hook=_without_repeats)
-        if "\\u" in text:  # the halves that stand for a path's stray bytes pass
+        if "\\u" in text:  # refuse lone surrogates, except those that stand for a path's stray bytes
             json.dumps(value, ensure_ascii=False).encode(errors="surrogateescape")
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}, column {error.colno}: {error.msg}.") from None
@@ -52,11 +54,10 @@ def _parsed(text: str, path: Path, newest_version: int = 1) -> dict[str, Any]:
         raise UsageError(f"{path} must hold a JSON object, between braces.")
     value.pop("$schema", None)
     written = value.pop("version", 1)
-    if not (version := re.fullmatch(r"([0-9]{1,9})(\.0+)?", str(written).strip())):
-        shown = json.dumps(written)
-        raise UsageError(
-            f"{path}: the version must be a whole number, such as {newest_version}, not {shown}."
-        )
+    version = re.fullmatch(r"([0-9]{1,9})(\.0+)?", str(written).strip())
+    if not version:
+        expected = f"a whole number, such as {newest_version}"
+        raise UsageError(f"{path}: the version must be {expected}, not {json.dumps(written)}.")
     if int(version[1]) > newest_version:
         raise UsageError(f"{path} has version {version[1]}; this Whorl reads up to {newest_version}.")
     return value
@@ -64,48 +65,72 @@ def _parsed(text: str, path: Path, newest_version: int = 1) -> dict[str, Any]:
 
 def write_key(path: Path, key: str, value: Any) -> None:
     """Set one key of a file's object, and leave its comments and its layout as they are."""
-    text = _editable(path)
-    _save(path, _with(text, _strict(text).index("{") + 1, key, json.dumps(value, ensure_ascii=False), "  "))
+    text, top = _read_for_editing(path)
+    _save(path, _with_member(text, top, key, json.dumps(value, ensure_ascii=False), "  "))
 
 
 def write_member(path: Path, section: str, key: str, value: Any, mode: int = 0o600) -> None:
-    """As `write_key`, within the object under the key `section`. None removes the key."""
-    text = _editable(path)
-    if section not in (sections := _members(text, top := _strict(text).index("{") + 1)):
-        sections = _members(text := _with(text, top, section, "{\n  }", "  "), top)
-    opening, strict = sections[section][1] + 1, _strict(text)
-    if value is not None:
+    """Set one key of the object under the key `section`, as `write_key` would. None removes the key."""
+    text, top = _read_for_editing(path)
+    if section not in _members(text, top):
+        text = _with_member(text, top, section, "{\n  }", "  ")
+    opening = _members(text, top)[section].value_start + 1
+    if value is None:
+        text = _without_member(text, _members(text, opening)[key])
+    else:
         encoded = json.dumps(value, ensure_ascii=False, indent=2).replace("\n", "\n    ")
-        return _save(path, _with(text, opening, key, encoded, "    "), mode)
-    start, _, end = _members(text, opening)[key]
-    before, after = re.sub(r"\n[ \t]*\Z", "\n", text[:start]), text[end:]
-    if strict[end:].lstrip().startswith(","):
-        after = text[end : (comma := strict.index(",", end))] + text[comma + 1 :]
-    elif (kept := strict[:start].rstrip()).endswith(","):
-        before = before[: len(kept) - 1] + before[len(kept) :]
-    after = re.sub(r"\A[ \t]*+,?[ \t]*\n", "", after) if before.endswith("\n") else after
-    return _save(path, before + after, mode)
+        text = _with_member(text, opening, key, encoded, "    ")
+    _save(path, text, mode)
 
 
-def _editable(path: Path) -> str:
+def _read_for_editing(path: Path) -> tuple[str, int]:
+    """Return a valid file's text, with an object added if it has none, and the place after its `{`."""
     read_object(path)
     text = decode(size_limits.read(path, LARGEST)) if path.exists() else ""
-    return text + ("" if _strict(text).strip() else "\n" * bool(text.strip()) + "{\n}\n")
+    if not _without_comments(text).strip():
+        text += "\n{\n}\n" if text.strip() else "{\n}\n"
+    return text, _without_comments(text).index("{") + 1
 
 
-def _members(text: str, opening: int) -> dict[str, tuple[int, int, int]]:
-    """Of the object whose brace ends at `opening`: where each key starts, and its value starts and ends."""
-    strict, decoder, at, found = _strict(text), json.JSONDecoder(), opening, dict[str, tuple[int, int, int]]()
-    while member := re.compile(rf"[\s,]*({_STRING})\s*:\s*").match(strict, at):
-        at = decoder.raw_decode(strict, member.end())[1]
-        found.setdefault(json.loads(member[1]), (member.start(1), member.end(), at))
+class _Member(NamedTuple):
+    start: int
+    value_start: int
+    end: int
+
+
+def _members(text: str, opening: int) -> dict[str, _Member]:
+    """Find where each member is, in the object whose `{` ends at `opening`."""
+    bare = _without_comments(text)
+    found: dict[str, _Member] = {}
+    end = opening
+    while key := _KEY.match(bare, end):
+        _, end = json.JSONDecoder().raw_decode(bare, key.end())
+        found.setdefault(json.loads(key[1]), _Member(key.start(1), key.end(), end))
     return found
 
 
-def _with(text: str, opening: int, key: str, encoded: str, indent: str) -> str:
-    if key in (members := _members(text, opening)):
-        return text[: members[key][1]] + encoded + text[members[key][2] :]
-    return f"{text[:opening]}\n{indent}{json.dumps(key)}: {encoded}{',' * bool(members)}{text[opening:]}"
+def _with_member(text: str, opening: int, key: str, encoded: str, indent: str) -> str:
+    members = _members(text, opening)
+    if key in members:
+        return text[: members[key].value_start] + encoded + text[members[key].end :]
+    comma = "," if members else ""
+    return f"{text[:opening]}\n{indent}{json.dumps(key)}: {encoded}{comma}{text[opening:]}"
+
+
+def _without_member(text: str, member: _Member) -> str:
+    """Remove a member, one comma beside it, and its line if nothing else is on that."""
+    bare = _without_comments(text)
+    before = re.sub(r"\n[ \t]*\Z", "\n", text[: member.start])
+    after = text[member.end :]
+    bare_before = bare[: member.start].rstrip()
+    if bare[member.end :].lstrip().startswith(","):
+        comma = bare.index(",", member.end)
+        after = text[member.end : comma] + text[comma + 1 :]
+    elif bare_before.endswith(","):
+        before = before[: len(bare_before) - 1] + before[len(bare_before) :]
+    if before.endswith("\n"):
+        after = re.sub(r"\A[ \t]*+,?[ \t]*\n", "", after)
+    return before + after
 
 
 def _save(path: Path, text: str, mode: int = 0o600) -> None:
@@ -115,8 +140,8 @@ def _save(path: Path, text: str, mode: int = 0o600) -> None:
     files.replace(real, text.encode(), real.stat().st_mode & 0o777 if real.exists() else mode)
 
 
-def _strict(text: str) -> str:
-    """Comments and last commas are blanked, not removed, so that every place is the same as in the file."""
+def _without_comments(text: str) -> str:
+    """Replace comments and trailing commas with spaces, so that every position stays as in the file."""
     for pattern in (_COMMENT, _LAST_COMMA):
         text = pattern.sub(lambda match: match[1] or _blank(match[0]), text)
     return text

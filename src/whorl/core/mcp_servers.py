@@ -1,12 +1,13 @@
 """MCP servers as people define them, in the home's `mcp.json` and a project's `.mcp.json`."""
 
+import itertools
 import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,6 +17,7 @@ from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.core.secrets.values import is_secret_setting
 from whorl.core.text import scrub
+from whorl.core.urls import is_valid_url
 
 Warn = Callable[[str], None]
 
@@ -39,7 +41,7 @@ class OAuth(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Server(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """docs/mcp.md describes each of these. The files are shared with other programs, whose keys it skips."""
+    """A server's definition, which docs/mcp.md describes. Keys meant for other programs are skipped."""
 
     type: str = ""
     command: str = ""
@@ -58,14 +60,12 @@ class Server(Struct, frozen=True, rename="camel", omit_defaults=True):
         return "Server(...)"
 
     def secrets(self) -> Iterator[str]:
-        """The values that their names, or their place in an address, give away as such."""
-        flags = zip(self.args, (*self.args[1:], ""), strict=False)
+        """Yield the values whose name, or place in an address, shows them to be secrets."""
         named = [*self.env.items(), *self.headers.items(), ("secret", self.oauth.client_secret or "")]
-        named += [
-            flag.partition("=")[::2] if "=" in flag else (flag, after)
-            for flag, after in flags
-            if flag.startswith("--")
-        ]
+        for argument, following in itertools.pairwise((*self.args, "")):
+            flag, equals, value = argument.partition("=")
+            if flag.startswith("--"):
+                named.append((flag, value if equals else following))
         named += parse_qsl(self.url.partition("?")[2])
         for name, value in named:
             if is_secret_setting(name) and value.strip() and not value.startswith(("/", "http:", "https:")):
@@ -76,6 +76,8 @@ class Server(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Defined(Struct, frozen=True):
+    """A server's definition as it is written, with its name and where it comes from."""
+
     name: str
     written: Server
     scope: str
@@ -92,7 +94,9 @@ class Defined(Struct, frozen=True):
 
     @property
     def state(self) -> str:
-        return "ready" if self.is_usable else "not trusted" if self.is_on else "disabled"
+        if not self.is_on:
+            return "disabled"
+        return "ready" if self.is_trusted else "not trusted"
 
     def secret_variables(self) -> set[str]:
         written = "" if self.scope == "editor" else msgspec.json.encode(self.written).decode()
@@ -105,10 +109,10 @@ class Defined(Struct, frozen=True):
         try:
             return found | set(self.resolve(env, root).secrets())
         except UsageError:  # which its first call reports
-            return found | {each for each in self.written.secrets() if "$" not in each}
+            return found | {secret for secret in self.written.secrets() if "$" not in secret}
 
     def resolve(self, env: Mapping[str, str], root: Path) -> Server:
-        """With its variables expanded. Raises `UsageError`."""
+        """Return the definition with its variables expanded. Raises `UsageError`."""
         known = {"workspaceFolder": str(root), "CLAUDE_PROJECT_DIR": str(root)}
         known |= {"userHome": env.get("HOME", ""), **env}
 
@@ -116,16 +120,15 @@ class Defined(Struct, frozen=True):
             if match[3]:  # it may be meant for a shell, or be a password
                 return known.get(match[3], match[0])
             if match[1] not in known and match[2] is None:
-                raise UsageError(
-                    f"The MCP server {self.name} needs the variable {match[1]}, which is not set."
-                )
+                problem = f"needs the variable {match[1]}, which is not set"
+                raise UsageError(f"The MCP server {self.name} {problem}.")
             return known.get(match[1]) or match[2] or ""
 
         def expand(value: Any) -> Any:
             if isinstance(value, dict):
-                return {key: expand(each) for key, each in value.items()}
+                return {key: expand(inner) for key, inner in value.items()}
             if isinstance(value, tuple):
-                return [expand(each) for each in value]
+                return list(map(expand, value))
             if not isinstance(value, str) or self.scope == "editor":
                 return value
             return scrub(_VARIABLE.sub(replace, re.sub(r"^~(?=/|$)", "${HOME}", value)))
@@ -141,19 +144,22 @@ def project_file(root: Path) -> Path:
 
 
 def parse(name: str, written: Any, source: str) -> Server:
-    """Raises `UsageError`."""
+    """Check a server's definition, and bring other programs' spellings to Whorl's. Raises `UsageError`."""
     source = f"{source}, server {name!r}"
     if not re.fullmatch(NAME, name):
         raise UsageError(f"{source}: name it with up to 80 letters, digits and dashes.")
     if not isinstance(written, dict):
         raise UsageError(f'{source}: write {{"command": ...}} or {{"url": ...}}.')
-    if scrub(text := json.dumps(written, ensure_ascii=False)) != text:
+    text = json.dumps(written, ensure_ascii=False)
+    if scrub(text) != text:
         raise UsageError(f"{source}: it holds a character that is not valid Unicode.")
     fields = {_SYNONYMS.get(key) or str(key): value for key, value in written.items() if value is not None}
-    for key in fields.keys() - (known := Server.__struct_encode_fields__):
-        for meant in (each for each in known if _stem(each) == _stem(key)):
+    by_stem = {_stem(key): key for key in Server.__struct_encode_fields__}
+    for key in fields.keys() - by_stem.values():
+        if meant := by_stem.get(_stem(key)):
             raise UsageError(f"{source}: unknown key {key!r}. Did you mean {meant}?")
-    if isinstance(command := fields.get("command"), list) and command and "args" not in fields:
+    command = fields.get("command")
+    if isinstance(command, list) and command and "args" not in fields:
         fields |= {"command": command[0], "args": command[1:]}
     for key in fields.keys() & {"args", "env", "headers"}:
         fields[key] = _as_text(fields[key])
@@ -169,39 +175,41 @@ def parse(name: str, written: Any, source: str) -> Server:
 
 
 def section(path: Path) -> tuple[str, dict[str, Any]]:
-    """The key under which a file has its servers, and those. Raises `UsageError`."""
+    """Return the key under which a file has its servers, and those servers. Raises `UsageError`."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise UsageError(f"{path} is not a file.")
     whole = jsonfile.read_object(path)
-    key = next((each for each in SECTIONS if each in whole), SECTIONS[0])
-    if not isinstance(servers := whole.get(key, {}), dict) or (
-        key not in whole and whole.keys() - {"inputs"}
-    ):
+    key = next((key for key in SECTIONS if key in whole), SECTIONS[0])
+    servers = whole.get(key, {})
+    if not isinstance(servers, dict) or (key not in whole and whole.keys() - {"inputs"}):
         raise UsageError(f'{path} must have the form {{"{key}": {{"NAME": {{...}}}}}}.')
     return key, servers
 
 
 def asked_for(root: Path, warn: Warn) -> dict[str, Any]:
-    """What trusting the project would cover."""
-    return {key: value for each in _read(project_file(root), warn) for key, value in claim(*each).items()}
+    """Return the project's servers in the form in which the user is asked to trust them."""
+    claims: dict[str, Any] = {}
+    for name, server in _read(project_file(root), warn):
+        claims |= claim(name, server)
+    return claims
 
 
 def claim(name: str, server: Server) -> dict[str, Any]:
-    """A server as the record of trust has it."""
+    """Return a server in the form in which `trust.json` records it."""
     return {f"MCP server {name}": msgspec.json.decode(msgspec.json.encode(server))}
 
 
 def defined(home: Home, root: Path, warn: Warn) -> list[Defined]:
-    """The user's, then the project's. A fault in one is only warned of."""
-    return [Defined(*each, "user") for each in _read(home.mcp_servers, warn)] + [
-        Defined(*each, "project", trust.is_trusted(home, root, claim(*each)))
-        for each in _read(project_file(root), warn)
-    ]
+    """List the user's servers, then the project's. A faulty one is left out with a warning."""
+    servers = [Defined(name, server, "user") for name, server in _read(home.mcp_servers, warn)]
+    for name, server in _read(project_file(root), warn):
+        servers.append(Defined(name, server, "project", trust.is_trusted(home, root, claim(name, server))))
+    return servers
 
 
 def usable(servers: list[Defined]) -> dict[str, Defined]:
-    """Of two with one name, the later."""
-    return {each.name: each for each in servers if each.is_usable}
+    """Return the enabled and trusted servers by name. Of two with one name, the later wins."""
+    return {server.name: server for server in servers if server.is_usable}
 
 
 def _read(path: Path, warn: Warn) -> Iterator[tuple[str, Server]]:
@@ -209,9 +217,9 @@ def _read(path: Path, warn: Warn) -> Iterator[tuple[str, Server]]:
         written = section(path)[1]
     except UsageError as error:
         return warn(str(error))
-    for name, each in written.items():
+    for name, server in written.items():
         try:
-            yield name, parse(name, each, str(path))
+            yield name, parse(name, server, str(path))
         except UsageError as error:
             warn(scrub(str(error)))
 
@@ -221,7 +229,7 @@ def _stem(key: str) -> str:
 
 
 def _as_text(values: Any) -> Any:
-    """People leave the quotes off ports and switches."""
+    """Turn numbers and booleans into text, since people leave the quotes off ports and switches."""
 
     def text(value: Any) -> Any:
         return msgspec.json.encode(value).decode() if isinstance(value, int | float) else value
@@ -232,17 +240,11 @@ def _as_text(values: Any) -> Any:
 
 
 def _fault_of(server: Server) -> str | None:
-    """It shows no value, since any may hold a secret."""
+    """Say what is wrong with a definition, if anything, without showing a value, which may be secret."""
     for name, value in server.headers.items():
         if not (re.fullmatch(_HEADER, name, re.ASCII) and re.fullmatch(r"[ -~]*", value.strip())):
             return f"has a character in the header {name!r} that HTTP does not allow"
     if server.type == "stdio":
         words = (server.command, server.cwd, *server.args, *server.env, *server.env.values())
         return "has a null character in its definition" if "\0" in "".join(words) else None
-    try:
-        parts = urlsplit(server.url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return None
-    except ValueError:
-        pass
-    return "needs an address that starts with http:// or https://"
+    return None if is_valid_url(server.url) else "needs an address that starts with http:// or https://"

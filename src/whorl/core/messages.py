@@ -48,6 +48,8 @@ class Reasoning(_Tagged, frozen=True, tag="reasoning"):
 
 
 class ToolCall(_Tagged, frozen=True, tag="call"):
+    """A model's request to run a cell."""
+
     id: str
     name: str
     arguments: str
@@ -70,7 +72,7 @@ class UserMessage(_Tagged, frozen=True, tag="user"):
 class AssistantMessage(_Tagged, frozen=True, tag="assistant"):
     content: tuple[Block, ...]
     model: str = ""
-    """`provider/id` of its author: the only model that its `replay` payloads may go back to."""
+    """The `provider/id` of its author: the only model that its `replay` payloads may go back to."""
     stop: Stop = "stop"
     afresh: bool = False
     """The provider refused the reasoning before this reply, so that reasoning is never sent again."""
@@ -97,7 +99,7 @@ Message = UserMessage | AssistantMessage | ToolResult
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """Tokens of one model call. The four counts do not overlap: `input` leaves out the cached ones."""
+    """The tokens of one model call. The four counts do not overlap: `input` leaves out the cached ones."""
 
     input: int = 0
     output: int = 0
@@ -169,5 +171,5 @@ class Fault(Struct, frozen=True, omit_defaults=True):
 
 
 def text_of(blocks: tuple[Block | Image, ...]) -> str:
-    """The visible text of some content, without reasoning, calls or images."""
+    """Return the visible text of some content, without reasoning, calls or images."""
     return "\n".join(block.text for block in blocks if isinstance(block, Text))

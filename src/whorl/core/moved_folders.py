@@ -1,12 +1,14 @@
 """Recognising a folder under another name, and finding the paths that went with it."""
 
+import ctypes
 import os
 import struct
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_CURRENT_DIRECTORY, _WANT_BIRTH = -100, 0x800
+_CURRENT_DIRECTORY = -100  # AT_FDCWD
+_WANT_BIRTH = 0x800  # STATX_BTIME
 _STATX = struct.Struct("=I28xQ40xqI164x")
 """Of Linux's `struct statx`: what was filled in, the inode, and the seconds and nanoseconds of its birth."""
 
@@ -23,9 +25,7 @@ def identity(folder: Path) -> str:
         except OSError:
             return ""
         return f"{found.st_ino}:{found.st_birthtime}" if hasattr(found, "st_birthtime") else ""
-    import ctypes  # Python has no `statx` of its own
-
-    statx = getattr(ctypes.CDLL(None), "statx", None)
+    statx = getattr(ctypes.CDLL(None), "statx", None)  # Python has no `statx` of its own
     answer = ctypes.create_string_buffer(_STATX.size)
     if statx is None or statx(_CURRENT_DIRECTORY, os.fsencode(folder), 0, _WANT_BIRTH, answer):
         return ""

@@ -11,7 +11,7 @@ _MARKERS = (b"pyvenv.cfg", b"conda-meta", b"CACHEDIR.TAG")
 
 
 def is_cache(path: bytes) -> bool:
-    """Whether tools make it again unasked, so that its loss is not worth a word."""
+    """Return whether a path is a cache that tools make again unasked, so that its loss needs no warning."""
     return os.path.basename(path) in _CACHES or path.endswith((b".pyc", b".egg-info"))
 
 

@@ -11,10 +11,15 @@ _OBJECT = re.compile(rb"/objects/(?:[0-9a-f]{2}/(?:[0-9a-f]{2}/)?|pack/pack-)[0-
 
 
 def git_folder(checkout: str) -> str | None:
-    """The one that holds the objects. A cell may have written `.git`, so its target must point back."""
-    if os.path.isdir(marker := f"{checkout}/.git"):
+    """Return the git folder that holds a checkout's objects, if it has one.
+
+    A cell may have written `.git`, so a folder that it points to counts only if that points back.
+    """
+    marker = f"{checkout}/.git"
+    if os.path.isdir(marker):
         return None if os.path.islink(marker) else marker
-    if not (pointer := _text(marker)).startswith("gitdir: "):
+    pointer = _text(marker)
+    if not pointer.startswith("gitdir: "):
         return None
     folder = os.path.realpath(os.path.join(checkout, pointer.removeprefix("gitdir: ")))
     holder, _, name = os.path.dirname(folder).rpartition("/")
@@ -25,9 +30,9 @@ def git_folder(checkout: str) -> str | None:
 
 
 def split(path: bytes, outer: bytes = b"") -> tuple[bytes, bytes] | None:
-    """The git folder that holds `path`, and the rest of the path. None for a path in no git folder.
+    """Split a path into the git folder that holds it and the rest. Return None if it is in no git folder.
 
-    `outer` is the way to a git folder that lies outside the workspace.
+    `outer` is the path of a git folder that lies outside the workspace.
     """
     if outer and (path + b"/").startswith(outer + b"/"):
         folder, inner = outer, path[len(outer) + 1 :]
@@ -46,7 +51,7 @@ def is_object(path: bytes) -> bool:
 
 
 def own_worktree(checkout: str) -> bytes:
-    """The name under which a linked worktree is recorded in its git folder's `worktrees`."""
+    """Return the name under which a linked worktree is recorded in its git folder's `worktrees`."""
     return os.fsencode(os.path.basename(_text(f"{checkout}/.git").rstrip("/")))
 
 

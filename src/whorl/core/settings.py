@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from whorl.core import jsonfile, mcp_servers, trust
 from whorl.core.home import Home, project_root
+from whorl.core.hosts import package_settings
 from whorl.core.messages import Thinking
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
@@ -19,11 +20,11 @@ Positive = Annotated[int, Meta(ge=1, le=10**15)]
 Words = Annotated[str, Meta(pattern=r"\S")]
 
 ADDED_UP = ("protect", "rules", "deny")
-"""No later layer takes one of these away."""
+"""The lists that each layer adds to. A later layer cannot take an item away."""
 
 
 class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """docs/settings.md describes each of these."""
+    """Every setting, with its default. docs/settings.md describes them."""
 
     default_provider: str | None = None
     default_model: str | None = None
@@ -92,6 +93,7 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 
 def combine(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay one layer of settings over another."""
     added = {
         key: list(dict.fromkeys((*earlier[key], *later[key])))
         for key in ADDED_UP
@@ -101,23 +103,21 @@ def combine(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, A
 
 
 def read(path: Path) -> dict[str, Any]:
+    """Read and check one settings file."""
     layer = jsonfile.read_object(path)
     jsonfile.convert(layer, Settings, str(path))
     return layer
 
 
 def asked_for(home: Home, root: Path, warn: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
-    """What the user would be agreeing to by trusting the project."""
-    from whorl.core.hosts import package_settings
-
-    own, path = jsonfile.convert(read(home.settings), Settings, str(home.settings)), trust.settings_of(root)
-    project = {} if path == home.settings else read(path)
+    """Return what the user would be agreeing to by trusting the project."""
+    _, _, risky = _layers(home, root)
     hosts = package_settings.asked_for(root, warn)
-    return trust.needing_trust(home, root, project, own) | mcp_servers.asked_for(root, warn) | hosts
+    return risky | mcp_servers.asked_for(root, warn) | hosts
 
 
 def save(home: Home, key: str, value: Any) -> None:
-    """One of the user's own. Raises `UsageError`, and writes nothing, if the value is wrong."""
+    """Change one of the user's own settings. Raises `UsageError`, and writes nothing, if it is wrong."""
     jsonfile.convert(read(home.settings) | {key: value}, Settings, key)
     jsonfile.write_key(home.settings, key, value)
 
@@ -125,15 +125,22 @@ def save(home: Home, key: str, value: Any) -> None:
 def load(
     home: Home, cwd: Path, flags: Mapping[str, Any], warn: Callable[[str], None] = lambda _: None
 ) -> Settings:
+    """Return the settings for work in `cwd`, without those of the project that the user has not trusted."""
     root = project_root(cwd)
-    own, path = read(home.settings), trust.settings_of(root)
-    project = {} if path == home.settings else read(path)
-    withheld = trust.needing_trust(home, root, project, jsonfile.convert(own, Settings, str(home.settings)))
-    if withheld and not trust.is_trusted(home, root, withheld):
-        warn(
-            f"Ignoring {', '.join(withheld)} in {path} until you trust the project: run `whorl trust` there."
-        )
-        project = {key: value for key, value in project.items() if key not in withheld}
+    own, project, risky = _layers(home, root)
+    if risky and not trust.is_trusted(home, root, risky):
+        ignored = f"{', '.join(risky)} in {trust.settings_of(root)}"
+        warn(f"Ignoring {ignored} until you trust the project: run `whorl trust` there.")
+        project = {key: value for key, value in project.items() if key not in risky}
     if "defaultModel" in project or "defaultProvider" in project:  # the two name one model together
         own = {key: value for key, value in own.items() if key not in ("defaultModel", "defaultProvider")}
     return jsonfile.convert(combine(combine(own, project), flags), Settings, "The command line")
+
+
+def _layers(home: Home, root: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Return the user's settings, the project's, and those of the project's that need trust."""
+    own = read(home.settings)
+    path = trust.settings_of(root)
+    project = {} if path == home.settings else read(path)
+    risky = trust.needing_trust(home, root, project, jsonfile.convert(own, Settings, str(home.settings)))
+    return own, project, risky

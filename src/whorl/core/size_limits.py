@@ -43,9 +43,8 @@ def blocks(file: BinaryIO, limit: int, name: str) -> Iterator[bytes]:
     found = os.fstat(file.fileno())
     if stat.S_ISREG(found.st_mode):
         check_size(found.st_size - file.tell(), limit, name)
-    elif stat.S_IFMT(found.st_mode) in (stat.S_IFCHR, stat.S_IFBLK) and not (
-        _is_null(found) or file.isatty()
-    ):
+    is_device = stat.S_IFMT(found.st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
+    if is_device and not (_is_null(found) or file.isatty()):
         raise UsageError(f"{name} is a device, which may have no end. Give a file or a pipe.")
     size = 0
     while block := file.read(MIB):

@@ -58,7 +58,10 @@ class Tally:
 
 
 async def in_turns(items: Sequence[U], work: Callable[[U], Awaitable[T]], at_once: int) -> list[T]:
-    """The results in order. The first exception cancels the rest."""
+    """Run `work` on each item, `at_once` at a time, and return the results in order.
+
+    The first exception cancels the rest.
+    """
     results: dict[int, T] = {}
     waiting = enumerate(items)
 
@@ -75,7 +78,7 @@ async def in_turns(items: Sequence[U], work: Callable[[U], Awaitable[T]], at_onc
 
 
 async def unless(event: asyncio.Future[Any], work: Awaitable[T]) -> T | None:
-    """The result of `work`, or None if `event` happens before that is delivered. Then `work` is cancelled."""
+    """Return the result of `work`. If `event` happens before it is delivered, cancel it and return None."""
     task = asyncio.ensure_future(work)
     try:
         await asyncio.wait([task, event], return_when=asyncio.FIRST_COMPLETED)

@@ -59,7 +59,7 @@ def unix_lines(text: str) -> str:
 
 
 def scrub(text: str) -> str:
-    """`text` in a form that can be encoded: surrogate pairs are joined, and lone ones replaced."""
+    """Make text encodable as UTF-8, by joining surrogate pairs and replacing lone ones. It masks nothing."""
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
@@ -70,7 +70,7 @@ def without_escapes(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """A command's output as a terminal would leave it: no colours, and only a progress bar's last state."""
+    """Return a command's output as a terminal would leave it: no colours, and a progress bar's last state."""
     text = without_escapes(text)
     if "\r" in text:
         text = "\n".join(map(_overwritten, text.split("\n")))
@@ -78,13 +78,14 @@ def plain(text: str) -> str:
 
 
 def _overwritten(line: str) -> str:
-    """What does not look like progress is kept: some files end their lines with a bare CR."""
+    """Drop the progress that a CR overwrites. Other text is kept, as some files end lines with a bare CR."""
     *earlier, last = line.rstrip("\r").split("\r")
-    return "\n".join((*(each for each in earlier if each.strip() and not re.search(_PROGRESS, each)), last))
+    kept = [part for part in earlier if part.strip() and not re.search(_PROGRESS, part)]
+    return "\n".join([*kept, last])
 
 
 def inert(text: str) -> str:
-    """`text` with its control characters spelled out, so that a terminal shows it and does not obey it."""
+    """Spell out control characters, so that a terminal shows them and does not obey them."""
     return re.sub(_CONTROLS, lambda match: f"\\x{ord(match[0]):02x}", text.replace("\r\n", "\n"))
 
 
@@ -106,12 +107,14 @@ def without_cut_words(head: str, tail: str) -> tuple[str, str]:
 
 
 def count(number: int, noun: str) -> str:
+    """Write a number with its noun, as in "1 file" or "2,000 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(shown: list[str], total: int) -> str:
-    """The first few of `total` things."""
-    return ", ".join(shown) + f" and {total - len(shown):,} more" * (total > len(shown))
+    """Name the first few of `total` things, as in "a, b and 3 more"."""
+    more = f" and {total - len(shown):,} more" if total > len(shown) else ""
+    return ", ".join(shown) + more
 
 
 def duration(seconds: float) -> str:
@@ -126,6 +129,6 @@ def short_path(path: str) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A line for each row, in columns."""
+    """Lay rows out in columns, and return a line for each."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

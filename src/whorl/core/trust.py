@@ -44,7 +44,7 @@ def settings_of(root: Path) -> Path:
 
 
 def needing_trust(home: Home, root: Path, project: Mapping[str, Any], own: Struct) -> dict[str, Any]:
-    """The project's settings that could loosen the user's `own`, start something, or be an agent's."""
+    """Return the project's settings that could loosen the user's `own`, start something, or be an agent's."""
     if not project or str(root) in _read(home).doubted:
         return dict(project)
     limits = to_builtins(own)
@@ -61,36 +61,38 @@ def needing_trust(home: Home, root: Path, project: Mapping[str, Any], own: Struc
 
 
 def is_trusted(home: Home, root: Path, settings: Mapping[str, Any]) -> bool:
-    """Trust covers what was shown. If a later commit asks for more, it has to be given again."""
+    """Return whether the user has trusted these very settings. If they change, trust must be given again."""
     seen = _read(home).projects.get(str(root))
     return seen is not None and all(key in seen and seen[key] == value for key, value in settings.items())
 
 
 def seen(home: Home, root: Path) -> Mapping[str, Any]:
-    """All that the user saw when they trusted the project."""
+    """Return all that the user saw when they trusted the project."""
     return _read(home).projects.get(str(root), {})
 
 
 def record(home: Home, root: Path, settings: Mapping[str, Any] | None) -> None:
-    """None takes the trust back."""
+    """Trust a project with these settings. None takes the trust back."""
     stored = _read(home)
     if settings is None:
         stored.projects.pop(str(root), None)
     else:
         stored.projects[str(root)] = dict(settings)
-        stored.doubted = [each for each in stored.doubted if each != str(root)]
+        stored.doubted = [other for other in stored.doubted if other != str(root)]
     _write(home, stored)
 
 
 def extend(home: Home, root: Path, settings: Mapping[str, Any]) -> None:
-    """Trust these too, and no more than these."""
+    """Add these settings, and no others, to what is trusted in a project."""
     stored = _read(home)
     stored.projects.setdefault(str(root), {}).update(settings)
     _write(home, stored)
 
 
 def doubt(home: Home, root: Path) -> None:
-    if str(root) not in (stored := _read(home)).doubted:
+    """Record that a cell may have written a project's settings, so that all of them need trust."""
+    stored = _read(home)
+    if str(root) not in stored.doubted:
         stored.doubted.append(str(root))
         _write(home, stored)
 

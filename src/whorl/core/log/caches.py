@@ -1,4 +1,4 @@
-"""Files that only save time. Each ends with a checksum, since a damaged one may still decode."""
+"""Reading and writing cache files. Each ends with a checksum, since a damaged one may still decode."""
 
 import contextlib
 import zlib
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def pack(value: object) -> bytes | None:
-    """None if it holds what a log can and msgpack cannot, such as an integer of over 64 bits."""
+    """Encode a value, or return None if msgpack cannot hold it, as with an integer of over 64 bits."""
     with contextlib.suppress(OverflowError, RecursionError):
         return msgspec.msgpack.encode(value)
     return None
@@ -21,7 +21,7 @@ def pack(value: object) -> bytes | None:
 
 def write(path: Path, value: object) -> None:
     with contextlib.suppress(OSError):
-        if (packed := pack(value)) is not None:
+        if packed := pack(value):
             path.parent.mkdir(mode=0o700, exist_ok=True)
             files.replace(path, (packed, _checksum(packed)), durable=False)
 

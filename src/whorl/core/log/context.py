@@ -1,4 +1,4 @@
-"""What the model sees: a view of the current branch, never a second store."""
+"""What the model sees, computed from the current branch of the log."""
 
 import json
 from bisect import bisect_left
@@ -23,13 +23,17 @@ from whorl.core.messages import AssistantMessage, Content, Message, Reasoning, T
 
 
 class Item(Struct, frozen=True, array_like=True):
+    """A message in the context, with the id of the entry that it comes from."""
+
     entry: int
     message: Message
     is_request: bool = False
-    """The user wrote it."""
+    """Whether the user wrote it."""
 
 
 class Context(Fold):
+    """The model, system prompt and messages for the next request."""
+
     model: str | None = None
     thinking: str | None = None
     preamble: str | None = None
@@ -42,12 +46,14 @@ class Context(Fold):
         return tuple([item.message for item in self.items])
 
     def position(self, entry: int) -> int:
+        """Return the index under which the model finds an entry in `history`."""
         return bisect_left(self.past, entry)
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case ModelChosen():
-                self.model, self.thinking = entry.model, entry.thinking
+                self.model = entry.model
+                self.thinking = entry.thinking
             case Preamble():
                 self.preamble = entry.text
             case Hidden():
@@ -55,19 +61,19 @@ class Context(Fold):
             case Masked():
                 self.preamble = entry.preamble or self.preamble
                 self._replace(entry.messages, is_start_changed=entry.preamble is not None)
-            case _ if message := message_of(entry):
-                item = Item(entry.id, message, isinstance(entry, Input) and entry.source == "user")
-                self.past.append(entry.id)
-                if isinstance(entry, Compacted):
-                    self._compact(entry, item)
-                else:
-                    self.items.append(item)
+        if message := message_of(entry):
+            item = Item(entry.id, message, isinstance(entry, Input) and entry.source == "user")
+            self.past.append(entry.id)
+            if isinstance(entry, Compacted):
+                self._compact(entry, item)
+            else:
+                self.items.append(item)
 
     def _compact(self, entry: Compacted, summary: Item) -> None:
         # By place and not by id, because an earlier summary has a later id than what it kept.
         cut = next((at + 1 for at, item in enumerate(self.items) if item.entry == entry.through), 0)
         requests = [item for item in self.items[:cut] if item.entry in entry.requests]
-        self.items = [*requests, summary, *map(_unsigned, self.items[cut:])]
+        self.items = [*requests, summary, *map(_without_reasoning, self.items[cut:])]
 
     def _hide(self, entries: set[int]) -> None:
         hidden = (item for item in self.items if item.entry in entries)
@@ -79,11 +85,11 @@ class Context(Fold):
             if item.entry in messages:
                 changed = True
                 item = replace(item, message=messages[item.entry])
-            self.items[at] = _unsigned(item) if changed else item
+            self.items[at] = _without_reasoning(item) if changed else item
 
 
 def message_of(entry: Entry) -> Message | None:
-    """How an entry reads to the model, if it does at all."""
+    """Return the message that the model sees for an entry, if it sees one."""
     match entry:
         case Input(source="user"):
             return UserMessage(entry.content)
@@ -108,15 +114,17 @@ def _labelled(source: str, content: Content) -> Content:
     return (Text(f'<notice from="{source}">\n{text}\n</notice>'), *images)
 
 
-def _unsigned(item: Item) -> Item:
-    """Providers bind reasoning to the history before it, and refuse it once that has changed."""
-    if not isinstance(message := item.message, AssistantMessage):
+def _without_reasoning(item: Item) -> Item:
+    """Drop an item's reasoning, which providers refuse once the history before it has changed."""
+    message = item.message
+    if not isinstance(message, AssistantMessage):
         return item
     blocks = (replace(block, replay=None) for block in message.content if not isinstance(block, Reasoning))
     return replace(item, message=replace(message, content=tuple(blocks)))
 
 
 def _pointer(message: Message, position: int) -> Message:
+    """Return a message that only says where in `history` the original is."""
     note = f"Hidden: history[{position}]"
     if isinstance(message, AssistantMessage) and message.calls:
         arguments = json.dumps({"code": f"# {note}"})

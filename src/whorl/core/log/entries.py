@@ -30,14 +30,14 @@ class Header(Struct, frozen=True, kw_only=True, tag_field="type", tag="session")
 
 
 class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
-    """One fact. The log fills in these three fields: ids rise through the file, and 0 is the root."""
+    """One fact about a session. The log fills in these three fields. Ids rise through the file from 1."""
 
     id: int = 0
     parent: int = 0
     time: float = 0.0
 
     forks: ClassVar[bool] = True
-    """Whether a fork of the session has it too. What stands for queued or running work must not."""
+    """Whether a fork of the session copies it. False for entries that stand for queued or running work."""
     has_effects: ClassVar[bool] = False
     """Whether files or variables may change after it, which going back in the tree would not undo."""
     verbatim: ClassVar[tuple[str, ...]] = ()
@@ -52,11 +52,11 @@ class Unknown(Entry, frozen=True, tag="unknown"):
 
 
 class Opened(Entry, frozen=True, tag="opened"):
-    """A client took the session up, with these settings from its flags. It never holds a key."""
+    """A client opened the session, with these settings from its flags. It never holds a key."""
 
     flags: dict[str, Any] = {}
     directory: str = ""
-    """What tells the session's directory from any other, even after it is renamed."""
+    """The `moved_folders.identity` of the session's directory, which survives a rename."""
 
     verbatim = ("flags",)
 
@@ -71,6 +71,8 @@ class Moved(Entry, frozen=True, tag="moved"):
 
 
 class ModelChosen(Entry, frozen=True, tag="model"):
+    """The session uses this model from here on."""
+
     model: str
     thinking: str | None = None
 
@@ -109,6 +111,8 @@ class Queued(Entry, frozen=True, tag="queued"):
 
 
 class Withdrawn(Entry, frozen=True, tag="withdrawn"):
+    """The `Queued` input with this key was taken back before the model saw it."""
+
     key: str
 
 
@@ -118,7 +122,7 @@ class Input(Entry, frozen=True, tag="input"):
     content: Content
     source: str = "user"
     key: str | None = None
-    """Of the `Queued` entry that this delivers."""
+    """The key of the `Queued` entry that this delivers."""
     sender: Sender | None = None
     """Set if another agent sent it. A parent's message has the source `user`."""
 
@@ -131,7 +135,7 @@ class Notice(Entry, frozen=True, tag="notice"):
 
 
 class CallStarted(Entry, frozen=True, tag="call_started"):
-    """Durable before the request goes, with what to charge if the host does not live to see its end."""
+    """A model call is about to be sent. The estimate is charged if the host dies before it ends."""
 
     model: str
     purpose: str
@@ -142,7 +146,7 @@ class CallStarted(Entry, frozen=True, tag="call_started"):
 
 
 class ModelCall(Entry, frozen=True, kw_only=True, tag="call"):
-    """A call that was paid for. This class itself records side calls, which are not turns."""
+    """A model call ended, with this usage. Turns use its subclasses, and side calls this class itself."""
 
     model: str
     purpose: str = "turn"
@@ -156,6 +160,8 @@ class ModelCall(Entry, frozen=True, kw_only=True, tag="call"):
 
 
 class Reply(ModelCall, frozen=True, tag="reply"):
+    """The model's answer in a turn."""
+
     message: AssistantMessage
 
 
@@ -171,11 +177,11 @@ class Retry(Entry, frozen=True, tag="retry"):
     at: float
     reason: str
     is_news: bool = False
-    """Whether it is one of the few, in a long outage, that get a status line."""
+    """Whether the user is shown a status line for it. In a long outage only a few retries get one."""
 
 
 class CellStarted(Entry, frozen=True, tag="cell_started"):
-    """Durable before the cell runs, so that no crash can make it run twice. Its id numbers the cell."""
+    """A cell is about to run. This is on disk first, so no crash runs it twice. Its id is the cell's."""
 
     call_id: str
 
@@ -186,18 +192,20 @@ CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "refused"]
 
 
 class CellResult(Entry, frozen=True, tag="cell_result"):
+    """A cell ended, with this output."""
+
     call_id: str
     content: Content
     status: CellStatus = "ok"
     seconds: float = 0.0
     waited: float = 0.0
-    """Of those seconds, the ones spent waiting for calls to the host, sub-agents' answers included."""
+    """How many of `seconds` were spent waiting for calls to the host, sub-agents' answers included."""
     is_silent: bool = False
     """The cell showed nothing, and `content` only says so."""
 
 
 class Compacted(Entry, frozen=True, tag="compacted"):
-    """In the context, this takes the place of all up to the entry `through`, except the user's `requests`."""
+    """A summary that replaces the context up to the entry `through`, except for the user's `requests`."""
 
     summary: str
     through: int
@@ -213,38 +221,44 @@ class Hidden(Entry, frozen=True, tag="hidden"):
 
 
 class Masked(Entry, frozen=True, tag="masked"):
-    """In the context, these take the place of text that was logged before its secrets were known."""
+    """Messages that replace, in the context, text that was logged before its secrets were known."""
 
     messages: dict[int, Message]
-    """By the id of the entry that each replaces."""
+    """Keyed by the id of the entry that each one replaces."""
     preamble: str | None = None
 
 
 class Rewound(Entry, frozen=True, tag="rewound"):
-    """The first entry of a branch. The agent rests here, whatever it was doing at the parent."""
+    """The user went back, and a new branch starts here. The agent is idle, whatever it was doing."""
 
     left: int
     """The head of the branch that was left."""
 
 
 class Forked(Entry, frozen=True, tag="forked"):
-    """What comes before was copied from this session. The agent rests here, and has spent nothing."""
+    """The entries before this one were copied from `session`. The agent is idle, and has spent nothing."""
 
     session: str
 
 
 class Labelled(Entry, frozen=True, tag="labelled"):
+    """The user gave a label to an earlier entry."""
+
     label: str
     entry: int
 
 
 class ShellRan(Entry, frozen=True, tag="shell"):
+    """The user ran a shell command."""
+
     command: str
     output: str
     exit_code: int
 
 
 class FileEdited(Entry, frozen=True, tag="file_edited"):
+    """A cell edited a file."""
+
     path: str
     diff: str
 

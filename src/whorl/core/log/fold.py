@@ -10,11 +10,14 @@ import msgspec
 from whorl import __version__
 from whorl.core.log import caches
 from whorl.core.log.entries import Entry
-from whorl.core.log.lines import seal
+from whorl.core.log.lines import tail_checksum
 
 
 class Fold(msgspec.Struct):
-    """Subclass it with the fields that you need, all with defaults, and only change them in `apply`."""
+    """A value that is computed by applying a log's entries to it in order.
+
+    Subclass it with the fields that you need, all with defaults, and change them only in `apply`.
+    """
 
     whole_file: ClassVar[bool] = False
     """Whether it sees abandoned branches too, as spend must. Otherwise it sees the current branch."""
@@ -41,18 +44,24 @@ class Cache(msgspec.Struct):
 
 
 def pack(folds: Iterable[Fold]) -> dict[str, msgspec.Raw]:
-    return {_name(type(fold)): msgspec.Raw(packed) for fold in folds if (packed := caches.pack(fold))}
+    """Encode folds for a `Cache`, leaving out any that cannot be encoded."""
+    packed = {_name(type(fold)): caches.pack(fold) for fold in folds}
+    return {name: msgspec.Raw(data) for name, data in packed.items() if data}
 
 
 def save(path: Path, log: int, size: int, head: int, lines: int, folds: dict[str, msgspec.Raw]) -> None:
     with contextlib.suppress(OSError):
-        caches.write(path, Cache(__version__, size, seal(log, size), head, lines, folds))
+        caches.write(path, Cache(__version__, size, tail_checksum(log, size), head, lines, folds))
 
 
 def load(path: Path, log: int) -> Cache | None:
-    """The cache, if it describes a prefix of the log that is open as `log`."""
+    """Return the cache, if it describes a prefix of the log that is open as `log`."""
     cache = caches.read(path, Cache)
-    return cache if cache and cache.whorl == __version__ and cache.seal == seal(log, cache.size) else None
+    return (
+        cache
+        if cache and cache.whorl == __version__ and cache.seal == tail_checksum(log, cache.size)
+        else None
+    )
 
 
 def _name(kind: type[Fold]) -> str:

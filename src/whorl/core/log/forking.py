@@ -1,6 +1,5 @@
 """Copying one branch of a session into a new session."""
 
-import functools
 import os
 import shutil
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ from whorl.core.settings import combine
 def fork(
     source: Path, folder: Path, now: float, head: int | None = None, *more: Entry, name: str | None = None
 ) -> Path:
-    """The new log, which has the branch up to `head` and then `more`. This blocks.
+    """Write a new log with the branch up to `head` and then `more`, and return its path. This blocks.
 
     The source is only read, so it may be in use. Entries keep their ids, which other entries refer to.
     """
@@ -32,7 +31,8 @@ def fork(
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for shared in ("kernel", "attached"):
             files.share(folder_of(source) / shared, folder_of(path) / shared)
-        if (lessons := folder_of(source) / "harness.jsonl").exists():
+        lessons = folder_of(source) / "harness.jsonl"
+        if lessons.exists():
             folder_of(path).mkdir(mode=0o700, exist_ok=True)
             shutil.copy(lessons, folder_of(path))
         with source.open("rb") as file:
@@ -47,22 +47,26 @@ def fork(
 
 def _lines(source: int, header: Header, head: int | None, ending: list[Entry]) -> Iterator[bytes]:
     yield lines.encode(header)
-    tree, size = Tree(), os.fstat(source).st_size
+    size = os.fstat(source).st_size
+    tree = Tree()
     tree.extend(source, size)
-    newest, parent = tree.ids[-1] if tree.ids else 0, 0
-    for number in tree.branch(newest if head is None else head):
-        if (entry := tree.read(source, number)) and entry.forks:
+    parent = 0
+    for number in tree.branch(tree.newest if head is None else head):
+        entry = tree.read(source, number)
+        if entry and entry.forks:
             yield lines.encode(replace(entry, parent=parent))
             parent = number
-    # Past the source's last id, since the shared snapshot numbers its cells by those.
-    for number, entry in enumerate([*ending, Opened(_flags(source, size))], newest + 1):
+    # New ids start past the source's last, since the shared snapshot numbers its cells by those.
+    for number, entry in enumerate([*ending, Opened(_flags(source, size))], tree.newest + 1):
         yield lines.encode(replace(entry, id=number, parent=parent, time=header.time))
         parent = number
 
 
 def _flags(source: int, size: int) -> dict[str, Any]:
-    """Flags stay with a session, whichever branch they were given on."""
-    entries = (lines.decode(line) for _, line in lines.scan(source, 0, size) if b'"opened"' in line)
-    return functools.reduce(
-        combine, (each.flags for each in entries if isinstance(each, Opened)), dict[str, Any]()
-    )
+    """Combine all the flags that a session was opened with, on whichever branch."""
+    flags: dict[str, Any] = {}
+    for _, line in lines.scan(source, 0, size):
+        entry = lines.decode(line) if b'"opened"' in line else None
+        if isinstance(entry, Opened):
+            flags = combine(flags, entry.flags)
+    return flags

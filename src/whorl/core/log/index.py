@@ -39,6 +39,8 @@ _UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff]
 
 
 class Hit(Struct, frozen=True):
+    """An entry that a search found."""
+
     session: str
     cwd: str
     entry: int
@@ -57,7 +59,7 @@ def search(
     limit: int,
     skip: tuple[str, int] = ("", 0),
 ) -> list[Hit]:
-    """Entries that hold every word, best first, those of `cwd`'s project before the rest. This blocks.
+    """Find the entries that hold every word, best first and `cwd`'s project before others. This blocks.
 
     `skip` is a session, and the id from which its entries are left out.
     """
@@ -66,13 +68,11 @@ def search(
     words = scrub(query).replace("\0", " ").split()
     expression = " ".join('"{}"'.format(_spaced(word).replace('"', '""')) for word in words)
     names = [os.fsencode(folder) for folder in folders]
-    with _current(database, folders) as connection:
+    with _up_to_date(database, folders) as connection:
         statement = _QUERY.format(", ".join("?" * len(names)))
         rows = connection.execute(statement, (expression, *names, scrub(str(project_root(cwd)))))
-        hits = filter(
-            None, (_hit(Path(os.fsdecode(path)), start, length, words) for path, start, length in rows)
-        )
-        wanted = (hit for hit in hits if hit.session != skip[0] or hit.entry < skip[1])
+        hits = (_hit(Path(os.fsdecode(path)), start, length, words) for path, start, length in rows)
+        wanted = (hit for hit in hits if hit and (hit.session != skip[0] or hit.entry < skip[1]))
         return list(itertools.islice(_distinct(wanted), min(limit, sys.maxsize)))
 
 
@@ -89,8 +89,7 @@ def forget(database: Path, log: Path) -> None:
     if not database.exists():
         return
     with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(database)) as connection:
-        paths = [Path(os.fsdecode(path)) for (path,) in connection.execute("SELECT path FROM logs")]
-        if all(path.name != log.name for path in paths):
+        if all(path.name != log.name for path in _indexed_sizes(connection)):
             return
     discard(database)
 
@@ -101,7 +100,7 @@ def discard(database: Path) -> None:
 
 
 @contextlib.contextmanager
-def _current(database: Path, folders: Sequence[Path]) -> Iterator[sqlite3.Connection]:
+def _up_to_date(database: Path, folders: Sequence[Path]) -> Iterator[sqlite3.Connection]:
     try:
         try:
             connection = _catch_up(database, folders)
@@ -119,14 +118,13 @@ def _current(database: Path, folders: Sequence[Path]) -> Iterator[sqlite3.Connec
 def _catch_up(database: Path, folders: Sequence[Path]) -> sqlite3.Connection:
     connection = sqlite3.connect(database, timeout=120, isolation_level=None)
     try:
-        if (version := connection.execute("PRAGMA user_version").fetchone()[0]) == 0:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version == 0:
             connection.executescript(_SCHEMA)
         elif version != _VERSION:
             raise sqlite3.DatabaseError(f"it has version {version}")
         connection.execute("PRAGMA synchronous = OFF")
-        sizes = {
-            Path(os.fsdecode(path)): size for path, size in connection.execute("SELECT path, size FROM logs")
-        }
+        sizes = _indexed_sizes(connection)
         if not all(path.exists() for path in sizes):
             # The index keeps no text to delete by, and a deleted session's words should not outlive it.
             raise sqlite3.DatabaseError("a session was deleted")
@@ -140,52 +138,57 @@ def _catch_up(database: Path, folders: Sequence[Path]) -> sqlite3.Connection:
     return connection
 
 
+def _indexed_sizes(connection: sqlite3.Connection) -> dict[Path, int]:
+    return {Path(os.fsdecode(path)): size for path, size in connection.execute("SELECT path, size FROM logs")}
+
+
 def _extend(connection: sqlite3.Connection, path: Path) -> bool:
-    """Take in one batch of a log's new lines. Returns whether there may be more."""
+    """Index one batch of a log's new lines. Return whether there may be more."""
     project = str(project_root(Path(lines.read_header(path).cwd)))
     name = os.fsencode(path)
+    execute = connection.execute
     with path.open("rb") as file, connection:
-        connection.execute("BEGIN IMMEDIATE")
-        known = connection.execute("SELECT id, size, seal FROM logs WHERE path = ?", (name,)).fetchone()
-        log, size, seal = known or (None, 0, 0)
-        if log is None or seal != lines.seal(file.fileno(), size):  # new, or rewritten by hand
+        execute("BEGIN IMMEDIATE")
+        known = execute("SELECT id, size, seal FROM logs WHERE path = ?", (name,)).fetchone()
+        log, size, checksum = known or (None, 0, 0)
+        if log is None or checksum != lines.tail_checksum(file.fileno(), size):  # new, or rewritten by hand
             row = (name, os.fsencode(path.parent), project)
-            log, size = connection.execute("REPLACE INTO logs VALUES (NULL, ?, ?, ?, 0, 0)", row).lastrowid, 0
+            log = execute("REPLACE INTO logs VALUES (NULL, ?, ?, ?, 0, 0)", row).lastrowid
+            size = 0
         scan = lines.scan(file.fileno(), size, os.fstat(file.fileno()).st_size)
         taken = 0
         for start, line in itertools.islice(scan, _BATCH):
             if not line.endswith(b"\n"):
                 break
-            taken, size = taken + 1, start + len(line)
+            taken += 1
+            size = start + len(line)
             if found := passage(lines.decode(line)):
-                place = connection.execute(
+                place = execute(
                     "INSERT INTO places VALUES (NULL, ?, ?, ?)", (log, start, len(line))
-                )
-                connection.execute(
-                    "INSERT INTO words (rowid, text) VALUES (?, ?)", (place.lastrowid, _spaced(found.text))
-                )
-        connection.execute(
-            "UPDATE logs SET size = ?, seal = ? WHERE id = ?", (size, lines.seal(file.fileno(), size), log)
-        )
+                ).lastrowid
+                execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (place, _spaced(found.text)))
+        checksum = lines.tail_checksum(file.fileno(), size)
+        execute("UPDATE logs SET size = ?, seal = ? WHERE id = ?", (size, checksum, log))
     return taken == _BATCH
 
 
 def _hit(path: Path, start: int, length: int, words: list[str]) -> Hit | None:
     with contextlib.suppress(OSError, UsageError), path.open("rb") as file:
-        header, entry = lines.read_header(path), lines.decode(os.pread(file.fileno(), length, start))
-        if entry and (found := passage(entry)):
-            around = excerpt(found.text, [" ".join(words), *words, *(word[:4] for word in words)])
-            return Hit(
-                header.id, header.cwd, entry.id, entry.time, found.role, around, found.text, found.code
-            )
+        header = lines.read_header(path)
+        entry = lines.decode(os.pread(file.fileno(), length, start))
+        found = passage(entry)
+        if entry and found:
+            shown = excerpt(found.text, [" ".join(words), *words, *(word[:4] for word in words)])
+            return Hit(header.id, header.cwd, entry.id, entry.time, found.role, shown, found.text, found.code)
     return None
 
 
 def _distinct(hits: Iterator[Hit]) -> Iterator[Hit]:
-    """A fork repeats the entries of its source."""
+    """Leave out repeated hits, since a fork repeats the entries of its source."""
     seen = set()
     for hit in hits:
-        if (key := (hit.entry, hit.time, hit.excerpt)) not in seen:
+        key = (hit.entry, hit.time, hit.excerpt)
+        if key not in seen:
             seen.add(key)
             yield hit
 

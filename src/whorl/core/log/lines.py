@@ -1,5 +1,6 @@
-"""Between the lines of a log file and entries."""
+"""Converting between entries and the lines of a log file, and reading those lines despite damage."""
 
+import io
 import itertools
 import os
 import re
@@ -23,14 +24,15 @@ BRANCHING = "rewound"
 _Id = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
 _BLOCK = 1 << 18
-_NAMES = {"type", "key", "call_id", "child", "model", "version", "path", "paths", "root", "directory"}
+_CHECKED_BYTES = 4096
+_NAME_FIELDS = {"type", "key", "call_id", "child", "model", "version", "path", "paths", "root", "directory"}
 """Fields that name something. Masking one would lose what it names."""
 _encoder = msgspec.json.Encoder()
 _decoders: dict[str, msgspec.json.Decoder[Any]] = {}
 
 
 class Envelope(msgspec.Struct, frozen=True, gc=False):
-    """What every entry has, whatever its kind."""
+    """The fields that every entry has, whatever its kind."""
 
     type: str
     id: _Id
@@ -38,7 +40,7 @@ class Envelope(msgspec.Struct, frozen=True, gc=False):
     time: float = 0.0
 
 
-_envelope = msgspec.json.Decoder(Envelope)
+_envelope_decoder = msgspec.json.Decoder(Envelope)
 
 
 def encode(entry: Entry | Header) -> bytes:
@@ -51,7 +53,7 @@ def masked(entry: Entry, line: bytes, redactor: Redactor, is_sub_agent: bool = F
         return line
     mask = redactor.mask_known if _is_authored(entry, is_sub_agent) else redactor.mask
     fields = msgspec.json.decode(line)
-    verbatim = _NAMES.union(entry.verbatim)
+    verbatim = _NAME_FIELDS.union(entry.verbatim)
     cleaned = {
         name: mask_strings(value, redactor.mask_keys if name in verbatim else mask)
         for name, value in fields.items()
@@ -67,96 +69,110 @@ def _is_authored(entry: Entry, is_sub_agent: bool) -> bool:
 
 
 def envelope(line: bytes) -> Envelope | None:
-    """None if the line is damaged."""
+    """Decode only a line's envelope. Return None if the line is damaged."""
     try:
-        return _envelope.decode(line)
+        return _envelope_decoder.decode(line)
     except (ValueError, RecursionError):
         return None
 
 
-def decode(line: bytes, head: Envelope | None = None) -> Entry | None:
-    """None if the line is damaged. `head` is what `ordered` gave with it."""
-    if (head := head or envelope(line)) is None:
+def decode(line: bytes, placed: Envelope | None = None) -> Entry | None:
+    """Decode a line, or return None if it is damaged. `placed` is the envelope that `ordered` gave it."""
+    placed = placed or envelope(line)
+    if placed is None:
         return None
-    if head.type not in _decoders:
-        _learn(Entry)
-    if head.type not in _decoders:
-        return Unknown(head.type, line.rstrip(), id=head.id, parent=head.parent, time=head.time)
+    if placed.type not in _decoders:
+        _register_decoders(Entry)
+    if placed.type not in _decoders:
+        return Unknown(placed.type, line.rstrip(), id=placed.id, parent=placed.parent, time=placed.time)
     try:
-        entry: Entry = _decoders[head.type].decode(line)
+        entry: Entry = _decoders[placed.type].decode(line)
     except (ValueError, RecursionError):
         return None
     entry = old_wording.with_causes(entry)
-    return entry if entry.parent == head.parent else replace(entry, parent=head.parent)
+    return entry if entry.parent == placed.parent else replace(entry, parent=placed.parent)
 
 
-def _learn(family: type[Entry]) -> None:
+def _register_decoders(family: type[Entry]) -> None:
     for kind in family.__subclasses__():
-        if (tag := str(kind.__struct_config__.tag)) not in _decoders and kind is not Unknown:
+        tag = str(kind.__struct_config__.tag)
+        if tag not in _decoders and kind is not Unknown:
             _decoders[tag] = msgspec.json.Decoder(kind)
-        _learn(kind)
+        _register_decoders(kind)
 
 
 def scan(descriptor: int, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    """Each line in a range of the file, with its offset and its line end, in flat memory."""
+    """Yield the offset and bytes of each line in a range of a file. Only the last may lack its line end."""
     pieces: list[bytes] = []
     position = start
-    while position < end and (block := os.pread(descriptor, min(_BLOCK, end - position), position)):
+    while block := os.pread(descriptor, max(0, min(_BLOCK, end - position)), position):
         position += len(block)
-        begin = 0
-        while stop := block.find(b"\n", begin) + 1:
-            line = b"".join((*pieces, block[begin:stop])) if pieces else block[begin:stop]
-            yield start, line
-            start += len(line)
-            pieces.clear()
-            begin = stop
-        if begin < len(block):
-            pieces.append(block[begin:])
+        for piece in io.BytesIO(block):
+            pieces.append(piece)
+            if piece.endswith(b"\n"):
+                line = b"".join(pieces)
+                yield start, line
+                start += len(line)
+                pieces.clear()
     if pieces:
         yield start, b"".join(pieces)
 
 
 def ordered(descriptor: int, start: int, end: int, last: int) -> Iterator[tuple[int, bytes, Envelope | None]]:
-    """As `scan`, after the entry `last`, with the envelope of each line that has a place in the tree.
+    """Yield what `scan` does, and each line's envelope, or None if it has no place after the entry `last`.
 
     Damage can leave a line valid and change its id or parent. That must cost no other line.
     """
-    heads = ((offset, line, envelope(line)) for offset, line in scan(descriptor, start, end))
-    for (offset, line, head), following in itertools.pairwise(itertools.chain(heads, [(end, b"", None)])):
-        after = following[2]
-        # A fork's ids have gaps, so only the next line can tell that an id has grown.
-        if head and head.id > last + 1 and after and last < after.id <= head.id != after.parent:
-            head = None
-        if head is None or head.id <= last:
+    found = ((offset, line, envelope(line)) for offset, line in scan(descriptor, start, end))
+    pairs = itertools.pairwise(itertools.chain(found, [(end, b"", None)]))
+    for (offset, line, current), (_, _, following) in pairs:
+        if current is None or current.id <= last or _has_jumped(current, last, following):
             yield offset, line, None
             continue
-        if head.parent != last and (head.type != BRANCHING or head.parent > last):
-            head = replace(head, parent=last)
-        last = head.id
-        yield offset, line, head
+        if current.parent != last and (current.type != BRANCHING or current.parent > last):
+            current = replace(current, parent=last)
+        last = current.id
+        yield offset, line, current
+
+
+def _has_jumped(current: Envelope, last: int, following: Envelope | None) -> bool:
+    """Tell whether damage has raised an id. A fork's ids have gaps, so only the next line can show that."""
+    if current.id <= last + 1 or following is None:
+        return False
+    return last < following.id <= current.id and following.parent != current.id
+
+
+def entries(descriptor: int, end: int) -> Iterator[Entry]:
+    """Yield every undamaged entry in the first `end` bytes of a log, on all branches."""
+    for _, line, placed in ordered(descriptor, 0, end, 0):
+        entry = decode(line, placed) if placed else None
+        if entry:
+            yield entry
 
 
 def offset_after(descriptor: int, entry_id: int) -> int:
-    """The start of a line, before which no entry has a greater id. Ids rise, so this halves its way there."""
-    low, high = 0, os.fstat(descriptor).st_size
-    size = high
+    """Return the start of a line shortly before the entries that follow `entry_id`, by binary search."""
+    size = os.fstat(descriptor).st_size
+    low, high = 0, size
     while high - low > _BLOCK:
         middle = (low + high) // 2
-        whole = itertools.islice(scan(descriptor, middle, size), 1, None)
-        found = next(((offset, head) for offset, line in whole if (head := envelope(line))), None)
-        if found and found[0] < high and found[1].id <= entry_id:
-            low = found[0]
+        whole_lines = itertools.islice(scan(descriptor, middle, size), 1, None)
+        envelopes = ((offset, envelope(line)) for offset, line in whole_lines)
+        offset, found = next((pair for pair in envelopes if pair[1]), (high, None))
+        if found and offset < high and found.id <= entry_id:
+            low = offset
         else:
             high = middle
     return low
 
 
-def seal(descriptor: int, size: int) -> int:
-    """A checksum that tells whether the first `size` bytes of a log are likely to be as they were."""
-    return zlib.crc32(os.pread(descriptor, min(size, 4096), max(0, size - 4096)))
+def tail_checksum(descriptor: int, size: int) -> int:
+    """Return a checksum that tells whether a log's first `size` bytes are likely to be unchanged."""
+    return zlib.crc32(os.pread(descriptor, min(size, _CHECKED_BYTES), max(0, size - _CHECKED_BYTES)))
 
 
 def read_header(path: Path) -> Header:
+    """Read a log's first line. Raises `UsageError` if it is not a session that this Whorl can open."""
     try:
         with size_limits.open_file(path) as file:
             fields = msgspec.json.decode(file.readline(1 << 16).removeprefix(b"\xef\xbb\xbf"))

@@ -5,11 +5,13 @@ from whorl.core.log.fold import Fold
 
 
 class Location(Fold):
+    """The moves of a session's directory, and how to recognise it after another."""
+
     whole_file = True
 
     moves: list[Moved] = []
     identity: str = ""
-    """Of the directory, as `whorl.core.moved_folders.identity` gave it when the session was last opened."""
+    """The directory's `moved_folders.identity` when the session was last opened."""
 
     def apply(self, entry: Entry) -> None:
         match entry:

@@ -1,4 +1,4 @@
-"""Sessions' names, which are unique in their folder."""
+"""Naming sessions. A name is unique among the sessions of one folder."""
 
 import asyncio
 import contextlib
@@ -16,12 +16,13 @@ _LONGEST_NAME = 80
 
 
 async def rename(path: Path, name: str, log: Log | None = None) -> None:
-    """`log` is the session's if it is open."""
+    """Give the session at `path` a name. Pass its `log` if that is already open."""
     name = " ".join(scrub(name).split())
-    if not 0 < len(name) <= _LONGEST_NAME or os.sep in name or name.endswith(".jsonl") or inert(name) != name:
+    is_like_a_path = os.sep in name or name.endswith(".jsonl")
+    if not 0 < len(name) <= _LONGEST_NAME or is_like_a_path or inert(name) != name:
         raise UsageError(f"A name is 1 to {_LONGEST_NAME} printable characters, and not like a path.")
     names = await asyncio.to_thread(lambda: names_of(path.parent.glob("*.jsonl")))
-    if taken := [other.stem for other, each in names.items() if each == name and other != path]:
+    if taken := [other.stem for other in names if names[other] == name and other != path]:
         raise UsageError(f"The session {taken[0]} already has the name {name!r}.")
     if log:
         await log.commit(Named(name))
@@ -34,6 +35,7 @@ async def rename(path: Path, name: str, log: Log | None = None) -> None:
 
 
 def names_of(paths: Iterable[Path]) -> dict[Path, str]:
+    """Return the name of each of these sessions that has one. This blocks."""
     names = {}
     for path in paths:
         with contextlib.suppress(OSError):

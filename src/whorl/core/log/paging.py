@@ -1,4 +1,4 @@
-"""The end of a branch, read backwards, so that it costs the same in a log of any length."""
+"""Reading the end of a branch backwards, which takes the same time in a log of any length."""
 
 import os
 from collections.abc import Iterator
@@ -10,19 +10,22 @@ _LARGEST_PAGE = 4 << 20
 
 
 def page(descriptor: int, size: int, head: int | None, limit: int) -> list[bytes]:
-    """The lines of `head`, by default the newest entry, and of its ancestors, oldest first. This blocks."""
+    """Return the last `limit` lines of the branch that ends at `head`, or else the newest. This blocks."""
     if head is not None:
         later = lines.ordered(descriptor, lines.offset_after(descriptor, head), size, 0)
-        size = next((at for at, _, each in later if each and each.id > head), size)
-    found, room = list[bytes](), _LARGEST_PAGE
+        size = next((offset for offset, _, envelope in later if envelope and envelope.id > head), size)
+    found: list[bytes] = []
+    room = _LARGEST_PAGE
     for line in _backwards(descriptor, size):
-        if (entry := lines.envelope(line)) and (head is None or entry.id <= head):
-            head = entry.parent if entry.type == lines.BRANCHING else None
-            if line not in found[-1:] and lines.decode(line, entry):
-                found.append(line)
-                room -= len(line)
-            if head == 0 or len(found) == limit or room < 0:
-                break
+        envelope = lines.envelope(line)
+        if envelope is None or (head is not None and envelope.id > head):
+            continue
+        head = envelope.parent if envelope.type == lines.BRANCHING else None
+        if line not in found[-1:] and lines.decode(line, envelope):
+            found.append(line)
+            room -= len(line)
+        if head == 0 or len(found) == limit or room < 0:
+            break
     return found[::-1]
 
 

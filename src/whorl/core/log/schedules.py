@@ -16,7 +16,7 @@ Mode = Literal["steer", "follow_up"]
 
 
 class Timing(Struct, frozen=True, omit_defaults=True):
-    """With neither an interval nor a cron line, it is one time only."""
+    """When a schedule is due. With neither an interval nor a cron line, it is due once."""
 
     text: str
     zone: str
@@ -25,6 +25,8 @@ class Timing(Struct, frozen=True, omit_defaults=True):
 
 
 class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An instruction to be sent to the agent at set times. Each sending is a tick."""
+
     id: str
     owner: Owner
     instruction: str
@@ -33,13 +35,15 @@ class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: Mode
     label: str | None = None
     is_heartbeat: bool = False
-    """It is the one that `/heartbeat` stands for."""
+    """Whether it is the one that `/heartbeat` stands for."""
     program: tuple[str, ...] = ()
     """Arguments of `whorl`, which a tick runs in place of sending the instruction."""
     paused: bool = False
     ticks: int = 0
 
     def describe(self, halt: Halt | None) -> dict[str, Any]:
+        """Return the schedule as commands show it. `halt` is the agent's, if it has stopped."""
+        status = "held" if holds(halt) else "active"
         return {
             "id": self.id,
             "owner": self.owner,
@@ -48,7 +52,7 @@ class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
             "when": self.timing.text,
             "zone": self.timing.zone,
             "delivery_mode": self.mode,
-            "status": "paused" if self.paused else "held" if holds(halt) else "active",
+            "status": "paused" if self.paused else status,
             "next": None if self.paused else self.due,
             "ticks": self.ticks,
         }
@@ -69,7 +73,7 @@ class Unscheduled(Entry, frozen=True, tag="unscheduled"):
 
 
 class Ticked(Entry, frozen=True, tag="ticked"):
-    """The schedule's due times before `next` are claimed by the input that is queued with `key`."""
+    """A schedule came due, and queued the input with `key` for all its due times before `next`."""
 
     schedule: str
     key: str
@@ -81,6 +85,8 @@ class Ticked(Entry, frozen=True, tag="ticked"):
 
 
 class ScheduleState(Fold):
+    """A session's schedules. Its methods return the entries that make a change, for the caller to append."""
+
     whole_file = True
 
     schedules: dict[str, Schedule] = {}
@@ -93,32 +99,32 @@ class ScheduleState(Fold):
                 self.schedules[schedule.id] = schedule
             case Unscheduled():
                 self.schedules.pop(entry.schedule, None)
-            case Ticked() if ticked := self.schedules.get(entry.schedule):
+            case Ticked() if entry.schedule in self.schedules:
+                ticked = self.schedules[entry.schedule]
                 self.waiting[entry.schedule] = entry
                 if entry.next is None:
                     del self.schedules[entry.schedule]
                 else:
-                    ticks = ticked.ticks + 1
-                    self.schedules[entry.schedule] = replace(ticked, due=entry.next, ticks=ticks)
+                    self.schedules[entry.schedule] = replace(ticked, due=entry.next, ticks=ticked.ticks + 1)
             case Input(key=str(key)) | Withdrawn(key=key) if self.waiting:
                 self.waiting = {name: tick for name, tick in self.waiting.items() if tick.key != key}
 
     @property
     def active(self) -> list[Schedule]:
-        return [each for each in self.schedules.values() if not each.paused]
+        return [schedule for schedule in self.schedules.values() if not schedule.paused]
 
     def withdrawing(self, schedule: Schedule) -> list[Entry]:
-        return [Withdrawn(tick.key)] if (tick := self.waiting.get(schedule.id)) else []
+        tick = self.waiting.get(schedule.id)
+        return [Withdrawn(tick.key)] if tick else []
 
     def cancelling(self, schedule: Schedule) -> list[Entry]:
         return [Unscheduled(schedule.id), *self.withdrawing(schedule)]
 
     def pausing(self, *schedules: Schedule) -> list[Entry]:
-        return [
-            entry
-            for each in schedules
-            for entry in (Scheduled(replace(each, paused=True)), *self.withdrawing(each))
-        ]
+        entries: list[Entry] = []
+        for schedule in schedules:
+            entries += [Scheduled(replace(schedule, paused=True)), *self.withdrawing(schedule)]
+        return entries
 
 
 def holds(halt: Halt | None) -> bool:

@@ -1,4 +1,4 @@
-"""What a list of sessions shows of one, read without opening it."""
+"""The facts that a list of sessions shows about one, read without opening its log for writing."""
 
 import contextlib
 import os
@@ -31,12 +31,16 @@ _VERSION = 7
 
 
 class Named(Entry, frozen=True, tag="named"):
+    """The session has this name from here on."""
+
     name: str
 
     forks = False
 
 
 class SessionSummary(Fold):
+    """A session's name, title, spend, schedules and state."""
+
     whole_file = True
 
     name: str = ""
@@ -46,23 +50,25 @@ class SessionSummary(Fold):
     updated: float = 0.0
     spoken: float = 0.0
     """When the user last spoke to it, or 0 if they never have. Work that goes on by itself does not count."""
-    cursor: int = 0
+    cursor: int = 0  # the id of the newest entry
     cells: int = 0
     has_begun: bool = False
-    """A sub-agent's log is made before its parent's names it, so a crash can leave one that never begins."""
+    """Whether it has had any input. A crash can leave a sub-agent's log that its parent never starts."""
     halt: Halt | None = None
     spend: Spend = msgspec.field(default_factory=Spend)
     schedule_state: ScheduleState = msgspec.field(default_factory=ScheduleState)
     location: Location = msgspec.field(default_factory=Location)
 
     def apply(self, entry: Entry) -> None:
-        if self._is_the_users(entry):
+        if self._is_user_action(entry):
             self.spoken = entry.time
         self.spend.apply(entry)
         self.schedule_state.apply(entry)
         self.location.apply(entry)
         self.cursor = entry.id
         self.has_begun |= isinstance(entry, (Input, Reply, Halt))
+        if isinstance(entry, (Input, Queued, Reply, Halt, Rewound, Forked)):
+            self.updated = entry.time
         match entry:
             case Named():
                 self.name = entry.name
@@ -70,19 +76,17 @@ class SessionSummary(Fold):
                 self.model = entry.model
             case Input() | Queued():
                 self.title = self.title or excerpt(text_of(entry.content[-1:]), width=80)
-                self.halt, self.updated = None, entry.time
+                self.halt = None
             case Scheduled():
                 self.title = self.title or excerpt(entry.schedule.instruction, width=80)
-            case Reply():
-                self.updated = entry.time
             case CellStarted():
                 self.cells += 1
             case Halt():
-                self.halt, self.updated = entry, entry.time
+                self.halt = entry
             case Rewound() | Forked():
-                self.halt, self.updated = None, entry.time
+                self.halt = None
 
-    def _is_the_users(self, entry: Entry) -> bool:
+    def _is_user_action(self, entry: Entry) -> bool:
         match entry:
             # An input with a key was queued earlier, and is delivered whenever the agent gets to it.
             case Queued(source="user") | Input(source="user", key=None) | ShellRan() | Rewound() | Forked():
@@ -93,30 +97,32 @@ class SessionSummary(Fold):
 
 
 class _Saved(msgspec.Struct):
-    """The card when the log was `size` bytes long. Deleting it only costs time."""
+    """The summary when the log was `size` bytes long. Deleting it only costs time."""
 
     version: int
     size: int
     seal: int
-    card: SessionSummary
+    summary: SessionSummary
 
 
 def read(path: Path) -> SessionSummary:
-    """This blocks, for as long as it takes to read what the saved card lacks."""
+    """Return a session's summary. This blocks while it reads the entries that the cached one lacks."""
     with path.open("rb") as file:
-        size, saved = os.fstat(file.fileno()).st_size, _Saved(_VERSION, 0, 0, SessionSummary())
-        found = caches.read(_cache(path), _Saved)
-        if found and (found.version, found.seal) == (_VERSION, lines.seal(file.fileno(), found.size)):
-            saved = found
+        log = file.fileno()
+        size = os.fstat(log).st_size
+        saved = caches.read(_cache(path), _Saved)
+        if not (saved and saved.version == _VERSION and saved.seal == lines.tail_checksum(log, saved.size)):
+            saved = _Saved(_VERSION, 0, 0, SessionSummary())
         reached = saved.size
-        for offset, line, head in lines.ordered(file.fileno(), saved.size, size, saved.card.cursor):
+        for offset, line, envelope in lines.ordered(log, saved.size, size, saved.summary.cursor):
             if line.endswith(b"\n"):
                 reached = offset + len(line)
-                if head and (entry := lines.decode(line, head)):
-                    saved.card.apply(entry)
+                entry = lines.decode(line, envelope) if envelope else None
+                if entry:
+                    saved.summary.apply(entry)
     if reached > saved.size:
-        save(path, reached, saved.card)
-    return saved.card
+        save(path, reached, saved.summary)
+    return saved.summary
 
 
 def directory_of(path: Path) -> Path:
@@ -125,9 +131,10 @@ def directory_of(path: Path) -> Path:
     return Path(read(path).location.directory(header))
 
 
-def save(path: Path, size: int, card: SessionSummary) -> None:
+def save(path: Path, size: int, summary: SessionSummary) -> None:
+    """Cache the summary of the first `size` bytes of a log."""
     with contextlib.suppress(OSError), path.open("rb") as file:
-        caches.write(_cache(path), _Saved(_VERSION, size, lines.seal(file.fileno(), size), card))
+        caches.write(_cache(path), _Saved(_VERSION, size, lines.tail_checksum(file.fileno(), size), summary))
 
 
 def _cache(path: Path) -> Path:

@@ -8,12 +8,14 @@ from whorl.core.messages import Usage
 
 
 class Bill(Struct, frozen=True, omit_defaults=True):
+    """The calls, tokens, money and time that some work has used."""
+
     calls: int = 0
     usage: Usage = Usage()
     cost: float = 0.0
-    """USD, of the calls whose price is known."""
+    """USD, for the calls whose price is known."""
     unpriced: int = 0
-    """Calls whose price is not."""
+    """How many calls had no known price."""
     model_seconds: float = 0.0
     python_seconds: float = 0.0
     host_seconds: float = 0.0
@@ -24,7 +26,7 @@ class Bill(Struct, frozen=True, omit_defaults=True):
 
     @property
     def whole_cost(self) -> float | None:
-        """None if any call had no price."""
+        """The cost, or None if any call had no price."""
         return None if self.unpriced else self.cost
 
     @property
@@ -38,7 +40,7 @@ class Bill(Struct, frozen=True, omit_defaults=True):
 
     @property
     def fresh_tokens(self) -> int:
-        """What budgets count: cache reads would mostly measure the length of the context."""
+        """The tokens that budgets count. Cache reads are left out, as they mostly measure the context."""
         return self.usage.total - self.usage.cache_read
 
     def __add__(self, other: "Bill") -> "Bill":
@@ -64,6 +66,8 @@ class Tallied(Entry, frozen=True, tag="tallied"):
 
 
 class OpenCalls(Fold):
+    """The model calls that have started and not ended, by the id of their `CallStarted`."""
+
     whole_file = True
 
     started: dict[int, CallStarted] = {}
@@ -77,42 +81,40 @@ class OpenCalls(Fold):
 
 
 class Spend(Fold):
+    """What an agent and its descendants have spent."""
+
     whole_file = True
 
     by_model: dict[str, Bill] = {}
     cells: Bill = Bill()
     children: dict[str, Bill] = {}
     below: Bill = Bill()
-    """The sum of those. Budgets ask for the total before each request, however many children there are."""
+    """The sum of `children`, kept up to date because budgets ask for it before each request."""
 
     @property
     def own(self) -> Bill:
         return sum(self.by_model.values(), self.cells)
 
     def total(self, live: dict[str, Bill] | None = None) -> Bill:
-        """Of the whole tree. `live` has the children that are at work, whose tallies are out of date."""
-        return sum((self._rise(*each) for each in (live or {}).items()), self.own + self.below)
+        """Return the bill of the whole tree. `live` has newer bills for the children that are at work."""
+        increases = (self._increase(child, bill) for child, bill in (live or {}).items())
+        return sum(increases, self.own + self.below)
 
-    def _rise(self, child: str, bill: Bill) -> Bill:
+    def _increase(self, child: str, bill: Bill) -> Bill:
         return bill - self.children[child] if child in self.children else bill + Bill(agents=1)
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case ModelCall():
+                unserved = int(not entry.usage.total)
                 unpriced = int(entry.cost is None and entry.usage.total > 0)
-                bill = Bill(
-                    1,
-                    entry.usage,
-                    entry.cost or 0.0,
-                    unpriced,
-                    entry.seconds,
-                    unserved=int(not entry.usage.total),
-                )
+                bill = Bill(1, entry.usage, entry.cost or 0.0, unpriced, entry.seconds, unserved=unserved)
                 self.by_model[entry.model] = self.by_model.get(entry.model, Bill()) + bill
             case CellResult():
                 self.cells += Bill(python_seconds=entry.seconds - entry.waited, host_seconds=entry.waited)
             case Tallied():
-                self.below += self._rise(entry.child, entry.bill)
+                self.below += self._increase(entry.child, entry.bill)
                 self.children[entry.child] = entry.bill
             case Forked():
-                self.by_model, self.cells = {}, Bill()
+                self.by_model = {}
+                self.cells = Bill()

@@ -34,30 +34,35 @@ class SessionBusy(UsageError):
 
 
 class Log:
-    """`append` cannot fail and the folds see it at once. Nothing may act on an entry before `sync`."""
+    """An open session log. Only one process at a time can have it open.
+
+    `append` cannot fail, and the folds see the entry at once. But it is on disk only after `sync`, and
+    nothing may act on it before then.
+    """
 
     def __init__(self, path: Path, folds: Iterable[type[Fold]] = (), clock: Clock | None = None) -> None:
         """Lock, repair and read a log. This blocks, so a host calls it in a thread."""
         self.path = path
         self.folder = folder_of(path)
-        """For what belongs to the session and is too bulky for its log."""
+        """The folder for what belongs to the session and is too bulky for its log."""
         self.header = lines.read_header(path)
-        self.head = 0
+        self.head = 0  # the id of the newest entry
         self.problems: list[str] = []
         """Damage that was found on opening, for the user."""
         self.followers: list[Callable[[Entry], None]] = []
-        """Each is called with every entry, once it is durable."""
+        """Functions that are called with every entry, once it is on disk."""
         self.grew = Signal()
         """Fires after the followers have been called."""
         self.warn: Callable[[str], None] = self.problems.append
         self.secrets = Redactor()
-        """It masks whatever is appended."""
+        """Masks the secrets in whatever is appended."""
         self._clock = clock or Clock()
         self._folds: dict[type[Fold], Fold] = {kind: kind() for kind in folds}
         self._unsynced: list[tuple[Entry, bytes]] = []
         self._flush: asyncio.Task[None] | None = None
         self._closing = False
-        self._tree, self._tree_lock = Tree(), threading.Lock()
+        self._tree = Tree()
+        self._tree_lock = threading.Lock()
         self._size = self._lines = self._cached_size = 0
         self._descriptor = _lock(path)
         try:
@@ -81,7 +86,7 @@ class Log:
 
     @property
     def size(self) -> int:
-        """Of the part that is durable, and that the followers have been told of."""
+        """The bytes that are on disk, and whose entries the followers have been given."""
         return self._size
 
     @property
@@ -93,7 +98,7 @@ class Log:
         return bool(self._unsynced) and all(isinstance(entry, kinds) for entry, _ in self._unsynced)
 
     def fold(self, kind: type[F]) -> F:
-        """The up-to-date state. A kind that was not named on opening costs one reading of the file."""
+        """Return a fold's current state. A kind that was not named on opening costs a reading of the file."""
         if kind not in self._folds:
             state = kind()
             for entry in self.entries() if kind.whole_file else self.branch():
@@ -108,13 +113,8 @@ class Log:
             replace(entry, id=number + 1, parent=number, time=now)
             for number, entry in enumerate(entries, self.head)
         ]
-        encoded = [self._encode(entry) for entry in stamped]
-        for entry, line in encoded:
-            self._unsynced.append((entry, line))
-            self.head = entry.id
-            for state in self._folds.values():
-                state.apply(entry)
-        return [entry for entry, _ in encoded]
+        encoded = [self._encode(entry) for entry in stamped]  # all first, so that none is added if one fails
+        return [self._add(entry, line) for entry, line in encoded]
 
     async def sync(self) -> None:
         """Return once all that has been appended is on disk. While the disk is full, wait."""
@@ -131,6 +131,7 @@ class Log:
         return self._flush
 
     async def commit(self, *entries: Entry) -> list[Entry]:
+        """Append entries, and wait until they are on disk."""
         stamped = self.append(*entries)
         await self.sync()
         return stamped
@@ -143,33 +144,27 @@ class Log:
     async def branch_from(self, parent: int, start: Rewound, *more: Entry) -> Entry:
         """Continue from an earlier entry, with `start` as its new child. No other task may be acting."""
         await self.sync()
-        kinds = [kind for kind in self._folds if not kind.whole_file]
-        rebuilt = await asyncio.to_thread(self._fold_branch, kinds, parent)
-        entry, line = self._encode(
-            replace(start, id=self.head + 1, parent=parent, time=round(self._clock.now(), 3))
-        )
-        self._unsynced.append((entry, line))
-        self.head = entry.id
+        rebuilt = await asyncio.to_thread(self._fold_branch, self.fold_kinds, parent)
+        stamped = replace(start, id=self.head + 1, parent=parent, time=round(self._clock.now(), 3))
+        entry, line = self._encode(stamped)
         self._folds.update(rebuilt)
-        for state in self._folds.values():
-            state.apply(entry)
+        self._add(entry, line)
         self.append(*more)
         self._cached_size = -_CACHE_AFTER  # or the next opening would have to walk the tree
         await self.sync()
         return entry
 
     def entries(self) -> Iterator[Entry]:
-        """Every entry of every branch, oldest first. Like `tree`, `branch` and `read`, it reads the file."""
+        """Yield every entry of every branch, oldest first. This reads the file."""
         unsynced = [entry for entry, _ in self._unsynced]
         last = 0
-        for _, line, head in lines.ordered(self._descriptor, 0, self._size, 0):
-            if head and (entry := lines.decode(line, head)):
-                last = entry.id
-                yield entry
+        for entry in lines.entries(self._descriptor, self._size):
+            last = entry.id
+            yield entry
         yield from (entry for entry in unsynced if entry.id > last)
 
     def tree(self) -> Tree:
-        """The shape of the durable part of the log."""
+        """Return the index of the entries that are on disk."""
         with self._tree_lock:
             self._tree.extend(self._descriptor, self._size)
         return self._tree
@@ -179,7 +174,7 @@ class Log:
         return unsynced or self.tree().read(self._descriptor, entry_id)
 
     def branch(self, head: int | None = None) -> Iterator[Entry]:
-        """The entries from the root to `head`, by default the newest."""
+        """Yield the entries from the root to `head`, by default the newest."""
         head = self.head if head is None else head
         newest: list[Entry] = []
         for entry, _ in reversed(self._unsynced[:]):
@@ -205,8 +200,15 @@ class Log:
             os.close(self._descriptor)
             self._descriptor = -1
 
+    def _add(self, entry: Entry, line: bytes) -> Entry:
+        self._unsynced.append((entry, line))
+        self.head = entry.id
+        for state in self._folds.values():
+            state.apply(entry)
+        return entry
+
     def _encode(self, entry: Entry) -> tuple[Entry, bytes]:
-        """The entry as a later reading of the file will find it, and its line."""
+        """Return the entry as a later reading of the file will find it, and its line."""
         try:
             line = lines.encode(entry)
         except UnicodeEncodeError:  # a client has cut a string between the halves of a character
@@ -255,47 +257,55 @@ class Log:
         self._cached_size = self._size + sum(len(raw) for raw in packed.values()) // 2
 
     def _load(self) -> None:
+        """Bring the folds up to the end of the file, and repair the last line."""
         self._size = os.fstat(self._descriptor).st_size
-        start = 0
-        if cache := fold.load(self.folder / "folds.cache", self._descriptor):
-            restored = {kind: state for kind in self._folds if (state := cache.restore(kind)) is not None}
-            if len(restored) == len(self._folds):
-                self._folds, self.head, self._lines = restored, cache.head, cache.lines
-                start = self._cached_size = cache.size
+        self._restore_cache()
         branched = False
-        for offset, line, head in lines.ordered(self._descriptor, start, self._size, self.head):
-            entry = lines.decode(line, head) if head else None
-            if not line.endswith(b"\n") and not self._repair_tail(offset, whole=bool(entry or not offset)):
-                break
+        for offset, line, envelope in lines.ordered(
+            self._descriptor, self._cached_size, self._size, self.head
+        ):
+            entry = lines.decode(line, envelope) if envelope else None
+            is_header = offset == 0
+            if not line.endswith(b"\n"):
+                if not (entry or is_header):
+                    self._drop_last_line(offset)
+                    break
+                self._write(b"\n")
+                self._size += 1
             self._lines += 1
-            if head:
-                branched |= head.parent < self.head
-                self.head = head.id
+            if envelope:
+                branched |= envelope.parent < self.head
+                self.head = envelope.id
             if entry:
                 for state in self._folds.values():
                     if state.whole_file or not branched:
                         state.apply(entry)
-            elif offset and line.strip():
+            elif line.strip() and not is_header:
                 self.problems.append(f"Line {self._lines} of {self.path} is damaged and was skipped.")
         if branched:
-            kinds = [kind for kind in self._folds if not kind.whole_file]
-            self._folds.update(self._fold_branch(kinds, self.head))
+            self._folds.update(self._fold_branch(self.fold_kinds, self.head))
         if self._folds and self._size - self._cached_size >= _CACHE_AFTER:
             self._cache(self.head, fold.pack(self._folds.values()))
 
-    def _repair_tail(self, offset: int, whole: bool) -> bool:
-        """End the file with a line end, before anything is appended to a half-written line."""
-        if whole:
-            self._write(b"\n")
-            self._size += 1
-        else:
-            os.ftruncate(self._descriptor, offset)
-            self._size = offset
-            self.problems.append(f"Line {self._lines + 1} of {self.path} was half written and was dropped.")
-        return whole
+    def _restore_cache(self) -> None:
+        cache = fold.load(self.folder / "folds.cache", self._descriptor)
+        if cache is None:
+            return
+        restored = {type(state): state for state in map(cache.restore, self._folds) if state is not None}
+        if len(restored) == len(self._folds):
+            self._folds = restored
+            self.head = cache.head
+            self._lines = cache.lines
+            self._cached_size = cache.size
+
+    def _drop_last_line(self, offset: int) -> None:
+        os.ftruncate(self._descriptor, offset)
+        self._size = offset
+        self.problems.append(f"Line {self._lines + 1} of {self.path} was half written and was dropped.")
 
     def _fold_branch(self, kinds: list[type[Fold]], head: int) -> dict[type[Fold], Fold]:
-        states = {kind: kind() for kind in kinds}
+        """Compute again, for the branch that ends at `head`, those of these folds that follow one branch."""
+        states = {kind: kind() for kind in kinds if not kind.whole_file}
         for entry in self.branch(head):
             for state in states.values():
                 state.apply(entry)
@@ -303,6 +313,7 @@ class Log:
 
 
 def folder_of(log: Path) -> Path:
+    """Return the folder beside a log that holds the rest of its session's files."""
     return log.with_suffix("") if log.suffix else log.with_name(log.name + ".d")
 
 

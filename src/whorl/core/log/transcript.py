@@ -15,14 +15,16 @@ Role = Literal["user", "assistant", "tool", "notice", "summary"]
 
 
 class Passage(Struct, frozen=True):
+    """An entry as text."""
+
     role: Role
     text: str
-    """All of it. For a reply, that is its prose and then its code."""
+    """The whole text. For a reply, that is its prose and then its code."""
     code: str = ""
 
 
 def passage(entry: Entry | None) -> Passage | None:
-    """None for an entry that the model never sees."""
+    """Return an entry as text, or None if the model never sees it."""
     match entry:
         case Input():
             return Passage("user" if entry.source == "user" else "notice", _shown(entry.content))
@@ -40,6 +42,7 @@ def passage(entry: Entry | None) -> Passage | None:
 
 
 def code_of(call: ToolCall) -> str:
+    """Return the code in a call, or its raw arguments if they are malformed."""
     try:
         return scrub(str(json.loads(call.arguments, strict=False)["code"]))
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -47,11 +50,13 @@ def code_of(call: ToolCall) -> str:
 
 
 def excerpt(text: str, words: Iterable[str] = (), width: int = 160) -> str:
-    """One line of `text`, around the first of `words` that it holds."""
+    """Return a one-line part of `text`, around the first of `words` that it holds."""
     found = next(filter(None, (re.search(re.escape(word), text, re.IGNORECASE) for word in words)), None)
     start = max(0, found.start() - width // 3) if found else 0
     piece = " ".join(text[start : start + width].split())
-    return f"{'...' * (start > 0)}{piece}{'...' * (start + width < len(text))}"
+    before = "..." if start > 0 else ""
+    after = "..." if start + width < len(text) else ""
+    return before + piece + after
 
 
 def _shown(content: Content) -> str:

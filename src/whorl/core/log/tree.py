@@ -19,27 +19,29 @@ class Tree:
         self._size = 0
 
     def extend(self, descriptor: int, size: int) -> None:
-        """Take in what has been written since the last call."""
-        for offset, line, head in lines.ordered(
-            descriptor, self._size, size, self.ids[-1] if self.ids else 0
-        ):
-            if head:
-                self.parents.append(head.parent)
+        """Index the entries that have been written since the last call."""
+        for offset, line, envelope in lines.ordered(descriptor, self._size, size, self.newest):
+            if envelope:
+                self.parents.append(envelope.parent)
                 self._offsets.append(offset)
                 self._lengths.append(len(line))
-                self.ids.append(head.id)
+                self.ids.append(envelope.id)
         self._size = max(size, self._size)
+
+    @property
+    def newest(self) -> int:
+        return self.ids[-1] if self.ids else 0
 
     def __contains__(self, entry_id: int) -> bool:
         position = bisect_right(self.ids, entry_id) - 1
         return position >= 0 and self.ids[position] == entry_id
 
     def branch(self, head: int) -> list[int]:
-        """The ids from the root to `head`. The entry before a damaged line stands in for the lost one."""
+        """Return the ids from the root to `head`. The entry before a damaged one stands in for it."""
         found = []
-        while (position := bisect_right(self.ids, head) - 1) >= 0:
-            found.append(self.ids[position])
-            head = self.parents[position]
+        while count := bisect_right(self.ids, head):
+            found.append(self.ids[count - 1])
+            head = self.parents[count - 1]
         return found[::-1]
 
     def read(self, descriptor: int, entry_id: int) -> Entry | None:
