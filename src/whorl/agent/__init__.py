@@ -1,1 +1,1 @@
-"""One agent: its loop, its inbox, its cells, and the seam where features attach."""
+"""One agent: its loop, model calls and cells, and how features attach. Start at `loop.py`."""

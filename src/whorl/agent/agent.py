@@ -29,39 +29,47 @@ from whorl.core.log.store import Log
 from whorl.core.log.transcript import code_of, excerpt
 from whorl.core.messages import Text
 from whorl.core.process_limits import apply as apply_limits
-from whorl.core.tasks import Signal, stop, unless
+from whorl.core.tasks import Signal, ends_within, stop, unless
 from whorl.core.text import count
 
 T = TypeVar("T")
 
 _logger = logging.getLogger(__name__)
-_GLANCE = 2.0
+_TIME_TO_LOOK = 2.0
+"""Seconds to wait for a loop that is awake only to look at a new entry."""
 
 
 class FeatureClass(DescribesEntries, Protocol):
+    """A subclass of `Feature`, which cannot be imported here because it depends on the agent."""
+
     def __call__(self, agent: "Agent") -> AnyFeature: ...
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Agent(AgentState):
+    """An agent that is loaded. Its loop sleeps when there is nothing to do, and a new entry wakes it."""
+
     feature_classes: Sequence[FeatureClass]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         parent = self.parent
         self.children: dict[str, Agent] = {}
-        """Those that are loaded."""
+        """The sub-agents that are loaded."""
         self.load_watchers: list[Callable[[Agent, bool], None]] = parent.load_watchers if parent else []
-        """The tree's. Each is told as a descendant is loaded, with True, and unloaded."""
+        """Called with True when any sub-agent of the tree is loaded, and with False when it is unloaded."""
+        self.is_awake = False
+        """Whether it has been started, and not paused or closed since."""
         self.calls: Calls = Calls(self, self.append)
         self.cells: Cells = Cells(self, parent.cells if parent else None)
-        self.features = [feature for feature in map(self._make, self.feature_classes) if feature is not None]
+        made = map(self._make_feature, self.feature_classes)
+        self.features = [feature for feature in made if feature is not None]
         self.describer = Describer(self.feature_classes)
         self.commands = Commands(self.features, lambda: self.feature(SlashAliases).slash_aliases())
-        self._work: asyncio.Task[None] | None = None
+        self._loop: asyncio.Task[None] | None = None
         self._background: list[asyncio.Task[None]] = []
-        self._awake = self._look_again = False
-        self._holds = 0
+        self._look_again = False
+        self._loop_blocks = 0  # how many callers are keeping the loop from starting
         self._woke = Signal()
         self.log.warn = self.say
         self.log.followers.append(self._announce)
@@ -70,11 +78,8 @@ class Agent(AgentState):
 
     @property
     def busy(self) -> bool:
-        return self._work is not None and not self._work.done()
-
-    @property
-    def is_awake(self) -> bool:
-        return self._awake
+        """Whether its loop is running."""
+        return self._loop is not None and not self._loop.done()
 
     @property
     def has_background_work(self) -> bool:
@@ -102,8 +107,8 @@ class Agent(AgentState):
         return Activity("rest", "")
 
     def child(self, log: Log) -> "Agent":
-        """An agent with this one's features, settings, environment and keys. `/undo` is the root's alone."""
-        settings = replace(self.settings, checkpoints=False)
+        """Make a sub-agent with this one's features, settings, environment and keys."""
+        settings = replace(self.settings, checkpoints=False)  # `/undo` is the root's alone
         return dataclasses.replace(
             self, log=log, settings=settings, parent=self, one_shot=False, mcp_servers={}
         )
@@ -114,7 +119,7 @@ class Agent(AgentState):
             os.umask(self.umask)
         apply_limits(self.process_limits)
 
-    def _make(self, kind: Callable[["Agent"], AnyFeature]) -> AnyFeature | None:
+    def _make_feature(self, kind: Callable[["Agent"], AnyFeature]) -> AnyFeature | None:
         try:
             return kind(self)
         except Exception as error:
@@ -129,7 +134,7 @@ class Agent(AgentState):
             self.say(status, is_logged=True)
 
     def append(self, *entries: Entry) -> list[Entry]:
-        """Add entries from outside the loop, which then looks again."""
+        """Add entries from outside the loop, and wake it."""
         stamped = self.log.append(*entries)
         if any(isinstance(entry, Queued) for entry in entries):
             self.input_arrived.fire()
@@ -139,78 +144,78 @@ class Agent(AgentState):
         return stamped
 
     async def write(self, blocking: Callable[[], T]) -> T:
-        """Call it in a thread. It waits out a full disk, unless the agent is stopped meanwhile."""
+        """Run a write in a thread. Wait out a full disk, unless the agent is stopped meanwhile."""
         return await disk_full.write_when_there_is_room(
-            blocking, self.say, lambda: self._awake and self.log.fold(Turn).halt is None
+            blocking, self.say, lambda: self.is_awake and self.log.fold(Turn).halt is None
         )
 
     def start(self) -> None:
-        """Go on from wherever the log stands."""
-        if not self._awake:
-            self._awake = True
+        """Start the features' background work, and go on from wherever the log stands."""
+        if not self.is_awake:
+            self.is_awake = True
             for feature in self.features:
-                self._background.append(asyncio.create_task(self._guarded(feature.background)))
+                self._background.append(asyncio.create_task(self._report_faults(feature.background)))
         self.wake()
 
     def pause(self) -> None:
-        """Take no further step, from this instant. `close` follows."""
-        self._awake = False
-        if self._work and not self._work.cancelling():
-            self._work.cancel()
+        """Keep this agent and its descendants from taking another step. Call `close` next."""
+        self.is_awake = False
+        if self._loop and not self._loop.cancelling():
+            self._loop.cancel()
         for child in self.children.values():
             child.pause()
 
     def wake(self) -> None:
+        """Have the loop look at the log again, as soon as it may run."""
         self._look_again = True
-        if self._awake and not (self.busy or self._holds):
-            self._work = asyncio.create_task(self._run())
+        if self.is_awake and not (self.busy or self._loop_blocks):
+            self._loop = asyncio.create_task(self._run())
             self._woke.fire()
 
     async def interrupt(self, even_at_rest: bool = False, why: Halt | None = None) -> None:
-        """Stop the request or cell in hand, and halt until the user speaks again. Its tree stops too."""
-        self._holds += 1
+        """Stop the current request or cell, and all sub-agents. Halt until the user speaks again."""
+        self._loop_blocks += 1
         try:
             was_busy = self.busy
-            await stop(self._work)
+            await stop(self._loop)
             if was_busy or even_at_rest or self.children or self.log.fold(Turn).wants_reply:
                 self._halt(why or Halt("interrupted", "Interrupted.", "interrupted"))
                 self._woke.fire()
             for feature in self.with_role(LifecycleRole):
                 await feature.interrupted()
         finally:
-            self._holds -= 1
+            self._loop_blocks -= 1
         await self.log.sync()
-        if self.log.fold(Turn).halt is None:  # input may have come while the loop was held
+        if self.log.fold(Turn).halt is None:  # input may have come while the loop was blocked
             self.wake()
 
     @contextlib.asynccontextmanager
     async def resting(self) -> AsyncIterator[None]:
         """Keep a resting agent at rest, while its past or its files change. Input waits."""
-        while self._work and self.busy:
-            turn = self.log.fold(Turn)
+        while self._loop and self.busy:
             # With no turn in hand, the loop is usually just looking at an entry that asks nothing of it.
-            if turn.wants_reply or not (await asyncio.wait([self._work], timeout=_GLANCE))[0]:
+            if self.log.fold(Turn).wants_reply or not await ends_within(self._loop, _TIME_TO_LOOK):
                 raise UsageError("The agent is working. Wait for it, or interrupt it first.")
         if self.children:
             raise UsageError("Sub-agents are working. Wait for them, or interrupt them first.")
-        if self._holds:
+        if self._loop_blocks:
             raise UsageError("Another command is changing the session. Try again when it has finished.")
-        self._holds += 1
+        self._loop_blocks += 1
         try:
             yield
         finally:
-            self._holds -= 1
+            self._loop_blocks -= 1
             self.wake()
 
     async def rewind(self, target: int, *entries: Entry) -> None:
-        """Continue from the entry `target`, with the model of the moment. Call it within `resting`."""
-        now = self.log.fold(Context)
-        chosen = ModelChosen(self.calls.model, now.thinking)
+        """Continue from the entry `target`, keeping the present model. Call it within `resting`."""
+        chosen = ModelChosen(self.calls.model, self.log.fold(Context).thinking)
         await self.log.branch_from(target, Rewound(self.log.head), chosen, *entries)
 
     async def asleep(self) -> None:
-        while self._work and self.busy:
-            await asyncio.wait([self._work])
+        """Return once the loop is not running."""
+        while self._loop and self.busy:
+            await asyncio.wait([self._loop])
 
     async def settled(self, final: bool = True) -> None:
         """Return once the loop is asleep and no feature has work outstanding."""
@@ -221,33 +226,37 @@ class Agent(AgentState):
 
     async def close(self) -> None:
         """Unload. Work in hand stops, and goes on when the session is next started."""
-        self._awake = False
-        await stop(self._work, *self._background)
+        self.is_awake = False
+        await stop(self._loop, *self._background)
         for feature in reversed(self.features):
-            await self._guarded(feature.close)
+            await self._report_faults(feature.close)
         await self.cells.close()
         await self.log.close()
-        for watcher in self.load_watchers if self.parent else ():
-            watcher(self, False)
+        if self.parent:
+            for watcher in self.load_watchers:
+                watcher(self, False)
 
     async def _run(self) -> None:
-        paused_at = None
+        """Run the loop until nothing has woken it. An error halts the agent, unless it is a full disk."""
+        complained_at = None
         while self._look_again:
-            self._look_again, was_halted = False, self.log.fold(Turn).halt is not None
+            self._look_again = False
+            was_halted = self.log.fold(Turn).halt is not None
             try:
                 await loop.work(self, self.calls, self.cells)
             except Exception as error:
                 if complaint := disk_full.complaint(error):  # whichever step met the full disk is taken again
                     last_reply = self.log.fold(Turn).last_reply
-                    if last_reply != paused_at:
-                        paused_at = last_reply
+                    if last_reply != complained_at:
+                        complained_at = last_reply
                         self.say(complaint)
                     await asyncio.sleep(disk_full.PAUSE)
                     self._look_again = True
-                    continue
-                self._halt(Halt.of(error, self.explain(error)))
-                self._look_again |= isinstance(error, WhorlError) and not was_halted  # for `while_halted`
-                await self._guarded(self.log.sync)
+                else:
+                    self._halt(Halt.of(error, self.explain(error)))
+                    if isinstance(error, WhorlError) and not was_halted:
+                        self._look_again = True  # so that the features are asked `while_halted`
+                    await self._report_faults(self.log.sync)
 
     async def _features_settled(self, final: bool) -> bool:
         for feature in self.with_role(LifecycleRole):
@@ -260,14 +269,15 @@ class Agent(AgentState):
         if turn.halt is None:
             self.log.append(*(CellResult(call.id, skipped, "refused") for call in turn.calls), halt)
 
-    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
-        """One feature's fault must not take the session down."""
+    async def _report_faults(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work`, and tell the user if it fails, so that one fault does not end the session."""
         try:
             await work()
         except Exception as error:
             self.say(self.explain(error))
 
     def explain(self, error: Exception) -> str:
+        """Return an error in words for the user, and log its traceback if it was unexpected."""
         if isinstance(error, WhorlError):
             return str(error)
         _logger.error("In session %s", self.log.header.id, exc_info=error)

@@ -28,10 +28,14 @@ from whorl.models.spec import ModelSpec
 
 
 class Calls:
+    """Builds an agent's requests, sends them within its budgets, and logs what they cost."""
+
     def __init__(self, agent: AgentState, append: Callable[[Entry], object]) -> None:
         self._agent = agent
         self._append = append
-        self._repair_cache, self._render_cache, self._gauge = RepairCache(), RenderCache(), SizeEstimator()
+        self._repair_cache = RepairCache()
+        self._render_cache = RenderCache()
+        self._estimator = SizeEstimator()
         self._latest_calls: tuple[ToolCall, ...] = ()
         agent.log.append(*map(_as_estimated, agent.log.fold(OpenCalls).started.values()))
 
@@ -53,29 +57,28 @@ class Calls:
 
     @cached_property
     def _instructions(self) -> str:
-        return "\n\n".join(
-            (BASE_PROMPT, *(feature.guide for feature in self._agent.features if feature.guide))
-        )
+        guides = [feature.guide for feature in self._agent.features if feature.guide]
+        return "\n\n".join([BASE_PROMPT, *guides])
 
     @property
     def window(self) -> int:
-        """The model's, in tokens."""
+        """The size of the model's context window, in tokens."""
         return self._agent.models.window(self.model)
 
     def measure(self) -> ContextSize:
-        """The size of the next turn's request."""
+        """Return the size of the next turn's request."""
         context = self._agent.log.fold(Context)
-        return self._gauge.measure(
-            context, self._agent.log.fold(ProviderCount), self._instructions + (context.preamble or "")
-        )
+        system = self._instructions + (context.preamble or "")
+        return self._estimator.measure(context, self._agent.log.fold(ProviderCount), system)
 
     async def sections(self) -> list[str]:
-        """What the preamble would hold if it were frozen now."""
+        """Return the sections that a preamble made now would have."""
         return [section for feature in self._agent.features for section in await feature.preamble()]
 
     async def freeze(self) -> list[Entry]:
-        """A new preamble, and the features' records of what is in it."""
-        sections, records = list[str](), list[Entry]()
+        """Return a new preamble, and the features' records of what is in it."""
+        sections: list[str] = []
+        records: list[Entry] = []
         for feature in self._agent.features:
             text, entries = await feature.digest() if isinstance(feature, PromptDigest) else ("", ())
             sections += filter(None, (*await feature.preamble(), text))
@@ -83,7 +86,7 @@ class Calls:
         return [Preamble("\n\n".join(sections)), *records]
 
     def request(self) -> Request:
-        """The next turn's request, as the log stands."""
+        """Build the next turn's request from the log."""
         context = self._agent.log.fold(Context)
         return Request(
             messages=context.messages,
@@ -97,15 +100,15 @@ class Calls:
         )
 
     async def take_turn(self) -> None:
-        """Append a `Reply` or a `Failure`."""
+        """Call the model with the conversation, and append its `Reply` or a `Failure`."""
 
-        def record(response: Response, fields: dict[str, Any]) -> Entry:
+        def entry_for(response: Response, fields: dict[str, Any]) -> Entry:
             if response.fault:
                 return Failure(response.fault, **fields)
             self._latest_calls = response.message.calls
             return Reply(response.message, **fields)
 
-        await self._call(self.request(), self.model, self._agent.emit, record)
+        await self._call(self.request(), self.model, self._agent.emit, entry_for)
 
     def as_written(self, call: ToolCall) -> ToolCall:
         """Return a call as the model wrote it. The log masks a secret even if the model made it up."""
@@ -115,7 +118,7 @@ class Calls:
         return call
 
     async def aside(self, request: Request, model: str | None = None) -> Response:
-        """A call that is no part of the conversation, retried by the same policy. Only its cost is logged.
+        """Make a call outside the conversation, with the usual retries. Only its cost is logged.
 
         A reply that is cut is continued, so a response with no fault is whole. If the policy gives up, the
         response has the last fault, with the reason as its message. Raises `OverBudget`.
@@ -126,8 +129,9 @@ class Calls:
 
     async def _with_retries(self, request: Request, model: str) -> Response:
         agent = self._agent
-        models = [model, *filter(None, [split_thinking(agent.settings.fallback_model)[0]])]
-        troubles = RetryPolicy(answered=self.answered)
+        fallback, _ = split_thinking(agent.settings.fallback_model)
+        models = [model, fallback] if fallback else [model]
+        policy = RetryPolicy(answered=self.answered)
 
         def quietly(event: Event) -> None:
             if not isinstance(event, Delta):
@@ -135,13 +139,15 @@ class Calls:
 
         while True:
             response = await self._call(request, model, quietly, lambda _, fields: ModelCall(**fields))
-            if (fault := response.fault) is None:
+            fault = response.fault
+            if fault is None:
                 return response
-            troubles.failed(model, fault, response.usage, now := agent.clock.now())
-            plan = troubles.plan(model, models, now, agent.settings.max_outage)
+            now = agent.clock.now()
+            policy.failed(model, fault, response.usage, now)
+            plan = policy.plan(model, models, now, agent.settings.max_outage)
             if isinstance(plan, GiveUp):
                 return replace(response, fault=replace(fault, message=plan.reason))
-            if troubles.is_news(plan, model, now):
+            if policy.is_news(plan, model, now):
                 agent.say(plan.reason)
             await agent.clock.sleep_until(plan.at)
             model = plan.model
@@ -153,44 +159,48 @@ class Calls:
                     raise refusal
 
     async def _call(
-        self, request: Request, name: str, emit: Emit, entry: Callable[[Response, dict[str, Any]], Entry]
+        self, request: Request, name: str, emit: Emit, entry_for: Callable[[Response, dict[str, Any]], Entry]
     ) -> Response:
-        model, log = await self._agent.models.open(name, emit), self._agent.log
+        """Make one call. Its start is durable first, so that a crash cannot hide its cost."""
+        model = await self._agent.models.open(name, emit)
+        log = self._agent.log
 
         def record(response: Response) -> None:
             seconds = round(time.monotonic() - began, 4)
             spent = {"usage": response.usage, "cost": response.cost, "seconds": seconds}
-            self._append(entry(response, {**which, **spent, "version": response.version}))
+            self._append(entry_for(response, {**which, **spent, "version": response.version}))
 
         limits = self._agent.limits
         async with limits.model_calls:
             self._check_budgets(name)
-            (started,) = log.append(self._starting(request, name, model.spec))
+            (started,) = log.append(self._start_entry(request, name, model.spec))
             which: dict[str, Any] = {"model": name, "purpose": request.purpose, "start": started.id}
             limits.calls_in_flight += 1
             try:
                 await log.sync()
                 began = time.monotonic()
-                record(response := await model.complete(request, emit, on_cancel=record))
+                response = await model.complete(request, emit, on_cancel=record)
+                record(response)
             finally:
                 limits.calls_in_flight -= 1
                 if started.id in log.fold(OpenCalls).started:  # the request never went
                     log.append(ModelCall(**which))
         return response
 
-    def _starting(self, request: Request, name: str, spec: ModelSpec) -> CallStarted:
-        """A crash takes the part of the reply that had come, so a reply of the usual length stands for it."""
+    def _start_entry(self, request: Request, name: str, spec: ModelSpec) -> CallStarted:
+        """Return a call's first entry. Its estimate, with a reply of the usual length, is for a crash."""
         before = self._agent.log.fold(Spend).by_model.get(name, Bill())
         if request.purpose == "turn":
             prompt = self.measure().tokens
         else:
             prompt = tokens.estimate_text(request.system) + tokens.estimate(request.messages)
-        usage = Usage(prompt, before.usage.output // max(1, before.calls - before.unserved), estimated=True)
+        usual_reply = before.usage.output // max(1, before.calls - before.unserved)
+        usage = Usage(prompt, usual_reply, estimated=True)
         return CallStarted(name, request.purpose, usage, spec.price.of(usage) if spec.price else None)
 
 
 def _as_estimated(lost: CallStarted) -> ModelCall:
-    """For a call that went down with an earlier host."""
+    """Return the entry that bills a call that was lost in a crash, by its estimate."""
     return ModelCall(
         model=lost.model, purpose=lost.purpose, usage=lost.estimate, cost=lost.estimated_cost, start=lost.id
     )

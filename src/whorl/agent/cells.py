@@ -28,12 +28,15 @@ _CUT_SHORT = (
     "[Whorl stopped while this cell ran, so its output is lost and it may have done all, part or none "
     "of its work. It was not run again: check its effects before you repeat it.]"
 )
+_START_ATTEMPTS = 3
 
 
 class Cells:
+    """Starts an agent's kernel when it is needed, runs cells in it, and logs their results."""
+
     def __init__(self, agent: AgentState, parent: "Cells | None") -> None:
         self.kernel: Kernel | None = None
-        """None until the first cell. It may be dead."""
+        """The kernel, which may be dead. None until the first cell."""
         self.as_of = 0
         """The last cell whose effects the kernel holds."""
         self.lock = asyncio.Lock()
@@ -42,10 +45,10 @@ class Cells:
         self._parent = parent
         self._notes: list[str] = []
         self.inherited: Connections | None = None
-        """A fork of the parent's kernel, which is to be the first."""
+        """A fork of the parent's kernel, which becomes this agent's first kernel."""
         self.is_inherited = False
         self.slot: KernelSlot | None = None
-        """Among the tree's live kernels. A fork comes with one."""
+        """The kernel's share of the tree's limit on live kernels. A fork comes with one."""
         self._overlay: Path | None = None
         self._memory_limit = memory.limit_of(agent.settings.memory_limit)
 
@@ -54,7 +57,7 @@ class Cells:
         return self._agent.with_role(KernelRole)
 
     async def run(self, call: ToolCall) -> None:
-        """Append the call's result, even when cancelled."""
+        """Run a call's cell and append its result, even when cancelled."""
         log = self._agent.log
         if log.fold(Turn).started:
             log.append(CellResult(call.id, (Text(_CUT_SHORT),), "interrupted"))
@@ -76,33 +79,35 @@ class Cells:
                 raise
 
     async def ready(self) -> Kernel:
-        """A live kernel that the features have prepared. Hold `lock`. Their notes join the next result."""
-        attempts = 3
+        """Return a live kernel that the features have prepared. The caller holds `lock`."""
+        attempts = _START_ATTEMPTS
         while True:
             fresh = self.kernel is None or self.kernel.death is not None
             try:
                 kernel = await self._start() if fresh or self.kernel is None else self.kernel
                 notes = [await feature.prepare_kernel(kernel, fresh) for feature in self._features]
                 if kernel.death is None:
-                    self._notes += filter(None, notes)
+                    self._notes += filter(None, notes)  # they join the next result
                     return kernel
                 raise KernelError(f"The kernel died while it was being prepared: {kernel.death}.")
             except BaseException as error:
                 if fresh:  # half prepared, it would pass for one that holds the session's state
                     await self.close()
-                attempts -= not isinstance(error, StartOver)
+                if not isinstance(error, StartOver):
+                    attempts -= 1
                 if not (attempts and isinstance(error, KernelError)):
                     raise
 
     async def apart(
         self, target: str, arguments: dict[str, Any], timeout: float, with_packages: bool = False
     ) -> Any:
-        """Call `module:function` in a new kernel: confined as the agent's is, and with nothing of its."""
-        (folder := self._agent.log.folder).mkdir(mode=0o700, exist_ok=True)
+        """Call `module:function` in a new kernel, confined like the agent's but with none of its state."""
+        folder = self._agent.log.folder
+        folder.mkdir(mode=0o700, exist_ok=True)
         kernel = Kernel(self._agent.zygote, memory_limit=self._memory_limit)
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as empty_overlay:
             try:
-                start = await self.describe() if with_packages else self._starting(Path(empty_overlay))
+                start = await self.describe() if with_packages else self._start_options(Path(empty_overlay))
                 await kernel.start(start, folder / "output", lambda _: None)
                 for feature in self._features:
                     await feature.prepare_apart(kernel)
@@ -150,13 +155,8 @@ class Cells:
                 await self.ready()
         finally:
             later, self._notes = self._notes, []
-            parts = [*(f"[{n}]" for n in earlier), outcome.text, *(f"[{n}]" for n in (ending, *later) if n)]
-            text = "\n".join(filter(None, parts))
-            placeholder = "(image)" if outcome.images else "(no output)"
-            content: Content = (Text(text or placeholder), *outcome.images)
-            is_silent = not (text or outcome.images)
-            times = round(outcome.seconds, 4), round(outcome.waited, 4)
-            self._agent.log.append(CellResult(call.id, content, outcome.status, *times, is_silent))
+            parts = [*_bracketed(earlier), outcome.text, *_bracketed([ending, *later])]
+            self._agent.log.append(_result(call, outcome, "\n".join(filter(None, parts))))
 
     async def _start(self) -> Kernel:
         agent = self._agent
@@ -166,7 +166,8 @@ class Cells:
         self.slot = self.slot or await agent.limits.kernel_slot(agent.depth)
         self.kernel = Kernel(agent.zygote, self._call, self._ended, self._memory_limit, agent.secrets)
         self.as_of = 0
-        inherited, self.inherited, self.is_inherited = self.inherited, None, self.inherited is not None
+        inherited, self.inherited = self.inherited, None
+        self.is_inherited = inherited is not None
         start = asyncio.create_task(self.describe())  # while the zygote forks
         try:
             await self.kernel.start(start, agent.log.folder / "output", agent.emit, inherited)
@@ -175,14 +176,14 @@ class Cells:
         return self.kernel
 
     async def describe(self) -> Start:
-        """How a kernel of this agent's would start now."""
+        """Return how a kernel of this agent would be started now."""
         agent = self._agent
         self._overlay = (self._parent and self._parent._overlay) or await asyncio.to_thread(
             overlay.ensure, agent.home.overlays, project_root(agent.root.cwd)
         )
-        return self._starting(self._overlay)
+        return self._start_options(self._overlay)
 
-    def _starting(self, packages: Path) -> Start:
+    def _start_options(self, packages: Path) -> Start:
         agent = self._agent
         start = Start(
             cwd=str(agent.cwd),
@@ -208,7 +209,21 @@ class Cells:
             feature.kernel_ended()
 
 
+def _bracketed(notes: Sequence[str | None]) -> list[str]:
+    return [f"[{note}]" for note in notes if note]
+
+
+def _result(call: ToolCall, outcome: Outcome, text: str) -> CellResult:
+    placeholder = "(image)" if outcome.images else "(no output)"
+    content: Content = (Text(text or placeholder), *outcome.images)
+    is_silent = not (text or outcome.images)
+    return CellResult(
+        call.id, content, outcome.status, round(outcome.seconds, 4), round(outcome.waited, 4), is_silent
+    )
+
+
 def _ending(outcome: Outcome, timeout: float, kernel: Kernel) -> str | None:
+    """Return a note for the model if the cell did not run to its end."""
     death = kernel.death
     fate = f"The kernel died: {death}. The cell was not run again." if death else "Variables are kept."
     if outcome.deleted_for_memory is not None:

@@ -32,6 +32,8 @@ _CONTROL_WORDS = {
 
 
 class Command(msgspec.Struct, frozen=True):
+    """A method as `@command` declared it."""
+
     name: str
     slash: str | None
     kernel: bool
@@ -54,20 +56,21 @@ class Command(msgspec.Struct, frozen=True):
         return " ".join((f"/{self.slash}", *words))
 
     def convert(self, arguments: Mapping[str, Any], usage: str | None = None) -> dict[str, Any]:
-        converted, problems = {}, []
-        for each in self.parameters:
-            if each.name in arguments:
+        """Return the arguments as the method's own types. Raises `UsageError` with all that is wrong."""
+        converted = {}
+        problems = []
+        parameters = {parameter.name: parameter for parameter in self.parameters}
+        for name, parameter in parameters.items():
+            if name in arguments:
                 try:
-                    converted[each.name] = msgspec.convert(
-                        arguments[each.name], each.annotation, strict=False
-                    )
+                    converted[name] = msgspec.convert(arguments[name], parameter.annotation, strict=False)
                 except msgspec.ValidationError as error:
-                    problems.append(f"{each.name}: {error}{_choices(each.annotation)}")
+                    problems.append(f"{name}: {error}{_choices(parameter.annotation)}")
                 except UnicodeEncodeError:
-                    problems.append(f"{each.name} holds half of a character")
-            elif each.default is each.empty:
-                problems.append(f"{each.name} is missing")
-        problems += [f"{name} is unknown" for name in arguments.keys() - {p.name for p in self.parameters}]
+                    problems.append(f"{name} holds half of a character")
+            elif parameter.default is parameter.empty:
+                problems.append(f"{name} is missing")
+        problems += [f"{name} is unknown" for name in arguments.keys() - parameters.keys()]
         if problems:
             signature = inspect.Signature([p.replace(annotation=p.empty) for p in self.parameters])
             raise UsageError(f"{'; '.join(problems)}. Call it as {usage or f'{self.name}{signature}'}")
@@ -83,7 +86,7 @@ class Started(msgspec.Struct, frozen=True):
 
 
 class SlashAlias(msgspec.Struct, frozen=True):
-    """`/name words` calls `command` with that `name`, and the `words`."""
+    """A slash command that stands for another: `/name words` calls `command(name, words)`."""
 
     command: str
     doc: str
@@ -129,9 +132,8 @@ def command(
 
     def declare(function: Handler) -> Handler:
         wire_name = name if isinstance(name, str) else name.name
-        vars(function)["command"] = Command(
-            wire_name, slash, kernel or hidden, hidden, slow, any_agent, function
-        )
+        declared = Command(wire_name, slash, kernel or hidden, hidden, slow, any_agent, function)
+        vars(function)["command"] = declared
         return function
 
     return declare
@@ -144,53 +146,53 @@ class Commands:
         self, owners: Iterable[object], slash_aliases: Callable[[], dict[str, SlashAlias]] = dict
     ) -> None:
         self.slash_aliases = slash_aliases
-        self._by_name: dict[str, tuple[object, Command]] = {}
+        self._by_name: dict[str, Command] = {}
+        self._owners: dict[str, object] = {}
         for owner in owners:
-            for each in declared_by(typing.cast(type, type(owner))):
-                if self._by_name.setdefault(each.name, (owner, each))[0] is not owner:
-                    raise UsageError(f"Two features declare the command {each.name}.")
-        self.slashes = {each.slash: each for _, each in self._by_name.values() if each.slash}
+            for declared in declared_by(typing.cast(type, type(owner))):
+                self._by_name.setdefault(declared.name, declared)
+                if self._owners.setdefault(declared.name, owner) is not owner:
+                    raise UsageError(f"Two features declare the command {declared.name}.")
+        self.slashes = {found.slash: found for found in self._by_name.values() if found.slash}
 
     def declarations(self) -> tuple[Declaration, ...]:
-        return tuple(
-            _declaration(each) for _, each in self._by_name.values() if each.kernel and not each.hidden
-        )
+        """Return the commands that a kernel offers to cells as functions."""
+        return tuple(_declaration(c) for c in self._by_name.values() if c.kernel and not c.hidden)
 
     def is_for_any_agent(self, name: str) -> bool:
-        return name in self._by_name and self._by_name[name][1].any_agent
+        return name in self._by_name and self._by_name[name].any_agent
 
     async def call(self, name: str, arguments: Mapping[str, Any], from_kernel: bool = False) -> Any:
-        offered = {
-            key: pair
-            for key, pair in self._by_name.items()
-            if (pair[1].kernel if from_kernel else not pair[1].hidden)
-        }
+        """Run a command for a client or a kernel, and return its result as plain data."""
+        offered = [c.name for c in self._by_name.values() if (c.kernel if from_kernel else not c.hidden)]
         if name not in offered:
             raise UsageError(f"There is no command {name}.{suggest(name, offered)}")
-        owner, found = offered[name]
-        return msgspec.to_builtins(
-            await found.function(owner, **found.convert(arguments)), builtin_types=(bytes,)
-        )
+        found = self._by_name[name]
+        result = await found.function(self._owners[name], **found.convert(arguments))
+        return msgspec.to_builtins(result, builtin_types=(bytes,))
 
     def parse(self, text: str) -> tuple[str, dict[str, Any]] | None:
-        """A slash command's name and arguments, the last of which takes the rest. None for a message."""
-        if not (match := _SLASH.fullmatch(text.strip())):
+        """Return the name and arguments of a slash command, or None if the text is a message."""
+        match = _SLASH.fullmatch(text.strip())
+        if match is None:
             if garbled := _GARBLED.fullmatch(text.strip()):
                 raise self._unknown(garbled[1] or garbled[2])
             return None
-        family, _, member = match[1].partition(":")  # `/skill:name` is `/skill name`
+        slash, rest = match.groups("")
+        family, _, member = slash.partition(":")  # `/skill:name` is `/skill name`
         if member and family in self.slashes:
-            return self.parse(f"/{family} {member} {match[2] or ''}")
-        if (found := self.slashes.get(match[1])) is None:
-            if shorthand := self.slash_aliases().get(match[1]):
-                return shorthand.command, {"name": match[1], "words": match[2] or ""}
-            if match[2] and os.path.exists(f"/{match[1]}"):
+            return self.parse(f"/{family} {member} {rest}")
+        if slash not in self.slashes:
+            if alias := self.slash_aliases().get(slash):
+                return alias.command, {"name": slash, "words": rest}
+            if rest and os.path.exists(f"/{slash}"):
                 return None
-            raise self._unknown(f"/{match[1]}")
-        names = [each.name for each in found.parameters]
-        words = (match[2] or "").split(None, max(0, len(names) - 1))
+            raise self._unknown(f"/{slash}")
+        found = self.slashes[slash]
+        names = [parameter.name for parameter in found.parameters]
+        words = rest.split(None, max(0, len(names) - 1))  # the last argument takes all that is left
         if len(words) > len(names):
-            raise UsageError(f"/{found.slash} takes no arguments.")
+            raise UsageError(f"/{slash} takes no arguments.")
         return found.name, found.convert(dict(zip(names, words, strict=False)), found.slash_usage)
 
     def _unknown(self, typed: str) -> UsageError:
@@ -200,11 +202,8 @@ class Commands:
 
 
 def _choices(annotation: Any) -> str:
-    literals = (
-        each
-        for each in (annotation, *typing.get_args(annotation))
-        if typing.get_origin(each) is typing.Literal
-    )
+    kinds = (annotation, *typing.get_args(annotation))
+    literals = [kind for kind in kinds if typing.get_origin(kind) is typing.Literal]
     choices = [str(choice) for literal in literals for choice in typing.get_args(literal)]
     return f" (choose from {', '.join(choices)})" if choices else ""
 
@@ -220,16 +219,16 @@ def _declaration(declared: Command) -> Declaration:
 
 @cache
 def declared_by(kind: type) -> tuple[Command, ...]:
-    members = {name: member for each in reversed(kind.__mro__) for name, member in vars(each).items()}
-    return tuple(
-        vars(each)["command"]
-        for each in members.values()
-        if inspect.isfunction(each) and "command" in vars(each)
-    )
+    """Return the commands of a class, inherited ones included."""
+    members: dict[str, Any] = {}
+    for ancestor in reversed(kind.__mro__):
+        members.update(vars(ancestor))
+    functions = filter(inspect.isfunction, members.values())
+    return tuple(vars(function)["command"] for function in functions if "command" in vars(function))
 
 
 @cache
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     hints = typing.get_type_hints(function, include_extras=True)
     _, *parameters = inspect.signature(function).parameters.values()
-    return [each.replace(annotation=hints.get(each.name, Any)) for each in parameters]
+    return [parameter.replace(annotation=hints.get(parameter.name, Any)) for parameter in parameters]

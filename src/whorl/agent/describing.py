@@ -16,7 +16,7 @@ _logger = logging.getLogger(__name__)
 
 
 class DescribesEntries(Protocol):
-    """A subclass of `Feature`, which cannot be imported here because it depends on the agent."""
+    """The part of a feature's class that describes entries."""
 
     def item_for(self, entry: Entry) -> items.Item | None: ...
 
@@ -33,7 +33,7 @@ class Describer:
             if not isinstance(item, items.Event):
                 item = items.Event.of_text("note", text_of(entry.content), level="transcript")
             return items.Prompt(entry.source, _parts(entry.content), item)
-        return item or _loops_own(entry)
+        return item or _built_in_item(entry)
 
     def status_for(self, entry: Entry) -> str | None:
         """Return the status line that goes with an entry, if it has one."""
@@ -52,7 +52,8 @@ class Describer:
         return None
 
 
-def _loops_own(entry: Entry) -> items.Item | None:
+def _built_in_item(entry: Entry) -> items.Item | None:
+    """Return the item of an entry that belongs to no feature."""
     match entry:
         case entries.Input():
             return items.Message(_parts(entry.content), entry.key)

@@ -17,8 +17,9 @@ _KEYS_REMEMBERED = 4096
 
 
 class Queue(Fold):
-    # Going back in the tree must not deliver anything a second time.
-    whole_file = True
+    """The messages that wait to be delivered, by key."""
+
+    whole_file = True  # going back in the tree must not deliver anything a second time
 
     waiting: dict[str, Queued] = {}
     recent_keys: dict[str, None] = {}
@@ -44,12 +45,14 @@ def queued(
     key: str | None = None,
     sender: Sender | None = None,
 ) -> Queued:
-    """An entry that wakes the agent when it is appended."""
+    """Return the entry for a waiting message. Appending it wakes the agent."""
     blocks = (Text(content),) if isinstance(content, str) else content
     return Queued(key or os.urandom(8).hex(), blocks, source, mode, sender)
 
 
 class Inbox(Feature, TurnRole, StatusRole):
+    """Delivers waiting messages to the model, and lets their senders take them back."""
+
     folds = (Queue,)
 
     async def before_request(self) -> Proposal:
@@ -60,23 +63,24 @@ class Inbox(Feature, TurnRole, StatusRole):
             return steering
         # Each of the user's follow-ups gets a turn to itself. Others' arrive together.
         follow_ups = self._deliver("follow_up")
-        return [each for each in follow_ups if each.source != "user"] or follow_ups[:1]
+        return [message for message in follow_ups if message.source != "user"] or follow_ups[:1]
 
     def facts(self) -> dict[str, Any]:
-        return {"queue": [each | {"text": clip(each["text"], 500)} for each in self._users()]}
+        return {"queue": [message | {"text": clip(message["text"], 500)} for message in self._from_user()]}
 
     @command(stubs.take_back, any_agent=True)
     async def take_back(self, last: int | None = None) -> list[dict[str, str]]:
         """Withdraw the user's waiting messages, or the `last` few, and return them."""
-        taken = self._users()[-(last or 0) :]
-        self.agent.append(*(Withdrawn(each["key"]) for each in taken))
+        taken = self._from_user()[-(last or 0) :]
+        self.agent.append(*(Withdrawn(message["key"]) for message in taken))
         return taken
 
     @command(stubs.go_on)
     async def go_on(self) -> None:
         """End a halt as a new message would, for the user's messages that wait behind it."""
         waiting = self.agent.log.fold(Queue).waiting
-        self.agent.append(*(waiting[each["key"]] for each in self._users()[:1]))  # it keeps its place
+        first = [waiting[message["key"]] for message in self._from_user()[:1]]
+        self.agent.append(*first)  # it keeps its place
         self.agent.start()
 
     @command(kernel_stubs.notify, hidden=True)
@@ -86,16 +90,17 @@ class Inbox(Feature, TurnRole, StatusRole):
 
     @command(kernel_stubs.withdraw, hidden=True)
     async def withdraw(self, key: str) -> None:
-        if (waiting := self.agent.log.fold(Queue).waiting.get(key)) and waiting.source == "kernel":
+        waiting = self.agent.log.fold(Queue).waiting.get(key)
+        if waiting and waiting.source == "kernel":
             self.agent.append(Withdrawn(key))
 
-    def _users(self) -> list[dict[str, str]]:
-        """Not a parent's, which count as the user's in a child."""
+    def _from_user(self) -> list[dict[str, str]]:
+        """List the user's waiting messages, but not a parent's, which have the same source."""
         waiting = self.agent.log.fold(Queue).waiting.values()
         return [
-            {"key": each.key, "mode": each.mode, "text": text_of(each.content[-1:])}
-            for each in waiting
-            if each.source == "user" and each.sender is None
+            {"key": message.key, "mode": message.mode, "text": text_of(message.content[-1:])}
+            for message in waiting
+            if message.source == "user" and message.sender is None
         ]
 
     def _deliver(self, mode: str) -> list[Input]:

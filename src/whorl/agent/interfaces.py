@@ -47,8 +47,8 @@ class Subagents(ABC):
         """
 
     @abstractmethod
-    async def call_on(self, child: str, errand: Callable[[AgentState], Awaitable[T]]) -> T:
-        """Call `errand` with a sub-agent, which is loaded for it if need be."""
+    async def call_on(self, child: str, work: Callable[[AgentState], Awaitable[T]]) -> T:
+        """Call `work` with a sub-agent, which is loaded for it if need be."""
 
     @abstractmethod
     async def interrupt(self, child: str) -> None:
@@ -124,7 +124,7 @@ class FileUndo(ABC):
 
     @abstractmethod
     def undoable_folder(self) -> Path | None:
-        """Return the most of the project that cells may change unasked. Ask the root's."""
+        """Return the largest part of the project that cells may change unasked. Ask the root agent."""
 
     @abstractmethod
     async def before_outside_work(self) -> None:
@@ -152,4 +152,4 @@ class SlashAliases(ABC):
 
     @abstractmethod
     def slash_aliases(self) -> dict[str, SlashAlias]:
-        """Return them by name."""
+        """Return the aliases by name."""

@@ -19,6 +19,7 @@ _TIME_TO_MATCH = 5
 
 
 def check(schema: Schema) -> None:
+    """Raise `UsageError` unless this is a valid JSON schema."""
     import jsonschema
 
     try:
@@ -28,8 +29,9 @@ def check(schema: Schema) -> None:
 
 
 def problem(schema: Schema, encoded: str | bytes) -> str | None:
-    """Why this JSON does not fit, if it does not."""
-    if not re.search(r'"pattern(Properties)?":', written := json.dumps(schema)):
+    """Return why this JSON does not fit the schema, or None if it does."""
+    written = json.dumps(schema)
+    if not re.search(r'"pattern(Properties)?":', written):
         return _problem(schema, encoded)
     # A regular expression can take for ever, and holds every thread of its process meanwhile.
     given = written.encode() + b"\n" + (encoded.encode() if isinstance(encoded, str) else encoded)
@@ -45,7 +47,7 @@ def problem(schema: Schema, encoded: str | bytes) -> str | None:
 
 
 def main() -> None:
-    """`problem`, in a process that its own timer ends."""
+    """Do the work of `problem` in a process of its own, which a timer ends."""
     signal.setitimer(signal.ITIMER_PROF, _TIME_TO_MATCH)
     schema, _, encoded = sys.stdin.buffer.read().partition(b"\n")
     try:
@@ -70,7 +72,7 @@ def _problem(schema: Schema, encoded: str | bytes) -> str | None:
 
 
 def json_in(text: str) -> str:
-    """Models put fences and words around it."""
+    """Return the JSON in a model's answer, without the fences and words around it."""
     fenced = re.findall(r"```(?:json)?[^\S\n]*\n(.*?)```", text, re.DOTALL)
     for candidate in (text, *reversed(fenced), *_spans(text)):
         with contextlib.suppress(ValueError, RecursionError):
@@ -80,11 +82,12 @@ def json_in(text: str) -> str:
 
 
 def _spans(text: str) -> Iterator[str]:
-    """From the first bracket to the last of its kind, and the same in what follows."""
+    """Yield the text from the first bracket to the last of its kind, and then the same in what follows."""
     end = 0
     while True:
         pairs = ((text.find(opening, end), text.rfind(closing) + 1) for opening, closing in ("{}", "[]"))
-        if not (found := [(start, stop) for start, stop in pairs if 0 <= start < stop]):
+        found = [(start, stop) for start, stop in pairs if 0 <= start < stop]
+        if not found:
             return
         start, end = min(found)
         yield text[start:end]

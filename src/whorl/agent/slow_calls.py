@@ -8,10 +8,12 @@ from whorl.agent.turn import Turn
 from whorl.core.tasks import Tally
 from whorl.kernel.zygote import KernelError
 
-_TIME_FOR_NEWS = 5.0
+_TIME_TO_REPORT = 5.0
 
 
 class SlowCalls:
+    """Counts a feature's slow calls, so that the agent can wait for them before it ends."""
+
     def __init__(self, agent: Agent) -> None:
         self.running = Tally()
         self.may_have_failed = False
@@ -22,8 +24,9 @@ class SlowCalls:
         if self._agent.log.fold(Turn).halt:
             return
         await self.running.none_left()
-        if self.may_have_failed and (kernel := self._agent.cells.kernel):
+        kernel = self._agent.cells.kernel
+        if self.may_have_failed and kernel:
             # It answers in order, so its report comes before this answer.
             with contextlib.suppress(KernelError, TimeoutError):
-                await asyncio.wait_for(kernel.request("os:getpid", {}), _TIME_FOR_NEWS)
+                await asyncio.wait_for(kernel.request("os:getpid", {}), _TIME_TO_REPORT)
         self.may_have_failed = False

@@ -61,14 +61,15 @@ class AgentState:
     """Its caller's resource limits and priorities."""
     parent: Self | None = None
     one_shot: bool = False
-    """It ends when it has answered, as with `-p`."""
+    """Whether it ends when it has answered, as with `-p`."""
     mcp_servers: Mapping[str, object] = field(default_factory=dict)
-    """Those that its client brought."""
+    """The MCP servers that its client brought."""
     features: Sequence[AnyFeature] = field(init=False)
     commands: Commands = field(init=False)
 
     def __post_init__(self) -> None:
-        parent, header = self.parent, self.log.header
+        parent = self.parent
+        header = self.log.header
         self.depth: int = parent.depth + 1 if parent else 0
         self.limits: Limits = parent.limits if parent else Limits(self.settings)
         self.secrets = self.log.secrets

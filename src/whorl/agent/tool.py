@@ -29,7 +29,7 @@ IPYTHON = Tool(
     },
 )
 
-_SHAPE = 'Nothing ran. Call ipython with {"code": "..."} and, if you like, "timeout" in seconds.'
+_HOW_TO_CALL = 'Nothing ran. Call ipython with {"code": "..."} and, if you like, "timeout" in seconds.'
 
 
 class Cell(Struct, frozen=True):
@@ -38,20 +38,20 @@ class Cell(Struct, frozen=True):
 
 
 def parse(call: ToolCall) -> Cell:
-    """Raises `UsageError` with words for the model."""
+    """Return the cell that a call asks for. Raises `UsageError` with words for the model."""
     if call.name != IPYTHON.name:
-        raise UsageError(f"There is no tool named {call.name!r}. {_SHAPE}")
+        raise UsageError(f"There is no tool named {call.name!r}. {_HOW_TO_CALL}")
     try:
         arguments = json.loads(call.arguments, strict=False)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"The arguments are not valid JSON: {error}. {_SHAPE}") from None
+        raise UsageError(f"The arguments are not valid JSON: {error}. {_HOW_TO_CALL}") from None
     if not isinstance(arguments, dict) or not isinstance(arguments.get("code"), str):
-        raise UsageError(f'The arguments have no "code" string. {_SHAPE}')
+        raise UsageError(f'The arguments have no "code" string. {_HOW_TO_CALL}')
     timeout = arguments.get("timeout")
     try:
         seconds = float(timeout or 0)
     except (TypeError, ValueError, OverflowError):
         seconds = math.nan
     if not 0 <= seconds < math.inf:
-        raise UsageError(f"The timeout {timeout!r} is not a positive number. {_SHAPE}")
+        raise UsageError(f"The timeout {timeout!r} is not a positive number. {_HOW_TO_CALL}")
     return Cell(scrub(arguments["code"]), seconds or None)

@@ -1,4 +1,4 @@
-"""What is done about a reply that stops early, in a turn and in a side call alike."""
+"""Continuing a reply that the output limit cut off, in a turn and in a side call alike."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -10,11 +10,11 @@ from whorl.models.request import Request, Response
 GO_ON = "Your reply was cut off by the output limit. Go on from exactly where it stopped, repeating nothing."
 _MOST_PIECES = 8
 _MOST_IF_EMBEDDED = 2
-"""Each takes minutes, and a small model that writes so much is usually rambling."""
+"""An embedded model's piece takes minutes, and one that writes so much is usually rambling."""
 
 
 def most_pieces(is_embedded: bool) -> int:
-    """How many cut replies in a row it takes to give up."""
+    """Return how many cut replies in a row it takes to give up."""
     return _MOST_IF_EMBEDDED if is_embedded else _MOST_PIECES
 
 

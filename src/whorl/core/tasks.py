@@ -85,6 +85,12 @@ async def unless(event: asyncio.Future[Any], work: Awaitable[T]) -> T | None:
         await stop(task)
 
 
+async def ends_within(task: asyncio.Future[Any], seconds: float) -> bool:
+    """Wait for a task without cancelling it, and return whether it has ended in time."""
+    done, _ = await asyncio.wait([task], timeout=seconds)
+    return bool(done)
+
+
 async def stop(*tasks: asyncio.Future[Any] | None) -> None:
     """Cancel tasks, and wait while they clean up."""
     running = [task for task in tasks if task and not task.done()]

@@ -1,1 +1,1 @@
-"""The daemon that owns every live session of a home, its keeper, its protocol and its client."""
+"""The daemon that owns every live session of a home, its keeper and its protocol. Start at `server.py`."""

@@ -10,6 +10,8 @@ _BACKLOG = 1 << 20
 
 
 class ClientWriter:
+    """Writes JSON lines to a client without waiting, and tells when the client has fallen behind."""
+
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
 
@@ -30,6 +32,9 @@ class ClientWriter:
     def send_entry(self, session: str, line: bytes) -> None:
         """Send an entry that is JSON already."""
         self._write(b'{"session":%b,"entry":%b}' % (msgspec.json.encode(session), line.rstrip()))
+
+    def close(self) -> None:
+        self._writer.close()
 
     def _write(self, line: bytes) -> None:
         if not self._writer.is_closing():

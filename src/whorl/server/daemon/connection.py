@@ -17,15 +17,18 @@ LONGEST_LINE = 64 << 20
 
 _logger = logging.getLogger(__name__)
 _ABANDONED_WITH_THE_CLIENT = (methods.wait.name, methods.run_command.name, methods.watch.name)
-"""The rest run to their end, since half of an opening would leave a log locked."""
+"""The rest run to their end, since a half-opened session would leave a log locked."""
 
 
 class Connection:
+    """Reads a client's requests, and runs each in a task of its own."""
+
     def __init__(
         self, daemon: DaemonControl, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self.client = ClientWriter(writer)
-        self._daemon, self._reader, self._writer = daemon, reader, writer
+        self._daemon = daemon
+        self._reader = reader
         self._methods = Methods(daemon, self.client)
         self._commands = Commands([self._methods])
         self._requests: dict[asyncio.Task[None], str] = {}
@@ -54,12 +57,11 @@ class Connection:
         except OSError:
             pass
         finally:
-            self._writer.close()
-            # A `send` may be waiting for room on the disk, and its client repeats it to the next daemon.
-            abandoned = (
-                *_ABANDONED_WITH_THE_CLIENT,
-                *([methods.send.name] if self._daemon.is_ending else []),
-            )
+            self.client.close()
+            abandoned = list(_ABANDONED_WITH_THE_CLIENT)
+            if self._daemon.is_ending:
+                # A `send` may be waiting for room on the disk, and its client repeats it to the next daemon.
+                abandoned.append(methods.send.name)
             await stop(*(task for task, name in self._requests.items() if name in abandoned))
             if self._requests:
                 await asyncio.wait(list(self._requests))
@@ -68,7 +70,7 @@ class Connection:
                 await self._methods.close()
 
     def hang_up(self) -> None:
-        self._writer.close()
+        self.client.close()
         self._reader.set_exception(ConnectionAbortedError())
 
     async def _receive(self) -> dict[str, Any] | None:
@@ -93,16 +95,20 @@ class Connection:
             result = await self._commands.call(request["method"], request["params"])
             self.client.send({"id": request["id"], "result": result})
         except Exception as error:
-            if not isinstance(error, WhorlError | OSError):
-                _logger.exception("In a client's request")
-            kind = "usage" if isinstance(error, UsageError) else "failed"
-            message = str(error) if isinstance(error, WhorlError | OSError) else repr(error)
-            described = {"kind": kind, "message": message}
-            for cause, error_type in ERROR_CAUSES.items():
-                if isinstance(error, error_type):
-                    described["cause"] = cause
-            self.client.send({"id": request["id"], "error": described})
+            self.client.send({"id": request["id"], "error": _describe(error)})
 
     def _answered(self, task: asyncio.Task[None]) -> None:
         del self._requests[task]
         self._daemon.sessions.changed.fire()
+
+
+def _describe(error: Exception) -> dict[str, str]:
+    """Return an error as the protocol sends it, and log it if it was unexpected."""
+    described = {"kind": "usage" if isinstance(error, UsageError) else "failed", "message": str(error)}
+    if not isinstance(error, WhorlError | OSError):
+        _logger.exception("In a client's request")
+        described["message"] = repr(error)
+    for cause, error_type in ERROR_CAUSES.items():
+        if isinstance(error, error_type):
+            described["cause"] = cause
+    return described

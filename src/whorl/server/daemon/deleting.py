@@ -23,7 +23,7 @@ class Deleted(Struct):
     log: str
     updated: float
     kept: list[str] = []
-    """A sentence on each thing of its that stays."""
+    """A sentence on each thing that was not deleted with it."""
 
 
 async def delete(sessions: LiveSessions, logs: Sequence[Path], force: bool, dry_run: bool) -> list[Deleted]:
@@ -34,7 +34,7 @@ async def delete(sessions: LiveSessions, logs: Sequence[Path], force: bool, dry_
             await asyncio.to_thread(deletion.check, log, sessions.host.home)
         if not force:
             _refuse_running(sessions, log)
-    chosen = [_describe(await _row(sessions, log)) for log in logs]
+    chosen = [_describe(await listing.row_or_blank(sessions, log)) for log in logs]
     if dry_run:
         return chosen
     try:
@@ -90,17 +90,9 @@ async def _withdraw(sessions: LiveSessions, log: Path) -> None:
 
 
 async def _free(sessions: LiveSessions, folder: Path, chosen: list[Deleted]) -> None:
-    host = sessions.host
-    kept = await host.free_withdrawn(folder)
+    kept = await sessions.host.free_withdrawn(folder)
     for session in chosen:
         session.kept += kept.get(session.id, [])
-
-
-async def _row(sessions: LiveSessions, log: Path) -> listing.Row:
-    try:
-        return await listing.row(sessions, log)
-    except (UsageError, OSError):
-        return listing.unreadable(log)
 
 
 def _describe(row: listing.Row) -> Deleted:

@@ -15,7 +15,7 @@ from whorl.core import files
 from whorl.core.text import scrub
 from whorl.server.host.open_request import OpenRequest
 
-_OF_A_LOGIN = re.compile(
+_LOGIN_VARIABLE = re.compile(
     r"""
     # Shells, and how they show things
       _|PWD|OLDPWD|SHLVL|PS[0-4]|PROMPT\w*|HIST(SIZE|FILESIZE|CONTROL|FILE)
@@ -56,22 +56,25 @@ _FILE = "environment.json"
 
 
 class KeptEnvironment(Struct, frozen=True, kw_only=True):
+    """An environment with each possible secret replaced by a salted hash."""
+
     plain: dict[str, str]
     """The variables whose values cannot be secrets."""
     salt: str
     digests: dict[str, str]
-    """Of the other variables' values."""
-    of_the_login: list[str] = []
+    """The hashes of the other variables' values."""
+    of_the_login: list[str] = []  # the names of the login variables
     key_digests: dict[str, str] = {}
-    """Of the keys that were given with `--api-key`, by provider."""
+    """The hashes of the keys that were given with `--api-key`, by provider."""
     has_mcp_servers: bool = False
     umask: int | None = None
     limits: dict[str, list[int]] = {}
 
     @classmethod
     def of(cls, request: OpenRequest) -> "KeptEnvironment":
-        """This blocks."""
-        salt, env = os.urandom(16).hex(), _without_the_login(request.env)
+        """Return what may be kept of a request's environment. This blocks."""
+        salt = os.urandom(16).hex()
+        env = _without_login_variables(request.env)
         plain = {name: value for name, value in env.items() if _is_plain(name, value, env.get("HOME", ""))}
         return cls(
             plain=plain,
@@ -98,7 +101,7 @@ class KeptEnvironment(Struct, frozen=True, kw_only=True):
         return missing
 
     def rebuilt(self, offered: Mapping[str, str], log: str, unlisted: bool) -> OpenRequest:
-        """Return what loads the session as it was. Nothing may be `missing`."""
+        """Return the request that loads the session as it was. Nothing may be `missing`."""
         taken = {name: offered[name] for name in (*self.digests, *self.of_the_login) if name in offered}
         return OpenRequest(
             cwd="/",
@@ -112,15 +115,15 @@ class KeptEnvironment(Struct, frozen=True, kw_only=True):
 
     def differences(self, env: Mapping[str, str], with_new: bool) -> str:
         """Return, in words, how `env` differs from this environment. It is empty if it does not."""
-        before, now = {*self.plain, *self.digests}, set(_without_the_login(env))
+        before = {*self.plain, *self.digests}
+        now = set(_without_login_variables(env))
         kinds = {
             "No longer set": before - now,
             "Changed": {name for name in before & now if not self._has_value(name, env)},
             "New": now - before if with_new else set(),
         }
-        return scrub(
-            " ".join(f"{kind}: {', '.join(sorted(names))}." for kind, names in kinds.items() if names)
-        )
+        sentences = [f"{kind}: {', '.join(sorted(names))}." for kind, names in kinds.items() if names]
+        return scrub(" ".join(sentences))
 
     def _has_value(self, name: str, env: Mapping[str, str]) -> bool:
         if name in self.plain:
@@ -141,23 +144,23 @@ def last_used(folder: Path) -> KeptEnvironment | None:
 
 
 def remember(folder: Path, environment: KeptEnvironment) -> None:
-    """Keep it for `last_used`, unless the disk is full. This blocks."""
+    """Save an environment for `last_used`, unless the disk is full. This blocks."""
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, exist_ok=True)
         files.replace(folder / _FILE, json.dumps(msgspec.to_builtins(environment)).encode(), durable=False)
 
 
-def _without_the_login(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not _OF_A_LOGIN.fullmatch(name)}
+def _without_login_variables(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not _LOGIN_VARIABLE.fullmatch(name)}
 
 
 def _is_plain(name: str, value: str, home: str) -> bool:
-    def is_a_place(text: str) -> bool:
+    def is_local_path(text: str) -> bool:
         return os.path.isabs(text) and (os.path.exists(text) or bool(home and text.startswith(f"{home}/")))
 
     if _NEVER_SECRET.fullmatch(name) or value.lower() in _SWITCHES:
         return True
-    return all(is_a_place(part) for part in value.split(os.pathsep) if part)
+    return all(is_local_path(part) for part in value.split(os.pathsep) if part)
 
 
 def _digest(salt: str, value: str) -> str:

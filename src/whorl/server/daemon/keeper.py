@@ -9,30 +9,32 @@ A daemon is sent one line, a JSON object of all that is kept, and then sends lin
     {"done": true}                  it is exiting on purpose
 """
 
-import _socket
+import contextlib
+import json
 import os
+import signal
+import socket
 import sys
 import time
-
-# The rest is imported only once the first daemon is on its way, since a cold start waits for that.
 
 _MOST_FAILED_STARTS = 8
 _LONGEST_BACK_OFF = 5.0
 _STEADY = 30.0
+"""Seconds after which a daemon's exit no longer counts as one more crash in a row."""
 
 
 class Keeper:
+    """Starts a daemon again whenever it exits, until one says that it is done."""
+
     def __init__(self, listener: int, lock: int, command: list[str]) -> None:
-        self._descriptors, self._command = (listener, lock), command
+        self._descriptors = (listener, lock)
+        self._command = command
         self._kept: dict[str, object] = {}
         self._pid = 0
         self._done = False
 
     def run(self, channel: int | None) -> int:
         channel = channel or self._start()
-        import contextlib
-        import signal
-
         for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(ending, self._end)
         crashes = failed_starts = 0
@@ -53,7 +55,7 @@ class Keeper:
         return 0
 
     def _start(self) -> int:
-        ours, theirs = (end.detach() for end in _socket.socketpair())
+        ours, theirs = (end.detach() for end in socket.socketpair())
         os.set_inheritable(theirs, True)
         arguments = [*self._command, *map(str, (*self._descriptors, theirs))]
         try:
@@ -65,10 +67,7 @@ class Keeper:
         return ours
 
     def _follow(self, channel: int) -> bool:
-        """Until the daemon is gone. Returns whether it came up."""
-        import contextlib
-        import json
-
+        """Read a daemon's lines until it is gone, and return whether it came up."""
         came_up = False
         with open(channel, "rb") as lines, contextlib.suppress(OSError, ValueError):
             # A daemon that replaced its keeper may be gone already, and what it sent still counts.
@@ -77,7 +76,8 @@ class Keeper:
             for line in lines:
                 match json.loads(line):
                     case {"pid": pid}:
-                        self._pid, came_up = pid, True
+                        self._pid = pid
+                        came_up = True
                     case {"id": name, "value": None}:
                         self._kept.pop(name, None)
                     case {"id": name, "value": value}:
@@ -89,9 +89,6 @@ class Keeper:
         return came_up
 
     def _end(self, *_: object) -> None:
-        import contextlib
-        import signal
-
         self._done = True
         if self._pid:
             with contextlib.suppress(OSError):

@@ -13,8 +13,12 @@ from whorl.client import launch
 from whorl.core import processes
 from whorl.server.host.open_request import OpenRequest
 
+_RESTART_PAUSE = 0.2
+
 
 class KeeperChannel:
+    """Has the keeper hold the request that loads each live session, with its environment and keys."""
+
     def __init__(self, listener: int, lock: int) -> None:
         self._descriptors = (listener, lock)
         self._kept: dict[str, Any] = {}
@@ -25,7 +29,7 @@ class KeeperChannel:
             self._kept = json.loads(await self._reader.readline())
         self._send(pid=os.getpid())
 
-    def request(self, session: str) -> OpenRequest | None:
+    def kept(self, session: str) -> OpenRequest | None:
         try:
             # Field by field, since another version may have written it, and the environment may not be UTF-8.
             kept = self._kept[session]
@@ -41,20 +45,25 @@ class KeeperChannel:
         if self._kept.pop(session, None):
             self._send(id=session, value=None)
 
-    async def last_word(self, successor: list[str] | None) -> None:
-        self._send(command=successor) if successor else self._send(done=True)
+    async def announce_exit(self, successor: list[str] | None) -> None:
+        """Tell the keeper which daemon to start next, or that it is to start none."""
+        if successor:
+            self._send(command=successor)
+        else:
+            self._send(done=True)
         with contextlib.suppress(OSError):
             self._writer.transport.set_write_buffer_limits(0)
             await self._writer.drain()
 
     async def watch(self) -> None:
+        """Start a new keeper whenever the present one dies."""
         while True:
             with contextlib.suppress(OSError):
                 await self._reader.read()
             self._writer.close()
             ours, theirs = socket.socketpair()
             with theirs:
-                self._keeper = processes.start_blocking(
+                self._process = processes.start_blocking(
                     launch.keeper_command(*self._descriptors, theirs.fileno()),
                     pass_fds=[*self._descriptors, theirs.fileno()],
                 )
@@ -62,7 +71,7 @@ class KeeperChannel:
             self._send(pid=os.getpid())
             for session, value in self._kept.items():
                 self._send(id=session, value=value)
-            await asyncio.sleep(0.2)  # or a keeper that cannot start would be started without pause
+            await asyncio.sleep(_RESTART_PAUSE)  # in case a keeper cannot start
 
     def _send(self, **message: Any) -> None:
         if not self._writer.is_closing():

@@ -24,6 +24,8 @@ _ORDER = ("running", "idle", "inactive")
 
 
 class Row(Struct, frozen=True):
+    """One session in a list."""
+
     id: str
     state: State
     name: str | None
@@ -42,36 +44,37 @@ class Row(Struct, frozen=True):
     problem: str | None
     """Why it stopped, or was not restarted."""
     cause: HaltCause | None
-    """Of the problem, if that is known."""
+    """The problem's cause, if that is known."""
     schedules: list[dict[str, Any]]
     activity: str = ""
     agents: list[SubagentRow] = []
-    """Of a live session, the sub-agents at work and the last few to finish."""
+    """A live session's sub-agents that are at work, and the last few to finish."""
 
 
 async def rows(sessions: LiveSessions, folder: Path | None) -> list[Row]:
-    """Those of one folder or, by default, those of the home and every live one."""
-    paths = {*map(Path, (record.log for record in sessions.parked.values() if not record.unlisted))}
-    live = {each.session.agent.log.path: each for each in sessions.live.values() if not each.session.unlisted}
+    """List the sessions of one folder or, by default, those of the home and every live one."""
+    parked = {Path(record.log) for record in sessions.parked.values() if not record.unlisted}
+    found = live_rows(sessions)
+    loaded = {Path(row.log) for row in found}
 
     def stored() -> list[Row]:
-        found = []
+        read = []
         logs = (folder or sessions.host.home.sessions).resolve().glob("*.jsonl")
-        for path in {*logs, *paths} - live.keys():
+        for path in {*logs, *parked} - loaded:
             try:
-                found.append(_stored(sessions, path))
+                read.append(_stored(sessions, path))
             except (OSError, UsageError) as error:
                 if folder is None and os.path.exists(path):  # a user's own folder may hold other files
-                    found.append(unreadable(path, str(error)))
-        return found
+                    read.append(_blank(path, str(error)))
+        return read
 
-    found = [*map(_live, live.values()), *await asyncio.to_thread(stored)]
-    found = [each for each in found if folder is None or Path(each.log).parent == folder]
-    return sorted(found, key=lambda each: (_ORDER.index(each.state), -each.updated))
+    found += await asyncio.to_thread(stored)
+    found = [row for row in found if folder is None or Path(row.log).parent == folder]
+    return sorted(found, key=lambda row: (_ORDER.index(row.state), -row.updated))
 
 
 def live_rows(sessions: LiveSessions) -> list[Row]:
-    return [_live(each) for each in sessions.live.values() if not each.session.unlisted]
+    return [_live(live) for live in sessions.live.values() if not live.session.unlisted]
 
 
 async def row(sessions: LiveSessions, path: Path) -> Row:
@@ -79,14 +82,22 @@ async def row(sessions: LiveSessions, path: Path) -> Row:
     return _live(live) if live else await asyncio.to_thread(_stored, sessions, path)
 
 
-def unreadable(path: Path, problem: str | None = None) -> Row:
-    """For a log that is damaged, or was deleted as its session stopped."""
+async def row_or_blank(sessions: LiveSessions, path: Path) -> Row:
+    """Return a session's row, or a blank one if its log is damaged or was deleted as it stopped."""
+    try:
+        return await row(sessions, path)
+    except (UsageError, OSError):
+        return _blank(path)
+
+
+def _blank(path: Path, problem: str | None = None) -> Row:
     made = _row(Header(id=path.stem, cwd="", time=0), path, SessionSummary(), "inactive")
     return replace(made, problem=problem)
 
 
 def _live(live: LiveSession) -> Row:
-    session, log = live.session, live.session.agent.log
+    session = live.session
+    log = session.agent.log
     state: State = "running" if session.is_occupied else "idle"
     made = _row(log.header, log.path, log.fold(SessionSummary), state, session.agent.bill)
     return replace(made, activity=session.agent.activity.text, agents=subagent_tree.live(session.agent))
@@ -100,23 +111,23 @@ def _stored(sessions: LiveSessions, path: Path) -> Row:
     return replace(made, problem=parked.problem, cause=parked.cause) if parked and parked.problem else made
 
 
-def _row(header: Header, path: Path, facts: SessionSummary, state: State, bill: Bill | None = None) -> Row:
-    bill = bill or facts.spend.total()
+def _row(header: Header, path: Path, summary: SessionSummary, state: State, bill: Bill | None = None) -> Row:
+    bill = bill or summary.spend.total()
     return Row(
         id=header.id,
         state=state,
-        name=facts.name or None,
-        title=facts.title,
-        cwd=facts.location.directory(header),
+        name=summary.name or None,
+        title=summary.title,
+        cwd=summary.location.directory(header),
         log=str(path),
-        model=facts.model,
-        updated=facts.updated or header.time,
-        cursor=facts.cursor,
+        model=summary.model,
+        updated=summary.updated or header.time,
+        cursor=summary.cursor,
         tokens=bill.tokens,
         cost=bill.whole_cost,
         seconds=bill.seconds,
         subagents=bill.agents,
-        problem=facts.halt.text if facts.halt else None,
-        cause=facts.halt.cause if facts.halt else None,
-        schedules=[each.describe(facts.halt) for each in facts.schedule_state.schedules.values()],
+        problem=summary.halt.text if summary.halt else None,
+        cause=summary.halt.cause if summary.halt else None,
+        schedules=[schedule.describe(summary.halt) for schedule in summary.schedule_state.schedules.values()],
     )

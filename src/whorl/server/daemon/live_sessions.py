@@ -17,7 +17,7 @@ from whorl.core.log import session_summary
 from whorl.core.log.entries import Entry, Notice
 from whorl.core.log.schedules import ScheduleState
 from whorl.core.log.store import Log
-from whorl.core.tasks import Signal
+from whorl.core.tasks import Signal, ends_within
 from whorl.features.schedules.feature import Schedules
 from whorl.server.daemon import environment
 from whorl.server.daemon.keeper_channel import KeeperChannel
@@ -41,27 +41,44 @@ _logger = logging.getLogger(__name__)
 
 
 class LiveSession(Struct, eq=False):
+    """A loaded session, and what decides when it is unloaded."""
+
     session: Session
     one_shot: bool
     owner: object | None
     """The connection of a one-shot session's client. None after a crash, until the client is back."""
     since: float
     """When it was loaded or, unless it is an orphan, last did anything."""
-    left: Signal = field(default_factory=Signal)
+    unloaded: Signal = field(default_factory=Signal)
+
+    @property
+    def path(self) -> Path:
+        return self.session.agent.log.path
 
     @property
     def is_orphan(self) -> bool:
+        """Whether it is a one-shot session whose client has not come back since a crash."""
         return self.one_shot and self.owner is None
+
+    @property
+    def due(self) -> float | None:
+        """When it is to be unloaded, as things stand."""
+        if self.is_orphan:
+            return self.since + ORPHAN_GRACE
+        stays = self.owner or self.session.is_occupied or self.session.is_scheduled
+        return None if stays else self.since + IDLE_UNLOAD
 
 
 class LiveSessions:
-    """What changes a session's residence must not be cancelled, and holds that log's `lock`."""
+    """The loaded and the parked sessions. Loading or unloading holds the log's `lock`, uncancelled."""
 
     def __init__(self, host: Host, records: Records, keeper: KeeperChannel) -> None:
-        self.host, self.records, self.keeper = host, records, keeper
+        self.host = host
+        self.records = records
+        self.keeper = keeper
         self.live: dict[str, LiveSession] = {}
         self.parked: dict[str, Record] = {}
-        """Those that recovery could not restart, or has yet to."""
+        """The sessions that recovery could not restart, or has yet to."""
         self.watches = Watches()
         self.changed = Signal()
         self._locks = weakref.WeakValueDictionary[Path, asyncio.Lock]()
@@ -71,24 +88,28 @@ class LiveSessions:
         return self._locks.setdefault(path, asyncio.Lock())
 
     async def locate(self, request: OpenRequest) -> Path | None:
-        """The log that `request` continues. Live ones are found whichever folder they are in."""
+        """Return the log that a request continues. A live one is found in whichever folder it is."""
         if request.resume is None and not request.latest:
             return self.host.locate(request)  # which looks at one name
         known = {name: Path(record.log) for name, record in self.parked.items()}
-        known |= {name: each.session.agent.log.path for name, each in self.live.items()}
+        known |= {name: live.path for name, live in self.live.items()}
         if request.resume in known:
             return known[request.resume]
         return await asyncio.to_thread(self.host.locate, request, list(known.values()))
 
     def at(self, path: Path) -> LiveSession | None:
-        return next((each for each in self.live.values() if each.session.agent.log.path == path), None)
+        return next((live for live in self.live.values() if live.path == path), None)
 
     def parked_at(self, path: Path) -> str | None:
         return next((name for name, record in self.parked.items() if Path(record.log) == path), None)
 
     async def open(self, request: OpenRequest, owner: object) -> tuple[Session, bool]:
-        """With the caller's environment and flags. One that is at work is only joined: True says so."""
-        if (path := await self.locate(request)) is None:
+        """Load a session with the caller's environment and flags, or only join one that is at work.
+
+        Return it, and whether it was only joined.
+        """
+        path = await self.locate(request)
+        if path is None:
             return await self.load(request, owner), False
         async with self.lock(path):
             await self._follow_move(path, request)
@@ -110,12 +131,14 @@ class LiveSessions:
             return await self.load(request.of_log(path), owner, is_chosen=True), False
 
     async def join(self, request: OpenRequest, owner: object) -> Session:
-        """A live session as it is, and any other with the caller's environment."""
-        if (path := await self.locate(request)) is None:
+        """Return a live session as it is, or load it with the caller's environment."""
+        path = await self.locate(request)
+        if path is None:
             raise UsageError("Name the session to join.")
         async with self.lock(path):
             await self._follow_move(path, request)
-            if (live := self.at(path)) is None:
+            live = self.at(path)
+            if live is None:
                 return await self.load(request.of_log(path), owner)
             if request.one_shot and live.is_orphan:
                 live.owner = owner
@@ -127,11 +150,12 @@ class LiveSessions:
         if live is None or live.one_shot or live.session.is_occupied:
             return
         log = live.session.agent.log
-        if new := moving.destination(log.header, log.fold(session_summary.SessionSummary).location, request):
+        location = log.fold(session_summary.SessionSummary).location
+        if new := moving.destination(log.header, location, request):
             await self.unload(live, for_now=True)
             await self.load(replace(live.session.reopening, cwd=str(new), is_cwd_chosen=True), None)
 
-    def check_return(self, path: Path, request: OpenRequest) -> None:
+    def check_reconnection(self, path: Path, request: OpenRequest) -> None:
         """Refuse a client that only reconnects, if it lacks what a parked session is waiting for."""
         name = self.parked_at(path)
         record = self.parked[name] if name else None
@@ -146,7 +170,7 @@ class LiveSessions:
     async def load(
         self, request: OpenRequest, owner: object | None, is_recorded: bool = False, is_chosen: bool = False
     ) -> Session:
-        """With `is_chosen`, the user means to bring this environment, so its new variables are no news."""
+        """Load a session. With `is_chosen` the user chose this environment, so new variables go untold."""
         out_of_reach = process_limits.make_room(request.limits)
         session = await self.host.open(request)
         try:
@@ -197,7 +221,7 @@ class LiveSessions:
             )
 
     async def unload(self, live: LiveSession, interrupt: bool = False, for_now: bool = False) -> None:
-        """With `for_now`, the next daemon loads it again."""
+        """Unload a session. With `for_now`, the next daemon loads it again."""
         session = live.session
         try:
             if interrupt and not for_now:
@@ -208,7 +232,7 @@ class LiveSessions:
             _logger.exception("In session %s", session.id)
         try:
             del self.live[session.id]
-            live.left.fire()
+            live.unloaded.fire()
             if not for_now:
                 self.forget(session.id)
             await self.host.unload(session, for_now)
@@ -231,7 +255,7 @@ class LiveSessions:
                 self.forget(name)
 
     async def reschedule(self, path: Path, change: Callable[[ScheduleState], list[Entry]]) -> None:
-        """It loads nothing, so it needs no model or key."""
+        """Change a session's schedules without loading it, so that no model or key is needed."""
         if live := self.at(path):
             agent = live.session.agent
             agent.append(*change(agent.log.fold(ScheduleState)))
@@ -244,22 +268,15 @@ class LiveSessions:
                 await log.close()
 
     async def release(self, owner: object) -> None:
-        """A one-shot session ends with its client."""
-        for live in [each for each in self.live.values() if each.owner is owner]:
-            await self.stop(live.session.agent.log.path)
+        """Stop the one-shot sessions of a client that has gone."""
+        for live in [live for live in self.live.values() if live.owner is owner]:
+            await self.stop(live.path)
 
     async def unload_if_due(self, live: LiveSession) -> None:
-        async with self.lock(live.session.agent.log.path):
-            due = self.due(live)
+        async with self.lock(live.path):
+            due = live.due
             if self.live.get(live.session.id) is live and due and due <= self.host.clock.now():
                 await self.unload(live, interrupt=live.is_orphan)
-
-    def due(self, live: LiveSession) -> float | None:
-        """When it is to be unloaded, as things stand."""
-        if live.is_orphan:
-            return live.since + ORPHAN_GRACE
-        stays = live.owner or live.session.is_occupied or live.session.is_scheduled
-        return None if stays else live.since + IDLE_UNLOAD
 
     def forget(self, session: str) -> None:
         self.parked.pop(session, None)
@@ -274,10 +291,10 @@ def tell_of_environment(agent: Agent, news: str) -> None:
 
 
 async def _interrupt(session: Session) -> None:
-    """It does not wait for room on a full disk. Closing the log then ends the attempt to write."""
+    """Interrupt a session, but do not wait out a full disk. Closing the log ends that write."""
     interrupting = asyncio.create_task(session.agent.interrupt())
     interrupting.add_done_callback(lambda task: task.cancelled() or task.exception())
-    while not (await asyncio.wait([interrupting], timeout=_LOG_PATIENCE))[0]:
+    while not await ends_within(interrupting, _LOG_PATIENCE):
         if not session.agent.log.is_synced:
             return
     interrupting.result()

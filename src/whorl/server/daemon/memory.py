@@ -5,6 +5,7 @@ bytes, so left to itself it would keep hundreds of them.
 """
 
 import asyncio
+import ctypes
 import gc
 
 _DELAY = 5.0
@@ -15,12 +16,10 @@ class Reclaimer:
         self._timer: asyncio.TimerHandle | None = None
 
     def soon(self) -> None:
-        """Once for all that unload meanwhile."""
+        """Collect garbage shortly, once for all the agents that unload meanwhile."""
         self._timer = self._timer or asyncio.get_running_loop().call_later(_DELAY, self._reclaim)
 
     def _reclaim(self) -> None:
-        import ctypes
-
         self._timer = None
         gc.collect()
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what is freed

@@ -6,8 +6,9 @@ import hmac
 import json
 import os
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from whorl.client import methods
 from whorl.client.address import GENERATION, PROTOCOL
 from whorl.core import process_limits
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.log import lines, naming, paging
+from whorl.core.log import index, lines, naming, paging
 from whorl.core.log.entries import Entry
 from whorl.core.log.lines import read_header
 from whorl.core.log.schedules import ScheduleState
@@ -35,17 +36,19 @@ from whorl.server.daemon.watch import encode_item
 from whorl.server.host import plugins
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest, as_path
-from whorl.server.host.session import Outcome, Session, give
+from whorl.server.host.session import Mode, Outcome, Session, queue_message
 
 
 class Methods:
-    """One client's view of the daemon."""
+    """The protocol's methods, for one client."""
 
     def __init__(self, daemon: DaemonControl, client: ClientWriter) -> None:
         self.is_greeted = False
-        self._daemon, self._sessions, self._client = daemon, daemon.sessions, client
+        self._daemon = daemon
+        self._sessions = daemon.sessions
+        self._client = client
         self._reopenings: dict[str, OpenRequest] = {}
-        """What loads each session that this client has taken up, unless that session ends with it."""
+        """The request that reloads each session that this client has opened, except one-shot ones."""
 
     @command(methods.hello)
     async def hello(
@@ -82,9 +85,10 @@ class Methods:
 
     @command(methods.join)
     async def join(self, opening: OpenRequest, again: bool = False) -> dict[str, Any]:
-        if again and (path := await self._sessions.locate(opening)):
+        path = await self._sessions.locate(opening) if again else None
+        if path:
             await self._recovered(path)
-            self._sessions.check_return(path, opening)
+            self._sessions.check_reconnection(path, opening)
         session = await self._sessions.join(opening, self)
         if again and session.is_unfinished:
             session.agent.start()
@@ -119,17 +123,16 @@ class Methods:
         session: str,
         text: str,
         attachments: tuple[Attachment, ...] = (),
-        mode: Literal["steer", "follow_up"] = "steer",
+        mode: Mode = "steer",
         key: str | None = None,
         agent: str | None = None,
     ) -> None:
+        deliver = partial(queue_message, text=text, attachments=attachments, mode=mode, key=key)
         async with self._loaded(session) as loaded:
             if agent is None:
-                await loaded.accept(text, attachments, mode, key)
+                await deliver(loaded.agent)
             else:
-                await subagent_tree.call_on(
-                    loaded.agent, agent, lambda child: give(child, text, attachments, mode, key)
-                )
+                await subagent_tree.call_on(loaded.agent, agent, deliver)
         await loaded.agent.log.sync()
 
     @command(methods.run_command)
@@ -154,7 +157,9 @@ class Methods:
     @command(methods.glance)
     async def glance(self, session: str, agent: str | None = None) -> dict[str, Any] | None:
         live = self._sessions.live.get(session)
-        found = live and (subagent_tree.loaded(live.session.agent, agent) if agent else live.session.agent)
+        found = live.session.agent if live else None
+        if found and agent:
+            found = subagent_tree.loaded(found, agent)
         return await found.feature(SessionInfo).glance() if found else None
 
     @command(methods.page)
@@ -173,14 +178,13 @@ class Methods:
 
     @command(methods.search)
     async def search(self, query: str, cwd: str, limit: Annotated[int, Meta(ge=1)] = 500) -> Any:
-        from whorl.core.log import index
-
         home = self._sessions.host.home
         return await asyncio.to_thread(index.search, home.index, [home.sessions], query, as_path(cwd), limit)
 
     @command(methods.family)
     async def family(self, log: str) -> list[subagent_tree.SubagentRow]:
-        if not (path := as_path(log)).name:
+        path = as_path(log)
+        if not path.name:
             raise UsageError(f"{log!r} is not a session's log.")
         return await asyncio.to_thread(subagent_tree.stored, path)
 
@@ -191,7 +195,7 @@ class Methods:
         outcome = Outcome("interrupted", "The session was stopped.")
         if live := self._sessions.live.get(session):
             waiting = live.session.wait(final, for_ticks=final and key is None)
-            outcome = await unless(live.left.next(), waiting) or outcome
+            outcome = await unless(live.unloaded.next(), waiting) or outcome
             earlier = live.session.agent.log.fold(Answers).earlier
             if key in earlier and outcome.status != "limit":
                 outcome = Outcome("finished", earlier[key])
@@ -208,11 +212,9 @@ class Methods:
 
     @command(methods.stop)
     async def stop(self, opening: OpenRequest) -> listing.Row:
-        await self._sessions.stop(path := await self._path(opening))
-        try:
-            return await listing.row(self._sessions, path)
-        except (UsageError, OSError):
-            return listing.unreadable(path)
+        path = await self._path(opening)
+        await self._sessions.stop(path)
+        return await listing.row_or_blank(self._sessions, path)
 
     @command(methods.rename)
     async def rename(self, opening: OpenRequest, name: str) -> listing.Row:
@@ -225,11 +227,13 @@ class Methods:
     @command(methods.unschedule)
     async def unschedule(self, opening: OpenRequest, schedule: str, pause: bool = False) -> None:
         def change(schedule_state: ScheduleState) -> list[Entry]:
-            if (found := schedule_state.schedules.get(schedule)) is None:
+            found = schedule_state.schedules.get(schedule)
+            if found is None:
                 return []
             return schedule_state.pausing(found) if pause else schedule_state.cancelling(found)
 
-        async with self._sessions.lock(path := await self._path(opening)):
+        path = await self._path(opening)
+        async with self._sessions.lock(path):
             await self._sessions.reschedule(path, change)
 
     @command(methods.delete)
@@ -260,7 +264,7 @@ class Methods:
         for record in list(self._sessions.parked.values()):
             async with self._sessions.lock(Path(record.log)):
                 pass  # recovery has dealt with it, so it counts below, and is stopped with the rest
-        working = [name for name, each in self._sessions.live.items() if each.session.is_occupied]
+        working = [name for name, live in self._sessions.live.items() if live.session.is_occupied]
         if working and not force:
             listed = f"{count(len(working), 'session')} at work: {', '.join(working[:8])}"
             raise WhorlError(f"The daemon has {listed}. To stop that too, add --force.")
@@ -272,8 +276,9 @@ class Methods:
 
     @contextlib.asynccontextmanager
     async def _loaded(self, session: str) -> AsyncIterator[Session]:
-        """With its lock, or a request could set it going while it unloads."""
-        sessions, reopening = self._sessions, self._reopenings.get(session)
+        """Yield a session, loaded again if need be, and locked so that it cannot unload meanwhile."""
+        sessions = self._sessions
+        reopening = self._reopenings.get(session)
         async with sessions.lock(Path((reopening or self._session(session).reopening).resume or "")):
             if reopening and session not in sessions.live:
                 agent = (await sessions.load(reopening, self)).agent
@@ -313,7 +318,8 @@ class Methods:
                 raise WhorlError(f"The session {name} was {record.problem}. `whorl send` starts it again.")
 
     async def _path(self, opening: OpenRequest) -> Path:
-        if (path := await self._sessions.locate(opening)) is None:
+        path = await self._sessions.locate(opening)
+        if path is None:
             raise UsageError("Name a session.")
         if not (self._sessions.at(path) or self._sessions.parked_at(path)):
             await asyncio.to_thread(read_header, path)

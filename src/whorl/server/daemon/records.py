@@ -17,6 +17,8 @@ VERSION = 1
 
 
 class Record(Struct, frozen=True, kw_only=True):
+    """What the next daemon needs to know of one live session."""
+
     version: int = VERSION
     log: str
     one_shot: bool = False
@@ -26,13 +28,13 @@ class Record(Struct, frozen=True, kw_only=True):
     env: dict[str, str] | None = None
     """Older records have only `PATH` and the like, or nothing if requests would then take another route."""
     crashes: int = 0
-    """Of the daemon, since the session last made progress."""
+    """The daemon's crashes since the session last made progress."""
     strikes: int = 0
-    """Those that came just after it alone was restarted."""
+    """The crashes that came just after this session alone was restarted."""
     problem: str | None = None
     """Why it was not restarted."""
     cause: HaltCause | None = None
-    """Of the problem: "credentials", or "internal" if the session was set aside for any other reason."""
+    """The problem's cause: "credentials", or "internal" if the session was set aside for any other reason."""
 
     def __post_init__(self) -> None:
         if self.problem and not self.cause:
@@ -40,7 +42,7 @@ class Record(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, request: OpenRequest) -> "Record":
-        """This blocks."""
+        """Return the record of the session that a request resumes. This blocks."""
         assert request.resume
         return cls(
             log=request.resume,
@@ -51,6 +53,8 @@ class Record(Struct, frozen=True, kw_only=True):
 
 
 class Records:
+    """A folder with one record for each session, named by its id."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -62,7 +66,7 @@ class Records:
         return found
 
     def write(self, session: str, record: Record) -> None:
-        """This blocks."""
+        """Save a record durably. This blocks."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         files.replace(self._path(session), json.dumps(msgspec.to_builtins(record)).encode())
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.core.errors import MissingKey, WhorlError
 from whorl.core.log.entries import CellResult, Entry
-from whorl.core.tasks import unless
+from whorl.core.tasks import ends_within, unless
 from whorl.server.daemon.environment import KeptEnvironment
 from whorl.server.daemon.live_sessions import LiveSessions, tell_of_environment
 from whorl.server.daemon.records import Record
@@ -31,7 +31,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Recovery:
-    """Sessions that have seen several crashes and no progress are restarted one at a time.
+    """Restarts the recorded sessions, one at a time if they have seen several crashes and no progress.
 
     That tells the one that causes the crashes from those that only suffer them.
     """
@@ -39,7 +39,7 @@ class Recovery:
     def __init__(self, sessions: LiveSessions, offered: Mapping[str, str]) -> None:
         """`offered` is the environment of the command that started the daemon."""
         self._sessions = sessions
-        self._alone = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
         sessions.parked = {
             name: self._with_environment(name, record, offered)
             for name, record in sessions.records.all().items()
@@ -50,8 +50,9 @@ class Recovery:
 
         That problem is not written down, since the next daemon's starter may have what this one lacks.
         """
-        keeper, kept = self._sessions.keeper, record.environment
-        if request := keeper.request(name):
+        keeper = self._sessions.keeper
+        kept = record.environment
+        if request := keeper.kept(name):
             return record if kept else replace(record, environment=KeptEnvironment.of(request), env=None)
         if kept is None or record.one_shot or record.problem or not os.path.exists(record.log):
             return record
@@ -62,7 +63,7 @@ class Recovery:
         return record
 
     def begin(self) -> list[asyncio.Task[None]]:
-        """One turn of the event loop later, each log is locked against clients until it is dealt with."""
+        """Start the recoveries. From the event loop's next turn, each locks its log against clients."""
         records = sorted(self._sessions.parked.items(), key=lambda pair: -pair[1].strikes)
         return [
             asyncio.create_task(self._recover(name, record)) for name, record in records if not record.problem
@@ -74,9 +75,10 @@ class Recovery:
             async with sessions.lock(Path(record.log)):
                 is_suspect = record.crashes >= _SUSPECT_AFTER
                 if is_suspect:
-                    await probation.enter_async_context(self._alone)
+                    await probation.enter_async_context(self._one_at_a_time)
                 counted = replace(record, crashes=record.crashes + 1, strikes=record.strikes + is_suspect)
-                if (agent := await self._restart(name, counted)) is None:
+                agent = await self._restart(name, counted)
+                if agent is None:
                     return
             live = sessions.live[name]
 
@@ -87,8 +89,7 @@ class Recovery:
 
             progress = asyncio.ensure_future(_progress(agent))
             try:
-                await asyncio.wait([progress], timeout=_PROBATION)
-                if not progress.done():
+                if not await ends_within(progress, _PROBATION):
                     await note(counted.crashes)
                     await probation.aclose()
                 await progress
@@ -97,7 +98,8 @@ class Recovery:
                 progress.cancel()
 
     async def _restart(self, name: str, record: Record) -> Agent | None:
-        sessions, request = self._sessions, self._sessions.keeper.request(name)
+        sessions = self._sessions
+        request = sessions.keeper.kept(name)
         if not Path(record.log).exists() or (record.one_shot and request is None):
             sessions.forget(name)  # if its client is still there, it brings the session back itself
             return None
@@ -133,7 +135,7 @@ def _parked(record: Record, error: Exception) -> Record:
 
 
 async def _progress(agent: Agent) -> None:
-    """Until a cell runs to its end, or the agent rests."""
+    """Return once a cell has run to its end, or the agent rests."""
     ran: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def on_entry(entry: Entry) -> None:

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import json
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from whorl.agent.agent import Agent
@@ -26,27 +28,19 @@ def encode_item(entry: Entry, describer: Describer) -> bytes:
     return json.dumps(items.encode(item), default=str).encode()
 
 
+@dataclass(eq=False)
 class Watch:
-    """One client's. It outlasts the session's unloading."""
+    """Sends one session's entries and events to one client. It outlasts the session's unloading."""
 
-    def __init__(
-        self,
-        watches: "Watches",
-        client: ClientWriter,
-        session: str,
-        path: Path,
-        after: int | None,
-        describer: Describer | None,
-    ) -> None:
-        """With no cursor `after`, it passes on only status lines and progress.
-
-        With a `describer`, it sends each entry's item in place of the entry.
-        """
-        self.client, self.session = client, session
-        self._watches, self._path, self._cursor = watches, path, after
-        self._describer = describer
-        self._catching_up: asyncio.Task[None] | None = None
-        self.catch_up()
+    client: ClientWriter
+    session: str
+    _path: Path
+    _cursor: int | None
+    """The last entry that the client has. With None, it gets only status lines and progress."""
+    _describer: Describer | None
+    """With one, each entry's item is sent in place of the entry."""
+    _durable_size: Callable[[str, int], int]
+    _catching_up: asyncio.Task[None] | None = None
 
     def on_entry(self, entry: Entry) -> None:
         if self._cursor is None or self._catching_up or entry.id <= self._cursor:
@@ -70,6 +64,7 @@ class Watch:
         self._catching_up = self._cursor = None
 
     def catch_up(self) -> None:
+        """Start to send what the client has missed, from the log's file."""
         if self._cursor is not None and not self._catching_up:
             self._catching_up = asyncio.create_task(self._read_file())
 
@@ -86,7 +81,8 @@ class Watch:
         with contextlib.suppress(OSError), self._path.open("rb") as file:
             offset = await asyncio.to_thread(lines.offset_after, file.fileno(), self._cursor)
             # Nothing is awaited between the last look at the size and going live, so no entry falls between.
-            while offset < (size := self._watches.durable_size(self.session, file.fileno())):
+            size = self._durable_size(self.session, file.fileno())
+            while offset < size:
                 await self.client.drained()
                 page, end = await asyncio.to_thread(_page, file.fileno(), offset, size)
                 for entry, line in page:
@@ -95,6 +91,7 @@ class Watch:
                 if end == offset:  # a half-written line, which the next opening drops
                     break
                 offset = end
+                size = self._durable_size(self.session, file.fileno())
         self._catching_up = None
 
     def _send(self, entry: Entry, line: bytes | None = None) -> None:
@@ -105,6 +102,8 @@ class Watch:
 
 
 class Watches:
+    """All clients' watches, and the loaded agents that feed them."""
+
     def __init__(self) -> None:
         self._by_session: dict[str, list[Watch]] = {}
         self._logs: dict[str, Log] = {}
@@ -113,12 +112,13 @@ class Watches:
         self, client: ClientWriter, session: str, path: Path, after: int | None, describer: Describer | None
     ) -> Watch:
         self.remove(client, session)
-        watch = Watch(self, client, session, path, after, describer)
+        watch = Watch(client, session, path, after, describer, self.durable_size)
+        watch.catch_up()
         self._by_session.setdefault(session, []).append(watch)
         return watch
 
     def of(self, session: str, client: ClientWriter | None = None) -> list[Watch]:
-        return [each for each in self._by_session.get(session, ()) if client in (None, each.client)]
+        return [watch for watch in self._by_session.get(session, ()) if client in (None, watch.client)]
 
     def remove(self, client: ClientWriter, session: str | None = None) -> None:
         for name in [session] if session else list(self._by_session):
@@ -129,6 +129,7 @@ class Watches:
                 self._by_session.pop(name, None)
 
     def connect(self, agent: Agent) -> None:
+        """Feed an agent's entries and events to its watches, and those of its sub-agents as they load."""
         name = agent.log.header.id
         self._logs[name] = agent.log
 
@@ -157,7 +158,9 @@ class Watches:
 
 
 def _page(descriptor: int, start: int, end: int) -> tuple[list[tuple[Entry, bytes]], int]:
-    page, reached = [], start
+    """Read about a page of whole lines. Return their entries, and the offset reached."""
+    page = []
+    reached = start
     for offset, line, head in lines.ordered(descriptor, start, end, 0):
         if not line.endswith(b"\n") or offset - start > _PAGE:
             break

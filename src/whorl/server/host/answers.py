@@ -11,7 +11,7 @@ _REMEMBERED = 256
 
 
 class Answers(Fold):
-    """Steering joins the exchange in hand. A user's message that is delivered at rest begins the next."""
+    """The answers to recent messages. A message delivered at rest begins an exchange; steering joins one."""
 
     turn: Turn = msgspec.field(default_factory=Turn)
     current: list[str] = []
@@ -22,16 +22,23 @@ class Answers(Fold):
     """How the latest exchange ended, if the agent has worked only on schedules' ticks since."""
 
     def apply(self, entry: Entry) -> None:
-        if isinstance(entry, Input) and entry.source == "user":
-            if not self.turn.wants_reply or self.ending is not None:
-                if isinstance(answer := self.turn.answer if self.ending is None else self.ending, str):
-                    self.earlier |= dict.fromkeys(self.current, answer)
-                self.current, self.ending = [], None
-                while len(self.earlier) > _REMEMBERED:
-                    del self.earlier[next(iter(self.earlier))]
-            self.current += [entry.key] if entry.key else []
-        elif isinstance(entry, Input) and entry.source != TICK:
-            self.ending = None
-        elif isinstance(entry, Input) and self.ending is None and not self.turn.wants_reply:
-            self.ending = self.turn.halt or self.turn.answer or ""
+        match entry:
+            case Input(source="user"):
+                if not self.turn.wants_reply or self.ending is not None:
+                    self._begin_exchange()
+                if entry.key:
+                    self.current.append(entry.key)
+            case Input() if entry.source != TICK:
+                self.ending = None
+            case Input() if self.ending is None and not self.turn.wants_reply:
+                self.ending = self.turn.halt or self.turn.answer or ""
         self.turn.apply(entry)
+
+    def _begin_exchange(self) -> None:
+        answer = self.turn.answer if self.ending is None else self.ending
+        if isinstance(answer, str):
+            self.earlier |= dict.fromkeys(self.current, answer)
+        self.current = []
+        self.ending = None
+        while len(self.earlier) > _REMEMBERED:
+            del self.earlier[next(iter(self.earlier))]

@@ -40,19 +40,12 @@ from whorl.server.host.open_request import Flags, OpenRequest
 from whorl.server.host.session import Session
 
 _ONE_SHOT_OUTAGE = 1800.0
-_FOLDS: tuple[type[Fold], ...] = (
-    Context,
-    Turn,
-    ProviderCount,
-    Flags,
-    Spend,
-    OpenCalls,
-    SessionSummary,
-    Answers,
-)
+_FOLDS: list[type[Fold]] = [Context, Turn, ProviderCount, Flags, Spend, OpenCalls, SessionSummary, Answers]
 
 
 class Host:
+    """Opens sessions from their logs, and unloads them."""
+
     def __init__(
         self,
         home: Home,
@@ -61,11 +54,12 @@ class Host:
         lender: "Host | None" = None,
         local: LocalServers | None = None,
     ) -> None:
-        """It uses the zygotes, connections and embedded models of a `lender`, and leaves them open."""
+        """With a `lender`, use its zygotes, connections and embedded models, and leave them open."""
         home.create()
-        self.home, self.clock = home, clock or Clock()
+        self.home = home
+        self.clock = clock or Clock()
         self.sessions: dict[str, Session] = {}
-        self._own = features
+        self._built_in = features
         self._storage = [kind for kind in features if issubclass(kind, StorageRole)]
         self._lender = lender
         preloads = list(kernel_code_of(features))
@@ -79,7 +73,8 @@ class Host:
     async def open(self, request: OpenRequest) -> Session:
         """Load or create a session. It does no work until it is sent something. Raises `UsageError`."""
         clock = Clock.from_environment(request.env) if "WHORL_CLOCK" in request.env else self.clock
-        log = await asyncio.to_thread(self._open_log, request, clock)
+        features, problems = await asyncio.to_thread(plugins.added_to, self._built_in)
+        log = await asyncio.to_thread(self._open_log, request, features, clock)
         try:
             if log.header.lineage:
                 raise UsageError(
@@ -88,7 +83,7 @@ class Host:
             if twin := self.sessions.get(log.header.id):
                 raise UsageError(f"{log.path} is a copy of {twin.agent.log.path}, which is open. Use --fork.")
             session_logs.note_folder(self.home, log.path.parent)
-            session = Session(await self._agent(log, request, clock), request)
+            session = Session(await self._make_agent(log, request, features, problems, clock), request)
         except BaseException:
             await self._release(log, keep=log.header.id not in self._created)
             raise
@@ -96,16 +91,16 @@ class Host:
         return session
 
     async def unload(self, session: Session, for_now: bool = False) -> None:
-        """An unlisted or unused session is deleted, unless it is only unloaded `for_now`."""
+        """Close a session. An unlisted or unused one is deleted, unless it is only unloaded `for_now`."""
         if self.sessions.pop(session.id, None):
             log = session.agent.log
-            unused = session.id in self._created and not (
+            is_unused = session.id in self._created and not (
                 log.fold(Queue).recent_keys
                 or log.fold(Context).past
                 or log.fold(SessionSummary).schedule_state.schedules
             )
             await session.agent.close()
-            await self._release(log, keep=for_now or not (session.unlisted or unused))
+            await self._release(log, keep=for_now or not (session.unlisted or is_unused))
 
     async def close(self) -> None:
         await asyncio.gather(*(self.unload(session) for session in list(self.sessions.values())))
@@ -122,8 +117,8 @@ class Host:
         return Catalog(self.home, env, self._transport, self.local, idle_timeout)
 
     def locate(self, request: OpenRequest, others: Sequence[Path] = ()) -> Path | None:
-        """The log that `request` continues, if any. `others` are logs to consider too. This blocks."""
-        cwd, folder = self._places(request)
+        """Return the log that a request continues, if any, looking among `others` too. This blocks."""
+        cwd, folder = self._cwd_and_folder(request)
         if request.resume is not None:
             return session_logs.find(folder, request.resume, cwd, others)
         if request.latest:
@@ -131,33 +126,32 @@ class Host:
         made = (self.home.unlisted.resolve() if request.unlisted else folder) / f"{request.id}.jsonl"
         return made if request.id and os.path.exists(made) else None
 
-    def _places(self, request: OpenRequest) -> tuple[Path, Path]:
+    def _cwd_and_folder(self, request: OpenRequest) -> tuple[Path, Path]:
         cwd = _directory(request.cwd, "The directory")
         return cwd, (cwd / os.path.expanduser(request.session_dir or self.home.sessions)).resolve()
 
-    def _open_log(self, request: OpenRequest, clock: Clock) -> Log:
-        cwd, folder = self._places(request)
-        self._features, self._problems = plugins.added_to(self._own)
-        self._folds = [*_FOLDS, *(fold for feature in self._features for fold in feature.folds)]
+    def _open_log(self, request: OpenRequest, features: plugins.Features, clock: Clock) -> Log:
+        cwd, folder = self._cwd_and_folder(request)
+        folds = _FOLDS + [fold for feature in features for fold in feature.folds]
         if path := self.locate(request):
-            return Log(path, self._folds, clock)
+            return Log(path, folds, clock)
         if request.fork is not None:
-            path = forking.fork(
-                session_logs.find(folder, request.fork, cwd), folder, clock.now(), name=request.id
-            )
+            original = session_logs.find(folder, request.fork, cwd)
+            path = forking.fork(original, folder, clock.now(), name=request.id)
             self._created.add(path.stem)
-            return Log(path, self._folds, clock)
+            return Log(path, folds, clock)
         if request.unlisted:
-            deletion.withdraw_abandoned(folder := self.home.unlisted.resolve())
+            folder = self.home.unlisted.resolve()
+            deletion.withdraw_abandoned(folder)
         header = Header(id=request.id or os.urandom(6).hex(), cwd=str(cwd), time=round(clock.now(), 3))
         try:
-            log = Log.create(folder / f"{header.id}.jsonl", header, self._folds, clock)
+            log = Log.create(folder / f"{header.id}.jsonl", header, folds, clock)
         except OSError as error:
             raise UsageError(f"Cannot keep sessions in {folder}: {error.strerror}.") from None
         self._created.add(header.id)
         return log
 
-    async def _settle(self, log: Log, request: OpenRequest) -> Path:
+    async def _find_directory(self, log: Log, request: OpenRequest) -> Path:
         """Return the session's directory, and record that it has moved if it has."""
         location = log.fold(SessionSummary).location
         old = location.directory(log.header)
@@ -172,19 +166,27 @@ class Host:
         log.problems.append(news)
         return new
 
-    async def _agent(self, log: Log, request: OpenRequest, clock: Clock) -> Agent:
-        cwd = await self._settle(log, request)
+    async def _make_agent(
+        self,
+        log: Log,
+        request: OpenRequest,
+        features: plugins.Features,
+        problems: Sequence[str],
+        clock: Clock,
+    ) -> Agent:
+        cwd = await self._find_directory(log, request)
         flags = settings.combine(log.fold(Flags).values, request.flags)
         chosen = settings.load(self.home, cwd, flags, log.problems.append)
         models = self.catalog(request.env, chosen.stream_idle_timeout)
         for owner, key in request.keys.items():
             models.give(owner, key)
         context = log.fold(Context)
-        name, provider = request.model, request.provider
-        if not (name or provider):
-            name, provider = (
-                (context.model, None) if context.model else (chosen.default_model, chosen.default_provider)
-            )
+        if request.model or request.provider:
+            name, provider = request.model, request.provider
+        elif context.model:
+            name, provider = context.model, None
+        else:
+            name, provider = chosen.default_model, chosen.default_provider
         name, level = split_thinking(name)
         model = await models.choose(name, provider, Path(request.cwd), request.api_key)
         thinking = request.thinking or level or context.thinking or chosen.default_thinking_level
@@ -194,7 +196,7 @@ class Host:
             chosen = replace(chosen, fallback_model=f"{fallback}:{level}" if level else fallback)
         if request.one_shot and chosen.max_outage is None:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
-        log.problems += self._problems
+        log.problems += problems
         log.secrets = await Redactor.open(request.env, cwd, models.secrets)
         log.append(Opened(request.flags, moved_folders.identity(cwd)))
         if request.model or (model, thinking) != (context.model, context.thinking):
@@ -203,7 +205,7 @@ class Host:
         zygote.start_soon()
         return Agent(
             log=log,
-            feature_classes=self._features,
+            feature_classes=features,
             settings=chosen,
             env=request.env,
             home=self.home,
@@ -217,6 +219,7 @@ class Host:
         )
 
     async def _release(self, log: Log, keep: bool) -> None:
+        """Close a log, and either delete its session or save its summary."""
         self._created.discard(log.header.id)
         await log.close()
         if not keep:
@@ -226,11 +229,10 @@ class Host:
             await asyncio.to_thread(session_summary.save, log.path, log.size, log.fold(SessionSummary))
 
 
-def _directory(path: str, role: str, advice: str = "") -> Path:
+def _directory(path: str, label: str, advice: str = "") -> Path:
     if not os.path.isdir(path):
-        raise UsageError(
-            f"{role} {path} {'is not a directory' if os.path.exists(path) else 'does not exist'}.{advice}"
-        )
+        problem = "is not a directory" if os.path.exists(path) else "does not exist"
+        raise UsageError(f"{label} {path} {problem}.{advice}")
     if scrub(path) != path:
-        raise UsageError(f"{role} {path!a} has a name that is not UTF-8.")
+        raise UsageError(f"{label} {path!a} has a name that is not UTF-8.")
     return Path(path).resolve()

@@ -25,7 +25,8 @@ def belongs_in(log: Path, header: Header, cwd: Path) -> bool:
 
 def destination(header: Header, location: Location, request: OpenRequest) -> Path | None:
     """Return the place near the caller to which the session's directory has moved, if it has."""
-    old, cwd = Path(location.directory(header)), Path(request.cwd).resolve()
+    old = Path(location.directory(header))
+    cwd = Path(request.cwd).resolve()
     if _is_at(location, old):
         return None
     for candidate in _candidates(old, cwd):
@@ -41,7 +42,8 @@ def bring_along(
 
     It blocks, and is safe to repeat. What a project at the old path may still need stays there.
     """
-    old, new_root = Path(location.directory(header)), project_root(new)
+    old = Path(location.directory(header))
+    new_root = project_root(new)
     for role in roles:
         role.session_moved(home, header.id, old, new)
     old_roots = {after: before for before, after in moved_folders.moved_folders(old, new)}

@@ -18,7 +18,7 @@ from whorl.models.request import Thinking
 
 
 def as_path(text: str) -> Path:
-    """A client's string, which may hold what no file's name can."""
+    """Return a client's string as a path. Raises `UsageError` if no file could have that name."""
     with contextlib.suppress(UnicodeEncodeError):
         if b"\0" not in os.fsencode(text):
             return Path(text)
@@ -26,6 +26,8 @@ def as_path(text: str) -> Path:
 
 
 class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Which session to open or create, and the caller's environment and choices for it."""
+
     cwd: str
     is_cwd_chosen: bool = False
     """The user named `cwd`, so a session whose own directory is gone goes on there."""
@@ -70,10 +72,12 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         return replace(self, resume=str(path), latest=False)
 
     def __repr__(self) -> str:
-        return f"Opening(cwd={self.cwd!r}, ...)"  # the rest holds keys
+        return f"OpenRequest(cwd={self.cwd!r}, ...)"  # the rest holds keys
 
 
 class Flags(Fold):
+    """The settings that were given as flags each time the session was opened, combined."""
+
     whole_file = True
 
     values: dict[str, Any] = {}

@@ -20,10 +20,10 @@ GROUP = "whorl.features"
 Features = tuple[type[Feature], ...]
 
 
-def added_to(own: Sequence[type[Feature]]) -> tuple[Features, tuple[str, ...]]:
-    """All the features, and why any plugin is not among them. This blocks."""
-    folders = tuple((each, os.stat(each).st_mtime_ns) for each in sys.path if each and os.path.isdir(each))
-    return _load(cast(Any, tuple(own)), folders)
+def added_to(built_in: Sequence[type[Feature]]) -> tuple[Features, tuple[str, ...]]:
+    """Return the built-in features and the plugins, and why any plugin was left out. This blocks."""
+    folders = tuple((path, os.stat(path).st_mtime_ns) for path in sys.path if os.path.isdir(path))
+    return _load(cast(Any, tuple(built_in)), folders)
 
 
 def describer() -> Describer:
@@ -33,32 +33,35 @@ def describer() -> Describer:
 
 
 @functools.lru_cache(maxsize=4)
-def _load(own: Features, folders: tuple[tuple[str, int], ...]) -> tuple[Features, tuple[str, ...]]:
+def _load(built_in: Features, folders: tuple[tuple[str, int], ...]) -> tuple[Features, tuple[str, ...]]:
     """Load the plugins. `folders` is the cache's key: a folder's time changes when a package is installed."""
     importlib.invalidate_caches()
-    found, problems = list[type[Feature]](), []
-    for point in sorted(metadata.entry_points(group=GROUP), key=lambda each: each.name):
+    found: list[type[Feature]] = []
+    problems = []
+    for point in sorted(metadata.entry_points(group=GROUP), key=lambda point: point.name):
         try:
-            if not (isinstance(plugin := point.load(), type) and issubclass(plugin, Feature)):
+            plugin = point.load()
+            if not (isinstance(plugin, type) and issubclass(plugin, Feature)):
                 raise TypeError(f"{point.value} is not a subclass of whorl.Feature")
             _check(plugin)
-            if taken := _names([plugin]) & _names([*own, *found]):
+            if taken := _names([plugin]) & _names([*built_in, *found]):
                 raise ValueError(f"there is already a command {', '.join(sorted(taken))}")
             found.append(plugin)
         except (Exception, SystemExit) as error:
             problems.append(f"The plugin {point.name} was not loaded: {type(error).__name__}: {error}")
     # The last of Whorl's own measures the request as it will be sent.
-    return (*own[:-1], *found, *own[-1:]), tuple(problems)
+    return (*built_in[:-1], *found, *built_in[-1:]), tuple(problems)
 
 
 def _check(plugin: type[Feature]) -> None:
-    if not all(isinstance(each, type) and issubclass(each, Fold) for each in plugin.folds):
+    if not all(isinstance(fold, type) and issubclass(fold, Fold) for fold in plugin.folds):
         raise TypeError("its `folds` must be subclasses of Fold")
-    for each in declared_by(cast(type, plugin)):
-        if not inspect.iscoroutinefunction(inspect.unwrap(each.function)):
-            raise TypeError(f"its command {each.name} must be an `async def`")
+    for command in declared_by(cast(type, plugin)):
+        if not inspect.iscoroutinefunction(inspect.unwrap(command.function)):
+            raise TypeError(f"its command {command.name} must be an `async def`")
 
 
 def _names(features: Sequence[type[Feature]]) -> set[str]:
-    commands = [each for feature in features for each in declared_by(cast(type, feature))]
-    return {each.name for each in commands} | {f"/{each.slash}" for each in commands if each.slash}
+    commands = [command for feature in features for command in declared_by(cast(type, feature))]
+    slashes = {f"/{command.slash}" for command in commands if command.slash}
+    return slashes | {command.name for command in commands}

@@ -20,6 +20,8 @@ from whorl.features.conversation.attachments import Attachment, Attachments
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest
 
+Mode = Literal["steer", "follow_up"]
+
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
     """How the work ended."""
@@ -28,7 +30,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     text: str
     """The final answer if it finished, and otherwise the reason."""
     cause: HaltCause | None = None
-    """That of the halt, if one ended it."""
+    """The cause of the halt, if one ended it."""
 
     @classmethod
     def of(cls, ending: Halt | str) -> "Outcome":
@@ -39,6 +41,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
 
 
 class Session:
+    """A root agent that a host has loaded."""
+
     def __init__(self, agent: Agent, request: OpenRequest) -> None:
         self.agent = agent
         self.id = agent.log.header.id
@@ -55,7 +59,7 @@ class Session:
             keys=request.keys | given,
             mcp_servers=request.mcp_servers,
         )
-        """What loads it again as it is. The log has the rest."""
+        """The request that loads it again as it is. The log has the rest."""
 
     @property
     def is_occupied(self) -> bool:
@@ -63,7 +67,7 @@ class Session:
 
     @property
     def is_scheduled(self) -> bool:
-        """Whether a tick is to come, for which it must stay loaded."""
+        """Whether a schedule is still to fire, for which it must stay loaded."""
         log = self.agent.log
         return bool(log.fold(ScheduleState).active) and not (
             self.agent.one_shot or holds(log.fold(Turn).halt)
@@ -76,28 +80,14 @@ class Session:
         return turn.halt is None and (turn.wants_reply or bool(has_work))
 
     async def send(
-        self,
-        text: str,
-        attachments: Sequence[Attachment] = (),
-        mode: Literal["steer", "follow_up"] = "steer",
-        key: str | None = None,
+        self, text: str, attachments: Sequence[Attachment] = (), mode: Mode = "steer", key: str | None = None
     ) -> None:
-        """Return once the message is durable. Sending it again with the same `key` adds nothing."""
-        await self.accept(text, attachments, mode, key)
+        """Queue a message, and return once it is durable. The same `key` again adds nothing."""
+        await queue_message(self.agent, text, attachments, mode, key)
         await self.agent.log.sync()
 
-    async def accept(
-        self,
-        text: str,
-        attachments: Sequence[Attachment],
-        mode: Literal["steer", "follow_up"],
-        key: str | None,
-    ) -> None:
-        """`send`, without its wait for the disk."""
-        await give(self.agent, text, attachments, mode, key)
-
     async def wait(self, final: bool = True, for_ticks: bool = True) -> Outcome:
-        """Unless `for_ticks`, what schedules make it do after the user's last exchange does not count."""
+        """Wait until the work ends. Unless `for_ticks`, later work for schedules does not count."""
         if for_ticks:
             await self.agent.settled(final)
         else:
@@ -113,20 +103,18 @@ class Session:
 
     def _ending_before_ticks(self) -> Outcome | None:
         log = self.agent.log
-        if (ending := log.fold(Answers).ending) is None or self.agent.one_shot:
+        ending = log.fold(Answers).ending
+        if ending is None or self.agent.one_shot or self.agent.has_background_work:
             return None
-        if self.agent.has_background_work or any(e.source != TICK for e in log.fold(Queue).waiting.values()):
+        if any(message.source != TICK for message in log.fold(Queue).waiting.values()):
             return None
         return Outcome.of(ending)
 
 
-async def give(
-    agent: Agent,
-    text: str,
-    attachments: Sequence[Attachment],
-    mode: Literal["steer", "follow_up"],
-    key: str | None,
+async def queue_message(
+    agent: Agent, text: str, attachments: Sequence[Attachment], mode: Mode, key: str | None
 ) -> None:
+    """Queue the user's message for an agent and start it, without waiting for the disk."""
     if not (text.strip() or attachments):
         raise UsageError("The message is empty.")
     if not agent.log.fold(Queue).has_seen(key):

@@ -19,6 +19,7 @@ _COARSEST_FILE_TIME = 2
 
 
 def newest_first(folder: Path) -> Iterator[tuple[Path, Header]]:
+    """Yield the readable logs of a folder with their headers, the last written first."""
     dated = []
     for path in folder.glob("*.jsonl"):
         with contextlib.suppress(OSError):
@@ -53,10 +54,11 @@ def _last_spoken_to(folder: Path, cwd: Path, most: int) -> list[Path]:
 
 
 def find(folder: Path, reference: str, cwd: Path, others: Sequence[Path] = ()) -> Path:
-    """By id, by name, by the start of an id, or by path. `others` are logs outside the folder."""
+    """Find a log by id, name, the start of an id, or path. `others` are logs outside the folder."""
     if os.sep in reference or reference.endswith(".jsonl"):
         return (cwd / os.path.expanduser(reference)).resolve()
-    if reference and os.path.isfile(exact := folder / f"{reference}.jsonl"):
+    exact = folder / f"{reference}.jsonl"
+    if reference and os.path.isfile(exact):
         return exact
     paths = sorted({*folder.glob("*.jsonl"), *others})
     names = names_of(paths)
