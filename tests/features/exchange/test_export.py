@@ -20,6 +20,7 @@ from whorl.core.log import lines
 from whorl.core.log.entries import CellResult, Forked, Header, Input, Notice, Reply
 from whorl.core.messages import AssistantMessage, Text, ToolCall
 from whorl.features.exchange import atif, exporting, html, record
+from whorl.features.exchange.keys import known_keys
 from whorl.features.subagents import subagent_tree
 from whorl.server.host import plugins
 
@@ -181,9 +182,10 @@ def test_keys_are_found_by_their_look_and_however_json_spells_them(tmp_path, mon
     log = log_of(
         tmp_path, Reply(AssistantMessage((ToolCall("c", "x", json.dumps({"code": code})),)), model="m")
     )
-    arguments = atif.trajectory(log)["steps"][0]["tool_calls"][0]["arguments"]
+    arguments = atif.trajectory(log, known_keys(log=log))["steps"][0]["tool_calls"][0]["arguments"]
     assert arguments == {"code": "a = 1\n[redacted key]\n[redacted key]"}
-    assert "zq12" not in (page := html.page(log, plugins.describer())) and "zq-0" not in page
+    page = html.page(log, plugins.describer(), known_keys(log=log))
+    assert "zq12" not in page and "zq-0" not in page
 
 
 def test_a_trajectory_is_the_current_branch_with_its_sub_agents(made):
@@ -273,7 +275,8 @@ def test_harbor_validates_trajectories(made, tmp_path):
     stray = CellResult("lost", (Text("x"),))
     paths = [made.project / "run.json"]
     for name, entries in {"empty": (), "odd": (stray, unparsed, Forked("b"), Notice("x", ""), stray)}.items():
-        paths.append(exporting.export(log_of(tmp_path, *entries), str(tmp_path / f"{name}.json"), None, ()))
+        log = log_of(tmp_path, *entries)
+        paths.append(exporting.export(log, plugins.describer(), str(tmp_path / f"{name}.json"), None, ()))
     for path in paths:
         assert (checked := validate(path)).returncode == 0, checked.stderr.decode()
     (spoilt := made.project / "spoilt.json").write_text(

@@ -3,13 +3,16 @@
 import base64
 import contextlib
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from whorl import __version__
 from whorl.core import files
+from whorl.core.log import lines
 from whorl.core.log.entries import (
     CellResult,
     CellStarted,
@@ -23,8 +26,7 @@ from whorl.core.log.entries import (
 )
 from whorl.core.messages import Content, Image, Reasoning, Text, text_of
 from whorl.features.exchange import record
-from whorl.features.exchange.keys import known_keys
-from whorl.features.exchange.record import Record, arguments_of, fields_of
+from whorl.features.exchange.record import Record, arguments_of
 
 Json = dict[str, Any]
 
@@ -35,32 +37,34 @@ _NOTES = (
 )
 
 
-def trajectory(log: Path, keys: Collection[str] | None = None, images: Path | None = None) -> Json:
-    """This blocks. `keys` are redacted: by default, those of this process's home and environment.
+def trajectory(log: Path, keys: Collection[str], images: Path | None = None) -> Json:
+    """Return the trajectory of a session, with `keys` masked. This blocks.
 
     ATIF refers to images by path, so they go to the folder `images`. Save the trajectory beside it.
     Without one, the word `(image)` stands for each.
     """
-    root = record.read(log, known_keys(log=log) if keys is None else keys)
+    root = record.read(log, keys)
     return _trajectory(root, root.header.id, images) | {"notes": _NOTES}
 
 
 def _trajectory(agent: Record, session: str, images: Path | None) -> Json:
-    steps, bill, halt = _Steps(agent, images).steps, agent.bill, agent.card.halt
-    totals = {
-        "total_prompt_tokens": bill.usage.prompt,
-        "total_completion_tokens": bill.usage.output,
-        "total_cached_tokens": bill.usage.cache_read,
-        "total_cost_usd": bill.whole_cost,
-        "total_steps": len(steps),
-    }
+    steps = _Steps(agent, images).steps
+    bill = agent.bill
+    halt = agent.summary.halt
+    totals = _present(
+        total_prompt_tokens=bill.usage.prompt,
+        total_completion_tokens=bill.usage.output,
+        total_cached_tokens=bill.usage.cache_read,
+        total_cost_usd=bill.whole_cost,
+        total_steps=len(steps),
+    )
     return _present(
         schema_version="ATIF-v1.7",
         session_id=session,
         trajectory_id=agent.header.id,
         agent=_present(name="whorl", version=__version__, model_name=agent.model or None),
         steps=steps,
-        final_metrics=_present(**totals),
+        final_metrics=totals,
         subagent_trajectories=[_trajectory(child, session, images) for child in agent.children] or None,
         extra=_present(
             name=agent.name or None,
@@ -72,9 +76,12 @@ def _trajectory(agent: Record, session: str, images: Path | None) -> Json:
 
 
 class _Steps:
+    """The steps of an agent's current branch."""
+
     def __init__(self, agent: Record, images: Path | None) -> None:
         self.steps: list[Json] = []
-        self._images, self._children = images, {child.header.id for child in agent.children}
+        self._images = images
+        self._children = {child.header.id for child in agent.children}
         self._callers: dict[str, Json] = {}
         """The step of each call that has no result yet."""
         self._running = ""
@@ -110,8 +117,8 @@ class _Steps:
             case Forked():
                 for step in self.steps:
                     step["is_copied_context"] = True
-            case _:
-                fields = fields_of(entry)
+            case _:  # another feature's entry, whose class cannot be imported here
+                fields = msgspec.json.decode(lines.encode(entry))
                 if fields.get("type") == "spawned" and fields.get("child") in self._children:
                     self._spawned.append({"trajectory_id": fields["child"]})
                     if not self._running:  # by a task that outlived its cell
@@ -125,7 +132,8 @@ class _Steps:
         return step
 
     def _reply(self, entry: Reply) -> None:
-        message, used = entry.message, entry.usage
+        message = entry.message
+        used = entry.usage
         step = self._add(entry, "agent", text_of(message.content))
         thoughts = "\n\n".join(block.text for block in message.content if isinstance(block, Reasoning))
         calls = [
@@ -148,25 +156,26 @@ class _Steps:
         self._callers = {call.id: step for call in message.calls}
 
     def _observe(self, result: Json) -> None:
-        """What answers no call goes with the latest step."""
+        """Add a result to the step whose call is running, or else to the latest step."""
         if step := self._callers.pop(self._running, None):
             result = {"source_call_id": self._running, **result}
         elif not self.steps:
             self.steps.append({"step_id": 1, "source": "system", "message": ""})
         result |= _present(subagent_trajectory_ref=self._spawned or None)
         (step or self.steps[-1]).setdefault("observation", {"results": []})["results"].append(result)
-        self._running, self._spawned = "", []
+        self._running = ""
+        self._spawned = []
 
     def _content(self, content: Content) -> str | list[Json]:
-        parts = list(self._parts(content))
-        return parts if any("source" in part for part in parts) else "\n".join(p["text"] for p in parts)
+        parts = list(map(self._part, content))
+        return parts if any("source" in part for part in parts) else "\n".join(part["text"] for part in parts)
 
-    def _parts(self, content: Content) -> Iterator[Json]:
-        for block in content:
-            if isinstance(block, Image) and (path := self._save(block)):
-                yield {"type": "image", "source": {"media_type": block.media_type, "path": path}}
-            else:
-                yield {"type": "text", "text": block.text if isinstance(block, Text) else "(image)"}
+    def _part(self, block: Text | Image) -> Json:
+        if isinstance(block, Text):
+            return {"type": "text", "text": block.text}
+        if path := self._save(block):
+            return {"type": "image", "source": {"media_type": block.media_type, "path": path}}
+        return {"type": "text", "text": "(image)"}
 
     def _save(self, image: Image) -> str | None:
         if self._images and image.media_type in _SUFFIXES:

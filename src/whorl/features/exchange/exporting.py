@@ -30,8 +30,9 @@ def render(
 def export(
     log: Path, describer: Describer, destination: str, format: Format | None, keys: Collection[str]
 ) -> Path:
-    """The file that it wrote: `destination`, or a new one in it if that is a folder. This blocks."""
-    header, path = lines.read_header(log), Path(os.path.abspath(destination))
+    """Write an export to `destination`, or to a new file if that is a folder. This blocks."""
+    header = lines.read_header(log)
+    path = Path(os.path.abspath(destination))
     try:
         if destination.endswith(os.sep) or path.is_dir():
             format = format or "html"
@@ -49,7 +50,8 @@ def export(
 
 
 def _unused(folder: Path, stem: str, suffix: str) -> Path:
-    paths = (folder / f"{stem}{f'-{number}' * (number > 1)}.{suffix}" for number in itertools.count(1))
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    paths = (folder / f"{name}.{suffix}" for name in stems)
     return next(path for path in paths if not os.path.lexists(path))
 
 

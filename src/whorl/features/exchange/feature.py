@@ -21,13 +21,14 @@ class Export(Feature):
         """Write the session as one HTML page, or to a .json file as a Harbor trajectory."""
         waiting = [self.agent]
         while waiting:
-            await (agent := waiting.pop()).log.sync()
+            agent = waiting.pop()
+            await agent.log.sync()
             waiting += agent.children.values()
         written = await asyncio.to_thread(self._write, path or "", self.agent.secrets.known)
         return Exported(f"Exported to {written}", written)
 
     def _write(self, path: str, secrets: set[str]) -> str:
-        from whorl.features.exchange import exporting, keys
+        from whorl.features.exchange import exporting, keys  # slow: it loads a Markdown parser
 
         agent = self.agent
         if path.partition("/")[0] == "~":

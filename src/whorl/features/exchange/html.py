@@ -14,20 +14,19 @@ from whorl import __version__
 from whorl.agent.describing import Describer
 from whorl.core.log.spend import Bill
 from whorl.features.exchange import record
-from whorl.features.exchange.keys import known_keys
 from whorl.features.exchange.record import Record
 from whorl.features.exchange.rows import rows
 
 _ASSETS = Path(__file__).parent / "assets"
 
 
-def page(log: Path, describer: Describer, keys: Collection[str] | None = None) -> str:
-    """This blocks. `keys` are redacted: by default, those of this process's home and environment."""
-    root = record.read(log, known_keys(log=log) if keys is None else keys)
-    title = root.name or root.card.title or f"Session {root.header.id}"
+def page(log: Path, describer: Describer, keys: Collection[str]) -> str:
+    """Return the page of a session, with `keys` masked. This blocks."""
+    root = record.read(log, keys)
+    title = root.name or root.summary.title or f"Session {root.header.id}"
     by_model: dict[str, Bill] = {}
-    for each in root.tree():
-        for model, bill in each.card.spend.by_model.items():
+    for agent in root.tree():
+        for model, bill in agent.summary.spend.by_model.items():
             by_model[model] = by_model.get(model, Bill()) + bill
     data = {
         "title": title,
@@ -48,7 +47,8 @@ def page(log: Path, describer: Describer, keys: Collection[str] | None = None) -
 
 
 def _agent(agent: Record, root: Record, describer: Describer) -> dict[str, Any]:
-    lineage, top = agent.header.lineage, root.header.lineage
+    lineage = agent.header.lineage
+    top = root.header.lineage
     return {
         "id": agent.header.id,
         "name": lineage.name if lineage else "Main agent",
@@ -57,9 +57,9 @@ def _agent(agent: Record, root: Record, describer: Describer) -> dict[str, Any]:
         "cwd": agent.header.cwd,
         "time": agent.header.time,
         "model": agent.model,
-        "halt": agent.card.halt and agent.card.halt.reason,
+        "halt": agent.summary.halt and agent.summary.halt.reason,
         "damaged": agent.damaged,
-        "bill": _bill(agent.card.spend.own),
+        "bill": _bill(agent.summary.spend.own),
         "rows": rows(agent.entries, describer),
     }
 

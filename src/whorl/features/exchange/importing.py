@@ -39,7 +39,7 @@ class Imported(Struct, frozen=True):
 def import_session(
     source: Path, folder: Path, home: Home, env: Mapping[str, str], cwd: Path | None = None
 ) -> Imported:
-    """Write a new log in `folder`. This blocks."""
+    """Translate the session in `source`, and write it as a new log in `folder`. This blocks."""
     foreign, foreign_lines = pi.read(source)
     began = pi.moment(foreign.timestamp) or round(time.time(), 3)
     session = Translation(began)
@@ -55,13 +55,16 @@ def import_session(
         raise UsageError(f"The directory {here!a} has a name that is not UTF-8. Give another with --cwd.")
     if not (is_here or cwd):
         remarks.append(f"Its directory {foreign.cwd!r} is not here, so it goes on in {here}. See --cwd.")
-    moved = f" The work was in {foreign.cwd}, and is now in {here}." * (foreign.cwd not in ("", here))
+    arrival = _ARRIVAL
+    if foreign.cwd not in ("", here):
+        arrival += f" The work was in {foreign.cwd}, and is now in {here}."
 
-    keyring, session.time = keys.keyring(home, env), round(time.time(), 3)
-    session.append(Forked(foreign.id), Notice("import", _ARRIVAL + moved), *_labels(session.labels))
+    keyring = keys.keyring(home, env)
+    session.time = round(time.time(), 3)
+    session.append(Forked(foreign.id), Notice("import", arrival), *_labels(session.labels))
     if session.model:
-        (name, model_id), providers = session.model, Providers(home.models, env)
-        provider = providers.get(name)
+        name, model_id = session.model
+        provider = Providers(home.models, env).get(name)
         if provider and keyring.is_ready(provider) and any(m.id == model_id for m in provider.config.models):
             level = session.thinking if session.thinking in typing.get_args(Thinking) else None
             session.append(ModelChosen(f"{name}/{model_id}", level))
@@ -69,7 +72,8 @@ def import_session(
             remarks.append(f"It used {name}/{model_id}, and goes on with your default model, or --model.")
     if name := _name(session.name, folder):
         session.append(Named(name))
-        remarks += [f"Its name here is {name!r}."] * (name != session.name)
+        if name != session.name:
+            remarks.append(f"Its name here is {name!r}.")
 
     header = Header(id=os.urandom(6).hex(), cwd=here, time=began)
     log = folder / f"{header.id}.jsonl"
@@ -87,27 +91,28 @@ def import_session(
 
 def _listed(numbers: list[int]) -> str:
     unique = list(dict.fromkeys(numbers))
-    return f"line{'s' * (len(unique) > 1)} {', '.join(map(str, unique))}"
+    return f"{'lines' if len(unique) > 1 else 'line'} {', '.join(map(str, unique))}"
 
 
 def _labels(labels: Mapping[int, str]) -> Iterator[Labelled]:
-    """Whorl's are single words, which differ from each other and from what else `/tree` takes."""
+    """Turn labels into single words that differ from each other, and from what else `/tree` takes."""
     taken = {"all"}
     for entry, label in labels.items():
         if word := "-".join(_words(label)):
-            taken.add(word := _unlike(f"label-{word}" if word.isdecimal() else word, taken))
+            word = _unique(f"label-{word}" if word.isdecimal() else word, taken)
+            taken.add(word)
             yield Labelled(word, entry)
 
 
 def _name(name: str, folder: Path) -> str:
     name = " ".join(_words(name.replace(os.sep, "-").replace(".jsonl", "")))[:_LONGEST_NAME].strip()
-    return name and _unlike(name, set(naming.names_of(folder.glob("*.jsonl")).values()))
+    return name and _unique(name, set(naming.names_of(folder.glob("*.jsonl")).values()))
 
 
 def _words(text: str) -> list[str]:
-    return "".join(each if each.isprintable() else " " for each in text).split()
+    return "".join(character if character.isprintable() else " " for character in text).split()
 
 
-def _unlike(name: str, taken: set[str]) -> str:
+def _unique(name: str, taken: set[str]) -> str:
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(each for each in names if each not in taken)
+    return next(candidate for candidate in names if candidate not in taken)

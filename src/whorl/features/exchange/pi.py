@@ -1,4 +1,4 @@
-"""The session files of pi and of Prime Agent, which is built on it: versions 1 to 3."""
+"""Reading the session files of pi and of Prime Agent, which is built on it: versions 1 to 3."""
 
 import contextlib
 import json
@@ -23,7 +23,7 @@ Count = Annotated[int, Meta(ge=0, le=1 << 50)]
 
 
 class _Shape(Struct, frozen=True, rename="camel", tag_field="type"):
-    pass
+    """The base of what a line can hold."""
 
 
 class Text(_Shape, frozen=True, tag="text"):
@@ -153,12 +153,12 @@ class Header(Struct, frozen=True):
 
 
 class Line(Struct, frozen=True):
-    """One that is skipped still has a place in the tree, as far as that can be made out."""
+    """A line of a session. One that is skipped keeps its place in the tree, if that can be made out."""
 
     number: int
     id: str
     parent: str | None
-    """None at the root. One that no earlier line has stands for the line before."""
+    """None at the root. An id that no earlier line has stands for the line before."""
     time: float | None
     body: _Shape | Skipped | None
 
@@ -172,7 +172,7 @@ def read(path: Path) -> tuple[Header, Iterator[Line]]:
     if not numbered:
         raise UsageError(f"{path} is empty.")
     header = _header(_fields(numbered[0][1]) or {}, path)
-    return header, (_line(*each, place, header.version) for place, each in enumerate(numbered[1:], 1))
+    return header, (_line(*line, place, header.version) for place, line in enumerate(numbered[1:], 1))
 
 
 def is_session(path: Path) -> bool:
@@ -185,7 +185,7 @@ def is_session(path: Path) -> bool:
 
 
 def moment(stamp: Any) -> float | None:
-    """Unix time, from ISO 8601 or milliseconds."""
+    """Return Unix time, from ISO 8601 or milliseconds."""
     with contextlib.suppress(ValueError, TypeError, OverflowError, OSError):
         is_text = isinstance(stamp, str)
         when = datetime.fromisoformat(stamp) if is_text else datetime.fromtimestamp(stamp / 1000, UTC)
@@ -209,7 +209,7 @@ def _header(fields: dict[str, Any], path: Path) -> Header:
 
 
 def _fields(line: str) -> dict[str, Any] | None:
-    """Without those that are null, which mean the same as those that are absent."""
+    """Return a line's fields, or None if it is no JSON object. A null one counts as absent."""
     try:
         fields = json.loads(line, strict=False)
         if "\\ud" in line or "\\uD" in line:  # JavaScript cuts strings between the halves of a character
@@ -224,30 +224,33 @@ def _present(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _line(number: int, text: str, place: int, version: int) -> Line:
-    if (fields := _fields(text)) is None:
+    fields = _fields(text)
+    if fields is None:
         links = {name: re.search(rf'"{name}": ?"([\w-]+)"', text) for name in ("id", "parentId")}
         id, parent = (found[1] if found else "" for found in links.values())
         return Line(number, id if version > 1 else str(place), parent, None, Skipped("not a JSON object"))
     if version == 1:  # a list, whose entries are known by their places
         fields |= {"id": place, "parentId": "", "firstKeptEntryId": str(fields.get("firstKeptEntryIndex"))}
-    above = str(fields["parentId"]) if "parentId" in fields else None if '"parentId"' in text else ""
+    is_root = "parentId" not in fields and '"parentId"' in text  # so it was null
+    above = None if is_root else str(fields.get("parentId", ""))
     return Line(number, str(fields.get("id", "")), above, moment(fields.get("timestamp")), _body(fields))
 
 
 def _body(fields: dict[str, Any]) -> _Shape | Skipped | None:
-    if (kind := clip(str(fields.get("type")), 40)) in _BOOKKEEPING:
+    kind = clip(str(fields.get("type")), 40)
+    if kind in _BOOKKEEPING:
         return None
     if kind == "custom":
         return Skipped("the state of an extension")
-    shape, unknown = _TYPES.get(kind), f"an entry of the unknown type {kind!r}"
     if kind == "message":
-        fields = _present(message) if isinstance(message := fields.get("message"), dict) else {}
+        fields = _present(fields["message"]) if isinstance(fields.get("message"), dict) else {}
         role = clip(str(fields.get("role")), 40)
-        shape, unknown = _ROLES.get(role), f"a message with the unknown role {role!r}"
-    if shape is None:
-        return Skipped(unknown)
+        if role not in _ROLES:
+            return Skipped(f"a message with the unknown role {role!r}")
+    elif kind not in _TYPES:
+        return Skipped(f"an entry of the unknown type {kind!r}")
     fields.pop("type", None)
     try:
-        return msgspec.convert(fields, shape, strict=False)
+        return msgspec.convert(fields, _ROLES[role] if kind == "message" else _TYPES[kind], strict=False)
     except msgspec.ValidationError as error:
         return Skipped(f"a malformed {kind} ({clip(str(error), 200)})")

@@ -1,4 +1,4 @@
-"""A session and its sub-agents, read for export with every key taken out. The logs may be in use."""
+"""Reading a session and its sub-agents for export, with every key masked. The logs may be in use."""
 
 import contextlib
 import json
@@ -21,39 +21,39 @@ from whorl.core.secrets.redactor import Redactor, mask_strings
 from whorl.core.text import scrub
 
 _UNSHOWN = ("opened", "queued", "checkpoint", "guarded", "harness_shown", "harness_used")
-"""These only keep their places in the tree."""
+"""Entries of these types are exported empty, only to keep the tree whole."""
 
 
 class Record:
-    """One agent's."""
+    """One agent's masked log, with the records of its sub-agents."""
 
     def __init__(self, path: Path, header: Header, secrets: Redactor) -> None:
-        self.header = msgspec.convert(_cleaned(msgspec.to_builtins(header), secrets), Header)
+        self.header = msgspec.convert(_masked(msgspec.to_builtins(header), secrets), Header)
         self.entries: list[Entry] = []
         self.damaged: list[int] = []
-        """Lines' numbers."""
+        """The numbers of the lines that could not be read."""
         self.children: list[Record] = []
-        self.card = SessionSummary()
+        self.summary = SessionSummary()
         self.model = ""
         self.copied = Bill()
         """What was spent before it was forked or imported."""
         for entry in self._read(path, secrets):
             if isinstance(entry, Forked):
-                self.copied += self.card.spend.own
+                self.copied += self.summary.spend.own
             elif isinstance(entry, ModelCall) and entry.purpose == "turn":
                 self.model = entry.model
-            self.card.apply(entry)
+            self.summary.apply(entry)
             self.entries.append(entry)
-        self.model = self.model or self.card.model
+        self.model = self.model or self.summary.model
 
     @property
     def name(self) -> str:
-        return self.header.lineage.name if self.header.lineage else self.card.name
+        return self.header.lineage.name if self.header.lineage else self.summary.name
 
     @property
     def bill(self) -> Bill:
-        """With its descendants'."""
-        return self.card.spend.total({child.header.id: child.bill for child in self.children})
+        """What this agent and its descendants have spent."""
+        return self.summary.spend.total({child.header.id: child.bill for child in self.children})
 
     def tree(self) -> Iterator["Record"]:
         yield self
@@ -61,7 +61,7 @@ class Record:
             yield from child.tree()
 
     def branch(self) -> list[Entry]:
-        """The current one. The entry before a damaged line stands in for the lost one."""
+        """Return the current branch. The entry before a damaged line stands in for the lost one."""
         found: list[Entry] = []
         for entry in reversed(self.entries):
             if not found or entry.id <= found[-1].parent:
@@ -72,41 +72,39 @@ class Record:
         with path.open("rb") as file:
             scanned = lines.ordered(file.fileno(), 0, os.fstat(file.fileno()).st_size, 0)
             for number, (offset, line, head) in enumerate(scanned, 1):
-                if head and (entry := _entry(line, head, secrets)):
+                if entry := head and _entry(line, head, secrets):
                     yield entry
                 elif offset and line.strip() and line.endswith(b"\n"):
                     self.damaged.append(number)
 
 
 def read(path: Path, keys: Collection[str]) -> Record:
-    """This blocks."""
-    header, secrets = lines.read_header(path), Redactor.of(keys)
+    """Read a session's log and those of its sub-agents, with `keys` masked. This blocks."""
+    header = lines.read_header(path)
+    secrets = Redactor.of(keys)
     below: dict[str, list[tuple[Path, Header]]] = {}
     for other in (path.parent if header.lineage else folder_of(path) / "agents").glob("*.jsonl"):
         with contextlib.suppress(UsageError):
-            if lineage := (found := lines.read_header(other)).lineage:
-                below.setdefault(lineage.parent, []).append((other, found))
+            found = lines.read_header(other)
+            if found.lineage:
+                below.setdefault(found.lineage.parent, []).append((other, found))
 
     def with_children(path: Path, header: Header) -> Record:
         record = Record(path, header, secrets)
-        for child in sorted(below.pop(header.id, ()), key=lambda pair: (pair[1].time, pair[1].id)):
+        for log in sorted(below.pop(header.id, ()), key=lambda pair: (pair[1].time, pair[1].id)):
             with contextlib.suppress(FileNotFoundError):
-                if (found := with_children(*child)).card.has_begun:
-                    record.children.append(found)
+                child = with_children(*log)
+                if child.summary.has_begun:
+                    record.children.append(child)
         return record
 
     return with_children(path, header)
 
 
-def fields_of(entry: Entry) -> dict[str, Any]:
-    """For a feature's entries, whose classes are in a higher layer and may not even be loaded."""
-    fields: dict[str, Any] = msgspec.json.decode(lines.encode(entry))
-    return fields
-
-
 def arguments_of(call: ToolCall) -> dict[str, Any]:
     with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(arguments := json.loads(call.arguments, strict=False), dict):
+        arguments = json.loads(call.arguments, strict=False)
+        if isinstance(arguments, dict):
             return arguments
     return {"invalid_json": call.arguments}
 
@@ -118,26 +116,22 @@ def _entry(line: bytes, head: lines.Envelope, secrets: Redactor) -> Entry | None
         fields = msgspec.json.decode(line)
         if head.type == "run_started":  # the log keeps the gates as they were given
             secrets.add(*values.in_command(" ".join(map(str, fields.get("gates") or ()))))
-        return lines.decode(msgspec.json.encode(_cleaned(fields, secrets)), head)
+        return lines.decode(msgspec.json.encode(_masked(fields, secrets)), head)
     except (ValueError, RecursionError):
         return None
 
 
-def _cleaned(value: Any, secrets: Redactor) -> Any:
-    """A part of an entry. Keys are looked for in the text as it reads, and not as JSON spells it."""
+def _masked(value: Any, secrets: Redactor) -> Any:
+    """Mask a part of an entry. Keys are looked for in the text as it reads, and not as JSON spells it."""
     match value:
         case {"type": "image"}:
             return value
         case {"type": "call", "id": str(id), "name": str(name), "arguments": str(written)}:
-            arguments = _redacted(arguments_of(ToolCall(id, name, written)), secrets)
-            written = scrub(json.dumps(arguments, ensure_ascii=False))
-            return _redacted({"type": "call", "id": id, "name": name}, secrets) | {"arguments": written}
+            arguments = mask_strings(arguments_of(ToolCall(id, name, written)), secrets.mask_strictly)
+            call = mask_strings({"type": "call", "id": id, "name": name}, secrets.mask_strictly)
+            return call | {"arguments": scrub(json.dumps(arguments, ensure_ascii=False))}
         case dict():
-            return {name: _cleaned(each, secrets) for name, each in value.items() if name != "replay"}
+            return {name: _masked(part, secrets) for name, part in value.items() if name != "replay"}
         case list():
-            return [_cleaned(each, secrets) for each in value]
-    return _redacted(value, secrets)
-
-
-def _redacted(value: Any, secrets: Redactor) -> Any:
+            return [_masked(part, secrets) for part in value]
     return mask_strings(value, secrets.mask_strictly)

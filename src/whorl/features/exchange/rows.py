@@ -1,4 +1,4 @@
-"""What the page shows of each entry. It is all data: the page's script makes elements of it, never markup."""
+"""The rows that the HTML page shows. They are data, of which its script makes elements, and never markup."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,20 +56,24 @@ class Row(Struct, omit_defaults=True):
 
 def rows(entries: Iterable[Entry], describer: Describer) -> list[Row]:
     found: list[Row] = []
-    nearest: dict[int, int | None] = {0: None}
-    waiting: dict[str, Row] = {}
+    nearest: dict[int, int | None] = {0: None}  # by entry id: the last row at or above it
+    waiting: dict[str, Row] = {}  # by call id: cells with no result yet
     last = None
     for entry in entries:
         last = nearest.get(entry.parent, last)
         item = describer.item_for(entry)
         if isinstance(entry, Labelled):
-            if (place := nearest.get(entry.entry)) is not None:
+            place = nearest.get(entry.entry)
+            if place is not None:
                 found[place].labels.append(entry.label)
         elif isinstance(item, items.CellResult) and item.call in waiting:
-            _ended(waiting.pop(item.call), item)
+            _add_result(waiting.pop(item.call), item)
         else:
             for row in _rows(item, waiting):
-                row.entry, row.time, row.parent, last = entry.id, entry.time, last, len(found)
+                row.entry = entry.id
+                row.time = entry.time
+                row.parent = last
+                last = len(found)
                 found.append(row)
         nearest[entry.id] = last
     return found
@@ -83,11 +87,11 @@ def _rows(item: items.Item | None, waiting: dict[str, Row]) -> Iterator[Row]:
             kind: Kind = "agent" if item.event.kind == "agent" else "note"
             yield Row(kind, f"From {item.source}", items.text_of(item.parts), images=_images(item.parts))
         case items.Reply():
-            if said := list(_said(item, waiting)):
+            if said := list(_reply_rows(item, waiting)):
                 said[-1].facts = item.usage
             yield from said
         case items.CellResult():
-            yield _ended(Row("cell", "Output"), item)
+            yield _add_result(Row("cell", "Output"), item)
         case items.Shell():
             yield Row("cell", "The user's shell", item.command, [], "bash", item.output, status=item.status)
         case items.Edit():
@@ -106,7 +110,7 @@ def _rows(item: items.Item | None, waiting: dict[str, Row]) -> Iterator[Row]:
             yield Row(_KINDS.get(item.kind, "note"), title, text, child=item.child)
 
 
-def _said(reply: items.Reply, waiting: dict[str, Row]) -> Iterator[Row]:
+def _reply_rows(reply: items.Reply, waiting: dict[str, Row]) -> Iterator[Row]:
     for part in reply.parts:
         match part:
             case items.Text() if part.text.strip():
@@ -119,7 +123,7 @@ def _said(reply: items.Reply, waiting: dict[str, Row]) -> Iterator[Row]:
                 yield row
 
 
-def _ended(row: Row, result: items.CellResult) -> Row:
+def _add_result(row: Row, result: items.CellResult) -> Row:
     row.output = items.text_of(result.parts)
     row.images = _images(result.parts)
     row.status = result.status
@@ -134,7 +138,7 @@ def _images(parts: Sequence[items.Item]) -> list[str]:
 
 
 def _prose(text: str) -> list[Any]:
-    """Markdown drops a table's surplus cells and what is nested very deep. Then the text shows as it is."""
+    """Parse Markdown, unless that would lose text, as in a table's surplus cells or very deep nesting."""
     tokens = _markdown.parse(text)
     kept = " ".join(f"{token.info} {token.content}" for token in tokens)
     is_whole = len(_LETTERS.findall(kept)) >= len(_LETTERS.findall(text))
@@ -148,7 +152,8 @@ def _elements(tokens: Iterable[Token]) -> list[Any]:
             continue
         if token.nesting > 0:
             start = [token.attrs["start"]] if "start" in token.attrs else []
-            stack[-1].append(element := [token.tag, *start])
+            element = [token.tag, *start]
+            stack[-1].append(element)
             stack.append(element)
         elif token.nesting < 0:
             stack.pop()

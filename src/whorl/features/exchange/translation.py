@@ -1,9 +1,10 @@
-"""From the lines of a pi session to Whorl's entries, with the same tree and the same contexts."""
+"""Translating the lines of a pi session into Whorl's entries, with the same tree and the same contexts."""
 
 import base64
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -40,35 +41,40 @@ from whorl.features.exchange import pi
 _INTERRUPTED = 130
 
 
+@dataclass
 class Translation:
-    def __init__(self, time: float) -> None:
-        self.entries: list[Entry] = []
-        """Each at the place before its id."""
-        self.skipped: dict[str, list[int]] = {}
-        """Lines' numbers, by what was skipped."""
-        self.labels: dict[int, str] = {}
-        self.name = ""
-        self.model: tuple[str, str] | None = None
-        self.thinking: str | None = None
-        self.time = time
-        self._head = self._number = 0
-        self._spans: dict[str, tuple[int, int]] = {}
-        """For each line's id: the first entry that it could have become, and the head after it."""
-        self._kept_from: dict[int, int] = {}
-        """For each compaction, the entry from which the context is kept."""
+    """The entries and settings of a session, as far as its lines have been taken."""
+
+    time: float
+    entries: list[Entry] = field(default_factory=list)
+    """The entry with id n is at index n - 1."""
+    skipped: dict[str, list[int]] = field(default_factory=dict)
+    """Line numbers, by what was skipped."""
+    labels: dict[int, str] = field(default_factory=dict)
+    name: str = ""
+    model: tuple[str, str] | None = None
+    thinking: str | None = None
+    _head: int = 0
+    _line_number: int = 0
+    _spans: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each line's id: the first entry that it could have become, and the head after it."""
+    _kept_from: dict[int, int] = field(default_factory=dict)
+    """For each compaction, the entry from which the context is kept."""
 
     def take(self, line: pi.Line) -> None:
-        self._number, self.time = line.number, line.time or self.time
+        self._line_number = line.number
+        self.time = line.time or self.time
         if line.id in self._spans:
             self._skip("an entry with the id of an earlier one")
             return
-        head = 0 if line.parent is None else self._spans.get(line.parent, (0, self._head))[1]
-        first, left, self._head = len(self.entries) + 1, self._head, head
+        old_head = self._head
+        first = len(self.entries) + 1
+        self._head = 0 if line.parent is None else self._spans.get(line.parent, (0, old_head))[1]
         self.append(*self._entries(line.body))
         if line.id:
             self._spans[line.id] = first, self._head
         if isinstance(line.body, pi.Skipped) and line.time is None:  # damage must not choose the branch
-            self._head = left
+            self._head = old_head
 
     def append(self, *entries: Entry) -> None:
         if entries and self._head != len(self.entries):
@@ -87,17 +93,18 @@ class Translation:
                 yield _reply(body)
             case pi.ToolResult():
                 content = self._content(body.content)
-                shown = tuple(Text(plain(each.text)) if isinstance(each, Text) else each for each in content)
+                shown = tuple(Text(plain(part.text)) if isinstance(part, Text) else part for part in content)
                 yield CellResult(body.tool_call_id, shown, "error" if body.is_error else "ok", _seconds(body))
             case pi.Bash(exclude_from_context=True):
                 self._skip("a `!!` command, which the model must not see")
             case pi.Bash():
-                output, code = plain(body.output), body.exit_code or _INTERRUPTED * body.cancelled
+                output = plain(body.output)
+                code = body.exit_code or (_INTERRUPTED if body.cancelled else 0)
                 yield ShellRan(body.command, output, code)
                 yield Notice("shell", f"The user ran `{body.command}` (exit code {code}):\n{output}")
             case pi.Custom():
                 content = (Text(f"{body.custom_type or 'message'}:"), *self._content(body.content))
-                has_image = any(isinstance(each, Image) for each in content)
+                has_image = any(isinstance(part, Image) for part in content)
                 yield Input(content, "extension") if has_image else Notice("extension", text_of(content))
             case pi.BranchSummary() if body.summary:
                 yield Notice("tree", f"Notes on the branch that the user left:\n{body.summary}")
@@ -117,24 +124,27 @@ class Translation:
                 self._skip(body.reason)
 
     def _compaction(self, body: pi.Compaction) -> Compacted:
-        """pi names the first entry that is kept, and Whorl the last one in the context that is not."""
+        """Translate a compaction. pi names the first entry kept, Whorl the last in context that is not."""
         following = len(self.entries) + 1
         first = self._spans.get(body.first_kept_entry_id, (following, 0))[0]
-        at, earlier = self._head, 0
+        earlier = 0
+        at = self._head
         while at:
-            if isinstance(entry := self.entries[at - 1], Compacted):
+            entry = self.entries[at - 1]
+            if isinstance(entry, Compacted):
                 earlier = earlier or at
             elif at < first and message_of(entry):
                 break
             at = entry.parent
         floor = self._kept_from.get(earlier, 0)
-        self._kept_from[following + (self._head != len(self.entries))] = max(first, floor)
+        own_id = following if self._head == len(self.entries) else following + 1  # after a `Rewound`
+        self._kept_from[own_id] = max(first, floor)
         return Compacted(body.summary, earlier if at < floor else at)
 
     def _content(self, content: pi.Content) -> Content:
         if isinstance(content, str):
             return (Text(content),)
-        return tuple(Text(each.text) if isinstance(each, pi.Text) else self._image(each) for each in content)
+        return tuple(Text(part.text) if isinstance(part, pi.Text) else self._image(part) for part in content)
 
     def _image(self, image: pi.Image) -> Image | Text:
         try:
@@ -144,7 +154,7 @@ class Translation:
             return Text("[An image was here. It could not be read.]")
 
     def _skip(self, what: str) -> None:
-        self.skipped.setdefault(what, []).append(self._number)
+        self.skipped.setdefault(what, []).append(self._line_number)
 
 
 def _reply(body: pi.Assistant) -> Reply | Failure:
@@ -152,15 +162,17 @@ def _reply(body: pi.Assistant) -> Reply | Failure:
     usage = Usage(used.input or 0, used.output or 0, used.cache_read or 0, used.cache_write or 0)
     # Prime Agent adds sub-agents' tokens to the parts, which then do not measure the context.
     usage = replace(usage, estimated=usage.total > (used.total_tokens or usage.total))
-    model, cost = "/".join(filter(None, (body.provider, body.model))), used.cost.total if used.cost else None
+    model = "/".join(filter(None, (body.provider, body.model)))
+    cost = used.cost.total if used.cost else None
     said = (pi.Text(body.content),) if isinstance(body.content, str) else body.content
     blocks = tuple(map(_block, said))
     if body.stop_reason in ("error", "aborted"):
         told = "\n\n".join(filter(None, (body.error_message or "The reply broke off.", text_of(blocks))))
         fault = Fault("cancelled" if body.stop_reason == "aborted" else "incomplete", told)
         return Failure(fault, model=model, usage=usage, cost=cost)
-    has_calls = any(isinstance(block, ToolCall) for block in blocks)
-    stop: Stop = "length" if body.stop_reason == "length" else "tool" if has_calls else "stop"
+    stop: Stop = "tool" if any(isinstance(block, ToolCall) for block in blocks) else "stop"
+    if body.stop_reason == "length":
+        stop = "length"
     # With no author, its reasoning goes back to no model: that was signed under another system prompt.
     return Reply(AssistantMessage(blocks, "", stop), model=model, usage=usage, cost=cost)
 
