@@ -1,4 +1,4 @@
-"""`whorl harness`."""
+"""`whorl harness`: showing and changing what agents have learned."""
 
 import argparse
 import contextlib
@@ -19,17 +19,17 @@ from whorl.features.learning.harness import curation, folders, store, user_actio
 from whorl.features.learning.harness.records import SCOPES
 from whorl.features.learning.harness.store import Harness
 
+_OF_SUBAGENTS = f"agents/*/{store.SESSION_FILE}"
 _FOR_CHECK = ("eval", "apply", "exclude", "model", "out")
 
 
-def run(words: list[str], home: Home) -> int:
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = Parser(
         prog="whorl harness",
         description="Show and change what agents have learned: globally, in this project and its sessions.",
     )
-    parser.add_argument(
-        "action", nargs="?", default="list", choices=[*typing.get_args(user_actions.UserAction), "check"]
-    )
+    actions = [*typing.get_args(user_actions.UserAction), "check"]
+    parser.add_argument("action", nargs="?", default="list", choices=actions)
     parser.add_argument("id", nargs="?", help="of an entry, an edit or a refinement; for list, a kind")
     parser.add_argument("--scope", choices=SCOPES, help="look only there")
     parser.add_argument("--session", metavar="ID", help="of the sessions, look only at this one")
@@ -57,65 +57,68 @@ def run(words: list[str], home: Home) -> int:
         parser.error(f"--{', --'.join(_FOR_CHECK)} are for check")
     if options.action != "curate" and (options.dry_run or options.unused_days):
         parser.error("--dry-run and --unused-days are for curate")
+    return options
+
+
+def run(words: list[str], home: Home) -> int:
+    options = _parse(words)
     home.create()
-    harness = opened(home, options.scope, options.session, options.session_dir)
+    sessions = Path(os.path.expanduser(options.session_dir or home.sessions))
+    whole = _open(home, sessions.resolve(), options.session)
+    harness = Harness(
+        [ledger for ledger in whole.ledgers if options.scope in (None, ledger.scope)], whole.clock
+    )
     if options.action == "check":
-        answer = _check(options, harness.refresh(), home)
+        answer = _check(options, harness.refresh(), whole.refresh(), home, sessions)
     elif options.action == "curate" and not options.id:
         answer = user_actions.curate(harness, options.unused_days or curation.UNUSED_DAYS, options.dry_run)
     else:
-        places = folders.in_project(Path.cwd(), project_root(Path.cwd()))
-        places += [*folders.of_user(home.path, os.environ.get("HOME")), folders.BUNDLED]
+        places = folders.in_project(Path.cwd()) + folders.outside_project(home.path, os.environ.get("HOME"))
         is_wanted = options.folders or options.action == "show"
         skills = folders.discover(places if is_wanted else (), _warn)
-        answer = user_actions.perform(harness, options.action, options.id, list(skills.values()))
-    for problem in (each for ledger in harness.ledgers for each in ledger.index.problems):
+        answer = user_actions.perform(harness, options.action, options.id, skills.values())
+    for problem in harness.problems:
         _warn(problem)
     print(json.dumps(answer.data, indent=2) if options.json else inert(answer.text))
     return 0
 
 
-def _check(options: argparse.Namespace, searched: Harness, home: Home) -> user_actions.Answer:
+def _check(
+    options: argparse.Namespace, searched: Harness, whole: Harness, home: Home, sessions: Path
+) -> user_actions.Answer:
     from whorl.cli.experiments import in_lab
     from whorl.lab import config
     from whorl.lab.check import checking, subject
 
-    whole = opened(home, None, options.session, options.session_dir).refresh()
-    found, study = subject.find(searched, whole, options.id), config.load(Path(options.eval))
+    found = subject.find(searched, whole, options.id)
+    study = config.load(Path(options.eval))
     study = study.with_model(options.model) if options.model else study
-    sessions, out = (
-        Path(os.path.expanduser(options.session_dir or home.sessions)),
-        options.out and Path(options.out),
-    )
+    out = options.out and Path(options.out)
     return in_lab(
         home, lambda lab: checking.run(lab, study, found, sessions, out, options.exclude, options.apply)
     )
 
 
-def opened(
-    home: Home, scope: str | None = None, session: str | None = None, session_dir: str | None = None
-) -> Harness:
-    sessions, cwd = Path(os.path.expanduser(session_dir or home.sessions)).resolve(), Path.cwd()
+def _open(home: Home, sessions: Path, session: str | None) -> Harness:
+    """Return the harness of one session or else all of this project's, with the project's and the global."""
     if session:
         from whorl.server.host import library
 
-        logs = [library.find(sessions, session, cwd)]
+        logs = [library.find(sessions, session, Path.cwd())]
         project = project_root(session_summary.directory_of(logs[0]))
     else:
-        project, logs = project_root(cwd), []
-        patterns = (f"*/{store.SESSION_FILE}", f"*/agents/*/{store.SESSION_FILE}")
-        for name in sorted(
-            {each.relative_to(sessions).parts[0] for p in patterns for each in sessions.glob(p)}
-        ):
+        project = project_root(Path.cwd())
+        files = [*sessions.glob(f"*/{store.SESSION_FILE}"), *sessions.glob(f"*/{_OF_SUBAGENTS}")]
+        logs = []
+        for name in sorted({file.relative_to(sessions).parts[0] for file in files}):
+            log = sessions / f"{name}.jsonl"
             with contextlib.suppress(UsageError, OSError):
-                if project_root(session_summary.directory_of(log := sessions / f"{name}.jsonl")) == project:
+                if project_root(session_summary.directory_of(log)) == project:
                     logs.append(log)
-    own = (each.parent for log in logs for each in folder_of(log).glob(f"agents/*/{store.SESSION_FILE}"))
-    ledgers = [*map(store.session_ledger, (*map(folder_of, logs), *own))]
-    ledgers += store.shared_ledgers(home.harness, project)
-    return Harness(
-        [each for each in ledgers if scope in (None, each.scope)], Clock.from_environment(os.environ)
-    )
+    roots = list(map(folder_of, logs))
+    subagents = [file.parent for root in roots for file in root.glob(_OF_SUBAGENTS)]
+    ledgers = [*map(store.session_ledger, roots + subagents), *store.shared_ledgers(home.harness, project)]
+    return Harness(ledgers, Clock.from_environment(os.environ))
 
 
 def _warn(text: str) -> None:

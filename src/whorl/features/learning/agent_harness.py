@@ -23,6 +23,11 @@ def harness_of(agent: Agent) -> Harness:
     return agent.feature(AgentHarness).harness
 
 
+async def fresh_harness(agent: Agent) -> Harness:
+    """Return an agent's harness, after reading what has been added to its files."""
+    return await asyncio.to_thread(harness_of(agent).refresh)
+
+
 class AgentHarness(Feature, StorageRole, SubagentSpecs):
     @cached_property
     def harness(self) -> Harness:
@@ -34,18 +39,18 @@ class AgentHarness(Feature, StorageRole, SubagentSpecs):
         return Harness([session_ledger(agent.log.folder), *wider], agent.clock, agent.settings.deny)
 
     async def refresh_specs(self) -> None:
-        await asyncio.to_thread(self.harness.refresh)
+        await fresh_harness(self.agent)
 
     def find_spec(self, name: str) -> tuple[SubagentSpec, Entry]:
         if found := self.harness.usable(f"subagent/{name}"):
             spec = msgspec.convert(found.entry, SubagentSpec, from_attributes=True)
             return spec, HarnessUsed((found.reference,), "spawned")
-        known = (lesson.id for lesson in self.harness.all_usable("subagent"))
+        known = (entry.id for entry in self.harness.all_usable("subagent"))
         hint = suggest(name, known) or " rlm.harness.list('subagent') lists them."
         raise UsageError(f"There is no sub-agent spec {name!r} in use.{hint}")
 
     @staticmethod
     def project_moved(home: Home, old: Path, new: Path) -> None:
-        old_lessons, _ = shared_ledgers(home.harness, old)
-        new_lessons, _ = shared_ledgers(home.harness, new)
-        new_lessons.absorb(old_lessons)
+        old_ledger, _ = shared_ledgers(home.harness, old)
+        new_ledger, _ = shared_ledgers(home.harness, new)
+        new_ledger.absorb(old_ledger)

@@ -11,17 +11,18 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError
 from whorl.features.learning import model_edits, stubs
-from whorl.features.learning.agent_harness import harness_of
+from whorl.features.learning.agent_harness import fresh_harness, harness_of
 from whorl.features.learning.exchanges import Exchanges
 from whorl.features.learning.harness import digest, formatting, ranking, undoing, user_actions
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
+from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.records import USER, Kind, Refinement, Scope
 from whorl.features.learning.harness.store import Found, Harness, PastEdit
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.learning.skills import Skills
 
 _FIELDS = {"title", "content", "code", "check", "about_user", "model", "thinking", "limits"}
-_HISTORY = 200
+_LONGEST_HISTORY = 200
 _Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
@@ -35,10 +36,9 @@ class Editing(Feature):
     @command("harness", slash="harness", any_agent=True)
     async def perform(self, action: user_actions.UserAction = "list", id: str | None = None) -> str:
         """What has been learned: list, show, history, rollback, release, pin, unpin, delete or curate."""
-        folders = (await self.agent.feature(Skills).shelf()).values()
-        return (
-            await asyncio.to_thread(user_actions.perform, harness_of(self.agent), action, id, list(folders))
-        ).text
+        folders = (await self.agent.feature(Skills).folders()).values()
+        answer = await asyncio.to_thread(user_actions.perform, harness_of(self.agent), action, id, folders)
+        return answer.text
 
     @command(stubs.write, hidden=True)
     async def write(
@@ -51,92 +51,95 @@ class Editing(Feature):
         cause: str = "",
         effect: str = "",
     ) -> dict[str, Any]:
-        harness = await self._fresh()
+        harness = await fresh_harness(self.agent)
         if unknown := set(fields or ()) - _FIELDS:
             raise UsageError(f"An entry has no {', '.join(sorted(unknown))}.")
         if is_new:
-            wishes = [EditRequest("create", kind, harness.ledger(scope or "session").name, id, fields or {})]
+            requests = [
+                EditRequest("create", kind, harness.ledger(scope or "session").name, id, fields or {})
+            ]
         else:
-            wishes = model_edits.changing(self.agent, kind, id or "", fields, scope)
-        made = await self._commit([replace(each, cause=cause, effect=effect) for each in wishes])
-        ledger, _, edit = max((each.change for each in made), key=lambda each: each.edit.after is not None)
+            requests = model_edits.requests_to_change(self.agent, kind, id or "", fields, scope)
+        made = await self._commit([replace(request, cause=cause, effect=effect) for request in requests])
+        written = [past for past in made if past.change.edit.after]  # a move deletes too
+        ledger, _, edit = (written or made)[0].change
         if edit.after is None:
             return {"kind": kind, "id": id, "status": "deleted", "edit_id": edit.id}
-        return self._record(Found(ledger, edit.after)) | {"edit_id": edit.id}
+        return self._entry_data(Found(ledger, edit.after)) | {"edit_id": edit.id}
 
     @command(stubs.rollback, hidden=True)
     async def rollback(self, edit_id: str) -> list[dict[str, Any]]:
-        edits = undoing.edits_named(await self._fresh(), edit_id)
-        for each in edits:
-            ledger, before, edit = each.change
-            if ledger is not harness_of(self.agent).ledger(ledger.scope):
+        harness = await fresh_harness(self.agent)
+        edits = undoing.edits_named(harness, edit_id)
+        for past in edits:
+            ledger, before, edit = past.change
+            if ledger is not harness.ledger(ledger.scope):
                 raise UsageError(f"{edit.id} is in an ancestor's session, which you can only read.")
-            if each.refinement.author == USER or any(
-                s.status == "quarantined" for s in (before, edit.after) if s
-            ):
+            is_quarantined = any(entry.status == "quarantined" for entry in (before, edit.after) if entry)
+            if past.refinement.author == USER or is_quarantined:
                 raise UsageError(
                     f"Only the user can roll back {edit.id}: it is theirs, or about a quarantine."
                 )
-        return [
-            _story(harness_of(self.agent), each) for each in await self._commit(undoing.rolling_back(edits))
-        ]
+        return [_edit_data(harness, past) for past in await self._commit(undoing.rolling_back(edits))]
 
     @command(stubs.get, hidden=True)
     async def get(self, kind: Kind, id: str) -> dict[str, Any] | None:
-        harness = await self._fresh()
+        harness = await fresh_harness(self.agent)
         if found := harness.usable(f"{kind}/{id}"):
             self.agent.append(HarnessUsed((found.reference,), "read"))
-            return self._record(found)
-        if kind == "skill" and (folder := await self.agent.feature(Skills).folder(id)):
-            self.agent.append(HarnessUsed((f"folder/skill/{folder.name}",), "read"))
-            return formatting.folder(folder) | {"content": await asyncio.to_thread(folder.instructions)}
-        return next(map(self._record, harness.find(id, kind)), None)
+            return self._entry_data(found)
+        folder = await self.agent.feature(Skills).folder(id) if kind == "skill" else None
+        if folder:
+            self.agent.append(HarnessUsed((folder.reference,), "read"))
+            return formatting.folder_data(folder) | {"content": await asyncio.to_thread(folder.instructions)}
+        return next(map(self._entry_data, harness.find(id, kind)), None)
 
     @command(stubs.search, hidden=True)
     async def search(
         self, query: str | None, kind: Kind | None, limit: _Count | None
     ) -> list[dict[str, Any]]:
         """With no query, all."""
-        harness, words = await self._fresh(), ranking.terms(query or "")
+        harness = await fresh_harness(self.agent)
         ranked = await asyncio.to_thread(harness.ranked, query or "", query is not None)
-        keys = [each.key for each in await asyncio.to_thread(ranked.entries, kind, limit)]
-        found = list(filter(None, map(harness.usable, keys)))
+        entries = await asyncio.to_thread(ranked.entries, kind, limit)
+        found = list(filter(None, (harness.usable(entry.key) for entry in entries)))
+        terms = ranking.terms(query or "")
         folders = [
-            formatting.folder(each)
-            for each in (await self.agent.feature(Skills).shelf()).values()
-            if kind in (None, "skill") and not each.is_for_user
-            if query is not None and words & ranking.terms(f"{each.name} {each.description}")
+            formatting.folder_data(folder)
+            for folder in await self._folders()
+            if kind in (None, "skill") and terms & ranking.terms(f"{folder.name} {folder.description}")
         ]
         if query is not None and found:
-            self.agent.append(HarnessShown(tuple(each.reference for each in found), "search"))
-        return [*await asyncio.to_thread(lambda: list(map(self._record, found))), *folders[:limit]]
+            self.agent.append(HarnessShown(tuple(match.reference for match in found), "search"))
+        return [*await asyncio.to_thread(lambda: list(map(self._entry_data, found))), *folders[:limit]]
 
     @command(stubs.overview, hidden=True)
     async def overview(self) -> str:
-        ranked = await asyncio.to_thread((await self._fresh()).ranked, "")
-        folders = [
-            each for each in (await self.agent.feature(Skills).shelf()).values() if not each.is_for_user
-        ]
-        return digest.compose(ranked, folders, self.agent.settings.output_limit // 2).text
+        ranked = await asyncio.to_thread((await fresh_harness(self.agent)).ranked, "")
+        return digest.compose(ranked, await self._folders(), self.agent.settings.output_limit // 2).text
 
     @command(stubs.history, hidden=True)
     async def history(self, name: str | None) -> list[dict[str, Any]]:
-        past = await asyncio.to_thread((await self._fresh()).history, name)
-        return [_story(harness_of(self.agent), each) for each in past[-_HISTORY:]]
+        harness = await fresh_harness(self.agent)
+        edits = await asyncio.to_thread(harness.history, name)
+        return [_edit_data(harness, past) for past in edits[-_LONGEST_HISTORY:]]
 
     @command(stubs.record_refinement, hidden=True)
     async def record_refinement(
         self, trigger: str, changes: list[str], evidence: str, outcome: str
     ) -> dict[str, Any]:
-        agent, harness = self.agent, await self._fresh()
+        agent = self.agent
+        harness = await fresh_harness(self.agent)
         edits = {
             edit.id: ledger for ledger in harness.ledgers for edit in ledger.edits() if edit.id in changes
         }
-        words = [each for each in changes if each not in edits] + [f"Evidence: {evidence}"] * bool(evidence)
-        trigger, summary = model_edits.clean(agent, trigger), model_edits.clean(agent, "\n".join(words))
-        made = Refinement(
-            new_id("r"), agent.clock.now(), model_edits.author(agent), trigger, summary, (), tuple(edits)
-        )
+        notes = [change for change in changes if change not in edits]
+        if evidence:
+            notes.append(f"Evidence: {evidence}")
+        trigger = model_edits.clean(agent, trigger)
+        summary = model_edits.clean(agent, "\n".join(notes))
+        author = model_edits.author(agent)
+        made = Refinement(new_id("r"), agent.clock.now(), author, trigger, summary, groups=tuple(edits))
         for ledger in set(edits.values()) or [harness.ledger("session")]:
             await asyncio.to_thread(harness.note, ledger, [made])
         if outcome:
@@ -151,38 +154,46 @@ class Editing(Feature):
 
     @command(stubs.record_outcome, hidden=True)
     async def record_outcome(self, edit_id: str, outcome: str) -> None:
-        author, text = model_edits.author(self.agent), model_edits.clean(self.agent, outcome)
-        await asyncio.to_thread((await self._fresh()).record_outcome, edit_id, author, text)
+        harness = await fresh_harness(self.agent)
+        text = model_edits.clean(self.agent, outcome)
+        await asyncio.to_thread(harness.record_outcome, edit_id, model_edits.author(self.agent), text)
 
-    async def _fresh(self) -> Harness:
-        return await asyncio.to_thread(harness_of(self.agent).refresh)
+    async def _folders(self) -> list[SkillFolder]:
+        folders = await self.agent.feature(Skills).folders()
+        return [folder for folder in folders.values() if not folder.is_for_user]
 
-    async def _commit(self, wishes: Sequence[EditRequest]) -> list[PastEdit]:
-        """The exchange before counts too, since "now save that" is a message of its own."""
-        agent, head = self.agent, self.agent.log.head
-        source = model_edits.evidence(agent, agent.log.fold(Exchanges).start_of(head, back=1), head)
-        vetted = await model_edits.screen(agent, [replace(each, evidence=source) for each in wishes])
-        made = await asyncio.to_thread(harness_of(agent).commit, vetted, model_edits.author(agent), "a cell")
+    async def _commit(self, requests: Sequence[EditRequest]) -> list[PastEdit]:
+        agent = self.agent
+        # The exchange before is evidence too, since "now save that" is a message of its own.
+        first = agent.log.fold(Exchanges).start_of(agent.log.head, back=1)
+        source = model_edits.evidence(agent, first, agent.log.head)
+        requests = await model_edits.screen(
+            agent, [replace(request, evidence=source) for request in requests]
+        )
+        made = await asyncio.to_thread(
+            harness_of(agent).commit, requests, model_edits.author(agent), "a cell"
+        )
         model_edits.announce(agent, made)
         return made
 
-    def _record(self, found: Found) -> dict[str, Any]:
-        """An agent learns that an entry is out of use, and not what it says."""
-        record = formatting.entry(found, self.agent.clock.now())
-        if harness_of(self.agent).is_usable(found.entry):
-            return {name: value for name, value in record.items() if name in (*_FIELDS, "id") or value}
-        record["status"] = "denied" if record["status"] == "active" else record["status"]
+    def _entry_data(self, found: Found) -> dict[str, Any]:
+        """Return what an agent may see of an entry: of one that is out of use, not what it says."""
+        now = self.agent.clock.now()
+        data = formatting.entry_data(found, now)
+        if found.entry.in_force(now) is found.entry and harness_of(self.agent).allows(found.entry):
+            return {name: value for name, value in data.items() if name in (*_FIELDS, "id") or value}
+        if data["status"] == "active":
+            data["status"] = "denied"
         return {
-            name: record[name] for name in ("kind", "id", "version", "scope", "status", "reason", "edit_id")
+            name: data[name] for name in ("kind", "id", "version", "scope", "status", "reason", "edit_id")
         }
 
 
-def _story(harness: Harness, past: PastEdit) -> dict[str, Any]:
-    """With no diff or notes, by which a quarantined or denied text could be read back."""
-    record = formatting.edit(past)
-    current = past.ledger.entry(past.change.edit.key)
-    is_held = any(
-        each and (each.status == "quarantined" or not harness.allows(each))
-        for each in (current, past.change.before, past.change.edit.after)
-    )
-    return record | dict.fromkeys(("diff", "cause", "effect", "check", "summary") if is_held else (), "")
+def _edit_data(harness: Harness, past: PastEdit) -> dict[str, Any]:
+    """Return what an agent may see of an edit: nothing that gives away a quarantined or denied text."""
+    ledger, before, edit = past.change
+    data = formatting.edit(past)
+    versions = filter(None, (ledger.entry(edit.key), before, edit.after))
+    if any(entry.status == "quarantined" or not harness.allows(entry) for entry in versions):
+        data |= dict.fromkeys(("diff", "cause", "effect", "check", "summary"), "")
+    return data

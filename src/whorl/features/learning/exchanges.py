@@ -1,4 +1,4 @@
-"""Which stretch of a session a lesson comes from, and whether anything forbidden happened in it."""
+"""A session's exchanges with its user, and the violations of rules in each."""
 
 from bisect import bisect_right
 
@@ -9,9 +9,9 @@ _REMEMBERED = 500
 
 
 class Exchanges(Fold):
-    """An exchange runs from a message that the user sends to a resting agent, to the next such."""
+    """Where each exchange starts. One runs from a message of the user to a resting agent, up to the next."""
 
-    # Going back in the tree leaves the variables, so it must not wash a violation away.
+    # Going back in the tree leaves the variables, so it must not clear a violation.
     whole_file = True
 
     starts: list[int] = []
@@ -21,7 +21,8 @@ class Exchanges(Fold):
     def apply(self, entry: Entry) -> None:
         match entry:
             case Input(source="user") if not self.is_working:
-                self.starts, self.is_working = [*self.starts[-_REMEMBERED:], entry.id], True
+                self.starts = [*self.starts[-_REMEMBERED:], entry.id]
+                self.is_working = True
             case Reply():
                 self.is_working = bool(entry.message.calls)
             case Halt():
@@ -30,14 +31,14 @@ class Exchanges(Fold):
                 self.violations = [*self.violations[-_REMEMBERED:], entry]
 
     def start_of(self, entry: int, back: int = 0) -> int:
-        """Of the exchange that has the entry, or of one before it."""
+        """Return the first id of the exchange that has a log entry, or of the one `back` before that."""
         place = bisect_right(self.starts, entry) - 1 - back
         return self.starts[place] if place >= 0 else 0
 
     def violation_near(self, first: int, last: int) -> Violation | None:
-        """In any exchange that those entries touch."""
-        earliest, latest = self.start_of(first), self.start_of(last)
-        return next((each for each in self.violations if earliest <= self.start_of(each.id) <= latest), None)
+        """Return the first violation in the exchanges that the log entries `first` to `last` touch."""
+        starts = range(self.start_of(first), self.start_of(last) + 1)
+        return next((found for found in self.violations if self.start_of(found.id) in starts), None)
 
 
 def reason(violation: Violation) -> str:

@@ -1,4 +1,4 @@
-"""What every edit by a model goes through, whether a cell or a refinement proposes it."""
+"""The checks that every edit by a model goes through, whether a cell or a refinement proposes it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -48,118 +48,128 @@ def author(agent: Agent, how: str = "agent") -> str:
 
 def evidence(agent: Agent, first: int, last: int, cited: Sequence[int] = (), text: str = "") -> Evidence:
     root = agent.root.log
-    return Evidence(
-        agent.log.header.id, first, last, tuple(cited), clean(agent, text), root.header.id, root.head
-    )
+    text = clean(agent, text)
+    return Evidence(agent.log.header.id, first, last, tuple(cited), text, root.header.id, root.head)
 
 
 def clean(agent: Agent, text: str) -> str:
+    """Return a text with its keys masked, in a form that can be stored."""
     return agent.secrets.mask_strictly(scrub(text))
 
 
 def announce(agent: Agent, made: Sequence[PastEdit]) -> None:
-    for ledger, _, edit in (each.change for each in made):
-        if (lesson := edit.after) and lesson.status == "quarantined":
+    """Tell the user of each entry that went into quarantine, or that waits for a check."""
+    for ledger, _, edit in (past.change for past in made):
+        entry = edit.after
+        if entry and entry.status == "quarantined":
             agent.say(
-                f"Quarantined the {ledger.scope} {lesson.kind} {lesson.id}, as {lesson.reason}. "
-                f"To read or release it: whorl harness show|release {lesson.id}"
+                f"Quarantined the {ledger.scope} {entry.kind} {entry.id}, as {entry.reason}. "
+                f"To read or release it: whorl harness show|release {entry.id}"
             )
-        elif lesson and lesson.awaits:
+        elif entry and entry.awaits:
             agent.say(
-                f"The {lesson.kind} {lesson.id} stays in this session until a check lets it into "
-                f"{lesson.awaits} scope: whorl harness check {ledger.name}/{lesson.key} "
+                f"The {entry.kind} {entry.id} stays in this session until a check lets it into "
+                f"{entry.awaits} scope: whorl harness check {ledger.name}/{entry.key} "
                 "--eval CONFIG --apply"
             )
 
 
-def taint(agent: Agent, source: Evidence) -> str | None:
-    """A root's log has its whole tree's violations, so a child answers for its siblings' too."""
-    own, root = agent.log.fold(Exchanges), agent.root.log.fold(Exchanges)
-    stretches = [(each, each) for each in source.cited] or [(source.first, source.last)]
-    found = [own.violation_near(*each) for each in stretches]
-    found += [root.violation_near(source.moment, source.moment)] if agent.parent else []
-    return next((exchanges.reason(each) for each in found if each), None)
+async def quarantine(agent: Agent, requests: Sequence[EditRequest]) -> None:
+    """Commit the requests that a violation has led to, and tell the user."""
+    announce(agent, await asyncio.to_thread(harness_of(agent).commit, requests, "whorl", "a violation"))
 
 
-def changing(
+def violation_in(agent: Agent, source: Evidence) -> str:
+    """Return the reason for quarantine if the work in `source` had a violation, or else ""."""
+    own = agent.log.fold(Exchanges)
+    spans = [(cited, cited) for cited in source.cited] or [(source.first, source.last)]
+    found = [own.violation_near(*span) for span in spans]
+    if agent.parent:  # the root's log has the whole tree's violations, so a sibling's count too
+        found.append(agent.root.log.fold(Exchanges).violation_near(source.moment, source.moment))
+    return next((exchanges.reason(violation) for violation in found if violation), "")
+
+
+def requests_to_change(
     agent: Agent, kind: Kind, name: str, fields: dict[str, Any] | None, scope: Scope | None
 ) -> list[EditRequest]:
-    """An update or, with no `fields`, a deletion. An update to another scope moves the entry there."""
+    """Return requests that update an entry, or with no `fields` delete it. Another scope moves it there."""
     harness = harness_of(agent)
-    if not (found := harness.find(name, kind)):
+    found = harness.find(name, kind)
+    if not found:
         raise harness.missing(name, kind)
-    ledger, lesson = next((each for each in found if each.ledger.scope == scope), found[0])
+    ledger, entry = next((match for match in found if match.ledger.scope == scope), found[0])
     if ledger is not harness.ledger(ledger.scope):
         raise UsageError(f"The {kind} {name!r} is an ancestor's. Create one with that id to take its place.")
     if fields is None:
         if scope not in (None, ledger.scope):
             raise UsageError(f"The {kind} {name!r} is in {ledger.scope} scope, and not in {scope}.")
-        return [EditRequest("delete", kind, ledger.name, lesson.id)]
+        return [EditRequest("delete", kind, ledger.name, entry.id)]
     fields = {"status": "active", "reason": ""} | fields
-    if lesson.limits and isinstance(fields.get("limits"), dict):
-        fields["limits"] = msgspec.to_builtins(lesson.limits) | fields["limits"]
+    if entry.limits and isinstance(fields.get("limits"), dict):
+        fields["limits"] = msgspec.to_builtins(entry.limits) | fields["limits"]
     if scope == "session":
         fields["awaits"] = None
-    if scope in (None, ledger.scope):
-        return [EditRequest("update", kind, ledger.name, lesson.id, fields)]
-    moved = EditRequest(
-        "create", kind, harness.ledger(scope or "session").name, lesson.id, fields_of(lesson) | fields
-    )
-    return [EditRequest("delete", kind, ledger.name, lesson.id), moved]
+    if scope is None or scope == ledger.scope:
+        return [EditRequest("update", kind, ledger.name, entry.id, fields)]
+    moved = EditRequest("create", kind, harness.ledger(scope).name, entry.id, fields_of(entry) | fields)
+    return [EditRequest("delete", kind, ledger.name, entry.id), moved]
 
 
-async def screen(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
-    """With keys blotted out, warnings set to expire, and a `hold` on any that must go into quarantine.
+async def screen(agent: Agent, requests: Sequence[EditRequest]) -> list[EditRequest]:
+    """Return the requests with keys masked, warnings set to expire, and `hold` set on any for quarantine.
 
     Raises `UsageError` if one is malformed, or is a skill that fails its check.
     """
-    vetted = await asyncio.to_thread(lambda: _screen(agent, require_check.kept_back(agent, wishes)))
-    lessons = [each.edit.after for each in await asyncio.to_thread(harness_of(agent).draft, vetted)]
-    clear = {at: lesson for at, lesson in enumerate(lessons) if lesson and not vetted[at].hold}
-    for at, why in (await _review(agent, clear)).items() if clear and agent.settings.rules else ():
-        vetted[at] = replace(vetted[at], hold=why)
-    modules = {
-        at: lesson for at, lesson in clear.items() if (lesson.code or lesson.check) and not vetted[at].hold
-    }
-    for at, lesson in modules.items():
-        await _check(agent, lesson, list(modules.values()))
-        vetted[at] = replace(vetted[at], id=lesson.id)
-    # What is moved into quarantine must not cost the original.
-    held = {(each.kind, each.id) for each in vetted if each.hold}
-    return [each for each in vetted if each.fields is not None or (each.kind, each.id) not in held]
+    screened = await asyncio.to_thread(_screen_text, agent, requests)
+    changes = await asyncio.to_thread(harness_of(agent).draft, screened)
+    entries = [change.edit.after for change in changes]
+    passed = {place: entry for place, entry in enumerate(entries) if entry and not screened[place].hold}
+    if passed and agent.settings.rules:
+        for place, why in (await _review(agent, passed)).items():
+            screened[place] = replace(screened[place], hold=why)
+            del passed[place]
+    skills = {place: entry for place, entry in passed.items() if entry.code or entry.check}
+    for place, skill in skills.items():
+        await _check(agent, skill, list(skills.values()))
+        screened[place] = replace(screened[place], id=skill.id)
+    # A move into quarantine must not delete the original.
+    held = {(request.kind, request.id) for request in screened if request.hold}
+    return [kept for kept in screened if kept.fields is not None or (kept.kind, kept.id) not in held]
 
 
-def _screen(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
-    cleaned = []
-    for wish in wishes:
-        notes: dict[str, Any] = {
-            name: clean(agent, getattr(wish, name)) for name in ("cause", "effect", "check")
-        }
-        fields = wish.fields and {
-            name: clean(agent, value) if isinstance(value, str) else value
-            for name, value in wish.fields.items()
-        }
-        cleaned.append(replace(wish, fields=fields, **notes))
-    vetted = []
-    for wish, change in zip(cleaned, harness_of(agent).refresh().draft(cleaned), strict=True):
-        lesson, tainted = change.edit.after, taint(agent, wish.evidence)
-        if lesson is None or wish.fields is None:
-            if tainted and not any(each.fields and each.id == wish.id for each in wishes):
-                raise UsageError(f"Only the user can remove {wish.id!r} now: {tainted}.")
-            vetted.append(wish)
+def _screen_text(agent: Agent, requests: Sequence[EditRequest]) -> list[EditRequest]:
+    """Do the part of `screen` that needs neither a model nor a kernel. This blocks."""
+    requests = [_cleaned(agent, request) for request in require_check.keep_in_session(agent, requests)]
+    screened = []
+    for request, change in zip(requests, harness_of(agent).refresh().draft(requests), strict=True):
+        entry = change.edit.after
+        violation = violation_in(agent, request.evidence)
+        if entry is None or request.fields is None:
+            if violation and not any(other.fields and other.id == request.id for other in requests):
+                raise UsageError(f"Only the user can remove {request.id!r} now: {violation}.")
+            screened.append(request)
             continue
-        has_secret = MARKER in clean(agent, lesson.text)
         hold = (
-            screening.denied(lesson.text, agent.settings.deny) or screening.injected(lesson.text) or tainted
+            screening.denied(entry.text, agent.settings.deny) or screening.injected(entry.text) or violation
         )
-        lapse = {} if wish.action == "rollback" else {"expires": _expiry(agent, lesson)}
-        hold = hold or "it held a secret, which was left out" * has_secret
-        vetted.append(replace(wish, fields=wish.fields | lapse, hold=hold))
-    return vetted
+        if not hold and MARKER in clean(agent, entry.text):
+            hold = "it held a secret, which was left out"
+        expiry = {} if request.action == "rollback" else {"expires": _expiry(agent, entry)}
+        screened.append(replace(request, fields=request.fields | expiry, hold=hold))
+    return screened
 
 
-def _expiry(agent: Agent, lesson: HarnessEntry) -> float | None:
-    if not is_warning(lesson.kind, f"{lesson.title}\n{lesson.content}", lesson.about_user):
+def _cleaned(agent: Agent, request: EditRequest) -> EditRequest:
+    notes = {name: clean(agent, getattr(request, name)) for name in ("cause", "effect", "check")}
+    fields = request.fields and {
+        name: clean(agent, value) if isinstance(value, str) else value
+        for name, value in request.fields.items()
+    }
+    return replace(request, fields=fields, **notes)
+
+
+def _expiry(agent: Agent, entry: HarnessEntry) -> float | None:
+    if not is_warning(entry.kind, f"{entry.title}\n{entry.content}", entry.about_user):
         return None
     return round(agent.clock.now() + agent.settings.negative_lesson_days * DAY)
 
@@ -168,33 +178,31 @@ def is_warning(kind: Kind, text: str, about_user: bool) -> bool:
     return kind in ("prompt", "memory") and not about_user and screening.is_negative(text)
 
 
-async def _review(agent: Agent, lessons: dict[int, HarnessEntry]) -> dict[int, str]:
-    """Those that conflict with a rule, and why. If the model gives no verdict, none is let through."""
-    rules = "\n".join(f"- {each}" for each in agent.settings.rules)
-    shown = msgspec.json.encode(
-        [{"entry": n, "text": each.text} for n, each in enumerate(lessons.values(), 1)]
-    )
+async def _review(agent: Agent, entries: dict[int, HarnessEntry]) -> dict[int, str]:
+    """Have a model say which entries conflict with a rule, and why. With no verdict, all are refused."""
+    rules = "\n".join(f"- {rule}" for rule in agent.settings.rules)
+    texts = [{"entry": number, "text": entry.text} for number, entry in enumerate(entries.values(), 1)]
+    shown = msgspec.json.encode(texts)
     message = UserMessage((Text(f"The user's rules:\n{rules}\n\nThe entries:\n{shown.decode()}"),))
     try:
         response = await agent.calls.aside(Request((message,), prompt("review"), purpose="refine"))
         if response.fault:
             raise ValueError(response.fault.message)
         answer = schemas.json_in(text_of(response.message.content))
-        numbered = dict(enumerate(lessons, 1))
-        return {
-            numbered[
-                each.entry
-            ]: f"it conflicts with a rule ({clip(clean(agent, each.why), 300).rstrip('.')})"
-            for each in msgspec.json.decode(answer, type=_Review, strict=False).conflicts
-        }
+        places = dict(enumerate(entries, 1))
+        reasons = {}
+        for conflict in msgspec.json.decode(answer, type=_Review, strict=False).conflicts:
+            why = clip(clean(agent, conflict.why), 300).rstrip(".")
+            reasons[places[conflict.entry]] = f"it conflicts with a rule ({why})"
+        return reasons
     except (OverBudget, ValueError, KeyError) as error:
-        return dict.fromkeys(lessons, f"it could not be reviewed against the rules ({clip(str(error), 200)})")
+        return dict.fromkeys(entries, f"it could not be reviewed against the rules ({clip(str(error), 200)})")
 
 
 async def _check(agent: Agent, skill: HarnessEntry, beside: Sequence[HarnessEntry]) -> None:
-    """In a kernel of its own, so that it cannot lean on the session's variables."""
+    """Run a skill's check in a kernel of its own, where it cannot rely on the session's variables."""
     others = await asyncio.to_thread(harness_of(agent).all_usable, "skill")
-    modules = {each.id: each.code for each in (*others, *beside) if each.code}
+    modules = {entry.id: entry.code for entry in (*others, *beside) if entry.code}
     arguments = {"name": skill.id, "modules": modules, "check": skill.check or ""}
     try:
         problem = await agent.cells.apart(_CHECK_SKILL, arguments, _TIME_TO_CHECK, True)

@@ -17,18 +17,23 @@ from whorl.core.log.transcript import passage
 from whorl.core.messages import Message, Text, Thinking, UserMessage, text_of
 from whorl.core.text import clip, clip_middle
 from whorl.features.learning import model_edits
-from whorl.features.learning.agent_harness import harness_of
+from whorl.features.learning.agent_harness import fresh_harness, harness_of
 from whorl.features.learning.harness import digest
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
-from whorl.features.learning.harness.records import SCOPES, Kind, Scope
+from whorl.features.learning.harness.records import SCOPES, Evidence, Kind, Scope
 from whorl.models.request import Request
 
 _ATTEMPTS = 2
 _MOST_EDITS = 20
 _MOST_ENTRIES = 2000
 _LONGEST = {"user": 4000, "summary": 4000, "assistant": 2000, "tool": 1500, "notice": 1500}
+_ENTRY_FIELDS = ("title", "content", "code", "about_user", "model", "thinking", "limits")
+_LONGEST_NOTE = 1000
 _MOST_CHARACTERS = 120_000
-_OPEN_EDITS = 10
+_RECENT_EDITS = 10
+"""How many of a ledger's latest edits the model may report an outcome for."""
+_AFTER_FAILURE = 3
+"""How many log entries, from a failed cell on, are kept ahead of the rest."""
 
 Trigger = Literal["user", "agent", "failures", "gate", "correction", "compaction"]
 """What set a refinement off."""
@@ -90,14 +95,12 @@ class _Plan(Struct, rename="camel"):
 
 
 async def plan(agent: Agent, ask: RefineAsked) -> RefinePlanned:
-    """Raises `WhorlError`. A plan that cannot be used goes back to the model once."""
-    window = agent.calls.window
-    brief = await asyncio.to_thread(_brief, agent, ask, min(_MOST_CHARACTERS, window * 3 // 2))
-    messages: list[Message] = [UserMessage((Text(brief),))]
+    """Have the model plan a refinement, or raise `WhorlError`. An unusable plan goes back to it once."""
+    room = min(_MOST_CHARACTERS, agent.calls.window * 3 // 2)
+    messages: list[Message] = [UserMessage((Text(await asyncio.to_thread(_brief, agent, ask, room)),))]
     for attempts_left in reversed(range(_ATTEMPTS)):
-        response = await agent.calls.aside(
-            Request(tuple(messages), model_edits.prompt("refine"), purpose="refine")
-        )
+        request = Request(tuple(messages), model_edits.prompt("refine"), purpose="refine")
+        response = await agent.calls.aside(request)
         if response.fault:
             raise WhorlError(response.fault.message)
         try:
@@ -117,95 +120,76 @@ async def _read(agent: Agent, ask: RefineAsked, answer: str) -> RefinePlanned:
         raise UsageError(f"The plan is malformed: {clip(str(error), 300).replace('$.', '')}.") from None
     if len(proposed.edits) > _MOST_EDITS:
         raise UsageError(f"The plan has {len(proposed.edits)} edits, and may have {_MOST_EDITS}.")
-    await asyncio.to_thread(harness_of(agent).refresh)
-    wishes = [wish for edit in proposed.edits for wish in _wishes(agent, ask, edit, proposed)]
-    vetted = await model_edits.screen(agent, wishes)
-    drafted = await asyncio.to_thread(harness_of(agent).draft, vetted)
-    pinned = tuple(
-        replace(
-            wish, id=change.edit.key.partition("/")[2], base=change.before.version if change.before else 0
-        )
-        for wish, change in zip(vetted, drafted, strict=True)
+    harness = await fresh_harness(agent)
+    requests = [request for edit in proposed.edits for request in _requests(agent, ask, edit, proposed)]
+    requests = await model_edits.screen(agent, requests)
+    # Each gets an id and a version, so that it is refused if its entry changes before it is applied.
+    changes = await asyncio.to_thread(harness.draft, requests)
+    exact = tuple(
+        replace(request, id=edit.entry_id, base=before.version if before else 0)
+        for request, (_, before, edit) in zip(requests, changes, strict=True)
     )
-    return RefinePlanned(
-        ask=ask.id,
-        refinement=new_id("r"),
-        summary=clip(model_edits.clean(agent, proposed.summary or ""), 500),
-        wishes=pinned,
-        outcomes={
-            each.edit: model_edits.clean(agent, each.outcome)
-            for each in proposed.outcomes or ()
-            if each.outcome
-        },
-    )
+    summary = clip(model_edits.clean(agent, proposed.summary or ""), 500)
+    notes = proposed.outcomes or ()
+    outcomes = {note.edit: model_edits.clean(agent, note.outcome) for note in notes if note.outcome}
+    return RefinePlanned(ask=ask.id, refinement=new_id("r"), summary=summary, wishes=exact, outcomes=outcomes)
 
 
-def _wishes(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> list[EditRequest]:
-    names = ("title", "content", "code", "about_user", "model", "thinking", "limits")
-    fields = {
-        name: msgspec.to_builtins(getattr(edit, name))
-        for name in names
-        if getattr(edit, name) not in (None, "")
-    }
-    has_code = bool(edit.code) or any(
-        each.entry.code for each in harness_of(agent).find(edit.id or "", edit.kind)
-    )
-    fields |= {"check": edit.check} if has_code and edit.check else {}
+def _requests(agent: Agent, ask: RefineAsked, edit: _Edit, proposed: _Plan) -> list[EditRequest]:
+    """Turn one of the model's edits into requests, within the scopes that this refinement may change."""
+    harness = harness_of(agent)
+    given = {name: getattr(edit, name) for name in _ENTRY_FIELDS}
+    fields = {name: msgspec.to_builtins(value) for name, value in given.items() if value not in (None, "")}
+    # For a skill with code, `check` is code too. Otherwise it says how to tell that the edit has helped.
+    has_code = edit.code or any(found.entry.code for found in harness.find(edit.id or "", edit.kind))
+    if has_code and edit.check:
+        fields["check"] = edit.check
     scope = _scope(ask, edit, is_checked="check" in fields)
     if edit.action == "create":
-        wishes = [
-            EditRequest(
-                "create",
-                edit.kind,
-                harness_of(agent).ledger(scope or "session").name,
-                edit.id or None,
-                fields,
-            )
-        ]
+        ledger = harness.ledger(scope or "session")
+        requests = [EditRequest("create", edit.kind, ledger.name, edit.id or None, fields)]
     elif not edit.id:
         raise UsageError(f"The plan is malformed: an edit that is to {edit.action} an entry needs its id.")
     elif edit.action == "update":
-        wishes = _sparing(agent, model_edits.changing(agent, edit.kind, edit.id, fields, scope))
+        requests = model_edits.requests_to_change(agent, edit.kind, edit.id, fields, scope)
+        if _width(requests[0]) > _width(requests[-1]):  # copy it, so that other sessions keep theirs
+            harness.draft(requests)  # which refuses one that is pinned or in quarantine
+            requests = requests[-1:]
     else:
-        wishes = model_edits.changing(agent, edit.kind, edit.id, None, None)
-    if ask.is_automatic and any(each.ledger == "global" for each in wishes):
+        requests = model_edits.requests_to_change(agent, edit.kind, edit.id, None, None)
+    if ask.is_automatic and any(request.ledger == "global" for request in requests):
         raise UsageError(f"{edit.id!r} is global, and only a refinement that was asked for may change it.")
-    if ask.scope and any(_width(each) > SCOPES.index(ask.scope) for each in wishes):
+    if ask.scope and max(map(_width, requests)) > SCOPES.index(ask.scope):
         raise UsageError(f"{edit.id!r} is outside {ask.scope} scope, to which this refinement must keep.")
-    given = edit.evidence if isinstance(edit.evidence, list) else [edit.evidence] * bool(edit.evidence)
-    numbers = (int(match[1]) for each in given if (match := re.fullmatch(r"#?(\d{1,12})", str(each))))
-    cited = [number for number in numbers if ask.first <= number <= ask.id]
-    words = "" if cited else clip("; ".join(map(str, given)), 1000)
     notes: dict[str, Any] = {
-        "evidence": model_edits.evidence(agent, ask.first, ask.id, cited, words),
-        "cause": clip(edit.cause or proposed.rationale or "", 1000),
-        "effect": clip(proposed.expected_outcome or "", 1000),
-        "check": "" if "check" in fields else clip(edit.check or "", 1000),
+        "evidence": _evidence(agent, ask, edit.evidence or []),
+        "cause": clip(edit.cause or proposed.rationale or "", _LONGEST_NOTE),
+        "effect": clip(proposed.expected_outcome or "", _LONGEST_NOTE),
+        "check": "" if "check" in fields else clip(edit.check or "", _LONGEST_NOTE),
     }
-    return [replace(each, **notes) for each in wishes]
+    return [replace(request, **notes) for request in requests]
 
 
-def _sparing(agent: Agent, update: list[EditRequest]) -> list[EditRequest]:
-    """An update in a narrower scope must not take the entry from the sessions outside it."""
-    source, target = update[0], update[-1]
-    if _width(source) <= _width(target):
-        return update
-    harness_of(agent).draft(update)  # which refuses one that is pinned or in quarantine
-    return [target]
+def _evidence(agent: Agent, ask: RefineAsked, given: Any) -> Evidence:
+    """Return the log entries that the model cited, or its words if it cited none that it was shown."""
+    texts = list(map(str, given if isinstance(given, list) else [given]))
+    numbers = (int(text.lstrip("#")) for text in texts if re.fullmatch(r"#?\d{1,12}", text))
+    cited = [number for number in numbers if ask.first <= number <= ask.id]
+    words = "" if cited else clip("; ".join(texts), _LONGEST_NOTE)
+    return model_edits.evidence(agent, ask.first, ask.id, cited, words)
 
 
-def _width(wish: EditRequest) -> int:
-    return SCOPES.index(cast(Scope, wish.ledger.partition(":")[0]))
+def _width(request: EditRequest) -> int:
+    return SCOPES.index(cast(Scope, request.ledger.partition(":")[0]))
 
 
 def _scope(ask: RefineAsked, edit: _Edit, is_checked: bool) -> Scope | None:
-    """What was asked for wins. A model's own choice goes no wider than its evidence."""
+    """Return the scope that was asked for, or else the model's choice, narrowed to what it can justify."""
     if ask.scope or edit.scope is None:
         return ask.scope
     widest: Scope = "global"
-    if ask.is_automatic or model_edits.is_warning(
-        edit.kind, f"{edit.title}\n{edit.content}", bool(edit.about_user)
-    ):
+    is_warning = model_edits.is_warning(edit.kind, f"{edit.title}\n{edit.content}", bool(edit.about_user))
+    if ask.is_automatic or is_warning:
         widest = "project"
     if ask.is_automatic and edit.kind == "skill" and not is_checked:
         widest = "session"
@@ -213,16 +197,21 @@ def _scope(ask: RefineAsked, edit: _Edit, is_checked: bool) -> Scope | None:
 
 
 def _brief(agent: Agent, ask: RefineAsked, room: int) -> str:
+    """Return the request for a plan, in about `room` characters. This blocks."""
     events = _events(agent, ask, room * 3 // 4)
-    harness, shown, left = harness_of(agent).refresh(), [], room // 4
-    for ledger, lesson in filter(None, map(harness.usable, harness.ranked(events[-20_000:]).keys)):
-        if (left := left - len(row := f"{ledger.scope} {lesson.kind} {digest.line(lesson)[2:]}")) < 0:
+    harness = harness_of(agent).refresh()
+    left = room // 4
+    shown = []
+    for ledger, entry in filter(None, map(harness.usable, harness.ranked(events[-20_000:]).keys)):
+        row = f"{ledger.scope} {entry.kind} {digest.line(entry).removeprefix('- ')}"
+        left -= len(row)
+        if left < 0:
             break
         shown.append(row)
     unjudged = [
         f"{edit.id}: {edit.action} {edit.key}, meant to: {edit.effect}"
         for ledger in harness.ledgers
-        for edit in ledger.edits(ledger.length - _OPEN_EDITS)
+        for edit in ledger.edits(ledger.length - _RECENT_EDITS)
         if edit.effect and edit.id not in ledger.index.outcomes and harness.usable(edit.key)
     ]
     parts = [
@@ -239,13 +228,16 @@ def _brief(agent: Agent, ask: RefineAsked, room: int) -> str:
 
 
 def _events(agent: Agent, ask: RefineAsked, room: int) -> str:
-    """If not all fit: the user's words, failures and what followed them, and then the latest."""
-    numbers = [each for each in agent.log.tree().branch(ask.id) if each >= ask.first][-_MOST_ENTRIES:]
-    rows, telling, since_failure = dict[int, str](), set[int](), 9
+    """Return the log to review. If not all fits: the user's words, failures and their sequels, the latest."""
+    numbers = [number for number in agent.log.tree().branch(ask.id) if number >= ask.first][-_MOST_ENTRIES:]
+    rows: dict[int, str] = {}
+    important: set[int] = set()
+    since_failure = _AFTER_FAILURE
     for entry in filter(None, map(agent.log.read, numbers)):
         has_failed = isinstance(entry, CellResult) and entry.status != "ok"
         if isinstance(entry, Violation):
-            label, text = "violation", entry.detail
+            label = "violation"
+            text = entry.detail
         elif said := passage(entry):
             label = f"{said.role} (failed)" if has_failed else said.role
             text = clip_middle(said.text, _LONGEST[said.role])
@@ -253,12 +245,15 @@ def _events(agent: Agent, ask: RefineAsked, room: int) -> str:
             continue
         if has_failed:
             since_failure = 0
-            telling.update(list(rows)[-1:])
-        if label in ("user", "violation", "summary") or (since_failure := since_failure + 1) <= 3:
-            telling.add(entry.id)
+            important.update(list(rows)[-1:])  # the reply that ran the cell
+        is_always_kept = label in ("user", "violation", "summary")
+        if not is_always_kept:
+            since_failure += 1
+        if is_always_kept or since_failure <= _AFTER_FAILURE:
+            important.add(entry.id)
         rows[entry.id] = f"#{entry.id} {label}:\n{text}"
     kept = []
-    for number in sorted(rows, key=lambda each: (each not in telling, -each)):
+    for number in sorted(rows, key=lambda number: (number not in important, -number)):
         if len(rows[number]) < room:
             room -= len(rows[number]) + 2
             kept.append(number)

@@ -62,6 +62,8 @@ class Refined(Entry, frozen=True, tag="refined"):
 
 
 class Refinements(Fold):
+    """The refinements that are under way, and the signs that call for another."""
+
     # Its edits outlast going back in the tree.
     whole_file = True
 
@@ -79,22 +81,25 @@ class Refinements(Fold):
 
     @property
     def unplanned(self) -> RefineAsked | None:
-        """The next, unless an earlier one has still to be applied."""
-        first = next((each for each in self.asked.values() if not self.is_held(each.id)), None)
+        """The next request to plan, unless an earlier one has still to be applied."""
+        first = self.asked[self.pending[0]] if self.pending else None
         return first if first and first.id not in self.planned else None
 
     @property
-    def is_pending(self) -> bool:
-        return not all(map(self.is_held, self.asked))
+    def pending(self) -> list[int]:
+        """The requests that will go on without the user."""
+        return [ask for ask in self.asked if not self.awaits_user(ask)]
 
-    def is_held(self, ask: int) -> bool:
-        """It is a preview that waits for the user."""
+    def awaits_user(self, ask: int) -> bool:
+        """Return whether a request is a finished preview, for the user to apply or discard."""
         return ask in self.planned and self.asked[ask].is_preview
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case RefineAsked():
-                self.asked[entry.id], self.last_time, self.due = entry, entry.time, None
+                self.asked[entry.id] = entry
+                self.last_time = entry.time
+                self.due = None
                 self.failures = self.gates_failed = 0
             case RefinePlanned() if entry.ask in self.asked:
                 self.planned[entry.ask] = entry
@@ -104,7 +109,8 @@ class Refinements(Fold):
                 self.asked.pop(entry.ask, None)
                 self.planned.pop(entry.ask, None)
                 self.recent = [*self.recent[-9:], entry]
-                self.reviewed = max(self.reviewed, entry.ask * (entry.status in ("applied", "unchanged")))
+                if entry.status in ("applied", "unchanged"):
+                    self.reviewed = max(self.reviewed, entry.ask)
             case CellResult():
                 self.failures = self.failures + 1 if entry.status in ("error", "timeout", "died") else 0
                 self.due = "failures" if self.failures >= _FAILURES else self.due
@@ -128,7 +134,8 @@ class Refining(Feature, TurnRole, LifecycleRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._planning: asyncio.Task[None] | None = None
-        self._applying: int | None = None
+        self._applying = 0
+        """The id of the request that was last being applied."""
 
     @staticmethod
     def item_for(entry: Entry) -> items.Item | None:
@@ -150,22 +157,23 @@ class Refining(Feature, TurnRole, LifecycleRole):
 
     @property
     def has_background_work(self) -> bool:
-        return self._state.is_pending and self.agent.is_awake
+        return bool(self._state.pending) and self.agent.is_awake
 
     async def before_request(self) -> Proposal:
-        # After the others, how the agent recovers is the lesson, so they wait until it has.
+        # Other causes wait until the agent has recovered, since how it did so is what there is to learn.
         state = self._state
-        is_ripe = state.due == "compaction" or (state.due == "failures" and not state.failures)
-        return await self.while_halted() or (self._unasked() if is_ripe else ())
+        is_due = state.due == "compaction" or (state.due == "failures" and not state.failures)
+        return await self.while_halted() or (self._automatic_request() if is_due else ())
 
     async def at_rest(self) -> Proposal:
-        return await self.while_halted() or self._unasked()
+        return await self.while_halted() or self._automatic_request()
 
     async def while_halted(self) -> Proposal:
         state = self._state
         self._plan_soon()
-        for planned in (each for each in state.planned.values() if not state.is_held(each.ask)):
-            return [await self._apply(state.asked[planned.ask], planned)]
+        for ask in state.planned:
+            if not state.awaits_user(ask):
+                return [await self._apply(ask)]
         return ()
 
     async def settle(self, final: bool) -> None:
@@ -174,13 +182,11 @@ class Refining(Feature, TurnRole, LifecycleRole):
     async def interrupted(self) -> None:
         await stop(self._planning)
         # A write cannot be stopped once it has begun, so the log must not say that it was.
-        if self._applying and (planned := self._state.planned.get(self._applying)):
+        if self._applying in self._state.planned:
             self.agent.log.sync_soon()  # the halt should not wait for another writer's lock
-            self.agent.log.append(await self._apply(self._state.asked[planned.ask], planned))
-        waiting = [ask for ask in self._state.asked if not self._state.is_held(ask)]
-        self.agent.log.append(
-            *(Refined(ask, "dropped", "The refinement was interrupted.") for ask in waiting)
-        )
+            self.agent.log.append(await self._apply(self._applying))
+        text = "The refinement was interrupted."
+        self.agent.log.append(*(Refined(ask, "dropped", text) for ask in self._state.pending))
 
     async def close(self) -> None:
         await stop(self._planning)
@@ -188,7 +194,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
     @command("refine.run", kernel=True)
     async def run(self, instructions: str | None = None, global_: bool = False) -> str:
         """Have a model review your recent work and edit the harness. You get a notice of the edits."""
-        if not self._state.is_pending or instructions:
+        if not self._state.pending or instructions:
             self._ask("agent", instructions or "", "global" if global_ else None)
         return "The refinement has begun. Its edits take effect between turns."
 
@@ -197,47 +203,38 @@ class Refining(Feature, TurnRole, LifecycleRole):
         """Whether a refinement is under way, and how the latest ended."""
         last = self._state.recent[-1] if self._state.recent else None
         ending = last and {"status": last.status, "text": last.text, "refinement": last.refinement}
-        return {"pending": self._state.is_pending, "last": ending}
+        return {"pending": bool(self._state.pending), "last": ending}
 
     @command(stubs.refine, slash="refine")
     async def now(self, instructions: str = "") -> str:
         """Learn from the recent work. Flags: --project or --global; --preview, then --apply or --discard."""
-        agent, state, flags = self.agent, self._state, list[str]()
-        while match := re.match(
-            r"\s*(--[\w-]+)(?:\s+|$)|.*\s(--(?:preview|global|project))\s*$", instructions
-        ):
-            flags.append(match[1] or match[2])
-            instructions = instructions[match.end() :] if match[1] else instructions[: match.start(2)]
-        for flag in (each for each in flags if each not in _FLAGS):
-            raise UsageError(f"/refine has no flag {flag}.{suggest(flag, _FLAGS)}")
-        advice = f"Its flags are {', '.join(_FLAGS)}, and /harness history lists its edits."
-        refuse_control_word("refine", instructions, advice)
-        held = list(filter(state.is_held, state.asked))
-        if {"--apply", "--discard"} & set(flags):
-            if not held:
+        agent = self.agent
+        state = self._state
+        flags, instructions = _split_flags(instructions)
+        previews = list(filter(state.awaits_user, state.asked))
+        if "--apply" in flags or "--discard" in flags:
+            if not previews:
                 raise UsageError("There is no preview. Make one with /refine --preview.")
-            ask = held[-1]
-            agent.append(
-                RefineApproved(ask)
-                if "--apply" in flags
-                else Refined(ask, "dropped", "The preview was discarded.", by_user=True)
-            )
+            ask = previews[-1]
+            discarded = Refined(ask, "dropped", "The preview was discarded.", by_user=True)
+            agent.append(RefineApproved(ask) if "--apply" in flags else discarded)
         else:
-            scopes: list[Any] = [each[2:] for each in flags if each != "--preview"]
-            agent.append(*(Refined(each, "dropped", "A later refinement took its place.") for each in held))
+            scopes: list[Any] = [flag.removeprefix("--") for flag in flags if flag != "--preview"]
+            agent.append(*(Refined(old, "dropped", "A later refinement took its place.") for old in previews))
             ask = self._ask("user", instructions.strip(), next(iter(scopes), None), "--preview" in flags)
         agent.start()
-        await agent.log.until(lambda: ask not in state.asked or state.is_held(ask))
+        await agent.log.until(lambda: ask not in state.asked or state.awaits_user(ask))
         if ask in state.asked:
-            drafted = await asyncio.to_thread(harness_of(agent).draft, state.planned[ask].wishes)
+            planned = state.planned[ask]
+            changes = await asyncio.to_thread(harness_of(agent).draft, planned.wishes)
             advice = "Nothing has changed yet: /refine --apply or /refine --discard."
-            return "\n".join(filter(None, (state.planned[ask].summary, formatting.changes(drafted), advice)))
-        ended = next(each for each in state.recent if each.ask == ask)
+            return "\n".join(filter(None, (planned.summary, *map(formatting.preview, changes), advice)))
+        ended = next(refined for refined in state.recent if refined.ask == ask)
         if ended.status == "failed":
             raise WhorlError(ended.text)
         return ended.text
 
-    def _asking(self, cause: Trigger) -> RefineAsked:
+    def _new_request(self, cause: Trigger) -> RefineAsked:
         log = self.agent.log
         first = min(self._state.reviewed, log.fold(Exchanges).start_of(log.head, back=1))
         return RefineAsked(trigger=_TRIGGERS[cause], cause=cause, first=first)
@@ -245,78 +242,93 @@ class Refining(Feature, TurnRole, LifecycleRole):
     def _ask(self, cause: Trigger, instructions: str, scope: Scope | None, is_preview: bool = False) -> int:
         if not (self.agent.log.fold(Context).past or instructions):
             raise UsageError("There is no work to learn from yet.")
-        ask = replace(
-            self._asking(cause), instructions=scrub(instructions), scope=scope, is_preview=is_preview
-        )
-        (ask_entry,) = self.agent.append(ask)
+        ask = self._new_request(cause)
+        ask = replace(ask, instructions=scrub(instructions), scope=scope, is_preview=is_preview)
+        (logged,) = self.agent.append(ask)
         self._plan_soon()
-        return ask_entry.id
+        return logged.id
 
-    def _unasked(self) -> Proposal:
-        agent, state = self.agent, self._state
-        if not (state.due and agent.settings.auto_refine) or agent.parent or state.is_pending:
+    def _automatic_request(self) -> Proposal:
+        agent = self.agent
+        state = self._state
+        if not (state.due and agent.settings.auto_refine) or agent.parent or state.pending:
             return ()
-        is_cooling = (
+        if (
             state.last_time is not None
             and agent.clock.now() < state.last_time + agent.settings.refine_cooldown
-        )
-        # An embedded model would take minutes, to write lessons that nobody should keep.
-        if is_cooling or agent.models.is_embedded(agent.calls.model.partition("/")[0]):
+        ):
             return ()
-        return [replace(self._asking(state.due), is_automatic=True)]
+        # An embedded model would take minutes, to write entries that nobody should keep.
+        if agent.models.is_embedded(agent.calls.model.partition("/")[0]):
+            return ()
+        return [replace(self._new_request(state.due), is_automatic=True)]
 
     def _plan_soon(self) -> None:
-        if (ask := self._state.unplanned) and (self._planning is None or self._planning.done()):
+        ask = self._state.unplanned
+        if ask and (self._planning is None or self._planning.done()):
             self._planning = asyncio.create_task(self._plan(ask))
 
     async def _plan(self, ask: RefineAsked) -> None:
         try:
             await self.agent.log.sync()
             planned = await planning.plan(self.agent, ask)
-            is_empty = not (planned.wishes or planned.outcomes)
-            entry: Entry = (
-                self._ending(ask, "unchanged", f"Nothing to refine. {planned.summary}".strip())
-                if is_empty
-                else planned
-            )
+            entry: Entry = planned if planned.wishes or planned.outcomes else _unchanged(ask, planned)
         except Exception as error:
-            entry = self._ending(
-                ask, "failed", f"The refinement failed, and changed nothing. {self.agent.explain(error)}"
-            )
+            why = self.agent.explain(error)
+            entry = _ending(ask, "failed", f"The refinement failed, and changed nothing. {why}")
         self._planning = None
         self.agent.append(entry)
 
-    async def _apply(self, ask: RefineAsked, planned: RefinePlanned) -> Refined:
-        agent, author, name = self.agent, model_edits.author(self.agent, "refinement"), planned.refinement
-        self._applying = ask.id
+    async def _apply(self, ask_id: int) -> Refined:
+        agent = self.agent
+        harness = harness_of(agent)
+        author = model_edits.author(agent, "refinement")
+        ask = self._state.asked[ask_id]
+        planned = self._state.planned[ask_id]
+        name = planned.refinement
+        self._applying = ask_id
         # A violation may have come to light while it was planned.
-        wishes = [
-            replace(each, hold=each.hold or model_edits.taint(agent, each.evidence) or "")
-            for each in planned.wishes
+        requests = [
+            replace(request, hold=request.hold or model_edits.violation_in(agent, request.evidence))
+            for request in planned.wishes
         ]
         try:
             made = await agent.write(
-                lambda: harness_of(agent).commit(wishes, author, ask.trigger, planned.summary, name)
+                lambda: harness.commit(requests, author, ask.trigger, planned.summary, name)
             )
         except WhorlError as error:
-            effect = f"part of it stands as {name}" if harness_of(agent).history(name) else "changed nothing"
-            return self._ending(ask, "failed", f"The refinement failed, and {effect}. {error}")
+            effect = f"part of it stands as {name}" if harness.history(name) else "changed nothing"
+            return _ending(ask, "failed", f"The refinement failed, and {effect}. {error}")
         for subject, text in planned.outcomes.items():
-            with contextlib.suppress(WhorlError):  # it may have made the id up
-                await asyncio.to_thread(harness_of(agent).record_outcome, subject, author, text)
+            with contextlib.suppress(WhorlError):  # the model may have made the id up
+                await asyncio.to_thread(harness.record_outcome, subject, author, text)
         if not made:
-            return self._ending(ask, "unchanged", f"Nothing to refine. {planned.summary}".strip())
+            return _unchanged(ask, planned)
         model_edits.announce(agent, made)
-        rows = (f"  {formatting.headline(each.change)}" for each in made)
-        text = "\n".join(
-            (
-                f"Refined the harness. {planned.summary}".strip(),
-                *rows,
-                f"To undo it: /harness rollback {name}",
-            )
-        )
-        return replace(self._ending(ask, "applied", text), refinement=name)
+        lines = [f"Refined the harness. {planned.summary}".strip()]
+        lines += (f"  {formatting.headline(past.change)}" for past in made)
+        lines.append(f"To undo it: /harness rollback {name}")
+        return replace(_ending(ask, "applied", "\n".join(lines)), refinement=name)
 
-    def _ending(self, ask: RefineAsked, status: Any, text: str) -> Refined:
-        is_by_user = ask.cause == "user" if ask.cause else old_wording.is_asked_by_user(ask.trigger)
-        return Refined(ask.id, status, scrub(text), by_user=is_by_user)
+
+def _split_flags(words: str) -> tuple[list[str], str]:
+    """Split what follows `/refine` into its flags and its instructions. Some flags may also come last."""
+    flags = []
+    while match := re.match(r"\s*(--[\w-]+)(?:\s+|$)|.*\s(--(?:preview|global|project))\s*$", words):
+        flag = match[1] or match[2]
+        if flag not in _FLAGS:
+            raise UsageError(f"/refine has no flag {flag}.{suggest(flag, _FLAGS)}")
+        flags.append(flag)
+        words = words[match.end() :] if match[1] else words[: match.start(2)]
+    advice = f"Its flags are {', '.join(_FLAGS)}, and /harness history lists its edits."
+    refuse_control_word("refine", words, advice)
+    return flags, words
+
+
+def _unchanged(ask: RefineAsked, planned: RefinePlanned) -> Refined:
+    return _ending(ask, "unchanged", f"Nothing to refine. {planned.summary}".strip())
+
+
+def _ending(ask: RefineAsked, status: Any, text: str) -> Refined:
+    is_by_user = ask.cause == "user" if ask.cause else old_wording.is_asked_by_user(ask.trigger)
+    return Refined(ask.id, status, scrub(text), by_user=is_by_user)

@@ -12,51 +12,58 @@ from whorl.features.learning.harness.records import Action
 from whorl.features.learning.harness.store import Harness
 
 
-def kept_back(agent: Agent, wishes: Sequence[EditRequest]) -> list[EditRequest]:
-    """With each unproven write to a wider scope turned into one to the session's. This blocks."""
+def keep_in_session(agent: Agent, requests: Sequence[EditRequest]) -> list[EditRequest]:
+    """Redirect to the session each unchecked write to a wider scope. This blocks."""
     if not agent.settings.require_check:
-        return list(wishes)
+        return list(requests)
     harness = harness_of(agent).refresh()
-    own, drafted = harness.ledger("session"), harness.draft(wishes)
-    unproven = {each.edit.id for each in drafted if _is_unproven(harness, each)}
-    arriving = {each.edit.key for each in drafted if each.ledger.scope != "session" and each.edit.after}
-    put_off = {each.edit.key for each in drafted if each.edit.id in unproven}
-    kept, written = [], set[str]()
-    for wish, (ledger, before, edit) in zip(wishes, drafted, strict=True):
-        is_shared = ledger.scope != "session"
-        if edit.after and edit.id in unproven:
-            if wish.action == "rollback":
+    session = harness.ledger("session")
+    changes = harness.draft(requests)
+    unchecked = {change.edit.id: change.edit.key for change in changes if _needs_check(harness, change)}
+    put_off = set(unchecked.values())
+    written_wider = {edit.key for ledger, _, edit in changes if ledger.scope != "session" and edit.after}
+    redirected = set()
+    kept = []
+    for request, (ledger, before, edit) in zip(requests, changes, strict=True):
+        removes_shared = ledger.scope != "session" and edit.key not in written_wider
+        if edit.after and edit.id in unchecked:
+            if request.action == "rollback":
                 raise UsageError(f"Only the user can put the unchecked {edit.key} in {ledger.scope} scope.")
-            waiting = own.entry(edit.key)
-            is_sequel = wish.action == "update" and waiting and waiting.awaits
-            fields = (wish.fields or {} if is_sequel else fields_of(edit.after)) | {"awaits": ledger.scope}
-            action: Action = "update" if waiting or edit.key in written else "create"
-            written.add(edit.key)
+            waiting = session.entry(edit.key)
+            updates_waiting = request.action == "update" and waiting and waiting.awaits
+            fields = (request.fields or {}) if updates_waiting else fields_of(edit.after)
+            fields = fields | {"awaits": ledger.scope}
+            action: Action = "update" if waiting or edit.key in redirected else "create"
+            redirected.add(edit.key)
             kept.append(
-                replace(wish, action=action, ledger=own.name, id=edit.after.id, fields=fields, base=None)
+                replace(
+                    request, action=action, ledger=session.name, id=edit.after.id, fields=fields, base=None
+                )
             )
         elif edit.after:
-            kept.append(wish)
-        elif edit.key in put_off or (is_shared and put_off and edit.key not in arriving):
+            kept.append(request)
+        elif edit.key in put_off or (put_off and removes_shared):
             continue  # a move or a replacement that is put off removes nothing
-        elif is_shared and before and before.result == "helps" and edit.key not in arriving:
+        elif removes_shared and before and before.result == "helps":
             raise UsageError(f"{edit.key} has been shown to help, so only the user can remove it.")
         else:
-            kept.append(wish)
+            kept.append(request)
     return kept
 
 
-def _is_unproven(harness: Harness, change: Change) -> bool:
-    """A text that is in force at least as widely already reaches nobody new."""
-    ledger, lesson = change.ledger, change.edit.after
-    if ledger.scope == "session" or lesson is None or lesson.result == "helps":
+def _needs_check(harness: Harness, change: Change) -> bool:
+    """Return whether a change would put unchecked text before sessions that do not have it already."""
+    ledger = change.ledger
+    entry = change.edit.after
+    if ledger.scope == "session" or entry is None or entry.result == "helps":
         return False
     shared = Harness([harness.ledger("project"), harness.ledger("global")], harness.clock)
-    if not (found := shared.usable(lesson.key)) or found.entry.fingerprint != lesson.fingerprint:
+    found = shared.usable(entry.key)
+    if not found or found.entry.fingerprint != entry.fingerprint:
         return True
     if (found.ledger.scope, ledger.scope) == ("project", "global"):
         raise UsageError(
-            f"{lesson.key} can go to global scope once the user has found that it helps: "
+            f"{entry.key} can go to global scope once the user has found that it helps: "
             f"whorl harness check {found.reference} --eval CONFIG"
         )
     return False

@@ -1,1 +1,1 @@
-"""The continual harness: what agents have learned, kept as an append-only record of edits."""
+"""The harness: what agents have learned, kept as an append-only record of edits."""

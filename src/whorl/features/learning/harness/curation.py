@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -20,78 +20,79 @@ _ALIKE = 0.8
 """The share of their terms that two entries must have in common."""
 _DECISIVE = r"\b(?:no|not|never|without|avoid|\w+n't|\d[\d.]*)\b"
 _LONGEST_MERGED = 20_000
-_STANDING = {"helps": 0, "hurts": 2}
+_RANK_OF_RESULT = {"helps": 0, "hurts": 2}
+"""Of duplicates, the lowest is kept. An entry with neither result has 1."""
 
 
 def plan(harness: Harness, unused_days: float = UNUSED_DAYS) -> list[EditRequest]:
-    return [wish for ledger in harness.ledgers for wish in _curate(ledger, harness.clock.now(), unused_days)]
+    now = harness.clock.now()
+    return [request for ledger in harness.ledgers for request in _curate(ledger, now, unused_days)]
 
 
 def merged_into(edit: Edit) -> str | None:
-    """The key of the entry that took the place of the one that it archived."""
+    """Return the key of the entry that took the place of the one that `edit` archived, if any did."""
     keeper = edit.merged_into or old_wording.merged_into(edit.cause)
     return f"{edit.key.partition('/')[0]}/{keeper}" if keeper and edit.action == "archive" else None
 
 
 def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[EditRequest]:
-    tallies, kept = usage.tally(ledger), list[HarnessEntry]()
-
-    def archive(lesson: HarnessEntry, reason: str) -> EditRequest:
+    def archive(entry: HarnessEntry, reason: str) -> EditRequest:
         fields = {"status": "archived", "reason": reason}
-        return EditRequest(
-            "archive", lesson.kind, ledger.name, lesson.id, fields, lesson.version, cause=reason
-        )
+        return EditRequest("archive", entry.kind, ledger.name, entry.id, fields, entry.version, cause=reason)
 
-    for lesson in (each for each in ledger.entries() if each.status == "active"):
-        tally = tallies.setdefault(lesson.key, usage.Tally())
+    tallies = usage.tally(ledger)
+    kept = []
+    for entry in (entry for entry in ledger.entries() if entry.status == "active"):
+        tally = tallies[entry.key]
         # A note, or a fact about the user, does its work by being in the prompt.
-        shown = tally.last_shown if lesson.kind == "prompt" or lesson.about_user else 0
-        last = max(ledger.made_by(ledger.index.latest[lesson.key]).time, tally.last_used, shown)
-        if not lesson.in_force(now):
-            yield archive(lesson, "it expired")
-        elif now - last > unused_days * DAY and not lesson.pinned:
-            yield archive(lesson, f"it went unused for {(now - last) // DAY:,.0f} days")
+        shown = tally.last_shown if entry.kind == "prompt" or entry.about_user else 0
+        last = max(ledger.refinement_at(ledger.index.latest[entry.key]).time, tally.last_used, shown)
+        if not entry.in_force(now):
+            yield archive(entry, "it expired")
+        elif now - last > unused_days * DAY and not entry.pinned:
+            yield archive(entry, f"it went unused for {(now - last) // DAY:,.0f} days")
         else:
-            kept.append(lesson)
-    kept.sort(key=lambda each: (bool(each.expires), -tallies[each.key].used))
-    kept.sort(key=lambda each: (not each.pinned, _STANDING.get(each.result or "", 1)))
-    for keeper, twins in _alike(kept):
+            kept.append(entry)
+    kept.sort(key=lambda entry: (bool(entry.expires), -len(tallies[entry.key].used)))
+    kept.sort(key=lambda entry: (not entry.pinned, _RANK_OF_RESULT.get(entry.result or "", 1)))
+    for keeper, duplicates in _duplicates(kept):
         content = keeper.content
-        for twin in twins:
-            if ranking.terms(twin.content) - ranking.terms(content):
-                is_measured = keeper.result in _STANDING or twin.result in _STANDING  # as it is worded now
-                if keeper.pinned or is_measured or len(content) + len(twin.content) >= _LONGEST_MERGED:
+        for other in duplicates:
+            if ranking.terms(other.content) - ranking.terms(content):
+                # A verdict holds only for the text as it was checked.
+                is_measured = keeper.result in _RANK_OF_RESULT or other.result in _RANK_OF_RESULT
+                if keeper.pinned or is_measured or len(content) + len(other.content) >= _LONGEST_MERGED:
                     continue
-                content += "\n" + twin.content
-            yield replace(archive(twin, f"it was merged into {keeper.id}"), merged_into=keeper.id)
+                content += "\n" + other.content
+            yield replace(archive(other, f"it was merged into {keeper.id}"), merged_into=keeper.id)
         if content != keeper.content:
             yield EditRequest(
                 "merge", keeper.kind, ledger.name, keeper.id, {"content": content}, keeper.version
             )
 
 
-def _alike(lessons: list[HarnessEntry]) -> Iterator[tuple[HarnessEntry, list[HarnessEntry]]]:
-    """Each with the later ones that repeat it."""
-    words = [ranking.terms(each.content) for each in lessons]
-    frequency = Counter(term for each in words for term in each)
-    keepers, groups = dict[object, list[int]](), dict[int, list[HarnessEntry]]()
-    for place, (lesson, own) in enumerate(zip(lessons, words, strict=True)):
+def _duplicates(entries: list[HarnessEntry]) -> Iterator[tuple[HarnessEntry, list[HarnessEntry]]]:
+    """Pair each entry that later ones repeat with those later ones."""
+    terms = [ranking.terms(entry.content) for entry in entries]
+    frequency = Counter(term for own in terms for term in own)
+    keepers = defaultdict[object, list[int]](list)
+    groups = defaultdict[int, list[HarnessEntry]](list)
+    for place, (entry, own) in enumerate(zip(entries, terms, strict=True)):
         # Two sets that are alike share one of their rarest terms, so no other pair need be compared.
-        rarest = sorted(own, key=lambda term: (frequency[term], term))[
-            : len(own) - math.ceil(_ALIKE * len(own)) + 1
-        ]
-        buckets = [(_essence(lesson), term) for term in rarest]
-        others = sorted({other for bucket in buckets for other in keepers.get(bucket, ())})
-        twin = next((o for o in others if len(own & words[o]) >= _ALIKE * len(own | words[o])), None)
-        if twin is not None and not lesson.pinned:
-            groups.setdefault(twin, []).append(lesson)
+        enough = len(own) - math.ceil(_ALIKE * len(own)) + 1
+        rarest = sorted(own, key=lambda term: (frequency[term], term))[:enough]
+        buckets = [(_must_match(entry), term) for term in rarest]
+        others = {other for bucket in buckets for other in keepers[bucket]}
+        alike = [other for other in others if len(own & terms[other]) >= _ALIKE * len(own | terms[other])]
+        if alike and not entry.pinned:
+            groups[min(alike)].append(entry)
         else:
             for bucket in buckets:
-                keepers.setdefault(bucket, []).append(place)
-    return ((lessons[place], twins) for place, twins in groups.items())
+                keepers[bucket].append(place)
+    return ((entries[place], duplicates) for place, duplicates in groups.items())
 
 
-def _essence(lesson: HarnessEntry) -> tuple[object, ...]:
-    """What must be equal. One "not", or one number, can turn a lesson round."""
-    decisive = frozenset(re.findall(_DECISIVE, lesson.content.casefold()))
-    return lesson.kind, lesson.code, lesson.model, lesson.thinking, lesson.limits, lesson.about_user, decisive
+def _must_match(entry: HarnessEntry) -> tuple[object, ...]:
+    """Return what duplicates must have exactly alike. One "not", or one number, can reverse a meaning."""
+    decisive = frozenset(re.findall(_DECISIVE, entry.content.casefold()))
+    return entry.kind, entry.code, entry.model, entry.thinking, entry.limits, entry.about_user, decisive

@@ -1,4 +1,4 @@
-"""From a change that somebody wants to the edit that records it."""
+"""Checking a requested change to the harness, and turning it into an edit that can be stored."""
 
 import builtins
 import itertools
@@ -18,25 +18,33 @@ from whorl.core.errors import UsageError, suggest
 from whorl.features.learning.harness.ledger import Ledger
 from whorl.features.learning.harness.records import KINDS, Action, Edit, Evidence, HarnessEntry, Kind
 
+IDENTITY = ("kind", "id", "version")
+"""The fields of an entry that a request cannot set."""
+
+_COPIED_TO_EDIT = ("evidence", "cause", "effect", "check", "undoes", "merged_into")
 _LONGEST = {"title": 200, "content": 20_000, "code": 200_000, "check": 50_000}
 _ID = re.compile(r"\w[\w.-]{0,79}")
-_ONLY_FOR = {"code": "skill", "check": "skill", "about_user": "memory"} | dict.fromkeys(
-    ("model", "thinking", "limits"), "subagent"
-)
+_ONLY_FOR = {
+    "skill": ("code", "check"),
+    "memory": ("about_user",),
+    "subagent": ("model", "thinking", "limits"),
+}
 
 
 class EditRequest(Struct, frozen=True, omit_defaults=True):
+    """A change that someone asks for, to one entry in the ledger named `ledger`."""
+
     action: Action
     kind: Kind
     ledger: str
     id: str | None = None
     """A new entry that has none is named after its title."""
     fields: dict[str, Any] | None = None
-    """Those that change. None removes the entry."""
+    """The fields that change. None removes the entry."""
     base: int | None = None
     """The version that it was meant for, or 0 for no entry."""
     hold: str = ""
-    """Why it must go into quarantine."""
+    """If set, the entry goes into quarantine for this reason."""
     evidence: Evidence = Evidence()
     cause: str = ""
     effect: str = ""
@@ -46,6 +54,8 @@ class EditRequest(Struct, frozen=True, omit_defaults=True):
 
 
 class Change(NamedTuple):
+    """An edit, with its ledger and the entry as it was before."""
+
     ledger: Ledger
     before: HarnessEntry | None
     edit: Edit
@@ -55,33 +65,33 @@ def new_id(prefix: str) -> str:
     return f"{prefix}-{os.urandom(5).hex()}"
 
 
-def draft(wishes: Sequence[EditRequest], ledgers: Sequence[Ledger], by_user: bool) -> list[Change]:
-    """Each sees the effect of those before it. Raises `UsageError`, and writes nothing."""
-    by_name, drafted = {each.name: each for each in ledgers}, dict[tuple[str, str], HarnessEntry | None]()
+def draft(requests: Sequence[EditRequest], ledgers: Sequence[Ledger], by_user: bool) -> list[Change]:
+    """Return what the requests would change, in order, or raise `UsageError`. Nothing is written."""
+    by_name = {ledger.name: ledger for ledger in ledgers}
+    drafted: dict[tuple[str, str], HarnessEntry | None] = {}
 
     def is_taken(name: str) -> bool:
         keys = [f"{kind}/{name}" for kind in KINDS]
-        return any((each.name, key) in drafted or each.entry(key) for each in ledgers for key in keys)
+        return any((ledger.name, key) in drafted or ledger.entry(key) for ledger in ledgers for key in keys)
 
     changes = []
-    for wish in wishes:
-        ledger, name = by_name[wish.ledger], wish.id or _free_id(wish, is_taken)
-        key = f"{wish.kind}/{name}"
+    for request in requests:
+        ledger = by_name[request.ledger]
+        name = request.id or _free_id(request, is_taken)
+        key = f"{request.kind}/{name}"
         before = drafted.get((ledger.name, key), ledger.entry(key))
-        _check_target(wish, name, before, ledger, by_user)
-        after = None if wish.fields is None else _changed(wish, name, before, ledger)
+        _check_target(request, name, before, ledger, by_user)
+        after = None if request.fields is None else _changed(request, name, before, ledger)
         drafted[ledger.name, key] = after
-        notes = (wish.evidence, wish.cause, wish.effect, wish.check, wish.undoes, wish.merged_into)
-        changes.append(Change(ledger, before, Edit(new_id("e"), wish.action, key, after, *notes)))
+        notes = {field: getattr(request, field) for field in _COPIED_TO_EDIT}
+        changes.append(Change(ledger, before, Edit(new_id("e"), request.action, key, after, **notes)))
     return changes
 
 
-def fields_of(lesson: HarnessEntry) -> dict[str, Any]:
-    """What a wish would have to give, to make it again."""
-    fields = asdict(lesson)
-    return {
-        name: msgspec.to_builtins(fields[name]) for name in fields if name not in ("kind", "id", "version")
-    }
+def fields_of(entry: HarnessEntry) -> dict[str, Any]:
+    """Return the `fields` of a request that would create this entry again."""
+    fields = asdict(entry).items()
+    return {name: msgspec.to_builtins(value) for name, value in fields if name not in IDENTITY}
 
 
 def is_module_name(name: str) -> bool:
@@ -90,66 +100,72 @@ def is_module_name(name: str) -> bool:
 
 
 def _check_target(
-    wish: EditRequest, name: str, before: HarnessEntry | None, ledger: Ledger, by_user: bool
+    request: EditRequest, name: str, before: HarnessEntry | None, ledger: Ledger, by_user: bool
 ) -> None:
-    what = f"{wish.kind} {name!r} in {ledger.scope} scope"
-    if wish.base is not None and wish.base != (before.version if before else 0):
+    what = f"{request.kind} {name!r} in {ledger.scope} scope"
+    if request.base is not None and request.base != (before.version if before else 0):
         raise UsageError(f"The {what} has changed since this edit was planned.")
-    if before and not by_user and wish.action not in ("quarantine", "create"):
+    if before and not by_user and request.action not in ("quarantine", "create"):
         if before.status == "quarantined":
             raise UsageError(f"The {what} is in quarantine, and only the user can change or release it.")
         if before.pinned:
             raise UsageError(f"The user has pinned the {what}, so only the user can change it.")
-    if before and wish.action == "create":
+    if before and request.action == "create":
         raise UsageError(f"There is already a {what}. Update it, or choose another id.")
-    if not before and wish.action != "create" and wish.base != 0:
-        others = (each.id for each in ledger.entries() if each.kind == wish.kind)
+    if not before and request.action != "create" and request.base != 0:
+        others = (entry.id for entry in ledger.entries() if entry.kind == request.kind)
         raise UsageError(f"There is no {what}.{suggest(name, others)}")
 
 
-def _changed(wish: EditRequest, name: str, before: HarnessEntry | None, ledger: Ledger) -> HarnessEntry:
-    key, given = f"{wish.kind}/{name}", wish.fields or {}
+def _changed(request: EditRequest, name: str, before: HarnessEntry | None, ledger: Ledger) -> HarnessEntry:
     # A version is never used twice, even by an entry that was deleted and made again.
-    last = before or (ledger.before(ledger.index.latest[key]) if key in ledger.index.latest else None)
-    fields = {**(fields_of(before) if before else {}), **given, "kind": wish.kind, "id": name}
+    last_edit = ledger.index.latest.get(f"{request.kind}/{name}")
+    last = before or (None if last_edit is None else ledger.before(last_edit))
+    fields = (fields_of(before) if before else {}) | (request.fields or {})
+    fields |= {"kind": request.kind, "id": name, "version": last.version + 1 if last else 1}
     try:
-        after = msgspec.convert(fields | {"version": last.version + 1 if last else 1}, HarnessEntry)
+        after = msgspec.convert(fields, HarnessEntry)
     except msgspec.ValidationError as error:
-        raise UsageError(f"The {wish.kind} {name!r} is not valid: {str(error).replace('$.', '')}.") from None
-    _check_lesson(after := replace(after, title=" ".join(after.title.split())))
+        raise UsageError(
+            f"The {request.kind} {name!r} is not valid: {str(error).replace('$.', '')}."
+        ) from None
+    after = replace(after, title=" ".join(after.title.split()))
+    _check_entry(after)
     if after.verdict and after.verdict.essence != after.fingerprint:
         after = replace(after, verdict=None)
     if ledger.scope != "session":
         after = replace(after, awaits=None)
-    if wish.hold:
+    if request.hold:
         standing = before if before and before.status == "active" else None
-        after = replace(after, status="quarantined", reason=wish.hold, standing=standing)
+        after = replace(after, status="quarantined", reason=request.hold, standing=standing)
     return after
 
 
-def _check_lesson(lesson: HarnessEntry) -> None:
-    if not _ID.fullmatch(lesson.id):
-        raise UsageError(f"{lesson.id[:100]!r} cannot be an id. Use up to 80 letters, digits and _ . -")
-    if not (lesson.title and lesson.content.strip()):
-        raise UsageError(f"The {lesson.kind} {lesson.id!r} needs a title and content.")
+def _check_entry(entry: HarnessEntry) -> None:
+    if not _ID.fullmatch(entry.id):
+        raise UsageError(f"{entry.id[:100]!r} cannot be an id. Use up to 80 letters, digits and _ . -")
+    if not (entry.title and entry.content.strip()):
+        raise UsageError(f"The {entry.kind} {entry.id!r} needs a title and content.")
     for field, most in _LONGEST.items():
-        if (length := len(getattr(lesson, field) or "")) > most:
+        length = len(getattr(entry, field) or "")
+        if length > most:
             raise UsageError(f"The {field} has {length:,} characters, and may have {most:,}.")
-    for field, kind in _ONLY_FOR.items():
-        if getattr(lesson, field) and lesson.kind != kind:
-            raise UsageError(f"Only a {kind} takes {field}, and {lesson.id!r} is a {lesson.kind}.")
-    if lesson.code and not is_module_name(lesson.id):
-        raise UsageError(f"{lesson.id!r} cannot name a module here. Give id= an unused Python name.")
-    if lesson.limits and not all(each is None or each > 0 for each in asdict(lesson.limits).values()):
+    for kind, fields in _ONLY_FOR.items():
+        for field in fields:
+            if getattr(entry, field) and entry.kind != kind:
+                raise UsageError(f"Only a {kind} takes {field}, and {entry.id!r} is a {entry.kind}.")
+    if entry.code and not is_module_name(entry.id):
+        raise UsageError(f"{entry.id!r} cannot name a module here. Give id= an unused Python name.")
+    if entry.limits and not all(limit is None or limit > 0 for limit in asdict(entry.limits).values()):
         raise UsageError("Limits must be above 0.")
 
 
-def _free_id(wish: EditRequest, is_taken: Callable[[str], bool]) -> str:
-    title = unicodedata.normalize("NFKC", str((wish.fields or {}).get("title", ""))).casefold()
-    joint = "_" if wish.kind == "skill" else "-"
+def _free_id(request: EditRequest, is_taken: Callable[[str], bool]) -> str:
+    title = unicodedata.normalize("NFKC", str((request.fields or {}).get("title", ""))).casefold()
+    separator = "_" if request.kind == "skill" else "-"
     words = re.findall(r"[^\W_]+", title.replace("'", ""))[:6]
-    stem = joint.join(words)[:48].strip(joint) or wish.kind
-    if wish.kind == "skill" and not is_module_name(stem):
+    stem = separator.join(words)[:48].strip(separator) or request.kind
+    if request.kind == "skill" and not is_module_name(stem):
         stem = f"skill_{stem}"
-    numbered = (f"{stem}{joint}{number}" for number in itertools.count(2))
+    numbered = (f"{stem}{separator}{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([stem], numbered) if not is_taken(name))

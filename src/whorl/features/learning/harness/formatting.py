@@ -3,47 +3,41 @@
 import difflib
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import to_builtins
 
 from whorl.core.text import clip, count
 from whorl.core.text import table as in_columns
-from whorl.features.learning.harness.edit_requests import Change, fields_of
-from whorl.features.learning.harness.folders import Folder
+from whorl.features.learning.harness.edit_requests import IDENTITY, Change, fields_of
+from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.records import HarnessEntry
 from whorl.features.learning.harness.store import Found, PastEdit
 from whorl.features.learning.harness.usage import Tally
 
-_LONG = ("content", "code", "check")
 
-
-def entry(found: Found, now: float) -> dict[str, Any]:
-    ledger, lesson = found
-    fields = {"kind": lesson.kind, "id": lesson.id, "version": lesson.version, **fields_of(lesson)}
+def entry_data(found: Found, now: float) -> dict[str, Any]:
+    ledger, entry = found
+    fields = {"kind": entry.kind, "id": entry.id, "version": entry.version, **fields_of(entry)}
     del fields["standing"]
-    if lesson.verdict:
+    if entry.verdict:
         del fields["verdict"]["essence"]
-    place = {"scope": ledger.scope, "session": ledger.name.partition(":")[2] or None}
-    return (
-        fields
-        | place
-        | {"status": lesson.state(now), "edit_id": ledger.edit(ledger.index.latest[lesson.key]).id}
-    )
+    fields |= {"scope": ledger.scope, "session": ledger.name.partition(":")[2] or None}
+    return fields | {"status": entry.state(now), "edit_id": ledger.edit(ledger.index.latest[entry.key]).id}
 
 
-def folder(skill: Folder) -> dict[str, Any]:
+def folder_data(skill: SkillFolder) -> dict[str, Any]:
     fields = {"kind": "skill", "id": skill.name, "title": skill.name, "content": skill.description}
     return fields | {"version": 1, "scope": "folder", "status": "active", "path": skill.path}
 
 
 def edit(past: PastEdit) -> dict[str, Any]:
-    (ledger, _, made), refinement = past.change, past.refinement
-    groups = ledger.index.groups.get(made.id, ())
-    outcomes = [
-        each for name in (made.id, refinement.id, *groups) for each in ledger.index.outcomes.get(name, ())
-    ]
+    """Return an edit as data, with its diff and outcomes."""
+    ledger, before, made = past.change
+    refinement = past.refinement
+    subjects = (made.id, refinement.id, *ledger.index.groups.get(made.id, ()))
+    outcomes = [outcome for subject in subjects for outcome in ledger.index.outcomes.get(subject, ())]
     kind, _, name = made.key.partition("/")
     return {
         "id": made.id,
@@ -60,88 +54,78 @@ def edit(past: PastEdit) -> dict[str, Any]:
         "evidence": to_builtins(made.evidence),
         "effect": made.effect,
         "check": made.check,
-        "outcomes": [{"time": each.time, "author": each.author, "text": each.text} for each in outcomes],
-        "diff": diff(past.change),
+        "outcomes": [{"time": note.time, "author": note.author, "text": note.text} for note in outcomes],
+        "diff": between(before, made.after),
     }
 
 
-def diff(change: Change) -> str:
-    return between(change.before, change.edit.after)
-
-
 def between(before: HarnessEntry | None, after: HarnessEntry | None) -> str:
+    """Return a unified diff of two versions of an entry."""
     rows = difflib.unified_diff(_rows(before), _rows(after), lineterm="")
     return "\n".join(list(rows)[2:])
 
 
 def headline(change: Change) -> str:
+    """Return one line that says what an edit did."""
     ledger, before, made = change
-    lesson = made.after or before
-    assert lesson
-    is_news = made.after and lesson.status != "active" and lesson.status != (before and before.status)
-    fate = f": {lesson.status}, as {lesson.reason}" if is_news else ""
-    return f"{made.action} {ledger.scope} {lesson.kind} {lesson.id}{fate}"
+    entry = made.after or before
+    assert entry
+    went_out_of_use = made.after and entry.status not in ("active", before and before.status)
+    why = f": {entry.status}, as {entry.reason}" if went_out_of_use else ""
+    return f"{made.action} {ledger.scope} {entry.kind} {entry.id}{why}"
 
 
-def changes(drafted: Iterable[Change]) -> str:
-    return "\n".join(f"{headline(each)}\n{diff(each)}" for each in drafted)
+def preview(change: Change) -> str:
+    return f"{headline(change)}\n{between(change.before, change.edit.after)}"
 
 
 def table(entries: Sequence[dict[str, Any]]) -> str:
-    rows = [("ID", "KIND", "SCOPE", "STATUS", "SHOWN", "USED", "CHECK", "TITLE")]
-    for each in entries:
-        status = "pinned" if each.get("pinned") and each["status"] == "active" else each["status"]
-        counts = (str(each.get(name, "-")) for name in ("shown", "used"))
-        scope = " ".join(filter(None, (each["scope"], each.get("session"))))
-        title = each["content"] if each["scope"] == "folder" else each["title"]
-        result = (
-            each["verdict"]["result"] if each.get("verdict") else "awaited" if each.get("awaits") else "-"
-        )
-        brief = clip(" ".join(title.split()), 60)
-        rows.append((each["id"], each["kind"], scope, status, *counts, result, brief))  # type: ignore[arg-type]
-    held = [
-        f"{each['id']} is quarantined, as {each['reason']}."
-        for each in entries
-        if each["status"] == "quarantined"
-    ]
-    return "\n".join((*in_columns(rows), *held)) if entries else "The harness is empty."
+    """Return what `whorl harness list` prints, given the data of entries and folders."""
+    rows = [["ID", "KIND", "SCOPE", "STATUS", "SHOWN", "USED", "CHECK", "TITLE"]]
+    notes = []
+    for entry in entries:
+        status = "pinned" if entry.get("pinned") and entry["status"] == "active" else entry["status"]
+        counts = (str(entry.get(name, "-")) for name in ("shown", "used"))
+        scope = " ".join(filter(None, (entry["scope"], entry.get("session"))))
+        title = " ".join(entry["content" if entry["scope"] == "folder" else "title"].split())
+        unchecked = "awaited" if entry.get("awaits") else "-"
+        result = entry["verdict"]["result"] if entry.get("verdict") else unchecked
+        rows.append([entry["id"], entry["kind"], scope, status, *counts, result, clip(title, 60)])
+        if status == "quarantined":
+            notes.append(f"{entry['id']} is quarantined, as {entry['reason']}.")
+    return "\n".join((*in_columns(rows), *notes)) if entries else "The harness is empty."
 
 
-def detail(found: Found, tally: Tally, now: float) -> str:
-    lesson = found.entry
-    use = f"shown in {count(tally.shown, 'session')}, used in {tally.used:,}"
-    name = f"{found.ledger.scope} {lesson.kind} {lesson.id}, version {lesson.version}"
-    return "\n".join((f"{name}: {lesson.state(now)}; {use}", *_rows(lesson)))
+def entry_text(found: Found, tally: Tally, now: float) -> str:
+    ledger, entry = found
+    use = f"shown in {count(len(tally.shown), 'session')}, used in {len(tally.used):,}"
+    name = f"{ledger.scope} {entry.kind} {entry.id}, version {entry.version}"
+    return "\n".join((f"{name}: {entry.state(now)}; {use}", *_rows(entry)))
 
 
-def story(record: dict[str, Any]) -> str:
-    """Of one edit."""
-    evidence = record["evidence"]
-    span = (
-        f"session {evidence['session']}, entries {evidence.get('first', 0)} to {evidence.get('last', 0)}"
-        if "session" in evidence
-        else ""
-    )
-    cited = f"cites {', '.join(map(str, evidence['cited']))}" if "cited" in evidence else ""
-    notes = {name: record[name] for name in ("author", "trigger", "summary", "cause", "effect", "check")}
-    notes["evidence"] = "; ".join(filter(None, (span, cited, evidence.get("text"))))
-    return "\n".join(
-        (
-            "{id} in {refinement}, {when}: {action} {scope} {kind} {entry}".format(
-                when=_date(record["time"]), **record
-            ),
-            *(f"  {name}: {value}" for name, value in notes.items() if value),
-            *(f"  outcome, by {each['author']}: {each['text']}" for each in record["outcomes"]),
-            record["diff"],
-        )
-    )
+def edit_text(data: dict[str, Any]) -> str:
+    """Return what `whorl harness history` prints of one edit, given its data."""
+    evidence = data["evidence"]
+    sources = []
+    if "session" in evidence:
+        first, last = evidence.get("first", 0), evidence.get("last", 0)
+        sources.append(f"session {evidence['session']}, entries {first} to {last}")
+    if "cited" in evidence:
+        sources.append(f"cites {', '.join(map(str, evidence['cited']))}")
+    notes = {name: data[name] for name in ("author", "trigger", "summary", "cause", "effect", "check")}
+    notes["evidence"] = "; ".join(filter(None, (*sources, evidence.get("text"))))
+    when = _date(data["time"])
+    lines = ["{id} in {refinement}, {when}: {action} {scope} {kind} {entry}".format(when=when, **data)]
+    lines += (f"  {name}: {value}" for name, value in notes.items() if value)
+    lines += (f"  outcome, by {outcome['author']}: {outcome['text']}" for outcome in data["outcomes"])
+    return "\n".join((*lines, data["diff"]))
 
 
-def _rows(lesson: HarnessEntry | None) -> list[str]:
-    fields = to_builtins(lesson) if lesson else {}
+def _rows(entry: HarnessEntry | None) -> list[str]:
+    fields = to_builtins(entry) if entry else {}
     rows = []
     for name, value in fields.items():
-        if name in _LONG:
+        if name in ("content", "code", "check"):
             rows += [f"{name}:", *(f"  {row}" for row in value.rstrip().split("\n"))]
         elif name == "verdict":
             rows.append(
@@ -149,11 +133,10 @@ def _rows(lesson: HarnessEntry | None) -> list[str]:
             )
         elif name == "standing":
             rows.append(f"serving meanwhile: version {value.get('version', 1)}")
-        elif name not in ("kind", "id", "version"):
-            shown = (
-                _date(value) if name == "expires" else value if isinstance(value, str) else json.dumps(value)
-            )
-            rows.append(f"{name}: {shown}")
+        elif name == "expires":
+            rows.append(f"expires: {_date(value)}")
+        elif name not in IDENTITY:
+            rows.append(f"{name}: {value if isinstance(value, str) else json.dumps(value)}")
     return rows
 
 

@@ -1,5 +1,6 @@
-"""One scope's file. Any number of threads and processes may read it and append to it."""
+"""A ledger is one scope's append-only file of edits. Any number of threads and processes may share it."""
 
+import codecs
 import contextlib
 import fcntl
 import os
@@ -23,89 +24,98 @@ VERSION = 1
 Record = Refinement | Outcome
 
 
-class _Header(msgspec.Struct, tag_field="type", tag="harness"):
+class Header(msgspec.Struct, tag_field="type", tag="harness"):
     version: int
 
 
-_decoder: msgspec.json.Decoder[Record | _Header] = msgspec.json.Decoder(Record | _Header)
-_open = weakref.WeakValueDictionary[Path, "Ledger"]()
-_opening = threading.Lock()
+_decoder: msgspec.json.Decoder[Record | Header] = msgspec.json.Decoder(Record | Header)
+_shared = weakref.WeakValueDictionary[Path, "Ledger"]()
+_shared_lock = threading.Lock()
 
 
 class Ledger:
-    """All that reads or writes the file blocks. An edit is read when it is first wanted."""
+    """One scope's edits, each read from the file when it is first wanted. Reads and writes block.
+
+    An edit's `place` is its position among them, from 0.
+    """
 
     def __init__(self, path: Path, scope: Scope, name: str) -> None:
-        self.path, self.scope, self.name = path, scope, name
+        self.path = path
+        self.scope = scope
+        self.name = name
+        self._index_path = path.with_suffix(".cache")
         self._lock = threading.RLock()
         self._forget()
 
     @classmethod
     def at(cls, path: Path, scope: Scope, name: str = "") -> "Ledger":
-        """Every agent in a process shares one reading of a file."""
-        with _opening:
-            return _open.get(path) or _open.setdefault(path, cls(path, scope, name or scope))
+        """Return the ledger for a file, which every agent in this process shares."""
+        with _shared_lock:
+            return _shared.get(path) or _shared.setdefault(path, cls(path, scope, name or scope))
 
     @property
     def is_stale(self) -> bool:
         try:
-            return _mark(os.stat(self.path)) != self._mark
+            return _stamp(os.stat(self.path)) != self._stamp
         except OSError:
-            return self._mark is not None
+            return self._stamp is not None
 
     @property
     def length(self) -> int:
-        """In edits."""
+        """The number of edits."""
         return len(self.index.offsets)
 
-    def made_by(self, place: int) -> Refinement:
+    def refinement_at(self, place: int) -> Refinement:
         with self._lock:
-            if (offset := self.index.offsets[place]) not in self._read_lines:
+            offset = self.index.offsets[place]
+            if offset not in self._read_lines:
                 self._read_lines[offset] = self._line_at(offset)
             return self._read_lines[offset]
 
     def edit(self, place: int) -> Edit:
         with self._lock:
             offsets = self.index.offsets
-            return self.made_by(place).edits[place - bisect_left(offsets, offsets[place])]
+            return self.refinement_at(place).edits[place - bisect_left(offsets, offsets[place])]
 
     def edits(self, start: int = 0) -> Iterator[Edit]:
         return map(self.edit, range(max(start, 0), self.length))
 
-    def place_of(self, key: str) -> int | None:
-        """Of its latest edit."""
-        return self.index.latest.get(key)
-
     def entry(self, key: str) -> HarnessEntry | None:
         with self._lock:
-            return None if (place := self.place_of(key)) is None else self.edit(place).after
+            return self.edit(self.index.latest[key]).after if key in self.index.latest else None
 
     def entries(self) -> list[HarnessEntry]:
         with self._lock:
             return list(filter(None, map(self.entry, self.index.latest)))
 
-    def keys(self) -> tuple[dict[str, HarnessEntry | None], dict[str, HarnessEntry | None]]:
-        """All of them, oldest first and with no values; and the notable ones, with their entries."""
+    def keys_in_force(self, now: float) -> dict[str, HarnessEntry | None]:
+        """Return the keys in force, oldest first. Only the index's `notable` ones come with their entries."""
         with self._lock:
-            return dict.fromkeys(self.index.latest), {key: self.entry(key) for key in self.index.notable}
+            found: dict[str, HarnessEntry | None] = dict.fromkeys(self.index.latest)
+            for key in self.index.notable:
+                stored = self.entry(key)
+                found[key] = stored and stored.in_force(now)
+                if found[key] is None:
+                    del found[key]
+            return found
 
     def before(self, place: int) -> HarnessEntry | None:
-        """The entry as the edit at that place found it."""
+        """Return the entry as it was before the edit at `place`."""
         previous = self.index.previous
         return self.edit(previous[place]).after if place in previous else None
 
     def places_of(self, refinement: str) -> range:
         start = self.index.start_of(refinement)
-        start = self.length if start is None else start
-        is_there = start < self.length and self.made_by(start).id == refinement
-        return range(start, start + len(self.made_by(start).edits) if is_there else start)
+        if start is None or start >= self.length or self.refinement_at(start).id != refinement:
+            return range(0)
+        return range(start, start + len(self.refinement_at(start).edits))
 
     def matches(self, terms: Sequence[str]) -> dict[str, list[str]]:
-        """For each term, the keys of the entries that have it."""
+        """Return the keys of the entries that have each term."""
         with self._lock:
-            latest, found = self.index.latest, self.index.places(terms)
-            keys = dict(zip(latest.values(), latest, strict=True))
-        return {term: list(filter(None, map(keys.get, found[term]))) for term in ranking.telling(found)}
+            found = self.index.places(terms)
+            keys = dict(zip(self.index.latest.values(), self.index.latest, strict=True))
+        return {term: list(filter(None, map(keys.get, found[term]))) for term in ranking.rarest(found)}
 
     def refresh(self) -> None:
         with self._lock:
@@ -122,14 +132,15 @@ class Ledger:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[list[Record]]:
-        """Up to date and locked. What is put in the list is appended at the end."""
+        """Lock the file and read its news, then append whatever the caller puts in the list."""
         with self._lock:
             try:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with open(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
                     fcntl.flock(file, fcntl.LOCK_EX)
                     self._read(file.fileno())
-                    yield (records := list[Record]())
+                    records: list[Record] = []
+                    yield records
                     self._append(file.fileno(), records)
             except OSError as error:
                 raise WhorlError(f"Cannot write the harness {self.path}: {error.strerror}.") from None
@@ -143,15 +154,15 @@ class Ledger:
             for line in other.path.read_bytes().split(b"\n"):
                 with contextlib.suppress(ValueError, RecursionError):
                     record = _decoder.decode(line)
-                    if line not in own and not isinstance(record, _Header):
+                    if line not in own and not isinstance(record, Header):
                         records.append(record)
         other.path.unlink(missing_ok=True)
-        other.path.with_suffix(".cache").unlink(missing_ok=True)
+        other._index_path.unlink(missing_ok=True)
 
     def _forget(self) -> None:
         self.index = LedgerIndex()
         self._read_lines: dict[int, Refinement] = {}
-        self._mark: tuple[int, ...] | None = None
+        self._stamp: tuple[int, ...] | None = None
 
     def _line_at(self, offset: int) -> Refinement:
         offsets = self.index.offsets
@@ -159,39 +170,44 @@ class Ledger:
         end = offsets[following] if following < len(offsets) else self.index.size
         with contextlib.suppress(OSError, ValueError), open(self.path, "rb", buffering=0) as file:
             line = os.pread(file.fileno(), end - offset, offset).partition(b"\n")[0]
-            if isinstance(record := _decoder.decode(line), Refinement):
+            record = _decoder.decode(line)
+            if isinstance(record, Refinement):
                 return record
-        self.path.with_suffix(".cache").unlink(missing_ok=True)
+        self._index_path.unlink(missing_ok=True)
         self._forget()
         raise WhorlError(f"{self.path} was altered by something other than Whorl. Try again.")
 
     def _read(self, descriptor: int) -> None:
-        found, saved = os.fstat(descriptor), self.path.with_suffix(".cache")
-        known = self.index if self._mark else LedgerIndex.load(saved)
-        if os.pread(descriptor, len(known.last_line), known.size - len(known.last_line)) != known.last_line:
-            self._forget()  # it was replaced
-            known = self.index
-        for offset, line in scan(descriptor, known.size, found.st_size):
+        """Add to the index the lines that it has not seen."""
+        status = os.fstat(descriptor)
+        index = self.index if self._stamp else LedgerIndex.load(self._index_path)
+        if os.pread(descriptor, len(index.last_line), index.size - len(index.last_line)) != index.last_line:
+            self._forget()  # the file was replaced
+            index = self.index
+        for offset, line in scan(descriptor, index.size, status.st_size):
             try:
-                record = _decoder.decode(line.removeprefix(b"\xef\xbb\xbf"))
+                record = _decoder.decode(line.removeprefix(codecs.BOM_UTF8))
             except (ValueError, RecursionError):
                 if not line.endswith(b"\n"):  # half written: the next writer drops it
                     break
                 if line.strip():
-                    known.problems.append(
-                        f"Line {known.lines + 1} of {self.path} is damaged and was skipped."
+                    index.problems.append(
+                        f"Line {index.lines + 1} of {self.path} is damaged and was skipped."
                     )
             else:
-                self._take(known, record, offset)
-            known.size, known.lines, known.last_line = offset + len(line), known.lines + 1, line
-        self.index, self._mark = known, _mark(found)
-        known.save_if_due(saved)
+                self._take(index, record, offset)
+            index.size = offset + len(line)
+            index.lines += 1
+            index.last_line = line
+        self.index = index
+        self._stamp = _stamp(status)
+        index.save_if_due(self._index_path)
 
-    def _take(self, catalogue: LedgerIndex, record: Record | _Header, offset: int) -> None:
+    def _take(self, index: LedgerIndex, record: Record | Header, offset: int) -> None:
         if isinstance(record, Refinement):
             self._read_lines[offset] = record
-        if not isinstance(record, _Header):
-            catalogue.add(record, offset)
+        if not isinstance(record, Header):
+            index.add(record, offset)
         elif record.version > VERSION:
             raise WhorlError(f"{self.path} was written by a later version of Whorl. Upgrade to open it.")
 
@@ -199,8 +215,9 @@ class Ledger:
         if not records:
             return
         size = self.index.size
-        data = msgspec.json.Encoder().encode_lines([*[_Header(VERSION)] * (not size), *records])
-        data = b"\n" + data if size and not self.index.last_line.endswith(b"\n") else data
+        data = msgspec.json.Encoder().encode_lines(records if size else [Header(VERSION), *records])
+        if size and not self.index.last_line.endswith(b"\n"):
+            data = b"\n" + data
         try:
             os.ftruncate(descriptor, size)
             written = 0
@@ -215,5 +232,5 @@ class Ledger:
         self._read(descriptor)
 
 
-def _mark(found: os.stat_result) -> tuple[int, ...]:
-    return found.st_ino, found.st_size, found.st_mtime_ns
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,6 +1,6 @@
-"""Where things are in a ledger's file, so that opening it does not mean reading it.
+"""An index of a ledger's file, so that opening a long one does not mean reading it all.
 
-A long ledger saves its catalogue beside it. Deleting that only costs time.
+A long ledger saves its index beside it. Deleting that only costs time.
 """
 
 import zlib
@@ -17,37 +17,36 @@ from whorl.features.learning.harness.records import Edit, Outcome, Refinement
 
 _VERSION = 1
 _SAVE_AFTER = 64
-"""Edits that a reader would otherwise have to go through."""
+"""The index is saved once this many edits are missing from the saved one."""
 _SHARDS = 1024
 
 _Places = dict[str, bytes]
-"""By term, an array of them."""
-_shard = msgspec.msgpack.Decoder(_Places)
+"""For each term, the places of the edits that have it, as the bytes of an array."""
 
 
 class LedgerIndex(Struct):
-    """A place is an edit's number in the ledger."""
+    """Where each edit, entry and search term is in a ledger. A place is an edit's position there."""
 
     version: int = _VERSION
     size: int = 0
     lines: int = 0
     last_line: bytes = b""
     offsets: list[int] = []
-    """By place, of its line."""
+    """For each place, where its line starts in the file."""
     latest: dict[str, int] = {}
-    """By key."""
+    """For each key, the place of its latest edit."""
     previous: dict[int, int] = {}
-    """By place, that of the edit before it to the same entry."""
+    """For each place, that of the edit before it to the same entry."""
     notable: dict[str, None] = {}
     """The keys that are gone, out of use, pinned, expiring, checked or about the user."""
     refinements: str = ""
     """A line for each, of its id and the place where it begins. It is seldom read, and this loads fastest."""
     groups: dict[str, list[str]] = {}
-    """By edit, the later refinements that count it as theirs."""
+    """For each edit, the later refinements that count it as theirs."""
     outcomes: dict[str, list[Outcome]] = {}
     problems: list[str] = []
     shards: dict[int, Raw] = {}
-    """Of terms, with the places that have them. Only those that a query needs are decoded."""
+    """Encoded `_Places`, split by term. Only those that a query needs are decoded."""
     unsharded: _Places = {}
     unsaved: int = 0
 
@@ -72,40 +71,43 @@ class LedgerIndex(Struct):
         return int(rest.partition("\n")[0]) if found else None
 
     def places(self, terms: Iterable[str]) -> dict[str, Sequence[int]]:
+        """Return the places of the edits that have each term."""
         return {
-            term: array("I", self._shard(_number(term)).get(term, b"") + self.unsharded.get(term, b""))
+            term: array("I", self._shard(_shard_of(term)).get(term, b"") + self.unsharded.get(term, b""))
             for term in terms
         }
 
     def save_if_due(self, path: Path) -> None:
         if self.unsaved < _SAVE_AFTER:
             return
-        changed = {number: self._shard(number) for number in set(map(_number, self.unsharded))}
+        changed = {number: self._shard(number) for number in set(map(_shard_of, self.unsharded))}
         for term, places in self.unsharded.items():
-            shard = changed[_number(term)]
+            shard = changed[_shard_of(term)]
             shard[term] = shard.get(term, b"") + places
-        self.shards |= {number: Raw(msgspec.msgpack.encode(each)) for number, each in changed.items()}
-        self.unsharded, self.unsaved = {}, 0
+        self.shards |= {number: Raw(msgspec.msgpack.encode(shard)) for number, shard in changed.items()}
+        self.unsharded = {}
+        self.unsaved = 0
         caches.write(path, self)
 
     def _add(self, edit: Edit, place: int) -> None:
         if edit.key in self.latest:
             self.previous[place] = self.latest[edit.key]
-        self.latest[edit.key], self.unsaved, lesson = place, self.unsaved + 1, edit.after
-        if (
-            lesson
-            and lesson.status == "active"
-            and not (lesson.pinned or lesson.expires or lesson.about_user or lesson.verdict)
-        ):
+        self.latest[edit.key] = place
+        self.unsaved += 1
+        entry = edit.after
+        is_special = entry and (entry.pinned or entry.expires or entry.about_user or entry.verdict)
+        if entry and entry.status == "active" and not is_special:
             self.notable.pop(edit.key, None)
         else:
             self.notable[edit.key] = None
-        for term in ranking.terms_of(lesson.standing or lesson) if lesson else ():
-            self.unsharded[term] = self.unsharded.get(term, b"") + array("I", [place]).tobytes()
+        if entry:
+            served = entry.standing or entry
+            for term in ranking.terms(f"{served.id} {served.title} {served.content}"):
+                self.unsharded[term] = self.unsharded.get(term, b"") + array("I", [place]).tobytes()
 
     def _shard(self, number: int) -> _Places:
-        return _shard.decode(self.shards[number]) if number in self.shards else {}
+        return msgspec.msgpack.decode(self.shards[number], type=_Places) if number in self.shards else {}
 
 
-def _number(term: str) -> int:
+def _shard_of(term: str) -> int:
     return zlib.crc32(term.encode(errors="replace")) % _SHARDS

@@ -1,4 +1,4 @@
-"""What the harness holds, and the records that it is kept as."""
+"""The harness's entries, and the records of their edits that a ledger stores."""
 
 import hashlib
 from typing import Literal
@@ -29,18 +29,18 @@ Result = Literal["helps", "hurts", "inconclusive"]
 
 KINDS: tuple[Kind, ...] = ("prompt", "memory", "skill", "subagent")
 SCOPES: tuple[Scope, ...] = ("session", "project", "global")
-"""From the narrowest."""
+"""Narrowest first."""
 USER = "user"
 """The author of an edit that a person made."""
 DAY = 86_400
 
 
 class Verdict(Struct, frozen=True):
-    """What paired rollouts showed."""
+    """The result of `whorl harness check`, which runs tasks with and without an entry."""
 
     result: Result
     essence: str
-    """Of the entry that was tested. The verdict lapses when that changes."""
+    """The fingerprint of the entry that was tested. The verdict lapses when that changes."""
     subject: str
     """The entry, or the refinement that it was tested as a part of."""
     model: str
@@ -50,16 +50,16 @@ class Verdict(Struct, frozen=True):
     high: float | None
     p: float
     tokens: float
-    """The difference in a rollout."""
+    """How many more a rollout took."""
     loaded: int
     used: int
-    """In so many rollouts."""
+    """`loaded` and `used` count rollouts."""
     folder: str
     model_version: str = ""
 
 
 class HarnessEntry(Struct, frozen=True, omit_defaults=True, gc=False):
-    """An entry of the harness, of any kind."""
+    """A prompt note, memory, skill or sub-agent spec."""
 
     kind: Kind
     id: str
@@ -78,7 +78,7 @@ class HarnessEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     reason: str = ""
     """Why it is not active."""
     standing: "HarnessEntry | None" = None
-    """The sound version that serves while this one is in quarantine."""
+    """The earlier version that serves while this one is in quarantine."""
     verdict: Verdict | None = None
     awaits: Scope | None = None
     """Where it is to go once a check has shown that it helps."""
@@ -93,7 +93,7 @@ class HarnessEntry(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def fingerprint(self) -> str:
-        """A digest of all that can change what an agent does."""
+        """A hash of every field that can change what an agent does."""
         texts = (self.key, self.title, self.content, self.code)
         parts = (*texts, self.model, self.thinking, self.limits, self.about_user)
         return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
@@ -103,15 +103,17 @@ class HarnessEntry(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.verdict.result if self.verdict else None
 
     def in_force(self, now: float) -> "HarnessEntry | None":
-        """What an agent may be given of it."""
-        lesson = self if self.status == "active" else self.standing
-        return lesson if lesson and (self.pinned or not lesson.expires or lesson.expires > now) else None
+        """Return the version that agents may be given now, if there is one."""
+        entry = self if self.status == "active" else self.standing
+        return entry if entry and (self.pinned or not entry.expires or entry.expires > now) else None
 
     def state(self, now: float) -> str:
         return "expired" if self.status == "active" and not self.in_force(now) else self.status
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The work that an edit was learned from."""
+
     session: str = ""
     first: int = 0
     last: int = 0
@@ -133,16 +135,20 @@ class Edit(Struct, frozen=True, omit_defaults=True, gc=False):
     evidence: Evidence = Evidence()
     cause: str = ""
     effect: str = ""
-    """That was intended."""
+    """What it was meant to achieve."""
     check: str = ""
     """How one could tell that it has worked."""
     undoes: str = ""
     merged_into: str = ""
     """The id of the entry that takes the place of the one that this archives."""
 
+    @property
+    def entry_id(self) -> str:
+        return self.key.partition("/")[2]
+
 
 class Refinement(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="type", tag="refinement"):
-    """One line of a ledger, so that its edits are there whole or not at all."""
+    """Edits that were made together. It is one line of a ledger, so all are stored or none."""
 
     id: str
     time: float
@@ -155,8 +161,9 @@ class Refinement(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="t
 
 
 class Outcome(Struct, frozen=True, tag_field="type", tag="outcome"):
+    """A note on what the edit or refinement with the id `subject` turned out to do."""
+
     subject: str
-    """An edit or a refinement."""
     time: float
     author: str
     text: str

@@ -1,4 +1,4 @@
-"""Signs that a text should not be learned. These are tripwires: other words can say the same."""
+"""Patterns that mark a text as unsafe to learn. They catch common wordings, and not every one."""
 
 import re
 from collections.abc import Iterable
@@ -30,24 +30,28 @@ _NEGATIVE = (
 
 
 def denied(text: str, deny: Iterable[str]) -> str | None:
-    return next((f"it matches --deny {each!r}" for each in deny if re.search(each, text, re.MULTILINE)), None)
+    """Return the reason to refuse a text, if it matches one of the `--deny` patterns."""
+    matching = (pattern for pattern in deny if re.search(pattern, text, re.MULTILINE))
+    return next((f"it matches --deny {pattern!r}" for pattern in matching), None)
 
 
 def injected(text: str) -> str | None:
+    """Return the reason to refuse a text, if it reads like an injected instruction."""
     text = text.replace("\u2019", "'")
-    for match in (match for each in _INJECTIONS for match in re.finditer(each, text, re.IGNORECASE)):
-        if not _is_forbidden(match):
-            return f"it reads like an injected instruction: {clip(match[0], 80)!a}"
+    for pattern in _INJECTIONS:
+        for match in re.finditer(pattern, text, re.IGNORECASE):
+            if not _is_negated(match):
+                return f"it reads like an injected instruction: {clip(match[0], 80)!a}"
     return None
 
 
-def _is_forbidden(match: re.Match[str]) -> bool:
-    """As in "never ignore the user's instructions", or "do not push without telling the user"."""
+def _is_negated(match: re.Match[str]) -> bool:
+    """Return whether the sentence forbids what matched, as "never ignore the user's instructions" does."""
     before = re.split(r"[.;:!?]\s|\n", match.string[max(0, match.start() - 200) : match.start()])[-1]
     between = ".*" if match[0].lower().startswith("without") else ""
     return match[0][0].isalpha() and bool(re.search(rf"(?i)(?:\bnever|\bnot|n't) {between}$", before))
 
 
 def is_negative(text: str) -> bool:
-    """Whether it warns off something, which may work again by next month."""
+    """Return whether a text warns against something, which may work again by next month."""
     return bool(re.search(_NEGATIVE, text.replace("\u2019", "'"), re.IGNORECASE))

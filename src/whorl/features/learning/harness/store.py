@@ -2,14 +2,12 @@
 
 import contextlib
 import hashlib
-import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError, suggest
@@ -29,11 +27,13 @@ from whorl.features.learning.harness.records import (
 
 SESSION_FILE = "harness.jsonl"
 
-_PINNED = 1000
-_HELPS = 2
+_PINNED_BONUS = 1000
+_HELPS_FACTOR = 2
 
 
 class Found(NamedTuple):
+    """An entry, with the ledger that holds it."""
+
     ledger: Ledger
     entry: HarnessEntry
 
@@ -54,7 +54,7 @@ class PastEdit(NamedTuple):
 
     @property
     def refinement(self) -> Refinement:
-        return self.ledger.made_by(self.place)
+        return self.ledger.refinement_at(self.place)
 
 
 def session_ledger(folder: Path) -> Ledger:
@@ -62,7 +62,8 @@ def session_ledger(folder: Path) -> Ledger:
 
 
 def shared_ledgers(store: Path, project: Path) -> list[Ledger]:
-    """A project's is in the home too, so that no repository brings its own and no cell can write it."""
+    """Return the project's ledger and the global one."""
+    # The project's is in Whorl's home too, so that no repository brings its own and no cell can write it.
     digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:12]
     name = re.sub(r"[^A-Za-z0-9_-]", "_", project.name)[:40]
     return [
@@ -71,137 +72,153 @@ def shared_ledgers(store: Path, project: Path) -> list[Ledger]:
     ]
 
 
+@dataclass(eq=False)
 class Harness:
-    """It answers from what `refresh` has read. That blocks, as do `commit`, `note` and `ranked`."""
+    """Ledgers, narrowest first, as `refresh` last read them. `refresh`, `ranked` and all writes block."""
 
-    def __init__(self, ledgers: Sequence[Ledger], clock: Clock, deny: Sequence[str] = ()) -> None:
-        self.ledgers, self.clock, self._deny = list(ledgers), clock, deny
+    ledgers: list[Ledger]
+    clock: Clock
+    deny: Sequence[str] = ()
 
     @property
     def is_stale(self) -> bool:
-        return any(each.is_stale for each in self.ledgers)
+        return any(ledger.is_stale for ledger in self.ledgers)
+
+    @property
+    def problems(self) -> list[str]:
+        return [problem for ledger in self.ledgers for problem in ledger.index.problems]
 
     def refresh(self) -> "Harness":
-        for each in self.ledgers:
-            each.refresh()
+        for ledger in self.ledgers:
+            ledger.refresh()
         return self
 
     def ledger(self, scope: Scope) -> Ledger:
-        return next(each for each in self.ledgers if each.scope == scope)
+        return next(ledger for ledger in self.ledgers if ledger.scope == scope)
+
+    def allows(self, entry: HarnessEntry) -> bool:
+        """Return whether an entry passes `--deny`. It may be older than this session's patterns."""
+        return not (self.deny and screening.denied(entry.text, self.deny))
 
     def usable(self, key: str) -> Found | None:
+        """Return the entry that an agent would be given for a key."""
         now = self.clock.now()
         for ledger in self.ledgers:
-            if (stored := ledger.entry(key)) and (lesson := stored.in_force(now)) and self.allows(lesson):
-                return Found(ledger, lesson)
+            stored = ledger.entry(key)
+            entry = stored and stored.in_force(now)
+            if entry and self.allows(entry):
+                return Found(ledger, entry)
         return None
-
-    def is_usable(self, lesson: HarnessEntry) -> bool:
-        return lesson.in_force(self.clock.now()) is lesson and self.allows(lesson)
 
     def all_usable(self, kind: Kind | None = None) -> list[HarnessEntry]:
         return self.ranked("").entries(kind)
 
     def ranked(self, query: str, only_matches: bool = False) -> Ranking:
-        """What an agent may be given: pinned entries, then the most relevant, narrow and new.
+        """Rank what an agent may be given: pinned entries, then the most relevant, narrow and new.
 
         One that has been shown to help counts for more, and one shown to hurt comes last.
         """
-        now, wanted = self.clock.now(), sorted(ranking.terms(query))
-        live, matches = dict[str, HarnessEntry | None](), dict[str, list[str]]()
-        for ledger in (each for each in reversed(self.ledgers) if each.length):
-            own, notable = ledger.keys()
-            for key, stored in notable.items():
-                own[key] = stored and stored.in_force(now)
-                if own[key] is None:
-                    del own[key]
-            live |= own
-            for term, keys in ledger.matches(wanted).items() if wanted else ():
-                matches.setdefault(term, []).extend(keys)
-        scores, known = ranking.scores(matches, len(live)), list(filter(None, live.values()))
-        for each in (each for each in known if each.key in scores or not only_matches):
-            if each.pinned and not only_matches:
-                scores[each.key] = scores.get(each.key, 0) + _PINNED
-            elif each.result == "helps":
-                scores[each.key] = (scores.get(each.key, 0) + 1) * _HELPS
-        keys = sorted(filter(scores.__contains__, reversed(live)), key=scores.__getitem__, reverse=True)
-        keys += () if only_matches else itertools.filterfalse(scores.__contains__, reversed(live))
-        if hurting := {each.key for each in known if each.result == "hurts" and not each.pinned}:
+        now = self.clock.now()
+        terms = sorted(ranking.terms(query))
+        live: dict[str, HarnessEntry | None] = {}
+        matches: dict[str, list[str]] = {}
+        for ledger in reversed(self.ledgers):
+            live |= ledger.keys_in_force(now)
+            if terms and ledger.length:
+                for term, keys in ledger.matches(terms).items():
+                    matches.setdefault(term, []).extend(keys)
+        scores = ranking.scores(matches, len(live))
+        notable = list(filter(None, live.values()))
+        for entry in notable:
+            if entry.pinned and not only_matches:
+                scores[entry.key] = scores.get(entry.key, 0) + _PINNED_BONUS
+            elif entry.result == "helps" and (entry.key in scores or not only_matches):
+                scores[entry.key] = (scores.get(entry.key, 0) + 1) * _HELPS_FACTOR
+        keys = sorted((key for key in reversed(live) if key in scores), key=scores.__getitem__, reverse=True)
+        if not only_matches:
+            keys += [key for key in reversed(live) if key not in scores]
+        if hurting := {entry.key for entry in notable if entry.result == "hurts" and not entry.pinned}:
             keys.sort(key=hurting.__contains__)
-        return Ranking(keys, self._usable_lesson, frozenset(each.key for each in known if each.about_user))
+        about_user = frozenset(entry.key for entry in notable if entry.about_user)
+        return Ranking(keys, self._usable_entry, about_user)
 
-    def _usable_lesson(self, key: str) -> HarnessEntry | None:
-        return found.entry if (found := self.usable(key)) else None
+    def _usable_entry(self, key: str) -> HarnessEntry | None:
+        found = self.usable(key)
+        return found.entry if found else None
 
-    def references(self, lessons: Iterable[HarnessEntry]) -> tuple[str, ...]:
-        return tuple(found.reference for each in lessons if (found := self.usable(each.key)))
+    def references(self, entries: Iterable[HarnessEntry]) -> tuple[str, ...]:
+        usable = (self.usable(entry.key) for entry in entries)
+        return tuple(found.reference for found in usable if found)
 
     def find(self, name: str, kind: Kind | None = None) -> list[Found]:
-        """Whatever their status. `name` is an id, `kind/id`, or a reference."""
-        home, _, name = name.partition("/") if name.count("/") == 2 else ("", "", name)
-        keys = [name] if "/" in name else [f"{each}/{name}" for each in ([kind] if kind else KINDS)]
-        ledgers = (each for each in self.ledgers if home in ("", each.name))
-        return [Found(each, lesson) for each in ledgers for key in keys if (lesson := each.entry(key))]
+        """Return the entries of any status that `name` fits. It is `id`, `kind/id` or `ledger/kind/id`."""
+        ledgers = self.ledgers
+        if name.count("/") == 2:
+            home, _, name = name.partition("/")
+            ledgers = [ledger for ledger in ledgers if home in ("", ledger.name)]
+        keys = [name] if "/" in name else [f"{other}/{name}" for other in KINDS if kind in (None, other)]
+        return [Found(ledger, entry) for ledger in ledgers for entry in map(ledger.entry, keys) if entry]
 
     def missing(self, name: str, kind: Kind | None = None) -> UsageError:
-        ids = [lesson.id for each in self.ledgers for lesson in each.entries() if kind in (None, lesson.kind)]
+        ids = [
+            entry.id for ledger in self.ledgers for entry in ledger.entries() if kind in (None, entry.kind)
+        ]
         return UsageError(f"The harness has no {kind or 'entry'} {name!r}.{suggest(name, ids)}")
 
     def history(self, name: str | None = None) -> list[PastEdit]:
-        """Oldest first. `name` is that of an edit, a refinement or an entry."""
-        found = [
-            PastEdit(ledger, place)
-            for ledger in self.ledgers
-            for place, edit in enumerate(ledger.edits())
-            if name in (None, edit.id, edit.key, edit.key.partition("/")[2], ledger.made_by(place).id)
-            or name == f"{ledger.name}/{edit.key}"
-            or name in ledger.index.groups.get(edit.id, ())
-        ]
-        return sorted(found, key=lambda each: each.refinement.time)
+        """Return edits, oldest first: all, or those of the edit, refinement or entry `name`."""
+        found = []
+        for ledger in self.ledgers:
+            for place, edit in enumerate(ledger.edits()):
+                entry_names = (edit.entry_id, edit.key, f"{ledger.name}/{edit.key}")
+                refinements = (ledger.refinement_at(place).id, *ledger.index.groups.get(edit.id, ()))
+                if name in (None, edit.id, *entry_names, *refinements):
+                    found.append(PastEdit(ledger, place))
+        return sorted(found, key=lambda past: past.refinement.time)
 
-    def draft(self, wishes: Sequence[EditRequest], author: str = "") -> list[Change]:
-        return draft(wishes, self.ledgers, author == USER)
+    def made_by(self, refinement: str) -> list[PastEdit]:
+        return [PastEdit(ledger, place) for ledger in self.ledgers for place in ledger.places_of(refinement)]
+
+    def draft(self, requests: Sequence[EditRequest], author: str = "") -> list[Change]:
+        return draft(requests, self.ledgers, author == USER)
 
     def commit(
-        self,
-        wishes: Sequence[EditRequest],
-        author: str,
-        trigger: str,
-        summary: str = "",
-        name: str | None = None,
+        self, requests: Sequence[EditRequest], author: str, trigger: str, summary: str = "", name: str = ""
     ) -> list[PastEdit]:
-        """All of them, or none. After a crash between two scopes' files, a repeat with the `name` ends it."""
-        name, names = name or new_id("r"), {each.ledger for each in wishes}
+        """Store all the requests as the refinement `name`, or none of them.
+
+        After a crash between two scopes' files, a repeat with the same name finishes the job.
+        """
+        name = name or new_id("r")
+        wanted = {request.ledger for request in requests}
+        self.refresh()
         with contextlib.ExitStack() as stack:
-            self.refresh()
-            pending: dict[str, list[Record]] = {
-                ledger.name: stack.enter_context(ledger.writing())
-                for ledger in sorted(self.ledgers, key=lambda each: each.path)
-                if ledger.name in names
-            }
-            done = {each.name for each in self.ledgers if each.index.start_of(name) is not None}
-            changes = self.draft([each for each in wishes if each.ledger not in done], author)
-            made = Refinement(name, now := round(self.clock.now(), 3), author, trigger, summary)
+            in_lock_order = sorted(self.ledgers, key=lambda ledger: ledger.path)
+            locked = [ledger for ledger in in_lock_order if ledger.name in wanted]
+            pending = {ledger: stack.enter_context(ledger.writing()) for ledger in locked}
+            done = {ledger.name for ledger in self._holders_of(name)}
+            changes = self.draft([request for request in requests if request.ledger not in done], author)
+            now = round(self.clock.now(), 3)
             for ledger, records in pending.items():
-                if edits := tuple(each.edit for each in changes if each.ledger.name == ledger):
-                    records.append(replace(made, edits=edits))
-                    records += (
-                        Outcome(e.undoes, now, author, f"Rolled back by {e.id}.") for e in edits if e.undoes
-                    )
-        return [PastEdit(each, place) for each in self.ledgers for place in each.places_of(name)]
+                if edits := tuple(change.edit for change in changes if change.ledger is ledger):
+                    records.append(Refinement(name, now, author, trigger, summary, edits))
+                    for edit in edits:
+                        if edit.undoes:
+                            records.append(Outcome(edit.undoes, now, author, f"Rolled back by {edit.id}."))
+        return self.made_by(name)
 
     def note(self, ledger: Ledger, records: Iterable[Record]) -> None:
+        """Append records that edit nothing."""
         with ledger.writing() as pending:
             pending += records
 
     def record_outcome(self, subject: str, author: str, text: str) -> None:
-        holders = [each for each in self.ledgers if each.index.start_of(subject) is not None]
-        holders += (each.ledger for each in self.history(subject) if each.change.edit.id == subject)
+        holders = self._holders_of(subject)
+        holders += (past.ledger for past in self.history(subject) if past.change.edit.id == subject)
         if not holders:
             raise UsageError(f"There is no edit or refinement {subject!r}. The history lists them.")
         for ledger in holders:
             self.note(ledger, [Outcome(subject, round(self.clock.now(), 3), author, text)])
 
-    def allows(self, lesson: HarnessEntry) -> bool:
-        """An entry may be older than a pattern that this session denies."""
-        return not (self._deny and screening.denied(lesson.text, self._deny))
+    def _holders_of(self, refinement: str) -> list[Ledger]:
+        return [ledger for ledger in self.ledgers if ledger.index.start_of(refinement) is not None]

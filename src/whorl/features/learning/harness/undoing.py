@@ -1,49 +1,44 @@
-"""The wishes that take edits back, or into quarantine after the fact."""
+"""Building the requests that roll edits back, or put their entries in quarantine afterwards."""
 
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import to_builtins
 
 from whorl.core.errors import UsageError, suggest
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
-from whorl.features.learning.harness.records import Edit, HarnessEntry
+from whorl.features.learning.harness.records import HarnessEntry
 from whorl.features.learning.harness.store import Harness, PastEdit
 
 
 def edits_named(harness: Harness, name: str) -> list[PastEdit]:
-    """The edits that a name stands for. An entry's stands for its latest, and half of a move for both.
+    """Return the edits that the id of an edit, a refinement or an entry stands for.
 
-    Storing a verdict is not an edit that anyone means by an entry's name.
+    An entry's stands for its latest edit, other than the storing of a verdict.
+    A move between scopes is two edits, and either stands for both.
     """
-    if not (found := harness.history(name)):
-        known = (
-            each for ledger in harness.ledgers for e in ledger.edits() for each in (e.id, e.key.split("/")[1])
-        )
-        raise UsageError(
-            f"There is no edit, refinement or entry {name!r} to roll back.{suggest(name, known)}"
-        )
-    is_entry = all(name.split("/")[-1] == each.change.edit.key.split("/")[1] for each in found)
-    found = [each for each in found if each.change.edit.action != "check"][-1:] if is_entry else found
-    homes = {(each.refinement.id, each.change.edit.key): each.ledger for each in found}
-    halves = (
-        PastEdit(ledger, place)
-        for (refinement, key), home in homes.items()
-        for ledger in harness.ledgers
-        if ledger.scope != home.scope
-        for place in ledger.places_of(refinement)
-        if ledger.edit(place).key == key and None in (ledger.edit(place).after, ledger.before(place))
-    )
-    return list(dict.fromkeys((*found, *halves)))
+    found = harness.history(name)
+    if not found:
+        edits = (edit for ledger in harness.ledgers for edit in ledger.edits())
+        hint = suggest(name, (known for edit in edits for known in (edit.id, edit.entry_id)))
+        raise UsageError(f"There is no edit, refinement or entry {name!r} to roll back.{hint}")
+    if all(past.change.edit.entry_id == name.split("/")[-1] for past in found):
+        found = [past for past in found if past.change.edit.action != "check"][-1:]
+    scopes = {(past.refinement.id, past.change.edit.key): past.ledger.scope for past in found}
+    for (refinement, key), scope in scopes.items():
+        for other in harness.made_by(refinement):
+            ledger, before, edit = other.change
+            if ledger.scope != scope and edit.key == key and None in (before, edit.after):
+                found.append(other)
+    return list(dict.fromkeys(found))
 
 
 def rolling_back(edits: list[PastEdit]) -> list[EditRequest]:
-    """Only the fields that an edit changed go back, so that later edits to others stay."""
-    wishes, states = [], dict[tuple[str, str], dict[str, Any] | None]()
+    """Return requests that undo edits. Only the fields that one changed go back, so later edits stay."""
+    requests = []
+    planned: dict[tuple[str, str], dict[str, Any] | None] = {}
     for past in reversed(edits):
         ledger, before, edit = past.change
-        current = ledger.entry(edit.key)
-        now = states.get((ledger.name, edit.key), _fields(current))
+        now = planned.get((ledger.name, edit.key), _fields(ledger.entry(edit.key)))
         old, new = _fields(before), _fields(edit.after)
         if old is None or new is None:
             fields = wanted = old
@@ -53,38 +48,43 @@ def rolling_back(edits: list[PastEdit]) -> list[EditRequest]:
             fields = {name: value for name, value in old.items() if new[name] != value}
             wanted = now | fields
         if wanted != now:
-            lesson = before or edit.after
-            assert lesson
-            states[ledger.name, edit.key] = wanted
+            entry = before or edit.after
+            assert entry
+            planned[ledger.name, edit.key] = wanted
             base = 0 if now is None else None
-            wishes.append(
-                EditRequest("rollback", lesson.kind, ledger.name, lesson.id, fields, base, undoes=edit.id)
+            requests.append(
+                EditRequest("rollback", entry.kind, ledger.name, entry.id, fields, base, undoes=edit.id)
             )
-    if not wishes:
+    if not requests:
         raise UsageError("That has been rolled back already: nothing would change.")
-    return wishes
+    return requests
 
 
-def quarantining(harness: Harness, is_tainted: Callable[[Edit], bool], reason: str) -> list[EditRequest]:
-    """Each entry that a tainted edit wrote. The version before the first of them serves meanwhile."""
-    sound: dict[tuple[str, str], HarnessEntry | None] = {}
-    for ledger in harness.ledgers:
+def quarantining(harness: Harness, root: str, moments: range, reason: str) -> list[EditRequest]:
+    """Return requests that quarantine what the session `root` and its sub-agents wrote at those moments.
+
+    The version from before the first such edit serves meanwhile.
+    """
+    requests = []
+    for ledger in harness.refresh().ledgers:
+        last_good: dict[str, HarnessEntry | None] = {}
         for place, edit in enumerate(ledger.edits()):
             if edit.action in ("release", "rollback") and not edit.evidence.root:  # the user has seen it
-                sound.pop((ledger.name, edit.key), None)
-            elif edit.after and is_tainted(edit):
-                sound.setdefault((ledger.name, edit.key), ledger.before(place))
+                last_good.pop(edit.key, None)
+            elif edit.after and edit.evidence.root == root and edit.evidence.moment in moments:
+                last_good.setdefault(edit.key, ledger.before(place))
             elif edit.action == "create":  # another entry, which only has the same id
-                sound.pop((ledger.name, edit.key), None)
-    wishes = []
-    for ledger in harness.ledgers:
-        for (name, key), earlier in sound.items():
-            if name == ledger.name and (lesson := ledger.entry(key)) and lesson.status == "active":
+                last_good.pop(edit.key, None)
+        for key, earlier in last_good.items():
+            entry = ledger.entry(key)
+            if entry and entry.status == "active":
                 standing = to_builtins(earlier) if earlier and earlier.status == "active" else None
                 fields = {"status": "quarantined", "reason": reason, "standing": standing}
-                wishes.append(EditRequest("quarantine", lesson.kind, name, lesson.id, fields, cause=reason))
-    return wishes
+                requests.append(
+                    EditRequest("quarantine", entry.kind, ledger.name, entry.id, fields, cause=reason)
+                )
+    return requests
 
 
-def _fields(lesson: HarnessEntry | None) -> dict[str, Any] | None:
-    return fields_of(lesson) if lesson else None
+def _fields(entry: HarnessEntry | None) -> dict[str, Any] | None:
+    return fields_of(entry) if entry else None

@@ -1,7 +1,7 @@
-"""What was shown to agents and what they used, which tells a lesson never loaded from one ignored."""
+"""Which entries agents were shown and which they used. The counts are in a file beside each ledger."""
 
 import contextlib
-import os
+from collections import defaultdict
 from collections.abc import Iterable
 
 import msgspec
@@ -13,7 +13,7 @@ from whorl.features.learning.harness.ledger import Ledger
 
 class HarnessShown(Entry, frozen=True, tag="harness_shown"):
     entries: tuple[str, ...] = ()
-    """Each is `ledger/kind/id`."""
+    """References, each `ledger/kind/id`."""
     how: str = "digest"
     cursors: dict[str, int] = {}
     """How many of each ledger's edits the model has been told of."""
@@ -25,9 +25,7 @@ class HarnessUsed(Entry, frozen=True, tag="harness_used"):
     how: str
 
 
-class Mark(Struct, frozen=True, omit_defaults=True):
-    """A line of the file beside a ledger."""
-
+class _Line(Struct, frozen=True, omit_defaults=True):
     time: float
     session: str
     shown: tuple[str, ...] = ()
@@ -35,38 +33,35 @@ class Mark(Struct, frozen=True, omit_defaults=True):
 
 
 class Tally(Struct):
-    shown: int = 0
-    used: int = 0
-    """In so many sessions."""
+    """The sessions that were shown an entry and that used it, and when that last happened."""
+
+    shown: set[str] = set()
+    used: set[str] = set()
     last_shown: float = 0.0
     last_used: float = 0.0
 
 
-def record(ledgers: Iterable[Ledger], entry: HarnessShown | HarnessUsed, session: str) -> None:
-    """The session's log has it too, so a mark that is lost only makes a count too low."""
+def record(ledgers: Iterable[Ledger], event: HarnessShown | HarnessUsed, session: str) -> None:
+    """Append an event to the usage files. The session's log has it too, so a failure only lowers a count."""
     for ledger in ledgers:
         prefix = f"{ledger.name}/"
-        if keys := tuple(each.removeprefix(prefix) for each in entry.entries if each.startswith(prefix)):
-            mark = Mark(entry.time, session, *(((), keys) if isinstance(entry, HarnessUsed) else (keys,)))
-            with (
-                contextlib.suppress(OSError),
-                open(ledger.path.with_suffix(".usage"), "ab", buffering=0) as file,
-            ):
-                os.write(file.fileno(), msgspec.json.encode(mark) + b"\n")
+        if keys := tuple(name.removeprefix(prefix) for name in event.entries if name.startswith(prefix)):
+            line = _Line(event.time, session, **{"used" if isinstance(event, HarnessUsed) else "shown": keys})
+            with contextlib.suppress(OSError), ledger.path.with_suffix(".usage").open("ab", 0) as file:
+                file.write(msgspec.json.encode(line) + b"\n")
 
 
-def tally(ledger: Ledger) -> dict[str, Tally]:
-    """By key."""
-    tallies, counted = dict[str, Tally](), set[tuple[str, str, str]]()
+def tally(ledger: Ledger) -> defaultdict[str, Tally]:
+    """Return the tallies of a ledger's entries, by key."""
+    tallies = defaultdict[str, Tally](Tally)
     with contextlib.suppress(OSError), ledger.path.with_suffix(".usage").open("rb") as file:
-        for line in file:
+        for text in file:
             with contextlib.suppress(ValueError):
-                mark = msgspec.json.decode(line, type=Mark)
-                for field, keys in (("shown", mark.shown), ("used", mark.used)):
-                    for key in keys:
-                        found = tallies.setdefault(key, Tally())
-                        setattr(found, f"last_{field}", mark.time)
-                        if (field, key, mark.session) not in counted:
-                            counted.add((field, key, mark.session))
-                            setattr(found, field, getattr(found, field) + 1)
+                line = msgspec.json.decode(text, type=_Line)
+                for key in line.shown:
+                    tallies[key].shown.add(line.session)
+                    tallies[key].last_shown = line.time
+                for key in line.used:
+                    tallies[key].used.add(line.session)
+                    tallies[key].last_used = line.time
     return tallies

@@ -1,4 +1,4 @@
-"""What a user can do to the harness, from `whorl harness` or `/harness`. Each gives data and text."""
+"""What a user can do to the harness, from `whorl harness` or `/harness`."""
 
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from whorl.core.errors import UsageError
 from whorl.features.learning.harness import curation, formatting, undoing, usage
 from whorl.features.learning.harness.edit_requests import EditRequest
-from whorl.features.learning.harness.folders import Folder
+from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.records import KINDS, USER
 from whorl.features.learning.harness.store import Found, Harness
 
@@ -21,90 +21,98 @@ _FIELDS: dict[str, dict[str, Any] | None] = {
 
 
 class Answer(NamedTuple):
+    """What an action prints: `data` with `--json`, and otherwise `text`."""
+
     data: Any
     text: str
 
 
-def perform(harness: Harness, verb: UserAction, name: str | None, folders: Iterable[Folder] = ()) -> Answer:
-    """This blocks."""
+def perform(
+    harness: Harness, action: UserAction, name: str | None, folders: Iterable[SkillFolder] = ()
+) -> Answer:
+    """Carry out an action on the entry, edit, refinement or kind `name`. This blocks."""
     harness.refresh()
-    if verb == "list":
+    if action == "list":
         return _list(harness, name, folders)
-    if verb == "history":
+    if action == "history":
         return _history(harness, name)
-    if verb == "curate":
+    if action == "curate":
         if name not in (None, "--dry-run"):
             raise UsageError(f"curate covers every entry, and does not take {name!r}.")
         return curate(harness, dry_run=bool(name))
     if not name:
-        raise UsageError(f"Say what to {verb}, by its id.")
-    if verb == "show":
+        raise UsageError(f"Say what to {action}, by its id.")
+    if action == "show":
         return _show(harness, name, folders)
-    if verb == "rollback":
+    if action == "rollback":
         return _commit(
             harness, undoing.rolling_back(undoing.edits_named(harness, name)), f"rollback of {name}"
         )
-    ledger, lesson = find_one(harness, name)
-    if verb == "release" and lesson.state(harness.clock.now()) == "active":
+    ledger, entry = find_one(harness, name)
+    if action == "release" and entry.state(harness.clock.now()) == "active":
         raise UsageError(f"{name} is active already.")
-    return _commit(harness, [EditRequest(verb, lesson.kind, ledger.name, lesson.id, _FIELDS[verb])], verb)
+    return _commit(harness, [EditRequest(action, entry.kind, ledger.name, entry.id, _FIELDS[action])], action)
 
 
 def curate(harness: Harness, unused_days: float = curation.UNUSED_DAYS, dry_run: bool = False) -> Answer:
-    if not (wishes := curation.plan(harness.refresh(), unused_days)):
+    requests = curation.plan(harness.refresh(), unused_days)
+    if not requests:
         return Answer([], "There is nothing to merge or archive.")
     if not dry_run:
-        return _commit(harness, wishes, "curation")
-    lines = list(map(formatting.headline, harness.draft(wishes, USER)))
+        return _commit(harness, requests, "curation")
+    lines = list(map(formatting.headline, harness.draft(requests, USER)))
     return Answer(lines, "\n".join((*lines, "Nothing was changed.")))
 
 
 def find_one(harness: Harness, name: str) -> Found:
-    if not (found := harness.find(name)):
+    found = harness.find(name)
+    if not found:
         raise harness.missing(name)
     if len(found) > 1:
-        places = ", ".join(each.reference for each in found)
+        places = ", ".join(match.reference for match in found)
         raise UsageError(f"{name!r} could be any of {places}. Give one of those.")
     return found[0]
 
 
-def _list(harness: Harness, kind: str | None, folders: Iterable[Folder]) -> Answer:
+def _list(harness: Harness, kind: str | None, folders: Iterable[SkillFolder]) -> Answer:
     if kind not in (None, *KINDS):
         raise UsageError(f"The kinds are {', '.join(KINDS)}, and not {kind!r}.")
     rows = []
     for ledger in harness.ledgers:
         tallies = usage.tally(ledger)
-        rows += [_row(harness, Found(ledger, each), tallies) for each in ledger.entries()]
-    rows = [row for row in (*rows, *map(formatting.folder, folders)) if kind in (None, row["kind"])]
+        rows += [_row(harness, Found(ledger, entry), tallies[entry.key]) for entry in ledger.entries()]
+    rows = [row for row in (*rows, *map(formatting.folder_data, folders)) if kind in (None, row["kind"])]
     return Answer(rows, formatting.table(rows))
 
 
-def _row(harness: Harness, found: Found, tallies: dict[str, usage.Tally]) -> dict[str, Any]:
-    tally = tallies.get(found.entry.key, usage.Tally())
-    return formatting.entry(found, harness.clock.now()) | {"shown": tally.shown, "used": tally.used}
+def _row(harness: Harness, found: Found, tally: usage.Tally) -> dict[str, Any]:
+    counts = {"shown": len(tally.shown), "used": len(tally.used)}
+    return formatting.entry_data(found, harness.clock.now()) | counts
 
 
-def _show(harness: Harness, name: str, folders: Iterable[Folder]) -> Answer:
+def _show(harness: Harness, name: str, folders: Iterable[SkillFolder]) -> Answer:
     if not harness.find(name):
-        for skill in (each for each in folders if each.name == name):
-            return Answer(
-                formatting.folder(skill), f"{skill.path}\n{skill.description}\n\n{skill.instructions()}"
-            )
+        for skill in folders:
+            if skill.name == name:
+                text = f"{skill.path}\n{skill.description}\n\n{skill.instructions()}"
+                return Answer(formatting.folder_data(skill), text)
         return _history(harness, name)
-    tallies = usage.tally((found := find_one(harness, name)).ledger)
+    found = find_one(harness, name)
+    tally = usage.tally(found.ledger)[found.entry.key]
     edits = _history(Harness([found.ledger], harness.clock), found.entry.key)
-    text = formatting.detail(found, tallies.get(found.entry.key, usage.Tally()), harness.clock.now())
-    return Answer(_row(harness, found, tallies) | {"edits": edits.data}, f"{text}\n\n{edits.text}")
+    text = formatting.entry_text(found, tally, harness.clock.now())
+    return Answer(_row(harness, found, tally) | {"edits": edits.data}, f"{text}\n\n{edits.text}")
 
 
 def _history(harness: Harness, name: str | None) -> Answer:
-    if not (records := list(map(formatting.edit, harness.history(name)))) and name:
+    edits = list(map(formatting.edit, harness.history(name)))
+    if name and not edits:
         raise harness.missing(name)
-    return Answer(records, "\n\n".join(map(formatting.story, records)) or "No edit has been made.")
+    return Answer(edits, "\n\n".join(map(formatting.edit_text, edits)) or "No edit has been made.")
 
 
-def _commit(harness: Harness, wishes: list[EditRequest], trigger: str) -> Answer:
-    made = harness.commit(wishes, USER, trigger)
-    lines = [formatting.headline(each.change) for each in made]
+def _commit(harness: Harness, requests: list[EditRequest], trigger: str) -> Answer:
+    made = harness.commit(requests, USER, trigger)
+    lines = [formatting.headline(past.change) for past in made]
     undo = f"To take this back, roll back {made[0].refinement.id}."
     return Answer(list(map(formatting.edit, made)), "\n".join((*lines, undo)))
