@@ -33,12 +33,12 @@ _CONTROL_WORDS = {
 
 class Command(msgspec.Struct, frozen=True):
     name: str
+    slash: str | None
+    kernel: bool
+    hidden: bool
+    slow: bool
+    any_agent: bool
     function: Callable[..., Awaitable[Any]]
-    slash: str | None = None
-    kernel: bool = False
-    hidden: bool = False
-    slow: bool = False
-    any_agent: bool = False
 
     @property
     def doc(self) -> str:
@@ -110,7 +110,15 @@ def command(name: str, **options: Unpack[_Options]) -> Callable[[Handler], Handl
 def command(
     name: Stub[P, R], **options: Unpack[_Options]
 ) -> Callable[[_Method[Owner, P, R | Structs]], _Method[Owner, P, R | Structs]]: ...
-def command(name: str | Stub[..., Any], **options: Unpack[_Options]) -> Any:
+def command(
+    name: str | Stub[..., Any],
+    *,
+    slash: str | None = None,
+    kernel: bool = False,
+    hidden: bool = False,
+    slow: bool = False,
+    any_agent: bool = False,
+) -> Any:
     """Declare an async method of a feature. Its annotations check arguments; its docstring is the help.
 
     Clients call it by `name`, and users as `/slash`. With `kernel`, cells get a function at the dotted
@@ -120,7 +128,10 @@ def command(name: str | Stub[..., Any], **options: Unpack[_Options]) -> Any:
     """
 
     def declare(function: Handler) -> Handler:
-        vars(function)["command"] = Command(name if isinstance(name, str) else name.name, function, **options)
+        wire_name = name if isinstance(name, str) else name.name
+        vars(function)["command"] = Command(
+            wire_name, slash, kernel or hidden, hidden, slow, any_agent, function
+        )
         return function
 
     return declare
@@ -130,9 +141,9 @@ class Commands:
     """All the commands of one agent's features."""
 
     def __init__(
-        self, owners: Iterable[object], shorthands: Callable[[], dict[str, SlashAlias]] = dict
+        self, owners: Iterable[object], slash_aliases: Callable[[], dict[str, SlashAlias]] = dict
     ) -> None:
-        self.shorthands = shorthands
+        self.slash_aliases = slash_aliases
         self._by_name: dict[str, tuple[object, Command]] = {}
         for owner in owners:
             for each in declared_by(typing.cast(type, type(owner))):
@@ -152,7 +163,7 @@ class Commands:
         offered = {
             key: pair
             for key, pair in self._by_name.items()
-            if (pair[1].kernel or pair[1].hidden if from_kernel else not pair[1].hidden)
+            if (pair[1].kernel if from_kernel else not pair[1].hidden)
         }
         if name not in offered:
             raise UsageError(f"There is no command {name}.{suggest(name, offered)}")
@@ -171,7 +182,7 @@ class Commands:
         if member and family in self.slashes:
             return self.parse(f"/{family} {member} {match[2] or ''}")
         if (found := self.slashes.get(match[1])) is None:
-            if shorthand := self.shorthands().get(match[1]):
+            if shorthand := self.slash_aliases().get(match[1]):
                 return shorthand.command, {"name": match[1], "words": match[2] or ""}
             if match[2] and os.path.exists(f"/{match[1]}"):
                 return None
@@ -183,7 +194,7 @@ class Commands:
         return found.name, found.convert(dict(zip(names, words, strict=False)), found.slash_usage)
 
     def _unknown(self, typed: str) -> UsageError:
-        known = (f"/{name}" for name in (*self.slashes, *self.shorthands()))
+        known = (f"/{name}" for name in (*self.slashes, *self.slash_aliases()))
         hint = suggest(typed, known) or " /help lists them."
         return UsageError(f"There is no command {typed}.{hint}")
 

@@ -65,9 +65,8 @@ def run(words: list[str], home: Home) -> int:
     home.create()
     sessions = Path(os.path.expanduser(options.session_dir or home.sessions))
     whole = _open(home, sessions.resolve(), options.session)
-    harness = Harness(
-        [ledger for ledger in whole.ledgers if options.scope in (None, ledger.scope)], whole.clock
-    )
+    in_scope = [ledger for ledger in whole.ledgers if options.scope in (None, ledger.scope)]
+    harness = Harness(in_scope, whole.clock)
     if options.action == "check":
         answer = _check(options, harness.refresh(), whole.refresh(), home, sessions)
     elif options.action == "curate" and not options.id:
@@ -102,9 +101,9 @@ def _check(
 def _open(home: Home, sessions: Path, session: str | None) -> Harness:
     """Return the harness of one session or else all of this project's, with the project's and the global."""
     if session:
-        from whorl.server.host import library
+        from whorl.server.host import session_logs
 
-        logs = [library.find(sessions, session, Path.cwd())]
+        logs = [session_logs.find(sessions, session, Path.cwd())]
         project = project_root(session_summary.directory_of(logs[0]))
     else:
         project = project_root(Path.cwd())

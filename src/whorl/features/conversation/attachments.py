@@ -15,9 +15,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl.agent import kernel_code
 from whorl.agent.feature import Feature
 from whorl.agent.roles import KernelRole
+from whorl.agent.state import kernel_code_of
 from whorl.agent.storage import Deletion, StorageRole
 from whorl.core import bounded, files
 from whorl.core.errors import UsageError
@@ -26,7 +26,7 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
 from whorl.core.log.store import folder_of
 from whorl.core.messages import Attached, Content, Image, Text
-from whorl.core.text import decode, scrub, sniff
+from whorl.core.text import decode, encoding_of, scrub
 from whorl.features.conversation import material
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
@@ -192,14 +192,14 @@ class Attachments(Feature, KernelRole, StorageRole):
                     return [caption, image_block(picture, label)]
         except OSError as error:
             raise UsageError(f"Cannot read {label}: {error.strerror}.") from None
-        if len(data) > limit or sniff(data)[0] is None:
+        if len(data) > limit or encoding_of(data) is None:
             return None
         body = decode(data).removesuffix("\n")
         return [Text(f'<file name="{label}">\n{body}\n</file>\n', attached=Attached("file", label))]
 
     def _is_usable(self, name: str) -> bool:
         functions = [command.name for command in self.agent.commands.declarations()]
-        for names in kernel_code.declared_by(self.agent.features).values():
+        for names in kernel_code_of(self.agent.features).values():
             functions += names
         taken = {"print", *(function.partition(".")[0] for function in functions)}
         return name.isidentifier() and not keyword.iskeyword(name) and name not in taken

@@ -22,6 +22,7 @@ from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.learning.skills import Skills
 
 _FIELDS = {"title", "content", "code", "check", "about_user", "model", "thinking", "limits"}
+_FIELDS_OUT_OF_USE = ("kind", "id", "version", "scope", "status", "reason", "edit_id")
 _LONGEST_HISTORY = 200
 _Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -55,9 +56,8 @@ class Editing(Feature):
         if unknown := set(fields or ()) - _FIELDS:
             raise UsageError(f"An entry has no {', '.join(sorted(unknown))}.")
         if is_new:
-            requests = [
-                EditRequest("create", kind, harness.ledger(scope or "session").name, id, fields or {})
-            ]
+            ledger = harness.ledger(scope or "session")
+            requests = [EditRequest("create", kind, ledger.name, id, fields or {})]
         else:
             requests = model_edits.requests_to_change(self.agent, kind, id or "", fields, scope)
         made = await self._commit([replace(request, cause=cause, effect=effect) for request in requests])
@@ -167,12 +167,10 @@ class Editing(Feature):
         # The exchange before is evidence too, since "now save that" is a message of its own.
         first = agent.log.fold(Exchanges).start_of(agent.log.head, back=1)
         source = model_edits.evidence(agent, first, agent.log.head)
-        requests = await model_edits.screen(
-            agent, [replace(request, evidence=source) for request in requests]
-        )
-        made = await asyncio.to_thread(
-            harness_of(agent).commit, requests, model_edits.author(agent), "a cell"
-        )
+        requests = [replace(request, evidence=source) for request in requests]
+        requests = await model_edits.screen(agent, requests)
+        author = model_edits.author(agent)
+        made = await asyncio.to_thread(harness_of(agent).commit, requests, author, "a cell")
         model_edits.announce(agent, made)
         return made
 
@@ -184,9 +182,7 @@ class Editing(Feature):
             return {name: value for name, value in data.items() if name in (*_FIELDS, "id") or value}
         if data["status"] == "active":
             data["status"] = "denied"
-        return {
-            name: data[name] for name in ("kind", "id", "version", "scope", "status", "reason", "edit_id")
-        }
+        return {name: data[name] for name in _FIELDS_OUT_OF_USE}
 
 
 def _edit_data(harness: Harness, past: PastEdit) -> dict[str, Any]:

@@ -149,10 +149,9 @@ def _screen_text(agent: Agent, requests: Sequence[EditRequest]) -> list[EditRequ
                 raise UsageError(f"Only the user can remove {request.id!r} now: {violation}.")
             screened.append(request)
             continue
-        hold = (
-            screening.denied(entry.text, agent.settings.deny) or screening.injected(entry.text) or violation
-        )
-        if not hold and MARKER in clean(agent, entry.text):
+        text = entry.text
+        hold = screening.denied(text, agent.settings.deny) or screening.injected(text) or violation
+        if not hold and MARKER in clean(agent, text):
             hold = "it held a secret, which was left out"
         expiry = {} if request.action == "rollback" else {"expires": _expiry(agent, entry)}
         screened.append(replace(request, fields=request.fields | expiry, hold=hold))

@@ -12,7 +12,7 @@ from whorl.agent import schemas
 from whorl.agent.agent import Agent
 from whorl.agent.subagent_spec import ChildLimits
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.log.entries import CellResult, Entry, Violation
+from whorl.core.log.entries import CellResult, Violation
 from whorl.core.log.transcript import passage
 from whorl.core.messages import Message, Text, Thinking, UserMessage, text_of
 from whorl.core.text import clip, clip_middle
@@ -21,6 +21,7 @@ from whorl.features.learning.agent_harness import fresh_harness, harness_of
 from whorl.features.learning.harness import digest
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
 from whorl.features.learning.harness.records import SCOPES, Evidence, Kind, Scope
+from whorl.features.learning.refinement_state import RefineAsked, RefinePlanned
 from whorl.models.request import Request
 
 _ATTEMPTS = 2
@@ -34,34 +35,6 @@ _RECENT_EDITS = 10
 """How many of a ledger's latest edits the model may report an outcome for."""
 _AFTER_FAILURE = 3
 """How many log entries, from a failed cell on, are kept ahead of the rest."""
-
-Trigger = Literal["user", "agent", "failures", "gate", "correction", "compaction"]
-"""What set a refinement off."""
-
-
-class RefineAsked(Entry, frozen=True, kw_only=True, tag="refine_asked"):
-    trigger: str
-    """The cause in words, for the model and the ledger."""
-    cause: Trigger | None = None
-    first: int
-    """The span runs from this entry to the request itself."""
-    instructions: str = ""
-    scope: Scope | None = None
-    is_preview: bool = False
-    is_automatic: bool = False
-
-    forks = False
-
-
-class RefinePlanned(Entry, frozen=True, kw_only=True, tag="refine_planned"):
-    ask: int
-    refinement: str
-    """The id that it will have. It makes applying safe to repeat."""
-    summary: str
-    wishes: tuple[EditRequest, ...]
-    outcomes: dict[str, str] = {}
-
-    forks = False
 
 
 class _Edit(Struct):

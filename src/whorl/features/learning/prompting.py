@@ -165,9 +165,8 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
         for violation in [found for found in state.violations if found.id > self._handled_violation]:
             moments = range(state.start_of(violation.id), violation.id + 1)
             why = exchanges.reason(violation)
-            if requests := await asyncio.to_thread(
-                undoing.quarantining, harness, root.header.id, moments, why
-            ):
+            requests = await asyncio.to_thread(undoing.quarantining, harness, root.header.id, moments, why)
+            if requests:
                 await model_edits.quarantine(self.agent, requests)
             self._handled_violation = violation.id
 

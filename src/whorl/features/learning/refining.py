@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,9 +15,7 @@ from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.log import old_wording
 from whorl.core.log.context import Context
-from whorl.core.log.entries import CellResult, Compacted, Entry, Forked, Input, Reply
-from whorl.core.log.fold import Fold
-from whorl.core.messages import text_of
+from whorl.core.log.entries import Entry
 from whorl.core.tasks import stop
 from whorl.core.text import scrub
 from whorl.features.learning import model_edits, planning, stubs
@@ -25,7 +23,14 @@ from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.exchanges import Exchanges
 from whorl.features.learning.harness import formatting
 from whorl.features.learning.harness.records import Scope
-from whorl.features.learning.planning import RefineAsked, RefinePlanned, Trigger
+from whorl.features.learning.refinement_state import (
+    RefineApproved,
+    RefineAsked,
+    Refined,
+    Refinements,
+    RefinePlanned,
+    Trigger,
+)
 
 _TRIGGERS: dict[Trigger, str] = {
     "user": "a request from the user",
@@ -35,97 +40,7 @@ _TRIGGERS: dict[Trigger, str] = {
     "correction": "a correction by the user",
     "compaction": "a compaction",
 }
-_FAILURES = 3
-_CORRECTION = (
-    r"(?i)^\W*(?:no[,.!]|nope\b|wrong\b|not like that|actually,|stop\b|(?:do not|don't|never)\s)"
-    r"|\b(?:that(?:'s| is) (?:wrong|incorrect|not (?:right|correct|what))|I (?:said|told you|asked you)"
-    r"|you (?:forgot|missed|broke|ignored|should(?:n't| not)? have))\b"
-)
 _FLAGS = ("--preview", "--apply", "--discard", "--session", "--project", "--global")
-
-
-class RefineApproved(Entry, frozen=True, tag="refine_approved"):
-    ask: int
-
-    forks = False
-
-
-class Refined(Entry, frozen=True, tag="refined"):
-    ask: int
-    status: Literal["applied", "unchanged", "failed", "dropped"]
-    text: str
-    refinement: str | None = None
-    by_user: bool = False
-    """Whether the user's own command waits for it, and prints `text`."""
-
-    forks = False
-
-
-class Refinements(Fold):
-    """The refinements that are under way, and the signs that call for another."""
-
-    # Its edits outlast going back in the tree.
-    whole_file = True
-
-    asked: dict[int, RefineAsked] = {}
-    planned: dict[int, RefinePlanned] = {}
-    recent: list[Refined] = []
-    reviewed: int = 0
-    """The latest entry that a finished pass has read."""
-    last_time: float | None = None
-    due: Trigger | None = None
-    """Why a pass should run unasked."""
-    failures: int = 0
-    gates_failed: int = 0
-    has_replied: bool = False
-
-    @property
-    def unplanned(self) -> RefineAsked | None:
-        """The next request to plan, unless an earlier one has still to be applied."""
-        first = self.asked[self.pending[0]] if self.pending else None
-        return first if first and first.id not in self.planned else None
-
-    @property
-    def pending(self) -> list[int]:
-        """The requests that will go on without the user."""
-        return [ask for ask in self.asked if not self.awaits_user(ask)]
-
-    def awaits_user(self, ask: int) -> bool:
-        """Return whether a request is a finished preview, for the user to apply or discard."""
-        return ask in self.planned and self.asked[ask].is_preview
-
-    def apply(self, entry: Entry) -> None:
-        match entry:
-            case RefineAsked():
-                self.asked[entry.id] = entry
-                self.last_time = entry.time
-                self.due = None
-                self.failures = self.gates_failed = 0
-            case RefinePlanned() if entry.ask in self.asked:
-                self.planned[entry.ask] = entry
-            case RefineApproved() if entry.ask in self.asked:
-                self.asked[entry.ask] = replace(self.asked[entry.ask], is_preview=False)
-            case Refined():
-                self.asked.pop(entry.ask, None)
-                self.planned.pop(entry.ask, None)
-                self.recent = [*self.recent[-9:], entry]
-                if entry.status in ("applied", "unchanged"):
-                    self.reviewed = max(self.reviewed, entry.ask)
-            case CellResult():
-                self.failures = self.failures + 1 if entry.status in ("error", "timeout", "died") else 0
-                self.due = "failures" if self.failures >= _FAILURES else self.due
-            case Input(source="gate"):
-                self.gates_failed += 1
-                self.due = "gate" if self.gates_failed > 1 else self.due
-            case Input(source="user") if self.has_replied:
-                text = text_of(entry.content[-1:])[:500].replace("\u2019", "'")
-                self.due = "correction" if re.search(_CORRECTION, text) else self.due
-            case Reply():
-                self.has_replied = True
-            case Compacted():
-                self.due = self.due or "compaction"
-            case Forked():
-                self.due = None
 
 
 class Refining(Feature, TurnRole, LifecycleRole):
@@ -253,10 +168,8 @@ class Refining(Feature, TurnRole, LifecycleRole):
         state = self._state
         if not (state.due and agent.settings.auto_refine) or agent.parent or state.pending:
             return ()
-        if (
-            state.last_time is not None
-            and agent.clock.now() < state.last_time + agent.settings.refine_cooldown
-        ):
+        cooldown = agent.settings.refine_cooldown
+        if state.last_time is not None and agent.clock.now() < state.last_time + cooldown:
             return ()
         # An embedded model would take minutes, to write entries that nobody should keep.
         if agent.models.is_embedded(agent.calls.model.partition("/")[0]):

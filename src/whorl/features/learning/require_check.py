@@ -35,11 +35,8 @@ def keep_in_session(agent: Agent, requests: Sequence[EditRequest]) -> list[EditR
             fields = fields | {"awaits": ledger.scope}
             action: Action = "update" if waiting or edit.key in redirected else "create"
             redirected.add(edit.key)
-            kept.append(
-                replace(
-                    request, action=action, ledger=session.name, id=edit.after.id, fields=fields, base=None
-                )
-            )
+            request = replace(request, action=action, id=edit.after.id, fields=fields, base=None)
+            kept.append(replace(request, ledger=session.name))
         elif edit.after:
             kept.append(request)
         elif edit.key in put_off or (put_off and removes_shared):

@@ -173,8 +173,7 @@ class Skills(Feature, KernelRole):
         objection = screening.injected(skill.description)
         if objection or not self.agent.settings.deny:
             return objection
-        code = (
-            file.read_text("utf-8", "replace") for file in path.parent.glob("src/**/*.py") if file.is_file()
-        )
+        sources = path.parent.glob("src/**/*.py")
+        code = (file.read_text("utf-8", "replace") for file in sources if file.is_file())
         text = "\n".join((skill.description, frontmatter.read(path)[1], *code))
         return screening.denied(text, self.agent.settings.deny)

@@ -12,7 +12,7 @@ from whorl.core import processes
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.tasks import stop
-from whorl.core.text import clip_middle, decode, plain, scrub
+from whorl.core.text import clip_middle, decode_output, plain, scrub
 from whorl.lab.players.context import RolloutContext, RolloutResult
 from whorl.lab.players.gateway import Gateway
 from whorl.lab.results.row import listed
@@ -65,13 +65,13 @@ async def play(stage: RolloutContext) -> RolloutResult:
             Redactor(models.secrets).mask_known(scrub(gateway.fault)),
         )
     elif ending:
-        said = clip_middle(_text(stderr) or _text(stdout), 1000)
+        said = clip_middle(_as_text(stderr) or _as_text(stdout), 1000)
         played.outcome, played.problem = (
             "harness failure",
             f"The command exited with {ending}. {said}".strip(),
         )
     else:
-        played.answer = _text(stdout)
+        played.answer = _as_text(stdout)
     return played
 
 
@@ -144,5 +144,5 @@ def _end_strays(prompt_file: str) -> None:
                 process.kill()
 
 
-def _text(data: bytearray) -> str:
-    return scrub(plain(decode(bytes(data)))).strip()
+def _as_text(data: bytearray) -> str:
+    return scrub(plain(decode_output(data))).strip()

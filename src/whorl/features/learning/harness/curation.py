@@ -66,9 +66,8 @@ def _curate(ledger: Ledger, now: float, unused_days: float) -> Iterator[EditRequ
                 content += "\n" + other.content
             yield replace(archive(other, f"it was merged into {keeper.id}"), merged_into=keeper.id)
         if content != keeper.content:
-            yield EditRequest(
-                "merge", keeper.kind, ledger.name, keeper.id, {"content": content}, keeper.version
-            )
+            fields = {"content": content}
+            yield EditRequest("merge", keeper.kind, ledger.name, keeper.id, fields, keeper.version)
 
 
 def _duplicates(entries: list[HarnessEntry]) -> Iterator[tuple[HarnessEntry, list[HarnessEntry]]]:

@@ -126,9 +126,8 @@ def _changed(request: EditRequest, name: str, before: HarnessEntry | None, ledge
     try:
         after = msgspec.convert(fields, HarnessEntry)
     except msgspec.ValidationError as error:
-        raise UsageError(
-            f"The {request.kind} {name!r} is not valid: {str(error).replace('$.', '')}."
-        ) from None
+        problem = str(error).replace("$.", "")
+        raise UsageError(f"The {request.kind} {name!r} is not valid: {problem}.") from None
     after = replace(after, title=" ".join(after.title.split()))
     _check_entry(after)
     if after.verdict and after.verdict.essence != after.fingerprint:

@@ -160,9 +160,8 @@ class Harness:
         return [Found(ledger, entry) for ledger in ledgers for entry in map(ledger.entry, keys) if entry]
 
     def missing(self, name: str, kind: Kind | None = None) -> UsageError:
-        ids = [
-            entry.id for ledger in self.ledgers for entry in ledger.entries() if kind in (None, entry.kind)
-        ]
+        entries = (entry for ledger in self.ledgers for entry in ledger.entries())
+        ids = [entry.id for entry in entries if kind in (None, entry.kind)]
         return UsageError(f"The harness has no {kind or 'entry'} {name!r}.{suggest(name, ids)}")
 
     def history(self, name: str | None = None) -> list[PastEdit]:

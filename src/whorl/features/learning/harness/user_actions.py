@@ -45,9 +45,8 @@ def perform(
     if action == "show":
         return _show(harness, name, folders)
     if action == "rollback":
-        return _commit(
-            harness, undoing.rolling_back(undoing.edits_named(harness, name)), f"rollback of {name}"
-        )
+        edits = undoing.edits_named(harness, name)
+        return _commit(harness, undoing.rolling_back(edits), f"rollback of {name}")
     ledger, entry = find_one(harness, name)
     if action == "release" and entry.state(harness.clock.now()) == "active":
         raise UsageError(f"{name} is active already.")
