@@ -40,14 +40,14 @@ async def test_a_transcript_that_cannot_be_written_costs_no_result(whorl, model,
     model.otherwise = "Done."
     async with Lab.opened(Home(whorl.home), whorl.env) as lab:
         study = await lab.checked(config.load(whorl.project / configure(whorl)))
-        with lab.open_evaluation(study, whorl.project / "first") as arm:
+        with lab.open_evaluation(study, whorl.project / "first") as evaluation:
 
             async def obstructed(job, place):
-                row = await arm.roll(job, place)
+                row = await evaluation.run_rollout(job, place)
                 (place / "transcript.html").mkdir()
                 return row
 
-            await lab.evaluate(study, whorl.project / "out", roll=obstructed)
+            await lab.evaluate(study, whorl.project / "out", run_rollout=obstructed)
     assert [(row["score"], row.get("transcript") or None) for row in rows(whorl.project / "out")] == [
         (1, None)
     ]

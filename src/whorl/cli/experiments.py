@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def in_lab(home: Home, work: Callable[[Lab], Awaitable[T]]) -> T:
-    """For work that can be stopped, by Ctrl+C or SIGTERM, and taken up again."""
+    """Run `work` in a lab. It must be work that Ctrl+C or SIGTERM can stop, and the same command resume."""
 
     async def main() -> T:
         task = asyncio.current_task()

@@ -1,1 +1,1 @@
-"""The evaluation lab."""
+"""The lab: evaluating models and harnesses on tasks, and improving them."""

@@ -15,13 +15,13 @@ from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
 
 LIVE = ("global", "project")
-"""What `agent.harness` can be besides a path."""
+"""The values of `agent.harness` that stand for the user's own harness, and not for a path."""
 
 Dollars = Annotated[float, Meta(gt=0, le=1e9)]
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A table of the file, in which an unknown key is an error."""
 
 
 class Model(Table, frozen=True):
@@ -31,7 +31,7 @@ class Model(Table, frozen=True):
 
 class Agent(Table, frozen=True):
     command: Words | None = None
-    """Another harness, in Whorl's place."""
+    """The shell command of another harness, to run in Whorl's place."""
     harness: Words | None = None
     """A ledger that each rollout starts with a copy of, or the user's: `global`, or with it `project`."""
     gates: tuple[Words, ...] = ()
@@ -41,7 +41,7 @@ class Agent(Table, frozen=True):
 
 
 class Limits(Table, frozen=True):
-    """For one rollout, with all its sub-agents."""
+    """The most that one rollout may spend, with all its sub-agents."""
 
     turns: Positive | None = 200
     tokens: Positive | None = None
@@ -59,7 +59,9 @@ class Run(Table, frozen=True):
     isolate: bool = True
 
 
-class Expenditure(Table, frozen=True):
+class ScoreAt(Table, frozen=True):
+    """The amounts of spending at which the summary gives the score."""
+
     tokens: Positive | None = None
     cost: Dollars | None = None
     seconds: Seconds | None = None
@@ -71,7 +73,7 @@ class Config(Table, frozen=True):
     agent: Agent = Agent()
     limits: Limits = Limits()
     run: Run = Run()
-    score_at: Expenditure = Expenditure()
+    score_at: ScoreAt = ScoreAt()
     version: Annotated[int, Meta(ge=1, le=1)] = 1
 
 
@@ -83,52 +85,51 @@ class Study(Struct, frozen=True):
     path: Path
 
     def with_model(self, name: str) -> "Study":
-        return replace(self, config=replace(self.config, model=replace(self.config.model, id=name)))
+        return self.with_tables(model=replace(self.config.model, id=name))
 
     def with_harness(self, given: str | None) -> "Study":
-        return replace(self, config=replace(self.config, agent=replace(self.config.agent, harness=given)))
+        return self.with_tables(agent=replace(self.config.agent, harness=given))
+
+    def with_tables(self, **tables: Table) -> "Study":
+        return replace(self, config=replace(self.config, **tables))
 
     def with_tasks(self, tasks: list[Task]) -> "Study":
         return replace(self, tasks=tasks)
 
 
 def read(file: TomlFile) -> Config:
-    """As it is written. The tables for learning are for the caller to read."""
+    """Return the configuration as it is written, without the tables that other commands read."""
     others = ("split", "evolve", "train")
-    return file.convert({name: each for name, each in file.data.items() if name not in others}, Config)
+    return file.convert({name: table for name, table in file.data.items() if name not in others}, Config)
 
 
 def load(path: Path) -> Study:
-    """Raises `UsageError`."""
-    file, base = TomlFile(path := Path(os.path.abspath(path))), path.parent
-    agent = (config := read(file)).agent
+    """Read and check a configuration, and load its tasks. Raises `UsageError`."""
+    file = TomlFile(Path(os.path.abspath(path)))
+    config = read(file)
+    agent = config.agent
     settings = file.convert(agent.settings, Settings, "agent", "settings")
     if settings.sandbox == "off" and config.run.isolate:
         problem = "Without the sandbox the agent can read graders. To accept that, set run.isolate = false."
         raise file.error(problem, "agent", "settings", "sandbox")
     if agent.command and (agent.harness or agent.gates or agent.settings):
-        raise file.error(
-            "harness, gates and settings are Whorl's, and cannot go with a command.", "agent", "command"
-        )
+        problem = "harness, gates and settings are Whorl's, and cannot go with a command."
+        raise file.error(problem, "agent", "command")
 
     def existing(given: str, *keys: str) -> str:
-        if not os.path.exists(found := os.path.realpath(base / os.path.expanduser(given))):
-            raise file.error(f"There is no {found}.", "agent", *keys)
-        return found
+        real = os.path.realpath(file.path.parent / os.path.expanduser(given))
+        if not os.path.exists(real):
+            raise file.error(f"There is no {real}.", "agent", *keys)
+        return real
 
-    skills = (
-        {"skills": [existing(each, "settings", "skills") for each in settings.skills]}
-        if settings.skills
-        else {}
-    )
-    agent = replace(
-        agent,
-        harness=agent.harness if agent.harness in (None, *LIVE) else existing(agent.harness or "", "harness"),
-        read=tuple(existing(each, "read") for each in agent.read),
-        settings=agent.settings | skills,
-    )
-    if not (found := tasks.load(file, config.tasks)):
-        raise UsageError(f"{path}: there is no task.")
-    if agent.command and any(each.needs_whorl for each in found):
+    if skills := [existing(folder, "settings", "skills") for folder in settings.skills]:
+        agent = replace(agent, settings=agent.settings | {"skills": skills})
+    if agent.harness and agent.harness not in LIVE:
+        agent = replace(agent, harness=existing(agent.harness, "harness"))
+    agent = replace(agent, read=tuple(existing(given, "read") for given in agent.read))
+    loaded = tasks.load(file, config.tasks)
+    if not loaded:
+        raise UsageError(f"{file.path}: there is no task.")
+    if agent.command and any(task.needs_whorl for task in loaded):
         raise file.error("Only Whorl's kernel can reach this kind of task.", "agent", "command")
-    return Study(replace(config, agent=agent), found, path)
+    return Study(replace(config, agent=agent), loaded, file.path)

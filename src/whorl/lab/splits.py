@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from whorl.core import jsonfile
 from whorl.core.errors import suggest
@@ -16,11 +16,12 @@ from whorl.lab.tasks.task import Task, digest_of
 from whorl.lab.tomlfile import TomlFile
 
 Part = Annotated[float, Meta(ge=0, le=1)] | tuple[str, ...] | None
-_SHARES = {"train": 0.5, "validation": 0.2, "test": 0.3}
+_DEFAULT_SHARES = {"train": 0.5, "validation": 0.2, "test": 0.3}
+_ROUNDING = 1e-9
 
 
-class Split(Table, frozen=True):
-    """Each is a list of names or patterns, or a share of the tasks that no list has."""
+class SplitTable(Table, frozen=True):
+    """The `[split]` table. A value is a list of names or patterns, or a share of the unlisted tasks."""
 
     train: Part = None
     validation: Part = None
@@ -33,8 +34,8 @@ class Splits(Struct, frozen=True):
     test: list[Task]
 
 
-class _Dealt(Struct, frozen=True):
-    """split.json: where each task has been, by its name and by its digest."""
+class _Assignments(Struct, frozen=True):
+    """split.json: the split that each task has been in, by its name and by its digest."""
 
     names: dict[str, str] = {}
     digests: dict[str, str] = {}
@@ -42,75 +43,80 @@ class _Dealt(Struct, frozen=True):
 
 
 def divide(study: Study, folder: Path | None = None, needed: tuple[str, ...] = ("train", "test")) -> Splits:
-    """By the file's `[split]`. With `folder`, a task stays where `remember` last recorded it there.
+    """Divide the tasks as `[split]` says. A task stays where `remember` recorded it in `folder`.
 
     Raises `UsageError` if splits overlap, or one that is `needed` is empty.
     """
     file = TomlFile(study.path)
-    given = msgspec.structs.asdict(file.convert(file.data.get("split", {}), Split, "split"))
-    places = _listed(file, given, study.tasks)
-    earlier = _read(folder)
+    table = asdict(file.convert(file.data.get("split", {}), SplitTable, "split"))
+    split_of = _assign_listed(file, table, study.tasks)
+    earlier = _read(folder) if folder else _Assignments()
     for task in study.tasks:
         before = earlier.digests.get(task.digest) or earlier.names.get(task.id)
-        if before and places.setdefault(task.digest, before) != before:
+        if before and split_of.setdefault(task.digest, before) != before:
             problem = f"{task.id} was in {before} in an earlier run, so the splits would overlap."
-            raise file.error(f"{problem} Put it back, or give another --out.", "split", places[task.digest])
-    _deal(_shares(file, given), study.tasks, places)
-    splits = Splits(*([each for each in study.tasks if places.get(each.digest) == name] for name in _SHARES))
-    for name in (each for each in needed if not getattr(splits, each)):
-        raise file.error(f"None of the {len(study.tasks):,} tasks is in the {name} split.", "split", name)
-    return splits
+            raise file.error(f"{problem} Put it back, or give another --out.", "split", split_of[task.digest])
+    _assign_rest(_shares(file, table), study.tasks, split_of)
+    parts = {name: [task for task in study.tasks if split_of.get(task.digest) == name] for name in table}
+    for name in needed:
+        if not parts[name]:
+            raise file.error(f"None of the {len(study.tasks):,} tasks is in the {name} split.", "split", name)
+    return Splits(**parts)
 
 
 def remember(splits: Splits, folder: Path) -> None:
-    earlier, placed = _read(folder), [(task, name) for name in _SHARES for task in getattr(splits, name)]
-    dealt = _Dealt(
-        earlier.names | {task.id: name for task, name in placed},
-        earlier.digests | {task.digest: name for task, name in placed},
-    )
-    ResultsFolder(folder).save("split.json", dealt)
+    """Record each task's split in `folder`, so that later runs keep it there."""
+    assignments = _read(folder)
+    for name, tasks in asdict(splits).items():
+        for task in tasks:
+            assignments.names[task.id] = assignments.digests[task.digest] = name
+    ResultsFolder(folder).save("split.json", assignments)
 
 
-def _read(folder: Path | None) -> _Dealt:
-    if folder is None:
-        return _Dealt()
-    return jsonfile.convert(jsonfile.read_object(path := folder / "split.json"), _Dealt, str(path))
+def matching(tasks: list[Task], pattern: str) -> list[Task]:
+    """Return the tasks whose name is `pattern`, or matches it as a glob."""
+    return [task for task in tasks if task.id == pattern or fnmatch.fnmatchcase(task.id, pattern)]
 
 
-def _listed(file: TomlFile, given: dict[str, Part], tasks: list[Task]) -> dict[str, str]:
-    """By digest, since a copy of a task under another name is the same task."""
-    first: dict[str, tuple[str, str]] = {}
-    for name, patterns in given.items():
+def _read(folder: Path) -> _Assignments:
+    path = folder / "split.json"
+    return jsonfile.convert(jsonfile.read_object(path), _Assignments, str(path))
+
+
+def _assign_listed(file: TomlFile, table: dict[str, Part], tasks: list[Task]) -> dict[str, str]:
+    """Return the split of each listed task by digest, since a copy under another name is the same task."""
+    first_seen: dict[str, tuple[str, str]] = {}
+    for name, patterns in table.items():
         for pattern in patterns if isinstance(patterns, tuple) else ():
-            found = [each for each in tasks if each.id == pattern or fnmatch.fnmatchcase(each.id, pattern)]
+            found = matching(tasks, pattern)
             if not found:
-                hint = suggest(pattern, [each.id for each in tasks])
+                hint = suggest(pattern, [task.id for task in tasks])
                 raise file.error(f"There is no task {pattern!r}.{hint}", "split", name)
             for task in found:
-                other, twin = first.setdefault(task.digest, (name, task.id))
+                other, twin = first_seen.setdefault(task.digest, (name, task.id))
                 if other != name:
-                    copy = f", as its copy {twin}," * (twin != task.id)
-                    raise file.error(
-                        f"The splits overlap: {task.id} is in {name} and{copy} in {other}.", "split", name
-                    )
-    return {digest: name for digest, (name, _) in first.items()}
+                    copy = "" if twin == task.id else f", as its copy {twin},"
+                    problem = f"The splits overlap: {task.id} is in {name} and{copy} in {other}."
+                    raise file.error(problem, "split", name)
+    return {digest: name for digest, (name, _) in first_seen.items()}
 
 
-def _shares(file: TomlFile, given: dict[str, Part]) -> dict[str, float]:
-    """Splits that are not mentioned divide what is left."""
-    stated = {name: each for name, each in given.items() if isinstance(each, float)}
-    if (left := 1 - sum(stated.values())) < -1e-9:
+def _shares(file: TomlFile, table: dict[str, Part]) -> dict[str, float]:
+    """Return each split's share of the unlisted tasks. Splits that are not mentioned divide what is left."""
+    stated = {name: part for name, part in table.items() if isinstance(part, float)}
+    left = 1 - sum(stated.values())
+    if left < -_ROUNDING:
         raise file.error("The splits overlap: their shares add up to more than 1.", "split")
-    rest = {name: _SHARES[name] for name, each in given.items() if each is None}
-    shares = stated | {name: left * each / sum(rest.values()) for name, each in rest.items()}
-    return {name: each for name, each in shares.items() if each > 1e-9}
+    rest = {name: _DEFAULT_SHARES[name] for name, part in table.items() if part is None}
+    shares = stated | {name: left * share / sum(rest.values()) for name, share in rest.items()}
+    return {name: share for name, share in shares.items() if share > _ROUNDING}
 
 
-def _deal(shares: dict[str, float], tasks: list[Task], places: dict[str, str]) -> None:
-    """In an order that is random but fixed, each to the split that is furthest below its share."""
-    sizes = Counter(places.values())
-    for task in sorted(tasks, key=lambda each: digest_of(each.id)):
-        if shares and task.digest not in places:
-            name = min(shares, key=lambda each: (sizes[each] > 0, (sizes[each] + 0.5) / shares[each]))
-            places[task.digest] = name
-            sizes[name] += 1
+def _assign_rest(shares: dict[str, float], tasks: list[Task], split_of: dict[str, str]) -> None:
+    """Put each remaining task, in a fixed random order, in the split that is furthest below its share."""
+    sizes = Counter(split_of.values())
+    for task in sorted(tasks, key=lambda task: digest_of(task.id)):
+        if shares and task.digest not in split_of:
+            emptiest = min(shares, key=lambda name: (sizes[name] > 0, (sizes[name] + 0.5) / shares[name]))
+            split_of[task.digest] = emptiest
+            sizes[emptiest] += 1

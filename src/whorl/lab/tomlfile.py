@@ -26,24 +26,26 @@ class TomlFile:
             raise UsageError(f"{path} is not TOML: {error}.") from None
 
     def convert(self, value: Any, kind: type[T], *table: str) -> T:
-        """`value` is what stands in that table."""
+        """Return `value`, which stands in `table`, as a `kind`. Raises `UsageError`."""
         try:
             return jsonfile.convert(value, kind, str(self.path))
         except jsonfile.Mismatch as error:
             raise self.error(error.problem, *table, *error.keys) from None
 
     def error(self, problem: str, *keys: str) -> UsageError:
+        """Return an error that names the file, and the line that sets the key at the path `keys`."""
         line = self._line_of(keys)
-        return UsageError(f"{self.path}{f', line {line}' if line else ''}: {problem}")
+        return UsageError(f"{self.path}, line {line}: {problem}" if line else f"{self.path}: {problem}")
 
     def _line_of(self, keys: tuple[str, ...]) -> int | None:
-        """The line that sets the key, or else the most of its path."""
-        table, best, found = list[str](), 0, None
+        """Return the first line that sets the key, or else the longest part of its path."""
+        table: list[str] = []
+        lines_by_depth: dict[int, int] = {}
         for number, line in enumerate(self.text.split("\n"), 1):
             if heading := re.match(r"\s*+\[++([^\]]+)\]", line):
                 path = table = re.findall(r"[\w-]+", heading[1])
             else:
                 path = table + re.findall(r"[\w-]+", line.partition("=")[0]) if "=" in line else []
-            if len(path) > best and tuple(path) == keys[: len(path)]:
-                best, found = len(path), number
-        return found
+            if path and tuple(path) == keys[: len(path)]:
+                lines_by_depth.setdefault(len(path), number)
+        return lines_by_depth.get(max(lines_by_depth, default=0))

@@ -1,15 +1,14 @@
-"""`whorl eval`."""
+"""`whorl eval`: running, comparing and reporting evaluations."""
 
 import contextlib
 import os
-import sys
+import webbrowser
 from pathlib import Path
 
 from whorl.cli import capturing
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
 from whorl.core.home import Home
-from whorl.core.text import inert
 from whorl.lab import config, two_by_two
 from whorl.lab.results import report, summary
 from whorl.lab.results.comparison import Comparison, compare
@@ -42,37 +41,31 @@ def run(words: list[str], home: Home) -> int:
             _print(compare(ResultsFolder(Path(first)), ResultsFolder(Path(second))), options.json)
             return 0
         case ["report", folder]:
-            kept = ResultsFolder(Path(folder))
+            results = ResultsFolder(Path(folder))
         case [path] if path not in ("compare", "report"):
             study = config.load(Path(path))
-            if options.model:
-                study = study.with_model(options.model)
-            kept = ResultsFolder(Path(options.out or Path("evals", study.path.stem)))
-            in_lab(home, lambda lab: _evaluate(lab, study, kept, options.ray))
+            study = study.with_model(options.model) if options.model else study
+            results = ResultsFolder(Path(options.out or Path("evals", study.path.stem)))
+            in_lab(home, lambda lab: _evaluate(lab, study, results, options.ray))
         case _:
             parser.error("Give one configuration, `compare` and two folders, or `report` and one")
-    _print(report.write(kept), options.json)
-    page = kept.folder / "report.html"
-    print(inert(f"Report: {page}"), file=sys.stderr)
+    _print(report.write(results), options.json)
+    page = results.folder / "report.html"
+    progress.say(f"Report: {page}")
     if options.open:
-        import webbrowser
-
         webbrowser.open(page.as_uri())
     return 0
 
 
-async def _evaluate(lab: Lab, study: config.Study, kept: ResultsFolder, ray: str | None) -> None:
+async def _evaluate(lab: Lab, study: config.Study, results: ResultsFolder, ray: str | None) -> None:
     study = await lab.checked(study)
     if ray is None:
         await lab.warm_up(study)
     elif os.environ.get("RAY_AUTH_MODE") != "token":
-        print(
-            "Without RAY_AUTH_MODE=token, an agent can have Ray run code outside its sandbox.",
-            file=sys.stderr,
-        )
+        progress.say("Without RAY_AUTH_MODE=token, an agent can have Ray run code outside its sandbox.")
     where = contextlib.nullcontext() if ray is None else cluster.joined(ray, await lab.describe(study))
-    with where as roll, progress.bar() as on_row:
-        await lab.evaluate(study, kept.folder, on_row=on_row, roll=roll)
+    with where as run_rollout, progress.bar() as on_row:
+        await lab.evaluate(study, results.folder, on_row=on_row, run_rollout=run_rollout)
 
 
 def _two_by_two(words: list[str], home: Home) -> int:
@@ -109,4 +102,4 @@ def _print(result: summary.Summary | Comparison | two_by_two.Grid, as_json: bool
 
 
 ACTIONS = {"capture": capturing.run, "two-by-two": _two_by_two}
-"""Those with a parser of their own."""
+"""The actions that have a parser of their own."""

@@ -1,4 +1,4 @@
-"""`whorl evolve`."""
+"""`whorl evolve`: running or scheduling an evolution, and showing or accepting its result."""
 
 import argparse
 import asyncio
@@ -25,6 +25,7 @@ from whorl.lab import capture, config
 from whorl.lab.evolve import evolving, gepa_adapter, result
 from whorl.lab.evolve import options as table
 from whorl.lab.evolve.result import Evolved
+from whorl.lab.rollouts.progress import say
 from whorl.lab.tasks.task import digest_of
 from whorl.lab.tomlfile import TomlFile
 
@@ -57,19 +58,18 @@ def run(words: list[str], home: Home) -> int:
     if verb not in ([], ["show"], ["accept"]) or given in ("show", "accept"):
         parser.error("Give one configuration, alone or after `show` or `accept`")
     path = Path(os.path.abspath(given))
-    same = digest_of(str(path), str(project_root(Path.cwd())))
-    out = Path(os.path.realpath(options.out or home.lab / f"evolve-{path.stem[:40]}-{same}"))
+    digest = digest_of(str(path), str(project_root(Path.cwd())))
+    out = Path(os.path.realpath(options.out or home.lab / f"evolve-{path.stem[:40]}-{digest}"))
     home.create()
     if verb:
-        if (evolved := result.read(out)) is None:
+        evolved = result.read(out)
+        if evolved is None:
             raise UsageError(f"{out} has no finished evolution. Run `whorl evolve {given}` first.")
         if verb == ["show"]:
             show(evolved, evolved.text(), options.json)
         else:
-            show(
-                *result.accept(evolved, home, options.scope, Clock.from_environment(os.environ)),
-                options.json,
-            )
+            edits, text = result.accept(evolved, home, options.scope, Clock.from_environment(os.environ))
+            show(edits, text, options.json)
     elif options.schedule is not None:
         _schedule(TomlFile(path), out, options, home)
     elif evolved := _evolve(TomlFile(path), out, options, home):
@@ -85,8 +85,9 @@ def _evolve(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) 
         asyncio.run(capture.sweep(home, project_root(Path.cwd()), _task_folder(file), home.sessions))
     study = config.load(file.path)
     study = study.with_model(options.model) if options.model else study
-    if options.if_new and (last := result.read(out)):
-        new = len({each.digest for each in study.tasks} - set(last.digests))
+    last = result.read(out) if options.if_new else None
+    if last:
+        new = len({task.digest for task in study.tasks} - set(last.digests))
         if new < chosen.new_tasks:
             text = f"Nothing was run: {count(new, 'new task')}, and it waits for {chosen.new_tasks:,}."
             show({"new_tasks": new}, text, options.json)
@@ -97,27 +98,26 @@ def _evolve(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) 
 def _task_folder(file: TomlFile) -> Path:
     tasks = config.read(file).tasks
     if tasks.get("kind") != "folders" or not isinstance(tasks.get("path"), str):
-        raise file.error(
-            'It needs a folder to capture into: tasks.kind = "folders", with a path.', "evolve", "capture"
-        )
+        problem = 'It needs a folder to capture into: tasks.kind = "folders", with a path.'
+        raise file.error(problem, "evolve", "capture")
     return Path(os.path.realpath(file.path.parent / os.path.expanduser(tasks["path"])))
 
 
 def _offer(evolved: Evolved, options: argparse.Namespace, home: Home) -> None:
+    """Show the result, and accept it if --accept or the user at the terminal says so."""
     if not options.json:
         print(inert(evolved.text()), flush=True)
     is_wanted = bool(options.accept and evolved.test and evolved.test.verdict == "helps")
     if evolved.test and not (options.accept or options.json) and sys.stdin.isatty() and sys.stdout.isatty():
         with contextlib.suppress(EOFError):
-            is_wanted = input(f"Accept this into {options.scope} scope? [y/N] ").strip().lower() in (
-                "y",
-                "yes",
-            )
+            answer = input(f"Accept this into {options.scope} scope? [y/N] ")
+            is_wanted = answer.strip().lower() in ("y", "yes")
     clock = Clock.from_environment(os.environ)
     edits, text = result.accept(evolved, home, options.scope, clock) if is_wanted else (None, "")
     if evolved.test and not is_wanted:
-        words = ["whorl", "evolve", "accept", *options.words, *["--out", options.out] * bool(options.out)]
-        words += ["--scope", "global"] * (options.scope == "global")
+        words = ["whorl", "evolve", "accept", *options.words]
+        words += ["--out", options.out] if options.out else []
+        words += ["--scope", "global"] if options.scope == "global" else []
         text = f"Your harness is as it was. To accept this: {shlex.join(words)}"
     if options.json or text:
         show(to_builtins(evolved) | {"accepted": edits}, text, options.json)
@@ -127,23 +127,25 @@ def _schedule(file: TomlFile, out: Path, options: argparse.Namespace, home: Home
     zone = timing.local_zone(os.environ)
     timing.parse(options.schedule, zone, Clock.from_environment(os.environ).now())
     project = project_root(Path.cwd())
-    gepa_adapter.require()
-    if (chosen := table.read(file)).capture:
-        (folder := _task_folder(file)).mkdir(parents=True, exist_ok=True)  # only what exists can be guarded
+    gepa_adapter.require_installed()
+    chosen = table.read(file)
+    if chosen.capture:
+        folder = _task_folder(file)
+        folder.mkdir(parents=True, exist_ok=True)  # only what exists can be guarded
         sources = {folder}
     else:
-        evolving.planned(study := config.load(file.path), chosen, out)  # now, and not a week from now
-        sources = {Path(each) for task in study.tasks for each in task.hidden}
+        study = config.load(file.path)
+        evolving.planned(study, chosen, out)  # so that a mistake is refused now, and not a week from now
+        sources = {Path(path) for task in study.tasks for path in task.hidden}
     for path in sorted({out, *sources}):
         if path.is_relative_to(project) and not path.is_relative_to(project / capture.USUAL):
             warning = f"Agents in this project can write {path}, and so steer a run that has no sandbox."
-            print(
-                inert(f"{warning} Move it out, or list it under `protect` in your settings."), file=sys.stderr
-            )
+            say(f"{warning} Move it out, or list it under `protect` in your settings.")
             break
     model = options.model or config.read(file).model.id
     words = ["evolve", str(file.path), "--if-new", "--out", str(out), "--scope", options.scope]
-    words += ["--accept"] * options.accept + ["--model", model] * bool(options.model)
+    words += ["--accept"] if options.accept else []
+    words += ["--model", model] if options.model else []
     with blocking.session(home, Progress(sys.stderr).show) as handle:
         is_embedded = model.startswith("local/")  # its path may start from the file's folder
         blocking.run(handle.open_and_watch(caller() | {"model": "local/default" if is_embedded else model}))

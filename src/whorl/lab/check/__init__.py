@@ -1,1 +1,1 @@
-"""`whorl harness check`: a lesson is a hypothesis, and this tests it."""
+"""`whorl harness check`: testing whether a lesson helps, by running tasks with and without it."""

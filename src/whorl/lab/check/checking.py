@@ -1,31 +1,33 @@
 """Running a check, and keeping and acting on its verdict."""
 
 import re
-import sys
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from msgspec import to_builtins
-from msgspec.structs import replace
 
-from whorl.core.errors import UsageError, suggest
-from whorl.core.text import count, inert
-from whorl.features.learning.harness import flattened, formatting
-from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
-from whorl.features.learning.harness.flattened import FlatHarness
-from whorl.features.learning.harness.records import USER, Outcome
+from whorl.features.learning.harness import formatting
 from whorl.features.learning.harness.store import PastEdit
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness import flattened
+from whorl.core.errors import UsageError, suggest
+from whorl.core.text import count
+from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
+from whorl.features.learning.harness.records import Action, Result
+from whorl.features.learning.harness.records import USER, Outcome
 from whorl.features.learning.harness.user_actions import Answer
+from whorl.lab import splits
 from whorl.lab.check import source_tasks
 from whorl.lab.check.subject import Subject
 from whorl.lab.config import Study
-from whorl.lab.results import significance
+from whorl.lab.results.significance import FEWEST, Significance, judge
 from whorl.lab.rollouts import ab_test, side_by_side
 from whorl.lab.rollouts.ab_test import AbResult
+from whorl.lab.rollouts.progress import say
 from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import digest_of
+
+_MOST_LISTED = 20
 
 
 async def run(
@@ -34,130 +36,140 @@ async def run(
     subject: Subject,
     sessions: Path,
     out: Path | None,
-    excluded: Sequence[str],
+    exclude: list[str],
     apply: bool,
 ) -> Answer:
-    """The live harness is not written until every rollout is done."""
+    """Check `subject` on the tasks that it did not come from. The harness is only written at the end."""
     side_by_side.require_whorl(study)
-    given = lab.starting_edition(study) if study.config.agent.harness else None
-    (without, within), tested = subject.editions(given), subject.state()
-    left_out = source_tasks.among(study.tasks, subject.evidence, sessions) | _named(study, excluded)
-    tasks = [each for each in study.tasks if each.id not in left_out]
-    data: dict[str, Any] = {"subject": subject.name, "verdict": "inconclusive", "left_out": left_out}
-    data["applied"] = []
-    notes = [f"Left out {name}: {why}." for name, why in list(left_out.items())[:20]]
-    notes += [f"Left out {len(left_out) - 20:,} more."] * (len(left_out) > 20)
+    start = None
+    if study.config.agent.harness:
+        start = flattened.of(flattened.decode(lab.starting_harness(study)).ledgers, lab.host.clock.now())
+    without, within = subject.without_and_with(start)
+    state_before = subject.state()
+    left_out = source_tasks.among(study.tasks, subject.evidence, sessions)
+    for pattern in exclude:
+        matching = splits.matching(study.tasks, pattern)
+        if not matching:
+            hint = suggest(pattern, [task.id for task in study.tasks])
+            raise UsageError(f"--exclude: there is no task {pattern!r}.{hint}")
+        left_out |= {task.id: "you excluded it" for task in matching}
+    tasks = [task for task in study.tasks if task.id not in left_out]
+    data = {"subject": subject.name, "verdict": "inconclusive", "left_out": left_out, "applied": []}
+    notes = [f"Left out {name}: {why}." for name, why in left_out.items()][:_MOST_LISTED]
+    if len(left_out) > _MOST_LISTED:
+        notes.append(f"Left out {len(left_out) - _MOST_LISTED:,} more.")
     if not tasks:
-        test = significance.judge(())
-        lines = (f"{subject.name}: inconclusive", test.advice, *notes)
-        data |= {"tasks": 0, "loaded": False, "used": False, "notes": notes} | _told(test)
-        return Answer(data, "\n".join(lines))
-    if len(tasks) < significance.FEWEST:
-        warning = f"{count(len(tasks), 'task')} can only be inconclusive: it takes {significance.FEWEST}."
-        print(warning, file=sys.stderr)
-    study = await lab.ready(study)
-    arms = {"without": without, "with": within}
-    same = digest_of(lab.conditions(study), *map(flattened.encode, arms.values()), *(e.marks for e in tasks))
+        test = judge(())
+        figures = {"tasks": 0, "loaded": False, "used": False, "notes": notes} | _test_figures(test)
+        return Answer(data | figures, "\n".join((f"{subject.name}: inconclusive", test.advice, *notes)))
+    if len(tasks) < FEWEST:
+        say(f"{count(len(tasks), 'task')} can only be inconclusive: it takes {FEWEST}.")
+    study = await lab.checked(study)
+    await lab.warm_up(study)
+    sides = {"without": without, "with": within}
+    harnesses = map(flattened.encode, sides.values())
+    digest = digest_of(lab.conditions(study), *harnesses, *(task.marks for task in tasks))
     label = re.sub(r"[^\w-]", "_", subject.name.rpartition("/")[2])[:40]
-    folder = (out or lab.host.home.lab / f"check-{label}-{same}").resolve()
-    print(inert(f"Rollouts go to {folder}"), file=sys.stderr)
-    found = await ab_test.run(lab, study, arms, tasks, folder)
-    if subject.state() == tested:
-        _record(subject, found)
-        made, more = _follow_up(subject, found, without, apply)
+    folder = (out or lab.host.home.lab / f"check-{label}-{digest}").resolve()
+    say(f"Rollouts go to {folder}")
+    result = await ab_test.run(lab, study, sides, tasks, folder, hidden=folder)
+    if subject.state() == state_before:
+        _store_verdict(subject, result)
+        made, more_notes = _act_on_verdict(subject, result.verdict, without, apply)
         data["applied"] = list(map(formatting.edit, made))
-        notes += more
+        notes += more_notes
     else:
         notes.append("It was edited during the check, so the verdict was neither stored nor applied.")
-    return Answer(
-        data | _figures(found) | {"notes": notes},
-        "\n".join((f"{subject.name}: {found.verdict}", found.text(), *notes)),
-    )
+    text = "\n".join((f"{subject.name}: {result.verdict}", result.text(), *notes))
+    return Answer(data | _figures(result) | {"notes": notes}, text)
 
 
-def _named(study: Study, patterns: Sequence[str]) -> dict[str, str]:
-    names, found = [each.id for each in study.tasks], dict[str, str]()
-    for pattern in patterns:
-        if not (matching := [name for name in names if name == pattern or fnmatchcase(name, pattern)]):
-            raise UsageError(f"--exclude: there is no task {pattern!r}.{suggest(pattern, names)}")
-        found |= dict.fromkeys(matching, "you excluded it")
-    return found
-
-
-def _figures(found: AbResult) -> dict[str, Any]:
-    """Flat, for scripts."""
-    data = to_builtins(found)
+def _figures(result: AbResult) -> dict[str, Any]:
+    """Return the result as one flat object, for scripts."""
+    data = to_builtins(result)
     data |= data.pop("comparison")
     del data["test"]
+    renamed = {"first": "without", "second": "with"}
     return {
-        **{{"first": "without", "second": "with"}.get(name, name): value for name, value in data.items()},
-        **_told(found.comparison.test),
-        "loaded": found.was_loaded,
-        "used": any(each.used for each in found.entries.values()),
+        **{renamed.get(name, name): value for name, value in data.items()},
+        **_test_figures(result.comparison.test),
+        "loaded": result.was_loaded,
+        "used": any(use.used for use in result.entries.values()),
     }
 
 
-def _told(test: significance.Significance) -> dict[str, Any]:
+def _test_figures(test: Significance) -> dict[str, Any]:
     return {"p": test.p, "tasks_needed": test.tasks_needed, "advice": test.advice}
 
 
-def _record(subject: Subject, found: AbResult) -> None:
-    harness, comparison, wishes = subject.harness, found.comparison, list[EditRequest]()
+def _store_verdict(subject: Subject, result: AbResult) -> None:
+    """Store the verdict with each entry. A test that could show nothing replaces no conclusive verdict."""
+    harness = subject.harness
+    comparison = result.comparison
+    requests = []
     for ledger, tested in subject.entries:
         lesson = ledger.entry(tested.key) or tested
-        verdict = found.on(lesson, subject.name)
-        was_tested = comparison.tasks >= significance.FEWEST and verdict.loaded
+        verdict = result.verdict_on(lesson, subject.name)
+        was_tested = comparison.tasks >= FEWEST and verdict.loaded
         if verdict != lesson.verdict and (was_tested or lesson.result not in ("helps", "hurts")):
             fields = {"verdict": to_builtins(verdict)}
-            wishes.append(EditRequest("check", lesson.kind, ledger.name, lesson.id, fields, lesson.version))
+            requests.append(EditRequest("check", lesson.kind, ledger.name, lesson.id, fields, lesson.version))
     text = (
-        f"Checked on {count(comparison.tasks, 'task')}: {found.verdict}, "
+        f"Checked on {count(comparison.tasks, 'task')}: {result.verdict}, "
         f"{comparison.difference.text('+.3f')}, p = {comparison.test.p:.2g}."
     )
-    if wishes:
-        harness.commit(wishes, USER, f"a check of {subject.name}", text)
-    for ledger in (each for each in harness.ledgers if not subject.is_entry and each.name in subject.homes):
-        if all(each.text != text for each in ledger.index.outcomes.get(subject.name, ())):
+    if requests:
+        harness.commit(requests, USER, f"a check of {subject.name}", text)
+    edited = {request.ledger for request in subject.undoing}
+    for ledger in harness.ledgers:
+        is_noted = any(noted.text == text for noted in ledger.index.outcomes.get(subject.name, ()))
+        if not subject.is_entry and ledger.name in edited and not is_noted:
             harness.note(ledger, [Outcome(subject.name, round(harness.clock.now(), 3), "a check", text)])
 
 
-def _arrivals(subject: Subject, without: FlatHarness) -> tuple[list[EditRequest], list[str]]:
-    """The moves of entries that await a scope, and why any must stay."""
-    harness, wishes, notes, moved = subject.harness, list[EditRequest](), list[str](), set[str]()
-    shared = flattened.of((each for each in harness.ledgers if each.scope != "session"), harness.clock.now())
+def _promotions(subject: Subject, without: FlatHarness) -> tuple[list[EditRequest], list[str]]:
+    """Return the edits that move entries to the scope that they await, and why any must stay."""
+    harness = subject.harness
+    wider_ledgers = [ledger for ledger in harness.ledgers if ledger.scope != "session"]
+    shared = flattened.of(wider_ledgers, harness.clock.now())
+    moves: dict[str, list[EditRequest]] = {}
+    notes = []
     for ledger, tested in subject.entries:
-        if not ((lesson := ledger.entry(key := tested.key)) and lesson.awaits) or key in moved:
+        key = tested.key
+        lesson = ledger.entry(key)
+        if not (lesson and lesson.awaits) or key in moves:  # a fork has a copy
             continue
-        there = (wider := harness.ledger(lesson.awaits)).entry(key)
+        wider = harness.ledger(lesson.awaits)
+        existing = wider.entry(key)
         stays = f"{key} stays in its session"
         if lesson.result != "helps":
             notes.append(f"{stays}, since no rollout was given it.")
         elif key in flattened.differing(without, shared):
             notes.append(f"{stays}: this compared it with its own earlier text. Check the entry itself.")
-        elif there and (there.pinned or there.status == "quarantined"):
+        elif existing and (existing.pinned or existing.status == "quarantined"):
             notes.append(f"{stays}, since the {wider.scope} entry is pinned or in quarantine.")
         else:
-            moved.add(key)  # a fork has a copy
             evidence = harness.history(f"{ledger.name}/{key}")[0].change.edit.evidence
-            arrival = EditRequest(
-                "create", lesson.kind, wider.name, lesson.id, fields_of(lesson), evidence=evidence
-            )
-            wishes.append(EditRequest("delete", lesson.kind, ledger.name, lesson.id))
-            wishes.append(replace(arrival, action="update") if there else arrival)
-    return wishes, notes
+            action: Action = "update" if existing else "create"
+            moves[key] = [
+                EditRequest("delete", lesson.kind, ledger.name, lesson.id),
+                EditRequest(action, lesson.kind, wider.name, lesson.id, fields_of(lesson), evidence=evidence),
+            ]
+    return [request for move in moves.values() for request in move], notes
 
 
-def _follow_up(
-    subject: Subject, found: AbResult, without: FlatHarness, apply: bool
+def _act_on_verdict(
+    subject: Subject, verdict: Result, without: FlatHarness, apply: bool
 ) -> tuple[list[PastEdit], list[str]]:
-    """The edits that were made, and what to tell the user."""
-    wishes, notes = _arrivals(subject, without) if found.verdict == "helps" else ([], [])
-    wishes = subject.undoing if found.verdict == "hurts" else wishes
-    if not wishes:
-        return [], notes or ["There is nothing to apply."] * apply
+    """Roll back what hurts, or promote what helps. Return the edits made, and what to tell the user."""
+    requests, notes = _promotions(subject, without) if verdict == "helps" else ([], [])
+    if verdict == "hurts":
+        requests = subject.undoing
+    if not requests:
+        return [], ["There is nothing to apply."] if apply and not notes else notes
     if not apply:
-        effect = "rolls it back" if found.verdict == "hurts" else "moves it to the scope that it awaits"
+        effect = "rolls it back" if verdict == "hurts" else "moves it to the scope that it awaits"
         return [], [*notes, f"The same command with --apply {effect}, and runs nothing again."]
-    made = subject.harness.commit(wishes, USER, f"a check that found that {subject.name} {found.verdict}")
+    made = subject.harness.commit(requests, USER, f"a check that found that {subject.name} {verdict}")
     undo = f"To take this back: whorl harness rollback {made[0].refinement.id}"
-    return made, [*notes, *(formatting.headline(each.change) for each in made), undo]
+    return made, [*notes, *(formatting.headline(past.change) for past in made), undo]

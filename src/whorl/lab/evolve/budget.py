@@ -20,12 +20,11 @@ class Spent:
 
     def add(self, row: Row) -> None:
         self.rollouts += 1
-        self.pay(
-            row.tokens.get("total", 0) + row.retried_tokens,
-            None if row.cost is None else row.cost + row.retried_cost,
-        )
+        cost = None if row.cost is None else row.cost + row.retried_cost
+        self.pay(row.total_tokens + row.retried_tokens, cost)
 
     def pay(self, tokens: int, cost: float | None) -> None:
+        """Add to the totals. Tokens with no known cost make the whole cost unknown."""
         self.tokens += tokens
         self.cost = None if self.cost is None or (cost is None and tokens) else self.cost + (cost or 0.0)
 
@@ -37,10 +36,10 @@ class Allowance:
     options: Options
     rollouts: int
     kept_back: int
-    """Rollouts, for the test."""
+    """How many rollouts the test will take."""
 
     def require(self, spent: Spent, more: int) -> None:
-        """Raises `Exhausted` unless so many more rollouts fit, if each costs what the average has."""
+        """Raise `Exhausted` unless so many more rollouts fit, if each costs what the average has."""
         coming = more + self.kept_back
         if spent.rollouts + coming > self.rollouts:
             raise Exhausted("rollouts")
@@ -48,10 +47,8 @@ class Allowance:
             raise Exhausted("cost, since a model whose price is unknown took part")
         if not spent.rollouts:
             return
-        tokens, cost = spent.tokens, spent.cost or 0.0
-        expected = Spending(
-            tokens=tokens + coming * tokens / spent.rollouts, cost=cost + coming * cost / spent.rollouts
-        )
+        tokens, cost = (used + coming * used / spent.rollouts for used in (spent.tokens, spent.cost or 0.0))
+        expected = Spending(tokens=tokens, cost=cost)
         for meter in Budget(tokens=self.options.tokens, cost=self.options.cost).meters(expected):
             if meter.used > meter.limit:
                 raise Exhausted(meter.resource)

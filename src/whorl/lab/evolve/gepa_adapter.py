@@ -1,44 +1,44 @@
-"""gepa, which blocks, run beside the event loop. It decides what to try, and a `Search` does the trying."""
+"""Running gepa, which blocks, in a thread. It decides what to try, and a `Search` does the trying."""
 
 import asyncio
 import contextlib
 import importlib.util
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from whorl.core.errors import needs_extra
+from whorl.lab.evolve.search import Search
 from whorl.lab.evolve.search_space import Candidate
 from whorl.lab.results.row import Row
 from whorl.lab.results.stats import means
 from whorl.lab.tasks.task import Task
 
-if TYPE_CHECKING:
-    from whorl.lab.evolve.search import Search
-
 T = TypeVar("T")
-_Errand = tuple[Callable[[], Awaitable[Any]], Future[Any]]
+_Request = tuple[Callable[[], Awaitable[Any]], Future[Any]]
 
 
 class _Abandoned(BaseException):
-    """gepa logs a proposer's `Exception`, and goes on."""
+    """Ends gepa's thread. It is no `Exception`, since gepa would log that and go on."""
 
 
-def require() -> None:
+def require_installed() -> None:
     if importlib.util.find_spec("gepa") is None:
         raise needs_extra("whorl evolve", "lab")
 
 
-async def drive(search: "Search", train: list[Task], validation: list[Task], batch: int, seed: int) -> None:
-    """Until the search has stalled, or raises. Given the same results, gepa makes the same choices again."""
+async def run(search: Search) -> None:
+    """Run gepa until the search stalls or raises. Given the same results, it makes the same choices again."""
     from gepa.api import optimize
     from gepa.core.adapter import EvaluationBatch
 
-    loop, errands = asyncio.get_running_loop(), asyncio.Queue[_Errand | None]()
+    loop = asyncio.get_running_loop()
+    requests = asyncio.Queue[_Request | None]()
     over = Future[None]()
 
-    def ask(work: Callable[[], Awaitable[T]]) -> T:
-        loop.call_soon_threadsafe(errands.put_nowait, (work, answer := Future[T]()))
+    def on_loop(work: Callable[[], Awaitable[T]]) -> T:
+        answer = Future[T]()
+        loop.call_soon_threadsafe(requests.put_nowait, (work, answer))
         wait([answer, over], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
         if not answer.done():
             raise _Abandoned
@@ -46,21 +46,17 @@ async def drive(search: "Search", train: list[Task], validation: list[Task], bat
 
     class Adapter:
         def evaluate(self, batch: list[Task], candidate: Candidate, capture_traces: bool = False) -> Any:
-            rows = ask(lambda: search.evaluate(candidate, batch))
-            scores, own = means(rows), [[row for row in rows if row.task == each.id] for each in batch]
-            return EvaluationBatch(own, [scores[each.id] for each in batch], own)
+            rows = on_loop(lambda: search.evaluate(candidate, batch))
+            scores = means(rows)
+            traces = [[row for row in rows if row.task == task.id] for task in batch]
+            return EvaluationBatch(traces, [scores[task.id] for task in batch], traces)
 
         def make_reflective_dataset(self, candidate: Candidate, evaluated: Any, names: list[str]) -> Any:
-            return {name: [{"rows": rows} for rows in evaluated.trajectories] for name in names}
+            return {names[0]: [{"rows": [row for rows in evaluated.trajectories for row in rows]}]}
 
-        def propose_new_texts(
-            self,
-            candidate: Candidate,
-            data: Mapping[str, Sequence[Mapping[str, list[Row]]]],
-            names: list[str],
-        ) -> Candidate:
-            rows = [row for record in data[names[0]] for row in record["rows"]]
-            return ask(lambda: search.propose(candidate, names[0], rows))
+        def propose_new_texts(self, candidate: Candidate, dataset: Any, names: list[str]) -> Candidate:
+            rows = dataset[names[0]][0]["rows"]
+            return on_loop(lambda: search.propose(candidate, names[0], rows))
 
         def log(self, message: str) -> None:
             """The search reports its own progress."""
@@ -73,25 +69,26 @@ async def drive(search: "Search", train: list[Task], validation: list[Task], bat
         try:
             with contextlib.suppress(_Abandoned):
                 optimize(
-                    search.seed,
-                    train,
-                    validation,
+                    search.space.seed,
+                    search.splits.train,
+                    search.splits.validation,
                     adapter=adapter,
                     logger=adapter,
                     module_selector=select,  # type: ignore[arg-type]
                     stop_callbacks=lambda _: search.has_stalled(),
-                    reflection_minibatch_size=batch,
+                    reflection_minibatch_size=search.budget.options.batch,
                     skip_perfect_score=False,  # its test takes any score above 1 for perfect
                     track_best_outputs=False,
-                    seed=seed,
+                    seed=search.budget.options.seed,
                 )
         finally:
-            loop.call_soon_threadsafe(errands.put_nowait, None)
+            loop.call_soon_threadsafe(requests.put_nowait, None)
 
     thread = loop.run_in_executor(None, optimise)
     try:
-        while errand := await errands.get():
-            errand[1].set_result(await errand[0]())
+        while request := await requests.get():
+            work, answer = request
+            answer.set_result(await work())
     finally:
         over.set_result(None)
         await thread

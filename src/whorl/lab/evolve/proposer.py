@@ -1,20 +1,22 @@
-"""Where new texts are written and vetted: a session inside the same walls as a rollout."""
+"""Having a model write new texts, and vetting them, in a session that is sandboxed like a rollout."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from whorl.features.learning import model_edits
+from whorl.features.learning.harness import flattened
 from whorl.agent.agent import Agent
 from whorl.core import settings
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.messages import Message, Text, UserMessage, text_of
 from whorl.core.text import scrub
-from whorl.features.learning import model_edits
-from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.edit_requests import EditRequest
+from whorl.features.learning.harness.records import Action
 from whorl.lab.config import Model, Study
 from whorl.lab.evolve import prompts
 from whorl.lab.evolve.search_space import CODE, Candidate, SearchSpace
@@ -37,34 +39,39 @@ class Proposal(Struct, frozen=True):
     cost: float | None = 0.0
 
 
+@dataclass(frozen=True)
 class Proposer:
-    def __init__(self, agent: Agent, genome: SearchSpace, model: Model) -> None:
-        self._agent, self._genome, self._model = agent, genome, model
+    agent: Agent
+    space: SearchSpace
+    model: Model
 
     @property
     def room(self) -> int:
-        """In characters, for a whole brief."""
-        return min(_MOST_CHARACTERS, self._agent.models.window(self._model.id))
+        """The most characters that a whole prompt may have."""
+        return min(_MOST_CHARACTERS, self.agent.models.window(self.model.id))
 
     async def propose(self, candidate: Candidate, name: str, attempts: Sequence[str]) -> Proposal:
-        """A text that is refused goes back to the model once. Raises `WhorlError` if no call is served."""
-        agent, genome, before = self._agent, self._genome, self._agent.bill
-        edition, most = genome.edition(candidate), genome.room(candidate, name)
-        lesson = edition.get(name.removesuffix(CODE)) or genome.entry(name)
-        request = Request((), prompts.instructions(), purpose="refine", thinking=self._model.thinking)
-        brief = prompts.brief(name, lesson, edition, attempts, most, self.room // 6)
-        # Unless it is asked for less, a model too small for tool calls runs on until it is cut off.
-        if not (
-            (await agent.models.open(self._model.id, agent.emit)).spec.native_tools or name.endswith(CODE)
-        ):
+        """Ask for a new text `name`, and once more if it is refused. Raises `WhorlError` if no call works."""
+        agent = self.agent
+        bill_before = agent.bill
+        is_code = name.endswith(CODE)
+        flat = self.space.harness_of(candidate)
+        most = self.space.room(candidate, name)
+        lesson = flat.get(name.removesuffix(CODE)) or self.space.entry(name)
+        request = Request((), prompts.INSTRUCTIONS, purpose="refine", thinking=self.model.thinking)
+        model = await agent.models.open(self.model.id, agent.emit)
+        if model.spec.native_tools or is_code:
+            prompt = prompts.full(name, lesson, flat, attempts, most, self.room // 6)
+        else:  # Unless it is asked for less, a model too small for tool calls runs on until it is cut off.
             request = replace(request, instructions="", stop=("\n\n",), max_tokens=most // 3 + 20)
-            brief = prompts.plain_brief(lesson, attempts)
-        messages: list[Message] = [UserMessage((Text(scrub(brief)),))]
+            prompt = prompts.simple(lesson, attempts)
+        messages: list[Message] = [UserMessage((Text(scrub(prompt)),))]
         for _ in range(_ATTEMPTS):
             response = await agent.calls.aside(replace(request, messages=tuple(messages)))
-            if (fault := response.fault) and not response.usage.total:
-                raise WhorlError(f"{self._model.id} cannot reflect. {fault.message}")
-            text = prompts.piece(text_of(response.message.content), name.endswith(CODE))
+            fault = response.fault
+            if fault and not response.usage.total:
+                raise WhorlError(f"{self.model.id} cannot reflect. {fault.message}")
+            text = prompts.new_text(text_of(response.message.content), is_code)
             if fault:
                 refusal = fault.message
             elif len(text) > most:
@@ -74,51 +81,42 @@ class Proposer:
             if not refusal or (fault and fault.kind != "cut"):
                 break
             messages += [response.message, UserMessage((Text(f"{refusal}\nWrite it again, whole."),))]
-        spent = agent.bill - before
-        return Proposal(
-            name, model_edits.clean(agent, text), scrub(refusal), spent.usage.total, spent.whole_cost
-        )
+        spent = agent.bill - bill_before
+        return Proposal(name, model_edits.clean(agent, text), scrub(refusal), spent.usage.total, spent.whole_cost)
 
     async def _objection(self, candidate: Candidate, name: str) -> str:
-        """As any edit by a model. After a change to a module every check runs, since one may call another."""
-        start, key = self._genome.start, name.removesuffix(CODE)
-        wishes = [
-            EditRequest(
-                "update" if lesson.key in start else "create",
-                lesson.kind,
-                "global",
-                lesson.id,
-                {"title": lesson.title, "content": lesson.content, "code": lesson.code},
-            )
-            for lesson in self._genome.edition(candidate).values()
-            if lesson.key == key or (lesson.code and self._genome.entry(name).code)
-        ]
+        """Vet the text like any edit by a model, and return why it is refused, or nothing."""
+        key = name.removesuffix(CODE)
+        requests = []
+        for lesson in self.space.harness_of(candidate).values():
+            # After a change to a module every module's check runs, since one may call another.
+            if lesson.key == key or (lesson.code and self.space.entry(name).code):
+                action: Action = "update" if lesson.key in self.space.start else "create"
+                fields = {"title": lesson.title, "content": lesson.content, "code": lesson.code}
+                requests.append(EditRequest(action, lesson.kind, "global", lesson.id, fields))
         try:
-            vetted = await model_edits.screen(self._agent, wishes)
+            screened = await model_edits.screen(self.agent, requests)
         except UsageError as error:
             return str(error)
-        return next(
-            (f"It was refused, as {e.hold}." for e in vetted if e.hold and f"{e.kind}/{e.id}" == key), ""
-        )
+        holds = [edit.hold for edit in screened if edit.hold and f"{edit.kind}/{edit.id}" == key]
+        return f"It was refused, as {holds[0]}." if holds else ""
 
 
 @contextlib.asynccontextmanager
-async def opened(
-    lab: Lab, study: Study, genome: SearchSpace, model: Model, folder: Path, outer: Path
+async def open_proposer(
+    lab: Lab, study: Study, space: SearchSpace, model: Model, folder: Path, hidden: Path
 ) -> AsyncIterator[Proposer]:
-    """The user's own rules and denials hold too, since the result is meant for their harness."""
+    """Open a proposer that logs to `folder`. The user's rules hold, since the result is for their harness."""
     users = settings.load(lab.host.home, Path.cwd(), {})
-    flags = settings.combine(
-        {"rules": list(users.rules), "deny": list(users.deny)}, whorl_agent.flags(study.config)
-    )
+    rules = {"rules": list(users.rules), "deny": list(users.deny)}
+    flags = settings.combine(rules, whorl_agent.flags(study.config))
     flags |= {"requireCheck": False, "autonomous": False, "autonomousGates": []}
-    harness = flattened.encode({key: replace(each, pinned=False) for key, each in genome.start.items()})
+    harness = flattened.encode({key: replace(lesson, pinned=False) for key, lesson in space.start.items()})
     with scratch_root_for(folder) as scratch_root:
-        (scratch := scratch_root / "workshop").mkdir()
-        sandbox = await rollout.sandbox_in(
-            scratch, study.config, paths_to_hide(study, str(outer)), lab.host, lab.env
-        )
-        async with sandboxed_session.session(
-            lab.host, lab.env, sandbox, model, flags, harness, folder
-        ) as session:
-            yield Proposer(session.agent, genome, model)
+        scratch = scratch_root / "proposer"
+        scratch.mkdir()
+        to_hide = paths_to_hide(study, str(hidden))
+        sandbox = await rollout.sandbox_in(scratch, study.config, to_hide, lab.host, lab.env)
+        opened = sandboxed_session.session(lab.host, lab.env, sandbox, model, flags, harness, folder)
+        async with opened as session:
+            yield Proposer(session.agent, space, model)

@@ -17,7 +17,7 @@ from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.features.learning.harness.user_actions import Answer
 from whorl.features.learning.model_edits import is_warning
 from whorl.lab.evolve.budget import Spent
-from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.summary import cost_text
 from whorl.lab.rollouts.ab_test import AbResult
 
 
@@ -27,7 +27,7 @@ class Difference(Struct, frozen=True):
 
 
 class Evolved(Struct, frozen=True, kw_only=True):
-    """result.json."""
+    """The result of an evolution, as result.json stores it."""
 
     version: int = 1
     project: str
@@ -39,10 +39,10 @@ class Evolved(Struct, frozen=True, kw_only=True):
     """The folder of its rollouts, which has the two harnesses as before.jsonl and after.jsonl."""
     splits: dict[str, list[str]]
     digests: list[str]
-    """Of all the tasks."""
+    """The digests of all the tasks."""
     learned_from: tuple[str, ...]
     candidates: int
-    """That were scored on the validation split, besides the starting harness."""
+    """How many were scored on the validation split, besides the starting harness."""
     validation: tuple[float, float]
     stopped_by: str
     spent: Spent
@@ -53,77 +53,77 @@ class Evolved(Struct, frozen=True, kw_only=True):
 
     def text(self) -> str:
         spent = self.spent
-        cost = "an unknown cost" if spent.cost is None else f"${spent.cost:,.4f}"
         lines = [
-            *(f"{each.after.key}\n{formatting.between(each.before, each.after)}\n" for each in self.changes),
+            *(f"{edit.after.key}\n{formatting.between(edit.before, edit.after)}\n" for edit in self.changes),
             f"Spent: {count(spent.rollouts, 'rollout')}, {count(spent.reflections, 'reflection')}, "
-            f"{spent.tokens:,} tokens, {cost}. Stopped by {self.stopped_by}.",
+            f"{spent.tokens:,} tokens, {cost_text(spent.cost)}. Stopped by {self.stopped_by}.",
             f"Validation, which chose among {count(self.candidates, 'candidate')}: "
             "{:.3f} to {:.3f}.".format(*self.validation),
         ]
-        where = f"Results: {Path(self.round).parent}"
         if self.test is None:
-            ending = "None beat the starting harness, so the test split was not used."
-            return "\n".join((*lines, ending, where))
-        again = f"{self.tests_run} harnesses have now met this test split, so the best of them is flattered."
-        lines += [f"Test split: {self.test.verdict}", self.test.text(), *[again] * (self.tests_run > 1)]
-        return "\n".join((*lines, where))
+            lines.append("None beat the starting harness, so the test split was not used.")
+        else:
+            lines += [f"Test split: {self.test.verdict}", self.test.text()]
+            if self.tests_run > 1:
+                met = f"{self.tests_run} harnesses have now met this test split"
+                lines.append(f"{met}, so the best of them is flattered.")
+        return "\n".join((*lines, f"Results: {Path(self.round).parent}"))
 
 
 def read(folder: Path) -> Evolved | None:
-    found = jsonfile.read_object(path := folder / "result.json")
+    path = folder / "result.json"
+    found = jsonfile.read_object(path)
     return jsonfile.convert(found, Evolved, str(path)) if found else None
 
 
-def save(evolved: Evolved, folder: Path) -> None:
-    ResultsFolder(folder).save("result.json", evolved)
-
-
 def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], clock: Clock) -> Answer:
-    """As one refinement. In project scope, a global entry is copied and the original left as it is."""
-    if (test := evolved.test) is None:
+    """Write the changes to the user's harness as one refinement. Project scope copies a global entry."""
+    test = evolved.test
+    if test is None:
         raise UsageError("That evolution found nothing better, so there is nothing to accept.")
-    chosen = settings.load(home, project := Path(evolved.project), {})
+    project = Path(evolved.project)
+    chosen = settings.load(home, project, {})
     if chosen.require_check and test.verdict != "helps":
         raise UsageError(f"requireCheck is on, and the test split's verdict is: {test.verdict}.")
     harness = Harness(shared_ledgers(home.harness, project), clock).refresh()
-    name, wishes = new_id("r"), list[EditRequest]()
+    name = new_id("r")
+    requests = []
     for change in evolved.changes:
         before, after = change.before, change.after
-        if (live := harness.usable(after.key)) and live.entry.fingerprint == after.fingerprint:
+        live = harness.usable(after.key)
+        if live and live.entry.fingerprint == after.fingerprint:
             continue
         if _has_changed(harness, before, after.key):
             raise UsageError(f"{after.key} has changed since the evolution began. Run it again.")
         ledger = live.ledger if live and live.ledger.scope == "project" else harness.ledger(scope)
-        if (old := ledger.entry(after.key)) and old.status != "active":
+        old = ledger.entry(after.key)
+        if old and old.status != "active":
             raise UsageError(f"{ledger.name}/{after.key} is {old.status}. Release or delete it first.")
         lapses = test.verdict != "helps" and is_warning(after.kind, after.content, after.about_user)
         fields = fields_of(after) | {
-            "verdict": to_builtins(test.on(after, name)),
+            "verdict": to_builtins(test.verdict_on(after, name)),
             "expires": round(clock.now() + chosen.negative_lesson_days * DAY) if lapses else None,
         }
         evidence = Evidence(text=evolved.round, tasks=evolved.learned_from)
         action: Action = "update" if old else "create"
         base = old.version if old else 0
-        wishes.append(EditRequest(action, after.kind, ledger.name, after.id, fields, base, evidence=evidence))
-    if not wishes:
+        edit = EditRequest(action, after.kind, ledger.name, after.id, fields, base, evidence=evidence)
+        requests.append(edit)
+    if not requests:
         return Answer([], "The harness has these changes already.")
-    found = test.comparison
-    summary = (
-        f"On {count(found.tasks, 'held-out task')} and {evolved.model}: {found.difference.text('+.3f')}."
-    )
-    made = harness.commit(wishes, USER, "an evolution", summary, name)
-    lines = [
-        *(formatting.headline(each.change) for each in made),
-        f"To take this back: whorl harness rollback {name}",
-    ]
+    tasks = count(test.comparison.tasks, "held-out task")
+    summary = f"On {tasks} and {evolved.model}: {test.comparison.difference.text('+.3f')}."
+    made = harness.commit(requests, USER, "an evolution", summary, name)
+    lines = [formatting.headline(past.change) for past in made]
+    lines.append(f"To take this back: whorl harness rollback {name}")
     return Answer(list(map(formatting.edit, made)), "\n".join(lines))
 
 
 def _has_changed(harness: Harness, before: HarnessEntry | None, key: str) -> bool:
-    """One that the user never had came from `agent.harness`, and was not deleted."""
+    """Whether the user's entry has been edited, pinned or deleted since it was `before`."""
     if live := harness.usable(key):
         now = live.entry
         return now.pinned or not before or (now.fingerprint, now.check) != (before.fingerprint, before.check)
-    had = (each.change.edit.after for each in harness.history(key))
-    return any(before and each and each.fingerprint == before.fingerprint for each in had)
+    # An entry that the user never had came from `agent.harness`, and was not deleted.
+    had = (past.change.edit.after for past in harness.history(key))
+    return any(before and lesson and lesson.fingerprint == before.fingerprint for lesson in had)

@@ -1,21 +1,19 @@
 """Trying candidates. Every rollout and proposal is kept on disk, so a stopped search is replayed for free."""
 
-import contextlib
 import math
 import statistics
-import sys
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from whorl.core import files
-from whorl.core.text import clip, inert
 from whorl.features.learning.harness import flattened
+from whorl.core import files
+from whorl.core.text import clip
 from whorl.lab.config import Study
-from whorl.lab.evolve import prompts
 from whorl.lab.evolve.budget import Allowance, Spent
+from whorl.lab.evolve.prompts import attempt
 from whorl.lab.evolve.proposer import Proposal, Proposer
 from whorl.lab.evolve.search_space import Candidate, SearchSpace
 from whorl.lab.results import stats
@@ -23,118 +21,109 @@ from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
 from whorl.lab.rollouts import side_by_side
 from whorl.lab.rollouts.hiding import paths_to_hide
+from whorl.lab.rollouts.progress import OnRow, say
 from whorl.lab.rollouts.runner import Lab
 from whorl.lab.splits import Splits
 from whorl.lab.tasks.task import Task, digest_of
 
 _IDLE_EPOCHS = 3
-"""Passes over the training tasks with nothing new to try, after which the search gives up."""
+"""How many passes over the training tasks may find nothing new to try, before the search gives up."""
 _MOST_IDLE_TEXTS = 10
-"""And a step more for each text, up to this many, so that each can have its turn."""
+"""It waits one more step for each text, up to this many, so that each can have its turn."""
 
 
+@dataclass
 class Search:
-    def __init__(
-        self,
-        lab: Lab,
-        study: Study,
-        splits: Splits,
-        genome: SearchSpace,
-        workshop: Proposer,
-        budget: Allowance,
-        folder: Path,
-        on_row: Callable[..., None],
-    ) -> None:
-        self._lab, self._splits, self._genome, self._workshop = lab, splits, genome, workshop
-        self._budget, self._folder, self._on_row = budget, folder, on_row
-        self._study = study.with_tasks([*splits.train, *splits.validation])
-        self._hidden = paths_to_hide(study, str(folder.parent))
-        self._counted = set[tuple[str, str, int]]()
-        self._turns = Counter[str]()
-        self._idle = 0
-        self.seed, self.spent = genome.seed, Spent()
-        self.scores: dict[str, tuple[float, Candidate]] = {}
-        """On the validation split, by harness, in the order of their discovery."""
-        self.model_versions = set[str]()
+    lab: Lab
+    study: Study
+    splits: Splits
+    space: SearchSpace
+    proposer: Proposer
+    budget: Allowance
+    folder: Path
+    on_row: OnRow
+    spent: Spent = field(default_factory=Spent)
+    scores: dict[str, tuple[float, Candidate]] = field(default_factory=dict)
+    """The candidates' scores on the validation split, by harness digest, in the order of their discovery."""
+    model_versions: set[str] = field(default_factory=set)
+    _counted: set[tuple[str, str, int]] = field(default_factory=set)
+    """The harness, task and repeat of each rollout that is in `spent`."""
+    _times_chosen: Counter[str] = field(default_factory=Counter)
+    _idle_steps: int = 0
 
     @property
     def best(self) -> tuple[float, Candidate]:
-        """Of equals, the earliest."""
-        return max(self.scores.values(), key=lambda each: round(each[0], 9))
+        """The best score and its candidate. Of equals, it is the earliest."""
+        return max(self.scores.values(), key=lambda scored: round(scored[0], 9))
 
     def has_stalled(self) -> bool:
-        """It is asked once a step."""
-        self._idle += 1
-        steps = math.ceil(len(self._splits.train) / self._budget.options.batch)
-        return self._idle > _IDLE_EPOCHS * steps + min(len(self.seed), _MOST_IDLE_TEXTS)
+        """Count a step, and return whether too many have passed with nothing new to try."""
+        self._idle_steps += 1
+        epoch = math.ceil(len(self.splits.train) / self.budget.options.batch)
+        return self._idle_steps > _IDLE_EPOCHS * epoch + min(len(self.space.seed), _MOST_IDLE_TEXTS)
 
     def choose(self, rows: list[Row]) -> str:
-        return min(self._genome.at_stake(rows), key=self._turns.__getitem__)
+        """Return the name of the text to rewrite next."""
+        return min(self.space.relevant_to(rows), key=lambda name: self._times_chosen[name])
 
     async def evaluate(self, candidate: Candidate, batch: list[Task]) -> list[Row]:
-        """Raises `Exhausted`, and runs none, unless all fit in the budget."""
-        version = digest_of(harness := flattened.encode(self._genome.edition(candidate)))
-        tasks, repeats = list({each.id: each for each in batch}.values()), self._study.config.run.repeats
-        slots = {(version, each.id, repeat) for each in tasks for repeat in range(repeats)}
-        if new := slots - self._counted:
-            self._budget.require(self.spent, len(new))
-            self._idle = 0
-        with self._lab.open_evaluation(self._study, self._place(version), harness, None, self._hidden) as arm:
+        """Return a candidate's rows. Raises `Exhausted`, and runs none, unless all fit in the budget."""
+        harness = flattened.encode(self.space.harness_of(candidate))
+        version = digest_of(harness)
+        tasks = list({task.id: task for task in batch}.values())
+        repeats = range(self.study.config.run.repeats)
+        new = {(version, task.id, repeat) for task in tasks for repeat in repeats} - self._counted
+        if new:
+            self.budget.require(self.spent, len(new))
+            self._idle_steps = 0
 
-            def show(row: Row | None, done: int, total: int, name: str) -> None:
-                if row:
-                    self._on_row(
-                        row, self.spent.rollouts + len(new) - total + done, self._budget.rollouts, name
-                    )
+        def show(row: Row | None, done: int, total: int, name: str) -> None:
+            if row:
+                self.on_row(row, self.spent.rollouts + len(new) - total + done, self.budget.rollouts, name)
 
-            (rows,) = (await side_by_side.fill({version[:6]: arm}, tasks, show)).values()
-        for row in (each for each in rows if (version, each.task, each.repeat) in new):
-            self.spent.add(row)
-            self.model_versions.add(row.model_version)
+        study = self.study.with_tasks([*self.splits.train, *self.splits.validation])
+        hidden = paths_to_hide(self.study, str(self.folder.parent))
+        with self.lab.open_evaluation(study, self._folder_of(version), harness, hidden) as evaluation:
+            (rows,) = (await side_by_side.complete({version[:6]: evaluation}, tasks, show)).values()
+        for row in rows:
+            if (version, row.task, row.repeat) in new:
+                self.spent.add(row)
+                self.model_versions.add(row.model_version)
         self._counted |= new
-        if tasks[0] in self._splits.validation and version not in self.scores:
-            self.scores[version] = (score := statistics.fmean(stats.means(rows).values()), candidate)
-            name = version[:6] if candidate != self.seed else f"{version[:6]}, the starting harness,"
-            _say(f"{name} scores {score:.3f} on validation. The best is {self.best[0]:.3f}.")
+        if tasks[0] in self.splits.validation and version not in self.scores:
+            score = statistics.fmean(stats.means(rows).values())
+            self.scores[version] = (score, candidate)
+            name = version[:6] if candidate != self.space.seed else f"{version[:6]}, the starting harness,"
+            say(f"{name} scores {score:.3f} on validation. The best is {self.best[0]:.3f}.")
         return rows
 
     async def propose(self, candidate: Candidate, name: str, rows: list[Row]) -> Candidate:
-        """Nothing, if there is nothing to learn from these rows or the new text is refused."""
-        rows = list({(each.task, each.repeat): each for each in rows}.values())
-        if all(each.score == 1 for each in rows):
+        """Return a new text `name`, or none if these rows teach nothing or the new text is refused."""
+        rows = list({(row.task, row.repeat): row for row in rows}.values())
+        if all(row.score == 1 for row in rows):
             return {}
-        self._turns[name] += 1
-        if self._genome.room(candidate, name) <= 0:
+        self._times_chosen[name] += 1
+        if self.space.room(candidate, name) <= 0:
             return {}
-        self._budget.require(
-            self.spent, len(rows) + len(self._splits.validation) * self._study.config.run.repeats
-        )
+        to_validate = len(self.splits.validation) * self.study.config.run.repeats
+        self.budget.require(self.spent, len(rows) + to_validate)
         self.spent.reflections += 1
-        kept = ResultsFolder(self._place(rows[0].harness))
-        asked = digest_of(rows[0].harness, name, [(each.task, each.repeat, each.score) for each in rows])
-        path = self._folder / "proposals" / f"{self.spent.reflections:04}-{asked}.json"
-        if (proposal := _stored(path)) is None:
-            room, with_grader = self._workshop.room // 2 // len(rows), self._budget.options.grader_output
-            attempts = [
-                prompts.attempt(e, kept.rollout_folder(e.task, e.repeat), room, with_grader) for e in rows
-            ]
-            proposal = await self._workshop.propose(candidate, name, attempts)
+        asked = digest_of(rows[0].harness, name, [(row.task, row.repeat, row.score) for row in rows])
+        path = self.folder / "proposals" / f"{self.spent.reflections:04}-{asked}.json"
+        try:
+            proposal = msgspec.json.decode(path.read_bytes(), type=Proposal)
+        except (OSError, ValueError):
+            folder_of = ResultsFolder(self._folder_of(rows[0].harness)).rollout_folder
+            room = self.proposer.room // 2 // len(rows)
+            with_grader = self.budget.options.grader_output
+            attempts = [attempt(row, folder_of(row.task, row.repeat), room, with_grader) for row in rows]
+            proposal = await self.proposer.propose(candidate, name, attempts)
             path.parent.mkdir(exist_ok=True)
             files.replace(path, msgspec.json.encode(proposal), 0o644)
             news = f"refused. {proposal.refusal}" if proposal.refusal else proposal.text
-            _say(f"Proposal {self.spent.reflections}, for {name}: {clip(' '.join(news.split()), 200)}")
+            say(f"Proposal {self.spent.reflections}, for {name}: {clip(' '.join(news.split()), 200)}")
         self.spent.pay(proposal.tokens, proposal.cost)
         return {} if proposal.refusal or proposal.text == candidate[name].strip() else {name: proposal.text}
 
-    def _place(self, version: str) -> Path:
-        return self._folder / "candidates" / version
-
-
-def _stored(path: Path) -> Proposal | None:
-    with contextlib.suppress(OSError, ValueError):
-        return msgspec.json.decode(path.read_bytes(), type=Proposal)
-    return None
-
-
-def _say(text: str) -> None:
-    print(inert(text), file=sys.stderr)
+    def _folder_of(self, version: str) -> Path:
+        return self.folder / "candidates" / version

@@ -1,4 +1,4 @@
-"""A harness as gepa sees it: texts, named `kind/id` for content and `skill/id:code` for code."""
+"""The texts of a harness that a search may change: `kind/id` for content, and `skill/id:code` for code."""
 
 import itertools
 from collections.abc import Iterable
@@ -6,71 +6,74 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from whorl.core.errors import UsageError, suggest
+from whorl.features.learning.harness.records import HarnessEntry
 from whorl.features.learning.harness.flattened import FlatHarness
-from whorl.features.learning.harness.records import HarnessEntry, Kind
+from whorl.core.errors import UsageError, suggest
+from whorl.features.learning.harness.records import Kind
 from whorl.lab.evolve.options import Options
 from whorl.lab.results.row import Row
 
 Candidate = dict[str, str]
+"""The texts of one version of the harness, by name."""
 CODE = ":code"
 
-_NEW = {"prompt": "note", "memory": "memory", "skill": "skill", "subagent": "role"}
+_NEW_NAMES = {"prompt": "note", "memory": "memory", "skill": "skill", "subagent": "role"}
 
 
 class SearchSpace:
-    def __init__(self, start: FlatHarness, options: Options, taken: Iterable[str] = ()) -> None:
+    def __init__(self, start: FlatHarness, options: Options, taken: Iterable[str]) -> None:
         """`taken` are ids that a new entry may not have."""
-        self.start, self._options = start, options
-        free = {key: each for key, each in start.items() if not each.pinned}
-        names = {name for key, each in free.items() for name in (key, each.id)}
+        self.start = start
+        self._options = options
+        unpinned = {key: lesson for key, lesson in start.items() if not lesson.pinned}
+        names = {name for key, lesson in unpinned.items() for name in (key, lesson.id)}
+        chosen: set[str] = set()
         for pattern in options.entries:
-            if pattern != "*" and not any(fnmatchcase(name, pattern) for name in names):
-                raise UsageError(
-                    f"evolve.entries: no active, unpinned entry is {pattern!r}.{suggest(pattern, names)}"
-                )
+            matching = {name for name in names if fnmatchcase(name, pattern)}
+            if not matching and pattern != "*":
+                hint = suggest(pattern, names)
+                raise UsageError(f"evolve.entries: no active, unpinned entry is {pattern!r}.{hint}")
+            chosen |= matching
         self.seed: Candidate = {}
-        for key, lesson in free.items():
-            if any(fnmatchcase(name, pattern) for name in (key, lesson.id) for pattern in options.entries):
+        for key, lesson in unpinned.items():
+            if key in chosen or lesson.id in chosen:
                 self.seed |= {key: lesson.content} | ({key + CODE: lesson.code} if lesson.code else {})
-        ids = {*taken, *(each.id for each in start.values())}
-        self._blanks = {(blank := _blank(kind, ids)).key: blank for kind in options.new}
+        ids = {*taken, *(lesson.id for lesson in start.values())}
+        self._blanks = {blank.key: blank for blank in (_blank(kind, ids) for kind in options.new)}
         self.seed |= dict.fromkeys(self._blanks, "")
         if not self.seed:
-            raise UsageError(
-                "There is nothing to evolve: evolve.entries matches nothing, and evolve.new is empty."
-            )
+            reason = "evolve.entries matches nothing, and evolve.new is empty"
+            raise UsageError(f"There is nothing to evolve: {reason}.")
 
     def entry(self, name: str) -> HarnessEntry:
-        """As it was at the start."""
-        return self.start.get(key := name.removesuffix(CODE)) or self._blanks[key]
+        """Return the entry that has this text, as it was at the start."""
+        key = name.removesuffix(CODE)
+        return self.start.get(key) or self._blanks[key]
 
-    def edition(self, candidate: Candidate) -> FlatHarness:
+    def harness_of(self, candidate: Candidate) -> FlatHarness:
+        """Return the starting harness with the candidate's texts in it."""
         made = dict(self.start)
-        for name in (name for name, text in candidate.items() if text != self.seed[name]):
-            lesson = replace(made.get(name.removesuffix(CODE)) or self.entry(name), verdict=None)
-            text = candidate[name]
-            made[lesson.key] = (
-                replace(lesson, code=text) if name.endswith(CODE) else replace(lesson, content=text)
-            )
+        for name, text in candidate.items():
+            if text != self.seed[name]:
+                lesson = made.get(name.removesuffix(CODE)) or self.entry(name)
+                field = "code" if name.endswith(CODE) else "content"
+                made[lesson.key] = replace(lesson, verdict=None, **{field: text})
         return made
 
     def room(self, candidate: Candidate, name: str) -> int:
-        """The most characters that it may have. What was longer at the start may stay as long."""
+        """Return the most characters that a text may have. What was longer at the start may stay as long."""
         options = self._options
         own = max(len(self.seed[name]), options.code_size if name.endswith(CODE) else options.text_size)
-        grown = sum(len(candidate[each]) - len(text) for each, text in self.seed.items() if each != name)
+        grown = sum(len(candidate[other]) - len(text) for other, text in self.seed.items() if other != name)
         return min(own, len(self.seed[name]) + options.growth - grown)
 
-    def at_stake(self, rows: Iterable[Row]) -> list[str]:
-        """The texts that could have mattered in these rollouts: used, then new, then only shown."""
-        rows = list(rows)
-        used, shown = ({key for row in rows for key in getattr(row, how)} for how in ("used", "shown"))
-        found = [name for name in self.seed if name.removesuffix(CODE) in used]
-        found += [*self._blanks, *(name for name in self.seed if name in shown)]
-        return list(dict.fromkeys(found)) or list(self.seed)
+    def relevant_to(self, rows: list[Row]) -> list[str]:
+        """Return the texts that could have mattered in these rollouts: used, then new, then only shown."""
+        used = [name for name in self.seed if any(name.removesuffix(CODE) in row.used for row in rows)]
+        shown = [name for name in self.seed if any(name in row.shown for row in rows)]
+        return [*used, *self._blanks, *shown] or list(self.seed)
 
 
 def _blank(kind: Kind, taken: set[str]) -> HarnessEntry:
-    names = (f"evolved-{_NEW[kind]}-{number}" for number in itertools.count(1))
-    return HarnessEntry(kind, next(each for each in names if each not in taken), "Learned from practice", "")
+    names = (f"evolved-{_NEW_NAMES[kind]}-{number}" for number in itertools.count(1))
+    return HarnessEntry(kind, next(name for name in names if name not in taken), "Learned from practice", "")

@@ -1,4 +1,4 @@
-"""What an agent can leave behind that would sway its grader. All of this blocks."""
+"""Removing the processes, files and links that an agent leaves behind. Every function here blocks."""
 
 import contextlib
 import os
@@ -9,13 +9,16 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from whorl.core import processes
+
 _MOST_LINKS = 40
 
 
 def end_processes(folder: Path) -> None:
-    """All that are confined to a part of `folder`. They can leave a process group, but not their mounts."""
+    """Kill the processes sandboxed in `folder`. They can leave a process group, but not their mounts."""
     mark = re.compile(re.escape(os.fsencode(f"/{folder.parent.name}/{folder.name}")) + rb"[/ ]")
-    ended, ours = {os.getpid()}, _namespace(os.getpid())
+    ended = {os.getpid()}
+    ours = _namespace(os.getpid())
 
     def is_inside(pid: int) -> bool:
         with contextlib.suppress(OSError), open(f"/proc/{pid}/mountinfo", "rb", buffering=0) as mounts:
@@ -23,9 +26,10 @@ def end_processes(folder: Path) -> None:
         return False
 
     while os.path.isdir("/proc/self") and not is_inside(os.getpid()):
-        others = {int(name) for name in os.listdir("/proc") if name.isdigit()} - ended
+        others = set(processes.all_pids()) - ended
         apart = (pid for pid in others if not ours or _namespace(pid) != ours)  # mounts are slow to list
-        if not (found := list(filter(is_inside, apart))):
+        found = list(filter(is_inside, apart))
+        if not found:
             return
         for pid in found:
             with contextlib.suppress(OSError):
@@ -34,14 +38,13 @@ def end_processes(folder: Path) -> None:
 
 
 def _namespace(pid: int) -> str | None:
-    try:
+    with contextlib.suppress(OSError):
         return os.readlink(f"/proc/{pid}/ns/mnt")
-    except OSError:
-        return None
+    return None
 
 
 def remove_folder(folder: Path) -> None:
-    """Even what an agent has made read-only."""
+    """Remove a folder, even if an agent has made parts of it read-only."""
     for above, names, _ in os.walk(folder):
         for path in (os.path.join(above, name) for name in names):
             if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
@@ -57,26 +60,30 @@ def remove_files(folder: Path, names: Iterable[str]) -> None:
 
 
 def remove_prying_links(files: Path, workspace: Path, temporary: Iterable[str]) -> None:
-    """Those that would lead a grader to its own open or temporary files. It sees `files` at `workspace`."""
-    temporary = tuple(f"{os.path.realpath(each)}/" for each in temporary if each)
+    """Remove links that lead a grader, which sees `files` at `workspace`, to its open or temporary files."""
+    temporary = tuple(f"{os.path.realpath(folder)}/" for folder in temporary if folder)
 
     def outside(path: Path) -> Path:
         return files / path.relative_to(workspace) if path.is_relative_to(workspace) else path
 
     def pries(link: Path) -> bool:
-        place, left, followed = link.parent, [link.name], 0
+        place = link.parent
+        left = [link.name]
+        followed = 0
         while left and followed < _MOST_LINKS:
             place = Path(os.path.normpath(place / left.pop()).replace("//", "/"))
             if place == Path("/proc"):
                 return True
             if os.path.islink(outside(place)):
                 left += reversed(outside(place).readlink().parts)
-                place, followed = place.parent, followed + 1
+                place = place.parent
+                followed += 1
         is_to_come = not (place.is_relative_to(workspace) or os.path.exists(place))
         return bool(left) or (is_to_come and str(place).startswith(temporary))
 
     with contextlib.ExitStack() as modes:
-        folders, links = [files], []
+        folders = [files]
+        links = []
         for folder in folders:
             modes.enter_context(_unlocked(folder))
             for entry in list(os.scandir(folder)):
@@ -84,13 +91,13 @@ def remove_prying_links(files: Path, workspace: Path, temporary: Iterable[str]) 
                     links.append(Path(entry))
                 elif entry.is_dir():
                     folders.append(Path(entry))
-        for link in [each for each in links if pries(workspace / each.relative_to(files))]:
+        for link in [link for link in links if pries(workspace / link.relative_to(files))]:
             link.unlink()
 
 
 @contextlib.contextmanager
 def _unlocked(folder: Path) -> Iterator[None]:
-    """Its mode is put back, since a grader may check that."""
+    """Make a folder writable for a while. Its mode is put back, since a grader may check that."""
     if os.access(folder, os.R_OK | os.W_OK | os.X_OK):
         yield
         return

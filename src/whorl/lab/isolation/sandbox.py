@@ -1,4 +1,4 @@
-"""What keeps a rollout from its graders, its answers and the other rollouts."""
+"""The sandbox that keeps a rollout from its graders, its answers and the other rollouts."""
 
 import asyncio
 import os
@@ -30,16 +30,16 @@ class RolloutSandbox:
     """The rollout's own folder, which is hidden but for what is given back."""
     workspace: Path
     files: Path
-    """What is at the workspace's path inside: itself, or at a checkpoint a copy."""
+    """The folder that commands see at the workspace's path: the workspace, or at a checkpoint a copy."""
     env: Mapping[str, str]
-    """With no provider's key."""
+    """The environment for commands, which has no provider's key."""
     hidden: Sequence[str]
     readable: Sequence[str] = ()
-    is_real: bool = True
+    is_enabled: bool = True
 
-    def around(self, start: Start) -> Start:
+    def confine(self, start: Start) -> Start:
         """Add the rollout's own rules to the start of a kernel that the sandbox has confined already."""
-        if not (self.is_real and start.confinement):
+        if not (self.is_enabled and start.confinement):
             return start
         rules, binds = self._isolated(options.rules_of(start.confinement), self.scratch / "tmp")
         return options.with_options(start, rules=options.encoded(rules), binds=binds)
@@ -58,7 +58,7 @@ class RolloutSandbox:
 
         With `streams`, its stdout and stderr go to those descriptors instead.
         """
-        has_mounts = self.is_real and abilities().namespaces
+        has_mounts = self.is_enabled and abilities().namespaces
         with (
             tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as temp,
             tempfile.TemporaryFile() as output,
@@ -73,7 +73,7 @@ class RolloutSandbox:
             confinement = options.confinement(
                 rules, binds=binds, devices=system_paths.devices(), network=network, namespaces=has_mounts
             )
-            start = Start("", {}, "", "", confinement=confinement if self.is_real else None)
+            start = Start("", {}, "", "", confinement=confinement if self.is_enabled else None)
             words, given = confined.command(start, "bash", "-c", command)
             stdout, stderr = streams or (output.fileno(), output.fileno())
             try:

@@ -1,1 +1,1 @@
-"""Who does a task: Whorl, or another harness. Each module has `async play(stage) -> Played`."""
+"""Who does a task: Whorl's agent, or another harness. Each has `play(context)`, which gives a result."""

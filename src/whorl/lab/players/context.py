@@ -25,7 +25,7 @@ from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work
 from whorl.server.host.host import Host
 
 _GROWTH = 1.1
-"""Of the tokens between checkpoints, so that a long rollout has few."""
+"""The factor by which tokens must grow between checkpoints, so that a long rollout has few."""
 
 
 @dataclass
@@ -37,29 +37,35 @@ class RolloutResult:
     facts: dict[str, Any] = field(default_factory=dict)
     """More fields of the row."""
 
+    def end_with(self, outcome: Outcome, problem: str) -> None:
+        self.outcome = outcome
+        self.problem = problem
+
 
 @dataclass
 class RolloutContext:
+    """What a player needs for one rollout. It also keeps the limits, and grades checkpoints."""
+
     task: Task
     attempt: Attempt
     config: Config
     harness: bytes
     """The ledger to start with."""
-    lender: Host
+    host: Host
     env: Mapping[str, str]
-    """The user's, with its keys."""
+    """The user's environment, with its keys."""
     sandbox: RolloutSandbox
-    place: Path
-    """For what is to be kept."""
+    folder: Path
+    """Where the files that outlast the rollout go."""
     curve: list[Point] = field(default_factory=list)
     _began: float = field(default_factory=time.monotonic)
-    _graded: str | None = None
-    _grading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _last_graded: str | None = None
     _paused_at: float | None = None
+    """When the checkpoint that is being graded began."""
 
     @property
     def seconds(self) -> float:
-        """Without the time that checkpoints have taken."""
+        """How long the rollout has run, without the time that checkpoints took."""
         return (self._paused_at or time.monotonic()) - self._began
 
     def exceeded(self, bill: Bill, in_flight: int = 0) -> OverBudget | None:
@@ -72,34 +78,33 @@ class RolloutContext:
         return None
 
     async def time_is_up(self) -> OverBudget:
-        while (left := self.config.limits.seconds - self.seconds) > 0:
-            await asyncio.sleep(max(left, 0.05))
-        text = f"The limit on seconds was reached: {self.config.limits.seconds:g}."
-        return OverBudget(text, halt_cause="time")
+        """Wait until the limit on seconds is reached."""
+        limit = self.config.limits.seconds
+        while self.seconds < limit:
+            await asyncio.sleep(max(limit - self.seconds, 0.05))
+        return OverBudget(f"The limit on seconds was reached: {limit:g}.", halt_cause="time")
 
     def point(self, bill: Bill, score: float) -> Point:
         return Point(bill.usage.total, bill.whole_cost, round(self.seconds, 3), score)
 
     async def checkpoint(self, bill: Bill) -> None:
         """Grade a copy of the work so far, if that is due. The agent learns nothing of it."""
-        is_due = (
-            not self.curve or bill.usage.total >= self.curve[-1].tokens * _GROWTH or self.attempt.features
-        )
-        if not (is_due and self.attempt.is_gradual and self.config.run.checkpoints) or self._grading.locked():
+        if not (self.attempt.is_gradual and self.config.run.checkpoints) or self._paused_at is not None:
             return
-        async with self._grading:
-            self._paused_at = time.monotonic()
-            try:
+        if self.curve and bill.usage.total < self.curve[-1].tokens * _GROWTH and not self.attempt.features:
+            return
+        self._paused_at = time.monotonic()
+        try:
+            with contextlib.suppress(OSError):  # work in progress may change as it is copied
                 await self._grade_a_copy(bill)
-            except OSError:
-                pass  # work in progress may change as it is copied
-            finally:
-                self._began, self._paused_at = self._began + time.monotonic() - self._paused_at, None
+        finally:
+            self._began += time.monotonic() - self._paused_at
+            self._paused_at = None
 
     async def _grade_a_copy(self, bill: Bill) -> None:
         workspace = self.sandbox.workspace
         state = await asyncio.to_thread(fingerprint, workspace, set())
-        if state and state == self._graded and not self.attempt.features:
+        if state and state == self._last_graded and not self.attempt.features:
             return
         with tempfile.TemporaryDirectory(dir=self.sandbox.scratch, ignore_cleanup_errors=True) as copy:
             await asyncio.to_thread(shutil.copytree, workspace, copy, True, _uncopyable, dirs_exist_ok=True)
@@ -109,13 +114,14 @@ class RolloutContext:
                 score = await self.attempt.grade(Work(None, sandbox, False, self.config.run.grader_seconds))
         if not (self.attempt.features and self.curve and score == self.curve[-1].score):
             self.curve.append(self.point(bill, score))
-        self._graded = state
+        self._last_graded = state
 
 
 def _uncopyable(folder: str, names: list[str]) -> list[str]:
-    """Pipes, sockets and what may not be read."""
+    """Return the names of pipes, sockets and what may not be read."""
 
-    def is_plain(path: str) -> bool:
-        return (os.path.isfile(path) or os.path.isdir(path)) and os.access(path, os.R_OK)
+    def can_copy(path: str) -> bool:
+        is_plain = os.path.isfile(path) or os.path.isdir(path)
+        return os.path.islink(path) or (is_plain and os.access(path, os.R_OK))
 
-    return [name for name in names if not (os.path.islink(path := f"{folder}/{name}") or is_plain(path))]
+    return [name for name in names if not can_copy(f"{folder}/{name}")]

@@ -15,7 +15,7 @@ from whorl.core.tasks import stop
 from whorl.core.text import clip_middle, decode, plain, scrub
 from whorl.lab.players.context import RolloutContext, RolloutResult
 from whorl.lab.players.gateway import Gateway
-from whorl.lab.results.row import listed
+from whorl.lab.results.row import join_versions
 from whorl.models.spec import ModelSpec
 
 _LONGEST_VARIABLE = 100_000
@@ -32,16 +32,16 @@ _FOLDERS = {
 }
 
 
-async def play(stage: RolloutContext) -> RolloutResult:
-    if stage.attempt.features:
+async def play(context: RolloutContext) -> RolloutResult:
+    if context.attempt.features:
         raise UsageError("This task's tools are in Whorl's kernel, so another harness cannot play it.")
-    models, name = stage.lender.catalog(stage.env), stage.config.model.id
-    await models.choose(name, None, stage.sandbox.scratch)
-    gateway = Gateway(stage, model := await models.open(name, lambda _: None))
-    home, given = stage.sandbox.scratch / "home", stage.sandbox.scratch / "given"
-    env = await asyncio.to_thread(_prepare, stage, model.spec, home, given)
+    models = context.host.catalog(context.env)
+    await models.choose(context.config.model.id, None, context.sandbox.scratch)
+    model = await models.open(context.config.model.id, lambda _: None)
+    gateway = Gateway(context, model)
+    env = await asyncio.to_thread(_prepare, context, model.spec)
     stdout, stderr = bytearray(), bytearray()
-    with (stage.place / "output.txt").open("wb", buffering=0) as transcript:
+    with (context.folder / "output.txt").open("wb", buffering=0) as transcript:
 
         def keep(tail: bytearray, data: bytes) -> None:
             tail += data
@@ -55,38 +55,33 @@ async def play(stage: RolloutContext) -> RolloutResult:
                 processes.output_pipe(lambda data: keep(stdout, data)) as out,
                 processes.output_pipe(lambda data: keep(stderr, data)) as err,
             ):
-                ending = await _run(stage, gateway, env, home, given, (out, err))
-    played = RolloutResult("completed", gateway.bill, facts={"model_version": listed(gateway.versions)})
+                ending = await _run(context, gateway, env, (out, err))
+    result = RolloutResult(
+        "completed", gateway.bill, facts={"model_version": join_versions(gateway.versions)}
+    )
     if isinstance(ending, OverBudget):
-        played.outcome, played.problem = "out of budget", str(ending)
+        result.end_with("out of budget", str(ending))
     elif gateway.fault:
-        played.outcome, played.problem = (
-            "model failure",
-            Redactor(models.secrets).mask_known(scrub(gateway.fault)),
-        )
+        result.end_with("model failure", Redactor(models.secrets).mask_known(scrub(gateway.fault)))
     elif ending:
-        said = clip_middle(_text(stderr) or _text(stdout), 1000)
-        played.outcome, played.problem = (
-            "harness failure",
-            f"The command exited with {ending}. {said}".strip(),
-        )
+        output = clip_middle(_text(stderr) or _text(stdout), 1000)
+        result.end_with("harness failure", f"The command exited with {ending}. {output}".strip())
     else:
-        played.answer = _text(stdout)
-    return played
+        result.answer = _text(stdout)
+    return result
 
 
 async def _run(
-    stage: RolloutContext,
-    gateway: Gateway,
-    env: dict[str, str],
-    home: Path,
-    given: Path,
-    streams: tuple[int, int],
+    context: RolloutContext, gateway: Gateway, env: dict[str, str], streams: tuple[int, int]
 ) -> int | OverBudget:
-    """Its exit code, or the limit that it reached."""
-    command = stage.config.agent.command or ""
-    running = asyncio.create_task(stage.sandbox.run(command, env, None, [given], [home], streams=streams))
-    timer = asyncio.create_task(stage.time_is_up())
+    """Run the command, and return its exit code or the limit that it reached."""
+    command = context.config.agent.command or ""
+    readable = [Path(env["WHORL_EVAL_PROMPT_FILE"]).parent]
+    writable = [Path(env["HOME"])]
+    running = asyncio.create_task(
+        context.sandbox.run(command, env, None, readable, writable, streams=streams)
+    )
+    timer = asyncio.create_task(context.time_is_up())
     try:
         await asyncio.wait((running, timer, gateway.refusal), return_when=asyncio.FIRST_COMPLETED)
         if gateway.refusal.done():
@@ -98,49 +93,51 @@ async def _run(
         await asyncio.to_thread(_end_strays, env["WHORL_EVAL_PROMPT_FILE"])
 
 
-def _prepare(stage: RolloutContext, spec: ModelSpec, home: Path, given: Path) -> dict[str, str]:
-    """Write what it is given, and return its variables."""
+def _prepare(context: RolloutContext, spec: ModelSpec) -> dict[str, str]:
+    """Make the command's home, write the task's files, and return the command's environment variables."""
+    home = context.sandbox.scratch / "home"
     home.mkdir()
+    given = context.sandbox.scratch / "given"
     given.mkdir()
-    files = [str(_as_file(given, name, value)) for name, value in stage.attempt.variables.items()]
-    notes = [f"What the task calls `{Path(each).stem}` is in the file {each}." for each in files]
-    prompt, path = scrub("\n\n".join((*notes, stage.task.prompt))), given / "the-task.md"
+    files = [_write_variable(given, name, value) for name, value in context.attempt.variables.items()]
+    notes = [f"What the task calls `{file.stem}` is in the file {file}." for file in files]
+    prompt = scrub("\n\n".join((*notes, context.task.prompt)))
+    path = given / "the-task.md"
     path.write_bytes(prompt.encode())
     if "\0" in prompt or len(prompt.encode()) > _LONGEST_VARIABLE:
         prompt = f"Your task is in the file {path}. Read it and do it."
-    direct = ",".join(filter(None, (*map(stage.env.get, ("no_proxy", "NO_PROXY")), "127.0.0.1")))
+    no_proxy = ",".join(filter(None, (*map(context.env.get, ("no_proxy", "NO_PROXY")), "127.0.0.1")))
     return {name: str(home / folder) for name, folder in _FOLDERS.items()} | {
         "HOME": str(home),
-        "no_proxy": direct,
-        "NO_PROXY": direct,
+        "no_proxy": no_proxy,
+        "NO_PROXY": no_proxy,
         "WHORL_EVAL_PROMPT": prompt,
         "WHORL_EVAL_PROMPT_FILE": str(path),
         "WHORL_EVAL_MODEL": spec.id,
         "WHORL_EVAL_API": spec.api,
-        "WHORL_EVAL_THINKING": stage.config.model.thinking or "",
+        "WHORL_EVAL_THINKING": context.config.model.thinking or "",
         "WHORL_EVAL_WINDOW": str(spec.context_window),
     }
 
 
-def _as_file(folder: Path, name: str, value: Any) -> Path:
-    if isinstance(value, bytes):
-        suffix, data = "bin", value
-    elif isinstance(value, str):
-        suffix, data = "txt", scrub(value).encode()
-    else:
+def _write_variable(folder: Path, name: str, value: Any) -> Path:
+    path = folder / f"{name}.{'bin' if isinstance(value, bytes) else 'txt'}"
+    if not isinstance(value, bytes | str):
+        path = path.with_suffix(".json")
         try:
-            suffix, data = "json", scrub(json.dumps(value, ensure_ascii=False, indent=1)).encode()
+            value = json.dumps(value, ensure_ascii=False, indent=1)
         except (TypeError, ValueError) as error:
             raise UsageError(f"`{name}` cannot be given to another harness as a file: {error}.") from None
-    (path := folder / f"{name}.{suffix}").write_bytes(data)
+    path.write_bytes(value if isinstance(value, bytes) else scrub(value).encode())
     return path
 
 
 def _end_strays(prompt_file: str) -> None:
-    """Harnesses run their tools in sessions of their own, where these would go on working past a limit."""
+    """Kill the tools that a harness ran in process sessions of their own, which would work past a limit."""
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            if (process := psutil.Process(pid)).environ().get("WHORL_EVAL_PROMPT_FILE") == prompt_file:
+            process = psutil.Process(pid)
+            if process.environ().get("WHORL_EVAL_PROMPT_FILE") == prompt_file:
                 process.kill()
 
 

@@ -13,7 +13,7 @@ from aiohttp import web
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.spend import Bill
 from whorl.lab.players.context import RolloutContext
-from whorl.lab.players.meter import Meter
+from whorl.lab.players.meter import CallMeter
 from whorl.models.faults import http_fault
 from whorl.models.http import HttpClient, Response
 from whorl.models.model import Model
@@ -29,31 +29,34 @@ _ROUTES: dict[Api, tuple[str, str]] = {
 }
 """How each protocol's paths end, and where it takes its key. The key opens nothing else."""
 _COUNTING = ("/input_tokens", "/count_tokens", ":countTokens")
-_KEYS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
-_HOP = ("host", "connection", "keep-alive", "content-length", "transfer-encoding", "content-encoding")
-_NOT_SENT = (*_KEYS, *_HOP, "accept-encoding", "expect", "te", "upgrade", "content-type")
+_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_HOP_BY_HOP = ("host", "connection", "keep-alive", "content-length", "transfer-encoding", "content-encoding")
+_NOT_SENT = (*_KEY_HEADERS, *_HOP_BY_HOP, "accept-encoding", "expect", "te", "upgrade", "content-type")
 _RETURNED = ("content-type", "retry-after", "retry-after-ms", "x-should-retry", "request-id", "x-request-id")
 _LARGEST_REQUEST = 1 << 28
 
 
 class Gateway:
-    def __init__(self, stage: RolloutContext, model: Model | RemoteModel) -> None:
-        self._stage, self._model, self._client = stage, model, HttpClient()
-        self._settled, self._calls = Bill(), set[Meter]()
+    def __init__(self, context: RolloutContext, model: Model | RemoteModel) -> None:
+        self._context = context
+        self._model = model
+        self._client = HttpClient()
+        self._finished_calls = Bill()
+        self._open_calls: set[CallMeter] = set()
         self.token = f"whorl-{secrets.token_hex(16)}"
         self.refusal: asyncio.Future[OverBudget] = asyncio.get_running_loop().create_future()
         """Why the first call that went over a limit was refused."""
         self.fault: str | None = None
-        """Of the latest call, if it failed at the provider."""
+        """Why the latest call failed at the provider, if it did."""
         self.versions: set[str] = set()
 
     @property
     def bill(self) -> Bill:
-        return sum((each.bill for each in self._calls), self._settled)
+        return sum((meter.bill for meter in self._open_calls), self._finished_calls)
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[str]:
-        """Gives the base address, as the SDK of the model's protocol takes it."""
+        """Serve on a local port, and give the base address as the SDK of the model's protocol takes it."""
         app = web.Application(client_max_size=_LARGEST_REQUEST)
         app.router.add_route("*", "/{path:.*}", self._handle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
@@ -67,40 +70,43 @@ class Gateway:
             await self._client.close()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        given = [request.query.get("key", ""), *(request.headers.get(name, "") for name in _KEYS)]
-        if self.token not in (each.removeprefix("Bearer ") for each in given):
+        given = [request.query.get("key", ""), *(request.headers.get(name, "") for name in _KEY_HEADERS)]
+        if self.token not in (key.removeprefix("Bearer ") for key in given):
             return _refuse(401, "Give WHORL_EVAL_TOKEN as the key.")
-        routes = ((api, re.search(f"{ends}$", request.path)) for api, (ends, _) in _ROUTES.items())
-        route = next(((api, found[0]) for api, found in routes if found), None)
+        route = _route_of(request.path)
         if not route or request.method != "POST":
             return _refuse(404, "Whorl's gateway serves only calls to the model.")
         try:
-            body, size = {**json.loads(data := await request.read())}, len(data)
+            data = await request.read()
+            body = {**json.loads(data)}
         except (ValueError, TypeError, RecursionError):
             return _refuse(400, "The request is not a JSON object.")
         api, ending = route
         if ending.endswith(_COUNTING):  # which is free
-            return await self._forward(request, ending, body, Meter(self._model.spec, api, 0))
+            return await self._forward(request, ending, body, CallMeter(self._model.spec, api, 0))
         if self.bill.calls:  # The tools that the last reply called have run.
-            await self._stage.checkpoint(self.bill)
-        if reason := self._stage.exceeded(self.bill):
+            await self._context.checkpoint(self.bill)
+        if reason := self._context.exceeded(self.bill):
             if not self.refusal.done():
                 self.refusal.set_result(reason)
             return _refuse(402, str(reason))
-        self._calls.add(meter := Meter(self._model.spec, api, size))
+        meter = CallMeter(self._model.spec, api, len(data))
+        self._open_calls.add(meter)
         try:
             return await self._forward(request, ending, body, meter)
         finally:
             meter.close()
-            self._calls.remove(meter)
-            self._settled += meter.bill
+            self._open_calls.remove(meter)
+            self._finished_calls += meter.bill
             self.versions.add(meter.version)
             self.fault = meter.fault
 
     async def _forward(
-        self, request: web.Request, ending: str, body: Json, meter: Meter
+        self, request: web.Request, ending: str, body: Json, meter: CallMeter
     ) -> web.StreamResponse:
-        spec, access, reply = self._model.spec, Access(), web.StreamResponse()
+        spec = self._model.spec
+        access = Access()
+        reply = web.StreamResponse()
         query = urlencode([pair for pair in request.query.items() if pair[0] != "key"])
         url = f"{_address(spec, meter.api, ending)}?{query}".removesuffix("?")
         if meter.api != "google-generative-ai":
@@ -119,8 +125,10 @@ class Gateway:
                         await _relay(request, response, reply, meter, hides_usage)
                         return reply
                     text = access.redact(await response.text())
-                is_stale = may_renew and response.status == 401
-                if not is_stale or access == (access := await self._model.access(refused=access)):
+                refused = access
+                if may_renew and response.status == 401:
+                    access = await self._model.access(refused=refused)
+                if access == refused:
                     break
             meter.fault = http_fault(response.status, text, response.headers).message
             return web.Response(status=response.status, body=text.encode(), headers=reply.headers)
@@ -133,8 +141,16 @@ class Gateway:
             return reply
 
 
+def _route_of(path: str) -> tuple[Api, str] | None:
+    """Return the protocol that a path belongs to, and the end of the path that says what is asked."""
+    for api, (pattern, _) in _ROUTES.items():
+        if ending := re.search(f"{pattern}$", path):
+            return api, ending[0]
+    return None
+
+
 async def _relay(
-    request: web.Request, response: Response, reply: web.StreamResponse, meter: Meter, hides_usage: bool
+    request: web.Request, response: Response, reply: web.StreamResponse, meter: CallMeter, hides_usage: bool
 ) -> None:
     async def send(data: bytes) -> None:
         with contextlib.suppress(ConnectionError):  # the harness's, which is no fault of the provider's
@@ -151,7 +167,7 @@ async def _relay(
 
 
 def _ask_for_usage(spec: ModelSpec, body: Json) -> bool:
-    """Whether the harness had not. Then it may not expect the event with no choices that this adds."""
+    """Ask for usage in a stream, and return whether the harness had not, and so may not expect its event."""
     options = body.get("stream_options")
     options = options if isinstance(options, dict) else {}
     can_be_asked = body.get("stream") and spec.compat.get("supportsUsageInStreaming", True)
@@ -161,8 +177,8 @@ def _ask_for_usage(spec: ModelSpec, body: Json) -> bool:
 
 
 def _without_usage(events: list[str]) -> bytes:
-    kept = (each for each in events if not re.search(r'"choices":\s*\[\s*]', each))
-    return "".join("data: {}\n\n".format(each.replace("\n", "\ndata: ")) for each in kept).encode()
+    kept = (event for event in events if not re.search(r'"choices":\s*\[\s*]', event))
+    return "".join("data: {}\n\n".format(event.replace("\n", "\ndata: ")) for event in kept).encode()
 
 
 def _address(spec: ModelSpec, api: Api, ending: str) -> str:
@@ -180,6 +196,6 @@ def _headers(request: web.Request, spec: ModelSpec, api: Api, access: Access) ->
 
 
 def _refuse(status: int, message: str) -> web.Response:
-    """In a shape that the SDKs of all four protocols read."""
+    """Return an error in a shape that the SDKs of all four protocols read."""
     error = {"type": "whorl_gateway", "code": status, "message": message}
     return web.json_response({"type": "error", "error": error}, status=status)

@@ -18,18 +18,22 @@ from whorl.models.sse import EventParser
 from whorl.models.wire import Json, ProviderFault
 
 _UNREADABLE = (ProviderFault, ValueError, TypeError, AttributeError, LookupError, RecursionError)
-"""What to make of an odd reply is for the harness to decide."""
+"""Errors from an odd reply. They are ignored, since what to make of it is for the harness to decide."""
 
 
-class Meter:
+class CallMeter:
     def __init__(self, spec: ModelSpec, api: Api, request_bytes: int) -> None:
-        self.api, self._spec, self._prompt = api, spec, request_bytes // 4
-        self._draft, self._parser = Draft(lambda _: None), EventParser()
-        self._began, self._ended = time.monotonic(), 0.0
+        self.api = api
+        self._spec = spec
+        self._prompt_tokens = request_bytes // 4  # an estimate
+        self._draft = Draft(lambda _: None)
+        self._parser = EventParser()
+        self._began = time.monotonic()
+        self._ended = 0.0
         self.fault: str | None = None
 
     def feed(self, chunk: bytes) -> list[str]:
-        """Returns the events that this completes."""
+        """Read a chunk of the reply, and return the events that it completes."""
         return self._read(self._parser.feed(chunk))
 
     def finish(self) -> list[str]:
@@ -46,12 +50,13 @@ class Meter:
 
     @property
     def bill(self) -> Bill:
-        """So far. As for Whorl's own calls, what the provider has not counted is estimated."""
+        """What the call has spent so far. What the provider has not counted is estimated."""
         draft = self._draft
-        usage, cost = draft.usage, draft.cost
+        usage = draft.usage
+        cost = draft.cost
         output = tokens.estimate_text("".join(piece for part in draft.parts for piece in part.pieces))
         if not usage.total and (output or (self._ended and not self.fault)):
-            usage = Usage(self._prompt, output, estimated=True)
+            usage = Usage(self._prompt_tokens, output, estimated=True)
         elif draft.ending is None and output > usage.output:
             usage = replace(usage, output=output, estimated=True)
         if cost is None and self._spec.price:

@@ -1,4 +1,4 @@
-"""A session inside a rollout's walls, with a home and a harness of its own."""
+"""A session inside a rollout's sandbox, with a home and a harness of its own."""
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -17,6 +17,7 @@ from whorl.server.host.open_request import OpenRequest
 from whorl.server.host.session import Session
 
 _SHARED = ("models", "auth", "cache", "weights")
+"""The parts of the user's home that the session uses too."""
 
 
 @contextlib.asynccontextmanager
@@ -27,14 +28,14 @@ async def session(
     model: Model,
     flags: dict[str, Any],
     harness: bytes,
-    place: Path,
+    log_folder: Path,
     features: Sequence[type[Feature]] = (),
 ) -> AsyncIterator[Session]:
-    """Its log goes to `place`."""
+    """Open a session that starts with the ledger `harness`, and shares the zygote and models of `lender`."""
 
-    class Walled(Feature, KernelRole, AccessRole):
+    class Sandboxed(Feature, KernelRole, AccessRole):
         def confine(self, start: Start) -> Start:
-            return sandbox.around(start)
+            return sandbox.confine(start)
 
         def conceals(self, path: Path) -> bool:
             """The user's own AGENTS.md is no part of a task."""
@@ -42,20 +43,20 @@ async def session(
 
     home = Home(sandbox.scratch / "home")
     vars(home).update({name: getattr(lender.home, name) for name in _SHARED})
-    host = Host(home, features=(*FEATURES[:-1], Walled, *features, FEATURES[-1]), lender=lender)
+    host = Host(home, features=(*FEATURES[:-1], Sandboxed, *features, FEATURES[-1]), lender=lender)
     home.harness.mkdir()
     (home.harness / "global.jsonl").write_bytes(harness)
     (sandbox.scratch / "tmp").mkdir()
-    opening = OpenRequest(
+    request = OpenRequest(
         cwd=str(sandbox.workspace),
         env={**env, "WHORL_HOME": home.location, "TMPDIR": str(sandbox.scratch / "tmp")},
-        session_dir=str(place),
+        session_dir=str(log_folder),
         one_shot=True,
         model=model.id,
         thinking=model.thinking,
         flags=flags,
     )
     try:
-        yield await host.open(opening)
+        yield await host.open(request)
     finally:
         await host.close()

@@ -1,150 +1,102 @@
 """A rollout by Whorl: a real session, with a home of its own."""
 
 import asyncio
-import contextlib
 import shutil
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from whorl.agent.feature import Feature
 from whorl.agent.roles import AccessRole, KernelRole
 from whorl.agent.turn import Turn
 from whorl.core.errors import OverBudget
-from whorl.core.log import lines
-from whorl.core.log.entries import CellResult, Entry, Halt, Input, ModelCall, Violation
-from whorl.core.log.store import folder_of
+from whorl.core.log.entries import Halt
 from whorl.core.tasks import stop
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.conversation.retries import Outage
-from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
-from whorl.features.subagents.registry import Reported, Spawned, Woken
 from whorl.kernel.process import Kernel
 from whorl.lab.config import Config
 from whorl.lab.players import sandboxed_session
 from whorl.lab.players.context import RolloutContext, RolloutResult
-from whorl.lab.results.row import listed
+from whorl.lab.results import logs
 from whorl.server.host.session import Outcome, Session
 
 _DEFAULTS = {"checkpoints": False, "discoverSkills": False, "autoRefine": False}
-"""So that nothing of the user's, and no call that was not asked for, is in a result."""
-_GATED = {"autonomous": True} | dict.fromkeys(
-    ("autonomousMaxTurns", "autonomousMaxTokens", "autonomousTimeoutMs"), 10**12
-)
-"""The limits are the evaluation's, and not those that autonomous mode has by default."""
+"""Settings that keep the user's own things, and calls that were not asked for, out of a result."""
+_AUTONOMOUS_LIMITS = ("autonomousMaxTurns", "autonomousMaxTokens", "autonomousTimeoutMs")
+_GATED = {"autonomous": True} | dict.fromkeys(_AUTONOMOUS_LIMITS, 10**12)
+"""Settings for a rollout with gates. The evaluation's limits hold, and not those of autonomous mode."""
 _LONG_OUTAGE = 0.1
-"""As a share of the time allowed."""
+"""The share of the time allowed that an outage must take for running out of time to be the model's fault."""
 
 
 def flags(config: Config) -> dict[str, Any]:
+    """Return the settings of a rollout's session."""
     gates = _GATED | {"autonomousGates": list(config.agent.gates)} if config.agent.gates else {}
     return _DEFAULTS | gates | config.agent.settings
 
 
-async def play(stage: RolloutContext) -> RolloutResult:
-    config, model, features = stage.config, stage.config.model, (_proctor(stage), *stage.attempt.features)
+async def play(context: RolloutContext) -> RolloutResult:
+    model = context.config.model
+    settings = flags(context.config)
+    features = (_limits_and_checkpoints(context), *context.attempt.features)
     async with sandboxed_session.session(
-        stage.lender, stage.env, stage.sandbox, model, flags(config), stage.harness, stage.place, features
+        context.host, context.env, context.sandbox, model, settings, context.harness, context.folder, features
     ) as session:
-        outcome = await _work(session, stage)
-    learned = session.agent.home.harness
-    if any(
-        each.stat().st_size > len(stage.harness) or each.parent.name == "projects"
-        for each in learned.rglob("*.jsonl")
-    ):
-        await asyncio.to_thread(shutil.copytree, learned, stage.place / "harness")
-    facts, violations = await asyncio.to_thread(_facts, session.agent.log.path, model.id)
-    played = RolloutResult("completed", session.agent.bill, facts=facts)
+        outcome = await _do_task(session, context)
+    store = session.agent.home.harness
+    ledgers = store.rglob("*.jsonl")
+    if any(path.stat().st_size > len(context.harness) or path.parent.name == "projects" for path in ledgers):
+        await asyncio.to_thread(shutil.copytree, store, context.folder / "harness")  # it learned something
+    facts, violations = await asyncio.to_thread(logs.facts, session.agent.log.path, model.id)
+    result = RolloutResult("completed", session.agent.bill, facts=facts)
     if violations:
-        played.outcome, played.problem = "violation", violations[0]
+        result.end_with("violation", violations[0])
     elif outcome.status == "finished":
-        played.answer = outcome.text
+        result.answer = outcome.text
     elif outcome.status == "limit":
-        played.outcome, played.problem = "out of budget", outcome.text
+        result.end_with("out of budget", outcome.text)
     else:
         is_ours = outcome.status == "interrupted" or outcome.cause == "internal"
-        played.outcome, played.problem = "harness failure" if is_ours else "model failure", outcome.text
-    return played
+        result.end_with("harness failure" if is_ours else "model failure", outcome.text)
+    return result
 
 
-async def _work(session: Session, stage: RolloutContext) -> Outcome:
-    agent, variables, answered = session.agent, stage.attempt.variables, list[Outcome]()
+async def _do_task(session: Session, context: RolloutContext) -> Outcome:
+    agent = session.agent
+    answered: Outcome | None = None
 
-    async def keep_time() -> None:
-        halt, troubles = Halt.of(await stage.time_is_up()), agent.log.fold(Outage).troubles
+    async def stop_on_time() -> None:
+        nonlocal answered
+        halt = Halt.of(await context.time_is_up())
+        troubles = agent.log.fold(Outage).troubles
         lost = agent.clock.now() - (troubles.since or float("inf"))
-        if lost >= _LONG_OUTAGE * stage.config.limits.seconds:
-            faults = " ".join(f"{name}: {each.fault.message}" for name, each in troubles.by_model.items())
+        if lost >= _LONG_OUTAGE * context.config.limits.seconds:
+            faults = " ".join(f"{name}: {last.fault.message}" for name, last in troubles.by_model.items())
             halt = Halt("failed", f"Time ran out after {lost:.0f} s of failed calls. {faults}", "outage")
-        if not (agent.busy or agent.children or (turn := agent.log.fold(Turn)).halt or turn.answer is None):
-            answered.append(Outcome("finished", turn.answer))  # and only a background job kept it open
+        turn = agent.log.fold(Turn)
+        if not (agent.busy or agent.children or turn.halt or turn.answer is None):
+            answered = Outcome("finished", turn.answer)  # and only a background job kept it open
         await agent.interrupt(even_at_rest=True, why=halt)
 
+    variables = context.attempt.variables
     notes = [await agent.feature(Attachments).bind_objects(variables)] if variables else []
-    await session.send("\n\n".join((*notes, stage.task.prompt)))
-    timer = asyncio.create_task(keep_time())
+    await session.send("\n\n".join((*notes, context.task.prompt)))
+    timer = asyncio.create_task(stop_on_time())
     try:
         outcome = await session.wait()
-        return answered[0] if answered else outcome
+        return answered or outcome
     finally:
         await stop(timer)
 
 
-def _proctor(stage: RolloutContext) -> type[Feature]:
-    class Proctor(Feature, KernelRole, AccessRole):
+def _limits_and_checkpoints(context: RolloutContext) -> type[Feature]:
+    class LimitsAndCheckpoints(Feature, KernelRole, AccessRole):
         def forbids_call(self, model: str) -> OverBudget | None:
             agent = self.agent
-            if stage.config.limits.cost and not agent.models.is_priced(model):
+            if context.config.limits.cost and not agent.models.is_priced(model):
                 return OverBudget(f"The limit on cost cannot be kept with {model}, whose price is unknown.")
-            return None if agent.parent else stage.exceeded(agent.bill, agent.limits.calls_in_flight)
+            return None if agent.parent else context.exceeded(agent.bill, agent.limits.calls_in_flight)
 
         async def after_cell(self, kernel: Kernel, cell: int) -> None:
-            await stage.checkpoint(self.agent.root.bill)
+            await context.checkpoint(self.agent.root.bill)
 
-    return Proctor
-
-
-def _facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
-    """Of the whole tree, from its logs; and its violations."""
-    began, last = lines.read_header(root).time, 0.0
-    statuses, requests, violations = list[str](), 0, list[str]()
-    models, versions = set[str](), set[str]()
-    seen: dict[type[Entry], set[str]] = {HarnessShown: set(), HarnessUsed: set()}
-    at_work, stretches, births = dict[str, float](), list[tuple[float, float]](), list[float]()
-    for path in (root, *(folder_of(root) / "agents").glob("*.jsonl")):
-        for entry in entries(path):
-            last = max(last, moment := round(entry.time - began, 3))
-            match entry:
-                case CellResult():
-                    statuses.append(entry.status)
-                case Input(source="user") if path == root:
-                    requests += 1
-                case ModelCall() if entry.usage.total:
-                    models.add(entry.model)
-                    versions.add(entry.version * (entry.model == model))
-                case Violation():
-                    violations.append(entry.detail)
-                case HarnessShown() | HarnessUsed():
-                    seen[type(entry)].update(each.partition("/")[2] for each in entry.entries)
-                case Spawned() | Woken():
-                    at_work[entry.child] = moment
-                    births += [moment] * isinstance(entry, Spawned)
-                case Reported() if entry.child in at_work:
-                    stretches.append((at_work.pop(entry.child), moment))
-    return {
-        "model_version": listed(versions),
-        "other_models": sorted(models - {model}),
-        "cells": len(statuses),
-        "tool_failures": len(statuses) - statuses.count("ok"),
-        "interventions": max(0, requests - 1),
-        "agents": sorted((*stretches, *((each, last) for each in at_work.values()))),
-        "births": sorted(births),
-        "subagents": len(births),
-        "shown": sorted(seen[HarnessShown]),
-        "used": sorted(seen[HarnessUsed]),
-    }, violations
-
-
-def entries(path: Path) -> Iterator[Entry]:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        yield from filter(None, map(lines.decode, file))
+    return LimitsAndCheckpoints

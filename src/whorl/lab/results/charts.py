@@ -2,7 +2,8 @@
 
 import io
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -12,13 +13,15 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from whorl.lab.results import stats
 from whorl.lab.results.row import Row
 
-_INK, _LINE, _OTHER = "#010203", "#3b7dd8", "#d9822b"
-_STEPS, _MOST_DRAWN = 120, 60
+_INK = "#010203"  # stands for the page's own text colour
+_BLUE = "#3b7dd8"
+_ORANGE = "#d9822b"
+_STEPS = 120
+_MOST_DRAWN = 60
+_MARGIN = 1.03
+_INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
 _UNITS = {"tokens": "Tokens a rollout", "cost": "Dollars a rollout", "seconds": "Seconds a rollout"}
-_STYLE = {
-    **dict.fromkeys(
-        ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color"), _INK
-    ),
+_STYLE = dict.fromkeys(_INKED, _INK) | {
     "svg.fonttype": "none",
     "font.size": 9,
     "axes.spines.top": False,
@@ -29,83 +32,58 @@ _STYLE = {
 }
 
 
-def all_of(rows: list[Row]) -> dict[str, str]:
-    """By title. A chart with nothing to show is left out."""
+def draw_all(rows: list[Row]) -> dict[str, str]:
+    """Return the charts by title. One with nothing to show is left out."""
     charts = {}
     for unit in _UNITS:
-        ends = [getattr(each.curve[-1], unit) for each in rows if each.curve]
+        ends = [getattr(row.curve[-1], unit) for row in rows if row.curve]
         if ends and None not in ends and max(ends):
-            charts[f"Score against {unit.replace('seconds', 'time')}"] = _svg(
-                unit, _scores, rows, unit, max(ends)
-            )
-    charts["Growth of the agent tree"] = _svg("growth", _agents, rows, True)
-    charts["Agents at work at once"] = _svg("concurrency", _agents, rows, False)
+            title = f"Score against {unit.replace('seconds', 'time')}"
+            charts[title] = _svg(unit, _draw_scores, rows, unit, max(ends))
+    charts["Growth of the agent tree"] = _svg("growth", _draw_agents, rows, True)
+    charts["Agents at work at once"] = _svg("concurrency", _draw_agents, rows, False)
     return charts
 
 
 def _svg(name: str, draw: Callable[..., None], *data: object) -> str:
+    text = io.StringIO()
+    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with rc_context(_STYLE | {"svg.hashsalt": name}):  # type: ignore[arg-type]
         figure = Figure(figsize=(4.2, 2.8), layout="constrained")
         draw(figure.subplots(), *data)
-        figure.savefig(
-            text := io.StringIO(),
-            format="svg",
-            transparent=True,
-            metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")),
-        )
+        figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)
     return "<svg" + text.getvalue().partition("<svg")[2].replace(_INK, "currentColor")
 
 
-def _scores(axes: Axes, rows: list[Row], unit: str, most: float) -> None:
-    grid = [most * 1.03 * step / _STEPS for step in range(_STEPS + 1)]
+def _draw_steps(axes: Axes, points: Sequence[tuple[float, float]], color: str, **style: Any) -> None:
+    axes.step(*zip(*points, strict=True), where="post", color=color, **style)
+
+
+def _draw_scores(axes: Axes, rows: list[Row], unit: str, most: float) -> None:
     for row in rows[:: max(1, len(rows) // _MOST_DRAWN)]:
-        points = [(0, 0.0), *((getattr(each, unit), each.score) for each in row.curve)]
-        axes.step(
-            *zip(*points, strict=True),
-            where="post",
-            color=_LINE,
-            alpha=0.18,
-            linewidth=0.8,
-            marker="o",
-            markevery=[-1],
-            markersize=3,
-        )
-    mean = [statistics.fmean(stats.means_at(rows, unit, amount).values()) for amount in grid]
-    axes.step(grid, mean, where="post", color=_LINE, linewidth=2.2)
-    axes.set(xlabel=_UNITS[unit], ylabel="Score", xlim=(0, grid[-1]))
+        points = [(0, 0.0), *((getattr(point, unit), point.score) for point in row.curve)]
+        _draw_steps(axes, points, _BLUE, alpha=0.18, linewidth=0.8, marker="o", markevery=[-1], markersize=3)
+    amounts = [most * _MARGIN * step / _STEPS for step in range(_STEPS + 1)]
+    mean = [(amount, statistics.fmean(stats.means_at(rows, unit, amount).values())) for amount in amounts]
+    _draw_steps(axes, mean, _BLUE, linewidth=2.2)
+    axes.set(xlabel=_UNITS[unit], ylabel="Score", xlim=(0, amounts[-1]))
     axes.set_ylim(min(axes.get_ylim()[0], -0.03), max(axes.get_ylim()[1], 1.03))
     axes.xaxis.set_major_locator(MaxNLocator(5))
     if unit == "tokens":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _agents(axes: Axes, rows: list[Row], is_growth: bool) -> None:
-    """The root counts as one."""
-    most = max(max(each.seconds.get("wall", 0) for each in rows), 0.001)
-    for row in sorted(rows, key=lambda each: -each.subagents)[:_MOST_DRAWN]:
-        steps = (
-            [(born, number) for number, born in enumerate(row.births, 1)]
-            if is_growth
-            else stats.concurrency(row.agents)
-        )
-        steps = [
-            (0, 0),
-            *steps,
-            (
-                max([row.seconds.get("wall", 0), *(moment for moment, _ in steps)]),
-                steps[-1][1] if steps else 0,
-            ),
-        ]
-        axes.step(
-            [x for x, _ in steps],
-            [1 + y for _, y in steps],
-            where="post",
-            color=_OTHER,
-            alpha=0.6,
-            linewidth=1.2,
-        )
-    axes.set(
-        xlabel="Seconds", ylabel="Agents so far" if is_growth else "Agents at work", xlim=(0, most * 1.03)
-    )
+def _draw_agents(axes: Axes, rows: list[Row], is_growth: bool) -> None:
+    """Draw how many agents have been spawned so far, or else how many are at work. The root counts as one."""
+    for row in sorted(rows, key=lambda row: -row.subagents)[:_MOST_DRAWN]:
+        spawned = [(moment, number) for number, moment in enumerate(row.births, 1)]
+        subagents = [(0, 0), *(spawned if is_growth else stats.concurrency(row.agents))]
+        points = [(moment, 1 + number) for moment, number in subagents]
+        last_moment, last_number = points[-1]
+        points.append((max(row.seconds.get("wall", 0), last_moment), last_number))
+        _draw_steps(axes, points, _ORANGE, alpha=0.6, linewidth=1.2)
+    longest = max(0.001, *(row.seconds.get("wall", 0) for row in rows))
+    label = "Agents so far" if is_growth else "Agents at work"
+    axes.set(xlabel="Seconds", ylabel=label, xlim=(0, longest * _MARGIN))
     axes.set_ylim(0, max(axes.get_ylim()[1], 2))
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))

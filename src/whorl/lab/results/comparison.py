@@ -1,6 +1,8 @@
 """How two evaluations of the same tasks differ."""
 
 import statistics
+from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -15,7 +17,7 @@ from whorl.lab.results.summary import Versions, versions
 
 
 class Comparison(Struct, frozen=True):
-    """Each difference is the second's less the first's, task by task."""
+    """Two evaluations, compared task by task. Each difference is the second's less the first's."""
 
     tasks: int
     first: float
@@ -42,55 +44,53 @@ class Comparison(Struct, frozen=True):
         return "\n".join((*lines, *self.notes))
 
 
-def paired(first: list[Row], second: list[Row], notes: list[str] | None = None) -> Comparison:
-    """Of rows for the same tasks."""
-    (a, b), spent = (
-        map(stats.means, (first, second)),
-        [stats.means(each, lambda row: row.tokens.get("total", 0)) for each in (first, second)],
-    )
-    differences = [b[task] - a[task] for task in a]
+def paired(first: list[Row], second: list[Row], notes: Sequence[str] = ()) -> Comparison:
+    """Compare two sets of rows for the same tasks."""
+    old_scores, new_scores = map(stats.means, (first, second))
+    old_tokens, new_tokens = (stats.means(rows, lambda row: row.total_tokens) for rows in (first, second))
+    differences = [new_scores[task] - score for task, score in old_scores.items()]
     return Comparison(
-        len(a),
-        statistics.fmean(a.values()),
-        statistics.fmean(b.values()),
-        stats.estimate(differences),
-        stats.estimate(spent[1][task] - spent[0][task] for task in a),
-        sum(each > 0 for each in differences),
-        sum(each < 0 for each in differences),
-        notes or [],
-        judge(differences),
-        (versions(first), versions(second)),
+        tasks=len(old_scores),
+        first=statistics.fmean(old_scores.values()),
+        second=statistics.fmean(new_scores.values()),
+        difference=stats.estimate(differences),
+        tokens=stats.estimate(new_tokens[task] - tokens for task, tokens in old_tokens.items()),
+        better=sum(difference > 0 for difference in differences),
+        worse=sum(difference < 0 for difference in differences),
+        notes=list(notes),
+        test=judge(differences),
+        versions=(versions(first), versions(second)),
     )
 
 
 def compare(first: ResultsFolder, second: ResultsFolder) -> Comparison:
-    manifests, rows = [each.manifest() for each in (first, second)], [each.rows() for each in (first, second)]
-    ours, theirs = (
-        {(row.task, each["tasks"].get(row.task)) for row in own}
-        for each, own in zip(manifests, rows, strict=True)
-    )
-    if not (shared := {task for task, _ in ours & theirs}):
-        raise UsageError(
-            f"{first.folder} and {second.folder} have no finished task in common, with the same content."
+    """Compare two evaluations on the tasks that both have finished, with the same content."""
+    old, new = first.manifest(), second.manifest()
+    old_rows, new_rows = first.rows(), second.rows()
+    old_tasks = {(row.task, old["tasks"].get(row.task)) for row in old_rows}
+    new_tasks = {(row.task, new["tasks"].get(row.task)) for row in new_rows}
+    shared = {task for task, _ in old_tasks & new_tasks}
+    if not shared:
+        problem = "have no finished task in common, with the same content"
+        raise UsageError(f"{first.folder} and {second.folder} {problem}.")
+    notes = []
+    if left := sorted({task for task, _ in old_tasks ^ new_tasks}):
+        notes.append(
+            f"Left out, as not in both or not the same: {', '.join(left[:20])} ({len(left):,} in all)."
         )
-    left = {task for task, _ in ours ^ theirs}
-    notes = [
-        f"Left out, as not in both or not the same: {', '.join(sorted(left)[:20])} ({len(left):,} in all)."
-    ] * bool(left)
-    a, b = (
-        each["config"]
-        | each["config"]["run"]
-        | {name: each.get(name) for name in ("weights", "harness", "skills")}
-        for each in manifests
+    notes.append(f"They differ in: {', '.join(_differing_settings(old, new)) or 'no setting'}.")
+    old_rows = [row for row in old_rows if row.task in shared]
+    new_rows = [row for row in new_rows if row.task in shared]
+    return paired(old_rows, new_rows, notes)
+
+
+def _differing_settings(*manifests: dict[str, Any]) -> list[str]:
+    digests = ("weights", "harness", "skills")
+    old, new = (
+        manifest["config"] | manifest["config"]["run"] | {name: manifest.get(name) for name in digests}
+        for manifest in manifests
     )
-    differing = [
-        name
-        for name in ("model", "weights", "agent", "limits", "harness", "skills", *SCORING_KEYS)
-        if a[name] != b[name] and (name != "weights" or (a[name] and b[name]))  # not all record them
-    ]
-    notes.append(f"They differ in: {', '.join(differing) or 'no setting'}.")
-    return paired(
-        [each for each in rows[0] if each.task in shared],
-        [each for each in rows[1] if each.task in shared],
-        notes,
-    )
+    names = ["model", "weights", "agent", "limits", "harness", "skills", *SCORING_KEYS]
+    if not (old["weights"] and new["weights"]):  # not all evaluations record them
+        names.remove("weights")
+    return [name for name in names if old[name] != new[name]]

@@ -1,5 +1,6 @@
-"""A rollout's row, and the folder that holds an evaluation."""
+"""The folder that holds an evaluation: run.json, results.jsonl and each rollout's files."""
 
+import codecs
 import contextlib
 import json
 import os
@@ -18,12 +19,12 @@ from whorl.lab.tasks.task import digest_of
 
 VERSION = 1
 SCORING_KEYS = ("isolate", "retries", "grader_seconds", "checkpoints")
-"""Those of `[run]` that can move a score."""
+"""The keys of `[run]` that can change a score."""
 
 
 @contextlib.contextmanager
 def locked(folder: Path, holder: str = "evaluation") -> Iterator[None]:
-    """It is made if need be."""
+    """Hold a lock on a folder, which is made if need be. Raises `UsageError` if another process has it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = os.open(folder, os.O_RDONLY)
@@ -40,57 +41,48 @@ def locked(folder: Path, holder: str = "evaluation") -> Iterator[None]:
 class ResultsFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = Path(os.path.realpath(folder))
-        self._rows, self._manifest = self.folder / "results.jsonl", self.folder / "run.json"
+        self._rows = self.folder / "results.jsonl"
+        self._manifest = self.folder / "run.json"
 
     def rollout_folder(self, task: str, repeat: int) -> Path:
-        """Of one rollout's files."""
         name = re.sub(r"[^A-Za-z0-9_-]", "_", task)[:60]
-        return (
-            self.folder / "rollouts" / f"{name if name == task else f'{name}-{digest_of(task)[:8]}'}.{repeat}"
-        )
+        if name != task:
+            name += f"-{digest_of(task)[:8]}"
+        return self.folder / "rollouts" / f"{name}.{repeat}"
 
     def manifest(self) -> dict[str, Any]:
-        try:
-            found: dict[str, Any] = json.loads(decode(self._manifest.read_bytes()))
-            if found["version"] > VERSION:
-                raise UsageError(
-                    f"{self.folder} was written by a later version of Whorl. Upgrade to open it."
-                )
-            return found
-        except (OSError, ValueError, KeyError, TypeError):
-            raise UsageError(
-                f"{self.folder} does not hold an evaluation: it has no readable run.json."
-            ) from None
+        """Return the contents of run.json. Raises `UsageError`."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            manifest: dict[str, Any] = json.loads(decode(self._manifest.read_bytes()))
+            if manifest["version"] <= VERSION:
+                return manifest
+            raise UsageError(f"{self.folder} was written by a later version of Whorl. Upgrade to open it.")
+        raise UsageError(f"{self.folder} does not hold an evaluation: it has no readable run.json.")
 
     def rows(self) -> list[Row]:
-        found: dict[tuple[str, int], Row] = {}
-        *whole, _ = (
-            self._rows.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n")
-            if self._rows.exists()
-            else [b""]
-        )
-        for number, line in enumerate(whole, 1):
+        """Return the latest row of each rollout, in order. A last line that is not whole is left out."""
+        data = self._rows.read_bytes().removeprefix(codecs.BOM_UTF8) if self._rows.exists() else b""
+        latest: dict[tuple[str, int], Row] = {}
+        for number, line in enumerate(data.split(b"\n")[:-1], 1):
             try:
-                row = msgspec.json.decode(line, type=Row) if line.strip() else None
+                if line.strip():
+                    row = msgspec.json.decode(line, type=Row)
+                    latest[row.task, row.repeat] = row
             except ValueError as error:
-                raise UsageError(
-                    f"{self._rows}, line {number}: {error}. Delete the line to run that rollout again."
-                ) from None
-            found |= {(row.task, row.repeat): row} if row else {}
-        return sorted(found.values(), key=lambda each: (each.task, each.repeat))
+                advice = "Delete the line to run that rollout again."
+                raise UsageError(f"{self._rows}, line {number}: {error}. {advice}") from None
+        return [latest[key] for key in sorted(latest)]
 
     @contextlib.contextmanager
     def writing(self, manifest: dict[str, Any]) -> Iterator[None]:
-        """Begin, or take up an evaluation of the same things."""
+        """Lock the folder, and begin an evaluation in it or resume one of the same things."""
         with locked(self.folder):
-            theirs = {"results.jsonl", "rollouts", "report.html", "summary.json"} & set(
-                os.listdir(self.folder)
-            )
-            if theirs and not self._manifest.exists():
+            outputs = {"results.jsonl", "rollouts", "report.html", "summary.json"}
+            if outputs.intersection(os.listdir(self.folder)) and not self._manifest.exists():
                 raise UsageError(f"{self.folder} has results that are not Whorl's. Give another --out.")
             if self.rows():
-                manifest = self._continued(self.manifest(), manifest)
-            if self._rows.exists():  # without half a line that a kill has left
+                manifest = self._resumed(self.manifest(), json.loads(msgspec.json.encode(manifest)))
+            if self._rows.exists():  # a kill may have left half a line
                 os.truncate(self._rows, self._rows.read_bytes().rfind(b"\n") + 1)
             self.save("run.json", manifest)
             yield
@@ -102,24 +94,24 @@ class ResultsFolder:
             os.fsync(file.fileno())
 
     def save(self, name: str, value: object) -> None:
+        """Write `value` as JSON to the file `name`."""
         files.replace(self.folder / name, msgspec.json.format(msgspec.json.encode(value)) + b"\n", 0o644)
 
-    def _continued(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-        new = dict(json.loads(msgspec.json.encode(new)))
+    def _resumed(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+        """Return the manifest to go on with. Raises `UsageError` if old and new rollouts would not match."""
+        was, now = old["config"], new["config"]
         changed = [name for name in ("model", "harness", "skills") if old.get(name) != new.get(name)]
-        changed += ["the model's weights"] * (old.get("weights", new["weights"]) != new["weights"])
+        if old.get("weights", new["weights"]) != new["weights"]:
+            changed.append("the model's weights")
+        changed += [f"[{name}]" for name in ("model", "agent", "limits") if was[name] != now[name]]
         changed += [
-            f"[{name}]" for name in ("model", "agent", "limits") if old["config"][name] != new["config"][name]
+            f"the task {name}" for name in old["tasks"] if new["tasks"].get(name) != old["tasks"][name]
         ]
-        changed += [
-            f"the task {name}" for name, digest in old["tasks"].items() if new["tasks"].get(name) != digest
-        ]
-        changed += [name for name in SCORING_KEYS if old["config"]["run"][name] != new["config"]["run"][name]]
-        changed += ["repeats"] * (new["config"]["run"]["repeats"] < old["config"]["run"]["repeats"])
+        changed += [name for name in SCORING_KEYS if was["run"][name] != now["run"][name]]
+        if now["run"]["repeats"] < was["run"]["repeats"]:
+            changed.append("repeats")
         if changed:
-            raise UsageError(
-                f"{self.folder} is from before a change to {', '.join(changed[:5])}. Give another --out."
-            )
-        return new | {
-            "versions": old["versions"] + [each for each in new["versions"] if each not in old["versions"]]
-        }
+            some = ", ".join(changed[:5])
+            raise UsageError(f"{self.folder} is from before a change to {some}. Give another --out.")
+        added = [versions for versions in new["versions"] if versions not in old["versions"]]
+        return new | {"versions": old["versions"] + added}

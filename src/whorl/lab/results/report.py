@@ -1,11 +1,11 @@
-"""An evaluation's summary.json and report.html."""
+"""Writing an evaluation's summary.json and report.html."""
 
-import functools
 import importlib.util
 import json
 import statistics
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from jinja2 import Environment, StrictUndefined
 
 from whorl.core import files
 from whorl.core.errors import UsageError
@@ -15,44 +15,31 @@ from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
 from whorl.lab.results.summary import Summary, summarise
 
-if TYPE_CHECKING:
-    import jinja2
 
-
-def write(kept: ResultsFolder, with_charts: bool = True) -> Summary:
-    manifest, rows = kept.manifest(), kept.rows()
+def write(results: ResultsFolder, with_charts: bool = True) -> Summary:
+    manifest = results.manifest()
+    rows = results.rows()
     if not rows:
-        raise UsageError(f"{kept.folder} has no finished rollout yet.")
-    kept.save("summary.json", summary := summarise(rows, manifest))
-    tasks: dict[str, list[Row]] = {}
-    for row in rows:
-        tasks.setdefault(row.task, []).append(row)
-    page = _template().render(
-        summary=summary,
-        manifest=manifest,
-        record=json.dumps(manifest, indent=2, ensure_ascii=False),
-        tasks=tasks,
-        charts=_charts(rows) if with_charts else {},
-        most_at_once=1
-        + max((number for row in rows for _, number in stats.concurrency(row.agents)), default=0),
-    )
-    files.replace(kept.folder / "report.html", page.encode(), 0o644)
-    return summary
-
-
-@functools.cache
-def _template() -> "jinja2.Template":
-    import jinja2
-
-    pages = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    pages.filters |= {
+        raise UsageError(f"{results.folder} has no finished rollout yet.")
+    summary = summarise(rows, manifest)
+    results.save("summary.json", summary)
+    most_subagents = max((number for row in rows for _, number in stats.concurrency(row.agents)), default=0)
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters |= {
         "duration": lambda seconds: duration(round(seconds, 1)),
         "mean": statistics.fmean,
         "number": "{:,.0f}".format,
     }
-    return pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
+    page = jinja.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
+        summary=summary,
+        manifest=manifest,
+        record=json.dumps(manifest, indent=2, ensure_ascii=False),
+        tasks=stats.by_task(rows),
+        charts=_charts(rows) if with_charts else {},
+        most_at_once=1 + most_subagents,
+    )
+    files.replace(results.folder / "report.html", page.encode(), 0o644)
+    return summary
 
 
 def _charts(rows: list[Row]) -> dict[str, str]:
@@ -60,4 +47,4 @@ def _charts(rows: list[Row]) -> dict[str, str]:
         return {}
     from whorl.lab.results import charts
 
-    return charts.all_of(rows)
+    return charts.draw_all(rows)

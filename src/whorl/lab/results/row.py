@@ -20,7 +20,7 @@ class Point(Struct, frozen=True):
 
 
 class Row(Struct, frozen=True, kw_only=True):
-    """All but the score is of the whole tree of agents."""
+    """The record of one rollout. All but the score counts the whole tree of agents."""
 
     task: str
     repeat: int
@@ -38,31 +38,36 @@ class Row(Struct, frozen=True, kw_only=True):
     seconds: dict[str, float] = {}
     calls: int = 0
     other_models: list[str] = []
-    """That served it besides `model`, for a sub-agent or as a fallback."""
+    """The models that served it besides `model`, for a sub-agent or as a fallback."""
     cells: int = 0
     tool_failures: int = 0
     interventions: int = 0
     attempts: int = 1
     retried_tokens: int = 0
     retried_cost: float = 0.0
-    """Of the attempts before the last."""
+    """What the attempts before the last one spent."""
     curve: list[Point] = []
     agents: list[tuple[float, float]] = []
     """When each sub-agent began and ceased a stretch of work, in seconds from the start."""
     births: list[float] = []
+    """When each sub-agent was spawned."""
     subagents: int = 0
     shown: list[str] = []
     used: list[str] = []
-    """Entries of the harness, each as `kind/id`."""
+    """The entries of the harness that agents were shown, and that they used, each as `kind/id`."""
     transcript: str | None = None
     details: dict[str, Any] = {}
 
     @property
+    def total_tokens(self) -> int:
+        return self.tokens.get("total", 0)
+
+    @property
     def was_refused(self) -> bool:
         """Whether the model served none of its calls, so that it says nothing of the task."""
-        return self.outcome == "model failure" and not self.tokens.get("total")
+        return self.outcome == "model failure" and not self.total_tokens
 
 
-def listed(versions: Iterable[str]) -> str:
-    """There are several if a provider changed what stands behind a name."""
-    return ", ".join(sorted({part for each in versions for part in each.split(", ") if part}))
+def join_versions(versions: Iterable[str]) -> str:
+    """Join a model's distinct versions. There are several if a provider changed what a name stands for."""
+    return ", ".join(sorted(set(", ".join(versions).split(", ")) - {""}))

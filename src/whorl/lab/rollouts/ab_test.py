@@ -1,23 +1,25 @@
-"""What rollouts with and without a change to the harness have shown."""
+"""Testing a change to the harness, by running the same tasks without it and with it."""
 
 from collections import Counter
 from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.core.text import count
-from whorl.features.learning.harness import flattened
+from whorl.features.learning.harness.records import HarnessEntry
 from whorl.features.learning.harness.flattened import FlatHarness
-from whorl.features.learning.harness.records import HarnessEntry, Result, Verdict
+from whorl.features.learning.harness import flattened
+from whorl.core.text import count
+from whorl.features.learning.harness.records import Result, Verdict
 from whorl.lab.config import Study
 from whorl.lab.results.comparison import Comparison, paired
+from whorl.lab.results.summary import outcomes_text
 from whorl.lab.rollouts import side_by_side
 from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import Task
 
 
 class Use(Struct, frozen=True):
-    """In how many rollouts of the arm that has the entry."""
+    """In how many rollouts an entry was given to the agent, and in how many it was used."""
 
     loaded: int
     used: int
@@ -26,84 +28,66 @@ class Use(Struct, frozen=True):
 class AbResult(Struct, frozen=True):
     verdict: Result
     comparison: Comparison
-    """From without to with."""
+    """From without the change to with it."""
     rollouts: int
-    """In each arm."""
+    """How many ran on each side."""
     entries: dict[str, Use]
     outcomes: dict[str, dict[str, int]]
-    """By arm."""
+    """How each side's rollouts ended."""
     folder: str
 
     @property
     def was_loaded(self) -> bool:
-        return any(each.loaded for each in self.entries.values())
+        return any(use.loaded for use in self.entries.values())
 
-    def on(self, lesson: HarnessEntry, subject: str) -> Verdict:
-        """An entry that no rollout was given has no share in what the others did."""
-        found, use = self.comparison, self.entries.get(lesson.key, Use(0, 0))
+    def verdict_on(self, lesson: HarnessEntry, subject: str) -> Verdict:
+        """Return the verdict to store with an entry. It is inconclusive if no rollout was given the entry."""
+        comparison = self.comparison
+        use = self.entries.get(lesson.key, Use(0, 0))
         return Verdict(
             self.verdict if use.loaded else "inconclusive",
             lesson.fingerprint,
             subject,
-            found.versions[1].model,
-            found.tasks,
-            found.difference.mean,
-            found.difference.low,
-            found.difference.high,
-            found.test.p,
-            found.tokens.mean,
+            comparison.versions[1].model,
+            comparison.tasks,
+            comparison.difference.mean,
+            comparison.difference.low,
+            comparison.difference.high,
+            comparison.test.p,
+            comparison.tokens.mean,
             use.loaded,
             use.used,
             self.folder,
-            found.versions[1].model_version,
+            comparison.versions[1].model_version,
         )
 
     def text(self) -> str:
         old, new = self.comparison.versions
-        lines = [
-            self.comparison.text(),
-            *(
-                f"{key} was loaded in {use.loaded:,} of {count(self.rollouts, 'rollout')}, "
-                f"and used in {use.used:,}."
-                for key, use in self.entries.items()
-            ),
-            *["No rollout was given the change, so any difference is chance."] * (not self.was_loaded),
-            *(
-                f"Outcomes {arm}: " + ", ".join(f"{number:,} {name}" for name, number in ended.items())
-                for arm, ended in self.outcomes.items()
-            ),
-            f"Versions: {new.model} is {new.model_version}; harness {old.harness} to {new.harness}.",
-        ]
+        rollouts = count(self.rollouts, "rollout")
+        lines = [self.comparison.text()]
+        for key, use in self.entries.items():
+            lines.append(f"{key} was loaded in {use.loaded:,} of {rollouts}, and used in {use.used:,}.")
+        if not self.was_loaded:
+            lines.append("No rollout was given the change, so any difference is chance.")
+        lines += [f"Outcomes {side}: {outcomes_text(ended)}" for side, ended in self.outcomes.items()]
+        lines.append(f"Versions: {new.model} is {new.model_version}; harness {old.harness} to {new.harness}.")
         return "\n".join(lines)
 
 
 async def run(
-    lab: Lab,
-    study: Study,
-    arms: dict[str, FlatHarness],
-    tasks: list[Task],
-    folder: Path,
-    outer: Path | None = None,
+    lab: Lab, study: Study, sides: dict[str, FlatHarness], tasks: list[Task], folder: Path, hidden: Path
 ) -> AbResult:
-    """Run `tasks` in two arms, of which the first is without the change. `outer` is hidden from them."""
-    (first, old), (second, new) = arms.items()
-    keys = {key: second if key in new else first for key in flattened.differing(old, new)}
-    encoded = {name: (study, flattened.encode(each)) for name, each in arms.items()}
-    rows = await side_by_side.run(lab, encoded, tasks, folder, outer)
-    without, within = rows.values()
-    comparison = paired(without, within)
-    entries = {
-        key: Use(
-            sum(key in (*each.shown, *each.used) for each in rows[arm]),
-            sum(key in each.used for each in rows[arm]),
-        )
-        for key, arm in keys.items()
-    }
-    return AbResult(
-        comparison.test.result if any(each.loaded for each in entries.values()) else "inconclusive",
-        comparison,
-        len(within),
-        entries,
-        {arm: dict(Counter(each.outcome for each in own)) for arm, own in rows.items()},
-        str(folder),
-    )
+    """Run `tasks` with two named harnesses, the first without the change. Rollouts cannot see `hidden`."""
+    old, new = sides.values()
+    setups = {name: (study, flattened.encode(flat)) for name, flat in sides.items()}
+    rows = await side_by_side.run(lab, setups, tasks, folder, hidden)
+    old_rows, new_rows = rows.values()
+    comparison = paired(old_rows, new_rows)
+    entries = {}
+    for key in flattened.differing(old, new):
+        having = new_rows if key in new else old_rows
+        loaded = sum(key in row.shown + row.used for row in having)
+        entries[key] = Use(loaded, sum(key in row.used for row in having))
+    verdict = comparison.test.result if any(use.loaded for use in entries.values()) else "inconclusive"
+    outcomes = {side: dict(Counter[str](row.outcome for row in rows[side])) for side in sides}
+    return AbResult(verdict, comparison, len(new_rows), entries, outcomes, str(folder))

@@ -1,4 +1,4 @@
-"""Sending rollouts to a Ray cluster. node.py is the other end."""
+"""Sending rollouts to a Ray cluster. cluster_node.py is the other end."""
 
 import asyncio
 import contextlib
@@ -25,11 +25,10 @@ from whorl.lab.rollouts import cluster_node
 from whorl.lab.rollouts.evaluation import RunRollout
 from whorl.lab.rollouts.manifest import source_digest
 from whorl.lab.rollouts.rollout import Job
-from whorl.lab.tasks.task import digest_of
 from whorl.models.spec import ModelSpec
 
 _MOST_LOSSES = 3
-"""A rollout that takes its node down would otherwise take down every one."""
+"""How many workers a rollout may lose. One that takes its node down would otherwise take down every one."""
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # which would upload the working directory, graders and all
@@ -38,57 +37,44 @@ _QUIET = {
 
 @contextlib.contextmanager
 def joined(address: str, model: ModelSpec) -> Iterator[RunRollout]:
-    """Each node must know the model as `model` describes it. Raises `UsageError`."""
+    """Join a cluster whose nodes all know `model`, and give a function that runs a rollout on it."""
     ray = _connect(address)
-    remote, source, lost = (
-        ray.remote(num_cpus=1, max_retries=0)(cluster_node.roll),
-        source_digest(),
-        ray.exceptions,
-    )
+    run_on_node = ray.remote(num_cpus=1, max_retries=0)(cluster_node.run)
+    source = source_digest()
+    errors = ray.exceptions
+    lost = (errors.WorkerCrashedError, errors.NodeDiedError, errors.ObjectLostError, errors.OutOfMemoryError)
 
-    async def roll(job: Job, place: Path) -> Row:
-        await asyncio.to_thread(remove_folder, place)
+    async def run_rollout(job: Job, folder: Path) -> Row:
+        await asyncio.to_thread(remove_folder, folder)
         for losses in range(_MOST_LOSSES):
             try:
-                answer = await remote.remote(source, pickle.dumps((job, model)))
-            except (
-                lost.WorkerCrashedError,
-                lost.NodeDiedError,
-                lost.ObjectLostError,
-                lost.OutOfMemoryError,
-            ) as error:
+                answer = await run_on_node.remote(source, pickle.dumps((job, model)))
+            except lost as error:
                 cause = clip(str(error).strip(), 300)
                 continue
-            except lost.RayError as error:
-                said = str(error).strip().rpartition("\n")[2]
+            except errors.RayError as error:
+                why = str(error).strip().rpartition("\n")[2]
                 raise UsageError(
-                    f"The cluster cannot run a rollout. Has each node this Whorl? {said}"
+                    f"The cluster cannot run a rollout. Has each node this Whorl? {why}"
                 ) from None
             if isinstance(answer, str):
                 raise UsageError(answer)
-            await asyncio.to_thread(_unpack, answer[1], place)
-            row = msgspec.json.decode(answer[0], type=Row)
+            encoded_row, archive = answer
+            await asyncio.to_thread(_unpack, archive, folder)
+            row = msgspec.json.decode(encoded_row, type=Row)
             return replace(row, attempts=row.attempts + losses)
-        return Row(
-            task=job.task.id,
-            repeat=job.repeat,
-            score=0.0,
-            outcome="harness failure",
-            problem=f"It was lost with {count(_MOST_LOSSES, 'worker')} in turn. {cause}",
-            model=job.config.model.id,
-            harness=digest_of(job.harness),
-            attempts=_MOST_LOSSES,
-        )
+        problem = f"It was lost with {count(_MOST_LOSSES, 'worker')} in turn. {cause}"
+        return job.row("harness failure", problem, attempts=_MOST_LOSSES)
 
     try:
-        yield roll
+        yield run_rollout
     finally:
         ray.shutdown()  # which ends the rollouts that are under way
 
 
 def _connect(address: str) -> Any:
     if address != "auto":
-        _reach(address)
+        _check_address(address)
     os.environ.update(_QUIET)
     try:
         import ray
@@ -104,8 +90,8 @@ def _connect(address: str) -> Any:
     return ray
 
 
-def _reach(address: str) -> None:
-    """Ray would try a wrong address for minutes, and would start a cluster for some words."""
+def _check_address(address: str) -> None:
+    """Check the address, since Ray would try a wrong one for minutes, or for some words start a cluster."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):
@@ -117,11 +103,11 @@ def _reach(address: str) -> None:
         raise UsageError(f"There is no Ray cluster at {address}: {error.strerror or error}.") from None
 
 
-def _unpack(packed: bytes, place: Path) -> None:
-    def ours(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+def _unpack(packed: bytes, folder: Path) -> None:
+    def without_owner(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
         """A kept workspace may have links to anywhere, but nothing is written through one."""
         return tarfile.tar_filter(member, folder).replace(uid=None, gid=None, uname=None, gname=None)  # type: ignore[arg-type]
 
-    place.mkdir(parents=True)
+    folder.mkdir(parents=True)
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-        archive.extractall(place, filter=ours)
+        archive.extractall(folder, filter=without_owner)

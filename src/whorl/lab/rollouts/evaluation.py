@@ -1,4 +1,4 @@
-"""One model and one harness, with the folder that keeps their rollouts."""
+"""An open evaluation: one model and one harness, with the folder that keeps their rollouts."""
 
 import asyncio
 import logging
@@ -10,18 +10,17 @@ from msgspec.structs import replace
 
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
+from whorl.features.exchange import html
 from whorl.lab.config import Study
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
-from whorl.lab.rollouts import hiding
+from whorl.lab.rollouts.hiding import evaluation_paths
 from whorl.lab.rollouts.rollout import Job
 from whorl.lab.tasks.task import Task
 from whorl.server.host import plugins
 
 RunRollout = Callable[[Job, Path], Awaitable[Row]]
-"""Runs a job, and leaves its files in that folder."""
-Slot = tuple[Task, int]
-"""With the number of the repeat."""
+"""Runs a job, and leaves its files in the given folder."""
 
 _logger = logging.getLogger(__name__)
 
@@ -29,43 +28,39 @@ _logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Evaluation:
     study: Study
-    kept: ResultsFolder
+    results: ResultsFolder
     harness: bytes
     hidden: tuple[str, ...]
-    roll: RunRollout
+    run_rollout: RunRollout
     home: Home
-    keys: set[str]
-    """To keep out of transcripts."""
+    secrets: set[str]
+    """The keys to keep out of transcripts."""
     rows: dict[tuple[str, int], Row]
+    """The finished rollouts, by task and repeat."""
 
-    def slots(self, tasks: Sequence[Task]) -> list[Slot]:
+    def planned(self, tasks: Sequence[Task]) -> list[tuple[Task, int]]:
+        """Return the task and the repeat of each rollout that these tasks take."""
         return [(task, repeat) for repeat in range(self.study.config.run.repeats) for task in tasks]
 
-    def row(self, slot: Slot) -> Row | None:
-        return self.rows.get((slot[0].id, slot[1]))
-
-    async def run(self, slot: Slot) -> Row:
-        """Its row takes the place of any that the slot has."""
-        (task, repeat), hidden = slot, (*self.hidden, *hiding.evaluation_paths(self.home))
-        place = self.kept.rollout_folder(task.id, repeat)
-        row = await self.roll(Job(task, repeat, self.study.config, self.harness, hidden), place)
-        row = await asyncio.to_thread(_with_transcript, row, place, self.kept, self.keys)
-        await asyncio.to_thread(self.kept.add, row)
+    async def run(self, task: Task, repeat: int) -> Row:
+        """Run one rollout and store its row, which takes the place of any earlier one."""
+        job = Job(task, repeat, self.study.config, self.harness, (*self.hidden, *evaluation_paths(self.home)))
+        folder = self.results.rollout_folder(task.id, repeat)
+        row = await self.run_rollout(job, folder)
+        row = replace(row, transcript=await asyncio.to_thread(self._write_transcript, folder))
+        await asyncio.to_thread(self.results.add, row)
         self.rows[task.id, repeat] = row
         return row
 
-
-def _with_transcript(row: Row, place: Path, kept: ResultsFolder, keys: set[str]) -> Row:
-    from whorl.features.exchange import html
-
-    for log in place.glob("*.jsonl"):
-        try:
-            (place / "transcript.html").write_text(html.page(log, plugins.describer(), keys), "utf-8")
-        except WhorlError:
-            pass  # a log that never got its header
-        except Exception as error:  # the page can be exported again, and the rollout was paid for
-            _logger.warning("No transcript was made of %s: %r", log, error)
-    found = next(
-        (each for name in ("transcript.html", "output.txt") if (each := place / name).is_file()), None
-    )
-    return replace(row, transcript=str(found.relative_to(kept.folder))) if found else row
+    def _write_transcript(self, folder: Path) -> str | None:
+        """Write a rollout's log as a page, and return the relative path of whatever transcript it has."""
+        page = folder / "transcript.html"
+        for log in folder.glob("*.jsonl"):
+            try:
+                page.write_text(html.page(log, plugins.describer(), self.secrets), "utf-8")
+            except WhorlError:
+                pass  # a log that never got its header
+            except Exception as error:  # the page can be exported again, and the rollout was paid for
+                _logger.warning("No transcript was made of %s: %r", log, error)
+        transcript = page if page.is_file() else folder / "output.txt"
+        return str(transcript.relative_to(self.results.folder)) if transcript.is_file() else None

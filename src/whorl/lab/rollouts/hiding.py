@@ -1,4 +1,4 @@
-"""The user's other evaluations, whose results hold answers and graders' output."""
+"""The temp folders that rollouts work in, and the paths that are hidden from rollouts."""
 
 import contextlib
 import os
@@ -15,43 +15,44 @@ from whorl.lab.tasks.task import digest_of
 
 
 def register_evaluation(home: Home, folder: Path, scratch_root: Path) -> None:
+    """Have the user's other evaluations hide this one's folders, which hold answers and graders' output."""
     home.evaluations.mkdir(exist_ok=True)
     (folder / "rollouts").mkdir(exist_ok=True)
     (folder / "results.jsonl").touch()  # only what exists can be hidden
     for link in home.evaluations.iterdir():
         if not os.path.exists(link):
             link.unlink(missing_ok=True)
-    is_hidden = folder.is_relative_to(home.path.resolve())  # and each link costs every later rollout
-    for path in (
-        (scratch_root,) if is_hidden else (folder / "rollouts", folder / "results.jsonl", scratch_root)
-    ):
+    paths = [scratch_root]
+    if not folder.is_relative_to(home.path.resolve()):  # the home is hidden, and each link slows rollouts
+        paths += [folder / "rollouts", folder / "results.jsonl"]
+    for path in paths:
         with contextlib.suppress(FileExistsError):
             (home.evaluations / digest_of(str(path))).symlink_to(path)
 
 
 def evaluation_paths(home: Home) -> tuple[str, ...]:
+    """Return the paths that the user's evaluations have registered."""
     return tuple(sorted(map(os.path.realpath, home.evaluations.iterdir())))
 
 
 def paths_to_hide(study: Study, *more: str) -> tuple[str, ...]:
+    """Return the paths of the study's graders and configuration, and `more`, with their git folders."""
     sources = {path for task in study.tasks for path in task.hidden}
     return tuple(with_history((*sources, str(study.path), *more)))
 
 
-@contextlib.contextmanager
-def scratch_root_for(owner: Path) -> Iterator[Path]:
-    """Where rollouts work. It is outside any checkout, and a killed run's is cleared by the next."""
+def scratch_root_for(owner: Path) -> contextlib.AbstractContextManager[Path]:
+    """Make the temp folder in which the rollouts of `owner` work. The next run clears a killed run's."""
     name = f"whorl-lab-{digest_of(os.geteuid(), owner)}"
-    with scratch_root_at(Path(os.path.realpath(tempfile.gettempdir()), name)) as scratch_root:
-        yield scratch_root
+    return scratch_root_at(Path(os.path.realpath(tempfile.gettempdir()), name))
 
 
 @contextlib.contextmanager
 def scratch_root_at(scratch_root: Path) -> Iterator[Path]:
+    """Make an empty folder, which must be outside any checkout, and remove it afterwards."""
     if project_root(scratch_root) != scratch_root:
-        raise UsageError(
-            f"The temp folder {scratch_root.parent} is inside a git checkout. Set TMPDIR to one that is not."
-        )
+        advice = "Set TMPDIR to one that is not."
+        raise UsageError(f"The temp folder {scratch_root.parent} is inside a git checkout. {advice}")
     remove_folder(scratch_root)
     scratch_root.mkdir(mode=0o700)
     try:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import platform
 import sys
-from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,21 +19,22 @@ _LIBRARIES = ("ipython", "xllamacpp", "ray", "arc-agi", "arcengine", "mazebench"
 
 def skills_digest(study: Study) -> str:
     folders = map(Path, study.config.agent.settings.get("skills", ()))
-    return digest_of(*(each for folder in folders for each in digests([folder]).values()))
+    return digest_of(*(digest for folder in folders for digest in digests([folder]).values()))
 
 
-def manifest_of(study: Study, harness: bytes, loaded: Mapping[str, str]) -> dict[str, Any]:
+def manifest_of(study: Study, harness: bytes, loaded: str, weights: str) -> dict[str, Any]:
+    """Return run.json. `loaded` names the embedded model, as `local/default` differs between machines."""
     model = study.config.model.id
-    weights = loaded.get(model, "")  # `local/default` is not the same model on every machine
     return {
         "version": VERSION,
         "name": study.path.stem,
-        "model": model if model.endswith(weights) else f"{model} ({weights})",
+        "model": model if model.endswith(loaded) else f"{model} ({loaded})",
         "harness": digest_of(harness),
         "skills": skills_digest(study),
         "versions": [_versions()],
         "config": study.config,
-        "tasks": {each.id: each.digest for each in study.tasks},
+        "tasks": {task.id: task.digest for task in study.tasks},
+        "weights": weights,
     }
 
 
@@ -53,8 +53,6 @@ def _versions() -> dict[str, str]:
 
 
 def source_digest() -> str:
-    """A version number does not tell one commit from the next."""
-    package = Path(whorl.__file__).parent
-    return digest_of(
-        *(each.read_bytes() for each in sorted(package.rglob("*")) if each.suffix in (".py", ".md"))
-    )
+    """Return a digest of Whorl's own source, since two commits can have the same version number."""
+    paths = sorted(Path(whorl.__file__).parent.rglob("*"))
+    return digest_of(*(path.read_bytes() for path in paths if path.suffix in (".py", ".md")))

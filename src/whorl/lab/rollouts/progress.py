@@ -1,12 +1,19 @@
 """Showing how far an evaluation has come, on stderr."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from whorl.core import events
 from whorl.core.text import clip, inert
 from whorl.lab.results.row import Row
+
+OnRow = Callable[[Row | None, int, int, str], None]
+"""Is told of a new row (None at the start), how many are done, of how many, and of which evaluation."""
 
 
 def say(text: str) -> None:
@@ -15,39 +22,26 @@ def say(text: str) -> None:
 
 
 def loading() -> events.Emit:
-    """For fetching and loading a model: a line for each stage."""
-    told = set[str]()
-
-    def tell(event: events.Event) -> None:
-        text = event.label if isinstance(event, events.Progress) else event.text
-        if text not in told:
-            told.add(text)
-            print(inert(text), file=sys.stderr)
-
-    return tell
+    """Return a listener that prints one line for each stage of fetching and loading a model."""
+    say_once = functools.cache(say)
+    return lambda event: say_once(event.label if isinstance(event, events.Progress) else event.text)
 
 
 @contextlib.contextmanager
-def bar(label: str = "Rollouts") -> Iterator[Callable[..., None]]:
-    """A line for each rollout, and on a terminal a bar below them."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
+def bar() -> Iterator[OnRow]:
+    """Print a line for each rollout, and on a terminal show a bar below them."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    columns = (TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(label, total=None)
+    columns = ("Rollouts", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Rollouts", total=None)
 
-        def update(row: Row | None, done: int, total: int, arm: str = "") -> None:
-            bar.update(task, completed=done, total=total)
+        def update(row: Row | None, done: int, total: int, evaluation: str) -> None:
+            progress.update(task, completed=done, total=total)
             if row:
-                problem = f": {clip(' '.join(row.problem.split()), 160)}" * bool(row.problem)
-                console.print(
-                    inert(
-                        f"[{done}/{total}] {f'{arm}: ' * bool(arm)}{row.task} #{row.repeat}  "
-                        f"{row.score:.3g}  {row.outcome}{problem}"
-                    )
-                )
+                name = f"{evaluation}: {row.task}" if evaluation else row.task
+                problem = f": {clip(' '.join(row.problem.split()), 160)}" if row.problem else ""
+                line = f"[{done}/{total}] {name} #{row.repeat}  {row.score:.3g}  {row.outcome}{problem}"
+                console.print(inert(line))
             elif done:
                 console.print(f"{done:,} of {total:,} rollouts are done already.")
 

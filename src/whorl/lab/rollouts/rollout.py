@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,12 +20,13 @@ from whorl.lab.isolation.cleanup import end_processes, remove_folder
 from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.lab.players import external_command, whorl_agent
 from whorl.lab.players.context import RolloutContext, RolloutResult
-from whorl.lab.results.row import Row
+from whorl.lab.results.row import Outcome, Row
 from whorl.lab.tasks.task import GraderFailure, Task, Work, digest_of
 from whorl.server.host.host import Host
 
 GRADED = ("completed", "out of budget")
 _RETRIED = ("model failure", "harness failure")
+_LONGEST_ANSWER = 2000
 
 _logger = logging.getLogger(__name__)
 
@@ -39,105 +41,95 @@ class Job:
     harness: bytes
     hidden: tuple[str, ...]
 
+    def row(self, outcome: Outcome, problem: str, score: float = 0.0, **fields: Any) -> Row:
+        """Return a row for this job, with any more `fields`."""
+        fields |= {"task": self.task.id, "model": self.config.model.id, "harness": digest_of(self.harness)}
+        return Row(repeat=self.repeat, score=score, outcome=outcome, problem=problem, **fields)
 
-async def run(job: Job, lender: Host, env: Mapping[str, str], place: Path, scratch_root: Path) -> Row:
-    """Run a job in a folder under `scratch_root`, keeping its files in `place`. Only cancelling raises."""
+
+async def run(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratch_root: Path) -> Row:
+    """Run a job, with retries, under `scratch_root`, and keep its files in `folder`. A failure is a row."""
     earlier: list[Row] = []
     while True:
-        await asyncio.to_thread(remove_folder, place)
-        place.mkdir(parents=True)
+        await asyncio.to_thread(remove_folder, folder)
+        folder.mkdir(parents=True)
         scratch = Path(tempfile.mkdtemp(dir=scratch_root))
         try:
-            row = await _attempt(job, lender, env, place, scratch)
+            row = await _attempt(job, host, env, folder, scratch)
+        except (WhorlError, OSError) as error:
+            row = job.row("harness failure", scrub(str(error)))
         except Exception as error:
-            if not isinstance(error, WhorlError | OSError):
-                _logger.exception("In the task %s", job.task.id)
-            problem = scrub(str(error) if isinstance(error, WhorlError | OSError) else repr(error))
-            row = Row(
-                task=job.task.id, repeat=job.repeat, score=0.0, outcome="harness failure", problem=problem
-            )
+            _logger.exception("In the task %s", job.task.id)
+            row = job.row("harness failure", scrub(repr(error)))
         finally:
             await asyncio.to_thread(end_processes, scratch)
             await asyncio.to_thread(remove_folder, scratch)
         if row.outcome not in _RETRIED or len(earlier) == job.config.run.retries:
             return replace(
                 row,
-                model=job.config.model.id,
                 model_version=row.model_version or job.config.model.id.partition("/")[2],
-                harness=digest_of(job.harness),
                 attempts=len(earlier) + 1,
-                retried_tokens=sum(each.tokens.get("total", 0) for each in earlier),
-                retried_cost=sum(each.cost or 0.0 for each in earlier),
+                retried_tokens=sum(failed.total_tokens for failed in earlier),
+                retried_cost=sum(failed.cost or 0.0 for failed in earlier),
             )
         earlier.append(row)
 
 
 async def sandbox_in(
-    scratch: Path,
-    config: Config,
-    hidden: Sequence[str],
-    lender: Host,
-    env: Mapping[str, str],
-    readable: Sequence[str] = (),
+    scratch: Path, config: Config, hidden: Sequence[str], host: Host, env: Mapping[str, str], *readable: str
 ) -> RolloutSandbox:
-    """Around a new, empty workspace."""
-    models = lender.catalog(env)
+    """Make an empty workspace in `scratch`, and return a sandbox around it."""
+    models = host.catalog(env)
     await models.choose(config.model.id, None, scratch)  # which tells it where the keys are
-    (workspace := scratch / "workspace").mkdir()
+    workspace = scratch / "workspace"
+    workspace.mkdir()
     keys = Redactor(models.secrets)
-    keyless = {
-        name: value
-        for name, value in env.items()
-        if name not in models.key_variables and not keys.holds(value)
-    }
+    env = {name: text for name, text in env.items() if not (name in models.key_variables or keys.holds(text))}
+    hidden = (*hidden, host.home.location)
     readable = (*config.agent.read, *readable, *config.agent.settings.get("skills", ()))
-    return RolloutSandbox(
-        scratch,
-        workspace,
-        workspace,
-        keyless,
-        (*hidden, lender.home.location),
-        readable,
-        config.run.isolate,
-    )
+    return RolloutSandbox(scratch, workspace, workspace, env, hidden, readable, config.run.isolate)
 
 
-async def _attempt(job: Job, lender: Host, env: Mapping[str, str], place: Path, scratch: Path) -> Row:
-    sandbox = await sandbox_in(scratch, config := job.config, job.hidden, lender, env, job.task.readable)
-    workspace = sandbox.workspace
+async def _attempt(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratch: Path) -> Row:
+    config = job.config
+    sandbox = await sandbox_in(scratch, config, job.hidden, host, env, *job.task.readable)
     player = external_command if config.agent.command else whorl_agent
-    async with job.task.attempt(workspace) as attempt:
-        stage = RolloutContext(job.task, attempt, config, job.harness, lender, env, sandbox, place)
-        played: RolloutResult = await player.play(stage)
+    async with job.task.attempt(sandbox.workspace) as attempt:
+        context = RolloutContext(job.task, attempt, config, job.harness, host, env, sandbox, folder)
+        result: RolloutResult = await player.play(context)
         await asyncio.to_thread(end_processes, scratch)
-        ending, score = stage.point(played.bill, 0.0), 0.0
-        attempt.details.clear()  # of checkpoints
-        if played.outcome != "violation" and attempt.failure and (failure := await attempt.failure()):
-            played.outcome, played.problem = "harness failure", failure
-        try:
-            if played.outcome in GRADED:
-                score = await attempt.grade(Work(played.answer, sandbox, True, config.run.grader_seconds))
-        except Exception as error:
-            played.outcome, played.problem = (
-                "grader failure",
-                str(error) if isinstance(error, GraderFailure) else repr(error),
-            )
+        ending = context.point(result.bill, 0.0)  # before grading, which is no part of its time
+        score = float(await _grade(context, result))
     if config.run.keep_workspaces:
         with contextlib.suppress(OSError):  # what cannot be copied, such as a pipe, must not cost the score
-            await asyncio.to_thread(shutil.move, workspace, place / "workspace")
-    bill = played.bill
-    return Row(
-        task=job.task.id,
-        repeat=job.repeat,
-        score=float(score),
-        outcome=played.outcome,
-        problem=scrub(played.problem),
-        answer=clip_middle(played.answer or "", 2000),
-        tokens=bill.tokens,
+            await asyncio.to_thread(shutil.move, sandbox.workspace, folder / "workspace")
+    checkpoints = context.curve if result.outcome in GRADED else []
+    return job.row(
+        result.outcome,
+        scrub(result.problem),
+        score,
+        answer=clip_middle(result.answer or "", _LONGEST_ANSWER),
+        tokens=result.bill.tokens,
         cost=ending.cost,
-        seconds={"wall": ending.seconds} | bill.seconds,
-        calls=bill.calls,
-        curve=[*(stage.curve if played.outcome in GRADED else ()), replace(ending, score=float(score))],
+        seconds={"wall": ending.seconds} | result.bill.seconds,
+        calls=result.bill.calls,
+        curve=[*checkpoints, replace(ending, score=score)],
         details=attempt.details,
-        **played.facts,
+        **result.facts,
     )
+
+
+async def _grade(context: RolloutContext, result: RolloutResult) -> float:
+    """Return the final score. If the task's tools or its grader failed, `result` is changed to say so."""
+    attempt = context.attempt
+    attempt.details.clear()  # those of checkpoints
+    failure = await attempt.failure() if attempt.failure and result.outcome != "violation" else None
+    if failure:
+        result.end_with("harness failure", failure)
+    if result.outcome in GRADED:
+        work = Work(result.answer, context.sandbox, True, context.config.run.grader_seconds)
+        try:
+            return await attempt.grade(work)
+        except Exception as error:
+            result.end_with("grader failure", str(error) if isinstance(error, GraderFailure) else repr(error))
+    return 0.0

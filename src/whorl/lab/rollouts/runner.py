@@ -1,28 +1,27 @@
-"""Running the rollouts of an evaluation that are not done yet."""
+"""The `Lab`, which checks studies and runs the rollouts of an evaluation that are not done yet."""
 
 import asyncio
 import contextlib
-import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from whorl.features.learning.harness import flattened
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.tasks import in_turns
 from whorl.features.exchange.keys import known_keys
-from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.store import Harness, shared_ledgers
-from whorl.lab.config import Study
+from whorl.lab.config import Model, Study
 from whorl.lab.results.folder import SCORING_KEYS, ResultsFolder
 from whorl.lab.results.row import Row
-from whorl.lab.rollouts import hiding, progress, rollout
-from whorl.lab.rollouts.evaluation import Evaluation, RunRollout, Slot
-from whorl.lab.rollouts.hiding import paths_to_hide, scratch_root_for
+from whorl.lab.rollouts import progress, rollout
+from whorl.lab.rollouts.evaluation import Evaluation, RunRollout
+from whorl.lab.rollouts.hiding import paths_to_hide, register_evaluation, scratch_root_for
 from whorl.lab.rollouts.manifest import manifest_of, skills_digest
 from whorl.lab.rollouts.rollout import Job
-from whorl.lab.tasks.task import digest_of
+from whorl.lab.tasks.task import Task, digest_of
 from whorl.models.naming import split_thinking
 from whorl.models.spec import ModelSpec
 from whorl.safety.sandbox.confinement.abilities import abilities
@@ -33,7 +32,8 @@ class Lab:
     """What many evaluations share: a zygote, connections, and any embedded model."""
 
     def __init__(self, host: Host, env: Mapping[str, str]) -> None:
-        self.host, self.env = host, env
+        self.host = host
+        self.env = env
         self._loaded: dict[str, str] = {}
         self._weights: dict[str, str] = {}
 
@@ -46,56 +46,56 @@ class Lab:
         finally:
             await host.close()
 
-    async def ready(self, study: Study) -> Study:
-        """`checked`, and warmed up."""
-        await self.warm_up(study := await self.checked(study))
-        return study
-
     async def checked(self, study: Study) -> Study:
-        """With its model named in full. Raises `UsageError`, and calls no model."""
-        config, models = study.config, self.host.catalog(self.env)
+        """Return the study with its model named in full. Raises `UsageError` if it cannot be run here."""
+        config = study.config
+        models = self.host.catalog(self.env)
         name, level = split_thinking(config.model.id)
         model = await models.choose(name, None, study.path.parent)
         if config.limits.cost and not models.is_priced(model):
-            raise UsageError(
-                f"A limit on cost cannot be kept with {model}, whose price is unknown. See models.json."
-            )
+            problem = f"A limit on cost cannot be kept with {model}, whose price is unknown."
+            raise UsageError(f"{problem} See models.json.")
         if config.run.isolate and not (await asyncio.to_thread(abilities)).confines:
-            raise UsageError(
-                "This system cannot hide graders from the agent. To accept that, set run.isolate = false."
-            )
-        chosen = replace(config.model, id=model, thinking=config.model.thinking or level)
-        return replace(study, config=replace(config, model=chosen))
+            problem = "This system cannot hide graders from the agent."
+            raise UsageError(f"{problem} To accept that, set run.isolate = false.")
+        return study.with_tables(model=Model(model, config.model.thinking or level))
 
     async def describe(self, study: Study) -> ModelSpec:
-        """The model of a `checked` study."""
+        """Return the description of a checked study's model."""
         models = self.host.catalog(self.env)
         return models.describe(await models.choose(study.config.model.id, None, study.path.parent))
 
     async def warm_up(self, study: Study) -> None:
-        """So that fetching and loading an embedded model is in no rollout's time."""
-        model = await (models := self.host.catalog(self.env)).open(study.config.model.id, progress.loading())
+        """Fetch and load an embedded model now, so that this is in no rollout's time."""
+        models = self.host.catalog(self.env)
+        model = await models.open(study.config.model.id, progress.loading())
         self._weights[study.config.model.id] = model.spec.weights
         self._loaded |= models.loaded
 
+    def live_harness(self) -> Harness:
+        """Return the user's own harness: the global ledger, and the current project's."""
+        ledgers = shared_ledgers(self.host.home.harness, project_root(Path.cwd()))
+        return Harness(ledgers, self.host.clock).refresh()
+
     def starting_harness(self, study: Study) -> bytes:
-        given, home = study.config.agent.harness, self.host.home
+        """Return the ledger that each rollout starts with a copy of."""
+        given = study.config.agent.harness
         if given == "project":
-            live = Harness(shared_ledgers(home.harness, project_root(Path.cwd())), self.host.clock).refresh()
+            live = self.live_harness()
             tasks = tuple(sorted(flattened.learned_from(live)))
             return flattened.encode(flattened.of(live.ledgers, live.clock.now()), tasks)
-        path = home.harness / "global.jsonl" if given == "global" else Path(given or os.devnull)
-        if not (given and path.exists()):
+        if not given:
             return b""
-        flattened.read(path)
+        path = self.host.home.harness / "global.jsonl" if given == "global" else Path(given)
+        if not path.exists():
+            return b""
+        flattened.read(path)  # which raises if it is damaged
         return path.read_bytes()
 
-    def starting_edition(self, study: Study) -> flattened.FlatHarness:
-        return flattened.of(flattened.decode(self.starting_harness(study)).ledgers, self.host.clock.now())
-
     def conditions(self, study: Study) -> str:
-        """A digest of all that can move a rollout's score, but for its task and its harness."""
-        config, weights = study.config, self._weights.get(study.config.model.id, "")
+        """Return a digest of all that can change a rollout's score, but for its task and its harness."""
+        config = study.config
+        weights = self._weights.get(config.model.id, "")
         scoring = [getattr(config.run, name) for name in SCORING_KEYS]
         agent = replace(config.agent, harness=None)
         return digest_of(config.model, weights, agent, config.limits, scoring, skills_digest(study))
@@ -106,40 +106,43 @@ class Lab:
         study: Study,
         folder: Path,
         harness: bytes | None = None,
-        roll: RunRollout | None = None,
         also_hidden: tuple[str, ...] = (),
-    ) -> Iterator["Evaluation"]:
-        """Of a `checked` study."""
-        kept, model = ResultsFolder(folder), study.config.model.id
+        run_rollout: RunRollout | None = None,
+    ) -> Iterator[Evaluation]:
+        """Begin or resume an evaluation of a checked study. Without `run_rollout`, its rollouts run here."""
+        home = self.host.home
+        results = ResultsFolder(folder)
+        model = study.config.model.id
         harness = self.starting_harness(study) if harness is None else harness
-        manifest = manifest_of(study, harness, self._loaded) | {"weights": self._weights.get(model, "")}
-        hidden = paths_to_hide(study, str(kept.folder), *also_hidden)
-        with kept.writing(manifest), scratch_root_for(kept.folder) as scratch_root:
-            hiding.register_evaluation(self.host.home, kept.folder, scratch_root)
+        manifest = manifest_of(study, harness, self._loaded.get(model, ""), self._weights.get(model, ""))
+        hidden = paths_to_hide(study, str(results.folder), *also_hidden)
+        with results.writing(manifest), scratch_root_for(results.folder) as scratch_root:
+            register_evaluation(home, results.folder, scratch_root)
 
-            async def here(job: Job, place: Path) -> Row:
-                return await rollout.run(job, self.host, self.env, place, scratch_root)
+            async def run_here(job: Job, rollout_folder: Path) -> Row:
+                return await rollout.run(job, self.host, self.env, rollout_folder, scratch_root)
 
-            rows = {(each.task, each.repeat): each for each in kept.rows()}
-            keys = known_keys(self.host.home, self.env)
-            yield Evaluation(study, kept, harness, hidden, roll or here, self.host.home, keys, rows)
+            rows = {(row.task, row.repeat): row for row in results.rows()}
+            secrets = known_keys(home, self.env)
+            yield Evaluation(study, results, harness, hidden, run_rollout or run_here, home, secrets, rows)
 
     async def evaluate(
         self,
         study: Study,
         folder: Path,
         harness: bytes | None = None,
-        on_row: Callable[[Row | None, int, int], None] = lambda *_: None,
-        roll: RunRollout | None = None,
+        on_row: progress.OnRow = lambda *_: None,
+        run_rollout: RunRollout | None = None,
         also_hidden: tuple[str, ...] = (),
     ) -> list[Row]:
-        """Of a `checked` study. `on_row` hears of each, with how many are done, of how many."""
-        with self.open_evaluation(study, folder, harness, roll, also_hidden) as arm:
-            slots = arm.slots(study.tasks)
-            on_row(None, len(arm.rows), len(slots))
+        """Run the rollouts of a checked study that `folder` lacks, and return all its rows."""
+        with self.open_evaluation(study, folder, harness, also_hidden, run_rollout) as evaluation:
+            planned = evaluation.planned(study.tasks)
+            on_row(None, len(evaluation.rows), len(planned), "")
 
-            async def one(slot: Slot) -> None:
-                on_row(await arm.run(slot), len(arm.rows), len(slots))
+            async def run(rollout: tuple[Task, int]) -> None:
+                on_row(await evaluation.run(*rollout), len(evaluation.rows), len(planned), "")
 
-            await in_turns([each for each in slots if not arm.row(each)], one, study.config.run.parallel)
-            return arm.kept.rows()
+            missing = [(task, repeat) for task, repeat in planned if (task.id, repeat) not in evaluation.rows]
+            await in_turns(missing, run, study.config.run.parallel)
+            return evaluation.results.rows()

@@ -1,0 +1,68 @@
+"""Reading what happened in a rollout from its session logs."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from whorl.core.log import lines
+from whorl.core.log.entries import CellResult, Entry, Input, ModelCall, Violation
+from whorl.core.log.store import folder_of
+from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
+from whorl.features.subagents.registry import Reported, Spawned, Woken
+from whorl.lab.results.row import join_versions
+
+
+def entries(path: Path) -> Iterator[Entry]:
+    """Yield the entries of a log, or none if it cannot be read."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        yield from filter(None, map(lines.decode, file))
+
+
+def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
+    """Return the fields of a row that come from the logs of a tree of agents, and its violations."""
+    began = lines.read_header(root).time
+    end = 0.0
+    requests = 0
+    cell_statuses = Counter[str]()
+    versions = defaultdict[str, set[str]](set)
+    harness_keys = defaultdict[type[Entry], set[str]](set)
+    at_work: dict[str, float] = {}
+    stretches = []
+    births = []
+    violations = []
+    for path in (root, *(folder_of(root) / "agents").glob("*.jsonl")):
+        for entry in entries(path):
+            moment = round(entry.time - began, 3)
+            end = max(end, moment)
+            match entry:
+                case CellResult():
+                    cell_statuses[entry.status] += 1
+                case Input(source="user") if path == root:
+                    requests += 1
+                case ModelCall() if entry.usage.total:
+                    versions[entry.model].add(entry.version)
+                case Violation():
+                    violations.append(entry.detail)
+                case HarnessShown() | HarnessUsed():
+                    harness_keys[type(entry)].update(name.partition("/")[2] for name in entry.entries)
+                case Spawned():
+                    at_work[entry.child] = moment
+                    births.append(moment)
+                case Woken():
+                    at_work[entry.child] = moment
+                case Reported() if entry.child in at_work:
+                    stretches.append((at_work.pop(entry.child), moment))
+    return {
+        "model_version": join_versions(versions[model]),
+        "other_models": sorted(versions.keys() - {model}),
+        "cells": cell_statuses.total(),
+        "tool_failures": cell_statuses.total() - cell_statuses["ok"],
+        "interventions": max(0, requests - 1),
+        "agents": sorted(stretches + [(since, end) for since in at_work.values()]),
+        "births": sorted(births),
+        "subagents": len(births),
+        "shown": sorted(harness_keys[HarnessShown]),
+        "used": sorted(harness_keys[HarnessUsed]),
+    }, violations
