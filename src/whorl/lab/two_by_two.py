@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl.features.learning.harness import flattened
 from whorl.core.errors import UsageError
 from whorl.core.text import count
+from whorl.features.learning.harness import flattened
 from whorl.lab import splits
 from whorl.lab.config import LIVE, Study
 from whorl.lab.evolve import result

@@ -6,15 +6,13 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from whorl.features.learning.harness import formatting
-from whorl.features.learning.harness.store import PastEdit
-from whorl.features.learning.harness.flattened import FlatHarness
-from whorl.features.learning.harness import flattened
 from whorl.core.errors import UsageError, suggest
 from whorl.core.text import count
+from whorl.features.learning.harness import flattened, formatting
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
-from whorl.features.learning.harness.records import Action, Result
-from whorl.features.learning.harness.records import USER, Outcome
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import USER, Action, Outcome, Result
+from whorl.features.learning.harness.store import PastEdit
 from whorl.features.learning.harness.user_actions import Answer
 from whorl.lab import splits
 from whorl.lab.check import source_tasks

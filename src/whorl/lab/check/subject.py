@@ -4,16 +4,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from whorl.features.learning.harness import user_actions
-from whorl.features.learning.harness.store import PastEdit
-from whorl.features.learning.harness.records import HarnessEntry
-from whorl.features.learning.harness.flattened import FlatHarness
-from whorl.features.learning.harness import flattened
 from whorl.core.errors import UsageError
-from whorl.features.learning.harness import curation, undoing
+from whorl.features.learning.harness import curation, flattened, undoing, user_actions
 from whorl.features.learning.harness.edit_requests import EditRequest
-from whorl.features.learning.harness.records import USER, Evidence
-from whorl.features.learning.harness.store import Found, Harness
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import USER, Evidence, HarnessEntry
+from whorl.features.learning.harness.store import Found, Harness, PastEdit
 
 
 @dataclass(frozen=True)

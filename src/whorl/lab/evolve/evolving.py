@@ -4,11 +4,11 @@ from pathlib import Path
 
 from msgspec.structs import asdict, astuple, replace
 
-from whorl.features.learning.harness import flattened
 from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.text import count
+from whorl.features.learning.harness import flattened
 from whorl.lab import splits
 from whorl.lab.config import Model, Study
 from whorl.lab.evolve import gepa_adapter

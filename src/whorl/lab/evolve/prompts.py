@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from whorl.features.learning.harness.records import HarnessEntry
-from whorl.features.learning.harness.flattened import FlatHarness
 from whorl.core.log.transcript import passage
 from whorl.core.text import clip, clip_middle
 from whorl.features.learning.harness import digest
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import HarnessEntry
 from whorl.lab.evolve.search_space import CODE
 from whorl.lab.results import logs
 from whorl.lab.results.row import Row
@@ -38,7 +38,9 @@ def attempt(row: Row, folder: Path, room: int, with_grader: bool) -> str:
     return "\n".join(filter(None, ("<attempt>", *parts, ending, "</attempt>")))
 
 
-def full(name: str, lesson: HarnessEntry, flat: FlatHarness, attempts: Sequence[str], most: int, room: int) -> str:
+def full(
+    name: str, lesson: HarnessEntry, flat: FlatHarness, attempts: Sequence[str], most: int, room: int
+) -> str:
     """Ask for a new text `name` of at `most` so many characters. The other entries are cut to `room`."""
     is_code = name.endswith(CODE)
     current = lesson.code if is_code else lesson.content

@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl.features.learning import model_edits
-from whorl.features.learning.harness import flattened
 from whorl.agent.agent import Agent
 from whorl.core import settings
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.messages import Message, Text, UserMessage, text_of
 from whorl.core.text import scrub
+from whorl.features.learning import model_edits
+from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.records import Action
 from whorl.lab.config import Model, Study
@@ -82,7 +82,9 @@ class Proposer:
                 break
             messages += [response.message, UserMessage((Text(f"{refusal}\nWrite it again, whole."),))]
         spent = agent.bill - bill_before
-        return Proposal(name, model_edits.clean(agent, text), scrub(refusal), spent.usage.total, spent.whole_cost)
+        return Proposal(
+            name, model_edits.clean(agent, text), scrub(refusal), spent.usage.total, spent.whole_cost
+        )
 
     async def _objection(self, candidate: Candidate, name: str) -> str:
         """Vet the text like any edit by a model, and return why it is refused, or nothing."""

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from whorl.features.learning.harness import flattened
 from whorl.core import files
 from whorl.core.text import clip
+from whorl.features.learning.harness import flattened
 from whorl.lab.config import Study
 from whorl.lab.evolve.budget import Allowance, Spent
 from whorl.lab.evolve.prompts import attempt

@@ -6,10 +6,9 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from whorl.features.learning.harness.records import HarnessEntry
-from whorl.features.learning.harness.flattened import FlatHarness
 from whorl.core.errors import UsageError, suggest
-from whorl.features.learning.harness.records import Kind
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import HarnessEntry, Kind
 from whorl.lab.evolve.options import Options
 from whorl.lab.results.row import Row
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from whorl.features.learning.harness.records import HarnessEntry
-from whorl.features.learning.harness.flattened import FlatHarness
-from whorl.features.learning.harness import flattened
 from whorl.core.text import count
-from whorl.features.learning.harness.records import Result, Verdict
+from whorl.features.learning.harness import flattened
+from whorl.features.learning.harness.flattened import FlatHarness
+from whorl.features.learning.harness.records import HarnessEntry, Result, Verdict
 from whorl.lab.config import Study
 from whorl.lab.results.comparison import Comparison, paired
 from whorl.lab.results.summary import outcomes_text

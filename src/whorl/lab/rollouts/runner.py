@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.features.learning.harness import flattened
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.tasks import in_turns
 from whorl.features.exchange.keys import known_keys
+from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.lab.config import Model, Study
 from whorl.lab.results.folder import SCORING_KEYS, ResultsFolder
