@@ -52,7 +52,8 @@ async def run(
             raise UsageError(f"--exclude: there is no task {pattern!r}.{hint}")
         left_out |= {task.id: "you excluded it" for task in matching}
     tasks = [task for task in study.tasks if task.id not in left_out]
-    data = {"subject": subject.name, "verdict": "inconclusive", "left_out": left_out, "applied": []}
+    data: dict[str, Any] = {"subject": subject.name, "verdict": "inconclusive", "left_out": left_out}
+    data["applied"] = []
     notes = [f"Left out {name}: {why}." for name, why in left_out.items()][:_MOST_LISTED]
     if len(left_out) > _MOST_LISTED:
         notes.append(f"Left out {len(left_out) - _MOST_LISTED:,} more.")

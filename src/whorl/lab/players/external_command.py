@@ -56,9 +56,8 @@ async def play(context: RolloutContext) -> RolloutResult:
                 processes.output_pipe(lambda data: keep(stderr, data)) as err,
             ):
                 ending = await _run(context, gateway, env, (out, err))
-    result = RolloutResult(
-        "completed", gateway.bill, facts={"model_version": join_versions(gateway.versions)}
-    )
+    result = RolloutResult("completed", gateway.bill)
+    result.facts["model_version"] = join_versions(gateway.versions)
     if isinstance(ending, OverBudget):
         result.end_with("out of budget", str(ending))
     elif gateway.fault:
@@ -78,9 +77,8 @@ async def _run(
     command = context.config.agent.command or ""
     readable = [Path(env["WHORL_EVAL_PROMPT_FILE"]).parent]
     writable = [Path(env["HOME"])]
-    running = asyncio.create_task(
-        context.sandbox.run(command, env, None, readable, writable, streams=streams)
-    )
+    run = context.sandbox.run(command, env, None, readable, writable, streams=streams)
+    running = asyncio.create_task(run)
     timer = asyncio.create_task(context.time_is_up())
     try:
         await asyncio.wait((running, timer, gateway.refusal), return_when=asyncio.FIRST_COMPLETED)
