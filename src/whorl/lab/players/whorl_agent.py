@@ -67,10 +67,10 @@ async def _do_task(session: Session, context: RolloutContext) -> Outcome:
     async def stop_on_time() -> None:
         nonlocal answered
         halt = Halt.of(await context.time_is_up())
-        troubles = agent.log.fold(Outage).troubles
-        lost = agent.clock.now() - (troubles.since or float("inf"))
+        retries = agent.log.fold(Outage).retry_policy
+        lost = agent.clock.now() - (retries.since or float("inf"))
         if lost >= _LONG_OUTAGE * context.config.limits.seconds:
-            faults = " ".join(f"{name}: {last.fault.message}" for name, last in troubles.by_model.items())
+            faults = " ".join(f"{name}: {last.fault.message}" for name, last in retries.by_model.items())
             halt = Halt("failed", f"Time ran out after {lost:.0f} s of failed calls. {faults}", "outage")
         turn = agent.log.fold(Turn)
         if not (agent.busy or agent.children or turn.halt or turn.answer is None):

@@ -10,7 +10,7 @@ from whorl.core.log import lines
 from whorl.core.log.entries import CellResult, Entry, Input, ModelCall, Violation
 from whorl.core.log.store import folder_of
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
-from whorl.features.subagents.registry import Reported, Spawned, Woken
+from whorl.features.subagents.child_records import Reported, Spawned, Woken
 from whorl.lab.results.row import join_versions
 
 

@@ -13,7 +13,7 @@ from whorl.agent.turn import Turn
 from whorl.core.causes import HaltCause
 from whorl.core.errors import UsageError
 from whorl.core.log.entries import Halt
-from whorl.core.log.timetable import TICK, Timetable, holds
+from whorl.core.log.schedules import TICK, ScheduleState, holds
 from whorl.core.tasks import unless
 from whorl.core.text import scrub
 from whorl.features.conversation.attachments import Attachment, Attachments
@@ -39,21 +39,21 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
 
 
 class Session:
-    def __init__(self, agent: Agent, opening: OpenRequest) -> None:
+    def __init__(self, agent: Agent, request: OpenRequest) -> None:
         self.agent = agent
         self.id = agent.log.header.id
-        self.unlisted = opening.unlisted
-        given = {agent.calls.model.partition("/")[0]: opening.api_key} if opening.api_key else {}
+        self.unlisted = request.unlisted
+        given = {agent.calls.model.partition("/")[0]: request.api_key} if request.api_key else {}
         self.reopening = OpenRequest(
             cwd=str(agent.cwd),
-            env=opening.env,
-            umask=opening.umask,
-            limits=opening.limits,
+            env=request.env,
+            umask=request.umask,
+            limits=request.limits,
             resume=str(agent.log.path),
-            unlisted=opening.unlisted,
-            one_shot=opening.one_shot,
-            keys=opening.keys | given,
-            mcp_servers=opening.mcp_servers,
+            unlisted=request.unlisted,
+            one_shot=request.one_shot,
+            keys=request.keys | given,
+            mcp_servers=request.mcp_servers,
         )
         """What loads it again as it is. The log has the rest."""
 
@@ -65,7 +65,9 @@ class Session:
     def is_scheduled(self) -> bool:
         """Whether a tick is to come, for which it must stay loaded."""
         log = self.agent.log
-        return bool(log.fold(Timetable).active) and not (self.agent.one_shot or holds(log.fold(Turn).halt))
+        return bool(log.fold(ScheduleState).active) and not (
+            self.agent.one_shot or holds(log.fold(Turn).halt)
+        )
 
     @property
     def is_unfinished(self) -> bool:

@@ -1,0 +1,153 @@
+"""A reply while it streams: what every adapter writes into, so that all of them end the same way."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from whorl.core.events import Delta, Emit
+from whorl.core.messages import AssistantMessage, Block, Fault, Reasoning, Stop, Text, ToolCall, Usage
+from whorl.core.text import clip, scrub
+from whorl.models.provider_errors import ProviderFault
+from whorl.models.repetition import Watch
+
+Kind = Literal["text", "reasoning", "arguments"]
+
+_MOST_IDENTICAL_CALLS = 32
+_MOST_PARTS = 10_000
+_MOST_CHARACTERS = 16_000_000
+_UNFINISHED = Fault("incomplete", "The reply ended before the model had finished.")
+
+
+@dataclass
+class Part:
+    """One block. A call is a part of the kind "arguments", and only a call has an id and a name."""
+
+    kind: Kind
+    emit: Emit
+    grow: Callable[[int], None]
+    id: str = ""
+    name: str = ""
+    replay: dict[str, Any] = field(default_factory=dict)
+    pieces: list[str] = field(default_factory=list)
+    _half_pair: str = ""
+    _watch: Watch = field(default_factory=Watch)
+
+    def add(self, piece: str | None) -> None:
+        """Raises `ProviderFault` if the part has become a loop, or the reply too long."""
+        if not piece:
+            return
+        # Servers that count in UTF-16 can split one character between two deltas.
+        piece = self._half_pair + piece
+        self._half_pair = piece[-1] if "\ud800" <= piece[-1] <= "\udbff" else ""
+        if piece := scrub(piece.removesuffix(self._half_pair)):
+            self.grow(len(piece))
+            self.pieces.append(piece)
+            self.emit(Delta(self.kind, piece))
+            if phrase := self._watch.feed(piece):
+                raise _stuck(repr(clip(phrase, 60)))
+
+    def complete(self, whole: str | None) -> None:
+        """Take the part's final text, of which the deltas may have brought all, some or none."""
+        if whole and (whole := scrub(whole)).startswith(streamed := "".join(self.pieces)):
+            self._half_pair = ""
+            self.add(whole[len(streamed) :])
+
+
+class PartialReply:
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._by_key: dict[Hashable, Part] = {}
+        self._last_call: Part | None = None
+        self._calls: Counter[str] = Counter()
+        self._length = 0
+        self.parts: list[Part] = []
+        self.usage = Usage()
+        self.cost: float | None = None
+        """USD, if the provider said."""
+        self.ending: Stop | Fault | None = None
+        """None until the provider says that the reply is over."""
+        self.version = ""
+
+    def note_version(self, event: dict[str, Any]) -> None:
+        """Each protocol names the model that answers in one of these places."""
+        if not self.version and isinstance(
+            held := event.get("message") or event.get("response") or event, dict
+        ):
+            name = held.get("model") or held.get("modelVersion")
+            self.version = scrub(name[:200]) if isinstance(name, str) else ""
+
+    def open(self, key: Hashable, kind: Kind) -> Part:
+        """A new part, which takes over `key` from any earlier one."""
+        if len(self.parts) == _MOST_PARTS:
+            raise _endless(f"{_MOST_PARTS:,} blocks")
+        self._by_key[key] = part = Part(kind, self._emit, self.grow)
+        self.parts.append(part)
+        if kind == "arguments":
+            self._count_last_call()
+            self._last_call = part
+        return part
+
+    def grow(self, characters: int) -> None:
+        """Count what is kept of the stream."""
+        self._length += characters
+        if self._length > _MOST_CHARACTERS:
+            raise _endless(f"{_MOST_CHARACTERS:,} characters")
+
+    def _count_last_call(self) -> None:
+        if self._last_call and (arguments := "".join(self._last_call.pieces)):
+            self._calls[arguments] += 1
+            if self._calls[arguments] >= _MOST_IDENTICAL_CALLS:
+                raise _stuck(f"the call {clip(arguments, 60)!r}")
+
+    def find(self, key: Hashable) -> Part | None:
+        return self._by_key.get(key)
+
+    def part(self, key: Hashable, kind: Kind) -> Part:
+        """The part that `key` stands for, opened if need be."""
+        part = self.find(key)
+        return part if part and part.kind == kind else self.open(key, kind)
+
+    def end(self, ending: Stop | Fault) -> None:
+        """Bad news stands: some gateways close every stream with a plain stop, whatever came before."""
+        is_worse = isinstance(ending, Fault) or (self.ending, ending) == ("tool", "length")
+        if self.ending in (None, "stop") or is_worse:
+            self.ending = ending
+
+    def outcome(self, model: str, fault: Fault | None) -> tuple[AssistantMessage, Fault | None]:
+        """Return the message that has arrived so far, and a fault unless it is a whole reply."""
+        call_ids: set[str] = set()
+        blocks = tuple(filter(None, (_block(part, call_ids) for part in self.parts)))
+        ending = fault or self.ending or _UNFINISHED
+        if isinstance(ending, Fault):
+            return AssistantMessage(blocks, model), ending
+        stop: Stop = "tool" if call_ids and ending != "length" else ending
+        return AssistantMessage(blocks, model, stop), None
+
+
+def _stuck(what: str) -> ProviderFault:
+    return ProviderFault(
+        Fault("repetition", f"The model got stuck repeating {what}, so its reply was stopped.")
+    )
+
+
+def _endless(limit: str) -> ProviderFault:
+    return ProviderFault(Fault("repetition", f"The reply went past {limit}, so it was stopped."))
+
+
+def _block(part: Part, ids: set[str]) -> Block | None:
+    text = "".join(part.pieces)
+    replay = None
+    if part.replay:  # as the log will give it back
+        replay = json.loads(scrub(json.dumps(part.replay, ensure_ascii=False)), parse_constant=lambda _: None)
+    if part.kind == "text":
+        return Text(text, replay) if text else None
+    if part.kind == "reasoning":
+        return Reasoning(text, replay) if text or replay else None
+    call_id = scrub(str(part.id))
+    if not call_id or call_id in ids:
+        call_id = f"call_{os.urandom(12).hex()}"
+    ids.add(call_id)
+    return ToolCall(call_id, scrub(str(part.name)), text, replay)
