@@ -1,11 +1,11 @@
 from urllib.parse import unquote, urlsplit
 
-from testbed.manual import PAGES, README, ROOT, anchors, links
+from testbed.manual import CONTRIBUTING, PAGES, README, ROOT, anchors, links
 
 
 def test_every_relative_link_and_anchor_resolves():
     broken, known = [], {page: anchors(page) for page in PAGES}
-    for page in PAGES:
+    for page in (*PAGES, CONTRIBUTING, ROOT / "AGENTS.md", ROOT / "CHANGELOG.md"):
         for link in links(page):
             if (parts := urlsplit(link)).scheme:
                 continue
@@ -17,4 +17,6 @@ def test_every_relative_link_and_anchor_resolves():
 
 def test_the_index_has_every_page():
     rows = [line for line in README.read_text().splitlines() if line.startswith("|")]
-    assert [page.name for page in PAGES[1:] if sum(f"(docs/{page.name})" in row for row in rows) != 1] == []
+    assert [
+        page.name for page in PAGES[1:] if sum(f"({page.relative_to(ROOT)})" in row for row in rows) != 1
+    ] == []

@@ -19,7 +19,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.roles import KernelRole
 from whorl.agent.state import kernel_code_of
 from whorl.agent.storage import Deletion, StorageRole
-from whorl.core import bounded, files
+from whorl.core import files, size_limits
 from whorl.core.errors import UsageError
 from whorl.core.images import LARGEST_FILE, image_block, is_image
 from whorl.core.log.entries import Entry
@@ -27,7 +27,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.store import folder_of
 from whorl.core.messages import Attached, Content, Image, Text
 from whorl.core.text import decode, encoding_of, scrub
-from whorl.features.conversation import material
+from whorl.features.conversation import file_values
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
 from whorl.models.tokens import estimate_text
@@ -148,7 +148,7 @@ class Attachments(Feature, KernelRole, StorageRole):
             name = name or self._free_name(label, taken)
             taken.add(name)
             bindings.append(Bound(name, str(path)))
-            note = f"The variable `{name}` holds {label}: {material.describe(path)}\n"
+            note = f"The variable `{name}` holds {label}: {file_values.describe(path)}\n"
             return Text(note, attached=Attached("variable", label, name))
 
         message = Text(text)
@@ -183,11 +183,11 @@ class Attachments(Feature, KernelRole, StorageRole):
             return None
         limit = min(self.agent.settings.inline_limit, room * 2)
         try:
-            with bounded.open_file(path) as file:
+            with size_limits.open_file(path) as file:
                 data = file.read(max(limit, 16) + 1)
                 if is_image(data):
                     file.seek(0)
-                    picture = b"".join(bounded.blocks(file, LARGEST_FILE, f"The image {label}"))
+                    picture = b"".join(size_limits.blocks(file, LARGEST_FILE, f"The image {label}"))
                     caption = Text(f"The image {label}:", attached=Attached("image", label))
                     return [caption, image_block(picture, label)]
         except OSError as error:

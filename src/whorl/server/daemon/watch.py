@@ -12,8 +12,8 @@ from whorl.client import items
 from whorl.core.events import Delta, Event, Status
 from whorl.core.log import lines
 from whorl.core.log.entries import Entry, Input, Notice, Queued
+from whorl.core.log.schedules import Scheduled
 from whorl.core.log.store import Log
-from whorl.core.log.timetable import Scheduled
 from whorl.server.daemon.client_writer import ClientWriter
 
 _PAGE = 1 << 20
