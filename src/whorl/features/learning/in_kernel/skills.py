@@ -110,9 +110,8 @@ def check(name: str, modules: dict[str, str], check: str) -> str | None:
     offer(dict.fromkeys(modules, ""))
     try:
         own = vars(_load(_named(name))) if name in modules else {}
-        names = {key: value for key, value in own.items() if not key.startswith("__")} | {
-            "__name__": "__main__"
-        }
+        names = {key: value for key, value in own.items() if not key.startswith("__")}
+        names["__name__"] = "__main__"
         try:
             if _run_check(check, f"<check of {name}>", names) is False:
                 return "Its last line is False."
