@@ -11,15 +11,16 @@ from whorl.client import blocking, methods
 from whorl.client.session_handle import caller
 from whorl.core.home import Home
 from whorl.features.conversation.stubs import describe_models
+from whorl.frontends import json_lines
 from whorl.frontends.printing.conversation import converse
 from whorl.frontends.printing.progress import Progress, discard
-from whorl.frontends.rpc import events, lines, prime_format
+from whorl.frontends.rpc import events, prime_format
 
 
 def run_json(options: argparse.Namespace, home: Home) -> int:
     """`-p`, with events in place of the answer."""
     progress, inputs = Progress(sys.stderr), Inputs(home)
-    told = events.Events(lambda event: print(lines.encode(event), end="", flush=True))
+    told = events.Events(lambda event: print(json_lines.encode(event), end="", flush=True))
 
     def hear(message: dict[str, Any]) -> None:
         if message.get("event", {}).get("type") in ("status", "progress"):
@@ -40,7 +41,7 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
         stack.callback(lambda: setattr(told, "model", {}))  # nothing follows the last event
         opening = caller() | arguments.opening(options) | {"one_shot": True}
         opened = blocking.run(handle.open_and_watch(opening))
-        print(lines.encode(events.header(opened)), end="", flush=True)
+        print(json_lines.encode(events.header(opened)), end="", flush=True)
         told.model = prime_format.model(blocking.run(handle.command(describe_models()))[0])
         stack.callback(told.cut_off)
         if goal := arguments.goal(options):

@@ -1,6 +1,7 @@
 """Where a home's daemon is found, and the lock that keeps it to one."""
 
 import _socket
+import contextlib
 import os
 
 from whorl.core.errors import UsageError
@@ -16,7 +17,7 @@ _LONGEST_SOCKET_PATH = 100
 
 
 class Address(Folder):
-    """All of it is inside the home, where nothing cleans up after three days."""
+    """The daemon's socket, token and lock. They are in the home, where nothing cleans up after three days."""
 
     socket = Inside("socket")
     lock = Inside("lock")
@@ -31,7 +32,7 @@ class Address(Folder):
             return file.read().decode()
 
     def connect(self) -> _socket.socket | None:
-        """None if nothing listens. While a daemon starts or restarts, a connection waits in the queue."""
+        """Return a connection, or None if nothing listens. While a daemon starts, it waits in the queue."""
         try:
             return self._attach(bind=False)
         except PermissionError:
@@ -40,7 +41,7 @@ class Address(Folder):
             return None
 
     def take_lock(self) -> int | None:
-        """None if a daemon or its keeper holds it."""
+        """Return the descriptor that holds the lock, or None if a daemon or its keeper has it."""
         import fcntl
 
         os.makedirs(self.location, mode=0o700, exist_ok=True)
@@ -55,12 +56,13 @@ class Address(Folder):
     def is_taken(self) -> bool:
         if not self.lock.exists():
             return False
-        if (lock := self.take_lock()) is not None:
+        lock = self.take_lock()
+        if lock is not None:
             os.close(lock)
         return lock is None
 
     def listen(self) -> int:
-        """A listening descriptor, with a new token. Hold the lock."""
+        """Write a new token, and return a listening descriptor. The caller must hold the lock."""
         os.chmod(self.location, 0o700)
         for stale in {"socket", "token", "pid"} & set(os.listdir(self.location)):
             os.unlink(f"{self.location}/{stale}")
@@ -76,21 +78,23 @@ class Address(Folder):
         return listener.detach()
 
     def _attach(self, bind: bool) -> _socket.socket:
-        """The system limits the path that names a socket, but not the folder that it is in."""
-        folder = os.open(self.location, os.O_RDONLY)
-        made, path, link = _socket.socket(_socket.AF_UNIX), f"{self.location}/socket", None
-        try:
+        """Return a socket that is bound or connected. A path that is too long is reached by a shorter one."""
+        with contextlib.ExitStack() as cleanup:
+            folder = os.open(self.location, os.O_RDONLY)
+            cleanup.callback(os.close, folder)
+            path = f"{self.location}/socket"
             if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
                 path = f"/proc/self/fd/{folder}/socket"
                 if not os.path.isdir("/proc/self/fd"):
-                    os.symlink(self.location, link := f"/tmp/whorl-{os.urandom(8).hex()}")
+                    link = f"/tmp/whorl-{os.urandom(8).hex()}"
+                    os.symlink(self.location, link)
+                    cleanup.callback(os.unlink, link)
                     path = f"{link}/socket"
-            made.bind(path) if bind else made.connect(path)
+            made = _socket.socket(_socket.AF_UNIX)
+            attach = made.bind if bind else made.connect
+            try:
+                attach(path)
+            except OSError:
+                made.close()
+                raise
             return made
-        except OSError:
-            made.close()
-            raise
-        finally:
-            os.close(folder)
-            if link:
-                os.unlink(link)

@@ -65,7 +65,7 @@ def session(
         yield handle
     finally:
         with contextlib.closing(client), contextlib.suppress(ShutDown):
-            if handle.opening and handle.opening["one_shot"]:
+            if handle.is_one_shot:
                 run(_end_session(client, handle))
 
 
@@ -82,7 +82,7 @@ async def _end_session(client: BlockingClient, handle: SessionHandle) -> None:
 
 
 class BlockingClient(Client):
-    """It reads only while it waits for an answer."""
+    """A client that reads only while it waits for an answer."""
 
     def __init__(self, home: Home) -> None:
         super().__init__()
@@ -117,13 +117,14 @@ class BlockingClient(Client):
 
     def _receive(self) -> Json:
         searched = 0
-        while (end := self._received.find(b"\n", searched)) < 0:
+        while self._received.find(b"\n", searched) < 0:
             searched = len(self._received)
             with contextlib.suppress(ConnectionError):
                 self._received += self._socket.recv(1 << 18) if self._socket else b""
             if len(self._received) == searched:
                 self.close()
                 raise Disconnected
+        end = self._received.index(b"\n", searched)
         line = self._received[:end]
         del self._received[: end + 1]
         try:

@@ -3,15 +3,13 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Coroutine
-from typing import Any
 
 from whorl.client.blocking import BlockingClient
 from whorl.client.connection import Client, Disconnected, ShutDown
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import Home
 from whorl.core.stubs import Json
-from whorl.core.tasks import stop
+from whorl.core.tasks import TaskSet, stop
 
 _LONGEST_LINE = 1 << 30
 
@@ -29,7 +27,7 @@ class AsyncioClient(Client):
         self._writer: asyncio.StreamWriter | None = None
         self._waiting: dict[int, asyncio.Future[Json | WhorlError]] = {}
         self._connecting = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         self._was_lost = False
 
     async def connect(self) -> None:
@@ -54,7 +52,7 @@ class AsyncioClient(Client):
         connection = socket.socket(fileno=self._dialer.detach())
         reader, self._writer = await asyncio.open_unix_connection(sock=connection, limit=_LONGEST_LINE)
         self.is_shut_down = False
-        self._spawn(self._listen(reader, self._writer))
+        self._tasks.start(self._listen(reader, self._writer))
 
     def _write(self, line: bytes) -> None:
         assert self._writer
@@ -71,11 +69,6 @@ class AsyncioClient(Client):
         waiting = self._waiting.pop(request_id, None)
         if waiting and not waiting.done():
             waiting.set_result(answer)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ending: WhorlError = Disconnected()
@@ -99,9 +92,9 @@ class AsyncioClient(Client):
                 self._settle(request_id, ending)
         if not self.is_shut_down:
             self.on_message({"event": {"type": "reconnecting"}})
-            self._spawn(self._come_back())
+            self._tasks.start(self._reconnect())
 
-    async def _come_back(self) -> None:
+    async def _reconnect(self) -> None:
         try:
             await self.connect()
         except WhorlError as error:

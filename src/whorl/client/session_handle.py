@@ -1,4 +1,4 @@
-"""A client's hold on one session, which it takes up again whenever the daemon restarts."""
+"""A client's view of one session, which it opens and watches again whenever the daemon restarts."""
 
 from __future__ import annotations
 
@@ -38,6 +38,11 @@ def naming(session: str) -> Json:
     return {"cwd": "/", "env": {}, "resume": session}
 
 
+def without(opening: Json, *names: str) -> Json:
+    """Return a copy of an `opening` that lacks some fields."""
+    return {name: value for name, value in opening.items() if name not in names}
+
+
 def printed(result: Any) -> str:
     """Return what a slash command shows for its result, which a plugin's may give in any shape."""
     if isinstance(result, dict):
@@ -72,11 +77,23 @@ class SessionHandle:
         client.on_connect = self.resume
         client.accepts_outdated_daemon = False
 
+    @property
+    def is_one_shot(self) -> bool:
+        """Whether the session ends with this client."""
+        return bool(self.opening and self.opening["one_shot"])
+
+    def point_at(self, session: str, log: str, cwd: str) -> None:
+        """Stand for another session, which this client has not loaded."""
+        self.id = session
+        self.log = log
+        self.cwd = cwd
+        self.opening = None
+
     async def open(self, opening: Json, join: bool = False) -> Json:
         """Load a session, and return the daemon's description. With `join`, a live one stays as it is."""
         method = methods.join if join else methods.open_session
         opened = await self.client.ask(method({"id": os.urandom(6).hex(), **opening}))
-        self.id, self.log, self.cwd = opened["session"], opened["log"], opened["cwd"]
+        self.point_at(opened["session"], opened["log"], opened["cwd"])
         self.opening = {name: opening[name] for name in _KEPT_FOR_REOPENING if name in opening}
         self.opening["one_shot"] = opening.get("one_shot", False) and not opened["joined"]
         if "api_key" in opening:

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Event:
-    """`text`, `reasoning` and `output` come in pieces. The others come whole."""
+    """A step of a run. `text`, `reasoning` and `output` come in pieces, and the others whole."""
 
     kind: Literal["text", "reasoning", "cell", "output", "result", "status"]
     text: str
@@ -59,7 +59,8 @@ class Run(Generic[T]):
     """Work that has begun. Iterate over it for its events, and await it for its result."""
 
     def __init__(self, task: asyncio.Task[Result[T]], heard: asyncio.Queue[Event | None]) -> None:
-        self._task, self._heard = task, heard
+        self._task = task
+        self._heard = heard
         task.add_done_callback(lambda _: heard.put_nowait(None))
 
     def __await__(self) -> Generator[Any, None, Result[T]]:
@@ -76,7 +77,7 @@ class Run(Generic[T]):
 
 
 class Session:
-    """Use it with `async with`. Its variables and its context last from run to run."""
+    """An agent, to use with `async with`. Its variables and its context last from run to run."""
 
     def __init__(
         self,
@@ -126,15 +127,14 @@ class Session:
     def run(
         self, prompt: str, variables: Mapping[str, Any] | None = None, *, returns: Any = None
     ) -> Run[Any]:
-        """`variables` are copied into the kernel. `returns` is a type that JSON can hold."""
+        """Start a run. `variables` are copied into the kernel. `returns` is a type that JSON can hold."""
         if self._running and not self._running.done():
             raise UsageError(
                 "The session is in the middle of a run. Await that first, or open another session."
             )
         heard: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._running = asyncio.create_task(
-            self._work(self._session, prompt, dict(variables or {}), returns, heard)
-        )
+        work = self._work(self._session, prompt, dict(variables or {}), returns, heard)
+        self._running = asyncio.create_task(work)
         return Run(self._running, heard)
 
     @property
@@ -151,7 +151,9 @@ class Session:
         returns: Any,
         heard: asyncio.Queue[Event | None],
     ) -> Result[Any]:
-        agent, log, before = session.agent, session.agent.log, session.agent.bill
+        agent = session.agent
+        log = agent.log
+        before = agent.bill
 
         def listen(news: Entry | events.Event) -> None:
             item = agent.describer.item_for(news) if isinstance(news, Entry) else news
@@ -160,7 +162,8 @@ class Session:
 
         schema, decode = (None, None) if returns is None else _codec(returns)
         notes = [await agent.feature(Attachments).bind_objects(variables)] if variables else []
-        notes += [f"Answer with rlm.reply(obj), fitting: {json.dumps(schema)}"] * (schema is not None)
+        if schema is not None:
+            notes.append(f"Answer with rlm.reply(obj), fitting: {json.dumps(schema)}")
         while log.problems:
             listen(events.Status(log.problems.pop(0)))
         agent.watchers.append(listen)
@@ -170,12 +173,14 @@ class Session:
             log.append(Assigned(schema=schema))
         try:
             await session.send("\n\n".join((prompt, *notes)))
-            outcome, reply = await session.wait(), log.fold(AssignedTask).reply
+            outcome = await session.wait()
+            reply = log.fold(AssignedTask).reply
         except asyncio.CancelledError:
             await agent.interrupt(even_at_rest=log.fold(Turn).answer is None)
             raise
         finally:
-            log.append(*[Assigned()] * (schema is not None))
+            if schema is not None:
+                log.append(Assigned())
             agent.watchers.remove(listen)
             log.followers.remove(listen)
         if outcome.status != "finished":
@@ -199,11 +204,10 @@ def _events(news: items.Item | events.Event | None) -> list[Event]:
 
 
 def _codec(returns: Any) -> tuple[dict[str, Any], Callable[[str], Any]]:
-    """Its schema, and what reads its JSON. A pydantic model may be anywhere within it."""
+    """Return a type's schema, and what reads its JSON. A pydantic model may be anywhere within it."""
     with contextlib.suppress(TypeError):
-        return msgspec.json.schema(returns), functools.partial(
-            msgspec.json.decode, type=returns, strict=False
-        )
+        decode = functools.partial(msgspec.json.decode, type=returns, strict=False)
+        return msgspec.json.schema(returns), decode
     if pydantic := sys.modules.get("pydantic"):
         with contextlib.suppress(TypeError, pydantic.PydanticUserError):
             adapter = pydantic.TypeAdapter(returns)
@@ -212,7 +216,7 @@ def _codec(returns: Any) -> tuple[dict[str, Any], Callable[[str], Any]]:
 
 
 def _value(encoded: str | None, decode: Callable[[str], Any]) -> Any:
-    """From JSON and never from a pickle, which would run the agent's code outside the sandbox."""
+    """Read the agent's value from JSON. A pickle would run the agent's code outside the sandbox."""
     if encoded is None:
         raise Stopped("failed", "The agent gave no value.")
     try:

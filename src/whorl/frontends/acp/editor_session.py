@@ -17,39 +17,39 @@ from whorl.core.errors import WhorlError
 from whorl.core.home import Home
 from whorl.core.stubs import Json, Request
 from whorl.core.tasks import Signal, Tally, stop, unless
-from whorl.features.conversation.stubs import glance, list_commands
-from whorl.features.learning.stubs import skill_names
+from whorl.features.conversation.stubs import glance
 from whorl.frontends.acp import prompts
 from whorl.frontends.acp.updates import Update, Updates
+from whorl.frontends.command_list import available_commands
 
 R = TypeVar("R")
 
 _PAGE = 1000
 _PACE = 0.1
-_STOP_REASONS: dict[str, Any] = {
-    "finished": "end_turn",
-    "interrupted": "cancelled",
-    "limit": "max_turn_requests",
-}
+_STOP_REASONS: Json = {"finished": "end_turn", "interrupted": "cancelled", "limit": "max_turn_requests"}
 
 
-class Thread:
-    def __init__(self, home: Home, client: acp.Client) -> None:
+class EditorSession:
+    def __init__(self, home: Home, editor: acp.Client) -> None:
         self.name = ""
         """What the editor calls the session."""
-        self._home, self._client = home, client
+        self._home = home
+        self._editor = editor
         self._daemon = AsyncioClient(home)
         self._handle = SessionHandle(self._daemon, self._heard)
-        self._updates, self._notices = Updates(), list[str]()
+        self._updates = Updates()
+        self._notices: list[str] = []
         self._outbox = asyncio.Queue[Update | Callable[[], Awaitable[Update]]]()
         """Updates in order. Those that take a request to the daemon are made when their turn comes."""
         self._sending = asyncio.create_task(self._send())
-        self._cancelled, self._prompts = Signal(), Tally()
+        self._cancelled = Signal()
+        self._prompts = Tally()
         self._is_progress_due = self._was_refused = False
 
-    async def open(self, opening: dict[str, Any]) -> None:
+    async def open(self, opening: Json) -> None:
         opened = await self._handle.open(opening)
-        self.name, self._notices = opening.get("resume", self._handle.id), opened["notices"]
+        self.name = opening.get("resume", self._handle.id)
+        self._notices = opened["notices"]
         if opened["joined"] and opening["mcp_servers"]:
             self._notices.append("This session was at work already, so it lacks the editor's MCP servers.")
         if "resume" in opening:
@@ -58,7 +58,7 @@ class Thread:
             await self._handle.watch(self._handle.log, opened["cursor"])
 
     async def replay(self) -> None:
-        """Tell the whole branch, and follow it from there."""
+        """Send the whole branch, and follow it from there."""
         handle = self._handle
         await handle.unwatch()
         branch = await handle.page(handle.log, _PAGE)
@@ -69,20 +69,21 @@ class Thread:
             branch[:0] = earlier
         self._updates = Updates()
         for logged in branch:
-            self._tell(self._updates.of(logged))
+            self._enqueue(self._updates.of(logged))
         await handle.watch(handle.log, branch[-1].id if branch else 0)
 
     def greet(self) -> None:
-        notices, self._notices = self._notices, []
-        for notice in notices:
-            self._tell(self._updates.note(notice))
-        self._tell([self._commands, self._usage])
+        """Send the notices from opening the session, its commands and its usage."""
+        while self._notices:
+            self._enqueue(self._updates.note(self._notices.pop(0)))
+        self._enqueue([self._commands, self._usage])
 
     async def flush(self) -> None:
         await self._outbox.join()
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
-        cancelled, self._was_refused = self._cancelled.next(), False
+        cancelled = self._cancelled.next()
+        self._was_refused = False
         with self._prompts.this_task():
             try:
                 outcome = await self._carry_out(blocks, cancelled)
@@ -91,7 +92,7 @@ class Thread:
                 raise
             finally:
                 cancelled.cancel()
-            self._tell([self._usage])
+            self._enqueue([self._usage])
             await self.flush()
             if outcome["status"] == "failed" and not self._was_refused:
                 raise WhorlError(outcome["text"])
@@ -110,7 +111,8 @@ class Thread:
         await self._daemon.close()
 
     async def _carry_out(self, blocks: Sequence[Any], cancelled: asyncio.Future[None]) -> dict[str, str]:
-        handle, key = self._handle, os.urandom(8).hex()
+        handle = self._handle
+        key = os.urandom(8).hex()
         await self._daemon.ask(methods.join(handle.reopening()))  # if it was stopped
         with prompts.message(blocks, self._home, handle.cwd) as (text, attachments):
             command = await handle.parse(text)
@@ -126,18 +128,19 @@ class Thread:
         return {"status": "interrupted"}
 
     async def _command(self, command: Request[Any]) -> Any:
-        match result := await self._handle.command(command):
+        result = await self._handle.command(command)
+        match result:
             case {"started": key}:
                 self._updates.own.add(key)
                 return await self._handle.wait(final=False, key=key)
-            case {"moved_to": log}:  # a thread cannot change its session
+            case {"moved_to": log}:  # an editor cannot be moved to another session
                 fork = os.path.basename(log).removesuffix(".jsonl")
                 result = f"The fork is the session {fork}. Open it from the editor's list of sessions."
-        self._tell(self._updates.output(printed(result)))
+        self._enqueue(self._updates.output(printed(result)))
         return {"status": "finished"}
 
     async def _interrupt(self) -> None:
-        """It returns once the entries that this made have come."""
+        """Stop the work, and return once the entries that this made have come."""
         handle = self._handle
         with contextlib.suppress(WhorlError):
             await self._call(take_back())  # or a message that is still queued would set it going again
@@ -145,13 +148,9 @@ class Thread:
             await self._daemon.call(methods.wait(handle.id, final=False))
 
     async def _commands(self) -> Update:
-        listed = await self._call(list_commands())
-        skills = await self._call(skill_names())
-        rows = [(each["name"], each["doc"], each["usage"].partition(" ")[2]) for each in listed]
-        rows += [(f"skill:{name}", doc, "") for name, doc in skills.items()]
         commands = [
-            {"name": name, "description": doc, **({"input": {"hint": hint}} if hint else {})}
-            for name, doc, hint in rows
+            {"name": row.name, "description": row.doc, **({"input": {"hint": row.hint}} if row.hint else {})}
+            for row in await available_commands(self._call)
         ]
         return schema.AvailableCommandsUpdate.model_validate({"availableCommands": commands})
 
@@ -161,7 +160,7 @@ class Thread:
         return schema.UsageUpdate(used=facts["context"], size=facts["window"], cost=cost)
 
     async def _call(self, command: Request[R]) -> R:
-        """Unlike the handle's commands, this starts no daemon."""
+        """Run a command. Unlike the handle's own methods, this starts no daemon."""
         return await self._daemon.call(self._handle.addressed(command))
 
     async def _tokens(self) -> schema.Usage | None:
@@ -180,23 +179,23 @@ class Thread:
         item = items.Status(message["closing"]) if "closing" in message else items.received(message)
         match item:
             case items.Delta():
-                self._tell(self._updates.stream(item.kind, item.text))
+                self._enqueue(self._updates.stream(item.kind, item.text))
                 if item.kind == "output" and not self._is_progress_due:
                     self._is_progress_due = True
                     asyncio.get_running_loop().call_later(_PACE, self._show_progress)
             case items.Status():
-                self._tell(self._updates.note(item.text))
+                self._enqueue(self._updates.note(item.text))
             case items.Logged(item=items.Reply() | items.Failure() as call):
                 self._was_refused = isinstance(call, items.Failure) and call.kind == "refusal"
-                self._tell([*self._updates.of(item), self._usage])
+                self._enqueue([*self._updates.of(item), self._usage])
             case items.Logged():
-                self._tell(self._updates.of(item))
+                self._enqueue(self._updates.of(item))
 
     def _show_progress(self) -> None:
         self._is_progress_due = False
-        self._tell(self._updates.progress())
+        self._enqueue(self._updates.progress())
 
-    def _tell(self, updates: Iterable[Any]) -> None:
+    def _enqueue(self, updates: Iterable[Any]) -> None:
         for update in updates:
             self._outbox.put_nowait(update)
 
@@ -204,5 +203,5 @@ class Thread:
         while True:
             update = await self._outbox.get()
             with contextlib.suppress(WhorlError, ConnectionError):
-                await self._client.session_update(self.name, await update() if callable(update) else update)
+                await self._editor.session_update(self.name, await update() if callable(update) else update)
             self._outbox.task_done()

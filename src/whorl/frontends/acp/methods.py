@@ -16,16 +16,21 @@ from whorl.client import methods
 from whorl.client.concurrent import AsyncioClient
 from whorl.core.errors import MissingKey, UsageError, WhorlError
 from whorl.core.home import Home
-from whorl.frontends.acp.editor_session import Thread
+from whorl.core.stubs import Json
+from whorl.frontends.acp.editor_session import EditorSession
 
-_NEEDS_SIGN_IN, _INVALID, _FAILED = -32000, -32602, -32603
+_NEEDS_SIGN_IN = -32000
+_INVALID = -32602
+_FAILED = -32603
 _PAGE = 100
 
 
 class Methods:
-    def __init__(self, home: Home, opening: dict[str, Any]) -> None:
-        self._home, self._opening, self._daemon = home, opening, AsyncioClient(home)
-        self._threads: dict[str, Thread] = {}
+    def __init__(self, home: Home, opening: Json) -> None:
+        self._home = home
+        self._opening = opening
+        self._daemon = AsyncioClient(home)
+        self._sessions: dict[str, EditorSession] = {}
 
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
@@ -47,19 +52,19 @@ class Methods:
 
     async def new_session(self, cwd: str, mcp_servers: Sequence[Any], **_: Any) -> schema.NewSessionResponse:
         with _explained():
-            thread = await self._open(cwd, mcp_servers, None)
-        return schema.NewSessionResponse(session_id=thread.name)
+            session = await self._open(cwd, mcp_servers, None)
+        return schema.NewSessionResponse(session_id=session.name)
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any], **_: Any
     ) -> schema.LoadSessionResponse:
         with _explained():
-            if thread := self._threads.get(session_id):
-                await thread.replay()
+            if session := self._sessions.get(session_id):
+                await session.replay()
             else:
-                thread = await self._open(cwd, mcp_servers, session_id)
-            thread.greet()
-            await thread.flush()
+                session = await self._open(cwd, mcp_servers, session_id)
+            session.greet()
+            await session.flush()
         return schema.LoadSessionResponse()
 
     async def list_sessions(
@@ -69,7 +74,8 @@ class Methods:
             if cursor and not re.fullmatch(r"[0-9]{1,9}", cursor):
                 raise UsageError("That cursor is not one that session/list gave.")
             rows = await self._daemon.ask(methods.list_sessions(self._opening.get("session_dir")))
-        place, start = cwd and os.path.realpath(cwd), int(cursor or 0)
+        place = cwd and os.path.realpath(cwd)
+        start = int(cursor or 0)
         rows = [row for row in rows if row["cwd"] and place in (None, row["cwd"])]
         rows.sort(key=lambda row: -row["updated"])
         sessions = [
@@ -86,70 +92,72 @@ class Methods:
 
     async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> schema.PromptResponse:
         with _explained():
-            return await self._thread(session_id).prompt(prompt)
+            return await self._session(session_id).prompt(prompt)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if thread := self._threads.get(session_id):
-            thread.cancel()
+        if session := self._sessions.get(session_id):
+            session.cancel()
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
         with _explained():
-            thread = self._thread(session_id)
-            del self._threads[session_id]
-            await thread.close()
+            session = self._session(session_id)
+            del self._sessions[session_id]
+            await session.close()
         return schema.CloseSessionResponse()
 
     def answered(self, result: Any) -> None:
-        """An editor drops updates for a session until it has been told of that session."""
-        if isinstance(result, dict) and (thread := self._threads.get(result.get("sessionId", ""))):
-            thread.greet()
+        """Greet a session once an answer has named it. An editor drops updates that come earlier."""
+        session = self._sessions.get(result.get("sessionId", "")) if isinstance(result, dict) else None
+        if session:
+            session.greet()
 
     def cancel_all(self) -> None:
-        for thread in self._threads.values():  # soon, so that a prompt that has just come is among them
-            asyncio.get_running_loop().call_soon(thread.cancel)
+        for session in self._sessions.values():  # soon, so that a prompt that has just come is among them
+            asyncio.get_running_loop().call_soon(session.cancel)
 
     async def close(self) -> None:
-        await asyncio.gather(self._daemon.close(), *(thread.close() for thread in self._threads.values()))
+        await asyncio.gather(self._daemon.close(), *(session.close() for session in self._sessions.values()))
 
-    def _thread(self, session: str) -> Thread:
-        if session not in self._threads:
-            raise UsageError(f"The session {session} is not open here. Send session/load first.")
-        return self._threads[session]
+    def _session(self, name: str) -> EditorSession:
+        if name not in self._sessions:
+            raise UsageError(f"The session {name} is not open here. Send session/load first.")
+        return self._sessions[name]
 
-    async def _open(self, cwd: str, servers: Sequence[Any], session: str | None) -> Thread:
+    async def _open(self, cwd: str, servers: Sequence[Any], name: str | None) -> EditorSession:
         if not os.path.isabs(cwd):
             raise UsageError(f"The directory must be an absolute path, and {cwd!r} is not.")
         opening = self._opening | {"cwd": cwd, "mcp_servers": dict(map(_server, servers))}
-        thread = Thread(self._home, self._client)
+        if name is not None:
+            opening |= {"resume": name, "unlisted": False}
+        session = EditorSession(self._home, self._client)
         try:
-            await thread.open(
-                opening if session is None else opening | {"resume": session, "unlisted": False}
-            )
+            await session.open(opening)
         except BaseException:
-            await thread.close()
+            await session.close()
             raise
-        self._threads[thread.name] = thread
-        return thread
+        self._sessions[session.name] = session
+        return session
 
 
-def _server(server: Any) -> tuple[str, dict[str, Any]]:
-    """As `mcp.json` has it."""
+def _server(server: Any) -> tuple[str, Json]:
+    """Return an MCP server's name and settings, as `mcp.json` has them."""
     name = re.sub(r"[^\w .-]+", "-", server.name).lstrip(" .-")[:80] or "server"
     match server:
         case schema.McpServerStdio():
-            env = {each.name: each.value for each in server.env}
+            env = {variable.name: variable.value for variable in server.env}
             return name, {"command": server.command, "args": server.args, "env": env}
         case schema.HttpMcpServer() | schema.SseMcpServer():
-            headers = {each.name: each.value for each in server.headers}
+            headers = {header.name: header.value for header in server.headers}
             return name, {"type": server.type, "url": server.url, "headers": headers}
     raise UsageError(f"The MCP server {name} must use stdio, http or sse.")
 
 
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
+    """Turn Whorl's errors into the protocol's."""
     try:
         yield
+    except MissingKey as error:
+        raise acp.RequestError(_NEEDS_SIGN_IN, str(error)) from None
     except (WhorlError, OSError) as error:
-        is_invalid = isinstance(error, UsageError)
-        code = _NEEDS_SIGN_IN if isinstance(error, MissingKey) else _INVALID if is_invalid else _FAILED
-        raise acp.RequestError(code, str(error)) from None
+        raise acp.RequestError(_INVALID if isinstance(error, UsageError) else _FAILED, str(error)) from None

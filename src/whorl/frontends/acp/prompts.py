@@ -1,4 +1,4 @@
-"""From an editor's prompt to a message and its attachments."""
+"""Turning an editor's prompt into a message and its attachments."""
 
 import base64
 import contextlib
@@ -13,13 +13,15 @@ from acp import schema
 
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
+from whorl.core.stubs import Json
 from whorl.core.text import scrub
 
 
 @contextlib.contextmanager
-def message(blocks: Sequence[Any], home: Home, cwd: str) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    """The text names each resource where the user mentioned it. The copies last as long as the block."""
-    pieces, attachments = list[str](), list[dict[str, Any]]()
+def message(blocks: Sequence[Any], home: Home, cwd: str) -> Iterator[tuple[str, list[Json]]]:
+    """Yield the text, which names each resource, and the attachments. Their files last until the exit."""
+    pieces: list[str] = []
+    attachments: list[Json] = []
     with contextlib.ExitStack() as copies:
 
         def attach(data: bytes, label: str) -> None:
@@ -36,11 +38,13 @@ def message(blocks: Sequence[Any], home: Home, cwd: str) -> Iterator[tuple[str, 
                 case schema.ImageContentBlock():
                     attach(_bytes(block.data), _label(block.uri, cwd) if block.uri else "that I pasted")
                 case schema.ResourceContentBlock():
-                    pieces.append(label := _label(block.uri, cwd))
-                    if os.path.isfile(path := _path(block.uri)):
-                        attachments.append({"path": path, "label": label})
+                    label = _label(block.uri, cwd)
+                    pieces.append(label)
+                    if os.path.isfile(_path(block.uri)):
+                        attachments.append({"path": _path(block.uri), "label": label})
                 case schema.EmbeddedResourceContentBlock(resource=resource):
-                    pieces.append(label := _label(resource.uri, cwd))
+                    label = _label(resource.uri, cwd)
+                    pieces.append(label)
                     if isinstance(resource, schema.TextResourceContents):
                         attach(scrub(resource.text).encode(), label)
                     else:
@@ -51,25 +55,24 @@ def message(blocks: Sequence[Any], home: Home, cwd: str) -> Iterator[tuple[str, 
 
 
 def _joined(pieces: Sequence[str]) -> str:
-    """Some editors send the spaces around a mention, and some do not."""
+    """Join texts and mentions, adding the spaces between them that some editors leave out."""
     text = ""
     for piece in pieces:
-        is_apart = (
-            not text or text[-1].isspace() or text[-1] in "([" or re.match(r"\s|[.,;:?!)\]]+(\s|$)|$", piece)
-        )
-        text += piece if is_apart else f" {piece}"
+        needs_no_space = not text or text[-1].isspace() or text[-1] in "(["
+        text += piece if needs_no_space or re.match(r"\s|[.,;:?!)\]]+(\s|$)|$", piece) else f" {piece}"
     return text
 
 
 def _path(uri: str) -> str:
     with contextlib.suppress(ValueError):
-        if (parts := urlsplit(uri)).scheme == "file" and parts.netloc in ("", "localhost"):
+        parts = urlsplit(uri)
+        if parts.scheme == "file" and parts.netloc in ("", "localhost"):
             return unquote(parts.path)
     return ""
 
 
 def _label(uri: str, cwd: str) -> str:
-    """A file's path, with the lines that were selected."""
+    """Return a file's path with the lines that were selected, or any other URI as it is."""
     return _path(uri).removeprefix(f"{cwd}/") + "".join(uri.partition("#")[1:]) if _path(uri) else uri
 
 

@@ -11,12 +11,15 @@ from whorl.core.secrets.marker import MARKER
 from whorl.core.text import clip, plain
 
 Update = Any
+Part = items.Text | items.File | items.Image
 
 _LIVE_OUTPUT = 8000
 _CHUNKS: dict[str, Any] = {"text": schema.AgentMessageChunk, "reasoning": schema.AgentThoughtChunk}
 
 
 class Updates:
+    """A translator of items into updates, which remembers what the editor has been sent."""
+
     def __init__(self) -> None:
         self.own: set[str] = set()
         """The keys of the messages that the editor sent, and so shows already."""
@@ -35,7 +38,7 @@ class Updates:
             self._is_in_text = False
 
     def output(self, text: str) -> Iterator[Update]:
-        """Of a command."""
+        """Show the output of a command."""
         return self.note(_fenced(text) if "\n" in text.strip() else text)
 
     def stream(self, kind: str, text: str) -> Iterator[Update]:
@@ -46,7 +49,7 @@ class Updates:
             self._streamed[kind] = self._streamed.get(kind, "") + text
 
     def progress(self) -> Iterator[Update]:
-        """The running cell's output so far."""
+        """Show the running cell's output so far."""
         if self._running and self._output:
             name, code = self._running
             content: list[Any] = [_shown(code, "python"), _shown(plain(self._output))]
@@ -89,10 +92,9 @@ class Updates:
 
     def _reply(self, number: int, reply: items.Reply) -> Iterator[Update]:
         """Send what the deltas left out: a client that is behind or comes late misses them."""
-        streamed, self._streamed = self._streamed, {}
         for kind in (items.Reasoning, items.Text):
             whole = "".join(part.text for part in reply.parts if isinstance(part, kind))
-            sent = streamed.get(kind.tag, "")
+            sent = self._streamed.pop(kind.tag, "")
             if whole.startswith(sent):
                 rest = whole.removeprefix(sent)
                 if rest.strip():
@@ -114,18 +116,18 @@ class Updates:
             )
 
     def _chunk(self, kind: str, text: str, is_new: bool) -> Update:
-        gap = "\n\n" * (is_new and kind == "text" and self._is_in_text)
+        gap = "\n\n" if is_new and kind == "text" and self._is_in_text else ""
         self._is_in_text = kind == "text"
         return _CHUNKS[kind](content=schema.TextContentBlock(text=gap + text))
 
 
 def _is_within(whole: str, sent: str) -> bool:
-    """A fenced model's code is streamed as text, and a key is redacted only in the entry."""
+    """Return whether a reply's text was streamed, perhaps amid fenced code or with keys not yet redacted."""
     return all("".join(part.split()) in "".join(sent.split()) for part in whole.split(MARKER))
 
 
 def _fenced(text: str, language: str = "") -> str:
-    """Editors read text as Markdown."""
+    """Put text in a code fence, since editors read it as Markdown."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
@@ -134,15 +136,13 @@ def _shown(text: str, language: str = "") -> schema.ContentToolCallContent:
     return schema.ContentToolCallContent(content=schema.TextContentBlock(text=_fenced(text, language)))
 
 
-def _result(part: items.Text | items.File | items.Image) -> schema.ContentToolCallContent:
+def _result(part: Part) -> schema.ContentToolCallContent:
     if isinstance(part, items.Image):
         return schema.ContentToolCallContent(content=_content(part))
     return _shown(part.text)
 
 
-def _content(
-    part: items.Text | items.File | items.Image,
-) -> schema.TextContentBlock | schema.ImageContentBlock:
+def _content(part: Part) -> schema.TextContentBlock | schema.ImageContentBlock:
     match part:
         case items.Image():
             return schema.ImageContentBlock(data=part.data, mime_type=part.media_type)
@@ -153,7 +153,7 @@ def _content(
 
 
 def _edit(name: str, path: str, diff: str) -> schema.ToolCallStart:
-    """The log has a unified diff, and an editor wants each hunk's text before and after."""
+    """Turn a unified diff into what an editor wants: each hunk's text before and after."""
     _, *parts = re.split(r"(?m)^@@ -\d+(?:,\d+)? \+(\d+).*\n?", diff)
 
     def side(hunk: str, sign: str) -> str:

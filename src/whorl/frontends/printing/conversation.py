@@ -30,7 +30,10 @@ def converse(
     prints: bool = True,
     on_step: Callable[[str | None], None] | None = None,
 ) -> int:
-    """stdout gets the last answer, and the output of any commands that come after it.
+    """Send each message or run each command, and return the exit code.
+
+    stdout gets the last answer, and the output of any commands that come after it.
+
 
     `mode` is the first message's. Unless it `waits`, messages are only queued, and commands run at once.
     With `on_step`, nothing is printed: it is called after each, with the output if that is a command's.
@@ -40,30 +43,28 @@ def converse(
         steps.append(("", None))
     last_message = max((number for number, (_, command) in enumerate(steps) if not command), default=-1)
     for number, (text, command) in enumerate(steps):
+        key = output = None
         if command:
-            output = run(_see_through(handle, command) if waits else handle.command(command))
-            is_started = isinstance(output, dict) and "started" in output
-            if isinstance(output, dict) and "moved_to" in output:
-                run(handle.open_and_watch(handle.reopening(output["moved_to"])))
-            elif is_started:
-                progress.line(output["text"])
-                outcome = run(handle.wait(key=output["started"])) if waits else None
-                if outcome and (code := ending(outcome, progress)):
-                    return code
-                output = outcome and outcome["text"]
-            elif waits:
-                run(handle.wait(final=False))
-            output = printed(output)
+            result = run(_see_through(handle, command) if waits else handle.command(command))
+            match result:
+                case {"moved_to": log}:
+                    run(handle.open_and_watch(handle.reopening(log)))
+                case {"started": key}:
+                    progress.line(result["text"])
+                case _ if waits:
+                    run(handle.wait(final=False))
+            output = "" if key else printed(result)
         else:
             key = run(handle.send(text, attachments, mode))
-            attachments, output, mode = [], None, "follow_up"
-            if waits:
-                outcome = run(handle.wait(final=number == last_message, key=key))
-                if code := ending(outcome, progress):
-                    return code
-                output = outcome["text"]
+            attachments = []
+            mode = "follow_up"
+        if key and waits:
+            outcome = run(handle.wait(final=bool(command) or number == last_message, key=key))
+            if code := ending(outcome, progress):
+                return code
+            output = outcome["text"]
         if on_step:
-            on_step(output if command and not is_started else None)
+            on_step(None if key else output)
         elif output and number >= last_message and prints:
             progress.clear()
             print(inert(output) if sys.stdout.isatty() else output, flush=True)
@@ -90,6 +91,7 @@ async def _see_through(handle: SessionHandle, command: Request[Any]) -> Any:
 
 
 def ending(outcome: dict[str, str], progress: Progress) -> int:
+    """Return the exit code for an outcome, and say why if the work did not finish."""
     if outcome["status"] != "finished":
         progress.line(f"whorl: {outcome['text']}")
     return EXIT_CODES[outcome["status"]]

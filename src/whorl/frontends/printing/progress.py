@@ -19,7 +19,8 @@ _QUIET_KINDS = ("compaction", "passed")
 class Progress:
     def __init__(self, stream: TextIO, transcript: bool = False) -> None:
         """A `transcript` has the user's messages and the answers too."""
-        self.detailed, self._transcript = stream.isatty(), transcript
+        self.detailed = stream.isatty()
+        self._transcript = transcript
         self._stream = stream
         self._styled = self.detailed and os.environ.get("TERM") != "dumb"
         self._coloured = self._styled and not os.environ.get("NO_COLOR")
@@ -123,7 +124,7 @@ class Progress:
             self.line(f"{label} ({total / 1e6:,.0f} MB)")
 
     def _flash(self, text: str) -> None:
-        """A line that the next one replaces."""
+        """Show a line that the next one replaces."""
         if self._styled:
             # With wrapping off, so that a long line cannot leave half of itself behind.
             self._write(f"\r\x1b[K\x1b[?7l{inert(text)[:300].replace(chr(10), ' ')}\x1b[?7h")
@@ -140,6 +141,7 @@ class Progress:
 
 
 def discard(stream: TextIO) -> None:
-    """Send what it holds, and all that follows, nowhere. Otherwise Python's last flush fails too."""
-    os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    """Send what a stream holds, and all that follows, nowhere. Otherwise Python's last flush fails too."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, stream.fileno())
     os.close(nowhere)

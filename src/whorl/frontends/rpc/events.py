@@ -1,11 +1,11 @@
-"""From what the daemon says of a session to Prime Agent's events."""
+"""Translating what the daemon says of a session into Prime Agent's events."""
 
 import datetime
 import time
 from collections.abc import Callable
 
+from whorl.core.stubs import Json
 from whorl.frontends.rpc import prime_format
-from whorl.frontends.rpc.prime_format import Json
 from whorl.frontends.rpc.streaming import Streaming
 
 _LIVE_OUTPUT = 16_000
@@ -14,17 +14,13 @@ _CUT_OFF = "The run was cut off."
 
 def header(opened: Json) -> Json:
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return {
-        "type": "session",
-        "version": 3,
-        "id": opened["session"],
-        "timestamp": now,
-        "cwd": opened["cwd"],
-        "rlmDepth": 0,
-    }
+    session = {"id": opened["session"], "timestamp": now, "cwd": opened["cwd"]}
+    return {"type": "session", "version": 3, **session, "rlmDepth": 0}
 
 
 class Events:
+    """The state of the current run, turn and reply, which decides what events each entry causes."""
+
     def __init__(self, emit: Callable[[Json], None]) -> None:
         """`emit` must encode an event at once, since its message goes on changing."""
         self.model: Json = {}
@@ -38,8 +34,8 @@ class Events:
         self._reply: Json | None = None
         self._calls: dict[str, Json] = {}
         self._results: list[Json] = []
-        self._running, self._output = "", ""
-        self._attempt, self._fault, self._tokens = 0, "", 0
+        self._running = self._output = self._fault = ""
+        self._attempt = self._tokens = 0
         self._reason = "threshold"
 
     def hear(self, message: Json) -> None:
@@ -47,7 +43,7 @@ class Events:
             case {"type": "delta", "kind": "output", "text": text} if self._running in self._calls:
                 self._output = (self._output + text)[-_LIVE_OUTPUT:]
                 partial = {"content": [{"type": "text", "text": self._output}], "details": {"status": "ok"}}
-                self._emit(self._tool("update", self._running) | {"partialResult": partial})
+                self._emit(self._tool_event("update", self._running) | {"partialResult": partial})
             case {"type": "delta", "kind": kind, "text": text} if kind != "output":
                 self._stream().add(kind, text)
             case {"type": "reconnecting"} if self._streaming:
@@ -59,10 +55,8 @@ class Events:
         """End a run of which no more will be heard, and whatever had begun in it."""
         for call in list(self._calls):
             content = [{"type": "text", "text": _CUT_OFF}]
-            self._apply(
-                {"type": "cell_result", "call_id": call, "status": "interrupted", "content": content}
-                | {"time": time.time()}
-            )
+            result = {"call_id": call, "status": "interrupted", "content": content, "time": time.time()}
+            self._apply({"type": "cell_result", **result})
         if self.owes_a_reply or self._streaming:
             self._halted({"time": time.time()}, "aborted", _CUT_OFF)
         self._end_compaction(None, aborted=True)
@@ -72,10 +66,11 @@ class Events:
         if self.is_running:
             self._end_turn()
             self._emit({"type": "agent_end", "messages": self._messages})
-        self.is_running, self.owes_a_reply, self._messages = False, False, []
+        self.is_running = self.owes_a_reply = False
+        self._messages = []
 
     def say(self, kind: str, text: str) -> None:
-        self._tell(prime_format.custom(kind, text, True) | {"timestamp": round(time.time() * 1000)})
+        self._emit_message(prime_format.custom(kind, text, True) | {"timestamp": round(time.time() * 1000)})
 
     def _apply(self, entry: Json) -> None:
         message = prime_format.message(entry, self.model)
@@ -83,14 +78,12 @@ class Events:
             case {"type": "input"} if message:
                 self._begin_turn()
                 self.owes_a_reply = True
-                self._tell(message)
+                self._emit_message(message)
             case {"type": "notice"} if message:
-                self._tell(message)
+                self._emit_message(message)
             case {"type": "reply"} if message:
-                self._tokens, self.owes_a_reply = (
-                    message["usage"]["totalTokens"],
-                    message["stopReason"] != "stop",
-                )
+                self._tokens = message["usage"]["totalTokens"]
+                self.owes_a_reply = message["stopReason"] != "stop"
                 self._end_retries(success=True)
                 self._replied(message)
             case {"type": "failure", "fault": fault}:
@@ -99,16 +92,12 @@ class Events:
             case {"type": "retry", "at": at}:
                 self._attempt += 1
                 delay = max(0, round((at - entry["time"]) * 1000))
-                facts = {
-                    "attempt": self._attempt,
-                    "maxAttempts": None,
-                    "delayMs": delay,
-                    "errorMessage": self._fault,
-                }
-                self._emit({"type": "auto_retry_start", **facts})
+                facts = {"attempt": self._attempt, "maxAttempts": None, "delayMs": delay}
+                self._emit({"type": "auto_retry_start", **facts, "errorMessage": self._fault})
             case {"type": "cell_started", "call_id": call} if call in self._calls:
-                self._running, self._output = call, ""
-                self._emit(self._tool("start", call))
+                self._running = call
+                self._output = ""
+                self._emit(self._tool_event("start", call))
             case {"type": "cell_result", "call_id": call} if message and call in self._calls:
                 self._ran(call, prime_format.result(entry), message)
             case {"type": "compaction_asked"} if not entry.get("withdrawn"):
@@ -116,12 +105,12 @@ class Events:
                 self._begin_compaction()
             case {"type": "compacted", "summary": summary, "through": through}:
                 self._begin_compaction()
-                facts = {
+                self.compaction = {
                     "summary": summary,
                     "firstKeptEntryId": str(through + 1),
                     "tokensBefore": self._tokens,
+                    "details": {"readFiles": [], "modifiedFiles": []},
                 }
-                self.compaction = facts | {"details": {"readFiles": [], "modifiedFiles": []}}
                 self._end_compaction(self.compaction)
             case {"type": "named", "name": name}:
                 self._emit({"type": "session_info_changed", "name": name})
@@ -139,20 +128,23 @@ class Events:
     def _end_turn(self) -> None:
         if self._reply:
             self._emit({"type": "turn_end", "message": self._reply, "toolResults": self._results})
-        self._is_in_turn, self._reply, self._results, self._calls = False, None, [], {}
+        self._is_in_turn = False
+        self._reply = None
+        self._results = []
+        self._calls = {}
 
     def _stream(self) -> Streaming:
         self._begin_turn()
-        self._streaming = self._streaming or Streaming(
-            prime_format.assistant({"time": time.time()}, self.model), self._emit
-        )
+        if not self._streaming:
+            self._streaming = Streaming(prime_format.assistant({"time": time.time()}, self.model), self._emit)
         return self._streaming
 
     def _replied(self, message: Json) -> None:
         self._stream().finish(message)
         self._messages.append(message)
-        self._streaming, self._reply = None, message
-        self._calls = {each["id"]: each for each in message["content"] if each["type"] == "toolCall"}
+        self._streaming = None
+        self._reply = message
+        self._calls = {block["id"]: block for block in message["content"] if block["type"] == "toolCall"}
         if not self._calls:
             self._end_turn()
 
@@ -162,16 +154,16 @@ class Events:
 
     def _ran(self, call: str, result: Json, message: Json) -> None:
         if call != self._running:  # it was refused
-            self._emit(self._tool("start", call))
+            self._emit(self._tool_event("start", call))
         ending = {"toolCallId": call, "toolName": self._calls.pop(call)["name"], "result": result}
         self._emit({"type": "tool_execution_end", **ending, "isError": result["isError"]})
-        self._tell(message)
+        self._emit_message(message)
         self._results.append(message)
         if not self._calls:
             self._end_turn()
 
     def _halted(self, entry: Json, stop: str, text: str) -> None:
-        """Their scripts look at the last message to see how a run ended."""
+        """End with a message that says why, since Prime Agent's scripts look at the last one."""
         self.owes_a_reply = False
         self._end_compaction(None, aborted=stop == "aborted", errorMessage=text)
         if self.is_running and not (self._messages and self._messages[-1].get("stopReason") == stop):
@@ -190,25 +182,18 @@ class Events:
 
     def _end_compaction(self, result: Json | None, **facts: object) -> None:
         if self.is_compacting:
-            ending = {
-                "reason": self._reason,
-                "result": result,
-                "aborted": False,
-                "willRetry": self._reason == "overflow",
-            }
-            self._emit({"type": "compaction_end", **ending, **facts})
-        self.is_compacting, self._reason = False, "threshold"
+            ending = {"type": "compaction_end", "reason": self._reason, "result": result, "aborted": False}
+            self._emit({**ending, "willRetry": self._reason == "overflow", **facts})
+        self.is_compacting = False
+        self._reason = "threshold"
 
-    def _tell(self, message: Json) -> None:
-        self._messages += [message] * self.is_running
+    def _emit_message(self, message: Json) -> None:
+        if self.is_running:
+            self._messages.append(message)
         for stage in ("start", "end"):
             self._emit({"type": f"message_{stage}", "message": message})
 
-    def _tool(self, stage: str, call: str) -> Json:
+    def _tool_event(self, stage: str, call: str) -> Json:
         block = self._calls[call]
-        return {
-            "type": f"tool_execution_{stage}",
-            "toolCallId": call,
-            "toolName": block["name"],
-            "args": block["arguments"],
-        }
+        fields = {"toolCallId": call, "toolName": block["name"], "args": block["arguments"]}
+        return {"type": f"tool_execution_{stage}", **fields}

@@ -1,11 +1,10 @@
-"""Entries and models in Prime Agent's shapes."""
+"""Translating entries and models into Prime Agent's JSON."""
 
 import contextlib
 import json
 import re
-from typing import Any
 
-Json = dict[str, Any]
+from whorl.core.stubs import Json
 
 _COUNTS = {"input": "input", "output": "output", "cacheRead": "cache_read", "cacheWrite": "cache_write"}
 _STOPS = {"tool": "toolUse", "length": "length", "pause": "length"}
@@ -13,7 +12,7 @@ _EXCEPTION = r"(?m)^([A-Za-z_][\w.]*(?:Error|Exception|Exit|Interrupt|Failed))\b
 
 
 def model(spec: Json) -> Json:
-    """An unknown price is null, and never 0."""
+    """Describe a model. An unknown price is null, and never 0."""
     price = spec["price"]
     return {
         "id": spec["id"],
@@ -22,7 +21,7 @@ def model(spec: Json) -> Json:
         "provider": spec["provider"],
         "baseUrl": spec["base_url"],
         "reasoning": spec["reasoning"],
-        "input": ["text", *["image"] * spec["sees"]],
+        "input": ["text", "image"] if spec["sees"] else ["text"],
         "cost": {name: price and price.get(name, price["input"]) for name in _COUNTS},
         "contextWindow": spec["context_window"],
         "maxTokens": spec["max_tokens"],
@@ -34,7 +33,7 @@ def tokens(usage: Json) -> dict[str, int]:
 
 
 def message(entry: Json, current: Json) -> Json | None:
-    """None for an entry that is no message. `current` is the model, in their shape."""
+    """Return the message that an entry is, if it is one. `current` is the result of `model`."""
     stamp = {"timestamp": round(entry.get("time", 0) * 1000)}
     match entry:
         case {"type": "input", "content": content} if "source" not in entry:
@@ -54,8 +53,8 @@ def message(entry: Json, current: Json) -> Json | None:
 
 
 def last_answer(messages: list[Json]) -> str | None:
-    """The text of the last reply, joined to the cut ones that it continues. None while it is unfinished."""
-    start, answer = "", ""
+    """Return the last reply's text, joined to the cut ones that it continues. None while it is unfinished."""
+    start = answer = ""
     for said in messages:
         if said["role"] in ("user", "toolResult"):
             start = ""
@@ -70,9 +69,10 @@ def custom(kind: str, text: str, is_shown: bool) -> Json:
 
 
 def assistant(entry: Json, current: Json) -> Json:
-    """With no content."""
+    """Return a message of the model's, with no content yet."""
     provider, _, name = entry.get("model", "{provider}/{id}".format(**current)).partition("/")
-    counts, total = tokens(entry.get("usage", {})), entry.get("cost", 0)
+    counts = tokens(entry.get("usage", {}))
+    total = entry.get("cost", 0)
     # The log has only the total, which the rates divide up.
     weights = {kind: count * (current["cost"][kind] or 0) for kind, count in counts.items()}
     cost = {kind: total * weight / (sum(weights.values()) or 1) for kind, weight in weights.items()}
@@ -89,7 +89,8 @@ def assistant(entry: Json, current: Json) -> Json:
 
 
 def result(entry: Json) -> Json:
-    status, text = entry.get("status", "ok"), text_of(entry["content"])
+    status = entry.get("status", "ok")
+    text = text_of(entry["content"])
     details = {
         "durationMs": round(entry.get("seconds", 0) * 1000),
         "status": {"ok": "ok", "interrupted": "aborted"}.get(status, "error"),
@@ -99,12 +100,8 @@ def result(entry: Json) -> Json:
     }
     if details["status"] == "error":
         name, value = (re.findall(_EXCEPTION, text[-4000:]) or [(status, "")])[-1]
-        error = {
-            "traceback": text[max(0, text.rfind("Traceback (")) :].split("\n"),
-            "ename": name,
-            "evalue": value,
-        }
-        details |= {"errorEname": name, "error": error}
+        traceback = text[max(0, text.rfind("Traceback (")) :].split("\n")
+        details |= {"errorEname": name, "error": {"traceback": traceback, "ename": name, "evalue": value}}
     return {"content": blocks(entry["content"]), "details": details, "isError": status != "ok"}
 
 
@@ -114,13 +111,14 @@ def blocks(content: list[Json]) -> list[Json]:
 
 def arguments(written: str) -> Json:
     with contextlib.suppress(ValueError, RecursionError):
-        if written.rstrip().endswith("}") and isinstance(parsed := json.loads(written, strict=False), dict):
+        parsed = json.loads(written, strict=False) if written.rstrip().endswith("}") else None
+        if isinstance(parsed, dict):
             return parsed
     return {}
 
 
 def text_of(content: list[Json]) -> str:
-    return "\n".join(each["text"] for each in content if each["type"] == "text")
+    return "\n".join(block["text"] for block in content if block["type"] == "text")
 
 
 def _block(block: Json) -> Json:
@@ -130,10 +128,6 @@ def _block(block: Json) -> Json:
         case "reasoning":
             return {"type": "thinking", "thinking": block["text"]}
         case "call":
-            return {
-                "type": "toolCall",
-                "id": block["id"],
-                "name": block["name"],
-                "arguments": arguments(block["arguments"]),
-            }
+            parsed = arguments(block["arguments"])
+            return {"type": "toolCall", "id": block["id"], "name": block["name"], "arguments": parsed}
     return {"type": "text", "text": block["text"]}

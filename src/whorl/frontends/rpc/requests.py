@@ -12,20 +12,19 @@ from whorl.agent.stubs import take_back
 from whorl.client import methods
 from whorl.core.errors import UsageError
 from whorl.core.messages import Thinking
+from whorl.core.stubs import Json
 from whorl.features.autonomy.stubs import get_goal
 from whorl.features.conversation import stubs as conversation
 from whorl.features.exchange.stubs import export_session
-from whorl.features.learning.stubs import skill_names
 from whorl.features.tools.stubs import run_shell, stop_shell
+from whorl.frontends.command_list import available_commands
 from whorl.frontends.rpc import prime_format
-from whorl.frontends.rpc.prime_format import Json
 from whorl.frontends.rpc.session import RpcSession
 
 SLOW = ("bash", "compact", "export_html")
 """Later commands do not wait for these."""
 
-_SOURCES = {conversation.run_template.name: "prompt"}
-_GONE_THROUGH = {"cancelled": False}
+_NOT_CANCELLED = {"cancelled": False}
 
 
 class Picture(Struct):
@@ -34,7 +33,9 @@ class Picture(Struct):
 
 class Requests:
     def __init__(self, session: RpcSession) -> None:
-        self._hold, self._handle, self._events = session, session.handle, session.events
+        self._session = session
+        self._handle = session.handle
+        self._events = session.events
 
     @command("prompt")
     async def prompt(
@@ -44,19 +45,19 @@ class Requests:
         streamingBehavior: Literal["steer", "followUp"] = "followUp",
     ) -> None:
         if parsed := await self._handle.parse(message):
-            self._hold.run_command(parsed)
+            self._session.run_command(parsed)
             return
-        with tempfile.TemporaryDirectory(dir=self._hold.home.path) as folder:
+        with tempfile.TemporaryDirectory(dir=self._session.home.path) as folder:
             attachments = []
             for number, image in enumerate(images, 1):
+                path = Path(folder, str(number))
                 try:
-                    (path := Path(folder, str(number))).write_bytes(base64.b64decode(image.data))
+                    path.write_bytes(base64.b64decode(image.data))
                 except ValueError:
                     raise UsageError(f"Image {number} is not base64.") from None
                 attachments.append({"path": str(path), "label": f"number {number}", "temporary": True})
-            await self._hold.send(
-                message, attachments, "steer" if streamingBehavior == "steer" else "follow_up"
-            )
+            mode: methods.Mode = "steer" if streamingBehavior == "steer" else "follow_up"
+            await self._session.send(message, attachments, mode)
 
     @command("steer")
     async def steer(self, message: str, images: tuple[Picture, ...] = ()) -> None:
@@ -70,18 +71,16 @@ class Requests:
     async def abort(self) -> None:
         await self._handle.command(take_back())
         await self._handle.client.ask(methods.interrupt(self._handle.id))
-        await self._hold.at_rest()
+        await self._session.at_rest()
 
     @command("get_state")
     async def get_state(self) -> Json:
         facts = await self._handle.ask(conversation.glance())
-        steering, follow_ups = (
-            [each["text"] for each in facts["queue"] if each["mode"] == mode]
-            for mode in ("steer", "follow_up")
-        )
+        steering = [queued["text"] for queued in facts["queue"] if queued["mode"] == "steer"]
+        follow_ups = [queued["text"] for queued in facts["queue"] if queued["mode"] == "follow_up"]
         goal = await self._handle.ask(get_goal()) or {}
         return {
-            "model": await self._hold.describe_model(),
+            "model": await self._session.describe_model(),
             "thinkingLevel": facts["thinking"] or "off",
             "isStreaming": self._events.is_running or bool(facts["queue"] and facts["is_busy"]),
             "isCompacting": self._events.is_compacting,
@@ -119,15 +118,17 @@ class Requests:
     @command("get_session_stats")
     async def get_session_stats(self) -> Json:
         """Messages are those in the context. Tokens and cost are the whole tree's."""
-        facts, messages = await self._handle.ask(conversation.glance()), await self._messages()
-        roles, tokens = [each["role"] for each in messages], prime_format.tokens(facts["usage"])
-        said = (block for each in messages if each["role"] == "assistant" for block in each["content"])
+        facts = await self._handle.ask(conversation.glance())
+        messages = await self._messages()
+        roles = [message["role"] for message in messages]
+        replies = [message["content"] for message in messages if message["role"] == "assistant"]
+        tokens = prime_format.tokens(facts["usage"])
         return {
             "sessionFile": self._handle.log,
             "sessionId": self._handle.id,
             "userMessages": roles.count("user"),
             "assistantMessages": roles.count("assistant"),
-            "toolCalls": sum(block["type"] == "toolCall" for block in said),
+            "toolCalls": sum(block["type"] == "toolCall" for reply in replies for block in reply),
             "toolResults": roles.count("toolResult"),
             "totalMessages": len(messages),
             "tokens": tokens | {"total": sum(tokens.values())},
@@ -143,25 +144,22 @@ class Requests:
     @command("set_model")
     async def set_model(self, provider: str, modelId: str) -> Json:
         await self._handle.command(conversation.set_model(f"{provider}/{modelId}"))
-        model = await self._hold.describe_model()
-        self._hold.prefer(model="{provider}/{id}".format(**model))
+        model = await self._session.describe_model()
+        self._session.prefer(model="{provider}/{id}".format(**model))
         return model
 
     @command("get_available_models")
     async def get_available_models(self) -> Json:
         names = [
-            each["name"] for each in await self._handle.ask(conversation.search_models()) if each["ready"]
+            offer["name"] for offer in await self._handle.ask(conversation.search_models()) if offer["ready"]
         ]
-        return {
-            "models": list(
-                map(prime_format.model, await self._handle.ask(conversation.describe_models(names)))
-            )
-        }
+        specs = await self._handle.ask(conversation.describe_models(names))
+        return {"models": [prime_format.model(spec) for spec in specs]}
 
     @command("set_thinking_level")
     async def set_thinking_level(self, level: Thinking) -> None:
         await self._handle.command(conversation.set_thinking(level))
-        self._hold.prefer(thinking=level)
+        self._session.prefer(thinking=level)
 
     @command("compact")
     async def compact(self, customInstructions: str | None = None) -> Json | None:
@@ -192,42 +190,30 @@ class Requests:
 
     @command("get_commands")
     async def get_commands(self) -> Json:
-        listed = [
-            (each["name"], each["doc"], _SOURCES.get(each["command"], "extension"))
-            for each in await self._handle.ask(conversation.list_commands())
-        ]
-        listed += [
-            (f"skill:{name}", doc, "skill") for name, doc in (await self._handle.ask(skill_names())).items()
-        ]
+        offered = await available_commands(self._handle.ask)
         return {
-            "commands": [dict(zip(("name", "description", "source"), each, strict=True)) for each in listed]
+            "commands": [{"name": row.name, "description": row.doc, "source": row.source} for row in offered]
         }
 
     @command("new_session")
     async def new_session(self) -> Json:
-        await self._hold.move(None)
-        return _GONE_THROUGH
+        await self._session.move(None)
+        return _NOT_CANCELLED
 
     @command("switch_session")
     async def switch_session(self, sessionPath: str) -> Json:
         if not (sessionPath and sessionPath.isprintable()):
             raise UsageError(f"{sessionPath!a} is not the path of a session.")
-        await self._hold.move(sessionPath)
-        return _GONE_THROUGH
+        await self._session.move(sessionPath)
+        return _NOT_CANCELLED
 
     @command("get_fork_messages")
     async def get_fork_messages(self) -> Json:
-        requests = (
-            each
-            for each in await self._handle.ask(conversation.context_entries())
-            if each["type"] == "input" and "source" not in each
-        )
-        return {
-            "messages": [
-                {"entryId": str(each["id"]), "text": prime_format.text_of(each["content"])}
-                for each in requests
-            ]
-        }
+        messages = []
+        for entry in await self._handle.ask(conversation.context_entries()):
+            if entry["type"] == "input" and "source" not in entry:
+                messages.append({"entryId": str(entry["id"]), "text": prime_format.text_of(entry["content"])})
+        return {"messages": messages}
 
     @command("fork")
     async def fork(self, entryId: str | int) -> Json:
@@ -237,14 +223,14 @@ class Requests:
         if not (page and page[0]["id"] == head and page[0]["type"] == "input"):
             raise UsageError(f"{entryId!r} is not a user's message. get_fork_messages lists them.")
         forked = await self._handle.command(conversation.fork(str(page[0].get("parent", 0))))
-        await self._hold.move(forked["moved_to"])
-        return {"text": prime_format.text_of(page[0]["content"]), **_GONE_THROUGH}
+        await self._session.move(forked["moved_to"])
+        return {"text": prime_format.text_of(page[0]["content"]), **_NOT_CANCELLED}
 
     @command("clone")
     async def clone(self) -> Json:
-        await self._hold.move((await self._handle.command(conversation.clone()))["moved_to"])
-        return _GONE_THROUGH
+        await self._session.move((await self._handle.command(conversation.clone()))["moved_to"])
+        return _NOT_CANCELLED
 
     async def _messages(self) -> list[Json]:
         entries = await self._handle.ask(conversation.context_entries())
-        return [found for each in entries if (found := prime_format.message(each, self._events.model))]
+        return list(filter(None, (prime_format.message(entry, self._events.model) for entry in entries)))

@@ -4,23 +4,23 @@ import asyncio
 import contextlib
 import math
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from whorl.agent.stubs import go_on
 from whorl.client import methods
 from whorl.client.concurrent import AsyncioClient
-from whorl.client.session_handle import SessionHandle, naming, printed
+from whorl.client.session_handle import SessionHandle, naming, printed, without
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
-from whorl.core.stubs import Request
-from whorl.core.tasks import stop
+from whorl.core.stubs import Json, Request
+from whorl.core.tasks import TaskSet, stop
 from whorl.features.conversation.stubs import ask_aside, compact, describe_models, glance
+from whorl.features.exchange import pi
 from whorl.features.learning.stubs import refine
 from whorl.frontends.rpc import prime_format
 from whorl.frontends.rpc.events import Events
-from whorl.frontends.rpc.prime_format import Json
 
 _SLOW_COMMANDS = (compact, refine, ask_aside)
 
@@ -29,13 +29,15 @@ class RpcSession:
     def __init__(
         self, home: Home, opening: Json, emit: Callable[[Json], None], warn: Callable[[str], None]
     ) -> None:
-        self.home, self.events = home, Events(emit)
+        self.home = home
+        self.events = Events(emit)
         self._client = AsyncioClient(home)
         self.handle = SessionHandle(self._client, self._heard, items=False)
         self.attachments: list[Json] = []
         """The command line's, for the first message."""
-        self._opening, self._warn = opening, warn
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.tasks = TaskSet()
+        self._opening = opening
+        self._warn = warn
         self._ending: asyncio.Task[None] | None = None
         self._commanding: asyncio.Task[None] | None = None
         self._has_news = False
@@ -56,32 +58,27 @@ class RpcSession:
         await self.handle.watch(opened["log"], opened["cursor"])
 
     async def move(self, log: str | None) -> None:
-        """To another session, or a new one. The one that is left ends, as it would with its client."""
-        handle, left, was_own = self.handle, self.handle.log, (self.handle.opening or {}).get("one_shot")
+        """Go to another session, or to a new one. The one that is left ends, as it would with its client."""
+        left = self.handle.log
+        was_own = self.handle.is_one_shot
+        opening = without(self._opening, "resume", "fork", "latest")
         if log:
-            log = await self._ours(log)
-        if log in (left, handle.id):
-            facts = await self._client.ask(methods.glance(handle.id))
-            if facts:  # it is still loaded
-                return
-        dropped = (
-            "resume",
-            "fork",
-            "latest",
-            *(("model", "provider", "thinking", "api_key", "unlisted") if log else ()),
-        )
-        opening = {name: value for name, value in self._opening.items() if name not in dropped}
-        if log:
+            log = await self._import_if_foreign(log)
+            if log in (left, self.handle.id):
+                facts = await self._client.ask(methods.glance(self.handle.id))
+                if facts:  # it is still loaded
+                    return
             is_unlisted = log.startswith(str(self.home.unlisted.resolve()))
+            opening = without(opening, "model", "provider", "thinking", "api_key")
             opening |= {"resume": log, "keys": self._keys, "unlisted": is_unlisted}
         await self.open(opening)
-        if was_own and left != handle.log:
+        if was_own and left != self.handle.log:
             await self._client.ask(methods.stop(naming(left)))
 
     def prefer(self, **choices: str) -> None:
-        """A `model` or a `thinking` level, for new sessions too."""
+        """Use a `model` or a `thinking` level for new sessions too."""
         if "model" in choices:  # the command line's key stays with its own provider
-            self._opening = {k: v for k, v in self._opening.items() if k not in ("provider", "api_key")}
+            self._opening = without(self._opening, "provider", "api_key")
         self._opening = self._opening | {"keys": self._keys} | choices
 
     async def describe_model(self) -> Json:
@@ -93,7 +90,7 @@ class RpcSession:
         self.attachments = []
 
     def run_command(self, command: Request[Any]) -> None:
-        """A slash command. What it prints becomes a message."""
+        """Start a slash command. What it prints becomes a message."""
 
         async def work() -> None:
             try:
@@ -105,17 +102,12 @@ class RpcSession:
             except WhorlError as error:
                 self.events.say("command_error", str(error))
 
-        task = self.spawn(work())
+        task = self.tasks.start(work())
         self._commanding = None if command.is_for(*_SLOW_COMMANDS) else task
 
     async def caught_up(self) -> None:
         """Return once the latest slash command has taken effect, or is on its way if it is a slow one."""
         await (asyncio.wait([self._commanding]) if self._commanding else asyncio.sleep(0))
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     async def at_rest(self) -> None:
         if self._ending:
@@ -125,33 +117,33 @@ class RpcSession:
         """Return once all that was asked for is done, as `-p` does."""
         waiting = math.inf
         while True:
-            while self._tasks:
-                await asyncio.wait(self._tasks)
+            while self.tasks:
+                await asyncio.wait(self.tasks)
             outcome = await self.handle.wait()
-            if self._tasks:
+            if self.tasks:
                 continue
             if outcome["status"] != "failed":
                 return
             # What is queued behind a failure waits for the next prompt, and none will come.
-            before, waiting = waiting, len((await self.handle.ask(glance()))["queue"])
+            before = waiting
+            waiting = len((await self.handle.ask(glance()))["queue"])
             if not 0 < waiting < before:
                 return
             await self.handle.ask(go_on())
 
     async def close(self) -> None:
-        await stop(*self._tasks)
+        await stop(*self.tasks)
         with contextlib.suppress(WhorlError):
             await self._client.call(methods.close())
         await self._client.close()
 
-    async def _ours(self, reference: str) -> str:
-        """A file of Prime Agent's or pi's is imported, once."""
-        from whorl.features.exchange import pi
-
-        if not pi.is_session(source := Path(os.path.abspath(os.path.expanduser(reference)))):
+    async def _import_if_foreign(self, reference: str) -> str:
+        """Return the log to open. A file of Prime Agent's or pi's is imported first, once."""
+        source = Path(os.path.abspath(os.path.expanduser(reference)))
+        if not pi.is_session(source):
             return reference
         if not (source in self._imported and self._imported[source].exists()):
-            from whorl.features.exchange.importing import import_session
+            from whorl.features.exchange.importing import import_session  # slow to load
 
             listed = os.path.expanduser(self._opening.get("session_dir") or self.home.sessions)
             folder = Path(self.home.unlisted if self._opening.get("unlisted") else listed).resolve()
@@ -162,12 +154,12 @@ class RpcSession:
         return str(self._imported[source])
 
     def _heard(self, message: Json) -> None:
-        if (event := message.get("event", {})).get("type") == "status":
-            self._warn(event["text"])
+        if message.get("event", {}).get("type") == "status":
+            self._warn(message["event"]["text"])
         self.events.hear(message)
         self._has_news = True
         if self.events.is_running and (self._ending is None or self._ending.done()):
-            self._ending = self.spawn(self._end_run())
+            self._ending = self.tasks.start(self._end_run())
 
     async def _end_run(self) -> None:
         with contextlib.suppress(WhorlError):

@@ -12,9 +12,11 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.screen import Screen
 
+from whorl.client.session_handle import without
 from whorl.core.errors import MissingExtra, MissingKey, UsageError, WhorlError
 from whorl.core.home import Home, project_root
-from whorl.core.stubs import Request
+from whorl.core.stubs import Json, Request
+from whorl.core.tasks import TaskSet
 from whorl.frontends.tui import clipboard
 from whorl.frontends.tui.agents_view.screen import Agents
 from whorl.frontends.tui.conversation import Conversation
@@ -24,30 +26,31 @@ from whorl.frontends.tui.shown_session import makes_a_session
 
 _CHOICES = ("model", "provider", "api_key", "thinking", "flags")
 _PROJECT_FILES = (".whorl/settings.json", ".mcp.json")
-_TIME_TO_SEND, _TIME_TO_LEAVE = 10.0, 2.0
+_TIME_TO_SEND = 10.0
+_TIME_TO_LEAVE = 2.0
 _EARLY_KEYS = {"\n": "enter", "\t": "tab", "\0": "ctrl+d"}
-"""As the terminal hands them over before it is raw."""
+"""The names of keys, by what the terminal sends for them before it is raw."""
 
 
 @dataclass
 class Plan:
     """What the command line asks for."""
 
-    opening: dict[str, Any]
+    opening: Json
     terminal: list[Any] | None = None
-    """Its modes, as the shell had them."""
+    """The terminal's modes, as the shell had them."""
     typed: str = ""
-    """Before the terminal was taken over."""
+    """What was typed before the terminal was taken over."""
     join: bool = False
     """Take a live session as it is."""
     messages: list[str] = field(default_factory=list)
-    attachments: list[dict[str, Any]] = field(default_factory=list)
+    attachments: list[Json] = field(default_factory=list)
     goal: Request[object] | None = None
     is_choosing: bool = False
 
 
 class Whorl(App[str | Exception], inherit_bindings=False):
-    """It ends with a line for the user, or with the error that kept it from starting."""
+    """The terminal interface. It ends with a line for the user, or with an error."""
 
     CSS_PATH = "whorl.tcss"
     ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
@@ -56,9 +59,10 @@ class Whorl(App[str | Exception], inherit_bindings=False):
     def __init__(self, home: Home, plan: Plan) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"  # the terminal's own colours, whichever they are
-        self.home, self.plan = home, plan
+        self.home = home
+        self.plan = plan
         self.history = History(None if plan.opening.get("unlisted") else home.history)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         self._is_choosing = False
 
     def compose(self) -> ComposeResult:
@@ -72,8 +76,8 @@ class Whorl(App[str | Exception], inherit_bindings=False):
                 self.post_message(events.Key(_EARLY_KEYS.get(letter, letter), letter))
 
     def _fatal_error(self) -> None:
-        """Textual's own report shows every local variable, and keys are among them."""
-        self.history.add(self.view.editor.whole)
+        """End with the error. Textual's own report shows every local variable, and keys are among them."""
+        self.history.add(self.view.editor.full_text)
         self._return_value = self._exception
         self._close_messages_no_wait()
 
@@ -89,11 +93,11 @@ class Whorl(App[str | Exception], inherit_bindings=False):
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def ended(task: asyncio.Task[None]) -> None:
-            self._tasks.discard(task)
-            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            error = None if task.cancelled() else task.exception()
+            if isinstance(error, Exception):
                 self.exit(error)
 
-        self._tasks.add(task := asyncio.create_task(work))
+        task = self._tasks.start(work)
         task.add_done_callback(ended)
         return task
 
@@ -109,15 +113,16 @@ class Whorl(App[str | Exception], inherit_bindings=False):
     def copy(self, text: str) -> None:
         clipboard.copy(self, text)
 
-    def fresh_opening(self, with_choices: bool = True) -> dict[str, Any]:
-        dropped = ("resume", "fork", "latest", *(() if with_choices else (*_CHOICES, "one_shot", "unlisted")))
-        return {name: value for name, value in self.plan.opening.items() if name not in dropped}
+    def fresh_opening(self, with_choices: bool = True) -> Json:
+        opening = without(self.plan.opening, "resume", "fork", "latest")
+        return opening if with_choices else without(opening, *_CHOICES, "one_shot", "unlisted")
 
     async def choose_session(self, with_choices: bool = False) -> None:
-        """`with_choices`, the command line's model and flags apply to it, as they do after `-r SESSION`."""
+        """With `with_choices`, the command line's model and flags apply, as they do after `-r SESSION`."""
         if self._is_choosing:
             return
-        session, self._is_choosing = self.view.session, True
+        session = self.view.session
+        self._is_choosing = True
         try:
             chosen = await self.ask(Agents(self, (session.handle.id, session.handle.agent)))
         finally:
@@ -126,11 +131,11 @@ class Whorl(App[str | Exception], inherit_bindings=False):
             await self._open(self.fresh_opening())
         elif chosen and with_choices and any(map(self.plan.opening.get, _CHOICES)):
             await self._open(self.fresh_opening() | {"resume": chosen.session["log"]})
-            if chosen.relative:
+            if chosen.subagent:
                 await session.visit(*chosen)
         elif chosen:
             await session.visit(*chosen)
-            self.view.attempt(session.ready())
+            self.view.attempt(session.ensure_loaded())
         elif not session.handle.id:
             self.exit()
 
@@ -147,45 +152,50 @@ class Whorl(App[str | Exception], inherit_bindings=False):
             raise problem
 
     def leave(self) -> None:
-        async def detach() -> None:
-            session, handle = self.view.session, self.view.session.handle
-            self.history.add(self.view.editor.whole)
-            if not await self.view.sent(_TIME_TO_SEND):
-                self.exit(
-                    WhorlError("The daemon did not answer, so your last message may not have been sent.")
-                )
-                return
-            is_kept = handle.id and not session.is_unused and not (handle.opening or {}).get("one_shot")
-            await asyncio.wait([self.spawn(session.leave())], timeout=_TIME_TO_LEAVE)
-            state = "is still at work" if session.facts.get("activity") else "is saved"
-            self.exit(f"The session {state}. To come back: whorl attach {handle.id}" if is_kept else None)
+        self.spawn(self._leave())
 
-        self.spawn(detach())
+    async def _leave(self) -> None:
+        session = self.view.session
+        handle = session.handle
+        self.history.add(self.view.editor.full_text)
+        if not await self.view.sent(_TIME_TO_SEND):
+            self.exit(WhorlError("The daemon did not answer, so your last message may not have been sent."))
+            return
+        is_kept = handle.id and not session.is_unused and not handle.is_one_shot
+        await asyncio.wait([self.spawn(session.leave())], timeout=_TIME_TO_LEAVE)
+        state = "is still at work" if session.facts.get("activity") else "is saved"
+        self.exit(f"The session {state}. To come back: whorl attach {handle.id}" if is_kept else None)
 
     async def _begin(self) -> None:
-        plan, view = self.plan, self.view
+        view = self.view
         try:
-            await (self.choose_session(True) if plan.is_choosing else self._open(plan.opening, plan.join))
+            if self.plan.is_choosing:
+                await self.choose_session(with_choices=True)
+            else:
+                await self._open(self.plan.opening, self.plan.join)
             if not view.session.handle.id:
                 return
-            if plan.goal:
-                await view.session.handle.command(plan.goal)
+            if self.plan.goal:
+                await view.session.handle.command(self.plan.goal)
         except (WhorlError, OSError) as error:
-            self.history.add(view.editor.whole)
+            self.history.add(view.editor.full_text)
             self.exit(error)
             return
         view.is_open.set()
 
-    async def _open(self, opening: dict[str, Any], join: bool = False) -> None:
-        session, root = self.view.session, project_root(Path(opening["cwd"]))
+    async def _open(self, opening: Json, join: bool = False) -> None:
+        """Open a session, and first ask for whatever it lacks: trust in the project, or a model."""
+        session = self.view.session
+        root = project_root(Path(opening["cwd"]))
         is_new = makes_a_session(opening)
-        if not join and any(os.path.exists(root / each) for each in _PROJECT_FILES):
+        if not join and any(os.path.exists(root / name) for name in _PROJECT_FILES):
             from whorl.frontends.tui import dialogs
 
-            await dialogs.trust_project(self, opening["cwd"])
+            await dialogs.trust_project(self, root)
         while True:
+            problem = ""
             try:
-                opened, problem = await session.open(opening, join), ""
+                opened = await session.open(opening, join)
                 if opened["model"] != "local/default" or not is_new or self._has_chosen(opening):
                     return
             except (MissingKey, MissingExtra) as error:
@@ -194,19 +204,16 @@ class Whorl(App[str | Exception], inherit_bindings=False):
                 problem = str(error)
             from whorl.frontends.tui import dialogs
 
-            if (choice := await dialogs.first_model(self, problem)) is None:
+            choice = await dialogs.first_model(self, problem)
+            if choice is None:
                 await session.leave()
                 raise UsageError(problem or "No model was chosen. `whorl login` stores a provider's key.")
             # A model that was asked for stays, if it only lacked its key.
-            is_kept = opening.get("model", "").partition("/")[0] == choice.get("provider")
-            opening = (
-                opening
-                if is_kept
-                else {k: v for k, v in opening.items() if k not in ("model", "provider")} | choice
-            )
+            if opening.get("model", "").partition("/")[0] != choice.get("provider"):
+                opening = without(opening, "model", "provider") | choice
             self.plan.opening = opening
 
-    def _has_chosen(self, opening: dict[str, Any]) -> bool:
+    def _has_chosen(self, opening: Json) -> bool:
         from whorl.core import settings
 
         chosen = settings.load(self.home, Path(opening["cwd"]), {})

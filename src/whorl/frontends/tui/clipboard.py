@@ -19,8 +19,12 @@ _PROGRAMS = {
 
 def copy(app: App[Any], text: str) -> None:
     app.copy_to_clipboard(text)
-    programs = [command for variable, command in _PROGRAMS.items() if os.environ.get(variable)]
-    for command in (*programs, *[["pbcopy"]] * (sys.platform == "darwin")) if not app.is_headless else ():
+    if app.is_headless:
+        return
+    commands = [command for variable, command in _PROGRAMS.items() if os.environ.get(variable)]
+    if sys.platform == "darwin":
+        commands.append(["pbcopy"])
+    for command in commands:
         threading.Thread(target=_feed, args=[command, text], daemon=True).start()
 
 

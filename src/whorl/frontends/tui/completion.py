@@ -6,20 +6,23 @@ import time
 
 from whorl.frontends.tui import mentions
 from whorl.frontends.tui.editor import Editor
-from whorl.frontends.tui.rows import MOVES, Rows, simple
+from whorl.frontends.tui.rows import MOVES, Row, Rows, text_row
 
 _ROWS = 6
-_FRESH_FOR = 10
+_FILES_FRESH_FOR = 10
 
 
 class Completion(Rows):
     def __init__(self, editor: Editor) -> None:
         super().__init__()
+        self.display = False
         self.commands: dict[str, str] = {}
-        """With their descriptions."""
-        self.cwd, self.display = "", False
-        self._editor, self._typed, self._dismissed = editor, "", ""
-        self._files, self._listed_at, self._listed_in = list[str](), -float("inf"), ""
+        """The description of each command, by name."""
+        self.cwd = ""
+        self._editor = editor
+        self._typed = self._dismissed = self._listed_in = ""
+        self._files: list[str] = []
+        self._listed_at = -float("inf")
 
     def update(self, afresh: bool = False) -> None:
         before = self._editor.before_cursor
@@ -27,31 +30,20 @@ class Completion(Rows):
         typed = match[1] if match and match[1] != self._dismissed else ""
         if typed == self._typed and not afresh:
             return
-        self._typed, self._dismissed = typed, self._dismissed * bool(match)
-        if typed.startswith("/"):
-            names = sorted(
-                (each for each in self.commands if typed[1:] in each),
-                key=lambda each: (not each.startswith(typed[1:]), each),
-            )
-            column = max(map(len, names), default=0) + 1
-            rows = [
-                simple(f"/{each}", f"/{each}", self.commands[each], f"/{each} ", column) for each in names
-            ]
-        elif typed:
-            if time.monotonic() > self._listed_at + _FRESH_FOR or self._listed_in != self.cwd:
-                self._listed_at, self._listed_in = time.monotonic(), self.cwd
-                self.run_worker(self._list_files())
-            paths = mentions.offers(typed[1:].removeprefix('"'), self._files, self.cwd)
-            rows = [simple(f"@{each}", each, value=mentions.written(each)) for each in paths]
-        else:
-            rows = []
-        self.show(rows)
-        self.display, self.styles.height = bool(rows), min(len(rows), _ROWS)
+        self._typed = typed
+        if not match:
+            self._dismissed = ""
+        offer = self._command_rows if typed.startswith("/") else self._file_rows
+        self.show(offer(typed[1:]) if typed else [])
+        self.display = bool(self.rows)
+        self.styles.height = min(len(self.rows), _ROWS)
 
     def takes(self, key: str) -> bool:
+        """Act on a key, and return whether it was one for this list."""
         if key in ("tab", "enter", "escape", *MOVES):
             self.update()
-        if not (row := self.current):
+        row = self.current
+        if not row:
             return False
         if key in MOVES:
             self.move(MOVES[key])
@@ -65,12 +57,27 @@ class Completion(Rows):
         return True
 
     def dismiss(self) -> None:
-        """Until something else is typed."""
+        """Hide the list until something else is typed."""
         self.update()
         self._dismissed = self._typed
         self.update()
 
-    async def _list_files(self) -> None:
-        files = await asyncio.to_thread(mentions.project_files, cwd := self.cwd)
-        self._files = files if cwd == self.cwd else self._files
+    def _command_rows(self, typed: str) -> list[Row]:
+        names = [name for name in self.commands if typed in name]
+        names.sort(key=lambda name: (not name.startswith(typed), name))
+        column = max(map(len, names), default=0) + 1
+        return [text_row(f"/{name}", f"/{name}", self.commands[name], column, f"/{name} ") for name in names]
+
+    def _file_rows(self, typed: str) -> list[Row]:
+        if time.monotonic() > self._listed_at + _FILES_FRESH_FOR or self._listed_in != self.cwd:
+            self._listed_at = time.monotonic()
+            self._listed_in = self.cwd
+            self.run_worker(self._list_files(self.cwd))
+        paths = mentions.offers(typed.removeprefix('"'), self._files, self.cwd)
+        return [text_row(f"@{path}", path, value=mentions.as_typed(path)) for path in paths]
+
+    async def _list_files(self, cwd: str) -> None:
+        files = await asyncio.to_thread(mentions.project_files, cwd)
+        if cwd == self.cwd:
+            self._files = files
         self.update(afresh=True)

@@ -3,8 +3,6 @@
 Only the terminal's own colours are used, so that it reads on a light background and a dark one alike.
 """
 
-from functools import cache
-
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.style import Style
@@ -15,7 +13,12 @@ from textual.strip import Strip
 from whorl.core.text import inert, scrub
 
 GUTTER = 2
-ACCENT, GOOD, BAD, AGENT, QUIET = "blue", "green", "red", "magenta", "dim"
+"""The columns at the left of the conversation, which hold the mark of each block."""
+ACCENT = "blue"
+GOOD = "green"
+BAD = "red"
+AGENT = "magenta"
+QUIET = "dim"
 
 _MARKDOWN = {
     **dict.fromkeys(("h1", "h2"), "bold underline"),
@@ -28,58 +31,69 @@ _MARKDOWN = {
     "link": "underline",
 }
 
-
-@cache
-def console() -> Console:
-    theme = Theme({f"markdown.{name}": style for name, style in _MARKDOWN.items()})
-    return Console(
-        theme=theme, color_system="standard", markup=False, emoji=False, highlight=False, force_terminal=True
-    )
+_THEME = Theme({f"markdown.{name}": style for name, style in _MARKDOWN.items()})
+_CONSOLE = Console(
+    theme=_THEME, color_system="standard", markup=False, emoji=False, highlight=False, force_terminal=True
+)
 
 
-def safe(text: str) -> str:
+def printable(text: str) -> str:
+    """Return `text` with nothing in it that a terminal would obey."""
     return inert(scrub(text)).expandtabs(4)
 
 
-def words(*parts: str | tuple[str, str]) -> Text:
-    """One line. Nothing in it is markup or an escape sequence."""
-    styled = ((each, "") if isinstance(each, str) else each for each in parts)
-    return Text.assemble(*((safe(text).replace("\n", " "), style) for text, style in styled), end="")
+def styled(*parts: str | tuple[str, str]) -> Text:
+    """Join texts, each with an optional style, into one line. Nothing in them is read as markup."""
+    pairs = ((part, "") if isinstance(part, str) else part for part in parts)
+    return Text.assemble(*((printable(text).replace("\n", " "), style) for text, style in pairs), end="")
+
+
+def quiet(text: str) -> Text:
+    return styled((text, QUIET))
 
 
 def prose(text: str, style: str = "") -> Text:
-    return Text(safe(text), style, overflow="fold")
+    """Return text that may take many lines."""
+    return Text(printable(text), style, overflow="fold")
 
 
-def row(text: Text, width: int) -> Strip:
-    """Cut to fit."""
+def fitted(text: Text, width: int) -> Strip:
+    """Draw one line, cut to fit."""
     text = text.copy()
     text.truncate(max(width, 1), overflow="ellipsis")
-    base = console().get_style(text.style or "none")
-    return Strip(Segment.apply_style(text.render(console()), base))
+    base = _CONSOLE.get_style(text.style or "none")
+    return Strip(Segment.apply_style(text.render(_CONSOLE), base))
 
 
 def spread(left: Text, right: Text, width: int) -> Text:
-    """The left gives way."""
+    """Put two texts at the two ends of a line. If they do not fit, the left one is cut."""
     left = left.copy()
     left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis", pad=True)
     return Text.assemble(left, " ", right, end="")
 
 
 def wrapped(content: RenderableType, width: int) -> list[Strip]:
-    options = console().options.update(width=max(width - GUTTER, 4), height=None)
-    return [Strip(each) for each in console().render_lines(content, options, style=Style(), pad=False)]
+    """Draw something on as many rows as it needs, leaving room for the gutter."""
+    options = _CONSOLE.options.update(width=max(width - GUTTER, 4), height=None)
+    return [Strip(row) for row in _CONSOLE.render_lines(content, options, style=Style(), pad=False)]
 
 
-def guttered(strips: list[Strip], first: str = "", rest: str = "", style: str = "") -> list[Strip]:
-    marks = [Segment(mark.ljust(GUTTER), console().get_style(style or "none")) for mark in (first, rest)]
-    return [Strip([marks[number > 0], *each]) for number, each in enumerate(strips)]
+def with_gutter(strips: list[Strip], first: str = "", style: str = "", rest: str = "") -> list[Strip]:
+    """Put the mark `first` before the first row, and `rest` before the others."""
+    marks = [Segment(mark.ljust(GUTTER), _CONSOLE.get_style(style or "none")) for mark in (first, rest)]
+    return [Strip([marks[number > 0], *strip]) for number, strip in enumerate(strips)]
 
 
-def amount(number: float) -> str:
+def marked_line(text: Text, width: int, mark: str = "", style: str = "") -> list[Strip]:
+    """Draw one line, cut to fit, after a mark in the gutter."""
+    return with_gutter([fitted(text, width - GUTTER)], mark, style)
+
+
+def short_number(number: float) -> str:
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number >= size:
-            return f"{number / size:.{int(number < 10 * size)}f}{letter}"
+            decimals = 1 if number < 10 * size else 0
+            return f"{number / size:.{decimals}f}{letter}"
     return f"{number:.0f}"
 
 
@@ -87,7 +101,7 @@ def dollars(cost: float | None) -> str:
     return "$?" if cost is None else f"${cost:,.2f}"
 
 
-def span(seconds: float) -> str:
+def short_duration(seconds: float) -> str:
     for size, letter in ((86_400, "d"), (3600, "h"), (60, "m")):
         if seconds >= size:
             return f"{seconds // size:.0f}{letter}"

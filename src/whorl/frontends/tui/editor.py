@@ -1,4 +1,4 @@
-"""The prompt."""
+"""Where the user types: the prompt, and the one-line field of lists and dialogs."""
 
 import enum
 import os
@@ -11,16 +11,15 @@ from pathlib import Path
 from textual import events
 from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.binding import Binding
-from textual.widgets import TextArea
+from textual.widgets import Input, TextArea
 
 from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.core.text import count, decode, inert, scrub, unix_lines
 
-_LONG_LINES, _LONG_CHARACTERS = 10, 2000
-_ACTIONS = {
-    key: each.action for each in TextArea.BINDINGS if isinstance(each, Binding) for key in each.key.split(",")
-}
+_PASTE_LABEL = r"\[paste \d+: [\w, ]+\]"
+_LONG_LINES = 10
+_LONG_CHARACTERS = 2000
 
 
 class _Key(enum.StrEnum):
@@ -31,37 +30,73 @@ class _Key(enum.StrEnum):
 ANSI_SEQUENCES_KEYS["\x1b\r"] = (_Key.ALT_ENTER,)  # type: ignore[index]
 
 
+async def _run_at_once(widget: "Editor | Field", event: events.Key) -> None:
+    """Give a key to the widget's owner, or else run its binding.
+
+    Textual runs bindings later than it inserts letters, so in a burst of keys they would be out of order.
+    """
+    if not widget.intercept(event.key):
+        bindings = Binding.make_bindings(widget.BINDINGS)
+        action = {binding.key: binding.action for binding in bindings}.get(event.key)
+        if action is None:
+            return
+        await widget.run_action(action)
+    event.stop()
+    event.prevent_default()
+
+
+class Field(Input):
+    def __init__(
+        self,
+        intercept: Callable[[str], bool],
+        value: str = "",
+        placeholder: str = "",
+        is_secret: bool = False,
+    ) -> None:
+        super().__init__(inert(value), placeholder, password=is_secret, compact=True)
+        self.cursor_blink = False
+        self.intercept = intercept
+
+    async def _on_key(self, event: events.Key) -> None:
+        await _run_at_once(self, event)
+
+    def _on_paste(self, event: events.Paste) -> None:
+        """Clean the text before `Input` takes it."""
+        event.text = inert(unix_lines(event.text).strip())
+
+
 class Editor(TextArea):
-    def __init__(self, on_key: Callable[[str], bool]) -> None:
-        """`on_key` sees each key first, and says whether it has dealt with it."""
+    def __init__(self, intercept: Callable[[str], bool]) -> None:
+        """`intercept` sees each key first, and returns whether it has dealt with it."""
         super().__init__(compact=True, highlight_cursor_line=False)
         self.cursor_blink = self.match_cursor_bracket = False
-        self._intercept, self._pastes = on_key, dict[str, str]()
+        self.intercept = intercept
+        self._pastes: dict[str, str] = {}
 
     @property
-    def whole(self) -> str:
-        """With long pastes in place of their labels."""
-        return re.sub(
-            r"\[paste \d+: [\w, ]+\]", lambda match: self._pastes.get(match[0], match[0]), self.text
-        )
+    def full_text(self) -> str:
+        """The text, with long pastes in place of their labels."""
+        return re.sub(_PASTE_LABEL, lambda match: self._pastes.get(match[0], match[0]), self.text)
 
     @property
     def before_cursor(self) -> str:
         return self.get_text_range((0, 0), self.cursor_location)
 
     def put(self, text: str) -> None:
-        self.text = self._shown(text, 10)
+        self.text = self._shown(text, leeway=10)
         self.move_cursor(self.document.end)
 
     def complete(self, length: int, text: str) -> None:
+        """Replace the `length` characters before the cursor."""
         line, column = self.cursor_location
         self.replace(inert(text), (line, column - length), (line, column), maintain_selection_offset=False)
 
     def edit_outside(self) -> None:
-        """The app must be suspended. This blocks."""
+        """Run the user's own editor on the text. The app must be suspended."""
         command = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "message.md")).write_text(self.whole, "utf-8")
+            path = Path(folder, "message.md")
+            path.write_text(self.full_text, "utf-8")
             words = ["/bin/sh", "-c", f"{command} {shlex.quote(str(path))}"]
             editor = processes.run_blocking(words, stdin=None, stdout=None, stderr=None, leads="nothing")
             if code := editor.code:
@@ -69,17 +104,7 @@ class Editor(TextArea):
             self.put(decode(path.read_bytes()).rstrip("\n"))
 
     async def _on_key(self, event: events.Key) -> None:
-        """All at once. Bindings run later than letters do, and in a burst of keys would run out of order."""
-        if self._intercept(event.key):
-            pass
-        elif event.key in ("shift+enter", "ctrl+j"):
-            self.insert("\n")
-        elif event.key in _ACTIONS:
-            await self.run_action(_ACTIONS[event.key])
-        else:
-            return
-        event.stop()
-        event.prevent_default()
+        await _run_at_once(self, event)
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.prevent_default()
@@ -87,9 +112,11 @@ class Editor(TextArea):
         self.replace(self._shown(unix_lines(event.text)), *self.selection, maintain_selection_offset=False)
 
     def _shown(self, text: str, leeway: int = 1) -> str:
+        """Return the text to put in the prompt, which for a long one is a label."""
         lines = text.count("\n") + 1
         if lines <= _LONG_LINES * leeway and len(text) <= _LONG_CHARACTERS * leeway:
             return inert(scrub(text))
         size = count(lines, "line") if lines > 1 else count(len(text), "character")
-        self._pastes[label := f"[paste {len(self._pastes) + 1}: {size}]"] = text
+        label = f"[paste {len(self._pastes) + 1}: {size}]"
+        self._pastes[label] = text
         return label

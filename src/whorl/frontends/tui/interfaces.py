@@ -47,4 +47,4 @@ class ConversationView(Protocol):
         """Put a text on the clipboard, and say so."""
 
     def waiting_for(self, what: str) -> AbstractContextManager[None]:
-        """Show `what` beside the spinner meanwhile."""
+        """Say beside the spinner what is being waited for."""

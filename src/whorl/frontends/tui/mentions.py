@@ -16,21 +16,21 @@ TYPED = re.compile(r'(?:^|\s)(@(?:"[^"\n]*|[^\s"]*))$')
 
 _MENTION = r"""(?<!\S)(@?)(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))"""
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_SKIPPED = ("node_modules", "__pycache__")
 _MOST_FILES = 100_000
 _OFFERED = 50
 
 
 def attachments(text: str, cwd: str) -> list[dict[str, Any]]:
-    """Each `@path` that exists, and each path of an image, as a terminal writes one that is dropped on it."""
+    """Return each `@path` that exists, and each image's path as a terminal writes it for a dropped file."""
     found = {}
     for mark, *forms in re.findall(_MENTION, text):
         written = "".join(forms).replace("\\ ", " ").removeprefix("file://")
-        for name in (written, written.rstrip(".,;:!?)")) if mark or "." in written else ():
-            if (
-                (mark or name.lower().endswith(_IMAGES))
-                and name
-                and os.path.exists(path := os.path.join(cwd, os.path.expanduser(name)))
-            ):
+        for name in (written, written.rstrip(".,;:!?)")):
+            if not (name and (mark or name.lower().endswith(_IMAGES))):
+                continue
+            path = os.path.join(cwd, os.path.expanduser(name))
+            if os.path.exists(path):
                 found[path] = {"path": os.path.abspath(path), "label": name}
                 break
     return list(found.values())
@@ -45,37 +45,35 @@ def project_files(cwd: str) -> list[str]:
 
 
 def offers(typed: str, files: list[str], cwd: str) -> list[str]:
-    """The best first: by the start of the name, then by part of the path, then by its letters in order."""
+    """Return the paths that match by the start of the name, then by any part, then by letters in order."""
     if typed.startswith(("/", "~", ".")):
         folder, start = os.path.split(typed)
-        with (
-            contextlib.suppress(OSError, ValueError),
-            os.scandir(os.path.join(cwd, os.path.expanduser(folder))) as entries,
-        ):
-            names = (each.name + "/" * each.is_dir() for each in entries if each.name.startswith(start))
-            return [os.path.join(folder, name) for name in sorted(names)[:_OFFERED]]
+        place = os.path.join(cwd, os.path.expanduser(folder))
+        with contextlib.suppress(OSError, ValueError), os.scandir(place) as entries:
+            matches = (entry for entry in entries if entry.name.startswith(start))
+            names = sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in matches)
+            return [os.path.join(folder, name) for name in names[:_OFFERED]]
         return []
     wanted = typed.casefold()
-    found = [each for each in files if wanted in each.casefold()]
+    found = [path for path in files if wanted in path.casefold()]
     if not found:
-        scattered = re.compile(
-            "".join(f"[^{letter}]*+{letter}" for letter in map(re.escape, wanted)), re.IGNORECASE
-        )
-        found = list(filter(scattered.match, files))
-    return heapq.nsmallest(
-        _OFFERED,
-        found,
-        key=lambda each: (not os.path.basename(each).casefold().startswith(wanted), len(each), each),
-    )
+        letters_in_order = "".join(f"[^{letter}]*+{letter}" for letter in map(re.escape, wanted))
+        found = list(filter(re.compile(letters_in_order, re.IGNORECASE).match, files))
+
+    def rank(path: str) -> tuple[bool, int, str]:
+        return not os.path.basename(path).casefold().startswith(wanted), len(path), path
+
+    return heapq.nsmallest(_OFFERED, found, key=rank)
 
 
-def written(path: str) -> str:
-    return f'@"{path}" ' if " " in path else f"@{path}" + " " * (not path.endswith("/"))
+def as_typed(path: str) -> str:
+    """Return the mention of a path. A folder's has no space after it, so that the user can go on."""
+    if " " in path:
+        return f'@"{path}" '
+    return f"@{path}" if path.endswith("/") else f"@{path} "
 
 
 def _walk(cwd: str) -> Iterator[str]:
     for folder, folders, names in os.walk(cwd):
-        folders[:] = [
-            each for each in folders if each[0] != "." and each not in ("node_modules", "__pycache__")
-        ]
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _SKIPPED]
         yield from (os.path.relpath(os.path.join(folder, name), cwd) for name in names)

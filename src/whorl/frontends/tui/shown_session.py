@@ -1,4 +1,4 @@
-"""One conversation's dealings with the daemon. It keeps a story and the facts current, and draws nothing."""
+"""The session that a conversation shows. It keeps the blocks and the facts current, and draws nothing."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from whorl import __version__
 from whorl.client import items, methods
 from whorl.client.concurrent import AsyncioClient
 from whorl.client.session_handle import SessionHandle, naming
@@ -16,20 +15,22 @@ from whorl.core.stubs import Json, Request
 from whorl.core.tasks import stop
 from whorl.core.text import clip
 from whorl.features.autonomy.stubs import autonomous
-from whorl.features.conversation.stubs import list_commands, name_session, set_model, set_thinking
-from whorl.features.learning.stubs import skill_names
+from whorl.features.conversation.stubs import name_session, set_model, set_thinking
+from whorl.frontends.command_list import available_commands
 from whorl.frontends.tui.blocks.block import Block
 from whorl.frontends.tui.blocks.event import Banner, Event
 from whorl.frontends.tui.transcript_model import TranscriptModel
 from whorl.safety.sandbox.stubs import allow
 
 _PAGE = 80
-_AT_REST: dict[str, Any] = {"activity": "", "activity_kind": "rest", "is_busy": False, "queue": []}
-_PACE, _BUSY_PACE, _SLOW_PACE = 0.05, 0.25, 1.0
+_AT_REST: Json = {"activity": "", "activity_kind": "rest", "is_busy": False, "queue": []}
+_SHORTEST_POLL = 0.05
+_POLL_WHILE_BUSY = 0.25
+_POLL_WHILE_WAITING = 1.0
 _SETTING_UP = (set_model, set_thinking, name_session, autonomous, allow)
 
 
-def makes_a_session(opening: dict[str, Any]) -> bool:
+def makes_a_session(opening: Json) -> bool:
     return not ({"resume", "fork"} & opening.keys() or opening.get("latest"))
 
 
@@ -37,18 +38,22 @@ class ShownSession:
     def __init__(self, home: Home, on_change: Callable[[], None]) -> None:
         self._client = AsyncioClient(home)
         self.handle = SessionHandle(self._client, self._heard)
-        self.model, self.facts = TranscriptModel(), dict[str, Any]()
+        self.model = TranscriptModel()
+        self.facts: Json = {}
+        """The latest answer to `glance`: the model, the cost, what the agent is doing and so on."""
+        self.facts_are_stale = asyncio.Event()
         self.title = self.waiting_for = ""
         self.commands: dict[str, str] = {}
         self.shown_outputs: set[str] = set()
         """The commands whose output has come as an event, so that it need not be shown again."""
-        self._on_change, self._stale = on_change, asyncio.Event()
-        self._new_with: dict[str, Any] | None = None
+        self._on_change = on_change
+        self._new_with: Json | None = None
         """The opening, while the session is one that it made and nobody has used."""
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._set_up: list[Request[Any]] = []
         """The commands that it has had while unused."""
-        self._loading, self._moving = asyncio.Lock(), asyncio.Lock()
+        self._loading = asyncio.Lock()
+        self._moving = asyncio.Lock()
 
     @property
     def is_unused(self) -> bool:
@@ -58,12 +63,12 @@ class ShownSession:
         self.model.add(block)
         self._on_change()
 
-    async def open(self, opening: dict[str, Any], join: bool = False) -> dict[str, Any]:
+    async def open(self, opening: Json, join: bool = False) -> Json:
         async with self._moving:
             return await self._open(opening, join)
 
-    async def renew(self, opening: dict[str, Any]) -> None:
-        """An unused session is not kept, so it cannot be opened again. Another is set up like it."""
+    async def renew(self, opening: Json) -> None:
+        """Replace an unused session with one set up like it. It is not kept, so it cannot be reopened."""
         async with self._moving:
             await self._renew(opening)
 
@@ -74,53 +79,58 @@ class ShownSession:
             self._set_up.append(command)
         return result
 
-    async def _renew(self, opening: dict[str, Any]) -> None:
+    async def _renew(self, opening: Json) -> None:
         set_up = self._set_up
         await self._open(opening)
         for command in set_up:
             await self.command(command)
 
-    async def _open(self, opening: dict[str, Any], join: bool = False) -> dict[str, Any]:
-        handle, earlier = self.handle, self.handle.log if self.is_unused else None
+    async def _open(self, opening: Json, join: bool = False) -> Json:
+        handle = self.handle
+        unused_log = handle.log if self.is_unused else None
         opened = await handle.open(opening, join)
-        if earlier not in (None, handle.log):
-            await self._discard(earlier or "")
-        if earlier != handle.log:
+        if unused_log != handle.log:
+            if unused_log:
+                await self._discard(unused_log)
             self._set_up = []
             self._new_with = opening if makes_a_session(opening) else None
-        handle.agent, self.title, self.waiting_for = None, "", ""
+        handle.agent = None
+        self.title = self.waiting_for = ""
         await self._load(handle.log)
         for notice in opened["notices"]:
             self.add(Event("note", notice))
-        self._soon("commands", self._list_commands)
+        self._start("commands", self._list_commands)
         return opened
 
-    async def visit(self, session: dict[str, Any], relative: dict[str, Any] | None = None) -> None:
-        """Show a session or one of its sub-agents. This loads nothing."""
-        handle, log = self.handle, (relative or session)["log"]
+    async def visit(self, session: Json, subagent: Json | None = None) -> None:
+        """Show a session or one of its sub-agents, without having the daemon load it."""
+        handle = self.handle
+        log = (subagent or session)["log"]
         async with self._moving:
             await handle.page(log, 1)  # if it cannot be read, everything stays as it is
             if handle.log != session["log"]:
                 await self.leave()
-                handle.id, handle.log, handle.cwd = session["id"], session["log"], session["cwd"]
-                handle.opening = None
-            handle.agent, self.facts, self.waiting_for = relative["id"] if relative else None, {}, ""
-            self.title = (session["name"] or clip(session["title"], 36)) + (
-                f" › {relative['name']}" if relative else ""
-            )
+                handle.point_at(session["id"], session["log"], session["cwd"])
+            handle.agent = subagent["id"] if subagent else None
+            self.facts = {}
+            self.waiting_for = ""
+            name = session["name"] or clip(session["title"], 36)
+            self.title = f"{name} › {subagent['name']}" if subagent else name
             await self._load(log)
 
-    async def ready(self) -> None:
-        """Have the session loaded, so that it can be told things."""
+    async def ensure_loaded(self) -> SessionHandle:
+        """Have the daemon load the session, so that it can be told things, and return its handle."""
         handle = self.handle
         async with self._moving:  # what is typed during a move is for where it leads
             if self._new_with and not os.path.exists(handle.log):  # it was left idle
-                handle.opening, handle.watched = None, ""
+                handle.opening = None
+                handle.watched = ""
                 await self._renew(self._new_with)
             elif handle.opening is None:
                 await handle.open(handle.reopening(), join=True)
-                self._soon("commands", self._list_commands)
-        self._stale.set()
+                self._start("commands", self._list_commands)
+        self.facts_are_stale.set()
+        return handle
 
     async def leave(self) -> None:
         if self.is_unused:
@@ -131,10 +141,7 @@ class ShownSession:
         await stop(*self._tasks.values())
         await self._client.close()
 
-    def touch(self) -> None:
-        self._stale.set()
-
-    def use(self) -> None:
+    def mark_used(self) -> None:
         self._new_with = None
 
     def page_back(self) -> None:
@@ -145,7 +152,7 @@ class ShownSession:
             self._on_change()
 
         if not self._loading.locked():
-            self._soon("page", fetch)
+            self._start("page", fetch)
 
     async def _discard(self, log: str) -> None:
         if not self._client.is_shut_down:
@@ -154,68 +161,64 @@ class ShownSession:
 
     async def _load(self, log: str) -> None:
         async with self._loading:
-            handle, old, mark = self.handle, self.model, len(self.model.blocks)
+            handle = self.handle
+            old = self.model
+            seen = len(old.blocks)
             await handle.unwatch()
             page = await handle.page(log, _PAGE)
             self.model = TranscriptModel.of(page, handle.cwd)
             if not (self.model.earlier or self.title):
-                self.model.blocks.insert(0, Banner(__version__, handle.cwd))
-            self.model.blocks += [each for each in old.blocks[mark:] if not each.entry]
+                self.model.blocks.insert(0, Banner(handle.cwd))
+            self.model.blocks += [block for block in old.blocks[seen:] if not block.entry]  # added meanwhile
             self._on_change()
             await handle.watch(log, page[-1].id if page else 0)
         self._on_change()
-        self._stale.set()
-        self._soon("facts", self._keep_facts)
+        self.facts_are_stale.set()
+        self._start("facts", self._keep_facts)
 
-    def _soon(self, name: str, work: Callable[[], Any]) -> None:
-        """Unless it is under way."""
+    def _start(self, name: str, work: Callable[[], Any]) -> None:
+        """Start some work in the background, unless work of that name is under way."""
 
         async def guarded() -> None:
             try:
                 await work()
             except WhorlError as error:
-                self.model.earlier *= name != "page"
+                if name == "page":  # or it would be asked for again and again
+                    self.model.earlier = 0
                 self.add(Event("error", str(error)))
 
         if name not in self._tasks or self._tasks[name].done():
             self._tasks[name] = asyncio.create_task(guarded())
 
     async def _list_commands(self) -> None:
-        listed, skills = await asyncio.gather(
-            self.handle.ask(list_commands()), self.handle.ask(skill_names())
-        )
-        self.commands = {each["name"]: each["doc"] for each in listed} | {
-            f"skill:{name}": doc for name, doc in skills.items()
-        }
+        self.commands = {command.name: command.doc for command in await available_commands(self.handle.ask)}
         self._on_change()
 
     async def _keep_facts(self) -> None:
-        """Coming to rest leaves no entry, so a working agent is asked again and again."""
+        """Keep the facts current. Coming to rest leaves no entry, so a working agent is polled."""
         while True:
-            pace = (
-                (_BUSY_PACE if self.facts.get("is_busy") else _SLOW_PACE)
-                if self.facts.get("activity")
-                else None
-            )
+            pace = _POLL_WHILE_BUSY if self.facts.get("is_busy") else _POLL_WHILE_WAITING
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stale.wait(), pace)
-            self._stale.clear()
+                await asyncio.wait_for(
+                    self.facts_are_stale.wait(), pace if self.facts.get("activity") else None
+                )
+            self.facts_are_stale.clear()
             facts = None
             with contextlib.suppress(WhorlError):
                 facts = await self._client.call(methods.glance(self.handle.id, self.handle.agent))
             self.facts = facts or self.facts | _AT_REST
             self._on_change()
-            await asyncio.sleep(_PACE)
+            await asyncio.sleep(_SHORTEST_POLL)
 
     def _heard(self, message: Json) -> None:
         match message:
             case {"event": {"type": "reconnecting" | "reconnected" as state}}:
                 self.waiting_for = "reconnecting to the daemon" if state == "reconnecting" else ""
                 self.model.drop_stream()
-                self._stale.set()
+                self.facts_are_stale.set()
             case {"closing": reason}:
                 self.model.add(Event("note", f"{reason} Your next message starts it again."))
-                self._stale.set()
+                self.facts_are_stale.set()
             case _:
                 self._show(items.received(message))
         self._on_change()
@@ -232,17 +235,17 @@ class ShownSession:
             case items.Progress():
                 self.waiting_for = ""
             case items.Logged(item=items.Rewind()):
-                self._soon("load", lambda: self._load(self.handle.watched))
+                self._start("load", lambda: self._load(self.handle.watched))
             case items.Logged():
                 self._apply(item)
 
     def _apply(self, logged: items.Logged) -> None:
         if logged.is_use:
-            self.use()
+            self.mark_used()
         match logged.item:
             case items.Reply() | items.Failure() | items.Halt():
                 self.waiting_for = ""
             case items.Event(output_of=command) if command:
                 self.shown_outputs.add(command)
         self.model.apply(logged)
-        self._stale.set()
+        self.facts_are_stale.set()

@@ -1,6 +1,5 @@
 """Slash commands. A few are the interface's own, and the rest are the session's."""
 
-import inspect
 import textwrap
 from collections.abc import Awaitable, Callable
 
@@ -8,13 +7,14 @@ from whorl.client.session_handle import printed
 from whorl.core.errors import UsageError
 from whorl.core.stubs import Request
 from whorl.features.conversation.stubs import set_model, tree_nodes
-from whorl.frontends.tui.blocks.event import Output
+from whorl.frontends.tui.blocks.event import CommandOutput
 from whorl.frontends.tui.blocks.message import Answer
 from whorl.frontends.tui.interfaces import ConversationView
 from whorl.frontends.tui.screens.tree import Tree
 
 Handler = Callable[[ConversationView, str], Awaitable[str | None]]
 
+DESCRIPTIONS: dict[str, str] = {}
 _OWN: dict[str, Handler] = {}
 _ONLY_WHEN_BARE = ("model", "tree")
 """With an argument, these are the session's."""
@@ -27,32 +27,27 @@ PgUp, PgDn   scroll                         Ctrl+O      unfold all; click one
 @file        attach                         !cmd        shell; !! hides it"""
 
 
-def described() -> dict[str, str]:
-    return {name: inspect.getdoc(handler) or "" for name, handler in _OWN.items()}
-
-
 async def run(view: ConversationView, text: str) -> bool:
-    """False if it is a message after all, as one that starts with a path is."""
+    """Run a slash command. Return False if it is a message after all, as one that starts with a path is."""
     name, *rest = text[1:].split(None, 1) or [""]
-    session, argument = view.session, "".join(rest).strip()
-    if (handler := _OWN.get("quit" if name == "exit" else name)) and not (
-        argument and name in _ONLY_WHEN_BARE
-    ):
+    argument = "".join(rest).strip()
+    handler = _OWN.get("quit" if name == "exit" else name)
+    if handler and not (argument and name in _ONLY_WHEN_BARE):
         output = await handler(view, argument)
     else:
-        await session.ready()
-        parsed = await session.handle.parse(text)
+        handle = await view.session.ensure_loaded()
+        parsed = await handle.parse(text)
         if parsed is None:
             return False
-        output = await call(view, parsed)
+        output = await _call(view, parsed)
     if output:
-        session.add(Output(text, output))
+        view.session.add(CommandOutput(text, output))
     return True
 
 
-async def call(view: ConversationView, command: Request[object]) -> str | None:
-    """One of the session's. Returns what to show."""
-    with view.waiting_for("waiting for the command"):
+async def _call(view: ConversationView, command: Request[object]) -> str | None:
+    """Run one of the session's commands, and return what to show."""
+    with view.waiting_for("the command"):
         result = await view.session.command(command)
     match result:
         case {"moved_to": log}:
@@ -62,32 +57,31 @@ async def call(view: ConversationView, command: Request[object]) -> str | None:
     return None if command.name in view.session.shown_outputs else printed(result)
 
 
-async def reopen(view: ConversationView) -> bool:
-    """So that it reads settings, keys and files again. False if it is at work, and stays as it is."""
-    await view.session.ready()
-    handle = view.session.handle
+async def _reopen(view: ConversationView) -> bool:
+    """Have the session read settings, keys and files again. Return False if it has to stay as it is."""
+    handle = await view.session.ensure_loaded()
     if view.session.is_unused:
         await view.session.renew(view.whorl.fresh_opening())
         return True
-    if handle.opening and handle.opening["one_shot"]:
-        return False
-    return not (await view.session.open(handle.reopening()))["joined"]
+    return not handle.is_one_shot and not (await view.session.open(handle.reopening()))["joined"]
 
 
 def _own(handler: Handler) -> Handler:
-    _OWN[handler.__name__.strip("_")] = handler
+    """Make a function one of the interface's commands. Its docstring is what `/help` shows."""
+    name = handler.__name__.strip("_")
+    _OWN[name] = handler
+    DESCRIPTIONS[name] = handler.__doc__ or ""
     return handler
 
 
 @_own
 async def _help(view: ConversationView, _: str) -> str:
     """List the commands and the keys."""
-    commands = {name: doc for name, doc in (view.session.commands | described()).items() if ":" not in name}
-    return "\n".join((*(_help_row(*each) for each in sorted(commands.items())), "", _KEYS))
-
-
-def _help_row(name: str, doc: str) -> str:
-    return f"/{name:<11} " + f"\n{'':13}".join(textwrap.wrap(doc, 64))
+    rows = []
+    for name, doc in sorted((view.session.commands | DESCRIPTIONS).items()):
+        if ":" not in name:
+            rows.append(f"/{name:<11} " + f"\n{'':13}".join(textwrap.wrap(doc, 64)))
+    return "\n".join((*rows, "", _KEYS))
 
 
 @_own
@@ -114,7 +108,8 @@ async def _resume(view: ConversationView, name: str) -> None:
 @_own
 async def _copy(view: ConversationView, _: str) -> None:
     """Copy the latest answer."""
-    if not (answers := [each.text for each in view.session.model.blocks if isinstance(each, Answer)]):
+    answers = [block.text for block in view.session.model.blocks if isinstance(block, Answer)]
+    if not answers:
         raise UsageError("There is no answer to copy yet.")
     view.copy(answers[-1])
 
@@ -122,7 +117,7 @@ async def _copy(view: ConversationView, _: str) -> None:
 @_own
 async def _reload(view: ConversationView, _: str) -> str:
     """Read settings, keys, instructions, skills and templates again."""
-    if not await reopen(view):
+    if not await _reopen(view):
         raise UsageError("A session cannot reload while it is at work, has a schedule, or is unlisted.")
     return "Reloaded."
 
@@ -133,16 +128,15 @@ async def _model(view: ConversationView, _: str) -> str | None:
     from whorl.frontends.tui import dialogs
 
     name = await dialogs.model(view)
-    return await call(view, set_model(name)) if name else None
+    return await _call(view, set_model(name)) if name else None
 
 
 @_own
 async def _tree(view: ConversationView, _: str) -> str | None:
     """Browse every message and cell; go back to one, or fork."""
-    await view.session.ready()
-    handle = view.session.handle
+    handle = await view.session.ensure_loaded()
     chosen = await view.whorl.ask(Tree(handle, await handle.command(tree_nodes())))
-    return await call(view, chosen) if chosen else None
+    return await _call(view, chosen) if chosen else None
 
 
 @_own
@@ -151,7 +145,7 @@ async def _login(view: ConversationView, provider: str) -> str | None:
     from whorl.frontends.tui import dialogs
 
     done = await dialogs.login(view.whorl, provider)
-    return done and done[1] + await _taken_up(view)
+    return done and await _apply_change(view, done.report)
 
 
 @_own
@@ -159,8 +153,7 @@ async def _logout(view: ConversationView, provider: str) -> str | None:
     """Forget a stored key."""
     from whorl.frontends.tui import dialogs
 
-    said = await dialogs.logout(view.whorl, provider)
-    return said and said + await _taken_up(view)
+    return await _apply_change(view, await dialogs.logout(view.whorl, provider))
 
 
 @_own
@@ -168,12 +161,14 @@ async def _settings(view: ConversationView, _: str) -> str | None:
     """Show and change your settings."""
     from whorl.frontends.tui import dialogs
 
-    said = await dialogs.setting(view.whorl)
-    return said and said + await _taken_up(view)
+    return await _apply_change(view, await dialogs.setting(view.whorl))
 
 
-async def _taken_up(view: ConversationView) -> str:
+async def _apply_change(view: ConversationView, report: str | None) -> str | None:
+    """Reopen the session after a change of keys or settings, and add to the `report` if that fails."""
     try:
-        return "" if await reopen(view) else " It applies here after /reload, once the session is at rest."
+        if report and not await _reopen(view):
+            return f"{report} It applies here after /reload, once the session is at rest."
     except UsageError as error:
-        return f" {error}"
+        return f"{report} {error}"
+    return report

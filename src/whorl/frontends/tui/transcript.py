@@ -8,13 +8,15 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from whorl.frontends.tui import drawing
 from whorl.frontends.tui.blocks.block import Block
+from whorl.frontends.tui.drawing import ACCENT, GUTTER, fitted, spread, styled
 from whorl.frontends.tui.transcript_model import TranscriptModel
 
-_WHEEL = 3
-_KEPT = 500
+_WHEEL_ROWS = 3
+_KEPT_BLOCKS = 500
+_LAST_LINE = 1 << 30
 _SELECTED = Style(reverse=True)
+_MORE_BELOW = styled(("↓ more below: PgDn", ACCENT))
 
 
 class Place(NamedTuple):
@@ -28,29 +30,32 @@ class Transcript(Widget):
         """`on_top` is called when there are earlier entries to show."""
         super().__init__()
         self.model = TranscriptModel()
-        self._on_top, self._on_selected = on_top, on_selected
+        self._on_top = on_top
+        self._on_selected = on_selected
         self._top: Place | None = None
         """None while it follows the end."""
         self._view: list[Place] | None = None
         self._strips: list[Strip] = []
         self._selection: tuple[Place, Place] | None = None
-        self._is_dragging, self._drawn_width = False, 0
+        self._is_dragging = False
+        self._drawn_width = 0
 
     @property
     def _width(self) -> int:
         return max(self.size.width - 1, 8)
 
     def show(self, model: TranscriptModel) -> None:
-        self.model, self._top, self._selection = model, None, None
-        self.changed()
+        self.model = model
+        self.follow()
 
     def changed(self) -> None:
-        if self._top is None and len(self.model.blocks) > 2 * _KEPT:
-            self.model.trim(_KEPT)
+        if self._top is None and len(self.model.blocks) > 2 * _KEPT_BLOCKS:
+            self.model.trim(_KEPT_BLOCKS)
         self._view = None
         self.refresh()
 
     def follow(self) -> None:
+        """Go to the end, and stay there as more comes."""
         self._top = self._selection = None
         self.changed()
 
@@ -69,18 +74,16 @@ class Transcript(Widget):
             self.changed()
 
     def render_line(self, y: int) -> Strip:
-        view, width = self._visible(), self.size.width
+        view = self._visible()
+        width = self.size.width
         strip = self._strips[y] if y < len(view) else Strip([])
+        columns = self._selected_columns(view[y]) if y < len(view) else None
         if self._top and y == self.size.height - 1:
-            strip = drawing.row(
-                drawing.spread(drawing.words(), drawing.words(("↓ more below: PgDn", drawing.ACCENT)), width),
-                width,
-            )
-        elif y < len(view) and (columns := self._selected(view[y])):
-            start, end = (min(each, strip.cell_length) for each in columns)
-            strip = Strip.join(
-                (strip.crop(0, start), strip.crop(start, end).apply_style(_SELECTED), strip.crop(end))
-            )
+            strip = fitted(spread(styled(), _MORE_BELOW, width), width)
+        elif columns:
+            start, end = (min(column, strip.cell_length) for column in columns)
+            selected = strip.crop(start, end).apply_style(_SELECTED)
+            strip = Strip.join((strip.crop(0, start), selected, strip.crop(end)))
         return strip.adjust_cell_length(width).apply_style(self.rich_style)
 
     def on_resize(self) -> None:
@@ -88,14 +91,15 @@ class Transcript(Widget):
         self.changed()
 
     def on_mouse_scroll_up(self) -> None:
-        self.move(-_WHEEL)
+        self.move(-_WHEEL_ROWS)
 
     def on_mouse_scroll_down(self) -> None:
-        self.move(_WHEEL)
+        self.move(_WHEEL_ROWS)
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         if place := self._at(event):
-            self._selection, self._is_dragging = (place, place), True
+            self._selection = (place, place)
+            self._is_dragging = True
             self.capture_mouse()
             self.refresh()
 
@@ -107,14 +111,16 @@ class Transcript(Widget):
             self.refresh()
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
-        """A drag copies, and a click folds or unfolds."""
+        """Copy what was dragged over, or fold or unfold what was clicked."""
         self.release_mouse()
-        was_dragging, self._is_dragging = self._is_dragging, False
+        was_dragging = self._is_dragging
+        self._is_dragging = False
         if not (was_dragging and self._selection):
             return
         start, end = self._selection = self._selection[0], self._at(event) or self._selection[1]
         if start == end:
-            self._top, self._selection = next(iter(self._visible()), None), None
+            self._top = next(iter(self._visible()), None)
+            self._selection = None
             start.block.is_open = not start.block.is_open
             self.move(0)
         elif text := self._selected_text():
@@ -129,47 +135,54 @@ class Transcript(Widget):
         blocks = self.model.blocks
         return blocks.index(place.block) if place.block in blocks else len(blocks), place.line, place.column
 
-    def _selected(self, place: Place) -> tuple[int, int] | None:
+    def _selected_columns(self, place: Place) -> tuple[int, int] | None:
         if not self._selection or self._selection[0] == self._selection[1]:
             return None
-        (start, end), here = sorted(map(self._order, self._selection)), self._order(place)[:2]
+        start, end = sorted(map(self._order, self._selection))
+        here = self._order(place)[:2]
         if not start[:2] <= here <= end[:2]:
             return None
         left = start[2] if here == start[:2] else 0
-        return max(drawing.GUTTER, left), end[2] + 1 if here == end[:2] else self.size.width
+        right = end[2] + 1 if here == end[:2] else self.size.width
+        return max(GUTTER, left), right
 
     def _selected_text(self) -> str:
         assert self._selection
-        (first, *_), (last, *_) = sorted(map(self._order, self._selection))
-        return "\n".join(
-            strip.crop(*columns).text.rstrip()
-            for block in self.model.blocks[first : last + 1]
-            for line, strip in enumerate(block.lines(self._width))
-            if (columns := self._selected(Place(block, line)))
-        ).strip("\n")
+        first, last = sorted(self._order(place)[0] for place in self._selection)
+        texts = []
+        for block in self.model.blocks[first : last + 1]:
+            for line, strip in enumerate(block.lines(self._width)):
+                if columns := self._selected_columns(Place(block, line)):
+                    texts.append(strip.crop(*columns).text.rstrip())
+        return "\n".join(texts).strip("\n")
 
     def _visible(self) -> list[Place]:
-        blocks, height = self.model.blocks, self.size.height
-        if self._view is None:
-            if self._top and self._top.block not in blocks:
-                self._top = None
-            if (top := self._top) and self._drawn_width != self._width:  # the same words stay at the top
-                before, now = (len(top.block.lines(each)) for each in (self._drawn_width, self._width))
-                self._top = top._replace(line=round(top.line * now / before))
-            self._drawn_width = self._width
-            if self._top:
-                self._view = self._walk(self._top, height, 1)
-            else:
-                self._view = self._walk(Place(blocks[-1], 1 << 30), height, -1)[::-1] if blocks else []
-            # Now, since a block may change before the next frame.
-            self._strips = [each.block.lines(self._width)[each.line] for each in self._view]
-            if self.model.earlier and (not self._view or self._view[0].block in blocks[:2]):
-                self._on_top()
+        """Return the place that each row of the screen shows."""
+        if self._view is not None:
+            return self._view
+        blocks = self.model.blocks
+        if self._top and self._top.block not in blocks:
+            self._top = None
+        if self._top and self._drawn_width != self._width:  # the same words stay at the top
+            before, now = (len(self._top.block.lines(width)) for width in (self._drawn_width, self._width))
+            self._top = self._top._replace(line=round(self._top.line * now / before))
+        self._drawn_width = self._width
+        if self._top:
+            self._view = self._walk(self._top, self.size.height, 1)
+        else:
+            self._view = (
+                self._walk(Place(blocks[-1], _LAST_LINE), self.size.height, -1)[::-1] if blocks else []
+            )
+        # Now, since a block may change before the next frame.
+        self._strips = [place.block.lines(self._width)[place.line] for place in self._view]
+        if self.model.earlier and (not self._view or self._view[0].block in blocks[:2]):
+            self._on_top()
         return self._view
 
     def _walk(self, start: Place, count: int, step: int) -> list[Place]:
-        """Up to `count` lines from `start` on, forwards or backwards."""
-        blocks, found = self.model.blocks, list[Place]()
+        """Return up to `count` lines from `start` on: forwards if `step` is 1, and backwards if it is -1."""
+        blocks = self.model.blocks
+        found: list[Place] = []
         number = len(blocks) - 1 if start.block is blocks[-1] else blocks.index(start.block)
         while 0 <= number < len(blocks) and len(found) < count:
             block = blocks[number]

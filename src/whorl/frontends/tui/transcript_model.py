@@ -1,46 +1,45 @@
 """The blocks of a conversation, kept current as items arrive."""
 
+from dataclasses import dataclass, field
+
 from whorl.client import items
 from whorl.frontends.tui.blocks.block import Block
 from whorl.frontends.tui.blocks.cell import Cell, Draft, code_in
 from whorl.frontends.tui.blocks.edit import Edit
 from whorl.frontends.tui.blocks.event import Event, Fault, Spawns
-from whorl.frontends.tui.blocks.message import Answer, Request, Thought
+from whorl.frontends.tui.blocks.message import Answer, Reasoning, UserMessage
 
-_STREAMED: dict[str, type[Answer | Thought | Draft]] = {
-    "text": Answer,
-    "reasoning": Thought,
-    "arguments": Draft,
-}
+Streamed = Answer | Reasoning | Draft
+
+_STREAMED: dict[str, type[Streamed]] = {"text": Answer, "reasoning": Reasoning, "arguments": Draft}
 
 
+@dataclass(eq=False)
 class TranscriptModel:
-    def __init__(self, cwd: str = "") -> None:
-        self.blocks: list[Block] = []
-        self.earlier = 0
-        """The entry before the first that it has, if there is one."""
-        self.is_open = False
-        self._cwd = cwd
-        self._cells: dict[str, Cell] = {}
-        """Those with no result yet, by call."""
-        self._orphans: dict[str, Cell] = {}
-        """Results whose calls are on an earlier page."""
-        self._running: Cell | None = None
-        self._streaming: dict[str, Answer | Thought | Draft] = {}
+    cwd: str = ""
+    earlier: int = 0
+    """The entry before the first that it has, or 0."""
+    blocks: list[Block] = field(default_factory=list)
+    is_open: bool = False
+    _cells: dict[str, Cell] = field(default_factory=dict)
+    """Those with no result yet, by call."""
+    _orphans: dict[str, Cell] = field(default_factory=dict)
+    """Results whose calls are on an earlier page."""
+    _running: Cell | None = None
+    _streaming: dict[str, Streamed] = field(default_factory=dict)
 
     @classmethod
     def of(cls, page: list[items.Logged], cwd: str) -> "TranscriptModel":
-        model = cls(cwd)
-        model.earlier = page[0].parent if page else 0
+        model = cls(cwd, page[0].parent if page else 0)
         for logged in page:
             model.apply(logged)
         return model
 
     def prepend(self, page: list[items.Logged]) -> None:
-        older = TranscriptModel.of(page, self._cwd)
+        older = TranscriptModel.of(page, self.cwd)
         for call, cell in older._cells.items():
             if orphan := self._orphans.pop(call, None):
-                cell.end(orphan.status, orphan.output, orphan.seconds)
+                cell.update(orphan.status, orphan.output, orphan.seconds)
                 self.blocks = [block for block in self.blocks if block is not orphan]
         self.blocks[:0] = older.blocks
         self.earlier = older.earlier
@@ -51,7 +50,7 @@ class TranscriptModel:
         for place in range(len(self.blocks) - kept, 0, -1):
             block = self.blocks[place]
             starts_an_entry = block.entry and self.blocks[place - 1].entry != block.entry
-            if starts_an_entry and isinstance(block, Request | Cell):
+            if starts_an_entry and isinstance(block, UserMessage | Cell):
                 self.blocks = self.blocks[place:]
                 self.earlier = block.entry - 1
                 return
@@ -78,9 +77,8 @@ class TranscriptModel:
 
     def apply(self, logged: items.Logged) -> None:
         blocks = self._blocks_of(logged.item)
-        match logged.item:
-            case items.Reply() | items.Failure() | items.Halt():
-                self.drop_stream()
+        if isinstance(logged.item, items.Reply | items.Failure | items.Halt):
+            self.drop_stream()
         match logged.item:
             case items.Event(kind="retry") | items.Halt(reason="failed"):  # each quotes the fault before it
                 self._drop_fault()
@@ -91,14 +89,14 @@ class TranscriptModel:
     def _blocks_of(self, item: items.Item | None) -> list[Block]:
         match item:
             case items.Message():
-                return [Request(item)]
+                return [UserMessage(item)]
             case items.Prompt():
                 return self._blocks_of(item.event)
             case items.Reply():
-                return list(filter(None, map(self._said, item.parts)))
+                return list(filter(None, map(self._block_of_part, item.parts)))
             case items.CellStart() if item.call in self._cells:
                 self._running = self._cells[item.call]
-                self._running.end("running", "")
+                self._running.update("running", "")
             case items.CellResult():
                 return self._end_cell(item)
             case items.Spawn():
@@ -106,7 +104,7 @@ class TranscriptModel:
             case items.Shell():
                 return [Cell.of_shell(item)]
             case items.Edit():
-                return [Edit(item.path.removeprefix(f"{self._cwd}/"), item.diff)]
+                return [Edit(item.path.removeprefix(f"{self.cwd}/"), item.diff)]
             case items.Event(level="status" | "line" | "transcript"):
                 return [Event(item.kind, item.title, item.detail, item.rows)]
             case items.Failure() if item.kind != "cancelled":
@@ -115,7 +113,7 @@ class TranscriptModel:
                 return [Event("note" if item.reason == "interrupted" else "error", item.text)]
         return []
 
-    def _said(self, part: items.Text | items.Reasoning | items.Cell) -> Block | None:
+    def _block_of_part(self, part: items.Text | items.Reasoning | items.Cell) -> Block | None:
         if isinstance(part, items.Cell):
             code = code_in(part.code) if part.language == "json" else part.code
             return self._cells.setdefault(part.call, Cell(code))
@@ -134,7 +132,7 @@ class TranscriptModel:
         known = self._cells.pop(result.call, None)
         cell = known or self._orphans.setdefault(result.call, Cell())
         output = "" if result.is_silent else items.text_of(result.parts, image="(image)")
-        cell.end(result.status, output, result.seconds)
+        cell.update(result.status, output, result.seconds)
         return [] if known else [cell]
 
     def _spawned(self, name: str) -> list[Block]:
@@ -143,7 +141,7 @@ class TranscriptModel:
                 together.names.append(name)
                 together.changed()
                 return []
-        return [Spawns(name)]
+        return [Spawns([name])]
 
     def _drop_fault(self) -> None:
         last = next((block for block in reversed(self.blocks) if block.entry), None)

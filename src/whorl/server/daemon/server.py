@@ -11,7 +11,7 @@ from typing import Any
 
 from whorl import __version__
 from whorl.agent.turn import Turn
-from whorl.client import launch, starter
+from whorl.client import launch
 from whorl.client.address import PROTOCOL, Address
 from whorl.core import process_limits
 from whorl.core.clock import Clock
@@ -66,7 +66,7 @@ class Daemon:
     async def run(self, listener: socket.socket) -> None:
         with contextlib.suppress(OSError):  # only `doctor` reads it, and the disk may be full
             self._address.pid.write_text(f"{os.getpid()}\n")
-        self._recoveries = Recovery(self.sessions, starter.environment()).begin()
+        self._recoveries = Recovery(self.sessions, launch.starters_environment()).begin()
         await asyncio.sleep(0)
         # Not asyncio's server, which would close the socket that a successor is to serve.
         accepting = asyncio.create_task(self._accept(listener))

@@ -1,4 +1,4 @@
-"""The Agents View."""
+"""The screen of the Agents View, and the chat that opens over it."""
 
 import asyncio
 import itertools
@@ -7,51 +7,64 @@ from typing import Any, Literal
 
 from textual import events
 from textual.app import ComposeResult
-from textual.screen import Screen
+from textual.screen import ModalScreen, Screen
 
 from whorl.client import methods
 from whorl.client.concurrent import AsyncioClient
 from whorl.client.session_handle import naming
 from whorl.core.errors import WhorlError
-from whorl.frontends.tui import drawing
+from whorl.core.stubs import Json, Request
 from whorl.frontends.tui.agents_view import session_rows
-from whorl.frontends.tui.agents_view.chat import Chat
-from whorl.frontends.tui.agents_view.session_rows import Facts, Target
+from whorl.frontends.tui.agents_view.session_rows import Target
+from whorl.frontends.tui.conversation import Conversation
+from whorl.frontends.tui.drawing import BAD, QUIET, quiet, styled
+from whorl.frontends.tui.editor import Field
 from whorl.frontends.tui.interfaces import Application
 from whorl.frontends.tui.labels import Label, hints
-from whorl.frontends.tui.rows import MOVES, Rows
-from whorl.frontends.tui.screens.field import Field
+from whorl.frontends.tui.rows import MOVES, Rows, has_words
 from whorl.frontends.tui.screens.question import Question
 
-_PACE = 0.5
-_WHOLE_EVERY = 60
-_HINTS = (
-    ("Enter", "open"),
-    ("Space", "chat"),
-    ("x", "stop"),
-    ("r", "rename"),
-    ("/", "filter"),
-    ("s", "search"),
-    ("n", "new"),
-)
+_POLL_SECONDS = 0.5
+_POLLS_PER_FULL_LIST = 60
+_HINTS = hints("Enter open", "Space chat", "x stop", "r rename", "/ filter", "s search", "n new")
+
+
+class Chat(ModalScreen[None]):
+    """A conversation with one agent, without leaving the Agents View."""
+
+    def __init__(self, app: Application, target: Target) -> None:
+        super().__init__()
+        self._target = target
+        self.view = Conversation(app, is_overlay=True)
+        self.view.border_subtitle = styled("Esc ", ("closes", QUIET))
+
+    def compose(self) -> ComposeResult:
+        yield self.view
+
+    def on_mount(self) -> None:
+        visiting = self.view.attempt(self.view.session.visit(*self._target))
+        visiting.add_done_callback(lambda _: self.view.is_open.set())
 
 
 class Agents(Screen[Target | Literal["new"] | None]):
+    """The list of sessions. It is dismissed with where the user wants to go."""
+
     AUTO_FOCUS = ""
 
     def __init__(self, app: Application, here: tuple[str, str | None]) -> None:
         super().__init__()
-        self._whorl, self._here, self._daemon = app, here, AsyncioClient(app.home)
-        self._sessions: dict[str, Facts] = {}
-        self._families: dict[str, list[Facts]] = {}
+        self._whorl = app
+        self._here = here
+        self._daemon = AsyncioClient(app.home)
+        self._sessions: dict[str, Json] = {}
+        self._unfolded: dict[str, list[Json]] = {}
         self._hits: dict[str, str] | None = None
         """While a search is shown: by session, what it found."""
-        self._rows, self._field = (
-            Rows("Loading…"),
-            Field(self._field_key, placeholder="Filter by name, task or folder"),
-        )
-        self._heading, self._footer = Label(drawing.words()), Label(hints(*_HINTS))
+        self._rows = Rows("Loading…")
+        self._field = Field(self._field_key, placeholder="Filter by name, task or folder")
         self._field.display = False
+        self._heading = Label(styled())
+        self._footer = Label(_HINTS)
 
     def compose(self) -> ComposeResult:
         yield from (self._heading, self._field, self._rows, self._footer)
@@ -69,7 +82,7 @@ class Agents(Screen[Target | Literal["new"] | None]):
         if self.focused or not self.is_active:
             return
         event.stop()
-        self._footer.set(hints(*_HINTS))
+        self._footer.set(_HINTS)
         target: Target | None = self._rows.current.value if self._rows.current else None
         match event.key:
             case key if key in MOVES:
@@ -95,14 +108,14 @@ class Agents(Screen[Target | Literal["new"] | None]):
             case "enter":
                 self.dismiss(target)
             case "space":
-                self.app.push_screen(Chat(self._whorl, *target))
+                self.app.push_screen(Chat(self._whorl, target))
             case "x":
                 self._try(self._stop(target))
-            case "r" if target.relative is None:
+            case "r" if target.subagent is None:
                 self._try(self._rename(target.session))
             case "right":
                 self._try(self._unfold(target.session))
-            case "left" if self._families.pop(target.session["id"], None) is not None:
+            case "left" if self._unfolded.pop(target.session["id"], None) is not None:
                 self._draw(target.session["id"])
 
     def _field_key(self, key: str) -> bool:
@@ -116,7 +129,9 @@ class Agents(Screen[Target | Literal["new"] | None]):
         return key in (*MOVES, "enter", "escape", "ctrl+c")
 
     def _unfilter(self) -> None:
-        self._field.value, self._field.display, self._hits = "", False, None
+        self._field.value = ""
+        self._field.display = False
+        self._hits = None
         self.set_focus(None)
         self._draw()
 
@@ -126,86 +141,83 @@ class Agents(Screen[Target | Literal["new"] | None]):
                 await work
                 self._draw()
             except (WhorlError, OSError) as error:
-                self._footer.set(drawing.words((f"  {error}", drawing.BAD)))
+                self._footer.set(styled((f"  {error}", BAD)))
 
         self._whorl.spawn(guarded())
 
     async def _poll(self) -> None:
-        """The live sessions often, and the stored ones seldom."""
-        live: set[str] = set()
-        for turn in itertools.count():
+        """Keep the list current: the live sessions often, and the stored ones seldom."""
+        live: dict[str, Json] = {}
+        for number in itertools.count():
             try:
-                if self._daemon.is_shut_down:
+                if self._daemon.is_shut_down:  # asking would start it again
                     self._show_all_stopped()
                 else:
-                    rows = await self._daemon.ask(methods.list_sessions(live=True))
-                    was_live, live = live, {each["id"] for each in rows}
-                    if turn % _WHOLE_EVERY == 0 or was_live - live:
-                        self._sessions = {
-                            each["id"]: each for each in await self._daemon.ask(methods.list_sessions())
-                        }
+                    was_live = live
+                    live = await self._list(methods.list_sessions(live=True))
+                    if number % _POLLS_PER_FULL_LIST == 0 or was_live.keys() - live.keys():
+                        self._sessions = await self._list(methods.list_sessions())
                         self._draw()
-                    elif all(self._sessions.get(each["id"]) == each for each in rows):
+                    elif live.items() <= self._sessions.items():
                         self._rows.refresh()
                     else:
-                        self._sessions |= {each["id"]: each for each in rows}
+                        self._sessions |= live
                         self._draw()
             except WhorlError as error:
-                self._footer.set(drawing.words((f"  {error}", drawing.BAD)))
-            await asyncio.sleep(_PACE)
+                self._footer.set(styled((f"  {error}", BAD)))
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _list(self, request: Request[list[Json]]) -> dict[str, Json]:
+        return {session["id"]: session for session in await self._daemon.ask(request)}
 
     def _show_all_stopped(self) -> None:
-        """Asking would start the daemon again."""
-        if live := [name for name, each in self._sessions.items() if each["state"] != "inactive"]:
-            for name in live:
-                self._sessions[name] |= {"state": "inactive", "activity": "", "agents": []}
+        if live := [session for session in self._sessions.values() if session["state"] != "inactive"]:
+            for session in live:
+                session.update(state="inactive", activity="", agents=[])
             self._draw()
 
     def _draw(self, key: object = None) -> None:
-        words, hits = self._field.value.casefold().split(), self._hits
-        sessions = [
-            each for each in self._sessions.values() if each["title"] or each["name"] or each["problem"]
-        ]
+        query = self._field.value.strip()
+        hits = self._hits
+        sessions = [session for session in self._sessions.values() if _is_listed(session, query)]
+        note = "→ unfolds sub-agents · Esc goes back"
         if hits is not None:
-            sessions = [each | {"match": hits[each["id"]]} for each in sessions if each["id"] in hits]
-        for word in words:
-            sessions = [each for each in sessions if word in _filtered_by(each)]
-        self._rows.empty = (
-            "Nothing matches. Esc shows all."
-            if words or hits is not None
-            else "There are no sessions. n starts one."
-        )
+            sessions = [row | {"match": hits[row["id"]]} for row in sessions if row["id"] in hits]
+            note = "search results; Esc shows all"
+        if query or hits is not None:
+            self._rows.empty = "Nothing matches. Esc shows all."
+        else:
+            self._rows.empty = "There are no sessions. n starts one."
         current = self._rows.current.key if self._rows.current else self._here[1] or self._here[0]
-        self._rows.show(session_rows.rows(sessions, self._families, self._here), key or current)
-        note = "search results; Esc shows all" if hits is not None else "→ unfolds sub-agents · Esc goes back"
-        self._heading.set(drawing.words(("  Agents", "bold")), drawing.words((note, drawing.QUIET)))
+        self._rows.show(session_rows.rows(sessions, self._unfolded, self._here), key or current)
+        self._heading.set(styled(("  Agents", "bold")), quiet(note))
 
     async def _stop(self, target: Target) -> None:
-        session, relative = target
-        if relative:
-            await self._daemon.ask(methods.interrupt(session["id"], relative["id"]))
+        session, subagent = target
+        if subagent:
+            await self._daemon.ask(methods.interrupt(session["id"], subagent["id"]))
         else:
             self._sessions[session["id"]] = await self._daemon.ask(methods.stop(naming(session["log"])))
 
-    async def _rename(self, session: Facts) -> None:
+    async def _rename(self, session: Json) -> None:
         if name := await self._whorl.ask(Question("Name the session", value=session["name"] or "")):
-            self._sessions[session["id"]] = await self._daemon.ask(
-                methods.rename(naming(session["log"]), name)
-            )
+            renamed = await self._daemon.ask(methods.rename(naming(session["log"]), name))
+            self._sessions[session["id"]] = renamed
 
-    async def _unfold(self, session: Facts) -> None:
-        self._families[session["id"]] = await self._daemon.ask(methods.family(session["log"]))
+    async def _unfold(self, session: Json) -> None:
+        self._unfolded[session["id"]] = await self._daemon.ask(methods.family(session["log"]))
 
     async def _search(self) -> None:
-        if query := await self._whorl.ask(
-            Question("Search every session", "For entries that hold all these words.")
-        ):
+        question = Question("Search every session", "For entries that hold all these words.")
+        if query := await self._whorl.ask(question):
             found = await self._daemon.ask(methods.search(query, self._whorl.fresh_opening()["cwd"]))
-            self._hits = {each["session"]: each["excerpt"] for each in reversed(found)}
+            self._hits = {hit["session"]: hit["excerpt"] for hit in reversed(found)}
 
 
-def _filtered_by(session: Facts) -> str:
-    names = (each["name"] for each in session["agents"])
-    return " ".join(
-        (session["id"], session["name"] or "", session["title"], session["cwd"], *names)
-    ).casefold()
+def _is_listed(session: Json, query: str) -> bool:
+    """Return whether a session has something to show, and matches each word of the filter."""
+    if not (session["title"] or session["name"] or session["problem"]):
+        return False
+    names = (agent["name"] for agent in session["agents"])
+    text = " ".join((session["id"], session["name"] or "", session["title"], session["cwd"], *names))
+    return has_words(text, query)

@@ -1,46 +1,59 @@
 """One thing in the conversation."""
 
+from collections.abc import Callable
+
+from rich.text import Text
 from textual.strip import Strip
 
 from whorl.core.text import count
-from whorl.frontends.tui import drawing
+from whorl.frontends.tui.drawing import fitted, prose, quiet, wrapped
 
-_LONGEST_LINE = 4000
+LONGEST_LINE = 4000
+LONGEST_CODE_LINE = 1000
 
 
 class Block:
+    """Something that draws itself as rows, and that a click folds or unfolds."""
+
     entry = 0
     """The first entry that it shows. It is 0 for one that is only on this screen."""
     is_open = False
-    _drawn: tuple[tuple[int, bool], list[Strip]] | None = None
+    _drawn_for: tuple[int, bool] | None = None
 
     def draw(self, width: int) -> list[Strip]:
         raise NotImplementedError
 
     def lines(self, width: int) -> list[Strip]:
-        if self._drawn is None or self._drawn[0] != (width, self.is_open):
-            self._drawn = (width, self.is_open), [Strip([]), *self.draw(width)]
-        return self._drawn[1]
+        """Return its rows after a blank one. They are drawn again only after a change."""
+        if self._drawn_for != (width, self.is_open):
+            self._lines = [Strip([]), *self.draw(width)]
+            self._drawn_for = (width, self.is_open)
+        return self._lines
 
     def changed(self) -> None:
-        self._drawn = None
+        self._drawn_for = None
 
     def folded(
-        self, text: str, width: int, most: int, style: str = "", from_end: bool = False
+        self,
+        text: str,
+        width: int,
+        most: int,
+        style: str | Callable[[str], Text],
+        from_end: bool = False,
+        longest_line: int = LONGEST_LINE,
     ) -> list[Strip]:
-        """At most so many rows, unless it is open."""
+        """Draw `text` in a style, or with a highlighter. Unless the block is open, only `most` rows show."""
+
+        def draw(part: str) -> list[Strip]:
+            return wrapped(prose(part, style) if isinstance(style, str) else style(part), width)
+
         if self.is_open:
-            return drawing.wrapped(drawing.prose(text, style), width)
+            return draw(text)
         lines = text.split("\n")
         shown = lines[-most - 1 :] if from_end else lines[: most + 1]
-        strips = drawing.wrapped(
-            drawing.prose("\n".join(each[:_LONGEST_LINE] for each in shown), style), width
-        )
-        return cut(strips, most, len(lines) - len(shown), from_end)
-
-
-def cut(strips: list[Strip], most: int, unseen: int = 0, from_end: bool = False) -> list[Strip]:
-    if (hidden := len(strips) - most + unseen) <= 1:
-        return strips
-    note = drawing.row(drawing.words((f"… {count(hidden, 'more line')}", drawing.QUIET)), 40)
-    return [note, *strips[-most:]] if from_end else [*strips[:most], note]
+        strips = draw("\n".join(line[:longest_line] for line in shown))
+        hidden = len(strips) - most + len(lines) - len(shown)
+        if hidden <= 1:
+            return strips
+        note = fitted(quiet(f"… {count(hidden, 'more line')}"), 40)
+        return [note, *strips[-most:]] if from_end else [*strips[:most], note]

@@ -2,70 +2,73 @@
 
 import json
 import re
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from textual.strip import Strip
 
 from whorl.client import items
 from whorl.core.text import duration, plain
-from whorl.frontends.tui import drawing
-from whorl.frontends.tui.blocks.block import Block, cut
+from whorl.frontends.tui.blocks.block import LONGEST_CODE_LINE, Block
+from whorl.frontends.tui.drawing import ACCENT, BAD, GOOD, QUIET, marked_line, quiet, styled, with_gutter
 
-_CODE_ROWS, _OUTPUT_ROWS = 8, 5
+_CODE_ROWS = 8
+_OUTPUT_ROWS = 5
 _LIVE_OUTPUT = 16_000
-_COLOURS = {"waiting": drawing.QUIET, "running": drawing.ACCENT, "ok": drawing.GOOD}
-_ENDINGS = {
-    "ok": "",
-    "error": "failed",
-    "timeout": "timed out",
-    "died": "the kernel died",
-    "refused": "not run",
+_LOOKS = {
+    "waiting": ("○", QUIET, ""),
+    "running": ("○", ACCENT, "running"),
+    "ok": ("●", GOOD, ""),
+    "error": ("✗", BAD, "failed"),
+    "timeout": ("✗", BAD, "timed out"),
+    "died": ("✗", BAD, "the kernel died"),
+    "refused": ("✗", BAD, "not run"),
 }
+"""By status: the mark, its colour, and the words in the title."""
 
 
+@dataclass(eq=False)
 class Cell(Block):
-    def __init__(self, code: str = "", kind: Literal["python", "shell"] = "python", note: str = "") -> None:
-        self.code, self.output, self.status, self.seconds = code, "", "waiting", 0.0
-        self._kind, self._note = kind, note
+    code: str = ""
+    language: Literal["python", "shell"] = "python"
+    note: str = ""
+    output: str = ""
+    status: str = "waiting"
+    seconds: float = 0.0
 
     @classmethod
     def of_shell(cls, ran: items.Shell, note: str = "") -> "Cell":
-        cell = cls(ran.command, "shell", note)
-        cell.end(ran.status, ran.output)
-        return cell
+        return cls(ran.command, "shell", note, ran.output, ran.status)
 
     def add_output(self, text: str) -> None:
         self.output = (self.output + text)[-_LIVE_OUTPUT:]
         self.changed()
 
-    def end(self, status: str, output: str, seconds: float = 0.0) -> None:
-        self.status, self.output, self.seconds = status, output, seconds
+    def update(self, status: str, output: str, seconds: float = 0.0) -> None:
+        self.status = status
+        self.output = output
+        self.seconds = seconds
         self.changed()
 
     def draw(self, width: int) -> list[Strip]:
         from whorl.frontends.tui import highlighting
 
-        is_live = self.status in ("waiting", "running")
-        colour = _COLOURS.get(self.status, drawing.BAD)
-        ending = _ENDINGS.get(self.status, self.status.removeprefix("waiting"))
-        facts = filter(None, (self._note, duration(round(self.seconds, 2) or 0.01) * bool(self.seconds)))
-        title = drawing.words(
-            (self._kind, "bold"),
-            (f"  {ending}" * bool(ending), colour),
-            *((f"  {each}", drawing.QUIET) for each in facts),
-        )
-        mark = "○" if is_live else "●" if self.status == "ok" else "✗"
-        lines = self.code.strip("\n").split("\n")
-        shown = lines if self.is_open else [each[:1000] for each in lines[: _CODE_ROWS + 1]]
-        code = drawing.wrapped(highlighting.code("\n".join(shown), self._kind), width) if self.code else []
-        code = code if self.is_open else cut(code, _CODE_ROWS, len(lines) - len(shown))
-        text = plain(self.output).strip("\n")
-        output = self.folded(text, width, _OUTPUT_ROWS, drawing.QUIET, from_end=True) if text else []
-        return [
-            *drawing.guttered([drawing.row(title, width - drawing.GUTTER)], mark, style=colour),
-            *drawing.guttered(code, "│", "│", drawing.QUIET),
-            *drawing.guttered(output, "╰", style=drawing.QUIET),
-        ]
+        mark, colour, state = _LOOKS.get(self.status, ("✗", BAD, self.status))
+        title = styled((self.language, "bold"), (f"  {state}" if state else "", colour))
+        if self.note:
+            title += quiet(f"  {self.note}")
+        if self.seconds:
+            title += quiet(f"  {duration(round(self.seconds, 2) or 0.01)}")
+        strips = marked_line(title, width, mark, colour)
+        if self.code:
+            highlight = partial(highlighting.code, language=self.language)
+            source = self.code.strip("\n")
+            code = self.folded(source, width, _CODE_ROWS, highlight, longest_line=LONGEST_CODE_LINE)
+            strips += with_gutter(code, "│", QUIET, rest="│")
+        if output := plain(self.output).strip("\n"):
+            strips += with_gutter(self.folded(output, width, _OUTPUT_ROWS, QUIET, from_end=True), "╰", QUIET)
+        return strips
 
 
 class Draft(Cell):
@@ -79,7 +82,7 @@ class Draft(Cell):
 
 
 def code_in(arguments: str) -> str:
-    """Of a call, whole or not."""
+    """Return the code in a call's JSON arguments, which may be unfinished."""
     if match := re.search(r'"code"\s*:\s*"((?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)', arguments):
         return str(json.loads(f'"{match[1]}"', strict=False))
     return arguments if arguments.rstrip().endswith("}") else ""

@@ -1,15 +1,18 @@
 """What happens around the conversation. Each kind has a mark and a colour of its own."""
 
-from rich.text import Text
+from dataclasses import dataclass
+
 from textual.strip import Strip
 
+from whorl import __version__
 from whorl.client import items
 from whorl.core.text import count, short_path
 from whorl.frontends.tui import drawing
-from whorl.frontends.tui.blocks.block import Block
-from whorl.frontends.tui.blocks.edit import coloured
+from whorl.frontends.tui.blocks.block import LONGEST_LINE, Block
+from whorl.frontends.tui.blocks.edit import coloured_diff
+from whorl.frontends.tui.drawing import marked_line, prose, quiet, styled, with_gutter, wrapped
 
-_LOOKS: dict[str, tuple[str, str]] = {
+_LOOKS = {
     "agent": ("◆", drawing.AGENT),
     "compaction": ("≡", "cyan"),
     "retry": ("↻", "yellow"),
@@ -22,65 +25,57 @@ _LOOKS: dict[str, tuple[str, str]] = {
 }
 
 
+@dataclass(eq=False)
 class Event(Block):
-    def __init__(self, kind: "items.Kind", title: str, detail: str = "", rows: int = 4) -> None:
-        """`rows` of the detail show while it is folded."""
-        self.kind = kind
-        self._title, self._detail, self._rows = title, detail.strip("\n"), rows
+    kind: "items.Kind"
+    title: str
+    detail: str = ""
+    rows: int = 4
+    """How many rows of the detail show while it is folded."""
 
     def draw(self, width: int) -> list[Strip]:
         mark, colour = _LOOKS.get(self.kind, _LOOKS["note"])
-        # Yellow text cannot be read on white.
-        strips = drawing.wrapped(
-            drawing.prose(self._title[:4000], "" if colour == "yellow" else colour), width
-        )
-        if self._detail and (self._rows or self.is_open):
-            style, is_output = "" if self.kind == "agent" else drawing.QUIET, self.kind == "failed"
-            strips += self.folded(self._detail, width, self._rows, style, from_end=is_output)
-        return drawing.guttered(strips, mark, style=colour if self.kind == "note" else f"bold {colour}")
+        title_style = "" if colour == "yellow" else colour  # yellow text cannot be read on white
+        strips = wrapped(prose(self.title[:LONGEST_LINE], title_style), width)
+        detail = self.detail.strip("\n")
+        if detail and (self.rows or self.is_open):
+            style = "" if self.kind == "agent" else drawing.QUIET
+            strips += self.folded(detail, width, self.rows, style, from_end=self.kind == "failed")
+        return with_gutter(strips, mark, colour if self.kind == "note" else f"bold {colour}")
 
 
 class Fault(Event):
     """Why a call to the model gave no reply."""
 
 
+@dataclass(eq=False)
 class Spawns(Block):
     """Sub-agents that were started together."""
 
-    def __init__(self, name: str) -> None:
-        self.names = [name]
+    names: list[str]
 
     def draw(self, width: int) -> list[Strip]:
         text = f"Started {count(len(self.names), 'sub-agent')}: {', '.join(self.names)}"
-        return drawing.guttered(
-            self.folded(text, width, 2, drawing.AGENT), "◆", style=f"bold {drawing.AGENT}"
+        return with_gutter(self.folded(text, width, 2, drawing.AGENT), "◆", f"bold {drawing.AGENT}")
+
+
+@dataclass(eq=False)
+class CommandOutput(Block):
+    typed: str
+    text: str
+
+    def draw(self, width: int) -> list[Strip]:
+        text = coloured_diff(self.text) if "\n@@ " in self.text else prose(self.text)
+        return marked_line(styled((self.typed, "bold")), width, "❯", drawing.QUIET) + with_gutter(
+            wrapped(text, width)
         )
 
 
-class Output(Block):
-    """Of a slash command."""
-
-    def __init__(self, typed: str, text: str) -> None:
-        self._typed = typed
-        self._text = text
-
-    def draw(self, width: int) -> list[Strip]:
-        text: Text = coloured(self._text.split("\n")) if "\n@@ " in self._text else drawing.prose(self._text)
-        title = drawing.row(drawing.words((self._typed, "bold")), width - drawing.GUTTER)
-        return drawing.guttered([title, *drawing.wrapped(text, width)], "❯", style=drawing.QUIET)
-
-
+@dataclass(eq=False)
 class Banner(Block):
-    def __init__(self, version: str, cwd: str) -> None:
-        self._version, self._cwd = version, cwd
+    cwd: str
 
     def draw(self, width: int) -> list[Strip]:
-        title = drawing.words(
-            ("Whorl", "bold"), (f" {self._version}  {short_path(self._cwd)}", drawing.QUIET)
-        )
-        hints = drawing.words(("/ commands   @ files   ! shell   ← agents   /help keys", drawing.QUIET))
-        return drawing.guttered(
-            [drawing.row(each, width - drawing.GUTTER) for each in (title, hints)],
-            "@",
-            style=f"bold {drawing.ACCENT}",
-        )
+        title = styled(("Whorl", "bold"), (f" {__version__}  {short_path(self.cwd)}", drawing.QUIET))
+        hints = quiet("/ commands   @ files   ! shell   ← agents   /help keys")
+        return marked_line(title, width, "@", f"bold {drawing.ACCENT}") + marked_line(hints, width)

@@ -10,18 +10,14 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from whorl.core.text import count
-from whorl.frontends.tui import drawing
+from whorl.frontends.tui.drawing import BAD, prose, quiet, styled, wrapped
+from whorl.frontends.tui.editor import Field
 from whorl.frontends.tui.labels import Label, hints
-from whorl.frontends.tui.rows import MOVES, Row, Rows
-from whorl.frontends.tui.screens.field import Field
+from whorl.frontends.tui.rows import MOVES, Row, Rows, has_words
 
-_MOST_ROWS, _WIDTH = 12, 80
-_HINTS = hints(("↑↓", "move"), ("Enter", "choose"), ("Esc", "cancel"))
-
-
-def narrowed(rows: Sequence[Row], query: str) -> list[Row]:
-    words = query.casefold().split()
-    return [each for each in rows if all(word in each.draw(500).plain.casefold() for word in words)]
+_MOST_ROWS = 12
+_WIDTH = 80
+_HINTS = hints("↑↓ move", "Enter choose", "Esc cancel")
 
 
 class Picker(ModalScreen[Any]):
@@ -36,47 +32,47 @@ class Picker(ModalScreen[Any]):
     ) -> None:
         """With `takes_text`, what matches nothing is the answer as it was typed."""
         super().__init__()
-        self._title, self._all, self._detail, self._takes_text = title, rows, detail, takes_text
+        self._title = title
+        self._all = rows
+        self._detail = prose(detail)
+        self._takes_text = takes_text
         self._field = Field(self._key, placeholder="Type to filter") if has_filter else None
         self._query = ""
-        self._rows = Rows("Nothing matches." + " Enter takes it as typed." * takes_text)
+        self._rows = Rows("Nothing matches. Enter takes it as typed." if takes_text else "Nothing matches.")
         self._rows.show(rows, current)
-        self._scroll = VerticalScroll(Static(drawing.prose(detail)), classes="detail", can_focus=False)
+        self._scroll = VerticalScroll(Static(self._detail), classes="detail", can_focus=False)
         self._hints = Label(_HINTS)
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
-            dialog.border_title = drawing.words((self._title, "bold"))
+            dialog.border_title = styled((self._title, "bold"))
             if self._detail:
                 yield self._scroll
-            yield from filter(None, [self._field])
+            if self._field:
+                yield self._field
             yield self._rows
             yield self._hints
 
     def on_resize(self) -> None:
-        """The list and the detail share what the frame and the margins leave, and say what they hide."""
+        """Share the height between the list and the detail, and say what does not fit."""
         width, height = self.app.size
-        wanted = len(drawing.wrapped(drawing.prose(self._detail), min(width, _WIDTH) - 4)) * bool(
-            self._detail
-        )
-        room = height - 5 - 2 * bool(self._field) - bool(self._detail)
+        wanted = len(wrapped(self._detail, min(width, _WIDTH) - 4)) if self._detail else 0
+        margins = 5 + (2 if self._field else 0) + (1 if self._detail else 0)
+        room = height - margins
         rows = min(len(self._all), _MOST_ROWS, max(room - wanted, 2))
         lines = min(wanted, max(room - rows, 1))
-        self._rows.styles.height, self._scroll.styles.height = rows, lines
-        self.query_one(".dialog").styles.height = height - room + rows + lines
+        self._rows.styles.height = rows
+        self._scroll.styles.height = lines
+        self.query_one(".dialog").styles.height = margins + rows + lines
         if lines < wanted and not self._field:
-            self._hints.set(
-                _HINTS, drawing.words((f"PgDn: {count(wanted - lines, 'more line')}", drawing.BAD))
-            )
+            self._hints.set(_HINTS, styled((f"PgDn: {count(wanted - lines, 'more line')}", BAD)))
         else:
-            self._hints.set(
-                _HINTS, drawing.words((f"{len(self._all)} in all" * (rows < len(self._all)), drawing.QUIET))
-            )
+            self._hints.set(_HINTS, quiet(f"{len(self._all)} in all") if rows < len(self._all) else None)
 
     def on_input_changed(self) -> None:
         if self._field and self._field.value != self._query:
             self._query = self._field.value
-            self._rows.show(narrowed(self._all, self._query))
+            self._rows.show([row for row in self._all if has_words(row.draw(500).plain, self._query)])
 
     def on_key(self, event: events.Key) -> None:
         if self._field is None and self._key(event.key):
@@ -85,7 +81,8 @@ class Picker(ModalScreen[Any]):
     def _key(self, key: str) -> bool:
         self.on_input_changed()
         if key in ("pageup", "pagedown") and not self._field:
-            (self._scroll.scroll_page_up if key == "pageup" else self._scroll.scroll_page_down)(animate=False)
+            scroll = self._scroll.scroll_page_up if key == "pageup" else self._scroll.scroll_page_down
+            scroll(animate=False)
         elif key in MOVES:
             self._rows.move(MOVES[key])
         elif not self.is_active:  # it has been answered

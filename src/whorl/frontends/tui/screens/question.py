@@ -5,9 +5,9 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from whorl.frontends.tui import drawing
+from whorl.frontends.tui.drawing import BAD, prose, styled
+from whorl.frontends.tui.editor import Field
 from whorl.frontends.tui.labels import Label, hints
-from whorl.frontends.tui.screens.field import Field
 
 
 class Question(ModalScreen[str | None]):
@@ -15,19 +15,19 @@ class Question(ModalScreen[str | None]):
         self, title: str, detail: str = "", value: str = "", is_secret: bool = False, problem: str = ""
     ) -> None:
         super().__init__()
-        self._title, self._texts = title, ((detail, ""), (problem, drawing.BAD))
+        self._title = title
+        self._texts = (prose(detail), prose(problem, BAD))
         self._field = Field(self._key, value, is_secret=is_secret)
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
-            dialog.border_title = drawing.words((self._title, "bold"))
-            yield from (
-                Static(drawing.prose(text, style), classes="detail") for text, style in self._texts if text
-            )
+            dialog.border_title = styled((self._title, "bold"))
+            yield from (Static(text, classes="detail") for text in self._texts if text)
             yield self._field
-            yield Label(hints(("Enter", "accept"), ("Esc", "cancel")))
+            yield Label(hints("Enter accept", "Esc cancel"))
 
     def _key(self, key: str) -> bool:
-        if (is_ending := key in ("enter", "escape", "ctrl+c")) and self.is_active:
+        is_ending = key in ("enter", "escape", "ctrl+c")
+        if is_ending and self.is_active:
             self.dismiss(self._field.value.strip() if key == "enter" else None)
         return is_ending
