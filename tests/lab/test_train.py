@@ -19,7 +19,7 @@ from whorl.lab.results.row import Row
 from whorl.lab.rollouts.runner import Lab
 from whorl.lab.train import original
 from whorl.lab.train.card import Card, card_of
-from whorl.lab.train.folder import Folder, Step
+from whorl.lab.train.folder import Step, TrainingFolder
 from whorl.lab.train.groups import Groups, episodes, rewards
 from whorl.lab.train.options import Options
 from whorl.lab.train.server import Server
@@ -96,12 +96,12 @@ async def test_a_model_that_would_not_run_in_fenced_mode_is_refused(project, lab
 
 async def test_a_step_is_real_rollouts_that_see_neither_tasks_nor_results(whorl, project, lab):
     study = await lab.checked(config.load(project / "eval.toml").with_model("local/./tiny"))
-    tasks, out, yard = {each.id: each for each in study.tasks}, project / "out", whorl.root / "tmp"
+    tasks, out, scratch_root = {each.id: each for each in study.tasks}, project / "out", whorl.root / "tmp"
     save(out, {"steps.json": b"{}"})
     paths = [str(each) for each in (project / "tasks/held/instruction.md", out / "steps.json", "one")]
     cell = f"```py\nimport os; open('one', 'w'); print(list(map(os.path.exists, {paths})))\n```\nDropped."
     script = Script({"Do one.": cell, "Do two.": "No.\n[cell output] never said", "[cell output]": "Done."})
-    groups = Groups(lab, study, b"", 2, out, yard)
+    groups = Groups(lab, study, b"", 2, out, scratch_root)
 
     done, _, refused, _ = played = await groups.play([tasks["one"]] * 2 + [tasks["two"]] * 2, 3, script)
 
@@ -121,7 +121,7 @@ async def test_a_step_is_real_rollouts_that_see_neither_tasks_nor_results(whorl,
 
 async def test_the_policy_answers_only_a_rollouts_key(lab):
     server = Server(Script({}), lab.host.local, "tiny", 1, lab.env)
-    server.seat()
+    server.add_rollout()
     async with server.listening(), aiohttp.request("POST", f"{server.url}/chat/completions") as response:
         assert response.status == 401
 
@@ -151,7 +151,9 @@ def test_the_two_by_two_leaves_out_all_that_a_trained_model_learned_from(whorl, 
     tasks = {each.id: each for each in config.load(project / "eval.toml").tasks}
     first = card_of(project / "tiny").trained("a", [tasks["one"]], evolved_on(tasks["three"]), Options())
     (project / "out").mkdir()
-    with Folder(project / "out").writing_model(first.trained("b", [tasks["two"]], b"", Options())) as partial:
+    with TrainingFolder(project / "out").writing_model(
+        first.trained("b", [tasks["two"]], b"", Options())
+    ) as partial:
         save(partial, checkpoint(max_position_embeddings=8192))
     (project / "tasks/one/tests/test.sh").write_text("test -s one")
     (project / "tasks/two").rename(project / "tasks/renamed")
@@ -171,14 +173,12 @@ def test_each_sampled_token_and_no_other_is_scored_after_just_what_it_followed()
     calls = [first, extended, rewritten, Call([1, 2, 3], [4, 7]), Call([20], [21])]
     [pack] = packs(calls)
     size, tokens, depths = len(pack.tree), np.array(pack.tree.tokens), np.array(pack.tree.depths)
-    sight = pack.tree.sight(pack.paths, 0, size)
+    mask = pack.tree.attention_mask(pack.paths, 0, size)
     followed = [each.prompt + each.sampled[:at] for each in calls for at in range(len(each.sampled))]
-    assert [tokens[sight[node]].tolist() for node in pack.scored] == followed
-    assert [depths[sight[node]].tolist() for node in pack.scored] == [
-        [*range(len(each))] for each in followed
-    ]
+    assert [tokens[mask[node]].tolist() for node in pack.scored] == followed
+    assert [depths[mask[node]].tolist() for node in pack.scored] == [[*range(len(each))] for each in followed]
     assert size == 13
-    assert (pack.tree.sight(pack.paths, 4, 11) == sight[4:11, :11]).all()
+    assert (pack.tree.attention_mask(pack.paths, 4, 11) == mask[4:11, :11]).all()
 
 
 def test_turns_that_extend_each_other_share_a_pack_and_long_rollouts_do_not():
@@ -195,18 +195,18 @@ def take_step(folder, number):
 
 
 def test_a_run_goes_on_from_its_last_whole_step_and_only_unchanged(tmp_path):
-    folder, record = Folder(tmp_path), {"[train]": {"rank": 8}}
-    with folder.held(record, 5):
+    folder, record = TrainingFolder(tmp_path), {"[train]": {"rank": 8}}
+    with folder.opened(record, 5):
         for number in (1, 2, 3):
             take_step(folder, number)
-        with pytest.raises(UsageError, match="Another run"), Folder(tmp_path).held(record, 5):
+        with pytest.raises(UsageError, match="Another run"), TrainingFolder(tmp_path).opened(record, 5):
             pass
     folder.checkpoint.rename(folder.checkpoints / "checkpoint-3")  # as a kill just before the end leaves it
     (folder.checkpoints / "2").mkdir()
     for changed, steps, what in (({"[train]": {"rank": 4}}, 5, r"\[train\]"), (record, 1, "steps")):
-        with pytest.raises(UsageError, match=f"a change to {what}"), folder.held(changed, steps):
+        with pytest.raises(UsageError, match=f"a change to {what}"), folder.opened(changed, steps):
             pass
-    with folder.held(record, 2):
+    with folder.opened(record, 2):
         assert (os.listdir(folder.checkpoints), len(folder.steps()), len(ResultsFolder(tmp_path).rows())) == (
             ["2"],
             2,
@@ -217,12 +217,12 @@ def test_a_run_goes_on_from_its_last_whole_step_and_only_unchanged(tmp_path):
         assert not list(tmp_path.glob("*model*"))
         with folder.writing_model(Card("b", {})):
             pass
-    with pytest.raises(UsageError, match="a change to steps"), folder.held(record, 3):
+    with pytest.raises(UsageError, match="a change to steps"), folder.opened(record, 3):
         pass
 
 
 def test_a_folder_with_someone_elses_files_is_left_alone(tmp_path):
     (tmp_path / "checkpoints" / "mine").mkdir(parents=True)
-    with pytest.raises(UsageError, match="not from training"), Folder(tmp_path).held({}, 1):
+    with pytest.raises(UsageError, match="not from training"), TrainingFolder(tmp_path).opened({}, 1):
         pass
     assert (tmp_path / "checkpoints" / "mine").exists()

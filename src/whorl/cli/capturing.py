@@ -12,7 +12,8 @@ from whorl.cli.arguments import Parser, path, positive
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.text import count, inert, scrub
-from whorl.lab import capture
+from whorl.lab.capture.collection import DEFAULT_FOLDER, Report, capture_new_runs, capture_run
+from whorl.lab.capture.runs import gated_runs
 from whorl.server.host import session_logs
 
 
@@ -23,12 +24,8 @@ def run(words: list[str], home: Home) -> int:
     flag("session", nargs="?", help="its id, the start of its id, its name, or the path of its log")
     flag("--all", action="store_true", help="every finished gated run of this project that is new")
     flag("--run", type=positive, metavar="N", help="only the session's Nth gated run")
-    flag(
-        "--out",
-        type=path,
-        metavar="DIR",
-        help=f"the folder of tasks; by default the project's {capture.USUAL}",
-    )
+    out_help = f"the folder of tasks; by default the project's {DEFAULT_FOLDER}"
+    flag("--out", type=path, metavar="DIR", help=out_help)
     flag("--name", help="for the task's folder")
     flag("--anyway", action="store_true", help="keep a task whose grader fails its trial")
     flag("--session-dir", type=path, metavar="DIR", help="look for sessions here")
@@ -42,20 +39,21 @@ def run(words: list[str], home: Home) -> int:
     if options.json:
         print(msgspec.json.format(msgspec.json.encode(reports)).decode())
     else:
-        print(*(f"{inert(each.folder)}\n" for each in reports if each.folder), sep="", end="")
+        print(*(f"{inert(report.folder)}\n" for report in reports if report.folder), sep="", end="")
     if options.all:
-        print(f"Captured {count(sum(each.is_new for each in reports), 'new task')}.", file=sys.stderr)
-    return 0 if options.all or any(each.folder for each in reports) else 1
+        print(f"Captured {count(sum(report.is_new for report in reports), 'new task')}.", file=sys.stderr)
+    return 0 if options.all or any(report.folder for report in reports) else 1
 
 
-async def _capture(options: argparse.Namespace, home: Home) -> list[capture.Report]:
+async def _capture(options: argparse.Namespace, home: Home) -> list[Report]:
     sessions = Path(os.path.abspath(options.session_dir or home.sessions))
     if options.session_dir and not sessions.is_dir():
         raise UsageError(f"{scrub(options.session_dir)} is not a directory.")
     if options.all:
         project = project_root(Path.cwd())
-        return await capture.sweep(home, project, Path(options.out or project / capture.USUAL), sessions)
-    runs = capture.gated_runs(log := session_logs.find(sessions, options.session, Path.cwd()))
+        return await capture_new_runs(home, project, Path(options.out or project / DEFAULT_FOLDER), sessions)
+    log = session_logs.find(sessions, options.session, Path.cwd())
+    runs = gated_runs(log)
     has = f"The session {log.stem} has {count(len(runs), 'gated run')}"
     if not runs:
         raise UsageError(f"The session {log.stem} has no gated run. Start one with --autonomous-gate CMD.")
@@ -63,8 +61,10 @@ async def _capture(options: argparse.Namespace, home: Home) -> list[capture.Repo
         raise UsageError(f"{has}, so there is no run {options.run}.")
     if options.name is not None and len(runs) > 1 and not options.run:
         raise UsageError(f"{has}. Choose the one to name with --run N.")
-    tasks, reports = Path(options.out or project_root(runs[0].cwd) / capture.USUAL), []
-    for each in [runs[options.run - 1]] if options.run else runs:
-        reports.append(report := await capture.one(each, home, tasks, options.name, options.anyway))
+    tasks = Path(options.out or project_root(runs[0].cwd) / DEFAULT_FOLDER)
+    reports = []
+    for gated in [runs[options.run - 1]] if options.run else runs:
+        report = await capture_run(gated, home, tasks, options.name, options.anyway)
+        reports.append(report)
         print(inert(report.text()), file=sys.stderr)
     return reports

@@ -21,7 +21,8 @@ from whorl.core.text import count, inert
 from whorl.features.schedules import timing
 from whorl.features.schedules.stubs import add_schedule
 from whorl.frontends.printing.progress import Progress
-from whorl.lab import capture, config
+from whorl.lab import config
+from whorl.lab.capture.collection import DEFAULT_FOLDER, capture_new_runs
 from whorl.lab.evolve import evolving, gepa_adapter, result
 from whorl.lab.evolve import options as table
 from whorl.lab.evolve.result import Evolved
@@ -82,7 +83,7 @@ def _evolve(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) 
         raise UsageError(f"{file.path} has changed since it was scheduled. Read it, and schedule it again.")
     chosen = table.read(file)
     if chosen.capture:
-        asyncio.run(capture.sweep(home, project_root(Path.cwd()), _task_folder(file), home.sessions))
+        asyncio.run(capture_new_runs(home, project_root(Path.cwd()), _task_folder(file), home.sessions))
     study = config.load(file.path)
     study = study.with_model(options.model) if options.model else study
     if options.if_new and (last := result.read(out)):
@@ -135,7 +136,7 @@ def _schedule(file: TomlFile, out: Path, options: argparse.Namespace, home: Home
         evolving.planned(study := config.load(file.path), chosen, out)  # now, and not a week from now
         sources = {Path(each) for task in study.tasks for each in task.hidden}
     for path in sorted({out, *sources}):
-        if path.is_relative_to(project) and not path.is_relative_to(project / capture.USUAL):
+        if path.is_relative_to(project) and not path.is_relative_to(project / DEFAULT_FOLDER):
             warning = f"Agents in this project can write {path}, and so steer a run that has no sandbox."
             print(
                 inert(f"{warning} Move it out, or list it under `protect` in your settings."), file=sys.stderr

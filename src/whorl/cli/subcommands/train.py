@@ -9,7 +9,7 @@ from whorl.cli.experiments import show
 from whorl.core.home import Home
 from whorl.core.text import inert
 from whorl.lab import config
-from whorl.lab.train.folder import Folder
+from whorl.lab.train.folder import TrainingFolder
 from whorl.lab.train.run import train
 
 
@@ -28,7 +28,7 @@ def run(words: list[str], home: Home) -> int:
     study = config.load(Path(options.config))
     if options.model:
         study = study.with_model(options.model)
-    folder = Folder(Path(options.out or Path("trained", study.path.stem)))
+    folder = TrainingFolder(Path(options.out or Path("trained", study.path.stem)))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import itertools
 import os
 import re
 import sys
@@ -18,20 +19,21 @@ from whorl.core.messages import text_of
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import inert, scrub
 from whorl.features.checkpoints.workspace.errors import StoreError
+from whorl.lab.capture.builder import TaskBuilder, Trial
 from whorl.lab.capture.draft import listing
-from whorl.lab.capture.making import Making
 from whorl.lab.capture.runs import GatedRun, Unfit, gated_runs
-from whorl.lab.capture.trial import Trial
 from whorl.lab.isolation.cleanup import remove_folder
 from whorl.lab.tomlfile import TomlFile
 from whorl.server.host import session_logs
 
-USUAL = Path(".whorl", "tasks")
-"""In a project. Test runners do not look there."""
+DEFAULT_FOLDER = Path(".whorl", "tasks")
+"""Where a project's tasks go. Test runners do not look there."""
 _PARTIAL = ".capturing"
 
 
 class Report(Struct):
+    """What came of capturing one run."""
+
     session: str
     run: int
     folder: str | None = None
@@ -50,37 +52,44 @@ class Report(Struct):
             return f"{which} is already the task {Path(self.folder).name}."
         trials = {"starting": self.start, "finished": self.finish}
         verdicts = [
-            f"{'passes' if t.passed else 'fails'} on the {name} files" for name, t in trials.items() if t
+            f"{'passes' if trial.passed else 'fails'} on the {name} files"
+            for name, trial in trials.items()
+            if trial
         ]
-        lines = [f"The grader {' and '.join(verdicts)}."] if verdicts else []
-        lines += [f"Kept, though {self.problem}."] if self.problem else []
+        lines = [f"{which} is now the task {Path(self.folder).name}."]
+        if verdicts:
+            lines.append(f"The grader {' and '.join(verdicts)}.")
+        if self.problem:
+            lines.append(f"Kept, though {self.problem}.")
         for reason in dict.fromkeys(self.left_out.values()):
-            lines.append(
-                f"Left out ({reason}): {listing([n for n, why in self.left_out.items() if why == reason])}."
-            )
-        return "\n  ".join((f"{which} is now the task {Path(self.folder).name}.", *lines, *self.notes))
+            names = [name for name, why in self.left_out.items() if why == reason]
+            lines.append(f"Left out ({reason}): {listing(names)}.")
+        return "\n  ".join(lines + self.notes)
 
 
-async def sweep(home: Home, project: Path, tasks: Path, sessions: Path) -> list[Report]:
-    """Of the runs that are not in `tasks` yet, oldest first. Each is also told of on stderr."""
+async def capture_new_runs(home: Home, project: Path, tasks: Path, sessions: Path) -> list[Report]:
+    """Capture a project's runs that are not in `tasks` yet, oldest first, and report each on stderr."""
     runs = await asyncio.to_thread(_finished_runs, sessions, project_root(project.resolve()))
-    reports, seen = [], set(await asyncio.to_thread(_captured, tasks))
+    seen = set(await asyncio.to_thread(_captured, tasks))
+    reports = []
     for run in runs:
         if run.key not in seen:
             seen.add(run.key)
-            if (report := await one(run, home, tasks)).is_new or not report.folder:
+            report = await capture_run(run, home, tasks)
+            if report.is_new or not report.folder:
                 reports.append(report)
                 print(inert(report.text()), file=sys.stderr)
     return reports
 
 
-async def one(
+async def capture_run(
     run: GatedRun, home: Home, tasks: Path, name: str | None = None, anyway: bool = False
 ) -> Report:
-    """With `anyway`, it is kept whatever its trial shows. Raises `UsageError` for a bad place."""
+    """Make a run into a task in `tasks`. With `anyway`, it is kept whatever its trial shows."""
     if name is not None and not re.fullmatch(r"\w[\w .+-]{0,59}", name):
         raise UsageError(f"{name!r} cannot name a task. Use up to 60 letters, digits, dots and dashes.")
-    tasks, report = tasks.resolve(), Report(run.session, run.number)
+    tasks = tasks.resolve()
+    report = Report(run.session, run.number)
     if run.cwd.is_relative_to(tasks) or (tasks / "instruction.md").exists():
         raise UsageError(f"{tasks} is a project or a task. Give the tasks a folder of their own.")
     async with _locked(tasks) as partial:
@@ -90,15 +99,16 @@ async def one(
         if name and os.path.lexists(tasks / name):
             raise UsageError(f"{tasks / name} exists already. Choose another name.")
         try:
-            making = Making(run, home, partial, [tasks, project_root(run.cwd) / USUAL])
-            await making.write()
-            report.problem = await making.flaw()
-            report.start, report.finish = making.start, making.finish
-            report.left_out, report.notes = making.draft.left_out, [scrub(n) for n in making.draft.notes]
+            builder = TaskBuilder(run, home, partial, [tasks, project_root(run.cwd) / DEFAULT_FOLDER])
+            await builder.write()
+            report.problem = await builder.find_flaw()
+            report.start, report.finish = builder.start, builder.finish
+            report.left_out = builder.draft.left_out
+            report.notes = [scrub(note) for note in builder.draft.notes]
             if anyway or not report.problem:
-                folder = tasks / (name or _free_name(run, tasks, making.draft.secrets))
-                partial.rename(folder)
-                report.folder, report.is_new = str(folder), True
+                folder = tasks / (name or _free_name(run, tasks, builder.draft.secrets))
+                report.folder = str(partial.rename(folder))
+                report.is_new = True
         except (Unfit, StoreError, UsageError, OSError) as error:
             report.problem = scrub(str(error)).removesuffix(".")
     return report
@@ -110,12 +120,12 @@ def _finished_runs(sessions: Path, project: Path) -> list[GatedRun]:
         cwd = Path(header.cwd)
         if cwd.is_relative_to(project) and project_root(cwd) in (project, cwd) and not header.lineage:
             with contextlib.suppress(OSError, UsageError):  # it has just been deleted
-                runs += [each for each in gated_runs(log) if each.is_over]
-    return sorted(runs, key=lambda each: (each.started.time, each.session != each.log.stem))
+                runs += [run for run in gated_runs(log) if run.is_over]
+    return sorted(runs, key=lambda run: (run.started.time, run.session != run.log.stem))
 
 
 def _captured(tasks: Path) -> dict[str, Path]:
-    """By the key of the run, so that a task may be renamed or edited."""
+    """Return the tasks' folders by the keys of their runs, so that a task may be renamed or edited."""
     found = {}
     for path in tasks.glob("[!.]*/task.toml"):
         with contextlib.suppress(UsageError, KeyError, TypeError):
@@ -125,20 +135,18 @@ def _captured(tasks: Path) -> dict[str, Path]:
 
 def _free_name(run: GatedRun, tasks: Path, secrets: Redactor) -> str:
     words = re.findall(r"[^\W_]+", secrets.mask_strictly(text_of(run.prompts[0].content[-1:])).lower())
-    stem = name = f"{'-'.join(words[:5])[:40] or 'task'}-{run.key[:6]}"
-    number = 1
-    while os.path.lexists(tasks / name):
-        name = f"{stem}-{(number := number + 1)}"
-    return name
+    stem = f"{'-'.join(words[:5])[:40] or 'task'}-{run.key[:6]}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if not os.path.lexists(tasks / name))
 
 
 @contextlib.asynccontextmanager
 async def _locked(tasks: Path) -> AsyncIterator[Path]:
-    """Gives an empty folder to write a task in. One that a killed capture left is cleared."""
+    """Lock the tasks, and yield an empty folder to write one in. What a killed capture left is cleared."""
     try:
         is_new = not tasks.exists()
         tasks.mkdir(parents=True, exist_ok=True)
-        if is_new and tasks.parts[-2:] == USUAL.parts:
+        if is_new and tasks.parts[-2:] == DEFAULT_FOLDER.parts:
             (tasks / ".gitignore").write_text("*\n")  # which also keeps them out of checkpoints
         descriptor = os.open(tasks, os.O_RDONLY)
         if not os.access(tasks, os.W_OK):

@@ -16,7 +16,7 @@ _LISTED = 12
 class Draft:
     run: GatedRun
     root: Path
-    """Of the project, as its checkpoint covers it."""
+    """The project's top folder, as its checkpoint covers it."""
     folder: Path
     secrets: Redactor
     notes: list[str] = field(default_factory=list)
@@ -24,7 +24,7 @@ class Draft:
     left_out: dict[str, str] = field(default_factory=dict)
     """Paths, each with the reason."""
     protected: list[Path] = field(default_factory=list)
-    """From the root, as are `borrowed`."""
+    """Files that the grader puts back. This and the lists below are relative to the root."""
     borrowed: list[Path] = field(default_factory=list)
     """Installed packages, which the workspace links to."""
     programs: list[Path] = field(default_factory=list)
@@ -38,18 +38,19 @@ class Draft:
 
     @property
     def inside(self) -> Path:
-        """Where the work was done, from the root."""
+        """The folder in which the work was done, relative to the root."""
         return self.run.cwd.relative_to(self.root)
 
     def within(self, paths: list[str]) -> list[Path]:
-        """Those that are in the project, from its root."""
-        return [Path(each).relative_to(self.root) for each in paths if Path(each).is_relative_to(self.root)]
+        """Return those of the paths that are in the project, relative to its root."""
+        return [Path(path).relative_to(self.root) for path in paths if Path(path).is_relative_to(self.root)]
 
     def rerooted(self, text: str, root: str | None = None) -> str:
-        """With `root` for the project's absolute path. By default, the way there from `inside`."""
+        """Replace the project's absolute path with `root`, by default the way to it from the run's folder."""
         way = root or os.path.relpath(self.root, self.run.cwd)
         return re.sub(rf"(?<![\w.-]){re.escape(str(self.root))}(?![\w-]|\.\w)", lambda _: way, text)
 
 
 def listing(names: list[str]) -> str:
+    """List the first few names, and say how many more there are."""
     return listed(names[:_LISTED], len(names))

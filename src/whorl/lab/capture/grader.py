@@ -49,30 +49,32 @@ done
 
 
 def write(draft: Draft) -> None:
-    if any(MARKER in draft.secrets.mask_strictly(each, is_code=True) for each in draft.run.gates):
+    """Write the task's tests folder."""
+    if any(MARKER in draft.secrets.mask_strictly(gate, is_code=True) for gate in draft.run.gates):
         raise Unfit("a gate's command holds a key. Have it read the key from a variable")
-    (tests := draft.folder / "tests").mkdir()
-    naming = {
-        path: text
-        for each in draft.protected
-        for path in files_in(draft.workspace / each)
-        if encoding_of(data := path.read_bytes()) and draft.rerooted(text := os.fsdecode(data)) != text
-    }
+    tests = draft.folder / "tests"
+    tests.mkdir()
+    naming = {}  # the texts of the protected files that name the project's path
+    for path in files_in(*(draft.workspace / name for name in draft.protected)):
+        data = path.read_bytes()
+        text = os.fsdecode(data)
+        if encoding_of(data) and draft.rerooted(text) != text:
+            naming[path] = text
     protected = [*draft.protected, *draft.borrowed]
     for path, text in naming.items():
         rewrite(path, os.fsencode(draft.rerooted(text, _ROOT)))
     # An archive, since the lab rewrites the scripts and follows the links that it finds in tests/.
     with tarfile.open(tests / "protected.tar", "w") as archive:
-        for each in protected:
-            if os.path.lexists(draft.workspace / each):
-                archive.add(draft.workspace / each, each, filter=_ownerless)
+        for name in protected:
+            if os.path.lexists(draft.workspace / name):
+                archive.add(draft.workspace / name, name, filter=_ownerless)
     for path, text in naming.items():
         rewrite(path, os.fsencode(draft.rerooted(text)))
     lists: dict[str, Iterable[object]] = {
-        "gates": [draft.rerooted(each, _ROOT) for each in draft.run.gates],
+        "gates": [draft.rerooted(gate, _ROOT) for gate in draft.run.gates],
         "protected": protected,
-        "patterns": [each for each in draft.run.started.protect if _is_a_local_pattern(each)],
-        "naming_the_project": [each.relative_to(draft.workspace) for each in naming],
+        "patterns": [pattern for pattern in draft.run.started.protect if _is_a_local_pattern(pattern)],
+        "naming_the_project": [path.relative_to(draft.workspace) for path in naming],
         "programs": [*draft.within(os.environ.get("PATH", "").split(os.pathsep)), *draft.programs][::-1],
         "packages": draft.editable,
     }
@@ -86,5 +88,5 @@ def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def _is_a_local_pattern(pattern: str) -> bool:
-    """A file that is added and matches it, such as a conftest.py, must not count."""
+    """Tell whether a protected path is a glob in the project, whose new matches must not count."""
     return glob.has_magic(pattern) and not pattern.startswith(("/", "~")) and ".." not in Path(pattern).parts

@@ -1,6 +1,5 @@
 """Reading a session's gated runs from its log."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,8 @@ class Unfit(WhorlError):
 
 @dataclass
 class GatedRun:
+    """An autonomous run that had gates, with all that a task needs of it."""
+
     log: Path
     session: str
     """The one in which it ran, which for a fork's inherited runs is not the log's."""
@@ -49,34 +50,40 @@ class GatedRun:
 
     @property
     def passed(self) -> bool:
-        return self.is_over and all(each in self.results and self.results[each].passed for each in self.gates)
+        return self.is_over and all(gate in self.results and self.results[gate].passed for gate in self.gates)
 
     @property
     def key(self) -> str:
-        """The same for the same work, in whichever session."""
-        said = [each.content for each in (*self.earlier, *self.prompts)]
+        """A digest that is the same for the same work, in whichever session."""
+        said = [message.content for message in (*self.earlier, *self.prompts)]
         start = self.checkpoint and self.checkpoint.snapshot
-        return digest_of(said, self.goal, [each.path for each in self.bound], self.cwd, start, self.gates)
+        return digest_of(said, self.goal, [value.path for value in self.bound], self.cwd, start, self.gates)
 
 
 def gated_runs(log: Path) -> list[GatedRun]:
-    """Of every branch, oldest first. The log is only read, so it may be in use. This blocks."""
+    """Return the gated runs on every branch of a log, oldest first. The log may be in use. This blocks."""
     header = lines.read_header(log)
     if header.lineage:
         raise UsageError(f"{log.stem} is a sub-agent, and has no gates. Name the session that started it.")
     runs: list[GatedRun] = []
-    state, guarded, flags, goal = Run(), Guarded((), {}), dict[str, Any](), ""
-    said, unanswered, bound = list[Input](), list[Input](), list[Bound]()
-    checkpoints, parents, inherited = dict[int, Checkpoint](), dict[int, int](), 0
+    state = Run()
+    guarded = Guarded((), {})
+    flags: dict[str, Any] = {}
+    goal = ""
+    said: list[Input] = []
+    unanswered: list[Input] = []
+    bound: list[Bound] = []
+    checkpoints: dict[int, Checkpoint] = {}
+    parents: dict[int, int] = {}
+    inherited = 0
     with log.open("rb") as file:
-        scanned = lines.scan(file.fileno(), 0, os.fstat(file.fileno()).st_size)
-        for entry in filter(None, (lines.decode(line) for _, line in scanned)):
+        for entry in filter(None, map(lines.decode, file)):
             state.apply(entry)
             parents[entry.id] = entry.parent
             last = runs[-1] if runs else None
             if last and state.started is not last.started:
                 last.is_over = True
-            going = last if last and not last.is_over else None
+            running = last if last and not last.is_over else None
             match entry:
                 case Opened():
                     flags = combine(flags, entry.flags)
@@ -88,21 +95,23 @@ def gated_runs(log: Path) -> list[GatedRun]:
                     bound.append(entry)
                 case Input(source="user"):
                     said.append(entry)
-                    if going:
-                        going.prompts.append(entry)
-                        going.bound = bound[:]
+                    if running:
+                        running.prompts.append(entry)
+                        running.bound = bound[:]
                     else:
                         unanswered.append(entry)
                 case Reply() | Rewound():
                     unanswered = []
                 case RunStarted():
                     branch = _ancestors(entry.id, parents)
-                    earlier = [each for each in said if each.id in branch and each not in unanswered]
+                    earlier = [
+                        message for message in said if message.id in branch and message not in unanswered
+                    ]
                     terms = (entry, guarded, flags, earlier, unanswered, goal, bound[:])
                     runs.append(GatedRun(log, header.id, 0, Path(header.cwd), *terms))
                     unanswered = []
-                case GateRan() if going:
-                    going.results[entry.command] = entry
+                case GateRan() if running:
+                    running.results[entry.command] = entry
                 case RunEnded():
                     goal = ""
                 case Checkpoint():
@@ -112,13 +121,13 @@ def gated_runs(log: Path) -> list[GatedRun]:
                 case Restoring() if last:
                     last.after = last.after or entry.old or None
                 case Forked():
-                    for each in runs[inherited:]:
-                        each.session = entry.session
+                    for run in runs[inherited:]:
+                        run.session = entry.session
                     inherited = len(runs)
-    runs = [each for each in runs if each.gates]
-    for number, each in enumerate(runs, 1):
-        each.number = number
-        each.checkpoint = checkpoints.get(each.prompts[0].id) if each.prompts else None
+    runs = [run for run in runs if run.gates]
+    for number, run in enumerate(runs, 1):
+        run.number = number
+        run.checkpoint = checkpoints.get(run.prompts[0].id) if run.prompts else None
     return runs
 
 

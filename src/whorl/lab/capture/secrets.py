@@ -11,34 +11,36 @@ from whorl.core.text import decode, encoding_of, scrub
 from whorl.lab.capture.draft import Draft, listing
 
 _DATA = ("", ".cfg", ".conf", ".csv", ".ini", ".log", ".md", ".properties", ".sh", ".txt", ".yaml", ".yml")
-"""In these, a value needs no quotes."""
+"""Suffixes of files in which a value needs no quotes."""
 
 
 def screen(draft: Draft) -> None:
-    """Files of credentials go, and in other files the keys are blotted out."""
-    blotted = []
+    """Delete the workspace's files of credentials, and mask the keys in its other files."""
+    masked = []
     for path in files_in(draft.workspace):
-        name, data = scrub(str(path.relative_to(draft.workspace))), path.read_bytes()
+        name = scrub(str(path.relative_to(draft.workspace)))
+        data = path.read_bytes()
         clean = None if is_credentials_file(path.name) else _cleaned(data, path.suffix, draft.secrets)
         if clean is None:
             path.unlink()
             draft.left_out[name] = "may hold secrets"
         elif clean != data:
             rewrite(path, clean)
-            blotted.append(name)
-    if blotted:
-        draft.notes.append(f"What looks like a key is now {MARKER} in {listing(blotted)}.")
+            masked.append(name)
+    if masked:
+        draft.notes.append(f"What looks like a key is now {MARKER} in {listing(masked)}.")
 
 
-def files_in(top: Path) -> Iterator[Path]:
-    """Plain ones, and none through a link."""
-    walked = (Path(above, name) for above, _, names in os.walk(top) for name in sorted(names))
-    paths = walked if top.is_dir() and not top.is_symlink() else [top]
-    return (each for each in paths if each.is_file() and not each.is_symlink())
+def files_in(*tops: Path) -> Iterator[Path]:
+    """Yield the plain files at or under these paths, and follow no link."""
+    for top in tops:
+        walked = (Path(above, name) for above, _, names in os.walk(top) for name in sorted(names))
+        paths = walked if top.is_dir() and not top.is_symlink() else [top]
+        yield from (path for path in paths if path.is_file() and not path.is_symlink())
 
 
 def rewrite(path: Path, data: bytes) -> None:
-    """Even if it is read-only."""
+    """Replace a file's content, even if it is read-only."""
     mode = path.stat().st_mode
     path.unlink()
     path.write_bytes(data)
@@ -46,11 +48,12 @@ def rewrite(path: Path, data: bytes) -> None:
 
 
 def _cleaned(data: bytes, suffix: str, secrets: Redactor) -> bytes | None:
-    """None if it holds a key that cannot be cut out."""
+    """Return a file's content with its keys masked, or None if it holds one that cannot be."""
     codec = encoding_of(data)
     if codec is None:
-        return None if any(os.fsencode(each) in data for each in secrets.known) else data
+        return None if any(os.fsencode(key) in data for key in secrets.known) else data
     if codec.startswith(("utf-16", "utf-32")):
-        return data if secrets.mask_strictly(text := decode(data), suffix not in _DATA) == text else None
+        text = decode(data)
+        return data if secrets.mask_strictly(text, suffix not in _DATA) == text else None
     text = data.decode(errors="surrogateescape")
     return secrets.mask_strictly(text, suffix not in _DATA).encode(errors="surrogateescape")

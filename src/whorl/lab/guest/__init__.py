@@ -1,1 +1,1 @@
-"""Whorl as a guest in another runner's container."""
+"""Installing Whorl in another runner's container."""

@@ -1,4 +1,4 @@
-"""What puts this very Whorl in a container."""
+"""Writing the files that install the running Whorl in a container."""
 
 import shutil
 import zipfile
@@ -12,10 +12,11 @@ ADVICE = "Your processes end when you finish. Start any that must go on, such as
 
 
 def write(folder: Path) -> None:
-    """A wheel of the code that is running, wherever that came from, and `install.sh`, which installs it."""
+    """Write a wheel of the running code, wherever that came from, and `install.sh`, which installs it."""
     shutil.copy(Path(__file__).with_name("install.sh"), folder)
-    package, name = Path(whorl.__file__).parent, f"whorl_agent-{whorl.__version__}"
-    needs = "".join(f"Requires-Dist: {each}\n" for each in metadata.requires("whorl-agent") or ())
+    package = Path(whorl.__file__).parent
+    name = f"whorl_agent-{whorl.__version__}"
+    needs = "".join(f"Requires-Dist: {need}\n" for need in metadata.requires("whorl-agent") or ())
     about = {
         "METADATA": f"Metadata-Version: 2.1\nName: whorl-agent\nVersion: {whorl.__version__}\n{needs}",
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",

@@ -23,12 +23,12 @@ from whorl.core.text import clip_middle, scrub
 from whorl.features.exchange import exporting
 from whorl.features.exchange.keys import known_keys
 from whorl.lab.guest import installer
-from whorl.lab.harbor import parcel
+from whorl.lab.harbor.model import find_model
 from whorl.server.host import plugins
 
-_PLACE = "/installed-agent/whorl"
-_WHORL = f"{_PLACE}/venv/bin/whorl"
-_HOME = {"WHORL_HOME": f"{_PLACE}/home"}
+_FOLDER = "/installed-agent/whorl"
+_WHORL = f"{_FOLDER}/venv/bin/whorl"
+_HOME = {"WHORL_HOME": f"{_FOLDER}/home"}
 _SETTINGS = '{"sandbox": "off", "checkpoints": false, "autoRefine": false}'
 """The environment is the sandbox, and nobody is there to undo or to learn."""
 _STOPPED_BY_A_LIMIT = 3
@@ -51,30 +51,35 @@ class Whorl(BaseAgent):
         return whorl.__version__
 
     async def setup(self, environment: BaseEnvironment) -> None:
-        _, models, _ = await parcel.find_model(self.model_name, os.environ | self.extra_env)
+        _, models, _ = await find_model(self.model_name, os.environ | self.extra_env)
         with tempfile.TemporaryDirectory() as temp:
             await asyncio.to_thread(installer.write, Path(temp))
-            (home := Path(temp, "home")).mkdir()
+            home = Path(temp, "home")
+            home.mkdir()
             (home / "models.json").write_bytes(models)
             (home / "settings.json").write_text(_SETTINGS)
             (home / "AGENTS.md").write_text(installer.ADVICE)
-            await environment.exec(f"mkdir -p {_PLACE}", user="root")
-            await environment.upload_dir(temp, _PLACE)
-        done = await environment.exec(f"sh {_PLACE}/install.sh 2>&1", user="root")
+            await environment.exec(f"mkdir -p {_FOLDER}", user="root")
+            await environment.upload_dir(temp, _FOLDER)
+        done = await environment.exec(f"sh {_FOLDER}/install.sh 2>&1", user="root")
         if done.return_code:
             raise RuntimeError(f"Whorl could not be installed: {clip_middle(done.stdout or '', 4000)}")
 
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
-        model, _, keys = await parcel.find_model(self.model_name, os.environ | self.extra_env)
+        model, _, keys = await find_model(self.model_name, os.environ | self.extra_env)
         with tempfile.TemporaryDirectory() as temp:
-            (path := Path(temp, "instruction.md")).write_bytes(scrub(instruction).encode())
+            path = Path(temp, "instruction.md")
+            path.write_bytes(scrub(instruction).encode())
             path.chmod(0o644)
-            await environment.upload_file(path, f"{_PLACE}/instruction.md")
-        logs, effort = self.environment_logs_dir, self.options.reasoning_effort
+            await environment.upload_file(path, f"{_FOLDER}/instruction.md")
+        logs = self.environment_logs_dir
         words = [_WHORL, "-p", "--model", model, "--session-dir", str(logs / "sessions")]
-        words += [*(("--thinking", effort) if effort else ()), *shlex.split(self.options.flags)]
-        answer, notices = (shlex.quote(str(logs / each)) for each in ("answer.txt", "notices.txt"))
-        command = f"{shlex.join(words)} <{_PLACE}/instruction.md >{answer} 2>{notices}"
+        if effort := self.options.reasoning_effort:
+            words += ["--thinking", effort]
+        words += shlex.split(self.options.flags)
+        answer = shlex.quote(str(logs / "answer.txt"))
+        notices = shlex.quote(str(logs / "notices.txt"))
+        command = f"{shlex.join(words)} <{_FOLDER}/instruction.md >{answer} 2>{notices}"
         try:
             done = await environment.exec(f"{command}; code=$?; cat {notices}; exit $code", env=_HOME | keys)
         finally:
@@ -86,7 +91,7 @@ class Whorl(BaseAgent):
             raise NonZeroAgentExitCodeError(f"Whorl exited with {done.return_code}: {said}")
 
     def populate_context_post_run(self, context: AgentContext) -> None:
-        """From the logs of the whole tree, so that a run which was stopped is counted too."""
+        """Tell Harbor what was spent. It comes from all the agents' logs, so a stopped run counts too."""
         spend = Spend()
         for path in (self.logs_dir / "sessions").rglob("*.jsonl"):
             with path.open("rb") as file:
@@ -102,7 +107,7 @@ class Whorl(BaseAgent):
         keys = known_keys(env=os.environ | self.extra_env)
         try:
             if logs := list((self.logs_dir / "sessions").glob("*.jsonl")):
-                latest = max(logs, key=lambda each: lines.read_header(each).time)  # a task may have steps
+                latest = max(logs, key=lambda log: lines.read_header(log).time)  # a task may have steps
                 destination = str(self.logs_dir / "trajectory.json")
                 exporting.export(latest, plugins.describer(), destination, "atif", keys)
         except WhorlError as error:

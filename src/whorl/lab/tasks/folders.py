@@ -63,7 +63,7 @@ class Paths(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Folder(Task):
+class FolderTask(Task):
     workspace: bytes
     tests: bytes
     """This and `workspace` are tar archives."""
@@ -132,7 +132,7 @@ def _holds_results(folder: Path) -> bool:
     return not is_task and any(any(folder.glob(f"{way}run.json")) for way in ("", "*/", "*/*/"))
 
 
-def read(folder: Path, root: Path) -> Folder:
+def read(folder: Path, root: Path) -> FolderTask:
     """Load the task in `folder`, which is `root` or inside it."""
     try:
         prompt = decode(size_limits.read(folder / "instruction.md", _LARGEST_INSTRUCTION)).strip()
@@ -156,7 +156,7 @@ def read(folder: Path, root: Path) -> Folder:
         (folder / os.path.expanduser(name)).resolve() for name in (".", "tests", "task.toml", *paths.hide)
     ]
     sources = outermost({*hide, *dict(grader_files).values()})
-    return Folder(
+    return FolderTask(
         id=os.fsencode(folder.name).decode(errors="replace"),
         prompt=prompt,
         digest=digest_of(prompt, grading, workspace_digest, tests_digest),

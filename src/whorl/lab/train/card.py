@@ -16,13 +16,15 @@ CARD = "whorl-train.json"
 
 
 class Card(Struct, frozen=True):
+    """A trained model's record of its training."""
+
     base: str
     tasks: dict[str, str]
     """The digest of each task that it, or a model that it came from, was trained on."""
     harness: str = ""
     train: dict[str, Any] = {}
     marks: list[str] = []
-    """Of those tasks, and of the ones that a harness that it was trained under had learned from."""
+    """The `Task.marks` of those tasks, and of any that a harness used in training had learned from."""
     version: int = 1
 
     @property
@@ -30,20 +32,21 @@ class Card(Struct, frozen=True):
         return {*self.tasks.values(), *self.marks}
 
     def trained(self, base: str, tasks: Sequence[Task], harness: bytes, options: Options) -> "Card":
-        """The card of this model, which is named `base`, after more training."""
-        # Under names that no new task has.
-        earlier = {f"{name.removesuffix(f'@{each}')}@{each}": each for name, each in self.tasks.items()}
+        """Return the card of this model, which is named `base`, after more training."""
+        # The earlier tasks get their digests as suffixes, so that no new task has the same name.
+        earlier = {f"{id.removesuffix(f'@{digest}')}@{digest}": digest for id, digest in self.tasks.items()}
         marks = {*self.marks, *flattened.learned_from(flattened.decode(harness))}
         return Card(
             base,
-            earlier | {each.id: each.digest for each in tasks},
+            earlier | {task.id: task.digest for task in tasks},
             digest_of(harness),
             msgspec.to_builtins(options),
-            sorted(marks.union(*(each.marks for each in tasks))),
+            sorted(marks.union(*(task.marks for task in tasks))),
         )
 
 
 def card_of(model: Path) -> Card:
-    """It is blank for a model that Whorl did not train."""
-    found = jsonfile.read_object(path := model / CARD)
+    """Read a model's card. It is blank for a model that Whorl did not train."""
+    path = model / CARD
+    found = jsonfile.read_object(path)
     return jsonfile.convert(found, Card, str(path)) if found else Card("", {})

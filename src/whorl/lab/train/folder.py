@@ -21,36 +21,39 @@ _OURS = {"model", "checkpoints", "before", "after", "rollouts", "results.jsonl",
 
 
 class Step(Struct, frozen=True):
+    """The figures of one training step."""
+
     step: int
     reward: float
     rollouts: int
     left_out: int
     tokens: int
-    """Sampled ones that were trained on. A group whose rewards are all equal gives none."""
+    """Sampled tokens that were trained on. A group whose rewards are all equal gives none."""
     drift: float
-    """The most that one's log-probability in training differed from that at sampling."""
+    """The most that a token's log-probability in training differed from that at sampling."""
     seconds: float
 
 
-class Folder:
+class TrainingFolder:
     def __init__(self, path: Path) -> None:
-        self._kept = ResultsFolder(path)
-        self.path = self._kept.folder
-        self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
+        self._results = ResultsFolder(path)
+        self.path = self._results.folder
+        self.model = self.path / "model"
+        self.checkpoints = self.path / "checkpoints"
 
     @contextlib.contextmanager
-    def held(self, record: dict[str, Any], steps: int) -> Iterator[None]:
-        """Begin, or take up the same training. Its number of steps may change until the model is written."""
+    def opened(self, record: dict[str, Any], steps: int) -> Iterator[None]:
+        """Lock the folder, to begin or resume. The number of steps may change until the model is written."""
         with locked(self.path, "run"):
             self._check(json.loads(msgspec.json.encode(record)), steps)
-            self._kept.save("train.json", {"version": 1} | record)
+            self._results.save("train.json", {"version": 1} | record)
             self._rewind()
             yield
 
     @property
     def done(self) -> int:
-        """The steps that the latest checkpoint has had."""
-        whole = (each.name for each in self.checkpoints.glob("*") if each.name.isdecimal())
+        """How many steps the latest checkpoint has had."""
+        whole = (path.name for path in self.checkpoints.glob("*") if path.name.isdecimal())
         return max(map(int, whole), default=0)
 
     @property
@@ -58,20 +61,22 @@ class Folder:
         return self.checkpoints / str(self.done)
 
     def steps(self) -> list[Step]:
-        found = jsonfile.read_object(path := self.path / "steps.json").get("steps", [])
-        return jsonfile.convert(found, list[Step], str(path))
+        path = self.path / "steps.json"
+        return jsonfile.convert(jsonfile.read_object(path).get("steps", []), list[Step], str(path))
 
     def commit(self, step: Step, rows: Iterable[Row], saved: Path) -> None:
-        """The step counts once `saved`, its checkpoint, has its number for a name."""
+        """Record a step. It counts once `saved`, its checkpoint, has been renamed to its number."""
         for row in rows:
-            self._kept.add(row)
-        self._kept.save("steps.json", {"steps": [*self.steps(), step]})
+            self._results.add(row)
+        self._results.save("steps.json", {"steps": [*self.steps(), step]})
         _publish(saved, self.checkpoints / str(step.step))
         self._drop_other_checkpoints()
 
     @contextlib.contextmanager
     def writing_model(self, card: Card) -> Iterator[Path]:
-        shutil.rmtree(partial := self.path / ".model.partial", ignore_errors=True)
+        """Yield an empty folder, which becomes the model's once it is whole."""
+        partial = self.path / ".model.partial"
+        shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         try:
             yield partial
@@ -81,30 +86,34 @@ class Folder:
             shutil.rmtree(partial, ignore_errors=True)
 
     def _check(self, record: dict[str, Any], steps: int) -> None:
-        if not (earlier := jsonfile.read_object(self.path / "train.json")):
+        earlier = jsonfile.read_object(self.path / "train.json")
+        if not earlier:
             if _OURS & set(os.listdir(self.path)):
                 raise UsageError(f"{self.path} has files that are not from training. Give another --out.")
             return
         changed = [name for name in record if earlier.get(name) != record[name]]
-        changed += ["steps"] * (steps < self.done or (self.model.exists() and steps != len(self.steps())))
+        if steps < self.done or (self.model.exists() and steps != len(self.steps())):
+            changed.append("steps")
         if changed and (self.done or self.model.exists()):
             raise UsageError(
                 f"{self.path} is from before a change to {', '.join(changed)}. Give another --out."
             )
 
     def _rewind(self) -> None:
-        """To the latest checkpoint, since the steps after it will be taken again."""
+        """Drop what came after the latest checkpoint, since those steps will be taken again."""
         if self.model.exists():
             return
         self._drop_other_checkpoints()
-        self._kept.save("steps.json", {"steps": (steps := self.steps()[: self.done])})
-        if (rows := self.path / "results.jsonl").exists():
-            whole = rows.read_bytes().split(b"\n")[:-1][: sum(each.rollouts for each in steps)]
+        steps = self.steps()[: self.done]
+        self._results.save("steps.json", {"steps": steps})
+        rows = self.path / "results.jsonl"
+        if rows.exists():
+            whole = rows.read_bytes().split(b"\n")[:-1][: sum(step.rollouts for step in steps)]
             os.truncate(rows, sum(len(line) + 1 for line in whole))
 
     def _drop_other_checkpoints(self) -> None:
-        for each in set(self.checkpoints.glob("*/")) - {self.checkpoint}:
-            shutil.rmtree(each)
+        for path in set(self.checkpoints.glob("*/")) - {self.checkpoint}:
+            shutil.rmtree(path)
 
 
 def _publish(partial: Path, target: Path) -> None:

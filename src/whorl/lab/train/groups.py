@@ -23,66 +23,67 @@ from whorl.server.host.host import Host
 
 @dataclass(frozen=True)
 class Episode:
+    """One rollout, as training sees it."""
+
     row: Row
     calls: list[Call]
-    """Of the whole tree of agents."""
+    """The model calls of all its agents."""
     reward: float | None
     teaches: bool
     """Whether its group's rewards differ. If not, Adam would amplify its advantage's rounding error."""
 
 
 def rewards(group: Sequence[Row]) -> list[float | None]:
-    """None leaves a rollout out of its group.
+    """Return the reward of each rollout in a group. None leaves a rollout out.
 
     A model can hang a grader, so only the harness's failures are excused. No other may rank above honest
     work, even where scores are negative.
     """
-    floor = min([0.0, *(each.score for each in group if each.outcome in rollout.GRADED)])
-    return [
-        each.score if each.outcome in rollout.GRADED else None if each.outcome == "harness failure" else floor
-        for each in group
-    ]
+    floor = min([0.0, *(row.score for row in group if row.outcome in rollout.GRADED)])
+    excused = {"harness failure": None}
+    return [row.score if row.outcome in rollout.GRADED else excused.get(row.outcome, floor) for row in group]
 
 
 def episodes(group: Sequence[Row], calls: Sequence[list[Call]]) -> list[Episode]:
-    differ = len(set(earned := rewards(group)) - {None}) > 1
-    return [Episode(*each, differ) for each in zip(group, calls, earned, strict=True)]
+    earned = rewards(group)
+    differ = len(set(earned) - {None}) > 1
+    return [Episode(*fields, teaches=differ) for fields in zip(group, calls, earned, strict=True)]
 
 
 class Groups:
+    """Runs the groups of rollouts that each step learns from."""
+
     def __init__(
         self, lab: Lab, study: Study, harness: bytes, size: int, out: Path, scratch_root: Path
     ) -> None:
         """`study` has every task, so that the held-out ones are hidden too."""
-        self._lab, self._harness, self._size, self._kept, self._yard = (
-            lab,
-            harness,
-            size,
-            ResultsFolder(out),
-            scratch_root,
-        )
+        self._lab = lab
+        self._harness = harness
+        self._size = size
+        self._results = ResultsFolder(out)
+        self._scratch_root = scratch_root
         # A retry's calls would mix with those before it, and nothing reads a checkpoint's score.
         self._config = replace(study.config, run=replace(study.config.run, retries=0, checkpoints=False))
         self._hidden = paths_to_hide(study, str(out))
         hiding.register_evaluation(lab.host.home, out, scratch_root)
 
     async def play(self, tasks: Sequence[Task], step: int, sampler: Sampler) -> list[Episode]:
-        """`tasks` has one for each rollout, group after group. Steps count from 1."""
-        host, env, config = self._lab.host, self._lab.env, self._config
-        server = Server(sampler, host.local, config.model.id.removeprefix("local/"), step, env)
-        seats, hidden = [server.seat() for _ in tasks], (*self._hidden, *hiding.evaluation_paths(host.home))
+        """Run a step's rollouts. `tasks` has one for each, group after group. Steps count from 1."""
+        host = self._lab.host
+        config = self._config
+        server = Server(sampler, host.local, config.model.id.removeprefix("local/"), step, self._lab.env)
+        models = [server.add_rollout() for _ in tasks]
+        hidden = (*self._hidden, *hiding.evaluation_paths(host.home))
 
-        async def one(at: int) -> Row:
+        async def play_one(at: int) -> Row:
             job = rollout.Job(tasks[at], (step - 1) * len(tasks) + at, config, self._harness, hidden)
-            lender, place = (
-                Host(host.home, lender=host, local=seats[at]),
-                self._kept.rollout_folder(job.task.id, job.repeat),
-            )
-            return await rollout.run(job, lender, env, place, self._yard)
+            lender = Host(host.home, lender=host, local=models[at])
+            folder = self._results.rollout_folder(job.task.id, job.repeat)
+            return await rollout.run(job, lender, self._lab.env, folder, self._scratch_root)
 
         async with server.listening():
             sampling = asyncio.create_task(server.sample())
-            playing = asyncio.create_task(in_turns(range(len(tasks)), one, config.run.parallel))
+            playing = asyncio.create_task(in_turns(range(len(tasks)), play_one, config.run.parallel))
             try:
                 await asyncio.wait((sampling, playing), return_when=asyncio.FIRST_COMPLETED)
                 if sampling.done():  # as for lack of memory, which must not be learned from as a score of 0
@@ -90,9 +91,9 @@ class Groups:
             finally:
                 await stop(playing, sampling)
         rows = playing.result()
-        if all(each.outcome in ("harness failure", "grader failure") for each in rows):
+        if all(row.outcome in ("harness failure", "grader failure") for row in rows):
             first = f"{rows[0].task} had a {rows[0].outcome}: {rows[0].problem}"
             raise WhorlError(f"No rollout of step {step} could be graded. {first}")
-        calls, size = [each.calls for each in seats], self._size
-        parts = (slice(at, at + size) for at in range(0, len(rows), size))
-        return [each for part in parts for each in episodes(rows[part], calls[part])]
+        calls = [model.calls for model in models]
+        groups = (slice(at, at + self._size) for at in range(0, len(rows), self._size))
+        return [episode for group in groups for episode in episodes(rows[group], calls[group])]

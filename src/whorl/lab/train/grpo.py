@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from whorl.core.errors import WhorlError
 from whorl.lab.tasks.task import Task
 from whorl.lab.train import scoring
-from whorl.lab.train.folder import Folder, Step
+from whorl.lab.train.folder import Step, TrainingFolder
 from whorl.lab.train.groups import Episode
 from whorl.lab.train.options import Options
 from whorl.lab.train.policy import Policy
@@ -41,16 +41,17 @@ def train(
     weights: Path,
     order: list[Task],
     options: Options,
-    folder: Folder,
+    folder: TrainingFolder,
     play: Play,
     on_step: Callable[[Step], None],
 ) -> None:
-    """From the folder's latest checkpoint, with a checkpoint after each step."""
+    """Train from the folder's latest checkpoint, and save one after each step."""
     transformers.set_seed(options.seed)
 
     class Committer(transformers.TrainerCallback):
         def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            step, rows = trainer.report(), [each.row for each in trainer.episodes]
+            step = trainer.report()
+            rows = [episode.row for episode in trainer.episodes]
             folder.commit(step, rows, folder.checkpoints / f"checkpoint-{step.step}")
             on_step(step)
 
@@ -64,22 +65,25 @@ def train(
 
 
 def merge(weights: Path, adapter: Path, target: Path) -> None:
-    """In float16, since bfloat16 would round small changes away. The tokenizer's files stay as they were."""
+    """Write the weights with the adapter merged in, and copy the tokenizer's files as they are."""
     model = peft.PeftModel.from_pretrained(_load(weights, torch.float32), str(adapter), torch_device="cpu")
+    # In float16, since bfloat16 would round small changes away.
     model.merge_and_unload().to(torch.float16).save_pretrained(target)
-    for path in (each for pattern in _COPIED for each in weights.glob(pattern) if each.is_file()):
-        shutil.copyfile(path, target / path.name)
+    for pattern in _COPIED:
+        for path in filter(Path.is_file, weights.glob(pattern)):
+            shutil.copyfile(path, target / path.name)
 
 
 class Trainer(trl.GRPOTrainer):
-    """TRL takes an episode to be one sequence, which it is not: see `tree`.
+    """TRL's trainer, for episodes that are not one sequence each: see `tree`.
 
-    So TRL is given each episode's sampled tokens and reward, and finds the advantages. Its loss is then
+    TRL is given each episode's sampled tokens and reward, and finds the advantages. Its loss is then
     taken pack by pack, with a row for each call.
     """
 
     def __init__(self, weights: Path, order: list[Task], options: Options, folder: Path, play: Play) -> None:
-        self._tasks, self._play = {each.id: each for each in order}, play
+        self._tasks = {task.id: task for task in order}
+        self._play = play
         self.episodes: list[Episode] = []
         has_gpu = torch.cuda.is_available()
         if not has_gpu:  # or every token copies the whole cache for each head that shares it
@@ -123,15 +127,15 @@ class Trainer(trl.GRPOTrainer):
             model,
             reward_funcs=_graded,
             args=arguments,
-            train_dataset=datasets.Dataset.from_dict({"prompt": [each.id for each in order]}),
+            train_dataset=datasets.Dataset.from_dict({"prompt": [task.id for task in order]}),
             processing_class=tokenizer,
             peft_config=adapters,
             rollout_func=self._roll,
         )
 
     def report(self) -> Step:
-        """Of the step that has just ended."""
-        earned = [each.reward for each in self.episodes if each.reward is not None]
+        """Return the figures of the step that has just ended."""
+        earned = [episode.reward for episode in self.episodes if episode.reward is not None]
         return Step(
             step=self.state.global_step,
             reward=statistics.fmean(earned),
@@ -143,13 +147,15 @@ class Trainer(trl.GRPOTrainer):
         )
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-        self._began, self._trained, self._drift = time.monotonic(), 0, 0.0
+        self._began = time.monotonic()
+        self._trained = 0
+        self._drift = 0.0
         model.train()
         batch = self._generate_and_score_completions(inputs)
-        pairs = zip(self.episodes, batch["advantages"].tolist(), strict=True)
-        advantages = {
-            call: each for episode, each in pairs if episode.teaches and each for call in episode.calls
-        }
+        advantages: dict[Call, float] = {}
+        for episode, advantage in zip(self.episodes, batch["advantages"].tolist(), strict=True):
+            if episode.teaches and advantage:
+                advantages |= dict.fromkeys(episode.calls, advantage)
         total = torch.zeros((), device=model.device)
         for self._pack in packs(list(advantages)):
             rows = _rows(self._pack.calls, advantages, model.device)
@@ -166,26 +172,27 @@ class Trainer(trl.GRPOTrainer):
         policy = Policy(self.model, self.processing_class, self.temperature)
         self.episodes = self._play([self._tasks[name] for name in names], self.state.global_step + 1, policy)
         self.model.train()
-        calls, filler = [each.calls for each in self.episodes], self.processing_class.pad_token_id
+        filler = self.processing_class.pad_token_id
+        calls = [episode.calls for episode in self.episodes]
         sampled = [[token for call in own for token in call.sampled] for own in calls]
         return {
             "prompt_ids": [own[0].prompt if own else [filler] for own in calls],
-            "completion_ids": [each or [filler] for each in sampled],
+            "completion_ids": [tokens or [filler] for tokens in sampled],
             "logprobs": None,
-            "env_mask": [[1] * len(each) or [0] for each in sampled],
-            "reward": [each.reward for each in self.episodes],
+            "env_mask": [[1 for _ in tokens] or [0] for tokens in sampled],
+            "reward": [episode.reward for episode in self.episodes],
         }
 
     def _get_per_token_logps_and_entropies(self, model: Any, *_: Any, **__: Any) -> tuple[Any, Any, None]:
         pack: Pack = self._pack
         states = scoring.states(model, pack.tree, pack.paths, 0, len(pack.tree))
-        every = scoring.next_tokens(model, states[pack.scored], self.temperature)
+        distributions = scoring.next_tokens(model, states[pack.scored], self.temperature)
         sampled = [[token] for call in pack.calls for token in call.sampled]
-        logprobs = every.gather(1, torch.tensor(sampled, device=model.device))[:, 0]
+        logprobs = distributions.gather(1, torch.tensor(sampled, device=model.device))[:, 0]
         with torch.no_grad():
-            entropies = -(every.exp() * every).sum(1)
-            then = logprobs.new_tensor([each for call in pack.calls for each in call.logprobs])
-            self._drift = max(self._drift, (logprobs - then).abs().max().item())
+            entropies = -(distributions.exp() * distributions).sum(1)
+            at_sampling = logprobs.new_tensor([logprob for call in pack.calls for logprob in call.logprobs])
+            self._drift = max(self._drift, (logprobs - at_sampling).abs().max().item())
         self._trained += len(sampled)
         lengths = [len(call.sampled) for call in pack.calls]
         return _padded(logprobs.split(lengths)), _padded(entropies.split(lengths)), None
@@ -196,17 +203,17 @@ def _graded(reward: list[float | None], **_: Any) -> list[float | None]:
 
 
 def _rows(calls: list[Call], advantages: dict[Call, float], device: Any) -> dict[str, Any]:
-    """What TRL's loss reads. It needs no prompt, since the pack gives the log-probabilities."""
-    sampled = [torch.tensor(each.sampled) for each in calls]
+    """Return what TRL's loss reads. It needs no prompt, since the pack gives the log-probabilities."""
+    sampled = [torch.tensor(call.sampled) for call in calls]
     rows = {
         "prompt_ids": torch.zeros((len(calls), 0), dtype=torch.long),
         "prompt_mask": torch.zeros((len(calls), 0), dtype=torch.long),
         "completion_ids": _padded(sampled),
-        "completion_mask": _padded([torch.ones_like(each) for each in sampled]),
-        "old_per_token_logps": _padded([torch.tensor(each.logprobs) for each in calls]),
-        "advantages": torch.tensor([advantages[each] for each in calls]),
+        "completion_mask": _padded([torch.ones_like(tokens) for tokens in sampled]),
+        "old_per_token_logps": _padded([torch.tensor(call.logprobs) for call in calls]),
+        "advantages": torch.tensor([advantages[call] for call in calls]),
     }
-    return {name: each.to(device) for name, each in rows.items()}
+    return {name: tensor.to(device) for name, tensor in rows.items()}
 
 
 def _padded(rows: Sequence[Any]) -> Any:

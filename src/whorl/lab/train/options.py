@@ -22,7 +22,7 @@ class Options(Table, frozen=True):
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 1e-4
     rank: Annotated[int, Meta(ge=1, le=1024)] = 16
     layers: _Count | None = None
-    """Only so many, the last, get adapters."""
+    """How many of the last layers get adapters."""
     seed: Annotated[int, Meta(ge=0, lt=1 << 32)] = 0
 
 
@@ -38,8 +38,10 @@ def read(study: Study) -> Options:
 
 
 def schedule(tasks: list[Task], options: Options) -> list[Task]:
-    """A task for each group, in shuffled rounds. More steps only make it longer."""
-    chance, order, length = random.Random(options.seed), list[Task](), options.steps * options.tasks_per_step
+    """Return a task for each group, in shuffled rounds. More steps only make the list longer."""
+    rng = random.Random(options.seed)
+    length = options.steps * options.tasks_per_step
+    order: list[Task] = []
     while len(order) < length:
-        order += chance.sample(tasks, len(tasks))
+        order += rng.sample(tasks, len(tasks))
     return order[:length]

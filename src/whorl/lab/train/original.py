@@ -15,7 +15,7 @@ _ADVICE = (
 
 
 def check_name(model: str, lab: Lab) -> None:
-    """Before anything is fetched, or any provider's key looked for."""
+    """Refuse a model that cannot be trained, before anything is fetched or any key is looked for."""
     provider, _, name = model.partition("/")
     if not lab.host.catalog(lab.env).is_embedded(provider):
         raise UsageError(f"{model} is not a local model, so its weights cannot be trained. {_ADVICE}")
@@ -23,8 +23,8 @@ def check_name(model: str, lab: Lab) -> None:
         raise _quantised(model)
 
 
-async def weights(model: str, lab: Lab) -> Path:
-    """The folder of a `checked` model's safetensors, which are downloaded if need be."""
+async def weights(model: str) -> Path:
+    """Return the folder of a model's safetensors, which are downloaded if need be."""
     name = model.removeprefix("local/")
     found = reference.locate(Path(name)) if name.startswith("/") else await asyncio.to_thread(_fetch, name)
     if not (found and found.is_dir()):
@@ -33,7 +33,7 @@ async def weights(model: str, lab: Lab) -> Path:
 
 
 async def check_runs(model: str, lab: Lab) -> None:
-    """The result differs only in its weights' values, so it runs if this does, and gets the same prompts."""
+    """Refuse a model that would not run in fenced-code mode. The trained one differs only in its weights."""
     endpoint = await lab.host.local.endpoint(model.removeprefix("local/"), lab.env, lambda _: None)
     if endpoint.native_tools or endpoint.reasons:
         raise UsageError(
@@ -45,7 +45,7 @@ async def check_runs(model: str, lab: Lab) -> None:
 def _fetch(repo: str) -> Path | None:
     from whorl.models.embedded import hub
 
-    listings = {each: folder.list_folder(each) for each in hub.snapshots(repo)}
+    listings = {snapshot: folder.list_folder(snapshot) for snapshot in hub.snapshots(repo)}
     if any(map(folder.choose_gguf, listings.values())):
         return None
     for snapshot, names in listings.items():

@@ -17,17 +17,23 @@ _ENDINGS = ("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of
 
 
 class Policy:
-    """It caches what it has read, so it is of no use once the weights have changed."""
+    """Samples from a model. It caches what it has read, so it is of no use once the weights have changed."""
 
     def __init__(self, model: Any, tokenizer: Any, temperature: float) -> None:
-        self._model, self._tokenizer, self._temperature = model, tokenizer, temperature
-        stated, added = model.generation_config.eos_token_id, tokenizer.get_added_vocab()
+        self._model = model
+        self._tokenizer = tokenizer
+        self._temperature = temperature
+        stated = model.generation_config.eos_token_id
         self.endings: set[int] = {
             *(stated if isinstance(stated, list) else [stated]),
             tokenizer.eos_token_id,
-            *map(added.get, _ENDINGS),
+            *map(tokenizer.get_added_vocab().get, _ENDINGS),
         } - {None}
-        self._tree, self._cache = Tree(), DynamicCache()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._tree = Tree()
+        self._cache = DynamicCache()
         self._states: list[Any] = []
         self._paths: dict[Call, list[int]] = {}
 
@@ -37,28 +43,28 @@ class Policy:
         )
 
     def advance(self, calls: list[Call]) -> None:
-        """Adds a token to each. This blocks."""
-        if any(each not in self._paths for each in calls):
+        """Add a token to each call. This blocks."""
+        if any(call not in self._paths for call in calls):
             needed = Tree()
             for call in calls:
                 needed.grow([], call.prompt + call.sampled)
             if len(self._tree) > 2 * len(needed) + _STALE:
-                self._tree, self._cache, self._states, self._paths = Tree(), DynamicCache(), [], {}
+                self._forget()
         self._paths = {
-            each: self._paths.get(each) or self._tree.grow([], each.prompt + each.sampled) for each in calls
+            call: self._paths.get(call) or self._tree.grow([], call.prompt + call.sampled) for call in calls
         }
-        model, tree, paths = self._model, self._tree, list(self._paths.values())
-        for path, call in zip(paths, calls, strict=True):
-            tree.grow(path, call.sampled[len(path) - len(call.prompt) :])
+        for call, path in self._paths.items():
+            self._tree.grow(path, call.sampled[len(path) - len(call.prompt) :])
+        paths = list(self._paths.values())
         with torch.no_grad():
-            while (start := len(self._states)) < len(tree):
-                end = min(start + _CHUNK, len(tree))
-                self._states += scoring.states(model, tree, paths, start, end, self._cache).unbind()
+            for start in range(len(self._states), len(self._tree), _CHUNK):
+                end = min(start + _CHUNK, len(self._tree))
+                states = scoring.states(self._model, self._tree, paths, start, end, self._cache)
+                self._states += states.unbind()
             last = torch.stack([self._states[path[-1]] for path in paths])
-            logprobs = scoring.next_tokens(model, last, self._temperature)
+            logprobs = scoring.next_tokens(self._model, last, self._temperature)
             drawn = torch.multinomial(logprobs.exp(), 1)
-        for call, [token], [logprob] in zip(
-            calls, drawn.tolist(), logprobs.gather(1, drawn).tolist(), strict=True
-        ):
+        drawn_logprobs = logprobs.gather(1, drawn)
+        for call, [token], [logprob] in zip(calls, drawn.tolist(), drawn_logprobs.tolist(), strict=True):
             call.sampled.append(token)
             call.logprobs.append(logprob)

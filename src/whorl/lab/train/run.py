@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import importlib.util
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 
 from whorl.core.errors import UsageError, needs_extra
 from whorl.core.home import Home
-from whorl.core.text import count, duration, inert
+from whorl.core.text import count, duration
 from whorl.features.learning.harness import flattened
 from whorl.lab import splits
 from whorl.lab.config import Study
@@ -29,10 +28,11 @@ from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import Task, digest_of
 from whorl.lab.train import options, original
 from whorl.lab.train.card import Card, card_of
-from whorl.lab.train.folder import Folder, Step
+from whorl.lab.train.folder import Step, TrainingFolder
 from whorl.lab.train.groups import Groups
 
 _EXTRA = ("torch", "trl", "peft", "transformers", "datasets")
+_NO_SIGNAL = "No group's rewards ever differed, so the model learned nothing. Try easier or harder tasks."
 _QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",
@@ -47,38 +47,38 @@ class Trained(Struct, frozen=True):
     held_out: Comparison
 
     def text(self) -> str:
-        idle = "No group's rewards ever differed, so the model learned nothing. Try easier or harder tasks."
-        lines = (
-            *[idle] * (not any(each.tokens for each in self.steps)),
-            f"On the held-out tasks, after {count(len(self.steps), 'step')}:",
-            self.held_out.text(),
-            f"Run it with --model {self.model}",
-        )
-        return "\n".join(lines)
+        lines = [] if any(step.tokens for step in self.steps) else [_NO_SIGNAL]
+        lines.append(f"On the held-out tasks, after {count(len(self.steps), 'step')}:")
+        return "\n".join((*lines, self.held_out.text(), f"Run it with --model {self.model}"))
 
 
-def train(study: Study, folder: Folder, home: Home) -> Trained:
-    """TRL owns the main thread, so the event loop runs only while there is something to wait for."""
-    chosen, split = options.read(study), splits.divide(study, folder.path)
-    tasks, env = [*split.train, *split.validation], dict(os.environ)
+def train(study: Study, folder: TrainingFolder, home: Home) -> Trained:
+    """Train a study's model, and test it. TRL owns the main thread, so the event loop runs only in waits."""
+    chosen = options.read(study)
+    split = splits.divide(study, folder.path)
+    tasks = [*split.train, *split.validation]
+    env = dict(os.environ)
     if chosen.reply_tokens:
         env["LLAMA_ARG_N_PREDICT"] = str(chosen.reply_tokens)
     os.environ.update(_QUIET)
     with asyncio.Runner() as loop, _opened(loop, home, env) as lab:
         original.check_name(study.config.model.id, lab)
         study = loop.run(lab.checked(study))
-        base, harness = study.config.model.id, lab.starting_harness(study)
+        base = study.config.model.id
+        harness = lab.starting_harness(study)
         _check_unseen(split.test, flattened.learned_from(flattened.decode(harness)), "the harness")
-        if os.path.isabs(name := base.removeprefix("local/")):  # so it can be refused with no extra
-            _check_unseen(split.test, card_of(loop.run(original.weights(base, lab))).learned_from, name)
+        name = base.removeprefix("local/")
+        if os.path.isabs(name):  # so it can be refused with no extra
+            _check_unseen(split.test, card_of(loop.run(original.weights(base))).learned_from, name)
             if Path(name).resolve().is_relative_to(folder.path):
                 raise UsageError(f"{folder.path} holds the model to train. Give another --out.")
         if not all(map(importlib.util.find_spec, _EXTRA)):
             raise needs_extra("Training", "train")
-        weights = loop.run(original.weights(base, lab))
-        _check_unseen(split.test, (earlier := card_of(weights)).learned_from, base)
+        weights = loop.run(original.weights(base))
+        earlier = card_of(weights)
+        _check_unseen(split.test, earlier.learned_from, base)
         card = earlier.trained(base, tasks, harness, chosen)
-        with folder.held(_record(study, card, weights, env), chosen.steps):
+        with folder.opened(_record(study, card, weights, env), chosen.steps):
             loop.run(lab.warm_up(study))
             loop.run(original.check_runs(base, lab))
             splits.remember(split, folder.path)
@@ -86,7 +86,7 @@ def train(study: Study, folder: Folder, home: Home) -> Trained:
                 from whorl.lab.train import grpo
 
                 if folder.done < chosen.steps:
-                    _say(f"Training on {grpo.device()}, from step {folder.done + 1}.")
+                    progress.say(f"Training on {grpo.device()}, from step {folder.done + 1}.")
                     with scratch_root_for(folder.path) as scratch_root:
                         groups = Groups(lab, study, harness, chosen.group, folder.path, scratch_root)
                         grpo.train(
@@ -95,15 +95,16 @@ def train(study: Study, folder: Folder, home: Home) -> Trained:
                             chosen,
                             folder,
                             lambda *given: loop.run(groups.play(*given)),
-                            lambda step: _say(_line(step, chosen.steps)),
+                            lambda step: progress.say(_line(step, chosen.steps)),
                         )
                 with folder.writing_model(card) as partial:
                     grpo.merge(weights, folder.checkpoint, partial)
+            trained = f"local/{folder.model}"
             before, after = (
-                loop.run(_evaluate(lab, study.with_model(model), split.test, harness, folder.path / name))
-                for name, model in (("before", base), ("after", f"local/{folder.model}"))
+                loop.run(_evaluate(lab, study.with_model(model), split.test, harness, folder.path / out))
+                for out, model in (("before", base), ("after", trained))
             )
-            return Trained(f"local/{folder.model}", base, folder.steps(), paired(before, after))
+            return Trained(trained, base, folder.steps(), paired(before, after))
 
 
 @contextlib.contextmanager
@@ -116,23 +117,25 @@ def _opened(loop: asyncio.Runner, home: Home, env: dict[str, str]) -> Iterator[L
 
 
 def _check_unseen(test: list[Task], marks: set[str], learner: str) -> None:
-    for task in (each for each in test if not marks.isdisjoint(each.marks)):
-        raise UsageError(f"The splits overlap: {task.id} is in test, and {learner} has learned from it.")
+    for task in test:
+        if not marks.isdisjoint(task.marks):
+            raise UsageError(f"The splits overlap: {task.id} is in test, and {learner} has learned from it.")
 
 
 def _record(study: Study, card: Card, weights: Path, env: dict[str, str]) -> dict[str, Any]:
-    """What must not change while a run is stopped, under the names that a refusal gives."""
-    config, parts = study.config, sorted(weights.glob("*.safetensors"))
+    """Return what must not change while a run is stopped, under the names that a refusal gives."""
+    config = study.config
+    parts = sorted(weights.glob("*.safetensors"))
     return {
         "[model]": config.model,
-        "weights": digest_of(*((each.stat().st_size, each.stat().st_mtime_ns) for each in parts)),
+        "weights": digest_of(*((part.stat().st_size, part.stat().st_mtime_ns) for part in parts)),
         "harness": card.harness,
         "[agent]": config.agent,
         "skills": skills_digest(study),
         "[limits]": config.limits,
         "isolate": config.run.isolate,
         "grader_seconds": config.run.grader_seconds,
-        "[train]": {name: each for name, each in card.train.items() if name != "steps"},
+        "[train]": {name: value for name, value in card.train.items() if name != "steps"},
         "LLAMA_ARG_*": {name: env.get(f"LLAMA_ARG_{name}") for name in ("N_PREDICT", "CTX_SIZE")},
         "tasks": card.tasks,
     }
@@ -140,7 +143,7 @@ def _record(study: Study, card: Card, weights: Path, env: dict[str, str]) -> dic
 
 async def _evaluate(lab: Lab, study: Study, test: list[Task], harness: bytes, out: Path) -> list[Row]:
     hidden = paths_to_hide(study, str(out.parent))
-    _say(f"Evaluating {study.config.model.id} on {count(len(test), 'held-out task')}.")
+    progress.say(f"Evaluating {study.config.model.id} on {count(len(test), 'held-out task')}.")
     await lab.warm_up(study)
     # The embedded runtime answers one call at a time, and a rollout's clock would run while it queued.
     config = replace(study.config, run=replace(study.config.run, parallel=1))
@@ -153,12 +156,8 @@ async def _evaluate(lab: Lab, study: Study, test: list[Task], harness: bytes, ou
 
 
 def _line(step: Step, steps: int) -> str:
-    left_out = f", {step.left_out} left out for a harness failure" * bool(step.left_out)
+    left_out = f", {step.left_out} left out for a harness failure" if step.left_out else ""
     return (
         f"[step {step.step}/{steps}] reward {step.reward:.3f} over {step.rollouts} rollouts{left_out}, "
         f"{count(step.tokens, 'token')} trained on, {duration(step.seconds)}"
     )
-
-
-def _say(text: str) -> None:
-    print(inert(text), file=sys.stderr, flush=True)

@@ -8,11 +8,11 @@ from whorl.lab.train.tree import Tree
 
 
 def states(model: Any, tree: Tree, paths: list[list[int]], start: int, end: int, cache: Any = None) -> Any:
-    """The last layer's output at the nodes from `start` to `end`. `cache` holds the nodes before those."""
+    """Return the last layer's output at the nodes from `start` to `end`. `cache` has the earlier nodes."""
     output = model.get_decoder()(
         input_ids=torch.tensor([tree.tokens[start:end]], device=model.device),
         position_ids=torch.tensor([tree.depths[start:end]], device=model.device),
-        attention_mask=torch.from_numpy(tree.sight(paths, start, end)).to(model.device)[None, None],
+        attention_mask=torch.from_numpy(tree.attention_mask(paths, start, end)).to(model.device)[None, None],
         cache=cache,
         use_cache=cache is not None,
     )
@@ -20,5 +20,5 @@ def states(model: Any, tree: Tree, paths: list[list[int]], start: int, end: int,
 
 
 def next_tokens(model: Any, states: Any, temperature: float) -> Any:
-    """The log-probability of every token, after each state."""
+    """Return the log-probability of every token, after each state."""
     return torch.log_softmax(model.get_output_embeddings()(states).float() / temperature, dim=-1)

@@ -36,7 +36,7 @@ class Sampler(Protocol):
 
 
 @dataclass
-class _Order:
+class _OpenCall:
     call: Call
     most: int
     stops: list[str]
@@ -44,8 +44,8 @@ class _Order:
     """The text, and why it ended."""
 
 
-class Seat(LocalServers):
-    """One rollout's embedded models. Its key to the one in training tells whose a call is."""
+class RolloutModels(LocalServers):
+    """One rollout's embedded models. Its key to the model in training tells whose a call is."""
 
     def __init__(self, server: "Server") -> None:
         super().__init__(Path())
@@ -61,21 +61,26 @@ class Seat(LocalServers):
         return replace(real, base_url=self._server.url, api_key=self.key, weights=weights)
 
 
+@dataclass(eq=False, repr=False)
 class Server:
-    def __init__(
-        self, sampler: Sampler, runtime: LocalServers, reference: str, step: int, env: Mapping[str, str]
-    ) -> None:
-        self._sampler, self.runtime, self.reference, self._env = sampler, runtime, reference, env
-        self.step = step
-        self._seats: dict[str, Seat] = {}
-        self._orders: list[_Order] = []
-        self._arrival = Signal()
-        self.url = ""
+    """Answers the model calls of one training step over HTTP."""
 
-    def seat(self) -> Seat:
-        seat = Seat(self)
-        self._seats[f"Bearer {seat.key}"] = seat
-        return seat
+    sampler: Sampler
+    runtime: LocalServers
+    reference: str
+    step: int
+    env: Mapping[str, str]
+    url: str = ""
+
+    def __post_init__(self) -> None:
+        self._rollouts: dict[str, RolloutModels] = {}
+        self._open_calls: list[_OpenCall] = []
+        self._arrival = Signal()
+
+    def add_rollout(self) -> RolloutModels:
+        rollout = RolloutModels(self)
+        self._rollouts[f"Bearer {rollout.key}"] = rollout
+        return rollout
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -91,36 +96,38 @@ class Server:
             await runner.cleanup()
 
     async def sample(self) -> None:
-        """Until it is cancelled. A call joins the batch at the next token."""
+        """Sample for the open calls, until cancelled. A new call joins the batch at the next token."""
         while True:
-            if not self._orders:
+            if not self._open_calls:
                 await self._arrival.next()
                 with contextlib.suppress(TimeoutError):
                     while True:
                         await asyncio.wait_for(self._arrival.next(), _GATHERING)
                 continue
-            orders = list(self._orders)
-            await asyncio.to_thread(self._sampler.advance, [each.call for each in orders])
-            for order in orders:
-                if not order.reply.done() and (reply := self._reply(order)):
-                    order.reply.set_result(reply)
-            self._orders = [each for each in self._orders if not each.reply.done()]
+            batch = list(self._open_calls)
+            await asyncio.to_thread(self.sampler.advance, [open_call.call for open_call in batch])
+            for open_call in batch:
+                if open_call.reply.done():
+                    continue
+                if reply := self._reply(open_call):
+                    open_call.reply.set_result(reply)
+            self._open_calls = [open_call for open_call in self._open_calls if not open_call.reply.done()]
 
-    def _reply(self, order: _Order) -> tuple[str, str] | None:
-        text = self._sampler.text(sampled := order.call.sampled)
-        if cuts := [text.index(stop) for stop in order.stops if stop in text]:
+    def _reply(self, open_call: _OpenCall) -> tuple[str, str] | None:
+        sampled = open_call.call.sampled
+        text = self.sampler.text(sampled)
+        if cuts := [text.index(stop) for stop in open_call.stops if stop in text]:
             return text[: min(cuts)], "stop"
-        if sampled[-1] in self._sampler.endings:
-            return self._sampler.text(sampled[:-1]), "stop"
-        return (text, "length") if len(sampled) >= order.most else None
+        if sampled[-1] in self.sampler.endings:
+            return self.sampler.text(sampled[:-1]), "stop"
+        return (text, "length") if len(sampled) >= open_call.most else None
 
     async def _handle(self, request: web.Request) -> web.Response:
-        if not (seat := self._seats.get(request.headers.get("Authorization", ""))):
+        rollout = self._rollouts.get(request.headers.get("Authorization", ""))
+        if not rollout:
             return _refuse(401, "The key is not a rollout's.")
-        body, real = (
-            await request.json(),
-            await self.runtime.endpoint(self.reference, self._env, lambda _: None),
-        )
+        body = await request.json()
+        real = await self.runtime.endpoint(self.reference, self.env, lambda _: None)
         try:
             shown = await _ask(real, "/apply-template", {"messages": body["messages"]})
             split = await _ask(real, "/tokenize", {"content": shown["prompt"], "add_special": True})
@@ -128,13 +135,15 @@ class Server:
             status = 400 if error.fault.status else 503
             return _refuse(status, f"llama.cpp did not render the prompt: {error.fault.message}")
         call = Call(split["tokens"])
-        if (room := real.context_window - len(call.prompt)) <= 0:
+        room = real.context_window - len(call.prompt)
+        if room <= 0:
             return _refuse(400, "The request exceeds the available context size.")
-        most, reply = min(room, body.get("max_tokens", room)), asyncio.get_running_loop().create_future()
-        self._orders.append(_Order(call, most, body.get("stop", []), reply))
+        most = min(room, body.get("max_tokens", room))
+        reply = asyncio.get_running_loop().create_future()
+        self._open_calls.append(_OpenCall(call, most, body.get("stop", []), reply))
         self._arrival.fire()
         text, reason = await reply
-        seat.calls.append(call)  # not one that was cancelled, which had no effect on the reward
+        rollout.calls.append(call)  # not one that was cancelled, which had no effect on the reward
         return web.json_response(
             {
                 "choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": reason}],

@@ -29,7 +29,7 @@ class Call:
 
 
 class Tree:
-    """Nodes are numbered as they are added, so each comes after those above it."""
+    """A tree of tokens. Nodes are numbered as they are added, so each comes after those above it."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
@@ -40,7 +40,7 @@ class Tree:
         return len(self.tokens)
 
     def grow(self, path: list[int], tokens: Iterable[int]) -> list[int]:
-        """Extends `path`, a list of nodes from a root, and returns it."""
+        """Extend `path`, a list of nodes from a root, and return it."""
         for token in tokens:
             node = self._children.setdefault((path[-1] if path else -1, token), len(self))
             if node == len(self):
@@ -49,16 +49,17 @@ class Tree:
             path.append(node)
         return path
 
-    def lacks(self, tokens: Sequence[int]) -> int:
-        """How many nodes they would add."""
+    def count_missing(self, tokens: Sequence[int]) -> int:
+        """Return how many nodes these tokens would add."""
         node = -1
         for depth, token in enumerate(tokens):
-            if (node := self._children.get((node, token), -1)) < 0:
+            node = self._children.get((node, token), -1)
+            if node < 0:
                 return len(tokens) - depth
         return 0
 
-    def sight(self, paths: Iterable[list[int]], start: int, end: int) -> NDArray[np.bool_]:
-        """The attention mask of the nodes from `start` to `end`: each sees itself and those above it."""
+    def attention_mask(self, paths: Iterable[list[int]], start: int, end: int) -> NDArray[np.bool_]:
+        """Return the mask of the nodes from `start` to `end`: each sees itself and those above it."""
         mask = np.eye(end - start, end, start, dtype=np.bool_)
         for path in map(np.array, paths):
             seen = path[path < end]
@@ -83,10 +84,12 @@ class Pack:
 
 
 def packs(calls: Sequence[Call]) -> Iterator[Pack]:
-    """The turns of a long rollout fit in one, if they extend each other."""
-    pack, room = Pack(), max(_PACK, max((len(each.read) for each in calls), default=0) * 5 // 4)
+    """Divide calls into packs. The turns of a long rollout fit in one, if they extend each other."""
+    longest = max((len(call.read) for call in calls), default=0)
+    room = max(_PACK, longest * 5 // 4)
+    pack = Pack()
     for call in calls:
-        if len(pack.tree) + pack.tree.lacks(call.read) > room:
+        if len(pack.tree) + pack.tree.count_missing(call.read) > room:
             yield pack
             pack = Pack()
         pack.calls.append(call)

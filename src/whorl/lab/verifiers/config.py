@@ -44,7 +44,8 @@ class Config(HarnessConfig):
     def read_ledger(self) -> bytes:
         if self.ledger is None:
             return b""
-        if not (path := Path(os.path.expanduser(self.ledger))).is_file():
+        path = Path(os.path.expanduser(self.ledger))
+        if not path.is_file():
             raise UsageError(f"ledger: there is no file {path}.")
         flattened.read(path)
         return path.read_bytes()

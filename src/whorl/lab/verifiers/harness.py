@@ -17,6 +17,7 @@ from whorl.lab.verifiers.config import Config
 from whorl.lab.verifiers.job import JOB, STOP, Ending, Job
 
 _DEFAULTS = {"checkpoints": False, "discoverSkills": False, "autoRefine": False, "maxOutage": 120}
+_PROGRAM = "whorl.lab.verifiers.program"
 _TIME_TO_END = 30.0
 
 
@@ -42,12 +43,17 @@ class Whorl(Harness[Config]):
         mcp_urls: dict[str, str],
         data: TaskData,
     ) -> ProgramResult:
-        folder, config = _folder(trace, runtime), self.config
-        system, prompt, images = _parts(data.prompt)
+        folder = _folder(trace, runtime)
+        config = self.config
+        system, prompt, images = _split_prompt(data.prompt)
         await runtime.run(["mkdir", "-p", "-m", "700", folder], {})
         await self.install_skills(runtime, f"{folder}/skills")
         headers = config.resolve_mcp_headers(mcp_urls)
         sees = config.vision or images or _has_seen_images(trace)
+        servers = {}
+        for name, url in mcp_urls.items():
+            server = {"url": url, "headers": headers.get(name, {}), "timeoutSeconds": config.tool_timeout}
+            servers[name or "task"] = server
         job = Job(
             endpoint=endpoint,
             secret=secret,
@@ -55,34 +61,21 @@ class Whorl(Harness[Config]):
             images=images,
             settings=self._settings(runtime, folder, [data.system_prompt or "", *system]),
             model={"contextWindow": config.context_window, "input": ["text", "image"] if sees else ["text"]},
-            servers={
-                name or "task": {
-                    "url": url,
-                    "headers": headers.get(name, {}),
-                    "timeoutSeconds": config.tool_timeout,
-                }
-                for name, url in mcp_urls.items()
-            },
+            servers=servers,
             ledger=self._ledger,
             compact=config.compact,
         )
         # In a file, since a cell can read its ancestors' arguments and environment.
         await runtime.write(f"{folder}/{JOB}", msgspec.json.encode(job))
-        words = [
-            config.python or installing.python(runtime),
-            "-I",
-            "-m",
-            "whorl.lab.verifiers.program",
-            folder,
-        ]
+        words = [config.python or installing.python(runtime), "-I", "-m", _PROGRAM, folder]
         program = asyncio.create_task(runtime.run_program(words, config.resolved_env))
         try:
-            return _recorded(await asyncio.shield(program), trace)
+            return _record_ending(await asyncio.shield(program), trace)
         except asyncio.CancelledError:
             # A time limit ends only the wait, and in a container the agent would go on while it is graded.
             with contextlib.suppress(Exception):
                 await runtime.write(f"{folder}/{STOP}", b"")
-                _recorded(await asyncio.wait_for(program, _TIME_TO_END), trace)
+                _record_ending(await asyncio.wait_for(program, _TIME_TO_END), trace)
             raise
         finally:
             program.cancel()
@@ -99,7 +92,7 @@ class Whorl(Harness[Config]):
         messages: Messages,
         tool_interception_url: str | None = None,
     ) -> ProgramResult:
-        """The session has the conversation and the variables, so it needs only the new messages."""
+        """Send only the new messages, since the session has the conversation and the variables."""
         system = [] if isinstance(data.prompt, str) else [m for m in data.prompt or () if m.role == "system"]
         data = data.model_copy(update={"prompt": [*system, *messages]})
         return await self.launch(ctx, trace, runtime, endpoint, secret, mcp_urls, data)
@@ -108,24 +101,24 @@ class Whorl(Harness[Config]):
         await runtime.run(["rm", "-rf", _folder(trace, runtime)], {})
 
     def _settings(self, runtime: Runtime, folder: str, system: list[str]) -> dict[str, Any]:
-        is_contained, given = runtime.type != "subprocess", self.config.settings
-        told = (ADVICE * is_contained, given.get("appendSystemPrompt"), *system)
-        return {
-            **_DEFAULTS,
-            **({"sandbox": "off"} if is_contained else {}),
-            **given,
-            "skills": [*given.get("skills", ()), *([f"{folder}/skills"] if self.config.skills else ())],
-            "appendSystemPrompt": scrub("\n\n".join(filter(None, told))),
-        }
+        is_contained = runtime.type != "subprocess"
+        settings = {**_DEFAULTS, **self.config.settings}
+        if is_contained:
+            settings.setdefault("sandbox", "off")
+        settings["skills"] = list(settings.get("skills", ()))
+        if self.config.skills:
+            settings["skills"].append(f"{folder}/skills")
+        told = (ADVICE if is_contained else "", settings.get("appendSystemPrompt"), *system)
+        return settings | {"appendSystemPrompt": scrub("\n\n".join(filter(None, told)))}
 
 
 def _folder(trace: Trace, runtime: Runtime) -> str:
-    """For all of a rollout's files. In a container, any user can write beside `scripts_dir`."""
+    """Return the folder for a rollout's files. In a container, any user can write beside `scripts_dir`."""
     return f"{runtime.scripts_dir}-whorl-{trace.id}"
 
 
-def _parts(prompt: str | Messages | None) -> tuple[list[str], str, list[bytes]]:
-    """What the system says, what the user says, and the images."""
+def _split_prompt(prompt: str | Messages | None) -> tuple[list[str], str, list[bytes]]:
+    """Return a prompt's system messages, the user's text, and the images."""
     if isinstance(prompt, str):
         return [], prompt, []
     texts: dict[str, list[str]] = {"system": [], "user": []}
@@ -147,10 +140,11 @@ def _parts(prompt: str | Messages | None) -> tuple[list[str], str, list[bytes]]:
 
 def _has_seen_images(trace: Trace) -> bool:
     contents = (node.message.content for node in trace.nodes)
-    return any(part.type != "text" for each in contents if isinstance(each, list) for part in each)
+    return any(part.type != "text" for content in contents if isinstance(content, list) for part in content)
 
 
-def _recorded(result: ProgramResult, trace: Trace) -> ProgramResult:
+def _record_ending(result: ProgramResult, trace: Trace) -> ProgramResult:
+    """Copy the program's `Ending` into the trace, and return the result as verifiers wants it."""
     if result.exit_code:
         return result
     ending = msgspec.json.decode(result.stdout.rpartition("\n")[2], type=Ending)

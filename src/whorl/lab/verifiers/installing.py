@@ -17,31 +17,32 @@ _version = functools.cache(source_digest)
 
 
 def python(runtime: Runtime) -> str:
-    return f"{_place(runtime)}/venv/bin/python"
+    return f"{_folder(runtime)}/venv/bin/python"
 
 
 async def install(runtime: Runtime) -> None:
-    """Once for all the rollouts that share the runtime's files."""
-    place = await asyncio.to_thread(_place, runtime)
-    ready = f"test -f {shlex.quote(place)}/ready"
+    """Install Whorl, once for all the rollouts that share the runtime's files."""
+    folder = await asyncio.to_thread(_folder, runtime)
+    ready = f"test -f {shlex.quote(folder)}/ready"
     if (await runtime.run(["sh", "-c", ready], {})).exit_code == 0:
         return
-    root, sent = runtime.with_user(None), f"{place}/sent-{os.urandom(6).hex()}"
+    root = runtime.with_user(None)
+    sent = f"{folder}/sent-{os.urandom(6).hex()}"
     try:
         for name, data in (await asyncio.to_thread(_files)).items():
             await root.write(f"{sent}/{name}", data)
         steps = (
-            f'cd {shlex.quote(place)} && rm -rf venv && mv {shlex.quote(sent)}/* . && sh "$PWD/install.sh"'
+            f'cd {shlex.quote(folder)} && rm -rf venv && mv {shlex.quote(sent)}/* . && sh "$PWD/install.sh"'
         )
         script = f"{steps} && rmdir home && touch ready"
         # The task's own offline setting is for the agent.
         env = {"UV_OFFLINE": "false", "UV_COMPILE_BYTECODE": "1"}
-        await ensure_installed(runtime, directory=place, install=script, env=env, label="Whorl", ready=ready)
+        await ensure_installed(runtime, directory=folder, install=script, env=env, label="Whorl", ready=ready)
     finally:
         await root.run(["rm", "-rf", sent], {})
 
 
-def _place(runtime: Runtime) -> str:
+def _folder(runtime: Runtime) -> str:
     return f"{runtime.scripts_dir}-whorl/{_version()}"
 
 
@@ -49,4 +50,4 @@ def _place(runtime: Runtime) -> str:
 def _files() -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as temp:
         installer.write(Path(temp))
-        return {each.name: each.read_bytes() for each in Path(temp).iterdir()}
+        return {path.name: path.read_bytes() for path in Path(temp).iterdir()}

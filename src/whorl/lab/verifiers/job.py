@@ -4,8 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
-JOB, STOP = "job.json", "stop"
-"""Files in the rollout's folder. The first is deleted as it is read, and the second ends the program."""
+JOB = "job.json"
+"""A file in the rollout's folder, which is deleted as it is read."""
+STOP = "stop"
+"""A file in the rollout's folder, whose presence ends the program."""
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -24,7 +26,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
 class Ending(Struct, kw_only=True):
     reply: str = ""
-    """The root agent's last."""
+    """The root agent's last reply."""
     stop: str | None = None
     """How the policy's own conduct ended the rollout, which is then scored as it stands."""
     error: str | None = None

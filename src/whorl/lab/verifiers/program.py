@@ -29,7 +29,8 @@ from whorl.server.host.host import Host
 from whorl.server.host.open_request import OpenRequest
 from whorl.server.host.session import Outcome, Session
 
-_PROVIDER, _MODEL = "policy", "policy/model"
+_PROVIDER = "policy"
+_MODEL = "policy/model"
 """verifiers puts the real name in each request."""
 _SESSION = "0" * 12
 _STOPS = {
@@ -41,23 +42,30 @@ _STOPS = {
 
 
 class WholeHistory(History):
+    """A history in which nothing can be hidden, so that the trace keeps to one branch."""
+
     @command(stubs.hide, hidden=True)
     async def hide(self, positions: list[int]) -> int:
         raise UsageError("Nothing can be hidden in this session.")
 
 
 class Rollout:
+    """Runs a job in a session, and counts what its agents do."""
+
     def __init__(self, folder: Path, job: Job) -> None:
-        self._folder, self._job, self._home = folder, job, Home(folder / "home")
+        self._folder = folder
+        self._job = job
+        self._home = Home(folder / "home")
         self._counts = Counter(dict.fromkeys(("cells", "tool_failures", "subagents", "violations"), 0))
         self._reply = ""
         self._turn = Turn()
         self._fault: Fault | None = None
-        """Of the root's last turn."""
+        """How the root agent's last model call failed, if it did."""
 
     async def play(self) -> Ending:
-        job, host = self._job, Host(self._furnished(), features=self._features())
-        opening = OpenRequest(
+        job = self._job
+        host = Host(self._write_home(), features=self._features())
+        request = OpenRequest(
             cwd=os.getcwd(),
             env={**os.environ, "WHORL_HOME": self._home.location},
             id=_SESSION,  # so that a later exchange goes on from this one
@@ -68,12 +76,13 @@ class Rollout:
             mcp_servers=job.servers,
         )
         try:
-            ending = self._ending(await self._work(await host.open(opening)))
+            ending = self._ending(await self._work(await host.open(request)))
         except WhorlError as error:
             ending = Ending(error=str(error))
         finally:
             await host.close()
-        ending.reply, ending.counts = ending.reply or self._reply, dict(self._counts)
+        ending.reply = ending.reply or self._reply
+        ending.counts = dict(self._counts)
         return ending
 
     async def _work(self, session: Session) -> Outcome:
@@ -84,7 +93,8 @@ class Rollout:
 
         images = []
         for number, data in enumerate(self._job.images, 1):
-            (path := self._folder / f"image-{number}").write_bytes(data)
+            path = self._folder / f"image-{number}"
+            path.write_bytes(data)
             images.append(Attachment(str(path), str(number)))
         await session.send(self._job.prompt, images)
         watching = asyncio.create_task(watch())
@@ -105,8 +115,9 @@ class Rollout:
             return Ending(stop=condition)
         return Ending(error=outcome.text, is_unreachable=kind in ("unreachable", "incomplete"))
 
-    def _furnished(self) -> Home:
-        home, job = self._home, self._job
+    def _write_home(self) -> Home:
+        home = self._home
+        job = self._job
         provider = {
             "baseUrl": job.endpoint,
             "api": "openai-completions",
@@ -121,33 +132,31 @@ class Rollout:
         return home
 
     def _features(self) -> tuple[type[Feature], ...]:
-        note = self._note
+        record = self._record
 
         class Policy(Feature, TurnRole, AccessRole):
             def __init__(self, agent: Agent) -> None:
                 super().__init__(agent)
-                agent.log.followers.append(lambda entry: note(entry, agent.parent is None))
+                agent.log.followers.append(lambda entry: record(entry, agent.parent is None))
 
             def forbids_call(self, model: str) -> OverBudget | None:
                 return None if model == _MODEL else OverBudget(f"The only model here is {_MODEL}.")
 
             async def after_failure(self, failure: Failure) -> Proposal:
-                """The trace has the bad reply, which would share the reward that a second try earned."""
+                """Stop at a bad reply, which in the trace would share the reward of a second try."""
                 is_bad = failure.fault.kind in ("empty", "repetition")
                 return [Halt("failed", failure.fault.message, "model")] if is_bad else ()
 
             def conceals(self, path: Path) -> bool:
-                """The user's own AGENTS.md is no part of a task."""
+                """Hide files outside the task, such as the user's own AGENTS.md."""
                 return not path.resolve().is_relative_to(self.agent.root.cwd)
 
         if self._job.compact:
             return (Policy, *FEATURES)
-        return (
-            Policy,
-            *(WholeHistory if each is History else each for each in FEATURES if each is not Compaction),
-        )
+        kept = (feature for feature in FEATURES if feature is not Compaction)
+        return (Policy, *(WholeHistory if feature is History else feature for feature in kept))
 
-    def _note(self, entry: Entry, is_root: bool) -> None:
+    def _record(self, entry: Entry, is_root: bool) -> None:
         if is_root:
             self._turn.apply(entry)
         match entry:
@@ -159,7 +168,8 @@ class Rollout:
                 self._counts.update(violations=1)
             case Reply() if is_root:
                 text = "" if entry.message.is_cut else text_of(entry.message.content)
-                self._reply, self._fault = self._turn.answer or text, None
+                self._reply = self._turn.answer or text
+                self._fault = None
             case Failure() if is_root:
                 self._fault = entry.fault
 

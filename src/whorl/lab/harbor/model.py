@@ -1,6 +1,5 @@
-"""What a task's environment is sent besides Whorl: one model with its key."""
+"""Describing one of the user's models, with its key, for the Whorl in a task's environment."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,17 @@ from whorl.server.host.host import Host
 
 
 async def find_model(name: str | None, env: Mapping[str, str]) -> tuple[str, bytes, dict[str, str]]:
-    """Its full name, a models.json with no key in it, and the variables that this names."""
+    """Return a model's full name, a models.json with no key in it, and the variables that this names."""
     name, level = split_thinking(name or "")
     host = Host(Home.locate(env))
     try:
         models = host.catalog(env)
-        name = await models.choose(name or None, None, Path(os.getcwd()))
+        name = await models.choose(name or None, None, Path.cwd())
         if models.is_embedded(name.partition("/")[0]):
             raise UsageError("The embedded model cannot run in a task's environment. Give Harbor a --model.")
         model = await models.open(name, lambda _: None)
-        spec, access = model.spec, await model.access()
+        spec = model.spec
+        access = await model.access()
     finally:
         await host.close()
     variables = {f"WHORL_MODEL_HEADER_{n}": value for n, value in enumerate(access.headers.values())}
@@ -39,11 +39,12 @@ async def find_model(name: str | None, env: Mapping[str, str]) -> tuple[str, byt
     provider: dict[str, Any] = {
         "baseUrl": spec.base_url,
         "api": spec.api,
-        "headers": {header: f"${{{each}}}" for header, each in zip(access.headers, variables, strict=True)},
+        "headers": {header: f"${{{key}}}" for header, key in zip(access.headers, variables, strict=True)},
         "compat": spec.compat,
         "models": [described],
     }
     if access.key:
-        provider["apiKey"], variables["WHORL_MODEL_KEY"] = "WHORL_MODEL_KEY", access.key
+        provider["apiKey"] = "WHORL_MODEL_KEY"
+        variables["WHORL_MODEL_KEY"] = access.key
     config = msgspec.json.encode({"providers": {spec.provider: provider}})
     return f"{name}:{level}" if level else name, config, variables
