@@ -104,9 +104,7 @@ def gated_runs(log: Path) -> list[GatedRun]:
                     unanswered = []
                 case RunStarted():
                     branch = _ancestors(entry.id, parents)
-                    earlier = [
-                        message for message in said if message.id in branch and message not in unanswered
-                    ]
+                    earlier = [sent for sent in said if sent.id in branch and sent not in unanswered]
                     terms = (entry, guarded, flags, earlier, unanswered, goal, bound[:])
                     runs.append(GatedRun(log, header.id, 0, Path(header.cwd), *terms))
                     unanswered = []

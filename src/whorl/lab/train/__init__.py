@@ -1,1 +1,1 @@
-"""Training a local model on its own rollouts. Only `scoring`, `policy` and `grpo` import torch."""
+"""Training a local model on its own rollouts. Only `policy` and `grpo` import torch."""

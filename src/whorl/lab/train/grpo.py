@@ -17,11 +17,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from whorl.core.errors import WhorlError
 from whorl.lab.tasks.task import Task
-from whorl.lab.train import scoring
 from whorl.lab.train.folder import Step, TrainingFolder
 from whorl.lab.train.groups import Episode
 from whorl.lab.train.options import Options
-from whorl.lab.train.policy import Policy
+from whorl.lab.train.policy import Policy, hidden_states, next_token_logprobs
 from whorl.lab.train.tree import Call, Pack, packs
 
 Play = Callable[[Sequence[Task], int, Policy], list[Episode]]
@@ -185,8 +184,8 @@ class Trainer(trl.GRPOTrainer):
 
     def _get_per_token_logps_and_entropies(self, model: Any, *_: Any, **__: Any) -> tuple[Any, Any, None]:
         pack: Pack = self._pack
-        states = scoring.states(model, pack.tree, pack.paths, 0, len(pack.tree))
-        distributions = scoring.next_tokens(model, states[pack.scored], self.temperature)
+        states = hidden_states(model, pack.tree, pack.paths, 0, len(pack.tree))
+        distributions = next_token_logprobs(model, states[pack.scored], self.temperature)
         sampled = [[token] for call in pack.calls for token in call.sampled]
         logprobs = distributions.gather(1, torch.tensor(sampled, device=model.device))[:, 0]
         with torch.no_grad():

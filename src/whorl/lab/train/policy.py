@@ -1,11 +1,10 @@
-"""Sampling from the model that is being trained, a token at a time for all the calls that are open."""
+"""Running the model that is being trained. Sampling and training both do so here, and therefore agree."""
 
 from typing import Any
 
 import torch
 from transformers import DynamicCache
 
-from whorl.lab.train import scoring
 from whorl.lab.train.tree import Call, Tree
 
 _CHUNK = 512
@@ -17,7 +16,7 @@ _ENDINGS = ("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of
 
 
 class Policy:
-    """Samples from a model. It caches what it has read, so it is of no use once the weights have changed."""
+    """Samples for all open calls at once. It caches what it has read, so new weights need a new one."""
 
     def __init__(self, model: Any, tokenizer: Any, temperature: float) -> None:
         self._model = model
@@ -59,12 +58,31 @@ class Policy:
         with torch.no_grad():
             for start in range(len(self._states), len(self._tree), _CHUNK):
                 end = min(start + _CHUNK, len(self._tree))
-                states = scoring.states(self._model, self._tree, paths, start, end, self._cache)
+                states = hidden_states(self._model, self._tree, paths, start, end, self._cache)
                 self._states += states.unbind()
             last = torch.stack([self._states[path[-1]] for path in paths])
-            logprobs = scoring.next_tokens(self._model, last, self._temperature)
+            logprobs = next_token_logprobs(self._model, last, self._temperature)
             drawn = torch.multinomial(logprobs.exp(), 1)
         drawn_logprobs = logprobs.gather(1, drawn)
         for call, [token], [logprob] in zip(calls, drawn.tolist(), drawn_logprobs.tolist(), strict=True):
             call.sampled.append(token)
             call.logprobs.append(logprob)
+
+
+def hidden_states(
+    model: Any, tree: Tree, paths: list[list[int]], start: int, end: int, cache: Any = None
+) -> Any:
+    """Return the last layer's output at the nodes from `start` to `end`. `cache` has the earlier nodes."""
+    output = model.get_decoder()(
+        input_ids=torch.tensor([tree.tokens[start:end]], device=model.device),
+        position_ids=torch.tensor([tree.depths[start:end]], device=model.device),
+        attention_mask=torch.from_numpy(tree.attention_mask(paths, start, end)).to(model.device)[None, None],
+        cache=cache,
+        use_cache=cache is not None,
+    )
+    return output.last_hidden_state[0]
+
+
+def next_token_logprobs(model: Any, states: Any, temperature: float) -> Any:
+    """Return the log-probability of every token, after each state."""
+    return torch.log_softmax(model.get_output_embeddings()(states).float() / temperature, dim=-1)
