@@ -7,6 +7,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 import zlib
 
 import psutil
@@ -183,6 +184,17 @@ async def test_a_refusal_is_heard_though_the_server_hangs_up_on_the_upload(serve
 
     server = serve(refuse, tls)
     assert [(await ask(server.url, LARGE)).status for _ in range(30)] == [413] * 30
+
+
+@either
+async def test_a_refusal_keeps_its_reason_when_the_body_comes_after_the_headers(serve, ask, tls):
+    def refuse(peer):
+        peer.take()
+        peer.wfile.write(answer(b"Not now", 429).removesuffix(b"Not now"))
+        time.sleep(0.2)
+        peer.wfile.write(b"Not now")
+
+    assert "Not now" in (await ask(serve(refuse, tls).url)).message
 
 
 @either

@@ -205,7 +205,7 @@ class _AbortingResponse(aiohttp.ClientResponse):
         transport = connection.transport
         await super().start(connection)
         # After a refusal, the rest of the request may still be waiting for a server that no longer reads.
-        if self.status >= 300 and connection.protocol:
+        if self.status >= 300 and connection.protocol is not None:  # it is a queue, so false while empty
             connection.protocol.force_close()
         elif self.status >= 300 and transport:  # the whole answer has come, and the pool has it already
             transport.abort()
