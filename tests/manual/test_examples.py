@@ -183,6 +183,19 @@ def _quick_start(page, whorl, model):
     assert session in page.sh("whorl list") and "81" in (whorl.project / "app.py").read_text()
 
 
+def _command_line(page, whorl, model):
+    page.write({"notes.txt": "The port is 8431."})
+    first, second = page.the_rest()
+    assert first == "Done.\n" and b"The port is 8431." in model.requests[-1].raw
+    assert second.startswith("Done.\n") and "$" in second
+
+
+def _settings(page, whorl, model):
+    page.write({"settings.json": page.take("json")}, whorl.home)
+    assert "docs.example.com" in whorl("-p", "go", "/allow").stdout
+    assert model.requests[0].body["model"] == "claude-sonnet-4-5"
+
+
 def _kernel(page, whorl, model):
     page.write(BUGGY | {"Makefile": "build:\n\techo built\n"})
     Image.new("RGB", (8, 8)).save(whorl.project / "plot.png")
