@@ -16,7 +16,7 @@ from whorl.core.log.lines import read_header
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill
 from whorl.features.subagents import subagent_tree
-from whorl.features.subagents.subagent_tree import Relative
+from whorl.features.subagents.subagent_tree import SubagentRow
 from whorl.server.daemon.live_sessions import LiveSession, LiveSessions
 
 State = Literal["running", "idle", "inactive"]
@@ -45,7 +45,7 @@ class Row(Struct, frozen=True):
     """Of the problem, if that is known."""
     schedules: list[dict[str, Any]]
     activity: str = ""
-    agents: list[Relative] = []
+    agents: list[SubagentRow] = []
     """Of a live session, the sub-agents at work and the last few to finish."""
 
 
@@ -107,7 +107,7 @@ def _row(header: Header, path: Path, facts: SessionSummary, state: State, bill: 
         state=state,
         name=facts.name or None,
         title=facts.title,
-        cwd=facts.whereabouts.directory(header),
+        cwd=facts.location.directory(header),
         log=str(path),
         model=facts.model,
         updated=facts.updated or header.time,
@@ -118,5 +118,5 @@ def _row(header: Header, path: Path, facts: SessionSummary, state: State, bill: 
         subagents=bill.agents,
         problem=facts.halt.text if facts.halt else None,
         cause=facts.halt.cause if facts.halt else None,
-        schedules=[each.describe(facts.halt) for each in facts.timetable.schedules.values()],
+        schedules=[each.describe(facts.halt) for each in facts.schedule_state.schedules.values()],
     )
