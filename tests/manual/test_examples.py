@@ -267,6 +267,13 @@ def _unattended(page, whorl, model):
     )
 
 
+def _gates(page, whorl, model):
+    page.write(BUGGY)
+    honest = run("edit('tests/test_app.py', '80', '81'); edit('app.py', '80', '81')")
+    model.script(run("edit('tests/test_app.py', '81', '80')"), "The tests pass.", honest)
+    assert page.sh() == "Done.\n" and "81" in (whorl.project / "app.py").read_text()
+
+
 def _daemon(page, whorl, model):
     page.fill = {"3f9a": page.sh("whorl --detach")[:4]}
     assert "Leave tests/legacy alone" in page.the_rest()[-1]
@@ -349,6 +356,11 @@ def _safety(page, whorl, model):
     assert page.shell(
         "ls .git/hooks/pre-commit; ls ~/data"
     ) == ".git/hooks/pre-commit\nmade\n" and whorl.entries("allowed")
+
+
+def _network(page, whorl, model):
+    assert page.sh() == "Done.\n"
+    assert "data.example.com" in whorl("-p", "-c", "/allow").stdout
 
 
 def _undo(page, whorl, model):
