@@ -21,13 +21,16 @@ if TYPE_CHECKING:
 _PATIENCE = 3.0
 _LONGEST_PIPED_MESSAGE = 20_000
 _ABANDONED_AFTER = 86_400
+_PIPED = {"label": "the piped input", "temporary": True}
 
 
 class Inputs:
+    """The user's messages and attachments. Use it in a `with`, which removes copies that no session took."""
+
     def __init__(self, home: Home) -> None:
         self.messages: list[str] = []
         self.attachments: list[dict[str, Any]] = []
-        """They go with the first message that is not a command."""
+        """The attachments go with the first message that is not a command."""
         self._home = home
         self._copies: list[str] = []
         self._took_stdin = False
@@ -38,7 +41,7 @@ class Inputs:
         for value in options.context or ():
             name, equals, path = value.partition("=")
             if not equals or os.path.exists(value) or os.sep in name:
-                name, path = "context", value
+                name, path = "", value
             self._attach(path, name or "context")
         for word in options.words:
             if word.startswith("@") and (os.path.exists(word[1:]) or len(word.split()) == 1):
@@ -53,8 +56,10 @@ class Inputs:
         if not (self.messages or self.attachments or may_be_empty):
             raise UsageError('There is nothing to do. Give a message, as in: whorl -p "Fix the failing test"')
 
-    def discard(self) -> None:
-        """Remove the copies of streams that no session took over."""
+    def __enter__(self) -> Inputs:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         for path in self._copies:
             with contextlib.suppress(OSError):
                 os.unlink(path)
@@ -62,26 +67,19 @@ class Inputs:
     def _attach(self, given: str, variable: str | None) -> None:
         path = "/dev/stdin" if given == "-" else os.path.expanduser(given)
         self._took_stdin |= path == "/dev/stdin"
-        attachment: dict[str, Any] = {
-            "path": os.path.abspath(path),
-            "label": _typed(given),
-            "variable": variable,
-        }
+        attachment: dict[str, Any] = {"path": os.path.abspath(path), "label": _typed(given)}
         try:
             if not os.path.isdir(path):
                 with size_limits.open_file(path, allow_pipe=True) as file:
                     # The host cannot open what only this process has, such as `<(command)`.
                     if path.startswith("/dev/") or not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                        attachment |= {
-                            "path": self._copy(file, "The piped input" if path == "/dev/stdin" else given),
-                            "label": "the piped input",
-                            "temporary": True,
-                        }
+                        copy = self._copy(file, "The piped input" if path == "/dev/stdin" else given)
+                        attachment = {"path": copy, **_PIPED}
         except OSError as error:
             raise UsageError(f"Cannot read {given!r}: {error.strerror}.{_similar(path)}") from None
         if _typed(attachment["path"]) != attachment["path"]:
             raise UsageError(f"The path {given!a} is not UTF-8. Rename it, or pipe the file in.")
-        self.attachments.append(attachment)
+        self.attachments.append(attachment | {"variable": variable})
 
     def _read_stdin(self) -> None:
         if sys.stdin.isatty() or self._took_stdin:
@@ -101,7 +99,7 @@ class Inputs:
             if encoding_of(data):
                 self.messages += filter(None, [decode(data).strip()])
                 return
-        self.attachments.append({"path": path, "label": "the piped input", "temporary": True})
+        self.attachments.append({"path": path, **_PIPED})
 
     def _copy(self, stream: BinaryIO, name: str) -> str:
         self._home.incoming.mkdir(mode=0o700, exist_ok=True)
@@ -109,13 +107,15 @@ class Inputs:
             with contextlib.suppress(OSError):
                 if time.time() - left.stat().st_mtime > _ABANDONED_AFTER:
                     left.unlink()
-        self._copies.append(path := str(self._home.incoming / os.urandom(8).hex()))
+        path = str(self._home.incoming / os.urandom(8).hex())
+        self._copies.append(path)
         with open(path, "wb") as file:
             file.writelines(size_limits.blocks(stream, size_limits.LARGEST_VARIABLE, name))
         return path
 
 
 def text_or_file(value: str) -> str:
+    """Return the contents of the file that an argument names, or else the argument itself."""
     looks_like_a_path = value.startswith(("./", "../")) or value.endswith((".md", ".txt"))
     is_file = os.path.exists(value) and not os.path.isdir(value)
     if not is_file and not (looks_like_a_path and len(value.split()) == 1):
@@ -127,15 +127,14 @@ def text_or_file(value: str) -> str:
 
 
 def _typed(argument: str) -> str:
-    """An argument as text, also from a terminal that is not set to UTF-8."""
+    """Return an argument as text, even from a terminal that is not set to UTF-8."""
     return argument if scrub(argument) == argument else decode(os.fsencode(argument))
 
 
 def _similar(path: str) -> str:
     folder, name = os.path.split(path)
     try:
-        return suggest(
-            path, (os.path.join(folder, each) for each in os.listdir(folder or ".") if each != name)
-        )
+        others = [os.path.join(folder, other) for other in os.listdir(folder or ".") if other != name]
+        return suggest(path, others)
     except OSError:
         return ""

@@ -30,17 +30,17 @@ def main() -> NoReturn:
         sys.stdout.flush()
         sys.exit(code)
     except BrokenPipeError:
-        _leave(0)
+        _exit(0)
     except (WhorlError, OSError) as error:
         if isinstance(error, FileNotFoundError) and error.filename is None:  # only `os.getcwd` names none
-            _leave(2, "whorl: The current directory no longer exists.")
-        _leave(2 if isinstance(error, UsageError) else 1, f"whorl: {error}")
+            _exit(2, "whorl: The current directory no longer exists.")
+        _exit(2 if isinstance(error, UsageError) else 1, f"whorl: {error}")
     except KeyboardInterrupt:
-        _leave(130, "whorl: Interrupted.")
+        _exit(130, "whorl: Interrupted.")
 
 
-def _leave(code: int, message: str = "") -> NoReturn:
-    """With that code, whether or not stdout and stderr can be written."""
+def _exit(code: int, message: str = "") -> NoReturn:
+    """Exit with a code and a message, whether or not stdout and stderr can be written."""
     from whorl.frontends.printing.progress import Progress, discard
 
     try:
@@ -64,7 +64,7 @@ def _run(words: list[str]) -> int:
         return int(importlib.import_module(f"whorl.cli.subcommands.{words[0]}").run(words[1:], home))
     if {"-p", "--print", "--detach"} & set(words):
         launch.start(home)  # now, so that it loads while the flags and the input are read
-    from whorl.cli import arguments, mistakes
+    from whorl.cli import arguments, mistyped_commands
 
     parser = arguments.build()
     listing = "".join(f"  {name:<12}{summary}\n" for name, summary in SUBCOMMANDS.items())
@@ -73,9 +73,9 @@ def _run(words: list[str]) -> int:
         options = parser.parse(words)
     except UsageError:
         if not {"-p", "--print"} & set(words):  # the flags may be those of the command that was meant
-            mistakes.refuse_command(words[0], SUBCOMMANDS)
+            mistyped_commands.refuse_command(words[0])
         raise
-    mistakes.refuse_lone_word(words, options, SUBCOMMANDS)
+    mistyped_commands.refuse_lone_word(words, options)
     home.create()
     if options.mode == "daemon":
         if words not in (["--mode", "daemon"], ["--mode=daemon"]):
@@ -84,19 +84,14 @@ def _run(words: list[str]) -> int:
     try:
         os.chdir(os.path.expanduser(options.cwd) if options.cwd else os.getcwd())
     except OSError as error:
-        raise UsageError(
-            f"Cannot work in {options.cwd or 'the current directory'}: {error.strerror}."
-        ) from None
-    if options.mode in ("json", "rpc"):
-        from whorl.cli import streams
+        folder = options.cwd or "the current directory"
+        raise UsageError(f"Cannot work in {folder}: {error.strerror}.") from None
+    if options.mode in ("json", "rpc") and options.detach:
+        parser.error(f"--detach prints only an id, so it cannot go with --mode {options.mode}")
+    if options.mode in ("json", "rpc", "acp"):
+        from whorl.cli import protocol_modes
 
-        if options.detach:
-            parser.error(f"--detach prints only an id, so it cannot go with --mode {options.mode}")
-        return (streams.run_json if options.mode == "json" else streams.run_rpc)(options, home)
-    if options.mode == "acp":
-        from whorl.cli import editors
-
-        return editors.run(options, home)
+        return protocol_modes.MODES[options.mode](options, home)
     if not (options.print or options.mode or options.detach) and sys.stdin.isatty() and sys.stdout.isatty():
         from whorl.cli import interactive
 

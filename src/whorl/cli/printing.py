@@ -14,10 +14,10 @@ from whorl.frontends.printing.progress import Progress
 
 
 def run(options: argparse.Namespace, home: Home) -> int:
-    progress, inputs, waits = Progress(sys.stderr), Inputs(home), not options.detach
+    progress = Progress(sys.stderr)
+    waits = not options.detach
     opening = caller() | arguments.opening(options) | {"one_shot": waits}
-    with contextlib.ExitStack() as stack:
-        stack.callback(inputs.discard)
+    with Inputs(home) as inputs, contextlib.ExitStack() as stack:
         inputs.gather(options)
         handle = stack.enter_context(blocking.session(home, progress.show, progress.detailed and waits))
         stack.callback(progress.clear)

@@ -12,7 +12,7 @@ import pytest
 from testbed.scripted import run
 from testbed.systems import without
 from testbed.terminal import Terminal
-from whorl.cli.doctor.remedies import remedy
+from whorl.cli.doctor.sandbox_advice import advise
 from whorl.safety.sandbox.confinement.abilities import Abilities
 
 RESTRICTION = "proc/sys/kernel/apparmor_restrict_unprivileged_userns"
@@ -62,7 +62,7 @@ def remedy_on(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    return remedy(Abilities(landlock=4, supervision=True), {}, root)
+    return advise(Abilities(landlock=4, supervision=True), {}, root)
 
 
 @pytest.mark.parametrize(

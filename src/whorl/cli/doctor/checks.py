@@ -18,7 +18,7 @@ from typing import Literal
 import psutil
 from msgspec import Struct
 
-from whorl.cli.doctor import remedies
+from whorl.cli.doctor import sandbox_advice
 from whorl.client import blocking, methods
 from whorl.client.address import Address
 from whorl.client.session_handle import caller
@@ -44,6 +44,7 @@ from whorl.server.daemon.records import Records
 
 Status = Literal["ok", "note", "problem", "fixed"]
 _PATIENCE = 10.0
+_LEAST_FREE_BYTES = 100e6
 
 
 class Finding(Struct, frozen=True):
@@ -55,7 +56,9 @@ class Finding(Struct, frozen=True):
     """What the user can run to put it right."""
 
 
-class _Seen(Struct):
+class _Result(Struct):
+    """A finding as a check yields it, with any way to repair it."""
+
     status: Status
     detail: str
     repair: Callable[[], Awaitable[object] | object] | None = None
@@ -63,17 +66,20 @@ class _Seen(Struct):
 
 
 async def examine(home: Home, env: dict[str, str], fix: bool) -> list[Finding]:
-    doctor, findings = _Doctor(home, env), []
+    """Run every check. With `fix`, repair what can be repaired."""
+    doctor = _Doctor(home, env)
+    findings = []
     for check in ("home", "settings", "model", "kernel", "sandbox", "locks", "socket", "logs", "index"):
         try:
-            async for seen in getattr(doctor, check)():
-                if fix and seen.repair:
-                    if isinstance(repairing := seen.repair(), Awaitable):
+            async for result in getattr(doctor, check)():
+                if fix and result.repair:
+                    repairing = result.repair()
+                    if isinstance(repairing, Awaitable):
                         await repairing
-                    seen.status = "fixed"
-                is_fixable = seen.repair is not None
+                    result.status = "fixed"
+                fixable = result.repair is not None
                 findings.append(
-                    Finding(check, seen.status, scrub(seen.detail), is_fixable, scrub(seen.command))
+                    Finding(check, result.status, scrub(result.detail), fixable, scrub(result.command))
                 )
         except (WhorlError, OSError) as error:
             findings.append(Finding(check, "problem", scrub(str(error))))
@@ -82,147 +88,161 @@ async def examine(home: Home, env: dict[str, str], fix: bool) -> list[Finding]:
 
 class _Doctor:
     def __init__(self, home: Home, env: dict[str, str]) -> None:
-        self._home, self._env, self._address = home, env, Address(home)
-        self._settings, self._cwd = settings.Settings(), Path(caller()["cwd"])
+        self._home = home
+        self._env = env
+        self._address = Address(home)
+        self._settings = settings.Settings()
+        self._cwd = Path(caller()["cwd"])
 
-    async def home(self) -> AsyncIterator[_Seen]:
+    async def home(self) -> AsyncIterator[_Result]:
         modes = {self._home.path: 0o700, self._address.path: 0o700, self._home.auth: 0o600}
         loose = {path: mode for path, mode in modes.items() if path.exists() and path.stat().st_mode & 0o077}
         for path, mode in loose.items():
-            yield _Seen("problem", f"Other users can get at {path}.", functools.partial(path.chmod, mode))
-        if (free := psutil.disk_usage(str(self._home.path)).free) < 100e6:
-            yield _Seen("problem", f"Only {free / 1e6:.0f} MB are free in {self._home.path}.")
+            yield _Result("problem", f"Other users can get at {path}.", functools.partial(path.chmod, mode))
+        free = psutil.disk_usage(str(self._home.path)).free
+        if free < _LEAST_FREE_BYTES:
+            yield _Result("problem", f"Only {free / 1e6:.0f} MB are free in {self._home.path}.")
         elif not loose:
-            yield _Seen("ok", f"{self._home.path}, with {free / 1e9:,.1f} GB free")
+            yield _Result("ok", f"{self._home.path}, with {free / 1e9:,.1f} GB free")
 
-    async def settings(self) -> AsyncIterator[_Seen]:
+    async def settings(self) -> AsyncIterator[_Result]:
         self._settings = settings.load(self._home, self._cwd, {})
-        yield _Seen("ok", "They read correctly.")
+        yield _Result("ok", "They read correctly.")
 
-    async def model(self) -> AsyncIterator[_Seen]:
-        chosen, transport = self._settings, Transport()
+    async def model(self) -> AsyncIterator[_Result]:
+        chosen = self._settings
+        transport = Transport()
         wanted = [(chosen.default_model, chosen.default_provider)]
-        wanted += [(chosen.fallback_model, None)] if chosen.fallback_model else []
+        if chosen.fallback_model:
+            wanted.append((chosen.fallback_model, None))
         try:
             models = Catalog(self._home, self._env, transport, LocalServers(self._home.weights), 0)
             for name, provider in wanted:
                 model = await models.choose(split_thinking(name)[0], provider, self._cwd)
                 if model.startswith("local/"):
-                    yield _Seen(
-                        "note", f"{model} runs on this machine. `whorl login` connects a strong model."
-                    )
+                    advice = "`whorl login` connects a strong model."
+                    yield _Result("note", f"{model} runs on this machine. {advice}")
                 else:
-                    yield _Seen("ok", f"{model} has an address and what key it needs. It was not called.")
+                    yield _Result("ok", f"{model} has an address and what key it needs. It was not called.")
         finally:
             await transport.close()
 
-    async def kernel(self) -> AsyncIterator[_Seen]:
-        zygote, began = Zygote(self._settings.fork_kernels), time.monotonic()
+    async def kernel(self) -> AsyncIterator[_Result]:
+        zygote = Zygote(self._settings.fork_kernels)
+        began = time.monotonic()
         kernel = Kernel(zygote)
         with tempfile.TemporaryDirectory() as folder:
             try:
                 packages = overlay.ensure(Path(folder), Path(folder))
-                await kernel.start(
-                    Start(folder, dict(os.environb), str(packages), folder), Path(folder), lambda _: None
-                )
+                start = Start(folder, dict(os.environb), str(packages), folder)
+                await kernel.start(start, Path(folder), lambda _: None)
                 outcome = await kernel.execute(1, "n = 6 * 7\n!echo {n}", timeout=60, limit=1000)
             finally:
                 await kernel.close()
                 await zygote.close()
         if outcome.text == "42":
-            yield _Seen(
-                "ok", f"It ran Python and a shell command, {time.monotonic() - began:.1f} s from cold."
-            )
+            seconds = time.monotonic() - began
+            yield _Result("ok", f"It ran Python and a shell command, {seconds:.1f} s from cold.")
         else:
-            yield _Seen("problem", f"A trial cell gave: {outcome.text or outcome.status}")
+            yield _Result("problem", f"A trial cell gave: {outcome.text or outcome.status}")
 
-    async def sandbox(self) -> AsyncIterator[_Seen]:
+    async def sandbox(self) -> AsyncIterator[_Result]:
         offered = abilities()
-        means, gaps = _means(offered), strength.gaps(offered)
+        means = _means(offered)
+        gaps = strength.gaps(offered)
         if offered.confines and self._settings.sandbox == "off":
-            yield _Seen("note", f"It is off, so cells run with all your rights. This system offers {means}.")
+            yield _Result(
+                "note", f"It is off, so cells run with all your rights. This system offers {means}."
+            )
             return
         if offered.confines:
-            if (seen := _try_sandbox(offered)) != "wrote":
-                yield _Seen("problem", f"A trial under {means} should have printed `wrote`, and gave: {seen}")
+            seen = _try_sandbox(offered)
+            if seen != "wrote":
+                yield _Result(
+                    "problem", f"A trial under {means} should have printed `wrote`, and gave: {seen}"
+                )
                 return
-            yield _Seen("ok", f"With {means}, a trial could not write outside its folder or read a secret.")
+            yield _Result("ok", f"With {means}, a trial could not write outside its folder or read a secret.")
         if gaps:
-            yield _Seen("note", gaps)
+            yield _Result("note", gaps)
         if gaps and sys.platform == "linux":
-            found = remedies.remedy(offered, self._env)
-            yield _Seen("note", found.cause, command=found.command)
+            found = sandbox_advice.advise(offered, self._env)
+            yield _Result("note", found.cause, command=found.command)
         elif not offered.confines and sys.platform == "darwin":
-            yield _Seen("note", "A trial of Seatbelt failed, as it does inside another sandbox.")
+            yield _Result("note", "A trial of Seatbelt failed, as it does inside another sandbox.")
 
-    async def socket(self) -> AsyncIterator[_Seen]:
+    async def socket(self) -> AsyncIterator[_Result]:
         with contextlib.closing(blocking.BlockingClient(self._home)) as client:
             try:
                 is_running = client.dial(start=False, patience=_PATIENCE)
                 status = blocking.run(client.call(methods.status())) if is_running else None
             except WhorlError:
-                yield _Seen("problem", "A daemon holds the lock, but does not answer.", self._restart)
+                yield _Result("problem", "A daemon holds the lock, but does not answer.", self._restart)
                 return
         if status:
-            yield _Seen("ok", f"The daemon {status['pid']} answers.")
+            yield _Result("ok", f"The daemon {status['pid']} answers.")
             for session, problem in status["parked"].items():
-                yield _Seen("note", f"The session {session} is not running: {problem}")
+                yield _Result("note", f"The session {session} is not running: {problem}")
         elif self._address.socket.exists() and not stat.S_ISSOCK(self._address.socket.stat().st_mode):
-            yield _Seen("problem", f"{self._address.socket} is not a socket.", self._remove_socket)
+            yield _Result("problem", f"{self._address.socket} is not a socket.", self._remove_socket)
         else:
-            yield _Seen("ok", "No daemon is running. One starts when it is needed.")
+            yield _Result("ok", "No daemon is running. One starts when it is needed.")
 
-    async def locks(self) -> AsyncIterator[_Seen]:
-        """They are the system's own, and go with their process. Only the records can be left over."""
+    async def locks(self) -> AsyncIterator[_Result]:
+        """Check the records of live sessions. The locks themselves end with their process."""
         records = Records(self._address.live)
         recorded = records.all()
         lost = [name for name, record in recorded.items() if not os.path.exists(record.log)]
         lost += [path.stem for path in self._address.live.glob("*.json") if path.stem not in recorded]
         for name in lost:
             detail = f"The session {name} is recorded as live, but its log or its record is gone."
-            yield _Seen("problem", detail, functools.partial(records.remove, name))
+            yield _Result("problem", detail, functools.partial(records.remove, name))
         if not lost:
             holder = "The daemon's lock is held" if self._address.is_taken() else "The daemon's lock is free"
-            yield _Seen("ok", f"{holder}, with {count(len(recorded), 'session')} recorded as live.")
+            yield _Result("ok", f"{holder}, with {count(len(recorded), 'session')} recorded as live.")
 
-    async def logs(self) -> AsyncIterator[_Seen]:
-        paths, whole = sorted(self._home.sessions.glob("*.jsonl")), 0
+    async def logs(self) -> AsyncIterator[_Result]:
+        paths = sorted(self._home.sessions.glob("*.jsonl"))
+        whole = 0
         live = {Path(record.log) for record in Records(self._address.live).all().values()}
         for path in paths:
             try:
                 lines.read_header(path)
                 with path.open("rb") as file:
                     file.readline()
-                    damaged, last = [], b"\n"
+                    damaged = []
+                    last = b"\n"
                     for number, last in enumerate(file, 2):
                         if last.endswith(b"\n") and last.strip() and lines.decode(last) is None:
                             damaged.append(number)
             except (WhorlError, OSError) as error:
-                yield _Seen("problem", str(error))
+                yield _Result("problem", str(error))
                 continue
             if damaged:
-                yield _Seen(
-                    "note", f"{path} has damaged lines, which are skipped: {str(damaged[:10])[1:-1]}."
-                )
-            if is_torn := not last.endswith(b"\n") and path.resolve() not in live:
-                yield _Seen("problem", f"{path} ends in half a line.", functools.partial(_mend, path))
-            whole += not (damaged or is_torn)
-        yield _Seen("ok", f"{whole:,} of {count(len(paths), 'log')} read whole.")
+                numbers = ", ".join(map(str, damaged[:10]))
+                yield _Result("note", f"{path} has damaged lines, which are skipped: {numbers}.")
+            if not last.endswith(b"\n") and path.resolve() not in live:
+                yield _Result("problem", f"{path} ends in half a line.", functools.partial(_mend_log, path))
+            elif not damaged:
+                whole += 1
+        yield _Result("ok", f"{whole:,} of {count(len(paths), 'log')} read whole.")
 
-    async def index(self) -> AsyncIterator[_Seen]:
+    async def index(self) -> AsyncIterator[_Result]:
         with contextlib.closing(sqlite3.connect(":memory:")) as connection:
             has_fts5 = ("ENABLE_FTS5",) in connection.execute("PRAGMA compile_options").fetchall()
         if not has_fts5:
-            yield _Seen("problem", "This Python's SQLite has no FTS5, so sessions cannot be searched.")
-        elif self._home.index.exists() and not index.is_sound(self._home.index):
-            yield _Seen("problem", f"{self._home.index} is damaged.", lambda: index.discard(self._home.index))
+            yield _Result("problem", "This Python's SQLite has no FTS5, so sessions cannot be searched.")
+        elif not self._home.index.exists():
+            yield _Result("ok", "It is built at the first search.")
+        elif index.is_sound(self._home.index):
+            yield _Result("ok", "It is sound.")
         else:
-            yield _Seen(
-                "ok", "It is sound." if self._home.index.exists() else "It is built at the first search."
+            yield _Result(
+                "problem", f"{self._home.index} is damaged.", lambda: index.discard(self._home.index)
             )
 
     async def _restart(self) -> None:
-        """Its keeper starts another if that can help. Otherwise the next client does."""
+        """End a daemon that does not answer, so that its keeper or the next client starts another."""
         try:
             daemon = psutil.Process(int(self._address.pid.read_text()))
             is_ours = self._home.path.samefile(daemon.environ().get("WHORL_HOME", "/"))
@@ -241,11 +261,14 @@ class _Doctor:
 
     def _remove_socket(self) -> None:
         path = self._address.socket
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _means(offered: Abilities) -> str:
-    """The names of what confines cells here."""
+    """Return the names of the mechanisms that confine cells here."""
     present = {
         f"Landlock {offered.landlock}": offered.landlock,
         "namespaces": offered.namespaces,
@@ -257,7 +280,7 @@ def _means(offered: Abilities) -> str:
 
 
 def _try_sandbox(offered: Abilities) -> str:
-    """What a confined shell managed to do, of one thing that is allowed and several that are not."""
+    """Have a confined shell try one allowed thing and several others, and return what it printed."""
     script = "(: >open/f) 2>&- && echo wrote; (: >f) 2>&- && echo escaped; cat secret 2>&-"
     if offered.supervision:  # nothing else on Linux can guard a file that is not there yet
         script += "; (: >open/.git/commondir) 2>&- && echo unsupervised"
@@ -282,8 +305,9 @@ def _try_sandbox(offered: Abilities) -> str:
 
 
 def _is_silent(address: Address) -> bool:
-    """Whether it can be reached, and yet says nothing even to a wrong request."""
-    if (connection := address.connect()) is None:
+    """Return whether the daemon can be reached, and yet says nothing even to a wrong request."""
+    connection = address.connect()
+    if connection is None:
         return False
     with contextlib.closing(connection):
         connection.settimeout(1)
@@ -295,6 +319,6 @@ def _is_silent(address: Address) -> bool:
     return False
 
 
-async def _mend(path: Path) -> None:
+async def _mend_log(path: Path) -> None:
     with contextlib.suppress(SessionBusy):
         await Log(path).close()

@@ -7,7 +7,6 @@ from whorl.core.home import Home
 
 
 def run(words: list[str], home: Home) -> int:
-    Parser(
-        prog="whorl agents", description="Open the Agents View: every session, with its sub-agents."
-    ).parse(words)
+    description = "Open the Agents View: every session, with its sub-agents."
+    Parser(prog="whorl agents", description=description).parse(words)
     return interactive.show(home, caller(), is_choosing=True)

@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from whorl.cli import addressing
+from whorl.cli import named_session
 from whorl.client import blocking, methods
 from whorl.core.home import Home
 from whorl.frontends.printing.conversation import ending
@@ -14,25 +14,22 @@ _RECENT = 60
 
 
 def run(words: list[str], home: Home) -> int:
-    parser = addressing.parser(
+    parser = named_session.parser(
         "attach", "Open a session in the terminal interface or, with a flag or a pipe, print it."
     )
     parser.add_argument("--follow", action="store_true", help="stay when it rests")
     parser.add_argument("--after", type=int, metavar="ID", help="start after this entry; 0 for all")
     parser.add_argument("--json", action="store_true", help="print the log's entries, by default all")
     options = parser.parse(words)
-    if (
-        sys.stdin.isatty()
-        and sys.stdout.isatty()
-        and not (options.json or options.follow or options.after is not None)
-    ):
+    wants_text = options.json or options.follow or options.after is not None
+    if sys.stdin.isatty() and sys.stdout.isatty() and not wants_text:
         from whorl.cli import interactive
 
-        return interactive.show(home, addressing.opening(options), join=True)
+        return interactive.show(home, named_session.opening(options), join=True)
     progress = Progress(sys.stdout, transcript=True)
     show = _print_entry if options.json else progress.show
     with blocking.session(home, show, detailed=True, items=not options.json) as handle:
-        session = blocking.run(handle.client.ask(methods.find(addressing.opening(options))))
+        session = blocking.run(handle.client.ask(methods.find(named_session.opening(options))))
         recent = 0 if options.json else max(0, session["cursor"] - _RECENT)
         handle.id = session["id"]
         blocking.run(handle.watch(session["log"], recent if options.after is None else options.after))

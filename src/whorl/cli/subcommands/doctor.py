@@ -6,7 +6,7 @@ import os
 import msgspec
 
 from whorl.cli.arguments import Parser
-from whorl.cli.doctor.checks import examine
+from whorl.cli.doctor.checks import Finding, examine
 from whorl.core.home import Home
 from whorl.core.text import inert
 
@@ -20,12 +20,17 @@ def run(words: list[str], home: Home) -> int:
     options = parser.parse(words)
     home.create()
     findings = asyncio.run(examine(home, dict(os.environ), options.fix))
-    is_well = all(each.status != "problem" for each in findings)
+    is_well = all(finding.status != "problem" for finding in findings)
     if options.json:
         print(msgspec.json.encode({"ok": is_well, "checks": findings}).decode())
-    for each in () if options.json else findings:
-        hint = " `whorl doctor --fix` repairs this." if each.fixable and each.status == "problem" else ""
-        print(inert(f"{each.status:8}{each.check:10}{each.detail}{hint}"))
-        if each.command:
-            print(inert(f"{'':18}{each.command}"))
+    else:
+        for finding in findings:
+            _print(finding)
     return 0 if is_well else 1
+
+
+def _print(finding: Finding) -> None:
+    hint = " `whorl doctor --fix` repairs this." if finding.fixable and finding.status == "problem" else ""
+    print(inert(f"{finding.status:8}{finding.check:10}{finding.detail}{hint}"))
+    if finding.command:
+        print(inert(f"{'':18}{finding.command}"))

@@ -27,7 +27,7 @@ def run(words: list[str], home: Home) -> int:
     if options.json:
         print(json.dumps(sessions, indent=2))
         return 0
-    live = sum(each["state"] != "inactive" for each in sessions)
+    live = sum(session["state"] != "inactive" for session in sessions)
     shown = sessions if options.all else sessions[: live + _INACTIVE_SHOWN]
     if not shown:
         print("There are no sessions.")

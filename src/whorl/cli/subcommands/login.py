@@ -27,39 +27,40 @@ def run(words: list[str], home: Home) -> int:
     parser.add_argument("--browser", action="store_true", help="sign in, where the provider offers that")
     parser.add_argument("--json", action="store_true", help="show the providers as JSON")
     options = parser.parse(words)
-    accounts, name = Accounts(home, os.environ), options.provider
+    accounts = Accounts(home, os.environ)
+    name = options.provider
     if options.json:
         shown = [accounts.of(name)] if name else accounts.all()
         print(msgspec.json.encode(shown).decode())
         return 0
     if not name:
         _show(accounts.all())
-        if not (sys.stdin.isatty() and (name := _ask("\nLog in to which provider? "))):
+        if sys.stdin.isatty():
+            print("\nLog in to which provider? ", end="", file=sys.stderr, flush=True)
+            name = sys.stdin.readline().strip()
+        if not name:
             raise UsageError("Nothing was stored. Name a provider: whorl login PROVIDER")
     if options.command and (options.browser or not options.command.startswith(("!", "$"))):
         raise UsageError("After the provider comes only a '!command'. Give a key at the prompt, or on stdin.")
     account = accounts.of(name)
-    key = options.command or (None if options.browser or not account.takes_key else _read_key(account))
-    print(inert(asyncio.run(accounts.sign_in(name, visit) if key is None else accounts.store(name, key))))
+    key = options.command or None
+    if not (key or options.browser) and account.takes_key:
+        key = _read_key(account)
+    logging_in = accounts.sign_in(name, visit) if key is None else accounts.store(name, key)
+    print(inert(asyncio.run(logging_in)))
     return 0
 
 
 def _show(accounts: list[Account]) -> None:
     rows = [("PROVIDER", "KEY FROM", "VARIABLE", "BROWSER SIGN-IN")]
-    rows += [
-        (
-            inert(each.provider),
-            each.key_from or "-",
-            each.variable or "-",
-            "yes" if each.browser_sign_in else "no",
-        )
-        for each in accounts
-    ]
+    for account in accounts:
+        signs_in = "yes" if account.browser_sign_in else "no"
+        rows.append((inert(account.provider), account.key_from or "-", account.variable or "-", signs_in))
     print("\n".join(table(rows)))
 
 
 def _read_key(account: Account) -> str | None:
-    """None if the user prefers the browser."""
+    """Read a key from stdin or a hidden prompt. Return None if the user prefers the browser."""
     if not sys.stdin.isatty():
         return decode(sys.stdin.buffer.read(_LONGEST_KEY))
     if account.note:
@@ -73,9 +74,11 @@ def _read_key(account: Account) -> str | None:
 
 
 async def visit(url: str) -> str | None:
+    """Send the user to a sign-in page, and return any address that they paste back."""
     _say(f"Sign in at:\n\n{url}\n\nIf the browser is on another machine, paste the address that it ends at.")
     browser.show(url)
-    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    typed = asyncio.Event()
     try:
         loop.add_reader(0, typed.set)
     except OSError:  # stdin is a file or /dev/null
@@ -83,16 +86,12 @@ async def visit(url: str) -> str | None:
     try:
         while await typed.wait():
             typed.clear()
-            if not (line := os.read(0, _LONGEST_KEY)) or line.strip():
+            line = os.read(0, _LONGEST_KEY)
+            if not line or line.strip():
                 return decode(line)
     finally:
         loop.remove_reader(0)
     return None
-
-
-def _ask(question: str) -> str:
-    print(question, end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip()
 
 
 def _say(text: str) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import logging
 import os
 import re
 import shlex
@@ -40,12 +41,15 @@ def run(words: list[str], home: Home) -> int:
     flag("--timeout", type=seconds, metavar="SECONDS", help="for each call; default 120")
     flag("--no-sandbox", action="store_true", help="run the command with all your rights")
     flag("--json", action="store_true")
-    options, root = parser.parse(words), project_root(Path.cwd())
+    options = parser.parse(words)
+    root = project_root(Path.cwd())
     options.target += options.literal
     if options.action != "list" and options.name is None:
         parser.error(f"{options.action} needs a server's name")
-    if extra := {"add": [], "list": [options.name] * bool(options.name)}.get(options.action, options.target):
-        parser.error(f"Unknown argument {extra[0]}")
+    if options.action == "list" and options.name:
+        parser.error(f"Unknown argument {options.name}")
+    if options.action not in ("add", "list") and options.target:
+        parser.error(f"Unknown argument {options.target[0]}")
     home.create()
     path = mcp_servers.project_file(root) if options.project else home.mcp_servers
     if options.action == "list":
@@ -55,15 +59,17 @@ def run(words: list[str], home: Home) -> int:
     elif options.action == "remove":
         print(inert(_remove(home, root, path, options.name)))
     else:
-        print(inert(asyncio.run(_sign(home, root, options.name, options.action == "login"))))
+        print(inert(asyncio.run(_sign_in_or_out(home, root, options.name, options.action == "login"))))
     return 0
 
 
 def _add(home: Home, root: Path, path: Path, options: argparse.Namespace) -> str:
-    name, (key, present) = options.name, mcp_servers.section(path)
+    name = options.name
+    key, present = mcp_servers.section(path)
     if name in present:
         raise UsageError(f"{path} has a server {name} already. Remove it first.")
-    server = mcp_servers.parse(name, written := _written(options), "The command line")
+    written = _definition(options)
+    server = mcp_servers.parse(name, written, "The command line")
     defined = Defined(name, server, "project" if options.project else "user")
     if "$" not in json.dumps(written):  # a variable need not be set yet
         defined.resolve(os.environ, root)
@@ -73,10 +79,11 @@ def _add(home: Home, root: Path, path: Path, options: argparse.Namespace) -> str
         if any("$" not in secret for secret in server.secrets()):
             _warn(f"Cells can read the secret in {path}, and so can all who clone it. Write '${{VARIABLE}}'.")
     advice = f" If it needs a sign-in, run `whorl mcp login {shlex.quote(name)}`."
-    return f"Added {name} to {path}.{advice * bool(server.url and not server.headers)}"
+    return f"Added {name} to {path}.{advice if server.url and not server.headers else ''}"
 
 
-def _written(options: argparse.Namespace) -> dict[str, Any]:
+def _definition(options: argparse.Namespace) -> dict[str, Any]:
+    """Return a server's definition as `mcp.json` has it."""
     if not options.target:
         raise UsageError("Give the server's address, or -- and its command. See whorl mcp --help.")
     first, *rest = options.target
@@ -91,8 +98,8 @@ def _written(options: argparse.Namespace) -> dict[str, Any]:
     else:
         if not options.project:  # it will be started in every project
             first, *rest = (
-                os.path.abspath(each) if os.path.isfile(each) and re.search(r"[./]", each) else each
-                for each in options.target
+                os.path.abspath(word) if os.path.isfile(word) and re.search(r"[./]", word) else word
+                for word in options.target
             )
         written = {"command": first, "args": rest, "env": _pairs(options.env, "=", "--env NAME=VALUE")}
     written = {key: value for key, value in (written | {"timeoutSeconds": options.timeout}).items() if value}
@@ -100,7 +107,7 @@ def _written(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _pairs(given: list[str] | None, mark: str, form: str) -> dict[str, str]:
-    pairs = [each.partition(mark) for each in given or ()]
+    pairs = [pair.partition(mark) for pair in given or ()]
     if not all(name.strip() and found for name, found, _ in pairs):
         raise UsageError(f"Write {form}.")
     return {name.strip(): value.strip() for name, _, value in pairs}
@@ -109,7 +116,7 @@ def _pairs(given: list[str] | None, mark: str, form: str) -> dict[str, str]:
 def _remove(home: Home, root: Path, path: Path, name: str) -> str:
     key, present = mcp_servers.section(path)
     if name not in present:
-        is_projects = any(each.name == name for each in mcp_servers.defined(home, root, lambda _: None))
+        is_projects = any(known.name == name for known in mcp_servers.defined(home, root, lambda _: None))
         hint = " For the project's, add --project." if is_projects and path == home.mcp_servers else ""
         raise UsageError(f"{path} has no server {name}.{hint or suggest(name, present)}")
     jsonfile.write_member(path, key, name, None)
@@ -119,21 +126,21 @@ def _remove(home: Home, root: Path, path: Path, name: str) -> str:
 def _list(home: Home, root: Path, as_json: bool) -> None:
     rows = [
         {
-            "name": each.name,
-            "scope": each.scope,
-            "type": each.written.type,
-            "state": each.state,
-            "target": _target(each.written),
-            "env": list(each.written.env),
-            "headers": list(each.written.headers),
+            "name": known.name,
+            "scope": known.scope,
+            "type": known.written.type,
+            "state": known.state,
+            "target": _target(known.written),
+            "env": list(known.written.env),
+            "headers": list(known.written.headers),
         }
-        for each in mcp_servers.defined(home, root, _warn)
+        for known in mcp_servers.defined(home, root, _warn)
     ]
     if as_json:
         print(json.dumps(rows))
     elif rows:
         columns = ("name", "scope", "type", "state", "target")
-        cells = ([inert(str(row[each])) for each in columns] for row in rows)
+        cells = ([inert(str(row[column])) for column in columns] for row in rows)
         print("\n".join(table([[*map(str.upper, columns)], *cells])))
     else:
         _warn("There are no MCP servers. `whorl mcp add` defines one.")
@@ -147,20 +154,20 @@ def _target(server: Server) -> str:
     return shown
 
 
-async def _sign(home: Home, root: Path, name: str, is_in: bool) -> str:
+async def _sign_in_or_out(home: Home, root: Path, name: str, signs_in: bool) -> str:
     found = mcp_servers.defined(home, root, _warn)
-    if (defined := mcp_servers.usable(found).get(name)) is None:
-        state = next((each.state for each in found if each.name == name), None)
-        hint = suggest(name, (each.name for each in found))
+    defined = mcp_servers.usable(found).get(name)
+    if defined is None:
+        state = next((known.state for known in found if known.name == name), None)
+        hint = suggest(name, (known.name for known in found))
         raise UsageError(
             f"The MCP server {name} is {state}." if state else f"There is no MCP server {name}.{hint}"
         )
-    if not (server := defined.resolve(os.environ, root)).url:
+    server = defined.resolve(os.environ, root)
+    if not server.url:
         raise UsageError(f"{name} is a command. Only a server at an address has a sign-in.")
-    if is_in and "authorization" in map(str.lower, server.headers):
+    if signs_in and "authorization" in map(str.lower, server.headers):
         raise UsageError(f"{name} has an Authorization header, which it uses in place of a sign-in.")
-    import logging
-
     from whorl.cli.subcommands.login import visit
     from whorl.features.mcp import sdk_version
 
@@ -170,13 +177,13 @@ async def _sign(home: Home, root: Path, name: str, is_in: bool) -> str:
     logging.disable()
     site = sdk_client.RemoteServer(server, os.environ, home.mcp)
     try:
-        if is_in:
+        if signs_in:
             await site.sign_in(visit)
             return f"Signed in to {name}."
         return f"Signed out of {name}." if await site.sign_out() else f"You were not signed in to {name}."
     except Exception as error:
         reason = sdk_client.explain(error, name)
-        raise WhorlError(f"Cannot sign {'in to' if is_in else 'out of'} {name}: {reason}.") from None
+        raise WhorlError(f"Cannot sign {'in to' if signs_in else 'out of'} {name}: {reason}.") from None
 
 
 def _warn(text: str) -> None:

@@ -25,11 +25,11 @@ def run(words: list[str], home: Home) -> int:
     options = parser.parse(words)
     home.create()
     catalog = Catalog(home, os.environ, Transport(), LocalServers(home.weights), idle_timeout=0)
-    offers = asyncio.run(catalog.search(" ".join([*options.search, *options.literal])))
+    models = asyncio.run(catalog.search(" ".join([*options.search, *options.literal])))
     if options.json:
-        print(msgspec.json.encode(offers).decode())
-    elif offers:
-        rows = [_HEADINGS, *map(_row, offers)]
+        print(msgspec.json.encode(models).decode())
+    elif models:
+        rows = [_HEADINGS, *map(_row, models)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for name, *figures, remark in rows:
             print("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), remark]).rstrip())
@@ -42,12 +42,13 @@ def run(words: list[str], home: Home) -> int:
     return 0
 
 
-def _row(offer: FoundModel) -> tuple[str, ...]:
-    window = f"{offer.context_window:,}" if offer.context_window else "unknown"
-    rates, remarks = ["unknown"] * 4, [] if offer.ready else ["no key"]
-    if price := offer.price:
+def _row(model: FoundModel) -> tuple[str, ...]:
+    window = f"{model.context_window:,}" if model.context_window else "unknown"
+    rates = ["unknown", "unknown", "unknown", "unknown"]
+    remarks = [] if model.ready else ["no key"]
+    if price := model.price:
         given = (price.input, price.output, price.cache_read, price.cache_write)
         rates = ["-" if rate is None else f"{rate:g}" for rate in given]
         if price.tiers:
             remarks.append(f"other rates above {min(tier.above for tier in price.tiers):,}")
-    return inert(offer.name), window, *rates, "; ".join(remarks)
+    return inert(model.name), window, *rates, "; ".join(remarks)

@@ -58,21 +58,22 @@ def run(words: list[str], home: Home) -> int:
     else:
         folder = options.session_dir and os.path.realpath(os.path.expanduser(options.session_dir))
         sessions = blocking.ask(home, methods.list_sessions(folder))
-    schedules = [each for session in sessions for each in _schedules(session)]
+    schedules = [schedule for session in sessions for schedule in _schedules(session)]
     if options.action != "list":
-        schedules = [_change(options.action, each, home) for each in _named(schedules, names)]
+        schedules = [_change(options.action, schedule, home) for schedule in _named(schedules, names)]
     if options.json:
         print(json.dumps(schedules, indent=2))
     elif options.action == "list":
         _print_table(schedules)
     else:
-        print("\n".join(f"{_CHANGES[options.action]} {each['id']}." for each in schedules))
+        print("\n".join(f"{_CHANGES[options.action]} {schedule['id']}." for schedule in schedules))
     return 0
 
 
 def _add(words: list[str], home: Home) -> int:
     parser = arguments.build(without=("words", *_NOT_FOR_ADD))
-    parser.prog, parser.usage = "whorl schedule add", "%(prog)s [options] [SESSION] WHEN INSTRUCTION"
+    parser.prog = "whorl schedule add"
+    parser.usage = "%(prog)s [options] [SESSION] WHEN INSTRUCTION"
     parser.description = (
         "WHEN is like 'every 5m', 'in 2h', 'at 09:00', 'at 2031-01-31T09:00' or '0 9 * * 1-5'.\n"
         "With no SESSION it starts one in this directory, with the model, limits and other flags below."
@@ -83,7 +84,7 @@ def _add(words: list[str], home: Home) -> int:
     flag("--steer", action="store_true", help="deliver it at the next request, not at rest")
     flag("--json", action="store_true")
     options = parser.parse(words)
-    given = [*options.words, *([" ".join(options.literal)] if options.literal else [])]
+    given = [*options.words, " ".join(options.literal)] if options.literal else options.words
     if len(given) not in (2, 3):
         parser.error("Give [SESSION] WHEN INSTRUCTION, each in its own quotes")
     *session, when, instruction = given
@@ -95,10 +96,8 @@ def _add(words: list[str], home: Home) -> int:
     home.create()
     with blocking.session(home, Progress(sys.stderr).show) as handle:
         blocking.run(handle.open_and_watch(opening, join=bool(session)))
-        adding = add_schedule(
-            when, instruction, zone, options.label, "steer" if options.steer else "follow_up"
-        )
-        made = blocking.run(handle.command(adding))
+        mode: methods.Mode = "steer" if options.steer else "follow_up"
+        made = blocking.run(handle.command(add_schedule(when, instruction, zone, options.label, mode)))
         made |= {"session": handle.id, "log": handle.log}
     if options.json:
         print(json.dumps(made, indent=2))
@@ -119,16 +118,16 @@ def _opening(options: argparse.Namespace, session: str | None) -> dict[str, Any]
 
 
 def _schedules(session: dict[str, Any]) -> list[dict[str, Any]]:
-    rows = [each | {"session": session["id"], "log": session["log"]} for each in session["schedules"]]
-    for each in rows:
-        if each["status"] == "active" and session["state"] == "inactive":
-            each["status"] = "held"
-        each["problem"] = session["problem"]
+    rows = [schedule | {"session": session["id"], "log": session["log"]} for schedule in session["schedules"]]
+    for schedule in rows:
+        if schedule["status"] == "active" and session["state"] == "inactive":
+            schedule["status"] = "held"
+        schedule["problem"] = session["problem"]
     return rows
 
 
 def _named(schedules: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
-    by_id = {each["id"]: each for each in schedules}
+    by_id = {schedule["id"]: schedule for schedule in schedules}
     for name in names:
         if name not in by_id:
             hint = suggest(name, by_id) or " `whorl schedule list` shows them."

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from whorl.cli import addressing, deleting
+from whorl.cli import deleting, named_session
 from whorl.cli.arguments import Parser, path, positive
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import Home
@@ -15,14 +15,16 @@ from whorl.core.text import inert
 
 
 def run(words: list[str], home: Home) -> int:
-    if (action := next((word for word in words if word in ACTIONS), None)) is None:
+    action = next((word for word in words if word in ACTIONS), None)
+    if action is None:
         parser = Parser(prog="whorl session", description="Each action has its own --help.")
         parser.add_argument("action", choices=list(ACTIONS))
-        if words and words[0].isalpha() and (hint := suggest(words[0], ACTIONS)):
+        hint = suggest(words[0], ACTIONS) if words and words[0].isalpha() else ""
+        if hint:
             raise UsageError(f"Unknown action {words[0]}.{hint}")
         action = parser.parse(words).action
-    place = words.index(action)
-    return ACTIONS[action]([*words[:place], *words[place + 1 :]], home)
+    position = words.index(action)
+    return ACTIONS[action]([*words[:position], *words[position + 1 :]], home)
 
 
 def _import(words: list[str], home: Home) -> int:
@@ -33,7 +35,7 @@ def _import(words: list[str], home: Home) -> int:
     parser.add_argument("file", type=path, help="its JSONL file, which is only read")
     parser.add_argument("--cwd", type=path, metavar="DIR", help="go on here instead of where it began")
     parser.add_argument("--session-dir", metavar="DIR", help="keep it here instead of in Whorl's home")
-    options = parser.parse(_plain(words))
+    options = parser.parse(_without_separator(words))
     if options.cwd and not os.path.isdir(options.cwd):
         parser.error(f"{options.cwd} is not a directory")
     home.create()
@@ -50,14 +52,14 @@ def _export(words: list[str], home: Home) -> int:
     from whorl.features.exchange.keys import known_keys
     from whorl.server.host import plugins, session_logs
 
-    parser = addressing.parser(
+    parser = named_session.parser(
         "session export", "Write a session as one HTML page, and print the file's path."
     )
     parser.add_argument("file", type=path, nargs="?", help="by default a new one here; - is stdout")
     parser.add_argument(
         "--format", choices=["html", "atif"], help="atif is Harbor's trajectory, and the default for .json"
     )
-    options = parser.parse(_plain(words))
+    options = parser.parse(_without_separator(words))
     log = session_logs.find(_folder(options, home), options.session, Path.cwd())
     keys = known_keys(home, os.environ, log=log)
     describer = plugins.describer()
@@ -69,7 +71,8 @@ def _export(words: list[str], home: Home) -> int:
     return 0
 
 
-def _plain(words: list[str]) -> list[str]:
+def _without_separator(words: list[str]) -> list[str]:
+    """Drop any `--`. With none, return the same list, which completion knows by its identity."""
     return [word for word in words if word != "--"] if "--" in words else words
 
 

@@ -13,16 +13,13 @@ _LONGEST_ENDING = 3600.0
 def run(words: list[str], home: Home) -> int:
     parser = Parser(prog="whorl shutdown", description="Save every session's variables, and end the daemon.")
     parser.add_argument("--force", action="store_true", help="interrupt the sessions that are at work")
-    print(
-        "The daemon has ended."
-        if shut_down(home, parser.parse(words).force)
-        else "The daemon is not running."
-    )
+    was_running = shut_down(home, parser.parse(words).force)
+    print("The daemon has ended." if was_running else "The daemon is not running.")
     return 0
 
 
 def shut_down(home: Home, force: bool) -> bool:
-    """Returns, once it has gone, whether there was one."""
+    """End the daemon and wait until it has gone. Return whether there was one."""
     token = None
     with contextlib.closing(blocking.BlockingClient(home)) as client:
         # A connection waits while the daemon ends. If it crashes instead, its successor is asked in turn.

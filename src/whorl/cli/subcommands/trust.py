@@ -17,7 +17,8 @@ def run(words: list[str], home: Home) -> int:
         description="Let this project loosen limits, name hosts, and run its gates and MCP servers.",
     )
     parser.add_argument("--revoke", action="store_true")
-    options, root = parser.parse(words), project_root(Path.cwd())
+    options = parser.parse(words)
+    root = project_root(Path.cwd())
     home.create()
     if options.revoke:
         trust.record(home, root, None)

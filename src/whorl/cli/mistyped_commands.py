@@ -1,13 +1,9 @@
 """Telling a mistyped command from a message, before the model is paid to answer it."""
 
-from __future__ import annotations
+import argparse
 
+from whorl.cli.subcommand_list import SUBCOMMANDS
 from whorl.core.errors import UsageError, is_slip, suggest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import argparse
-    from collections.abc import Collection
 
 _OTHER_NAMES = {
     "help": "whorl --help",
@@ -32,7 +28,7 @@ _FIRST_UNSPACED_SCRIPT = "\u0e00"
 _AS_A_MESSAGE = " If it is a message, put it in quotes after -p or --."
 
 
-def refuse_lone_word(typed: list[str], options: argparse.Namespace, subcommands: Collection[str]) -> None:
+def refuse_lone_word(typed: list[str], options: argparse.Namespace) -> None:
     """Raise `UsageError` if the first message is one word that was not marked as a message.
 
     A flag or an `@file` shows that work is wanted. With one, only a word like a command is refused.
@@ -44,21 +40,20 @@ def refuse_lone_word(typed: list[str], options: argparse.Namespace, subcommands:
     continues = options.latest or options.resume is not None or options.fork is not None
     if continues and word.casefold() in _GO_ON:
         return
-    refuse_command(word, subcommands)
+    refuse_command(word)
     if messages == typed:
-        hint = suggest(word, subcommands) or " See whorl --help."
+        hint = suggest(word, SUBCOMMANDS) or " See whorl --help."
         raise UsageError(f"Unknown subcommand {word}.{hint}{_AS_A_MESSAGE}")
 
 
-def refuse_command(word: str, subcommands: Collection[str]) -> None:
-    """Raise `UsageError` if the word is a command's name, or one slip away from one."""
-    if word in subcommands:
+def refuse_command(word: str) -> None:
+    """Raise `UsageError` if the word is a command's name, or one typing error away from one."""
+    if word in SUBCOMMANDS:
         raise UsageError(f"The subcommand {word} must come first, as in: whorl {word}.{_AS_A_MESSAGE}")
-    spellings = _OTHER_NAMES | {name: name for name in subcommands}
+    spellings = _OTHER_NAMES | {name: name for name in SUBCOMMANDS}
     folded = word.casefold()
-    meant = (
-        folded if folded in spellings else next((name for name in spellings if is_slip(folded, name)), None)
-    )
+    similar = (name for name in spellings if is_slip(folded, name))
+    meant = folded if folded in spellings else next(similar, None)
     if meant:
         raise UsageError(f"Unknown subcommand {word}. Did you mean {spellings[meant]}?{_AS_A_MESSAGE}")
 

@@ -16,32 +16,35 @@ _SWITCHES = {"user.max_user_namespaces": 15000, "kernel.unprivileged_userns_clon
 _RESTART = "Then run `whorl shutdown`, so that the next daemon has it."
 
 
-class Remedy(Struct, frozen=True):
+class Advice(Struct, frozen=True):
     cause: str
     command: str = ""
     """Empty if no command would help."""
 
 
-def remedy(offered: Abilities, env: Mapping[str, str], root: Path = Path("/")) -> Remedy:
-    """The remedy for the most important thing that is missing. `root` is where the system's files are."""
+def advise(offered: Abilities, env: Mapping[str, str], root: Path = Path("/")) -> Advice:
+    """Return advice on the most important thing that is missing. The system's files are under `root`."""
     is_filtered = "Seccomp:\t2" in _read(root / "proc/self/status")
     engine = _container_engine(env, root)
     if not offered.namespaces:
         for name, value in _SWITCHES.items():
             if _read(root / "proc/sys" / name.replace(".", "/")) == "0":
                 return _switch_on(name, value, engine)
-        if engine and (found := _for_container(engine, is_filtered, root)):
+        found = _for_container(engine, is_filtered, root) if engine else None
+        if found:
             return found
         if is_filtered:
-            return Remedy("The program that started Whorl filters its system calls. Start it from a shell.")
+            return Advice("The program that started Whorl filters its system calls. Start it from a shell.")
         if _read(root / _RESTRICTION) == "1":
             return _for_interpreter()
-        return Remedy("User namespaces fail here for no known reason. They need Linux 5.12, and no chroot.")
+        return Advice("User namespaces fail here for no known reason. They need Linux 5.12, and no chroot.")
     if not offered.supervision:
-        return Remedy("Supervision needs Linux 5.19 on x86-64 or ARM64, and no other supervisor above Whorl.")
+        return Advice("Supervision needs Linux 5.19 on x86-64 or ARM64, and no other supervisor above Whorl.")
     if engine and is_filtered and not offered.landlock:
-        return Remedy("The container's filter may refuse Landlock.", _run(engine, ["seccomp=unconfined"]))
-    return Remedy("Landlock 2 needs Linux 5.19, with `landlock` in the `lsm=` list that it boots with.")
+        return Advice(
+            "The container's filter may refuse Landlock.", _run_command(engine, ["seccomp=unconfined"])
+        )
+    return Advice("Landlock 2 needs Linux 5.19, with `landlock` in the `lsm=` list that it boots with.")
 
 
 def _container_engine(env: Mapping[str, str], root: Path) -> str | None:
@@ -52,15 +55,15 @@ def _container_engine(env: Mapping[str, str], root: Path) -> str | None:
     return None
 
 
-def _switch_on(name: str, value: int, engine: str | None) -> Remedy:
+def _switch_on(name: str, value: int, engine: str | None) -> Advice:
     where = "Run this on the container's host." if engine else _RESTART
     file = "/etc/sysctl.d/60-whorl.conf"
     command = f"echo {name}={value} | sudo tee -a {file} && sudo sysctl -p {file}"
-    return Remedy(f"{name} is 0, which turns user namespaces off. {where}", command)
+    return Advice(f"{name} is 0, which turns user namespaces off. {where}", command)
 
 
-def _for_container(engine: str, is_filtered: bool, root: Path) -> Remedy | None:
-    """Only the options that lift what this container is seen to have."""
+def _for_container(engine: str, is_filtered: bool, root: Path) -> Advice | None:
+    """Advise the options that lift the restrictions that this container is seen to have."""
     label = _read(root / "proc/self/attr/current")
     options = ["seccomp=unconfined"] if is_filtered else []
     preparation = ""
@@ -77,28 +80,28 @@ def _for_container(engine: str, is_filtered: bool, root: Path) -> Remedy | None:
         "The container forbids user namespaces. Start it on its host with these options besides your own. "
         "They loosen the container's own confinement."
     )
-    return Remedy(cause, preparation + _run(engine, options))
+    return Advice(cause, preparation + _run_command(engine, options))
 
 
-def _for_interpreter() -> Remedy:
-    """AppArmor knows a program by its real path, and not by a virtual environment's link to it."""
+def _for_interpreter() -> Advice:
+    """Advise an AppArmor profile for Python, by its real path, which is how AppArmor knows it."""
     interpreter = os.path.realpath(sys.executable)
     cause = (
         f"AppArmor restricts user namespaces. This command allows them to {interpreter} and what it starts, "
         f"and to no other program. {_RESTART}"
     )
     literal = re.sub(r'[][\\*?{}^"@]', lambda special: f"\\x{ord(special[0]):02x}", interpreter)
-    return Remedy(cause, _load_profile("whorl", f' "{literal}"'))
+    return Advice(cause, _load_profile("whorl", f' "{literal}"'))
 
 
 def _load_profile(name: str, attachment: str = "") -> str:
-    """The command that installs an AppArmor profile whose one effect is to allow user namespaces."""
+    """Return the command that installs an AppArmor profile which only allows user namespaces."""
     text = f"abi <abi/4.0>, profile {name}{attachment} flags=(unconfined) {{ userns, }}"
     file = f"/etc/apparmor.d/{name}"
     return f"printf '%s\\n' {shlex.quote(text)} | sudo tee {file} && sudo apparmor_parser -r {file}"
 
 
-def _run(engine: str, options: list[str]) -> str:
+def _run_command(engine: str, options: list[str]) -> str:
     return " ".join([engine, "run", *(f"--security-opt {option}" for option in options), "IMAGE"])
 
 

@@ -1,4 +1,4 @@
-"""What the subcommands that name a session share."""
+"""The arguments of the subcommands that act on one session."""
 
 import argparse
 from typing import Any
@@ -15,4 +15,5 @@ def parser(name: str, description: str) -> Parser:
 
 
 def opening(options: argparse.Namespace) -> dict[str, Any]:
+    """Return the protocol's `opening` for the session that was named."""
     return caller() | {"resume": options.session, "session_dir": options.session_dir}
