@@ -13,9 +13,10 @@ from whorl.client.session_handle import caller
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.features.conversation.stubs import describe_models
+from whorl.frontends import json_lines
 from whorl.frontends.printing.conversation import converse
 from whorl.frontends.printing.progress import Progress, discard
-from whorl.frontends.rpc import events, lines, prime_format
+from whorl.frontends.rpc import events, prime_format
 
 _NOT_FOR_ACP = ("words", "literal", "print", "detach", "latest", "resume", "fork", "context", "goal")
 
@@ -23,7 +24,7 @@ _NOT_FOR_ACP = ("words", "literal", "print", "detach", "latest", "resume", "fork
 def run_json(options: argparse.Namespace, home: Home) -> int:
     """Do as `-p` does, but print events in place of the answer."""
     progress = Progress(sys.stderr)
-    stream = events.Events(lambda event: print(lines.encode(event), end="", flush=True))
+    stream = events.Events(lambda event: print(json_lines.encode(event), end="", flush=True))
 
     def on_message(message: dict[str, Any]) -> None:
         if message.get("event", {}).get("type") in ("status", "progress"):
@@ -43,7 +44,7 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
         stack.callback(lambda: setattr(stream, "model", {}))  # nothing follows the last event
         opening = caller() | arguments.opening(options) | {"one_shot": True}
         opened = blocking.run(handle.open_and_watch(opening))
-        print(lines.encode(events.header(opened)), end="", flush=True)
+        print(json_lines.encode(events.header(opened)), end="", flush=True)
         stream.model = prime_format.model(blocking.run(handle.command(describe_models()))[0])
         stack.callback(stream.cut_off)
         if goal := arguments.goal(options):
