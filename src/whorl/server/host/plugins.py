@@ -5,6 +5,7 @@ import importlib
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, cast
@@ -19,11 +20,14 @@ GROUP = "whorl.features"
 
 Features = tuple[type[Feature], ...]
 
+_loading = threading.RLock()
+
 
 def added_to(built_in: Sequence[type[Feature]]) -> tuple[Features, tuple[str, ...]]:
     """Return the built-in features and the plugins, and why any plugin was left out. This blocks."""
     folders = tuple((path, os.stat(path).st_mtime_ns) for path in sys.path if os.path.isdir(path))
-    return _load(cast(Any, tuple(built_in)), folders)
+    with _loading:  # two threads in `importlib.invalidate_caches` at once can raise a KeyError
+        return _load(cast(Any, tuple(built_in)), folders)
 
 
 def describer() -> Describer:
