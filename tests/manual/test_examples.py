@@ -183,6 +183,19 @@ def _quick_start(page, whorl, model):
     assert session in page.sh("whorl list") and "81" in (whorl.project / "app.py").read_text()
 
 
+def _command_line(page, whorl, model):
+    page.write({"notes.txt": "The port is 8431."})
+    first, second = page.the_rest()
+    assert first == "Done.\n" and b"The port is 8431." in model.requests[-1].raw
+    assert second.startswith("Done.\n") and "$" in second
+
+
+def _settings(page, whorl, model):
+    page.write({"settings.json": page.take("json")}, whorl.home)
+    assert "docs.example.com" in whorl("-p", "go", "/allow").stdout
+    assert model.requests[0].body["model"] == "claude-sonnet-4-5"
+
+
 def _kernel(page, whorl, model):
     page.write(BUGGY | {"Makefile": "build:\n\techo built\n"})
     Image.new("RGB", (8, 8)).save(whorl.project / "plot.png")
@@ -252,6 +265,13 @@ def _unattended(page, whorl, model):
     assert (
         "grep" in (whorl.project / "check.sh").read_text() and (whorl.project / "tests/test_app.py").exists()
     )
+
+
+def _gates(page, whorl, model):
+    page.write(BUGGY)
+    honest = run("edit('tests/test_app.py', '80', '81'); edit('app.py', '80', '81')")
+    model.script(run("edit('tests/test_app.py', '81', '80')"), "The tests pass.", honest)
+    assert page.sh() == "Done.\n" and "81" in (whorl.project / "app.py").read_text()
 
 
 def _daemon(page, whorl, model):
@@ -336,6 +356,11 @@ def _safety(page, whorl, model):
     assert page.shell(
         "ls .git/hooks/pre-commit; ls ~/data"
     ) == ".git/hooks/pre-commit\nmade\n" and whorl.entries("allowed")
+
+
+def _network(page, whorl, model):
+    assert page.sh() == "Done.\n"
+    assert "data.example.com" in whorl("-p", "-c", "/allow").stdout
 
 
 def _undo(page, whorl, model):

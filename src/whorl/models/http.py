@@ -20,7 +20,7 @@ from whorl import __version__
 from whorl.core.messages import Fault
 from whorl.core.text import clip, scrub
 from whorl.models.network import Route, public, socks_options, trust
-from whorl.models.provider_errors import ProviderFault
+from whorl.models.provider_errors import ProviderFault, http_fault
 
 _CONNECTING = 20.0
 _KEEP_ALIVE = 30.0
@@ -85,6 +85,13 @@ class Response:
         data = await self.read(_LONGEST_TEXT)
         return data.decode(errors="replace")
 
+    async def successful_text(self) -> str:
+        """Return the body as text. Raises `ProviderFault`, with the status, unless that is 200."""
+        text = await self.text()
+        if self.status != 200:
+            raise ProviderFault(http_fault(self.status, text, self.headers))
+        return text
+
 
 class HttpClient:
     """Makes requests, and pools their connections. Only requests with the same `Route` share a connection."""
@@ -124,7 +131,7 @@ class HttpClient:
         """Load the certificates that a request will need, if any. Raises `UsageError`."""
         if not any(address.lower().startswith("https:") for address in (url, route.proxy or "")):
             return None
-        # A host outlives many a certificate file.
+        # A certificate file may be replaced while the host runs.
         versions = [os.stat(path).st_mtime_ns for _, path in route.certificates if os.path.exists(path)]
         key = (route.certificates, *versions)
         async with self._loading:
@@ -198,7 +205,7 @@ class _AbortingResponse(aiohttp.ClientResponse):
         transport = connection.transport
         await super().start(connection)
         # After a refusal, the rest of the request may still be waiting for a server that no longer reads.
-        if self.status >= 300 and connection.protocol:
+        if self.status >= 300 and connection.protocol is not None:  # it is a queue, so false while empty
             connection.protocol.force_close()
         elif self.status >= 300 and transport:  # the whole answer has come, and the pool has it already
             transport.abort()
