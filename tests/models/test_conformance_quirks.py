@@ -9,9 +9,9 @@ from testbed.scripted import Raw, sse
 from testbed.wires import APIS, frames, render, spec_for, wire
 from testbed.wires.line import GO, Line
 from testbed.wires.said import Said
-from whorl.core.messages import AssistantMessage, Text, ToolCall, ToolResult, Usage, text_of
+from whorl.core.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResult, Usage, text_of
 from whorl.models.provider_errors import http_fault
-from whorl.models.request import Request, Thinking
+from whorl.models.request import Request
 
 pytestmark = pytest.mark.xdist_group("sdks")
 

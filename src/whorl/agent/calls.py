@@ -17,12 +17,12 @@ from whorl.core.events import Delta, Emit, Event
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
 from whorl.core.log.spend import Bill, OpenCalls, Spend
-from whorl.core.messages import ToolCall, Usage
+from whorl.core.messages import Thinking, ToolCall, Usage
 from whorl.models import tokens
 from whorl.models.history import RepairCache
 from whorl.models.naming import split_thinking
 from whorl.models.render_cache import RenderCache
-from whorl.models.request import Request, Response, Thinking
+from whorl.models.request import Request, Response
 from whorl.models.retry import GiveUp, RetryPolicy
 from whorl.models.spec import ModelSpec
 

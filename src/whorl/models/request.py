@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from whorl.core.messages import AssistantMessage, Fault, Message, Usage
-from whorl.core.messages import Thinking as Thinking
+from whorl.core.messages import AssistantMessage, Fault, Message, Thinking, Usage
 from whorl.models.history import RepairCache
 from whorl.models.render_cache import RenderCache
 

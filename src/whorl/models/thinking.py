@@ -3,7 +3,8 @@
 import re
 from typing import cast, get_args
 
-from whorl.models.request import Request, Thinking
+from whorl.core.messages import Thinking
+from whorl.models.request import Request
 from whorl.models.spec import ModelSpec
 
 _ORDER: tuple[Thinking, ...] = get_args(Thinking)

@@ -4,9 +4,9 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.log.context import Context
 from whorl.core.log.entries import ModelChosen
+from whorl.core.messages import Thinking
 from whorl.features.conversation import stubs
 from whorl.models.naming import split_thinking
-from whorl.models.request import Thinking
 from whorl.models.search import FoundModel
 from whorl.models.spec import ModelSpec
 

@@ -10,12 +10,12 @@ from whorl.agent.feature import Feature
 from whorl.agent.roles import LifecycleRole
 from whorl.agent.slow_calls import SlowCalls
 from whorl.core.errors import OverBudget
-from whorl.core.messages import Message, Text, UserMessage, text_of
+from whorl.core.messages import Message, Text, Thinking, UserMessage, text_of
 from whorl.core.secrets.restoring import MaskedText
 from whorl.core.tasks import in_turns
 from whorl.features.subagents import stubs
 from whorl.models.naming import split_thinking
-from whorl.models.request import Request, Thinking
+from whorl.models.request import Request
 
 _ATTEMPTS = 3
 

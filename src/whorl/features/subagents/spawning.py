@@ -25,13 +25,13 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Header, Lineage, ModelChosen
 from whorl.core.log.store import Log, folder_of
+from whorl.core.messages import Thinking
 from whorl.features.subagents.child_records import ChildRecords, Spawned
 from whorl.features.subagents.child_side import Assigned
 from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.worktrees import lifecycle
 from whorl.kernel.connections import Connections
 from whorl.models.naming import split_thinking
-from whorl.models.request import Thinking
 from whorl.models.tokens import estimate_text
 
 _NAME = re.compile(r"\w[\w .:/-]{0,63}")

@@ -12,9 +12,9 @@ from whorl.core import process_limits
 from whorl.core.errors import UsageError
 from whorl.core.log.entries import Entry, Opened
 from whorl.core.log.fold import Fold
+from whorl.core.messages import Thinking
 from whorl.core.settings import combine
 from whorl.core.text import clip
-from whorl.models.request import Thinking
 
 
 def as_path(text: str) -> Path:
