@@ -1,4 +1,4 @@
-"""Whorl: an agent harness whose only tool is a persistent IPython kernel. docs/python.md has this API."""
+"""Whorl's public Python API, which docs/programming/python.md describes."""
 
 __version__ = "0.1.0"
 __all__ = ["Event", "Feature", "Result", "Run", "Session", "Stopped", "UsageError", "WhorlError", "command"]

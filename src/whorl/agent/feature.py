@@ -13,8 +13,8 @@ from whorl.kernel.frames import KernelCode
 class Feature:
     """One capability of one agent. Override what you need, and mark methods with `@command`.
 
-    A plugin may rely only on the members that docs/python.md lists. Whorl's own features can also subclass
-    a role (`roles.py`) to be asked more, or an interface (`interfaces.py`) to serve other features.
+    A plugin may rely only on the members that docs/programming/python.md lists. Whorl's own features can also
+    subclass a role (`roles.py`) to be asked more, or an interface (`interfaces.py`) to serve other features.
     """
 
     guide: ClassVar[str] = ""

@@ -1,4 +1,4 @@
-"""Stubs of the daemon's methods, which docs/daemon-protocol.md describes."""
+"""Stubs of the daemon's methods, which docs/reference/daemon-protocol.md describes."""
 
 from __future__ import annotations
 

@@ -16,13 +16,12 @@ _SHORTEST_CORRECTED = 4
 class WhorlError(Exception):
     """Something failed. The message says what, and what to do next."""
 
-    halt_cause: HaltCause = "internal"
-    """The cause of the halt, if the error ends an agent's work."""
+    _halt_cause: HaltCause = "internal"  # private, since cells and users' programs get these errors
 
     def __init__(self, *args: object, halt_cause: HaltCause | None = None) -> None:
         super().__init__(*args)
         if halt_cause:
-            self.halt_cause = halt_cause
+            self._halt_cause = halt_cause
 
 
 class UsageError(WhorlError):
@@ -32,7 +31,7 @@ class UsageError(WhorlError):
 class MissingKey(UsageError):
     """A provider's key cannot be had. The session can go on once the user supplies it."""
 
-    halt_cause = "credentials"
+    _halt_cause = "credentials"
 
 
 class MissingExtra(UsageError):
@@ -42,11 +41,16 @@ class MissingExtra(UsageError):
 class OverBudget(WhorlError):
     """A limit forbids the next model call."""
 
-    halt_cause = "forbidden"
+    _halt_cause = "forbidden"
 
 
 ERROR_CAUSES = {"key": MissingKey, "extra": MissingExtra}
 """The errors that keep their type between the daemon and a client, by their `cause` in the protocol."""
+
+
+def halt_cause_of(error: Exception) -> HaltCause:
+    """Return the cause of the halt, if this error ends an agent's work."""
+    return error._halt_cause if isinstance(error, WhorlError) else "internal"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -41,7 +41,7 @@ class OAuth(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Server(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """A server's definition, which docs/mcp.md describes. Keys meant for other programs are skipped."""
+    """A server's definition, as in docs/programming/mcp.md. Other programs' keys are skipped."""
 
     type: str = ""
     command: str = ""

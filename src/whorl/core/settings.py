@@ -24,7 +24,7 @@ ADDED_UP = ("protect", "rules", "deny")
 
 
 class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """Every setting, with its default. docs/settings.md describes them."""
+    """Every setting, with its default. docs/using/settings.md describes them."""
 
     default_provider: str | None = None
     default_model: str | None = None

@@ -1,4 +1,4 @@
-"""One evaluation's configuration. docs/evaluation.md describes each key."""
+"""One evaluation's configuration. docs/evaluation/evaluation.md describes each key."""
 
 import os
 from pathlib import Path

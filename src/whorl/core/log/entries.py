@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 from whorl.core.causes import HaltCause
-from whorl.core.errors import OverBudget, WhorlError
+from whorl.core.errors import OverBudget, halt_cause_of
 from whorl.core.messages import AssistantMessage, Content, Fault, Message, Usage
 
 VERSION = 1
@@ -283,5 +283,6 @@ class Halt(Entry, frozen=True, tag="halt"):
     @classmethod
     def of(cls, error: Exception, text: str = "") -> "Halt":
         """Return the halt for an error that ended the work. `text` takes the place of its message."""
-        cause = error.halt_cause if isinstance(error, WhorlError) else "internal"
-        return cls("limit" if isinstance(error, OverBudget) else "failed", text or str(error), cause)
+        if isinstance(error, OverBudget):
+            return cls("limit", text or str(error), halt_cause_of(error))
+        return cls("failed", text or str(error), halt_cause_of(error))

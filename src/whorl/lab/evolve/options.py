@@ -1,4 +1,4 @@
-"""The `[evolve]` table. docs/improving.md describes each key."""
+"""The `[evolve]` table. docs/learning/improving.md describes each key."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""A rollout by another harness: the command of `[agent]`. docs/other-runners.md says what it is given."""
+"""A rollout by another harness: the command of `[agent]`, as in docs/evaluation/other-runners.md."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""The `[train]` table. docs/training.md describes each key."""
+"""The `[train]` table. docs/learning/training.md describes each key."""
 
 import random
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The keys under `env.agent.harness`. docs/other-runners.md describes each."""
+"""The keys under `env.agent.harness`. docs/evaluation/other-runners.md describes each."""
 
 import os
 from pathlib import Path

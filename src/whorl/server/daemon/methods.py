@@ -1,4 +1,4 @@
-"""What a client may ask of the daemon. Each command is one method of docs/daemon-protocol.md."""
+"""What a client may ask of the daemon. Each command is one method of docs/reference/daemon-protocol.md."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Where to cut a context, and which of the user's messages to keep. docs/sessions.md states the shares."""
+"""Where to cut a context, and which of the user's messages to keep, as in docs/using/sessions.md."""
 
 from collections.abc import Iterator, Sequence
 
