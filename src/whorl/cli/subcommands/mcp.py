@@ -169,9 +169,9 @@ async def _sign_in_or_out(home: Home, root: Path, name: str, signs_in: bool) -> 
     if signs_in and "authorization" in map(str.lower, server.headers):
         raise UsageError(f"{name} has an Authorization header, which it uses in place of a sign-in.")
     from whorl.cli.subcommands.login import visit
-    from whorl.features.mcp import sdk_version
+    from whorl.features.mcp.connection import require_sdk
 
-    sdk_version.require()
+    require_sdk()
     from whorl.features.mcp import sdk_client
 
     logging.disable()

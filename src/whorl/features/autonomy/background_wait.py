@@ -1,19 +1,20 @@
-"""Putting off what an agent does at rest, while its children or jobs are at work."""
+"""Putting off what a feature does at rest, while the agent's sub-agents or jobs are at work."""
 
 import asyncio
 
-from whorl.agent.agent import Agent
+from whorl.agent.feature import Feature
+from whorl.agent.roles import LifecycleRole
 from whorl.agent.turn import Turn
 from whorl.core.log.entries import Entry, Input, Reply
 from whorl.core.log.fold import Fold
 from whorl.core.log.schedules import TICK
 from whorl.core.tasks import stop, unless
 
-_GLANCE = 1.0
+_SECONDS_BETWEEN_CHECKS = 1.0
 
 
 class LastReply(Fold):
-    """Replies to ticks do not count, or a short heartbeat would renew the patience for ever."""
+    """When the model last replied. Replies to ticks do not count, or a heartbeat would prolong every wait."""
 
     time: float = 0.0
     is_resting: bool = False
@@ -24,38 +25,42 @@ class LastReply(Fold):
             self.is_on_tick = entry.source == TICK and (self.is_resting or self.is_on_tick)
             self.is_resting = False
         elif isinstance(entry, Reply):
-            self.time, self.is_resting = self.time if self.is_on_tick else entry.time, not entry.message.calls
+            self.is_resting = not entry.message.calls
+            if not self.is_on_tick:
+                self.time = entry.time
 
 
-class BackgroundWait:
-    """Children are waited for until they finish. A job, which may be a server, gets `patience` seconds."""
+class WaitsForBackground(Feature, LifecycleRole):
+    """A feature that acts only once the agent's background work has ended."""
 
-    def __init__(self, agent: Agent, patience: float) -> None:
-        self._agent, self._patience = agent, patience
-        self._alarm: asyncio.Task[None] | None = None
+    _alarm: asyncio.Task[None] | None = None
 
-    def sleeps(self) -> bool:
-        """If so, the loop is woken when that ends."""
-        if (is_waiting := self._is_waiting()) and (self._alarm is None or self._alarm.done()):
-            self._alarm = asyncio.create_task(self._wake())
-        return is_waiting
+    def must_wait(self, patience: float) -> bool:
+        """Return whether there is work to wait for. If so, the loop is woken when that ends.
 
-    async def settle(self) -> None:
+        Sub-agents are waited for until they finish. A job, which may be a server, gets `patience` seconds.
+        """
+        if not self._is_waiting(patience):
+            return False
+        if self._alarm is None or self._alarm.done():
+            self._alarm = asyncio.create_task(self._wake(patience))
+        return True
+
+    async def settle(self, final: bool) -> None:
         if self._alarm:
             await asyncio.wait([self._alarm])
 
     async def close(self) -> None:
         await stop(self._alarm)
 
-    def _is_waiting(self) -> bool:
-        agent = self._agent
-        is_patient = agent.clock.now() < agent.log.fold(LastReply).time + self._patience
-        return any(child.is_awake for child in agent.children.values()) or (
-            agent.has_background_work and is_patient
-        )
+    def _is_waiting(self, patience: float) -> bool:
+        agent = self.agent
+        if any(child.is_awake for child in agent.children.values()):
+            return True
+        return agent.has_background_work and agent.clock.now() < agent.log.fold(LastReply).time + patience
 
-    async def _wake(self) -> None:
-        agent = self._agent
-        while self._is_waiting() and not (agent.log.fold(Turn).halt or agent.log.fold(Turn).wants_reply):
-            await unless(agent.appended.next(), asyncio.sleep(_GLANCE))
-        agent.wake()
+    async def _wake(self, patience: float) -> None:
+        log = self.agent.log
+        while self._is_waiting(patience) and not (log.fold(Turn).halt or log.fold(Turn).wants_reply):
+            await unless(self.agent.appended.next(), asyncio.sleep(_SECONDS_BETWEEN_CHECKS))
+        self.agent.wake()

@@ -51,7 +51,8 @@ def stopped_by(meter: Meter, limit_name: str = "") -> OverBudget:
 
 def meters(root: Agent) -> dict[str, Meter]:
     """Return the session's limit on cost and the limits of its autonomous run, by name."""
-    settings, run = root.settings, root.log.fold(Run).started
+    settings = root.settings
+    run = root.log.fold(Run).started
     if not (run or settings.max_cost):
         return {}
     bill = root.bill
@@ -73,14 +74,17 @@ def _refusal(readings: dict[str, Meter]) -> OverBudget | None:
 
 
 class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
+    """Warns an agent as a limit comes near, and stops it there."""
+
     folds = (Run, Warnings)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._stopping = asyncio.Lock()
         fallback = split_thinking(agent.settings.fallback_model)[0]
-        for model in filter(None, (agent.calls.model, fallback)) if agent.parent is None else ():
-            if problem := self._unpriced(model):
+        for model in filter(None, (agent.calls.model, fallback)):
+            problem = None if agent.parent else self._unpriced(model)
+            if problem:
                 raise UsageError(problem)
 
     def forbids_call(self, model: str) -> OverBudget | None:
@@ -100,8 +104,9 @@ class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
         return ()
 
     async def background(self) -> None:
-        """Time also runs out in the middle of a cell, a gate or an outage."""
-        agent, run = self.agent, self.agent.log.fold(Run)
+        """Stop a run whose time is up, even in the middle of a cell, a gate or an outage."""
+        agent = self.agent
+        run = agent.log.fold(Run)
 
         def running() -> RunStarted | None:
             return None if run.is_halted else run.started
@@ -111,9 +116,8 @@ class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
             started = running()
             assert started
             ended = asyncio.ensure_future(agent.log.until(lambda: running() is not started))  # noqa: B023
-            await unless(
-                ended, agent.clock.sleep_until(started.time + agent.settings.autonomous_timeout_ms / 1000)
-            )
+            deadline = started.time + agent.settings.autonomous_timeout_ms / 1000
+            await unless(ended, agent.clock.sleep_until(deadline))
             if running() is started:
                 async with self._stopping:
                     time = next(meter for meter in meters(agent).values() if meter.resource == "time")
@@ -122,7 +126,7 @@ class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
                     agent.wake()
 
     async def settle(self, final: bool) -> None:
-        """Or a client would leave at the halt, before the tree has stopped and the run is summed up."""
+        """Wait for a stop that is under way, or a client would leave before the run is summed up."""
         async with self._stopping:
             pass
 

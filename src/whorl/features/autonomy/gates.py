@@ -37,6 +37,8 @@ _ADVICE = (
 
 
 class Gates(Feature, GateRunner):
+    """Runs gates, each in a kernel of its own, against the tests as they were before the work."""
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._store = agent.log.folder / "originals"
@@ -46,7 +48,9 @@ class Gates(Feature, GateRunner):
     async def begin(self) -> None:
         settings = self.agent.settings
         originals = await self._record()
-        for gate in () if settings.allow_test_changes else settings.autonomous_gates:
+        if settings.allow_test_changes:
+            return
+        for gate in settings.autonomous_gates:
             analysis = originals.analysis(gate)
             if analysis and analysis.has_runner and originals.has_tests and originals.baseline(gate) is None:
                 timeout_ms = min(settings.autonomous_gate_timeout_ms, settings.autonomous_timeout_ms)
@@ -57,8 +61,8 @@ class Gates(Feature, GateRunner):
                     await asyncio.to_thread(originals.keep_baseline, gate, report)
 
     async def check(self, gate: str) -> GateRan:
-        agent = self.agent
-        timeout, began = agent.settings.autonomous_gate_timeout_ms / 1000, time.monotonic()
+        timeout = self.agent.settings.autonomous_gate_timeout_ms / 1000
+        began = time.monotonic()
         if await self._load() is None:  # the run was begun by an older version
             await self._record()
         try:
@@ -66,31 +70,33 @@ class Gates(Feature, GateRunner):
         except (KernelError, TimeoutError) as error:
             return GateRan(gate, False, f"could not be run: {str(error) or 'it did not end'}")
         code, timed_out, output, objection = msgspec.convert(answer, tuple[int, bool, str, str | None])
-        await agent.secrets.learn(output)  # which the log then masks
+        await self.agent.secrets.learn(output)  # which the log then masks
         seconds = round(time.monotonic() - began, 3)
-        remarks = filter(None, (feature.remark(output) for feature in agent.features if code))
+        remarks = filter(None, (feature.remark(output) for feature in self.agent.features if code))
         output = "\n".join((output, *(f"[{remark}]" for remark in remarks)))
         if timed_out:
-            verdict, objection = f"timed out after {duration(timeout)}", None
+            verdict = f"timed out after {duration(timeout)}"
+            objection = None
         elif objection:
-            verdict, output = f"does not count as passed: {objection}", f"{_ADVICE}\n{output}"
+            verdict = f"does not count as passed: {objection}"
+            output = f"{_ADVICE}\n{output}"
         else:
             verdict = f"failed with exit code {code}" if code else "passed"
         passed = code == 0 and objection is None
         return GateRan(gate, passed, verdict, output, seconds, await self.fingerprint(), objection)
 
     async def changes(self) -> list[str]:
-        """The tests and settings that differ from the start of the run."""
+        """List the tests and settings that differ from the start of the run."""
         originals = await self._load()
         return list(map(scrub, await asyncio.to_thread(originals.changes))) if originals else []
 
     async def break_off(self) -> None:
-        """The work is unfinished, so the next run is held to the same tests."""
+        """Note that the work is unfinished, so that the next run is held to the same tests."""
         if originals := await self._load():
             await asyncio.to_thread(originals.note_unfinished)
 
     async def finish(self) -> None:
-        """The work is accepted, so the next run starts from the tests as they are."""
+        """Accept the work, so that the next run starts from the tests as they are."""
         if originals := await self._load():
             await asyncio.to_thread(originals.accept)
 
@@ -100,11 +106,10 @@ class Gates(Feature, GateRunner):
 
     @property
     def _project(self) -> Project:
-        agent = self.agent
-        own = (agent.home.path.resolve(), agent.log.path, agent.log.folder)
+        own = (self.agent.home.path.resolve(), self.agent.log.path, self.agent.log.folder)
         # Cells can read the kept originals, so no credential store may be among them.
         private = frozenset((*own, *self._credential_stores))
-        return Project(project_root(agent.cwd), agent.cwd, private)
+        return Project(project_root(self.agent.cwd), self.agent.cwd, private)
 
     @functools.cached_property
     def _credential_stores(self) -> list[Path]:
@@ -117,21 +122,20 @@ class Gates(Feature, GateRunner):
         return await asyncio.to_thread(Originals.load, self._store, self._project)
 
     async def _record(self) -> Originals:
-        agent = self.agent
-        agent.log.folder.mkdir(mode=0o700, exist_ok=True)
-        gates = agent.settings.autonomous_gates
-        return await asyncio.to_thread(Originals.record, self._store, self._project, gates, agent.env)
+        self.agent.log.folder.mkdir(mode=0o700, exist_ok=True)
+        gates = self.agent.settings.autonomous_gates
+        return await asyncio.to_thread(Originals.record, self._store, self._project, gates, self.agent.env)
 
     async def _call(self, target: str, gate: str, timeout: float) -> Any:
-        settings, project = self.agent.settings, self._project
+        project = self._project
         arguments = {
             "command": gate,
             "timeout": timeout,
-            "output_limit": settings.output_limit,
+            "output_limit": self.agent.settings.output_limit,
             "store": os.fsencode(self._store),
             "root": os.fsencode(project.root),
             "private": [os.fsencode(path) for path in project.private],
-            "tests_may_change": settings.allow_test_changes,
+            "tests_may_change": self.agent.settings.allow_test_changes,
         }
         deadline = timeout * MOST_RUNS + _SPARE_SECONDS
         return await self.agent.cells.apart(target, arguments, deadline)

@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command, refuse_control_word
-from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
-from whorl.agent.roles import AccessRole, LifecycleRole, Proposal, StatusRole, TurnRole
+from whorl.agent.roles import AccessRole, Proposal, StatusRole, TurnRole
 from whorl.agent.turn import Turn
 from whorl.client import items
 from whorl.core.budget import Meter
@@ -23,7 +22,7 @@ from whorl.core.log.schedules import ScheduleState
 from whorl.core.messages import Text, text_of
 from whorl.core.text import scrub
 from whorl.features.autonomy import stubs
-from whorl.features.autonomy.background_wait import BackgroundWait, LastReply
+from whorl.features.autonomy.background_wait import LastReply, WaitsForBackground
 from whorl.features.autonomy.budgets import stopped_by, warning
 from whorl.features.autonomy.runs import GOAL
 
@@ -34,7 +33,9 @@ _JOB_PATIENCE = 1800.0
 _MOST_IDLE_ROUNDS = 3
 _CELLS_REMEMBERED = 200
 _VERBS = ("status", "pause", "resume", "clear")
+_UNMET: tuple[Status, ...] = ("active", "paused", "blocked", "out of budget")
 _LONGEST = 16_000
+_SET_ANEW = " The user can set it anew with `/goal [--budget TOKENS] TEXT`."
 _TERMS = (
     "Keep working until it is met. When evidence shows that every part is, call `goal.complete()`. If only "
     "the user can unblock you, call `goal.block(reason)`. To wait for a job or a sub-agent, end your turn."
@@ -53,6 +54,8 @@ class GoalChanged(Entry, frozen=True, tag="goal_changed"):
 
 
 class GoalState(Fold):
+    """The goal, and how the work on it is going."""
+
     goal: GoalSet | None = None
     status: Status = "cleared"
     note: str = ""
@@ -63,43 +66,52 @@ class GoalState(Fold):
     idle_rounds: int = 0
     """Continuations since a cell last did something new, or somebody else spoke."""
     code: dict[str, int] = {}
+    """A checksum of each call in the latest reply."""
     cells: list[int] = []
+    """Checksums of recent cells' code and output, by which to tell that one is new."""
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case GoalSet():
-                self.goal, self.status, self.note, self.idle_rounds = entry, "active", "", 0
+                self.goal = entry
+                self.status = "active"
+                self.note = ""
                 self.is_under_way = self.is_told = False
-                self.continuations = 0
+                self.continuations = self.idle_rounds = 0
             case Notice(source=source) if source == GOAL:
                 self.is_told = self.status == "active"
             case Rewound():
                 self.is_under_way = False
             case GoalChanged():
-                self.status, self.note, self.idle_rounds = entry.status, entry.note, 0
+                self.status = entry.status
+                self.note = entry.note
+                self.idle_rounds = 0
             case Forked() if self.goal:  # which starts with nothing spent
                 self.goal = replace(self.goal, tokens_before=0)
                 self.is_under_way = False
             case Input(source=source) if source in (GOAL, "user"):
                 self.continuations += source == GOAL
                 self.idle_rounds = self.idle_rounds + 1 if source == GOAL else 0
-                self.status = "active" if self.status == "blocked" else self.status
+                if self.status == "blocked":
+                    self.status = "active"
             case Reply() if self.status == "active":
                 self.is_under_way = True
                 self.code = {call.id: zlib.crc32(call.arguments.encode()) for call in entry.message.calls}
             case CellResult(status="ok") if self.status == "active":
                 cell = zlib.crc32(text_of(entry.content).encode(), self.code.get(entry.call_id, 0))
                 if cell not in self.cells:
-                    self.cells, self.idle_rounds = [*self.cells[-_CELLS_REMEMBERED:], cell], 0
+                    self.cells = [*self.cells[-_CELLS_REMEMBERED:], cell]
+                    self.idle_rounds = 0
 
 
-class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
+class Goals(WaitsForBackground, TurnRole, AccessRole, StatusRole):
+    """Sends the agent back to its goal whenever it stops, within the goal's budget."""
+
     guide = "If asked to keep at something until it is done, `goal.create(objective)`."
     folds = (GoalState, LastReply)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._sleeper = BackgroundWait(agent, _JOB_PATIENCE)
         self._mentioned_at = agent.log.fold(Turn).last_reply
 
     @staticmethod
@@ -121,12 +133,10 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
         return self.agent.log.fold(GoalState)
 
     def facts(self) -> dict[str, Any]:
-        goal, status = self._state.goal, self._state.status
-        return (
-            {"goal": {"objective": goal.objective[:200], "status": status}}
-            if goal and status != "cleared"
-            else {}
-        )
+        state = self._state
+        if state.goal is None or state.status == "cleared":
+            return {}
+        return {"goal": {"objective": state.goal.objective[:200], "status": state.status}}
 
     def forbids_call(self, model: str) -> OverBudget | None:
         return self._refusal()
@@ -136,14 +146,15 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
             return [GoalChanged("out of budget"), Halt.of(refusal, f"The goal is unmet. {refusal}")]
         if self._state.status == "active" and not self._state.is_told:
             return [Notice(GOAL, self._statement())]
-        meter, goal = self._meter(), self._state.goal
+        meter = self._meter()
+        goal = self._state.goal
         return warning(self.agent, meter, f"goal {goal.id}") if meter and goal else ()
 
     async def at_rest(self) -> Proposal:
         state = self._state
         if state.status == "blocked":
             return [Halt("limit", f"The goal is unmet, and the agent is blocked: {state.note}", "blocked")]
-        if state.status != "active" or not state.is_under_way or self._sleeper.sleeps():
+        if state.status != "active" or not state.is_under_way or self.must_wait(_JOB_PATIENCE):
             return ()
         if state.idle_rounds and self.agent.log.fold(ScheduleState).active and not self.agent.one_shot:
             return ()  # it found nothing to do, and a tick will wake it
@@ -156,15 +167,13 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
         return [self._statement()] if self._state.status in ("active", "blocked") else ()
 
     async def settle(self, final: bool) -> None:
-        await self._sleeper.settle()
-        status, halt = self._state.status, self.agent.log.fold(Turn).halt
-        last_reply = self.agent.log.fold(Turn).last_reply
-        if final and not halt and status in ("paused", "out of budget") and last_reply != self._mentioned_at:
-            self._mentioned_at = last_reply
+        await super().settle(final)
+        status = self._state.status
+        turn = self.agent.log.fold(Turn)
+        is_news = turn.last_reply != self._mentioned_at
+        if final and is_news and not turn.halt and status in ("paused", "out of budget"):
+            self._mentioned_at = turn.last_reply
             self.agent.say(f"The goal is still unmet ({status}). /goal shows it.")
-
-    async def close(self) -> None:
-        await self._sleeper.close()
 
     @command("goal.create", kernel=True)
     async def create(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
@@ -178,7 +187,8 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
     @command(stubs.get_goal, kernel=True)
     async def get(self) -> dict[str, Any] | None:
         """The goal's objective, status and tokens, or None."""
-        if (goal := self._state.goal) is None or self._state.status == "cleared":
+        goal = self._state.goal
+        if goal is None or self._state.status == "cleared":
             return None
         return {
             "objective": goal.objective,
@@ -192,7 +202,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
     @command("goal.complete", kernel=True)
     async def complete(self) -> str:
         """Declare the goal met. Call it only once you have checked every part."""
-        return self._change("complete", "active", "paused", "blocked", "out of budget")
+        return self._change("complete", *_UNMET)
 
     @command("goal.block", kernel=True)
     async def block(self, reason: str) -> str:
@@ -201,7 +211,8 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
 
     @command(stubs.set_goal)
     async def set(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
-        if not 0 < len(objective := scrub(objective).strip()) <= _LONGEST:
+        objective = scrub(objective).strip()
+        if not 0 < len(objective) <= _LONGEST:
             raise UsageError(f"A goal has 1 to {_LONGEST:,} characters. Put detail in a file, and name that.")
         self.agent.append(GoalSet(objective, token_budget, self.agent.bill.fresh_tokens))
         return await self.get() or {}
@@ -220,30 +231,34 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
             case "pause":
                 return self._change("paused", "active", "blocked", tell=True)
             case "clear":
-                return self._change(
-                    "cleared", "active", "paused", "blocked", "out of budget", "complete", tell=True
-                )
+                return self._change("cleared", *_UNMET, "complete", tell=True)
             case "resume":
-                text, said = self._change("active", "active", "paused", "blocked"), "Go on with the goal."
-            case word if meant := [verb for verb in _VERBS if is_slip(word, verb)]:
-                raise UsageError(f"Did you mean /goal {meant[0]}? If that is the goal, say it in more words.")
-            case _:
+                text = self._change("active", "active", "paused", "blocked")
+                said = "Go on with the goal."
+            case word:
+                if meant := [verb for verb in _VERBS if is_slip(word, verb)]:
+                    raise UsageError(
+                        f"Did you mean /goal {meant[0]}? If that is the goal, say it in more words."
+                    )
                 refuse_control_word("goal", objective, f"Its actions are {', '.join(_VERBS)}.")
                 objective, budget = _with_budget(objective)
                 await self.set(objective, budget)
-                text, said = "The goal is set.", objective
-        self.agent.append(message := queued(said))
+                text = "The goal is set."
+                said = objective
+        message = queued(said)
+        self.agent.append(message)
         self.agent.start()
         return Started(message.key, text)
 
     def _change(self, status: Status, *allowed: Status, note: str = "", tell: bool = False) -> str:
-        if (now := self._state.status) not in allowed:
-            way_on = " The user can set it anew with `/goal [--budget TOKENS] TEXT`." * (
-                now == "out of budget"
-            )
-            raise UsageError("There is no goal." if now == "cleared" else f"The goal is {now}.{way_on}")
+        """Give the goal a new status, if it has one of those `allowed`. With `tell`, the model is told."""
+        now = self._state.status
+        if now not in allowed:
+            advice = _SET_ANEW if now == "out of budget" else ""
+            raise UsageError("There is no goal." if now == "cleared" else f"The goal is {now}.{advice}")
         text = f"The goal is {status}."
-        self.agent.append(GoalChanged(status, note), *[Notice(GOAL, text)] * tell)
+        notices = [Notice(GOAL, text)] if tell else []
+        self.agent.append(GoalChanged(status, note), *notices)
         return text
 
     def _statement(self) -> str:
@@ -264,6 +279,7 @@ class Goals(Feature, TurnRole, AccessRole, LifecycleRole, StatusRole):
 def _with_budget(words: str) -> tuple[str, TokenBudget]:
     if not words.lstrip().startswith("--budget"):
         return words, None
-    if not (given := re.fullmatch(r"(?s)\s*--budget[ =]+([1-9][0-9]{0,14})\s+(.+)", words)):
+    given = re.fullmatch(r"(?s)\s*--budget[ =]+([1-9][0-9]{0,14})\s+(.+)", words)
+    if not given:
         raise UsageError("Say /goal --budget TOKENS TEXT, with a whole number above 0.")
     return given[2], int(given[1])

@@ -1,4 +1,4 @@
-"""Protected graders: read-only in a sandbox, and hashed so that a change shows without one."""
+"""Files that the agent may not change: read-only in a sandbox, and hashed so that a change shows without."""
 
 import asyncio
 import functools
@@ -27,9 +27,13 @@ from whorl.features.autonomy.runs import Run
 
 # Not "Permission denied", which also answers an attempt to run a script that is not executable.
 _DENIAL = re.compile(r"Read-only file system|Device or resource busy")
+_MOST_DENIALS = 20
+_MOST_CHANGES_LISTED = 20
 
 
 class Guarded(Entry, frozen=True, tag="guarded"):
+    """The protected paths, and their files' digests as the user left them."""
+
     paths: tuple[str, ...]
     digests: dict[str, str]
     tests: dict[str, str] = {}
@@ -47,6 +51,8 @@ class Tampered(Entry, frozen=True, tag="tampered"):
 
 
 class ProtectedState(Fold):
+    """Which files are protected, and what has been done to them."""
+
     whole_file = True
 
     guarded: Guarded | None = None
@@ -61,10 +67,12 @@ class ProtectedState(Fold):
     def apply(self, entry: Entry) -> None:
         match entry:
             case Opened():
-                self.unseen = [each for each in entry.flags.get("protect", ()) if each not in self.flagged]
+                patterns = entry.flags.get("protect", ())
+                self.unseen = [pattern for pattern in patterns if pattern not in self.flagged]
                 self.flagged = [*self.flagged, *self.unseen]
             case Guarded():
-                self.guarded, self.unseen = entry, []
+                self.guarded = entry
+                self.unseen = []
             case Moved() if self.guarded:
                 follow = functools.partial(moved_folders.follow, moves=[(entry.old, entry.new)])
                 digests = {follow(path): digest for path, digest in self.guarded.digests.items()}
@@ -74,13 +82,16 @@ class ProtectedState(Fold):
                 self.tampered = {follow(path): digest for path, digest in self.tampered.items()}
             case Tampered():
                 self.tampered = entry.digests
-            case CellResult() if _DENIAL.search(text := text_of(entry.content)):
-                self.denials = [*self.denials, *filter(_DENIAL.search, text.split("\n"))][-20:]
+            case CellResult() if _DENIAL.search(text_of(entry.content)):
+                denials = filter(_DENIAL.search, text_of(entry.content).split("\n"))
+                self.denials = [*self.denials, *denials][-_MOST_DENIALS:]
             case Violation(kind="protected", child=None) | Input(source="user"):
                 self.denials = []
 
 
 class ProtectedFiles(Feature, TurnRole, AccessRole):
+    """Records the protected files, and reports any attempt to alter them."""
+
     folds = (ProtectedState,)
 
     def __init__(self, agent: Agent) -> None:
@@ -97,82 +108,75 @@ class ProtectedFiles(Feature, TurnRole, AccessRole):
         return [path for path in map(Path, guarded.paths if guarded else ()) if path.exists()]
 
     async def preamble(self) -> Sequence[str]:
-        settings = self.agent.settings
-        return (
-            [f"These paths are protected. Never change them: {', '.join(settings.protect)}"]
-            if settings.protect
-            else ()
-        )
+        patterns = self.agent.settings.protect
+        return [f"These paths are protected. Never change them: {', '.join(patterns)}"] if patterns else ()
 
     async def before_request(self) -> Proposal:
-        agent, state = self.agent, self.agent.log.fold(ProtectedState)
-        if agent.parent is None and agent.settings.protect and not self._is_current():
+        if self.agent.parent is None and self.agent.settings.protect and not self._is_current():
             return [await self.baseline(())]
-        guarded = agent.root.log.fold(ProtectedState).guarded
-        names = (
-            {os.path.basename(each) for each in (*guarded.paths, *guarded.digests)}
-            if guarded and state.denials
-            else ()
-        )
-        for line in state.denials:
-            if not set(re.findall(r"[^\s/'\":`]+", line)).isdisjoint(names):
-                return [
-                    Violation(
-                        "protected", f"A cell tried to alter a protected file: {clip(line.strip(), 300)}"
-                    )
-                ]
+        denials = self.agent.log.fold(ProtectedState).denials
+        guarded = self.agent.root.log.fold(ProtectedState).guarded
+        if not (guarded and denials):
+            return ()
+        names = {os.path.basename(path) for path in (*guarded.paths, *guarded.digests)}
+        for line in denials:
+            if names.intersection(re.findall(r"[^\s/'\":`]+", line)):
+                detail = f"A cell tried to alter a protected file: {clip(line.strip(), 300)}"
+                return [Violation("protected", detail)]
         return ()
 
     async def baseline(self, gates: Sequence[str]) -> Guarded:
-        """The files as the user has left them. One that is as the agent left it keeps its old digest."""
-        agent, state = self.agent, self.agent.log.fold(ProtectedState)
-
+        """Record the files as the user has left them, with the scripts that `gates` run."""
         matched = await asyncio.to_thread(self._matches)
-        if unmatched := [each for each in matched if not matched[each] and each not in self._unmatched]:
+        empty = [pattern for pattern, paths in matched.items() if not paths]
+        if unmatched := [pattern for pattern in empty if pattern not in self._unmatched]:
             self._unmatched.update(unmatched)
-            agent.say(f"No file matches what is to be protected: {', '.join(unmatched)}.")
-
-        def look() -> Guarded:
-            named = [path for gate in gates for path in scripts(gate, agent.cwd, agent.env)]
-            tests = [path for path in named if self._is_a_test(path)]
-            paths = sorted(set(named).difference(tests).union(*matched.values()))
-            digests, before = file_digests.digests(paths), state.guarded.digests if state.guarded else {}
-            for name, spoiled in state.tampered.items():
-                if file_digests.digests([Path(name)]).get(name, "") == spoiled:
-                    digests.pop(name, None)
-                    digests |= {name: before[name]} if name in before else {}
-                    paths += [Path(name)] if name in before and Path(name) not in paths else []
-            return Guarded(tuple(scrub(str(path)) for path in paths), digests, file_digests.digests(tests))
-
-        return await asyncio.to_thread(look)
+            self.agent.say(f"No file matches what is to be protected: {', '.join(unmatched)}.")
+        return await asyncio.to_thread(self._record, gates, set().union(*matched.values()))
 
     async def inspect(self) -> tuple[str, list[Entry]]:
-        """What has changed, in words, and the entries that put what is new of it on record."""
-        agent, state = self.agent, self.agent.log.fold(ProtectedState)
-        if (guarded := state.guarded) is None:
+        """Return what has been altered, in words, and the entries that put what is new of it on record."""
+        state = self.agent.log.fold(ProtectedState)
+        if state.guarded is None:
             return "", []
-        now = await asyncio.to_thread(
-            lambda: file_digests.digests(set(map(Path, guarded.paths)).union(*self._matches().values()))
-        )
-        differing = {
-            n: now.get(n, "") for n in {*now, *guarded.digests} if now.get(n) != guarded.digests.get(n)
-        }
-        listed = ", ".join(
-            each.removeprefix(f"{agent.cwd}/") for each in file_digests.changes(guarded.digests, now)[:20]
-        )
+        paths = set(map(Path, state.guarded.paths))
+        before = state.guarded.digests
+        now = await asyncio.to_thread(lambda: file_digests.digests(paths.union(*self._matches().values())))
+        differing = {name: now.get(name, "") for name in {*now, *before} if now.get(name) != before.get(name)}
+        changes = [_change(name, before, now) for name in sorted(differing)[:_MOST_CHANGES_LISTED]]
+        listed = ", ".join(change.removeprefix(f"{self.agent.cwd}/") for change in changes)
         entries: list[Entry] = [] if differing == state.tampered else [Tampered(differing)]
         if entries and differing:
             entries.append(Violation("protected", f"Protected files were altered: {listed}."))
         return listed, entries
 
     async def unguarded(self, gates: Sequence[str]) -> list[str]:
-        """The gates' scripts that were not there to be protected when the run began."""
-        cwd, guarded = self.agent.cwd, self.agent.log.fold(ProtectedState).guarded
-        named = await asyncio.to_thread(
-            lambda: {scrub(str(path)) for gate in gates for path in scripts(gate, cwd, self.agent.env)}
-        )
+        """List the gates' scripts that were not there to be protected when the run began."""
+        guarded = self.agent.log.fold(ProtectedState).guarded
+        named = {scrub(str(path)) for path in await asyncio.to_thread(self._scripts, gates)}
         known = {*guarded.paths, *guarded.tests} if guarded else set()
-        return sorted(name.removeprefix(f"{cwd}/") for name in named - known)
+        return sorted(name.removeprefix(f"{self.agent.cwd}/") for name in named - known)
+
+    def _record(self, gates: Sequence[str], matched: set[Path]) -> Guarded:
+        """Digest the files. One that is still as the agent altered it keeps its old digest."""
+        state = self.agent.log.fold(ProtectedState)
+        named = self._scripts(gates)
+        tests = [path for path in named if self._is_a_test(path)]
+        paths = sorted(set(named).difference(tests) | matched)
+        digests = file_digests.digests(paths)
+        before = state.guarded.digests if state.guarded else {}
+        for name, altered in state.tampered.items():
+            if file_digests.digests([Path(name)]).get(name, "") != altered:
+                continue
+            digests.pop(name, None)
+            if name in before:
+                digests[name] = before[name]
+                if Path(name) not in paths:
+                    paths.append(Path(name))
+        return Guarded(tuple(scrub(str(path)) for path in paths), digests, file_digests.digests(tests))
+
+    def _scripts(self, gates: Sequence[str]) -> list[Path]:
+        return [path for gate in gates for path in scripts(gate, self.agent.cwd, self.agent.env)]
 
     def _is_a_test(self, path: Path) -> bool:
         """Whether it is one of the project's tests, of which a gate runs the original."""
@@ -180,21 +184,23 @@ class ProtectedFiles(Feature, TurnRole, AccessRole):
         return path.is_relative_to(root) and is_test_code(str(path.relative_to(root)))
 
     def _matches(self) -> dict[str, list[Path]]:
-        """A settings file serves every folder of a project, so its patterns also start from the root."""
-        agent, flagged = self.agent, self.agent.log.fold(ProtectedState).flagged
-        both = {agent.cwd, project_root(agent.cwd)}
-        return {
-            pattern: [
-                path
-                for folder in ({agent.cwd} if pattern in flagged else both)
-                for path in file_digests.matches(pattern, folder)
-            ]
-            for pattern in agent.settings.protect
-        }
+        """Return the paths that each pattern matches."""
+        cwd = self.agent.cwd
+        flagged = self.agent.log.fold(ProtectedState).flagged
+        found = {}
+        for pattern in self.agent.settings.protect:
+            # A settings file serves every folder of a project, so its patterns also start from the root.
+            folders = {cwd} if pattern in flagged else {cwd, project_root(cwd)}
+            found[pattern] = [path for folder in folders for path in file_digests.matches(pattern, folder)]
+        return found
 
     def _is_current(self) -> bool:
-        """It was taken since the session was last opened, which may have brought new patterns."""
+        """Whether the record is a run's, or newer than the last opening, which may have brought patterns."""
         guarded = self.agent.log.fold(ProtectedState).guarded
-        return guarded is not None and (
-            guarded.id > self._opened_at or bool(self.agent.log.fold(Run).started)
-        )
+        return bool(guarded and (guarded.id > self._opened_at or self.agent.log.fold(Run).started))
+
+
+def _change(name: str, before: dict[str, str], now: dict[str, str]) -> str:
+    if name not in before:
+        return f"{name} (added)"
+    return f"{name} (changed)" if name in now else f"{name} (deleted)"

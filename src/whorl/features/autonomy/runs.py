@@ -9,14 +9,17 @@ from whorl.core.log.entries import Entry, Forked, Halt, Input, Notice, Opened, R
 from whorl.core.log.fold import Fold
 from whorl.core.log.spend import Bill
 
-GATE, REVIEW, GOAL = "gate", "review", "goal"
-"""The sources of the inputs that keep an agent going."""
+# The sources of the inputs that keep an agent going.
+GATE = "gate"
+REVIEW = "review"
+GOAL = "goal"
 
 Ending = Literal["finished", "stopped"]
 """A run is finished when every gate has passed. Otherwise a halt stopped it, and has the cause."""
 
 
 class Autonomy(Entry, frozen=True, tag="autonomy"):
+    """The user turned autonomous mode on or off."""
     on: bool
 
 
@@ -50,9 +53,12 @@ class RunEnded(Entry, frozen=True, tag="run_ended"):
 
 
 class Run(Fold):
+    """The autonomous run that is under way, if there is one."""
+
     whole_file = True
 
     switched: bool | None = None
+    """What `/autonomous` last chose, which overrides the setting."""
     started: RunStarted | None = None
     is_halted: bool = False
     continuations: int = 0
@@ -64,16 +70,21 @@ class Run(Fold):
     def apply(self, entry: Entry) -> None:
         match entry:
             case Autonomy():
-                self.switched, self.started = entry.on, self.started if entry.on else None
+                self.switched = entry.on
+                if not entry.on:
+                    self.started = None
             case Opened() if entry.flags.get("autonomous"):
                 self.switched = None
             case RunStarted():
-                self.started, self.is_halted, self.is_reviewed = entry, False, False
-                self.continuations, self.failures, self.gates, self.violations = 0, 0, {}, []
+                self.started = entry
+                self.is_halted = self.is_reviewed = False
+                self.continuations = self.failures = 0
+                self.gates = {}
+                self.violations = []
             case GateRan():
                 self.gates[entry.command] = entry
             case Notice(source="sandbox"):  # with more rights, the same files may pass
-                self.gates = {name: replace(each, workspace=None) for name, each in self.gates.items()}
+                self.gates = {name: replace(result, workspace=None) for name, result in self.gates.items()}
             case Input(source=source) if source in (GATE, REVIEW, GOAL):
                 self.continuations += source != REVIEW
                 self.failures += source == GATE
@@ -89,6 +100,6 @@ class Run(Fold):
 
 
 def is_autonomous(agent: Agent) -> bool:
-    """Only a root is. Its limits bind its whole tree."""
+    """Return whether an agent is in autonomous mode. Only a root can be; its limits bind its tree."""
     switched = agent.log.fold(Run).switched
     return agent.parent is None and (agent.settings.autonomous if switched is None else switched)

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -37,6 +38,8 @@ _SHARE_OF_WINDOW = 0.5
 
 
 class Attachment(Struct, frozen=True, forbid_unknown_fields=True):
+    """A file or folder that comes with a message."""
+
     path: str
     label: str
     """What the user calls it."""
@@ -47,6 +50,8 @@ class Attachment(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Bound(Entry, frozen=True, tag="bound"):
+    """A variable is to hold the contents of a file or folder."""
+
     name: str
     path: str
     is_pickle: bool = False
@@ -61,6 +66,8 @@ class Bindings(Fold):
 
 
 class Attachments(Feature, KernelRole, StorageRole):
+    """Builds messages that have attachments, and loads their variables into each kernel."""
+
     kernel_code = {"whorl.features.conversation.in_kernel.attachments": ("attach_image",)}
     folds = (Bindings,)
     _failures: dict[str, str]
@@ -73,63 +80,52 @@ class Attachments(Feature, KernelRole, StorageRole):
         return {}
 
     async def compose(self, text: str, attachments: Sequence[Attachment]) -> tuple[list[Bound], Content]:
-        """The bindings to append, and the message to queue after them. Raises `UsageError`."""
-        named = [each.variable for each in attachments if each.variable]
+        """Return the bindings to append, and the message to queue after them. Raises `UsageError`."""
+        named = [attachment.variable for attachment in attachments if attachment.variable]
         for name in named:
             if not self._is_usable(name):
                 raise UsageError(f"{name!r} cannot name a variable here. Choose another with NAME=PATH.")
             if named.count(name) > 1:
                 raise UsageError(f"Two paths would both be bound to `{name}`. Name each with NAME=PATH.")
-        window = self.agent.calls.window
-        taken = {*named, *self.agent.log.fold(Bindings).by_name}
-        if not attachments and estimate_text(text) <= window * _SHARE_OF_WINDOW:
+        room = int(self.agent.calls.window * _SHARE_OF_WINDOW)
+        if not attachments and estimate_text(text) <= room:
             return [], (Text(text),)
-        return await asyncio.to_thread(
-            self._compose, text, attachments, taken, int(window * _SHARE_OF_WINDOW)
-        )
+        taken = {*named, *self.agent.log.fold(Bindings).by_name}
+        return await asyncio.to_thread(self._compose, text, attachments, taken, room)
 
     async def bind_objects(self, objects: Mapping[str, Any]) -> str:
-        """For a caller in this process. Returns what to tell the model."""
-
-        def keep(name: str) -> Bound:
-            import cloudpickle
-
-            if not (isinstance(name, str) and self._is_usable(name)):
-                raise UsageError(f"{name!r} cannot name a variable here.")
-            try:
-                data = cloudpickle.dumps(objects[name])
-            except Exception as error:
-                raise UsageError(f"`{name}` cannot be copied into the kernel: {error}") from None
-            files.replace(path := self._kept("object"), data)
-            return Bound(name, str(path), is_pickle=True)
-
-        self.agent.append(*await asyncio.to_thread(lambda: list(map(keep, objects))))
+        """Copy objects of this process into the kernel, and return what to tell the model."""
+        bindings = await asyncio.to_thread(lambda: [self._pickle(name, objects[name]) for name in objects])
+        self.agent.append(*bindings)
         async with self.agent.cells.lock:
             await self.agent.cells.ready()
-        if failures := [
-            f"`{name}` cannot be loaded in the kernel: {self._failures[name]}."
-            for name in objects
-            if name in self._failures
-        ]:
-            raise UsageError(" ".join(failures))
+        if failed := [name for name in objects if name in self._failures]:
+            reasons = (f"`{name}` cannot be loaded in the kernel: {self._failures[name]}." for name in failed)
+            raise UsageError(" ".join(reasons))
         listed = ", ".join(f"`{name}` ({type(value).__name__})" for name, value in objects.items())
         return f"Your kernel has these variables: {listed}."
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
-        notes, self._failures = [], {}
+        notes = []
+        self._failures = {}
         for bound in self.agent.log.fold(Bindings).by_name.values():
             if bound.id > self.agent.cells.as_of:
+                arguments = {"name": bound.name, "path": self._path_of(bound), "is_pickle": bound.is_pickle}
                 try:
-                    arguments = {
-                        "name": bound.name,
-                        "path": self._path_of(bound),
-                        "is_pickle": bound.is_pickle,
-                    }
                     await kernel.invoke(_BIND, arguments, timeout=600)
                 except KernelError as error:
                     self._failures[bound.name] = str(error)
                     notes.append(f"`{bound.name}` could not be loaded from {bound.path}: {error}.")
         return " ".join(notes) or None
+
+    def _pickle(self, name: object, value: object) -> Bound:
+        if not (isinstance(name, str) and self._is_usable(name)):
+            raise UsageError(f"{name!r} cannot name a variable here.")
+        try:
+            data = cloudpickle.dumps(value)
+        except Exception as error:
+            raise UsageError(f"`{name}` cannot be copied into the kernel: {error}") from None
+        return Bound(name, str(self._store("object", data)), is_pickle=True)
 
     def _path_of(self, bound: Bound) -> str:
         """Return the file to load. A fork has its own copy of what its source kept, and may outlive it."""
@@ -140,7 +136,7 @@ class Attachments(Feature, KernelRole, StorageRole):
     def _compose(
         self, text: str, attachments: Sequence[Attachment], taken: set[str], room: int
     ) -> tuple[list[Bound], Content]:
-        """`room` is how many tokens the message may take."""
+        """Build a message of at most `room` tokens, binding what does not fit to names not `taken`."""
         bindings: list[Bound] = []
         blocks: list[Text | Image] = []
 
@@ -153,21 +149,21 @@ class Attachments(Feature, KernelRole, StorageRole):
 
         message = Text(text)
         if estimate_text(text) > room:
-            files.replace(path := self._kept("message"), text.encode())
-            note = bind(path, "my message", None)
+            note = bind(self._store("message", text.encode()), "my message", None)
             shortened = f"{note.text}It is too long to show whole. It ends:\n{text[-1000:]}"
             message = Text(shortened, attached=Attached("message", "my message", bindings[-1].name))
         room -= estimate_text(message.text)
         for attachment in attachments:
             self.agent.secrets.files.follow(attachment.path)
         self.agent.secrets.refresh()
-        for each in attachments:
-            path, label = Path(each.path), scrub(each.label)
-            shown = None if each.variable else self._inline(path, label, room)
+        for attachment in attachments:
+            path = Path(attachment.path)
+            label = scrub(attachment.label)
+            shown = None if attachment.variable else self._inline(path, label, room)
             if shown is None:
-                if each.temporary:
-                    path = _keep(path, self._kept("input"))
-                shown = [bind(path, label, each.variable)]
+                if attachment.temporary:
+                    path = _link_or_copy(path, self._new_path("input"))
+                shown = [bind(path, label, attachment.variable)]
             room -= sum(estimate_text(block.text) for block in shown if isinstance(block, Text))
             blocks += map(self._masked, shown)
         return bindings, (*blocks, message) if text else tuple(blocks)
@@ -205,22 +201,26 @@ class Attachments(Feature, KernelRole, StorageRole):
         return name.isidentifier() and not keyword.iskeyword(name) and name not in taken
 
     def _free_name(self, label: str, taken: set[str]) -> str:
-        """`context` if it is free, as the model expects; else a name made from the label."""
+        """Return `context` if it is free, as the model expects, or else a name made from the label."""
         stem = re.sub(r"\W+", "_", Path(label).name, flags=re.ASCII).strip("_").lower()
         numbered = (f"context_{number}" for number in itertools.count(2))
         candidates = itertools.chain(("context", stem), numbered)
-        return next(
-            n for n in candidates if self._is_usable(n) and n not in taken and not hasattr(builtins, n)
-        )
+        unused = (name for name in candidates if name not in taken and not hasattr(builtins, name))
+        return next(filter(self._is_usable, unused))
 
-    def _kept(self, kind: str) -> Path:
+    def _store(self, kind: str, data: bytes) -> Path:
+        path = self._new_path(kind)
+        files.replace(path, data)
+        return path
+
+    def _new_path(self, kind: str) -> Path:
         folder = self.agent.log.folder / "attached"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return folder / f"{kind}-{os.urandom(4).hex()}"
 
 
-def _keep(path: Path, copy: Path) -> Path:
-    """The original stays, for a client that has to send its message again."""
+def _link_or_copy(path: Path, copy: Path) -> Path:
+    """Copy a file, by a link if possible. The original stays, in case its message is sent again."""
     try:
         os.link(path, copy)
     except OSError:
@@ -232,7 +232,9 @@ def _hand_over_attachments(log: Path, others: Iterable[Path]) -> None:
     """Give each fork the attached files that its log names, if it has no copies of its own."""
     attached = folder_of(log) / "attached"
     names = [os.fsencode(path.name) for path in attached.glob("*")]
-    for other in others if names else ():
+    if not names:
+        return
+    for other in others:
         with contextlib.suppress(FileNotFoundError), other.open("rb") as file:
             if any(name in line for line in file if b'"bound"' in line for name in names):
                 files.share(attached, folder_of(other) / "attached")

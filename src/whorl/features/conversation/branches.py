@@ -58,6 +58,8 @@ class Moved(Struct, frozen=True):
 
 
 class Branches(Feature):
+    """The commands that show the session's tree, go back in it, and fork it."""
+
     folds = (Labels, LastChange)
 
     @staticmethod
@@ -76,30 +78,26 @@ class Branches(Feature):
 
         `/tree 12 summary [focus]` brings along a summary of the branch that is left.
         """
-        agent = self.agent
         if entry is None or entry == "all":
-            labels = dict(agent.log.fold(Labels).entries)
-            found, here = await asyncio.to_thread(
-                tree_rows.nodes, agent.log.entries(), labels, entry == "all"
-            )
+            found, here = await self._nodes(with_cells=entry == "all")
             return "\n".join(tree_rows.rows(found, here)) or "The session is empty."
         word, _, focus = (summary or "").partition(" ")
         if word not in ("", "summary"):
             raise UsageError(f"Write /tree {entry}, or /tree {entry} summary [focus].")
-        async with agent.resting():
+        async with self.agent.resting():
             target = await self._find(entry)
-            notices = [Notice(_SOURCE, _UNMOVED)] if agent.log.fold(LastChange).entry > target else []
-            if word and (notes := await self._summary(target, focus)):
+            notices = self._unmoved(target)
+            notes = await self._summary(target, focus) if word else ""
+            if notes:
                 notices.append(Notice(_SOURCE, f"Notes on the branch that the user left:\n{notes}"))
-            left = agent.log.head
-            await agent.rewind(target, *notices)
+            left = self.agent.log.head
+            await self.agent.rewind(target, *notices)
         return f"Going on from entry {target}. /tree {left} goes back."
 
     @command(stubs.tree_nodes)
     async def nodes(self) -> list[dict[str, Any]]:
         """Every message and cell of every branch, as they are drawn."""
-        labels = dict(self.agent.log.fold(Labels).entries)
-        found, here = await asyncio.to_thread(tree_rows.nodes, self.agent.log.entries(), labels, True)
+        found, here = await self._nodes(with_cells=True)
         return [
             asdict(node) | {"indent": indent, "is_here": node.id == here}
             for node, indent in tree_rows.placed(found)
@@ -110,8 +108,8 @@ class Branches(Feature):
         """Name an entry, by default the latest, for /tree and /fork."""
         if name.isdecimal() or name == "all" or len(name.split()) != 1:
             raise UsageError(f"{name!r} cannot be a label: use one word, other than a number or `all`.")
-        past = self.agent.log.fold(Context).past
-        target = await self._find(entry) if entry else past[-1] if past else 0
+        past = self.agent.log.fold(Context).past or [0]
+        target = await self._find(entry) if entry else past[-1]
         self.agent.append(Labelled(name, target))
         return f"Entry {target} is now {name}."
 
@@ -126,19 +124,26 @@ class Branches(Feature):
         """Go on in a copy of this session, with its variables."""
         return await self._fork(self.agent.log.head)
 
+    async def _nodes(self, with_cells: bool) -> tuple[list[tree_rows.Node], int]:
+        labels = dict(self.agent.log.fold(Labels).entries)
+        return await asyncio.to_thread(tree_rows.nodes, self.agent.log.entries(), labels, with_cells)
+
+    def _unmoved(self, target: int) -> list[Notice]:
+        """Return a warning, if files or variables may have changed since the entry `target`."""
+        return [Notice(_SOURCE, _UNMOVED)] if self.agent.log.fold(LastChange).entry > target else []
+
     async def _fork(self, head: int) -> Moved:
-        agent, log = self.agent, self.agent.log
-        await agent.feature(SavedVariables).persist()
+        log = self.agent.log
+        await self.agent.feature(SavedVariables).persist()
         await log.sync()
-        more: list[Entry] = [ModelChosen(agent.calls.model, log.fold(Context).thinking)]
-        more += [Notice(_SOURCE, _UNMOVED)] if log.fold(LastChange).entry > head else []
-        path = await asyncio.to_thread(
-            forking.fork, log.path, log.path.parent, agent.clock.now(), head, *more
-        )
+        more = [ModelChosen(self.agent.calls.model, log.fold(Context).thinking), *self._unmoved(head)]
+        now = self.agent.clock.now()
+        path = await asyncio.to_thread(forking.fork, log.path, log.path.parent, now, head, *more)
         return Moved(str(path), f"Now in the session {path.stem}, a fork of {log.header.id}.")
 
     async def _find(self, reference: str) -> int:
-        log, labels = self.agent.log, self.agent.log.fold(Labels).entries
+        log = self.agent.log
+        labels = self.agent.log.fold(Labels).entries
         await log.sync()
         is_number = reference.isdecimal() and len(reference) < 18
         target = int(reference) if is_number else labels.get(reference, -1)
@@ -155,14 +160,9 @@ class Branches(Feature):
         raise UsageError("There is no message to fork from yet.")
 
     async def _summary(self, target: int, focus: str) -> str:
-        agent = self.agent
-        shared = set(await asyncio.to_thread(lambda: agent.log.tree().branch(target)))
-        left = [
-            (f"entry {item.entry}", item.entry)
-            for item in agent.log.fold(Context).items
-            if item.entry not in shared
-        ]
-        window = agent.calls.window
-        return await summarise(
-            agent, left, window, min(_LONGEST_SUMMARY, int(window * _SUMMARY_SHARE)), focus
-        )
+        shared = set(await asyncio.to_thread(lambda: self.agent.log.tree().branch(target)))
+        shown = (item.entry for item in self.agent.log.fold(Context).items)
+        left = [(f"entry {entry}", entry) for entry in shown if entry not in shared]
+        window = self.agent.calls.window
+        length = min(_LONGEST_SUMMARY, int(window * _SUMMARY_SHARE))
+        return await summarise(self.agent, left, window, length, focus)

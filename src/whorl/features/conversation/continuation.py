@@ -20,6 +20,8 @@ _NOT_RUN = "[Not run: your reply was cut off by the output limit. Send it again,
 
 
 class CutReplies(Fold):
+    """How many replies in a row were cut off or paused, and what the model must be told of that."""
+
     cuts: int = 0
     pauses: int = 0
     unexplained: bool = False
@@ -38,9 +40,10 @@ class CutReplies(Fold):
                 self.is_answer_open = message.is_cut and not message.calls
                 self.abandoned = False
             case Notice(source=source) if source == _SOURCE:
-                self.unexplained, self.abandoned = False, False
+                self.unexplained = self.abandoned = False
             case Halt() | Input(source="user"):
-                self.cuts, self.pauses, self.unexplained = 0, 0, False
+                self.cuts = self.pauses = 0
+                self.unexplained = False
                 self.abandoned = self.abandoned or self.is_answer_open
                 self.is_answer_open = False
 
@@ -49,11 +52,8 @@ class Continuation(Feature, TurnRole):
     folds = (CutReplies,)
 
     async def before_cell(self, call: ToolCall) -> Proposal:
-        return (
-            [CellResult(call.id, (Text(_NOT_RUN),), "refused")]
-            if self.agent.log.fold(CutReplies).cuts
-            else ()
-        )
+        is_cut = self.agent.log.fold(CutReplies).cuts > 0
+        return [CellResult(call.id, (Text(_NOT_RUN),), "refused")] if is_cut else ()
 
     async def before_request(self) -> Proposal:
         state = self.agent.log.fold(CutReplies)
@@ -71,6 +71,6 @@ class Continuation(Feature, TurnRole):
         return [Notice(_SOURCE, GO_ON)] if state.unexplained else ()
 
     async def carry_over(self) -> Sequence[str]:
-        """Where a cut answer stopped, since a compaction may take the reply itself out of the context."""
+        """Say where a cut answer stopped, since a compaction may take the reply out of the context."""
         ending = self.agent.log.fold(Turn).unfinished[-_CARRIED_CHARACTERS:]
         return [f"Your answer so far is kept. Go on from exactly where it stops:\n{ending}"] if ending else ()

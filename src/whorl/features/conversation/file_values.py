@@ -20,7 +20,7 @@ def load(path: Path) -> str | bytes | dict[str, str | bytes]:
 
 
 def describe(path: Path) -> str:
-    """What `load` would give, as the end of a sentence. Raises `UsageError` if it would fail."""
+    """Describe what `load` would give, as the end of a sentence. Raises `UsageError` if it would fail."""
     try:
         return _describe_folder(path) if path.is_dir() else _describe_file(path)
     except OSError as error:
@@ -51,7 +51,7 @@ def _describe_file(path: Path) -> str:
             last = block[-1]
     lines += last != "\n"
     first = decode(head).split("\n")[: min(lines, _PREVIEW_LINES)]
-    preview = "".join(f"\n{inert(clip(line, 200))}" for line in first) + "\n..." * (lines > len(first))
+    preview = _preview([inert(clip(line, 200)) for line in first], lines)
     summary = f"a str of {count(characters, 'character')} in {count(lines, 'line')}."
     return f"{summary} It starts:{preview}" if characters else summary
 
@@ -63,11 +63,16 @@ def _describe_folder(path: Path) -> str:
             sizes[name] = os.fstat(file.fileno()).st_size
     total = _within_limit(path, sum(sizes.values()))
     shown = list(sizes.items())[:_PREVIEW_FILES]
-    listing = "".join(f"\n{clip(repr(name), 200)}: {count(size, 'byte')}" for name, size in shown)
+    rows = [f"{clip(repr(name), 200)}: {count(size, 'byte')}" for name, size in shown]
     return (
         f"a dict from relative path to content (str, or bytes if binary), with {count(len(sizes), 'file')} "
-        f"and {count(total, 'byte')}.{listing}" + "\n..." * (len(sizes) > len(shown))
+        f"and {count(total, 'byte')}.{_preview(rows, len(sizes))}"
     )
+
+
+def _preview(rows: list[str], total: int) -> str:
+    shown = [*rows, "..."] if total > len(rows) else rows
+    return "".join(f"\n{row}" for row in shown)
 
 
 def _within_limit(path: Path, size: int) -> int:
@@ -79,18 +84,20 @@ def _within_limit(path: Path, size: int) -> int:
 
 
 def files_in(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
-    """Nested checkouts and linked folders are listed as one name, and are entered here."""
-    above, found = (*above, folder.resolve()), set()
+    """List a folder's files that git does not ignore, those of nested checkouts and linked folders too."""
+    above = (*above, folder.resolve())
+    found = set()
     for name in _tracked(folder) or _walked(folder):
-        if (path := folder / name).is_file():
+        path = folder / name
+        if path.is_file():
             found.add(name)
-        elif path.is_dir() and not any(each.is_relative_to(path.resolve()) for each in above):
+        elif path.is_dir() and not any(outer.is_relative_to(path.resolve()) for outer in above):
             found.update(os.path.join(name, inner) for inner in files_in(path, above))
     return sorted(found)
 
 
 def _tracked(folder: Path) -> list[str]:
-    """What git does not ignore. Empty outside a checkout, and where the folder itself is ignored."""
+    """List what git does not ignore. It is empty outside a checkout, and in an ignored folder."""
     try:
         return [os.fsdecode(name) for name in git.unignored_files(folder)]
     except WhorlError:

@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta
+from msgspec.structs import asdict
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
+from whorl.core.log import index
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Compacted, Entry, Hidden, Input, Notice
 from whorl.core.log.fold import Fold
@@ -22,7 +23,7 @@ from whorl.models.tokens import estimate_text
 _PAGE = 4 << 20
 _PINS_SHARE = 0.1
 _PIN = "pin"
-_LOST = Passage("notice", "(This entry is damaged in the log.)")
+_DAMAGED = Passage("notice", "(This entry is damaged in the log.)")
 
 
 class Pinned(Entry, frozen=True, tag="pinned"):
@@ -61,14 +62,16 @@ class History(Feature):
 
     @command(stubs.read_history, hidden=True)
     async def read(self, positions: list[int]) -> list[dict[str, Any]]:
-        """The first of them, and as many more as make a page."""
+        """Return the first of these entries, and as many more as fill a page."""
         entries = self._entries(positions)
 
         def page() -> list[dict[str, Any]]:
-            records, room = [], _PAGE
+            records = []
+            room = _PAGE
             for position, entry in zip(positions, entries, strict=True):
-                records.append(record := self._record(position, entry))
-                if (room := room - len(record["text"])) < 0:
+                records.append(self._record(position, entry))
+                room -= len(records[-1]["text"])
+                if room < 0:
                     break
             return records
 
@@ -78,15 +81,14 @@ class History(Feature):
     async def find(
         self, text: str, all_sessions: bool, limit: Annotated[int, Meta(ge=1)]
     ) -> list[dict[str, Any]]:
-        agent, context = self.agent, self.agent.log.fold(Context)
+        agent = self.agent
+        context = agent.log.fold(Context)
         if not text.strip():
             raise UsageError("Give some text to search for.")
         # The cell that searches holds the text itself.
         end = context.position(agent.log.fold(Turn).last_reply)
         if not all_sessions:
             return await asyncio.to_thread(self._scan, context.past[:end], text, limit)
-        from whorl.core.log import index
-
         await agent.log.sync()
         folders = {agent.home.sessions, agent.root.log.path.parent} - {agent.home.unlisted}
         skip = (agent.log.header.id, agent.log.fold(Turn).last_reply)
@@ -94,31 +96,30 @@ class History(Feature):
             index.search, agent.home.index, list(folders), text, agent.cwd, limit, skip
         )
         own = {entry: at for at, entry in enumerate(context.past)}
-        return [
-            msgspec.structs.asdict(hit) | {"id": own.get(hit.entry) if hit.session == skip[0] else None}
-            for hit in hits
-        ]
+        return [asdict(hit) | {"id": own.get(hit.entry) if hit.session == skip[0] else None} for hit in hits]
 
     @command(stubs.pin, hidden=True)
     async def pin(self, text: str) -> int:
-        agent, pins = self.agent, self.agent.log.fold(Pins)
+        pins = self.agent.log.fold(Pins)
         if not text.strip():
             raise UsageError("There is nothing to pin.")
-        if known := [number for number, each in pins.texts.items() if each == text]:
+        if known := [number for number, pinned in pins.texts.items() if pinned == text]:
             return known[0]
-        budget = int(agent.calls.window * _PINS_SHARE)
-        if (total := sum(map(estimate_text, (text, *pins.texts.values())))) > budget:
+        budget = int(self.agent.calls.window * _PINS_SHARE)
+        total = sum(map(estimate_text, (text, *pins.texts.values())))
+        if total > budget:
             raise UsageError(
                 f"Pins may take {budget:,} tokens, and this would make {total:,}. Pin less, or make room "
                 f"with history.unpin(n); the pins are {list(pins.texts)}."
             )
         number = pins.made + 1
-        agent.append(Pinned(number, text), Notice(_PIN, f"Pin {number}:\n{text}"))
+        self.agent.append(Pinned(number, text), Notice(_PIN, f"Pin {number}:\n{text}"))
         return number
 
     @command(stubs.unpin, hidden=True)
     async def unpin(self, number: int) -> None:
-        if number not in (texts := self.agent.log.fold(Pins).texts):
+        texts = self.agent.log.fold(Pins).texts
+        if number not in texts:
             raise UsageError(f"There is no pin {number}. The pins are {list(texts)}.")
         self.agent.append(Pinned(number, None))
 
@@ -142,20 +143,19 @@ class History(Feature):
 
     def _entries(self, positions: list[int]) -> list[int]:
         past = self.agent.log.fold(Context).past
-        if wrong := [each for each in positions if not -len(past) <= each < len(past)]:
+        if wrong := [position for position in positions if not -len(past) <= position < len(past)]:
             raise UsageError(f"There is no history[{wrong[0]}]: it has {len(past):,} entries.")
-        return [past[each] for each in positions]
+        return [past[position] for position in positions]
 
     def _record(self, position: int, number: int) -> dict[str, Any]:
-        entry, header = self.agent.log.read(number), self.agent.log.header
+        entry = self.agent.log.read(number)
+        header = self.agent.log.header
         where = {"id": position, "entry": number, "session": header.id, "cwd": header.cwd}
-        return (
-            msgspec.structs.asdict(passage(entry) or _LOST) | where | {"time": entry.time if entry else 0.0}
-        )
+        return asdict(passage(entry) or _DAMAGED) | where | {"time": entry.time if entry else 0.0}
 
     def _scan(self, past: list[int], text: str, limit: int) -> list[dict[str, Any]]:
-        """Entries that hold the text itself or, if none does, all its words."""
-        phrase, *words = (re.compile(re.escape(each), re.IGNORECASE) for each in (text, *text.split()))
+        """Return the entries that hold the text itself or, if none does, all its words."""
+        phrase, *words = (re.compile(re.escape(part), re.IGNORECASE) for part in (text, *text.split()))
         exact: list[dict[str, Any]] = []
         loose: list[dict[str, Any]] = []
         for position, number in enumerate(past):

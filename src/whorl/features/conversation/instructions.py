@@ -33,7 +33,8 @@ class PromptUpdates(Fold):
             case Opened():
                 self.reopened = True
             case Preamble():
-                self.notices, self.reopened = [], False
+                self.notices = []
+                self.reopened = False
             case Notice(source=source) if source == _SOURCE:
                 self.notices.append(entry.text)
             case Reply():
@@ -41,6 +42,8 @@ class PromptUpdates(Fold):
 
 
 class Instructions(Feature, TurnRole):
+    """Puts the instruction files in the preamble, and tells a reopened session what has changed."""
+
     folds = (PromptUpdates,)
 
     def __init__(self, agent: Agent) -> None:
@@ -55,16 +58,16 @@ class Instructions(Feature, TurnRole):
                     raise UsageError(f"{error} {_ADVICE}") from None
 
     async def preamble(self) -> Sequence[str]:
-        agent = self.agent
-        today = time.strftime("%Y-%m-%d", time.localtime(agent.clock.now()))
-        sections = [f"Working directory: {agent.cwd} ({os.uname().sysname})", f"Today is {today}."]
-        if agent.settings.context_files:
+        today = time.strftime("%Y-%m-%d", time.localtime(self.agent.clock.now()))
+        sections = [f"Working directory: {self.agent.cwd} ({os.uname().sysname})", f"Today is {today}."]
+        if self.agent.settings.context_files:
             texts = await asyncio.to_thread(self._read_files)
             sections += [self._section(path, text) for path, text in texts.items() if text]
         return [scrub(section) for section in sections]
 
     async def before_request(self) -> Proposal:
-        frozen, updates = self.agent.log.fold(Context).preamble, self.agent.log.fold(PromptUpdates)
+        frozen = self.agent.log.fold(Context).preamble
+        updates = self.agent.log.fold(PromptUpdates)
         if frozen is None:
             return await self.agent.calls.freeze()
         if not updates.reopened:
@@ -77,10 +80,9 @@ class Instructions(Feature, TurnRole):
 
     def _paths(self) -> Iterator[Path]:
         """Yield the instruction files, from the most general to the most specific."""
-        agent = self.agent
-        user = [Path(agent.env["HOME"])] if agent.env.get("HOME") else []
+        user = [Path(self.agent.env["HOME"])] if self.agent.env.get("HOME") else []
         seen = set()
-        for folder in (agent.home.path, *user, *reversed(agent.cwd.parents), agent.cwd):
+        for folder in (self.agent.home.path, *user, *reversed(self.agent.cwd.parents), self.agent.cwd):
             path = next((folder / name for name in _NAMES if os.path.isfile(folder / name)), None)
             if path and path.resolve() not in seen:
                 seen.add(path.resolve())
@@ -88,9 +90,9 @@ class Instructions(Feature, TurnRole):
 
     def _read_files(self) -> dict[Path, str]:
         """Read enough of each file that cells may see to tell whether it is too long."""
-        agent, texts = self.agent, {}
+        texts = {}
         for path in self._paths():
-            if path.parent != agent.home.path and agent.conceals(path):
+            if path.parent != self.agent.home.path and self.agent.conceals(path):
                 continue
             try:
                 with size_limits.open_file(path) as file:
@@ -109,10 +111,13 @@ class Instructions(Feature, TurnRole):
 
 
 class Appendix(Feature):
+    """Ends the system prompt with the text of the setting `appendSystemPrompt`."""
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         size = len(agent.settings.append_system_prompt)
         size_limits.check_size(size, size_limits.LARGEST_PROMPT, "The text of appendSystemPrompt")
 
     async def preamble(self) -> Sequence[str]:
-        return [scrub(text)] if (text := self.agent.settings.append_system_prompt) else ()
+        text = self.agent.settings.append_system_prompt
+        return [scrub(text)] if text else ()

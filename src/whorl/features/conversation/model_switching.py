@@ -34,10 +34,8 @@ class ModelSwitching(Feature):
 
     @command(stubs.describe_models)
     async def describe(self, names: list[str] | None = None) -> list[ModelSpec]:
-        return [
-            self.agent.models.describe(each)
-            for each in ([self.agent.calls.model] if names is None else names)
-        ]
+        wanted = [self.agent.calls.model] if names is None else names
+        return [self.agent.models.describe(name) for name in wanted]
 
     def _current(self) -> str:
         thinking = self.agent.log.fold(Context).thinking

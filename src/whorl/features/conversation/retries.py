@@ -26,6 +26,8 @@ class FellBack(Entry, frozen=True, tag="fell_back"):
 
 
 class Outage(Fold):
+    """The recent failures of model calls, and the retry or fallback that is under way."""
+
     retry_policy: RetryPolicy = msgspec.field(default_factory=RetryPolicy)
     retry: Retry | None = None
     fell_back: FellBack | None = None
@@ -47,7 +49,8 @@ class Outage(Fold):
             case ModelChosen():
                 self.retry = self.fell_back = None
             case FellBack():
-                self.fell_back, self.reopened = entry, False
+                self.fell_back = entry
+                self.reopened = False
             case Opened():
                 self.reopened = True
 
@@ -63,13 +66,15 @@ class Retries(Feature, TurnRole):
         return None
 
     async def after_failure(self, failure: Failure) -> Proposal:
-        agent, outage, context = self.agent, self.agent.log.fold(Outage), self.agent.log.fold(Context)
-        now, current = agent.clock.now(), agent.calls.model
+        agent = self.agent
+        outage = agent.log.fold(Outage)
+        now = agent.clock.now()
+        current = agent.calls.model
         if failure.model != current:  # the user has chosen another since
             return [Retry(now, f"Trying {current}.")]
         if failure.fault.kind == "overflow":  # waiting cannot help, but compacting can
             return ()
-        chosen = outage.fell_back or FellBack(current, context.thinking, now)
+        chosen = outage.fell_back or FellBack(current, agent.log.fold(Context).thinking, now)
         fallback, level = split_thinking(agent.settings.fallback_model)
         models = [chosen.model, *filter(None, [fallback])]
         above = agent.parent.calls.answered if agent.parent else set()
@@ -87,10 +92,11 @@ class Retries(Feature, TurnRole):
         return [stand_in, FellBack(chosen.model, chosen.thinking, until), retry]
 
     async def before_request(self) -> Proposal:
-        agent, outage = self.agent, self.agent.log.fold(Outage)
-        while outage.retry and outage.retry.at > agent.clock.now():
-            await unless(agent.appended.next(), agent.clock.sleep_until(outage.retry.at))
+        clock = self.agent.clock
+        outage = self.agent.log.fold(Outage)
+        while outage.retry and outage.retry.at > clock.now():
+            await unless(self.agent.appended.next(), clock.sleep_until(outage.retry.at))
         chosen = outage.fell_back
-        if chosen and not outage.retry and (outage.reopened or chosen.until <= agent.clock.now()):
+        if chosen and not outage.retry and (outage.reopened or chosen.until <= clock.now()):
             return [ModelChosen(chosen.model, chosen.thinking)]
         return ()

@@ -1,4 +1,4 @@
-"""Commands that describe the session to its user, and name it."""
+"""Commands that describe the session and what it has spent, and that name it."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -11,22 +11,30 @@ from whorl.core.log import naming
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry
 from whorl.core.log.session_summary import SessionSummary
+from whorl.core.log.spend import Bill, Spend
+from whorl.core.text import count, duration
 from whorl.features.conversation import stubs
 
 
 class SessionInfo(Feature):
+    """The commands that tell a user or a front end about the session."""
+
+    folds = (Spend,)
+
     @command("help", slash="help")
     async def help(self) -> str:
         """List the commands."""
         commands = await self.commands()
-        width = max(len(each["usage"]) for each in commands)
-        return "\n".join(f"{each['usage']:{width}}  {each['doc']}" for each in commands)
+        width = max(len(row["usage"]) for row in commands)
+        return "\n".join(f"{row['usage']:{width}}  {row['doc']}" for row in commands)
 
     @command(stubs.list_commands)
     async def commands(self) -> list[dict[str, str]]:
         offered = self.agent.commands
-        rows = {name: (f"/{name}", each.doc, each.command) for name, each in offered.slash_aliases().items()}
-        rows |= {name: (each.slash_usage, each.doc, each.name) for name, each in offered.slashes.items()}
+        rows = {
+            name: (f"/{name}", alias.doc, alias.command) for name, alias in offered.slash_aliases().items()
+        }
+        rows |= {name: (slash.slash_usage, slash.doc, slash.name) for name, slash in offered.slashes.items()}
         return [
             {"name": name, "usage": usage, "doc": doc.partition("\n")[0], "command": called}
             for name, (usage, doc, called) in sorted(rows.items())
@@ -36,8 +44,8 @@ class SessionInfo(Feature):
     async def session(self) -> str:
         """Show the session's id, log, directory and model."""
         agent = self.agent
-        rows = {"id": agent.log.header.id, "log": agent.log.path, "directory": agent.cwd}
-        return "\n".join(f"{name}: {value}" for name, value in {**rows, "model": agent.calls.model}.items())
+        log = agent.log
+        return f"id: {log.header.id}\nlog: {log.path}\ndirectory: {agent.cwd}\nmodel: {agent.calls.model}"
 
     @command(stubs.name_session, slash="name")
     async def name(self, name: str = "") -> str:
@@ -45,17 +53,14 @@ class SessionInfo(Feature):
         log = self.agent.log
         if name:
             await naming.rename(log.path, name, log)
-        return (
-            f"The session is named {named}."
-            if (named := log.fold(SessionSummary).name)
-            else "The session has no name."
-        )
+        name = log.fold(SessionSummary).name or ""
+        return f"The session is named {name}." if name else "The session has no name."
 
     @command(stubs.context_entries)
     async def entries(self) -> list[Entry]:
         """Those that the model sees, in its order."""
-        log, numbers = self.agent.log, [each.entry for each in self.agent.log.fold(Context).items]
-        return await asyncio.to_thread(lambda: list(filter(None, map(log.read, numbers))))
+        numbers = [item.entry for item in self.agent.log.fold(Context).items]
+        return await asyncio.to_thread(lambda: list(filter(None, map(self.agent.log.read, numbers))))
 
     @command(stubs.glance)
     async def glance(self) -> dict[str, Any]:
@@ -65,7 +70,8 @@ class SessionInfo(Feature):
         for name, value in facts.items():
             if isinstance(value, Awaitable):
                 facts[name] = await value
-        agent, bill, activity = self.agent, self.agent.bill, self.agent.activity
+        agent = self.agent
+        bill = agent.bill
         return {
             "name": agent.log.fold(SessionSummary).name,
             "model": agent.calls.model,
@@ -75,8 +81,30 @@ class SessionInfo(Feature):
             "usage": bill.usage,
             "cost": bill.cost,
             "is_priced": not bill.unpriced,
-            "activity": activity.text,
-            "activity_kind": activity.kind,
+            "activity": agent.activity.text,
+            "activity_kind": agent.activity.kind,
             "is_busy": agent.busy,
             **facts,
         }
+
+    @command("usage", slash="usage", any_agent=True)
+    async def usage(self) -> str:
+        """Show tokens, cost and time: by model, and with all sub-agents."""
+        total = self.agent.bill
+        rows = list(self.agent.log.fold(Spend).by_model.items())
+        if total.agents:
+            rows.append((f"total with {count(total.agents, 'sub-agent')}", total))
+        elif len(rows) != 1:
+            rows.append(("total", total))
+        spent = (total.model_seconds, total.python_seconds, total.host_seconds)
+        model, python, host = (duration(round(seconds, 2)) for seconds in spent)
+        lines = [f"{name}: {_describe_bill(bill)}" for name, bill in rows]
+        return "\n".join((*lines, f"time: model {model}, Python {python}, host calls {host}"))
+
+
+def _describe_bill(bill: Bill) -> str:
+    used = bill.usage
+    cached = f"{used.cache_read:,} cache read, {used.cache_write:,} cache write"
+    note = " (partly estimated)" if used.estimated else ""
+    tokens = f"{used.input:,} in, {cached}, {used.output:,} out{note}"
+    return f"{count(bill.calls, 'call')}; tokens {tokens}; cost {bill.cost_text}"

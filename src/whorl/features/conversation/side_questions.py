@@ -20,9 +20,8 @@ class SideQuestions(Feature):
         refuse_control_word("btw", question, "It takes a question.")
         request = self.agent.calls.request()
         asked = UserMessage((Text(scrub(_SIDE_QUESTION + question)),))
-        response = await self.agent.calls.aside(
-            replace(request, messages=(*request.messages, asked), purpose="query")
-        )
+        request = replace(request, messages=(*request.messages, asked), purpose="query")
+        response = await self.agent.calls.aside(request)
         if response.fault:
             raise WhorlError(response.fault.message)
         answer = text_of(response.message.content).strip()

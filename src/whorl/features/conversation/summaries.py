@@ -26,22 +26,27 @@ Places = Sequence[tuple[str, int]]
 
 
 async def summarise(agent: Agent, places: Places, window: int, length: int, focus: str = "") -> str:
-    """Notes of at most about `length` tokens, from requests that fit `window`.
+    """Return notes of at most about `length` tokens on some entries, from requests that fit `window`.
 
     If the model cannot write them to their end, they close with a plain list of the last passages. Raises
     `WhorlError` if it cannot be reached at all.
     """
     passages = await asyncio.to_thread(_read, agent, places)
-    texts = [_shown(*each, is_recent=at >= len(passages) - _RECENT) for at, each in enumerate(passages)]
-    notes, done, overflows = "", 0, 0
-    room, limit = window // 2, length * CHARACTERS_PER_TOKEN
+    first_recent = len(passages) - _RECENT
+    texts = [_shown(heading, said, at >= first_recent) for at, (heading, said) in enumerate(passages)]
+    notes = ""
+    done = overflows = 0
+    room = window // 2
+    limit = length * CHARACTERS_PER_TOKEN
     while done < len(texts):
         chunk = _chunk(texts[done:], max(room - estimate_text(notes), room // 2))
         response = await agent.calls.aside(_request(notes, chunk, length, focus))
-        fault, text = response.fault, text_of(response.message.content).strip()
+        fault = response.fault
+        text = text_of(response.message.content).strip()
         if fault and fault.halt_cause in ("outage", "credentials"):
             raise WhorlError(fault.message, halt_cause=fault.halt_cause)
-        if fault and fault.kind == "overflow" and (overflows := overflows + 1) <= _MOST_OVERFLOWS:
+        if fault and fault.kind == "overflow" and overflows < _MOST_OVERFLOWS:
+            overflows += 1
             room = min(room, sum(map(estimate_text, chunk))) // 2
         elif fault and fault.kind == "cut" and text:
             agent.say("The summary stayed cut off by the output limit, so an outline is added to it.")
@@ -51,12 +56,14 @@ async def summarise(agent: Agent, places: Places, window: int, length: int, focu
             agent.say(f"An outline stands in for the summary: {fault.message if fault else 'it was empty.'}")
             return _outline(notes, passages[done:], limit)
         else:
-            notes, done = clip_middle(text, limit), done + len(chunk)
+            notes = clip_middle(text, limit)
+            done += len(chunk)
     return notes
 
 
 def _read(agent: Agent, places: Places) -> list[tuple[str, Passage]]:
-    return [(heading, found) for heading, entry in places if (found := _passage(agent.log.read(entry)))]
+    found = [(heading, _passage(agent.log.read(entry))) for heading, entry in places]
+    return [(heading, said) for heading, said in found if said]
 
 
 def _passage(entry: Entry | None) -> Passage | None:
@@ -65,17 +72,17 @@ def _passage(entry: Entry | None) -> Passage | None:
 
 
 def _shown(heading: str, said: Passage, is_recent: bool) -> str:
-    return (
-        f"## {heading} {said.role}\n{clip_middle(said.text, _LONGEST[said.role] * (3 if is_recent else 1))}"
-    )
+    longest = _LONGEST[said.role] * (3 if is_recent else 1)
+    return f"## {heading} {said.role}\n{clip_middle(said.text, longest)}"
 
 
 def _chunk(texts: Sequence[str], room: int) -> list[str]:
-    """As many as fit, and always one."""
+    """Return as many of the texts as fit in `room` tokens, and always one."""
     chunk = [clip_middle(texts[0], max(200, room * CHARACTERS_PER_TOKEN))]
     room -= estimate_text(chunk[0])
     for text in texts[1:]:
-        if (room := room - estimate_text(text)) < 0:
+        room -= estimate_text(text)
+        if room < 0:
             break
         chunk.append(text)
     return chunk
@@ -93,9 +100,9 @@ def _request(notes: str, chunk: Sequence[str], length: int, focus: str) -> Reque
 
 
 def _outline(notes: str, passages: Sequence[tuple[str, Passage]], limit: int) -> str:
-    earlier = notes or next((each.text for _, each in passages if each.role == "summary"), "")
+    earlier = notes or next((said.text for _, said in passages if said.role == "summary"), "")
     rows = [
-        f"{heading} {each.role}: {excerpt(each.text)}" for heading, each in passages if each.role != "summary"
+        f"{heading} {said.role}: {excerpt(said.text)}" for heading, said in passages if said.role != "summary"
     ]
     latest = "\n".join(rows)
     if len(latest) > limit // 2:

@@ -32,27 +32,29 @@ class Templates(Feature, SlashAliases):
 
     @command(stubs.run_template, any_agent=True)
     async def run(self, name: str, words: str = "") -> Started:
-        if (path := self._files().get(name)) is None:
+        path = self._files().get(name)
+        if path is None:
             raise UsageError(f"There is no template {name}.")
-        if not (text := expand(frontmatter.read(path)[1], words.strip())):
+        text = expand(frontmatter.read(path)[1], words.strip())
+        if not text:
             raise UsageError(f"{path} is empty.")
-        self.agent.append(message := queued(scrub(text)))
+        message = queued(scrub(text))
+        self.agent.append(message)
         self.agent.start()
         return Started(message.key, f"Using the template {name}.")
 
     def _files(self) -> dict[str, Path]:
-        agent, root = self.agent, project_root(self.agent.root.cwd)
-        places = (root / ".claude" / "commands", root / ".whorl" / "prompts")
-        shared = (path for place in places for path in place.glob("*.md"))
-        paths = [*(agent.home.path / "prompts").glob("*.md")]
-        paths += (path for path in shared if not agent.conceals(path))
+        root = project_root(self.agent.root.cwd)
+        paths = [*(self.agent.home.path / "prompts").glob("*.md")]
+        for folder in (root / ".claude" / "commands", root / ".whorl" / "prompts"):
+            paths += (path for path in folder.glob("*.md") if not self.agent.conceals(path))
         return {
             path.stem: path for path in paths if re.fullmatch(r"[^\W\d][\w-]*", path.stem) and path.is_file()
         }
 
 
 def expand(template: str, words: str) -> str:
-    """`$1` to `$9` are the words, and `$ARGUMENTS` or `$@` all. With no placeholder, they follow it."""
+    """Fill in `$1` to `$9` with single words, and `$ARGUMENTS` or `$@` with all. Or else append them."""
     try:
         split = shlex.split(words)
     except ValueError:  # an apostrophe

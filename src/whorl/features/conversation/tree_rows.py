@@ -9,6 +9,7 @@ from whorl.core.log.transcript import Role, excerpt, passage
 
 
 class Node(Struct, frozen=True):
+    """An entry that has a row in the tree."""
     id: int
     parent: int
     """The nearest entry above it that is a node too, or 0."""
@@ -17,18 +18,21 @@ class Node(Struct, frozen=True):
     labels: tuple[str, ...] = ()
 
 
-def nodes(entries: Iterable[Entry], labels: Mapping[str, int], everything: bool) -> tuple[list[Node], int]:
-    """The nodes, and the one that the session stands at. Only with `everything` are cells nodes."""
+def nodes(entries: Iterable[Entry], labels: Mapping[str, int], with_cells: bool) -> tuple[list[Node], int]:
+    """Return the tree's nodes, and the id of the one that the session stands at."""
     names: dict[int, tuple[str, ...]] = {}
     for label, entry_id in labels.items():
         names[entry_id] = (*names.get(entry_id, ()), label)
     found: list[Node] = []
-    nearest, last = {0: 0}, 0
+    nearest = {0: 0}
+    last = 0
     for entry in entries:
-        above, said = nearest.get(entry.parent, last), passage(entry)
+        above = nearest.get(entry.parent, last)
+        said = passage(entry)
         is_main = said and said.role in ("user", "assistant", "summary") and not said.code
-        if is_main or (said and everything) or entry.id in names:
-            role, text = (said.role, excerpt(said.text, width=80)) if said else ("notice", "")
+        if is_main or (said and with_cells) or entry.id in names:
+            role = said.role if said else "notice"
+            text = excerpt(said.text, width=80) if said else ""
             found.append(Node(entry.id, above, role, text, names.get(entry.id, ())))
             above = entry.id
         nearest[entry.id] = last = above
@@ -38,24 +42,23 @@ def nodes(entries: Iterable[Entry], labels: Mapping[str, int], everything: bool)
 def rows(found: list[Node], here: int) -> Iterator[str]:
     for node, start in placed(found):
         labels = "".join(f" [{label}]" for label in node.labels)
-        yield f"{start}{node.id}{labels} {node.role}: {node.text}{'  <- here' * (node.id == here)}"
+        marker = "  <- here" if node.id == here else ""
+        yield f"{start}{node.id}{labels} {node.role}: {node.text}{marker}"
 
 
 def placed(found: list[Node]) -> Iterator[tuple[Node, str]]:
-    """Each with the start of its row. Only a fork in the tree indents."""
+    """Yield each node with the start of its row. Only a fork in the tree indents."""
     children: dict[int, list[Node]] = {}
     for node in found:
         children.setdefault(node.parent, []).append(node)
 
     def below(parent: int, indent: str) -> list[tuple[Node, str, str]]:
-        """Last first, each with the start of its own row and of the rows under it."""
+        """Return a node's children, last first, with the start of their own row and of the rows under it."""
         if len(children.get(parent, ())) < 2:
             return [(node, indent, indent) for node in children.get(parent, ())]
         *older, newest = children[parent]
-        return [
-            (newest, f"{indent}└ ", f"{indent}  "),
-            *((n, f"{indent}├ ", f"{indent}│ ") for n in older[::-1]),
-        ]
+        others = [(node, f"{indent}├ ", f"{indent}│ ") for node in reversed(older)]
+        return [(newest, f"{indent}└ ", f"{indent}  "), *others]
 
     stack = below(0, "")
     while stack:

@@ -40,11 +40,14 @@ async def _serve() -> None:
     await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
     )
-    if (line := await reader.readline()).endswith(b"\n"):
+    line = await reader.readline()
+    if line.endswith(b"\n"):
         await _Bridge(msgspec.json.decode(line, type=frames.Setup)).serve(reader)
 
 
 class _Bridge:
+    """Passes the host's requests to one server, and its answers back."""
+
     def __init__(self, setup: frames.Setup) -> None:
         self._setup = setup
         self._remote: sdk_client.RemoteServer | None = None
@@ -55,25 +58,26 @@ class _Bridge:
 
     async def serve(self, reader: asyncio.StreamReader) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._ending.set)
-        connected, listening = (
-            asyncio.create_task(self._stay_connected()),
-            asyncio.create_task(self._listen(reader)),
-        )
+        connected = asyncio.create_task(self._stay_connected())
+        listening = asyncio.create_task(self._listen(reader))
         await self._ending.wait()
         try:
-            for task in (listening, *self._calls.values(), *[connected] * (not self._client.done())):
+            for task in (listening, *self._calls.values()):
                 task.cancel()
+            if not self._client.done():
+                connected.cancel()
             await asyncio.wait([connected], timeout=_TIME_TO_END)
         finally:
-            for pid in {*self._programs, *(each.pid for each in psutil.Process().children())}:
+            for pid in {*self._programs, *(child.pid for child in psutil.Process().children())}:
                 processes.kill_session(pid)
             os._exit(0)
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         decoder = msgspec.json.Decoder(frames.Ask | frames.Cancel)
         try:
-            while (line := await reader.readline()).endswith(b"\n"):
-                if isinstance(frame := decoder.decode(line), frames.Ask):
+            async for line in frames.whole_lines(reader):
+                frame = decoder.decode(line)
+                if isinstance(frame, frames.Ask):
                     self._calls[frame.id] = asyncio.create_task(self._answer(frame))
                 elif call := self._calls.pop(frame.id, None):
                     call.cancel()
@@ -94,12 +98,9 @@ class _Bridge:
         setup = self._setup
         if setup.server.url:
             self._remote = sdk_client.RemoteServer(setup.server, setup.env, Path(setup.tokens))
-        async with (
-            self._remote.connect()
-            if self._remote
-            else sdk_client.program(setup.server, sys.stderr) as streams
-        ):
-            self._programs = [each.pid for each in psutil.Process().children()]
+        transport = self._remote.connect() if self._remote else sdk_client.program(setup.server, sys.stderr)
+        async with transport as streams:
+            self._programs = [child.pid for child in psutil.Process().children()]
             for pid in self._programs:
                 self._send(frames.Running(pid))
             yield streams
@@ -125,11 +126,11 @@ class _Bridge:
         except (MCPError, WhorlError) as error:
             if isinstance(error, ConnectionClosedError) or tool not in str(error):
                 raise
-            if tool in (names := [each["name"] for each in await _tools(client)]):
+            names = [listed["name"] for listed in await _tools(client)]
+            if tool in names:
                 raise
-            raise WhorlError(
-                f"There is no such tool.{suggest(tool, names) or ' mcp.list_tools lists them'}"
-            ) from None
+            hint = suggest(tool, names) or " mcp.list_tools lists them"
+            raise WhorlError(f"There is no such tool.{hint}") from None
 
     def _explain(self, error: Exception) -> str:
         return sdk_client.explain(error, self._setup.name, self._remote.refusal if self._remote else None)
@@ -150,7 +151,8 @@ class _Bridge:
 
 
 async def _tools(client: Client) -> list[dict[str, Any]]:
-    tools, cursors = list[dict[str, Any]](), list[str | None]([None])
+    tools = list[dict[str, Any]]()
+    cursors = list[str | None]([None])
     while True:
         page = await client.list_tools(cursor=cursors[-1])
         tools += map(results.tool, page.tools)

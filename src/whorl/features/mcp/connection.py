@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Callable
+from importlib import metadata
 from typing import Any
 
 import msgspec
@@ -14,22 +16,35 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.interpreter import python_command
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import decode_output, duration, plain
-from whorl.features.mcp import frames, sdk_version
+from whorl.features.mcp import frames
 
 _TIME_TO_START = 60.0
 """At least: a first `npx` or `uvx` downloads the server."""
 _TIME_TO_RECOVER = 5.0
 _TIME_TO_END = 5.0
-_KEPT, _SHOWN = 16_000, 1500
+_OLDEST_SDK = (2, 4)
+_STDERR_KEPT = 16_000
+_STDERR_SHOWN = 1500
 
 _decoder = msgspec.json.Decoder(frames.Answer | frames.Running | frames.Lost)
 
 
+@functools.cache
+def require_sdk() -> None:
+    """Check the SDK's version. Whorl can be installed beside an older one, since verifiers pins that."""
+    version = metadata.version("mcp")
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_SDK:
+        raise UsageError(f"MCP servers need the package mcp 2.4 or later, and Whorl's Python has {version}.")
+
+
 class Connection:
-    def __init__(self, setup: frames.Setup, prepare: Callable[[], None] | None = None) -> None:
-        """`prepare` runs in the bridge's process before the bridge does."""
-        sdk_version.require()
-        self._setup, self._pid, self._stderr = setup, 0, b""
+    """One run of one server, through its bridge. `prepare` runs first in the bridge's process."""
+
+    def __init__(self, setup: frames.Setup, prepare: Callable[[], None]) -> None:
+        require_sdk()
+        self._setup = setup
+        self._pid = 0
+        self._stderr = b""
         self._prepare = prepare
         self._ids = itertools.count(1)
         self._started: asyncio.Future[frames.Answer] = asyncio.get_running_loop().create_future()
@@ -47,7 +62,7 @@ class Connection:
         return self._end_reason is not None
 
     async def is_healthy(self) -> bool:
-        """So that a death between calls, or a hang that has cost a cell already, costs no further error."""
+        """Check that the server lives and answers, so that an earlier death or hang fails no new call."""
         if self._pid and self._started.done():
             try:
                 os.kill(self._pid, 0)
@@ -59,8 +74,9 @@ class Connection:
         return not self.is_over
 
     async def ask(self, tool: str | None, arguments: dict[str, Any], timeout: float) -> Any:
+        number = next(self._ids)
         try:
-            line = msgspec.json.encode(frames.Ask(number := next(self._ids), tool, arguments))
+            line = msgspec.json.encode(frames.Ask(number, tool, arguments))
         except TypeError as error:
             raise UsageError(f"The arguments must be JSON values: {error}.") from None
         await self._await(self._started, max(self._setup.server.timeout_seconds, _TIME_TO_START))
@@ -90,12 +106,11 @@ class Connection:
             return
         self._end(f"it gave no answer in {duration(timeout)}, so it was stopped")
         await asyncio.wait([self._serving])
-        words = Redactor(self._setup.secrets).mask_known(plain(decode_output(self._stderr))).strip()[-_SHOWN:]
+        output = Redactor(self._setup.secrets).mask_known(plain(decode_output(self._stderr))).strip()
+        ending = f" Its last output:\n{output[-_STDERR_SHOWN:]}" if output else ""
         fate = "failed" if self._started.done() else "could not start"
-        raise WhorlError(
-            f"The MCP server {self._setup.name} {fate}: {self._end_reason}. The next call starts it again."
-            + (f" Its last output:\n{words}" if words else "")
-        )
+        problem = f"The MCP server {self._setup.name} {fate}: {self._end_reason}."
+        raise WhorlError(f"{problem} The next call starts it again.{ending}")
 
     def _end(self, reason: str) -> None:
         self._end_reason = self._end_reason or reason
@@ -140,7 +155,7 @@ class Connection:
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         try:
-            while (line := await reader.readline()).endswith(b"\n"):
+            async for line in frames.whole_lines(reader):
                 match _decoder.decode(line):
                     case frames.Answer() as answer if answer.id in self._waiting:
                         self._is_suspect = False
@@ -154,5 +169,5 @@ class Connection:
         self._end("Whorl's connection to it ended")
 
     async def _read_stderr(self, reader: asyncio.StreamReader) -> None:
-        while chunk := await reader.read(_KEPT):
-            self._stderr = (self._stderr + chunk)[-_KEPT:]
+        while chunk := await reader.read(_STDERR_KEPT):
+            self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]

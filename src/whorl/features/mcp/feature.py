@@ -4,24 +4,17 @@ from typing import Any
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature
 from whorl.agent.interfaces import FileUndo
-from whorl.agent.roles import LifecycleRole
 from whorl.agent.slow_calls import SlowCalls
 from whorl.core.errors import UsageError
 from whorl.core.settings import Seconds
 from whorl.features.mcp.servers import Servers
 
 
-class Mcp(Feature, LifecycleRole):
+class Mcp(SlowCalls):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._servers: Servers = agent.root.feature(Mcp)._servers if agent.parent else Servers(agent)
-        self._calls = SlowCalls(agent)
-
-    @property
-    def has_background_work(self) -> bool:
-        return bool(self._calls.running)
 
     async def preamble(self) -> list[str]:
         listed = (
@@ -30,14 +23,8 @@ class Mcp(Feature, LifecycleRole):
         )
         return [listed] if self._servers.names else []
 
-    async def settle(self, final: bool) -> None:
-        await self._calls.settle()
-
-    async def interrupted(self) -> None:
-        await self._calls.running.cancel()
-
     async def close(self) -> None:
-        await self._calls.running.cancel()
+        await self.running.cancel()
         if self.agent.parent is None:
             await self._servers.close()
 
@@ -69,8 +56,8 @@ class Mcp(Feature, LifecycleRole):
     async def _ask(
         self, server: str, tool: str | None, arguments: dict[str, Any], timeout: float | None
     ) -> Any:
-        with self._calls.running.this_task():
-            self._calls.may_have_failed = True
+        with self.running.this_task():
+            self.may_have_failed = True
             if tool:
                 await self.agent.feature(FileUndo).before_outside_work()
             return await self._servers.ask(server, tool, arguments, timeout)

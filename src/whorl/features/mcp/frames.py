@@ -1,5 +1,7 @@
 """What the host and a bridge say to each other, a line of JSON at a time."""
 
+import asyncio
+from collections.abc import AsyncIterator
 from typing import Any
 
 from msgspec import Struct
@@ -54,3 +56,10 @@ class Lost(Struct, frozen=True, tag=True):
     """The last line."""
 
     reason: str
+
+
+async def whole_lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    """Yield lines until the input ends, without a last one that was cut short."""
+    async for line in reader:
+        if line.endswith(b"\n"):
+            yield line

@@ -1,4 +1,4 @@
-"""From the SDK's results to plain values for a cell."""
+"""Turning the SDK's results into plain values for a cell."""
 
 import base64
 import hashlib
@@ -22,26 +22,27 @@ def tool(found: types.Tool) -> dict[str, Any]:
 
 
 def value(result: types.CallToolResult, folder: Path) -> Any:
-    """Raises `WhorlError` if the tool says that it failed."""
-    texts = [each.text for each in result.content if isinstance(each, types.TextContent)]
+    """Return a tool's result as plain data. Raises `WhorlError` if the tool says that it failed."""
+    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     if result.is_error:
         raise WhorlError("\n".join(texts) or str(result.structured_content or "It gave no reason."))
     if len(texts) == len(result.content):
         return "\n".join(texts) if result.structured_content is None else result.structured_content
-    blocks = [_block(each, folder) for each in result.content]
+    blocks = [_block(block, folder) for block in result.content]
     structured = result.structured_content
     return blocks if structured is None else [*blocks, {"type": "structured", "value": structured}]
 
 
 def _block(content: types.ContentBlock, folder: Path) -> dict[str, Any]:
-    """Bytes go to a file, or printing a screenshot would fill the context with base64."""
+    """Return a block as a dict. Bytes go to a file, or a printed screenshot would fill the context."""
     block = content.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta", "annotations"})
     block |= block.pop("resource", {})
-    if (encoded := block.pop("data", None) or block.pop("blob", None)) is not None:
-        data, suffix = base64.b64decode(encoded), mimetypes.guess_extension(block.get("mimeType", "")) or ""
+    encoded = block.pop("data", None) or block.pop("blob", None)
+    if encoded is not None:
+        data = base64.b64decode(encoded)
+        suffix = mimetypes.guess_extension(block.get("mimeType", "")) or ""
+        path = folder / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        files.replace(
-            path := folder / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}", data, durable=False
-        )
+        files.replace(path, data, durable=False)
         block["path"] = str(path)
     return block

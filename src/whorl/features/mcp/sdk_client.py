@@ -25,7 +25,7 @@ _PATIENCE = 30.0
 
 
 def client(transport: Any, server: Server) -> Client:
-    """A result that breaks its tool's own schema is still of more use to a cell than an error."""
+    """Return the SDK's client. It checks no result, since one that breaks its schema is still of use."""
     return Client(
         transport,
         client_info=Implementation(name="whorl", version=__version__),
@@ -66,7 +66,8 @@ class RemoteServer:
         self.refusal: int | None = None
         """The status of the latest answer to a request, if that was an error."""
         self.tokens: set[str] = set()
-        self._server, self._route = server, network.route(server.url, env)
+        self._server = server
+        self._route = network.route(server.url, env)
         self._tls = network.trust(self._route.certificates)
         self._store = oauth.FileOAuthStore(tokens, encryption_key=None)
 
@@ -78,7 +79,7 @@ class RemoteServer:
         auth = None if has_own else await self._auth()
 
         def http(*_: Any, **__: Any) -> httpx2.AsyncClient:
-            return self._http(headers=headers, auth=auth, event_hooks={"response": [self._note]})
+            return self._http(headers=headers, auth=auth, event_hooks={"response": [self._note_response]})
 
         if server.type == "sse":
             async with sse_client(server.url, httpx_client_factory=http, max_sse_event_size=None) as streams:
@@ -97,7 +98,8 @@ class RemoteServer:
                 await connected.list_tools()
         except* oauth.AuthorizationRequiredError as group:
             challenge = getattr(group.exceptions[0], "challenge", None)
-        auth, session = await self._auth(), secrets.token_hex(16)
+        auth = await self._auth()
+        session = secrets.token_hex(16)
         async with browser.listening(self._server.oauth.callback_port) as callback:
             # A client that was registered by hand has one fixed address, and this is the usual one.
             fixed = self._server.oauth.client_id and f"http://localhost:{callback.port}/callback"
@@ -111,7 +113,7 @@ class RemoteServer:
         await auth.finish_authorization(f"{address}?{urlencode(answer)}", session_id=session)
 
     async def sign_out(self) -> bool:
-        """Whether there was a sign-in."""
+        """Delete the user's tokens, and return whether there were any."""
         auth = self._user(oauth.ServerSettings())
         with contextlib.suppress(oauth.OAuthError):  # the tokens must go even if the server is down
             auth = await self._auth()
@@ -120,7 +122,8 @@ class RemoteServer:
         return had_tokens
 
     async def _auth(self) -> oauth.UserAuth:
-        given, registered = self._server.oauth, None
+        given = self._server.oauth
+        registered = None
         if given.client_id:
             plain = self._user(oauth.ServerSettings())
             issuer = given.issuer or (await plain.discover()).authorization_server.issuer
@@ -148,7 +151,7 @@ class RemoteServer:
             proxy=self._route.proxy, verify=self._tls, trust_env=False, timeout=timeout, **options
         )
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _note_response(self, response: httpx2.Response) -> None:
         self.tokens.update(response.request.headers.get("Authorization", "").split()[-1:])
         if response.request.method == "POST":
             self.refusal = response.status_code if response.is_error else None

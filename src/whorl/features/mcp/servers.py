@@ -29,35 +29,40 @@ class _Run(Struct, frozen=True):
 
 
 class Servers:
+    """Starts a session's MCP servers when they are first called, and again when their settings change."""
+
     def __init__(self, root: Agent) -> None:
-        self._root, self._project = root, project_root(root.cwd)
+        self._root = root
+        self._project = project_root(root.cwd)
         self._from_client = [
-            Defined(name, mcp_servers.parse(name, each, "The client's MCP servers"), "editor")
-            for name, each in root.mcp_servers.items()
+            Defined(name, mcp_servers.parse(name, fields, "The client's MCP servers"), "editor")
+            for name, fields in root.mcp_servers.items()
         ]
         self._runs: dict[str, _Run] = {}
         self._is_closed = False
         self._starting = defaultdict[str, asyncio.Lock](asyncio.Lock)
         found = self._read(root.log.problems.append)
-        self.names = sorted(usable := mcp_servers.usable(found))
+        usable = mcp_servers.usable(found)
+        self.names = sorted(usable)
         """As the session opened."""
-        if waiting := [each.name for each in found if not each.is_trusted and each.is_on]:
+        if waiting := [defined.name for defined in found if not defined.is_trusted and defined.is_on]:
             root.log.problems.append(
                 f"Ignoring the MCP servers {', '.join(waiting)} in {mcp_servers.project_file(self._project)} "
                 "until you trust the project: run `whorl trust` there."
             )
-        for each in usable.values():
-            self._keep_secrets(each)
+        for defined in usable.values():
+            self._hide_secrets(defined)
 
     async def ask(self, name: str, tool: str | None, arguments: dict[str, Any], timeout: float | None) -> Any:
-        """The files are read each time, so that trust, once lapsed or revoked, stops a server at once."""
+        """Call a server. Its settings are read each time, so that revoked trust stops it at once."""
         async with self._starting[name]:
             try:
                 defined = await asyncio.to_thread(self._find, name)
             except UsageError:
                 await self.stop(name)
                 raise
-            server, secrets = defined.resolve(self._root.env, self._project), self._keep_secrets(defined)
+            server = defined.resolve(self._root.env, self._project)
+            secrets = self._hide_secrets(defined)
             has_network = self._root.feature(NetworkPolicy).allows_network
             if not has_network and (server.url or not server.sandbox):
                 raise UsageError(
@@ -71,21 +76,20 @@ class Servers:
                 setup = await self._setup(name, server, secrets)
                 if self._is_closed:  # sub-agents and kernels end later
                     raise WhorlError("The session is ending.")
-                run = self._runs[name] = _Run(
-                    Connection(setup, self._root.take_callers_limits), server, has_network
-                )
+                connection = Connection(setup, self._root.take_callers_limits)
+                run = self._runs[name] = _Run(connection, server, has_network)
         return await run.connection.ask(tool, arguments, timeout or server.timeout_seconds)
 
     async def describe(self) -> str:
         rows = list[str]()
-        for each in await asyncio.to_thread(self._read, rows.append):
-            run = self._runs.get(each.name)
-            is_running = each.is_usable and run and not run.connection.is_over
-            rows.append(f"{each.name} ({each.scope}): {'running' if is_running else each.state}")
+        for defined in await asyncio.to_thread(self._read, rows.append):
+            run = self._runs.get(defined.name)
+            is_running = defined.is_usable and run and not run.connection.is_over
+            rows.append(f"{defined.name} ({defined.scope}): {'running' if is_running else defined.state}")
         return "\n".join(rows) or "There are no MCP servers. `whorl mcp add` defines one."
 
     async def stop(self, name: str) -> bool:
-        """Whether it had been started."""
+        """Stop a server, and return whether it had been started."""
         if run := self._runs.get(name):
             await run.connection.close()
             if self._runs.get(name) is run:
@@ -101,43 +105,48 @@ class Servers:
 
     def _find(self, name: str) -> Defined:
         problems = list[str]()
-        if name in (usable := mcp_servers.usable(found := self._read(problems.append))):
+        found = self._read(problems.append)
+        usable = mcp_servers.usable(found)
+        if name in usable:
             return usable[name]
-        for each in (each for each in found if each.name == name):
-            advice = " The user can run `whorl trust`." * each.is_on
-            raise UsageError(f"The MCP server {name} is {each.state}.{advice}")
+        for defined in found:
+            if defined.name == name:
+                advice = " The user can run `whorl trust`." if defined.is_on else ""
+                raise UsageError(f"The MCP server {name} is {defined.state}.{advice}")
         known = f" There is {', '.join(usable)}." if usable else " The user can add one with `whorl mcp add`."
-        raise UsageError(
-            " ".join((f"There is no MCP server {name}.{suggest(name, usable) or known}", *problems))
-        )
+        hint = suggest(name, usable) or known
+        raise UsageError(" ".join((f"There is no MCP server {name}.{hint}", *problems)))
 
-    def _keep_secrets(self, defined: Defined) -> list[str]:
-        """From the log, and from the environment of kernels that start from now on."""
-        env, models = self._root.env, self._root.models
+    def _hide_secrets(self, defined: Defined) -> list[str]:
+        """Keep a server's secrets from the log and from new kernels' environment, and return them."""
+        env = self._root.env
+        models = self._root.models
         variables = [name for name in defined.secret_variables() if env.get(name, "")[:1] not in ("/", "")]
         models.key_variables.update(variables)
-        models.secrets.update(secrets := defined.secrets(env, self._project))
+        secrets = defined.secrets(env, self._project)
+        models.secrets.update(secrets)
         return sorted(secrets)
 
     async def _setup(self, name: str, server: Server, secrets: list[str]) -> frames.Setup:
         root = self._root
         root.home.mcp.mkdir(mode=0o700, exist_ok=True)
         if server.command:
-            server = await asyncio.to_thread(self._launch, name, server, await root.cells.describe())
+            server = await asyncio.to_thread(self._confined, name, server, await root.cells.describe())
         env = {scrub(name): scrub(value) for name, value in root.env.items() if server.url}
         return frames.Setup(name, server, env, secrets, str(root.home.mcp), str(root.log.folder / "mcp"))
 
-    def _launch(self, name: str, server: Server, start: Start) -> Server:
-        """Confined as a kernel is, since a cell can rewrite the script or the packages that a server runs."""
+    def _confined(self, name: str, server: Server, start: Start) -> Server:
+        """Return how to start a server in the sandbox, since a cell can rewrite the code that it runs."""
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in start.env.items()}
         if not server.sandbox:
             env = {name: value for name, value in self._root.env.items() if name in env}
         env = {name: value for name, value in env.items() if scrub(name + value) == name + value} | server.env
-        if not (cwd := self._project / server.cwd).is_dir():
+        cwd = self._project / server.cwd
+        if not cwd.is_dir():
             raise UsageError(f"The MCP server {name} is to run in {cwd}, which is not a directory.")
         path = env.get("PATH", os.defpath)
         if not shutil.which(cwd / server.command if "/" in server.command else server.command, path=path):
-            hint = " Its arguments belong in `args`." * (" " in server.command)
+            hint = " Its arguments belong in `args`." if " " in server.command else ""
             raise UsageError(
                 f"The MCP server {name} cannot start: there is no program {server.command!r}.{hint}"
             )

@@ -14,7 +14,7 @@ from whorl.core.log.schedules import Mode, Owner, Schedule, Scheduled, ScheduleS
 from whorl.core.text import clip, count, scrub
 from whorl.features.schedules import stubs, timing
 
-_MOST_OF_THE_AGENTS = 20
+_MOST_HEARTBEATS = 20
 _USAGE = "/heartbeat [--follow-up] every 10m INSTRUCTION, or /heartbeat status|pause|resume|clear"
 _HEARTBEAT = (
     r"(?is)(?:--(?P<mode>steer|follow-up)\s+)?"
@@ -24,17 +24,19 @@ _HEARTBEAT = (
 
 
 class Schedules(Feature):
+    """The commands that add, change and end a session's schedules."""
+
     guide = '`rlm_heartbeat.create(instruction, interval="5m")` wakes you on a timer.'
     folds = (ScheduleState,)
 
     @property
-    def _schedule_state(self) -> ScheduleState:
+    def _state(self) -> ScheduleState:
         return self.agent.log.fold(ScheduleState)
 
     def pause_all(self) -> None:
-        if active := self._schedule_state.active:
-            self.agent.append(*self._schedule_state.pausing(*active))
-            names = " ".join(each.id for each in active)
+        if active := self._state.active:
+            self.agent.append(*self._state.pausing(*active))
+            names = " ".join(schedule.id for schedule in active)
             self.agent.say(
                 f"Paused {count(len(active), 'schedule')}. To go on: whorl schedule resume {names}"
             )
@@ -58,33 +60,30 @@ class Schedules(Feature):
     @command("heartbeat", slash="heartbeat")
     async def heartbeat(self, words: str = "status") -> str:
         """Repeat an instruction, as in `every 10m Check the build`; or status, pause, resume, clear."""
-        schedule_state = self._schedule_state
-        current = next((each for each in schedule_state.schedules.values() if each.is_heartbeat), None)
+        state = self._state
+        current = next((schedule for schedule in state.schedules.values() if schedule.is_heartbeat), None)
         if words not in ("status", "pause", "resume", "clear", "stop"):
-            if not (given := re.fullmatch(_HEARTBEAT, words)):
-                raise UsageError(
-                    f"Cannot read a time and an instruction in {clip(words, 60)!r}. Use {_USAGE}"
-                )
-            mode: Mode = "follow_up" if "follow-up" in (given["mode"], given["later"]) else "steer"
-            new = self._new("user", given["when"] or given["quoted"], given["instruction"], "heartbeat", mode)
+            new = self._new_heartbeat(words)
             if current:
-                self.agent.append(*schedule_state.cancelling(current))
-            self._save(current := replace(new, is_heartbeat=True))
+                self.agent.append(*state.cancelling(current))
+            self._save(new)
+            current = new
         elif current is None:
             if words != "status":
                 raise UsageError(f"There is no heartbeat. Use {_USAGE}")
             return "There is no heartbeat."
         elif words == "pause":
-            self.agent.append(*schedule_state.pausing(current))
+            self.agent.append(*state.pausing(current))
         elif words == "resume":
             self._save(self._resumed(current))
         elif words != "status":
-            self.agent.append(*schedule_state.cancelling(current))
+            self.agent.append(*state.cancelling(current))
             return "The heartbeat is cleared."
-        current = schedule_state.schedules[current.id]
-        state = self._describe(current)["status"]
-        state += f", next at {timing.show(current.due, current.timing.zone)}" if state == "active" else ""
-        return f"Heartbeat {current.id}, {current.timing.text}, {state}: {current.instruction}"
+        current = state.schedules[current.id]
+        status = self._describe(current)["status"]
+        if status == "active":
+            status += f", next at {timing.show(current.due, current.timing.zone)}"
+        return f"Heartbeat {current.id}, {current.timing.text}, {status}: {current.instruction}"
 
     @command("rlm_heartbeat.create", kernel=True)
     async def create(
@@ -100,13 +99,9 @@ class Schedules(Feature):
                 "A sub-agent ends with its answer, so it has no heartbeats. "
                 "Wait inside a cell, or ask your parent to set one and message you."
             )
-        if (
-            sum(each.owner == "agent" for each in self._schedule_state.schedules.values())
-            >= _MOST_OF_THE_AGENTS
-        ):
-            raise UsageError(
-                f"You have {_MOST_OF_THE_AGENTS} heartbeats, which is the most. Delete one first."
-            )
+        own = [schedule for schedule in self._state.schedules.values() if schedule.owner == "agent"]
+        if len(own) >= _MOST_HEARTBEATS:
+            raise UsageError(f"You have {_MOST_HEARTBEATS} heartbeats, which is the most. Delete one first.")
         made = self._save(self._new("agent", interval, instruction, label, delivery_mode))
         if self.agent.one_shot:
             made["note"] = "This run ends with your final answer, and no tick comes after that."
@@ -115,7 +110,7 @@ class Schedules(Feature):
     @command("rlm_heartbeat.list", kernel=True)
     async def listing(self) -> list[dict[str, Any]]:
         """This session's schedules. Those whose "owner" is "user" are not yours to change."""
-        return [self._describe(each) for each in self._schedule_state.schedules.values()]
+        return [self._describe(schedule) for schedule in self._state.schedules.values()]
 
     @command("rlm_heartbeat.update", kernel=True)
     async def update(
@@ -139,29 +134,31 @@ class Schedules(Feature):
             when, due = self._parse(interval, old.timing.zone)
             new = replace(new, timing=when, due=due)
         if status in ("pause", "paused"):
-            self.agent.append(*self._schedule_state.pausing(new))
+            self.agent.append(*self._state.pausing(new))
             return self._describe(self._find(id))
         return self._save(self._resumed(new) if status else new)
 
     @command("rlm_heartbeat.delete", kernel=True)
     async def delete(self, id: str) -> None:
         """End one of your heartbeats."""
-        self.agent.append(*self._schedule_state.cancelling(self._own(id)))
+        self.agent.append(*self._state.cancelling(self._own(id)))
+
+    def _new_heartbeat(self, words: str) -> Schedule:
+        given = re.fullmatch(_HEARTBEAT, words)
+        if not given:
+            raise UsageError(f"Cannot read a time and an instruction in {clip(words, 60)!r}. Use {_USAGE}")
+        mode: Mode = "follow_up" if "follow-up" in (given["mode"], given["later"]) else "steer"
+        new = self._new("user", given["when"] or given["quoted"], given["instruction"], "heartbeat", mode)
+        return replace(new, is_heartbeat=True)
 
     def _new(
-        self,
-        owner: Owner,
-        when: str,
-        instruction: str,
-        label: str | None,
-        mode: Mode,
-        zone: str | None = None,
+        self, owner: Owner, when: str, text: str, label: str | None, mode: Mode, zone: str | None = None
     ) -> Schedule:
         parsed, due = self._parse(when, zone)
         return Schedule(
             id=os.urandom(4).hex(),
             owner=owner,
-            instruction=_instruction(instruction),
+            instruction=_instruction(text),
             timing=parsed,
             due=due,
             mode=mode,
@@ -172,8 +169,9 @@ class Schedules(Feature):
         return timing.parse(when, zone or timing.local_zone(self.agent.env), self.agent.clock.now())
 
     def _resumed(self, schedule: Schedule) -> Schedule:
-        """What fell due during the pause is skipped, unless it was the only time."""
-        due, now = schedule.due, self.agent.clock.now()
+        """Return a schedule unpaused. What fell due meanwhile is skipped, unless it was the only time."""
+        due = schedule.due
+        now = self.agent.clock.now()
         if schedule.paused and due <= now:
             due = timing.advance(schedule.timing, due, now)[1] or due
         return replace(schedule, paused=False, due=due)
@@ -188,13 +186,14 @@ class Schedules(Feature):
         return schedule.describe(self.agent.log.fold(Turn).halt)
 
     def _find(self, name: str) -> Schedule:
-        if found := self._schedule_state.schedules.get(name):
+        if found := self._state.schedules.get(name):
             return found
-        known = ", ".join(self._schedule_state.schedules) or "none"
+        known = ", ".join(self._state.schedules) or "none"
         raise UsageError(f"There is no schedule with the id {name!r}. This session has: {known}.")
 
     def _own(self, name: str) -> Schedule:
-        if (found := self._find(name)).owner != "agent":
+        found = self._find(name)
+        if found.owner != "agent":
             raise UsageError(f"The schedule {name} is the user's, and only the user can change or delete it.")
         return found
 

@@ -15,12 +15,13 @@ _TIME_TO_END = 20
 
 
 async def run(agent: Agent, schedule: Schedule) -> None:
-    """How it ended goes in the log. All that it printed stays in the session's folder until the next tick."""
+    """Run a schedule's command, and log how it ended. Its output is kept in files until the next tick."""
     agent.log.folder.mkdir(mode=0o700, exist_ok=True)
-    paths = [agent.log.folder / f"schedule-{schedule.id}.{name}" for name in ("out", "err")]
+    out_path = agent.log.folder / f"schedule-{schedule.id}.out"
+    error_path = out_path.with_suffix(".err")
     ending = "was stopped. The same command goes on from there."
     try:
-        with paths[0].open("wb") as out, paths[1].open("wb") as errors:
+        with out_path.open("wb") as out, error_path.open("wb") as errors:
             process = await processes.start(
                 python_command("whorl.cli.main", *schedule.program),
                 stdout=out,
@@ -36,7 +37,8 @@ async def run(agent: Agent, schedule: Schedule) -> None:
             with contextlib.suppress(ProcessLookupError):
                 process.terminate()
                 await processes.end(process, _TIME_TO_END)
-        said = plain(decode_output(await asyncio.to_thread(paths[bool(code)].read_bytes))).strip()
+        shown = error_path if code else out_path
+        said = plain(decode_output(await asyncio.to_thread(shown.read_bytes))).strip()
         ending = (
             f"exited with code {code}.\n{said[-2000:]}" if code else f"ended.\n{clip_middle(said, _LONGEST)}"
         )

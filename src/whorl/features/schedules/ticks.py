@@ -16,6 +16,8 @@ from whorl.features.schedules import programs, timing
 
 
 class Ticks(Feature, TurnRole, LifecycleRole):
+    """Waits for each schedule's time, and then queues its instruction or runs its command."""
+
     folds = (ScheduleState,)
 
     def __init__(self, agent: Agent) -> None:
@@ -30,7 +32,7 @@ class Ticks(Feature, TurnRole, LifecycleRole):
 
     @property
     def has_background_work(self) -> bool:
-        return not all(each.done() for each in self._programs.values())
+        return not all(task.done() for task in self._programs.values())
 
     async def interrupted(self) -> None:
         await stop(*self._programs.values())
@@ -41,57 +43,63 @@ class Ticks(Feature, TurnRole, LifecycleRole):
     async def background(self) -> None:
         agent = self.agent
         while True:
-            soonest = min(self._candidates(), key=lambda each: each.due, default=None)
-            if soonest is None:
+            candidates = self._candidates()
+            now = agent.clock.now()
+            due = [schedule for schedule in candidates if schedule.due <= now]
+            turn = agent.log.fold(Turn)
+            if not candidates:
                 await agent.log.grew.next()
-            elif soonest.due > (now := agent.clock.now()):
-                await unless(agent.log.grew.next(), agent.clock.sleep_until(soonest.due))
-            elif agent.busy and not ((turn := agent.log.fold(Turn)).wants_reply or turn.halt):
+            elif not due:
+                soonest = min(schedule.due for schedule in candidates)
+                await unless(agent.log.grew.next(), agent.clock.sleep_until(soonest))
+            elif agent.busy and not (turn.wants_reply or turn.halt):
                 # Input would cancel what it does at rest, and a slow gate would never get to its end.
                 await unless(agent.log.grew.next(), agent.asleep())
             else:
-                due = [each for each in self._candidates() if each.due <= now]
-                agent.append(*(entry for each in due for entry in self._tick(each, now)))
+                agent.append(*(entry for schedule in due for entry in self._tick(schedule, now)))
                 await agent.log.sync()
-                for each in (each for each in due if each.program):
-                    self._begin(each)
+                for schedule in due:
+                    if schedule.program:
+                        self._start_program(schedule)
 
-    def _begin(self, schedule: Schedule) -> None:
-        """Unless its last run is still going."""
+    def _start_program(self, schedule: Schedule) -> None:
+        """Start a schedule's command, unless its last run is still going."""
         if not self._programs:
             self.agent.log.followers.append(self._end_if_cancelled)
         if schedule.id not in self._programs or self._programs[schedule.id].done():
             self._programs[schedule.id] = asyncio.create_task(programs.run(self.agent, schedule))
 
     def _end_if_cancelled(self, entry: Entry) -> None:
-        if isinstance(entry, Unscheduled) and (running := self._programs.get(entry.schedule)):
-            running.cancel()
+        if isinstance(entry, Unscheduled) and entry.schedule in self._programs:
+            self._programs[entry.schedule].cancel()
 
     async def while_halted(self) -> Proposal:
-        """A failure ends one turn, and an interrupt all that was waiting. Neither ends a schedule."""
-        log = self.agent.log
-        if (halt := log.fold(Turn).halt) is None or holds(halt) or self.agent.one_shot:
+        """Deliver waiting ticks, since neither a failure nor an interrupt ends a schedule."""
+        halt = self.agent.log.fold(Turn).halt
+        if halt is None or holds(halt) or self.agent.one_shot:
             return ()
-        ticks = [each for each in log.fold(Queue).waiting.values() if each.source == TICK]
-        if halt.reason == "interrupted" and not any(each.id > halt.id for each in ticks):
+        ticks = [message for message in self.agent.log.fold(Queue).waiting.values() if message.source == TICK]
+        if halt.reason == "interrupted" and not any(tick.id > halt.id for tick in ticks):
             return ()
         return [tick.delivered() for tick in ticks]
 
     def _candidates(self) -> list[Schedule]:
+        """Return the schedules that may tick as things stand."""
         agent = self.agent
-        if not (active := agent.log.fold(ScheduleState).active):
+        turn = agent.log.fold(Turn)
+        if not agent.is_awake or holds(turn.halt):
             return []
-        if not agent.is_awake or holds((turn := agent.log.fold(Turn)).halt):
-            return []
+        active = agent.log.fold(ScheduleState).active
         if agent.one_shot:  # only what is read on the way to an answer, or the run might never end
-            return [each for each in active if each.mode == "steer" and (turn.calls or agent.children)]
+            is_working = turn.calls or agent.children
+            return [schedule for schedule in active if schedule.mode == "steer" and is_working]
         return active
 
     def _tick(self, schedule: Schedule, now: float) -> list[Entry]:
-        """It takes the place of one that is still waiting."""
-        schedule_state = self.agent.log.fold(ScheduleState)
+        """Return the entries of a tick, which takes the place of one that is still waiting."""
+        state = self.agent.log.fold(ScheduleState)
         times, following = timing.advance(schedule.timing, schedule.due, now)
-        if earlier := schedule_state.waiting.get(schedule.id):
+        if earlier := state.waiting.get(schedule.id):
             times += earlier.times
         key = f"tick:{schedule.id}:{schedule.ticks + 1}"
         if schedule.program:
@@ -101,7 +109,7 @@ class Ticks(Feature, TurnRole, LifecycleRole):
         merged = f" This stands for {times:,} ticks; act on it once." if times > 1 else ""
         heading = f"{whose} {schedule.id} ({about}) is due, at {timing.show(now, schedule.timing.zone)}."
         return [
-            *schedule_state.withdrawing(schedule),
+            *state.withdrawing(schedule),
             Ticked(schedule.id, key, times, following),
             queued(f"{heading}{merged}\n{schedule.instruction}", TICK, schedule.mode, key),
         ]

@@ -3,8 +3,11 @@
 import contextlib
 import os
 import re
+import zoneinfo
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, time, timedelta, tzinfo
+
+from cronsim import CronSim, CronSimError
 
 from whorl.core.errors import UsageError, suggest
 from whorl.core.log.schedules import Timing
@@ -27,67 +30,65 @@ _FORMS = "Write it like 'every 5m', 'in 2h', 'at 09:00', 'at 2031-01-31T09:00' o
 
 
 def parse(text: str, zone: str, now: float) -> tuple[Timing, float]:
-    """The timing and its first due time. A zone at the end of `text` takes the place of `zone`."""
+    """Read a timing, and return it with its first due time. A zone at the end of `text` replaces `zone`."""
     if len(text) > _LONGEST_TEXT:
         raise UsageError(f"The schedule's time is over {_LONGEST_TEXT:,} characters long. {_FORMS}")
     words = text.split()
     if len(words) > 1 and re.fullmatch(r"UTC|[A-Za-z]{2,}/[A-Za-z][\w/+-]*", words[-1]):
         zone = words.pop()
-    place, text = _zone(zone), " ".join(words)
+    tz = _zone(zone)
+    text = " ".join(words)
     verb, _, rest = text.partition(" ")
     verb = verb.lower()
     if verb == "in":
-        return _once(now + _span(rest), zone)
+        return Timing("once", zone), now + _span(rest)
     if verb == "at" or re.match(r"\d{4}-\d\d-|\d\d?:", text):
-        return _once(_moment(rest if verb == "at" else text, place, now), zone)
+        return Timing("once", zone), _moment(rest if verb == "at" else text, tz, now)
     if verb == "every" or re.fullmatch(SPAN, text.lower()):
-        interval = _span(span := rest if verb == "every" else text)
+        span = rest if verb == "every" else text
+        interval = _span(span)
         return Timing(f"every {span}", zone, interval=interval), now + interval
     if len(words) < 3 and "*" not in text and text not in _ALIASES:
         raise UsageError(f"{text!r} is not an interval, a time or a cron line. {_FORMS}")
     line = _ALIASES.get(text, text)
     if len(line.split()) != 5:
         raise UsageError(f"The cron line {text!r} needs five fields: minute, hour, day, month and weekday.")
-    if (first := next(_cron_times(line, place, now), None)) is None:
+    first = next(_cron_times(line, tz, now), None)
+    if first is None:
         raise UsageError(f"The cron line {text!r} never falls due.")
     return Timing(text, zone, cron=line), first
 
 
 def advance(timing: Timing, due: float, now: float) -> tuple[int, float | None]:
-    """How many due times there are from `due` to `now`, and the first one after that, in the same phase."""
+    """Return how many due times there are from `due` to `now`, and the first one after that."""
     if timing.interval:
         times = int((now - due) // timing.interval) + 1
         return times, due + times * timing.interval
     if timing.cron is None:
         return 1, None
-    place = _zone(timing.zone)
-    for times, moment in zip(range(1, _MOST_COUNTED), _cron_times(timing.cron, place, due), strict=False):
+    tz = _zone(timing.zone)
+    for times, moment in zip(range(1, _MOST_COUNTED), _cron_times(timing.cron, tz, due), strict=False):
         if moment > now:
             return times, moment
-    return _MOST_COUNTED, next(_cron_times(timing.cron, place, now), None)
+    return _MOST_COUNTED, next(_cron_times(timing.cron, tz, now), None)
 
 
 def local_zone(env: Mapping[str, str]) -> str:
-    """The name of the caller's time zone, or UTC if it has none."""
+    """Return the name of the caller's time zone, or UTC if it has none."""
     names = [env.get("TZ", "").lstrip(":"), os.path.realpath("/etc/localtime")]
     with contextlib.suppress(OSError, ValueError), open("/etc/timezone") as file:
         names.append(file.read().strip())
-    for name in filter(None, (each.rpartition("zoneinfo/")[2] for each in names)):
-        if _find_zone(name):
-            return name
-    return "UTC"
+    names = [name.rpartition("zoneinfo/")[2] for name in names]
+    return next((name for name in names if name and _find_zone(name)), "UTC")
 
 
 def show(moment: float, zone: str) -> str:
     return f"{datetime.fromtimestamp(moment, _zone(zone)):%Y-%m-%d %H:%M:%S %Z}"
 
 
-def _once(moment: float, zone: str) -> tuple[Timing, float]:
-    return Timing("once", zone), moment
-
-
 def _span(text: str) -> float:
-    if not re.fullmatch(SPAN, lowered := text.lower()):
+    lowered = text.lower()
+    if not re.fullmatch(SPAN, lowered):
         raise UsageError(f"{text!r} is not a length of time. Write it like 30s, 5m, 1h30m or 2d.")
     parts = re.findall(_PART, lowered) or [("1", lowered)]
     seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in parts)
@@ -96,47 +97,42 @@ def _span(text: str) -> float:
     return seconds
 
 
-def _moment(text: str, place: tzinfo, now: float) -> float:
+def _moment(text: str, tz: tzinfo, now: float) -> float:
     try:
         if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
             clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
-            moment = datetime.combine(datetime.fromtimestamp(now, place).date(), clock, place)
+            moment = datetime.combine(datetime.fromtimestamp(now, tz).date(), clock, tz)
             moment += timedelta(days=moment.timestamp() <= now)
         else:
             moment = datetime.fromisoformat(text)
-            moment = moment if moment.tzinfo else moment.replace(tzinfo=place)
+            moment = moment if moment.tzinfo else moment.replace(tzinfo=tz)
     except ValueError:
         raise UsageError(f"{text!r} is not a time. Write it like 09:00 or 2031-01-31T09:00.") from None
-    if not now < (stamp := moment.timestamp()) <= now + _LONGEST:
+    stamp = moment.timestamp()
+    if not now < stamp <= now + _LONGEST:
         raise UsageError(f"{text!r} is {'in the past' if stamp <= now else 'over ten years away'}.")
     if datetime.fromtimestamp(stamp, moment.tzinfo).time() != moment.time():
-        raise UsageError(f"There is no {text!r} in {place}: the clocks skip it.")
+        raise UsageError(f"There is no {text!r} in {tz}: the clocks skip it.")
     return stamp
 
 
-def _cron_times(line: str, place: tzinfo, after: float) -> Iterator[float]:
-    from cronsim import CronSim, CronSimError
-
+def _cron_times(line: str, tz: tzinfo, after: float) -> Iterator[float]:
     try:
-        moments = CronSim(line, datetime.fromtimestamp(after, place))
+        moments = CronSim(line, datetime.fromtimestamp(after, tz))
     except (CronSimError, ValueError) as error:
         raise UsageError(f"{line!r} is not a cron line: {str(error).lower()}. {_FORMS}") from None
     # In the hour that the clocks repeat, a later time of day can be an earlier moment.
-    return (stamp for each in moments if (stamp := each.timestamp()) > after)
+    return (stamp for stamp in map(datetime.timestamp, moments) if stamp > after)
 
 
 def _zone(name: str) -> tzinfo:
     if found := _find_zone(name):
         return found
-    import zoneinfo
-
     hint = suggest(name, zoneinfo.available_timezones()) or " Write it like Europe/Paris or UTC."
     raise UsageError(f"There is no time zone {name!r}.{hint}")
 
 
 def _find_zone(name: str) -> tzinfo | None:
-    import zoneinfo
-
     try:
         return UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):

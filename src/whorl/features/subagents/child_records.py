@@ -1,4 +1,4 @@
-"""What a parent's log says of its children."""
+"""The entries in a parent's log about its sub-agents, and the state that they add up to."""
 
 from typing import Literal
 
@@ -18,6 +18,8 @@ class Worktree(Struct, frozen=True):
 
 
 class Spawned(Entry, frozen=True, tag="spawned"):
+    """A sub-agent was started."""
+
     child: str
     name: str
     model: str
@@ -30,7 +32,7 @@ class Spawned(Entry, frozen=True, tag="spawned"):
 
 
 class Woken(Entry, frozen=True, tag="woken"):
-    """Durable before a finished child is sent anything, so that recovery knows to load it."""
+    """A finished sub-agent is about to be sent something. Recovery then knows to load it."""
 
     child: str
 
@@ -38,7 +40,7 @@ class Woken(Entry, frozen=True, tag="woken"):
 
 
 class Reported(Entry, frozen=True, tag="reported"):
-    """The child has really come to rest."""
+    """A sub-agent has stopped, with an answer or without."""
 
     child: str
     upto: int
@@ -57,9 +59,13 @@ class Reported(Entry, frozen=True, tag="reported"):
 
     forks = False
 
+    @property
+    def key(self) -> str:
+        return answer_key(self.child, self.upto)
+
 
 class ReportSummary(Struct, frozen=True, array_like=True, gc=False):
-    """What stays in memory of a report. Thousands of answers would not fit."""
+    """What stays in memory of a report. Thousands of whole answers would not fit."""
 
     entry: int
     upto: int
@@ -67,7 +73,7 @@ class ReportSummary(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Taken(Entry, frozen=True, tag="taken"):
-    """A cell has these children's answers, each by its `upto`."""
+    """A cell has taken these sub-agents' answers, each named by its report's `upto`."""
 
     answers: dict[str, int]
     in_cell: bool = False
@@ -84,6 +90,8 @@ class Deleted(Entry, frozen=True, tag="child_deleted"):
 
 
 class ChildRecords(Fold):
+    """An agent's sub-agents: which exist, which are at work, and whose answers it has yet to get."""
+
     # Going back in the tree neither stops a child nor delivers its answer again.
     whole_file = True
 
@@ -110,7 +118,8 @@ class ChildRecords(Fold):
             self.branches[entry.child] = entry.branch
         match entry:
             case Spawned():
-                self.children[entry.child], self.ids[entry.name] = entry, entry.child
+                self.children[entry.child] = entry
+                self.ids[entry.name] = entry.child
                 self.at_work[entry.child] = None
                 self.spawned += 1
             case Woken():
@@ -119,23 +128,25 @@ class ChildRecords(Fold):
                 self._report(entry)
             case Taken():
                 for child, upto in entry.answers.items():
-                    if report := self.undelivered.pop(answer_key(child, upto), None):
-                        self.in_cell += [report] * entry.in_cell
+                    report = self.undelivered.pop(answer_key(child, upto), None)
+                    if report and entry.in_cell:
+                        self.in_cell.append(report)
             case CellResult():
                 if entry.status not in ("ok", "error"):
-                    self.undelivered |= {answer_key(each.child, each.upto): each for each in self.in_cell}
+                    self.undelivered |= {report.key: report for report in self.in_cell}
                 self.in_cell = []
             case Input(key=str(key)):
                 self.undelivered.pop(key, None)
             case Deleted() if entry.child in self.children:
-                self.deleted[entry.child] = self.children.pop(entry.child)
-                del self.ids[self.deleted[entry.child].name]
-                self.at_work.pop(entry.child, None)
-                self.reports.pop(entry.child, None)
-                self.undelivered = {
-                    k: each for k, each in self.undelivered.items() if each.child != entry.child
-                }
-                self.in_cell = [each for each in self.in_cell if each.child != entry.child]
+                self._delete(entry.child)
+
+    def _delete(self, child: str) -> None:
+        self.deleted[child] = self.children.pop(child)
+        del self.ids[self.deleted[child].name]
+        self.at_work.pop(child, None)
+        self.reports.pop(child, None)
+        self.undelivered = {key: report for key, report in self.undelivered.items() if report.child != child}
+        self.in_cell = [report for report in self.in_cell if report.child != child]
 
     def _report(self, report: Reported) -> None:
         self.at_work.pop(report.child, None)
@@ -145,8 +156,9 @@ class ChildRecords(Fold):
             if report.status == "finished":
                 self.answered[report.child] = report.upto
             if not report.told:
-                self.undelivered[answer_key(report.child, report.upto)] = report
+                self.undelivered[report.key] = report
 
 
 def answer_key(child: str, upto: int) -> str:
+    """Return the key of the message that delivers an answer."""
     return f"from:{child}:answer-{upto}"

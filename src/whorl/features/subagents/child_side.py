@@ -1,4 +1,4 @@
-"""A sub-agent's own side: what it was given, and the answer that it owes."""
+"""A sub-agent's own side: the task and variables that it was given, and the answer that it owes."""
 
 import asyncio
 import json
@@ -28,6 +28,8 @@ from whorl.kernel.zygote import KernelError
 
 _SOURCE = "schema"
 _RETRIES = 2
+_RECEIVE = "whorl.features.subagents.in_kernel.payloads:receive"
+_TIME_TO_LOAD = 600
 _ROLE = (
     "You are the sub-agent {name!r}. Your user is the agent that started you, and it sees only your final "
     "message, so make that complete. To answer with a Python object instead, call `rlm.reply(obj)` and end "
@@ -41,6 +43,8 @@ _FROM_SNAPSHOT = (
 
 
 class Assigned(Entry, frozen=True, tag="assigned"):
+    """What a sub-agent was given with its task."""
+
     parcels: tuple[str, ...] = ()
     """Files of variables, in the parent's folder."""
     schema: schemas.Schema | None = None
@@ -53,6 +57,8 @@ class Assigned(Entry, frozen=True, tag="assigned"):
 
 
 class Replied(Entry, frozen=True, tag="replied"):
+    """The value that a cell gave `rlm.reply`, or an answer in words that fits the schema."""
+
     shown: str
     parcel: str | None = None
     json: str | None = None
@@ -61,6 +67,8 @@ class Replied(Entry, frozen=True, tag="replied"):
 
 
 class AssignedTask(Fold):
+    """The task that an agent was given, and its reply so far."""
+
     whole_file = True
 
     assigned: Assigned | None = None
@@ -78,11 +86,14 @@ class AssignedTask(Fold):
     def apply(self, entry: Entry) -> None:
         match entry:
             case Assigned():
-                self.assigned, self.reply = entry, None
+                self.assigned = entry
+                self.reply = None
             case Replied():
                 self.reply = entry
-            case Input():
-                self.retries = 0 if entry.source == "user" else self.retries + (entry.source == _SOURCE)
+            case Input(source="user"):
+                self.retries = 0
+            case Input() if entry.source == _SOURCE:
+                self.retries += 1
 
 
 class Inheritance(Feature, KernelRole, LifecycleRole):
@@ -94,42 +105,47 @@ class Inheritance(Feature, KernelRole, LifecycleRole):
 
     async def background(self) -> None:
         """Save a new fork at once, unless its map has saved the same variables."""
-        agent, assigned = self.agent, self.agent.log.fold(AssignedTask).assigned
-        if agent.cells.inherited is None or (assigned and assigned.snapshot):
+        cells = self.agent.cells
+        assigned = self.agent.log.fold(AssignedTask).assigned
+        if cells.inherited is None or (assigned and assigned.snapshot):
             return
         with self._saving.this_task():
-            async with agent.cells.lock:
-                await agent.cells.ready()
-            await agent.feature(SavedVariables).persist()
+            async with cells.lock:
+                await cells.ready()
+            await self.agent.feature(SavedVariables).persist()
 
     async def settle(self, final: bool) -> None:
         await self._saving.none_left()
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
-        agent, assigned = self.agent, self.agent.log.fold(AssignedTask).assigned
-        if not (fresh and agent.parent and assigned and assigned.forked):
+        assigned = self.agent.log.fold(AssignedTask).assigned
+        if not (fresh and self.agent.parent and assigned and assigned.forked):
             return None
-        theirs = agent.parent.log.folder / (assigned.snapshot or "kernel")
-        ours = agent.log.folder / "kernel"
-        if agent.cells.is_inherited or any(ours.glob("*.snapshot*")):
+        theirs = self.agent.parent.log.folder / (assigned.snapshot or "kernel")
+        ours = self.agent.log.folder / "kernel"
+        if self.agent.cells.is_inherited or any(ours.glob("*.snapshot*")):
             return None
         await asyncio.to_thread(files.share, theirs, ours)
         return _FROM_CALL if assigned.snapshot else _FROM_SNAPSHOT
 
 
 class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
+    """Tells a sub-agent its role, loads its variables, and holds it to its limits and schema."""
+
     folds = (AssignedTask,)
 
     @property
     def _schema(self) -> schemas.Schema | None:
-        """None once its first answer has been given."""
-        log, parent = self.agent.log, self.agent.parent
-        has_answered = parent and log.header.id in parent.log.fold(ChildRecords).answered
-        return None if has_answered else log.fold(AssignedTask).schema
+        """The schema that its answer must fit. None once the first answer has been given."""
+        parent = self.agent.parent
+        has_answered = parent and self.agent.log.header.id in parent.log.fold(ChildRecords).answered
+        return None if has_answered else self.agent.log.fold(AssignedTask).schema
 
     def forbids_call(self, model: str) -> OverBudget | None:
-        if not ((spec := self.agent.log.fold(AssignedTask).spec) and (limits := spec.limits)):
+        spec = self.agent.log.fold(AssignedTask).spec
+        if not (spec and spec.limits):
             return None
+        limits = spec.limits
         if limits.max_cost and not self.agent.models.is_priced(model):
             return OverBudget(f"The spec {spec.id!r} has a max_cost, and the price of {model} is unknown.")
         budget = Budget(turns=limits.max_turns, tokens=limits.max_tokens, cost=limits.max_cost)
@@ -139,26 +155,25 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
         return None
 
     async def preamble(self) -> Sequence[str]:
-        agent, lineage = self.agent, self.agent.log.header.lineage
-        role = [_ROLE.format(name=lineage.name)] if lineage else []
-        role += (
-            [f"# Your role: {spec.title}\n{spec.content}"]
-            if (spec := agent.log.fold(AssignedTask).spec)
-            else []
-        )
-        return role + ["You cannot start sub-agents."] * (agent.depth >= agent.settings.max_depth)
+        sections = []
+        if lineage := self.agent.log.header.lineage:
+            sections.append(_ROLE.format(name=lineage.name))
+        if spec := self.agent.log.fold(AssignedTask).spec:
+            sections.append(f"# Your role: {spec.title}\n{spec.content}")
+        if self.agent.depth >= self.agent.settings.max_depth:
+            sections.append("You cannot start sub-agents.")
+        return sections
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
-        agent, assigned, notes = self.agent, self.agent.log.fold(AssignedTask).assigned, []
-        # A snapshot of its own has them, as they have been changed since.
-        if not (fresh and agent.parent and assigned) or agent.cells.as_of:
+        assigned = self.agent.log.fold(AssignedTask).assigned
+        notes = []
+        # If it has a snapshot of its own, that has newer values of these variables.
+        if not (fresh and self.agent.parent and assigned) or self.agent.cells.as_of:
             return None
         for name in assigned.parcels:
             try:
-                with (agent.parent.log.folder / name).open("rb") as file:
-                    failures = await kernel.invoke(
-                        "whorl.features.subagents.in_kernel.payloads:receive", {}, 600, [file.fileno()]
-                    )
+                with (self.agent.parent.log.folder / name).open("rb") as file:
+                    failures = await kernel.invoke(_RECEIVE, {}, _TIME_TO_LOAD, [file.fileno()])
                 notes += [f"`{variable}` could not be loaded: {why}." for variable, why in failures.items()]
             except (KernelError, OSError) as error:
                 notes.append(f"Your parent's variables could not be loaded: {error}.")
@@ -166,18 +181,19 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
 
     async def at_rest(self) -> Proposal:
         """Hold the first answer to its schema, once nothing else is outstanding."""
-        agent, duty = self.agent, self.agent.log.fold(AssignedTask)
-        if duty.schema is None or duty.reply or agent.log.fold(ChildRecords).at_work:
+        task = self.agent.log.fold(AssignedTask)
+        if task.schema is None or task.reply or self.agent.log.fold(ChildRecords).at_work:
             return ()
-        text = agent.log.fold(Turn).answer or ""
+        text = self.agent.log.fold(Turn).answer or ""
         encoded = schemas.json_in(text)
-        if (problem := await asyncio.to_thread(schemas.problem, duty.schema, encoded)) is None:
+        problem = await asyncio.to_thread(schemas.problem, task.schema, encoded)
+        if problem is None:
             return [Replied(text, json=encoded)]
-        if agent.has_background_work:  # it may be waiting for a job
+        if self.agent.has_background_work:  # it may be waiting for a job
             return ()
-        if duty.retries >= _RETRIES:
+        if task.retries >= _RETRIES:
             return [Halt("failed", f"Its answer does not fit the schema: {problem}.", "schema")]
-        advice = f"Call rlm.reply(obj) with a value that fits {json.dumps(duty.schema)}"
+        advice = f"Call rlm.reply(obj) with a value that fits {json.dumps(task.schema)}"
         return [Input((Text(f"Your answer does not fit the schema: {problem}. {advice}"),), _SOURCE)]
 
     @command(stubs.has_schema, hidden=True)
@@ -186,15 +202,14 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
 
     @command(stubs.reply, hidden=True)
     async def reply(self, payload: bytes, shown: str, as_json: bytes | None) -> None:
-        agent, schema = self.agent, self._schema
+        agent = self.agent
+        schema = self._schema
         if agent.parent is None and schema is None:
             raise UsageError("Only a sub-agent can rlm.reply. Answer the user in words.")
         if schema is not None:
-            problem = (
-                await asyncio.to_thread(schemas.problem, schema, as_json)
-                if as_json
-                else "it is not plain data"
-            )
+            problem: str | None = "it is not plain data"
+            if as_json:
+                problem = await asyncio.to_thread(schemas.problem, schema, as_json)
             if problem:
                 raise UsageError(f"The reply does not fit the schema: {problem}. It is {json.dumps(schema)}")
         name = await agent.write(lambda: store(agent.log.folder, payload))
@@ -203,7 +218,7 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
 
 
 def store(folder: Path, payload: bytes) -> str:
-    """Its path from `folder`. The host keeps pickles, and never opens one."""
+    """Write pickled values under `folder`, and return their path from it. The host never opens a pickle."""
     (folder / "parcels").mkdir(mode=0o700, parents=True, exist_ok=True)
     name = f"parcels/{os.urandom(8).hex()}"
     files.replace(folder / name, payload)

@@ -15,7 +15,7 @@ from whorl.agent.interfaces import Subagents
 from whorl.agent.turn import Turn
 from whorl.core.errors import WhorlError
 from whorl.core.events import Event, Status
-from whorl.core.log.entries import Opened, Queued
+from whorl.core.log.entries import Opened
 from whorl.core.log.spend import Spend, Tallied
 from whorl.core.log.store import Log
 from whorl.core.tasks import Signal, stop
@@ -30,9 +30,17 @@ T = TypeVar("T")
 _logger = logging.getLogger(__name__)
 
 
+def log_path(relative: Agent, child: str) -> Path:
+    """Return where a sub-agent's log is, given any agent of its session."""
+    return relative.root.log.folder / "agents" / f"{child}.jsonl"
+
+
 class LoadedChildren:
+    """Loads sub-agents, watches each until it stops, logs its report and unloads it."""
+
     def __init__(self, parent: Agent) -> None:
-        self.changed, self._restarted = Signal(), Signal()
+        self.changed = Signal()
+        self._restarted = Signal()
         self._parent = parent
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._reported: dict[str, asyncio.Event] = {}
@@ -48,34 +56,33 @@ class LoadedChildren:
         while self._operations:
             await asyncio.wait(self._operations)
 
-    def path(self, child: str) -> Path:
-        return self._parent.root.log.folder / "agents" / f"{child}.jsonl"
-
-    async def shielded(self, errand: Coroutine[Any, Any, T]) -> T:
-        """To its end, even if the cell that asked for it dies: half of it would leave a log locked."""
+    async def shielded(self, operation: Coroutine[Any, Any, T]) -> T:
+        """Run an operation to its end, even if its caller is cancelled: half would leave a log locked."""
         if self._closing:
-            errand.close()
+            operation.close()
             raise WhorlError("The session is ending.")
-        self._operations.add(task := asyncio.create_task(errand))
+        task = asyncio.create_task(operation)
+        self._operations.add(task)
         task.add_done_callback(self._operation_ended)
         return await asyncio.shield(task)
 
     def adopt(self, log: Log) -> Agent:
-        parent, name = self._parent, log.header.id
-        assert log.header.lineage
-        label, log.secrets = log.header.lineage.name, parent.log.secrets
-        child = parent.children[name] = parent.child(log)
+        """Make an agent of a sub-agent's open log, and begin to watch it."""
+        lineage = log.header.lineage
+        assert lineage
+        log.secrets = self._parent.log.secrets
+        child = self._parent.children[log.header.id] = self._parent.child(log)
 
         def pass_on(event: Event) -> None:
             if isinstance(event, Status):
-                parent.say(f"{label}: {event.text}")
+                self._parent.say(f"{lineage.name}: {event.text}")
 
         child.watchers.append(pass_on)
-        self._watchers[name] = asyncio.create_task(self._watch_until_reported(child))
+        self._watchers[log.header.id] = asyncio.create_task(self._watch_until_reported(child))
         return child
 
     def lock(self, child: str) -> asyncio.Lock:
-        """While it is held, the child neither reports nor unloads."""
+        """Return the lock that keeps a sub-agent from reporting or unloading."""
         return self._locks.setdefault(child, asyncio.Lock())
 
     async def resume(self, child: str) -> None:
@@ -84,40 +91,34 @@ class LoadedChildren:
                 if agent:
                     agent.start()
 
-    async def deliver(self, child: str, message: Queued) -> None:
-        async def give(agent: Agent) -> None:
-            agent.append(message)
-
-        await self.call_on(child, give)
-
-    async def call_on(self, child: str, errand: Callable[[Agent], Awaitable[T]]) -> T:
-        """It is loaded if need be. If that gives it no work, it goes back to rest without a word."""
+    async def call_on(self, child: str, action: Callable[[Agent], Awaitable[T]]) -> T:
+        """Call `action` with a sub-agent, loading it if need be. Given no work, it unloads in silence."""
         async with self._locked_and_loaded(child) as agent:
             assert agent
             try:
-                return await errand(agent)
+                return await action(agent)
             finally:
                 agent.start()
                 await agent.log.sync()
 
     async def interrupt(self, child: str) -> None:
-        """Returns once it has reported."""
+        """Stop a sub-agent, and return once it has reported."""
         with contextlib.suppress(WhorlError):
             async with self._locked_and_loaded(child, only_at_work=True) as agent:
                 if agent:
                     await agent.interrupt(even_at_rest=True)
                     agent.start()
                     self._restarted.fire()
-        await self.rested(child)
+        await self.until_stopped(child)
 
-    async def rested(self, child: str) -> None:
+    async def until_stopped(self, child: str) -> None:
         while child in self._parent.log.fold(ChildRecords).at_work:
             if self._closing:
                 raise WhorlError("The session is ending.")
             await self._reported.setdefault(child, asyncio.Event()).wait()
 
     async def close(self) -> None:
-        """Those at work go on when the parent is next started."""
+        """Unload all. Those at work go on when the parent is next started."""
         self._closing = True
         for waited_for in self._reported.values():
             waited_for.set()
@@ -129,7 +130,7 @@ class LoadedChildren:
                     await stop(self._watchers.get(name))
                     await self._unload(child)
 
-        await asyncio.gather(*(unload(*each) for each in list(self._parent.children.items())))
+        await asyncio.gather(*(unload(name, child) for name, child in list(self._parent.children.items())))
 
     @contextlib.asynccontextmanager
     async def _locked_and_loaded(self, child: str, only_at_work: bool = False) -> AsyncIterator[Agent | None]:
@@ -144,7 +145,8 @@ class LoadedChildren:
                 await parent.log.commit(Woken(child))
             if child not in parent.children:
                 try:
-                    log = await asyncio.to_thread(Log, self.path(child), parent.log.fold_kinds, parent.clock)
+                    path = log_path(parent, child)
+                    log = await asyncio.to_thread(Log, path, parent.log.fold_kinds, parent.clock)
                     log.append(Opened())  # so that it hears of rules that have been added since
                     self.adopt(log)
                 except (WhorlError, OSError) as error:
@@ -171,11 +173,12 @@ class LoadedChildren:
             await self._unload(child)
 
     async def _until_really_at_rest(self, child: Agent, locked: contextlib.AsyncExitStack) -> None:
-        """Returns with the child's lock in `locked`."""
+        """Wait until a sub-agent has nothing left to do, and leave its lock in `locked`."""
         while True:
             await child.settled()
             await locked.enter_async_context(self.lock(child.log.header.id))
-            if child.is_awake and not child.busy and not self._waits(child):
+            waits = child.feature(Subagents).has_delegated and child.log.fold(Turn).halt is None
+            if child.is_awake and not child.busy and not waits:
                 return
             restarted = self._restarted.next()
             await locked.aclose()
@@ -183,24 +186,20 @@ class LoadedChildren:
                 await restarted
             restarted.cancel()
 
-    def _waits(self, child: Agent) -> bool:
-        return child.feature(Subagents).has_delegated and child.log.fold(Turn).halt is None
-
     def _report(self, child: Agent) -> Reported:
-        name, turn, records = child.log.header.id, child.log.fold(Turn), self._parent.log.fold(ChildRecords)
-        since, reply = records.answered.get(name, 0), child.log.fold(AssignedTask).reply
+        name = child.log.header.id
+        turn = child.log.fold(Turn)
         if turn.halt:
-            report = Reported(name, turn.halt.id, turn.halt.reason, turn.halt.text)
-        elif reply and reply.id > since:
-            report = Reported(
-                name, max(turn.last_reply, reply.id), "finished", reply.shown, reply.parcel, reply.json
-            )
-        elif child.log.fold(AssignedTask).schema is not None and not reply:
-            report = Reported(name, turn.last_reply, "failed", "Its answer does not fit the schema.")
-        else:
-            told = child.log.fold(MessageLoops).told_parent > max(since, turn.last_cell)
-            report = Reported(name, max(turn.last_reply, since), "finished", turn.answer or "", told=told)
-        return report
+            return Reported(name, turn.halt.id, turn.halt.reason, turn.halt.text)
+        since = self._parent.log.fold(ChildRecords).answered.get(name, 0)
+        reply = child.log.fold(AssignedTask).reply
+        if reply and reply.id > since:
+            upto = max(turn.last_reply, reply.id)
+            return Reported(name, upto, "finished", reply.shown, reply.parcel, reply.json)
+        if child.log.fold(AssignedTask).schema is not None and not reply:
+            return Reported(name, turn.last_reply, "failed", "Its answer does not fit the schema.")
+        told = child.log.fold(MessageLoops).told_parent > max(since, turn.last_cell)
+        return Reported(name, max(turn.last_reply, since), "finished", turn.answer or "", told=told)
 
     async def _with_its_work(self, report: Reported) -> Reported:
         """Keep what a child did in its worktree, however it ended, and add to its report where that is."""
@@ -208,7 +207,8 @@ class LoadedChildren:
         if not (spawned and spawned.worktree):
             return report
         kept = await lifecycle.keep(spawned.worktree, spawned.name, self._parent)
-        text, elsewhere = f"{report.text}\n\n{kept.note}", scrub(" ".join(kept.remarks)) or None
+        text = f"{report.text}\n\n{kept.note}"
+        elsewhere = scrub(" ".join(kept.remarks)) or None
         return replace(report, text=text, told=False, branch=scrub(kept.branch), elsewhere=elsewhere)
 
     def _record(self, report: Reported) -> None:
@@ -218,13 +218,13 @@ class LoadedChildren:
         self.changed.fire()
 
     async def _unload(self, child: Agent) -> None:
-        parent, name = self._parent, child.log.header.id
+        name = child.log.header.id
         try:
             await child.close()
         finally:
-            if parent.log.fold(Spend).children.get(name) != child.bill:
-                parent.append(Tallied(name, child.bill))
-            del parent.children[name], self._watchers[name]
+            if self._parent.log.fold(Spend).children.get(name) != child.bill:
+                self._parent.append(Tallied(name, child.bill))
+            del self._parent.children[name], self._watchers[name]
             self.changed.fire()
 
     def _operation_ended(self, task: asyncio.Task[Any]) -> None:

@@ -1,4 +1,4 @@
-"""What an agent has sent, and whether it and another are only answering each other."""
+"""Noticing when agents only answer each other's messages, and do no work."""
 
 import re
 import zlib
@@ -21,6 +21,8 @@ class Sent(Entry, frozen=True, tag="sent"):
 
 
 class _Exchange(Struct):
+    """The messages that an agent has sent to one other."""
+
     rounds: int = 0
     repeats: int = 0
     gist: int = 0
@@ -32,9 +34,9 @@ class MessageLoops(Fold):
     whole_file = True
 
     exchanges: dict[str, _Exchange] = {}
-    """By the other agent, since the user spoke or a cell did anything but send."""
+    """By receiver, since the user spoke or a cell did anything but send."""
     heard: int = 0
-    """The latest input from any agent, so that a ring of three counts as an echo too."""
+    """The latest input from any agent, so that a ring of three counts as a loop too."""
     told_parent: int = 0
     cell_sent: bool = False
 
@@ -49,7 +51,9 @@ class MessageLoops(Fold):
                 if exchange.heard != self.heard:
                     exchange.rounds += 1
                     exchange.repeats = exchange.repeats + 1 if entry.gist == exchange.gist else 0
-                exchange.gist, exchange.heard, self.cell_sent = entry.gist, self.heard, True
+                exchange.gist = entry.gist
+                exchange.heard = self.heard
+                self.cell_sent = True
                 self.told_parent = entry.id if entry.to_parent else self.told_parent
             case Input() if entry.sender:
                 self.heard = entry.id
@@ -62,5 +66,5 @@ class MessageLoops(Fold):
 
 
 def gist(text: str) -> int:
-    """The same for an echo that only quotes what it heard."""
+    """Return a checksum of a message's set of words, which is the same for a reply that only quotes it."""
     return zlib.crc32(" ".join(sorted(set(re.findall(r"\w+", text.casefold())))).encode())

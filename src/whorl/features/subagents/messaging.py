@@ -19,6 +19,7 @@ from whorl.core.log.transcript import passage
 from whorl.core.tasks import in_turns
 from whorl.core.text import clip_middle, count
 from whorl.features.subagents.child_records import ChildRecords
+from whorl.features.subagents.loaded_children import log_path
 from whorl.features.subagents.message_loops import MessageLoops, Sent, gist
 from whorl.features.subagents.parent_side import ParentSide
 
@@ -31,6 +32,7 @@ _LONGEST_SHOWN = 2000
 
 
 class _Relative(Struct, frozen=True):
+    """A parent, sibling or child of the agent."""
     id: str
     name: str
     role: Role
@@ -43,19 +45,17 @@ class _Relative(Struct, frozen=True):
 
     @property
     def path(self) -> Path:
-        return (
-            self.owner.log.path
-            if self.role == "parent"
-            else self.owner.feature(ParentSide).loaded.path(self.id)
-        )
+        return self.owner.log.path if self.role == "parent" else log_path(self.owner, self.id)
 
     def describe(self) -> dict[str, Any]:
-        resting = "running" if self.owner.busy else "waiting"
-        status = resting if self.role == "parent" else self.owner.log.fold(ChildRecords).status(self.id)
+        own_status = "running" if self.owner.busy else "waiting"
+        status = own_status if self.role == "parent" else self.owner.log.fold(ChildRecords).status(self.id)
         return {"id": self.id, "name": self.name, "role": self.role, "status": status}
 
 
 class Messaging(Feature):
+    """The commands by which an agent writes to its relatives, and looks at their work."""
+
     folds = (MessageLoops,)
 
     @command("agent_message.send", kernel=True)
@@ -72,7 +72,8 @@ class Messaging(Feature):
         mode="follow_up" when it has finished; any other is woken. To wait for an answer, end your turn.
         """
         if text == "all" and receiver_role not in (None, *_ROLES):
-            text, receiver_role = str(receiver_role), "all"
+            text = str(receiver_role)
+            receiver_role = "all"
         if receiver_role == "all":
             receivers = self._relatives()
         else:
@@ -85,24 +86,22 @@ class Messaging(Feature):
                 raise UsageError(
                     f"Not sent: you and {receiver.name} only answer each other. Work, or end your turn."
                 )
-        await in_turns(receivers, lambda each: self._deliver(each, text, mode == "follow_up"), 8)
+        await in_turns(receivers, lambda receiver: self._deliver(receiver, text, mode == "follow_up"), 8)
         return f"Sent to {receivers[0].name if len(receivers) == 1 else count(len(receivers), 'agent')}."
 
     @command("agent_message.list_agents", kernel=True)
     async def list_agents(self) -> list[dict[str, Any]]:
         """Your parent, siblings and children: id, name, role and status."""
-        return [each.describe() for each in self._relatives()]
+        return [relative.describe() for relative in self._relatives()]
 
     @command("agent_observe.get_agent", kernel=True)
     async def get_agent(self, target: str) -> dict[str, Any]:
         """A relative's status, task, model, cells, tokens and cost, by name, handle or "parent"."""
         relative = self._find(target)
-        live = relative.live
-        facts = (
-            live.log.fold(SessionSummary)
-            if live
-            else await asyncio.to_thread(session_summary.read, relative.path)
-        )
+        if live := relative.live:
+            facts = live.log.fold(SessionSummary)
+        else:
+            facts = await asyncio.to_thread(session_summary.read, relative.path)
         bill = live.bill if live else facts.spend.total()
         return relative.describe() | {
             "task": facts.title,
@@ -121,37 +120,35 @@ class Messaging(Feature):
         return await asyncio.to_thread(_tail, self._find(target).path, limit)
 
     async def _deliver(self, receiver: _Relative, text: str, is_follow_up: bool) -> None:
-        agent, header = self.agent, self.agent.log.header
+        header = self.agent.log.header
         role = _OPPOSITE[receiver.role]
         if role == "parent" or header.lineage is None:  # a child's parent is its user
             sender = Sender(header.id, "parent", role)
-            text, source = f"[From your parent] {text}", "user"
+            text = f"[From your parent] {text}"
+            source = "user"
         else:
             sender = Sender(header.id, header.lineage.name, role)
             source = f"{role} {sender.name}"
         message = queued(text, source, "follow_up" if is_follow_up else "steer", sender=sender)
+
+        async def give(agent: Agent) -> None:
+            agent.append(message)
+
         if receiver.role == "parent":
-            receiver.owner.append(message)
+            await give(receiver.owner)
             await receiver.owner.log.sync()
         else:
-            loaded = receiver.owner.feature(ParentSide).loaded
-            await loaded.shielded(loaded.deliver(receiver.id, message))
-        agent.append(Sent(receiver.id, gist(text), receiver.role == "parent"))
+            await receiver.owner.feature(ParentSide).call_on(receiver.id, give)
+        self.agent.append(Sent(receiver.id, gist(text), receiver.role == "parent"))
 
     def _relatives(self, role: str | None = None) -> list[_Relative]:
-        agent, parent, found = self.agent, self.agent.parent, list[_Relative]()
-        if role in (None, "child"):
-            found += (
-                _Relative(c.child, c.name, "child", agent)
-                for c in agent.log.fold(ChildRecords).children.values()
-            )
+        parent = self.agent.parent
+        found = _children_of(self.agent, "child") if role in (None, "child") else []
         if parent and role in (None, "parent"):
             found.append(_Relative(parent.log.header.id, "parent", "parent", parent))
         if parent and role in (None, "sibling"):
-            siblings = (
-                c for c in parent.log.fold(ChildRecords).children.values() if c.child != agent.log.header.id
-            )
-            found += (_Relative(each.child, each.name, "sibling", parent) for each in siblings)
+            siblings = _children_of(parent, "sibling")
+            found += [sibling for sibling in siblings if sibling.id != self.agent.log.header.id]
         return found
 
     def _find(self, reference: str | None, role: str | None = None) -> _Relative:
@@ -163,23 +160,30 @@ class Messaging(Feature):
         candidates = self._relatives(role)
         if reference is None and len(candidates) == 1:
             return candidates[0]
-        if found := next((each for each in candidates if reference in (each.id, each.name)), None):
-            return found
+        for candidate in candidates:
+            if reference in (candidate.id, candidate.name):
+                return candidate
         if reference is None and candidates:
             raise UsageError(f"Name the {role} in receiver_name. agent_message.list_agents() lists them.")
         if reference is None:
             raise UsageError(f"You have no {role}.")
-        hint = suggest(reference, (each.name for each in candidates)) or " Only family can be reached."
+        hint = suggest(reference, (other.name for other in candidates)) or " Only family can be reached."
         raise UsageError(f"{reference!r} is not your {role or 'parent, sibling or child'}.{hint}")
 
 
+def _children_of(parent: Agent, role: Role) -> list[_Relative]:
+    children = parent.log.fold(ChildRecords).children.values()
+    return [_Relative(spawned.child, spawned.name, role, parent) for spawned in children]
+
+
 def _tail(path: Path, limit: int) -> list[dict[str, str]]:
-    """From ever further back in the file, until there are enough."""
-    size, span = path.stat().st_size, 1 << 16
+    """Return a log's last messages, reading from ever further back until there are enough."""
+    size = path.stat().st_size
+    span = 1 << 16
     with path.open("rb") as file:
         while True:
             entries = (lines.decode(line) for _, line in lines.scan(file.fileno(), max(0, size - span), size))
             found = deque(filter(None, map(passage, entries)), limit)
             if len(found) == limit or span >= size:
-                return [{"role": each.role, "text": clip_middle(each.text, _LONGEST_SHOWN)} for each in found]
+                return [{"role": said.role, "text": clip_middle(said.text, _LONGEST_SHOWN)} for said in found]
             span *= 8

@@ -1,4 +1,4 @@
-"""A parent's side: the commands behind `rlm`, and the answers that no cell has taken."""
+"""A parent's side: the commands behind `rlm`, and delivering the answers that no cell has taken."""
 
 import asyncio
 import contextlib
@@ -23,8 +23,8 @@ from whorl.core.log.entries import Entry, Halt, Input, Sender
 from whorl.core.messages import Text, text_of
 from whorl.core.tasks import Tally, in_turns, unless
 from whorl.core.text import clip_middle, listed, scrub
-from whorl.features.subagents import child_side, stubs
-from whorl.features.subagents.answers import Outcome, Outcomes
+from whorl.features.subagents import answers, child_side, stubs
+from whorl.features.subagents.answers import Outcome
 from whorl.features.subagents.child_records import ChildRecords, Deleted, Reported, Spawned, Taken, answer_key
 from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.maps import notices
@@ -37,14 +37,20 @@ from whorl.models.tokens import CHARACTERS_PER_TOKEN
 
 T = TypeVar("T")
 
-# While other children are at work, a parent at rest is woken only after a lull, so that one turn hears many.
-_QUIET_SECONDS, _LONGEST_HOLD = 1.5, 15.0
+# While other children are at work, a parent at rest is woken only after a pause, so that one turn hears many.
+_QUIET_SECONDS = 1.5
+_LONGEST_HOLD = 15.0
 _MOST_ANSWERS_A_TURN = 100
 _ANSWERS_SHARE = 0.2
+_SHORTEST_ANSWER = 200
+_LONGEST_ANSWER = 16_000
+_RESUMED_AT_ONCE = 8
 _MOST_CARRIED = 30
 
 
 class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktrees):
+    """Starts, stops and deletes an agent's sub-agents, and gives it their answers."""
+
     kernel_code = {"whorl.features.subagents.in_kernel.rlm": ("rlm", "ChildFailed")}
     guide = (
         "`h = await rlm(task, name=None, variables=None)` starts a sub-agent with its own context and "
@@ -57,7 +63,7 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self.loaded = LoadedChildren(agent)
-        self._spawner, self._outcomes = Spawner(agent, self.loaded), Outcomes(agent, self.loaded)
+        self._spawner = Spawner(agent, self.loaded)
         self._map_runner = MapRunner(agent, self.loaded, self._spawner)
         self._starting = Tally()
         self._fork_numbers = itertools.count(1)
@@ -80,9 +86,8 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
 
     @property
     def has_background_work(self) -> bool:
-        return bool(
-            self._starting or self.loaded.has_operations or (self.has_delegated and self.agent.is_awake)
-        )
+        is_waiting = self.has_delegated and self.agent.is_awake
+        return bool(self._starting or self.loaded.has_operations or is_waiting)
 
     @property
     def has_delegated(self) -> bool:
@@ -98,22 +103,23 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
 
     async def background(self) -> None:
         self._map_runner.resume()
-        await in_turns(
-            list(self._records.at_work), lambda child: self.loaded.shielded(self.loaded.resume(child)), 8
-        )
+        at_work = list(self._records.at_work)
+        await in_turns(at_work, lambda id: self.loaded.shielded(self.loaded.resume(id)), _RESUMED_AT_ONCE)
 
     async def before_request(self) -> Proposal:
-        return notices.notices(self._maps)
+        return notices.untold(self._maps)
 
     async def at_rest(self) -> Proposal:
         await self._wait_for_batch()
-        if any(each.source == "user" for each in self.agent.log.fold(Queue).waiting.values()):
+        waiting = self.agent.log.fold(Queue).waiting
+        if any(message.source == "user" for message in waiting.values()):
             return ()  # the user comes first
-        if not (reports := list(itertools.islice(self._records.undelivered.values(), _MOST_ANSWERS_A_TURN))):
-            is_done = not (self.has_background_work or self.agent.log.fold(Queue).waiting)
-            return notices.failures(self._maps) if is_done else ()
+        reports = list(itertools.islice(self._records.undelivered.values(), _MOST_ANSWERS_A_TURN))
+        if not reports:
+            return () if self.has_background_work or waiting else notices.failures(self._maps)
         room = int(self.agent.calls.window * _ANSWERS_SHARE) * CHARACTERS_PER_TOKEN
-        return [self._as_message(each, max(200, min(16_000, room // len(reports)))) for each in reports]
+        limit = max(_SHORTEST_ANSWER, min(_LONGEST_ANSWER, room // len(reports)))
+        return [self._as_message(report, limit) for report in reports]
 
     async def settle(self, final: bool) -> None:
         while not self.agent.log.fold(Turn).halt and self.agent.is_awake:
@@ -131,10 +137,7 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
             if self.agent.log.fold(Turn).halt is None:
                 self.agent.append(Halt("interrupted", "Interrupted.", "interrupted"))
             await self.loaded.operations_done()
-            stopping = (
-                self.loaded.shielded(self.loaded.interrupt(child)) for child in list(self._records.at_work)
-            )
-            await asyncio.gather(*stopping)
+            await asyncio.gather(*map(self.stop_child, list(self._records.at_work)))
 
     async def close(self) -> None:
         await self._starting.cancel()
@@ -150,7 +153,7 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
     async def carry_over(self) -> Sequence[str]:
         records = self._records
         ids = list(dict.fromkeys((*records.at_work, *reversed(records.children))))
-        rows = [f"{records.children[each].name} ({records.status(each)})" for each in ids[:_MOST_CARRIED]]
+        rows = [f"{records.children[child].name} ({records.status(child)})" for child in ids[:_MOST_CARRIED]]
         listing = f"Sub-agents, whose handles rlm.list_subagents() gives: {listed(rows, len(ids))}"
         return [listing, *notices.reminders(self._maps)] if rows else ()
 
@@ -161,8 +164,8 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         return spawned.child
 
     async def take_answer(self, child: str) -> Answer:
-        await self.loaded.rested(child)
-        outcome = await self._outcomes.of(self.find(child))
+        await self.loaded.until_stopped(child)
+        outcome = await answers.outcome(self.agent, self.find(child))
         await self.taken({child: outcome["upto"]})
         return Answer(outcome["status"], outcome["text"])
 
@@ -176,13 +179,17 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         hint = suggest(reference, records.ids) or " rlm.list_subagents() lists them."
         raise UsageError(f"You have no sub-agent {reference!r}.{hint}")
 
+    async def stop_child(self, child: str) -> None:
+        """Interrupt a sub-agent. Its report of that reaches the model as a message."""
+        await self.loaded.shielded(self.loaded.interrupt(child))
+
     @command(stubs.store, hidden=True)
     async def store(self, payload: bytes) -> str:
         return await self.agent.write(lambda: child_side.store(self.agent.log.folder, payload))
 
     @command(stubs.may_fork, hidden=True)
     async def may_fork(self, orders: list[Order]) -> bool:
-        """Raises for orders that would be refused, which would strand their fork.
+        """Return whether the kernel may fork for these orders. Raises for any that would be refused.
 
         Names are checked later, since a map that is called again has those of its own children.
         """
@@ -192,12 +199,13 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
     @command(stubs.adopt, hidden=True)
     async def adopt(self) -> int:
         assert self.agent.cells.kernel
-        self._spawner.forks[number := next(self._fork_numbers)] = self.agent.cells.kernel.receive_fork()
+        number = next(self._fork_numbers)
+        self._spawner.forks[number] = self.agent.cells.kernel.receive_fork()
         return number
 
     @command(stubs.spawn, hidden=True)
     async def spawn(self, order: Order) -> dict[str, Any]:
-        return self._outcomes.handle(await self._spawn(order))
+        return answers.handle(self.agent, await self._spawn(order))
 
     @command(stubs.start_map, hidden=True)
     async def map(self, orders: list[Order], concurrency: Annotated[int, Meta(ge=1)]) -> tuple[int, bool]:
@@ -218,13 +226,13 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         spawned = self.find(child)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                await self.loaded.rested(spawned.child)
-            return await self._outcomes.of(spawned)
+                await self.loaded.until_stopped(spawned.child)
+            return await answers.outcome(self.agent, spawned)
         return None
 
     @command(stubs.taken, hidden=True)
     async def taken(self, answers: dict[str, int]) -> None:
-        if any(answer_key(*each) in self._records.undelivered for each in answers.items()):
+        if any(answer_key(child, upto) in self._records.undelivered for child, upto in answers.items()):
             self.agent.append(Taken(answers, self.agent.log.fold(Turn).started))
 
     @command(stubs.status, hidden=True)
@@ -233,18 +241,19 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
 
     @command(stubs.list_children, hidden=True)
     async def handles(self) -> list[dict[str, Any]]:
-        return [self._outcomes.handle(spawned) for spawned in self._records.children.values()]
+        return [answers.handle(self.agent, spawned) for spawned in self._records.children.values()]
 
     @command(stubs.interrupt, hidden=True)
     async def interrupt(self, child: str) -> None:
         child = self.find(child).child
-        await self.loaded.shielded(self.loaded.interrupt(child))
-        if (report := self._records.reports.get(child)) and report.status == "interrupted":
+        await self.stop_child(child)
+        report = self._records.reports.get(child)
+        if report and report.status == "interrupted":
             await self.taken({child: report.upto})
 
     @command(stubs.delete, hidden=True)
     async def delete(self, child: str) -> str | None:
-        """Returns what the model has not yet been told of its worktree."""
+        """Delete a sub-agent, and return what the model has not yet been told of its worktree."""
         return await self.loaded.shielded(self._delete(self.find(child)))
 
     @command(stubs.branch, hidden=True)
@@ -262,8 +271,11 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
     @command("rlm.find_models", kernel=True)
     async def find_models(self, query: str = "") -> list[dict[str, Any]]:
         """Models for rlm(model=) and llm_query(model=), with windows and prices per million tokens."""
-        offers = [each for each in await self.agent.models.search(query) if each.ready]
-        return [{"name": o.name, "context_window": o.context_window, "price": o.price} for o in offers[:50]]
+        offers = [offer for offer in await self.agent.models.search(query) if offer.ready]
+        return [
+            {"name": offer.name, "context_window": offer.context_window, "price": offer.price}
+            for offer in offers[:50]
+        ]
 
     async def _spawn(self, order: Order) -> Spawned:
         try:
@@ -292,37 +304,40 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         if spawned.worktree is None:
             self.agent.append(Deleted(spawned.child))
             return None
-        records, root = self._records, spawned.worktree.root
+        records = self._records
         is_unheard = any(report.child == spawned.child for report in records.undelivered.values())
         # Again, since a job or the parent may have worked there since the child's report.
         kept = await lifecycle.keep(spawned.worktree, spawned.name, self.agent)
         has_moved = kept.branch != records.branches.get(spawned.child)
         self.agent.append(Deleted(spawned.child, scrub(kept.branch)))
         if not await lifecycle.remove(spawned.worktree, kept, await self.agent.cells.describe()):
-            discard = shlex.join(["git", "worktree", "remove", "--force", root])
+            discard = shlex.join(["git", "worktree", "remove", "--force", spawned.worktree.root])
             kept.remarks.append(f"Its worktree was not removed. To discard what is only there: {discard}")
         return kept.note if is_unheard or has_moved or kept.remarks else None
 
     def _as_message(self, report: Reported, limit: int) -> Input:
-        name, text = self._records.children[report.child].name, clip_middle(report.text, limit)
+        name = self._records.children[report.child].name
+        text = clip_middle(report.text, limit)
         has_answered = report.status == "finished"
         heading = "Its answer" if has_answered else f"It ended without an answer ({report.status})"
         if report.parcel or text != report.text:
             heading += ", which its handle's .result() gives whole"
         sender = Sender(report.child, name, "child", "answer" if has_answered else "no_answer")
-        key = answer_key(report.child, report.upto)
-        return Input((Text(f"{heading}:\n{text}"),), f"child {name}", key, sender)
+        return Input((Text(f"{heading}:\n{text}"),), f"child {name}", report.key, sender)
 
     async def _wait_for_batch(self) -> None:
-        agent, records = self.agent, self._records
+        """Hold back sub-agents' messages while others are at work, so that one turn reads many."""
+        records = self._records
         while True:
-            waiting = agent.log.fold(Queue).waiting.values()
+            waiting = self.agent.log.fold(Queue).waiting.values()
             senders = {message.sender.id if message.sender else "" for message in waiting}
             if not senders <= records.children.keys():  # somebody else is waiting too
                 return
-            times = [each.time for each in (*waiting, *records.undelivered.values())]
-            if not (times and (self._starting or self._maps.running or records.at_work.keys() - senders)):
+            times = [entry.time for entry in (*waiting, *records.undelivered.values())]
+            more_may_come = self._starting or self._maps.running or records.at_work.keys() - senders
+            if not (times and more_may_come):
                 return
-            if (until := min(max(times) + _QUIET_SECONDS, min(times) + _LONGEST_HOLD)) <= agent.clock.now():
+            until = min(max(times) + _QUIET_SECONDS, min(times) + _LONGEST_HOLD)
+            if until <= self.agent.clock.now():
                 return
-            await unless(self.loaded.changed.next(), agent.clock.sleep_until(until))
+            await unless(self.loaded.changed.next(), self.agent.clock.sleep_until(until))

@@ -4,10 +4,7 @@ import asyncio
 import json
 
 from whorl.agent import schemas
-from whorl.agent.agent import Agent
 from whorl.agent.commands import command
-from whorl.agent.feature import Feature
-from whorl.agent.roles import LifecycleRole
 from whorl.agent.slow_calls import SlowCalls
 from whorl.core.errors import OverBudget
 from whorl.core.messages import Message, Text, UserMessage, text_of
@@ -20,7 +17,7 @@ from whorl.models.request import Request, Thinking
 _ATTEMPTS = 3
 
 
-class Queries(Feature, LifecycleRole):
+class Queries(SlowCalls):
     kernel_code = {
         "whorl.features.subagents.in_kernel.queries": ("llm_query", "llm_query_batched", "QueryFailed")
     }
@@ -29,26 +26,12 @@ class Queries(Feature, LifecycleRole):
         "to map over data that is too large to read."
     )
 
-    def __init__(self, agent: Agent) -> None:
-        super().__init__(agent)
-        self._calls = SlowCalls(agent)
-
-    @property
-    def has_background_work(self) -> bool:
-        return bool(self._calls.running)
-
-    async def settle(self, final: bool) -> None:
-        await self._calls.settle()
-
-    async def interrupted(self) -> None:
-        await self._calls.running.cancel()
-
     @command(stubs.ask_queries, hidden=True)
     async def ask(
         self, prompts: list[str], model: str | None, schema: schemas.Schema | None
     ) -> list[dict[str, str]]:
         agent = self.agent
-        with self._calls.running.this_task():
+        with self.running.this_task():
             name, thinking = split_thinking(model)
             chosen = await agent.models.choose(name, None, agent.cwd) if name else agent.calls.model
             if schema is not None:
@@ -56,13 +39,13 @@ class Queries(Feature, LifecycleRole):
             await agent.secrets.learn("\n".join(prompts))
             answers = await in_turns(
                 prompts,
-                lambda prompt: self._one(prompt, chosen, thinking, schema),
+                lambda prompt: self._answer(prompt, chosen, thinking, schema),
                 agent.settings.max_model_calls,
             )
-            self._calls.may_have_failed |= any("error" in each for each in answers)
+            self.may_have_failed |= any("error" in answer for answer in answers)
             return answers
 
-    async def _one(
+    async def _answer(
         self, prompt: str, model: str, thinking: Thinking | None, schema: schemas.Schema | None
     ) -> dict[str, str]:
         if not prompt.strip():

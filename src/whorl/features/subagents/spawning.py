@@ -1,4 +1,4 @@
-"""From a cell's order to a running child."""
+"""Checking a cell's request for a sub-agent, and starting that sub-agent."""
 
 import asyncio
 import contextlib
@@ -25,9 +25,9 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Header, Lineage, ModelChosen
 from whorl.core.log.store import Log, folder_of
-from whorl.features.subagents.child_records import ChildRecords, Spawned
+from whorl.features.subagents.child_records import ChildRecords, Spawned, Worktree
 from whorl.features.subagents.child_side import Assigned
-from whorl.features.subagents.loaded_children import LoadedChildren
+from whorl.features.subagents.loaded_children import LoadedChildren, log_path
 from whorl.features.subagents.worktrees import lifecycle
 from whorl.kernel.connections import Connections
 from whorl.models.naming import split_thinking
@@ -41,6 +41,8 @@ _TIME_TO_FORK = 120
 
 
 class Order(Struct, frozen=True):
+    """A cell's request for one sub-agent."""
+
     task: str
     cwd: str
     name: str | None = None
@@ -63,20 +65,24 @@ class Order(Struct, frozen=True):
 
 
 class Spawner:
+    """Starts one parent's sub-agents, alone or for a map."""
+
     def __init__(self, parent: Agent, loaded: LoadedChildren) -> None:
         self.forks: dict[int, Connections] = {}
         """Of the parent's kernel, which no child has yet."""
-        self._parent, self._loaded = parent, loaded
+        self._parent = parent
+        self._loaded = loaded
         self._starting_names: set[str] = set()
         self._reserved: set[str] = set()
         """The names in running maps."""
-        self._git, self._forking_template = asyncio.Lock(), asyncio.Lock()
+        self._git = asyncio.Lock()
+        self._forking_template = asyncio.Lock()
 
     async def validate(self, orders: list[Order]) -> list[Order]:
-        """With their models in full. Raises `UsageError` before any child starts."""
-        parent, models = self._parent, dict[str | None, str]()
-        if parent.depth >= parent.settings.max_depth:
-            limit = parent.settings.max_depth
+        """Return the orders with their models named in full. Raises `UsageError` if any cannot be met."""
+        parent = self._parent
+        limit = parent.settings.max_depth
+        if parent.depth >= limit:
             raise UsageError(
                 f"Sub-agents may go only {limit} deep (--max-depth). Do it yourself, or use llm_query."
             )
@@ -88,18 +94,18 @@ class Spawner:
                 await asyncio.to_thread(schemas.check, schema)
         if any(order.spec is not None for order in orders):
             await parent.feature(SubagentSpecs).refresh_specs()
+        models: dict[str, str] = {}
         validated = []
         for order in orders:
             spec, _ = self._spec(order)
             name, level = split_thinking(order.model or (spec and spec.model) or None)
             level = level or (spec and spec.thinking) or None
-            if name not in models:
-                models[name] = (
-                    await parent.models.choose(name, None, parent.cwd) if name else parent.calls.model
-                )
+            if name and name not in models:
+                models[name] = await parent.models.choose(name, None, parent.cwd)
             thinking = order.thinking or level or cast(Thinking | None, parent.log.fold(Context).thinking)
-            validated.append(order := replace(order, model=models[name], thinking=thinking))
-            self._check(order)
+            model = models[name] if name else parent.calls.model
+            validated.append(replace(order, model=model, thinking=thinking))
+            self._check(validated[-1])
         return validated
 
     async def spawn(self, order: Order, task: tuple[int, int] | None = None) -> Spawned:
@@ -109,7 +115,7 @@ class Spawner:
         try:
             return await self._loaded.shielded(self._spawn(order, slot, task))
         except Exception:
-            if slot:  # the errand may not have begun
+            if slot:  # `_spawn` may not have begun
                 slot.release()
             raise
 
@@ -124,12 +130,13 @@ class Spawner:
             self._reserved -= names
 
     def fork_of(self, orders: list[Order]) -> Connections | None:
-        """The fork that these orders share."""
+        """Return the fork that these orders share."""
         return next((self.forks.get(order.fork) for order in orders if order.fork), None)
 
     async def _spawn(self, order: Order, slot: KernelSlot | None, task: tuple[int, int] | None) -> Spawned:
-        """The child's log is whole before the parent's names it, and it starts only after that."""
-        parent, child_id = self._parent, os.urandom(6).hex()
+        """Write the sub-agent's log, then name it in the parent's, and only then start it."""
+        parent = self._parent
+        child_id = os.urandom(6).hex()
         assert order.model
         with contextlib.ExitStack() as undo:
             if slot:
@@ -140,34 +147,38 @@ class Spawner:
                 await parent.feature(SubagentSpecs).refresh_specs()
             self._check(order, is_reserved=task is not None)
             spec, spec_used = self._spec(order)
-            self._starting_names.add(name := order.name or self._free_name())
+            name = order.name or self._free_name()
+            self._starting_names.add(name)
             try:
-                cwd, worktree = Path(order.cwd), None
-                if order.worktree:
-                    folder = parent.home.worktrees / parent.root.log.header.id / child_id
-                    async with self._git:
-                        worktree, cwd = await lifecycle.create(
-                            cwd, folder, name, await parent.cells.describe()
-                        )
+                cwd, worktree = await self._directory(order, child_id, name)
                 lineage = Lineage(parent.log.header.id, name, parent.depth + 1)
                 header = Header(id=child_id, cwd=str(cwd), time=round(parent.clock.now(), 3), lineage=lineage)
                 log = await parent.write(lambda: self._create(header, bool(fork)))
-                is_heir = bool(fork or order.snapshot)
-                assigned = Assigned(order.parcels, order.schema, is_heir, spec, order.snapshot)
-                await log.commit(
-                    ModelChosen(order.model, order.thinking), assigned, queued(_task(order, bool(worktree)))
-                )
+                inherits = bool(fork or order.snapshot)
+                assigned = Assigned(order.parcels, order.schema, inherits, spec, order.snapshot)
+                await log.commit(ModelChosen(order.model, order.thinking), assigned, queued(_task(order)))
                 async with self._loaded.lock(child_id):
-                    parent.append(spawned := Spawned(child_id, name, order.model, str(cwd), worktree, task))
-                    parent.append(*[spec_used] if spec_used else ())
+                    spawned = Spawned(child_id, name, order.model, str(cwd), worktree, task)
+                    parent.append(spawned)
+                    if spec_used:
+                        parent.append(spec_used)
                     child = self._loaded.adopt(log)
-                    child.cells.inherited, child.cells.slot = fork, slot
+                    child.cells.inherited = fork
+                    child.cells.slot = slot
                     undo.pop_all()
                     await parent.log.sync()
                     child.start()
             finally:
                 self._starting_names.discard(name)
         return spawned
+
+    async def _directory(self, order: Order, child_id: str, name: str) -> tuple[Path, Worktree | None]:
+        """Return where a sub-agent is to work, adding a worktree if the order asks for one."""
+        if not order.worktree:
+            return Path(order.cwd), None
+        root = self._parent.home.worktrees / self._parent.root.log.header.id / child_id
+        async with self._git:
+            return await lifecycle.create(Path(order.cwd), root, name, await self._parent.cells.describe())
 
     def release(self, orders: list[Order]) -> None:
         """End the forks of orders that were not carried out."""
@@ -187,7 +198,8 @@ class Spawner:
 
     async def _fork_template(self, order: Order) -> Connections:
         async with self._forking_template:
-            if (template := self.forks.get(order.fork or 0)) is None:
+            template = self.forks.get(order.fork or 0)
+            if template is None:
                 raise WhorlError("The fork of your kernel was lost, and its variables could not be saved.")
             with template.side.dup() as side:  # the template's own may be closed meanwhile
                 with contextlib.suppress(OSError):  # then it has sent nothing, and `receive` says so
@@ -198,11 +210,11 @@ class Spawner:
                 return Connections.receive(side)
 
     def _create(self, header: Header, is_forked: bool) -> Log:
-        parent, path = self._parent, self._loaded.path(header.id)
+        path = log_path(self._parent, header.id)
         if is_forked:  # its snapshots will refer to them
-            files.share(parent.log.folder / "kernel", folder_of(path) / "kernel", "*.evicted")
-        log = Log.create(path, header, parent.log.fold_kinds, parent.clock)
-        log.secrets = parent.log.secrets
+            files.share(self._parent.log.folder / "kernel", folder_of(path) / "kernel", "*.evicted")
+        log = Log.create(path, header, self._parent.log.fold_kinds, self._parent.clock)
+        log.secrets = self._parent.log.secrets
         return log
 
     def _spec(self, order: Order) -> tuple[SubagentSpec, Entry] | tuple[None, None]:
@@ -213,7 +225,8 @@ class Spawner:
 
     def _check(self, order: Order, is_reserved: bool = False) -> None:
         assert order.model
-        name, room = order.name, self._parent.models.window(order.model) // 2
+        name = order.name
+        room = self._parent.models.window(order.model) // 2
         if not order.task.strip():
             raise UsageError("The task is empty.")
         if estimate_text(order.task) > room:
@@ -242,12 +255,12 @@ class Spawner:
         return name in self._starting_names or name in self._parent.log.fold(ChildRecords).ids
 
 
-def _task(order: Order, has_worktree: bool) -> str:
+def _task(order: Order) -> str:
     given = ", ".join(f"`{name}` ({kind})" for name, kind in order.given.items())
     notes = [
         "Your kernel starts with all my variables." if order.inherit else "",
         f"Your kernel has these variables: {given}." if given else "",
-        "You have a git worktree of your own. What you leave there is committed." if has_worktree else "",
+        "You have a git worktree of your own. What you leave there is committed." if order.worktree else "",
         "" if order.schema is None else f"Answer with rlm.reply(obj), fitting: {json.dumps(order.schema)}",
     ]
     return "\n\n".join(filter(None, (order.task, *notes)))

@@ -40,6 +40,8 @@ class RunningJobs(Fold):
 
 
 class Jobs(Feature, KernelRole, LifecycleRole):
+    """Keeps the list of running jobs, and waits a while for them before a run ends."""
+
     kernel_code = {"whorl.features.tools.in_kernel.bash": ("bash",)}
     folds = (RunningJobs,)
 
@@ -76,7 +78,8 @@ class Jobs(Feature, KernelRole, LifecycleRole):
             self._ended.fire()
 
     async def settle(self, final: bool) -> None:
-        jobs, grace = self.agent.log.fold(RunningJobs), self.agent.settings.job_grace
+        jobs = self.agent.log.fold(RunningJobs)
+        grace = self.agent.settings.job_grace
         if not (final and jobs.commands) or self.agent.log.fold(Turn).halt:
             return
         self.agent.say(f"Waiting up to {duration(grace)} for background jobs: {self._listing()}.")
@@ -90,4 +93,4 @@ class Jobs(Feature, KernelRole, LifecycleRole):
         self._closing = True
 
     def _listing(self) -> str:
-        return ", ".join(f"`{each}`" for each in self.agent.log.fold(RunningJobs).commands.values())
+        return ", ".join(f"`{command}`" for command in self.agent.log.fold(RunningJobs).commands.values())

@@ -21,6 +21,8 @@ _LARGEST_OUTPUT = 1 << 30
 
 
 class Shell(Feature, LifecycleRole):
+    """Runs the user's `!command`s, outside the kernel and its sandbox."""
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._running: set[asyncio.subprocess.Process] = set()
@@ -69,7 +71,8 @@ class Shell(Feature, LifecycleRole):
                     processes.kill(process)
                 self._running.discard(process)
             is_cut = os.fstat(file.fileno()).st_size > agent.settings.output_limit
-            code, output = await process.wait(), _ends(file.fileno(), agent.settings.output_limit)
+            code = await process.wait()
+            output = _read_clipped(file.fileno(), agent.settings.output_limit)
         await agent.secrets.learn(output)  # which the log then masks
         if self._is_closed:
             raise WhorlError("The session ended while the command ran, so the command was stopped.")
@@ -84,8 +87,10 @@ class Shell(Feature, LifecycleRole):
             processes.kill(process)
 
 
-def _ends(descriptor: int, limit: int) -> str:
-    if (size := os.fstat(descriptor).st_size) <= 4 * limit:
+def _read_clipped(descriptor: int, limit: int) -> str:
+    """Read a file of output, leaving out the middle of a long one."""
+    size = os.fstat(descriptor).st_size
+    if size <= 4 * limit:
         return scrub(clip_middle(plain(decode_output(os.pread(descriptor, size, 0))).rstrip(), limit))
     head, tail = (plain(decode_output(os.pread(descriptor, limit // 2, at))) for at in (0, size - limit // 2))
     head, tail = without_cut_words(head, tail)

@@ -22,11 +22,14 @@ from whorl.models import network
 
 
 class _Provider(NamedTuple):
+    """A search service."""
+
     variable: str
+    """The environment variable that has its key."""
     url: str
-    results: tuple[str, ...]
+    results: tuple[str, ...] = ("results",)
     """The way to the list in its answer."""
-    fields: tuple[str, str, str]
+    fields: tuple[str, str, str] = ("title", "url", "content")
 
 
 _PROVIDERS = {
@@ -39,12 +42,10 @@ _PROVIDERS = {
     "serper": _Provider(
         "SERPER_API_KEY", "https://google.serper.dev/search", ("organic",), ("title", "link", "snippet")
     ),
-    "tavily": _Provider(
-        "TAVILY_API_KEY", "https://api.tavily.com/search", ("results",), ("title", "url", "content")
-    ),
-    "searxng": _Provider("", "", ("results",), ("title", "url", "content")),
+    "tavily": _Provider("TAVILY_API_KEY", "https://api.tavily.com/search"),
+    "searxng": _Provider("", ""),
 }
-_VARIABLES = [each.variable for each in _PROVIDERS.values() if each.variable]
+_VARIABLES = [provider.variable for provider in _PROVIDERS.values() if provider.variable]
 _MOST_AT_ONCE = 16
 
 
@@ -59,7 +60,7 @@ class Web(Feature):
 
     @command(stubs.fetch, hidden=True)
     async def fetch(self, url: str) -> tuple[bytes, str, str | None]:
-        """A page's body, type and character set."""
+        """Return a page's body, type and character set."""
         await self._check_request(url)
         reader = self.agent.settings.web_fetch_url
         address = quote((reader or "{url}").replace("{url}", url).strip(), safe="%/:?#[]@!$&'()*+,;=")
@@ -70,25 +71,26 @@ class Web(Feature):
     @command("websearch", kernel=True, slow=True)
     async def search(self, query: str, limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> list[dict[str, str]]:
         """`await websearch(query)`: dicts of title, url and snippet. webfetch(url) reads one."""
-        agent, settings = self.agent, self.agent.settings
+        env = self.agent.env
         await self._check_request(query)
-        keyed = [name for name, each in _PROVIDERS.items() if agent.env.get(each.variable)]
-        if not (name := settings.web_search_provider or (keyed[0] if keyed else "")):
+        keyed = [name for name, provider in _PROVIDERS.items() if env.get(provider.variable)]
+        name = self.agent.settings.web_search_provider or (keyed[0] if keyed else "")
+        if not name:
             raise UsageError(
                 f"Web search is not set up. The user can set {' or '.join(_VARIABLES)}, or webSearchProvider."
             )
         provider = _PROVIDERS[name]
-        url, key = settings.web_search_url or provider.url, agent.env.get(provider.variable, "").strip()
+        url = self.agent.settings.web_search_url or provider.url
+        key = env.get(provider.variable, "").strip()
         if not url or (provider.variable and not key):
-            raise UsageError(
-                f"Searching with {name} needs {provider.variable or 'the setting webSearchUrl'}."
-            )
+            missing = provider.variable or "the setting webSearchUrl"
+            raise UsageError(f"Searching with {name} needs {missing}.")
         answer = await self._ask(name, url, key, query, limit)
         try:
             found: Any = json.loads(answer)
             for step in provider.results:
                 found = found.get(step) or {}
-            rows = [[scrub(str(each.get(field) or "")) for field in provider.fields] for each in found]
+            rows = [[scrub(str(result.get(field) or "")) for field in provider.fields] for result in found]
         except (ValueError, AttributeError, TypeError):
             raise WhorlError(f"{url} did not answer as {name} does.") from None
         return [dict(zip(("title", "url", "snippet"), row, strict=True)) for row in rows[:limit]]
@@ -98,11 +100,14 @@ class Web(Feature):
         headers = {"Accept": "application/json", "Content-Type": "application/json"}
         match name:
             case "brave":
-                url, headers["X-Subscription-Token"] = f"{url}?{urlencode({'q': query, 'count': limit})}", key
+                url = f"{url}?{urlencode({'q': query, 'count': limit})}"
+                headers["X-Subscription-Token"] = key
             case "serper":
-                body, headers["X-API-KEY"] = {"q": query, "num": limit}, key
+                body = {"q": query, "num": limit}
+                headers["X-API-KEY"] = key
             case "tavily":
-                body, headers["Authorization"] = {"query": query, "max_results": limit}, f"Bearer {key}"
+                body = {"query": query, "max_results": limit}
+                headers["Authorization"] = f"Bearer {key}"
             case _:
                 site = url.rstrip("/").removesuffix("/search")
                 url = f"{site}/search?{urlencode({'q': query, 'format': 'json'})}"
@@ -112,7 +117,7 @@ class Web(Feature):
     async def _request(
         self, url: str, headers: dict[str, str], body: bytes | None, proxy: str | None
     ) -> tuple[bytes, str, str | None]:
-        """Without `proxy`, the session's environment chooses one."""
+        """Make a request. Without `proxy`, the session's environment chooses one."""
         env = self.agent.env
 
         def route(address: str) -> network.Route:

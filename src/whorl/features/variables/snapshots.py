@@ -38,6 +38,8 @@ class RecentCells(Fold):
 
 
 class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
+    """Saves the kernel's variables after each cell, and restores them into each new kernel."""
+
     kernel_code = {"whorl.features.variables.in_kernel.restore": ()}
     folds = (RecentCells,)
 
@@ -48,21 +50,21 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
         self._restorer: Restorer | None = None
         self._worked = False
         self._rested = asyncio.Event()
-        self._folder = asyncio.Lock()
+        self._folder_lock = asyncio.Lock()
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         if not fresh:
             return None
         self.saver.kernel = None
         cells = self.agent.log.fold(RecentCells).numbers
-        sentences, as_of = [], 0
-        restorer = self._restorer = self._restorer or Restorer(
-            self.store, self.agent.settings.snapshot_patience
-        )
+        sentences = []
+        as_of = 0
+        restorer = self._restorer or Restorer(self.store, self.agent.settings.snapshot_patience)
+        self._restorer = restorer  # it remembers which variables have killed earlier kernels
         found = None
         if self.store.folder.exists():
             await self._catch_up()
-            async with self._folder:
+            async with self._folder_lock:
                 found = await asyncio.to_thread(restorer.find)
         if found:
             manifest, paths = found
@@ -73,7 +75,9 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
             sentences = ["No variables were restored, as there is no snapshot."]
         if missing := [number for number in cells if number > as_of]:
             sentences.append(descriptions.of_missing(missing, len(missing) == _CELLS_REMEMBERED))
-        self.saver.kernel, self.agent.cells.as_of, self._restorer = kernel, as_of, None
+        self.saver.kernel = kernel
+        self.agent.cells.as_of = as_of
+        self._restorer = None
         sentences += restorer.remarks
         return " ".join(("This is a new kernel.", *sentences)) if sentences else None
 
@@ -111,7 +115,7 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
         await self.saver.flush()
 
     async def carry_over(self) -> Sequence[str]:
-        variables = [each for each in await self._variables() if not each.lost or self._live()]
+        variables = [variable for variable in await self._variables() if not variable.lost or self._live()]
         summary = descriptions.summary(variables, self.agent.calls.window)
         return [summary] if summary else ()
 
@@ -120,25 +124,26 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
         """List the kernel's variables, with their types and sizes."""
         variables = await self._variables()
         stored = await asyncio.to_thread(self._stored)
-        unsaved = {(each.name, each.type): each.lost for each in stored if not each.stranded}
-        names = {each.name for each in variables}
-        rows = [replace(each, lost=unsaved.get((each.name, each.type), "")) for each in variables]
-        rows += [each for each in stored if each.stranded and each.name not in names]
-        return self.agent.secrets.mask_known(descriptions.table(rows)) or "There are no variables."
+        unsaved = {(saved.name, saved.type): saved.lost for saved in stored if not saved.stranded}
+        names = {variable.name for variable in variables}
+        rows = [replace(live, lost=unsaved.get((live.name, live.type), "")) for live in variables]
+        rows += [variable for variable in stored if variable.stranded and variable.name not in names]
+        return self.agent.secrets.mask_known(descriptions.largest_first(rows)) or "There are no variables."
 
     def _live(self) -> Kernel | None:
         kernel = self.saver.kernel
         return kernel if kernel and not kernel.death else None
 
     async def _variables(self) -> list[Variable]:
-        """From the kernel, or from the snapshot if the kernel is gone or busy."""
-        if (kernel := self._live()) and not self.agent.cells.lock.locked():
+        """List the variables: the kernel's, or the snapshot's if the kernel is gone or busy."""
+        kernel = self._live()
+        if kernel and not self.agent.cells.lock.locked():
             with contextlib.suppress(KernelError, TimeoutError):
                 async with asyncio.timeout(_TIME_TO_LIST):
                     _, variables = await listing(kernel)
                     return variables
         await self._catch_up()
-        return [each for each in await asyncio.to_thread(self._stored) if not each.stranded]
+        return [variable for variable in await asyncio.to_thread(self._stored) if not variable.stranded]
 
     def _stored(self) -> tuple[Variable, ...]:
         for path in self.store.snapshots():
@@ -149,12 +154,12 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
     async def _catch_up(self) -> None:
         """Wait for the snapshots in flight, whether they are this host's or an earlier one's."""
         await self.saver.flush()
-        async with self._folder:
+        async with self._folder_lock:
             if not self._live():
                 await asyncio.to_thread(self.store.adopt, 6 * self.agent.settings.snapshot_patience)
 
 
 async def listing(kernel: Kernel) -> tuple[int, list[Variable]]:
-    """How many cells the kernel has run, and its variables."""
+    """Return how many cells the kernel has run, and its variables."""
     answer = await kernel.request("whorl.kernel.inside.variables:listing", {})
     return expect(answer, tuple[int, list[Variable]])

@@ -23,7 +23,6 @@ from whorl.features.conversation.retries import Retries
 from whorl.features.conversation.session_info import SessionInfo
 from whorl.features.conversation.side_questions import SideQuestions
 from whorl.features.conversation.templates import Templates
-from whorl.features.conversation.usage import Usage
 from whorl.features.exchange.feature import Export
 from whorl.features.learning.agent_harness import AgentHarness
 from whorl.features.learning.editing import Editing
@@ -93,7 +92,6 @@ FEATURES: tuple[type[Feature], ...] = (
     Checkpoints,
     # These need no particular place.
     ModelSwitching,
-    Usage,
     History,
     Branches,
     Export,

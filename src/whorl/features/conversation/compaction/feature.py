@@ -41,6 +41,8 @@ _ORIENTATION = (
     "hand. Do not redo what is done. The kernel was not touched."
 )
 _UNREAD = "There was no room for what you have not seen yet: {places}. Print the parts that you need."
+_NO_ROOM = "Messages from the user that there is no room to show. They still hold, so read them at need:"
+_EVEN_OLDER = ', and before those each e in history with e.role == "user"'
 
 
 class CompactionAsked(Entry, frozen=True, tag="compaction_asked"):
@@ -49,6 +51,8 @@ class CompactionAsked(Entry, frozen=True, tag="compaction_asked"):
 
 
 class Compactions(Fold):
+    """The compactions so far, and whether another is asked for."""
+
     count: int = 0
     latest: int = 0
     asked: CompactionAsked | None = None
@@ -63,18 +67,25 @@ class Compactions(Fold):
             case CompactionAsked():
                 self.asked = None if entry.withdrawn else entry
             case Compacted():
-                self.count, self.latest, self.asked, self.replied = self.count + 1, entry.id, None, False
+                self.count += 1
+                self.latest = entry.id
+                self.asked = None
+                self.replied = False
             case Reply():
-                self.replied, self.overflows = True, 0
+                self.replied = True
+                self.overflows = 0
             case Failure() if entry.fault.kind == "overflow":
                 self.overflows += 1
             case Halt() | Rewound() | Forked():
-                self.asked, self.overflows = None, 0
+                self.asked = None
+                self.overflows = 0
             case Input(source="user"):
                 self.requests[entry.id] = excerpt(text_of(entry.content[-1:]), width=70)
 
 
 class Compaction(Feature, TurnRole):
+    """Compacts the context when it is nearly full, when it overflows, and when asked."""
+
     guide = "When your context fills, it is compacted for you and the work goes on; variables stay."
     folds = (Compactions,)
 
@@ -86,10 +97,10 @@ class Compaction(Feature, TurnRole):
         return None
 
     async def before_request(self) -> Proposal:
-        state, share = self.agent.log.fold(Compactions), self.agent.settings.compact_at
+        state = self.agent.log.fold(Compactions)
         if state.asked:
             return await self.at_rest()
-        if not state.replied or self.agent.calls.measure().tokens < self._window * share:
+        if not state.replied or self.agent.calls.measure().tokens < self._threshold:
             return ()
         cut = self._plan(self._window)
         return await self._compact(cut, self._window) if cut.is_worthwhile else ()
@@ -112,7 +123,9 @@ class Compaction(Feature, TurnRole):
         # Whatever the window is said to be, it is smaller than what was just sent. Each try aims lower.
         window = min(self._window, self.agent.calls.measure().tokens)
         for tries in range(self.agent.log.fold(Compactions).overflows - 1, _MOST_OVERFLOWS):
-            if (cut := self._plan(aim := window >> tries)).freed:
+            aim = window >> tries
+            cut = self._plan(aim)
+            if cut.freed:
                 *entries, last = await self._compact(cut, aim)
                 retry = Retry(self.agent.clock.now(), "The context overflowed, and was compacted.")
                 return [*entries, last] if isinstance(last, Halt) else [*entries, last, retry]
@@ -133,12 +146,13 @@ class Compaction(Feature, TurnRole):
     @command("compact.status", kernel=True)
     async def status(self) -> dict[str, Any]:
         """How full your context is, in tokens, and whether a compaction is due."""
-        state, tokens = self.agent.log.fold(Compactions), self.agent.calls.measure().tokens
+        state = self.agent.log.fold(Compactions)
+        tokens = self.agent.calls.measure().tokens
         return {
             "tokens": tokens,
             "context_window": self._window,
             "percent": round(100 * tokens / self._window, 1),
-            "compacts_at": int(self._window * self.agent.settings.compact_at),
+            "compacts_at": int(self._threshold),
             "compactions": state.count,
             "scheduled": state.asked is not None,
         }
@@ -147,8 +161,11 @@ class Compaction(Feature, TurnRole):
     async def now(self, focus: str | None = None) -> str:
         """Summarise the older part of the context now, with most care for `focus`."""
         refuse_control_word("compact", focus or "", "It takes what the summary should keep, or nothing.")
-        agent, state = self.agent, self.agent.log.fold(Compactions)
-        count, before, head = state.count, agent.calls.measure().tokens, agent.log.head
+        agent = self.agent
+        state = agent.log.fold(Compactions)
+        count = state.count
+        before = agent.calls.measure().tokens
+        head = agent.log.head
         await self.run(focus)
         agent.start()
         await unless(asyncio.ensure_future(agent.asleep()), agent.log.until(lambda: not state.asked))
@@ -161,30 +178,33 @@ class Compaction(Feature, TurnRole):
     def _window(self) -> int:
         return self.agent.calls.window
 
+    @property
+    def _threshold(self) -> float:
+        return self._window * self.agent.settings.compact_at
+
     def _plan(self, window: int) -> Plan:
-        log, limit = self.agent.log, int(window * self.agent.settings.compact_at)
-        return plan(
-            log.fold(Context).items, self.agent.calls.measure(), window, limit, log.fold(Compactions).latest
-        )
+        shown = self.agent.log.fold(Context).items
+        limit = int(window * self.agent.settings.compact_at)
+        return plan(shown, self.agent.calls.measure(), window, limit, self.agent.log.fold(Compactions).latest)
 
     async def _compact(self, cut: Plan, window: int, focus: str = "") -> Proposal:
-        agent, context = self.agent, self.agent.log.fold(Context)
+        context = self.agent.log.fold(Context)
         places = [(f"history[{context.position(item.entry)}]", item.entry) for item in cut.dropped]
         try:
-            summary = await summarise(agent, places, window, cut.summary_tokens, focus)
+            summary = await summarise(self.agent, places, window, cut.summary_tokens, focus)
         except WhorlError as error:
             return [Halt.of(error, f"Cannot compact the context. {error}")]
-        carried = [part for feature in agent.features for part in await feature.carry_over()]
+        carried = [part for feature in self.agent.features for part in await feature.carry_over()]
         kept = context.items[len(cut.dropped) :]
         end = context.position(kept[0].entry) if kept else len(context.past)
-        state = "\n\n".join(
-            (*self._pointers(cut), *carried, _ORIENTATION.format(end=end), *self._unread(cut))
-        )
-        return [*await agent.calls.freeze(), Compacted(summary, cut.dropped[-1].entry, cut.requests, state)]
+        parts = (*self._pointers(cut), *carried, _ORIENTATION.format(end=end), *self._unread(cut))
+        compacted = Compacted(summary, cut.dropped[-1].entry, cut.requests, "\n\n".join(parts))
+        return [*await self.agent.calls.freeze(), compacted]
 
     def _unread(self, cut: Plan) -> list[str]:
-        """Pointers to what came after the model's last reply and is gone, now or by an earlier try."""
-        log, context = self.agent.log, self.agent.log.fold(Context)
+        """Point to what came after the model's last reply and is gone, now or by an earlier try."""
+        log = self.agent.log
+        context = self.agent.log.fold(Context)
         told = {*log.fold(Compactions).requests, *(item.entry for item in context.items[len(cut.dropped) :])}
         first = context.position(log.fold(Turn).last_reply + 1)
         places = ", ".join(
@@ -195,26 +215,24 @@ class Compaction(Feature, TurnRole):
         return [_UNREAD.format(places=places)] if places else []
 
     def _pointers(self, cut: Plan) -> list[str]:
-        """To the user's messages that the context no longer has room for."""
-        context, requests = self.agent.log.fold(Context), self.agent.log.fold(Compactions).requests
+        """Point to the user's messages that the context no longer has room for."""
+        context = self.agent.log.fold(Context)
+        requests = self.agent.log.fold(Compactions).requests
         shown = {*cut.requests, *(item.entry for item in context.items[len(cut.dropped) :])}
-        if not (gone := [entry for entry in requests if entry not in shown]):
+        gone = [entry for entry in requests if entry not in shown]
+        if not gone:
             return []
         latest = max(requests)
-        starts = requests | {
-            item.entry: clip_middle(text_of(item.message.content), _LONGEST_STAND_IN)
-            for item in cut.dropped
-            if item.entry == latest
-        }
-        older, newer = gone[:-_POINTERS_WITH_TEXT], gone[-_POINTERS_WITH_TEXT:]
-        rows = [
-            "Messages from the user that there is no room to show. They still hold, so read them at need:"
-        ]
-        if older:
+        starts = dict(requests)
+        for item in cut.dropped:
+            if item.entry == latest:
+                starts[latest] = clip_middle(text_of(item.message.content), _LONGEST_STAND_IN)
+        rows = [_NO_ROOM]
+        if older := gone[:-_POINTERS_WITH_TEXT]:
             places = [context.position(entry) for entry in older[-_BARE_POINTERS:]]
-            rest = ', and before those each e in history with e.role == "user"' * (len(older) > len(places))
+            rest = _EVEN_OLDER if len(older) > len(places) else ""
             rows.append(f"- history[i] for i in {places}{rest}")
-        rows += (
-            f"- history[{context.position(e)}]{', the latest' * (e == latest)}: {starts[e]}" for e in newer
-        )
+        for entry in gone[-_POINTERS_WITH_TEXT:]:
+            note = ", the latest" if entry == latest else ""
+            rows.append(f"- history[{context.position(entry)}]{note}: {starts[entry]}")
         return ["\n".join(rows)]

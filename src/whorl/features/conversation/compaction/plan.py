@@ -23,6 +23,8 @@ _LONGEST_TAIL = 20_000
 
 
 class Plan(Struct, frozen=True):
+    """What a compaction is to drop and to keep."""
+
     dropped: list[Item]
     """The start of the context. It may be empty."""
     requests: tuple[int, ...]
@@ -33,10 +35,10 @@ class Plan(Struct, frozen=True):
     is_worthwhile: bool
 
 
-def plan(items: Sequence[Item], reading: ContextSize, window: int, limit: int, last_summary: int) -> Plan:
-    """The context is to end up well under `limit` tokens."""
-    sizes = {item.entry: round(estimate([item.message]) * reading.density) for item in items}
-    room = max(limit - reading.fixed, limit // 4)
+def plan(items: Sequence[Item], size: ContextSize, window: int, limit: int, last_summary: int) -> Plan:
+    """Choose a cut after which the context is well under `limit` tokens."""
+    sizes = {item.entry: round(estimate([item.message]) * size.density) for item in items}
+    room = max(limit - size.fixed, limit // 4)
     requests = [item.entry for item in items if item.is_request]
     kept = _keep(requests, sizes, window * _FIRST_AND_LATEST, room * _MIDDLE_REQUESTS)
     summary = min(_LONGEST_SUMMARY, round(room * _SUMMARY))
@@ -52,29 +54,28 @@ def plan(items: Sequence[Item], reading: ContextSize, window: int, limit: int, l
 
 
 def _keep(requests: list[int], sizes: dict[int, int], for_ends: float, for_middle: float) -> set[int]:
+    """Choose the user's messages that stay: the latest and the first, and then others from the newest."""
     kept = set()
-    for entry in dict.fromkeys([*requests[-1:], *requests[:1]]):
-        if sizes[entry] <= for_ends:
-            kept.add(entry)
-            for_ends -= sizes[entry]
-    # Newest first. One that is too long does not push out the short ones before it.
-    for entry in reversed(requests[1:-1]):
-        if sizes[entry] <= for_middle:
-            kept.add(entry)
-            for_middle -= sizes[entry]
+    ends = list(dict.fromkeys([*requests[-1:], *requests[:1]]))
+    for entries, room in ((ends, for_ends), (requests[1:-1][::-1], for_middle)):
+        for entry in entries:
+            if sizes[entry] <= room:  # one that is too long does not push out the short ones after it
+                kept.add(entry)
+                room -= sizes[entry]
     return kept
 
 
 def _cut(
     items: Sequence[Item], sizes: dict[int, int], kept: set[int], tail: float, unread: float, summary: int
 ) -> int:
-    """Results and messages that the model has yet to read get more room than other recent ones."""
+    """Return how many items to drop. What the model has yet to read gets more room than the rest."""
     replies = [
         (at, item.message) for at, item in enumerate(items) if isinstance(item.message, AssistantMessage)
     ]
     news = next((at if reply.calls else at + 1 for at, reply in reversed(replies)), len(items))
     earliest = next((at + 1 for at, item in enumerate(items) if item.entry == summary), 1)
-    after, legal = sum(size for entry, size in sizes.items() if entry not in kept), set(_legal_cuts(items))
+    after = sum(tokens for entry, tokens in sizes.items() if entry not in kept)
+    legal = set(_legal_cuts(items))
     for at, item in enumerate(items):
         if at >= earliest and at in legal and after <= (unread if at >= news else tail):
             return at
@@ -83,12 +84,11 @@ def _cut(
 
 
 def _legal_cuts(items: Sequence[Item]) -> Iterator[int]:
-    """The places that part no call from its result, even where a notice has come between them."""
+    """Yield the places that part no call from its result, even where a notice has come between them."""
     result_ahead = False
     for at in reversed(range(len(items))):
         message = items[at].message
-        result_ahead = isinstance(message, ToolResult) or (
-            result_ahead and not isinstance(message, AssistantMessage)
-        )
+        if isinstance(message, ToolResult | AssistantMessage):
+            result_ahead = isinstance(message, ToolResult)
         if not result_ahead:
             yield at

@@ -295,7 +295,8 @@ def _value(outcome: dict[str, Any]) -> Any:
 
 def _collect(outcomes: list[dict[str, Any]]) -> tuple[list[Any], list[ChildFailed]]:
     """Return the answers, and the failures among them. The host then need not send them as messages."""
-    values, failures = [], []
+    values = []
+    failures = []
     for outcome in outcomes:
         try:
             values.append(_value(outcome))

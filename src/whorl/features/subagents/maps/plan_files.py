@@ -46,13 +46,11 @@ def identify(orders: list[Order], cwd: Path, cell: str) -> Call:
     Inherited variables are too large to compare, so the code of the calling `cell` stands for them.
     """
     root = project_root(cwd)
-    bare = [
-        replace(order, cwd=_from(root, order.cwd), parcels=(), digests=(), fork=None, shares_fork=False)
-        for order in orders
-    ]
+    bare = [replace(order, parcels=(), digests=(), fork=None, shares_fork=False) for order in orders]
+    tasks = [_digest(replace(order, cwd=_relative_to(root, order.cwd))) for order in bare]
     data = [(order.digests, order.inherit) for order in orders]
     inherits = any(order.inherit for order in orders)
-    return Call([_digest(order) for order in bare], _digest((data, cell if inherits else None)))
+    return Call(tasks, _digest((data, cell if inherits else None)))
 
 
 def write(folder: Path, plan: Plan) -> str:
@@ -94,17 +92,17 @@ async def save_variables(parent: Agent, fork: Connections) -> str | None:
 
 async def _write_snapshot(fork: Connections, output: int, patience: float) -> None:
     """Return once the fork has written to `output`, or has failed to. This closes `output`."""
-    line, theirs = socket.socketpair()
-    with line, contextlib.suppress(OSError):
+    channel, theirs = socket.socketpair()
+    with channel, contextlib.suppress(OSError):
         with theirs, open(output, "wb"):
-            line.send(struct.pack("d", patience))
-            line.shutdown(socket.SHUT_WR)
+            channel.send(struct.pack("d", patience))
+            channel.shutdown(socket.SHUT_WR)
             socket.send_fds(fork.side, [b"."], [output, theirs.fileno()])
-        line.setblocking(False)
-        await asyncio.get_running_loop().sock_recv(line, 1000)
+        channel.setblocking(False)
+        await asyncio.get_running_loop().sock_recv(channel, 1000)
 
 
-def _from(root: Path, directory: str) -> str:
+def _relative_to(root: Path, directory: str) -> str:
     return os.path.relpath(directory, root) if Path(directory).is_relative_to(root) else directory
 
 

@@ -13,9 +13,9 @@ from whorl.core import moved_folders
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Notice
 from whorl.core.log.transcript import code_of
-from whorl.core.tasks import Signal, in_turns, stop
+from whorl.core.tasks import in_turns, stop
 from whorl.features.subagents import answers
-from whorl.features.subagents.answers import Outcome, Outcomes
+from whorl.features.subagents.answers import Outcome
 from whorl.features.subagents.child_records import ChildRecords
 from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.maps import notices, plan_files
@@ -25,38 +25,37 @@ from whorl.features.subagents.spawning import Order, Spawner
 
 
 class MapRunner:
+    """Starts a parent's maps, sees their tasks through, and gives their answers."""
+
     def __init__(self, parent: Agent, loaded: LoadedChildren, spawner: Spawner) -> None:
-        self._parent, self._loaded, self._spawner = parent, loaded, spawner
-        self._outcomes = Outcomes(parent, loaded)
+        self._parent = parent
+        self._loaded = loaded
+        self._spawner = spawner
         self._runs: dict[int, asyncio.Task[None]] = {}
         self.forks: set[int] = set()
         """The numbers of the forks that running maps need, and that so outlive the parent's kernel."""
-        self._ended = Signal()
         self._waiters = Counter[int]()
         self._joined: set[int] = set()
         """The orphaned maps that a repeated call has taken over."""
         self._warned: set[int] = set()
         """The orphaned maps for which a similar call has been refused."""
-        self._calls: dict[int, Call] = {}
-        """Of orphaned maps."""
 
     @property
     def _maps(self) -> Maps:
         return self._parent.log.fold(Maps)
 
     async def start(self, orders: list[Order], concurrency: int) -> tuple[int, bool]:
-        """Start a map, and return once it is durable. Gives its number, and whether it is an earlier one."""
-        parent, spawner = self._parent, self._spawner
+        """Start a map and make it durable. Return its number, and whether it is an earlier call's."""
+        parent = self._parent
         cells = parent.log.fold(Turn).calls
-        call = await asyncio.to_thread(
-            plan_files.identify, orders, parent.cwd, code_of(cells[0]) if cells else ""
-        )
+        code = code_of(cells[0]) if cells else ""
+        call = await asyncio.to_thread(plan_files.identify, orders, parent.cwd, code)
         with contextlib.ExitStack() as undo:
-            undo.callback(spawner.release, orders)
+            undo.callback(self._spawner.release, orders)
             if earlier := await self._same_as(call):
                 return earlier, True
-            orders = await spawner.validate(orders)
-            if fork := spawner.fork_of(orders):
+            orders = await self._spawner.validate(orders)
+            if fork := self._spawner.fork_of(orders):
                 saved = await plan_files.save_variables(parent, fork)
                 orders = [replace(order, snapshot=saved) if order.fork else order for order in orders]
             plan = Plan(orders, concurrency, call)
@@ -81,7 +80,7 @@ class MapRunner:
         self._waiters[number] += 1
         try:
             while number in self._maps.running:
-                await self._ended.next()
+                await self._loaded.changed.next()
             return [await self._outcome(task) for task in self._maps.maps[number].tasks]
         except asyncio.CancelledError:
             self.orphan(number)
@@ -122,25 +121,25 @@ class MapRunner:
         self._runs[number].add_done_callback(clean_up)
 
     async def _run(self, number: int, plan: Plan | None) -> None:
-        parent, state = self._parent, self._maps.maps[number]
+        state = self._maps.maps[number]
         try:
             plan = plan or await self._stored_plan(state.plan)
         except WhorlError as error:
             waiting = [index for index, task in enumerate(state.tasks) if task.is_waiting]
-            parent.append(*(TaskRefused(number, index, str(error)) for index in waiting))
+            self._parent.append(*(TaskRefused(number, index, str(error)) for index in waiting))
         orders = plan.orders if plan else []
 
-        async def see_through(index: int) -> None:
+        async def run_task(index: int) -> None:
             task = state.tasks[index]
-            if task.is_waiting and parent.is_awake and not state.is_stopped:
+            if task.is_waiting and self._parent.is_awake and not state.is_stopped:
                 await self._spawn(number, index, orders[index])
             if task.child:
-                await self._loaded.rested(task.child)
+                await self._loaded.until_stopped(task.child)
 
         # Children that were already at work come first, since they count against the concurrency.
         indices = sorted(range(len(state.tasks)), key=lambda index: state.tasks[index].is_waiting)
         with self._spawner.reserving(orders):
-            await in_turns(indices, see_through, plan.concurrency if plan else 1)
+            await in_turns(indices, run_task, plan.concurrency if plan else 1)
         if state.is_stopped:
             self._end_as_stopped(number)
         elif not any(task.is_waiting for task in state.tasks):
@@ -154,13 +153,12 @@ class MapRunner:
         return replace(plan, orders=orders)
 
     async def _spawn(self, number: int, index: int, order: Order) -> None:
-        parent = self._parent
         try:
             await self._spawner.spawn(order, (number, index))
         except Exception as error:
             # While the agent unloads, that alone may be the cause, so the task waits for the next start.
-            if parent.is_awake and self._maps.maps[number].tasks[index].is_waiting:
-                parent.append(TaskRefused(number, index, parent.explain(error)))
+            if self._parent.is_awake and self._maps.maps[number].tasks[index].is_waiting:
+                self._parent.append(TaskRefused(number, index, self._parent.explain(error)))
 
     def _end(self, number: int) -> None:
         state = self._maps.maps[number]
@@ -168,45 +166,37 @@ class MapRunner:
             news = queued(notices.ending(number, state), "kernel")
             self._parent.append(news, MapChanged(number, "told"))
         self._parent.append(MapEnded(number))
-        self._announce_end()
+        self._loaded.changed.fire()
 
     def _end_as_stopped(self, number: int) -> None:
         text = notices.stopping(number, self._maps.maps[number], self._parent.log.fold(ChildRecords))
         self._parent.append(Notice("kernel", text), MapEnded(number, stopped=True))
-        self._announce_end()
-
-    def _announce_end(self) -> None:
-        self._ended.fire()
         self._loaded.changed.fire()
 
     async def _outcome(self, task: Task) -> Outcome:
         if task.child is None:
             return answers.failure(task.refusal or "The map was stopped before this task had started.")
         if not task.report:
-            await self._loaded.rested(task.child)
+            await self._loaded.until_stopped(task.child)
         records = self._parent.log.fold(ChildRecords)
         try:
             spawned = records.children.get(task.child) or records.deleted[task.child]
-            return await self._outcomes.of(spawned, task.report)
+            return await answers.outcome(self._parent, spawned, task.report)
         except OSError as error:
             return answers.failure(f"Its answer cannot be read: {error}")
 
     async def _same_as(self, call: Call) -> int | None:
-        """The orphaned map that this call repeats. Raises `UsageError`, once, if it only resembles one."""
-        maps = self._maps
-        orphaned = [number for number in maps.owed if maps.maps[number].is_orphaned]
-        self._calls = {number: self._calls[number] for number in orphaned if number in self._calls}
-        for number in orphaned:
-            if number not in self._calls:
-                with contextlib.suppress(WhorlError):
-                    plan = await asyncio.to_thread(
-                        plan_files.read, self._parent.log.folder, maps.maps[number].plan
-                    )
-                    self._calls[number] = plan.call
+        """Return the orphaned map that a call repeats. Raises `UsageError`, once, if it resembles one."""
+        maps = self._maps.maps
+        calls: dict[int, Call] = {}
+        for number in self._maps.orphaned:
+            with contextlib.suppress(WhorlError):
+                plan = await asyncio.to_thread(plan_files.read, self._parent.log.folder, maps[number].plan)
+                calls[number] = plan.call
         free = {
             number: earlier
-            for number, earlier in sorted(self._calls.items())
-            if number not in self._joined and not maps.maps[number].is_taken
+            for number, earlier in sorted(calls.items())
+            if number not in self._joined and not maps[number].is_taken
         }
         for number, earlier in free.items():
             if earlier == call:

@@ -1,18 +1,16 @@
-"""What a parent's log says of its calls of `rlm.map`."""
+"""The entries in a parent's log about its calls of `rlm.map`, and the state that they add up to."""
 
-from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
 
 from whorl.core.log.entries import CellResult, Entry, Halt, Reply
 from whorl.core.log.fold import Fold
-from whorl.core.text import clip
 from whorl.features.subagents.child_records import Reported, Spawned
 
 
 class MapStarted(Entry, frozen=True, tag="map_started"):
-    """Its id numbers the map."""
+    """A map was started. This entry's id is its number."""
 
     tasks: int
     plan: str | None = None
@@ -68,6 +66,7 @@ class Map(Struct):
 
 
 class Maps(Fold):
+    """An agent's maps: which are running, and whose answers the model has yet to get."""
     whole_file = True
 
     maps: dict[int, Map] = {}
@@ -76,6 +75,11 @@ class Maps(Fold):
     """Those whose list of answers the model has yet to get."""
     unanswered: dict[str, tuple[int, int]] = {}
     """By child, the map and index of each task that has no answer yet."""
+
+    @property
+    def orphaned(self) -> list[int]:
+        """The owed maps whose calling cell was lost."""
+        return [number for number in self.owed if self.maps[number].is_orphaned]
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -116,23 +120,11 @@ class Maps(Fold):
         changed = self.maps[entry.map]
         match entry.change:
             case "orphaned":
-                changed.is_orphaned, changed.is_told, changed.is_taken = True, False, False
+                changed.is_orphaned = True
+                changed.is_told = changed.is_taken = False
             case "told":
                 changed.is_told = True
             case "taken":
                 changed.is_taken = True
             case "given_up":
                 self.owed.pop(entry.map, None)
-
-
-def cut_short(tasks: int, unstarted: Collection[int]) -> str:
-    """Which tasks never started. Children start side by side, so those need not be the very last."""
-    first = tasks
-    while first - 1 in unstarted:
-        first -= 1
-    parts = []
-    if earlier := sorted(index for index in unstarted if index < first):
-        parts.append(f"those at the indices {clip(str(earlier), 500)}")
-    if first < tasks:
-        parts.append(f"the last {tasks - first}")
-    return f"{' and '.join(parts)} of its {tasks} tasks were never started"

@@ -1,4 +1,4 @@
-"""A git worktree and branch for one sub-agent, and the account of where its work is."""
+"""Making, comparing and removing a sub-agent's git worktree, and saying where its work is."""
 
 import os
 import re
@@ -37,8 +37,8 @@ class KeptWork(Struct):
         return scrub("[" + "\n".join([self.headline, *self.remarks]) + "]")
 
 
-async def create(cwd: Path, root: Path, name: str, start: Start) -> tuple[Worktree, Path]:
-    """Add a worktree at `root`. Returns it with the folder in it that stands for `cwd`."""
+async def create(cwd: Path, root: Path, name: str, start: Start) -> tuple[Path, Worktree]:
+    """Add a worktree at `root`. Return the folder in it that stands for `cwd`, and the worktree."""
     git = confined_git(cwd, start, look_above=True)
     try:
         place = await git.line("rev-parse", "HEAD^{commit}", "--show-prefix")
@@ -49,12 +49,13 @@ async def create(cwd: Path, root: Path, name: str, start: Start) -> tuple[Worktr
     await git.line("worktree", "add", "-b", branch, str(root), base)
     inside = root / prefix
     inside.mkdir(parents=True, exist_ok=True)
-    return Worktree(str(root), branch, base), inside
+    return inside, Worktree(str(root), branch, base)
 
 
 async def keep(worktree: Worktree, name: str, parent: Agent) -> KeptWork:
     """Put all of a stopped child's work on named branches. A failure is told in the result, not raised."""
-    kept, message = KeptWork(worktree.branch), f"Work of the sub-agent {name}"
+    kept = KeptWork(worktree.branch)
+    message = f"Work of the sub-agent {name}"
     try:
         git = confined_git(Path(worktree.root), await parent.cells.describe())
         await _keep_nested(git, git, worktree, message, kept)
@@ -65,9 +66,7 @@ async def keep(worktree: Worktree, name: str, parent: Agent) -> KeptWork:
             await git.line("branch", worktree.branch, worktree.base)
         _remark_on(saved, kept)
         await _list_ignored(git, kept)
-        summary = decode_output(
-            await git.output("diff", "--stat", "--no-color", *_range(worktree, kept.branch))
-        )
+        summary = await git.output("diff", "--stat", "--no-color", *_range(worktree, kept.branch))
     except (WhorlError, OSError) as error:
         kept.headline = f"Its work is in {worktree.root}."
         kept.remarks.append(f"Not all of it could be put on a branch. {error}")
@@ -75,7 +74,7 @@ async def keep(worktree: Worktree, name: str, parent: Agent) -> KeptWork:
         return kept
     place = f"the branch {kept.branch} in {worktree.root}"
     if summary:
-        kept.headline = f"Its work is on {place}:\n{clip_middle(summary.rstrip(), 3000)}"
+        kept.headline = f"Its work is on {place}:\n{clip_middle(decode_output(summary).rstrip(), 3000)}"
     elif kept.remarks:
         kept.headline = f"No tracked file differs on {place}."
     else:
@@ -84,7 +83,7 @@ async def keep(worktree: Worktree, name: str, parent: Agent) -> KeptWork:
 
 
 async def diff(worktree: Worktree, branch: str | None, start: Start) -> str:
-    """The patch from the worktree's base to `branch`, or without one to its files as they stand."""
+    """Return the patch from the worktree's base to `branch`, or without one to its files as they stand."""
     compared = _range(worktree, branch) if branch else (worktree.base, "--")
     git = confined_git(Path(worktree.root), start)
     patch = await git.output("diff", "--no-color", "--no-ext-diff", "--no-textconv", *compared)
@@ -117,7 +116,8 @@ async def _keep_nested(top: Git, outer: Git, worktree: Worktree, message: str, k
             copies = [await _copy(top, git, name, f"{worktree.branch}-{_slug(relative)}") for name in names]
             await _list_ignored(git, kept)
         except GitError as error:
-            saved, copies = SavedWork(problem=str(error)), []
+            saved = SavedWork(problem=str(error))
+            copies = []
         if copies:
             kept.remarks.append(
                 f"Its commits in the nested repository {inert(relative)} are copied to: {', '.join(copies)}."
@@ -129,7 +129,7 @@ async def _keep_nested(top: Git, outer: Git, worktree: Worktree, message: str, k
 
 
 async def _nested(git: Git) -> list[str]:
-    """The repositories that are directly inside this one, and not ignored."""
+    """List the repositories that are directly inside this one, and not ignored."""
     staged = await git.paths("ls-files", "--stage")
     paths = [line.partition("\t")[2] for line in staged if line.startswith(_GITLINK)]
     untracked = await git.paths("ls-files", "--others", "--exclude-standard")
@@ -168,7 +168,7 @@ def _remark_on(saved: SavedWork, kept: KeptWork) -> None:
 
 
 async def _list_ignored(git: Git, kept: KeptWork) -> None:
-    if files := await ignored.output(git):
+    if files := await ignored.files_worth_keeping(git):
         shown = [inert(str(file.relative_to(git.folder))) for file in files[:_MOST_FILES_NAMED]]
         amount = count(len(files), "ignored file")
         kept.remarks.append(f"It left {amount} in {git.folder}, on no branch: {listed(shown, len(files))}.")

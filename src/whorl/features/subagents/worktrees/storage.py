@@ -1,19 +1,24 @@
-"""Looking after a session's worktrees when it is moved or deleted."""
+"""Repairing a moved session's worktrees, and removing a deleted session's without losing any work."""
 
 import contextlib
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from whorl.agent.feature import Feature
 from whorl.agent.storage import Deletion, StorageRole
 from whorl.core import files, moved_folders
-from whorl.core.errors import UsageError
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.git import Git, config_variables
 from whorl.core.home import Home
 from whorl.core.log import session_summary
 from whorl.core.log.store import folder_of
-from whorl.features.subagents.worktrees import removal
+from whorl.core.text import listed
+from whorl.features.subagents.worktrees.ignored import is_in_dependency_or_cache
 
 _GIT_LINK = b"gitdir: "
+_NAMES_SHOWN = 5
+_SUBMODULE_MODE = "160000"
 
 
 class WorktreeStorage(Feature, StorageRole):
@@ -24,16 +29,28 @@ class WorktreeStorage(Feature, StorageRole):
     @staticmethod
     def session_moved(home: Home, session: str, old: Path, new: Path) -> None:
         for link in (home.worktrees / session).resolve().glob("*/.git"):
-            _mend_worktree(link, old, new)
+            _repair_link(link, old, new)
 
 
 def _remove_worktrees(log: Path, deletion: Deletion) -> list[str]:
+    """Remove a session's worktrees, and return a sentence on each thing that was kept."""
     folder = deletion.home.worktrees / log.stem
     has_a_copy = any(other.stem == log.stem for other in deletion.others)  # which has the same worktrees
     if has_a_copy or not (folder.is_dir() or (folder_of(log) / "agents").is_dir()):
         return []
     in_use = list(filter(None, map(_directory_of, deletion.others)))
-    return removal.remove_all(folder, _directory_of(log), in_use)
+    notes = []
+    for root in sorted(folder.glob("*")):
+        try:
+            notes += _remove(root, in_use)
+        except (WhorlError, OSError) as error:
+            notes.append(f"Kept the worktree {root}: {error}")
+    if project := _directory_of(log):
+        with contextlib.suppress(WhorlError, OSError):  # it is no repository, or is gone
+            notes += _remove_records(project, folder.resolve())
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+    return notes
 
 
 def _directory_of(log: Path) -> Path | None:
@@ -43,7 +60,7 @@ def _directory_of(log: Path) -> Path | None:
         return None
 
 
-def _mend_worktree(link: Path, old: Path, new: Path) -> None:
+def _repair_link(link: Path, old: Path, new: Path) -> None:
     """Point a worktree at its moved repository. Git's own repair writes to paths that a cell can set."""
     with contextlib.suppress(OSError):
         if link.resolve() != link or not link.is_file():
@@ -54,3 +71,69 @@ def _mend_worktree(link: Path, old: Path, new: Path) -> None:
         moved = moved_folders.follow(repository, [(str(old), str(new))])
         if moved != repository:
             files.replace(link, _GIT_LINK + os.fsencode(moved) + b"\n", 0o644)
+
+
+def _remove(root: Path, in_use: Collection[Path]) -> list[str]:
+    if root.is_symlink() or not (root / ".git").is_file():
+        raise WhorlError("git does not know it as one. Delete it by hand.")
+    if any(directory.is_relative_to(root.resolve()) for directory in in_use):
+        raise WhorlError("another session works in it.")
+    notes = _keep_commits(root, "HEAD", root.name)
+    if unsaved := _unsaved(root):
+        files = listed(unsaved[:_NAMES_SHOWN], len(unsaved))
+        advice = f"To delete them, run in the project: git worktree remove --force {root}"
+        return [*notes, f"Kept the worktree {root}, since no commit has these files: {files}. {advice}"]
+    _git(root, "worktree", "remove", "--force", str(root))  # or git would check again, and run filters
+    return notes
+
+
+def _remove_records(project: Path, folder: Path) -> list[str]:
+    """Remove the records of the worktrees in `folder` that are gone already."""
+    notes = []
+    for record in _git(project, "worktree", "list", "--porcelain").strip().split("\n\n"):
+        fields = dict(line.partition(" ")[::2] for line in record.split("\n"))
+        root = Path(fields["worktree"])
+        if root.parent == folder and not root.exists():
+            notes += _keep_commits(project, fields["HEAD"], root.name)
+            _git(project, "worktree", "remove", str(root))
+    return notes
+
+
+def _keep_commits(checkout: Path, head: str, name: str) -> list[str]:
+    """Give `head` a branch if none leads to it."""
+    if _git(checkout, "for-each-ref", "--count=1", "--contains", head, "refs/heads"):
+        return []
+    branch = f"whorl/kept-{name}"
+    _git(checkout, "branch", branch, head)
+    return [f"The commits of the sub-agent {name} were on no branch, and are now on {branch}."]
+
+
+def _unsaved(root: Path) -> list[str]:
+    """List what is changed, untracked or ignored in a worktree, and any submodule that is checked out."""
+    options = ("--no-renames", "--untracked-files=all", "--ignored=matching", "--ignore-submodules=all")
+    status = _git(root, "status", "--porcelain", "-z", *options, settings=_without_filters(root))
+    paths = []
+    for row in status.split("\0")[:-1]:
+        state = row[:2]
+        path = row[3:]
+        is_rebuilt = state in ("??", "!!") and is_in_dependency_or_cache(root, Path(path))
+        if state != " D" and not is_rebuilt:
+            paths.append(path)
+    for row in _git(root, "ls-files", "--stage", "-z").split("\0"):
+        path = row.partition("\t")[2]
+        if row.startswith(_SUBMODULE_MODE) and any((root / path).glob("*")):
+            paths.append(path)
+    return paths
+
+
+def _without_filters(root: Path) -> dict[str, str]:
+    """Return the settings that turn every filter off, since a cell may have written the configuration."""
+    keys = _git(root, "config", "--list", "--name-only", "-z").split("\0")
+    return {key: "" for key in keys if key.startswith("filter.")}
+
+
+def _git(cwd: Path, *arguments: str, settings: Mapping[str, str] | None = None) -> str:
+    """Run git outside the sandbox, and so with none of the programs that a repository can name."""
+    env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    env |= config_variables((settings or {}).items())
+    return os.fsdecode(Git(cwd, env, avoid_side_effects=True).output_blocking(*arguments))

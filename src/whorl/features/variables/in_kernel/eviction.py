@@ -38,7 +38,8 @@ class Evicted(variables.StandIn):
     """A value that has left the namespace, under all its names. It stays in `box` until its file is safe."""
 
     def __init__(self, variable: saved.Variable, shared: dict[int, Any]) -> None:
-        self.variable, self.shared = variable, shared
+        self.variable = variable
+        self.shared = shared
         self.box: list[Any] = []
         self.descriptor = -1
         self.keys: list[_Key] = []
@@ -98,7 +99,8 @@ class Evicted(variables.StandIn):
             key.evicted = None
 
     def _release(self) -> None:
-        self.box, self.shared = [], {}
+        self.box = []
+        self.shared = {}
         if self.descriptor >= 0:
             os.close(self.descriptor)
             self.descriptor = -1
@@ -107,9 +109,11 @@ class Evicted(variables.StandIn):
         try:
             with reimporting.finder_first(reimporting.SourceFinder(baseline.sources)):
                 loaded = loading.load(files.reader(self.descriptor), shared=self.shared)
-            values, failures = loaded.values, loaded.failures
+            values = loaded.values
+            failures = loaded.failures
         except Exception as error:
-            values, failures = {}, {"": explain(error)}
+            values = {}
+            failures = {"": explain(error)}
         for reason in failures.values():
             name = self.variable.name
             raise NameError(f"`{name}` is on disk and cannot be loaded: {reason}. `del {name}` gives it up.")
