@@ -145,7 +145,7 @@ def test_the_next_tick_wakes_an_interrupted_session(whorl, model):
         blocking.run(client.ask(methods.interrupt(session=made["session"])))
     assert any("Look around" in text for text in model.wait_for(2).texts("user")[1:])
     (halt,) = whorl.entries("halt")
-    woken_by = whorl.entries("input")[2]["key"]
+    woken_by = whorl.entries("input")[1]["key"]
     assert next(each for each in whorl.entries("ticked") if each["key"] == woken_by)["id"] > halt["id"]
 
 
