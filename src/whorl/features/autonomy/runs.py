@@ -20,6 +20,7 @@ Ending = Literal["finished", "stopped"]
 
 class Autonomy(Entry, frozen=True, tag="autonomy"):
     """The user turned autonomous mode on or off."""
+
     on: bool
 
 

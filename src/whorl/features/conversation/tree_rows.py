@@ -10,6 +10,7 @@ from whorl.core.log.transcript import Role, excerpt, passage
 
 class Node(Struct, frozen=True):
     """An entry that has a row in the tree."""
+
     id: int
     parent: int
     """The nearest entry above it that is a node too, or 0."""

@@ -33,6 +33,7 @@ _LONGEST_SHOWN = 2000
 
 class _Relative(Struct, frozen=True):
     """A parent, sibling or child of the agent."""
+
     id: str
     name: str
     role: Role

@@ -67,6 +67,7 @@ class Map(Struct):
 
 class Maps(Fold):
     """An agent's maps: which are running, and whose answers the model has yet to get."""
+
     whole_file = True
 
     maps: dict[int, Map] = {}
