@@ -559,7 +559,10 @@ def _daemon_protocol(page, whorl, model):
             print(json.dumps({"id": id, "method": method, "params": params}), file=stream, flush=True)
             return next(each for each in heard if each.get("id") == id)
 
-        assert ask(**hello) == result | {"result": result["result"] | {"pid": whorl.daemon()}}
+        greeting = ask(**hello)
+        limits = greeting["result"]["limits"]
+        assert result["result"]["limits"].keys() <= limits.keys()
+        assert greeting == result | {"result": result["result"] | {"pid": whorl.daemon(), "limits": limits}}
         opening = {"cwd": str(whorl.project), "env": whorl.env}
         refused = ask(2, "open", {"opening": opening | {"resume": "x"}})["error"]
         assert refused["kind"] == "usage" and refused["message"].startswith(refusal["error"]["message"][:-1])
