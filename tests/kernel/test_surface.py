@@ -58,6 +58,9 @@ def test_a_wrong_call_of_a_method_shows_the_right_one(whorl):
         "job.kill(9)": "kill()",
         "rlm.list_subagents('running')": "list_subagents()",
         "rlm.harness.overview('memory')": "overview()",
+        "rlm.harness.update_prompt_note('a', code='1')": (
+            "update_prompt_note(id, title=None, content=None, global_=False, scope=None, *, cause='', eff"
+        ),
     }
     for result, usage in zip(whorl.cells(*calls), calls.values(), strict=True):
         assert f"Call it as {usage}" in result

@@ -54,7 +54,7 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
-def version(path: str | Path) -> tuple[int, int, int] | None:
+def version(path: str | Path | int) -> tuple[int, int, int] | None:
     """Return a file's inode, size and time of change, which differ once it changes. None if it is missing."""
     try:
         status = os.stat(path)

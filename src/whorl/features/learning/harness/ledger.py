@@ -55,10 +55,7 @@ class Ledger:
 
     @property
     def is_stale(self) -> bool:
-        try:
-            return _stamp(os.stat(self.path)) != self._stamp
-        except OSError:
-            return self._stamp is not None
+        return files.version(self.path) != self._stamp
 
     @property
     def length(self) -> int:
@@ -179,12 +176,12 @@ class Ledger:
 
     def _read(self, descriptor: int) -> None:
         """Add to the index the lines that it has not seen."""
-        status = os.fstat(descriptor)
+        stamp = files.version(descriptor)
         index = self.index if self._stamp else LedgerIndex.load(self._index_path)
         if os.pread(descriptor, len(index.last_line), index.size - len(index.last_line)) != index.last_line:
             self._forget()  # the file was replaced
             index = self.index
-        for offset, line in scan(descriptor, index.size, status.st_size):
+        for offset, line in scan(descriptor, index.size, os.fstat(descriptor).st_size):
             try:
                 record = _decoder.decode(line.removeprefix(codecs.BOM_UTF8))
             except (ValueError, RecursionError):
@@ -200,7 +197,7 @@ class Ledger:
             index.lines += 1
             index.last_line = line
         self.index = index
-        self._stamp = _stamp(status)
+        self._stamp = stamp
         index.save_if_due(self._index_path)
 
     def _take(self, index: LedgerIndex, record: Record | Header, offset: int) -> None:
@@ -230,7 +227,3 @@ class Ledger:
         if not size:
             files.sync_folder(self.path.parent)
         self._read(descriptor)
-
-
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns

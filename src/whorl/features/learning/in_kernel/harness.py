@@ -1,7 +1,8 @@
 """`rlm.harness`: how cells read and edit the notes, memories, skills and sub-agent specs."""
 
 import builtins
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from whorl.core.stubs import Request
@@ -11,6 +12,16 @@ from whorl.features.learning.in_kernel import skills
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
 from whorl.kernel.inside.functions.commands import portable
 from whorl.kernel.inside.link import link
+
+Text = str | None
+
+_LIMITS = ("max_turns", "max_tokens", "max_cost")
+_ONLY_FOR = {
+    "memory": ("about_user",),
+    "skill": ("code", "check"),
+    "subagent": ("model", "thinking", *_LIMITS),
+}
+"""The parameters that the methods of only one kind have."""
 
 
 class Record(Ready, dict[str, Any]):
@@ -48,27 +59,92 @@ def _edit(request: Request[object]) -> Any:
     return answer
 
 
-def _write(kind: str, is_new: bool, given: dict[str, Any]) -> Record:
-    """Create, update or delete an entry. `given` has the arguments of the method that a cell called."""
-    fields = {name: value for name, value in given.items() if name != "self"}
-    scope = fields.pop("scope") or ("global" if fields["global_"] else None)
-    del fields["global_"]
-    notes = {name: fields.pop(name, "") for name in ("cause", "effect")}
-    limits = {name: fields.pop(name, None) for name in ("max_turns", "max_tokens", "max_cost")}
+def _write(is_new: bool, fields: dict[str, Any]) -> Record:
+    """Create, update or delete an entry. `fields` has all the arguments of one of the next three."""
+    kind = fields.pop("kind")
+    name = fields.pop("id")
+    is_global = fields.pop("global_")
+    scope = fields.pop("scope") or ("global" if is_global else None)
+    notes = {note: fields.pop(note, "") for note in ("cause", "effect")}
+    limits = {limit: fields.pop(limit, None) for limit in _LIMITS}
     if any(limit is not None for limit in limits.values()):
         fields["limits"] = limits
     if scope == "local":
         scope = "session"
-    name = fields.pop("id")
     record: Record = _edit(stubs.write(kind, name, fields or None, is_new, scope, **notes))
     return record
 
 
+def _create(
+    kind: str,
+    title: str,
+    content: str,
+    code: Text = None,
+    check: Text = None,
+    id: Text = None,
+    global_: bool = False,
+    scope: Text = None,
+    *,
+    about_user: bool = False,
+    model: Text = None,
+    thinking: Text = None,
+    max_turns: int | None = None,
+    max_tokens: int | None = None,
+    max_cost: float | None = None,
+    cause: str = "",
+    effect: str = "",
+) -> Record:
+    return _write(True, dict(locals()))
+
+
+def _update(
+    kind: str,
+    id: str,
+    title: Text = None,
+    content: Text = None,
+    code: Text = None,
+    check: Text = None,
+    global_: bool = False,
+    scope: Text = None,
+    *,
+    about_user: bool | None = None,
+    model: Text = None,
+    thinking: Text = None,
+    max_turns: int | None = None,
+    max_tokens: int | None = None,
+    max_cost: float | None = None,
+    cause: str = "",
+    effect: str = "",
+) -> Record:
+    return _write(False, dict(locals()))
+
+
+def _delete(kind: str, id: str, global_: bool = False, scope: Text = None) -> Record:
+    return _write(False, dict(locals()))
+
+
+def _method(verb: Callable[..., Record], kind: str, doc: Text = None) -> Callable[..., Record]:
+    """Return a verb as a method of `Harness` for one kind, without the parameters of other kinds."""
+    foreign = {name for other, names in _ONLY_FOR.items() if other != kind for name in names}
+    _, *parameters = inspect.signature(verb).parameters.values()
+    own = [parameter for parameter in parameters if parameter.name not in foreign]
+    receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature = inspect.Signature([receiver, *own], return_annotation=Record)
+
+    def method(*args: Any, **kwargs: Any) -> Record:
+        arguments = signature.bind(*args, **kwargs).arguments
+        del arguments["self"]
+        return verb(_kind(kind), **arguments)
+
+    method.__name__ = f"{verb.__name__.lstrip('_')}_{kind}"
+    method.__qualname__ = f"Harness.{method.__name__}"
+    method.__doc__ = doc
+    vars(method)["__signature__"] = signature
+    return checked(method)
+
+
 def _kind(name: str | None) -> str | None:
     return "prompt" if name == "prompt_note" else name
-
-
-Text = str | None
 
 
 class Harness:
@@ -84,154 +160,29 @@ class Harness:
     effect=. Every edit has an .edit_id, and can be rolled back. A warning against using something expires.
     """
 
-    @checked
-    def create_memory(
-        self,
-        title: str,
-        content: str,
-        id: Text = None,
-        global_: bool = False,
-        scope: Text = None,
-        *,
-        about_user: bool = False,
-        cause: str = "",
-        effect: str = "",
-    ) -> Record:
-        return _write("memory", True, locals())
-
-    @checked
-    def update_memory(
-        self,
-        id: str,
-        title: Text = None,
-        content: Text = None,
-        global_: bool = False,
-        scope: Text = None,
-        *,
-        about_user: bool | None = None,
-        cause: str = "",
-        effect: str = "",
-    ) -> Record:
-        return _write("memory", False, locals())
-
-    @checked
-    def create_prompt_note(
-        self,
-        title: str,
-        content: str,
-        id: Text = None,
-        global_: bool = False,
-        scope: Text = None,
-        *,
-        cause: str = "",
-        effect: str = "",
-    ) -> Record:
-        return _write("prompt", True, locals())
-
-    @checked
-    def update_prompt_note(
-        self,
-        id: str,
-        title: Text = None,
-        content: Text = None,
-        global_: bool = False,
-        scope: Text = None,
-        *,
-        cause: str = "",
-        effect: str = "",
-    ) -> Record:
-        return _write("prompt", False, locals())
-
-    @checked
-    def create_skill(
-        self,
-        title: str,
-        content: str,
-        code: Text = None,
-        check: Text = None,
-        id: Text = None,
-        global_: bool = False,
-        scope: Text = None,
-        *,
-        cause: str = "",
-        effect: str = "",
-    ) -> Record:
+    create_memory = _method(_create, "memory")
+    create_prompt_note = _method(_create, "prompt_note")
+    create_skill = _method(
+        _create,
+        "skill",
         """`content` says when and how to use it. `code` becomes a module, preloaded under the skill's id.
 
         `check` is code that asserts on that module. It runs in a new kernel, and must pass.
-        """
-        return _write("skill", True, locals())
-
-    @checked
-    def update_skill(
-        self,
-        id: str,
-        title: Text = None,
-        content: Text = None,
-        code: Text = None,
-        check: Text = None,
-        global_: bool = False,
-        scope: Text = None,
-        *,
-        cause: str = "",
-        effect: str = "",
-    ) -> Record:
-        return _write("skill", False, locals())
-
-    @checked
-    def create_subagent(
-        self,
-        title: str,
-        content: str,
-        id: Text = None,
-        global_: bool = False,
-        scope: Text = None,
-        *,
-        model: Text = None,
-        thinking: Text = None,
-        max_turns: int | None = None,
-        max_tokens: int | None = None,
-        max_cost: float | None = None,
-        cause: str = "",
-        effect: str = "",
-    ) -> Record:
-        """`content` is the role, for the sub-agent's system prompt. The limits cover all below it too."""
-        return _write("subagent", True, locals())
-
-    @checked
-    def update_subagent(
-        self,
-        id: str,
-        title: Text = None,
-        content: Text = None,
-        global_: bool = False,
-        scope: Text = None,
-        *,
-        model: Text = None,
-        thinking: Text = None,
-        max_turns: int | None = None,
-        max_tokens: int | None = None,
-        max_cost: float | None = None,
-        cause: str = "",
-        effect: str = "",
-    ) -> Record:
-        return _write("subagent", False, locals())
-
-    @checked
-    def delete_memory(self, id: str, global_: bool = False, scope: Text = None) -> Record:
-        return _write("memory", False, locals())
-
-    @checked
-    def delete_prompt_note(self, id: str, global_: bool = False, scope: Text = None) -> Record:
-        return _write("prompt", False, locals())
-
-    @checked
-    def delete_skill(self, id: str, global_: bool = False, scope: Text = None) -> Record:
-        return _write("skill", False, locals())
-
-    @checked
-    def delete_subagent(self, id: str, global_: bool = False, scope: Text = None) -> Record:
-        return _write("subagent", False, locals())
+        """,
+    )
+    create_subagent = _method(
+        _create,
+        "subagent",
+        "`content` is the role, for the sub-agent's system prompt. The limits cover all below it too.",
+    )
+    update_memory = _method(_update, "memory")
+    update_prompt_note = _method(_update, "prompt_note")
+    update_skill = _method(_update, "skill")
+    update_subagent = _method(_update, "subagent")
+    delete_memory = _method(_delete, "memory")
+    delete_prompt_note = _method(_delete, "prompt_note")
+    delete_skill = _method(_delete, "skill")
+    delete_subagent = _method(_delete, "subagent")
 
     @checked
     def get(self, kind: str, id: str) -> Any:
