@@ -32,12 +32,13 @@ class Picture(Struct):
 
 
 class Requests:
+    """Each public method is the command of the same name."""
+
     def __init__(self, session: RpcSession) -> None:
         self._session = session
         self._handle = session.handle
         self._events = session.events
 
-    @command("prompt")
     async def prompt(
         self,
         message: str,
@@ -59,21 +60,17 @@ class Requests:
             mode: methods.Mode = "steer" if streamingBehavior == "steer" else "follow_up"
             await self._session.send(message, attachments, mode)
 
-    @command("steer")
     async def steer(self, message: str, images: tuple[Picture, ...] = ()) -> None:
         await self.prompt(message, images, "steer")
 
-    @command("follow_up")
     async def follow_up(self, message: str, images: tuple[Picture, ...] = ()) -> None:
         await self.prompt(message, images)
 
-    @command("abort")
     async def abort(self) -> None:
         await self._handle.command(take_back())
         await self._handle.client.ask(methods.interrupt(self._handle.id))
         await self._session.at_rest()
 
-    @command("get_state")
     async def get_state(self) -> Json:
         facts = await self._handle.ask(conversation.glance())
         steering = [queued["text"] for queued in facts["queue"] if queued["mode"] == "steer"]
@@ -107,15 +104,12 @@ class Requests:
             },
         }
 
-    @command("get_messages")
     async def get_messages(self) -> Json:
         return {"messages": await self._messages()}
 
-    @command("get_last_assistant_text")
     async def get_last_assistant_text(self) -> Json:
         return {"text": prime_format.last_answer(await self._messages())}
 
-    @command("get_session_stats")
     async def get_session_stats(self) -> Json:
         """Messages are those in the context. Tokens and cost are the whole tree's."""
         facts = await self._handle.ask(conversation.glance())
@@ -141,32 +135,26 @@ class Requests:
             },
         }
 
-    @command("set_model")
     async def set_model(self, provider: str, modelId: str) -> Json:
         await self._handle.command(conversation.set_model(f"{provider}/{modelId}"))
         model = await self._session.describe_model()
         self._session.prefer(model="{provider}/{id}".format(**model))
         return model
 
-    @command("get_available_models")
     async def get_available_models(self) -> Json:
-        names = [
-            offer["name"] for offer in await self._handle.ask(conversation.search_models()) if offer["ready"]
-        ]
+        offers = await self._handle.ask(conversation.search_models())
+        names = [offer["name"] for offer in offers if offer["ready"]]
         specs = await self._handle.ask(conversation.describe_models(names))
         return {"models": [prime_format.model(spec) for spec in specs]}
 
-    @command("set_thinking_level")
     async def set_thinking_level(self, level: Thinking) -> None:
         await self._handle.command(conversation.set_thinking(level))
         self._session.prefer(thinking=level)
 
-    @command("compact")
     async def compact(self, customInstructions: str | None = None) -> Json | None:
         await self._handle.command(conversation.compact(customInstructions))
         return self._events.compaction
 
-    @command("bash")
     async def bash(self, command: str) -> Json:
         ran = await self._handle.command(run_shell(command))
         return {
@@ -176,38 +164,31 @@ class Requests:
             "truncated": ran["is_cut"],
         }
 
-    @command("abort_bash")
     async def abort_bash(self) -> None:
         await self._handle.command(stop_shell())
 
-    @command("export_html")
     async def export_html(self, outputPath: str | None = None) -> Json:
         return {"path": (await self._handle.command(export_session(outputPath)))["path"]}
 
-    @command("set_session_name")
     async def set_session_name(self, name: str) -> None:
         await self._handle.command(conversation.name_session(name or " "))
 
-    @command("get_commands")
     async def get_commands(self) -> Json:
         offered = await available_commands(self._handle.ask)
         return {
             "commands": [{"name": row.name, "description": row.doc, "source": row.source} for row in offered]
         }
 
-    @command("new_session")
     async def new_session(self) -> Json:
         await self._session.move(None)
         return _NOT_CANCELLED
 
-    @command("switch_session")
     async def switch_session(self, sessionPath: str) -> Json:
         if not (sessionPath and sessionPath.isprintable()):
             raise UsageError(f"{sessionPath!a} is not the path of a session.")
         await self._session.move(sessionPath)
         return _NOT_CANCELLED
 
-    @command("get_fork_messages")
     async def get_fork_messages(self) -> Json:
         messages = []
         for entry in await self._handle.ask(conversation.context_entries()):
@@ -215,7 +196,6 @@ class Requests:
                 messages.append({"entryId": str(entry["id"]), "text": prime_format.text_of(entry["content"])})
         return {"messages": messages}
 
-    @command("fork")
     async def fork(self, entryId: str | int) -> Json:
         """From just before a message of the user's, whose text it returns."""
         head = int(entryId) if str(entryId).isdecimal() and len(str(entryId)) < 18 else 0
@@ -226,7 +206,6 @@ class Requests:
         await self._session.move(forked["moved_to"])
         return {"text": prime_format.text_of(page[0]["content"]), **_NOT_CANCELLED}
 
-    @command("clone")
     async def clone(self) -> Json:
         await self._session.move((await self._handle.command(conversation.clone()))["moved_to"])
         return _NOT_CANCELLED
@@ -234,3 +213,8 @@ class Requests:
     async def _messages(self) -> list[Json]:
         entries = await self._handle.ask(conversation.context_entries())
         return list(filter(None, (prime_format.message(entry, self._events.model) for entry in entries)))
+
+
+for _name, _method in vars(Requests).items():
+    if not _name.startswith("_"):
+        command(_name)(_method)
