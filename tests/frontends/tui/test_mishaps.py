@@ -6,7 +6,7 @@ from textual import events
 
 from testbed.scripted import Raw, Reply, run, sse
 from whorl.frontends.tui import highlighting
-from whorl.frontends.tui.blocks.message import Answer
+from whorl.frontends.tui.blocks import Answer
 
 pytestmark = pytest.mark.warm
 

@@ -1,8 +1,11 @@
 """The app: starting a session, moving between sessions, and leaving."""
 
 import asyncio
+import contextlib
 import os
+import sys
 import termios
+import threading
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +16,12 @@ from textual.app import App, ComposeResult
 from textual.screen import Screen
 
 from whorl.client.session_handle import without
+from whorl.core import processes, settings
 from whorl.core.errors import MissingExtra, MissingKey, UsageError, WhorlError
 from whorl.core.home import Home, project_root
 from whorl.core.stubs import Json, Request
 from whorl.core.tasks import TaskSet
-from whorl.frontends.tui import clipboard
+from whorl.frontends.tui import dialogs
 from whorl.frontends.tui.agents_view.screen import Agents
 from whorl.frontends.tui.conversation import Conversation
 from whorl.frontends.tui.editor import Editor
@@ -26,6 +30,11 @@ from whorl.frontends.tui.shown_session import makes_a_session
 
 _CHOICES = ("model", "provider", "api_key", "thinking", "flags")
 _PROJECT_FILES = (".whorl/settings.json", ".mcp.json")
+_CLIPBOARDS = {
+    "TMUX": ["tmux", "load-buffer", "-w", "-"],
+    "WAYLAND_DISPLAY": ["wl-copy"],
+    "DISPLAY": ["xclip", "-selection", "clipboard"],
+}
 _TIME_TO_SEND = 10.0
 _TIME_TO_LEAVE = 2.0
 _EARLY_KEYS = {"\n": "enter", "\t": "tab", "\0": "ctrl+d"}
@@ -111,7 +120,15 @@ class Whorl(App[str | Exception], inherit_bindings=False):
                 screen.dismiss()
 
     def copy(self, text: str) -> None:
-        clipboard.copy(self, text)
+        """Copy by the terminal's escape sequence, and by whatever program the system has for it."""
+        self.copy_to_clipboard(text)
+        if self.is_headless:
+            return
+        commands = [command for variable, command in _CLIPBOARDS.items() if os.environ.get(variable)]
+        if sys.platform == "darwin":
+            commands.append(["pbcopy"])
+        for command in commands:
+            threading.Thread(target=_feed, args=[command, text], daemon=True).start()
 
     def fresh_opening(self, with_choices: bool = True) -> Json:
         opening = without(self.plan.opening, "resume", "fork", "latest")
@@ -189,8 +206,6 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         root = project_root(Path(opening["cwd"]))
         is_new = makes_a_session(opening)
         if not join and any(os.path.exists(root / name) for name in _PROJECT_FILES):
-            from whorl.frontends.tui import dialogs
-
             await dialogs.trust_project(self, root)
         while True:
             problem = ""
@@ -202,8 +217,6 @@ class Whorl(App[str | Exception], inherit_bindings=False):
                 if not is_new:
                     raise
                 problem = str(error)
-            from whorl.frontends.tui import dialogs
-
             choice = await dialogs.first_model(self, problem)
             if choice is None:
                 await session.leave()
@@ -214,7 +227,10 @@ class Whorl(App[str | Exception], inherit_bindings=False):
             self.plan.opening = opening
 
     def _has_chosen(self, opening: Json) -> bool:
-        from whorl.core import settings
-
         chosen = settings.load(self.home, Path(opening["cwd"]), {})
         return bool({"model", "provider"} & opening.keys() or chosen.default_model or chosen.default_provider)
+
+
+def _feed(command: list[str], text: str) -> None:
+    with contextlib.suppress(OSError):
+        processes.run_blocking(command, text.encode(), 5, stdout=processes.DEVNULL, stderr=processes.DEVNULL)

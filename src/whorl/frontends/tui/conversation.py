@@ -1,9 +1,8 @@
 """A transcript above a prompt, and what its keys do."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from typing import Any
 
 from textual.app import ComposeResult
@@ -17,8 +16,7 @@ from whorl.core.stubs import Json
 from whorl.core.text import count
 from whorl.features.tools.stubs import run_shell
 from whorl.frontends.tui import mentions, slash_commands
-from whorl.frontends.tui.blocks.cell import Cell
-from whorl.frontends.tui.blocks.event import Event
+from whorl.frontends.tui.blocks import Cell, Event
 from whorl.frontends.tui.completion import Completion
 from whorl.frontends.tui.drawing import ACCENT, AGENT, QUIET, styled
 from whorl.frontends.tui.editor import Editor
@@ -54,7 +52,7 @@ class Conversation(Widget):
         """The command line's, for the first message."""
         self._is_overlay = is_overlay
         self._in_order = asyncio.Lock()
-        self._waits: list[str] = []
+        self._slash_commands = slash_commands.SlashCommands(app, self.session, self.copy)
         self._unsent: set[asyncio.Task[None]] = set()
         self._frame: asyncio.TimerHandle | None = None
         self._last_frame = self._last_interrupt = self._last_sent = -float("inf")
@@ -107,9 +105,8 @@ class Conversation(Widget):
                 if is_pasted or not text.startswith(("/", "!")):
                     await asyncio.wait([self.attempt(self._send(text, mode), text)])
                 else:
-                    await asyncio.wait(
-                        [self.attempt(self._run_command(text, mode), text)], timeout=_HEAD_START
-                    )
+                    running = self.attempt(self._run_command(text, mode), text)
+                    await asyncio.wait([running], timeout=_HEAD_START)
 
         self._last_sent = time.monotonic()
         self.transcript.follow()
@@ -124,27 +121,17 @@ class Conversation(Widget):
         _, unsent = await asyncio.wait(self._unsent, timeout=within)
         return not unsent
 
-    @contextlib.contextmanager
-    def waiting_for(self, what: str) -> Iterator[None]:
-        self._waits.append(f"waiting for {what}")
-        self._changed()
-        try:
-            yield
-        finally:
-            self._waits.remove(f"waiting for {what}")
-            self._changed()
-
     async def _run_command(self, text: str, mode: methods.Mode) -> None:
         if text.startswith("!"):
             await self.session.ensure_loaded()
             is_hidden = text.startswith("!!")
             command = text.removeprefix("!").removeprefix("!").strip()
-            with self.waiting_for(command):
+            with self.session.waiting(command):
                 ran = await self.session.handle.command(run_shell(command, is_hidden))
             if is_hidden:
                 shell = items.Shell(command, ran["output"], ran["exit_code"])
                 self.session.add(Cell.of_shell(shell, "hidden from the model"))
-        elif not await slash_commands.run(self, text):
+        elif not await self._slash_commands.run(text):
             await self._send(text, mode)
 
     async def _send(self, text: str, mode: methods.Mode) -> None:
@@ -214,7 +201,7 @@ class Conversation(Widget):
         is_again = now < self._last_interrupt + _TWICE_WITHIN
         self._last_interrupt = -float("inf")
         is_working = facts.get("is_busy") or facts.get("activity_kind") == "subagents"
-        if is_working or self._waits or now < self._last_sent + _JUST_SENT:
+        if is_working or self.session.waits or now < self._last_sent + _JUST_SENT:
             self.attempt(self._interrupt())
         elif self.editor.text:
             self.whorl.history.add(self.editor.full_text)
@@ -228,9 +215,8 @@ class Conversation(Widget):
     def _recall(self, by: int) -> bool:
         """Step through the history, if the cursor cannot move that way. Return whether it did."""
         editor = self.editor
-        is_at_edge = (
-            editor.navigator.is_first_wrapped_line if by > 0 else editor.navigator.is_last_wrapped_line
-        )
+        navigator = editor.navigator
+        is_at_edge = navigator.is_first_wrapped_line if by > 0 else navigator.is_last_wrapped_line
         text = self.whorl.history.step(by, editor.full_text) if is_at_edge(editor.cursor_location) else None
         if text is None:
             return False
@@ -252,7 +238,7 @@ class Conversation(Widget):
             self.transcript.changed()
         else:
             self.transcript.show(session.model)
-        self.activity.show(session.facts, session.waiting_for or "".join(self._waits[-1:]))
+        self.activity.show(session.facts, session.waiting_for or "".join(session.waits[-1:]))
         self.status.show(session.facts)
         is_subagent = session.handle.agent
         title = session.title if is_subagent or self._is_overlay else session.facts.get("name", "")

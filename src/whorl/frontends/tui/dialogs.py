@@ -1,4 +1,4 @@
-"""The dialogs for models, keys, settings and trust. It is slow to load, so it is imported on first use."""
+"""The dialogs for models, keys, settings and trust."""
 
 import asyncio
 import json
@@ -14,11 +14,11 @@ from whorl.core.stubs import Json
 from whorl.core.text import short_path
 from whorl.features.conversation.stubs import search_models
 from whorl.frontends.tui.drawing import short_number
-from whorl.frontends.tui.interfaces import Application, ConversationView
+from whorl.frontends.tui.interfaces import Application
 from whorl.frontends.tui.rows import text_row
 from whorl.frontends.tui.screens.picker import Picker
 from whorl.frontends.tui.screens.question import Question
-from whorl.models.credentials.accounts import Accounts
+from whorl.frontends.tui.shown_session import ShownSession
 
 _EMBEDDED = "local/default"
 
@@ -28,19 +28,21 @@ class Login(NamedTuple):
     report: str
 
 
-async def model(view: ConversationView) -> Any:
+async def model(app: Application, session: ShownSession) -> Any:
     """Return the name of the model that the user picks, or None."""
-    handle = await view.session.ensure_loaded()
+    handle = await session.ensure_loaded()
     offers = [offer for offer in await handle.ask(search_models()) if offer["ready"]]
     rows = [text_row(offer["name"], offer["name"], _describe(offer), column=36) for offer in offers]
     rows.append(text_row(_EMBEDDED, _EMBEDDED, "a small model on this machine", column=36))
-    current = view.session.facts.get("model")
+    current = session.facts.get("model")
     picker = Picker("Model", rows, "Those with a key. /login adds more.", current, takes_text=True)
-    return await view.whorl.ask(picker)
+    return await app.ask(picker)
 
 
 async def login(app: Application, name: str = "") -> Login | None:
     """Store a key for a provider, or sign in to it. Return None if the user gives up."""
+    from whorl.models.credentials.accounts import Accounts  # slow: it loads the HTTP client
+
     accounts = Accounts(app.home, os.environ)
     if not name:
         rows = []
@@ -71,6 +73,8 @@ async def login(app: Application, name: str = "") -> Login | None:
 
 
 async def logout(app: Application, name: str) -> str | None:
+    from whorl.models.credentials.accounts import Accounts  # slow: it loads the HTTP client
+
     accounts = Accounts(app.home, os.environ)
     if not (name or accounts.stored()):
         raise UsageError("No key is stored.")
@@ -131,9 +135,8 @@ async def trust_project(app: Application, root: Path) -> None:
     if not wanted or trust.is_trusted(app.home, root, wanted):
         return
     listing = "\n".join(f"  {key}: {_as_json(value)}" for key, value in wanted.items())
-    detail = (
-        f"{short_path(str(root))} asks for this, which can run programs or loosen your limits:\n\n{listing}"
-    )
+    place = short_path(str(root))
+    detail = f"{place} asks for this, which can run programs or loosen your limits:\n\n{listing}"
     rows = [text_row("no", "Go on without it"), text_row("yes", "Trust this project")]
     if await app.ask(Picker("Trust this project?", rows, detail, has_filter=False)) == "yes":
         trust.record(app.home, root, wanted)

@@ -7,6 +7,7 @@ import shlex
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from textual import events
 from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
@@ -46,14 +47,8 @@ async def _run_at_once(widget: "Editor | Field", event: events.Key) -> None:
 
 
 class Field(Input):
-    def __init__(
-        self,
-        intercept: Callable[[str], bool],
-        value: str = "",
-        placeholder: str = "",
-        is_secret: bool = False,
-    ) -> None:
-        super().__init__(inert(value), placeholder, password=is_secret, compact=True)
+    def __init__(self, intercept: Callable[[str], bool], value: str = "", **options: Any) -> None:
+        super().__init__(inert(value), compact=True, **options)
         self.cursor_blink = False
         self.intercept = intercept
 

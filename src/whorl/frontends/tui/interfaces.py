@@ -1,8 +1,7 @@
-"""What screens and slash commands may ask of the app and of a conversation, which both import them."""
+"""What screens and slash commands may ask of the app, which imports them."""
 
 import asyncio
 from collections.abc import Coroutine
-from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from textual.screen import Screen
@@ -10,7 +9,6 @@ from textual.screen import Screen
 from whorl.core.home import Home
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.history import History
-from whorl.frontends.tui.shown_session import ShownSession
 
 
 class Application(Protocol):
@@ -37,14 +35,3 @@ class Application(Protocol):
 
     def leave(self) -> None:
         """End the app, once what the user has submitted is sent."""
-
-
-class ConversationView(Protocol):
-    whorl: Application
-    session: ShownSession
-
-    def copy(self, text: str) -> None:
-        """Put a text on the clipboard, and say so."""
-
-    def waiting_for(self, what: str) -> AbstractContextManager[None]:
-        """Say beside the spinner what is being waited for."""

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from whorl.client import items, methods
@@ -17,8 +17,7 @@ from whorl.core.text import clip
 from whorl.features.autonomy.stubs import autonomous
 from whorl.features.conversation.stubs import name_session, set_model, set_thinking
 from whorl.frontends.command_list import available_commands
-from whorl.frontends.tui.blocks.block import Block
-from whorl.frontends.tui.blocks.event import Banner, Event
+from whorl.frontends.tui.blocks import Banner, Block, Event
 from whorl.frontends.tui.transcript_model import TranscriptModel
 from whorl.safety.sandbox.stubs import allow
 
@@ -43,6 +42,8 @@ class ShownSession:
         """The latest answer to `glance`: the model, the cost, what the agent is doing and so on."""
         self.facts_are_stale = asyncio.Event()
         self.title = self.waiting_for = ""
+        self.waits: list[str] = []
+        """What the user has started and is waiting for, in words."""
         self.commands: dict[str, str] = {}
         self.shown_outputs: set[str] = set()
         """The commands whose output has come as an event, so that it need not be shown again."""
@@ -62,6 +63,17 @@ class ShownSession:
     def add(self, block: Block) -> None:
         self.model.add(block)
         self._on_change()
+
+    @contextlib.contextmanager
+    def waiting(self, what: str) -> Iterator[None]:
+        """Say beside the spinner what is being waited for."""
+        self.waits.append(f"waiting for {what}")
+        self._on_change()
+        try:
+            yield
+        finally:
+            self.waits.remove(f"waiting for {what}")
+            self._on_change()
 
     async def open(self, opening: Json, join: bool = False) -> Json:
         async with self._moving:
@@ -198,10 +210,9 @@ class ShownSession:
         """Keep the facts current. Coming to rest leaves no entry, so a working agent is polled."""
         while True:
             pace = _POLL_WHILE_BUSY if self.facts.get("is_busy") else _POLL_WHILE_WAITING
+            timeout = pace if self.facts.get("activity") else None
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self.facts_are_stale.wait(), pace if self.facts.get("activity") else None
-                )
+                await asyncio.wait_for(self.facts_are_stale.wait(), timeout)
             self.facts_are_stale.clear()
             facts = None
             with contextlib.suppress(WhorlError):

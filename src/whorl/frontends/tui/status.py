@@ -58,9 +58,8 @@ class Activity(Lines):
         hidden = len(self._queued) - _QUEUE_ROWS
         hint = f"{hidden} more · ↑ edits" if hidden > 0 else "↑ edits"
         for message in self._queued[-_QUEUE_ROWS:]:
-            left = styled(
-                ("  steer: " if message["mode"] == "steer" else "  after: ", QUIET), message["text"]
-            )
+            when = "  steer: " if message["mode"] == "steer" else "  after: "
+            left = styled((when, QUIET), message["text"])
             lines.append(spread(left, quiet(hint if message is self._queued[-1] else ""), width))
         return lines
 
@@ -91,9 +90,8 @@ class StatusLine(Lines):
             return [styled((f"  {self._flash}", ACCENT))]
         if "window" not in facts:
             return []
-        left = quiet(
-            f"  {facts['model']}:{facts['thinking']}" if facts["thinking"] else f"  {facts['model']}"
-        )
+        thinking = f":{facts['thinking']}" if facts["thinking"] else ""
+        left = quiet(f"  {facts['model']}{thinking}")
         if goal := facts.get("goal"):
             state = "" if goal["status"] == "active" else f"{goal['status']}: "
             left += styled((" · ", QUIET), (f"◎ {state}{goal['objective']}", ACCENT))

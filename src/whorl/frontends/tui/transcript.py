@@ -8,7 +8,7 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from whorl.frontends.tui.blocks.block import Block
+from whorl.frontends.tui.blocks import Block
 from whorl.frontends.tui.drawing import ACCENT, GUTTER, fitted, spread, styled
 from whorl.frontends.tui.transcript_model import TranscriptModel
 

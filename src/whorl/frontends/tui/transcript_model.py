@@ -3,11 +3,19 @@
 from dataclasses import dataclass, field
 
 from whorl.client import items
-from whorl.frontends.tui.blocks.block import Block
-from whorl.frontends.tui.blocks.cell import Cell, Draft, code_in
-from whorl.frontends.tui.blocks.edit import Edit
-from whorl.frontends.tui.blocks.event import Event, Fault, Spawns
-from whorl.frontends.tui.blocks.message import Answer, Reasoning, UserMessage
+from whorl.frontends.tui.blocks import (
+    Answer,
+    Block,
+    Cell,
+    Draft,
+    Edit,
+    Event,
+    Fault,
+    Reasoning,
+    Spawns,
+    UserMessage,
+    code_in,
+)
 
 Streamed = Answer | Reasoning | Draft
 

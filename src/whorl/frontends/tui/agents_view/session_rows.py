@@ -37,14 +37,11 @@ def rows(sessions: list[Json], unfolded: dict[str, list[Json]], here: tuple[str,
     for state in ("running", "idle", "inactive"):
         group = [session for session in sessions if session["state"] == state]
         if group:
-            found += [
-                _heading(Text()),
-                _heading(styled((state.title(), "bold"), (f" {len(group):,}", QUIET))),
-            ]
+            title = styled((state.title(), "bold"), (f" {len(group):,}", QUIET))
+            found += [_heading(Text()), _heading(title)]
         for session in sorted(group, key=lambda session: -session["updated"]):
-            subagents = {
-                agent["id"]: agent for agent in (*unfolded.get(session["id"], ()), *session["agents"])
-            }
+            known = (*unfolded.get(session["id"], ()), *session["agents"])
+            subagents = {agent["id"]: agent for agent in known}
             hidden = session["subagents"] - len(subagents)
             draw = partial(_draw_session, session, hidden, here == (session["id"], None))
             found.append(Row(session["id"], draw, Target(session)))
@@ -76,9 +73,8 @@ def _draw_session(session: Json, hidden: int, is_here: bool, width: int) -> Text
     name = session["name"] or session["title"] or session["id"]
     if hidden > 0:
         name = f"[+{hidden:,}] {name}"
-    last_used = (
-        f"{os.path.basename(session['cwd'])} · {drawing.short_duration(time.time() - session['updated'])} ago"
-    )
+    age = drawing.short_duration(time.time() - session["updated"])
+    last_used = f"{os.path.basename(session['cwd'])} · {age} ago"
     doing = session["activity"] or session.get("match") or session["problem"] or last_used
     left = styled(mark, (name, "underline" if is_here else ""))
     return _columns(left, doing, session["tokens"]["total"], session["cost"], width)
@@ -92,8 +88,5 @@ def _draw_subagent(agent: Json, indent: str, is_here: bool, width: int) -> Text:
 
 def _columns(name: Text, doing: str, tokens: int, cost: float | None, width: int) -> Text:
     name.truncate(min(44, width * 2 // 5), overflow="ellipsis", pad=True)
-    return spread(
-        name + quiet(f"  {doing}"),
-        quiet(f"{drawing.short_number(tokens):>5} {drawing.dollars(cost):>7}"),
-        width,
-    )
+    spent = quiet(f"{drawing.short_number(tokens):>5} {drawing.dollars(cost):>7}")
+    return spread(name + quiet(f"  {doing}"), spent, width)

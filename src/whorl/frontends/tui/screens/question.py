@@ -17,7 +17,7 @@ class Question(ModalScreen[str | None]):
         super().__init__()
         self._title = title
         self._texts = (prose(detail), prose(problem, BAD))
-        self._field = Field(self._key, value, is_secret=is_secret)
+        self._field = Field(self._key, value, password=is_secret)
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:

@@ -13,7 +13,7 @@ from whorl.client.session_handle import SessionHandle
 from whorl.core.errors import WhorlError
 from whorl.core.stubs import Json, Request
 from whorl.features.conversation.stubs import fork, go_to_entry, label_entry
-from whorl.frontends.tui.blocks.event import Event
+from whorl.frontends.tui.blocks import Event
 from whorl.frontends.tui.drawing import ACCENT, AGENT, QUIET, quiet, spread, styled
 from whorl.frontends.tui.editor import Field
 from whorl.frontends.tui.labels import Label, hints
@@ -70,9 +70,8 @@ class Tree(Screen[Request[object] | None]):
     def _fill(self, key: object) -> None:
         rows = []
         for node in self._entries:
-            if has_words(
-                f"{node['id']} {_LOOKS[node['role']][0]} {node['text']} {node['labels']}", self._query
-            ):
+            text = f"{node['id']} {_LOOKS[node['role']][0]} {node['text']} {node['labels']}"
+            if has_words(text, self._query):
                 rows.append(Row(node["id"], partial(_draw, node), node))
         self._rows.show(rows, key)
 

@@ -1,1 +1,0 @@
-"""What the conversation is made of. Each kind of block draws itself."""
