@@ -19,6 +19,7 @@ class Terminal:
         return subprocess.check_output(command, cwd=self._scratch.project, env=self._scratch.env, text=True)
 
     def start(self, *arguments: str) -> None:
+        """Run `whorl` with these arguments."""
         self.enter(f"clear; {shlex.join([COMMAND, *arguments])}; echo exit $?")
 
     def type(self, text: str) -> None:
@@ -28,12 +29,15 @@ class Terminal:
         self.tmux("send-keys", *keys)
 
     def enter(self, text: str) -> None:
+        """Type a line and press Enter. A command that is refused stays in the editor, to be corrected."""
         self.type(text + "\r")
 
     def screen(self, coloured: bool = False) -> str:
         return self.tmux("capture-pane", "-p", *["-e"] * coloured)
 
     def expect(self, *texts: str, without: str = "\0") -> str:
+        """Wait until the screen shows all the texts, and return it."""
+
         def showing() -> str:
             seen = self.screen()
             return (seen or " ") * (all(each in seen for each in texts) and without not in seen)

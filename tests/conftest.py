@@ -1,11 +1,13 @@
 import contextlib
 import gc
+import shutil
 import signal
 
 import pytest
 
 from testbed.scratch import Scratch
 from testbed.scripted import ScriptedModel
+from testbed.terminal import Terminal
 from testbed.warm import WarmHome
 from whorl.core.clock import Clock
 from whorl.features.learning.harness.edit_requests import EditRequest
@@ -43,6 +45,15 @@ def whorl(request, tmp_path, model):
         yield scratch
     trace = tmp_path / "user" / ".whorl" / "daemon.log"
     assert "Traceback" not in (text := trace.read_text() if trace.exists() else ""), text
+
+
+@pytest.fixture
+def terminal(whorl):
+    """A shell in tmux, from which to start and drive the terminal interface."""
+    if not shutil.which("tmux"):
+        pytest.skip("tmux is not installed.")
+    with contextlib.closing(Terminal(whorl)) as opened:
+        yield opened
 
 
 @pytest.fixture

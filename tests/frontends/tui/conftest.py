@@ -2,12 +2,10 @@ import asyncio
 import contextlib
 import os
 import re
-import shutil
 
 import pytest
 from textual import events
 
-from testbed.terminal import Terminal
 from whorl.client.session_handle import caller
 from whorl.core.home import Home
 from whorl.frontends.tui.app import Plan, Whorl
@@ -71,11 +69,3 @@ def sit(whorl, monkeypatch):
         assert not isinstance(app.return_value, Exception), app.return_value
 
     return sit_down
-
-
-@pytest.fixture
-def terminal(whorl):
-    if not shutil.which("tmux"):
-        pytest.skip("tmux is not installed.")
-    with contextlib.closing(Terminal(whorl)) as opened:
-        yield opened
