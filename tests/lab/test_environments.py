@@ -106,6 +106,18 @@ for bad in (([1], 'green'), (1.5, 'red'), ({{'red': 1}},)): attempt(env.act, *ba
         listener.accept()
 
 
+@pytest.mark.parametrize("network", ["true", '"allow-list"'])
+def test_the_host_fetches_nothing_for_a_game_without_a_network(whorl, model, relay, listener, network):
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+    troupe = Troupe(model, root=[f"> await webfetch({address!r})", "> await websearch('relay')"])
+    configure(whorl, f"[agent.settings]\nnetwork = {network}", tasks=RELAY)
+    evaluate(whorl)
+    fetched, searched = troupe.results()
+    assert "has no network" in fetched and "has no network" in searched
+    with pytest.raises(BlockingIOError):
+        listener.accept()
+
+
 def test_an_environment_that_fails_costs_its_own_rollout_and_is_not_blamed_on_the_model(whorl, model, relay):
     Troupe(model, root=["> env.act(1, 'red'); env.act(9, 'red')", "> env.act(1, 'red')"])
     configure(whorl, "[run]\nparallel = 5", RELAY + "seeds = [0, 1, 2, 3, 4]\naction_seconds = 3")

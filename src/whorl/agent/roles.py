@@ -67,11 +67,15 @@ class KernelRole:
 
 
 class AccessRole:
-    """Decides which models and files the agent may use."""
+    """Decides which models, files and network the agent may use."""
 
     def forbids_call(self, model: str) -> OverBudget | None:
         """Return why no agent at or below this one may call the model now, in a turn or on the side."""
         return None
+
+    def forbids_network(self) -> bool:
+        """Return whether the host may not use the network for cells, whatever the user has allowed."""
+        return False
 
     def conceals(self, path: Path) -> bool:
         """Return whether the agent may not see this file, so that the host must not read it on its behalf."""

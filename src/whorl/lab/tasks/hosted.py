@@ -103,9 +103,8 @@ def _env_feature(task: GameTask, environment: Environment) -> type[Feature]:
     class Env(Feature, KernelRole, AccessRole):
         guide = f"{_GUIDE}\n{task.about.rules}" + ("" if task.has_network else " There is no network.")
 
-        @property
-        def allows_network(self) -> bool:
-            return task.has_network
+        def forbids_network(self) -> bool:
+            return not task.has_network
 
         def confine(self, start: Start) -> Start:
             """Cut off the network, which has copies of the game and perhaps its console."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import NetworkPolicy
-from whorl.agent.roles import KernelRole
+from whorl.agent.roles import AccessRole, KernelRole
 from whorl.core.home import project_root
 from whorl.core.hosts import patterns, remotes
 from whorl.core.tasks import stop
@@ -57,11 +57,13 @@ class Network(Feature, KernelRole, NetworkPolicy):
         if root.settings.sandbox == "off" or root.settings.network != "allow-list":
             return False
         is_opened = root.log.fold(Allowances).targets("network")
-        return not is_opened and abilities().confines
+        return self.allows_network and not is_opened and abilities().confines
 
     @property
     def allows_network(self) -> bool:
         root = self.agent.root
+        if any(feature.forbids_network() for feature in root.with_role(AccessRole)):
+            return False
         return bool(root.settings.network or root.log.fold(Allowances).targets("network"))
 
     def confine(self, start: Start) -> Start:
