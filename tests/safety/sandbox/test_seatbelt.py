@@ -16,7 +16,7 @@ from whorl.safety.sandbox.confinement import seatbelt
 from whorl.safety.sandbox.confinement.abilities import Abilities, abilities
 from whorl.safety.sandbox.confinement.entering import enter
 from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, WRITE
-from whorl.safety.sandbox.confinement.seatbelt import write_profile
+from whorl.safety.sandbox.confinement.seatbelt import Profile
 from whorl.safety.sandbox.feature import Sandbox
 from whorl.safety.sandbox.options import for_worktrees
 
@@ -154,7 +154,7 @@ def test_the_profile_gives_the_verdicts_of_this_systems_sandbox(tmp_path):
         deeds += [(deed, f"{top}/{name}") for deed in ("read", "write", "move")]
     pinned = [f"{top}/work/ci"]
 
-    profile = write_profile(rules, pinned)
+    profile = Profile(rules, pinned)
     model = Model(profile)
     verdicts = {(deed, path): model.allows(OPERATIONS[deed], path) for deed, path in deeds}
     assert verdicts == really(rules, deeds, pinned)
@@ -163,7 +163,7 @@ def test_the_profile_gives_the_verdicts_of_this_systems_sandbox(tmp_path):
 
 
 def test_what_is_hidden_need_not_exist_and_takes_in_sockets():
-    model = Model(write_profile({"/u": WRITE, "/u/.aws": HIDE}))
+    model = Model(Profile({"/u": WRITE, "/u/.aws": HIDE}))
     for operation in ("file-read-data", "file-write-create", "file-link", "network-outbound"):
         assert not model.allows(operation, "/u/.aws/credentials")
         assert model.allows(operation, "/u/.awsome")
@@ -190,7 +190,7 @@ def test_no_file_that_makes_git_run_a_program_can_be_written():
     rules = {work: WRITE, apart: WRITE, "/tmp": WRITE}
 
     def writable(rules, allowed=()):
-        profile = write_profile(rules, repositories=[work], git_folders=[apart], allowed_in_git=allowed)
+        profile = Profile(rules, repositories=[work], git_folders=[apart], allowed_in_git=allowed)
         model = Model(profile)
         assert model.allows("file-write-create", "/tmp/clone/.git/config")
         assert model.allows("file-write-create", f"{apart}/HEAD")
@@ -215,7 +215,7 @@ def test_no_file_that_makes_git_run_a_program_can_be_written():
     ],
 )
 def test_the_network_is_open_or_loopback_or_nothing(network, loopback_only, reached):
-    model = Model(write_profile({"/private": READ}, network=network, loopback_only=loopback_only))
+    model = Model(Profile({"/private": READ}, network=network, loopback_only=loopback_only))
     found = [host for host in ("localhost", "host.invalid") if model.allows("network-outbound", host, "ip")]
     if model.allows("network-outbound", "/private/var/run/mDNSResponder"):
         found.append("names")

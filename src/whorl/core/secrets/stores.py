@@ -4,6 +4,12 @@ import contextlib
 import os
 import pwd
 from collections.abc import Mapping
+from pathlib import Path
+
+from whorl.core.secrets import values
+from whorl.core.secrets.named_files import read_small
+from whorl.core.text import decode
+from whorl.core.tool_paths import config_folders
 
 _IN_HOME = (
     # Signing in to other machines, and to git hosts
@@ -80,6 +86,21 @@ def paths(env: Mapping[str, str]) -> list[str]:
     # A variable may name a whole home, or /dev/null to turn a store off.
     not_stores = {"/", os.devnull, *map(os.path.normpath, user_homes)}
     return [path for path in dict.fromkeys(map(os.path.normpath, found)) if path not in not_stores]
+
+
+def pip_files(env: Mapping[str, str]) -> list[str]:
+    """Return the user's `pip.conf` files, in the order in which pip reads them."""
+    chosen = env.get("PIP_CONFIG_FILE", "")
+    if os.path.isabs(chosen) and os.path.exists(chosen):
+        return [chosen]
+    oldest = f"{env.get('HOME', '')}/.pip/pip.conf"
+    return [oldest, *(f"{folder}/pip/pip.conf" for folder in config_folders(env))]
+
+
+def pip_files_to_hide(env: Mapping[str, str], project: Path) -> list[str]:
+    """Return those that hold a password, and so are stores. One in the project is its own, and stays."""
+    paths = [path for path in pip_files(env) if not Path(path).is_relative_to(project)]
+    return [path for path in paths if values.holds_a_password(decode(read_small(path)))]
 
 
 def _named_by(variable: str, env: Mapping[str, str]) -> list[str]:

@@ -3,14 +3,14 @@
 import os
 import re
 import ssl
-from collections.abc import Callable
 from urllib.parse import quote
 
 from whorl.models.network import public
-from whorl.safety.credentials import ssh_agent
+from whorl.safety.credentials import remotes, ssh_agent
 from whorl.safety.credentials.credential import Credential, Origin
 from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.tools import cargo
+from whorl.safety.credentials.tools.git import GitSettings
 from whorl.safety.sandbox.refusals import how_to_lift
 
 # For each store in the user's home, what its tool says without it.
@@ -74,16 +74,16 @@ def for_request(
     return None
 
 
-def for_output(output: str, scan: ConfigScan, project: str, remotes: Callable[[], list[str]]) -> str | None:
-    """Explain output in which a tool fails to sign in. `remotes` gives the project's present remotes."""
+def for_output(output: str, scan: ConfigScan, git: GitSettings) -> str | None:
+    """Explain output in which a tool fails to sign in."""
     if scan.problems and _NOT_SIGNED_IN.search(output):
         return "\n".join(scan.problems)
     if asked := _GIT.search(output):
-        return _for_git(asked[1], _URL.findall(output), remotes())
+        return _for_git(asked[1], _URL.findall(output), remotes.present(git))
     if _SSH.search(output):
         return _for_ssh(output, scan)
     if registry := _CARGO.search(output):
-        url = cargo.address_of(cargo.project_indexes(scan, project).get(registry[1], ""))
+        url = cargo.address_of(cargo.project_indexes(scan).get(registry[1], ""))
         if Origin.of(url):
             return for_address(public(url))
     for name, complaint in _STORES.items():
@@ -93,12 +93,12 @@ def for_output(output: str, scan: ConfigScan, project: str, remotes: Callable[[]
     return None
 
 
-def _for_git(server: str, printed: list[str], remotes: list[str]) -> str | None:
+def _for_git(server: str, printed: list[str], present: list[str]) -> str | None:
     """Find the repository, of which git names only the server, in the output or among the remotes."""
     origin = Origin.of(server)
     if origin is None:
         return None
-    for candidates in (printed, remotes):
+    for candidates in (printed, present):
         addresses = {public(url).rstrip("/.,:") for url in candidates if Origin.of(url) == origin}
         repositories = addresses - {origin.url}
         if len(repositories) == 1:

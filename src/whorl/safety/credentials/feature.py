@@ -12,6 +12,7 @@ from whorl.core.text import scrub
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.models.network import public
+from whorl.safety.credentials import advice
 from whorl.safety.credentials.credential import Origin
 from whorl.safety.credentials.session import SessionCredentials
 from whorl.safety.credentials.ssh_agent import SshAgent
@@ -85,9 +86,9 @@ class Credentials(Feature, KernelRole):
         if root._session is None:
             return None
         notes, root._notes = root._notes, []
-        advice = None if notes else root._session.advice_for(output)
-        if advice:
-            notes.append(scrub(advice))
+        found = None if notes else advice.for_output(output, root._session.scan, root._session.git)
+        if found:
+            notes.append(scrub(found))
         for note in notes:
             root._say_once(note)
         return "\n".join(notes) or None

@@ -11,11 +11,11 @@ import h11
 from whorl.core.tasks import stop
 from whorl.safety.credentials import scopes
 from whorl.safety.credentials.credential import STAND_IN, Login, Origin
-from whorl.safety.credentials.http_connection import HttpConnection
+from whorl.safety.credentials.http_connection import HttpConnection, Upstream
 from whorl.safety.credentials.reply_masking import MASK, ReplyMasker
-from whorl.safety.credentials.upstream import Upstream
-from whorl.safety.network.headers import FOR_THE_PROXY, without
+from whorl.safety.network.routing import FOR_THE_PROXY, without
 
+_Response = h11.Response | h11.InformationalResponse
 _SWITCHING, _UNAUTHORIZED, _FORBIDDEN = 101, 401, 403
 _REFUSALS = (401, 403, 404)
 """Many servers say of something private that it does not exist."""
@@ -25,7 +25,7 @@ class Signer(Protocol):
     async def login_for(self, origin: Origin, request: str, has_stand_in: bool) -> Login | None:
         """Return the login to add to a request, if any."""
 
-    def login_was_rejected(self, origin: Origin) -> None: ...
+    def login_was_rejected(self) -> None: ...
 
     def login_was_missed(self, origin: Origin, request: str, has_stand_in: bool) -> None: ...
 
@@ -78,7 +78,7 @@ class Forwarder:
             response = await self._await_response(server)
             status = response.status_code
             if login and status == _UNAUTHORIZED:
-                self._signer.login_was_rejected(self._origin)
+                self._signer.login_was_rejected()
             elif not login and has_stand_in and status in _REFUSALS:
                 self._signer.login_was_missed(self._origin, described, has_stand_in=True)
             elif not login and given is None and status == _UNAUTHORIZED:
@@ -108,10 +108,10 @@ class Forwarder:
             except (OSError, h11.ProtocolError):
                 return
 
-    async def _await_response(self, server: HttpConnection) -> h11.Response | h11.InformationalResponse:
+    async def _await_response(self, server: HttpConnection) -> _Response:
         while True:
             event = await server.receive()
-            if not isinstance(event, h11.Response | h11.InformationalResponse):
+            if not isinstance(event, _Response):
                 raise ConnectionResetError("the server closed the connection")
             if isinstance(event, h11.Response) or event.status_code == _SWITCHING:
                 return event
@@ -119,11 +119,7 @@ class Forwarder:
                 await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
 
     async def _return_response(
-        self,
-        server: HttpConnection,
-        response: h11.Response | h11.InformationalResponse,
-        masker: ReplyMasker | None,
-        is_last: bool,
+        self, server: HttpConnection, response: _Response, masker: ReplyMasker | None, is_last: bool
     ) -> None:
         headers = masker.headers if masker else response.headers.raw_items()
         headers = without(headers, {b"connection", b"keep-alive"})

@@ -1,4 +1,4 @@
-"""One side of an HTTP/1.1 connection, on a socket that may carry TLS."""
+"""The HTTP/1.1 connections from a cell and to a server, on sockets that may carry TLS."""
 
 import asyncio
 import socket
@@ -6,7 +6,8 @@ import ssl
 
 import h11
 
-from whorl.safety.network.relay import LONGEST_HEAD
+from whorl.safety.network.relay import LONGEST_HEAD, copy_stream
+from whorl.safety.network.routing import HttpRoute
 
 _CHUNK_BYTES = 1 << 18
 
@@ -27,17 +28,6 @@ class HttpConnection:
         protocol = asyncio.StreamReaderProtocol(reader)
         transport, _ = await loop.connect_accepted_socket(lambda: protocol, client.dup(), ssl=tls)
         return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop), is_server=True)
-
-    @classmethod
-    async def to_server(
-        cls, server: socket.socket, tls: ssl.SSLContext | None, host: str
-    ) -> "HttpConnection":
-        """Take over a socket that leads to a server."""
-        name = host if tls else None
-        reader, writer = await asyncio.open_connection(
-            sock=server, ssl=tls, server_hostname=name, limit=_CHUNK_BYTES
-        )
-        return cls(reader, writer, is_server=False)
 
     @property
     def is_reusable(self) -> bool:
@@ -67,10 +57,33 @@ class HttpConnection:
     async def pass_rest_to(self, other: "HttpConnection") -> None:
         """Copy all that is left, once the connection has changed to another protocol."""
         other._writer.write(self.http.trailing_data[0])
-        while data := await self._reader.read(_CHUNK_BYTES):
-            other._writer.write(data)
-            await other._writer.drain()
-        other.close()
+        await copy_stream(self._reader, other._writer)
 
     def close(self) -> None:
         self._writer.close()
+
+
+class Upstream:
+    """The connection to one server, which is opened again whenever it cannot be reused."""
+
+    def __init__(self, route: HttpRoute, tls: ssl.SSLContext | None) -> None:
+        self.route, self._tls = route, tls
+        self._connection: HttpConnection | None = None
+
+    async def connection(self) -> HttpConnection:
+        """Return a connection that is ready for a request."""
+        if self._connection and self._connection.is_reusable:
+            self._connection.start_again()
+            return self._connection
+        self.close()
+        server = await self.route.open()
+        name = self.route.target.host if self._tls else None
+        streams = await asyncio.open_connection(
+            sock=server, ssl=self._tls, server_hostname=name, limit=_CHUNK_BYTES
+        )
+        self._connection = HttpConnection(*streams, is_server=False)
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()

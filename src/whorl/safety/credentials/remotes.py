@@ -5,8 +5,6 @@ import re
 from collections.abc import Collection
 from urllib.parse import urljoin
 
-from msgspec import Struct
-
 from whorl.safety.credentials.credential import Origin, path_of
 from whorl.safety.credentials.tools.git import GitSettings, Setting
 
@@ -15,27 +13,20 @@ _SUBMODULE = re.compile(r"submodule\..+\.url")
 _REWRITE = re.compile(r"url\.(.+)\.(insteadof|pushinsteadof)")
 
 
-class Remotes(Struct, frozen=True):
-    """HTTP and HTTPS addresses."""
-
-    own: list[str] = []
-    submodules: list[str] = []
-
-    @classmethod
-    def find(cls, git: GitSettings, project: str, trusted: Collection[str]) -> "Remotes":
-        """Find the user's own remotes. `trusted` are the addresses in the config that no cell wrote."""
-        if not trusted:
-            return cls()
-        rules = [setting for setting in git.settings if setting.is_users or _base_of(setting) in trusted]
-        settings = [setting for setting in git.settings if setting.value in trusted]
-        own = _addresses(_values(settings, _REMOTE), rules)
-        submodules = _addresses(_values(settings, _SUBMODULE), rules)
-        if os.path.isfile(f"{project}/.gitmodules"):
-            listed = _values(git.list_settings("--file", ".gitmodules"), _SUBMODULE)
-            listed += [urljoin(f"{url}/", path) for url in own for path in listed if path.startswith(".")]
-            # A cell can write this file, so it opens only repositories that have the same owner as a remote.
-            submodules += [url for url in _addresses(listed, rules) if _owner(url) in map(_owner, own)]
-        return cls(own, submodules)
+def users_own(git: GitSettings, project: str, trusted: Collection[str]) -> tuple[list[str], list[str]]:
+    """Return the HTTP and HTTPS remotes, and the submodules. `trusted` are addresses that no cell wrote."""
+    if not trusted:
+        return [], []
+    rules = [setting for setting in git.settings if setting.is_users or _base_of(setting) in trusted]
+    settings = [setting for setting in git.settings if setting.value in trusted]
+    own = _addresses(_values(settings, _REMOTE), rules)
+    submodules = _addresses(_values(settings, _SUBMODULE), rules)
+    if os.path.isfile(f"{project}/.gitmodules"):
+        listed = _values(git.list_settings("--file", ".gitmodules"), _SUBMODULE)
+        listed += [urljoin(f"{url}/", path) for url in own for path in listed if path.startswith(".")]
+        # A cell can write this file, so it opens only repositories that have the same owner as a remote.
+        submodules += [url for url in _addresses(listed, rules) if _owner(url) in map(_owner, own)]
+    return own, submodules
 
 
 def present(git: GitSettings) -> list[str]:

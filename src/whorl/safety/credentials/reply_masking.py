@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 
 from whorl.safety.credentials.credential import Login
-from whorl.safety.network.headers import Headers, without
+from whorl.safety.network.routing import Headers, without
 
 MASK = b"*"
 _SHORTEST = 12

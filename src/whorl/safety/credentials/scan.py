@@ -3,16 +3,19 @@
 import functools
 import os
 import tomllib
-from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from whorl.agent.agent import Agent
 from whorl.core.files import version as file_version
 from whorl.core.secrets.named_files import read_small
 from whorl.core.text import decode
 from whorl.safety.credentials.credential import Credential, Login, Lookup, Origin, path_of
+from whorl.safety.sandbox.confinement.paths import is_within
+from whorl.safety.sandbox.confinement.rules import HIDE, WRITE, PathRules, rule_at
+from whorl.safety.sandbox.grants import Allowances, Grants
+from whorl.safety.sandbox.layout import absolute
 
 T = TypeVar("T")
 
@@ -20,17 +23,13 @@ T = TypeVar("T")
 class ConfigScan:
     """What one reading of the user's files found. The modules in `tools` read through it, and fill it."""
 
-    def __init__(
-        self,
-        env: Mapping[str, str],
-        folder: Path,
-        is_writable: Callable[[str], bool],
-        is_shown: Callable[[str], bool],
-    ) -> None:
-        """`folder` is for files that cells read. `is_shown` tells what the user has opened to cells."""
-        self.env, self.folder = env, folder
-        self.home = env.get("HOME", "")
-        self.is_writable, self.is_shown = is_writable, is_shown
+    def __init__(self, root: Agent, rules: PathRules, project: str) -> None:
+        self._root, self._rules = root, rules
+        self.env = root.env
+        self.home = root.env.get("HOME", "")
+        self.project = project
+        self.folder = root.log.folder / "credentials"
+        """For files that cells read."""
         self.credentials: list[Credential] = []
         self.git_credentials: list[Credential] = []
         """Those for git alone, which has a proxy of its own so that other programs' TLS is left whole."""
@@ -61,6 +60,10 @@ class ConfigScan:
         return all(file_version(path) == version for path, version in self._versions.items())
 
     @property
+    def all_credentials(self) -> list[Credential]:
+        return self.credentials + self.git_credentials
+
+    @property
     def bundle_path(self) -> str:
         """Where cells find the certificates to trust."""
         return str(self.folder / "authorities.pem")
@@ -71,6 +74,20 @@ class ConfigScan:
         folders = filter(os.path.isabs, self.env.get("PATH", os.defpath).split(os.pathsep))
         safe = [os.path.realpath(folder) for folder in folders if not self.is_writable(folder)]
         return {**self.env, "PATH": os.pathsep.join(safe) or os.defpath}
+
+    def is_writable(self, path: str) -> bool:
+        """Tell whether a cell could change a file, or the link by which it is named."""
+        folder, name = os.path.split(os.path.normpath(path))
+        places = (os.path.realpath(path), os.path.join(os.path.realpath(folder), name))
+        return any(rule_at(self._rules, place) == WRITE for place in places)
+
+    def is_shown(self, path: str) -> bool:
+        """Tell whether the user has opened a path to cells."""
+        root = self._root
+        grants = Grants.of(root.settings, root.log.fold(Allowances), None)
+        opened = (os.path.realpath(absolute(root, folder)) for folder in grants.read + grants.write)
+        real = os.path.realpath(path)
+        return rule_at(self._rules, real) != HIDE and any(is_within(real, folder) for folder in opened)
 
     def expand(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path

@@ -11,20 +11,20 @@ from whorl.core.git import config_variables
 from whorl.core.home import project_root
 from whorl.core.hosts import patterns
 from whorl.models import network
-from whorl.safety.credentials import advice, remotes, trusted_certificates
-from whorl.safety.credentials.credential import Credential, Login, Origin
-from whorl.safety.credentials.discovery import Discovery
+from whorl.safety.credentials import remotes, scopes, trusted_certificates
+from whorl.safety.credentials.credential import Credential, Login, Origin, path_of
 from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.signing import Signing
+from whorl.safety.credentials.tools import cargo, go, hugging_face, npm, python, yarn
 from whorl.safety.credentials.tools.git import GitSettings
+from whorl.safety.credentials.tools.netrc_file import Netrc
 from whorl.safety.network import variables as proxy_variables
 from whorl.safety.network.access import Access
 from whorl.safety.network.feature import Network
 from whorl.safety.network.gateway import Gateway
-from whorl.safety.sandbox.confinement.paths import is_within
-from whorl.safety.sandbox.confinement.rules import HIDE, WRITE, PathRules, rule_at
-from whorl.safety.sandbox.grants import Allowances, Grants
-from whorl.safety.sandbox.layout import absolute
+from whorl.safety.network.routing import Routing
+from whorl.safety.sandbox.confinement.rules import HIDE, PathRules
+from whorl.safety.sandbox.grants import Allowances
 
 if TYPE_CHECKING:
     from whorl.safety.credentials.authority import Authority
@@ -43,16 +43,18 @@ class _OpenAccess(Access):
 
 class SessionCredentials:
     scan: ConfigScan
-    _git: GitSettings
+    git: GitSettings
 
     def __init__(self, root: Agent, rules: PathRules, advise: Callable[[str], None]) -> None:
         self._root, self._rules = root, rules
         self._network = root.feature(Network)
-        project = project_root(root.cwd)
-        trusted = self._network.own_remotes()
-        self._discovery = Discovery(str(project), trusted, may_push=root.settings.sandbox == "workspace")
-        self._for_git = Signing(lambda: self.authority, root.secrets.add, advise, for_git=True)
-        self._for_others = Signing(lambda: self.authority, root.secrets.add, advise, for_git=False)
+        self._project = str(project_root(root.cwd))
+        self._trusted_remotes = self._network.own_remotes()
+        self._remotes: tuple[list[str], list[str]] | None = None
+        self._may_push = root.settings.sandbox == "workspace"
+        signing = functools.partial(Signing, lambda host: self.authority.context_for(host), root.secrets.add)
+        self._for_git = signing(advise, for_git=True)
+        self._for_others = signing(advise, for_git=False)
         self._network.interceptors.append(self._for_others)
         self._gateways: dict[tuple[Signing, bool], Gateway] = {}
         self._scanned_for: object = None
@@ -72,12 +74,12 @@ class SessionCredentials:
         if rights == self._scanned_for and self.scan.is_current:
             return
         self._scanned_for = rights
-        self.scan = ConfigScan(root.env, root.log.folder / "credentials", self._is_writable, self._is_shown)
+        self.scan = ConfigScan(root, self._rules, self._project)
         self._for_git.use(self.scan)
         self._for_others.use(self.scan)
         addresses = list(filter(Origin.of, allowances.targets("credential")))
-        self._git = self._discovery.fill(self.scan, addresses)
-        for credential in self._all:
+        self._find_credentials(addresses)
+        for credential in self.scan.all_credentials:
             if isinstance(credential.login, Login):
                 root.secrets.add(*credential.login.secrets)
         self._write_files()
@@ -94,7 +96,7 @@ class SessionCredentials:
             variables |= proxy_variables.for_proxy(self._gateway(self._for_others).url, scan.env)
         if scan.credentials and scan.proxy_variables:
             variables |= dict.fromkeys(scan.proxy_variables, self._gateway(self._for_others).url)
-        hosts = {credential.origin.host for credential in self._all}
+        hosts = {credential.origin.host for credential in scan.all_credentials}
         if local := set(filter(patterns.is_local, hosts)):
             variables |= _proxy_also_for(local)
         return variables
@@ -120,18 +122,38 @@ class SessionCredentials:
         count = env.get("GIT_CONFIG_COUNT", "")
         return config_variables(settings, int(count) if count.isdecimal() else 0) if settings else {}
 
-    def advice_for(self, output: str) -> str | None:
-        return advice.for_output(
-            output, self.scan, self._discovery.project, lambda: remotes.present(self._git)
-        )
-
     async def close(self) -> None:
         for gateway in self._gateways.values():
             await gateway.close()
 
-    @property
-    def _all(self) -> list[Credential]:
-        return self.scan.credentials + self.scan.git_credentials
+    def _find_credentials(self, allowed: list[str]) -> None:
+        """Ask every tool's module for its credentials. `allowed` are the user's further addresses."""
+        scan = self.scan
+        netrc = Netrc(scan)
+        self.git = git = GitSettings(scan, netrc)
+        self._add_remotes()
+        for url in allowed:
+            repositories = scopes.repositories_under(path_of(url))
+            git.add(url, scopes.any_of(scopes.git_fetches(repositories), scopes.git_pushes(repositories)))
+            scan.add(url, scopes.reads_under(path_of(url)), netrc.entry_for(url))
+        python.find(scan, netrc)
+        npm.find(scan)
+        yarn.find(scan)
+        cargo.find(scan, git, allowed)
+        go.find(scan, netrc, git)
+        hugging_face.find(scan)
+
+    def _add_remotes(self) -> None:
+        """Add the credentials for the project's remotes, which stay those that were found first."""
+        if self._remotes is None:
+            self._remotes = remotes.users_own(self.git, self._project, self._trusted_remotes)
+        own, submodules = self._remotes
+        for url in own + submodules:
+            repository = scopes.repository(path_of(url))
+            requests = scopes.git_fetches(repository)
+            if self._may_push and url in own:
+                requests = scopes.any_of(requests, scopes.git_pushes(repository))
+            self.git.add(url, requests)
 
     def _write_files(self) -> None:
         scan = self.scan
@@ -139,8 +161,8 @@ class SessionCredentials:
             scan.credentials, scan.git_credentials = [], []
         if scan.git_credentials or _any_has_tls(scan.credentials):
             proxy = self._gateway(self._for_git).url if scan.git_credentials else ""
-            scan.give_file("gitconfig", self._git.config_for_cells(proxy))
-        if _any_has_tls(self._all):
+            scan.give_file("gitconfig", self.git.config_for_cells(proxy))
+        if _any_has_tls(scan.all_credentials):
             scan.certificates = trusted_certificates.users_certificates(scan)
             name = os.path.basename(scan.bundle_path)
             scan.give_file(name, scan.certificates + self.authority.certificate)
@@ -152,7 +174,7 @@ class SessionCredentials:
         key = (signing, self._network.is_in_force)
         if key not in self._gateways:
             access = self._network.access if self._network.is_in_force else _OpenAccess()
-            self._gateways[key] = Gateway(access, self._root.env, (), [signing])
+            self._gateways[key] = Gateway(Routing(access, self._root.env), [], [signing])
         return self._gateways[key]
 
     def _git_would_skip_its_proxy(self) -> bool:
@@ -160,20 +182,6 @@ class SessionCredentials:
         env = {**self._root.env, "http_proxy": "proxy.invalid", "https_proxy": "proxy.invalid"}
         urls = (credential.origin.url for credential in self.scan.git_credentials)
         return any(network.route(url, env).proxy is None for url in urls)
-
-    def _is_writable(self, path: str) -> bool:
-        """Tell whether a cell could change a file, or the link by which it is named."""
-        folder, name = os.path.split(os.path.normpath(path))
-        places = (os.path.realpath(path), os.path.join(os.path.realpath(folder), name))
-        return any(rule_at(self._rules, place) == WRITE for place in places)
-
-    def _is_shown(self, path: str) -> bool:
-        """Tell whether the user has opened a path to cells."""
-        root = self._root
-        grants = Grants.of(root.settings, root.log.fold(Allowances), None)
-        opened = (os.path.realpath(absolute(root, folder)) for folder in grants.read + grants.write)
-        real = os.path.realpath(path)
-        return rule_at(self._rules, real) != HIDE and any(is_within(real, folder) for folder in opened)
 
 
 def _write(path: Path, content: bytes) -> None:

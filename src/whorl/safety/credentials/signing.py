@@ -2,26 +2,24 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import socket
 import ssl
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+
+import psutil
 
 from whorl.core.hosts import patterns
-from whorl.safety.credentials import advice, upstream
+from whorl.safety.credentials import advice, trusted_certificates
 from whorl.safety.credentials.credential import Credential, Login, Lookup, Origin
 from whorl.safety.credentials.forwarding import Forwarder
-from whorl.safety.credentials.http_connection import HttpConnection
+from whorl.safety.credentials.http_connection import HttpConnection, Upstream
 from whorl.safety.credentials.scan import ConfigScan
-from whorl.safety.credentials.upstream import Upstream
 from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Target
 from whorl.safety.network.proxy import Interceptor
 from whorl.safety.network.routing import HttpRoute, Routing
-
-if TYPE_CHECKING:
-    from whorl.safety.credentials.authority import Authority
 
 _HTTP_REQUEST = re.compile(rb"[A-Z]+ /")
 _HTTP_2, _HTTP_1 = b"\x02h2", b"\x08http/1.1"
@@ -36,13 +34,13 @@ class Signing(Interceptor):
 
     def __init__(
         self,
-        authority: Callable[[], "Authority"],
+        tls_for_cells: Callable[[str], ssl.SSLContext],
         learn: Callable[..., None],
         advise: Callable[[str], None],
         for_git: bool,
     ) -> None:
         """`learn` gets each secret before it is used. `advise` gets notes for the model and the user."""
-        self._authority, self._learn, self._advise, self._for_git = authority, learn, advise, for_git
+        self._tls_for_cells, self._learn, self._advise, self._for_git = tls_for_cells, learn, advise, for_git
         self._answers: dict[Lookup, Login] = {}
         self._tls: dict[str, ssl.SSLContext] = {}
         self._ports_trusted_until: dict[int, float] = {}
@@ -73,7 +71,7 @@ class Signing(Interceptor):
                 await tunnels.join(client, plain, target, routing)
             return
         with contextlib.closing(server):
-            tls = self._authority().context_for(origin.host) if scheme == "https" else None
+            tls = self._tls_for_cells(origin.host) if scheme == "https" else None
             await Forwarder(await HttpConnection.from_client(client, tls), server, origin, self).serve()
 
     async def login_for(self, origin: Origin, request: str, has_stand_in: bool) -> Login | None:
@@ -84,7 +82,7 @@ class Signing(Interceptor):
             return None
         return await self._login(max(covering, key=lambda credential: len(credential.path)))
 
-    def login_was_rejected(self, origin: Origin) -> None:
+    def login_was_rejected(self) -> None:
         self._answers.clear()  # a helper may have a newer token
 
     def login_was_missed(self, origin: Origin, request: str, has_stand_in: bool) -> None:
@@ -146,7 +144,7 @@ class Signing(Interceptor):
 
     async def _tls_for(self, host: str) -> ssl.SSLContext:
         if host not in self._tls:
-            self._tls[host] = await asyncio.to_thread(upstream.tls_settings, self._scan, host)
+            self._tls[host] = await asyncio.to_thread(trusted_certificates.tls_settings, self._scan, host)
         return self._tls[host]
 
     async def _is_served_by_a_cell(self, origin: Origin) -> bool:
@@ -154,7 +152,7 @@ class Signing(Interceptor):
         port = origin.port or 0
         if not patterns.is_local(origin.host) or now < self._ports_trusted_until.get(port, 0):
             return False
-        if await asyncio.to_thread(upstream.is_served_by_a_cell, port):
+        if await asyncio.to_thread(_cell_serves, port):
             return True
         self._ports_trusted_until[port] = now + _SECONDS_TO_TRUST_A_PORT
         return False
@@ -169,3 +167,17 @@ async def _scheme_spoken(client: socket.socket) -> str | None:
     if greeting.startswith(tunnels.TLS_HANDSHAKE):
         return None if _HTTP_2 in greeting and _HTTP_1 not in greeting else "https"
     return "http" if _HTTP_REQUEST.match(greeting) else None
+
+
+def _cell_serves(port: int) -> bool:
+    """Tell whether a cell serves this port of this machine, as it could while a registry is down.
+
+    Confined programs are the host's grandchildren, or further down. This blocks.
+    """
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.ppid() == os.getpid():
+                continue
+            if any(connection.laddr.port == port for connection in process.net_connections("tcp")):
+                return True
+    return False

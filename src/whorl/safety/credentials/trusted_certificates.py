@@ -1,10 +1,12 @@
-"""The certificates that cells trust: all that the user's tools trust, and the session's authority."""
+"""The certificates that the user's tools trust. Whorl checks servers by them, and cells trust them too."""
 
 import re
 import ssl
 
 import certifi
 
+from whorl.core.errors import UsageError
+from whorl.models import network
 from whorl.safety.credentials.scan import ConfigScan
 
 _ALWAYS_SET = (
@@ -29,3 +31,19 @@ def variables(scan: ConfigScan) -> dict[str, str]:
     """Return the variables that lead cells' tools to the bundle."""
     names = [*_ALWAYS_SET, *(name for name in _ONLY_IF_SET if name in scan.env)]
     return dict.fromkeys(names, scan.bundle_path)
+
+
+def tls_settings(scan: ConfigScan, host: str) -> ssl.SSLContext:
+    """Return the user's TLS settings for a host. This blocks, and raises `OSError`."""
+    try:
+        context = network.trust(network.certificates(scan.env))
+    except UsageError as error:
+        raise ConnectionError(str(error)) from None
+    if scan.certificates:
+        context.load_verify_locations(cadata=scan.certificates)
+    if host in scan.unverified:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    if host in scan.client_certificates:
+        context.load_cert_chain(*scan.client_certificates[host], password="")
+    return context

@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+import msgspec
+
 from whorl.agent import tool
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
@@ -13,16 +15,16 @@ from whorl.agent.roles import Proposal, TurnRole
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.log.context import Context
-from whorl.core.log.entries import CellResult
-from whorl.core.messages import AssistantMessage, Text, ToolCall, text_of
+from whorl.core.log.entries import CellResult, Masked
+from whorl.core.messages import AssistantMessage, Message, Text, ToolCall, text_of
 from whorl.core.secrets import named_files, restoring
 from whorl.core.secrets.marker import MARKER
+from whorl.core.secrets.redactor import Redactor, mask_strings
 from whorl.core.secrets.restoring import MaskedText
 from whorl.core.secrets.values import is_secret_name
 from whorl.core.text import decode, unix_lines
 from whorl.safety.masking import stubs
 from whorl.safety.masking.code import labels_outside_edits
-from whorl.safety.masking.context import mask_context
 from whorl.safety.masking.mentions import mentioned_labels
 
 _ESCAPED_MARKER = re.compile(rf"\\+\[{MARKER[1:-1]}\\*\]")
@@ -47,7 +49,7 @@ class Masking(Feature, TurnRole):
         if self._has_checked_history:
             return ()
         self._has_checked_history = True
-        masked = mask_context(self.agent.log.fold(Context), self.agent.secrets)
+        masked = _mask_context(self.agent.log.fold(Context), self.agent.secrets)
         return [masked] if masked else ()
 
     async def before_cell(self, call: ToolCall) -> Proposal:
@@ -114,3 +116,19 @@ class Masking(Feature, TurnRole):
             text_of(message.content) for message in messages if not isinstance(message, AssistantMessage)
         )
         return {label for text in texts for label in restoring.labels(text)}
+
+
+def _mask_context(context: Context, secrets: Redactor) -> Masked | None:
+    """Return the entry that takes the known secrets out of a context, or None if it holds none."""
+    if not secrets.known_spans(msgspec.json.encode((context.preamble, context.messages)).decode()):
+        return None
+    messages: dict[int, Message] = {}
+    for item in context.items:
+        fields = msgspec.json.decode(msgspec.json.encode(item.message))
+        cleaned = mask_strings(fields, secrets.mask_known)
+        if cleaned != fields:
+            messages[item.entry] = msgspec.convert(cleaned, type(item.message))
+    preamble = secrets.mask_known(context.preamble or "")
+    if preamble != (context.preamble or ""):
+        return Masked(messages, preamble)
+    return Masked(messages) if messages else None

@@ -5,11 +5,11 @@ import contextlib
 import os
 import socket
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
+from whorl.agent.agent import Agent
 from whorl.core import processes, trust
 from whorl.core.errors import UsageError
-from whorl.core.home import Home
+from whorl.core.home import project_root
 from whorl.core.hosts import package_settings, patterns, remotes
 from whorl.core.hosts.package_settings import Warn
 from whorl.core.hosts.registries import REGISTRIES
@@ -21,17 +21,16 @@ _MOST_JUMPS = 3
 
 
 class DefaultHosts:
-    def __init__(
-        self, home: Home, project: Path, own_remotes: list[str], env: Mapping[str, str], warn: Warn
-    ) -> None:
-        self._env = env
+    def __init__(self, agent: Agent, own_remotes: list[str], warn: Warn) -> None:
+        self._env = env = agent.env
+        project = project_root(agent.cwd)
         own = package_settings.users_own(env, project, warn)
         from_variables = [value for name, value in env.items() if name.lower() in _PROXY_VARIABLES]
         self.proxies = _valid_proxies([*from_variables, *own.proxies])
         """The addresses of the user's own proxies."""
         addresses = remotes.rewritten(own_remotes, env)
         self._remotes = set(filter(None, map(remotes.remote_at, addresses)))
-        claims = trust.seen(home, project)
+        claims = trust.seen(agent.home, project)
         prefix = package_settings.claim("")
         trusted = {key.removeprefix(prefix) for key in claims if key.startswith(prefix)}
         self.own_hosts = own.hosts | trusted | {remote.host for remote in self._remotes}

@@ -16,13 +16,14 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from whorl.core.hosts import patterns
 from whorl.kernel.supervision import processes
 from whorl.kernel.supervision.arguments import resolve
 from whorl.kernel.supervision.enforcer import Answer, Enforcer
 from whorl.kernel.supervision.libc import repeating_timer
 from whorl.kernel.supervision.listener import Paused, finish, release
 from whorl.kernel.supervision.seccomp import ALLOW, NOTIFY, Rule, number_of
-from whorl.safety.network import sockets as sockets
+from whorl.safety.network import sockets
 from whorl.safety.network.questions import (
     DNS_PORT,
     LONGEST_MESSAGE,
@@ -31,7 +32,6 @@ from whorl.safety.network.questions import (
     Question,
     Verdict,
 )
-from whorl.safety.network.sockets import Destination
 
 _SOCKET, _CONNECT = number_of(41, 198), number_of(42, 203)
 _SEND_TO, _SEND_MESSAGE, _SEND_MESSAGES = number_of(44, 206), number_of(46, 211), number_of(307, 269)
@@ -147,13 +147,12 @@ class NetworkEnforcer(Enforcer):
         if sockets.family_of(address) not in _INTERNET:  # this disconnects the socket, or fails
             proceed(Verdict())
             return
-        destination = sockets.destination_of(address)
-        if self._is_open(destination) or _is_in_own_network(call):
+        host, port = sockets.destination_of(address)
+        if self._is_open(host, port) or _is_in_own_network(call):
             proceed(Verdict())
             return
         kind: Literal["stream", "datagrams"] = "stream" if protocol.startswith("TCP") else "datagrams"
-        question = Question(self._contact.token, kind, destination.address, destination.port)
-        self._ask(call, question, proceed)
+        self._ask(call, Question(self._contact.token, kind, host, port), proceed)
 
     def _make_connection(self, call: _Call, protocol: str, address: bytes, verdict: Verdict) -> None:
         """Connect for the process, which could otherwise change the address after it was checked."""
@@ -197,11 +196,10 @@ class NetworkEnforcer(Enforcer):
             messages = sockets.read_messages(paused, count)
         questions = set()
         for address, packet in messages:
-            destination = sockets.destination_of(address)
-            if not self._is_open(destination):
-                query = packet if destination.port == DNS_PORT else b""
-                token = self._contact.token
-                questions.add(Question(token, "datagram", destination.address, destination.port, query))
+            host, port = sockets.destination_of(address)
+            if not self._is_open(host, port):
+                query = packet if port == DNS_PORT else b""
+                questions.add(Question(self._contact.token, "datagram", host, port, query))
         self._ask_all(call, [] if questions and _is_in_own_network(call) else list(questions))
 
     def _ask_all(self, call: _Call, questions: list[Question]) -> None:
@@ -210,8 +208,8 @@ class NetworkEnforcer(Enforcer):
         else:
             call.allow()
 
-    def _is_open(self, destination: Destination) -> bool:
-        return destination.is_local and destination.port not in self._contact.closed_ports
+    def _is_open(self, host: str, port: int) -> bool:
+        return patterns.is_local(host) and port not in self._contact.closed_ports
 
     def _ask(self, call: _Call, question: Question, proceed: Callable[[Verdict], None]) -> None:
         """Call `proceed` later if the gateway agrees, and otherwise end the call."""

@@ -22,6 +22,7 @@ from whorl.safety.network.access import Access, describe
 from whorl.safety.network.default_hosts import DefaultHosts
 from whorl.safety.network.gateway import Gateway
 from whorl.safety.network.proxy import Interceptor
+from whorl.safety.network.routing import Routing
 from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.safety.sandbox.grants import Allowances
 from whorl.safety.sandbox.options import with_variables
@@ -132,11 +133,11 @@ class Network(Feature, KernelRole, NetworkPolicy):
     def _open_gateway(self) -> Gateway:
         agent = self.agent
         if self._defaults is None:
-            project = project_root(agent.cwd)
-            self._defaults = DefaultHosts(agent.home, project, self.own_remotes(), agent.env, self._say_once)
+            self._defaults = DefaultHosts(agent, self.own_remotes(), self._say_once)
             self._following_aliases = asyncio.create_task(self._defaults.follow_ssh_aliases())
         if self._gateway is None:
-            self._gateway = Gateway(self.access, agent.env, self._defaults.proxies, self.interceptors)
+            routing = Routing(self.access, agent.env)
+            self._gateway = Gateway(routing, self._defaults.proxies, self.interceptors)
         return self._gateway
 
     def _allowed_by_user(self) -> list[str]:

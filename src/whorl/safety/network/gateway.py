@@ -7,18 +7,18 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
 from whorl.core.hosts import patterns
-from whorl.core.tasks import stop
+from whorl.core.tasks import TaskSet, stop
 from whorl.kernel.supervision.policy import Policy
 from whorl.models import network
 from whorl.safety.network import relay, tunnels
-from whorl.safety.network.access import Access, Target
+from whorl.safety.network.access import Target
 from whorl.safety.network.proxy import Interceptor, Proxy
 from whorl.safety.network.questions import (
     DNS_PORT,
@@ -42,21 +42,15 @@ _TIMEOUT_SECONDS = 10
 
 
 class Gateway:
-    def __init__(
-        self,
-        access: Access,
-        env: Mapping[str, str],
-        own_proxies: Sequence[str],
-        interceptors: Sequence[Interceptor],
-    ) -> None:
+    def __init__(self, routing: Routing, own_proxies: list[str], interceptors: list[Interceptor]) -> None:
         """Start to listen. `own_proxies` are the addresses of the user's proxies."""
-        self._access, self._env, self._interceptors = access, env, interceptors
-        self._own_proxies = {proxy_target(url): url for url in reversed(own_proxies)}
+        self._routing, self._interceptors = routing, interceptors
+        self._access = access = routing.access
+        self._own_proxies = {_proxy_target(url): url for url in reversed(own_proxies)}
         access.closed_ports |= {target.port for target in self._own_proxies if patterns.is_local(target.host)}
         self._resolver = Resolver(access, {target.host for target in self._own_proxies})
-        self._routing = Routing(access, env)
         self._loop = asyncio.get_running_loop()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = TaskSet()
         self._sockets = contextlib.ExitStack()
         self._token = secrets.token_hex(16)
         port = self._listen(_loopback_listener(), self._serve_proxy)[1]
@@ -65,7 +59,7 @@ class Gateway:
         """The proxy for the session's programs."""
         self.web_url = f"http://whorl:{secrets.token_hex(16)}@{_LOOPBACK}:{port}"
         """The proxy for Whorl's own requests for public pages. No cell may learn it."""
-        self._routings = {self.url: self._routing, self.web_url: Routing(access, env, any_public=True)}
+        self._routings = {self.url: routing, self.web_url: Routing(access, routing.env, any_public=True)}
         self.policies = self._listen_to_supervisors() if sys.platform == "linux" else ()
 
     async def close(self) -> None:
@@ -119,9 +113,7 @@ class Gateway:
             with contextlib.suppress(OSError, msgspec.DecodeError):
                 await work(*arguments)
 
-        task = asyncio.create_task(run())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(run())
 
     async def _serve_proxy(self, client: socket.socket) -> None:
         await Proxy(client, self._interceptors).serve_http(self._routing_for)
@@ -212,7 +204,8 @@ class Gateway:
 
     async def _serve_as_own_proxy(self, own_proxy: str, client: socket.socket) -> None:
         """Serve a program whose own settings name the user's proxy, through that proxy."""
-        routing = Routing(self._access, {**self._env, "http_proxy": own_proxy, "https_proxy": own_proxy})
+        env = {**self._routing.env, "http_proxy": own_proxy, "https_proxy": own_proxy}
+        routing = Routing(self._access, env)
         proxy = Proxy(client, self._interceptors)
         if (await relay.peek(client)).startswith(b"\5"):
             await proxy.serve_socks(routing)
@@ -244,7 +237,7 @@ class Gateway:
                 return await self._accept(listener)
 
 
-def proxy_target(url: str) -> Target:
+def _proxy_target(url: str) -> Target:
     """Return where one of the user's proxies listens."""
     return Target(patterns.host_of(url) or "", network.host_and_port(urlsplit(url))[1])
 

@@ -11,8 +11,7 @@ import h11
 from whorl.core.hosts import patterns
 from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Refused, Target
-from whorl.safety.network.headers import FOR_THE_PROXY, without
-from whorl.safety.network.routing import HttpRoute, Routing
+from whorl.safety.network.routing import FOR_THE_PROXY, HttpRoute, Routing, without
 
 _FOR_ONE_HOP = (b"connection", b"upgrade", *FOR_THE_PROXY)
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Coroutine
 from typing import Any
 
-from whorl.core.tasks import stop
+from whorl.core.tasks import TaskSet, stop
 
 _CHUNK_BYTES = 1 << 16
 LONGEST_HEAD = 1 << 16
@@ -21,7 +21,7 @@ _TLS_RECORD_BYTES = 1 << 14
 _GATHERING_SECONDS = 0.005
 """The most seconds for which a bulk stream's bytes gather, since waking for each TLS record is dear."""
 
-_bridges: set[asyncio.Task[Any]] = set()
+_bridges = TaskSet()
 
 
 async def read_head(sock: socket.socket) -> bytes:
@@ -94,14 +94,12 @@ async def start_tls(sock: socket.socket, tls: ssl.SSLContext, name: str) -> sock
     ours, theirs = socket.socketpair()
     theirs.setblocking(False)
     plain_reader, plain_writer = await asyncio.open_connection(sock=ours)
-    for reader, writer in ((tls_reader, plain_writer), (plain_reader, tls_writer)):
-        bridge = asyncio.create_task(_copy_stream(reader, writer))
-        _bridges.add(bridge)
-        bridge.add_done_callback(_bridges.discard)
+    _bridges.start(copy_stream(tls_reader, plain_writer))
+    _bridges.start(copy_stream(plain_reader, tls_writer))
     return theirs
 
 
-async def _copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     """Pass on all that a stream reads, and then close the writer."""
     with contextlib.closing(writer), contextlib.suppress(OSError):
         while data := await reader.read(_CHUNK_BYTES):

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import functools
 import socket
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -19,7 +19,11 @@ from whorl.core.hosts import patterns
 from whorl.models import network
 from whorl.safety.network import relay
 from whorl.safety.network.access import Access, Refused, Target
-from whorl.safety.network.headers import Headers
+
+Headers = list[tuple[bytes, bytes]]
+
+FOR_THE_PROXY = (b"keep-alive", b"proxy-authorization", b"proxy-connection")
+"""The names of the headers that concern only the connection to the proxy."""
 
 _TIMEOUT_SECONDS = 30
 _HEAD_START_SECONDS = 0.25
@@ -32,8 +36,7 @@ _lookups = ThreadPoolExecutor(16, "lookup")
 class Routing:
     def __init__(self, access: Access, env: Mapping[str, str], any_public: bool = False) -> None:
         """`env` names the user's proxies. With `any_public`, public hosts need not be on the list."""
-        self.access, self.any_public = access, any_public
-        self._env = env
+        self.access, self.env, self.any_public = access, env, any_public
 
     def check_host(self, host: str) -> None:
         """Raise `Refused` unless connections may go to this host."""
@@ -42,7 +45,7 @@ class Routing:
     def proxy_for(self, target: Target, scheme: str) -> SplitResult | None:
         """Return the user's proxy for a request with this scheme, if there is one."""
         try:
-            proxy = network.route(f"{scheme}://{target}", self._env).proxy
+            proxy = network.route(f"{scheme}://{target}", self.env).proxy
         except UsageError as error:
             raise ConnectionError(str(error)) from None
         return urlsplit(proxy) if proxy else None
@@ -82,7 +85,7 @@ class Routing:
         if proxy.scheme != "https":
             return sock
         try:
-            tls = network.trust(network.certificates(self._env))
+            tls = network.trust(network.certificates(self.env))
         except UsageError as error:
             sock.close()
             raise ConnectionError(str(error)) from None
@@ -133,6 +136,11 @@ def authorization(proxy: SplitResult) -> Headers:
         return []
     pair = f"{unquote(proxy.username or '')}:{unquote(proxy.password or '')}"
     return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair.encode()))]
+
+
+def without(headers: Iterable[tuple[bytes, bytes]], names: Collection[bytes]) -> Headers:
+    """Return the headers less those with these lower-case names."""
+    return [(name, value) for name, value in headers if name.lower() not in names]
 
 
 async def resolve(host: str, port: int) -> list[Any]:

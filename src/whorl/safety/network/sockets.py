@@ -5,7 +5,6 @@ import errno
 import os
 import socket
 import struct
-from typing import NamedTuple
 
 from whorl.kernel.supervision import processes
 from whorl.kernel.supervision.libc import call
@@ -22,33 +21,18 @@ _LONGEST_PACKET = 1024
 _MAPPED = bytes(10) + b"\xff\xff"
 
 
-class Destination(NamedTuple):
-    packed: bytes
-    """Four bytes, or sixteen."""
-    port: int
-
-    @property
-    def address(self) -> str:
-        return socket.inet_ntop(socket.AF_INET if len(self.packed) == 4 else socket.AF_INET6, self.packed)
-
-    @property
-    def is_local(self) -> bool:
-        if len(self.packed) == 4:
-            return self.packed[0] == 127 or not any(self.packed)
-        return int.from_bytes(self.packed) <= 1
-
-
 def family_of(address: bytes) -> int:
     return int.from_bytes(address[:2], "little")
 
 
-def destination_of(address: bytes) -> Destination:
-    """Read a `sockaddr`. As in Linux's UDP, one of no family counts as IPv4. Raises `OSError`."""
+def destination_of(address: bytes) -> tuple[str, int]:
+    """Return a `sockaddr`'s host and port, or raise `OSError`. No family is IPv4, as in Linux's UDP."""
     is_long = family_of(address) == socket.AF_INET6
     if len(address) < (24 if is_long else 8):
         raise OSError(errno.EINVAL, "The address is too short")
     packed = address[8:24].removeprefix(_MAPPED) if is_long else address[4:8]
-    return Destination(packed, int.from_bytes(address[2:4]))
+    host = socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed)
+    return host, int.from_bytes(address[2:4])
 
 
 def protocol_of(paused: Paused) -> str:

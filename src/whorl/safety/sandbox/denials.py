@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Collection
 
+from whorl.agent.agent import Agent
 from whorl.core.secrets.stores import homes
 from whorl.safety.sandbox.confinement.paths import is_within, parents
 from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, PathRules, rule_at
+from whorl.safety.sandbox.layout import protected_paths
 from whorl.safety.sandbox.refusals import how_to_lift
 from whorl.safety.sandbox.system_paths import Env
 
@@ -42,27 +44,20 @@ _SHARED_BY_VARIABLE = (
 )
 
 
-def explain(
-    output: str,
-    rules: PathRules,
-    folder: str,
-    network: bool,
-    withheld: Collection[str],
-    protected: Collection[str],
-    env: Env,
-    code: str,
-) -> str | None:
-    """Say how to lift the refusal that the output of a cell's `code` shows, if it shows one.
-
-    `folder` is what relative paths are taken to start from.
-    """
+def explain_settings(output: str, network: bool, withheld: Collection[str]) -> str | None:
+    """Say how to get the network or a withheld variable, if a cell's output shows that it lacks one."""
     if not network and _OFFLINE.search(output):
         return "The sandbox has no network. The user can lift that with `/allow network`."
     for name in withheld:
         if re.search(rf"\b{re.escape(name)}\b(?!=)", output) and re.search(r"Error|not set|unbound", output):
             return f"The sandbox withholds {name}. {how_to_lift('env', name, '--pass-env')}"
+    return None
+
+
+def explain_files(output: str, code: str, agent: Agent, rules: PathRules) -> str | None:
+    """Say how to open the path that the output of a cell's `code` shows to be refused, if it shows one."""
     if push := _PUSH_FAILED.search(output):
-        remote = os.path.realpath(os.path.join(folder, push[1].strip().removeprefix("file://")))
+        remote = os.path.realpath(os.path.join(agent.cwd, push[1].strip().removeprefix("file://")))
         if os.path.isdir(remote) and rule_at(rules, remote) == READ:
             return _offer_to_write(remote)
     for line in output.splitlines():
@@ -71,7 +66,7 @@ def explain(
             continue
         words = [quoted or bare for quoted, bare in _PATH.findall(line[:_LONGEST_LINE].replace("\0", ""))]
         for word in reversed(words):
-            path = os.path.realpath(os.path.join(folder, word))
+            path = os.path.realpath(os.path.join(agent.cwd, word))
             if word.startswith(("/bin/", "/usr/bin/")) and line.startswith(word):
                 continue  # the program that complains
             if rule_at(rules, path) == HIDE and os.path.exists(path):
@@ -80,11 +75,11 @@ def explain(
                 continue
             if not os.access(_nearest_existing(path), os.W_OK):
                 continue  # it would be refused outside too
-            if any(is_within(path, guarded) for guarded in protected):
+            if any(is_within(path, os.path.realpath(guarded)) for guarded in protected_paths(agent.root)):
                 return f"{_nearest_existing(path)} is protected: it must stay as it is."
             if any(map(_is_git_folder, parents(path))):
                 continue  # the supervisor reports these, with the hook or setting that is at stake
-            advice = _advice_on_writing(path, _broad_folders(env), f"{code}\n{output}")
+            advice = _advice_on_writing(path, _broad_folders(agent.root.env), f"{code}\n{output}")
             return f"{advice} {_FOR_PIP}" if _PIP_FAILED in line else advice
     return None
 

@@ -151,16 +151,10 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         if grants.mode == "off":
             return None
         reports = take_reports(reports_path(agent.root))
-        refusals = [_advice_on(refusal) for refusal in reports[:_MOST_REFUSALS]]
-        advice = " ".join(refusals) or denials.explain(
-            output,
-            self._rules,
-            str(agent.cwd),
-            bool(grants.network),
-            self.withheld_variables(),
-            self._protected_paths(),
-            agent.root.env,
-            self._code,
+        advice = (
+            " ".join(map(_advice_on, reports[:_MOST_REFUSALS]))
+            or denials.explain_settings(output, bool(grants.network), self.withheld_variables())
+            or denials.explain_files(output, self._code, agent, self._rules)
         )
         if advice:
             advice = scrub(advice)

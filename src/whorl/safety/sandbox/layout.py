@@ -12,7 +12,7 @@ from whorl.agent.roles import AccessRole
 from whorl.core.home import project_root
 from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
-from whorl.core.secrets import pip_files, stores
+from whorl.core.secrets import stores
 from whorl.core.tool_paths import tool_path
 from whorl.kernel import overlay
 from whorl.safety.sandbox import options, ssh, system_paths
@@ -207,7 +207,8 @@ def secret_paths(root: Agent) -> list[str]:
     """Return the paths that are hidden for what they hold. Whorl's own files may be links to elsewhere."""
     home = root.home
     own = (home.location, home.auth, home.models, home.mcp_servers, home.mcp)
-    return [*stores.paths(root.env), *pip_files.to_hide(root.env, project_root(root.cwd)), *map(str, own)]
+    of_pip = stores.pip_files_to_hide(root.env, project_root(root.cwd))
+    return [*stores.paths(root.env), *of_pip, *map(str, own)]
 
 
 def _encoded(paths: Iterable[str]) -> tuple[bytes, ...]:

@@ -30,7 +30,7 @@ class _Settings(Struct):
     http: _Http = _Http()
 
 
-def find(scan: ConfigScan, git: GitSettings, project: str, allowed: Collection[str]) -> None:
+def find(scan: ConfigScan, git: GitSettings, allowed: Collection[str]) -> None:
     """Record Cargo's logins. An index in the project's settings, which cells write, must be `allowed`."""
     folder = tool_path(scan.env, "CARGO_HOME")
     config, store = _file(folder, "config"), _file(folder, "credentials")
@@ -39,7 +39,7 @@ def find(scan: ConfigScan, git: GitSettings, project: str, allowed: Collection[s
     scan.trust(settings.http.cainfo)
     if os.path.isfile(store) and not scan.is_shown(store):
         scan.give_file("cargo-credentials.toml", "", in_place_of=store)
-    indexes = project_indexes(scan, project) if allowed else {}
+    indexes = project_indexes(scan) if allowed else {}
     indexes = {name: index for name, index in indexes.items() if address_of(index) in allowed}
     indexes |= {name: registry.index for name, registry in settings.registries.items() if registry.index}
     for name in {*indexes, *tokens.registries}:
@@ -61,9 +61,9 @@ def find(scan: ConfigScan, git: GitSettings, project: str, allowed: Collection[s
             scan.variables[f"{prefix}_TOKEN"] = STAND_IN  # without a token, Cargo would not even ask
 
 
-def project_indexes(scan: ConfigScan, project: str) -> dict[str, str]:
+def project_indexes(scan: ConfigScan) -> dict[str, str]:
     """Return the index of each registry in the project's own settings, by name."""
-    path = _file(f"{project}/.cargo", "config")
+    path = _file(f"{scan.project}/.cargo", "config")
     settings = scan.parse_toml(path, decode(read_small(path)), _Settings)
     return {name: registry.index for name, registry in settings.registries.items()}
 

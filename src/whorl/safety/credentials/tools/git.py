@@ -31,8 +31,8 @@ class Setting(Struct, frozen=True):
 class GitSettings:
     """Git's configuration, as it applies in the project."""
 
-    def __init__(self, scan: ConfigScan, netrc: Netrc, project: str) -> None:
-        self._scan, self._netrc, self._project = scan, netrc, project
+    def __init__(self, scan: ConfigScan, netrc: Netrc) -> None:
+        self._scan, self._netrc = scan, netrc
         folder = f"{tool_path(scan.env, 'XDG_CONFIG_HOME')}/git"
         self._stores = (f"{scan.home}/.git-credentials", f"{folder}/credentials")
         for path in (f"{scan.home}/.gitconfig", f"{folder}/config", *self._stores):
@@ -44,7 +44,7 @@ class GitSettings:
 
     def list_settings(self, *options: str) -> list[Setting]:
         """Run `git config --list`, which starts no program whatever the repository says."""
-        git = Git(Path(self._project), self._scan.program_env, disable_hooks=False)
+        git = Git(Path(self._scan.project), self._scan.program_env, disable_hooks=False)
         options = ("--list", "--null", "--show-scope", "--show-origin", *options)
         try:
             listing = git.run_blocking("config", *options, timeout=_SECONDS_TO_LIST).stdout
@@ -72,7 +72,7 @@ class GitSettings:
             return login
         settings = self._helper_settings()
         has_helper = any(name.endswith(".helper") and value for name, value in settings)
-        return _Helpers(self._scan, settings, url) if has_helper else None
+        return functools.partial(_ask_helpers, self._scan, settings, url) if has_helper else None
 
     def config_for_cells(self, proxy: str) -> str:
         """Return the settings that send cells' git to the proxy, for the servers that have a credential.
@@ -93,8 +93,7 @@ class GitSettings:
                 repository = credential.origin.url + quote(credential.path.removesuffix(".git"))
                 lines.append(f'[http "{repository}.git/info/lfs"]')
                 lines.append(f"extraHeader = Authorization: Bearer {STAND_IN}")
-        every_credential = scan.credentials + scan.git_credentials
-        for url in sorted({credential.origin.url for credential in every_credential}):
+        for url in sorted({credential.origin.url for credential in scan.all_credentials}):
             if url.startswith("https:"):
                 lines += [f'[http "{url}"]', f"sslCAInfo = {_quoted(scan.bundle_path)}"]
         return "\n".join(lines) + "\n"
@@ -135,36 +134,29 @@ class GitSettings:
             scan.client_certificates[origin.host] = (scan.expand(certificate), key and scan.expand(key))
 
 
-class _Helpers:
-    """The user's credential helpers, run with no configuration but the given settings."""
+async def _ask_helpers(scan: ConfigScan, settings: list[tuple[str, str]], url: str) -> Login | None:
+    """Run the user's credential helpers, with no configuration but the given settings."""
+    never_ask = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "never"}
+    env = scan.program_env | never_ask | config_variables(settings)
+    git = Git(Path("/"), env, disable_hooks=False, ignore_user_settings=True, repository="none")
+    try:
+        done = await git.run("credential", "fill", given=_question(url), timeout=_SECONDS_FOR_A_HELPER)
+    except OSError:
+        return None
+    fields = dict(line.split("=", 1) for line in os.fsdecode(done.stdout).split("\n") if "=" in line)
+    return Login.basic(fields.get("username", ""), fields["password"]) if "password" in fields else None
 
-    def __init__(self, scan: ConfigScan, settings: list[tuple[str, str]], url: str) -> None:
-        self._url = url
-        never_ask = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "never"}
-        env = scan.program_env | never_ask | config_variables(settings)
-        self._git = Git(Path("/"), env, disable_hooks=False, ignore_user_settings=True, repository="none")
 
-    async def __call__(self) -> Login | None:
-        try:
-            _, answer, _ = await self._git.run(
-                "credential", "fill", given=self._question(), timeout=_SECONDS_FOR_A_HELPER
-            )
-        except OSError:
-            return None
-        fields = dict(line.split("=", 1) for line in os.fsdecode(answer).split("\n") if "=" in line)
-        return Login.basic(fields.get("username", ""), fields["password"]) if "password" in fields else None
-
-    def _question(self) -> bytes:
-        parts = urlsplit(self._url)
-        fields = {
-            "protocol": parts.scheme,
-            "host": parts.netloc.rpartition("@")[2],
-            "path": path_of(self._url).lstrip("/"),
-            "username": unquote(parts.username or ""),
-        }
-        return os.fsencode(
-            "".join(f"{name}={value}\n" for name, value in fields.items() if value and value.isprintable())
-        )
+def _question(url: str) -> bytes:
+    parts = urlsplit(url)
+    fields = {
+        "protocol": parts.scheme,
+        "host": parts.netloc.rpartition("@")[2],
+        "path": path_of(url).lstrip("/"),
+        "username": unquote(parts.username or ""),
+    }
+    lines = (f"{name}={value}\n" for name, value in fields.items() if value and value.isprintable())
+    return os.fsencode("".join(lines))
 
 
 def _reader_of(store: str) -> str:

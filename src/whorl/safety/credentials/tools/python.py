@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from whorl.core.secrets import pip_files, values
-from whorl.core.secrets.values import holds_a_password
+from whorl.core.secrets import stores, values
 from whorl.core.tool_paths import tool_path
 from whorl.models.network import is_loopback, public
 from whorl.safety.credentials import scopes
@@ -17,10 +16,7 @@ from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.tools.netrc_file import Netrc
 
 _INDEX_SETTINGS = ("index-url", "extra-index-url", "find-links")
-_INDEX_VARIABLES = (
-    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"),
-    *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
-)
+_UV_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 _SYSTEM_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "/Library/Application Support/pip/pip.conf")
 _HOSTS_WITHOUT_INDEXES = ("github.com", "api.github.com", "api.heroku.com", "api.wandb.ai")
 """Common in `~/.netrc` for other reasons. Their TLS need not be opened."""
@@ -42,7 +38,7 @@ class _UvStore(Struct):
 
 def find(scan: ConfigScan, netrc: Netrc) -> None:
     indexes = _read_pip_settings(scan)
-    for name in _INDEX_VARIABLES:
+    for name in _UV_VARIABLES:
         indexes += _URL.findall(scan.env.get(name, ""))
     indexes += _URL.findall(scan.read(tool_path(scan.env, "UV_CONFIG_FILE")))
     for url in indexes:
@@ -59,9 +55,9 @@ def find(scan: ConfigScan, netrc: Netrc) -> None:
 
 def _read_pip_settings(scan: ConfigScan) -> list[str]:
     """Take the passwords out of the user's settings, and return the indexes that have none."""
-    users = _parse(scan, pip_files.of_user(scan.env))
+    users = _parse(scan, stores.pip_files(scan.env))
     _move_passwords(scan, users)
-    if any(holds_a_password(scan.read_store(path)) for path in pip_files.of_user(scan.env)):
+    if any(values.holds_a_password(scan.read_store(path)) for path in stores.pip_files(scan.env)):
         copy = io.StringIO()
         users.write(copy)
         scan.variables["PIP_CONFIG_FILE"] = scan.give_file("pip.conf", copy.getvalue())

@@ -14,9 +14,23 @@ Table = dict[str, Any]
 def find(scan: ConfigScan) -> None:
     """Record the logins, and put a copy with stand-in tokens in the file's place."""
     path = f"{scan.home}/.yarnrc.yml"
-    settings = _parse(scan, path)
-    if settings is None:
+    text = scan.read_store(path)
+    if not text:
         return
+    import yaml  # slow to load
+
+    try:
+        settings = yaml.load(text, yaml.BaseLoader) or {}
+    except yaml.YAMLError:  # whose message may quote a token
+        settings = None
+    if not isinstance(settings, dict):
+        scan.report_malformed(path, "`yarn config` says where")
+        return
+    _replace_logins(scan, settings, path)
+    scan.give_file("yarnrc.yml", yaml.safe_dump(settings, sort_keys=False), in_place_of=path)
+
+
+def _replace_logins(scan: ConfigScan, settings: Table, path: str) -> None:
     default = settings.get("npmRegistryServer", npm.YARNS_MIRROR)
     tables = [(default, settings), *_tables(settings, "npmRegistries").items()]
     for scope in _tables(settings, "npmScopes").values():
@@ -30,29 +44,6 @@ def find(scan: ConfigScan) -> None:
     if scan.proxy_variables and "httpsCaFilePath" in settings:
         scan.trust(_expanded(scan, settings["httpsCaFilePath"]))
         settings["httpsCaFilePath"] = scan.bundle_path
-    scan.give_file("yarnrc.yml", _written(settings), in_place_of=path)
-
-
-def _parse(scan: ConfigScan, path: str) -> Table | None:
-    text = scan.read_store(path)
-    if not text:
-        return None
-    import yaml  # slow to load
-
-    try:
-        settings = yaml.load(text, yaml.BaseLoader) or {}
-    except yaml.YAMLError:  # whose message may quote a token
-        settings = None
-    if not isinstance(settings, dict):
-        scan.report_malformed(path, "`yarn config` says where")
-        return None
-    return settings
-
-
-def _written(settings: Table) -> str:
-    import yaml
-
-    return yaml.safe_dump(settings, sort_keys=False)
 
 
 def _tables(settings: Table, name: str) -> dict[str, Table]:

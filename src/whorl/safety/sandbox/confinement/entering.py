@@ -33,7 +33,7 @@ def enter(
     """
     decoded = {os.fsdecode(path): rule for path, rule in rules.items()}
     if sys.platform == "darwin":
-        profile = seatbelt.write_profile(
+        profile = seatbelt.Profile(
             decoded,
             _as_text(pinned),
             devices,

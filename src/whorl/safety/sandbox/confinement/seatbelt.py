@@ -57,26 +57,36 @@ _WRITING = "file-write* file-link"
 
 
 class Profile:
-    """The text of a profile, and the paths that it names. Call the methods in the order of this class."""
+    """The text of a profile, and the paths that it names."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        rules: PathRules,
+        pinned: Iterable[str] = (),
+        devices: Iterable[str] = (),
+        network: bool = False,
+        loopback_only: bool = False,
+        repositories: Iterable[str] = (),
+        git_folders: Sequence[str] = (),
+        allowed_in_git: Collection[str] = (),
+    ) -> None:
+        self._rules = rules
+        self._writable = [path for path, rule in rules.items() if rule == WRITE]
         self._lines = [_FOUNDATION]
         self._names: dict[str, str] = {}
+        self._add_files(devices)
+        self._guard_git(repositories, git_folders, allowed_in_git)
+        self._pin(pinned)
+        self._add_network(network, loopback_only)
+        self.text = "\n".join(self._lines)
+        self.parameters = {name: path for path, name in self._names.items()}
 
-    @property
-    def text(self) -> str:
-        return "\n".join(self._lines)
-
-    @property
-    def parameters(self) -> dict[str, str]:
-        return {name: path for path, name in self._names.items()}
-
-    def add_files(self, rules: PathRules, devices: Iterable[str]) -> None:
+    def _add_files(self, devices: Iterable[str]) -> None:
         """Apply the rules, whether or not their paths exist."""
-        for path in sorted(rules):  # a folder comes before what is in it
+        for path, rule in sorted(self._rules.items()):  # a folder comes before what is in it
             below = f"(subpath {self._parameter(path)})"
-            reading = "deny" if rules[path] == HIDE else "allow"
-            writing = "allow" if rules[path] == WRITE else "deny"
+            reading = "deny" if rule == HIDE else "allow"
+            writing = "allow" if rule == WRITE else "deny"
             self._lines.append(f"({reading} file-read* {below})")
             self._lines.append(f"({reading} network-outbound (remote unix-socket {below}))")
             self._lines.append(f"({writing} {_WRITING} {below})")
@@ -86,19 +96,15 @@ class Profile:
             self._lines.append(f"(allow file-write-data file-ioctl (literal {self._parameter(path)}))")
         self._lines.append(_TERMINALS)
 
-    def guard_git(
-        self,
-        rules: PathRules,
-        repositories: Iterable[str],
-        git_folders: Sequence[str],
-        allowed: Collection[str],
+    def _guard_git(
+        self, repositories: Iterable[str], git_folders: Sequence[str], allowed: Collection[str]
     ) -> None:
         """Refuse, by name, every file through which git could be made to run a program.
 
         `repositories` are the folders in which the user runs git. `git_folders` are theirs, of any name.
         `allowed` may hold `hooks` and `worktrees`. A rule that opens a path inside a git folder holds.
         """
-        opened = [path for path in rules if rules[path] == WRITE and _is_in_git(path, git_folders)]
+        opened = [path for path in self._writable if _is_in_git(path, git_folders)]
         exceptions = "".join(f" (require-not (subpath {self._parameter(path)}))" for path in opened)
         dot_git, contents = f"(/.+)?/{_any_case('.git')}", _git_contents(allowed)
         guarded = [self._matching(folder, contents) for folder in git_folders]
@@ -113,13 +119,13 @@ class Profile:
         for condition in guarded:
             self._lines.append(f"(deny {_WRITING} (require-all {condition}{exceptions}))")
 
-    def pin(self, rules: PathRules, pinned: Iterable[str]) -> None:
+    def _pin(self, pinned: Iterable[str]) -> None:
         """Keep these from being renamed or removed, and with them the top of each writable folder."""
-        tops = [path for path in rules if rules[path] == WRITE and rule_around(rules, path) != WRITE]
+        tops = [path for path in self._writable if rule_around(self._rules, path) != WRITE]
         for path in (*pinned, *tops):
             self._lines.append(f"(deny file-write-unlink (literal {self._parameter(path)}))")
 
-    def add_network(self, network: bool, loopback_only: bool) -> None:
+    def _add_network(self, network: bool, loopback_only: bool) -> None:
         if not network:
             self._lines.append(_NO_LOOKUPS)
         elif loopback_only:
@@ -134,24 +140,6 @@ class Profile:
     def _matching(self, folder: str, pattern: str) -> str:
         """Return a filter for the paths that consist of the folder and then the pattern."""
         return f'(regex (string-append "^" (regex-quote {self._parameter(folder)}) #"{pattern}$"))'
-
-
-def write_profile(
-    rules: PathRules,
-    pinned: Iterable[str] = (),
-    devices: Iterable[str] = (),
-    network: bool = False,
-    loopback_only: bool = False,
-    repositories: Iterable[str] = (),
-    git_folders: Sequence[str] = (),
-    allowed_in_git: Collection[str] = (),
-) -> Profile:
-    profile = Profile()
-    profile.add_files(rules, devices)
-    profile.guard_git(rules, repositories, git_folders, allowed_in_git)
-    profile.pin(rules, pinned)
-    profile.add_network(network, loopback_only)
-    return profile
 
 
 def restrict(profile: Profile) -> None:
@@ -181,7 +169,7 @@ def main() -> None:
         with open(secret, "w") as file:
             file.write("secret\n")
         rules = {work: WRITE, secret: HIDE}
-        profile = write_profile(rules, [], [os.devnull], True, True, [work], [f"{work}/.git"])
+        profile = Profile(rules, [], [os.devnull], True, True, [work], [f"{work}/.git"])
         script = "(: >work/f) && ! (: >f) && ! (: >work/.git/commondir) && ! cat secret"
         trial = processes.run_blocking(
             ["/bin/sh", "-c", script], cwd=folder, preexec_fn=lambda: restrict(profile)

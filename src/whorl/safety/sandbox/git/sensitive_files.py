@@ -107,7 +107,8 @@ class SensitiveFiles:
                     return None
                 return self._check_pointer(path, new) or self._check_new_worktree(path, old, new)
             case Kind.COMMON_FOLDER:
-                return self._check_common_folder(path, new)
+                is_usual = is_worktrees_record(os.path.dirname(path)) and new.strip() == b"../.."
+                return None if is_usual else common_folder_refusal(path)
         return hook_refusal(path)
 
     def check_new_git_folder(self, path: bytes) -> Refusal | None:
@@ -199,11 +200,6 @@ class SensitiveFiles:
                 return hook_refusal(folder)
         return None
 
-    def _check_common_folder(self, path: bytes, content: bytes) -> Refusal | None:
-        if is_worktrees_record(os.path.dirname(path)) and content.strip() == b"../..":
-            return None
-        return common_folder_refusal(path)
-
     def _is_below_checkout(self, folder: bytes) -> bool:
         return folder != self._policy.checkout and self.is_in_repository(folder)
 
@@ -249,9 +245,8 @@ def read(path: bytes) -> bytes | None:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             found = os.fstat(file.fileno())
-            return (
-                file.read(LARGEST_FILE + 1) if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 else None
-            )
+            is_plain = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
+            return file.read(LARGEST_FILE + 1) if is_plain else None
     except OSError:
         return None
 
