@@ -1,5 +1,6 @@
 """The time from one snapshot to the next, and what is known of the session's writes in it."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -7,8 +8,10 @@ from msgspec.structs import replace
 
 from whorl.core import files
 from whorl.features.checkpoints.workspace.attribution import Evidence
+from whorl.features.checkpoints.workspace.snapshot import Snapshot
+from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.checkpoints.writes import journal, watch
-from whorl.features.checkpoints.writes.journal import Record
+from whorl.features.checkpoints.writes.journal import Record, Scope, status_of
 
 _SUFFIX = ".journal"
 _THREADS_AWAITED = 64
@@ -52,16 +55,36 @@ class Period:
     @property
     def may_have_changes(self) -> bool:
         is_unwatched = self.has_unwatched_cell or self.has_unwatched_job
-        return is_unwatched or self._has_records or self.has_open_file_changed
+        found = status_of(bytes(self.path))  # there is none once the session has been deleted
+        has_records = found is not None and found.st_size > 0
+        return is_unwatched or has_records or self.has_open_file_changed
 
-    @property
-    def _has_records(self) -> bool:
-        stamp = _stamp(bytes(self.path))  # there is none once the session has been deleted
-        return stamp is not None and stamp[0] > 0
+    def scope(self, store: Store, saved: Snapshot, turn_began: int, allowed: tuple[bytes, ...]) -> Scope:
+        """Return which writes to record in this period, which starts from the snapshot `saved`."""
+        root = self._root
+        outer = [os.path.normpath(os.path.join(root, saved.git_folder))] if saved.git_folder else []
+        sizes = (item.unsaved_size for item in saved.extra.values())
+        return Scope(
+            roots=(root, *outer),
+            skipped=frozenset(os.path.join(root, folder) for folder in saved.skipped - saved.left_out.keys()),
+            allowed=allowed,
+            journal=self.path.name,
+            saved_at=self._began,
+            turn_began=turn_began,
+            smallest_unsaved=min([store.largest_saved, *(size for size in sizes if size is not None)]),
+        )
 
-    def records(self) -> list[Record]:
-        """Return the journal's records, with paths that are relative to the root."""
-        return [self._relative(record) for record in journal.read(self.path) if record.action]
+    def has_touched_unsaved(self, saved: Snapshot) -> bool:
+        """Tell whether the session has written to an older file that `saved` lacks. This blocks."""
+        with contextlib.suppress(FileNotFoundError):  # the period has ended meanwhile
+            known = [self._relative(record) for record in journal.read(self.path) if record.action]
+            for record in known:
+                item = saved.get(record.path)
+                is_large = item and item.unsaved_size is not None
+                is_missing = is_large or saved.skipped_folder_of(record.path)
+                if record.is_unsaved or (record.existed and is_missing):
+                    return True
+        return False
 
     def finish(self, written_earlier: frozenset[bytes]) -> tuple[Evidence, dict[Record, Stamp]]:
         """Return the evidence, and the files that are still open. Hold writes meanwhile. This blocks."""
@@ -69,7 +92,7 @@ class Period:
         latest_threads = list(dict.fromkeys(record.thread for record in reversed(records)))
         watch.wait_for_calls(latest_threads[:_THREADS_AWAITED])
         opened = [record for record in (*self.still_open, *records) if _is_in_scope(record)]
-        open_now = watch.open_for_writing({record.session for record in opened}) if opened else {}
+        open_now = watch.open_for_writing({record.session for record in opened}) if opened else set()
         by_path = {record.path: record for record in opened if record.path in open_now}
         still_open = {record: _stamp(path) for path, record in by_path.items()}
 
@@ -127,15 +150,10 @@ def _is_in_scope(record: Record) -> bool:
 
 
 def _stamp(path: bytes) -> Stamp:
-    try:
-        found = os.lstat(path)
-    except OSError:
-        return None
-    return found.st_size, found.st_mtime_ns
+    found = status_of(path)
+    return (found.st_size, found.st_mtime_ns) if found else None
 
 
 def _has_changed_since(path: bytes, moment: float) -> bool:
-    try:
-        return not os.path.isdir(path) and os.lstat(path).st_ctime >= moment
-    except OSError:
-        return False
+    found = status_of(path)
+    return found is not None and found.st_ctime >= moment and not os.path.isdir(path)

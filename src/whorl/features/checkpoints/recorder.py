@@ -18,9 +18,9 @@ from whorl.agent.agent import Agent
 from whorl.agent.roles import AccessRole
 from whorl.core import files
 from whorl.core.log.entries import Notice
-from whorl.core.tasks import stop
+from whorl.core.tasks import TaskSet, stop
 from whorl.core.text import scrub
-from whorl.features.checkpoints import scopes, unsaved, wording
+from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.entries import FilesChanged
 from whorl.features.checkpoints.period import Period
 from whorl.features.checkpoints.save_timer import SaveTimer
@@ -28,7 +28,7 @@ from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
 from whorl.features.checkpoints.workspace.store import Store
-from whorl.features.checkpoints.writes.journal import Held, Scope
+from whorl.features.checkpoints.writes.journal import Held, Scope, status_of
 from whorl.features.checkpoints.writes.watch import Watch
 from whorl.kernel.process import Kernel
 from whorl.kernel.supervision.write_calls import Action
@@ -60,7 +60,7 @@ class Recorder:
         self._unwatched: set[Agent] = set()
         self._watches: list[Watch] = []
         self._timer = SaveTimer(self.save_soon)
-        self._saving: set[asyncio.Task[None]] = set()
+        self._saving = TaskSet()
         self._last_warning = ""
 
     async def begin_turn(self, store: Store, prompt: int) -> Snapshot:
@@ -87,7 +87,7 @@ class Recorder:
                 now = await self._save(self._store)
             else:
                 now = await store.save()
-            scopes.update(self._folder, replace(self._scope, journal=None))
+            replace(self._scope, journal=None).republish(self._folder)
             try:
                 yield now
             finally:
@@ -115,11 +115,11 @@ class Recorder:
     async def watch(self, kernel: Kernel) -> bool:
         """Record a new kernel's writes. Return whether this system can."""
         if not self._folder.exists():
-            scopes.publish(self._folder, self._scope)
-        watch = Watch(self._folder, self._before_write, self._after_write)
-        is_watched = await watch.start(kernel)
-        self._watches = [known for known in (*self._watches, watch) if known.is_open]
-        return is_watched
+            self._scope.publish(self._folder)
+        self._watches = [watch for watch in self._watches if watch.is_open]
+        if kernel.is_supervised:
+            self._watches.append(Watch(kernel, self._folder, self._before_write, self._after_write))
+        return kernel.is_supervised
 
     async def watch_cells(self, agent: Agent, kernel: Kernel) -> None:
         """Record the writes of the kernel that runs an agent's cells."""
@@ -150,7 +150,7 @@ class Recorder:
             return
         if not self._period.may_have_changes:
             self._period.has_cell = bool(self._cells)
-        elif was_watched and not await asyncio.to_thread(unsaved.is_any_touched, self._latest, self._period):
+        elif was_watched and not await asyncio.to_thread(self._period.has_touched_unsaved, self._latest):
             self.save_soon()
         else:
             await self.save()
@@ -167,9 +167,7 @@ class Recorder:
 
     def save_soon(self) -> None:
         if self._period and len(self._saving) < 2:  # one at work, and one for what comes meanwhile
-            task = asyncio.create_task(self.save())
-            self._saving.add(task)
-            task.add_done_callback(self._saving.discard)
+            self._saving.start(self.save())
 
     async def saved(self) -> None:
         """Wait until all that has been written is recorded. Cancelling this does not cut the work short."""
@@ -202,7 +200,7 @@ class Recorder:
         async with self._lock:
             moved = [path for action, path in held.large if action == Action.MOVE]
             is_save_due = held.needs_snapshot and self._period is period
-            if is_save_due or await asyncio.to_thread(unsaved.holds_newer_files, moved, self._scope):
+            if is_save_due or await asyncio.to_thread(self._scope.has_newer_files, moved):
                 await self._save_or_warn()
             for action, path in held.large:
                 await self._put_aside(path, may_link=action in (Action.MOVE, Action.REMOVE))
@@ -212,10 +210,12 @@ class Recorder:
         if not self._store:
             return
         top = os.path.relpath(path, bytes(self._store.root))
-        large = unsaved.large_files(self._latest, top, os.path.isdir(path))
+        large = self._latest.large_files(top, os.path.isdir(path))
         older = {name: item for name, item in large.items() if name not in self._written_in_turn}
+        found = status_of(path)
+        has_hard_links = found is not None and found.st_nlink > 1
         try:
-            if not may_link and unsaved.has_hard_links(path) and not await self._store.unshare(path):
+            if not may_link and has_hard_links and not await self._store.unshare(path):
                 self._written_in_turn.discard(top)  # so that its loss is named
             if older:
                 await self._store.put_aside(older, may_link)
@@ -237,7 +237,7 @@ class Recorder:
         old = self._latest
         self._timer.cancel()
         try:
-            began = scopes.publish(self._folder, replace(self._scope, journal=None))
+            began = replace(self._scope, journal=None).publish(self._folder)
             written = frozenset(self._written_in_turn)
             evidence, still_open = await asyncio.to_thread(period.finish, written) if period else (None, {})
             new = await store.save_latest(self._session, old if period else None, prompt is not None)
@@ -249,14 +249,12 @@ class Recorder:
             self._store = store
             self._latest = new
             turn_began = self._scope.turn_began if prompt is None else began
-            self._scope = scopes.for_period(
-                store, new, self._period, began, turn_began, self._allowed_paths()
-            )
+            self._scope = self._period.scope(store, new, turn_began, self._allowed_paths())
             self._note_cells()
         except OSError as error:
             raise StoreError(f"{self._folder} cannot be used ({error.strerror})") from None
         finally:
-            scopes.update(self._folder, self._scope)
+            self._scope.republish(self._folder)
         if period and evidence:
             try:
                 await self._record(store, period, old, new, evidence)
@@ -297,7 +295,7 @@ class Recorder:
         self._store = None
         self._period = None
         self._scope = Scope()
-        scopes.update(self._folder, self._scope)
+        self._scope.republish(self._folder)
 
     def _allowed_paths(self) -> tuple[bytes, ...]:
         features = self._agent.with_role(AccessRole)

@@ -36,9 +36,8 @@ async def diff(agent: Agent, stores: Stores, since: str) -> str:
         files = difference.files
         patch, is_cut = await store.patch(old, new, [change.path for change in files])
         made = steps.combined(await stores.steps_since(prompt, store))
-        outside_diff = [
-            change for change in made if change.path not in old.items and change.path not in new.items
-        ]
+        in_diff = old.items.keys() | new.items.keys()
+        outside_diff = [change for change in made if change.path not in in_diff]
         ignored = wording.changed(store.outside_git(outside_diff))
         refs = wording.refs(await store.changed_refs(outside_diff))
     await agent.secrets.learn(patch)

@@ -1,7 +1,6 @@
 """`/undo` and `/redo`."""
 
 import asyncio
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -19,6 +18,7 @@ from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Change, Snapshot
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.workspace.store import Store
+from whorl.features.checkpoints.workspace.undoing import Plan
 
 _SOURCE = "undo"
 _UNDONE = (
@@ -53,7 +53,7 @@ class Undoing:
                 name, plan = await store.plan_undo(now, made, before)
                 restoring = Restoring(str(store.root), old=now.id, step=name, prompt=prompt.id)
                 await self._agent.rewind(prompt.parent, restoring, Notice(_SOURCE, _UNDONE))
-                report = await self._restore(restoring, plan.step.changes, plan.left, plan.step.not_made)
+                report = await self._restore(restoring, plan)
         words = " ".join(text_of(asked.content).split()) if isinstance(asked, Input) else ""
         return f'Took back "{clip(words, 80)}"; /redo returns to it. {report}'
 
@@ -63,10 +63,10 @@ class Undoing:
             raise UsageError("There is nothing to redo. /redo follows /undo, with no turn in between.")
         restoring = replace(undo.files, old=undo.files.new, new=undo.files.old, redo=True)
         with explained("Nothing was redone"):
-            changes = await self._changes(restoring)
+            plan = await self._plan_of(restoring)
             async with self._changing, self._recorder.holding_writes(self._stores.at(restoring.root)):
                 await self._agent.rewind(undo.left, restoring)
-                return f"Took back the undo. {await self._restore(restoring, changes)}"
+                return f"Took back the undo. {await self._restore(restoring, plan)}"
 
     async def finish(self) -> None:
         """Go on with an undo or a redo that a crash cut short."""
@@ -83,31 +83,27 @@ class Undoing:
         difference = await store.compare(await store.load(snapshot), now)
         return [Step(difference.changes, lost=difference.unknown)]
 
-    async def _changes(self, restoring: Restoring) -> list[Change]:
+    async def _plan_of(self, restoring: Restoring) -> Plan:
         """Return the changes that a logged undo or redo makes."""
         store = self._stores.at(restoring.root)
-        if not restoring.step:
+        if restoring.step:
+            (step,) = await store.steps([restoring.step])
+            changes = [change.reversed() for change in step.changes] if restoring.redo else step.changes
+        else:
             old, new = await store.load(restoring.old), await store.load(restoring.new)
-            return (await store.compare(old, new)).changes
-        (step,) = await store.steps([restoring.step])
-        return [change.reversed() for change in step.changes] if restoring.redo else step.changes
+            changes = (await store.compare(old, new)).changes
+        return Plan(Step(changes))
 
-    async def _restore(
-        self,
-        restoring: Restoring,
-        changes: list[Change] | None = None,
-        left: Mapping[bytes, str] = {},
-        not_made: list[Change] | None = None,
-    ) -> str:
+    async def _restore(self, restoring: Restoring, plan: Plan | None = None) -> str:
         """Change the files, and return the report. The model is told of anything that stays as it is."""
         store = self._stores.at(restoring.root)
         try:
-            changes = await self._changes(restoring) if changes is None else changes
-            left = {**await store.restore(changes), **left}
-            done = [change for change in changes if change.path not in left]
+            plan = plan or await self._plan_of(restoring)
+            left = await store.restore(plan.step.changes) | plan.left
+            done = [change for change in plan.step.changes if change.path not in left]
             problems = wording.paragraphs(
                 wording.reasons("Not restored, and left as they are", left),
-                wording.earlier_refs(await store.changed_refs(not_made or [])),
+                wording.earlier_refs(await store.changed_refs(plan.step.not_made)),
             )
             advice = _advice(store, restoring) if left else ""
             report = wording.paragraphs(await _summary(store, done), problems, advice)

@@ -1,21 +1,13 @@
 """Writing a commit with no parent through `git fast-import`. The same content gives the same commit."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.snapshot import Item
 
 
-class Written(NamedTuple):
-    """The ids of a new commit and of its tree."""
-
-    commit: str
-    tree: bytes
-
-
-def write(git: StoreGit, blobs: Iterable[bytes], edits: Iterable[bytes]) -> Written:
-    """Store the blobs, and only then read `edits`, the lines that build the commit's tree."""
+def write(git: StoreGit, blobs: Iterable[bytes], edits: Iterable[bytes]) -> tuple[str, bytes]:
+    """Store the blobs, and only then read `edits`, which build the tree. Return the commit and its tree."""
     with git.start("fast-import", "--quiet", "--done", "--depth=0") as (stdin, stdout):
         for data in blobs:
             stdin.writelines((b"blob\ndata %d\n" % len(data), data, b"\n"))
@@ -27,7 +19,8 @@ def write(git: StoreGit, blobs: Iterable[bytes], edits: Iterable[bytes]) -> Writ
         words = stdout.read().split()
         if len(words) < 4:
             raise EOFError
-    return Written(commit=words[0].decode(), tree=words[3])
+    commit, _, _, tree, *_ = words
+    return commit.decode(), tree
 
 
 def start_from(tree: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import os
 import shutil
 import signal
@@ -144,6 +145,20 @@ class StoreGit:
                 stderr.seek(0)
                 said = stderr.read(500).decode(errors="replace").strip().partition("\n")[0]
                 raise GitError(f"git failed on {self.store} ({said or f'status {status}'})")
+
+
+def blob_id(data: bytes) -> bytes:
+    """Return the id that git gives to this content."""
+    digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
+    digest.update(data)
+    return digest.hexdigest().encode()
+
+
+def streamed_blob_id(file: IO[bytes], size: int) -> bytes:
+    digest = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return digest.hexdigest().encode()
 
 
 def _kill(process: processes.BlockingProcess) -> None:

@@ -13,15 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from whorl.features.checkpoints.workspace import large
 from whorl.features.checkpoints.workspace.errors import reason_of
-from whorl.features.checkpoints.workspace.git import StoreGit
-from whorl.features.checkpoints.workspace.snapshot import (
-    LINK,
-    Change,
-    Item,
-    blob_id,
-    path_and_parents,
-    streamed_blob_id,
-)
+from whorl.features.checkpoints.workspace.git import StoreGit, blob_id, streamed_blob_id
+from whorl.features.checkpoints.workspace.snapshot import LINK, Change, Item, path_and_parents
 
 _PARTIAL = b".whorl-restoring"
 _CHANGED = "it has changed since it was saved"

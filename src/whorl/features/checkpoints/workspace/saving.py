@@ -18,9 +18,9 @@ from whorl.core.git import GitError
 from whorl.core.settings import Settings
 from whorl.features.checkpoints.workspace import commits, keeping, large
 from whorl.features.checkpoints.workspace.errors import reason_of
-from whorl.features.checkpoints.workspace.git import StoreGit
+from whorl.features.checkpoints.workspace.git import blob_id
 from whorl.features.checkpoints.workspace.scanning import Scan
-from whorl.features.checkpoints.workspace.snapshot import LINK, Item, Snapshot, blob_id, escaped
+from whorl.features.checkpoints.workspace.snapshot import LINK, Item, Snapshot, escaped
 
 MEGABYTE = 1_000_000
 
@@ -42,30 +42,32 @@ class Index(Struct):
     stamps: dict[bytes, Stamp] = {}
 
 
-def save(git: StoreGit, root: bytes, scan: Scan, settings: Settings) -> Snapshot:
+def save(scan: Scan, settings: Settings) -> Snapshot:
     """Save what a scan found. The store keeps it only until the next, unless the caller gives it a ref."""
-    path = git.store / "last"
+    store = scan.git.store
+    path = store / "last"
     last = Index()
     with contextlib.suppress(OSError, ValueError):
         last = msgspec.msgpack.decode(path.read_bytes(), type=Index)
     index = None
-    if keeping.latest(git.store, keeping.ANY_SESSION) == last.snapshot.id:
+    if keeping.latest(store, keeping.ANY_SESSION) == last.snapshot.id:
         with contextlib.suppress(GitError):  # if the store has lost objects, start from nothing
-            index = _write(git, root, scan, settings, last)
+            index = _write(scan, settings, last)
     if index is None:
         last = Index()
-        index = _write(git, root, scan, settings, last)
+        index = _write(scan, settings, last)
     if index.snapshot.id != last.snapshot.id:
-        keeping.keep_latest(git.store, keeping.ANY_SESSION, index.snapshot.id)
+        keeping.keep_latest(store, keeping.ANY_SESSION, index.snapshot.id)
     if index != last:
         files.replace(path, msgspec.msgpack.encode(index), durable=False)
-    _keep_large_git_files(git, root, scan, index.snapshot)
+    _keep_large_git_files(scan, index.snapshot)
     return index.snapshot
 
 
-def _write(git: StoreGit, root: bytes, scan: Scan, settings: Settings, last: Index) -> Index:
+def _write(scan: Scan, settings: Settings, last: Index) -> Index:
     """Commit what the scan found, unless it is what the `last` index has. Return the new index."""
-    file_limit, total_limit = settings.checkpoint_file_size, settings.checkpoint_size
+    file_limit = settings.checkpoint_file_size
+    total_limit = settings.checkpoint_size
     too_large = _too_large(scan.found, file_limit, total_limit)
     unsaved = {
         *too_large,
@@ -80,7 +82,7 @@ def _write(git: StoreGit, root: bytes, scan: Scan, settings: Settings, last: Ind
         crowded=scan.crowded,
     )
     new = Index(snapshot)
-    read_changed = functools.partial(_read_changed, git, root, unsaved, last, new)
+    read_changed = functools.partial(_read_changed, scan, unsaved, last, new)
     blobs = itertools.chain(
         read_changed(scan.found, snapshot.items),
         read_changed(scan.found_ignored | scan.found_in_git, snapshot.extra),
@@ -88,8 +90,8 @@ def _write(git: StoreGit, root: bytes, scan: Scan, settings: Settings, last: Ind
     first_blob = list(itertools.islice(blobs, 1))
     if not first_blob and last.snapshot.id and replace(last.snapshot, id="") == snapshot:
         return replace(last, stamps=new.stamps)
-    written = commits.write(git, itertools.chain(first_blob, blobs), _edits(last, snapshot))
-    return Index(replace(snapshot, id=written.commit), written.tree, new.stamps)
+    commit, tree = commits.write(scan.git, itertools.chain(first_blob, blobs), _edits(last, snapshot))
+    return Index(replace(snapshot, id=commit), tree, new.stamps)
 
 
 def _too_large(found: Found, file_limit: float, total_limit: float) -> dict[bytes, str]:
@@ -109,13 +111,7 @@ def _too_large(found: Found, file_limit: float, total_limit: float) -> dict[byte
 
 
 def _read_changed(
-    git: StoreGit,
-    root: bytes,
-    unsaved: set[bytes],
-    last: Index,
-    new: Index,
-    found: Found,
-    items: dict[bytes, Item],
+    scan: Scan, unsaved: set[bytes], last: Index, new: Index, found: Found, items: dict[bytes, Item]
 ) -> Iterator[bytes]:
     """Fill in `items`, which is part of `new`, and yield the contents that the store may lack."""
     for path, status in found.items():
@@ -131,11 +127,11 @@ def _read_changed(
             items[path] = known
             new.stamps[path] = stamp
             continue
-        git.raise_if_stopped()
+        scan.git.raise_if_stopped()
         if status.st_ctime < time.time() - _COARSEST_TICK and abs(status.st_mtime_ns) < 1 << 63:
             new.stamps[path] = stamp
         try:
-            data = _content(os.path.join(root, path), status)
+            data = _content(os.path.join(scan.root, path), status)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
@@ -156,14 +152,14 @@ def _content(path: bytes, found: os.stat_result) -> bytes:
         return file.read(found.st_size) or b""
 
 
-def _keep_large_git_files(git: StoreGit, root: bytes, scan: Scan, snapshot: Snapshot) -> None:
+def _keep_large_git_files(scan: Scan, snapshot: Snapshot) -> None:
     """Put git's large files aside at once, so that history is safe even where writes cannot be watched."""
     for path in scan.found_in_git:
         item = snapshot.extra.get(path)
         if item and item.unsaved_size is not None:
-            git.raise_if_stopped()
+            scan.git.raise_if_stopped()
             most_copied = 0 if b"/lfs/" in path else math.inf  # Git LFS can fetch its files again
-            large.keep(git.store, root, path, item, may_link=True, most_copied=most_copied)
+            large.keep(scan.git.store, scan.root, path, item, may_link=True, most_copied=most_copied)
 
 
 def _edits(last: Index, new: Snapshot) -> Iterator[bytes]:

@@ -9,7 +9,8 @@ import itertools
 import os
 import stat
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import IO
 
 from whorl.core import rebuildable
@@ -31,24 +32,21 @@ class TooManyFiles(StoreError):
         self.paths = paths
 
 
+@dataclass
 class Scan:
-    """The files and folders that one walk of a workspace found, sorted by how a snapshot treats them."""
+    """Walks a workspace as it is made, and sorts the files and folders by how a snapshot treats them."""
 
-    def __init__(
-        self,
-        git: StoreGit,
-        root: bytes,
-        most_files: int,
-        private: set[bytes],
-        also: Iterable[bytes] = (),
-        crowded: Collection[bytes] = (),
-        earlier: Snapshot | None = None,
-    ) -> None:
-        """Walk the workspace, except for `private` paths and `crowded` folders.
+    git: StoreGit
+    root: bytes
+    most_files: int
+    private: set[bytes]
+    known_crowded: set[bytes]
+    """The walk leaves out these folders, and the `private` paths."""
+    never_ignored: set[bytes]
+    earlier: Snapshot
+    """No folder that this holds is skipped as one that can be rebuilt."""
 
-        The paths in `also` count as not ignored. No folder that the snapshot `earlier` holds is skipped as
-        one that can be rebuilt.
-        """
+    def __post_init__(self) -> None:
         self.found: dict[bytes, os.stat_result] = {}
         """The project as git would show it."""
         self.found_ignored: dict[bytes, os.stat_result] = {}
@@ -57,44 +55,37 @@ class Scan:
         self.skipped: set[bytes] = set()
         self.crowded: set[bytes] = set()
         self.left_out: dict[bytes, str] = {}
-        self._git = git
-        self._root = root
-        self._most_files = most_files
-        self._private = private
-        self._known_crowded = crowded
-        self._never_ignored = set(also)
-        self._earlier = earlier or Snapshot()
         self._git_folders: list[bytes] = []
         checkouts = [b""]
         while checkouts:
             checkouts += self._walk(checkouts.pop())
         self._take_ignored()
-        self.found_ignored[b"."] = os.stat(root)  # for its permissions
-        self.git_folder = outer_git_folder(root)
+        self.found_ignored[b"."] = os.stat(self.root)  # for its permissions
+        self.git_folder = outer_git_folder(self.root)
         for folder in filter(None, (*self._git_folders, self.git_folder)):
             self.found_in_git.update(self._all_below(folder, is_git=True))
 
     def _walk(self, top: bytes) -> list[bytes]:
         """Walk one checkout, whose path is empty or ends in a slash. Return the checkouts nested in it."""
-        tree = os.path.join(self._root, top)
-        for path in _tracked(self._git, tree):
+        tree = os.path.join(self.root, top)
+        for path in _tracked(self.git, tree):
             for place in path_and_parents(top + path):
-                if place in self._never_ignored:
+                if place in self.never_ignored:
                     break
-                self._never_ignored.add(place)
+                self.never_ignored.add(place)
         folders: list[bytes] = [top]
         nested: list[bytes] = []
-        with ignore_rules(self._git, tree) as ignored_among:
+        with ignore_rules(self.git, tree) as ignored_among:
             while folders:
                 paths = itertools.chain.from_iterable(map(self._list_outside_git, folders))
                 folders = []  # those of the next level
                 while batch := list(itertools.islice(paths, _BATCH)):
-                    untracked = [path[len(top) :] for path in batch if path not in self._never_ignored]
+                    untracked = [path[len(top) :] for path in batch if path not in self.never_ignored]
                     self.ignored.update(top + path for path in ignored_among(untracked))
                     for path in batch:
                         if path in self.ignored or not self._take(path):
                             continue
-                        if os.path.lexists(os.path.join(self._root, path, b".git")):
+                        if os.path.lexists(os.path.join(self.root, path, b".git")):
                             nested.append(path + b"/")
                         else:
                             folders.append(path + b"/")
@@ -102,16 +93,16 @@ class Scan:
         return nested
 
     def _check_limits(self) -> None:
-        self._git.raise_if_stopped()
-        if len(self.found) > self._most_files:
-            why = f"{os.fsdecode(self._root)} holds more than {self._most_files:,} files (checkpointFiles)"
+        self.git.raise_if_stopped()
+        if len(self.found) > self.most_files:
+            why = f"{os.fsdecode(self.root)} holds more than {self.most_files:,} files (checkpointFiles)"
             raise TooManyFiles(why, self.found)
 
     def _take(self, path: bytes) -> bool:
         """Note a path that no rule ignores. Return whether it is a folder to go into."""
         status = self._status(path)
         if status is None:
-            if path not in self.left_out and os.path.lexists(self._root + b"/" + path):
+            if path not in self.left_out and os.path.lexists(self.root + b"/" + path):
                 self.ignored.add(path)
             return False
         self.found[path] = status
@@ -120,7 +111,7 @@ class Scan:
     def _take_ignored(self) -> None:
         """Note the ignored files, within their own limit. A folder that does not fit is left out whole."""
         for top in sorted(self.ignored):
-            room = max(self._most_files - len(self.found_ignored), 1)
+            room = max(self.most_files - len(self.found_ignored), 1)
             found = dict(itertools.islice(self._all_below(top, is_git=False), room + 1))
             if len(found) > room:
                 self._leave_out_crowded(top)
@@ -136,7 +127,7 @@ class Scan:
             if status is None:
                 continue
             if stat.S_ISDIR(status.st_mode):
-                self._git.raise_if_stopped()
+                self.git.raise_if_stopped()
                 if not is_git and self._is_rebuildable(path):
                     self.skipped.add(path)
                     continue
@@ -144,26 +135,26 @@ class Scan:
             yield path, status
 
     def _is_rebuildable(self, folder: bytes) -> bool:
-        if b"/.git/" in folder or self._earlier.get(folder):
+        if b"/.git/" in folder or self.earlier.get(folder):
             return False
         is_build = folder in self.ignored and rebuildable.is_build(folder)
-        return is_build or rebuildable.is_dependency_or_cache(self._root + b"/" + folder)
+        return is_build or rebuildable.is_dependency_or_cache(self.root + b"/" + folder)
 
     def _status(self, path: bytes) -> os.stat_result | None:
         """Return a path's status, or None if a snapshot cannot or must not hold it."""
         try:
-            status = os.lstat(self._root + b"/" + path)
+            status = os.lstat(self.root + b"/" + path)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             self._leave_out(path, reason_of(error))
             return None
         kind = stat.S_IFMT(status.st_mode)
-        if path in self._private:
+        if path in self.private:
             self.skipped.add(path)
-        elif path in self._known_crowded:
+        elif path in self.known_crowded:
             self._leave_out_crowded(path)
-        elif kind == stat.S_IFDIR and not os.access(self._root + b"/" + path, os.R_OK | os.X_OK):
+        elif kind == stat.S_IFDIR and not os.access(self.root + b"/" + path, os.R_OK | os.X_OK):
             self._leave_out(path, "permission denied")
             self.found_ignored[path] = status  # so that an undo can give it its permissions back
         elif kind in _KINDS:
@@ -179,7 +170,7 @@ class Scan:
 
     def _list(self, folder: bytes) -> Iterator[bytes]:
         try:
-            with os.scandir(os.path.join(self._root, folder)) as entries:
+            with os.scandir(os.path.join(self.root, folder)) as entries:
                 yield from (folder + entry.name for entry in entries)
         except OSError as error:
             if not folder:
@@ -193,7 +184,7 @@ class Scan:
 
     def _leave_out_crowded(self, folder: bytes) -> None:
         self.crowded.add(folder)
-        self._leave_out(folder, f"no room in the {self._most_files:,} files of checkpointFiles")
+        self._leave_out(folder, f"no room in the {self.most_files:,} files of checkpointFiles")
 
 
 def outer_git_folder(root: bytes) -> bytes:

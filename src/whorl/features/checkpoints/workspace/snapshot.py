@@ -5,11 +5,9 @@ A snapshot is a commit with no parent. Its tree `files` holds the project as git
 Paths are bytes, relative to the workspace's root.
 """
 
-import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from typing import IO
 
 import msgspec
 from msgspec import Struct
@@ -97,6 +95,12 @@ class Snapshot(Struct, frozen=True):
     def skipped_folder_of(self, path: bytes) -> bytes | None:
         """Return the folder at or above `path` that was not looked into, if there is one."""
         return next((folder for folder in path_and_parents(path) if folder in self.skipped), None)
+
+    def large_files(self, top: bytes, is_folder: bool) -> dict[bytes, Item]:
+        """Return the files at or below `top` whose content the store lacks."""
+        extra = self.extra
+        paths = [path for path in extra if path.startswith(top + b"/")] if is_folder else [top]
+        return {path: extra[path] for path in paths if path in extra and extra[path].unsaved_size is not None}
 
     def why_unknown(self, path: bytes) -> str | None:
         """Return why `items` cannot tell what was at `path`, if it cannot."""
@@ -202,20 +206,6 @@ def _escaped_name(name: bytes) -> bytes:
 
 def _unescaped(path: bytes) -> bytes:
     return b"/".join(name.removeprefix(b"%") for name in path.split(b"/"))
-
-
-def blob_id(data: bytes) -> bytes:
-    """Return the id that git gives to this content."""
-    digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
-    digest.update(data)
-    return digest.hexdigest().encode()
-
-
-def streamed_blob_id(file: IO[bytes], size: int) -> bytes:
-    digest = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    return digest.hexdigest().encode()
 
 
 def path_and_parents(path: bytes) -> Iterator[bytes]:

@@ -43,7 +43,7 @@ def combined(steps: Sequence[Step]) -> list[Change]:
 
 def write(git: StoreGit, step: Step, contents: Mapping[bytes, bytes] = {}) -> str:
     """Store a step, and return its id. `contents` has the blobs that it names and the store lacks."""
-    name = commits.write(git, contents.values(), _edits(step)).commit
+    name, _ = commits.write(git, contents.values(), _edits(step))
     keeping.keep(git.store, name, keeping.STEPS)
     return name
 

@@ -17,17 +17,8 @@ from whorl.core.git import GitError
 from whorl.core.home import Home, project_root
 from whorl.core.settings import Settings
 from whorl.core.text import duration, encoding_of
-from whorl.features.checkpoints.workspace import (
-    attribution,
-    keeping,
-    large,
-    refs,
-    restoring,
-    saving,
-    snapshot,
-    steps,
-)
-from whorl.features.checkpoints.workspace.attribution import Evidence
+from whorl.features.checkpoints.workspace import keeping, large, refs, restoring, saving, snapshot, steps
+from whorl.features.checkpoints.workspace.attribution import Evidence, step_between
 from whorl.features.checkpoints.workspace.errors import Pruned, StoreError, TooSlow, reason_of
 from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.scanning import Scan, TooManyFiles, ignore_rules, outer_git_folder
@@ -78,8 +69,7 @@ class Store:
         """Save the workspace. The snapshot's `items` cover what those of `also` do, even if now ignored."""
 
         def save(git: StoreGit) -> Snapshot:
-            scan = self._scan(git, last=also, also=also, earlier=also)
-            saved = saving.save(git, bytes(self.root), scan, self._settings)
+            saved = self._save(git, also, earlier=also, included=also.items if also else ())
             keeping.keep(self.path, saved.id)
             return saved
 
@@ -90,8 +80,7 @@ class Store:
 
         def save(git: StoreGit) -> Snapshot:
             # What a turn begins by saving stays saved for all of it, even if the turn has git ignore it.
-            scan = self._scan(git, last, earlier=None if is_checkpoint else last)
-            saved = saving.save(git, bytes(self.root), scan, self._settings)
+            saved = self._save(git, last, earlier=None if is_checkpoint else last)
             if last and last.id != saved.id:  # a step has yet to be made from it
                 keeping.keep_latest(self.path, f"{session}-before", last.id)
             if keeping.latest(self.path, session) != saved.id:
@@ -118,7 +107,7 @@ class Store:
         """Store what a session did between two snapshots. Return the step's id and the step, if any."""
 
         def record(git: StoreGit) -> tuple[str, Step] | None:
-            step = attribution.step_between(old, new, evidence, functools.partial(large.has, self.path))
+            step = step_between(old, new, evidence, functools.partial(large.has, self.path))
             return None if step.is_empty else (steps.write(git, step), step)
 
         return await self._work(record)
@@ -171,16 +160,8 @@ class Store:
         """Return a unified diff of these files, and whether it had to be cut short."""
 
         def patch(git: StoreGit) -> bytes:
-            command = (
-                "--literal-pathspecs",
-                "diff-tree",
-                "-r",
-                "-p",
-                _files_tree(old),
-                _files_tree(new),
-                "--",
-            )
-            with git.start(*command, *paths[:_MOST_PATCHED]) as (_, stdout):
+            command = ("--literal-pathspecs", "diff-tree", "-r", "-p", _files_tree(old), _files_tree(new))
+            with git.start(*command, "--", *paths[:_MOST_PATCHED]) as (_, stdout):
                 return stdout.read(_LONGEST_PATCH + 1)
 
         data = await self._work(patch, self._settings.checkpoint_timeout) if paths else b""
@@ -221,14 +202,10 @@ class Store:
     def _most_copied(self) -> float:
         return self._settings.checkpoint_size * saving.MEGABYTE
 
-    def _scan(
-        self,
-        git: StoreGit,
-        last: Snapshot | None,
-        also: Snapshot | None = None,
-        earlier: Snapshot | None = None,
-    ) -> Scan:
-        """Scan the workspace. If it has outgrown the limit since `last`, skip its largest new folders."""
+    def _save(
+        self, git: StoreGit, last: Snapshot | None, earlier: Snapshot | None, included: Iterable[bytes] = ()
+    ) -> Snapshot:
+        """Save the workspace. If it has outgrown the limit since `last`, skip its largest new folders."""
         if self._holds_a_home():
             raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
         root = bytes(self.root)
@@ -239,7 +216,8 @@ class Store:
         crowded = set(last.crowded) if last else set()
         while True:
             try:
-                return Scan(git, root, most_files, private, also.items if also else (), crowded, earlier)
+                scan = Scan(git, root, most_files, private, crowded, set(included), earlier or Snapshot())
+                return saving.save(scan, self._settings)
             except TooManyFiles as error:
                 folder = _largest_new_folder(error.paths, last) if last else None
                 if folder is None:
@@ -276,9 +254,8 @@ class Store:
 def _largest_new_folder(paths: Iterable[bytes], last: Snapshot) -> bytes | None:
     sizes: Counter[bytes] = Counter()
     for path in paths:
-        new_folders = [
-            folder for folder in path_and_parents(os.path.dirname(path)) if folder not in last.items
-        ]
+        above = path_and_parents(os.path.dirname(path))
+        new_folders = [folder for folder in above if folder not in last.items]
         sizes.update(new_folders[-1:])
     return max(sizes, key=sizes.__getitem__, default=None)
 

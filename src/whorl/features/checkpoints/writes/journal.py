@@ -1,11 +1,13 @@
-"""What the host and the supervisor share: a folder with the scope and the journal, and a socket."""
+"""What the host and the supervisor exchange: the scope, the records of a journal, and messages."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from whorl.core import files
 from whorl.kernel.supervision.write_calls import Action
 
 SCOPE = "scope"
@@ -27,15 +29,58 @@ class Scope(Struct, frozen=True):
     saved_at: int = 0
     """In nanoseconds. What has changed since then is not saved."""
     turn_began: int = 0
+    """In nanoseconds. What has changed since then is no loss if it is destroyed."""
     smallest_unsaved: int = 0
     """A file of this many bytes or more may be too large for a snapshot."""
 
-    def is_newer(self, found: os.stat_result | None) -> bool:
+    def publish(self, folder: Path) -> int:
+        """Give the supervisors this scope. Return the time, by the clock that files' times come from."""
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        files.replace(folder / SCOPE, msgspec.msgpack.encode(self), durable=False)
+        return (folder / SCOPE).stat().st_ctime_ns
+
+    def republish(self, folder: Path) -> None:
+        """Publish this scope if there has been one before. A failure leaves none, so that no write waits."""
+        try:
+            if folder.exists():
+                self.publish(folder)
+        except OSError:
+            (folder / SCOPE).unlink(missing_ok=True)
+
+    def covers(self, path: bytes) -> bool:
+        """Tell whether a path is at or below a root, and in no skipped folder."""
+        above = self.folders_above(path)
+        return path in self.roots or (bool(above) and self.skipped.isdisjoint(above))
+
+    def folders_above(self, path: bytes) -> list[bytes]:
+        """Return the folders from the nearest up to a root, or none for a path outside the roots."""
+        folders = []
+        while path := path.rpartition(b"/")[0]:
+            folders.append(path)
+            if path in self.roots:
+                return folders
+        return []
+
+    def is_older_than_turn(self, path: bytes) -> bool:
+        found = status_of(path)
+        return found is not None and found.st_ctime_ns < self.turn_began
+
+    def is_newer_than_save(self, path: bytes) -> bool:
         """Tell whether a file may have changed since the save. Some file systems round times down."""
+        found = status_of(path)
         if found is None:
             return False
         rounding = 0 if found.st_ctime_ns % _SECOND else 2 * _SECOND
         return found.st_ctime_ns + rounding >= self.saved_at
+
+    def has_newer_files(self, folders: list[bytes]) -> bool:
+        """Tell whether anything in these folders has changed since the save. This blocks."""
+        for top in folders:
+            for folder, subfolders, names in os.walk(top):
+                if any(self.is_newer_than_save(os.path.join(folder, name)) for name in subfolders + names):
+                    return True
+        return False
 
 
 class Record(Struct, frozen=True, array_like=True):
@@ -89,3 +134,10 @@ def read(path: Path) -> list[Record]:
         except msgspec.DecodeError:
             records.append(Record(None))
     return records
+
+
+def status_of(path: bytes) -> os.stat_result | None:
+    """Return the status of a file or link, or None if it is missing or out of reach."""
+    with contextlib.suppress(OSError):
+        return os.lstat(path)
+    return None
