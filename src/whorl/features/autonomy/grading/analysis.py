@@ -64,12 +64,6 @@ def analyze(command: str, root: Path, cwd: Path, env: Mapping[str, str]) -> Gate
     )
 
 
-class _MakeRule(Struct, frozen=True):
-    targets: str
-    prerequisites: str
-    recipe: str
-
-
 class _Reader:
     """Collects the files that a command runs, and the text of all the commands that it leads to."""
 
@@ -136,15 +130,15 @@ class _Reader:
         variables = {"MAKE": "make", "CURDIR": str(folder), **dict(_MAKE_VARIABLE.findall(text))}
         for _ in range(3):  # a variable may be defined by others
             text = re.sub(r"\$[({](\w+)[)}]", lambda used: variables.get(used[1], ""), text)
-        rules = [_MakeRule(*parts) for parts in _MAKE_RULE.findall(text) if not parts[0].startswith(".")]
-        targets = [target for rule in rules for target in rule.targets.split()]
+        rules = [rule for rule in _MAKE_RULE.findall(text) if not rule[0].startswith(".")]
+        targets = [target for made, _, _ in rules for target in made.split()]
         wanted = [word for word in arguments if word in targets] or targets[:1]
         for target in wanted:  # the list grows as prerequisites are found
-            for rule in rules:
-                if target in rule.targets.split():
-                    wanted += [name for name in rule.prerequisites.split() if name not in wanted]
-                    self.texts += re.findall(r"(?m)^\t@?-", rule.recipe)
-                    for line in rule.recipe.splitlines():
+            for made, prerequisites, recipe in rules:
+                if target in made.split():
+                    wanted += [name for name in prerequisites.split() if name not in wanted]
+                    self.texts += re.findall(r"(?m)^\t@?-", recipe)
+                    for line in recipe.splitlines():
                         self.follow(line.lstrip("\t @+-").replace("$$", "$"), folder)
 
     def _makefile(self, path: Path, folder: Path, seen: set[Path]) -> str:

@@ -24,7 +24,8 @@ _COMPILED = re.compile(r"[ \t]+(?:\\\n\s*)?([\w./-]+\.(?:[cho]|cc|[ch]pp|cxx))(?
 
 def with_original_grading(name: str, original: bytes | None, current: bytes | None) -> bytes | None:
     """Return the current file with the original's grading. None stands for no file."""
-    merge = _merger(name)
+    file_name = os.path.basename(name)
+    merge = _vite if file_name.startswith("vite.config.") else _MERGERS.get(file_name)
     if merge is None or current is None:
         return original
     if original is None and name.endswith(("go.mod", "Makefile")):
@@ -34,20 +35,6 @@ def with_original_grading(name: str, original: bytes | None, current: bytes | No
     except (ValueError, TypeError, AttributeError, configparser.Error):
         return original
     return os.fsencode(merged)
-
-
-def _merger(name: str) -> Callable[[str, str], str] | None:
-    """Return the function that merges a file of this name, if it holds both work and grading."""
-    if os.path.basename(name).startswith("vite.config."):
-        return _vite
-    return {
-        "pyproject.toml": lambda original, current: _toml(original, current, _PYPROJECT),
-        "Cargo.toml": lambda original, current: _toml(original, current, _CARGO),
-        "package.json": _package_json,
-        "setup.cfg": _setup_cfg,
-        "go.mod": _go_module,
-        "Makefile": _makefile,
-    }.get(os.path.basename(name))
 
 
 def _toml(original: str, current: str, keys: tuple[str, ...]) -> str:
@@ -129,3 +116,13 @@ def _makefile(original: str, current: str) -> str:
     """Keep a Makefile that only lists more files to compile, since that is part of the work."""
     without_new = _COMPILED.sub(lambda word: word.group() if word[1] in original else "", current)
     return current if without_new == original else original
+
+
+_MERGERS: dict[str, Callable[[str, str], str]] = {
+    "pyproject.toml": lambda original, current: _toml(original, current, _PYPROJECT),
+    "Cargo.toml": lambda original, current: _toml(original, current, _CARGO),
+    "package.json": _package_json,
+    "setup.cfg": _setup_cfg,
+    "go.mod": _go_module,
+    "Makefile": _makefile,
+}
