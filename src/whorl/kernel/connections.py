@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from whorl.kernel.zygote import KernelError, Zygote
 
@@ -12,46 +13,40 @@ CAN_ADOPT = hasattr(socket, "SO_PEERCRED")
 _CREDENTIALS = struct.Struct("3i")
 
 
+@dataclass(eq=False)
 class Connections:
-    def __init__(self, channel: socket.socket, side: socket.socket, pipe: int) -> None:
-        self.channel, self.side, self.pipe = channel, side, pipe
-        self.pid = 0
+    channel: socket.socket
+    side: socket.socket
+    pipe: int
+    pid: int = 0
 
     @classmethod
     async def spawn(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Connections":
+        """Have the zygote fork a kernel. Each of the few tries gets new connections."""
         for _ in range(3):
-            connections = await cls._attempt(zygote, on_exit)
+            channel, their_channel = socket.socketpair()
+            side, their_side = socket.socketpair()
+            pipe, their_pipe = os.pipe()
+            connections = cls(channel, side, pipe)
+            try:
+                with their_channel, their_side:
+                    theirs = (their_channel.fileno(), their_side.fileno(), their_pipe)
+                    connections.pid = await zygote.spawn(theirs, on_exit)
+            finally:
+                os.close(their_pipe)
+                if not connections.pid:
+                    connections.close()
             if connections.pid:
                 return connections
-            connections.close()
         raise KernelError("Cannot start a kernel: the zygote keeps dying, or the system refuses to fork.")
-
-    @classmethod
-    async def _attempt(cls, zygote: Zygote, on_exit: Callable[[int], None]) -> "Connections":
-        channel, their_channel = socket.socketpair()
-        side, their_side = socket.socketpair()
-        pipe, their_pipe = os.pipe()
-        connections = cls(channel, side, pipe)
-        try:
-            with their_channel, their_side:
-                connections.pid = await zygote.spawn(
-                    (their_channel.fileno(), their_side.fileno(), their_pipe), on_exit
-                )
-        except BaseException:
-            connections.close()
-            raise
-        finally:
-            os.close(their_pipe)
-        return connections
 
     @classmethod
     def receive(cls, side: socket.socket) -> "Connections":
         """Take the connections that a kernel's fork has sent. The system says which process it is."""
         descriptors: list[int] = []
         with contextlib.suppress(OSError):
-            control = side.recvmsg(
-                1, socket.CMSG_LEN(_CREDENTIALS.size), socket.MSG_DONTWAIT | socket.MSG_CMSG_CLOEXEC
-            )[1]
+            flags = socket.MSG_DONTWAIT | socket.MSG_CMSG_CLOEXEC
+            _, control, _, _ = side.recvmsg(1, socket.CMSG_LEN(_CREDENTIALS.size), flags)
             descriptors = [number for *_, data in control for (number,) in struct.iter_unpack("i", data)]
         if len(descriptors) != 3:
             for descriptor in descriptors:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from whorl.core.processes import all_pids, session_of
 
@@ -48,12 +49,8 @@ def size(pid: int) -> int:
     """Return the bytes that a process holds, without mapped files and untouched address space."""
     if sys.platform == "linux":
         return _total(f"/proc/{pid}/status", _HELD) or 0
-    import psutil
-
-    try:
-        return psutil.Process(pid).memory_info().rss
-    except psutil.Error:
-        return 0
+    memory = _ask_psutil(pid, "memory_info")
+    return memory.rss if memory else 0
 
 
 def share(pid: int) -> int:
@@ -67,12 +64,8 @@ def age(pid: int) -> float:
         status = _status(pid)
         started = (int(status[19]) + 1) / os.sysconf("SC_CLK_TCK") if status else 0
         return time.clock_gettime(time.CLOCK_BOOTTIME) - started
-    import psutil
-
-    try:
-        return time.time() - psutil.Process(pid).create_time()
-    except psutil.Error:
-        return 0
+    created = _ask_psutil(pid, "create_time")
+    return time.time() - created if created else 0
 
 
 @functools.cache
@@ -92,21 +85,20 @@ def _parent(pid: int) -> int:
     if sys.platform == "linux":
         status = _status(pid)
         return int(status[1]) if status else 0
-    import psutil
-
-    try:
-        return psutil.Process(pid).ppid()
-    except psutil.Error:
-        return 0
+    return _ask_psutil(pid, "ppid") or 0
 
 
 def _command(pid: int) -> list[str]:
-    import psutil
+    return _ask_psutil(pid, "cmdline") or []
 
-    try:
-        return psutil.Process(pid).cmdline()
-    except psutil.Error:
-        return []
+
+def _ask_psutil(pid: int, method: str) -> Any:
+    """Return what a method of `psutil.Process` gives, or None if the process is gone or hidden."""
+    import psutil  # not at the top, or every kernel would have it loaded
+
+    with contextlib.suppress(psutil.Error):
+        return getattr(psutil.Process(pid), method)()
+    return None
 
 
 def _status(pid: int) -> list[bytes]:

@@ -18,16 +18,17 @@ from whorl.core.events import Emit
 from whorl.core.messages import Image
 from whorl.core.secrets.redactor import Redactor
 from whorl.kernel import frames
-from whorl.kernel.calls import Calls, HostCall
+from whorl.kernel.calls import Calls, HostCall, Stopwatch
 from whorl.kernel.connections import Connections
 from whorl.kernel.memory import MemoryWatch
 from whorl.kernel.output import Output
-from whorl.kernel.stopwatch import Stopwatch
 from whorl.kernel.supervision import listener, supervisor
 from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.zygote import KernelError, Zygote
 
 T = TypeVar("T")
+_Answered = asyncio.Future[frames.Answer | None]
+"""The answer to a request, which is None if the kernel dies first."""
 Status = Literal["ok", "error", "timeout", "interrupted", "died"]
 
 _RELEASE_MEMORY = "whorl.kernel.inside.memory:release"
@@ -69,7 +70,7 @@ class Kernel:
         self.zygote = zygote
         self._on_death = on_death
         self._ids = itertools.count(1)
-        self._waiting: dict[int, asyncio.Future[frames.Answer | None]] = {}
+        self._waiting: dict[int, _Answered] = {}
         self._calls = Calls(on_call, self._send)
         self._is_adopted = False
         self._exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
@@ -124,20 +125,22 @@ class Kernel:
             left = max(watch.left(timeout), 0.05)
             await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
         status: Status
-        if answer.done():
-            status = _status(answer.result())
-        else:
+        if not answer.done():
             status = "interrupted" if interrupted.done() else "timeout"
             await self._stop(answer)
+        elif done := answer.result():
+            status = "ok" if done.value else "error"
+        else:
+            status = "died"
         waited, seconds = watch.waited, watch.elapsed
         text, images = await self._output.end(limit)
         await self.memory.check()
-        if not self.memory.has_stopped_cell:
-            self.memory.end_cell()
-            return Outcome(status, text, images, seconds, waited)
-        deleted = await self._give_back_memory()
+        deleted = None
+        if self.memory.has_stopped_cell:
+            deleted = await self._give_back_memory()
+            status = "died" if self.death else "error"
         self.memory.end_cell()
-        return Outcome("died" if self.death else "error", text, images, seconds, waited, deleted)
+        return Outcome(status, text, images, seconds, waited, deleted)
 
     async def _give_back_memory(self) -> tuple[str, ...]:
         """Free memory, and return the variables deleted for it. If that is too little, kill the kernel."""
@@ -196,16 +199,14 @@ class Kernel:
             self.zygote.supervise(self.pid, taken, supervisor.as_descriptor(policies))
             self.is_supervised = True
 
-    def _invoke(
-        self, target: str, arguments: dict[str, Any], descriptors: Sequence[int]
-    ) -> asyncio.Future[frames.Answer | None]:
+    def _invoke(self, target: str, arguments: dict[str, Any], descriptors: Sequence[int]) -> _Answered:
         if descriptors and self.death is None:
             with contextlib.suppress(OSError):
                 socket.send_fds(self._side, [b"."], descriptors)
         number = next(self._ids)
         return self._ask(number, frames.Invoke(number, target, arguments, len(descriptors)))
 
-    async def _value(self, answer: asyncio.Future[frames.Answer | None]) -> Any:
+    async def _value(self, answer: _Answered) -> Any:
         done = await answer
         if done is None:
             raise KernelError(f"the kernel died: {self.death}")
@@ -213,9 +214,8 @@ class Kernel:
             raise KernelError(done.error)
         return done.value
 
-    def _ask(self, number: int, frame: frames.ToKernel) -> asyncio.Future[frames.Answer | None]:
-        """Send a request. Its answer is None if the kernel dies first."""
-        answer: asyncio.Future[frames.Answer | None] = asyncio.get_running_loop().create_future()
+    def _ask(self, number: int, frame: frames.ToKernel) -> _Answered:
+        answer: _Answered = asyncio.get_running_loop().create_future()
         if self.death:
             answer.set_result(None)
         else:
@@ -227,7 +227,7 @@ class Kernel:
         if not self._writer.is_closing():
             self._writer.write(frames.encode(frame))
 
-    async def _stop(self, answer: asyncio.Future[frames.Answer | None]) -> None:
+    async def _stop(self, answer: _Answered) -> None:
         """Interrupt a request, and kill the kernel if it goes on."""
         for patience in _PATIENCE:
             processes.signal_group(self.pid, signal.SIGINT)
@@ -304,12 +304,6 @@ def expect(answer: Any, kind: type[T]) -> T:
         return msgspec.convert(answer, kind)
     except msgspec.ValidationError as error:
         raise KernelError(f"the kernel's answer is malformed ({error})") from None
-
-
-def _status(answer: frames.Answer | None) -> Status:
-    if answer is None:
-        return "died"
-    return "ok" if answer.value else "error"
 
 
 def _cause(exit_code: asyncio.Future[int]) -> str:

@@ -9,17 +9,8 @@ from collections.abc import Callable, Sequence
 from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.core.interpreter import python_command
-from whorl.kernel.frames import (
-    ALL_ENDED,
-    EXITED,
-    FORGET,
-    FORK,
-    FORKED,
-    RECORD,
-    SUPERVISE,
-    WATCH,
-    ZYGOTE_RECORD,
-)
+from whorl.kernel import frames
+from whorl.kernel.frames import ZYGOTE_RECORD
 
 # The zygote serves every session, so it gets only what the dynamic loader and the locale need.
 _INHERITED = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
@@ -76,8 +67,8 @@ class Zygote:
             )
         asyncio.get_running_loop().add_reader(self._socket, self._read)
         for pid in self._watched:
-            self._tell(WATCH, pid)
-        for kind, by_pid in ((SUPERVISE, self._supervised), (RECORD, self._recorded)):
+            self._tell(frames.WATCH, pid)
+        for kind, by_pid in ((frames.SUPERVISE, self._supervised), (frames.RECORD, self._recorded)):
             for pid, descriptors in by_pid.items():
                 self._tell(kind, pid, descriptors)
 
@@ -89,30 +80,35 @@ class Zygote:
         async with self._lock:
             self.start()
             assert self._socket
-            self._forked = asyncio.get_running_loop().create_future()
+            forked: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+            self._forked = forked
             self._on_exit = on_exit
             try:
-                socket.send_fds(self._socket, [ZYGOTE_RECORD.pack(FORK, 0, 0)], descriptors)
+                socket.send_fds(self._socket, [ZYGOTE_RECORD.pack(frames.FORK, 0, 0)], descriptors)
             except OSError:
                 self._lost()
-            return await _despite_cancellation(self._forked)
+            try:
+                return await asyncio.shield(forked)
+            except asyncio.CancelledError:
+                await asyncio.shield(forked)  # since the zygote's answers must be taken in order
+                raise
 
     def watch(self, pid: int, on_exit: Callable[[int], None]) -> None:
         """Have the zygote clean up, if the host dies, after a kernel that it did not fork."""
         self.start()
         self._watched[pid] = on_exit
-        self._tell(WATCH, pid)
+        self._tell(frames.WATCH, pid)
 
     def forget(self, pid: int) -> None:
         if self._watched.pop(pid, None):
-            self._tell(FORGET, pid)
+            self._tell(frames.FORGET, pid)
 
     def supervise(self, pid: int, listener: int, policies: int) -> None:
         """Have it supervise a kernel, for as long as any of its processes lives. It takes the descriptors."""
         self.start()
         self._end_supervision(pid)  # the pid may be that of a kernel long gone
         self._supervised[pid] = listener, policies
-        self._tell(SUPERVISE, pid, self._supervised[pid])
+        self._tell(frames.SUPERVISE, pid, self._supervised[pid])
 
     def record(self, pid: int, descriptors: tuple[int, int, int]) -> Callable[[], object]:
         """Have it record a supervised kernel's writes. Call the result before closing a descriptor.
@@ -120,7 +116,7 @@ class Zygote:
         The descriptors are the arguments of `Supervisor.start_recorder`.
         """
         self._recorded[pid] = descriptors
-        self._tell(RECORD, pid, descriptors)
+        self._tell(frames.RECORD, pid, descriptors)
         return lambda: self._recorded.pop(pid, None)
 
     async def close(self) -> None:
@@ -164,13 +160,13 @@ class Zygote:
         whole = len(data) - len(data) % ZYGOTE_RECORD.size
         self._received = data[whole:]
         for kind, pid, code in ZYGOTE_RECORD.iter_unpack(data[:whole]):
-            if kind == FORKED and self._forked and self._on_exit and not self._forked.done():
+            if kind == frames.FORKED and self._forked and self._on_exit and not self._forked.done():
                 if pid:
                     self._watched[pid] = self._on_exit
                 self._forked.set_result(pid)
-            elif kind == EXITED and pid in self._watched:
+            elif kind == frames.EXITED and pid in self._watched:
                 self._watched.pop(pid)(code)
-            elif kind == ALL_ENDED:
+            elif kind == frames.ALL_ENDED:
                 self._end_supervision(pid)
 
     def _lost(self) -> None:
@@ -186,12 +182,3 @@ class Zygote:
             self._forked.set_result(0)
         elif (self._watched or self._supervised) and was_killed:
             self.start()
-
-
-async def _despite_cancellation(future: asyncio.Future[int]) -> int:
-    """Await the zygote's answer even if cancelled, since its answers must be taken in order."""
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        await asyncio.shield(future)
-        raise

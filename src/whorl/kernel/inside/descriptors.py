@@ -1,8 +1,9 @@
-"""Freeing a fork of the kernel from the kernel's file descriptors."""
+"""What the kernel's forks need of file descriptors: letting go of the kernel's, and waiting on one."""
 
 import contextlib
 import fcntl
 import os
+import select
 import stat
 
 
@@ -26,3 +27,9 @@ def release_all(keep: tuple[int, ...]) -> None:
         os.dup2(replacement, descriptor)
         if replacement != null:
             os.close(replacement)
+
+
+def is_readable_within(descriptor: int, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))

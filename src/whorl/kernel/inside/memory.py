@@ -38,9 +38,8 @@ def release(excess: int) -> list[str]:
     new_sizes = {
         name: sizes.estimate(value) for name, value in variables.own().items() if name not in _earlier_names
     }
-    large = [
-        name for name in sorted(new_sizes, key=new_sizes.__getitem__) if new_sizes[name] >= footprint.MEGABYTE
-    ]
+    large = [name for name, size in new_sizes.items() if size >= footprint.MEGABYTE]
+    large.sort(key=new_sizes.__getitem__)
     deleted = []
     for name in ("last_exc", "last_value", "last_traceback"):  # which hold the locals of what was interrupted
         vars(sys).pop(name, None)

@@ -6,7 +6,6 @@ It has no threads, which is what makes forking it safe.
 import contextlib
 import gc
 import os
-import select
 import signal
 import socket
 import sys
@@ -15,17 +14,8 @@ from collections.abc import Callable
 
 from whorl.core import processes
 from whorl.core.interpreter import python_command
-from whorl.kernel.frames import (
-    ALL_ENDED,
-    EXITED,
-    FORGET,
-    FORK,
-    FORKED,
-    RECORD,
-    SUPERVISE,
-    WATCH,
-    ZYGOTE_RECORD,
-)
+from whorl.kernel import frames
+from whorl.kernel.frames import ZYGOTE_RECORD
 from whorl.kernel.supervision import standalone, supervisor
 from whorl.kernel.supervision.supervisor import Supervisor
 
@@ -54,10 +44,7 @@ class Server:
         standalone.leave_behind(list(self._supervised))
 
     def _step(self) -> None:
-        wanted = {self._host.fileno(): select.POLLIN, self._woken: select.POLLIN}
-        for supervising in self._supervised:
-            wanted |= supervising.waits_for()
-        ready = supervisor.poll(wanted)
+        ready = supervisor.poll(self._supervised, [self._host.fileno(), self._woken])
         if self._host.fileno() in ready:  # first, so that a kernel's first write finds its recorder
             self._serve_host()
             return
@@ -69,26 +56,26 @@ class Server:
             if supervising.has_ended:
                 del self._supervised[supervising]
                 if pid not in self._supervised.values():
-                    self._host.sendall(ZYGOTE_RECORD.pack(ALL_ENDED, pid, 0))
+                    self._host.sendall(ZYGOTE_RECORD.pack(frames.ALL_ENDED, pid, 0))
 
     def _serve_host(self) -> None:
         record, descriptors, _, _ = socket.recv_fds(self._host, ZYGOTE_RECORD.size, 3)
         if not record:
             raise EOFError
         kind, pid, _ = ZYGOTE_RECORD.unpack(record)
-        if kind == FORK:
+        if kind == frames.FORK:
             pid = self._fork(descriptors)
             if pid:
                 self._kernels.add(pid)
-            self._host.sendall(ZYGOTE_RECORD.pack(FORKED, pid, 0))
-        elif kind == WATCH:
+            self._host.sendall(ZYGOTE_RECORD.pack(frames.FORKED, pid, 0))
+        elif kind == frames.WATCH:
             self._kernels.add(pid)
-        elif kind == FORGET:
+        elif kind == frames.FORGET:
             self._kernels.discard(pid)
-        elif kind == SUPERVISE:
+        elif kind == frames.SUPERVISE:
             supervisor.adopt_orphans()
             self._supervised[Supervisor(*descriptors)] = pid
-        elif kind == RECORD:
+        elif kind == frames.RECORD:
             self._record(pid, descriptors)
 
     def _record(self, pid: int, descriptors: list[int]) -> None:
@@ -132,7 +119,8 @@ class Server:
                 if pid in self._kernels:  # and not a command's orphan
                     self._kernels.remove(pid)
                     processes.kill_session(pid)
-                    self._host.sendall(ZYGOTE_RECORD.pack(EXITED, pid, os.waitstatus_to_exitcode(status)))
+                    code = os.waitstatus_to_exitcode(status)
+                    self._host.sendall(ZYGOTE_RECORD.pack(frames.EXITED, pid, code))
 
 
 def main() -> None:

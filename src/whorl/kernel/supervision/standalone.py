@@ -78,10 +78,7 @@ def main() -> None:
 def _serve(supervisors: list[Supervisor], until: int | None = None) -> None:
     """Supervise until the descriptor `until` is ready, or else until no process is left."""
     while living := [supervised for supervised in supervisors if not supervised.has_ended]:
-        wanted = {} if until is None else {until: select.POLLIN}
-        for supervised in living:
-            wanted |= supervised.waits_for()
-        ready = supervisor.poll(wanted)
+        ready = supervisor.poll(living, [] if until is None else [until])
         for supervised in living:
             supervised.serve(ready)
         if until in ready:

@@ -5,7 +5,7 @@ import os
 import pkgutil
 import select
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -122,8 +122,11 @@ class Supervisor:
         return lambda: listening.release(self._listener, paused.id)
 
 
-def poll(wanted: Mapping[int, int]) -> dict[int, int]:
-    """Wait until one of the descriptors is ready. Returns those that are, each with its events."""
+def poll(supervisors: Iterable[Supervisor], readable: Iterable[int]) -> dict[int, int]:
+    """Wait until a supervisor has work or a descriptor can be read. Return each ready one's events."""
+    wanted = dict.fromkeys(readable, select.POLLIN)
+    for supervisor in supervisors:
+        wanted |= supervisor.waits_for()
     waiting = select.poll()
     for descriptor, events in wanted.items():
         waiting.register(descriptor, events)

@@ -13,7 +13,7 @@ from whorl.kernel.inside.cells import display, hooks, tracebacks
 from whorl.kernel.inside.cells.ipython import Shell
 from whorl.kernel.inside.functions import preloaded
 from whorl.kernel.inside.functions.pending import Pending, tracker
-from whorl.kernel.inside.shell_commands.failures import unread_failures
+from whorl.kernel.inside.shell_commands import failures
 from whorl.kernel.inside.state import origin, state
 
 
@@ -99,7 +99,7 @@ class Runner:
         self._streams.flush()
         self._streams.restore()
         tracker.end_cell(self._interrupted)
-        notes = [*state.notes, *unread_failures.take_notes(), *preloaded.newly_shadowed(self._shell.user_ns)]
+        notes = [*state.notes, *failures.take_notes(), *preloaded.newly_shadowed(self._shell.user_ns)]
         state.notes = []
         streams.write(streams.encode("".join(f"\n[{note}]" for note in notes)))
 

@@ -1,7 +1,6 @@
 """Failed commands whose exit codes no code has read. The model is told of them when the cell ends."""
 
 import os
-import threading
 from collections import Counter
 from dataclasses import dataclass
 
@@ -23,41 +22,26 @@ class FailedCommand:
         return f"`{self.command}` {how} exit code {self.exit_code}"
 
 
-class UnreadFailures:
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._failures: dict[FailedCommand, None] = {}
-        """A set that keeps its order."""
-
-    def add(self, failure: FailedCommand) -> None:
-        with self._lock:
-            self._failures[failure] = None
-
-    def discard(self, failure: FailedCommand) -> None:
-        with self._lock:
-            self._failures.pop(failure, None)
-
-    def take_notes(self) -> list[str]:
-        """Return a note for each of the first few, with repeats counted, and one for all the rest."""
-        with self._lock:
-            failures, self._failures = list(self._failures), {}
-        times = Counter(failure.describe() for failure in failures)
-        latest = {failure.describe(): failure for failure in failures}
-        notes = []
-        for description in list(times)[:_MOST_SHOWN]:
-            repeats = f" ({times[description]:,} times)" if times[description] > 1 else ""
-            output = latest[description].last_output
-            ending = f" Its last output:\n{output}" if output else ""
-            notes.append(f"{description}{repeats}.{ending}")
-        if rest := list(times)[_MOST_SHOWN:]:
-            number = sum(times[description] for description in rest)
-            codes = ", ".join(map(str, sorted({latest[description].exit_code for description in rest})))
-            notes.append(f"{count(number, 'more command')} failed, with exit code {codes}.")
-        return notes
-
-    def reset(self) -> None:
-        self.__init__()  # type: ignore[misc]
+unread: dict[FailedCommand, None] = {}
+"""A set that keeps its order. Any thread may add to it, or take from it."""
+os.register_at_fork(after_in_child=unread.clear)
 
 
-unread_failures = UnreadFailures()
-os.register_at_fork(after_in_child=unread_failures.reset)
+def take_notes() -> list[str]:
+    """Empty `unread`. Return a note for each of the first few, with repeats counted, and one for the rest."""
+    failures = list(unread)
+    for failure in failures:
+        unread.pop(failure, None)
+    times = Counter(failure.describe() for failure in failures)
+    latest = {failure.describe(): failure for failure in failures}
+    notes = []
+    for description in list(times)[:_MOST_SHOWN]:
+        repeats = f" ({times[description]:,} times)" if times[description] > 1 else ""
+        output = latest[description].last_output
+        ending = f" Its last output:\n{output}" if output else ""
+        notes.append(f"{description}{repeats}.{ending}")
+    if rest := list(times)[_MOST_SHOWN:]:
+        number = sum(times[description] for description in rest)
+        codes = ", ".join(map(str, sorted({latest[description].exit_code for description in rest})))
+        notes.append(f"{count(number, 'more command')} failed, with exit code {codes}.")
+    return notes

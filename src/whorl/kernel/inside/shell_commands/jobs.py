@@ -20,7 +20,7 @@ from whorl.kernel.inside import streams
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
 from whorl.kernel.inside.functions.pending import Pending
 from whorl.kernel.inside.link import link
-from whorl.kernel.inside.shell_commands.failures import FailedCommand, unread_failures
+from whorl.kernel.inside.shell_commands import failures
 from whorl.kernel.inside.shell_commands.stopping import stop
 from whorl.kernel.inside.state import state
 from whorl.kernel.spool import Spool, drain
@@ -47,7 +47,7 @@ class BashResult(Ready):
             if name == "output":
                 failure.last_output = ""
             elif value:
-                unread_failures.discard(failure)
+                failures.unread.pop(failure, None)
         return value
 
     def __getstate__(self) -> dict[str, Any]:
@@ -115,9 +115,9 @@ class Job(Pending[BashResult]):
         result = super()._take()
         if is_first and not self._was_stopped and result.exit_code:
             last_output = scrub(self.tail(3)[-_OUTPUT_OF_A_FAILURE:])
-            failure = FailedCommand(self._command, result.exit_code, result.timed_out, last_output)
+            failure = failures.FailedCommand(self._command, result.exit_code, result.timed_out, last_output)
             vars(result)["_failure"] = failure
-            unread_failures.add(failure)
+            failures.unread[failure] = None
         return result
 
     @classmethod
@@ -139,9 +139,8 @@ class Job(Pending[BashResult]):
             del jobs[pid]
         link.tell(stubs.job_started(self.pid, self._command))
         if state.cell is not None:
-            state.notes.append(
-                f"`{self._command}` runs on as bash.jobs[{self.pid}]; you will hear when it ends."
-            )
+            note = f"`{self._command}` runs on as bash.jobs[{self.pid}]; you will hear when it ends."
+            state.notes.append(note)
 
     def _notice(self) -> str:
         result = self._future.result()

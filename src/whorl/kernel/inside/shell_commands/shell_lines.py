@@ -44,7 +44,7 @@ def transform(lines: list[str]) -> list[str]:
             raise SyntaxError(f"Nothing ran: the ! command on line {number + 1} is wrong.\n{error}") from None
         length = command.count("\n") + 1
         python.append(f"{call}{command!r})\n")
-        python += ["\n"] * (length - 1)  # later lines keep their numbers
+        python += itertools.repeat("\n", length - 1)  # later lines keep their numbers
         number += length
     return python
 

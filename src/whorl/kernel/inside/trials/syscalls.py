@@ -13,41 +13,30 @@ import socket
 import struct
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from whorl.kernel.inside.trials import effects
 from whorl.kernel.inside.trials.syscall_numbers import CONDITIONAL, HARMLESS
 from whorl.kernel.supervision import seccomp
-from whorl.kernel.supervision.libc import call
+from whorl.kernel.supervision.libc import call, forbid_new_privileges
 from whorl.kernel.supervision.seccomp import ALLOW, TRAP, Rule
 from whorl.kernel.supervision.write_calls import WRITING_FLAGS
 
-_SET_NO_NEW_PRIVILEGES = 38
 _CLONE_THREAD = 0x10000
 _WITH_INFORMATION = 4
 _NUMBER_IN_INFORMATION = 24
 _CURRENT_FOLDER = -100
 # TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 _HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
+_ARGUMENTS_IN_CONTEXT = {"x86_64": (104, 112, 136), "aarch64": (184, 192, 200)}
+_RESULT_IN_CONTEXT = {"x86_64": 144, "aarch64": 184}
+"""Where a signal handler's context has a call's first arguments and its result, in bytes."""
+_MACHINE = os.uname().machine
+_COLUMN = seccomp.number_of(0, 1)
+"""This machine's, in the tables of numbers."""
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 _handlers: list[Any] = []
-
-
-@dataclass(frozen=True)
-class _Processor:
-    column: int
-    """In the tables of numbers."""
-    arguments: tuple[int, int, int]
-    """Where a signal handler's context has the first arguments of a call, in bytes."""
-    result: int
-
-
-_PROCESSORS = {
-    "x86_64": _Processor(0, (104, 112, 136), 144),
-    "aarch64": _Processor(1, (184, 192, 200), 184),
-}
 
 
 def forbid_effects(on_effect: Callable[[str], None], writable: list[int]) -> None:
@@ -55,16 +44,15 @@ def forbid_effects(on_effect: Callable[[str], None], writable: list[int]) -> Non
 
     Only the descriptors in `writable` can be written to. Where there is no seccomp, this does nothing.
     """
-    processor = _PROCESSORS.get(os.uname().machine)
-    if sys.platform != "linux" or processor is None or sys.maxsize < 1 << 32:
+    if sys.platform != "linux" or _MACHINE not in _RESULT_IN_CONTEXT or sys.maxsize < 1 << 32:
         return
-    _handle_traps(processor, on_effect)
+    _handle_traps(on_effect)
     with contextlib.suppress(OSError):
-        call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        seccomp.install(_rules(processor, writable), default=TRAP)
+        forbid_new_privileges()
+        seccomp.install(_rules(writable), default=TRAP)
 
 
-def _rules(processor: _Processor, writable: list[int]) -> list[Rule]:
+def _rules(writable: list[int]) -> list[Rule]:
     rules = {name: Rule(0, ALLOW) for name in HARMLESS}
     rules["openat"] = Rule(0, TRAP, argument=2, bits=WRITING_FLAGS)
     rules["write"] = rules["writev"] = Rule(0, ALLOW, argument=0, values=writable, otherwise=TRAP)
@@ -73,25 +61,26 @@ def _rules(processor: _Processor, writable: list[int]) -> list[Rule]:
     rules["clone"] = Rule(0, ALLOW, argument=0, bits=_CLONE_THREAD, otherwise=TRAP)
     # A filter cannot read its flags. The C library falls back on `clone`.
     rules["clone3"] = Rule(0, seccomp.fail_with(errno.ENOSYS))
-    numbers = {name: (HARMLESS | CONDITIONAL)[name][processor.column] for name in rules}
+    numbers = {name: (HARMLESS | CONDITIONAL)[name][_COLUMN] for name in rules}
     return [rules[name]._replace(number=number) for name, number in numbers.items() if number is not None]
 
 
-def _handle_traps(processor: _Processor, on_effect: Callable[[str], None]) -> None:
+def _handle_traps(on_effect: Callable[[str], None]) -> None:
     """Install a C-level handler for SIGSYS. One from `signal.signal` would run after C code went on."""
-    names = {numbers[processor.column]: name for name, numbers in CONDITIONAL.items()}
+    names = {numbers[_COLUMN]: name for name, numbers in CONDITIONAL.items()}
+    offsets = _ARGUMENTS_IN_CONTEXT[_MACHINE]
     null = os.open(os.devnull, os.O_RDWR)
 
     def on_trap(_: int, information: int, context: int) -> None:
         outcome: int | str = "change something outside the kernel"
         try:
             number = ctypes.c_int.from_address(information + _NUMBER_IN_INFORMATION).value
-            arguments = [ctypes.c_long.from_address(context + at).value for at in processor.arguments]
+            arguments = [ctypes.c_long.from_address(context + offset).value for offset in offsets]
             outcome = _outcome(names.get(number), arguments, null) or outcome
         finally:
             if isinstance(outcome, str):
                 on_effect(outcome)
-        ctypes.c_long.from_address(context + processor.result).value = int(outcome)
+        ctypes.c_long.from_address(context + _RESULT_IN_CONTEXT[_MACHINE]).value = int(outcome)
 
     _handlers.append(_Handler(on_trap))
     address = ctypes.cast(_handlers[-1], ctypes.c_void_p).value

@@ -2,10 +2,10 @@
 
 import _thread
 import asyncio
+import contextlib
 import gc
 import os
 import resource
-import select
 import signal
 import sys
 import threading
@@ -21,7 +21,7 @@ from whorl.kernel.inside import descriptors, origins
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.trials import effects, syscalls
 
-_MILLISECONDS_BETWEEN_SIGNS_OF_LIFE = 50
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.05
 
 
 class Effect(Struct, frozen=True, tag=True):
@@ -77,7 +77,9 @@ def run(work: Callable[[], object], on_step: Callable[[str], None], keep: list[i
             os.kill(pid, signal.SIGKILL)
             raise
         finally:
-            code = _wait(pid)
+            code = 1
+            with contextlib.suppress(ChildProcessError):  # a cell may have set SIGCHLD to be ignored
+                code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     return verdict or Died(code), step
 
 
@@ -152,12 +154,10 @@ def _send(message: Struct) -> None:
 
 def _await_verdict(pipe: int, on_step: Callable[[str], None]) -> tuple[Verdict | None, str]:
     decoder = msgspec.json.Decoder(Effect | Needs | Passed | _Reached)
-    poll = select.poll()
-    poll.register(pipe, select.POLLIN)
     step, unread = "", b""
     while True:
         on_step(step)
-        if not poll.poll(_MILLISECONDS_BETWEEN_SIGNS_OF_LIFE):
+        if not descriptors.is_readable_within(pipe, _SECONDS_BETWEEN_SIGNS_OF_LIFE):
             continue
         data = os.read(pipe, 1 << 16)
         if not data:
@@ -167,10 +167,3 @@ def _await_verdict(pipe: int, on_step: Callable[[str], None]) -> tuple[Verdict |
             if not isinstance(message, _Reached):
                 return message, step
             step = message.step
-
-
-def _wait(pid: int) -> int:
-    try:
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    except ChildProcessError:  # a cell may have set SIGCHLD to be ignored
-        return 1

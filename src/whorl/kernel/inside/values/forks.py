@@ -4,7 +4,6 @@ import contextlib
 import gc
 import mmap
 import os
-import select
 import signal
 import socket
 import sys
@@ -85,7 +84,7 @@ def start(
         threading.Thread(
             target=_reap, args=[pid, watchdog, own_control, on_end], name="whorl-fork", daemon=True
         ).start()
-        if not _readable(report.fileno(), _TIME_TO_DETACH):
+        if not descriptors.is_readable_within(report.fileno(), _TIME_TO_DETACH):
             os.kill(pid, signal.SIGKILL)
 
 
@@ -106,7 +105,7 @@ def _run_fork(
         host = socket.socket(fileno=control)
         memory.raise_oom_score(1000)  # if memory runs out, this goes and the kernel stays
         with contextlib.suppress(OSError):
-            if _readable(control, _LONGEST_WAIT) and host.recv(1) == saved.DROP:
+            if descriptors.is_readable_within(control, _LONGEST_WAIT) and host.recv(1) == saved.DROP:
                 return
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
         watchdog.reset()
@@ -128,9 +127,3 @@ def _reap(
             _, status = os.waitpid(pid, 0)
             on_end(os.waitstatus_to_exitcode(status), watchdog.blamed())
         control.shutdown(socket.SHUT_RDWR)
-
-
-def _readable(descriptor: int, seconds: float) -> bool:
-    poll = select.poll()
-    poll.register(descriptor, select.POLLIN)
-    return bool(poll.poll(seconds * 1000))

@@ -71,17 +71,14 @@ def _is_definition(value: Any) -> bool:
 def _has_finalizer(value: Any) -> bool:
     if type(value) in (dict, list, tuple):
         return False
-    references = (
-        reference for reference in weakref.getweakrefs(value) if issubclass(type(reference), weakref.ref)
-    )
+    references = [weak for weak in weakref.getweakrefs(value) if issubclass(type(weak), weakref.ref)]
     return hasattr(type(value), "__del__") or any(reference.__callback__ for reference in references)
 
 
 def sharers(some: dict[str, Any], others: dict[str, Any], on_progress: Callable[[], None]) -> list[str]:
     """Return the names among `others` whose values have a mutable part in common with `some`."""
-    parts = _reachable(
-        [value for value in some.values() if not _is_definition(value)], on_progress, Counter()
-    )
+    data = [value for value in some.values() if not _is_definition(value)]
+    parts = _reachable(data, on_progress, Counter())
     whole = {id(value) for value in some.values()}
     changeable = {address for address, part in parts.items() if address in whole or _can_change(part)}
     return [
@@ -94,8 +91,5 @@ def sharers(some: dict[str, Any], others: dict[str, Any], on_progress: Callable[
 
 def _can_change(value: Any) -> bool:
     kind = type(value)
-    return (
-        kind in (list, dict, set, bytearray)
-        or sizes.is_array(value)
-        or origins.is_users_name(kind.__module__)
-    )
+    is_container = kind in (list, dict, set, bytearray) or sizes.is_array(value)
+    return is_container or origins.is_users_name(kind.__module__)
