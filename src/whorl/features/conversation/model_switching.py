@@ -4,9 +4,9 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.core.log.context import Context
 from whorl.core.log.entries import ModelChosen
+from whorl.core.messages import Thinking
 from whorl.features.conversation import stubs
 from whorl.models.naming import split_thinking
-from whorl.models.request import Thinking
 from whorl.models.search import FoundModel
 from whorl.models.spec import ModelSpec
 
@@ -34,10 +34,8 @@ class ModelSwitching(Feature):
 
     @command(stubs.describe_models)
     async def describe(self, names: list[str] | None = None) -> list[ModelSpec]:
-        return [
-            self.agent.models.describe(each)
-            for each in ([self.agent.calls.model] if names is None else names)
-        ]
+        wanted = [self.agent.calls.model] if names is None else names
+        return [self.agent.models.describe(name) for name in wanted]
 
     def _current(self) -> str:
         thinking = self.agent.log.fold(Context).thinking
