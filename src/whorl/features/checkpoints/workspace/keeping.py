@@ -87,8 +87,9 @@ def renew(store: Path, name: str, group: str = SNAPSHOTS) -> bool:
     """Count a commit as just used. Return False if the store does not have it."""
     if not re.fullmatch("[0-9a-f]{40}", name):
         return False
+    now = time.time_ns()
     try:
-        os.utime(_refs(store, group) / name, ns=(time.time_ns(),) * 2)
+        os.utime(_refs(store, group) / name, ns=(now, now))
     except FileNotFoundError:
         return False
     return True
