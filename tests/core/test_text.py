@@ -50,3 +50,8 @@ def test_a_short_western_file_is_not_taken_for_another_script(text):
 @pytest.mark.parametrize("data", [gzip.compress(b"a", mtime=0), bytes(100), bytes(range(256))], ids=range(3))
 def test_binary_data_has_no_encoding(data):
     assert encoding_of(data) is None
+
+
+@pytest.mark.parametrize("line", [b"\f", b"\v", b"\x7f", b"PAGE = '<meta charset=\"windows-1252\">'"])
+def test_ascii_is_utf_8_whatever_it_holds_so_that_an_edit_adds_letters_in_that(line):
+    assert encoding_of(line + b"\n" + b"def double(x):\n    return 2 * x\n" * 20) == "utf-8"

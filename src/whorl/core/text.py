@@ -41,7 +41,10 @@ def encoding_of(data: bytes) -> str | None:
         max_bytes=len(data) + 1,  # the only letter beyond ASCII may be the last
         compat_names=False,
     )
-    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]
+    # It names an older encoding for ASCII with a form feed, and an edit would then add letters in that one.
+    if data.isascii() and found["encoding"] in ("ascii", *_OLDER_ENCODINGS):
+        return "utf-8"
+    return found["encoding"]
 
 
 def decode(data: bytes) -> str:
