@@ -47,7 +47,7 @@ def parse(text: str, source: str) -> tuple[dict[str, Any], str]:
 def _quoted(row: re.Match[str]) -> str:
     """Quote a value such as `Use when: ...` or `Fixes #12`, which YAML would refuse or cut short."""
     if not re.search(r"^[-?@`%,\]}]|:(?: |$)|\t| #\S", row[2]):
-        return row[0]
+        return f"{row[1]}: {row[2]}"  # without the tabs around it, which YAML would refuse too
     return "{}: '{}'".format(row[1], row[2].replace("'", "''"))
 
 
