@@ -112,7 +112,7 @@ def test_looking_for_json_takes_no_quadratic_time(reply):
 
 @pytest.mark.parametrize("unit", ["\x1b]", "\x1b[1", "1", "\n", " "])
 def test_making_output_plain_takes_no_quadratic_time(unit):
-    assert text.plain(f"a{unit * (LONG // 4)}\0\rend").endswith("end")
+    assert text.as_shown(f"a{unit * (LONG // 4)}\0\rend").endswith("end")
 
 
 def test_a_huge_word_gets_no_suggestion():

@@ -10,7 +10,7 @@ from whorl.core.log import entries
 from whorl.core.log.entries import Entry
 from whorl.core.log.session_summary import Named
 from whorl.core.messages import Attached, Block, Content, Image, Reasoning, Text, ToolCall, text_of
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 _logger = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def _reply_part(block: Block) -> items.Text | items.Reasoning | items.Cell:
             return items.Reasoning(block.text)
         case ToolCall():
             code, language = _code(block)
-            return items.Cell(block.id, scrub(code), language, block.name)
+            return items.Cell(block.id, encodable(code), language, block.name)
 
 
 def _code(call: ToolCall) -> tuple[str, str]:

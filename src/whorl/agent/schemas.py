@@ -11,7 +11,7 @@ from typing import Any
 from whorl.core import processes
 from whorl.core.errors import UsageError
 from whorl.core.interpreter import python_command
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 
 Schema = dict[str, Any]
 
@@ -51,7 +51,7 @@ def main() -> None:
     signal.setitimer(signal.ITIMER_PROF, _TIME_TO_MATCH)
     schema, _, encoded = sys.stdin.buffer.read().partition(b"\n")
     try:
-        sys.stdout.write(scrub(_problem(json.loads(schema), encoded) or ""))
+        sys.stdout.write(encodable(_problem(json.loads(schema), encoded) or ""))
     except UsageError as error:
         sys.exit(str(error))
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from whorl.core.errors import UsageError
 from whorl.core.messages import ToolCall
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.models.request import Tool
 
 BASE_PROMPT = (Path(__file__).parent / "prompts" / "base.md").read_text("utf-8").strip()
@@ -54,4 +54,4 @@ def parse(call: ToolCall) -> Cell:
         seconds = math.nan
     if not 0 <= seconds < math.inf:
         raise UsageError(f"The timeout {timeout!r} is not a positive number. {_HOW_TO_CALL}")
-    return Cell(scrub(arguments["code"]), seconds or None)
+    return Cell(encodable(arguments["code"]), seconds or None)

@@ -11,7 +11,7 @@ from whorl import __version__
 from whorl.cli.inputs import text_or_file
 from whorl.core.errors import UsageError, suggest
 from whorl.core.stubs import Request
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -240,7 +240,7 @@ def _existing(given: str) -> str:
     real = os.path.realpath(given)
     if not os.path.exists(real):
         raise UsageError(f"Cannot allow {given}: it does not exist. Create it, or name the folder above it.")
-    if scrub(real) != real:
+    if encodable(real) != real:
         raise UsageError(f"Cannot allow {real!a}: its name is not UTF-8.")
     return real
 

@@ -11,7 +11,7 @@ import msgspec
 from whorl.cli.arguments import Parser, path, positive
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
-from whorl.core.text import count, inert, scrub
+from whorl.core.text import count, encodable, escaped_controls
 from whorl.lab.capture.collection import DEFAULT_FOLDER, Report, capture_new_runs, capture_run
 from whorl.lab.capture.runs import gated_runs
 from whorl.server.host import session_logs
@@ -39,7 +39,9 @@ def run(words: list[str], home: Home) -> int:
     if options.json:
         print(msgspec.json.format(msgspec.json.encode(reports)).decode())
     else:
-        print(*(f"{inert(report.folder)}\n" for report in reports if report.folder), sep="", end="")
+        print(
+            *(f"{escaped_controls(report.folder)}\n" for report in reports if report.folder), sep="", end=""
+        )
     if options.all:
         print(f"Captured {count(sum(report.is_new for report in reports), 'new task')}.", file=sys.stderr)
     return 0 if options.all or any(report.folder for report in reports) else 1
@@ -48,7 +50,7 @@ def run(words: list[str], home: Home) -> int:
 async def _capture(options: argparse.Namespace, home: Home) -> list[Report]:
     sessions = Path(os.path.abspath(options.session_dir or home.sessions))
     if options.session_dir and not sessions.is_dir():
-        raise UsageError(f"{scrub(options.session_dir)} is not a directory.")
+        raise UsageError(f"{encodable(options.session_dir)} is not a directory.")
     if options.all:
         project = project_root(Path.cwd())
         return await capture_new_runs(home, project, Path(options.out or project / DEFAULT_FOLDER), sessions)
@@ -66,5 +68,5 @@ async def _capture(options: argparse.Namespace, home: Home) -> list[Report]:
     for gated in [runs[options.run - 1]] if options.run else runs:
         report = await capture_run(gated, home, tasks, options.name, options.anyway)
         reports.append(report)
-        print(inert(report.text()), file=sys.stderr)
+        print(escaped_controls(report.text()), file=sys.stderr)
     return reports

@@ -10,7 +10,7 @@ from whorl.cli.arguments import Parser
 from whorl.client import blocking, methods
 from whorl.client.session_handle import caller
 from whorl.core.home import Home
-from whorl.core.text import clip, inert
+from whorl.core.text import clip, escaped_controls
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _WHAT_STAYS = "Your files and branches stay, and so does a worktree that holds files which no commit has."
@@ -80,6 +80,6 @@ def _report(sessions: list[dict[str, Any]], options: argparse.Namespace) -> None
     for session in sessions:
         label = session["name"] or clip(session["title"], 50)
         verb = "Would delete" if options.dry_run else "Deleted"
-        print(inert(f"{verb} {session['id']}  {label}".rstrip()))
+        print(escaped_controls(f"{verb} {session['id']}  {label}".rstrip()))
         for sentence in session["kept"]:
-            print(inert(f"  {sentence}"))
+            print(escaped_controls(f"  {sentence}"))

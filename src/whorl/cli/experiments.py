@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from whorl.core.home import Home
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 from whorl.lab.rollouts.runner import Lab
 
 T = TypeVar("T")
@@ -34,4 +34,4 @@ def in_lab(home: Home, work: Callable[[Lab], Awaitable[T]]) -> T:
 
 
 def show(data: object, text: str, as_json: bool) -> None:
-    print(msgspec.json.format(msgspec.json.encode(data)).decode() if as_json else inert(text))
+    print(msgspec.json.format(msgspec.json.encode(data)).decode() if as_json else escaped_controls(text))

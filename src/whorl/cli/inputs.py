@@ -12,7 +12,7 @@ import time
 from whorl.core import size_limits
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import Home
-from whorl.core.text import decode, encoding_of, scrub
+from whorl.core.text import decode, encodable, encoding_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def text_or_file(value: str) -> str:
 
 def _typed(argument: str) -> str:
     """Return an argument as text, even from a terminal that is not set to UTF-8."""
-    return argument if scrub(argument) == argument else decode(os.fsencode(argument))
+    return argument if encodable(argument) == argument else decode(os.fsencode(argument))
 
 
 def _similar(path: str) -> str:

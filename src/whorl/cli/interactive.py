@@ -15,7 +15,7 @@ from whorl.client import launch
 from whorl.client.session_handle import caller
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
-from whorl.core.text import inert, without_escapes
+from whorl.core.text import escaped_controls, without_escapes
 
 
 def run(options: argparse.Namespace, home: Home) -> int:
@@ -55,5 +55,5 @@ def show(home: Home, opening: dict[str, Any], **plan: Any) -> int:
     if isinstance(app.return_value, Exception):
         raise app.return_value
     if app.return_value:
-        print(inert(app.return_value))
+        print(escaped_controls(app.return_value))
     return app.return_code or 0

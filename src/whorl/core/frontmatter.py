@@ -10,7 +10,7 @@ import yaml
 from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.jsondata import DEEPEST
-from whorl.core.text import decode, scrub
+from whorl.core.text import decode, encodable
 
 LARGEST = size_limits.MIB
 
@@ -82,7 +82,7 @@ def _expanded(fields: dict[str, Any], source: str) -> dict[str, Any]:
             limit = f"{_LONGEST_EXPANDED:,} characters"
             raise UsageError(f"{source}: aliases make the front matter over {limit}.")
         if isinstance(value, str):
-            return scrub(value)
+            return encodable(value)
         if depth > DEEPEST:
             raise _too_deep(source)
         if isinstance(value, dict):

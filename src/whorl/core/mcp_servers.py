@@ -16,7 +16,7 @@ from whorl.core import jsonfile, trust
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.core.secrets.values import is_secret_setting
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.core.urls import is_valid_url
 
 Warn = Callable[[str], None]
@@ -105,7 +105,7 @@ class Defined(Struct, frozen=True):
     def secrets(self, env: Mapping[str, str], root: Path) -> set[str]:
         # A path, as in SSH_AUTH_SOCK, is no secret.
         values = (env.get(name, "") for name in self.secret_variables())
-        found = {scrub(value) for value in values if value[:1] not in ("/", "")}
+        found = {encodable(value) for value in values if value[:1] not in ("/", "")}
         try:
             return found | set(self.resolve(env, root).secrets())
         except UsageError:  # which its first call reports
@@ -131,7 +131,7 @@ class Defined(Struct, frozen=True):
                 return list(map(expand, value))
             if not isinstance(value, str) or self.scope == "editor":
                 return value
-            return scrub(_VARIABLE.sub(replace, re.sub(r"^~(?=/|$)", "${HOME}", value)))
+            return encodable(_VARIABLE.sub(replace, re.sub(r"^~(?=/|$)", "${HOME}", value)))
 
         server = msgspec.convert(expand(msgspec.to_builtins(self.written)), Server)
         if problem := _fault_of(server):
@@ -151,7 +151,7 @@ def parse(name: str, written: Any, source: str) -> Server:
     if not isinstance(written, dict):
         raise UsageError(f'{source}: write {{"command": ...}} or {{"url": ...}}.')
     text = json.dumps(written, ensure_ascii=False)
-    if scrub(text) != text:
+    if encodable(text) != text:
         raise UsageError(f"{source}: it holds a character that is not valid Unicode.")
     fields = {_SYNONYMS.get(key) or str(key): value for key, value in written.items() if value is not None}
     by_stem = {_stem(key): key for key in Server.__struct_encode_fields__}
@@ -221,7 +221,7 @@ def _read(path: Path, warn: Warn) -> Iterator[tuple[str, Server]]:
         try:
             yield name, parse(name, server, str(path))
         except UsageError as error:
-            warn(scrub(str(error)))
+            warn(encodable(str(error)))
 
 
 def _stem(key: str) -> str:

@@ -61,7 +61,7 @@ def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def scrub(text: str) -> str:
+def encodable(text: str) -> str:
     """Make text encodable as UTF-8, by joining surrogate pairs and replacing lone ones. It masks nothing."""
     if text.isascii():
         return text
@@ -72,12 +72,12 @@ def without_escapes(text: str) -> str:
     return re.sub(_ESCAPES, "", text)
 
 
-def plain(text: str) -> str:
+def as_shown(text: str) -> str:
     """Return a command's output as a terminal would leave it: no colours, and a progress bar's last state."""
     text = without_escapes(text)
     if "\r" in text:
         text = "\n".join(map(_overwritten, text.split("\n")))
-    return inert(text)
+    return escaped_controls(text)
 
 
 def _overwritten(line: str) -> str:
@@ -87,7 +87,7 @@ def _overwritten(line: str) -> str:
     return "\n".join([*kept, last])
 
 
-def inert(text: str) -> str:
+def escaped_controls(text: str) -> str:
     """Spell out control characters, so that a terminal shows them and does not obey them."""
     return re.sub(_CONTROLS, lambda match: f"\\x{ord(match[0]):02x}", text.replace("\r\n", "\n"))
 

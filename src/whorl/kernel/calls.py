@@ -8,7 +8,7 @@ from typing import Any
 from whorl.core import jsondata
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.tasks import TaskSet
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.kernel import frames
 
 HostCall = Callable[[str, dict[str, Any]], Awaitable[Any]]
@@ -98,7 +98,7 @@ class Calls:
         except Exception as error:
             message = str(error) if isinstance(error, WhorlError) else f"{call.name} failed: {error!r}"
             if call.id:
-                self._send(frames.Answer(call.id, error=scrub(message)))
+                self._send(frames.Answer(call.id, error=encodable(message)))
         except asyncio.CancelledError:
             self._send(frames.Answer(call.id, error="It was cancelled with the cell that awaited it."))
             raise

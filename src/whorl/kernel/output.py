@@ -10,7 +10,7 @@ from whorl.core.images import is_sendable
 from whorl.core.messages import Image
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.secrets.stream import MaskedStream
-from whorl.core.text import plain, without_escapes
+from whorl.core.text import as_shown, without_escapes
 from whorl.kernel.spool import Spool, drain
 
 MOST_IMAGES = 8
@@ -102,9 +102,9 @@ class Output:
     def _readable(self, spool: Spool, limit: int) -> str:
         """Return a spool's ends, masked, and close it."""
         raw = spool.bounded(limit, self._secrets.known_spans)
-        text = plain(raw)
+        text = as_shown(raw)
         if len(text) > max(len(raw), limit):  # each control character has become four
-            text = plain(spool.bounded(limit // 4, self._secrets.known_spans))
+            text = as_shown(spool.bounded(limit // 4, self._secrets.known_spans))
         spool.close()
         return self._secrets.mask_known(text).rstrip()
 

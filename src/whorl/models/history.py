@@ -21,7 +21,7 @@ from whorl.core.messages import (
     ToolResult,
     UserMessage,
 )
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.models.spec import ModelSpec
 
 _UNSEEN = Text("[An image was here. This model cannot see images.]")
@@ -195,7 +195,7 @@ def _as_object(arguments: str) -> str:
     with contextlib.suppress(ValueError, RecursionError):
         value = json.loads(arguments, strict=False)
         if isinstance(value, dict):
-            return scrub(json.dumps(value, ensure_ascii=False, allow_nan=False))
+            return encodable(json.dumps(value, ensure_ascii=False, allow_nan=False))
     return json.dumps({"invalid_json": arguments})
 
 

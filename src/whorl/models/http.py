@@ -18,7 +18,7 @@ from yarl import URL
 
 from whorl import __version__
 from whorl.core.messages import Fault
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 from whorl.models.network import Route, public, socks_options, trust
 from whorl.models.provider_errors import ProviderFault, http_fault
 
@@ -56,8 +56,8 @@ class Response:
 
     def __init__(self, answer: aiohttp.ClientResponse, idle: float) -> None:
         self.status = answer.status
-        self.reason = scrub(answer.reason or "")
-        self.headers = {name.lower(): scrub(value) for name, value in answer.headers.items()}
+        self.reason = encodable(answer.reason or "")
+        self.headers = {name.lower(): encodable(value) for name, value in answer.headers.items()}
         self.content_type = answer.content_type
         self.charset = answer.charset
         self.chunks = _chunks(answer, idle)
@@ -321,9 +321,9 @@ def _explain(error: Exception) -> str:
         case TimeoutError():
             return f"no answer in {_CONNECTING:g} s"
         case aiohttp.ClientHttpProxyError():
-            return scrub(f"the proxy answered {error.status} {error.message}")
+            return encodable(f"the proxy answered {error.status} {error.message}")
         case aiohttp.ClientResponseError() | HttpProcessingError():
-            return scrub(clip(" ".join(error.message.split()), 300))
+            return encodable(clip(" ".join(error.message.split()), 300))
         case aiohttp.ServerDisconnectedError():
             return "the server closed it without an answer"
         case aiohttp.ClientPayloadError():

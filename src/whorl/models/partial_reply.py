@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from whorl.core.events import Delta, Emit
 from whorl.core.messages import AssistantMessage, Block, Fault, Reasoning, Stop, Text, ToolCall, Usage
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 from whorl.models.provider_errors import ProviderFault
 from whorl.models.repetition import RepetitionDetector
 
@@ -42,7 +42,7 @@ class Part:
         # Servers that count in UTF-16 can split one character between two deltas.
         piece = self._half_pair + piece
         self._half_pair = piece[-1] if "\ud800" <= piece[-1] <= "\udbff" else ""
-        if piece := scrub(piece.removesuffix(self._half_pair)):
+        if piece := encodable(piece.removesuffix(self._half_pair)):
             self.grow(len(piece))
             self.pieces.append(piece)
             self.emit(Delta(self.kind, piece))
@@ -51,7 +51,7 @@ class Part:
 
     def complete(self, whole: str | None) -> None:
         """Take the part's final text, of which the deltas may have brought all, some or none."""
-        whole = scrub(whole or "")
+        whole = encodable(whole or "")
         streamed = "".join(self.pieces)
         if whole and whole.startswith(streamed):
             self._half_pair = ""
@@ -80,7 +80,7 @@ class PartialReply:
         body = event.get("message") or event.get("response") or event
         if not self.version and isinstance(body, dict):
             name = body.get("model") or body.get("modelVersion")
-            self.version = scrub(name[:200]) if isinstance(name, str) else ""
+            self.version = encodable(name[:200]) if isinstance(name, str) else ""
 
     def open(self, key: Hashable, kind: Kind) -> Part:
         """Start a new part, which takes over `key` from any earlier one."""
@@ -143,13 +143,15 @@ def _block(part: Part, ids: set[str]) -> Block | None:
     text = "".join(part.pieces)
     replay = None
     if part.replay:  # as the log will give it back
-        replay = json.loads(scrub(json.dumps(part.replay, ensure_ascii=False)), parse_constant=lambda _: None)
+        replay = json.loads(
+            encodable(json.dumps(part.replay, ensure_ascii=False)), parse_constant=lambda _: None
+        )
     if part.kind == "text":
         return Text(text, replay) if text else None
     if part.kind == "reasoning":
         return Reasoning(text, replay) if text or replay else None
-    call_id = scrub(str(part.id))
+    call_id = encodable(str(part.id))
     if not call_id or call_id in ids:
         call_id = f"call_{os.urandom(12).hex()}"
     ids.add(call_id)
-    return ToolCall(call_id, scrub(str(part.name)), text, replay)
+    return ToolCall(call_id, encodable(str(part.name)), text, replay)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from whorl.core.messages import Fault, FaultKind, Stop
-from whorl.core.text import clip, inert, scrub
+from whorl.core.text import clip, encodable, escaped_controls
 from whorl.models.retry_after import retry_after
 
 # Patterns for the ways in which providers word each kind of error.
@@ -196,4 +196,4 @@ def _title(page: str) -> str:
 
 
 def _tidy(message: str) -> str:
-    return clip(inert(scrub(" ".join(message.split()))), 600)
+    return clip(escaped_controls(encodable(" ".join(message.split()))), 600)

@@ -8,7 +8,7 @@ from whorl.agent.feature import Feature
 from whorl.core.errors import UsageError
 from whorl.core.hosts import patterns
 from whorl.core.log.entries import Notice
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.network.feature import Network
 from whorl.safety.sandbox import strength, stubs
@@ -60,7 +60,7 @@ class Allow(Feature):
         return target
 
     def _checked_path(self, target: str, may_create: bool) -> str:
-        path = scrub(os.path.realpath(absolute(self.agent.root, target)))
+        path = encodable(os.path.realpath(absolute(self.agent.root, target)))
         if may_create and target.startswith(("/", "~")):
             with contextlib.suppress(OSError):
                 os.makedirs(path)  # a tool's folder, before the tool has ever run

@@ -105,7 +105,8 @@ def test_ticks_merge_while_it_is_busy_and_keep_their_phase(whorl, model):
     eventually(lambda: len(whorl.entries("ticked")) >= 3)
     release.set()
     assert client.communicate(timeout=30)[0] == "the answer\n"
-    heard = model.wait_for(3).texts("user")[1:]
+    _, *heard = model.wait_for(3).texts("user")
+    heard = [text for text in heard if "Today is" not in text]  # this clock may pass midnight
     assert len(heard) == 2 and "Check the build" in heard[1]
     first = whorl.entries("scheduled")[0]["schedule"]["due"]
     key = whorl.entries("input")[2]["key"]

@@ -27,7 +27,7 @@ from whorl.core.errors import WhorlError
 from whorl.core.home import Home
 from whorl.core.log import index, lines
 from whorl.core.log.store import Log, SessionBusy
-from whorl.core.text import count, scrub
+from whorl.core.text import count, encodable
 from whorl.kernel import confined, overlay
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
@@ -79,10 +79,12 @@ async def examine(home: Home, env: dict[str, str], fix: bool) -> list[Finding]:
                     result.status = "fixed"
                 fixable = result.repair is not None
                 findings.append(
-                    Finding(check, result.status, scrub(result.detail), fixable, scrub(result.command))
+                    Finding(
+                        check, result.status, encodable(result.detail), fixable, encodable(result.command)
+                    )
                 )
         except (WhorlError, OSError) as error:
-            findings.append(Finding(check, "problem", scrub(str(error))))
+            findings.append(Finding(check, "problem", encodable(str(error))))
     return findings
 
 

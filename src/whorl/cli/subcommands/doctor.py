@@ -8,7 +8,7 @@ import msgspec
 from whorl.cli.arguments import Parser
 from whorl.cli.doctor.checks import Finding, examine
 from whorl.core.home import Home
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 
 
 def run(words: list[str], home: Home) -> int:
@@ -31,6 +31,6 @@ def run(words: list[str], home: Home) -> int:
 
 def _print(finding: Finding) -> None:
     hint = " `whorl doctor --fix` repairs this." if finding.fixable and finding.status == "problem" else ""
-    print(inert(f"{finding.status:8}{finding.check:10}{finding.detail}{hint}"))
+    print(escaped_controls(f"{finding.status:8}{finding.check:10}{finding.detail}{hint}"))
     if finding.command:
-        print(inert(f"{'':18}{finding.command}"))
+        print(escaped_controls(f"{'':18}{finding.command}"))

@@ -17,7 +17,7 @@ from whorl.client.session_handle import caller
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
-from whorl.core.text import count, inert
+from whorl.core.text import count, escaped_controls
 from whorl.features.schedules import timing
 from whorl.features.schedules.stubs import add_schedule
 from whorl.frontends.printing.progress import Progress
@@ -107,7 +107,7 @@ def _task_folder(file: TomlFile) -> Path:
 def _offer(evolved: Evolved, options: argparse.Namespace, home: Home) -> None:
     """Show the result, and accept it if --accept or the user at the terminal says so."""
     if not options.json:
-        print(inert(evolved.text()), flush=True)
+        print(escaped_controls(evolved.text()), flush=True)
     is_wanted = bool(options.accept and evolved.test and evolved.test.verdict == "helps")
     if evolved.test and not (options.accept or options.json) and sys.stdin.isatty() and sys.stdout.isatty():
         with contextlib.suppress(EOFError):

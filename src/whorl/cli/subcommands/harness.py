@@ -14,7 +14,7 @@ from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.log import session_summary
 from whorl.core.log.store import folder_of
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 from whorl.features.learning.harness import curation, folders, store, user_actions
 from whorl.features.learning.harness.records import SCOPES
 from whorl.features.learning.harness.store import Harness
@@ -78,7 +78,7 @@ def run(words: list[str], home: Home) -> int:
         answer = user_actions.perform(harness, options.action, options.id, skills.values())
     for problem in harness.problems:
         _warn(problem)
-    print(json.dumps(answer.data, indent=2) if options.json else inert(answer.text))
+    print(json.dumps(answer.data, indent=2) if options.json else escaped_controls(answer.text))
     return 0
 
 
@@ -121,4 +121,4 @@ def _open(home: Home, sessions: Path, session: str | None) -> Harness:
 
 
 def _warn(text: str) -> None:
-    print(inert(text), file=sys.stderr)
+    print(escaped_controls(text), file=sys.stderr)

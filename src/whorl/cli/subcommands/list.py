@@ -8,7 +8,7 @@ from typing import Any
 from whorl.cli.arguments import Parser
 from whorl.client import blocking, methods
 from whorl.core.home import Home
-from whorl.core.text import clip, duration, inert, short_path, table
+from whorl.core.text import clip, duration, escaped_controls, short_path, table
 
 _INACTIVE_SHOWN = 20
 _HEADINGS = ("ID", "STATE", "ACTIVE", "TOKENS", "COST", "DIRECTORY", "NAME OR TASK")
@@ -33,9 +33,9 @@ def run(words: list[str], home: Home) -> int:
         print("There are no sessions.")
         return 0
     for line, session in zip(table([_HEADINGS, *map(_row, shown)]), [None, *shown], strict=True):
-        print(inert(line))
+        print(escaped_controls(line))
         if session and session["problem"]:
-            print(inert(f"  {clip(' '.join(session['problem'].split()), 300)}"))
+            print(escaped_controls(f"  {clip(' '.join(session['problem'].split()), 300)}"))
     if len(shown) < len(sessions):
         print(f"{len(sessions) - len(shown):,} more: whorl list --all")
     return 0

@@ -11,7 +11,7 @@ from whorl.cli.arguments import Parser
 from whorl.core import browser
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
-from whorl.core.text import decode, inert, table
+from whorl.core.text import decode, escaped_controls, table
 from whorl.models.credentials.accounts import Account, Accounts
 
 _LONGEST_KEY = 1 << 16
@@ -47,7 +47,7 @@ def run(words: list[str], home: Home) -> int:
     if not (key or options.browser) and account.takes_key:
         key = _read_key(account)
     logging_in = accounts.sign_in(name, visit) if key is None else accounts.store(name, key)
-    print(inert(asyncio.run(logging_in)))
+    print(escaped_controls(asyncio.run(logging_in)))
     return 0
 
 
@@ -55,7 +55,9 @@ def _show(accounts: list[Account]) -> None:
     rows = [("PROVIDER", "KEY FROM", "VARIABLE", "BROWSER SIGN-IN")]
     for account in accounts:
         signs_in = "yes" if account.browser_sign_in else "no"
-        rows.append((inert(account.provider), account.key_from or "-", account.variable or "-", signs_in))
+        rows.append(
+            (escaped_controls(account.provider), account.key_from or "-", account.variable or "-", signs_in)
+        )
     print("\n".join(table(rows)))
 
 
@@ -67,7 +69,7 @@ def _read_key(account: Account) -> str | None:
         _say(account.note)
     otherwise = ", or just Enter to sign in with a browser" if account.browser_sign_in else ""
     try:
-        key = getpass.getpass(inert(f"Key or !command for {account.name} (hidden){otherwise}: "))
+        key = getpass.getpass(escaped_controls(f"Key or !command for {account.name} (hidden){otherwise}: "))
     except EOFError:
         return ""
     return None if account.browser_sign_in and not key.strip() else key
@@ -95,4 +97,4 @@ async def visit(url: str) -> str | None:
 
 
 def _say(text: str) -> None:
-    print(inert(text), file=sys.stderr, flush=True)
+    print(escaped_controls(text), file=sys.stderr, flush=True)

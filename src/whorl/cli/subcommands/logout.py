@@ -6,7 +6,7 @@ import os
 from whorl.cli.arguments import Parser
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 from whorl.models.credentials.accounts import Accounts
 
 
@@ -24,5 +24,5 @@ def run(words: list[str], home: Home) -> int:
     if not names:
         print("Nothing is stored.")
     for name in names:
-        print(inert(asyncio.run(accounts.forget(name))))
+        print(escaped_controls(asyncio.run(accounts.forget(name))))
     return 0

@@ -17,7 +17,7 @@ from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.home import Home, project_root
 from whorl.core.mcp_servers import Defined, Server
 from whorl.core.secrets.marker import MARKER
-from whorl.core.text import inert, table
+from whorl.core.text import escaped_controls, table
 
 _ACTIONS = ("add", "list", "remove", "login", "logout")
 _USAGE = """\
@@ -55,11 +55,15 @@ def run(words: list[str], home: Home) -> int:
     if options.action == "list":
         _list(home, root, options.json)
     elif options.action == "add":
-        print(inert(_add(home, root, path, options)))
+        print(escaped_controls(_add(home, root, path, options)))
     elif options.action == "remove":
-        print(inert(_remove(home, root, path, options.name)))
+        print(escaped_controls(_remove(home, root, path, options.name)))
     else:
-        print(inert(asyncio.run(_sign_in_or_out(home, root, options.name, options.action == "login"))))
+        print(
+            escaped_controls(
+                asyncio.run(_sign_in_or_out(home, root, options.name, options.action == "login"))
+            )
+        )
     return 0
 
 
@@ -140,7 +144,7 @@ def _list(home: Home, root: Path, as_json: bool) -> None:
         print(json.dumps(rows))
     elif rows:
         columns = ("name", "scope", "type", "state", "target")
-        cells = ([inert(str(row[column])) for column in columns] for row in rows)
+        cells = ([escaped_controls(str(row[column])) for column in columns] for row in rows)
         print("\n".join(table([[*map(str.upper, columns)], *cells])))
     else:
         _warn("There are no MCP servers. `whorl mcp add` defines one.")
@@ -187,4 +191,4 @@ async def _sign_in_or_out(home: Home, root: Path, name: str, signs_in: bool) -> 
 
 
 def _warn(text: str) -> None:
-    print(inert(text), file=sys.stderr)
+    print(escaped_controls(text), file=sys.stderr)

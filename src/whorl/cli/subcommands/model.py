@@ -8,7 +8,7 @@ import msgspec
 
 from whorl.cli.arguments import Parser
 from whorl.core.home import Home
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
 from whorl.models.search import FoundModel
@@ -51,4 +51,4 @@ def _row(model: FoundModel) -> tuple[str, ...]:
         rates = ["-" if rate is None else f"{rate:g}" for rate in given]
         if price.tiers:
             remarks.append(f"other rates above {min(tier.above for tier in price.tiers):,}")
-    return inert(model.name), window, *rates, "; ".join(remarks)
+    return escaped_controls(model.name), window, *rates, "; ".join(remarks)

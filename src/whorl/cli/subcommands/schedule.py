@@ -13,7 +13,7 @@ from whorl.client.session_handle import caller
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import Home
-from whorl.core.text import clip, inert, table
+from whorl.core.text import clip, escaped_controls, table
 from whorl.features.schedules import timing
 from whorl.features.schedules.stubs import add_schedule, resume_schedule
 from whorl.frontends.printing.progress import Progress
@@ -157,9 +157,9 @@ def _print_table(schedules: list[dict[str, Any]]) -> None:
         print("There are no schedules.")
         return
     for line, schedule in zip(table([_HEADINGS, *map(_row, schedules)]), [None, *schedules], strict=True):
-        print(inert(line))
+        print(escaped_controls(line))
         if schedule and schedule["problem"] and schedule["status"] != "paused":
-            print(inert(f"  {clip(' '.join(schedule['problem'].split()), 300)}"))
+            print(escaped_controls(f"  {clip(' '.join(schedule['problem'].split()), 300)}"))
 
 
 def _row(schedule: dict[str, Any]) -> tuple[str, ...]:

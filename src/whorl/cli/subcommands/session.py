@@ -11,7 +11,7 @@ from whorl.cli import deleting, named_session
 from whorl.cli.arguments import Parser, path, positive
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import Home
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 
 
 def run(words: list[str], home: Home) -> int:
@@ -42,7 +42,7 @@ def _import(words: list[str], home: Home) -> int:
     cwd = Path(options.cwd) if options.cwd else None
     imported = import_session(Path(options.file), _folder(options, home), home, os.environ, cwd)
     for remark in imported.remarks:
-        print(inert(remark), file=sys.stderr)
+        print(escaped_controls(remark), file=sys.stderr)
     print(imported.log.stem)
     return 0
 
@@ -102,7 +102,11 @@ def _search(words: list[str], home: Home) -> int:
         return 0
     for hit in hits:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(hit.time))
-        print(inert(f"{hit.session}  entry {hit.entry}  {when}  {hit.cwd}\n  {hit.role}: {hit.excerpt}"))
+        print(
+            escaped_controls(
+                f"{hit.session}  entry {hit.entry}  {when}  {hit.cwd}\n  {hit.role}: {hit.excerpt}"
+            )
+        )
     if not hits:
         print("No session has all those words.")
     return 0

@@ -9,7 +9,7 @@ from whorl.cli.arguments import Parser
 from whorl.client import blocking, methods
 from whorl.client.connection import Disconnected, ShutDown
 from whorl.core.home import Home
-from whorl.core.text import duration, inert
+from whorl.core.text import duration, escaped_controls
 
 
 def run(words: list[str], home: Home) -> int:
@@ -32,5 +32,5 @@ def run(words: list[str], home: Home) -> int:
         if status["stale"]:
             print("It hands over to the installed version as soon as no cell or job is running.")
         for session, problem in status["parked"].items():
-            print(inert(f"{session}: {problem}"))
+            print(escaped_controls(f"{session}: {problem}"))
     return 0

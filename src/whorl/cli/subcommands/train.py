@@ -7,7 +7,7 @@ from pathlib import Path
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import show
 from whorl.core.home import Home
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 from whorl.lab import config
 from whorl.lab.train.folder import TrainingFolder
 from whorl.lab.train.run import train
@@ -37,5 +37,7 @@ def run(words: list[str], home: Home) -> int:
         print("The same command goes on from here.", file=sys.stderr)
         raise
     show(result, result.text(), options.json)
-    print(inert(f"Reports: {folder.path}/before/report.html and after/report.html"), file=sys.stderr)
+    print(
+        escaped_controls(f"Reports: {folder.path}/before/report.html and after/report.html"), file=sys.stderr
+    )
     return 0

@@ -8,7 +8,7 @@ from whorl.cli.arguments import Parser
 from whorl.core import settings, trust
 from whorl.core.home import Home, project_root
 from whorl.core.hosts import remotes
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 
 
 def run(words: list[str], home: Home) -> int:
@@ -22,12 +22,12 @@ def run(words: list[str], home: Home) -> int:
     home.create()
     if options.revoke:
         trust.record(home, root, None)
-        print(inert(f"{root} is not trusted."))
+        print(escaped_controls(f"{root} is not trusted."))
         return 0
-    wanted = settings.asked_for(home, root, lambda problem: print(inert(problem), file=sys.stderr))
+    wanted = settings.asked_for(home, root, lambda problem: print(escaped_controls(problem), file=sys.stderr))
     wanted |= remotes.asked_for(home, root)
     trust.record(home, root, wanted)
-    print(inert(f"{root} is trusted{', with these settings:' if wanted else '.'}"))
+    print(escaped_controls(f"{root} is trusted{', with these settings:' if wanted else '.'}"))
     for key, value in wanted.items():
-        print(inert(f"  {key}: {json.dumps(value, ensure_ascii=False)}"))
+        print(escaped_controls(f"  {key}: {json.dumps(value, ensure_ascii=False)}"))
     return 0

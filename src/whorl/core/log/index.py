@@ -15,7 +15,7 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import project_root
 from whorl.core.log import lines
 from whorl.core.log.transcript import Role, excerpt, passage
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 _VERSION = 1
 _BATCH = 500
@@ -65,12 +65,12 @@ def search(
     """
     if not re.search(r"[^\W_]", query):
         raise UsageError("Give some words to search for.")
-    words = scrub(query).replace("\0", " ").split()
+    words = encodable(query).replace("\0", " ").split()
     expression = " ".join('"{}"'.format(_spaced(word).replace('"', '""')) for word in words)
     names = [os.fsencode(folder) for folder in folders]
     with _up_to_date(database, folders) as connection:
         statement = _QUERY.format(", ".join("?" * len(names)))
-        rows = connection.execute(statement, (expression, *names, scrub(str(project_root(cwd)))))
+        rows = connection.execute(statement, (expression, *names, encodable(str(project_root(cwd)))))
         hits = (_hit(Path(os.fsdecode(path)), start, length, words) for path, start, length in rows)
         wanted = (hit for hit in hits if hit and (hit.session != skip[0] or hit.entry < skip[1]))
         return list(itertools.islice(_distinct(wanted), min(limit, sys.maxsize)))

@@ -21,7 +21,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.tree import Tree
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.tasks import Signal
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 F = TypeVar("F", bound=Fold)
 
@@ -212,7 +212,7 @@ class Log:
         try:
             line = lines.encode(entry)
         except UnicodeEncodeError:  # a client has cut a string between the halves of a character
-            line = scrub(json.dumps(to_builtins(entry), ensure_ascii=False)).encode() + b"\n"
+            line = encodable(json.dumps(to_builtins(entry), ensure_ascii=False)).encode() + b"\n"
             entry = lines.decode(line) or entry
         cleaned = lines.masked(entry, line, self.secrets, is_sub_agent=self.header.lineage is not None)
         if cleaned is line:

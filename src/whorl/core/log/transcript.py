@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from whorl.core.log.entries import CellResult, Compacted, Entry, Input, Notice, Reply
 from whorl.core.messages import Content, Image, ToolCall, text_of
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 Role = Literal["user", "assistant", "tool", "notice", "summary"]
 
@@ -44,7 +44,7 @@ def passage(entry: Entry | None) -> Passage | None:
 def code_of(call: ToolCall) -> str:
     """Return the code in a call, or its raw arguments if they are malformed."""
     try:
-        return scrub(str(json.loads(call.arguments, strict=False)["code"]))
+        return encodable(str(json.loads(call.arguments, strict=False)["code"]))
     except (ValueError, KeyError, TypeError, RecursionError):
         return call.arguments
 

@@ -15,7 +15,7 @@ from whorl.core.secrets import shapes, stores, values
 from whorl.core.secrets.files import MOST_FOLDERS, SecretFiles
 from whorl.core.secrets.marker import MARKER
 from whorl.core.secrets.matching import Matcher, Span, merged
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 _FOLDERS_AT_FIRST = 30
 _SHORTEST = 6
@@ -69,13 +69,13 @@ class Redactor:
     def known(self) -> set[str]:
         """All the values that it masks."""
         keys = filter(values.is_key, list(self._keys))
-        return {*map(scrub, keys), *self._added.copy()}
+        return {*map(encodable, keys), *self._added.copy()}
 
     def add(self, *secrets: str) -> None:
         """Mask these values from now on, except any that is very short or part of the project's own path."""
         for secret in secrets:
             if len(secret) >= _SHORTEST and secret not in self._directory:
-                self._added.add(scrub(secret))
+                self._added.add(encodable(secret))
 
     def holds(self, text: str) -> bool:
         """Tell whether a text holds a known secret, as it is or encoded for a URL, JSON or base64."""

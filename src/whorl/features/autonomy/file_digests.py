@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 _SKIPPED = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 _MOST_FILES = 300_000
@@ -25,7 +25,7 @@ def matches(pattern: str, cwd: Path) -> list[Path]:
 
 def digests(paths: Iterable[Path]) -> dict[str, str]:
     """Return the digest of each file, and of all the files in each folder."""
-    found = {scrub(str(file)): _digest(file) for path in paths for file in _files(path, _SKIPPED)}
+    found = {encodable(str(file)): _digest(file) for path in paths for file in _files(path, _SKIPPED)}
     return {name: digest for name, digest in found.items() if digest}
 
 
@@ -64,8 +64,8 @@ def _digest(path: Path) -> str:
     target = os.readlink(path) if path.is_symlink() else ""
     try:
         if not path.is_file():  # a pipe in its place must not be waited on
-            return scrub(target)
+            return encodable(target)
         with path.open("rb") as file:
-            return scrub(target) + hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            return encodable(target) + hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except OSError:
         return "unreadable"

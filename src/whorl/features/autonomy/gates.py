@@ -15,7 +15,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.interfaces import GateRunner
 from whorl.core.home import project_root
 from whorl.core.secrets import stores, values
-from whorl.core.text import duration, scrub
+from whorl.core.text import duration, encodable
 from whorl.features.autonomy import file_digests
 from whorl.features.autonomy.grading.grader import MOST_RUNS
 from whorl.features.autonomy.grading.originals import Originals
@@ -88,7 +88,7 @@ class Gates(Feature, GateRunner):
     async def changes(self) -> list[str]:
         """List the tests and settings that differ from the start of the run."""
         originals = await self._load()
-        return list(map(scrub, await asyncio.to_thread(originals.changes))) if originals else []
+        return list(map(encodable, await asyncio.to_thread(originals.changes))) if originals else []
 
     async def break_off(self) -> None:
         """Note that the work is unfinished, so that the next run is held to the same tests."""

@@ -20,7 +20,7 @@ from whorl.core.log.entries import CellResult, Entry, Forked, Halt, Input, Notic
 from whorl.core.log.fold import Fold
 from whorl.core.log.schedules import ScheduleState
 from whorl.core.messages import Text, text_of
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.autonomy import stubs
 from whorl.features.autonomy.background_wait import LastReply, WaitsForBackground
 from whorl.features.autonomy.budgets import stopped_by, warning
@@ -211,7 +211,7 @@ class Goals(WaitsForBackground, TurnRole, AccessRole, StatusRole):
 
     @command(stubs.set_goal)
     async def set(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
-        objective = scrub(objective).strip()
+        objective = encodable(objective).strip()
         if not 0 < len(objective) <= _LONGEST:
             raise UsageError(f"A goal has 1 to {_LONGEST:,} characters. Put detail in a file, and name that.")
         self.agent.append(GoalSet(objective, token_budget, self.agent.bill.fresh_tokens))

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from whorl.core.text import clip_middle, plain, scrub
+from whorl.core.text import as_shown, clip_middle, encodable
 from whorl.features.autonomy.grading.grader import Grader
 from whorl.features.autonomy.grading.originals import Originals
 from whorl.features.autonomy.grading.probing import Exited
@@ -38,8 +38,8 @@ def judge(**arguments: Any) -> tuple[int, bool, str, str | None]:
     """The gate's exit code, whether it timed out, its output, and any objection to its success."""
     request = Request(**arguments)
     verdict = _grader(request).judge()
-    output = scrub(clip_middle(verdict.exited.output.strip(), request.output_limit))
-    objection = verdict.objection and scrub(verdict.objection)
+    output = encodable(clip_middle(verdict.exited.output.strip(), request.output_limit))
+    objection = verdict.objection and encodable(verdict.objection)
     return verdict.exited.code, verdict.exited.timed_out, output, objection
 
 
@@ -48,7 +48,7 @@ def _grader(request: Request) -> Grader:
         os.chdir(cwd)
         result = run_attached(command, echo=False, timeout=request.timeout, env=env)
         os.chdir(project.cwd)
-        return Exited(result.exit_code, plain(result.output), result.timed_out)
+        return Exited(result.exit_code, as_shown(result.output), result.timed_out)
 
     # Not in Whorl's home: servers and tools ignore what lies below a folder whose name starts with a dot.
     # The name stays the same for a session, so that compilers can reuse their work.

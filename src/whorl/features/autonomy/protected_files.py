@@ -19,7 +19,7 @@ from whorl.core.home import project_root
 from whorl.core.log.entries import CellResult, Entry, Input, Moved, Opened, Violation
 from whorl.core.log.fold import Fold
 from whorl.core.messages import text_of
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 from whorl.features.autonomy import file_digests
 from whorl.features.autonomy.grading.commands import scripts
 from whorl.features.autonomy.grading.roles import is_test_code
@@ -153,7 +153,7 @@ class ProtectedFiles(Feature, TurnRole, AccessRole):
     async def unguarded(self, gates: Sequence[str]) -> list[str]:
         """List the gates' scripts that were not there to be protected when the run began."""
         guarded = self.agent.log.fold(ProtectedState).guarded
-        named = {scrub(str(path)) for path in await asyncio.to_thread(self._scripts, gates)}
+        named = {encodable(str(path)) for path in await asyncio.to_thread(self._scripts, gates)}
         known = {*guarded.paths, *guarded.tests} if guarded else set()
         return sorted(name.removeprefix(f"{self.agent.cwd}/") for name in named - known)
 
@@ -173,7 +173,7 @@ class ProtectedFiles(Feature, TurnRole, AccessRole):
                 digests[name] = before[name]
                 if Path(name) not in paths:
                     paths.append(Path(name))
-        return Guarded(tuple(scrub(str(path)) for path in paths), digests, file_digests.digests(tests))
+        return Guarded(tuple(encodable(str(path)) for path in paths), digests, file_digests.digests(tests))
 
     def _scripts(self, gates: Sequence[str]) -> list[Path]:
         return [path for gate in gates for path in scripts(gate, self.agent.cwd, self.agent.env)]

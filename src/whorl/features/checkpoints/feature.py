@@ -18,7 +18,7 @@ from whorl.core.home import project_root
 from whorl.core.log.entries import Entry, Input
 from whorl.core.messages import ToolCall
 from whorl.core.tasks import Signal, stop
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.checkpoints import showing, wording
 from whorl.features.checkpoints.entries import Checkpoint
 from whorl.features.checkpoints.folds import Saved, Turns
@@ -197,14 +197,14 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         agent = self.agent
         try:
             if self._too_slow or not agent.settings.checkpoints:
-                return agent.cwd, None, scrub(str(self._too_slow or _OFF))
+                return agent.cwd, None, encodable(str(self._too_slow or _OFF))
             store = await self._stores.here()
             snapshot = await self._recorder.begin_turn(store, prompt)
         except StoreError as error:
             if isinstance(error, TooSlow):  # or every prompt's first cell would wait as long
                 self._too_slow = error
             self._undoable = None
-            return agent.cwd, None, scrub(str(error))
+            return agent.cwd, None, encodable(str(error))
         finally:
             self._has_tried_to_save = True
         self._undoable = _EVERYWHERE if store.root == project_root(agent.cwd) else store.root
@@ -214,4 +214,4 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         try:
             await store.prune()
         except StoreError as error:
-            self.agent.say(scrub(f"Old checkpoints were not pruned: {error}."))
+            self.agent.say(encodable(f"Old checkpoints were not pruned: {error}."))

@@ -19,7 +19,7 @@ from whorl.agent.roles import AccessRole
 from whorl.core import files
 from whorl.core.log.entries import Notice
 from whorl.core.tasks import TaskSet, stop
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.entries import FilesChanged
 from whorl.features.checkpoints.period import Period
@@ -311,7 +311,7 @@ class Recorder:
             self._period.note_unwatched_cell()
 
     def _warn(self, error: StoreError) -> None:
-        warning = scrub(f"/undo may miss the latest changes: {error}.")
+        warning = encodable(f"/undo may miss the latest changes: {error}.")
         if warning != self._last_warning:
             self._last_warning = warning
             self._agent.say(warning)

@@ -8,7 +8,7 @@ from whorl.agent.agent import Agent
 from whorl.core import moved_folders
 from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.checkpoints.entries import Checkpoint
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
 from whorl.features.checkpoints.workspace.errors import StoreError
@@ -85,4 +85,4 @@ def explained(consequence: str) -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        raise WhorlError(scrub(f"{consequence}: {error}.")) from None
+        raise WhorlError(encodable(f"{consequence}: {error}.")) from None

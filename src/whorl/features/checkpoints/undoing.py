@@ -8,7 +8,7 @@ from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError
 from whorl.core.log.entries import Input, Notice
 from whorl.core.messages import text_of
-from whorl.core.text import clip, count, scrub
+from whorl.core.text import clip, count, encodable
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.entries import Restored, Restoring
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
@@ -108,7 +108,7 @@ class Undoing:
             advice = _advice(store, restoring) if left else ""
             report = wording.paragraphs(await _summary(store, done), problems, advice)
         except StoreError as error:
-            report = problems = scrub(f"Not all files were restored: {error}.")
+            report = problems = encodable(f"Not all files were restored: {error}.")
         notices = [Notice(_SOURCE, problems)] if problems else []
         self._agent.append(*notices, Restored())
         await self._agent.log.sync()

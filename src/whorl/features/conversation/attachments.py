@@ -27,7 +27,7 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
 from whorl.core.log.store import folder_of
 from whorl.core.messages import Attached, Content, Image, Text
-from whorl.core.text import decode, encoding_of, scrub
+from whorl.core.text import decode, encodable, encoding_of
 from whorl.features.conversation import file_values
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
@@ -158,7 +158,7 @@ class Attachments(Feature, KernelRole, StorageRole):
         self.agent.secrets.refresh()
         for attachment in attachments:
             path = Path(attachment.path)
-            label = scrub(attachment.label)
+            label = encodable(attachment.label)
             shown = None if attachment.variable else self._inline(path, label, room)
             if shown is None:
                 if attachment.temporary:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from whorl.core import git, size_limits
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.text import clip, count, decode, encoding_of, inert
+from whorl.core.text import clip, count, decode, encoding_of, escaped_controls
 
 _PREVIEW_LINES = 5
 _PREVIEW_FILES = 20
@@ -51,7 +51,7 @@ def _describe_file(path: Path) -> str:
             last = block[-1]
     lines += last != "\n"
     first = decode(head).split("\n")[: min(lines, _PREVIEW_LINES)]
-    preview = _preview([inert(clip(line, 200)) for line in first], lines)
+    preview = _preview([escaped_controls(clip(line, 200)) for line in first], lines)
     summary = f"a str of {count(characters, 'character')} in {count(lines, 'line')}."
     return f"{summary} It starts:{preview}" if characters else summary
 

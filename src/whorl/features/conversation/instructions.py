@@ -14,7 +14,7 @@ from whorl.core.errors import UsageError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Notice, Opened, Preamble, Reply
 from whorl.core.log.fold import Fold
-from whorl.core.text import decode, scrub
+from whorl.core.text import decode, encodable
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 _LONGEST = 64_000
@@ -63,7 +63,7 @@ class Instructions(Feature, TurnRole):
         if self.agent.settings.context_files:
             texts = await asyncio.to_thread(self._read_files)
             sections += [self._section(path, text) for path, text in texts.items() if text]
-        return [scrub(section) for section in sections]
+        return [encodable(section) for section in sections]
 
     async def before_request(self) -> Proposal:
         frozen = self.agent.log.fold(Context).preamble
@@ -105,7 +105,7 @@ class Instructions(Feature, TurnRole):
         if len(text) > _LONGEST:
             warning = f"{path} is over {_LONGEST:,} characters. The model is told to read the rest itself."
             if self.agent.parent is None:
-                self.agent.say(scrub(warning))
+                self.agent.say(encodable(warning))
             text = f"{text[:_LONGEST]}\n[Cut here. Read the rest in the file.]"
         return f"# Instructions from {path}\n{text}"
 
@@ -120,4 +120,4 @@ class Appendix(Feature):
 
     async def preamble(self) -> Sequence[str]:
         text = self.agent.settings.append_system_prompt
-        return [scrub(text)] if text else ()
+        return [encodable(text)] if text else ()

@@ -6,7 +6,7 @@ from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature
 from whorl.core.errors import WhorlError
 from whorl.core.messages import Text, UserMessage, text_of
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.conversation import stubs
 
 _SIDE_QUESTION = "A side question. Answer it in words from what you know, and run nothing: "
@@ -19,7 +19,7 @@ class SideQuestions(Feature):
         """Ask a side question. Only its cost goes into the session."""
         refuse_control_word("btw", question, "It takes a question.")
         request = self.agent.calls.request()
-        asked = UserMessage((Text(scrub(_SIDE_QUESTION + question)),))
+        asked = UserMessage((Text(encodable(_SIDE_QUESTION + question)),))
         request = replace(request, messages=(*request.messages, asked), purpose="query")
         response = await self.agent.calls.aside(request)
         if response.fault:

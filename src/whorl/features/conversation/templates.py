@@ -12,7 +12,7 @@ from whorl.core import frontmatter
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.log.transcript import excerpt
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.conversation import stubs
 
 _PLACEHOLDER = r"\$(?:(ARGUMENTS\b|@)|([1-9])(?![\d.,]\d|\d))"
@@ -26,7 +26,7 @@ class Templates(Feature, SlashAliases):
                 fields, body = frontmatter.read(path)
                 doc = excerpt(str(fields.get("description") or body), width=80)
             except UsageError as error:
-                doc = scrub(str(error))
+                doc = encodable(str(error))
             found[name] = SlashAlias(stubs.run_template.name, doc)
         return found
 
@@ -38,7 +38,7 @@ class Templates(Feature, SlashAliases):
         text = expand(frontmatter.read(path)[1], words.strip())
         if not text:
             raise UsageError(f"{path} is empty.")
-        message = queued(scrub(text))
+        message = queued(encodable(text))
         self.agent.append(message)
         self.agent.start()
         return Started(message.key, f"Using the template {name}.")

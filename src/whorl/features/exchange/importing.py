@@ -18,7 +18,7 @@ from whorl.core.log.entries import Forked, Header, Labelled, ModelChosen, Notice
 from whorl.core.log.session_summary import Named
 from whorl.core.messages import Thinking
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.exchange import keys, pi
 from whorl.features.exchange.translation import Translation
 from whorl.models.providers import Providers
@@ -51,7 +51,7 @@ def import_session(
 
     is_here = os.path.isabs(foreign.cwd) and os.path.isdir(foreign.cwd)
     here = str((cwd or Path(foreign.cwd if is_here else os.getcwd())).resolve())
-    if scrub(here) != here:
+    if encodable(here) != here:
         raise UsageError(f"The directory {here!a} has a name that is not UTF-8. Give another with --cwd.")
     if not (is_here or cwd):
         remarks.append(f"Its directory {foreign.cwd!r} is not here, so it goes on in {here}. See --cwd.")

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from whorl.core import size_limits
 from whorl.core.errors import UsageError
-from whorl.core.text import clip, decode, scrub
+from whorl.core.text import clip, decode, encodable
 
 _LATEST = 3
 _LARGEST = 2 * size_limits.GIB
@@ -213,7 +213,7 @@ def _fields(line: str) -> dict[str, Any] | None:
     try:
         fields = json.loads(line, strict=False)
         if "\\ud" in line or "\\uD" in line:  # JavaScript cuts strings between the halves of a character
-            fields = json.loads(scrub(json.dumps(fields, ensure_ascii=False)))
+            fields = json.loads(encodable(json.dumps(fields, ensure_ascii=False)))
     except (ValueError, RecursionError):
         return None
     return _present(fields) if isinstance(fields, dict) else None

@@ -18,7 +18,7 @@ from whorl.core.log.store import folder_of
 from whorl.core.messages import ToolCall
 from whorl.core.secrets import values
 from whorl.core.secrets.redactor import Redactor, mask_strings
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 _UNSHOWN = ("opened", "queued", "checkpoint", "guarded", "harness_shown", "harness_used")
 """Entries of these types are exported empty, only to keep the tree whole."""
@@ -129,7 +129,7 @@ def _masked(value: Any, secrets: Redactor) -> Any:
         case {"type": "call", "id": str(id), "name": str(name), "arguments": str(written)}:
             arguments = mask_strings(arguments_of(ToolCall(id, name, written)), secrets.mask_strictly)
             call = mask_strings({"type": "call", "id": id, "name": name}, secrets.mask_strictly)
-            return call | {"arguments": scrub(json.dumps(arguments, ensure_ascii=False))}
+            return call | {"arguments": encodable(json.dumps(arguments, ensure_ascii=False))}
         case dict():
             return {name: _masked(part, secrets) for name, part in value.items() if name != "replay"}
         case list():

@@ -35,7 +35,7 @@ from whorl.core.messages import (
     Usage,
     text_of,
 )
-from whorl.core.text import plain
+from whorl.core.text import as_shown
 from whorl.features.exchange import pi
 
 _INTERRUPTED = 130
@@ -93,12 +93,14 @@ class Translation:
                 yield _reply(body)
             case pi.ToolResult():
                 content = self._content(body.content)
-                shown = tuple(Text(plain(part.text)) if isinstance(part, Text) else part for part in content)
+                shown = tuple(
+                    Text(as_shown(part.text)) if isinstance(part, Text) else part for part in content
+                )
                 yield CellResult(body.tool_call_id, shown, "error" if body.is_error else "ok", _seconds(body))
             case pi.Bash(exclude_from_context=True):
                 self._skip("a `!!` command, which the model must not see")
             case pi.Bash():
-                output = plain(body.output)
+                output = as_shown(body.output)
                 code = body.exit_code or (_INTERRUPTED if body.cancelled else 0)
                 yield ShellRan(body.command, output, code)
                 yield Notice("shell", f"The user ran `{body.command}` (exit code {code}):\n{output}")

@@ -14,7 +14,7 @@ from whorl.agent.agent import Agent
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.messages import Text, UserMessage, text_of
 from whorl.core.secrets.marker import MARKER
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 from whorl.features.learning import exchanges
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.exchanges import Exchanges
@@ -54,7 +54,7 @@ def evidence(agent: Agent, first: int, last: int, cited: Sequence[int] = (), tex
 
 def clean(agent: Agent, text: str) -> str:
     """Return a text with its keys masked, in a form that can be stored."""
-    return agent.secrets.mask_strictly(scrub(text))
+    return agent.secrets.mask_strictly(encodable(text))
 
 
 def announce(agent: Agent, made: Sequence[PastEdit]) -> None:

@@ -13,7 +13,7 @@ from whorl.core.log.entries import Entry, Notice, Preamble, Reply
 from whorl.core.log.fold import Fold
 from whorl.core.log.transcript import passage
 from whorl.core.messages import text_of
-from whorl.core.text import clip_middle, count, scrub
+from whorl.core.text import clip_middle, count, encodable
 from whorl.features.learning import exchanges, model_edits
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.exchanges import Exchanges
@@ -80,7 +80,7 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
         made, cursors = await asyncio.to_thread(compose)
         self._report_problems()
         shown = HarnessShown(harness.references(made.shown), "digest", cursors, made.left_out)
-        return scrub(made.text), [shown] if cursors else []
+        return encodable(made.text), [shown] if cursors else []
 
     async def before_request(self) -> Proposal:
         if citations := await self.at_rest():
@@ -128,7 +128,7 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
         if not new:
             return ()
         shown = HarnessShown(tuple(folder.reference for folder in new), "notice")
-        return [Notice("harness", scrub(digest.compose(Ranking.of(()), new, self._budget).text)), shown]
+        return [Notice("harness", encodable(digest.compose(Ranking.of(()), new, self._budget).text)), shown]
 
     def _new_edits(self, told: dict[str, int]) -> Proposal:
         """Return a notice of the edits after the first `told` of each ledger. This blocks."""
@@ -154,7 +154,7 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
             parts.append(clip_middle(withdrawn, self._budget + 200))
         shown = HarnessShown(harness.references(made.shown), "notice", cursors, made.left_out)
         if text := "\n\n".join(filter(None, parts)):
-            return [Notice("harness", scrub(text)), shown]
+            return [Notice("harness", encodable(text)), shown]
         return [shown] if any(length != told.get(name, 0) for name, length in cursors.items()) else ()
 
     async def _quarantine_late(self) -> None:

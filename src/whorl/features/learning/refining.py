@@ -17,7 +17,7 @@ from whorl.core.log import old_wording
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry
 from whorl.core.tasks import stop
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.learning import model_edits, planning, stubs
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.exchanges import Exchanges
@@ -158,7 +158,7 @@ class Refining(Feature, TurnRole, LifecycleRole):
         if not (self.agent.log.fold(Context).past or instructions):
             raise UsageError("There is no work to learn from yet.")
         ask = self._new_request(cause)
-        ask = replace(ask, instructions=scrub(instructions), scope=scope, is_preview=is_preview)
+        ask = replace(ask, instructions=encodable(instructions), scope=scope, is_preview=is_preview)
         (logged,) = self.agent.append(ask)
         self._plan_soon()
         return logged.id
@@ -244,4 +244,4 @@ def _unchanged(ask: RefineAsked, planned: RefinePlanned) -> Refined:
 
 def _ending(ask: RefineAsked, status: Any, text: str) -> Refined:
     is_by_user = ask.cause == "user" if ask.cause else old_wording.is_asked_by_user(ask.trigger)
-    return Refined(ask.id, status, scrub(text), by_user=is_by_user)
+    return Refined(ask.id, status, encodable(text), by_user=is_by_user)

@@ -13,7 +13,7 @@ from whorl.agent.roles import KernelRole
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError, suggest
 from whorl.core.log.context import Context
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.learning import stubs
 from whorl.features.learning.agent_harness import fresh_harness, harness_of
 from whorl.features.learning.harness import folders, screening
@@ -129,7 +129,7 @@ class Skills(Feature, KernelRole):
         if module:
             text += f"\n\nIts code is preloaded as `{module}`."
         request = request or "Follow this skill."
-        message = queued(scrub(f'<skill name="{name}">\n{text}\n</skill>\n\n{request}'))
+        message = queued(encodable(f'<skill name="{name}">\n{text}\n</skill>\n\n{request}'))
         agent.append(HarnessUsed((reference,), "invoked"), message)
         agent.start()
         return Started(message.key, f"Using the skill {name}.")

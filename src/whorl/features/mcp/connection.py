@@ -15,7 +15,7 @@ from whorl.core import processes
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.interpreter import python_command
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import decode_output, duration, plain
+from whorl.core.text import as_shown, decode_output, duration
 from whorl.features.mcp import frames
 
 _TIME_TO_START = 60.0
@@ -106,7 +106,7 @@ class Connection:
             return
         self._end(f"it gave no answer in {duration(timeout)}, so it was stopped")
         await asyncio.wait([self._serving])
-        output = Redactor(self._setup.secrets).mask_known(plain(decode_output(self._stderr))).strip()
+        output = Redactor(self._setup.secrets).mask_known(as_shown(decode_output(self._stderr))).strip()
         ending = f" Its last output:\n{output[-_STDERR_SHOWN:]}" if output else ""
         fate = "failed" if self._started.done() else "could not start"
         problem = f"The MCP server {self._setup.name} {fate}: {self._end_reason}."

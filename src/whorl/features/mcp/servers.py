@@ -15,7 +15,7 @@ from whorl.core import mcp_servers
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.home import project_root
 from whorl.core.mcp_servers import Defined, Server
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.mcp import frames
 from whorl.features.mcp.connection import Connection
 from whorl.kernel import confined
@@ -132,7 +132,7 @@ class Servers:
         root.home.mcp.mkdir(mode=0o700, exist_ok=True)
         if server.command:
             server = await asyncio.to_thread(self._confined, name, server, await root.cells.describe())
-        env = {scrub(name): scrub(value) for name, value in root.env.items() if server.url}
+        env = {encodable(name): encodable(value) for name, value in root.env.items() if server.url}
         return frames.Setup(name, server, env, secrets, str(root.home.mcp), str(root.log.folder / "mcp"))
 
     def _confined(self, name: str, server: Server, start: Start) -> Server:
@@ -140,7 +140,9 @@ class Servers:
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in start.env.items()}
         if not server.sandbox:
             env = {name: value for name, value in self._root.env.items() if name in env}
-        env = {name: value for name, value in env.items() if scrub(name + value) == name + value} | server.env
+        env = {
+            name: value for name, value in env.items() if encodable(name + value) == name + value
+        } | server.env
         cwd = self._project / server.cwd
         if not cwd.is_dir():
             raise UsageError(f"The MCP server {name} is to run in {cwd}, which is not a directory.")

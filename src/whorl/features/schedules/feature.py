@@ -11,7 +11,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
 from whorl.core.log.schedules import Mode, Owner, Schedule, Scheduled, ScheduleState, Timing
-from whorl.core.text import clip, count, scrub
+from whorl.core.text import clip, count, encodable
 from whorl.features.schedules import stubs, timing
 
 _MOST_HEARTBEATS = 20
@@ -201,8 +201,8 @@ class Schedules(Feature):
 def _instruction(text: str) -> str:
     if not text.strip():
         raise UsageError("The instruction is empty.")
-    return scrub(text.strip())
+    return encodable(text.strip())
 
 
 def _label(text: str) -> str | None:
-    return clip(" ".join(scrub(text).split()), 80) or None
+    return clip(" ".join(encodable(text).split()), 80) or None

@@ -8,7 +8,7 @@ from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.core.log.entries import Notice
 from whorl.core.log.schedules import TICK, Schedule
-from whorl.core.text import clip_middle, decode_output, plain, scrub
+from whorl.core.text import as_shown, clip_middle, decode_output, encodable
 
 _LONGEST = 8000
 _TIME_TO_END = 20
@@ -38,11 +38,11 @@ async def run(agent: Agent, schedule: Schedule) -> None:
                 process.terminate()
                 await processes.end(process, _TIME_TO_END)
         shown = error_path if code else out_path
-        said = plain(decode_output(await asyncio.to_thread(shown.read_bytes))).strip()
+        said = as_shown(decode_output(await asyncio.to_thread(shown.read_bytes))).strip()
         ending = (
             f"exited with code {code}.\n{said[-2000:]}" if code else f"ended.\n{clip_middle(said, _LONGEST)}"
         )
     except OSError as error:
         ending = f"could not be run: {error}."
     finally:
-        agent.append(Notice(TICK, scrub(f"`{schedule.instruction}` {ending}")))
+        agent.append(Notice(TICK, encodable(f"`{schedule.instruction}` {ending}")))

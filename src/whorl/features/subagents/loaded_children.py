@@ -19,7 +19,7 @@ from whorl.core.log.entries import Opened
 from whorl.core.log.spend import Spend, Tallied
 from whorl.core.log.store import Log
 from whorl.core.tasks import Signal, stop
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.subagents.child_records import ChildRecords, Reported, Woken
 from whorl.features.subagents.child_side import AssignedTask
 from whorl.features.subagents.message_loops import MessageLoops
@@ -208,8 +208,8 @@ class LoadedChildren:
             return report
         kept = await lifecycle.keep(spawned.worktree, spawned.name, self._parent)
         text = f"{report.text}\n\n{kept.note}"
-        elsewhere = scrub(" ".join(kept.remarks)) or None
-        return replace(report, text=text, told=False, branch=scrub(kept.branch), elsewhere=elsewhere)
+        elsewhere = encodable(" ".join(kept.remarks)) or None
+        return replace(report, text=text, told=False, branch=encodable(kept.branch), elsewhere=elsewhere)
 
     def _record(self, report: Reported) -> None:
         self._parent.append(report)

@@ -22,7 +22,7 @@ from whorl.core.errors import UsageError, suggest
 from whorl.core.log.entries import Entry, Halt, Input, Sender
 from whorl.core.messages import Text, text_of
 from whorl.core.tasks import Tally, in_turns, unless
-from whorl.core.text import clip_middle, listed, scrub
+from whorl.core.text import clip_middle, encodable, listed
 from whorl.features.subagents import answers, child_side, stubs
 from whorl.features.subagents.answers import Outcome
 from whorl.features.subagents.child_records import ChildRecords, Deleted, Reported, Spawned, Taken, answer_key
@@ -309,7 +309,7 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         # Again, since a job or the parent may have worked there since the child's report.
         kept = await lifecycle.keep(spawned.worktree, spawned.name, self.agent)
         has_moved = kept.branch != records.branches.get(spawned.child)
-        self.agent.append(Deleted(spawned.child, scrub(kept.branch)))
+        self.agent.append(Deleted(spawned.child, encodable(kept.branch)))
         if not await lifecycle.remove(spawned.worktree, kept, await self.agent.cells.describe()):
             discard = shlex.join(["git", "worktree", "remove", "--force", spawned.worktree.root])
             kept.remarks.append(f"Its worktree was not removed. To discard what is only there: {discard}")

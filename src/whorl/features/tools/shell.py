@@ -14,7 +14,7 @@ from whorl.client import items
 from whorl.core import processes
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Entry, Notice, ShellRan
-from whorl.core.text import clip_middle, decode_output, plain, scrub, without_cut_words
+from whorl.core.text import as_shown, clip_middle, decode_output, encodable, without_cut_words
 from whorl.features.tools import stubs
 
 _LARGEST_OUTPUT = 1 << 30
@@ -78,7 +78,7 @@ class Shell(Feature, LifecycleRole):
             raise WhorlError("The session ended while the command ran, so the command was stopped.")
         if not hidden:
             told = f"The user ran `{command}` (exit code {code}):\n{output}"
-            agent.append(ShellRan(scrub(command), output, code), Notice("shell", scrub(told)))
+            agent.append(ShellRan(encodable(command), output, code), Notice("shell", encodable(told)))
         return {"command": command, "output": output, "exit_code": code, "is_cut": is_cut}
 
     @command(stubs.stop_shell, any_agent=True)
@@ -91,7 +91,9 @@ def _read_clipped(descriptor: int, limit: int) -> str:
     """Read a file of output, leaving out the middle of a long one."""
     size = os.fstat(descriptor).st_size
     if size <= 4 * limit:
-        return scrub(clip_middle(plain(decode_output(os.pread(descriptor, size, 0))).rstrip(), limit))
-    head, tail = (plain(decode_output(os.pread(descriptor, limit // 2, at))) for at in (0, size - limit // 2))
+        return encodable(clip_middle(as_shown(decode_output(os.pread(descriptor, size, 0))).rstrip(), limit))
+    head, tail = (
+        as_shown(decode_output(os.pread(descriptor, limit // 2, at))) for at in (0, size - limit // 2)
+    )
     head, tail = without_cut_words(head, tail)
-    return scrub(f"{head}\n[... about {size - limit:,} bytes left out ...]\n{tail.rstrip()}")
+    return encodable(f"{head}\n[... about {size - limit:,} bytes left out ...]\n{tail.rstrip()}")

@@ -16,7 +16,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import NetworkPolicy
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.tools import stubs, web_request
 from whorl.models import network
 
@@ -90,7 +90,9 @@ class Web(Feature):
             found: Any = json.loads(answer)
             for step in provider.results:
                 found = found.get(step) or {}
-            rows = [[scrub(str(result.get(field) or "")) for field in provider.fields] for result in found]
+            rows = [
+                [encodable(str(result.get(field) or "")) for field in provider.fields] for result in found
+            ]
         except (ValueError, AttributeError, TypeError):
             raise WhorlError(f"{url} did not answer as {name} does.") from None
         return [dict(zip(("title", "url", "snippet"), row, strict=True)) for row in rows[:limit]]

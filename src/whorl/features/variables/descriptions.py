@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from whorl.core.text import clip, count, inert, listed, table
+from whorl.core.text import clip, count, escaped_controls, listed, table
 from whorl.kernel.saved import Manifest, Restored, Variable
 
 _MOST_NAMED = 40
@@ -97,8 +97,8 @@ def _names(names: Sequence[str], most: int) -> str:
 
 
 def _name(text: str) -> str:
-    return inert(clip(text, 80))
+    return escaped_controls(clip(text, 80))
 
 
 def _reason(text: str) -> str:
-    return inert(clip(text, 300))
+    return escaped_controls(clip(text, 300))

@@ -14,7 +14,7 @@ from acp import schema
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.core.stubs import Json
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 
 
 @contextlib.contextmanager
@@ -46,7 +46,7 @@ def message(blocks: Sequence[Any], home: Home, cwd: str) -> Iterator[tuple[str, 
                     label = _label(resource.uri, cwd)
                     pieces.append(label)
                     if isinstance(resource, schema.TextResourceContents):
-                        attach(scrub(resource.text).encode(), label)
+                        attach(encodable(resource.text).encode(), label)
                     else:
                         attach(_bytes(resource.blob), label)
                 case _:

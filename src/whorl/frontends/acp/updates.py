@@ -8,7 +8,7 @@ from acp import schema
 
 from whorl.client import items
 from whorl.core.secrets.marker import MARKER
-from whorl.core.text import clip, plain
+from whorl.core.text import as_shown, clip
 
 Update = Any
 Part = items.Text | items.File | items.Image
@@ -52,7 +52,7 @@ class Updates:
         """Show the running cell's output so far."""
         if self._running and self._output:
             name, code = self._running
-            content: list[Any] = [_shown(code, "python"), _shown(plain(self._output))]
+            content: list[Any] = [_shown(code, "python"), _shown(as_shown(self._output))]
             yield schema.ToolCallProgress(tool_call_id=name, content=content)
 
     def of(self, logged: items.Logged) -> Iterator[Update]:

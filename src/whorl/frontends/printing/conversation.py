@@ -9,7 +9,7 @@ from whorl.client.blocking import run
 from whorl.client.connection import Disconnected
 from whorl.client.session_handle import SessionHandle, printed
 from whorl.core.stubs import Request
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 from whorl.frontends.printing.progress import Progress
 
 TYPE_CHECKING = False
@@ -67,7 +67,7 @@ def converse(
             on_step(None if key else output)
         elif output and number >= last_message and prints:
             progress.clear()
-            print(inert(output) if sys.stdout.isatty() else output, flush=True)
+            print(escaped_controls(output) if sys.stdout.isatty() else output, flush=True)
         elif output and (command or progress.detailed):
             progress.line(output)
     return 0

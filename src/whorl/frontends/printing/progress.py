@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from whorl.client import items
-from whorl.core.text import inert, plain
+from whorl.core.text import as_shown, escaped_controls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Progress:
 
     def line(self, text: str, style: str = "") -> None:
         self.clear()
-        text = inert(text)
+        text = escaped_controls(text)
         self._write(f"\x1b[{style}m{text}\x1b[0m\n" if style and self._coloured else f"{text}\n")
 
     def clear(self) -> None:
@@ -98,10 +98,10 @@ class Progress:
         *rows, partial = (self._partial + text).split("\n")
         self._partial = partial[-2000:]
         for row in rows[: max(0, _OUTPUT_LINES - self._lines)]:
-            self.line(f"  {plain(row)[:500]}", "2")
+            self.line(f"  {as_shown(row)[:500]}", "2")
         self._lines += len(rows)
         if partial or (rows and self._lines > _OUTPUT_LINES):
-            self._flash(f"  {plain(self._partial or rows[-1])}")
+            self._flash(f"  {as_shown(self._partial or rows[-1])}")
 
     def _result(self, status: str, text: str) -> None:
         if self._transcript and not (self._lines or self._partial):  # it ran before we came
@@ -127,7 +127,7 @@ class Progress:
         """Show a line that the next one replaces."""
         if self._styled:
             # With wrapping off, so that a long line cannot leave half of itself behind.
-            self._write(f"\r\x1b[K\x1b[?7l{inert(text)[:300].replace(chr(10), ' ')}\x1b[?7h")
+            self._write(f"\r\x1b[K\x1b[?7l{escaped_controls(text)[:300].replace(chr(10), ' ')}\x1b[?7h")
             self._transient = True
 
     def _write(self, text: str) -> None:

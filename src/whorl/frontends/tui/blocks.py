@@ -12,7 +12,7 @@ from textual.strip import Strip
 
 from whorl import __version__
 from whorl.client import items
-from whorl.core.text import count, duration, plain, short_path
+from whorl.core.text import as_shown, count, duration, short_path
 from whorl.frontends.tui import drawing
 from whorl.frontends.tui.drawing import ACCENT, BAD, GOOD, QUIET, marked_line, quiet, styled, with_gutter
 
@@ -173,7 +173,7 @@ class Cell(Block):
             source = self.code.strip("\n")
             code = self.folded(source, width, _CODE_ROWS, highlight, longest_line=_LONGEST_CODE_LINE)
             strips += with_gutter(code, "│", QUIET, rest="│")
-        if output := plain(self.output).strip("\n"):
+        if output := as_shown(self.output).strip("\n"):
             strips += with_gutter(self.folded(output, width, _OUTPUT_ROWS, QUIET, from_end=True), "╰", QUIET)
         return strips
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from rich.theme import Theme
 from textual.strip import Strip
 
-from whorl.core.text import inert, scrub
+from whorl.core.text import encodable, escaped_controls
 
 GUTTER = 2
 """The columns at the left of the conversation, which hold the mark of each block."""
@@ -39,7 +39,7 @@ _CONSOLE = Console(
 
 def printable(text: str) -> str:
     """Return `text` with nothing in it that a terminal would obey."""
-    return inert(scrub(text)).expandtabs(4)
+    return escaped_controls(encodable(text)).expandtabs(4)
 
 
 def styled(*parts: str | tuple[str, str]) -> Text:

@@ -16,7 +16,7 @@ from textual.widgets import Input, TextArea
 
 from whorl.core import processes
 from whorl.core.errors import WhorlError
-from whorl.core.text import count, decode, inert, scrub, unix_lines
+from whorl.core.text import count, decode, encodable, escaped_controls, unix_lines
 
 _PASTE_LABEL = r"\[paste \d+: [\w, ]+\]"
 _LONG_LINES = 10
@@ -48,7 +48,7 @@ async def _run_at_once(widget: "Editor | Field", event: events.Key) -> None:
 
 class Field(Input):
     def __init__(self, intercept: Callable[[str], bool], value: str = "", **options: Any) -> None:
-        super().__init__(inert(value), compact=True, **options)
+        super().__init__(escaped_controls(value), compact=True, **options)
         self.cursor_blink = False
         self.intercept = intercept
 
@@ -57,7 +57,7 @@ class Field(Input):
 
     def _on_paste(self, event: events.Paste) -> None:
         """Clean the text before `Input` takes it."""
-        event.text = inert(unix_lines(event.text).strip())
+        event.text = escaped_controls(unix_lines(event.text).strip())
 
 
 class Editor(TextArea):
@@ -84,7 +84,9 @@ class Editor(TextArea):
     def complete(self, length: int, text: str) -> None:
         """Replace the `length` characters before the cursor."""
         line, column = self.cursor_location
-        self.replace(inert(text), (line, column - length), (line, column), maintain_selection_offset=False)
+        self.replace(
+            escaped_controls(text), (line, column - length), (line, column), maintain_selection_offset=False
+        )
 
     def edit_outside(self) -> None:
         """Run the user's own editor on the text. The app must be suspended."""
@@ -110,7 +112,7 @@ class Editor(TextArea):
         """Return the text to put in the prompt, which for a long one is a label."""
         lines = text.count("\n") + 1
         if lines <= _LONG_LINES * leeway and len(text) <= _LONG_CHARACTERS * leeway:
-            return inert(scrub(text))
+            return escaped_controls(encodable(text))
         size = count(lines, "line") if lines > 1 else count(len(text), "character")
         label = f"[paste {len(self._pastes) + 1}: {size}]"
         self._pastes[label] = text

@@ -14,7 +14,7 @@ from typing import Any
 
 from whorl.core import process_limits
 from whorl.core.errors import WhorlError
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.kernel import frames
 from whorl.kernel.inside import environment, memory
 from whorl.kernel.inside.cells import display
@@ -107,7 +107,7 @@ def _serve(runner: Runner, request: frames.Execute | frames.Invoke) -> None:
 
 
 def _explain(error: BaseException) -> str:
-    return scrub(str(error) if isinstance(error, WhorlError) else f"{type(error).__name__}: {error}")
+    return encodable(str(error) if isinstance(error, WhorlError) else f"{type(error).__name__}: {error}")
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.kernel.inside import sizes
 from whorl.kernel.inside.state import state
 from whorl.kernel.saved import Variable
@@ -52,7 +52,7 @@ def describe(name: str, value: Any) -> Variable:
     """Return a variable's type, size and idleness."""
     if is_stand_in(value):
         return value.listed(name)  # type: ignore[no-any-return]
-    kind = "class" if issubclass(type(value), type) else scrub(type(value).__name__)
+    kind = "class" if issubclass(type(value), type) else encodable(type(value).__name__)
     return Variable(name, kind, sizes.estimate(value), idle(name))
 
 

@@ -13,7 +13,7 @@ from whorl.core import settings
 from whorl.core.home import Home, project_root
 from whorl.core.log.store import folder_of
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import clip_middle, scrub
+from whorl.core.text import clip_middle, encodable
 from whorl.features.autonomy.file_digests import fingerprint
 from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
@@ -154,4 +154,4 @@ def _write_toml(draft: Draft) -> None:
     readable = [*outside, *(str(draft.root / path) for path in draft.borrowed)]
     values = (run.session, run.key, [str(draft.root)], readable)
     text = _TOML.format(*(json.dumps(value, ensure_ascii=False) for value in values))
-    (draft.folder / "task.toml").write_text(scrub(text), "utf-8")
+    (draft.folder / "task.toml").write_text(encodable(text), "utf-8")

@@ -17,7 +17,7 @@ from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.messages import text_of
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import inert, scrub
+from whorl.core.text import encodable, escaped_controls
 from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.lab.capture.builder import TaskBuilder, Trial
 from whorl.lab.capture.draft import listing
@@ -78,7 +78,7 @@ async def capture_new_runs(home: Home, project: Path, tasks: Path, sessions: Pat
             report = await capture_run(run, home, tasks)
             if report.is_new or not report.folder:
                 reports.append(report)
-                print(inert(report.text()), file=sys.stderr)
+                print(escaped_controls(report.text()), file=sys.stderr)
     return reports
 
 
@@ -104,13 +104,13 @@ async def capture_run(
             report.problem = await builder.find_flaw()
             report.start, report.finish = builder.start, builder.finish
             report.left_out = builder.draft.left_out
-            report.notes = [scrub(note) for note in builder.draft.notes]
+            report.notes = [encodable(note) for note in builder.draft.notes]
             if anyway or not report.problem:
                 folder = tasks / (name or _free_name(run, tasks, builder.draft.secrets))
                 report.folder = str(partial.rename(folder))
                 report.is_new = True
         except (Unfit, StoreError, UsageError, OSError) as error:
-            report.problem = scrub(str(error)).removesuffix(".")
+            report.problem = encodable(str(error)).removesuffix(".")
     return report
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from whorl.core.log.entries import Input
 from whorl.core.messages import Image
 from whorl.core.secrets.marker import MARKER
-from whorl.core.text import clip_middle, count, scrub
+from whorl.core.text import clip_middle, count, encodable
 from whorl.features.conversation import file_values
 from whorl.features.conversation.attachments import Bound
 from whorl.lab.capture.draft import Draft, listing
@@ -43,7 +43,7 @@ def write(draft: Draft) -> None:
         folders = listing([f"`{_relative(path, draft)}`" for path in draft.editable])
         parts.append(f"The project is not installed in this copy. To import it, put {folders} on PYTHONPATH.")
     parts.append(f"{where}When you stop, these must pass: {gates}.{protected}")
-    text = scrub(draft.rerooted("\n\n".join(parts)))
+    text = encodable(draft.rerooted("\n\n".join(parts)))
     text = draft.secrets.mask_strictly(text)
     if MARKER in text:
         draft.notes.append(f"What looks like a key is now {MARKER} in instruction.md.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from whorl.core.secrets.files import is_credentials_file
 from whorl.core.secrets.marker import MARKER
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import decode, encoding_of, scrub
+from whorl.core.text import decode, encodable, encoding_of
 from whorl.lab.capture.draft import Draft, listing
 
 _DATA = ("", ".cfg", ".conf", ".csv", ".ini", ".log", ".md", ".properties", ".sh", ".txt", ".yaml", ".yml")
@@ -18,7 +18,7 @@ def screen(draft: Draft) -> None:
     """Delete the workspace's files of credentials, and mask the keys in its other files."""
     masked = []
     for path in files_in(draft.workspace):
-        name = scrub(str(path.relative_to(draft.workspace)))
+        name = encodable(str(path.relative_to(draft.workspace)))
         data = path.read_bytes()
         clean = None if is_credentials_file(path.name) else _cleaned(data, path.suffix, draft.secrets)
         if clean is None:

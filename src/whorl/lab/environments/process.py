@@ -15,7 +15,7 @@ from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.core.interpreter import python_command
 from whorl.core.tasks import stop
-from whorl.core.text import decode_output, plain
+from whorl.core.text import as_shown, decode_output
 from whorl.lab.environments.game import LENGTH, Refusal, Reply, Request, framed
 
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -97,7 +97,7 @@ class Environment:
         """Return the end of what the game has printed."""
         with self._output.open("rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - 2000))
-            return plain(decode_output(file.read())).strip()
+            return as_shown(decode_output(file.read())).strip()
 
     async def _exchange(self, request: Request) -> Reply:
         is_first = request.verb in ("about", "start")

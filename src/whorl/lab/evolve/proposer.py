@@ -12,7 +12,7 @@ from whorl.agent.agent import Agent
 from whorl.core import settings
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.messages import Message, Text, UserMessage, text_of
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.learning import model_edits
 from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.edit_requests import EditRequest
@@ -65,7 +65,7 @@ class Proposer:
         else:  # Unless it is asked for less, a model too small for tool calls runs on until it is cut off.
             request = replace(request, instructions="", stop=("\n\n",), max_tokens=most // 3 + 20)
             prompt = prompts.simple(lesson, attempts)
-        messages: list[Message] = [UserMessage((Text(scrub(prompt)),))]
+        messages: list[Message] = [UserMessage((Text(encodable(prompt)),))]
         for _ in range(_ATTEMPTS):
             response = await agent.calls.aside(replace(request, messages=tuple(messages)))
             fault = response.fault
@@ -83,7 +83,7 @@ class Proposer:
             messages += [response.message, UserMessage((Text(f"{refusal}\nWrite it again, whole."),))]
         spent = agent.bill - bill_before
         return Proposal(
-            name, model_edits.clean(agent, text), scrub(refusal), spent.usage.total, spent.whole_cost
+            name, model_edits.clean(agent, text), encodable(refusal), spent.usage.total, spent.whole_cost
         )
 
     async def _objection(self, candidate: Candidate, name: str) -> str:

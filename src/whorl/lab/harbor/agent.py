@@ -19,7 +19,7 @@ from whorl.core.errors import WhorlError
 from whorl.core.log import lines
 from whorl.core.log.entries import ModelCall
 from whorl.core.log.spend import Bill, Spend
-from whorl.core.text import clip_middle, scrub
+from whorl.core.text import clip_middle, encodable
 from whorl.features.exchange import exporting
 from whorl.features.exchange.keys import known_keys
 from whorl.lab.guest import installer
@@ -69,7 +69,7 @@ class Whorl(BaseAgent):
         model, _, keys = await find_model(self.model_name, os.environ | self.extra_env)
         with tempfile.TemporaryDirectory() as temp:
             path = Path(temp, "instruction.md")
-            path.write_bytes(scrub(instruction).encode())
+            path.write_bytes(encodable(instruction).encode())
             path.chmod(0o644)
             await environment.upload_file(path, f"{_FOLDER}/instruction.md")
         logs = self.environment_logs_dir

@@ -12,7 +12,7 @@ from whorl.core import processes
 from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
 from whorl.core.secrets import stores
-from whorl.core.text import decode_output, plain, scrub
+from whorl.core.text import as_shown, decode_output, encodable
 from whorl.kernel import confined
 from whorl.kernel.frames import Start
 from whorl.lab.isolation.cleanup import end_processes
@@ -90,7 +90,7 @@ class RolloutSandbox:
             finally:
                 await asyncio.to_thread(end_processes, Path(temp))
             output.seek(max(0, os.fstat(output.fileno()).st_size - _LONGEST_OUTPUT))
-            said = scrub(plain(decode_output(output.read()))).strip()
+            said = encodable(as_shown(decode_output(output.read()))).strip()
             if confined.never_started("bash", code, said):
                 raise OSError(said)
             return code, said

@@ -12,7 +12,7 @@ from whorl.core import processes
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.tasks import stop
-from whorl.core.text import clip_middle, decode_output, plain, scrub
+from whorl.core.text import as_shown, clip_middle, decode_output, encodable
 from whorl.lab.players.context import RolloutContext, RolloutResult
 from whorl.lab.players.gateway import Gateway
 from whorl.lab.results.row import join_versions
@@ -61,7 +61,7 @@ async def play(context: RolloutContext) -> RolloutResult:
     if isinstance(ending, OverBudget):
         result.end_with("out of budget", str(ending))
     elif gateway.fault:
-        result.end_with("model failure", Redactor(models.secrets).mask_known(scrub(gateway.fault)))
+        result.end_with("model failure", Redactor(models.secrets).mask_known(encodable(gateway.fault)))
     elif ending:
         output = clip_middle(_as_text(stderr) or _as_text(stdout), 1000)
         result.end_with("harness failure", f"The command exited with {ending}. {output}".strip())
@@ -99,7 +99,7 @@ def _prepare(context: RolloutContext, spec: ModelSpec) -> dict[str, str]:
     given.mkdir()
     files = [_write_variable(given, name, value) for name, value in context.attempt.variables.items()]
     notes = [f"What the task calls `{file.stem}` is in the file {file}." for file in files]
-    prompt = scrub("\n\n".join((*notes, context.task.prompt)))
+    prompt = encodable("\n\n".join((*notes, context.task.prompt)))
     path = given / "the-task.md"
     path.write_bytes(prompt.encode())
     if "\0" in prompt or len(prompt.encode()) > _LONGEST_VARIABLE:
@@ -126,7 +126,7 @@ def _write_variable(folder: Path, name: str, value: Any) -> Path:
             value = json.dumps(value, ensure_ascii=False, indent=1)
         except (TypeError, ValueError) as error:
             raise UsageError(f"`{name}` cannot be given to another harness as a file: {error}.") from None
-    path.write_bytes(value if isinstance(value, bytes) else scrub(value).encode())
+    path.write_bytes(value if isinstance(value, bytes) else encodable(value).encode())
     return path
 
 
@@ -140,4 +140,4 @@ def _end_strays(prompt_file: str) -> None:
 
 
 def _as_text(data: bytearray) -> str:
-    return scrub(plain(decode_output(data))).strip()
+    return encodable(as_shown(decode_output(data))).strip()

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from whorl.core import events
-from whorl.core.text import clip, inert
+from whorl.core.text import clip, escaped_controls
 from whorl.lab.results.row import Row
 
 OnRow = Callable[[Row | None, int, int, str], None]
@@ -18,7 +18,7 @@ OnRow = Callable[[Row | None, int, int, str], None]
 
 def say(text: str) -> None:
     """Print a line on stderr, with any control characters spelled out."""
-    print(inert(text), file=sys.stderr)
+    print(escaped_controls(text), file=sys.stderr)
 
 
 def loading() -> events.Emit:
@@ -41,7 +41,7 @@ def bar() -> Iterator[OnRow]:
                 name = f"{evaluation}: {row.task}" if evaluation else row.task
                 problem = f": {clip(' '.join(row.problem.split()), 160)}" if row.problem else ""
                 line = f"[{done}/{total}] {name} #{row.repeat}  {row.score:.3g}  {row.outcome}{problem}"
-                console.print(inert(line))
+                console.print(escaped_controls(line))
             elif done:
                 console.print(f"{done:,} of {total:,} rollouts are done already.")
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from whorl.core.errors import WhorlError
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import clip_middle, scrub
+from whorl.core.text import clip_middle, encodable
 from whorl.lab.config import Config
 from whorl.lab.isolation.cleanup import end_processes, remove_folder
 from whorl.lab.isolation.sandbox import RolloutSandbox
@@ -57,10 +57,10 @@ async def run(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratc
         try:
             row = await _attempt(job, host, env, folder, scratch)
         except (WhorlError, OSError) as error:
-            row = job.row("harness failure", scrub(str(error)))
+            row = job.row("harness failure", encodable(str(error)))
         except Exception as error:
             _logger.exception("In the task %s", job.task.id)
-            row = job.row("harness failure", scrub(repr(error)))
+            row = job.row("harness failure", encodable(repr(error)))
         finally:
             await asyncio.to_thread(end_processes, scratch)
             await asyncio.to_thread(remove_folder, scratch)
@@ -106,7 +106,7 @@ async def _attempt(job: Job, host: Host, env: Mapping[str, str], folder: Path, s
     checkpoints = context.curve if result.outcome in GRADED else []
     return job.row(
         result.outcome,
-        scrub(result.problem),
+        encodable(result.problem),
         score,
         answer=clip_middle(result.answer or "", _LONGEST_ANSWER),
         tokens=result.bill.tokens,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.questions import Contexts, Question
 from whorl.lab.tasks.rows import Text, Where
@@ -59,7 +59,7 @@ def load(options: Options, base: Path) -> list[Task]:
     return [
         Question(
             id=name,
-            prompt=scrub(
+            prompt=encodable(
                 _PROMPT.format(row.question.strip(), row.choice_A, row.choice_B, row.choice_C, row.choice_D)
             ),
             context=contexts.pack(row.context),

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from whorl.core import jsonfile
 from whorl.core.errors import UsageError
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.questions import ANSWER_FILE, Key, Packed, Question
 from whorl.lab.tasks.rows import Text
@@ -116,7 +116,7 @@ def load(options: Options, base: Path) -> list[Task]:
         tasks.append(
             Query(
                 id=name,
-                prompt=_PROMPT.format(relevance, scrub(query.text).strip(), ANSWER_FILE),
+                prompt=_PROMPT.format(relevance, encodable(query.text).strip(), ANSWER_FILE),
                 context=corpus,
                 key=Ranking(dict(sorted(gains[name].items())), excluded),
                 takes_file=True,

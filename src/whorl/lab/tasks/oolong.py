@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from whorl.core.errors import UsageError
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.questions import Contexts, Key, Question
 from whorl.lab.tasks.rows import Text, Where
@@ -96,7 +96,7 @@ def load(options: Options, base: Path) -> list[Task]:
     return [
         Question(
             id=name,
-            prompt=PROMPT.format(scrub(row.question).strip(), ending),
+            prompt=PROMPT.format(encodable(row.question).strip(), ending),
             context=contexts.pack(row.context_window_text),
             key=_key(place, row),
             hidden=found.hidden,

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from whorl.core.errors import UsageError
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.lab.tasks import oolong, rows, sources
 from whorl.lab.tasks.questions import ANSWER_FILE, Contexts, Packed, Question
 from whorl.lab.tasks.rows import Text, Where
@@ -78,7 +78,7 @@ def load(options: Options, base: Path) -> list[Task]:
         tasks.append(
             Question(
                 id=name,
-                prompt=oolong.PROMPT.format(scrub(row.question).strip(), ENDING),
+                prompt=oolong.PROMPT.format(encodable(row.question).strip(), ENDING),
                 context=contexts.pack(context),
                 key=Pairs.of(_gold(place, row, context)),
                 takes_file=True,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from whorl.core.text import decode, scrub
+from whorl.core.text import decode, encodable
 from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
 
 ANSWER_FILE = "answer.txt"
@@ -31,7 +31,7 @@ class Packed:
         compressor = zlib.compressobj(1)
         data = bytearray()
         for part in parts:
-            encoded = scrub(part).encode()
+            encoded = encodable(part).encode()
             hasher.update(encoded)
             data += compressor.compress(encoded)
         return cls(hasher.hexdigest(), bytes(data + compressor.flush()))
@@ -44,7 +44,7 @@ class Contexts(dict[bytes, Packed]):
     """One packed copy of each context, however many rows repeat it."""
 
     def pack(self, text: str) -> Packed:
-        digest = hashlib.sha256(scrub(text).encode()).digest()
+        digest = hashlib.sha256(encodable(text).encode()).digest()
         if digest not in self:
             self[digest] = Packed.of([text])
         return self[digest]

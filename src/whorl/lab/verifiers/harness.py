@@ -10,7 +10,7 @@ from verifiers.v1 import Harness, Messages, ModelContext, ProgramResult, Runtime
 from verifiers.v1.errors import MODEL_TRANSPORT_ERROR_EXIT_CODE
 
 from whorl.core.errors import UsageError
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.lab.guest.installer import ADVICE
 from whorl.lab.verifiers import installing
 from whorl.lab.verifiers.config import Config
@@ -57,7 +57,7 @@ class Whorl(Harness[Config]):
         job = Job(
             endpoint=endpoint,
             secret=secret,
-            prompt=scrub(prompt),
+            prompt=encodable(prompt),
             images=images,
             settings=self._settings(runtime, folder, [data.system_prompt or "", *system]),
             model={"contextWindow": config.context_window, "input": ["text", "image"] if sees else ["text"]},
@@ -109,7 +109,7 @@ class Whorl(Harness[Config]):
         if self.config.skills:
             settings["skills"].append(f"{folder}/skills")
         told = (ADVICE if is_contained else "", settings.get("appendSystemPrompt"), *system)
-        return settings | {"appendSystemPrompt": scrub("\n\n".join(filter(None, told)))}
+        return settings | {"appendSystemPrompt": encodable("\n\n".join(filter(None, told)))}
 
 
 def _folder(trace: Trace, runtime: Runtime) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from whorl.core.errors import MissingKey, UsageError
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.models.credentials import command
 
 _NAME = r"[A-Za-z_]\w*"
@@ -44,7 +44,7 @@ class Values:
 
     def keep_secret(self, value: str) -> None:
         """Record a secret, both with its scheme, as in `Bearer KEY`, and without."""
-        self._secrets.update(filter(None, map(scrub, (value.strip(), *value.split()[-1:]))))
+        self._secrets.update(filter(None, map(encodable, (value.strip(), *value.split()[-1:]))))
 
     def missing_variable(self, written: str) -> str | None:
         return next((name for name in self.variables(written) if not self._env.get(name, "").strip()), None)

@@ -8,7 +8,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.roles import KernelRole
 from whorl.core.errors import UsageError
 from whorl.core.secrets.named_files import is_private_key
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.models.network import public
@@ -88,7 +88,7 @@ class Credentials(Feature, KernelRole):
         notes, root._notes = root._notes, []
         found = None if notes else advice.for_output(output, root._session.scan, root._session.git)
         if found:
-            notes.append(scrub(found))
+            notes.append(encodable(found))
         for note in notes:
             root._say_once(note)
         return "\n".join(notes) or None
@@ -105,7 +105,7 @@ class Credentials(Feature, KernelRole):
             if public(target) != target or not target.isprintable() or "?" in target or "#" in target:
                 raise UsageError("Give the address alone, without a user, a password or a query.")
             return target.rstrip("/")
-        key = scrub(os.path.realpath(absolute(root.agent, target)))
+        key = encodable(os.path.realpath(absolute(root.agent, target)))
         if not is_private_key(key):
             raise UsageError(
                 f"{public(target)} is neither an https:// address nor an SSH private key. "
@@ -131,6 +131,6 @@ class Credentials(Feature, KernelRole):
 
     def _advise(self, note: str) -> None:
         """Keep a note for the next cell that ends."""
-        note = scrub(self.agent.secrets.mask_known(note))
+        note = encodable(self.agent.secrets.mask_known(note))
         if note not in self._notes and len(self._notes) < _MOST_NOTES:
             self._notes.append(note)

@@ -14,7 +14,7 @@ from whorl.agent.interfaces import FileUndo, SavedVariables
 from whorl.agent.roles import AccessRole, KernelRole, Proposal, StatusRole, TurnRole
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.messages import ToolCall
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import StartOver
@@ -157,7 +157,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
             or denials.explain_files(output, self._code, agent, self._rules)
         )
         if advice:
-            advice = scrub(advice)
+            advice = encodable(advice)
             self._say_once(advice)
         return advice
 
@@ -177,7 +177,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         remedy = how_to_lift("write", str(root.cwd), "--allow-write")
         if not abilities().confines:
             raise WhorlError(f"{why}, and this system cannot keep it read-only, so no cell runs. {remedy}")
-        note = scrub(f"{why}, so the sandbox keeps it read-only. {remedy}")
+        note = encodable(f"{why}, so the sandbox keeps it read-only. {remedy}")
         self._say_once(note)
         return note
 

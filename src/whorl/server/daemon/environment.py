@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from whorl.core import files
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.server.host.open_request import OpenRequest
 
 _LOGIN_VARIABLE = re.compile(
@@ -93,7 +93,7 @@ class KeptEnvironment(Struct, frozen=True, kw_only=True):
 
     def missing(self, offered: Mapping[str, str]) -> list[str]:
         """Return, in words for the user, all that `rebuilt` would lack."""
-        missing = [scrub(name) for name in self.missing_variables(offered)]
+        missing = [encodable(name) for name in self.missing_variables(offered)]
         if self._keys(offered).keys() != self.key_digests.keys():
             missing.append("the key from --api-key")
         if self.has_mcp_servers:
@@ -123,7 +123,7 @@ class KeptEnvironment(Struct, frozen=True, kw_only=True):
             "New": now - before if with_new else set(),
         }
         sentences = [f"{kind}: {', '.join(sorted(names))}." for kind, names in kinds.items() if names]
-        return scrub(" ".join(sentences))
+        return encodable(" ".join(sentences))
 
     def _has_value(self, name: str, env: Mapping[str, str]) -> bool:
         if name in self.plain:

@@ -27,7 +27,7 @@ from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import OpenCalls, Spend
 from whorl.core.log.store import Log
 from whorl.core.secrets.redactor import Redactor
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.kernel.zygote import Zygote
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
@@ -233,6 +233,6 @@ def _directory(path: str, label: str, advice: str = "") -> Path:
     if not os.path.isdir(path):
         problem = "is not a directory" if os.path.exists(path) else "does not exist"
         raise UsageError(f"{label} {path} {problem}.{advice}")
-    if scrub(path) != path:
+    if encodable(path) != path:
         raise UsageError(f"{label} {path!a} has a name that is not UTF-8.")
     return Path(path).resolve()

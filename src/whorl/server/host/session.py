@@ -15,7 +15,7 @@ from whorl.core.errors import UsageError
 from whorl.core.log.entries import Halt
 from whorl.core.log.schedules import TICK, ScheduleState, holds
 from whorl.core.tasks import unless
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.conversation.attachments import Attachment, Attachments
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest
@@ -118,7 +118,7 @@ async def queue_message(
     if not (text.strip() or attachments):
         raise UsageError("The message is empty.")
     if not agent.log.fold(Queue).has_seen(key):
-        bindings, content = await agent.feature(Attachments).compose(scrub(text), attachments)
+        bindings, content = await agent.feature(Attachments).compose(encodable(text), attachments)
         if not agent.log.fold(Queue).has_seen(key):
             agent.append(*bindings, queued(content, mode=mode, key=key))
     agent.start()

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from whorl.core import repository
-from whorl.core.text import inert
+from whorl.core.text import escaped_controls
 from whorl.features.checkpoints.workspace.git import StoreGit
 
 LINK = stat.S_IFLNK
@@ -217,4 +217,4 @@ def path_and_parents(path: bytes) -> Iterator[bytes]:
 
 def shown(path: bytes) -> str:
     """Return a path as one line that is safe to print."""
-    return inert(path.decode(errors="backslashreplace").replace("\n", "\\n"))
+    return escaped_controls(path.decode(errors="backslashreplace").replace("\n", "\\n"))

@@ -10,7 +10,7 @@ from msgspec import Struct
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.learning.harness.edit_requests import is_module_name
 
 _BUNDLED = Path(__file__).parent / "skills"
@@ -59,7 +59,7 @@ def discover(places: Iterable[Path], report: Callable[[str], None]) -> dict[str,
                 skill = read(path)
                 found.setdefault(skill.name, skill)
             except UsageError as error:
-                report(f"Skipped a skill. {scrub(str(error))}")
+                report(f"Skipped a skill. {encodable(str(error))}")
     return found
 
 
@@ -88,7 +88,7 @@ def read(path: Path) -> SkillFolder:
     name = "-".join(name.split()) if isinstance(name, str) else ""
     if not re.fullmatch(_NAME, name):
         raise UsageError(f"{path}: the name must be up to 64 letters, digits and hyphens.")
-    if scrub(str(path)) != str(path):
+    if encodable(str(path)) != str(path):
         raise UsageError(f"{path} has a name that is not UTF-8.")
     module = name.replace("-", "_")
     has_code = os.path.isfile(path.parent / "src" / module / "__init__.py")

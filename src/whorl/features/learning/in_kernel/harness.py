@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from whorl.core.stubs import Request
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.learning import stubs
 from whorl.features.learning.in_kernel import skills
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
@@ -45,7 +45,7 @@ def _plain(value: Any) -> Any:
         return value["id"]
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items() if item is not None}
-    return portable(scrub(value) if isinstance(value, str) else value)
+    return portable(encodable(value) if isinstance(value, str) else value)
 
 
 def _edit(request: Request[object]) -> Any:

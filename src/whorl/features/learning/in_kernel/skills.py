@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from whorl.core.errors import WhorlError
-from whorl.core.text import clip_middle, decode, scrub
+from whorl.core.text import clip_middle, decode, encodable
 from whorl.features.learning import stubs
 from whorl.kernel import overlay
 from whorl.kernel.inside.cells import tracebacks
@@ -119,7 +119,7 @@ def check(name: str, modules: dict[str, str], check: str) -> str | None:
             if leaving.code not in (0, None):
                 raise
     except BaseException as error:
-        return scrub(clip_middle(tracebacks.describe(error), 4000))
+        return encodable(clip_middle(tracebacks.describe(error), 4000))
     return None
 
 

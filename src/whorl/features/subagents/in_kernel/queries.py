@@ -6,7 +6,7 @@ from typing import Any
 
 from whorl.core.errors import WhorlError
 from whorl.core.stubs import Request
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.subagents import stubs
 from whorl.features.subagents.in_kernel import payloads
 from whorl.kernel.inside.functions.calling import checked, wrong
@@ -60,7 +60,7 @@ class _Queries(SlowCall):
 
 
 def _request(prompts: list[str], model: str | None, schema: Any) -> Request[list[dict[str, str]]]:
-    texts = [str.__str__(scrub(prompt)) for prompt in prompts]
+    texts = [str.__str__(encodable(prompt)) for prompt in prompts]
     return stubs.ask_queries(texts, model, payloads.json_schema(schema))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from whorl.core.errors import WhorlError
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 from whorl.features.subagents import stubs
 from whorl.features.subagents.in_kernel import inheritance, payloads
 from whorl.kernel import frames
@@ -194,7 +194,7 @@ class Rlm:
     def reply(self, value: Any) -> str:
         """As a sub-agent, make `value` your answer in place of your final text. Then end your turn."""
         payload = payloads.pack({"the reply": value})
-        shown = clip(scrub(value if isinstance(value, str) else _SHORT.repr(value)), 4000)
+        shown = clip(encodable(value if isinstance(value, str) else _SHORT.repr(value)), 4000)
         as_json = payloads.as_json(value) if ask_host(stubs.has_schema()) else None
         ask_host(stubs.reply(payload, shown, as_json))
         return ready("Your reply is recorded. End your turn to deliver it.")
@@ -228,7 +228,7 @@ def _orders(calls: list[dict[str, Any]], shared: Any = None, for_map: bool = Fal
         if not isinstance(call["task"], str):
             raise wrong(rlm.run, f"the task must be one string, not {type(call['task']).__name__}")
         order = {name: portable(call.get(name)) for name in ("name", "model", "thinking", "spec")}
-        order |= {"task": portable(scrub(call["task"])), "parcels": [], "digests": [], "given": {}}
+        order |= {"task": portable(encodable(call["task"])), "parcels": [], "digests": [], "given": {}}
         order |= {name: bool(call.get(name)) for name in ("worktree", "inherit")}
         order["cwd"] = os.path.abspath(os.path.expanduser(call.get("cwd") or "."))
         order["schema"] = payloads.json_schema(call.get("schema"))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.git import Git, GitError
-from whorl.core.text import clip_middle, count, decode_output, inert, listed, scrub
+from whorl.core.text import clip_middle, count, decode_output, encodable, escaped_controls, listed
 from whorl.features.subagents.child_records import Worktree
 from whorl.features.subagents.worktrees import ignored
 from whorl.features.subagents.worktrees.commits import Checkout, SavedWork
@@ -34,7 +34,7 @@ class KeptWork(Struct):
 
     @property
     def note(self) -> str:
-        return scrub("[" + "\n".join([self.headline, *self.remarks]) + "]")
+        return encodable("[" + "\n".join([self.headline, *self.remarks]) + "]")
 
 
 async def create(cwd: Path, root: Path, name: str, start: Start) -> tuple[Path, Worktree]:
@@ -119,9 +119,9 @@ async def _keep_nested(top: Git, outer: Git, worktree: Worktree, message: str, k
             saved = SavedWork(problem=str(error))
             copies = []
         if copies:
-            kept.remarks.append(
-                f"Its commits in the nested repository {inert(relative)} are copied to: {', '.join(copies)}."
-            )
+            name = escaped_controls(relative)
+            branches = ", ".join(copies)
+            kept.remarks.append(f"Its commits in the nested repository {name} are copied to: {branches}.")
         if saved.problem or saved.half_done:
             why = saved.problem or f"A {saved.half_done} is half done there."
             kept.remarks.append(f"Some of its work is only in the nested repository {git.folder}. {why}")
@@ -169,7 +169,7 @@ def _remark_on(saved: SavedWork, kept: KeptWork) -> None:
 
 async def _list_ignored(git: Git, kept: KeptWork) -> None:
     if files := await ignored.files_worth_keeping(git):
-        shown = [inert(str(file.relative_to(git.folder))) for file in files[:_MOST_FILES_NAMED]]
+        shown = [escaped_controls(str(file.relative_to(git.folder))) for file in files[:_MOST_FILES_NAMED]]
         amount = count(len(files), "ignored file")
         kept.remarks.append(f"It left {amount} in {git.folder}, on no branch: {listed(shown, len(files))}.")
         kept.needs_folder = True

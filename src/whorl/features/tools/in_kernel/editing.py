@@ -9,7 +9,7 @@ from pathlib import Path
 from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.secrets.marker import MARKER
-from whorl.core.text import clip, decode, encoding_of, scrub, unix_lines
+from whorl.core.text import clip, decode, encodable, encoding_of, unix_lines
 from whorl.features.tools import stubs
 from whorl.kernel.inside.functions.calling import checked, ready, wrong
 from whorl.kernel.inside.link import link
@@ -65,7 +65,7 @@ def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
     with state.uninterrupted():
         _write(target, after)
     line = _line_of(text, match.start())
-    link.tell(stubs.file_edited(scrub(str(target)), _diff(decode(before), decode(after), line)))
+    link.tell(stubs.file_edited(encodable(str(target)), _diff(decode(before), decode(after), line)))
     return ready(f"Edited {path} at line {line}.")
 
 

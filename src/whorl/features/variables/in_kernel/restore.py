@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.features.variables.in_kernel.eviction import Evicted
 from whorl.kernel import saved
 from whorl.kernel.inside import origins, variables
@@ -75,7 +75,7 @@ def _restore(progress: int, number: int, skipped: dict[str, str]) -> saved.Resto
                 snapshot.stranded[name] = replace(variable, lost=reason, stranded=source)
     module_state.note_imports()
     inexact = _by_variable(total.differences, total.values, total.failures)
-    return saved.Restored(total.failures, list(map(scrub, remarks)), inexact)
+    return saved.Restored(total.failures, list(map(encodable, remarks)), inexact)
 
 
 def _load(
@@ -117,7 +117,7 @@ def _by_variable(
             names = list(values.keys() & {module.removeprefix(changes.OF_VARIABLE)})
         elif not names and module not in failures:
             names = [f"the module {module}"]
-        inexact |= dict.fromkeys(map(scrub, names), scrub(difference))
+        inexact |= dict.fromkeys(map(encodable, names), encodable(difference))
     return inexact
 
 

@@ -8,7 +8,7 @@ from collections.abc import Coroutine, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from whorl.core.text import scrub
+from whorl.core.text import encodable
 from whorl.kernel import stubs
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
@@ -139,7 +139,7 @@ class Tracker:
     def _notify(self, pending: Pending[Any]) -> None:
         if notice := pending._notice():
             pending._notice_key = os.urandom(8).hex()
-            link.tell(stubs.notify(pending._notice_key, scrub(notice)))
+            link.tell(stubs.notify(pending._notice_key, encodable(notice)))
 
     def taken(self, pending: Pending[Any]) -> None:
         with self._lock:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from whorl.core import processes
-from whorl.core.text import clip, plain, scrub
+from whorl.core.text import as_shown, clip, encodable
 from whorl.kernel import frames, stubs
 from whorl.kernel.inside import streams
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
@@ -78,7 +78,7 @@ class Job(Pending[BashResult]):
         label: str = "",
     ) -> None:
         """`label` is the command as the model wrote it, where that differs."""
-        self._command = scrub(clip(" ".join((label or command).split()), 100))
+        self._command = encodable(clip(" ".join((label or command).split()), 100))
         self._was_stopped = False
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._echo = echo
@@ -100,7 +100,7 @@ class Job(Pending[BashResult]):
     @checked
     def tail(self, lines: int = 20) -> str:
         """The last lines of output so far."""
-        return ready("\n".join(plain(self._spool.tail()).rstrip().split("\n")[-lines:]))
+        return ready("\n".join(as_shown(self._spool.tail()).rstrip().split("\n")[-lines:]))
 
     @checked
     def kill(self) -> BashResult:
@@ -114,7 +114,7 @@ class Job(Pending[BashResult]):
         is_first = not self._taken
         result = super()._take()
         if is_first and not self._was_stopped and result.exit_code:
-            last_output = scrub(self.tail(3)[-_OUTPUT_OF_A_FAILURE:])
+            last_output = encodable(self.tail(3)[-_OUTPUT_OF_A_FAILURE:])
             failure = failures.FailedCommand(self._command, result.exit_code, result.timed_out, last_output)
             vars(result)["_failure"] = failure
             failures.unread[failure] = None

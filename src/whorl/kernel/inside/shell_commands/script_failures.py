@@ -6,7 +6,7 @@ import re
 import shlex
 import signal
 
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 from whorl.kernel.inside.shell_commands.jobs import shell_path
 from whorl.kernel.inside.state import state
 
@@ -84,7 +84,7 @@ def _trap(event: str, codes: str, action: str) -> str:
 def _describe(record: str) -> str | None:
     codes, _, command = record.partition(":")
     *earlier, last = codes.split(" ")
-    shown = scrub(clip(" ".join(command.split()), 100))
+    shown = encodable(clip(" ".join(command.split()), 100))
     if failed := [code for code in earlier if code not in _HARMLESS_IN_A_PIPE]:
         return f"In the pipeline that ends with `{shown}`, a command failed with exit code {failed[0]}."
     if earlier or command.startswith(("((", "let ")):  # arithmetic "fails" whenever its value is 0

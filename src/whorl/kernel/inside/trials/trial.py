@@ -16,7 +16,7 @@ from typing import NoReturn
 import msgspec
 from msgspec import Struct
 
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 from whorl.kernel.inside import descriptors, origins
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.trials import effects, syscalls
@@ -100,7 +100,9 @@ def effect_here(action: str) -> Effect:
     """Describe an action as an effect of the code that is running now."""
     frames = origins.importing(sys._getframe())
     users = [frame for frame in frames if origins.is_users_file(str(frame.f_globals["__file__"]))]
-    return Effect(scrub(clip(action, 120)), [scrub(str(frame.f_globals.get("__name__"))) for frame in users])
+    return Effect(
+        encodable(clip(action, 120)), [encodable(str(frame.f_globals.get("__name__"))) for frame in users]
+    )
 
 
 def _run_fork(work: Callable[[], object], pipe: int, keep: list[int]) -> NoReturn:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import IO, Any
 
-from whorl.core.text import clip, scrub
+from whorl.core.text import clip, encodable
 from whorl.kernel.inside.sizes import ATOMS
 from whorl.kernel.inside.values.former_names import present_module
 
@@ -28,12 +28,12 @@ class Unsavable(Exception):
 def explain(error: BaseException) -> str:
     """Return one short line that tells the model what an error was."""
     if isinstance(error, Unloadable | Unsavable):
-        return scrub(str(error))
+        return encodable(str(error))
     try:
         message = " ".join(str(error).split())
     except Exception:
         message = ""
-    return scrub(clip(f"{type(error).__name__}: {message}".removesuffix(": "), 200))
+    return encodable(clip(f"{type(error).__name__}: {message}".removesuffix(": "), 200))
 
 
 def _guarded(opcode: pickletools.OpcodeInfo, handler: Callable[[Any], None]) -> Callable[[Any], None]:
