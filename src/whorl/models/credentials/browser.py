@@ -11,8 +11,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from aiohttp import web
-
 from whorl.core.errors import WhorlError
 from whorl.core.messages import Fault
 from whorl.core.tasks import stop
@@ -76,6 +74,7 @@ class Callback:
 @contextlib.asynccontextmanager
 async def listening(port: int = 0) -> AsyncIterator[Callback]:
     """Serve a new sign-in's callback on a loopback port."""
+    from aiohttp import web  # every daemon's start would pay for it
 
     async def handle(request: web.BaseRequest) -> web.Response:
         if callback.accept(request.path_qs):

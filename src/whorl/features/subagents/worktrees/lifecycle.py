@@ -119,9 +119,9 @@ async def _keep_nested(top: Git, outer: Git, worktree: Worktree, message: str, k
             saved = SavedWork(problem=str(error))
             copies = []
         if copies:
-            name = escaped_controls(relative)
+            shown = escaped_controls(relative)
             branches = ", ".join(copies)
-            kept.remarks.append(f"Its commits in the nested repository {name} are copied to: {branches}.")
+            kept.remarks.append(f"Its commits in the nested repository {shown} are copied to: {branches}.")
         if saved.problem or saved.half_done:
             why = saved.problem or f"A {saved.half_done} is half done there."
             kept.remarks.append(f"Some of its work is only in the nested repository {git.folder}. {why}")
