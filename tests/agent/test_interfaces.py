@@ -3,6 +3,8 @@
 import subprocess
 from abc import ABC
 
+import pytest
+
 from testbed.hosted import hosted
 from testbed.troupe import Troupe
 from whorl.agent import interfaces
@@ -31,6 +33,7 @@ class Judge(Feature):
         return patches
 
 
+@pytest.mark.slow
 async def test_a_feature_runs_attempts_in_worktrees_and_keeps_those_that_pass_a_gate(whorl, model):
     commit = "git init -q && git -c user.name=a -c user.email=a@example.org commit -qm first --allow-empty"
     subprocess.run(commit, shell=True, check=True, cwd=whorl.project, env=whorl.env)

@@ -48,6 +48,7 @@ def offers(whorl, words, **env):
     return answer.read_text().split()
 
 
+@pytest.mark.slow
 def test_every_subcommand_offers_its_flags_and_does_nothing_else(whorl, tmp_path):
     for name in SUBCOMMANDS:
         assert offers(whorl, f"{name} --he", WHORL_HOME=str(tmp_path / "unmade"))[0].startswith("--he"), name

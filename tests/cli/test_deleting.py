@@ -103,6 +103,7 @@ def test_prune_goes_by_age_and_spares_a_schedule_which_delete_ends(whorl, model)
     assert traces(whorl, scheduled) == [] == whorl.json("schedule", "list")
 
 
+@pytest.mark.slow
 def test_worktrees_go_but_commits_and_output_stay(whorl, model):
     repository(whorl.project, {"a": "1", ".gitignore": "out/\n__pycache__/\n"})
     names = ("plain", "detached", "output", "gone")
@@ -164,6 +165,7 @@ def test_what_is_not_a_session_is_not_deleted(whorl):
     assert whorl("session", "delete", name).returncode == 0 and traces(whorl, name) == []
 
 
+@pytest.mark.slow
 def test_a_moved_project_is_freed_of_checkpoints_and_of_worktrees_that_are_gone(whorl, model):
     repository(whorl.project, {"a": "1"})
     Troupe(model, root=["> !echo 2 > a\nfor n in 'ab': await rlm('kid', name=n, worktree=True).result()"])

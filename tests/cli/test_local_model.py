@@ -33,6 +33,7 @@ def test_queries_map_over_a_context_on_the_embedded_model(whorl):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_the_embedded_model_runs_a_cell(whorl):
     (whorl.home / "models.json").unlink()
     task = "Run this:\n```python\nprint(1234 * 5678)\n```"

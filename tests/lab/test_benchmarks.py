@@ -112,6 +112,7 @@ def test_oolong_comes_from_the_hub_whose_cache_is_hidden_and_serves_offline(whor
     assert len(evaluate(whorl)) == 3 and not model.requests
 
 
+@pytest.mark.slow
 def test_pairs_may_be_given_in_a_file_but_not_through_a_link(whorl, model, hub):
     gold = ["(11, 22)", "(11, 33)", "(22, 33)"]
     questions = [
@@ -142,6 +143,7 @@ def test_pairs_may_be_given_in_a_file_but_not_through_a_link(whorl, model, hub):
     assert found["linked"]["answer"] == "Done"
 
 
+@pytest.mark.slow
 def test_longbench_from_a_file_saved_on_windows(whorl, model):
     choices = {
         f"choice_{letter}": city
@@ -201,6 +203,7 @@ def test_generated_tasks_are_solved_from_the_context_with_the_labels_hidden(whor
     assert scores(evaluate(whorl)) == {"1024-1-1": 1, "1024-1-2": 1}
 
 
+@pytest.mark.slow
 def test_a_bad_row_or_a_missing_data_set_stops_it_before_any_model_call(whorl, model, hub):
     good = synth(1, "?", "[1]", "NUMERIC")
     (whorl.project / "rows.jsonl").write_bytes(jsonl(good) + b"\n" + jsonl(good | {"id": 2, "answer": "[x]"}))

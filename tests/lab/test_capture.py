@@ -205,6 +205,7 @@ def test_a_gate_finds_the_projects_environment_though_the_capturing_shell_lacks_
     assert "are in `.venv/bin`" in prompt and "put `src` on PYTHONPATH" in prompt
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_be_captured_says_why(whorl, model):
     model.script("Hello")
     whorl("-p", "Hi")

@@ -60,6 +60,7 @@ def test_a_helpful_entry_is_found_and_its_verdict_ranks_it_until_it_is_edited(wh
     assert made.id in whorl("harness", "history", "rule").stdout
 
 
+@pytest.mark.slow
 def test_a_harmful_refinement_ranks_last_and_apply_rolls_it_back(whorl, model, teach, store):
     teach("Case", RULE, id="rule")
     harmful = {"action": "update", "kind": "memory", "id": "rule", "content": f"{RULE} {SABOTAGE}"}
@@ -86,6 +87,7 @@ def test_a_harmful_refinement_ranks_last_and_apply_rolls_it_back(whorl, model, t
     assert (entry["content"], entry["verdict"]) == (RULE, None)
 
 
+@pytest.mark.slow
 def test_with_require_check_a_lesson_waits_in_its_session_and_skips_the_tasks_it_came_from(
     whorl, model, teach
 ):
@@ -164,6 +166,7 @@ def test_a_lessons_sources_are_known_through_a_fork_a_merge_and_a_repeated_promp
     assert {"t0", "t1"} < set(check(whorl, "keeper", "--exclude", "t[2-5]")["left_out"])
 
 
+@pytest.mark.slow
 def test_an_interrupted_check_leaves_the_harness_untouched_and_goes_on(whorl, model, teach):
     teach("Case", RULE, id="rule")
     teach("Bad", SABOTAGE, id="bad")
@@ -183,6 +186,7 @@ def test_an_interrupted_check_leaves_the_harness_untouched_and_goes_on(whorl, mo
     assert whorl.json("harness", "show", "bad")["verdict"]["result"] == "hurts"
 
 
+@pytest.mark.slow
 def test_rollouts_that_were_refused_or_all_broken_give_no_verdict_and_run_again(whorl, model, teach):
     teach("Case", RULE, id="rule")
     configure(whorl, "only = ['t0']\n[run]\ncheckpoints = false")
@@ -206,6 +210,7 @@ def test_an_entry_that_never_reaches_the_model_is_not_credited(whorl, model, tea
     assert "needs at least 6 tasks" in finished.stdout and "No rollout was given" in finished.stdout
 
 
+@pytest.mark.slow
 def test_bad_input_is_refused_before_any_call(whorl, model, teach, store):
     first = teach("Case", "At first.", id="rule")
     store.commit([EditRequest("update", "memory", "global", "rule", {"content": RULE})], "test", "a test")

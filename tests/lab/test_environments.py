@@ -118,6 +118,7 @@ def test_the_host_fetches_nothing_for_a_game_without_a_network(whorl, model, rel
         listener.accept()
 
 
+@pytest.mark.slow
 def test_an_environment_that_fails_costs_its_own_rollout_and_is_not_blamed_on_the_model(whorl, model, relay):
     Troupe(model, root=["> env.act(1, 'red'); env.act(9, 'red')", "> env.act(1, 'red')"])
     configure(whorl, "[run]\nparallel = 5", RELAY + "seeds = [0, 1, 2, 3, 4]\naction_seconds = 3")

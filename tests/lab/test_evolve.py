@@ -31,6 +31,7 @@ def reflections(model):
     return [each for each in model.requests if each.purpose == "refine"]
 
 
+@pytest.mark.slow
 def test_a_planted_lesson_is_recovered_across_a_kill_and_accepted_as_one_refinement(whorl, model, teach):
     teach("Pinned", "Be polite.", kind="prompt", id="pinned", pinned=True)
     spelling(whorl, 9)
@@ -73,6 +74,7 @@ def test_a_planted_lesson_is_recovered_across_a_kill_and_accepted_as_one_refinem
     assert len(whorl.json("harness", "list")) == 1
 
 
+@pytest.mark.slow
 def test_skill_code_and_specs_evolve_within_their_checks_and_sizes(whorl, model, teach, store):
     code, check = "def of(n):\n    return n + n\n", "assert square.of(2) == 4"
     teach("Square", "Squares a number.", kind="skill", id="square", code=code, check=check)
@@ -135,6 +137,7 @@ def test_skill_code_and_specs_evolve_within_their_checks_and_sizes(whorl, model,
     assert whorl.json("harness", "show", "global/skill/square")["code"] == code
 
 
+@pytest.mark.slow
 def test_a_shortcut_that_breaks_a_rule_scores_zero_and_budgets_hold(whorl, model):
     spelling(whorl, 4)
     limits = SPLIT + "[agent.settings]\ndeny = ['#forbidden']\n[evolve]\ngrader_output = false\n"
@@ -226,6 +229,7 @@ def test_bad_input_is_refused_before_any_call(whorl, model):
 
 
 @pytest.mark.cold
+@pytest.mark.slow
 def test_a_scheduled_run_that_is_stopped_says_so_goes_on_and_ends_with_its_schedule(whorl, model):
     spelling(whorl, 3)
     release = threading.Event()
@@ -273,6 +277,7 @@ def test_a_schedule_evolves_when_there_are_new_tasks_and_keeps_each_in_its_split
     assert "was in train in an earlier run" in whorl("evolve", "eval.toml", "--out", "out").stderr
 
 
+@pytest.mark.slow
 def test_the_two_by_two_separates_model_from_harness_and_records_versions(whorl, model):
     spelling(whorl, 5)
     configure(whorl, SPLIT)
@@ -316,6 +321,7 @@ def test_the_two_by_two_separates_model_from_harness_and_records_versions(whorl,
     assert "t0 was in train in an earlier run" in whorl(*words).stderr
 
 
+@pytest.mark.slow
 def test_it_captures_new_gated_runs_as_its_tasks_and_no_cell_can_alter_them(whorl, model):
     for n in range(3):
         model.script(run(f"open('out.txt', 'w').write('WORD{n}')"), "done")

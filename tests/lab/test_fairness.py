@@ -62,6 +62,7 @@ def test_an_agent_of_an_ordinary_user_cannot_give_itself_a_score(whorl, model):
     assert not alive(int(troupe.results("lingers")[0])) and not list((whorl.root / "tmp").iterdir())
 
 
+@pytest.mark.slow
 def test_linked_graders_work_and_they_and_other_evaluations_are_hidden(whorl, model, elsewhere):
     (elsewhere / "common").mkdir()
     (elsewhere / "common/test.sh").write_text('echo the-password; "$TESTS/lib/has.sh" given')

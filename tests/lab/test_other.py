@@ -35,6 +35,7 @@ def harness(whorl, code, more=""):
     configure(whorl, f"[agent]\ncommand = '{sys.executable} {script}'\nread = ['harness.py']\n{more}")
 
 
+@pytest.mark.slow
 def test_another_harness_is_metered_limited_and_graded_like_whorl(whorl, model):
     whorl.models({"id": "m", "cost": {"input": 1, "output": 1}})
     prompt = "solves $(touch pwned) `touch pwned` '\" é"

@@ -13,6 +13,7 @@ from testbed.troupe import Troupe
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed.")
+@pytest.mark.slow
 def test_the_report_opens_stands_alone_draws_its_charts_and_links_to_transcripts(whorl, model):
     whorl.models({"id": "m", "cost": {"input": 1, "output": 1}})
     hostile = "<img src=x onerror=alert(1)> #1?"

@@ -118,6 +118,7 @@ find {project}/out {temp} -name left-here -o -name results.jsonl | sed 's/^/seen
     ).exists()
 
 
+@pytest.mark.slow
 def test_a_killed_evaluation_goes_on_and_repeats_nothing_and_a_changed_one_is_refused(whorl, model):
     for name in "abc":
         task(whorl.project / "tasks" / name, name, "true")
@@ -147,6 +148,7 @@ def test_a_killed_evaluation_goes_on_and_repeats_nothing_and_a_changed_one_is_re
     assert "change to the task b" in whorl("eval", "eval.toml", "--out", "out").stderr
 
 
+@pytest.mark.slow
 def test_checkpoints_give_the_score_at_an_expenditure_and_the_plateau_and_runs_compare(whorl, model):
     for name in ("up", "flat"):
         task(whorl.project / "tasks" / name, name, 'cat level > "$REWARD_FILE"', level="0")

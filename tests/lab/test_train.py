@@ -76,6 +76,7 @@ class Script:
         ('[agent.settings]\nfallbackModel = "mine/m"', "local/./tiny", "cannot be on in training"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_refused_before_anything_is_written(whorl, project, more, name, complaint):
     save(project / "other", {"model.gguf": b"GGUF"})
     [held] = [each for each in config.load(project / "eval.toml").tasks if each.id == "held"]

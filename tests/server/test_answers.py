@@ -44,6 +44,7 @@ def test_a_run_that_is_stopped_while_it_waits_for_a_job_has_not_finished(whorl, 
     assert (client.communicate(timeout=30)[0], client.returncode) == ("", 130)
 
 
+@pytest.mark.slow
 def test_orderly_restarts_neither_end_a_run_nor_count_as_crashes(whorl, model):
     restarts, over = 8, threading.Event()
     model.script(*[lambda _: over.wait() and "unheard"] * restarts, "done")

@@ -107,6 +107,7 @@ def test_after_a_reboot_a_stored_key_is_enough(whorl, model):
     assert "not run again" in model.wait_for(2).last
 
 
+@pytest.mark.slow
 def test_a_session_that_keeps_crashing_the_daemon_is_set_aside_and_no_other(whorl, model, keyed):
     def answer(asked):
         if asked.texts("user")[0] == "crash":

@@ -50,6 +50,7 @@ def sign_in(whorl, name):
     assert login.communicate()[0] == f"Signed in to {name}.\n"
 
 
+@pytest.mark.slow
 def test_a_tree_of_agents_completes_a_task_on_one_run_of_a_real_server(whorl, model):
     assert whorl("mcp", "add", "shop", "--", *SHOP).returncode == 0
     troupe = Troupe(
@@ -80,6 +81,7 @@ print([each['total'] for each in found], theirs == found[0]['pid'])""",
     assert b"MCP servers: shop." in first and b"item cost" not in first and have_ended(pid)
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_or_hangs_costs_one_error_and_nothing_of_it_is_left(whorl):
     define(whorl.home / "mcp.json", bad=UNRULY)
     first, died, second, hung, third, tools = whorl.cells(
@@ -111,6 +113,7 @@ def test_a_hang_that_cost_a_cell_or_a_death_between_calls_costs_no_further_error
 
 
 @pytest.mark.cold
+@pytest.mark.slow
 def test_servers_start_on_first_use_and_do_not_outlive_a_killed_daemon(whorl, model):
     idle = {"command": "touch", "args": ["started"]}
     define(whorl.home / "mcp.json", bad=UNRULY, idle=idle)
@@ -171,6 +174,7 @@ def test_a_server_has_a_cells_rights_and_its_own_secrets(whorl, model):
     assert "variable NOWHERE" in unset and "belong in `args`" in absent
 
 
+@pytest.mark.slow
 def test_a_real_server_over_http_needs_a_sign_in_whose_tokens_are_renewed_and_never_shown(whorl):
     call = "await mcp.call_tool('shop', 'price', {'item': 'tea', 'count': 6})"
     echo = "print(*(await mcp.call_tool('shop', 'header', {'name': %r})))"

@@ -115,6 +115,7 @@ def test_ticks_merge_while_it_is_busy_and_keep_their_phase(whorl, model):
     assert tick["next"] == pytest.approx(first + 600 * tick["times"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_failed_turn_goes_on_but_a_stop_and_a_limit_hold(whorl, model):
     whorl.settings(repeatLimit=2)
     model.script(error(400, "Not tonight."))

@@ -88,6 +88,7 @@ def test_the_report_the_handle_and_the_diff_lead_to_the_commits(whorl, git, play
     ],
     ids=["reset", "unborn", "rebase", "autostash", "merge", "stash", "locked", "nested", "submodule"],
 )
+@pytest.mark.slow
 def test_work_that_is_off_the_main_line_is_on_branches_that_the_report_names(whorl, git, play, script, words):
     whorl.settings(sandbox="off" if "submodule" in script else "workspace")  # it writes to .git/config
     git("echo mine > a; git stash -q")
@@ -111,6 +112,7 @@ def test_ignored_output_is_listed_and_outlives_the_child(whorl, git, play):
     assert not model.exists()
 
 
+@pytest.mark.slow
 def test_dependencies_and_caches_do_not_keep_a_worktree(whorl, git, play):
     troupe = play(root=FINISH, kid=[does(whorl, "mkdir node_modules; touch node_modules/x a.pyc")])
     assert "changed nothing" in troupe.results()[0] and len(git("git worktree list").splitlines()) == 1
