@@ -33,7 +33,10 @@ _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 def encoding_of(data: bytes) -> str | None:
     """Return the name of the codec that a file is written in, or None if it is binary."""
-    import chardet  # slow to load, and many a command and kernel reads no file
+    # ASCII is UTF-8. chardet calls some of it a code page, in which an edit would then add letters.
+    if data.isascii() and b"\0" not in data:
+        return "utf-8"
+    import chardet  # slow to load
 
     found = chardet.detect(
         data.replace(b"\x1b", b" "),  # it would take a log with colours for binary
@@ -41,10 +44,7 @@ def encoding_of(data: bytes) -> str | None:
         max_bytes=len(data) + 1,  # the only letter beyond ASCII may be the last
         compat_names=False,
     )
-    # It names an older encoding for ASCII with a form feed, and an edit would then add letters in that one.
-    if data.isascii() and found["encoding"] in ("ascii", *_OLDER_ENCODINGS):
-        return "utf-8"
-    return found["encoding"]
+    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]
 
 
 def decode(data: bytes) -> str:
