@@ -61,6 +61,7 @@ def on_branches_in(git, report):
     ],
     ids=["detached", "changed", "renamed", "deleted", "left behind", "left for another", "amended"],
 )
+@pytest.mark.slow
 def test_the_report_the_handle_and_the_diff_lead_to_the_commits(whorl, git, play, script, branch):
     git("git config core.logAllRefUpdates false")
     report, diff, deleting, named = play(root=FINISH, kid=[does(whorl, script)]).results()
