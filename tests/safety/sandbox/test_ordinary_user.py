@@ -11,7 +11,7 @@ import pytest
 @pytest.mark.skipif(os.geteuid() != 0, reason="The sandbox's tests already run as an ordinary user.")
 def test_the_sandbox_holds_for_a_user_with_no_privileges(tmp_path):
     """In this namespace the user has the checkout's files, another id, and no capability."""
-    become = ["unshare", "--user", "--map-user=4321", "--map-group=4321"]
+    become = ["unshare", "--user", "--map-user=1", "--map-group=1"]  # ssh needs an id that has a name
     suite = [sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "t", Path(__file__).parent]
     finished = subprocess.run([*become, *suite, "-m", "slow or not slow"], capture_output=True, text=True)
     assert finished.returncode == 0 and " passed" in finished.stdout, finished.stdout + finished.stderr
