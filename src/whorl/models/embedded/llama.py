@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ from whorl.models.provider_errors import ProviderFault
 # The whole window is allocated at the start, at 150-200 KB a token for the default models.
 _MAX_CONTEXT = 16_384
 _PROBE = "whorl_probe_tool"
+_TIME_TO_LOG = 0.5
 _SAMPLES = 4096
 _SAMPLE_BYTES = 4096
 
@@ -34,6 +36,7 @@ def serve(name: str, gguf: Path) -> Iterator[Endpoint]:
     try:
         server = xllamacpp.Server(parameters)
     except RuntimeError as error:
+        time.sleep(_TIME_TO_LOG)  # llama.cpp writes its reason from another thread, and the host quotes it
         raise WhorlError(f"llama.cpp cannot load {gguf}. Download it again, or try another model.") from error
     address = server.listening_address
     properties = asyncio.run(ask_server(f"{address}/props", key))
