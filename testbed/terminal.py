@@ -11,7 +11,7 @@ class Terminal:
     def __init__(self, scratch: Scratch, width: int = 80, height: int = 24) -> None:
         self._scratch, self._folder = scratch, tempfile.TemporaryDirectory(dir="/tmp")  # for a short socket
         size = ("-x", str(width), "-y", str(height))
-        self.tmux("new-session", "-d", *size, "env PS1='$ ' sh")
+        self.tmux("new-session", "-d", *size, "env", "PS1=$ ", "sh")  # not through a login shell
         self.expect("$")
 
     def tmux(self, *arguments: str) -> str:
