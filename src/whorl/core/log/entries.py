@@ -257,10 +257,25 @@ class ShellRan(Entry, frozen=True, tag="shell"):
 
 
 class FileEdited(Entry, frozen=True, tag="file_edited"):
-    """A cell edited a file."""
+    """The diff of one changed file. Only the first few files of a `ChangeSet` get one."""
 
     path: str
     diff: str
+    note: str = ""
+    """What the diff cannot say, such as that the file is new, renamed or binary."""
+
+
+class ChangeSet(Entry, frozen=True, tag="change_set"):
+    """The agent changed these files, by any means. For a cell, this comes before the cell's result."""
+
+    paths: tuple[str, ...]
+    """Absolute paths, at most 1,000 of them. Deleted files are included, and both names of a renamed one."""
+    omitted: int = 0
+    """How many more paths there were."""
+    child: str | None = None
+    """The name of the sub-agent that changed them. Its own log has the entry too."""
+    summary: str = ""
+    """A line for the user, if the `FileEdited` entries before this one do not show everything."""
 
 
 class Violation(Entry, frozen=True, tag="violation"):
