@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import socket
 import threading
 import time
@@ -14,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 _call_numbers = itertools.count(1)
+_CHANGES = re.compile(r"\n\[Changed (?:files|during|by) ?.*\]$", re.MULTILINE)
 
 
 @dataclass
@@ -34,6 +36,15 @@ class Asked:
         return self.headers.get("X-Whorl-Purpose", "")
 
     def texts(self, *roles: str) -> list[str]:
+        """Without the lines on changed files that end some results, which `changes` has."""
+        return [_CHANGES.sub("", text) for text in self._whole_texts(*roles)]
+
+    @property
+    def changes(self) -> list[str]:
+        """What each result says of changed files."""
+        return ["".join(_CHANGES.findall(text)).strip() for text in self._whole_texts("tool")]
+
+    def _whole_texts(self, *roles: str) -> list[str]:
         contents = [m["content"] or "" for m in self.body["messages"] if not roles or m["role"] in roles]
         return [c if isinstance(c, str) else "\n".join(p.get("text", "") for p in c) for c in contents]
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from whorl.agent import tool
 from whorl.agent.limits import KernelSlot
 from whorl.agent.roles import KernelRole
@@ -145,18 +147,20 @@ class Cells:
             self._notes.append(f"Whorl killed {killed} for going over {kernel.memory.described}.")
             kernel.memory.ended_jobs = 0
         self._notes += filter(None, (feature.remark(outcome.text) for feature in self._agent.features))
+        asides = []
         try:
             if kernel.death is None:
                 self.as_of = number
                 for feature in self._features:
-                    await feature.after_cell(kernel, number)
+                    asides.append(await feature.after_cell(kernel, number))
             else:
                 await self.close(keep_slot=True)
                 await self.ready()
         finally:
             later, self._notes = self._notes, []
             parts = [*_bracketed(earlier), outcome.text, *_bracketed([ending, *later])]
-            self._agent.log.append(_result(call, outcome, "\n".join(filter(None, parts))))
+            result = _result(call, outcome, "\n".join(filter(None, parts)))
+            self._agent.log.append(replace(result, aside="\n".join(filter(None, asides))))
 
     async def _start(self) -> Kernel:
         agent = self._agent

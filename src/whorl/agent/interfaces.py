@@ -127,6 +127,10 @@ class FileUndo(ABC):
         """Return the largest part of the project that cells may change unasked. Ask the root agent."""
 
     @abstractmethod
+    def shows_changes_to(self, path: Path) -> bool:
+        """Return whether a change to this file is shown to the user and the model, however it is made."""
+
+    @abstractmethod
     async def before_outside_work(self) -> None:
         """Note that a program outside the kernel is about to work for the running cell, and may write."""
 

@@ -59,8 +59,12 @@ class KernelRole:
     async def prepare_apart(self, kernel: Kernel) -> None:
         """Prepare a kernel that has started for one piece of work, such as a gate, and will run no cell."""
 
-    async def after_cell(self, kernel: Kernel, cell: int) -> None:
-        """React to the end of a cell. Its result is not yet in the log, and the kernel is alive."""
+    async def after_cell(self, kernel: Kernel, cell: int) -> str | None:
+        """React to the end of a cell. Its result is not yet in the log, and the kernel is alive.
+
+        Return any lines that the model alone should read below the result.
+        """
+        return None
 
     def kernel_ended(self) -> None:
         """React to the end of the agent's kernel."""

@@ -181,6 +181,8 @@ class Edit(Item, tag="edit"):
 
     path: str
     diff: str
+    note: str = ""
+    """What the diff cannot say, such as that the file is new, renamed or binary."""
 
 
 class Spawn(Item, tag="spawn"):

@@ -138,7 +138,8 @@ def _recent_cells(history: Sequence[Message]) -> list[tuple[ToolCall, ToolResult
 
 def _states_result(words: str, result: ToolResult, history: Sequence[Message]) -> bool:
     """Whether the words around a repeated cell state its result, which they cannot have known otherwise."""
-    last_line = text_of(result.content).strip().rpartition("\n")[2]
+    output = text_of(result.content[:1])  # without Whorl's lines below it
+    last_line = output.strip().rpartition("\n")[2]
     asked = " ".join(text_of(message.content) for message in history if isinstance(message, UserMessage))
     found = _terms(last_line)
     news = {term for term in found if term[-1].isdigit()} or found - _terms(asked) or found

@@ -102,7 +102,7 @@ def message_of(entry: Entry) -> Message | None:
         case Reply():
             return entry.message
         case CellResult():
-            return ToolResult(entry.call_id, entry.content, entry.status != "ok", entry.is_silent)
+            return ToolResult(entry.call_id, entry.for_model, entry.status != "ok", entry.is_silent)
     return None
 
 

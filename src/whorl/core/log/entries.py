@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from whorl.core.causes import HaltCause
 from whorl.core.errors import OverBudget, halt_cause_of
-from whorl.core.messages import AssistantMessage, Content, Fault, Message, Usage
+from whorl.core.messages import AssistantMessage, Content, Fault, Message, Text, Usage
 
 VERSION = 1
 
@@ -202,6 +202,12 @@ class CellResult(Entry, frozen=True, tag="cell_result"):
     """How many of `seconds` were spent waiting for calls to the host, sub-agents' answers included."""
     is_silent: bool = False
     """The cell showed nothing, and `content` only says so."""
+    aside: str = ""
+    """Lines for the model, below the output. Front ends leave them out, as other entries say the same."""
+
+    @property
+    def for_model(self) -> Content:
+        return (*self.content, Text(self.aside)) if self.aside else self.content
 
 
 class Compacted(Entry, frozen=True, tag="compacted"):

@@ -13,9 +13,10 @@ from whorl.agent.interfaces import FileUndo
 from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.agent.storage import Deletion, StorageRole
 from whorl.agent.turn import Turn
+from whorl.client import items
 from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
-from whorl.core.log.entries import Entry, Input
+from whorl.core.log.entries import ChangeSet, Entry, FileEdited, Input
 from whorl.core.messages import ToolCall
 from whorl.core.tasks import Signal, stop
 from whorl.core.text import encodable
@@ -23,6 +24,7 @@ from whorl.features.checkpoints import showing, wording
 from whorl.features.checkpoints.entries import Checkpoint
 from whorl.features.checkpoints.folds import Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
+from whorl.features.checkpoints.reporting import Reporter
 from whorl.features.checkpoints.stores import Stores
 from whorl.features.checkpoints.undoing import Undoing
 from whorl.features.checkpoints.workspace import forgetting
@@ -48,7 +50,11 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         super().__init__(agent)
         self._root: Checkpoints = agent.root.feature(Checkpoints) if agent.parent else self
         self._stores = Stores(agent)
-        self._recorder: Recorder = self._root._recorder if agent.parent else Recorder(agent, self._stores.at)
+        parent = agent.parent.feature(Checkpoints) if agent.parent else None
+        self._reporter: Reporter = Reporter(agent, parent._reporter if parent else None)
+        self._recorder: Recorder = (
+            parent._recorder if parent else Recorder(agent, self._stores.at, self._reporter)
+        )
         self._undoing = Undoing(agent, self._stores, self._recorder)
         self._catching_up: asyncio.Task[None] | None = None
         self._pruning: asyncio.Task[None] | None = None
@@ -61,6 +67,15 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         agent.log.followers.append(self._follow)
 
     @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        match entry:
+            case FileEdited():
+                return items.Edit(entry.path, entry.diff, entry.note)
+            case ChangeSet() if entry.summary:
+                return items.Event("note", entry.summary, level="line")
+        return None
+
+    @staticmethod
     def sessions_deleted(deletion: Deletion) -> dict[str, list[str]]:
         try:
             forgetting.forget(deletion)
@@ -70,6 +85,9 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
 
     def undoable_folder(self) -> Path | None:
         return self._undoable
+
+    def shows_changes_to(self, path: Path) -> bool:
+        return self._recorder.shows(bytes(path))
 
     async def before_cell(self, call: ToolCall) -> Proposal:
         await self._root._wait_until_caught_up(for_cell=True)
@@ -81,7 +99,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
                 await self._recorder.watch_cells(self.agent, kernel)
             turn = self.agent.log.fold(Turn)
             if turn.calls and not turn.started:
-                await self._recorder.cell_starts(self.agent)
+                await self._recorder.cell_starts(self._reporter)
         return None
 
     async def prepare_apart(self, kernel: Kernel) -> None:
@@ -91,13 +109,13 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
 
     async def before_outside_work(self) -> None:
         if self.agent.log.fold(Turn).started:
-            await self._recorder.cell_starts(self.agent, is_watched=False)
+            await self._recorder.cell_starts(self._reporter, is_watched=False)
 
-    async def after_cell(self, kernel: Kernel, cell: int) -> None:
-        await self._recorder.cell_ended(self.agent)
+    async def after_cell(self, kernel: Kernel, cell: int) -> str | None:
+        return await self._recorder.cell_ended(self._reporter)
 
     def kernel_ended(self) -> None:
-        self._recorder.kernel_ended(self.agent)
+        self._recorder.kernel_ended(self._reporter)
 
     async def background(self) -> None:
         self._start_catching_up()
@@ -115,6 +133,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
 
     async def close(self) -> None:
         self._closed = True
+        self._recorder.forget(self._reporter)
         await stop(self._catching_up, self._pruning)
         if self.agent.parent is None:
             await self._recorder.close()

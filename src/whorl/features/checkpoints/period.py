@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from whorl.core import files
+from whorl.features.checkpoints.workspace import diffs
 from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.snapshot import Snapshot
 from whorl.features.checkpoints.workspace.store import Store
@@ -50,7 +51,7 @@ class Period:
 
     @property
     def has_open_file_changed(self) -> bool:
-        return any(_stamp(record.path) != stamp for record, stamp in self.still_open.items())
+        return bool(self._changed_open_files())
 
     @property
     def may_have_changes(self) -> bool:
@@ -85,6 +86,15 @@ class Period:
                 if record.is_unsaved or (record.existed and is_missing):
                     return True
         return False
+
+    def may_have_shown_changes(self, saved: Snapshot) -> bool:
+        """Tell whether the session may have changed a file that is shown to the user. This blocks."""
+        try:
+            records = [*journal.read(self.path), *self._changed_open_files()]
+        except FileNotFoundError:  # the period has ended meanwhile
+            return True
+        in_scope = (self._relative(record) for record in records if not record.is_unsaved)
+        return any(record.action is None or diffs.is_shown(record.path, saved) for record in in_scope)
 
     def finish(self, written_earlier: frozenset[bytes]) -> tuple[Evidence, dict[Record, Stamp]]:
         """Return the evidence, and the files that are still open. Hold writes meanwhile. This blocks."""
@@ -127,6 +137,9 @@ class Period:
         self.has_unwatched_cell = True
         with self.path.open("ab") as file:
             file.write(journal.encode(Record(None)))
+
+    def _changed_open_files(self) -> list[Record]:
+        return [record for record, stamp in self.still_open.items() if _stamp(record.path) != stamp]
 
     def _destroyed(self, records: list[Record]) -> dict[bytes, bool]:
         """Work out `Evidence.destroyed`. A call that failed or only opened a file has destroyed nothing."""

@@ -23,10 +23,12 @@ from whorl.core.text import encodable
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.entries import FilesChanged
 from whorl.features.checkpoints.period import Period
+from whorl.features.checkpoints.reporting import Reporter
 from whorl.features.checkpoints.save_timer import SaveTimer
+from whorl.features.checkpoints.workspace import diffs
 from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.errors import StoreError
-from whorl.features.checkpoints.workspace.snapshot import Snapshot
+from whorl.features.checkpoints.workspace.snapshot import Change, Snapshot, path_and_parents
 from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.checkpoints.writes.journal import Held, Scope, status_of
 from whorl.features.checkpoints.writes.watch import Watch
@@ -35,12 +37,14 @@ from whorl.kernel.supervision.write_calls import Action
 
 _ROOT = "root"
 """The file that names the workspace of the journals beside it."""
+_LONGEST_WAIT_FOR_CHANGES = 10.0
+"""Seconds that a watched cell's result waits for the list of its changes. A later list comes by itself."""
 
 
 class Recorder:
     """Saves the files as a tree of agents changes them, and logs each step. The root agent owns it."""
 
-    def __init__(self, root: Agent, store_of: Callable[[str], Store]) -> None:
+    def __init__(self, root: Agent, store_of: Callable[[str], Store], reporter: Reporter) -> None:
         self._agent = root
         self._store_of = store_of
         self._folder = root.log.folder / "writes"
@@ -62,6 +66,10 @@ class Recorder:
         self._timer = SaveTimer(self.save_soon)
         self._saving = TaskSet()
         self._last_warning = ""
+        self._reporters: dict[int, Reporter] = {}
+        """By the process session of each agent's kernel."""
+        self._latest_reporter = reporter
+        """That of the cell that last began or ended. It gets the changes whose writer is not known."""
 
     async def begin_turn(self, store: Store, prompt: int) -> Snapshot:
         """Take a checkpoint, and count what follows as this prompt's. Raises `StoreError`."""
@@ -132,8 +140,15 @@ class Recorder:
         else:
             self._unwatched.add(agent)
 
-    async def cell_starts(self, agent: Agent, is_watched: bool = True) -> None:
+    def shows(self, path: bytes) -> bool:
+        """Tell whether a change to the file at an absolute path would be recorded and reported."""
+        if not (self._store and self._scope.covers(path)):
+            return False
+        return diffs.is_shown(os.path.relpath(path, bytes(self._store.root)), self._latest)
+
+    async def cell_starts(self, reporter: Reporter, is_watched: bool = True) -> None:
         """Note that a cell starts. Call it again, without `is_watched`, if an outside program joins in."""
+        agent = reporter.agent
         is_watched = is_watched and agent not in self._unwatched
         self._timer.reset_pause()
         period = self._period
@@ -141,23 +156,29 @@ class Recorder:
             async with self._lock:  # so that what came before does not count as the cell's
                 await self._save_or_warn()
         self._cells[agent] = is_watched
+        if agent.cells.kernel:
+            self._reporters[agent.cells.kernel.pid] = reporter
+        self._latest_reporter = reporter
+        reporter.is_in_cell = True
         self._note_cells()
 
-    async def cell_ended(self, agent: Agent) -> None:
-        """Save what a cell changed. Wait for that only if it was not watched, or may have lost a file."""
-        was_watched = self._cells.pop(agent, None)
-        if was_watched is None or not self._period:
-            return
-        if not self._period.may_have_changes:
-            self._period.has_cell = bool(self._cells)
-        elif was_watched and not await asyncio.to_thread(self._period.has_touched_unsaved, self._latest):
-            self.save_soon()
-        else:
-            await self.save()
+    async def cell_ended(self, reporter: Reporter) -> str:
+        """Save what a cell changed, and return the lines that tell the model of it."""
+        was_watched = self._cells.pop(reporter.agent, None)
+        if was_watched is not None and self._period:
+            self._latest_reporter = reporter
+            await self._save_after_cell(self._period, was_watched)
+        return await reporter.end_cell(was_watched is not False)
 
-    def kernel_ended(self, agent: Agent) -> None:
-        self._cells.pop(agent, None)
+    def kernel_ended(self, reporter: Reporter) -> None:
+        self._cells.pop(reporter.agent, None)
+        reporter.is_in_cell = False
         self.save_soon()
+
+    def forget(self, reporter: Reporter) -> None:
+        """Let go of an agent that is unloaded."""
+        reporter.is_closed = True
+        self._reporters = {pid: other for pid, other in self._reporters.items() if other is not reporter}
 
     async def save(self) -> None:
         """Record all that has been written so far."""
@@ -169,11 +190,11 @@ class Recorder:
         if self._period and len(self._saving) < 2:  # one at work, and one for what comes meanwhile
             self._saving.start(self.save())
 
-    async def saved(self) -> None:
+    async def saved(self, timeout: float | None = None) -> None:
         """Wait until all that has been written is recorded. Cancelling this does not cut the work short."""
         self.save_soon()
         if self._saving:
-            await asyncio.wait(self._saving)
+            await asyncio.wait(self._saving, timeout=timeout)
 
     async def close(self) -> None:
         """Stop recording. What is not recorded yet stays in the journal, for the next load."""
@@ -186,6 +207,19 @@ class Recorder:
         periods = Period.left_in(self._folder, self._folder)
         if period and not any(unfinished.may_have_changes for unfinished in periods):
             shutil.rmtree(self._folder, ignore_errors=True)
+
+    async def _save_after_cell(self, period: Period, was_watched: bool) -> None:
+        """Save the files, and wait for that only if there may be something to report."""
+        if not period.may_have_changes:
+            period.has_cell = bool(self._cells)
+            if self._lock.locked():  # a save that began during the cell has its changes
+                await self.saved(_LONGEST_WAIT_FOR_CHANGES)
+        elif not was_watched or await asyncio.to_thread(period.has_touched_unsaved, self._latest):
+            await self.save()
+        elif self._lock.locked() or await asyncio.to_thread(period.may_have_shown_changes, self._latest):
+            await self.saved(_LONGEST_WAIT_FOR_CHANGES)
+        else:
+            self.save_soon()
 
     def _after_write(self, path: bytes) -> None:
         """Schedule a save. The pause grows only while the session makes new files, or rewrites the same."""
@@ -287,6 +321,21 @@ class Recorder:
             log.append(Notice("undo", loss))
             self._agent.say(loss)
         await log.sync()
+        by_writer = await asyncio.to_thread(self._by_writer, step.changes, old, new, evidence)
+        for reporter, changes in by_writer.items():
+            await reporter.add(store, changes)
+
+    def _by_writer(
+        self, changes: list[Change], old: Snapshot, new: Snapshot, evidence: Evidence
+    ) -> dict[Reporter, list[Change]]:
+        """Group the changes that are shown by the agent whose process made them. This blocks."""
+        sessions = {record.path: record.session for record in evidence.records}
+        groups: dict[Reporter, list[Change]] = {}
+        for change in diffs.shown_among(changes, old, new):
+            # A file can also move with its folder.
+            session = next((sessions[path] for path in path_and_parents(change.path) if path in sessions), 0)
+            groups.setdefault(self._reporters.get(session, self._latest_reporter), []).append(change)
+        return groups
 
     async def _stop_recording(self) -> None:
         await self._save_or_warn()

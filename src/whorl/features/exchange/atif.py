@@ -113,7 +113,7 @@ class _Steps:
             case CellResult():
                 self._running = entry.call_id
                 facts = {"status": entry.status, "seconds": entry.seconds}
-                self._observe({"content": self._content(entry.content), "extra": facts})
+                self._observe({"content": self._content(entry.for_model), "extra": facts})
             case Forked():
                 for step in self.steps:
                     step["is_copied_context"] = True

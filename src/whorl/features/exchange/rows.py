@@ -95,7 +95,7 @@ def _rows(item: items.Item | None, waiting: dict[str, Row]) -> Iterator[Row]:
         case items.Shell():
             yield Row("cell", "The user's shell", item.command, [], "bash", item.output, status=item.status)
         case items.Edit():
-            yield Row("diff", item.path, item.diff)
+            yield Row("diff", f"{item.path} ({item.note})" if item.note else item.path, item.diff)
         case items.Spawn():
             yield Row("agent", f"Started {item.name}", child=item.child)
         case items.Rewind():

@@ -82,7 +82,7 @@ class Updates:
                 )
             case items.Edit():
                 self._is_in_text = False
-                yield _edit(str(logged.id), item.path, item.diff)
+                yield _edit(str(logged.id), item.path, item.diff, item.note)
             case items.Title():
                 yield schema.SessionInfoUpdate(title=item.name)
             case items.Event():
@@ -152,16 +152,16 @@ def _content(part: Part) -> schema.TextContentBlock | schema.ImageContentBlock:
             return schema.TextContentBlock(text=part.text)
 
 
-def _edit(name: str, path: str, diff: str) -> schema.ToolCallStart:
+def _edit(name: str, path: str, diff: str, note: str) -> schema.ToolCallStart:
     """Turn a unified diff into what an editor wants: each hunk's text before and after."""
     _, *parts = re.split(r"(?m)^@@ -\d+(?:,\d+)? \+(\d+).*\n?", diff)
 
     def side(hunk: str, sign: str) -> str:
-        return "\n".join(row[1:] for row in hunk.split("\n") if row.startswith((" ", sign)))
+        return "".join(f"{row[1:]}\n" for row in hunk.split("\n") if row.startswith((" ", sign)))
 
     return schema.ToolCallStart(
         tool_call_id=name,
-        title=f"Edit {path.rpartition('/')[2]}",
+        title=f"Edit {path.rpartition('/')[2]}" + (f" ({note})" if note else ""),
         kind="edit",
         status="completed",
         locations=[schema.ToolCallLocation(path=path, line=int(parts[0]) if parts else None)],

@@ -70,8 +70,8 @@ class Progress:
             case items.CellResult():
                 self._result(item.status, items.text_of(item.parts))
             case items.Edit():
-                self.line(f"  {item.path}", "1")
-                for row in item.diff.split("\n")[:_CODE_LINES]:
+                self.line(f"  {item.path}  {item.note}".rstrip(), "1")
+                for row in item.diff.splitlines()[:_CODE_LINES]:
                     self.line(f"  {row}", {"+": "32", "-": "31"}.get(row[:1], "2"))
             case items.Halt() if self._transcript:
                 self.line(item.text, "31")

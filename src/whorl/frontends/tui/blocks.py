@@ -196,18 +196,26 @@ def code_in(arguments: str) -> str:
 
 
 class Edit(Block):
-    def __init__(self, path: str, diff: str) -> None:
+    def __init__(self, path: str, diff: str, note: str = "") -> None:
         self._path = path
+        self._note = note
         self._rows = diff.rstrip().split("\n")
         if diff.startswith("--- "):
             del self._rows[:2]
 
     def draw(self, width: int) -> list[Strip]:
         signs = [row[:1] for row in self._rows]
-        title = styled((self._path, "bold"), (f"  +{signs.count('+')}", GOOD), (f" -{signs.count('-')}", BAD))
         text = "\n".join(self._rows)
+        title = styled((self._path, "bold"))
+        if text:
+            title += styled((f"  +{signs.count('+')}", GOOD), (f" -{signs.count('-')}", BAD))
+        if self._note:
+            title += quiet(f"  {self._note}")
+        strips = marked_line(title, width, "±", ACCENT)
+        if not text:
+            return strips
         diff = self.folded(text, width, _DIFF_ROWS, _coloured_diff, longest_line=_LONGEST_CODE_LINE)
-        return marked_line(title, width, "±", ACCENT) + with_gutter(diff, "│", QUIET, rest="│")
+        return strips + with_gutter(diff, "│", QUIET, rest="│")
 
 
 def _coloured_diff(diff: str) -> Text:

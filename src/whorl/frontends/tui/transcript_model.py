@@ -112,7 +112,7 @@ class TranscriptModel:
             case items.Shell():
                 return [Cell.of_shell(item)]
             case items.Edit():
-                return [Edit(item.path.removeprefix(f"{self.cwd}/"), item.diff)]
+                return [Edit(item.path.removeprefix(f"{self.cwd}/"), item.diff, item.note)]
             case items.Event(level="status" | "line" | "transcript"):
                 return [Event(item.kind, item.title, item.detail, item.rows)]
             case items.Failure() if item.kind != "cancelled":

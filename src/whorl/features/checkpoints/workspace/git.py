@@ -140,8 +140,8 @@ class StoreGit:
                 self._running.discard(process)
             self.raise_if_stopped()
             was_read_enough = status == -signal.SIGPIPE
-            is_nothing_ignored = status == 1 and "check-ignore" in arguments
-            if was_cut_off or not (status == 0 or was_read_enough or is_nothing_ignored):
+            is_an_answer = status == 1 and "--no-index" in arguments  # nothing is ignored, or files differ
+            if was_cut_off or not (status == 0 or was_read_enough or is_an_answer):
                 stderr.seek(0)
                 said = stderr.read(500).decode(errors="replace").strip().partition("\n")[0]
                 raise GitError(f"git failed on {self.store} ({said or f'status {status}'})")

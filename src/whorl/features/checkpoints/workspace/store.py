@@ -19,6 +19,7 @@ from whorl.core.settings import Settings
 from whorl.core.text import duration, encoding_of
 from whorl.features.checkpoints.workspace import keeping, large, refs, restoring, saving, snapshot, steps
 from whorl.features.checkpoints.workspace.attribution import Evidence, step_between
+from whorl.features.checkpoints.workspace.diffs import ChangedFile, add_hunks
 from whorl.features.checkpoints.workspace.errors import Pruned, StoreError, TooSlow, reason_of
 from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.scanning import Scan, TooManyFiles, ignore_rules, outer_git_folder
@@ -169,6 +170,10 @@ class Store:
         # Each file has its own encoding.
         parts = re.split(rb"(?m)^(?=diff --git )", data.rpartition(b"\n")[0])
         return "".join(part.decode(encoding_of(part) or "utf-8", "replace") for part in parts), is_cut
+
+    async def add_hunks(self, files: Sequence[ChangedFile], mask: Callable[[str], str]) -> None:
+        """Give each of these files the diff of its two versions, with the secrets masked."""
+        await self._work(lambda git: add_hunks(git, files, mask), self._settings.checkpoint_timeout)
 
     async def restore(self, changes: list[Change], into: Path | None = None) -> dict[bytes, str]:
         """Make the changes, except to files that have changed since. Return what was left, and why."""
