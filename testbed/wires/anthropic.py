@@ -43,6 +43,8 @@ def check(body: Any) -> None:
         text = turns[-1]["content"][-1].get("text", "")
         require(text == text.rstrip(), "a final assistant message must not end in white space")
     require(json.dumps(body).count('"cache_control": {') <= 4, "at most four cache marks")
+    lifetimes = re.findall(r'"cache_control": \{(.*?)\}', json.dumps(body))
+    require(len(set(lifetimes)) <= 1, "Whorl's marks must agree, as a longer one may not follow a shorter")
     if (budget := body.get("thinking", {}).get("budget_tokens")) is not None:
         require(1024 <= budget < body["max_tokens"], "the budget must be from 1024 to below max_tokens")
 
@@ -66,12 +68,18 @@ def events(said: Said) -> list[Any]:
 
 
 def _events(said: Said) -> Iterator[dict[str, Any]]:
-    usage = {
+    usage: dict[str, Any] = {
         "input_tokens": said.usage.input,
         "output_tokens": 1,
         "cache_read_input_tokens": said.usage.cache_read,
         "cache_creation_input_tokens": said.usage.cache_write,
     }
+    if for_an_hour := said.usage.cache_write_1h:
+        rest = said.usage.cache_write - for_an_hour
+        usage["cache_creation"] = {
+            "ephemeral_1h_input_tokens": for_an_hour,
+            "ephemeral_5m_input_tokens": rest,
+        }
     message = {"id": f"msg_{said.number}", "type": "message", "role": "assistant", "model": "m"}
     yield {"type": "message_start", "message": {**message, "content": [], "usage": usage}}
     for index, (block, deltas) in enumerate(_blocks(said)):

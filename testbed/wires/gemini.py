@@ -33,6 +33,10 @@ def check(body: Any) -> None:
         raise AssertionError(str(error)) from None
     turns = body["contents"]
     roles = [turn["role"] for turn in turns]
+    # What the user adds after results is a second turn of the user's.
+    for at in reversed(range(1, len(turns))):
+        if _named(turns[at - 1], "functionResponse") and roles[at] == "user":
+            del roles[at]
     require(roles == ["user", "model"] * (len(roles) // 2) + ["user"], f"role order: {roles}")
     calls: list[tuple[str, str]] = []
     for turn in turns:
@@ -41,6 +45,7 @@ def check(body: Any) -> None:
             require(part.get("text") != "" or "thoughtSignature" in part, "text must not be empty")
         results = _named(turn, "functionResponse")
         require(results == calls, f"calls {calls} are followed by results {results}")
+        require(len(results) in (0, len(turn["parts"])), "a turn of results must hold nothing else")
         calls = _named(turn, "functionCall")
     config = body.get("generationConfig", {}).get("thinkingConfig", {})
     require(not {"thinkingBudget", "thinkingLevel"} <= config.keys(), "a budget or a level, but not both")

@@ -11,7 +11,8 @@ from testbed.wires import chat_completions
 from testbed.wires.said import Said, pieces
 from testbed.wires.shapes import require, require_distinct, require_shape
 
-_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc"}
+_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
+_CALLS = ("function_call", "custom_tool_call")
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 # Each event is checked against the one type that it names, which is far quicker than trying them all.
 _EVENTS = {
@@ -28,7 +29,7 @@ def check(body: Any) -> None:
     require(len(body.get("prompt_cache_key", "")) <= 64, "prompt_cache_key must be at most 64 characters")
     items = body["input"]
     require(items and items[0].get("role") == "user", "role order: the user must speak first")
-    unanswered: list[str] = []
+    unanswered: dict[str, str] = {}
     for position, item in enumerate(items):
         require("id" not in item or item["id"].startswith(_PREFIXES[item["type"]]), "item id format")
         match item["type"]:
@@ -39,15 +40,16 @@ def check(body: Any) -> None:
                 require(item.get("encrypted_content") or item.get("content"), "reasoning is not stored")
                 led_on = any("id" in each for each in items[position + 1 : position + 2])
                 require(led_on, "reasoning must be followed by the item that it led to")
-            case "function_call":
+            case "function_call" | "custom_tool_call":
                 require(0 < len(item["call_id"]) <= 64, f"call id format: {item['call_id']}")
                 require(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", item["name"]), "call name format")
-                unanswered.append(item["call_id"])
-            case "function_call_output":
+                unanswered[item["call_id"]] = item["type"]
+            case "function_call_output" | "custom_tool_call_output":
                 require(item["call_id"] in unanswered, f"result {item['call_id']} has no call")
-                unanswered.remove(item["call_id"])
+                call_type = unanswered.pop(item["call_id"])
+                require(item["type"] == f"{call_type}_output", "a result must be of its call's type")
     require(not unanswered, f"calls {unanswered} have no results")
-    require_distinct(item["call_id"] for item in items if item["type"] == "function_call")
+    require_distinct(item["call_id"] for item in items if item["type"] in _CALLS)
     require_distinct(item["id"] for item in items if "id" in item)
 
 
@@ -112,12 +114,14 @@ def _items(said: Said) -> Iterator[tuple[Json, Json, list[Json]]]:
         steps = [{**step, "content_index": 0} for step in (added, *deltas)]
         yield item, {"content": [], "status": "in_progress"}, steps
     for index, (id, arguments) in enumerate(zip(said.ids, said.calls, strict=True)):
-        item = {"type": "function_call", "id": f"fc_{said.number}x{index}", "call_id": id, "name": "ipython"}
-        yield (
-            {**item, "arguments": arguments},
-            {"arguments": ""},
-            _deltas("function_call_arguments", arguments),
-        )
+        kind, field = ("custom_tool_call", "input") if said.freeform else ("function_call", "arguments")
+        item = {
+            "type": kind,
+            "id": f"{_PREFIXES[kind]}_{said.number}x{index}",
+            "call_id": id,
+            "name": "ipython",
+        }
+        yield {**item, field: arguments}, {field: ""}, _deltas(f"{kind}_{field}", arguments)
 
 
 def _deltas(kind: str, text: str) -> list[Json]:

@@ -18,6 +18,8 @@ class Said:
     reasoning: str = ""
     stop: str | None = "stop"
     """stop, tool, length, refusal, or a protocol's own word. With None, the stream just ends."""
+    freeform: bool = False
+    """Each of `calls` is plain text for a custom tool, which only Responses has."""
     id_format: str = "call_{}"
     usage: Usage = field(default_factory=lambda: Usage(100, 20))
     number: int = field(default_factory=lambda: next(_numbers))

@@ -19,7 +19,7 @@ def test_every_outcome_is_named_and_stays_in_the_mean(whorl, model):
     tests = {
         "solves": "\ufeff#!/bin/sh\r\n\r\ngrep -q 42 answer\r\n",
         "partly": 'echo 0.25 > "$REWARD_FILE"; exit 1',
-        "harbor": """echo '{"reward": 0.5}' > /logs/verifier/reward.json; test -f /tests/test.sh""",
+        "harbor": """echo '{"reward": 0.5}' > /logs/verifier/reward.json; echo 1 > /logs/verifier/reward.txt; test -f /tests/test.sh""",
         "plants": "false",
         "endless": "test -f answer",
         "refused": "true",

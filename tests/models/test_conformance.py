@@ -214,12 +214,13 @@ async def test_caching_is_on_and_each_request_extends_the_last(line, api):
     assert first.get("prompt_cache_key") == ("session-1" if api == RESPONSES else None)
 
 
-async def test_a_one_off_query_does_not_pay_to_write_a_cache(line, api):
+@pytest.mark.parametrize("one_off", ["query", "summary", "refine", "tidy"])
+async def test_a_one_off_request_does_not_pay_to_write_a_cache(line, api, one_off):
     line.spec = {"id": "gpt-5.6-sol", "compat": {"supportsPromptCacheKey": True}}
-    for purpose in ("turn", "query"):
-        await line.ask(Said("ok"), purpose=purpose, instructions="", preamble="")
+    for purpose in ("turn", one_off):
+        await line.ask(Said("ok"), purpose=purpose)
     turn, query = (asked.body for asked in line.server.requests)
-    assert "prompt_cache_options" not in turn and "cache_control" not in query
+    assert "prompt_cache_options" not in turn and "cache_control" not in json.dumps(query)
     assert query.get("prompt_cache_options") == ({"mode": "explicit"} if api in (CHAT, RESPONSES) else None)
 
 

@@ -9,7 +9,7 @@ from testbed.scripted import Raw, sse
 from testbed.wires import APIS, frames, render, spec_for, wire
 from testbed.wires.line import GO, Line
 from testbed.wires.said import Said
-from whorl.core.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResult, Usage, text_of
+from whorl.core.messages import AssistantMessage, Image, Text, Thinking, ToolCall, ToolResult, Usage, text_of
 from whorl.models.provider_errors import http_fault
 from whorl.models.request import Request
 
@@ -118,6 +118,28 @@ def test_compatible_servers_get_thinking_in_their_own_form(form, high, off):
     ]
 
 
+@pytest.mark.parametrize(
+    ("level", "sent"), [("off", "low"), ("low", "low"), ("medium", "high"), ("high", "high"), ("max", "max")]
+)
+def test_glm_5_3_always_thinks_and_is_told_how_hard(level, sent):
+    added = added_by(level, CHAT, id="glm-5.3", compat={"thinkingFormat": "zai"})
+    assert added == {"thinking": {"type": "enabled"}, "reasoning_effort": sent}
+
+
+@pytest.mark.parametrize(
+    ("id", "rest"),
+    [("gemini-2.5-pro", [["text", "inlineData", "text"]]), ("gemini-3.8-flash", [["text"]])],
+)
+def test_geminis_results_have_a_turn_of_their_own(id, rest):
+    shown = ToolResult("a|b", (Text("1"), Image("image/png", "aGVsbG8=")))
+    wire(GEMINI).check(body := render(spec_for(GEMINI, id=id), Request((GO, CALLED[0], shown, GO))))
+    _, _, results, *later = body["contents"]
+    [result] = (part["functionResponse"] for part in results["parts"])
+    assert [[next(iter(part)) for part in turn["parts"]] for turn in later] == rest
+    inside = [{"inlineData": {"mimeType": "image/png", "data": "aGVsbG8="}}]
+    assert result.get("parts") == (inside if id == "gemini-3.8-flash" else None)
+
+
 def test_claude_gets_no_budget_in_a_run_of_calls_that_began_without_thinking():
     spec = spec_for(ANTHROPIC, id="claude-haiku-4-5")
     assert "thinking" not in render(spec, Request((GO, *CALLED), thinking="low"))
@@ -171,6 +193,10 @@ class TestCompatibleServers:
             "",
             "Hm.",
         ]
+
+    async def test_mistrals_count_of_cache_reads(self, line):
+        usage = {"prompt_tokens": 100, "completion_tokens": 5, "num_cached_tokens": 64}
+        assert (await line.ask(chunks(call("c"), usage=usage))).usage == Usage(36, 5, 64)
 
     async def test_calls_that_are_all_numbered_zero_stay_apart(self, line):
         message = (await line.ask(chunks(call("a"), call("b"), finish="stop"))).message

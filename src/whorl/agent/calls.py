@@ -12,6 +12,7 @@ from whorl.agent.interfaces import PromptDigest
 from whorl.agent.roles import AccessRole
 from whorl.agent.state import AgentState
 from whorl.agent.tool import BASE_PROMPT, IPYTHON
+from whorl.agent.waits import Waits
 from whorl.agent.whole_replies import most_pieces, whole_reply
 from whorl.core.events import Delta, Emit, Event
 from whorl.core.log.context import Context
@@ -95,6 +96,7 @@ class Calls:
             tool=IPYTHON,
             thinking=cast(Thinking | None, context.thinking),
             cache_key=self._agent.log.header.id,
+            has_long_waits=self._agent.log.fold(Waits).are_long(self._agent.clock.now()),
             repair_cache=self._repair_cache,
             render_cache=self._render_cache,
         )
@@ -126,6 +128,11 @@ class Calls:
         chosen = model or self.model
         most = most_pieces(self._agent.models.is_embedded(chosen.partition("/")[0]))
         return await whole_reply(lambda piece: self._with_retries(piece, chosen), request, most)
+
+    async def renew_cache(self, request: Request) -> None:
+        """Make a call with the purpose `cache`. It is not retried, and does not wake the agent."""
+        await self._call(request, self.model, lambda _: None, lambda _, fields: ModelCall(**fields))
+        self._agent.log.sync_soon()
 
     async def _with_retries(self, request: Request, model: str) -> Response:
         agent = self._agent
@@ -168,7 +175,8 @@ class Calls:
         def record(response: Response) -> None:
             seconds = round(time.monotonic() - began, 4)
             spent = {"usage": response.usage, "cost": response.cost, "seconds": seconds}
-            self._append(entry_for(response, {**which, **spent, "version": response.version}))
+            append = log.append if request.purpose == "cache" else self._append
+            append(entry_for(response, {**which, **spent, "version": response.version}))
 
         limits = self._agent.limits
         async with limits.model_calls:

@@ -107,6 +107,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_write: int = 0
     estimated: bool = False
     """The provider gave no count, so this one comes from the length of the text."""
+    cache_write_1h: int = 0
+    """The part of `cache_write` that is kept for an hour, which costs more."""
 
     @property
     def prompt(self) -> int:
@@ -123,6 +125,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
             self.estimated or other.estimated,
+            self.cache_write_1h + other.cache_write_1h,
         )
 
     def __sub__(self, other: "Usage") -> "Usage":
@@ -132,6 +135,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.cache_read - other.cache_read,
             self.cache_write - other.cache_write,
             self.estimated,
+            self.cache_write_1h - other.cache_write_1h,
         )
 
 

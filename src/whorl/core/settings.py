@@ -49,6 +49,8 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     rules: tuple[Words, ...] = ()
     deny: tuple[Words, ...] = ()
     compact_at: Annotated[float, Meta(ge=0.05, le=1)] = 0.8
+    compact_before_higher_rates: bool = True
+    keep_cache_alive: bool = True
     append_system_prompt: str = ""
     context_files: bool = True
     cell_timeout: Seconds = 600

@@ -9,7 +9,7 @@ from whorl.models.history import RepairCache
 from whorl.models.render_cache import RenderCache
 
 Json = dict[str, Any]
-Purpose = Literal["turn", "summary", "refine", "query", "tidy"]
+Purpose = Literal["turn", "summary", "refine", "query", "tidy", "cache"]
 
 
 class Tool(Struct, frozen=True):
@@ -35,7 +35,9 @@ class Request(Struct, frozen=True):
     stop: tuple[str, ...] = ()
     """Stop sequences, for adapters whose protocol has them."""
     cache_key: str = ""
-    """Requests that share a prefix share this, which helps providers route them to one cache."""
+    """Names the conversation that the request is part of, so that providers can route it to its cache."""
+    has_long_waits: bool = False
+    """Whether the conversation pauses for long enough that a dearer cache, which lasts longer, will pay."""
     repair_cache: RepairCache | None = None
     render_cache: RenderCache | None = None
     """Both caches belong to the conversation that the request continues. They only save time."""
@@ -46,8 +48,13 @@ class Request(Struct, frozen=True):
 
     @property
     def is_worth_caching(self) -> bool:
-        """Whether to write the prompt to the provider's cache. That costs extra, and no query is extended."""
-        return self.purpose != "query"
+        """Whether to use the provider's cache. Writing to it costs extra, and only a conversation goes on."""
+        return self.purpose == "turn" or bool(self.cache_key)
+
+    @property
+    def ends_in_side_question(self) -> bool:
+        """Whether the conversation will go on without the last message."""
+        return self.purpose == "query" and bool(self.cache_key)
 
 
 class Response(Struct, frozen=True):

@@ -36,7 +36,9 @@ class Price(Rates, frozen=True):
         read = rates.input if rates.cache_read is None else rates.cache_read
         write = rates.input if rates.cache_write is None else rates.cache_write
         fresh = usage.input * rates.input + usage.output * rates.output
-        return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
+        for_an_hour = min(usage.cache_write_1h, usage.cache_write)
+        written = (usage.cache_write - for_an_hour) * write + for_an_hour * 2 * rates.input
+        return (fresh + usage.cache_read * read + written) / 1e6
 
 
 FREE = Price(0, 0)

@@ -11,6 +11,7 @@ _ORDER: tuple[Thinking, ...] = get_args(Thinking)
 
 CLAUDE_WITH_BUDGET = r"claude-(3|4-|[a-z]+-4(?![-.][6-9](?!\d)))"
 GEMINI_WITH_BUDGET = r"gemini-2"
+GLM_WITH_EFFORT = r"glm-(5\.[3-9]|[6-9](?!\d*b))"
 BUDGETS: dict[Thinking, int] = {
     "off": 0,
     "minimal": 1024,
@@ -43,6 +44,7 @@ _FAMILIES = (
     (r"gemini-3-pro|grok-3-mini", "low high"),
     (r"gemini-3(\.[1-6])?-flash", "minimal low medium high"),
     (r"gemini-", "low medium high"),
+    (GLM_WITH_EFFORT, "low high max"),
 )
 
 

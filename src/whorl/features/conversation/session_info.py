@@ -107,4 +107,7 @@ def _describe_bill(bill: Bill) -> str:
     cached = f"{used.cache_read:,} cache read, {used.cache_write:,} cache write"
     note = " (partly estimated)" if used.estimated else ""
     tokens = f"{used.input:,} in, {cached}, {used.output:,} out{note}"
-    return f"{count(bill.calls, 'call')}; tokens {tokens}; cost {bill.cost_text}"
+    hit_rate = (
+        f"; cache hit rate {used.cache_read / used.prompt:.0%}" if used.cache_read or used.cache_write else ""
+    )
+    return f"{count(bill.calls, 'call')}; tokens {tokens}{hit_rate}; cost {bill.cost_text}"

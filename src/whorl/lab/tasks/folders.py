@@ -26,7 +26,7 @@ from whorl.lab.tomlfile import TomlFile
 from whorl.safety.sandbox.system_paths import temporary
 
 _LARGEST_INSTRUCTION = 256 * size_limits.MIB
-_REWARDS = ("reward.txt", "reward.json")
+_REWARDS = ("reward.json", "reward.txt")  # the first wins, as in Harbor
 _WHOLE_PATH = rb"(?<![\w./}~)\"'*-])%b(?![\w.-])|(?<=[\s=][\"'])%b(?![\w.-])"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -83,7 +83,7 @@ class FolderTask(Task):
             logs = Path(folder, "logs")
             env = {
                 "TESTS": str(tests),
-                "REWARD_FILE": str(logs / _REWARDS[0]),
+                "REWARD_FILE": str(logs / "reward.txt"),
                 "PYTHONDONTWRITEBYTECODE": "1",
             }
             await asyncio.to_thread(_install, self.tests, tests, logs)

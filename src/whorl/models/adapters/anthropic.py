@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from whorl.core.messages import AssistantMessage, Image, Message, Reasoning, Text, ToolCall, ToolResult
 from whorl.models import thinking
+from whorl.models.adapters import claude_cache
 from whorl.models.adapters.adapter import (
     alternating_turns,
     cached_render,
@@ -20,7 +21,6 @@ from whorl.models.provider_errors import ending
 from whorl.models.request import Json, Post, Request
 from whorl.models.spec import Access, ModelSpec
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
 _LOWEST_BUDGET = 1024
 _OUTPUT_LIMITS = (
     (r"claude-3-(haiku|sonnet|opus)", 4096),
@@ -42,13 +42,15 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     turns = alternating_turns(request.messages, render, "assistant", "content")
     usual = next(limit for family, limit in _OUTPUT_LIMITS if thinking.is_of(family, spec))
     limit = output_limit(spec, request) or max(1, min(usual, spec.context_window // 4))
-    cached = _CACHED if spec.compat.get("supportsCacheControl", True) else {}
+    cached = claude_cache.mark(spec, request)
     body: Json = {"model": spec.id, "max_tokens": limit, "messages": turns, "stream": True}
     # The instructions have a mark of their own, so that every session reads them from one cache entry.
     system = [text for text in (request.instructions, request.preamble) if text.strip()]
     if system:
         body["system"] = [{"type": "text", "text": text, **cached} for text in system]
-    if request.is_worth_caching:
+    if request.ends_in_side_question:
+        _mark_last_but_one(turns, cached)
+    else:
         body |= cached
     if tool := request.tool:
         declared: Json = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -61,6 +63,13 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     body |= _thinking(spec, request, limit, turns)
     headers = {"anthropic-version": "2023-06-01", **key_header(spec, access, "x-api-key")}
     return Post(f"{spec.base_url.removesuffix('/v1')}/v1/messages", headers, body)
+
+
+def _mark_last_but_one(turns: list[Json], mark: Json) -> None:
+    """Mark the block before the last. It is replaced, since later requests share the rendered one."""
+    places = [(turn["content"], at) for turn in turns[-2:] for at in range(len(turn["content"]))]
+    for blocks, at in places[-2:-1]:
+        blocks[at] = blocks[at] | mark
 
 
 def _thinking(spec: ModelSpec, request: Request, limit: int, turns: list[Json]) -> Json:
@@ -141,6 +150,7 @@ def _read_message(message: Json, reply: PartialReply) -> None:
     usage = message.get("usage") or {}
     # The counts are running totals, and an event may leave out or zero those that have not changed.
     counts = {ours: tokens_in(usage, theirs) for theirs, ours in _COUNTS.items()}
+    counts["cache_write_1h"] = tokens_in(usage.get("cache_creation") or {}, "ephemeral_1h_input_tokens")
     reply.usage = replace(reply.usage, **{name: count for name, count in counts.items() if count})
     for index, block in enumerate(message.get("content") or ()):
         _read_block(index, block, reply)

@@ -1,7 +1,7 @@
 """OpenAI's chat completions, and the many servers that copy it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from whorl.core.messages import (
@@ -18,8 +18,9 @@ from whorl.core.messages import (
     text_of,
 )
 from whorl.models import thinking
+from whorl.models.adapters import claude_cache
 from whorl.models.adapters.adapter import cached_render, key_header, output_limit
-from whorl.models.adapters.openai_shared import cache_fields, read_usage
+from whorl.models.adapters.openai_shared import cache_fields, cache_header, read_usage
 from whorl.models.history import images_after_results
 from whorl.models.partial_reply import Part, PartialReply
 from whorl.models.provider_errors import ProviderFault, ending, stream_fault
@@ -42,10 +43,11 @@ _USUAL_LEVELS = {
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     compat = spec.compat
     messages = _messages(spec, request)
-    if _caches_on_request(spec) and request.is_worth_caching:
-        messages[-1] = _marked_for_cache(messages[-1])
+    if mark := claude_cache.mark(spec, request):
+        last = -2 if request.ends_in_side_question and len(messages) > 1 else -1
+        messages[last] = _marked_for_cache(messages[last], mark)
         if request.system:
-            messages[0] = _marked_for_cache(messages[0])
+            messages[0] = _marked_for_cache(messages[0], mark)
     body: Json = {"model": spec.id, "messages": messages, "stream": True, **_thinking(spec, request)}
     if compat.get("supportsUsageInStreaming", True):
         body["stream_options"] = {"include_usage": True}
@@ -59,7 +61,8 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     if routing := compat.get("openRouterRouting"):
         body["provider"] = routing
     body |= cache_fields(spec, request, usually_supported=False)
-    return Post(f"{spec.base_url}/chat/completions", key_header(spec, access), body)
+    headers = key_header(spec, access) | cache_header(spec, request)
+    return Post(f"{spec.base_url}/chat/completions", headers, body)
 
 
 def _thinking(spec: ModelSpec, request: Request) -> Json:
@@ -77,7 +80,7 @@ def _thinking(spec: ModelSpec, request: Request) -> Json:
         case "deepseek":
             return switch | graded if on else switch
         case "zai":
-            return switch
+            return switch | graded if on and thinking.is_of(thinking.GLM_WITH_EFFORT, spec) else switch
         case "qwen":
             return {"enable_thinking": on}
         case "qwen-chat-template":
@@ -85,28 +88,22 @@ def _thinking(spec: ModelSpec, request: Request) -> Json:
     return graded
 
 
-def _caches_on_request(spec: ModelSpec) -> bool:
-    """Claude caches only up to a marked block, and OpenRouter passes the marks on."""
-    if "cacheControlFormat" in spec.compat:
-        return bool(spec.compat["cacheControlFormat"] == "anthropic")
-    routed = "openrouter" in (spec.provider, spec.compat.get("thinkingFormat"))
-    return (routed or "//openrouter.ai/" in spec.base_url) and "anthropic/" in spec.id
-
-
-def _marked_for_cache(message: Json) -> Json:
+def _marked_for_cache(message: Json, mark: Json) -> Json:
     content = message["content"]
     if content is None:
         return message
     *before, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    return message | {"content": [*before, last | {"cache_control": {"type": "ephemeral"}}]}
+    return message | {"content": [*before, last | mark]}
 
 
 def _messages(spec: ModelSpec, request: Request) -> list[Json]:
     role = "developer" if spec.compat.get("supportsDeveloperRole") else "system"
     rendered: list[Json] = [{"role": role, "content": request.system}] if request.system else []
     render = cached_render(spec, request, lambda message: _message(message, spec))
-    needs_reply_after_results = spec.compat.get("requiresAssistantAfterToolResult")
-    for message in images_after_results(request.messages):
+    must_alternate = spec.compat.get("requiresAlternatingRoles")
+    needs_reply_after_results = must_alternate or spec.compat.get("requiresAssistantAfterToolResult")
+    messages = images_after_results(request.messages)
+    for message in _with_inputs_joined(messages) if must_alternate else messages:
         if (
             needs_reply_after_results
             and isinstance(message, UserMessage)
@@ -116,6 +113,17 @@ def _messages(spec: ModelSpec, request: Request) -> list[Json]:
             rendered += render(_AFTER_RESULTS)
         rendered += render(message)
     return rendered
+
+
+def _with_inputs_joined(messages: Iterable[Message]) -> list[Message]:
+    joined: list[Message] = []
+    for message in messages:
+        match joined[-1:], message:
+            case [UserMessage() as last], UserMessage():
+                joined[-1] = UserMessage((*last.content, *message.content))
+            case _:
+                joined.append(message)
+    return joined
 
 
 def _message(message: Message, spec: ModelSpec) -> Iterator[Json]:

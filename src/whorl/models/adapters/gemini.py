@@ -1,5 +1,6 @@
 """Google's Gemini API."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from urllib.parse import quote
@@ -39,10 +40,16 @@ _UNSIGNED = "skip_thought_signature_validator"
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     replies = (message for message in request.messages if isinstance(message, AssistantMessage))
     names = {call.id: call.name for reply in replies for call in reply.calls}
-    messages = images_after_results(request.messages)
+    results_hold_images = thinking.is_of(r"gemini-[3-9]", spec)
+    messages = request.messages if results_hold_images else images_after_results(request.messages)
     checks_signatures = not thinking.is_of(r"gemini-[12]|gemma", spec)
-    render = cached_render(spec, request, lambda message: _parts(message, names, checks_signatures))
-    body: Json = {"contents": alternating_turns(messages, render, "model", "parts")}
+    render = cached_render(
+        spec, request, lambda message: _parts(message, names, checks_signatures, results_hold_images)
+    )
+    # A turn that holds results may hold nothing else.
+    runs = itertools.groupby(messages, key=lambda message: isinstance(message, ToolResult))
+    turns = [turn for _, run in runs for turn in alternating_turns(run, render, "model", "parts")]
+    body: Json = {"contents": turns}
     if request.system:
         body["systemInstruction"] = {"parts": [{"text": request.system}]}
     if tool := request.tool:
@@ -72,17 +79,19 @@ def _thinking(spec: ModelSpec, request: Request) -> Json:
     return {"includeThoughts": True, "thinkingLevel": "XHIGH" if level == "max" else level.upper()}
 
 
-def _parts(message: Message, names: dict[str, str], must_sign: bool) -> Iterator[Json]:
+def _parts(
+    message: Message, names: dict[str, str], must_sign: bool, results_hold_images: bool
+) -> Iterator[Json]:
     match message:
         case UserMessage():
             for shown in message.content:
-                if isinstance(shown, Image):
-                    yield {"inlineData": {"mimeType": shown.media_type, "data": shown.data}}
-                else:
-                    yield {"text": shown.text}
+                yield _image(shown) if isinstance(shown, Image) else {"text": shown.text}
         case ToolResult():
             response = {"error" if message.is_error else "output": text_of(message.content)}
-            call = {"id": message.call_id, "name": names[message.call_id]}
+            call: Json = {"id": message.call_id, "name": names[message.call_id]}
+            images = [_image(shown) for shown in message.content if isinstance(shown, Image)]
+            if images and results_hold_images:
+                call["parts"] = images
             yield {"functionResponse": {**call, "response": response}}
         case AssistantMessage():
             for block in message.content:
@@ -99,6 +108,10 @@ def _parts(message: Message, names: dict[str, str], must_sign: bool) -> Iterator
                 else:
                     part = {"text": block.text}
                 yield part | ({_SIGNATURE: signature} if signature else {})
+
+
+def _image(image: Image) -> Json:
+    return {"inlineData": {"mimeType": image.media_type, "data": image.data}}
 
 
 def read(event: Json, reply: PartialReply) -> None:

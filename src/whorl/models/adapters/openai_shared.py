@@ -7,7 +7,8 @@ from whorl.models.partial_reply import PartialReply
 from whorl.models.request import Json, Request
 from whorl.models.spec import ModelSpec
 
-_BILLS_FOR_WRITES = r"^gpt-(5\.[6-9]|[6-9])"
+_BILLS_FOR_WRITES = r"^(openai/)?gpt-(5\.[6-9]|[6-9])"
+_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
 
 
 def read_usage(usage: Json | None, reply: PartialReply) -> None:
@@ -19,7 +20,7 @@ def read_usage(usage: Json | None, reply: PartialReply) -> None:
     # xAI counts reasoning in the total only.
     output = max(output, tokens_in(usage, "total_tokens") - prompt) if prompt else output
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    read = tokens_in(details, "cached_tokens") or tokens_in(usage, "prompt_cache_hit_tokens", "cached_tokens")
+    read = tokens_in(details, "cached_tokens") or tokens_in(usage, *_CACHE_READS)
     written = tokens_in(details, "cache_write_tokens") or tokens_in(usage, "cache_creation_input_tokens")
     reply.usage = Usage(max(0, prompt - read - written), output, read, written)
     cost = amount(usage.get("cost"))
@@ -31,9 +32,16 @@ def read_usage(usage: Json | None, reply: PartialReply) -> None:
 
 def cache_fields(spec: ModelSpec, request: Request, usually_supported: bool) -> Json:
     """Return the request's fields for prompt caching, which is on unless they say otherwise."""
-    if not spec.compat.get("supportsPromptCacheKey", usually_supported):
-        return {}
-    fields: Json = {"prompt_cache_key": request.cache_key[:64]} if request.cache_key else {}
-    if not request.is_worth_caching and thinking.is_of(_BILLS_FOR_WRITES, spec):
+    has_key = spec.compat.get("supportsPromptCacheKey", usually_supported)
+    key_field = spec.compat.get("cacheKeyField") or ("prompt_cache_key" if has_key else None)
+    fields: Json = {key_field: request.cache_key[:64]} if key_field and request.cache_key else {}
+    has_options = spec.compat.get("supportsPromptCacheOptions", has_key)
+    if has_options and not request.is_worth_caching and thinking.is_of(_BILLS_FOR_WRITES, spec):
         fields["prompt_cache_options"] = {"mode": "explicit"}  # With no block marked, nothing is written.
     return fields
+
+
+def cache_header(spec: ModelSpec, request: Request) -> dict[str, str]:
+    """Return the header that routes a conversation to its cache, for a server that has one."""
+    name = spec.compat.get("cacheKeyHeader")
+    return {name: request.cache_key} if name and request.cache_key else {}

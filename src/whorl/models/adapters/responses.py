@@ -14,16 +14,23 @@ from whorl.core.messages import (
     UserMessage,
     text_of,
 )
+from whorl.core.text import encodable
 from whorl.models import thinking
+from whorl.models.adapters import freeform
 from whorl.models.adapters.adapter import cached_render, key_header, output_limit
-from whorl.models.adapters.openai_shared import cache_fields, read_usage
+from whorl.models.adapters.openai_shared import cache_fields, cache_header, read_usage
 from whorl.models.partial_reply import Kind, Part, PartialReply
 from whorl.models.provider_errors import ProviderFault, ending, stream_fault
-from whorl.models.request import Json, Post, Request
+from whorl.models.request import Json, Post, Request, Tool
 from whorl.models.spec import Access, ModelSpec
 
 _LOWEST_LIMIT = 16
-_ITEMS: dict[str, Kind] = {"message": "text", "reasoning": "reasoning", "function_call": "arguments"}
+_ITEMS: dict[str, Kind] = {
+    "message": "text",
+    "reasoning": "reasoning",
+    "function_call": "arguments",
+    "custom_tool_call": "arguments",
+}
 _DELTAS: dict[str, Kind] = {
     "response.output_text.delta": "text",
     "response.reasoning_text.delta": "reasoning",
@@ -33,15 +40,13 @@ _DELTAS: dict[str, Kind] = {
 
 
 def post(spec: ModelSpec, access: Access, request: Request) -> Post:
-    render = cached_render(spec, request, _items)
-    items = [item for message in request.messages for item in render(message)]
+    is_freeform = freeform.is_supported(spec)
+    items = _input(spec, request, is_freeform)
     body: Json = {"model": spec.id, "input": items, "stream": True, "store": False}
     if request.system:
         body["instructions"] = request.system
     if tool := request.tool:
-        # Left out, `strict` is on, and the model must then fill in every optional parameter.
-        schema = {"parameters": tool.parameters, "strict": False}
-        body["tools"] = [{"type": "function", "name": tool.name, "description": tool.description, **schema}]
+        body["tools"] = [_tool(tool, is_freeform)]
         if spec.compat.get("toolsAsInput"):
             items.insert(0, {"type": "additional_tools", "role": "developer", "tools": body.pop("tools")})
     limit = output_limit(spec, request)
@@ -55,19 +60,47 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
         body["reasoning"] = {"effort": "none" if level == "off" else level}
         if level != "off" and spec.compat.get("supportsReasoningSummary", True):
             body["reasoning"]["summary"] = "auto"
-    return Post(f"{spec.base_url}/responses", key_header(spec, access), body)
+    return Post(f"{spec.base_url}/responses", key_header(spec, access) | cache_header(spec, request), body)
 
 
-def _items(message: Message) -> Iterator[Json]:
+def _tool(tool: Tool, is_freeform: bool) -> Json:
+    if is_freeform:
+        return {
+            "type": "custom",
+            "name": tool.name,
+            "description": f"{tool.description} {freeform.HOW_TO_WRITE}",
+        }
+    # Left out, `strict` is on, and the model must then fill in every optional parameter.
+    schema = {"parameters": tool.parameters, "strict": False}
+    return {"type": "function", "name": tool.name, "description": tool.description, **schema}
+
+
+def _input(spec: ModelSpec, request: Request, is_freeform: bool) -> list[Json]:
+    call_types: dict[str, str] = {}
+    render = cached_render(spec, request, lambda message: _items(message, is_freeform, call_types))
+    items = []
+    for message in request.messages:
+        for item in render(message):
+            items.append(item)
+            if item["type"].endswith("_call"):
+                call_types[item["call_id"]] = item["type"]
+    return items
+
+
+def _items(message: Message, is_freeform: bool, call_types: dict[str, str]) -> Iterator[Json]:
     match message:
         case UserMessage():
             yield {"type": "message", "role": "user", "content": _parts(message.content)}
         case ToolResult():
             has_image = any(isinstance(block, Image) for block in message.content)
             output = _parts(message.content) if has_image else text_of(message.content)
-            yield {"type": "function_call_output", "call_id": message.call_id, "output": output}
+            yield {
+                "type": f"{call_types[message.call_id]}_output",
+                "call_id": message.call_id,
+                "output": output,
+            }
         case AssistantMessage():
-            yield from _output(message)
+            yield from _output(message, is_freeform)
 
 
 def _parts(content: Content) -> list[Json]:
@@ -79,7 +112,7 @@ def _parts(content: Content) -> list[Json]:
     ]
 
 
-def _output(message: AssistantMessage) -> Iterator[Json]:
+def _output(message: AssistantMessage, is_freeform: bool) -> Iterator[Json]:
     # An item's id ties it to the reasoning before it, and is refused when that reasoning is missing.
     tied = True
     for block in message.content:
@@ -98,14 +131,27 @@ def _output(message: AssistantMessage) -> Iterator[Json]:
                     item |= {**id, "status": "completed", "content": content}
                 yield item | ({"phase": replay["phase"]} if replay.get("phase") else {})
             case ToolCall():
-                call = {"call_id": block.id, "name": block.name, "arguments": block.arguments}
-                yield {"type": "function_call", **id, **call}
+                yield _call(block, id, is_freeform)
+
+
+def _call(call: ToolCall, id: Json, is_freeform: bool) -> Json:
+    """Render a call in the tool's present form. An item's id is refused on an item of the other form."""
+    named = {"call_id": call.id, "name": call.name}
+    was_freeform = (call.replay or {}).get("freeform")
+    is_tied_to_function = id and not was_freeform
+    text = freeform.to_text(call.arguments) if is_freeform and not is_tied_to_function else None
+    if text is not None:
+        return {"type": "custom_tool_call", **id, **named, "input": encodable(text)}
+    return {"type": "function_call", **({} if was_freeform else id), **named, "arguments": call.arguments}
 
 
 def read(event: Json, reply: PartialReply) -> None:
     kind = event.get("type")
     if kind in _DELTAS:
         _part(event.get("item_id"), event.get("output_index"), _DELTAS[kind], reply).add(event.get("delta"))
+    elif kind == "response.custom_tool_call_input.delta":
+        part = _part(event.get("item_id"), event.get("output_index"), "arguments", reply)
+        _add_code(part, event.get("delta") or "")
     elif kind == "response.reasoning_summary_part.added" and event.get("summary_index"):
         _part(event.get("item_id"), event.get("output_index"), "reasoning", reply).add("\n\n")
     elif kind in ("response.output_item.added", "response.output_item.done"):
@@ -139,10 +185,26 @@ def _read_item(item: Json, index: int | None, reply: PartialReply, done: bool) -
         part.id = item.get("call_id") or part.id
         part.name = item.get("name") or part.name
         whole = item.get("arguments") or "".join(piece.get("text", "") for piece in content)
-    if done:
+    if done and item["type"] == "custom_tool_call":
+        _end_code(part, item)
+    elif done:
         part.complete(whole)
         for refusal in (piece["refusal"] for piece in content if piece.get("type") == "refusal"):
             reply.end(ending("refusal", refusal))
+
+
+def _add_code(part: Part, piece: str) -> None:
+    """Add plain code to a call. Front ends see it arrive as they see any other call's arguments."""
+    part.add(("" if part.pieces else freeform.OPENING) + freeform.escaped(piece))
+
+
+def _end_code(part: Part, item: Json) -> None:
+    part.replay["freeform"] = True
+    if not part.pieces:
+        _add_code(part, item.get("input") or "")
+    part.add(freeform.CLOSING)
+    if whole := item.get("input"):
+        part.pieces = [encodable(freeform.to_arguments(whole))]
 
 
 def _read_response(response: Json, reply: PartialReply) -> None:

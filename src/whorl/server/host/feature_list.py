@@ -13,6 +13,7 @@ from whorl.features.autonomy.protected_files import ProtectedFiles
 from whorl.features.checkpoints.feature import Checkpoints
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.conversation.branches import Branches
+from whorl.features.conversation.cache_renewal import CacheRenewal
 from whorl.features.conversation.compaction.feature import Compaction
 from whorl.features.conversation.continuation import Continuation
 from whorl.features.conversation.history import History
@@ -96,6 +97,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Branches,
     Export,
     SideQuestions,
+    CacheRenewal,
     Shell,
     Templates,
     SessionInfo,

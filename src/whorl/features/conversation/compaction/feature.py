@@ -32,6 +32,8 @@ from whorl.features.conversation.compaction.plan import Plan, plan
 from whorl.features.conversation.summaries import summarise
 
 _MOST_OVERFLOWS = 4
+_LEAST_TIER = 100_000
+"""Tokens. Staying under a lower step in the rates would leave too little room to work."""
 _POINTERS_WITH_TEXT = 8
 _BARE_POINTERS = 40
 _LONGEST_STAND_IN = 1200
@@ -150,8 +152,8 @@ class Compaction(Feature, TurnRole):
         tokens = self.agent.calls.measure().tokens
         return {
             "tokens": tokens,
-            "context_window": self._window,
-            "percent": round(100 * tokens / self._window, 1),
+            "context_window": self.agent.calls.window,
+            "percent": round(100 * tokens / self.agent.calls.window, 1),
             "compacts_at": int(self._threshold),
             "compactions": state.count,
             "scheduled": state.asked is not None,
@@ -176,7 +178,12 @@ class Compaction(Feature, TurnRole):
 
     @property
     def _window(self) -> int:
-        return self.agent.calls.window
+        """The tokens to fit in: the model's window, or the longest prompt that has the usual rates."""
+        spec = self.agent.models.describe(self.agent.calls.model)
+        if not (spec.price and self.agent.settings.compact_before_higher_rates):
+            return spec.context_window
+        dearer = (tier.above for tier in spec.price.tiers if tier.input > spec.price.input)
+        return min([spec.context_window, *(tokens for tokens in dearer if tokens >= _LEAST_TIER)])
 
     @property
     def _threshold(self) -> float:
