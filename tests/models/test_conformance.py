@@ -12,7 +12,6 @@ from testbed.scripted import Raw
 from testbed.wires import APIS, frames, refuse, stream, wire
 from testbed.wires.line import GO, Line
 from testbed.wires.said import Said
-from whorl.core.events import Status
 from whorl.core.messages import (
     AssistantMessage,
     Image,
@@ -179,23 +178,6 @@ async def test_the_seal_of_a_plain_answer_goes_back_too(line):
     said = Said("42", reasoning="Hm.")
     await line.ask(Said("ok"), (await line.ask(said)).message, GO)
     assert sum(said.signature in each.values() for each in line.objects) == 1
-
-
-async def test_refused_reasoning_is_dropped_once_and_stays_dropped(line, api):
-    old, new = Said("", CELLS[:1], "Old thought.", "tool"), Said("", CELLS[1:2], "New thought.", "tool")
-    history = [message := (await line.ask(old)).message, *results(message)]
-    complaint = {
-        CHAT: "messages.1.content.0: Invalid `signature` in `thinking` block",
-        RESPONSES: "The encrypted content for item rs_1 could not be verified.",
-        ANTHROPIC: "messages.1.content.0: Invalid `signature` in `thinking` block",
-        GEMINI: "Corrupted thought signature.",
-    }[api]
-    line.server.script(refuse(api, 400, complaint))
-    response = await line.ask(new, *history)
-    assert response.fault is None and sum(isinstance(event, Status) for event in line.events) == 1
-    await line.ask(Said("done"), *history, response.message, *results(response.message))
-    sent = [asked.raw.decode() for asked in line.server.requests[1:]]
-    assert [old.signature in raw for raw in sent] == [True, False, False] and new.signature in sent[-1]
 
 
 async def test_caching_is_on_and_each_request_extends_the_last(line, api):

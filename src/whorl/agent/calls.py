@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from whorl.core.events import Delta, Emit, Event
 from whorl.core.log.context import Context
 from whorl.core.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
 from whorl.core.log.spend import Bill, OpenCalls, Spend
-from whorl.core.messages import Thinking, ToolCall, Usage
+from whorl.core.messages import ToolCall, Usage
 from whorl.models import tokens
 from whorl.models.history import RepairCache
 from whorl.models.naming import split_thinking
@@ -94,7 +94,7 @@ class Calls:
             instructions=self._instructions,
             preamble=context.preamble or "",
             tool=IPYTHON,
-            thinking=cast(Thinking | None, context.thinking),
+            thinking=context.thinking_to_send,
             cache_key=self._agent.log.header.id,
             has_long_waits=self._agent.log.fold(Waits).are_long(self._agent.clock.now()),
             repair_cache=self._repair_cache,
@@ -171,6 +171,8 @@ class Calls:
         """Make one call. Its start is durable first, so that a crash cannot hide its cost."""
         model = await self._agent.models.open(name, emit)
         log = self._agent.log
+        if compat := log.fold(Context).compat_for(name):
+            model.spec = replace(model.spec, compat=model.spec.compat | compat)
 
         def record(response: Response) -> None:
             seconds = round(time.monotonic() - began, 4)

@@ -74,8 +74,6 @@ class AssistantMessage(_Tagged, frozen=True, tag="assistant"):
     model: str = ""
     """The `provider/id` of its author: the only model that its `replay` payloads may go back to."""
     stop: Stop = "stop"
-    afresh: bool = False
-    """The provider refused the reasoning before this reply, so that reasoning is never sent again."""
 
     @property
     def is_cut(self) -> bool:
@@ -142,6 +140,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 FaultKind = Literal[
     "unreachable",  # no connection
     "unavailable",  # 429, 5xx, overloaded
+    "quota",  # the allowance for a day, a week or a plan is spent
     "incomplete",  # the stream broke, fell silent or ended with no finish reason
     "cut",  # a side call's reply stayed unfinished, however often it was continued
     "empty",  # a finished reply with nothing in it to show or run
@@ -162,6 +161,10 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     status: int | None = None
     retry_after: float | None = None
     """Seconds, if the provider said."""
+    detail: Literal["", "too_many_bytes", "no_finish_reason"] = ""
+    """A finer account of an overflow, or of an incomplete reply."""
+    said: str = ""
+    """For a refused request, the start of `message`: the provider's words, without Whorl's advice."""
 
     @property
     def halt_cause(self) -> HaltCause:
@@ -171,6 +174,8 @@ class Fault(Struct, frozen=True, omit_defaults=True):
                 return "credentials"
             case "unreachable" | "unavailable" | "incomplete":
                 return "outage"
+            case "quota":
+                return "credentials" if self.retry_after is None else "outage"
         return "model"
 
 

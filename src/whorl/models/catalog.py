@@ -80,6 +80,14 @@ class Catalog:
         if provider in self._providers:
             self._keys.give(self._providers[provider], key)
 
+    def problems(self, name: str) -> list[str]:
+        """Return warnings about what `models.json` says of a model's provider."""
+        provider = self._providers.get(name.partition("/")[0])
+        if provider is None:
+            return []
+        source = f"{provider.source}, provider {provider.name!r}"
+        return [f"{source}: {problem}" for problem in provider.config.compat_problems()]
+
     def is_priced(self, name: str) -> bool:
         """Return whether the price of a model that has been chosen is known."""
         provider, _, model_id = name.partition("/")

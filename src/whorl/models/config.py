@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from whorl.core import jsonfile
-from whorl.core.errors import UsageError
+from whorl.core.errors import UsageError, suggest
 from whorl.core.urls import is_valid_url
 from whorl.models.network import public
 from whorl.models.spec import Api, Price
@@ -15,6 +15,19 @@ from whorl.models.spec import Api, Price
 Tokens = Annotated[int, Meta(gt=0)]
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+_COMPAT_KEYS = """
+    allowEmptySignature authHeader cacheControlFormat forceAdaptiveThinking maxTokensField openRouterRouting
+    reasoningEffortMap requiresAssistantAfterToolResult requiresReasoningContentOnAssistantMessages
+    supportsCacheControl supportsDeveloperRole supportsEagerToolInputStreaming supportsFinishReason
+    supportsMaxOutputTokens supportsPromptCacheKey supportsReasoningEffort supportsReasoningSummary
+    supportsUsageInStreaming thinkingFormat thinkingLevels toolCallIdFormat toolsAsInput verbatimReplies
+"""
+_PRIME_AGENTS_COMPAT_KEYS = """
+    requiresThinkingAsText requiresToolResultName sendSessionAffinityHeaders sendSessionIdHeader
+    supportsLongCacheRetention supportsStore supportsStrictMode vercelGatewayRouting zaiToolStream
+"""
+"""Whorl does not read these, but they are no mistake."""
 
 
 class ConfigStruct(Struct, frozen=True, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -54,6 +67,19 @@ class ProviderConfig(ConfigStruct, frozen=True):
     def all_headers(self) -> list[tuple[str, str]]:
         models = (*self.models, *self.model_overrides.values())
         return [*self.headers.items(), *(header for model in models for header in model.headers.items())]
+
+    def compat_problems(self) -> list[str]:
+        """Return a sentence about each key of a `compat` that Whorl does not know."""
+        owners = (self, *self.models, *self.model_overrides.values())
+        known = _COMPAT_KEYS.split()
+        unknown = {key for owner in owners for key in owner.compat} - {
+            *known,
+            *_PRIME_AGENTS_COMPAT_KEYS.split(),
+        }
+        return [
+            f"the compat key {key!r} is unknown, and is ignored.{suggest(key, known)}"
+            for key in sorted(unknown)
+        ]
 
 
 class _File(ConfigStruct, frozen=True):

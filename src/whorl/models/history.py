@@ -40,15 +40,14 @@ _NOT_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
 _OBJECT = msgspec.json.Decoder(dict)
 
 
-def repair(messages: Sequence[Message], spec: ModelSpec, afresh: bool = False) -> tuple[Message, ...]:
-    """Return a history that the model accepts, with none of its reasoning if `afresh`.
+def repair(messages: Sequence[Message], spec: ModelSpec) -> tuple[Message, ...]:
+    """Return a history that the model accepts.
 
     It starts with the user and leaves the next word to the model. Each call has an id of its own and is
     followed at once by exactly one result. No text is blank. A longer history repairs to an extension of the
     shorter one, so that prompt caches and signatures hold.
     """
-    replayed_from = len(messages) if afresh else _last_fresh_start(messages, spec.name)
-    return _Repair(spec, replayed_from).of(messages)
+    return _Repair(spec).of(messages)
 
 
 class RepairCache:
@@ -60,16 +59,15 @@ class RepairCache:
     def of(self, messages: Sequence[Message], spec: ModelSpec) -> tuple[Message, ...]:
         last, self._last = self._last, None  # a repair that fails halfway must not be reused
         if last is None or last.spec != spec or not last.is_extended_by(messages):
-            last = _Repair(spec, _last_fresh_start(messages, spec.name))
+            last = _Repair(spec)
         repaired = last.of(messages)
         self._last = last
         return repaired
 
 
 class _Repair:
-    def __init__(self, spec: ModelSpec, replayed_from: int) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
-        self._replayed_from = replayed_from  # reasoning before this position is left out
         self._ids = _CallIds(mistral=spec.compat.get("toolCallIdFormat") == "mistral")
         self._seen: tuple[Message, ...] = ()
         self._repaired: list[Message] = []
@@ -79,15 +77,12 @@ class _Repair:
         self._later_inputs: list[Message] = []
 
     def is_extended_by(self, messages: Sequence[Message]) -> bool:
-        new = messages[len(self._seen) :]
-        is_afresh = any(isinstance(message, AssistantMessage) and message.afresh for message in new)
-        return not is_afresh and tuple(messages[: len(self._seen)]) == self._seen
+        return tuple(messages[: len(self._seen)]) == self._seen
 
     def of(self, messages: Sequence[Message]) -> tuple[Message, ...]:
-        for position in range(len(self._seen), len(messages)):
-            message = messages[position]
+        for message in messages[len(self._seen) :]:
             if isinstance(message, AssistantMessage):
-                self._add_reply(message, position)
+                self._add_reply(message)
                 continue
             content = _visible(message.content, self.spec)
             if isinstance(message, UserMessage):
@@ -100,11 +95,10 @@ class _Repair:
         self._seen = tuple(messages)
         return (*self._repaired, *self._rest_of_turn())
 
-    def _add_reply(self, message: AssistantMessage, position: int) -> None:
+    def _add_reply(self, message: AssistantMessage) -> None:
         own = message.model == self.spec.name
         is_verbatim = own and bool(self.spec.compat.get("verbatimReplies"))
-        is_replayed = own and position >= self._replayed_from
-        blocks = list(message.content) if is_verbatim else _sendable(message.content, is_replayed)
+        blocks = list(message.content) if is_verbatim else _sendable(message.content, own)
         if not blocks:
             return
         self._repaired += self._rest_of_turn()
@@ -161,15 +155,6 @@ class _CallIds:
             id = digest[:9] if self._mistral else f"call_{digest[:24]}"
         self._taken.add(id)
         return id
-
-
-def _last_fresh_start(messages: Sequence[Message], author: str) -> int:
-    starts = (
-        position
-        for position, message in enumerate(messages)
-        if isinstance(message, AssistantMessage) and message.afresh and message.model == author
-    )
-    return max(starts, default=0)
 
 
 def _sendable(content: tuple[Block, ...], replayed: bool) -> list[Block]:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from whorl.core.events import Emit, Status
-from whorl.core.messages import AssistantMessage, Fault, Usage, text_of
-from whorl.models import fenced_calls, tokens
+from whorl.core.events import Emit
+from whorl.core.messages import AssistantMessage, Fault, Stop, Usage, text_of
+from whorl.models import fenced_calls, reply_text, tokens
 from whorl.models.adapters import anthropic, chat_completions, gemini, responses
-from whorl.models.adapters.adapter import Adapter
+from whorl.models.adapters.adapter import Adapter, output_limit
 from whorl.models.history import repair
-from whorl.models.partial_reply import PartialReply
-from whorl.models.provider_errors import ProviderFault, blames_reasoning, stream_fault
+from whorl.models.partial_reply import UNFINISHED, PartialReply
+from whorl.models.provider_errors import ProviderFault, stream_fault
 from whorl.models.request import Json, Request, Response
 from whorl.models.spec import Access, Api, ModelSpec
 from whorl.models.transport import Transport
@@ -66,27 +66,26 @@ class Model:
     ) -> Response:
         sent = self._sendable(request)
         response = await self._exchange(access, sent, emit, on_cancel)
-        if response.fault and blames_reasoning(response.fault):
-            without_reasoning = self._sendable(request, afresh=True)
-            if without_reasoning != sent:
-                emit(Status(f"{self.spec.name} refused its earlier reasoning. Going on without it."))
-                response = await self._exchange(access, without_reasoning, emit, on_cancel)
-                response = replace(response, message=replace(response.message, afresh=True))
+        is_verbatim = self.spec.compat.get("verbatimReplies")
+        if not is_verbatim:
+            response = reply_text.with_thoughts_apart(response)
         if not self.spec.native_tools:
             response = fenced_calls.unfence_response(response, request)
+        if not is_verbatim:
+            response = reply_text.with_written_calls(response, request.tool)
         return _fail_if_empty(response)
 
-    def _sendable(self, request: Request, afresh: bool = False) -> Request:
-        """Return the request in a form that this model accepts, with no earlier reasoning if `afresh`."""
-        if request.repair_cache and not afresh:
+    def _sendable(self, request: Request) -> Request:
+        """Return the request in a form that this model accepts."""
+        if request.repair_cache:
             messages = request.repair_cache.of(request.messages, self.spec)
         else:
-            messages = repair(request.messages, self.spec, afresh)
+            messages = repair(request.messages, self.spec)
         sent = replace(request, messages=messages)
         return sent if self.spec.native_tools else fenced_calls.fence_request(sent)
 
     async def _exchange(self, access: Access, sent: Request, emit: Emit, on_cancel: OnCancel) -> Response:
-        reply = PartialReply(emit)
+        reply = PartialReply(reply_text.LiveThoughts(emit))
         try:
             await self._stream(access, sent, reply)
         except ProviderFault as error:
@@ -118,10 +117,19 @@ class Model:
 
         try:
             async with linger:
-                await self._transport.stream(post, feed, self.idle_timeout, access)
+                is_done = await self._transport.stream(post, feed, self.idle_timeout, access)
+            if is_done and reply.ending is None and reply.parts:
+                reply.end(self._ending_without_reason(sent, reply))
         except TimeoutError:
             if not linger.expired():
                 raise
+
+    def _ending_without_reason(self, sent: Request, reply: PartialReply) -> Stop:
+        """Return how a reply ended that has `[DONE]` but no finish reason. Raises if one was due."""
+        if self.spec.compat.get("supportsFinishReason", True):
+            raise ProviderFault(replace(UNFINISHED, detail="no_finish_reason"))
+        limit = output_limit(self.spec, sent)
+        return "length" if limit and reply.usage.output >= limit else "stop"
 
     def _response(self, access: Access, sent: Request, reply: PartialReply, fault: Fault | None) -> Response:
         """Make a response of what has arrived, estimating the tokens and cost that the provider left out."""
@@ -138,7 +146,7 @@ class Model:
         if cost is None and self.spec.price:
             cost = self.spec.price.of(usage)
         if fault:
-            fault = replace(fault, message=access.redact(fault.message))
+            fault = replace(fault, message=access.redact(fault.message), said=access.redact(fault.said))
         return Response(message, usage, fault, cost, self.spec.version_of(reply.version))
 
 

@@ -18,7 +18,7 @@ Kind = Literal["text", "reasoning", "arguments"]
 _MOST_IDENTICAL_CALLS = 32
 _MOST_PARTS = 10_000
 _MOST_CHARACTERS = 16_000_000
-_UNFINISHED = Fault("incomplete", "The reply ended before the model had finished.")
+UNFINISHED = Fault("incomplete", "The reply ended before the model had finished.")
 
 
 @dataclass
@@ -48,6 +48,18 @@ class Part:
             self.emit(Delta(self.kind, piece))
             if phrase := self._repetitions.feed(piece):
                 raise _stuck(repr(clip(phrase, 60)))
+
+    def add_arguments(self, piece: str | None) -> None:
+        """Append a piece of a call's arguments. From some servers, each piece repeats all those before it."""
+        if piece and piece.startswith("{") and self.pieces:
+            so_far = "".join(self.pieces)
+            # Some also close the string and the object each time.
+            repeated = so_far if piece.startswith(so_far) else so_far.rstrip('"} ')
+            if piece.startswith(repeated):
+                self.pieces = [repeated]
+                self._half_pair = ""
+                piece = piece[len(repeated) :]
+        self.add(piece)
 
     def complete(self, whole: str | None) -> None:
         """Take the part's final text, of which the deltas may have brought all, some or none."""
@@ -123,7 +135,7 @@ class PartialReply:
         """Return the message that has arrived so far, and a fault unless it is a whole reply."""
         call_ids: set[str] = set()
         blocks = tuple(filter(None, (_block(part, call_ids) for part in self.parts)))
-        ending = fault or self.ending or _UNFINISHED
+        ending = fault or self.ending or UNFINISHED
         if isinstance(ending, Fault):
             return AssistantMessage(blocks, model), ending
         stop: Stop = "tool" if call_ids and ending != "length" else ending

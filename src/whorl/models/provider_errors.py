@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from whorl.core.messages import Fault, FaultKind, Stop
 from whorl.core.text import clip, encodable, escaped_controls
 from whorl.models.retry_after import retry_after
@@ -28,12 +30,15 @@ _NO_CREDIT = (
     r"|credits are depleted|, limit: 0\b"
 )
 _BAD_KEY = r"api.?key.(is )?(invalid|not valid|expired)|(invalid|incorrect).(x-)?api.?key"
-_FILTERED = r"content.(filter|policy|management)|usage polic|(bio|cyber).policy|policy.violation|flagged"
-_STALE_REASONING = (
-    r"signature.{0,40}thinking|thinking.{0,80}(signature|cannot be modified)|thought.?signature"
-    r"|bound to a different|prefix.(binding.)?mismatch|invalid.{0,20}redacted_thinking|encrypted.content"
-    r"|\brs_\w+|reasoning_(content|details)|property 'reasoning' is unsupported"
+_FILTERED = (
+    r"content.(filter|policy|management|inspection|moderation|exists.risk)|data.?inspection"
+    r"|(inappropriate|sensitive|unsafe).content|usage polic|(bio|cyber).policy|policy.violation|flagged"
 )
+_TOO_MANY_BYTES = r"payload.(size|too.large)|(request|body).size.{0,20}exceed|(entity|body).too.large"
+_UNPARSED_CALL = r"tool_use_failed|output_parse_failed|(error parsing|failed to parse) tool.call"
+_BAD_IMAGE = r"image input is not supported|(failed|unable) to (load|decode|process) image|image: unknown"
+_PLAN_SPENT = r"usage.limit.(exceeded|reached)"
+_LONG_QUOTA = r"per.?(day|week|month)|\b[TR]PD\b|\b(daily|weekly|monthly)\b|usage.limit"
 _STATUS_OF_NAME = {
     r"authentication_error|UNAUTHENTICATED": 401,
     r"permission_(error|denied)": 403,
@@ -134,20 +139,21 @@ def page_fault(page: str) -> Fault:
     return Fault("unreachable", f"{cause} {_CHECK_ADDRESS} The network may also want a sign-in.", 200)
 
 
-def blames_reasoning(fault: Fault) -> bool:
-    """Whether the request was refused for the reasoning that it replayed."""
-    return fault.kind == "rejected" and _says(_STALE_REASONING, fault.message)
-
-
 def _fault(cause: str, status: int | None, treat_as: int, body: str, headers: Mapping[str, str]) -> Fault:
     body = body[:20_000]
     kind, fix = _diagnose(treat_as, body)
     message = f"{_tidy(cause).removesuffix('.')}. {fix}" if fix else _tidy(cause)
-    wait = retry_after(headers, body, treat_as == 429) if kind == "unavailable" else None
-    return Fault(kind, message, status, wait)
+    wait = retry_after(headers, body, treat_as == 429) if kind in ("unavailable", "quota") else None
+    fault = Fault(kind, message, status, wait)
+    if kind == "overflow" and (treat_as == 413 or _says(_TOO_MANY_BYTES, body)):
+        return replace(fault, detail="too_many_bytes")
+    return replace(fault, said=_tidy(cause)) if kind in ("rejected", "refusal") else fault
 
 
 def _diagnose(status: int, body: str) -> tuple[FaultKind, str]:
+    # This comes first, because the body quotes what the model wrote, which could say anything.
+    if _says(_UNPARSED_CALL, body):
+        return "empty", ""
     # Gemini words a limit of one minute as OpenAI words an empty account.
     is_out_of_quota = _says("exceeded your current quota", body) and not _says(
         "RESOURCE_EXHAUSTED|retry", body
@@ -156,13 +162,17 @@ def _diagnose(status: int, body: str) -> tuple[FaultKind, str]:
         return "credentials", _FIXES[402]
     if status == 401 or (status < 500 and _says(_BAD_KEY, body)):
         return "credentials", _CHECK_KEY
+    if _is_spent_quota(status, body):
+        return "quota", ""
     # One request that is larger than a whole minute's allowance does not pass by waiting, only by shrinking.
     if (status == 429 or _says(_THROTTLED, body)) and not _says("request too large", body):
         return "unavailable", ""
-    if status == 413 or _says(_OVERFLOW, body):
+    if status == 413 or _says(f"{_OVERFLOW}|{_TOO_MANY_BYTES}", body):
         return "overflow", ""
     if _says(_FILTERED, body):
         return "refusal", "Reword the request, or choose another --model."
+    if _says(_BAD_IMAGE, body):  # for which llama.cpp and Ollama answer 500
+        return "rejected", "Check the image, and the model's input in models.json."
     if status in (408, 409, 425, 498, 499) or status >= 500:
         return "unavailable", ""
     if status in _FIXES:
@@ -170,6 +180,14 @@ def _diagnose(status: int, body: str) -> tuple[FaultKind, str]:
     if _says(r"effort|thinking.?(type|level|budget)|budget_tokens", body):
         return "rejected", "Choose another --thinking level, or set compat.thinkingLevels in models.json."
     return "rejected", "Check the model's id, and its maxTokens, input and compat in models.json."
+
+
+def _is_spent_quota(status: int, body: str) -> bool:
+    """Return whether a limit was reached that takes hours or days to pass, and not a minute."""
+    if _says("request too large", body):
+        return False
+    is_brief = _says(r"per.?min|\b[TR]PM\b", body) and "PerDay" not in body
+    return _says(_PLAN_SPENT, body) or (status == 429 and _says(_LONG_QUOTA, body) and not is_brief)
 
 
 def _says(pattern: str, text: str) -> bool:

@@ -17,6 +17,18 @@ _TRIES_IF_NEVER_ANSWERED = 4
 _MOST_USELESS_REPLIES = 4
 # Each broken reply is paid for, so even a wait with no limit must not buy them for ever.
 _MOST_BROKEN_REPLIES = 150
+_MOST_WITHOUT_FINISH_REASON = 4
+# Gemini asks for a wait of seconds even when a day's quota is spent, so such waits are believed only twice.
+_MOST_BRIEF_QUOTA_WAITS = 2
+_BRIEF_WAIT = 120.0
+_QUOTA_ADVICE = (
+    " The quota is spent, and the provider does not say when it is renewed. Continue once it is, or choose"
+    " another --model. With --fallback-model, Whorl changes model by itself."
+)
+_FINISH_REASON_ADVICE = (
+    ' This server sends no finish_reason. If its replies are whole, set "compat": {"supportsFinishReason":'
+    " false} for it in models.json."
+)
 _FINAL = ("overflow", "credentials", "rejected", "refusal")
 _OUT_OF_CREDIT = (402, 429)
 
@@ -44,6 +56,8 @@ class _Failures(Struct):
     tries: int = 0
     useless: int = 0
     broken: int = 0
+    without_finish_reason: int = 0
+    brief_quota_waits: int = 0
 
 
 class RetryPolicy(Struct):
@@ -51,6 +65,8 @@ class RetryPolicy(Struct):
 
     answered: set[str] = set()
     """Providers whose endpoint has been heard from, if only with an error."""
+    finished: set[str] = set()
+    """Models that have given a whole reply."""
     by_model: dict[str, _Failures] = {}
     since: float | None = None
 
@@ -60,6 +76,7 @@ class RetryPolicy(Struct):
 
     def succeeded(self, model: str) -> None:
         self.answered.add(_provider(model))
+        self.finished.add(model)
         self.forget()
 
     def failed(self, model: str, fault: Fault, usage: Usage, now: float) -> None:
@@ -71,6 +88,8 @@ class RetryPolicy(Struct):
         failures.tries += 1
         failures.useless += fault.kind in ("empty", "repetition")
         failures.broken += fault.kind == "incomplete" and usage.output > 0
+        failures.without_finish_reason += fault.detail == "no_finish_reason"
+        failures.brief_quota_waits += fault.kind == "quota" and (fault.retry_after or 0) < _BRIEF_WAIT
         self.since = now if self.since is None else self.since
 
     def forget(self) -> None:
@@ -128,6 +147,13 @@ class RetryPolicy(Struct):
         failures = self.by_model[model]
         if _provider(model) not in self.answered and failures.tries >= _TRIES_IF_NEVER_ANSWERED:
             return " This endpoint has never answered, so Whorl does not wait for it."
+        is_reset_unknown = (
+            failures.fault.retry_after is None or failures.brief_quota_waits > _MOST_BRIEF_QUOTA_WAITS
+        )
+        if failures.fault.kind == "quota" and is_reset_unknown:
+            return _QUOTA_ADVICE
+        if model not in self.finished and failures.without_finish_reason >= _MOST_WITHOUT_FINISH_REASON:
+            return _FINISH_REASON_ADVICE
         if failures.useless >= _MOST_USELESS_REPLIES or failures.broken >= _MOST_BROKEN_REPLIES:
             return f" Gave up after {count(failures.tries, 'attempt')}."
         return ""

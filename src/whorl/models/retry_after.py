@@ -15,6 +15,8 @@ _UNITS |= {"d": 86_400, "day": 86_400}
 _SPAN = r"(\d+(?:\.\d+)?) ?(ms|(?:millisecond|second|sec|minute|min|hour|day)s?|[smhd])(?![a-z])"
 _IN_WORDS = rf'(?:retryDelay"\s*:\s*"|(?:try again|retry|resets?) (?:in|after) )((?:{_SPAN} ?)+)'
 _IN_FIELDS = r'"(?:resets_in_seconds|resets_at|retry_after|x-ratelimit-reset)"\s*:\s*"?([\d.]+)'
+_AT_TIME = r"resets? (?:at|on) (\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|[+-]\d\d:?\d\d)?"
+_ZAI_CODE = r'"code"\s*:\s*"?13\d\d\b'
 
 
 def retry_after(headers: Mapping[str, str], body: str, throttled: bool) -> float | None:
@@ -32,6 +34,9 @@ def _waits(headers: Mapping[str, str], body: str, throttled: bool, now: float) -
     yield _seconds(headers.get("retry-after", ""), now)
     if found := re.search(_IN_WORDS, body, re.IGNORECASE) or re.search(_IN_FIELDS, body, re.IGNORECASE):
         yield _seconds(found[1], now)
+    if found := re.search(_AT_TIME, body, re.IGNORECASE):
+        usual_zone = "+08:00" if re.search(_ZAI_CODE, body) else ""  # Z.ai gives Beijing's time, unmarked
+        yield _seconds(found[1] + (found[2] or usual_zone), now)
     if throttled:
         # Every limit's reset comes with every reply. Only those that are used up stand in the way.
         resets = [

@@ -19,8 +19,11 @@ Feed = Callable[[dict[str, Any]], None]
 class Transport(HttpClient):
     """An HTTP client that also reads a model's event stream. All the agents of a host share one."""
 
-    async def stream(self, post: Post, feed: Feed, idle: float, access: Access) -> None:
-        """Give each event to `feed`. Raises `ProviderFault`, also after `idle` seconds of silence."""
+    async def stream(self, post: Post, feed: Feed, idle: float, access: Access) -> bool:
+        """Give each event to `feed`, and return whether the server sent `[DONE]`.
+
+        Raises `ProviderFault`, also after `idle` seconds of silence.
+        """
         headers = {"Content-Type": "application/json", **post.headers}
         body = msgspec.json.encode(post.body)
         async with self.request(post.url, headers, body, access.route, idle) as response:
@@ -29,12 +32,14 @@ class Transport(HttpClient):
                 raise ProviderFault(http_fault(response.status, text, response.headers))
             # The parser knows JSON and web pages by sight, since some servers get the content type wrong.
             parser = EventParser()
+            is_done = False
             async for chunk in response.chunks:
-                _feed_all(parser.feed(chunk), feed)
-            _feed_all(parser.finish(), feed)
+                is_done |= _feed_all(parser.feed(chunk), feed)
+            return _feed_all(parser.finish(), feed) or is_done
 
 
-def _feed_all(events: list[str], feed: Feed) -> None:
+def _feed_all(events: list[str], feed: Feed) -> bool:
+    """Give each event to `feed`, and return whether one of them was `[DONE]`."""
     for data in events:
         if data.strip() in ("", "[DONE]"):
             continue
@@ -42,3 +47,4 @@ def _feed_all(events: list[str], feed: Feed) -> None:
             feed(jsondata.loads(data))
         except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError):
             raise ProviderFault(Fault("incomplete", f"A malformed event: {data[:200]!r}")) from None
+    return "[DONE]" in map(str.strip, events)

@@ -203,3 +203,29 @@ async def test_side_calls_follow_the_same_policy_and_are_paid_for(whorl, model):
         assert text_of(response.message.content) == "whole"
         assert "3 calls" in await session.agent.commands.call("usage", {})
     assert [asked.purpose for asked in model.requests] == ["query"] * 3
+
+
+@pytest.mark.parametrize(("asked", "tries"), [({}, 1), ({"Retry-After": "9"}, 3)])
+def test_a_spent_quota_with_no_true_reset_stops_the_run_and_says_why(whorl, model, asked, tries):
+    fast(whorl)
+    model.otherwise = error(429, "Daily limit reached", asked)
+    finished = whorl("-p", "go")
+    assert (finished.returncode, len(model.requests)) == (1, tries) and "quota is spent" in finished.stderr
+
+
+def test_a_spent_quota_is_waited_for_or_left_for_the_fallback(whorl, model, spare):
+    fast(whorl, 1000)
+    model.script(error(429, "Daily limit. Try again in 5m."), "waited", error(429, "Daily limit"))
+    assert whorl("-p", "go").stdout == "waited\n" and waits(whorl)[0] >= 300
+    spare.script("from the spare")
+    assert whorl("-p", "-c", "--fallback-model", "spare/s", "go").stdout == "from the spare\n"
+    assert len(model.requests) == 3
+
+
+def test_a_server_that_never_sends_a_finish_reason_fails_early_and_names_the_key(whorl, model):
+    fast(whorl)
+    model.otherwise = Reply("Whole.", finish=None)
+    finished = whorl("-p", "go")
+    assert (finished.returncode, len(model.requests)) == (1, 4) and "supportsFinishReason" in finished.stderr
+    whorl.models({"id": "m"}, compat={"supportsFinishReason": False})
+    assert whorl("-p", "-c", "again").stdout == "Whole.\n"

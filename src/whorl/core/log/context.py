@@ -2,6 +2,7 @@
 
 import json
 from bisect import bisect_left
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,16 +11,33 @@ from whorl.core.log.entries import (
     CellResult,
     Compacted,
     Entry,
+    Forked,
+    Halt,
     Hidden,
     Input,
     Masked,
     ModelChosen,
     Notice,
+    Omission,
     Preamble,
     Reply,
+    Rewound,
+    Trial,
 )
 from whorl.core.log.fold import Fold
-from whorl.core.messages import AssistantMessage, Content, Message, Reasoning, Text, ToolResult, UserMessage
+from whorl.core.messages import (
+    AssistantMessage,
+    Content,
+    Image,
+    Message,
+    Reasoning,
+    Text,
+    Thinking,
+    ToolResult,
+    UserMessage,
+)
+
+REFUSED = "Left out, because the provider refused it"
 
 
 class Item(Struct, frozen=True, array_like=True):
@@ -40,10 +58,34 @@ class Context(Fold):
     items: list[Item] = []
     past: list[int] = []
     """Every entry that has ever been an item. `history[i]` is the entry `past[i]`."""
+    trial: Omission | None = None
+    """What the next request leaves out on trial. The other fields take it in once the model has replied."""
+    refused: list[int] = []
+    """The entries whose content a provider refused."""
+    refused_thinking: list[str] = []
+    """The levels that were refused, each as `provider/id:level`."""
+    compat: dict[str, dict[str, Any]] = {}
+    """For each model that has refused a parameter, the `compat` that does without it."""
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        return tuple([item.message for item in self.items])
+        items = self._items_without(self.trial) if self.trial else self.items
+        return tuple([item.message for item in items])
+
+    @property
+    def accepted_thinking(self) -> Thinking | None:
+        """The thinking level, unless the model has refused it."""
+        is_refused = f"{self.model}:{self.thinking}" in self.refused_thinking
+        return None if is_refused else cast(Thinking | None, self.thinking)
+
+    @property
+    def thinking_to_send(self) -> Thinking | None:
+        return None if self.trial and self.trial.thinking else self.accepted_thinking
+
+    def compat_for(self, model: str) -> dict[str, Any]:
+        """Return what overrides a model's `compat` in the next request."""
+        on_trial = self.trial.compat if self.trial and model == self.model else {}
+        return self.compat.get(model, {}) | on_trial
 
     def position(self, entry: int) -> int:
         """Return the index under which the model finds an entry in `history`."""
@@ -54,13 +96,21 @@ class Context(Fold):
             case ModelChosen():
                 self.model = entry.model
                 self.thinking = entry.thinking
+                self.trial = None
+            case Trial():
+                self.trial = entry.omission
+            case Halt() | Rewound() | Forked():
+                self.trial = None
+            case Reply() if self.trial:
+                self._keep_out(self.trial)
+                self.trial = None
             case Preamble():
                 self.preamble = entry.text
             case Hidden():
                 self._hide(set(entry.entries))
             case Masked():
                 self.preamble = entry.preamble or self.preamble
-                self._replace(entry.messages, is_start_changed=entry.preamble is not None)
+                self.items = _replaced(self.items, entry.messages, entry.preamble is not None)
         if message := message_of(entry):
             item = Item(entry.id, message, isinstance(entry, Input) and entry.source == "user")
             self.past.append(entry.id)
@@ -77,15 +127,43 @@ class Context(Fold):
 
     def _hide(self, entries: set[int]) -> None:
         hidden = (item for item in self.items if item.entry in entries)
-        self._replace({item.entry: _pointer(item.message, self.position(item.entry)) for item in hidden})
+        pointers = {
+            item.entry: _pointer(item.message, "Hidden", self.position(item.entry)) for item in hidden
+        }
+        self.items = _replaced(self.items, pointers)
 
-    def _replace(self, messages: dict[int, Message], is_start_changed: bool = False) -> None:
-        changed = is_start_changed
-        for at, item in enumerate(self.items):
-            if item.entry in messages:
-                changed = True
-                item = replace(item, message=messages[item.entry])
-            self.items[at] = _without_reasoning(item) if changed else item
+    def _keep_out(self, omission: Omission) -> None:
+        self.items = self._items_without(omission)
+        self.refused += omission.messages
+        if omission.thinking:
+            self.refused_thinking.append(f"{self.model}:{self.thinking}")
+        if self.model:
+            self.compat[self.model] = self.compat_for(self.model)
+
+    def _items_without(self, omission: Omission) -> list[Item]:
+        """Return the items, with a note to the model in the place of each thing that is left out."""
+        changed: dict[int, Message] = {}
+        for item in self.items:
+            message = item.message
+            if item.entry in omission.messages:
+                changed[item.entry] = _pointer(message, REFUSED, self.position(item.entry))
+            elif item.entry in omission.images:
+                note = Text(f"[An image was here. {REFUSED}.]")
+                content = tuple(note if isinstance(block, Image) else block for block in message.content)
+                changed[item.entry] = replace(message, content=content)
+        return _replaced(self.items, changed, omission.reasoning)
+
+
+def _replaced(items: list[Item], messages: dict[int, Message], is_start_changed: bool = False) -> list[Item]:
+    """Return the items with some messages replaced, and with no reasoning from the first change on."""
+    changed = is_start_changed
+    result = []
+    for item in items:
+        if item.entry in messages:
+            changed = True
+            item = replace(item, message=messages[item.entry])
+        result.append(_without_reasoning(item) if changed else item)
+    return result
 
 
 def message_of(entry: Entry) -> Message | None:
@@ -123,9 +201,9 @@ def _without_reasoning(item: Item) -> Item:
     return replace(item, message=replace(message, content=tuple(blocks)))
 
 
-def _pointer(message: Message, position: int) -> Message:
+def _pointer(message: Message, why: str, position: int) -> Message:
     """Return a message that only says where in `history` the original is."""
-    note = f"Hidden: history[{position}]"
+    note = f"{why}: history[{position}]"
     if isinstance(message, AssistantMessage) and message.calls:
         arguments = json.dumps({"code": f"# {note}"})
         return replace(message, content=tuple(replace(call, arguments=arguments) for call in message.calls))

@@ -180,6 +180,29 @@ class Retry(Entry, frozen=True, tag="retry"):
     """Whether the user is shown a status line for it. In a long outage only a few retries get one."""
 
 
+class Omission(Struct, frozen=True, omit_defaults=True):
+    """What is left out of requests, because a provider refuses it."""
+
+    messages: tuple[int, ...] = ()
+    """The entries whose whole content is left out."""
+    images: tuple[int, ...] = ()
+    """The entries whose images are left out."""
+    reasoning: bool = False
+    """Whether all the reasoning so far is left out."""
+    thinking: bool = False
+    """Whether this model is never again asked for the present thinking level."""
+    compat: dict[str, Any] = {}
+    """Overrides this model's `compat`."""
+
+
+class Trial(Entry, frozen=True, tag="trial"):
+    """A refused request is tried with an omission, which lasts only if a reply comes of it."""
+
+    omission: Omission
+    what: str
+    """The omission in words."""
+
+
 class CellStarted(Entry, frozen=True, tag="cell_started"):
     """A cell is about to run. This is on disk first, so no crash runs it twice. Its id is the cell's."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from whorl.agent.agent import Agent
 from whorl.core.errors import WhorlError
+from whorl.core.log.context import REFUSED, Context
 from whorl.core.log.entries import Compacted, Entry
 from whorl.core.log.transcript import Passage, excerpt, passage
 from whorl.core.messages import Text, UserMessage, text_of
@@ -31,7 +32,7 @@ async def summarise(agent: Agent, places: Places, window: int, length: int, focu
     If the model cannot write them to their end, they close with a plain list of the last passages. Raises
     `WhorlError` if it cannot be reached at all.
     """
-    passages = await asyncio.to_thread(_read, agent, places)
+    passages = await asyncio.to_thread(_read, agent, places, set(agent.log.fold(Context).refused))
     first_recent = len(passages) - _RECENT
     texts = [_shown(heading, said, at >= first_recent) for at, (heading, said) in enumerate(passages)]
     notes = ""
@@ -61,8 +62,12 @@ async def summarise(agent: Agent, places: Places, window: int, length: int, focu
     return notes
 
 
-def _read(agent: Agent, places: Places) -> list[tuple[str, Passage]]:
-    found = [(heading, _passage(agent.log.read(entry))) for heading, entry in places]
+def _read(agent: Agent, places: Places, refused: set[int]) -> list[tuple[str, Passage]]:
+    left_out = Passage("notice", f"[{REFUSED}.]")
+    found = [
+        (heading, left_out if entry in refused else _passage(agent.log.read(entry)))
+        for heading, entry in places
+    ]
     return [(heading, said) for heading, said in found if said]
 
 

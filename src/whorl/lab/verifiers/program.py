@@ -22,6 +22,7 @@ from whorl.features.conversation import stubs
 from whorl.features.conversation.attachments import Attachment
 from whorl.features.conversation.compaction.feature import Compaction
 from whorl.features.conversation.history import History
+from whorl.features.conversation.refusals.feature import Refusals
 from whorl.features.subagents.child_records import Spawned
 from whorl.lab.verifiers.job import JOB, STOP, Ending, Job
 from whorl.server.host.feature_list import FEATURES
@@ -153,7 +154,7 @@ class Rollout:
 
         if self._job.compact:
             return (Policy, *FEATURES)
-        kept = (feature for feature in FEATURES if feature is not Compaction)
+        kept = (feature for feature in FEATURES if feature not in (Compaction, Refusals))
         return (Policy, *(WholeHistory if feature is History else feature for feature in kept))
 
     def _record(self, entry: Entry, is_root: bool) -> None:

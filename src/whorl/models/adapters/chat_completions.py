@@ -247,4 +247,4 @@ def _read_call(index: int | None, piece: Json, reply: PartialReply) -> None:
     if extra := piece.get("extra_content"):  # Gemini's thought signature
         call.replay["extra_content"] = extra
     arguments = function.get("arguments")
-    call.add(json.dumps(arguments) if isinstance(arguments, dict) else arguments)
+    call.add_arguments(json.dumps(arguments) if isinstance(arguments, dict) else arguments)

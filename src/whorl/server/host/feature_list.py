@@ -19,6 +19,7 @@ from whorl.features.conversation.continuation import Continuation
 from whorl.features.conversation.history import History
 from whorl.features.conversation.instructions import Appendix, Instructions
 from whorl.features.conversation.model_switching import ModelSwitching
+from whorl.features.conversation.refusals.feature import Refusals
 from whorl.features.conversation.repeats import Repeats
 from whorl.features.conversation.retries import Retries
 from whorl.features.conversation.session_info import SessionInfo
@@ -55,7 +56,8 @@ from whorl.safety.sandbox.tampering import Tampering
 
 FEATURES: tuple[type[Feature], ...] = (
     # The order matters from here to `Checkpoints`, mostly for `TurnRole` and then for `KernelRole`.
-    Retries,  # its wait comes first, so that the others decide on what is true when the request goes
+    Refusals,  # before retries, which give up on a refused request
+    Retries,  # its wait comes early, so that the others decide on what is true when the request goes
     Instructions,
     ParentSide,  # before the inbox, so that it can hold messages until they make a batch
     Inbox,

@@ -196,7 +196,7 @@ class Host:
             chosen = replace(chosen, fallback_model=f"{fallback}:{level}" if level else fallback)
         if request.one_shot and chosen.max_outage is None:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
-        log.problems += problems
+        log.problems += [*problems, *models.problems(model)]
         log.secrets = await Redactor.open(request.env, cwd, models.secrets)
         log.append(Opened(request.flags, moved_folders.identity(cwd)))
         if request.model or (model, thinking) != (context.model, context.thinking):

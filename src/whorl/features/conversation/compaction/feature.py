@@ -21,6 +21,7 @@ from whorl.core.log.entries import (
     Reply,
     Retry,
     Rewound,
+    Trial,
 )
 from whorl.core.log.fold import Fold
 from whorl.core.log.transcript import excerpt
@@ -78,6 +79,8 @@ class Compactions(Fold):
                 self.overflows = 0
             case Failure() if entry.fault.kind == "overflow":
                 self.overflows += 1
+            case Trial():  # Leaving images out uses up none of compaction's tries.
+                self.overflows = 0
             case Halt() | Rewound() | Forked():
                 self.asked = None
                 self.overflows = 0

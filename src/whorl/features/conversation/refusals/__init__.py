@@ -1,0 +1,1 @@
+"""Finding what a provider refuses in a request, and going on without it."""
