@@ -70,9 +70,9 @@ class ProviderConfig(ConfigStruct, frozen=True):
 
     def compat_problems(self) -> list[str]:
         """Return a sentence about each key of a `compat` that Whorl does not know."""
-        owners = (self, *self.models, *self.model_overrides.values())
+        compats = [self.compat, *(model.compat for model in (*self.models, *self.model_overrides.values()))]
         known = _COMPAT_KEYS.split()
-        unknown = {key for owner in owners for key in owner.compat} - {
+        unknown = {key for compat in compats for key in compat} - {
             *known,
             *_PRIME_AGENTS_COMPAT_KEYS.split(),
         }
