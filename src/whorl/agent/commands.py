@@ -22,7 +22,8 @@ Structs = TypeVar("Structs", bound=msgspec.Struct | Sequence[msgspec.Struct])
 """A result that a stub declares as the JSON that it is sent as."""
 _Method = Callable[Concatenate[Owner, P], Coroutine[Any, Any, R]]
 
-_SLASH = re.compile(r"/([^\W\d][\w-]*(?::[\w.-]+)?)(?:\s+(.*))?", re.DOTALL)
+_FIRST_WORD = re.compile(r"/([^\s/]++)(?!/)\s*(.*)", re.DOTALL)
+_SLASH = re.compile(r"/([^\W\d][\w-]*(?::[\w.-]+)*)(?:\s+(.*))?", re.DOTALL)
 _GARBLED = re.compile(r"(/++ ?[^\s/]{0,40})|(/[\w-]++[,:;?!])\s.*", re.DOTALL)
 """A command with stray marks, such as `//help`, `/usage?` or `/model: name`. A longer path is a message."""
 _CONTROL_WORDS = {
@@ -90,6 +91,8 @@ class SlashAlias(msgspec.Struct, frozen=True):
 
     command: str
     doc: str
+    hint: str = ""
+    """How its words are written."""
 
 
 def refuse_control_word(slash: str, text: str, advice: str) -> None:
@@ -173,6 +176,9 @@ class Commands:
 
     def parse(self, text: str) -> tuple[str, dict[str, Any]] | None:
         """Return the name and arguments of a slash command, or None if the text is a message."""
+        typed = _FIRST_WORD.fullmatch(text.strip())
+        if typed and typed[1] not in self.slashes and (alias := self.slash_aliases().get(typed[1])):
+            return alias.command, {"name": typed[1], "words": typed[2]}
         match = _SLASH.fullmatch(text.strip())
         if match is None:
             if garbled := _GARBLED.fullmatch(text.strip()):
@@ -183,8 +189,6 @@ class Commands:
         if member and family in self.slashes:
             return self.parse(f"/{family} {member} {rest}")
         if slash not in self.slashes:
-            if alias := self.slash_aliases().get(slash):
-                return alias.command, {"name": slash, "words": rest}
             if rest and os.path.exists(f"/{slash}"):
                 return None
             raise self._unknown(f"/{slash}")

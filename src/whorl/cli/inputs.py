@@ -44,7 +44,7 @@ class Inputs:
                 name, path = "", value
             self._attach(path, name or "context")
         for word in options.words:
-            if word.startswith("@") and (os.path.exists(word[1:]) or len(word.split()) == 1):
+            if word.startswith("@") and _names_a_file(word[1:], is_alone=len(options.words) == 1):
                 self._attach(word[1:], None)
             else:
                 self.messages.append(_typed(word))
@@ -73,7 +73,8 @@ class Inputs:
                 with size_limits.open_file(path, allow_pipe=True) as file:
                     # The host cannot open what only this process has, such as `<(command)`.
                     if path.startswith("/dev/") or not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                        copy = self._copy(file, "The piped input" if path == "/dev/stdin" else given)
+                        with _NoticeIfSlow():
+                            copy = self._copy(file, "The piped input" if path == "/dev/stdin" else given)
                         attachment = {"path": copy, **_PIPED}
         except OSError as error:
             raise UsageError(f"Cannot read {given!r}: {error.strerror}.{_similar(path)}") from None
@@ -86,13 +87,10 @@ class Inputs:
             return
         if os.path.samestat(os.fstat(0), os.stat(os.devnull)):
             return
-        import select
-
-        if not select.select([sys.stdin], [], [], _PATIENCE)[0]:
-            print("Waiting for piped input to end. If there is none, add </dev/null.", file=sys.stderr)
-        if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-            return
-        path = self._copy(sys.stdin.buffer, "The piped input")
+        with _NoticeIfSlow():
+            if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+                return
+            path = self._copy(sys.stdin.buffer, "The piped input")
         if not self.messages and os.path.getsize(path) <= _LONGEST_PIPED_MESSAGE:
             with open(path, "rb") as file:
                 data = file.read()
@@ -112,6 +110,33 @@ class Inputs:
         with open(path, "wb") as file:
             file.writelines(size_limits.blocks(stream, size_limits.LARGEST_VARIABLE, name))
         return path
+
+
+class _NoticeIfSlow:
+    """Tells the user what Whorl is waiting for, if the pipe that is read in this `with` stays open."""
+
+    def __enter__(self) -> None:
+        import threading
+
+        text = "Waiting for piped input to end. If there is none, add </dev/null."
+        self._timer = threading.Timer(_PATIENCE, print, [text], {"file": sys.stderr})
+        self._timer.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+        self._timer.join()
+
+
+def _names_a_file(text: str, is_alone: bool) -> bool:
+    """Return whether an argument that starts with `@` is a path, and not a message like "@bob says hi"."""
+    words = text.split()
+    if len(words) <= 1 or os.path.exists(os.path.expanduser(text)):
+        return True
+    if "\n" in text or os.path.isfile(words[0]):
+        return False
+    extension = os.path.splitext(text)[1][1:]
+    is_sentence = is_alone and len(words) > 3 and os.sep not in words[0]
+    return extension.isalnum() and not extension.isdigit() and not is_sentence
 
 
 def text_or_file(value: str) -> str:

@@ -25,14 +25,14 @@ class SessionInfo(Feature):
     async def help(self) -> str:
         """List the commands."""
         commands = await self.commands()
-        width = max(len(row["usage"]) for row in commands)
+        width = min(max(len(row["usage"]) for row in commands), 40)
         return "\n".join(f"{row['usage']:{width}}  {row['doc']}" for row in commands)
 
     @command(stubs.list_commands)
     async def commands(self) -> list[dict[str, str]]:
         offered = self.agent.commands
         rows = {
-            name: (f"/{name}", alias.doc, alias.command) for name, alias in offered.slash_aliases().items()
+            name: (f"/{name} {alias.hint}".strip(), alias.doc, alias.command) for name, alias in offered.slash_aliases().items()
         }
         rows |= {name: (slash.slash_usage, slash.doc, slash.name) for name, slash in offered.slashes.items()}
         return [
