@@ -1,6 +1,32 @@
+import pytest
+import yaml
+
 from whorl.core import frontmatter
 
 
-def test_tabs_around_a_value_are_dropped():
-    fields, _ = frontmatter.parse("---\nname:\tlint\ndescription: Run ruff\t\n---\n", "SKILL.md")
-    assert fields == {"name": "lint", "description": "Run ruff"}
+@pytest.mark.parametrize(
+    ("typed", "fields"),
+    [
+        ("name:\tlint\ndescription: Run ruff\t", {"name": "lint", "description": "Run ruff"}),
+        ("argument-hint: [issue] [priority]", {"argument-hint": "[issue] [priority]"}),
+        ("description: Review a\nchange\nmodel: opus # best", {"description": "Review a change", "model": "opus"}),
+        ("description: Use when: a\n  change", {"description": "Use when: a change"}),
+        ("description:\n  Use when: a change", {"description": "Use when: a change"}),
+        ('description: "Quick" review', {"description": '"Quick" review'}),
+        ("description: Fix #12 now\nargument-hint: [n]", {"description": "Fix #12 now", "argument-hint": "[n]"}),
+        ("description: See\nhttps://a.example\n# model: x", {"description": "See https://a.example"}),
+        ("# Mine\nName:a\nTools : [Read, Grep]", {"name": "a", "tools": ["Read", "Grep"]}),
+        ("  name: a\n  tools:\n  - Read", {"name": "a", "tools": ["Read"]}),
+        ("description: |\n  One.\n  two: 2\nglobs: *.py", {"description": "One.\ntwo: 2\n", "globs": "*.py"}),
+    ],
+)  # fmt: skip
+def test_fields_are_read_as_people_type_them(typed, fields):
+    assert frontmatter.parse(f"---\n{typed}\n---\nBody", "a.md") == (fields, "Body")
+
+
+def test_plain_fields_and_known_ones_need_no_yaml_parser(monkeypatch):
+    quoted = '---\nname: "seen before"\n---\n'
+    frontmatter.parse(quoted, "a.md")
+    monkeypatch.delattr(yaml, "BaseLoader")
+    assert frontmatter.parse(quoted, "a.md")[0] == {"name": "seen before"}
+    assert frontmatter.parse("---\nname: never seen\n---\n", "a.md")[0] == {"name": "never seen"}

@@ -482,6 +482,14 @@ def _keys(page, whorl, model):
     assert (sent("azure"), sent("google")) == ("token-of-az", "token-of-gcloud")
 
 
+def _claude_code_and_codex(page, whorl, model):
+    (agents := whorl.project / ".claude/agents").mkdir(parents=True)
+    (agents / "nitpicker.md").write_text(page.take("markdown"))
+    troupe = Troupe(model, root=[f"> {page.take('python')}"], Review=["No nits."])
+    whorl("-p", "root")
+    assert troupe.results() == ["No nits."] and "List each nit" in troupe.requests("Review")[0].texts()[0]
+
+
 def _prime_agent(page, whorl, model):
     theirs = {
         "models.json": json.dumps({"providers": {"p": {"baseUrl": model.url, "api": "openai-completions", "models": [{"id": "m", "compat": {"openRouterRouting": {"zdr": True}}}]}}}),

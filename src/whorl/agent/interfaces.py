@@ -75,8 +75,8 @@ class SubagentSpecs(ABC):
     """The saved roles that a sub-agent can be given."""
 
     @abstractmethod
-    async def refresh_specs(self) -> None:
-        """Read the specs that have been saved or changed since the last look."""
+    async def refresh_specs(self, names: set[str]) -> None:
+        """Read these specs again, since they may have been saved or changed."""
 
     @abstractmethod
     def find_spec(self, name: str) -> tuple[SubagentSpec, Entry]:

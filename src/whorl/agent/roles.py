@@ -81,6 +81,10 @@ class AccessRole:
         """Return whether the host may not use the network for cells, whatever the user has allowed."""
         return False
 
+    def forbids_writing(self) -> bool:
+        """Return whether the sandbox is to be read-only for this agent, and for all below it."""
+        return False
+
     def conceals(self, path: Path) -> bool:
         """Return whether the agent may not see this file, so that the host must not read it on its behalf."""
         return False

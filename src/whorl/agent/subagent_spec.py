@@ -26,3 +26,5 @@ class SubagentSpec(Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     thinking: Thinking | None = None
     limits: ChildLimits | None = None
+    read_only: bool = False
+    """The sandbox lets it, and all below it, write only to temporary folders."""

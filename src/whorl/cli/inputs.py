@@ -135,8 +135,9 @@ def _names_a_file(text: str, is_alone: bool) -> bool:
     if "\n" in text or os.path.isfile(words[0]):
         return False
     extension = os.path.splitext(text)[1][1:]
-    is_sentence = is_alone and len(words) > 3 and os.sep not in words[0]
-    return extension.isalnum() and not extension.isdigit() and not is_sentence
+    has_extension = extension.isalnum() and not extension.isdigit()
+    signs_of_a_path = (has_extension, os.sep in words[0], len(words) <= 3, not is_alone)
+    return sum(signs_of_a_path) >= 2
 
 
 def text_or_file(value: str) -> str:

@@ -15,7 +15,7 @@ from whorl.core.home import Home, project_root
 from whorl.core.log import session_summary
 from whorl.core.log.store import folder_of
 from whorl.core.text import escaped_controls
-from whorl.features.learning.harness import curation, folders, store, user_actions
+from whorl.features.learning.harness import agent_files, curation, folders, store, user_actions
 from whorl.features.learning.harness.records import SCOPES
 from whorl.features.learning.harness.store import Harness
 
@@ -75,7 +75,11 @@ def run(words: list[str], home: Home) -> int:
         places = folders.in_project(Path.cwd()) + folders.outside_project(home.path, os.environ.get("HOME"))
         is_wanted = options.folders or options.action == "show"
         skills = folders.discover(places if is_wanted else (), _warn)
-        answer = user_actions.perform(harness, options.action, options.id, skills.values())
+        places = agent_files.in_project(Path.cwd()) + agent_files.outside_project(os.environ.get("HOME"))
+        agents = agent_files.discover(places if is_wanted else (), _warn)
+        answer = user_actions.perform(
+            harness, options.action, options.id, [*skills.values(), *agents.values()]
+        )
     for problem in harness.problems:
         _warn(problem)
     print(json.dumps(answer.data, indent=2) if options.json else escaped_controls(answer.text))

@@ -32,7 +32,8 @@ class SessionInfo(Feature):
     async def commands(self) -> list[dict[str, str]]:
         offered = self.agent.commands
         rows = {
-            name: (f"/{name} {alias.hint}".strip(), alias.doc, alias.command) for name, alias in offered.slash_aliases().items()
+            name: (f"/{name} {alias.hint}".strip(), alias.doc, alias.command)
+            for name, alias in offered.slash_aliases().items()
         }
         rows |= {name: (slash.slash_usage, slash.doc, slash.name) for name, slash in offered.slashes.items()}
         return [

@@ -15,7 +15,6 @@ from whorl.features.learning.agent_harness import fresh_harness, harness_of
 from whorl.features.learning.exchanges import Exchanges
 from whorl.features.learning.harness import digest, formatting, ranking, undoing, user_actions
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
-from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.records import USER, Kind, Refinement, Scope
 from whorl.features.learning.harness.store import Found, Harness, PastEdit
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
@@ -37,7 +36,7 @@ class Editing(Feature):
     @command("harness", slash="harness", any_agent=True)
     async def perform(self, action: user_actions.UserAction = "list", id: str | None = None) -> str:
         """What has been learned: list, show, history, rollback, release, pin, unpin, delete or curate."""
-        folders = (await self.agent.feature(Skills).folders()).values()
+        folders = await self.agent.feature(Skills).described()
         answer = await asyncio.to_thread(user_actions.perform, harness_of(self.agent), action, id, folders)
         return answer.text
 
@@ -88,7 +87,7 @@ class Editing(Feature):
         if found := harness.usable(f"{kind}/{id}"):
             self.agent.append(HarnessUsed((found.reference,), "read"))
             return self._entry_data(found)
-        folder = await self.agent.feature(Skills).folder(id) if kind == "skill" else None
+        folder = await self.agent.feature(Skills).find(kind, id)
         if folder:
             self.agent.append(HarnessUsed((folder.reference,), "read"))
             return formatting.folder_data(folder) | {"content": await asyncio.to_thread(folder.instructions)}
@@ -106,9 +105,12 @@ class Editing(Feature):
         terms = ranking.terms(query or "")
         folders = [
             formatting.folder_data(folder)
-            for folder in await self._folders()
-            if kind in (None, "skill") and terms & ranking.terms(f"{folder.name} {folder.description}")
+            for folder in await self.agent.feature(Skills).for_model()
+            if kind in (None, folder.kind)
+            if terms & ranking.terms(f"{folder.name} {folder.description}")
+            or (query, kind) == (None, "subagent")
         ]
+        folders.sort(key=lambda folder: -len(terms & ranking.terms(f"{folder['id']} {folder['content']}")))
         if query is not None and found:
             self.agent.append(HarnessShown(tuple(match.reference for match in found), "search"))
         return [*await asyncio.to_thread(lambda: list(map(self._entry_data, found))), *folders[:limit]]
@@ -116,7 +118,8 @@ class Editing(Feature):
     @command(stubs.overview, hidden=True)
     async def overview(self) -> str:
         ranked = await asyncio.to_thread((await fresh_harness(self.agent)).ranked, "")
-        return digest.compose(ranked, await self._folders(), self.agent.settings.output_limit // 2).text
+        folders = await self.agent.feature(Skills).for_model()
+        return digest.compose(ranked, folders, self.agent.settings.output_limit // 2).text
 
     @command(stubs.history, hidden=True)
     async def history(self, name: str | None) -> list[dict[str, Any]]:
@@ -157,10 +160,6 @@ class Editing(Feature):
         harness = await fresh_harness(self.agent)
         text = model_edits.clean(self.agent, outcome)
         await asyncio.to_thread(harness.record_outcome, edit_id, model_edits.author(self.agent), text)
-
-    async def _folders(self) -> list[SkillFolder]:
-        folders = await self.agent.feature(Skills).folders()
-        return [folder for folder in folders.values() if not folder.is_for_user]
 
     async def _commit(self, requests: Sequence[EditRequest]) -> list[PastEdit]:
         agent = self.agent

@@ -71,6 +71,9 @@ class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
         folders = await self.agent.feature(Skills).for_prompt()
         harness = harness_of(self.agent)
         query = self._task()
+        folders.sort(
+            key=lambda folder: folder.name not in query
+        )  # those that the task names are sure of room
         budget = self._budget
 
         def compose() -> tuple[digest.Digest, dict[str, int]]:

@@ -1,4 +1,4 @@
-"""Quarantine for skill folders that were written during work with a violation, as for saved skills."""
+"""Quarantine for skill folders and agents' files that were written during work with a violation."""
 
 import asyncio
 import contextlib
@@ -11,9 +11,9 @@ from whorl.core.text import clip
 from whorl.features.learning import exchanges, model_edits
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.exchanges import Exchanges
-from whorl.features.learning.harness import folders
+from whorl.features.learning.harness import agent_files, folders
+from whorl.features.learning.harness.agent_files import Described
 from whorl.features.learning.harness.edit_requests import EditRequest
-from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.records import Evidence
 from whorl.features.learning.skills import Skills
 
@@ -51,17 +51,22 @@ class SkillQuarantine(Feature, TurnRole, LifecycleRole):
         project = harness_of(agent).refresh().ledger("project")
         since = (agent.log.read(source.first) or agent.log.header).time
         requests = []
-        for name, skill in folders.discover(folders.in_project(agent.cwd), lambda _: None).items():
-            if _last_change(skill) >= since and not project.entry(f"skill/{name}"):
+        found: list[Described] = [
+            *folders.discover(folders.in_project(agent.cwd), lambda _: None).values(),
+            *agent_files.discover(agent_files.in_project(agent.cwd), lambda _: None).values(),
+        ]
+        for skill in found:
+            name = skill.name
+            if _last_change(skill) >= since and not project.entry(f"{skill.kind}/{name}"):
                 pointer = f"{clip(skill.description, 1024)}\nIts instructions are in {skill.path}."
                 fields = {"title": name, "content": model_edits.clean(agent, pointer)}
                 requests.append(
-                    EditRequest("create", "skill", "project", name, fields, hold=reason, evidence=source)
+                    EditRequest("create", skill.kind, "project", name, fields, hold=reason, evidence=source)
                 )
         return requests
 
 
-def _last_change(skill: SkillFolder) -> float:
+def _last_change(skill: Described) -> float:
     times = [0.0]
     for path in (Path(skill.path), *Path(skill.path).parent.glob("**/*.py")):
         with contextlib.suppress(OSError):

@@ -1,9 +1,10 @@
-"""Skills: finding the folders, telling kernels which modules there are, and `/skill:name`."""
+"""Finding skill folders and agents' files, telling kernels which modules there are, and `/skill:name`."""
 
 import asyncio
+import itertools
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command
@@ -12,14 +13,18 @@ from whorl.agent.inbox import queued
 from whorl.agent.roles import KernelRole
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError, suggest
+from whorl.core.home import project_root
 from whorl.core.log.context import Context
 from whorl.core.text import encodable
 from whorl.features.learning import stubs
 from whorl.features.learning.agent_harness import fresh_harness, harness_of
-from whorl.features.learning.harness import folders, screening
+from whorl.features.learning.harness import agent_files, folders, screening
+from whorl.features.learning.harness.agent_files import AgentFile, Described
 from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.usage import HarnessUsed
 from whorl.kernel.process import Kernel
+
+Item = TypeVar("Item", SkillFolder, AgentFile)
 
 _OFFER = "whorl.features.learning.in_kernel.skills:offer"
 
@@ -30,6 +35,7 @@ class Skills(Feature, KernelRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._folders: dict[str, SkillFolder] | None = None
+        self._agent_files: dict[str, AgentFile] = {}
         self._reported: set[str] = set()
         self._in_kernel: dict[str, str] | None = {}
         """The revision of each module that the kernel was last told of, or None if that is not known."""
@@ -45,18 +51,35 @@ class Skills(Feature, KernelRole):
         if self.agent.parent:
             return await self.agent.root.feature(Skills).folders(afresh)
         if afresh or self._folders is None:
-            self._folders, problems = await asyncio.to_thread(self._discover)
+            problems: list[str] = []
+            self._folders, self._agent_files = await asyncio.to_thread(self._discover, problems)
             for problem in problems:
                 if problem not in self._reported:
                     self._reported.add(problem)
                     self.agent.say(problem)
         return self._folders
 
-    async def for_prompt(self) -> list[SkillFolder]:
-        """Return the folders that the model is told of. An entry of the same name takes a folder's place."""
-        found = (await self.folders(afresh=self.agent.parent is None)).values()
+    async def agent_files(self, afresh: bool = False) -> dict[str, AgentFile]:
+        """Return the agents' files, by name. They are found together with the skill folders."""
+        await self.folders(afresh)
+        return self.agent.root.feature(Skills)._agent_files
+
+    async def described(self, afresh: bool = False) -> list[Described]:
+        """Return skill folders and agents' files in turn, so that many of one sort cannot hide the other."""
+        pairs = itertools.zip_longest(
+            (await self.folders(afresh)).values(), (await self.agent_files()).values()
+        )
+        return [item for pair in pairs for item in pair if item]
+
+    async def for_model(self, afresh: bool = False) -> list[Described]:
+        found = await self.described(afresh)
+        return [item for item in found if not (isinstance(item, SkillFolder) and item.is_for_user)]
+
+    async def for_prompt(self) -> list[Described]:
+        """Return those that the model is told of. An entry of the same name takes a file's place."""
+        found = await self.for_model(afresh=self.agent.parent is None)
         harness = harness_of(self.agent)
-        return [skill for skill in found if not (skill.is_for_user or harness.usable(f"skill/{skill.name}"))]
+        return [item for item in found if not harness.usable(f"{item.kind}/{item.name}")]
 
     async def folder(self, name: str) -> SkillFolder | None:
         """Return the folder with this name or module, even if it was written a moment ago."""
@@ -65,6 +88,12 @@ class Skills(Feature, KernelRole):
                 if name in (skill.name, skill.module):
                     return skill
         return None
+
+    async def find(self, kind: str, name: str) -> Described | None:
+        """Return the skill folder or the agent's file of this name, if it may be used."""
+        if kind == "subagent":
+            return (await self.agent_files(afresh=True)).get(name)
+        return await self.folder(name) if kind == "skill" else None
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         if fresh:  # a fork has its parent's modules, whatever they are
@@ -107,6 +136,12 @@ class Skills(Feature, KernelRole):
             return {"folder": os.path.dirname(folder.path)}
         raise UsageError(f"The skill {name!r} is no longer in the harness.")
 
+    @command(stubs.model_facts, hidden=True)
+    async def model_facts(self) -> dict[str, Any]:
+        model = self.agent.models.describe(self.agent.calls.model)
+        inputs = ["text", "image"] if model.sees else ["text"]
+        return {"id": model.id, "provider": model.provider, "input": inputs}
+
     @command("skills.invoke", slash="skill", any_agent=True)
     async def invoke(self, name: str, request: str = "") -> Started:
         """Have the agent follow a skill. Also spelled /skill:name."""
@@ -114,11 +149,11 @@ class Skills(Feature, KernelRole):
         harness = await fresh_harness(agent)
         if found := harness.usable(f"skill/{name}"):
             reference = found.reference
-            module = found.entry.code and name
             text = found.entry.content
+            if found.entry.code:
+                text += f"\n\nIts code is preloaded as `{name}`."
         elif folder := await self.folder(name):
             reference = folder.reference
-            module = folder.module
             text = await asyncio.to_thread(folder.instructions)
         elif out_of_use := harness.find(name, "skill"):
             state = out_of_use[0].entry.state(agent.clock.now())
@@ -126,8 +161,6 @@ class Skills(Feature, KernelRole):
         else:
             names = [*await self.folders(), *(entry.id for entry in harness.all_usable("skill"))]
             raise UsageError(f"There is no skill {name!r}.{suggest(name, names) or ' /harness lists them.'}")
-        if module:
-            text += f"\n\nIts code is preloaded as `{module}`."
         request = request or "Follow this skill."
         message = queued(encodable(f'<skill name="{name}">\n{text}\n</skill>\n\n{request}'))
         agent.append(HarnessUsed((reference,), "invoked"), message)
@@ -144,28 +177,41 @@ class Skills(Feature, KernelRole):
     def _named(self) -> list[Path]:
         return [self.agent.cwd / os.path.expanduser(path) for path in self.agent.settings.skills]
 
-    def _discover(self) -> tuple[dict[str, SkillFolder], list[str]]:
+    def _discover(self, problems: list[str]) -> tuple[dict[str, SkillFolder], dict[str, AgentFile]]:
         agent = self.agent
-        problems: list[str] = []
-        found = folders.discover(self._named(), problems.append)
+        report = problems.append
+        named = folders.discover(self._named(), report)
         if not agent.settings.discover_skills:
-            return found, problems
-        for name, skill in folders.discover(folders.in_project(agent.cwd), problems.append).items():
-            if objection := self._objection(skill):
-                problems.append(f"Skipped the skill in {skill.path}, as {objection}.")
-            else:
-                found.setdefault(name, skill)
-        places = folders.outside_project(agent.home.path, agent.env.get("HOME"))
-        for name, skill in folders.discover(places, problems.append).items():
-            found.setdefault(name, skill)
-        return found, problems
+            return named, {}
 
-    def _objection(self, skill: SkillFolder) -> str | None:
-        """Return a reason to skip one of a project's skills, which a stranger or a cell may have written."""
+        def is_usable(item: Described) -> bool:
+            if objection := self._objection(item):
+                report(f"Skipped the {item.kind} in {item.path}, as {objection}.")
+            return not objection
+
+        user_home = agent.env.get("HOME")
+        skills = [
+            *named.values(),
+            *filter(is_usable, folders.discover(folders.in_project(agent.cwd), report).values()),
+            *folders.discover(folders.outside_project(agent.home.path, user_home), report).values(),
+        ]
+        agents = [
+            *filter(is_usable, agent_files.discover(agent_files.in_project(agent.cwd), report).values()),
+            *agent_files.discover(agent_files.outside_project(user_home), report).values(),
+        ]
+        return _first_of_each_name(skills), _first_of_each_name(agents)
+
+    def objection_if_in_project(self, item: Described) -> str | None:
+        """Return a reason not to use a file, unless it is the user's own. This blocks."""
+        is_in_project = Path(item.path).is_relative_to(project_root(self.agent.root.cwd))
+        return self._objection(item) if is_in_project else None
+
+    def _objection(self, skill: Described) -> str | None:
+        """Return a reason to skip one of a project's files, which a stranger or a cell may have written."""
         path = Path(skill.path)
-        if self.agent.conceals(path):
+        if path.resolve() != path and self.agent.conceals(path):
             return "it is a link to a hidden file"
-        held = harness_of(self.agent).refresh().ledger("project").entry(f"skill/{skill.name}")
+        held = harness_of(self.agent).refresh().ledger("project").entry(f"{skill.kind}/{skill.name}")
         if held and held.status == "quarantined" and not held.standing:
             return "it is in quarantine"
         if self.agent.secrets.mask_strictly(skill.description) != skill.description:
@@ -177,3 +223,10 @@ class Skills(Feature, KernelRole):
         code = (file.read_text("utf-8", "replace") for file in sources if file.is_file())
         text = "\n".join((skill.description, frontmatter.read(path)[1], *code))
         return screening.denied(text, self.agent.settings.deny)
+
+
+def _first_of_each_name(items: list[Item]) -> dict[str, Item]:
+    found: dict[str, Item] = {}
+    for item in items:
+        found.setdefault(item.name, item)
+    return found

@@ -44,6 +44,10 @@ class Mcp(SlowCalls):
         """
         return await self._ask(server, tool, arguments or {}, timeout)
 
+    @command("mcp.names", hidden=True)
+    async def names(self) -> list[str]:
+        return self._servers.names
+
     @command("mcp.servers", slash="mcp")
     async def servers(self, restart: str = "") -> str:
         """List the MCP servers, or name one to have its next call start it afresh."""

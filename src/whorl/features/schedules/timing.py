@@ -1,8 +1,10 @@
 """Reading when a schedule is to run, and finding its due times."""
 
 import contextlib
+import io
 import os
 import re
+import struct
 import zoneinfo
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, time, timedelta, tzinfo
@@ -24,6 +26,8 @@ _ALIASES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
+_FROM_TZ = "TZ="
+"""Starts a zone that is a POSIX rule, such as `JST-9`. Its sign is reversed, so only TZ may give one."""
 _MOST_COUNTED = 1000
 _LONGEST_TEXT = 1000
 _FORMS = "Write it like 'every 5m', 'in 2h', 'at 09:00', 'at 2031-01-31T09:00' or '0 9 * * 1-5'."
@@ -36,10 +40,13 @@ def parse(text: str, zone: str, now: float) -> tuple[Timing, float]:
     words = text.split()
     if len(words) > 1 and re.fullmatch(r"UTC|[A-Za-z]{2,}/[A-Za-z][\w/+-]*", words[-1]):
         zone = words.pop()
-    tz = _zone(zone)
     text = " ".join(words)
     verb, _, rest = text.partition(" ")
     verb = verb.lower()
+    is_span = verb in ("in", "every") or re.fullmatch(SPAN, text.lower())
+    if is_span and zone.startswith(_FROM_TZ) and not _find_zone(zone):
+        zone = "UTC"  # which only its display needs
+    tz = _zone(zone)
     if verb == "in":
         return Timing("once", zone), now + _span(rest)
     if verb == "at" or re.match(r"\d{4}-\d\d-|\d\d?:", text):
@@ -75,7 +82,14 @@ def advance(timing: Timing, due: float, now: float) -> tuple[int, float | None]:
 
 def local_zone(env: Mapping[str, str]) -> str:
     """Return the name of the caller's time zone, or UTC if it has none."""
-    names = [env.get("TZ", "").lstrip(":"), os.path.realpath("/etc/localtime")]
+    if variable := env.get("TZ", "").lstrip(":"):
+        path = os.path.realpath(variable) if os.path.isabs(variable) else variable
+        name = path.rpartition("zoneinfo/")[2]
+        if _find_zone(name):
+            return name
+        if variable != "/etc/localtime":
+            return _FROM_TZ + variable
+    names = [os.path.realpath("/etc/localtime")]
     with contextlib.suppress(OSError, ValueError), open("/etc/timezone") as file:
         names.append(file.read().strip())
     names = [name.rpartition("zoneinfo/")[2] for name in names]
@@ -128,12 +142,24 @@ def _cron_times(line: str, tz: tzinfo, after: float) -> Iterator[float]:
 def _zone(name: str) -> tzinfo:
     if found := _find_zone(name):
         return found
+    if name.startswith(_FROM_TZ):
+        raise UsageError(f"{name!r} is no time zone. Correct it, or name one, as in --tz Europe/Paris.")
     hint = suggest(name, zoneinfo.available_timezones()) or " Write it like Europe/Paris or UTC."
     raise UsageError(f"There is no time zone {name!r}.{hint}")
 
 
 def _find_zone(name: str) -> tzinfo | None:
     try:
+        if name.startswith(_FROM_TZ):
+            return _zone_of_rule(name.removeprefix(_FROM_TZ))
         return UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         return None
+
+
+def _zone_of_rule(rule: str) -> tzinfo | None:
+    """Return the zone of a POSIX rule. `zoneinfo` reads one only as the last line of a zone's file."""
+    if not re.fullmatch(r"(?a)(?:[A-Za-z]{3,}|<[\w+-]+>)[+-]?\d[\w<>+:,./-]{0,60}", rule):
+        return None
+    no_transitions = struct.pack(">5s15x6Ii2B4s", b"TZif2", 0, 0, 0, 0, 1, 4, 0, 0, 0, b"UTC")
+    return zoneinfo.ZoneInfo.from_file(io.BytesIO(2 * no_transitions + f"\n{rule}\n".encode()), rule)

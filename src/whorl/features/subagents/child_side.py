@@ -154,6 +154,10 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
             return OverBudget(text, halt_cause=meter.resource)
         return None
 
+    def forbids_writing(self) -> bool:
+        spec = self.agent.log.fold(AssignedTask).spec
+        return bool(spec and spec.read_only)
+
     async def preamble(self) -> Sequence[str]:
         sections = []
         if lineage := self.agent.log.header.lineage:

@@ -194,6 +194,8 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         Names are checked later, since a map that is called again has those of its own children.
         """
         await self._spawner.validate([replace(order, name=None) for order in orders])
+        if self._spawner.has_read_only(orders):  # a fork would have this kernel's rights
+            return False
         return CAN_ADOPT and self.agent.settings.fork_kernels
 
     @command(stubs.adopt, hidden=True)

@@ -92,8 +92,8 @@ class Spawner:
         for schema in {json.dumps(order.schema): order.schema for order in orders}.values():
             if schema is not None:
                 await asyncio.to_thread(schemas.check, schema)
-        if any(order.spec is not None for order in orders):
-            await parent.feature(SubagentSpecs).refresh_specs()
+        if specs := {order.spec for order in orders if order.spec is not None}:
+            await parent.feature(SubagentSpecs).refresh_specs(specs)
         models: dict[str, str] = {}
         validated = []
         for order in orders:
@@ -129,6 +129,10 @@ class Spawner:
         finally:
             self._reserved -= names
 
+    def has_read_only(self, orders: list[Order]) -> bool:
+        """Return whether any of these validated orders is for a role that may not write."""
+        return any(spec and spec.read_only for spec, _ in map(self._spec, orders))
+
     def fork_of(self, orders: list[Order]) -> Connections | None:
         """Return the fork that these orders share."""
         return next((self.forks.get(order.fork) for order in orders if order.fork), None)
@@ -144,7 +148,7 @@ class Spawner:
             if fork := await self._fork_for(order):
                 undo.callback(fork.close)
             if task and order.spec is not None:  # a map that goes on after a crash has not read the specs
-                await parent.feature(SubagentSpecs).refresh_specs()
+                await parent.feature(SubagentSpecs).refresh_specs({order.spec})
             self._check(order, is_reserved=task is not None)
             spec, spec_used = self._spec(order)
             name = order.name or self._free_name()
@@ -238,6 +242,8 @@ class Spawner:
                 raise UsageError("The order names variables that were not stored.")
             if not (self._parent.log.folder / stored).exists():
                 raise UsageError(f"The task's variables are gone from {self._parent.log.folder / stored}.")
+        if order.fork and self.has_read_only([order]):  # its file has changed since the kernel forked
+            raise UsageError(f"The spec {order.spec!r} is read-only, so it cannot start from a fork.")
         if name is not None and (not _NAME.fullmatch(name) or name in _RESERVED):
             raise UsageError(f"{name!r} cannot be a name. Use up to 64 letters, digits, spaces and . : / - _")
         if name and (self._is_in_use(name) or (name in self._reserved and not is_reserved)):

@@ -67,7 +67,10 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
     def grants(self) -> Grants:
         root = self.agent.root
         undoable = root.feature(FileUndo).undoable_folder()
-        return Grants.of(root.settings, root.log.fold(Allowances), str(undoable) if undoable else None)
+        grants = Grants.of(root.settings, root.log.fold(Allowances), str(undoable) if undoable else None)
+        if grants.mode != "off" and _is_kept_from_writing(self.agent):
+            return replace(grants, mode="read-only", write=(), git=())
+        return grants
 
     def facts(self) -> dict[str, Any]:
         return {"sandbox": strength.label(self.grants.mode)}
@@ -234,6 +237,13 @@ async def restart_kernel(agent: Agent) -> NoReturn:
     await agent.feature(SavedVariables).persist()
     await agent.cells.close(keep_slot=True)
     raise StartOver("The sandbox has changed.")
+
+
+def _is_kept_from_writing(agent: Agent) -> bool:
+    """Return whether a feature of this agent, or of one above it, forbids writing."""
+    if any(feature.forbids_writing() for feature in agent.with_role(AccessRole)):
+        return True
+    return agent.parent is not None and _is_kept_from_writing(agent.parent)
 
 
 def _advice_on(refusal: Refusal) -> str:

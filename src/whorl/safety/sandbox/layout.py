@@ -1,4 +1,4 @@
-"""Working out the sandbox's rules. They depend on the root agent alone, so no child has more rights."""
+"""Working out the sandbox's rules. They come from the root agent's grants, so no child has more rights."""
 
 import os
 import shutil

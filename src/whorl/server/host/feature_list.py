@@ -32,6 +32,7 @@ from whorl.features.learning.prompting import Prompting
 from whorl.features.learning.quarantine import SkillQuarantine
 from whorl.features.learning.refining import Refining
 from whorl.features.learning.skills import Skills
+from whorl.features.learning.specs import Specs
 from whorl.features.mcp.feature import Mcp
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
@@ -51,6 +52,7 @@ from whorl.safety.credentials.feature import Credentials
 from whorl.safety.masking.feature import Masking
 from whorl.safety.network.feature import Network
 from whorl.safety.rules import Rules
+from whorl.safety.sandbox.branch_switches import BranchSwitches
 from whorl.safety.sandbox.feature import Sandbox
 from whorl.safety.sandbox.tampering import Tampering
 
@@ -75,6 +77,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Sandbox,  # before all that prepare a kernel, since it may replace that kernel
     Network,  # after the sandbox, whose policy it adds to
     Credentials,  # after the network, whose variables it adjusts; it too may replace the kernel
+    BranchSwitches,  # before `Tampering`, which sees its changes as a cell's
     Tampering,
     Allow,
     Skills,  # before snapshots, whose variables may hold a skill
@@ -104,6 +107,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Templates,
     SessionInfo,
     AgentHarness,
+    Specs,
     Gates,
     WorktreeStorage,
     # Add a feature here, unless it must be asked before one of the above.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from whorl.core.text import clip, count
+from whorl.features.learning.harness.agent_files import AgentFile, Described
 from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.ranking import Ranking
 from whorl.features.learning.harness.records import HarnessEntry
@@ -22,6 +23,7 @@ _HEADING = (
 )
 _HOW_TO_READ = "Read one with `rlm.harness.get(kind, id)` before you use it."
 _LONGEST_LINE = 400
+_LONGEST_ROLE = 250
 _MOST_MISSES = 20
 """A section is full once this many entries have not fitted."""
 
@@ -32,7 +34,7 @@ class Digest(NamedTuple):
     left_out: int
 
 
-def compose(ranked: Ranking, folders: Sequence[SkillFolder], budget: int, heading: str = _HEADING) -> Digest:
+def compose(ranked: Ranking, folders: Sequence[Described], budget: int, heading: str = _HEADING) -> Digest:
     """Return a digest of as many entries as fit in `budget` characters, best ranked first."""
     waiting: dict[str, list[str]] = {name: [] for name in _SECTIONS}
     for key in ranked.keys:
@@ -67,8 +69,10 @@ def compose(ranked: Ranking, folders: Sequence[SkillFolder], budget: int, headin
     return Digest("\n\n".join(parts), shown, left_out)
 
 
-def line(item: HarnessEntry | SkillFolder) -> str:
-    """Return the digest's bullet point for an entry or a skill folder."""
+def line(item: HarnessEntry | Described) -> str:
+    """Return the digest's bullet point for an entry, a skill folder or an agent's file."""
+    if isinstance(item, AgentFile):
+        return f'- `rlm(task, spec="{item.name}")`: {clip(item.description, _LONGEST_ROLE)}'
     if isinstance(item, SkillFolder):
         use = f" (call `{item.module}`)" if item.module else ""
         return f"- skill [{item.name}]{use}: {clip(' '.join(item.description.split()), 1024)}"

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.text import encodable
 from whorl.features.learning.harness.edit_requests import is_module_name
+from whorl.features.learning.harness.records import Kind
 
 _BUNDLED = Path(__file__).parent / "skills"
 _PLACES = (".whorl/skills", ".agents/skills", ".claude/skills")
@@ -20,6 +22,8 @@ _DEEPEST = 4
 
 
 class SkillFolder(Struct, frozen=True):
+    kind: ClassVar[Kind] = "skill"
+
     name: str
     description: str
     path: str
@@ -35,14 +39,19 @@ class SkillFolder(Struct, frozen=True):
 
     def instructions(self) -> str:
         body = frontmatter.read(Path(self.path))[1]
+        if self.module:  # one of Whorl's own functions may have its name
+            body += f"\n\nRun `import {self.module}` before you call it."
         return f"{body}\n\n(Its paths start from {os.path.dirname(self.path)}.)"
 
 
 def in_project(cwd: Path) -> list[Path]:
     """Return the places for skills in `cwd`, and above it up to the project's root."""
+    return [folder / place for folder in up_to_root(cwd) for place in _PLACES]
+
+
+def up_to_root(cwd: Path) -> list[Path]:
     root = project_root(cwd)
-    above = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
-    return [folder / place for folder in above for place in _PLACES]
+    return [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
 
 
 def outside_project(home: Path, user_home: str | None) -> list[Path]:

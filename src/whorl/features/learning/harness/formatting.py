@@ -10,8 +10,8 @@ from msgspec import to_builtins
 
 from whorl.core.text import clip, count
 from whorl.core.text import table as in_columns
+from whorl.features.learning.harness.agent_files import Described
 from whorl.features.learning.harness.edit_requests import IDENTITY, Change, fields_of
-from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.records import HarnessEntry
 from whorl.features.learning.harness.store import Found, PastEdit
 from whorl.features.learning.harness.usage import Tally
@@ -27,8 +27,8 @@ def entry_data(found: Found, now: float) -> dict[str, Any]:
     return fields | {"status": entry.state(now), "edit_id": ledger.edit(ledger.index.latest[entry.key]).id}
 
 
-def folder_data(skill: SkillFolder) -> dict[str, Any]:
-    fields = {"kind": "skill", "id": skill.name, "title": skill.name, "content": skill.description}
+def folder_data(skill: Described) -> dict[str, Any]:
+    fields = {"kind": skill.kind, "id": skill.name, "title": skill.name, "content": skill.description}
     return fields | {"version": 1, "scope": "folder", "status": "active", "path": skill.path}
 
 

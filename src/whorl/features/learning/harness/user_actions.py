@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from whorl.core.errors import UsageError
 from whorl.features.learning.harness import curation, formatting, undoing, usage
+from whorl.features.learning.harness.agent_files import Described
 from whorl.features.learning.harness.edit_requests import EditRequest
-from whorl.features.learning.harness.folders import SkillFolder
 from whorl.features.learning.harness.records import KINDS, USER
 from whorl.features.learning.harness.store import Found, Harness
 
@@ -28,7 +28,7 @@ class Answer(NamedTuple):
 
 
 def perform(
-    harness: Harness, action: UserAction, name: str | None, folders: Iterable[SkillFolder] = ()
+    harness: Harness, action: UserAction, name: str | None, folders: Iterable[Described] = ()
 ) -> Answer:
     """Carry out an action on the entry, edit, refinement or kind `name`. This blocks."""
     harness.refresh()
@@ -73,7 +73,7 @@ def find_one(harness: Harness, name: str) -> Found:
     return found[0]
 
 
-def _list(harness: Harness, kind: str | None, folders: Iterable[SkillFolder]) -> Answer:
+def _list(harness: Harness, kind: str | None, folders: Iterable[Described]) -> Answer:
     if kind not in (None, *KINDS):
         raise UsageError(f"The kinds are {', '.join(KINDS)}, and not {kind!r}.")
     rows = []
@@ -89,7 +89,7 @@ def _row(harness: Harness, found: Found, tally: usage.Tally) -> dict[str, Any]:
     return formatting.entry_data(found, harness.clock.now()) | counts
 
 
-def _show(harness: Harness, name: str, folders: Iterable[SkillFolder]) -> Answer:
+def _show(harness: Harness, name: str, folders: Iterable[Described]) -> Answer:
     if not harness.find(name):
         for skill in folders:
             if skill.name == name:

@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from whorl.core.errors import WhorlError
 from whorl.core.text import clip_middle, decode, encodable
@@ -75,9 +75,13 @@ class Skill(ModuleType):
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in _revisions else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self) if name in (*_revisions, "rlm") else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
+        if spec.name == "rlm":
+            from whorl.features.learning.in_kernel import prime_runtime  # which few kernels need
+
+            return cast(ModuleType, prime_runtime.module())
         return _load(_named(spec.name))
 
     def exec_module(self, module: ModuleType) -> None:

@@ -59,6 +59,16 @@ class Handle(Ready):
         return ask_host(stubs.branch(self.rlm_child_id)) or self.first_branch
 
     @property
+    def session_name(self) -> str:
+        """Its name, as Prime Agent's skills call it."""
+        return self.name
+
+    @property
+    def active_session_id(self) -> str:
+        """Its id, as Prime Agent's skills call it."""
+        return self.rlm_child_id
+
+    @property
     def status(self) -> str:
         """running, finished, failed or interrupted."""
         return ask_host(stubs.status(self.rlm_child_id))

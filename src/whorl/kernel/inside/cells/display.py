@@ -13,12 +13,15 @@ from whorl.kernel import frames
 from whorl.kernel.inside.link import link
 
 FORMATS = ("text/plain", "image/png", "image/jpeg")
+_PRIME_ATTACHMENT = "application/vnd.prime-agent.attachment+json"
+"""How a skill that was written for Prime Agent shows an image."""
 _INLINE = "module://matplotlib_inline.backend_inline"
 
 
 def show(bundle: dict[str, Any]) -> None:
     """Show a value that IPython has formatted, given by media type."""
-    if picture := bundle.get("image/png") or bundle.get("image/jpeg"):
+    attached = bundle.get(_PRIME_ATTACHMENT, {}).get("data")
+    if picture := bundle.get("image/png") or bundle.get("image/jpeg") or attached:
         data = base64.b64decode(picture) if isinstance(picture, str) else picture
         link.send(frames.Picture(image_block(data, "that was displayed")))
     if text := bundle.get("text/plain"):
