@@ -18,6 +18,7 @@ SURFACE = {
     "agent_observe": "get_agent recent_messages",
     "attach_image": "",
     "bash": "jobs",
+    "checklist": "done set show",
     "compact": "run status",
     "edit": "",
     "goal": "block complete create get",

@@ -99,7 +99,7 @@ def test_one_sessions_fault_touches_no_other(whorl, model, gate):
     daemon = whorl.daemon()
     (broken := whorl.root / "broken" / "AGENTS.md").parent.mkdir()
     broken.symlink_to("/proc/self/mem")
-    assert whorl("-p", "go", cwd=broken.parent).returncode == 1
+    assert whorl("-p", "go", env=whorl.env | {"HOME": str(broken.parent)}).returncode == 1
     assert whorl("-p", "go").stdout == "recovered\n"
     gate()
     assert bystander.communicate(timeout=30)[0] == "untouched\n" and whorl.daemon() == daemon

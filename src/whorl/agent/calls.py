@@ -8,8 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from whorl.agent.context_size import ContextSize, ProviderCount, SizeEstimator
-from whorl.agent.interfaces import PromptDigest
-from whorl.agent.roles import AccessRole
+from whorl.agent.roles import AccessRole, DigestRole
 from whorl.agent.state import AgentState
 from whorl.agent.tool import BASE_PROMPT, IPYTHON
 from whorl.agent.waits import Waits
@@ -81,7 +80,7 @@ class Calls:
         sections: list[str] = []
         records: list[Entry] = []
         for feature in self._agent.features:
-            text, entries = await feature.digest() if isinstance(feature, PromptDigest) else ("", ())
+            text, entries = await feature.digest() if isinstance(feature, DigestRole) else ("", ())
             sections += filter(None, (*await feature.preamble(), text))
             records += entries
         return [Preamble("\n\n".join(sections)), *records]

@@ -4,7 +4,7 @@ One feature provides each interface, by subclassing it. A caller finds it with `
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
@@ -141,14 +141,6 @@ class SavedVariables(ABC):
     @abstractmethod
     async def persist(self) -> None:
         """Return once the copy is up to date, for a fork or a new kernel to load."""
-
-
-class PromptDigest(ABC):
-    """A section of the preamble that its feature keeps current itself."""
-
-    @abstractmethod
-    async def digest(self) -> tuple[str, Sequence[Entry]]:
-        """Return the section, and the entries that record what is in it."""
 
 
 class SlashAliases(ABC):

@@ -116,6 +116,14 @@ class LifecycleRole:
         """React to the agent's loop being stopped on purpose."""
 
 
+class DigestRole:
+    """Has a section of the preamble whose changes a reopened session is not told of."""
+
+    async def digest(self) -> tuple[str, Sequence[Entry]]:
+        """Return the section, and the entries that record what is in it."""
+        return "", ()
+
+
 class StatusRole:
     """Adds to the status line of front ends."""
 

@@ -49,6 +49,14 @@ class Git(NamedTuple):
         """Return the same git with more environment variables."""
         return self._replace(env={**self.env, **variables})
 
+    async def without_filters(self) -> "Git":
+        """Return the same git with every filter off, since comparing files runs the programs of filters."""
+        names = await self.paths("config", "--list", "--name-only")
+        filters = {name: "" for name in names if name.startswith("filter.")}
+        if any("=" in name for name in filters):
+            raise GitError("The repository has a filter with = in its name, which cannot be turned off.")
+        return self._replace(settings={**self.settings, **filters})
+
     def start_blocking(self, *arguments: Word, **options: Unpack[Options]) -> processes.BlockingProcess:
         """Start a command, to talk to it through pipes. Raises `OSError`."""
         assert not self.confine

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import PromptDigest
-from whorl.agent.roles import LifecycleRole, Proposal, TurnRole
+from whorl.agent.roles import DigestRole, LifecycleRole, Proposal, TurnRole
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Notice, Preamble, Reply
 from whorl.core.log.fold import Fold
@@ -55,7 +54,7 @@ class ShownToModel(Fold):
                 self.cited = []
 
 
-class Prompting(Feature, TurnRole, LifecycleRole, PromptDigest):
+class Prompting(Feature, TurnRole, LifecycleRole, DigestRole):
     folds = (ShownToModel, Exchanges)
 
     def __init__(self, agent: Agent) -> None:

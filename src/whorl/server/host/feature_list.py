@@ -17,7 +17,6 @@ from whorl.features.conversation.cache_renewal import CacheRenewal
 from whorl.features.conversation.compaction.feature import Compaction
 from whorl.features.conversation.continuation import Continuation
 from whorl.features.conversation.history import History
-from whorl.features.conversation.instructions import Appendix, Instructions
 from whorl.features.conversation.model_switching import ModelSwitching
 from whorl.features.conversation.refusals.feature import Refusals
 from whorl.features.conversation.repeats import Repeats
@@ -34,6 +33,9 @@ from whorl.features.learning.refining import Refining
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.specs import Specs
 from whorl.features.mcp.feature import Mcp
+from whorl.features.orientation.checklist import Checklist
+from whorl.features.orientation.instructions import Appendix, Instructions
+from whorl.features.orientation.overview import Overview
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
 from whorl.features.subagents.child_side import ChildSide, Inheritance
@@ -97,6 +99,8 @@ FEATURES: tuple[type[Feature], ...] = (
     Edits,
     Checkpoints,
     # These need no particular place.
+    Overview,
+    Checklist,
     ModelSwitching,
     History,
     Branches,

@@ -1,0 +1,1 @@
+"""What the model is told of its project and its task: instructions, an overview and a checklist."""

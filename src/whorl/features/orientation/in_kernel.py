@@ -1,0 +1,52 @@
+"""Telling the host which folders a cell has worked in, so that their instructions reach the model."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from whorl.core.secrets.named_files import paths_in
+from whorl.core.text import encodable
+from whorl.features.orientation import stubs
+from whorl.kernel.inside.cells import hooks
+from whorl.kernel.inside.link import link
+
+_MOST_FOLDERS = 200
+
+_folders: set[str] = set()
+"""Those that the host has yet to be told of."""
+
+
+def note_path(path: str) -> None:
+    """Note that work has reached a file or a folder, if there is one at that path."""
+    with contextlib.suppress(OSError):  # the kernel's directory may be gone
+        if len(_folders) < _MOST_FOLDERS and os.path.exists(path):
+            real = os.path.realpath(path)
+            _folders.add(real if os.path.isdir(real) else os.path.dirname(real))
+
+
+@contextlib.contextmanager
+def reporting_folders(code: str) -> Iterator[None]:
+    """Note the paths that a cell spells out, and report all that were noted when it ends."""
+    for name in paths_in(code):
+        is_path = "/" in name or f'"{name}"' in code or f"'{name}'" in code  # and not a variable's name
+        if is_path:
+            note_path(name)
+    directory = _directory()
+    try:
+        yield
+    finally:
+        if _directory() != directory:
+            note_path(os.curdir)
+        if folders := sorted(_folders):
+            _folders.difference_update(folders)
+            link.tell(stubs.reached([encodable(folder) for folder in folders]))
+
+
+def _directory() -> str | None:
+    with contextlib.suppress(OSError):
+        return os.getcwd()
+    return None
+
+
+hooks.around_cell.append(reporting_folders)
+hooks.on_path.append(note_path)
