@@ -20,7 +20,7 @@ from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import StartOver
 from whorl.safety.sandbox import denials, options, strength, system_paths
 from whorl.safety.sandbox.confinement.abilities import abilities
-from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, PathRules, rule_at
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, WRITE, PathRules, rule_at
 from whorl.safety.sandbox.grants import Allowances, Grants
 from whorl.safety.sandbox.layout import (
     Layout,
@@ -125,8 +125,10 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
     def conceals(self, path: Path) -> bool:
         if self.grants.mode == "off":
             return False
-        hidden = secret_paths(self.agent.root)
-        return rule_at(dict.fromkeys(map(os.path.realpath, hidden), HIDE), os.path.realpath(path)) == HIDE
+        root = self.agent.root
+        rules = dict.fromkeys(map(os.path.realpath, secret_paths(root)), HIDE)
+        rules[os.path.realpath(worktrees(root))] = WRITE  # though they are in Whorl's home
+        return rule_at(rules, os.path.realpath(path)) == HIDE
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         """Note a new kernel's rights, or replace an old one that lacks some: confinement can only tighten."""
