@@ -124,6 +124,12 @@ def test_a_sub_agent_in_a_worktree_gets_the_projects_instructions(whorl, model):
     assert rules(troupe.requests("kid")[0].texts("system")[0]) == ["main", "more"]
 
 
+def test_a_change_by_a_path_that_no_code_spells_reaches_its_folder(whorl, model):
+    write(whorl.project, {"web/AGENTS.md": "rule of web", "web/a.py": "a = 1"})
+    whorl.cells("edit('we' + 'b/a' + '.py', '1', '2')")
+    assert rules(model.requests[-1].last) == ["web"]
+
+
 WAYS = {
     "opened": "open('opened/deep/a.py').close()",
     "directory": "await bash('true', cwd='direc' + 'tory')",

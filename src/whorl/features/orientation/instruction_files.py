@@ -49,7 +49,7 @@ def files_in(folder: Path) -> list[Path]:
 def subfolders_on_the_way(folders: Iterable[str], cwd: Path) -> list[str]:
     """Return the other folders with instructions at or above these, relative to the project's root."""
     root = project_root(cwd)
-    passed = set()
+    passed: set[Path] = set()
     for folder in folders:
         passed.update(_folders_down_to(Path(os.path.normpath(folder)), root))
     others = passed - {cwd, *cwd.parents}
