@@ -7,21 +7,9 @@ from collections.abc import Iterator
 from whorl.core.secrets.named_files import paths_in
 from whorl.core.text import encodable
 from whorl.features.orientation import stubs
+from whorl.kernel.inside import reached
 from whorl.kernel.inside.cells import hooks
 from whorl.kernel.inside.link import link
-
-_MOST_FOLDERS = 200
-
-_folders: set[str] = set()
-"""Those that the host has yet to be told of."""
-
-
-def note_path(path: str) -> None:
-    """Note that work has reached a file or a folder, if there is one at that path."""
-    with contextlib.suppress(OSError):  # the kernel's directory may be gone
-        if len(_folders) < _MOST_FOLDERS and os.path.exists(path):
-            real = os.path.realpath(path)
-            _folders.add(real if os.path.isdir(real) else os.path.dirname(real))
 
 
 @contextlib.contextmanager
@@ -30,15 +18,14 @@ def reporting_folders(code: str) -> Iterator[None]:
     for name in paths_in(code):
         is_path = "/" in name or f'"{name}"' in code or f"'{name}'" in code  # and not a variable's name
         if is_path:
-            note_path(name)
+            reached.note_path(name)
     directory = _directory()
     try:
         yield
     finally:
         if _directory() != directory:
-            note_path(os.curdir)
-        if folders := sorted(_folders):
-            _folders.difference_update(folders)
+            reached.note_path(os.curdir)
+        if folders := reached.take_folders():
             link.tell(stubs.reached([encodable(folder) for folder in folders]))
 
 
@@ -49,4 +36,3 @@ def _directory() -> str | None:
 
 
 hooks.around_cell.append(reporting_folders)
-hooks.on_path.append(note_path)

@@ -16,8 +16,7 @@ from typing import Any, Self
 from whorl.core import processes
 from whorl.core.text import as_shown, clip, encodable
 from whorl.kernel import frames, stubs
-from whorl.kernel.inside import streams
-from whorl.kernel.inside.cells import hooks
+from whorl.kernel.inside import reached, streams
 from whorl.kernel.inside.functions.calling import Ready, checked, ready
 from whorl.kernel.inside.functions.pending import Pending
 from whorl.kernel.inside.link import link
@@ -92,7 +91,7 @@ class Job(Pending[BashResult]):
             if state.cell is None:
                 self._outlive_cell()
             threading.Thread(target=self._run_to_end, name=f"whorl-job-{self.pid}", daemon=True).start()
-        hooks.note_command(command, os.path.expanduser(os.fsdecode(cwd or os.curdir)))
+        reached.note_command(command, os.path.expanduser(os.fsdecode(cwd or os.curdir)))
 
     @checked
     def poll(self) -> BashResult | None:
