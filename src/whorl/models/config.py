@@ -17,15 +17,17 @@ Tokens = Annotated[int, Meta(gt=0)]
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 _COMPAT_KEYS = """
-    allowEmptySignature authHeader cacheControlFormat forceAdaptiveThinking maxTokensField openRouterRouting
-    reasoningEffortMap requiresAssistantAfterToolResult requiresReasoningContentOnAssistantMessages
-    supportsCacheControl supportsDeveloperRole supportsEagerToolInputStreaming supportsFinishReason
-    supportsMaxOutputTokens supportsPromptCacheKey supportsReasoningEffort supportsReasoningSummary
-    supportsUsageInStreaming thinkingFormat thinkingLevels toolCallIdFormat toolsAsInput verbatimReplies
+    allowEmptySignature authHeader cacheControlFormat cacheKeyField cacheKeyHeader forceAdaptiveThinking
+    maxTokensField openRouterRouting reasoningEffortMap requiresAlternatingRoles
+    requiresAssistantAfterToolResult requiresReasoningContentOnAssistantMessages supportsCacheControl
+    supportsDeveloperRole supportsEagerToolInputStreaming supportsFinishReason supportsFreeformTools
+    supportsLongCacheRetention supportsMaxOutputTokens supportsPromptCacheKey supportsPromptCacheOptions
+    supportsReasoningEffort supportsReasoningSummary supportsUsageInStreaming thinkingFormat thinkingLevels
+    toolCallIdFormat toolsAsInput verbatimReplies
 """
 _PRIME_AGENTS_COMPAT_KEYS = """
     requiresThinkingAsText requiresToolResultName sendSessionAffinityHeaders sendSessionIdHeader
-    supportsLongCacheRetention supportsStore supportsStrictMode vercelGatewayRouting zaiToolStream
+    supportsStore supportsStrictMode vercelGatewayRouting zaiToolStream
 """
 """Whorl does not read these, but they are no mistake."""
 

@@ -173,6 +173,8 @@ def _diagnose(status: int, body: str) -> tuple[FaultKind, str]:
         return "refusal", "Reword the request, or choose another --model."
     if _says(_BAD_IMAGE, body):  # for which llama.cpp and Ollama answer 500
         return "rejected", "Check the image, and the model's input in models.json."
+    if _says(r"roles must alternate", body):  # a chat template's error, for which llama.cpp answers 500
+        return "rejected", "Set compat.requiresAlternatingRoles in models.json."
     if status in (408, 409, 425, 498, 499) or status >= 500:
         return "unavailable", ""
     if status in _FIXES:

@@ -145,6 +145,16 @@ async def test_at_rest_nothing_is_renewed_and_only_a_pause_that_an_hour_covers_b
         assert (waiting.purposes, waiting.ttl) == (["turn", "turn"], ttl)
 
 
+async def test_a_server_that_refuses_the_hour_still_gets_cache_marks(waiter, model):
+    async with waiter() as waiting:
+        await waiting.ask()
+        await waiting.let_pass(900)
+        model.script(refuse(API, 400, "system.0.cache_control.ephemeral.ttl: Extra inputs are not permitted"))
+        await waiting.ask()
+        marks = [asked.body["cache_control"] for asked in model.requests[1:]]
+        assert marks == [{"type": "ephemeral", "ttl": "1h"}, {"type": "ephemeral"}]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("answer", ["miss", "error"])
 async def test_a_renewal_that_does_not_read_the_cache_is_the_last(waiter, model, answer):

@@ -1,5 +1,6 @@
 """Going on after a provider refuses something. Each server here refuses for as long as the cause is sent."""
 
+import itertools
 import json
 
 import pytest
@@ -49,6 +50,33 @@ def test_a_refused_image_is_left_out_from_then_on_and_stays_in_the_log(whorl, mo
     assert (again.stdout, again.stderr, len(model.requests)) == ("done\n", "", 3)
     assert model.requests[2].body["messages"][:2] == model.requests[1].body["messages"]
     assert "image" in [block["type"] for block in whorl.entries("input")[0]["content"]]
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_server_that_needs_roles_to_alternate_goes_on_after_a_failed_request(whorl, model, status):
+    def repeats_a_role(asked):
+        """Check as chat templates do, which pass over calls and their results."""
+        spoken = (
+            each for each in asked.body["messages"] if each["role"] != "tool" and "tool_calls" not in each
+        )
+        return any(first["role"] == second["role"] for first, second in itertools.pairwise(spoken))
+
+    model.script(error(404, "No such model"))
+    assert whorl("-p", "first").returncode != 0
+    refusal = error(status, "Conversation roles must alternate user/assistant/user/assistant/...")
+    serve(model, repeats_a_role, refusal, run("1"), error(404, "No such model"))
+    assert whorl("-p", "-c", "second").returncode != 0
+    assert model.requests[2].texts("user") == ["first\nsecond"]
+    assert whorl("-p", "-c", "third").stdout == "done\n" and "third" in model.requests[-1].last
+    assert sum(map(repeats_a_role, model.requests)) == 1
+
+
+def test_a_gateway_that_takes_no_freeform_tool_gets_a_function(whorl, model):
+    whorl.models({"id": "gpt-6.1-sol", "api": "openai-responses"})
+    done = wires.stream("openai-responses", Said("done"))
+    serve(model, holds('"custom"'), error(400, "Unsupported tool type: custom"), done)
+    assert whorl("-p", "go").stdout == "done\n"
+    assert [asked.body["tools"][0]["type"] for asked in model.requests] == ["custom", "function"]
 
 
 def test_images_that_were_accepted_stay(whorl, model):

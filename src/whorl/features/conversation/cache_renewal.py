@@ -81,8 +81,10 @@ class CacheRenewal(Feature):
     async def _falls_due(self, used_at: float) -> bool:
         """Wait until the cache is about to lapse. Return False if it is used first, or cannot be renewed."""
         agent = self.agent
+        context = agent.log.fold(Context)
         spec = agent.models.describe(self._cached.model)
-        if not claude_cache.can_renew(spec, agent.log.fold(Context).thinking):
+        spec = replace(spec, compat=spec.compat | context.compat_for(self._cached.model))
+        if not claude_cache.can_renew(spec, context.thinking_to_send):
             return False
         lifetime = claude_cache.lifetime(spec, agent.log.fold(Waits).had_long)
         used = asyncio.ensure_future(self._used_since(used_at))

@@ -133,8 +133,8 @@ class Refusals(Feature, TurnRole):
         agent = self.agent
         context = agent.log.fold(Context)
         spec = agent.models.describe(first.model)
-        # The request only shows which parameters are sent, so it needs none of the conversation.
-        sample = (UserMessage((Text("Hello."),)),)
+        # The request only shows how one is sent, so it needs none of the conversation.
+        sample = (UserMessage((Text("Hello."),)),) * 2
         request = replace(agent.calls.request(), messages=sample, repair_cache=None, render_cache=None)
         suspects = Suspects(
             context=context,

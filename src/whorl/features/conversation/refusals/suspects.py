@@ -1,5 +1,6 @@
 """What a refused request might be refused for, as a list of omissions to try. The smallest come first."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,12 +23,19 @@ _OPTIONAL_FIELDS: dict[str, dict[str, Any]] = {
     "max_tokens": {"maxTokensField": "max_completion_tokens"},
     "max_output_tokens": {"supportsMaxOutputTokens": False},
     "prompt_cache": {"supportsPromptCacheKey": False},
-    "cache_control": {"supportsCacheControl": False, "cacheControlFormat": None},
+    "session_id": {"cacheKeyField": None},
+    r"\bttl\b": {"supportsLongCacheRetention": False},
+    r"\bcustom": {"supportsFreeformTools": False},
+    "alternat|successive|after role": {"requiresAlternatingRoles": True},
+    r"cache_control(?!\S*ttl)": {"supportsCacheControl": False, "cacheControlFormat": None},
     "summary": {"supportsReasoningSummary": False},
     "eager_input_streaming": {"supportsEagerToolInputStreaming": False},
     "developer": {"supportsDeveloperRole": False},
 }
-"""The `compat` that does without each field. Those that protect the user, such as `store`, are never here."""
+"""The `compat` that does without each field, by a pattern for how errors name it.
+
+Fields that protect the user, such as `store`, are never here.
+"""
 _USUAL_LEVELS = ("low", "medium", "high")
 
 
@@ -55,7 +63,7 @@ class Suspects:
         if self.fault.kind == "refusal":
             return [omission for omission in self._of_content() if omission != Omission()]
         # A server that names a field can name the next one only once that is gone, so these add up.
-        named = self._without([field for field in _OPTIONAL_FIELDS if field in self.complaints])
+        named = self._without([field for field in _OPTIONAL_FIELDS if re.search(field, self.complaints)])
         guesses = (Omission(), *self._of_parameters(), *self._of_content(), *self._last_resorts())
         omissions = (replace(guess, compat=named | guess.compat) for guess in guesses)
         return [omission for omission in omissions if omission != Omission()]
