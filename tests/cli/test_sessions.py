@@ -76,7 +76,7 @@ def test_session_dir_keeps_sessions_elsewhere(whorl, model):
 
 
 def test_no_session_works_fully_and_leaves_nothing(whorl):
-    assert "whole output is in" in whorl.cells("print('x' * 99_999)", flags=("--no-session",))[0]
+    assert "read_output(" in whorl.cells("print('x' * 99_999)", flags=("--no-session",))[0]
     assert whorl.logs() == [] and list((whorl.home / "unlisted").iterdir()) == []
 
 

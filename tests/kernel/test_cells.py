@@ -104,7 +104,7 @@ def test_a_long_line_is_cut_in_the_middle_and_spooled_whole(whorl):
     (result,) = whorl.cells("print('<' + 'é' * 30_000 + '>')")
     assert result.startswith("<éé") and result.endswith("éé>") and len(result.encode()) < 16_500
     assert set(re.sub(r"\n\[.*\]\n", "", result)) == set("<é>")
-    spooled = Path(re.search(r"whole output is in (\S+)", result)[1])
+    spooled = Path(re.search(r"read_output\('(.*)'", result)[1])
     assert spooled.read_text() == "<" + "é" * 30_000 + ">\n"
 
 
@@ -116,7 +116,7 @@ def test_a_gigabyte_of_output_takes_flat_memory_and_capped_disk(whorl):
         f"import os, re, psutil\nmax({peak} for pid in (os.getpid(), psutil.Process().parent().ppid()))",
     )
     assert results[0].startswith("first") and results[0].endswith("last") and len(results[0]) < 16_500
-    assert Path(re.search(r"are in (\S+)", results[0])[1]).stat().st_size == 64 << 20
+    assert Path(re.search(r"read_output\('(.*)'.* up to line 65,", results[0])[1]).stat().st_size == 64 << 20
     assert int(results[1]) < 150
 
 

@@ -26,6 +26,7 @@ SURFACE = {
     "llm_query": "",
     "llm_query_batched": "",
     "mcp": "call_tool list_tools",
+    "read_output": "",
     "refine": "run status",
     "rlm": "delete_subagent find_models harness list_subagents map map_result reply run spawn",
     "rlm_heartbeat": "create delete list update",
@@ -34,7 +35,7 @@ SURFACE = {
 }
 VALUES = {
     "rlm.harness": f"get history list overview record_outcome record_refinement rollback search {' '.join(VERBS)}",
-    "job": "kill pid poll tail close send throw",  # the last three make it a coroutine
+    "job": "kill pid poll send tail wait wait_for close throw",  # the last two make it a coroutine
     "result": "exit_code output timed_out",
     "history[0]": "code cwd entry excerpt id role session text time",
 }

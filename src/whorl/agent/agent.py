@@ -60,6 +60,8 @@ class Agent(AgentState):
         """Called with True when any sub-agent of the tree is loaded, and with False when it is unloaded."""
         self.is_awake = False
         """Whether it has been started, and not paused or closed since."""
+        self.has_answered = False
+        """Whether its one client has had the last answer, so that nothing should start another turn."""
         self.calls: Calls = Calls(self, self.append)
         self.cells: Cells = Cells(self, parent.cells if parent else None)
         made = map(self._make_feature, self.feature_classes)
@@ -217,11 +219,11 @@ class Agent(AgentState):
         while self._loop and self.busy:
             await asyncio.wait([self._loop])
 
-    async def settled(self, final: bool = True) -> None:
-        """Return once the loop is asleep and no feature has work outstanding."""
+    async def settled(self, final: bool = True, but: object = None) -> None:
+        """Return once the loop is asleep and no feature has work outstanding, `but` perhaps that one."""
         while True:
             await self.asleep()
-            if await unless(self._woke.next(), self._features_settled(final)) and not self.busy:
+            if await unless(self._woke.next(), self._features_settled(final, but)) and not self.busy:
                 return await self.log.sync()
 
     async def close(self) -> None:
@@ -258,9 +260,10 @@ class Agent(AgentState):
                         self._look_again = True  # so that the features are asked `while_halted`
                     await self._report_faults(self.log.sync)
 
-    async def _features_settled(self, final: bool) -> bool:
+    async def _features_settled(self, final: bool, but: object) -> bool:
         for feature in self.with_role(LifecycleRole):
-            await feature.settle(final)
+            if feature is not but:
+                await feature.settle(final)
         return True
 
     def _halt(self, halt: Halt) -> None:

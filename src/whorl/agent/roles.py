@@ -106,6 +106,10 @@ class LifecycleRole:
         """Whether unloading the agent now would cut something short."""
         return False
 
+    def expects_news(self) -> bool:
+        """Return whether any of that work is likely to end, and so is worth waiting for."""
+        return self.has_background_work
+
     async def settle(self, final: bool) -> None:
         """Return once nothing of this feature's should keep `-p` from its next message, or from ending.
 

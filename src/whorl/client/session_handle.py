@@ -148,9 +148,12 @@ class SessionHandle:
         await self.client.ask(methods.send(self.id, text, attachments, mode, key, self.agent))
         return key
 
-    async def wait(self, final: bool = True, key: str | None = None) -> dict[str, str]:
-        """Wait until the session rests, and return its `status` and `text`."""
-        return await self.client.ask(methods.wait(self.id, final, key))
+    async def wait(self, final: bool = True, key: str | None = None, leaving: bool = False) -> dict[str, str]:
+        """Wait until the session rests, and return its `status` and `text`.
+
+        A client that is `leaving` does not wait for a refinement, which the daemon finishes without it.
+        """
+        return await self.client.ask(methods.wait(self.id, final, key, leaving))
 
     async def command(self, request: Request[R]) -> R:
         """Run a command. It is never repeated after a crash, since two undos are not one."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 
+from whorl.core.screen import ESCAPES, Screen
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -23,11 +25,7 @@ _UNICODE = (
 # With other single-byte code pages to choose from, a Western file with few accents is often taken for one.
 _OLDER_ENCODINGS = ("cp1252", "iso8859-1", "cp932", "euc-jp", "gb18030", "big5", "cp949")
 # Not compiled here, since every command imports this module and few need them.
-_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([AB0])"
 _CUT_WORD = r"\A\S{1,200}(?=\s)"
-_PROGRESS = (
-    r"\d ?%|(?<![\d/])\d+/\d+(?![\d/])|/s\b|\.\.\.|[#=]{3}|[\u2500-\u259f\u2800-\u28ff]|^\s*[-\\|/]\s*$"
-)
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
@@ -69,22 +67,14 @@ def encodable(text: str) -> str:
 
 
 def without_escapes(text: str) -> str:
-    return re.sub(_ESCAPES, "", text)
+    return re.sub(ESCAPES, "", text)
 
 
 def as_shown(text: str) -> str:
     """Return a command's output as a terminal would leave it: no colours, and a progress bar's last state."""
-    text = without_escapes(text)
-    if "\r" in text:
-        text = "\n".join(map(_overwritten, text.split("\n")))
-    return escaped_controls(text)
-
-
-def _overwritten(line: str) -> str:
-    """Drop the progress that a CR overwrites. Other text is kept, as some files end lines with a bare CR."""
-    *earlier, last = line.rstrip("\r").split("\r")
-    kept = [part for part in earlier if part.strip() and not re.search(_PROGRESS, part)]
-    return "\n".join([*kept, last])
+    screen = Screen()
+    data = screen.feed(text.encode("utf-8", "surrogatepass")) + screen.finish()
+    return escaped_controls(data.decode("utf-8", "surrogatepass"))
 
 
 def escaped_controls(text: str) -> str:

@@ -81,6 +81,8 @@ class Invoke(_Frame, frozen=True):
     target: str
     arguments: dict[str, Any]
     descriptors: int = 0
+    at_once: bool = False
+    """Whether to call it in a thread of its own, even while a cell runs."""
 
 
 class Call(_Frame, frozen=True):

@@ -11,7 +11,7 @@ from whorl.core.messages import Image
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.secrets.stream import MaskedStream
 from whorl.core.text import as_shown, without_escapes
-from whorl.kernel.spool import Spool, drain
+from whorl.kernel.spool import ShownSpool, drain
 
 MOST_IMAGES = 8
 _LIVE_BYTES_PER_SECOND = 256 << 10
@@ -22,7 +22,7 @@ class Output:
         self.pipe = pipe
         self._folder, self._secrets = folder, secrets
         self._live = MaskedStream(secrets, lambda text: emit(Delta("output", text)))
-        self._cell: Spool | None = None
+        self._cell: ShownSpool | None = None
         self._background = self._new_background()
         self._images: list[Image] = []
         self._images_dropped = 0
@@ -40,7 +40,7 @@ class Output:
 
     def begin(self, cell: int) -> None:
         self._drain()
-        self._cell = Spool(self._folder / f"cell-{cell}.txt")
+        self._cell = ShownSpool(self._folder / f"cell-{cell}.txt")
 
     async def end(self, limit: int) -> tuple[str, tuple[Image, ...]]:
         """Return the cell's output and images, after the background output since the last cell."""
@@ -48,6 +48,8 @@ class Output:
         assert self._cell
         cell, background = self._cell, self._background
         self._cell, self._background = None, self._new_background()
+        cell.finish()
+        background.finish()
         printed = list(filter(None, (cell.ends(limit), background.ends(limit), self._live.stop())))
         if printed:
             await self._secrets.learn(without_escapes("\n".join(printed)))
@@ -99,7 +101,7 @@ class Output:
         for chunk in drain(self.pipe):
             self._take(chunk)
 
-    def _readable(self, spool: Spool, limit: int) -> str:
+    def _readable(self, spool: ShownSpool, limit: int) -> str:
         """Return a spool's ends, masked, and close it."""
         raw = spool.bounded(limit, self._secrets.known_spans)
         text = as_shown(raw)
@@ -108,5 +110,5 @@ class Output:
         spool.close()
         return self._secrets.mask_known(text).rstrip()
 
-    def _new_background(self) -> Spool:
-        return Spool(self._folder / f"background-{os.urandom(4).hex()}.txt")
+    def _new_background(self) -> ShownSpool:
+        return ShownSpool(self._folder / f"background-{os.urandom(4).hex()}.txt")

@@ -63,6 +63,8 @@ class Kernel:
         """`memory_limit` is in bytes, and 0 for none."""
         self.pid = 0
         self.is_supervised = False
+        self.is_ready = False
+        """Whether it has finished starting."""
         self._memory_limit = memory_limit
         self._secrets = secrets or Redactor()
         self.death: str | None = None
@@ -111,6 +113,7 @@ class Kernel:
         ready = await self._ask(0, described)
         if ready is None or ready.error:
             raise KernelError(f"The kernel could not start: {ready.error if ready else self.death}.")
+        self.is_ready = True
 
     async def execute(self, cell: int, code: str, timeout: float, limit: int) -> Outcome:
         """Run a cell. Stop it with `interrupt`, and not by cancellation, which would lose its output."""
@@ -184,6 +187,11 @@ class Kernel:
     ) -> Coroutine[Any, Any, Any]:
         """Call a function as `invoke` does, but queue behind any cell. Giving up interrupts nothing."""
         return self._value(self._invoke(target, arguments, descriptors))
+
+    async def call_at_once(self, target: str, arguments: dict[str, Any]) -> Any:
+        """Call a function in a thread of the kernel, beside any cell. Raises `KernelError`."""
+        number = next(self._ids)
+        return await self._value(self._ask(number, frames.Invoke(number, target, arguments, at_once=True)))
 
     async def close(self) -> None:
         self._kill("it was shut down")

@@ -1,5 +1,6 @@
 """Holding output of any size in a fixed amount of memory."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -8,11 +9,12 @@ import termios
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from whorl.core.screen import Screen
 from whorl.core.text import decode_output
 
 ON_DISK = 64 << 20
-_KEPT = 128 << 10
-_MARGIN = 4 << 10
+KEPT = 128 << 10
+MARGIN = 4 << 10
 _CHUNK = 1 << 16
 _CUT_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
@@ -26,47 +28,54 @@ class Spool:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = 0
+        self._line_ends = 0
         self._head = bytearray()
         self._tail = bytearray()
         self._file: int | None = None
-        self._saved = 0
+        self._saved = self._line_ends_saved = 0
         self._unwritable = False
 
     def write(self, data: bytes) -> None:
-        if self.size + len(data) > _KEPT:
+        if self.size + len(data) > KEPT:
             self._save(data)
-        self._head += data[: _KEPT - len(self._head)]
+        self._head += data[: KEPT - len(self._head)]
         self._tail += data
-        del self._tail[:-_KEPT]
+        del self._tail[:-KEPT]
         self.size += len(data)
+        self._line_ends += data.count(b"\n")
 
-    def tail(self) -> str:
-        return decode_output(self._tail)
+    def since(self, offset: int) -> bytes:
+        """Return the output from an offset on, without any part that was not kept."""
+        in_memory = self.size - len(self._tail)
+        saved = b""
+        if offset < in_memory:
+            with contextlib.suppress(OSError), self.path.open("rb") as file:
+                file.seek(offset)
+                saved = file.read(in_memory - offset)
+        return saved + self._tail[max(0, offset - in_memory) :]
 
     def ends(self, limit: int) -> str:
         """Return all that `bounded` could show, and some more around the cut."""
-        half = min(limit, _KEPT) // 2 + _MARGIN
-        if self.size <= min(2 * half, _KEPT):
+        half = min(limit, KEPT) // 2 + MARGIN
+        if self.size <= min(2 * half, KEPT):
             return decode_output(self._head)
         return f"{decode_output(self._head[:half])}\n{decode_output(self._tail[-half:])}"
 
     def bounded(self, limit: int, find_secrets: FindSecrets) -> str:
         """Return about `limit` bytes: the two ends, and where the rest is. No secret is cut in two."""
-        half = min(limit, _KEPT) // 2
+        half = min(limit, KEPT) // 2
         if self.size <= 2 * half:
             return decode_output(self._head)
         self._save(b"")
-        head, tail = bytes(self._head[:half]), bytes(self._tail[-half:])
-        # Cut at line ends where one is near, and never inside a character.
-        head = head[: head.rfind(b"\n", -200) + 1] or _CUT_CHARACTER.sub(b"", head)
+        tail = self._tail[-half:]
         tail = tail[tail.find(b"\n", 0, 200) + 1 :].lstrip(_CONTINUATION_BYTES)
-        head_stop, _ = _secret_at(self._head, len(head), find_secrets)
         _, tail_start = _secret_at(self._tail, len(self._tail) - len(tail), find_secrets)
-        return self._joined(head[:head_stop], bytes(self._tail[tail_start:]))
+        head = first_part(bytes(self._head), half, find_secrets)
+        return self._joined(head, bytes(self._tail[tail_start:]))
 
     def whole(self) -> str:
         """Return all the output, or as much as was kept."""
-        if self.size <= _KEPT:
+        if self.size <= KEPT:
             return decode_output(self._head)
         try:
             head = self.path.read_bytes() if self._saved else bytes(self._head)
@@ -84,13 +93,23 @@ class Spool:
         self._unwritable = True
 
     def _joined(self, head: bytes, tail: bytes) -> str:
-        if self._saved >= self.size:
-            where = f"the whole output is in {self.path}"
-        elif self._saved:
-            where = f"the first {self._saved:,} are in {self.path}"
+        """Return the two ends, and between them which lines are missing and how to see those."""
+        total = self._line_ends + (not self._tail.endswith(b"\n"))
+        first = head.count(b"\n") + 1
+        is_last_whole = self._tail.endswith(b"\n" + tail)
+        last = max(first, self._line_ends - tail.count(b"\n") + (not is_last_whole))
+        skip = len(head.rpartition(b"\n")[2])
+        call = reading_call(self.path, first, last - first + 1, skip)
+        if self._saved >= self.size - len(tail):
+            where = f"{call} shows them"
+        elif self._saved > len(head):
+            where = f"{call} shows them up to line {self._line_ends_saved + 1}, and the rest was not saved"
         else:
-            where = "it could not be saved"
-        gap = f"[... {self.size - len(head) - len(tail):,} of {self.size:,} bytes left out; {where} ...]"
+            where = "they were not saved"
+        lines = f"line {first}" if first == last else f"lines {first}-{last}"
+        gap = (
+            f"[... {self.size - len(head) - len(tail):,} bytes left out, in {lines} of {total}; {where} ...]"
+        )
         return "\n".join((decode_output(head).removesuffix("\n"), gap, decode_output(tail)))
 
     def _save(self, data: bytes) -> None:
@@ -104,9 +123,40 @@ class Spool:
             if data := data[: ON_DISK - self._saved]:
                 written = os.write(self._file, data)
                 self._saved += written
+                self._line_ends_saved += data.count(b"\n", 0, written)
                 self._unwritable = written < len(data)
         except OSError:
             self._unwritable = True
+
+
+class ShownSpool(Spool):
+    """A spool of output as a terminal would leave it, so that progress bars take none of the room."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._screen = Screen()
+
+    def write(self, data: bytes) -> None:
+        super().write(self._screen.feed(data))
+
+    def finish(self) -> None:
+        """Take in the last lines, which until now could have been overwritten."""
+        super().write(self._screen.finish())
+
+
+def reading_call(path: str | os.PathLike[str], start: int, lines: int | None, skip: int) -> str:
+    """Return the code that shows a part of a spool's file."""
+    given = {"start": start, "lines": lines, "skip": skip}
+    arguments = "".join(f", {name}={value}" for name, value in given.items() if value)
+    return f"read_output({os.fspath(path)!r}{arguments})"
+
+
+def first_part(data: bytes, size: int, find_secrets: FindSecrets) -> bytes:
+    """Return up to `size` bytes. They end at a line end if one is near, and in no character or secret."""
+    part = data[:size]
+    part = part[: part.rfind(b"\n", -200) + 1] or _CUT_CHARACTER.sub(b"", part)
+    stop, _ = _secret_at(data, len(part), find_secrets)
+    return part[:stop]
 
 
 def drain(pipe: int) -> Iterator[bytes]:
@@ -120,10 +170,10 @@ def drain(pipe: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _secret_at(data: bytearray, position: int, find_secrets: FindSecrets) -> tuple[int, int]:
+def _secret_at(data: bytes | bytearray, position: int, find_secrets: FindSecrets) -> tuple[int, int]:
     """Return the range of the secret that a position divides, or else an empty range there."""
-    offset = max(0, position - _MARGIN)
-    text = data[offset : position + _MARGIN].decode(errors="surrogateescape")
+    offset = max(0, position - MARGIN)
+    text = data[offset : position + MARGIN].decode(errors="surrogateescape")
     for span in find_secrets(text):
         start, stop = (offset + len(text[:end].encode(errors="surrogateescape")) for end in span)
         if start < position < stop:

@@ -4,8 +4,9 @@ import signal
 import threading
 
 import psutil
+import pytest
 
-from testbed.scratch import eventually
+from testbed.scratch import alive, eventually
 from testbed.scripted import Reply, error, run
 from testbed.troupe import Troupe
 
@@ -103,23 +104,34 @@ def test_a_plan_that_cannot_be_used_is_reported_and_changes_nothing(whorl, model
     assert "create session skill sums" in whorl("-p", "-c", "/refine").stdout
 
 
-def test_a_cells_request_runs_beside_the_work_outlasts_a_crash_and_is_waited_for(whorl, model, plan):
+@pytest.mark.parametrize("then", ["nothing", "crash", "continue"])
+def test_a_cells_request_runs_beside_the_work_and_is_finished_after_the_answer(whorl, model, plan, then):
     asked, released = threading.Event(), threading.Event()
 
     def slowly(_):
         asked.set()
-        released.wait(60)
-        return "never heard"
+        released.wait(120)
+        return plan(LESSON)
 
-    turns = [run("refine.run('commas', global_=True)"), run("refine.status()['pending']"), "done", "done"]
-    route(model, turns, [slowly, plan(LESSON)])
-    client = whorl.start("-p", "go")
-    assert asked.wait(60) and eventually(lambda: len(whorl.entries("reply")) == 3)
-    assert whorl.entries("cell_result")[1]["content"][0]["text"] == "True" and client.poll() is None
-    os.kill(whorl.daemon(), signal.SIGKILL)
-    stdout, _ = client.communicate(timeout=60)
+    whorl.settings(jobGrace=0)
+    start = "refine.run('commas', global_=True); print(bash('sleep 999').pid)"
+    route(model, [run(start), run("refine.status()['pending']")], [slowly, plan(LESSON)])
+    finished = whorl("-p", "go")
+    assert finished.stdout == "done\n" and "refined in the background" in finished.stderr and asked.wait(60)
+    job, pending = (each["content"][0]["text"].split()[0] for each in whorl.entries("cell_result"))
+    assert pending == "True" and eventually(lambda: not alive(int(job)))
+    if then == "crash":
+        os.kill(whorl.daemon(), signal.SIGKILL)
+    elif then == "continue":
+        assert whorl("-p", "-c", "more").stdout == "done\n"
+    else:
+        released.set()
+    assert eventually(lambda: whorl.entries("refined"))[0]["status"] == "applied"
     released.set()
-    assert stdout == "done\n" and [each["scope"] for each in whorl.json("harness", "list")] == ["global"]
+    assert [each["scope"] for each in whorl.json("harness", "list")] == ["global"]
+    assert len(whorl.entries("reply")) == 3 + (then == "continue")
+    if then != "crash":
+        assert eventually(lambda: not list(whorl.home.glob("**/live/*.json")))
 
 
 def test_the_users_request_outlasts_a_crash_and_its_result_is_printed(whorl, model, plan):
@@ -147,6 +159,7 @@ def test_it_runs_unasked_after_failures_corrections_and_compaction_with_a_cooldo
     failing = [run(f"1 / 0  # {n}") for n in range(3)]
     route(model, [*failing, "a", "b", run("compact.run()"), "c"], [plan(outage, untried), plan(), plan()])
     finished = whorl("-p", "go", "No, use the other one.", "Thanks")
+    eventually(lambda: len(whorl.entries("refined")) == 3)
     assert finished.stdout == "c\n" and "Refined the harness" in finished.stderr
     triggers = ["repeated failures", "a correction by the user", "a compaction"]
     assert [each["trigger"] for each in whorl.entries("refine_asked")] == triggers
@@ -161,6 +174,7 @@ def test_it_runs_unasked_after_failures_corrections_and_compaction_with_a_cooldo
         model.requests.clear()
         route(model, [*failing, run("1"), "a", "b"], [plan()])
         whorl("-p", *flags, "go", "No, the other.")
+        eventually(lambda: len(whorl.entries("refined")) == len(whorl.entries("refine_asked")))
         assert len(passes(model)) == expected
     model.requests.clear()
     route(model, [*failing, "a"], [plan(LESSON)])
@@ -206,6 +220,7 @@ def test_by_default_it_runs_unasked_though_a_preview_has_been_left_waiting(whorl
     (whorl.home / "settings.json").write_text('{"refineCooldown": 0}')
     route(model, ["a", "b"], [plan(LESSON), plan(LESSON | {"title": "Unasked"})])
     whorl("-p", "go", "/refine --preview", "No, the other one.")
+    eventually(lambda: whorl.entries("refined"))
     assert [each["id"] for each in whorl.json("harness", "list")] == ["unasked"]
 
 

@@ -131,7 +131,7 @@ def test_using_an_unawaited_call_as_a_value_says_add_await(whorl, use):
 
 def test_a_wrong_call_shows_the_signature(whorl):
     for result in whorl.cells("bash(cmd='ls')", "bash(['ls'])", "bash('ls', timeout='1m')"):
-        assert "bash(command, timeout=None, cwd=None, env=None)" in result
+        assert "bash(command, timeout=None, cwd=None, env=None, tty=False)" in result
 
 
 def test_git_rebase_continue_does_not_wait_for_an_editor(whorl):

@@ -38,7 +38,7 @@ class WaitsForBackground(Feature, LifecycleRole):
     def must_wait(self, patience: float) -> bool:
         """Return whether there is work to wait for. If so, the loop is woken when that ends.
 
-        Sub-agents are waited for until they finish. A job, which may be a server, gets `patience` seconds.
+        Sub-agents are waited for until they finish. A job gets `patience` seconds, and a server none.
         """
         if not self._is_waiting(patience):
             return False
@@ -57,7 +57,8 @@ class WaitsForBackground(Feature, LifecycleRole):
         agent = self.agent
         if any(child.is_awake for child in agent.children.values()):
             return True
-        return agent.has_background_work and agent.clock.now() < agent.log.fold(LastReply).time + patience
+        is_patient = agent.clock.now() < agent.log.fold(LastReply).time + patience
+        return is_patient and any(feature.expects_news() for feature in agent.with_role(LifecycleRole))
 
     async def _wake(self, patience: float) -> None:
         log = self.agent.log

@@ -59,7 +59,8 @@ def converse(
             attachments = []
             mode = "follow_up"
         if key and waits:
-            outcome = run(handle.wait(final=bool(command) or number == last_message, key=key))
+            is_final = bool(command) or number == last_message
+            outcome = run(handle.wait(is_final, key, leaving=number == len(steps) - 1 and not on_step))
             if code := ending(outcome, progress):
                 return code
             output = outcome["text"]

@@ -74,6 +74,9 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
     arrived = threading.Event()
 
     def accept(request: frames.Execute | frames.Invoke) -> None:
+        if isinstance(request, frames.Invoke) and request.at_once:
+            threading.Thread(target=_serve, args=[runner, request], daemon=True).start()
+            return
         requests.append(request)
         arrived.set()
         runner.wake()
@@ -96,6 +99,8 @@ def _serve(runner: Runner, request: frames.Execute | frames.Invoke) -> None:
         if isinstance(request, frames.Execute):
             memory.begin_cell()
             value = runner.run_cell(request.cell, request.code)
+        elif request.at_once:
+            value = pkgutil.resolve_name(request.target)(**request.arguments)
         else:
             descriptors = link.descriptors(request.descriptors)
             function = pkgutil.resolve_name(request.target)

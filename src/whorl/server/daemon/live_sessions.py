@@ -32,6 +32,7 @@ from whorl.server.host.session import Session
 IDLE_UNLOAD = 1800.0
 ORPHAN_GRACE = 30.0
 _LOG_PATIENCE = 2.0
+_REFINEMENT_PATIENCE = 5.0
 _OUT_OF_REACH = (
     "This session cannot have its caller's {}, because the daemon was started with less and may not raise "
     "that. Once other sessions can spare the daemon, run `whorl shutdown` and start again from this shell."
@@ -57,14 +58,16 @@ class LiveSession(Struct, eq=False):
 
     @property
     def is_orphan(self) -> bool:
-        """Whether it is a one-shot session whose client has not come back since a crash."""
+        """Whether it is a one-shot session with no client: that has left, or not come back since a crash."""
         return self.one_shot and self.owner is None
 
     @property
     def due(self) -> float | None:
         """When it is to be unloaded, as things stand."""
+        if self.is_orphan and self.session.is_only_refining:
+            return None
         if self.is_orphan:
-            return self.since + ORPHAN_GRACE
+            return self.since + (0 if self.session.agent.has_answered else ORPHAN_GRACE)
         stays = self.owner or self.session.is_occupied or self.session.is_scheduled
         return None if stays else self.since + IDLE_UNLOAD
 
@@ -112,6 +115,7 @@ class LiveSessions:
         if path is None:
             return await self.load(request, owner), False
         async with self.lock(path):
+            await self._take_over_refinement(path)
             await self._follow_move(path, request)
             if live := self.at(path):
                 session = live.session
@@ -136,6 +140,7 @@ class LiveSessions:
         if path is None:
             raise UsageError("Name the session to join.")
         async with self.lock(path):
+            await self._take_over_refinement(path)
             await self._follow_move(path, request)
             live = self.at(path)
             if live is None:
@@ -143,6 +148,14 @@ class LiveSessions:
             if request.one_shot and live.is_orphan:
                 live.owner = owner
             return live.session
+
+    async def _take_over_refinement(self, path: Path) -> None:
+        """Unload a session that stayed only to refine. If that takes long, its next load goes on with it."""
+        live = self.at(path)
+        if live and live.is_orphan and live.session.agent.has_answered:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(live.session.agent.settled(final=False), _REFINEMENT_PATIENCE)
+            await self.unload(live)
 
     async def _follow_move(self, path: Path, request: OpenRequest) -> None:
         """Load a resting session again, with its own environment, if the caller shows that it has moved."""
@@ -268,9 +281,16 @@ class LiveSessions:
                 await log.close()
 
     async def release(self, owner: object) -> None:
-        """Stop the one-shot sessions of a client that has gone."""
+        """Stop the one-shot sessions of a client that has gone. One that has answered may finish refining."""
         for live in [live for live in self.live.values() if live.owner is owner]:
-            await self.stop(live.path)
+            agent = live.session.agent
+            if not (agent.has_answered and live.session.is_only_refining):
+                await self.stop(live.path)
+                continue
+            async with self.lock(live.path), agent.cells.lock:
+                await agent.cells.close()  # its jobs end with the run
+                live.owner = None
+            self.changed.fire()
 
     async def unload_if_due(self, live: LiveSession) -> None:
         async with self.lock(live.path):

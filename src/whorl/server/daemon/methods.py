@@ -189,13 +189,18 @@ class Methods:
         return await asyncio.to_thread(subagent_tree.stored, path)
 
     @command(methods.wait)
-    async def wait(self, session: str, final: bool = True, key: str | None = None) -> Outcome:
+    async def wait(
+        self, session: str, final: bool = True, key: str | None = None, leaving: bool = False
+    ) -> Outcome:
         if record := self._sessions.parked.get(session):
             await self._recovered(Path(record.log))
         outcome = Outcome("interrupted", "The session was stopped.")
         if live := self._sessions.live.get(session):
-            waiting = live.session.wait(final, for_ticks=final and key is None)
+            waiting = live.session.wait(final, for_ticks=final and key is None, for_refinement=not leaving)
             outcome = await unless(live.unloaded.next(), waiting) or outcome
+            if leaving and live.session.is_only_refining:
+                live.session.agent.has_answered = live.owner is self
+                live.session.agent.say("The harness is being refined in the background.")
             earlier = live.session.agent.log.fold(Answers).earlier
             if key in earlier and outcome.status != "limit":
                 outcome = Outcome("finished", earlier[key])

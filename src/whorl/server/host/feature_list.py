@@ -43,6 +43,7 @@ from whorl.features.subagents.messaging import Messaging
 from whorl.features.subagents.parent_side import ParentSide
 from whorl.features.subagents.queries import Queries
 from whorl.features.subagents.worktrees.storage import WorktreeStorage
+from whorl.features.tools.cut_output import CutOutput
 from whorl.features.tools.edits import Edits
 from whorl.features.tools.jobs import Jobs
 from whorl.features.tools.shell import Shell
@@ -108,6 +109,7 @@ FEATURES: tuple[type[Feature], ...] = (
     SideQuestions,
     CacheRenewal,
     Shell,
+    CutOutput,
     Templates,
     SessionInfo,
     AgentHarness,

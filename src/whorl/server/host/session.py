@@ -17,6 +17,7 @@ from whorl.core.log.schedules import TICK, ScheduleState, holds
 from whorl.core.tasks import unless
 from whorl.core.text import encodable
 from whorl.features.conversation.attachments import Attachment, Attachments
+from whorl.features.learning.refining import Refining
 from whorl.server.host.answers import Answers
 from whorl.server.host.open_request import OpenRequest
 
@@ -66,6 +67,11 @@ class Session:
         return self.agent.busy or self.agent.has_background_work
 
     @property
+    def is_only_refining(self) -> bool:
+        """Whether its turns are over, and a refinement is still under way."""
+        return self.agent.feature(Refining).has_background_work and not self.is_unfinished
+
+    @property
     def is_scheduled(self) -> bool:
         """Whether a schedule is still to fire, for which it must stay loaded."""
         log = self.agent.log
@@ -86,14 +92,15 @@ class Session:
         await queue_message(self.agent, text, attachments, mode, key)
         await self.agent.log.sync()
 
-    async def wait(self, final: bool = True, for_ticks: bool = True) -> Outcome:
+    async def wait(self, final: bool = True, for_ticks: bool = True, for_refinement: bool = True) -> Outcome:
         """Wait until the work ends. Unless `for_ticks`, later work for schedules does not count."""
+        skipped = None if for_refinement else self.agent.feature(Refining)
         if for_ticks:
-            await self.agent.settled(final)
+            await self.agent.settled(final, but=skipped)
         else:
             log = self.agent.log
             moved_on = log.until(lambda: log.fold(Turn).wants_reply and self._ending_before_ticks())
-            await unless(asyncio.ensure_future(moved_on), self.agent.settled(final))
+            await unless(asyncio.ensure_future(moved_on), self.agent.settled(final, but=skipped))
             if outcome := self._ending_before_ticks():
                 return outcome
         turn = self.agent.log.fold(Turn)

@@ -113,5 +113,6 @@ def _serve_as_kernel(channel: int, side: int, pipe: int) -> None:
     state.reset()
     link.fail_waiting("Your parent started this call, and only it gets the result.")
     jobs.jobs.clear()
+    jobs.running.clear()
     snapshot.stranded.clear()
     serve.run(Shell.instance(), channel, side, pipe, is_inherited=True)

@@ -13,6 +13,7 @@ from whorl.kernel.inside.cells import display, hooks, tracebacks
 from whorl.kernel.inside.cells.ipython import Shell
 from whorl.kernel.inside.functions import preloaded
 from whorl.kernel.inside.functions.pending import Pending, tracker
+from whorl.kernel.inside.functions.waiting import Wait
 from whorl.kernel.inside.shell_commands import failures
 from whorl.kernel.inside.state import origin, state
 
@@ -88,6 +89,9 @@ class Runner:
         self._shell.last_execution_result = None  # its traceback would keep every local alive
         value = last.take()
         if isinstance(value, Pending):
+            is_named = any(value is other for other in list(self._shell.user_ns.values()))
+            value = self._await(value._as_last_value(is_named))
+        elif isinstance(value, Wait):
             value = self._await(value)
         if value is not None and not code.rstrip().endswith(";"):
             assert self._shell.display_formatter

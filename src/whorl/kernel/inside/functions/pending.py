@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import Coroutine, Generator, Sequence
+from collections.abc import Awaitable, Coroutine, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
@@ -97,6 +97,10 @@ class Pending(Generic[T]):
         self._future.exception()
         tracker.taken(self)
         return self._future.result()
+
+    def _as_last_value(self, is_named: bool) -> Awaitable[Any]:
+        """Return what to await if a cell ends with this call, or with a variable that holds it."""
+        return self
 
     def _notice(self) -> str | None:
         """Return what the model must be told if this ends with nobody waiting."""

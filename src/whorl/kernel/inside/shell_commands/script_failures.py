@@ -7,7 +7,7 @@ import shlex
 import signal
 
 from whorl.core.text import clip, encodable
-from whorl.kernel.inside.shell_commands.jobs import shell_path
+from whorl.kernel.inside.shell_commands.shell_process import shell_path
 from whorl.kernel.inside.state import state
 
 _MOST_RECORDED = 100

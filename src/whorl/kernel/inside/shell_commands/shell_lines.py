@@ -6,8 +6,8 @@ import re
 from IPython.core.inputtransformer2 import TransformerManager
 
 from whorl.core import processes
-from whorl.kernel.inside.shell_commands.jobs import shell_path
 from whorl.kernel.inside.shell_commands.quoting import Quoting, Scanner, Unfinished, replaced
+from whorl.kernel.inside.shell_commands.shell_process import shell_path
 
 _UP_TO_COMMAND = re.compile(r"[ \t]*!!?|.*?=[ \t]*!")
 _CALLS = ("get_ipython().system(", "get_ipython().getoutput(")

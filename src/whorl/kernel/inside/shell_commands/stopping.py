@@ -14,24 +14,28 @@ _TIME_TO_TIDY_UP = 0.5
 def stop(groups: Collection[int]) -> None:
     """End process groups. SIGTERM comes first, so that git and the like can remove their lock files."""
     groups = set(groups)
+    leaders = frozenset(groups)
     for ending in (signal.SIGTERM, signal.SIGKILL):
-        groups = _alive(groups)
+        groups = set(members(groups, leaders).values())
         for group in groups:
             processes.signal_group(group, ending)
         give_up = time.monotonic() + _TIME_TO_TIDY_UP
         while groups and time.monotonic() < give_up:
             time.sleep(0.01)
-            groups = _alive(groups)
+            groups = set(members(groups, leaders).values())
 
 
-def _alive(groups: set[int]) -> set[int]:
-    """Return the groups that still run, with those that their descendants have made, as `timeout` does."""
+def members(groups: set[int], leaders: Collection[int]) -> dict[int, int]:
+    """Return the live processes of these groups, and of those that their descendants made, as `timeout` does.
+
+    Each comes with its group. A job among `leaders` may have a terminal, and so a session of its own.
+    """
     import psutil
 
     if not groups:
-        return set()
+        return {}
     parents, group_of = {}, {}
-    for pid in processes.session_members([os.getsid(0)]):
+    for pid in processes.session_members([os.getsid(0), *leaders]):
         with contextlib.suppress(OSError, psutil.Error):
             process = psutil.Process(pid)
             if process.status() != psutil.STATUS_ZOMBIE:
@@ -39,4 +43,4 @@ def _alive(groups: set[int]) -> set[int]:
     found = groups & set(group_of.values())
     while more := {group_of[pid] for pid in group_of if group_of.get(parents[pid]) in found} - found:
         found |= more
-    return found - {os.getpgrp()}
+    return {pid: group for pid, group in group_of.items() if group in found and group != os.getpgrp()}

@@ -1,0 +1,50 @@
+"""Looking at a kernel's commands and stopping them, for the host. These run beside any cell."""
+
+import contextlib
+import time
+from typing import Any
+
+import msgspec
+
+from whorl.core.text import encodable
+from whorl.features.tools.job_reports import JobReport
+from whorl.kernel.inside.shell_commands import stopping
+from whorl.kernel.inside.shell_commands.jobs import Job, running
+
+
+def reports() -> Any:
+    """A `JobReport` for each running command."""
+    return msgspec.to_builtins([_report(job) for job in list(running.values())])
+
+
+def last_lines(pid: int, lines: int) -> str:
+    job = running.get(pid)
+    return "" if job is None else encodable(job._output.excerpt(lines, 200 * lines)[0])
+
+
+def stop(pids: list[int]) -> None:
+    """Stop these commands for the user, and return once they have ended."""
+    chosen = [job for pid, job in list(running.items()) if pid in pids]
+    for job in chosen:
+        job._note_users_stop()
+    stopping.stop([job.pid for job in chosen])
+    for job in chosen:
+        job._future.exception()
+
+
+def _report(job: Job) -> JobReport:
+    import psutil  # not at the top, or every kernel would have it loaded
+
+    cpu_seconds = 0.0
+    is_computing = False
+    is_listening = False
+    for pid in stopping.members({job.pid}, [job.pid]):
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            cpu_seconds += sum(process.cpu_times()[:4])
+            is_computing |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+            is_listening |= any(each.status == psutil.CONN_LISTEN for each in process.net_connections("tcp"))
+    is_prompting = job._process.terminal is not None and job._output.is_mid_line()
+    awaits_others = (is_listening or is_prompting) and not is_computing
+    seconds = time.monotonic() - job._began
+    return JobReport(job.pid, job._command, seconds, job._output.size, cpu_seconds, awaits_others)
