@@ -196,6 +196,12 @@ def _settings(page, whorl, model):
     assert model.requests[0].body["model"] == "claude-sonnet-4-5"
 
 
+def _jobs(page, whorl, model):
+    page.write(BUGGY)
+    _, seen = page.cells(page.take("python"), "print(port.isdigit(), answer[0])")
+    assert seen == "True 42"
+
+
 def _kernel(page, whorl, model):
     page.write(BUGGY | {"Makefile": "build:\n\techo built\n"})
     Image.new("RGB", (8, 8)).save(whorl.project / "plot.png")
