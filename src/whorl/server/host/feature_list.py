@@ -36,6 +36,7 @@ from whorl.features.mcp.feature import Mcp
 from whorl.features.orientation.checklist import Checklist
 from whorl.features.orientation.instructions import Appendix, Instructions
 from whorl.features.orientation.overview import Overview
+from whorl.features.project_python.feature import ProjectPython
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
 from whorl.features.subagents.child_side import ChildSide, Inheritance
@@ -116,6 +117,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Specs,
     Gates,
     WorktreeStorage,
+    ProjectPython,
     # Add a feature here, unless it must be asked before one of the above.
     Appendix,  # so that the user's words end the system prompt
     Compaction,  # last, so that it measures the request as it will be sent

@@ -1,0 +1,1 @@
+"""The project's own Python environment, and its modules in the kernel."""

@@ -1,0 +1,1 @@
+"""The code of this feature that runs in a kernel's process."""
