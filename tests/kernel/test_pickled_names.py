@@ -17,6 +17,7 @@ NAMES = {
     "whorl.features.subagents.in_kernel.queries": "QueryFailed _Queries",
     "whorl.features.subagents.in_kernel.rlm": "ChildFailed Handle _Map Rlm",
     "whorl.features.tools.in_kernel.editing": "EditError",
+    "whorl.features.tools.in_kernel.files.contents": "EditError",
     "whorl.features.variables.in_kernel.eviction": "_reborn",
     "whorl.kernel.inside.functions.calling": "Ready _Nothing _Plain _Truth",
     "whorl.kernel.inside.functions.commands": "Group",

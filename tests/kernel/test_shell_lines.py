@@ -103,8 +103,8 @@ def test_quoted_text_is_never_substituted(whorl):
             "!echo a | awk '{n}{print}'; echo {name,n} {1..{n}} x${name}y": "a\nname n 1 2 3 xy",
             "!sh -c 'echo x$name'; echo \"$name's\" --name=$name # {name.nope}": "x\nBob's --name=Bob",
             "%%bash\necho {name} x$name": "{name} x",
-            "%%writefile '{name}.txt'\n{name}": "Writing {name}.txt",
-            "%%writefile {name}.txt\n{name}": "Writing Bob.txt",
+            "%%writefile '{name}.txt'\n{name}": "Wrote {name}.txt (1 line).",
+            "%%writefile {name}.txt\n{name}": "Wrote Bob.txt (1 line).",
         },
     )
 

@@ -24,16 +24,39 @@ _UNICODE = (
 )
 # With other single-byte code pages to choose from, a Western file with few accents is often taken for one.
 _OLDER_ENCODINGS = ("cp1252", "iso8859-1", "cp932", "euc-jp", "gb18030", "big5", "cp949")
+_SURE = 0.5
+"""The confidence from which chardet's choice among those is trusted."""
 # Not compiled here, since every command imports this module and few need them.
 _CUT_WORD = r"\A\S{1,200}(?=\s)"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
+class Detection:
+    """The encoding of a file."""
+
+    def __init__(self, codec: str | None, is_guess: bool = False) -> None:
+        self.codec = codec
+        """None if the file is binary."""
+        self.is_legacy = codec not in (*_UNICODE, None)
+        self.is_guess = is_guess
+        """Whether the file's bytes could as well be other letters, in another encoding."""
+
+    def remark(self) -> str:
+        """Return a warning for whoever reads the text, or "" if it needs none."""
+        if not self.is_guess:
+            return ""
+        return f"The file is not UTF-8. It was read as {self.codec}, a guess, so letters may be wrong."
+
+
 def encoding_of(data: bytes) -> str | None:
     """Return the name of the codec that a file is written in, or None if it is binary."""
+    return detect_encoding(data).codec
+
+
+def detect_encoding(data: bytes) -> Detection:
     # ASCII is UTF-8. chardet calls some of it a code page, in which an edit would then add letters.
     if data.isascii() and b"\0" not in data:
-        return "utf-8"
+        return Detection("utf-8")
     import chardet  # slow to load
 
     found = chardet.detect(
@@ -42,7 +65,8 @@ def encoding_of(data: bytes) -> str | None:
         max_bytes=len(data) + 1,  # the only letter beyond ASCII may be the last
         compat_names=False,
     )
-    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]
+    codec = "utf-8" if found["encoding"] == "ascii" else found["encoding"]
+    return Detection(codec, codec not in (*_UNICODE, None) and found["confidence"] < _SURE)
 
 
 def decode(data: bytes) -> str:

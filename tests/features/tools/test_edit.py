@@ -58,16 +58,91 @@ def test_a_failed_edit_changes_nothing_and_says_why(whorl):
         "edit('a.py', 'def total(rows):\\n    return sum(rows)', '')",
         "edit('a.py', 'x = 1', 'x = 2')",
         "edit('a.py', 'nothing like it', '')",
-        "edit('a.py', 'café', '→')",
+        "edit('a.py', 'café', '→', encoding='cp1252')",
         "edit('b.py', 'a', 'b')",
         "edit('a.py', '', 'b')",
-        "edit('a.py', old='a', new='b')",
+        "edit('a.py', find='a', put='b')",
     )
-    assert "line 1 (only whitespace differs)" in near and "2| \treturn sum(rows)" in near
+    assert "line 1 (only whitespace differs)" in near and "2\t\treturn sum(rows)" in near
     assert "lines 3, 4" in twice
     assert "Nothing is close" in far
     assert "is in cp1252, which has no '→'" in unfit
     assert "FileNotFoundError" in missing
     assert "old_str is empty" in empty
-    assert "edit(path, old_str, new_str)" in wrong
+    assert "edit(path, old_str=None, new_str=None, replace_all=False" in wrong
     assert (whorl.project / "a.py").read_bytes() == before
+
+
+def test_several_edits_are_all_made_or_none(whorl):
+    (path := whorl.project / "a.txt").write_bytes(b"one\r\ntwo\nx x\r\n")
+    failed, kept, several, everywhere, named = whorl.cells(
+        "edit('a.txt', edits=[('one', '1'), ('twoo', '2')])",
+        "Path('a.txt').read_bytes()",
+        "edit('a.txt', edits=[('one', '1'), {'old_string': 'two', 'new_string': '2'}])",
+        "edit('a.txt', 'x', 'y', replace_all=True)",
+        "edit(file_path='a.txt', old_string='y y', new_string='z')",
+    )
+    assert "Edit 2 of 2 failed" in failed and "2\ttwo" in failed
+    assert kept == r"b'one\r\ntwo\nx x\r\n'"
+    assert several == "Edited a.txt at line 1.\n@@ -1,3 +1,3 @@\n-one\n-two\n+1\n+2\n x x"
+    assert "+y y" in everywhere and "+z" in named
+    assert path.read_bytes() == b"1\r\n2\nz\r\n"
+
+
+def test_a_change_by_someone_else_is_reported_once(whorl):
+    (whorl.project / "a.txt").write_text("a\nb\n")
+    _, missed, stale, fresh = whorl.cells(
+        "read('a.txt')\n!echo c >> a.txt",
+        "edit('a.txt', 'q', 'r')",
+        "edit('a.txt', 'a', 'A')",
+        "edit('a.txt', 'b', 'B')",
+    )
+    assert ["had changed since" in result for result in (missed, stale, fresh)] == [True, True, False]
+
+
+def test_letters_are_added_only_in_an_encoding_that_is_known(whorl):
+    cases = [("gbk", "系统状态表", "新的"), ("cp1250", "ŻÓŁW", "żółć"), ("gbk", "读取配置文件", "5°C")]
+    cells = []
+    for name, (codec, old, new) in enumerate(cases):
+        (whorl.project / str(name)).write_bytes(f"{old}\nend\n".encode(codec))
+        change = f"edit('{name}', 'end', '{new}')"
+        cells += [change, f"read('{name}', encoding='{codec}')\n{change}"]
+    results = whorl.cells(*cells)
+    assert all("is not UTF-8" in refusal for refusal in results[::2])
+    for name, (codec, old, new) in enumerate(cases):
+        assert (whorl.project / str(name)).read_bytes() == f"{old}\n{new}\n".encode(codec)
+
+
+def test_writes_make_folders_and_the_magic_is_verbatim(whorl):
+    text = "pattern = \"\\b{x} $HOME\"\n\n!ls\n'''\n"
+    magic, _, empty, control = whorl.cells(
+        f"%%writefile a/b/c.txt\n{text}",
+        "%%writefile -a a/b/c.txt\nmore",
+        "%%writefile pkg/__init__.py",
+        "write(file_path='d/e.txt', content='x\\n\\bword')",
+    )
+    assert magic == "Wrote a/b/c.txt (4 lines)." and empty == "Wrote pkg/__init__.py (0 lines)."
+    assert (whorl.project / "a/b/c.txt").read_text() == f"{text}more\n"
+    assert "control character '\\x08' at line 2" in control
+
+
+def test_only_new_syntax_errors_are_reported(whorl):
+    broken = {
+        "a.py": ("x = 1\n", "y = (\n"),
+        "a.json": ("{}\n", "}\n"),
+        "a.toml": ("a = 1\n", "b = = 2\n"),
+        "a.yaml": ("a: !Ref b\n", "c: d: e\n"),
+        "a.ts": ("let a: number = 1;\n", "let = = ;\n"),
+        "a.c": ("int a;\n", "int b() { return 1 }\n"),
+        "tsconfig.json": ("{} // comment\n", "}\n"),
+    }
+    cells = []
+    for name, (good, bad) in broken.items():
+        cells.append(
+            f"write({name!r}, {good!r}); print('|'); write({name!r}, {good + bad!r}); print('|')\n"
+            f"edit({name!r}, {good!r}, {chr(10) + good!r})"
+        )
+    for name, result in zip(broken, whorl.cells(*cells), strict=True):
+        good, bad, moved = result.split("|")
+        assert f"New syntax error in {name}, line 2" in bad
+        assert "syntax" not in good and "syntax" not in moved and "Edited" in moved

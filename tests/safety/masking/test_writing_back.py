@@ -96,3 +96,31 @@ def test_the_refusals_advice_for_the_very_words_works(whorl, dotenv):
 
     whorl.cells("!cat .env", f"open('notes', 'w').write('{MARKER}')", follow_advice)
     assert (whorl.project / "notes").read_text() == MARKER
+
+
+def test_patches_and_writes_keep_real_values_and_their_answers_are_masked(whorl, dotenv):
+    update = "%%patch\n*** Update File: .env\n"
+    *results, copied, loose = whorl.cells(
+        "read('.env'); grep('PASS', '.env'); write('.env', read('.env') + 'A=1\\n')",
+        f"{update}-PORT=3000\n+PORT=1\n DB_PASSWORD={MARKER}",
+        f"edit('.env', edits=[('A=1', 'A=2'), ('SMTP_PASS={MARKER}', 'MAIL_PASS={MARKER}')])",
+        f"write('.env', read('.env').replace({FIRST[:5]!r} + {FIRST[5:]!r}, '[reda' + 'cted key]') + 'B=3\\n')",
+        f"%%patch\n*** Add File: copy\n+DB_PASSWORD={MARKER}",
+        f"{update}   PORT=1\n+DB_PASSWORD={MARKER}",
+    )
+    assert all(MARKER in result and FIRST not in result and SECOND not in result for result in results)
+    assert "does not account for" in copied and "No file was changed" in loose
+    assert dotenv.read_text() == f"PORT=1\nDB_PASSWORD={FIRST}\nMAIL_PASS={SECOND}\nA=2\nB=3\n"
+
+
+def test_a_private_key_is_masked_in_numbered_pages_searches_and_diffs(whorl):
+    from cryptography.hazmat.primitives import serialization as formats
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    text = key.private_bytes(
+        formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.NoEncryption()
+    ).decode()
+    (whorl.project / "one.txt").write_text(text)
+    results = whorl.cells("read('one.txt')", "grep('.', 'one.txt')", "write('one.txt', 'x')")
+    assert all(MARKER in result and text.split("\n")[2] not in result for result in results), results

@@ -27,7 +27,7 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.fold import Fold
 from whorl.core.log.store import folder_of
 from whorl.core.messages import Attached, Content, Image, Text
-from whorl.core.text import decode, encodable, encoding_of
+from whorl.core.text import decode, detect_encoding, encodable
 from whorl.features.conversation import file_values
 from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import KernelError
@@ -188,10 +188,12 @@ class Attachments(Feature, KernelRole, StorageRole):
                     return [caption, image_block(picture, label)]
         except OSError as error:
             raise UsageError(f"Cannot read {label}: {error.strerror}.") from None
-        if len(data) > limit or encoding_of(data) is None:
+        encoding = detect_encoding(data)
+        if len(data) > limit or encoding.codec is None:
             return None
         body = decode(data).removesuffix("\n")
-        return [Text(f'<file name="{label}">\n{body}\n</file>\n', attached=Attached("file", label))]
+        remark = f"{encoding.remark()}\n".lstrip()
+        return [Text(f'<file name="{label}">\n{body}\n</file>\n{remark}', attached=Attached("file", label))]
 
     def _is_usable(self, name: str) -> bool:
         functions = [command.name for command in self.agent.commands.declarations()]

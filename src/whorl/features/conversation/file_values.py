@@ -4,13 +4,13 @@ import io
 import os
 from pathlib import Path
 
-from whorl.core import git, size_limits
-from whorl.core.errors import UsageError, WhorlError
-from whorl.core.text import clip, count, decode, encoding_of, escaped_controls
+from whorl.core import size_limits
+from whorl.core.errors import UsageError
+from whorl.core.folders import files_in
+from whorl.core.text import clip, count, decode, detect_encoding, encoding_of, escaped_controls
 
 _PREVIEW_LINES = 5
 _PREVIEW_FILES = 20
-_NOT_CONTENT = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 
 
 def load(path: Path) -> str | bytes | dict[str, str | bytes]:
@@ -38,7 +38,8 @@ def _describe_file(path: Path) -> str:
     size = _within_limit(path, path.stat().st_size)
     with size_limits.open_file(path) as file:
         head = file.read(1 << 16)
-        codec = encoding_of(head)
+        encoding = detect_encoding(head)
+        codec = encoding.codec
         if codec is None:
             return f"{count(size, 'byte')} of binary data, as `bytes`. It starts: {head[:40]!r}"
         file.seek(0)
@@ -53,6 +54,7 @@ def _describe_file(path: Path) -> str:
     first = decode(head).split("\n")[: min(lines, _PREVIEW_LINES)]
     preview = _preview([escaped_controls(clip(line, 200)) for line in first], lines)
     summary = f"a str of {count(characters, 'character')} in {count(lines, 'line')}."
+    summary = f"{summary} {encoding.remark()}".rstrip()
     return f"{summary} It starts:{preview}" if characters else summary
 
 
@@ -81,33 +83,3 @@ def _within_limit(path: Path, size: int) -> int:
     except UsageError as error:
         raise UsageError(f"{error} No variable takes that much, so name it in your message.") from None
     return size
-
-
-def files_in(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
-    """List a folder's files that git does not ignore, those of nested checkouts and linked folders too."""
-    above = (*above, folder.resolve())
-    found = set()
-    for name in _tracked(folder) or _walked(folder):
-        path = folder / name
-        if path.is_file():
-            found.add(name)
-        elif path.is_dir() and not any(outer.is_relative_to(path.resolve()) for outer in above):
-            found.update(os.path.join(name, inner) for inner in files_in(path, above))
-    return sorted(found)
-
-
-def _tracked(folder: Path) -> list[str]:
-    """List what git does not ignore. It is empty outside a checkout, and in an ignored folder."""
-    try:
-        return [os.fsdecode(name) for name in git.unignored_files(folder)]
-    except WhorlError:
-        return []
-
-
-def _walked(folder: Path) -> list[str]:
-    names = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name not in _NOT_CONTENT]
-        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        names += [os.path.relpath(os.path.join(parent, name), folder) for name in (*files, *links)]
-    return names

@@ -10,8 +10,6 @@ from whorl.features.tools import stubs
 
 
 class Edits(Feature):
-    kernel_code = {"whorl.features.tools.in_kernel.editing": ("edit",)}
-
     @command(stubs.file_edited, hidden=True)
     async def edited(self, path: str, diff: str) -> None:
         if not self.agent.feature(FileUndo).shows_changes_to(Path(path)):

@@ -17,7 +17,7 @@ from whorl.core.errors import WhorlError
 from whorl.core.text import encodable
 from whorl.kernel import frames
 from whorl.kernel.inside import environment, memory
-from whorl.kernel.inside.cells import display
+from whorl.kernel.inside.cells import display, hooks
 from whorl.kernel.inside.cells.ipython import Shell
 from whorl.kernel.inside.cells.runner import Runner
 from whorl.kernel.inside.functions import preloaded
@@ -55,6 +55,8 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
     try:
         # Imported before the project is on the import path, where it could supply code of its own.
         preloaded.install(start.code, start.commands)
+        while hooks.on_start:
+            hooks.on_start.pop()(shell)
         confine = pkgutil.resolve_name(start.confinement.hook) if start.confinement else None
         if is_inherited:  # it has its parent's environment and confinement
             baseline.start_in(start.cwd)

@@ -8,6 +8,7 @@ import sys
 
 from whorl.kernel import frames
 from whorl.kernel.inside.link import link
+from whorl.kernel.inside.presented import Presented
 from whorl.kernel.inside.state import state
 
 _fflush = ctypes.CDLL(None).fflush
@@ -15,6 +16,8 @@ _fflush = ctypes.CDLL(None).fflush
 
 class _Stream(io.TextIOWrapper):
     def write(self, text: str) -> int:
+        if isinstance(text, Presented):
+            text = text.present()
         if isinstance(text, str) and state.in_background() and link.connected:
             write_background(encode(text))
             return len(text)

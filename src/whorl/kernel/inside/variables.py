@@ -1,7 +1,10 @@
 """The variables in the kernel's namespace: which there are, how large, and when each was last used."""
 
+import json
+import os
 import re
 import types
+from pathlib import Path
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -11,6 +14,8 @@ from whorl.kernel.inside import sizes
 from whorl.kernel.inside.state import state
 from whorl.kernel.saved import Variable
 
+IMPORTED = {"Path": Path, "os": os, "re": re, "json": json}
+"""What every kernel starts with. These are not variables, unless a cell gives them other values."""
 _IPYTHON_NAMES = re.compile(r"_{1,3}|_i{1,3}|_exit_code|__\w+__")
 
 

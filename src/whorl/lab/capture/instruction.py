@@ -6,11 +6,11 @@ import re
 import shutil
 from pathlib import Path
 
+from whorl.core.folders import files_in
 from whorl.core.log.entries import Input
 from whorl.core.messages import Image
 from whorl.core.secrets.marker import MARKER
 from whorl.core.text import clip_middle, count, encodable
-from whorl.features.conversation import file_values
 from whorl.features.conversation.attachments import Bound
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit
@@ -86,7 +86,7 @@ def _as_a_file(bound: Bound, inputs: Path, draft: Draft) -> str:
     if source.is_relative_to(draft.root) and (draft.workspace / source.relative_to(draft.root)).exists():
         return _relative(source, draft)
     copy = inputs / (bound.name + source.suffix if source.is_file() else bound.name)
-    names = file_values.files_in(source) if source.is_dir() else [""]
+    names = files_in(source) if source.is_dir() else [""]
     for name in names:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, copy / name)

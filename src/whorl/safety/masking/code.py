@@ -9,10 +9,12 @@ from whorl.core.secrets.restoring import labels
 
 
 def labels_outside_edits(code: str) -> set[str]:
-    """Return the label of each marker in a cell, except those that are only given to `edit` or compared."""
+    """Return the label of each marker in a cell, except those that are only in an edit or a comparison."""
     found = Counter(labels(code))
     # Shell lines and magics are not Python, and a marker in one is never exempt.
     python = re.sub(r"(?m)^([ \t]*)[!%].*", r"\1pass", code)
+    if code.lstrip().startswith(("%%patch", "%%apply_patch")):
+        return set()
     if code.lstrip().startswith("%%"):
         return set(found)
     try:
@@ -27,11 +29,11 @@ def labels_outside_edits(code: str) -> set[str]:
 
 
 def _harmless_strings(tree: ast.Module) -> list[ast.expr]:
-    """Return the arguments of `edit`, the operands of comparisons, and what is assigned for those alone."""
+    """Return the arguments of edits, the operands of comparisons, and what is assigned for those alone."""
     harmless: list[ast.expr] = []
     for node in ast.walk(tree):
         match node:
-            case ast.Call(func=ast.Name(id="edit")):
+            case ast.Call(func=ast.Name(id="edit" | "apply_patch")):
                 harmless += [*node.args, *(keyword.value for keyword in node.keywords)]
             case ast.Compare():
                 harmless += [node.left, *node.comparators]

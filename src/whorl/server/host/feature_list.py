@@ -46,6 +46,7 @@ from whorl.features.subagents.queries import Queries
 from whorl.features.subagents.worktrees.storage import WorktreeStorage
 from whorl.features.tools.cut_output import CutOutput
 from whorl.features.tools.edits import Edits
+from whorl.features.tools.files import Files
 from whorl.features.tools.jobs import Jobs
 from whorl.features.tools.shell import Shell
 from whorl.features.tools.web import Web
@@ -98,6 +99,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Editing,
     Web,
     Mcp,
+    Files,
     Edits,
     Checkpoints,
     # These need no particular place.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from whorl.core import size_limits
 from whorl.core.images import LARGEST_FILE, image_block
+from whorl.core.paths import as_on_disk
 from whorl.features.conversation import file_values
 from whorl.kernel import frames
 from whorl.kernel.inside import variables
@@ -21,7 +22,7 @@ def attach_image(path: str | os.PathLike[str]) -> str:
     """
     if not isinstance(path, str | os.PathLike):
         raise wrong(attach_image, f"path must be the path of a file, not {type(path).__name__}")
-    data = size_limits.read(Path(path).expanduser(), LARGEST_FILE)
+    data = size_limits.read(Path(as_on_disk(os.fspath(path))).expanduser(), LARGEST_FILE)
     link.send(frames.Picture(image_block(data, str(path))))
     return ready(f"Attached {path}.")
 

@@ -21,9 +21,11 @@ from traitlets.config import Config
 
 from whorl.kernel import overlay
 from whorl.kernel.inside.cells import display, tracebacks
+from whorl.kernel.inside.presented import Presented
 from whorl.kernel.inside.shell_commands import expansion, shell_lines
 from whorl.kernel.inside.shell_commands.jobs import run_attached
 from whorl.kernel.inside.shell_commands.script_failures import ScriptFailures
+from whorl.kernel.inside.variables import IMPORTED
 
 _NEEDS_A_LOOP = ("create_task", "get_running_loop")
 _CELL_CODE = ("<cell ", "<timed ", "<magic-timeit>")
@@ -70,6 +72,19 @@ class Shell(InteractiveShell):
 
     def init_profile_dir(self, profile_dir: Any) -> None:
         pass
+
+    def init_user_ns(self) -> None:
+        super().init_user_ns()
+        # Not in `builtins`, where they would hide a missing import in the project's own modules.
+        self.push(dict(IMPORTED), interactive=False)
+
+    def present(self, value: Any) -> Any:
+        """Print a `Presented` value, or a collection of them. Return any other value."""
+        parts = value if type(value) in (list, tuple) and value else [value]
+        if not all(issubclass(type(part), Presented) for part in parts):
+            return value
+        print(*parts, sep="\n")
+        return None
 
     def _tee(self, channel: str) -> Any:
         return contextlib.nullcontext()  # IPython would keep a copy of all that is ever printed

@@ -24,6 +24,7 @@ _MODULES = {
     "whorl.kernel.api.skills": "whorl.features.learning.in_kernel.skills",
     "whorl.kernel.api.slow": "whorl.kernel.inside.functions.slow_calls",
     "whorl.kernel.api.web": "whorl.features.tools.in_kernel.web",
+    "whorl.features.tools.in_kernel.editing": "whorl.features.tools.in_kernel.files.editing",
     "whorl.kernel.inside.buffers": "whorl.kernel.inside.values.buffers",
     "whorl.kernel.inside.changes": "whorl.kernel.inside.values.changes",
     "whorl.kernel.inside.eviction": "whorl.features.variables.in_kernel.eviction",

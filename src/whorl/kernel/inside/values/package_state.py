@@ -63,7 +63,7 @@ recorder = CellRecorder()
 def collect() -> dict[str, Change]:
     """Return the attributes and items that cells have assigned, with the values that they have now."""
     while recorder.cells:
-        _read(recorder.cells.pop(0), variables.own())
+        _read(recorder.cells.pop(0), variables.IMPORTED | variables.own())
     found = {}
     for place in _assigned:
         with contextlib.suppress(Exception):  # the assignment failed, or its module is gone

@@ -1,0 +1,1 @@
+"""The functions and magics with which a cell reads, searches and changes files."""

@@ -1,0 +1,68 @@
+"""What the file functions return, and showing it once wherever the call stands."""
+
+import ast
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from whorl.core.text import without_cut_words
+from whorl.features.tools import stubs
+from whorl.kernel.inside.functions.calling import Ready
+from whorl.kernel.inside.link import link
+from whorl.kernel.inside.presented import Presented
+from whorl.kernel.inside.state import state
+
+_SHOWN_AS_STATEMENTS = ("read", "grep")
+_ROOM_IN_A_FORK = 8000
+_SHARE_OF_OUTPUT = 0.9
+
+
+class Answer(Ready, Presented):
+    """A string that the model sees in another form, such as a numbered page. It is saved as a plain one."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return str, (str.__str__(self),)
+
+
+def answer(value: str, present: Callable[[], str]) -> Answer:
+    result = Answer(value)
+    result.present = present
+    return result
+
+
+def announce(summary: str, report: str) -> str:
+    """Print the report of a call. Return its summary, which this cell does not show again."""
+    print(report)
+    cell = state.cell
+    return answer(summary, lambda: "" if state.cell == cell else summary)
+
+
+def fitting(rows: Iterable[str]) -> list[str]:
+    """Return the first rows, as many as a cell's output has room for, and at least one."""
+    limit = link.call(stubs.output_limit()).result() if link.connected else _ROOM_IN_A_FORK
+    room = limit * _SHARE_OF_OUTPUT
+    kept: list[str] = []
+    for row in rows:
+        room -= len(row.encode("utf-8", "backslashreplace")) + 1
+        if room < 0 and kept:
+            break
+        kept.append(row)
+    return kept
+
+
+def shortened(line: str, limit: int) -> str:
+    """Cut a long line between words, since half a secret would not be masked."""
+    if len(line) <= limit:
+        return line
+    head, _ = without_cut_words(line[:limit], "")
+    return f"{head} [... {len(line) - len(head):,} more characters]"
+
+
+class ShowStatements(ast.NodeTransformer):
+    """Rewrites a statement such as `read(path)`, whose value Python would drop, to show that value."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr:
+        names = (inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name))
+        if any(name in _SHOWN_AS_STATEMENTS for name in names):
+            shell = ast.Call(ast.Name("get_ipython", ast.Load()), [], [])
+            node.value = ast.Call(ast.Attribute(shell, "present", ast.Load()), [node.value], [])
+        return node
