@@ -212,6 +212,12 @@ def _kernel(page, whorl, model):
     assert "81" in (whorl.project / "app.py").read_text()
 
 
+def _files(page, whorl, model):
+    (seen,) = page.cells(page.take("python"))
+    assert "shop/config.py:1:port = 80\n1\tport = 80\n" in seen
+    assert (whorl.project / "shop/config.py").read_text() == "port = 81\ndebug = False\n"
+
+
 def _sub_agents(page, whorl, model):
     cells = (
         "parts, rows = ['a', 'b'], [1]",

@@ -354,7 +354,7 @@ async def test_a_hard_linked_folder_serves_another_session_and_neither_changes_t
 
 async def test_variables_are_listed_with_or_without_a_kernel(whorl, model):
     cell = (
-        "import os\ndef f(): pass\nblob = bytes(3_000_000); rows = [{'n': str(n)} for n in range(10_000)]\n"
+        "import csv\ndef f(): pass\nblob = bytes(3_000_000); rows = [{'n': str(n)} for n in range(10_000)]\n"
     )
     model.script(run(cell + "file = open(os.devnull)"), "done")
     async with hosted(whorl) as session:
@@ -367,7 +367,7 @@ async def test_variables_are_listed_with_or_without_a_kernel(whorl, model):
         r"blob +bytes +3 MB\nrows +list +2\.\d+ MB\nfile .* not saved: it is a file object\n", live
     )
     assert summary.startswith("Live variables: blob (bytes, 3 MB), rows (list, 2.")
-    assert summary.endswith("Modules: os\nFunctions: f")
+    assert summary.endswith("Modules: csv\nFunctions: f")
     assert whorl("-p", "-c", "/vars").stdout.split("\n")[:2] == live.split("\n")[:2]
     async with hosted(whorl, latest=True) as session:
         (stored,) = await session.agent.feature(Snapshots).carry_over()

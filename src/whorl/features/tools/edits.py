@@ -1,4 +1,4 @@
-"""The kernel's functions for files, and the diffs of those edits that the checkpoints do not cover."""
+"""The diffs of those edits that the checkpoints do not cover."""
 
 from pathlib import Path
 
