@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from testbed import wires
-from testbed.scripted import Reply, error, run
+from testbed.scripted import Raw, Reply, error, run, sse
 from testbed.wires.said import Said
 
 pytestmark = pytest.mark.warm
@@ -86,6 +86,7 @@ def test_images_that_were_accepted_stay(whorl, model):
     assert images(model.requests[-1]) == images(model.requests[0]) != []
 
 
+@pytest.mark.slow
 def test_only_the_filtered_output_is_left_out_and_no_summary_brings_it_back(whorl, model):
     cells = run(POISON, "print('FI' + 'NE')")
     serve(model, holds("POISON"), error(400, "Input failed content inspection"), cells)
@@ -115,6 +116,16 @@ def test_a_refused_message_is_left_out_only_when_a_later_one_takes_its_place(who
     assert all(holds("More POISON")(asked) for asked in model.requests[3:])
 
 
+def test_no_message_is_left_out_if_another_form_of_request_is_accepted(whorl, model):
+    whorl.models({"id": "m"}, compat={"supportsPromptCacheKey": True})
+    model.script(error(400, "Nein"))
+    serve(model, lambda asked: len(asked.texts("user")) > 1, error(400, "Nein"))
+    assert whorl("-p", "first").returncode == 1
+    assert whorl("-p", "-c", "second").stdout == "done\n"
+    assert model.requests[-1].texts("user") == ["first\nsecond"]
+    assert {"stream_options", "prompt_cache_key"} <= set(model.requests[-1].body)
+
+
 @pytest.mark.parametrize("refusal", [error(400, "No model of that name"), error(401, "Who are you?")])
 def test_an_error_with_another_cause_takes_nothing_out_and_costs_few_requests(whorl, model, refusal):
     pictures(whorl, "a.png")
@@ -125,7 +136,7 @@ def test_an_error_with_another_cause_takes_nothing_out_and_costs_few_requests(wh
     for _ in range(2):
         before = len(model.requests)
         assert whorl("-p", "-c", "@a.png", "again").returncode == 1
-        assert len(model.requests) - before <= (25 if refusal.status == 400 else 1)
+        assert len(model.requests) - before <= (33 if refusal.status == 400 else 1)
     model.otherwise = "done"
     finished = whorl("-p", "-c", "mended")
     sent = model.requests[-1].body
@@ -133,6 +144,7 @@ def test_an_error_with_another_cause_takes_nothing_out_and_costs_few_requests(wh
     assert (finished.stderr, len(images(model.requests[-1]))) == ("", 3)
 
 
+@pytest.mark.slow
 def test_replies_that_are_paid_for_and_declined_get_few_trials(whorl, model):
     model.script(run(*map(str, range(9))))
     model.otherwise = Reply("Well", finish="content_filter")
@@ -141,6 +153,7 @@ def test_replies_that_are_paid_for_and_declined_get_few_trials(whorl, model):
     assert len(model.requests) == 6 and "all of it is kept" in stopped.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("sdks")
 @pytest.mark.parametrize("api", wires.APIS)
 def test_refused_reasoning_is_dropped_once_and_later_reasoning_is_sent(whorl, model, api):
@@ -154,6 +167,19 @@ def test_refused_reasoning_is_dropped_once_and_later_reasoning_is_sent(whorl, mo
     assert holds(new.signature)(model.requests[-1])
     for asked in model.requests:
         wires.check(asked)
+
+
+def test_reasoning_is_left_out_whatever_the_error_says(whorl, model):
+    thought = sse({"choices": [{"delta": {"reasoning_content": "THOUGHT"}}]})
+    serve(
+        model,
+        holds("THOUGHT"),
+        error(400, "No"),
+        lambda asked: Raw([thought, *Reply("Hi").stream(asked).chunks]),
+    )
+    assert whorl("-p", "go").stdout == "Hi\n"
+    finished = whorl("-p", "-c", "again")
+    assert finished.stdout == "done\n" and "without the model's earlier reasoning" in finished.stderr
 
 
 @pytest.mark.parametrize("lowest", ["minimal", "low"])
@@ -195,6 +221,7 @@ def test_a_request_of_too_many_bytes_sheds_its_older_images(whorl, model):
     assert not whorl.entries("compacted")
 
 
+@pytest.mark.slow
 def test_a_request_of_too_many_bytes_is_compacted_if_that_is_not_enough(whorl, model):
     pictures(whorl, "a.png")
     refusal = error(400, "Request payload size exceeds the limit: 20971520 bytes.")

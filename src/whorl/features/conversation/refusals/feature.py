@@ -31,7 +31,7 @@ from whorl.core.text import listed
 from whorl.features.conversation.refusals.suspects import Suspects
 from whorl.features.conversation.retries import Outage
 
-_MOST_TRIALS = 24
+_MOST_TRIALS = 32
 _MOST_PAID_TRIALS = 3
 _PLACES_NAMED = 4
 _WAY_BACK = (
@@ -175,6 +175,6 @@ def _described(omission: Omission, context: Context) -> str:
         omission.reasoning and "the model's earlier reasoning",
         omission.thinking and f"the thinking level {context.thinking}",
         omission.compat
-        and f'some parameters, as with "compat": {json.dumps(omission.compat)} in models.json',
+        and f'what it does not support, as with "compat": {json.dumps(omission.compat)} in models.json',
     )
     return " and ".join(part for part in parts if part)

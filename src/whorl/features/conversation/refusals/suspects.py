@@ -64,7 +64,7 @@ class Suspects:
             return [omission for omission in self._of_content() if omission != Omission()]
         # A server that names a field can name the next one only once that is gone, so these add up.
         named = self._without([field for field in _OPTIONAL_FIELDS if re.search(field, self.complaints)])
-        guesses = (Omission(), *self._of_parameters(), *self._of_content(), *self._last_resorts())
+        guesses = (Omission(), *self._of_form(), *self._of_content(), *self._last_resorts())
         omissions = (replace(guess, compat=named | guess.compat) for guess in guesses)
         return [omission for omission in omissions if omission != Omission()]
 
@@ -74,7 +74,11 @@ class Suspects:
         yield Omission(images=images[:-1])
         yield Omission(images=images)
 
-    def _of_parameters(self) -> Iterator[Omission]:
+    def _of_form(self) -> Iterator[Omission]:
+        """Yield the omissions that take nothing from the conversation's text or images."""
+        yield Omission(reasoning=self._sends_reasoning)
+        if self.is_persistent:
+            yield from (Omission(compat=self._without([field])) for field in _OPTIONAL_FIELDS)
         if self.accepts_thinking and not self.is_persistent:
             return
         for levels in (("minimal", *_USUAL_LEVELS), _USUAL_LEVELS):
@@ -88,7 +92,6 @@ class Suspects:
         new = [item for item in items if item.entry >= self.last_reply]
         if self.spec.sees:
             yield from (Omission(images=part) for part in _parts(_with_images(new)))
-        yield Omission(reasoning=self.fault.kind == "rejected" and self._sends_reasoning)
         outputs = _outputs(new)
         if outputs and (self.is_persistent or self.fault.kind == "refusal"):
             yield from (Omission(messages=part) for part in _parts(outputs))
