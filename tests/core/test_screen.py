@@ -27,3 +27,9 @@ def test_a_counter_and_a_spinner_collapse_and_a_stray_backspace_stays_in_view():
     assert as_shown("step 9 of ten\rstep 10 of ten") == "step 10 of ten"
     assert as_shown("get 10%\b\b\b99% |\b/\b-\b") == "get 99% "
     assert as_shown("\bone\b|\btwo \b") == r"\x08one\x08|\x08two \x08"
+
+
+def test_an_endless_line_is_not_held_in_memory_wherever_the_cursor_is():
+    screen = Screen()
+    screen.feed(b"a\nb\n\x1b[2A")
+    assert screen.feed(b"x" * 100_000).startswith(b"xxx") and screen.finish() == b""

@@ -37,7 +37,7 @@ class Screen:
             self._draw(data.replace(b"\r\n", b"\n"))
         else:
             self._write(data)
-        if len(self._rows[-1]) > _LONGEST_ROW:
+        if len(self._rows[self._cursor]) > _LONGEST_ROW:
             return self._release_all()
         out_of_reach = self._rows[:-_ROWS_IN_REACH]
         del self._rows[:-_ROWS_IN_REACH]
