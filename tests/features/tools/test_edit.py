@@ -117,7 +117,7 @@ def test_writes_make_folders_and_the_magic_is_verbatim(whorl):
     text = "pattern = \"\\b{x} $HOME\"\n\n!ls\n'''\n"
     magic, _, empty, control = whorl.cells(
         f"%%writefile a/b/c.txt\n{text}",
-        "%%writefile -a a/b/c.txt\nmore",
+        "# A comment.\n%%writefile -a a/b/c.txt\nmore",
         "%%writefile pkg/__init__.py",
         "write(file_path='d/e.txt', content='x\\n\\bword')",
     )
@@ -146,3 +146,14 @@ def test_only_new_syntax_errors_are_reported(whorl):
         good, bad, moved = result.split("|")
         assert f"New syntax error in {name}, line 2" in bad
         assert "syntax" not in good and "syntax" not in moved and "Edited" in moved
+
+
+def test_a_renaming_in_a_long_file_and_a_long_loop_get_short_answers(whorl):
+    (path := whorl.project / "long").write_bytes(b"kept\nold\r\n" * 400)
+    renamed, looped = whorl.cells(
+        "edit('long', 'old', 'new', replace_all=True)",
+        "for n in range(30):\n    Path(f'{n}.py').write_text('x = 1')\n    edit(f'{n}.py', '1', '(' if n == 20 else '2')",
+    )
+    assert path.read_bytes() == b"kept\nnew\r\n" * 400
+    assert "lines 2, 4, 6" in renamed and "392 more" in renamed and renamed.count("\n") == 41
+    assert (looped.count("Edited"), looped.count("@@ -")) == (30, 12) and "syntax error in 20.py" in looped

@@ -21,6 +21,7 @@ SEARCHES = {
     "grep('find', 'src', '!deep', output_mode='files_with_matches')": "src/a.py",
     "grep('(?<=d.)3.$', 'src/*.py')": "src/a.py:2:find(3)",
     r"grep('4.\nfind', 'src')": "src/deep/b.ts:1:FIND(4)\nsrc/deep/b.ts:2:find(5)",
+    "grep('find', type='ts')": "src/deep/b.ts:2:find(5)",
     "grep('--nothing')": "[No matches.]",
     "len(grep('row').splitlines())": "1000",
 }

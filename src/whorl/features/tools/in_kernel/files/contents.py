@@ -18,6 +18,7 @@ from whorl.features.tools.in_kernel.files.arguments import PathName
 
 LARGEST_FILE = 256 * size_limits.MIB
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_MANY_LINES = 500
 _MOST_COMPARED_LINES = 20_000
 
 _seen: dict[Path, bytes] = {}
@@ -150,6 +151,10 @@ def differences(old: list[str], new: list[str]) -> list[Difference]:
     head = next((index for index in range(most) if old[index] != new[index]), most)
     tail = next((index for index in range(most - head) if old[-1 - index] != new[-1 - index]), most - head)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if len(old) == len(new) > _MANY_LINES:  # as after a renaming, for which difflib takes quadratic time
+        changed = [head + index for index, line in enumerate(old) if line != new[index]]
+        if len(changed) <= len(old) * 0.6:
+            return [(index, index + 1, index, index + 1) for index in changed]
     if len(old) > _MOST_COMPARED_LINES:
         return [(head, head + len(old), head, head + len(new))]
     return [

@@ -1,5 +1,6 @@
 """`%%writefile` and `%%patch`, whose bodies are taken verbatim."""
 
+import itertools
 import re
 import shlex
 
@@ -39,9 +40,12 @@ def _words(line: str) -> list[str]:
         raise UsageError(f"Cannot read {line!r}: {error}.") from None
 
 
-def _allow_empty_file(lines: list[str]) -> list[str]:
-    """Turn a `%%writefile` with no body, which IPython refuses, into the line magic."""
-    return [lines[0][1:]] if len(lines) == 1 and lines[0].startswith("%%writefile ") else lines
+def _tolerate_slips(lines: list[str]) -> list[str]:
+    """Allow comments above these magics and a `%%writefile` with no body, which IPython would refuse."""
+    rest = list(itertools.dropwhile(lambda line: line.startswith("#") or not line.strip(), lines))
+    if not (rest and rest[0].startswith(("%%writefile ", "%%patch"))):
+        return lines
+    return [rest[0][1:]] if len(rest) == 1 else rest
 
 
 def _install(shell: InteractiveShell) -> None:
@@ -53,7 +57,7 @@ def _install(shell: InteractiveShell) -> None:
     ):
         shell.register_magic_function(magic, "cell", name)
     shell.register_magic_function(writefile, "line", "writefile")
-    shell.input_transformers_cleanup.append(_allow_empty_file)
+    shell.input_transformers_cleanup.append(_tolerate_slips)
     shell.ast_transformers.append(ShowStatements())
 
 

@@ -18,6 +18,8 @@ from whorl.kernel.inside.state import state
 _MOST_CHARACTERS = 20_000_000
 _SHOWN_ROWS = 200
 _LONGEST_ROW = 400
+_SUFFIXES = {"python": "py", "rust": "rs", "ruby": "rb", "js": "{js,jsx,mjs,cjs}", "ts": "{ts,tsx}"}
+"""The suffixes of each `type` of file that has others than its name."""
 _MODES = ("content", "files_with_matches", "count")
 
 
@@ -34,6 +36,7 @@ def grep(
     path: PathName | Sequence[PathName] = ".",
     glob: str | Sequence[str] | None = None,
     *,
+    type: str | None = None,
     ignore_case: bool = False,
     fixed: bool = False,
     multiline: bool = False,
@@ -48,7 +51,8 @@ def grep(
         grep(r"def \\w+_user", "src", glob="*.py", context=2)
         paths = grep("old_name", output_mode="files_with_matches").splitlines()
 
-    A glob can be like "src/**/*.{ts,tsx}" or "!*_test.go". `output_mode` can also be "count".
+    A glob can be like "src/**/*.{ts,tsx}" or "!*_test.go", and `type="py"` means "*.py".
+    `output_mode` can also be "count".
     The value is a string with every result, or the first `limit`, though only some may be shown.
     """
     if isinstance(pattern, re.Pattern):
@@ -60,6 +64,8 @@ def grep(
     globs = [each for given in ([glob] if isinstance(glob, str) else glob or ()) for each in _expanded(given)]
     if len(paths) == 1 and not globs and "*" in paths[0] and not os.path.exists(paths[0]):
         paths, globs = [os.path.dirname(paths[0].partition("*")[0]) or "."], _expanded(paths[0])
+    if type:
+        globs += _expanded(f"*.{_SUFFIXES.get(type, type)}")
     for each in paths:
         os.stat(each)
     is_multiline = multiline or "\n" in pattern
