@@ -124,3 +124,9 @@ def test_a_private_key_is_masked_in_numbered_pages_searches_and_diffs(whorl):
     (whorl.project / "one.txt").write_text(text)
     results = whorl.cells("read('one.txt')", "grep('.', 'one.txt')", "write('one.txt', 'x')")
     assert all(MARKER in result and text.split("\n")[2] not in result for result in results), results
+
+
+def test_a_long_line_is_not_cut_within_a_secret(whorl, dotenv):
+    (whorl.project / "min.json").write_text(f'["{"x" * 1985}","{FIRST}"]')
+    (page,) = whorl.cells("read('min.json')")
+    assert "more characters" in page and FIRST[:6] not in page

@@ -1,10 +1,10 @@
 """What the file functions return, and showing it once wherever the call stands."""
 
 import ast
+import string
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from whorl.core.text import without_cut_words
 from whorl.features.tools import stubs
 from whorl.kernel.inside.functions.calling import Ready
 from whorl.kernel.inside.link import link
@@ -12,6 +12,7 @@ from whorl.kernel.inside.presented import Presented
 from whorl.kernel.inside.state import state
 
 _SHOWN_AS_STATEMENTS = ("read", "grep")
+_IN_A_WORD = string.ascii_letters + string.digits + string.punctuation.replace('"', "")
 _ROOM_IN_A_FORK = 8000
 _SHARE_OF_OUTPUT = 0.9
 
@@ -53,7 +54,7 @@ def shortened(line: str, limit: int) -> str:
     """Cut a long line between words, since half a secret would not be masked."""
     if len(line) <= limit:
         return line
-    head, _ = without_cut_words(line[:limit], "")
+    head = line[:limit].rstrip(_IN_A_WORD)
     return f"{head} [... {len(line) - len(head):,} more characters]"
 
 
