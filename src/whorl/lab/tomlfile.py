@@ -12,6 +12,13 @@ from whorl.core.text import decode
 T = TypeVar("T")
 
 _LARGEST = 16 * size_limits.MIB
+_AROUND_A_KEY = r"""(?ms)(\"{3}.*?(?:\"{3}|\Z)|'{3}.*?(?:'{3}|\Z))|^[\w. \t\xa0-]++=[ \t\xa0]*"""
+"""A long string, which is left as it is, or else the start of a line up to its value."""
+
+
+def _with_plain_spaces(match: re.Match[str]) -> str:
+    """Replace the no-break spaces that text has when it is copied from a page."""
+    return match[1] or match[0].replace("\xa0", " ")
 
 
 class TomlFile:
@@ -19,7 +26,7 @@ class TomlFile:
         self.path = path
         try:
             self.text = decode(size_limits.read(path, _LARGEST, allow_pipe=True))
-            self.data = tomllib.loads(self.text)
+            self.data = tomllib.loads(re.sub(_AROUND_A_KEY, _with_plain_spaces, self.text))
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:

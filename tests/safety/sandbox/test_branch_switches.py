@@ -40,10 +40,16 @@ def test_undo_takes_the_file_back_with_the_others(whorl, shell):
     assert shell("cat a .mcp.json") == "0\n{}\n"
 
 
+def test_taking_back_a_commit_keeps_its_changes(whorl, shell):
+    shell("git checkout -q other")
+    whorl.cells("!git reset -q HEAD~")
+    assert shell("cat a .mcp.json") == f"1\n{OTHER}"
+
+
 def test_a_cells_own_commit_cannot_change_or_remove_the_file(whorl, model, shell):
     blob = "$(echo planted | git hash-object -w --stdin)"
     plant = f"git update-index --cacheinfo 100644,{blob},.mcp.json && {GIT} commit -qm 3"
     remove = f"git update-index --force-remove .mcp.json && {GIT} commit -qm 4"
-    whorl.cells(f"%%bash\n{plant}", f"%%bash\ngit reset -q HEAD~; {remove}")
+    whorl.cells(f"%%bash\n{plant}", "!git reset -q HEAD~", f"%%bash\n{remove}")
     assert shell("git log -1 --format=%s; cat .mcp.json") == "4\n{}\n"
-    assert "Leave it out of your commits" in model.requests[1].last
+    assert "Do not commit that by mistake" in model.requests[1].last

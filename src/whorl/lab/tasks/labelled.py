@@ -33,7 +33,7 @@ def read(paths: list[Path], names: Mapping[str, str], is_fine: bool) -> dict[str
     labels: defaultdict[str, set[str]] = defaultdict(set)
     places: dict[str, str] = {}
     for place, label, text in chain.from_iterable(_entries(path, is_fine) for path in paths):
-        label = label.strip()
+        label = unicodedata.normalize("NFC", label.strip())  # macOS may store an accent apart
         if not label or not text.strip():
             raise UsageError(f"{place}: it needs a label and then a text.")
         labels[" ".join(text.split())].add(label)

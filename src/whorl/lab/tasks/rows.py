@@ -2,6 +2,7 @@
 
 import csv
 import importlib
+import itertools
 import json
 import mmap
 import re
@@ -26,6 +27,7 @@ Placed = Iterator[tuple[str, T]]
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _BLOCK = 256 << 10
+_MOST_ABOVE_HEADER = 20
 _BETWEEN = re.compile(rb"[\s,]*")
 _BEFORE_FIRST = re.compile(rb"\s*\[\s*")
 
@@ -94,7 +96,7 @@ def _rows(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) ->
     if head.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         return _parquet(path, columns, wanted)
     if path.suffix.lower() in (".csv", ".tsv"):
-        return _table(path)
+        return _table(path, columns)
     codec = _encoding(path)
     if head.decode(codec or "utf-8", "ignore").lstrip().startswith("["):
         return _array(path, codec)
@@ -151,21 +153,40 @@ def _array(path: Path, codec: str | None) -> Iterator[tuple[str, Any]]:
         yield place, _parsed(place, bytes(item).decode(errors="replace"))
 
 
-def _table(path: Path) -> Iterator[tuple[str, Any]]:
+def _table(path: Path, columns: Iterable[str]) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(2**31 - 1)
+    known = {_column_name(column): column for column in columns}
+    above, header_line = _header_of(path, set(known))
     with _open_text(path) as file:
-        first = next((line for _, line in lines(path)), "")
-        reader = csv.reader(file, delimiter=max(",\t;", key=first.count), strict=True)
+        table = itertools.islice(file, above, None)
+        reader = csv.reader(table, delimiter=max(",\t;", key=header_line.count), strict=True)
         filled = ([cell.strip() for cell in cells] for cells in reader if "".join(cells).strip())
         try:
-            header = [name.lower().replace("-", "_") for name in next(filled, [])]
+            header = [known.get(name, name) for name in map(_column_name, next(filled, []))]
             for cells in filled:
-                place = f"{path}, line {reader.line_num}"
+                place = f"{path}, line {above + reader.line_num}"
                 if len(cells) != len(header):
                     raise UsageError(f"{place}: it has {len(cells)} columns, and the header {len(header)}.")
                 yield place, dict(zip(header, cells, strict=True))
         except csv.Error as error:
-            raise UsageError(f"{path}, line {reader.line_num}: {error}.") from None
+            raise UsageError(f"{path}, line {above + reader.line_num}: {error}.") from None
+
+
+def _header_of(path: Path, columns: set[str]) -> tuple[int, str]:
+    """Return how many lines are above a table's header, such as a title or Excel's `sep=;`, and the header.
+
+    It is the first line that names two of the columns, or else the first that is not blank.
+    """
+    with _open_text(path) as file:
+        top = [(n, line) for n, line in enumerate(itertools.islice(file, _MOST_ABOVE_HEADER)) if line.strip()]
+    for number, line in top:
+        if len(columns & set(map(_column_name, re.split(r"[,\t;]", line)))) >= 2:
+            return number, line
+    return top[0] if top else (0, "")
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[-\s]", "_", cell.strip().strip('"').lower())
 
 
 def _parquet(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:

@@ -7,6 +7,7 @@ had before the first cell ran, so a commit is no way for a cell to plant setting
 import asyncio
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from msgspec import Struct
@@ -45,6 +46,8 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
         self._versions: dict[str, _Versions] | None = None
         """By path in the project."""
         self._index: object = None
+        self._moves_seen = 0
+        """Bytes of HEAD's reflog."""
         self._notes: list[str] = []
 
     async def before_cell(self, call: ToolCall) -> Proposal:
@@ -61,6 +64,8 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
                     with contextlib.suppress(WhorlError, OSError):  # as in a repository with no commit
                         versions[name] = await self._read_versions(name)
             self._versions = versions
+            if versions:
+                self._has_been_reset()
         return ()
 
     async def after_cell(self, kernel: Kernel, cell: int) -> None:
@@ -74,17 +79,32 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
         """Bring the read-only files to the commit that is checked out, if git has been at work."""
         if not self._versions:
             return
-        index = files.version(Path(git_folder(str(self._git.folder)) or "", "index"))
+        index = files.version(self._in_git("index"))
         if index == self._index:
             return
         self._index = index
+        is_reset = self._has_been_reset()
         for name, versions in self._versions.items():
             with contextlib.suppress(WhorlError, OSError):
-                await self._finish(name, versions)
+                await self._finish(name, versions, is_reset)
 
     @property
     def _git(self) -> Git:
         return Git(project_root(self.agent.cwd), self.agent.env, avoid_side_effects=True)
+
+    def _in_git(self, name: str) -> Path:
+        return Path(git_folder(str(self._git.folder)) or "", name)
+
+    def _has_been_reset(self) -> bool:
+        """Return whether `git reset`, which may mean to keep the files, has moved HEAD since the last call."""
+        try:
+            with size_limits.open_file(self._in_git("logs/HEAD")) as reflog:
+                reflog.seek(self._moves_seen)
+                moves = reflog.read(size_limits.MIB)
+                self._moves_seen = reflog.seek(0, os.SEEK_END)
+        except (OSError, WhorlError):
+            return False
+        return bool(re.search(rb"(?m)^(\w+) (?!\1).*\treset: ", moves))
 
     async def _read_versions(self, name: str) -> _Versions:
         git = self._git
@@ -99,7 +119,7 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
         checked_out = blobs[commits[0]][0] if commits[0] in blobs else None
         return _Versions(contents, set(commits) - blobs.keys(), checked_out)
 
-    async def _finish(self, name: str, versions: _Versions) -> None:
+    async def _finish(self, name: str, versions: _Versions, is_reset: bool) -> None:
         git = self._git
         path = git.folder / name
         wanted = await git.find("rev-parse", "--verify", f"HEAD:{name}")
@@ -117,9 +137,9 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
         is_protected = any(
             path.is_relative_to(os.path.realpath(other)) for other in protected_paths(self.agent)
         )
-        if present != before or not is_known or is_protected:
+        if present != before or not is_known or is_protected or is_reset:
             note = (
-                f"{name} is read-only, so it is not as the new HEAD has it. Leave it out of your commits. "
+                f"{name} is read-only, so it is not as the new HEAD has it. Do not commit that by mistake. "
                 f"The user can read `git diff HEAD -- {name}` and update it."
             )
             self.agent.say(note)

@@ -44,6 +44,8 @@ class AgentFile(Struct, frozen=True):
             frontmatter.line(fields, name)
             for name in ("tools", "disallowedtools", "skills", "model", "effort", "maxturns")
         )
+        if fields.get("tools") == []:
+            tools = "none"
         if turns and not re.fullmatch(r"[1-9][0-9]{0,8}", turns):
             raise UsageError(f"{self.path}: maxTurns must be a whole number above 0, and not {turns!r}.")
         parts = [
