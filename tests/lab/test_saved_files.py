@@ -18,10 +18,10 @@ def test_a_table_may_have_lines_above_its_header(tmp_path, above):
 
 
 def test_columns_with_capitals_are_found(tmp_path):
-    header = "context,question,choice_A,Choice B,choice-c,CHOICE_D,answer"
-    (path := tmp_path / "a.csv").write_text(f"{header}\nText,Which?,a,b,c,d,B\n")
+    header = "Id,context,question,choice_A,Choice B,choice-c,CHOICE_D,answer"
+    (path := tmp_path / "a.csv").write_text(f"{header}\ne,Text,Which?,a,b,c,d,B\n")
     ((_, row),) = rows.read([path], longbench._Row)
-    assert (row.choice_A, row.choice_B, row.choice_C, row.choice_D) == tuple("abcd")
+    assert (row.choice_A, row.choice_B, row.choice_C, row.choice_D, row.id) == tuple("abcde")
 
 
 def test_no_break_spaces_around_a_key_are_spaces_and_those_in_a_text_stay(tmp_path):

@@ -46,6 +46,7 @@ def test_a_child_gets_the_role_the_model_and_the_rights_that_its_file_gives(whor
     assert [name for name in ("nit", "below", "fix") if (whorl.project / name).exists()] == ["fix"]
 
 
+@pytest.mark.slow
 @pytest.mark.warm
 def test_hundreds_of_agents_keep_to_the_budget_and_the_rest_can_be_found(whorl, model):
     for number in range(200):
@@ -62,6 +63,7 @@ def test_hundreds_of_agents_keep_to_the_budget_and_the_rest_can_be_found(whorl, 
     [
         ("", False),
         ("tools: *", False),
+        ("tools: []", True),
         ("tools: Read, Bash(git diff:*)", False),
         ("tools: ['codebase', 'edit/editFiles']", False),
         ("tools: Read Grep mcp__docs__*", True),

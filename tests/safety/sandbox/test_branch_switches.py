@@ -34,6 +34,15 @@ def test_the_switch_is_whole_and_the_file_stays_read_only(whorl, model, shell):
     assert not (whorl.project / ".mcp.json").exists() and shell("git status --porcelain") == ""
 
 
+@pytest.mark.slow
+def test_it_is_whole_in_a_worktree_too(whorl, shell):
+    shell("git worktree add -q --detach ../linked")
+    whorl.project = whorl.root / "linked"
+    whorl.cells("1", "!git checkout other")
+    assert shell("cat .mcp.json; git status --porcelain") == OTHER
+
+
+@pytest.mark.slow
 def test_undo_takes_the_file_back_with_the_others(whorl, shell):
     whorl.cells("!git checkout other")
     assert whorl("-p", "-c", "/undo").returncode == 0

@@ -96,7 +96,7 @@ def _rows(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) ->
     if head.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         return _parquet(path, columns, wanted)
     if path.suffix.lower() in (".csv", ".tsv"):
-        return _table(path, columns)
+        return _table(path, [*columns, *wanted])
     codec = _encoding(path)
     if head.decode(codec or "utf-8", "ignore").lstrip().startswith("["):
         return _array(path, codec)
@@ -186,7 +186,7 @@ def _header_of(path: Path, columns: set[str]) -> tuple[int, str]:
 
 
 def _column_name(cell: str) -> str:
-    return re.sub(r"[-\s]", "_", cell.strip().strip('"').lower())
+    return re.sub(r"[-\s]", "_", cell.strip().strip('"').lower()).lstrip("_")
 
 
 def _parquet(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:

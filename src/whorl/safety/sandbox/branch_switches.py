@@ -45,6 +45,8 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
         super().__init__(agent)
         self._versions: dict[str, _Versions] | None = None
         """By path in the project."""
+        self._git_folder = Path()
+        """This checkout's own, if it is a worktree."""
         self._index: object = None
         self._moves_seen = 0
         """Bytes of HEAD's reflog."""
@@ -79,7 +81,7 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
         """Bring the read-only files to the commit that is checked out, if git has been at work."""
         if not self._versions:
             return
-        index = files.version(self._in_git("index"))
+        index = files.version(self._git_folder / "index")
         if index == self._index:
             return
         self._index = index
@@ -92,13 +94,10 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
     def _git(self) -> Git:
         return Git(project_root(self.agent.cwd), self.agent.env, avoid_side_effects=True)
 
-    def _in_git(self, name: str) -> Path:
-        return Path(git_folder(str(self._git.folder)) or "", name)
-
     def _has_been_reset(self) -> bool:
-        """Return whether `git reset`, which may mean to keep the files, has moved HEAD since the last call."""
+        """Return whether `git reset`, which may keep the files, has moved HEAD since the last call."""
         try:
-            with size_limits.open_file(self._in_git("logs/HEAD")) as reflog:
+            with size_limits.open_file(self._git_folder / "logs" / "HEAD") as reflog:
                 reflog.seek(self._moves_seen)
                 moves = reflog.read(size_limits.MIB)
                 self._moves_seen = reflog.seek(0, os.SEEK_END)
@@ -108,6 +107,7 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
 
     async def _read_versions(self, name: str) -> _Versions:
         git = self._git
+        self._git_folder = Path(await git.line("rev-parse", "--absolute-git-dir"))
         listing = ("--sort=-committerdate", f"--count={_MOST_BRANCHES}", "--format=%(objectname)")
         commits = [await git.line("rev-parse", "HEAD"), *await git.lines("for-each-ref", *listing)]
         asked = "".join(f"{commit}:{name}\n" for commit in commits).encode()
