@@ -189,10 +189,12 @@ class Catalog:
         hosted = {
             name: provider for name, provider in self._providers.items() if not provider.preset.self_hosted
         }
-        ranks = {}  # one with a default model comes first, and a stored key before a variable
+        ranks = {}  # with a default model first; then a stored key, a cloud's switch, a key variable
         for name, provider in hosted.items():
-            if source := self._keys.source(provider):
-                ranks[name] = (not provider.default_model, source.place == "environment")
+            source = self._keys.source(provider)
+            if source or provider.is_switched_on:
+                is_stored = source is not None and source.place != "environment"
+                ranks[name] = (not provider.default_model, not is_stored, not provider.is_switched_on)
         if ranks:
             return hosted[min(ranks, key=ranks.__getitem__)]
         # A stored key may be for another address. The user should hear that, and not get the local model.
@@ -207,7 +209,8 @@ class Catalog:
         known = [f"{provider.name}/{model.id}" for provider in providers for model in provider.config.models]
         matches = [name for name in known if name.partition("/")[2] == model_id]
         if not matches and any(
-            provider.preset.name and self._keys.source(provider) for provider in providers
+            provider.is_switched_on or (provider.preset.name and self._keys.source(provider))
+            for provider in providers
         ):
             known = [model.name for model in await self.search() if model.ready]
             matches = [name for name in known if name.partition("/")[2] == model_id]

@@ -53,7 +53,7 @@ class Model:
         try:
             access = await self.access()
             response = await self._complete_with(access, request, emit, on_cancel)
-            if response.fault and response.fault.status == 401 and not response.usage.total:
+            if response.fault and access.may_be_stale(response.fault.status) and not response.usage.total:
                 renewed = await self.access(refused=access)
                 if renewed != access:
                     return await self._complete_with(renewed, request, emit, on_cancel)

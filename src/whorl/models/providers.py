@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -12,9 +12,11 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from whorl.core.errors import UsageError, suggest
+from whorl.models import variables
 from whorl.models.config import ConfigStruct, ModelFields, ProviderConfig, check_url, read_providers
 from whorl.models.network import is_loopback
-from whorl.models.spec import FREE, Api, ModelSpec, Price
+from whorl.models.spec import FREE, Api, Cloud, ModelSpec, Price
+from whorl.models.variables import first_set, is_on
 
 _USUAL_WINDOW = 128_000
 
@@ -27,13 +29,29 @@ class Preset(ConfigStruct, frozen=True):
     api: Api = "openai-completions"
     api_elsewhere: Api | None = None
     """The protocol once the address is another server's."""
+    apis: dict[str, Api] = {}
+    """The protocol of the models whose ids match a pattern. The first match counts."""
+    api_paths: dict[Api, str] = {}
+    """What follows the address, for each protocol."""
+    cloud: Cloud | None = None
+    """Whose sign-in is used when there is no key. `clouds.calls.address` fills in the address's braces."""
+    use_variable: str | None = None
+    """Claude Code's switch, which makes this the default provider."""
+    skip_auth_variable: str | None = None
+    """Claude Code's switch for a gateway that signs in to the cloud itself."""
     self_hosted: bool = False
     """It needs no key, and is never chosen unasked."""
     key_variables: tuple[str, ...] = ()
+    bearer_variables: tuple[str, ...] = ()
+    """Those of `key_variables` that hold a bearer token."""
+    shared_variables: tuple[str, ...] = ()
+    """Hold a key that other programs use too. They never choose the provider, and cells keep them."""
     url_variables: tuple[str, ...] = ()
     url_path: str = ""
     """Completes an address from a variable that does not end in a version."""
     header_variables: dict[str, str] = {}
+    takes_custom_headers: bool = False
+    """Whether ANTHROPIC_CUSTOM_HEADERS applies."""
     model_variables: tuple[str, ...] = ()
     default_model: str | None = None
     naming: str = ""
@@ -83,7 +101,23 @@ class Provider(Struct, frozen=True):
 
     @property
     def has_url(self) -> bool:
-        return bool(self.config.base_url or self.url_variable or self.preset.base_url)
+        return bool(self.config.base_url or self.url_variable or self.preset.base_url or self._is_a_resource)
+
+    @property
+    def is_switched_on(self) -> bool:
+        return is_on(self.preset.use_variable, self.env)
+
+    @property
+    def skips_sign_in(self) -> bool:
+        return is_on(self.preset.skip_auth_variable, self.env)
+
+    @property
+    def custom_headers(self) -> dict[str, str]:
+        return variables.custom_headers(self.env) if self.preset.takes_custom_headers else {}
+
+    @property
+    def _is_a_resource(self) -> bool:
+        return self.preset.cloud == "foundry" and bool(first_set(["ANTHROPIC_FOUNDRY_RESOURCE"], self.env))
 
     @property
     def url(self) -> str:
@@ -92,8 +126,11 @@ class Provider(Struct, frozen=True):
             return self._url_from(variable)
         if url := self.config.base_url or self.preset.base_url:
             return url.strip().rstrip("/")
+        if self._is_a_resource:
+            return f"https://{variables.foundry_resource(self.env)}.services.ai.azure.com/anthropic"
         if self.preset.url_variables:
-            raise UsageError(f"{self.name} needs an address: set {self.preset.url_variables[0]}.")
+            resource = "ANTHROPIC_FOUNDRY_RESOURCE or " if self.preset.cloud == "foundry" else ""
+            raise UsageError(f"{self.name} needs an address: set {resource}{self.preset.url_variables[0]}.")
         raise UsageError(f"{self.source}: the provider {self.name!r} needs a baseUrl.")
 
     @property
@@ -109,8 +146,12 @@ class Provider(Struct, frozen=True):
     def default_model(self) -> str | None:
         if self.config.models:
             return self.config.models[0].id
-        variable = first_set(self.preset.model_variables, self.env)
-        return self.env[variable].strip() if variable else self.preset.default_model
+        if variable := first_set(self.preset.model_variables, self.env):
+            return self.env[variable].strip()
+        if not (self.preset.cloud and self.preset.default_model):
+            return self.preset.default_model
+        usual = variables.nearby(self.preset.default_model, self.env)
+        return variables.claude_code_model(self.env, usual) if self.is_switched_on else usual
 
     @property
     def named_models(self) -> list[str]:
@@ -140,12 +181,14 @@ class Provider(Struct, frozen=True):
         preset = self.preset
         model = self.fields(model_id)
         usual_api = preset.api_elsewhere if preset.api_elsewhere and self.is_moved else preset.api
+        own_api = next((api for ids, api in preset.apis.items() if _matches(ids, model_id)), usual_api)
+        api = model.api or self.config.api or own_api
         auth = {"authHeader": self.config.auth_header} if self.config.auth_header else {}
         return ModelSpec(
             provider=self.name,
             id=model_id,
-            api=model.api or self.config.api or usual_api,
-            base_url=self.url,
+            api=api,
+            base_url=self.url + preset.api_paths.get(api, ""),
             context_window=model.context_window or listed_window or preset.context_window or _USUAL_WINDOW,
             max_tokens=model.max_tokens,
             reasoning=_matches(preset.reasons, model_id) if model.reasoning is None else model.reasoning,
@@ -163,6 +206,8 @@ class Provider(Struct, frozen=True):
             host, port, rest = re.split(r"(:\d+)?(?=/|$)", url, maxsplit=1)
             url = f"http://{host or own.hostname}{port or f':{own.port}'}{rest}"
         check_url(url, variable)
+        if self.preset.cloud == "bedrock-mantle":  # its variable holds the address for Claude
+            return url.removesuffix("/anthropic")
         parts = urlsplit(url)
         if not path or re.search(r"/v\d\w*$", parts.path):
             return url
@@ -179,7 +224,10 @@ class Providers(dict[str, Provider]):
         configured = read_providers(path)
         for name in {**configured, **presets()}:
             config = configured.get(name, ProviderConfig())
-            self[name] = Provider(name, presets().get(name, Preset()), config, env, path)
+            preset = presets().get(name, Preset())
+            if config.base_url and preset.use_variable:  # the user's own server, under a cloud's name
+                preset = Preset()
+            self[name] = Provider(name, preset, config, env, path)
 
     def __missing__(self, name: str) -> Provider:
         raise self.unknown(name)
@@ -188,10 +236,6 @@ class Providers(dict[str, Provider]):
         titled = (known for known in self if name.lower() in self[known].preset.name.lower().split())
         hint = suggest(next(titled, name), [*self, "local"]) or f" Describe it in {self._path}."
         return UsageError(f"Unknown provider {name!r}.{hint}")
-
-
-def first_set(variables: Iterable[str], env: Mapping[str, str]) -> str | None:
-    return next((name for name in variables if env.get(name, "").strip()), None)
 
 
 def _matches(pattern: str | None, model_id: str) -> bool:

@@ -9,6 +9,7 @@ from whorl.core.secrets.redactor import Redactor
 from whorl.models.network import Route
 
 Api = Literal["openai-completions", "openai-responses", "anthropic-messages", "google-generative-ai"]
+Cloud = Literal["bedrock", "bedrock-mantle", "vertex", "foundry", "azure"]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 
 
@@ -71,17 +72,55 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
         return self.weights or ("" if served == self.id else served)
 
 
+class Credentials(Struct, frozen=True, tag=True):
+    """What a cloud's library found. AWS gives a secret and its id, and the others give only a token."""
+
+    token: str = ""
+    secret: str = ""
+    key_id: str = ""
+    expires: float | None = None
+    region: str = ""
+    project: str = ""
+    quota_project: str = ""
+
+    def __repr__(self) -> str:
+        return "Credentials(...)"
+
+
+class CloudAccess(Struct, frozen=True):
+    """Where in a cloud a call goes."""
+
+    name: Cloud
+    region: str = ""
+    project: str = ""
+    credentials: Credentials | None = None
+    """From the cloud's own sign-in, unless the user gave a key."""
+
+
 class Access(Struct, frozen=True):
     """The secrets of a call. They are kept apart from the spec so that nothing logs them by accident."""
 
     key: str | None = None
     headers: dict[str, str] = {}
     route: Route = Route()
+    is_bearer: bool = False
+    """The key goes in `Authorization`, whichever header the protocol has for keys."""
+    cloud: CloudAccess | None = None
+
+    @property
+    def sent(self) -> list[str]:
+        """The values that a server gets, and may refuse or quote."""
+        found = self.cloud and self.cloud.credentials
+        signed_with = (found.token, found.secret) if found else ()
+        return list(filter(None, (self.key, *self.headers.values(), *signed_with)))
+
+    def may_be_stale(self, status: int | None) -> bool:
+        """Return whether renewing the secrets could help. AWS answers 403 to those that have expired."""
+        return status == 401 or (status == 403 and bool(self.cloud and self.cloud.credentials))
 
     def __repr__(self) -> str:
         return "Access(...)"
 
     def redact(self, text: str) -> str:
         """Mask this call's secrets in a text. Servers quote a refused key, and faults are logged."""
-        sent = filter(None, (self.key, *self.headers.values()))
-        return Redactor.of(value.removeprefix("Bearer ") for value in sent).mask_known(text)
+        return Redactor.of(value.removeprefix("Bearer ") for value in self.sent).mask_known(text)

@@ -14,6 +14,7 @@ CHAT = "/chat/completions"
 GEMINI = "generativelanguage.googleapis.com/v1beta/models/"
 HOSTED = [
     ("anthropic", "ANTHROPIC_API_KEY", "api.anthropic.com/v1/messages", "x-api-key"),
+    ("anthropic", "ANTHROPIC_AUTH_TOKEN", "api.anthropic.com/v1/messages", None),
     ("openai", "OPENAI_API_KEY", "api.openai.com/v1/responses", None),
     ("google", "GEMINI_API_KEY", GEMINI, "x-goog-api-key"),
     ("google", "GOOGLE_API_KEY", GEMINI, "x-goog-api-key"),
@@ -27,6 +28,12 @@ HOSTED = [
     ("together", "TOGETHER_API_KEY", f"api.together.xyz/v1{CHAT}", None),
     ("fireworks", "FIREWORKS_API_KEY", f"api.fireworks.ai/inference/v1{CHAT}", None),
     ("ollama-cloud", "OLLAMA_API_KEY", f"ollama.com/v1{CHAT}", None),
+    ("cerebras", "CEREBRAS_API_KEY", f"api.cerebras.ai/v1{CHAT}", None),
+    ("moonshot", "MOONSHOTAI_API_KEY", f"api.moonshot.ai/v1{CHAT}", None),
+    ("minimax", "MINIMAX_API_KEY", "api.minimax.io/anthropic/v1/messages", "x-api-key"),
+    ("qwen", "DASHSCOPE_API_KEY", f"dashscope-intl.aliyuncs.com/compatible-mode/v1{CHAT}", None),
+    ("nvidia", "NVIDIA_API_KEY", f"integrate.api.nvidia.com/v1{CHAT}", None),
+    ("vercel", "VERCEL_AI_GATEWAY_API_KEY", f"ai-gateway.vercel.sh/v1{CHAT}", None),
 ]
 EVERY_KEY = {variable: f"{variable.lower()}-0123456789" for _, variable, _, _ in HOSTED}
 
@@ -44,7 +51,37 @@ async def test_the_usual_variable_is_enough(caller, proxy, model, name, variable
     assert text_of(response.message.content) == "hello"
     assert (asked.headers["Host"] + asked.path).startswith(address)
     assert asked.headers[header or "Authorization"] == (KEY if header else f"Bearer {KEY}")
-    assert (response.cost is None) == (name in ("prime-inference", "ollama-cloud"))
+    assert (response.cost is None) == (name in ("prime-inference", "ollama-cloud", "qwen", "nvidia", "vercel"))
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "address"),
+    [
+        ("huggingface", "HF_TOKEN", f"router.huggingface.co/v1{CHAT}"),
+        ("copilot/gpt-5.4", "COPILOT_GITHUB_TOKEN", "api.githubcopilot.com/responses"),
+        ("copilot/claude-opus-5", "COPILOT_GITHUB_TOKEN", f"api.githubcopilot.com{CHAT}"),
+        ("litellm/mine", "LITELLM_PROXY_API_KEY", f"gateway.invalid/v1{CHAT}"),
+    ],
+)
+async def test_a_provider_that_must_be_named_then_takes_its_variable(caller, proxy, model, name, variable, address):
+    await caller(**proxy.env, **{variable: KEY}, LITELLM_PROXY_API_BASE="https://gateway.invalid").ask(name)
+    [asked] = model.requests
+    assert (asked.headers["Host"] + asked.path, asked.headers["Authorization"]) == (address, f"Bearer {KEY}")
+
+
+def test_cells_keep_a_shared_token_and_lose_anthropics(whorl, model, describe):
+    describe(huggingface={"baseUrl": model.url, "models": [{"id": "m"}]})
+    whorl.env |= {"HF_TOKEN": "hf-made-up-0123456789", "ANTHROPIC_AUTH_TOKEN": KEY}
+    [result] = whorl.cells("import os; print('HF_TOKEN' in os.environ, 'ANTHROPIC_AUTH_TOKEN' in os.environ)")
+    assert result.startswith("True False")
+    assert "Authorization" not in model.requests[0].headers  # it is not Hugging Face's server
+
+
+async def test_anthropics_key_wins_over_its_token(caller, model):
+    user = caller(ANTHROPIC_API_KEY=KEY, ANTHROPIC_AUTH_TOKEN="other-0123456789", ANTHROPIC_BASE_URL=model.url)
+    await user.ask()
+    assert model.requests[0].headers["x-api-key"] == KEY and "other" not in str(model.requests[0].headers)
+    assert "other-0123456789" in user.catalog.secrets
 
 
 def test_the_command_needs_nothing_else(whorl, proxy):
@@ -186,9 +223,10 @@ async def test_a_key_from_the_flag_is_for_one_named_provider(caller):
 
 
 def test_the_manual_has_every_preset_and_variable():
-    manual = (Path(__file__).parents[3] / "docs/models/models.md").read_text()
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[3] / "docs/models").glob("*.md"))
     for name, preset in presets().items():
         variables = (*preset.key_variables, *preset.url_variables, *preset.header_variables.values())
+        variables += (*preset.shared_variables, preset.use_variable, preset.skip_auth_variable)
         assert [
             word for word in (name, *variables, preset.default_model) if word and f"`{word}`" not in manual
         ] == []

@@ -26,6 +26,9 @@ async def find_model(name: str | None, env: Mapping[str, str]) -> tuple[str, byt
         access = await model.access()
     finally:
         await host.close()
+    if access.cloud and (access.cloud.credentials or spec.provider not in ("foundry", "azure")):
+        fix = "Describe a gateway to it in models.json, or give Harbor another --model."
+        raise UsageError(f"The sign-in to {spec.provider} cannot follow into a task's environment. {fix}")
     variables = {f"WHORL_MODEL_HEADER_{n}": value for n, value in enumerate(access.headers.values())}
     described = {
         "id": spec.id,
@@ -40,7 +43,7 @@ async def find_model(name: str | None, env: Mapping[str, str]) -> tuple[str, byt
         "baseUrl": spec.base_url,
         "api": spec.api,
         "headers": {header: f"${{{key}}}" for header, key in zip(access.headers, variables, strict=True)},
-        "compat": spec.compat,
+        "compat": spec.compat | ({"authHeader": True} if access.is_bearer else {}),
         "models": [described],
     }
     if access.key:

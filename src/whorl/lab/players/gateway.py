@@ -15,11 +15,12 @@ from whorl.core.log.spend import Bill
 from whorl.lab.players.context import RolloutContext
 from whorl.lab.players.meter import CallMeter
 from whorl.models.adapters.adapter import key_header
-from whorl.models.http import HttpClient, Response
+from whorl.models.http import Response
 from whorl.models.model import Model
 from whorl.models.provider_errors import ProviderFault, http_fault
-from whorl.models.request import Json
+from whorl.models.request import Json, Post
 from whorl.models.spec import Access, Api, ModelSpec
+from whorl.models.transport import Transport
 
 _ROUTES: dict[Api, tuple[str, str]] = {
     "openai-completions": (r"/chat/completions", "Authorization"),
@@ -40,7 +41,7 @@ class Gateway:
     def __init__(self, context: RolloutContext, model: Model) -> None:
         self._context = context
         self._model = model
-        self._client = HttpClient()
+        self._client = Transport()
         self._finished_calls = Bill()
         self._open_calls: set[CallMeter] = set()
         self.token = f"whorl-{secrets.token_hex(16)}"
@@ -112,21 +113,18 @@ class Gateway:
         if meter.api != "google-generative-ai":
             body["model"] = spec.id
         hides_usage = meter.api == "openai-completions" and _ask_for_usage(spec, body)
-        data = json.dumps(body).encode()
         try:
             access = await self._model.access()
             for may_renew in (True, False):
                 headers = _headers(request, spec, meter.api, access)
-                async with self._client.request(
-                    url, headers, data, access.route, self._model.idle_timeout
-                ) as response:
+                async with self._send(Post(url, headers, body), access) as response:
                     reply.headers.update({n: v for n, v in response.headers.items() if n in _RETURNED})
                     if response.status == 200:
                         await _relay(request, response, reply, meter, hides_usage)
                         return reply
                     text = access.redact(await response.text())
                 refused = access
-                if may_renew and response.status == 401:
+                if may_renew and access.may_be_stale(response.status):
                     access = await self._model.access(refused=refused)
                 if access == refused:
                     break
@@ -139,6 +137,12 @@ class Gateway:
             if request.transport:
                 request.transport.close()  # so that it sees a broken stream, as it would without the gateway
             return reply
+
+    def _send(self, post: Post, access: Access) -> contextlib.AbstractAsyncContextManager[Response]:
+        idle = self._model.idle_timeout
+        if access.cloud:
+            return self._client.send(post, idle, access)
+        return self._client.request(post.url, post.headers, json.dumps(post.body).encode(), access.route, idle)
 
 
 def _route_of(path: str) -> tuple[Api, str] | None:

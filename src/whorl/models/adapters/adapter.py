@@ -45,7 +45,7 @@ def key_header(spec: ModelSpec, access: Access, usual: str = "Authorization") ->
     name = spec.compat.get("authHeader") or usual
     if not access.key:
         return {}
-    if name is True or name.lower() == "authorization":
+    if access.is_bearer or name is True or name.lower() == "authorization":
         return {"Authorization": f"Bearer {access.key}"}
     return {name: access.key}
 

@@ -14,8 +14,9 @@ from whorl.models.credentials.keyring import Keyring, bound_address
 from whorl.models.credentials.store import Grant, Logins, Stored, StoredKey, editing
 from whorl.models.credentials.values import Values, checked
 from whorl.models.provider_errors import ProviderFault
-from whorl.models.providers import Provider, Providers, first_set
+from whorl.models.providers import Provider, Providers
 from whorl.models.transport import Transport
+from whorl.models.variables import first_set
 
 
 class Account(Struct, frozen=True, rename="camel"):
@@ -155,7 +156,7 @@ def _note(provider: Provider) -> str:
     preset = provider.preset
     if preset.self_hosted:
         return f"{preset.name} needs a key only if you have set one up for your server."
-    if preset.sign_in:
+    if preset.sign_in or preset.cloud:
         return preset.note
     title = preset.name or provider.name
     lack = f"Whorl knows of no browser sign-in that {title} offers to other apps, so use a key."

@@ -5,18 +5,23 @@ from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whorl.core import files
 from whorl.core.errors import MissingKey, UsageError
 from whorl.core.home import Home
 from whorl.core.secrets.values import is_secret_header
 from whorl.models import network
+from whorl.models.clouds import access as clouds
+from whorl.models.clouds.calls import address
+from whorl.models.clouds.sign_in import SECRET_VARIABLES, SignIns
 from whorl.models.credentials import chatgpt
 from whorl.models.credentials.store import Grant, Logins, StoredKey
 from whorl.models.credentials.values import Values, checked
-from whorl.models.providers import Provider, Providers, first_set
-from whorl.models.spec import Access
+from whorl.models.providers import Provider, Providers
+from whorl.models.spec import Access, Cloud
 from whorl.models.transport import Transport
+from whorl.models.variables import first_set
 
 
 class Source(Struct, frozen=True):
@@ -46,6 +51,7 @@ class Keyring:
         self.secrets = network.passwords(env, *(provider.written_url for provider in providers.values()))
         self.variables: set[str] = set()
         self._values = Values(env, home.path, self.secrets)
+        self._sign_ins = SignIns(env, home.path, self.secrets)
         self._given: dict[str, str] = {}
         self._refused: str | None = None
         for provider in providers.values():
@@ -57,6 +63,9 @@ class Keyring:
             for header, written in provider.config.all_headers:
                 if is_secret_header(header):
                     self._record_secrets(written)
+            for header, value in provider.custom_headers.items():
+                if is_secret_header(header):
+                    self._values.keep_secret(value)
         self._version, self._logins = self._read()
 
     @property
@@ -84,14 +93,15 @@ class Keyring:
                 return Source("auth.json", stored.key)
         if provider.config.api_key:
             return Source("models.json", provider.config.api_key)
-        variable = first_set(provider.preset.key_variables, self._env)
+        gateways = ("ANTHROPIC_AUTH_TOKEN",) if provider.skips_sign_in else ()
+        variable = first_set((*provider.preset.key_variables, *gateways), self._env)
         return Source("environment", variable) if variable else None
 
     def is_ready(self, provider: Provider) -> bool:
         """Whether it has a key or needs none, as far as can be told without running anything."""
         source = self.source(provider)
         if source is None:
-            return not _needs_key(provider)
+            return provider.is_switched_on or not _needs_key(provider)
         return isinstance(source.written, Grant) or not self._values.missing_variable(source.written)
 
     async def access(
@@ -103,15 +113,36 @@ class Keyring:
         """
         if refused:
             self._refused = refused.key
-            self._values.forget([refused.key, *refused.headers.values()])
+            self._values.forget(refused.sent)
+            self._sign_ins.forget(refused.sent)
         key = await self._key(provider, renew)
-        headers = {}
+        headers = provider.custom_headers
         for header, written in provider.headers(model_id).items():
             role = f"the header {header} for {provider.name}"
             headers[header] = await self._values.resolve(written, role, is_secret_header(header))
         if key and network.public(provider.url) != provider.url:
             raise UsageError(f"{provider.name} has both a key and a user in its address. Keep one.")
-        return Access(key, headers, network.route(provider.url, self._env))
+        source = self.source(provider)
+        is_bearer = bool(source and source.origin in provider.preset.bearer_variables)
+        access = Access(key, headers, network.route(provider.url, self._env), is_bearer)
+        if cloud := provider.preset.cloud:
+            return await self._in_cloud(access, cloud, provider, model_id, renew)
+        return access
+
+    async def _in_cloud(
+        self, access: Access, name: Cloud, provider: Provider, model_id: str, renew: bool
+    ) -> Access:
+        """Add the region and the project, and the cloud's own credentials unless there is a key."""
+        signs_in = not access.key and _needs_key(provider)
+        cloud = clouds.check(name, provider, model_id, signs_in)
+        if signs_in:
+            self.variables.update(SECRET_VARIABLES[clouds.LIBRARIES[name]])
+        if not renew:
+            return access
+        cloud = await clouds.complete(cloud, provider.url, self._sign_ins, signs_in)
+        if cloud.credentials and not cloud.credentials.secret:  # a secret signs, and is never sent
+            access = replace(access, key=cloud.credentials.token, is_bearer=True)
+        return replace(access, cloud=cloud, route=network.route(address(provider.url, cloud), self._env))
 
     async def _key(self, provider: Provider, renew: bool) -> str | None:
         role = f"the key for {provider.name}"
@@ -125,13 +156,15 @@ class Keyring:
                 return checked(key, role)
             case Source(written=str(written)):
                 return await self._values.resolve(written, role)
-        if _needs_key(provider):
-            raise MissingKey(self._how_to_get(provider))
-        return None
+        if provider.preset.cloud or not _needs_key(provider):
+            return None
+        if shared := first_set(provider.preset.shared_variables, self._env):
+            return await self._values.resolve(shared, role)
+        raise MissingKey(self._how_to_get(provider))
 
     def _how_to_get(self, provider: Provider) -> str:
         name = provider.name
-        variables = provider.preset.key_variables
+        variables = provider.preset.key_variables or provider.preset.shared_variables
         login = f"`whorl login {name}`"
         fix = f"Set {variables[0]}, or run {login}." if variables else f"Run {login}."
         stored = self._logins.entries.get(name)
@@ -182,7 +215,8 @@ def _is_for(stored: StoredKey, provider: Provider) -> bool:
 
 def _needs_key(provider: Provider) -> bool:
     """Return whether a key is required. A gateway in a preset's place may be open, or use a header."""
-    if not provider.preset.name or provider.preset.self_hosted:
+    if not provider.preset.name or provider.preset.self_hosted or provider.skips_sign_in:
         return False
     in_header = any(is_secret_header(header) for header in provider.config.headers)
-    return not (in_header or (provider.config.base_url and provider.is_moved))
+    is_a_gateway = provider.is_moved or not (provider.preset.base_url or provider.preset.cloud)
+    return not (in_header or (provider.config.base_url and is_a_gateway))
