@@ -43,6 +43,8 @@ NOT_RUN = {
     "whorl eval examples/eval/codex.toml": "It needs Codex. tests/lab/test_other.py runs the file.",
     "whorl eval compare evals/codex": "It needs Codex's results. evaluation.md has the same command.",
     "whorl eval big.toml --ray": "It needs a cluster. tests/lab/test_cluster.py makes one.",
+    "aws sso login": "It opens the real site.",
+    "AWS_REGION=eu-west-1 whorl": "It needs an AWS account. tests/models/clouds scripts one.",
     "harbor run": "It needs Docker and Terminal-Bench. tests/lab/test_harbor.py runs the agent under Harbor.",
     "vf-eval": "It needs Docker. tests/lab/test_verifiers.py runs it with the subprocess runtime.",
     "[[orchestrator.train.source]]": "It is prime-rl's file, and that needs GPUs.",
@@ -469,10 +471,8 @@ def _models(page, whorl, model):
 
 
 def _keys(page, whorl, model):
-    page.write({f"bin/{name}": f"#!/bin/sh\necho token-of-{name}" for name in ("pass", "az", "gcloud")})
-    whorl.env |= dict.fromkeys(
-        ("GROQ_BASE_URL", "AZURE_OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), model.url
-    )
+    page.write({f"bin/{name}": f"#!/bin/sh\necho token-of-{name}" for name in ("pass", "gcloud")})
+    whorl.env |= dict.fromkeys(("GROQ_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), model.url)
     model.otherwise = error(400, "Only the headers matter.")
 
     def sent(name):
@@ -491,7 +491,7 @@ def _keys(page, whorl, model):
     )
     assert (sent("anthropic"), sent("groq")) == ("sk-ant-...", "token-of-pass")
     page.write({"models.json": page.take("json")}, whorl.home)
-    assert (sent("azure"), sent("google")) == ("token-of-az", "token-of-gcloud")
+    assert sent("google") == "token-of-gcloud"
 
 
 def _claude_code_and_codex(page, whorl, model):

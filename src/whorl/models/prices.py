@@ -82,7 +82,7 @@ class PriceBook:
 
     def find(self, table: str, model_id: str) -> Listed | None:
         tables = (table, *self._tables[table].fallbacks) if table in self._tables else ()
-        exact = model_id.lower()
+        exact = re.sub(r"^arn:.*/", "", model_id.lower())  # Bedrock also names a model by an ARN
         for spelling in (exact, re.sub(r"-(20\d\d)(\d\d)(\d\d)\b", r"-\1-\2-\3", exact)):
             for model in (model for name in tables for model in self.models(name)):
                 if _matches(model.match, spelling):

@@ -79,7 +79,9 @@ def test_other_sessions_go_on_while_one_waits_for_its_sign_in(whorl, model, goog
     model.script(lambda asked: release.wait(120) and answer(asked))
     waiting = whorl.start("-p", "--model", "vertex", "hi", env=whorl.env | google)
     assert model.wait_for(1).path == "/token"
-    other = whorl("-p", "--model", "foundry", "hi", env=whorl.env | azure | {"ANTHROPIC_FOUNDRY_RESOURCE": "r"})
+    other = whorl(
+        "-p", "--model", "foundry", "hi", env=whorl.env | azure | {"ANTHROPIC_FOUNDRY_RESOURCE": "r"}
+    )
     assert (other.stdout, waiting.poll()) == ("hello\n", None)
     assert model.requests[-1].headers["authorization"] == f"Bearer {AZURE_TOKEN}"
     assert "https://ai.azure.com" in (tmp_path / "az.asked").read_text()
@@ -91,7 +93,11 @@ def test_other_sessions_go_on_while_one_waits_for_its_sign_in(whorl, model, goog
 def test_a_sign_in_that_fails_says_what_to_do(whorl, model, azure, tmp_path):
     (tmp_path / "az").write_text("#!/bin/sh\necho 'No account' >&2; exit 1\n")
     for name, variables, words in [
-        ("bedrock", {"AWS_REGION": "us-east-1"}, "Unable to locate credentials. Sign in, as with `aws login`"),
+        (
+            "bedrock",
+            {"AWS_REGION": "us-east-1"},
+            "Unable to locate credentials. Sign in, as with `aws login`",
+        ),
         ("bedrock", AWS_KEYS, "Set AWS_REGION"),
         ("vertex", {"GOOGLE_APPLICATION_CREDENTIALS": "/none.json"}, "/none.json was not found"),
         ("foundry", azure | {"ANTHROPIC_FOUNDRY_RESOURCE": "r"}, "`az login`"),

@@ -21,7 +21,8 @@ def test_the_cached_tables_price_calls_as_the_library_does(price_cache, table):
     book, compared = price_book(price_cache), 0
     [provider] = [each for each in get_snapshot().providers if each.id == table]
     small, large = Usage(1000, 200, 30_000, 4000), Usage(1000, 200, 300_000, 4000)
-    calls = [(small, datetime(2026, 12, 1, 2, tzinfo=UTC)), (large, datetime(2026, 3, 1, 12, tzinfo=UTC))]
+    moments = (datetime(2026, 12, 1, 2, tzinfo=UTC), datetime(2026, 3, 1, 12, tzinfo=UTC))
+    calls = [(usage, moment) for usage in (small, large) for moment in moments]
     for model_id in [model.id for model in book.models(table) if model.is_current][-150:]:
         listed = book.find(table, model_id)
         theirs = provider.find_model(model_id)

@@ -2,11 +2,15 @@
 
 import re
 import sys
+from types import SimpleNamespace
 
+import aiohttp
 import pytest
 
 from testbed.clouds import answer, claude_events, frame, framed
 from whorl.core.errors import MissingExtra, UsageError
+from whorl.lab.harbor.model import find_model
+from whorl.lab.players.gateway import Gateway
 
 KEY = "made-up-key-0123456789"
 BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1"}
@@ -25,7 +29,10 @@ def bedrock(caller, model):
     [
         (BEDROCK, "bedrock/global.anthropic.claude-opus-5-5"),
         (BEDROCK | {"AWS_REGION": "eu-west-1"}, "bedrock/eu.anthropic.claude-opus-5-5"),
-        (BEDROCK | {"AWS_REGION": "us-east-1", "ANTHROPIC_MODEL": "sonnet"}, "bedrock/us.anthropic.claude-sonnet-5-5"),
+        (
+            BEDROCK | {"AWS_REGION": "us-east-1", "ANTHROPIC_MODEL": "sonnet"},
+            "bedrock/us.anthropic.claude-sonnet-5-5",
+        ),
         (BEDROCK | {"ANTHROPIC_MODEL": "pinned[1m]"}, "bedrock/pinned"),
         (BEDROCK | {"ANTHROPIC_DEFAULT_OPUS_MODEL": "pinned"}, "bedrock/pinned"),
         ({"CLAUDE_CODE_USE_MANTLE": "1"}, "bedrock-mantle/anthropic.claude-opus-5-5"),
@@ -39,7 +46,13 @@ async def test_claude_codes_variables_choose_the_model(caller, env, chosen):
 
 
 async def test_credentials_that_other_programs_use_choose_nothing(caller):
-    names = ("HF_TOKEN", "GITHUB_TOKEN", "COPILOT_GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "AZURE_CLIENT_SECRET")
+    names = (
+        "HF_TOKEN",
+        "GITHUB_TOKEN",
+        "COPILOT_GITHUB_TOKEN",
+        "AWS_SECRET_ACCESS_KEY",
+        "AZURE_CLIENT_SECRET",
+    )
     user = caller(**dict.fromkeys(names, KEY))
     assert await user.choose() == "local/default"
     assert user.catalog.key_variables.isdisjoint(names) and KEY not in user.catalog.secrets
@@ -51,7 +64,11 @@ async def test_credentials_that_other_programs_use_choose_nothing(caller):
         ("bedrock/global.anthropic.claude-opus-5-5", 1_000_000, 4),
         ("bedrock/eu.anthropic.claude-opus-5-5", 1_000_000, 4.4),
         ("bedrock/us.anthropic.claude-haiku-4-5-20251001-v1:0", 200_000, 1.1),
-        ("bedrock/arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-opus-5-5", 1_000_000, 4.4),
+        (
+            "bedrock/arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-opus-5-5",
+            1_000_000,
+            4.4,
+        ),
         ("bedrock-mantle/anthropic.claude-sonnet-5-5", 1_000_000, 2.2),
         ("bedrock-mantle/openai.gpt-6.1-sol", 1_000_000, 2.2),
         ("vertex/claude-haiku-4-5@20251001", 200_000, 1),
@@ -67,7 +84,11 @@ async def test_the_clouds_ids_have_prices_and_windows(caller, name, window, pric
 
 @pytest.mark.parametrize(
     ("name", "module", "extra"),
-    [("bedrock", "botocore", "aws"), ("vertex", "google.auth", "google"), ("foundry", "azure.identity", "azure")],
+    [
+        ("bedrock", "botocore", "aws"),
+        ("vertex", "google.auth", "google"),
+        ("foundry", "azure.identity", "azure"),
+    ],
 )
 async def test_a_missing_extra_is_named_with_its_command(caller, monkeypatch, name, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
@@ -112,8 +133,14 @@ async def test_bedrock_gets_the_cache_mark_on_the_last_block_and_its_stream_is_b
 @pytest.mark.parametrize(
     ("ending", "kind"),
     [
-        (frame({"message": "Slow down"}, message="exception", exception="throttlingException"), "unavailable"),
-        (frame({"message": "Input is too long"}, message="exception", exception="validationException"), "overflow"),
+        (
+            frame({"message": "Slow down"}, message="exception", exception="throttlingException"),
+            "unavailable",
+        ),
+        (
+            frame({"message": "Input is too long"}, message="exception", exception="validationException"),
+            "overflow",
+        ),
         (frame({"message": "No"}, message="exception", exception="validationException"), "rejected"),
         (frame({}, message="event", event="chunk")[:-1] + b"?", "incomplete"),
         (frame({}, message="event", event="chunk")[:-9], "incomplete"),
@@ -129,3 +156,21 @@ async def test_a_server_of_the_users_own_may_have_a_clouds_name(caller, describe
     describe(bedrock={"baseUrl": model.url, "models": [{"id": "claude-opus-5-5"}]})
     assert (await caller().ask()).fault is None
     assert model.requests[0].path == "/v1/chat/completions"
+
+
+async def test_another_harness_reaches_bedrock_in_anthropics_protocol(bedrock, model):
+    opened = await bedrock.catalog.open(await bedrock.choose(), print)
+    gateway = Gateway(SimpleNamespace(exceeded=lambda bill: None), opened)
+    body = {"model": "any", "stream": True, "messages": [{"role": "user", "content": "hi"}]}
+    async with (
+        gateway.serving() as url,
+        aiohttp.ClientSession(headers={"x-api-key": gateway.token}) as client,
+    ):
+        reply = await client.post(f"{url}/v1/messages?beta=true", json=body)
+        assert reply.content_type == "text/event-stream" and "event: message_stop" in await reply.text()
+    assert model.requests[0].path == f"/model/{opened.spec.id}/invoke-with-response-stream"
+
+
+async def test_harbor_is_told_that_a_cloud_cannot_follow_it(whorl):
+    with pytest.raises(UsageError, match="cannot follow"):
+        await find_model("bedrock", whorl.env | {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_REGION": "us-east-1"})

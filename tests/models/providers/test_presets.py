@@ -51,7 +51,9 @@ async def test_the_usual_variable_is_enough(caller, proxy, model, name, variable
     assert text_of(response.message.content) == "hello"
     assert (asked.headers["Host"] + asked.path).startswith(address)
     assert asked.headers[header or "Authorization"] == (KEY if header else f"Bearer {KEY}")
-    assert (response.cost is None) == (name in ("prime-inference", "ollama-cloud", "qwen", "nvidia", "vercel"))
+    assert (response.cost is None) == (
+        name in ("prime-inference", "ollama-cloud", "qwen", "nvidia", "vercel")
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,9 @@ async def test_the_usual_variable_is_enough(caller, proxy, model, name, variable
         ("litellm/mine", "LITELLM_PROXY_API_KEY", f"gateway.invalid/v1{CHAT}"),
     ],
 )
-async def test_a_provider_that_must_be_named_then_takes_its_variable(caller, proxy, model, name, variable, address):
+async def test_a_provider_that_must_be_named_then_takes_its_variable(
+    caller, proxy, model, name, variable, address
+):
     await caller(**proxy.env, **{variable: KEY}, LITELLM_PROXY_API_BASE="https://gateway.invalid").ask(name)
     [asked] = model.requests
     assert (asked.headers["Host"] + asked.path, asked.headers["Authorization"]) == (address, f"Bearer {KEY}")
@@ -78,7 +82,9 @@ def test_cells_keep_a_shared_token_and_lose_anthropics(whorl, model, describe):
 
 
 async def test_anthropics_key_wins_over_its_token(caller, model):
-    user = caller(ANTHROPIC_API_KEY=KEY, ANTHROPIC_AUTH_TOKEN="other-0123456789", ANTHROPIC_BASE_URL=model.url)
+    user = caller(
+        ANTHROPIC_API_KEY=KEY, ANTHROPIC_AUTH_TOKEN="other-0123456789", ANTHROPIC_BASE_URL=model.url
+    )
     await user.ask()
     assert model.requests[0].headers["x-api-key"] == KEY and "other" not in str(model.requests[0].headers)
     assert "other-0123456789" in user.catalog.secrets

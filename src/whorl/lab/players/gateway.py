@@ -142,7 +142,9 @@ class Gateway:
         idle = self._model.idle_timeout
         if access.cloud:
             return self._client.send(post, idle, access)
-        return self._client.request(post.url, post.headers, json.dumps(post.body).encode(), access.route, idle)
+        return self._client.request(
+            post.url, post.headers, json.dumps(post.body).encode(), access.route, idle
+        )
 
 
 def _route_of(path: str) -> tuple[Api, str] | None:
