@@ -218,5 +218,5 @@ def _needs_key(provider: Provider) -> bool:
     if not provider.preset.name or provider.preset.self_hosted or provider.skips_sign_in:
         return False
     in_header = any(is_secret_header(header) for header in provider.config.headers)
-    is_a_gateway = provider.is_moved or not (provider.preset.base_url or provider.preset.cloud)
-    return not (in_header or (provider.config.base_url and is_a_gateway))
+    is_own_server = not (provider.preset.base_url or provider.preset.cloud)
+    return not (in_header or (provider.config.base_url and (is_own_server or provider.is_moved)))
