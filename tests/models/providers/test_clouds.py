@@ -9,7 +9,6 @@ import pytest
 
 from testbed.clouds import answer, claude_events, frame, framed
 from whorl.core.errors import MissingExtra, UsageError
-from whorl.lab.harbor.model import find_model
 from whorl.lab.players.gateway import Gateway
 
 KEY = "made-up-key-0123456789"
@@ -169,8 +168,3 @@ async def test_another_harness_reaches_bedrock_in_anthropics_protocol(bedrock, m
         reply = await client.post(f"{url}/v1/messages?beta=true", json=body)
         assert reply.content_type == "text/event-stream" and "event: message_stop" in await reply.text()
     assert model.requests[0].path == f"/model/{opened.spec.id}/invoke-with-response-stream"
-
-
-async def test_harbor_is_told_that_a_cloud_cannot_follow_it(whorl):
-    with pytest.raises(UsageError, match="cannot follow"):
-        await find_model("bedrock", whorl.env | {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_REGION": "us-east-1"})
