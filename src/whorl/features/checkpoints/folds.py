@@ -31,7 +31,7 @@ class Turns(Fold):
     prompts: list[Prompt] = []
     is_working: bool = False
     edited: dict[str, None] = {}
-    """The paths that the session has changed, the latest last."""
+    """The paths whose diffs were shown, the latest last."""
     left: int = 0
     """The last entry of the branch that the latest rewind left."""
     undo: Undo | None = None

@@ -66,6 +66,10 @@ class Recorder:
         self._timer = SaveTimer(self.save_soon)
         self._saving = TaskSet()
         self._last_warning = ""
+        self._closed_period: Period | None = None
+        """The latest period that a save has begun to end."""
+        self._closed_before_cell: dict[Agent, Period | None] = {}
+        """What `_closed_period` was as each running cell began."""
         self._reporters: dict[int, Reporter] = {}
         """By the process session of each agent's kernel."""
         self._latest_reporter = reporter
@@ -156,6 +160,7 @@ class Recorder:
             async with self._lock:  # so that what came before does not count as the cell's
                 await self._save_or_warn()
         self._cells[agent] = is_watched
+        self._closed_before_cell[agent] = self._closed_period
         if agent.cells.kernel:
             self._reporters[agent.cells.kernel.pid] = reporter
         self._latest_reporter = reporter
@@ -165,13 +170,15 @@ class Recorder:
     async def cell_ended(self, reporter: Reporter) -> str:
         """Save what a cell changed, and return the lines that tell the model of it."""
         was_watched = self._cells.pop(reporter.agent, None)
+        closed_before = self._closed_before_cell.pop(reporter.agent, None)
         if was_watched is not None and self._period:
             self._latest_reporter = reporter
-            await self._save_after_cell(self._period, was_watched)
+            await self._save_after_cell(self._period, was_watched, closed_before)
         return await reporter.end_cell(was_watched is not False)
 
     def kernel_ended(self, reporter: Reporter) -> None:
         self._cells.pop(reporter.agent, None)
+        self._closed_before_cell.pop(reporter.agent, None)
         reporter.is_in_cell = False
         self.save_soon()
 
@@ -208,15 +215,18 @@ class Recorder:
         if period and not any(unfinished.may_have_changes for unfinished in periods):
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    async def _save_after_cell(self, period: Period, was_watched: bool) -> None:
+    async def _save_after_cell(self, period: Period, was_watched: bool, closed_before: Period | None) -> None:
         """Save the files, and wait for that only if there may be something to report."""
-        if not period.may_have_changes:
+        is_saving_the_cell = self._lock.locked() and self._closed_period is not closed_before
+        if was_watched and self._lock.locked() and period is closed_before:
+            self.save_soon()  # an earlier save has lasted all through the cell, and held up any new write
+        elif not period.may_have_changes:
             period.has_cell = bool(self._cells)
-            if self._lock.locked():  # a save that began during the cell has its changes
+            if is_saving_the_cell:
                 await self.saved(_LONGEST_WAIT_FOR_CHANGES)
         elif not was_watched or await asyncio.to_thread(period.has_touched_unsaved, self._latest):
             await self.save()
-        elif self._lock.locked() or await asyncio.to_thread(period.may_have_shown_changes, self._latest):
+        elif is_saving_the_cell or await asyncio.to_thread(period.may_have_shown_changes, self._latest):
             await self.saved(_LONGEST_WAIT_FOR_CHANGES)
         else:
             self.save_soon()
@@ -267,7 +277,7 @@ class Recorder:
     async def _save(self, store: Store, prompt: int | None = None) -> Snapshot:
         """End the period and begin the next, which with a `prompt` is a new turn's. Hold the lock."""
         started = time.monotonic()
-        period = self._period
+        period = self._closed_period = self._period
         old = self._latest
         self._timer.cancel()
         try:
