@@ -230,7 +230,8 @@ class CellResult(Entry, frozen=True, tag="cell_result"):
 
     @property
     def for_model(self) -> Content:
-        return (*self.content, Text(self.aside)) if self.aside else self.content
+        """The output's text, the aside, and then any images."""
+        return (*self.content[:1], Text(self.aside), *self.content[1:]) if self.aside else self.content
 
 
 class Compacted(Entry, frozen=True, tag="compacted"):
