@@ -24,6 +24,7 @@ SURFACE = {
     "edit": "",
     "goal": "block complete create get",
     "grep": "",
+    "help": "",
     "history": "count hide index pin search unpin",
     "llm_query": "",
     "llm_query_batched": "",

@@ -177,7 +177,11 @@ class Goals(WaitsForBackground, TurnRole, AccessRole, StatusRole):
 
     @command("goal.create", kernel=True)
     async def create(self, objective: str, token_budget: TokenBudget = None) -> dict[str, Any]:
-        """Set a goal. You are then asked to go on, whenever you stop, until you call goal.complete()."""
+        """Set a goal. You are then asked to go on, whenever you stop, until you call goal.complete().
+
+        Example:
+            goal.create("Make all the tests pass.")
+        """
         if self._state.status not in ("complete", "cleared"):
             raise UsageError(
                 "There is a goal already, and only the user can replace it. goal.get() shows it."
@@ -186,7 +190,11 @@ class Goals(WaitsForBackground, TurnRole, AccessRole, StatusRole):
 
     @command(stubs.get_goal, kernel=True)
     async def get(self) -> dict[str, Any] | None:
-        """The goal's objective, status and tokens, or None."""
+        """The goal's objective, status and tokens, or None.
+
+        Example:
+            print(goal.get())
+        """
         goal = self._state.goal
         if goal is None or self._state.status == "cleared":
             return None
@@ -201,12 +209,20 @@ class Goals(WaitsForBackground, TurnRole, AccessRole, StatusRole):
 
     @command("goal.complete", kernel=True)
     async def complete(self) -> str:
-        """Declare the goal met. Call it only once you have checked every part."""
+        """Declare the goal met. Call it only once you have checked every part.
+
+        Example:
+            goal.complete()
+        """
         return self._change("complete", *_UNMET)
 
     @command("goal.block", kernel=True)
     async def block(self, reason: str) -> str:
-        """Declare that you cannot go on without the user. The work stops when you end your turn."""
+        """Declare that you cannot go on without the user. The work stops when you end your turn.
+
+        Example:
+            goal.block("The staging database needs a password.")
+        """
         return self._change("blocked", "active", "blocked", note=reason)
 
     @command(stubs.set_goal)

@@ -108,14 +108,22 @@ class Refining(Feature, TurnRole, LifecycleRole):
 
     @command("refine.run", kernel=True)
     async def run(self, instructions: str | None = None, global_: bool = False) -> str:
-        """Have a model review your recent work and edit the harness. You get a notice of the edits."""
+        """Have a model review your recent work and edit the harness. You get a notice of the edits.
+
+        Example:
+            refine.run("Note how this project is built.")
+        """
         if not self._state.pending or instructions:
             self._ask("agent", instructions or "", "global" if global_ else None)
         return "The refinement has begun. Its edits take effect between turns."
 
     @command(stubs.refine_status, kernel=True)
     async def status(self) -> dict[str, Any]:
-        """Whether a refinement is under way, and how the latest ended."""
+        """Whether a refinement is under way, and how the latest ended.
+
+        Example:
+            print(refine.status()["pending"])
+        """
         last = self._state.recent[-1] if self._state.recent else None
         ending = last and {"status": last.status, "text": last.text, "refinement": last.refinement}
         return {"pending": bool(self._state.pending), "last": ending}

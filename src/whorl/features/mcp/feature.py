@@ -30,7 +30,11 @@ class Mcp(SlowCalls):
 
     @command("mcp.list_tools", kernel=True, slow=True)
     async def list_tools(self, server: str) -> Any:
-        """`await mcp.list_tools(server)`: dicts of name, description, inputSchema and any outputSchema."""
+        """`await mcp.list_tools(server)`: dicts of name, description, inputSchema and any outputSchema.
+
+        Example:
+            print([tool["name"] for tool in await mcp.list_tools("shop")])
+        """
         return await self._ask(server, None, {}, None)
 
     @command("mcp.call_tool", kernel=True, slow=True)
@@ -41,6 +45,9 @@ class Mcp(SlowCalls):
 
         A result with images or resources is a list of dicts, and bytes are in the file at a dict's "path".
         A tool's failure raises. A server that is silent for `timeout` seconds, by default 120, is restarted.
+
+        Example:
+            price = await mcp.call_tool("shop", "price", {"item": "tea"})
         """
         return await self._ask(server, tool, arguments or {}, timeout)
 

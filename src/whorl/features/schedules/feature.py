@@ -93,6 +93,9 @@ class Schedules(Feature):
 
         interval: "5m", "1h30m", a cron line ("0 9 * * 1-5 Europe/Paris"), or once: "in 2h", "at 09:00".
         "steer" reaches you between cells, "follow_up" when your turn has ended. Missed ticks merge into one.
+
+        Example:
+            beat = rlm_heartbeat.create("Check the build.", interval="10m")
         """
         if self.agent.parent:
             raise UsageError(
@@ -109,7 +112,11 @@ class Schedules(Feature):
 
     @command("rlm_heartbeat.list", kernel=True)
     async def listing(self) -> list[dict[str, Any]]:
-        """This session's schedules. Those whose "owner" is "user" are not yours to change."""
+        """This session's schedules. Those whose "owner" is "user" are not yours to change.
+
+        Example:
+            print(rlm_heartbeat.list())
+        """
         return [self._describe(schedule) for schedule in self._state.schedules.values()]
 
     @command("rlm_heartbeat.update", kernel=True)
@@ -122,7 +129,12 @@ class Schedules(Feature):
         delivery_mode: Mode | None = None,
         status: Literal["pause", "paused", "resume", "active"] | None = None,
     ) -> dict[str, Any]:
-        """Change what you give, and keep the rest. `status` is "pause" or "resume"."""
+        """Change what you give, and keep the rest. `status` is "pause" or "resume".
+
+        Example:
+            beat = rlm_heartbeat.create("Check the build.", interval="10m")
+            rlm_heartbeat.update(beat["id"], status="pause")
+        """
         old = self._own(id)
         new = replace(
             old,
@@ -140,7 +152,12 @@ class Schedules(Feature):
 
     @command("rlm_heartbeat.delete", kernel=True)
     async def delete(self, id: str) -> None:
-        """End one of your heartbeats."""
+        """End one of your heartbeats.
+
+        Example:
+            beat = rlm_heartbeat.create("Check the build.", interval="10m")
+            rlm_heartbeat.delete(beat["id"])
+        """
         self.agent.append(*self._state.cancelling(self._own(id)))
 
     def _new_heartbeat(self, words: str) -> Schedule:

@@ -71,6 +71,10 @@ class Messaging(Feature):
 
         It returns once the message is safe. A busy agent reads it before its next request, or with
         mode="follow_up" when it has finished; any other is woken. To wait for an answer, end your turn.
+
+        Example:
+            h = await rlm("Review the parser.")
+            agent_message.send("Look at the tests too.", "child", h.name)
         """
         if text == "all" and receiver_role not in (None, *_ROLES):
             text = str(receiver_role)
@@ -92,12 +96,21 @@ class Messaging(Feature):
 
     @command("agent_message.list_agents", kernel=True)
     async def list_agents(self) -> list[dict[str, Any]]:
-        """Your parent, siblings and children: id, name, role and status."""
+        """Your parent, siblings and children: id, name, role and status.
+
+        Example:
+            print(agent_message.list_agents())
+        """
         return [relative.describe() for relative in self._relatives()]
 
     @command("agent_observe.get_agent", kernel=True)
     async def get_agent(self, target: str) -> dict[str, Any]:
-        """A relative's status, task, model, cells, tokens and cost, by name, handle or "parent"."""
+        """A relative's status, task, model, cells, tokens and cost, by name, handle or "parent".
+
+        Example:
+            h = await rlm("Review the parser.")
+            print(agent_observe.get_agent(h)["status"])
+        """
         relative = self._find(target)
         if live := relative.live:
             facts = live.log.fold(SessionSummary)
@@ -117,7 +130,12 @@ class Messaging(Feature):
     async def recent_messages(
         self, target: str, limit: Annotated[int, Meta(ge=1, le=200)] = 8
     ) -> list[dict[str, str]]:
-        """A relative's latest messages, cells and outputs, oldest first: role and text. It is not woken."""
+        """A relative's latest messages, cells and outputs, oldest first: role and text. It is not woken.
+
+        Example:
+            h = await rlm("Review the parser.")
+            print(agent_observe.recent_messages(h, limit=3))
+        """
         return await asyncio.to_thread(_tail, self._find(target).path, limit)
 
     async def _deliver(self, receiver: _Relative, text: str, is_follow_up: bool) -> None:

@@ -272,7 +272,11 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
 
     @command("rlm.find_models", kernel=True)
     async def find_models(self, query: str = "") -> list[dict[str, Any]]:
-        """Models for rlm(model=) and llm_query(model=), with windows and prices per million tokens."""
+        """Models for rlm(model=) and llm_query(model=), with windows and prices per million tokens.
+
+        Example:
+            print([model["name"] for model in rlm.find_models()])
+        """
         offers = [offer for offer in await self.agent.models.search(query) if offer.ready]
         return [
             {"name": offer.name, "context_window": offer.context_window, "price": offer.price}

@@ -70,7 +70,11 @@ class Web(Feature):
 
     @command("websearch", kernel=True, slow=True)
     async def search(self, query: str, limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> list[dict[str, str]]:
-        """`await websearch(query)`: dicts of title, url and snippet. webfetch(url) reads one."""
+        """`await websearch(query)`: dicts of title, url and snippet. webfetch(url) reads one.
+
+        Example:
+            hits = await websearch("sqlite wal mode", limit=3)
+        """
         env = self.agent.env
         await self._check_request(query)
         keyed = [name for name, provider in _PROVIDERS.items() if env.get(provider.variable)]

@@ -142,6 +142,9 @@ class Compaction(Feature, TurnRole):
         """Compact your context once this cell has ended. `instructions` say what the summary should dwell on.
 
         Variables, pins and the user's messages stay, and `history` keeps everything.
+
+        Example:
+            compact.run("Keep the list of failing tests.")
         """
         if not self.agent.log.fold(Context).items:
             raise UsageError("There is nothing to compact yet.")
@@ -150,7 +153,11 @@ class Compaction(Feature, TurnRole):
 
     @command("compact.status", kernel=True)
     async def status(self) -> dict[str, Any]:
-        """How full your context is, in tokens, and whether a compaction is due."""
+        """How full your context is, in tokens, and whether a compaction is due.
+
+        Example:
+            print(compact.status()["percent"])
+        """
         state = self.agent.log.fold(Compactions)
         tokens = self.agent.calls.measure().tokens
         return {

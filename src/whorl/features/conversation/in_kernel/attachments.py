@@ -19,6 +19,9 @@ def attach_image(path: str | os.PathLike[str]) -> str:
     """Look at an image file: it comes with this cell's output. Large ones are scaled down.
 
     Matplotlib figures and images passed to display() are attached without this.
+
+    Example:
+        attach_image("plot.png")
     """
     if not isinstance(path, str | os.PathLike):
         raise wrong(attach_image, f"path must be the path of a file, not {type(path).__name__}")

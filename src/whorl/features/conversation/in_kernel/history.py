@@ -49,6 +49,9 @@ class History(Sequence[Record]):
 
     history[i], history[a:b], len(history) and iteration give records with .id (the index), .role (user,
     assistant, tool, notice or summary), .text, .code and .time.
+
+    Example:
+        print(history[0].text)
     """
 
     def __len__(self) -> int:
@@ -85,6 +88,9 @@ class History(Sequence[Record]):
         """Records that hold `text`, in any case, or failing that all its words; the oldest `limit` of them.
 
         With `all_sessions`, those of any session that hold all its words: best first, this project first.
+
+        Example:
+            print(history.search("Traceback", limit=3))
         """
         found = ask_host(stubs.find_in_history(text, all_sessions, limit))
         return ready([Record(**fields) for fields in found])
@@ -94,13 +100,21 @@ class History(Sequence[Record]):
         """Keep `text` in your context, word for word, through every compaction. Returns the pin's number.
 
         A record, or its index, stands for its text.
+
+        Example:
+            history.pin("The port must stay 8080.")
         """
         text = self[text] if isinstance(text, int) else text
         return ready(ask_host(stubs.pin(f"{text}")))
 
     @checked
     def unpin(self, number: int) -> None:
-        """Let a pin go at the next compaction."""
+        """Let a pin go at the next compaction.
+
+        Example:
+            number = history.pin("The port must stay 8080.")
+            history.unpin(number)
+        """
         return ready(ask_host(stubs.unpin(operator.index(number))))
 
     @checked
@@ -108,6 +122,9 @@ class History(Sequence[Record]):
         """Shrink these entries, given as indexes or records, to pointers in your context. Returns how many.
 
         They stay in `history`. Each call costs the provider's cache, so hide much at once.
+
+        Example:
+            history.hide(record for record in history if record.role == "tool" and len(record.text) > 5000)
         """
         positions = []
         for entry in ids if isinstance(ids, Iterable) else [ids]:

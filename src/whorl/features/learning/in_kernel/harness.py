@@ -22,6 +22,22 @@ _ONLY_FOR = {
     "subagent": ("model", "thinking", *_LIMITS),
 }
 """The parameters that the methods of only one kind have."""
+_HELP = {
+    "memory": ("`content` is a fact or a lesson.", '"Port", "The server listens on 8181."', "port"),
+    "prompt_note": ("`content` is a short standing instruction.", '"Style", "Indent with tabs."', "style"),
+    "skill": (
+        "`content` says when and how to use it. `code` becomes a module, preloaded under the skill's id.\n"
+        "`check` is code that asserts on that module. It runs in a new kernel, and must pass.",
+        '"Twice", "twice.of(n) doubles.", "def of(n): return 2 * n", "assert twice.of(2) == 4"',
+        "twice",
+    ),
+    "subagent": (
+        "`content` is the role, for the sub-agent's system prompt. The limits cover all below it too.",
+        '"Reviewer", "Review changes for bugs.", max_turns=20',
+        "reviewer",
+    ),
+}
+"""For each kind, what its fields mean, and the arguments and the id of an example."""
 
 
 class Record(Ready, dict[str, Any]):
@@ -123,7 +139,18 @@ def _delete(kind: str, id: str, global_: bool = False, scope: Text = None) -> Re
     return _write(False, dict(locals()))
 
 
-def _method(verb: Callable[..., Record], kind: str, doc: Text = None) -> Callable[..., Record]:
+def _doc(verb: Callable[..., Record], kind: str) -> str:
+    """Return the help for one verb on one kind."""
+    details, arguments, name = _HELP[kind]
+    summary, arguments = {
+        _create: (f"Save one.\n\n{details}", f'{arguments}, id="{name}"'),
+        _update: ("Change it.\n\nWhat you do not give stays as it is.", f'"{name}", title="A better title"'),
+        _delete: ("Remove it.", f'"{name}"'),
+    }[verb]
+    return f"{summary}\n\nExample:\n    rlm.harness.{verb.__name__.lstrip('_')}_{kind}({arguments})"
+
+
+def _method(verb: Callable[..., Record], kind: str) -> Callable[..., Record]:
     """Return a verb as a method of `Harness` for one kind, without the parameters of other kinds."""
     foreign = {name for other, names in _ONLY_FOR.items() if other != kind for name in names}
     _, *parameters = inspect.signature(verb).parameters.values()
@@ -138,7 +165,7 @@ def _method(verb: Callable[..., Record], kind: str, doc: Text = None) -> Callabl
 
     method.__name__ = f"{verb.__name__.lstrip('_')}_{kind}"
     method.__qualname__ = f"Harness.{method.__name__}"
-    method.__doc__ = doc
+    method.__doc__ = _doc(verb, kind)
     vars(method)["__signature__"] = signature
     return checked(method)
 
@@ -158,23 +185,15 @@ class Harness:
     scope is "session" (the default; your sub-agents see it too), "project", or "global" (global_=True).
     An update with another scope moves the entry. Say what you saw in cause=, and what should go better in
     effect=. Every edit has an .edit_id, and can be rolled back. A warning against using something expires.
+
+    Example:
+        rlm.harness.create_memory("Tests", "They need `make db` first.", scope="project")
     """
 
     create_memory = _method(_create, "memory")
     create_prompt_note = _method(_create, "prompt_note")
-    create_skill = _method(
-        _create,
-        "skill",
-        """`content` says when and how to use it. `code` becomes a module, preloaded under the skill's id.
-
-        `check` is code that asserts on that module. It runs in a new kernel, and must pass.
-        """,
-    )
-    create_subagent = _method(
-        _create,
-        "subagent",
-        "`content` is the role, for the sub-agent's system prompt. The limits cover all below it too.",
-    )
+    create_skill = _method(_create, "skill")
+    create_subagent = _method(_create, "subagent")
     update_memory = _method(_update, "memory")
     update_prompt_note = _method(_update, "prompt_note")
     update_skill = _method(_update, "skill")
@@ -186,32 +205,57 @@ class Harness:
 
     @checked
     def get(self, kind: str, id: str) -> Any:
-        """The whole entry, or None. `kind` is memory, prompt, skill or subagent."""
+        """The whole entry, or None. `kind` is memory, prompt, skill or subagent.
+
+        Example:
+            print(rlm.harness.get("memory", "port"))
+        """
         return _ask(stubs.get(_kind(kind), id))
 
     @checked
     def list(self, kind: Text = None) -> Any:
-        """Every entry that is in use, or those of one kind."""
+        """Every entry that is in use, or those of one kind.
+
+        Example:
+            print([entry.id for entry in rlm.harness.list("skill")])
+        """
         return _ask(stubs.search(query=None, kind=_kind(kind), limit=None))
 
     @checked
     def search(self, query: str, kind: Text = None, limit: int = 10) -> Any:
-        """The entries that share most with the query, whether or not your prompt had room for them."""
+        """The entries that share most with the query, whether or not your prompt had room for them.
+
+        Example:
+            print(rlm.harness.search("database"))
+        """
         return _ask(stubs.search(query, _kind(kind), limit))
 
     @checked
     def overview(self) -> Any:
-        """What the harness holds now, as text in the form that your prompt has."""
+        """What the harness holds now, as text in the form that your prompt has.
+
+        Example:
+            print(rlm.harness.overview())
+        """
         return _ask(stubs.overview())
 
     @checked
     def history(self, id: Text = None) -> Any:
-        """The latest edits, oldest first: all, or those of an entry or a refinement."""
+        """The latest edits, oldest first: all, or those of an entry or a refinement.
+
+        Example:
+            print(rlm.harness.history())
+        """
         return _ask(stubs.history(id))
 
     @checked
     def rollback(self, edit_id: str) -> Any:
-        """Take back an edit or a whole refinement."""
+        """Take back an edit or a whole refinement.
+
+        Example:
+            saved = rlm.harness.create_memory("Cache", "It is in /tmp.")
+            rlm.harness.rollback(saved.edit_id)
+        """
         if isinstance(edit_id, Record):
             edit_id = edit_id.get("edit_id", edit_id)
         return _edit(stubs.rollback(edit_id))
@@ -220,14 +264,24 @@ class Harness:
     def record_refinement(
         self, trigger: str, changes: Iterable[str] | str, evidence: str = "", outcome: str = ""
     ) -> Any:
-        """Note why you made some edits. Those that `changes` names by edit_id roll back together."""
+        """Note why you made some edits. Those that `changes` names by edit_id roll back together.
+
+        Example:
+            saved = rlm.harness.create_memory("Build", "It needs Node 22.")
+            rlm.harness.record_refinement("The build failed twice.", [saved.edit_id])
+        """
         listed = [changes] if isinstance(changes, str) else builtins.list(changes)
         named = [change.edit_id if isinstance(change, Record) else str(change) for change in listed]
         return _ask(stubs.record_refinement(trigger, named, evidence, outcome))
 
     @checked
     def record_outcome(self, edit_id: str, outcome: str) -> Any:
-        """Note what an edit or a refinement turned out to do."""
+        """Note what an edit or a refinement turned out to do.
+
+        Example:
+            saved = rlm.harness.create_memory("Lint", "Run `make lint`.")
+            rlm.harness.record_outcome(saved.edit_id, "CI passed at once.")
+        """
         return _ask(stubs.record_outcome(edit_id, outcome))
 
     def __repr__(self) -> str:

@@ -14,7 +14,12 @@ from whorl.kernel.inside.functions.slow_calls import SlowCall
 
 
 class QueryFailed(WhorlError):
-    """A query gave no answer, or none that fits its schema."""
+    """A query gave no answer, or none that fits its schema.
+
+    Example:
+        answers = await llm_query_batched(["Name a fruit.", "Name a tree."])
+        failed = [answer for answer in answers if isinstance(answer, QueryFailed)]
+    """
 
 
 @checked
@@ -22,6 +27,9 @@ def llm_query(prompt: str, model: str | None = None, schema: Any = None) -> Slow
     """`await llm_query(prompt)`: one model call, with no kernel, tools or history. Gives its text.
 
     With `schema`, a JSON schema or a type such as list[int], it gives plain JSON data that fits.
+
+    Example:
+        title = await llm_query("Give a title for a report on slow tests.")
     """
     if not isinstance(prompt, str):
         raise wrong(llm_query, f"the prompt must be one string, not {type(prompt).__name__}")
@@ -40,6 +48,9 @@ def llm_query_batched(prompts: Iterable[str], model: str | None = None, schema: 
     """`await llm_query_batched(prompts)`: llm_query for each, concurrently. Gives a list in their order.
 
     A query that fails leaves a QueryFailed exception in its place. This counts against the cell's timeout.
+
+    Example:
+        moods = await llm_query_batched([f"Happy or sad? {text}" for text in ("Great!", "Oh no.")])
     """
     listed = list(prompts) if isinstance(prompts, Iterable) and not isinstance(prompts, str) else None
     if listed is None or not all(isinstance(prompt, str) for prompt in listed):

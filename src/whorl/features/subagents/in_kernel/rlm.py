@@ -23,7 +23,12 @@ from whorl.kernel.inside.values import moved_paths
 
 
 class ChildFailed(WhorlError):
-    """A sub-agent ended without an answer. `handle` can still address it."""
+    """A sub-agent ended without an answer. `handle` can still address it.
+
+    Example:
+        answers = await rlm.map(["Review a.py.", "Review b.py."])
+        failed = [answer for answer in answers if isinstance(answer, ChildFailed)]
+    """
 
     handle: "Handle | None" = None
 
@@ -123,7 +128,14 @@ class _Map(SlowCall):
 
 
 class Rlm:
-    """h = await rlm(task) starts a sub-agent; await h.result() gives its answer. See help(rlm.run)."""
+    """Start a sub-agent, which sees `task` and none of your conversation. help(rlm.run) has the options.
+
+    Its handle has .result(), .status, .interrupt() and .diff(). An answer that you do not take comes later.
+
+    Example:
+        h = await rlm("Add up `rows`.", variables={"rows": [1, 2, 3]})
+        print(await h.result())
+    """
 
     __name__ = "rlm"
 
@@ -150,6 +162,10 @@ class Rlm:
         schema     a JSON schema, or a type such as list[int], that its answer must fit.
 
         If no cell takes its answer with h.result(), it comes as a message after you end your turn.
+
+        Example:
+            h = await rlm("Add up `rows`.", variables={"rows": [1, 2, 3]})
+            print(await h.result())
         """
         given = {key: value for key, value in locals().items() if key != "self"}
         started = link.call(stubs.spawn(portable(_orders([given])[0])))
@@ -166,6 +182,9 @@ class Rlm:
         A task is a string, or a dict of rlm()'s arguments; `options` go to them all. Answers keep the tasks'
         order, and a child that fails leaves a ChildFailed exception in its place. The map goes on if
         your cell is lost; you are then told how to get its list.
+
+        Example:
+            answers = await rlm.map([f"Review {path}." for path in ("a.py", "b.py")])
         """
         if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable):
             raise wrong(self.map, "tasks must be a list")
@@ -195,6 +214,9 @@ class Rlm:
         """`await rlm.map_result(number)`: the list of an earlier rlm.map, whose number a notice gave you.
 
         It waits for the tasks that are unfinished, and runs none again.
+
+        Example:
+            answers = await rlm.map_result(1)
         """
         if not isinstance(number, int):
             raise wrong(self.map_result, "number must be the whole number that the notice gave")
@@ -202,7 +224,11 @@ class Rlm:
 
     @checked
     def reply(self, value: Any) -> str:
-        """As a sub-agent, make `value` your answer in place of your final text. Then end your turn."""
+        """As a sub-agent, make `value` your answer in place of your final text. Then end your turn.
+
+        Example:
+            rlm.reply({"total": 6})
+        """
         payload = payloads.pack({"the reply": value})
         shown = clip(encodable(value if isinstance(value, str) else _SHORT.repr(value)), 4000)
         as_json = payloads.as_json(value) if ask_host(stubs.has_schema()) else None
@@ -211,18 +237,27 @@ class Rlm:
 
     @checked
     def list_subagents(self) -> list[Handle]:
-        """Handles of all your sub-agents, oldest first. Each has a .status."""
+        """Handles of all your sub-agents, oldest first. Each has a .status.
+
+        Example:
+            print([(h.name, h.status) for h in rlm.list_subagents()])
+        """
         return ready([Handle(**fields) for fields in ask_host(stubs.list_children())])
 
     @checked
     def delete_subagent(self, child: Handle | str) -> None:
-        """Stop a sub-agent and free its name. Its log stays, and so does all the work in its worktree."""
+        """Stop a sub-agent and free its name. Its log stays, and so does all the work in its worktree.
+
+        Example:
+            h = await rlm("Review the parser.")
+            rlm.delete_subagent(h)
+        """
         if note := ask_host(stubs.delete(portable(child))):
             print(note)
         return ready(None)
 
     def __repr__(self) -> str:
-        return "<rlm: starts sub-agents; see help(rlm.run)>"
+        return "<rlm: starts sub-agents; see help(rlm)>"
 
 
 _SHORT = reprlib.Repr()

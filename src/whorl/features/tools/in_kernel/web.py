@@ -15,7 +15,12 @@ from whorl.kernel.inside.link import link
 
 @checked
 def webfetch(url: str) -> Pending[str]:
-    """`await webfetch(url)`: a page as Markdown, or any other text as it is. Keep it in a variable."""
+    """`await webfetch(url)`: a page as Markdown, or any other text as it is. Keep it in a variable.
+
+    Example:
+        page = await webfetch("https://example.com/guide")
+        print(page[:2000])
+    """
     future = Future[str]()
     answer = link.call(stubs.fetch(url), blocking=False)
 

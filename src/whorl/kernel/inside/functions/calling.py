@@ -69,13 +69,13 @@ def ready(value: R) -> R:
     return awaitable(value) if awaitable else value
 
 
-def usage(function: Callable[..., Any]) -> str:
+def usage(function: Callable[..., Any], name: str = "") -> str:
     """Return how to call a function, without annotations."""
     parameters = inspect.signature(function).parameters.values()
     bare = [
         parameter.replace(annotation=parameter.empty) for parameter in parameters if parameter.name != "self"
     ]
-    return f"{function.__name__}{inspect.Signature(bare)}"
+    return f"{name or function.__name__}{inspect.Signature(bare)}"
 
 
 def wrong(function: Callable[..., Any], problem: str) -> TypeError:

@@ -5,12 +5,12 @@ They live in `builtins`, so that a variable of the same name only hides one, and
 
 import builtins
 import importlib
-import inspect
+from collections import ChainMap
 from collections.abc import Iterable
 from typing import Any
 
 from whorl.kernel.frames import Declaration, KernelCode
-from whorl.kernel.inside.functions import commands
+from whorl.kernel.inside.functions import commands, helping
 
 _preloaded: dict[str, Any] = {}
 _members: dict[str, Any] = {}
@@ -26,6 +26,7 @@ def install(code: KernelCode, declarations: Iterable[Declaration]) -> None:
         _add(name, getattr(modules[path], name.rpartition(".")[2]))
     for declaration in declarations:
         _add(declaration.name, commands.function_for(declaration))
+    _add("help", helping.Help(ChainMap(_preloaded, _members)))
     vars(builtins).update(_preloaded)
 
 
@@ -58,5 +59,3 @@ def _add(dotted_name: str, value: Any) -> None:
     members[last] = value
     if path:
         _members[dotted_name] = value
-    if isinstance(owner, commands.Group) and inspect.isfunction(value):
-        owner.__doc__ = f"{owner.__doc__}{dotted_name}{inspect.signature(value)}\n{value.__doc__}\n\n"
