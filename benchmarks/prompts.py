@@ -31,7 +31,7 @@ def first_request(whorl: Scratch) -> bool:
     """The first request in an empty project"""
     whorl.model.script("ok")
     whorl("-p", "hi")
-    return report.target("Bytes", len(whorl.model.requests[0].raw), 9000)
+    return report.target("Bytes", len(whorl.model.requests[0].raw), 6000)
 
 
 def prefix_breaks(whorl: Scratch) -> bool:

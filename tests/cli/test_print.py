@@ -54,7 +54,7 @@ def test_the_first_request_is_small_and_each_later_one_extends_the_last(whorl, m
     whorl.cells("1", "2")
     whorl.cells("3", flags=("-c",))
     bodies = [asked.body for asked in model.requests]
-    assert len(json.dumps([bodies[0]["tools"], bodies[0]["messages"]])) < 9000
+    assert len(model.requests[0].raw) < 6000
     for earlier, later in itertools.pairwise(bodies):
         assert later["messages"][: len(earlier["messages"])] == earlier["messages"]
         assert later["tools"] == earlier["tools"]

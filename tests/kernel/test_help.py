@@ -36,12 +36,11 @@ def walk(name, value):
 found = [pair for name, value in list(vars(builtins).items()) if is_ours(value) for pair in walk(name, value)]
 json.dump(dict(found), open('help.json', 'w'))
 """
-FILES = {"app.py": "host = 'localhost'\nport = 80\n"}
+FILES = {"app.py": "host = 'localhost'\nport = 80\n", "cell-7.txt": "a line\n" * 200}
 """What the examples may expect to find, beside an image."""
 BEFORE = {
     "goal.block": "goal.get() or goal.create('Go on.')",
     "goal.create": "goal.get() and goal.complete()",
-    "rlm.map_result": "await rlm.map(['Go on.'])",
 }
 """What has happened by the time that a model would make these calls."""
 
@@ -93,6 +92,10 @@ def site():
         server.shutdown()
 
 
+def a_maps_number(whorl):
+    return whorl.entries("map_started")[0]["id"]
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_each_example_works(whorl, model, site):
@@ -113,12 +116,16 @@ def test_each_example_works(whorl, model, site):
         if task != "try them":
             return run(task[1:]) if task.startswith(">") and not asked.results else "ok"
         write(whorl.project, FILES)
-        return run(cell) if (cell := next(cells, None)) else "ok"
+        if not (cell := next(cells, None)):
+            return "ok"
+        return run(re.sub(r"map_result\(\d+", lambda _: f"map_result({a_maps_number(whorl)}", cell))
 
     model.otherwise = answer
     assert whorl("-p", "try them", timeout=800).stdout == "ok\n"
     results = dict(zip(order, whorl.entries("cell_result"), strict=True))
     texts = {name: result["content"][0]["text"] for name, result in results.items()}
     assert {
-        name: texts[name] for name in order if "status" in results[name] or "exit code" in texts[name]
+        name: texts[name]
+        for name in order
+        if "status" in results[name] or re.search(r"exit code \d+]", texts[name])
     } == {}

@@ -331,6 +331,13 @@ def _harness(page, whorl, model):
     assert found == {"Ports": "global", "Critic": "session"}
 
 
+def _instructions(page, whorl, model):
+    page.write({"CLAUDE.md": page.take("markdown"), "docs/style.md": "Indent with tabs."})
+    model.script("ok")
+    whorl("-p", "hi")
+    assert "Indent with tabs." in model.requests[0].texts("system")[0]
+
+
 def _skills(page, whorl, model):
     assert page.cells(page.take("python"))[0].endswith("42")
 

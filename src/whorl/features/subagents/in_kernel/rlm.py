@@ -216,7 +216,7 @@ class Rlm:
         It waits for the tasks that are unfinished, and runs none again.
 
         Example:
-            answers = await rlm.map_result(1)
+            answers = await rlm.map_result(14)  # if the notice gave 14
         """
         if not isinstance(number, int):
             raise wrong(self.map_result, "number must be the whole number that the notice gave")

@@ -29,6 +29,10 @@ def bash(
     After `timeout` seconds it is killed, with exit code 124.
     Each call is a new shell, so use %cd and os.environ for lasting changes. `env` adds variables.
     A command that its own cell awaits is also bound by that cell's timeout.
+
+    Example:
+        r = await bash("ls *.py", timeout=10)
+        print(r.exit_code, r.output)
     """
     if not isinstance(command, str):
         raise wrong(bash, f"the command must be one string, not {type(command).__name__}")

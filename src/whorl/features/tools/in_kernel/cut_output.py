@@ -25,9 +25,10 @@ class _Page(Ready, str):
 def read_output(path: str | os.PathLike[str], start: int = 1, lines: int | None = None, skip: int = 0) -> str:
     """One page of output that was cut. The cut, and each page, give the call for the next.
 
-    read_output(".../cell-7.txt", start=120, lines=40)
-
     `skip` is how many bytes of the first line to pass over. To find a line, search the file.
+
+    Example:
+        read_output("cell-7.txt", start=120, lines=40)
     """
     if start < 1 or skip < 0 or (lines is not None and lines < 1):
         raise wrong(read_output, "start and lines count from 1, and skip from 0")
