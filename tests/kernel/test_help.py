@@ -19,6 +19,7 @@ pytestmark = pytest.mark.warm
 
 LONGEST = 1500
 LONGER = {"rlm.harness": 2400}  # it has twenty methods
+SPELLED = {"rlm.run": "rlm(", "rlm.spawn": "rlm(", "apply_patch": "%%patch"}
 SURVEY = """
 import builtins, contextlib, io, json
 
@@ -36,7 +37,12 @@ def walk(name, value):
 found = [pair for name, value in list(vars(builtins).items()) if is_ours(value) for pair in walk(name, value)]
 json.dump(dict(found), open('help.json', 'w'))
 """
-FILES = {"app.py": "host = 'localhost'\nport = 80\n", "cell-7.txt": "a line\n" * 200}
+FILES = {
+    "app.py": "def main():\n    host = 'localhost'\n    port = 80\n" + "# more\n" * 200,
+    "app.json": "{}",
+    "src/users.py": "def add_user(old_name): ...\n",
+    "cell-7.txt": "a line\n" * 200,
+}
 """What the examples may expect to find, beside an image."""
 BEFORE = {
     "goal.block": "goal.get() or goal.create('Go on.')",
@@ -60,8 +66,7 @@ def test_each_help_is_short_and_has_an_example_of_its_name(whorl):
     assert {"bash", "rlm", "rlm.map", "rlm.harness.create_skill", "goal", "goal.create"} <= set(found)
     sizes = {name: len(text) for name, text in found.items()}
     assert {name: size for name, size in sizes.items() if size > LONGER.get(name, LONGEST)} == {}
-    called = {name: {"rlm.run": "rlm(", "rlm.spawn": "rlm("}.get(name, name) for name in found}
-    assert [name for name, text in found.items() if called[name] not in example_in(text)] == []
+    assert [name for name, text in found.items() if SPELLED.get(name, name) not in example_in(text)] == []
 
 
 def test_help_serves_names_values_and_other_things(whorl):
@@ -107,7 +112,7 @@ def test_each_example_works(whorl, model, site):
     examples["rlm.reply"] = f"assert await (await rlm({'>' + examples['rlm.reply']!r})).result() != 'ok'"
     names = {example: name for name, example in examples.items()}  # a group's example is a member's
     order = sorted(names.values(), key=lambda name: name.startswith(("rlm.harness.delete", "goal.complete")))
-    cells = (f"{BEFORE.get(name, '')}\n{examples[name]}" for name in order)
+    cells = (f"{BEFORE.get(name, '')}\n{examples[name]}".lstrip() for name in order)
 
     def answer(asked):
         task = asked.texts("user")[0]

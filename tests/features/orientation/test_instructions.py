@@ -132,6 +132,7 @@ def test_a_change_by_a_path_that_no_code_spells_reaches_its_folder(whorl, model)
 
 WAYS = {
     "opened": "open('opened/deep/a.py').close()",
+    "viewed": "read('vie' + 'wed/deep/a.py');",
     "directory": "await bash('true', cwd='direc' + 'tory')",
     "named": "name = 'nam' + 'ed'\n!wc -c {name}/deep/a.py",
     "entered": "!cd entered && true",
@@ -146,9 +147,9 @@ def test_a_subfolders_instructions_come_once_when_work_reaches_it(whorl, model):
     idle = "untouched = open('node_modules/x/deep/a.py').close()"
     whorl.cells(idle, WAYS["opened"], *WAYS.values())
     whorl.cells("open('../opened/deep/a.py').close()", flags=("-c",))
-    expected = ["opened", "more", "directory", "named", "entered", "moved"]
+    expected = ["opened", "more", "viewed", "directory", "named", "entered", "moved"]
     counts = [len(rules("\n".join(asked.texts()))) for asked in model.requests]
-    assert counts == [0, 0, 2, 2, 3, 4, 5, 6, 6, 6]
+    assert counts == [0, 0, 2, 2, 3, 4, 5, 6, 7, 7, 7]
     assert rules("\n".join(model.requests[-1].texts("user"))) == expected
     assert model.requests[-1].texts("system") == model.requests[0].texts("system")
 

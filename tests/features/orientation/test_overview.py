@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 
@@ -72,6 +73,15 @@ def test_a_repositorys_settings_run_nothing_and_lead_nowhere_else(whorl, name, c
     before = state(whorl.project / ".git", skip="")
     assert overview(whorl)[1] == f"Changed files: {changes}"
     assert not ran.exists() and state(whorl.project / ".git", skip="") == before
+
+
+def test_a_huge_repository_is_not_compared(whorl):
+    repository(whorl.project, FILES)
+    blob = git(whorl.project, "rev-parse", "HEAD:src/a.py").strip()
+    rows = "".join(f"100644 {blob}\t{'long/' * 200}{number}\n" for number in range(2100))
+    command = ["git", "update-index", "--index-info"]
+    subprocess.run(command, input=rows, text=True, cwd=whorl.project, env=whorl.env, check=True)
+    assert overview(whorl)[:3] == ["Git branch: main", "Changed files: unknown", "Top folders: src, web"]
 
 
 @pytest.mark.slow

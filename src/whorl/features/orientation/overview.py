@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 _HEADING = "# The project when this prompt was made"
 _SECONDS_FOR_GIT = 1.0
+_LARGEST_INDEX = 2 << 20
+"""In bytes, which is about 20,000 files. Git would take too long to compare more."""
 _MOST_NAMES = 12
 _LONGEST_NAME = 80
 _MOST_ENTRIES = 2000
@@ -96,21 +98,23 @@ class Overview(Feature, DigestRole):
             root = cwd
         state: list[str] = []
         files = None
-        if repository.git_folder(str(root)):
-            state, files = await _ask_git(cwd, root, self.agent.env.get("HOME", ""))
+        if git_folder := repository.git_folder(str(root)):
+            env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": self.agent.env.get("HOME", "")}
+            git = Git(cwd, env | {"GIT_WORK_TREE": str(root)}, avoid_side_effects=True)
+            state, files = await _ask_git(git, root, _is_huge(git_folder))
         self._layout = await asyncio.to_thread(_describe_layout, cwd, root, files)
         return [*state, *self._layout]
 
 
-async def _ask_git(cwd: Path, root: Path, home: str) -> tuple[list[str], list[str] | None]:
+async def _ask_git(git: Git, root: Path, is_huge: bool) -> tuple[list[str], list[str] | None]:
     """Return lines on the branch and the changed files, and the tracked files if git listed them in time."""
-    env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "GIT_WORK_TREE": str(root)}
-    git = Git(cwd, env, avoid_side_effects=True)
-    branch, changes, files = await asyncio.gather(
-        _in_time(git.run("branch", "--show-current")),
-        _in_time(_changes(git, root)),
-        _in_time(git.run("ls-files", "-z")),
-    )
+    branch_question = _in_time(git.run("branch", "--show-current"))
+    if is_huge:
+        branch, changes, tracked = await branch_question, None, None
+    else:
+        branch, changes, tracked = await asyncio.gather(
+            branch_question, _in_time(_changes(git, root)), _in_time(git.run("ls-files", "-z"))
+        )
     if branch is None or branch.code:
         return [], None
     name = os.fsdecode(branch.stdout).strip()
@@ -118,7 +122,13 @@ async def _ask_git(cwd: Path, root: Path, home: str) -> tuple[list[str], list[st
         f"Git branch: {_shown(name) if name else 'none, as HEAD is detached'}",
         f"Changed files: {'unknown' if changes is None else _some(changes) or 'none'}",
     ]
-    return lines, os.fsdecode(files.stdout).split("\0")[:-1] if files else None
+    return lines, os.fsdecode(tracked.stdout).split("\0")[:-1] if tracked else None
+
+
+def _is_huge(git_folder: str) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.getsize(f"{git_folder}/index") > _LARGEST_INDEX
+    return False
 
 
 async def _in_time(question: Awaitable[T]) -> T | None:

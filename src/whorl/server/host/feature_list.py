@@ -66,6 +66,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Refusals,  # before retries, which give up on a refused request
     Retries,  # its wait comes early, so that the others decide on what is true when the request goes
     Instructions,
+    Files,  # so that its guide comes straight after the base prompt
     ParentSide,  # before the inbox, so that it can hold messages until they make a batch
     Inbox,
     Continuation,  # after the inbox, because the user's words take the place of an order to go on
@@ -99,7 +100,6 @@ FEATURES: tuple[type[Feature], ...] = (
     Editing,
     Web,
     Mcp,
-    Files,
     Edits,
     Checkpoints,
     # These need no particular place.

@@ -47,7 +47,7 @@ class Help:
 
 def _is_whorls(thing: Any) -> bool:
     """Tell whether Whorl defines something. A skill's module and a plain value in a subclass do not count."""
-    if isinstance(thing, ModuleType | str | bytes | int | float | list | dict):
+    if isinstance(thing, ModuleType | str | bytes | int | float | list):
         return False
     return str(getattr(thing, "__module__", "")).startswith("whorl.")
 

@@ -324,6 +324,12 @@ class Job(Pending[BashResult]):
 
 
 class _Jobs(dict[int, Job]):
+    """A dict of the background jobs, by pid.
+
+    Example:
+        print(list(bash.jobs.values()))
+    """
+
     def __missing__(self, pid: object) -> NoReturn:
         known = ", ".join(map(repr, self.values())) or "none"
         raise KeyError(f"There is no job {pid!r}. Jobs go by pid, and end with their kernel. Known: {known}")

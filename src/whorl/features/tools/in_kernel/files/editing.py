@@ -30,10 +30,11 @@ class _Replacement(NamedTuple):
 def write(path: PathName, text: str | bytes, *, append: bool = False, encoding: str | None = None) -> str:
     """Create or overwrite a file, and make its folders.
 
-        write("docs/notes.md", "# Notes\\n")
-
     A cell that starts with `%%writefile PATH` does the same, and its text needs no quotes or escapes.
     An existing file keeps its line ends, encoding and permissions. Give bytes or `encoding` to change them.
+
+    Example:
+        write("docs/notes.md", "# Notes\\n")
     """
     if not (isinstance(path, str | os.PathLike) and isinstance(text, str | bytes)):
         raise wrong(write, "path must be a path, and text a string or bytes")
@@ -62,12 +63,13 @@ def edit(
 ) -> str:
     """Replace exact text in a file or in a notebook's cells, and show the changed lines.
 
-        edit("app.py", "port = 80", "port = 81")
-        edit("app.py", edits=[("old", "new"), ("a", "b")])    # in order, and all or none
-
     Each old text must match exactly, and only once unless `replace_all`. An error shows what is close.
     Write line ends as \\n: the file keeps its own line ends, encoding and permissions.
     A masked secret that is in both strings keeps its real value.
+
+    Example:
+        edit("app.py", "port = 80", "port = 81")
+        edit("app.py", edits=[("host =", "HOST ="), ("port =", "PORT =")])  # in order, and all or none
     """
     if isinstance(old_str, list) and new_str is None:
         edits, old_str = old_str, None

@@ -17,6 +17,9 @@ from whorl.kernel.inside.functions.calling import wrong
 def apply_patch(text: str) -> str:
     """Apply a patch to one or more files, all or none. A cell that starts with `%%patch` needs no quotes.
 
+    `*** Delete File:`, `*** Move to:` and unified diffs work too. Their counts of lines need not be right.
+
+    Example:
         %%patch
         *** Begin Patch
         *** Update File: app.py
@@ -26,8 +29,6 @@ def apply_patch(text: str) -> str:
         *** Add File: docs/ports.md
         +We use port 81.
         *** End Patch
-
-    `*** Delete File:`, `*** Move to:` and unified diffs work too. Their counts of lines need not be right.
     """
     if not isinstance(text, str):
         raise wrong(apply_patch, "text must be a string")

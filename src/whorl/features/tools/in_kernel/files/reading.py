@@ -13,6 +13,7 @@ from whorl.features.tools.in_kernel.files.arguments import PathName, also_named
 from whorl.features.tools.in_kernel.files.contents import Content, lines_of
 from whorl.features.tools.in_kernel.files.notebooks import Notebook
 from whorl.kernel import frames
+from whorl.kernel.inside import reached
 from whorl.kernel.inside.functions.calling import wrong
 from whorl.kernel.inside.link import link
 
@@ -31,11 +32,12 @@ def read(
 ) -> str:
     """Show a numbered page of a file, notebook, PDF or folder, or show an image.
 
-        read("app.py", start=120, lines=40)    # or end=159; start=-20 is the last 20 lines
-        config = json.loads(read("app.json"))
-
     The value is the plain text of all the lines asked for, with no numbers, however long it is.
     Give `encoding` if a file that is not UTF-8 looks garbled. Later edits then use it too.
+
+    Example:
+        read("app.py", start=120, lines=40)    # or end=159; start=-20 is the last 20 lines
+        config = json.loads(read("app.json"))
     """
     if not (
         isinstance(path, str | os.PathLike) and all(isinstance(n, int | None) for n in (start, lines, end))
@@ -46,6 +48,7 @@ def read(
         return _page(os.fspath(path), "".join(names), start, lines, end)
     content = contents.load(path, encoding)
     content.mark_seen()
+    reached.note_path(content.path)
     if is_image(content.data):
         link.send(frames.Picture(image_block(content.data, content.name)))
         return announce(f"Attached {content.name}.", f"Attached {content.name}.")

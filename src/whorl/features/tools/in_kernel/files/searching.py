@@ -48,12 +48,13 @@ def grep(
 ) -> str:
     """Search files for a regular expression, and show `path:line:text`. What git ignores is left out.
 
-        grep(r"def \\w+_user", "src", glob="*.py", context=2)
-        paths = grep("old_name", output_mode="files_with_matches").splitlines()
-
     A glob can be like "src/**/*.{ts,tsx}" or "!*_test.go", and `type="py"` means "*.py".
     `output_mode` can also be "count".
     The value is a string with every result, or the first `limit`, though only some may be shown.
+
+    Example:
+        grep(r"def \\w+_user", "src", glob="*.py", context=2)
+        paths = grep("old_name", output_mode="files_with_matches").splitlines()
     """
     if isinstance(pattern, re.Pattern):
         ignore_case |= bool(pattern.flags & re.IGNORECASE)
