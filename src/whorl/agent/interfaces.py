@@ -14,6 +14,7 @@ from whorl.agent.commands import SlashAlias
 from whorl.agent.state import AgentState
 from whorl.agent.subagent_spec import SubagentSpec
 from whorl.core.log.entries import Entry
+from whorl.core.log.questions import Answered, Asked
 
 T = TypeVar("T")
 
@@ -133,6 +134,31 @@ class FileUndo(ABC):
     @abstractmethod
     async def before_outside_work(self) -> None:
         """Note that a program outside the kernel is about to work for the running cell, and may write."""
+
+
+class Questions(ABC):
+    """Asking the user. The agent that asks calls no model, and does not rest, until it has the answer."""
+
+    @property
+    @abstractmethod
+    def can_be_answered(self) -> bool:
+        """Whether anybody can answer, now or later. If not, a question takes its default at once."""
+
+    @abstractmethod
+    def post(self, question: Asked, timeout: float | None = None) -> int:
+        """Ask a question that outlasts restarts, and return its id. An `AnswerRole` acts on the answer."""
+
+    @abstractmethod
+    async def ask(self, question: Asked, timeout: float | None = None) -> Answered:
+        """Ask a question, and wait for its answer. Giving up withdraws it, unless it `tells_model`."""
+
+    @abstractmethod
+    def withdraw(self, question: int) -> None:
+        """Take a question back, if it is still open."""
+
+    @abstractmethod
+    async def take_message(self, text: str, key: str | None) -> bool:
+        """Offer the user's message to the oldest open question. Return whether it was the answer."""
 
 
 class SavedVariables(ABC):

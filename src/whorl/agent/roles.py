@@ -10,6 +10,7 @@ from typing import Any
 
 from whorl.core.errors import OverBudget
 from whorl.core.log.entries import Entry, Failure
+from whorl.core.log.questions import Answered, Asked
 from whorl.core.messages import ToolCall
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
@@ -118,6 +119,14 @@ class LifecycleRole:
 
     async def interrupted(self) -> None:
         """React to the agent's loop being stopped on purpose."""
+
+
+class AnswerRole:
+    """Acts on the user's answers to questions. Only the root's features are asked."""
+
+    def answered(self, asked: Asked, answered: Answered) -> Proposal:
+        """Return entries for the root's log. They are written with the answer, so no crash parts them."""
+        return ()
 
 
 class DigestRole:

@@ -62,6 +62,8 @@ class AgentState:
     parent: Self | None = None
     one_shot: bool = False
     """Whether it ends when it has answered, as with `-p`."""
+    can_ask: bool = False
+    """Whether a user can answer its questions, now or later."""
     mcp_servers: Mapping[str, object] = field(default_factory=dict)
     """The MCP servers that its client brought."""
     features: Sequence[AnyFeature] = field(init=False)

@@ -85,6 +85,24 @@ class Message(Item, tag="message"):
     """The key that it was sent with."""
 
 
+class Question(Item, tag="question"):
+    """A question for the user. The command `questions.answer` takes its `id`, and an option or other text."""
+
+    id: int
+    kind: str
+    """`question`, `approval` or `plan`. The model can make only the first."""
+    heading: str
+    """Whorl's own words for its kind, and for which sub-agent asks."""
+    text: str
+    detail: str
+    options: Sequence[str]
+    labels: Sequence[str]
+    """What to show for each option."""
+    takes_text: bool
+    """Whether text that is no option answers it too."""
+    default: str | None
+
+
 class Event(Item, tag="event"):
     """Something that happened around the conversation. Most features need no other item.
 
@@ -110,6 +128,10 @@ class Event(Item, tag="event"):
     """The id of the sub-agent that it is about."""
     output_of: str = ""
     """The command that answers with the same words, if one caused it."""
+    question: Question | None = None
+    """The question that it opens, for a front end that can offer more than its text."""
+    answers: int = 0
+    """The id of the question that it closes."""
 
     @classmethod
     def of_text(cls, kind: Kind, text: str, **fields: Any) -> Event:

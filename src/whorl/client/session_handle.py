@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
     R = TypeVar("R")
 
-_KEPT_FOR_REOPENING = ("cwd", "env", "umask", "limits", "unlisted", "one_shot", "keys", "mcp_servers")
+_KEPT_FOR_REOPENING = (
+    *("cwd", "env", "umask", "limits", "unlisted", "one_shot", "answers_questions", "keys", "mcp_servers"),
+)
 
 
 def caller() -> Json:

@@ -37,6 +37,7 @@ from whorl.features.orientation.checklist import Checklist
 from whorl.features.orientation.instructions import Appendix, Instructions
 from whorl.features.orientation.overview import Overview
 from whorl.features.project_python.feature import ProjectPython
+from whorl.features.questions.feature import UserQuestions
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
 from whorl.features.subagents.child_side import ChildSide, Inheritance
@@ -65,6 +66,7 @@ FEATURES: tuple[type[Feature], ...] = (
     # The order matters from here to `Checkpoints`, mostly for `TurnRole` and then for `KernelRole`.
     Refusals,  # before retries, which give up on a refused request
     Retries,  # its wait comes early, so that the others decide on what is true when the request goes
+    UserQuestions,  # its wait comes early too
     Instructions,
     Files,  # so that its guide comes straight after the base prompt
     ParentSide,  # before the inbox, so that it can hold messages until they make a batch

@@ -215,6 +215,7 @@ class Host:
             umask=request.umask,
             process_limits=request.limits,
             one_shot=request.one_shot,
+            can_ask=request.answers_questions or not request.one_shot,
             mcp_servers=request.mcp_servers,
         )
 

@@ -46,7 +46,9 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     session_dir: str | None = None
     unlisted: bool = False
     one_shot: bool = False
-    """The client waits for one answer and has nobody to ask, as `-p` does."""
+    """The session ends with its client, as with `-p`."""
+    answers_questions: bool = False
+    """The client of a one-shot session has somebody to ask. Any other session waits for its user."""
     model: str | None = None
     provider: str | None = None
     api_key: str | None = None

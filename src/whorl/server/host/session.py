@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from whorl.agent.agent import Agent
 from whorl.agent.inbox import Queue, queued
-from whorl.agent.interfaces import Subagents
+from whorl.agent.interfaces import Questions, Subagents
 from whorl.agent.turn import Turn
 from whorl.core.causes import HaltCause
 from whorl.core.errors import UsageError
@@ -57,6 +57,7 @@ class Session:
             resume=str(agent.log.path),
             unlisted=request.unlisted,
             one_shot=request.one_shot,
+            answers_questions=request.answers_questions,
             keys=request.keys | given,
             mcp_servers=request.mcp_servers,
         )
@@ -121,11 +122,14 @@ class Session:
 async def queue_message(
     agent: Agent, text: str, attachments: Sequence[Attachment], mode: Mode, key: str | None
 ) -> None:
-    """Queue the user's message for an agent and start it, without waiting for the disk."""
+    """Give the user's message to an open question, or queue it. Start the agent, and wait for no disk."""
     if not (text.strip() or attachments):
         raise UsageError("The message is empty.")
-    if not agent.log.fold(Queue).has_seen(key):
-        bindings, content = await agent.feature(Attachments).compose(encodable(text), attachments)
+    text = encodable(text)
+    is_new = not agent.log.fold(Queue).has_seen(key)
+    is_answer = is_new and mode == "steer" and await agent.feature(Questions).take_message(text, key)
+    if is_new and (attachments or not is_answer):
+        bindings, content = await agent.feature(Attachments).compose(text, attachments)
         if not agent.log.fold(Queue).has_seen(key):
             agent.append(*bindings, queued(content, mode=mode, key=key))
     agent.start()

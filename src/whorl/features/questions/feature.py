@@ -1,0 +1,197 @@
+"""Putting questions to the user, holding an agent until they are answered, and taking the answers."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from whorl.agent.agent import Agent
+from whorl.agent.commands import command
+from whorl.agent.feature import Feature
+from whorl.agent.interfaces import Questions
+from whorl.agent.roles import AnswerRole, LifecycleRole, Proposal, StatusRole, TurnRole
+from whorl.client import items
+from whorl.core.errors import UsageError
+from whorl.core.log.entries import Entry, Notice
+from whorl.core.log.fold import Fold
+from whorl.core.log.questions import Answered, AnsweredQuestions, Answerer, Asked
+from whorl.core.tasks import Tally, unless
+from whorl.core.text import encodable
+from whorl.features.questions import showing, stubs
+
+
+class AnswerTold(Entry, frozen=True, tag="answer_told"):
+    """The model has been told of its answers, up to the root's entry `upto`."""
+
+    upto: int
+
+    forks = False
+
+
+class Told(Fold):
+    whole_file = True
+
+    upto: int = 0
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, AnswerTold):
+            self.upto = entry.upto
+
+
+class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
+    """Keeps an agent's questions in the root's log. The agent calls no model while one of them is open."""
+
+    folds = (AnsweredQuestions, Told)
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._root = agent.root
+        self._id = agent.log.header.id
+        self._waiters = Tally()
+
+    @staticmethod
+    def item_for(entry: Entry) -> items.Item | None:
+        return showing.event_for(entry)
+
+    @property
+    def can_be_answered(self) -> bool:
+        return self._root.can_ask
+
+    @property
+    def has_background_work(self) -> bool:
+        return bool(self._waiters)
+
+    def expects_news(self) -> bool:
+        return False
+
+    def facts(self) -> dict[str, Any]:
+        return {"questions": [items.encode(showing.question(asked)) for asked in self._answerable()]}
+
+    def post(self, question: Asked, timeout: float | None = None) -> int:
+        lineage = self.agent.log.header.lineage
+        deadline = None if timeout is None else self._root.clock.now() + timeout
+        question = replace(
+            question, agent=self._id, subagent=lineage.name if lineage else "", deadline=deadline
+        )
+        (asked,) = self._root.append(question)
+        if not self.can_be_answered:
+            self._close(self._state.waiting[asked.id], question.default, "nobody")
+        return asked.id
+
+    async def ask(self, question: Asked, timeout: float | None = None) -> Answered:
+        number = self.post(question, timeout)
+        try:
+            with self._waiters.this_task():
+                await self._until_closed(number)
+        except asyncio.CancelledError:
+            if not question.tells_model:  # the answer would reach nobody
+                self.withdraw(number)
+            raise
+        _, answered = self._state.answered[number]
+        await self._root.log.sync()
+        return answered
+
+    def withdraw(self, question: int) -> None:
+        if asked := self._state.waiting.get(question):
+            self._close(asked, None, "withdrawn")
+
+    async def take_message(self, text: str, key: str | None) -> bool:
+        if self._answerable():
+            await self.agent.secrets.learn(text)
+        if key and any(answered.key == key for _, answered in self._state.answered.values()):
+            return True
+        waiting = self._answerable()
+        if waiting and (answer := _answer_in(text, waiting[0])):
+            self._close(waiting[0], answer, "user", key)
+            return True
+        self._withdraw_all(asked for asked in waiting if not asked.takes_text)
+        return False
+
+    @command(stubs.answer)
+    async def answer(self, question: int, text: str | None) -> bool:
+        """Answer a question, or decline it with None. Return False if it is no longer open."""
+        await self.agent.secrets.learn(text or "")
+        asked = self._state.waiting.get(question)
+        if asked is None:
+            return False
+        answer = None if text is None else _answer_in(encodable(text), asked)
+        if text is not None and answer is None:
+            raise UsageError(f"Answer with {' or '.join(asked.options) or 'some text'}.")
+        self._close(asked, answer, "withdrawn" if answer is None else "user")
+        self._root.start()
+        return True
+
+    async def before_request(self) -> Proposal:
+        await self._until_none_is_open()
+        upto = self.agent.log.fold(Told).upto
+        untold = [
+            (asked, answered)
+            for asked, answered in self._state.answered.values()
+            if asked.agent == self._id and asked.tells_model and answered.id > upto and answered.by == "user"
+        ]
+        if not untold:
+            return ()
+        notices = (
+            Notice("answer", f"You asked: {asked.text}\nThe user answered: {answered.text}")
+            for asked, answered in untold
+        )
+        return [*notices, AnswerTold(untold[-1][1].id)]
+
+    async def at_rest(self) -> Proposal:
+        await self._until_none_is_open()
+        return ()
+
+    async def interrupted(self) -> None:
+        self._withdraw_all(self._answerable())
+
+    async def background(self) -> None:
+        """Give each question its default when its time is up, or when nobody is left to answer."""
+        root = self._root
+        while self.agent is root:
+            for asked in list(self._state.waiting.values()):
+                if not self.can_be_answered:
+                    self._close(asked, asked.default, "nobody")
+                elif asked.deadline and asked.deadline <= root.clock.now():
+                    self._close(asked, asked.default, "timeout")
+            deadlines = [asked.deadline for asked in self._state.waiting.values() if asked.deadline]
+            if deadlines:
+                await unless(root.appended.next(), root.clock.sleep_until(min(deadlines)))
+            else:
+                await root.appended.next()
+
+    @property
+    def _state(self) -> AnsweredQuestions:
+        return self._root.log.fold(AnsweredQuestions)
+
+    def _own(self) -> list[Asked]:
+        return [asked for asked in self._state.waiting.values() if asked.agent == self._id]
+
+    def _answerable(self) -> list[Asked]:
+        """Return the open questions that a message to this agent can answer. For the root, that is all."""
+        return self._own() if self.agent.parent else list(self._state.waiting.values())
+
+    async def _until_closed(self, question: int) -> None:
+        while question in self._state.waiting:
+            await self._root.appended.next()
+
+    async def _until_none_is_open(self) -> None:
+        while own := self._own():
+            await self._until_closed(own[0].id)
+            await self._root.log.sync()
+
+    def _withdraw_all(self, questions: Iterable[Asked]) -> None:
+        for asked in list(questions):
+            self.withdraw(asked.id)
+
+    def _close(self, asked: Asked, text: str | None, by: Answerer, key: str | None = None) -> None:
+        answered = Answered(asked.id, text, by, key)
+        consequences: list[Entry] = []
+        for feature in self._root.with_role(AnswerRole):
+            consequences += feature.answered(asked, answered)
+        self._root.append(answered, *consequences)
+
+
+def _answer_in(text: str, asked: Asked) -> str | None:
+    """Return the answer that some text gives to a question, if it gives one."""
+    return asked.option_for(text) or (text.strip() if asked.takes_text else "") or None

@@ -1,0 +1,51 @@
+"""What front ends show of questions and their answers."""
+
+from whorl.client import items
+from whorl.core.log.entries import Entry
+from whorl.core.log.questions import Answered, Asked
+from whorl.core.text import escaped_controls
+
+_HEADINGS = {"approval": "Approval needed", "plan": "Plan"}
+_WITHOUT_THE_USER = {"timeout": "No answer came in time", "nobody": "Nobody is there to answer"}
+
+
+def question(asked: Asked) -> items.Question:
+    """Return a question with all its text made safe for a terminal."""
+    heading = _HEADINGS.get(asked.kind, "Question")
+    if asked.subagent:
+        heading += f" ({' '.join(asked.subagent.split())})"
+    return items.Question(
+        asked.id,
+        asked.kind,
+        escaped_controls(heading),
+        escaped_controls(asked.text),
+        escaped_controls(asked.detail),
+        list(asked.options),
+        [escaped_controls(label) for label in asked.labels or asked.options],
+        asked.takes_text,
+        asked.default,
+    )
+
+
+def event_for(entry: Entry) -> items.Event | None:
+    match entry:
+        case Asked():
+            shown = question(entry)
+            first, _, rest = shown.text.partition("\n")
+            choices = [f"{number}. {label}" for number, label in enumerate(shown.labels, 1)]
+            # Indented, so that no line of it can pass for one of Whorl's own.
+            lines = [*rest.splitlines(), *shown.detail.splitlines(), *choices]
+            detail = "\n".join(f"  {line}" for line in lines)
+            return items.Event("note", f"{shown.heading}: {first}", detail, rows=len(lines), question=shown)
+        case Answered():
+            return items.Event.of_text("note", escaped_controls(_outcome(entry)), answers=entry.question)
+    return None
+
+
+def _outcome(answered: Answered) -> str:
+    if answered.by == "user":
+        return f"Answered: {answered.text}"
+    if answered.by == "withdrawn":
+        return "The question was left unanswered."
+    why = _WITHOUT_THE_USER[answered.by]
+    return f"{why}." if answered.text is None else f"{why}, so the default is taken: {answered.text}"
