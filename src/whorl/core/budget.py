@@ -54,7 +54,7 @@ class Meter(Struct, frozen=True):
 
 
 class Budget(Struct, frozen=True, kw_only=True):
-    """The most that may be used of each resource. None sets no limit."""
+    """The most that may be used of each resource. None or 0 sets no limit."""
 
     turns: int | None = None
     tokens: int | None = None
