@@ -53,7 +53,7 @@ def test_variables_replies_and_refinements_wait_for_room(whorl, model):
     turns, lesson = model.otherwise, {"action": "create", "kind": "memory", "scope": "project"}
     plan = json.dumps({"edits": [lesson | {"title": "Late", "content": "It waited."}]})
     model.otherwise = lambda asked: plan if asked.purpose == "refine" else turns
-    client = whorl.start("-p", "root", "/harness history")  # a command waits for the refinement
+    client = whorl.start("-p", "root", "/jobs")  # a command waits for the refinement
     written(whorl.project / "here")
     daemon = psutil.Process(whorl.daemon())
     (ledger,) = whorl.home.glob("harness/projects/*.jsonl")
