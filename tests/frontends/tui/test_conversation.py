@@ -56,7 +56,7 @@ async def test_a_cell_shows_live_output_its_duration_a_fold_and_its_edits_and_ca
 ):
     (whorl.project / "a.txt").write_text("old\n")
     wait = "import os, time\nfor n in range(30): print('row', n)\nwhile not os.path.exists('go'): time.sleep(0.01)"
-    model.script(run(wait + "\nedit('a.txt', 'old', 'new');"), "done")
+    model.script(run(wait + "\n!sed -i s/old/new/ a.txt"), "done")
     async with sit() as user:
         await user.enter("go", "python  running", "row 29", "25 more lines", "Running a cell")
         (whorl.project / "go").touch()
