@@ -9,14 +9,12 @@ from testbed.hosted import hosted
 from testbed.scripted import run
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.agent.inbox import Inbox
 from whorl.agent.roles import AccessRole, KernelRole, LifecycleRole, StatusRole, TurnRole
 from whorl.agent.storage import StorageRole
 from whorl.agent.turn import Turn
 from whorl.core.errors import WhorlError
 from whorl.core.log.entries import Input, Notice
 from whorl.core.messages import Text
-from whorl.features.subagents.parent_side import ParentSide
 from whorl.kernel.frames import Confinement
 from whorl.server.host.feature_list import FEATURES
 
@@ -134,8 +132,9 @@ async def test_a_feature_that_never_stops_proposing_halts_the_agent(whorl, model
 
 
 def test_the_users_input_comes_before_any_other_proposal_at_rest():
-    """ParentSide only holds the family's messages back, and gives way to the user's."""
-    assert [kind for kind in FEATURES if "at_rest" in vars(kind)][:2] == [ParentSide, Inbox]
+    """Those before the inbox give the model no work: they tell the user, wait, or hold messages back."""
+    asked = [kind.__name__ for kind in FEATURES if "at_rest" in vars(kind)]
+    assert asked[:4] == ["Refusals", "UserQuestions", "ParentSide", "Inbox"]
 
 
 @pytest.mark.parametrize("role", [TurnRole, KernelRole, AccessRole, LifecycleRole, StatusRole, StorageRole])
