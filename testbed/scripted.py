@@ -126,6 +126,10 @@ class ScriptedModel:
     def __init__(self, port: int = 0) -> None:
         self.requests: list[Asked] = []
         self.otherwise: Step = error(400, "The script has run out.")
+        self.pages: dict[str, Any] = {}
+        """Answers outside the script, by path: JSON, a `Raw` or a function. Any other GET gets an empty list."""
+        self.lookups: list[Asked] = []
+        """The requests that `pages` answered, and all GETs."""
         self._steps: deque[Step] = deque()
         self._changed = threading.Condition()
         self._server = _Server(("127.0.0.1", port), _Handler)
@@ -143,7 +147,15 @@ class ScriptedModel:
                 raise TimeoutError(f"Only {len(self.requests)} of {requests} requests came.")
             return self.requests[requests - 1]
 
+    def look_up(self, asked: Asked) -> Raw:
+        self.lookups.append(asked)
+        page = self.pages.get(asked.path.partition("?")[0], {"data": []})
+        page = page(asked) if callable(page) else page
+        return page if isinstance(page, Raw) else Raw([json.dumps(page).encode()], headers={})
+
     def answer(self, asked: Asked) -> Raw:
+        if asked.path in self.pages:
+            return self.look_up(asked)
         with self._changed:
             self.requests.append(asked)
             step = self._steps.popleft() if self._steps else self.otherwise
@@ -180,11 +192,16 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             super().handle()
 
+    def do_GET(self) -> None:
+        self._send(self.server.model.look_up(Asked(self.path, dict(self.headers), b"")))
+
     def do_POST(self) -> None:
         length = int(self.headers["Content-Length"])
         if len(body := self.rfile.read(length)) < length:
             raise ConnectionError
-        raw = self.server.model.answer(Asked(self.path, dict(self.headers), body))
+        self._send(self.server.model.answer(Asked(self.path, dict(self.headers), body)))
+
+    def _send(self, raw: Raw) -> None:
         self.send_response(raw.status)
         for name, value in {**raw.headers, "Transfer-Encoding": "chunked"}.items():
             self.send_header(name, value)

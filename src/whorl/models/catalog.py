@@ -17,8 +17,13 @@ from whorl.core.home import Home
 from whorl.models import network
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.embedded.servers import LocalServers
+from whorl.models.lists.offers import Offer
+from whorl.models.lists.server import ModelList, Server
+from whorl.models.lists.store import LONGEST_FETCH, ModelLists
+from whorl.models.lists.windows import ServerWindow
 from whorl.models.model import Model
 from whorl.models.prices import Listed, price_book
+from whorl.models.provider_errors import ProviderFault
 from whorl.models.providers import Provider, Providers
 from whorl.models.search import FoundModel, matching_models, price_table
 from whorl.models.spec import FREE, Access, ModelSpec
@@ -28,6 +33,8 @@ from whorl.models.transport import Transport
 _LOCAL_REPLY = 1024
 _LOCAL_REASONED_REPLY = 4096
 _LOCAL_WINDOW_GUESS = 8192
+_WAIT_FOR_A_LIST = 1.0
+"""Seconds that a session waits. A slower list is used once it comes."""
 
 
 @dataclass(eq=False, repr=False)
@@ -52,6 +59,8 @@ class Catalog:
         """For each embedded model that has been opened, the hub repo or the path behind its name."""
         self._told: set[Status] = set()
         self._listed: dict[tuple[str, str], Listed | None] = {}
+        self._lists = ModelLists(self._home.cache)
+        self._opened: set[tuple[str, str]] = set()
 
     async def choose(self, name: str | None, provider: str | None, cwd: Path, key: str | None = None) -> str:
         """Return the full `provider/id` that the user means, checked as far as it can be without a call.
@@ -73,7 +82,22 @@ class Catalog:
         access = await self._keys.access(chosen, model_id, renew=False)
         loading_certificates = self.transport.prepare(chosen.url, access.route)
         await asyncio.gather(loading_certificates, self._look_up(chosen, model_id))
+        if chosen.is_users_own:  # Its window may be small, and the first message must fit it.
+            await self._read_list(chosen, model_id, _WAIT_FOR_A_LIST)
         return f"{provider}/{model_id}"
+
+    async def read_list(self, name: str) -> None:
+        """Ask for a provider's list of models, unless a recent one is cached. `name` may go on to a model."""
+        provider, _, model_id = name.partition("/")
+        if provider in self._providers:
+            with contextlib.suppress(UsageError):
+                chosen = self._providers[provider]
+                await self._read_list(chosen, model_id or chosen.default_model or "", LONGEST_FETCH / 2)
+
+    def usual_provider(self) -> str | None:
+        """Return the name of the provider that is used when the user names none."""
+        provider = self._usual_provider(None)
+        return provider.name if provider else None
 
     def give(self, provider: str, key: str) -> None:
         """Use a key from the command line for this provider."""
@@ -109,11 +133,6 @@ class Catalog:
     async def open(self, name: str, emit: Emit) -> Model:
         """Return a model that can be called. An embedded one is downloaded and started if need be."""
         provider, _, model_id = name.partition("/")
-        if not self.is_embedded(provider):
-            chosen = self._providers[provider]
-            await self._look_up(chosen, model_id)
-            access = functools.partial(self._keys.access, chosen, model_id)
-            return Model(self._spec(chosen, model_id), access, self.transport, self.idle_timeout)
 
         def tell_once(event: Event) -> None:
             if event not in self._told:
@@ -121,6 +140,8 @@ class Catalog:
             if isinstance(event, Status):
                 self._told.add(event)
 
+        if not self.is_embedded(provider):
+            return await self._open_served(self._providers[provider], model_id, tell_once)
         endpoint = await self._local.endpoint(model_id, self._env, tell_once)
         self._local_windows[model_id] = endpoint.context_window
         self.loaded[name] = endpoint.name
@@ -154,13 +175,36 @@ class Catalog:
             for name, provider in self._providers.items():
                 # Whoever chooses a provider whose address is wrong will hear of it.
                 with contextlib.suppress(UsageError):
-                    found += matching_models(provider, book, ready[name], words)
+                    served = self._lists.of(provider) if ready[name] else ModelList()
+                    found += matching_models(provider, book, served, ready[name], words)
             return sorted(found, key=lambda model: not model.ready)
 
         return await asyncio.to_thread(matching)
 
     def is_embedded(self, provider: str) -> bool:
         return provider == "local" and provider not in self._providers
+
+    async def _open_served(self, provider: Provider, model_id: str, tell: Emit) -> Model:
+        await self._look_up(provider, model_id)
+        if (provider.name, model_id) not in self._opened:
+            await self._read_list(provider, model_id, _WAIT_FOR_A_LIST)
+            self._opened.add((provider.name, model_id))
+        spec = self._spec(provider, model_id)
+        window = ServerWindow(self._lists, provider, spec, self.transport, tell, self.idle_timeout)
+        window.warn_if_small()
+        access = functools.partial(self._keys.access, provider, model_id)
+        return Model(spec, access, self.transport, self.idle_timeout, window.find_cut)
+
+    async def _read_list(self, provider: Provider, model_id: str, wait: float) -> None:
+        if not (provider.has_list and self._lists.is_stale(provider, model_id)):
+            return
+        known = self._lists.of(provider)
+        if known.find(model_id) and not known.software:
+            wait = 0  # Yesterday's list will do meanwhile.
+        with contextlib.suppress(UsageError, ProviderFault):  # The call itself reports a missing key.
+            access = await self._keys.access(provider, model_id, renew=False)
+            server = Server(self._spec(provider, model_id), access, self.transport, LONGEST_FETCH)
+            await self._lists.refresh(provider, server, wait)
 
     def _local_cap(self) -> int | None:
         cap = self._env.get("LLAMA_ARG_N_PREDICT", "").strip()
@@ -236,6 +280,7 @@ class Catalog:
         self._listed[provider.name, model_id] = await asyncio.to_thread(find) if is_needed else None
 
     def _spec(self, provider: Provider, model_id: str) -> ModelSpec:
+        offer = self._lists.of(provider).find(model_id) or Offer()
         if listed := self._listed.get((provider.name, model_id)):
-            return provider.spec(model_id, listed.context_window, listed.price(time.time()))
-        return provider.spec(model_id, None, None)
+            return provider.spec(model_id, offer, listed.context_window, listed.price(time.time()))
+        return provider.spec(model_id, offer, None, None)

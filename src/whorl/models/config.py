@@ -23,7 +23,7 @@ _COMPAT_KEYS = """
     supportsDeveloperRole supportsEagerToolInputStreaming supportsFinishReason supportsFreeformTools
     supportsLongCacheRetention supportsMaxOutputTokens supportsPromptCacheKey supportsPromptCacheOptions
     supportsReasoningEffort supportsReasoningSummary supportsUsageInStreaming thinkingFormat thinkingLevels
-    toolCallIdFormat toolsAsInput verbatimReplies
+    thinkingOffType toolCallIdFormat toolsAsInput verbatimReplies
 """
 _PRIME_AGENTS_COMPAT_KEYS = """
     requiresThinkingAsText requiresToolResultName sendSessionAffinityHeaders sendSessionIdHeader

@@ -25,6 +25,7 @@ ADAPTERS: dict[Api, Adapter] = {
     "google-generative-ai": gemini,
 }
 
+FindCut = Callable[[Access, Request, int], Awaitable[Fault | None]]
 OnCancel = Callable[[Response], None]
 
 # Seconds that a finished reply waits for its token counts and for the server to end the stream.
@@ -40,6 +41,8 @@ class Model:
     """The key and headers, or a function that looks them up for each call."""
     _transport: Transport
     idle_timeout: float
+    _find_cut: FindCut | None = None
+    """For a server that may drop part of a prompt: given the request and its count, it returns any fault."""
 
     async def access(self, refused: Access | None = None) -> Access:
         """Return the key and headers for a call. Pass those that were just `refused` to have them renewed."""
@@ -66,6 +69,9 @@ class Model:
     ) -> Response:
         sent = self._sendable(request)
         response = await self._exchange(access, sent, emit, on_cancel)
+        if self._find_cut and not response.fault:
+            if fault := await self._find_cut(access, sent, response.usage.prompt):
+                return replace(response, fault=fault)
         is_verbatim = self.spec.compat.get("verbatimReplies")
         if not is_verbatim:
             response = reply_text.with_thoughts_apart(response)

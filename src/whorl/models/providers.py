@@ -14,8 +14,9 @@ from msgspec.structs import asdict, replace
 from whorl.core.errors import UsageError, suggest
 from whorl.models import variables
 from whorl.models.config import ConfigStruct, ModelFields, ProviderConfig, check_url, read_providers
+from whorl.models.lists.offers import Offer
 from whorl.models.network import is_loopback
-from whorl.models.spec import FREE, Api, Cloud, ModelSpec, Price
+from whorl.models.spec import FREE, Api, Cloud, ModelSpec, Price, Software
 from whorl.models.variables import first_set, is_on
 
 _USUAL_WINDOW = 128_000
@@ -41,6 +42,7 @@ class Preset(ConfigStruct, frozen=True):
     """Claude Code's switch for a gateway that signs in to the cloud itself."""
     self_hosted: bool = False
     """It needs no key, and is never chosen unasked."""
+    software: Software | None = None
     key_variables: tuple[str, ...] = ()
     bearer_variables: tuple[str, ...] = ()
     """Those of `key_variables` that hold a bearer token."""
@@ -143,6 +145,15 @@ class Provider(Struct, frozen=True):
         return not f".{urlsplit(self.url).hostname}".endswith(f".{urlsplit(own).hostname}")
 
     @property
+    def has_list(self) -> bool:
+        """Whether the address may list its models. A cloud's list is of another service than its calls."""
+        return self.preset.sign_in != "chatgpt" and self.name != "azure"
+
+    @property
+    def is_users_own(self) -> bool:
+        return self.preset.self_hosted or is_loopback(self.url)
+
+    @property
     def default_model(self) -> str | None:
         if self.config.models:
             return self.config.models[0].id
@@ -177,25 +188,33 @@ class Provider(Struct, frozen=True):
         is_free = self.preset.self_hosted and is_loopback(self.url) and not model_id.endswith("cloud")
         return self.fields(model_id).cost or listed or (FREE if is_free else None)
 
-    def spec(self, model_id: str, listed_window: int | None, listed_price: Price | None) -> ModelSpec:
+    def window(self, model_id: str, offer: Offer, table_window: int | None) -> int | None:
+        return self.fields(model_id).context_window or offer.window or table_window
+
+    def spec(self, model_id: str, offer: Offer, table_window: int | None, price: Price | None) -> ModelSpec:
+        """Describe a model. `models.json` comes first, then the server's `offer`, then tables and patterns."""
         preset = self.preset
         model = self.fields(model_id)
         usual_api = preset.api_elsewhere if preset.api_elsewhere and self.is_moved else preset.api
         own_api = next((api for ids, api in preset.apis.items() if _matches(ids, model_id)), usual_api)
         api = model.api or self.config.api or own_api
         auth = {"authHeader": self.config.auth_header} if self.config.auth_header else {}
+        reasons = _matches(preset.reasons, model_id) if offer.reasons is None else offer.reasons
+        sees = _matches(preset.sees, model_id) if offer.sees is None else offer.sees
+        window = self.window(model_id, offer, table_window)
         return ModelSpec(
             provider=self.name,
             id=model_id,
             api=api,
             base_url=self.url + preset.api_paths.get(api, ""),
-            context_window=model.context_window or listed_window or preset.context_window or _USUAL_WINDOW,
+            context_window=window or preset.context_window or _USUAL_WINDOW,
             max_tokens=model.max_tokens,
-            reasoning=_matches(preset.reasons, model_id) if model.reasoning is None else model.reasoning,
-            sees=_matches(preset.sees, model_id) if model.input is None else "image" in model.input,
-            native_tools=model.tools != "fenced",
-            price=self.price(model_id, listed_price),
-            compat=preset.compat | auth | self.config.compat | model.compat,
+            most_output=offer.most_output,
+            reasoning=reasons if model.reasoning is None else model.reasoning,
+            sees=sees if model.input is None else "image" in model.input,
+            native_tools=model.tools == "native" if model.tools else offer.calls_tools is not False,
+            price=self.price(model_id, price or offer.price),
+            compat=preset.compat | offer.compat | auth | self.config.compat | model.compat,
         )
 
     def _url_from(self, variable: str) -> str:

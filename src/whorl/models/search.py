@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from whorl.models.lists.offers import Offer
+from whorl.models.lists.server import ModelList
 from whorl.models.prices import PriceBook
 from whorl.models.providers import Provider
 from whorl.models.spec import Price
@@ -32,11 +34,15 @@ def price_table(provider: Provider, book: PriceBook) -> str:
 
 
 def matching_models(
-    provider: Provider, book: PriceBook, ready: bool, words: list[str]
+    provider: Provider, book: PriceBook, served: ModelList, ready: bool, words: list[str]
 ) -> Iterator[FoundModel]:
     table = price_table(provider, book)
     models = {name.casefold(): (name, book.find(table, name)) for name in provider.named_models}
-    if table == provider.preset.prices and (ready or words):
+    if served.offers:
+        for offer in served.offers.values():
+            if offer.is_for_chat:
+                models.setdefault(offer.id.casefold(), (offer.id, book.find(table, offer.id)))
+    elif table == provider.preset.prices and (ready or words):
         for model in book.models(table):
             if model.is_current and re.search(provider.preset.lists, model.id):
                 models.setdefault(model.id.casefold(), (model.id, model))
@@ -44,6 +50,7 @@ def matching_models(
         name = f"{provider.name}/{model_id}"
         stated = provider.fields(model_id)
         if all(word in f"{name} {stated.name or ''}".casefold() for word in words):
-            window = stated.context_window or (listed.context_window if listed else None)
-            price = provider.price(model_id, listed.price(time.time()) if listed else None)
+            offer = served.find(model_id) or Offer()
+            window = provider.window(model_id, offer, listed.context_window if listed else None)
+            price = provider.price(model_id, (listed.price(time.time()) if listed else None) or offer.price)
             yield FoundModel(name, provider.name, model_id, window, price, ready)

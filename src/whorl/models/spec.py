@@ -10,6 +10,7 @@ from whorl.models.network import Route
 
 Api = Literal["openai-completions", "openai-responses", "anthropic-messages", "google-generative-ai"]
 Cloud = Literal["bedrock", "bedrock-mantle", "vertex", "foundry", "azure"]
+Software = Literal["ollama", "lmstudio", "vllm", "llamacpp"]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 
 
@@ -54,6 +55,8 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     base_url: str
     context_window: int = 128_000
     max_tokens: int | None = None
+    most_output: int | None = None
+    """The highest output limit that the model accepts. Unlike `max_tokens`, it is not sent unasked."""
     reasoning: bool = False
     sees: bool = False
     native_tools: bool = True

@@ -24,8 +24,7 @@ def run(words: list[str], home: Home) -> int:
     parser.add_argument("--json", action="store_true")
     options = parser.parse(words)
     home.create()
-    catalog = Catalog(home, os.environ, Transport(), LocalServers(home.weights), idle_timeout=0)
-    models = asyncio.run(catalog.search(" ".join([*options.search, *options.literal])))
+    models = asyncio.run(_search(home, " ".join([*options.search, *options.literal])))
     if options.json:
         print(msgspec.json.encode(models).decode())
     elif models:
@@ -40,6 +39,18 @@ def run(words: list[str], home: Home) -> int:
             file=sys.stderr,
         )
     return 0
+
+
+async def _search(home: Home, query: str) -> list[FoundModel]:
+    """Search, after asking the provider that the first word names, or with no words the usual one."""
+    transport = Transport()
+    try:
+        catalog = Catalog(home, os.environ, transport, LocalServers(home.weights), idle_timeout=0)
+        words = query.casefold().split()
+        await catalog.read_list(words[0].partition("/")[0] if words else catalog.usual_provider() or "")
+        return await catalog.search(query)
+    finally:
+        await transport.close()
 
 
 def _row(model: FoundModel) -> tuple[str, ...]:

@@ -30,6 +30,7 @@ class ModelSwitching(Feature):
 
     @command(stubs.search_models)
     async def search(self, query: str = "") -> list[FoundModel]:
+        await self.agent.models.read_list(self.agent.calls.model)
         return await self.agent.models.search(query)
 
     @command(stubs.describe_models)

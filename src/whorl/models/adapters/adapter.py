@@ -51,7 +51,9 @@ def key_header(spec: ModelSpec, access: Access, usual: str = "Authorization") ->
 
 
 def output_limit(spec: ModelSpec, request: Request) -> int | None:
-    return min(filter(None, (request.max_tokens, spec.max_tokens)), default=None)
+    if not request.max_tokens:
+        return spec.max_tokens
+    return min(request.max_tokens, spec.max_tokens or spec.most_output or request.max_tokens)
 
 
 def amount(given: Any) -> float | None:

@@ -22,11 +22,12 @@ from whorl.models.request import Json, Post, Request
 from whorl.models.spec import Access, ModelSpec
 
 _LOWEST_BUDGET = 1024
+_LONGEST_USUAL_OUTPUT = 64_000
 _OUTPUT_LIMITS = (
     (r"claude-3-(haiku|sonnet|opus)", 4096),
     (r"claude-3[-.]5", 8192),
     (thinking.CLAUDE_WITH_BUDGET, 32_000),
-    (r"claude-", 64_000),
+    (r"claude-", _LONGEST_USUAL_OUTPUT),
     (r"", 16_384),
 )
 _COUNTS = {
@@ -41,6 +42,7 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
     render = cached_render(spec, request, lambda message: _blocks(message, spec))
     turns = alternating_turns(request.messages, render, "assistant", "content")
     usual = next(limit for family, limit in _OUTPUT_LIMITS if thinking.is_of(family, spec))
+    usual = min(spec.most_output, _LONGEST_USUAL_OUTPUT) if spec.most_output else usual
     limit = output_limit(spec, request) or max(1, min(usual, spec.context_window // 4))
     cached = claude_cache.mark(spec, request)
     body: Json = {"model": spec.id, "max_tokens": limit, "messages": turns, "stream": True}
@@ -78,7 +80,7 @@ def _thinking(spec: ModelSpec, request: Request, limit: int, turns: list[Json]) 
         return {}
     if level == "off":
         off = "between_tools" if thinking.is_of(r"claude-sonnet-5[-.][5-9]\b", spec) else "disabled"
-        return {"thinking": {"type": off}}
+        return {"thinking": {"type": spec.compat.get("thinkingOffType") or off}}
     adaptive = thinking.is_of("claude-", spec) and not thinking.is_of(thinking.CLAUDE_WITH_BUDGET, spec)
     if spec.compat.get("forceAdaptiveThinking", adaptive):
         effort = {"effort": "low" if level == "minimal" else level}
