@@ -127,7 +127,7 @@ class ScriptedModel:
         self.requests: list[Asked] = []
         self.otherwise: Step = error(400, "The script has run out.")
         self.pages: dict[str, Any] = {}
-        """Answers outside the script, by path: JSON, a `Raw` or a function. Any other GET gets an empty list."""
+        """Answers outside the script, by path: JSON, a `Raw` or a function. Other GETs get an empty list."""
         self.lookups: list[Asked] = []
         """The requests that `pages` answered, and all GETs."""
         self._steps: deque[Step] = deque()

@@ -33,8 +33,9 @@ from whorl.models.transport import Transport
 _LOCAL_REPLY = 1024
 _LOCAL_REASONED_REPLY = 4096
 _LOCAL_WINDOW_GUESS = 8192
+# Seconds. A slower list is used once it comes.
 _WAIT_FOR_A_LIST = 1.0
-"""Seconds that a session waits. A slower list is used once it comes."""
+_WAIT_IF_ASKED_FOR = 5.0
 
 
 @dataclass(eq=False, repr=False)
@@ -83,7 +84,7 @@ class Catalog:
         loading_certificates = self.transport.prepare(chosen.url, access.route)
         await asyncio.gather(loading_certificates, self._look_up(chosen, model_id))
         if chosen.is_users_own:  # Its window may be small, and the first message must fit it.
-            await self._read_list(chosen, model_id, _WAIT_FOR_A_LIST)
+            await self._read_list(chosen, model_id, self._patience(chosen, model_id))
         return f"{provider}/{model_id}"
 
     async def read_list(self, name: str) -> None:
@@ -92,7 +93,7 @@ class Catalog:
         if provider in self._providers:
             with contextlib.suppress(UsageError):
                 chosen = self._providers[provider]
-                await self._read_list(chosen, model_id or chosen.default_model or "", LONGEST_FETCH / 2)
+                await self._read_list(chosen, model_id or chosen.default_model or "", _WAIT_IF_ASKED_FOR)
 
     def usual_provider(self) -> str | None:
         """Return the name of the provider that is used when the user names none."""
@@ -187,7 +188,7 @@ class Catalog:
     async def _open_served(self, provider: Provider, model_id: str, tell: Emit) -> Model:
         await self._look_up(provider, model_id)
         if (provider.name, model_id) not in self._opened:
-            await self._read_list(provider, model_id, _WAIT_FOR_A_LIST)
+            await self._read_list(provider, model_id, self._patience(provider, model_id))
             self._opened.add((provider.name, model_id))
         spec = self._spec(provider, model_id)
         window = ServerWindow(self._lists, provider, spec, self.transport, tell, self.idle_timeout)
@@ -195,12 +196,14 @@ class Catalog:
         access = functools.partial(self._keys.access, provider, model_id)
         return Model(spec, access, self.transport, self.idle_timeout, window.find_cut)
 
+    def _patience(self, provider: Provider, model_id: str) -> float:
+        """Return how long a session waits for a list. A hosted provider's old list will do meanwhile."""
+        known = self._lists.of(provider)
+        return 0 if known.find(model_id) and not known.software else _WAIT_FOR_A_LIST
+
     async def _read_list(self, provider: Provider, model_id: str, wait: float) -> None:
         if not (provider.has_list and self._lists.is_stale(provider, model_id)):
             return
-        known = self._lists.of(provider)
-        if known.find(model_id) and not known.software:
-            wait = 0  # Yesterday's list will do meanwhile.
         with contextlib.suppress(UsageError, ProviderFault):  # The call itself reports a missing key.
             access = await self._keys.access(provider, model_id, renew=False)
             server = Server(self._spec(provider, model_id), access, self.transport, LONGEST_FETCH)

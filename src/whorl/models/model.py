@@ -70,8 +70,7 @@ class Model:
         sent = self._sendable(request)
         response = await self._exchange(access, sent, emit, on_cancel)
         if self._find_cut and not response.fault:
-            if fault := await self._find_cut(access, sent, response.usage.prompt):
-                return replace(response, fault=fault)
+            response = replace(response, fault=await self._find_cut(access, sent, response.usage.prompt))
         is_verbatim = self.spec.compat.get("verbatimReplies")
         if not is_verbatim:
             response = reply_text.with_thoughts_apart(response)

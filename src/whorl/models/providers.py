@@ -192,7 +192,7 @@ class Provider(Struct, frozen=True):
         return self.fields(model_id).context_window or offer.window or table_window
 
     def spec(self, model_id: str, offer: Offer, table_window: int | None, price: Price | None) -> ModelSpec:
-        """Describe a model. `models.json` comes first, then the server's `offer`, then tables and patterns."""
+        """Describe a model. `models.json` comes first, then the server's `offer`, then the patterns."""
         preset = self.preset
         model = self.fields(model_id)
         usual_api = preset.api_elsewhere if preset.api_elsewhere and self.is_moved else preset.api

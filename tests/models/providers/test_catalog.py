@@ -91,8 +91,8 @@ def test_the_list_shows_windows_and_prices_and_never_zero_for_unknown(whorl, mod
     assert model.requests == []
 
 
-def test_the_list_as_json_has_all_of_a_provider_that_is_ready(whorl):
-    whorl.env |= {"OPENAI_API_KEY": KEY, "XAI_BASE_URL": "not an address"}
+def test_the_list_as_json_has_all_of_a_provider_that_is_ready(whorl, proxy):
+    whorl.env |= proxy.env | {"OPENAI_API_KEY": KEY, "XAI_BASE_URL": "not an address"}
     offers = {offer["name"]: offer for offer in json.loads(whorl("model", "list", "--json").stdout)}
     assert offers["openai/gpt-4o"]["ready"] and offers["openai/gpt-4o"]["contextWindow"] == 128_000
     assert offers["openai/gpt-4o"]["price"] == {"input": 2.5, "output": 10, "cacheRead": 1.25}
@@ -118,4 +118,4 @@ def test_the_library_is_read_once_and_again_if_the_cache_is_damaged(whorl):
 async def test_a_server_of_the_users_own_needs_no_tables(caller, whorl):
     shutil.rmtree(whorl.home / "cache")
     whorl.models({"id": "m"})
-    assert (await caller().ask()).cost is None and not (whorl.home / "cache").exists()
+    assert (await caller().ask()).cost is None and not list(whorl.home.glob("cache/prices-*"))

@@ -39,7 +39,7 @@ EVERY_KEY = {variable: f"{variable.lower()}-0123456789" for _, variable, _, _ in
 
 
 async def spec_of(user, name):
-    return (await user.catalog.open(await user.choose(name), print)).spec
+    return user.catalog.describe(await user.choose(name))
 
 
 @pytest.mark.parametrize(("name", "variable", "address", "header"), HOSTED)
@@ -116,6 +116,7 @@ async def test_azure_takes_its_endpoint_in_any_form(caller, proxy, model, path):
         ("ollama", "OLLAMA_HOST", ":{}"),
         ("vllm", "VLLM_BASE_URL", "http://127.0.0.1:{}/v1"),
         ("lmstudio", "LMSTUDIO_BASE_URL", "http://127.0.0.1:{}"),
+        ("llamacpp", "LLAMACPP_BASE_URL", "http://127.0.0.1:{}"),
     ],
 )
 async def test_a_local_server_is_contacted_only_when_chosen_and_gets_nobodys_key(
@@ -124,11 +125,12 @@ async def test_a_local_server_is_contacted_only_when_chosen_and_gets_nobodys_key
     user = caller(**EVERY_KEY, **{variable: value.format(model.port)})
     assert (await user.choose()).startswith("anthropic/")
     await user.catalog.search(name)
+    assert model.lookups == []
     assert (await spec_of(user, f"{name}/qwen3:4b")).base_url == model.url and model.requests == []
     assert (await user.ask(f"{name}/qwen3:4b")).cost == 0
     [asked] = model.requests
     assert (asked.path, asked.body["model"]) == (f"/v1{CHAT}", "qwen3:4b") and "0123456789" not in str(
-        asked.headers
+        [each.headers for each in (asked, *model.lookups)]
     )
 
 
@@ -140,9 +142,8 @@ async def test_a_local_server_is_never_the_default(caller, model):
 
 
 async def test_ollamas_host_may_leave_out_the_port(caller):
-    assert (
-        await spec_of(caller(OLLAMA_HOST="box.invalid"), "ollama/m")
-    ).base_url == "http://box.invalid:11434/v1"
+    catalog = caller(OLLAMA_HOST="box.invalid").catalog
+    assert catalog.describe("ollama/m").base_url == "http://box.invalid:11434/v1"
 
 
 @pytest.mark.parametrize(

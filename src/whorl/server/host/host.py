@@ -189,6 +189,8 @@ class Host:
             name, provider = chosen.default_model, chosen.default_provider
         name, level = split_thinking(name)
         model = await models.choose(name, provider, Path(request.cwd), request.api_key)
+        if chosen.max_cost is not None and not models.is_priced(model):
+            await models.read_list(model)
         thinking = request.thinking or level or context.thinking or chosen.default_thinking_level
         if chosen.fallback_model:
             fallback, level = split_thinking(chosen.fallback_model)
