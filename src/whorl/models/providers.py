@@ -146,8 +146,8 @@ class Provider(Struct, frozen=True):
 
     @property
     def has_list(self) -> bool:
-        """Whether the address may list its models. A cloud's list is of another service than its calls."""
-        return self.preset.sign_in != "chatgpt" and self.name != "azure"
+        """Whether to ask the address for its models. The clouds list theirs through other services."""
+        return self.preset.sign_in != "chatgpt" and not self.preset.cloud
 
     @property
     def is_users_own(self) -> bool:
