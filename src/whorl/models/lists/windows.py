@@ -19,6 +19,7 @@ _HOW_TO_WIDEN: dict[Software, str] = {
     "llamacpp": "start llama-server with --ctx-size 32768 or more for each slot",
 }
 _SMALL_WINDOW = 16_384
+_LEAST_WINDOW = 2048
 
 
 @dataclass
@@ -58,7 +59,10 @@ class ServerWindow:
         await self._lists.refresh(self._provider, server, LONGEST_FETCH)
         self.warn_if_small()
         is_cut = truncation.count_shows_cut(sent, counted, self._tokens)
-        if not is_cut and software == "ollama" and truncation.is_in_doubt(sent, counted, self._tokens):
+        is_still_in_doubt = not is_cut and truncation.is_in_doubt(
+            sent, counted, self._tokens or _LEAST_WINDOW
+        )
+        if is_still_in_doubt and software == "ollama":
             is_cut = await truncation.ollama_confirms_cut(server, sent)
         if not is_cut:
             return None
