@@ -473,7 +473,10 @@ def _models(page, whorl, model):
         whorl("-p", "go").stdout == "Done.\n"
         and model.requests[0].headers["Authorization"] == f"Bearer {KEY}"
     )
-    usual, found = page.the_rest()
+    whorl.env["OLLAMA_HOST"] = model.url
+    model.pages["/v1/models"] = {"data": [{"id": "qwen3:8b"}]}
+    usual, found, served = page.the_rest()
+    assert "ollama/qwen3:8b" in served
     assert "mine/m" in usual and re.search(r"anthropic/claude-opus-5-5 +200", found)
 
 

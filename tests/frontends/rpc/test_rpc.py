@@ -51,6 +51,7 @@ def test_state_models_statistics_and_compaction(whorl, model):
         },
     )
     model.script(run("1"), "One.", "Notes.")
+    model.pages["/v1/models"] = {"data": [{"id": "m"}, {"id": "served"}]}
     client = Client(whorl)
     state = client.ask("get_state")
     assert (state["model"]["id"], state["isStreaming"], state["messageCount"], state["goal"]["status"]) == (
@@ -60,7 +61,7 @@ def test_state_models_statistics_and_compaction(whorl, model):
         "idle",
     )
     assert client.ask("get_last_assistant_text") == {"text": None}
-    assert [each["id"] for each in client.ask("get_available_models")["models"]] == ["m", "seer"]
+    assert [each["id"] for each in client.ask("get_available_models")["models"]] == ["m", "seer", "served"]
     assert client.ask("set_model", provider="mine", modelId="seer")["cost"]["output"] == 4
     assert client.ask("set_thinking_level", level="high") is None
     assert client.ask("bash", command="echo $((6 * 7)); false") == {
