@@ -42,7 +42,7 @@ async def ollama_confirms_cut(server: Server, sent: Request) -> bool:
     A prompt that fitted is still in Ollama's cache, so this costs about one token.
     """
     body = chat_completions.post(server.spec, server.access, sent).body
-    check = {"model": server.spec.id, "messages": [*map(_for_ollama, body["messages"])]}
+    check: Json = {"model": server.spec.id, "messages": [*map(_for_ollama, body["messages"])]}
     check |= {"tools": body.get("tools"), "stream": False, "truncate": False, "options": {"num_predict": 1}}
     if effort := body.get("reasoning_effort"):
         check["think"] = effort != "none" and effort
