@@ -17,11 +17,11 @@ from whorl.core.home import Home
 from whorl.models import network
 from whorl.models.credentials.keyring import Keyring
 from whorl.models.embedded.servers import LocalServers
-from whorl.models.lists.offers import Offer
 from whorl.models.lists.server import ModelList, Server
 from whorl.models.lists.store import LONGEST_FETCH, ModelLists
 from whorl.models.lists.windows import ServerWindow
 from whorl.models.model import Model
+from whorl.models.offers import Offer
 from whorl.models.prices import Listed, price_book
 from whorl.models.provider_errors import ProviderFault
 from whorl.models.providers import Provider, Providers

@@ -14,8 +14,8 @@ from msgspec.structs import asdict, replace
 from whorl.core.errors import UsageError, suggest
 from whorl.models import variables
 from whorl.models.config import ConfigStruct, ModelFields, ProviderConfig, check_url, read_providers
-from whorl.models.lists.offers import Offer
 from whorl.models.network import is_loopback
+from whorl.models.offers import Offer
 from whorl.models.spec import FREE, Api, Cloud, ModelSpec, Price, Software
 from whorl.models.variables import first_set, is_on
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from whorl.models.lists.offers import Offer
 from whorl.models.lists.server import ModelList
+from whorl.models.offers import Offer
 from whorl.models.prices import PriceBook
 from whorl.models.providers import Provider
 from whorl.models.spec import Price

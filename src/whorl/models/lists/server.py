@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from whorl.models.adapters.adapter import key_header
 from whorl.models.http import HttpClient
-from whorl.models.lists.offers import Offer, first, read_offer, token_count
+from whorl.models.offers import Offer, first, read_offer, token_count
 from whorl.models.provider_errors import ProviderFault, http_fault
 from whorl.models.request import Json
 from whorl.models.spec import Access, ModelSpec, Software

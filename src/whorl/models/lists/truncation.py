@@ -7,8 +7,8 @@ import msgspec
 
 from whorl.core.messages import Image, Reasoning, ToolCall
 from whorl.models.adapters import chat_completions
-from whorl.models.lists.offers import first
 from whorl.models.lists.server import Server
+from whorl.models.offers import first
 from whorl.models.provider_errors import ProviderFault, http_fault
 from whorl.models.request import Json, Request
 
