@@ -8,7 +8,7 @@ from testbed.troupe import Troupe
 from whorl.agent.feature import Feature
 from whorl.agent.roles import TurnRole
 from whorl.core.log.entries import Halt, Notice
-from whorl.features.autonomy.runs import GateRan, RunEnded
+from whorl.core.log.run_entries import GateRan, RunEnded
 
 pytestmark = pytest.mark.warm
 

@@ -111,6 +111,10 @@ class LifecycleRole:
         """Return whether any of that work is likely to end, and so is worth waiting for."""
         return self.has_background_work
 
+    def delays_outcome(self) -> bool:
+        """Return whether the session counts as working, though the model has answered."""
+        return False
+
     async def settle(self, final: bool) -> None:
         """Return once nothing of this feature's should keep `-p` from its next message, or from ending.
 

@@ -2,7 +2,7 @@
 
 SUBCOMMANDS = {
     "agents": "open the Agents View: every session, with its sub-agents",
-    "list": "list sessions: running, idle and inactive",
+    "list": "list sessions and their status, with those that need you first",
     "attach": "open a session in the terminal interface, or print it",
     "send": "send a message or a command to a session",
     "stop": "interrupt a session and unload it",

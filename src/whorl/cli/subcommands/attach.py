@@ -1,11 +1,14 @@
 """`whorl attach`: a session in the terminal interface, or as lines of text or of JSON."""
 
+import contextlib
 import json
 import sys
 from typing import Any
 
 from whorl.cli import named_session
 from whorl.client import blocking, methods
+from whorl.client.session_handle import naming
+from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.frontends.printing.conversation import ending
 from whorl.frontends.printing.progress import Progress
@@ -33,11 +36,25 @@ def run(words: list[str], home: Home) -> int:
         recent = 0 if options.json else max(0, session["cursor"] - _RECENT)
         handle.id = session["id"]
         blocking.run(handle.watch(session["log"], recent if options.after is None else options.after))
+        remarks = Progress(sys.stderr)
+
+        def tell_recap(row: dict[str, Any]) -> None:
+            if row["recap"] and not options.json:
+                progress.clear()
+                remarks.line(row["recap"])
+
         try:
+            tell_recap(session)
             if options.follow:
                 blocking.run(handle.client.listen())
             if session["state"] != "inactive":
-                return ending(blocking.run(handle.wait()), Progress(sys.stderr))
+                outcome = blocking.run(handle.wait())
+                if session["status"] in ("working", "waiting"):
+                    with contextlib.suppress(UsageError):  # a session that is not kept is gone by now
+                        now = blocking.run(handle.client.ask(methods.find(naming(session["log"]))))
+                        if now["recap"] != session["recap"]:
+                            tell_recap(now)
+                return ending(outcome, remarks)
         except KeyboardInterrupt:
             progress.clear()
             print(f"Detached. To come back: whorl attach {handle.id}", file=sys.stderr)

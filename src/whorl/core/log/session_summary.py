@@ -21,13 +21,14 @@ from whorl.core.log.entries import (
 )
 from whorl.core.log.fold import Fold
 from whorl.core.log.location import Location
+from whorl.core.log.outcome import WorkOutcome
 from whorl.core.log.schedules import Scheduled, ScheduleState
 from whorl.core.log.spend import Spend
 from whorl.core.log.store import folder_of
 from whorl.core.log.transcript import excerpt
 from whorl.core.messages import text_of
 
-_VERSION = 7
+_VERSION = 8
 
 
 class Named(Entry, frozen=True, tag="named"):
@@ -55,13 +56,20 @@ class SessionSummary(Fold):
     has_begun: bool = False
     """Whether it has had any input. A crash can leave a sub-agent's log that its parent never starts."""
     halt: Halt | None = None
+    outcome: WorkOutcome = msgspec.field(default_factory=WorkOutcome)
     spend: Spend = msgspec.field(default_factory=Spend)
     schedule_state: ScheduleState = msgspec.field(default_factory=ScheduleState)
     location: Location = msgspec.field(default_factory=Location)
 
+    @property
+    def has_work_left(self) -> bool:
+        """Whether it would do more if it were loaded, now or on a schedule."""
+        return self.outcome.is_unfinished or bool(self.schedule_state.active)
+
     def apply(self, entry: Entry) -> None:
         if self._is_user_action(entry):
             self.spoken = entry.time
+        self.outcome.apply(entry)
         self.spend.apply(entry)
         self.schedule_state.apply(entry)
         self.location.apply(entry)

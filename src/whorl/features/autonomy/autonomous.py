@@ -6,6 +6,7 @@ from whorl.agent.commands import command
 from whorl.agent.roles import Proposal, StatusRole, TurnRole
 from whorl.client import items
 from whorl.core.log.entries import Entry, Halt, Input, Notice, Violation
+from whorl.core.log.run_entries import Autonomy, Ending, GateRan, RunEnded, RunStarted
 from whorl.core.messages import Text, text_of
 from whorl.core.text import count, duration, listed
 from whorl.features.autonomy import stubs
@@ -13,17 +14,7 @@ from whorl.features.autonomy.background_wait import LastReply, WaitsForBackgroun
 from whorl.features.autonomy.budgets import meters
 from whorl.features.autonomy.gates import Gates
 from whorl.features.autonomy.protected_files import ProtectedFiles
-from whorl.features.autonomy.runs import (
-    GATE,
-    REVIEW,
-    Autonomy,
-    Ending,
-    GateRan,
-    Run,
-    RunEnded,
-    RunStarted,
-    is_autonomous,
-)
+from whorl.features.autonomy.runs import GATE, REVIEW, Run, is_autonomous
 
 _LISTED = 30
 _TESTS_ARE_HELD = (

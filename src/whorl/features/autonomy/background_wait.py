@@ -46,6 +46,9 @@ class WaitsForBackground(Feature, LifecycleRole):
             self._alarm = asyncio.create_task(self._wake(patience))
         return True
 
+    def delays_outcome(self) -> bool:
+        return self._alarm is not None and not self._alarm.done()
+
     async def settle(self, final: bool) -> None:
         if self._alarm:
             await asyncio.wait([self._alarm])

@@ -9,8 +9,9 @@ from whorl.core.budget import Budget, Meter, Spending
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.entries import Entry, Halt, Notice
 from whorl.core.log.fold import Fold
+from whorl.core.log.run_entries import RunStarted
 from whorl.core.tasks import unless
-from whorl.features.autonomy.runs import Run, RunStarted
+from whorl.features.autonomy.runs import Run
 from whorl.models.naming import split_thinking
 
 _NEAR_THE_END = 0.8

@@ -14,6 +14,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import GateRunner
 from whorl.core.home import project_root
+from whorl.core.log.run_entries import GateRan
 from whorl.core.secrets import stores, values
 from whorl.core.text import duration, encodable
 from whorl.features.autonomy import file_digests
@@ -21,7 +22,6 @@ from whorl.features.autonomy.grading.grader import MOST_RUNS
 from whorl.features.autonomy.grading.originals import Originals
 from whorl.features.autonomy.grading.project import Project
 from whorl.features.autonomy.grading.reports import Report
-from whorl.features.autonomy.runs import GateRan
 from whorl.kernel.zygote import KernelError
 
 _BASELINE = "whorl.features.autonomy.in_kernel:baseline"

@@ -7,9 +7,11 @@ from typing import Any
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.roles import StatusRole
+from whorl.agent.status import outcome_of, recap_of, status_of
 from whorl.core.log import naming
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry
+from whorl.core.log.recap import headline
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill, Spend
 from whorl.core.text import count, duration
@@ -48,6 +50,11 @@ class SessionInfo(Feature):
         log = agent.log
         return f"id: {log.header.id}\nlog: {log.path}\ndirectory: {agent.cwd}\nmodel: {agent.calls.model}"
 
+    @command("session.status", slash="status")
+    async def status(self) -> str:
+        """Show how the work stands: its outcome, questions, gates, changed files and cost."""
+        return f"{recap_of(self.agent).text}\n\n{await self.session()}"
+
     @command(stubs.name_session, slash="name")
     async def name(self, name: str = "") -> str:
         """Show the session's name, or give it one."""
@@ -73,7 +80,12 @@ class SessionInfo(Feature):
                 facts[name] = await value
         agent = self.agent
         bill = agent.bill
+        outcome = outcome_of(agent)
+        status = status_of(agent)
         return {
+            "status": status,
+            "headline": headline(outcome, status),
+            "news": outcome.news(status),
             "name": agent.log.fold(SessionSummary).name,
             "model": agent.calls.model,
             "thinking": agent.log.fold(Context).thinking,

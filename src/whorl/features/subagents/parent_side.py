@@ -121,6 +121,9 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         limit = max(_SHORTEST_ANSWER, min(_LONGEST_ANSWER, room // len(reports)))
         return [self._as_message(report, limit) for report in reports]
 
+    def delays_outcome(self) -> bool:
+        return self.has_background_work
+
     async def settle(self, final: bool) -> None:
         while not self.agent.log.fold(Turn).halt and self.agent.is_awake:
             await self._starting.none_left()

@@ -10,6 +10,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
 from whorl.agent.roles import KernelRole, LifecycleRole
+from whorl.agent.status import outcome_of
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Entry, Notice
@@ -78,6 +79,10 @@ class Jobs(Feature, KernelRole, LifecycleRole):
             self._looking = asyncio.create_task(self._look_for_servers())
             self._looking.add_done_callback(lambda _: self._changed.fire())
         return bool(self._unfinished)
+
+    def delays_outcome(self) -> bool:
+        deadline = outcome_of(self.agent).ended + self.agent.settings.job_grace
+        return self.agent.clock.now() < deadline and self.expects_news()
 
     @property
     def _unfinished(self) -> dict[int, str]:

@@ -23,6 +23,8 @@ from whorl.safety.sandbox.stubs import allow
 
 _PAGE = 80
 _AT_REST: Json = {"activity": "", "activity_kind": "rest", "is_busy": False, "queue": []}
+_RECAP_KINDS: "dict[str, items.Kind]" = {"passed": "passed", "failed": "error"}
+_RECAP_ROWS = 16
 _SHORTEST_POLL = 0.05
 _POLL_WHILE_BUSY = 0.25
 _POLL_WHILE_WAITING = 1.0
@@ -109,6 +111,8 @@ class ShownSession:
         handle.agent = None
         self.title = self.waiting_for = ""
         await self._load(handle.log)
+        if not makes_a_session(opening):
+            await self._show_recap()
         for notice in opened["notices"]:
             self.add(Event("note", notice))
         self._start("commands", self._list_commands)
@@ -129,6 +133,15 @@ class ShownSession:
             name = session["name"] or clip(session["title"], 36)
             self.title = f"{name} › {subagent['name']}" if subagent else name
             await self._load(log)
+            if not subagent:
+                await self._show_recap()
+
+    async def _show_recap(self) -> None:
+        """Say what has happened, to a user who has come back to the session."""
+        row = await self._client.ask(methods.find(naming(self.handle.log)))
+        if row["recap"]:
+            headline, _, detail = row["recap"].partition("\n")
+            self.add(Event(_RECAP_KINDS.get(row["status"], "note"), headline, detail, rows=_RECAP_ROWS))
 
     async def ensure_loaded(self) -> SessionHandle:
         """Have the daemon load the session, so that it can be told things, and return its handle."""

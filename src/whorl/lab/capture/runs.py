@@ -7,10 +7,11 @@ from typing import Any
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log import lines
 from whorl.core.log.entries import Forked, Input, Opened, Reply, Rewound
+from whorl.core.log.run_entries import GateRan, RunEnded, RunStarted
 from whorl.core.settings import combine
 from whorl.features.autonomy.goals import GoalSet
 from whorl.features.autonomy.protected_files import Guarded
-from whorl.features.autonomy.runs import GateRan, Run, RunEnded, RunStarted
+from whorl.features.autonomy.runs import Run
 from whorl.features.checkpoints.entries import Checkpoint, Restoring
 from whorl.features.conversation.attachments import Bound
 from whorl.lab.tasks.task import digest_of

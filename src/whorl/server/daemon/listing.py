@@ -2,17 +2,21 @@
 
 import asyncio
 import os
+import time
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from whorl.agent.status import status_of
 from whorl.core.causes import HaltCause
 from whorl.core.errors import UsageError
 from whorl.core.log import session_summary
 from whorl.core.log.entries import Header
 from whorl.core.log.lines import read_header
+from whorl.core.log.outcome import Status
+from whorl.core.log.recap import Recap, recap
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill
 from whorl.features.subagents import subagent_tree
@@ -21,6 +25,8 @@ from whorl.server.daemon.live_sessions import LiveSession, LiveSessions
 
 State = Literal["running", "idle", "inactive"]
 _ORDER = ("running", "idle", "inactive")
+_FRESH_FOR = 24 * 3600
+"""Seconds for which a failure or a limit keeps a session at the top of the list."""
 
 
 class Row(Struct, frozen=True):
@@ -28,6 +34,13 @@ class Row(Struct, frozen=True):
 
     id: str
     state: State
+    status: Status
+    needs_user: bool
+    """Whether it waits for the user, or has lately failed or reached a limit."""
+    question: str | None
+    """The oldest question that waits for an answer."""
+    recap: str
+    """What a user who comes back to it is told. It is empty until the session has begun."""
     name: str | None
     title: str
     cwd: str
@@ -70,7 +83,10 @@ async def rows(sessions: LiveSessions, folder: Path | None) -> list[Row]:
 
     found += await asyncio.to_thread(stored)
     found = [row for row in found if folder is None or Path(row.log).parent == folder]
-    return sorted(found, key=lambda row: (_ORDER.index(row.state), -row.updated))
+    return sorted(
+        found,
+        key=lambda row: (row.status != "waiting", not row.needs_user, _ORDER.index(row.state), -row.updated),
+    )
 
 
 def live_rows(sessions: LiveSessions) -> list[Row]:
@@ -91,7 +107,13 @@ async def row_or_blank(sessions: LiveSessions, path: Path) -> Row:
 
 
 def _blank(path: Path, problem: str | None = None) -> Row:
-    made = _row(Header(id=path.stem, cwd="", time=0), path, SessionSummary(), "inactive")
+    made = _row(
+        Header(id=path.stem, cwd="", time=0),
+        path,
+        SessionSummary(),
+        "inactive",
+        "failed" if problem else "stopped",
+    )
     return replace(made, problem=problem)
 
 
@@ -99,26 +121,51 @@ def _live(live: LiveSession) -> Row:
     session = live.session
     log = session.agent.log
     state: State = "running" if session.is_occupied else "idle"
-    made = _row(log.header, log.path, log.fold(SessionSummary), state, session.agent.bill)
+    made = _row(
+        log.header, log.path, log.fold(SessionSummary), state, status_of(session.agent), session.agent.bill
+    )
     return replace(made, activity=session.agent.activity.text, agents=subagent_tree.live(session.agent))
 
 
 def _stored(sessions: LiveSessions, path: Path) -> Row:
     header = read_header(path)
     parked = sessions.parked.get(header.id)
-    is_recovering = parked and not parked.problem
-    made = _row(header, path, session_summary.read(path), "running" if is_recovering else "inactive")
-    return replace(made, problem=parked.problem, cause=parked.cause) if parked and parked.problem else made
+    is_recovering = bool(parked and not parked.problem)
+    summary = session_summary.read(path)
+    status = summary.outcome.status(is_recovering and summary.outcome.is_unfinished)
+    made = _row(header, path, summary, "running" if is_recovering else "inactive", status)
+    if not (parked and parked.problem):
+        return made
+    made = replace(made, problem=parked.problem, cause=parked.cause)
+    if not summary.has_work_left or status == "waiting":
+        return made
+    facts = recap(summary.outcome, status, summary.spend.total(), made.cwd).lines
+    told = Recap("Failed: it was not restarted", [parked.problem, *facts])
+    return replace(made, status="failed", needs_user=True, recap=told.text)
 
 
-def _row(header: Header, path: Path, summary: SessionSummary, state: State, bill: Bill | None = None) -> Row:
+def _row(
+    header: Header,
+    path: Path,
+    summary: SessionSummary,
+    state: State,
+    status: Status,
+    bill: Bill | None = None,
+) -> Row:
     bill = bill or summary.spend.total()
+    outcome = summary.outcome
+    cwd = summary.location.directory(header)
+    has_gone_wrong = outcome.halt is not None and outcome.halt.reason != "interrupted"
     return Row(
         id=header.id,
         state=state,
+        status=status,
+        needs_user=status == "waiting" or (has_gone_wrong and time.time() < outcome.ended + _FRESH_FOR),
+        question=next((asked.text for asked in outcome.open_questions), None),
+        recap=recap(outcome, status, bill, cwd).text if summary.has_begun else "",
         name=summary.name or None,
         title=summary.title,
-        cwd=summary.location.directory(header),
+        cwd=cwd,
         log=str(path),
         model=summary.model,
         updated=summary.updated or header.time,

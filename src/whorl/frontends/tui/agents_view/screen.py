@@ -174,6 +174,8 @@ class Agents(Screen[Target | Literal["new"] | None]):
         if live := [session for session in self._sessions.values() if session["state"] != "inactive"]:
             for session in live:
                 session.update(state="inactive", activity="", agents=[])
+                if session["status"] == "working":
+                    session["status"] = "stopped"
             self._draw()
 
     def _draw(self, key: object = None) -> None:

@@ -15,10 +15,17 @@ from whorl.frontends.tui.rows import Row
 
 _MARKS = {
     "running": ("● ", GOOD),
-    "idle": ("○ ", ACCENT),
-    "inactive": ("· ", QUIET),
     "finished": ("✓ ", QUIET),
 }
+_STATUS_MARKS = {
+    "working": ("● ", GOOD),
+    "waiting": ("? ", f"bold {ACCENT}"),
+    "passed": ("✓ ", GOOD),
+    "finished": ("○ ", QUIET),
+    "failed": ("✗ ", BAD),
+    "stopped": ("■ ", QUIET),
+}
+_NEEDS_USER = "needs you"
 
 
 class Target(NamedTuple):
@@ -29,17 +36,19 @@ class Target(NamedTuple):
 
 
 def rows(sessions: list[Json], unfolded: dict[str, list[Json]], here: tuple[str, str | None]) -> list[Row]:
-    """Return the sessions by state, each above its sub-agents.
+    """Return the sessions that need the user and then the rest by state, each above its sub-agents.
 
     `unfolded` has every sub-agent of some sessions. `here` is the session and sub-agent to underline.
     """
     found = []
-    for state in ("running", "idle", "inactive"):
-        group = [session for session in sessions if session["state"] == state]
+    for name in (_NEEDS_USER, "running", "idle", "inactive"):
+        group = [session for session in sessions if _group_of(session) == name]
         if group:
-            title = styled((state.title(), "bold"), (f" {len(group):,}", QUIET))
+            title = styled((name.capitalize(), "bold"), (f" {len(group):,}", QUIET))
             found += [_heading(Text()), _heading(title)]
-        for session in sorted(group, key=lambda session: -session["updated"]):
+        for session in sorted(
+            group, key=lambda session: (session["status"] != "waiting", -session["updated"])
+        ):
             known = (*unfolded.get(session["id"], ()), *session["agents"])
             subagents = {agent["id"]: agent for agent in known}
             hidden = session["subagents"] - len(subagents)
@@ -50,6 +59,10 @@ def rows(sessions: list[Json], unfolded: dict[str, list[Json]], here: tuple[str,
                 children.setdefault(agent["parent"], []).append(agent)
             found += _subagent_rows(session, children, session["id"], "", here)
     return found
+
+
+def _group_of(session: Json) -> str:
+    return _NEEDS_USER if session["needs_user"] else str(session["state"])
 
 
 def _heading(text: Text) -> Row:
@@ -68,25 +81,26 @@ def _subagent_rows(
 
 
 def _draw_session(session: Json, hidden: int, is_here: bool, width: int) -> Text:
-    has_problem = session["problem"] and session.get("cause") != "interrupted"
-    mark = ("! ", BAD) if has_problem else _MARKS[session["state"]]
+    mark, style = _STATUS_MARKS[session["status"]]
     name = session["name"] or session["title"] or session["id"]
     if hidden > 0:
         name = f"[+{hidden:,}] {name}"
     age = drawing.short_duration(time.time() - session["updated"])
     last_used = f"{os.path.basename(session['cwd'])} · {age} ago"
-    doing = session["activity"] or session.get("match") or session["problem"] or last_used
-    left = styled(mark, (name, "underline" if is_here else ""))
-    return _columns(left, doing, session["tokens"]["total"], session["cost"], width)
+    doing = session.get("match") or session["question"] or session["activity"] or session["problem"]
+    left = styled((mark, style), (name, "underline" if is_here else ""))
+    status = styled((f"{session['status']:8}  ", style))
+    doing = quiet(" ".join((doing or last_used).split()))
+    return _columns(left, status + doing, session["tokens"]["total"], session["cost"], width)
 
 
 def _draw_subagent(agent: Json, indent: str, is_here: bool, width: int) -> Text:
     mark = _MARKS.get(agent["status"], ("✗ ", BAD))
     left = styled((indent, QUIET), mark, (agent["name"], "underline" if is_here else ""))
-    return _columns(left, agent["activity"] or agent["status"], agent["tokens"], agent["cost"], width)
+    return _columns(left, quiet(agent["activity"] or agent["status"]), agent["tokens"], agent["cost"], width)
 
 
-def _columns(name: Text, doing: str, tokens: int, cost: float | None, width: int) -> Text:
-    name.truncate(min(44, width * 2 // 5), overflow="ellipsis", pad=True)
+def _columns(name: Text, doing: Text, tokens: int, cost: float | None, width: int) -> Text:
+    name.truncate(min(44, width // 3), overflow="ellipsis", pad=True)
     spent = quiet(f"{drawing.short_number(tokens):>5} {drawing.dollars(cost):>7}")
-    return spread(name + quiet(f"  {doing}"), spent, width)
+    return spread(name + quiet("  ") + doing, spent, width)
