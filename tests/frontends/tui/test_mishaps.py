@@ -28,7 +28,7 @@ async def test_a_session_that_cannot_be_read_leaves_the_user_in_the_one_they_wer
         await user.sees("first")
         (whorl.home / "sessions" / "bad.jsonl").write_text("junk\n")
         user.press("left")
-        await user.sees("! bad")
+        await user.sees("✗ bad")
         user.press("end", "enter")
         await user.sees("first", "not a Whorl session")
         await user.enter("two", "second", "workspace")
