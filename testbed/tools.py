@@ -38,6 +38,24 @@ def build(**options: Any) -> MCPServer[Any]:
         request: Any = context.request_context.request
         return str(request.headers[name])
 
+    @server.resource("shop://hours")
+    def hours() -> str:
+        """When the shop is open."""
+        return "Nine to five"
+
+    @server.resource("shop://logo", mime_type="image/png")
+    def logo() -> bytes:
+        return base64.b64decode(PIXEL)
+
+    @server.resource("shop://stock/{item}")
+    def stock(item: str) -> str:
+        return f"3 of {item}"
+
+    @server.prompt()
+    def review(item: str, tone: str = "fair") -> str:
+        """Review an item."""
+        return f"Review <{item}> and be <{tone}>."
+
     return server
 
 

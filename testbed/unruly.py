@@ -32,8 +32,11 @@ def _result(method: str, params: dict[str, Any]) -> dict[str, Any]:
         server = {"name": "unruly", "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": server}
     if method == "tools/list":
-        page = {"tools": [{"name": params.get("cursor", "pids"), "inputSchema": {"type": "object"}}]}
-        return page if "cursor" in params else page | {"nextCursor": "hang"}
+        names = ["pids", "hang"] if "cursor" in params else ["pids"]
+        page = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}
+        return page | {"nextCursor": "hang"}
+    if method == "prompts/list":
+        return {"prompts": [{"name": "again"}], "nextCursor": "same"}
     if method == "tools/call" and params["name"] == "raw":
         return dict(json.loads(params["arguments"]["result"]))
     if method == "tools/call":

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from whorl.agent import loop
 from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
-from whorl.agent.commands import Commands
+from whorl.agent.commands import Commands, SlashAlias
 from whorl.agent.describing import Describer, DescribesEntries
 from whorl.agent.interfaces import SlashAliases
 from whorl.agent.roles import LifecycleRole
@@ -67,7 +67,7 @@ class Agent(AgentState):
         made = map(self._make_feature, self.feature_classes)
         self.features = [feature for feature in made if feature is not None]
         self.describer = Describer(self.feature_classes)
-        self.commands = Commands(self.features, lambda: self.feature(SlashAliases).slash_aliases())
+        self.commands = Commands(self.features, self._slash_aliases)
         self._loop: asyncio.Task[None] | None = None
         self._background: list[asyncio.Task[None]] = []
         self._look_again = False
@@ -130,6 +130,12 @@ class Agent(AgentState):
             name = f"{kind.__module__}:{kind.__name__}"
             self.log.problems.append(f"The plugin {name} was not loaded: {type(error).__name__}: {error}")
             return None
+
+    def _slash_aliases(self) -> dict[str, SlashAlias]:
+        aliases: dict[str, SlashAlias] = {}
+        for feature in self.with_role(SlashAliases):
+            aliases |= feature.slash_aliases()
+        return aliases
 
     def _announce(self, entry: Entry) -> None:
         if status := self.describer.status_for(entry):

@@ -93,6 +93,8 @@ class SlashAlias(msgspec.Struct, frozen=True):
     doc: str
     hint: str = ""
     """How its words are written."""
+    is_family: bool = False
+    """Whether it also stands for every `/name__member`, since its members are not known in advance."""
 
 
 def refuse_control_word(slash: str, text: str, advice: str) -> None:
@@ -177,7 +179,7 @@ class Commands:
     def parse(self, text: str) -> tuple[str, dict[str, Any]] | None:
         """Return the name and arguments of a slash command, or None if the text is a message."""
         typed = _FIRST_WORD.fullmatch(text.strip())
-        if typed and typed[1] not in self.slashes and (alias := self.slash_aliases().get(typed[1])):
+        if typed and typed[1] not in self.slashes and (alias := self._alias(typed[1])):
             return alias.command, {"name": typed[1], "words": typed[2]}
         match = _SLASH.fullmatch(text.strip())
         if match is None:
@@ -198,6 +200,15 @@ class Commands:
         if len(words) > len(names):
             raise UsageError(f"/{slash} takes no arguments.")
         return found.name, found.convert(dict(zip(names, words, strict=False)), found.slash_usage)
+
+    def _alias(self, typed: str) -> SlashAlias | None:
+        aliases = self.slash_aliases()
+        if typed in aliases:
+            return aliases[typed]
+        for name, alias in aliases.items():
+            if alias.is_family and typed.startswith(f"{name}__"):
+                return alias
+        return None
 
     def _unknown(self, typed: str) -> UsageError:
         known = (f"/{name}" for name in (*self.slashes, *self.slash_aliases()))

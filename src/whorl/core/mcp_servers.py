@@ -21,7 +21,7 @@ from whorl.core.urls import is_valid_url
 
 Warn = Callable[[str], None]
 
-NAME = r"\w[\w .@/:+()-]{0,79}"
+NAME = r"[\w@][\w .@/:+()-]{0,79}"
 SECTIONS = ("mcpServers", "servers")
 """The second is VS Code's."""
 

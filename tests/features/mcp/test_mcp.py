@@ -81,6 +81,50 @@ print([each['total'] for each in found], theirs == found[0]['pid'])""",
     assert b"MCP servers: shop." in first and b"item cost" not in first and have_ended(pid)
 
 
+def test_a_scoped_name_works_repeated_pages_count_once_and_what_a_server_lacks_is_empty(whorl):
+    assert whorl("mcp", "add", "@team/x", "--", UNRULY["command"], *UNRULY["args"]).returncode == 0
+    names = "print([each['name'] for each in await mcp.list_%s('@team/x')])"
+    listed = whorl.cells(*(names % kind for kind in ("tools", "prompts", "resources", "resource_templates")))
+    assert listed == ["['pids', 'hang']", "['again']", "[]", "[]"]
+    assert "/mcp___team_x__again" in whorl("-p", "/help").stdout
+
+
+@pytest.mark.slow
+def test_a_cell_lists_and_reads_resources_and_prompts(whorl):
+    whorl("mcp", "add", "shop", "--", *SHOP)
+    listed, text, filled, image, absent, arguments, messages, described = whorl.cells(
+        "print([(each['uri'], each['description']) for each in await mcp.list_resources('shop')])",
+        "print(await mcp.read_resource('shop', 'shop://hours'))",
+        """(template,) = await mcp.list_resource_templates('shop')
+print(await mcp.read_resource('shop', template['uriTemplate'].format(item='tea')))""",
+        "attach_image((await mcp.read_resource('shop', 'shop://logo'))[0]['path'])",
+        "await mcp.read_resource('shop', 'shop://nothing')",
+        "print([(each['name'], each['required']) for each in (await mcp.list_prompts('shop'))[0]['arguments']])",
+        "print(await mcp.get_prompt('shop', 'review', {'item': 7}))",
+        "help(mcp)",
+    )
+    assert listed == "[('shop://hours', 'When the shop is open.'), ('shop://logo', '')]"
+    assert (text, filled) == ("Nine to five", "3 of tea") and "Attached" in image
+    assert "shop://nothing of shop failed" in absent and arguments == "[('item', True), ('tone', False)]"
+    assert messages == "[{'role': 'user', 'type': 'text', 'text': 'Review <7> and be <fair>.'}]"
+    assert "mcp.read_resource(" in described and "mcp.get_prompt(" in described
+
+
+@pytest.mark.slow
+def test_a_servers_prompts_are_slash_commands(whorl, model):
+    with site() as (url, _):
+        whorl("mcp", "add", "shop", url)
+        before = whorl("-p", "/help").stdout
+        assert "/mcp__shop " in before and "__review" not in before
+        model.script("Fine.")
+        assert whorl("-p", """/mcp__shop__review "green tea" kind, but don't gush""").stdout == "Fine.\n"
+        assert model.requests[-1].last.endswith("Review <green tea> and be <kind, but don't gush>.")
+        assert whorl("-p", "/mcp__shop").stdout == "/mcp__shop__review <item> [tone]  Review an item.\n"
+        assert "item is missing" in whorl("-p", "/mcp__shop__review").stderr
+        assert "Did you mean /mcp__shop__review?" in whorl("-p", "/mcp__shop__reveiw x").stderr
+    assert "/mcp__shop__review <item> [tone]" in whorl("-p", "/help").stdout and len(model.requests) == 1
+
+
 @pytest.mark.slow
 def test_a_server_that_dies_or_hangs_costs_one_error_and_nothing_of_it_is_left(whorl):
     define(whorl.home / "mcp.json", bad=UNRULY)

@@ -23,7 +23,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from whorl.core import processes
 from whorl.core.errors import WhorlError, suggest
 from whorl.core.secrets.redactor import Redactor
-from whorl.features.mcp import frames, results, sdk_client
+from whorl.features.mcp import frames, listing, results, sdk_client
 
 _TIME_TO_END = 3.0
 """The SDK closes a server's input, and sends it SIGTERM after two of these seconds."""
@@ -108,11 +108,7 @@ class _Bridge:
     async def _answer(self, ask: frames.Ask) -> None:
         client = await asyncio.shield(self._client)
         try:
-            if ask.tool is None:
-                value = await _tools(client)
-            else:
-                value = await self._call(client, ask.tool, ask.arguments)
-            self._send(frames.Answer(ask.id, value))
+            self._send(frames.Answer(ask.id, await self._carry_out(client, ask.request)))
         except (ConnectionClosedError, SessionNotFoundError, OAuthError) as error:
             self._end(error)
         except Exception as error:
@@ -120,13 +116,24 @@ class _Bridge:
         finally:
             self._calls.pop(ask.id, None)
 
+    async def _carry_out(self, client: Client, request: frames.Request) -> Any:
+        folder = Path(self._setup.files)
+        match request.action:
+            case "call":
+                return await self._call(client, request.name, request.arguments)
+            case "read":
+                return results.resource(await client.read_resource(request.name), folder)
+            case "prompt":
+                return results.messages(await client.get_prompt(request.name, request.arguments), folder)
+        return await listing.everything(client, request.action)
+
     async def _call(self, client: Client, tool: str, arguments: dict[str, Any]) -> Any:
         try:
             return results.value(await client.call_tool(tool, arguments), Path(self._setup.files))
         except (MCPError, WhorlError) as error:
             if isinstance(error, ConnectionClosedError) or tool not in str(error):
                 raise
-            names = [listed["name"] for listed in await _tools(client)]
+            names = [listed["name"] for listed in await listing.everything(client, "tools")]
             if tool in names:
                 raise
             hint = suggest(tool, names) or " mcp.list_tools lists them"
@@ -148,14 +155,3 @@ class _Bridge:
             sys.stdout.buffer.flush()
         except OSError:
             self._ending.set()
-
-
-async def _tools(client: Client) -> list[dict[str, Any]]:
-    tools = list[dict[str, Any]]()
-    cursors = list[str | None]([None])
-    while True:
-        page = await client.list_tools(cursor=cursors[-1])
-        tools += map(results.tool, page.tools)
-        if not page.next_cursor or page.next_cursor in cursors:
-            return tools
-        cursors.append(page.next_cursor)

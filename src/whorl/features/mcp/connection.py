@@ -70,13 +70,13 @@ class Connection:
                 return False
         if self._is_suspect and not self.is_over:
             with contextlib.suppress(WhorlError):
-                await self.ask(None, {}, _TIME_TO_RECOVER)
+                await self.ask(frames.Request("tools"), _TIME_TO_RECOVER)
         return not self.is_over
 
-    async def ask(self, tool: str | None, arguments: dict[str, Any], timeout: float) -> Any:
+    async def ask(self, request: frames.Request, timeout: float) -> Any:
         number = next(self._ids)
         try:
-            line = msgspec.json.encode(frames.Ask(number, tool, arguments))
+            line = msgspec.json.encode(frames.Ask(number, request))
         except TypeError as error:
             raise UsageError(f"The arguments must be JSON values: {error}.") from None
         await self._await(self._started, max(self._setup.server.timeout_seconds, _TIME_TO_START))
@@ -91,7 +91,8 @@ class Connection:
         finally:
             self._waiting.pop(number, None)
         if problem := answer.result().error:
-            raise WhorlError(f"{tool or 'Listing the tools'} of {self._setup.name} failed: {problem}.")
+            subject = request.name or f"Listing the {request.action}"
+            raise WhorlError(f"{subject} of {self._setup.name} failed: {problem}.")
         return answer.result().value
 
     async def close(self) -> None:

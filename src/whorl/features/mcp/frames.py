@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -28,11 +28,18 @@ class Setup(Struct, frozen=True):
         return f"Plan({self.name!r}, ...)"
 
 
+class Request(Struct, frozen=True):
+    """Something to ask of a server."""
+
+    action: Literal["tools", "resources", "templates", "prompts", "call", "read", "prompt"]
+    """The first four list things. The others take the `name` of a tool, a resource or a prompt."""
+    name: str = ""
+    arguments: dict[str, Any] = {}
+
+
 class Ask(Struct, frozen=True, tag=True):
     id: int
-    tool: str | None
-    """None lists the tools."""
-    arguments: dict[str, Any]
+    request: Request
 
 
 class Cancel(Struct, frozen=True, tag=True):

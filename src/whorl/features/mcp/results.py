@@ -12,15 +12,6 @@ from whorl.core import files
 from whorl.core.errors import WhorlError
 
 
-def tool(found: types.Tool) -> dict[str, Any]:
-    described = {
-        "name": found.name,
-        "description": found.description or "",
-        "inputSchema": found.input_schema,
-    }
-    return described | ({"outputSchema": found.output_schema} if found.output_schema else {})
-
-
 def value(result: types.CallToolResult, folder: Path) -> Any:
     """Return a tool's result as plain data. Raises `WhorlError` if the tool says that it failed."""
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
@@ -33,7 +24,20 @@ def value(result: types.CallToolResult, folder: Path) -> Any:
     return blocks if structured is None else [*blocks, {"type": "structured", "value": structured}]
 
 
-def _block(content: types.ContentBlock, folder: Path) -> dict[str, Any]:
+def resource(result: types.ReadResourceResult, folder: Path) -> Any:
+    """Return a resource's text, or a list of dicts if it has bytes or several parts."""
+    match result.contents:
+        case [types.TextResourceContents(text=text)]:
+            return text
+    return [_block(part, folder) for part in result.contents]
+
+
+def messages(result: types.GetPromptResult, folder: Path) -> list[dict[str, Any]]:
+    """Return a prompt's messages, each as its block with a `role`."""
+    return [{"role": message.role, **_block(message.content, folder)} for message in result.messages]
+
+
+def _block(content: types.ContentBlock | types.ResourceContents, folder: Path) -> dict[str, Any]:
     """Return a block as a dict. Bytes go to a file, or a printed screenshot would fill the context."""
     block = content.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta", "annotations"})
     block |= block.pop("resource", {})

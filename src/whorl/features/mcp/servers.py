@@ -53,7 +53,7 @@ class Servers:
         for defined in usable.values():
             self._hide_secrets(defined)
 
-    async def ask(self, name: str, tool: str | None, arguments: dict[str, Any], timeout: float | None) -> Any:
+    async def ask(self, name: str, request: frames.Request, timeout: float | None = None) -> Any:
         """Call a server. Its settings are read each time, so that revoked trust stops it at once."""
         async with self._starting[name]:
             try:
@@ -78,7 +78,7 @@ class Servers:
                     raise WhorlError("The session is ending.")
                 connection = Connection(setup, self._root.take_callers_limits)
                 run = self._runs[name] = _Run(connection, server, has_network)
-        return await run.connection.ask(tool, arguments, timeout or server.timeout_seconds)
+        return await run.connection.ask(request, timeout or server.timeout_seconds)
 
     async def describe(self) -> str:
         rows = list[str]()

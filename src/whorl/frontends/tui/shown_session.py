@@ -16,6 +16,7 @@ from whorl.core.tasks import stop
 from whorl.core.text import clip
 from whorl.features.autonomy.stubs import autonomous
 from whorl.features.conversation.stubs import name_session, set_model, set_thinking
+from whorl.features.mcp.stubs import run_prompt
 from whorl.frontends.command_list import available_commands
 from whorl.frontends.tui.blocks import Banner, Block, Event
 from whorl.frontends.tui.transcript_model import TranscriptModel
@@ -89,6 +90,8 @@ class ShownSession:
     async def command(self, command: Request[Any]) -> Any:
         self.shown_outputs.discard(command.name)
         result = await self.handle.command(command)
+        if command.name == run_prompt.name:  # which has listed a server's prompts
+            self._start("commands", self._list_commands)
         if self.is_unused and command.is_for(*_SETTING_UP):
             self._set_up.append(command)
         return result
