@@ -67,7 +67,7 @@ def _built_in_item(entry: Entry) -> items.Item | None:
             parts = _parts(entry.content)
             return items.CellResult(entry.call_id, parts, entry.status, entry.seconds, entry.is_silent)
         case entries.Halt():
-            return items.Halt(entry.reason, entry.text)
+            return items.Halt(entry.reason, entry.text, entry.cause)
         case Named():
             return items.Title(entry.name)
         case entries.Notice():

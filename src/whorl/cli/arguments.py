@@ -139,6 +139,7 @@ def build(without: Collection[str] = ()) -> Parser:
     flag("-p", "--print", action="store_true", help="do the work, print the final answer and exit")
     summary = "text is -p; json and rpc serve scripts, and acp editors; daemon runs that in the foreground"
     flag("--mode", choices=["text", "json", "rpc", "acp", "daemon"], help=summary)
+    flag("--login", action="store_true", help="run `whorl login` and exit; editors add this to sign in")
     flag("--detach", action="store_true", help="start the work, print the session's id and return")
     flag("--cwd", metavar="DIR", help="work in this directory")
 

@@ -77,6 +77,11 @@ def _run(words: list[str]) -> int:
         raise
     mistyped_commands.refuse_lone_word(words, options)
     home.create()
+    if options.login:
+        from whorl.cli.subcommands import login
+
+        provider = options.provider or (options.model or "").rpartition("/")[0].partition("/")[0]
+        return login.run([provider] if provider else [], home)
     if options.mode == "daemon":
         if words not in (["--mode", "daemon"], ["--mode=daemon"]):
             parser.error("--mode daemon takes no other flag or message: each session brings its own")

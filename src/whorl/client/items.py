@@ -219,6 +219,8 @@ class Halt(Item, tag="halt"):
 
     reason: Literal["failed", "interrupted", "limit"]
     text: str
+    cause: str | None = None
+    """A finer account than `reason`, as in the log's entry."""
 
 
 class Rewind(Item, tag="rewind"):

@@ -249,3 +249,73 @@ def test_a_closed_stdout_ends_the_run_and_its_work_quietly(whorl, model):
     agent.stdout.close()
     assert (agent.wait(), agent.stderr.read()) == (0, "")
     assert [row["state"] for row in whorl.json("list")] == ["inactive"]
+
+
+def chosen(options):
+    return {option.category: option.current_value for option in options}
+
+
+async def test_an_editor_chooses_the_model_and_its_thinking_level(whorl, model):
+    whorl.models({"id": "m"}, {"id": "deep", "reasoning": True})
+    model.script("One.")
+    async with editing(whorl) as editor:
+
+        async def choose(option, value):
+            answer = await editor.agent.set_config_option(
+                config_id=option, session_id=editor.session, value=value
+            )
+            return chosen(answer.config_options)
+
+        opened = await editor.agent.new_session(cwd=editor.cwd, mcp_servers=[])
+        editor.session = opened.session_id
+        assert chosen(opened.config_options) == {"model": "mine/m"}
+        offered = {each.value for each in opened.config_options[0].options}
+        assert {"mine/m", "mine/deep"} <= offered and not any("anthropic" in name for name in offered)
+        assert await choose("model", "mine/deep") == {"model": "mine/deep", "thought_level": "default"}
+        assert await choose("thought_level", "high") == {"model": "mine/deep", "thought_level": "high"}
+        for option, value, code in (
+            ("thought_level", "loud", -32602),
+            ("colour", "red", -32602),
+            ("model", True, -32602),
+            ("model", "anthropic/claude-opus-4-5", -32000),
+        ):
+            with pytest.raises(acp.RequestError) as refusal:
+                await choose(option, value)
+            assert refusal.value.code == code
+        await editor.say("Go.")
+        sent = json.loads(model.requests[-1].raw)
+        assert (sent["model"], sent["reasoning_effort"]) == ("deep", "high")
+        assert not editor.of("config_option_update")
+        await editor.say("/effort low")
+        await editor.sees("config_option_update")
+        assert chosen(editor.of("config_option_update")[0].config_options)["thought_level"] == "low"
+        loaded = await editor.agent.load_session(cwd=editor.cwd, session_id=editor.session, mcp_servers=[])
+        assert chosen(loaded.config_options) == {"model": "mine/deep", "thought_level": "low"}
+
+
+async def test_a_missing_or_refused_key_asks_for_a_sign_in_which_the_terminal_method_gives(whorl, model):
+    whorl.models({"id": "m"}, apiKey="$UNSET_KEY")
+    flags = ("--model", "mine/m")
+    model.script(error(401, "No such key."), "Hello.")
+    async with editing(whorl, *flags) as editor:
+        assert not (await editor.agent.initialize(protocol_version=1)).auth_methods
+        abilities = schema.ClientCapabilities(auth=schema.AuthCapabilities(terminal=True))
+        (method,) = (
+            await editor.agent.initialize(protocol_version=1, client_capabilities=abilities)
+        ).auth_methods
+        assert method.type == "terminal"
+
+        async def log_in(key):
+            assert whorl("--mode", "acp", *flags, *method.args, piped=key.encode()).returncode == 0
+            await editor.agent.authenticate(method_id=method.id)
+
+        with pytest.raises(acp.RequestError) as missing:
+            await editor.new()
+        await log_in(f"old-{SECRET}")
+        await editor.new()
+        with pytest.raises(acp.RequestError) as refused:
+            await editor.say("Hi.")
+        assert missing.value.code == refused.value.code == acp.RequestError.auth_required().code
+        await log_in(SECRET)
+        assert (await editor.say("Hi.")).stop_reason == "end_turn"
+    assert model.requests[-1].headers["Authorization"] == f"Bearer {SECRET}"

@@ -13,12 +13,13 @@ from whorl.agent.stubs import take_back
 from whorl.client import items, methods
 from whorl.client.concurrent import AsyncioClient
 from whorl.client.session_handle import SessionHandle, naming, printed
-from whorl.core.errors import WhorlError
+from whorl.core.errors import MissingKey, WhorlError
 from whorl.core.home import Home
 from whorl.core.stubs import Json, Request
 from whorl.core.tasks import Signal, Tally, stop, unless
 from whorl.features.conversation.stubs import glance
-from whorl.frontends.acp import prompts
+from whorl.features.mcp.stubs import run_prompt
+from whorl.frontends.acp import options, prompts
 from whorl.frontends.acp.updates import Update, Updates
 from whorl.frontends.command_list import available_commands
 
@@ -44,7 +45,9 @@ class EditorSession:
         self._sending = asyncio.create_task(self._send())
         self._cancelled = Signal()
         self._prompts = Tally()
-        self._is_progress_due = self._was_refused = False
+        self._is_progress_due = self._was_refused = self._lacks_key = False
+        self._options: list[Any] = []
+        """As the editor last heard them."""
 
     async def open(self, opening: Json) -> None:
         opened = await self._handle.open(opening)
@@ -78,12 +81,22 @@ class EditorSession:
             self._enqueue(self._updates.note(self._notices.pop(0)))
         self._enqueue([self._commands, self._usage])
 
+    async def options(self) -> list[Any]:
+        """Return the session's options, for an answer to the editor."""
+        self._options = await options.current(self._call)
+        return self._options
+
+    async def choose(self, option: str, value: Any) -> None:
+        await self._daemon.ask(methods.join(self._handle.reopening()))  # if it was stopped
+        await options.choose(self._call, option, value)
+        self._enqueue([self._usage])
+
     async def flush(self) -> None:
         await self._outbox.join()
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
         cancelled = self._cancelled.next()
-        self._was_refused = False
+        self._was_refused = self._lacks_key = False
         with self._prompts.this_task():
             try:
                 outcome = await self._carry_out(blocks, cancelled)
@@ -93,7 +106,10 @@ class EditorSession:
             finally:
                 cancelled.cancel()
             self._enqueue([self._usage])
+            await self._send_changed_options()
             await self.flush()
+            if outcome["status"] == "failed" and self._lacks_key:
+                raise MissingKey(outcome["text"])
             if outcome["status"] == "failed" and not self._was_refused:
                 raise WhorlError(outcome["text"])
             reason = _STOP_REASONS.get(outcome["status"], "refusal")
@@ -129,6 +145,8 @@ class EditorSession:
 
     async def _command(self, command: Request[Any]) -> Any:
         result = await self._handle.command(command)
+        if command.name == run_prompt.name:  # which has listed a server's prompts
+            self._enqueue([self._commands])
         match result:
             case {"started": key}:
                 self._updates.own.add(key)
@@ -146,6 +164,13 @@ class EditorSession:
             await self._call(take_back())  # or a message that is still queued would set it going again
             await self._daemon.call(methods.interrupt(handle.id))
             await self._daemon.call(methods.wait(handle.id, final=False))
+
+    async def _send_changed_options(self) -> None:
+        """Tell the editor if a command, a fallback or another client has changed the model or its level."""
+        before = self._options
+        with contextlib.suppress(WhorlError):
+            if await self.options() != before:
+                self._enqueue([schema.ConfigOptionUpdate(config_options=self._options)])
 
     async def _commands(self) -> Update:
         commands = [
@@ -188,6 +213,9 @@ class EditorSession:
             case items.Logged(item=items.Reply() | items.Failure() as call):
                 self._was_refused = isinstance(call, items.Failure) and call.kind == "refusal"
                 self._enqueue([*self._updates.of(item), self._usage])
+            case items.Logged(item=items.Halt() as halt):
+                self._lacks_key = halt.cause == "credentials"
+                self._enqueue(self._updates.of(item))
             case items.Logged():
                 self._enqueue(self._updates.of(item))
 

@@ -14,7 +14,7 @@ from acp import schema
 from whorl import __version__
 from whorl.client import methods
 from whorl.client.concurrent import AsyncioClient
-from whorl.core.errors import MissingKey, UsageError, WhorlError
+from whorl.core.errors import MissingExtra, MissingKey, UsageError, WhorlError
 from whorl.core.home import Home
 from whorl.core.stubs import Json
 from whorl.frontends.acp.editor_session import EditorSession
@@ -23,6 +23,12 @@ _NEEDS_SIGN_IN = -32000
 _INVALID = -32602
 _FAILED = -32603
 _PAGE = 100
+_LOGIN = schema.TerminalAuthMethod(
+    id="login",
+    name="Log in to a model provider",
+    description="Store a provider's key, or sign in with a browser.",
+    args=["--login"],
+)
 
 
 class Methods:
@@ -35,11 +41,14 @@ class Methods:
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
 
-    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        has_terminal = client_capabilities and client_capabilities.auth and client_capabilities.auth.terminal
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="whorl", title="Whorl", version=__version__),
-            auth_methods=[],
+            auth_methods=[_LOGIN] if has_terminal else [],
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
                 prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
@@ -50,10 +59,16 @@ class Methods:
             ),
         )
 
+    async def authenticate(self, method_id: str, **_: Any) -> schema.AuthenticateResponse:
+        """Accept the one method. Its work is done in the terminal, and keys are read when they are needed."""
+        if method_id != _LOGIN.id:
+            raise acp.RequestError(_INVALID, f"There is no sign-in method {method_id}. There is {_LOGIN.id}.")
+        return schema.AuthenticateResponse()
+
     async def new_session(self, cwd: str, mcp_servers: Sequence[Any], **_: Any) -> schema.NewSessionResponse:
         with _explained():
             session = await self._open(cwd, mcp_servers, None)
-        return schema.NewSessionResponse(session_id=session.name)
+            return schema.NewSessionResponse(session_id=session.name, config_options=await session.options())
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any], **_: Any
@@ -65,7 +80,15 @@ class Methods:
                 session = await self._open(cwd, mcp_servers, session_id)
             session.greet()
             await session.flush()
-        return schema.LoadSessionResponse()
+            return schema.LoadSessionResponse(config_options=await session.options())
+
+    async def set_config_option(
+        self, config_id: str, session_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        with _explained():
+            session = self._session(session_id)
+            await session.choose(config_id, value)
+            return schema.SetSessionConfigOptionResponse(config_options=await session.options())
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
@@ -157,7 +180,7 @@ def _explained() -> Iterator[None]:
     """Turn Whorl's errors into the protocol's."""
     try:
         yield
-    except MissingKey as error:
+    except (MissingKey, MissingExtra) as error:  # with no key at all, the embedded model is what is missing
         raise acp.RequestError(_NEEDS_SIGN_IN, str(error)) from None
     except (WhorlError, OSError) as error:
         raise acp.RequestError(_INVALID if isinstance(error, UsageError) else _FAILED, str(error)) from None
