@@ -609,6 +609,16 @@ def _daemon_protocol(page, whorl, model):
         assert closing in heard
 
 
+def _traces(page, whorl, model):
+    from testbed.collector import Collector
+
+    with contextlib.closing(Collector()) as collector:
+        page.fill = {"http://localhost:4318": collector.url}
+        model.script("Fixed.")
+        page.sh("OTEL_EXPORTER_OTLP_ENDPOINT")
+        eventually(lambda: collector.named("invoke_agent whorl"))
+
+
 def _editors(page, whorl, model):
     (server,) = json.loads(page.take("json"))["agent_servers"].values()
     hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}}

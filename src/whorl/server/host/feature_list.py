@@ -51,6 +51,7 @@ from whorl.features.tools.files import Files
 from whorl.features.tools.jobs import Jobs
 from whorl.features.tools.shell import Shell
 from whorl.features.tools.web import Web
+from whorl.features.tracing.feature import Tracing
 from whorl.features.variables.eviction import Eviction
 from whorl.features.variables.snapshots import Snapshots
 from whorl.safety.allow import Allow
@@ -64,6 +65,7 @@ from whorl.safety.sandbox.tampering import Tampering
 
 FEATURES: tuple[type[Feature], ...] = (
     # The order matters from here to `Checkpoints`, mostly for `TurnRole` and then for `KernelRole`.
+    Tracing,  # first, so that it closes last, after the sub-agents
     Refusals,  # before retries, which give up on a refused request
     Retries,  # its wait comes early, so that the others decide on what is true when the request goes
     UserQuestions,  # its wait comes early too

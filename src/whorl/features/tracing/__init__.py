@@ -1,0 +1,1 @@
+"""OpenTelemetry traces of agents, model calls and cells."""
