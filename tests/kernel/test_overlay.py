@@ -1,7 +1,11 @@
 import importlib.util
+import re
+import venv
 import zipfile
 
 import pytest
+
+from testbed.scripted import run
 
 pytestmark = pytest.mark.warm
 
@@ -36,3 +40,17 @@ def test_pip_installs_for_this_project_only_and_never_touches_whorl(whorl):
     assert whorl.cells("import tiny_extra; tiny_extra.VALUE") == ["42"]
     (other := whorl.root / "other").mkdir()
     assert "ModuleNotFoundError" in whorl.cells("import tiny_extra", flags=("--cwd", str(other)))[0]
+
+
+@pytest.mark.slow
+def test_the_advice_for_a_projects_environment_without_pip_works(whorl):
+    wheel(whorl.root, "tiny_extra")
+    venv.create(whorl.project / ".venv", symlinks=True)
+    whorl.env["PATH"] = "/usr/bin:/bin"  # which has no uv
+
+    def follow(asked):
+        advice = re.search("use `(.*)`", asked.last)[1]
+        return run(f"{advice} --no-index --find-links {whorl.root} tiny_extra")
+
+    results = whorl.cells("!true", follow, "%%python\nimport tiny_extra\nprint(tiny_extra.__file__)")
+    assert results[2].startswith(str(whorl.project / ".venv"))

@@ -24,7 +24,7 @@ def test_every_kind_of_change_is_named_once_however_it_was_made(whorl, model):
         "!sed -i 's/line 9/nine/' a.txt": "a.txt (+1 -1)",
         "edit('a.txt', 'nine', 'neun')": "a.txt (+1 -1)",
         "open('new\\n.txt', 'w').write('x\\ny\\n'); open('e', 'w')": "e (new), new\\n.txt (new, +2)",
-        "!mv old moved; chmod +x c.sh": "c.sh (mode 755), moved/b.txt (renamed from old/b.txt)",
+        "!mv old moved; chmod +x c.sh": "c.sh (mode 644 to 755), moved/b.txt (renamed from old/b.txt)",
         "!rm c.sh; printf '\\0\\1\\2' > pic; seq 300000 > big": (
             "big (new, too large to compare), c.sh (deleted, -1), pic (new, binary)"
         ),

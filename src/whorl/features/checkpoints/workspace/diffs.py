@@ -103,7 +103,7 @@ def remarks(file: ChangedFile) -> list[str]:
     if new and new.mode == LINK:
         found.append("a link")
     elif old and new and old.blob and new.blob and old.mode != new.mode:
-        found.append(f"mode {new.mode & 0o7777:o}")
+        found.append(f"mode {old.mode & 0o7777:o} to {new.mode & 0o7777:o}")
     return list(filter(None, found))
 
 

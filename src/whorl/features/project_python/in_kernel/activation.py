@@ -5,6 +5,7 @@ It is active only while a cell runs. So no snapshot saves it, and gates keep the
 
 import contextlib
 import os
+import shlex
 import shutil
 from collections.abc import Iterator
 
@@ -79,7 +80,10 @@ def _announcement(environment: str) -> str:
     note = f"Shell commands run in the project's environment, {name}."
     if os.path.exists(f"{environment}/bin/pip"):
         return note
-    return f"{note} It has no pip{': use `uv add` or `uv pip`' if shutil.which('uv') else ''}."
+    installer = (
+        "`uv add` or `uv pip`" if shutil.which("uv") else f"`%pip --python {shlex.quote(name)} install`"
+    )
+    return f"{note} It has no pip: use {installer}."
 
 
 def _explain_missing_module(result: ExecutionResult | None) -> None:
