@@ -8,7 +8,7 @@ import whorl as sdk
 from testbed.scripted import run
 
 SIGNATURES = {
-    "Session": "(model=None, *, cwd='.', resume=None, save=True, settings=None, env=None)",
+    "Session": "(model=None, *, cwd='.', resume=None, save=True, settings=None, env=None, on_question=None)",
     "Session.run": "(self, prompt, variables=None, *, returns=None)",
     "Session.__aenter__": "async (self)",
     "Run.__await__": "(self)",

@@ -1,14 +1,25 @@
 """Whorl's public Python API, which docs/programming/python.md describes."""
 
 __version__ = "0.1.0"
-__all__ = ["Event", "Feature", "Result", "Run", "Session", "Stopped", "UsageError", "WhorlError", "command"]
+__all__ = [
+    "Event",
+    "Feature",
+    "Question",
+    "Result",
+    "Run",
+    "Session",
+    "Stopped",
+    "UsageError",
+    "WhorlError",
+    "command",
+]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from whorl.agent.commands import command
     from whorl.agent.feature import Feature
     from whorl.core.errors import UsageError, WhorlError
-    from whorl.frontends.sdk import Event, Result, Run, Session, Stopped
+    from whorl.frontends.sdk import Event, Question, Result, Run, Session, Stopped
 else:
 
     def __getattr__(name: str) -> object:

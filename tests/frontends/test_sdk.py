@@ -162,3 +162,16 @@ async def test_plugins_that_are_written_wrongly_are_named_and_cost_no_session(wh
     async with sdk.Session(cwd=whorl.project, env=whorl.env) as session:
         told = [each.text async for each in session.run("go") if each.kind == "status"]
     assert all(any(f"{name} was not loaded" in each for each in told) for name in bodies)
+
+
+async def test_a_callback_answers_questions_and_its_error_ends_the_run(whorl, model):
+    async def on_question(question):
+        return {"Which?": "2", "Why?": None}[question.text]
+
+    model.script(run("print(await ask('Which?', ['a', 'b']), await ask('Why?', default='c'))"), "done")
+    model.script(run("await ask('Unforeseen?')"))
+    async with sdk.Session(cwd=whorl.project, env=whorl.env, on_question=on_question) as session:
+        await session.run("go")
+        assert model.requests[-1].results == ["b c"]
+        with pytest.raises(KeyError, match="Unforeseen"):
+            await session.run("again")

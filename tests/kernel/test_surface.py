@@ -17,6 +17,7 @@ SURFACE = {
     "agent_message": "list_agents send",
     "agent_observe": "get_agent recent_messages",
     "apply_patch": "",
+    "ask": "",
     "attach_image": "",
     "bash": "jobs",
     "checklist": "done set show",

@@ -153,6 +153,10 @@ class Questions(ABC):
         """Ask a question, and wait for its answer. Giving up withdraws it, unless it `tells_model`."""
 
     @abstractmethod
+    async def answer(self, question: int, text: str | None) -> bool:
+        """Give the user's answer, or their refusal to answer. Return False if the question is not open."""
+
+    @abstractmethod
     def withdraw(self, question: int) -> None:
         """Take a question back, if it is still open."""
 

@@ -21,6 +21,7 @@ from whorl.core.text import escaped_controls, without_escapes
 def run(options: argparse.Namespace, home: Home) -> int:
     opening = caller() | arguments.opening(options)
     opening["one_shot"] = options.no_session  # an unlisted session could never be found again
+    opening["answers_questions"] = True
     is_choosing = opening.get("resume") == ""
     if is_choosing:
         del opening["resume"]

@@ -18,6 +18,7 @@ from whorl.frontends.printing.conversation import converse
 from whorl.frontends.printing.progress import Progress, discard
 from whorl.frontends.rpc import events, prime_format
 
+_WITH_A_USER = {"one_shot": True, "answers_questions": True}
 _NOT_FOR_ACP = ("words", "literal", "print", "detach", "latest", "resume", "fork", "context", "goal")
 
 
@@ -58,7 +59,7 @@ def run_rpc(options: argparse.Namespace, home: Home) -> int:
 
     from whorl.frontends.rpc.server import Server
 
-    opening = caller() | arguments.opening(options) | {"one_shot": True}
+    opening = caller() | arguments.opening(options) | _WITH_A_USER
     with Inputs(home) as inputs:
         inputs.gather(options, may_be_empty=True, with_stdin=False)
         server = Server(home, opening, sys.stdout, Progress(sys.stderr).line)
@@ -73,7 +74,7 @@ def run_acp(options: argparse.Namespace, home: Home) -> int:
         raise UsageError(
             "--mode acp takes no message, -p, --detach, --context, --goal or session to continue."
         )
-    opening = caller() | arguments.opening(options) | {"one_shot": True}
+    opening = caller() | arguments.opening(options) | _WITH_A_USER
     if options.session_dir:  # each session has a directory of its own
         opening["session_dir"] = os.path.realpath(os.path.expanduser(options.session_dir))
     launch.start(home)

@@ -45,6 +45,7 @@ class Home(Folder):
     mcp_servers = Inside("mcp.json")
     mcp = Inside("mcp")
     trust = Inside("trust.json")
+    approvals = Inside("approvals.json")
     auth = Inside("auth.json")
     cache = Inside("cache")
     index = Inside("index.sqlite")

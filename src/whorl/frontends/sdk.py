@@ -3,22 +3,25 @@
 import asyncio
 import contextlib
 import functools
+import inspect
 import json
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Generator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Self, TypeVar, overload
+from typing import Any, Generic, Literal, NoReturn, Self, TypeVar, overload
 
 import msgspec
 
+from whorl.agent.interfaces import Questions
 from whorl.agent.turn import Turn
 from whorl.client import items
 from whorl.core import events
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import Home
 from whorl.core.log.entries import Entry
-from whorl.core.tasks import stop
+from whorl.core.log.questions import Asked, OpenQuestions
+from whorl.core.tasks import stop, unless
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.subagents.child_side import Assigned, AssignedTask
 from whorl.server.host import session as hosted
@@ -34,6 +37,20 @@ class Event:
 
     kind: Literal["text", "reasoning", "cell", "output", "result", "status"]
     text: str
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the agent, or Whorl, asks the user."""
+
+    kind: str
+    """`question` is the model's own. `approval` and `plan` are Whorl's."""
+    text: str
+    detail: str
+    options: tuple[str, ...]
+
+
+OnQuestion = Callable[[Question], str | Awaitable[str | None] | None]
 
 
 @dataclass(frozen=True)
@@ -88,14 +105,20 @@ class Session:
         save: bool = True,
         settings: Mapping[str, Any] | None = None,
         env: Mapping[str, str] | None = None,
+        on_question: OnQuestion | None = None,
     ) -> None:
-        """`settings` are those of settings.json. `env` is where keys and `WHORL_HOME` are looked for."""
+        """`settings` are those of settings.json. `env` is where keys and `WHORL_HOME` are looked for.
+
+        `on_question` returns the answer to a question, or None to give none. It may be async.
+        """
+        self._on_question = on_question
         self._opening = OpenRequest(
             cwd=os.path.abspath(cwd),
             env=dict(os.environ if env is None else env),
             resume=None if resume is None else os.fspath(resume),
             unlisted=not save,
             one_shot=True,
+            answers_questions=on_question is not None,
             model=model,
             flags=msgspec.to_builtins(dict(settings or {}), enc_hook=str),
         )
@@ -171,14 +194,17 @@ class Session:
         # A run that was killed leaves its own schema.
         if schema is not None or log.fold(AssignedTask).schema is not None:
             log.append(Assigned(schema=schema))
+        answering = asyncio.create_task(self._answer_questions(session))
         try:
-            await session.send("\n\n".join((prompt, *notes)))
-            outcome = await session.wait()
+            mode: hosted.Mode = "follow_up" if log.fold(OpenQuestions).waiting else "steer"  # it is no answer
+            await session.send("\n\n".join((prompt, *notes)), mode=mode)
+            outcome = await unless(answering, session.wait()) or answering.result()
             reply = log.fold(AssignedTask).reply
-        except asyncio.CancelledError:
+        except BaseException:
             await agent.interrupt(even_at_rest=log.fold(Turn).answer is None)
             raise
         finally:
+            await stop(answering)
             if schema is not None:
                 log.append(Assigned())
             agent.watchers.remove(listen)
@@ -188,6 +214,23 @@ class Session:
         value = outcome.text if decode is None else _value(reply.json if reply else None, decode)
         spent = agent.bill - before
         return Result(outcome.text, value, spent.usage.total, spent.whole_cost)
+
+    async def _answer_questions(self, session: hosted.Session) -> NoReturn:
+        """Put each question to `on_question`, one at a time. Its exception ends the run."""
+        log = session.agent.log
+        waiting = log.fold(OpenQuestions).waiting
+        while True:
+            await log.until(lambda: waiting and self._on_question)
+            asked = next(iter(waiting.values()))
+            closed = asyncio.ensure_future(log.until(lambda: asked.id not in waiting))  # noqa: B023
+            text = await unless(closed, self._answer_to(asked))
+            await session.agent.feature(Questions).answer(asked.id, text)
+
+    async def _answer_to(self, asked: Asked) -> str | None:
+        assert self._on_question
+        answer = self._on_question(Question(asked.kind, asked.text, asked.detail, asked.options))
+        answer = await answer if inspect.isawaitable(answer) else answer
+        return None if answer is None else str(answer)
 
 
 def _events(news: items.Item | events.Event | None) -> list[Event]:

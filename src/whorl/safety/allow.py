@@ -5,10 +5,12 @@ import os
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import Questions
 from whorl.core.errors import UsageError
 from whorl.core.hosts import patterns
 from whorl.core.log.entries import Notice
 from whorl.core.text import encodable
+from whorl.safety.approvals.feature import open_approvals
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.network.feature import Network
 from whorl.safety.sandbox import strength, stubs
@@ -38,6 +40,8 @@ class Allow(Feature):
         target = await self._checked(right, target)
         allowed = f"{right} {target}".strip()
         root.append(Allowed(right, target), Notice("sandbox", f"The user has allowed: {allowed}."))
+        for question in open_approvals(root, right, target):
+            await root.feature(Questions).answer(question, "session")
         await root.log.sync()
         if right == "host":
             return f"Allowed: {allowed}."

@@ -30,6 +30,10 @@ class Editor:
         self.updates.append(update)
         self._changed.set()
 
+    async def request_permission(self, session_id, tool_call, options, **_):
+        self.asked = (tool_call.title, [option.name for option in options])
+        return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(option_id=options[1].option_id))
+
     async def new(self, *servers):
         self.session = (await self.agent.new_session(cwd=self.cwd, mcp_servers=list(servers))).session_id
 
@@ -319,3 +323,14 @@ async def test_a_missing_or_refused_key_asks_for_a_sign_in_which_the_terminal_me
         await log_in(SECRET)
         assert (await editor.say("Hi.")).stop_reason == "end_turn"
     assert model.requests[-1].headers["Authorization"] == f"Bearer {SECRET}"
+
+
+async def test_options_are_buttons_and_free_text_is_the_next_message(whorl, model):
+    model.script(run("print(await ask('Which?', ['a', 'b']), await ask('Your name?'))"), "done")
+    async with editing(whorl) as editor:
+        await editor.new()
+        assert (await editor.say("go")).stop_reason == "end_turn"
+        assert editor.asked == ("Question: Which?", ["a", "b", "Type an answer"])
+        assert "Your name?" in editor.text() and len(model.requests) == 1
+        await editor.say("Ada")
+        assert model.requests[1].results == ["b Ada"] and editor.text().endswith("done")

@@ -291,3 +291,18 @@ def test_the_last_text_is_a_whole_answer_and_never_a_piece(whorl, model):
     assert client.ask("prompt", message="more") is None
     client.until("agent_end")
     assert client.ask("get_last_assistant_text") == {"text": None}
+
+
+def test_questions_are_dialogs_and_take_their_defaults_once_stdin_ends(whorl, model):
+    cell = "print(await ask('Which?', ['a', 'b']), await ask('Name?'), await ask('Last?', default='z'))"
+    model.script(run(cell), "done")
+    client = Client(whorl)
+    client.ask("prompt", message="go")
+    first = client.until("extension_ui_request")
+    assert (first["method"], first["title"], first["options"]) == ("select", "Question: Which?", ["a", "b"])
+    client.write(json.dumps({"type": "extension_ui_response", "id": first["id"], "value": "b"}))
+    assert client.until("extension_ui_request")["method"] == "input"
+    client.write(json.dumps({"type": "prompt", "message": "Ada"}))
+    client.until("extension_ui_request")
+    client.process.stdin.close()
+    assert model.wait_for(2).results == ["b Ada z"]

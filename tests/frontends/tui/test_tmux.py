@@ -88,3 +88,16 @@ def test_the_agents_view_shows_a_shutdown_and_does_not_undo_it(whorl, model, ter
     whorl("shutdown")
     terminal.expect("Inactive 1", without="Idle")
     eventually(lambda: not whorl.processes())
+
+
+@pytest.mark.warm
+def test_one_key_answers_a_question_and_free_text_is_typed(whorl, model, terminal):
+    model.script(run("print(await ask('Which?', ['red', 'green']), await ask('Your name?'))"), "All done.")
+    session = whorl.detach("go")
+    terminal.start("attach", session)
+    terminal.expect("┃ Which?", "┃ 1 red  2 green")
+    terminal.press("2")
+    terminal.expect("┃ Your name?")
+    terminal.enter("1 Ada")
+    terminal.expect("All done.", without="┃")
+    assert model.requests[1].results == ["green 1 Ada"]

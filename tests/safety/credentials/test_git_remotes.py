@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from testbed.private_server import basic
+from testbed.scratch import eventually
 from testbed.scripted import run
 
 pytestmark = pytest.mark.warm
@@ -136,6 +137,16 @@ def test_a_remote_that_a_cell_adds_is_asked_about_once(whorl, server, git, remot
     assert head_of(git, other) == git("rev-parse", "HEAD")
 
 
+def test_an_approval_signs_in_once(whorl, model, server, git, remote):
+    other, url = server.add_repository("/team/other.git"), f"{server.url()}/team/other.git"
+    model.script(run(f"!git remote add other {url}; git push other main"), *[run("!git push other main")] * 2)
+    session = whorl.detach("go")
+    assert url in eventually(lambda: whorl.entries("asked"))[0]["text"] and server.signed() == []
+    whorl("send", session, "once")
+    eventually(lambda: len(whorl.entries("asked")) == 2)
+    assert head_of(git, other) == git("rev-parse", "HEAD")
+
+
 def test_a_first_remote_is_asked_about_too_and_variables_survive(whorl, server, git, remote):
     url = git("remote", "get-url", "origin")
     git("remote", "remove", "origin")
@@ -221,6 +232,17 @@ class TestSshKeys:
         (another,) = whorl.cells(use)
         assert "status 0" in allowed and "status 0" in resumed and "status 0" not in another
         assert "PRIVATE KEY" not in allowed
+
+    def test_a_key_that_is_approved_once_leaves_the_agent(self, whorl, model, make_key):
+        key = make_key()
+        use = f"!SSH_AUTH_SOCK=$(cat socket) ssh-add -T {key}.pub; echo status $?"
+        refused = "!echo 'git@git.test: Permission denied (publickey).'; exit 255"
+        model.script(run(refused), run(f"!echo $SSH_AUTH_SOCK > socket\n{use}"), run(use), "done")
+        session = whorl.detach("go")
+        eventually(lambda: whorl.entries("asked"))
+        whorl("send", session, "once")
+        _, allowed, later = model.wait_for(4).results
+        assert "status 0" in allowed and "status 0" not in later
 
     def test_a_key_with_a_passphrase_is_refused_with_the_remedy(self, whorl, make_key):
         finished = whorl("-p", f"/allow credential {make_key('made-up phrase')}")

@@ -13,9 +13,10 @@ from whorl.agent.interfaces import Questions
 from whorl.agent.roles import AnswerRole, LifecycleRole, Proposal, StatusRole, TurnRole
 from whorl.client import items
 from whorl.core.errors import UsageError
-from whorl.core.log.entries import Entry, Notice
+from whorl.core.log.entries import Entry, Input, Notice
 from whorl.core.log.fold import Fold
 from whorl.core.log.questions import Answered, AnsweredQuestions, Answerer, Asked
+from whorl.core.messages import Text
 from whorl.core.tasks import Tally, unless
 from whorl.core.text import encodable
 from whorl.features.questions import showing, stubs
@@ -49,6 +50,7 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         self._root = agent.root
         self._id = agent.log.header.id
         self._waiters = Tally()
+        self._confirmed = 0
 
     @staticmethod
     def item_for(entry: Entry) -> items.Item | None:
@@ -103,6 +105,7 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
             return True
         waiting = self._answerable()
         if waiting and (answer := _answer_in(text, waiting[0])):
+            self._confirm_first(waiting[0])
             self._close(waiting[0], answer, "user", key)
             return True
         self._withdraw_all(asked for asked in waiting if not asked.takes_text)
@@ -118,28 +121,24 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         answer = None if text is None else _answer_in(encodable(text), asked)
         if text is not None and answer is None:
             raise UsageError(f"Answer with {' or '.join(asked.options) or 'some text'}.")
-        self._close(asked, answer, "withdrawn" if answer is None else "user")
+        self._close(asked, answer or asked.default, "withdrawn" if answer is None else "user")
         self._root.start()
         return True
 
     async def before_request(self) -> Proposal:
         await self._until_none_is_open()
-        upto = self.agent.log.fold(Told).upto
-        untold = [
-            (asked, answered)
-            for asked, answered in self._state.answered.values()
-            if asked.agent == self._id and asked.tells_model and answered.id > upto and answered.by == "user"
-        ]
-        if not untold:
-            return ()
-        notices = (
-            Notice("answer", f"You asked: {asked.text}\nThe user answered: {answered.text}")
-            for asked, answered in untold
+        news = self._untold()
+        return (
+            [*(Notice(showing.SOURCE, text) for text in news.values()), AnswerTold(max(news))] if news else ()
         )
-        return [*notices, AnswerTold(untold[-1][1].id)]
 
     async def at_rest(self) -> Proposal:
         await self._until_none_is_open()
+        news = self._untold()
+        if any(
+            asked.instructions and answered.id in news for asked, answered in self._state.answered.values()
+        ):
+            return [Input((Text("\n".join(news.values())),), showing.SOURCE), AnswerTold(max(news))]
         return ()
 
     async def interrupted(self) -> None:
@@ -171,6 +170,33 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         """Return the open questions that a message to this agent can answer. For the root, that is all."""
         return self._own() if self.agent.parent else list(self._state.waiting.values())
 
+    def _untold(self) -> dict[int, str]:
+        """Return what the model has yet to hear of its answers, by their ids."""
+        upto = self.agent.log.fold(Told).upto
+        news = {
+            answered.id: _for_model(asked, answered)
+            for asked, answered in self._state.answered.values()
+            if asked.agent == self._id and answered.id > upto
+        }
+        return {number: text for number, text in news.items() if text}
+
+    def _confirm_first(self, asked: Asked) -> None:
+        """Refuse a message once, if it would answer an approval and may be meant for a question that is gone.
+
+        Otherwise a model could let a harmless question lapse, and have the user's "yes" grant a right.
+        """
+        if asked.kind != "approval" or asked.id == self._confirmed:
+            return
+        for earlier, answered in reversed(self._state.answered.values()):
+            if answered.by == "user":
+                return
+            if answered.by != "nobody" and earlier.subject != asked.subject:
+                self._confirmed = asked.id
+                raise UsageError(
+                    f"An earlier question is no longer open. The one that waits now is: {asked.text} "
+                    "If your answer is for this one, send it again."
+                )
+
     async def _until_closed(self, question: int) -> None:
         while question in self._state.waiting:
             await self._root.appended.next()
@@ -195,3 +221,15 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
 def _answer_in(text: str, asked: Asked) -> str | None:
     """Return the answer that some text gives to a question, if it gives one."""
     return asked.option_for(text) or (text.strip() if asked.takes_text else "") or None
+
+
+def _for_model(asked: Asked, answered: Answered) -> str | None:
+    """Return what the model is told. Its cell has the answer too, but a restart may have ended that."""
+    if asked.instructions:
+        return asked.instructions.get(answered.text or "")
+    if not asked.tells_model or (answered.text is None and answered.by != "timeout"):
+        return None
+    if answered.by == "user":
+        return f"You asked: {asked.text}\nThe user answered: {answered.text}"
+    default = "" if answered.text is None else f" Your default stands: {answered.text}"
+    return f"You asked: {asked.text}\nThe user gave no answer.{default}"

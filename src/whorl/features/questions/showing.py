@@ -1,19 +1,29 @@
 """What front ends show of questions and their answers."""
 
-from whorl.client import items
-from whorl.core.log.entries import Entry
-from whorl.core.log.questions import Answered, Asked
-from whorl.core.text import escaped_controls
+import re
 
+from whorl.client import items
+from whorl.core.log.entries import Entry, Input
+from whorl.core.log.questions import Answered, Asked
+from whorl.core.text import clip, escaped_controls
+
+SOURCE = "answer"
+
+_LONGEST_NAME = 24
 _HEADINGS = {"approval": "Approval needed", "plan": "Plan"}
-_WITHOUT_THE_USER = {"timeout": "No answer came in time", "nobody": "Nobody is there to answer"}
+_WITHOUT_THE_USER = {
+    "timeout": "No answer came in time",
+    "nobody": "Nobody is there to answer",
+    "withdrawn": "The question was left unanswered",
+}
 
 
 def question(asked: Asked) -> items.Question:
     """Return a question with all its text made safe for a terminal."""
     heading = _HEADINGS.get(asked.kind, "Question")
-    if asked.subagent:
-        heading += f" ({' '.join(asked.subagent.split())})"
+    if asked.subagent:  # a model chose that name, so it must not read as more of the heading
+        name = clip(re.sub(r"[^\w-]+", "-", asked.subagent), _LONGEST_NAME)
+        heading += f" ({name})"
     return items.Question(
         asked.id,
         asked.kind,
@@ -37,6 +47,8 @@ def event_for(entry: Entry) -> items.Event | None:
             lines = [*rest.splitlines(), *shown.detail.splitlines(), *choices]
             detail = "\n".join(f"  {line}" for line in lines)
             return items.Event("note", f"{shown.heading}: {first}", detail, rows=len(lines), question=shown)
+        case Input() if entry.source == SOURCE:
+            return items.Event("note", "The agent is told your answer", level="record")
         case Answered():
             return items.Event.of_text("note", escaped_controls(_outcome(entry)), answers=entry.question)
     return None
@@ -45,7 +57,5 @@ def event_for(entry: Entry) -> items.Event | None:
 def _outcome(answered: Answered) -> str:
     if answered.by == "user":
         return f"Answered: {answered.text}"
-    if answered.by == "withdrawn":
-        return "The question was left unanswered."
     why = _WITHOUT_THE_USER[answered.by]
     return f"{why}." if answered.text is None else f"{why}, so the default is taken: {answered.text}"

@@ -19,7 +19,8 @@ from whorl.core.stubs import Json, Request
 from whorl.core.tasks import Signal, Tally, stop, unless
 from whorl.features.conversation.stubs import glance
 from whorl.features.mcp.stubs import run_prompt
-from whorl.frontends.acp import options, prompts
+from whorl.features.questions.stubs import answer
+from whorl.frontends.acp import options, prompts, questions
 from whorl.frontends.acp.updates import Update, Updates
 from whorl.frontends.command_list import available_commands
 
@@ -45,6 +46,7 @@ class EditorSession:
         self._sending = asyncio.create_task(self._send())
         self._cancelled = Signal()
         self._prompts = Tally()
+        self._questions_changed = Signal()
         self._is_progress_due = self._was_refused = self._lacks_key = False
         self._options: list[Any] = []
         """As the editor last heard them."""
@@ -137,7 +139,7 @@ class EditorSession:
             if command is None:
                 self._updates.own.add(key)
                 await handle.send(text, attachments, key=key)
-        work = self._command(command) if command else handle.wait(final=False, key=key)
+        work = self._command(command) if command else self._wait(key)
         if outcome := await unless(cancelled, work):
             return dict(outcome)
         await self._interrupt()
@@ -150,12 +152,49 @@ class EditorSession:
         match result:
             case {"started": key}:
                 self._updates.own.add(key)
-                return await self._handle.wait(final=False, key=key)
+                return await self._wait(key)
             case {"moved_to": log}:  # an editor cannot be moved to another session
                 fork = os.path.basename(log).removesuffix(".jsonl")
                 result = f"The fork is the session {fork}. Open it from the editor's list of sessions."
         self._enqueue(self._updates.output(printed(result)))
         return {"status": "finished"}
+
+    async def _wait(self, key: str) -> dict[str, str]:
+        """Wait for the work to end. The editor's turn also ends when the user must type an answer."""
+        asking = asyncio.create_task(self._put_questions())
+        try:
+            outcome = await unless(asking, self._handle.wait(final=False, key=key))
+            return outcome or asking.result()
+        finally:
+            await stop(asking)
+
+    async def _put_questions(self) -> dict[str, str]:
+        """Have the editor ask each question, and return an outcome at one that it cannot ask."""
+        while True:
+            changed = self._questions_changed.next()
+            waiting = items.decode((await self._handle.ask(glance()))["questions"])
+            if not waiting:
+                await changed
+                continue
+            await self.flush()
+            choosing = asyncio.create_task(questions.choose(self._editor, self.name, waiting[0]))
+            try:
+                await unless(choosing, self._until_closed(waiting[0].id))
+            finally:
+                await stop(choosing)
+            if choosing.cancelled():
+                continue
+            if choosing.result() is None:
+                self._enqueue(self._updates.note("Send your answer as the next message."))
+                return {"status": "finished"}
+            await self._handle.ask(answer(waiting[0].id, choosing.result()))
+
+    async def _until_closed(self, question: int) -> None:
+        while True:
+            changed = self._questions_changed.next()
+            if all(shown["id"] != question for shown in (await self._handle.ask(glance()))["questions"]):
+                return
+            await changed
 
     async def _interrupt(self) -> None:
         """Stop the work, and return once the entries that this made have come."""
@@ -216,6 +255,9 @@ class EditorSession:
             case items.Logged(item=items.Halt() as halt):
                 self._lacks_key = halt.cause == "credentials"
                 self._enqueue(self._updates.of(item))
+            case items.Logged(item=items.Event() as event) if event.question or event.answers:
+                self._enqueue(self._updates.of(item))
+                self._questions_changed.fire()
             case items.Logged():
                 self._enqueue(self._updates.of(item))
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 
+from whorl.client import items
 from whorl.core.stubs import Json
 
 _COUNTS = {"input": "input", "output": "output", "cacheRead": "cache_read", "cacheWrite": "cache_write"}
@@ -131,3 +132,10 @@ def _block(block: Json) -> Json:
             parsed = arguments(block["arguments"])
             return {"type": "toolCall", "id": block["id"], "name": block["name"], "arguments": parsed}
     return {"type": "text", "text": block["text"]}
+
+
+def question(asked: items.Question) -> Json:
+    """Return the request for a dialog. `kind` is Whorl's own field."""
+    title = f"{asked.heading}: {asked.text}\n{asked.detail}".strip()
+    dialog = {"method": "select", "options": asked.labels} if asked.options else {"method": "input"}
+    return {"type": "extension_ui_request", "id": str(asked.id), "kind": asked.kind, "title": title, **dialog}

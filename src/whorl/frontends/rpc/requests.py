@@ -43,7 +43,7 @@ class Requests:
         self,
         message: str,
         images: tuple[Picture, ...] = (),
-        streamingBehavior: Literal["steer", "followUp"] = "followUp",
+        streamingBehavior: Literal["steer", "followUp"] | None = None,
     ) -> None:
         if parsed := await self._handle.parse(message):
             self._session.run_command(parsed)
@@ -57,14 +57,15 @@ class Requests:
                 except ValueError:
                     raise UsageError(f"Image {number} is not base64.") from None
                 attachments.append({"path": str(path), "label": f"number {number}", "temporary": True})
-            mode: methods.Mode = "steer" if streamingBehavior == "steer" else "follow_up"
+            is_answer = streamingBehavior is None and self._session.questions
+            mode: methods.Mode = "steer" if streamingBehavior == "steer" or is_answer else "follow_up"
             await self._session.send(message, attachments, mode)
 
     async def steer(self, message: str, images: tuple[Picture, ...] = ()) -> None:
         await self.prompt(message, images, "steer")
 
     async def follow_up(self, message: str, images: tuple[Picture, ...] = ()) -> None:
-        await self.prompt(message, images)
+        await self.prompt(message, images, "followUp")
 
     async def abort(self) -> None:
         await self._handle.command(take_back())

@@ -65,12 +65,22 @@ class Server:
             failure = {"success": False, "error": f"Failed to parse command: {error}"}
             self._emit({"type": "response", "command": "parse", **failure})
             return
-        if request["type"] in SLOW:
+        if request["type"] == "extension_ui_response":
+            await self._take_answer(request)
+        elif request["type"] in SLOW:
             self.session.tasks.start(self._answer(request))
             await asyncio.sleep(0)  # so that it is on its way before the next
         else:
             await self._answer(request)
             await self.session.caught_up()
+
+    async def _take_answer(self, request: Json) -> None:
+        """Answer a question. This gets a response only if it fails, and the question then stays open."""
+        try:
+            await self.session.answer(request.get("id"), request.get("value"))
+        except WhorlError as error:
+            failure = {"command": request["type"], "success": False, "error": str(error)}
+            self._emit({"id": request["id"], "type": "response", **failure})
 
     async def _answer(self, request: Json) -> None:
         name = request["type"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from whorl.agent.stubs import go_on
-from whorl.client import methods
+from whorl.client import items, methods
 from whorl.client.concurrent import AsyncioClient
 from whorl.client.session_handle import SessionHandle, naming, printed, without
 from whorl.core.errors import WhorlError
@@ -19,6 +19,7 @@ from whorl.core.tasks import TaskSet, stop
 from whorl.features.conversation.stubs import ask_aside, compact, describe_models, glance
 from whorl.features.exchange import pi
 from whorl.features.learning.stubs import refine
+from whorl.features.questions.stubs import answer
 from whorl.frontends.rpc import prime_format
 from whorl.frontends.rpc.events import Events
 
@@ -41,6 +42,10 @@ class RpcSession:
         self._ending: asyncio.Task[None] | None = None
         self._commanding: asyncio.Task[None] | None = None
         self._has_news = False
+        self._emit = emit
+        self.questions: dict[str, items.Question] = {}
+        """The open questions that the client has been sent, by the ids of their requests."""
+        self._can_answer = True
         self._imported: dict[Path, Path] = {}
 
     @property
@@ -56,6 +61,9 @@ class RpcSession:
             self._warn(notice)
         await self.describe_model()
         await self.handle.watch(opened["log"], opened["cursor"])
+        self.questions.clear()
+        if opened["joined"] or {"resume", "latest"} & (opening or self._opening).keys():
+            await self._put_questions()
 
     async def move(self, log: str | None) -> None:
         """Go to another session, or to a new one. The one that is left ends, as it would with its client."""
@@ -115,6 +123,9 @@ class RpcSession:
 
     async def finish(self) -> None:
         """Return once all that was asked for is done, as `-p` does."""
+        self._can_answer = False
+        if self.questions:
+            await self._put_questions()
         waiting = math.inf
         while True:
             while self.tasks:
@@ -137,6 +148,22 @@ class RpcSession:
             await self._client.call(methods.close())
         await self._client.close()
 
+    async def answer(self, request: object, value: object) -> None:
+        """Take an `extension_ui_response`. One without a value declines to answer."""
+        question = self.questions.get(str(request))
+        if question:
+            await self.handle.ask(answer(question.id, None if value is None else str(value)))
+
+    async def _put_questions(self) -> None:
+        """Send the client each new question. Once its stdin has ended, decline those of its own session."""
+        with contextlib.suppress(WhorlError):
+            for question in items.decode((await self.handle.ask(glance()))["questions"]):
+                if str(question.id) not in self.questions:
+                    self.questions[str(question.id)] = question
+                    self._emit(prime_format.question(question))
+                if self.handle.is_one_shot and not self._can_answer:
+                    await self.answer(question.id, None)
+
     async def _import_if_foreign(self, reference: str) -> str:
         """Return the log to open. A file of Prime Agent's or pi's is imported first, once."""
         source = Path(os.path.abspath(os.path.expanduser(reference)))
@@ -156,6 +183,11 @@ class RpcSession:
     def _heard(self, message: Json) -> None:
         if message.get("event", {}).get("type") == "status":
             self._warn(message["event"]["text"])
+        match message.get("entry"):
+            case {"type": "asked"}:
+                self.tasks.start(self._put_questions())
+            case {"type": "answered", "question": question}:
+                self.questions.pop(str(question), None)
         self.events.hear(message)
         self._has_news = True
         if self.events.is_running and (self._ending is None or self._ending.done()):

@@ -14,6 +14,7 @@ from whorl.client import items, methods
 from whorl.core.errors import WhorlError
 from whorl.core.stubs import Json
 from whorl.core.text import count
+from whorl.features.questions.stubs import answer
 from whorl.features.tools.stubs import run_shell
 from whorl.frontends.tui import mentions, slash_commands
 from whorl.frontends.tui.blocks import Cell, Event
@@ -22,6 +23,7 @@ from whorl.frontends.tui.drawing import ACCENT, AGENT, QUIET, styled
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.interfaces import Application
 from whorl.frontends.tui.labels import Label
+from whorl.frontends.tui.question_panel import QuestionPanel
 from whorl.frontends.tui.shown_session import ShownSession
 from whorl.frontends.tui.status import Activity, StatusLine
 from whorl.frontends.tui.transcript import Transcript
@@ -43,7 +45,9 @@ class Conversation(Widget):
         self.editor = Editor(self._key)
         self.completion = Completion(self.editor)
         self.status = StatusLine()
-        self.activity = Activity("Ctrl+C" if is_overlay else "Esc")
+        stop_key = "Ctrl+C" if is_overlay else "Esc"
+        self.activity = Activity(stop_key)
+        self.questions = QuestionPanel(stop_key)
         mark = Label(styled(("❯", f"bold {ACCENT}")), classes="mark")
         self._prompt = Horizontal(mark, self.editor, classes="prompt")
         self.is_open = asyncio.Event()
@@ -58,7 +62,14 @@ class Conversation(Widget):
         self._last_frame = self._last_interrupt = self._last_sent = -float("inf")
 
     def compose(self) -> ComposeResult:
-        yield from (self.transcript, self.activity, self._prompt, self.completion, self.status)
+        yield from (
+            self.transcript,
+            self.activity,
+            self.questions,
+            self._prompt,
+            self.completion,
+            self.status,
+        )
 
     async def on_unmount(self) -> None:
         if self._frame:
@@ -109,6 +120,7 @@ class Conversation(Widget):
                     await asyncio.wait([running], timeout=_HEAD_START)
 
         self._last_sent = time.monotonic()
+        self.questions.expect_answer()
         self.transcript.follow()
         waiting = self.whorl.spawn(in_order())
         self._unsent.add(waiting)
@@ -158,6 +170,9 @@ class Conversation(Widget):
         is_empty = not editor.text
         if self.completion.takes(key):
             return True
+        if is_empty and (option := self.questions.option_for(key)):
+            self._choose(option)
+            return True
         match key:
             case "shift+enter" | "ctrl+j":
                 editor.insert("\n")
@@ -194,6 +209,21 @@ class Conversation(Widget):
             case _:
                 return key in ("tab", "shift+tab")  # which would move the focus away
         return True
+
+    def _choose(self, option: str) -> None:
+        question = self.questions.question
+        assert question
+        if self.questions.is_too_new:
+            self.status.flash("The question has just changed. Read it, and press again.")
+            return
+
+        async def send() -> None:
+            handle = await self.session.ensure_loaded()
+            await handle.ask(answer(question.id, option))
+
+        self.questions.expect_answer()
+        self.transcript.follow()
+        self.attempt(send())
 
     def _control_c(self) -> None:
         now = time.monotonic()
@@ -239,6 +269,7 @@ class Conversation(Widget):
         else:
             self.transcript.show(session.model)
         self.activity.show(session.facts, session.waiting_for or "".join(session.waits[-1:]))
+        self.questions.show(items.decode(session.facts.get("questions", [])))
         self.status.show(session.facts)
         is_subagent = session.handle.agent
         title = session.title if is_subagent or self._is_overlay else session.facts.get("name", "")

@@ -31,6 +31,8 @@ class Activity(Lines):
 
     def show(self, facts: Json, local: str) -> None:
         """`local` is what this client is waiting for."""
+        if facts.get("questions"):  # the question's own panel says what it waits for
+            facts = {"queue": facts.get("queue", [])}
         kind = "local" if local else facts.get("activity_kind", "rest")
         if kind != self._kind:
             self._kind = kind

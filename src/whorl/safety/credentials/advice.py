@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+from typing import Literal
 from urllib.parse import quote
 
 from whorl.models.network import public
@@ -11,7 +12,7 @@ from whorl.safety.credentials.credential import Credential, Origin
 from whorl.safety.credentials.scan import ConfigScan
 from whorl.safety.credentials.tools import cargo
 from whorl.safety.credentials.tools.git import GitSettings
-from whorl.safety.sandbox.refusals import how_to_lift
+from whorl.safety.sandbox.refusals import Advice, Refusal, how_to_lift
 
 # For each store in the user's home, what its tool says without it.
 _STORES = {
@@ -41,17 +42,20 @@ _SSH_KEY = re.compile(r"""(?:no such identity: |Load key "|Identity file )(/[^\s
 _URL = re.compile(r"""https?://[^\s'"`<>]+""")
 
 
-def for_address(url: str) -> str:
-    return f"The sandbox does not sign in to {url}. {how_to_lift('credential', url)}"
+def for_address(url: str) -> Advice:
+    text = f"The sandbox does not sign in to {url}. {how_to_lift('credential', url)}"
+    is_plain = "?" not in url and "#" not in url
+    return Advice(text, Refusal("credential", url.rstrip("/")) if is_plain else None)
 
 
-def for_store(path: str, right: str = "read") -> str:
-    return f"The sandbox hides the credentials in {path}. {how_to_lift(right, path, f'--allow-{right}')}"
+def for_store(path: str, right: Literal["read", "write"] = "read") -> Advice:
+    text = f"The sandbox hides the credentials in {path}. {how_to_lift(right, path, f'--allow-{right}')}"
+    return Advice(text, Refusal(right, os.path.realpath(path)))
 
 
-def for_certificate(origin: Origin, error: ssl.SSLError) -> str:
+def for_certificate(origin: Origin, error: ssl.SSLError) -> Advice:
     cause = error.verify_message if isinstance(error, ssl.SSLCertVerificationError) else error.reason
-    return (
+    return Advice(
         f"The sandbox did not sign in to {origin.url}, since it could not verify that server: {cause}. "
         "If its authority is a private one, the user can name it in SSL_CERT_FILE and start Whorl again."
     )
@@ -59,7 +63,7 @@ def for_certificate(origin: Origin, error: ssl.SSLError) -> str:
 
 def for_request(
     origin: Origin, request: str, credentials: list[Credential], for_git: bool, has_stand_in: bool
-) -> str | None:
+) -> Advice | None:
     """Explain a request that a server refused, and that none of its `credentials` covers."""
     method, _, target = request.partition(" ")
     path = quote(target.partition("?")[0], safe="/@+~")
@@ -74,10 +78,10 @@ def for_request(
     return None
 
 
-def for_output(output: str, scan: ConfigScan, git: GitSettings) -> str | None:
+def for_output(output: str, scan: ConfigScan, git: GitSettings) -> Advice | None:
     """Explain output in which a tool fails to sign in."""
     if scan.problems and _NOT_SIGNED_IN.search(output):
-        return "\n".join(scan.problems)
+        return Advice("\n".join(scan.problems))
     if asked := _GIT.search(output):
         return _for_git(asked[1], _URL.findall(output), remotes.present(git))
     if _SSH.search(output):
@@ -93,7 +97,7 @@ def for_output(output: str, scan: ConfigScan, git: GitSettings) -> str | None:
     return None
 
 
-def _for_git(server: str, printed: list[str], present: list[str]) -> str | None:
+def _for_git(server: str, printed: list[str], present: list[str]) -> Advice | None:
     """Find the repository, of which git names only the server, in the output or among the remotes."""
     origin = Origin.of(server)
     if origin is None:
@@ -106,7 +110,7 @@ def _for_git(server: str, printed: list[str], present: list[str]) -> str | None:
     return for_address(origin.url)
 
 
-def _for_ssh(output: str, scan: ConfigScan) -> str | None:
+def _for_ssh(output: str, scan: ConfigScan) -> Advice | None:
     keys = ssh_agent.private_keys(scan.home)
     keys = [key for key in _SSH_KEY.findall(output) if key in keys] or keys
     keys = [key for key in keys if not scan.is_shown(key)]
@@ -117,4 +121,5 @@ def _for_ssh(output: str, scan: ConfigScan) -> str | None:
     else:
         remedy = f"The user can let cells sign in with it, unseen, with `/allow credential {keys[0]}`."
     others = f" The other keys are {', '.join(keys[1:])}." if keys[1:] else ""
-    return f"The sandbox hides the SSH key {keys[0]}. {remedy}{others}"
+    refusal = None if scan.env.get("SSH_AUTH_SOCK") else Refusal("credential", os.path.realpath(keys[0]))
+    return Advice(f"The sandbox hides the SSH key {keys[0]}. {remedy}{others}", refusal)

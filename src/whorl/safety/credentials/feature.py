@@ -20,6 +20,7 @@ from whorl.safety.sandbox import options
 from whorl.safety.sandbox.feature import restart_kernel
 from whorl.safety.sandbox.grants import Allowances
 from whorl.safety.sandbox.layout import absolute
+from whorl.safety.sandbox.refusals import Advice, Refusal
 
 _MOST_NOTES = 3
 
@@ -36,7 +37,9 @@ class Credentials(Feature, KernelRole):
         self._ssh_agent = SshAgent(agent.log.folder / "credentials")
         self._in_force: tuple[object, tuple[str, ...]] | None = None
         """What the kernel was started with: its variables, and the user's `/allow credential` commands."""
-        self._notes: list[str] = []
+        self._notes: list[Advice] = []
+        self.refused: list[Refusal] = []
+        """The credentials that the latest cell lacked."""
         self._say_once = functools.cache(agent.root.say)
 
     def confine(self, start: Start) -> Start:
@@ -75,11 +78,12 @@ class Credentials(Feature, KernelRole):
         if root._session is None:
             return
         root._session.refresh()
+        await root._ssh_agent.keep_only(root._allowed_keys)
         for key in root._allowed_keys:
             try:
                 await root._ssh_agent.add(key, root._session.scan.program_env)
             except UsageError as error:
-                root._advise(str(error))
+                root._advise(Advice(str(error)))
 
     def remark(self, output: str) -> str | None:
         root = self._root
@@ -88,10 +92,12 @@ class Credentials(Feature, KernelRole):
         notes, root._notes = root._notes, []
         found = None if notes else advice.for_output(output, root._session.scan, root._session.git)
         if found:
-            notes.append(encodable(found))
-        for note in notes:
-            root._say_once(note)
-        return "\n".join(notes) or None
+            notes.append(found)
+        self.refused = [note.refusal for note in notes if note.refusal]
+        texts = [encodable(note.text) for note in notes]
+        for text in texts:
+            root._say_once(text)
+        return "\n".join(texts) or None
 
     async def close(self) -> None:
         if self._session:
@@ -129,8 +135,8 @@ class Credentials(Feature, KernelRole):
             variables["SSH_AUTH_SOCK"] = self._ssh_agent.socket
         return variables
 
-    def _advise(self, note: str) -> None:
+    def _advise(self, note: Advice) -> None:
         """Keep a note for the next cell that ends."""
-        note = encodable(self.agent.secrets.mask_known(note))
+        note = Advice(encodable(self.agent.secrets.mask_known(note.text)), note.refusal)
         if note not in self._notes and len(self._notes) < _MOST_NOTES:
             self._notes.append(note)

@@ -25,6 +25,7 @@ from whorl.safety.network.gateway import Gateway
 from whorl.safety.network.routing import Routing
 from whorl.safety.sandbox.confinement.rules import HIDE, PathRules
 from whorl.safety.sandbox.grants import Allowances
+from whorl.safety.sandbox.refusals import Advice
 
 if TYPE_CHECKING:
     from whorl.safety.credentials.authority import Authority
@@ -45,7 +46,7 @@ class SessionCredentials:
     scan: ConfigScan
     git: GitSettings
 
-    def __init__(self, root: Agent, rules: PathRules, advise: Callable[[str], None]) -> None:
+    def __init__(self, root: Agent, rules: PathRules, advise: Callable[[Advice], None]) -> None:
         self._root, self._rules = root, rules
         self._network = root.feature(Network)
         self._project = str(project_root(root.cwd))

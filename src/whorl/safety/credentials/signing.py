@@ -20,6 +20,7 @@ from whorl.safety.network import relay, tunnels
 from whorl.safety.network.access import Target
 from whorl.safety.network.proxy import Interceptor
 from whorl.safety.network.routing import HttpRoute, Routing
+from whorl.safety.sandbox.refusals import Advice
 
 _HTTP_REQUEST = re.compile(rb"[A-Z]+ /")
 _HTTP_2, _HTTP_1 = b"\x02h2", b"\x08http/1.1"
@@ -36,7 +37,7 @@ class Signing(Interceptor):
         self,
         tls_for_cells: Callable[[str], ssl.SSLContext],
         learn: Callable[..., None],
-        advise: Callable[[str], None],
+        advise: Callable[[Advice], None],
         for_git: bool,
     ) -> None:
         """`learn` gets each secret before it is used. `advise` gets notes for the model and the user."""
@@ -115,7 +116,8 @@ class Signing(Interceptor):
         try:
             tls = await self._tls_for(origin.host) if origin.scheme == "https" else None
         except OSError as error:
-            self._advise(f"The sandbox cannot sign in to {origin.url} with the user's TLS settings: {error}")
+            text = f"The sandbox cannot sign in to {origin.url} with the user's TLS settings: {error}"
+            self._advise(Advice(text))
             return None
         server = Upstream(HttpRoute(routing, target, origin.scheme), tls)
         try:

@@ -5,7 +5,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from whorl.core import processes
@@ -46,6 +46,14 @@ class SshAgent:
             if key not in self._keys:
                 await asyncio.to_thread(self._load, key, env)
                 self._keys.add(key)
+
+    async def keep_only(self, keys: Collection[str]) -> None:
+        """End the agent if it holds any other key. The next `add` starts it again."""
+        async with self._loading:
+            if self._process and not self._keys.issubset(keys):
+                await asyncio.to_thread(self._process.communicate)
+                self._process = None
+                self._keys.clear()
 
     def _load(self, key: str, env: Mapping[str, str]) -> None:
         if not (shutil.which("ssh-agent", path=env["PATH"]) and shutil.which("ssh-add", path=env["PATH"])):

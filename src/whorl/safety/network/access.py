@@ -76,16 +76,16 @@ class Access:
         if patterns.is_local(reached.host) and reached.port in self.closed_ports:
             reason = "a proxy or a resolver there would lead round the network's allow-list"
             raise self.refuse(Refusal("none", str(reached), reason))
-        if _is_metadata(address) and not self.allows(reached.host):
+        if is_metadata(address) and not self.allows(reached.host):
             reason = f"it is a link-local or metadata address, to which {host} leads"
             raise self.refuse(Refusal("host", reached.host, reason))
 
 
 def _is_public(address: patterns.Address) -> bool:
-    return _untranslated(address).is_global and not address.is_multicast and not _is_metadata(address)
+    return _untranslated(address).is_global and not address.is_multicast and not is_metadata(address)
 
 
-def _is_metadata(address: patterns.Address) -> bool:
+def is_metadata(address: patterns.Address) -> bool:
     address = _untranslated(address)
     return address.is_link_local or patterns.matches(str(address), _METADATA)
 

@@ -49,6 +49,8 @@ class Network(Feature, KernelRole, NetworkPolicy):
         self._following_aliases: asyncio.Task[None] | None = None
         self.access: Access = self._root.access if agent.parent else Access(self._patterns)
         self._refusals_seen = self.access.count
+        self.refused: list[Refusal] = []
+        """What the tree's programs were refused between this agent's last two cells' ends."""
         self._say_once: Callable[[str], None] = functools.cache(agent.root.say)
 
     @property
@@ -93,14 +95,15 @@ class Network(Feature, KernelRole, NetworkPolicy):
 
     def remark(self, output: str) -> str | None:
         access = self.access
+        self.refused = []
         if access.count == self._refusals_seen:
             return None
         new = [refusal for refusal, last in access.refusals.items() if last > self._refusals_seen]
         self._refusals_seen = access.count
-        still_refused = [
+        self.refused = [
             refusal for refusal in new if refusal.right != "host" or not access.allows(refusal.target)
         ]
-        notes = list(dict.fromkeys(map(self._describe, still_refused)))
+        notes = list(dict.fromkeys(map(self._describe, self.refused)))
         if len(notes) > _MOST_SHOWN:
             notes[_MOST_SHOWN:] = [f"It refused {count(len(notes) - _MOST_SHOWN, 'other host')} too."]
         for note in notes:

@@ -9,7 +9,7 @@ from whorl.core.secrets.stores import homes
 from whorl.safety.sandbox.confinement.paths import is_within, parents
 from whorl.safety.sandbox.confinement.rules import HIDE, READ, WRITE, PathRules, rule_at
 from whorl.safety.sandbox.layout import protected_paths
-from whorl.safety.sandbox.refusals import how_to_lift
+from whorl.safety.sandbox.refusals import Advice, Refusal, how_to_lift
 from whorl.safety.sandbox.system_paths import Env
 
 _REFUSED = re.compile(
@@ -54,7 +54,7 @@ def explain_settings(output: str, network: bool, withheld: Collection[str]) -> s
     return None
 
 
-def explain_files(output: str, code: str, agent: Agent, rules: PathRules) -> str | None:
+def explain_files(output: str, code: str, agent: Agent, rules: PathRules) -> Advice | None:
     """Say how to open the path that the output of a cell's `code` shows to be refused, if it shows one."""
     if push := _PUSH_FAILED.search(output):
         remote = os.path.realpath(os.path.join(agent.cwd, push[1].strip().removeprefix("file://")))
@@ -70,26 +70,27 @@ def explain_files(output: str, code: str, agent: Agent, rules: PathRules) -> str
             if word.startswith(("/bin/", "/usr/bin/")) and line.startswith(word):
                 continue  # the program that complains
             if rule_at(rules, path) == HIDE and os.path.exists(path):
-                return f"The sandbox hides {path}. {how_to_lift('read', path, '--allow-read')}"
+                remedy = how_to_lift("read", path, "--allow-read")
+                return Advice(f"The sandbox hides {path}. {remedy}", Refusal("read", path))
             if not is_refused or rule_at(rules, path) == WRITE or not ("/" in word or os.path.exists(path)):
                 continue
             if not os.access(_nearest_existing(path), os.W_OK):
                 continue  # it would be refused outside too
             if any(is_within(path, os.path.realpath(guarded)) for guarded in protected_paths(agent.root)):
-                return f"{_nearest_existing(path)} is protected: it must stay as it is."
+                return Advice(f"{_nearest_existing(path)} is protected: it must stay as it is.")
             if any(map(_is_git_folder, parents(path))):
                 continue  # the supervisor reports these, with the hook or setting that is at stake
             advice = _advice_on_writing(path, _broad_folders(agent.root.env), f"{code}\n{output}")
-            return f"{advice} {_FOR_PIP}" if _PIP_FAILED in line else advice
+            return Advice(f"{advice.text} {_FOR_PIP}") if _PIP_FAILED in line else advice
     return None
 
 
-def _advice_on_writing(path: str, broad: Collection[str], context: str) -> str:
+def _advice_on_writing(path: str, broad: Collection[str], context: str) -> Advice:
     """Offer the narrowest path that would let the write succeed, and never a broad folder."""
     while path in broad:
         meant = _named_below(path, context)  # `mkdir -p` names only the first folder that it could not make
         if meant is None:
-            return (
+            return Advice(
                 f"The sandbox keeps {path} read-only. The user can open one program's folder in it, even a "
                 f"new one, with `/allow write {os.path.join(path, 'NAME')}`, or with --allow-write."
             )
@@ -104,7 +105,7 @@ def _advice_on_writing(path: str, broad: Collection[str], context: str) -> str:
         return _offer_to_write(path)
     if above not in broad:
         return _offer_to_write(above)
-    return f"{_offer_to_write(path)} If it is to be a file, the user must create it first."
+    return Advice(f"{_offer_to_write(path).text} If it is to be a file, the user must create it first.")
 
 
 def _broad_folders(env: Env) -> set[str]:
@@ -131,5 +132,6 @@ def _is_git_folder(path: str) -> bool:
     return os.path.isfile(f"{path}/HEAD") and os.path.isdir(f"{path}/objects")
 
 
-def _offer_to_write(path: str) -> str:
-    return f"The sandbox keeps {path} read-only. {how_to_lift('write', path, '--allow-write')}"
+def _offer_to_write(path: str) -> Advice:
+    remedy = how_to_lift("write", path, "--allow-write")
+    return Advice(f"The sandbox keeps {path} read-only. {remedy}", Refusal("write", path))

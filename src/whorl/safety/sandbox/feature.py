@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import os
+import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
+import whorl
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import FileUndo, SavedVariables
@@ -20,6 +22,7 @@ from whorl.kernel.process import Kernel
 from whorl.kernel.zygote import StartOver
 from whorl.safety.sandbox import denials, options, strength, system_paths
 from whorl.safety.sandbox.confinement.abilities import abilities
+from whorl.safety.sandbox.confinement.paths import is_within
 from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, WRITE, PathRules, rule_at
 from whorl.safety.sandbox.grants import Allowances, Grants
 from whorl.safety.sandbox.layout import (
@@ -59,6 +62,10 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         self._say_once = functools.cache(agent.root.say)
         self._code = ""
         """Of the latest cell."""
+        self.refused: list[Refusal] = []
+        """The paths that the latest cell was refused."""
+        self._started_after = 0
+        """The head of the root's log when the kernel started."""
         self._has_warned = agent.parent is not None
         if agent.parent is None:
             self._check_support(Grants.of(agent.settings, agent.log.fold(Allowances), "/"))
@@ -67,7 +74,8 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
     def grants(self) -> Grants:
         root = self.agent.root
         undoable = root.feature(FileUndo).undoable_folder()
-        grants = Grants.of(root.settings, root.log.fold(Allowances), str(undoable) if undoable else None)
+        folder = str(undoable) if undoable else None
+        grants = Grants.of(root.settings, root.log.fold(Allowances), folder, self.agent.log.header.id)
         if grants.mode != "off" and _is_kept_from_writing(self.agent):
             return replace(grants, mode="read-only", write=(), git=())
         return grants
@@ -122,6 +130,14 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
     def allowed_paths(self) -> list[Path]:
         return [Path(os.path.realpath(absolute(self.agent, path))) for path in self.grants.write]
 
+    def guards(self, path: str) -> bool:
+        """Return whether a path is or holds what stays read-only on purpose, such as git's settings."""
+        guarded = [ruled for ruled, rule in self._rules.items() if rule == GUARD]
+        guarded += [sys.prefix, sys.base_prefix, *whorl.__path__]  # Whorl's own code
+        return any(
+            is_within(path, ruled) or is_within(ruled, path) for ruled in map(os.path.realpath, guarded)
+        )
+
     def conceals(self, path: Path) -> bool:
         if self.grants.mode == "off":
             return False
@@ -143,8 +159,10 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
             self._guarded_inodes = parent._guarded_inodes
             self._protected = parent._protected
             self._view = parent._view
+            self._started_after = parent._started_after
         else:
             self._in_force = self.grants
+            self._started_after = agent.root.log.head
             self._guarded_inodes = {path: _inode(path) for path, rule in self._rules.items() if rule == GUARD}
             self._protected = self._protected_paths()
             has_mounts = self._rules and abilities().namespaces
@@ -156,15 +174,17 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         if grants.mode == "off":
             return None
         reports = take_reports(reports_path(agent.root))
+        advice = " ".join(map(_advice_on, reports[:_MOST_REFUSALS]))
         advice = (
-            " ".join(map(_advice_on, reports[:_MOST_REFUSALS]))
-            or denials.explain_settings(output, bool(grants.network), self.withheld_variables())
-            or denials.explain_files(output, self._code, agent, self._rules)
+            advice or denials.explain_settings(output, bool(grants.network), self.withheld_variables()) or ""
         )
+        on_files = None if advice else denials.explain_files(output, self._code, agent, self._rules)
+        self.refused = [on_files.refusal] if on_files and on_files.refusal else []
+        advice = on_files.text if on_files else advice
         if advice:
             advice = encodable(advice)
             self._say_once(advice)
-        return advice
+        return advice or None
 
     async def close(self) -> None:
         if self.agent.parent is None:
@@ -218,7 +238,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
     async def _is_out_of_date(self, kernel: Kernel) -> bool:
         """Tell whether only a new kernel can give the present rights. Changes on disk need none."""
         agent, view = self.agent, self._view
-        if self._in_force != self.grants:
+        if self._in_force != self.grants and not self._can_wait_for_rights():
             return True
         if view and view.has_changed():
             await agent.cells.describe()  # which makes the rules again
@@ -226,6 +246,20 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
                 return True
         lacks_something = self._lacks_a_guard() or bool(view and view.lacks_a_folder)
         return lacks_something and not agent.has_background_work
+
+    def _can_wait_for_rights(self) -> bool:
+        """Tell whether the kernel has work to lose, and lacks only what was approved for other agents."""
+        agent = self.agent
+        allowances = agent.root.log.fold(Allowances)
+        newer = [allowed for allowed in allowances.entries if allowed.id > self._started_after]
+        for_others = [allowed for allowed in newer if allowed.agent not in ("", agent.log.header.id)]
+        if self.refused or not (self._in_force and agent.has_background_work):
+            return False
+        grants = self.grants
+        lacking = {allowed.target for allowed in for_others}
+        write = tuple(path for path in grants.write if path not in lacking)
+        read = tuple(path for path in grants.read if path not in lacking)
+        return self._in_force == replace(grants, write=write, read=read)
 
     def _lacks_a_guard(self) -> bool:
         """Tell whether more is protected now, or an editor has replaced a file and so undone its mount."""

@@ -169,7 +169,7 @@ class Layout:
         root, packages = self._root, self._packages
         for name in (".whorl/settings.json", ".whorl/tasks", ".mcp.json"):
             yield f"{self._project}/{name}"
-        yield from (str(root.home.settings), str(root.log.path.parent))
+        yield from (str(root.home.settings), str(root.home.approvals), str(root.log.path.parent))
         yield from (sys.prefix, sys.base_prefix, *whorl.__path__)
         # A project that is installed beside Whorl stays writable.
         yield from (path for path in library_path() if not is_within(path, self._workspace))
@@ -205,10 +205,13 @@ class Layout:
 
 def secret_paths(root: Agent) -> list[str]:
     """Return the paths that are hidden for what they hold. Whorl's own files may be links to elsewhere."""
-    home = root.home
-    own = (home.location, home.auth, home.models, home.mcp_servers, home.mcp)
     of_pip = stores.pip_files_to_hide(root.env, project_root(root.cwd))
-    return [*stores.paths(root.env), *of_pip, *map(str, own)]
+    return [*stores.paths(root.env), *of_pip, *own_secret_paths(root)]
+
+
+def own_secret_paths(root: Agent) -> list[str]:
+    home = root.home
+    return [str(path) for path in (home.location, home.auth, home.models, home.mcp_servers, home.mcp)]
 
 
 def _encoded(paths: Iterable[str]) -> tuple[bytes, ...]:

@@ -11,9 +11,17 @@ from msgspec import Struct
 class Refusal(Struct, frozen=True):
     """Something that was refused, as the right and target of the `/allow` that would lift it."""
 
-    right: Literal["write", "read", "git", "host", "none"]
+    right: Literal["write", "read", "git", "host", "credential", "none"]
     target: str
     reason: str = ""
+
+
+class Advice(Struct, frozen=True):
+    """What the model and the user are told of a refusal."""
+
+    text: str
+    refusal: Refusal | None = None
+    """What the user could allow, if that is known exactly."""
 
 
 def how_to_lift(right: str, target: str, flag: str = "") -> str:

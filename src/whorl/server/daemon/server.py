@@ -16,6 +16,7 @@ from whorl.client.address import PROTOCOL, Address
 from whorl.core import process_limits
 from whorl.core.clock import Clock
 from whorl.core.home import Home
+from whorl.core.log.questions import OpenQuestions
 from whorl.core.tasks import ends_within, stop
 from whorl.server.daemon.connection import LONGEST_LINE, Connection
 from whorl.server.daemon.control import Ending
@@ -228,7 +229,8 @@ class Daemon:
         async def unload(live: LiveSession) -> None:
             is_awaited = live.session.is_unfinished or live.one_shot
             goes_on = why == "handover" or (why == "signal" and is_awaited) or live.session.is_scheduled
-            await sessions.unload(live, interrupt=why == "shutdown", for_now=goes_on)
+            is_asking = live.session.agent.log.fold(OpenQuestions).waiting  # it goes on with the answer
+            await sessions.unload(live, interrupt=why == "shutdown" and not is_asking, for_now=goes_on)
             if goes_on:  # this is no crash, whatever went before
                 with contextlib.suppress(OSError):
                     record = await asyncio.to_thread(Record.of, live.session.reopening)

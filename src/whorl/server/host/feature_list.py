@@ -37,6 +37,7 @@ from whorl.features.orientation.checklist import Checklist
 from whorl.features.orientation.instructions import Appendix, Instructions
 from whorl.features.orientation.overview import Overview
 from whorl.features.project_python.feature import ProjectPython
+from whorl.features.questions.asking import Asking
 from whorl.features.questions.feature import UserQuestions
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
@@ -55,6 +56,7 @@ from whorl.features.tracing.feature import Tracing
 from whorl.features.variables.eviction import Eviction
 from whorl.features.variables.snapshots import Snapshots
 from whorl.safety.allow import Allow
+from whorl.safety.approvals.feature import Approvals
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.masking.feature import Masking
 from whorl.safety.network.feature import Network
@@ -68,6 +70,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Tracing,  # first, so that it closes last, after the sub-agents
     Refusals,  # before retries, which give up on a refused request
     Retries,  # its wait comes early, so that the others decide on what is true when the request goes
+    Approvals,  # before the wait for the answers to what it asks
     UserQuestions,  # its wait comes early too
     Instructions,
     Files,  # so that its guide comes straight after the base prompt
@@ -109,6 +112,7 @@ FEATURES: tuple[type[Feature], ...] = (
     # These need no particular place.
     Overview,
     Checklist,
+    Asking,
     ModelSwitching,
     History,
     Branches,

@@ -24,6 +24,8 @@ class FailedCommand:
 
 unread: dict[FailedCommand, None] = {}
 """A set that keeps its order. Any thread may add to it, or take from it."""
+latest_cell: int | None = None
+"""The last cell that was given the result of a failed command."""
 os.register_at_fork(after_in_child=unread.clear)
 
 

@@ -272,6 +272,7 @@ class Job(Pending[BashResult]):
             failure = failures.FailedCommand(self._command, result.exit_code, result.timed_out, last_output)
             vars(result)["_failure"] = failure
             failures.unread[failure] = None
+            failures.latest_cell = state.cell
         return result
 
     @classmethod

@@ -1,0 +1,1 @@
+"""Asking the user to allow what the sandbox has refused."""
