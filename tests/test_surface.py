@@ -62,7 +62,7 @@ def signature(name):
 
 
 def test_the_promised_names_keep_their_signatures():
-    names = "Event Feature Result Run Session Stopped UsageError WhorlError command"
+    names = "Event Feature Question Result Run Session Stopped UsageError WhorlError command"
     assert sorted(sdk.__all__) == names.split() and isinstance(sdk.__version__, str)
     assert {name: signature(name) for name in SIGNATURES} == SIGNATURES
     assert [each.name for each in dataclasses.fields(sdk.Event)] == ["kind", "text"]

@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from testbed.scratch import eventually
 from testbed.scripted import run
 from testbed.troupe import Troupe

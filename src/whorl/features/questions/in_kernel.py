@@ -15,7 +15,7 @@ def ask(
     default: object = None,
     timeout: float | None = None,
 ) -> SlowCall:
-    """`await ask("Which database?", options=["postgres", "sqlite"])` waits for the user, and gives a string.
+    """`await ask("Which database?", options=["postgres", "sqlite"])` waits for the user's answer.
 
     That is one of the options, or the user's own words. The wait does not count against the cell's timeout.
     If nobody is there, or `timeout` seconds pass, it gives `default`. With no default it then raises.
@@ -25,9 +25,16 @@ def ask(
         raise wrong(ask, f"the question must be one string, not {type(question).__name__}")
     if isinstance(options, str) or not isinstance(options, Iterable | None):
         raise wrong(ask, "options must be a list")
-    listed = [] if options is None else [_text(option) for option in options]
-    request = stubs.ask(_text(question), listed, None if default is None else _text(default), timeout)
-    return SlowCall("ask(...)", request, lambda answer: default if answer is None else answer, is_free=True)
+    offered = [] if options is None else list(options)
+    texts = [_text(option) for option in offered]
+
+    def result(answer: str | None) -> object:
+        if answer is None:
+            return default
+        return offered[texts.index(answer)] if answer in texts else answer
+
+    request = stubs.ask(_text(question), texts, None if default is None else _text(default), timeout)
+    return SlowCall("ask(...)", request, result, is_free=True)
 
 
 def _text(value: object) -> str:

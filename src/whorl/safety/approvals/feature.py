@@ -53,6 +53,7 @@ class Approvals(Feature, TurnRole, KernelRole, LifecycleRole, AnswerRole):
         super().__init__(agent)
         self._root = agent.root
         self._id = agent.log.header.id
+        self._output = ""
         self._suspects: list[evidence.Suspect] = []
         self._calls_with_failed_commands: set[str] = set()
         self._passed_over: dict[Refusal, None] = {}
@@ -61,23 +62,26 @@ class Approvals(Feature, TurnRole, KernelRole, LifecycleRole, AnswerRole):
             self._take_project_approvals()
 
     def remark(self, output: str) -> None:
+        self._output = output
+
+    async def after_cell(self, kernel: Kernel, cell: int) -> None:
+        """Weigh what the other features found in the cell's output."""
         agent = self.agent
+        output, self._output = self._output, ""
         if not agent.feature(Questions).can_be_answered:
             return
         network = agent.feature(Network)
         met = [*agent.feature(Sandbox).refused, *network.refused, *agent.feature(Credentials).refused]
         new = [refusal for refusal in met if self._may_ask(refusal)]
         earlier = [refusal for refusal in network.access.refusals if refusal.right == "host"]
-        earlier = [refusal for refusal in earlier if refusal not in new and refusal.target in output]
-        if new or earlier:
-            call = agent.log.fold(Turn).calls[0]
-            self._suspects += evidence.suspects(call.id, call.arguments, output, new, earlier)
-
-    async def after_cell(self, kernel: Kernel, cell: int) -> None:
-        if self._suspects:
-            with contextlib.suppress(KernelError):
-                if await kernel.invoke(f"{_IN_KERNEL}:has_failed_command", {"cell": cell}, _TIME_TO_ANSWER):
-                    self._calls_with_failed_commands.add(self.agent.log.fold(Turn).calls[0].id)
+        earlier = [refusal for refusal in earlier if refusal not in met and refusal.target in output]
+        if not (new or earlier):
+            return
+        call = agent.log.fold(Turn).calls[0]
+        self._suspects += evidence.suspects(call.id, call.arguments, output, new, earlier)
+        with contextlib.suppress(KernelError):
+            if await kernel.invoke(f"{_IN_KERNEL}:has_failed_command", {"cell": cell}, _TIME_TO_ANSWER):
+                self._calls_with_failed_commands.add(call.id)
 
     async def before_request(self) -> Proposal:
         self._end_single_uses()
