@@ -559,6 +559,14 @@ def _import_export(page, whorl, model):
     assert all("Total the rows." in (whorl.project / each.strip()).read_text() for each in page.the_rest())
 
 
+def _questions(page, whorl, model):
+    model.script(run(f"{page.take('python')}print(database)"))
+    page.fill = {"SESSION": whorl.detach("go")}
+    eventually(lambda: whorl.entries("asked"))
+    page.sh()
+    assert model.wait_for(2).results == ["postgres"]
+
+
 def _log_format(page, whorl, model):
     page.write({"log.jsonl": (text := page.take("json"))})
     assert lines.read_header(whorl.project / "log.jsonl").cwd == "/home/you/shop"

@@ -31,7 +31,7 @@ def run(options: argparse.Namespace, home: Home) -> int:
             progress.line(f"{opened['model']} in {opened['cwd']}, session {handle.id}", "2")
         if goal := arguments.goal(options):
             blocking.run(handle.command(goal))
-        mode: methods.Mode = "follow_up" if opened["joined"] else "steer"
+        mode: methods.Mode = "follow_up" if opened["joined"] and not opened["is_asking"] else "steer"
         code = converse(handle, inputs.messages, inputs.attachments, progress, mode, waits, prints=waits)
         if options.detach:
             print(handle.id)

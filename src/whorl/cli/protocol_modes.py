@@ -50,7 +50,7 @@ def run_json(options: argparse.Namespace, home: Home) -> int:
         stack.callback(stream.cut_off)
         if goal := arguments.goal(options):
             blocking.run(handle.command(goal))
-        mode: methods.Mode = "follow_up" if opened["joined"] else "steer"
+        mode: methods.Mode = "follow_up" if opened["joined"] and not opened["is_asking"] else "steer"
         return converse(handle, inputs.messages, inputs.attachments, progress, mode, on_step=step_ended)
 
 

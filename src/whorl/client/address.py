@@ -8,7 +8,7 @@ from whorl.core.errors import UsageError
 from whorl.core.home import Folder, Home, Inside
 
 PROTOCOL = 1
-GENERATION = 3
+GENERATION = 4
 """Raise it when modules move that a running daemon loads by name, or when front ends need a new method.
 
 An older daemon can then still be asked to list, stop and hand over, but is given no session to run.

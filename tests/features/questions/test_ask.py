@@ -39,7 +39,7 @@ def test_a_detached_session_waits_past_its_cells_deadline_and_takes_a_number_or_
     asked(whorl, 2)
     assert whorl("send", session, "2").returncode == 0
     asked(whorl, 3)
-    whorl("send", session, "neither, use files")
+    assert whorl("-p", "-c", "neither, use files").stdout == "done\n"
     request = model.wait_for(2)
     assert request.results == ["fallback\ngot sqlite\ngot neither, use files"]
     assert len(whorl.entries("input")) == 1  # an answer is not also a message
@@ -72,3 +72,12 @@ def test_stopping_a_session_withdraws_its_question(whorl, model):
     assert [answer["by"] for answer in whorl.entries("answered")] == ["withdrawn"]
     whorl("send", session, "something else")
     assert model.wait_for(2).last.endswith("something else")
+
+
+@pytest.mark.slow
+def test_a_runs_time_limit_leaves_out_the_wait_and_then_still_holds(whorl, model):
+    whorl.env["WHORL_CLOCK"] = "1000"
+    model.script(run("await ask('Quick?', default='a', timeout=5000)"), run("!sleep 99"))
+    whorl.detach("--autonomous", "--autonomous-timeout-ms", "4000000", "go")
+    (halt,) = eventually(lambda: whorl.entries("halt"))
+    assert halt["cause"] == "time" and [answer["by"] for answer in whorl.entries("answered")] == ["timeout"]

@@ -66,6 +66,7 @@ def test_hosts_are_allowed_once_or_for_the_project_and_nothing_is_asked_needless
     assert "The user has allowed: host api.test" in model.requests[5].last
     assert len(whorl.entries("asked")) == 4
 
+    eventually(lambda: len(whorl.entries("reply")) == 15)
     for_project, for_session = whorl.cells(fetch("api.test"), fetch("late.test"))
     assert "hello" in for_project and "hello" not in for_session
     assert not whorl.entries("asked") and not (whorl.project / ".whorl").exists()

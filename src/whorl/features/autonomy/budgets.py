@@ -9,6 +9,7 @@ from whorl.core.budget import Budget, Meter, Spending
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.entries import Entry, Halt, Notice
 from whorl.core.log.fold import Fold
+from whorl.core.log.questions import OpenQuestions
 from whorl.core.log.run_entries import RunStarted
 from whorl.core.tasks import unless
 from whorl.features.autonomy.runs import Run
@@ -35,6 +36,21 @@ class Warnings(Fold):
     def apply(self, entry: Entry) -> None:
         if isinstance(entry, Warned):
             self.meters = [*self.meters[-20:], entry.meter]
+
+
+class TimeWaited(OpenQuestions):
+    """How long the present run has waited for the user's answers. Its time limit leaves that out."""
+
+    seconds: float = 0.0
+    as_of: float = 0.0
+
+    def until(self, now: float) -> float:
+        return self.seconds + (now - self.as_of if self.waiting else 0)
+
+    def apply(self, entry: Entry) -> None:
+        self.seconds = 0 if isinstance(entry, RunStarted) else self.until(entry.time)
+        self.as_of = entry.time
+        super().apply(entry)
 
 
 def warning(agent: Agent, meter: Meter, name: str) -> Proposal:
@@ -65,7 +81,9 @@ def meters(root: Agent) -> dict[str, Meter]:
             tokens=settings.autonomous_max_tokens,
             time=settings.autonomous_timeout_ms / 1000,
         )
-        spent = Spending.of(bill - run.spent, root.limits.calls_in_flight, root.clock.now() - run.time)
+        now = root.clock.now()
+        seconds = now - run.time - root.log.fold(TimeWaited).until(now)
+        spent = Spending.of(bill - run.spent, root.limits.calls_in_flight, seconds)
         found |= {f"{meter.resource} {run.id}": meter for meter in budget.meters(spent)}
     return found
 
@@ -77,7 +95,7 @@ def _refusal(readings: dict[str, Meter]) -> OverBudget | None:
 class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
     """Warns an agent as a limit comes near, and stops it there."""
 
-    folds = (Run, Warnings)
+    folds = (Run, Warnings, TimeWaited)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -108,9 +126,10 @@ class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
         """Stop a run whose time is up, even in the middle of a cell, a gate or an outage."""
         agent = self.agent
         run = agent.log.fold(Run)
+        waited = agent.log.fold(TimeWaited)
 
         def running() -> RunStarted | None:
-            return None if run.is_halted else run.started
+            return None if run.is_halted or waited.waiting else run.started
 
         while agent.parent is None:
             await agent.log.until(running)
@@ -118,8 +137,8 @@ class Budgets(Feature, TurnRole, AccessRole, LifecycleRole):
             assert started
             ended = asyncio.ensure_future(agent.log.until(lambda: running() is not started))  # noqa: B023
             deadline = started.time + agent.settings.autonomous_timeout_ms / 1000
-            await unless(ended, agent.clock.sleep_until(deadline))
-            if running() is started:
+            await unless(ended, agent.clock.sleep_until(deadline + waited.seconds))
+            if running() is started and agent.clock.now() >= deadline + waited.seconds:
                 async with self._stopping:
                     time = next(meter for meter in meters(agent).values() if meter.resource == "time")
                     halt = Halt.of(stopped_by(time), "" if time.is_reached else "Time is up.")

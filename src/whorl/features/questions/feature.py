@@ -15,7 +15,7 @@ from whorl.client import items
 from whorl.core.errors import UsageError
 from whorl.core.log.entries import Entry, Input, Notice
 from whorl.core.log.fold import Fold
-from whorl.core.log.questions import Answered, AnsweredQuestions, Answerer, Asked
+from whorl.core.log.questions import Answered, AnsweredQuestions, Answerer, Asked, OpenQuestions
 from whorl.core.messages import Text
 from whorl.core.tasks import Tally, unless
 from whorl.core.text import encodable
@@ -43,7 +43,7 @@ class Told(Fold):
 class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
     """Keeps an agent's questions in the root's log. The agent calls no model while one of them is open."""
 
-    folds = (AnsweredQuestions, Told)
+    folds = (OpenQuestions, AnsweredQuestions, Told)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)

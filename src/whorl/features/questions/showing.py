@@ -10,6 +10,7 @@ from whorl.core.text import clip, escaped_controls
 SOURCE = "answer"
 
 _LONGEST_NAME = 24
+_MOST_ROWS = 200
 _HEADINGS = {"approval": "Approval needed", "plan": "Plan"}
 _WITHOUT_THE_USER = {
     "timeout": "No answer came in time",
@@ -46,7 +47,8 @@ def event_for(entry: Entry) -> items.Event | None:
             # Indented, so that no line of it can pass for one of Whorl's own.
             lines = [*rest.splitlines(), *shown.detail.splitlines(), *choices]
             detail = "\n".join(f"  {line}" for line in lines)
-            return items.Event("note", f"{shown.heading}: {first}", detail, rows=len(lines), question=shown)
+            rows = 0 if entry.kind == "approval" else _MOST_ROWS  # the terminal's prompt has all of one
+            return items.Event("note", f"{shown.heading}: {first}", detail, rows=rows, question=shown)
         case Input() if entry.source == SOURCE:
             return items.Event("note", "The agent is told your answer", level="record")
         case Answered():

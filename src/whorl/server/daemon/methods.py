@@ -23,6 +23,7 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log import index, lines, naming, paging
 from whorl.core.log.entries import Entry
 from whorl.core.log.lines import read_header
+from whorl.core.log.questions import OpenQuestions
 from whorl.core.log.schedules import ScheduleState
 from whorl.core.tasks import unless
 from whorl.core.text import count
@@ -305,6 +306,7 @@ class Methods:
             "model": session.agent.calls.model,
             "cursor": log.head,
             "joined": joined,
+            "is_asking": bool(log.fold(OpenQuestions).waiting),
             "notices": notices,
         }
 
