@@ -6,17 +6,29 @@ import secrets
 import socket
 import threading
 import time
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import uvicorn
 from mcp.server import MCPServer
 from mcp.server.auth import provider
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
-from mcp.server.mcpserver import Context, Image
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Image, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
+from pydantic import BaseModel, Field
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+
+
+class Order(BaseModel):
+    count: int = Field(ge=1, le=9)
+    size: Literal["small", "large"]
+    milk: bool
+    note: str = "none"
+
+
+def _ask_for_order() -> Elicit[Order]:
+    return Elicit("How do you take it?", Order)
 
 
 def build(**options: Any) -> MCPServer[Any]:
@@ -37,6 +49,10 @@ def build(**options: Any) -> MCPServer[Any]:
     def header(name: str, context: Context[Any, Any]) -> str:
         request: Any = context.request_context.request
         return str(request.headers[name])
+
+    @server.tool(structured_output=False)
+    def order(answer: Annotated[ElicitationResult[Order], Resolve(_ask_for_order)]) -> str:
+        return f"{answer.action} {getattr(answer, 'data', '')}".strip()
 
     @server.resource("shop://hours")
     def hours() -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 _child = subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+_messages = map(json.loads, sys.stdin)
 
 
 def _call(name: str, arguments: dict[str, str]) -> str:
@@ -22,6 +23,10 @@ def _call(name: str, arguments: dict[str, str]) -> str:
         case "die":
             print("out of tea", file=sys.stderr, flush=True)
             os._exit(3)
+        case "elicit":
+            request = {"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": arguments}
+            print(json.dumps(request), flush=True)
+            return json.dumps(next(each for each in _messages if each.get("id") == "q")["result"])
         case "hang":
             signal.pause()
     return " ".join(sys.argv[1:])
@@ -46,7 +51,7 @@ def _result(method: str, params: dict[str, Any]) -> dict[str, Any]:
 
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 print("A banner that does not belong on stdout.", flush=True)
-for message in map(json.loads, sys.stdin):
+for message in _messages:
     if "id" in message:
         try:
             answer: dict[str, Any] = {"result": _result(message["method"], message.get("params") or {})}

@@ -6,7 +6,7 @@ import itertools
 import os
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -144,6 +144,17 @@ class Kernel:
             status = "died" if self.death else "error"
         self.memory.end_cell()
         return Outcome(status, text, images, seconds, waited, deleted)
+
+    @contextlib.contextmanager
+    def deadline_paused(self) -> Iterator[None]:
+        """Keep the running cell's deadline from coming nearer, while the host waits for the user."""
+        watch = self._calls.stopwatch
+        wait = -next(self._ids)  # the kernel's own calls have positive numbers
+        watch.mark(wait, True, is_free=True)
+        try:
+            yield
+        finally:
+            watch.mark(wait, False)
 
     async def _give_back_memory(self) -> tuple[str, ...]:
         """Free memory, and return the variables deleted for it. If that is too little, kill the kernel."""

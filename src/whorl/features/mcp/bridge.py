@@ -6,6 +6,7 @@ up after a daemon that was killed: it ends when its input does.
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import os
 import signal
@@ -16,7 +17,7 @@ from typing import Any
 
 import msgspec
 import psutil
-from mcp import Client
+from mcp import Client, types
 from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
@@ -53,6 +54,8 @@ class _Bridge:
         self._remote: sdk_client.RemoteServer | None = None
         self._programs: list[int] = []
         self._calls: dict[int, asyncio.Task[None]] = {}
+        self._questions: dict[int, asyncio.Future[Any]] = {}
+        self._question_ids = itertools.count(1)
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._ending = asyncio.Event()
 
@@ -73,20 +76,24 @@ class _Bridge:
             os._exit(0)
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
-        decoder = msgspec.json.Decoder(frames.Ask | frames.Cancel)
+        decoder = msgspec.json.Decoder(frames.Ask | frames.Cancel | frames.Answer)
         try:
             async for line in frames.whole_lines(reader):
-                frame = decoder.decode(line)
-                if isinstance(frame, frames.Ask):
-                    self._calls[frame.id] = asyncio.create_task(self._answer(frame))
-                elif call := self._calls.pop(frame.id, None):
-                    call.cancel()
+                match decoder.decode(line):
+                    case frames.Ask() as ask:
+                        self._calls[ask.id] = asyncio.create_task(self._answer(ask))
+                    case frames.Cancel(number) if number in self._calls:
+                        self._calls.pop(number).cancel()
+                    case frames.Answer(number, value):
+                        question = self._questions.pop(number, None)
+                        if question and not question.done():
+                            question.set_result(value)
         finally:
             self._ending.set()
 
     async def _stay_connected(self) -> None:
         try:
-            async with sdk_client.client(self._transport(), self._setup.server) as client:
+            async with sdk_client.client(self._transport(), self._setup.server, self._elicit) as client:
                 self._client.set_result(client)
                 self._send(frames.Answer(0))
                 await self._ending.wait()
@@ -139,6 +146,16 @@ class _Bridge:
             hint = suggest(tool, names) or " mcp.list_tools lists them"
             raise WhorlError(f"There is no such tool.{hint}") from None
 
+    async def _elicit(self, context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
+        number = next(self._question_ids)
+        self._questions[number] = answer = asyncio.get_running_loop().create_future()
+        self._send(frames.Elicit(number, params.model_dump(mode="json", by_alias=True, exclude_none=True)))
+        try:
+            return types.ElicitResult.model_validate(await answer)
+        finally:
+            if self._questions.pop(number, None):
+                self._send(frames.Cancel(number))
+
     def _explain(self, error: Exception) -> str:
         return sdk_client.explain(error, self._setup.name, self._remote.refusal if self._remote else None)
 
@@ -147,7 +164,7 @@ class _Bridge:
             self._send(frames.Lost(self._explain(error)))
         self._ending.set()
 
-    def _send(self, frame: frames.Answer | frames.Running | frames.Lost) -> None:
+    def _send(self, frame: frames.FromBridge) -> None:
         secrets = {*self._setup.secrets, *(self._remote.tokens if self._remote else ())}
         line = Redactor(secrets).mask_known(msgspec.json.encode(frame).decode())
         try:

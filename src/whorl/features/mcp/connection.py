@@ -5,7 +5,8 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from importlib import metadata
 from typing import Any
 
@@ -15,6 +16,7 @@ from whorl.core import processes
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.interpreter import python_command
 from whorl.core.secrets.redactor import Redactor
+from whorl.core.tasks import Signal
 from whorl.core.text import as_shown, decode_output, duration
 from whorl.features.mcp import frames
 
@@ -26,7 +28,10 @@ _OLDEST_SDK = (2, 4)
 _STDERR_KEPT = 16_000
 _STDERR_SHOWN = 1500
 
-_decoder = msgspec.json.Decoder(frames.Answer | frames.Running | frames.Lost)
+_decoder = msgspec.json.Decoder(frames.FromBridge)
+
+Elicit = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
+"""Takes what a server asks of the user, and returns the answer, both as MCP has them."""
 
 
 @functools.cache
@@ -40,12 +45,15 @@ def require_sdk() -> None:
 class Connection:
     """One run of one server, through its bridge. `prepare` runs first in the bridge's process."""
 
-    def __init__(self, setup: frames.Setup, prepare: Callable[[], None]) -> None:
+    def __init__(self, setup: frames.Setup, prepare: Callable[[], None], elicit: Elicit) -> None:
         require_sdk()
         self._setup = setup
         self._pid = 0
         self._stderr = b""
         self._prepare = prepare
+        self._elicit = elicit
+        self._questions: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self._questions_changed = Signal()
         self._ids = itertools.count(1)
         self._started: asyncio.Future[frames.Answer] = asyncio.get_running_loop().create_future()
         self._waiting = {0: self._started}
@@ -90,6 +98,8 @@ class Connection:
             raise
         finally:
             self._waiting.pop(number, None)
+            if not self._waiting:
+                self._withdraw_questions()
         if problem := answer.result().error:
             subject = request.name or f"Listing the {request.action}"
             raise WhorlError(f"{subject} of {self._setup.name} failed: {problem}.")
@@ -100,9 +110,18 @@ class Connection:
         await asyncio.wait([self._serving])
 
     async def _await(self, answer: asyncio.Future[frames.Answer], timeout: float) -> None:
-        if not answer.done():
-            either: list[asyncio.Future[Any]] = [answer, self._serving]
-            await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        """Wait for an answer. The time for which the user has a question of the server's does not count."""
+        left = timeout
+        while left > 0 and not (answer.done() or self._serving.done()):
+            began, is_users_time = time.monotonic(), bool(self._questions)
+            changed = self._questions_changed.next()
+            events: list[asyncio.Future[Any]] = [answer, self._serving, changed]
+            await asyncio.wait(
+                events, timeout=None if is_users_time else left, return_when=asyncio.FIRST_COMPLETED
+            )
+            changed.cancel()
+            if not is_users_time:
+                left -= time.monotonic() - began
         if answer.done():
             return
         self._end(f"it gave no answer in {duration(timeout)}, so it was stopped")
@@ -116,6 +135,26 @@ class Connection:
     def _end(self, reason: str) -> None:
         self._end_reason = self._end_reason or reason
         self._over.set()
+        self._withdraw_questions()
+
+    def _withdraw_questions(self) -> None:
+        for asking in self._questions.values():
+            asking.cancel()
+
+    def _put_question(self, question: frames.Elicit) -> None:
+        """Ask the user, and answer the server however that ends. It may ask only while it has a call."""
+
+        def answer(asking: asyncio.Future[dict[str, Any]]) -> None:
+            del self._questions[question.id]
+            self._questions_changed.fire()
+            result = {"action": "cancel"} if asking.cancelled() or asking.exception() else asking.result()
+            self._write(msgspec.json.encode(frames.Answer(question.id, result)))
+
+        self._questions[question.id] = asking = asyncio.ensure_future(self._elicit(question.params))
+        asking.add_done_callback(answer)
+        self._questions_changed.fire()
+        if not self._waiting:
+            asking.cancel()
 
     def _write(self, line: bytes) -> None:
         if self._process and self._process.stdin and not self.is_over:
@@ -161,6 +200,10 @@ class Connection:
                     case frames.Answer() as answer if answer.id in self._waiting:
                         self._is_suspect = False
                         self._waiting.pop(answer.id).set_result(answer)
+                    case frames.Elicit() as question:
+                        self._put_question(question)
+                    case frames.Cancel(number) if number in self._questions:
+                        self._questions[number].cancel()
                     case frames.Running(pid):
                         self._pid = pid
                     case frames.Lost(reason):

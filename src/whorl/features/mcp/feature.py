@@ -156,4 +156,4 @@ class Mcp(SlowCalls, SlashAliases):
             self.may_have_failed = True
             if request.action == "call":
                 await self.agent.feature(FileUndo).before_outside_work()
-            return await self._servers.ask(server, request, timeout)
+            return await self._servers.ask(self.agent, server, request, timeout)

@@ -42,7 +42,16 @@ class Ask(Struct, frozen=True, tag=True):
     request: Request
 
 
+class Elicit(Struct, frozen=True, tag=True):
+    """The server asks the user something. The host sends an `Answer` with this id."""
+
+    id: int
+    params: dict[str, Any]
+
+
 class Cancel(Struct, frozen=True, tag=True):
+    """From the host, it gives up an `Ask`. From a bridge, it gives up an `Elicit`."""
+
     id: int
 
 
@@ -63,6 +72,9 @@ class Lost(Struct, frozen=True, tag=True):
     """The last line."""
 
     reason: str
+
+
+FromBridge = Answer | Elicit | Cancel | Running | Lost
 
 
 async def whole_lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client import oauth
+from mcp.client.session import ElicitationFnT
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -24,7 +25,7 @@ from whorl.models.credentials import browser
 _PATIENCE = 30.0
 
 
-def client(transport: Any, server: Server) -> Client:
+def client(transport: Any, server: Server, elicit: ElicitationFnT | None = None) -> Client:
     """Return the SDK's client. It checks no result, since one that breaks its schema is still of use."""
     return Client(
         transport,
@@ -32,6 +33,7 @@ def client(transport: Any, server: Server) -> Client:
         mode="legacy" if server.type == "sse" else "auto",
         validate_tool_results=False,
         cache=None,
+        elicitation_callback=elicit,
     )
 
 

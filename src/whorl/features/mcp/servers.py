@@ -1,6 +1,8 @@
 """The servers of one tree of agents: which there are, how each starts, and those that run."""
 
 import asyncio
+import contextlib
+import functools
 import os
 import shutil
 from collections import defaultdict
@@ -10,13 +12,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.agent.interfaces import NetworkPolicy
+from whorl.agent.interfaces import NetworkPolicy, Questions
 from whorl.core import mcp_servers
 from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.home import project_root
 from whorl.core.mcp_servers import Defined, Server
 from whorl.core.text import encodable
-from whorl.features.mcp import frames
+from whorl.features.mcp import elicitation, frames
 from whorl.features.mcp.connection import Connection
 from whorl.kernel import confined
 from whorl.kernel.frames import Start
@@ -41,6 +43,9 @@ class Servers:
         self._runs: dict[str, _Run] = {}
         self._is_closed = False
         self._starting = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self._callers = defaultdict[str, list[Agent]](list)
+        """By server, the agents that have a call under way."""
+        self._asking_user = asyncio.Lock()
         found = self._read(root.log.problems.append)
         usable = mcp_servers.usable(found)
         self.names = sorted(usable)
@@ -53,7 +58,9 @@ class Servers:
         for defined in usable.values():
             self._hide_secrets(defined)
 
-    async def ask(self, name: str, request: frames.Request, timeout: float | None = None) -> Any:
+    async def ask(
+        self, caller: Agent, name: str, request: frames.Request, timeout: float | None = None
+    ) -> Any:
         """Call a server. Its settings are read each time, so that revoked trust stops it at once."""
         async with self._starting[name]:
             try:
@@ -76,9 +83,15 @@ class Servers:
                 setup = await self._setup(name, server, secrets)
                 if self._is_closed:  # sub-agents and kernels end later
                     raise WhorlError("The session is ending.")
-                connection = Connection(setup, self._root.take_callers_limits)
+                connection = Connection(
+                    setup, self._root.take_callers_limits, functools.partial(self._elicit, name)
+                )
                 run = self._runs[name] = _Run(connection, server, has_network)
-        return await run.connection.ask(request, timeout or server.timeout_seconds)
+        self._callers[name].append(caller)
+        try:
+            return await run.connection.ask(request, timeout or server.timeout_seconds)
+        finally:
+            self._callers[name].remove(caller)
 
     async def describe(self) -> str:
         rows = list[str]()
@@ -99,6 +112,15 @@ class Servers:
     async def close(self) -> None:
         self._is_closed = True
         await asyncio.gather(*map(self.stop, list(self._runs)))
+
+    async def _elicit(self, name: str, params: dict[str, Any]) -> dict[str, Any]:
+        """Put servers' requests to the user one at a time, with the deadlines of the calling cells paused."""
+        with contextlib.ExitStack() as pauses:
+            for caller in self._callers[name]:
+                if caller.cells.kernel:
+                    pauses.enter_context(caller.cells.kernel.deadline_paused())
+            async with self._asking_user:
+                return await elicitation.answer(self._root.feature(Questions), name, params)
 
     def _read(self, warn: mcp_servers.Warn) -> list[Defined]:
         return self._from_client + mcp_servers.defined(self._root.home, self._project, warn)
