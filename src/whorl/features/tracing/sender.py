@@ -1,4 +1,4 @@
-"""The host's handle on a session's exporter. Nothing here waits for the collector."""
+"""The host's handle on a session's exporter. No work waits for the collector."""
 
 import asyncio
 
@@ -9,16 +9,18 @@ from whorl.agent.agent import Agent
 from whorl.core import processes
 from whorl.core.interpreter import python_command
 from whorl.core.secrets.redactor import mask_strings
-from whorl.core.tasks import TaskSet
+from whorl.core.tasks import TaskSet, ends_within
 from whorl.core.text import clip, decode_output, escaped_controls
 from whorl.features.tracing import variables
 from whorl.features.tracing.frames import Begin, End
 
 _LONGEST_TEXT = 32_000
 _MOST_UNSENT_BYTES = 32 << 20
+_TIME_TO_FLUSH = 2.0
+"""How long unloading waits for the last spans, since a container may end as soon as `-p` does."""
 
 _exporters = TaskSet()
-"""They watch the exporters' processes, which outlast their sessions."""
+"""They watch the exporters' processes, which may outlast their sessions."""
 
 
 class Sender:
@@ -53,7 +55,7 @@ class Sender:
             self._complain(str(error))
             return
         assert process.stdin and process.stderr
-        _exporters.start(self._watch(process, process.stderr))
+        watching = _exporters.start(self._watch(process, process.stderr))
         try:
             while (change := await self._queue.get()) is not None:
                 line = msgspec.json.encode(await self._fit_to_share(change))
@@ -63,6 +65,7 @@ class Sender:
                     process.stdin.write(line + b"\n")
         finally:
             process.stdin.close()
+        await ends_within(watching, _TIME_TO_FLUSH)
 
     async def _fit_to_share(self, change: Begin | End) -> Begin | End:
         if not (change.content and variables.wants_content(self._root.env)):
