@@ -32,10 +32,10 @@ jobs:
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -qq --no-install-recommends tmux zsh fish ripgrep
+          sudo apt-get install -qq --no-install-recommends jq tmux zsh fish ripgrep
           # Ubuntu restricts user namespaces, without which the tests of the full sandbox are skipped.
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Install the programs that tests drive (macOS)
         if: runner.os == 'macOS'
-        run: brew install tmux fish go ripgrep
+        run: brew install jq tmux fish go ripgrep
       - run: ./check

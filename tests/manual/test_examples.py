@@ -512,6 +512,15 @@ def _claude_code_and_codex(page, whorl, model):
     assert troupe.results() == ["No nits."] and "List each nit" in troupe.requests("Review")[0].texts()[0]
 
 
+def _hooks(page, whorl, model):
+    page.write({".claude/settings.json": page.take("json"), **BUGGY})
+    assert page.the_rest()[-1].count("\n") == 3
+    model.script(run("!rm -rf tests"), "early", run("write('app.py', 'port=81')"), "done")
+    assert whorl("-p", "Fix the port").stdout == "done\n"
+    assert "Move it to /tmp" in model.requests[1].last and "1 failed" in model.requests[2].last
+    assert (whorl.project / "app.py").read_text() == "port = 81\n"
+
+
 def _prime_agent(page, whorl, model):
     theirs = {
         "models.json": json.dumps({"providers": {"p": {"baseUrl": model.url, "api": "openai-completions", "models": [{"id": "m", "compat": {"openRouterRouting": {"zdr": True}}}]}}}),

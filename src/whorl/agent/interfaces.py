@@ -15,6 +15,7 @@ from whorl.agent.state import AgentState
 from whorl.agent.subagent_spec import SubagentSpec
 from whorl.core.log.entries import Entry
 from whorl.core.log.questions import Answered, Asked
+from whorl.core.stubs import Json
 
 T = TypeVar("T")
 
@@ -163,6 +164,22 @@ class Questions(ABC):
     @abstractmethod
     async def take_message(self, text: str, key: str | None) -> bool:
         """Offer the user's message to the oldest open question. Return whether it was the answer."""
+
+
+class ToolHooks(ABC):
+    """The user's hooks for the tools that the host carries out."""
+
+    @abstractmethod
+    async def use_tool(self, tool: str, tool_input: Json, call: Callable[[Json], Awaitable[T]]) -> T:
+        """Return `call(tool_input)`, between the hooks for that tool. They may change the input, or raise."""
+
+
+class CompactionHooks(ABC):
+    """The user's hooks for compaction."""
+
+    @abstractmethod
+    async def before_compaction(self, was_asked_for: bool, focus: str) -> None:
+        """Run the hooks, which cannot prevent the compaction."""
 
 
 class SavedVariables(ABC):

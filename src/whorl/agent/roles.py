@@ -94,6 +94,10 @@ class AccessRole:
         """Return files and folders that no kernel of the tree may change. Only the root's count."""
         return ()
 
+    def guarded_files(self) -> Sequence[Path]:
+        """Return files that are read-only as the project's settings are. Only the root's count."""
+        return ()
+
     def allowed_paths(self) -> Sequence[Path]:
         """Return the real paths that the user has let cells change. Only the root's count."""
         return ()

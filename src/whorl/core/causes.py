@@ -13,6 +13,7 @@ HaltCause = Literal[
     "blocked",  # the agent says that only the user can unblock its goal
     "no_progress",  # continuations toward a goal did nothing new
     "forbidden",  # a rule other than a budget forbids the call, as when the model's price is unknown
+    "hook",  # one of the user's hooks refused the message, or stopped the work
     # With the reason "failed":
     "credentials",  # a key is missing or refused, or the account cannot pay
     "outage",  # the provider stayed down for longer than Whorl may wait

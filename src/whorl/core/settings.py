@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from whorl.core import jsonfile, mcp_servers, trust
+from whorl.core import hook_settings, jsonfile, mcp_servers, trust
 from whorl.core.home import Home, project_root
 from whorl.core.hosts import package_settings
 from whorl.core.messages import Thinking
@@ -84,6 +84,8 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     web_search_provider: Literal["brave", "serper", "tavily", "searxng"] | None = None
     web_search_url: str | None = None
     web_fetch_url: Annotated[str, Meta(pattern=r"^https?://.*\{url\}")] | None = None
+    hooks: hook_settings.ByEvent = {}
+    disable_all_hooks: bool = False
     fork_kernels: bool = sys.platform != "darwin"
 
     def __post_init__(self) -> None:
@@ -96,12 +98,25 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 def combine(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Lay one layer of settings over another."""
-    added = {
+    added: dict[str, Any] = {
         key: list(dict.fromkeys((*earlier[key], *later[key])))
         for key in ADDED_UP
         if key in earlier and key in later
     }
+    if "hooks" in earlier and "hooks" in later:
+        added["hooks"] = _all_hooks(earlier["hooks"], later["hooks"])
     return {**earlier, **later, **added}
+
+
+def _all_hooks(earlier: dict[str, Any], later: Any) -> Any:
+    """Add one layer's hooks to another's. A wrong shape is kept, for the check that follows to name."""
+    if not (isinstance(later, dict) and all(isinstance(groups, list) for groups in later.values())):
+        return later
+    merged = dict(earlier)
+    for event, groups in later.items():
+        kept = earlier.get(event, [])
+        merged[event] = [*kept, *(group for group in groups if group not in kept)]
+    return merged
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -115,7 +130,7 @@ def asked_for(home: Home, root: Path, warn: Callable[[str], None] = lambda _: No
     """Return what the user would be agreeing to by trusting the project."""
     _, _, risky = _layers(home, root)
     hosts = package_settings.asked_for(root, warn)
-    return risky | mcp_servers.asked_for(root, warn) | hosts
+    return risky | mcp_servers.asked_for(root, warn) | hook_settings.asked_for(root, warn) | hosts
 
 
 def save(home: Home, key: str, value: Any) -> None:

@@ -1,6 +1,6 @@
-"""Stubs of the commands by which every kernel tells its host of work in the background."""
+"""Stubs of the commands by which every kernel tells its host of background work and of uses of tools."""
 
-from whorl.core.stubs import stub
+from whorl.core.stubs import Json, stub
 
 
 @stub("inbox.notify")
@@ -11,3 +11,7 @@ def withdraw(key: str) -> None: ...
 def job_started(pid: int, command: str) -> None: ...
 @stub("jobs.ended")
 def job_ended(pid: int) -> None: ...
+@stub("hooks.before_tool")
+def before_tool(tool: str, tool_input: Json, use_id: str, cwd: str) -> Json | None: ...
+@stub("hooks.after_tool")
+def after_tool(tool: str, tool_input: Json, use_id: str, cwd: str, response: Json, error: str) -> None: ...

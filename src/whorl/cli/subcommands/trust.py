@@ -14,7 +14,7 @@ from whorl.core.text import escaped_controls
 def run(words: list[str], home: Home) -> int:
     parser = Parser(
         prog="whorl trust",
-        description="Let this project loosen limits, name hosts, and run its gates and MCP servers.",
+        description="Let this project loosen limits, name hosts, and run its gates, hooks and MCP servers.",
     )
     parser.add_argument("--revoke", action="store_true")
     options = parser.parse(words)

@@ -8,7 +8,7 @@ import msgspec
 from whorl.agent.agent import Agent
 from whorl.agent.commands import SlashAlias, Started, command
 from whorl.agent.inbox import queued
-from whorl.agent.interfaces import FileUndo, SlashAliases
+from whorl.agent.interfaces import FileUndo, SlashAliases, ToolHooks
 from whorl.agent.slow_calls import SlowCalls
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import project_root
@@ -72,7 +72,16 @@ class Mcp(SlowCalls, SlashAliases):
         Example:
             price = await mcp.call_tool("shop", "price", {"item": "tea"})
         """
-        return await self._ask(server, Request("call", tool, arguments or {}), timeout)
+
+        async def call(given: dict[str, Any]) -> Any:
+            await self.agent.feature(FileUndo).before_outside_work()
+            return await self._servers.ask(self.agent, server, Request("call", tool, given), timeout)
+
+        with self.running.this_task():
+            self.may_have_failed = True
+            return await self.agent.feature(ToolHooks).use_tool(
+                f"mcp__{server}__{tool}", arguments or {}, call
+            )
 
     @command("mcp.list_resources", kernel=True, slow=True)
     async def list_resources(self, server: str) -> Any:
@@ -154,6 +163,4 @@ class Mcp(SlowCalls, SlashAliases):
     async def _ask(self, server: str, request: Request, timeout: float | None = None) -> Any:
         with self.running.this_task():
             self.may_have_failed = True
-            if request.action == "call":
-                await self.agent.feature(FileUndo).before_outside_work()
             return await self._servers.ask(self.agent, server, request, timeout)

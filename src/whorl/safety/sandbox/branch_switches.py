@@ -24,7 +24,7 @@ from whorl.core.log.entries import Notice
 from whorl.core.messages import ToolCall
 from whorl.core.repository import git_folder
 from whorl.kernel.process import Kernel
-from whorl.safety.sandbox.layout import protected_paths
+from whorl.safety.sandbox.layout import guarded_files, protected_paths
 
 _MOST_BRANCHES = 500
 
@@ -60,7 +60,7 @@ class BranchSwitches(Feature, TurnRole, KernelRole):
         ):
             root = project_root(self.agent.cwd)
             versions = {}
-            for path in (mcp_servers.project_file(root), trust.settings_of(root)):
+            for path in (mcp_servers.project_file(root), trust.settings_of(root), *guarded_files(self.agent)):
                 if path.is_file() and git_folder(str(root)):
                     name = path.relative_to(root).as_posix()
                     with contextlib.suppress(WhorlError, OSError):  # as in a repository with no commit

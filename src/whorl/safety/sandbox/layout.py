@@ -169,6 +169,7 @@ class Layout:
         root, packages = self._root, self._packages
         for name in (".whorl/settings.json", ".whorl/tasks", ".mcp.json"):
             yield f"{self._project}/{name}"
+        yield from map(str, guarded_files(root))
         yield from (str(root.home.settings), str(root.home.approvals), str(root.log.path.parent))
         yield from (sys.prefix, sys.base_prefix, *whorl.__path__)
         # A project that is installed beside Whorl stays writable.
@@ -225,6 +226,10 @@ def worktrees(root: Agent) -> Path:
 def reports_path(root: Agent) -> bytes:
     """Return the file in which supervisors report what they have refused."""
     return bytes(root.log.folder / "refusals")
+
+
+def guarded_files(root: Agent) -> list[Path]:
+    return [path for feature in root.with_role(AccessRole) for path in feature.guarded_files()]
 
 
 def protected_paths(root: Agent) -> list[str]:

@@ -25,6 +25,9 @@ from whorl.features.conversation.session_info import SessionInfo
 from whorl.features.conversation.side_questions import SideQuestions
 from whorl.features.conversation.templates import Templates
 from whorl.features.exchange.feature import Export
+from whorl.features.hooks.before_input import HooksBeforeInput
+from whorl.features.hooks.feature import Hooks
+from whorl.features.hooks.tool_uses import HooksAroundTools
 from whorl.features.learning.agent_harness import AgentHarness
 from whorl.features.learning.editing import Editing
 from whorl.features.learning.prompting import Prompting
@@ -75,11 +78,13 @@ FEATURES: tuple[type[Feature], ...] = (
     Instructions,
     Files,  # so that its guide comes straight after the base prompt
     ParentSide,  # before the inbox, so that it can hold messages until they make a batch
+    HooksBeforeInput,  # before the inbox, so that hooks see a message before the model does
     Inbox,
     Continuation,  # after the inbox, because the user's words take the place of an order to go on
     Repeats,
     Masking,
     Rules,
+    HooksAroundTools,
     Refining,  # before goals and gates, so that a pass is within the budgets of the run that caused it
     Goals,  # at rest: after all input, and before the gates, which run only when the agent would stop
     Autonomous,
@@ -108,6 +113,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Web,
     Mcp,
     Edits,
+    Hooks,  # at rest: after goals and gates, so that Stop hooks run only when the agent would stop
     Checkpoints,
     # These need no particular place.
     Overview,

@@ -5,6 +5,7 @@ from typing import Any
 
 from whorl.agent.commands import command, refuse_control_word
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import CompactionHooks
 from whorl.agent.roles import Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.client import items
@@ -205,6 +206,8 @@ class Compaction(Feature, TurnRole):
         return plan(shown, self.agent.calls.measure(), window, limit, self.agent.log.fold(Compactions).latest)
 
     async def _compact(self, cut: Plan, window: int, focus: str = "") -> Proposal:
+        was_asked_for = self.agent.log.fold(Compactions).asked is not None
+        await self.agent.feature(CompactionHooks).before_compaction(was_asked_for, focus)
         context = self.agent.log.fold(Context)
         places = [(f"history[{context.position(item.entry)}]", item.entry) for item in cut.dropped]
         try:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 
+from whorl.kernel.inside import tool_use
 from whorl.kernel.inside.functions.calling import checked, wrong
 from whorl.kernel.inside.shell_commands.jobs import Job, jobs
 
@@ -38,7 +39,8 @@ def bash(
         raise wrong(bash, f"the command must be one string, not {type(command).__name__}")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise wrong(bash, f"timeout must be a positive number of seconds, not {timeout!r}")
-    return Job(command, timeout, cwd, env, echo=False, tty=tty)
+    command, use = tool_use.shell_command(command)
+    return Job(command, timeout, cwd, env, echo=False, tty=tty, use=use)
 
 
 bash.jobs = jobs  # type: ignore[attr-defined]

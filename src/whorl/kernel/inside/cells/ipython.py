@@ -20,6 +20,7 @@ from IPython.utils.text import SList
 from traitlets.config import Config
 
 from whorl.kernel import overlay
+from whorl.kernel.inside import tool_use
 from whorl.kernel.inside.cells import display, tracebacks
 from whorl.kernel.inside.presented import Presented
 from whorl.kernel.inside.shell_commands import expansion, shell_lines
@@ -138,7 +139,9 @@ class Shell(InteractiveShell):
     def script_cell(self, line: str, cell: str) -> None:
         """Give the cell to a program as its standard input."""
         program = expansion.for_shell(line, self._variables())
-        self._run_command(f"{program} <<'WHORL_END_OF_CELL'\n{cell}\nWHORL_END_OF_CELL", label=line)
+        script = f"{program} <<'WHORL_END_OF_CELL'\n{cell}\nWHORL_END_OF_CELL"
+        script, use = tool_use.shell_command(script, expansion.readable)
+        self._run_command(script, line, use)
 
     @no_var_expand
     def pip(self, line: str) -> None:
@@ -147,7 +150,8 @@ class Shell(InteractiveShell):
         arguments, *pipe = re.split(r"((?: 2>&1)? \| )", line, maxsplit=1)
         variables = self._variables()
         command = overlay.pip_command(*expansion.as_words(arguments, variables)) + "".join(pipe)
-        self._run_command(expansion.for_shell(command, variables), label=f"pip {line}")
+        command, use = tool_use.shell_command(expansion.for_shell(command, variables), expansion.readable)
+        self._run_command(command, f"pip {line}", use)
         site.addsitedir(str(overlay.site_packages(Path(sys.executable).parents[1])))  # for `install -e`
         for finder in sys.meta_path:
             getattr(finder, "invalidate_caches", lambda: None)()
@@ -175,21 +179,27 @@ class Shell(InteractiveShell):
 
     def _run_script(self, script: str, label: str, echo: bool = True) -> str:
         """Run shell text, and tell the model of the commands in it that fail before its last."""
+        script, use = tool_use.shell_command(script, expansion.readable)
         failures = ScriptFailures()
         watched, env = failures.watched(script)
         exit_code = None
         try:
-            output = self._run_command(watched, label, echo, env)
+            output = self._run_command(watched, label, use, echo, env)
             exit_code = self.user_ns["_exit_code"]
             return output
         finally:
             failures.report(exit_code)
 
     def _run_command(
-        self, command: str, label: str, echo: bool = True, env: dict[str, str] | None = None
+        self,
+        command: str,
+        label: str,
+        use: tool_use.ToolUse,
+        echo: bool = True,
+        env: dict[str, str] | None = None,
     ) -> str:
         is_shown = echo and sys.stdout is sys.__stdout__  # it is not under %%capture
-        result = run_attached(command, is_shown, env=env, label=label)
+        result = run_attached(command, is_shown, env=env, label=label, use=use)
         # The model sees nothing of a command that is not shown, so a failure of one must stay unread.
         fields = vars(result)
         self.user_ns["_exit_code"] = fields["exit_code"]

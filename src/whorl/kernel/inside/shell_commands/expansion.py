@@ -18,6 +18,7 @@ from whorl.kernel.inside.state import state
 
 _LEFT_AS_TEXT = "`{text}` is in quotes, so it stayed as text. For the Python value, write it outside them."
 _ONE_WORD = "`{text}` was passed as one word. Use a list for several, or bash(...) for a whole command."
+_ASSIGNMENT = re.compile(r"""(_whorl_\d+)=((?:'[^']*'|"'"|[\w@%+=:,./-])+); """)
 
 Names = Mapping[str, Any]
 
@@ -42,6 +43,23 @@ def for_shell(command: str, names: Names) -> str:
     expanded = _expand(command, names, write, splits_lists=True)
     assignments = "".join(f"{variable}={shlex.quote(word)}; " for word, variable in variables.items())
     return assignments + expanded
+
+
+def readable(command: str) -> str:
+    """Return what `for_shell` made with each value where it is used, as a person would have typed it."""
+    quoted: dict[str, str] = {}
+    while assignment := _ASSIGNMENT.match(command):
+        quoted[assignment[1]] = assignment[2]
+        command = command[assignment.end() :]
+
+    def value(use: re.Match[str]) -> str:
+        if use[1] in quoted:
+            return quoted[use[1]]
+        if use[2] in quoted:
+            return re.sub(r'["$`\\]', r"\\\g<0>", shlex.split(quoted[use[2]])[0])
+        return use[0]
+
+    return re.sub(r'"\$(_whorl_\d+)"|\$\{(_whorl_\d+)\}', value, command)
 
 
 def as_words(line: str, names: Names) -> list[str]:

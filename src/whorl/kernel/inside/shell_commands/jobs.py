@@ -1,5 +1,6 @@
 """Running shell commands as jobs, each in a process group of its own."""
 
+import contextlib
 import os
 import re
 import sys
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 from whorl.core.errors import WhorlError
-from whorl.core.text import clip, duration, encodable
+from whorl.core.text import as_shown, clip, decode_output, duration, encodable
 from whorl.kernel import frames, stubs
 from whorl.kernel.inside import reached, streams
 from whorl.kernel.inside.functions.calling import Ready, checked, ready, wrong
@@ -23,9 +24,11 @@ from whorl.kernel.inside.shell_commands.job_output import JobOutput
 from whorl.kernel.inside.shell_commands.shell_process import ShellProcess
 from whorl.kernel.inside.shell_commands.stopping import stop
 from whorl.kernel.inside.state import state
+from whorl.kernel.inside.tool_use import ToolUse
 
 _JOBS_REMEMBERED = 100
 _OUTPUT_OF_A_FAILURE = 300
+_OUTPUT_FOR_HOOKS = 30_000
 _GLANCE = 2.0
 """Seconds that a cell waits for a job that it only shows."""
 _METHODS = "tail(), poll(), wait(), wait_for(pattern), send(text) and kill()"
@@ -80,8 +83,11 @@ class Job(Pending[BashResult]):
         echo: bool,
         label: str = "",
         tty: bool = False,
+        use: ToolUse | None = None,
     ) -> None:
-        """`label` is the command as the model wrote it, where that differs."""
+        """`label` is the command as the model wrote it, where that differs. `use` is for its hooks."""
+        self._use = use if use and use.is_followed else None
+        self._end_of_output = b""
         self._command = encodable(clip(" ".join((label or command).split()), 100))
         self._ends_with_ampersand = command.rstrip().endswith("&")
         self._was_stopped = self._was_stopped_by_user = self._is_background = self._lacks_enter = False
@@ -308,13 +314,24 @@ class Job(Pending[BashResult]):
             code = self._process.exit_code()
             running.pop(self.pid, None)
             output = self._output.finish(as_shown=self._process.terminal is not None)
+            self._tell_hooks(code)
             self._future.set_result(BashResult(code, output, self._process.timed_out))
         # What the shell left running may print on, and must not die of a closed pipe.
         for data in self._process.later_output():
             if link.connected:
                 streams.write_background(data)
 
+    def _tell_hooks(self, code: int) -> None:
+        if self._use:
+            output = as_shown(decode_output(self._end_of_output))
+            response = {"stdout": output, "stderr": "", "interrupted": False}
+            error = f"Exit code {code}\n{output}" if code else ""
+            with contextlib.suppress(WhorlError):  # the job must get its result
+                self._use.finish(response, error, gives_up=lambda: self._was_stopped)
+
     def _record(self, data: bytes) -> None:
+        if self._use:
+            self._end_of_output = (self._end_of_output + data)[-_OUTPUT_FOR_HOOKS:]
         if self._echo:
             streams.write(data)
             return
@@ -353,9 +370,10 @@ def run_attached(
     timeout: float | None = None,
     env: Mapping[str, str] | None = None,
     label: str = "",
+    use: ToolUse | None = None,
 ) -> BashResult:
     """Run a command to its end without an event loop. With `echo`, it prints to the cell's output."""
     sys.stdout.flush()
-    job = Job(command, timeout, None, env, echo, label)
+    job = Job(command, timeout, None, env, echo, label, use=use)
     with job._waiting():
         return job._take()

@@ -94,7 +94,8 @@ def edit(
                 len(replacements) > 1
             )
             raise EditError("\n".join([f"{which}{error}", *before.staleness()])) from None
-    return save([Change(before, before.encoded(notebook.with_sources(text) if notebook else text))])
+    data = before.encoded(notebook.with_sources(text) if notebook else text)
+    return save([Change(before, data)], replacements)
 
 
 def _replacement(item: Any, replace_all: bool) -> _Replacement:

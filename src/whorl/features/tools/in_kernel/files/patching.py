@@ -48,7 +48,7 @@ def apply(patches: list[FilePatch]) -> str:
             raise EditError("\n".join([f"No file was changed: {error}", *before.staleness()])) from None
         new_name = change.new_name or (earlier.new_name if earlier else None)
         changes[before.path] = Change(before, change.data, new_name, change.is_executable)
-    return save(list(changes.values()))
+    return save(list(changes.values()), replacements=())
 
 
 def _change(patch: FilePatch, before: Content) -> Change:

@@ -6,6 +6,7 @@ import os
 
 from whorl.core.errors import UsageError
 from whorl.core.images import image_block, is_image
+from whorl.core.paths import as_on_disk
 from whorl.core.text import count
 from whorl.features.tools.in_kernel.files import contents
 from whorl.features.tools.in_kernel.files.answers import Answer, announce, answer, fitting, shortened
@@ -13,7 +14,7 @@ from whorl.features.tools.in_kernel.files.arguments import PathName, also_named
 from whorl.features.tools.in_kernel.files.contents import Content, lines_of
 from whorl.features.tools.in_kernel.files.notebooks import Notebook
 from whorl.kernel import frames
-from whorl.kernel.inside import reached
+from whorl.kernel.inside import reached, tool_use
 from whorl.kernel.inside.functions.calling import wrong
 from whorl.kernel.inside.link import link
 
@@ -43,6 +44,13 @@ def read(
         isinstance(path, str | os.PathLike) and all(isinstance(n, int | None) for n in (start, lines, end))
     ):
         raise wrong(read, "path must be one path, and start, lines and end whole numbers")
+    use = tool_use.on_file("Read", as_on_disk(os.fspath(path)), {"offset": start, "limit": lines})
+    result = _read(path, start, lines, end, encoding)
+    use.finish({"type": "text", "file": {"filePath": use.input.get("file_path"), "content": result}})
+    return result
+
+
+def _read(path: PathName, start: int, lines: int | None, end: int | None, encoding: str | None) -> str:
     if os.path.isdir(folder := os.path.expanduser(path)):
         names = sorted(f"{entry.name}{'/' * entry.is_dir()}\n" for entry in os.scandir(folder))
         return _page(os.fspath(path), "".join(names), start, lines, end)

@@ -12,6 +12,7 @@ from pathlib import Path
 from whorl.core import files
 from whorl.core.text import clip_middle, encodable
 from whorl.features.tools import stubs
+from whorl.features.tools.in_kernel.files import tool_uses
 from whorl.features.tools.in_kernel.files.answers import announce
 from whorl.features.tools.in_kernel.files.contents import Content
 from whorl.features.tools.in_kernel.files.reports import report_on
@@ -40,8 +41,12 @@ class Change:
         return Content(self.new_name or self.before.name, self.data)
 
 
-def save(changes: Sequence[Change]) -> str:
-    """Make the changes, or none if one fails. Show what they did, and return a summary."""
+def save(changes: Sequence[Change], replacements: Sequence[tool_uses.Replacement] | None = None) -> str:
+    """Make the changes, or none if one fails or a hook refuses it. Show what they did, and return a summary.
+
+    For hooks, `replacements` are an edit's. They are empty for a patch, and None for a whole new text.
+    """
+    uses = [tool_uses.begin(change.before, change.after, replacements) for change in changes]
     reports = [report_on(change.before, change.after) for change in changes]
     with state.uninterrupted():
         with contextlib.ExitStack() as undo:
@@ -58,7 +63,11 @@ def save(changes: Sequence[Change]) -> str:
     for report in reports:
         _changes_by_cell[state.cell] += 1
         rows += report.rows(is_brief=_changes_by_cell[state.cell] > _DIFFS_IN_A_CELL)
-    return announce(summary, "\n".join(rows))
+    announced = announce(summary, "\n".join(rows))
+    for change, use in zip(changes, uses, strict=True):
+        if use:
+            tool_uses.finish(use, change.after)
+    return announced
 
 
 def _make(change: Change, undo: contextlib.ExitStack) -> None:

@@ -12,6 +12,7 @@ from whorl.features.tools.in_kernel.files import search_engines
 from whorl.features.tools.in_kernel.files.answers import answer, fitting, shortened
 from whorl.features.tools.in_kernel.files.arguments import PathName, also_named
 from whorl.features.tools.in_kernel.files.search_engines import BadPattern, Hit, Query
+from whorl.kernel.inside import tool_use
 from whorl.kernel.inside.functions.calling import wrong
 from whorl.kernel.inside.state import state
 
@@ -69,6 +70,8 @@ def grep(
         globs += _expanded(f"*.{_SUFFIXES.get(type, type)}")
     for each in paths:
         os.stat(each)
+    asked = {"pattern": pattern, "glob": ",".join(globs) or None, "output_mode": output_mode}
+    uses = [tool_use.ToolUse("Grep", {"path": tool_use.absolute(each), **asked}) for each in paths]
     is_multiline = multiline or "\n" in pattern
     query = Query(
         pattern, paths, globs, ignore_case, fixed, is_multiline, before or context, after or context
@@ -84,6 +87,8 @@ def grep(
     totals = f"{count(matches.total(), 'matching line')} in {count(len(matches), 'file')}"
     value = "\n".join(rows[: limit or None])
     row_count = len(rows)
+    for use in uses:
+        use.finish({"mode": output_mode, "numFiles": len(matches), "content": value})
 
     def present() -> str:
         first = value.split("\n")[: limit or _SHOWN_ROWS] if value else []
