@@ -13,7 +13,7 @@ from whorl.core.home import project_root
 from whorl.core.hook_settings import Hook
 from whorl.core.stubs import Json
 from whorl.core.tasks import TaskSet
-from whorl.core.text import as_shown, clip_middle, decode_output, duration, encodable
+from whorl.core.text import as_shown, clip, clip_middle, decode_output, duration, encodable
 from whorl.features.hooks.answers import Answers
 from whorl.features.hooks.selecting import Selection
 from whorl.kernel import confined
@@ -46,8 +46,8 @@ class Runner:
         return answers
 
     def describe(self, hook: Hook) -> str:
-        """Return the start and end of a hook's command."""
-        return clip_middle(self._agent.secrets.mask_known(" ".join(hook.text.split())), _LONGEST_NAME)
+        """Return the start of a hook's command."""
+        return clip(self._agent.secrets.mask_known(" ".join(hook.text.split())), _LONGEST_NAME)
 
     async def _run_all(self, hooks: Sequence[Hook], payload: Json, answers: Answers) -> None:
         event = payload["hook_event_name"]
