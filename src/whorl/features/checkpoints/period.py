@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,10 +10,11 @@ from msgspec.structs import replace
 from whorl.core import files
 from whorl.features.checkpoints.workspace import diffs
 from whorl.features.checkpoints.workspace.attribution import Evidence
-from whorl.features.checkpoints.workspace.snapshot import Snapshot
+from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot
 from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.checkpoints.writes import journal, watch
 from whorl.features.checkpoints.writes.journal import Record, Scope, status_of
+from whorl.kernel.supervision.write_calls import Action
 
 _SUFFIX = ".journal"
 _THREADS_AWAITED = 64
@@ -34,6 +36,8 @@ class Period:
         self.prompt = int(prompt)
         self.still_open: dict[Record, Stamp] = {}
         """Files that were opened in an earlier period, and that can be written with no further record."""
+        self.shown: dict[bytes, Item | None] = {}
+        """What files held when their changes were shown, ahead of the snapshot that ends this period."""
         self.has_cell = False
         self.has_unwatched_cell = False
         self.has_unwatched_job = False
@@ -87,14 +91,26 @@ class Period:
                     return True
         return False
 
-    def may_have_shown_changes(self, saved: Snapshot) -> bool:
-        """Tell whether the session may have changed a file that is shown to the user. This blocks."""
-        try:
-            records = [*journal.read(self.path), *self._changed_open_files()]
-        except FileNotFoundError:  # the period has ended meanwhile
-            return True
-        in_scope = (self._relative(record) for record in records if not record.is_unsaved)
-        return any(record.action is None or diffs.is_shown(record.path, saved) for record in in_scope)
+    def shown_writes(self, saved: Snapshot) -> list[Record]:
+        """Return the records of the writes that may have changed a file which is shown. This blocks."""
+        records = [*self._changed_open_files(), *journal.read(self.path)]
+        in_scope = (self._relative(record) for record in records if _is_in_scope(record))
+        return [record for record in in_scope if diffs.is_shown(record.path, saved)]
+
+    def has_moved_folder(self, records: list[Record], saved: Snapshot) -> bool:
+        """Tell whether these writes have changed files that they do not name. This blocks."""
+        for record in records:
+            item = saved.get(record.path)
+            is_folder = (item and item.is_folder) or os.path.isdir(self._root + b"/" + record.path)
+            if is_folder and record.action in (Action.MOVE, Action.MOVE_IN):
+                return True
+        return False
+
+    def not_yet_shown(self, changes: Iterable[Change]) -> list[Change]:
+        """Return how these files have changed since they were last shown, and count them as shown."""
+        news = [Change(each.path, self.shown.get(each.path, each.old), each.new) for each in changes]
+        self.shown.update((change.path, change.new) for change in news)
+        return [change for change in news if change.old != change.new]
 
     def finish(self, written_earlier: frozenset[bytes]) -> tuple[Evidence, dict[Record, Stamp]]:
         """Return the evidence, and the files that are still open. Hold writes meanwhile. This blocks."""

@@ -9,7 +9,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -28,9 +28,11 @@ from whorl.features.checkpoints.save_timer import SaveTimer
 from whorl.features.checkpoints.workspace import diffs
 from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.errors import StoreError
+from whorl.features.checkpoints.workspace.previewing import MOST_PATHS
 from whorl.features.checkpoints.workspace.snapshot import Change, Snapshot, path_and_parents
+from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.workspace.store import Store
-from whorl.features.checkpoints.writes.journal import Held, Scope, status_of
+from whorl.features.checkpoints.writes.journal import Held, Record, Scope, status_of
 from whorl.features.checkpoints.writes.watch import Watch
 from whorl.kernel.process import Kernel
 from whorl.kernel.supervision.write_calls import Action
@@ -216,7 +218,7 @@ class Recorder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     async def _save_after_cell(self, period: Period, was_watched: bool, closed_before: Period | None) -> None:
-        """Save the files, and wait for that only if there may be something to report."""
+        """Start to save the files, and wait until there is nothing more to report."""
         is_saving_the_cell = self._lock.locked() and self._closed_period is not closed_before
         if was_watched and self._lock.locked() and period is closed_before:
             self.save_soon()  # an earlier save has lasted all through the cell, and held up any new write
@@ -226,10 +228,37 @@ class Recorder:
                 await self.saved(_LONGEST_WAIT_FOR_CHANGES)
         elif not was_watched or await asyncio.to_thread(period.has_touched_unsaved, self._latest):
             await self.save()
-        elif is_saving_the_cell or await asyncio.to_thread(period.may_have_shown_changes, self._latest):
-            await self.saved(_LONGEST_WAIT_FOR_CHANGES)
         else:
-            self.save_soon()
+            is_shown = asyncio.Event()
+            self._saving.start(self._show_and_save(is_shown))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(is_shown.wait(), _LONGEST_WAIT_FOR_CHANGES)
+
+    async def _show_and_save(self, is_shown: asyncio.Event) -> None:
+        """Report the changes first if that can be done, since a save walks the whole project."""
+        try:
+            async with self._lock:
+                with contextlib.suppress(StoreError, OSError):  # the save then says what is wrong
+                    if await self._show_written_files():
+                        is_shown.set()
+                if self._period and self._period.may_have_changes:
+                    await self._save_or_warn()
+        finally:
+            is_shown.set()
+
+    async def _show_written_files(self) -> bool:
+        """Report the files that the journal names, and return True, unless it takes a save to tell."""
+        store, period, saved = self._store, self._period, self._latest
+        if not (store and period):
+            return True
+        records = await asyncio.to_thread(period.shown_writes, saved)
+        if not records:
+            return True
+        paths = {record.path for record in records}
+        if len(paths) > MOST_PATHS or await asyncio.to_thread(period.has_moved_folder, records, saved):
+            return False
+        await self._show(store, period.not_yet_shown(await store.preview(saved, paths)), records)
+        return True
 
     def _after_write(self, path: bytes) -> None:
         """Schedule a save. The pause grows only while the session makes new files, or rewrites the same."""
@@ -315,15 +344,22 @@ class Recorder:
     async def _record(
         self, store: Store, period: Period, old: Snapshot, new: Snapshot, evidence: Evidence
     ) -> None:
-        """Log the step of a period that has ended, and tell the user what cannot be undone."""
+        """Log the step of a period that has ended, and report its changes."""
         recorded = None if evidence.is_empty else await store.record(old, new, evidence)
         self._written_in_turn.update(record.path for record in evidence.records if not record.existed)
-        if not recorded:
-            return
-        name, step = recorded
+        changes = {path: Change(path, old.get(path), new.get(path)) for path in period.shown}
+        if recorded:
+            name, step = recorded
+            await self._log_step(FilesChanged(period.prompt, str(store.root), name), step)
+            changes |= {change.path: change for change in step.changes}
+        shown = await asyncio.to_thread(diffs.shown_among, period.not_yet_shown(changes.values()), old, new)
+        await self._show(store, shown, evidence.records)
+
+    async def _log_step(self, entry: FilesChanged, step: Step) -> None:
+        """Log a step, and tell the user what cannot be undone."""
         self._written_in_turn.update(change.path for change in step.changes)
         log = self._agent.log
-        log.append(FilesChanged(period.prompt, str(store.root), name))
+        log.append(entry)
         lost = {path: why for path, why in step.lost.items() if path not in self._reported_losses}
         self._reported_losses.update(lost)
         if lost:
@@ -331,17 +367,17 @@ class Recorder:
             log.append(Notice("undo", loss))
             self._agent.say(loss)
         await log.sync()
-        by_writer = await asyncio.to_thread(self._by_writer, step.changes, old, new, evidence)
+
+    async def _show(self, store: Store, shown: list[Change], records: Sequence[Record]) -> None:
+        by_writer = await asyncio.to_thread(self._by_writer, shown, records) if shown else {}
         for reporter, changes in by_writer.items():
             await reporter.add(store, changes)
 
-    def _by_writer(
-        self, changes: list[Change], old: Snapshot, new: Snapshot, evidence: Evidence
-    ) -> dict[Reporter, list[Change]]:
-        """Group the changes that are shown by the agent whose process made them. This blocks."""
-        sessions = {record.path: record.session for record in evidence.records}
+    def _by_writer(self, changes: list[Change], records: Sequence[Record]) -> dict[Reporter, list[Change]]:
+        """Group changes by the agent whose process made them. This blocks."""
+        sessions = {record.path: record.session for record in records}
         groups: dict[Reporter, list[Change]] = {}
-        for change in diffs.shown_among(changes, old, new):
+        for change in changes:
             # A file can also move with its folder.
             session = next((sessions[path] for path in path_and_parents(change.path) if path in sessions), 0)
             groups.setdefault(self._reporters.get(session, self._latest_reporter), []).append(change)

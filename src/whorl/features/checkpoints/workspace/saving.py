@@ -64,6 +64,14 @@ def save(scan: Scan, settings: Settings) -> Snapshot:
     return index.snapshot
 
 
+def store_contents(scan: Scan, settings: Settings) -> Snapshot:
+    """Store the contents of the files that git would show, and describe them. No snapshot is committed."""
+    unsaved = set(_too_large(scan.found, settings.checkpoint_file_size, settings.checkpoint_size))
+    new = Index(Snapshot(ignored=scan.ignored, git_folder=scan.git_folder))
+    commits.write(scan.git, _read_changed(scan, unsaved, Index(), new, scan.found, new.snapshot.items), ())
+    return new.snapshot
+
+
 def _write(scan: Scan, settings: Settings, last: Index) -> Index:
     """Commit what the scan found, unless it is what the `last` index has. Return the new index."""
     file_limit = settings.checkpoint_file_size

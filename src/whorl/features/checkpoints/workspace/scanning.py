@@ -68,7 +68,7 @@ class Scan:
     def _walk(self, top: bytes) -> list[bytes]:
         """Walk one checkout, whose path is empty or ends in a slash. Return the checkouts nested in it."""
         tree = os.path.join(self.root, top)
-        for path in _tracked(self.git, tree):
+        for path in self._tracked(tree):
             for place in path_and_parents(top + path):
                 if place in self.never_ignored:
                     break
@@ -91,6 +91,13 @@ class Scan:
                             folders.append(path + b"/")
                     self._check_limits()
         return nested
+
+    def _tracked(self, tree: bytes) -> Iterable[bytes]:
+        repository = os.path.join(tree, b".git")
+        if os.path.exists(repository):
+            with contextlib.suppress(GitError):  # a broken repository tracks nothing
+                return self.git.run("ls-files", "-z", tree=tree, repository=repository).split(b"\0")[:-1]
+        return []
 
     def _check_limits(self) -> None:
         self.git.raise_if_stopped()
@@ -221,14 +228,6 @@ def ignore_rules(git: StoreGit, tree: bytes) -> Iterator[Callable[[Sequence[byte
             return [path for path, rule in zip(paths, patterns, strict=True) if rule[:1] not in (b"", b"!")]
 
         yield ignored_among
-
-
-def _tracked(git: StoreGit, tree: bytes) -> list[bytes]:
-    repository = os.path.join(tree, b".git")
-    if os.path.exists(repository):
-        with contextlib.suppress(GitError):  # a broken repository tracks nothing
-            return git.run("ls-files", "-z", tree=tree, repository=repository).split(b"\0")[:-1]
-    return []
 
 
 def _pointed_to(path: bytes, prefix: bytes) -> bytes:

@@ -22,6 +22,7 @@ from whorl.features.checkpoints.workspace.attribution import Evidence, step_betw
 from whorl.features.checkpoints.workspace.diffs import ChangedFile, add_hunks
 from whorl.features.checkpoints.workspace.errors import Pruned, StoreError, TooSlow, reason_of
 from whorl.features.checkpoints.workspace.git import StoreGit
+from whorl.features.checkpoints.workspace.previewing import changes_at
 from whorl.features.checkpoints.workspace.scanning import Scan, TooManyFiles, ignore_rules, outer_git_folder
 from whorl.features.checkpoints.workspace.snapshot import Change, Difference, Item, Snapshot, path_and_parents
 from whorl.features.checkpoints.workspace.steps import Step
@@ -91,6 +92,14 @@ class Store:
             return saved
 
         return await self._work(save, self._settings.checkpoint_timeout)
+
+    async def preview(self, old: Snapshot, paths: set[bytes]) -> list[Change]:
+        """Return what some paths held in `old` and what they hold now, without a walk of the workspace."""
+
+        def preview(git: StoreGit) -> list[Change]:
+            return changes_at(git, bytes(self.root), self._private_paths(), old, paths, self._settings)
+
+        return await self._work(preview, self._settings.checkpoint_timeout)
 
     async def load(self, name: str, session: str | None = None) -> Snapshot:
         """Load a checkpoint, or one of the two latest snapshots of `session`."""
@@ -215,7 +224,7 @@ class Store:
             raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
         root = bytes(self.root)
         most_files = self._settings.checkpoint_files
-        private = {os.path.relpath(os.path.realpath(bytes(path)), root) for path in self._private}
+        private = self._private_paths()
         if b"." in private:
             raise StoreError(f"{self.root} is Whorl's own home")
         crowded = set(last.crowded) if last else set()
@@ -228,6 +237,9 @@ class Store:
                 if folder is None:
                     raise
                 crowded.add(folder)
+
+    def _private_paths(self) -> set[bytes]:
+        return {os.path.relpath(os.path.realpath(bytes(path)), bytes(self.root)) for path in self._private}
 
     def _holds_a_home(self) -> bool:
         return Path(os.path.realpath(self._env.get("HOME") or "/")).is_relative_to(self.root)
