@@ -23,6 +23,7 @@ from whorl.core.text import count, duration
 from whorl.kernel import memory, overlay
 from whorl.kernel.connections import Connections
 from whorl.kernel.frames import Start
+from whorl.kernel.output import cut_to_fit
 from whorl.kernel.process import Kernel, Outcome
 from whorl.kernel.zygote import KernelError, StartOver
 
@@ -122,6 +123,14 @@ class Cells:
                 return answer
             finally:
                 await kernel.close()
+
+    async def cut_to_fit(self, output: str) -> str:
+        """Mask and cut the output of a command that no cell ran. Cells can page through what is left out."""
+        agent = self._agent
+        agent.log.folder.mkdir(mode=0o700, exist_ok=True)
+        return await cut_to_fit(
+            output, agent.settings.output_limit, agent.log.folder / "output", agent.secrets
+        )
 
     async def close(self, keep_slot: bool = False) -> None:
         kernel, self.kernel = self.kernel, None

@@ -1,6 +1,9 @@
 """Sorting a kernel's output into the running cell's and the background's, on the host."""
 
+import asyncio
 import codecs
+import contextlib
+import hashlib
 import os
 import time
 from pathlib import Path
@@ -11,10 +14,22 @@ from whorl.core.messages import Image
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.secrets.stream import MaskedStream
 from whorl.core.text import as_shown, without_escapes
-from whorl.kernel.spool import ShownSpool, drain
+from whorl.kernel.spool import ShownSpool, Spool, drain
 
 MOST_IMAGES = 8
+LONGEST_PAGED = 1_000_000
+"""The most characters to give to `cut_to_fit`."""
 _LIVE_BYTES_PER_SECOND = 256 << 10
+
+
+async def cut_to_fit(text: str, limit: int, folder: Path, secrets: Redactor) -> str:
+    """Mask output that no cell printed, and cut it as a cell's is. The rest is kept in `folder`, masked."""
+    await secrets.learn(text)
+    data = (await asyncio.to_thread(secrets.mask_known, text)).encode()
+    spool = Spool(folder / f"command-{hashlib.sha256(data).hexdigest()[:8]}.txt")
+    with contextlib.closing(spool):
+        spool.write(data)
+        return spool.bounded(limit, lambda _: [])
 
 
 class Output:

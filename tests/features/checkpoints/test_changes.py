@@ -1,5 +1,7 @@
 """Each change to a file is shown to the user as a diff, and to the model as a line after the cell."""
 
+import shutil
+
 import pytest
 
 from testbed.checkouts import repository, write
@@ -39,6 +41,28 @@ def test_every_kind_of_change_is_named_once_however_it_was_made(whorl, model):
     assert diffs(whorl)[0] == ("a.txt", "", hunk) and len(diffs(whorl)) == 10
     moved = [str(whorl.project / name) for name in ("c.sh", "moved/b.txt", "old/b.txt")]
     assert whorl.entries("change_set")[3]["paths"] == moved
+
+
+def test_a_change_is_shown_before_the_project_has_been_walked(whorl, model):
+    repository(whorl.project, {"a.txt": "a\n", "sub/.gitignore": "*.log\n"})
+    held, released = whorl.root / "tmp/held", whorl.root / "tmp/released"
+    wait = f"[ -e {held} ] && until [ -e {released} ]; do sleep 0.01; done"
+    git = f'#!/bin/sh\ncase "$*" in *ls-files*) {wait};; esac\nexec {shutil.which("git")} "$@"\n'
+    write(whorl.root, {"bin/git": git})
+    (whorl.root / "bin/git").chmod(0o755)
+    whorl.env["PATH"] = f"{whorl.root}/bin:{whorl.env['PATH']}"
+
+    def release(_):
+        released.touch()
+        return run("!echo c >> a.txt")
+
+    whorl.cells(f"!touch {held} sub/x.log; echo b | tee -a a.txt sub/new", release)
+    assert model.requests[-1].changes == [
+        "[Changed files: a.txt (+1), sub/new (new, +1)]",
+        "[Changed files: a.txt (+1)]",
+    ]
+    whorl("-p", "-c", "/undo")
+    assert (whorl.project / "a.txt").read_text() == "a\n" and not (whorl.project / "sub/new").exists()
 
 
 def test_a_build_is_counted_and_does_not_hide_an_edit(whorl, model):

@@ -46,6 +46,15 @@ def test_commands_use_the_nearest_environment_however_it_was_made(whorl):
     assert others[1] == "top" and variables == f"{conda},"
 
 
+def test_a_command_gets_the_environment_of_the_folder_that_it_works_in(whorl):
+    environment(whorl.project / ".venv", "top")
+    environment(whorl.project / "my api/.venv", "api")
+    which = WHICH[1:]
+    cells = [f"bash({which!r}, cwd={folder!r})" for folder in ("my api", "/")]
+    results = whorl.cells(*cells, f"!cd 'my api' && {which}", f"%%bash\ncd 'my api'\n{which}", WHICH)
+    assert [result.split()[0] for result in results] == ["api", "top", "api", "api", "top"]
+
+
 def test_what_the_user_or_a_cell_chose_comes_first_and_no_snapshot_keeps_the_environment(whorl):
     environment(whorl.project / ".venv", "project")
     other = environment(whorl.root / "other", "other")

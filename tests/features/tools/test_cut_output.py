@@ -1,6 +1,8 @@
 """What is cut from output can be read with the call that the cut gives, and progress takes no room."""
 
+import json
 import re
+import subprocess
 
 import pytest
 
@@ -47,6 +49,36 @@ def test_one_long_line_is_paged_without_dividing_a_character_or_a_secret(whorl, 
     head, gap, _ = cut.split("\n")
     line, number = (head + "".join(pages)).rsplit(" ", 1)
     assert "in line 1 of 1;" in gap and line == f"<{shown * int(number)}>"
+
+
+@pytest.mark.parametrize("source", ["gate", "user"])
+def test_what_is_cut_from_a_gate_or_from_the_users_command_can_be_read_masked(whorl, model, source):
+    whorl.env["DB_PASSWORD"] = secret = "w1nter-of-our-disc0ntent"
+    command = "test -e seen || { seq 3000; echo key $DB_PASSWORD; seq 3001 6000; false; }"
+
+    def reply(asked):
+        call = re.search(CALL, "\n".join(asked.texts("user")))
+        return run(f"Path('seen').touch()\n{call[0]}") if call and not asked.results else "done"
+
+    model.otherwise = reply
+    if source == "gate":
+        assert whorl("-p", "--autonomous-gate", command, "go").returncode == 0
+    else:
+        whorl("-p", "hello")
+        with whorl.start("-c", "--mode", "rpc", stdin=subprocess.PIPE) as client:
+            print(json.dumps({"type": "bash", "command": command}), file=client.stdin, flush=True)
+            assert any('"response"' in line for line in client.stdout)
+        whorl("-p", "-c", "go")
+    assert f"\n3000\nkey {MARKER}\n3001\n" in model.requests[-1].results[0]
+    kept = list(whorl.home.glob("sessions/*/output/command-*"))
+    assert kept and not any(secret in path.read_text() for path in kept)
+
+
+def test_several_long_reads_in_a_cell_each_say_how_to_go_on(whorl):
+    (whorl.project / "long").write_text("a line of text\n" * 500)
+    (result,) = whorl.cells("for _ in range(3): read('long')")
+    assert "left out" not in result and result.count("[End of long]") == 1
+    assert result.count("Next: read('long', start=") == 2
 
 
 def test_progress_collapses_before_anything_is_cut_in_cells_and_jobs(whorl):

@@ -44,6 +44,7 @@ def test_an_edit_needs_no_await_keeps_links_and_mode_and_logs_its_diff(whorl):
     whorl.cells("edit('link', 'line 10\\n', 'ten\\n')\nx = 1")
     assert "line 9\nten\nline 11" in script.read_text()
     assert script.stat().st_mode & 0o777 == 0o751 and (whorl.project / "link").is_symlink()
+    assert "+ten" not in str(whorl.entries("cell_result")[0]["content"])  # which front ends show too
     (edited,) = whorl.entries("file_edited")
     assert (
         edited["diff"]
@@ -75,16 +76,18 @@ def test_a_failed_edit_changes_nothing_and_says_why(whorl):
 
 def test_several_edits_are_all_made_or_none(whorl):
     (path := whorl.project / "a.txt").write_bytes(b"one\r\ntwo\nx x\r\n")
-    failed, kept, several, everywhere, named = whorl.cells(
+    counted, failed, kept, several, everywhere, named = whorl.cells(
+        "edit('a.txt', 'x', 'y', 1)",
         "edit('a.txt', edits=[('one', '1'), ('twoo', '2')])",
         "Path('a.txt').read_bytes()",
         "edit('a.txt', edits=[('one', '1'), {'old_string': 'two', 'new_string': '2'}])",
         "edit('a.txt', 'x', 'y', replace_all=True)",
         "edit(file_path='a.txt', old_string='y y', new_string='z')",
     )
+    assert "not a count" in counted
     assert "Edit 2 of 2 failed" in failed and "2\ttwo" in failed
     assert kept == r"b'one\r\ntwo\nx x\r\n'"
-    assert several == "Edited a.txt at line 1.\n@@ -1,3 +1,3 @@\n-one\n-two\n+1\n+2\n x x"
+    assert several == "Edited a.txt at line 1.\n--- a.txt\n@@ -1,3 +1,3 @@\n-one\n-two\n+1\n+2\n x x"
     assert "+y y" in everywhere and "+z" in named
     assert path.read_bytes() == b"1\r\n2\nz\r\n"
 
@@ -155,5 +158,6 @@ def test_a_renaming_in_a_long_file_and_a_long_loop_get_short_answers(whorl):
         "for n in range(30):\n    Path(f'{n}.py').write_text('x = 1')\n    edit(f'{n}.py', '1', '(' if n == 20 else '2')",
     )
     assert path.read_bytes() == b"kept\nnew\r\n" * 400
-    assert "lines 2, 4, 6" in renamed and "392 more" in renamed and renamed.count("\n") == 41
+    assert "lines 2, 4, 6" in renamed and "392 more" in renamed and renamed.count("\n") == 42
     assert (looped.count("Edited"), looped.count("@@ -")) == (30, 12) and "syntax error in 20.py" in looped
+    assert looped.endswith("[18 more diffs not shown]")

@@ -22,6 +22,8 @@ SEARCHES = {
     "grep('(?<=d.)3.$', 'src/*.py')": "src/a.py:2:find(3)",
     r"grep('4.\nfind', 'src')": "src/deep/b.ts:1:FIND(4)\nsrc/deep/b.ts:2:find(5)",
     "grep('find', type='ts')": "src/deep/b.ts:2:find(5)",
+    "grep('find', glob='src/**', type='py')": "src/a.py:2:find(3)",
+    "grep('find', 'data.bin')": "data.bin:1:\\x00find(2)",
     "grep('--nothing')": "[No matches.]",
     "len(grep('row').splitlines())": "1000",
 }

@@ -143,13 +143,49 @@ def test_users_see_and_stop_the_jobs_of_a_running_cell_and_of_a_sub_agent(whorl,
     assert eventually(lambda: any(told in asked.results for asked in model.requests))
 
 
-def test_a_job_that_listens_and_works_is_waited_for(whorl, model):
-    (whorl.project / "work.py").write_text(
-        "import os, socket\nserver = socket.create_server(('127.0.0.1', 0)); print('up')\n"
-        "while not os.path.exists('enough'): pass"
-    )
-    model.script(run(f"bash('{sys.executable} work.py').wait_for('up')"), "waiting", "it ended")
+LISTEN = "import os, socket, threading, time\nserver = socket.create_server(('127.0.0.1', 0))\n"
+ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a process waits for")
+
+
+@pytest.mark.parametrize(
+    ("command", "start", "step"),
+    [
+        ("work.py", "", "pass"),
+        pytest.param("work.py", "", "time.sleep(0.3)", marks=ON_LINUX),
+        ("work.py test", "threading.Thread(target=server.accept, daemon=True).start()", "time.sleep(0.3)"),
+    ],
+)
+def test_a_job_that_listens_and_will_end_is_waited_for(whorl, model, command, start, step):
+    script = f"{LISTEN}{start}\nprint('up')\nwhile not os.path.exists('enough'): {step}"
+    (whorl.project / "work.py").write_text(script)
+    model.script(run(f"bash('{sys.executable} {command}').wait_for('up')"), "waiting", "it ended")
     client = whorl.start("-p", "go")
     assert any("Waiting up to" in line for line in client.stderr)
     (whorl.project / "enough").touch()
     assert client.communicate(timeout=60)[0] == "it ended\n"
+
+
+@ON_LINUX
+def test_a_watcher_of_files_does_not_hold_the_answer(whorl):
+    whorl.settings(jobGrace=600)
+    (whorl.project / "watch.py").write_text(
+        "import ctypes, os\nlibc = ctypes.CDLL(None); events = libc.inotify_init()\n"
+        "libc.inotify_add_watch(events, b'watch.py', 2); print('watching')\nwhile True: os.read(events, 999)"
+    )
+    (result,) = whorl.cells(f"bash('{sys.executable} watch.py').wait_for('watching')")
+    assert "runs on as" in result
+
+
+@pytest.mark.slow
+def test_the_terminal_lists_shows_and_stops_a_job(whorl, model, terminal):
+    model.script(run("job = bash('echo $$ > pid; echo UP | tr A-Z a-z; sleep 999')"), "started", "heard")
+    terminal.start("--", "go")
+    terminal.expect("started")
+    pid = written(whorl.project / "pid")
+    terminal.enter("/jobs")
+    terminal.expect("COMMAND", "main")
+    terminal.enter(f"/jobs show {pid}")
+    terminal.expect("The last output of")
+    terminal.enter(f"/jobs stop {pid}")
+    terminal.expect("Stopped `echo", "heard")
+    assert not alive(int(pid))

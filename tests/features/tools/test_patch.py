@@ -47,12 +47,15 @@ def test_a_patch_changes_all_its_files_or_none(whorl):
         "%%patch\n*** Begin Patch\n*** Add File: new/file\n+hello\n*** Delete File: gone\n"
         "*** Update File: old\n*** Move to: moved/here\n@@ def b():\n-    return 1\n+    return 2\n"
     )
-    missed, ambiguous, existing, unwritable = whorl.cells(
+    bare, above, missed, ambiguous, existing, unwritable = whorl.cells(
+        f"{good}*** Add File: notes.md\n+# Notes\n- would be dropped",
+        f"{good}*** Update File: twins\n@@ def b():\n-def a():\n+def c():",
         f"{good}*** Update File: twins\n def b():\n-    return 11",
         f"{good}*** Update File: twins\n-    return 1",
         f"{good}*** Add File: twins\n+x",
         f"{good}*** Add File: new/file/inner\n+x",
     )
+    assert "must start with +" in bare and "fits only above 'def b():'" in above
     assert "hunk 1 of twins does not match" in missed and "4\tdef b():" in missed
     assert "lines 2, 5" in ambiguous and "exists already" in existing and "FileExistsError" in unwritable
     assert files_of(whorl.project) == before

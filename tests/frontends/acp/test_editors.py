@@ -121,7 +121,7 @@ async def test_the_official_client_completes_a_task_and_later_finds_and_continue
     assert (diff.path, diff.old_text, diff.new_text) == (str(app), "a = 1\nb = 2\n", "a = 1\nb = 3\n")
     ended = [each for each in editor.of("tool_call_update") if each.status in ("completed", "failed")]
     assert [each.status for each in ended] == ["completed", "failed", "completed"]
-    edited = "Edited my app.py at line 2.\n@@ -1,2 +1,2 @@\n a = 1\n-b = 2\n+b = 3"
+    edited = "Edited my app.py at line 2."
     assert ended[0].content[1].content.text == f"````\n{edited}\n```\n````"
     assert "[redacted key] ${A}" in ended[2].content[1].content.text
     usage = editor.of("usage_update")[-1]

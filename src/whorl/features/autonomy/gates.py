@@ -22,6 +22,7 @@ from whorl.features.autonomy.grading.grader import MOST_RUNS
 from whorl.features.autonomy.grading.originals import Originals
 from whorl.features.autonomy.grading.project import Project
 from whorl.features.autonomy.grading.reports import Report
+from whorl.kernel.output import LONGEST_PAGED
 from whorl.kernel.zygote import KernelError
 
 _BASELINE = "whorl.features.autonomy.in_kernel:baseline"
@@ -70,8 +71,8 @@ class Gates(Feature, GateRunner):
         except (KernelError, TimeoutError) as error:
             return GateRan(gate, False, f"could not be run: {str(error) or 'it did not end'}")
         code, timed_out, output, objection = msgspec.convert(answer, tuple[int, bool, str, str | None])
-        await self.agent.secrets.learn(output)  # which the log then masks
         seconds = round(time.monotonic() - began, 3)
+        output = await self.agent.cells.cut_to_fit(output)
         remarks = filter(None, (feature.remark(output) for feature in self.agent.features if code))
         output = "\n".join((output, *(f"[{remark}]" for remark in remarks)))
         if timed_out:
@@ -131,7 +132,7 @@ class Gates(Feature, GateRunner):
         arguments = {
             "command": gate,
             "timeout": timeout,
-            "output_limit": self.agent.settings.output_limit,
+            "output_limit": LONGEST_PAGED,
             "store": os.fsencode(self._store),
             "root": os.fsencode(project.root),
             "private": [os.fsencode(path) for path in project.private],

@@ -11,7 +11,7 @@ class JobReport(Struct, frozen=True):
     cpu_seconds: float
     """Of all its processes together."""
     awaits_others: bool
-    """Whether it listens on a port or shows a prompt, and none of its processes is computing just now."""
+    """Whether it waits for a client, a changed file or a keypress, and is not computing just now."""
 
     def has_idled_since(self, earlier: "JobReport") -> bool:
         """Return whether it has done nothing but wait for a client or for input since an earlier report."""

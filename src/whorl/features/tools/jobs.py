@@ -160,7 +160,7 @@ class Jobs(Feature, KernelRole, LifecycleRole):
                 f"No longer waiting for {_listing(self._unfinished)}. The setting jobGrace allows more time."
             )
         elif agent.one_shot and (servers := agent.log.fold(RunningJobs).commands):
-            agent.say(f"Not waiting for {_listing(servers)}: a server or a prompt ends with the run.")
+            agent.say(f"Not waiting for {_listing(servers)}: a server, watcher or prompt ends with the run.")
 
     async def close(self) -> None:
         self._closing = True

@@ -16,6 +16,7 @@ from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Entry, Notice, ShellRan
 from whorl.core.text import as_shown, clip_middle, decode_output, encodable, without_cut_words
 from whorl.features.tools import stubs
+from whorl.kernel.output import LONGEST_PAGED
 
 _LARGEST_OUTPUT = 1 << 30
 
@@ -72,11 +73,12 @@ class Shell(Feature, LifecycleRole):
                 self._running.discard(process)
             is_cut = os.fstat(file.fileno()).st_size > agent.settings.output_limit
             code = await process.wait()
-            output = _read_clipped(file.fileno(), agent.settings.output_limit)
-        await agent.secrets.learn(output)  # which the log then masks
+            output = _read_clipped(file.fileno(), agent.settings.output_limit if hidden else LONGEST_PAGED)
+        await agent.secrets.learn(output)
         if self._is_closed:
             raise WhorlError("The session ended while the command ran, so the command was stopped.")
         if not hidden:
+            output = await agent.cells.cut_to_fit(output)
             told = f"The user ran `{command}` (exit code {code}):\n{output}"
             agent.append(ShellRan(encodable(command), output, code), Notice("shell", encodable(told)))
         return {"command": command, "output": output, "exit_code": code, "is_cut": is_cut}

@@ -25,6 +25,8 @@ class Activation:
 
     def __init__(self) -> None:
         self._users_path: str | None = None
+        self._may_choose = False
+        """Whether a cell is running, and nobody else has chosen an environment."""
         self._announced: str | None = None
         self._active: str | None = None
         self._variable = ""
@@ -43,18 +45,35 @@ class Activation:
             events.unregister("post_run_cell", _explain_missing_module)
             self._deactivate()
 
+    def variables_in(self, folder: str) -> dict[str, str]:
+        """Return the variables that give a command its folder's environment, if that is another one."""
+        path = os.environ.get("PATH", "")
+        if not (self._may_choose and self._users_path and self._users_path in path):
+            return {}
+        try:
+            environment = finding.nearest(os.path.realpath(folder))
+        except OSError:
+            return {}
+        if environment is None or environment == self._active:
+            return {}
+        path = path.replace(f"{self._active}/bin:", "", 1)
+        path = path.replace(self._users_path, f"{environment}/bin:{self._users_path}", 1)
+        former = {self._variable: ""} if self._active else {}
+        return former | {_variable_of(environment): environment, "PATH": path}
+
     def _activate(self) -> None:
         path = os.environ.get("PATH", "")
         self._users_path = self._users_path or path
         if finding.activated() or self._users_path not in path:
             return
+        self._may_choose = True
         try:
             environment = finding.nearest(os.getcwd())
         except OSError:  # such as a working directory that is gone
             return
         if environment:
             self._active = environment
-            self._variable = "CONDA_PREFIX" if finding.is_conda(environment) else "VIRTUAL_ENV"
+            self._variable = _variable_of(environment)
             self._former_value = os.environ.get(self._variable)
             os.environ[self._variable] = environment
             os.environ["PATH"] = path.replace(self._users_path, f"{environment}/bin:{self._users_path}", 1)
@@ -64,6 +83,7 @@ class Activation:
 
     def _deactivate(self) -> None:
         """Take back what `_activate` did, and leave what the cell has changed since."""
+        self._may_choose = False
         environment, self._active = self._active, None
         if not environment:
             return
@@ -73,6 +93,10 @@ class Activation:
             del os.environ[self._variable]
             if self._former_value is not None:
                 os.environ[self._variable] = self._former_value
+
+
+def _variable_of(environment: str) -> str:
+    return "CONDA_PREFIX" if finding.is_conda(environment) else "VIRTUAL_ENV"
 
 
 def _announcement(environment: str) -> str:
@@ -101,4 +125,6 @@ def _explain_missing_module(result: ExecutionResult | None) -> None:
             )
 
 
-hooks.around_cell.append(Activation().around_cell)
+_activation = Activation()
+hooks.around_cell.append(_activation.around_cell)
+hooks.command_variables.append(_activation.variables_in)

@@ -21,7 +21,7 @@ from whorl.kernel.inside.functions.waiting import Steps, Wait, awaited_or_not
 from whorl.kernel.inside.link import link
 from whorl.kernel.inside.shell_commands import failures
 from whorl.kernel.inside.shell_commands.job_output import JobOutput
-from whorl.kernel.inside.shell_commands.shell_process import ShellProcess
+from whorl.kernel.inside.shell_commands.shell_process import ShellProcess, added_variables
 from whorl.kernel.inside.shell_commands.stopping import stop
 from whorl.kernel.inside.state import state
 from whorl.kernel.inside.tool_use import ToolUse
@@ -95,8 +95,9 @@ class Job(Pending[BashResult]):
         self._watchers = 0
         self._echo = echo
         self._output = JobOutput(state.job_folder / f"job-{os.urandom(4).hex()}.txt")
+        variables = added_variables(label or command, cwd, env or {})
         with state.uninterrupted():
-            self._process = ShellProcess(command, timeout, cwd, env, tty)
+            self._process = ShellProcess(command, timeout, cwd, variables, tty)
             self.pid = self._process.pid
             super().__init__(f"bash({self._command!r})", Future())
             running[self.pid] = self

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import selectors
 import shutil
 import tempfile
@@ -11,12 +12,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from whorl.core import processes
+from whorl.kernel.inside.cells import hooks
 from whorl.kernel.inside.shell_commands.stopping import stop
 from whorl.kernel.inside.shell_commands.terminal import Terminal
 from whorl.kernel.spool import drain
 
 _LONGEST_ARGUMENT = 30_000
 _TIMED_OUT = 124
+_FIRST_CD = re.compile(r"""\s*cd +(["']?)([^\n;&|"']+?)\1 *(?:&&|;|\n)""")
 
 
 def shell_path() -> str:
@@ -28,7 +31,7 @@ class ShellProcess:
     """A shell that leads a process group, and writes to a pipe or to a terminal of its own."""
 
     def __init__(
-        self, command: str, timeout: float | None, cwd: Any, env: Mapping[str, str] | None, tty: bool
+        self, command: str, timeout: float | None, cwd: Any, env: Mapping[str, str], tty: bool
     ) -> None:
         self.timed_out = False
         self._deadline = None if timeout is None else time.monotonic() + timeout
@@ -41,7 +44,7 @@ class ShellProcess:
             arguments[1:] = [self._script.name]
         options = processes.Options(
             cwd=None if cwd is None else os.path.expanduser(cwd),
-            env=None if env is None else {**os.environ, **{name: str(env[name]) for name in env}},
+            env={**os.environ, **env},
         )
         self.terminal = Terminal() if tty else None
         if self.terminal:
@@ -105,6 +108,17 @@ class ShellProcess:
             self.timed_out = True
             threading.Thread(target=stop, args=[[self.pid]], daemon=True).start()
         return None if self._deadline is None else min(self._deadline - time.monotonic(), 3600)
+
+
+def added_variables(command: str, cwd: Any, given: Mapping[str, str]) -> dict[str, str]:
+    """Return the `given` variables, and those that features add for the folder that a command works in."""
+    entered = _FIRST_CD.match(command)
+    places = [os.fsdecode(cwd or ""), entered[2] if entered else ""]
+    variables: dict[str, str] = {}
+    if folder := os.path.join(*map(os.path.expanduser, places)):
+        for hook in hooks.command_variables:
+            variables |= hook(folder)
+    return variables | {name: str(value) for name, value in given.items()}
 
 
 def _exit_descriptor(process: processes.BlockingProcess) -> int:

@@ -2,6 +2,7 @@
 
 import ast
 import string
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,6 +16,9 @@ _SHOWN_AS_STATEMENTS = ("read", "grep")
 _IN_A_WORD = string.ascii_letters + string.digits + string.punctuation.replace('"', "")
 _ROOM_IN_A_FORK = 8000
 _SHARE_OF_OUTPUT = 0.9
+
+_bytes_shown: Counter[int | None] = Counter()
+"""How much of each cell's output its pages and results have taken."""
 
 
 class Answer(Ready, Presented):
@@ -38,14 +42,14 @@ def announce(summary: str, report: str) -> str:
 
 
 def fitting(rows: Iterable[str]) -> list[str]:
-    """Return the first rows, as many as a cell's output has room for, and at least one."""
+    """Return the first rows, as many as the cell's output still has room for, and at least one."""
     limit = link.call(stubs.output_limit()).result() if link.connected else _ROOM_IN_A_FORK
-    room = limit * _SHARE_OF_OUTPUT
     kept: list[str] = []
     for row in rows:
-        room -= len(row.encode("utf-8", "backslashreplace")) + 1
-        if room < 0 and kept:
+        size = len(row.encode("utf-8", "backslashreplace")) + 1
+        if kept and _bytes_shown[state.cell] + size > limit * _SHARE_OF_OUTPUT:
             break
+        _bytes_shown[state.cell] += size
         kept.append(row)
     return kept
 

@@ -110,6 +110,8 @@ def _replacement(item: Any, replace_all: bool) -> _Replacement:
         raise wrong(edit, "each of edits must be a pair (old, new)") from None
     if not (isinstance(given.old_str, str) and isinstance(given.new_str, str)):
         raise wrong(edit, "old_str and new_str must be strings")
+    if not (isinstance(replace_all, bool) and isinstance(given.replace_all, bool)):
+        raise wrong(edit, "replace_all must be True or False, and not a count")
     old = unix_lines(given.old_str).removeprefix("\ufeff")
     if not old:
         raise EditError("old_str is empty. To create or overwrite a file, use write(path, text).")

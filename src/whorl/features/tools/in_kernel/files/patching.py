@@ -57,6 +57,9 @@ def _change(patch: FilePatch, before: Content) -> Change:
     if patch.old_name is None:
         if before.data:
             raise EditError(f"{before.name} exists already. Update it, or use write() to replace it.")
+        rows = (row for hunk in patch.hunks for row in hunk.rows)
+        if bare := next((row for row in rows if row.strip() and row[0] != "+"), None):
+            raise EditError(f"each line of the new {before.name} must start with +, unlike {bare.strip()!r}.")
         added = "".join(line for hunk in patch.hunks for line in hunk.side("+"))
         _, added = matching.real_replacement("", "", added)
         return Change(before, before.encoded(added), None, patch.is_executable)
@@ -132,6 +135,11 @@ def _choose(places: list[int], lines: list[str], hunk: Hunk, cursor: int, shift:
     old = hunk.side("-")
     if not places:
         raise EditError(f"does not match the file.{matching.near_misses(''.join(lines), ''.join(old))}")
+    if hunk.anchors:
+        anchor = hunk.anchors[-1]
+        first = next((index for index, line in enumerate(lines) if anchor in line), 0)
+        if old and places[-1] + len(old) <= first:
+            raise EditError(f"fits only above {anchor!r}, at line {places[-1] + 1}. Is it applied already?")
     if len(places) == 1 or hunk.is_at_end:
         return places[-1]
     if hunk.line is not None:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from whorl.core.text import count, listed
+from whorl.core.text import count, encodable, escaped_controls, listed
 from whorl.features.tools.in_kernel.files import syntax
 from whorl.features.tools.in_kernel.files.answers import shortened
 from whorl.features.tools.in_kernel.files.contents import Content, Difference, differences, lines_of
@@ -22,13 +22,14 @@ class Report(NamedTuple):
     shows_diff: bool = False
     """False for a new or deleted file, whose lines would tell the model nothing."""
 
-    def rows(self, is_brief: bool) -> list[str]:
-        """Return what the model is shown."""
-        diff = self.diff if self.shows_diff and not is_brief else []
-        shown = [shortened(row, 300) for row in diff[:_SHOWN_ROWS]]
-        if len(diff) > _SHOWN_ROWS:
-            shown.append(f"[... {count(len(diff) - _SHOWN_ROWS, 'more line')} of this diff]")
-        return [self.summary, *shown, *self.warnings]
+    def excerpt(self, name: str) -> str:
+        """Return what the model is shown of the diff."""
+        if not (self.shows_diff and self.diff):
+            return ""
+        shown = [shortened(row, 300) for row in self.diff[:_SHOWN_ROWS]]
+        if len(self.diff) > _SHOWN_ROWS:
+            shown.append(f"[... {count(len(self.diff) - _SHOWN_ROWS, 'more line')} of this diff]")
+        return escaped_controls(encodable("\n".join([f"--- {name}", *shown])))
 
 
 def report_on(before: Content, after: Content) -> Report:

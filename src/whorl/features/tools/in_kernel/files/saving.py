@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import stat
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,10 +19,6 @@ from whorl.kernel.inside.link import link
 from whorl.kernel.inside.state import state
 
 _LONGEST_DIFF = 20_000
-_DIFFS_IN_A_CELL = 12
-"""Later changes get only a summary, so that a long loop's warnings are not cut from the output."""
-
-_changes_by_cell: Counter[int | None] = Counter()
 
 
 @dataclass
@@ -56,13 +51,11 @@ def save(changes: Sequence[Change], replacements: Sequence[tool_uses.Replacement
         for change, report in zip(changes, reports, strict=True):
             if change.data != change.before.data or not change.before.exists:
                 diff = clip_middle("\n".join(report.diff), _LONGEST_DIFF)
-                link.tell(stubs.file_edited(encodable(str(change.after.path)), encodable(diff)))
+                excerpt = report.excerpt(change.after.name)
+                link.tell(stubs.file_edited(encodable(str(change.after.path)), encodable(diff), excerpt))
             change.after.mark_seen()
     summary = "\n".join(report.summary for report in reports)
-    rows = []
-    for report in reports:
-        _changes_by_cell[state.cell] += 1
-        rows += report.rows(is_brief=_changes_by_cell[state.cell] > _DIFFS_IN_A_CELL)
+    rows = [row for report in reports for row in (report.summary, *report.warnings)]
     announced = announce(summary, "\n".join(rows))
     for change, use in zip(changes, uses, strict=True):
         if use:

@@ -53,6 +53,7 @@ def _with_ripgrep(program: str, query: Query) -> Generator[Hit, None, None]:
     command = [program, *_RIPGREP_FLAGS.split(), f"-B{query.before}", f"-A{query.after}"]
     command += ["--ignore-case"] * query.ignores_case + ["--fixed-strings"] * query.is_fixed
     command += ["--multiline"] * (query.is_multiline or "\\n" in query.pattern.replace("^\\n", ""))
+    command += ["--text"] * all(map(os.path.isfile, query.paths))  # such as a log with a stray NUL
     # As types and not as globs, since ripgrep's globs bring back files that git ignores.
     names = [os.path.basename(glob) or "*" for glob in query.globs if not glob.startswith("!")]
     command += [f"--type-add=wanted:{name}" for name in names] + ["--type=wanted"] * bool(names)
@@ -90,7 +91,7 @@ def _with_python(query: Query) -> Generator[Hit, None, None]:
         for path in [given] if inside is None else [os.path.join(given, name) for name in inside]:
             with contextlib.suppress(OSError, WhorlError):
                 data = size_limits.read(path, LARGEST_FILE)
-                if b"\0" not in data:
+                if inside is None or b"\0" not in data:
                     text = decode_output(data).removeprefix("\ufeff").replace("\r\n", "\n")
                     yield from _hits(path.removeprefix("./"), text, pattern, query)
 

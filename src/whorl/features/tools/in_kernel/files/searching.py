@@ -66,8 +66,7 @@ def grep(
     globs = [each for given in ([glob] if isinstance(glob, str) else glob or ()) for each in _expanded(given)]
     if len(paths) == 1 and not globs and "*" in paths[0] and not os.path.exists(paths[0]):
         paths, globs = [os.path.dirname(paths[0].partition("*")[0]) or "."], _expanded(paths[0])
-    if type:
-        globs += _expanded(f"*.{_SUFFIXES.get(type, type)}")
+    typed = _expanded(f"*.{_SUFFIXES.get(type, type)}") if type else []
     for each in paths:
         os.stat(each)
     asked = {"pattern": pattern, "glob": ",".join(globs) or None, "output_mode": output_mode}
@@ -78,9 +77,9 @@ def grep(
     )
     remark = ""
     try:
-        hits = _collect(query)
+        hits = _collect(query, typed)
     except BadPattern:
-        hits = _collect(query._replace(is_fixed=True))
+        hits = _collect(query._replace(is_fixed=True), typed)
         remark = "[The pattern is not a valid regular expression, so it was taken as plain text.]"
     rows = _rows(hits, output_mode)
     matches = Counter(hit.path for hit in hits if hit.is_match)
@@ -105,12 +104,13 @@ def grep(
     return answer(value, present)
 
 
-def _collect(query: Query) -> list[Hit]:
-    """Return the hits in the wanted files, in the order of their paths."""
+def _collect(query: Query, typed: list[str]) -> list[Hit]:
+    """Return the hits in the wanted files, in the order of their paths. `typed` are globs for a type."""
     hits = []
     size = 0
-    is_wanted = functools.cache(lambda path: _is_wanted(path, query.globs))
-    with contextlib.closing(search_engines.search(query)) as found:
+    is_wanted = functools.cache(lambda path: _is_wanted(path, query.globs) and _is_wanted(path, typed))
+    narrowed = query._replace(globs=typed or query.globs)
+    with contextlib.closing(search_engines.search(narrowed)) as found:
         for hit in found:
             if is_wanted(hit.path):
                 hits.append(hit)
