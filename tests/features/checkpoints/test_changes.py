@@ -45,6 +45,7 @@ def test_every_kind_of_change_is_named_once_however_it_was_made(whorl, model):
 
 def test_a_change_is_shown_before_the_project_has_been_walked(whorl, model):
     repository(whorl.project, {"a.txt": "a\n", "sub/.gitignore": "*.log\n"})
+    whorl.settings(checkpointTimeout=600)
     held, released = whorl.root / "tmp/held", whorl.root / "tmp/released"
     wait = f"[ -e {held} ] && until [ -e {released} ]; do sleep 0.01; done"
     git = f'#!/bin/sh\ncase "$*" in *ls-files*) {wait};; esac\nexec {shutil.which("git")} "$@"\n'

@@ -24,6 +24,7 @@ SEARCHES = {
     "grep('find', type='ts')": "src/deep/b.ts:2:find(5)",
     "grep('find', glob='src/**', type='py')": "src/a.py:2:find(3)",
     "grep('find', 'data.bin')": "data.bin:1:\\x00find(2)",
+    "grep('find', [])": "[No matches.]",
     "grep('--nothing')": "[No matches.]",
     "len(grep('row').splitlines())": "1000",
 }

@@ -114,3 +114,24 @@ def test_preloaded_names_can_be_variables_and_are_restored(whorl):
     (restored,) = whorl.cells("page, path.name, loads('1'), size(), json, re, grep, os.mine", flags=("-c",))
     assert "NameError" in lacking
     assert "('one\\n', 'a.txt', 1, 5, {'a': 1}, 2, 3, 4)" in restored and "Lost" not in restored
+
+
+@pytest.mark.slow  # it starts the scanner
+def test_a_few_lines_of_a_private_key_are_masked(whorl):
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    pem = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    keys = [rsa.generate_private_key(65537, 2048).private_bytes(*pem).decode() for _ in range(3)]
+    for name, key in zip("abc", keys, strict=True):
+        (whorl.project / name).write_text(f"{key}port = 1\n")
+    cells = (
+        "read('a', start=5, lines=3)",
+        "grep('port =', 'b', context=4)",
+        "edit('c', 'port = 1', 'port = 2')",
+    )
+    whorl.settings(checkpoints=False)  # whose diffs would find the key too
+    results = whorl.cells(*cells)
+    assert all("[redacted key]" in result for result in results)
+    log = whorl.logs()[-1].read_text()
+    assert not [line for key in keys for line in key.splitlines()[1:-2] if line in log]

@@ -170,13 +170,16 @@ class Recorder:
         self._note_cells()
 
     async def cell_ended(self, reporter: Reporter) -> str:
-        """Save what a cell changed, and return the lines that tell the model of it."""
+        """Start to save what a cell changed, and return the lines that tell the model of it."""
         was_watched = self._cells.pop(reporter.agent, None)
         closed_before = self._closed_before_cell.pop(reporter.agent, None)
         if was_watched is not None and self._period:
             self._latest_reporter = reporter
             await self._save_after_cell(self._period, was_watched, closed_before)
-        return await reporter.end_cell(was_watched is not False)
+        lines = await reporter.end_cell(was_watched is not False)
+        if was_watched and self._period and self._period.may_have_changes:
+            self.save_soon()  # only now, or the diffs would wait for the store
+        return lines
 
     def kernel_ended(self, reporter: Reporter) -> None:
         self._cells.pop(reporter.agent, None)
@@ -218,33 +221,27 @@ class Recorder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     async def _save_after_cell(self, period: Period, was_watched: bool, closed_before: Period | None) -> None:
-        """Start to save the files, and wait until there is nothing more to report."""
+        """Wait until the cell's changes are known."""
         is_saving_the_cell = self._lock.locked() and self._closed_period is not closed_before
         if was_watched and self._lock.locked() and period is closed_before:
-            self.save_soon()  # an earlier save has lasted all through the cell, and held up any new write
-        elif not period.may_have_changes:
+            return  # an earlier save has lasted all through the cell, and held up any new write
+        if not period.may_have_changes:
             period.has_cell = bool(self._cells)
             if is_saving_the_cell:
                 await self.saved(_LONGEST_WAIT_FOR_CHANGES)
         elif not was_watched or await asyncio.to_thread(period.has_touched_unsaved, self._latest):
             await self.save()
         else:
-            is_shown = asyncio.Event()
-            self._saving.start(self._show_and_save(is_shown))
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(is_shown.wait(), _LONGEST_WAIT_FOR_CHANGES)
+                await asyncio.wait_for(self._show_or_save(), _LONGEST_WAIT_FOR_CHANGES)
 
-    async def _show_and_save(self, is_shown: asyncio.Event) -> None:
-        """Report the changes first if that can be done, since a save walks the whole project."""
-        try:
-            async with self._lock:
-                with contextlib.suppress(StoreError, OSError):  # the save then says what is wrong
-                    if await self._show_written_files():
-                        is_shown.set()
-                if self._period and self._period.may_have_changes:
-                    await self._save_or_warn()
-        finally:
-            is_shown.set()
+    async def _show_or_save(self) -> None:
+        """Report the changes without a save if that can be done, since a save walks the whole project."""
+        async with self._lock:
+            with contextlib.suppress(StoreError, OSError):  # the save then says what is wrong
+                if await self._show_written_files():
+                    return
+        await self.saved()
 
     async def _show_written_files(self) -> bool:
         """Report the files that the journal names, and return True, unless it takes a save to tell."""

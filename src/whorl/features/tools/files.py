@@ -20,6 +20,10 @@ class Files(Feature):
         "whorl.features.tools.in_kernel.files.searching": ("grep",),
     }
 
+    @command(stubs.hold_keys, hidden=True)
+    async def hold_keys(self, keys: str) -> None:
+        await self.agent.secrets.learn(keys)
+
     @command(stubs.output_limit, hidden=True)
     async def output_limit(self) -> int:
         return self.agent.settings.output_limit

@@ -13,11 +13,15 @@ from whorl.core import size_limits
 from whorl.core.errors import WhorlError
 from whorl.core.images import is_image
 from whorl.core.paths import as_on_disk
-from whorl.core.text import Detection, detect_encoding, unix_lines
+from whorl.core.text import Detection, decode_output, detect_encoding, unix_lines
+from whorl.features.tools import stubs
 from whorl.features.tools.in_kernel.files.arguments import PathName
+from whorl.kernel.inside.link import link
 
 LARGEST_FILE = 256 * size_limits.MIB
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_PRIVATE_KEY = re.compile(rb"(?s)-----BEGIN [A-Z ]*PRIVATE KEY.{1,16000}?-----END [A-Z ]*-----")
+_MOST_KEYS = 200
 _MANY_LINES = 500
 _MOST_COMPARED_LINES = 20_000
 
@@ -138,11 +142,18 @@ def load(path: PathName, encoding: str | None = None, may_be_missing: bool = Fal
         if not may_be_missing:
             raise FileNotFoundError(errno.ENOENT, f"No such file: {name!r}.{_similar_names(name)}") from None
         content = Content(name, None)
+    mask_private_keys(content.data)
     if encoding:
         _stated_encodings[content.path] = codecs.lookup(encoding).name
     elif content.path in _stated_encodings and not detect_encoding(content.data).is_legacy:
         del _stated_encodings[content.path]
     return content
+
+
+def mask_private_keys(data: bytes) -> None:
+    """Tell the host of the private keys in a file, since it would not recognise a few lines of one."""
+    if link.connected and (keys := _PRIVATE_KEY.findall(data)):
+        link.call(stubs.hold_keys(decode_output(b"\n".join(keys[:_MOST_KEYS])))).result()
 
 
 def differences(old: list[str], new: list[str]) -> list[Difference]:

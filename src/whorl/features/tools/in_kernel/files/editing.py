@@ -38,6 +38,8 @@ def write(path: PathName, text: str | bytes, *, append: bool = False, encoding: 
     """
     if not (isinstance(path, str | os.PathLike) and isinstance(text, str | bytes)):
         raise wrong(write, "path must be a path, and text a string or bytes")
+    if os.fspath(path).endswith("/"):
+        raise wrong(write, "path must name a file, whose folders are made for it")
     before = contents.load(path, may_be_missing=True)
     if isinstance(text, bytes):
         return save([Change(before, before.data + text if append else text)])

@@ -78,7 +78,7 @@ def _page(name: str, text: str, start: int, lines: int | None, end: int | None, 
     """Return some lines of a text, which are shown numbered, as far as they fit."""
     every = lines_of(text)
     first = max(1, len(every) + start + 1 if start and start < 0 else start or 1)
-    last = first + max(lines, 0) - 1 if lines is not None else end
+    last = end if lines is None or lines < 0 else first + lines - 1
     chosen = every[first - 1 : None if last == -1 else last]
     total = len(every)
     value = "".join(chosen)

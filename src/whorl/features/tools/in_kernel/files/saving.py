@@ -107,8 +107,9 @@ def _make_folder(folder: Path, undo: contextlib.ExitStack) -> None:
 
 def _overwrite(target: Path, data: bytes) -> None:
     status = target.stat()
-    # Replacing is atomic, but would cut hard links, change the owner or get round a read-only mode.
-    if status.st_nlink == 1 and status.st_uid == os.geteuid() and os.access(target, os.W_OK):
+    # Replacing is atomic, but would cut hard links, remove a device, change the owner or get round a mode.
+    is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+    if is_plain and status.st_uid == os.geteuid() and os.access(target, os.W_OK):
         with contextlib.suppress(PermissionError):
             files.replace(target, data, stat.S_IMODE(status.st_mode))
             return

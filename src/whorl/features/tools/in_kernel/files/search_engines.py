@@ -45,7 +45,7 @@ class Hit(NamedTuple):
 
 
 def search(query: Query) -> Generator[Hit, None, None]:
-    program = shutil.which("rg")
+    program = shutil.which("rg") if query.paths else None  # given no path, it would search everything
     return _with_ripgrep(program, query) if program else _with_python(query)
 
 

@@ -7,8 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from whorl.core.errors import WhorlError
 from whorl.core.text import count
-from whorl.features.tools.in_kernel.files import search_engines
+from whorl.features.tools.in_kernel.files import contents, search_engines
 from whorl.features.tools.in_kernel.files.answers import answer, fitting, shortened
 from whorl.features.tools.in_kernel.files.arguments import PathName, also_named
 from whorl.features.tools.in_kernel.files.search_engines import BadPattern, Hit, Query
@@ -17,6 +18,7 @@ from whorl.kernel.inside.functions.calling import wrong
 from whorl.kernel.inside.state import state
 
 _MOST_CHARACTERS = 20_000_000
+_LIKE_A_KEY = re.compile(r"[A-Za-z0-9+/]{40}|^\s*[A-Za-z0-9+/]{16,}=*$")
 _SHOWN_ROWS = 200
 _LONGEST_ROW = 400
 _SUFFIXES = {"python": "py", "rust": "rs", "ruby": "rb", "js": "{js,jsx,mjs,cjs}", "ts": "{ts,tsx}"}
@@ -81,6 +83,9 @@ def grep(
     except BadPattern:
         hits = _collect(query._replace(is_fixed=True), typed)
         remark = "[The pattern is not a valid regular expression, so it was taken as plain text.]"
+    for name in {hit.path for hit in hits if output_mode == "content" and _LIKE_A_KEY.search(hit.text)}:
+        with contextlib.suppress(OSError, WhorlError):
+            contents.load(name)  # which has its private keys masked
     rows = _rows(hits, output_mode)
     matches = Counter(hit.path for hit in hits if hit.is_match)
     totals = f"{count(matches.total(), 'matching line')} in {count(len(matches), 'file')}"
