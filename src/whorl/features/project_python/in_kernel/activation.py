@@ -14,6 +14,7 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from whorl.core import processes
 from whorl.features.project_python.in_kernel import finding
 from whorl.kernel.inside.cells import hooks
+from whorl.kernel.inside.shell_commands import shell_process
 from whorl.kernel.inside.state import state
 
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
@@ -127,4 +128,4 @@ def _explain_missing_module(result: ExecutionResult | None) -> None:
 
 _activation = Activation()
 hooks.around_cell.append(_activation.around_cell)
-hooks.command_variables.append(_activation.variables_in)
+shell_process.variables_for_folder.append(_activation.variables_in)

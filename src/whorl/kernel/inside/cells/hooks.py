@@ -1,13 +1,11 @@
 """Where the kernel code of features takes part in running a cell. A cell's hooks get its code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 on_start: list[Callable[[Any], None]] = []
 """These get IPython's shell, once, before the first cell."""
-command_variables: list[Callable[[str], Mapping[str, str]]] = []
-"""These get the folder that a shell command works in, and return environment variables for it."""
 around_cell: list[Callable[[str], AbstractContextManager[None]]] = []
 """The cell runs inside these. An interrupt does not cut their own work short."""
 before_cell: list[Callable[[str], None]] = []

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from whorl.core import processes
-from whorl.kernel.inside.cells import hooks
 from whorl.kernel.inside.shell_commands.stopping import stop
 from whorl.kernel.inside.shell_commands.terminal import Terminal
 from whorl.kernel.spool import drain
@@ -20,6 +19,9 @@ from whorl.kernel.spool import drain
 _LONGEST_ARGUMENT = 30_000
 _TIMED_OUT = 124
 _FIRST_CD = re.compile(r"""\s*cd +(["']?)([^\n;&|"']+?)\1 *(?:&&|;|\n)""")
+
+variables_for_folder: list[Callable[[str], Mapping[str, str]]] = []
+"""Features' hooks, which get the folder that a command works in and return environment variables for it."""
 
 
 def shell_path() -> str:
@@ -116,7 +118,7 @@ def added_variables(command: str, cwd: Any, given: Mapping[str, str]) -> dict[st
     places = [os.fsdecode(cwd or ""), entered[2] if entered else ""]
     variables: dict[str, str] = {}
     if folder := os.path.join(*map(os.path.expanduser, places)):
-        for hook in hooks.command_variables:
+        for hook in variables_for_folder:
             variables |= hook(folder)
     return variables | {name: str(value) for name, value in given.items()}
 
