@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from testbed.scratch import eventually
+from testbed.scratch import alive, eventually
 from testbed.scripted import run
 from testbed.troupe import Troupe
 
@@ -81,3 +81,22 @@ def test_a_runs_time_limit_leaves_out_the_wait_and_then_still_holds(whorl, model
     whorl.detach("--autonomous", "--autonomous-timeout-ms", "4000000", "go")
     (halt,) = eventually(lambda: whorl.entries("halt"))
     assert halt["cause"] == "time" and [answer["by"] for answer in whorl.entries("answered")] == ["timeout"]
+
+
+def test_an_answer_wakes_a_resting_agent_whose_kernel_has_died(whorl, model):
+    cell = (
+        "import asyncio\n"
+        "async def later():\n"
+        "    while not os.path.exists('go'): await asyncio.sleep(0.01)\n"
+        "    ask('Which?'); os._exit(1)\n"
+        "task = asyncio.create_task(later())"
+    )
+    model.script(run(cell + "\nos.getpid()"), "Resting.", "done")
+    session = whorl.detach("go")
+    kernel = int(model.wait_for(2).results[0])
+    eventually(lambda: len(whorl.entries("reply")) == 2)
+    (whorl.project / "go").touch()
+    asked(whorl)
+    eventually(lambda: not alive(kernel))
+    whorl("send", session, "that one")
+    assert "The user answered: that one" in model.wait_for(3).last

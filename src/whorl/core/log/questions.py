@@ -31,7 +31,7 @@ class Asked(Entry, frozen=True, tag="asked"):
     tells_model: bool = False
     """Whether the asking agent's model is told the question and its answer."""
     instructions: dict[str, str] = {}
-    """What the model is told for each option instead. This sets an agent to work that was about to rest."""
+    """What the model is told for each option instead."""
     subject: dict[str, str] = {}
     """What the asking feature needs to act on the answer. It is not shown."""
     agent: str = ""

@@ -50,6 +50,8 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         self._root = agent.root
         self._id = agent.log.header.id
         self._waiters = Tally()
+        self._awaited: set[int] = set()
+        """The questions whose answers a caller has had, or still waits for."""
         self._confirmed = 0
 
     @staticmethod
@@ -83,10 +85,12 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
 
     async def ask(self, question: Asked, timeout: float | None = None) -> Answered:
         number = self.post(question, timeout)
+        self._awaited.add(number)
         try:
             with self._waiters.this_task():
                 await self._until_closed(number)
         except asyncio.CancelledError:
+            self._awaited.discard(number)
             if not question.tells_model:  # the answer would reach nobody
                 self.withdraw(number)
             raise
@@ -133,13 +137,17 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         )
 
     async def at_rest(self) -> Proposal:
+        """Set the model to work on an answer that no cell was left to take."""
         await self._until_none_is_open()
         news = self._untold()
-        if any(
-            asked.instructions and answered.id in news for asked, answered in self._state.answered.values()
-        ):
-            return [Input((Text("\n".join(news.values())),), showing.SOURCE), AnswerTold(max(news))]
-        return ()
+        untaken = {
+            answered.id
+            for _, answered in self._state.answered.values()
+            if answered.question not in self._awaited
+        }
+        if untaken.isdisjoint(news):
+            return ()
+        return [Input((Text("\n".join(news.values())),), showing.SOURCE), AnswerTold(max(news))]
 
     async def interrupted(self) -> None:
         self._withdraw_all(self._answerable())

@@ -23,7 +23,7 @@ def is_grantable(agent: Agent, refusal: Refusal) -> bool:
     match refusal.right:
         case "host":
             address = patterns.as_address(target)
-            return not (address and is_metadata(address))
+            return patterns.canonical(target) == target and not (address and is_metadata(address))
         case "credential":
             return True
         case "read":
