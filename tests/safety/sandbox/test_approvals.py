@@ -145,3 +145,16 @@ def test_the_model_cannot_answer_for_the_user_or_be_offered_whorls_own_files(who
     assert answer(whorl, session, 2, "yes") == ("read", str(key))
     eventually(lambda: len(troupe.requests("child")) == 3)
     assert troupe.results("child")[1].endswith("private")
+
+
+@pytest.mark.warm
+def test_agents_that_need_the_same_path_share_one_approval_which_allow_also_answers(whorl, model, user):
+    (user / "data").mkdir()
+    save = run(f"open(f'{user}/data/{{os.getpid()}}', 'x').close()")
+    Troupe(model, root=[run("await rlm.map(['child a', 'child b'])"), "done"], child=[save, save, "ok"])
+    session = whorl.detach("root")
+    logs = whorl.logs()[-1].with_suffix("") / "agents"
+    eventually(lambda: sum(b"cell_result" in log.read_bytes() for log in logs.glob("*.jsonl")) == 2)
+    answer(whorl, session, 1, f"/allow write {user}/data")
+    eventually(lambda: len(whorl.entries("reply")) == 2)
+    assert len(whorl.entries("asked")) == 1 and len(list((user / "data").iterdir())) == 2
