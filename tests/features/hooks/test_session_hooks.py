@@ -23,6 +23,17 @@ def test_a_stop_hook_sends_the_agent_back_until_it_is_content(whorl, model, reco
 
 
 @pytest.mark.slow
+def test_a_stop_hook_reads_the_transcript_and_leaves_older_answers_alone(whorl, model):
+    model.script(run("6 * 7"), "old", "A summary.", "new")
+    whorl("-p", "go")
+    texts = """jq -c '.message.content | if type == "array" then .[0] | .text // .input.code // .content else . end'"""
+    whorl.settings(hooks={"Stop": [on(f'{texts} "$(jq -r .transcript_path)" >> read')]})
+    assert whorl("-p", "-c", "/compact", "more").returncode == 0
+    read = map(json.loads, (whorl.project / "read").read_text().splitlines())
+    assert list(read) == ["go", "6 * 7", "42", "old", "more", "new"]
+
+
+@pytest.mark.slow
 def test_a_stop_hook_cannot_loop_for_ever(whorl, model):
     whorl.settings(hooks={"Stop": [on(printing(decision="block", reason="Never."))]})
     model.otherwise = "done"

@@ -78,9 +78,7 @@ def test_hooks_get_claude_codes_json(whorl, recorder):
         ("mcp__shop__price", {"item": "tea"}),
     ]
     log = whorl.logs()[-1]
-    assert {(row["session_id"], row["transcript_path"], row["cwd"]) for row in before} == {
-        (log.stem, str(log), str(whorl.project))
-    }
+    assert {(row["session_id"], row["cwd"]) for row in before} == {(log.stem, str(whorl.project))}
     later = {row["tool_use_id"]: row for row in recorder.seen() if row not in before}
     *_, echoed, failed, priced = (later[row["tool_use_id"]] for row in before)
     assert echoed["tool_response"]["stdout"] == "it's it's\n"

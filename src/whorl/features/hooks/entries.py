@@ -19,6 +19,10 @@ class PromptHooksRan(Entry, frozen=True, tag="prompt_hooks_ran"):
     forks = False
 
 
+class StopHooksDue(Entry, frozen=True, tag="stop_hooks_due"):
+    """Work begins whose end the Stop hooks must see. An answer from before there were any is left alone."""
+
+
 class StopHooksPassed(Entry, frozen=True, tag="stop_hooks_passed"):
     pass
 
@@ -56,9 +60,10 @@ class Due(Fold):
             case Withdrawn():
                 self.checked_prompts.discard(entry.key)
             case Reply():
-                self.has_replied = self.stop = True
+                self.has_replied = True
+            case StopHooksDue():
+                self.stop = True
             case Input():
-                self.stop = False
                 self.checked_prompts.discard(entry.key or "")
                 if entry.source == SOURCE:
                     self.times_sent_back += 1

@@ -17,7 +17,7 @@ from whorl.core.messages import Text
 from whorl.core.stubs import Json
 from whorl.core.tasks import stop
 from whorl.core.text import table
-from whorl.features.hooks.entries import SOURCE, Due, PromptHooksRan, StopHooksPassed
+from whorl.features.hooks.entries import SOURCE, Due, PromptHooksRan, StopHooksDue, StopHooksPassed
 from whorl.features.hooks.running import Runner
 
 _MOST_TIMES_SENT_BACK = 8
@@ -52,25 +52,25 @@ class Hooks(Feature, TurnRole, AccessRole, CompactionHooks):
 
     async def before_request(self) -> Proposal:
         self._has_worked = True
+        if self.runner.selection.has(*self._stop_event) and not self.agent.log.fold(Due).stop:
+            return [StopHooksDue()]
         return ()
 
     async def at_rest(self) -> Proposal:
         """Let the Stop hooks send the agent back to work, a limited number of times in a row."""
         agent = self.agent
         due = agent.log.fold(Due)
-        lineage = agent.log.header.lineage
-        event, name = ("SubagentStop", lineage.name) if lineage else ("Stop", None)
-        if (
-            not (due.stop and self.runner.selection.has(event, name))
-            or agent.feature(Subagents).has_delegated
-        ):
+        event, name = self._stop_event
+        if not (due.stop and self.runner.selection.has(event, name)):
+            return ()
+        if agent.feature(Subagents).has_delegated:
             return ()
         details: Json = {
             "stop_hook_active": due.times_sent_back > 0,
             "last_assistant_message": agent.log.fold(Turn).answer or "",
         }
-        if lineage:
-            details["agent_transcript_path"] = str(agent.log.path)
+        if agent.parent:
+            details["agent_transcript_path"] = str(self.runner.transcript.path)
         answers = await self.runner.run(event, name, details)
         for reason in answers.halts:
             agent.say(reason)
@@ -106,6 +106,12 @@ class Hooks(Feature, TurnRole, AccessRole, CompactionHooks):
             for event, matcher, hook in self.runner.selection
         ]
         return "\n".join(table(rows)) or "No hooks are in force."
+
+    @property
+    def _stop_event(self) -> tuple[str, str | None]:
+        """The event for this agent's answers, and the name that its matchers apply to."""
+        lineage = self.agent.log.header.lineage
+        return ("SubagentStop", lineage.name) if lineage else ("Stop", None)
 
     def _follow(self, entry: Entry) -> None:
         """Start the Notification hooks for a question, or for an agent that is left idle."""

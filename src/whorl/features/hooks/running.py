@@ -1,6 +1,7 @@
 """Running an agent's hooks for an event, each with no more rights than the agent's cells have."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ from whorl.core.tasks import TaskSet
 from whorl.core.text import as_shown, clip, clip_middle, decode_output, duration, encodable
 from whorl.features.hooks.answers import Answers
 from whorl.features.hooks.selecting import Selection
+from whorl.features.hooks.transcript import Transcript
 from whorl.kernel import confined
 
 _TIMEOUT = 600.0
@@ -31,6 +33,8 @@ class Runner:
         self.selection: Selection = parent.selection if parent else Selection(agent)
         self.in_background = TaskSet()
         self._agent = agent
+        self.transcript = Transcript(agent)
+        self._roots_transcript: Transcript = parent._roots_transcript if parent else self.transcript
         self._slots: asyncio.Semaphore = parent._slots if parent else asyncio.Semaphore(_MOST_AT_ONCE)
         self._reported: set[str] = parent._reported if parent else set()
 
@@ -81,7 +85,7 @@ class Runner:
         agent = self._agent
         common = {
             "session_id": agent.root.log.header.id,
-            "transcript_path": str(agent.root.log.path),
+            "transcript_path": str(self._roots_transcript.path),
             "cwd": str(agent.cwd),
             "permission_mode": "default",
             "hook_event_name": event,
@@ -97,6 +101,9 @@ class Runner:
         )
         given = encodable(json.dumps(payload, ensure_ascii=False)).encode() + b"\n"
         try:
+            for transcript in {self.transcript, self._roots_transcript}:
+                with contextlib.suppress(OSError):  # a full disk must not switch a guard off
+                    await transcript.update()
             async with self._slots:
                 words, options = await (self._inside(hook) if hook.sandbox else self._outside(hook))
                 options["env"] = {**(options["env"] or {}), **self._variables(payload)}
