@@ -62,7 +62,7 @@ class Group(Struct, frozen=True):
         if matcher in ("", "*"):
             return True
         if re.fullmatch(r"[\w|, -]+", matcher):
-            return name in re.split(r"[|, ]+", matcher)
+            return name.casefold() in re.split(r"[|, ]+", matcher.casefold())
         return re.search(matcher, name) is not None
 
 

@@ -99,6 +99,7 @@ def test_an_idle_session_notifies(whorl, model, recorder):
 def test_what_cannot_run_is_named_and_wrong_settings_are_explained(whorl):
     hooks = {
         "CwdChanged": [on("true")],
+        "PostToolUse": [on("true", "TodoWrite")],
         "preToolUse": [on("true")],
         "Stop": [{"hooks": [{"type": "prompt", "prompt": "?"}]}, on("true")],
     }
@@ -106,7 +107,10 @@ def test_what_cannot_run_is_named_and_wrong_settings_are_explained(whorl):
     listed = whorl("-p", "/hooks")
     assert listed.stdout == "Stop  *  true\n"
     assert (
-        listed.stderr.count("CwdChanged, preToolUse (did you mean PreToolUse?), Stop of the type prompt") == 1
+        listed.stderr.count(
+            "CwdChanged, PostToolUse for TodoWrite, preToolUse (did you mean PreToolUse?), Stop of the type prompt"
+        )
+        == 1
     )
     whorl.settings(hooks=hooks, disableAllHooks=True)
     assert whorl("-p", "/hooks").stdout == "No hooks are in force.\n"

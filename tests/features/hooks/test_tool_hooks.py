@@ -20,7 +20,7 @@ def test_guards_refuse_each_way_to_run_read_or_change(whorl):
     (whorl.project / "data").mkdir()
     (whorl.project / ".env").write_text("mode=dev\n")
     (whorl.project / "link").symlink_to(".env")
-    whorl.settings(hooks={"PreToolUse": [on(NO_RM, "Bash"), on(NO_ENV, "Read|Grep|Edit|Write")]})
+    whorl.settings(hooks={"PreToolUse": [on(NO_RM, "bash"), on(NO_ENV, "Read|Grep|Edit|Write")]})
     commands = ["await bash('rm -rf data')", "how = '-rf'\n!rm {how} data", "%%bash\ntrue\nrm -rf data"]
     files = [
         "read('link')",
@@ -115,6 +115,25 @@ def test_json_answers_and_conditions(whorl, model):
     assert (changed, plain) == ("new", "git push")
     assert "Stopped by a hook: Enough." in finished.stderr and whorl.entries("halt")[0]["cause"] == "hook"
     assert not list(whorl.project.iterdir())
+
+
+@pytest.mark.slow
+def test_hooks_see_web_requests(whorl, model, recorder):
+    refusal = on(deciding("deny", "Not there."), "WebFetch|WebSearch", **{"if": "WebFetch(domain:localhost)"})
+    whorl.settings(
+        webFetchUrl=f"{model.url}/{{url}}",
+        hooks={
+            "PreToolUse": [refusal, on(deciding("deny", "No search."), "WebSearch")],
+            "PostToolUseFailure": [on(recorder.command)],
+        },
+    )
+    refused, searched, _ = whorl.cells(
+        "await webfetch('http://localhost/a')",
+        "await websearch('tea')",
+        "await webfetch('http://127.0.0.1/b')",
+    )
+    assert "Not there." in refused and "No search." in searched
+    assert [row["tool_input"] for row in recorder.seen()] == [{"url": "http://127.0.0.1/b"}]
 
 
 def test_a_broken_or_slow_hook_blocks_nothing_and_its_output_is_masked_and_bounded(whorl, model):

@@ -99,7 +99,7 @@ class Runner:
         timeout = hook.timeout or (
             _TIMEOUT_AT_END if payload["hook_event_name"] == "SessionEnd" else _TIMEOUT
         )
-        given = encodable(json.dumps(payload, ensure_ascii=False)).encode() + b"\n"
+        given = encodable(json.dumps(payload, ensure_ascii=False, default=decode_output)).encode() + b"\n"
         try:
             for transcript in {self.transcript, self._roots_transcript}:
                 with contextlib.suppress(OSError):  # a full disk must not switch a guard off

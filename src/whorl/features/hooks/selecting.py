@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -20,6 +21,8 @@ EVENTS = (
     *("PreToolUse", "PostToolUse", "PostToolUseFailure", "UserPromptSubmit", "Stop", "SubagentStop"),
     *("SessionStart", "SessionEnd", "PreCompact", "Notification"),
 )
+KERNEL_TOOLS = ("Bash", "Read", "Grep", "Edit", "Write")
+_TOOLS = (*KERNEL_TOOLS, "WebFetch", "WebSearch")
 _BETWEEN_COMMANDS = re.compile(r"[;&|\n()`{}]")
 _BEFORE_PROGRAM = re.compile(r"^(?:\s+|\w+=\S*\s|(?:if|then|else|do|while|time|!)\s)+")
 
@@ -87,7 +90,9 @@ class Selection:
                 self._skipped[f"{event} (did you mean {meant[0]}?)" if meant else event] = None
                 continue
             for group in groups:
-                if hooks := tuple(self._usable(event, group)):
+                if "Tool" in event and not _may_fit_a_tool(group):
+                    self._skipped[f"{event} for {group.matcher}"] = None
+                elif hooks := tuple(self._usable(event, group)):
                     self._by_event[event] = (*self._by_event.get(event, ()), replace(group, hooks=hooks))
 
     def _usable(self, event: str, group: Group) -> Iterator[Hook]:
@@ -117,6 +122,9 @@ class Selection:
             return True
         if tool == "Bash":
             return _fits_command(pattern, str(tool_input.get("command", "")))
+        if tool == "WebFetch":
+            host = urlsplit(str(tool_input.get("url", "")).strip()).hostname or ""
+            return fnmatchcase(host.rstrip("."), pattern.removeprefix("domain:").lower())
         return self._fits_path(pattern, str(tool_input.get("file_path") or tool_input.get("path", "")))
 
     def _fits_path(self, pattern: str, path: str) -> bool:
@@ -125,6 +133,11 @@ class Selection:
         # Any folder above the file may be the project: a sub-agent can have a checkout of its own.
         whole = pattern[1:] if pattern.startswith("//") else f"*/{os.path.normpath(pattern).lstrip('/')}"
         return any(fnmatchcase(path, form) for form in (whole, whole.replace("**/", "")))
+
+
+def _may_fit_a_tool(group: Group) -> bool:
+    """The names of MCP servers' tools are not known yet, so any pattern could fit one."""
+    return any(map(group.matches, _TOOLS)) or re.search(r"mcp|_|[*+]", group.matcher or "") is not None
 
 
 def _fits_command(pattern: str, script: str) -> bool:

@@ -19,12 +19,12 @@ from whorl.features.hooks.answers import Answers
 from whorl.features.hooks.entries import SOURCE, Due, HookAskedToHalt, halt_for
 from whorl.features.hooks.feature import Hooks
 from whorl.features.hooks.running import Runner
+from whorl.features.hooks.selecting import KERNEL_TOOLS
 from whorl.kernel import stubs
 from whorl.kernel.process import Kernel
 
 T = TypeVar("T")
 
-_KERNEL_TOOLS = ("Bash", "Read", "Grep", "Edit", "Write")
 _WATCH = "whorl.kernel.inside.tool_use:watch"
 _TIME_TO_TELL = 60
 _LONGEST_INPUT = 2000
@@ -36,10 +36,8 @@ class HooksAroundTools(Feature, TurnRole, KernelRole, ToolHooks):
         if not fresh:
             return None
         has = self._runner.selection.has
-        before = [tool for tool in _KERNEL_TOOLS if has("PreToolUse", tool)]
-        after = [
-            tool for tool in _KERNEL_TOOLS if has("PostToolUse", tool) or has("PostToolUseFailure", tool)
-        ]
+        before = [tool for tool in KERNEL_TOOLS if has("PreToolUse", tool)]
+        after = [tool for tool in KERNEL_TOOLS if has("PostToolUse", tool) or has("PostToolUseFailure", tool)]
         if before or after:
             await kernel.invoke(_WATCH, {"before": before, "after": after}, _TIME_TO_TELL)
         return None

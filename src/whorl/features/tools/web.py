@@ -14,7 +14,7 @@ from msgspec import Meta
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import NetworkPolicy
+from whorl.agent.interfaces import NetworkPolicy, ToolHooks
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import encodable
 from whorl.features.tools import stubs, web_request
@@ -61,6 +61,12 @@ class Web(Feature):
     @command(stubs.fetch, hidden=True)
     async def fetch(self, url: str) -> tuple[bytes, str, str | None]:
         """Return a page's body, type and character set."""
+        hooks = self.agent.feature(ToolHooks)
+        return await hooks.use_tool(
+            "WebFetch", {"url": url}, lambda given: self._fetch(str(given.get("url", url)))
+        )
+
+    async def _fetch(self, url: str) -> tuple[bytes, str, str | None]:
         await self._check_request(url)
         reader = self.agent.settings.web_fetch_url
         address = quote((reader or "{url}").replace("{url}", url).strip(), safe="%/:?#[]@!$&'()*+,;=")
@@ -75,6 +81,11 @@ class Web(Feature):
         Example:
             hits = await websearch("sqlite wal mode", limit=3)
         """
+        return await self.agent.feature(ToolHooks).use_tool(
+            "WebSearch", {"query": query}, lambda given: self._search(str(given.get("query", query)), limit)
+        )
+
+    async def _search(self, query: str, limit: int) -> list[dict[str, str]]:
         env = self.agent.env
         await self._check_request(query)
         keyed = [name for name, provider in _PROVIDERS.items() if env.get(provider.variable)]
