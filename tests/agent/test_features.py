@@ -134,7 +134,7 @@ async def test_a_feature_that_never_stops_proposing_halts_the_agent(whorl, model
 def test_the_users_input_comes_before_any_other_proposal_at_rest():
     """Those before the inbox give the model no work: they tell the user, wait, or hold messages back."""
     asked = [kind.__name__ for kind in FEATURES if "at_rest" in vars(kind)]
-    assert asked[:5] == ["Refusals", "UserQuestions", "ParentSide", "HooksBeforeInput", "Inbox"]
+    assert asked[:6] == ["Refusals", "Approvals", "UserQuestions", "ParentSide", "HooksBeforeInput", "Inbox"]
 
 
 @pytest.mark.parametrize("role", [TurnRole, KernelRole, AccessRole, LifecycleRole, StatusRole, StorageRole])

@@ -124,7 +124,7 @@ def test_hooks_see_web_requests(whorl, model, recorder):
         webFetchUrl=f"{model.url}/{{url}}",
         hooks={
             "PreToolUse": [refusal, on(deciding("deny", "No search."), "WebSearch")],
-            "PostToolUseFailure": [on(recorder.command)],
+            "PostToolUse": [on(recorder.command)],
         },
     )
     refused, searched, _ = whorl.cells(

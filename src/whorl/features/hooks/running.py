@@ -117,7 +117,7 @@ class Runner:
     def _words(self, hook: Hook) -> list[str]:
         if hook.args is None:
             return [shutil.which("bash", path=os.defpath) or "bash", "-c", hook.command]
-        project = str(self.selection.project)
+        project = str(self.selection.checkout)
         return [word.replace("${CLAUDE_PROJECT_DIR}", project) for word in (hook.command, *hook.args)]
 
     async def _inside(self, hook: Hook) -> tuple[list[str], processes.Options]:
@@ -143,12 +143,14 @@ class Runner:
 
     def _is_elsewhere(self, folder: Path) -> bool:
         forms = (folder, Path(os.path.realpath(folder)))
-        return folder.is_absolute() and not any(form.is_relative_to(self.selection.project) for form in forms)
+        projects = (self.selection.project, self.selection.checkout)
+        is_inside = any(form.is_relative_to(project) for form in forms for project in projects)
+        return folder.is_absolute() and not is_inside
 
     def _variables(self, payload: Json) -> dict[str, str]:
         """Return Claude Code's variable, and two more that many published hooks rely on."""
         return {
-            "CLAUDE_PROJECT_DIR": str(self.selection.project),
+            "CLAUDE_PROJECT_DIR": str(self.selection.checkout),
             "CLAUDE_TOOL_NAME": payload.get("tool_name", ""),
             "CLAUDE_TOOL_FILE_PATH": str(payload.get("tool_input", {}).get("file_path", "")),
         }

@@ -31,7 +31,10 @@ class Selection:
     """The hooks that a session had when it was loaded. Nothing that a cell writes later can change them."""
 
     def __init__(self, root: Agent) -> None:
+        self.checkout = project_root(root.cwd)
+        """Where the session works."""
         self.project = project_root(root.cwd)
+        """Where its hooks are defined and trusted."""
         self.files: list[Path] = []
         """The project's files that define its hooks, and their scripts."""
         self._root = root
@@ -42,7 +45,7 @@ class Selection:
             return
         self._add(root.settings.hooks)
         self._add_projects()
-        self.files += hook_settings.scripts(self.project, hook_settings.hooks_in(self._by_event))
+        self.files += hook_settings.scripts(self.checkout, hook_settings.hooks_in(self._by_event))
         if self._skipped:
             root.log.problems.append(f"Skipping hooks that Whorl cannot run: {', '.join(self._skipped)}.")
         if self._confined:
@@ -80,7 +83,7 @@ class Selection:
             root.log.problems.append(f"Ignoring the hooks in {paths} {advice}")
         if not any(file.disables_all for file in trusted):
             for file in trusted:
-                self.files.append(file.path)
+                self.files.append(self.checkout / file.path.relative_to(self.project))
                 self._add(file.hooks)
 
     def _add(self, by_event: ByEvent) -> None:
