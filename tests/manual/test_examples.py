@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from testbed.checkouts import repository
 from testbed.datahub import DataHub
 from testbed.manual import PAGES, ROOT, Page
 from testbed.scratch import COMMAND, KEY, eventually
@@ -502,6 +503,17 @@ def _keys(page, whorl, model):
     assert (sent("anthropic"), sent("groq")) == ("sk-ant-...", "token-of-pass")
     page.write({"models.json": page.take("json")}, whorl.home)
     assert sent("google") == "token-of-gcloud"
+
+
+def _worktrees(page, whorl, model):
+    repository(whorl.project, {"parser.py": "TABS = False\n"})
+    model.script(run("!echo 'TABS = True' > parser.py"), "Done.")
+    page.sh("whorl --detach")
+    at_rest(whorl)
+    assert "+TABS = True" in page.sh("whorl review")
+    assert "Discarded" in page.sh("whorl discard")
+    page.sh("whorl discard --undo")
+    assert "Merged 1 file" in page.sh("whorl merge")
 
 
 def _claude_code_and_codex(page, whorl, model):

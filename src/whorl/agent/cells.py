@@ -15,15 +15,14 @@ from whorl.agent.roles import KernelRole
 from whorl.agent.state import AgentState, kernel_code_of
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
-from whorl.core.home import project_root
 from whorl.core.log.entries import CellResult, CellStarted
 from whorl.core.messages import Content, Text, ToolCall
 from whorl.core.tasks import stop
 from whorl.core.text import count, duration
 from whorl.kernel import memory, overlay
 from whorl.kernel.connections import Connections
-from whorl.kernel.frames import Start
 from whorl.kernel.output import cut_to_fit
+from whorl.kernel.frames import Purpose, Start
 from whorl.kernel.process import Kernel, Outcome
 from whorl.kernel.zygote import KernelError, StartOver
 
@@ -188,15 +187,15 @@ class Cells:
             await stop(start)
         return self.kernel
 
-    async def describe(self) -> Start:
+    async def describe(self, purpose: Purpose = "cells") -> Start:
         """Return how a kernel of this agent would be started now."""
         agent = self._agent
         self._overlay = (self._parent and self._parent._overlay) or await asyncio.to_thread(
-            overlay.ensure, agent.home.overlays, project_root(agent.root.cwd)
+            overlay.ensure, agent.home.overlays, agent.project
         )
-        return self._start_options(self._overlay)
+        return self._start_options(self._overlay, purpose)
 
-    def _start_options(self, packages: Path) -> Start:
+    def _start_options(self, packages: Path, purpose: Purpose = "cells") -> Start:
         agent = self._agent
         start = Start(
             cwd=str(agent.cwd),
@@ -208,6 +207,7 @@ class Cells:
             process_limits=agent.process_limits,
             moves=tuple(agent.moves),
             code=kernel_code_of(agent.features),
+            purpose=purpose,
         )
         for feature in self._features:
             start = feature.confine(start)

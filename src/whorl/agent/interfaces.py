@@ -37,7 +37,12 @@ class Subagents(ABC):
 
     @abstractmethod
     async def start(
-        self, task: str, name: str | None = None, model: str | None = None, worktree: bool = False
+        self,
+        task: str,
+        name: str | None = None,
+        model: str | None = None,
+        worktree: bool = False,
+        role: SubagentSpec | None = None,
     ) -> str:
         """Start a sub-agent, in a git worktree of its own if asked, and return its id."""
 
@@ -94,6 +99,17 @@ class GateResult(Protocol):
     def verdict(self) -> str: ...
     @property
     def output(self) -> str: ...
+    @property
+    def time(self) -> float: ...
+
+
+class GateEvidence(Struct, frozen=True):
+    """What is known of a gate. Without a result, it has never run."""
+
+    command: str
+    result: GateResult | None
+    is_current: bool
+    """Whether the files are as they were when it ran."""
 
 
 class GateRunner(ABC):
@@ -106,6 +122,10 @@ class GateRunner(ABC):
     @abstractmethod
     async def check(self, gate: str) -> GateResult:
         """Run a gate in the sandbox."""
+
+    @abstractmethod
+    async def evidence(self) -> list[GateEvidence]:
+        """Return the latest result of each of the session's gates. This runs none."""
 
 
 class NetworkPolicy(ABC):
@@ -131,6 +151,10 @@ class FileUndo(ABC):
     @abstractmethod
     def shows_changes_to(self, path: Path) -> bool:
         """Return whether a change to this file is shown to the user and the model, however it is made."""
+
+    @abstractmethod
+    async def diff(self, since: Literal["prompt", "session"] = "prompt") -> str:
+        """Describe how the files have changed, with secrets masked."""
 
     @abstractmethod
     async def before_outside_work(self) -> None:

@@ -11,7 +11,7 @@ from whorl.agent.roles import AccessRole
 from whorl.core import moved_folders
 from whorl.core.clock import Clock
 from whorl.core.events import Emit, Event, Status
-from whorl.core.home import Home
+from whorl.core.home import Home, project_root
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.store import Log
 from whorl.core.settings import Settings
@@ -81,9 +81,11 @@ class AgentState:
             (move.old, move.new) for move in location.moves if not parent or move.time >= header.time
         ]
         """The old and new directory of each move of the root since this agent was made."""
-        self.cwd = Path(
-            moved_folders.follow(header.cwd, self.moves) if parent else location.directory(header)
-        )
+        self.cwd = Path(moved_folders.follow(header.cwd, self.moves) if parent else location.cwd(header))
+        self.users_directory = Path(location.directory(self.root.log.header))
+        """Where the session was started. With `--worktree`, the root's `cwd` is not there."""
+        self.worktree = location.worktree
+        """The session's own, if it was started with `--worktree`."""
         self.watchers: list[Emit] = []
         self.appended = Signal()
         self.input_arrived = Signal()
@@ -92,6 +94,11 @@ class AgentState:
     @property
     def root(self) -> Self:
         return self.parent.root if self.parent else self
+
+    @property
+    def project(self) -> Path:
+        """The root of the user's own checkout, to which settings, trust and lessons belong."""
+        return project_root(self.users_directory)
 
     def and_ancestors(self) -> list[Self]:
         """Return this agent, its parent, and so on up to the root."""

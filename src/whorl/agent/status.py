@@ -22,4 +22,4 @@ def status_of(agent: Agent) -> Status:
 
 
 def recap_of(agent: Agent) -> Recap:
-    return recap(outcome_of(agent), status_of(agent), agent.bill, str(agent.cwd))
+    return recap(agent.log.header, agent.log.fold(SessionSummary), status_of(agent), agent.bill)

@@ -20,7 +20,18 @@ if TYPE_CHECKING:
 
 THINKING = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _SETTING = "setting:"
-_PASSED_AS_GIVEN = ("resume", "fork", "latest", "session_dir", "model", "provider", "api_key", "thinking")
+_PASSED_AS_GIVEN = (
+    "name",
+    "worktree",
+    "resume",
+    "fork",
+    "latest",
+    "session_dir",
+    "model",
+    "provider",
+    "api_key",
+    "thinking",
+)
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
@@ -153,10 +164,14 @@ def build(without: Collection[str] = ()) -> Parser:
     session = parser.add_argument_group("session")
     group = session.add_mutually_exclusive_group()
     flag("-c", "--continue", dest="latest", action="store_true", help="continue this directory's latest")
-    flag("-r", "--resume", nargs="?", const="", metavar="ID|PATH", help="continue the one named")
-    flag("--fork", metavar="ID|PATH", help="continue a copy of the one named")
+    flag("-r", "--resume", nargs="?", const="", metavar="SESSION", help="continue the one named")
+    flag("--fork", metavar="SESSION", help="continue a copy of the one named")
     flag("--no-session", action="store_true", help="delete the session when the run ends")
     session.add_argument("--session-dir", metavar="DIR", help="keep and look for sessions here")
+    group = session
+    flag("--name", metavar="NAME", help="name the session; the name works wherever its id does")
+    summary = "work on a branch and checkout of its own; then see whorl review"
+    flag("-w", "--worktree", action="store_const", const=True, help=summary)
 
     group = parser.add_argument_group("input")
     flag("--context", action="append", metavar="[NAME=]PATH", help="bind a file or folder to a variable")

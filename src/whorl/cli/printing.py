@@ -9,6 +9,7 @@ from whorl.cli.inputs import Inputs
 from whorl.client import blocking, methods
 from whorl.client.session_handle import caller
 from whorl.core.home import Home
+from whorl.core.text import typed_name
 from whorl.frontends.printing.conversation import converse
 from whorl.frontends.printing.progress import Progress
 
@@ -33,6 +34,9 @@ def run(options: argparse.Namespace, home: Home) -> int:
             blocking.run(handle.command(goal))
         mode: methods.Mode = "follow_up" if opened["joined"] and not opened["is_asking"] else "steer"
         code = converse(handle, inputs.messages, inputs.attachments, progress, mode, waits, prints=waits)
+        if options.worktree and code != 130:
+            when = "Next" if waits else "When it has finished"
+            progress.line(f"{when}: whorl review {typed_name(options.name, handle.id)}")
         if options.detach:
             print(handle.id)
         return code

@@ -55,6 +55,18 @@ def own_worktree(checkout: str) -> bytes:
     return os.fsencode(os.path.basename(_text(f"{checkout}/.git").rstrip("/")))
 
 
+def checkout_state(checkout: str) -> list[str]:
+    """Return the files in which git keeps a checkout's HEAD, its index and its present branch."""
+    shared = git_folder(checkout)
+    if shared is None:
+        return []
+    pointer = _text(f"{checkout}/.git").removeprefix("gitdir: ")
+    own = os.path.realpath(os.path.join(checkout, pointer or ".git"))
+    head = _text(f"{own}/HEAD")
+    branch = [f"{shared}/{head.removeprefix('ref: ')}"] if head.startswith("ref: ") else []
+    return [f"{own}/HEAD", f"{own}/index", *branch]
+
+
 def _text(path: str) -> str:
     with contextlib.suppress(OSError):
         if os.path.isfile(path):

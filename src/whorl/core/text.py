@@ -145,6 +145,13 @@ def short_path(path: str) -> str:
     return f"~/{path.removeprefix(user)}" if path.startswith(user) else path
 
 
+def typed_name(name: str | None, session: str) -> str:
+    """Return a session as the user would type it in a command: by its name, or else by its id."""
+    import shlex
+
+    return shlex.quote(name) if name and not name.startswith("-") else session
+
+
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Lay rows out in columns, and return a line for each."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -51,6 +51,10 @@ class Confinement(Struct, frozen=True):
     options: dict[str, Any] = {}
 
 
+Purpose = Literal["cells", "review", "merge"]
+"""Git for a review may write even where the session is read-only, and for a merge in the user's checkout."""
+
+
 class Start(_Frame, frozen=True):
     cwd: str
     env: dict[bytes, bytes]
@@ -66,6 +70,7 @@ class Start(_Frame, frozen=True):
     policies: tuple[Policy, ...] = ()
     """What a supervisor enforces on a confined kernel. Empty where the system has no supervision."""
     code: KernelCode = {}
+    purpose: Purpose = "cells"
 
 
 class Execute(_Frame, frozen=True):

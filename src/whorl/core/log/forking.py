@@ -36,7 +36,8 @@ def fork(
             folder_of(path).mkdir(mode=0o700, exist_ok=True)
             shutil.copy(lessons, folder_of(path))
         with source.open("rb") as file:
-            ending = [Forked(old.id), *session_summary.read(source).location.moves, *more]
+            location = session_summary.read(source).location
+            ending = [Forked(old.id), *location.moves, *filter(None, [location.made]), *more]
             files.replace(path, _lines(file.fileno(), header, head, ending))
         files.sync_folder(folder)
     except OSError as error:

@@ -1,17 +1,50 @@
-"""Where a session's directory is now."""
+"""Where a session's directory is now, and the worktree that it has in place of that."""
 
-from whorl.core.log.entries import Entry, Header, Moved, Opened
+from typing import Literal
+
+from msgspec import Struct
+
+from whorl.core.log.entries import Entry, Header, Input, Moved, Opened
 from whorl.core.log.fold import Fold
 
 
+class Worktree(Struct, frozen=True):
+    """A git worktree that Whorl has made."""
+
+    root: str
+    branch: str
+    base: str
+    """The commit that it started from."""
+
+
+class WorktreeMade(Entry, frozen=True, tag="worktree_made"):
+    """The session works in this worktree, at `cwd`. Its directory is still the one that it was started in."""
+
+    worktree: Worktree
+    cwd: str
+
+    forks = False  # a fork is given the latest, whichever branch it was on
+
+
+class WorktreeEnded(Entry, frozen=True, tag="worktree_ended"):
+    """The user has taken or dropped all the work in the session's worktree."""
+
+    how: Literal["merged", "discarded"]
+
+    forks = False
+
+
 class Location(Fold):
-    """The moves of a session's directory, and how to recognise it after another."""
+    """The moves of a session's directory, how to recognise it after another, and the session's worktree."""
 
     whole_file = True
 
     moves: list[Moved] = []
     identity: str = ""
     """The directory's `moved_folders.identity` when the session was last opened."""
+    made: WorktreeMade | None = None
+    ended: WorktreeEnded | None = None
+    """None again once the session goes on."""
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -19,6 +52,22 @@ class Location(Fold):
                 self.moves.append(entry)
             case Opened():
                 self.identity = entry.directory or self.identity
+            case WorktreeMade():
+                self.made = entry
+                self.ended = None
+            case WorktreeEnded():
+                self.ended = entry
+            case Input():
+                self.ended = None
+
+    @property
+    def worktree(self) -> Worktree | None:
+        return self.made.worktree if self.made else None
 
     def directory(self, header: Header) -> str:
+        """Return the user's directory, in which the session was started."""
         return self.moves[-1].new if self.moves else header.cwd
+
+    def cwd(self, header: Header) -> str:
+        """Return where the session's cells run."""
+        return self.made.cwd if self.made else self.directory(header)

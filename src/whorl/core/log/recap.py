@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from whorl.core.log.entries import Header
 from whorl.core.log.outcome import Status, WorkOutcome
 from whorl.core.log.questions import Asked
+from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill
-from whorl.core.text import clip_middle, count, listed
+from whorl.core.text import clip_middle, count, listed, typed_name
 
 _FILES_NAMED = 8
 _LONGEST_TEXT = 600
@@ -36,8 +38,11 @@ class Recap(NamedTuple):
         return "\n".join((f"{self.headline}.", *self.lines))
 
 
-def recap(outcome: WorkOutcome, status: Status, bill: Bill, cwd: str) -> Recap:
+def recap(header: Header, summary: SessionSummary, status: Status, bill: Bill) -> Recap:
     """Return the outcome, the open questions, the gates, the changed files and the cost."""
+    outcome = summary.outcome
+    location = summary.location
+    cwd = location.cwd(header)
     lines = [line for asked in outcome.open_questions for line in question_lines(asked)]
     if outcome.halt and outcome.halt.cause != "interrupted":
         lines += quoted(outcome.halt.text)
@@ -48,6 +53,10 @@ def recap(outcome: WorkOutcome, status: Status, bill: Bill, cwd: str) -> Recap:
         over = "over " if outcome.has_more_files else ""
         lines.append(f"Changed {over}{count(total, 'file')}: {listed(names, total)}")
     lines.append(f"Session cost: {bill.cost_text}, for {count(bill.usage.total, 'token')}.")
+    if location.ended:
+        lines.append(f"Its work has been {location.ended.how}.")
+    elif location.worktree and status not in ("working", "waiting"):
+        lines.append(f"Next: whorl review {typed_name(summary.name, header.id)}")
     return Recap(headline(outcome, status), lines)
 
 

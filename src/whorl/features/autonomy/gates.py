@@ -12,7 +12,7 @@ import msgspec
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import GateRunner
+from whorl.agent.interfaces import GateEvidence, GateRunner
 from whorl.core.home import project_root
 from whorl.core.log.run_entries import GateRan
 from whorl.core.secrets import stores, values
@@ -23,6 +23,7 @@ from whorl.features.autonomy.grading.originals import Originals
 from whorl.features.autonomy.grading.project import Project
 from whorl.features.autonomy.grading.reports import Report
 from whorl.kernel.output import LONGEST_PAGED
+from whorl.features.autonomy.runs import LatestGates
 from whorl.kernel.zygote import KernelError
 
 _BASELINE = "whorl.features.autonomy.in_kernel:baseline"
@@ -39,6 +40,8 @@ _ADVICE = (
 
 class Gates(Feature, GateRunner):
     """Runs gates, each in a kernel of its own, against the tests as they were before the work."""
+
+    folds = (LatestGates,)
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -85,6 +88,15 @@ class Gates(Feature, GateRunner):
             verdict = f"failed with exit code {code}" if code else "passed"
         passed = code == 0 and objection is None
         return GateRan(gate, passed, verdict, output, seconds, await self.fingerprint(), objection)
+
+    async def evidence(self) -> list[GateEvidence]:
+        results = self.agent.log.fold(LatestGates).results
+        now = await self.fingerprint() if results else None
+        found = []
+        for gate in dict.fromkeys((*self.agent.settings.autonomous_gates, *results)):
+            result = results.get(gate)
+            found.append(GateEvidence(gate, result, bool(result and now and result.workspace == now)))
+        return found
 
     async def changes(self) -> list[str]:
         """List the tests and settings that differ from the start of the run."""

@@ -60,6 +60,25 @@ class Run(Fold):
                 self.started = None
 
 
+class LatestGates(Fold):
+    """The latest result of each gate, from whichever run."""
+
+    whole_file = True
+
+    results: dict[str, GateRan] = {}
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, GateRan):
+            # The gates of one round are logged in a row. What one writes does not outdate those before it.
+            workspace_before = next(
+                (old.workspace for old in self.results.values() if old.id == entry.id - 1), None
+            )
+            for command, old in self.results.items():
+                if workspace_before and old.workspace == workspace_before:
+                    self.results[command] = replace(old, workspace=entry.workspace)
+            self.results[entry.command] = entry
+
+
 def is_autonomous(agent: Agent) -> bool:
     """Return whether an agent is in autonomous mode. Only a root can be; its limits bind its tree."""
     switched = agent.log.fold(Run).switched

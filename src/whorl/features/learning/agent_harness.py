@@ -7,7 +7,7 @@ from pathlib import Path
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.storage import StorageRole
-from whorl.core.home import Home, project_root
+from whorl.core.home import Home
 from whorl.features.learning.harness.store import Harness, session_ledger, shared_ledgers
 
 
@@ -28,7 +28,7 @@ class AgentHarness(Feature, StorageRole):
         if agent.parent:
             wider = harness_of(agent.parent).ledgers
         else:
-            wider = shared_ledgers(agent.home.harness, project_root(agent.cwd))
+            wider = shared_ledgers(agent.home.harness, agent.project)
         return Harness([session_ledger(agent.log.folder), *wider], agent.clock, agent.settings.deny)
 
     @staticmethod

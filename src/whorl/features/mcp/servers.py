@@ -52,7 +52,7 @@ class Servers:
         """As the session opened."""
         if waiting := [defined.name for defined in found if not defined.is_trusted and defined.is_on]:
             root.log.problems.append(
-                f"Ignoring the MCP servers {', '.join(waiting)} in {mcp_servers.project_file(self._project)} "
+                f"Ignoring the MCP servers {', '.join(waiting)} in {mcp_servers.project_file(root.project)} "
                 "until you trust the project: run `whorl trust` there."
             )
         for defined in usable.values():
@@ -123,7 +123,7 @@ class Servers:
                 return await elicitation.answer(self._root.feature(Questions), name, params)
 
     def _read(self, warn: mcp_servers.Warn) -> list[Defined]:
-        return self._from_client + mcp_servers.defined(self._root.home, self._project, warn)
+        return self._from_client + mcp_servers.defined(self._root.home, self._root.project, warn)
 
     def _find(self, name: str) -> Defined:
         problems = list[str]()

@@ -38,7 +38,11 @@ def user_folders(agent: Agent) -> list[Path]:
 
 def starting_folders(agent: Agent) -> list[Path]:
     """Return the folders whose instructions a session starts with, the most general first."""
-    return [*user_folders(agent), *reversed(agent.cwd.parents), agent.cwd]
+    folders = [*reversed(agent.cwd.parents), agent.cwd]
+    if agent.worktree and agent.cwd.is_relative_to(agent.worktree.root):
+        inside = [folder for folder in folders if folder.is_relative_to(agent.worktree.root)]
+        folders = [*reversed(agent.project.parents), agent.project, *inside]
+    return [*user_folders(agent), *folders]
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -75,7 +79,7 @@ class Reader:
         self._agent = agent
         self._warn = warn
         self._root = _real(project_root(agent.cwd))
-        self._main_checkout = _main_checkout(self._root)
+        self._main_checkout = agent.project if agent.worktree else _main_checkout(self._root)
         self._texts: dict[Path, str] = {}
         """By real path."""
         self._imports_left = _MOST_IMPORTS

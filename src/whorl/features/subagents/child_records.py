@@ -6,15 +6,9 @@ from msgspec import Struct
 
 from whorl.core.log.entries import CellResult, Entry, Input
 from whorl.core.log.fold import Fold
+from whorl.core.log.location import Worktree
 
 Ending = Literal["finished", "failed", "interrupted", "limit"]
-
-
-class Worktree(Struct, frozen=True):
-    root: str
-    branch: str
-    base: str
-    """The commit that it started from."""
 
 
 class Spawned(Entry, frozen=True, tag="spawned"):

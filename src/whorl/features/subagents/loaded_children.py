@@ -23,7 +23,7 @@ from whorl.core.text import encodable
 from whorl.features.subagents.child_records import ChildRecords, Reported, Woken
 from whorl.features.subagents.child_side import AssignedTask
 from whorl.features.subagents.message_loops import MessageLoops
-from whorl.features.subagents.worktrees import lifecycle
+from whorl.safety.worktrees import lifecycle
 
 T = TypeVar("T")
 
@@ -206,7 +206,7 @@ class LoadedChildren:
         spawned = self._parent.log.fold(ChildRecords).children.get(report.child)
         if not (spawned and spawned.worktree):
             return report
-        kept = await lifecycle.keep(spawned.worktree, spawned.name, self._parent)
+        kept = await lifecycle.keep_for_child(spawned.worktree, spawned.name, self._parent)
         text = f"{report.text}\n\n{kept.note}"
         elsewhere = encodable(" ".join(kept.remarks)) or None
         return replace(report, text=text, told=False, branch=encodable(kept.branch), elsewhere=elsewhere)

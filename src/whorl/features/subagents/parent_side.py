@@ -16,6 +16,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.inbox import Queue
 from whorl.agent.interfaces import Answer, Subagents, Worktrees
 from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
+from whorl.agent.subagent_spec import SubagentSpec
 from whorl.agent.turn import Turn
 from whorl.client import items
 from whorl.core.errors import UsageError, suggest
@@ -30,10 +31,10 @@ from whorl.features.subagents.loaded_children import LoadedChildren
 from whorl.features.subagents.maps import notices
 from whorl.features.subagents.maps.runner import MapRunner
 from whorl.features.subagents.maps.state import MapChanged, Maps
-from whorl.features.subagents.spawning import Order, Spawner
-from whorl.features.subagents.worktrees import lifecycle
+from whorl.features.subagents.spawning import FeatureOrder, Order, Spawner
 from whorl.kernel.connections import CAN_ADOPT
 from whorl.models.tokens import CHARACTERS_PER_TOKEN
+from whorl.safety.worktrees import lifecycle
 
 T = TypeVar("T")
 
@@ -161,9 +162,16 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         return [listing, *notices.reminders(self._maps)] if rows else ()
 
     async def start(
-        self, task: str, name: str | None = None, model: str | None = None, worktree: bool = False
+        self,
+        task: str,
+        name: str | None = None,
+        model: str | None = None,
+        worktree: bool = False,
+        role: SubagentSpec | None = None,
     ) -> str:
-        spawned = await self._spawn(Order(task, str(self.agent.cwd), name, model, worktree=worktree))
+        spawned = await self._spawn(
+            FeatureOrder(task, str(self.agent.cwd), name, model, worktree=worktree, role=role)
+        )
         return spawned.child
 
     async def take_answer(self, child: str) -> Answer:
@@ -316,7 +324,7 @@ class ParentSide(Feature, TurnRole, KernelRole, LifecycleRole, Subagents, Worktr
         records = self._records
         is_unheard = any(report.child == spawned.child for report in records.undelivered.values())
         # Again, since a job or the parent may have worked there since the child's report.
-        kept = await lifecycle.keep(spawned.worktree, spawned.name, self.agent)
+        kept = await lifecycle.keep_for_child(spawned.worktree, spawned.name, self.agent)
         has_moved = kept.branch != records.branches.get(spawned.child)
         self.agent.append(Deleted(spawned.child, encodable(kept.branch)))
         if not await lifecycle.remove(spawned.worktree, kept, await self.agent.cells.describe()):

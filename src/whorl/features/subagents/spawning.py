@@ -24,15 +24,17 @@ from whorl.core import files
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Header, Lineage, ModelChosen
+from whorl.core.log.location import Worktree
 from whorl.core.log.store import Log, folder_of
 from whorl.core.messages import Thinking
-from whorl.features.subagents.child_records import ChildRecords, Spawned, Worktree
+from whorl.features.subagents.child_records import ChildRecords, Spawned
 from whorl.features.subagents.child_side import Assigned
 from whorl.features.subagents.loaded_children import LoadedChildren, log_path
-from whorl.features.subagents.worktrees import lifecycle
 from whorl.kernel.connections import Connections
 from whorl.models.naming import split_thinking
 from whorl.models.tokens import estimate_text
+from whorl.safety.worktrees import lifecycle
+from whorl.safety.worktrees.git import confined_git
 
 _NAME = re.compile(r"\w[\w .:/-]{0,63}")
 _STORED = re.compile(r"(parcels|maps)/[0-9a-f]{16}")
@@ -62,6 +64,12 @@ class Order(Struct, frozen=True):
     """The fork is a template for many orders, each of which gets a fork of it when its turn comes."""
     snapshot: str | None = None
     """The folder that has the template's variables, in case the template is lost."""
+
+
+class FeatureOrder(Order, frozen=True):
+    """A feature's request for a sub-agent. It may bring a role that is not a saved one."""
+
+    role: SubagentSpec | None = None
 
 
 class Spawner:
@@ -181,8 +189,10 @@ class Spawner:
         if not order.worktree:
             return Path(order.cwd), None
         root = self._parent.home.worktrees / self._parent.root.log.header.id / child_id
+        branch = f"whorl/{lifecycle.slug(name) or 'agent'}-{child_id[:6]}"
         async with self._git:
-            return await lifecycle.create(Path(order.cwd), root, name, await self._parent.cells.describe())
+            git = confined_git(Path(order.cwd), await self._parent.cells.describe(), look_above=True)
+            return await lifecycle.create(git, root, branch, "worktree=True")
 
     def release(self, orders: list[Order]) -> None:
         """End the forks of orders that were not carried out."""
@@ -221,10 +231,10 @@ class Spawner:
         log.secrets = self._parent.log.secrets
         return log
 
-    def _spec(self, order: Order) -> tuple[SubagentSpec, Entry] | tuple[None, None]:
+    def _spec(self, order: Order) -> tuple[SubagentSpec | None, Entry | None]:
         """Return the order's spec, and the entry that records its use."""
         if order.spec is None:
-            return None, None
+            return order.role if isinstance(order, FeatureOrder) else None, None
         return self._parent.feature(SubagentSpecs).find_spec(order.spec)
 
     def _check(self, order: Order, is_reserved: bool = False) -> None:

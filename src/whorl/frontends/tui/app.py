@@ -131,8 +131,8 @@ class Whorl(App[str | Exception], inherit_bindings=False):
             threading.Thread(target=_feed, args=[command, text], daemon=True).start()
 
     def fresh_opening(self, with_choices: bool = True) -> Json:
-        opening = without(self.plan.opening, "resume", "fork", "latest")
-        return opening if with_choices else without(opening, *_CHOICES, "one_shot", "unlisted")
+        opening = without(self.plan.opening, "resume", "fork", "latest", "name")
+        return opening if with_choices else without(opening, *_CHOICES, "one_shot", "unlisted", "worktree")
 
     async def choose_session(self, with_choices: bool = False) -> None:
         """With `with_choices`, the command line's model and flags apply, as they do after `-r SESSION`."""

@@ -105,6 +105,8 @@ class ShownSession:
     async def _open(self, opening: Json, join: bool = False) -> Json:
         handle = self.handle
         unused_log = handle.log if self.is_unused else None
+        if unused_log and "name" in opening and makes_a_session(opening):  # which takes over its name
+            await self._discard(unused_log)
         opened = await handle.open(opening, join)
         if unused_log != handle.log:
             if unused_log:
@@ -129,7 +131,7 @@ class ShownSession:
             await handle.page(log, 1)  # if it cannot be read, everything stays as it is
             if handle.log != session["log"]:
                 await self.leave()
-                handle.point_at(session["id"], session["log"], session["cwd"])
+                handle.point_at(session["id"], session["log"], session["working_directory"])
             handle.agent = subagent["id"] if subagent else None
             self.facts = {}
             self.waiting_for = ""

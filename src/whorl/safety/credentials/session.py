@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from whorl.agent.agent import Agent
 from whorl.core.git import config_variables
-from whorl.core.home import project_root
 from whorl.core.hosts import patterns
 from whorl.models import network
 from whorl.safety.credentials import remotes, scopes, trusted_certificates
@@ -49,7 +48,7 @@ class SessionCredentials:
     def __init__(self, root: Agent, rules: PathRules, advise: Callable[[Advice], None]) -> None:
         self._root, self._rules = root, rules
         self._network = root.feature(Network)
-        self._project = str(project_root(root.cwd))
+        self._project = str(root.project)
         self._trusted_remotes = self._network.own_remotes()
         self._remotes: tuple[list[str], list[str]] | None = None
         self._may_push = root.settings.sandbox == "workspace"

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from whorl.agent.agent import Agent
 from whorl.core import processes, trust
 from whorl.core.errors import UsageError
-from whorl.core.home import project_root
 from whorl.core.hosts import package_settings, patterns, remotes
 from whorl.core.hosts.package_settings import Warn
 from whorl.core.hosts.registries import REGISTRIES
@@ -23,7 +22,7 @@ _MOST_JUMPS = 3
 class DefaultHosts:
     def __init__(self, agent: Agent, own_remotes: list[str], warn: Warn) -> None:
         self._env = env = agent.env
-        project = project_root(agent.cwd)
+        project = agent.project
         own = package_settings.users_own(env, project, warn)
         from_variables = [value for name, value in env.items() if name.lower() in _PROXY_VARIABLES]
         self.proxies = _valid_proxies([*from_variables, *own.proxies])

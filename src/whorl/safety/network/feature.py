@@ -11,7 +11,6 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import NetworkPolicy
 from whorl.agent.roles import AccessRole, KernelRole
-from whorl.core.home import project_root
 from whorl.core.hosts import patterns, remotes
 from whorl.core.tasks import stop
 from whorl.core.text import count
@@ -132,7 +131,7 @@ class Network(Feature, KernelRole, NetworkPolicy):
         """Return the user's own remotes, as they were before any program of the session's started."""
         agent = self.agent
         if self._own_remotes is None:
-            self._own_remotes = remotes.begin(agent.home, project_root(agent.cwd), agent.log.header.id)
+            self._own_remotes = remotes.begin(agent.home, agent.project, agent.log.header.id)
         return self._own_remotes
 
     def _open_gateway(self) -> Gateway:

@@ -110,8 +110,11 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         offered = abilities()
         if not offered.confines:
             return start
-        layout = Layout(root, grants, start.overlay, offered)
-        self._rules = layout.rules
+        if start.purpose != "cells":
+            grants = replace(grants, mode="workspace", undoable="/")
+        layout = Layout(root, grants, start.overlay, offered, is_merging=start.purpose == "merge")
+        if start.purpose == "cells":
+            self._rules = layout.rules
         confinement = options.confinement(
             layout.rules,
             layout.pinned,
@@ -144,6 +147,8 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         root = self.agent.root
         rules = dict.fromkeys(map(os.path.realpath, secret_paths(root)), HIDE)
         rules[os.path.realpath(worktrees(root))] = WRITE  # though they are in Whorl's home
+        if root.worktree:  # a fork's is in another session's folder
+            rules[root.worktree.root] = WRITE
         return rule_at(rules, os.path.realpath(path)) == HIDE
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:

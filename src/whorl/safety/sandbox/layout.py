@@ -11,7 +11,7 @@ from whorl.agent.agent import Agent
 from whorl.agent.roles import AccessRole
 from whorl.core.home import project_root
 from whorl.core.interpreter import library_path
-from whorl.core.repository import git_folder
+from whorl.core.repository import checkout_state, git_folder
 from whorl.core.secrets import stores
 from whorl.core.tool_paths import tool_path
 from whorl.kernel import overlay
@@ -33,7 +33,11 @@ _SYSTEM_CONTROLS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"
 class Layout:
     """The rules for one tree of agents. At one path, a later rule replaces an earlier one."""
 
-    def __init__(self, root: Agent, grants: Grants, packages: str, offered: Abilities) -> None:
+    def __init__(
+        self, root: Agent, grants: Grants, packages: str, offered: Abilities, is_merging: bool = False
+    ) -> None:
+        """If it `is_merging`, the user's checkout is writable beside the session's worktree."""
+        self._keeps_users_checkout = root.worktree is not None and not is_merging
         self._root, self._packages, self._grants, self._offered = root, packages, grants, offered
         self._paths = RealPaths()
         self._real = self._paths.real
@@ -72,6 +76,8 @@ class Layout:
             self._grant(WRITE, ["/proc"])
         if not is_too_wide:
             self._grant(READ, [self._project])
+        if root.worktree:  # the user's checkout may lie in a temp folder
+            self._grant(WRITE if is_merging else READ, [str(root.project)])
         self._grant(WRITE if may_write else READ, work)
         if not grants.undoable:
             self._grant(READ, [self._workspace, self._git])
@@ -122,6 +128,7 @@ class Layout:
             included=named.included,
             allowed=tuple(given),
             allowed_in_git=tuple(name.lower() for name in self._grants.git),
+            users_files=_encoded(checkout_state(str(root.project)) if self._keeps_users_checkout else ()),
             reports=reports_path(root),
         )
 

@@ -27,6 +27,8 @@ class FilePolicy(Struct, frozen=True):
     """Paths that the user has opened by name."""
     allowed_in_git: tuple[str, ...] = ()
     """`hooks`, and the names of settings."""
+    users_files: tuple[bytes, ...] = ()
+    """The HEAD, index and branch of the user's checkout, if the session has a worktree instead."""
     reports: bytes = b""
     """The file to which refusals are appended."""
 

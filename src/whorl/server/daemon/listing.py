@@ -15,6 +15,7 @@ from whorl.core.errors import UsageError
 from whorl.core.log import session_summary
 from whorl.core.log.entries import Header
 from whorl.core.log.lines import read_header
+from whorl.core.log.location import Worktree
 from whorl.core.log.outcome import Status
 from whorl.core.log.recap import Recap, recap
 from whorl.core.log.session_summary import SessionSummary
@@ -59,6 +60,11 @@ class Row(Struct, frozen=True):
     cause: HaltCause | None
     """The problem's cause, if that is known."""
     schedules: list[dict[str, Any]]
+    working_directory: str = ""
+    """Where its cells run. That is `cwd`, unless it has a worktree."""
+    worktree: Worktree | None = None
+    worktree_ending: str | None = None
+    """`merged` or `discarded`, unless the session has gone on since."""
     activity: str = ""
     agents: list[SubagentRow] = []
     """A live session's sub-agents that are at work, and the last few to finish."""
@@ -139,7 +145,7 @@ def _stored(sessions: LiveSessions, path: Path) -> Row:
     made = replace(made, problem=parked.problem, cause=parked.cause)
     if not summary.has_work_left or status == "waiting":
         return made
-    facts = recap(summary.outcome, status, summary.spend.total(), made.cwd).lines
+    facts = recap(header, summary, status, summary.spend.total()).lines
     told = Recap("Failed: it was not restarted", [parked.problem, *facts])
     return replace(made, status="failed", needs_user=True, recap=told.text)
 
@@ -162,10 +168,13 @@ def _row(
         status=status,
         needs_user=status == "waiting" or (has_gone_wrong and time.time() < outcome.ended + _FRESH_FOR),
         question=next((asked.text for asked in outcome.open_questions), None),
-        recap=recap(outcome, status, bill, cwd).text if summary.has_begun else "",
+        recap=recap(header, summary, status, bill).text if summary.has_begun else "",
         name=summary.name or None,
         title=summary.title,
         cwd=cwd,
+        working_directory=summary.location.cwd(header),
+        worktree=summary.location.worktree,
+        worktree_ending=summary.location.ended.how if summary.location.ended else None,
         log=str(path),
         model=summary.model,
         updated=summary.updated or header.time,

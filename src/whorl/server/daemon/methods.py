@@ -25,6 +25,7 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.lines import read_header
 from whorl.core.log.questions import OpenQuestions
 from whorl.core.log.schedules import ScheduleState
+from whorl.core.log.session_summary import SessionSummary
 from whorl.core.tasks import unless
 from whorl.core.text import count
 from whorl.features.conversation.attachments import Attachment
@@ -221,6 +222,16 @@ class Methods:
         path = await self._path(opening)
         await self._sessions.stop(path)
         return await listing.row_or_blank(self._sessions, path)
+
+    @command(methods.remove_worktree)
+    async def remove_worktree(self, opening: OpenRequest) -> list[str]:
+        path = await self._path(opening)
+        async with self._sessions.lock(path):
+            if live := self._sessions.at(path):
+                if live.session.agent.log.fold(SessionSummary).location.ended is None or live.owner:
+                    return []  # it has gone on meanwhile, or is open in an editor
+                await self._sessions.unload(live, interrupt=True)
+            return await asyncio.to_thread(self._sessions.host.remove_worktree, path)
 
     @command(methods.rename)
     async def rename(self, opening: OpenRequest, name: str) -> listing.Row:

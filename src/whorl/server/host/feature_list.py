@@ -48,7 +48,6 @@ from whorl.features.subagents.child_side import ChildSide, Inheritance
 from whorl.features.subagents.messaging import Messaging
 from whorl.features.subagents.parent_side import ParentSide
 from whorl.features.subagents.queries import Queries
-from whorl.features.subagents.worktrees.storage import WorktreeStorage
 from whorl.features.tools.cut_output import CutOutput
 from whorl.features.tools.edits import Edits
 from whorl.features.tools.files import Files
@@ -58,6 +57,9 @@ from whorl.features.tools.web import Web
 from whorl.features.tracing.feature import Tracing
 from whorl.features.variables.eviction import Eviction
 from whorl.features.variables.snapshots import Snapshots
+from whorl.features.worktrees.merging import Merging
+from whorl.features.worktrees.review import Review
+from whorl.features.worktrees.storage import WorktreeStorage
 from whorl.safety.allow import Allow
 from whorl.safety.approvals.feature import Approvals
 from whorl.safety.credentials.feature import Credentials
@@ -127,12 +129,14 @@ FEATURES: tuple[type[Feature], ...] = (
     CacheRenewal,
     Shell,
     CutOutput,
+    Review,  # before templates, so that the user's own /review takes its place
     Templates,
     SessionInfo,
     AgentHarness,
     Specs,
     Gates,
     WorktreeStorage,
+    Merging,
     ProjectPython,
     # Add a feature here, unless it must be asked before one of the above.
     Appendix,  # so that the user's words end the system prompt

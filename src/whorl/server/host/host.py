@@ -19,7 +19,7 @@ from whorl.core import moved_folders, settings
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
-from whorl.core.log import forking, session_summary
+from whorl.core.log import forking, naming, session_summary
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Header, ModelChosen, Moved, Notice, Opened
 from whorl.core.log.fold import Fold
@@ -28,6 +28,7 @@ from whorl.core.log.spend import OpenCalls, Spend
 from whorl.core.log.store import Log
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import encodable
+from whorl.features.worktrees import checkout, storage
 from whorl.kernel.zygote import Zygote
 from whorl.models.catalog import Catalog
 from whorl.models.embedded.servers import LocalServers
@@ -112,6 +113,11 @@ class Host:
         """Finish deleting the withdrawn sessions of a folder. Return what was kept of each, as sentences."""
         at_work = [session.agent.cwd for session in self.sessions.values() if session.is_occupied]
         return await asyncio.to_thread(deletion.free, self.home, folder, self._storage, at_work, time.time())
+
+    def remove_worktree(self, log: Path) -> list[str]:
+        """Remove an unloaded session's own worktree, and return notes on what was kept. This blocks."""
+        others = [other for other in session_logs.all_logs(self.home) if other != log]
+        return storage.remove_own_worktree(log, others)
 
     def catalog(self, env: Mapping[str, str], idle_timeout: float = 300) -> Catalog:
         return Catalog(self.home, env, self._transport, self.local, idle_timeout)
@@ -200,6 +206,15 @@ class Host:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
         log.problems += [*problems, *models.problems(model)]
         log.secrets = await Redactor.open(request.env, cwd, models.secrets)
+        if request.name is not None and request.name != log.fold(SessionSummary).name:
+            await naming.rename(log.path, request.name, log)
+        env = request.env
+        if request.worktree or log.fold(SessionSummary).location.made:
+            made = await checkout.prepare(log, self.home, cwd, env)
+            env, chosen = await asyncio.to_thread(checkout.redirected, made, cwd, env, chosen)
+            users_secrets = log.secrets.known
+            log.secrets = await Redactor.open(env, Path(made.cwd), models.secrets)
+            log.secrets.add(*users_secrets)
         log.append(Opened(request.flags, moved_folders.identity(cwd)))
         if request.model or (model, thinking) != (context.model, context.thinking):
             log.append(ModelChosen(model, thinking))
@@ -209,7 +224,7 @@ class Host:
             log=log,
             feature_classes=features,
             settings=chosen,
-            env=request.env,
+            env=env,
             home=self.home,
             models=models,
             zygote=zygote,

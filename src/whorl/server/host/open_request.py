@@ -44,6 +44,9 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     latest: bool = False
     """Continue the newest session of `cwd`."""
     session_dir: str | None = None
+    name: str | None = None
+    worktree: bool = False
+    """A new session gets a branch and a checkout of its own."""
     unlisted: bool = False
     one_shot: bool = False
     """The session ends with its client, as with `-p`."""
@@ -65,10 +68,13 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         for text in filter(None, (self.cwd, self.resume, self.fork, self.session_dir)):
             as_path(text)
         process_limits.check(self.limits)
+        if self.worktree and (self.unlisted or self.fork is not None):
+            other = "--no-session, as its work could not be merged" if self.unlisted else "--fork"
+            raise UsageError(f"--worktree cannot go with {other}.")
 
     @property
     def has_choices(self) -> bool:
-        return any((self.model, self.provider, self.api_key, self.thinking, self.flags))
+        return any((self.model, self.provider, self.api_key, self.thinking, self.flags, self.name))
 
     def of_log(self, path: Path) -> "OpenRequest":
         return replace(self, resume=str(path), latest=False)

@@ -50,7 +50,7 @@ class Session:
         self.unlisted = request.unlisted
         given = {agent.calls.model.partition("/")[0]: request.api_key} if request.api_key else {}
         self.reopening = OpenRequest(
-            cwd=str(agent.cwd),
+            cwd=str(agent.users_directory),
             env=request.env,
             umask=request.umask,
             limits=request.limits,

@@ -33,6 +33,7 @@ class GitEnforcer(Enforcer):
     def __init__(self, settings: bytes) -> None:
         policy = msgspec.msgpack.decode(settings, type=FilePolicy)
         self._files = SensitiveFiles(policy)
+        self._users_files = policy.users_files
         self._reporter = Reporter(policy.reports)
         self._drafts = drafts.Drafts()
         self._removed_hooks: dict[bytes, tuple[bytes, int]] = {}
@@ -64,6 +65,9 @@ class GitEnforcer(Enforcer):
     def _decide(self, descriptor: int, paused: Paused, writes: list[Write]) -> Answer | None:
         if not writes:
             return None
+        for write in writes:
+            if write.path in self._users_files:
+                raise _Refused(sensitive_files.users_checkout_refusal(write.path))
         action, path = writes[-1]
         kind = self._files.kind(path)
         if action not in (Action.REMOVE, Action.CHANGE_MODE):

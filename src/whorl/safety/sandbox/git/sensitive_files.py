@@ -272,6 +272,10 @@ def _points_to_worktree(dot_git: bytes | None) -> bool:
     return dot_git is not None and os.path.dirname(dot_git.rstrip(b"/\r\n")).endswith(b"/worktrees")
 
 
+def users_checkout_refusal(path: bytes) -> Refusal:
+    return _permanent_refusal(path, "belongs to the user's checkout, which only `whorl merge` changes")
+
+
 def _permanent_refusal(path: bytes, why: str) -> Refusal:
     shown = path.decode(errors="replace")
     return Refusal("none", shown, f"{shown} {why}")

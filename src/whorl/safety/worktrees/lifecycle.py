@@ -1,4 +1,4 @@
-"""Making, comparing and removing a sub-agent's git worktree, and saying where its work is."""
+"""Making, comparing and removing an agent's git worktree, and saying where its work is."""
 
 import os
 import re
@@ -9,12 +9,12 @@ from msgspec import Struct
 from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.git import Git, GitError
+from whorl.core.log.location import Worktree
 from whorl.core.text import clip_middle, count, decode_output, encodable, escaped_controls, listed
-from whorl.features.subagents.child_records import Worktree
-from whorl.features.subagents.worktrees import ignored
-from whorl.features.subagents.worktrees.commits import Checkout, SavedWork
-from whorl.features.subagents.worktrees.git import confined_git
 from whorl.kernel.frames import Start
+from whorl.safety.worktrees import ignored
+from whorl.safety.worktrees.commits import Checkout, SavedWork
+from whorl.safety.worktrees.git import confined_git
 
 _LONGEST_PATCH = 16 << 20
 _MOST_FILES_NAMED = 20
@@ -22,7 +22,7 @@ _GITLINK = "160000 "
 
 
 class KeptWork(Struct):
-    """Where a sub-agent's work is."""
+    """Where an agent's work is."""
 
     branch: str
     headline: str = ""
@@ -37,41 +37,54 @@ class KeptWork(Struct):
         return encodable("[" + "\n".join([self.headline, *self.remarks]) + "]")
 
 
-async def create(cwd: Path, root: Path, name: str, start: Start) -> tuple[Path, Worktree]:
-    """Add a worktree at `root`. Return the folder in it that stands for `cwd`, and the worktree."""
-    git = confined_git(cwd, start, look_above=True)
+async def create(git: Git, root: Path, branch: str, option: str) -> tuple[Path, Worktree]:
+    """Add a worktree at `root`. Return the folder in it that stands for git's own, and the worktree.
+
+    The branch is made from HEAD, unless it exists. `option` is what asked for this, for the error.
+    """
     try:
         place = await git.line("rev-parse", "HEAD^{commit}", "--show-prefix")
     except WhorlError as error:
-        raise UsageError(f"worktree=True needs a git repository with a commit, at {cwd}. {error}") from None
+        raise UsageError(f"{option} needs a git repository with a commit, at {git.folder}. {error}") from None
     base, _, prefix = place.partition("\n")
-    branch = f"whorl/{_slug(name) or 'agent'}-{root.name[:6]}"
-    await git.line("worktree", "add", "-b", branch, str(root), base)
+    if await has_branch(git, branch):
+        await git.line("worktree", "add", str(root), branch)
+    else:
+        await git.line("worktree", "add", "-b", branch, str(root), base)
     inside = root / prefix
     inside.mkdir(parents=True, exist_ok=True)
     return inside, Worktree(str(root), branch, base)
 
 
-async def keep(worktree: Worktree, name: str, parent: Agent) -> KeptWork:
-    """Put all of a stopped child's work on named branches. A failure is told in the result, not raised."""
-    kept = KeptWork(worktree.branch)
-    message = f"Work of the sub-agent {name}"
+async def has_branch(git: Git, branch: str) -> bool:
+    return await git.succeeds("rev-parse", "--verify", f"refs/heads/{branch}")
+
+
+async def keep_for_child(worktree: Worktree, name: str, parent: Agent) -> KeptWork:
+    """Do as `keep` does, for a sub-agent that has stopped."""
     try:
         git = confined_git(Path(worktree.root), await parent.cells.describe())
+    except (WhorlError, OSError) as error:
+        return _left_in_folder(worktree, KeptWork(worktree.branch), error)
+    return await keep(worktree, git, f"Work of the sub-agent {name}")
+
+
+async def keep(worktree: Worktree, git: Git, message: str, lists_ignored: bool = True) -> KeptWork:
+    """Put all the work in a worktree on named branches. A failure is told in the result, not raised."""
+    kept = KeptWork(worktree.branch)
+    try:
         await _keep_nested(git, git, worktree, message, kept)
         saved = await Checkout(git, worktree.branch, worktree.base).save(message)
         if saved.branches or saved.loose:
             kept.branch = saved.branches[0] if saved.branches else str(saved.loose)
-        elif not await git.succeeds("rev-parse", "--verify", f"refs/heads/{worktree.branch}"):
+        elif not await has_branch(git, worktree.branch):
             await git.line("branch", worktree.branch, worktree.base)
         _remark_on(saved, kept)
-        await _list_ignored(git, kept)
+        if lists_ignored:
+            await _list_ignored(git, kept)
         summary = await git.output("diff", "--stat", "--no-color", *_range(worktree, kept.branch))
     except (WhorlError, OSError) as error:
-        kept.headline = f"Its work is in {worktree.root}."
-        kept.remarks.append(f"Not all of it could be put on a branch. {error}")
-        kept.needs_folder = True
-        return kept
+        return _left_in_folder(worktree, kept, error)
     place = f"the branch {kept.branch} in {worktree.root}"
     if summary:
         kept.headline = f"Its work is on {place}:\n{clip_middle(decode_output(summary).rstrip(), 3000)}"
@@ -113,7 +126,7 @@ async def _keep_nested(top: Git, outer: Git, worktree: Worktree, message: str, k
             await _keep_nested(top, git, worktree, message, kept)
             saved = await Checkout(git, worktree.branch, None).save(message)
             names = dict.fromkeys(filter(None, (*saved.branches, saved.loose, *saved.stashes)))
-            copies = [await _copy(top, git, name, f"{worktree.branch}-{_slug(relative)}") for name in names]
+            copies = [await _copy(top, git, name, f"{worktree.branch}-{slug(relative)}") for name in names]
             await _list_ignored(git, kept)
         except GitError as error:
             saved = SavedWork(problem=str(error))
@@ -152,6 +165,13 @@ async def _copy(top: Git, nested: Git, branch: str, prefix: str) -> str:
     return name
 
 
+def _left_in_folder(worktree: Worktree, kept: KeptWork, error: Exception) -> KeptWork:
+    kept.headline = f"Its work is in {worktree.root}."
+    kept.remarks.append(f"Not all of it could be put on a branch. {error}")
+    kept.needs_folder = True
+    return kept
+
+
 def _remark_on(saved: SavedWork, kept: KeptWork) -> None:
     if others := [name for name in saved.branches if name not in (kept.branch, saved.loose)]:
         kept.remarks.append(f"It made other commits too, which are on: {', '.join(others)}.")
@@ -179,5 +199,5 @@ def _range(worktree: Worktree, branch: str) -> tuple[str, ...]:
     return worktree.base, f"refs/heads/{branch}", "--"
 
 
-def _slug(text: str) -> str:
+def slug(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")

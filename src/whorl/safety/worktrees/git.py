@@ -1,7 +1,8 @@
-"""Running git in a checkout that a sub-agent has worked in."""
+"""Running git in a checkout that an agent has worked in."""
 
 import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from whorl.core.git import Git
@@ -35,3 +36,8 @@ def confined_git(folder: Path, start: Start, look_above: bool = False) -> Git:
         repository="here or above" if look_above else "here",
         confine=functools.partial(confined.command, for_worktrees(start)),
     )
+
+
+def users_git(folder: Path, env: Mapping[str, str]) -> Git:
+    """Return a git for the user's own checkout. It runs no hook, but is not confined."""
+    return Git(folder, {name: value for name, value in env.items() if os.fsencode(name) not in _LOCATIONS})

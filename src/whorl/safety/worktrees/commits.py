@@ -1,6 +1,6 @@
-"""Putting all that a sub-agent did in one checkout on named branches.
+"""Putting all that an agent did in one checkout on named branches.
 
-No branch loses a commit, and HEAD stays where the sub-agent left it, since a message may wake it again.
+No branch loses a commit, and HEAD stays where the agent left it, since a message may wake it again.
 """
 
 import itertools
@@ -27,6 +27,31 @@ _SWITCH = re.compile(r"checkout: moving from (\S+) to (\S+)")
 _STASHED_ON = re.compile(r"(?:WIP on|On) ([^:]+):")
 _COMMIT = re.compile(rb"[0-9a-f]{40,64}")
 _AMEND = "commit (amend):"
+
+
+def half_done(git_folder: Path) -> str | None:
+    """Return the operation that is under way in a checkout, such as a rebase."""
+    return next((name for file, name in _OPERATIONS.items() if (git_folder / file).exists()), None)
+
+
+async def commit_aside(git: Git, message: str) -> str | None:
+    """Commit the files as they stand, without touching HEAD or the index. None if they match HEAD."""
+    folder = Path(await git.line("rev-parse", "--absolute-git-dir"))
+    index = str(folder / f"whorl-{os.urandom(8).hex()}.index")
+    aside = git.with_variables({"GIT_INDEX_FILE": index})
+    try:
+        staged = await git.find("write-tree")  # which has any ignored file that was added by force
+        await aside.line("read-tree", staged or "HEAD")
+        await aside.line("add", "--all")
+        tree = await aside.line("write-tree")
+    finally:
+        Path(index).unlink(missing_ok=True)
+    heads_tree, date = await git.lines("log", "-1", "--format=%T%n%cI", "HEAD", "--")
+    if tree == heads_tree:
+        return None
+    # With HEAD's date, the same files make the same commit, and so need no second branch.
+    dated = git.with_variables({"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date})
+    return await dated.line("commit-tree", "-p", "HEAD", "-m", message, tree)
 
 
 class SavedWork(Struct):
@@ -58,18 +83,18 @@ class Checkout(Struct, frozen=True):
 
     git: Git
     branch: str
-    """The sub-agent's own, after which new ones are named."""
+    """The agent's own, after which new ones are named."""
     base: str | None
     """The commit at which a worktree began. A nested repository has none."""
 
     async def save(self, message: str) -> SavedWork:
         saved = SavedWork()
         folder = Path(await self.git.line("rev-parse", "--absolute-git-dir"))
-        saved.half_done = next((name for file, name in _OPERATIONS.items() if (folder / file).exists()), None)
+        saved.half_done = half_done(folder)
         loose = None
         if saved.half_done or not await self._commit(message):
             try:
-                loose = await self._commit_aside(message, folder)
+                loose = await commit_aside(self.git, message)
             except GitError as error:
                 saved.problem = str(error)
         current = await self.git.find("symbolic-ref", "--quiet", "HEAD")
@@ -98,23 +123,6 @@ class Checkout(Struct, frozen=True):
         except GitError:
             return False
         return True
-
-    async def _commit_aside(self, message: str, folder: Path) -> str | None:
-        """Commit the files as they stand, without touching HEAD or the index. None if they match HEAD."""
-        index = str(folder / f"whorl-{os.urandom(8).hex()}.index")
-        aside = self.git.with_variables({"GIT_INDEX_FILE": index})
-        try:
-            await aside.line("read-tree", "HEAD")
-            await aside.line("add", "--all")
-            tree = await aside.line("write-tree")
-        finally:
-            Path(index).unlink(missing_ok=True)
-        heads_tree, date = await self.git.lines("log", "-1", "--format=%T%n%cI", "HEAD", "--")
-        if tree == heads_tree:
-            return None
-        # With HEAD's date, the same files make the same commit, and so need no second branch.
-        dated = self.git.with_variables({"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date})
-        return await dated.line("commit-tree", "-p", "HEAD", "-m", message, tree)
 
     async def _reflog(self, ref: str) -> list[_ReflogLine]:
         """Return a reflog's lines, newest first."""

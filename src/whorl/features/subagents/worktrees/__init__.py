@@ -1,1 +1,0 @@
-"""Git worktrees for sub-agents, and keeping their work on branches."""

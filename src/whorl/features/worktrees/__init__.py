@@ -1,0 +1,1 @@
+"""A session's own checkout, and reviewing, merging and discarding its work."""

@@ -1,0 +1,73 @@
+"""Copying into a new worktree the ignored files that the project needs in order to run."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from whorl.core import processes
+from whorl.core.git import Git
+from whorl.features.worktrees.redirection import Redirection
+
+_INCLUDE_FILE = ".worktreeinclude"
+_ALWAYS = (
+    *(".env", ".env.*", ".envrc", ".npmrc", ".python-version"),
+    *("**/.claude/skills/", "**/.claude/commands/", "**/.claude/agents/", ".agents/", ".whorl/"),
+    *(
+        "**/*.egg-info/",
+        "*.cpython-*.so",
+        "*.abi3.so",
+        "_version.py",
+    ),  # what `pip install -e` builds in place
+)
+_DEPENDENCIES = ("node_modules", ".venv", "venv")
+_COPY = ("cp", "-cpPR") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
+"""Where the file system can, the copies share their blocks until one is changed."""
+
+
+async def copy_ignored(git: Git, root: Path, warn: Callable[[str], None]) -> list[str]:
+    """Copy from git's checkout to the worktree at `root`, and return the names of what was copied."""
+    redirection = Redirection(git.folder, root)
+    copied = []
+    for name in await _wanted(git):
+        source = git.folder / name
+        copy = root / name
+        if os.path.lexists(copy) or not copy.parent.resolve().is_relative_to(root):
+            continue
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        finished = await processes.run([*_COPY, source, copy])
+        if finished.code:
+            warn(f"Not all of {name} could be copied. {os.fsdecode(finished.stderr).splitlines()[0]}")
+        await asyncio.to_thread(redirection.in_copy, source, copy)
+        copied.append(name)
+    return copied
+
+
+async def _wanted(git: Git) -> list[str]:
+    """List the ignored files and folders that are dependencies, or that a pattern names."""
+    listing = ("ls-files", "--others", "--ignored")
+    ignored = {Path(name) for name in await git.paths(*listing, "--exclude-standard", "--directory")}
+    dependencies = {path for path in ignored if _holds_dependencies(git.folder / path)}
+    patterns = [f"--exclude={pattern}" for pattern in _ALWAYS]
+    if (git.folder / _INCLUDE_FILE).is_file():
+        patterns.append(f"--exclude-from={_INCLUDE_FILE}")
+    named = {Path(name) for name in await git.paths(*listing, *patterns, "--directory")}
+    wanted = dependencies | _within(named, ignored) | _within(ignored, named)
+    outermost = [path for path in wanted if wanted.isdisjoint(path.parents)]
+    return sorted(str(path) for path in outermost if not _is_left_out(git.folder, path))
+
+
+def _within(paths: set[Path], folders: set[Path]) -> set[Path]:
+    return {path for path in paths if not folders.isdisjoint((path, *path.parents))}
+
+
+def _holds_dependencies(path: Path) -> bool:
+    return path.name in _DEPENDENCIES or os.path.isfile(path / "pyvenv.cfg")
+
+
+def _is_left_out(top: Path, path: Path) -> bool:
+    """Tell whether a path is in another checkout, or in an environment that is not copied, as tox's are."""
+    if os.path.lexists(top / path / ".git"):
+        return True
+    return any(os.path.isfile(top / folder / "pyvenv.cfg") for folder in path.parents[:-1])

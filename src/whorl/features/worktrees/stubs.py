@@ -1,0 +1,13 @@
+"""Stubs of the commands behind `whorl review`, `merge` and `discard`."""
+
+from whorl.core.stubs import Json, stub
+
+
+@stub("work.review")
+def review(stat: bool = ...) -> str: ...
+@stub("work.merge")
+def merge(resolve: bool = ...) -> Json: ...
+@stub("work.discard")
+def discard() -> str: ...
+@stub("work.restore")
+def restore() -> str: ...
