@@ -74,7 +74,7 @@ class Merging(Feature):
             return []
         return [
             f"You work in a git worktree, on the branch {agent.worktree.branch}. The user will review and "
-            f"merge what you leave in it, committed or not. You cannot change their checkout, {agent.project}."
+            f"merge what you leave in it, committed or not. You cannot change {agent.project}."
         ]
 
     @command(stubs.merge)
