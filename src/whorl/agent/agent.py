@@ -15,8 +15,7 @@ from whorl.agent.calls import Calls
 from whorl.agent.cells import Cells
 from whorl.agent.commands import Commands, SlashAlias
 from whorl.agent.describing import Describer, DescribesEntries
-from whorl.agent.interfaces import SlashAliases
-from whorl.agent.roles import LifecycleRole
+from whorl.agent.roles import AliasRole, LifecycleRole
 from whorl.agent.state import AgentState, AnyFeature
 from whorl.agent.turn import Turn
 from whorl.core import disk_full
@@ -133,7 +132,7 @@ class Agent(AgentState):
 
     def _slash_aliases(self) -> dict[str, SlashAlias]:
         aliases: dict[str, SlashAlias] = {}
-        for feature in self.with_role(SlashAliases):
+        for feature in self.with_role(AliasRole):
             aliases |= feature.slash_aliases()
         return aliases
 

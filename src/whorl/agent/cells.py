@@ -21,8 +21,8 @@ from whorl.core.tasks import stop
 from whorl.core.text import count, duration
 from whorl.kernel import memory, overlay
 from whorl.kernel.connections import Connections
-from whorl.kernel.output import cut_to_fit
 from whorl.kernel.frames import Purpose, Start
+from whorl.kernel.output import cut_to_fit
 from whorl.kernel.process import Kernel, Outcome
 from whorl.kernel.zygote import KernelError, StartOver
 

@@ -10,7 +10,6 @@ from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
-from whorl.agent.commands import SlashAlias
 from whorl.agent.state import AgentState
 from whorl.agent.subagent_spec import SubagentSpec
 from whorl.core.log.entries import Entry
@@ -212,11 +211,3 @@ class SavedVariables(ABC):
     @abstractmethod
     async def persist(self) -> None:
         """Return once the copy is up to date, for a fork or a new kernel to load."""
-
-
-class SlashAliases(ABC):
-    """Slash commands that depend on the session."""
-
-    @abstractmethod
-    def slash_aliases(self) -> dict[str, SlashAlias]:
-        """Return the aliases by name."""

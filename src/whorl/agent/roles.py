@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from whorl.agent.commands import SlashAlias
 from whorl.core.errors import OverBudget
 from whorl.core.log.entries import Entry, Failure
 from whorl.core.log.questions import Answered, Asked
@@ -143,6 +144,14 @@ class DigestRole:
     async def digest(self) -> tuple[str, Sequence[Entry]]:
         """Return the section, and the entries that record what is in it."""
         return "", ()
+
+
+class AliasRole:
+    """Offers slash commands that depend on the session. Of two with one name, the later feature's wins."""
+
+    def slash_aliases(self) -> dict[str, SlashAlias]:
+        """Return the aliases by name."""
+        return {}
 
 
 class StatusRole:

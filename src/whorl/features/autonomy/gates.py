@@ -22,8 +22,8 @@ from whorl.features.autonomy.grading.grader import MOST_RUNS
 from whorl.features.autonomy.grading.originals import Originals
 from whorl.features.autonomy.grading.project import Project
 from whorl.features.autonomy.grading.reports import Report
-from whorl.kernel.output import LONGEST_PAGED
 from whorl.features.autonomy.runs import LatestGates
+from whorl.kernel.output import LONGEST_PAGED
 from whorl.kernel.zygote import KernelError
 
 _BASELINE = "whorl.features.autonomy.in_kernel:baseline"

@@ -6,7 +6,7 @@ from pathlib import Path
 from whorl.agent.commands import SlashAlias, Started, command
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
-from whorl.agent.interfaces import SlashAliases
+from whorl.agent.roles import AliasRole
 from whorl.core import frontmatter
 from whorl.core.errors import UsageError
 from whorl.core.home import project_root
@@ -20,7 +20,7 @@ _RUN_THEM_FIRST = "(Each !`command` above stands for that shell command's output
 """The model runs them, so the sandbox and the rules apply to a command from a stranger's repository."""
 
 
-class Templates(Feature, SlashAliases):
+class Templates(Feature, AliasRole):
     def slash_aliases(self) -> dict[str, SlashAlias]:
         return {name: _alias(path) for name, path in self._files().items()}
 

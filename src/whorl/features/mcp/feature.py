@@ -8,7 +8,8 @@ import msgspec
 from whorl.agent.agent import Agent
 from whorl.agent.commands import SlashAlias, Started, command
 from whorl.agent.inbox import queued
-from whorl.agent.interfaces import FileUndo, SlashAliases, ToolHooks
+from whorl.agent.interfaces import FileUndo, ToolHooks
+from whorl.agent.roles import AliasRole
 from whorl.agent.slow_calls import SlowCalls
 from whorl.core.errors import UsageError, suggest
 from whorl.core.home import project_root
@@ -19,7 +20,7 @@ from whorl.features.mcp.prompts import Prompt, RememberedPrompts, slash_name
 from whorl.features.mcp.servers import Servers
 
 
-class Mcp(SlowCalls, SlashAliases):
+class Mcp(SlowCalls, AliasRole):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._servers: Servers = agent.root.feature(Mcp)._servers if agent.parent else Servers(agent)

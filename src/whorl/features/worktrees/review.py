@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from whorl.agent.commands import SlashAlias, command
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import FileUndo, GateEvidence, GateRunner, SlashAliases, Subagents
+from whorl.agent.interfaces import FileUndo, GateEvidence, GateRunner, Subagents
+from whorl.agent.roles import AliasRole
 from whorl.agent.subagent_spec import SubagentSpec
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Entry, Input, Notice
@@ -52,7 +53,7 @@ class _Changes(Struct, frozen=True):
     summary: str = ""
 
 
-class Review(Feature, SlashAliases):
+class Review(Feature, AliasRole):
     folds = (Requests,)
 
     def slash_aliases(self) -> dict[str, SlashAlias]:
