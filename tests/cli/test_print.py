@@ -23,7 +23,7 @@ def test_it_does_the_work_and_prints_only_the_answer(whorl, model):
         run(
             "edit('add.py', 'a - b', 'a + b')\n!python3 -c 'import add; print(add.add(2, 3))'", text="Fixing."
         ),
-        lambda asked: f"It now gives {asked.last.splitlines()[-1]}.",
+        lambda asked: f"It now gives {asked.last.splitlines()[1]}.",
     )
     finished = whorl("-p", "Fix add")
     assert (finished.returncode, finished.stdout, finished.stderr) == (0, "It now gives 5.\n", "")
