@@ -71,7 +71,8 @@ class Agent(AgentState):
         self._background: list[asyncio.Task[None]] = []
         self._look_again = False
         self._loop_blocks = 0  # how many callers are keeping the loop from starting
-        self._woke = Signal()
+        self.woke = Signal()
+        """Fires when its loop starts, and when it is halted from outside."""
         self.log.warn = self.say
         self.log.followers.append(self._announce)
         for watcher in self.load_watchers:
@@ -177,7 +178,7 @@ class Agent(AgentState):
         self._look_again = True
         if self.is_awake and not (self.busy or self._loop_blocks):
             self._loop = asyncio.create_task(self._run())
-            self._woke.fire()
+            self.woke.fire()
 
     async def interrupt(self, even_at_rest: bool = False, why: Halt | None = None) -> None:
         """Stop the current request or cell, and all sub-agents. Halt until the user speaks again."""
@@ -187,7 +188,7 @@ class Agent(AgentState):
             await stop(self._loop)
             if was_busy or even_at_rest or self.children or self.log.fold(Turn).wants_reply:
                 self._halt(why or Halt("interrupted", "Interrupted.", "interrupted"))
-                self._woke.fire()
+                self.woke.fire()
             for feature in self.with_role(LifecycleRole):
                 await feature.interrupted()
         finally:
@@ -228,7 +229,7 @@ class Agent(AgentState):
         """Return once the loop is asleep and no feature has work outstanding, `but` perhaps that one."""
         while True:
             await self.asleep()
-            if await unless(self._woke.next(), self._features_settled(final, but)) and not self.busy:
+            if await unless(self.woke.next(), self._features_settled(final, but)) and not self.busy:
                 return await self.log.sync()
 
     async def close(self) -> None:

@@ -11,6 +11,7 @@ SUBCOMMANDS = {
     "merge": "take the work of a session that has a worktree",
     "discard": "drop that work; it can be brought back",
     "schedule": "send a session an instruction at set times",
+    "notify": "choose where Whorl tells you that a session has ended or needs you",
     "status": "show the daemon",
     "shutdown": "end the daemon",
     "doctor": "check Whorl's installation and home, and repair them",

@@ -58,6 +58,7 @@ class Home(Folder):
     checkpoints = Inside("checkpoints")
     worktrees = Inside("worktrees")
     history = Inside("history.jsonl")
+    outbox = Inside("outbox")
     harness = Inside("harness")
     weights = Inside("weights")
     lab = Inside("lab")

@@ -1,5 +1,6 @@
 """Settings: the defaults, then the home's file, then the project's, then flags."""
 
+import json
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from whorl.core import hook_settings, jsonfile, mcp_servers, trust
 from whorl.core.home import Home, project_root
 from whorl.core.hosts import package_settings
 from whorl.core.messages import Thinking
+from whorl.core.secrets import notify_urls
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Names = tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...]
@@ -19,7 +21,7 @@ Names = tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...]
 Positive = Annotated[int, Meta(ge=1, le=10**15)]
 Words = Annotated[str, Meta(pattern=r"\S")]
 
-ADDED_UP = ("protect", "rules", "deny")
+ADDED_UP = ("protect", "rules", "deny", "notify")
 """The lists that each layer adds to. A later layer cannot take an item away."""
 
 
@@ -86,6 +88,8 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     web_fetch_url: Annotated[str, Meta(pattern=r"^https?://.*\{url\}")] | None = None
     hooks: hook_settings.ByEvent = {}
     disable_all_hooks: bool = False
+    notify: tuple[Words, ...] = ()
+    terminal_alerts: bool = True
     fork_kernels: bool = sys.platform != "darwin"
 
     def __post_init__(self) -> None:
@@ -131,6 +135,11 @@ def asked_for(home: Home, root: Path, warn: Callable[[str], None] = lambda _: No
     _, _, risky = _layers(home, root)
     hosts = package_settings.asked_for(root, warn)
     return risky | mcp_servers.asked_for(root, warn) | hook_settings.asked_for(root, warn) | hosts
+
+
+def shown(key: str, value: Any) -> str:
+    """Return a setting's value as JSON, for the user to read. Notification URLs are not shown whole."""
+    return json.dumps(list(map(notify_urls.shown, value)) if key == "notify" else value, ensure_ascii=False)
 
 
 def save(home: Home, key: str, value: Any) -> None:

@@ -1,6 +1,5 @@
 """`whorl trust`."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -29,5 +28,5 @@ def run(words: list[str], home: Home) -> int:
     trust.record(home, root, wanted)
     print(escaped_controls(f"{root} is trusted{', with these settings:' if wanted else '.'}"))
     for key, value in wanted.items():
-        print(escaped_controls(f"  {key}: {json.dumps(value, ensure_ascii=False)}"))
+        print(escaped_controls(f"  {key}: {settings.shown(key, value)}"))
     return 0

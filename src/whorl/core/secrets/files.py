@@ -6,12 +6,13 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from dotenv.parser import Binding, parse_stream
 
 from whorl.core.files import version as file_version
-from whorl.core.secrets import values
+from whorl.core.secrets import notify_urls, values
 from whorl.core.secrets.named_files import read_small
 from whorl.core.text import decode
 
@@ -53,6 +54,8 @@ class SecretFiles:
         self._found_stores: list[str] = []
         self._above_stores: dict[str, _Version] = {}
         self._followed: frozenset[str] = frozenset()
+        self.settings: Sequence[Path] = ()
+        """Whorl's settings files, whose notification URLs are secrets."""
         self._versions: dict[str, _Version] = {}
         self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
 
@@ -68,6 +71,9 @@ class SecretFiles:
             if text := self._read_if_changed(path):
                 is_store = os.path.basename(path) in _PROJECT_STORES
                 found.update(in_store(text) if is_store else in_env_file(text))
+        for settings in self.settings:
+            if self._read_if_changed(str(settings)):
+                found.update(notify_urls.in_settings(settings))
         for store in self._existing_stores():
             for path in _files_of(store):
                 if text := self._read_if_changed(path):

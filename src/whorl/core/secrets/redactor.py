@@ -5,7 +5,7 @@ import base64
 import re
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -59,9 +59,12 @@ class Redactor:
         return redactor
 
     @classmethod
-    async def open(cls, env: Mapping[str, str], cwd: Path, keys: Collection[str]) -> "Redactor":
+    async def open(
+        cls, env: Mapping[str, str], cwd: Path, keys: Collection[str], settings: Sequence[Path] = ()
+    ) -> "Redactor":
         """Make one for a session's first request, which must not wait for a search of a large project."""
         redactor = cls.for_session(env, cwd, keys)
+        redactor.files.settings = settings
         await asyncio.to_thread(redactor.refresh, _FOLDERS_AT_FIRST)
         return redactor
 

@@ -83,6 +83,9 @@ class SessionInfo(Feature):
         outcome = outcome_of(agent)
         status = status_of(agent)
         return {
+            "session": agent.root.log.header.id,
+            "is_subagent": agent.parent is not None,
+            "title": agent.log.fold(SessionSummary).title,
             "status": status,
             "headline": headline(outcome, status),
             "news": outcome.news(status),

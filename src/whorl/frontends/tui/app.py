@@ -23,6 +23,7 @@ from whorl.core.stubs import Json, Request
 from whorl.core.tasks import TaskSet
 from whorl.frontends.tui import dialogs
 from whorl.frontends.tui.agents_view.screen import Agents
+from whorl.frontends.tui.alerts import Alerts
 from whorl.frontends.tui.conversation import Conversation
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.history import History
@@ -71,6 +72,7 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         self.home = home
         self.plan = plan
         self.history = History(None if plan.opening.get("unlisted") else home.history)
+        self.alerts = Alerts(self._write_to_terminal)
         self._tasks = TaskSet()
         self._is_choosing = False
 
@@ -96,7 +98,18 @@ class Whorl(App[str | Exception], inherit_bindings=False):
             self.view.submit(text, "follow_up" if number else "steer")
         self.call_after_refresh(lambda: self.spawn(self._begin()) and None)
 
+    def on_app_focus(self) -> None:
+        self.alerts.has_focus = True
+
+    def on_app_blur(self) -> None:
+        self.alerts.has_focus = False
+
+    def _write_to_terminal(self, text: str) -> None:
+        if self._driver and not self.is_headless:
+            self._driver.write(text)
+
     def on_unmount(self) -> None:
+        self.alerts.close()
         for task in self._tasks:
             task.cancel()
 
@@ -185,6 +198,8 @@ class Whorl(App[str | Exception], inherit_bindings=False):
 
     async def _begin(self) -> None:
         view = self.view
+        with contextlib.suppress(UsageError):  # opening a session reports it
+            self.alerts.is_on = settings.load(self.home, Path(self.plan.opening["cwd"]), {}).terminal_alerts
         try:
             if self.plan.is_choosing:
                 await self.choose_session(with_choices=True)

@@ -271,6 +271,8 @@ class Conversation(Widget):
         self.activity.show(session.facts, session.waiting_for or "".join(session.waits[-1:]))
         self.questions.show(items.decode(session.facts.get("questions", [])))
         self.status.show(session.facts)
+        if not self._is_overlay:
+            self.whorl.alerts.show(session.facts)
         is_subagent = session.handle.agent
         title = session.title if is_subagent or self._is_overlay else session.facts.get("name", "")
         self._prompt.border_title = styled((f" {title} ", AGENT if is_subagent else QUIET)) if title else None

@@ -87,11 +87,13 @@ async def setting(app: Application) -> str | None:
     """Let the user change one setting, and return what to tell them."""
     own = settings.read(app.home.settings)
     values = msgspec.to_builtins(msgspec.convert(own, settings.Settings, strict=False))
-    shown = {key: _as_json(value) for key, value in values.items()}
+    shown = {key: settings.shown(key, value) for key, value in values.items()}
     rows = [text_row(key, key, f"{text}  (yours)" if key in own else text, 28) for key, text in shown.items()]
     key = await app.ask(Picker("Settings", rows, short_path(str(app.home.settings))))
     if not key:
         return None
+    if key == "notify":
+        return "These URLs are credentials. Change them in a shell, with `whorl notify add` and `remove`."
     if isinstance(values[key], bool):
         return _save(app, key, not values[key])
     text = shown[key]
@@ -134,7 +136,7 @@ async def trust_project(app: Application, root: Path) -> None:
     wanted = settings.asked_for(app.home, root)
     if not wanted or trust.is_trusted(app.home, root, wanted):
         return
-    listing = "\n".join(f"  {key}: {_as_json(value)}" for key, value in wanted.items())
+    listing = "\n".join(f"  {key}: {settings.shown(key, value)}" for key, value in wanted.items())
     place = short_path(str(root))
     detail = f"{place} asks for this, which can run programs or loosen your limits:\n\n{listing}"
     rows = [text_row("no", "Go on without it"), text_row("yes", "Trust this project")]
@@ -144,11 +146,7 @@ async def trust_project(app: Application, root: Path) -> None:
 
 def _save(app: Application, key: str, value: object) -> str:
     settings.save(app.home, key, value)
-    return f"{key} is now {_as_json(value)}."
-
-
-def _as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return f"{key} is now {settings.shown(key, value)}."
 
 
 async def _open_browser(app: Application, url: str) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from textual.screen import Screen
 
 from whorl.core.home import Home
+from whorl.frontends.tui.alerts import Alerts
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.history import History
 
@@ -14,6 +15,7 @@ from whorl.frontends.tui.history import History
 class Application(Protocol):
     home: Home
     history: History
+    alerts: Alerts
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Start a task that ends with the app, and whose failure ends the app."""

@@ -219,7 +219,9 @@ def secret_paths(root: Agent) -> list[str]:
 
 def own_secret_paths(root: Agent) -> list[str]:
     home = root.home
-    return [str(path) for path in (home.location, home.auth, home.models, home.mcp_servers, home.mcp)]
+    own = (home.location, home.auth, home.models, home.mcp_servers, home.mcp)
+    with_urls = [home.settings] if root.settings.notify else []
+    return [str(path) for path in (*own, *with_urls)]
 
 
 def _encoded(paths: Iterable[str]) -> tuple[bytes, ...]:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -18,10 +19,12 @@ from whorl.core.log.entries import Entry, Notice
 from whorl.core.log.schedules import ScheduleState
 from whorl.core.log.store import Log
 from whorl.core.tasks import Signal, ends_within
+from whorl.features.notifications.outbox import Outbox
 from whorl.features.schedules.feature import Schedules
 from whorl.server.daemon import environment
 from whorl.server.daemon.keeper_channel import KeeperChannel
 from whorl.server.daemon.memory import Reclaimer
+from whorl.server.daemon.notifier import Notifier
 from whorl.server.daemon.records import Record, Records
 from whorl.server.daemon.watch import Watches
 from whorl.server.host import moving
@@ -50,6 +53,7 @@ class LiveSession(Struct, eq=False):
     """The connection of a one-shot session's client. None after a crash, until the client is back."""
     since: float
     """When it was loaded or, unless it is an orphan, last did anything."""
+    notifier: Notifier
     unloaded: Signal = field(default_factory=Signal)
 
     @property
@@ -83,6 +87,7 @@ class LiveSessions:
         self.parked: dict[str, Record] = {}
         """The sessions that recovery could not restart, or has yet to."""
         self.watches = Watches()
+        self.outbox = Outbox(host.home, host.clock)
         self.changed = Signal()
         self._locks = weakref.WeakValueDictionary[Path, asyncio.Lock]()
         self._reclaimer = Reclaimer()
@@ -197,8 +202,13 @@ class LiveSessions:
         except BaseException:
             await self.host.unload(session)
             raise
+        is_watched = partial(self.watches.is_watched, session.id)
+        # Only after a crash or a handover can the log hold an event that was never looked at.
+        notifier = Notifier(
+            session.agent, self.outbox, is_watched, 0 if is_recorded else session.agent.log.head
+        )
         live = LiveSession(
-            session, request.one_shot, owner if request.one_shot else None, self.host.clock.now()
+            session, request.one_shot, owner if request.one_shot else None, self.host.clock.now(), notifier
         )
         self.live[session.id] = live
         self.parked.pop(session.id, None)
@@ -244,6 +254,7 @@ class LiveSessions:
         except OSError:  # the log cannot be written, and the session must stop all the same
             _logger.exception("In session %s", session.id)
         try:
+            await live.notifier.close(for_now)
             del self.live[session.id]
             live.unloaded.fire()
             if not for_now:

@@ -15,6 +15,7 @@ from whorl.core.log.entries import CellResult, Entry
 from whorl.core.tasks import ends_within, unless
 from whorl.server.daemon.environment import KeptEnvironment
 from whorl.server.daemon.live_sessions import LiveSessions, tell_of_environment
+from whorl.server.daemon.notifier import tell_of_parked
 from whorl.server.daemon.records import Record
 from whorl.server.host.open_request import OpenRequest
 
@@ -65,9 +66,14 @@ class Recovery:
     def begin(self) -> list[asyncio.Task[None]]:
         """Start the recoveries. From the event loop's next turn, each locks its log against clients."""
         records = sorted(self._sessions.parked.items(), key=lambda pair: -pair[1].strikes)
-        return [
-            asyncio.create_task(self._recover(name, record)) for name, record in records if not record.problem
-        ]
+        steps = (
+            self._tell(name, record) if record.problem else self._recover(name, record)
+            for name, record in records
+        )
+        return list(map(asyncio.create_task, steps))
+
+    async def _tell(self, name: str, record: Record) -> None:
+        await tell_of_parked(self._sessions.host, self._sessions.outbox, name, record)
 
     async def _recover(self, name: str, record: Record) -> None:
         sessions = self._sessions
@@ -118,6 +124,7 @@ class Recovery:
                 _logger.exception("In recovering session %s", name)
             sessions.parked[name] = _parked(record, error)
             await self._write(name, sessions.parked[name])
+            await self._tell(name, sessions.parked[name])
             return None
         agent.start()
         return agent

@@ -68,6 +68,7 @@ class Daemon:
         with contextlib.suppress(OSError):  # only `doctor` reads it, and the disk may be full
             self._address.pid.write_text(f"{os.getpid()}\n")
         self._recoveries = Recovery(self.sessions, launch.starters_environment()).begin()
+        self.sessions.outbox.resume()
         await asyncio.sleep(0)
         # Not asyncio's server, which would close the socket that a successor is to serve.
         accepting = asyncio.create_task(self._accept(listener))
@@ -194,7 +195,7 @@ class Daemon:
     def _exit_if_unused(self) -> float:
         """End the daemon if it has long been unused. Return when to check again."""
         now = self._host.clock.now()
-        if self._has_sessions or self._connections:
+        if self._has_sessions or self._connections or self.sessions.outbox.is_sending:
             self._last_used = now
         if now < self._last_used + IDLE_EXIT:
             return self._last_used + IDLE_EXIT

@@ -42,6 +42,10 @@ class Watch:
     _durable_size: Callable[[str, int], int]
     _catching_up: asyncio.Task[None] | None = None
 
+    @property
+    def shows_the_work(self) -> bool:
+        return self._cursor is not None
+
     def on_entry(self, entry: Entry) -> None:
         if self._cursor is None or self._catching_up or entry.id <= self._cursor:
             return
@@ -119,6 +123,9 @@ class Watches:
 
     def of(self, session: str, client: ClientWriter | None = None) -> list[Watch]:
         return [watch for watch in self._by_session.get(session, ()) if client in (None, watch.client)]
+
+    def is_watched(self, session: str) -> bool:
+        return any(watch.shows_the_work for watch in self.of(session))
 
     def remove(self, client: ClientWriter, session: str | None = None) -> None:
         for name in [session] if session else list(self._by_session):

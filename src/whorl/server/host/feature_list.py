@@ -36,6 +36,7 @@ from whorl.features.learning.refining import Refining
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.specs import Specs
 from whorl.features.mcp.feature import Mcp
+from whorl.features.notifications.feature import Notes
 from whorl.features.orientation.checklist import Checklist
 from whorl.features.orientation.instructions import Appendix, Instructions
 from whorl.features.orientation.overview import Overview
@@ -138,6 +139,7 @@ FEATURES: tuple[type[Feature], ...] = (
     WorktreeStorage,
     Merging,
     ProjectPython,
+    Notes,
     # Add a feature here, unless it must be asked before one of the above.
     Appendix,  # so that the user's words end the system prompt
     Compaction,  # last, so that it measures the request as it will be sent

@@ -15,10 +15,10 @@ from whorl.agent.inbox import Queue
 from whorl.agent.state import kernel_code_of
 from whorl.agent.storage import StorageRole
 from whorl.agent.turn import Turn
-from whorl.core import moved_folders, settings
+from whorl.core import moved_folders, settings, trust
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
-from whorl.core.home import Home
+from whorl.core.home import Home, project_root
 from whorl.core.log import forking, naming, session_summary
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Header, ModelChosen, Moved, Notice, Opened
@@ -205,7 +205,8 @@ class Host:
         if request.one_shot and chosen.max_outage is None:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
         log.problems += [*problems, *models.problems(model)]
-        log.secrets = await Redactor.open(request.env, cwd, models.secrets)
+        settings_files = (self.home.settings, trust.settings_of(project_root(cwd)))
+        log.secrets = await Redactor.open(request.env, cwd, models.secrets, settings_files)
         if request.name is not None and request.name != log.fold(SessionSummary).name:
             await naming.rename(log.path, request.name, log)
         env = request.env
@@ -213,7 +214,7 @@ class Host:
             made = await checkout.prepare(log, self.home, cwd, env)
             env, chosen = await asyncio.to_thread(checkout.redirected, made, cwd, env, chosen)
             users_secrets = log.secrets.known
-            log.secrets = await Redactor.open(env, Path(made.cwd), models.secrets)
+            log.secrets = await Redactor.open(env, Path(made.cwd), models.secrets, settings_files)
             log.secrets.add(*users_secrets)
         log.append(Opened(request.flags, moved_folders.identity(cwd)))
         if request.model or (model, thinking) != (context.model, context.thinking):

@@ -71,6 +71,8 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         if self.worktree and (self.unlisted or self.fork is not None):
             other = "--no-session, as its work could not be merged" if self.unlisted else "--fork"
             raise UsageError(f"--worktree cannot go with {other}.")
+        if self.flags.get("notify"):
+            raise UsageError("A session's log would keep the URLs of `notify`. Use `whorl notify add`.")
 
     @property
     def has_choices(self) -> bool:

@@ -1,0 +1,1 @@
+"""Notifications: telling a user who is away that a session has ended or needs them."""
