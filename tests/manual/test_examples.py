@@ -20,6 +20,7 @@ from PIL import Image
 
 from testbed.checkouts import repository
 from testbed.datahub import DataHub
+from testbed.inbox import Inbox
 from testbed.manual import PAGES, ROOT, Page
 from testbed.scratch import COMMAND, KEY, eventually
 from testbed.scripted import error, run
@@ -603,6 +604,15 @@ def _json_and_rpc(page, whorl, model):
     command, response = page.take("json").splitlines()
     printed = page.shell("whorl --mode rpc", typed=f"{command}\n")
     assert json.loads(response) in map(json.loads, printed.splitlines()) and "Done." in printed
+
+
+def _notifications(page, whorl, model):
+    with contextlib.closing(Inbox()) as inbox:
+        page.fill = {"ntfy://YOUR-TOPIC": inbox.url}
+        for _ in range(3):
+            page.sh()
+        assert inbox.wait_for(2)["title"] == "Whorl: Finished (Port the tests to pytest)"
+        assert "finished" in page.the_rest()[0]
 
 
 def _daemon_protocol(page, whorl, model):

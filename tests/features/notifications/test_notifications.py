@@ -34,8 +34,8 @@ def kill_daemon(whorl):
 def all_titles(whorl, model, inbox):
     """Messages go in order, so once a last session's has come, nothing earlier is still on its way."""
     model.script("done")
-    whorl.detach("last")
-    eventually(lambda: "Whorl: Finished (last)" in inbox.titles and not unsent(whorl), 60)
+    whorl.detach("the end")
+    eventually(lambda: "Whorl: Finished (the end)" in inbox.titles and not unsent(whorl), 60)
     return inbox.titles[:-1]
 
 
@@ -105,19 +105,19 @@ def test_nothing_is_sent_of_watched_or_interrupted_work_or_to_an_untrusted_url(w
         (whorl.project / ".whorl").mkdir()
         (whorl.project / ".whorl/settings.json").write_text(json.dumps({"notify": [theirs.url]}))
         model.script(run("!cat gate\nnotify('news')"), "done")
-        watcher = whorl.start("attach", session := whorl.detach("watched"), "--follow")
+        watcher = whorl.start("attach", session := whorl.detach("be watched"), "--follow")
         assert watcher.stderr.readline() == "Working.\n"
         gate.write_text("open")
         whorl("attach", session)
         model.script(run("!echo 1 > started; cat gate"))
-        session = whorl.detach("interrupted")
+        session = whorl.detach("be stopped")
         written(whorl.project / "started")
         whorl("stop", session)
         assert all_titles(whorl, model, inbox) == [] and theirs.attempts == 0
 
         assert TOKEN not in whorl("trust").stdout
         model.script("done")
-        whorl.detach("trusted")
+        whorl.detach("be trusted")
         assert theirs.wait_for(1) == inbox.wait_for(2)
 
 

@@ -168,7 +168,7 @@ def _row(
         status=status,
         needs_user=status == "waiting" or (has_gone_wrong and time.time() < outcome.ended + _FRESH_FOR),
         question=next((asked.text for asked in outcome.open_questions), None),
-        recap=recap(header, summary, status, bill).text if summary.has_begun else "",
+        recap=recap(header, summary, status, bill).text if summary.has_begun or outcome.queued else "",
         name=summary.name or None,
         title=summary.title,
         cwd=cwd,

@@ -75,7 +75,8 @@ class Notifier:
                     message = await asyncio.to_thread(event.message, summary, agent.secrets)
                 await self._outbox.post(f"{agent.log.header.id}-{event.key}", message, urls, agent.env)
         except Exception as error:  # no fault here may keep a session from working or unloading
-            _logger.warning("A notification was not queued: %s", agent.explain(error))
+            why = error if isinstance(error, OSError) else agent.explain(error)
+            _logger.warning("A notification of session %s was not queued: %s", agent.log.header.id, why)
             return False
         self._told = {event.key for event in events}
         return True
