@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from testbed.checkouts import repository
 from testbed.inbox import TOKEN, Inbox
 from testbed.scratch import KEY, alive, eventually, written
 from testbed.scripted import error, run
@@ -233,3 +234,19 @@ def test_the_terminal_rings_once_and_sets_its_title_and_coming_back_shows_a_reca
     terminal.start("attach", whorl.logs()[0].stem)
     terminal.expect("Finished.", "Changed 1 file: a.py", "workspace")
     assert raw.read_bytes().count(b"\a\x1bPtmux;\x1b\x1b]9;Whorl: Finished: Fix it") == 1
+
+
+@SLOW
+@pytest.mark.warm
+def test_a_worktree_session_calls_for_an_approval_and_then_for_a_review(whorl, model, inbox):
+    repository(whorl.project, {"a.py": "1"})
+    (notes := whorl.home.parent / "notes").mkdir()
+    save = run(f"open('{notes}/new', 'x').close(); write('a.py', '2')")
+    model.script(save, save, "done")
+    session = whorl.detach("--worktree", "go")
+    message = inbox.wait_for(1)
+    assert message["title"] == "Whorl: Waiting for your approval (go)"
+    assert f"whorl send {session} NUMBER" in message["message"] and "> 1. " in message["message"]
+    whorl("send", session, "1")
+    lines = inbox.wait_for(2)["message"].splitlines()
+    assert "Changed 1 file: a.py" in lines and f"Next: whorl review {session}" in lines

@@ -85,7 +85,7 @@ class Notifier:
         """Return the URLs as they are now, so that adding or removing one affects work that is under way."""
         agent = self._agent
         try:
-            return settings.load(agent.home, agent.cwd, {}).notify
+            return settings.load(agent.home, agent.users_directory, {}).notify
         except UsageError:
             return agent.settings.notify
 
