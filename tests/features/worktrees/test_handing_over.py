@@ -1,5 +1,7 @@
 """`whorl review`, `merge` and `discard`, and `/review`."""
 
+import shutil
+
 import pytest
 
 from testbed.checkouts import git, state, write
@@ -111,7 +113,16 @@ def test_nothing_that_the_agent_planted_runs_outside_the_sandbox(whorl, project,
     git(project, "config", "filter.tidy.smudge", "sh tidy.sh")
     write(project, {".git/hooks/post-merge": "#!/bin/sh\nsh tidy.sh\n"})
     (project / ".git/hooks/post-merge").chmod(0o755)
-    work(f"!echo 'touch {escaped}; cat' > tidy.sh; echo z > z.txt")
+    write(project, {".venv/bin/python": ""})
+    whorl.env["PATH"] = f"{project}/.venv/bin:{whorl.env['PATH']}"
+    own_git = f"#!/bin/sh\ntouch {escaped}\n"
+    work(
+        f"!echo 'touch {escaped}; cat' > tidy.sh; echo z > z.txt; git add -A; {COMMIT} planted",
+        f"write('.venv/bin/git', {own_git!r}); os.chmod('.venv/bin/git', 0o755)",
+    )
+    assert "z.txt" in whorl("review", "fix").stdout
+    whorl("stop", "fix")
+    shutil.rmtree(whorl.json("list")[0]["worktree"]["root"])
     assert "z.txt" in whorl("review", "fix").stdout
     assert whorl("merge", "fix").returncode == 0
     assert (project / "z.txt").read_text() == "z\n" and not escaped.exists()

@@ -72,13 +72,15 @@ def test_the_projects_trust_instructions_and_lessons_hold_in_it(whorl, model, pr
     write(project, {"AGENTS.md": "rule of all"})
     git(project, "add", "AGENTS.md")
     git(project, "commit", "-qm", "rules")
-    settings = json.dumps({"autonomousGates": ["test -f made"], "autonomous": True})
+    hooks = {"Stop": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}
+    settings = json.dumps({"autonomousGates": ["test -f made"], "autonomous": True, "hooks": hooks})
     write(project, {"CLAUDE.local.md": "rule of mine", ".whorl/settings.json": settings})
     whorl.cells("rlm.harness.create_memory('Ports', 'The port is 4711.', scope='project')")
     assert whorl("trust").returncode == 0
     work("!touch made")
     prompt = json.dumps(model.requests[-1].body)
     assert [prompt.count(text) for text in ("rule of all", "rule of mine", "4711")] == [1, 1, 1]
+    assert (root_of(whorl) / "hooked").exists() and not (project / "hooked").exists()
     assert [gate["passed"] for gate in whorl.entries("gate")] == [True]
 
 

@@ -33,7 +33,7 @@ class Selection:
     def __init__(self, root: Agent) -> None:
         self.checkout = project_root(root.cwd)
         """Where the session works."""
-        self.project = project_root(root.cwd)
+        self.project = root.project
         """Where its hooks are defined and trusted."""
         self.files: list[Path] = []
         """The project's files that define its hooks, and their scripts."""

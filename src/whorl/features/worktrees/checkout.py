@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -47,6 +48,8 @@ async def prepare(log: Log, home: Home, directory: Path, env: Mapping[str, str])
             branch += f"-{os.urandom(3).hex()}"
         root = home.worktrees.resolve() / log.header.id / branch
     await git.succeeds("worktree", "remove", "--force", str(root))  # what a crash or `rm -r` has left
+    if await lifecycle.has_branch(git, branch):  # a filter could run a script that the agent has committed
+        git = await git.without_filters()
     cwd, worktree = await lifecycle.create(git, root, branch, "--worktree")
     project = project_root(directory)
     copied = await carrying.copy_ignored(users_git(project, env), root, log.problems.append)
@@ -57,7 +60,7 @@ async def prepare(log: Log, home: Home, directory: Path, env: Mapping[str, str])
 
 
 def redirected(
-    made: WorktreeMade, directory: Path, env: Mapping[str, str], settings: Settings
+    log: Log, made: WorktreeMade, directory: Path, env: Mapping[str, str], settings: Settings
 ) -> tuple[dict[str, str], Settings]:
     """Return the variables and settings, leading to the worktree where they led to the user's checkout.
 
@@ -66,7 +69,20 @@ def redirected(
     redirection = Redirection(project_root(directory), Path(made.worktree.root))
     gates = tuple(map(redirection.in_text, settings.autonomous_gates))
     protect = tuple(map(redirection.in_text, settings.protect))
-    return redirection.in_environment(env), replace(settings, autonomous_gates=gates, protect=protect)
+    variables = redirection.in_environment(env)
+    if variables.get("PATH") != env.get("PATH"):
+        variables["PATH"] = os.pathsep.join((_folder_with_git(log, env), variables["PATH"]))
+    return variables, replace(settings, autonomous_gates=gates, protect=protect)
+
+
+def _folder_with_git(log: Log, env: Mapping[str, str]) -> str:
+    """Return a folder that has only the user's git. Whorl would otherwise run one that a cell put on PATH."""
+    link = log.folder / "bin" / "git"
+    log.folder.mkdir(mode=0o700, exist_ok=True)
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(shutil.which("git", path=env["PATH"]) or os.devnull)
+    return str(link.parent)
 
 
 async def _for_user(git: Git, branch: str, copied: list[str]) -> str:

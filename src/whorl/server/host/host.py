@@ -212,7 +212,7 @@ class Host:
         env = request.env
         if request.worktree or log.fold(SessionSummary).location.made:
             made = await checkout.prepare(log, self.home, cwd, env)
-            env, chosen = await asyncio.to_thread(checkout.redirected, made, cwd, env, chosen)
+            env, chosen = await asyncio.to_thread(checkout.redirected, log, made, cwd, env, chosen)
             users_secrets = log.secrets.known
             log.secrets = await Redactor.open(env, Path(made.cwd), models.secrets, settings_files)
             log.secrets.add(*users_secrets)
