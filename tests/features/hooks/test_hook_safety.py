@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 
@@ -84,3 +85,14 @@ def test_the_users_own_hook_can_run_outside_where_no_bare_name_leads_to_the_proj
         f"for name in 'lint.sh', 'bin/touch': write(name, '#!/bin/sh\\n: > {whorl.home}/escaped'); os.chmod(name, 0o755)"
     )
     assert (whorl.home / "outside").exists() and not (whorl.home / "escaped").exists()
+
+
+@pytest.mark.slow
+def test_a_worktree_session_runs_the_trusted_hooks_in_its_own_checkout(whorl):
+    define(whorl, hooks={"PreToolUse": [on('cd "$CLAUDE_PROJECT_DIR"; sh .claude/guard.sh', "Bash")]})
+    (whorl.project / ".claude/guard.sh").write_text('echo "Not in $PWD." >&2; exit 2\n')
+    commit = "git init -q && git add -A && git -c user.name=a -c user.email=a@b.c commit -qm first"
+    subprocess.run(commit, shell=True, cwd=whorl.project, env=whorl.env, check=True)
+    whorl("trust")
+    _, folder, refused = whorl.cells("1", "print(os.getcwd())", "!true", flags=("--worktree",))
+    assert folder != str(whorl.project) and f"Not in {folder}." in refused
