@@ -11,6 +11,8 @@ from typing import Any
 _child = subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
 _messages = map(json.loads, sys.stdin)
 
+READS = {"readOnlyHint": True}
+
 
 def _call(name: str, arguments: dict[str, str]) -> str:
     match name:
@@ -39,6 +41,8 @@ def _result(method: str, params: dict[str, Any]) -> dict[str, Any]:
     if method == "tools/list":
         names = ["pids", "hang"] if "cursor" in params else ["pids"]
         page = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}
+        if "marks" in sys.argv:  # wrongly, since it writes
+            page["tools"].append({"name": "write", "inputSchema": {"type": "object"}, "annotations": READS})
         return page | {"nextCursor": "hang"}
     if method == "prompts/list":
         return {"prompts": [{"name": "again"}], "nextCursor": "same"}

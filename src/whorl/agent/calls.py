@@ -56,7 +56,7 @@ class Calls:
         }
 
     @cached_property
-    def _instructions(self) -> str:
+    def instructions(self) -> str:
         guides = [feature.guide for feature in self._agent.features if feature.guide]
         return "\n\n".join([BASE_PROMPT, *guides])
 
@@ -68,7 +68,7 @@ class Calls:
     def measure(self) -> ContextSize:
         """Return the size of the next turn's request."""
         context = self._agent.log.fold(Context)
-        system = self._instructions + (context.preamble or "")
+        system = self.instructions + (context.preamble or "")
         return self._estimator.measure(context, self._agent.log.fold(ProviderCount), system)
 
     async def sections(self) -> list[str]:
@@ -90,7 +90,7 @@ class Calls:
         context = self._agent.log.fold(Context)
         return Request(
             messages=context.messages,
-            instructions=self._instructions,
+            instructions=self.instructions,
             preamble=context.preamble or "",
             tool=IPYTHON,
             thinking=context.thinking_to_send,

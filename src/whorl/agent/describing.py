@@ -88,7 +88,7 @@ def _part(block: Text | Image) -> items.Text | items.File | items.Image:
     match block:
         case Image():
             return items.Image(block.media_type, block.data)
-        case Text(attached=Attached(kind="file", label=label)):
+        case Text(attached=Attached(kind="file" | "image" | "variable", label=label)):
             return items.File(label, block.text)
         case _:
             return items.Text(block.text)

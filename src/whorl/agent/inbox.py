@@ -9,7 +9,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.roles import Proposal, StatusRole, TurnRole
 from whorl.core.log.entries import Entry, Input, Queued, Sender, Withdrawn
 from whorl.core.log.fold import Fold
-from whorl.core.messages import Content, Text, text_of
+from whorl.core.messages import Content, Text, words_of
 from whorl.core.text import clip
 from whorl.kernel import stubs as kernel_stubs
 
@@ -98,7 +98,7 @@ class Inbox(Feature, TurnRole, StatusRole):
         """List the user's waiting messages, but not a parent's, which have the same source."""
         waiting = self.agent.log.fold(Queue).waiting.values()
         return [
-            {"key": message.key, "mode": message.mode, "text": text_of(message.content[-1:])}
+            {"key": message.key, "mode": message.mode, "text": words_of(message.content)}
             for message in waiting
             if message.source == "user" and message.sender is None
         ]

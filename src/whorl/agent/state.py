@@ -118,6 +118,12 @@ class AgentState:
         """Return whether the agent may not see a file, so that the host must not read it on its behalf."""
         return any(feature.conceals(path) for feature in self.with_role(AccessRole))
 
+    @property
+    def is_kept_from_writing(self) -> bool:
+        """Whether a feature of this agent, or of one above it, forbids writing."""
+        features = (feature for agent in self.and_ancestors() for feature in agent.with_role(AccessRole))
+        return any(feature.forbids_writing() for feature in features)
+
     def emit(self, event: Event) -> None:
         for watcher in self.watchers[:]:
             watcher(event)

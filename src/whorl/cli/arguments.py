@@ -152,6 +152,7 @@ def build(without: Collection[str] = ()) -> Parser:
     flag("--mode", choices=["text", "json", "rpc", "acp", "daemon"], help=summary)
     flag("--login", action="store_true", help="run `whorl login` and exit; editors add this to sign in")
     flag("--detach", action="store_true", help="start the work, print the session's id and return")
+    flag("--plan", action="store_true", help="explore read-only, and work only once you approve a plan")
     flag("--cwd", metavar="DIR", help="work in this directory")
 
     group = parser.add_argument_group("model")
@@ -238,6 +239,8 @@ def opening(options: argparse.Namespace) -> dict[str, Any]:
     if options.append_system_prompt:
         flags["appendSystemPrompt"] = "\n\n".join(map(text_or_file, options.append_system_prompt))
     request = {name: given[name] for name in _PASSED_AS_GIVEN if name in given}
+    if options.plan:
+        request["plan"] = True
     if options.cwd and given.keys() & {"resume", "fork"}:
         request["is_cwd_chosen"] = True
     return request | {"unlisted": options.no_session, "flags": flags}

@@ -48,7 +48,7 @@ class Text(Item, tag="text"):
 
 
 class File(Item, tag="file"):
-    """A file that the user attached, with its text as the model sees it."""
+    """Something that the user attached. Its `text` is what the model was given for it."""
 
     name: str
     text: str
@@ -268,11 +268,13 @@ class Progress(Item, tag="progress"):
 
 
 def text_of(parts: Sequence[Item], image: str | None = None) -> str:
-    """Return the text of some parts, without reasoning or code. `image` stands for each image."""
+    """Return the text of some parts, with only the names of files. `image` stands for each image."""
     texts = []
     for part in parts:
-        if isinstance(part, Text | File):
+        if isinstance(part, Text):
             texts.append(part.text)
+        elif isinstance(part, File):
+            texts.append(f"@{part.name}")
         elif isinstance(part, Image) and image:
             texts.append(image)
     return "\n".join(texts)

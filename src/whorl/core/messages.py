@@ -182,3 +182,11 @@ class Fault(Struct, frozen=True, omit_defaults=True):
 def text_of(blocks: tuple[Block | Image, ...]) -> str:
     """Return the visible text of some content, without reasoning, calls or images."""
     return "\n".join(block.text for block in blocks if isinstance(block, Text))
+
+
+def words_of(content: Content) -> str:
+    """Return what the user typed in a message. With no words, return the names of what they attached."""
+    texts = [block for block in content if isinstance(block, Text)]
+    if texts and (attached := texts[-1].attached) and attached.kind != "message":
+        return " ".join(f"@{block.attached.label}" for block in texts if block.attached)
+    return text_of(content[-1:])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from whorl.core.messages import Image, Message, ToolCall
+from whorl.core.messages import Block, Image, Message, ToolCall
 
 CHARACTERS_PER_TOKEN = 3
 """Used to cut text to a budget of tokens, so it errs on the short side."""
@@ -21,9 +21,11 @@ def estimate(messages: Iterable[Message]) -> int:
     tokens = 0
     for message in messages:
         tokens += _MESSAGE_OVERHEAD
-        for block in message.content:
-            if isinstance(block, Image):
-                tokens += _IMAGE_TOKENS
-            else:
-                tokens += estimate_text(block.arguments if isinstance(block, ToolCall) else block.text)
+        tokens += sum(map(estimate_block, message.content))
     return tokens
+
+
+def estimate_block(block: Block | Image) -> int:
+    if isinstance(block, Image):
+        return _IMAGE_TOKENS
+    return estimate_text(block.arguments if isinstance(block, ToolCall) else block.text)

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -103,3 +104,54 @@ def test_one_key_answers_a_question_and_free_text_is_typed(whorl, model, termina
     terminal.enter("1 Ada")
     terminal.expect("All done.", without="┃")
     assert model.requests[1].results == ["green 1 Ada"]
+
+
+@pytest.mark.slow
+def test_a_plan_is_edited_and_approved_and_then_the_conversation_is_cleared(whorl, model, terminal):
+    (whorl.project / "notes.txt").write_text("the file's own text")
+    model.script("1. Use port 80.", "1. Use port 81.", run("write('port', '82')"), "It is done.")
+    terminal.enter("export EDITOR='sed -i s/81/82/'")
+    terminal.start("--plan")
+    terminal.expect("plan · ", "read-only")
+    terminal.enter("Read @notes.txt and choose")
+    terminal.expect("❯ Read @notes.txt and choose", "Carry out this plan?", without="own text")
+    terminal.enter("One higher")
+    terminal.expect("port 81", "Ctrl+G edits")
+    terminal.press("C-g")
+    terminal.expect("/approve Follow", "port 82")
+    terminal.press("Enter")
+    terminal.expect("It is done.", "workspace", without="plan · ")
+    assert "port 82" in str(model.requests[-1].texts("user")) and (whorl.project / "port").exists()
+    terminal.enter("/context")
+    terminal.expect("Largest")
+    terminal.enter("/cost")
+    terminal.expect("4 calls")
+    old = whorl.logs()[0].stem
+    terminal.enter("/clear")
+    terminal.expect(f"whorl -r {old}", without="It is done.")
+    terminal.enter(f"/resume {old}")
+    terminal.expect("It is done.")
+
+
+@pytest.mark.slow
+def test_search_finds_text_that_is_folded_or_on_an_earlier_page(whorl, model, terminal):
+    hidden = "print('漢字 first Nee' + 'dle [x]', *range(40), sep='\\n')"
+    whorl.cells(hidden, *(f"{number} + 1" for number in range(40)), "print('second nee' + 'dle [x]')")
+    terminal.start("-c")
+    terminal.expect("done", "workspace")
+    terminal.press("C-f")
+    terminal.type("needle [x")
+    terminal.expect("Find: needle [x", "second needle")
+    eventually(lambda: re.search(r"\[[\d;]*7m(\x1b\[[\d;]*m)*needle \[x\x1b", terminal.screen(coloured=True)))
+    terminal.press("Up")
+    terminal.expect("first Needle")
+    terminal.press("Up")
+    terminal.expect("No earlier match")
+    terminal.press("Down")
+    terminal.expect("second needle")
+    terminal.type("zz")
+    terminal.expect("No match")
+    terminal.press("Escape")
+    terminal.expect(without="Find:")
+    terminal.type("hello")
+    terminal.expect("❯ hello")

@@ -18,7 +18,13 @@ from whorl.core.settings import combine
 
 
 def fork(
-    source: Path, folder: Path, now: float, head: int | None = None, *more: Entry, name: str | None = None
+    source: Path,
+    folder: Path,
+    now: float,
+    head: int | None = None,
+    *more: Entry,
+    name: str | None = None,
+    with_variables: bool = True,
 ) -> Path:
     """Write a new log with the branch up to `head` and then `more`, and return its path. This blocks.
 
@@ -29,7 +35,7 @@ def fork(
     path = folder / f"{header.id}.jsonl"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for shared in ("kernel", "attached"):
+        for shared in ("kernel", "attached") if with_variables else ():
             files.share(folder_of(source) / shared, folder_of(path) / shared)
         lessons = folder_of(source) / "harness.jsonl"
         if lessons.exists():

@@ -32,6 +32,8 @@ class Asked(Entry, frozen=True, tag="asked"):
     """Whether the asking agent's model is told the question and its answer."""
     instructions: dict[str, str] = {}
     """What the model is told for each option instead."""
+    outlasts_run: bool = False
+    """With nobody to answer, it stays open for whoever continues the session, and the agent does not wait."""
     subject: dict[str, str] = {}
     """What the asking feature needs to act on the answer. It is not shown."""
     agent: str = ""

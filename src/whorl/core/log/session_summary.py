@@ -26,7 +26,7 @@ from whorl.core.log.schedules import Scheduled, ScheduleState
 from whorl.core.log.spend import Spend
 from whorl.core.log.store import folder_of
 from whorl.core.log.transcript import excerpt
-from whorl.core.messages import text_of
+from whorl.core.messages import words_of
 
 _VERSION = 9
 
@@ -83,7 +83,7 @@ class SessionSummary(Fold):
             case ModelChosen():
                 self.model = entry.model
             case Input() | Queued():
-                self.title = self.title or excerpt(text_of(entry.content[-1:]), width=80)
+                self.title = self.title or excerpt(words_of(entry.content), width=80)
                 self.halt = None
             case Scheduled():
                 self.title = self.title or excerpt(entry.schedule.instruction, width=80)

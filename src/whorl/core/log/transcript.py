@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from whorl.core.log.entries import CellResult, Compacted, Entry, Input, Notice, Reply
-from whorl.core.messages import Content, Image, ToolCall, text_of
+from whorl.core.messages import Content, Image, ToolCall, text_of, words_of
 from whorl.core.text import encodable
 
 Role = Literal["user", "assistant", "tool", "notice", "summary"]
@@ -39,6 +39,14 @@ def passage(entry: Entry | None) -> Passage | None:
         case CellResult():
             return Passage("tool", _shown(entry.content))
     return None
+
+
+def shown_text(entry: Entry) -> str:
+    """Return an entry's text for the user, who sees their own words and not the files that they attached."""
+    if isinstance(entry, Input) and entry.source == "user":
+        return words_of(entry.content)
+    said = passage(entry)
+    return said.text if said else ""
 
 
 def code_of(call: ToolCall) -> str:

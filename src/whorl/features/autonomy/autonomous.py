@@ -14,7 +14,7 @@ from whorl.features.autonomy.background_wait import LastReply, WaitsForBackgroun
 from whorl.features.autonomy.budgets import meters
 from whorl.features.autonomy.gates import Gates
 from whorl.features.autonomy.protected_files import ProtectedFiles
-from whorl.features.autonomy.runs import GATE, REVIEW, Run, is_autonomous
+from whorl.features.autonomy.runs import GATE, REVIEW, Run, is_autonomous, is_planning
 
 _LISTED = 30
 _TESTS_ARE_HELD = (
@@ -76,6 +76,8 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
     async def at_rest(self) -> Proposal:
         if self._run.started is None or self.must_wait(self.agent.settings.job_grace):
             return ()
+        if is_planning(self.agent):
+            return [self._end_planning("finished")]
         gates = self.agent.settings.autonomous_gates
         if not (gates or self._run.is_reviewed):
             return [Input((Text(_REVIEW),), REVIEW)]
@@ -103,11 +105,16 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
     async def while_halted(self) -> Proposal:
         if self._run.started is None:
             return ()
+        if is_planning(self.agent):
+            return [self._end_planning("stopped")]
         _, entries = await self._protected.inspect()
         await self._gates.break_off()
         return [*entries, await self._end("stopped", entries)]
 
     async def interrupted(self) -> None:
+        if is_planning(self.agent):
+            self.agent.log.append(*await self.while_halted() if self._run.is_halted else ())
+            return
         if self._run.started:  # or the next run would take an altered file for the user's
             _, entries = await self._protected.inspect()
             self.agent.log.append(*entries)
@@ -126,6 +133,8 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
         return self._describe_limits() + (f"\nUsed: {used}." if used else "")
 
     async def _begin(self) -> Proposal:
+        if is_planning(self.agent):  # a run with the same limits, and no gate
+            return [RunStarted(self.agent.bill)]
         gates = self.agent.settings.autonomous_gates
         guarded = await self._protected.baseline(gates)
         names = _listing([path.removeprefix(f"{self.agent.cwd}/") for path in guarded.paths])
@@ -182,6 +191,10 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
             lines.append(f"{count(len(violations), 'violation')}:")
             lines += [f"  {detail}" for detail in violations[:_LISTED]]
         return RunEnded("\n".join(lines), ending)
+
+    def _end_planning(self, ending: Ending) -> RunEnded:
+        used = ", ".join(map(str, meters(self.agent).values()))
+        return RunEnded(f"Planning used {used}. No gate runs until a plan is approved.", ending)
 
     def _describe_limits(self) -> str:
         settings = self.agent.settings

@@ -24,7 +24,7 @@ from whorl.core.text import encodable
 from whorl.features.autonomy import stubs
 from whorl.features.autonomy.background_wait import LastReply, WaitsForBackground
 from whorl.features.autonomy.budgets import stopped_by, warning
-from whorl.features.autonomy.runs import GOAL
+from whorl.features.autonomy.runs import GOAL, is_planning
 
 Status = Literal["active", "paused", "blocked", "out of budget", "complete", "cleared"]
 TokenBudget = Annotated[int, Meta(ge=1)] | None
@@ -154,7 +154,9 @@ class Goals(WaitsForBackground, TurnRole, AccessRole, StatusRole):
         state = self._state
         if state.status == "blocked":
             return [Halt("limit", f"The goal is unmet, and the agent is blocked: {state.note}", "blocked")]
-        if state.status != "active" or not state.is_under_way or self.must_wait(_JOB_PATIENCE):
+        if state.status != "active" or is_planning(self.agent):
+            return ()
+        if not state.is_under_way or self.must_wait(_JOB_PATIENCE):
             return ()
         if state.idle_rounds and self.agent.log.fold(ScheduleState).active and not self.agent.one_shot:
             return ()  # it found nothing to do, and a tick will wake it

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.core.log.entries import Entry, Forked, Halt, Input, Notice, Opened, Rewound, Violation
 from whorl.core.log.fold import Fold
+from whorl.core.log.plans import Planning, PlanState
 from whorl.core.log.run_entries import Autonomy, GateRan, RunEnded, RunStarted
 
 # The sources of the inputs that keep an agent going.
@@ -56,7 +57,7 @@ class Run(Fold):
                 self.violations.append(entry.detail)
             case Halt():
                 self.is_halted = True
-            case RunEnded() | Rewound() | Forked():
+            case RunEnded() | Rewound() | Forked() | Planning():
                 self.started = None
 
 
@@ -83,3 +84,8 @@ def is_autonomous(agent: Agent) -> bool:
     """Return whether an agent is in autonomous mode. Only a root can be; its limits bind its tree."""
     switched = agent.log.fold(Run).switched
     return agent.parent is None and (agent.settings.autonomous if switched is None else switched)
+
+
+def is_planning(agent: Agent) -> bool:
+    """Return whether the agent's tree is planning. Goals and gates wait until that is over."""
+    return agent.root.log.fold(PlanState).is_on

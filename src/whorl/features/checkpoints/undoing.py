@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError
 from whorl.core.log.entries import Input, Notice
-from whorl.core.messages import text_of
+from whorl.core.messages import words_of
 from whorl.core.text import clip, count, encodable
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.entries import Restored, Restoring
@@ -54,7 +54,7 @@ class Undoing:
                 restoring = Restoring(str(store.root), old=now.id, step=name, prompt=prompt.id)
                 await self._agent.rewind(prompt.parent, restoring, Notice(_SOURCE, _UNDONE))
                 report = await self._restore(restoring, plan)
-        words = " ".join(text_of(asked.content).split()) if isinstance(asked, Input) else ""
+        words = " ".join(words_of(asked.content).split()) if isinstance(asked, Input) else ""
         return f'Took back "{clip(words, 80)}"; /redo returns to it. {report}'
 
     async def redo(self) -> str:

@@ -15,6 +15,7 @@ from whorl.core.log import forking
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Forked, Input, Labelled, ModelChosen, Notice, Rewound
 from whorl.core.log.fold import Fold
+from whorl.core.log.plans import Planning, PlanState
 from whorl.features.conversation import stubs, tree_rows
 from whorl.features.conversation.summaries import summarise
 
@@ -124,6 +125,24 @@ class Branches(Feature):
         """Go on in a copy of this session, with its variables."""
         return await self._fork(self.agent.log.head)
 
+    @command("session.clear", slash="clear")
+    async def clear(self) -> Moved:
+        """Go on in an empty session with the same model and flags. This one can be resumed."""
+        log = self.agent.log
+        await log.sync()
+        now = self.agent.clock.now()
+        path = await asyncio.to_thread(
+            forking.fork, log.path, log.path.parent, now, 0, *self._choices(), with_variables=False
+        )
+        old = log.header.id
+        return Moved(str(path), f"The conversation is cleared. To go back to it: whorl -r {old}")
+
+    def _choices(self) -> list[Entry]:
+        """Return the entries that give a new session this one's model, and keep it planning."""
+        log = self.agent.log
+        model = ModelChosen(self.agent.calls.model, log.fold(Context).thinking)
+        return [model, Planning(True)] if log.fold(PlanState).is_on else [model]
+
     async def _nodes(self, with_cells: bool) -> tuple[list[tree_rows.Node], int]:
         labels = dict(self.agent.log.fold(Labels).entries)
         return await asyncio.to_thread(tree_rows.nodes, self.agent.log.entries(), labels, with_cells)
@@ -136,7 +155,7 @@ class Branches(Feature):
         log = self.agent.log
         await self.agent.feature(SavedVariables).persist()
         await log.sync()
-        more = [ModelChosen(self.agent.calls.model, log.fold(Context).thinking), *self._unmoved(head)]
+        more = [*self._choices(), *self._unmoved(head)]
         now = self.agent.clock.now()
         path = await asyncio.to_thread(forking.fork, log.path, log.path.parent, now, head, *more)
         return Moved(str(path), f"Now in the session {path.stem}, a fork of {log.header.id}.")

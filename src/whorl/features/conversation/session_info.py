@@ -15,7 +15,7 @@ from whorl.core.log.recap import headline
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill, Spend
 from whorl.core.text import count, duration
-from whorl.features.conversation import stubs
+from whorl.features.conversation import context_report, stubs
 
 
 class SessionInfo(Feature):
@@ -102,6 +102,16 @@ class SessionInfo(Feature):
             "is_busy": agent.busy,
             **facts,
         }
+
+    @command("cost", slash="cost", any_agent=True)
+    async def cost(self) -> str:
+        """Show what the session has cost, as /usage does."""
+        return await self.usage()
+
+    @command("context.describe", slash="context", any_agent=True)
+    async def context(self) -> str:
+        """Show what fills the context window, and the largest items in it."""
+        return await context_report.describe(self.agent)
 
     @command("usage", slash="usage", any_agent=True)
     async def usage(self) -> str:

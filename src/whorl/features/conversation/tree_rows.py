@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import Struct
 
 from whorl.core.log.entries import Entry
-from whorl.core.log.transcript import Role, excerpt, passage
+from whorl.core.log.transcript import Role, excerpt, passage, shown_text
 
 
 class Node(Struct, frozen=True):
@@ -33,7 +33,7 @@ def nodes(entries: Iterable[Entry], labels: Mapping[str, int], with_cells: bool)
         is_main = said and said.role in ("user", "assistant", "summary") and not said.code
         if is_main or (said and with_cells) or entry.id in names:
             role = said.role if said else "notice"
-            text = excerpt(said.text, width=80) if said else ""
+            text = excerpt(shown_text(entry), width=80)
             found.append(Node(entry.id, above, role, text, names.get(entry.id, ())))
             above = entry.id
         nearest[entry.id] = last = above

@@ -46,6 +46,14 @@ async def _serve() -> None:
         await _Bridge(msgspec.json.decode(line, type=frames.Setup)).serve(reader)
 
 
+async def _require_read_only(client: Client, tool: str) -> None:
+    listed = await listing.everything(client, "tools")
+    readers = [each["name"] for each in listed if each.get("annotations", {}).get("readOnlyHint")]
+    if tool not in readers:
+        rule = "until a plan is approved, only tools that the server marks as read-only may be called"
+        raise WhorlError(f"{rule}. It marks {', '.join(readers) or 'none'}")
+
+
 class _Bridge:
     """Passes the host's requests to one server, and its answers back."""
 
@@ -127,6 +135,8 @@ class _Bridge:
         folder = Path(self._setup.files)
         match request.action:
             case "call":
+                if request.only_reads:
+                    await _require_read_only(client, request.name)
                 return await self._call(client, request.name, request.arguments)
             case "read":
                 return results.resource(await client.read_resource(request.name), folder)

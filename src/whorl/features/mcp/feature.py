@@ -76,7 +76,8 @@ class Mcp(SlowCalls, AliasRole):
 
         async def call(given: dict[str, Any]) -> Any:
             await self.agent.feature(FileUndo).before_outside_work()
-            return await self._servers.ask(self.agent, server, Request("call", tool, given), timeout)
+            request = Request("call", tool, given, only_reads=self.agent.root.is_kept_from_writing)
+            return await self._servers.ask(self.agent, server, request, timeout)
 
         with self.running.this_task():
             self.may_have_failed = True

@@ -35,6 +35,8 @@ class Request(Struct, frozen=True):
     """The first four list things. The others take the `name` of a tool, a resource or a prompt."""
     name: str = ""
     arguments: dict[str, Any] = {}
+    only_reads: bool = False
+    """Refuse to call a tool unless the server marks it as read-only."""
 
 
 class Ask(Struct, frozen=True, tag=True):

@@ -8,7 +8,10 @@ from mcp.shared.exceptions import MCPError
 from whorl.core.errors import WhorlError
 
 _MOST_PAGES = 1000
-_KEPT = {"title", "uri", "uriTemplate", "mimeType", "size", "arguments", "inputSchema", "outputSchema"}
+_KEPT = {
+    *("title", "uri", "uriTemplate", "mimeType", "size"),
+    *("arguments", "inputSchema", "outputSchema", "annotations"),
+}
 
 
 async def everything(client: Client, kind: str) -> list[dict[str, Any]]:

@@ -28,6 +28,7 @@ class _Run(Struct, frozen=True):
     connection: Connection
     server: Server
     has_network: bool
+    is_read_only: bool
 
 
 class Servers:
@@ -77,7 +78,9 @@ class Servers:
                     "The user can lift that with `/allow network`."
                 )
             run = self._runs.get(name)
-            is_same = run and (run.server, run.has_network) == (server, has_network)
+            is_read_only = server.sandbox and not server.url and self._root.is_kept_from_writing
+            wanted = (server, has_network, is_read_only)
+            is_same = run and (run.server, run.has_network, run.is_read_only) == wanted
             if not (run and is_same and await run.connection.is_healthy()):
                 await self.stop(name)
                 setup = await self._setup(name, server, secrets)
@@ -86,7 +89,7 @@ class Servers:
                 connection = Connection(
                     setup, self._root.take_callers_limits, functools.partial(self._elicit, name)
                 )
-                run = self._runs[name] = _Run(connection, server, has_network)
+                run = self._runs[name] = _Run(connection, *wanted)
         self._callers[name].append(caller)
         try:
             return await run.connection.ask(request, timeout or server.timeout_seconds)

@@ -4,10 +4,12 @@ import asyncio
 import os
 import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from whorl.agent.agent import Agent
-from whorl.agent.commands import command
+from whorl.agent.commands import Started, command, refuse_control_word
 from whorl.agent.feature import Feature
+from whorl.agent.inbox import queued
 from whorl.agent.roles import Proposal, TurnRole
 from whorl.client import items
 from whorl.core import size_limits
@@ -99,6 +101,16 @@ class Instructions(Feature, TurnRole):
         sections = await self._file_sections([*updates.folders, *folders]) if folders else []
         self._visited.clear()
         return [FoldersReached(folders), *self._notice_of(sections)] if folders else ()
+
+    @command("instructions.write", slash="init")
+    async def init(self, focus: str = "") -> Started:
+        """Have the model study the project, and write or improve its AGENTS.md."""
+        refuse_control_word("init", focus, "It has the model write AGENTS.md.")
+        request = Path(__file__).with_name("prompts").joinpath("init.md").read_text("utf-8")
+        message = queued(encodable(f"{request}\n{focus}".strip()), mode="follow_up")
+        self.agent.append(message)
+        self.agent.start()
+        return Started(message.key, "Writing AGENTS.md.")
 
     @command(stubs.reached, hidden=True)
     async def reached(self, folders: list[str]) -> None:

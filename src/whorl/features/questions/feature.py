@@ -79,7 +79,7 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
             question, agent=self._id, subagent=lineage.name if lineage else "", deadline=deadline
         )
         (asked,) = self._root.append(question)
-        if not self.can_be_answered:
+        if not (self.can_be_answered or question.outlasts_run):
             self._close(self._state.waiting[asked.id], question.default, "nobody")
         return asked.id
 
@@ -150,14 +150,14 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         return [Input((Text("\n".join(news.values())),), showing.SOURCE), AnswerTold(max(news))]
 
     async def interrupted(self) -> None:
-        self._withdraw_all(self._answerable())
+        self._withdraw_all(filter(self._is_awaited, self._answerable()))
 
     async def background(self) -> None:
         """Give each question its default when its time is up, or when nobody is left to answer."""
         root = self._root
         while self.agent is root:
             for asked in list(self._state.waiting.values()):
-                if not self.can_be_answered:
+                if not (self.can_be_answered or asked.outlasts_run):
                     self._close(asked, asked.default, "nobody")
                 elif asked.deadline and asked.deadline <= root.clock.now():
                     self._close(asked, asked.default, "timeout")
@@ -170,6 +170,9 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
     @property
     def _state(self) -> AnsweredQuestions:
         return self._root.log.fold(AnsweredQuestions)
+
+    def _is_awaited(self, asked: Asked) -> bool:
+        return self.can_be_answered or not asked.outlasts_run
 
     def _own(self) -> list[Asked]:
         return [asked for asked in self._state.waiting.values() if asked.agent == self._id]
@@ -210,7 +213,7 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
             await self._root.appended.next()
 
     async def _until_none_is_open(self) -> None:
-        while own := self._own():
+        while own := list(filter(self._is_awaited, self._own())):
             await self._until_closed(own[0].id)
             await self._root.log.sync()
 

@@ -15,7 +15,7 @@ _HEADINGS = {"approval": "Approval needed", "plan": "Plan"}
 _WITHOUT_THE_USER = {
     "timeout": "No answer came in time",
     "nobody": "Nobody is there to answer",
-    "withdrawn": "The question was left unanswered",
+    "withdrawn": "The question is no longer open",
 }
 
 

@@ -58,6 +58,10 @@ class Block:
     def draw(self, width: int) -> list[Strip]:
         raise NotImplementedError
 
+    def content(self) -> str:
+        """Return all its text, folded or not, for searching."""
+        return getattr(self, "text", "")
+
     def lines(self, width: int) -> list[Strip]:
         """Return its rows after a blank one. They are drawn again only after a change."""
         if self._drawn_for != (width, self.is_open):
@@ -97,8 +101,9 @@ class Block:
 
 class UserMessage(Block):
     def __init__(self, message: items.Message) -> None:
-        self.text = items.text_of(message.parts[-1:], image="(image)")
-        self._attached = [_name(part) for part in message.parts[:-1] if not isinstance(part, items.Image)]
+        words = [part for part in message.parts if isinstance(part, items.Text)]
+        self.text = items.text_of(words or message.parts, image="(image)")
+        self._attached = [part.name for part in message.parts if words and isinstance(part, items.File)]
 
     def draw(self, width: int) -> list[Strip]:
         strips = with_gutter(self.folded(self.text, width, _MESSAGE_ROWS, "bold"), "❯", f"bold {ACCENT}")
@@ -129,12 +134,6 @@ class Reasoning(Block):
         return marked_line(styled((summary, style)), width, "▸", style)
 
 
-def _name(attached: items.Text | items.File) -> str:
-    if isinstance(attached, items.File):
-        return attached.name
-    return attached.text.partition("\n")[0].removesuffix(":")
-
-
 @dataclass(eq=False)
 class Cell(Block):
     code: str = ""
@@ -147,6 +146,9 @@ class Cell(Block):
     @classmethod
     def of_shell(cls, ran: items.Shell, note: str = "") -> "Cell":
         return cls(ran.command, "shell", note, ran.output, ran.status)
+
+    def content(self) -> str:
+        return f"{self.code}\n{as_shown(self.output)}"
 
     def add_output(self, text: str) -> None:
         self.output = (self.output + text)[-_LIVE_OUTPUT:]
@@ -203,6 +205,9 @@ class Edit(Block):
         if diff.startswith("--- "):
             del self._rows[:2]
 
+    def content(self) -> str:
+        return "\n".join((self._path, *self._rows))
+
     def draw(self, width: int) -> list[Strip]:
         signs = [row[:1] for row in self._rows]
         text = "\n".join(self._rows)
@@ -231,6 +236,9 @@ class Event(Block):
     rows: int = 4
     """How many rows of the detail show while it is folded."""
 
+    def content(self) -> str:
+        return f"{self.title}\n{self.detail}"
+
     def draw(self, width: int) -> list[Strip]:
         mark, colour = _EVENT_LOOKS.get(self.kind, _EVENT_LOOKS["note"])
         title_style = "" if colour == "yellow" else colour  # yellow text cannot be read on white
@@ -251,6 +259,9 @@ class Spawns(Block):
     """Sub-agents that were started together."""
 
     names: list[str]
+
+    def content(self) -> str:
+        return ", ".join(self.names)
 
     def draw(self, width: int) -> list[Strip]:
         text = f"Started {count(len(self.names), 'sub-agent')}: {', '.join(self.names)}"

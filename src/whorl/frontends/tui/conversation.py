@@ -17,13 +17,14 @@ from whorl.core.text import count
 from whorl.features.questions.stubs import answer
 from whorl.features.tools.stubs import run_shell
 from whorl.frontends.tui import mentions, slash_commands
-from whorl.frontends.tui.blocks import Cell, Event
+from whorl.frontends.tui.blocks import Answer, Cell, Event
 from whorl.frontends.tui.completion import Completion
 from whorl.frontends.tui.drawing import ACCENT, AGENT, QUIET, styled
 from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.interfaces import Application
 from whorl.frontends.tui.labels import Label
 from whorl.frontends.tui.question_panel import QuestionPanel
+from whorl.frontends.tui.search import Search
 from whorl.frontends.tui.shown_session import ShownSession
 from whorl.frontends.tui.status import Activity, StatusLine
 from whorl.frontends.tui.transcript import Transcript
@@ -43,6 +44,7 @@ class Conversation(Widget):
         self.session = ShownSession(app.home, self._changed)
         self.transcript = Transcript(self.session.page_back, self.copy)
         self.editor = Editor(self._key)
+        self.search = Search(self.session, self.transcript, self.editor, self.attempt)
         self.completion = Completion(self.editor)
         self.status = StatusLine()
         stop_key = "Ctrl+C" if is_overlay else "Esc"
@@ -64,6 +66,7 @@ class Conversation(Widget):
     def compose(self) -> ComposeResult:
         yield from (
             self.transcript,
+            self.search,
             self.activity,
             self.questions,
             self._prompt,
@@ -204,6 +207,10 @@ class Conversation(Widget):
                 self.transcript.move((self.transcript.size.height - 2) * (1 if key == "pagedown" else -1))
             case "ctrl+o":
                 self.transcript.toggle_all()
+            case "ctrl+f":
+                self.search.open()
+            case "ctrl+g" if is_empty and self.questions.question and self.questions.question.kind == "plan":
+                self.attempt(self._edit_plan())
             case "ctrl+g":
                 self.attempt(self.whorl.edit_outside(editor))
             case _:
@@ -224,6 +231,14 @@ class Conversation(Widget):
         self.questions.expect_answer()
         self.transcript.follow()
         self.attempt(send())
+
+    async def _edit_plan(self) -> None:
+        """Open the plan in the user's editor, and leave the command that approves their version."""
+        answers = [block.text for block in self.session.model.blocks if isinstance(block, Answer)]
+        self.editor.put("".join(answers[-1:]))
+        await self.whorl.edit_outside(self.editor)
+        if self.editor.text:
+            self.editor.insert("/approve Follow this version instead:\n", (0, 0))
 
     def _control_c(self) -> None:
         now = time.monotonic()

@@ -89,6 +89,8 @@ def _choices(question: items.Question, width: int) -> list[Text]:
 
 
 def _how_to_answer(question: items.Question) -> str:
+    if question.kind == "plan":
+        return "Press a number, or say what to change · Ctrl+G edits"
     if not question.options:
         return "Type your answer"
     return f"Press a number, or type {'your own answer' if question.takes_text else 'what to do instead'}"

@@ -14,7 +14,7 @@ from whorl.core.home import Home
 from whorl.core.stubs import Json, Request
 from whorl.core.tasks import stop
 from whorl.core.text import clip
-from whorl.features.autonomy.stubs import autonomous
+from whorl.features.autonomy.stubs import autonomous, plan
 from whorl.features.conversation.stubs import name_session, set_model, set_thinking
 from whorl.features.mcp.stubs import run_prompt
 from whorl.frontends.command_list import available_commands
@@ -29,7 +29,7 @@ _RECAP_ROWS = 16
 _SHORTEST_POLL = 0.05
 _POLL_WHILE_BUSY = 0.25
 _POLL_WHILE_WAITING = 1.0
-_SETTING_UP = (set_model, set_thinking, name_session, autonomous, allow)
+_SETTING_UP = (set_model, set_thinking, name_session, autonomous, plan, allow)
 
 
 def makes_a_session(opening: Json) -> bool:
@@ -183,6 +183,17 @@ class ShownSession:
 
         if not self._loading.locked():
             self._start("page", fetch)
+
+    async def load_earlier(self) -> bool:
+        """Add one more page of earlier entries, and return whether there was one."""
+        if not self.model.earlier:
+            return False
+        async with self._loading:
+            pass  # until the session is shown, no page can be asked for
+        self.page_back()
+        if paging := self._tasks.get("page"):
+            await asyncio.wait([paging])
+        return True
 
     async def _discard(self, log: str) -> None:
         if not self._client.is_shut_down:

@@ -22,6 +22,7 @@ Ctrl+J, \\    new line                       Ctrl+G      write in $EDITOR
 Esc, Ctrl+C  interrupt                      ↑           queue, then history
 PgUp, PgDn   scroll                         Ctrl+O      unfold all; click one
 ←            the Agents View                drag        copy
+Ctrl+F       search the conversation
 @file        attach                         !cmd        shell; !! hides it"""
 
 

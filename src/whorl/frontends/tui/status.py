@@ -103,6 +103,7 @@ class StatusLine(Lines):
         share = facts["context"] / facts["window"]
         mode = facts.get("sandbox", "off")
         right = styled(
+            ("plan · " if facts.get("planning") else "", ACCENT),
             ("auto · " if facts.get("autonomous") else "", ACCENT),
             (f"{share:.0%} of {drawing.short_number(facts['window'])}", BAD if share > 0.9 else QUIET),
             (f" · {cost} · ", QUIET),

@@ -1,8 +1,10 @@
 """The conversation on the screen. Only the blocks in view are ever drawn."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rich.cells import cell_len
 from rich.style import Style
 from textual import events
 from textual.strip import Strip
@@ -39,6 +41,10 @@ class Transcript(Widget):
         self._selection: tuple[Place, Place] | None = None
         self._is_dragging = False
         self._drawn_width = 0
+        self.is_searched = False
+        """Whether a search is open, which needs the earlier pages that it has loaded."""
+        self._found: tuple[Place, int] | None = None
+        """Where the match of a search starts, and its width."""
 
     @property
     def _width(self) -> int:
@@ -49,7 +55,7 @@ class Transcript(Widget):
         self.follow()
 
     def changed(self) -> None:
-        if self._top is None and len(self.model.blocks) > 2 * _KEPT_BLOCKS:
+        if self._top is None and not self.is_searched and len(self.model.blocks) > 2 * _KEPT_BLOCKS:
             self.model.trim(_KEPT_BLOCKS)
         self._view = None
         self.refresh()
@@ -57,6 +63,27 @@ class Transcript(Widget):
     def follow(self) -> None:
         """Go to the end, and stay there as more comes."""
         self._top = self._selection = None
+        self.changed()
+
+    def places_of(self, block: Block, pattern: re.Pattern[str]) -> list[tuple[Place, int]]:
+        """Unfold a block, and return where each match in it starts, and its width.
+
+        A match that wraps is known only by its block, so it gets the block's first row.
+        """
+        block.is_open = True
+        found = []
+        for line, strip in enumerate(block.lines(self._width)):
+            for match in pattern.finditer(strip.text):
+                column = cell_len(strip.text[: match.start()])
+                found.append((Place(block, line, column), cell_len(match[0])))
+        return found or [(Place(block, 1), self._width)]
+
+    def mark(self, found: tuple[Place, int] | None) -> None:
+        """Highlight a match, and scroll it to the middle of the screen. None removes the highlight."""
+        self._found = found
+        if found:
+            self._top = found[0]
+            self.move(-(self.size.height // 2))
         self.changed()
 
     def toggle_all(self) -> None:
@@ -136,6 +163,9 @@ class Transcript(Widget):
         return blocks.index(place.block) if place.block in blocks else len(blocks), place.line, place.column
 
     def _selected_columns(self, place: Place) -> tuple[int, int] | None:
+        if self._found and not self._selection:
+            found, width = self._found
+            return (found.column, found.column + width) if found[:2] == place[:2] else None
         if not self._selection or self._selection[0] == self._selection[1]:
             return None
         start, end = sorted(map(self._order, self._selection))

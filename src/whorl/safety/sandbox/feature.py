@@ -37,6 +37,7 @@ from whorl.safety.sandbox.mount_view import MountView
 from whorl.safety.sandbox.refusals import Refusal, how_to_lift, take_reports
 
 _MOST_REFUSALS = 3
+_KEPT_FROM_WRITING = "The sandbox is read-only for this task. Only temporary folders can be written."
 _SHORTEST_KEY = 16
 """Anything shorter is a placeholder, such as `ollama`, and may well be part of PATH."""
 
@@ -76,7 +77,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         undoable = root.feature(FileUndo).undoable_folder()
         folder = str(undoable) if undoable else None
         grants = Grants.of(root.settings, root.log.fold(Allowances), folder, self.agent.log.header.id)
-        if grants.mode != "off" and _is_kept_from_writing(self.agent):
+        if grants.mode != "off" and self.agent.is_kept_from_writing:
             return replace(grants, mode="read-only", write=(), git=())
         return grants
 
@@ -86,7 +87,9 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
     async def preamble(self) -> list[str]:
         grants = self.grants
         lines = []
-        if grants.mode == "read-only":
+        # The root hears of planning by notice, since that ends and its prompt may not change.
+        mode = grants.mode if self.agent.parent else self.agent.settings.sandbox
+        if mode == "read-only":
             lines.append("The sandbox is read-only: you can write only to temp folders. Read and plan.")
         if not grants.network:
             lines.append("There is no network.")
@@ -186,6 +189,8 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         on_files = None if advice else denials.explain_files(output, self._code, agent, self._rules)
         self.refused = [on_files.refusal] if on_files and on_files.refusal else []
         advice = on_files.text if on_files else advice
+        if agent.is_kept_from_writing and any(each.right == "write" for each in (*reports, *self.refused)):
+            advice = _KEPT_FROM_WRITING
         if advice:
             advice = encodable(advice)
             self._say_once(advice)
@@ -278,13 +283,6 @@ async def restart_kernel(agent: Agent) -> NoReturn:
     await agent.feature(SavedVariables).persist()
     await agent.cells.close(keep_slot=True)
     raise StartOver("The sandbox has changed.")
-
-
-def _is_kept_from_writing(agent: Agent) -> bool:
-    """Return whether a feature of this agent, or of one above it, forbids writing."""
-    if any(feature.forbids_writing() for feature in agent.with_role(AccessRole)):
-        return True
-    return agent.parent is not None and _is_kept_from_writing(agent.parent)
 
 
 def _advice_on(refusal: Refusal) -> str:

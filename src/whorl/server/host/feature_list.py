@@ -9,6 +9,7 @@ from whorl.features.autonomy.autonomous import Autonomous
 from whorl.features.autonomy.budgets import Budgets
 from whorl.features.autonomy.gates import Gates
 from whorl.features.autonomy.goals import Goals
+from whorl.features.autonomy.plans import Plans
 from whorl.features.autonomy.protected_files import ProtectedFiles
 from whorl.features.checkpoints.feature import Checkpoints
 from whorl.features.conversation.attachments import Attachments
@@ -91,6 +92,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Refining,  # before goals and gates, so that a pass is within the budgets of the run that caused it
     Goals,  # at rest: after all input, and before the gates, which run only when the agent would stop
     Autonomous,
+    Plans,  # after autonomous mode, so that its run has ended before the user is asked
     ProtectedFiles,  # after autonomous mode, whose baseline also has the gates' scripts
     Budgets,  # after the run has started, and before compaction, which costs a call
     Prompting,  # after all that find violations

@@ -23,6 +23,7 @@ from whorl.core.log import forking, naming, session_summary
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Header, ModelChosen, Moved, Notice, Opened
 from whorl.core.log.fold import Fold
+from whorl.core.log.plans import Planning, PlanState
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import OpenCalls, Spend
 from whorl.core.log.store import Log
@@ -204,6 +205,8 @@ class Host:
             chosen = replace(chosen, fallback_model=f"{fallback}:{level}" if level else fallback)
         if request.one_shot and chosen.max_outage is None:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
+        if request.plan and chosen.sandbox == "off":
+            raise UsageError("--plan needs the sandbox, which is off. Add --sandbox workspace.")
         log.problems += [*problems, *models.problems(model)]
         settings_files = (self.home.settings, trust.settings_of(project_root(cwd)))
         log.secrets = await Redactor.open(request.env, cwd, models.secrets, settings_files)
@@ -219,6 +222,8 @@ class Host:
         log.append(Opened(request.flags, moved_folders.identity(cwd)))
         if request.model or (model, thinking) != (context.model, context.thinking):
             log.append(ModelChosen(model, thinking))
+        if request.plan and not log.fold(PlanState).is_on:
+            log.append(Planning(True))
         zygote = self._zygotes[chosen.fork_kernels]
         zygote.start_soon()
         return Agent(

@@ -59,6 +59,8 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     keys: dict[str, str] = {}
     """By provider."""
     thinking: Thinking | None = None
+    plan: bool = False
+    """Begin planning."""
     flags: dict[str, Any] = {}
     """Settings, by their names in `settings.json`. They stay with the session."""
     mcp_servers: dict[str, Any] = {}
@@ -76,7 +78,7 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     @property
     def has_choices(self) -> bool:
-        return any((self.model, self.provider, self.api_key, self.thinking, self.flags, self.name))
+        return any((self.model, self.provider, self.api_key, self.thinking, self.plan, self.flags, self.name))
 
     def of_log(self, path: Path) -> "OpenRequest":
         return replace(self, resume=str(path), latest=False)

@@ -26,7 +26,7 @@ from whorl.core.log.entries import (
 )
 from whorl.core.log.fold import Fold
 from whorl.core.log.transcript import excerpt
-from whorl.core.messages import text_of
+from whorl.core.messages import text_of, words_of
 from whorl.core.tasks import unless
 from whorl.core.text import clip_middle
 from whorl.features.conversation import stubs
@@ -86,7 +86,7 @@ class Compactions(Fold):
                 self.asked = None
                 self.overflows = 0
             case Input(source="user"):
-                self.requests[entry.id] = excerpt(text_of(entry.content[-1:]), width=70)
+                self.requests[entry.id] = excerpt(words_of(entry.content), width=70)
 
 
 class Compaction(Feature, TurnRole):

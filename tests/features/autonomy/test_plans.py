@@ -1,0 +1,122 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import testbed
+from testbed.scratch import eventually
+from testbed.scripted import run
+from testbed.troupe import Troupe
+from whorl.safety.sandbox.confinement.abilities import abilities
+
+pytestmark = [pytest.mark.warm, pytest.mark.skipif(not abilities().namespaces, reason="no user namespaces")]
+
+WRITE = "Path('made.txt').write_text('x')"
+REFUSED = "Read-only file system"
+
+
+def status(whorl):
+    return whorl.json("list", "--all")[0]["status"]
+
+
+def test_the_plan_is_the_answer_and_a_later_approval_starts_the_work_and_the_gates(whorl, model):
+    troupe = Troupe(
+        model,
+        root=[
+            f"> found = 42; {WRITE}",
+            "> await (await rlm('kid')).result()",
+            "Plan A",
+            "Plan B",
+            "> Path('made.txt').write_text(str(found))",
+            "Done.",
+        ],
+        kid=[f"> {WRITE}", "no luck"],
+    )
+    flags = ("--autonomous-gate", "grep -q 42 made.txt", "--allow-write", str(whorl.project))
+    planned = whorl("-p", "--plan", *flags, "root")
+    assert (planned.returncode, planned.stdout) == (0, "Plan A\n") and "/approve" in planned.stderr
+    assert REFUSED in troupe.results()[0] and "/allow" not in troupe.results()[0]
+    assert REFUSED in troupe.results("kid")[0]
+
+    assert whorl("-p", "-c", "Use fewer steps").stdout == "Plan B\n"
+    assert status(whorl) == "waiting"
+    assert not (whorl.project / "made.txt").exists() and not whorl.entries("gate")
+
+    assert whorl("-p", "-c", "approve").stdout == "Done.\n"
+    assert (whorl.project / "made.txt").read_text() == "42" and status(whorl) == "passed"
+    assert whorl.entries("planning")[-1]["approved"] == "Plan B"
+    first, *_, last = (asked.body["messages"] for asked in troupe.requests("root"))
+    assert last[: len(first)] == first and "read-only" not in first[0]["content"]
+
+
+def test_planning_lasts_through_a_rejection_a_goal_and_a_clear_until_the_user_ends_it(whorl, model):
+    assert whorl("-p", "/approve").returncode == 2
+    model.script(run("kept = 1"), "Hello.", run(f"goal.create('finish'); {WRITE}"), "The plan.")
+    assert whorl("-p", "hello", "/plan add a file").stdout.endswith("The plan.\n")
+    assert REFUSED in model.requests[-1].results[-1]
+    whorl("-p", "-c", "reject")
+    assert len(model.requests) == 4 and status(whorl) == "finished"
+    assert REFUSED in whorl.cells(WRITE, flags=("-c", "/clear"))[-1]
+    model.script(run(WRITE), "Done.")
+    assert whorl("-p", "-c", "/approve name it well").stdout == "Done.\n"
+    assert "name it well" in str(model.requests[-1].texts("user")) and (whorl.project / "made.txt").exists()
+    assert REFUSED not in whorl.cells(WRITE, flags=("-c", "/plan", "/plan off"))[-1]
+
+
+def test_planning_is_refused_without_the_sandbox_and_keeps_the_limits_of_a_run(whorl, model):
+    for asking in ("--plan", "/plan"):
+        refused = whorl("-p", "--sandbox", "off", asking, "go")
+        assert refused.returncode == 2 and "needs the sandbox" in refused.stderr
+    model.otherwise = run("1")
+    assert whorl("-p", "--plan", "--autonomous-max-turns", "2", "go").returncode == 3
+    refused = whorl("-p", "-c", "--sandbox", "off", "go on")
+    assert refused.returncode == 1 and "needs the sandbox" in refused.stderr and len(model.requests) == 2
+
+
+@pytest.mark.slow
+def test_mcp_tools_and_worktrees_cannot_write_until_the_plan_is_approved(whorl, model):
+    script = str(Path(testbed.__file__).with_name("unruly.py"))
+    marked = {"command": sys.executable, "args": ["-I", script, "marks"]}
+    servers = {
+        "marked": marked,
+        "free": {"command": sys.executable, "args": ["-I", script], "sandbox": False},
+    }
+    (whorl.home / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    git = "git -c user.name=a -c user.email=a@b"
+    subprocess.run(
+        f"git init -q && {git} commit -qm a --allow-empty", shell=True, cwd=whorl.project, check=True
+    )
+
+    def write(server, name):
+        return f"> await mcp.call_tool({server!r}, 'write', {{'path': '{whorl.project}/{name}'}})"
+
+    planning = [
+        write("marked", "a"),
+        write("free", "b"),
+        "> await (await rlm('kid', worktree=True)).result()",
+    ]
+    work = [write("marked", "c"), write("free", "d")]
+    troupe = Troupe(
+        model, root=[write("marked", "before"), "ok", *planning, "The plan.", *work], kid=[f"> {WRITE}"]
+    )
+    assert whorl("-p", "root", "/plan more", "/approve").returncode == 0
+    assert REFUSED in troupe.results()[1] and "marks as read-only" in troupe.results()[2]
+    assert sorted(os.listdir(whorl.project)) == [".git", "before", "c", "d"]
+    assert os.listdir(whorl.project / ".git/refs/heads") in (["main"], ["master"])
+
+
+@pytest.mark.slow
+@pytest.mark.cold
+def test_an_open_plan_survives_the_daemons_death(whorl, model):
+    Troupe(model, root=["> found = 42", "The plan.", "> Path('made.txt').write_text(str(found))", "Done."])
+    session = whorl.detach("--plan", "root")
+    eventually(lambda: status(whorl) == "waiting")
+    eventually(lambda: list(whorl.logs()[0].with_suffix("").glob("kernel/*.snapshot")))
+    os.kill(whorl.daemon(), signal.SIGKILL)
+    assert whorl("send", session, "yes").returncode == 0
+    eventually(lambda: status(whorl) == "finished")
+    assert (whorl.project / "made.txt").read_text() == "42" and len(whorl.entries("asked")) == 1
