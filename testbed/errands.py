@@ -58,7 +58,7 @@ _PARTS: dict[str, list[Step]] = {
     "endless": [_FILE, *(run(str(number)) for number in range(99))],
     "overflows": [_FILE, error(400, "Prompt length (9) exceeds maximum context length (8).")],
     "mute": [_FILE, ""],
-    "refused": [_FILE, error(400, "No")],
+    "refused": [_FILE, error(404, "No")],
     "slow": [run("!echo 42 > answer; sleep 999")],
 }
 

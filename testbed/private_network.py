@@ -124,6 +124,7 @@ class ScratchInNetwork(Scratch):
 
     def __init__(self, root: Path, model: ScriptedModel, network: PrivateNetwork) -> None:
         super().__init__(root, model)
+        self.go_online()
         self.limit: Callable[[], None] = lambda: None
         """Called in each command's process, to take something from the system."""
         self._network = network

@@ -1,8 +1,12 @@
-"""The real `whorl` command, with a home and a project of its own and none of this machine's keys."""
+"""The real `whorl` command, with a home and a project of its own and none of this machine's keys.
+
+It can reach only loopback, so a made-up key never goes to a real provider.
+"""
 
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -19,6 +23,20 @@ T = TypeVar("T")
 COMMAND = str(Path(sys.executable).with_name("whorl"))
 KEY = "scripted-key-0123456789"
 
+_refusing = socket.socket()  # It holds a port and never listens.
+_refusing.bind(("127.0.0.1", 0))
+_OFFLINE = {"ALL_PROXY": f"http://127.0.0.1:{_refusing.getsockname()[1]}", "NO_PROXY": "localhost,127.0.0.1"}
+"""Sends whatever is not for loopback to a proxy that refuses it. A test's own proxy takes its place."""
+_FOR_DOWNLOADS = (
+    *("PIP_", "UV_", "PYENV_ROOT", "HF_HUB_", "HF_ENDPOINT"),
+    *("SSL_", "REQUESTS_CA_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
+)
+
+
+def download_variables() -> dict[str, str]:
+    """This machine's settings for reaching package indexes and the model hub."""
+    return {name: value for name, value in os.environ.items() if name.upper().startswith(_FOR_DOWNLOADS)}
+
 
 class Scratch:
     def __init__(self, root: Path, model: ScriptedModel) -> None:
@@ -33,10 +51,16 @@ class Scratch:
             "WHORL_HOME": str(self.home),
             "TMPDIR": str(root / "tmp"),
             "LANG": "C.UTF-8",
+            **_OFFLINE,
         }
         self._started: list[subprocess.Popen[str]] = []
         self.models({"id": "m"})
         self.settings()
+
+    def go_online(self) -> None:
+        """Let commands reach other hosts, for a test that downloads or has a network of its own."""
+        for name in _OFFLINE:
+            del self.env[name]
 
     def models(self, *models: dict[str, Any], **provider: Any) -> None:
         """Describe the scripted server in `models.json`, as the provider `mine`."""

@@ -13,11 +13,10 @@ import pytest
 from testbed import scratch
 from testbed.extras import UV
 from testbed.manual import README, ROOT, examples
+from testbed.scratch import download_variables
 from testbed.scripted import run
 from testbed.terminal import Terminal
 from whorl.safety.sandbox.confinement.abilities import abilities
-
-NETWORK = ("PIP_", "UV_", "SSL_", "REQUESTS_CA_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "PYENV_ROOT")
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -26,7 +25,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 def clone(whorl, tmp_path_factory):
     subprocess.run(["git", "clone", "-q", ROOT, whorl.root / "clone"], check=True)
     whorl.env["UV_CACHE_DIR"] = str(tmp_path_factory.getbasetemp() / "uv")
-    whorl.env |= {name: value for name, value in os.environ.items() if name.upper().startswith(NETWORK)}
+    whorl.go_online()
+    whorl.env |= download_variables()
     return whorl.root / "clone"
 
 

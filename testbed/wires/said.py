@@ -18,9 +18,9 @@ class Said:
     reasoning: str = ""
     stop: str | None = "stop"
     """stop, tool, length, refusal, or a protocol's own word. With None, the stream just ends."""
-    freeform: bool = False
-    """Each of `calls` is plain text for a custom tool, which only Responses has."""
     id_format: str = "call_{}"
+    freeform: bool = field(default=False, kw_only=True)
+    """Each of `calls` is plain text for a custom tool, which only Responses has."""
     usage: Usage = field(default_factory=lambda: Usage(100, 20))
     number: int = field(default_factory=lambda: next(_numbers))
 

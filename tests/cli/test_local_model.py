@@ -1,21 +1,20 @@
 """A real model, SmolLM2-135M, through the real command. It proves plumbing: the model solves nothing."""
 
-import os
 from pathlib import Path
 
 import pytest
 
-from testbed.scratch import eventually
+from testbed.scratch import download_variables, eventually
 
 TEST_CACHE = Path(__file__).parents[2] / ".tools" / "test-cache"
-NETWORK = ("HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")
 
 
 @pytest.fixture(autouse=True)
 def weights(whorl):
     (TEST_CACHE / "models").mkdir(parents=True, exist_ok=True)
     (whorl.home / "weights").symlink_to(TEST_CACHE / "models")
-    whorl.env |= {name: value for name, value in os.environ.items() if name.upper().startswith(NETWORK)}
+    whorl.go_online()
+    whorl.env |= download_variables()
     whorl.env["HF_HUB_CACHE"] = str(TEST_CACHE / "hub")
     whorl.env["OMP_THREAD_LIMIT"] = "1"  # threads that spin for each other crawl on a busy machine
 

@@ -1,19 +1,16 @@
 """Whorl under Harbor's own runner."""
 
 import json
-import os
 import shutil
 import subprocess
 
 import pytest
 
 from testbed import extras
-from testbed.scratch import KEY
+from testbed.scratch import KEY, download_variables
 from testbed.scripted import error
 from testbed.studies import task
 from testbed.troupe import Troupe
-
-NETWORK = ("PIP_", "UV_", "SSL_", "REQUESTS_CA_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -38,7 +35,8 @@ def test_harbor_installs_whorl_grades_it_and_learns_what_it_spent(whorl, model):
         refused=[error(400, "No")],
         slow=["> !sleep 999"],
     )
-    env = whorl.env | {name: value for name, value in os.environ.items() if name.upper().startswith(NETWORK)}
+    whorl.go_online()
+    env = whorl.env | download_variables()
     env |= {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "PYTHONPATH": str(extras.ROOT)}
     words = "run --path tasks --agent whorl.lab.harbor:Whorl --model mine/m --env testbed.bubble:Bubble --job-name j"
     finished = subprocess.run(

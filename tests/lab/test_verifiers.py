@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from testbed import cluster, extras
+from testbed.scratch import download_variables
 from whorl.core.clock import Clock
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.store import Harness, shared_ledgers
 
-NETWORK = ("PIP_", "UV_", "SSL_", "REQUESTS_CA_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 CONFIG = """
 model = "the-policy"
 max_concurrent = 2
@@ -85,9 +85,10 @@ def test_a_bad_configuration_is_refused_as_it_is_read(whorl, programs):
 
 def test_verifiers_runs_whorl_and_gets_rewards_and_unbroken_traces(whorl, programs):
     root = whorl.root
+    whorl.go_online()
     env = whorl.env | {"SCRIPTED_API_KEY": "made-up", "PYTHONPATH": str(Path(__file__).with_name("tasksets"))}
     env["PATH"] += f"{os.pathsep}{Path(extras.UV).parent}"
-    index = {name: value for name, value in os.environ.items() if name.upper().startswith(NETWORK)}
+    index = download_variables()
     # The runner will have no package index, and will find Whorl installed.
     subprocess.run([programs / "python", "-c", SET_UP], env=env | index, check=True)
 

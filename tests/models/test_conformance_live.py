@@ -1,13 +1,13 @@
 """Three adapters against a server that nobody here wrote: the embedded llama.cpp, running SmolLM2-135M."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 import pytest_asyncio
 
+from testbed.scratch import download_variables
 from whorl.agent.tool import IPYTHON, parse
 from whorl.core.events import Delta
 from whorl.core.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage, text_of
@@ -24,7 +24,6 @@ pytestmark = [
 ]
 
 TEST_CACHE = Path(__file__).parents[2] / ".tools" / "test-cache"
-NETWORK = ("HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # The model's own template drops tools. llama.cpp works out from this one how to parse a call.
@@ -63,7 +62,7 @@ def with_template(snapshot, folder):
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def endpoint(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
-    env = {name: value for name, value in os.environ.items() if name.upper().startswith(NETWORK)}
+    env = download_variables()
     env |= {"HOME": str(home), "HF_HUB_CACHE": str(TEST_CACHE / "hub")}
     env["OMP_THREAD_LIMIT"] = "1"  # Threads that spin for each other crawl on a busy machine.
     fetching, serving = LocalServers(TEST_CACHE / "models"), LocalServers(home / "weights")

@@ -104,10 +104,12 @@ async def test_another_models_cells_are_shown_as_plain_code(line):
 async def test_a_session_goes_on_when_the_same_models_tool_changes_form(line, was_freeform):
     line.spec["compat"] = {"supportsFreeformTools": was_freeform}
     text = "1" if was_freeform else '{"code": "1"}'
-    message = (await line.ask(Said(calls=(text,), stop="tool", freeform=was_freeform))).message
+    message = (await line.ask(Said("Look.", (text,), "Hmm.", "tool", freeform=was_freeform))).message
     line.spec["compat"] = {"supportsFreeformTools": not was_freeform}
     await line.ask(Said("ok"), message)
     assert [item["arguments"] for item in of_type(line.body, "function_call")] == ['{"code": "1"}']
+    assert len(of_type(line.body, "reasoning")) == (0 if was_freeform else 1)
+    wire(RESPONSES).check(line.body)
 
 
 @pytest.mark.warm

@@ -170,28 +170,30 @@ class Calls:
         """Make one call. Its start is durable first, so that a crash cannot hide its cost."""
         model = await self._agent.models.open(name, emit)
         log = self._agent.log
+        is_renewal = request.purpose == "cache"
         if compat := log.fold(Context).compat_for(name):
             model.spec = replace(model.spec, compat=model.spec.compat | compat)
 
         def record(response: Response) -> None:
             seconds = round(time.monotonic() - began, 4)
             spent = {"usage": response.usage, "cost": response.cost, "seconds": seconds}
-            append = log.append if request.purpose == "cache" else self._append
+            append = log.append if is_renewal else self._append
             append(entry_for(response, {**which, **spent, "version": response.version}))
 
         limits = self._agent.limits
+        turns = 0 if is_renewal else 1
         async with limits.model_calls:
             self._check_budgets(name)
             (started,) = log.append(self._start_entry(request, name, model.spec))
             which: dict[str, Any] = {"model": name, "purpose": request.purpose, "start": started.id}
-            limits.calls_in_flight += 1
+            limits.calls_in_flight += turns
             try:
                 await log.sync()
                 began = time.monotonic()
                 response = await model.complete(request, emit, on_cancel=record)
                 record(response)
             finally:
-                limits.calls_in_flight -= 1
+                limits.calls_in_flight -= turns
                 if started.id in log.fold(OpenCalls).started:  # the request never went
                     log.append(ModelCall(**which))
         return response
@@ -203,7 +205,7 @@ class Calls:
             prompt = self.measure().tokens
         else:
             prompt = tokens.estimate_text(request.system) + tokens.estimate(request.messages)
-        usual_reply = before.usage.output // max(1, before.calls - before.unserved)
+        usual_reply = before.usage.output // max(1, before.turns)
         usage = Usage(prompt, usual_reply, estimated=True)
         return CallStarted(name, request.purpose, usage, spec.price.of(usage) if spec.price else None)
 

@@ -116,6 +116,10 @@ class LifecycleRole:
         """Return whether any of that work is likely to end, and so is worth waiting for."""
         return self.has_background_work
 
+    async def still_expects_news(self) -> bool:
+        """Return the same after a fresh look at the work, which may take a moment."""
+        return self.expects_news()
+
     def delays_outcome(self) -> bool:
         """Return whether the session counts as working, though the model has answered."""
         return False

@@ -23,8 +23,7 @@ class Spending(Struct, frozen=True, kw_only=True):
 
         Calls `in_flight` are turns too, or many agents that asked at once would all be let through.
         """
-        turns = bill.calls - bill.unserved + in_flight
-        return cls(turns=turns, tokens=bill.fresh_tokens, cost=bill.cost, time=time)
+        return cls(turns=bill.turns + in_flight, tokens=bill.fresh_tokens, cost=bill.cost, time=time)
 
 
 class Meter(Struct, frozen=True):

@@ -182,7 +182,7 @@ def test_failed_cancelled_and_running_children_all_count(whorl, model):
     Troupe(
         model,
         root=[f"> {start}", *(f"> {n}" for n in range(20))],
-        failing=["> 1", error(400, "No.")],
+        failing=["> 1", error(404, "No.")],
         cancelled=["> !touch a; sleep 99"],
         running=["> !touch b; sleep 99"],
     )

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import sys
 
 import pytest
 
@@ -10,8 +11,9 @@ from testbed import wires
 from testbed.hosted import hosted
 from testbed.wires import refuse, stream
 from testbed.wires.said import Said
+from whorl.agent.roles import LifecycleRole
 from whorl.core.clock import Clock
-from whorl.core.log.entries import CellStarted, ModelCall
+from whorl.core.log.entries import CellStarted, ModelCall, Reply
 from whorl.core.messages import Usage
 from whorl.core.tasks import Signal
 
@@ -21,6 +23,8 @@ API = "anthropic-messages"
 WRITTEN = Usage(10, 5, 0, 9000)
 RENEWED = Said("I", stop="length", usage=Usage(10, 1, 9000))
 WAITING_CELL = "import os, time\nwhile not os.path.exists('ready'): time.sleep(0.01)"
+WAITING_COMMAND = "until [ -e ready ]; do sleep 0.05; done"
+SERVER = f"{sys.executable} -u -m http.server 0 --bind 127.0.0.1"
 
 
 class SteppedClock(Clock):
@@ -58,6 +62,23 @@ class Waiter:
         await self.session.send("go")
         await self._until_next(CellStarted)
 
+    async def leave_running(self, cell):
+        """Have the model start some work in a cell, and answer while that goes on."""
+        call = Said(calls=(json.dumps({"code": cell}),), stop="tool", usage=WRITTEN)
+        waits = Said(calls=(json.dumps({"code": WAITING_CELL}),), stop="tool")
+
+        def answer(asked):
+            is_child = "KID" in str(asked.body["messages"][0])
+            return stream(API, waits if is_child else Said("started", usage=WRITTEN))
+
+        self.model.script(stream(API, call), answer, *[answer] * ("rlm" in cell))
+        await self.session.send("go")
+        await self.log.until(lambda: sum(isinstance(entry, Reply) for entry in self.entries) == 2)
+
+    async def renewal(self):
+        self.clock.advance(260)
+        await self.log.until(lambda: any(type(entry) is ModelCall for entry in self.entries))
+
     async def let_pass(self, seconds):
         """Move the clock, and wait for any call that this starts."""
         await self._run_ready_tasks()
@@ -65,7 +86,7 @@ class Waiter:
         self.clock.advance(seconds)
         await self._run_ready_tasks()
         await self.log.sync()
-        if self.session.agent.limits.calls_in_flight or len(self.entries) > before:
+        if len(self.entries) > before:
             await self.log.until(lambda: any(type(entry) is ModelCall for entry in self.entries[before:]))
 
     async def finish(self):
@@ -185,3 +206,35 @@ async def test_where_a_renewal_is_unwanted_or_would_miss_none_is_sent(waiter, id
         await waiting.let_pass(pause)
         await waiting.finish()
         assert waiting.purposes == ["turn", "turn"]
+
+
+async def test_renewals_use_up_no_turns(waiter):
+    async with waiter(autonomous=True, autonomousMaxTurns=2) as waiting:
+        await waiting.start_cell()
+        for _ in range(3):
+            await waiting.let_pass(260)
+        await waiting.finish()
+        assert waiting.purposes == ["turn", "cache", "cache", "cache", "turn"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("work", ["job", "gate", "sub-agent"])
+async def test_the_cache_is_renewed_during_other_waits(waiter, work):
+    gates = {"autonomous": True, "autonomousGates": [WAITING_COMMAND]} if work == "gate" else {}
+    cells = {"job": f"job = bash({WAITING_COMMAND!r})", "gate": "1", "sub-agent": "kid = rlm('KID')"}
+    async with waiter(**gates) as waiting:
+        await waiting.leave_running(cells[work])
+        await waiting.renewal()
+        assert waiting.purposes.count("cache") == 1
+
+
+@pytest.mark.slow
+async def test_a_server_that_is_left_running_keeps_no_cache_alive(waiter):
+    async with waiter() as waiting:
+        await waiting.leave_running(f"job = bash({SERVER!r}); await job.wait_for('port')")
+        await waiting.session.agent.asleep()
+        await waiting.let_pass(260)
+        for feature in waiting.session.agent.with_role(LifecycleRole):
+            assert not await feature.still_expects_news()
+        await waiting.let_pass(1)
+        assert waiting.purposes == ["turn", "turn"] and waiting.session.agent.has_background_work

@@ -102,7 +102,7 @@ def test_long_lists_do_not_fill_a_small_window_again(whorl, model):
     assert states and all("a_long_variable" in each and len(each) / 4 < 400 for each in states)
 
 
-@pytest.mark.parametrize("ending", ["done", error(400, "No.")])
+@pytest.mark.parametrize("ending", ["done", error(404, "No.")])
 def test_an_interrupted_compaction_is_not_taken_up_again(whorl, model, ending):
     released = threading.Event()
     play(model, BULK % 1, ending, "again", summary=lambda asked: released.wait(60) and "THE NOTES")
@@ -159,7 +159,7 @@ def test_the_user_can_ask_for_it_and_no_turn_follows(whorl, model):
 
 def test_a_halted_session_can_be_compacted_and_an_empty_one_cannot(whorl, model):
     assert "nothing to compact" in whorl("-p", "/compact").stderr
-    play(model, BULK % 1, error(400, "No."))
+    play(model, BULK % 1, error(404, "No."))
     assert whorl("-p", "go").returncode == 1
     assert whorl("-p", "-c", "/compact").stdout.startswith("Compacted")
     assert len(turns(model)) == 2

@@ -100,12 +100,25 @@ def test_only_the_filtered_output_is_left_out_and_no_summary_brings_it_back(whor
     assert "summary" in [asked.purpose for asked in model.requests]
 
 
-def test_an_output_refused_in_unknown_words_is_left_out_once_the_refusal_repeats(whorl, model):
+def test_an_output_refused_in_unknown_words_is_left_out_and_an_unattended_run_goes_on(whorl, model):
     serve(model, holds("POISON"), lambda _: error(400, f"Nein (id a{len(model.requests)})"), run(POISON))
-    stopped = whorl("-p", "go")
-    assert (stopped.returncode, len(model.requests)) == (1, 2) and "/undo" in stopped.stderr
-    assert whorl("-p", "-c", "again").stdout == "done\n"
-    assert {"go", "again"} <= set(model.requests[-1].texts("user"))
+    finished = whorl("-p", "go")
+    assert finished.stdout == "done\n" and "without the content of history[2]" in finished.stderr
+    assert [holds("POISON")(asked) for asked in model.requests] == [False, True, True, False]
+
+
+def test_a_sub_agent_goes_on_without_its_refused_output(whorl, model):
+    ask = run("print(await rlm('Look around.').result())")
+    serve(model, holds("POISON"), error(422, "Nein"), ask, run(POISON), "All clear.")
+    assert whorl("-p", "go").stdout == "done\n"
+    assert "All clear." in model.requests[-1].results[0]
+
+
+def test_a_passing_error_costs_no_output(whorl, model):
+    model.script(run(POISON), error(400, "Nein"), "done")
+    finished = whorl("-p", "go")
+    assert (finished.stdout, finished.stderr) == ("done\n", "")
+    assert model.requests[-1].results == ["POISON"]
 
 
 def test_a_refused_message_is_left_out_only_when_a_later_one_takes_its_place(whorl, model):

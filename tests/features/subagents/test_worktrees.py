@@ -127,7 +127,7 @@ def test_a_child_that_does_not_finish_loses_nothing(whorl, model, git, ending):
     troupe = Troupe(
         model,
         root=["> h = rlm('kid', worktree=True)" + (delete if ending == "deleted" else "")],
-        kid=[does(whorl, work), error(400, "No.") if ending == "failed" else "> !sleep 999"],
+        kid=[does(whorl, work), error(404, "No.") if ending == "failed" else "> !sleep 999"],
     )
     client = whorl.start("-p", "root")
     written(ready)

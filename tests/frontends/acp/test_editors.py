@@ -143,7 +143,7 @@ async def test_the_official_client_completes_a_task_and_later_finds_and_continue
 async def test_cancelling_commands_failures_and_limits_each_end_a_turn_and_the_session_goes_on(whorl, model):
     (whorl.project / ".mcp.json").write_text('{"mcpServers": {"x": {"command": "true"}}}')
     model.script(
-        run("import time; print('wai' + 'ting'); time.sleep(600)"), error(400, "No such luck."), "Fine."
+        run("import time; print('wai' + 'ting'); time.sleep(600)"), error(404, "No such luck."), "Fine."
     )
     async with editing(whorl, "--no-session") as editor:
         await editor.new()

@@ -141,7 +141,7 @@ def test_steering_follow_ups_and_aborting(whorl, model):
 
 def test_messages_queued_behind_a_failure_are_answered_when_stdin_ends(whorl, model):
     os.mkfifo(gate := whorl.project / "gate")
-    model.script(run("!cat gate"), error(400, "No"), error(400, "No again"), "answered")
+    model.script(run("!cat gate"), error(404, "No"), error(404, "No again"), "answered")
     client = Client(whorl)
     client.ask("prompt", message="go")
     client.until("tool_execution_start")

@@ -1,9 +1,11 @@
 """Proxies and certificates come from each session's own environment."""
 
 import base64
+import json
 import shutil
 import socket
 import subprocess
+from importlib.resources import files
 
 import pytest
 
@@ -129,3 +131,15 @@ async def test_a_wrong_variable_is_named_before_any_call(caller, env, words):
 async def test_a_web_page_is_not_taken_for_a_stream(caller, proxy, model):
     model.script(Raw([b"\n<html><title>Hotel Wi-Fi</title></html>"], headers={"Content-Type": "text/html"}))
     assert "Hotel Wi-Fi" in (await caller(**proxy.env).ask("http/m")).fault.message
+
+
+def test_the_testbed_leads_every_hosted_preset_to_a_proxy_that_refuses(whorl):
+    presets = json.loads(files("whorl.models").joinpath("presets.json").read_text())
+    urls = [each["baseUrl"] for each in presets.values() if each.get("baseUrl", "").startswith("https:")]
+    assert len(urls) > 15 and {route(url, whorl.env).proxy for url in urls} == {whorl.env["ALL_PROXY"]}
+
+
+async def test_neither_a_list_nor_a_call_gets_past_the_testbeds_proxy(caller, describe, whorl):
+    describe(far={"baseUrl": "https://models.invalid/v1", "api": "openai-completions", "apiKey": "made-up"})
+    fault = (await caller().ask("far/m")).fault
+    assert f"through the proxy {whorl.env['ALL_PROXY']}: the connection was refused" in fault.message

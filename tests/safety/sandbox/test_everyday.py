@@ -115,6 +115,7 @@ def test_package_managers(whorl, user, tool, script):
     whorl.env["PATH"] += f"{os.pathsep}{Path(__file__).parents[3] / '.tools' / 'bin'}"
     if not shutil.which(tool, path=whorl.env["PATH"]):
         pytest.skip(f"{tool} is not installed.")
+    whorl.go_online()
     whorl.env |= {name: os.environ[name] for name in _CERTIFICATES if name in os.environ}
     whorl.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
     (user / ".cargo").mkdir()

@@ -23,6 +23,13 @@ class Bill(Struct, frozen=True, omit_defaults=True):
     """How many sub-agents it covers."""
     unserved: int = 0
     """Calls that failed before they used a token."""
+    renewals: int = 0
+    """Served calls that only kept a prompt cache alive."""
+
+    @property
+    def turns(self) -> int:
+        """The calls that a budget of turns counts."""
+        return self.calls - self.unserved - self.renewals
 
     @property
     def whole_cost(self) -> float | None:
@@ -109,6 +116,8 @@ class Spend(Fold):
                 unserved = int(not entry.usage.total)
                 unpriced = int(entry.cost is None and entry.usage.total > 0)
                 bill = Bill(1, entry.usage, entry.cost or 0.0, unpriced, entry.seconds, unserved=unserved)
+                if entry.purpose == "cache" and not unserved:
+                    bill += Bill(renewals=1)
                 self.by_model[entry.model] = self.by_model.get(entry.model, Bill()) + bill
             case CellResult():
                 self.cells += Bill(python_seconds=entry.seconds - entry.waited, host_seconds=entry.waited)

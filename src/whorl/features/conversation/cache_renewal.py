@@ -6,6 +6,7 @@ import contextlib
 from msgspec.structs import replace
 
 from whorl.agent.feature import Feature
+from whorl.agent.roles import LifecycleRole
 from whorl.agent.turn import Turn
 from whorl.agent.waits import Waits
 from whorl.core.errors import WhorlError
@@ -71,7 +72,8 @@ class CacheRenewal(Feature):
         used_at = self._cached.used_at
         # A spent budget or a missing key is for the next turn to report.
         with contextlib.suppress(WhorlError):
-            if await self._falls_due(used_at) and self._expects_turn():
+            is_needed = await self._falls_due(used_at) and await self._expects_turn()
+            if is_needed and (self._cached.model, self._cached.used_at) == (agent.calls.model, used_at):
                 await self._renew()
         await self._used_since(used_at)
 
@@ -91,10 +93,14 @@ class CacheRenewal(Feature):
         await unless(used, agent.clock.sleep_until(used_at + _RENEW_AT * lifetime))
         return self._cached.used_at == used_at and agent.clock.now() < used_at + lifetime
 
-    def _expects_turn(self) -> bool:
-        """Return whether the agent is waiting for work of its own, and will then extend the cached prompt."""
-        is_waiting = self.agent.activity.kind != "rest" and not self.agent.log.fold(Turn).halt
-        return is_waiting and self._cached.model == self.agent.calls.model
+    async def _expects_turn(self) -> bool:
+        """Return whether the agent waits for work of its own that will end. An idle server will not."""
+        agent = self.agent
+        if agent.log.fold(Turn).halt:
+            return False
+        if agent.busy or agent.children:
+            return True
+        return any([await feature.still_expects_news() for feature in agent.with_role(LifecycleRole)])
 
     async def _renew(self) -> None:
         """Send the last turn's request again, with room for one token of reply."""

@@ -80,6 +80,11 @@ class Jobs(Feature, KernelRole, LifecycleRole):
             self._looking.add_done_callback(lambda _: self._changed.fire())
         return bool(self._unfinished)
 
+    async def still_expects_news(self) -> bool:
+        if self.expects_news() and self._looking:
+            await asyncio.wait([self._looking])
+        return bool(self._unfinished)
+
     def delays_outcome(self) -> bool:
         deadline = outcome_of(self.agent).ended + self.agent.settings.job_grace
         return self.agent.clock.now() < deadline and self.expects_news()

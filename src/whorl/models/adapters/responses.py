@@ -114,12 +114,14 @@ def _parts(content: Content) -> list[Json]:
 
 def _output(message: AssistantMessage, is_freeform: bool) -> Iterator[Json]:
     # An item's id ties it to the reasoning before it, and is refused when that reasoning is missing.
-    tied = True
+    # So a freeform call that now goes as a function, and loses its id, takes the reasoning with it.
+    keeps_ids = is_freeform or not any((call.replay or {}).get("freeform") for call in message.calls)
+    tied = keeps_ids
     for block in message.content:
         replay = block.replay or {}
         id = {"id": replay["id"]} if tied and replay.get("id") else {}
         match block:
-            case Reasoning() if "item" in replay:
+            case Reasoning() if keeps_ids and "item" in replay:
                 tied = True
                 yield replay["item"]
             case Reasoning():
@@ -137,12 +139,11 @@ def _output(message: AssistantMessage, is_freeform: bool) -> Iterator[Json]:
 def _call(call: ToolCall, id: Json, is_freeform: bool) -> Json:
     """Render a call in the tool's present form. An item's id is refused on an item of the other form."""
     named = {"call_id": call.id, "name": call.name}
-    was_freeform = (call.replay or {}).get("freeform")
-    is_tied_to_function = id and not was_freeform
+    is_tied_to_function = id and not (call.replay or {}).get("freeform")
     text = freeform.to_text(call.arguments) if is_freeform and not is_tied_to_function else None
     if text is not None:
         return {"type": "custom_tool_call", **id, **named, "input": encodable(text)}
-    return {"type": "function_call", **({} if was_freeform else id), **named, "arguments": call.arguments}
+    return {"type": "function_call", **id, **named, "arguments": call.arguments}
 
 
 def read(event: Json, reply: PartialReply) -> None:

@@ -83,6 +83,10 @@ class Refused(Fold):
             self.trials = []
 
     @property
+    def is_paid(self) -> bool:
+        return any(failure.usage.total for failure in self.failures)
+
+    @property
     def is_persistent(self) -> bool:
         """Whether the refusal in hand has come before, or is the third in a row."""
         return _gist(self.failures[0]) in self.earlier or len(self.earlier) >= 2
@@ -100,9 +104,12 @@ class Refusals(Feature, TurnRole):
         refused = log.fold(Refused)
         if failure not in refused.failures or failure.model != self.agent.calls.model:
             return ()
-        if omission := self._next_omission(refused):
+        suspects = self._suspects(refused)
+        if omission := _next_omission(refused, suspects):
             trial = Trial(omission, _described(omission, log.fold(Context)))
             return [trial, Retry(self.agent.clock.now(), f"Trying again without {trial.what}.")]
+        if suspects.needs_repeating and not refused.is_paid:
+            return [Retry(self.agent.clock.now(), "Trying again, in case the refusal was a passing error.")]
         first = refused.failures[0]
         if failure.fault.kind == "overflow" or log.fold(Outage).fell_back:
             return ()  # compaction may help, or the model that this one stands in for
@@ -123,20 +130,15 @@ class Refusals(Feature, TurnRole):
         untold = self.agent.log.fold(Refused).untold
         return [LeftOut(untold)] if untold else ()
 
-    def _next_omission(self, refused: Refused) -> Omission | None:
+    def _suspects(self, refused: Refused) -> Suspects:
         first = refused.failures[0]
-        is_paid = any(failure.usage.total for failure in refused.failures)
-        if is_paid and not refused.is_persistent:  # The model began to answer, and may well finish next time.
-            return None
-        if len(refused.trials) >= (_MOST_PAID_TRIALS if is_paid else _MOST_TRIALS):
-            return None
         agent = self.agent
         context = agent.log.fold(Context)
         spec = agent.models.describe(first.model)
         # The request only shows how one is sent, so it needs none of the conversation.
         sample = (UserMessage((Text("Hello."),)),) * 2
         request = replace(agent.calls.request(), messages=sample, repair_cache=None, render_cache=None)
-        suspects = Suspects(
+        return Suspects(
             context=context,
             spec=replace(spec, compat=spec.compat | context.compat.get(first.model, {})),
             request=replace(request, thinking=context.accepted_thinking),
@@ -144,10 +146,18 @@ class Refusals(Feature, TurnRole):
             complaints=" ".join(failure.fault.message for failure in refused.failures),
             last_reply=agent.log.fold(Turn).last_reply,
             is_persistent=refused.is_persistent,
+            is_repeated=len(refused.failures) > 1,
             accepts_thinking=refused.accepts_thinking,
         )
-        tried = [trial.omission for trial in refused.trials]
-        return next((omission for omission in suspects.omissions() if omission not in tried), None)
+
+
+def _next_omission(refused: Refused, suspects: Suspects) -> Omission | None:
+    if refused.is_paid and not refused.is_persistent:  # The model began to answer, and may finish next time.
+        return None
+    if len(refused.trials) >= (_MOST_PAID_TRIALS if refused.is_paid else _MOST_TRIALS):
+        return None
+    tried = [trial.omission for trial in refused.trials]
+    return next((omission for omission in suspects.omissions() if omission not in tried), None)
 
 
 def _may_be_for_content(failure: Failure) -> bool:

@@ -36,6 +36,8 @@ _OPTIONAL_FIELDS: dict[str, dict[str, Any]] = {
 
 Fields that protect the user, such as `store`, are never here.
 """
+_STATUSES_FOR_A_BODY = (None, 400, 406, 415, 422, 451)
+"""Others are about the address or the account. None is an error in a stream."""
 _USUAL_LEVELS = ("low", "medium", "high")
 
 
@@ -53,8 +55,24 @@ class Suspects:
     """The entry of the latest reply. The provider accepted all that came before it."""
     is_persistent: bool
     """Whether the provider refused an earlier message too. One refusal alone may be a passing error."""
+    is_repeated: bool
+    """Whether a second try at this request has been refused."""
     accepts_thinking: bool
     """Whether the model has replied at its present thinking level."""
+
+    @property
+    def needs_repeating(self) -> bool:
+        """Whether the new outputs are suspects once the request has been refused a second time."""
+        return self._may_be_for_outputs and not (self.is_repeated or self.is_persistent)
+
+    @property
+    def _may_be_for_outputs(self) -> bool:
+        is_for_body = self.fault.kind == "rejected" and self.fault.status in _STATUSES_FOR_A_BODY
+        return is_for_body and bool(_outputs(self._new_items))
+
+    @property
+    def _new_items(self) -> list[Item]:
+        return [item for item in self.context.items if item.entry >= self.last_reply]
 
     def omissions(self) -> list[Omission]:
         """Return the omissions that are worth a request, in the order in which to try them."""
@@ -89,11 +107,12 @@ class Suspects:
 
     def _of_content(self) -> Iterator[Omission]:
         items = self.context.items
-        new = [item for item in items if item.entry >= self.last_reply]
+        new = self._new_items
         if self.spec.sees:
             yield from (Omission(images=part) for part in _parts(_with_images(new)))
         outputs = _outputs(new)
-        if outputs and (self.is_persistent or self.fault.kind == "refusal"):
+        is_confirmed = self.is_persistent or (self.is_repeated and self._may_be_for_outputs)
+        if outputs and (is_confirmed or self.fault.kind == "refusal"):
             yield from (Omission(messages=part) for part in _parts(outputs))
             yield Omission(messages=(self.last_reply, *outputs))  # Code often holds what it prints.
         if self.is_persistent:
