@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from whorl.core import frontmatter
+from whorl.core.errors import UsageError
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,15 @@ def test_plain_fields_and_known_ones_need_no_yaml_parser(monkeypatch):
     monkeypatch.delattr(yaml, "BaseLoader")
     assert frontmatter.parse(quoted, "a.md")[0] == {"name": "seen before"}
     assert frontmatter.parse("---\nname: never seen\n---\n", "a.md")[0] == {"name": "never seen"}
+
+
+@pytest.mark.parametrize(
+    "text", ["---\n# Title\nDo it.\n\nNote: soon.", "---\nRead this first.\n---\nDo it."]
+)
+def test_a_horizontal_rule_at_the_top_is_no_front_matter(text):
+    assert frontmatter.parse(text, "a.md") == ({}, text)
+
+
+def test_fields_with_no_closing_line_are_refused():
+    with pytest.raises(UsageError, match="no closing"):
+        frontmatter.parse("---\n# mine\ntools: Read\nDo it.", "a.md")

@@ -1,9 +1,10 @@
-"""The version of a file that someone wrote by hand."""
+"""The version and the values of a file that someone wrote by hand."""
 
 import pytest
 
 from whorl.core.errors import UsageError
-from whorl.core.jsonfile import read_object
+from whorl.core.jsonfile import convert, read_object
+from whorl.core.settings import Settings
 
 
 def read(folder, version):
@@ -25,3 +26,10 @@ def test_what_is_no_version_is_called_so(tmp_path, version):
 def test_a_later_version_is_refused(tmp_path):
     with pytest.raises(UsageError, match="has version 2; this Whorl reads up to 1"):
         read(tmp_path, "2.0")
+
+
+def test_a_misspelt_choice_is_answered_with_the_choices():
+    with pytest.raises(
+        UsageError, match=r"'HIGH' - at `defaultThinkingLevel`\. Write one of these: .*high, low"
+    ):
+        convert({"defaultThinkingLevel": "HIGH"}, Settings, "settings.json")

@@ -54,6 +54,10 @@ async def test_a_call_is_read_whether_or_not_its_chunks_repeat_earlier_ones(line
         (f"[TOOL_CALLS][{CALL}]", 1),
         (f'<|python_tag|>{{"name": "ipython", "parameters": {CELL}}}', 1),
         (CALL, 1),
+        (f"```json\n{CALL}\n```", 1),
+        (f"Let me run it:<tool_call>\n{CALL}\n</tool_call>", 1),
+        (f"Like this:\n```json\n{CALL}\n```", 0),
+        ('```json\n{"name": "ipython", "version": "9"}\n```', 0),
         (f"It writes `<tool_call>{CALL}</tool_call>`.", 0),
         (f"Like this:\n```xml\n<tool_call>{CALL}</tool_call>\n```", 0),
         (f"<think>\n<tool_call>{CALL}</tool_call>\n</think>No need.", 0),
@@ -73,6 +77,9 @@ async def test_a_call_written_as_text_runs_unless_it_is_quoted(line, native, tex
         "<tool_call>\n<function=ipython>\n<parameter=code>1</parameter>\n</function>\n</tool_call>",
         '<tool_call>{"name": "ipython", "arguments": {"code": "1}</tool_call>',
         f"<tool_call>{CALL}</tool_call>\nThe output was 7.",
+        '<function_calls>\n<invoke name="ipython">\n<parameter name="code">1</parameter>\n</invoke>',
+        '<minimax:tool_call>\n<invoke name="ipython">\n<parameter name="code">1</parameter></invoke>',
+        f"<\uff5ctool▁calls▁begin\uff5c><\uff5ctool▁call▁begin\uff5c>ipython<\uff5ctool▁sep\uff5c>{CELL}",
     ],
 )
 async def test_a_written_call_that_cannot_be_read_is_no_answer(line, text):
@@ -95,6 +102,7 @@ async def test_think_tags_hold_reasoning_however_they_are_split(line):
         ("<think>\n```python\nprint(1)\n```\n</think>\n\nNo need.", "No need."),
         ("```python\nprint(1)\n```\n</think>\nNo need.", "No need."),
         ("Well.\n<think>\n```python\nprint(1)\n```\n</think>\nNo need.", "Well.\nNo need."),
+        ("```python\nprint(1)\n```\nOr not.</think>No need.", "No need."),
         ("Strip `<think>` and `</think>`.", "Strip `<think>` and `</think>`."),
         ("```text\n<think>a\n</think>\n```", "```text\n<think>a\n</think>\n```"),
     ],

@@ -61,8 +61,11 @@ def read(path: Path) -> tuple[Fields, str]:
 def parse(text: str, source: str) -> tuple[Fields, str]:
     match = re.match(_BLOCK, text, re.MULTILINE)
     if not match:
-        if re.match(r"\s*---[ \t]*\n", text):
+        opening = re.match(r"\s*---[ \t]*\n\s*((?:.+\n?)*)", text)
+        if opening and re.search(_FIELD_START, textwrap.dedent(opening[1])):
             raise UsageError(f"{source}: the front matter has no closing --- line.")
+        return {}, text.strip()
+    if match[1].lstrip()[:1].isalpha() and ":" not in match[1]:  # prose between two horizontal rules
         return {}, text.strip()
     if len(match[1]) > _LONGEST_BLOCK:
         raise UsageError(f"{source}: the front matter is over {_LONGEST_BLOCK:,} characters.")

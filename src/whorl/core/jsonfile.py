@@ -173,12 +173,23 @@ def convert(value: Any, kind: type[T], source: str) -> T:
     if unknown := re.search(r"unknown field `(.*?)`", problem):
         keys.append(unknown[1])
         hint = suggest(unknown[1], _keys(msgspec.json.schema(kind)))
+    elif problem.startswith("Invalid enum value") and keys:
+        choices = _choices(msgspec.json.schema(kind), keys[-1])
+        hint = f" Write one of these: {', '.join(choices)}." if choices else ""
     problem = problem.replace("Object contains unknown field", "unknown key")
     raise Mismatch(source, f"{problem}.{hint}", keys) from None
 
 
 def _keys(schema: dict[str, Any]) -> list[str]:
     return [key for shape in schema.get("$defs", {}).values() for key in shape.get("properties", ())]
+
+
+def _choices(schema: dict[str, Any], key: str) -> list[str]:
+    """Return the values that a key may have, if the schema lists them."""
+    fields = (shape.get("properties", {}).get(key, {}) for shape in schema.get("$defs", {}).values())
+    forms = (form for field in fields for form in field.get("anyOf", [field]))
+    values = (value for form in forms for value in form.get("items", form).get("enum", ()))
+    return [value for value in dict.fromkeys(values) if isinstance(value, str)]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -50,6 +50,7 @@ _STATUS_OF_NAME = {
 
 _CHECK_ADDRESS = "Check the provider's baseUrl and api in models.json."
 _CHECK_KEY = "Check the key: run `whorl login`, set the provider's variable, or pass --api-key."
+_BLOCKED = "A firewall or a proxy seems to block this request, or this network."
 _FIXES = {
     401: _CHECK_KEY,
     402: "Add credit to the account or raise its limit, or choose another --model.",
@@ -119,7 +120,11 @@ def http_fault(status: int, body: str, headers: Mapping[str, str]) -> Fault:
         cause = _cause(error)
         body = json.dumps(error, ensure_ascii=False)
     except (ValueError, RecursionError):
-        cause = body = _title(body) if body.lstrip().startswith("<") else body
+        is_page = body.lstrip().startswith("<")
+        cause = body = _title(body) if is_page else body
+        if is_page and status == 403:  # Firewalls block text that looks like an attack, as code often does.
+            said = _tidy(f"HTTP 403: {cause}")
+            return Fault("rejected", f"{said}. {_BLOCKED}", status, said=said)
     return _fault(f"HTTP {status}: {cause.strip() or 'No reason was given'}", status, status, body, headers)
 
 

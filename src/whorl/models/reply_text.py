@@ -17,12 +17,17 @@ _CLOSE = "</think>"
 # A tag counts only at the start of a line and outside code blocks. Anywhere else it is being quoted.
 _CODE = r"^[ \t]*(?P<fence>`{3,}+).*?(?:^[ \t]*(?P=fence)|\Z)"
 _THOUGHT = re.compile(rf"{_CODE}|(?:\A\s*|^){_OPEN}(?P<tagged>.*?)(?:{_CLOSE}\s*|\Z)", re.M | re.S)
-_LONE_CLOSE = re.compile(rf"{_CODE}|(?P<tagged>{_OPEN}|^{_CLOSE}$)", re.M | re.S)
-_CALL_TAG = r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_calls?_(?:section_)?begin\|>"
+_LONE_CLOSE = re.compile(rf"{_CODE}|(?P<tagged>{_OPEN}|^{_CLOSE}$|(?<=[.!?。]){_CLOSE})", re.M | re.S)
+_CALL_TAG = (
+    r"<(?:\w+:)?(?:tool|function)_calls?>|<function=|<invoke name=|\[TOOL_CALLS\]|<\|python_tag\|>"
+    r"|<[|\uff5c]tool.calls?.(?:section.)?begin[|\uff5c]>"
+)
 _CALL_START = re.compile(
-    rf'{_CODE}|(?P<tagged>^[ \t]*(?:{_CALL_TAG})|(?<=[.:!] )<tool_call>(?=\s*\{{)|\A\s*\{{\s*"name")',
+    rf"{_CODE}|(?P<tagged>^[ \t]*(?:{_CALL_TAG})"
+    rf'|(?:(?<=[.:!] )|(?<=[.:!]))<tool_call>(?=\s*\{{)|\A\s*\{{\s*"name")',
     re.M | re.S,
 )
+_ONLY_JSON_BLOCK = re.compile(r'\A\s*```json\n(\s*\{\s*"name".*\})\s*```\s*\Z', re.S)
 _BETWEEN_CALLS = re.compile(rf"(?:{_CALL_TAG}|</tool_call>|[\s\[\],;])*")
 _UNREAD_CALL = Fault(
     "empty",
@@ -101,7 +106,7 @@ def with_written_calls(response: Response, tool: Tool | None) -> Response:
     message = response.message
     if tool is None or response.fault or message.calls or message.is_cut:
         return response
-    text = text_of(message.content)
+    text = _ONLY_JSON_BLOCK.sub(r"\1", text_of(message.content))
     start = next(_tagged(_CALL_START, text), None)
     if start is None:
         return response

@@ -107,6 +107,13 @@ def test_an_output_refused_in_unknown_words_is_left_out_and_an_unattended_run_go
     assert [holds("POISON")(asked) for asked in model.requests] == [False, True, True, False]
 
 
+def test_an_output_that_a_firewall_blocks_is_left_out(whorl, model):
+    page = Raw([b"<html><title>Attention Required!</title></html>"], 403, {"Content-Type": "text/html"})
+    serve(model, holds("POISON"), page, run(POISON))
+    finished = whorl("-p", "go")
+    assert finished.stdout == "done\n" and "HTTP 403: Attention Required" in finished.stderr
+
+
 def test_a_sub_agent_goes_on_without_its_refused_output(whorl, model):
     ask = run("print(await rlm('Look around.').result())")
     serve(model, holds("POISON"), error(422, "Nein"), ask, run(POISON), "All clear.")

@@ -15,6 +15,8 @@ from whorl.features.conversation.placeholders import fill
         ("Fix $1 for $1.50 or $10.", "x", "Fix x for $1.50 or $10."),
         ("```\nawk '{print $1}' \"$@\"\n```", "", "```\nawk '{print $1}' \"$@\"\n```"),
         (r'f \$1 "\$@" on $ARGUMENTS, \$HOME', "a b", r'f $1 "$@" on a b, \$HOME'),
+        ("Sum:\n`awk '{print $1, $10}' f`", "a.csv", "Sum:\n`awk '{print $1, $10}' f`\n\na.csv"),
+        ("Run awk -F',' '$2 > 0 {print $0}' $1", "a.csv", "Run awk -F',' '$2 > 0 {print $0}' a.csv"),
         ("Find $1 in $2.", r"\d+ src\app", r"Find \d+ in src\app."),
         ("$2, then $1", '"a b" it\'s', "it's, then a b"),
         ("Fix $1.", "12 with care", "Fix 12.\n\n12 with care"),

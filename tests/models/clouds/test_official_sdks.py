@@ -9,10 +9,12 @@ from urllib.parse import unquote
 import pytest
 
 from testbed.clouds import AWS_KEYS
+from testbed.wires import wire
 
 KEY = "made-up-key-0123456789"
 OPUS = "claude-opus-5-5"
 PROFILE = "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/abc123"
+VERSIONS = {"boto3": "bedrock-2023-05-31", "bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}
 OF_THE_CLIENT = (
     *("user-agent", "accept", "connection", "content-length", "x-stainless-", "x-whorl-", "amz-sdk-"),
     *("x-goog-api-client", "x-server-timeout"),
@@ -24,6 +26,30 @@ def essentials(asked):
     headers = {name.lower(): value for name, value in asked.headers.items()}
     kept = {name: value for name, value in headers.items() if not name.startswith(OF_THE_CLIENT)}
     return {"path": unquote(asked.path), "headers": kept, "body": asked.body}
+
+
+def without_marks(value):
+    if isinstance(value, dict):
+        return {key: without_marks(inner) for key, inner in value.items() if key != "cache_control"}
+    return list(map(without_marks, value)) if isinstance(value, list) else value
+
+
+def check_body(sdk, body, direct):
+    """An SDK sends on the body that it is given, so this checks what comparing with it cannot."""
+    body = dict(body)
+    assert body.pop("anthropic_version", None) == VERSIONS.get(sdk)
+    if sdk == "genai":
+        wire("google-generative-ai").check(body)
+    elif sdk.startswith("openai"):
+        wire("openai-responses").check(body)
+    else:
+        if sdk == "boto3":
+            assert not {"model", "stream"} & body.keys()
+        body.pop("anthropic_beta", None)
+        wire("anthropic-messages").check({"model": OPUS, "stream": True} | body)
+        for field in ("system", "messages"):
+            assert without_marks(body[field]) == without_marks(direct[field])
+    assert '"hi"' in json.dumps(body) and "ipython" in json.dumps(body["tools"])
 
 
 @pytest.mark.slow
@@ -65,6 +91,8 @@ def test_requests_equal_the_official_sdks(whorl, model, network, google, azure):
             body = json.dumps({key: value for key, value in asked.body.items() if key != "anthropic_beta"})
         time = asked.headers.get("x-amz-date", "20260101T000000Z")
         calls.append({"sdk": sdk, "model": name.partition("/")[2], "env": env, "body": body, "time": time})
+    for call, asked in zip(calls, ours, strict=True):
+        check_body(call["sdk"], asked.body, direct=ours[-1].body)
     model.requests.clear()
     subprocess.run(
         [sys.executable, "-m", "testbed.cloud_sdks"],

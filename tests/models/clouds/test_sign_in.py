@@ -1,13 +1,20 @@
 """The clouds' own sign-in: when it runs, how it is renewed, and who can see what it found."""
 
+import datetime
+import functools
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from testbed.caller import as_json
-from testbed.clouds import AWS_KEYS, AZURE_TOKEN, answer, claude_events, framed
+from testbed.clouds import AWS_KEYS, AZURE_TOKEN, NO_METADATA, answer, claude_events, framed
 from testbed.scripted import error
+from whorl.core import processes
+from whorl.core.errors import MissingKey
+from whorl.models.clouds import sign_in
+from whorl.models.clouds.sign_in import SignIns
 
 BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1"}
 SECRET = "made-up-profile-secret-"
@@ -105,3 +112,55 @@ def test_a_sign_in_that_fails_says_what_to_do(whorl, model, azure, tmp_path):
         finished = whorl("-p", "--model", name, "hi", env=whorl.env | variables)
         assert finished.returncode and words in finished.stderr, finished
     assert model.requests == []
+
+
+@pytest.mark.slow
+def test_an_outage_of_entra_id_is_waited_out(whorl, model, azure, tmp_path):
+    outage = (
+        "ERROR: HTTPSConnectionPool(host='login.invalid', port=443): Max retries exceeded with url: /token"
+    )
+    program = tmp_path / "az"
+    fail_once = f'\n[ -e "$0.failed" ] || {{ touch "$0.failed"; echo "{outage}" >&2; exit 1; }}\n'
+    program.write_text(program.read_text().replace("\n", fail_once, 1))
+    whorl.env |= azure | {"ANTHROPIC_FOUNDRY_RESOURCE": "r"}
+    assert whorl("-p", "--model", "foundry", "hi").stdout == "hello\n"
+    assert [entry["fault"]["kind"] for entry in whorl.entries("failure")] == ["unreachable"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_down", [False, True], ids=["busy", "down"])
+def test_an_outage_is_no_fault_of_an_applications_secret(whorl, model, is_down):
+    whorl.env |= {"AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential", "AZURE_AUTHORITY_HOST": "login.invalid"}
+    whorl.env |= dict.fromkeys(("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET"), "made-up")
+    whorl.env["ANTHROPIC_FOUNDRY_RESOURCE"] = "r"
+    if is_down:
+        whorl.env["HTTPS_PROXY"] = "http://127.0.0.1:1"  # in the private network, where nothing listens
+    model.pages = {"/made-up/v2.0/.well-known/openid-configuration": ENDPOINTS}
+    model.otherwise = as_json({"error": "temporarily_unavailable", "error_description": "AADSTS90033"}, 503)
+    finished = whorl("-p", "--max-outage", "1", "--model", "foundry", "hi")
+    assert [entry["fault"]["kind"] for entry in whorl.entries("failure")][:1] == ["unreachable"], finished.stderr
+
+
+ENDPOINTS = {
+    name: f"https://login.invalid/made-up/{name}"
+    for name in ("authorization_endpoint", "token_endpoint", "issuer")
+}
+
+
+@pytest.mark.slow
+async def test_a_renewal_that_fails_keeps_the_credentials_until_they_expire(network, tmp_path, monkeypatch):
+    expiry = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)
+    found = {"Version": 1, "AccessKeyId": "id", "SecretAccessKey": SECRET, "Expiration": expiry.isoformat()}
+    (given := tmp_path / "found.json").write_text(json.dumps(found))
+    (config := tmp_path / "config").write_text(f"[default]\ncredential_process = /bin/cat {given}\n")
+    monkeypatch.setattr(processes, "run", functools.partial(processes.run, preexec_fn=network.enter))
+    sign_ins = SignIns(
+        {"HOME": str(tmp_path), "AWS_CONFIG_FILE": str(config), **NO_METADATA}, tmp_path, set()
+    )
+    first = await sign_ins.credentials("aws")
+    given.unlink()
+    monkeypatch.setattr(sign_in, "time", SimpleNamespace(time=lambda: first.expires - 60))
+    assert await sign_ins.credentials("aws") == first
+    monkeypatch.setattr(sign_in, "time", SimpleNamespace(time=lambda: first.expires + 1))
+    with pytest.raises(MissingKey, match="aws login"):
+        await sign_ins.credentials("aws")

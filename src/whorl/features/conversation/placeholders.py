@@ -10,6 +10,8 @@ _PLACEHOLDER = r"""(?x)
       | \{ @: (?P<start>[1-9]) (?: :(?P<length>[1-9]) )? \}
       | \{ (?P<braced> ARGUMENTS | @ | [0-9] ) (?: :-(?P<default>[^{}\n]*) )? \}
     )"""
+_AWK_PROGRAM = r"(?<=awk )(?:-F ?\S+ )?'[^'\n]*'"
+"""Its `$1` is a column."""
 _CODE_BLOCK = r"(?s)```.*?```"
 
 
@@ -18,6 +20,7 @@ def fill(template: str, typed: str, may_count_from_zero: bool = False) -> str:
 
     With `may_count_from_zero`, a template whose prose has `$0` means the first word by it.
     """
+    template = re.sub(_AWK_PROGRAM, _with_columns_escaped, template)
     words = ["".join(parts) for parts in re.findall(_WORD, typed)]
     first = 0 if may_count_from_zero and 0 in _numbers(re.sub(_CODE_BLOCK, "", template)) else 1
     # With neither `$1` nor `$2`, a `$5` is a price.
@@ -48,6 +51,10 @@ def fill(template: str, typed: str, may_count_from_zero: bool = False) -> str:
 
     text = re.sub(_PLACEHOLDER, replace, template)
     return (f"{text}\n\n{typed}" if unused else text).strip()
+
+
+def _with_columns_escaped(program: re.Match[str]) -> str:
+    return re.sub(r"(?<!\\)\$[0-9](?![.,]?\d)", r"\\\g<0>", program[0])
 
 
 def _numbers(text: str) -> set[int]:

@@ -4,6 +4,7 @@ The libraries read `os.environ`, block, and run other programs, so they never si
 """
 
 import contextlib
+import re
 import sys
 from datetime import UTC
 from typing import Literal
@@ -15,6 +16,11 @@ from whorl.models.spec import Credentials
 
 Library = Literal["aws", "google", "azure"]
 """Also the name of the extra that installs it."""
+_OUTAGE = (
+    r"Max retries exceeded|Failed to (establish|resolve)|Unable to connect|Connection ?(Error|aborted|reset)"
+    r"|timed out|temporarily.unavailable|Service Unavailable|Bad Gateway|Too Many Requests|AADSTS90033"
+)
+"""Azure's chain of credentials, and a program that a library runs, pass on only the words of a failure."""
 
 
 class Failure(Struct, frozen=True, tag=True):
@@ -85,6 +91,8 @@ def _is_temporary(error: BaseException | None) -> bool:
     outages = {"ConnectionError", "HTTPClientError", "Timeout", "ServiceRequestError", "ServiceResponseError"}
     while error:
         if getattr(error, "retryable", False) or outages & {kind.__name__ for kind in type(error).__mro__}:
+            return True
+        if re.search(_OUTAGE, str(error), re.IGNORECASE):
             return True
         error = error.__cause__ or error.__context__
     return False

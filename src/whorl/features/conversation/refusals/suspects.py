@@ -36,8 +36,8 @@ _OPTIONAL_FIELDS: dict[str, dict[str, Any]] = {
 
 Fields that protect the user, such as `store`, are never here.
 """
-_STATUSES_FOR_A_BODY = (None, 400, 406, 415, 422, 451)
-"""Others are about the address or the account. None is an error in a stream."""
+_STATUSES_FOR_A_BODY = (None, 400, 403, 406, 415, 422, 451)
+"""Others are about the address or the account. A rejection with 403 is a firewall's, and None a stream's."""
 _USUAL_LEVELS = ("low", "medium", "high")
 
 
