@@ -135,15 +135,20 @@ def test_an_outage_is_no_fault_of_an_applications_secret(whorl, model, is_down):
     whorl.env["ANTHROPIC_FOUNDRY_RESOURCE"] = "r"
     if is_down:
         whorl.env["HTTPS_PROXY"] = "http://127.0.0.1:1"  # in the private network, where nothing listens
-    model.pages = {"/made-up/v2.0/.well-known/openid-configuration": ENDPOINTS}
+    model.pages = dict.fromkeys(DISCOVERY, ENDPOINTS)
     model.otherwise = as_json({"error": "temporarily_unavailable", "error_description": "AADSTS90033"}, 503)
     finished = whorl("-p", "--max-outage", "1", "--model", "foundry", "hi")
-    assert [entry["fault"]["kind"] for entry in whorl.entries("failure")][:1] == ["unreachable"], finished.stderr
+    assert [entry["fault"]["kind"] for entry in whorl.entries("failure")][:1] == ["unreachable"], (
+        finished.stderr
+    )
 
 
+DISCOVERY = ("/made-up/v2.0/.well-known/openid-configuration", "/common/discovery/instance")
 ENDPOINTS = {
-    name: f"https://login.invalid/made-up/{name}"
-    for name in ("authorization_endpoint", "token_endpoint", "issuer")
+    "tenant_discovery_endpoint": f"https://login.invalid{DISCOVERY[0]}",
+    "authorization_endpoint": "https://login.invalid/made-up/authorize",
+    "token_endpoint": "https://login.invalid/made-up/token",
+    "issuer": "https://login.invalid/made-up/v2.0",
 }
 
 

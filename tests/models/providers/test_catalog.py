@@ -119,3 +119,15 @@ async def test_a_server_of_the_users_own_needs_no_tables(caller, whorl):
     shutil.rmtree(whorl.home / "cache")
     whorl.models({"id": "m"})
     assert (await caller().ask()).cost is None and not list(whorl.home.glob("cache/prices-*"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["groq/qwen/qwen3.6-27b", "openrouter/meta-llama/llama-4-maverick", "openrouter/google/gemma-3-27b-it"],
+)
+async def test_a_model_that_sees_gets_images_though_no_list_says_so(caller, name):
+    assert caller().catalog.describe(name).sees
+
+
+def test_a_recent_model_has_a_price(price_cache):
+    assert "claude-opus-5-6" in [model.id for model in price_book(price_cache).models("anthropic")]

@@ -19,6 +19,7 @@ Library = Literal["aws", "google", "azure"]
 _OUTAGE = (
     r"Max retries exceeded|Failed to (establish|resolve)|Unable to connect|Connection ?(Error|aborted|reset)"
     r"|timed out|temporarily.unavailable|Service Unavailable|Bad Gateway|Too Many Requests|AADSTS90033"
+    r"|HTTP Error:? (429|5\d\d)"
 )
 """Azure's chain of credentials, and a program that a library runs, pass on only the words of a failure."""
 
