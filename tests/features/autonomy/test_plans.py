@@ -19,6 +19,13 @@ WRITE = "Path('made.txt').write_text('x')"
 REFUSED = "Read-only file system"
 
 
+def make_repository(whorl):
+    git = "git -c user.name=a -c user.email=a@b"
+    subprocess.run(
+        f"git init -q && {git} commit -qm a --allow-empty", shell=True, cwd=whorl.project, check=True
+    )
+
+
 def status(whorl):
     return whorl.json("list", "--all")[0]["status"]
 
@@ -27,7 +34,7 @@ def test_the_plan_is_the_answer_and_a_later_approval_starts_the_work_and_the_gat
     troupe = Troupe(
         model,
         root=[
-            f"> found = 42; {WRITE}",
+            f"> found = 42; await ask('Carry out this plan?', ['approve'], default='approve'); {WRITE}",
             "> await (await rlm('kid')).result()",
             "Plan A",
             "Plan B",
@@ -86,10 +93,7 @@ def test_mcp_tools_and_worktrees_cannot_write_until_the_plan_is_approved(whorl, 
         "free": {"command": sys.executable, "args": ["-I", script], "sandbox": False},
     }
     (whorl.home / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
-    git = "git -c user.name=a -c user.email=a@b"
-    subprocess.run(
-        f"git init -q && {git} commit -qm a --allow-empty", shell=True, cwd=whorl.project, check=True
-    )
+    make_repository(whorl)
 
     def write(server, name):
         return f"> await mcp.call_tool({server!r}, 'write', {{'path': '{whorl.project}/{name}'}})"
@@ -120,3 +124,18 @@ def test_an_open_plan_survives_the_daemons_death(whorl, model):
     assert whorl("send", session, "yes").returncode == 0
     eventually(lambda: status(whorl) == "finished")
     assert (whorl.project / "made.txt").read_text() == "42" and len(whorl.entries("asked")) == 1
+
+
+@pytest.mark.slow
+def test_a_detached_plan_in_a_worktree_is_approved_with_c_and_outlasts_a_compaction(whorl, model):
+    make_repository(whorl)
+    model.script(run(WRITE), "Step one, step two.", run(f"{WRITE}; print('long ' * 3000)"), "Done.")
+    session = whorl.detach("--plan", "--worktree", "add a file")
+    eventually(lambda: status(whorl) == "waiting")
+    assert REFUSED in model.requests[-1].results[0]
+    assert whorl("-p", "-c", "approve", timeout=30).stdout == "Done.\n"
+    model.script("A summary.", "Fine.")
+    whorl("-p", "-r", session, "/compact", "go on")
+    assert "The plan that the user approved:\nStep one" in "".join(model.requests[-1].texts("user"))
+    assert whorl.cells("Path('made.txt').exists()", flags=("-r", session, "/clear"))[-1] == "True"
+    assert not (whorl.project / "made.txt").exists()

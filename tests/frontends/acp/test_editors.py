@@ -334,3 +334,14 @@ async def test_options_are_buttons_and_free_text_is_the_next_message(whorl, mode
         assert "Your name?" in editor.text() and len(model.requests) == 1
         await editor.say("Ada")
         assert model.requests[1].results == ["b Ada"] and editor.text().endswith("done")
+
+
+async def test_a_plan_is_offered_with_buttons_and_can_be_approved_after_a_rejection(whorl, model):
+    model.script("The plan.", run("write('made.txt', 'x')"), "done")
+    async with editing(whorl) as editor:
+        await editor.new()
+        await editor.say("/plan add a file")
+        assert editor.asked == ("Plan: Carry out this plan?", ["Approve, and start the work", "Reject"])
+        assert "The plan." in editor.text() and len(model.requests) == 1
+        await editor.say("/approve")
+        assert (whorl.project / "made.txt").exists()

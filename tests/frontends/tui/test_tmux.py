@@ -155,3 +155,14 @@ def test_search_finds_text_that_is_folded_or_on_an_earlier_page(whorl, model, te
     terminal.expect(without="Find:")
     terminal.type("hello")
     terminal.expect("❯ hello")
+
+
+@pytest.mark.slow
+def test_a_printed_plan_is_approved_with_one_key_later(whorl, model, terminal):
+    model.script("The plan.", run("write('made.txt', 'x')"), "It is done.")
+    whorl("-p", "--plan", "add a file")
+    terminal.start("-c")
+    terminal.expect("The plan.", "Press a number")
+    terminal.press("1")
+    terminal.expect("It is done.", without="Press a number")
+    assert (whorl.project / "made.txt").exists()

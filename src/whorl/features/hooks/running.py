@@ -12,6 +12,7 @@ from whorl.agent.agent import Agent
 from whorl.core import processes, size_limits
 from whorl.core.home import project_root
 from whorl.core.hook_settings import Hook
+from whorl.core.log.plans import PlanState
 from whorl.core.stubs import Json
 from whorl.core.tasks import TaskSet
 from whorl.core.text import as_shown, clip, clip_middle, decode_output, duration, encodable
@@ -87,7 +88,7 @@ class Runner:
             "session_id": agent.root.log.header.id,
             "transcript_path": str(self._roots_transcript.path),
             "cwd": str(agent.cwd),
-            "permission_mode": "default",
+            "permission_mode": "plan" if agent.root.log.fold(PlanState).is_on else "default",
             "hook_event_name": event,
         }
         if lineage := agent.log.header.lineage:

@@ -155,7 +155,7 @@ class EditorSession:
                 return await self._wait(key)
             case {"moved_to": log}:  # an editor cannot be moved to another session
                 fork = os.path.basename(log).removesuffix(".jsonl")
-                result = f"The fork is the session {fork}. Open it from the editor's list of sessions."
+                result = f"The new session is {fork}. Open it from the editor's list of sessions."
         self._enqueue(self._updates.output(printed(result)))
         return {"status": "finished"}
 
