@@ -234,6 +234,8 @@ def test_a_failure_inside_a_pipeline_is_shown_and_changes_nothing(whorl):
             f"!for n in $(seq 6000); do :; done; {failing}": f"a\n\n{note}",
             "!env | grep -c _whorl_; :": "0\n\n[`grep -c _whorl_` failed with exit code 1, and the script went on.]",
             "%%bash -x\n: || echo '|'": "+ :",
+            "!: | :; sh -c 'exit 7'; echo $_": "exit 7\n\n[`sh -c 'exit 7'` failed with exit code 7, and the script went on.]",
+            "!: | :; sh -c 'exit 7'": "[exit code 7]",
             "!yes | head -1; echo a | grep b": "y\n[exit code 1]",
         },
     )

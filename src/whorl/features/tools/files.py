@@ -10,7 +10,7 @@ class Files(Feature):
         "Files: `read(path, start=1, lines=None)` shows numbered lines, and its value is the plain text. "
         "`grep(pattern, path='.', glob=None)`. `edit(path, old, new)`, or `edits=[(old, new), ...]`. "
         "`write(path, text)`. A cell that starts `%%writefile PATH` or `%%patch` (a unified diff or "
-        "`*** Begin Patch`) takes its text verbatim. All print their results."
+        "`*** Begin Patch`) takes its text verbatim. All print their results, with diffs."
     )
     kernel_code = {
         "whorl.features.tools.in_kernel.files.editing": ("edit", "write"),

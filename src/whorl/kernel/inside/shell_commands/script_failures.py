@@ -78,6 +78,8 @@ def _trap(event: str, codes: str, action: str) -> str:
     Bash itself keeps `$?`. The last step puts `$_` back, and the redirection silences `set -x`.
     """
     steps = f'_whorl_codes="{codes}" _whorl_last=$_; {action}; : "$_whorl_last"'
+    # The DEBUG trap also runs between the steps of the others, so each needs variables of its own.
+    steps = re.sub(r"_whorl_(?=codes|last)", f"_whorl_{event}_", steps)
     return f"trap {shlex.quote(f'{{ {steps}; }} 2>/dev/null')} {event}; "
 
 
