@@ -226,5 +226,5 @@ async def test_a_long_session_loads_one_page_and_scrolls_back_to_its_start(sit, 
         await user.sees("out 69")
         assert len(user.app.view.session.model.blocks) < 30
         await user.until(lambda: user.press("pageup") or "The beginning" in user.screen)
-        cells = user.app.view.session.model.blocks[1:]
+        _message, *cells, _recap = user.app.view.session.model.blocks
         assert [(each.code, each.output) for each in cells] == [(f"step({n})", f"out {n}") for n in range(70)]

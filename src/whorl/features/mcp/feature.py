@@ -87,12 +87,20 @@ class Mcp(SlowCalls, AliasRole):
 
     @command("mcp.list_resources", kernel=True, slow=True)
     async def list_resources(self, server: str) -> Any:
-        """`await mcp.list_resources(server)`: dicts of name, description, uri and any mimeType."""
+        """`await mcp.list_resources(server)`: dicts of name, description, uri and any mimeType.
+
+        Example:
+            print([resource["uri"] for resource in await mcp.list_resources("shop")])
+        """
         return await self._ask(server, Request("resources"))
 
     @command("mcp.list_resource_templates", kernel=True, slow=True)
     async def list_resource_templates(self, server: str) -> Any:
-        """`await mcp.list_resource_templates(server)`: dicts with a uriTemplate to fill in and read."""
+        """`await mcp.list_resource_templates(server)`: dicts with a uriTemplate to fill in and read.
+
+        Example:
+            print(await mcp.list_resource_templates("shop"))
+        """
         return await self._ask(server, Request("templates"))
 
     @command("mcp.read_resource", kernel=True, slow=True)
@@ -100,19 +108,30 @@ class Mcp(SlowCalls, AliasRole):
         """`await mcp.read_resource(server, uri)`: the resource's text.
 
         One with bytes or several parts is a list of dicts, and bytes are in the file at a dict's "path".
+
+        Example:
+            print(await mcp.read_resource("shop", "shop://hours"))
         """
         return await self._ask(server, Request("read", uri), timeout)
 
     @command("mcp.list_prompts", kernel=True, slow=True)
     async def list_prompts(self, server: str) -> Any:
-        """`await mcp.list_prompts(server)`: dicts of name, description and any arguments."""
+        """`await mcp.list_prompts(server)`: dicts of name, description and any arguments.
+
+        Example:
+            print(await mcp.list_prompts("shop"))
+        """
         listed = await self._ask(server, Request("prompts"))
         self._remembered.keep(server, msgspec.convert(listed, list[Prompt]))
         return listed
 
     @command("mcp.get_prompt", kernel=True, slow=True)
     async def get_prompt(self, server: str, prompt: str, arguments: dict[str, Any] | None = None) -> Any:
-        """`await mcp.get_prompt(server, prompt, {...})`: its messages, as dicts of role, type and text."""
+        """`await mcp.get_prompt(server, prompt, {...})`: its messages, as dicts of role, type and text.
+
+        Example:
+            messages = await mcp.get_prompt("shop", "review", {"item": "tea"})
+        """
         texts = {
             name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
             for name, value in (arguments or {}).items()

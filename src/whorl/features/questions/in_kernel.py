@@ -15,11 +15,14 @@ def ask(
     default: object = None,
     timeout: float | None = None,
 ) -> SlowCall:
-    """`await ask("Which database?", options=["postgres", "sqlite"])` waits for the user's answer.
+    """Ask the user a question, and wait for the answer.
 
     That is one of the options, or the user's own words. The wait does not count against the cell's timeout.
     If nobody is there, or `timeout` seconds pass, it gives `default`. With no default it then raises.
     It grants nothing: when the sandbox refuses what you need, Whorl itself asks the user.
+
+    Example:
+        database = await ask("Which database?", options=["postgres", "sqlite"], default="sqlite")
     """
     if not isinstance(question, str):
         raise wrong(ask, f"the question must be one string, not {type(question).__name__}")
