@@ -21,7 +21,6 @@ from whorl.features.worktrees.work import Work, session_name
 
 _LINES_OF_OUTPUT = {True: 2, False: 12}
 """Of a gate that has passed, and of one that has not."""
-_SECOND_OPINION = "work.second_opinion"
 _LONGEST_REQUEST = 4000
 _MOST_REQUESTS = 8
 _REVIEWER = SubagentSpec(
@@ -59,7 +58,7 @@ class Review(Feature, AliasRole):
     def slash_aliases(self) -> dict[str, SlashAlias]:
         """Offer `/review` as an alias, since many users have a template of that name."""
         doc = "Have a fresh, read-only agent check the changes against your request."
-        return {"review": SlashAlias(_SECOND_OPINION, doc, "[focus]")}
+        return {"review": SlashAlias(stubs.second_opinion.name, doc, "[focus]")}
 
     @command(stubs.review)
     async def review(self, stat: bool = False) -> str:
@@ -79,7 +78,7 @@ class Review(Feature, AliasRole):
         text = "\n\n".join(part.rstrip() for part in parts if part)
         return escaped_controls(encodable(agent.secrets.mask_known(text)))
 
-    @command(_SECOND_OPINION)
+    @command(stubs.second_opinion)
     async def second_opinion(self, name: str, words: str) -> str:
         """Return a fresh agent's review of the changes. `words` say what it should look at most closely."""
         agent = self.agent
