@@ -35,7 +35,6 @@ def google_account(folder: Path, token_url: str) -> dict[str, str]:
     account = {
         "type": "service_account",
         "project_id": "from-account",
-        "quota_project_id": "payer",
         "client_email": "robot@from-account.invalid",
         "private_key": key.decode(),
         "token_uri": token_url,

@@ -57,6 +57,7 @@ def test_requests_equal_the_official_sdks(whorl, model, network, google, azure):
     signed = AWS_KEYS | {"AWS_REGION": "eu-west-1", "AWS_DEFAULT_REGION": "eu-west-1"}
     keyed = {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_REGION": "us-east-2"}
     project = google | {"ANTHROPIC_VERTEX_PROJECT_ID": "mine"}
+    billed = google | {"GOOGLE_CLOUD_QUOTA_PROJECT": "payer"}
     resource = {"ANTHROPIC_FOUNDRY_RESOURCE": "mine"}
     cases = [
         ("boto3", "bedrock/eu.anthropic.claude-sonnet-4-5-20250929-v1:0", signed),
@@ -74,7 +75,7 @@ def test_requests_equal_the_official_sdks(whorl, model, network, google, azure):
         ("vertex", f"vertex/{OPUS}", project | {"CLOUD_ML_REGION": "global"}),
         ("vertex", f"vertex/{OPUS}", project | {"CLOUD_ML_REGION": "eu"}),
         ("vertex", "vertex/claude-haiku-4-5@20251001", project | {"CLOUD_ML_REGION": "us-east5"}),
-        ("genai", "vertex/gemini-3.8-flash", google | {"GOOGLE_CLOUD_LOCATION": "europe-west4"}),
+        ("genai", "vertex/gemini-3.8-flash", billed | {"GOOGLE_CLOUD_LOCATION": "europe-west4"}),
         ("foundry", f"foundry/{OPUS}", resource | {"ANTHROPIC_FOUNDRY_API_KEY": KEY}),
         ("foundry-entra", f"foundry/{OPUS}", resource | azure),
         ("openai-azure", "azure/prod", azure | {"AZURE_OPENAI_ENDPOINT": "https://mine.invalid"}),
@@ -105,5 +106,6 @@ def test_requests_equal_the_official_sdks(whorl, model, network, google, azure):
     theirs = [asked for asked in model.requests if asked.path != "/token"]
     for our, their in zip(ours, theirs, strict=True):
         assert essentials(our) == essentials(their)
+    assert [asked.headers.get("x-goog-user-project") for asked in ours].count("payer") == 1
     signatures = [asked.headers["authorization"] for asked in ours if "x-amz-date" in asked.headers]
     assert len(signatures) == 3 and all("Signature=" in signature for signature in signatures)
