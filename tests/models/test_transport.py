@@ -215,10 +215,21 @@ async def test_a_request_never_queues_behind_an_upload_that_was_refused(serve, a
 @either
 @pytest.mark.parametrize("farewell", [b"", answer(b"", 408, "Connection: close")], ids=["silent", "408"])
 async def test_a_pooled_connection_that_the_server_gave_up_costs_no_fault(serve, ask, tls, farewell):
-    server = serve(lambda peer: peer.serve(answer()), tls)
+    in_step = threading.Barrier(2, timeout=30)
+
+    def talk(peer):  # only its own thread may use a TLS socket
+        if peer is server.peers[0]:
+            peer.last(answer())
+            in_step.wait()
+            peer.request.sendall(farewell)
+            socket.socket.shutdown(peer.request, socket.SHUT_WR)
+            in_step.wait()
+        peer.serve(answer())
+
+    server = serve(talk, tls)
     assert await ask(server.url) == EVENTS
-    server.peers[0].request.sendall(farewell)
-    socket.socket.shutdown(server.peers[0].request, socket.SHUT_WR)
+    in_step.wait()
+    in_step.wait()
     assert await ask(server.url) == EVENTS
 
 
