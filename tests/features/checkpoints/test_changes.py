@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from testbed.checkouts import repository, write
+from testbed.checkouts import git, repository, write
 from testbed.scratch import eventually, written
 from testbed.scripted import run
 from whorl.core.secrets.marker import MARKER
@@ -124,10 +124,51 @@ def test_changes_by_a_job_and_a_sub_agent_reach_the_user_and_the_model(whorl, mo
     assert [row[:2] for row in diffs(whorl)] == [("job.txt", "new"), ("child.txt", "new, by writer")]
 
 
+def test_a_sub_agents_changes_in_its_worktree_are_shown(whorl, model):
+    repository(whorl.project, {"a.txt": LINES, "kept.log": "a\n"})
+    write(whorl.project, {".git/info/exclude": "*.log\n"})
+    stores = whorl.home / "checkpoints"
+    saved = []
+
+    def once_the_stores_are_read(cell):
+        def reply(_):
+            others = [store for store in stores.iterdir() if not list(store.glob("refs/kept/*"))]
+            listing = ("ls-tree", "-r", "--name-only", "refs/latest/any")
+            saved.append([git(store, "--git-dir=.", *listing).split() for store in others])
+            return run(cell)
+
+        return reply
+
+    expected = {
+        "!cat a.txt": "",
+        "!sed -i 's/line 9/nine/' a.txt": "a.txt (+1 -1)",
+        "edit('a.txt', 'nine', 'neun')": "a.txt (+1 -1)",
+        "!echo b | tee -a kept.log ignored.log": "kept.log (+1)",
+        "file = open('b.txt', 'w')": "b.txt (new)",
+        "file.write('b'); file.close()": "b.txt (+1)",
+        "!git add -A": "",
+    }
+    cells = map(once_the_stores_are_read, expected)
+    model.script(run("await (await rlm('Write', name='writer', worktree=True)).result()"), *cells, "written")
+    model.otherwise = "done"
+    assert whorl("-p", "go").returncode == 0
+    assert model.requests[-2].changes == [line and f"[Changed files: {line}]" for line in expected.values()]
+    assert model.requests[-1].changes == [""]
+    (_, note, diff), *others = diffs(whorl)
+    assert note == "by writer" and "-line 9\n+nine" in diff and len(others) == 4
+    assert not any(row.get("paths") for row in whorl.entries("change_set"))
+    assert saved[1] == [] and saved[4] == [["files/a.txt", "files/kept.log", "notes"]]
+    assert eventually(lambda: len(list(stores.iterdir())) == 1)
+
+
 def test_without_the_sandbox_the_model_is_told_that_the_writer_is_unknown(whorl, model):
-    whorl.cells("!echo 1 > a.txt", "1", flags=("--sandbox", "off"))
-    line = "[Changed during the cell, by it or by someone else: a.txt (new, +1)]"
-    assert model.requests[-1].changes == [line, ""]
+    repository(whorl.project, {"b.txt": "b\n"})
+    spawn = "await (await rlm('Write', worktree=True)).result()"
+    model.script(run("!echo 1 > a.txt"), run(spawn), run("!sed -i s/b/c/ b.txt"), "written", "done")
+    assert whorl("-p", "--sandbox", "off", "go").returncode == 0
+    heading = "Changed during the cell, by it or by someone else"
+    assert model.requests[-2].changes == [f"[{heading}: b.txt (+1 -1)]"]
+    assert model.requests[-1].changes == [f"[{heading}: a.txt (new, +1)]", ""]
 
 
 def test_an_edit_of_an_ignored_file_still_shows_its_diff(whorl):

@@ -52,10 +52,11 @@ def test_the_value_is_the_whole_text_with_no_numbers(whorl):
     def next_page(asked):
         return run(re.search(r"Next: (.*)\]", asked.last)[1])
 
-    first, second, part, tail, past, copies = whorl.cells(
+    first, second, part, rest, tail, past, copies = whorl.cells(
         "read('big')",
         next_page,
         "read('big', offset=7, limit=1)",
+        "read('big', 4999, lines=-1)",
         "read('big', -1)",
         "read('big', 9000)",
         "write('big', read('big')); print(read('big'), end='', file=open('b', 'w')); write('c', f'{read(\"big\")}')",
@@ -64,6 +65,7 @@ def test_the_value_is_the_whole_text_with_no_numbers(whorl):
     assert rows == [f"{number}\tline é {number}" for number in range(1, len(rows) + 1)]
     assert "of 5001" in footer and second.startswith(f"{len(rows) + 1}\t")
     assert part.startswith("7\tline é 7\n[") and tail.startswith("5001\tlast") and "has 5,001 lines" in past
+    assert rest.startswith("4999\tline é 4999\n5000\tline é 5000\n5001\tlast")
     assert "unchanged" in copies and path.read_bytes() == data.encode()
     plain = data[1:].replace("\r", "")
     assert (whorl.project / "b").read_text() == (whorl.project / "c").read_text() == plain

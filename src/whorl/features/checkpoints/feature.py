@@ -30,6 +30,7 @@ from whorl.features.checkpoints.undoing import Undoing
 from whorl.features.checkpoints.workspace import forgetting
 from whorl.features.checkpoints.workspace.errors import StoreError, TooSlow
 from whorl.features.checkpoints.workspace.store import Store
+from whorl.features.checkpoints.worktree_changes import WorktreeChanges
 from whorl.kernel.process import Kernel
 
 _OFF = "the setting checkpoints is off"
@@ -55,6 +56,12 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         self._recorder: Recorder = (
             parent._recorder if parent else Recorder(agent, self._stores.at, self._reporter)
         )
+        self._worktree: WorktreeChanges | None = None
+        self._worktree_reporter: Reporter = Reporter(agent, None, is_in_project=False)
+        if parent and (worktree := self._recorder.worktrees.holding(agent.cwd)):
+            self._worktree = self._recorder.worktrees.join(self._worktree_reporter, worktree)
+            if parent._worktree is self._worktree:
+                self._worktree_reporter.parent = parent._worktree_reporter
         self._undoing = Undoing(agent, self._stores, self._recorder)
         self._catching_up: asyncio.Task[None] | None = None
         self._pruning: asyncio.Task[None] | None = None
@@ -87,7 +94,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         return self._undoable
 
     def shows_changes_to(self, path: Path) -> bool:
-        return self._recorder.shows(bytes(path))
+        return self._recorder.shows(bytes(path)) or bool(self._worktree and self._worktree.shows(path))
 
     async def before_cell(self, call: ToolCall) -> Proposal:
         await self._root._wait_until_caught_up(for_cell=True)
@@ -99,7 +106,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
                 await self._recorder.watch_cells(self.agent, kernel)
             turn = self.agent.log.fold(Turn)
             if turn.calls and not turn.started:
-                await self._recorder.cell_starts(self._reporter)
+                await self._cell_starts()
         return None
 
     async def prepare_apart(self, kernel: Kernel) -> None:
@@ -109,18 +116,25 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
 
     async def before_outside_work(self) -> None:
         if self.agent.log.fold(Turn).started:
-            await self._recorder.cell_starts(self._reporter, is_watched=False)
+            await self._cell_starts(is_watched=False)
 
     async def after_cell(self, kernel: Kernel, cell: int) -> str | None:
-        return await self._recorder.cell_ended(self._reporter)
+        was_watched = self._recorder.watches(self.agent)
+        lines = [await self._recorder.cell_ended(self._reporter)]
+        if self._worktree and self._worktree_reporter.is_in_cell:
+            lines.append(await self._worktree.cell_ended(self._worktree_reporter, was_watched))
+        return "\n".join(filter(None, lines))
 
     def kernel_ended(self) -> None:
         self._recorder.kernel_ended(self._reporter)
+        self._worktree_reporter.is_in_cell = False
 
     async def background(self) -> None:
         self._start_catching_up()
 
     async def settle(self, final: bool) -> None:
+        if self._worktree:
+            await self._worktree.report()
         if self.agent.parent:
             return
         await self._recorder.saved()
@@ -135,6 +149,8 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         self._closed = True
         self._recorder.forget(self._reporter)
         await stop(self._catching_up, self._pruning)
+        if self._worktree:
+            await self._worktree.leave(self._worktree_reporter)
         if self.agent.parent is None:
             await self._recorder.close()
 
@@ -163,6 +179,11 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         async with self.agent.resting():
             await self._wait_until_caught_up()
             return await self._undoing.redo()
+
+    async def _cell_starts(self, is_watched: bool = True) -> None:
+        await self._recorder.cell_starts(self._reporter, is_watched)
+        if self._worktree and self.agent.root.settings.checkpoints:
+            await self._worktree.cell_starts(self._worktree_reporter, self._recorder.watches(self.agent))
 
     def _follow(self, entry: Entry) -> None:
         # On delivery and not on queueing, because the work in hand changes files while a prompt waits.

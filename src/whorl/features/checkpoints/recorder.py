@@ -32,6 +32,7 @@ from whorl.features.checkpoints.workspace.previewing import MOST_PATHS
 from whorl.features.checkpoints.workspace.snapshot import Change, Snapshot, path_and_parents
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.workspace.store import Store
+from whorl.features.checkpoints.worktree_changes import Worktrees
 from whorl.features.checkpoints.writes.journal import Held, Record, Scope, status_of
 from whorl.features.checkpoints.writes.watch import Watch
 from whorl.kernel.process import Kernel
@@ -50,6 +51,7 @@ class Recorder:
         self._agent = root
         self._store_of = store_of
         self._folder = root.log.folder / "writes"
+        self.worktrees = Worktrees(root, self._folder)
         self._session = root.log.header.id
         self._lock = asyncio.Lock()
         self._store: Store | None = None
@@ -145,6 +147,10 @@ class Recorder:
             self._unwatched.discard(agent)
         else:
             self._unwatched.add(agent)
+
+    def watches(self, agent: Agent) -> bool:
+        """Tell whether all the writes of an agent's running cell are seen."""
+        return self._store is not None and self._cells.get(agent, True)
 
     def shows(self, path: bytes) -> bool:
         """Tell whether a change to the file at an absolute path would be recorded and reported."""
@@ -266,6 +272,8 @@ class Recorder:
 
     async def _before_write(self, held: Held) -> None:
         """Save what a write would destroy, while its supervisor holds it up."""
+        if held.worktree:
+            return await self.worktrees.before_write(os.fsdecode(held.worktree))
         period = self._period
         async with self._lock:
             moved = [path for action, path in held.large if action == Action.MOVE]
@@ -274,6 +282,7 @@ class Recorder:
                 await self._save_or_warn()
             for action, path in held.large:
                 await self._put_aside(path, may_link=action in (Action.MOVE, Action.REMOVE))
+        return None
 
     async def _put_aside(self, path: bytes, may_link: bool) -> None:
         """Keep the unsaved files at or below `path`, unless this turn wrote them."""
@@ -320,6 +329,7 @@ class Recorder:
             self._latest = new
             turn_began = self._scope.turn_began if prompt is None else began
             self._scope = self._period.scope(store, new, turn_began, self._allowed_paths())
+            self._scope = replace(self._scope, worktrees=bytes(self.worktrees.real_folder))
             self._note_cells()
         except OSError as error:
             raise StoreError(f"{self._folder} cannot be used ({error.strerror})") from None

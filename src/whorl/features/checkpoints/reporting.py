@@ -27,9 +27,11 @@ _LONGEST_NAME = 200
 class Reporter:
     """Collects one agent's changes, and reports them when its cell ends, or at once if none is running."""
 
-    def __init__(self, agent: Agent, parent: "Reporter | None") -> None:
+    def __init__(self, agent: Agent, parent: "Reporter | None", is_in_project: bool = True) -> None:
+        """Changes that are not in the project are shown to the user, but do not count as the session's."""
         self.agent = agent
         self.parent = parent
+        self._is_in_project = is_in_project
         self.is_closed = False
         self.is_in_cell = False
         self._store: Store | None = None
@@ -91,14 +93,17 @@ class Reporter:
     def _log(self, files: list[ChangedFile], paths: list[bytes]) -> None:
         """Append the entries to this agent's log, and to the root's, which is the one that the user sees."""
         rest = files[_MOST_NAMED:]
-        summary = f"{count(len(rest), 'more file')} changed{_folders(rest)}. See /diff." if rest else ""
+        summary = f"{count(len(rest), 'more file')} changed{_folders(rest)}." if rest else ""
+        if rest and self._is_in_project:
+            summary += " See /diff."
         kept = tuple(path.decode(errors="backslashreplace") for path in paths[:_MOST_PATHS])
         readers: dict[Agent, str | None] = {} if self.is_closed else {self.agent: None}
         if lineage := self.agent.log.header.lineage:
             readers[self.agent.root] = lineage.name
         for reader, child in readers.items():
             edits: list[Entry] = [self._edit(file, child) for file in files[:_MOST_NAMED]]
-            reader.log.append(*edits, ChangeSet(kept, len(paths) - len(kept), child, summary))
+            named, omitted = (kept, len(paths) - len(kept)) if self._is_in_project or not child else ((), 0)
+            reader.log.append(*edits, ChangeSet(named, omitted, child, summary))
             reader.log.sync_soon()
 
     def _edit(self, file: ChangedFile, child: str | None) -> FileEdited:

@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 from whorl.agent.agent import Agent
+from whorl.core.home import project_root
 from whorl.core.text import count
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.folds import Prompt, Saved, Turns
@@ -54,7 +55,7 @@ async def diff(agent: Agent, stores: Stores, since: str) -> str:
 
 async def changed_in_session(agent: Agent, stores: Stores) -> list[str]:
     """Return a short list of changed files for the model, or nothing."""
-    edited = list(reversed(agent.log.fold(Turns).edited))
+    edited = [path for path in reversed(agent.log.fold(Turns).edited) if not _is_a_sub_agents(agent, path)]
     try:
         store, old, _ = await _earliest(agent, stores)
         difference = await store.compare(old, await store.save(also=old))
@@ -66,6 +67,12 @@ async def changed_in_session(agent: Agent, stores: Stores) -> list[str]:
         heading = "Files changed with edit() in this session:"
     most = min(_MOST_LISTED, agent.calls.window // _WINDOW_FOR_A_FILE)
     return [heading + wording.rows(lines, most)] if lines else []
+
+
+def _is_a_sub_agents(agent: Agent, path: str) -> bool:
+    """Tell whether a file is in a worktree other than this agent's own."""
+    file = Path(path)
+    return file.is_relative_to(agent.home.worktrees) and not file.is_relative_to(project_root(agent.cwd))
 
 
 async def _checkpoint_of(stores: Stores, prompt: Prompt) -> tuple[Store, Snapshot]:

@@ -204,8 +204,8 @@ def outer_git_folder(root: bytes) -> bytes:
 @contextlib.contextmanager
 def ignore_rules(git: StoreGit, tree: bytes) -> Iterator[Callable[[Sequence[bytes]], list[bytes]]]:
     """Yield a function that picks out the paths that `.gitignore` files or `info/exclude` ignore."""
-    repository = _pointed_to(os.path.join(tree, b".git"), b"gitdir: ")
-    common = _pointed_to(os.path.join(repository, b"commondir"), b"")  # a linked worktree has one
+    repository = pointed_to(os.path.join(tree, b".git"), b"gitdir: ")
+    common = pointed_to(os.path.join(repository, b"commondir"), b"")  # a linked worktree has one
     exclude = os.path.join(common if os.path.isdir(common) else repository, b"info", b"exclude")
     rules = ("-c", b"core.excludesFile=" + exclude) if os.path.isfile(exclude) else ()
     command = ("check-ignore", "--no-index", "--stdin", "-z", "--verbose", "--non-matching")
@@ -230,7 +230,7 @@ def ignore_rules(git: StoreGit, tree: bytes) -> Iterator[Callable[[Sequence[byte
         yield ignored_among
 
 
-def _pointed_to(path: bytes, prefix: bytes) -> bytes:
+def pointed_to(path: bytes, prefix: bytes) -> bytes:
     """Return the place that a file of git's points to, or `path` itself if it is no such file."""
     with contextlib.suppress(OSError):
         if os.path.isfile(path):

@@ -38,6 +38,8 @@ _LONGEST_PATCH = 1_000_000
 class Store:
     """A workspace's store. Its methods raise `StoreError`, can be cancelled, and never block the loop."""
 
+    scan_kind = Scan
+
     def __init__(
         self, root: Path, home: Home, env: Mapping[str, str], settings: Settings, private: Collection[Path]
     ) -> None:
@@ -230,7 +232,8 @@ class Store:
         crowded = set(last.crowded) if last else set()
         while True:
             try:
-                scan = Scan(git, root, most_files, private, crowded, set(included), earlier or Snapshot())
+                known = earlier or Snapshot()
+                scan = self.scan_kind(git, root, most_files, private, crowded, set(included), known)
                 return saving.save(scan, self._settings)
             except TooManyFiles as error:
                 folder = _largest_new_folder(error.paths, last) if last else None

@@ -12,6 +12,8 @@ from whorl.kernel.supervision.write_calls import Action
 
 SCOPE = "scope"
 """The name of the file that holds the `Scope`. The host replaces it whole."""
+FLAG = b"worktree-"
+"""With a worktree's name, the name of a file that makes writes in that worktree wait for the host."""
 LONGEST_MESSAGE = 1 << 16
 _SECOND = 1_000_000_000
 
@@ -32,6 +34,8 @@ class Scope(Struct, frozen=True):
     """In nanoseconds. What has changed since then is no loss if it is destroyed."""
     smallest_unsaved: int = 0
     """A file of this many bytes or more may be too large for a snapshot."""
+    worktrees: bytes = b""
+    """The folder of the sub-agents' worktrees. Writes there are not recorded, but may wait for a `FLAG`."""
 
     def publish(self, folder: Path) -> int:
         """Give the supervisors this scope. Return the time, by the clock that files' times come from."""
@@ -104,6 +108,8 @@ class Held(Struct, frozen=True, tag=True):
     needs_snapshot: bool
     large: list[tuple[Action, bytes]]
     """Files that may be too large for a snapshot, and folders that may hold such files."""
+    worktree: bytes = b""
+    """The name of the worktree whose `FLAG` holds the call."""
 
 
 class Wrote(Struct, frozen=True, tag=True):

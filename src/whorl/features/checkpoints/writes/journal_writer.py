@@ -101,6 +101,10 @@ class JournalWriter:
         """Record the call and let it go on, or hold it for the host."""
         with contextlib.suppress(OSError):  # with no scope or no room for a record, the work must still go on
             self._refresh()
+            worktree = self._flagged_worktree(call.writes)
+            if worktree and self._send(Held(call.id, False, [], worktree)):
+                self._held[call.id] = call
+                return
             while writes := list(filter(self._needs_record, call.writes)):
                 is_host_saving = self._scope.journal is None
                 if is_host_saving or call.may_wait:
@@ -112,6 +116,16 @@ class JournalWriter:
                 self._record(call, writes)
                 self._refresh()  # the host may have read that journal already
         call.answer()
+
+    def _flagged_worktree(self, writes: list[Write]) -> bytes:
+        """Return the name of a worktree in which these writes must wait for the host, if there is one."""
+        inside = self._scope.worktrees + b"/"
+        for write in writes:
+            if self._scope.worktrees and write.path.startswith(inside):
+                name = write.path.removeprefix(inside).partition(b"/")[0]
+                if os.access(journal.FLAG + name, os.F_OK, dir_fd=self._folder):
+                    return name
+        return b""
 
     def _record_unknown(self) -> None:
         """Record a call that may have changed anything."""
