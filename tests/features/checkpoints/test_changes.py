@@ -161,6 +161,20 @@ def test_a_sub_agents_changes_in_its_worktree_are_shown(whorl, model):
     assert eventually(lambda: len(list(stores.iterdir())) == 1)
 
 
+@pytest.mark.slow
+def test_agents_that_share_a_worktree_are_each_told_of_their_own_changes(whorl, model):
+    repository(whorl.project, {"a.txt": "a\n"})
+    outer = run("await (await rlm('Write', name='outer', worktree=True)).result()")
+    inner = run("open('first', 'w').close(); await (await rlm('Write', name='inner')).result()")
+    model.script(outer, inner, run("!echo b >> a.txt"), "written", "written", "done")
+    assert whorl("-p", "go").returncode == 0
+    assert [request.changes for request in model.requests[-3:]] == [
+        ["[Changed files: a.txt (+1)]"],
+        ["[Changed files: first (new)]\n[Changed by sub-agents or in the background: a.txt]"],
+        [""],
+    ]
+
+
 def test_without_the_sandbox_the_model_is_told_that_the_writer_is_unknown(whorl, model):
     repository(whorl.project, {"b.txt": "b\n"})
     spawn = "await (await rlm('Write', worktree=True)).result()"

@@ -118,14 +118,15 @@ def test_letters_are_added_only_in_an_encoding_that_is_known(whorl):
 
 def test_writes_make_folders_and_the_magic_is_verbatim(whorl):
     text = "pattern = \"\\b{x} $HOME\"\n\n!ls\n'''\n"
-    folder, magic, _, empty, control = whorl.cells(
+    folder, device, magic, _, empty, control = whorl.cells(
         "write('a/', '')",
+        "write(os.ttyname(os.openpty()[1]), 'x')",
         f"%%writefile a/b/c.txt\n{text}",
         "# A comment.\n%%writefile -a a/b/c.txt\nmore",
         "%%writefile pkg/__init__.py",
         "write(file_path='d/e.txt', content='x\\n\\bword')",
     )
-    assert "must name a file" in folder
+    assert "must name a file" in folder and "is a pipe or a device" in device
     assert magic == "Wrote a/b/c.txt (4 lines)." and empty == "Wrote pkg/__init__.py (0 lines)."
     assert (whorl.project / "a/b/c.txt").read_text() == f"{text}more\n"
     assert "control character '\\x08' at line 2" in control

@@ -42,7 +42,7 @@ class Worktrees:
         name = worktree.name
         if name not in self._by_name:
             self._by_name[name] = WorktreeChanges(self._root, worktree, self._flag(name))
-        self._by_name[name].reporters.append(reporter)
+        self._by_name[name].reporters.insert(0, reporter)
         return self._by_name[name]
 
     async def before_write(self, name: str) -> None:
