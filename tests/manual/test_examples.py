@@ -118,7 +118,7 @@ def prepare(whorl, model):
     (whorl.home / "models.json").write_text(json.dumps({"providers": providers}))
     whorl.env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), model.url.removesuffix("/v1"))
     whorl.env |= {"NO_PROXY": "127.0.0.1,localhost", "BROWSER": "echo opened %s"}
-    whorl.env["PATH"] = f"{whorl.project / 'bin'}:{Path(COMMAND).parent}:{whorl.env['PATH']}"
+    whorl.env["PATH"] = f"{whorl.project}/bin:{whorl.root}/bin:{Path(COMMAND).parent}:{whorl.env['PATH']}"
     whorl.env["MPLCONFIGDIR"] = str(whorl.root.parent / "matplotlib")
     for path in shutil.copytree(ROOT / "examples", whorl.project / "examples").rglob("*.toml"):
         path.write_text(path.read_text().replace("local/default", "mine/m"))
@@ -291,7 +291,7 @@ def _mcp(page, whorl, model):
     browser = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1])"
     page.write(
         {
-            f"bin/{n}": f"#!{sys.executable}\n{code}"
+            f"../bin/{n}": f"#!{sys.executable}\n{code}"
             for n, code in {"uvx": time_server, "browser": browser}.items()
         }
     )
@@ -528,7 +528,7 @@ def _models(page, whorl, model):
 
 
 def _keys(page, whorl, model):
-    page.write({f"bin/{name}": f"#!/bin/sh\necho token-of-{name}" for name in ("pass", "gcloud")})
+    page.write({f"../bin/{name}": f"#!/bin/sh\necho token-of-{name}" for name in ("pass", "gcloud")})
     whorl.env |= dict.fromkeys(("GROQ_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), model.url)
     model.otherwise = error(400, "Only the headers matter.")
 

@@ -14,6 +14,7 @@ from whorl.core.events import Emit, Event, Status
 from whorl.core.home import Home, project_root
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.store import Log
+from whorl.core.search_paths import without_projects
 from whorl.core.settings import Settings
 from whorl.core.tasks import Signal
 from whorl.kernel.frames import KernelCode
@@ -99,6 +100,11 @@ class AgentState:
     def project(self) -> Path:
         """The root of the user's own checkout, to which settings, trust and lessons belong."""
         return project_root(self.users_directory)
+
+    @property
+    def unconfined_env(self) -> dict[str, str]:
+        """The environment for a program that runs outside the sandbox. No cell can add to its `PATH`."""
+        return without_projects(self.env, self.cwd, self.users_directory)
 
     def and_ancestors(self) -> list[Self]:
         """Return this agent, its parent, and so on up to the root."""

@@ -28,11 +28,14 @@ _HAS_ENVIRONMENT_ON_STDIN = "WHORL_STARTER_IS_ON_STDIN"
 
 
 def environment(home: Home, env: Mapping[str, str]) -> dict[str, str]:
+    from whorl.core.search_paths import without_projects
+
     if "WHORL_CLOCK" in env:
         from whorl.core.clock import Clock
 
         Clock.from_environment(env)  # a bad value is the caller's error, and not the daemon's crash
     kept = {name: env[name] for name in (*_INHERITED, "WHORL_CLOCK") if name in env}
+    kept["PATH"] = without_projects(env)["PATH"]
     # Or glibc would keep a heap for each thread, as large as the most that the thread ever needed.
     return kept | {"WHORL_HOME": home.location, "MALLOC_ARENA_MAX": "1", _HAS_ENVIRONMENT_ON_STDIN: "1"}
 

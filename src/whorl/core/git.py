@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Unpack
 from whorl.core import processes
 from whorl.core.errors import WhorlError
 from whorl.core.processes import Finished, Options, Word
+from whorl.core.search_paths import without_projects
 
 _NO_HOOKS = {"core.hooksPath": os.devnull, "core.fsmonitor": ""}
 _NO_USER_SETTINGS = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
@@ -127,7 +128,7 @@ class Git(NamedTuple):
         return list(confined), rules
 
     def _options(self) -> Options:
-        env = dict(self.env)
+        env = dict(self.env) if self.confine else without_projects(self.env, self.folder)
         if self.ignore_user_settings:
             env |= _NO_USER_SETTINGS
         if self.avoid_side_effects:

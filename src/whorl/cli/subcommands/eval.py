@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import webbrowser
 from pathlib import Path
 
 from whorl.cli import capturing
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
+from whorl.core import browser
 from whorl.core.home import Home
 from whorl.lab import config, two_by_two
 from whorl.lab.results import report, summary
@@ -53,7 +53,7 @@ def run(words: list[str], home: Home) -> int:
     page = results.folder / "report.html"
     progress.say(f"Report: {page}")
     if options.open:
-        webbrowser.open(page.as_uri())
+        browser.open_and_wait(page.as_uri())
     return 0
 
 

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 
 from whorl.agent.agent import Agent
 from whorl.core import processes, size_limits
@@ -136,17 +135,8 @@ class Runner:
         """Return how to start a hook outside the sandbox, where no bare name leads to the project's code."""
         agent = self._agent
         kept = {os.fsdecode(name) for name in (await agent.cells.describe()).env}
-        env = {name: value for name, value in agent.env.items() if name in kept}
-        for name in env.keys() & {"PATH", "PYTHONPATH", "NODE_PATH"}:
-            folders = (Path(folder) for folder in env[name].split(os.pathsep))
-            env[name] = os.pathsep.join(str(folder) for folder in folders if self._is_elsewhere(folder))
+        env = {name: value for name, value in agent.unconfined_env.items() if name in kept}
         return self._words(hook), {"cwd": agent.home.path, "env": env | {"PWD": str(agent.home.path)}}
-
-    def _is_elsewhere(self, folder: Path) -> bool:
-        forms = (folder, Path(os.path.realpath(folder)))
-        projects = (self.selection.project, self.selection.checkout)
-        is_inside = any(form.is_relative_to(project) for form in forms for project in projects)
-        return folder.is_absolute() and not is_inside
 
     def _variables(self, payload: Json) -> dict[str, str]:
         """Return Claude Code's variable, and two more that many published hooks rely on."""

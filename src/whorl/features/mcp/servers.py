@@ -164,7 +164,7 @@ class Servers:
         """Return how to start a server in the sandbox, since a cell can rewrite the code that it runs."""
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in start.env.items()}
         if not server.sandbox:
-            env = {name: value for name, value in self._root.env.items() if name in env}
+            env = {name: value for name, value in self._root.unconfined_env.items() if name in env}
         env = {
             name: value for name, value in env.items() if encodable(name + value) == name + value
         } | server.env
@@ -174,6 +174,8 @@ class Servers:
         path = env.get("PATH", os.defpath)
         if not shutil.which(cwd / server.command if "/" in server.command else server.command, path=path):
             hint = " Its arguments belong in `args`." if " " in server.command else ""
+            if not (server.sandbox or hint):
+                hint = " Outside the sandbox, the project's folders are left out of PATH."
             raise UsageError(
                 f"The MCP server {name} cannot start: there is no program {server.command!r}.{hint}"
             )

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import tempfile
 from typing import Any
 
@@ -51,9 +52,10 @@ class Shell(Feature, LifecycleRole):
         agent = self.agent
         if not command.strip() or "\0" in command:
             raise UsageError("Give a command after the !.")
+        bash = shutil.which("bash", path=agent.unconfined_env["PATH"]) or "/bin/sh"
         with tempfile.TemporaryFile() as file:  # not a pipe, which whatever it leaves running would hold open
             process = await processes.start(
-                ("bash", "-c", command),
+                (bash, "-c", command),
                 stdout=file,
                 stderr=file,
                 cwd=agent.cwd,

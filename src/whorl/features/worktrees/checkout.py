@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -60,7 +59,7 @@ async def prepare(log: Log, home: Home, directory: Path, env: Mapping[str, str])
 
 
 def redirected(
-    log: Log, made: WorktreeMade, directory: Path, env: Mapping[str, str], settings: Settings
+    made: WorktreeMade, directory: Path, env: Mapping[str, str], settings: Settings
 ) -> tuple[dict[str, str], Settings]:
     """Return the variables and settings, leading to the worktree where they led to the user's checkout.
 
@@ -69,20 +68,7 @@ def redirected(
     redirection = Redirection(project_root(directory), Path(made.worktree.root))
     gates = tuple(map(redirection.in_text, settings.autonomous_gates))
     protect = tuple(map(redirection.in_text, settings.protect))
-    variables = redirection.in_environment(env)
-    if variables.get("PATH") != env.get("PATH"):
-        variables["PATH"] = os.pathsep.join((_folder_with_git(log, env), variables["PATH"]))
-    return variables, replace(settings, autonomous_gates=gates, protect=protect)
-
-
-def _folder_with_git(log: Log, env: Mapping[str, str]) -> str:
-    """Return a folder that has only the user's git. Whorl would otherwise run one that a cell put on PATH."""
-    link = log.folder / "bin" / "git"
-    log.folder.mkdir(mode=0o700, exist_ok=True)
-    link.parent.mkdir(exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(shutil.which("git", path=env["PATH"]) or os.devnull)
-    return str(link.parent)
+    return redirection.in_environment(env), replace(settings, autonomous_gates=gates, protect=protect)
 
 
 async def _for_user(git: Git, branch: str, copied: list[str]) -> str:

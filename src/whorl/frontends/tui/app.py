@@ -19,6 +19,7 @@ from whorl.client.session_handle import without
 from whorl.core import processes, settings
 from whorl.core.errors import MissingExtra, MissingKey, UsageError, WhorlError
 from whorl.core.home import Home, project_root
+from whorl.core.search_paths import without_projects
 from whorl.core.stubs import Json, Request
 from whorl.core.tasks import TaskSet
 from whorl.frontends.tui import dialogs
@@ -247,5 +248,7 @@ class Whorl(App[str | Exception], inherit_bindings=False):
 
 
 def _feed(command: list[str], text: str) -> None:
+    quiet = processes.DEVNULL
+    env = without_projects(os.environ)
     with contextlib.suppress(OSError):
-        processes.run_blocking(command, text.encode(), 5, stdout=processes.DEVNULL, stderr=processes.DEVNULL)
+        processes.run_blocking(command, text.encode(), 5, env=env, stdout=quiet, stderr=quiet)

@@ -16,6 +16,7 @@ from textual.widgets import Input, TextArea
 
 from whorl.core import processes
 from whorl.core.errors import WhorlError
+from whorl.core.search_paths import without_projects
 from whorl.core.text import count, decode, encodable, escaped_controls, unix_lines
 
 _PASTE_LABEL = r"\[paste \d+: [\w, ]+\]"
@@ -95,7 +96,10 @@ class Editor(TextArea):
             path = Path(folder, "message.md")
             path.write_text(self.full_text, "utf-8")
             words = ["/bin/sh", "-c", f"{command} {shlex.quote(str(path))}"]
-            editor = processes.run_blocking(words, stdin=None, stdout=None, stderr=None, leads="nothing")
+            env = without_projects(os.environ)
+            editor = processes.run_blocking(
+                words, env=env, stdin=None, stdout=None, stderr=None, leads="nothing"
+            )
             if code := editor.code:
                 raise WhorlError(f"`{command}` ended with exit code {code}, so the message is as it was.")
             self.put(decode(path.read_bytes()).rstrip("\n"))

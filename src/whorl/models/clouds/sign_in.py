@@ -13,6 +13,7 @@ from whorl.core import processes
 from whorl.core.errors import MissingKey, needs_extra
 from whorl.core.interpreter import python_command
 from whorl.core.messages import Fault
+from whorl.core.search_paths import without_projects
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import clip, decode, escaped_controls
 from whorl.models.clouds.libraries import Failure, Library
@@ -104,8 +105,9 @@ class SignIns:
     async def _fetch(self, lookup: str, library: Library) -> Credentials:
         command = python_command("whorl.models.clouds.libraries", lookup)
         found: Credentials | Failure
+        env = without_projects(self._env)
         try:
-            finished = await processes.run(command, timeout=_LONGEST_LOOKUP, env=self._env, cwd=self._cwd)
+            finished = await processes.run(command, timeout=_LONGEST_LOOKUP, env=env, cwd=self._cwd)
             found = msgspec.json.decode(finished.stdout, type=Credentials | Failure)
         except TimeoutError:
             found = Failure(f"It did not finish in {_LONGEST_LOOKUP} s", is_temporary=True)

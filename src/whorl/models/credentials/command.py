@@ -5,6 +5,7 @@ from pathlib import Path
 
 from whorl.core import processes
 from whorl.core.errors import MissingKey
+from whorl.core.search_paths import without_projects
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import clip, decode, encodable, escaped_controls
 
@@ -15,6 +16,7 @@ async def run(command: str, env: Mapping[str, str], cwd: Path, role: str, timeou
     """Return the first line that a command prints. Errors name `role`, as the command may hold a secret."""
     if "\0" in command or encodable(command) != command:
         raise MissingKey(f"The command for {role} holds a character that no shell takes.")
+    env = without_projects(env)
     try:
         status, stdout, stderr = await processes.run(
             ["/bin/sh", "-c", command], timeout=timeout, most_bytes=_LONGEST_OUTPUT, env=env, cwd=cwd

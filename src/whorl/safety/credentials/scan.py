@@ -71,9 +71,10 @@ class ConfigScan:
     @functools.cached_property
     def program_env(self) -> dict[str, str]:
         """The environment for programs that the host runs. No cell can put a program on its PATH."""
-        folders = filter(os.path.isabs, self.env.get("PATH", os.defpath).split(os.pathsep))
+        env = self._root.unconfined_env
+        folders = env["PATH"].split(os.pathsep)
         safe = [os.path.realpath(folder) for folder in folders if not self.is_writable(folder)]
-        return {**self.env, "PATH": os.pathsep.join(safe) or os.defpath}
+        return {**env, "PATH": os.pathsep.join(safe) or os.defpath}
 
     def is_writable(self, path: str) -> bool:
         """Tell whether a cell could change a file, or the link by which it is named."""

@@ -21,7 +21,7 @@ _MOST_JUMPS = 3
 
 class DefaultHosts:
     def __init__(self, agent: Agent, own_remotes: list[str], warn: Warn) -> None:
-        self._env = env = agent.env
+        self._env = env = agent.unconfined_env
         project = agent.project
         own = package_settings.users_own(env, project, warn)
         from_variables = [value for name, value in env.items() if name.lower() in _PROXY_VARIABLES]

@@ -103,8 +103,9 @@ class Layout:
         """What a supervisor needs in order to decide on changes to files."""
         root = self._root
         rules = self.rules | self._services()
-        program = shutil.which("git", path=root.env.get("PATH", os.defpath)) or "git"
-        named = named_paths.named_by(program, self._workspace, self._git, root.env)
+        env = root.unconfined_env
+        program = shutil.which("git", path=env["PATH"]) or os.devnull
+        named = named_paths.named_by(program, self._workspace, self._git, env)
         given = [os.fsencode(real) for real in map(self._real, self._given) if rules.get(real) == WRITE]
         own = _encoded(map(self._real, (self._workspace, self._git, str(worktrees(root)))))
         remotes = [path for path in named.remotes if rule_at(rules, os.fsdecode(path)) == WRITE]

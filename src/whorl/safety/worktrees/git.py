@@ -2,10 +2,12 @@
 
 import functools
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from whorl.core.git import Git
+from whorl.core.search_paths import without_projects
 from whorl.kernel import confined
 from whorl.kernel.frames import Start
 from whorl.safety.sandbox.options import for_worktrees
@@ -32,6 +34,7 @@ def confined_git(folder: Path, start: Start, look_above: bool = False) -> Git:
     return Git(
         folder,
         env,
+        shutil.which("git", path=without_projects(env, folder)["PATH"]) or "git",  # and not a cell's own
         settings=_SETTINGS,
         repository="here or above" if look_above else "here",
         confine=functools.partial(confined.command, for_worktrees(start)),

@@ -73,7 +73,8 @@ class Notifier:
                 message = None
                 if not is_watched:
                     message = await asyncio.to_thread(event.message, summary, agent.secrets)
-                await self._outbox.post(f"{agent.log.header.id}-{event.key}", message, urls, agent.env)
+                name = f"{agent.log.header.id}-{event.key}"
+                await self._outbox.post(name, message, urls, agent.unconfined_env)
         except Exception as error:  # no fault here may keep a session from working or unloading
             why = error if isinstance(error, OSError) else agent.explain(error)
             _logger.warning("A notification of session %s was not queued: %s", agent.log.header.id, why)

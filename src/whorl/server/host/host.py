@@ -27,6 +27,7 @@ from whorl.core.log.plans import Planning, PlanState
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import OpenCalls, Spend
 from whorl.core.log.store import Log
+from whorl.core.search_paths import without_projects
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import encodable
 from whorl.features.worktrees import checkout, storage
@@ -184,7 +185,7 @@ class Host:
         cwd = await self._find_directory(log, request)
         flags = settings.combine(log.fold(Flags).values, request.flags)
         chosen = settings.load(self.home, cwd, flags, log.problems.append)
-        models = self.catalog(request.env, chosen.stream_idle_timeout)
+        models = self.catalog(without_projects(request.env, cwd), chosen.stream_idle_timeout)
         for owner, key in request.keys.items():
             models.give(owner, key)
         context = log.fold(Context)
@@ -215,7 +216,7 @@ class Host:
         env = request.env
         if request.worktree or log.fold(SessionSummary).location.made:
             made = await checkout.prepare(log, self.home, cwd, env)
-            env, chosen = await asyncio.to_thread(checkout.redirected, log, made, cwd, env, chosen)
+            env, chosen = await asyncio.to_thread(checkout.redirected, made, cwd, env, chosen)
             users_secrets = log.secrets.known
             log.secrets = await Redactor.open(env, Path(made.cwd), models.secrets, settings_files)
             log.secrets.add(*users_secrets)

@@ -15,6 +15,7 @@ import msgspec
 from whorl.core import repository
 from whorl.core.git import GitError
 from whorl.core.home import Home, project_root
+from whorl.core.search_paths import without_projects
 from whorl.core.settings import Settings
 from whorl.core.text import duration, encoding_of
 from whorl.features.checkpoints.workspace import keeping, large, refs, restoring, saving, snapshot, steps
@@ -249,7 +250,7 @@ class Store:
 
     async def _work(self, function: Callable[[StoreGit], T], seconds: float | None = None) -> T:
         """Run a function on a thread, with the store locked. Its failures become `StoreError`."""
-        git = StoreGit(self.path, self._env.get("PATH", os.defpath))
+        git = StoreGit(self.path, without_projects(self._env, self.root)["PATH"])
 
         def locked() -> T:
             git.program()  # so that no store is made where there is no git
