@@ -139,3 +139,21 @@ def test_a_detached_plan_in_a_worktree_is_approved_with_c_and_outlasts_a_compact
     assert "The plan that the user approved:\nStep one" in "".join(model.requests[-1].texts("user"))
     assert whorl.cells("Path('made.txt').exists()", flags=("-r", session, "/clear"))[-1] == "True"
     assert not (whorl.project / "made.txt").exists()
+
+
+@pytest.mark.slow
+def test_a_yes_that_was_meant_for_a_lapsed_question_approves_no_plan(whorl, model):
+    make_repository(whorl)
+    model.script(
+        run("rlm.harness.create_memory('Ports', 'The port is 4711.', scope='project')"),
+        run("await ask('Read the tests too?', ['yes', 'no'], default='no', timeout=0)"),
+        "Plan A",
+        "Done.",
+    )
+    session = whorl.detach("--plan", "go")
+    eventually(lambda: len(whorl.entries("asked")) == 2)
+    refused = whorl("send", session, "yes")
+    assert refused.returncode == 2 and "Carry out this plan?" in refused.stderr
+    assert [entry["on"] for entry in whorl.entries("planning")] == [True]
+    assert os.listdir(whorl.project) == [".git"]
+    assert whorl("send", "--wait", session, "yes").stdout.endswith("Done.\n")

@@ -114,3 +114,14 @@ def test_a_question_is_withdrawn_when_its_server_stops(whorl, model):
     assert whorl("-p", "-r", session, "/mcp old").returncode == 0
     assert "it was stopped" in model.wait_for(2).last
     assert [each["by"] for each in whorl.entries("answered")] == ["withdrawn"]
+
+
+def test_a_form_is_filled_in_in_the_terminal(whorl, model, terminal):
+    model.script(run(ORDER), "All done.")
+    terminal.start("--", "go")
+    terminal.expect("┃ The MCP server shop asks: How do you take it?")
+    for number, keys in enumerate((["1"], ["2", "Enter"], ["2"], ["2"], ["-", "Enter"]), 1):
+        terminal.expect("┃ " + question(whorl, number)["text"][:60])
+        terminal.press(*keys)
+    terminal.expect("All done.", without="┃")
+    assert model.requests[1].results == ["accept count=2 size='large' milk=False note='none'"]

@@ -186,3 +186,14 @@ def test_a_fresh_agent_that_cannot_write_reads_the_diff_against_the_request(whor
     assert len(troupe.requests("Double")) == 2
     whorl("send", "--wait", "fix", "Fix that")
     assert "Looks wrong." in "".join(troupe.heard("Double"))
+
+
+@slow
+def test_copied_secrets_stay_out_of_commits_whatever_the_worktree_ignores(whorl, project, work):
+    write(project, {"we[b]/node_modules/x.js": "", ".npmrc": "", ".agents/old.db": ""})
+    with (project / ".gitignore").open("a") as rules:
+        rules.write(".npmrc\n")
+    work(f"!echo '*.db' > .gitignore; touch .agents/new.md; git add -A; {COMMIT} all")
+    git(project, "checkout", ".gitignore")
+    assert whorl("merge", "fix").returncode == 0
+    assert git(project, "ls-files").split() == [".agents/new.md", ".gitignore", "a", "b"]

@@ -157,3 +157,14 @@ def test_what_cannot_be_done_is_refused_and_leaves_no_session(whorl, model):
         finished = whorl("-p", *flags, "hi")
         assert finished.returncode == 2 and error in finished.stderr, finished
     assert [session["name"] for session in whorl.json("list")] == ["first"]
+
+
+@slow
+def test_pruning_keeps_what_was_not_merged(whorl, project):
+    commit = "!echo 3 > a; git -c user.name=a -c user.email=a@b.c commit -qam c"
+    for name, cell in {"loose": "!echo 2 > a", "committed": commit, "clean": "1"}.items():
+        whorl.cells(cell, flags=("--worktree", "--name", name))
+    assert whorl("session", "prune", "--older-than", "0s").returncode == 0 and not whorl.logs()
+    (kept,) = whorl.home.glob("worktrees/*/*")
+    assert (kept / "a").read_text() == "2\n" and git(project, "show", "worktree-committed:a").strip() == "3"
+    assert not git(project, "branch", "--list", "worktree-clean")

@@ -158,3 +158,53 @@ def test_agents_that_need_the_same_path_share_one_approval_which_allow_also_answ
     answer(whorl, session, 1, f"/allow write {user}/data")
     eventually(lambda: len(whorl.entries("reply")) == 2)
     assert len(whorl.entries("asked")) == 1 and len(list((user / "data").iterdir())) == 2
+
+
+@pytest.mark.warm
+@pytest.mark.slow
+def test_an_answer_to_a_later_question_neither_grants_nor_withdraws_an_approval(whorl, model, user):
+    key = user / ".ssh/id_test"
+    ask_later = (
+        "import asyncio; await rlm('child', name='child')\n"
+        "log = next(Path(os.environ['WHORL_HOME']).glob('sessions/*.jsonl'))\n"
+        "while b'\"approval\"' not in log.read_bytes(): await asyncio.sleep(0.05)\n"
+        "print(await ask('Shall I use postgres?', ['postgres', 'sqlite']))"
+    )
+    troupe = Troupe(model, root=[run(ask_later), "wait", "done"], child=[run(f"open('{key}')"), "ok"])
+    session = whorl.detach("root")
+    asked(whorl, 2)
+    doubted = whorl("send", session, "yes")
+    assert doubted.returncode == 2 and str(key) in doubted.stderr
+    assert whorl("send", session, "sqlite").returncode == 0
+    assert eventually(troupe.results) == ["sqlite"]
+    assert len(whorl.entries("answered")) == 1 and not whorl.entries("allowed")
+
+
+@pytest.mark.warm
+@pytest.mark.slow
+def test_a_projects_approval_holds_in_its_checkout_and_in_every_worktree(whorl, model, user, git):
+    (user / "data").mkdir()
+    model.script(run(f"open('{user}/data/first', 'x')"), "ok")
+    session = whorl.detach("--worktree", "go")
+    assert answer(whorl, session, 1, "project") == ("write", f"{user}/data")
+    eventually(lambda: len(whorl.entries("reply")) == 2)
+    whorl.cells(f"open('{user}/data/worktree', 'x')", flags=("--worktree",))
+    whorl.cells(f"open('{user}/data/checkout', 'x')")
+    assert sorted(path.name for path in (user / "data").iterdir()) == ["checkout", "worktree"]
+
+
+@pytest.mark.slow
+def test_a_jobs_refusal_is_asked_for_when_a_later_cell_shows_it(networked, model):
+    whorl = networked
+    model.script(
+        run(
+            "os.mkfifo('go'); job = bash('cat go; curl -sSf http://late.test/ || echo cannot reach late.test')"
+        ),
+        run("Path('go').write_text(''); _ = await job.wait()"),
+        run("print(job.output)"),
+        fetch("late.test"),
+        "done",
+    )
+    session = whorl.detach("go")
+    assert answer(whorl, session, 1, "session") == ("host", "late.test")
+    assert len(model.requests) >= 3 and "hello" in model.wait_for(5).results[-1]

@@ -1,7 +1,7 @@
 """Putting questions to the user, holding an agent until they are answered, and taking the answers."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -108,9 +108,10 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         if key and any(answered.key == key for _, answered in self._state.answered.values()):
             return True
         waiting = self._answerable()
-        if waiting and (answer := _answer_in(text, waiting[0])):
-            self._confirm_first(waiting[0])
-            self._close(waiting[0], answer, "user", key)
+        meant = _meant_by(text, waiting)
+        if meant and (answer := _answer_in(text, meant)):
+            self._confirm_first(meant)
+            self._close(meant, answer, "user", key)
             return True
         self._withdraw_all(asked for asked in waiting if not asked.takes_text)
         return False
@@ -192,21 +193,28 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         return {number: text for number, text in news.items() if text}
 
     def _confirm_first(self, asked: Asked) -> None:
-        """Refuse a message once, if it would answer an approval and may be meant for a question that is gone.
+        """Refuse a message once, if it would give consent and may be meant for another question.
 
-        Otherwise a model could let a harmless question lapse, and have the user's "yes" grant a right.
+        Otherwise a model could ask something harmless, and have the user's "yes" grant a right or a plan.
         """
-        if asked.kind != "approval" or asked.id == self._confirmed:
+        if asked.takes_text or asked.id == self._confirmed:
             return
-        for earlier, answered in reversed(self._state.answered.values()):
+        if any(other.tells_model for other in self._answerable()):
+            doubt = "Several questions are open. The first is:"
+        elif any(_can_be_mistaken(earlier, asked) for earlier in self._lapsed()):
+            doubt = "An earlier question is no longer open. The one that waits now is:"
+        else:
+            return
+        self._confirmed = asked.id
+        raise UsageError(f"{doubt} {asked.text} If your answer is for this one, send it again.")
+
+    def _lapsed(self) -> Iterator[Asked]:
+        """Yield the questions that the user saw and did not answer, since their last answer."""
+        for asked, answered in reversed(self._state.answered.values()):
             if answered.by == "user":
                 return
-            if answered.by != "nobody" and earlier.subject != asked.subject:
-                self._confirmed = asked.id
-                raise UsageError(
-                    f"An earlier question is no longer open. The one that waits now is: {asked.text} "
-                    "If your answer is for this one, send it again."
-                )
+            if answered.by != "nobody":
+                yield asked
 
     async def _until_closed(self, question: int) -> None:
         while question in self._state.waiting:
@@ -227,6 +235,17 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         for feature in self._root.with_role(AnswerRole):
             consequences += feature.answered(asked, answered)
         self._root.append(answered, *consequences)
+
+
+def _meant_by(text: str, waiting: list[Asked]) -> Asked | None:
+    """Return the oldest question with an option in these words, or else the oldest of all."""
+    named = [asked for asked in waiting if asked.option_for(text) and not text.strip().isdigit()]
+    return next(iter(named or waiting), None)
+
+
+def _can_be_mistaken(earlier: Asked, asked: Asked) -> bool:
+    """Tell whether an answer to `earlier` must not count for `asked`. One for an earlier plan may."""
+    return earlier.tells_model or (asked.kind == "approval" and earlier.subject != asked.subject)
 
 
 def _answer_in(text: str, asked: Asked) -> str | None:

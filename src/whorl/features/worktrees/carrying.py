@@ -2,15 +2,19 @@
 
 import asyncio
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from whorl.core import processes
 from whorl.core.git import Git
+from whorl.core.repository import git_folder
 from whorl.features.worktrees.redirection import Redirection
 
 _INCLUDE_FILE = ".worktreeinclude"
+_EXCLUDE_HEADING = b"# Copied into Whorl's worktrees, and never to be committed there"
+_SPECIAL_IN_RULE = re.compile(r"[\\*?\[ ]")
 _ALWAYS = (
     *(".env", ".env.*", ".envrc", ".npmrc", ".python-version"),
     *("**/.claude/skills/", "**/.claude/commands/", "**/.claude/agents/", ".agents/", ".whorl/"),
@@ -41,7 +45,29 @@ async def copy_ignored(git: Git, root: Path, warn: Callable[[str], None]) -> lis
             warn(f"Not all of {name} could be copied. {os.fsdecode(finished.stderr).splitlines()[0]}")
         await asyncio.to_thread(redirection.in_copy, source, copy)
         copied.append(name)
+    await asyncio.to_thread(_keep_ignored, git.folder, copied)
     return copied
+
+
+def _keep_ignored(project: Path, names: list[str]) -> None:
+    """Add what was copied to `.git/info/exclude`, so that no commit takes in a secret or a dependency.
+
+    The worktree's `.gitignore` may lack the user's uncommitted rules, and the agent may rewrite it.
+    Other folders are left out, since git may ignore only what is in them so far.
+    """
+    shared = git_folder(str(project))
+    if shared is None:
+        return
+    exclude = Path(os.path.realpath(shared), "info", "exclude")
+    if exclude.resolve() != exclude or (exclude.exists() and not exclude.is_file()):  # a cell can write there
+        return
+    known = exclude.read_bytes().splitlines() if exclude.exists() else []
+    whole = [name for name in names if not (project / name).is_dir() or _holds_dependencies(project / name)]
+    rules = [os.fsencode("/" + _SPECIAL_IN_RULE.sub(r"\\\g<0>", name)) for name in whole if "\n" not in name]
+    if new := [rule for rule in rules if rule not in known]:
+        exclude.parent.mkdir(exist_ok=True)
+        with exclude.open("ab") as file:
+            file.write(b"\n".join([b"", _EXCLUDE_HEADING, *new, b""]))
 
 
 async def _wanted(git: Git) -> list[str]:
