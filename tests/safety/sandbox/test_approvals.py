@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 
 import pytest
@@ -194,17 +195,30 @@ def test_a_projects_approval_holds_in_its_checkout_and_in_every_worktree(whorl, 
 
 
 @pytest.mark.slow
-def test_a_jobs_refusal_is_asked_for_when_a_later_cell_shows_it(networked, model):
+def test_a_background_jobs_refusal_is_asked_for_only_if_the_job_fails(networked, model):
     whorl = networked
+    scripts = {
+        "passes": "curl -sSf http://stats.test/; true",
+        "fails": "curl -sSf http://late.test/",
+        "is_awaited": "curl -sSf http://other.test/",
+    }
+    for name, script in scripts.items():
+        os.mkfifo(whorl.project / name)
+        (whorl.project / f"{name}.sh").write_text(f"cat {name}; {script}")
     model.script(
-        run(
-            "os.mkfifo('go'); job = bash('cat go; curl -sSf http://late.test/ || echo cannot reach late.test')"
-        ),
-        run("Path('go').write_text(''); _ = await job.wait()"),
-        run("print(job.output)"),
+        run(f"jobs = [bash(f'sh {{name}}.sh') for name in {list(scripts)}]"),
+        "I wait.",
+        "I still wait.",
+        run("Path('is_awaited').write_text(''); await jobs[2]"),
         fetch("late.test"),
         "done",
     )
     session = whorl.detach("go")
+    eventually(lambda: len(whorl.entries("reply")) == 2)
+    (whorl.project / "passes").write_text("")
+    eventually(lambda: len(whorl.entries("reply")) == 3)
+    assert not whorl.entries("asked")
+    (whorl.project / "fails").write_text("")
     assert answer(whorl, session, 1, "session") == ("host", "late.test")
-    assert len(model.requests) >= 3 and "hello" in model.wait_for(5).results[-1]
+    assert answer(whorl, session, 2, "no") == ("host", "other.test")
+    assert "hello" in model.wait_for(6).results[-1] and len(whorl.entries("asked")) == 2

@@ -12,7 +12,8 @@ _ERROR = re.compile(
     re.IGNORECASE,
 )
 _NO_CONNECTION = re.compile(
-    r"tunnel.*403|403.*(?:tunnel|proxy)|HTTP Error 403|ProxyError|unreachable|ENETUNREACH|ENOTFOUND|EAI_AGAIN"
+    r"tunnel.*403|403.*(?:tunnel|proxy)|HTTP Error 403|returned error: 403|ProxyError"
+    r"|unreachable|ENETUNREACH|ENOTFOUND|EAI_AGAIN"
     r"|could not resolve|name resolution|service not known|no such host|dns error",
     re.IGNORECASE,
 )

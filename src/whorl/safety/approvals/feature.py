@@ -1,7 +1,9 @@
 """Putting the refusals that stop an agent's work to the user, and granting what they allow."""
 
+import asyncio
 import contextlib
 import os
+import re
 
 import msgspec
 
@@ -12,10 +14,11 @@ from whorl.agent.roles import AnswerRole, KernelRole, LifecycleRole, Proposal, T
 from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
 from whorl.core.hosts import patterns
-from whorl.core.log.entries import CellResult, Entry, Notice, Reply
+from whorl.core.log.entries import CellResult, Entry, Input, Notice, Reply
 from whorl.core.log.fold import Fold
 from whorl.core.log.questions import Answered, Asked, OpenQuestions
-from whorl.kernel.process import Kernel
+from whorl.core.messages import text_of
+from whorl.kernel.process import Kernel, expect
 from whorl.kernel.zygote import KernelError
 from whorl.safety.approvals import evidence, projects, prompts
 from whorl.safety.approvals.grantable import is_grantable
@@ -29,16 +32,22 @@ from whorl.safety.sandbox.refusals import Refusal
 _IN_KERNEL = "whorl.safety.approvals.in_kernel"
 _TIME_TO_ANSWER = 10.0
 _MOST_AT_ONCE = 3
+_JOB = "job"
+"""In place of a call's id, for what a background job was refused."""
 
 
 class FailedCalls(Fold):
-    """The latest reply's calls whose cells did not end well."""
+    """The latest reply's calls whose cells did not end well, and the kernel's notices since that reply."""
 
     ids: list[str] = []
+    notices: dict[int, str] = {}
 
     def apply(self, entry: Entry) -> None:
         if isinstance(entry, Reply):
             self.ids = []
+            self.notices = {}
+        elif isinstance(entry, Input) and entry.source == "kernel":
+            self.notices[entry.id] = text_of(entry.content)
         elif isinstance(entry, CellResult) and entry.status != "ok":
             self.ids.append(entry.call_id)
 
@@ -54,6 +63,7 @@ class Approvals(Feature, TurnRole, KernelRole, LifecycleRole, AnswerRole):
         self._root = agent.root
         self._id = agent.log.header.id
         self._output = ""
+        self._last_notice = 0
         self._suspects: list[evidence.Suspect] = []
         self._calls_with_failed_commands: set[str] = set()
         self._passed_over: dict[Refusal, None] = {}
@@ -85,6 +95,8 @@ class Approvals(Feature, TurnRole, KernelRole, LifecycleRole, AnswerRole):
 
     async def before_request(self) -> Proposal:
         self._end_single_uses()
+        if refused := await self._weigh_ended_jobs():
+            return [Notice("sandbox", refused)]
         failed = {*self.agent.log.fold(FailedCalls).ids, *self._calls_with_failed_commands}
         suspects, self._suspects = self._suspects, []
         self._calls_with_failed_commands.clear()
@@ -134,6 +146,36 @@ class Approvals(Feature, TurnRole, KernelRole, LifecycleRole, AnswerRole):
     @property
     def _allowances(self) -> Allowances:
         return self._root.log.fold(Allowances)
+
+    async def _weigh_ended_jobs(self) -> str | None:
+        """Weigh the jobs whose end the model is about to hear of. Describe any new refusals."""
+        agent = self.agent
+        notices = agent.log.fold(FailedCalls).notices
+        news = "\n".join(text for number, text in notices.items() if number > self._last_notice)
+        self._last_notice = max(notices, default=0)
+        network = agent.feature(Network)
+        if not (news and network.access.refusals):
+            return None
+        commands = [command for command in await self._failed_jobs() if command in news]
+        refused = network.remark(news)
+        if agent.feature(Questions).can_be_answered:
+            code = "\n".join(commands)
+            output = re.sub("|".join(map(re.escape, commands)), "", news)
+            hosts = [refusal for refusal in network.access.refusals if refusal.right == "host"]
+            new = [host for host in hosts if host in network.refused or host.target in code]
+            earlier = [host for host in hosts if host not in new]
+            self._suspects += evidence.suspects(_JOB, code, output, new, earlier)
+            if commands:
+                self._calls_with_failed_commands.add(_JOB)
+        return refused
+
+    async def _failed_jobs(self) -> list[str]:
+        kernel = self.agent.cells.kernel
+        with contextlib.suppress(KernelError, TimeoutError):
+            if kernel and kernel.is_ready:
+                async with asyncio.timeout(_TIME_TO_ANSWER):
+                    return expect(await kernel.call_at_once(f"{_IN_KERNEL}:failed_jobs", {}), list[str])
+        return []
 
     async def _ask_for(self, needed: list[Refusal]) -> Proposal:
         """Ask for each refusal. Where another agent is asking for the same, take its answer."""

@@ -254,6 +254,10 @@ class Job(Pending[BashResult]):
                 jobs.pop(pid, None)
         return f"bash.jobs[{self.pid}]"
 
+    @property
+    def _has_failed(self) -> bool:
+        return self._future.done() and not self._was_stopped and vars(self._future.result())["exit_code"] != 0
+
     def _ending(self) -> str:
         result = vars(self._future.result())  # not through its attributes, which would count as reading them
         if self._was_stopped_by_user:
