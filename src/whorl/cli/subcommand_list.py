@@ -4,7 +4,7 @@ SUBCOMMANDS = {
     "agents": "open the Agents View: every session, with its sub-agents",
     "list": "list sessions and their status, with those that need you first",
     "attach": "open a session in the terminal interface, or print it",
-    "send": "send a message or a command to a session",
+    "send": "send a session a message, an answer or a command",
     "stop": "interrupt a session and unload it",
     "rename": "name a session",
     "review": "show a session's changes, and what its gates found",

@@ -38,6 +38,8 @@ class Meter(Struct, frozen=True):
         return self.used >= self.limit
 
     def __str__(self) -> str:
+        if self.resource in ("turns", "tokens"):
+            return f"{int(self.used):,} of {self._show(self.limit)}"
         return f"{self._show(self.used)} of {self._show(self.limit)}"
 
     def _show(self, amount: float) -> str:

@@ -140,6 +140,14 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
+def short_duration(seconds: float) -> str:
+    """Return a time in whole units, as an age is shown."""
+    for size, letter in ((86_400, "d"), (3600, "h"), (60, "m")):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{letter}"
+    return f"{max(seconds, 0):.0f}s"
+
+
 def short_path(path: str) -> str:
     user = os.path.expanduser("~/")
     return f"~/{path.removeprefix(user)}" if path.startswith(user) else path

@@ -42,6 +42,15 @@ def test_a_failure_goes_back_and_a_fix_finishes(whorl, model, project):
     assert gate == "Gate `sh check.sh` passed." and tests.endswith("tests/test_a.py (added).")
 
 
+@pytest.mark.warm
+def test_the_model_is_told_whether_anyone_can_answer(whorl, model):
+    model.otherwise = "done"
+    whorl("-p", "--autonomous-gate", "true", "go")
+    whorl.detach("--autonomous-gate", "true", "go")
+    assert "nobody can answer" in model.requests[0].last
+    assert "ask() only" in model.wait_for(2).last and "nobody" not in model.requests[1].last
+
+
 def test_giving_up_exits_3(whorl, model, project):
     Troupe(model)
     finished = whorl(*GATED, "--autonomous-gate-retries", "2", "root")

@@ -98,7 +98,7 @@ def test_one_key_answers_a_question_and_free_text_is_typed(whorl, model, termina
     model.script(run("print(await ask('Which?', ['red', 'green']), await ask('Your name?'))"), "All done.")
     session = whorl.detach("go")
     terminal.start("attach", session)
-    terminal.expect("┃ Which?", "┃ 1 red  2 green")
+    terminal.expect("┃ Which?", "┃ 1. red  2. green")
     terminal.press("2")
     terminal.expect("┃ Your name?")
     terminal.enter("1 Ada")

@@ -35,6 +35,7 @@ def run(words: list[str], home: Home) -> int:
         session = blocking.run(handle.client.ask(methods.find(named_session.opening(options))))
         recent = 0 if options.json else max(0, session["cursor"] - _RECENT)
         handle.id = session["id"]
+        progress.cwd = session.get("working_directory", "")
         blocking.run(handle.watch(session["log"], recent if options.after is None else options.after))
         remarks = Progress(sys.stderr)
 

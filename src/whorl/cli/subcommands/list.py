@@ -10,7 +10,7 @@ from typing import Any
 from whorl.cli.arguments import Parser
 from whorl.client import blocking, methods
 from whorl.core.home import Home
-from whorl.core.text import clip, duration, escaped_controls, short_path, table
+from whorl.core.text import clip, escaped_controls, short_duration, short_path, table, typed_name
 
 _INACTIVE_SHOWN = 20
 _WIDEST = 10_000
@@ -48,20 +48,24 @@ def run(words: list[str], home: Home) -> int:
 
 
 def _notes(session: dict[str, Any]) -> list[str]:
-    """Return the lines below a session's row: what it waits for, or why it stopped."""
+    """Return the lines below a session's row: what it waits for or why it stopped, and what to do."""
     why = session.get("question") or session["problem"]
     notes = [f"  {clip(' '.join(why.split()), 300)}"] if why else []
+    name = typed_name(session["name"], session["id"])
     if session.get("status") == "waiting":
-        notes.append(f"  To answer: whorl attach {session['id']}")
+        notes.append(f"  To answer: whorl attach {name}")
+    elif session.get("awaits_review"):
+        notes.append(f"  To review: whorl review {name}")
     return notes
 
 
 def _row(session: dict[str, Any]) -> tuple[str, ...]:
     cwd = session["cwd"]
+    status = session.get("status", session["state"])  # an older daemon gives no status
     return (
         session["id"],
-        session.get("status", session["state"]),  # an older daemon gives no status
-        f"{duration(max(0, round(time.time() - session['updated'])))} ago" if cwd else "",
+        session.get("worktree_ending") or status,
+        f"{short_duration(time.time() - session['updated'])} ago" if cwd else "",
         f"{session['tokens']['total']:,}",
         "unknown" if session["cost"] is None else f"${session['cost']:.2f}",
         short_path(cwd),

@@ -15,7 +15,7 @@ from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import count, encodable, escaped_controls
 from whorl.features.notifications import outbox, sender
 
-_HOW_TO_ADD = "Add one with, for example: whorl notify add ntfy://YOUR-TOPIC"
+_EXAMPLE = "whorl notify add ntfy://YOUR-TOPIC"
 _SERVICES = "https://appriseit.com/services/"
 _TEST = sender.Message("Whorl: Test", "This is where Whorl tells you that a session has ended or needs you.")
 _TIME_TO_REPLY = 15
@@ -25,6 +25,7 @@ def run(words: list[str], home: Home) -> int:
     parser = Parser(
         prog="whorl notify",
         description="Choose where Whorl tells you that a session has ended or needs you.\n"
+        f"For example: {_EXAMPLE}\n"
         f"The URLs are Apprise's: {_SERVICES}",
     )
     parser.add_argument("action", nargs="?", default="list", choices=["add", "list", "remove", "test"])
@@ -42,7 +43,7 @@ def run(words: list[str], home: Home) -> int:
     if options.action == "remove":
         return _remove(home, own, chosen[0])
     if not urls:
-        print(f"Whorl has nowhere to send notifications. {_HOW_TO_ADD}")
+        print(f"Whorl has nowhere to send notifications.\nAdd one with, for example: {_EXAMPLE}")
         return int(options.action == "test")
     if options.action == "test":
         results = [_test(each) for each in chosen]

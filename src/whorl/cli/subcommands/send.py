@@ -11,7 +11,11 @@ from whorl.frontends.printing.progress import Progress
 
 
 def run(words: list[str], home: Home) -> int:
-    parser = named_session.parser("send", "Send a message or a slash command. An inactive session is loaded.")
+    summary = (
+        "Send a message or a slash command. An inactive session is loaded.\n"
+        "If it waits for you, this is your answer: an option's number, or words."
+    )
+    parser = named_session.parser("send", summary)
     parser.add_argument("words", nargs="*", metavar="message", help="joined by spaces; @file attaches a file")
     parser.add_argument(
         "--follow-up", action="store_true", help="deliver it at rest, not at the next request"

@@ -64,6 +64,11 @@ class Location(Fold):
     def worktree(self) -> Worktree | None:
         return self.made.worktree if self.made else None
 
+    @property
+    def has_open_worktree(self) -> bool:
+        """Whether it has a worktree whose work is neither merged nor discarded."""
+        return self.made is not None and self.ended is None
+
     def directory(self, header: Header) -> str:
         """Return the user's directory, in which the session was started."""
         return self.moves[-1].new if self.moves else header.cwd

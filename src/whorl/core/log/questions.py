@@ -66,6 +66,8 @@ class Answered(Entry, frozen=True, tag="answered"):
     by: Answerer = "user"
     key: str | None = None
     """The key of the message that gave the answer."""
+    label: str | None = None
+    """The words that the chosen option was shown with, if it had any."""
 
     forks = False
 

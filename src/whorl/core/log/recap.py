@@ -9,6 +9,7 @@ from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.spend import Bill
 from whorl.core.text import clip_middle, count, listed, typed_name
 
+_QUOTE = "> "
 _FILES_NAMED = 8
 _LONGEST_TEXT = 600
 _AWAITED = {"approval": "Waiting for your approval", "plan": "Waiting for you to approve a plan"}
@@ -77,12 +78,18 @@ def awaited(asked: Asked) -> str:
 def question_lines(asked: Asked) -> list[str]:
     labels = asked.labels or asked.options
     choices = [f"{number}. {_one_line(label)}" for number, label in enumerate(labels, 1)]
-    return quoted("\n".join((asked.text, *choices)))
+    risk = asked.detail if asked.kind == "approval" else ""
+    return quoted("\n".join((asked.text, risk, *choices)))
 
 
 def quoted(text: str) -> list[str]:
     """Return the lines of a text, shortened, and marked so that none can pass for Whorl's own."""
-    return [f"> {line}" for line in clip_middle(text, _LONGEST_TEXT).splitlines() if line.strip()]
+    return [f"{_QUOTE}{line}" for line in clip_middle(text, _LONGEST_TEXT).splitlines() if line.strip()]
+
+
+def without_quotes(recap_text: str) -> str:
+    """Return only Whorl's own lines of a recap."""
+    return "\n".join(line for line in recap_text.split("\n") if not line.startswith(_QUOTE))
 
 
 def _one_line(text: str) -> str:

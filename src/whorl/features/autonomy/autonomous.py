@@ -145,7 +145,10 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
         if gates:
             checks = f" When you stop, these must pass: {', '.join(f'`{gate}`' for gate in gates)}."
             checks += "" if self.agent.settings.allow_test_changes else _TESTS_ARE_HELD
-        notice = f"You are working unattended, so nobody can answer a question.{checks}{protected}"
+        asking = (
+            "ask() only what you cannot decide" if self.agent.root.can_ask else "nobody can answer a question"
+        )
+        notice = f"You are working unattended, so {asking}.{checks}{protected}"
         started = RunStarted(self.agent.bill, gates, self.agent.settings.protect)
         return [guarded, started, Notice("autonomous", notice)]
 

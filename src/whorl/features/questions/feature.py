@@ -230,7 +230,8 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
             self.withdraw(asked.id)
 
     def _close(self, asked: Asked, text: str | None, by: Answerer, key: str | None = None) -> None:
-        answered = Answered(asked.id, text, by, key)
+        labels = dict(zip(asked.options, asked.labels, strict=False))
+        answered = Answered(asked.id, text, by, key, labels.get(text or ""))
         consequences: list[Entry] = []
         for feature in self._root.with_role(AnswerRole):
             consequences += feature.answered(asked, answered)

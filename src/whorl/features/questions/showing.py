@@ -58,6 +58,6 @@ def event_for(entry: Entry) -> items.Event | None:
 
 def _outcome(answered: Answered) -> str:
     if answered.by == "user":
-        return f"Answered: {answered.text}"
+        return f"Answered: {answered.label or answered.text}"
     why = _WITHOUT_THE_USER[answered.by]
     return f"{why}." if answered.text is None else f"{why}, so the default is taken: {answered.text}"

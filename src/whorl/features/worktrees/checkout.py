@@ -54,7 +54,7 @@ async def prepare(log: Log, home: Home, directory: Path, env: Mapping[str, str])
     copied = await carrying.copy_ignored(users_git(project, env), root, log.problems.append)
     made = WorktreeMade(worktree, str(cwd))
     await log.commit(made, *([Notice("worktree", _MADE_AGAIN)] if earlier else []))
-    log.problems.append(await _for_user(git, branch, copied))
+    log.problems.extend(await _for_user(git, branch, copied))
     return made
 
 
@@ -71,11 +71,11 @@ def redirected(
     return redirection.in_environment(env), replace(settings, autonomous_gates=gates, protect=protect)
 
 
-async def _for_user(git: Git, branch: str, copied: list[str]) -> str:
-    text = f"Working in a worktree, on the branch {branch}."
+async def _for_user(git: Git, branch: str, copied: list[str]) -> list[str]:
+    lines = [f"Working in a worktree, on the branch {branch}."]
     if copied:
-        text += f" Copied into it: {listed(copied[:_MOST_NAMED], len(copied))}."
+        lines.append(f"Copied into it: {listed(copied[:_MOST_NAMED], len(copied))}.")
     plain = await git._replace(avoid_side_effects=True).without_filters()
     if uncommitted := await plain.paths("status", "--porcelain", "--no-renames", "--ignore-submodules=all"):
-        text += f" It lacks your uncommitted changes to {count(len(uncommitted), 'file')}."
-    return text
+        lines.append(f"It lacks your uncommitted changes to {count(len(uncommitted), 'file')}.")
+    return lines

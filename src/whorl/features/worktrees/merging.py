@@ -257,7 +257,7 @@ async def _merged(work: Work, target: str, tip: str) -> tuple[str, list[str]]:
         reason = os.fsdecode(finished.stderr).strip() or "the two conflict."
         by_hand = f"This needs git 2.38 or later. To merge by hand: git merge {work.worktree.branch}"
         raise WhorlError(_lines(f"Nothing was merged. Git says: {reason}", by_hand))
-    message = f"Merge branch '{work.worktree.branch}'"
+    message = f'Merge "{work.subject}"'
     return await git.line("commit-tree", "-p", target, "-p", tip, "-m", message, tree), []
 
 

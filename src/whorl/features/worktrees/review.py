@@ -9,13 +9,14 @@ from whorl.agent.commands import SlashAlias, command
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import FileUndo, GateEvidence, GateRunner, Subagents
 from whorl.agent.roles import AliasRole
+from whorl.agent.status import outcome_of
 from whorl.agent.subagent_spec import SubagentSpec
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Entry, Input, Notice
 from whorl.core.log.fold import Fold
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.messages import text_of
-from whorl.core.text import clip, clip_middle, count, duration, encodable, escaped_controls
+from whorl.core.text import clip, clip_middle, count, encodable, escaped_controls, short_duration
 from whorl.features.worktrees import patches, stubs
 from whorl.features.worktrees.work import Work, session_name
 
@@ -72,7 +73,7 @@ class Review(Feature, AliasRole):
             changes.summary,
             await self._evidence(),
             f"It stopped before it had finished. {summary.halt.text}" if summary.halt else "",
-            "It is still at work, so this may change." if agent.busy or agent.children else "",
+            self._why_it_may_change(),
             self._next_steps(),
         ]
         text = "\n\n".join(part.rstrip() for part in parts if part)
@@ -120,6 +121,12 @@ class Review(Feature, AliasRole):
         rows += [f"  {file.summary}" for file in files]
         return _Changes("\n".join(file.text for file in files if file.lines), "\n".join(rows))
 
+    def _why_it_may_change(self) -> str:
+        agent = self.agent
+        if outcome_of(agent).open_questions:
+            return f"It waits for you, so this may change. To answer: whorl attach {session_name(agent)}"
+        return "It is still at work, so this may change." if agent.busy or agent.children else ""
+
     async def _evidence(self) -> str:
         gates = await self.agent.feature(GateRunner).evidence()
         return "\n".join(map(self._on_gate, gates)) or "It had no gate, so nothing has checked this work."
@@ -128,7 +135,7 @@ class Review(Feature, AliasRole):
         result = gate.result
         if result is None:
             return f"The gate `{gate.command}` has not run."
-        age = duration(max(0, round(self.agent.clock.now() - result.time)))
+        age = short_duration(self.agent.clock.now() - result.time)
         lines = [f"The gate `{gate.command}` {result.verdict}, {age} ago."]
         last = result.output.strip().splitlines()[-_LINES_OF_OUTPUT[result.passed] :]
         lines += [textwrap.indent(clip(line, 200), "  | ") for line in last if line.strip()]

@@ -20,6 +20,8 @@ class Progress:
     def __init__(self, stream: TextIO, transcript: bool = False) -> None:
         """A `transcript` has the user's messages and the answers too."""
         self.detailed = stream.isatty()
+        self.cwd = ""
+        """Where the session's cells run. Paths in it are shown without it."""
         self._transcript = transcript
         self._stream = stream
         self._styled = self.detailed and os.environ.get("TERM") != "dumb"
@@ -70,7 +72,8 @@ class Progress:
             case items.CellResult():
                 self._result(item.status, items.text_of(item.parts))
             case items.Edit():
-                self.line(f"  {item.path}  {item.note}".rstrip(), "1")
+                path = item.path.removeprefix(f"{self.cwd}/") if self.cwd else item.path
+                self.line(f"  {path}  {item.note}".rstrip(), "1")
                 for row in item.diff.splitlines()[:_CODE_LINES]:
                     self.line(f"  {row}", {"+": "32", "-": "31"}.get(row[:1], "2"))
             case items.Halt() if self._transcript:

@@ -195,6 +195,8 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         is_kept = handle.id and not session.is_unused and not handle.is_one_shot
         await asyncio.wait([self.spawn(session.leave())], timeout=_TIME_TO_LEAVE)
         state = "is still at work" if session.facts.get("activity") else "is saved"
+        if session.facts.get("status") == "waiting":
+            state = "waits for you"
         self.exit(f"The session {state}. To come back: whorl attach {handle.id}" if is_kept else None)
 
     async def _begin(self) -> None:
@@ -204,7 +206,7 @@ class Whorl(App[str | Exception], inherit_bindings=False):
         try:
             if self.plan.is_choosing:
                 await self.choose_session(with_choices=True)
-            else:
+            elif not (self.plan.join and await view.session.visit_if_handed_over(self.plan.opening)):
                 await self._open(self.plan.opening, self.plan.join)
             if not view.session.handle.id:
                 return

@@ -99,10 +99,3 @@ def short_number(number: float) -> str:
 
 def dollars(cost: float | None) -> str:
     return "$?" if cost is None else f"${cost:,.2f}"
-
-
-def short_duration(seconds: float) -> str:
-    for size, letter in ((86_400, "d"), (3600, "h"), (60, "m")):
-        if seconds >= size:
-            return f"{seconds // size:.0f}{letter}"
-    return f"{max(seconds, 0):.0f}s"

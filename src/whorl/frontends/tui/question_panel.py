@@ -79,7 +79,7 @@ class QuestionPanel(Widget):
 def _choices(question: items.Question, width: int) -> list[Text]:
     """Return the options on one line if they fit, and otherwise on a line each."""
     lines = [
-        styled((str(number), f"bold {ACCENT}"), f" {label}")
+        styled((f"{number}.", f"bold {ACCENT}"), f" {label}")
         for number, label in enumerate(question.labels[:_MOST_KEYS], 1)
     ]
     if len(question.labels) > _MOST_KEYS:

@@ -11,6 +11,7 @@ from whorl.client.concurrent import AsyncioClient
 from whorl.client.session_handle import SessionHandle, naming
 from whorl.core.errors import WhorlError
 from whorl.core.home import Home
+from whorl.core.log.recap import without_quotes
 from whorl.core.stubs import Json, Request
 from whorl.core.tasks import stop
 from whorl.core.text import clip
@@ -141,11 +142,20 @@ class ShownSession:
             if not subagent:
                 await self._show_recap()
 
+    async def visit_if_handed_over(self, opening: Json) -> bool:
+        """Visit a session whose work was merged or discarded, since loading it would make a new worktree."""
+        row = await self._client.ask(methods.find(opening))
+        if row["worktree_ending"]:
+            await self.visit(row)
+        return bool(row["worktree_ending"])
+
     async def _show_recap(self) -> None:
         """Say what has happened, to a user who has come back to the session."""
         row = await self._client.ask(methods.find(naming(self.handle.log)))
         if row["recap"]:
-            headline, _, detail = row["recap"].partition("\n")
+            # An open question is on the screen already.
+            text = without_quotes(row["recap"]) if row["question"] else row["recap"]
+            headline, _, detail = text.partition("\n")
             self.add(Event(_RECAP_KINDS.get(row["status"], "note"), headline, detail, rows=_RECAP_ROWS))
 
     async def ensure_loaded(self) -> SessionHandle:

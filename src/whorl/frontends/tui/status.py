@@ -5,6 +5,7 @@ import time
 from rich.text import Text
 
 from whorl.core.stubs import Json
+from whorl.core.text import short_duration
 from whorl.frontends.tui import drawing
 from whorl.frontends.tui.drawing import ACCENT, BAD, QUIET, quiet, spread, styled
 from whorl.frontends.tui.labels import Lines
@@ -52,7 +53,7 @@ class Activity(Lines):
         if self._doing:
             now = time.monotonic()
             mark = _SPINNER[int(now / _FRAME) % len(_SPINNER)] if self._spins else "…"
-            elapsed = f"  {drawing.short_duration(now - self._since)}" if self._spins else ""
+            elapsed = f"  {short_duration(now - self._since)}" if self._spins else ""
             left = styled((f"{mark} {self._doing[0].upper()}{self._doing[1:]}", ACCENT), (elapsed, QUIET))
             keys = f"{self._stop} · Enter steers · Alt+Enter queues"
             keys = keys if width > left.cell_len + len(keys) + 2 else self._stop

@@ -65,6 +65,8 @@ class Row(Struct, frozen=True):
     worktree: Worktree | None = None
     worktree_ending: str | None = None
     """`merged` or `discarded`, unless the session has gone on since."""
+    awaits_review: bool = False
+    """Whether it has finished in a worktree, and that work is neither merged nor discarded."""
     activity: str = ""
     agents: list[SubagentRow] = []
     """A live session's sub-agents that are at work, and the last few to finish."""
@@ -175,6 +177,7 @@ def _row(
         working_directory=summary.location.cwd(header),
         worktree=summary.location.worktree,
         worktree_ending=summary.location.ended.how if summary.location.ended else None,
+        awaits_review=summary.location.has_open_worktree and status in ("passed", "finished"),
         log=str(path),
         model=summary.model,
         updated=summary.updated or header.time,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from whorl.core.stubs import Json
+from whorl.core.text import short_duration
 from whorl.frontends.tui import drawing
 from whorl.frontends.tui.drawing import ACCENT, BAD, GOOD, QUIET, quiet, spread, styled
 from whorl.frontends.tui.rows import Row
@@ -85,11 +86,13 @@ def _draw_session(session: Json, hidden: int, is_here: bool, width: int) -> Text
     name = session["name"] or session["title"] or session["id"]
     if hidden > 0:
         name = f"[+{hidden:,}] {name}"
-    age = drawing.short_duration(time.time() - session["updated"])
+    age = short_duration(time.time() - session["updated"])
     last_used = f"{os.path.basename(session['cwd'])} · {age} ago"
+    if session.get("awaits_review"):
+        last_used = f"to review · {last_used}"
     doing = session.get("match") or session["question"] or session["activity"] or session["problem"]
     left = styled((mark, style), (name, "underline" if is_here else ""))
-    status = styled((f"{session['status']:8}  ", style))
+    status = styled((f"{session['worktree_ending'] or session['status']:9} ", style))
     doing = quiet(" ".join((doing or last_used).split()))
     return _columns(left, status + doing, session["tokens"]["total"], session["cost"], width)
 
