@@ -92,7 +92,10 @@ def test_three_sessions_call_once_each_and_are_answered_reviewed_and_merged(whor
     assert "`test -f shout` passed" in whorl("review", passes).stdout
     for session, line in ((passes, "+A"), (asks, "+100"), ("schema", "+hello")):
         assert line in whorl("review", session).stdout.splitlines()
-        assert "Merged 1 file into main" in whorl("merge", session).stdout
+        terminal.start("merge", session)
+        terminal.expect("Merging...", "Merged 1 file into main", "exit 0")
+        terminal.enter("clear")
+        terminal.expect(without="exit 0")
     merged = [(whorl.project / name).read_text() for name in ("shout", "width", "schema")]
     assert merged == ["A", "100", "hello"] and git(whorl.project, "status", "--porcelain") == ""
     subjects = git(whorl.project, "log", "-3", "--first-parent", "--format=%s").splitlines()

@@ -1,5 +1,7 @@
 """`whorl merge`."""
 
+import sys
+
 from whorl.cli import finished_work, named_session
 from whorl.client import blocking
 from whorl.core.home import Home
@@ -15,6 +17,8 @@ def run(words: list[str], home: Home) -> int:
     options = parser.parse(words)
     if finished_work.say_if_ended(options, home):
         return 0
+    if sys.stderr.isatty():  # it takes some seconds
+        print("Merging...", file=sys.stderr)
     with finished_work.joined(options, home) as handle:
         merged = blocking.run(handle.command(stubs.merge(options.resolve)))
     print(merged["text"])
