@@ -197,3 +197,13 @@ def test_copied_secrets_stay_out_of_commits_whatever_the_worktree_ignores(whorl,
     git(project, "checkout", ".gitignore")
     assert whorl("merge", "fix").returncode == 0
     assert git(project, "ls-files").split() == [".agents/new.md", ".gitignore", "a", "b"]
+
+
+@slow
+def test_discarding_adds_no_commit_to_a_branch_of_the_users(whorl, project, work):
+    git(project, "branch", "release")
+    work("!git switch -q release; echo 2 > a; echo new > c")
+    assert whorl("discard", "fix").returncode == 0
+    assert git(project, "rev-parse", "release") == git(project, "rev-parse", "main")
+    assert whorl("discard", "--undo", "fix").returncode == 0
+    assert "c (new" in whorl("review", "fix").stdout

@@ -110,6 +110,9 @@ class Merging(Feature):
             changed = await work.changed(base, tip)
             if base != tip:
                 await git.line("update-ref", "--create-reflog", self._discarded_ref, tip)
+                # Or `keep` would commit the files to whichever branch the agent has switched to.
+                await git.line("add", "--all")
+                await git.line("reset", "--hard", "--no-recurse-submodules")
             kept = await lifecycle.keep(work.worktree, git, work.subject, lists_ignored=False)
             await _put_at(work, (await work.target())[0])
             news = "The user has discarded your work so far. The files are as on their own branch again."
