@@ -148,6 +148,10 @@ class FileUndo(ABC):
         """Return the largest part of the project that cells may change unasked. Ask the root agent."""
 
     @abstractmethod
+    def has_outage(self) -> bool:
+        """Return whether the project is read-only for a cause that may pass. Ask the root agent."""
+
+    @abstractmethod
     def shows_changes_to(self, path: Path) -> bool:
         """Return whether a change to this file is shown to the user and the model, however it is made."""
 

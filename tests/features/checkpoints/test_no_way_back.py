@@ -3,6 +3,7 @@
 import pytest
 
 from testbed.checkouts import repository, write
+from testbed.scratch import eventually
 from testbed.scripted import run
 
 pytestmark = [pytest.mark.warm, pytest.mark.usefixtures("watched")]
@@ -38,6 +39,19 @@ def test_a_tree_that_cannot_be_saved_is_read_only(whorl, model, cause):
     assert undone.returncode == 1 and "Nothing was undone" in undone.stderr and not whorl.entries("rewound")
     whorl.cells(cell, flags=("--allow-write", "."))
     assert (whorl.project / "1.txt").read_text() == "oops"
+
+
+def test_a_store_that_fails_for_a_while_asks_nothing_and_is_tried_again_for_each_cell(whorl, model):
+    write(whorl.project, {"a.txt": "mine"})
+    (obstacle := whorl.home / "checkpoints").touch()
+    cell = run("open('a.txt', 'w').write('changed')")
+    model.script(cell, lambda _: obstacle.unlink() or cell, "done")
+    session = whorl.detach("go")
+    refused, allowed = model.wait_for(3).results
+    assert "read-only" in refused.lower() and allowed.endswith("7") and not whorl.entries("asked")
+    eventually(lambda: whorl.json("list")[0]["status"] == "finished")
+    assert whorl("-p", "-r", session, "/undo").returncode == 0
+    assert (whorl.project / "a.txt").read_text() == "mine"
 
 
 def test_a_checkout_that_ignores_the_directory_is_not_writable_around_it(whorl):

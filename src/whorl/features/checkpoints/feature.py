@@ -28,7 +28,7 @@ from whorl.features.checkpoints.reporting import Reporter
 from whorl.features.checkpoints.stores import Stores
 from whorl.features.checkpoints.undoing import Undoing
 from whorl.features.checkpoints.workspace import forgetting
-from whorl.features.checkpoints.workspace.errors import StoreError, TooSlow
+from whorl.features.checkpoints.workspace.errors import Outage, StoreError, TooSlow
 from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.checkpoints.worktree_changes import WorktreeChanges
 from whorl.kernel.process import Kernel
@@ -68,7 +68,8 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         self._undoable: Path | None = _EVERYWHERE
         self._has_tried_to_save = False
         """Since the session was loaded."""
-        self._too_slow: TooSlow | None = None
+        self._failure: StoreError | None = None
+        """Why the last try to take a checkpoint failed."""
         self._closed = False
         self._needed = Signal()
         agent.log.followers.append(self._follow)
@@ -92,6 +93,9 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
 
     def undoable_folder(self) -> Path | None:
         return self._undoable
+
+    def has_outage(self) -> bool:
+        return isinstance(self._failure, Outage)
 
     def shows_changes_to(self, path: Path) -> bool:
         return self._recorder.shows(bytes(path)) or bool(self._worktree and self._worktree.shows(path))
@@ -201,9 +205,18 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
             self._needed.fire()
             if self._catching_up:
                 await asyncio.shield(self._catching_up)
-        if for_cell and not self._has_tried_to_save:  # the turn was under way when the session was loaded
-            prompts = self.agent.log.fold(Turns).prompts
-            await self._take_checkpoint(prompts[-1].id if prompts else 0)
+        if for_cell and (self.has_outage() or not self._has_tried_to_save):
+            await self._take_late_checkpoint()
+
+    async def _take_late_checkpoint(self) -> None:
+        """Save the files in the middle of a turn: after an outage, or when the session has been loaded."""
+        log = self.agent.log
+        prompts = log.fold(Turns).prompts
+        prompt = prompts[-1].id if prompts else 0
+        root, snapshot, note = await self._take_checkpoint(prompt)
+        earlier = log.fold(Saved).by_prompt.get(prompt)
+        if snapshot and earlier and not earlier.snapshot:
+            self.agent.append(Checkpoint(prompt, str(root), snapshot, note, True))
 
     def _prompts_without_checkpoint(self) -> list[int]:
         """Return the prompts that lack a checkpoint, and can still get a true one since no cell has run."""
@@ -236,17 +249,19 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         """Save the files. Return the root, the snapshot's id if there is one, and the checkpoint's note."""
         agent = self.agent
         try:
-            if self._too_slow or not agent.settings.checkpoints:
-                return agent.cwd, None, encodable(str(self._too_slow or _OFF))
+            if isinstance(self._failure, TooSlow):  # or every prompt's first cell would wait as long
+                return agent.cwd, None, encodable(str(self._failure))
+            if not agent.settings.checkpoints:
+                return agent.cwd, None, _OFF
             store = await self._stores.here()
             snapshot = await self._recorder.begin_turn(store, prompt)
         except StoreError as error:
-            if isinstance(error, TooSlow):  # or every prompt's first cell would wait as long
-                self._too_slow = error
+            self._failure = error
             self._undoable = None
             return agent.cwd, None, encodable(str(error))
         finally:
             self._has_tried_to_save = True
+        self._failure = None
         self._undoable = _EVERYWHERE if store.root == project_root(agent.cwd) else store.root
         return store.root, snapshot.id, wording.reasons("/undo will not cover", snapshot.left_out, 5)
 

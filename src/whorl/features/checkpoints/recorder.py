@@ -27,7 +27,7 @@ from whorl.features.checkpoints.reporting import Reporter
 from whorl.features.checkpoints.save_timer import SaveTimer
 from whorl.features.checkpoints.workspace import diffs
 from whorl.features.checkpoints.workspace.attribution import Evidence
-from whorl.features.checkpoints.workspace.errors import StoreError
+from whorl.features.checkpoints.workspace.errors import Outage, StoreError
 from whorl.features.checkpoints.workspace.previewing import MOST_PATHS
 from whorl.features.checkpoints.workspace.snapshot import Change, Snapshot, path_and_parents
 from whorl.features.checkpoints.workspace.steps import Step
@@ -332,7 +332,7 @@ class Recorder:
             self._scope = replace(self._scope, worktrees=bytes(self.worktrees.real_folder))
             self._note_cells()
         except OSError as error:
-            raise StoreError(f"{self._folder} cannot be used ({error.strerror})") from None
+            raise Outage(f"{self._folder} cannot be used ({error.strerror})") from None
         finally:
             self._scope.republish(self._folder)
         if period and evidence:

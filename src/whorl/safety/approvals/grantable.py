@@ -3,6 +3,7 @@
 import os
 
 from whorl.agent.agent import Agent
+from whorl.agent.interfaces import FileUndo
 from whorl.core.hosts import patterns
 from whorl.safety.network.access import is_metadata
 from whorl.safety.sandbox import system_paths
@@ -28,6 +29,8 @@ def is_grantable(agent: Agent, refusal: Refusal) -> bool:
             return True
         case "read":
             return not _gives_control(agent.root, target)
+        case "write" if agent.root.feature(FileUndo).has_outage():
+            return False  # the project opens again by itself, and a question would hold up the work
         case "write":
             is_writable = sandbox.grants.mode == "workspace" and not sandbox.guards(target)
             return is_writable and not _gives_control(agent.root, target)

@@ -7,6 +7,10 @@ class StoreError(WhorlError):
     """A store has failed. The message is a clause that says why, for the caller to build a sentence on."""
 
 
+class Outage(StoreError):
+    """The disk or git has failed in a way that may pass, as when the disk is full."""
+
+
 class TooSlow(StoreError):
     """Reading the workspace took longer than `checkpointTimeout`."""
 

@@ -21,7 +21,7 @@ from whorl.core.text import duration, encoding_of
 from whorl.features.checkpoints.workspace import keeping, large, refs, restoring, saving, snapshot, steps
 from whorl.features.checkpoints.workspace.attribution import Evidence, step_between
 from whorl.features.checkpoints.workspace.diffs import ChangedFile, add_hunks
-from whorl.features.checkpoints.workspace.errors import Pruned, StoreError, TooSlow, reason_of
+from whorl.features.checkpoints.workspace.errors import Outage, Pruned, StoreError, TooSlow, reason_of
 from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.previewing import changes_at
 from whorl.features.checkpoints.workspace.scanning import Scan, TooManyFiles, ignore_rules, outer_git_folder
@@ -259,9 +259,9 @@ class Store:
                     return function(git)
             except OSError as error:
                 where = os.fsdecode(error.filename or self.path)
-                raise StoreError(f"{where} cannot be used ({reason_of(error)})") from None
+                raise Outage(f"{where} cannot be used ({reason_of(error)})") from None
             except GitError as error:
-                raise StoreError(str(error)) from None
+                raise Outage(str(error)) from None
             except msgspec.DecodeError:
                 raise StoreError(f"{self.path} is damaged") from None
 
