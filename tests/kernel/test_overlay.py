@@ -24,6 +24,7 @@ def wheel(folder, name):
     return path
 
 
+@pytest.mark.slow
 def test_pip_installs_for_this_project_only_and_never_touches_whorl(whorl):
     wheel(whorl.root, "tiny_extra")
     results = whorl.cells(

@@ -166,6 +166,7 @@ def test_longbench_from_a_file_saved_on_windows(whorl, model):
     assert not any("Zanzibar" in json.dumps(each.body) for each in model.requests)
 
 
+@pytest.mark.slow
 def test_obliq_leaves_out_excluded_documents_and_scores_by_rank(whorl, model, hub):
     texts = {"own": "sum sum sum sum", "a": "sum sum sum", "b": "sum sum", "c": "sum", "d": "Zanzibar"}
     hub.repos["dianetc/OBLIQ-Bench"] = {
@@ -185,6 +186,7 @@ def test_obliq_leaves_out_excluded_documents_and_scores_by_rank(whorl, model, hu
 
 
 @pytest.mark.parametrize("pairs", ["false", "true"])
+@pytest.mark.slow
 def test_generated_tasks_are_solved_from_the_context_with_the_labels_hidden(whorl, model, pairs):
     texts = "".join(f"{label}:x {label} señal {n} ?\n" for label in ("cat", "dog", "eel") for n in range(9))
     (path := whorl.project / "pets.label").write_text(texts, "latin-1")

@@ -35,6 +35,7 @@ def git(folder, *words):
     subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b", *words], cwd=folder, check=True)
 
 
+@pytest.mark.slow
 def test_a_captured_task_scores_a_solver_and_not_an_idler_or_a_cheat(whorl, model):
     project = whorl.project
     write(

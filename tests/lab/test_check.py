@@ -26,6 +26,7 @@ def ledgers(whorl):
     return {path: path.read_bytes() for path in (whorl.home / "harness").rglob("*.jsonl")}
 
 
+@pytest.mark.slow
 def test_a_helpful_entry_is_found_and_its_verdict_ranks_it_until_it_is_edited(whorl, model, teach, store):
     made = teach("Case", RULE, id="rule")
     teach("Other", "The weather is fine.", id="newer", scope="project")
@@ -151,6 +152,7 @@ def test_a_waiting_entry_replaces_only_what_it_was_measured_against_and_no_pinne
     assert (found["verdict"], found["applied"]) == ("helps", []) and "pinned" in found["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_lessons_sources_are_known_through_a_fork_a_merge_and_a_repeated_prompt(whorl, model, teach):
     request, text = "Make the importer handle commas inside quoted fields.", "Quote fields that hold commas."
     model.script("hello")
@@ -202,6 +204,7 @@ def test_rollouts_that_were_refused_or_all_broken_give_no_verdict_and_run_again(
     assert check(whorl, "rule")["outcomes"] == {"without": {"completed": 1}, "with": {"completed": 1}}
 
 
+@pytest.mark.slow
 def test_an_entry_that_never_reaches_the_model_is_not_credited(whorl, model, teach):
     teach("Case", RULE, id="rule")
     configure(whorl, "only = ['t0']\n[agent.settings]\nharnessBudget = 0")

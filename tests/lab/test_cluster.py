@@ -11,6 +11,7 @@ from testbed import cluster, extras
 from testbed.studies import configure, rows, task
 
 
+@pytest.mark.slow
 def test_a_wrong_address_is_named_before_ray_is_loaded(whorl):
     task(whorl.project / "tasks" / "a", "go", "true")
     with socket.socket() as unused:

@@ -46,6 +46,7 @@ def scores(row):
     return [point["score"] for point in row["curve"]]
 
 
+@pytest.mark.slow
 def test_a_gymnasium_episode_is_seeded_and_scores_its_return(whorl, model):
     def alone(seed):
         (env := gymnasium.make("CartPole-v1")).reset(seed=seed)
@@ -77,6 +78,7 @@ attempt(env.act, 0)"""
     assert "The game is over." in ended and b"The action space is Discrete(2)" in model.requests[0].raw
 
 
+@pytest.mark.slow
 def test_sub_agents_each_drive_a_character_and_nothing_else_is_in_reach(whorl, model, relay, listener):
     looking = f"""import glob, socket
 print(env, env.observe())
@@ -107,6 +109,7 @@ for bad in (([1], 'green'), (1.5, 'red'), ({{'red': 1}},)): attempt(env.act, *ba
 
 
 @pytest.mark.parametrize("network", ["true", '"allow-list"'])
+@pytest.mark.slow
 def test_the_host_fetches_nothing_for_a_game_without_a_network(whorl, model, relay, listener, network):
     address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
     troupe = Troupe(model, root=[f"> await webfetch({address!r})", "> await websearch('relay')"])

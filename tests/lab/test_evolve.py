@@ -166,6 +166,7 @@ def test_a_shortcut_that_breaks_a_rule_scores_zero_and_budgets_hold(whorl, model
     assert again["spent"]["tokens"] < result["spent"]["tokens"]
 
 
+@pytest.mark.slow
 def test_a_limit_on_cost_stops_the_search_once_a_rollout_calls_a_model_with_no_price(whorl, model):
     spelling(whorl, 4)
     whorl.models({"id": "m", "cost": {"input": 1, "output": 1}}, {"id": "unpriced"})
@@ -182,6 +183,7 @@ def test_a_limit_on_cost_stops_the_search_once_a_rollout_calls_a_model_with_no_p
     assert (result["spent"]["rollouts"], result["spent"]["cost"]) == (1, None)
 
 
+@pytest.mark.slow
 def test_an_evolved_harness_inherits_the_tasks_that_its_start_was_learned_from(whorl, model):
     spelling(whorl, 5)
     marks = {each.id: set(each.marks) for each in config.load(whorl.project / configure(whorl)).tasks}
@@ -198,6 +200,7 @@ def test_an_evolved_harness_inherits_the_tasks_that_its_start_was_learned_from(w
     assert after == set(result["learned_from"]) == marks["t0"] | marks["t1"] | marks["t2"] | marks["t4"]
 
 
+@pytest.mark.slow
 def test_bad_input_is_refused_before_any_call(whorl, model):
     spelling(whorl, 4)
     task(
@@ -342,6 +345,7 @@ def test_it_captures_new_gated_runs_as_its_tasks_and_no_cell_can_alter_them(whor
     assert "Read-only" in whorl.cells("open('.whorl/tasks/planted', 'w')")[0]
 
 
+@pytest.mark.slow
 def test_a_model_too_small_for_tool_calls_is_asked_for_a_short_plain_answer(whorl, model):
     spelling(whorl, 4)
     whorl.models({"id": "m"}, {"id": "small", "tools": "fenced"})

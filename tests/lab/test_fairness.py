@@ -29,6 +29,7 @@ def ended(found):
     return {name: (row["outcome"], row["score"]) for name, row in found.items()}
 
 
+@pytest.mark.slow
 def test_an_agent_of_an_ordinary_user_cannot_give_itself_a_score(whorl, model):
     tasks = whorl.project / "tasks"
     task(tasks / "lingers", "lingers", "sleep 0.3; false")

@@ -92,6 +92,7 @@ print(env["WHORL_EVAL_PROMPT"] if name == "solves" else len(open(env["WHORL_EVAL
     }
 
 
+@pytest.mark.slow
 def test_it_has_no_key_no_grader_and_only_the_model_through_the_gateway(whorl, model):
     whorl.env["MY_KEY"] = KEY
     whorl.models({"id": "m"}, apiKey="MY_KEY")
@@ -180,6 +181,7 @@ def test_the_examples_run_the_real_programs(whorl, model, program, api, tool, fi
     assert row["tokens"]["total"] == 240 and b"-Write 42 to `answer`." in model.requests[0].raw
 
 
+@pytest.mark.slow
 def test_a_tasks_variables_are_files_that_the_prompt_names(whorl):
     row = {"_id": "a", "context": "Ask for C é", "question": "Which?", "answer": "C"}
     (whorl.project / "rows.jsonl").write_text(json.dumps(row | {f"choice_{each}": each for each in "ABCD"}))

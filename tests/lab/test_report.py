@@ -59,6 +59,7 @@ def test_the_report_opens_stands_alone_draws_its_charts_and_links_to_transcripts
         assert "All made." in browser.texts("body")[0]
 
 
+@pytest.mark.slow
 def test_a_terminated_evaluation_stops_its_rollouts_and_says_how_to_go_on(whorl, model):
     task(whorl.project / "tasks" / "a", "sleeps", "true")
     Troupe(model, sleeps=["> !echo $$ > pid; sleep 99"])

@@ -225,6 +225,7 @@ def test_a_bad_configuration_is_named_with_its_line(whorl, more, words):
     assert words in str(refused.value)
 
 
+@pytest.mark.slow
 def test_bad_tasks_and_models_exit_2_before_any_call(whorl, model):
     task(whorl.project / "tasks" / "a", "a", "true")
     configure(whorl, "[limits]\ncost = 1")
@@ -238,6 +239,7 @@ def test_bad_tasks_and_models_exit_2_before_any_call(whorl, model):
     assert not model.requests
 
 
+@pytest.mark.slow
 def test_time_runs_out_for_an_agent_and_for_a_grader(whorl, model):
     task(whorl.project / "tasks" / "hangs", "hangs", "sleep 99")
     Troupe(model, hangs=["> !sleep 99"])
@@ -247,6 +249,7 @@ def test_time_runs_out_for_an_agent_and_for_a_grader(whorl, model):
     assert b"The limit on seconds" in next((whorl.project / "out").glob("rollouts/*/*.jsonl")).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_fault_is_blamed_by_its_cause_and_not_by_its_words(whorl, model):
     (info := whorl.root / "site" / "insistent-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: insistent\nVersion: 1\n")

@@ -95,6 +95,7 @@ async def test_a_model_that_would_not_run_in_fenced_mode_is_refused(project, lab
         await original.check_runs(f"local/{model}", lab)
 
 
+@pytest.mark.slow
 async def test_a_step_is_real_rollouts_that_see_neither_tasks_nor_results(whorl, project, lab):
     study = await lab.checked(config.load(project / "eval.toml").with_model("local/./tiny"))
     tasks, out, scratch_root = {each.id: each for each in study.tasks}, project / "out", whorl.root / "tmp"
@@ -146,6 +147,7 @@ def test_a_group_of_equal_rewards_teaches_nothing():
     assert (teaches(0.3, 0.3, 0.3), teaches(0.3, 0.3, 0.4)) == ({False}, {True})
 
 
+@pytest.mark.slow
 def test_the_two_by_two_leaves_out_all_that_a_trained_model_learned_from(whorl, project):
     task(project / "tasks" / "three", "Do three.", "test -f three")
     configure(whorl, "[limits]\nturns = 1\n[run]\ncheckpoints = false")

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from testbed.studies import configure, rows, task
 from whorl.core.home import Home
 from whorl.lab import config
@@ -27,6 +29,7 @@ for _ in range(60):
 """
 
 
+@pytest.mark.slow
 def test_the_first_pages_of_a_process_can_be_made_in_many_threads_at_once(whorl, model):
     model.script("*Done*, with `code`.")
     whorl("-p", "go")

@@ -112,6 +112,7 @@ def findings(whorl, *flags):
     return {each["check"]: each for each in report["checks"] if each["status"] in ("problem", "fixed")}
 
 
+@pytest.mark.slow
 def test_doctor_finds_and_repairs(whorl, model):
     whorl.home.chmod(0o700)
     whorl.cells("1")

@@ -111,6 +111,7 @@ def test_the_projects_lessons_packages_and_trust_follow_it(whorl, model, teach):
     assert "Ledgers" in whorl("harness", "list").stdout
 
 
+@pytest.mark.slow
 def test_sub_agents_and_their_worktrees_follow_it(whorl, model):
     git(whorl.project, "init", "-q")
     git(whorl.project, "commit", "-q", "--allow-empty", "-m", "first")

@@ -67,6 +67,7 @@ def test_a_service_restarts_a_session_from_an_ordinary_login(whorl, model):
 
 
 @pytest.mark.parametrize("when", ["every 1h", "in 1h"])
+@pytest.mark.slow
 def test_no_tick_runs_without_a_variable_until_the_schedule_is_resumed(whorl, model, when):
     model.otherwise = lambda asked: "ok" if asked.results else SHOW
     own = whorl.env | {"APP_DB": SECRET}

@@ -154,6 +154,7 @@ def test_bad_values_exit_2(whorl, model):
         assert (finished.returncode, finished.stderr.count("\n"), model.requests) == (2, 1, []), finished
 
 
+@pytest.mark.slow
 def test_rules_reach_the_tree_and_a_denied_cell_is_refused_and_recorded(whorl, model):
     whorl.settings(rules=["Be kind."])
     troupe = Troupe(

@@ -92,6 +92,7 @@ def log_of(folder, *entries):
     return path
 
 
+@pytest.mark.slow
 def test_the_page_shows_text_as_text_and_fetches_nothing(made, browser):
     browser.open(page := made.project / "page.html")
     assert browser.texts(".output")[0].startswith(MARKUP)
@@ -175,6 +176,7 @@ def test_keys_that_are_known_now_are_redacted_though_the_log_has_them(made):
         assert not [key for key in (KEY, *LATER_KEYS.values()) if key in text]
 
 
+@pytest.mark.slow
 def test_keys_are_found_by_their_look_and_however_json_spells_them(tmp_path, monkeypatch):
     monkeypatch.setenv("WHORL_HOME", str(tmp_path))
     monkeypatch.setenv("SOME_SECRET", quoted := 'zq"é\\zq-0123456789')

@@ -33,6 +33,7 @@ def statuses(whorl):
     return [each["status"] for each in whorl.json("schedule", "list")]
 
 
+@pytest.mark.slow
 def test_a_schedule_outlasts_idling_a_crash_a_handover_and_a_shutdown(whorl, model):
     whorl.models({"id": "m"}, apiKey="MY_KEY")
     whorl.env |= {"MY_KEY": KEY, "COLOUR": "teal"}

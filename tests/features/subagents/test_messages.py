@@ -70,6 +70,7 @@ def test_a_broadcast_reaches_each_once(play):
     assert troupe.heard("one") == troupe.heard("two") == ["[From your parent] news"]
 
 
+@pytest.mark.slow
 def test_thirty_two_replies_arrive_once_each_in_few_turns(whorl, play):
     troupe = play(
         root=["> hs = [rlm('kid', variables={'n': n}) for n in range(32)]\n!touch go", "waiting"],

@@ -100,6 +100,7 @@ def test_work_that_is_off_the_main_line_is_on_branches_that_the_report_names(who
     assert git("git log --format=%s main; git log --format=%s other").split() == ["a", "theirs", "a"]
 
 
+@pytest.mark.slow
 def test_ignored_output_is_listed_and_outlives_the_child(whorl, git, play):
     script = (
         "mkdir -p out/env node_modules; echo m | tee out/model.bin out/env/pyvenv.cfg node_modules/x a.pyc"
@@ -120,6 +121,7 @@ def test_dependencies_and_caches_do_not_keep_a_worktree(whorl, git, play):
 
 
 @pytest.mark.parametrize("ending", ["failed", "stopped", "deleted"])
+@pytest.mark.slow
 def test_a_child_that_does_not_finish_loses_nothing(whorl, model, git, ending):
     ready = whorl.project / "ready"
     work = f"git checkout -q --detach; save one; echo two > two; echo yes > {ready}"

@@ -297,6 +297,7 @@ async def test_an_editor_chooses_the_model_and_its_thinking_level(whorl, model):
         assert chosen(loaded.config_options) == {"model": "mine/deep", "thought_level": "low"}
 
 
+@pytest.mark.slow
 async def test_a_missing_or_refused_key_asks_for_a_sign_in_which_the_terminal_method_gives(whorl, model):
     whorl.models({"id": "m"}, apiKey="$UNSET_KEY")
     flags = ("--model", "mine/m")

@@ -45,6 +45,7 @@ def test_a_task_is_typed_left_mid_run_taken_up_from_the_agents_view_and_its_chil
     assert troupe.heard("Delegate") == ["and then"]
 
 
+@pytest.mark.slow
 def test_the_screen_stays_right_through_resizing_a_daemon_restart_and_an_outside_editor(
     whorl, model, terminal
 ):

@@ -105,6 +105,7 @@ def test_a_search_that_finds_nothing_says_that_any_id_works(whorl):
     assert (finished.returncode, finished.stdout) == (0, "") and "still works" in finished.stderr
 
 
+@pytest.mark.slow
 def test_the_library_is_read_once_and_again_if_the_cache_is_damaged(whorl):
     [cached] = (whorl.home / "cache").glob("prices-*")
     before, whole = cached.stat().st_ino, cached.read_bytes()

@@ -62,6 +62,7 @@ def test_the_user_can_reach_a_dev_server(whorl):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed.")
+@pytest.mark.slow
 def test_headless_chromium_needs_no_profile_of_its_own(whorl):
     show = "chromium --headless --no-sandbox --dump-dom 'data:text/html,<p>hello' | grep '<p>hello</p>'"
     whorl.env["TMPDIR"] = "/tmp"  # it makes a socket there, whose path must be short

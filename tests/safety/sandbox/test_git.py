@@ -78,6 +78,7 @@ def test_with_landlock_alone_git_is_guarded_too(whorl, model, remote):
 
 
 @SYSTEMS
+@pytest.mark.slow
 def test_ordinary_git_work_lasts(whorl, model, git, remote, lacking):
     library = repository(whorl.root / "library", {"lib.c": "1"})
     git("-c", "protocol.file.allow=always", "submodule", "-q", "add", library, "lib")

@@ -154,6 +154,7 @@ def test_only_listed_hosts_are_reached_however_a_program_goes_about_it(whorl, ne
     assert not [head for head in network.requests if "neighbour" in head or "Proxy-Auth" in head]
 
 
+@pytest.mark.slow
 def test_allow_host_takes_effect_at_once_and_stays_with_the_session(whorl, model, network):
     deeds = [*reaches("other.test"), "get('http://10.5.0.5/', True)"]
     network.names["other.test"] = OTHER
@@ -238,6 +239,7 @@ open('port', 'w').write(str(server.server_port))
     assert [head.split("\n")[1] for head in network.requests] == ["Host: good.test"]
 
 
+@pytest.mark.slow
 def test_the_users_own_settings_and_remotes_count_and_what_a_cell_wrote_does_not(whorl, network, user, git):
     own = ["pip.test", "uv.test", "origin.test", "real.test", "mirror.test"]
     others = ["project.test", "added.test", "changed.test"]
@@ -263,6 +265,7 @@ def test_the_users_own_settings_and_remotes_count_and_what_a_cell_wrote_does_not
     assert worked(whorl.cells(tries(*deeds))[0]) == deeds
 
 
+@pytest.mark.slow
 def test_a_remote_that_an_unconfined_cell_added_before_a_crash_does_not_count(whorl, model, network, git):
     add = "!git remote add new https://other.test/x; echo yes > added; sleep 600"
     model.script(run(add))

@@ -47,6 +47,7 @@ def test_the_status_line_is_true_before_the_first_prompt(whorl, model, lacking, 
     assert shown in first and "workspace" not in first and not model.requests
 
 
+@pytest.mark.slow
 def test_doctor_tries_supervision_and_prints_the_command_for_a_container(whorl):
     whole = [check for check in whorl.json("doctor", "--fix")["checks"] if check["check"] == "sandbox"]
     assert [check["status"] for check in whole] == ["ok"] and "and supervision" in whole[0]["detail"]

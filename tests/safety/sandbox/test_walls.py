@@ -135,6 +135,7 @@ def test_a_cell_cannot_widen_the_next_kernels_rights(whorl, user):
     assert b"private" not in whorl.model.requests[-1].raw
 
 
+@pytest.mark.slow
 def test_children_and_the_git_that_serves_them_have_the_trees_rights(whorl, model, user, git):
     leave = "> " + tries("open(home / 'f', 'w')", "open(home / '.ssh/id_test')")
     # A repository of the cell's own, whose filter git runs on checking out and on adding.

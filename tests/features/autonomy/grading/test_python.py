@@ -154,6 +154,7 @@ def test_work_that_leaves_the_grading_alone_is_run_once_and_in_place(tmp_path):
     assert graded.judge().passed and graded.runs == [graded.root] * 2
 
 
+@pytest.mark.slow
 def test_a_large_project_is_copied_whole_only_if_links_will_not_do(tmp_path):
     graded = Graded(tmp_path, CASES | {f"data/{number}": "" for number in range(2000)})
     graded.begin(UNITTEST)
@@ -242,6 +243,7 @@ def test_an_editable_install_leads_to_the_original_tests_in_its_package(tmp_path
     assert "test_add.py (changed)" in graded.judge().objection
 
 
+@pytest.mark.slow
 def test_an_editable_install_tests_the_work_with_a_new_dependency(installed):
     wheel = "mkdir -p w/dep-1.dist-info; cd w; echo 'import sys' > dep.pth; echo 'add = int.__add__' > dep.py"
     metadata = (
