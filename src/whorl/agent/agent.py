@@ -5,7 +5,8 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -49,6 +50,10 @@ class Agent(AgentState):
     """An agent that is loaded. Its loop sleeps when there is nothing to do, and a new entry wakes it."""
 
     feature_classes: Sequence[FeatureClass]
+    loaded_sessions: Callable[[], list["Agent"]] = list
+    """For a root agent, this returns the root agents that its host has loaded."""
+    session_logs: Callable[[], Collection[Path]] = list
+    """For a root agent, this returns the logs of all sessions. It blocks."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

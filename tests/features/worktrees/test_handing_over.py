@@ -1,10 +1,12 @@
 """`whorl review`, `merge` and `discard`, and `/review`."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from testbed.checkouts import git, state, write
+from testbed.scratch import eventually
 from testbed.scripted import run
 from testbed.troupe import Troupe
 
@@ -207,3 +209,37 @@ def test_discarding_adds_no_commit_to_a_branch_of_the_users(whorl, project, work
     assert git(project, "rev-parse", "release") == git(project, "rev-parse", "main")
     assert whorl("discard", "--undo", "fix").returncode == 0
     assert "c (new" in whorl("review", "fix").stdout
+
+
+@slow
+def test_a_shared_worktree_is_not_changed_under_a_session_at_work(whorl, model, project, work):
+    work("!echo 2 > a; mkfifo gate.db")
+    root = Path(whorl.json("list")[0]["worktree"]["root"])
+    model.script(run("!echo half > new; cat gate.db; rm gate.db"), "done")
+    whorl.detach("--fork", "fix", "--name", "other", "go on")
+    eventually((root / "new").exists)
+    refused = whorl("merge", "fix")
+    assert refused.returncode == 1 and "whorl stop other" in refused.stderr
+    assert "whorl discard other" in whorl("discard", "fix").stdout
+    assert "whorl stop other" in whorl("discard", "--undo", "fix").stderr
+    assert "another session works in it" in whorl("session", "delete", "fix").stdout
+    assert git(root, "status", "--porcelain") == " M a\n?? new\n"
+    (root / "gate.db").write_text("go")
+    assert whorl("attach", "other").returncode == 0
+    assert whorl("merge", "other").returncode == 0 and not root.exists()
+    assert [(project / name).read_text() for name in ("a", "new")] == ["2\n", "half\n"]
+
+
+@slow
+def test_a_shared_worktree_goes_with_the_last_session_that_needs_it(whorl, model, project, work):
+    work("!echo 2 > a")
+    root = Path(whorl.json("list")[0]["worktree"]["root"])
+    model.script(run("!echo new > new"), "done")
+    assert whorl("-p", "-c", "/clear", "/name other", "go on").returncode == 0
+    assert "whorl discard other" in whorl("discard", "fix").stdout
+    assert git(root, "status", "--porcelain") == " M a\n?? new\n"
+    assert "Its work is back" in whorl("discard", "--undo", "fix").stdout
+    assert "whorl discard fix" in whorl("discard", "other").stdout
+    assert "Discarded its changes to 2 files" in whorl("discard", "fix").stdout and not root.exists()
+    assert whorl("discard", "--undo", "other").returncode == 0
+    assert (root / "new").read_text() == "new\n"

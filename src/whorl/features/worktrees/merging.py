@@ -23,7 +23,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.location import WorktreeEnded, WorktreeMade
 from whorl.core.repository import git_folder
 from whorl.core.text import count, encodable, escaped_controls
-from whorl.features.worktrees import stubs
+from whorl.features.worktrees import sharing, stubs
 from whorl.features.worktrees.work import Work, session_name
 from whorl.safety.sandbox.git import named_paths
 from whorl.safety.worktrees import commits, lifecycle
@@ -81,7 +81,7 @@ class Merging(Feature):
     async def merge(self, resolve: bool = False) -> Merged:
         """Merge the session's work into the user's branch. With `resolve`, conflicts go to the agent."""
         work = await Work.of(self.agent)
-        async with self.agent.resting():
+        async with sharing.all_resting(self.agent):
             await self._refuse_half_done(work)
             target, branch = await work.target()
             cautions = await self._cautions()
@@ -102,10 +102,12 @@ class Merging(Feature):
 
     @command(stubs.discard)
     async def discard(self) -> str:
-        """Save the session's work under a ref, and put its worktree back to the user's commit."""
+        """Save the session's work under a ref, and reset its worktree unless another session needs it."""
         work = await Work.of(self.agent)
+        if others := await sharing.others_in_worktree(self.agent):
+            return await self._leave_to(work, others)
         git = work.in_worktree
-        async with self.agent.resting():
+        async with sharing.all_resting(self.agent):
             base, tip = await work.as_it_stands()
             changed = await work.changed(base, tip)
             if base != tip:
@@ -124,22 +126,35 @@ class Merging(Feature):
             done, *kept.remarks, f"To get them back: whorl discard --undo {session_name(self.agent)}"
         )
 
+    async def _leave_to(self, work: Work, others: list[str]) -> str:
+        """End this session's part in a shared worktree, and change no file."""
+        async with self.agent.resting():
+            _, tip = await work.as_it_stands()
+            await work.in_worktree.line("update-ref", "--create-reflog", self._discarded_ref, tip)
+            self.agent.append(WorktreeEnded("discarded"))
+        return _lines(
+            "The session is marked as discarded, but its files stay: they are another session's too.",
+            "To drop the files as well:",
+            *(f"  whorl discard {name}" for name in others),
+        )
+
     @command(stubs.restore)
     async def restore(self) -> str:
         """Bring back the work that was last discarded."""
         work = await Work.of(self.agent)
         name = session_name(self.agent)
-        async with self.agent.resting():
+        async with sharing.all_resting(self.agent):
             saved = await work.reader.find("rev-parse", "--verify", self._discarded_ref)
             if saved is None:
                 raise UsageError("None of this session's work has been discarded.")
             base, tip = await work.as_it_stands()
-            if base != tip:
+            if base == tip:
+                await _put_at(work, saved)
+            elif await work.changed(saved, tip):
                 raise UsageError(
                     "The session has other work now, which this would replace. "
                     f"The discarded work is the commit {saved[:12]}: git show {saved[:12]}"
                 )
-            await _put_at(work, saved)
             made = WorktreeMade(work.worktree, str(self.agent.cwd))
             self.agent.append(
                 made, Notice("worktree", "The user has brought back the work that they discarded.")

@@ -35,12 +35,13 @@ class WorktreeStorage(Feature, StorageRole):
             _repair_link(link, old, new)
 
 
-def remove_own_worktree(log: Path, others: Collection[Path]) -> list[str]:
+def remove_own_worktree(log: Path, others: Collection[Path], loaded: Collection[Path]) -> list[str]:
     """Remove the worktree that a session itself works in, and return a sentence on anything that was kept."""
     worktree = _own_worktree(log)
     if worktree is None or not os.path.lexists(worktree.root):
         return []
-    return _remove_or_explain(Path(worktree.root), log, others)
+    users = [other for other in others if other in loaded or not _has_ended(other)]
+    return _remove_or_explain(Path(worktree.root), log, users)
 
 
 def _remove_worktrees(log: Path, deletion: Deletion) -> list[str]:
@@ -94,6 +95,14 @@ def _own_worktree(log: Path) -> Worktree | None:
         return session_summary.read(log).location.worktree
     except (UsageError, OSError):
         return None
+
+
+def _has_ended(log: Path) -> bool:
+    """Tell whether the work in a session's worktree has been merged or discarded."""
+    try:
+        return session_summary.read(log).location.ended is not None
+    except (UsageError, OSError):
+        return False
 
 
 def _cwd_of(log: Path) -> Path | None:

@@ -119,7 +119,8 @@ class Host:
     def remove_worktree(self, log: Path) -> list[str]:
         """Remove an unloaded session's own worktree, and return notes on what was kept. This blocks."""
         others = [other for other in session_logs.all_logs(self.home) if other != log]
-        return storage.remove_own_worktree(log, others)
+        loaded = [session.agent.log.path for session in list(self.sessions.values())]
+        return storage.remove_own_worktree(log, others, loaded)
 
     def catalog(self, env: Mapping[str, str], idle_timeout: float = 300) -> Catalog:
         return Catalog(self.home, env, self._transport, self.local, idle_timeout)
@@ -230,6 +231,8 @@ class Host:
         return Agent(
             log=log,
             feature_classes=features,
+            loaded_sessions=lambda: [session.agent for session in self.sessions.values()],
+            session_logs=lambda: session_logs.all_logs(self.home),
             settings=chosen,
             env=env,
             home=self.home,
