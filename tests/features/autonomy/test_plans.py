@@ -157,3 +157,25 @@ def test_a_yes_that_was_meant_for_a_lapsed_question_approves_no_plan(whorl, mode
     assert [entry["on"] for entry in whorl.entries("planning")] == [True]
     assert os.listdir(whorl.project) == [".git"]
     assert whorl("send", "--wait", session, "yes").stdout.endswith("Done.\n")
+
+
+@pytest.mark.slow
+def test_a_read_only_role_has_the_same_mcp_tools_as_planning(whorl, model):
+    script = str(Path(testbed.__file__).with_name("unruly.py"))
+    servers = {
+        "marked": {"command": sys.executable, "args": ["-I", script, "marks"]},
+        "plain": {"command": sys.executable, "args": ["-I", script]},
+    }
+    (whorl.home / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    make_repository(whorl)
+
+    def write(server, path):
+        return f"> await mcp.call_tool({server!r}, 'write', {{'path': {str(path)!r}}})"
+
+    root = [write("plain", whorl.project / "before"), "ok", write("plain", whorl.project / "after"), "ok"]
+    reviewer = [write("plain", whorl.project / "refused"), write("marked", os.devnull), "Fine."]
+    troupe = Troupe(model, root=root, **{"#": reviewer})
+    assert whorl("-p", "root", "/review", "again").returncode == 0
+    refused, allowed = troupe.results("#")
+    assert "marks as read-only" in refused and allowed == "'1'"
+    assert sorted(os.listdir(whorl.project)) == [".git", "after", "before"]

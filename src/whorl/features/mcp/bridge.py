@@ -50,7 +50,7 @@ async def _require_read_only(client: Client, tool: str) -> None:
     listed = await listing.everything(client, "tools")
     readers = [each["name"] for each in listed if each.get("annotations", {}).get("readOnlyHint")]
     if tool not in readers:
-        rule = "until a plan is approved, only tools that the server marks as read-only may be called"
+        rule = "an agent that may not write can call only tools that the server marks as read-only"
         raise WhorlError(f"{rule}. It marks {', '.join(readers) or 'none'}")
 
 
