@@ -22,15 +22,19 @@ def test_outcomes_are_told_apart_whether_or_not_a_session_is_loaded(whorl, model
         ("finished", ["done"], (), "Finished.\nSession cost: "),
     ]
     expected = {}
+    codes = []
     for status, steps, flags, recap in cases:
         model.script(*steps)
         model.otherwise = error(400, "No such thing")
         session = whorl.detach(*flags, "go")
-        assert recap in whorl("attach", session).stderr
+        attached = whorl("attach", session)
+        assert recap in attached.stderr
+        codes.append(attached.returncode)
         expected[session] = status
     assert statuses(whorl) == expected
     for session in expected:
         whorl("stop", session)
+    assert [whorl("attach", session).returncode for session in expected] == codes == [1, 3, 3, 0, 0]
     assert statuses(whorl) == expected
     assert list(statuses(whorl).values()) == ["stopped", "failed", "failed", "finished", "passed"]
     assert [line.split()[1] for line in whorl("list").stdout.splitlines() if line[0] != " "][-1] == "passed"
@@ -69,3 +73,16 @@ def test_a_job_is_work_and_a_server_is_not(whorl, model, gate):
     whorl("send", session, "again")
     whorl("stop", session)
     assert statuses(whorl) == {session: "stopped"}
+    assert whorl("attach", session).returncode == 130
+
+
+@pytest.mark.slow
+def test_a_waiting_session_is_counted_apart_and_guessed_commands_name_the_one_that_answers(whorl, model):
+    model.script(run("await ask('Which?')"))
+    session = whorl.detach("go")
+    eventually(lambda: statuses(whorl) == {session: "waiting"})
+    assert "Sessions: 0 running, 1 waiting, 0 idle" in whorl("status").stdout
+    for words in (("answer", session, "the first"), ("approve", session), ("answer", session, "--wait", "1")):
+        refused = whorl(*words)
+        assert refused.returncode == 2 and "whorl send SESSION" in refused.stderr
+    assert len(model.requests) == 1

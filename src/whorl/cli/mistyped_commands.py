@@ -5,6 +5,7 @@ import argparse
 from whorl.cli.subcommand_list import SUBCOMMANDS
 from whorl.core.errors import UsageError, is_slip, suggest
 
+_REPLIES = ("answer", "approve", "reject")
 _OTHER_NAMES = {
     "help": "whorl --help",
     "version": "whorl --version",
@@ -14,6 +15,7 @@ _OTHER_NAMES = {
     "ls": "whorl list",
     "ps": "whorl list",
     "kill": "whorl stop SESSION",
+    **dict.fromkeys(_REPLIES, "whorl send SESSION ANSWER"),
     "auth": "whorl login",
     **dict.fromkeys(("delete", "rm"), "whorl session delete SESSION"),
     **dict.fromkeys(("config", "settings"), "/settings, in the terminal interface"),
@@ -22,7 +24,7 @@ _OTHER_NAMES = {
     **{name: f"whorl -p -c /{name}" for name in ("undo", "redo", "diff", "compact")},
 }
 """What people type from habit, and how Whorl spells it."""
-_GO_ON = ("continue", "resume")
+_GO_ON = ("continue", "resume", "approved", "rejected", *_REPLIES)
 _FIRST_UNSPACED_SCRIPT = "\u0e00"
 """Thai. From here on, as in Chinese and Japanese, a whole sentence may have no space in it."""
 _AS_A_MESSAGE = " If it is a message, put it in quotes after -p or --."

@@ -56,6 +56,8 @@ def run(words: list[str], home: Home) -> int:
                         if now["recap"] != session["recap"]:
                             tell_recap(now)
                 return ending(outcome, remarks)
+            if halt := session.get("halt"):
+                return ending(halt, remarks)
         except KeyboardInterrupt:
             progress.clear()
             print(f"Detached. To come back: whorl attach {handle.id}", file=sys.stderr)

@@ -28,7 +28,7 @@ def run(words: list[str], home: Home) -> int:
     else:
         up = duration(round(time.time() - status["started"]))
         print(f"Daemon {status['pid']}, version {status['version']}, up {up}, on {status['socket']}")
-        print("Sessions: {running} running, {idle} idle".format(**status["sessions"]))
+        print("Sessions:", ", ".join(f"{number} {state}" for state, number in status["sessions"].items()))
         if status["stale"]:
             print("It hands over to the installed version as soon as no cell or job is running.")
         for session, problem in status["parked"].items():

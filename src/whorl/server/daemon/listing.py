@@ -23,6 +23,7 @@ from whorl.core.log.spend import Bill
 from whorl.features.subagents import subagent_tree
 from whorl.features.subagents.subagent_tree import SubagentRow
 from whorl.server.daemon.live_sessions import LiveSession, LiveSessions
+from whorl.server.host.session import UNFINISHED, Outcome
 
 State = Literal["running", "idle", "inactive"]
 _ORDER = ("running", "idle", "inactive")
@@ -70,6 +71,8 @@ class Row(Struct, frozen=True):
     activity: str = ""
     agents: list[SubagentRow] = []
     """A live session's sub-agents that are at work, and the last few to finish."""
+    halt: Outcome | None = None
+    """How the work of a session that is not loaded ended, unless it finished."""
 
 
 async def rows(sessions: LiveSessions, folder: Path | None) -> list[Row]:
@@ -142,6 +145,10 @@ def _stored(sessions: LiveSessions, path: Path) -> Row:
     summary = session_summary.read(path)
     status = summary.outcome.status(is_recovering and summary.outcome.is_unfinished)
     made = _row(header, path, summary, "running" if is_recovering else "inactive", status)
+    if summary.outcome.halt:
+        made = replace(made, halt=Outcome.of(summary.outcome.halt))
+    elif summary.outcome.is_unfinished and not is_recovering:
+        made = replace(made, halt=UNFINISHED)
     if not (parked and parked.problem):
         return made
     made = replace(made, problem=parked.problem, cause=parked.cause)
@@ -149,7 +156,8 @@ def _stored(sessions: LiveSessions, path: Path) -> Row:
         return made
     facts = recap(header, summary, status, summary.spend.total()).lines
     told = Recap("Failed: it was not restarted", [parked.problem, *facts])
-    return replace(made, status="failed", needs_user=True, recap=told.text)
+    halt = Outcome("failed", parked.problem, parked.cause)
+    return replace(made, status="failed", needs_user=True, recap=told.text, halt=halt)
 
 
 def _row(

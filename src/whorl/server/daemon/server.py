@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 from whorl import __version__
+from whorl.agent.status import status_of
 from whorl.agent.turn import Turn
 from whorl.client import launch
 from whorl.client.address import PROTOCOL, Address
@@ -111,7 +112,12 @@ class Daemon:
             self.end("idle")
 
     def status(self) -> dict[str, Any]:
-        running = sum(live.session.is_occupied for live in self.sessions.live.values())
+        counts = {"running": 0, "waiting": 0, "idle": 0}
+        for live in self.sessions.live.values():
+            if status_of(live.session.agent) == "waiting":
+                counts["waiting"] += 1
+            else:
+                counts["running" if live.session.is_occupied else "idle"] += 1
         return {
             "running": True,
             "pid": os.getpid(),
@@ -121,7 +127,7 @@ class Daemon:
             "started": self._started,
             "socket": str(self._address.socket),
             "clients": len(self._connections),
-            "sessions": {"running": running, "idle": len(self.sessions.live) - running},
+            "sessions": counts,
             "parked": {
                 name: record.problem for name, record in self.sessions.parked.items() if record.problem
             },

@@ -41,6 +41,9 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
         return cls("finished", ending)
 
 
+UNFINISHED = Outcome("interrupted", "The session stopped before it had finished.")
+
+
 class Session:
     """A root agent that a host has loaded."""
 
@@ -106,7 +109,7 @@ class Session:
                 return outcome
         turn = self.agent.log.fold(Turn)
         if self.is_unfinished:  # it was unloaded, or never started
-            return Outcome("interrupted", "The session stopped before it had finished.")
+            return UNFINISHED
         return Outcome.of(turn.halt or turn.answer or "")
 
     def _ending_before_ticks(self) -> Outcome | None:
