@@ -142,6 +142,10 @@ class Edit(Struct, frozen=True, omit_defaults=True, gc=False):
     merged_into: str = ""
     """The id of the entry that takes the place of the one that this archives."""
 
+    def __post_init__(self) -> None:
+        if self.after and self.after.key != self.key:  # a damaged line must not replace another entry
+            raise ValueError(f"The edit of {self.key} holds {self.after.key}.")
+
     @property
     def entry_id(self) -> str:
         return self.key.partition("/")[2]
