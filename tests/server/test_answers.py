@@ -53,7 +53,9 @@ def test_orderly_restarts_neither_end_a_run_nor_count_as_crashes(whorl, model):
         eventually(lambda: len(model.requests) == number or client.poll() is not None)  # noqa: B023
         assert client.poll() is None, client.stderr.read()
         os.kill(whorl.daemon(), signal.SIGTERM)
-    assert client.communicate(timeout=30) == ("> go\ndone\n", "")
+    shown, recaps = client.communicate(timeout=30)
+    assert (shown, client.returncode) == ("> go\ndone\n", 0)
+    assert [line for line in recaps.splitlines() if "Session cost" not in line] == ["Working.", "Finished."]
     over.set()
 
 
