@@ -176,9 +176,12 @@ def test_front_matter_is_read_as_it_was_written_or_refused(examples):
     words = ["a", "name", ": ", ":", "\n", "\n  ", "- ", " ", "[", "]", "{", "}", "&x ", "*x", "!!int ", "? ", "|", ">", "'", '"', "\\ud83d", "\\U7fffffff", "#", "\t", "\0", "é", "%YAML", "<<"]  # fmt: skip
 
     def attempt(rng):
+        field = rng.choice(["", "a: ", 'a: "'])
+        block = field + fuzz.babble(words, rng)
         try:
-            fields, body = matter(rng.choice(["", "a: ", 'a: "']) + fuzz.babble(words, rng))
-            assert body == "The body." and msgspec.json.encode(fields)
+            fields, body = matter(block)
+            is_prose_between_rules = not field and (fields, body) == ({}, f"---\n{block}\n---\nThe body.")
+            assert (body == "The body." or is_prose_between_rules) and msgspec.json.encode(fields)
         except UsageError as error:
             assert str(error).startswith("SKILL.md")
         fields = {"description": fuzz.babble(words, rng), "tools": [fuzz.babble(words, rng)]}
