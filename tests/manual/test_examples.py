@@ -598,12 +598,13 @@ def _prime_agent(page, whorl, model):
     assert "p/m has an address" in checked
 
     row = {line.split("]")[0][3:]: re.findall("`(.+?)`", line) for line in page.path.read_text().splitlines()}
-    model.script(run(f"{', '.join(row['In cells'])}; await add_up(1, 2)"), run("import rlm"))
+    imports = "from rlm import McpIntegration, host_request; callable(host_request)"
+    model.script(run(f"{', '.join(row['In cells'])}; await add_up(1, 2)"), run(imports))
     offered = (
         whorl("-p", "-r", session.strip(), "/review it", "/help").stdout + " /new /resume /reload /skill:name"
     )
     asked = model.requests[-1]
-    assert asked.results[0].endswith("3") and "ModuleNotFoundError" in asked.results[1]
+    assert asked.results[0].endswith("3") and asked.results[1] == "True"
     assert all(
         each in asked.raw.decode() for each in ("Be brief.", "Total the rows.", "Review it.", "It adds up.")
     )

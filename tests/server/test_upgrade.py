@@ -54,6 +54,7 @@ def installed(whorl, model):
     archived = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
     if archived.returncode:
         pytest.skip(f"git lacks the commit {OLD_COMMIT}")
+    whorl.go_online()  # The old version records no environment that has a proxy. The only model is scripted.
     model.otherwise = lambda asked: run("x") if asked.last == "recall" else f"said {asked.last}"
     return Installation(whorl, archived.stdout)
 
