@@ -84,7 +84,7 @@ async def _time(kernel: Kernel, folder: Path, is_masked: bool) -> float:
     began = time.perf_counter()
     outcome = await kernel.execute(2, CELL, timeout=60, limit=Settings().output_limit)
     elapsed = time.perf_counter() - began
-    assert "of 64,000,000 bytes" in outcome.text and (MARKER in outcome.text) == is_masked
+    assert (folder / "cell-2.txt").stat().st_size > 63_000_000 and (MARKER in outcome.text) == is_masked
     (folder / "cell-2.txt").unlink()
     return elapsed
 

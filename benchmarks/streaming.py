@@ -55,7 +55,10 @@ class Fountain:
         while True:
             listener, _ = self._server.accept()
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            listener.recv(1 << 20)
+            if listener.recv(1 << 20).startswith(b"GET"):  # for the list of models
+                with listener:
+                    listener.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                continue
             listener.sendall(
                 b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
             )
