@@ -90,7 +90,7 @@ def test_bad_input_is_refused_before_anything_is_written(whorl, project, more, n
 
 
 async def test_a_model_that_would_not_run_in_fenced_mode_is_refused(project, lab):
-    model = save(project / "native", checkpoint(TOOL_TEMPLATE))
+    model = save(project / "native", checkpoint(f"{TOOL_TEMPLATE}<think>"))
     with pytest.raises(UsageError, match="only fenced-code mode"):
         await original.check_runs(f"local/{model}", lab)
 

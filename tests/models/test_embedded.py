@@ -279,10 +279,26 @@ async def test_a_failure_to_load_quotes_the_log_and_is_not_remembered(servers, e
     assert (await servers.endpoint(str(gguf), env, ignore)).name == str(gguf)
 
 
-@pytest.mark.parametrize(("template", "native"), [(TEMPLATE, False), (TOOL_TEMPLATE, True)])
-async def test_tools_are_native_only_if_the_template_shows_them(servers, env, tmp_path, template, native):
-    folder = save(tmp_path / "model", checkpoint(template))
-    assert (await servers.endpoint(str(folder), env, ignore)).native_tools is native
+async def test_a_model_that_is_shown_tools_and_makes_no_call_is_tried_once(servers, env, tmp_path):
+    folder = str(save(tmp_path / "model", checkpoint(TOOL_TEMPLATE, model_type="smollm3")))
+    events = []
+    assert not (await servers.endpoint(folder, env, events.append)).native_tools
+    (record,) = (tmp_path / "cache" / "modes").iterdir()
+    assert str(record) in notices(events)
+
+    await servers.close()
+    events.clear()
+    record.write_text(record.read_text().replace("fenced", "native"))
+    assert (await servers.endpoint(folder, env, events.append)).native_tools
+    assert events == []
+
+
+async def test_a_file_that_was_named_for_its_quantisation_is_not_converted_again(servers, hub, env, gguf):
+    converted = gguf.parent / "cache" / "SmolLM2-1.7B-Instruct-2268b84a3dd1-Q8_0.gguf"
+    converted.parent.mkdir()
+    gguf.rename(converted)
+    await servers.endpoint("HuggingFaceTB/SmolLM2-1.7B-Instruct", env, ignore)
+    assert hub.requests == []
 
 
 async def test_a_llama_3_checkpoint_loads_with_a_bounded_window(servers, env, tmp_path):

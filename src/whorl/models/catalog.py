@@ -146,12 +146,16 @@ class Catalog:
         endpoint = await self._local.endpoint(model_id, self._env, tell_once)
         self._local_windows[model_id] = endpoint.context_window
         self.loaded[name] = endpoint.name
+        cap = self._local_cap()
         spec = ModelSpec(
             provider="local",
             id=model_id,
             base_url=endpoint.base_url,
             context_window=endpoint.context_window,
-            max_tokens=self._local_cap() or (_LOCAL_REASONED_REPLY if endpoint.reasons else _LOCAL_REPLY),
+            max_tokens=cap or (_LOCAL_REASONED_REPLY if endpoint.reasons else _LOCAL_REPLY),
+            thinking_room=_LOCAL_REASONED_REPLY - _LOCAL_REPLY if endpoint.can_think and not cap else 0,
+            reasoning=endpoint.can_think,
+            compat={"thinkingFormat": "qwen-chat-template"},
             native_tools=endpoint.native_tools,
             price=FREE,
             weights=endpoint.weights,

@@ -57,6 +57,8 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     max_tokens: int | None = None
     most_output: int | None = None
     """The highest output limit that the model accepts. Unlike `max_tokens`, it is not sent unasked."""
+    thinking_room: int = 0
+    """Tokens that are added to `max_tokens` when a request asks the model to think."""
     reasoning: bool = False
     sees: bool = False
     native_tools: bool = True

@@ -37,8 +37,8 @@ async def check_runs(model: str, lab: Lab) -> None:
     endpoint = await lab.host.local.endpoint(model.removeprefix("local/"), lab.env, lambda _: None)
     if endpoint.native_tools or endpoint.reasons:
         raise UsageError(
-            f"The chat template of {model} shows tools or has <think>, and only fenced-code mode can be "
-            "trained. Copy the model's folder, give the copy a template with neither, and train that."
+            f"{model} makes native tool calls or always thinks, and only fenced-code mode can be trained. "
+            "Copy the model's folder, give the copy a template with no tools and no <think>, and train that."
         )
 
 

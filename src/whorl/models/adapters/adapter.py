@@ -51,9 +51,12 @@ def key_header(spec: ModelSpec, access: Access, usual: str = "Authorization") ->
 
 
 def output_limit(spec: ModelSpec, request: Request) -> int | None:
+    usual = spec.max_tokens
+    if usual and request.thinking not in (None, "off"):
+        usual += spec.thinking_room
     if not request.max_tokens:
-        return spec.max_tokens
-    return min(request.max_tokens, spec.max_tokens or spec.most_output or request.max_tokens)
+        return usual
+    return min(request.max_tokens, usual or spec.most_output or request.max_tokens)
 
 
 def amount(given: Any) -> float | None:

@@ -34,7 +34,7 @@ def main() -> NoReturn:
         watcher = threading.Thread(target=_follow_host, daemon=True)
         watcher.start()
         name, gguf = Store(Path(launch.cache), report).obtain(launch.reference)
-        with serve(name, gguf) as endpoint:
+        with serve(name, gguf, Path(launch.cache), report) as endpoint:
             report(endpoint)
             watcher.join()
     except WhorlError as error:

@@ -1,4 +1,4 @@
-"""Converts a llama-architecture safetensors checkpoint to an 8-bit GGUF file, one tensor at a time."""
+"""Converts a safetensors checkpoint of the llama family to a quantised GGUF file, one tensor at a time."""
 
 import json
 import math
@@ -18,7 +18,9 @@ from whorl.models.embedded import folder
 from whorl.models.embedded.vocabulary import add_vocabulary
 
 _DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
-_Q8_BLOCK = 32
+_BLOCK = 32
+_LARGE = 2_500_000_000
+"""A model with more weights than this gets four bits for each. A smaller one would lose too much."""
 
 
 class _Tensor(Struct, frozen=True):
@@ -27,11 +29,14 @@ class _Tensor(Struct, frozen=True):
     stored: NDArray[Any]
     """Mapped from the file. numpy has no bfloat16, so that type appears as uint16."""
 
-    @property
-    def encoding(self) -> Encoding:
+    def encoding(self, is_large: bool) -> Encoding:
+        """Return how to store it. llama.cpp has its fastest code for Q4_0, on both x86 and Arm."""
         if self.stored.ndim == 1:
             return Encoding.F32
-        return Encoding.F16 if self.stored.shape[-1] % _Q8_BLOCK else Encoding.Q8_0
+        if self.stored.shape[-1] % _BLOCK:
+            return Encoding.F16
+        is_in_a_layer = self.name.startswith("blk.")
+        return Encoding.Q4_0 if is_large and is_in_a_layer else Encoding.Q8_0
 
     def values(self) -> NDArray[np.float32]:
         if self.stored.dtype == np.uint16:
@@ -41,25 +46,28 @@ class _Tensor(Struct, frozen=True):
 
 
 def convert(checkpoint: Path, target: Path, name: str, emit: Emit) -> None:
-    writer = gguf.GGUFWriter(target, "llama")
     try:
         config = _with_defaults(folder.read_json(checkpoint / folder.CONFIG))
+        writer = gguf.GGUFWriter(target, config["model_type"])
         tensors = [*_add_rope(writer, config, name), *_tensors(checkpoint, config, name)]
         _add_shape(writer, config, name)
         add_vocabulary(writer, checkpoint, config["vocab_size"], name)
     except KeyError as error:
         raise folder.unconvertible(name, f"its settings lack {error}") from None
+    is_large = sum(tensor.stored.size for tensor in tensors) > _LARGE
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_0 if is_large else gguf.LlamaFileType.MOSTLY_Q8_0)
     for tensor in tensors:
-        block, size = gguf.GGML_QUANT_SIZES[tensor.encoding]
+        encoding = tensor.encoding(is_large)
+        block, size = gguf.GGML_QUANT_SIZES[encoding]
         length = tensor.stored.size // block * size
-        writer.add_tensor_info(tensor.name, tensor.stored.shape, np.dtype("f4"), length, tensor.encoding)
+        writer.add_tensor_info(tensor.name, tensor.stored.shape, np.dtype("f4"), length, encoding)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     done = 0
     total = sum(tensor.stored.nbytes for tensor in tensors)
     for tensor in tensors:
-        writer.write_tensor_data(gguf.quantize(_in_llama_order(tensor, config), tensor.encoding))
+        writer.write_tensor_data(gguf.quantize(_in_llama_order(tensor, config), tensor.encoding(is_large)))
         done += tensor.stored.nbytes
         emit(Progress(f"Converting {name}", done, total))
     writer.close()
@@ -73,7 +81,6 @@ def _with_defaults(config: dict[str, Any]) -> dict[str, Any]:
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any], name: str) -> None:
     writer.add_name(name)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])

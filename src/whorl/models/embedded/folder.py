@@ -79,8 +79,9 @@ def require_convertible(config: Path, names: Collection[str], name: str) -> None
     """Rejects a checkpoint by its small files, so that nobody downloads its weights for nothing."""
     settings = read_json(config)
     architecture = settings.get("model_type", "unknown")
-    if architecture != "llama":
-        raise unconvertible(name, f"its architecture is {architecture}, and only llama is supported")
+    if architecture not in ("llama", "smollm3"):
+        reason = f"its architecture is {architecture}, and only llama and smollm3 are supported"
+        raise unconvertible(name, reason)
     if "quantization_config" in settings:
         raise unconvertible(name, "its weights are already quantised")
     if TOKENIZER not in names:

@@ -14,22 +14,22 @@ import psutil
 import xllamacpp
 
 from whorl.core.errors import WhorlError
+from whorl.core.events import Emit
 from whorl.models.embedded import folder
 from whorl.models.embedded.header import read_header
 from whorl.models.embedded.protocol import Endpoint
 from whorl.models.embedded.server_query import ask_server
-from whorl.models.provider_errors import ProviderFault
+from whorl.models.embedded.tool_mode import has_native_tools
 
 # The whole window is allocated at the start, at 150-200 KB a token for the default models.
 _MAX_CONTEXT = 16_384
-_PROBE = "whorl_probe_tool"
 _TIME_TO_LOG = 0.5
 _SAMPLES = 4096
 _SAMPLE_BYTES = 4096
 
 
 @contextmanager
-def serve(name: str, gguf: Path) -> Iterator[Endpoint]:
+def serve(name: str, gguf: Path, cache: Path, emit: Emit) -> Iterator[Endpoint]:
     key = secrets.token_urlsafe(32)
     header = read_header(gguf)
     parameters = _parameters(gguf, header, key)
@@ -41,8 +41,12 @@ def serve(name: str, gguf: Path) -> Iterator[Endpoint]:
     address = server.listening_address
     properties = asyncio.run(ask_server(f"{address}/props", key))
     window = properties["default_generation_settings"]["n_ctx"]
-    has_tools = _renders_tools(address, key)
-    yield Endpoint(f"{address}/v1", key, name, window, has_tools, _reasons(header), _fingerprint(gguf))
+    digest = _fingerprint(gguf)
+    record = cache / "modes" / f"{digest}.json"
+    reasons = _always_thinks(header)
+    has_tools = asyncio.run(has_native_tools(address, key, name, reasons, record, emit))
+    weights = f"weights {digest}"
+    yield Endpoint(f"{address}/v1", key, name, window, has_tools, reasons, weights, _can_think(header))
 
 
 def _fingerprint(gguf: Path) -> str:
@@ -54,7 +58,7 @@ def _fingerprint(gguf: Path) -> str:
             digest.update(b"%d" % size)
             for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
                 digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
-    return f"weights {digest.hexdigest()[:16]}"
+    return digest.hexdigest()[:16]
 
 
 def _parameters(gguf: Path, header: dict[str, Any], key: str) -> Any:
@@ -67,6 +71,7 @@ def _parameters(gguf: Path, header: dict[str, Any], key: str) -> Any:
     parameters.endpoint_slots = False
     parameters.offline = True
     parameters.use_jinja = True
+    parameters.default_template_kwargs = {"enable_thinking": "false"}
     parameters.warmup = False
     parameters.n_ctx = _context_window(header)
     parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = _threads()
@@ -79,13 +84,17 @@ def _parameters(gguf: Path, header: dict[str, Any], key: str) -> Any:
     parameters.n_batch = 512
 
     # Small models write better code when cold, but those that reason loop if they are too cold.
-    parameters.sampling.temp = 0.6 if _reasons(header) else 0.2
+    parameters.sampling.temp = 0.6 if _always_thinks(header) else 0.2
     parameters.sampling.top_k = 20
     return parameters
 
 
-def _reasons(header: dict[str, Any]) -> bool:
-    return "<think>" in header.get("tokenizer.chat_template", "")
+def _can_think(header: dict[str, Any]) -> bool:
+    return "enable_thinking" in header.get("tokenizer.chat_template", "")
+
+
+def _always_thinks(header: dict[str, Any]) -> bool:
+    return "<think>" in header.get("tokenizer.chat_template", "") and not _can_think(header)
 
 
 def _context_window(header: dict[str, Any]) -> int:
@@ -99,18 +108,3 @@ def _context_window(header: dict[str, Any]) -> int:
 def _threads() -> int:
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
-
-
-def _renders_tools(address: str, key: str) -> bool:
-    """Some templates drop tools without complaint, so look for one in the prompt that comes out."""
-    schema = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
-    function = {"name": _PROBE, "description": "Runs code.", "parameters": schema}
-    tool = {"type": "function", "function": function}
-    body = {"messages": [{"role": "user", "content": "Hello"}], "tools": [tool]}
-    try:
-        rendered = asyncio.run(ask_server(f"{address}/apply-template", key, body))
-    except ProviderFault as error:
-        if error.fault.status:
-            return False
-        raise
-    return _PROBE in rendered.get("prompt", "")

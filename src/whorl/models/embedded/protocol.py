@@ -22,10 +22,13 @@ class Endpoint(Struct, frozen=True, tag="endpoint"):
     """The hub repo or the path that was really loaded."""
     context_window: int
     native_tools: bool
-    """Whether the chat template shows tools to the model."""
+    """Whether the model has shown that it can make tool calls."""
     reasons: bool
+    """Whether it thinks before every reply, and cannot be told not to."""
     weights: str = ""
     """A digest of the model's weights."""
+    can_think: bool = False
+    """Whether it thinks when a request asks for that."""
 
 
 class Failure(Struct, frozen=True, tag="failure"):

@@ -84,7 +84,9 @@ class Store:
 
     def _converted(self, name: str, identity: str) -> Path:
         digest = hashlib.sha256(f"{_CONVERSION} {identity}".encode()).hexdigest()[:12]
-        return self._cache / f"{name.rpartition('/')[2]}-{digest}-Q8_0.gguf"
+        usual = self._cache / f"{name.rpartition('/')[2]}-{digest}.gguf"
+        # The name of a file that is already there may end in its quantisation.
+        return next(self._cache.glob(f"*-{digest}*.gguf"), usual)
 
     def _convert(self, checkpoint: Path, name: str, target: Path) -> Path:
         if target.exists():
