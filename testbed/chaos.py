@@ -3,9 +3,11 @@
 import contextlib
 import random
 import re
+import signal
 import subprocess
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 
@@ -34,6 +36,41 @@ def careful_model(asked: Asked) -> Step:
 
 def survive(whorl: Scratch, seed: int) -> Counter[str]:
     """Raises `AssertionError` if anything was lost, doubled or left running. Returns what it killed."""
+    try:
+        return _survive(whorl, seed)
+    except (TimeoutError, subprocess.TimeoutExpired) as stall:
+        stall.add_note(state_of(whorl))
+        raise
+
+
+def state_of(whorl: Scratch) -> str:
+    """What tells why a run has stalled: its processes, the end of its log, and where the daemon waits."""
+    family = _family(whorl)
+    everyone = {*family["keeper"], *family["daemon"], *family["all"], *_working_in(whorl)}
+    lines = ["The processes:", *map(_describe, sorted(everyone, key=lambda process: process.pid))]
+    for log in whorl.logs():
+        lines.append(f"The end of {log.name}, at {time.time():.3f}:")
+        lines += [line[:600] for line in log.read_text().splitlines()[-15:]]
+    trace = whorl.home / "daemon.log"
+    size = trace.stat().st_size
+    with contextlib.suppress(psutil.Error, TimeoutError):
+        for daemon in family["daemon"]:
+            daemon.send_signal(signal.SIGUSR1)
+            eventually(lambda: b"The tasks:" in trace.read_bytes()[size:], 10)
+    return "\n".join([*lines, "daemon.log:", trace.read_text()])
+
+
+def _describe(process: psutil.Process) -> str:
+    """With the function of Linux's own that each of its threads waits in."""
+    try:
+        waits = [path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/wchan")]
+        command = " ".join(process.cmdline()).rpartition("; from ")[2][:100]
+        return f"{process.pid}, child of {process.ppid()}, {process.status()} in {waits}: {command}"
+    except (psutil.Error, OSError):
+        return f"{process.pid} has ended"
+
+
+def _survive(whorl: Scratch, seed: int) -> Counter[str]:
     rng, steps = random.Random(seed), whorl.project / "steps"
     killed, seen, senders = Counter[str](), set[psutil.Process](), list[subprocess.Popen[str]]()
     steps.touch()

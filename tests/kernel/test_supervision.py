@@ -1,30 +1,36 @@
-"""A feature's policy plugs into a kernel's supervisor by the name of its enforcer."""
-
 import pytest
-from msgspec.structs import replace
 
-from testbed.hosted import hosted
+from testbed.scratch import eventually
 from testbed.scripted import run
-from whorl.agent.feature import Feature
-from whorl.agent.roles import KernelRole
-from whorl.kernel.supervision.policy import Policy
 from whorl.safety.sandbox.confinement.abilities import abilities
-from whorl.safety.sandbox.confinement.rules import GUARD
-from whorl.safety.sandbox.policy import FilePolicy
+
+WRITERS = 4
+CELL = f"""
+writer = "until [ -e stop ]; do echo >> $0 || exit 1; done"
+jobs = [bash(f"bash -c '{{writer}}' count{{number}}") for number in range({WRITERS})]
+[(await job).exit_code for job in jobs]
+"""
 
 
-async def test_a_feature_can_add_a_policy_to_those_of_the_sandbox(whorl, model):
-    if not (abilities().confines and abilities().supervision):
-        pytest.skip("This system has no supervision.")
-    kept = whorl.project.resolve() / "kept"
-    policy = Policy.of("whorl.safety.sandbox.enforcer:FileEnforcer", FilePolicy({bytes(kept): GUARD}))
+@pytest.mark.skipif(abilities().landlock < 2, reason="Calls are paused only in the sandbox, from Linux 5.19.")
+def test_a_call_that_the_zygote_has_in_hand_when_it_dies_is_answered_by_the_next(whorl, model):
+    """The writers keep the zygote busy, so nearly every kill comes while it has one of their calls."""
 
-    class Guarding(Feature, KernelRole):
-        def confine(self, start):
-            return replace(start, policies=(*start.policies, policy))
+    def wait_for_each_writer():
+        sizes = {path: path.stat().st_size for path in counts}
+        # By two, since one line may have been let go before the kill.
+        eventually(lambda: all(path.stat().st_size > size + 1 for path, size in sizes.items()))
 
-    model.script(run("open('other', 'w'); open('kept', 'w')"), lambda asked: asked.last)
-    async with hosted(whorl, Guarding) as session:
-        await session.send("go")
-        assert "Read-only file system" in (await session.wait()).text
-    assert (whorl.project / "other").exists() and not kept.exists()
+    counts = [whorl.project / f"count{number}" for number in range(WRITERS)]
+    model.script(run(CELL), "done")
+    client = whorl.start("-p", "go")
+    eventually(lambda: all(path.exists() for path in counts))
+    (daemon,) = whorl.processes("daemon")
+    for _ in range(3):
+        wait_for_each_writer()
+        (zygote,) = (child for child in daemon.children() if "inside.zygote" in " ".join(child.cmdline()))
+        zygote.kill()
+    wait_for_each_writer()
+    (whorl.project / "stop").touch()
+    assert client.communicate()[0] == "done\n"
+    assert model.requests[-1].results[0].startswith(str([0] * WRITERS))

@@ -215,7 +215,7 @@ class Kernel:
         asyncio.get_running_loop().remove_reader(self._side)
         taken = listener.take(self._side)
         if taken is not None:
-            self.zygote.supervise(self.pid, taken, supervisor.as_descriptor(policies))
+            self.zygote.supervise(self.pid, supervisor.descriptors_for(taken, policies))
             self.is_supervised = True
 
     def _invoke(self, target: str, arguments: dict[str, Any], descriptors: Sequence[int]) -> _Answered:

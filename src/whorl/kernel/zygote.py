@@ -103,11 +103,11 @@ class Zygote:
         if self._watched.pop(pid, None):
             self._tell(frames.FORGET, pid)
 
-    def supervise(self, pid: int, listener: int, policies: int) -> None:
+    def supervise(self, pid: int, descriptors: tuple[int, int, int]) -> None:
         """Have it supervise a kernel, for as long as any of its processes lives. It takes the descriptors."""
         self.start()
         self._end_supervision(pid)  # the pid may be that of a kernel long gone
-        self._supervised[pid] = listener, policies
+        self._supervised[pid] = descriptors
         self._tell(frames.SUPERVISE, pid, self._supervised[pid])
 
     def record(self, pid: int, descriptors: tuple[int, int, int]) -> Callable[[], object]:

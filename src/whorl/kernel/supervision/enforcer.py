@@ -38,7 +38,7 @@ class Enforcer:
 class Recorder(Protocol):
     """Hears of each call that changes a file, before the call is answered.
 
-    It is constructed with the listener, and then the descriptors that were given to `Zygote.record`.
+    It is constructed with the descriptors that were given to `Zygote.record`.
     """
 
     def serve_call(self, paused: Paused, answer: Answer) -> None: ...

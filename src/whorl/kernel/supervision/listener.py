@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from whorl.kernel.supervision import seccomp
 
-_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0182101, 0x40182103, 0x40082104
 _CONTINUE = _WAKE_ON_SAME_CORE = 1
 _AT_THIS_NUMBER, _AS_RESULT = 1, 2
-_NOTIFICATION = struct.Struct("QIIiIQ6Q")
 
 
 class Paused(NamedTuple):
@@ -63,17 +62,6 @@ def take(connection: socket.socket) -> int | None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     return descriptors[0] if descriptors else None
-
-
-def receive(listener: int) -> Paused | None:
-    """Return the next paused call, or None if a signal has ended it meanwhile."""
-    buffer = bytearray(_NOTIFICATION.size)
-    try:
-        fcntl.ioctl(listener, _RECEIVE, buffer)
-    except OSError:
-        return None
-    call_id, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(buffer)
-    return Paused(call_id, pid, number, tuple(arguments))
 
 
 def release(listener: int, call_id: int) -> None:

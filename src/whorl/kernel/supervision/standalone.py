@@ -38,7 +38,7 @@ def _supervise(child: int, connection: socket.socket, policies: Sequence[Policy]
         signal.signal(number, lambda received, _: os.kill(child, received))
     _close_standard_streams()
     taken = listener.take(connection)
-    supervisors = [] if taken is None else [Supervisor(taken, supervisor.as_descriptor(policies))]
+    supervisors = [] if taken is None else [Supervisor(*supervisor.descriptors_for(taken, policies))]
     _serve(supervisors, until=os.pidfd_open(child))
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     leave_behind(supervisors)
@@ -72,7 +72,7 @@ def leave_behind(supervisors: list[Supervisor]) -> None:
 
 def main() -> None:
     numbers = list(map(int, sys.argv[1:]))
-    _serve([Supervisor(*pair) for pair in zip(numbers[::2], numbers[1::2], strict=True)])
+    _serve([Supervisor(*numbers[first : first + 3]) for first in range(0, len(numbers), 3)])
 
 
 def _serve(supervisors: list[Supervisor], until: int | None = None) -> None:

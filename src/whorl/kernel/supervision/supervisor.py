@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from whorl.kernel.supervision import listener as listening
-from whorl.kernel.supervision import seccomp, write_calls
+from whorl.kernel.supervision import received, seccomp, write_calls
 from whorl.kernel.supervision.enforcer import Answer, Enforcer, Recorder
 from whorl.kernel.supervision.libc import call
 from whorl.kernel.supervision.listener import Paused
@@ -53,15 +53,22 @@ def as_descriptor(value: Sequence[Policy] | str) -> int:
     return descriptor
 
 
+def descriptors_for(listener: int, policies: Sequence[Policy]) -> tuple[int, int, int]:
+    """Return the arguments of a `Supervisor`. Whoever keeps copies of them can replace one that dies."""
+    return listener, as_descriptor(policies), received.new_file()
+
+
 def _content_of(descriptor: int) -> bytes:
     return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
 
 
 class Supervisor:
-    def __init__(self, listener: int, policies: int) -> None:
-        """Take over both descriptors. `policies` is from `as_descriptor`."""
-        self.descriptors = listener, policies
+    def __init__(self, listener: int, policies: int, calls: int) -> None:
+        """Take over the descriptors, which are from `descriptors_for`."""
+        self.descriptors = listener, policies, calls
         self._listener = listener
+        self._calls_file = calls
+        self._calls = received.ReceivedCalls(listener, calls)
         self._enforcers = load_enforcers(msgspec.msgpack.decode(_content_of(policies), type=list[Policy]))
         self.recorder: Recorder | None = None
         self.has_ended = False
@@ -70,11 +77,13 @@ class Supervisor:
         """Start the recorder whose name is in the file `name`, from `as_descriptor`. It takes the others."""
         recorder = pkgutil.resolve_name(msgspec.msgpack.decode(_content_of(name)))
         os.close(name)
-        self.recorder = recorder(self._listener, *descriptors)
+        self.recorder = recorder(*descriptors)
 
     def waits_for(self) -> dict[int, int]:
         """Return the descriptors to poll, each with its events."""
         wanted = {self._listener: select.POLLIN}
+        if self._calls.left_over:
+            wanted[self._calls_file] = select.POLLIN  # a file is always ready
         for enforcer in self._enforcers:
             wanted |= enforcer.waits_for()
         return wanted | (self.recorder.waits_for() if self.recorder else {})
@@ -86,8 +95,10 @@ class Supervisor:
                 enforcer.serve(own)
         if self.recorder and ready.keys() & self.recorder.waits_for():
             self.recorder.serve_host()
-        if ready.get(self._listener, 0) & select.POLLIN:
-            if paused := listening.receive(self._listener):
+        if self._calls.left_over:
+            self._serve_call(self._calls.left_over.pop())
+        elif ready.get(self._listener, 0) & select.POLLIN:
+            if paused := self._calls.receive():
                 self._serve_call(paused)
         elif self._listener in ready:  # its last process has gone
             self.has_ended = True
@@ -100,6 +111,7 @@ class Supervisor:
             enforcer.close()
         if self.recorder:
             self.recorder.close()
+        self._calls.close()
         for descriptor in self.descriptors:
             os.close(descriptor)
 

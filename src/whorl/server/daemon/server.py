@@ -19,6 +19,7 @@ from whorl.core.clock import Clock
 from whorl.core.home import Home
 from whorl.core.log.questions import OpenQuestions
 from whorl.core.tasks import ends_within, stop
+from whorl.server.daemon import stacks
 from whorl.server.daemon.connection import LONGEST_LINE, Connection
 from whorl.server.daemon.control import Ending
 from whorl.server.daemon.keeper_channel import KeeperChannel
@@ -256,6 +257,7 @@ async def _serve(listener: socket.socket, lock: int, channel: socket.socket) -> 
     daemon = Daemon(Host(Home.locate(os.environ), Clock.from_environment(os.environ)), keeper)
     for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(ending, daemon.end, "signal")
+    stacks.write_on_signal()
     await keeper.connect(channel)
     await daemon.run(listener)
 

@@ -15,7 +15,7 @@ import msgspec
 from whorl.features.checkpoints.writes import journal
 from whorl.features.checkpoints.writes.journal import Ended, Held, Message, Record, Scope, Wrote, status_of
 from whorl.kernel.supervision.enforcer import Answer
-from whorl.kernel.supervision.listener import Paused, release
+from whorl.kernel.supervision.listener import Paused
 from whorl.kernel.supervision.write_calls import Action, Write, writes_of
 
 _MOST_ANNOUNCED = 50
@@ -38,8 +38,7 @@ class _Call(NamedTuple):
 class JournalWriter:
     """Records the writes of one kernel's processes. It is the supervisor's `Recorder`."""
 
-    def __init__(self, listener: int, host: int, folder: int) -> None:
-        self._listener = listener
+    def __init__(self, host: int, folder: int) -> None:
         self._host = socket.socket(fileno=host)
         self._folder = folder
         self._scope = Scope()
@@ -75,11 +74,8 @@ class JournalWriter:
             data = b""
         if not data:
             self.lose_host()
-        elif int(data) in self._held:
+        elif int(data) in self._held:  # one that an earlier zygote held is served anew
             self._decide(self._held.pop(int(data)))
-        else:  # an earlier zygote held it
-            self._record_unknown()
-            release(self._listener, int(data))
 
     def lose_host(self) -> None:
         """From now on, let every call go on unrecorded."""
