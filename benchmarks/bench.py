@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from testbed.scratch import Scratch
+from testbed.scratch import COMMAND, Scratch
 from testbed.scripted import ScriptedModel
 
 Measure = Callable[[Scratch], bool]
@@ -33,7 +33,7 @@ _FOR_PEERS = {"MADE_UP_KEY": "made-up", "PI_OFFLINE": "1", "PI_SKIP_VERSION_CHEC
 
 
 @contextlib.contextmanager
-def scratch() -> Iterator[Scratch]:
+def scratch(command: str = COMMAND) -> Iterator[Scratch]:
     """With default settings. This process takes its environment too, for what it starts by other means."""
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -41,6 +41,7 @@ def scratch() -> Iterator[Scratch]:
         contextlib.closing(Scratch(Path(folder), model)) as whorl,
     ):
         (whorl.home / "settings.json").unlink()
+        whorl.command = command
         whorl.env |= _FOR_PEERS
         os.environ.clear()
         os.environ.update({name: value for name, value in whorl.env.items() if name != "TMPDIR"})

@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks import bench, report
 from testbed import wires
-from testbed.scratch import COMMAND, Scratch
+from testbed.scratch import Scratch
 from testbed.scripted import run
 from testbed.wires.said import Said
 
@@ -27,6 +27,16 @@ def to_first_request(whorl: Scratch, command: list[str]) -> float:
     return whorl.model.requests[earlier].time - began
 
 
+def cold_start(whorl: Scratch) -> float:
+    whorl("shutdown")
+    return to_first_request(whorl, [whorl.command, "-p", "hi"])
+
+
+def warm_start(whorl: Scratch) -> float:
+    whorl.cells("1")  # warm means that the zygote has loaded
+    return to_first_request(whorl, [whorl.command, "-p", "hi"])
+
+
 def starts(whorl: Scratch) -> bool:
     """Start to first model request, beside Codex CLI"""
     answer = wires.stream("openai-responses", Said("ok"))
@@ -34,10 +44,8 @@ def starts(whorl: Scratch) -> bool:
     codex = bench.codex(whorl)
     cold, warm, theirs = [], [], []
     for _ in range(ROUNDS + 1):
-        whorl("shutdown")
-        cold.append(to_first_request(whorl, [COMMAND, "-p", "hi"]))
-        whorl.cells("1")  # warm means that the zygote has loaded
-        warm.append(to_first_request(whorl, [COMMAND, "-p", "hi"]))
+        cold.append(cold_start(whorl))
+        warm.append(warm_start(whorl))
         theirs.append(to_first_request(whorl, [*codex, "hi"]))
     peer = report.milliseconds(bench.version("codex"), theirs[1:])
     is_warm_met = report.target("Ratio, warm", report.milliseconds("Whorl, warm", warm[1:]) / peer, 1 / 4)
@@ -46,19 +54,27 @@ def starts(whorl: Scratch) -> bool:
     )
 
 
-def at_rest(whorl: Scratch) -> bool:
-    """Memory and CPU at rest, with one session loaded"""
+def resting_processes(whorl: Scratch) -> dict[str, psutil.Process]:
+    """Load one session, and return Whorl's processes by role once it rests."""
     whorl.model.script(run("x = 1"), "ok")
     whorl("attach", whorl.detach("go"))
     time.sleep(1)
     (keeper,) = whorl.processes("keeper")
-    family = dict(
-        zip(("keeper", "daemon", "zygote", "kernel"), (keeper, *keeper.children(True)), strict=True)
-    )
+    return dict(zip(("keeper", "daemon", "zygote", "kernel"), (keeper, *keeper.children(True)), strict=True))
+
+
+def size_of(process: psutil.Process) -> float:
+    """In MiB of PSS."""
+    return float(process.memory_full_info().pss / 2**20)
+
+
+def at_rest(whorl: Scratch) -> bool:
+    """Memory and CPU at rest, with one session loaded"""
+    family = resting_processes(whorl)
     before = sum(map(cpu_seconds, family.values()))
     time.sleep(IDLE_SECONDS)
     spent = sum(map(cpu_seconds, family.values())) - before
-    sizes = {name: process.memory_full_info().pss / 2**20 for name, process in family.items()}
+    sizes = {name: size_of(process) for name, process in family.items()}
     print("MiB PSS:", ", ".join(f"{name} {size:.1f}" for name, size in sizes.items()))
     is_small = report.target("MiB PSS in all", sum(sizes.values()), 100)
     return report.target(f"CPU seconds in {IDLE_SECONDS} idle seconds", spent, 0.011) and is_small

@@ -17,17 +17,22 @@ LIVE = 30
 CROWDS = (250, 1000)
 
 
-def first_result(whorl: Scratch) -> bool:
-    """From calling `rlm` until the first cell's result is in the child's log, beside an ipykernel start"""
+def to_first_result(whorl: Scratch) -> float:
+    """The seconds from calling `rlm` until the first cell's result is in the child's log."""
     spawn = "> import time; at = time.time(); h = rlm('kid'); await h.result(); print(at, h.session_dir)"
     troupe = Troupe(whorl.model, root=["> 1", spawn], kid=["> print(6 * 7)"])
+    whorl("-p", "root")
+    assert troupe.results("kid") == ["42"]
+    began, folder = troupe.results()[1].split(" ", 1)
+    entries = map(json.loads, Path(f"{folder}.jsonl").read_text().splitlines())
+    return float(next(each["time"] for each in entries if each["type"] == "cell_result")) - float(began)
+
+
+def first_result(whorl: Scratch) -> bool:
+    """From calling `rlm` until the first cell's result is in the child's log, beside an ipykernel start"""
     ours, theirs = [], []
     for _ in range(ROUNDS + 1):
-        whorl("-p", "root")
-        assert troupe.results("kid") == ["42"]
-        began, folder = troupe.results()[1].split(" ", 1)
-        entries = map(json.loads, Path(f"{folder}.jsonl").read_text().splitlines())
-        ours.append(next(each["time"] for each in entries if each["type"] == "cell_result") - float(began))
+        ours.append(to_first_result(whorl))
         theirs.append(asyncio.run(ipykernel(whorl.project)))
     ratio = report.milliseconds("Spawn to first result", ours[1:]) / report.milliseconds(
         "ipykernel", theirs[1:]
@@ -37,6 +42,10 @@ def first_result(whorl: Scratch) -> bool:
 
 def memory(whorl: Scratch) -> bool:
     """The growth of the daemon and all under it, while children sit in their second cells"""
+    return report.target("MiB PSS for each live child", size_of_a_child(whorl), 8)
+
+
+def size_of_a_child(whorl: Scratch) -> float:
     hold = "> import os, time; open(f'{os.getpid()}.held', 'w').close(); time.sleep(999)"
     Troupe(
         whorl.model,
@@ -49,7 +58,7 @@ def memory(whorl: Scratch) -> bool:
     eventually(lambda: len(list(whorl.project.glob("*.held"))) == LIVE)
     each = (pss(whorl) - before) / LIVE
     whorl("stop", session)
-    return report.target("MiB PSS for each live child", each, 8)
+    return each
 
 
 def pss(whorl: Scratch) -> float:

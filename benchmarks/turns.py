@@ -1,6 +1,7 @@
 """The harness's time in a turn: from the model's reply to its next request, with one tool call in between.
 
-Each harness prints one line with its own tool, in a git checkout: Whorl in a cell, and pi with `bash`.
+The work is equal: in a git checkout, each harness starts bash, which runs `echo`. Whorl has its default
+settings, so its sandbox, its checkpoints and the masking of secrets are on.
 """
 
 import contextlib
@@ -14,12 +15,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks import bench, report
-from testbed.scratch import COMMAND, Scratch
+from testbed.scratch import Scratch
 from testbed.scripted import Asked, Raw, Reply, run
 
 ROUNDS = 7
-EARLY = {5: range(3, 8), 300: range(290, 311)}
-"""The turns that stand for each."""
+NEAR = {5: slice(2, 7), 30: slice(19, 40), 300: slice(289, 310)}
+"""The turns that stand for each, counted from 0."""
+USUAL_FILES, FILES_IN_A_FOLDER, USUAL_LINES = 1000, 10, 3
 LATE = range(2950, 3050)
 IN_A_ROW = 10
 LINE = "of the build went through, and there is nothing more to say of it than that. " * 2
@@ -33,7 +35,7 @@ class Turn:
 
 
 @contextlib.contextmanager
-def session(whorl: Scratch, command: list[str]) -> Iterator[Iterator[Turn | None]]:
+def session(whorl: Scratch, command: list[str], lines: int = 1) -> Iterator[Iterator[Turn | None]]:
     """Its turns, from the first, each played when it is asked for. One with a compaction in it is None."""
     requests, replies, replied = queue.Queue[Asked](), queue.Queue[Reply](), list[float]()
 
@@ -48,9 +50,11 @@ def session(whorl: Scratch, command: list[str]) -> Iterator[Iterator[Turn | None
         return raw
 
     def turn(number: int) -> Turn | None:
-        line = f"Step {number} {LINE}"
-        echo = Reply("", (json.dumps({"command": f"echo {line}"}),), "tool_calls", "bash")
-        replies.put(run(f"print('{line}')") if command[0] == COMMAND else echo)
+        line = f"Step {number} {LINE * lines}"
+        if command[0] == whorl.command:
+            replies.put(run(f"await bash('echo {line}')"))
+        else:
+            replies.put(Reply("", (json.dumps({"command": f"echo {line}"}),), "tool_calls", "bash"))
         asked = requests.get(timeout=60)
         assert f'"{line[:30]}'.encode() in asked.raw[-20_000:], "the tool did not run"
         return Turn(asked.time - replied[0], len(asked.raw)) if replied else None
@@ -79,27 +83,55 @@ def play(turns: Iterator[Turn | None], count: int) -> list[Turn]:
 
 
 def beside_pi(whorl: Scratch) -> bool:
-    """Harness time in a turn, beside pi"""
-    commands = {"Whorl": [COMMAND], bench.version("pi"): bench.pi(whorl)}
+    """Harness time in a turn, beside pi, in an empty checkout"""
+    return compare_with_pi(whorl, (5, 300), lines=1)
+
+
+def at_usual_size(whorl: Scratch) -> bool:
+    """The same with 1,000 files in 100 folders, and 0.5 kB of output"""
+    commit_files(whorl, USUAL_FILES)
+    return compare_with_pi(whorl, (30,), USUAL_LINES)
+
+
+def at_ten_times(whorl: Scratch) -> bool:
+    """The same with 10,000 files in 1,000 folders, and 5 kB of output"""
+    commit_files(whorl, 10 * USUAL_FILES)
+    return compare_with_pi(whorl, (30,), 10 * USUAL_LINES)
+
+
+def commit_files(whorl: Scratch, count: int) -> None:
+    for number in range(count):
+        folder = whorl.project.joinpath(*f"{number // FILES_IN_A_FOLDER}")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"file_{number}.py").write_text(f"NUMBER = {number}\n")
+    identity = ["-c", "user.name=A", "-c", "user.email=a@example.invalid", "-c", "gc.auto=0"]
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Begin"]):
+        subprocess.run(["git", *identity, *words], cwd=whorl.project, check=True)
+
+
+def compare_with_pi(whorl: Scratch, moments: tuple[int, ...], lines: int) -> bool:
+    commands = {"Whorl": [whorl.command], bench.version("pi"): bench.pi(whorl)}
     runs: dict[str, list[list[Turn]]] = {name: [] for name in commands}
     for _, name in itertools.product(range(ROUNDS), commands):
-        with session(whorl, commands[name]) as turns:
-            runs[name].append(play(turns, EARLY[300].stop))
+        with session(whorl, commands[name], lines) as turns:
+            runs[name].append(play(turns, NEAR[max(moments)].stop))
     met = []
-    for turn, near in EARLY.items():
-        ours, theirs = (
-            report.milliseconds(
-                f"{name}, at turn {turn}", [each[n - 1].seconds for each in runs[name] for n in near]
-            )
-            for name in commands
-        )
-        met.append(report.target("Ratio", ours / theirs, 1 / 2))
+    for moment in moments:
+        medians = []
+        for name in commands:
+            near = [turn for turns in runs[name] for turn in turns[NEAR[moment]]]
+            medians.append(report.milliseconds(f"{name}, at turn {moment}", [turn.seconds for turn in near]))
+        met.append(report.target("Ratio", medians[0] / medians[1], 0.75))
     return all(met)
 
 
 def long_run(whorl: Scratch) -> bool:
     """Harness time at turn 3,000, beside that of a new session with as much context"""
-    with session(whorl, [COMMAND]) as old, bench.scratch() as other, session(other, [COMMAND]) as new:
+    with (
+        session(whorl, [whorl.command]) as old,
+        bench.scratch() as other,
+        session(other, [other.command]) as new,
+    ):
         before = play(old, LATE.start - 1)
         next(each for each in new if each and each.size >= before[-1].size)
         rounds = [(play(old, IN_A_ROW), play(new, IN_A_ROW)) for _ in LATE[::IN_A_ROW]]
@@ -116,4 +148,4 @@ def long_run(whorl: Scratch) -> bool:
 
 
 if __name__ == "__main__":
-    bench.main(beside_pi, long_run, peers=("pi",))
+    bench.main(beside_pi, at_usual_size, at_ten_times, long_run, peers=("pi",))

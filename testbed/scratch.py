@@ -41,6 +41,7 @@ def download_variables() -> dict[str, str]:
 class Scratch:
     def __init__(self, root: Path, model: ScriptedModel) -> None:
         self.root, self.model = root, model
+        self.command = COMMAND
         user = link.readlink() if (link := root / "user").is_symlink() else link
         self.home, self.project = user / ".whorl", root / "project"
         for folder in (self.home, self.project, root / "tmp"):
@@ -74,7 +75,7 @@ class Scratch:
     def start(self, *arguments: str, **options: Any) -> subprocess.Popen[str]:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"cwd": self.project, "env": self.env, "encoding": "utf-8", **pipes, **options}
-        self._started.append(process := subprocess.Popen([COMMAND, *arguments], **options))
+        self._started.append(process := subprocess.Popen([self.command, *arguments], **options))
         return process
 
     def __call__(
