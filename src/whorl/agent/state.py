@@ -12,6 +12,7 @@ from whorl.core import moved_folders
 from whorl.core.clock import Clock
 from whorl.core.events import Emit, Event, Status
 from whorl.core.home import Home, project_root
+from whorl.core.log.location import Copy, InCopy
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.store import Log
 from whorl.core.search_paths import without_projects
@@ -83,6 +84,12 @@ class AgentState:
         ]
         """The old and new directory of each move of the root since this agent was made."""
         self.cwd = Path(moved_folders.follow(header.cwd, self.moves) if parent else location.cwd(header))
+        self.copy: Copy | None = parent.copy if parent else None
+        """The private copy that it works in. The host reads its files through `views.on_disk`."""
+        if parent and (given := self.log.fold(InCopy).entry):
+            self.copy = given.copy
+        if self.copy:
+            self.cwd = self.copy.moved(self.cwd)
         self.users_directory = Path(location.directory(self.root.log.header))
         """Where the session was started. With `--worktree`, the root's `cwd` is not there."""
         self.worktree = location.worktree

@@ -57,6 +57,7 @@ class Home(Folder):
     packages = Inside("packages")
     checkpoints = Inside("checkpoints")
     worktrees = Inside("worktrees")
+    copies = Inside("copies")
     history = Inside("history.jsonl")
     outbox = Inside("outbox")
     harness = Inside("harness")

@@ -1,5 +1,6 @@
-"""Where a session's directory is now, and the worktree that it has in place of that."""
+"""Where a session's directory is now, and the worktree or private copy that an agent has in place of that."""
 
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -32,6 +33,65 @@ class WorktreeEnded(Entry, frozen=True, tag="worktree_ended"):
     how: Literal["merged", "discarded"]
 
     forks = False
+
+
+class Copy(Struct, frozen=True):
+    """A private copy of a project."""
+
+    folder: str
+    project: str
+    is_layered: bool
+    """Whether it is a mount over the frozen project, which cells see at the project's own path."""
+    commit: str = ""
+    """The one that was checked out when it was made."""
+    shared: tuple[str, ...] = ()
+    """The folders in the project that are not copied, such as Whorl's home."""
+
+    @property
+    def name(self) -> str:
+        return "-".join(Path(self.folder).parts[-2:])
+
+    @property
+    def base(self) -> Path:
+        """The project as it was when the copy was made."""
+        return Path(self.folder).with_name("base")
+
+    @property
+    def files(self) -> Path:
+        """All its files, or if it is layered only those that have changed."""
+        return Path(self.folder, "files")
+
+    @property
+    def root(self) -> Path:
+        """Where cells see it."""
+        return Path(self.project) if self.is_layered else self.files
+
+    def moved(self, path: Path) -> Path:
+        """Return the path at which cells see the copy's version of one of the project's paths."""
+        is_copied = path.is_relative_to(self.project) and not any(map(path.is_relative_to, self.shared))
+        return self.root / path.relative_to(self.project) if is_copied else path
+
+
+class WorksInCopy(Entry, frozen=True, tag="works_in_copy"):
+    """A sub-agent, with all that it starts, works in this copy and not in the project."""
+
+    copy: Copy
+    rivals: tuple[str, ...] = ()
+    """The ids of the sub-agents whose logs and variables its cells may not read."""
+
+    forks = False
+
+
+class InCopy(Fold):
+    """The copy that a sub-agent was given."""
+
+    whole_file = True
+
+    entry: WorksInCopy | None = None
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, WorksInCopy):
+            self.entry = entry
 
 
 class Location(Fold):

@@ -25,6 +25,7 @@ from whorl.features.autonomy.grading.reports import Report
 from whorl.features.autonomy.runs import LatestGates
 from whorl.kernel.output import LONGEST_PAGED
 from whorl.kernel.zygote import KernelError
+from whorl.safety.sandbox import views
 
 _BASELINE = "whorl.features.autonomy.in_kernel:baseline"
 _JUDGE = "whorl.features.autonomy.in_kernel:judge"
@@ -122,7 +123,13 @@ class Gates(Feature, GateRunner):
         own = (self.agent.home.path.resolve(), self.agent.log.path, self.agent.log.folder)
         # Cells can read the kept originals, so no credential store may be among them.
         private = frozenset((*own, *self._credential_stores))
-        return Project(project_root(self.agent.cwd), self.agent.cwd, private)
+        on_disk = functools.partial(views.on_disk, self.agent.copy)
+        return Project(on_disk(self._root), on_disk(self.agent.cwd), private.union(map(on_disk, private)))
+
+    @property
+    def _root(self) -> Path:
+        """The project's root, as cells see it."""
+        return self.agent.copy.root if self.agent.copy else project_root(self.agent.cwd)
 
     @functools.cached_property
     def _credential_stores(self) -> list[Path]:
@@ -146,7 +153,7 @@ class Gates(Feature, GateRunner):
             "timeout": timeout,
             "output_limit": LONGEST_PAGED,
             "store": os.fsencode(self._store),
-            "root": os.fsencode(project.root),
+            "root": os.fsencode(self._root),
             "private": [os.fsencode(path) for path in project.private],
             "tests_may_change": self.agent.settings.allow_test_changes,
         }

@@ -98,6 +98,8 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         return isinstance(self._failure, Outage)
 
     def shows_changes_to(self, path: Path) -> bool:
+        if self.agent.copy:
+            return False
         return self._recorder.shows(bytes(path)) or bool(self._worktree and self._worktree.shows(path))
 
     async def before_cell(self, call: ToolCall) -> Proposal:
@@ -105,7 +107,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         return ()
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
-        if self.agent.root.settings.checkpoints:
+        if self.agent.root.settings.checkpoints and not self.agent.copy:
             if fresh:
                 await self._recorder.watch_cells(self.agent, kernel)
             turn = self.agent.log.fold(Turn)
@@ -114,12 +116,12 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         return None
 
     async def prepare_apart(self, kernel: Kernel) -> None:
-        if self.agent.root.settings.checkpoints:
+        if self.agent.root.settings.checkpoints and not self.agent.copy:
             await self._root._wait_until_caught_up(for_cell=True)
             await self._recorder.watch(kernel)
 
     async def before_outside_work(self) -> None:
-        if self.agent.log.fold(Turn).started:
+        if self.agent.log.fold(Turn).started and not self.agent.copy:
             await self._cell_starts(is_watched=False)
 
     async def after_cell(self, kernel: Kernel, cell: int) -> str | None:

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from whorl.agent.agent import Agent
 from whorl.core import processes, size_limits
@@ -19,6 +20,7 @@ from whorl.features.hooks.answers import Answers
 from whorl.features.hooks.selecting import Selection
 from whorl.features.hooks.transcript import Transcript
 from whorl.kernel import confined
+from whorl.safety.sandbox import views
 
 _TIMEOUT = 600.0
 _TIMEOUT_AT_END = 5.0
@@ -114,10 +116,15 @@ class Runner:
         except (OSError, ValueError) as error:
             return f"could not be started: {error}"
 
+    @property
+    def _checkout(self) -> Path:
+        copy = self._agent.copy
+        return copy.moved(self.selection.checkout) if copy else self.selection.checkout
+
     def _words(self, hook: Hook) -> list[str]:
         if hook.args is None:
             return [shutil.which("bash", path=os.defpath) or "bash", "-c", hook.command]
-        project = str(self.selection.checkout)
+        project = str(self._checkout)
         return [word.replace("${CLAUDE_PROJECT_DIR}", project) for word in (hook.command, *hook.args)]
 
     async def _inside(self, hook: Hook) -> tuple[list[str], processes.Options]:
@@ -136,12 +143,13 @@ class Runner:
         agent = self._agent
         kept = {os.fsdecode(name) for name in (await agent.cells.describe()).env}
         env = {name: value for name, value in agent.unconfined_env.items() if name in kept}
-        return self._words(hook), {"cwd": agent.home.path, "env": env | {"PWD": str(agent.home.path)}}
+        words = views.command(agent.copy, *self._words(hook))
+        return words, {"cwd": agent.home.path, "env": env | {"PWD": str(agent.home.path)}}
 
     def _variables(self, payload: Json) -> dict[str, str]:
         """Return Claude Code's variable, and two more that many published hooks rely on."""
         return {
-            "CLAUDE_PROJECT_DIR": str(self.selection.checkout),
+            "CLAUDE_PROJECT_DIR": str(self._checkout),
             "CLAUDE_TOOL_NAME": payload.get("tool_name", ""),
             "CLAUDE_TOOL_FILE_PATH": str(payload.get("tool_input", {}).get("file_path", "")),
         }

@@ -3,14 +3,14 @@
 import asyncio
 import os
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from whorl.core import processes
 from whorl.core.git import Git
 from whorl.core.repository import git_folder
-from whorl.features.worktrees.redirection import Redirection
+from whorl.safety.copies import trees
+from whorl.safety.copies.redirection import Redirection
 
 _INCLUDE_FILE = ".worktreeinclude"
 _EXCLUDE_HEADING = b"# Copied into Whorl's worktrees, and never to be committed there"
@@ -26,8 +26,6 @@ _ALWAYS = (
     ),  # what `pip install -e` builds in place
 )
 _DEPENDENCIES = ("node_modules", ".venv", "venv")
-_COPY = ("cp", "-cpPR") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
-"""Where the file system can, the copies share their blocks until one is changed."""
 
 
 async def copy_ignored(git: Git, root: Path, warn: Callable[[str], None]) -> list[str]:
@@ -40,7 +38,7 @@ async def copy_ignored(git: Git, root: Path, warn: Callable[[str], None]) -> lis
         if os.path.lexists(copy) or not copy.parent.resolve().is_relative_to(root):
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
-        finished = await processes.run([*_COPY, source, copy])
+        finished = await processes.run([*trees.COPY, source, copy])
         if finished.code:
             warn(f"Not all of {name} could be copied. {os.fsdecode(finished.stderr).splitlines()[0]}")
         await asyncio.to_thread(redirection.in_copy, source, copy)

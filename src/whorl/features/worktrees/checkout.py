@@ -17,7 +17,7 @@ from whorl.core.log.store import Log
 from whorl.core.settings import Settings
 from whorl.core.text import count, listed
 from whorl.features.worktrees import carrying
-from whorl.features.worktrees.redirection import Redirection
+from whorl.safety.copies.redirection import Redirection
 from whorl.safety.worktrees import lifecycle
 from whorl.safety.worktrees.git import users_git
 

@@ -34,7 +34,7 @@ def path(paused: Paused, name: int | None, folder: int | None, follows_last_link
 
 
 def resolve(pid: int, name: bytes, follows_last_link: bool, folder: int = _CURRENT_FOLDER) -> bytes:
-    """Resolve a path as `os.path.realpath` would in the process `pid`, which has its own `/proc/self`."""
+    """Resolve a path as `os.path.realpath` would in the process `pid`, which has its own mounts."""
     own = b"/proc/%d" % pid
     if name.startswith(b"/"):
         start = b"/root"
@@ -54,7 +54,8 @@ def resolve(pid: int, name: bytes, follows_last_link: bool, folder: int = _CURRE
         here = real + b"/" + step
         if here in (b"/proc/self", b"/proc/thread-self"):
             here = own
-        target = _link_target(here) if (waiting or follows_last_link) and links < _MOST_LINKS else None
+        follows = (waiting or follows_last_link) and links < _MOST_LINKS
+        target = _link_target(own + b"/root" + here) if follows else None
         if target is None:
             real = here
             continue

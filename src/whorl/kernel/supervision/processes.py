@@ -14,6 +14,15 @@ def memory(paused: Paused, start: int, size: int) -> bytes:
         os.close(descriptor)
 
 
+def write_memory(paused: Paused, start: int, data: bytes) -> None:
+    """Write to the process's memory, as its call would have."""
+    descriptor = os.open(f"/proc/{paused.pid}/mem", os.O_WRONLY)
+    try:
+        os.pwrite(descriptor, data, start & (1 << 56) - 1)
+    finally:
+        os.close(descriptor)
+
+
 def process_id(paused: Paused) -> int:
     """Return the id of the process to which the thread belongs."""
     return int(_fields(paused, "status")[b"Tgid"])

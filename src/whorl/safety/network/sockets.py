@@ -1,6 +1,7 @@
 """Reading a paused process's addresses, and connecting its sockets for it."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import socket
@@ -87,6 +88,14 @@ def substitute(listener: int, paused: Paused, protocol: str) -> socket.socket:
         replace_descriptor(listener, paused.id, _descriptor(paused), sock.fileno(), flags)
         on_failure.pop_all()
     return sock
+
+
+def address_of(sock: socket.socket, is_peers: bool) -> bytes:
+    """Return the `sockaddr` of one end of a socket. Raises `OSError`."""
+    address = ctypes.create_string_buffer(_LONGEST_ADDRESS)
+    size = ctypes.create_string_buffer(struct.pack("I", _LONGEST_ADDRESS), 4)
+    call("getpeername" if is_peers else "getsockname", sock.fileno(), address, size)
+    return address.raw[: struct.unpack("I", size.raw)[0]]
 
 
 def is_in_own_network(sock: socket.socket) -> bool:

@@ -115,7 +115,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
             return start
         if start.purpose != "cells":
             grants = replace(grants, mode="workspace", undoable="/")
-        layout = Layout(root, grants, start.overlay, offered, is_merging=start.purpose == "merge")
+        layout = Layout(root, grants, start.overlay, offered, start.purpose == "merge", self.agent.copy)
         if start.purpose == "cells":
             self._rules = layout.rules
         confinement = options.confinement(
@@ -152,6 +152,8 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
         rules[os.path.realpath(worktrees(root))] = WRITE  # though they are in Whorl's home
         if root.worktree:  # a fork's is in another session's folder
             rules[root.worktree.root] = WRITE
+        if self.agent.copy:
+            rules[str(self.agent.copy.root)] = WRITE
         return rule_at(rules, os.path.realpath(path)) == HIDE
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:

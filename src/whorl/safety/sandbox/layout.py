@@ -11,11 +11,12 @@ from whorl.agent.agent import Agent
 from whorl.agent.roles import AccessRole
 from whorl.core.home import project_root
 from whorl.core.interpreter import library_path
+from whorl.core.log.location import Copy
 from whorl.core.repository import checkout_state, git_folder
 from whorl.core.secrets import stores
 from whorl.core.tool_paths import tool_path
 from whorl.kernel import overlay
-from whorl.safety.sandbox import options, ssh, system_paths
+from whorl.safety.sandbox import options, ssh, system_paths, views
 from whorl.safety.sandbox.caches import caches
 from whorl.safety.sandbox.confinement.abilities import Abilities
 from whorl.safety.sandbox.confinement.paths import is_within, parents
@@ -34,12 +35,22 @@ class Layout:
     """The rules for one tree of agents. At one path, a later rule replaces an earlier one."""
 
     def __init__(
-        self, root: Agent, grants: Grants, packages: str, offered: Abilities, is_merging: bool = False
+        self,
+        root: Agent,
+        grants: Grants,
+        packages: str,
+        offered: Abilities,
+        is_merging: bool = False,
+        copy: Copy | None = None,
     ) -> None:
-        """If it `is_merging`, the user's checkout is writable beside the session's worktree."""
+        """If it `is_merging`, the user's checkout is writable beside the session's worktree.
+
+        With a `copy`, that gets the project's rules, and the project itself cannot be written.
+        """
+        self._copy = copy
         self._keeps_users_checkout = root.worktree is not None and not is_merging
         self._root, self._packages, self._grants, self._offered = root, packages, grants, offered
-        self._paths = RealPaths()
+        self._paths = RealPaths(self._on_disk if copy else str)
         self._real = self._paths.real
         self._project = str(project_root(root.cwd))
         homes = stores.homes(root.env)
@@ -48,9 +59,10 @@ class Layout:
         self._workspace = str(root.cwd) if is_too_wide else self._project
         if grants.undoable and is_within(grants.undoable, self._workspace):
             self._workspace = grants.undoable
-        self._git = git_folder(self._workspace) or ""
-        self._given = [absolute(root, path) for path in grants.write]
-        self._protected = protected_paths(root)
+        self._project, self._workspace = self._moved(self._project), self._moved(self._workspace)
+        self._git = self._git_folder()
+        self._given = [self._moved(absolute(root, path)) for path in grants.write]
+        self._protected = list(map(self._moved, protected_paths(root)))
         readable = [absolute(root, path) for path in grants.read]
 
         may_write = grants.mode == "workspace"
@@ -88,6 +100,9 @@ class Layout:
             GUARD, [path for path in readable if rule_at(self.rules, self._real(path) or "/") == HIDE]
         )
         self._grant(WRITE, self._given)
+        if copy:
+            self._grant(GUARD, [str(copy.base.with_name("objects"))])
+            self._grant(READ, [] if copy.is_layered else [copy.project, git_folder(copy.project) or ""])
         self._protect(self._protected)
 
     @property
@@ -131,6 +146,8 @@ class Layout:
             allowed_in_git=tuple(name.lower() for name in self._grants.git),
             users_files=_encoded(checkout_state(str(root.project)) if self._keeps_users_checkout else ()),
             reports=reports_path(root),
+            on_disk=os.fsencode(self._on_disk(self._project).removesuffix(self._project)),
+            project=os.fsencode(self._project),
         )
 
     @property
@@ -150,6 +167,17 @@ class Layout:
             "allowed_in_git": [HOOKS] if HOOKS in policy.allowed_in_git else [],
         }
 
+    def _moved(self, path: str) -> str:
+        return str(self._copy.moved(Path(path))) if self._copy else path
+
+    def _on_disk(self, path: str) -> str:
+        return str(views.on_disk(self._copy, Path(path))) if self._copy and path else path
+
+    def _git_folder(self) -> str:
+        if self._copy:  # it has its own, even if the project is a linked worktree
+            return self._real(f"{self._workspace}/.git") and f"{self._workspace}/.git"
+        return git_folder(self._workspace) or ""
+
     def _is_freely_writable(self, path: str) -> bool:
         return rule_at(self.rules, path) == WRITE and rule_around(self.rules, path) == WRITE
 
@@ -167,17 +195,19 @@ class Layout:
         self._grant(GUARD, [*ssh.needed_paths(root.env), *map(str, own)])
 
     def _what_git_runs(self) -> Iterator[str]:
-        for path in system_paths.git_programs(self._git) if self._git else ():
+        on_disk = self._on_disk(self._git)
+        for path in system_paths.git_programs(on_disk) if self._git else ():
             if not (path.endswith("/hooks") and HOOKS in self._grants.git):
-                yield path
-        yield from filter(os.path.isfile, [f"{self._workspace}/.git"])
+                yield self._git + path.removeprefix(on_disk)
+        if os.path.isfile(self._on_disk(f"{self._workspace}/.git")):
+            yield f"{self._workspace}/.git"
 
     def _what_runs_unconfined(self) -> Iterator[str]:
         """Yield the files that run outside the sandbox, or that decide what does."""
         root, packages = self._root, self._packages
         for name in (".whorl/settings.json", ".whorl/tasks", ".mcp.json"):
             yield f"{self._project}/{name}"
-        yield from map(str, guarded_files(root))
+        yield from (self._moved(str(path)) for path in guarded_files(root))
         yield from (str(root.home.settings), str(root.home.approvals), str(root.log.path.parent))
         yield from (sys.prefix, sys.base_prefix, *whorl.__path__)
         # A project that is installed beside Whorl stays writable.

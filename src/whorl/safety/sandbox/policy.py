@@ -1,6 +1,7 @@
 """What a supervisor needs to know in order to decide on changes to files."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whorl.kernel.supervision.policy import Policy
 
@@ -31,6 +32,27 @@ class FilePolicy(Struct, frozen=True):
     """The HEAD, index and branch of the user's checkout, if the session has a worktree instead."""
     reports: bytes = b""
     """The file to which refusals are appended."""
+    project: bytes = b""
+    on_disk: bytes = b""
+    """What a supervisor puts before a path in `project`, if cells see a private copy there."""
+
+    def located(self, path: bytes) -> bytes:
+        """Return where a supervisor finds the file that cells see at `path`."""
+        is_copied = self.on_disk and (path + b"/").startswith(self.project + b"/")
+        return self.on_disk + path if is_copied else path
+
+    def as_on_disk(self) -> "FilePolicy":
+        """Return the same policy for the paths that `located` gives."""
+        if not self.on_disk:
+            return self
+        names = ("guarded_for_git", "hooks", "included", "allowed")
+        return replace(
+            self,
+            rules=self.rules | {self.located(path): rule for path, rule in self.rules.items()},
+            repositories=(*self.repositories, *map(self.located, self.repositories)),
+            checkout=self.located(self.checkout),
+            **{name: tuple(map(self.located, getattr(self, name))) for name in names},
+        )
 
     def for_supervisor(self) -> tuple[Policy, ...]:
         """Return the policies that make a supervisor enforce this. Git's is first, for its exceptions."""

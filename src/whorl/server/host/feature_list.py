@@ -64,6 +64,7 @@ from whorl.features.worktrees.review import Review
 from whorl.features.worktrees.storage import WorktreeStorage
 from whorl.safety.allow import Allow
 from whorl.safety.approvals.feature import Approvals
+from whorl.safety.copies.feature import Copies
 from whorl.safety.credentials.feature import Credentials
 from whorl.safety.masking.feature import Masking
 from whorl.safety.network.feature import Network
@@ -100,6 +101,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Sandbox,  # before all that prepare a kernel, since it may replace that kernel
     Network,  # after the sandbox, whose policy it adds to
     Credentials,  # after the network, whose variables it adjusts; it too may replace the kernel
+    Copies,  # after those three, whose confinement it adds to
     BranchSwitches,  # before `Tampering`, which sees its changes as a cell's
     Tampering,
     Allow,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from whorl.kernel.supervision.libc import call, forbid_new_privileges
-from whorl.safety.sandbox.confinement import landlock, mounts, seatbelt
+from whorl.safety.sandbox.confinement import joining, landlock, mounts, seatbelt
 from whorl.safety.sandbox.confinement.rules import WRITE
 
 _CAPABILITIES_VERSION = 0x20080522
@@ -22,6 +22,7 @@ def enter(
     network: bool,
     namespaces: bool,
     binds: dict[str, str] | None = None,
+    view: int | None = None,
     loopback_only: bool = False,
     repositories: Sequence[bytes] = (),
     git_folders: Sequence[bytes] = (),
@@ -29,6 +30,7 @@ def enter(
 ) -> None:
     """Confine this process, which must have one thread. If this raises, it must not go on.
 
+    `view` is a process that has a private copy mounted, which this one is to see too.
     The options from `loopback_only` on are Seatbelt's. On Linux the supervisor does their work.
     """
     decoded = {os.fsdecode(path): rule for path, rule in rules.items()}
@@ -45,6 +47,8 @@ def enter(
         )
         seatbelt.restrict(profile)
         return
+    if view:
+        joining.join(view)
     if namespaces:
         mounts.enter_namespaces(network)
         mounts.apply_rules(decoded, _as_text(pinned), binds or {})

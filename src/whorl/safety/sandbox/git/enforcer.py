@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import select
 import stat
 from collections.abc import Collection
@@ -22,6 +23,7 @@ from whorl.safety.sandbox.refusals import Refusal, Reporter
 _GITS_TEST_LINK = b"testing"
 """`git init` makes a link with this target, to see whether links work."""
 _EXCHANGE = 2
+_IN_A_COPY = re.compile(rb"^/proc/\d+/root(?=/)")
 
 
 class _Refused(Exception):
@@ -32,7 +34,8 @@ class _Refused(Exception):
 class GitEnforcer(Enforcer):
     def __init__(self, settings: bytes) -> None:
         policy = msgspec.msgpack.decode(settings, type=FilePolicy)
-        self._files = SensitiveFiles(policy)
+        self._policy = policy
+        self._files = SensitiveFiles(policy.as_on_disk())
         self._users_files = policy.users_files
         self._reporter = Reporter(policy.reports)
         self._drafts = drafts.Drafts()
@@ -44,7 +47,10 @@ class GitEnforcer(Enforcer):
         if paused.number not in write_calls.BY_NUMBER:
             return None
         try:
-            return self._decide(descriptor, paused, write_calls.writes_of(paused))
+            writes = write_calls.writes_of(paused)
+            if self._policy.on_disk:
+                writes = [Write(action, self._policy.located(path)) for action, path in writes]
+            return self._decide(descriptor, paused, writes)
         except _Refused as refused:
             if refused.refusal:
                 self._reporter.report(refused.refusal)
@@ -90,6 +96,7 @@ class GitEnforcer(Enforcer):
     def _create(self, paused: Paused, path: bytes, kind: Kind | None) -> None:
         """Check the making of a folder, a link or a special file."""
         source, target = write_calls.linked_file(paused), write_calls.symbolic_target(paused)
+        source = source and self._policy.located(source)
         if source and self._files.kind(source):
             raise _Refused(None, errno.EXDEV)
         if source is None and target is None:
@@ -213,7 +220,9 @@ def _write(path: bytes, content: bytes, mode: int) -> None:
     with contextlib.ExitStack() as stack:
         above = os.open(folder, os.O_PATH)
         stack.callback(os.close, above)
-        if os.readlink(b"/proc/self/fd/%d" % above) != folder:  # a folder on the way has become a link
+        if os.readlink(b"/proc/self/fd/%d" % above) != _IN_A_COPY.sub(
+            b"", folder
+        ):  # one on the way is a link now
             raise OSError(errno.ELOOP, "The folder has moved")
         flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         file = stack.enter_context(open(os.open(name, flags, mode, dir_fd=above), "wb"))

@@ -1,4 +1,4 @@
-"""Making what leads to the user's checkout lead to the session's worktree instead.
+"""Making what leads to the user's checkout lead to a worktree or a copy of it instead.
 
 Otherwise a copied environment's scripts and editable installs would run the user's code, and tests would say
 nothing about the session's. All of this blocks.
@@ -30,24 +30,34 @@ class Redirection:
     def __init__(self, project: Path, root: Path) -> None:
         self._project = project
         self._root = root
-        # Whorl's home may lie in the project, so paths that are in the worktree already are matched first.
-        self._pattern = re.compile(
-            rf"(?<![\w.-])(?:{re.escape(str(root))}|{re.escape(str(project))})(?![\w.-])"
-        )
+        # Whorl's home may lie in the project, and then one of the two paths starts with the other.
+        longest_first = sorted((str(root), str(project)), key=len, reverse=True)
+        self._pattern = re.compile(rf"(?<![\w.-])(?:{'|'.join(map(re.escape, longest_first))})(?![\w.-])")
 
     def in_text(self, text: str) -> str:
         return self._pattern.sub(lambda _: str(self._root), text)
 
-    def in_copy(self, source: Path, copy: Path) -> None:
-        """Redirect the links in a copied file or folder, and its scripts if it is a Python environment."""
-        for link in _links(copy):
-            self._in_link(source / link.relative_to(copy), link)
-        if copy.is_symlink() or not (copy / "pyvenv.cfg").is_file():
-            return
-        for pattern in _NAMING_THE_CHECKOUT:
-            for path in copy.glob(pattern):
-                if path.resolve() == path and path.is_file() and path.stat().st_size < _LARGEST_SCRIPT:
-                    self._in_script(path)
+    def in_copy(self, source: Path, copy: Path) -> list[Path]:
+        """Redirect the links and Python environments in a copied file or folder. Return what has changed."""
+        changed: list[Path] = []
+        for path in list(_links_and_environments(copy)):
+            if not path.is_symlink():
+                scripts = [script for pattern in _NAMING_THE_CHECKOUT for script in path.glob(pattern)]
+                changed += filter(self.in_script, scripts)
+            elif self._in_link(source / path.relative_to(copy), path):
+                changed.append(path)
+        return changed
+
+    def in_script(self, path: Path) -> bool:
+        """Redirect the paths in a small text file, and return whether it had any."""
+        if path.resolve() != path or not path.is_file() or path.stat().st_size >= _LARGEST_SCRIPT:
+            return False
+        content = path.read_bytes()
+        redirected = os.fsencode(self.in_text(os.fsdecode(content)))
+        if redirected == content or b"\0" in content:
+            return False
+        files.replace(path, redirected, path.stat().st_mode & 0o777, durable=False)
+        return True
 
     def in_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """Redirect the variables that name what the worktree has too, such as an activated environment."""
@@ -63,19 +73,15 @@ class Redirection:
         redirected = self.in_text(path)
         return redirected if redirected != path and os.path.lexists(redirected) else path
 
-    def _in_link(self, source: Path, link: Path) -> None:
+    def _in_link(self, source: Path, link: Path) -> bool:
         target = os.readlink(link)
         original = os.path.normpath(source.parent / target)
         is_inside = Path(original).is_relative_to(self._project)
         if is_inside == os.path.isabs(target):  # an absolute link inward, or a relative one outward
             link.unlink()
             link.symlink_to(self.in_text(original))
-
-    def _in_script(self, path: Path) -> None:
-        content = path.read_bytes()
-        redirected = os.fsencode(self.in_text(os.fsdecode(content)))
-        if redirected != content and b"\0" not in content:
-            files.replace(path, redirected, path.stat().st_mode & 0o777)
+            return True
+        return False
 
     def _still_imported(self, env: Mapping[str, str]) -> Iterator[str]:
         """Yield the worktree's folders for the editable installs of environments that were not copied."""
@@ -89,12 +95,15 @@ class Redirection:
                         yield self._if_there(folder)
 
 
-def _links(top: Path) -> Iterator[Path]:
+def _links_and_environments(top: Path) -> Iterator[Path]:
     if top.is_symlink():
         yield top
-        return
-    for folder, folders, names in os.walk(top):
-        yield from (Path(folder, name) for name in (*folders, *names) if os.path.islink(f"{folder}/{name}"))
+    elif top.is_dir():
+        for entry in os.scandir(top):
+            if entry.name == "pyvenv.cfg":
+                yield top
+            if entry.is_symlink() or entry.is_dir():
+                yield from _links_and_environments(top / entry.name)
 
 
 def _editable_folders(site_packages: Path) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Private copies of a project: making them, working in them, and taking their changes."""

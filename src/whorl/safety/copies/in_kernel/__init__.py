@@ -1,0 +1,1 @@
+"""Applying a copy's changes in a kernel, so that the sandbox judges each write and undo records it."""

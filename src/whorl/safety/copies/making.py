@@ -1,0 +1,128 @@
+"""Making and removing private copies of a project.
+
+The copies that are made together share one folder:
+
+    base/      the project as it was, which nothing changes
+    objects/   git's objects, which every copy borrows
+    copies     the list of the copies, which is written last
+    1/ 2/ ...  each copy: its `files`, its `tmp` folder and its `ports`
+
+A layered copy is an overlay mount on `base`, so its `files` has only what it has changed. Where the system
+has no such mounts, `files` is a whole copy.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from whorl.core import files
+from whorl.core.errors import WhorlError
+from whorl.core.git import Git
+from whorl.core.log.location import Copy
+from whorl.safety.copies import changes, repository, trees
+from whorl.safety.copies.redirection import Redirection
+from whorl.safety.sandbox import views
+from whorl.safety.sandbox.confinement.abilities import abilities_soon
+
+_LIST = "copies"
+_REMOVED = ".removed"
+
+
+async def make(
+    project: Path, place: Path, count: int, shared: Collection[Path] = (), secret: Collection[Path] = ()
+) -> list[Copy]:
+    """Make copies of a project in the new folder `place`, or return those that were made there before.
+
+    Neither the `shared` folders nor the `secret` paths are copied. Raises `WhorlError`.
+    """
+    with contextlib.suppress(FileNotFoundError):
+        return msgspec.json.decode((place / _LIST).read_bytes(), type=list[Copy])
+    delete(place)  # what a crash has left
+    inside = [path for path in shared if path.is_relative_to(project)]
+    try:
+        place.mkdir(mode=0o700, parents=True)
+        commit = await _freeze(project, place, {*inside, *secret})
+        for folder in inside:
+            (place / "base" / folder.relative_to(project)).mkdir()
+        first = Copy(str(place / "1"), str(project), True, commit, tuple(map(str, inside)))
+        copies = [replace(first, folder=str(place / str(number))) for number in range(1, count + 1)]
+        for copy in copies:
+            for name in ("tmp", "ports", "work"):
+                Path(copy.folder, name).mkdir(parents=True)
+        if not await _mount(copies):
+            copies = [await _fill(replace(copy, is_layered=False)) for copy in copies]
+        files.replace(place / _LIST, msgspec.json.encode(copies), durable=False)
+    except BaseException as error:
+        delete(place)
+        if isinstance(error, OSError):
+            raise WhorlError(f"The project could not be copied: {error}.") from None
+        raise
+    return copies
+
+
+def remove(copy: Copy) -> None:
+    """Remove a copy, and with the last one all that they shared. The disk is freed later."""
+    place = copy.base.parent
+    others = [folder for folder in place.glob("[0-9]*") if folder != Path(copy.folder)]
+    delete(Path(copy.folder) if others else place)
+
+
+def delete(folder: Path) -> None:
+    """Take a folder away at once, and delete it in the background, with any that a crash has left."""
+    if not folder.exists():
+        return
+    views.close_all_in(folder)
+    removed = folder.parent / _REMOVED
+    while folder.exists():
+        removed.mkdir(exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):  # an earlier deletion has just ended
+            folder.rename(removed / os.urandom(8).hex())
+    trees.delete_soon(removed)
+
+
+async def _freeze(project: Path, place: Path, left_out: Collection[Path]) -> str:
+    """Copy the project to `base`. Return the commit that it has checked out, if there is one."""
+    base = place / "base"
+    dot_git = project / ".git"
+    if not dot_git.exists():
+        await trees.copy(project, base, left_out)
+        return ""
+    await trees.copy(project, base, {*left_out, dot_git})
+    await asyncio.to_thread(repository.copy, dot_git, base / ".git", place / "objects")
+    # After the refs, so that each has its objects. Borrowing the user's own would not outlast `git gc`.
+    await trees.link(repository.folders(dot_git)[1] / "objects", place / "objects")
+    git = Git(base, {"PATH": os.environ.get("PATH", os.defpath)}, avoid_side_effects=True, repository="here")
+    return await git.find("rev-parse", "--verify", "--quiet", "HEAD") or ""
+
+
+async def _mount(copies: list[Copy]) -> bool:
+    """Mount the copies as layers. Return False if this system or this file system cannot."""
+    if not (await abilities_soon()).namespaces:
+        return False
+    for copy in copies:
+        copy.files.mkdir()
+        shutil.copymode(copy.base, copy.files)
+    try:
+        for copy in copies:
+            await asyncio.to_thread(views.holder, copy)
+    except WhorlError:
+        views.close_all_in(copies[0].base.parent)
+        for copy in copies:
+            copy.files.rmdir()
+        return False
+    return True
+
+
+async def _fill(copy: Copy) -> Copy:
+    """Give a copy all the files, and make its links and environments lead to itself."""
+    await trees.copy(copy.base, copy.files)
+    project = Path(copy.project)
+    redirected = await asyncio.to_thread(Redirection(project, copy.root).in_copy, project, copy.root)
+    changes.mark_start(copy, redirected)
+    return copy

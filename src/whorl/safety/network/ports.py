@@ -1,0 +1,162 @@
+"""Private ports: programs in separate sandboxes listen on the same TCP port, and each reaches its own.
+
+The supervisor gives a program that binds a port a spare one instead, and sends the sandbox's connections
+there. Every other port is untouched, so the gateway and the user's own services work as before.
+"""
+
+import contextlib
+import errno
+import os
+import random
+import socket
+import struct
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from whorl.core.hosts import patterns
+from whorl.kernel.frames import Start
+from whorl.kernel.supervision import processes
+from whorl.kernel.supervision.enforcer import Answer
+from whorl.kernel.supervision.libc import call as system_call
+from whorl.kernel.supervision.listener import Paused
+from whorl.kernel.supervision.policy import Policy
+from whorl.kernel.supervision.seccomp import NOTIFY, Rule, number_of
+from whorl.safety.network import sockets
+from whorl.safety.network.connecting import CONNECT, INTERNET, Call, Connector
+from whorl.safety.sandbox.confinement.abilities import abilities
+
+_BIND, _OWN_ADDRESS, _PEERS_ADDRESS = number_of(49, 200), number_of(51, 204), number_of(52, 205)
+_SPARE = range(61000, 65536)
+"""Above those that Linux gives out by itself."""
+_TRIES = 200
+
+
+class _Settings(Struct, frozen=True):
+    folder: bytes
+
+
+def private(start: Start, folder: Path) -> Start:
+    """Give a confined start private ports, which it shares with all that are given the same folder.
+
+    The folder must exist, out of cells' reach. Where the system has no supervision, ports stay shared.
+    """
+    if start.confinement is None or not abilities().supervision:
+        return start
+    policy = Policy.of(f"{__name__}:PortEnforcer", _Settings(bytes(folder)))
+    return replace(start, policies=(policy, *start.policies))
+
+
+class PortEnforcer(Connector):
+    """Keeps, for each private port, a link in the folder: its name is the port, and its target the spare."""
+
+    def __init__(self, settings: bytes) -> None:
+        super().__init__()
+        self._folder = msgspec.msgpack.decode(settings, type=_Settings).folder
+        self._claims: dict[int, socket.socket] = {}
+        self._asked_for: dict[int, int] = {}
+        """The port that each spare in use here stands for."""
+
+    def rules(self) -> list[Rule]:
+        return [Rule(number, NOTIFY) for number in (_BIND, CONNECT, _OWN_ADDRESS, _PEERS_ADDRESS)]
+
+    def decide(self, listener: int, paused: Paused) -> Answer | None:
+        call = Call(listener, paused)
+        with contextlib.suppress(OSError):  # its arguments are wrong, and the call will say so
+            if paused.number in (_BIND, CONNECT):
+                return self._redirect(call)
+            if paused.number in (_OWN_ADDRESS, _PEERS_ADDRESS) and self._asked_for:
+                return self._tell_address(call)
+        return None
+
+    def close(self) -> None:
+        super().close()
+        while self._claims:
+            self._claims.popitem()[1].close()
+
+    def _redirect(self, call: Call) -> Answer | None:
+        protocol = sockets.protocol_of(call.paused)
+        if not protocol.startswith("TCP"):
+            return None
+        address = sockets.read_address(call.paused, *call.paused.arguments[1:3])
+        host, port = sockets.destination_of(address)
+        if sockets.family_of(address) not in INTERNET or not port:
+            return None
+        if call.paused.number == _BIND:
+            return partial(call.attempt, partial(self._bind, call, protocol, address, port))
+        spare = self._spare_of(port) if patterns.is_local(host) else None
+        if spare is None:
+            return None
+        return partial(call.attempt, partial(self.connect, call, protocol, _with_port(address, spare)))
+
+    def _bind(self, call: Call, protocol: str, address: bytes, port: int) -> None:
+        spare = self._spare_of(port) or self._choose_spare(port)
+        self._claim(spare)  # again, if the kernel that chose it has ended
+        sock = sockets.borrow(call.paused)
+        if sock is None:
+            sock = sockets.substitute(call.listener, call.paused, protocol)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with sock:
+            if sock.family not in INTERNET:
+                raise OSError(errno.EBADF, "The socket was replaced meanwhile")
+            system_call("bind", sock.fileno(), _with_port(address, spare), len(address))
+        call.end()
+
+    def _tell_address(self, call: Call) -> Answer | None:
+        """Answer with the port that the program asked for, if the socket has a spare."""
+        paused = call.paused
+        sock = sockets.borrow(paused) if sockets.protocol_of(paused).startswith("TCP") else None
+        if sock is None:
+            return None
+        with sock:
+            address = sockets.address_of(sock, is_peers=paused.number == _PEERS_ADDRESS)
+        port = self._asked_for.get(sockets.destination_of(address)[1])
+        if port is None:
+            return None
+        room = int.from_bytes(processes.memory(paused, paused.arguments[2], 4), "little")
+        processes.write_memory(paused, paused.arguments[1], _with_port(address, port)[:room])
+        processes.write_memory(paused, paused.arguments[2], struct.pack("I", len(address)))
+        return call.end
+
+    def _spare_of(self, port: int) -> int | None:
+        try:
+            spare = int(os.readlink(b"%b/%d" % (self._folder, port)))
+        except FileNotFoundError:
+            return None
+        self._asked_for[spare] = port
+        return spare
+
+    def _choose_spare(self, port: int) -> int:
+        for spare in random.SystemRandom().sample(_SPARE, _TRIES):
+            if _is_free(spare) and self._claim(spare):
+                with contextlib.suppress(FileExistsError):  # another supervisor has just chosen
+                    os.symlink(b"%d" % spare, b"%b/%d" % (self._folder, port))
+                return self._spare_of(port) or spare
+        raise OSError(errno.EADDRINUSE, "No spare port is left")
+
+    def _claim(self, spare: int) -> bool:
+        """Keep every other sandbox from choosing a spare, even while nothing listens on it."""
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0whorl-port-{spare}")
+        except OSError:
+            claim.close()
+            return False
+        self._claims[spare] = claim
+        return True
+
+
+def _with_port(address: bytes, port: int) -> bytes:
+    return address[:2] + port.to_bytes(2) + address[4:]
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as sock:
+        try:
+            sock.bind(("", port))
+        except OSError:
+            return False
+    return True
