@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from whorl.agent.state import AgentState
 from whorl.agent.subagent_spec import SubagentSpec
+from whorl.core.errors import UsageError
 from whorl.core.log.entries import Entry
 from whorl.core.log.questions import Answered, Asked
 from whorl.core.stubs import Json
@@ -209,9 +210,36 @@ class CompactionHooks(ABC):
         """Run the hooks, which cannot prevent the compaction."""
 
 
+class StateNotKept(UsageError):
+    """The variables at some point were not saved, or have been thinned out or damaged since."""
+
+
 class SavedVariables(ABC):
-    """The copy of the kernel's variables in the session's `kernel` folder."""
+    """The states of the kernel's variables, one for each cell, in the session's `kernel` folder.
+
+    An `entry` is any id in the log, and stands for the variables just after it. None stands for the present
+    ones, which during a cell are those after the cell before.
+
+    The methods that return an entry raise `StateNotKept`, and never give another state instead. They change
+    nothing until the caller appends that entry to the log. The next cell then runs in a new kernel.
+    """
 
     @abstractmethod
     async def persist(self) -> None:
         """Return once the copy is up to date, for a fork or a new kernel to load."""
+
+    @abstractmethod
+    async def is_kept(self, entry: int) -> bool:
+        """Return whether the state after an entry can be loaded."""
+
+    @abstractmethod
+    async def return_to(self, entry: int | None) -> Entry:
+        """Return the entry that makes this agent's variables what they were. Later states stay."""
+
+    @abstractmethod
+    async def give(self, entry: int | None, folder: Path) -> Entry:
+        """Link a state into another session's folder, and return the entry for that session's log."""
+
+    @abstractmethod
+    async def take_from(self, folder: Path) -> Entry:
+        """Link another session's present state here, and return the entry that makes it this agent's."""

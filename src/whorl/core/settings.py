@@ -69,6 +69,7 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     checkpoints_kept: Annotated[int, Meta(ge=2)] = 500
     stream_idle_timeout: Seconds = 300
     snapshot_patience: Seconds = 10
+    variable_history: Annotated[int, Meta(ge=0)] = 2000
     eviction_threshold: Annotated[int, Meta(ge=0)] = 2000
     sandbox: Literal["workspace", "read-only", "off"] = "workspace"
     allow_write: Names = ()

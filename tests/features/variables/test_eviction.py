@@ -55,7 +55,7 @@ class Driver:
 
 @pytest.fixture
 async def cell(whorl, model):
-    whorl.settings(evictionThreshold=1)
+    whorl.settings(evictionThreshold=1, variableHistory=0)
     async with hosted(whorl) as session:
         yield Driver(session, model)
 

@@ -122,8 +122,8 @@ small = np.zeros(4_000_000)[:2]"""
             f"df.iloc[0, 0] = {n}; int(same.iloc[0, 0]), int(series[0])",
         )
         assert "Lost" not in note and shared.split() == [str(n)] * 8 and frames == "(0, 0)"
-    (snapshot,) = (whorl.logs()[-1].with_suffix("") / "kernel").iterdir()
-    assert snapshot.stat().st_size < 1_000_000
+    snapshots = (whorl.logs()[-1].with_suffix("") / "kernel").iterdir()
+    assert max(snapshot.stat().st_size for snapshot in snapshots) < 1_000_000
 
 
 def test_a_value_that_no_longer_shares_its_memory_is_named(whorl):

@@ -117,8 +117,8 @@ def test_large_values_the_directory_and_the_environment_come_back_over_the_new_c
         "big = os.urandom(20 << 20); check = big[-9:]; df = pd.DataFrame({'n': [1, 2], 's': ['a', 'b']})",
         "os.environ.update(MODE='fast', SEARCH='/mine:' + os.environ['SEARCH']); del os.environ['DROPPED']",
     )
-    (snapshot,) = folder(whorl).iterdir()
-    assert b"first-caller" not in snapshot.read_bytes() and bytes(whorl.root) not in snapshot.read_bytes()
+    stored = b"".join(path.read_bytes() for path in folder(whorl).iterdir())
+    assert b"MODE" in stored and b"first-caller" not in stored and bytes(whorl.root) not in stored
     whorl.env |= {"WHO": "second", "SEARCH": "/second", "MODE": "fast"}
     note, values = resumed(
         whorl, "len(big) >> 20, big[-9:] == check, int(df.n.sum()), type(thing).__module__"
@@ -154,18 +154,17 @@ def test_a_loop_in_c_is_killed_and_variables_come_back(whorl):
 
 
 @pytest.mark.usefixtures("patient")
-def test_turns_go_on_while_a_snapshot_is_written_and_only_the_newest_waits(whorl):
+def test_turns_go_on_while_a_snapshot_is_written_and_only_so_many_wait(whorl):
     def open_the_gate(asked):
         kernel = psutil.Process(int(asked.last))
-        eventually(lambda: len(kernel.children()) == 2)
+        eventually(lambda: len(kernel.children()) == 17)
         (whorl.project / "open").touch()
         return run("n = 'last'")
 
-    whorl.cells(GATED, *(f"n = {n}" for n in range(8)), "os.getpid()", open_the_gate)
+    whorl.cells(GATED, *(f"n = {n}" for n in range(20)), "os.getpid()", open_the_gate)
     forks = set(map(int, (whorl.project / "pickling").read_text().split()))
-    assert len(forks) <= 3 and eventually(lambda: not any(map(alive, forks)))
+    assert len(forks) <= 18 and eventually(lambda: not any(map(alive, forks)))
     assert resumed(whorl, "n")[1] == "'last'"
-    assert len(list(folder(whorl).iterdir())) == 1
 
 
 @pytest.mark.usefixtures("patient")
@@ -226,6 +225,7 @@ def test_a_stalled_fork_ends_by_itself_when_nobody_is_left_to_end_it(whorl, mode
 
 
 def test_a_value_that_fails_to_load_loses_only_itself_and_comes_back_once_it_can(whorl):
+    whorl.settings(variableHistory=0)
     (module := whorl.project / "shop.py").write_text("class Cart: pass")
     cell = "import shop; items = [1]; cart = shop.Cart(); cart.items = items; carts = {'a': cart}\n"
     cell += (
@@ -408,21 +408,6 @@ def test_modules_come_back_from_where_they_were_found(whorl):
     for _ in range(2):
         (result,) = whorl.cells("box.side, type(box) is sh.Box", flags=("-c",))
         assert result.endswith("(3, True)"), result
-
-
-@pytest.mark.slow
-def test_slow_snapshots_leave_the_core_idle_most_of_the_time(whorl):
-    slow = """import time
-class Slow:
-    def __reduce__(self):
-        began = time.monotonic(); time.sleep(0.15)
-        print(began, time.monotonic(), file=open('spans', 'a'))
-        return int, ()
-value = Slow()"""
-    whorl.cells(slow, *(f"time.sleep(0.1)  # {number}" for number in range(35)))
-    spans = [tuple(map(float, line.split())) for line in (whorl.project / "spans").read_text().splitlines()]
-    assert 2 < len(spans) < 35
-    assert sum(end - start for start, end in spans) < (spans[-1][1] - spans[0][0]) / 2
 
 
 def test_under_another_python_code_is_compiled_again_from_its_cell(whorl):

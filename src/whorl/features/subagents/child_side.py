@@ -24,6 +24,7 @@ from whorl.core.tasks import Tally
 from whorl.features.subagents import stubs
 from whorl.features.subagents.child_records import ChildRecords
 from whorl.kernel.process import Kernel
+from whorl.kernel.store import Store
 from whorl.kernel.zygote import KernelError
 
 _SOURCE = "schema"
@@ -125,7 +126,7 @@ class Inheritance(Feature, KernelRole, LifecycleRole):
         ours = self.agent.log.folder / "kernel"
         if self.agent.cells.is_inherited or any(ours.glob("*.snapshot*")):
             return None
-        await asyncio.to_thread(files.share, theirs, ours)
+        await asyncio.to_thread(Store(ours).start_from, Store(theirs))
         return _FROM_CALL if assigned.snapshot else _FROM_SNAPSHOT
 
 

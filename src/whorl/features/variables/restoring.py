@@ -6,6 +6,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from whorl.features.variables import states
+from whorl.features.variables.states import State, VariablesTaken
 from whorl.kernel.process import Kernel, expect
 from whorl.kernel.saved import Manifest, Restored, Unreadable
 from whorl.kernel.store import Store, number_of
@@ -28,17 +30,16 @@ class Restorer:
         self._deaths: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
 
-    def find(self) -> tuple[Manifest, list[Path]] | None:
-        """Return the newest whole snapshot's manifest, and its file with those that it needs. This blocks."""
-        for path in self._store.snapshots():
-            if manifest := self._check(path):
-                needed = set()
-                for variable in manifest.variables:
-                    if variable.evicted:
-                        needed.add(self._store.path(variable.evicted, "evicted"))
-                    if variable.stranded:
-                        needed.add(self._store.path(variable.stranded, "snapshot"))
-                return manifest, [path, *(file for file in needed if file.exists() and self._check(file))]
+    def find(self, taken: VariablesTaken) -> tuple[State, Manifest, list[Path]] | None:
+        """Return the newest whole state, its manifest, and its file with those that it needs. This blocks."""
+        paths = self._store.paths()
+        for state in states.newest_first(self._store, taken):
+            manifest = self._check(paths[state.number]) if state.number in paths else None
+            if manifest:
+                others = self._store.needs(state.number, paths) - {state.number}
+                whole = {number for number in others & paths.keys() if self._check(paths[number])}
+                if whole.issuperset(manifest.packs):
+                    return state, manifest, [paths[number] for number in (state.number, *whole)]
         return None
 
     async def load(self, kernel: Kernel, manifest: Manifest, paths: list[Path], as_of: int) -> Restored:
@@ -69,6 +70,8 @@ class Restorer:
             self._skipped = {variable.name: reason for variable in manifest.variables} | self._skipped
 
     def _check(self, path: Path) -> Manifest | None:
+        if not path.exists():  # it has just been set aside
+            return None
         try:
             return self._store.read(path, verify=True)
         except Unreadable as error:

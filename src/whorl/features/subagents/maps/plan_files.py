@@ -13,13 +13,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
+from whorl.agent.interfaces import SavedVariables
 from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
 from whorl.features.subagents.spawning import Order
 from whorl.kernel.connections import Connections
-from whorl.kernel.saved import Unreadable
-from whorl.kernel.store import Store
+from whorl.kernel.saved import GO, Unreadable, pack_chunks
+from whorl.kernel.store import Store, number_of
 
 _ATTEMPTS_TO_SAVE = 3
 """A kernel learns from a failed snapshot which value to treat differently."""
@@ -80,25 +81,37 @@ async def save_variables(parent: Agent, fork: Connections) -> str | None:
     """Have a map's fork write a snapshot. Returns its folder's path from the parent's, or None on failure."""
     name = f"maps/{os.urandom(8).hex()}"
     store = Store(parent.log.folder / name)
-    await parent.write(lambda: files.share(parent.log.folder / "kernel", store.folder, "*.evicted"))
+    parents = Store(parent.log.folder / "kernel")
+    await parent.feature(SavedVariables).persist()
+    await parent.write(lambda: files.share(parents.folder, store.folder, "*.evicted"))
+    known = await parent.write(lambda: _borrow_chunks(parents, store))
     for _ in range(_ATTEMPTS_TO_SAVE):
         draft, output = await parent.write(lambda: store.draft("snapshot"))
-        await _write_snapshot(fork, output, parent.settings.snapshot_patience)
+        await _write_snapshot(fork, output, parent.settings.snapshot_patience, known)
         with contextlib.suppress(Unreadable, OSError):
             await asyncio.to_thread(store.commit, draft)
+            await asyncio.to_thread(store.thin, number_of(draft), (), 0)
             return name
     return None
 
 
-async def _write_snapshot(fork: Connections, output: int, patience: float) -> None:
+def _borrow_chunks(parents: Store, store: Store) -> bytes:
+    """Link the files of the parent's newest snapshot, and return the table of its chunks. This blocks."""
+    chunks = [chunk for _, path in parents.snapshots()[:1] for chunk in parents.reusable(number_of(path))]
+    store.borrow(parents, {chunk.file for chunk in chunks})
+    return pack_chunks(chunks)
+
+
+async def _write_snapshot(fork: Connections, output: int, patience: float, known: bytes) -> None:
     """Return once the fork has written to `output`, or has failed to. This closes `output`."""
     channel, theirs = socket.socketpair()
     with channel, contextlib.suppress(OSError):
         with theirs, open(output, "wb"):
             channel.send(struct.pack("d", patience))
-            channel.shutdown(socket.SHUT_WR)
             socket.send_fds(fork.side, [b"."], [output, theirs.fileno()])
         channel.setblocking(False)
+        await asyncio.get_running_loop().sock_sendall(channel, GO + known)
+        channel.shutdown(socket.SHUT_WR)
         await asyncio.get_running_loop().sock_recv(channel, 1000)
 
 

@@ -169,7 +169,7 @@ def begin(output: int, control: int, name: str, unused_since: int, patience: flo
         with _lock, state.uninterrupted():
             if names := _take_out(name, unused_since):
                 evicted = _being_written[name]
-                forks.start(lambda watchdog: _write(evicted, output, watchdog), output, control, patience)
+                forks.start(lambda watchdog, _: _write(evicted, output, watchdog), output, control, patience)
             return names
     finally:
         os.close(output)

@@ -16,7 +16,7 @@ from whorl.kernel.inside.values import (
     buffers,
     bundles,
     changes,
-    files,
+    chunks,
     loading,
     module_state,
     moved_paths,
@@ -58,7 +58,7 @@ def _restore(progress: int, number: int, skipped: dict[str, str]) -> saved.Resto
         if variable.stranded or not variable.lost:
             by_file[variable.stranded or number][variable.name] = variable
     # An older file gives back only the state of the modules that could not be imported since.
-    names = bundles.read_header(files.reader(_files[number])).names
+    names = bundles.read_header(chunks.reader(number, _files)).names
     up_to_date = {changes.module_of(name) for name in names if changes.is_change(name)}
     up_to_date |= package_state.WITH_SETTINGS
     total = loading.Loaded({}, {})
@@ -86,13 +86,13 @@ def _load(
     def on_value(name: str) -> None:
         os.pwrite(progress, f"{name}\n".encode(), 0)
 
-    if source not in _files:
+    if source not in _files or not _files.keys() >= set(saved.read_manifest(_files[source], False).packs):
         return loading.Loaded({}, dict.fromkeys(wanted, "its file is missing or damaged"))
     if skipped and wanted <= skipped.keys():
         return loading.Loaded({}, skipped)
     try:
-        header = bundles.read_header(files.reader(_files[source]))
-        loaded = loading.load(files.reader(_files[source]), wanted, skipped, on_value, untouched=untouched)
+        header = bundles.read_header(chunks.reader(source, _files))
+        loaded = loading.load(chunks.reader(source, _files), wanted, skipped, on_value, untouched=untouched)
     except Exception as error:
         return loading.Loaded({}, dict.fromkeys(wanted, explain(error)))
     if not header.has_module_state:

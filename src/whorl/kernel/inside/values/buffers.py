@@ -18,6 +18,10 @@ from whorl.kernel.inside.values.salvage import Unsavable
 _DEEPEST_IN_PANDAS = 4
 
 
+class PrivateMap(mmap.mmap):
+    """A restored array's memory, read from a snapshot when it is used. Writes stay in the process."""
+
+
 class Arrays:
     """Decides, for one pickler, how each array is saved."""
 
@@ -29,7 +33,8 @@ class Arrays:
         """Return how to pickle an array, or `NotImplemented` to let NumPy save a copy."""
         is_held_elsewhere = _is_held_elsewhere(value)  # before `root` holds it too
         root, owner = _root(value)
-        if isinstance(owner, mmap.mmap | ctypes.Array) and _is_shared(root):
+        may_be_shared = isinstance(owner, mmap.mmap | ctypes.Array) and type(owner) is not PrivateMap
+        if may_be_shared and _is_shared(root):
             if id(value) in self._copied or not _is_named_map(root) or not _is_bare(value):
                 raise Unsavable("it holds a view of shared memory")
             return _reduce_map(root) if value is root else _reduce_view(value, root)

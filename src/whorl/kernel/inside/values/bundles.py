@@ -9,7 +9,7 @@ import pickle
 import pkgutil
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from whorl.kernel.inside.functions import preloaded
@@ -40,22 +40,29 @@ def dump(
     pickler: type[Pickler] = Pickler,
     on_value: Callable[[str], None] = lambda name: None,
     probe: bool = True,
+    large: Sequence[str] = (),
 ) -> dict[str, str]:
     """Write the values from the start of `file`, and return by name why some were left out.
 
     A failure ruins the pickler's memo and means starting over. `probe` finds most failures ahead, at a small
     cost.
+
+    A pickle refers to earlier objects by their place in the memo, so its bytes depend on all before it.
+    The `large` values therefore go first, in the given order, after only the definitions that they use.
     """
     process_objects = _process_objects(pickler.shares_namespace)
     refusals = {name: refusal_of.__wrapped__(type(value)) for name, value in values.items()}
     failures = {name: f"it is {refusal}" for name, refusal in refusals.items() if refusal}
     has_users_code = any(type(value) is changes.Change and value.needs_trial for value in values.values())
+    places = {name: place for place, name in enumerate(large)}
+    definitions = {name: id(value) for name, value in values.items() if _rank(value) == 0}
 
     def write(name: str, using: Pickler) -> bool:
         """Pickle one value. Return False if the stream must be started over."""
         nonlocal has_users_code
         on_value(name)
         said_in_header = has_users_code
+        placed = len(places)
         # The manifest lists the variables that are lost, but a lost change to a module must say so itself.
         value = changes.lost(failures[name]) if name in failures else values[name]
         try:
@@ -67,7 +74,10 @@ def dump(
             return False
         finally:
             has_users_code = has_users_code or using.met_users_code
-        return has_users_code == said_in_header
+            if name in large:
+                used = [other for other, address in definitions.items() if address in using.met_definitions]
+                places.update(dict.fromkeys(used, -1))
+        return has_users_code == said_in_header and len(places) == placed
 
     if probe:
         for name in values.keys() - failures.keys():
@@ -75,12 +85,19 @@ def dump(
                 write(name, pickler(_Probe(), process_objects))
     while True:
         names = [name for name in values if name not in failures or changes.is_change(name)]
-        names.sort(key=lambda name: _rank(values[name]))
+        names.sort(key=lambda name: (places.get(name, len(large)), _rank(values[name])))
         file.seek(0)
         file.truncate()
         file.write(pickle.dumps((names, has_users_code)) + _prelude(process_objects))
         for_all = pickler(file, process_objects)
-        if all(write(name, for_all) for name in names):
+        for name in names:
+            if name in large:
+                file.flush()
+            if not write(name, for_all):
+                break
+            if name in large:
+                file.flush()
+        else:
             return {name: reason for name, reason in failures.items() if not changes.is_change(name)}
 
 
@@ -116,20 +133,32 @@ def load(
     class Unpickler(former_names.Unpickler):
         persistent_load = staticmethod(find)
 
-    fast = Unpickler(file)
+    loaders = getattr(file, "arrays", ())
+    arrays_loaded = 0
+
+    def arrays() -> Iterator[memoryview]:
+        """Yield the memory of the large arrays, which a snapshot keeps outside its pickles."""
+        nonlocal arrays_loaded
+        for load_array in loaders[arrays_loaded:]:
+            arrays_loaded += 1
+            yield load_array()
+
+    fast = Unpickler(file, buffers=arrays())
     slow = None
     last = fast.load()  # the prelude
     values, failures = {}, {}
     for name in names:
         on_value(name)
         start = file.tell()
+        arrays_before = arrays_loaded
         if slow is None and name not in skipped:
             with contextlib.suppress(Exception, SystemExit):
                 (values[name],) = last = fast.load()
                 continue
         if slow is None:
             file.seek(start)
-            slow = Salvager(file, fast.memo.copy(), last, find)
+            arrays_loaded = arrays_before
+            slow = Salvager(file, fast.memo.copy(), last, find, arrays())
         try:
             (values[name],) = slow.salvage(skipped.get(name))
         except Unloadable as error:

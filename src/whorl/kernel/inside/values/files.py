@@ -17,7 +17,7 @@ class Writer:
 
     def __init__(self, descriptor: int, on_write: Callable[[int], None]) -> None:
         self._descriptor, self._on_write = descriptor, on_write
-        self._length = self._checksum = 0
+        self.length = self._checksum = 0
 
     @property
     def file(self) -> IO[bytes]:
@@ -27,20 +27,20 @@ class Writer:
         assert start == 0
 
     def truncate(self) -> None:
-        if self._length:
+        if self.length:
             os.ftruncate(self._descriptor, 0)
-        self._length = self._checksum = 0
+        self.length = self._checksum = 0
 
     def write(self, data: Any) -> None:
         rest = data.raw() if hasattr(data, "raw") else memoryview(data)
         while rest:
-            self._on_write(self._length + len(rest))
+            self._on_write(self.length + len(rest))
             try:
-                written = os.pwrite(self._descriptor, rest[:_BLOCK], self._length)
+                written = os.pwrite(self._descriptor, rest[:_BLOCK], self.length)
             except OSError as error:
                 raise Abort(f"the file could not be written ({error.strerror})") from None
             self._checksum = zlib.crc32(rest[:written], self._checksum)
-            self._length += written
+            self.length += written
             rest = rest[written:]
 
     def finish(self, manifest: saved.Manifest) -> None:
@@ -54,15 +54,10 @@ def reader(descriptor: int, on_read: Callable[[], None] = lambda: None) -> IO[by
     return io.BufferedReader(_Reader(descriptor, on_read), 1 << 16)
 
 
-class _Reader(io.RawIOBase):
-    """A file with a position of its own, because forks of the kernel share the descriptor's."""
+class Positioned(io.RawIOBase):
+    """A file with a position of its own, because forks of the kernel share a descriptor's."""
 
-    def __init__(self, descriptor: int, on_read: Callable[[], None]) -> None:
-        self._descriptor, self._on_read = descriptor, on_read
-        self._position = 0
-
-    def fileno(self) -> int:
-        return self._descriptor
+    position = 0
 
     def readable(self) -> bool:
         return True
@@ -71,12 +66,20 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
-        return self._position
+        self.position = offset + (self.position if whence == os.SEEK_CUR else 0)
+        return self.position
+
+
+class _Reader(Positioned):
+    def __init__(self, descriptor: int, on_read: Callable[[], None]) -> None:
+        self._descriptor, self._on_read = descriptor, on_read
+
+    def fileno(self) -> int:
+        return self._descriptor
 
     def readinto(self, buffer: Any) -> int:
         self._on_read()
-        data = os.pread(self._descriptor, min(len(buffer), _BLOCK), self._position)
+        data = os.pread(self._descriptor, min(len(buffer), _BLOCK), self.position)
         buffer[: len(data)] = data
-        self._position += len(data)
+        self.position += len(data)
         return len(data)

@@ -59,7 +59,7 @@ class Watchdog:
 
 
 def start(
-    work: Callable[[Watchdog], None],
+    work: Callable[[Watchdog, bytes], None],
     output: int,
     control: int,
     patience: float,
@@ -67,8 +67,8 @@ def start(
 ) -> None:
     """Fork, and return once the fork has left the kernel's process session and released its descriptors.
 
-    The fork does `work` when the host says so on `control`. `on_end` runs in the kernel before the host can
-    hear of a failure. The caller still owns both descriptors.
+    The fork does `work` when the host says so on `control`, with what the host sends next. `on_end` runs
+    in the kernel before the host can hear of a failure. The caller still owns both descriptors.
     """
     watchdog = Watchdog(patience)
     detached, detaching = os.pipe()
@@ -89,7 +89,7 @@ def start(
 
 
 def _run_fork(
-    work: Callable[[Watchdog], None], watchdog: Watchdog, output: int, control: int, detaching: int
+    work: Callable[[Watchdog, bytes], None], watchdog: Watchdog, output: int, control: int, detaching: int
 ) -> None:
     try:
         gc.disable()  # a finalizer would act on the kernel's files
@@ -104,13 +104,16 @@ def _run_fork(
         os.write(detaching, b".")
         host = socket.socket(fileno=control)
         memory.raise_oom_score(1000)  # if memory runs out, this goes and the kernel stays
+        message = b""
         with contextlib.suppress(OSError):
-            if descriptors.is_readable_within(control, _LONGEST_WAIT) and host.recv(1) == saved.DROP:
-                return
+            if descriptors.is_readable_within(control, _LONGEST_WAIT):
+                if host.recv(1) == saved.DROP:
+                    return
+                message = b"".join(iter(lambda: host.recv(1 << 20), b""))
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
         watchdog.reset()
         try:
-            work(watchdog)
+            work(watchdog, message)
         except (Abort, Exception) as error:
             host.send((str(error) if isinstance(error, Abort) else explain(error)).encode())
         os.close(output)

@@ -60,7 +60,9 @@ def load(
         tempfile.gettempdir()  # its first call writes a file, to test the folder
     imports = reimporting.ImportFilter()
     with reimporting.finder_first(imports):
-        descriptors = [] if isinstance(file, io.BytesIO) else [file.fileno()]
+        descriptors = (
+            [] if isinstance(file, io.BytesIO) else getattr(file, "descriptors", 0) or [file.fileno()]
+        )
         _rule_out_effects(attempt, descriptors, imports, skipped, on_value)
         return _attempt_under_watch(attempt, on_value)
 

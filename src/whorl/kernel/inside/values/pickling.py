@@ -39,8 +39,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Whether cells' functions will use the globals of the kernel that loads them, and carry none along."""
 
     def __init__(self, file: Any, process_objects: Mapping[str, Any]) -> None:
-        super().__init__(file, protocol=5)
+        super().__init__(file, protocol=5, buffer_callback=getattr(file, "keeps_inline", None))
         self.met_users_code = False
+        self.met_definitions: set[int] = set()
+        """The addresses of the classes and functions that it has pickled."""
         self._namespace = process_objects.get(NAMESPACE)
         self._arrays = buffers.Arrays(keeps_views=self.shares_namespace)
         self._singletons = {
@@ -55,6 +57,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind: Any = type(value)
         if refusal := refusal_of(kind):
             raise Unsavable(f"it holds {refusal}")
+        if kind is types.FunctionType or issubclass(kind, type):
+            self.met_definitions.add(id(value))
         if kind is types.FunctionType and value.__globals__ is self._namespace:
             return _reduce_function(value, self._namespace)
         self.met_users_code = self.met_users_code or origins.is_users(value)

@@ -4,7 +4,7 @@ import pickle
 import pickletools
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 from whorl.core.text import clip, encodable
@@ -55,9 +55,16 @@ class Salvager(pickle._Unpickler):
         if opcode.name in _GUARDED
     }
 
-    def __init__(self, file: IO[bytes], memo: dict[int, Any], last: Any, find: Callable[[Any], Any]) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        memo: dict[int, Any],
+        last: Any,
+        find: Callable[[Any], Any],
+        arrays: Iterable[Any],
+    ) -> None:
         """Go on where another unpickler failed. Its `memo` is good up to the entry for `last`."""
-        super().__init__(file)
+        super().__init__(file, buffers=arrays)
         end = max(index for index, value in memo.items() if value is last)
         self.memo = {index: value for index, value in memo.items() if index <= end}
         self.persistent_load = find  # type: ignore[method-assign,assignment]

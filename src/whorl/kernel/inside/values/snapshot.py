@@ -22,7 +22,7 @@ from whorl.kernel.inside.values import (
     buffers,
     bundles,
     changes,
-    files,
+    chunks,
     forks,
     loading,
     module_state,
@@ -39,6 +39,7 @@ _QUICK_SECONDS = 0.004
 _QUICK_BYTES = 1 << 20
 _QUICK_MEMORY = 150 << 20
 _FORKS_BEFORE_TRYING_AGAIN = 10
+_LARGE = 64 << 10
 _PICKLING_HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__getattr__", "__iter__"}
 _PLAIN_PACKAGES = sys.stdlib_module_names | {"whorl"}
 _BLAMES_THE_FORK = re.compile(r"\bfork|\bCUDA\b")
@@ -80,8 +81,11 @@ class _PastFailures:
 _past = _PastFailures()
 
 
-def take(output: int, control: int, patience: float) -> Taken:
-    """Write a snapshot to `output`, or start a fork that will. This closes both descriptors."""
+def take(output: int, control: int, patience: float, known: bytes = b"") -> Taken:
+    """Write a snapshot to `output`, or start a fork that will. This closes both descriptors.
+
+    `known` is a table of chunks that need not be written. A fork gets a newer one when it starts to write.
+    """
     try:
         values = {
             name: value.for_snapshot() if variables.is_stand_in(value) else value
@@ -96,7 +100,7 @@ def take(output: int, control: int, patience: float) -> Taken:
         _past.forks_to_go -= 1
         if memory < _QUICK_MEMORY and _past.forks_to_go < 0:
             with contextlib.suppress(_NotQuick):
-                _write_quickly(values, settings, output)
+                _write_quickly(values, settings, output, known)
                 return Taken(False, memory, _has_background_work())
             _past.forks_to_go = _FORKS_BEFORE_TRYING_AGAIN
         _fork(values, settings, output, control, patience)
@@ -142,17 +146,23 @@ def _is_plain(kind: type) -> bool:
     return True
 
 
-def _write_quickly(values: dict[str, Any], settings: dict[str, changes.Change], output: int) -> None:
+def _write_quickly(
+    values: dict[str, Any], settings: dict[str, changes.Change], output: int, known: bytes
+) -> None:
     """Write the snapshot on the spot. Raises `_NotQuick`."""
     _QuickPickler.deadline = time.thread_time() + _QUICK_SECONDS
-    writer = files.Writer(output, _QuickPickler.check)
+    writer = chunks.Writer(output, known, _QuickPickler.check)
     try:
         everything = values | module_state.collect(_QuickPickler.check) | settings
-        failures = bundles.dump(everything, writer.file, _QuickPickler, _QuickPickler.check, probe=False)
+        listed = _describe(values, _QuickPickler.check)
+        large = _large(listed, values)
+        failures = bundles.dump(
+            everything, writer.file, _QuickPickler, _QuickPickler.check, probe=False, large=large
+        )
         # A fork can go deeper, and no thread changes a value under it.
         if any(re.search("recursion|changed size|mutated", reason) for reason in failures.values()):
             raise _NotQuick
-        writer.finish(_manifest(values, failures, _QuickPickler.check))
+        writer.finish(_manifest(listed, failures))
     except _NotQuick:
         writer.truncate()
         raise
@@ -174,7 +184,7 @@ def _fork(
     pickled, failures = _pickle_here(unforkable, patience) if unforkable else (b"", {})
     failures |= {name: reason for (name, _), reason in list(_past.unsavable.items())}
 
-    def work(watchdog: forks.Watchdog) -> None:
+    def work(watchdog: forks.Watchdog, known_chunks: bytes) -> None:
         def leave_to_kernel(names: list[str]) -> None:
             if names:
                 watchdog.blame(*names)
@@ -188,11 +198,15 @@ def _fork(
         everything |= module_state.collect(watchdog.reset) | settings
         for name in _past.unsavable_changes & everything.keys():
             everything[name] = changes.lost("pickling it stalls or crashes")
-        writer = files.Writer(output, watchdog.reset)
-        found = bundles.dump(_without(everything, failures), writer.file, on_value=watchdog.blame)
+        listed = _describe(values, watchdog.reset)
+        large = _large(listed, values)
+        writer = chunks.Writer(output, known_chunks, watchdog.reset)
+        found = bundles.dump(
+            _without(everything, failures), writer.file, on_value=watchdog.blame, large=large
+        )
         leave_to_kernel([name for name, reason in found.items() if _BLAMES_THE_FORK.search(reason)])
         watchdog.blame()
-        writer.finish(_manifest(values, failures | found, watchdog.reset))
+        writer.finish(_manifest(listed, failures | found))
 
     forks.start(work, output, control, patience, functools.partial(_past.learn, known))
 
@@ -223,14 +237,39 @@ def _pickle_here(values: dict[str, Any], patience: float) -> tuple[bytes, dict[s
             _past.unsavable[name, id(savable[name])] = "pickling it takes too long"
 
 
-def _manifest(values: dict[str, Any], failures: dict[str, str], check: Callable[[], None]) -> Manifest:
-    """Return the list of variables and surroundings that ends a snapshot."""
-    listed = list(stranded.values())
+def _describe(values: dict[str, Any], check: Callable[[], None]) -> list[Variable]:
+    listed = []
     for name, value in values.items():
         check()
-        variable = variables.describe(name, value)
-        listed.append(replace(variable, lost=failures[name]) if name in failures else variable)
-    return Manifest(state.as_of, tuple(listed), baseline.difference())
+        listed.append(variables.describe(name, value))
+    return listed
+
+
+def _large(listed: list[Variable], values: dict[str, Any]) -> list[str]:
+    """Return the names of the large variables, in an order that seldom changes.
+
+    A value that gains or loses objects changes the bytes of those after it, unless they are plain blocks of
+    memory. So those come last, and before them the largest come first.
+    """
+
+    def order(variable: Variable) -> tuple[bool, int]:
+        value = values[variable.name]
+        is_block = type(value) in (bytes, bytearray, str) or (
+            sizes.is_array(value) and not value.dtype.hasobject
+        )
+        return is_block, -variable.size.bit_length()
+
+    large = [variable for variable in listed if variable.size >= _LARGE and not variable.evicted]
+    return [variable.name for variable in sorted(large, key=order)]
+
+
+def _manifest(listed: list[Variable], failures: dict[str, str]) -> Manifest:
+    """Return the list of variables and surroundings that ends a snapshot."""
+    marked = (
+        replace(variable, lost=failures[variable.name]) if variable.name in failures else variable
+        for variable in listed
+    )
+    return Manifest(state.as_of, (*stranded.values(), *marked), baseline.difference())
 
 
 def _unforkable_key(name: str, kind: type) -> tuple[str, type]:
