@@ -15,6 +15,7 @@ from benchmarks import (
     recursion,
     streaming,
     turns,
+    variables,
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -37,6 +38,7 @@ bench.main(
     recursion.first_result,
     daemon.at_rest,
     recursion.memory,
+    *variables.HEADLINES,
     streaming.status,
     masking.large_output,
     download.through_proxy,

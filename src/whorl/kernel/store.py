@@ -33,6 +33,8 @@ _MOST_PACKS = 48
 _LEAST_USE = 0.25
 """Chunks that fill less of a file than this are written again, so that the file can go."""
 _SMALL_FILE = 4 << 20
+_SHORTEST_REUSED = 8 << 10
+"""A shorter chunk is written again, so that it does not keep an old file on disk."""
 
 _last_number = 0
 _whole: set[tuple[int, ...]] = set()
@@ -157,7 +159,8 @@ class Store:
         paths = self.paths()
         try:
             with paths[number].open("rb") as file:
-                chunks = set(saved.read_chunks(file.fileno(), number))
+                table = saved.read_chunks(file.fileno(), number)
+            chunks = {chunk for chunk in table if chunk.length >= _SHORTEST_REUSED}
             used: Counter[int] = Counter()
             for chunk in chunks:
                 used[chunk.file] += chunk.length

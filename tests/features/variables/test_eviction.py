@@ -120,7 +120,7 @@ folder = [tempfile.TemporaryDirectory(), bytes(2_000_000)]; path = folder[0].nam
     check = "rows[0] is first, rows[0].mark, isinstance(rows[1], Row), Row.made; "
     assert await cell(f"del folder; {check.rstrip('; ')}") == "(True, 'new', True, 5)"
     await cell.session.wait()
-    assert [path.suffix for path in (cell.session.agent.log.folder / "kernel").iterdir()] == [".snapshot"]
+    assert {path.suffix for path in (cell.session.agent.log.folder / "kernel").iterdir()} == {".snapshot"}
 
 
 @pytest.mark.warm

@@ -314,7 +314,7 @@ holder = {'gpu': gpu}"""
 def test_a_snapshot_that_cannot_be_written_is_reported_and_the_last_is_kept(whorl, model):
     whorl.cells("x = 1")
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))"
-    model.script(run(f"{limit}; x = bytes(2 << 20)"), "done")
+    model.script(run(f"{limit}; x = os.urandom(2 << 20)"), "done")
     finished = whorl("-p", "-c", "go")
     assert finished.stdout == "done\n" and "variables were not saved" in finished.stderr
     note, result = resumed(whorl, "x")

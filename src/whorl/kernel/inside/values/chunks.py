@@ -6,7 +6,6 @@ A snapshot's first section is its stream of pickles. Each other section is the m
 import bisect
 import contextlib
 import functools
-import io
 import itertools
 import mmap
 import os
@@ -137,7 +136,7 @@ def reader(number: int, descriptors: Mapping[int, int]) -> IO[bytes]:
         return files.reader(descriptors[number])
     table = iter(saved.read_chunks(descriptors[number], number))
     stream, *arrays = (_Section(itertools.islice(table, length), descriptors) for length in lengths)
-    return _Stream(stream, arrays, list(descriptors.values()))
+    return files.Stream(stream, list(descriptors.values()), [array.load for array in arrays])
 
 
 class _Section(files.Positioned):
@@ -187,12 +186,3 @@ class _Section(files.Positioned):
             )
             return memoryview(whole)[before:]
         return None
-
-
-class _Stream(io.BufferedReader):
-    """A snapshot's pickles, with what `loading.load` needs beside them."""
-
-    def __init__(self, stream: _Section, arrays: list[_Section], descriptors: list[int]) -> None:
-        super().__init__(stream, 1 << 16)
-        self.arrays = [array.load for array in arrays]
-        self.descriptors = descriptors

@@ -3,7 +3,7 @@
 import io
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, Any, cast
 
 from whorl.kernel import saved
@@ -51,7 +51,19 @@ class Writer:
 
 def reader(descriptor: int, on_read: Callable[[], None] = lambda: None) -> IO[bytes]:
     """Open a descriptor for reading from its start. `on_read` is called before each block."""
-    return io.BufferedReader(_Reader(descriptor, on_read), 1 << 16)
+    return Stream(_Reader(descriptor, on_read), [descriptor])
+
+
+class Stream(io.BufferedReader):
+    """Saved pickles, with what `loading.load` needs beside them."""
+
+    def __init__(
+        self, raw: io.RawIOBase, descriptors: list[int], arrays: Sequence[Callable[[], memoryview]] = ()
+    ) -> None:
+        super().__init__(raw, 1 << 16)
+        self.descriptors = descriptors
+        self.arrays = arrays
+        """For each large array that lies outside the pickles, a function that returns its memory."""
 
 
 class Positioned(io.RawIOBase):
@@ -73,9 +85,6 @@ class Positioned(io.RawIOBase):
 class _Reader(Positioned):
     def __init__(self, descriptor: int, on_read: Callable[[], None]) -> None:
         self._descriptor, self._on_read = descriptor, on_read
-
-    def fileno(self) -> int:
-        return self._descriptor
 
     def readinto(self, buffer: Any) -> int:
         self._on_read()

@@ -6,7 +6,6 @@ the rest only after a trial has passed.
 """
 
 import contextlib
-import io
 import signal
 import sys
 import tempfile
@@ -60,9 +59,7 @@ def load(
         tempfile.gettempdir()  # its first call writes a file, to test the folder
     imports = reimporting.ImportFilter()
     with reimporting.finder_first(imports):
-        descriptors = (
-            [] if isinstance(file, io.BytesIO) else getattr(file, "descriptors", 0) or [file.fileno()]
-        )
+        descriptors = getattr(file, "descriptors", [])
         _rule_out_effects(attempt, descriptors, imports, skipped, on_value)
         return _attempt_under_watch(attempt, on_value)
 
