@@ -161,6 +161,18 @@ class FileUndo(ABC):
         """Describe how the files have changed, with secrets masked."""
 
     @abstractmethod
+    async def saved(self) -> None:
+        """Return once the log names the state of the files after every write so far."""
+
+    @abstractmethod
+    async def return_to(self, entry: int, *entries: Entry) -> str:
+        """Return the conversation and the files to just after an entry on any branch, and report on it.
+
+        Other people's edits stay. `entries` are logged in the same write, and `/redo` takes it all back.
+        Ask the root agent, within `resting()`. If the files cannot follow, it raises and changes nothing.
+        """
+
+    @abstractmethod
     async def before_outside_work(self) -> None:
         """Note that a program outside the kernel is about to work for the running cell, and may write."""
 

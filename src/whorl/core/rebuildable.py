@@ -7,7 +7,8 @@ _CACHES |= {b".hypothesis", b".gradle", b".next", b".nuxt", b".svelte-kit", b".D
 _DEPENDENCIES = {b"node_modules", b"bower_components", b"Pods", b".tox", b".nox", b".pixi", b".eggs"}
 _DEPENDENCIES |= {b"site-packages", b".venv"}
 _BUILDS = {b"build", b"dist", b"target", b"_build"}
-_MARKERS = (b"pyvenv.cfg", b"conda-meta", b"CACHEDIR.TAG")
+MARKERS = (b"pyvenv.cfg", b"conda-meta", b"CACHEDIR.TAG")
+"""A folder that holds one of these is a dependency or a cache."""
 
 
 def is_cache(path: bytes) -> bool:
@@ -18,7 +19,7 @@ def is_cache(path: bytes) -> bool:
 def is_dependency_or_cache(path: bytes) -> bool:
     if is_cache(path) or os.path.basename(path) in _DEPENDENCIES:
         return True
-    return any(os.path.lexists(os.path.join(path, marker)) for marker in _MARKERS)
+    return any(os.path.lexists(os.path.join(path, marker)) for marker in MARKERS)
 
 
 def is_build(folder: bytes) -> bool:

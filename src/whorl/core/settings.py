@@ -63,6 +63,7 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     checkpoints: bool = True
     checkpoint_file_size: Annotated[float, Meta(gt=0, le=1e9)] = 10
     checkpoint_size: Annotated[float, Meta(gt=0, le=1e9)] = 500
+    checkpoint_store_size: Annotated[float, Meta(gt=0, le=1e9)] = 10_000
     checkpoint_files: Annotated[int, Meta(ge=1)] = 100_000
     checkpoint_timeout: Seconds = 60
     checkpoint_days: Annotated[float, Meta(gt=0, le=1e9)] = 30

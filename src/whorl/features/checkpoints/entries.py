@@ -22,10 +22,14 @@ class FilesChanged(Entry, frozen=True, tag="files_changed"):
     root: str
     step: str
     """The id of the commit that lists the changes, in the project's store."""
+    cell: int = 0
+    """The root agent's `CellStarted` during which the changes were made, or 0 between its cells."""
+    snapshot: str = ""
+    """The files as they were after the changes."""
 
 
 class Restoring(Entry, frozen=True, tag="restoring"):
-    """The turns from `prompt` on are undone or redone. It is durable before any file is touched."""
+    """Some steps are taken back, and others made again. It is durable before any file is touched."""
 
     root: str
     old: str = ""
@@ -36,6 +40,10 @@ class Restoring(Entry, frozen=True, tag="restoring"):
     step: str = ""
     """The changes that the undo makes. A redo makes them in reverse."""
     prompt: int = 0
+    """For `/undo`, which takes back the steps of the turns from this one on."""
+    taken_back: tuple[int, ...] = ()
+    """For a return to an entry, the ids of the `FilesChanged` entries that it takes back."""
+    made_again: tuple[int, ...] = ()
 
     has_effects = True
 

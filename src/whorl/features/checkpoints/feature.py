@@ -21,6 +21,7 @@ from whorl.core.messages import ToolCall
 from whorl.core.tasks import Signal, stop
 from whorl.core.text import encodable
 from whorl.features.checkpoints import showing, wording
+from whorl.features.checkpoints.cell_changes import CellChanges
 from whorl.features.checkpoints.entries import Checkpoint
 from whorl.features.checkpoints.folds import Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
@@ -28,8 +29,7 @@ from whorl.features.checkpoints.reporting import Reporter
 from whorl.features.checkpoints.stores import Stores
 from whorl.features.checkpoints.undoing import Undoing
 from whorl.features.checkpoints.workspace import forgetting
-from whorl.features.checkpoints.workspace.errors import Outage, StoreError, TooSlow
-from whorl.features.checkpoints.workspace.store import Store
+from whorl.features.checkpoints.workspace.errors import StoreError, TooSlow, Unavailable
 from whorl.features.checkpoints.worktree_changes import WorktreeChanges
 from whorl.kernel.process import Kernel
 
@@ -38,7 +38,7 @@ _HEAD_START = 0.03
 """Seconds that git leaves to the model request, which starting it would hold up."""
 _EVERYWHERE = Path("/")
 _LONGEST_FINAL_WAIT = 3.0
-"""Seconds that a run waits for a checkpoint that no cell has needed, and for pruning."""
+"""Seconds that a run waits for a checkpoint that no cell has needed."""
 
 
 class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, StorageRole):
@@ -53,8 +53,9 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         self._stores = Stores(agent)
         parent = agent.parent.feature(Checkpoints) if agent.parent else None
         self._reporter: Reporter = Reporter(agent, parent._reporter if parent else None)
-        self._recorder: Recorder = (
-            parent._recorder if parent else Recorder(agent, self._stores.at, self._reporter)
+        self._recorder: Recorder = parent._recorder if parent else Recorder(agent, self._stores.at)
+        self._changes: CellChanges = (
+            parent._changes if parent else CellChanges(self._recorder, self._reporter)
         )
         self._worktree: WorktreeChanges | None = None
         self._worktree_reporter: Reporter = Reporter(agent, None, is_in_project=False)
@@ -64,7 +65,6 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
                 self._worktree_reporter.parent = parent._worktree_reporter
         self._undoing = Undoing(agent, self._stores, self._recorder)
         self._catching_up: asyncio.Task[None] | None = None
-        self._pruning: asyncio.Task[None] | None = None
         self._undoable: Path | None = _EVERYWHERE
         self._has_tried_to_save = False
         """Since the session was loaded."""
@@ -95,12 +95,20 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         return self._undoable
 
     def has_outage(self) -> bool:
-        return isinstance(self._failure, Outage)
+        return isinstance(self._failure, Unavailable)
 
     def shows_changes_to(self, path: Path) -> bool:
         if self.agent.copy:
             return False
         return self._recorder.shows(bytes(path)) or bool(self._worktree and self._worktree.shows(path))
+
+    async def saved(self) -> None:
+        await self._root._wait_until_caught_up()
+        await self._recorder.saved()
+
+    async def return_to(self, entry: int, *entries: Entry) -> str:
+        await self.saved()
+        return await self._undoing.return_to(entry, entries)
 
     async def before_cell(self, call: ToolCall) -> Proposal:
         await self._root._wait_until_caught_up(for_cell=True)
@@ -126,13 +134,13 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
 
     async def after_cell(self, kernel: Kernel, cell: int) -> str | None:
         was_watched = self._recorder.watches(self.agent)
-        lines = [await self._recorder.cell_ended(self._reporter)]
+        lines = [await self._changes.cell_ended(self._reporter)]
         if self._worktree and self._worktree_reporter.is_in_cell:
             lines.append(await self._worktree.cell_ended(self._worktree_reporter, was_watched))
         return "\n".join(filter(None, lines))
 
     def kernel_ended(self) -> None:
-        self._recorder.kernel_ended(self._reporter)
+        self._changes.kernel_ended(self._reporter)
         self._worktree_reporter.is_in_cell = False
 
     async def background(self) -> None:
@@ -148,13 +156,11 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LONGEST_FINAL_WAIT):
                     await self._wait_until_caught_up()
-                    if self._pruning:
-                        await asyncio.shield(self._pruning)
 
     async def close(self) -> None:
         self._closed = True
-        self._recorder.forget(self._reporter)
-        await stop(self._catching_up, self._pruning)
+        self._changes.forget(self._reporter)
+        await stop(self._catching_up)
         if self._worktree:
             await self._worktree.leave(self._worktree_reporter)
         if self.agent.parent is None:
@@ -167,16 +173,14 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
     @command("files.diff", slash="diff")
     async def diff(self, since: Literal["prompt", "session"] = "prompt") -> str:
         """Show how the files have changed in the last turn, or with `session` since the first."""
-        await self._wait_until_caught_up()
-        await self._recorder.saved()
+        await self.saved()
         return await showing.diff(self.agent, self._stores, since)
 
     @command("undo", slash="undo")
     async def undo(self) -> str:
         """Take back the last turn: what it did to the files, and its part of the conversation."""
         async with self.agent.resting():
-            await self._wait_until_caught_up()
-            await self._recorder.saved()
+            await self.saved()
             return await self._undoing.undo()
 
     @command("redo", slash="redo")
@@ -187,7 +191,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
             return await self._undoing.redo()
 
     async def _cell_starts(self, is_watched: bool = True) -> None:
-        await self._recorder.cell_starts(self._reporter, is_watched)
+        await self._changes.cell_starts(self._reporter, is_watched)
         if self._worktree and self.agent.root.settings.checkpoints:
             await self._worktree.cell_starts(self._worktree_reporter, self._recorder.watches(self.agent))
 
@@ -244,8 +248,8 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
             if note not in ("", _OFF, agent.log.fold(Saved).last_note):
                 agent.say(note if snapshot else f"No checkpoint for /undo and /diff: {note}.")
             agent.append(*(Checkpoint(prompt, str(root), snapshot, note, True) for prompt in prompts))
-            if snapshot and (self._pruning is None or self._pruning.done()):
-                self._pruning = asyncio.create_task(self._prune(self._stores.at(str(root))))
+            if snapshot:
+                self._recorder.pruner.start(self._stores.at(str(root)))
 
     async def _take_checkpoint(self, prompt: int) -> tuple[Path, str | None, str]:
         """Save the files. Return the root, the snapshot's id if there is one, and the checkpoint's note."""
@@ -266,9 +270,3 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         self._failure = None
         self._undoable = _EVERYWHERE if store.root == project_root(agent.cwd) else store.root
         return store.root, snapshot.id, wording.reasons("/undo will not cover", snapshot.left_out, 5)
-
-    async def _prune(self, store: Store) -> None:
-        try:
-            await store.prune()
-        except StoreError as error:
-            self.agent.say(encodable(f"Old checkpoints were not pruned: {error}."))

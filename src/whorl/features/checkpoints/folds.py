@@ -71,11 +71,27 @@ class Turns(Fold):
 
 
 class RecordedStep(Struct, frozen=True, array_like=True):
-    """The id of a step, with the turn and the workspace that it belongs to."""
+    """What a `FilesChanged` entry says."""
 
+    id: int
     prompt: int
     root: str
     step: str
+    cell: int
+    snapshot: str
+
+    @property
+    def position(self) -> int:
+        """The entry as of which it holds. A cell's last step is logged after the cell's result."""
+        return self.cell or self.id
+
+
+class Move(Struct, frozen=True, array_like=True):
+    """What a `Restoring` entry did to the steps, which go by the ids of their entries."""
+
+    id: int
+    taken_back: tuple[int, ...]
+    made_again: tuple[int, ...]
 
 
 class Saved(Fold):
@@ -87,9 +103,11 @@ class Saved(Fold):
     by_prompt: dict[int, Checkpoint] = {}
     last_note: str = ""
     unfinished: Restoring | None = None
-    standing: list[RecordedStep] = []
-    """The steps that have not been undone, oldest first."""
-    undone: dict[int, list[RecordedStep]] = {}
+    steps: list[RecordedStep] = []
+    moves: list[Move] = []
+    not_standing: set[int] = set()
+    """The steps that are taken back at present."""
+    undone: dict[int, tuple[int, ...]] = {}
     """By the prompt whose undo took them back."""
 
     def apply(self, entry: Entry) -> None:
@@ -98,17 +116,48 @@ class Saved(Fold):
                 self.by_prompt[entry.prompt] = entry
                 self.last_note = entry.note
             case FilesChanged():
-                self.standing.append(RecordedStep(entry.prompt, entry.root, entry.step))
+                step = RecordedStep(
+                    entry.id, entry.prompt, entry.root, entry.step, entry.cell, entry.snapshot
+                )
+                self.steps.append(step)
             case Restoring():
                 self.unfinished = entry
-                if entry.redo:
-                    self.standing += self.undone.pop(entry.prompt, [])
-                elif entry.prompt:
-                    self.undone[entry.prompt] = self.since(entry.prompt)
-                    self.standing = [step for step in self.standing if step.prompt < entry.prompt]
+                move = self._move_of(entry)
+                self.moves.append(move)
+                self.not_standing = self.not_standing.union(move.taken_back).difference(move.made_again)
             case Restored() | Forked():
                 self.unfinished = None
+
+    @property
+    def standing(self) -> list[RecordedStep]:
+        """The steps that have not been taken back, oldest first."""
+        return [step for step in self.steps if step.id not in self.not_standing]
+
+    def standing_after(self, entry: int) -> list[RecordedStep]:
+        """Return the steps that were standing just after an entry, oldest first."""
+        gone: set[int] = set()
+        for move in self.moves:
+            if move.id <= entry:
+                gone = gone.union(move.taken_back).difference(move.made_again)
+        return [step for step in self.steps if step.position <= entry and step.id not in gone]
+
+    def snapshot_after(self, entry: int) -> str:
+        """Return the id of the last snapshot that the log names as of an entry, or else nothing."""
+        named = [(prompt, checkpoint.snapshot or "") for prompt, checkpoint in self.by_prompt.items()]
+        named += [(step.position, step.snapshot) for step in self.steps]
+        earlier = sorted((pair for pair in named if pair[0] <= entry), key=lambda pair: pair[0])
+        return earlier[-1][1] if earlier else ""
 
     def since(self, prompt: int) -> list[RecordedStep]:
         """Return the steps of this prompt's turn and of all later ones, on any branch."""
         return [step for step in self.standing if step.prompt >= prompt]
+
+    def _move_of(self, entry: Restoring) -> Move:
+        taken_back = entry.taken_back
+        if entry.prompt and entry.redo:
+            taken_back = self.undone.pop(entry.prompt, ())
+        elif entry.prompt:
+            taken_back = self.undone[entry.prompt] = tuple(step.id for step in self.since(entry.prompt))
+        if entry.redo:
+            return Move(entry.id, entry.made_again, taken_back)
+        return Move(entry.id, taken_back, entry.made_again)

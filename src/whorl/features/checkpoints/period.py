@@ -11,7 +11,6 @@ from whorl.core import files
 from whorl.features.checkpoints.workspace import diffs
 from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot
-from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.checkpoints.writes import journal, watch
 from whorl.features.checkpoints.writes.journal import Record, Scope, status_of
 from whorl.kernel.supervision.write_calls import Action
@@ -64,19 +63,19 @@ class Period:
         has_records = found is not None and found.st_size > 0
         return is_unwatched or has_records or self.has_open_file_changed
 
-    def scope(self, store: Store, saved: Snapshot, turn_began: int, allowed: tuple[bytes, ...]) -> Scope:
+    def scope(self, saved: Snapshot, turn_began: int, allowed: tuple[bytes, ...]) -> Scope:
         """Return which writes to record in this period, which starts from the snapshot `saved`."""
         root = self._root
         outer = [os.path.normpath(os.path.join(root, saved.git_folder))] if saved.git_folder else []
-        sizes = (item.unsaved_size for item in saved.extra.values())
         return Scope(
             roots=(root, *outer),
             skipped=frozenset(os.path.join(root, folder) for folder in saved.skipped - saved.left_out.keys()),
             allowed=allowed,
             journal=self.path.name,
-            saved_at=self._began,
+            saved_at=saved.freshness.walked_at,
+            saved_times=saved.freshness.times,
             turn_began=turn_began,
-            smallest_unsaved=min([store.largest_saved, *(size for size in sizes if size is not None)]),
+            smallest_unsaved=saved.freshness.smallest_unsaved,
         )
 
     def has_touched_unsaved(self, saved: Snapshot) -> bool:

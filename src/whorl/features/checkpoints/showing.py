@@ -49,7 +49,7 @@ async def diff(agent: Agent, stores: Stores, since: str) -> str:
         refs,
         wording.reasons("Not compared", difference.unknown),
         agent.secrets.mask_known(patch),
-        "The diff is too long, and is cut here." if is_cut else "",
+        wording.CUT if is_cut else "",
     )
 
 

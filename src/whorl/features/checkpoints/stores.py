@@ -1,7 +1,7 @@
 """Finding the store and the checkpoint that belong to a session's turn."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whorl.agent.agent import Agent
@@ -10,7 +10,7 @@ from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
 from whorl.core.text import encodable
 from whorl.features.checkpoints.entries import Checkpoint
-from whorl.features.checkpoints.folds import Prompt, Saved, Turns
+from whorl.features.checkpoints.folds import Prompt, RecordedStep, Saved, Turns
 from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.workspace.store import Store
@@ -64,7 +64,10 @@ class Stores:
 
     async def steps_since(self, prompt: Prompt, store: Store) -> list[Step]:
         """Return what the session has done to this store's folder, from that turn on."""
-        recorded = self._agent.log.fold(Saved).since(prompt.id)
+        return await self.steps(self._agent.log.fold(Saved).since(prompt.id), store)
+
+    async def steps(self, recorded: Sequence[RecordedStep], store: Store) -> list[Step]:
+        """Read those of these steps that were made in this store's folder."""
         roots = {root for root in {step.root for step in recorded} if self.at(root).root == store.root}
         return await store.steps([step.step for step in recorded if step.root in roots])
 

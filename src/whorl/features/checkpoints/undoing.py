@@ -1,12 +1,13 @@
-"""`/undo` and `/redo`."""
+"""Returning the conversation and the files to an earlier or a later entry, as `/undo` and `/redo` do."""
 
 import asyncio
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.core.errors import UsageError
-from whorl.core.log.entries import Input, Notice
+from whorl.core.log.entries import Entry, Input, Notice
 from whorl.core.messages import words_of
 from whorl.core.text import clip, count, encodable
 from whorl.features.checkpoints import wording
@@ -50,12 +51,35 @@ class Undoing:
             store = self._stores.at(checkpoint.root)
             async with self._changing, self._recorder.holding_writes(store) as now:
                 made = await self._steps_since(prompt, store, now)
-                name, plan = await store.plan_undo(now, made, before)
-                restoring = Restoring(str(store.root), old=now.id, step=name, prompt=prompt.id)
-                await self._agent.rewind(prompt.parent, restoring, Notice(_SOURCE, _UNDONE))
-                report = await self._restore(restoring, plan)
+                restoring = Restoring(str(store.root), old=now.id, prompt=prompt.id)
+                planned = await store.plan_undo(now, made, before)
+                report = await self._move(prompt.parent, restoring, *planned, [Notice(_SOURCE, _UNDONE)])
         words = " ".join(words_of(asked.content).split()) if isinstance(asked, Input) else ""
         return f'Took back "{clip(words, 80)}"; /redo returns to it. {report}'
+
+    async def return_to(self, entry: int, entries: Sequence[Entry]) -> str:
+        """Take back the steps that were not standing just after an entry, and make again those that were."""
+        if await asyncio.to_thread(self._agent.log.read, entry) is None:
+            raise UsageError(f"This session has no entry {entry}.")
+        with explained("Nothing was changed"):
+            self._check_is_recorded(entry)
+            store = await self._stores.here()
+            async with self._changing, self._recorder.holding_writes(store) as now:
+                saved = self._agent.log.fold(Saved)
+                present, wanted = set(saved.standing), set(saved.standing_after(entry))
+                back = [step for step in saved.steps if step in present and step not in wanted]
+                again = [step for step in saved.steps if step in wanted and step not in present]
+                # To make a step again is to take back its reverse.
+                made = [step.reversed() for step in reversed(await self._stores.steps(again, store))]
+                made += await self._stores.steps(back, store)
+                restoring = Restoring(
+                    str(store.root),
+                    old=now.id,
+                    taken_back=tuple(step.id for step in back),
+                    made_again=tuple(step.id for step in again),
+                )
+                planned = await store.plan_undo(now, made, saved.snapshot_after(entry))
+                return await self._move(entry, restoring, *planned, entries)
 
     async def redo(self) -> str:
         undo = self._agent.log.fold(Turns).undo
@@ -74,6 +98,24 @@ class Undoing:
             if restoring := self._agent.log.fold(Saved).unfinished:
                 name = "redo" if restoring.redo else "undo"
                 self._agent.say(f"Finished the /{name} that was cut short. {await self._restore(restoring)}")
+
+    def _check_is_recorded(self, entry: int) -> None:
+        """Raise `StoreError` unless steps say what the session did in the turn of an entry, and since."""
+        checkpoints = self._agent.log.fold(Saved).by_prompt
+        its_turn = max((prompt for prompt in checkpoints if prompt <= entry), default=0)
+        for prompt, checkpoint in checkpoints.items():
+            if prompt >= its_turn and not checkpoint.snapshot:
+                raise StoreError(f"the files were not saved in every turn since, because {checkpoint.note}")
+            if prompt >= its_turn and not checkpoint.has_steps:
+                raise StoreError("Whorl 0.1.0 did not save the files after each cell")
+
+    async def _move(
+        self, entry: int, restoring: Restoring, step: str, plan: Plan, more: Sequence[Entry]
+    ) -> str:
+        """Continue from an entry, change the files by a plan, and return the report."""
+        restoring = replace(restoring, step=step)
+        await self._agent.rewind(entry, restoring, *more)
+        return await self._restore(restoring, plan)
 
     async def _steps_since(self, prompt: Prompt, store: Store, now: Snapshot) -> list[Step]:
         checkpoint, snapshot = self._stores.checkpoint(prompt)

@@ -6,6 +6,8 @@ from whorl.core.text import clip
 from whorl.features.checkpoints.workspace.refs import RefChange
 from whorl.features.checkpoints.workspace.snapshot import Change, shown
 
+CUT = "The diff is too long, and is cut here."
+
 
 def rows(lines: Sequence[str], most: int = 50) -> str:
     """Return a list with a line for each of the first `most` items. Each line starts with a line break."""

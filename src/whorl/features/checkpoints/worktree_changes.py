@@ -11,6 +11,7 @@ from pathlib import Path
 
 from whorl.agent.agent import Agent
 from whorl.core.text import encodable
+from whorl.features.checkpoints.pruner import Pruner
 from whorl.features.checkpoints.reporting import Reporter
 from whorl.features.checkpoints.workspace import diffs
 from whorl.features.checkpoints.workspace.errors import StoreError
@@ -63,6 +64,7 @@ class WorktreeChanges:
         """Those of its loaded agents. The last, whose cell last began or ended, gets the changes."""
         self._agent = root
         self._store = ScratchStore(worktree, root.home, root.env, root.settings, ())
+        self._pruner = Pruner(root)
         self._flag = flag
         self._lock = asyncio.Lock()
         self._latest: Snapshot | None = None
@@ -121,6 +123,7 @@ class WorktreeChanges:
             if not self.reporters:
                 self._latest = None
                 self._flag.unlink(missing_ok=True)
+                await self._pruner.close()
                 await self._store.discard()
 
     def _put_last(self, reporter: Reporter) -> None:
@@ -139,7 +142,7 @@ class WorktreeChanges:
         if self._has_failed or not self.reporters or store.root.is_symlink():
             return None
         try:
-            await store.join_packs()
+            self._pruner.count_save(store)
             return await store.save_latest(self._agent.log.header.id, self._latest, is_checkpoint=False)
         except StoreError as error:
             self._has_failed = True

@@ -4,6 +4,7 @@ import os
 
 from whorl.agent.agent import Agent
 from whorl.agent.interfaces import FileUndo
+from whorl.core.home import project_root
 from whorl.core.hosts import patterns
 from whorl.safety.network.access import is_metadata
 from whorl.safety.sandbox import system_paths
@@ -29,12 +30,16 @@ def is_grantable(agent: Agent, refusal: Refusal) -> bool:
             return True
         case "read":
             return not _gives_control(agent.root, target)
-        case "write" if agent.root.feature(FileUndo).has_outage():
+        case "write" if agent.root.feature(FileUndo).has_outage() and is_within(target, _project(agent)):
             return False  # the project opens again by itself, and a question would hold up the work
         case "write":
             is_writable = sandbox.grants.mode == "workspace" and not sandbox.guards(target)
             return is_writable and not _gives_control(agent.root, target)
     return False
+
+
+def _project(agent: Agent) -> str:
+    return os.path.realpath(project_root(agent.root.cwd))
 
 
 def _gives_control(root: Agent, path: str) -> bool:

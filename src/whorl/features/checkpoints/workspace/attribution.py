@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from whorl.core import rebuildable
-from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot, path_and_parents
+from whorl.features.checkpoints.workspace.snapshot import (
+    Change,
+    Item,
+    Snapshot,
+    differences,
+    path_and_parents,
+)
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.writes.journal import Record
 from whorl.kernel.supervision.write_calls import Action
@@ -56,7 +62,7 @@ def step_between(
 
     changes = []
     not_made = []
-    for change in _differences(old, new):
+    for change in differences(old, new):
         if is_own(change.path):
             changes.append(change)
         elif evidence.doubts_all or change.path in evidence.doubted:
@@ -90,19 +96,6 @@ class _Loss(Struct, frozen=True):
     reason: str
     may_live_on: bool
     """It went away, perhaps to another name."""
-
-
-def _differences(old: Snapshot, new: Snapshot) -> list[Change]:
-    """List all changes. A file in a folder that one snapshot skipped is neither added nor deleted."""
-    before, after = old.items | old.extra, new.items | new.extra
-    paths = {path for path, _ in before.items() ^ after.items()}
-    changes = [Change(path, before.get(path), after.get(path)) for path in sorted(paths)]
-    return [
-        change
-        for change in changes
-        if (change.old or not old.skipped_folder_of(change.path))
-        and (change.new or not new.skipped_folder_of(change.path))
-    ]
 
 
 def _lost_files(

@@ -7,7 +7,7 @@ class StoreError(WhorlError):
     """A store has failed. The message is a clause that says why, for the caller to build a sentence on."""
 
 
-class Outage(StoreError):
+class Unavailable(StoreError):
     """The disk or git has failed in a way that may pass, as when the disk is full."""
 
 
@@ -19,7 +19,9 @@ class Pruned(StoreError):
     """The store no longer has a snapshot or step that the log names."""
 
     def __init__(self) -> None:
-        super().__init__("the checkpoint has been pruned (checkpointDays, checkpointsKept)")
+        super().__init__(
+            "the checkpoint has been pruned (checkpointDays, checkpointsKept, checkpointStoreSize)"
+        )
 
 
 def reason_of(error: OSError) -> str:

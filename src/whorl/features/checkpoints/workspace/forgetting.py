@@ -15,7 +15,7 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.store import folder_of
 from whorl.core.settings import Settings
 from whorl.features.checkpoints.entries import Checkpoint, FilesChanged, Restoring
-from whorl.features.checkpoints.workspace import keeping, large, steps
+from whorl.features.checkpoints.workspace import keeping, large, steps, upkeep
 from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.store import Store
 
@@ -32,7 +32,7 @@ def _commits_of(entry: Entry | None) -> list[tuple[str, str]]:
         case Checkpoint(snapshot=str(snapshot)):
             return [(entry.root, snapshot)]
         case FilesChanged():
-            return [(entry.root, entry.step)]
+            return [(entry.root, name) for name in (entry.step, entry.snapshot) if name]
         case Restoring():
             return [(entry.root, name) for name in (entry.old, entry.new, entry.step) if name]
     return []
@@ -82,27 +82,32 @@ def _drop(
         days_left = ((store / "expires").stat().st_mtime - time.time()) / _DAY
     except FileNotFoundError:
         return
-    git = StoreGit(store, os.environ.get("PATH", os.defpath))
+    search_path = os.environ.get("PATH", os.defpath)
+    git = StoreGit(store, search_path)
     with keeping.locked(git, days_left):
-        for ref in (*keeping.refs_of(store, keeping.SNAPSHOTS), *keeping.refs_of(store, keeping.STEPS)):
-            if ref.name in names and ref.stat().st_mtime <= unused_since:
-                ref.unlink()
-        _drop_latest(store, sessions)
+        for group in keeping.NAMED_BY_LOGS:
+            for ref in keeping.refs_of(store, group):
+                if ref.name in names and ref.stat().st_mtime <= unused_since:
+                    ref.unlink()
+        _drop_latest(store, sessions, names)
         left = keeping.refs_of(store, keeping.STEPS)
         if not (is_shared or left or keeping.refs_of(store, keeping.SNAPSHOTS)):
             keeping.discard(store)
             return
-        git.run("repack", "-a", "-d", "-n", "-q", "--window=0")  # which looks for no new deltas
         if not is_shared:  # a cell at work may have put a file aside that no step names yet
             large.drop_all_but(store, _large_files(git, [ref.name for ref in left]))
+    git = StoreGit(store, search_path)
+    with upkeep.alone(git, wait=True):
+        upkeep.free_unused(git, "--window=0")  # which looks for no new deltas
+        large.free_unused(store)
 
 
-def _drop_latest(store: Path, sessions: Collection[str]) -> None:
-    """Drop these sessions' latest snapshots, also where one is the latest of the whole store."""
+def _drop_latest(store: Path, sessions: Collection[str], names: Collection[str]) -> None:
+    """Drop these sessions' latest snapshots, and that of the store's last walk if it is one of theirs."""
     theirs = _latest_of(store, sessions)
-    commits = {ref.read_text() for ref in theirs}
+    commits = {*names, *(ref.read_text().strip() for ref in theirs)}
     for ref in keeping.refs_of(store, keeping.LATEST):
-        if ref in theirs or (ref.name == keeping.ANY_SESSION and ref.read_text() in commits):
+        if ref in theirs or (ref.name == keeping.ANY_SESSION and ref.read_text().strip() in commits):
             ref.unlink()
 
 

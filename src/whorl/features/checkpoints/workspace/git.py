@@ -19,11 +19,15 @@ from whorl.features.checkpoints.workspace.errors import StoreError
 
 T = TypeVar("T")
 
+_LOWEST_PRIORITY = 19
+
 
 class StoreGit:
     """The git processes of one piece of work on a store. Every method but `work` blocks."""
 
-    def __init__(self, store: Path, search_path: str) -> None:
+    def __init__(self, store: Path, search_path: str, is_upkeep: bool = False) -> None:
+        """Upkeep runs at a low priority, and goes on when nobody waits for it."""
+        self._is_upkeep = is_upkeep
         self.store = store
         self.lock: tuple[int, ...] = ()
         """Children inherit the store's lock, so that one that outlives a killed host still holds it."""
@@ -49,9 +53,10 @@ class StoreGit:
         try:
             return await asyncio.wrap_future(outcome)
         finally:
-            self._stopped = True
-            for process in list(self._running):
-                _kill(process)
+            if not self._is_upkeep:
+                self._stopped = True
+                for process in list(self._running):
+                    _kill(process)
 
     def raise_if_stopped(self) -> None:
         """Raise `StoreError` if nobody waits for the work any more. Long loops call this."""
@@ -123,6 +128,9 @@ class StoreGit:
             )
             assert process.stdin and process.stdout
             self._running.add(process)
+            if self._is_upkeep:
+                with contextlib.suppress(OSError):
+                    os.setpriority(os.PRIO_PROCESS, process.pid, _LOWEST_PRIORITY)
             was_cut_off = False
             try:
                 self.raise_if_stopped()

@@ -1,4 +1,4 @@
-"""A store on disk: its lock, the snapshots that it keeps, and the pruning of the rest.
+"""A store on disk: its lock, and the refs by which it keeps snapshots and steps.
 
 Each commit has a ref, whose modification time says when it was last used. Whorl writes those itself,
 and the one lock is `flock`, so a killed process leaves nothing that stands in the next one's way.
@@ -6,6 +6,7 @@ and the one lock is `flock`, so a killed process leaves nothing that stands in t
 | Refs | What they keep | For how long |
 |---|---|---|
 | `refs/kept/ID` | A snapshot that a log names | `checkpointDays`, and only the newest `checkpointsKept` |
+| `refs/cells/ID` | The snapshot after a cell | `checkpointDays` |
 | `refs/steps/ID` | A step that a log names | `checkpointDays` |
 | `refs/latest/NAME` | The newest snapshot of a session, or of any | The same, or until it is replaced |
 """
@@ -20,15 +21,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from whorl.core import files
-from whorl.features.checkpoints.workspace import large
 from whorl.features.checkpoints.workspace.git import StoreGit
 
-SNAPSHOTS, STEPS, LATEST = "kept", "steps", "latest"
+SNAPSHOTS, CELLS, STEPS, LATEST = "kept", "cells", "steps", "latest"
+NAMED_BY_LOGS = (SNAPSHOTS, CELLS, STEPS)
 ANY_SESSION = "any"
 
-_FOLDERS = ("objects/pack", f"refs/{SNAPSHOTS}", f"refs/{STEPS}", f"refs/{LATEST}")
+_FOLDERS = ("objects/pack", *(f"refs/{group}" for group in (*NAMED_BY_LOGS, LATEST)))
 _DAY = 86_400
-_MOST_PACKS = 32
 _CONFIG = b"""\
 [core]
     bare = true
@@ -63,6 +63,24 @@ def locked(git: StoreGit, days: float) -> Iterator[None]:
         time.sleep(0.02)
 
 
+@contextlib.contextmanager
+def locked_if_there(store: Path) -> Iterator[None]:
+    """Lock a store for a moment of upkeep. Raises `FileNotFoundError` if it has been removed."""
+    while True:
+        store.stat()
+        with _try_lock(store) as descriptor:
+            if descriptor is not None:
+                yield
+                return
+        time.sleep(0.02)
+
+
+def file_time(store: Path) -> int:
+    """Return the time in nanoseconds, by the clock that files' times come from."""
+    (store / "clock").touch()
+    return (store / "clock").stat().st_ctime_ns
+
+
 def keep(store: Path, name: str, group: str = SNAPSHOTS) -> None:
     """Give a commit a ref, or count it as just used if it has one."""
     if not renew(store, name, group):
@@ -71,8 +89,18 @@ def keep(store: Path, name: str, group: str = SNAPSHOTS) -> None:
 
 
 def keep_latest(store: Path, holder: str, name: str) -> None:
-    """Keep this snapshot in place of the one that `holder` kept before."""
-    files.replace(_refs(store, LATEST) / holder, f"{name}\n".encode())
+    """Keep this snapshot as a holder's latest, and the one that it replaces as `before(holder)`."""
+    if latest(store, holder) == name:
+        return
+    refs = _refs(store, LATEST)
+    if holder != ANY_SESSION:  # a step has yet to be made from it
+        with contextlib.suppress(FileNotFoundError):
+            (refs / holder).replace(refs / before(holder))
+    files.replace(refs / holder, f"{name}\n".encode())
+
+
+def before(holder: str) -> str:
+    return f"{holder}-before"
 
 
 def latest(store: Path, holder: str) -> str | None:
@@ -95,36 +123,8 @@ def renew(store: Path, name: str, group: str = SNAPSHOTS) -> bool:
     return True
 
 
-def prune(git: StoreGit, most: int, days: float) -> None:
-    """Drop what is older than `days`, and all but the `most` newest snapshots. The newest always stays."""
-    store = git.store
-    oldest = time.time() - days * _DAY
-    newest_first = sorted(((ref.stat().st_mtime, ref) for ref in _refs(store).iterdir()), reverse=True)
-    dropped = []
-    for rank, (last_used, ref) in enumerate(newest_first):
-        if rank and (rank >= most or last_used < oldest):
-            dropped.append(ref)
-    for group in (STEPS, LATEST):
-        dropped += [ref for ref in _refs(store, group).iterdir() if ref.stat().st_mtime < oldest]
-    for pattern in ("fast_import_crash_*", ".*.tmp", "objects/pack/*tmp[-_]*", "objects/pack/*.keep"):
-        for leftover in store.glob(pattern):
-            leftover.unlink()
-    for ref in dropped:
-        ref.unlink()
-    large.prune(store, oldest)
-    has_garbage = dropped or (store / "joined").exists()
-    if has_garbage and _last_change(store / "packed") < time.time() - _DAY:
-        git.run("repack", "-a", "-d", "-n", "-q")
-        (store / "packed").touch()
-        (store / "joined").unlink(missing_ok=True)
-    join_packs(git)
-
-
-def join_packs(git: StoreGit) -> None:
-    """Join the small packs once there are many, since each commit comes in a pack of its own."""
-    if len(list(git.store.glob("objects/pack/*.pack"))) > _MOST_PACKS:
-        git.run("repack", "--geometric=2", "-d", "-n", "-q")
-        (git.store / "joined").touch()
+def renew_snapshot(store: Path, name: str) -> bool:
+    return renew(store, name) or renew(store, name, CELLS)
 
 
 def refs_of(store: Path, group: str) -> list[Path]:
@@ -153,9 +153,9 @@ def remove_unused(stores: Path) -> None:
     """
     now = time.time()
     for store in stores.iterdir():
-        if _last_change(store / "expires") < now and store.is_dir():
+        if last_change(store / "expires") < now and store.is_dir():
             with _try_lock(store) as descriptor:
-                if descriptor is not None and _last_change(store / "expires") < now:
+                if descriptor is not None and last_change(store / "expires") < now:
                     discard(store)
 
 
@@ -190,7 +190,7 @@ def _refs(store: Path, group: str = SNAPSHOTS) -> Path:
     return store / "refs" / group
 
 
-def _last_change(path: Path) -> float:
+def last_change(path: Path) -> float:
     try:
         return path.stat().st_mtime
     except OSError:

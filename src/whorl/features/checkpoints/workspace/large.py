@@ -12,15 +12,16 @@ from collections.abc import Collection
 from pathlib import Path
 
 from whorl.features.checkpoints.workspace.snapshot import Item
+from whorl.features.checkpoints.writes.journal import status_of
 
-_FOLDER = "large"
+FOLDER = "large"
 _SHARE_KEPT_FREE = 0.02
 """Of the disk. With less than this free, the oldest files go early."""
 
 
 def place(store: Path, path: bytes, item: Item) -> Path:
     """Return where the store keeps this version of the workspace's file `path`."""
-    return store / _FOLDER / hashlib.sha256(path + b"\0" + item.blob).hexdigest()[:32]
+    return store / FOLDER / hashlib.sha256(path + b"\0" + item.blob).hexdigest()[:32]
 
 
 def has(store: Path, path: bytes, item: Item) -> bool:
@@ -46,7 +47,7 @@ def unshare(store: Path, file: bytes, most_copied: float) -> bool:
     Returns False if one had to stay, and so will be of no use.
     """
     try:
-        for kept in store.glob(f"{_FOLDER}/*"):
+        for kept in store.glob(f"{FOLDER}/*"):
             if os.path.lexists(file) and os.path.samestat(kept.lstat(), os.lstat(file)):
                 _duplicate(file, kept, may_link=False, most_copied=most_copied)
     except OSError:
@@ -64,18 +65,38 @@ def put_back(store: Path, path: bytes, item: Item, target: bytes) -> None:
         shutil.copy2(place(store, path, item), os.fsdecode(target))
 
 
+def by_age(store: Path) -> list[tuple[Path, float]]:
+    """Return the versions with the times at which they were put aside, the oldest first."""
+    return [(path, found.st_ctime) for path, found in _versions(store)]
+
+
+def size(store: Path) -> int:
+    """Return the bytes that the versions take up. A hard link to a file that still exists takes none."""
+    return sum(found.st_size for _, found in _versions(store) if found.st_nlink == 1)
+
+
+def free_unused(store: Path) -> None:
+    pass
+
+
 def prune(store: Path, oldest: float) -> None:
     """Drop what was put aside before the time `oldest`, and more if the disk is nearly full."""
-    kept = [(path.lstat(), path) for path in store.glob(f"{_FOLDER}/*")]
-    for found, path in sorted(kept, key=lambda pair: pair[0].st_ctime):
+    for path, found in _versions(store):
         disk = shutil.disk_usage(store)
         frees_needed_space = found.st_nlink == 1 and disk.free < disk.total * _SHARE_KEPT_FREE
-        if found.st_ctime < oldest or frees_needed_space or path.suffix:
-            path.unlink()
+        if found.st_ctime < oldest or frees_needed_space:
+            path.unlink(missing_ok=True)
+
+
+def _versions(store: Path) -> list[tuple[Path, os.stat_result]]:
+    found = (
+        (path, status_of(bytes(path))) for path in store.glob(f"{FOLDER}/*") if path.suffix != ".partial"
+    )
+    return sorted(((path, status) for path, status in found if status), key=lambda pair: pair[1].st_ctime)
 
 
 def drop_all_but(store: Path, wanted: Collection[Path]) -> None:
-    for path in store.glob(f"{_FOLDER}/*"):
+    for path in store.glob(f"{FOLDER}/*"):
         if path not in wanted:
             path.unlink()
 

@@ -54,7 +54,7 @@ def restore(git: StoreGit, root: bytes, changes: list[Change], most_copied: floa
         old, new = change.old, change.new
         if not old or old.unsaved_size is None or (new and new.blob == old.blob):
             return
-        if _item_at(path, change) != old:
+        if item_at(path, change) != old:
             return
         if not large.keep(git.store, root, change.path, old, may_link=True, most_copied=most_copied):
             raise OSError("it is too large to save, and this is its only copy")
@@ -99,7 +99,7 @@ def _remove(path: bytes, change: Change) -> None:
     old, new = change.old, change.new
     if not old or (new and new.is_folder == old.is_folder):
         return
-    now = _item_at(path, change)
+    now = item_at(path, change)
     if not now:
         return
     if old.is_folder and now.is_folder:
@@ -115,7 +115,7 @@ def _put(git: StoreGit, path: bytes, change: Change, content: Callable[[bytes], 
     new = change.new
     if not new:
         return
-    now = _item_at(path, change)
+    now = item_at(path, change)
     if now == new:
         return
     # A power cut can leave a file empty that was put back and not yet synced.
@@ -180,7 +180,7 @@ def _sync(path: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def _item_at(path: bytes, change: Change) -> Item | None:
+def item_at(path: bytes, change: Change) -> Item | None:
     """Describe what is at `path`, so that it can be compared with both sides of the change."""
     try:
         found = os.lstat(path)

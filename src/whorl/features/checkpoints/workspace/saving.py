@@ -8,6 +8,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -19,10 +20,13 @@ from whorl.core.settings import Settings
 from whorl.features.checkpoints.workspace import commits, keeping, large
 from whorl.features.checkpoints.workspace.errors import reason_of
 from whorl.features.checkpoints.workspace.git import blob_id
+from whorl.features.checkpoints.workspace.rescanning import Rescan
 from whorl.features.checkpoints.workspace.scanning import Scan
-from whorl.features.checkpoints.workspace.snapshot import LINK, Item, Snapshot, escaped
+from whorl.features.checkpoints.workspace.snapshot import LINK, Item, Notes, Snapshot, escaped
 
 MEGABYTE = 1_000_000
+INDEX = "last"
+"""The store's file that holds the `Index` of the last walk."""
 
 _SHARE_FOR_IGNORED = 0.2
 """Of `checkpointSize`. Ignored files are mostly data, and reading them must not hold up the first cell."""
@@ -31,6 +35,7 @@ _COARSEST_TICK = 2.0
 
 Stamp = tuple[int, int, int, int]
 Found = Mapping[bytes, os.stat_result]
+V = TypeVar("V")
 
 
 class Index(Struct):
@@ -42,10 +47,10 @@ class Index(Struct):
     stamps: dict[bytes, Stamp] = {}
 
 
-def save(scan: Scan, settings: Settings) -> Snapshot:
+def save(scan: Scan, settings: Settings) -> Index:
     """Save what a scan found. The store keeps it only until the next, unless the caller gives it a ref."""
     store = scan.git.store
-    path = store / "last"
+    path = store / INDEX
     last = Index()
     with contextlib.suppress(OSError, ValueError):
         last = msgspec.msgpack.decode(path.read_bytes(), type=Index)
@@ -61,7 +66,93 @@ def save(scan: Scan, settings: Settings) -> Snapshot:
     if index != last:
         files.replace(path, msgspec.msgpack.encode(index), durable=False)
     _keep_large_git_files(scan, index.snapshot)
-    return index.snapshot
+    return index
+
+
+def save_changes(
+    scan: Rescan, settings: Settings, last: Index, notes: Notes
+) -> tuple[Index, Notes, set[bytes]]:
+    """Save what a rescan found on top of the `last` index, which is used up, and whose notes are given.
+
+    Returns the new index and notes, and the paths that have changed.
+    """
+    whole = last.snapshot
+    covered = scan.covered - _drop_unchanged(scan, last)
+    before = _part(whole, covered)
+
+    def changed_notes(after: Snapshot) -> Notes | None:
+        nonlocal notes
+        old, new = before.notes(), after.notes()
+        if old == new:
+            return None
+        notes = replace(
+            notes,
+            modes=_patched(notes.modes, old.modes, new.modes),
+            extra=_patched(notes.extra, old.extra, new.extra),
+            left_out=_patched(notes.left_out, old.left_out, new.left_out),
+            ignored=[*(path for path in notes.ignored if path not in before.ignored), *new.ignored],
+            skipped=[*(path for path in notes.skipped if path not in before.skipped), *new.skipped],
+        )
+        return notes
+
+    written = _write(scan, settings, Index(before, last.tree, last.stamps), changed_notes)
+    after = written.snapshot
+    _keep_large_git_files(scan, after)
+    for path in covered:
+        last.stamps.pop(path, None)
+    last.stamps.update(written.stamps)
+    snapshot = replace(
+        whole,
+        id=after.id,
+        items=_patched(whole.items, before.items, after.items),
+        extra=_patched(whole.extra, before.extra, after.extra),
+        left_out=_patched(whole.left_out, before.left_out, after.left_out),
+        ignored=(whole.ignored - before.ignored) | after.ignored,
+        skipped=(whole.skipped - before.skipped) | after.skipped,
+        crowded=(whole.crowded - before.crowded) | after.crowded,
+    )
+    changed = {path for path in covered if before.get(path) != after.get(path)}
+    return Index(snapshot, written.tree, last.stamps), notes, changed
+
+
+def _drop_unchanged(scan: Scan, last: Index) -> set[bytes]:
+    """Take the files that are as `last` has them out of a scan, and return their paths."""
+    dropped = set()
+    for found in (scan.found, scan.found_ignored, scan.found_in_git):
+        for path, status in list(found.items()):
+            is_unsaved_still = last.snapshot.extra.get(path) == Item.unsaved(path, status)
+            if is_unsaved_still or last.stamps.get(path) == _stamp(status):
+                dropped.add(path)
+                del found[path]
+    scan.ignored -= dropped
+    return dropped
+
+
+def _part(whole: Snapshot, paths: set[bytes]) -> Snapshot:
+    """Return what a snapshot says of some paths."""
+    return replace(
+        whole,
+        items={path: whole.items[path] for path in paths if path in whole.items},
+        extra={path: whole.extra[path] for path in paths if path in whole.extra},
+        left_out={path: whole.left_out[path] for path in paths if path in whole.left_out},
+        ignored=whole.ignored & paths,
+        skipped=whole.skipped & paths,
+        crowded=whole.crowded & paths,
+    )
+
+
+def _patched(whole: dict[bytes, V], before: dict[bytes, V], after: dict[bytes, V]) -> dict[bytes, V]:
+    """Return `whole` with `after` in the place of its part `before`."""
+    if before == after:
+        return whole
+    patched = whole | after
+    for path in before.keys() - after.keys():
+        del patched[path]
+    return patched
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
 def store_contents(scan: Scan, settings: Settings) -> Snapshot:
@@ -72,8 +163,13 @@ def store_contents(scan: Scan, settings: Settings) -> Snapshot:
     return new.snapshot
 
 
-def _write(scan: Scan, settings: Settings, last: Index) -> Index:
-    """Commit what the scan found, unless it is what the `last` index has. Return the new index."""
+def _write(
+    scan: Scan, settings: Settings, last: Index, notes_of: Callable[[Snapshot], Notes | None] = Snapshot.notes
+) -> Index:
+    """Commit what the scan found, unless it is what the `last` index has. Return the new index.
+
+    `notes_of` gives the new snapshot's notes, or None if the last one's still hold.
+    """
     file_limit = settings.checkpoint_file_size
     total_limit = settings.checkpoint_size
     too_large = _too_large(scan.found, file_limit, total_limit)
@@ -98,7 +194,8 @@ def _write(scan: Scan, settings: Settings, last: Index) -> Index:
     first_blob = list(itertools.islice(blobs, 1))
     if not first_blob and last.snapshot.id and replace(last.snapshot, id="") == snapshot:
         return replace(last, stamps=new.stamps)
-    commit, tree = commits.write(scan.git, itertools.chain(first_blob, blobs), _edits(last, snapshot))
+    edits = _edits(last, snapshot, notes_of)
+    commit, tree = commits.write(scan.git, itertools.chain(first_blob, blobs), edits)
     return Index(replace(snapshot, id=commit), tree, new.stamps)
 
 
@@ -129,7 +226,7 @@ def _read_changed(
         if path in unsaved:
             new.snapshot.extra[path] = Item.unsaved(path, status)
             continue
-        stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+        stamp = _stamp(status)
         known = last.snapshot.get(path)
         if known and known.is_saved and last.stamps.get(path) == stamp:
             items[path] = known
@@ -170,13 +267,14 @@ def _keep_large_git_files(scan: Scan, snapshot: Snapshot) -> None:
             large.keep(scan.git.store, scan.root, path, item, may_link=True, most_copied=most_copied)
 
 
-def _edits(last: Index, new: Snapshot) -> Iterator[bytes]:
+def _edits(last: Index, new: Snapshot, notes_of: Callable[[Snapshot], Notes | None]) -> Iterator[bytes]:
     """Yield the lines that turn the last snapshot's tree into the new one's."""
     if last.tree:
         yield commits.start_from(last.tree)
     yield from _edits_of_tree(last.snapshot.items, new.items, lambda path: b"files/" + path)
     yield from _edits_of_tree(last.snapshot.extra, new.extra, lambda path: b"extra/" + escaped(path))
-    yield commits.add_content(b"notes", new.notes())
+    if notes := notes_of(new):
+        yield commits.add_content(b"notes", msgspec.msgpack.encode(notes))
 
 
 def _edits_of_tree(

@@ -5,13 +5,16 @@ stops at nested repositories and does not see empty folders.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
+
+from msgspec import Struct
 
 from whorl.core import rebuildable
 from whorl.core.git import GitError
@@ -32,21 +35,42 @@ class TooManyFiles(StoreError):
         self.paths = paths
 
 
+class Rules(Struct, frozen=True):
+    """Where and how far a scan goes."""
+
+    root: bytes
+    most_files: int
+    private: frozenset[bytes]
+    """Whorl's own paths, which are left out."""
+    before_listing: Callable[[bytes], None] | None = None
+
+
+class Listing(NamedTuple):
+    """The entries of a folder, as they were while it had this version."""
+
+    version: tuple[int, int]
+    paths: list[bytes]
+
+
+def folder_version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_ino, status.st_ctime_ns
+
+
 @dataclass
 class Scan:
     """Walks a workspace as it is made, and sorts the files and folders by how a snapshot treats them."""
 
     git: StoreGit
-    root: bytes
-    most_files: int
-    private: set[bytes]
+    rules: Rules
     known_crowded: set[bytes]
-    """The walk leaves out these folders, and the `private` paths."""
+    """The walk leaves out these folders."""
     never_ignored: set[bytes]
     earlier: Snapshot
     """No folder that this holds is skipped as one that can be rebuilt."""
 
     def __post_init__(self) -> None:
+        self.root = self.rules.root
+        self.most_files = self.rules.most_files
         self.found: dict[bytes, os.stat_result] = {}
         """The project as git would show it."""
         self.found_ignored: dict[bytes, os.stat_result] = {}
@@ -55,6 +79,9 @@ class Scan:
         self.skipped: set[bytes] = set()
         self.crowded: set[bytes] = set()
         self.left_out: dict[bytes, str] = {}
+        self.listings: dict[bytes, Listing] = {}
+        self.holds_rebuildable = False
+        """Whether it went into a folder only because `earlier` holds it."""
         self._git_folders: list[bytes] = []
         checkouts = [b""]
         while checkouts:
@@ -80,7 +107,7 @@ class Scan:
                 paths = itertools.chain.from_iterable(map(self._list_outside_git, folders))
                 folders = []  # those of the next level
                 while batch := list(itertools.islice(paths, _BATCH)):
-                    untracked = [path[len(top) :] for path in batch if path not in self.never_ignored]
+                    untracked = [path[len(top) :] for path in batch if self._may_be_ignored(path)]
                     self.ignored.update(top + path for path in ignored_among(untracked))
                     for path in batch:
                         if path in self.ignored or not self._take(path):
@@ -93,11 +120,10 @@ class Scan:
         return nested
 
     def _tracked(self, tree: bytes) -> Iterable[bytes]:
-        repository = os.path.join(tree, b".git")
-        if os.path.exists(repository):
-            with contextlib.suppress(GitError):  # a broken repository tracks nothing
-                return self.git.run("ls-files", "-z", tree=tree, repository=repository).split(b"\0")[:-1]
-        return []
+        return tracked_in(self.git, tree)
+
+    def _may_be_ignored(self, path: bytes) -> bool:
+        return path not in self.never_ignored
 
     def _check_limits(self) -> None:
         self.git.raise_if_stopped()
@@ -142,10 +168,14 @@ class Scan:
             yield path, status
 
     def _is_rebuildable(self, folder: bytes) -> bool:
-        if b"/.git/" in folder or self.earlier.get(folder):
+        if b"/.git/" in folder:
             return False
         is_build = folder in self.ignored and rebuildable.is_build(folder)
-        return is_build or rebuildable.is_dependency_or_cache(self.root + b"/" + folder)
+        if not (is_build or rebuildable.is_dependency_or_cache(self.root + b"/" + folder)):
+            return False
+        is_held = self.earlier.get(folder) is not None
+        self.holds_rebuildable |= is_held
+        return not is_held
 
     def _status(self, path: bytes) -> os.stat_result | None:
         """Return a path's status, or None if a snapshot cannot or must not hold it."""
@@ -157,7 +187,7 @@ class Scan:
             self._leave_out(path, reason_of(error))
             return None
         kind = stat.S_IFMT(status.st_mode)
-        if path in self.private:
+        if path in self.rules.private:
             self.skipped.add(path)
         elif path in self.known_crowded:
             self._leave_out_crowded(path)
@@ -176,9 +206,15 @@ class Scan:
                 yield path
 
     def _list(self, folder: bytes) -> Iterator[bytes]:
+        if self.rules.before_listing:
+            self.rules.before_listing(folder)
+        place = os.path.join(self.root, folder)
         try:
-            with os.scandir(os.path.join(self.root, folder)) as entries:
-                yield from (folder + entry.name for entry in entries)
+            listing = self.listings[folder.removesuffix(b"/")] = Listing(folder_version(os.stat(place)), [])
+            with os.scandir(place) as entries:
+                for entry in entries:
+                    listing.paths.append(folder + entry.name)
+                    yield listing.paths[-1]
         except OSError as error:
             if not folder:
                 raise
@@ -192,6 +228,15 @@ class Scan:
     def _leave_out_crowded(self, folder: bytes) -> None:
         self.crowded.add(folder)
         self._leave_out(folder, f"no room in the {self.most_files:,} files of checkpointFiles")
+
+
+def tracked_in(git: StoreGit, tree: bytes) -> list[bytes]:
+    """Return the paths that a checkout's git tracks."""
+    repository = os.path.join(tree, b".git")
+    if os.path.exists(repository):
+        with contextlib.suppress(GitError):  # a broken repository tracks nothing
+            return git.run("ls-files", "-z", tree=tree, repository=repository).split(b"\0")[:-1]
+    return []
 
 
 def outer_git_folder(root: bytes) -> bytes:
@@ -209,10 +254,14 @@ def ignore_rules(git: StoreGit, tree: bytes) -> Iterator[Callable[[Sequence[byte
     exclude = os.path.join(common if os.path.isdir(common) else repository, b"info", b"exclude")
     rules = ("-c", b"core.excludesFile=" + exclude) if os.path.isfile(exclude) else ()
     command = ("check-ignore", "--no-index", "--stdin", "-z", "--verbose", "--non-matching")
-    with git.start(*rules, *command, tree=tree) as (stdin, stdout):
-        fields = _fields(stdout)
+    with contextlib.ExitStack() as stack:
 
-        def send(data: bytes) -> None:
+        @functools.cache
+        def started() -> tuple[IO[bytes], Iterator[bytes]]:
+            stdin, stdout = stack.enter_context(git.start(*rules, *command, tree=tree))
+            return stdin, _fields(stdout)
+
+        def send(stdin: IO[bytes], data: bytes) -> None:
             with contextlib.suppress(OSError, ValueError):  # git has ended, and the reader finds out
                 stdin.write(data)
                 stdin.flush()
@@ -220,9 +269,10 @@ def ignore_rules(git: StoreGit, tree: bytes) -> Iterator[Callable[[Sequence[byte
         def ignored_among(paths: Sequence[bytes]) -> list[bytes]:
             if not paths:
                 return []
+            stdin, fields = started()
             # From another thread, because both pipes can fill. The "./" keeps a ":" from being magic.
             data = b"".join(b"./%b\0" % path for path in paths)
-            threading.Thread(target=send, args=[data], daemon=True).start()
+            threading.Thread(target=send, args=[stdin, data], daemon=True).start()
             # Git answers with four fields for each path, of which the third is the rule that matched.
             patterns = list(itertools.islice(fields, 4 * len(paths)))[2::4]
             return [path for path, rule in zip(paths, patterns, strict=True) if rule[:1] not in (b"", b"!")]

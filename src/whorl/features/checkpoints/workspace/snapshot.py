@@ -72,6 +72,21 @@ class Notes(Struct):
     git_folder: bytes = b""
 
 
+class Freshness(Struct, frozen=True):
+    """How up to date a snapshot is. It is not stored."""
+
+    walk: bytes = b""
+    """Names the last walk of the whole workspace."""
+    walked_at: int = 0
+    """In nanoseconds. Whatever last changed before then is as the snapshot has it."""
+    smallest_unsaved: int = 0
+    """A file of this many bytes or more may be too large for the snapshot."""
+    changed: frozenset[bytes] = frozenset()
+    """The paths that have been saved anew since the walk."""
+    times: dict[bytes, int] = {}
+    """By absolute path. A newer file is also as the snapshot has it, if this is its time of change."""
+
+
 class Snapshot(Struct, frozen=True):
     """The state of a workspace at one time."""
 
@@ -88,6 +103,7 @@ class Snapshot(Struct, frozen=True):
     """The way from the root to its git folder, if that is outside it, as for a linked worktree."""
     crowded: set[bytes] = set()
     """Those of `skipped` that hold too many files. They are not counted again, and not stored."""
+    freshness: Freshness = Freshness()
 
     def get(self, path: bytes) -> Item | None:
         return self.items.get(path) or self.extra.get(path)
@@ -109,13 +125,12 @@ class Snapshot(Struct, frozen=True):
                 return self.left_out.get(place, "ignored")
         return None
 
-    def notes(self) -> bytes:
-        """Encode this snapshot's `Notes`."""
+    def notes(self) -> Notes:
         modes = {path: item.mode for path, item in self.items.items() if item.mode != item.git_mode}
         extra = {
             path: item for path, item in self.extra.items() if not item.is_saved or item.mode != item.git_mode
         }
-        notes = Notes(
+        return Notes(
             dict(sorted(modes.items())),
             sorted(self.ignored),
             dict(sorted(self.left_out.items())),
@@ -123,7 +138,6 @@ class Snapshot(Struct, frozen=True):
             skipped=sorted(self.skipped),
             git_folder=self.git_folder,
         )
-        return msgspec.msgpack.encode(notes)
 
 
 class Change(Struct, frozen=True):
@@ -176,12 +190,29 @@ def compare(old: Snapshot, new: Snapshot) -> Difference:
     return Difference(sorted(changes, key=lambda change: change.path), unknown)
 
 
-def load(git: StoreGit, name: str) -> Snapshot:
-    """Read a snapshot from the store."""
+def differences(old: Snapshot, new: Snapshot) -> list[Change]:
+    """List all changes. A file in a folder that one snapshot skipped is neither added nor deleted."""
+    if old.freshness.walk and old.freshness.walk == new.freshness.walk:
+        paths = old.freshness.changed | new.freshness.changed
+    else:
+        before, after = old.items | old.extra, new.items | new.extra
+        paths = frozenset(path for path, _ in before.items() ^ after.items())
+    changes = [Change(path, old.get(path), new.get(path)) for path in sorted(paths)]
+    return [
+        change
+        for change in changes
+        if change.old != change.new
+        and (change.old or not old.skipped_folder_of(change.path))
+        and (change.new or not new.skipped_folder_of(change.path))
+    ]
+
+
+def load(git: StoreGit, name: str, trees: tuple[str, ...] = ("files", "extra")) -> Snapshot:
+    """Read a snapshot from the store, or only some of its trees."""
     notes = msgspec.msgpack.decode(git.run("cat-file", "blob", f"{name}:notes"), type=Notes)
     items = {path: Item(mode) for path, mode in notes.modes.items()}
     extra = dict(notes.extra)
-    for row in git.run("ls-tree", "-r", "-z", name, "files", "extra").split(b"\0")[:-1]:
+    for row in git.run("ls-tree", "-r", "-z", name, *trees).split(b"\0")[:-1]:
         header, _, place = row.partition(b"\t")
         tree, _, path = place.partition(b"/")
         mode, _, blob = header.split()

@@ -33,6 +33,10 @@ class Step(Struct, frozen=True):
     def is_empty(self) -> bool:
         return not (self.changes or self.not_made or self.lost or self.added_unsaved)
 
+    def reversed(self) -> "Step":
+        """Return the step whose undoing makes this one again."""
+        return Step([change.reversed() for change in self.changes])
+
 
 def combined(steps: Sequence[Step]) -> list[Change]:
     """Return the changes that lead from before the first of the steps to after the last."""

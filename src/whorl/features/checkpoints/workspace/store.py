@@ -1,12 +1,14 @@
 """The snapshots of one workspace. Any number of sessions and processes may use them at once."""
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 import os
 import re
+import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,15 +20,32 @@ from whorl.core.home import Home, project_root
 from whorl.core.search_paths import without_projects
 from whorl.core.settings import Settings
 from whorl.core.text import duration, encoding_of
-from whorl.features.checkpoints.workspace import keeping, large, refs, restoring, saving, snapshot, steps
+from whorl.features.checkpoints.workspace import (
+    commits,
+    keeping,
+    large,
+    refs,
+    restoring,
+    saving,
+    snapshot,
+    steps,
+    upkeep,
+)
 from whorl.features.checkpoints.workspace.attribution import Evidence, step_between
 from whorl.features.checkpoints.workspace.diffs import ChangedFile, add_hunks
-from whorl.features.checkpoints.workspace.errors import Outage, Pruned, StoreError, TooSlow, reason_of
+from whorl.features.checkpoints.workspace.errors import Pruned, StoreError, TooSlow, Unavailable, reason_of
 from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.previewing import changes_at
-from whorl.features.checkpoints.workspace.scanning import Scan, TooManyFiles, ignore_rules, outer_git_folder
+from whorl.features.checkpoints.workspace.scanning import (
+    Rules,
+    Scan,
+    TooManyFiles,
+    ignore_rules,
+    outer_git_folder,
+)
 from whorl.features.checkpoints.workspace.snapshot import Change, Difference, Item, Snapshot, path_and_parents
 from whorl.features.checkpoints.workspace.steps import Step
+from whorl.features.checkpoints.workspace.tracking import Look, Request, Tracker
 from whorl.features.checkpoints.workspace.undoing import Plan, Planner
 
 T = TypeVar("T")
@@ -51,6 +70,7 @@ class Store:
         self._env = env
         self._settings = settings
         self._private = (home.path, *private)
+        self._tracker = Tracker.of(self.path)
 
     @classmethod
     async def around(
@@ -74,22 +94,30 @@ class Store:
         """Save the workspace. The snapshot's `items` cover what those of `also` do, even if now ignored."""
 
         def save(git: StoreGit) -> Snapshot:
-            saved = self._save(git, also, earlier=also, included=also.items if also else ())
-            keeping.keep(self.path, saved.id)
-            return saved
+            _, index = self._walk(git, self._rules(), also, also, included=also.items if also else ())
+            keeping.keep(self.path, index.snapshot.id)
+            return index.snapshot
 
         return await self._work(save, self._settings.checkpoint_timeout)
 
-    async def save_latest(self, session: str, last: Snapshot | None, is_checkpoint: bool) -> Snapshot:
+    async def save_latest(
+        self,
+        session: str,
+        last: Snapshot | None,
+        is_checkpoint: bool,
+        look: Look = Look.EVERYTHING,
+        paths: Collection[bytes] = (),
+    ) -> Snapshot:
         """Save the workspace. Unless it is a checkpoint, the snapshot stays only until the session's next."""
+        asked_at = time.monotonic()
 
         def save(git: StoreGit) -> Snapshot:
+            request = Request(
+                session, self._rules(), self._settings, last, is_checkpoint, look, paths, asked_at
+            )
             # What a turn begins by saving stays saved for all of it, even if the turn has git ignore it.
-            saved = self._save(git, last, earlier=None if is_checkpoint else last)
-            if last and last.id != saved.id:  # a step has yet to be made from it
-                keeping.keep_latest(self.path, f"{session}-before", last.id)
-            if keeping.latest(self.path, session) != saved.id:
-                keeping.keep_latest(self.path, session, saved.id)
+            walk = functools.partial(self._walk, git, last=last, earlier=None if is_checkpoint else last)
+            saved = self._tracker.save(git, request, walk)
             if is_checkpoint:
                 keeping.keep(self.path, saved.id)
             return saved
@@ -100,28 +128,34 @@ class Store:
         """Return what some paths held in `old` and what they hold now, without a walk of the workspace."""
 
         def preview(git: StoreGit) -> list[Change]:
-            return changes_at(git, bytes(self.root), self._private_paths(), old, paths, self._settings)
+            return changes_at(git, self._rules(), old, paths, self._settings)
 
         return await self._work(preview, self._settings.checkpoint_timeout)
 
     async def load(self, name: str, session: str | None = None) -> Snapshot:
-        """Load a checkpoint, or one of the two latest snapshots of `session`."""
+        """Load a checkpoint, a cell's state, or one of the two latest snapshots of `session`."""
 
         def load(git: StoreGit) -> Snapshot:
-            holders = (session, f"{session}-before") if session else ()
+            holders = (session, keeping.before(session)) if session else ()
             is_latest = any(keeping.latest(self.path, holder) == name for holder in holders)
-            if not (is_latest or keeping.renew(self.path, name)):
+            if not (is_latest or keeping.renew_snapshot(self.path, name)):
                 raise Pruned
             return snapshot.load(git, name)
 
         return await self._work(load, self._settings.checkpoint_timeout)
 
     async def record(self, old: Snapshot, new: Snapshot, evidence: Evidence) -> tuple[str, Step] | None:
-        """Store what a session did between two snapshots. Return the step's id and the step, if any."""
+        """Store what a session did between two snapshots. Return the step's id and the step, if any.
+
+        If there is a step, the new snapshot is kept too.
+        """
 
         def record(git: StoreGit) -> tuple[str, Step] | None:
             step = step_between(old, new, evidence, functools.partial(large.has, self.path))
-            return None if step.is_empty else (steps.write(git, step), step)
+            if step.is_empty:
+                return None
+            keeping.keep(self.path, new.id, keeping.CELLS)
+            return steps.write(git, step), step
 
         return await self._work(record)
 
@@ -133,7 +167,12 @@ class Store:
 
         def plan(git: StoreGit) -> tuple[str, Plan]:
             keeping.keep(self.path, now.id)
-            before = snapshot.load(git, checkpoint) if keeping.renew(self.path, checkpoint) else None
+            paths = (change.path for step in made for change in (*step.changes, *step.not_made))
+            before = None
+            if keeping.renew_snapshot(self.path, checkpoint) and any(
+                repository.split(path, now.git_folder) for path in paths
+            ):
+                before = snapshot.load(git, checkpoint, trees=("extra",))
             with git.reading() as content:
                 planned = Planner(git, bytes(self.root), before, now, content).plan(made)
             return steps.write(git, planned.step, planned.merged), planned
@@ -169,19 +208,26 @@ class Store:
     async def compare(self, old: Snapshot, new: Snapshot) -> Difference:
         return await asyncio.to_thread(snapshot.compare, old, new)
 
+    async def differences(self, old: Snapshot, new: Snapshot) -> list[Change]:
+        """List all that differs, with ignored files and git's own."""
+        return await asyncio.to_thread(snapshot.differences, old, new)
+
     async def patch(self, old: Snapshot, new: Snapshot, paths: Sequence[bytes]) -> tuple[str, bool]:
         """Return a unified diff of these files, and whether it had to be cut short."""
 
-        def patch(git: StoreGit) -> bytes:
-            command = ("--literal-pathspecs", "diff-tree", "-r", "-p", _files_tree(old), _files_tree(new))
-            with git.start(*command, "--", *paths[:_MOST_PATCHED]) as (_, stdout):
-                return stdout.read(_LONGEST_PATCH + 1)
+        return await self._patch(_files_tree(old), _files_tree(new), paths) if paths else ("", False)
 
-        data = await self._work(patch, self._settings.checkpoint_timeout) if paths else b""
-        is_cut = len(data) > _LONGEST_PATCH or len(paths) > _MOST_PATCHED
-        # Each file has its own encoding.
-        parts = re.split(rb"(?m)^(?=diff --git )", data.rpartition(b"\n")[0])
-        return "".join(part.decode(encoding_of(part) or "utf-8", "replace") for part in parts), is_cut
+    async def patch_of(self, changes: Sequence[Change]) -> tuple[str, bool]:
+        """Return the same for some changes. Files that were too large to save are left out."""
+        sides = [[(each.path, each.old) for each in changes], [(each.path, each.new) for each in changes]]
+        unsaved = {path for side in sides for path, item in side if item and item.unsaved_size is not None}
+
+        def commit(side: list[tuple[bytes, Item | None]], git: StoreGit) -> str:
+            files = ((path, item) for path, item in side if item and item.blob and path not in unsaved)
+            return commits.write(git, (), (commits.add(path, item) for path, item in files))[0]
+
+        old, new = [await self._work(functools.partial(commit, side)) for side in sides]
+        return await self._patch(old, new, ())
 
     async def add_hunks(self, files: Sequence[ChangedFile], mask: Callable[[str], str]) -> None:
         """Give each of these files the diff of its two versions, with the secrets masked."""
@@ -192,18 +238,27 @@ class Store:
         root = bytes(into or self.root)
         return await self._work(lambda git: restoring.restore(git, root, changes, self._most_copied))
 
-    async def prune(self) -> None:
-        def prune(git: StoreGit) -> None:
-            keeping.prune(git, self._settings.checkpoints_kept, self._settings.checkpoint_days)
-            keeping.remove_unused(self._home.checkpoints)
+    async def prune(self, wait: bool = True) -> None:
+        """Do the store's upkeep, which holds up no save, and goes on if this is cancelled.
 
-        await self._work(prune)
+        If another is under way, wait for it first, or without `wait` leave the work to it.
+        """
+        git = self._git(is_upkeep=True)
+
+        def prune() -> None:
+            with (
+                self._explaining(),
+                contextlib.suppress(FileNotFoundError),
+                upkeep.alone(git, wait) as is_alone,
+            ):
+                if is_alone:
+                    upkeep.run(git, self._settings)
+                    keeping.remove_unused(self._home.checkpoints)
+
+        await git.work(prune)
 
     async def adopt(self, other: "Store") -> None:
         await self._work(lambda git: keeping.adopt(self.path, other.path))
-
-    async def join_packs(self) -> None:
-        await self._work(keeping.join_packs)
 
     @property
     def git_folder(self) -> bytes:
@@ -211,65 +266,85 @@ class Store:
         return outer_git_folder(bytes(self.root))
 
     @property
-    def largest_saved(self) -> int:
-        """The size in bytes above which a snapshot holds no file."""
-        return int(self._settings.checkpoint_file_size * saving.MEGABYTE)
-
-    @property
     def _most_copied(self) -> float:
         return self._settings.checkpoint_size * saving.MEGABYTE
 
-    def _save(
-        self, git: StoreGit, last: Snapshot | None, earlier: Snapshot | None, included: Iterable[bytes] = ()
-    ) -> Snapshot:
+    async def _patch(self, old: str, new: str, paths: Sequence[bytes]) -> tuple[str, bool]:
+        def patch(git: StoreGit) -> bytes:
+            command = ("--literal-pathspecs", "diff-tree", "-r", "-p", old, new)
+            with git.start(*command, "--", *paths[:_MOST_PATCHED]) as (_, stdout):
+                return stdout.read(_LONGEST_PATCH + 1)
+
+        data = await self._work(patch, self._settings.checkpoint_timeout)
+        is_cut = len(data) > _LONGEST_PATCH or len(paths) > _MOST_PATCHED
+        # Each file has its own encoding.
+        parts = re.split(rb"(?m)^(?=diff --git )", data.rpartition(b"\n")[0])
+        return "".join(part.decode(encoding_of(part) or "utf-8", "replace") for part in parts), is_cut
+
+    def _walk(
+        self,
+        git: StoreGit,
+        rules: Rules,
+        last: Snapshot | None,
+        earlier: Snapshot | None,
+        included: Iterable[bytes] = (),
+    ) -> tuple[Scan, saving.Index]:
         """Save the workspace. If it has outgrown the limit since `last`, skip its largest new folders."""
-        if self._holds_a_home():
-            raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
-        root = bytes(self.root)
-        most_files = self._settings.checkpoint_files
-        private = self._private_paths()
-        if b"." in private:
-            raise StoreError(f"{self.root} is Whorl's own home")
         crowded = set(last.crowded) if last else set()
         while True:
             try:
-                known = earlier or Snapshot()
-                scan = self.scan_kind(git, root, most_files, private, crowded, set(included), known)
-                return saving.save(scan, self._settings)
+                scan = self.scan_kind(git, rules, crowded, set(included), earlier or Snapshot())
+                return scan, saving.save(scan, self._settings)
             except TooManyFiles as error:
                 folder = _largest_new_folder(error.paths, last) if last else None
                 if folder is None:
                     raise
                 crowded.add(folder)
 
-    def _private_paths(self) -> set[bytes]:
-        return {os.path.relpath(os.path.realpath(bytes(path)), bytes(self.root)) for path in self._private}
+    def _rules(self) -> Rules:
+        """Return the rules for a scan. Raises `StoreError` if the workspace must not be saved."""
+        if self._holds_a_home():
+            raise StoreError(f"{self.root} is or holds your home directory, and is not one project")
+        root = bytes(self.root)
+        private = {os.path.relpath(os.path.realpath(bytes(path)), root) for path in self._private}
+        if b"." in private:
+            raise StoreError(f"{self.root} is Whorl's own home")
+        inside = frozenset(path for path in private if not path.startswith(b"../"))
+        return Rules(root, self._settings.checkpoint_files, inside)
 
     def _holds_a_home(self) -> bool:
         return Path(os.path.realpath(self._env.get("HOME") or "/")).is_relative_to(self.root)
 
     async def _work(self, function: Callable[[StoreGit], T], seconds: float | None = None) -> T:
         """Run a function on a thread, with the store locked. Its failures become `StoreError`."""
-        git = StoreGit(self.path, without_projects(self._env, self.root)["PATH"])
+        git = self._git()
 
         def locked() -> T:
             git.program()  # so that no store is made where there is no git
-            try:
-                with keeping.locked(git, self._settings.checkpoint_days):
-                    return function(git)
-            except OSError as error:
-                where = os.fsdecode(error.filename or self.path)
-                raise Outage(f"{where} cannot be used ({reason_of(error)})") from None
-            except GitError as error:
-                raise Outage(str(error)) from None
-            except msgspec.DecodeError:
-                raise StoreError(f"{self.path} is damaged") from None
+            with self._tracker.queue, self._explaining(), keeping.locked(git, self._settings.checkpoint_days):
+                return function(git)
 
         try:
             return await asyncio.wait_for(git.work(locked), seconds)
         except TimeoutError:
             limit = duration(seconds or 0)
             raise TooSlow(f"reading {self.root} took over {limit} (checkpointTimeout)") from None
+
+    def _git(self, is_upkeep: bool = False) -> StoreGit:
+        return StoreGit(self.path, without_projects(self._env, self.root)["PATH"], is_upkeep)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Turn a failure of the disk or of git into a `StoreError`."""
+        try:
+            yield
+        except OSError as error:
+            where = os.fsdecode(error.filename or self.path)
+            raise Unavailable(f"{where} cannot be used ({reason_of(error)})") from None
+        except GitError as error:
+            raise Unavailable(str(error)) from None
+        except msgspec.DecodeError:
+            raise StoreError(f"{self.path} is damaged") from None
 
 
 def _largest_new_folder(paths: Iterable[bytes], last: Snapshot) -> bytes | None:

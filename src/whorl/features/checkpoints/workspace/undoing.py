@@ -1,5 +1,6 @@
 """Working out the changes that take back a session's steps, and leave everyone else's work as it is."""
 
+import contextlib
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from whorl.core import repository
-from whorl.features.checkpoints.workspace import merging
+from whorl.features.checkpoints.workspace import merging, restoring
 from whorl.features.checkpoints.workspace.git import StoreGit, blob_id
 from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot, path_and_parents, shown
 from whorl.features.checkpoints.workspace.steps import Step
@@ -36,7 +37,7 @@ class Planner:
     git: StoreGit
     root: bytes
     before: Snapshot | None
-    """The turn's checkpoint, unless that has been pruned."""
+    """Git's own files in the state to return to. None if it was pruned, or the steps change none of them."""
     now: Snapshot
     content: Callable[[bytes], bytes]
 
@@ -83,12 +84,21 @@ class Planner:
         folder = self.now.skipped_folder_of(path)
         if folder and not self.now.get(path):
             self._left[path] = self.now.left_out.get(folder, "it is in a dependency or build folder now")
-        elif present == change.new:
+        elif present == change.new or self._is_still_on_disk(change):
             self._wanted[path] = change.old
         elif merged := self._merge(present, change):
             self._wanted[path] = merged
         else:
             self._left[path] = _CHANGED_SINCE
+
+    def _is_still_on_disk(self, change: Change) -> bool:
+        """Tell whether a file is as a change left it, though only one of two snapshots had room for it."""
+        now = self.now.get(change.path)
+        if change.path in self._wanted or not (now and change.new) or now.is_saved == change.new.is_saved:
+            return False
+        with contextlib.suppress(OSError):
+            return restoring.item_at(os.path.join(self.root, change.path), change) == change.new
+        return False
 
     def _take_back_packed_ref(self, change: Change) -> bool:
         """Take back a change to a ref that `git gc` has since moved into `packed-refs`, if this is one."""

@@ -29,7 +29,9 @@ class Scope(Struct, frozen=True):
     journal: str | None = None
     """The name of the file to append to. With none, the host is saving the files and every write waits."""
     saved_at: int = 0
-    """In nanoseconds. What has changed since then is not saved."""
+    """In nanoseconds. What has changed since then is not saved, unless `saved_times` says so."""
+    saved_times: dict[bytes, int] = {}
+    """The time of change that each of some newer paths had when it was saved."""
     turn_began: int = 0
     """In nanoseconds. What has changed since then is no loss if it is destroyed."""
     smallest_unsaved: int = 0
@@ -71,20 +73,17 @@ class Scope(Struct, frozen=True):
         return found is not None and found.st_ctime_ns < self.turn_began
 
     def is_newer_than_save(self, path: bytes) -> bool:
-        """Tell whether a file may have changed since the save. Some file systems round times down."""
+        """Tell whether a file may have changed since it was saved."""
         found = status_of(path)
-        if found is None:
+        if found is None or self.saved_times.get(path) == found.st_ctime_ns:
             return False
-        rounding = 0 if found.st_ctime_ns % _SECOND else 2 * _SECOND
-        return found.st_ctime_ns + rounding >= self.saved_at
+        return may_have_changed_since(found.st_ctime_ns, self.saved_at)
 
-    def has_newer_files(self, folders: list[bytes]) -> bool:
-        """Tell whether anything in these folders has changed since the save. This blocks."""
-        for top in folders:
-            for folder, subfolders, names in os.walk(top):
-                if any(self.is_newer_than_save(os.path.join(folder, name)) for name in subfolders + names):
-                    return True
-        return False
+    def newer_files(self, folders: list[bytes]) -> list[bytes]:
+        """Return what has changed in these folders since it was saved. This blocks."""
+        listed = (listing for top in folders for listing in os.walk(top))
+        paths = (os.path.join(folder, name) for folder, inner, names in listed for name in inner + names)
+        return list(filter(self.is_newer_than_save, paths))
 
 
 class Record(Struct, frozen=True, array_like=True):
@@ -105,7 +104,8 @@ class Held(Struct, frozen=True, tag=True):
     """From the supervisor: this call waits until the host sends its `id` back."""
 
     id: int
-    needs_snapshot: bool
+    newer: list[bytes]
+    """Paths that may have changed since they were saved, or whose folders may have."""
     large: list[tuple[Action, bytes]]
     """Files that may be too large for a snapshot, and folders that may hold such files."""
     worktree: bytes = b""
@@ -140,6 +140,12 @@ def read(path: Path) -> list[Record]:
         except msgspec.DecodeError:
             records.append(Record(None))
     return records
+
+
+def may_have_changed_since(changed_at: int, moment: int) -> bool:
+    """Compare a file's time of change with a moment, in nanoseconds. Some file systems round times down."""
+    rounding = 0 if changed_at % _SECOND else 2 * _SECOND
+    return changed_at + rounding >= moment
 
 
 def status_of(path: bytes) -> os.stat_result | None:

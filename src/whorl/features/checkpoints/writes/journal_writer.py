@@ -98,14 +98,14 @@ class JournalWriter:
         with contextlib.suppress(OSError):  # with no scope or no room for a record, the work must still go on
             self._refresh()
             worktree = self._flagged_worktree(call.writes)
-            if worktree and self._send(Held(call.id, False, [], worktree)):
+            if worktree and self._send(Held(call.id, [], [], worktree)):
                 self._held[call.id] = call
                 return
             while writes := list(filter(self._needs_record, call.writes)):
                 is_host_saving = self._scope.journal is None
                 if is_host_saving or call.may_wait:
                     held = self._what_to_save(call.id, writes)
-                    must_wait = is_host_saving or held.needs_snapshot or held.large
+                    must_wait = is_host_saving or held.newer or held.large
                     if must_wait and self._send(held):
                         self._held[call.id] = call._replace(may_wait=is_host_saving)
                         return
@@ -163,17 +163,17 @@ class JournalWriter:
 
     def _what_to_save(self, call_id: int, writes: list[Write]) -> Held:
         """Return what the host must save before these writes."""
-        needs_snapshot = False
+        newer = []
         large = []
         for write in writes:
             if not self._scope.covers(write.path):
                 continue
             unchecked = {write.path, *self._scope.folders_above(write.path)} - self._checked - self._changed
             if any(map(self._scope.is_newer_than_save, unchecked)):
-                needs_snapshot = True
+                newer.append(write.path)
             if self._may_harm_large_file(write):
                 large.append((write.action, write.path))
-        return Held(call_id, needs_snapshot and self._scope.journal is not None, large)
+        return Held(call_id, newer if self._scope.journal else [], large)
 
     def _may_harm_large_file(self, write: Write) -> bool:
         found = status_of(write.path)
