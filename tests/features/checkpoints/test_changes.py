@@ -57,7 +57,9 @@ def test_a_change_is_shown_before_the_project_has_been_walked(whorl, model):
         released.touch()
         return run("!echo c >> a.txt")
 
-    whorl.cells(f"!touch {held} sub/x.log; echo b | tee -a a.txt sub/new", release)
+    whorl.cells(
+        f"!touch {held} sub/x.log; echo x >> .git/info/exclude; echo b | tee -a a.txt sub/new", release
+    )
     assert model.requests[-1].changes == [
         "[Changed files: a.txt (+1), sub/new (new, +1)]",
         "[Changed files: a.txt (+1)]",

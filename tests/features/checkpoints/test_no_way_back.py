@@ -54,6 +54,14 @@ def test_a_store_that_fails_for_a_while_asks_nothing_and_is_tried_again_for_each
     assert (whorl.project / "a.txt").read_text() == "mine"
 
 
+def test_a_store_that_fails_does_not_keep_a_question_about_another_folder_from_the_user(whorl, model):
+    (whorl.home / "checkpoints").touch()
+    write(whorl.home.parent, {"notes/a.txt": "mine"})
+    model.script(run(f"open('{whorl.home.parent}/notes/a.txt', 'w')"), "done")
+    whorl.detach("go")
+    assert "notes" in str(eventually(lambda: whorl.entries("asked")))
+
+
 def test_a_checkout_that_ignores_the_directory_is_not_writable_around_it(whorl):
     repository(whorl.project, {"app.py": "mine", ".gitignore": "scratch/\n"})
     (inner := whorl.project / "scratch").mkdir()

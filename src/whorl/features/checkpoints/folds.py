@@ -2,7 +2,17 @@
 
 from msgspec import Struct
 
-from whorl.core.log.entries import Entry, FileEdited, Forked, Halt, Input, Reply, Rewound
+from whorl.core.log.entries import (
+    CellResult,
+    CellStarted,
+    Entry,
+    FileEdited,
+    Forked,
+    Halt,
+    Input,
+    Reply,
+    Rewound,
+)
 from whorl.core.log.fold import Fold
 from whorl.core.log.schedules import TICK
 from whorl.features.checkpoints.entries import Checkpoint, FilesChanged, Restored, Restoring
@@ -79,11 +89,8 @@ class RecordedStep(Struct, frozen=True, array_like=True):
     step: str
     cell: int
     snapshot: str
-
-    @property
-    def position(self) -> int:
-        """The entry as of which it holds. A cell's last step is logged after the cell's result."""
-        return self.cell or self.id
+    position: int
+    """The entry as of which it holds: its own, or the result of its cell if that was logged first."""
 
 
 class Move(Struct, frozen=True, array_like=True):
@@ -109,17 +116,24 @@ class Saved(Fold):
     """The steps that are taken back at present."""
     undone: dict[int, tuple[int, ...]] = {}
     """By the prompt whose undo took them back."""
+    last_cell: int = 0
+    last_result: int = 0
+    """The result of `last_cell`, once there is one."""
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case Checkpoint():
                 self.by_prompt[entry.prompt] = entry
                 self.last_note = entry.note
+            case CellStarted():
+                self.last_cell, self.last_result = entry.id, 0
+            case CellResult():
+                self.last_result = self.last_result or entry.id
             case FilesChanged():
-                step = RecordedStep(
-                    entry.id, entry.prompt, entry.root, entry.step, entry.cell, entry.snapshot
-                )
-                self.steps.append(step)
+                is_late = entry.cell and entry.cell == self.last_cell and self.last_result
+                position = self.last_result if is_late else entry.id
+                fields = (entry.prompt, entry.root, entry.step, entry.cell, entry.snapshot)
+                self.steps.append(RecordedStep(entry.id, *fields, position))
             case Restoring():
                 self.unfinished = entry
                 move = self._move_of(entry)
@@ -141,12 +155,12 @@ class Saved(Fold):
                 gone = gone.union(move.taken_back).difference(move.made_again)
         return [step for step in self.steps if step.position <= entry and step.id not in gone]
 
-    def snapshot_after(self, entry: int) -> str:
-        """Return the id of the last snapshot that the log names as of an entry, or else nothing."""
-        named = [(prompt, checkpoint.snapshot or "") for prompt, checkpoint in self.by_prompt.items()]
-        named += [(step.position, step.snapshot) for step in self.steps]
-        earlier = sorted((pair for pair in named if pair[0] <= entry), key=lambda pair: pair[0])
-        return earlier[-1][1] if earlier else ""
+    def snapshot_after(self, entry: int) -> tuple[str, str]:
+        """Return the root and the id of the last snapshot as of an entry, or empty strings."""
+        named = [(prompt, each.root, each.snapshot or "") for prompt, each in self.by_prompt.items()]
+        named += [(step.position, step.root, step.snapshot) for step in self.steps]
+        earlier = sorted((row for row in named if row[0] <= entry), key=lambda row: row[0])
+        return earlier[-1][1:] if earlier else ("", "")
 
     def since(self, prompt: int) -> list[RecordedStep]:
         """Return the steps of this prompt's turn and of all later ones, on any branch."""

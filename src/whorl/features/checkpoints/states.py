@@ -9,7 +9,6 @@ from whorl.core.log.entries import Entry
 from whorl.core.log.location import Location
 from whorl.core.settings import Settings
 from whorl.features.checkpoints import wording
-from whorl.features.checkpoints.entries import Checkpoint, FilesChanged
 from whorl.features.checkpoints.folds import Saved
 from whorl.features.checkpoints.workspace import diffs, steps
 from whorl.features.checkpoints.workspace.errors import StoreError
@@ -29,12 +28,9 @@ class FileStates:
         """`entries` are all those of a root agent's log, in the order of the file."""
         self._saved = Saved()
         self._location = Location()
-        self._naming: list[Checkpoint | FilesChanged] = []
         for entry in entries:
             self._saved.apply(entry)
             self._location.apply(entry)
-            if isinstance(entry, Checkpoint | FilesChanged):
-                self._naming.append(entry)
         self._home, self._env, self._settings = home, env, settings
 
     def changing_cells(self) -> list[int]:
@@ -45,7 +41,7 @@ class FileStates:
         """Bring a copy of the project from its state just after the entry `start` to that after `end`.
 
         With no `start`, it is a copy of the project as it is now. A state includes the user's edits until
-        then. Returns the paths that were left as they are, each with the reason.
+        then. For a cell's state, give its result's id. Returns what was left as it is, with the reasons.
         """
         store, wanted = await self._state_after(end)
         if copy.resolve() == store.root:
@@ -57,24 +53,19 @@ class FileStates:
         return await store.restore(inside, copy.resolve())
 
     async def diff(self, cell: int) -> str:
-        """Return a unified diff of what the session wrote during a cell. The caller masks its secrets."""
+        """Return a unified diff of what a cell wrote, by its `CellStarted` id. The caller masks secrets."""
         recorded = [step for step in self._saved.steps if step.cell == cell]
         if not recorded:
             return ""
-        store, after = await self._state_after(cell)
+        store, after = await self._state_after(recorded[-1].position)
         changes = steps.combined(await store.steps([step.step for step in recorded]))
         patch, is_cut = await store.patch_of([each for each in changes if diffs.is_shown(each.path, after)])
         return wording.paragraphs(patch, wording.CUT if is_cut else "")
 
     async def _state_after(self, entry: int) -> tuple[Store, Snapshot]:
-        earlier = [each for each in self._naming if _position(each) <= entry]
-        if not (earlier and earlier[-1].snapshot):
+        root, snapshot = self._saved.snapshot_after(entry)
+        if not snapshot:
             raise StoreError("the files were not saved at that point")
-        root = moved_folders.follow(earlier[-1].root, [(move.old, move.new) for move in self._location.moves])
+        root = moved_folders.follow(root, [(move.old, move.new) for move in self._location.moves])
         store = Store(Path(root), self._home, self._env, self._settings, ())
-        return store, await store.load(earlier[-1].snapshot)
-
-
-def _position(entry: Checkpoint | FilesChanged) -> int:
-    """Return the entry as of which a snapshot holds. Each is logged a little later."""
-    return entry.prompt if isinstance(entry, Checkpoint) else entry.cell or entry.id
+        return store, await store.load(snapshot)

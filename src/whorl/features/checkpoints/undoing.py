@@ -78,7 +78,8 @@ class Undoing:
                     taken_back=tuple(step.id for step in back),
                     made_again=tuple(step.id for step in again),
                 )
-                planned = await store.plan_undo(now, made, saved.snapshot_after(entry))
+                _, snapshot = saved.snapshot_after(entry)
+                planned = await store.plan_undo(now, made, snapshot)
                 return await self._move(entry, restoring, *planned, entries)
 
     async def redo(self) -> str:

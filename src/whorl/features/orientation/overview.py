@@ -71,6 +71,8 @@ _SUFFIXES = {
     "TeX": "tex",
 }
 _LANGUAGES = {suffix: language for language, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_under_way: dict[object, asyncio.Task[tuple[list[str], list[str]]]] = {}
+"""The overviews that are being made. Sessions that start together in one folder share one."""
 
 
 class Overview(Feature, DigestRole):
@@ -96,14 +98,22 @@ class Overview(Feature, DigestRole):
         root = project_root(cwd)
         if root != cwd and self.agent.conceals(root):
             root = cwd
-        state: list[str] = []
-        files = None
-        if git_folder := repository.git_folder(str(root)):
-            env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": self.agent.env.get("HOME", "")}
-            git = Git(cwd, env | {"GIT_WORK_TREE": str(root)}, avoid_side_effects=True)
-            state, files = await _ask_git(git, root, _is_huge(git_folder))
-        self._layout = await asyncio.to_thread(_describe_layout, cwd, root, files)
+        key = (asyncio.get_running_loop(), cwd, root, self.agent.env.get("HOME", ""))
+        if key not in _under_way:
+            _under_way[key] = asyncio.create_task(_describe(*key[1:]))
+            _under_way[key].add_done_callback(lambda _: _under_way.pop(key))
+        state, self._layout = await asyncio.shield(_under_way[key])
         return [*state, *self._layout]
+
+
+async def _describe(cwd: Path, root: Path, home: str) -> tuple[list[str], list[str]]:
+    """Return the lines on git's state, and those on the layout."""
+    state: list[str] = []
+    files = None
+    if git_folder := repository.git_folder(str(root)):
+        env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "GIT_WORK_TREE": str(root)}
+        state, files = await _ask_git(Git(cwd, env, avoid_side_effects=True), root, _is_huge(git_folder))
+    return state, await asyncio.to_thread(_describe_layout, cwd, root, files)
 
 
 async def _ask_git(git: Git, root: Path, is_huge: bool) -> tuple[list[str], list[str] | None]:

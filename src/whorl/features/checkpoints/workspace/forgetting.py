@@ -99,7 +99,6 @@ def _drop(
     git = StoreGit(store, search_path)
     with upkeep.alone(git, wait=True):
         upkeep.free_unused(git, "--window=0")  # which looks for no new deltas
-        large.free_unused(store)
 
 
 def _drop_latest(store: Path, sessions: Collection[str], names: Collection[str]) -> None:

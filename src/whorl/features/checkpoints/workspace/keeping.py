@@ -139,7 +139,7 @@ def discard(store: Path) -> None:
 
 def adopt(store: Path, other: Path) -> None:
     """Take over all that another store holds, as after the project has moved. The other stays as it is."""
-    for folder in (*_FOLDERS, "large"):
+    for folder in (*_FOLDERS, "large", "chunks"):
         for path in sorted(other.glob(f"{folder}/[!.]*"), key=lambda path: path.suffix == ".idx"):
             (store / folder).mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError, FileNotFoundError):

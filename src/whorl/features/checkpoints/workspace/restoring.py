@@ -22,10 +22,13 @@ _EMPTY = blob_id(b"")
 _SYNCING_THREADS = 16
 
 
-def restore(git: StoreGit, root: bytes, changes: list[Change], most_copied: float) -> dict[bytes, str]:
+def restore(
+    git: StoreGit, root: bytes, changes: list[Change], most_copied: float, may_link: bool
+) -> dict[bytes, str]:
     """Make the changes. Return the paths that were left as they are, each with the reason.
 
     A file that is too large for a snapshot is put aside first. `most_copied` bounds the size of a copy.
+    Without `may_link`, such a file shares no hard link with the store, and so none with the project.
     """
     left: dict[bytes, str] = {}
     failed_below: set[bytes] = set()  # a folder that holds one of `left` needs no reason of its own
@@ -56,7 +59,7 @@ def restore(git: StoreGit, root: bytes, changes: list[Change], most_copied: floa
             return
         if item_at(path, change) != old:
             return
-        if not large.keep(git.store, root, change.path, old, may_link=True, most_copied=most_copied):
+        if not large.keep(git.store, root, change.path, old, may_link, most_copied):
             raise OSError("it is too large to save, and this is its only copy")
 
     with _writable_folders(root, changes), git.reading() as content:
@@ -65,7 +68,7 @@ def restore(git: StoreGit, root: bytes, changes: list[Change], most_copied: floa
         for change in reversed(changes):
             attempt(_remove, change)
         for change in changes:
-            attempt(lambda path, change: _put(git, path, change, content), change)
+            attempt(lambda path, change: _put(git, path, change, content, may_link), change)
     added = [os.path.join(root, change.path) for change in changes if change.verb == "added"]
     with ThreadPoolExecutor(_SYNCING_THREADS) as pool:  # ten times as fast as one file after another
         pool.map(_sync, added)
@@ -110,7 +113,9 @@ def _remove(path: bytes, change: Change) -> None:
         raise OSError(_CHANGED)
 
 
-def _put(git: StoreGit, path: bytes, change: Change, content: Callable[[bytes], bytes]) -> None:
+def _put(
+    git: StoreGit, path: bytes, change: Change, content: Callable[[bytes], bytes], may_link: bool
+) -> None:
     """Create or replace the file or folder that a change asks for."""
     new = change.new
     if not new:
@@ -134,7 +139,7 @@ def _put(git: StoreGit, path: bytes, change: Change, content: Callable[[bytes], 
         if new.is_saved:
             _write(partial, path, new, content(new.blob))
         else:
-            large.put_back(git.store, change.path, new, partial)
+            large.put_back(git.store, change.path, new, partial, may_link)
             os.chmod(partial, stat.S_IMODE(new.mode))
 
 

@@ -236,7 +236,8 @@ class Store:
     async def restore(self, changes: list[Change], into: Path | None = None) -> dict[bytes, str]:
         """Make the changes, except to files that have changed since. Return what was left, and why."""
         root = bytes(into or self.root)
-        return await self._work(lambda git: restoring.restore(git, root, changes, self._most_copied))
+        most = self._most_copied
+        return await self._work(lambda git: restoring.restore(git, root, changes, most, may_link=not into))
 
     async def prune(self, wait: bool = True) -> None:
         """Do the store's upkeep, which holds up no save, and goes on if this is cancelled.
@@ -267,7 +268,7 @@ class Store:
 
     @property
     def _most_copied(self) -> float:
-        return self._settings.checkpoint_size * saving.MEGABYTE
+        return self._settings.checkpoint_store_size * saving.MEGABYTE
 
     async def _patch(self, old: str, new: str, paths: Sequence[bytes]) -> tuple[str, bool]:
         def patch(git: StoreGit) -> bytes:

@@ -24,7 +24,7 @@ _LEFTOVERS = (
     ".*.tmp",
     "objects/pack/*tmp[-_]*",
     "objects/pack/*.keep",
-    "large/*.partial",
+    "*/.*.tmp",
 )
 
 
@@ -52,7 +52,6 @@ def run(git: StoreGit, settings: Settings) -> None:
     if (store / "joined").exists() and keeping.last_change(store / "packed") < time.time() - _DAY:
         free_unused(git)
     while _size(store) > settings.checkpoint_store_size * MEGABYTE and _drop(store, _oldest_quarter(store)):
-        large.free_unused(store)
         free_unused(git)
     if len(_packs(store)) > _MOST_PACKS:  # each commit comes in a pack of its own
         git.run("repack", "--geometric=2", "-d", "-n", "-q")
@@ -60,11 +59,12 @@ def run(git: StoreGit, settings: Settings) -> None:
 
 
 def free_unused(git: StoreGit, *options: str) -> None:
-    """Pack what the refs keep, and remove the older packs. Call it within `alone`.
+    """Remove unused chunks, pack what the refs keep, and remove the older packs. Call it within `alone`.
 
     A commit that is made meanwhile may use anything in those packs, so it is packed too before they go.
     """
     store = git.store
+    large.free_unused(store)
     older = _packs(store)
     packed: set[str] = set()
     newer: list[str] = []
