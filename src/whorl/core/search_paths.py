@@ -35,25 +35,37 @@ def without_projects(env: Mapping[str, str], *directories: Path | str) -> dict[s
     projects = [_project(os.path.realpath(directory), user) for directory in directories]
     writable = [*filter(None, projects), *(os.path.realpath(f"{home}/{name}") for name in _OWN)]
     safe = dict(env)
+    real = {"/": "/"}
     for name in env.keys() & _SEARCH_PATHS:
-        folders = [folder for folder in env[name].split(os.pathsep) if _is_safe(folder, writable, user)]
-        safe[name] = os.pathsep.join(folders)
+        folders = env[name].split(os.pathsep)
+        safe[name] = os.pathsep.join(folder for folder in folders if _is_safe(folder, writable, user, real))
     if not safe.get("PATH"):  # an empty one means the current directory
         safe["PATH"] = os.defpath
     return safe
 
 
-def _is_safe(folder: str, writable: Iterable[str], user: str) -> bool:
+def _is_safe(folder: str, writable: Iterable[str], user: str, real: dict[str, str]) -> bool:
     if not os.path.isabs(folder):
         return False
     # Each step on the way counts, since a cell could replace any folder of the project with a link.
-    steps = [os.path.realpath(step) for step in _with_parents(folder)]
+    steps = [_real_path(step, real) for step in _with_parents(folder)]
     if folder == f"{sys.prefix}/bin" and steps[0] == folder:  # the sandbox keeps Whorl's own read-only
         return True
-    if any(_is_within(step, project) for step in steps for project in writable):
+    inside = tuple(f"{project.rstrip('/')}/" for project in writable)
+    if any(f"{step}/".startswith(inside) for step in steps):
         return False
     dependencies = [step for step in _with_parents(folder) if os.path.basename(step) in _DEPENDENCIES]
     return not any(_checkout(os.path.realpath(os.path.dirname(step)), user) for step in dependencies)
+
+
+def _real_path(path: str, known: dict[str, str]) -> str:
+    """Resolve an absolute path as `realpath` does, but look only once at a folder that several share."""
+    if path not in known:
+        above, _, name = path.rpartition("/")
+        entry = f"{_real_path(above or '/', known).rstrip('/')}/{name}"
+        is_plain = name not in ("", ".", "..") and not os.path.islink(entry)
+        known[path] = entry if is_plain else os.path.realpath(entry)
+    return known[path]
 
 
 def _project(directory: str, user: str) -> str | None:

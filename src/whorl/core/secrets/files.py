@@ -1,6 +1,7 @@
 """Reading the secrets in a project's `.env` files and in the user's credential stores."""
 
 import base64
+import functools
 import io
 import os
 import re
@@ -8,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from dotenv.parser import Binding, parse_stream
 
@@ -45,6 +47,23 @@ _PRIVATE_KEY = re.compile(r"(?s)PRIVATE KEY-----\n(.+?)\n-----END")
 _Version = tuple[int, int, int, int] | None
 
 
+class _Search(NamedTuple):
+    """What a search of the project's folders found."""
+
+    most_folders: int
+    files: list[str]
+    times: dict[str, int | None]
+    """When each folder had last changed. None if it has to be looked at again in any case."""
+
+    def still_holds(self, most_folders: int) -> bool:
+        """Tell whether a new search would find the same. This runs after every cell, so it does no more."""
+        try:
+            times = [os.stat(folder).st_ctime_ns for folder in self.times]
+        except OSError:
+            return False
+        return most_folders == self.most_folders and times == list(self.times.values())
+
+
 class SecretFiles:
     """Follows the files that hold secrets. Looking again costs one `stat` for each file and folder."""
 
@@ -58,6 +77,7 @@ class SecretFiles:
         """Whorl's settings files, whose notification URLs are secrets."""
         self._versions: dict[str, _Version] = {}
         self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
+        self._search = _Search(0, [], {})
 
     def follow(self, path: str) -> None:
         """Follow one more file if it is a `.env` file or a store. It may lie outside the folders."""
@@ -85,30 +105,39 @@ class SecretFiles:
         if self._above_stores and all(_version(path) == seen for path, seen in self._above_stores.items()):
             return self._found_stores
         self._above_stores = {}
-        for folder in {os.path.dirname(store) for store in self._stores}:
-            version = _version(folder)
-            while version is None and folder != "/":
+        version_of = functools.cache(_version)
+        parents = {store: os.path.dirname(store) for store in self._stores}
+        for folder in set(parents.values()):
+            while version_of(folder) is None and folder != "/":
                 folder = os.path.dirname(folder)
-                version = _version(folder)
-            self._above_stores.setdefault(folder, version)
-        self._found_stores = list(filter(os.path.lexists, self._stores))
+            self._above_stores[folder] = version_of(folder)
+        self._found_stores = [
+            store for store, parent in parents.items() if version_of(parent) and os.path.lexists(store)
+        ]
         return self._found_stores
 
-    def _project_files(self, most_folders: int) -> Iterator[str]:
-        """Yield the project's `.env` files and stores, nearest first."""
-        waiting = deque(self._folders)
-        seen: set[str] = set()
-        while waiting and len(seen) < most_folders:
-            folder = waiting.popleft()
-            if folder not in seen:
-                seen.add(folder)
-                files, subfolders = self._listing(folder)
-                yield from files
-                waiting += subfolders
+    def _project_files(self, most_folders: int) -> list[str]:
+        """Return the project's `.env` files and stores, nearest first."""
+        if not self._search.still_holds(most_folders):
+            self._search = self._search_project(most_folders)
+        return self._search.files
 
-    def _listing(self, folder: str) -> tuple[list[str], list[str]]:
+    def _search_project(self, most_folders: int) -> _Search:
+        waiting = deque(self._folders)
+        search = _Search(most_folders, [], {})
+        while waiting and len(search.times) < most_folders:
+            folder = waiting.popleft()
+            if folder not in search.times:
+                version = _version(folder)
+                files, subfolders = self._listing(folder, version)
+                is_listed = folder in self._listings and self._listings[folder][0] == version
+                search.times[folder] = _settled_time(version) if is_listed else None
+                search.files.extend(files)
+                waiting += subfolders
+        return search
+
+    def _listing(self, folder: str, version: _Version) -> tuple[list[str], list[str]]:
         try:
-            version = _version(folder)
             if folder not in self._listings or self._listings[folder][0] != version:
                 with os.scandir(folder) as listing:
                     entries = list(listing)
@@ -208,6 +237,14 @@ def _files_of(store: str) -> list[str]:
         subfolders[:] = filter(_FOLDERS_WITH_SECRETS.fullmatch, subfolders)
         found += [f"{folder}/{name}" for name in names if not _NO_SECRETS_IN_STORE.fullmatch(name)]
     return found[:_MOST_FILES_IN_A_STORE]
+
+
+def _settled_time(version: _Version) -> int | None:
+    """Return a version's time of change, unless a later change could have the same."""
+    if version is None:
+        return None
+    _, _, changed, recent_mark = version
+    return None if recent_mark else changed
 
 
 def _version(path: str) -> _Version:

@@ -1,6 +1,7 @@
 """Finding the files that a cell's code names. Kernels import this module too."""
 
 import contextlib
+import functools
 import os
 import re
 import stat
@@ -10,12 +11,13 @@ _LARGEST_FILE = 1 << 20
 _MOST_NAMES = 200
 
 
-def paths_in(code: str) -> list[str]:
+@functools.lru_cache(maxsize=1)  # several of a cell's hooks ask
+def paths_in(code: str) -> tuple[str, ...]:
     """Return the words and quoted strings in some code that could be the paths of files."""
-    words = re.findall(r"[\w.~/@+-]+", code)
+    words = dict.fromkeys(re.findall(r"[\w.~/@+-]+", code))
     quoted = re.findall(r"""["']([^"'\n]{1,200})["']""", code)
     likely = [name for name in (*words, *quoted) if "." in name or "/" in name]
-    return list(dict.fromkeys((*likely, *quoted, *words)))[:_MOST_NAMES]
+    return tuple(dict.fromkeys((*likely, *quoted, *words)))[:_MOST_NAMES]
 
 
 def existing(names: Iterable[str], folder: str) -> list[str]:

@@ -10,6 +10,7 @@ from whorl.features.orientation import stubs
 from whorl.kernel.inside import reached
 from whorl.kernel.inside.cells import hooks
 from whorl.kernel.inside.link import link
+from whorl.kernel.inside.state import state
 
 
 @contextlib.contextmanager
@@ -25,7 +26,8 @@ def reporting_folders(code: str) -> Iterator[None]:
     finally:
         if _directory() != directory:
             reached.note_path(os.curdir)
-        if folders := reached.take_folders():
+        # The model has the first directory's instructions from the start.
+        if folders := [folder for folder in reached.take_folders() if folder != state.first_directory]:
             link.tell(stubs.reached([encodable(folder) for folder in folders]))
 
 

@@ -70,6 +70,7 @@ def run(shell: Shell, channel: int, side: int, pipe: int, is_inherited: bool = F
         return
     moved_paths.history[:] = start.moves
     state.job_folder = Path(start.job_folder)
+    state.first_directory = start.cwd
     shell.user_ns["_dh"][:] = [Path(start.cwd)]
     runner = Runner(shell, output)
     requests: deque[frames.Execute | frames.Invoke] = deque()

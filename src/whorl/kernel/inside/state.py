@@ -26,6 +26,8 @@ class State:
         """Notes for the model, to go at the end of the running cell's output."""
         self.loop: asyncio.AbstractEventLoop | None = None
         self.job_folder = Path()
+        self.first_directory = ""
+        """The agent's directory, in which the kernel started."""
         self.deferring = False
         self.deferred: Callable[[], None] | None = None
         """The handler of an interrupt that `uninterrupted` has put off."""

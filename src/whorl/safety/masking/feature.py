@@ -93,7 +93,7 @@ class Masking(Feature, TurnRole):
         await self.agent.secrets.learn(text)
         return MaskedText.of(text, self.agent.secrets.known_spans(text))
 
-    async def _any_holds_secrets(self, names: list[str]) -> bool:
+    async def _any_holds_secrets(self, names: tuple[str, ...]) -> bool:
         for path in named_files.existing(names, str(self.agent.cwd)):
             if not self.agent.conceals(Path(path)):
                 data = await asyncio.to_thread(named_files.read_small, path)

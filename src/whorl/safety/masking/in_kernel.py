@@ -42,7 +42,7 @@ def _contents(code: str, variables: Mapping[str, object]) -> dict[str, bytes]:
     words = {name.partition(".")[0] for name in names}
     # No name is looked up, since that would load an evicted value. Its key is not a plain string.
     values = [value for name, value in list(variables.items()) if type(name) is str and name in words]
-    names += [str(value) for value in values if _could_be_path(value)]
+    names += tuple(str(value) for value in values if _could_be_path(value))
     contents = {}
     size = 0
     with contextlib.suppress(OSError):  # the directory may be gone

@@ -10,7 +10,7 @@ from whorl.core.interpreter import python_command
 from whorl.safety.sandbox.confinement import freezing
 from whorl.safety.sandbox.confinement.mounts import frozen_folders
 from whorl.safety.sandbox.confinement.paths import nearest_folder, parents
-from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, PathRules, rule_around
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, PathRules, rule_around, rule_at
 
 _TIMEOUT_SECONDS = 10
 
@@ -20,10 +20,10 @@ class MountView:
         """`rules` are those that the kernel starts with, and `secrets` the paths to hide, links or not."""
         self._frozen = sorted(frozen_folders(rules))
         # A frozen folder's own time of change covers the plain files in it, and those yet to come.
-        plain = {path for path, rule in rules.items() if rule == HIDE and rule_around(rules, path) == READ}
-        folders = set(map(os.path.dirname, plain))
-        watched = {folder for folder in folders if nearest_folder(folder) in self._frozen}
-        self._secrets = [path for path in secrets if not (path in plain and os.path.dirname(path) in watched)]
+        hidden = {path: os.path.dirname(path) for path, rule in rules.items() if rule == HIDE}
+        plain = {folder for folder in set(hidden.values()) if rule_at(rules, folder) == READ}
+        watched = {folder for folder in plain if nearest_folder(folder) in self._frozen}
+        self._secrets = [path for path in secrets if hidden.get(path) not in watched]
         self._seen = self._versions()
         self.lacks_a_folder = False
         """A folder that can hold secrets has appeared, and only a new sandbox can show the rest of it."""

@@ -13,6 +13,10 @@ _UP_TO_COMMAND = re.compile(r"[ \t]*!!?|.*?=[ \t]*!")
 _CALLS = ("get_ipython().system(", "get_ipython().getoutput(")
 _RAN_OUT = re.compile(r"end.of.file|\bEOF\b")
 """How a shell says that more lines could complete the command."""
+_PLAIN_WORDS = re.compile(r"""(?:[\w ./=:,@%+*?~-]|'[^'\0]*'|"[^"$`\\\0]*")*+\n""")
+_KEYWORD = re.compile(
+    r" *(?:if|then|elif|else|fi|case|esac|for|select|while|until|do|done|in|function|time|coproc)\b"
+)
 
 
 class _Malformed(Exception):
@@ -83,6 +87,8 @@ def _shortest_command(text: str) -> str:
 
 def _is_whole(command: str) -> bool:
     """Ask the shell whether a command is complete. It runs nothing under -n. Raises `_Malformed`."""
+    if _PLAIN_WORDS.fullmatch(command) and not _KEYWORD.match(command):
+        return True  # which saves starting a shell
     given = command.encode(errors="replace")
     checked = processes.run_blocking([shell_path(), "-n"], given, env={"LC_ALL": "C"}, leads="group")
     complaint = checked.stderr.decode(errors="replace").partition("\n")[0]

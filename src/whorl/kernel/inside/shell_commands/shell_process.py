@@ -54,7 +54,10 @@ class ShellProcess:
             self._output = self.terminal.descriptor
         else:
             options |= {"stdout": processes.PIPE, "stderr": processes.STDOUT, "leads": "group"}
-            self._process = processes.start_blocking(arguments, **options)
+            # Only for reading, or the supervisor would pause the opening.
+            with open(os.devnull, "rb", buffering=0) as nothing:
+                options["stdin"] = nothing
+                self._process = processes.start_blocking(arguments, **options)
             assert self._process.stdout
             self._output = self._process.stdout.fileno()
         self.pid = self._process.pid

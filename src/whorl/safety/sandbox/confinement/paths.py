@@ -19,4 +19,6 @@ def is_within(path: str, folder: str) -> bool:
 
 def nearest_folder(path: str) -> str:
     """Return the path if it is a folder, and otherwise the nearest folder above it."""
-    return next(filter(os.path.isdir, (path, *parents(path))))
+    while path != "/" and not os.path.isdir(path):
+        path = path.rpartition("/")[0] or "/"
+    return path
