@@ -85,6 +85,8 @@ def test_an_unfinished_or_malformed_command_stops_the_cell_before_any_of_it_runs
         "!for n in 1; do\necho > f": "done",
         "!echo > f |\nprint(1)": "unexpected token",
         "!echo > f; fi": "unexpected token",
+        "!done 'with it'": "unexpected token",
+        "!while true": "its end",
     }
     refusals = results(whorl, *(f"open('ran', 'w')\n{cell}" for cell in causes), "%sx cat > f <<E\nprint(1)")
     assert "only E" in refusals.pop()

@@ -97,6 +97,12 @@ def test_env_files_are_masked_also_when_nested_or_made_during_the_session(whorl)
     assert_nowhere(whorl, STRIPE, DATABASE, SMTP, POSTGRES)
 
 
+def test_an_env_file_is_masked_that_appears_deep_in_folders_that_were_searched_before(whorl):
+    (whorl.project / "a" / "b" / "c").mkdir(parents=True)
+    *_, made = whorl.cells("1", "2", "!cd a/b/c; echo ADMIN_PASS=pw-$RANDOM-$RANDOM | tee .e''nv")
+    assert made.splitlines()[0] == f"ADMIN_PASS={MARKER}"
+
+
 def test_a_store_that_cells_may_read_is_masked(whorl):
     write_stores(whorl)
     allowed = [word for name in STORES for word in ("--allow-read", f"{whorl.env['HOME']}/{name}")]

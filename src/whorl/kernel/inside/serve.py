@@ -6,6 +6,7 @@ import importlib
 import io
 import pkgutil
 import sys
+import sysconfig
 import threading
 from collections import deque
 from collections.abc import Iterable
@@ -36,6 +37,7 @@ def prepare(preloads: Iterable[str] = ()) -> Shell:
     """Do all that does not depend on the session. The zygote does this once, for all its kernels."""
     for module in preloads:
         importlib.import_module(module)
+    sysconfig.get_config_vars()  # or each kernel would load them, to find its overlay's packages
     shell = Shell.build()
     sys.meta_path.insert(0, display.InlineFigures())
     # One cell makes IPython load what it loads lazily.
