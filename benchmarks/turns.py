@@ -14,14 +14,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from benchmarks import bench, report
+from benchmarks import bench, report, repositories
 from testbed.scratch import Scratch
 from testbed.scripted import Asked, Raw, Reply, run
 
 ROUNDS = 7
 NEAR = {5: slice(2, 7), 30: slice(19, 40), 300: slice(289, 310)}
 """The turns that stand for each, counted from 0."""
-USUAL_FILES, FILES_IN_A_FOLDER, USUAL_LINES = 1000, 10, 3
+USUAL_FILES, USUAL_LINES = 2000, 3
 LATE = range(2950, 3050)
 IN_A_ROW = 10
 LINE = "of the build went through, and there is nothing more to say of it than that. " * 2
@@ -88,25 +88,15 @@ def beside_pi(whorl: Scratch) -> bool:
 
 
 def at_usual_size(whorl: Scratch) -> bool:
-    """The same with 1,000 files in 100 folders, and 0.5 kB of output"""
-    commit_files(whorl, USUAL_FILES)
+    """The same with 2,000 files in 100 folders, and 0.5 kB of output"""
+    repositories.make(whorl.project, USUAL_FILES)
     return compare_with_pi(whorl, (30,), USUAL_LINES)
 
 
 def at_ten_times(whorl: Scratch) -> bool:
-    """The same with 10,000 files in 1,000 folders, and 5 kB of output"""
-    commit_files(whorl, 10 * USUAL_FILES)
+    """The same with 20,000 files in 1,000 folders, and 5 kB of output"""
+    repositories.make(whorl.project, 10 * USUAL_FILES)
     return compare_with_pi(whorl, (30,), 10 * USUAL_LINES)
-
-
-def commit_files(whorl: Scratch, count: int) -> None:
-    for number in range(count):
-        folder = whorl.project.joinpath(*f"{number // FILES_IN_A_FOLDER}")
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"file_{number}.py").write_text(f"NUMBER = {number}\n")
-    identity = ["-c", "user.name=A", "-c", "user.email=a@example.invalid", "-c", "gc.auto=0"]
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Begin"]):
-        subprocess.run(["git", *identity, *words], cwd=whorl.project, check=True)
 
 
 def compare_with_pi(whorl: Scratch, moments: tuple[int, ...], lines: int) -> bool:
