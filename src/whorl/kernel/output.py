@@ -65,9 +65,9 @@ class Output:
         self._cell, self._background = None, self._new_background()
         cell.finish()
         background.finish()
-        printed = list(filter(None, (cell.ends(limit), background.ends(limit), self._live.stop())))
-        if printed:
-            await self._secrets.learn(without_escapes("\n".join(printed)))
+        printed = filter(None, (cell.ends(limit), background.ends(limit), self._live.stop()))
+        # Also after a silent cell, which may have written a `.env` file that the next one shows and removes.
+        await self._secrets.learn(without_escapes("\n".join(printed)))
         self._live.flush()
         text = self._readable(cell, limit).lstrip("\n")
         if background.size:

@@ -99,8 +99,15 @@ def test_env_files_are_masked_also_when_nested_or_made_during_the_session(whorl)
 
 def test_an_env_file_is_masked_that_appears_deep_in_folders_that_were_searched_before(whorl):
     (whorl.project / "a" / "b" / "c").mkdir(parents=True)
-    *_, made = whorl.cells("1", "2", "!cd a/b/c; echo ADMIN_PASS=pw-$RANDOM-$RANDOM | tee .e''nv")
+    *_, made, _, removed = whorl.cells(
+        "1",
+        "2",
+        "!cd a/b/c; echo ADMIN_PASS=pw-$RANDOM-$RANDOM | tee .e''nv",
+        "_ = await bash(\"cd a; echo ADMIN_PASS=pw-$RANDOM-$RANDOM > .e''nv\")",
+        "!cd a; value=$(cut -d= -f2 .e''nv); rm .e''nv; echo it was $value",
+    )
     assert made.splitlines()[0] == f"ADMIN_PASS={MARKER}"
+    assert f"it was {MARKER}" in removed.splitlines()
 
 
 def test_a_store_that_cells_may_read_is_masked(whorl):

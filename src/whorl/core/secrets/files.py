@@ -52,16 +52,15 @@ class _Search(NamedTuple):
 
     most_folders: int
     files: list[str]
-    times: dict[str, int | None]
-    """When each folder had last changed. None if it has to be looked at again in any case."""
+    versions: dict[str, tuple[int, int, int] | None]
+    """Each folder's version. None if it has to be looked at again in any case."""
 
     def still_holds(self, most_folders: int) -> bool:
         """Tell whether a new search would find the same. This runs after every cell, so it does no more."""
-        try:
-            times = [os.stat(folder).st_ctime_ns for folder in self.times]
-        except OSError:
+        seen = list(self.versions.values())
+        if most_folders != self.most_folders or None in seen:
             return False
-        return most_folders == self.most_folders and times == list(self.times.values())
+        return seen == list(map(file_version, self.versions))
 
 
 class SecretFiles:
@@ -125,13 +124,13 @@ class SecretFiles:
     def _search_project(self, most_folders: int) -> _Search:
         waiting = deque(self._folders)
         search = _Search(most_folders, [], {})
-        while waiting and len(search.times) < most_folders:
+        while waiting and len(search.versions) < most_folders:
             folder = waiting.popleft()
-            if folder not in search.times:
+            if folder not in search.versions:
                 version = _version(folder)
                 files, subfolders = self._listing(folder, version)
                 is_listed = folder in self._listings and self._listings[folder][0] == version
-                search.times[folder] = _settled_time(version) if is_listed else None
+                search.versions[folder] = _settled(version) if is_listed else None
                 search.files.extend(files)
                 waiting += subfolders
         return search
@@ -239,12 +238,12 @@ def _files_of(store: str) -> list[str]:
     return found[:_MOST_FILES_IN_A_STORE]
 
 
-def _settled_time(version: _Version) -> int | None:
-    """Return a version's time of change, unless a later change could have the same."""
+def _settled(version: _Version) -> tuple[int, int, int] | None:
+    """Return a version as `file_version` gives it, unless a later change could have the same."""
     if version is None:
         return None
-    _, _, changed, recent_mark = version
-    return None if recent_mark else changed
+    inode, size, changed, recent_mark = version
+    return None if recent_mark else (inode, size, changed)
 
 
 def _version(path: str) -> _Version:
