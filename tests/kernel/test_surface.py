@@ -44,7 +44,7 @@ VALUES = {
     "rlm.harness": f"get history list overview record_outcome record_refinement rollback search {' '.join(VERBS)}",
     "job": "kill pid poll send tail wait wait_for close throw",  # the last two make it a coroutine
     "result": "exit_code output timed_out",
-    "history[0]": "code cwd entry excerpt id role session text time",
+    "history[0]": "code cwd entry excerpt id role session show text time",
 }
 SURVEY = f"""
 import builtins

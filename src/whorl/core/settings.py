@@ -52,6 +52,7 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     deny: tuple[Words, ...] = ()
     compact_at: Annotated[float, Meta(ge=0.05, le=1)] = 0.8
     compact_before_higher_rates: bool = True
+    replace_old_outputs: bool = True
     keep_cache_alive: bool = True
     append_system_prompt: str = ""
     context_files: bool = True

@@ -14,7 +14,7 @@ from whorl.core.home import Home
 _HARMLESS = {
     *("protect", "rules", "deny", "appendSystemPrompt", "contextFiles", "defaultThinkingLevel"),
     *("compactAt", "outputLimit", "inlineLimit", "cellTimeout", "jobGrace", "maxOutage", "streamIdleTimeout"),
-    *("harnessBudget", "evictionThreshold", "snapshotPatience", "forkKernels"),
+    *("harnessBudget", "evictionThreshold", "snapshotPatience", "forkKernels", "replaceOldOutputs"),
 }
 _TIGHTER = (
     ("sandbox", "read-only"),

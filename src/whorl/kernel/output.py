@@ -41,6 +41,8 @@ class Output:
         self._background = self._new_background()
         self._images: list[Image] = []
         self._images_dropped = 0
+        self.least_limit = 0
+        """The running cell may show this many bytes, even if its limit is lower."""
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._live_second = self._live_bytes = 0
 
@@ -55,12 +57,14 @@ class Output:
 
     def begin(self, cell: int) -> None:
         self._drain()
+        self.least_limit = 0
         self._cell = ShownSpool(self._folder / f"cell-{cell}.txt")
 
     async def end(self, limit: int) -> tuple[str, tuple[Image, ...]]:
         """Return the cell's output and images, after the background output since the last cell."""
         self._drain()
         assert self._cell
+        limit = max(limit, self.least_limit)
         cell, background = self._cell, self._background
         self._cell, self._background = None, self._new_background()
         cell.finish()

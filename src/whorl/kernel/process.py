@@ -145,6 +145,10 @@ class Kernel:
         self.memory.end_cell()
         return Outcome(status, text, images, seconds, waited, deleted)
 
+    def allow_output(self, size: int) -> None:
+        """Let the running cell show `size` bytes without being cut."""
+        self._output.least_limit = max(self._output.least_limit, size)
+
     @contextlib.contextmanager
     def deadline_paused(self) -> Iterator[None]:
         """Keep the running cell's deadline from coming nearer, while the host waits for the user."""

@@ -38,7 +38,10 @@ def assert_paired(asked):
 
 @pytest.fixture(autouse=True)
 def small_window(whorl):
+    """Long outputs are how these tests fill a context, so they must stay in it."""
     whorl.models({"id": "m", "contextWindow": 8000})
+    (whorl.project / ".whorl").mkdir()
+    (whorl.project / ".whorl" / "settings.json").write_text('{"replaceOldOutputs": false}')
 
 
 def test_a_full_context_is_summarised_and_the_work_goes_on(whorl, model):

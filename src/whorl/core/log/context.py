@@ -19,6 +19,7 @@ from whorl.core.log.entries import (
     ModelChosen,
     Notice,
     Omission,
+    OutputsReplaced,
     Preamble,
     Reply,
     Rewound,
@@ -106,6 +107,8 @@ class Context(Fold):
                 self.trial = None
             case Preamble():
                 self.preamble = entry.text
+            case OutputsReplaced():
+                self._replace_outputs(set(entry.entries))
             case Hidden():
                 self._hide(set(entry.entries))
             case Masked():
@@ -130,6 +133,11 @@ class Context(Fold):
         pointers = {
             item.entry: _pointer(item.message, "Hidden", self.position(item.entry)) for item in hidden
         }
+        self.items = _replaced(self.items, pointers)
+
+    def _replace_outputs(self, entries: set[int]) -> None:
+        old = (item for item in self.items if item.entry in entries and item.entry not in self.refused)
+        pointers = {item.entry: _output_pointer(item.message, self.position(item.entry)) for item in old}
         self.items = _replaced(self.items, pointers)
 
     def _keep_out(self, omission: Omission) -> None:
@@ -208,3 +216,13 @@ def _pointer(message: Message, why: str, position: int) -> Message:
         arguments = json.dumps({"code": f"# {note}"})
         return replace(message, content=tuple(replace(call, arguments=arguments) for call in message.calls))
     return replace(message, content=(Text(f"[{note}]"),))
+
+
+def _output_pointer(result: Message, position: int) -> Message:
+    """Return a result that has, in the place of its output and images, the code that shows them again."""
+    if any(isinstance(block, Image) for block in result.content):
+        note = f"[Old output with images. To see it again: history[{position}].show()]"
+    else:
+        note = f"[Old output. To see it again: print(history[{position}].text)]"
+    asides = (block for block in result.content[1:] if isinstance(block, Text))
+    return replace(result, content=(Text(note), *asides))

@@ -40,6 +40,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
     """Whether a fork of the session copies it. False for entries that stand for queued or running work."""
     has_effects: ClassVar[bool] = False
     """Whether files or variables may change after it, which going back in the tree would not undo."""
+    gives_instructions: ClassVar[bool] = False
+    """Whether the running cell has fetched something to follow, so that its output must stay in view."""
     verbatim: ClassVar[tuple[str, ...]] = ()
     """The fields in which only providers' keys are masked, since they hold what the user gave to be run."""
 
@@ -248,6 +250,10 @@ class Hidden(Entry, frozen=True, tag="hidden"):
     """In the context, these entries shrink to pointers into `history`."""
 
     entries: tuple[int, ...]
+
+
+class OutputsReplaced(Hidden, frozen=True, tag="outputs_replaced"):
+    """Whorl itself replaces these old outputs with pointers. Each result's `aside` stays."""
 
 
 class Masked(Entry, frozen=True, tag="masked"):

@@ -7,6 +7,8 @@ from whorl.agent.agent import Agent
 from whorl.core.log.context import Context, Item
 from whorl.core.log.transcript import code_of, excerpt
 from whorl.core.messages import AssistantMessage, Image, Text, ToolResult, text_of
+from whorl.core.text import count
+from whorl.features.conversation.compaction.old_outputs import Outputs
 from whorl.models import tokens
 
 _LARGEST_SHOWN = 5
@@ -42,6 +44,9 @@ async def describe(agent: Agent) -> str:
     lines = [f"{total:,} of {window:,} tokens ({total / window:.0%}). The parts are estimates."]
     for kind, used in by_kind.most_common():
         lines.append(f"{round(used * scale):>9,} {used * scale / total:>4.0%}  {kind}")
+    if replaced := agent.log.fold(Outputs).replaced:
+        saved = round(sum(replaced.values()) * scale)
+        lines.append(f"Pointers stand for {count(len(replaced), 'old output')}, of about {saved:,} tokens.")
     lines += ["", "Largest items:"]
     for part in sorted(parts, key=lambda part: -part.tokens)[:_LARGEST_SHOWN]:
         lines.append(f"{round(part.tokens * scale):>9,}  {excerpt(part.name, width=60)}")

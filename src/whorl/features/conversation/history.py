@@ -14,9 +14,10 @@ from whorl.agent.turn import Turn
 from whorl.core.errors import UsageError
 from whorl.core.log import index
 from whorl.core.log.context import Context
-from whorl.core.log.entries import Compacted, Entry, Hidden, Input, Notice
+from whorl.core.log.entries import CellResult, Compacted, Entry, Hidden, Input, Notice
 from whorl.core.log.fold import Fold
 from whorl.core.log.transcript import Passage, excerpt, passage
+from whorl.core.messages import Image
 from whorl.features.conversation import stubs
 from whorl.models.tokens import estimate_text
 
@@ -75,7 +76,17 @@ class History(Feature):
                     break
             return records
 
-        return await asyncio.to_thread(page)
+        records = await asyncio.to_thread(page)
+        if len(positions) == 1 and records[0]["role"] == "tool":
+            self._make_room_for(records[0]["text"])
+        return records
+
+    @command(stubs.images_in_history, hidden=True)
+    async def images(self, position: int) -> list[dict[str, Any]]:
+        (number,) = self._entries([position])
+        entry = await asyncio.to_thread(self.agent.log.read, number)
+        content = entry.content if isinstance(entry, CellResult | Input) else ()
+        return [asdict(block) for block in content if isinstance(block, Image)]
 
     @command(stubs.find_in_history, hidden=True)
     async def find(
@@ -140,6 +151,12 @@ class History(Feature):
         if wanted:
             self.agent.append(Hidden(tuple(wanted)))
         return len(wanted)
+
+    def _make_room_for(self, output: str) -> None:
+        """Let the cell print an old output whole. With the notes in it, that can be over the limit."""
+        size = len(output.encode()) + len("\r\n")
+        if self.agent.cells.kernel and size <= 2 * self.agent.settings.output_limit:
+            self.agent.cells.kernel.allow_output(size)
 
     def _entries(self, positions: list[int]) -> list[int]:
         past = self.agent.log.fold(Context).past

@@ -1,7 +1,7 @@
 """Having a model summarise entries, however many they are."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from whorl.agent.agent import Agent
@@ -17,6 +17,7 @@ from whorl.models.tokens import CHARACTERS_PER_TOKEN, estimate_text
 _PROMPT = (Path(__file__).parent / "prompts" / "summary.md").read_text("utf-8").strip()
 _LONGEST = {"tool": 3000, "notice": 3000, "assistant": 6000, "user": 12_000, "summary": 1 << 20}
 """Characters of a passage that the summariser sees."""
+_LONGEST_BRIEF = 400
 _RECENT = 4
 """The last few passages count for more: they are what the work goes on from."""
 _MOST_OVERFLOWS = 4
@@ -26,15 +27,23 @@ Places = Sequence[tuple[str, int]]
 """Entries, each with the heading that it gets in the transcript."""
 
 
-async def summarise(agent: Agent, places: Places, window: int, length: int, focus: str = "") -> str:
+async def summarise(
+    agent: Agent, places: Places, window: int, length: int, focus: str = "", brief: Container[int] = ()
+) -> str:
     """Return notes of at most about `length` tokens on some entries, from requests that fit `window`.
+
+    Of the entries in `brief`, which the work has long done without, the model reads only the ends.
 
     If the model cannot write them to their end, they close with a plain list of the last passages. Raises
     `WhorlError` if it cannot be reached at all.
     """
     passages = await asyncio.to_thread(_read, agent, places, set(agent.log.fold(Context).refused))
     first_recent = len(passages) - _RECENT
-    texts = [_shown(heading, said, at >= first_recent) for at, (heading, said) in enumerate(passages)]
+    briefly = {heading for heading, entry in places if entry in brief}
+    texts = [
+        _shown(heading, said, at >= first_recent, heading in briefly)
+        for at, (heading, said) in enumerate(passages)
+    ]
     notes = ""
     done = overflows = 0
     room = window // 2
@@ -76,8 +85,8 @@ def _passage(entry: Entry | None) -> Passage | None:
     return Passage("summary", entry.summary) if isinstance(entry, Compacted) else passage(entry)
 
 
-def _shown(heading: str, said: Passage, is_recent: bool) -> str:
-    longest = _LONGEST[said.role] * (3 if is_recent else 1)
+def _shown(heading: str, said: Passage, is_recent: bool, is_brief: bool) -> str:
+    longest = _LONGEST_BRIEF if is_brief else _LONGEST[said.role] * (3 if is_recent else 1)
     return f"## {heading} {said.role}\n{clip_middle(said.text, longest)}"
 
 

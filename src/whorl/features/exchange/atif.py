@@ -13,18 +13,21 @@ import msgspec
 from whorl import __version__
 from whorl.core import files
 from whorl.core.log import lines
+from whorl.core.log.context import Context
 from whorl.core.log.entries import (
     CellResult,
     CellStarted,
     Compacted,
     Entry,
     Forked,
+    Hidden,
     Input,
     Notice,
     Preamble,
     Reply,
 )
-from whorl.core.messages import Content, Image, Reasoning, Text, text_of
+from whorl.core.log.transcript import code_of
+from whorl.core.messages import AssistantMessage, Content, Image, Reasoning, Text, ToolResult, text_of
 from whorl.features.exchange import record
 from whorl.features.exchange.record import Record, arguments_of
 
@@ -86,7 +89,9 @@ class _Steps:
         """The step of each call that has no result yet."""
         self._running = ""
         self._spawned: list[Json] = []
+        self._context = Context()
         for entry in agent.branch():
+            self._context.apply(entry)
             self._take(entry)
         if self._spawned:  # by a cell that is still running
             self._observe({})
@@ -106,6 +111,8 @@ class _Steps:
             case Compacted():
                 text = f"{entry.summary}\n\n{entry.state}".strip()
                 self._add(entry, "system", text, {"source": "compaction", "through": entry.through})
+            case Hidden():
+                self._pointers(entry)
             case Reply():
                 self._reply(entry)
             case CellStarted():
@@ -130,6 +137,20 @@ class _Steps:
         step["extra"] = {"entry": entry.id, **(extra or {})}
         self.steps.append(step)
         return step
+
+    def _pointers(self, entry: Hidden) -> None:
+        """Add a step with what the model sees, from here on, in the place of some earlier entries."""
+        hidden = set(entry.entries)
+        replacements = []
+        for item in self._context.items:
+            message = item.message
+            if item.entry in hidden:
+                code = "".join(map(code_of, message.calls)) if isinstance(message, AssistantMessage) else ""
+                call_id = message.call_id if isinstance(message, ToolResult) else None
+                content = code or text_of(message.content)
+                replacements.append(_present(entry=item.entry, source_call_id=call_id, content=content))
+        extra = {"source": "pointers", "replacements": replacements}
+        self._add(entry, "system", "From here on, the model sees pointers for some earlier content.", extra)
 
     def _reply(self, entry: Reply) -> None:
         message = entry.message

@@ -1,13 +1,15 @@
-"""When to compact, and what Whorl itself adds to the model's summary."""
+"""When to replace old outputs, when to compact, and what Whorl itself adds to the model's summary."""
 
 import asyncio
 from typing import Any
 
 from whorl.agent.commands import command, refuse_control_word
+from whorl.agent.context_size import ContextSize
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import CompactionHooks
 from whorl.agent.roles import Proposal, TurnRole
 from whorl.agent.turn import Turn
+from whorl.agent.waits import Waits
 from whorl.client import items
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
@@ -19,6 +21,7 @@ from whorl.core.log.entries import (
     Forked,
     Halt,
     Input,
+    OutputsReplaced,
     Reply,
     Retry,
     Rewound,
@@ -28,14 +31,23 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.transcript import excerpt
 from whorl.core.messages import text_of, words_of
 from whorl.core.tasks import unless
-from whorl.core.text import clip_middle
+from whorl.core.text import clip_middle, count
 from whorl.features.conversation import stubs
+from whorl.features.conversation.compaction.old_outputs import Batch, CommandFailed, Outputs
 from whorl.features.conversation.compaction.plan import Plan, plan
 from whorl.features.conversation.summaries import summarise
+from whorl.models.adapters import claude_cache
 
 _MOST_OVERFLOWS = 4
 _LEAST_TIER = 100_000
 """Tokens. Staying under a lower step in the rates would leave too little room to work."""
+_RECENT = 16_000
+_RECENT_SHARE = 0.25
+"""Outputs stay for `_RECENT` tokens of later context, or in a small window for this share of the room."""
+_LEAST_BATCH = 0.25
+"""As a share of what is recent. Even where it is free, each batch costs the model its reasoning."""
+_LEAST_RELIEF = 0.2
+"""The share of the room that replacing must leave free in a full context, to put off a compaction."""
 _POINTERS_WITH_TEXT = 8
 _BARE_POINTERS = 40
 _LONGEST_STAND_IN = 1200
@@ -90,26 +102,38 @@ class Compactions(Fold):
 
 
 class Compaction(Feature, TurnRole):
-    """Compacts the context when it is nearly full, when it overflows, and when asked."""
+    """Replaces old outputs. Compacts the context when it is nearly full, when it overflows, and if asked."""
 
     guide = "When your context fills, it is compacted for you and the work goes on; variables stay."
-    folds = (Compactions,)
+    folds = (Compactions, Outputs)
+    kernel_code = {"whorl.features.conversation.in_kernel.failed_commands": ()}
 
     @staticmethod
     def item_for(entry: Entry) -> items.Item | None:
         if isinstance(entry, Compacted):
             summary = f"{entry.summary}\n\n{entry.state}".strip()
             return items.Event("compaction", "Compacted the context.", summary, "line", rows=0)
+        if isinstance(entry, OutputsReplaced):
+            title = (
+                f"Replaced {count(len(entry.entries), 'old output')} with pointers in the model's context."
+            )
+            return items.Event("note", title, level="transcript")
         return None
 
     async def before_request(self) -> Proposal:
         state = self.agent.log.fold(Compactions)
         if state.asked:
             return await self.at_rest()
-        if not state.replied or self.agent.calls.measure().tokens < self._threshold:
+        if not state.replied:
             return ()
-        cut = self._plan(self._window)
-        return await self._compact(cut, self._window) if cut.is_worthwhile else ()
+        size = self.agent.calls.measure()
+        batch = self._due_batch(size)
+        needs_summary = self._is_too_little(batch, size) if batch else size.tokens >= self._threshold
+        if needs_summary:
+            cut = self._plan(self._window)
+            if cut.is_worthwhile:
+                return await self._compact(cut, self._window)
+        return [OutputsReplaced(batch.entries)] if batch else ()
 
     async def at_rest(self) -> Proposal:
         if asked := self.agent.log.fold(Compactions).asked:
@@ -176,16 +200,56 @@ class Compaction(Feature, TurnRole):
         refuse_control_word("compact", focus or "", "It takes what the summary should keep, or nothing.")
         agent = self.agent
         state = agent.log.fold(Compactions)
-        count = state.count
+        earlier = state.count
         before = agent.calls.measure().tokens
         head = agent.log.head
         await self.run(focus)
         agent.start()
         await unless(asyncio.ensure_future(agent.asleep()), agent.log.until(lambda: not state.asked))
-        if state.count == count:
+        if state.count == earlier:
             halt = agent.log.fold(Turn).halt
             raise WhorlError(halt.text if halt and halt.id > head else "The context was not compacted.")
         return f"Compacted from {before:,} to about {agent.calls.measure().tokens:,} tokens."
+
+    @command(stubs.command_failed, hidden=True)
+    async def command_failed(self) -> None:
+        self.agent.log.append(CommandFailed())
+
+    def _due_batch(self, size: ContextSize) -> Batch | None:
+        """Return the old outputs to replace now, because that pays or because the context is full."""
+        agent = self.agent
+        if not agent.settings.replace_old_outputs:
+            return None
+        recent = min(_RECENT, self._room(size) * _RECENT_SHARE) / size.density
+        batch = agent.log.fold(Outputs).older_than(recent)
+        if batch is None or batch.freed < recent * _LEAST_BATCH:
+            return None
+        if size.tokens >= self._threshold:
+            return batch
+        spec = agent.models.describe(agent.calls.model)
+        changed = round((size.tokens - size.fixed) / size.density)
+        has_long_cache = False
+        if claude_cache.takes_marks(spec):  # it keeps a prompt only up to a mark, so all messages are lost
+            lifetime = claude_cache.lifetime(spec, agent.log.fold(Waits).had_long)
+            has_long_cache = lifetime == claude_cache.LONG_LIFETIME
+        else:
+            changed = min(changed, batch.reach)
+        return batch if batch.pays(changed - batch.freed, spec.price, has_long_cache) else None
+
+    def _is_too_little(self, batch: Batch, size: ContextSize) -> bool:
+        """Tell whether so much would be left after a batch that it is better to summarise.
+
+        Replies, code and pointers pile up too, and every request pays for them. So once they are long, they
+        are summarised, but never before the context would have been full with all its outputs.
+        """
+        left = size.tokens - batch.freed * size.density
+        if size.tokens >= self._threshold and self._threshold - left < self._room(size) * _LEAST_RELIEF:
+            return True
+        replaced = sum(self.agent.log.fold(Outputs).replaced.values()) * size.density
+        return left - size.fixed >= 2 * _RECENT and size.tokens + replaced >= self._threshold
+
+    def _room(self, size: ContextSize) -> float:
+        return max(self._threshold - size.fixed, self._threshold / 4)
 
     @property
     def _window(self) -> int:
@@ -210,8 +274,9 @@ class Compaction(Feature, TurnRole):
         await self.agent.feature(CompactionHooks).before_compaction(was_asked_for, focus)
         context = self.agent.log.fold(Context)
         places = [(f"history[{context.position(item.entry)}]", item.entry) for item in cut.dropped]
+        replaced = self.agent.log.fold(Outputs).replaced
         try:
-            summary = await summarise(self.agent, places, window, cut.summary_tokens, focus)
+            summary = await summarise(self.agent, places, window, cut.summary_tokens, focus, replaced)
         except WhorlError as error:
             return [Halt.of(error, f"Cannot compact the context. {error}")]
         carried = [part for feature in self.agent.features for part in await feature.carry_over()]

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import SupportsIndex, overload
 
+from whorl.core.messages import Image
 from whorl.features.conversation import stubs
+from whorl.kernel import frames
 from whorl.kernel.inside.functions.calling import Ready, checked, ready, wrong
 from whorl.kernel.inside.functions.commands import ask_host
+from whorl.kernel.inside.link import link
 
 _PAGE = 200
 _SHOWN = 160
@@ -31,6 +34,17 @@ class Record(Ready):
     """Its id in the session's log."""
     excerpt: str = ""
 
+    def show(self) -> None:
+        """Print its text, and attach its images to this cell's output.
+
+        Example:
+            history[0].show()
+        """
+        print(self.text)
+        if self.id is not None:
+            for image in ask_host(stubs.images_in_history(self.id)):
+                link.send(frames.Picture(Image(**image)))
+
     def __str__(self) -> str:
         return self.text
 
@@ -48,7 +62,7 @@ class History(Sequence[Record]):
     """Everything that has ever been in your context on this branch, oldest first, also before compactions.
 
     history[i], history[a:b], len(history) and iteration give records with .id (the index), .role (user,
-    assistant, tool, notice or summary), .text, .code and .time.
+    assistant, tool, notice or summary), .text, .code and .time. A record's .show() also shows its images.
 
     Example:
         print(history[0].text)

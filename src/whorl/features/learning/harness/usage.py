@@ -24,6 +24,8 @@ class HarnessUsed(Entry, frozen=True, tag="harness_used"):
     entries: tuple[str, ...]
     how: str
 
+    gives_instructions = True
+
 
 class _Line(Struct, frozen=True, omit_defaults=True):
     time: float
