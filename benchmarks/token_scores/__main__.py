@@ -1,4 +1,8 @@
-"""Run each task with `replaceOldOutputs` on and off, and compare the scores. Run it again to resume."""
+"""Run each task with `replaceOldOutputs` on and off, and compare the scores. Run it again to resume.
+
+The context is full when the task arrives, so the arm `off` summarises and the arm `on` replaces. With
+`--against whole`, the other arm has room for every output, which is the harder comparison.
+"""
 
 import argparse
 import json
@@ -12,10 +16,10 @@ from benchmarks import report
 from benchmarks.token_scores import opening, tasks
 from testbed.scratch import COMMAND
 
-_ARMS = {"on": "true", "off": "false"}
 _CONFIG = """
 [model]
 id = {model}
+thinking = "off"
 [tasks]
 kind = "folders"
 path = "tasks"
@@ -29,26 +33,28 @@ seconds = 1800
 parallel = 1
 checkpoints = false
 """
-_COMPACT_AT = 0.135
-"""Of the embedded model's 16,384 tokens. The opening's outputs then fill the context."""
-_OWN_TURNS = 6
+_FULL = 2212
+"""Tokens. The opening's last output takes the context past this."""
+_OWN_TURNS = 4
 
 
-def prepare(out: Path, model: str) -> dict[str, str]:
-    """Write both arms' configurations, and return an environment in which Whorl finds the plugin."""
+def prepare(out: Path, model: str, window: int) -> dict[str, str]:
+    """Write the arms' configurations, and return an environment in which Whorl finds the plugin."""
     package = out / "plugin" / "opening-0.dist-info"
     package.mkdir(parents=True, exist_ok=True)
     (package / "METADATA").write_text("Name: opening\nVersion: 0\n")
     (package / "entry_points.txt").write_text(f"[whorl.features]\nopening = {opening.__name__}:Opening\n")
     turns = tasks.OUTPUTS + _OWN_TURNS
-    for arm, is_on in _ARMS.items():
-        config = _CONFIG.format(model=json.dumps(model), is_on=is_on, compact_at=_COMPACT_AT, turns=turns)
+    for arm, compact_at in {"on": _FULL / window, "off": _FULL / window, "whole": 1}.items():
+        is_on = json.dumps(arm == "on")
+        config = _CONFIG.format(model=json.dumps(model), is_on=is_on, compact_at=compact_at, turns=turns)
         (out / f"{arm}.toml").write_text(config)
     return os.environ | {"PYTHONPATH": f"{package.parent}{os.pathsep}{Path(__file__).parents[2]}"}
 
 
-def checked_score(results: Path, task: tasks.Task, is_on: bool) -> float:
+def checked_score(results: Path, task: tasks.Task) -> float:
     """Print and return a rollout's score, once its log shows that it tested what it was meant to."""
+    arm = results.name
     (row,) = (row for row in _lines(results / "results.jsonl") if row["task"] == task.name)
     assert row["outcome"] not in ("harness failure", "grader failure"), row
     (log,) = (results / "rollouts" / f"{task.name}.0").glob("*.jsonl")
@@ -60,15 +66,16 @@ def checked_score(results: Path, task: tasks.Task, is_on: bool) -> float:
         number for entry in before if entry["type"] == "outputs_replaced" for number in entry["entries"]
     ]
     assert len(outputs) == tasks.OUTPUTS, f"{log}: the opening was not played"
-    assert (outputs[0]["id"] in replaced) == is_on, f"{log}: the first output was wrongly kept or replaced"
-    assert any(entry["type"] == "compacted" for entry in before) != is_on, f"{log}: wrongly summarised or not"
+    assert (outputs[0]["id"] in replaced) == (arm == "on"), f"{log}: wrongly kept or replaced"
+    is_summarised = any(entry["type"] == "compacted" for entry in before)
+    assert is_summarised == (arm == "off"), f"{log}: wrongly summarised or not"
     if task.setting:
         has_value = [f"{task.setting} = {task.value}" in json.dumps(entry["content"]) for entry in outputs]
         assert has_value == [True] + [False] * (tasks.OUTPUTS - 1), f"{log}: the value is misplaced"
     replies = (entry["message"] for entry in entries[first_call:] if entry["type"] == "reply")
     used = ", used history" if any("history[" in json.dumps(reply) for reply in replies) else ""
     spent = f"{row['tokens'].get('total', 0):,} tokens"
-    print(f"{task.name:16}{results.name:4}{row['score']:4.0f}   {row['outcome']}, {spent}{used}", flush=True)
+    print(f"{task.name:16}{arm:6}{row['score']:4.0f}   {row['outcome']}, {spent}{used}", flush=True)
     return float(row["score"])
 
 
@@ -79,21 +86,25 @@ def _lines(path: Path) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.token_scores", description=__doc__)
     parser.add_argument("out", type=Path, help="the folder for the tasks and the results")
-    parser.add_argument("--model", default="local/default", help="one with a window of 16,384 tokens")
-    parser.add_argument("--tasks", type=int, default=9, choices=range(1, len(tasks.TASKS) + 1), metavar="N")
+    parser.add_argument("--model", default="local/default")
+    parser.add_argument("--window", type=int, default=16_384, help="the model's context window, in tokens")
+    parser.add_argument("--against", choices=("off", "whole"), default="off", help="the arm to compare with")
+    parser.add_argument("--tasks", type=int, default=3, choices=range(1, len(tasks.TASKS) + 1), metavar="N")
     options = parser.parse_args()
     out = options.out.resolve()
-    env = prepare(out, options.model)
+    env = prepare(out, options.model, options.window)
     chosen = tasks.TASKS[: options.tasks]
     for task in chosen:
         if not (out / "tasks" / task.name).exists():
             tasks.write(task, out / "tasks" / task.name)
-    for arm in _ARMS:
+    scores = {}
+    for arm in ("on", options.against):
         subprocess.run([COMMAND, "eval", out / f"{arm}.toml", "--out", out / arm], env=env, check=True)
-    subprocess.run([COMMAND, "eval", "compare", out / "off", out / "on"], check=True)
-    lost = sum(
-        checked_score(out / "off", task, False) - checked_score(out / "on", task, True) for task in chosen
-    )
+        scores[arm] = sum(checked_score(out / arm, task) for task in chosen)
+    subprocess.run([COMMAND, "eval", "compare", out / options.against, out / "on"], check=True)
+    if not any(scores.values()):
+        sys.exit("Neither arm solved a task, so this run shows nothing.")
+    lost = scores[options.against] - scores["on"]
     sys.exit(0 if report.target(f"Score lost, over {len(chosen)} tasks", lost, 0) else 1)
 
 

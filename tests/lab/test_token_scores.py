@@ -19,16 +19,21 @@ def follow_the_pointer(asked):
     return run(pointer[0]) if pointer and "answer.txt" not in asked.results[-1] else "done"
 
 
+def copy_what_is_in_view(asked):
+    value = re.search(r"(?:PORT|RETRIES) = (\d+)", asked.results[0])
+    return run(f"write('answer.txt', '{value[1]}')")
+
+
 @pytest.mark.slow
-def test_the_arms_differ_as_meant_and_a_second_run_resumes(whorl, model):
+def test_the_arms_differ_as_meant_a_second_run_resumes_and_a_loss_fails(whorl, model):
     whorl.models({"id": "m", "contextWindow": 16_384, "cost": {"input": 0, "output": 0}})
     model.otherwise = follow_the_pointer
     command = [sys.executable, "-m", "benchmarks.token_scores", whorl.root / "out", "--model", "mine/m"]
 
-    def experiment(tasks):
+    def experiment(tasks, *flags, code=0):
         options = {"cwd": Path(__file__).parents[2], "env": whorl.env, "capture_output": True, "text": True}
-        finished = subprocess.run([*command, "--tasks", tasks], **options)
-        assert finished.returncode == 0, finished.stdout + finished.stderr
+        finished = subprocess.run([*command, "--tasks", tasks, *flags], **options)
+        assert finished.returncode == code, finished.stdout + finished.stderr
         return finished.stdout
 
     printed = experiment("1")
@@ -36,5 +41,8 @@ def test_the_arms_differ_as_meant_and_a_second_run_resumes(whorl, model):
     assert re.search(r"recall-port +off +0 ", printed)
     model.requests.clear()
     model.otherwise = "done"
-    assert "over 3 tasks" in experiment("3")
+    assert "over 2 tasks" in experiment("2")
     assert not any(b"PORT" in asked.raw for asked in model.requests)
+    model.otherwise = lambda asked: copy_what_is_in_view(asked) if len(asked.results) == 5 else "done"
+    printed = experiment("2", "--against", "whole", code=1)
+    assert re.search(r"reread-retries +on +0 ", printed) and re.search(r"reread-retries +whole +1 ", printed)
