@@ -14,6 +14,7 @@ from benchmarks import (
     prompts,
     recursion,
     streaming,
+    tokens,
     turns,
     variables,
 )
@@ -44,5 +45,6 @@ bench.main(
     download.through_proxy,
     prompts.first_request,
     prompts.prefix_breaks,
+    tokens.usual_session,
     peers=("codex", "pi"),
 )
