@@ -1,4 +1,4 @@
-"""Reading the secrets in a project's `.env` files and in the user's credential stores."""
+"""Reading the secrets in a project's `.env` files and key files, and in the user's credential stores."""
 
 import base64
 import functools
@@ -14,12 +14,13 @@ from typing import NamedTuple
 from dotenv.parser import Binding, parse_stream
 
 from whorl.core.files import version as file_version
-from whorl.core.secrets import notify_urls, values
-from whorl.core.secrets.named_files import read_small
+from whorl.core.secrets import notify_urls, private_keys, values
+from whorl.core.secrets.named_files import paths_in, read_small
 from whorl.core.text import decode
 
 MOST_FOLDERS = 2000
 _MOST_FOLLOWED = 500
+_MOST_KEY_FILES = 200
 _CLOCK_TICK_NANOSECONDS = 10_000_000
 _MOST_FILES_IN_A_STORE = 100
 
@@ -42,7 +43,6 @@ _FIELD = re.compile(
 """A name and its value in any of the stores' formats: JSON, INI, TOML, YAML, XML and netrc."""
 _PGPASS_LINE = re.compile(r"^[^\s:#]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(.+)$", re.MULTILINE)
 _LAST_WORD_ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]+)[ \t]*[=:][ \t]*(\S+)[ \t]*$", re.MULTILINE)
-_PRIVATE_KEY = re.compile(r"(?s)PRIVATE KEY-----\n(.+?)\n-----END")
 
 _Version = tuple[int, int, int, int] | None
 
@@ -72,31 +72,57 @@ class SecretFiles:
         self._found_stores: list[str] = []
         self._above_stores: dict[str, _Version] = {}
         self._followed: frozenset[str] = frozenset()
+        self._named: deque[str] = deque()
+        """Files to look in once for private keys, whatever their names."""
+        self._named_by_latest_code: list[str] = []
+        """These are looked in every time, since the code may write a key to one while it runs."""
         self.settings: Sequence[Path] = ()
         """Whorl's settings files, whose notification URLs are secrets."""
         self._versions: dict[str, _Version] = {}
+        self._key_versions: dict[str, _Version] = {}
+        """Apart from `_versions`, since a file that was only searched for keys may become a store."""
         self._listings: dict[str, tuple[_Version, list[str], list[str]]] = {}
         self._search = _Search(0, [], {})
 
     def follow(self, path: str) -> None:
-        """Follow one more file if it is a `.env` file or a store. It may lie outside the folders."""
+        """Follow one more file if it is a `.env` file or a store. It may lie outside the folders.
+
+        Any other file is searched for private keys at the next look.
+        """
         if _may_hold_secrets(os.path.basename(path)) and len(self._followed) < _MOST_FOLLOWED:
             self._followed |= {path}
+        else:
+            self._named.append(path)
+
+    def follow_named_in(self, code: str, folder: Path) -> None:
+        """Follow each file that some code or a command names, starting from a folder."""
+        names = (os.path.expanduser(name) if name.startswith("~/") else name for name in paths_in(code))
+        self._named_by_latest_code = [os.path.join(folder, name) for name in names if "\0" not in name]
+        for path in self._named_by_latest_code:
+            self.follow(path)
 
     def new_values(self, most_folders: int = MOST_FOLDERS) -> set[str]:
         """Return the secrets in the files that are new or have changed since the last call."""
         found: set[str] = set()
+        key_files = []
         for path in (*self._project_files(most_folders), *self._followed):
-            if text := self._read_if_changed(path):
+            if not _may_hold_secrets(os.path.basename(path)):
+                key_files.append(path)
+            elif text := _read_if_changed(path, self._versions):
                 is_store = os.path.basename(path) in _PROJECT_STORES
                 found.update(in_store(text) if is_store else in_env_file(text))
         for settings in self.settings:
-            if self._read_if_changed(str(settings)):
+            if _read_if_changed(str(settings), self._versions):
                 found.update(notify_urls.in_settings(settings))
         for store in self._existing_stores():
             for path in _files_of(store):
-                if text := self._read_if_changed(path):
+                if text := _read_if_changed(path, self._versions):
                     found.update(in_store(text))
+        del key_files[_MOST_KEY_FILES:]
+        while self._named:
+            key_files.append(self._named.popleft())
+        for path in {*key_files, *self._named_by_latest_code}:
+            found.update(private_keys.bodies_in(_read_if_changed(path, self._key_versions)))
         return found
 
     def _existing_stores(self) -> list[str]:
@@ -116,7 +142,7 @@ class SecretFiles:
         return self._found_stores
 
     def _project_files(self, most_folders: int) -> list[str]:
-        """Return the project's `.env` files and stores, nearest first."""
+        """Return the project's `.env` files, stores and likely key files, nearest first."""
         if not self._search.still_holds(most_folders):
             self._search = self._search_project(most_folders)
         return self._search.files
@@ -140,19 +166,20 @@ class SecretFiles:
             if folder not in self._listings or self._listings[folder][0] != version:
                 with os.scandir(folder) as listing:
                     entries = list(listing)
-                files = [entry.path for entry in entries if _may_hold_secrets(entry.name)]
+                files = [entry.path for entry in entries if _is_worth_reading(entry.name)]
                 subfolders = [entry.path for entry in entries if is_own_folder(entry)]
                 self._listings[folder] = (version, files, subfolders)
         except OSError:
             return [], []
         return self._listings[folder][1:]
 
-    def _read_if_changed(self, path: str) -> str:
-        version = _version(path)
-        if self._versions.get(path) == version:
-            return ""
-        self._versions[path] = version
-        return decode(read_small(path))
+
+def _read_if_changed(path: str, versions: dict[str, _Version]) -> str:
+    version = _version(path)
+    if versions.get(path) == version:
+        return ""
+    versions[path] = version
+    return decode(read_small(path))
 
 
 def is_credentials_file(name: str) -> bool:
@@ -167,6 +194,10 @@ def is_env_file(name: str) -> bool:
 
 def _may_hold_secrets(name: str) -> bool:
     return is_env_file(name) or name in _PROJECT_STORES
+
+
+def _is_worth_reading(name: str) -> bool:
+    return _may_hold_secrets(name) or private_keys.is_likely_file(name)
 
 
 def is_own_folder(entry: os.DirEntry[str]) -> bool:
@@ -194,8 +225,8 @@ def _in_bindings(bindings: Iterable[Binding]) -> Iterator[str]:
 
 def in_store(text: str) -> Iterator[str]:
     """Yield the secrets in a credential store, whatever its format."""
-    if private_keys := _PRIVATE_KEY.findall(text):
-        yield from private_keys
+    if bodies := list(private_keys.bodies_in(text)):
+        yield from bodies
         return
     yield from values.url_passwords(text)
     for name, *spellings in _FIELD.findall(text):

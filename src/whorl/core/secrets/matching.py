@@ -10,6 +10,7 @@ from urllib.parse import quote, quote_plus
 
 from ahocorasick_rs import AhoCorasick
 
+from whorl.core.secrets import private_keys
 from whorl.core.secrets.values import looks_random
 from whorl.core.text import decode_output
 
@@ -21,6 +22,7 @@ _SHORTEST_INSIDE_WORDS = 10
 _LONGEST_WORD = 200
 _ESCAPE = re.compile(r"\\(?:[bfnrt]|u[0-9a-f]{4})")
 _REST_OF_WORD = re.compile(rf"[A-Za-z0-9_-]{{0,{_LONGEST_WORD}}}")
+_REST_OF_BASE64 = re.compile(rf"[A-Za-z0-9+/=]{{0,{_LONGEST_WORD}}}")
 
 
 class Matcher:
@@ -29,7 +31,11 @@ class Matcher:
     def __init__(self, values: Collection[str]) -> None:
         self._forms = sorted({form for value in values for form in _forms(value)})
         ends = {end for value in values for end in _ends(value)}
-        self._automaton = AhoCorasick([*self._forms, *ends.difference(self._forms)])
+        bodies = filter(private_keys.is_body, values)
+        pieces = {piece for body in bodies for piece in private_keys.pieces_of(body)}
+        patterns = [*self._forms, *ends.difference(self._forms)]
+        self._first_piece = len(patterns)
+        self._automaton = AhoCorasick([*patterns, *pieces.difference(patterns)])
         self._longest = max(map(len, self._forms), default=0)
         self._beginnings = {form[:2] for form in self._forms} | {form[0] for form in self._forms}
 
@@ -37,14 +43,21 @@ class Matcher:
         """Return where the values are. The spans may overlap."""
         if not text.isascii():
             text = text.encode(errors="replace").decode()  # each lone surrogate becomes one `?`
-        whole, ends = [], []
+        whole, ends, pieces = [], [], []
         for index, start, stop in self._automaton.find_matches_as_indexes(text, overlapping=True):
-            if index >= len(self._forms):
+            if index >= self._first_piece:
+                pieces.append((start, stop))
+            elif index >= len(self._forms):
                 ends.append((start, stop))
             elif stop - start >= _SHORTEST_INSIDE_WORDS or _stands_alone(text, start, stop):
                 whole.append((start, stop))
         whole = merged(whole)
-        return whole + [_word_around(text, end) for end in ends if not _is_within(end, whole)]
+        words = [_word_around(text, end, _REST_OF_WORD) for end in ends if not _is_within(end, whole)]
+        if pieces:
+            settled = merged([*whole, *private_keys.public_parts(text)])
+            slices = merged(piece for piece in pieces if not _is_within(piece, settled))
+            words += [_word_around(text, each, _REST_OF_BASE64) for each in slices]
+        return whole + words
 
     def unfinished(self, text: str) -> int:
         """Return the position from which the text could be the beginning of a value, or else its length."""
@@ -83,6 +96,8 @@ def _forms(value: str) -> set[str]:
     forms.update(_in_base64(data))
     if "\n" in value:  # a private key, whose lines may be numbered, indented or printed one by one
         forms.update(line.strip() for line in value.split("\n") if looks_random(line, 16))
+    if private_keys.is_body(value):
+        forms.update(private_keys.short_lines_of(value))
     return forms - {""}
 
 
@@ -104,14 +119,14 @@ def _ends(value: str) -> Iterator[str]:
         yield from (end for end in (runs[0][:_END_LENGTH], runs[-1][-_END_LENGTH:]) if looks_random(end))
 
 
-def _word_around(text: str, span: Span) -> Span:
+def _word_around(text: str, span: Span, rest: re.Pattern[str]) -> Span:
     """Widen a span to its whole word.
 
     Stopping where the text departs from the key would let a cell guess the key one character at a time.
     """
     start, stop = span
-    before = _REST_OF_WORD.match(text[max(0, start - _LONGEST_WORD) : start][::-1])
-    after = _REST_OF_WORD.match(text, stop)
+    before = rest.match(text[max(0, start - _LONGEST_WORD) : start][::-1])
+    after = rest.match(text, stop)
     assert before and after
     start -= before.end()
     escape = _ESCAPE.match(text, start - 1) if start else None

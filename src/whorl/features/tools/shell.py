@@ -76,6 +76,7 @@ class Shell(Feature, LifecycleRole):
             is_cut = os.fstat(file.fileno()).st_size > agent.settings.output_limit
             code = await process.wait()
             output = _read_clipped(file.fileno(), agent.settings.output_limit if hidden else LONGEST_PAGED)
+        agent.secrets.files.follow_named_in(command, agent.cwd)
         await agent.secrets.learn(output)
         if self._is_closed:
             raise WhorlError("The session ended while the command ran, so the command was stopped.")

@@ -1,7 +1,6 @@
 """Refusing a cell that would write the marker in a secret's place, and helping `edit` to keep the secret."""
 
 import asyncio
-import os
 import re
 from pathlib import Path
 
@@ -58,8 +57,7 @@ class Masking(Feature, TurnRole):
         except UsageError:
             return ()  # which the cell's result will explain
         names = named_files.paths_in(code)
-        for name in names:
-            self.agent.secrets.files.follow(os.path.join(self.agent.cwd, name))
+        self.agent.secrets.files.follow_named_in(code, self.agent.cwd)
         code = _ESCAPED_MARKER.sub(MARKER, code)
         labels = labels_outside_edits(code) if MARKER in code else set()
         if not labels:
