@@ -86,7 +86,9 @@ async def transport():
 
 
 async def ask(endpoint, transport, api, history, emit):
-    spec = ModelSpec(provider="llama", id="smol", api=api, base_url=endpoint.base_url, max_tokens=60)
+    spec = ModelSpec(
+        provider="llama", id="smol", api=api, base_url=f"{endpoint.engine_url}/v1", max_tokens=60
+    )
     model = Model(spec, Access(endpoint.api_key), transport, idle_timeout=300)
     return await model.complete(Request(history, "Run what you are asked to.", tool=IPYTHON), emit)
 

@@ -25,7 +25,7 @@ from whorl.models.embedded.servers import LocalServers
 from whorl.models.transport import Transport
 
 DEFAULT = "Qwen/Qwen3-4B-GGUF"
-FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+FALLBACK = "HuggingFaceTB/SmolLM3-3B"
 TEST_CACHE = Path(__file__).parents[2] / ".tools" / "test-cache"
 
 
@@ -46,7 +46,8 @@ class HubHandler(BaseHTTPRequestHandler):
         self.server.requests.append(path)
         repo, _, file = path.removeprefix("/api/models").lstrip("/").partition("/resolve/main/")
         files = self.server.repos.get(repo)
-        listing = {"id": repo, "siblings": [{"rfilename": name} for name in files or ()]}
+        siblings = [{"rfilename": name, "size": len(content)} for name, content in (files or {}).items()]
+        listing = {"id": repo, "siblings": siblings}
         body = files[file] if files and file else json.dumps(listing).encode()
         self.send_response(200 if files else self.server.refusal)
         self.send_header("Content-Length", str(len(body)))
@@ -190,6 +191,7 @@ async def test_the_default_is_downloaded_with_progress_and_called_small(servers,
     progress = [(event.done, event.total) for event in events if isinstance(event, Progress)]
     size = gguf.stat().st_size
     assert (progress[0], progress[-1]) == ((0, size), (size, size))
+    assert events[0] == Status(f"{DEFAULT} is a download of {size / 1000:.1f}kB.")
     assert all(words in notices(events) for words in ("small model", "OPENAI_API_KEY", "models.json"))
 
 
@@ -293,12 +295,17 @@ async def test_a_model_that_is_shown_tools_and_makes_no_call_is_tried_once(serve
     assert events == []
 
 
-async def test_a_file_that_was_named_for_its_quantisation_is_not_converted_again(servers, hub, env, gguf):
+async def test_a_home_that_has_only_the_smaller_fallback_goes_on_using_it(servers, hub, env, gguf):
     converted = gguf.parent / "cache" / "SmolLM2-1.7B-Instruct-2268b84a3dd1-Q8_0.gguf"
     converted.parent.mkdir()
     gguf.rename(converted)
-    await servers.endpoint("HuggingFaceTB/SmolLM2-1.7B-Instruct", env, ignore)
+    converted.with_name("default-refused").touch()
+    events = []
+    assert (
+        await servers.endpoint("default", env, events.append)
+    ).name == "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     assert hub.requests == []
+    assert f"--model local/{FALLBACK}" in notices(events)
 
 
 async def test_a_llama_3_checkpoint_loads_with_a_bounded_window(servers, env, tmp_path):

@@ -220,6 +220,6 @@ def _padded(rows: Sequence[Any]) -> Any:
 
 
 def _load(weights: Path, dtype: Any) -> Any:
-    return transformers.LlamaForCausalLM.from_pretrained(
+    return transformers.AutoModelForCausalLM.from_pretrained(
         weights, dtype=dtype, attn_implementation="sdpa", use_safetensors=True, local_files_only=True
     )

@@ -9,8 +9,8 @@ from whorl.lab.rollouts.runner import Lab
 from whorl.models.embedded import folder, reference
 
 _ADVICE = (
-    "Give --model local/OWNER/REPO or local/PATH, with safetensors weights of the llama architecture and "
-    "no GGUF file, such as local/HuggingFaceTB/SmolLM2-135M-Instruct."
+    "Give --model local/OWNER/REPO or local/PATH, with safetensors weights of the llama or smollm3 "
+    "architecture and no GGUF file, such as local/HuggingFaceTB/SmolLM2-135M-Instruct."
 )
 
 

@@ -129,7 +129,7 @@ class Server:
         body = await request.json()
         real = await self.runtime.endpoint(self.reference, self.env, lambda _: None)
         try:
-            shown = await _ask(real, "/apply-template", {"messages": body["messages"]})
+            shown = await _ask(real, "/apply-template", body)
             split = await _ask(real, "/tokenize", {"content": shown["prompt"], "add_special": True})
         except ProviderFault as error:
             status = 400 if error.fault.status else 503
@@ -153,7 +153,7 @@ class Server:
 
 
 async def _ask(runtime: Endpoint, path: str, body: object) -> Any:
-    return await ask_server(runtime.base_url.removesuffix("/v1") + path, runtime.api_key, body, idle=300)
+    return await ask_server(runtime.engine_url + path, runtime.api_key, body, idle=300)
 
 
 def _refuse(status: int, message: str) -> web.Response:

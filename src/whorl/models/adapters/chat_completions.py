@@ -58,6 +58,8 @@ def post(spec: ModelSpec, access: Access, request: Request) -> Post:
         body[compat.get("maxTokensField") or "max_tokens"] = limit
     if request.stop:
         body["stop"] = request.stop
+    if spec.weights and request.purpose == "turn":  # The embedded server keeps its work on these on disk.
+        body["base_prompt_length"] = len(request.instructions)
     if routing := compat.get("openRouterRouting"):
         body["provider"] = routing
     body |= cache_fields(spec, request, usually_supported=False)

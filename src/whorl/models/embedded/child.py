@@ -1,5 +1,6 @@
 """The process that fetches one model and serves it until the host goes away."""
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -31,12 +32,9 @@ def main() -> NoReturn:
     try:
         launch = msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        watcher = threading.Thread(target=_follow_host, daemon=True)
-        watcher.start()
+        threading.Thread(target=_follow_host, daemon=True).start()
         name, gguf = Store(Path(launch.cache), report).obtain(launch.reference)
-        with serve(name, gguf, Path(launch.cache), report) as endpoint:
-            report(endpoint)
-            watcher.join()
+        asyncio.run(serve(name, gguf, Path(launch.cache), report))
     except WhorlError as error:
         report(Failure(str(error), see_log=error.__cause__ is not None))
     except Exception as error:
@@ -51,7 +49,7 @@ def _follow_host() -> None:
     """The host holds the other end of stdin, which therefore closes however the host ends."""
     while os.read(0, 1024):
         pass
-    # The interrupt lets a download or a conversion delete its partial file.
+    # The interrupt lets a download, a conversion or the server delete its temporary files.
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     time.sleep(2)
     os._exit(0)

@@ -10,7 +10,7 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, Offl
 from tqdm import tqdm  # type: ignore[import-untyped]
 
 from whorl.core.errors import WhorlError, suggest
-from whorl.core.events import Emit, Progress
+from whorl.core.events import Emit, Progress, Status
 from whorl.models.embedded import folder
 from whorl.models.embedded.reference import CONNECT
 
@@ -56,8 +56,9 @@ def download(repo: str, file: str | None, emit: Emit, if_gguf: WhorlError | None
 
 
 def _download(repo: str, file: str | None, emit: Emit, if_gguf: WhorlError | None) -> Path:
-    listing = huggingface_hub.model_info(repo, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
-    names = [sibling.rfilename for sibling in listing.siblings or ()]
+    listing = huggingface_hub.model_info(repo, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT, files_metadata=True)
+    sizes = {sibling.rfilename: sibling.size for sibling in listing.siblings or ()}
+    names = list(sizes)
     parts = folder.parts_of(file) if file else folder.choose_gguf(names)
     if missing := [part for part in parts if part not in names]:
         hint = suggest(missing[0], filter(folder.is_gguf, names))
@@ -66,7 +67,7 @@ def _download(repo: str, file: str | None, emit: Emit, if_gguf: WhorlError | Non
     if parts and if_gguf:
         raise if_gguf
     if parts:
-        return _fetch_weights(repo, parts, emit)
+        return _fetch_weights(repo, parts, sizes, emit)
     parts = folder.choose_safetensors(names)
     if not parts:
         raise WhorlError(f"{repo} holds no GGUF or safetensors model. Use a GGUF build of it instead.")
@@ -75,10 +76,12 @@ def _download(repo: str, file: str | None, emit: Emit, if_gguf: WhorlError | Non
     for name in _SMALL_FILES:
         if name in names:
             huggingface_hub.hf_hub_download(repo, name)
-    return _fetch_weights(repo, parts, emit).parent
+    return _fetch_weights(repo, parts, sizes, emit).parent
 
 
-def _fetch_weights(repo: str, parts: list[str], emit: Emit) -> Path:
+def _fetch_weights(repo: str, parts: list[str], sizes: dict[str, int | None], emit: Emit) -> Path:
+    if total := sum(sizes[part] or 0 for part in parts):
+        emit(Status(f"{repo} is a download of {tqdm.format_sizeof(total, 'B')}."))
     paths = []
     for number, part in enumerate(parts, 1):
         label = f"Downloading {repo}" + (f" ({number} of {len(parts)})" if len(parts) > 1 else "")

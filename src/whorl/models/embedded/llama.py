@@ -1,52 +1,95 @@
-"""Serves a GGUF file with llama.cpp, and asks the server what the model can do."""
+"""Serves a GGUF file: chooses llama.cpp's settings for it, and finds out what the model can do."""
 
-import asyncio
+import contextlib
 import hashlib
 import os
+import re
 import secrets
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import psutil
-import xllamacpp
 
+from whorl.core import files
 from whorl.core.errors import WhorlError
-from whorl.core.events import Emit
 from whorl.models.embedded import folder
+from whorl.models.embedded.base_prompts import BasePrompts
+from whorl.models.embedded.engine import Options, running
+from whorl.models.embedded.front import THINKING_TEMPERATURE, Front
 from whorl.models.embedded.header import read_header
-from whorl.models.embedded.protocol import Endpoint
-from whorl.models.embedded.server_query import ask_server
+from whorl.models.embedded.protocol import Endpoint, Report
+from whorl.models.embedded.slots import Slots
 from whorl.models.embedded.tool_mode import has_native_tools
 
-# The whole window is allocated at the start, at 150-200 KB a token for the default models.
+_SLOTS = 8
+# The whole window is allocated at the start, at 70-200 KB a token for the default models.
 _MAX_CONTEXT = 16_384
-_TIME_TO_LOG = 0.5
+_SPARE_BYTES = 1 << 30
 _SAMPLES = 4096
 _SAMPLE_BYTES = 4096
+_TODAY = re.compile(r"strftime_now\([^()]*\)")
 
 
-@contextmanager
-def serve(name: str, gguf: Path, cache: Path, emit: Emit) -> Iterator[Endpoint]:
-    key = secrets.token_urlsafe(32)
+async def serve(name: str, gguf: Path, cache: Path, report: Callable[[Report], None]) -> None:
+    """Report the endpoint, and then serve until this is cancelled or llama.cpp ends."""
     header = read_header(gguf)
-    parameters = _parameters(gguf, header, key)
-    try:
-        server = xllamacpp.Server(parameters)
-    except RuntimeError as error:
-        time.sleep(_TIME_TO_LOG)  # llama.cpp writes its reason from another thread, and the host quotes it
-        raise WhorlError(f"llama.cpp cannot load {gguf}. Download it again, or try another model.") from error
-    address = server.listening_address
-    properties = asyncio.run(ask_server(f"{address}/props", key))
-    window = properties["default_generation_settings"]["n_ctx"]
     digest = _fingerprint(gguf)
-    record = cache / "modes" / f"{digest}.json"
+    trained = header.get(f"{header.get('general.architecture')}.context_length")
+    limit = _number("LLAMA_ARG_CTX_SIZE", _MAX_CONTEXT)
+    window = min(limit, trained or limit)
     reasons = _always_thinks(header)
-    has_tools = asyncio.run(has_native_tools(address, key, name, reasons, record, emit))
-    weights = f"weights {digest}"
-    yield Endpoint(f"{address}/v1", key, name, window, has_tools, reasons, weights, _can_think(header))
+    with _temporary_folder(cache / "slots") as saved:
+        options = Options(
+            gguf=gguf,
+            key=secrets.token_urlsafe(32),
+            slots=_SLOTS,
+            capacity=window + min(window, _spare_tokens(header)),
+            threads=_number("LLAMA_ARG_THREADS", _cores()),
+            temperature=THINKING_TEMPERATURE if reasons else 0.2,
+            template=_template_without_date(header),
+            saved=saved,
+        )
+        async with running(options, report) as engine:
+            has_tools = await has_native_tools(
+                engine, name, reasons, cache / "modes" / f"{digest}.json", report
+            )
+            build = (await engine.ask("/props")).get("build_info")
+            bases = BasePrompts(cache / "prompts", f"{digest} {build}")
+            front = Front(engine, Slots(engine, _SLOTS, options.capacity, saved, bases), window)
+            async with front.listening() as url:
+                endpoint = Endpoint(
+                    base_url=url,
+                    api_key=engine.key,
+                    name=name,
+                    context_window=window,
+                    native_tools=has_tools,
+                    reasons=reasons,
+                    weights=f"weights {digest}",
+                    can_think=_can_think(header),
+                    engine_url=engine.address,
+                )
+                report(endpoint)
+                await engine.ended
+
+
+@contextlib.contextmanager
+def _temporary_folder(parent: Path) -> Iterator[Path]:
+    """Yield a private folder, locked while it is in use. Delete those that killed processes have left."""
+    parent.mkdir(exist_ok=True)
+    for other in parent.iterdir():
+        with contextlib.suppress(OSError), (other / "lock").open() as lock:
+            if files.try_lock(lock.fileno()):
+                shutil.rmtree(other)
+    with (
+        tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as own,
+        open(f"{own}/unlocked", "w") as lock,
+    ):
+        files.try_lock(lock.fileno())
+        os.rename(f"{own}/unlocked", f"{own}/lock")
+        yield Path(own)
 
 
 def _fingerprint(gguf: Path) -> str:
@@ -61,34 +104,6 @@ def _fingerprint(gguf: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def _parameters(gguf: Path, header: dict[str, Any], key: str) -> Any:
-    parameters = xllamacpp.CommonParams()
-    parameters.model.path = str(gguf)
-    parameters.hostnames = ["127.0.0.1"]
-    parameters.port = 0
-    parameters.api_keys = [key]
-    parameters.ui = False
-    parameters.endpoint_slots = False
-    parameters.offline = True
-    parameters.use_jinja = True
-    parameters.default_template_kwargs = {"enable_thinking": "false"}
-    parameters.warmup = False
-    parameters.n_ctx = _context_window(header)
-    parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = _threads()
-
-    # One slot has the whole window. When conversations take turns, the idle ones wait in this cache.
-    parameters.n_parallel = 1
-    parameters.cache_prompt = True
-    parameters.cache_ram_mib = min(4096, psutil.virtual_memory().total // 8 >> 20)
-    # A request is cancelled only between batches, and the default 2,048 tokens can take a minute.
-    parameters.n_batch = 512
-
-    # Small models write better code when cold, but those that reason loop if they are too cold.
-    parameters.sampling.temp = 0.6 if _always_thinks(header) else 0.2
-    parameters.sampling.top_k = 20
-    return parameters
-
-
 def _can_think(header: dict[str, Any]) -> bool:
     return "enable_thinking" in header.get("tokenizer.chat_template", "")
 
@@ -97,14 +112,33 @@ def _always_thinks(header: dict[str, Any]) -> bool:
     return "<think>" in header.get("tokenizer.chat_template", "") and not _can_think(header)
 
 
-def _context_window(header: dict[str, Any]) -> int:
-    limit = os.environ.get("LLAMA_ARG_CTX_SIZE") or str(_MAX_CONTEXT)
-    if not limit.isdecimal():
-        raise WhorlError(f"LLAMA_ARG_CTX_SIZE is {limit!r}. Set it to a number of tokens, such as 32768.")
-    trained = header.get(f"{header.get('general.architecture')}.context_length")
-    return min(int(limit), trained or int(limit))
+def _template_without_date(header: dict[str, Any]) -> str:
+    """Return "" unless the template shows the date, with which no saved prompt would outlive its day."""
+    template, dates = _TODAY.subn('"not given here"', header.get("tokenizer.chat_template", ""))
+    return template if dates else ""
 
 
-def _threads() -> int:
+def _spare_tokens(header: dict[str, Any]) -> int:
+    """Return how many tokens fit in the memory that is set aside for requests that run side by side."""
+    prefix = f"{header.get('general.architecture')}."
+    shape = {key.removeprefix(prefix): value for key, value in header.items()}
+    try:
+        width = (
+            shape.get("attention.key_length") or shape["embedding_length"] // shape["attention.head_count"]
+        )
+        token_bytes = 4 * shape["block_count"] * shape["attention.head_count_kv"] * width
+        return int(min(_SPARE_BYTES, psutil.virtual_memory().total // 16) // token_bytes)
+    except (KeyError, TypeError, ZeroDivisionError):  # Its layers differ, or have no attention.
+        return 0
+
+
+def _number(variable: str, usual: int) -> int:
+    value = os.environ.get(variable) or str(usual)
+    if not value.isdecimal() or not int(value):
+        raise WhorlError(f"{variable} is {value!r}. Set it to a whole number above 0, such as {usual}.")
+    return int(value)
+
+
+def _cores() -> int:
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores

@@ -29,6 +29,8 @@ class Endpoint(Struct, frozen=True, tag="endpoint"):
     """A digest of the model's weights."""
     can_think: bool = False
     """Whether it thinks when a request asks for that."""
+    engine_url: str = ""
+    """llama.cpp's own address, for its template and its tokens. It takes the same key."""
 
 
 class Failure(Struct, frozen=True, tag="failure"):

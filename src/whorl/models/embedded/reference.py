@@ -9,7 +9,8 @@ from whorl.models.embedded import folder
 
 DEFAULT = "default"
 DEFAULT_REPO = "Qwen/Qwen3-4B-GGUF"
-FALLBACK_REPO = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+FALLBACK_REPOS = ("HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
+"""Only the first is downloaded. The second is used if it alone is on disk."""
 CONNECT = "run `whorl login`, set a key such as OPENAI_API_KEY, or describe a server in models.json"
 
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"

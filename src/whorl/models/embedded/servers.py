@@ -14,6 +14,7 @@ from whorl.core import processes
 from whorl.core.errors import WhorlError, needs_extra
 from whorl.core.events import Emit, Status
 from whorl.core.interpreter import python_command
+from whorl.core.search_paths import without_projects
 from whorl.models.embedded.protocol import Endpoint, Failure, Launch, Report
 from whorl.models.embedded.reference import CONNECT, resolve
 
@@ -22,13 +23,14 @@ _REPORTS = msgspec.json.Decoder(Report)
 
 # An allow-list, so that no provider's key reaches code that parses files from the internet.
 _PASSED_NAMES = frozenset(
-    {"HOME", "PATH", "LANG", "TMPDIR", "XDG_CACHE_HOME", "TRANSFORMERS_OFFLINE", "LLAMA_ARG_CTX_SIZE"}
+    {"HOME", "PATH", "LANG", "TMPDIR", "XDG_CACHE_HOME", "TRANSFORMERS_OFFLINE"}
+    | {"LLAMA_ARG_CTX_SIZE", "LLAMA_ARG_THREADS", "WHORL_LLAMA_SERVER"}
     | {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}
     | {"LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"}
 )
 _PASSED_PREFIXES = (
     *("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "SSL_CERT_", "LC_"),
-    *("GGML_", "OMP_", "CUDA_", "HIP_", "ROCR_", "VK_"),
+    *("GGML_", "OMP_", "GOMP_", "CUDA_", "HIP_", "ROCR_", "VK_"),
 )
 
 
@@ -157,7 +159,8 @@ def _child_environment(env: Mapping[str, str]) -> dict[str, str]:
         for name, value in env.items()
         if name.upper() in _PASSED_NAMES or name.startswith(_PASSED_PREFIXES)
     }
-    return passed | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
+    # A cell must not be able to put its own `llama-server` on the path.
+    return without_projects(passed) | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
 
 
 def _describe_exit(code: int) -> str:

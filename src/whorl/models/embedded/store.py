@@ -9,7 +9,7 @@ from pathlib import Path
 from whorl.core.errors import WhorlError
 from whorl.core.events import Emit, Status
 from whorl.models.embedded import folder, hub
-from whorl.models.embedded.reference import CONNECT, DEFAULT, DEFAULT_REPO, FALLBACK_REPO, locate, split_hub
+from whorl.models.embedded.reference import CONNECT, DEFAULT, DEFAULT_REPO, FALLBACK_REPOS, locate, split_hub
 
 # Raise this when the converter's output changes, so that older files are not reused.
 _CONVERSION = 1
@@ -38,7 +38,7 @@ class Store:
             return DEFAULT_REPO, gguf
         # Without this record, whoever once tried the fallback by name would never be given the default.
         refused = self._cache / "default-refused"
-        if refused.exists() and self._on_disk(FALLBACK_REPO):
+        if refused.exists() and self._fallback_on_disk():
             reason = f"The hub once refused {DEFAULT_REPO}"
         else:
             try:
@@ -47,11 +47,17 @@ class Store:
                 refused.touch()
                 reason = error.summary
             except hub.Unreachable:
-                if not self._on_disk(FALLBACK_REPO):
+                if not self._fallback_on_disk():
                     raise
                 reason = "The hub is out of reach"
-        self._emit(Status(f"{reason}, so Whorl falls back to {FALLBACK_REPO}."))
-        return self.obtain(FALLBACK_REPO)
+        best = FALLBACK_REPOS[0]
+        repo = self._fallback_on_disk() or best
+        advice = "" if repo == best else f" For a better one, run with --model local/{best} once."
+        self._emit(Status(f"{reason}, so Whorl falls back to {repo}.{advice}"))
+        return self.obtain(repo)
+
+    def _fallback_on_disk(self) -> str | None:
+        return next(filter(self._on_disk, FALLBACK_REPOS), None)
 
     def _from_path(self, path: Path) -> Path:
         found = locate(path)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from whorl.core import files, jsonfile
 from whorl.core.events import Emit, Status
-from whorl.models.embedded.server_query import ask_server
+from whorl.models.embedded.engine import Engine
 from whorl.models.provider_errors import ProviderFault
 
 _SYSTEM = "Do each task by running Python with your tool. Never guess a result. Then answer in a few words."
@@ -32,13 +32,11 @@ class _Choice(Struct):
     tools: Literal["native", "fenced"]
 
 
-async def has_native_tools(
-    address: str, key: str, name: str, reasons: bool, record: Path, emit: Emit
-) -> bool:
+async def has_native_tools(engine: Engine, name: str, reasons: bool, record: Path, emit: Emit) -> bool:
     """Return the choice that is in `record`. If there is none, try the model and write one."""
     if record.exists():
         return jsonfile.convert(jsonfile.read_object(record), _Choice, str(record)).tools == "native"
-    trial = _Trial(address, key, _LONGEST_REASONED_REPLY if reasons else _LONGEST_REPLY)
+    trial = _Trial(engine, _LONGEST_REASONED_REPLY if reasons else _LONGEST_REPLY)
     is_native = False
     if await trial.is_shown_the_tool():
         emit(Status(f"Trying once whether {name} can make tool calls. The result goes in {record}."))
@@ -50,8 +48,7 @@ async def has_native_tools(
 
 
 class _Trial(Struct, frozen=True):
-    address: str
-    key: str
+    engine: Engine
     longest_reply: int
 
     async def is_shown_the_tool(self) -> bool:
@@ -79,7 +76,7 @@ class _Trial(Struct, frozen=True):
         """Return the server's answer, which is empty if the template or the parser of calls fails."""
         body = {"messages": messages, "tools": [_TOOL], "temperature": 0, "max_tokens": self.longest_reply}
         try:
-            return await ask_server(self.address + path, self.key, body, idle=3600)
+            return await self.engine.ask(path, body)
         except ProviderFault as error:
             if error.fault.status:
                 return {}
