@@ -33,7 +33,8 @@ def test_a_helpful_entry_is_found_and_its_verdict_ranks_it_until_it_is_edited(wh
     assert store.ranked("").keys == ["memory/newer", "memory/rule"]
     found = check(whorl, "rule")
     assert (found["verdict"], found["p"], found["without"], found["with"]) == ("helps", 1 / 32, 0, 1)
-    assert found["difference"] == {"mean": 1, "low": 1, "high": 1} and found["tokens"]["low"] > 0
+    assert found["difference"] == pytest.approx({"mean": 1, "low": 2 * 0.025 ** (1 / 6) - 1, "high": 1})
+    assert found["tokens"]["low"] > 0
     assert found["entries"] == {"memory/rule": {"loaded": 6, "used": 6}} and found["loaded"] and found["used"]
     assert len({each["harness"] for each in found["versions"]}) == 2
     first_requests = [each.texts()[0] for each in model.requests if not each.results]
@@ -196,10 +197,10 @@ def test_rollouts_that_were_refused_or_all_broken_give_no_verdict_and_run_again(
     before, words = ledgers(whorl), ("harness", "check", "rule", "--eval", "eval.toml")
     model.otherwise = lambda asked: error(401, "That key is wrong.") if RULE in asked.texts()[0] else "done"
     refused = whorl(*words)
-    assert refused.returncode == 1 and "no call for the task t0" in refused.stderr
-    assert "That key is wrong." in refused.stderr and len(model.requests) == 3
+    assert refused.returncode == 1 and "t0 could not be scored" in refused.stderr
+    assert "That key is wrong." in refused.stderr and len(model.requests) == 4
     model.otherwise = "done"
-    assert "Every rollout failed" in whorl(*words).stderr and ledgers(whorl) == before
+    assert "because of a grader failure" in whorl(*words).stderr and ledgers(whorl) == before
     whorl.env["SCORE"] = "1"
     assert check(whorl, "rule")["outcomes"] == {"without": {"completed": 1}, "with": {"completed": 1}}
 

@@ -63,6 +63,19 @@ def test_a_planted_lesson_is_recovered_across_a_kill_and_accepted_as_one_refinem
     searched = {row["task"] for each in (whorl.project / "out").glob("*/candidates/*") for row in rows(each)}
     assert searched == {"t0", "t1", "t2"} and len(result["splits"]["test"]) == 6
 
+    accept = ("evolve", "accept", "eval.toml", "--out", "out")
+    grader, stored = whorl.project / "tasks/t5/tests/test.sh", whorl.project / "out/result.json"
+    original = grader.read_text()
+    grader.write_text("true")
+    assert "changed or gone: t5" in whorl(*accept).stderr
+    (forced,) = whorl.json(*accept, "--force")
+    assert whorl.json("harness", "show", forced["entry"])["verdict"] is None
+    whorl("harness", "rollback", forced["refinement"])
+    grader.write_text(original)
+    stored.write_text(json.dumps(result | {"test": result["test"] | {"verdict": "hurts"}}))
+    assert "hurts. To accept it even so" in whorl(*accept).stderr and len(whorl.json("harness", "list")) == 1
+    stored.write_text(json.dumps(result))
+
     whorl.settings(requireCheck=True)
     (edit,) = whorl.json("evolve", "accept", "eval.toml", "--out", "out")
     entry = whorl.json("harness", "show", edit["entry"])
@@ -339,7 +352,9 @@ def test_it_captures_new_gated_runs_as_its_tasks_and_no_cell_can_alter_them(whor
     )
     model.otherwise = teacher
     result = whorl.json("evolve", "eval.toml", "--if-new")
-    assert [len(each) for each in result["splits"].values()] == [1, 1, 1]
+    tasks = whorl.project / ".whorl/tasks"
+    asked = [(tasks / name / "instruction.md").read_text() for (name,) in result["splits"].values()]
+    assert [re.search(r"word\d", each)[0] for each in asked] == ["word0", "word1", "word2"], "oldest first"
     assert result["changes"][0]["after"]["content"] == RULE and result["test"]["comparison"]["second"] == 1
     assert whorl.json("evolve", "eval.toml", "--if-new") == {"new_tasks": 0}
     assert "Read-only" in whorl.cells("open('.whorl/tasks/planted', 'w')")[0]

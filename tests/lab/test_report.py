@@ -29,14 +29,14 @@ def test_the_report_opens_stands_alone_draws_its_charts_and_links_to_transcripts
     page = whorl.project / "evals" / "eval" / "report.html"
     assert (
         f"opened {page.as_uri()}" in finished.stdout
-        and "Score 0.500 (95% interval 0.000 to 1.000)" in finished.stdout
+        and "the score could be 0.500 to 1.000" in finished.stdout
     )
     with contextlib.closing(Browser(whorl.root / "profile")) as browser:
         browser.open(page)
         assert (
             browser.fetched == [page.as_uri()] and not browser.complaints and not browser.texts("img, script")
         )
-        assert browser.texts("#score") == ["0.500"] and [
+        assert browser.texts("#score") == ["1.000"] and [
             each.strip() for each in browser.texts("#tasks td:first-child")
         ] == [hostile, "other"]
         titles = [

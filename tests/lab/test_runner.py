@@ -14,7 +14,7 @@ from testbed.troupe import Troupe
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def test_every_outcome_is_named_and_stays_in_the_mean(whorl, model):
+def test_every_outcome_is_named_and_the_agents_own_stay_in_the_mean(whorl, model):
     whorl.models({"id": "m", "cost": {"input": 1, "output": 1}})
     tests = {
         "solves": "\ufeff#!/bin/sh\r\n\r\ngrep -q 42 answer\r\n",
@@ -63,12 +63,13 @@ def test_every_outcome_is_named_and_stays_in_the_mean(whorl, model):
         and solved["seconds"]["host"] > 0.25
         and solved["tokens"]["output"] == 70
     )
-    assert (found["endless"]["calls"], found["refused"]["attempts"], summary["mean"]) == (8, 2, 2.75 / 8)
+    assert (found["endless"]["calls"], found["refused"]["attempts"], summary["mean"]) == (8, 4, 2.75 / 6)
+    assert summary["unscored"]["bounds"] == [2.75 / 8, 4.75 / 8]
     served = [each for each in model.requests if "refused it" not in each.texts("user")[0]]
     assert (
-        summary["tokens"]["total"]
+        summary["tokens"]["total"] + summary["counts"]["retried_tokens"]
         == sum(len(each.raw) // 4 + 10 for each in served)
-        == round(summary["cost"] * 1e6)
+        == round((summary["cost"] + summary["counts"]["retried_cost"]) * 1e6)
     )
     assert not list((whorl.root / "tmp").iterdir()) and not (whorl.home / "sessions").exists()
 
@@ -179,9 +180,8 @@ def test_checkpoints_give_the_score_at_an_expenditure_and_the_plateau_and_runs_c
         and b"these must pass" in model.requests[-1].raw
     )
     compared = whorl.json("eval", "compare", "out", "taught")
-    assert compared["difference"] == {"mean": 0.5, "low": 0, "high": 1} and compared["notes"] == [
-        "They differ in: agent, harness."
-    ]
+    assert compared["difference"]["mean"] == 0.5 and compared["difference"]["low"] < 0
+    assert compared["notes"] == ["They differ in: agent, harness."]
 
 
 @pytest.mark.slow

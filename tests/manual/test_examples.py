@@ -466,6 +466,10 @@ def _evaluation(page, whorl, model):
     assert page.sh("whorl eval capture --all") == ""
 
 
+def _statistics(page, whorl, model):
+    assert "detect a gain of 0.58, or 0.76" in page.sh() and not model.requests
+
+
 def _benchmarks(page, whorl, model):
     import pyarrow.parquet
 

@@ -15,7 +15,7 @@ from whorl.agent.waits import Waits
 from whorl.agent.whole_replies import most_pieces, whole_reply
 from whorl.core.events import Delta, Emit, Event
 from whorl.core.log.context import Context
-from whorl.core.log.entries import CallStarted, Entry, Failure, ModelCall, Preamble, Reply
+from whorl.core.log.entries import CallStarted, Entry, Failure, GaveUp, ModelCall, Preamble, Reply
 from whorl.core.log.spend import Bill, OpenCalls, Spend
 from whorl.core.messages import ToolCall, Usage
 from whorl.models import tokens
@@ -152,6 +152,7 @@ class Calls:
             policy.failed(model, fault, response.usage, now)
             plan = policy.plan(model, models, now, agent.settings.max_outage)
             if isinstance(plan, GiveUp):
+                agent.log.append(GaveUp(plan.reason, fault.halt_cause))
                 return replace(response, fault=replace(fault, message=plan.reason))
             if policy.is_news(plan, model, now):
                 agent.say(plan.reason)

@@ -1,6 +1,7 @@
 """One evaluation's configuration. docs/evaluation/evaluation.md describes each key."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,6 +58,8 @@ class Run(Table, frozen=True):
     grader_seconds: Seconds = 600
     keep_workspaces: bool = False
     isolate: bool = True
+    margin: Annotated[float, Meta(ge=0.001, le=0.5)] = 0.1
+    """The loss of score that still counts as being as good."""
 
 
 class ScoreAt(Table, frozen=True):
@@ -103,8 +106,11 @@ def read(file: TomlFile) -> Config:
     return file.convert({name: table for name, table in file.data.items() if name not in others}, Config)
 
 
-def load(path: Path) -> Study:
-    """Read and check a configuration, and load its tasks. Raises `UsageError`."""
+def load(path: Path, drawn: Collection[str] = ()) -> Study:
+    """Read and check a configuration, and load its tasks. Raises `UsageError`.
+
+    A sample keeps the tasks that were `drawn` for an earlier run.
+    """
     file = TomlFile(Path(os.path.abspath(path)))
     config = read(file)
     agent = config.agent
@@ -127,7 +133,7 @@ def load(path: Path) -> Study:
     if agent.harness and agent.harness not in LIVE:
         agent = replace(agent, harness=existing(agent.harness, "harness"))
     agent = replace(agent, read=tuple(existing(given, "read") for given in agent.read))
-    loaded = tasks.load(file, config.tasks)
+    loaded = tasks.load(file, config.tasks, drawn=drawn)
     if not loaded:
         raise UsageError(f"{file.path}: there is no task.")
     if agent.command and any(task.needs_whorl for task in loaded):

@@ -15,13 +15,15 @@ from whorl.lab import splits
 from whorl.lab.config import LIVE, Study
 from whorl.lab.evolve import result
 from whorl.lab.results import stats, summary
+from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.intervals import Estimate, estimate, score_limits
 from whorl.lab.results.row import Row
-from whorl.lab.results.significance import FEWEST, judge
-from whorl.lab.results.stats import Estimate
+from whorl.lab.results.significance import FEWEST, judge_clusters
 from whorl.lab.results.summary import Versions
 from whorl.lab.rollouts import side_by_side
 from whorl.lab.rollouts.runner import Lab
+from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
 from whorl.lab.train.card import card_of
 
@@ -97,7 +99,8 @@ async def run(lab: Lab, study: Study, model: str, harness: str, old_harness: str
     learned = _learned_from(old, old_ledger) | _learned_from(new, new_ledger)
     is_split = "split" in TomlFile(study.path).data
     pool = splits.divide(study, evolution, ("test",)).test if is_split else study.tasks
-    tasks = [task for task in pool if learned.isdisjoint(task.marks)]
+    related = {task.cluster for task in study.tasks if task.cluster and not learned.isdisjoint(task.marks)}
+    tasks = [task for task in pool if learned.isdisjoint(task.marks) and task.cluster not in related]
     if not tasks:
         raise UsageError("A model or a harness has learned from every one of these tasks.")
     await lab.warm_up(old)
@@ -109,8 +112,9 @@ async def run(lab: Lab, study: Study, model: str, harness: str, old_harness: str
         "new-model-new-harness": (new, new_ledger),
     }
     rows = await side_by_side.run(lab, setups, tasks, out, hidden=out)
+    side_by_side.require_scores([row for own in rows.values() for row in own])
     left_out = [task.id for task in pool if task not in tasks]
-    grid = _summarise(rows, [task.id for task in tasks], left_out)
+    grid = _summarise(rows, tasks, left_out)
     ResultsFolder(out).save("two-by-two.json", grid)
     print(f"Each cell's report is in a folder of {out.resolve()}", file=sys.stderr)
     return grid
@@ -131,15 +135,21 @@ def _learned_from(study: Study, ledger: bytes) -> set[str]:
     return marks
 
 
-def _summarise(rows: dict[str, list[Row]], tasks: list[str], left_out: list[str]) -> Grid:
+def _summarise(rows: dict[str, list[Row]], tasks: list[Task], left_out: list[str]) -> Grid:
     scores = {name: stats.means(own) for name, own in rows.items()}
-    by_task = [[cell[task] for cell in scores.values()] for task in tasks]
+    by_task = {task.id: [cell[task.id] for cell in scores.values()] for task in tasks}
+    clusters = Clusters.of(tasks)
+    limits = score_limits([row.score for own in rows.values() for row in own])
     effects = {}
     for name, weights in _EFFECTS.items():
-        differences = [sum(map(operator.mul, weights, four_scores)) for four_scores in by_task]
-        effects[name] = Effect(stats.estimate(differences), judge(differences).p)
+        differences = clusters.group(
+            {task: sum(map(operator.mul, weights, four)) for task, four in by_task.items()}
+        )
+        largest = weights.count(1)
+        difference = estimate(differences, (-largest, largest) if limits else None)
+        effects[name] = Effect(difference, judge_clusters(differences).p)
     cells = {}
     for name, own in rows.items():
         tokens = statistics.fmean(row.total_tokens for row in own)
-        cells[name] = Cell(stats.estimate(scores[name].values()), tokens, summary.versions(own))
-    return Grid(tasks, left_out, cells, effects)
+        cells[name] = Cell(estimate(clusters.group(scores[name]), limits), tokens, summary.versions(own))
+    return Grid(list(by_task), left_out, cells, effects)

@@ -11,14 +11,15 @@ from whorl.core import browser
 from whorl.core.home import Home
 from whorl.lab import config, two_by_two
 from whorl.lab.results import report, summary
-from whorl.lab.results.comparison import Comparison, compare
+from whorl.lab.results.comparison import compare
 from whorl.lab.results.folder import ResultsFolder
+from whorl.lab.results.forecast import Forecast
 from whorl.lab.rollouts import cluster, progress
 from whorl.lab.rollouts.runner import Lab
 
 _USAGE = """whorl eval CONFIG.toml [--out DIR] [options]
        whorl eval capture SESSION|--all [--out DIR]
-       whorl eval compare DIR DIR
+       whorl eval compare DIR DIR [--margin LOSS]
        whorl eval report DIR
        whorl eval two-by-two CONFIG.toml --new-model MODEL --new-harness HARNESS"""
 
@@ -33,19 +34,29 @@ def run(words: list[str], home: Home) -> int:
     parser.add_argument("--out", metavar="DIR", help="for the results; by default evals/ and the file's name")
     parser.add_argument("--model", metavar="PROVIDER/ID", help="in place of the file's")
     parser.add_argument("--ray", metavar="ADDRESS", help="run the rollouts on this Ray cluster")
+    parser.add_argument("--dry-run", action="store_true", help="only say what it can detect and will cost")
+    parser.add_argument(
+        "--margin", type=float, metavar="LOSS", help="for compare: the loss of score that is still as good"
+    )
     parser.add_argument("--open", action="store_true", help="open the report in a browser")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     options = parser.parse(words)
+    if options.margin is not None and not (options.words[0] == "compare" and 0.001 <= options.margin <= 0.5):
+        parser.error("--margin is for `compare`, and is a number from 0.001 to 0.5")
     match options.words:
         case ["compare", first, second]:
-            _print(compare(ResultsFolder(Path(first)), ResultsFolder(Path(second))), options.json)
+            compared = compare(ResultsFolder(Path(first)), ResultsFolder(Path(second)), options.margin)
+            show(compared, f"{compared.text()}\nVerdict on the second: {compared.verdict}", options.json)
             return 0
         case ["report", folder]:
             results = ResultsFolder(Path(folder))
         case [path] if path not in ("compare", "report"):
-            study = config.load(Path(path))
+            results = ResultsFolder(Path(options.out or Path("evals", Path(path).stem)))
+            study = config.load(Path(path), drawn=results.task_ids())
             study = study.with_model(options.model) if options.model else study
-            results = ResultsFolder(Path(options.out or Path("evals", study.path.stem)))
+            if options.dry_run:
+                _print(in_lab(home, lambda lab: _forecast(lab, study, results)), options.json)
+                return 0
             in_lab(home, lambda lab: _evaluate(lab, study, results, options.ray))
         case _:
             parser.error("Give one configuration, `compare` and two folders, or `report` and one")
@@ -57,8 +68,13 @@ def run(words: list[str], home: Home) -> int:
     return 0
 
 
+async def _forecast(lab: Lab, study: config.Study, results: ResultsFolder) -> Forecast:
+    return lab.forecast(await lab.checked(study), [results.folder])
+
+
 async def _evaluate(lab: Lab, study: config.Study, results: ResultsFolder, ray: str | None) -> None:
     study = await lab.checked(study)
+    progress.announce(lab.forecast(study, [results.folder]))
     if ray is None:
         await lab.warm_up(study)
     elif os.environ.get("RAY_AUTH_MODE") != "token":
@@ -97,7 +113,7 @@ def _two_by_two(words: list[str], home: Home) -> int:
     return 0
 
 
-def _print(result: summary.Summary | Comparison | two_by_two.Grid, as_json: bool) -> None:
+def _print(result: summary.Summary | Forecast | two_by_two.Grid, as_json: bool) -> None:
     show(result, result.text(), as_json)
 
 

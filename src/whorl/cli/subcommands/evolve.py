@@ -18,6 +18,8 @@ from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.text import count, escaped_controls
+from whorl.features.learning.harness.records import GAINS
+from whorl.features.learning.harness.user_actions import Answer
 from whorl.features.schedules import timing
 from whorl.features.schedules.stubs import add_schedule
 from whorl.frontends.printing.progress import Progress
@@ -47,8 +49,9 @@ def run(words: list[str], home: Home) -> int:
     flag(
         "--accept",
         action="store_true",
-        help="accept the result unasked, if the test split says that it helps",
+        help="accept the result unasked, if the test split says that it helps or is as good and cheaper",
     )
+    flag("--force", action="store_true", help="with accept: even if it hurts, or its test tasks have changed")
     flag("--scope", choices=("project", "global"), default="project", help="of what is accepted")
     flag("--if-new", action="store_true", help="do nothing unless there are new tasks since the last result")
     flag("--schedule", metavar="WHEN", help="have the daemon run it with --if-new, such as @daily")
@@ -58,6 +61,8 @@ def run(words: list[str], home: Home) -> int:
     *verb, given = options.words
     if verb not in ([], ["show"], ["accept"]) or given in ("show", "accept"):
         parser.error("Give one configuration, alone or after `show` or `accept`")
+    if options.force and verb != ["accept"]:
+        parser.error("--force is for `whorl evolve accept`")
     path = Path(os.path.abspath(given))
     digest = digest_of(str(path), str(project_root(Path.cwd())))
     out = Path(os.path.realpath(options.out or home.lab / f"evolve-{path.stem[:40]}-{digest}"))
@@ -69,12 +74,12 @@ def run(words: list[str], home: Home) -> int:
         if verb == ["show"]:
             show(evolved, evolved.text(), options.json)
         else:
-            edits, text = result.accept(evolved, home, options.scope, Clock.from_environment(os.environ))
+            edits, text = _accept(evolved, path, options, home)
             show(edits, text, options.json)
     elif options.schedule is not None:
         _schedule(TomlFile(path), out, options, home)
     elif evolved := _evolve(TomlFile(path), out, options, home):
-        _offer(evolved, options, home)
+        _offer(evolved, path, options, home)
     return 0
 
 
@@ -104,18 +109,24 @@ def _task_folder(file: TomlFile) -> Path:
     return Path(os.path.realpath(file.path.parent / os.path.expanduser(tasks["path"])))
 
 
-def _offer(evolved: Evolved, options: argparse.Namespace, home: Home) -> None:
+def _accept(evolved: Evolved, path: Path, options: argparse.Namespace, home: Home) -> Answer:
+    clock = Clock.from_environment(os.environ)
+    changed = result.change_since(evolved, path)
+    return result.accept(evolved, home, options.scope, clock, changed, options.force)
+
+
+def _offer(evolved: Evolved, path: Path, options: argparse.Namespace, home: Home) -> None:
     """Show the result, and accept it if --accept or the user at the terminal says so."""
     if not options.json:
         print(escaped_controls(evolved.text()), flush=True)
-    is_wanted = bool(options.accept and evolved.test and evolved.test.verdict == "helps")
-    if evolved.test and not (options.accept or options.json) and sys.stdin.isatty() and sys.stdout.isatty():
+    is_wanted = bool(options.accept and evolved.test and evolved.test.verdict in GAINS)
+    is_acceptable = evolved.test and evolved.test.verdict != "hurts"
+    if is_acceptable and not (options.accept or options.json) and sys.stdin.isatty() and sys.stdout.isatty():
         with contextlib.suppress(EOFError):
             answer = input(f"Accept this into {options.scope} scope? [y/N] ")
             is_wanted = answer.strip().lower() in ("y", "yes")
-    clock = Clock.from_environment(os.environ)
-    edits, text = result.accept(evolved, home, options.scope, clock) if is_wanted else (None, "")
-    if evolved.test and not is_wanted:
+    edits, text = _accept(evolved, path, options, home) if is_wanted else (None, "")
+    if is_acceptable and not is_wanted:
         words = ["whorl", "evolve", "accept", *options.words]
         words += ["--out", options.out] if options.out else []
         words += ["--scope", "global"] if options.scope == "global" else []

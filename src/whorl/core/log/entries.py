@@ -173,6 +173,13 @@ class Failure(ModelCall, frozen=True, tag="failure"):
     fault: Fault
 
 
+class GaveUp(Entry, frozen=True, tag="gave_up"):
+    """A side call failed, and is not tried again."""
+
+    text: str
+    cause: HaltCause
+
+
 class Retry(Entry, frozen=True, tag="retry"):
     """Call the model again, no sooner than `at`."""
 

@@ -20,7 +20,7 @@ from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.exchanges import Exchanges
 from whorl.features.learning.harness import screening
 from whorl.features.learning.harness.edit_requests import Change, EditRequest, fields_of
-from whorl.features.learning.harness.records import DAY, Action, Evidence, HarnessEntry, Kind, Scope
+from whorl.features.learning.harness.records import DAY, GAINS, Action, Evidence, HarnessEntry, Kind, Scope
 from whorl.features.learning.harness.store import Harness, PastEdit
 from whorl.kernel.zygote import KernelError
 from whorl.models.request import Request
@@ -187,7 +187,7 @@ def _keep_in_session(agent: Agent, requests: Sequence[EditRequest]) -> list[Edit
             kept.append(request)
         elif edit.key in put_off or (put_off and removes_shared):
             continue  # a move or a replacement that is put off removes nothing
-        elif removes_shared and before and before.result == "helps":
+        elif removes_shared and before and before.result in GAINS:
             raise UsageError(f"{edit.key} has been shown to help, so only the user can remove it.")
         else:
             kept.append(request)
@@ -198,7 +198,7 @@ def _needs_check(harness: Harness, change: Change) -> bool:
     """Return whether a change would put unchecked text before sessions that do not have it already."""
     ledger = change.ledger
     entry = change.edit.after
-    if ledger.scope == "session" or entry is None or entry.result == "helps":
+    if ledger.scope == "session" or entry is None or entry.result in GAINS:
         return False
     shared = Harness([harness.ledger("project"), harness.ledger("global")], harness.clock)
     found = shared.usable(entry.key)

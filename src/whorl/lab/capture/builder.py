@@ -30,7 +30,7 @@ from whorl.lab.tasks import folders
 from whorl.lab.tasks.task import GraderFailure, Task, Work
 from whorl.safety.sandbox.confinement.abilities import abilities
 
-_TOML = "[origin]\nsession = {}\n\n[capture]\nkey = {}\n\n[paths]\nhide = {}\nread = {}\n"
+_TOML = "[origin]\nsession = {}\ntime = {}\n\n[capture]\nkey = {}\n\n[paths]\nhide = {}\nread = {}\n"
 
 
 class Trial(Struct, frozen=True):
@@ -152,6 +152,6 @@ def _write_toml(draft: Draft) -> None:
     if outside:
         draft.notes.append(f"It needs these, which are outside the project: {listing(outside)}.")
     readable = [*outside, *(str(draft.root / path) for path in draft.borrowed)]
-    values = (run.session, run.key, [str(draft.root)], readable)
+    values = (run.session, run.started.time, run.key, [str(draft.root)], readable)
     text = _TOML.format(*(json.dumps(value, ensure_ascii=False) for value in values))
     (draft.folder / "task.toml").write_text(encodable(text), "utf-8")

@@ -11,10 +11,9 @@ from whorl.core.text import count
 from whorl.features.learning.harness import flattened, formatting
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of
 from whorl.features.learning.harness.flattened import FlatHarness
-from whorl.features.learning.harness.records import USER, Action, Outcome, Result
+from whorl.features.learning.harness.records import GAINS, USER, Action, Outcome, Result
 from whorl.features.learning.harness.store import PastEdit
 from whorl.features.learning.harness.user_actions import Answer
-from whorl.lab import splits
 from whorl.lab.check import source_tasks
 from whorl.lab.check.subject import Subject
 from whorl.lab.config import Study
@@ -23,6 +22,7 @@ from whorl.lab.rollouts import ab_test, side_by_side
 from whorl.lab.rollouts.ab_test import AbResult
 from whorl.lab.rollouts.progress import say
 from whorl.lab.rollouts.runner import Lab
+from whorl.lab.tasks import related
 from whorl.lab.tasks.task import digest_of
 
 _MOST_LISTED = 20
@@ -45,8 +45,12 @@ async def run(
     without, within = subject.without_and_with(start)
     state_before = subject.state()
     left_out = source_tasks.among(study.tasks, subject.evidence, sessions)
+    sources = {task.cluster for task in study.tasks if task.cluster and task.id in left_out}
+    for task in study.tasks:
+        if task.cluster in sources:
+            left_out.setdefault(task.id, "it is related to a task that the lesson came from")
     for pattern in exclude:
-        matching = splits.matching(study.tasks, pattern)
+        matching = related.matching(study.tasks, pattern)
         if not matching:
             hint = suggest(pattern, [task.id for task in study.tasks])
             raise UsageError(f"--exclude: there is no task {pattern!r}.{hint}")
@@ -61,8 +65,6 @@ async def run(
         test = judge(())
         figures = {"tasks": 0, "loaded": False, "used": False, "notes": notes} | _test_figures(test)
         return Answer(data | figures, "\n".join((f"{subject.name}: inconclusive", test.advice, *notes)))
-    if len(tasks) < FEWEST:
-        say(f"{count(len(tasks), 'task')} can only be inconclusive: it takes {FEWEST}.")
     study = await lab.checked(study)
     await lab.warm_up(study)
     sides = {"without": without, "with": within}
@@ -80,13 +82,13 @@ async def run(
     else:
         notes.append("It was edited during the check, so the verdict was neither stored nor applied.")
     text = "\n".join((f"{subject.name}: {result.verdict}", result.text(), *notes))
-    return Answer(data | _figures(result) | {"notes": notes}, text)
+    return Answer(data | _figures(result) | {"notes": notes + result.comparison.notes}, text)
 
 
 def _figures(result: AbResult) -> dict[str, Any]:
     """Return the result as one flat object, for scripts."""
     data = to_builtins(result)
-    data |= data.pop("comparison")
+    data = data.pop("comparison") | data
     del data["test"]
     renamed = {"first": "without", "second": "with"}
     return {
@@ -105,12 +107,14 @@ def _store_verdict(subject: Subject, result: AbResult) -> None:
     """Store the verdict with each entry. A test that could show nothing replaces no conclusive verdict."""
     harness = subject.harness
     comparison = result.comparison
+    is_undecided = comparison.unscored and result.verdict == "inconclusive"
+    could_show = (comparison.clusters or 0) >= FEWEST and not is_undecided
     requests = []
     for ledger, tested in subject.entries:
         lesson = ledger.entry(tested.key) or tested
         verdict = result.verdict_on(lesson, subject.name)
-        was_tested = comparison.tasks >= FEWEST and verdict.loaded
-        if verdict != lesson.verdict and (was_tested or lesson.result not in ("helps", "hurts")):
+        was_tested = could_show and verdict.loaded
+        if verdict != lesson.verdict and (was_tested or lesson.result in (None, "inconclusive")):
             fields = {"verdict": to_builtins(verdict)}
             requests.append(EditRequest("check", lesson.kind, ledger.name, lesson.id, fields, lesson.version))
     text = (
@@ -141,7 +145,7 @@ def _promotions(subject: Subject, without: FlatHarness) -> tuple[list[EditReques
         wider = harness.ledger(lesson.awaits)
         existing = wider.entry(key)
         stays = f"{key} stays in its session"
-        if lesson.result != "helps":
+        if lesson.result not in GAINS:
             notes.append(f"{stays}, since no rollout was given it.")
         elif key in flattened.differing(without, shared):
             notes.append(f"{stays}: this compared it with its own earlier text. Check the entry itself.")
@@ -161,7 +165,7 @@ def _act_on_verdict(
     subject: Subject, verdict: Result, without: FlatHarness, apply: bool
 ) -> tuple[list[PastEdit], list[str]]:
     """Roll back what hurts, or promote what helps. Return the edits made, and what to tell the user."""
-    requests, notes = _promotions(subject, without) if verdict == "helps" else ([], [])
+    requests, notes = _promotions(subject, without) if verdict in GAINS else ([], [])
     if verdict == "hurts":
         requests = subject.undoing
     if not requests:
@@ -169,6 +173,6 @@ def _act_on_verdict(
     if not apply:
         effect = "rolls it back" if verdict == "hurts" else "moves it to the scope that it awaits"
         return [], [*notes, f"The same command with --apply {effect}, and runs nothing again."]
-    made = subject.harness.commit(requests, USER, f"a check that found that {subject.name} {verdict}")
+    made = subject.harness.commit(requests, USER, f"a check of {subject.name}: {verdict}")
     undo = f"To take this back: whorl harness rollback {made[0].refinement.id}"
     return made, [*notes, *(formatting.headline(past.change) for past in made), undo]

@@ -18,7 +18,6 @@ from whorl.lab.evolve.proposer import open_proposer
 from whorl.lab.evolve.result import Difference, Evolved
 from whorl.lab.evolve.search import Search
 from whorl.lab.evolve.search_space import SearchSpace
-from whorl.lab.results import significance
 from whorl.lab.results.folder import ResultsFolder, locked
 from whorl.lab.results.row import join_versions
 from whorl.lab.rollouts import ab_test, progress, side_by_side
@@ -71,8 +70,9 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
             f"{count(len(parts.train), 'task')} to learn from, {len(parts.validation):,} to choose by and "
             f"{len(parts.test):,} for the test; at most {budget.rollouts:,} rollouts, in {folder}"
         )
-        if len(parts.test) < significance.FEWEST:
-            progress.say(f"The test can only be inconclusive: it takes {significance.FEWEST} tasks.")
+        test_study = study.with_tasks(parts.test)
+        progress.say(f"The test: {lab.forecast(test_study, []).power_text()}")
+        progress.say(f"At most: {lab.forecast(study, [], budget.rollouts).cost_text()}")
         async with open_proposer(lab, study, space, reflector, folder / "reflection", out) as proposer:
             with progress.bar() as on_row:
                 search = Search(lab, study, parts, space, proposer, budget, folder, on_row)

@@ -9,13 +9,14 @@ from whorl.core import jsonfile, settings
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
-from whorl.core.text import count
+from whorl.core.text import count, listed
 from whorl.features.learning.harness import formatting
 from whorl.features.learning.harness.edit_requests import EditRequest, fields_of, new_id
-from whorl.features.learning.harness.records import DAY, USER, Action, Evidence, HarnessEntry
+from whorl.features.learning.harness.records import DAY, GAINS, USER, Action, Evidence, HarnessEntry
 from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.features.learning.harness.user_actions import Answer
 from whorl.features.learning.model_edits import is_warning
+from whorl.lab import config
 from whorl.lab.evolve.budget import Spent
 from whorl.lab.results.summary import cost_text
 from whorl.lab.rollouts.ab_test import AbResult
@@ -76,15 +77,44 @@ def read(folder: Path) -> Evolved | None:
     return jsonfile.convert(found, Evolved, str(path)) if found else None
 
 
-def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], clock: Clock) -> Answer:
-    """Write the changes to the user's harness as one refinement. Project scope copies a global entry."""
+def change_since(evolved: Evolved, path: Path) -> str:
+    """Say how the test tasks of the configuration at `path` differ from those that gave the verdict."""
+    try:
+        study = config.load(path, drawn=[name for names in evolved.splits.values() for name in names])
+    except UsageError as error:
+        return f"Its tasks cannot be read: {error}"
+    digests = {task.id: task.digest for task in study.tasks}
+    tested = set(evolved.digests)
+    changed = [name for name in evolved.splits["test"] if digests.get(name) not in tested]
+    return f"These test tasks have changed or gone: {listed(changed[:5], len(changed))}." if changed else ""
+
+
+def accept(
+    evolved: Evolved,
+    home: Home,
+    scope: Literal["project", "global"],
+    clock: Clock,
+    changed: str = "",
+    force: bool = False,
+) -> Answer:
+    """Write the changes to the user's harness as one refinement. Project scope copies a global entry.
+
+    `changed` says why the verdict no longer holds, if it does not. With `force`, it is then not stored.
+    """
     test = evolved.test
     if test is None:
         raise UsageError("That evolution found nothing better, so there is nothing to accept.")
+    if test.verdict == "hurts" and not force:
+        raise UsageError("The test split's verdict is: hurts. To accept it even so, add --force.")
+    if changed and not force:
+        advice = "Run the evolution again, or add --force to accept it with no verdict."
+        raise UsageError(f"The verdict no longer holds. {changed} {advice}")
+    has_passed = test.verdict in GAINS and not changed
     project = Path(evolved.project)
     chosen = settings.load(home, project, {})
-    if chosen.require_check and test.verdict != "helps":
-        raise UsageError(f"requireCheck is on, and the test split's verdict is: {test.verdict}.")
+    if chosen.require_check and not has_passed:
+        verdict = "out of date" if changed else test.verdict
+        raise UsageError(f"requireCheck is on, and the test split's verdict is: {verdict}.")
     harness = Harness(shared_ledgers(home.harness, project), clock).refresh()
     name = new_id("r")
     requests = []
@@ -99,9 +129,9 @@ def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], cl
         old = ledger.entry(after.key)
         if old and old.status != "active":
             raise UsageError(f"{ledger.name}/{after.key} is {old.status}. Release or delete it first.")
-        lapses = test.verdict != "helps" and is_warning(after.kind, after.content, after.about_user)
+        lapses = not has_passed and is_warning(after.kind, after.content, after.about_user)
         fields = fields_of(after) | {
-            "verdict": to_builtins(test.verdict_on(after, name)),
+            "verdict": None if changed else to_builtins(test.verdict_on(after, name)),
             "expires": round(clock.now() + chosen.negative_lesson_days * DAY) if lapses else None,
         }
         evidence = Evidence(text=evolved.round, tasks=evolved.learned_from)
@@ -113,7 +143,7 @@ def accept(evolved: Evolved, home: Home, scope: Literal["project", "global"], cl
         return Answer([], "The harness has these changes already.")
     tasks = count(test.comparison.tasks, "held-out task")
     summary = f"On {tasks} and {evolved.model}: {test.comparison.difference.text('+.3f')}."
-    made = harness.commit(requests, USER, "an evolution", summary, name)
+    made = harness.commit(requests, USER, "an evolution", changed or summary, name)
     lines = [formatting.headline(past.change) for past in made]
     lines.append(f"To take this back: whorl harness rollback {name}")
     return Answer(list(map(formatting.edit, made)), "\n".join(lines))

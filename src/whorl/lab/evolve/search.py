@@ -85,6 +85,7 @@ class Search:
         hidden = paths_to_hide(self.study, str(self.folder.parent))
         with self.lab.open_evaluation(study, self._folder_of(version), harness, hidden) as evaluation:
             (rows,) = (await side_by_side.complete({version[:6]: evaluation}, tasks, show)).values()
+        side_by_side.require_scores(rows)
         for row in rows:
             if (version, row.task, row.repeat) in new:
                 self.spent.add(row)

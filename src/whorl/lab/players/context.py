@@ -36,10 +36,12 @@ class RolloutResult:
     problem: str = ""
     facts: dict[str, Any] = field(default_factory=dict)
     """More fields of the row."""
+    is_excused: bool = False
 
-    def end_with(self, outcome: Outcome, problem: str) -> None:
+    def end_with(self, outcome: Outcome, problem: str, is_excused: bool = False) -> None:
         self.outcome = outcome
         self.problem = problem
+        self.is_excused = is_excused
 
 
 @dataclass

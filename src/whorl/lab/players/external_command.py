@@ -58,10 +58,12 @@ async def play(context: RolloutContext) -> RolloutResult:
                 ending = await _run(context, gateway, env, (out, err))
     result = RolloutResult("completed", gateway.bill)
     result.facts["model_version"] = join_versions(gateway.versions)
-    if isinstance(ending, OverBudget):
+    is_outage = bool(gateway.fault and gateway.fault.halt_cause in ("outage", "credentials"))
+    if isinstance(ending, OverBudget) and not is_outage:
         result.end_with("out of budget", str(ending))
     elif gateway.fault:
-        result.end_with("model failure", Redactor(models.secrets).mask_known(encodable(gateway.fault)))
+        problem = Redactor(models.secrets).mask_known(encodable(gateway.fault.message))
+        result.end_with("model failure", problem, is_excused=is_outage)
     elif ending:
         output = clip_middle(_as_text(stderr) or _as_text(stdout), 1000)
         result.end_with("harness failure", f"The command exited with {ending}. {output}".strip())

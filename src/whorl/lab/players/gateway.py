@@ -9,9 +9,11 @@ from collections.abc import AsyncIterator
 from urllib.parse import quote, urlencode
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from whorl.core.errors import OverBudget, UsageError
 from whorl.core.log.spend import Bill
+from whorl.core.messages import Fault
 from whorl.lab.players.context import RolloutContext
 from whorl.lab.players.meter import CallMeter
 from whorl.models.adapters.adapter import key_header
@@ -47,7 +49,7 @@ class Gateway:
         self.token = f"whorl-{secrets.token_hex(16)}"
         self.refusal: asyncio.Future[OverBudget] = asyncio.get_running_loop().create_future()
         """Why the first call that went over a limit was refused."""
-        self.fault: str | None = None
+        self.fault: Fault | None = None
         """Why the latest call failed at the provider, if it did."""
         self.versions: set[str] = set()
 
@@ -128,12 +130,13 @@ class Gateway:
                     access = await self._model.access(refused=refused)
                 if access == refused:
                     break
-            meter.fault = http_fault(response.status, text, response.headers).message
+            meter.fault = http_fault(response.status, text, response.headers)
             return web.Response(status=response.status, body=text.encode(), headers=reply.headers)
         except (ProviderFault, UsageError) as error:
-            meter.fault = access.redact(str(error))
+            fault = error.fault if isinstance(error, ProviderFault) else Fault("credentials", "")
+            meter.fault = replace(fault, message=access.redact(str(error)))
             if not reply.prepared:
-                return _refuse(502, meter.fault)
+                return _refuse(502, meter.fault.message)
             if request.transport:
                 request.transport.close()  # so that it sees a broken stream, as it would without the gateway
             return reply

@@ -30,7 +30,7 @@ class CallMeter:
         self._parser = EventParser()
         self._began = time.monotonic()
         self._ended = 0.0
-        self.fault: str | None = None
+        self.fault: Fault | None = None
 
     def feed(self, chunk: bytes) -> list[str]:
         """Read a chunk of the reply, and return the events that it completes."""
@@ -42,7 +42,7 @@ class CallMeter:
     def close(self) -> None:
         self._ended = time.monotonic()
         if isinstance(self._reply.ending, Fault):
-            self.fault = self.fault or self._reply.ending.message
+            self.fault = self.fault or self._reply.ending
 
     @property
     def version(self) -> str:
@@ -80,7 +80,7 @@ class CallMeter:
 
     def _take(self, event: Json) -> None:
         if event.get("error") or event.get("type") == "error":
-            self.fault = stream_fault(event).message
+            self.fault = stream_fault(event)
         elif event.get("object") == "response.compaction":
             read_usage(event.get("usage"), self._reply)
         else:

@@ -47,9 +47,16 @@ async def play(context: RolloutContext) -> RolloutResult:
     if any(path.stat().st_size > len(context.harness) or path.parent.name == "projects" for path in ledgers):
         await asyncio.to_thread(shutil.copytree, store, context.folder / "harness")  # it learned something
     facts, violations = await asyncio.to_thread(logs.facts, session.agent.log.path, model.id)
+    outage = await asyncio.to_thread(logs.outage, session.agent.log.path, model.id)
+    if outcome.cause == "time" and not outage:
+        lost = await asyncio.to_thread(logs.seconds_in_outages, session.agent.log.path)
+        if lost >= _LONG_OUTAGE * context.config.limits.seconds:
+            outage = f"Time ran out, and failed calls had taken {lost:.0f} s of it."
     result = RolloutResult("completed", session.agent.bill, facts=facts)
     if violations:
         result.end_with("violation", violations[0])
+    elif outage:  # whatever came of it, since running only the failures again would favour this side
+        result.end_with("model failure", outage, is_excused=True)
     elif outcome.status == "finished":
         result.answer = outcome.text
     elif outcome.status == "limit":

@@ -14,6 +14,7 @@ import msgspec
 from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.text import decode
+from whorl.lab.config import Config
 from whorl.lab.results.row import Row
 from whorl.lab.tasks.task import digest_of
 
@@ -55,9 +56,15 @@ class ResultsFolder:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             manifest: dict[str, Any] = json.loads(decode(self._manifest.read_bytes()))
             if manifest["version"] <= VERSION:
-                return manifest
+                # An earlier release knew fewer keys, and behaved as their defaults do.
+                config = msgspec.convert(manifest["config"], Config)
+                return manifest | {"config": json.loads(msgspec.json.encode(config))}
             raise UsageError(f"{self.folder} was written by a later version of Whorl. Upgrade to open it.")
         raise UsageError(f"{self.folder} does not hold an evaluation: it has no readable run.json.")
+
+    def task_ids(self) -> list[str]:
+        """Return the tasks of the evaluation that is here, if one has begun."""
+        return list(self.manifest()["tasks"]) if self._manifest.exists() and self.rows() else []
 
     def rows(self) -> list[Row]:
         """Return the latest row of each rollout, in order. A last line that is not whole is left out."""
@@ -103,6 +110,9 @@ class ResultsFolder:
         changed = [name for name in ("model", "harness", "skills") if old.get(name) != new.get(name)]
         if old.get("weights", new["weights"]) != new["weights"]:
             changed.append("the model's weights")
+        for key, value in old.get("model_settings", {}).items():
+            if new["model_settings"][key] != value:
+                changed.append(f"the model's {key}")
         changed += [f"[{name}]" for name in ("model", "agent", "limits") if was[name] != now[name]]
         changed += [
             f"the task {name}" for name in old["tasks"] if new["tasks"].get(name) != old["tasks"][name]

@@ -7,7 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from whorl.core.log import lines
-from whorl.core.log.entries import CellResult, Entry, Input, ModelCall, Violation
+from whorl.core.log.entries import (
+    CellResult,
+    Entry,
+    Failure,
+    GaveUp,
+    Halt,
+    Input,
+    ModelCall,
+    Reply,
+    Violation,
+)
 from whorl.core.log.store import folder_of
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.subagents.child_records import Reported, Spawned, Woken
@@ -18,6 +28,40 @@ def entries(path: Path) -> Iterator[Entry]:
     """Yield the entries of a log, or none if it cannot be read."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         yield from filter(None, map(lines.decode, file))
+
+
+def _logs_of_tree(root: Path) -> list[Path]:
+    return [root, *(folder_of(root) / "agents").glob("*.jsonl")]
+
+
+def outage(root: Path, model: str) -> str | None:
+    """Return why a provider left any call of a tree of agents unanswered, if one did.
+
+    A refused key counts only for the rollout's own `model`, since an agent may choose one that has no key.
+    """
+    for path in _logs_of_tree(root):
+        called = model if path == root else ""
+        for entry in entries(path):
+            if isinstance(entry, ModelCall):
+                called = entry.model
+            causes = ("outage", "credentials") if called == model else ("outage",)
+            if isinstance(entry, Halt | GaveUp) and entry.cause in causes:
+                return entry.text
+    return None
+
+
+def seconds_in_outages(root: Path) -> float:
+    """Return how long the root agent spent on turns that a provider failed, and on waiting to try again."""
+    lost = 0.0
+    failed_at = None
+    for entry in entries(root):
+        if isinstance(entry, Reply | Failure):
+            lost += max(0.0, entry.time - entry.seconds - (failed_at or entry.time))
+            failed_at = None
+        if isinstance(entry, Failure) and entry.fault.halt_cause == "outage":
+            lost += entry.seconds
+            failed_at = entry.time
+    return lost
 
 
 def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
@@ -32,7 +76,7 @@ def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
     stretches = []
     births = []
     violations = []
-    for path in (root, *(folder_of(root) / "agents").glob("*.jsonl")):
+    for path in _logs_of_tree(root):
         for entry in entries(path):
             moment = round(entry.time - began, 3)
             end = max(end, moment)

@@ -35,7 +35,8 @@ def write(results: ResultsFolder, with_charts: bool = True) -> Summary:
         manifest=manifest,
         record=json.dumps(manifest, indent=2, ensure_ascii=False),
         tasks=stats.by_task(rows),
-        charts=_charts(rows) if with_charts else {},
+        means=stats.means(rows),
+        charts=_charts([row for row in rows if row.is_scored]) if with_charts else {},
         most_at_once=1 + most_subagents,
     )
     files.replace(results.folder / "report.html", page.encode(), 0o644)
@@ -43,7 +44,7 @@ def write(results: ResultsFolder, with_charts: bool = True) -> Summary:
 
 
 def _charts(rows: list[Row]) -> dict[str, str]:
-    if importlib.util.find_spec("matplotlib") is None:
+    if not rows or importlib.util.find_spec("matplotlib") is None:
         return {}
     from whorl.lab.results import charts
 

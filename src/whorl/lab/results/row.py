@@ -57,15 +57,18 @@ class Row(Struct, frozen=True, kw_only=True):
     """The entries of the harness that agents were shown, and that they used, each as `kind/id`."""
     transcript: str | None = None
     details: dict[str, Any] = {}
+    is_excused: bool = False
+    """Whether a provider's outage, or a failure of the task's own tools, cut into the agent's work."""
 
     @property
     def total_tokens(self) -> int:
         return self.tokens.get("total", 0)
 
     @property
-    def was_refused(self) -> bool:
-        """Whether the model served none of its calls, so that it says nothing of the task."""
-        return self.outcome == "model failure" and not self.total_tokens
+    def is_scored(self) -> bool:
+        """Whether its score says something of the agent. If not, it is in no mean, and is run again."""
+        never_began = self.outcome in ("model failure", "harness failure") and not self.total_tokens
+        return not (self.is_excused or never_began or self.outcome == "grader failure")
 
 
 def join_versions(versions: Iterable[str]) -> str:

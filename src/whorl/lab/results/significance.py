@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from whorl.core.text import count
 from whorl.features.learning.harness.records import Result
+from whorl.lab.results.intervals import LEVEL, Cluster
 
-LEVEL = 0.05
-"""The largest p that is significant, for both directions together."""
 FEWEST = math.ceil(math.log2(2 / LEVEL))
 """How many tasks must differ for any result to be significant."""
 
@@ -27,6 +26,11 @@ class Significance(Struct, frozen=True):
     advice: str = ""
 
 
+def judge_clusters(differences: Iterable[Cluster]) -> Significance:
+    """Decide as `judge` does. The signs of a cluster's tasks change together."""
+    return judge(cluster.mean * cluster.size for cluster in differences)
+
+
 def judge(values: Iterable[float]) -> Significance:
     """Decide from each task's difference in score whether a change helps, hurts or is inconclusive."""
     differences = list(values)
@@ -36,7 +40,7 @@ def judge(values: Iterable[float]) -> Significance:
     if p <= LEVEL and (above < below) == (math.fsum(differing) > 0):
         return Significance("helps" if above < below else "hurts", p)
     if len(differences) < FEWEST:
-        advice = f"The test needs at least {FEWEST} tasks, and had {len(differences)}."
+        advice = f"The test needs at least {FEWEST} tasks that are unrelated, and had {len(differences)}."
         return Significance("inconclusive", p, FEWEST, advice)
     if len(differing) < FEWEST:
         needed = math.ceil(FEWEST * len(differences) / len(differing)) if differing else None

@@ -1,30 +1,14 @@
-"""Statistics. The task is the unit: its repeats are averaged first, since they are not independent."""
+"""Figures from rows. A task's repeats are averaged first, and an unscored rollout is in no mean."""
 
 import itertools
 import math
-import random
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from msgspec import Struct
-
 from whorl.lab.results.row import Point, Row
 
-_RESAMPLES = 4000
 _FLAT_SHARE = 0.25
-
-
-class Estimate(Struct, frozen=True):
-    """A mean and its 95% interval. A single task has no interval."""
-
-    mean: float
-    low: float | None
-    high: float | None
-
-    def text(self, form: str = ".3f") -> str:
-        interval = "" if self.low is None else f" (95% interval {self.low:{form}} to {self.high:{form}})"
-        return f"{self.mean:{form}}{interval}"
 
 
 def by_task(rows: Iterable[Row]) -> dict[str, list[Row]]:
@@ -35,21 +19,17 @@ def by_task(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def means(rows: Iterable[Row], value: Callable[[Row], float] = lambda row: row.score) -> dict[str, float]:
-    """Return each task's mean `value` over its repeats."""
-    return {task: statistics.fmean(map(value, repeats)) for task, repeats in by_task(rows).items()}
+    """Return each task's mean `value` over its scored repeats. A task with none is left out."""
+    scored = by_task(row for row in rows if row.is_scored)
+    return {task: statistics.fmean(map(value, repeats)) for task, repeats in scored.items()}
 
 
-def estimate(values: Iterable[float]) -> Estimate:
-    """Return the mean, with an interval from the percentile bootstrap with a fixed seed."""
-    sample = list(values)
-    if len(sample) < 2:
-        return Estimate(sample[0], None, None)
-    if len(set(sample)) == 1:
-        return Estimate(sample[0], sample[0], sample[0])
-    draw = random.Random(0).choices
-    resampled = [statistics.fmean(draw(sample, k=len(sample))) for _ in range(_RESAMPLES)]
-    cuts = statistics.quantiles(resampled, n=40, method="inclusive")  # at every 2.5%
-    return Estimate(statistics.fmean(sample), cuts[0], cuts[-1])
+def means_if(rows: Iterable[Row], score: float) -> dict[str, float]:
+    """Return each task's mean score, had every unscored rollout been given `score`."""
+    return {
+        task: statistics.fmean(row.score if row.is_scored else score for row in repeats)
+        for task, repeats in by_task(rows).items()
+    }
 
 
 def best_at(scores: Sequence[float], k: int) -> float:

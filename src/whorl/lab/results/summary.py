@@ -2,15 +2,18 @@
 
 import statistics
 import typing
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from whorl.core.text import count, duration
+from whorl.core.text import clip, count, duration
 from whorl.lab.results import stats
+from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.folder import VERSION
+from whorl.lab.results.intervals import Cluster, Estimate, estimate, mean_of, score_limits
 from whorl.lab.results.row import Outcome, Row, join_versions
-from whorl.lab.results.stats import Estimate
 
 _BEST_OF = (1, 2, 3, 4, 5, 8, 10, 16, 32, 64, 100)
 _COUNTED = ("calls", "cells", "tool_failures", "interventions", "subagents", "attempts")
@@ -31,6 +34,25 @@ class Plateau(Struct, frozen=True):
     share_flat: float
 
 
+class Unscored(Struct, frozen=True):
+    """The rollouts that failed through no fault of the agent's."""
+
+    rollouts: int
+    outcomes: dict[str, int]
+    problem: str
+    """That of the first."""
+    bounds: tuple[float, float] | None
+    """The least and the most that the figure could be, had they been scored. Scores must be from 0 to 1."""
+
+    def text(self, figure: str, form: str = ".3f") -> str:
+        sentences = [f"Not scored, through no fault of the agent's: {outcomes_text(self.outcomes)}."]
+        if self.bounds:
+            low, high = self.bounds
+            sentences.append(f"With scores for those, the {figure} could be {low:{form}} to {high:{form}}.")
+        sentences.append(f"Resuming runs them again. The first: {self.problem}")
+        return " ".join(sentences)
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     model: str
@@ -41,11 +63,15 @@ class Summary(Struct, frozen=True, kw_only=True):
     planned: int
     is_isolated: bool
     other_models: list[str]
-    mean: float
-    score: Estimate
+    clusters: int
+    """How many independent observations the scored tasks are."""
+    mean: float | None
+    score: Estimate | None
+    """This, `mean` and `plateau` are None if no rollout was scored."""
+    unscored: Unscored | None
     best_at: dict[int, float]
     score_at: list[ScoreAtAmount]
-    plateau: Plateau
+    plateau: Plateau | None
     outcomes: dict[str, int]
     tokens: dict[str, int]
     cost: float | None
@@ -54,11 +80,14 @@ class Summary(Struct, frozen=True, kw_only=True):
     """Summed over the rollouts."""
 
     def text(self) -> str:
+        score = f"Score {self.score.text()}" if self.score else "No score"
+        rollouts = count(self.rollouts, "rollout")
         lines = [
-            f"Score {self.score.text()}, over {count(self.tasks, 'task')} "
-            f"and {count(self.rollouts, 'rollout')} of {self.model}.",
+            f"{score}, {over_tasks(self.tasks, self.clusters)} and {rollouts} of {self.model}.",
             f"Versions: model {self.model_version or 'unknown'}, harness {self.harness}.",
         ]
+        if self.unscored:
+            lines.append(self.unscored.text("score"))
         if self.rollouts < self.planned:
             lines.append(f"Only {self.rollouts:,} of {self.planned:,} rollouts have run.")
         if not self.is_isolated:
@@ -70,12 +99,32 @@ class Summary(Struct, frozen=True, kw_only=True):
         for at in self.score_at:
             lines.append(f"At {at.amount:,.15g} {at.unit.replace('cost', 'dollars')}: {at.score.text()}")
         times = ", ".join(f"{name} {duration(round(value, 1))}" for name, value in self.seconds.items())
+        if self.plateau:
+            lines.append(f"At the plateau: {self.plateau.score.text()}")
         lines += [
-            f"At the plateau: {self.plateau.score.text()}",
             f"Outcomes: {outcomes_text(self.outcomes)}",
             f"Spent: {self.tokens.get('total', 0):,} tokens, {cost_text(self.cost)}; {times}",
         ]
+        if retried := self.counts["retried_tokens"]:
+            cost = None if self.cost is None else self.counts["retried_cost"]
+            lines.append(f"Spent on rollouts that were run again: {retried:,} tokens, {cost_text(cost)}")
         return "\n".join(lines)
+
+
+def over_tasks(tasks: int, clusters: int | None) -> str:
+    related = f" in {count(clusters, 'cluster')}" if clusters and clusters != tasks else ""
+    return f"over {count(tasks, 'task')}{related}"
+
+
+def unscored_among(rows: list[Row], extremes: Sequence[list[Cluster]]) -> Unscored | None:
+    """Describe the unscored rows. `extremes` is the figure with the worst scores for them, and the best."""
+    unscored = [row for row in rows if not row.is_scored]
+    if not unscored:
+        return None
+    outcomes = Counter[str](row.outcome for row in unscored)
+    problem = clip(" ".join(f"{unscored[0].task}: {unscored[0].problem}".split()), 300)
+    bounds = (mean_of(extremes[0]), mean_of(extremes[1])) if extremes else None
+    return Unscored(len(unscored), dict(outcomes), problem, bounds)
 
 
 def outcomes_text(outcomes: dict[str, int]) -> str:
@@ -88,42 +137,65 @@ def cost_text(cost: float | None) -> str:
 
 def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
     config = manifest["config"]
-    scores = [[row.score for row in repeats] for repeats in stats.by_task(rows).values()]
-    score = stats.estimate(stats.means(rows).values())
-    fewest_repeats = min(map(len, scores))
-    ks = [k for k in _BEST_OF if k < fewest_repeats] + [fewest_repeats]
-    amounts = {unit: amount for unit, amount in config["score_at"].items() if amount}
-    amounts = amounts or {"tokens": statistics.median_low(row.total_tokens for row in rows)}
+    clusters = Clusters.recorded_in(manifest)
+    scored = [row for row in rows if row.is_scored]
+    limits = score_limits(
+        [point.score for row in scored for point in row.curve] + [row.score for row in scored]
+    )
+
+    def estimated(by_task: Mapping[str, float]) -> Estimate:
+        return estimate(clusters.group(by_task), limits)
+
+    means = stats.means(scored)
+    score = estimated(means) if scored else None
+    extremes = [clusters.group(stats.means_if(rows, limit)) for limit in limits or ()]
     is_priced = all(row.cost is not None for row in rows if row.calls)
-    plateaus = [stats.plateau(row) for row in rows]
+    amounts = {}
+    plateau = None
+    if scored:
+        amounts = {unit: amount for unit, amount in config["score_at"].items() if amount}
+        amounts = amounts or {"tokens": statistics.median_low(row.total_tokens for row in scored)}
+        plateaus = [stats.plateau(row) for row in scored]
+        plateau = Plateau(
+            estimated(stats.means(scored, lambda row: stats.plateau(row)[0].score)),
+            statistics.median(point.tokens for point, _ in plateaus),
+            statistics.fmean(is_flat for _, is_flat in plateaus),
+        )
     return Summary(
         model=manifest["model"],
         model_version=versions(rows).model_version,
         harness=manifest["harness"],
-        tasks=len(scores),
+        tasks=len(means),
         rollouts=len(rows),
         planned=len(manifest["tasks"]) * config["run"]["repeats"],
         is_isolated=config["run"]["isolate"],
         other_models=sorted({name for row in rows for name in row.other_models}),
-        mean=score.mean,
+        clusters=len(clusters.group(means)),
+        mean=score.mean if score else None,
         score=score,
-        best_at={k: statistics.fmean(stats.best_at(repeats, k) for repeats in scores) for k in ks},
+        unscored=unscored_among(rows, extremes),
+        best_at=_best_at(scored, clusters),
         score_at=[
-            ScoreAtAmount(unit, amount, stats.estimate(stats.means_at(rows, unit, amount).values()))
+            ScoreAtAmount(unit, amount, estimated(stats.means_at(scored, unit, amount)))
             for unit, amount in amounts.items()
             if unit != "cost" or is_priced
         ],
-        plateau=Plateau(
-            stats.estimate(stats.means(rows, lambda row: stats.plateau(row)[0].score).values()),
-            statistics.median(point.tokens for point, _ in plateaus),
-            statistics.fmean(is_flat for _, is_flat in plateaus),
-        ),
+        plateau=plateau,
         outcomes={name: sum(row.outcome == name for row in rows) for name in typing.get_args(Outcome)},
         tokens=_sum_by_key([row.tokens for row in rows]),
         cost=sum(row.cost or 0 for row in rows) if is_priced else None,
         seconds=_sum_by_key([row.seconds for row in rows]),
         counts={name: sum(getattr(row, name) for row in rows) for name in (*_COUNTED, *_RETRIED)},
     )
+
+
+def _best_at(scored: list[Row], clusters: Clusters) -> dict[int, float]:
+    scores = {task: [row.score for row in repeats] for task, repeats in stats.by_task(scored).items()}
+    fewest_repeats = min(map(len, scores.values()), default=0)
+    ks = [k for k in sorted({*_BEST_OF, fewest_repeats}) if 0 < k <= fewest_repeats]
+    return {
+        k: mean_of(clusters.group({task: stats.best_at(own, k) for task, own in scores.items()})) for k in ks
+    }
 
 
 class Versions(Struct, frozen=True):

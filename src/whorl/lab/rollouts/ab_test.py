@@ -10,6 +10,7 @@ from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.flattened import FlatHarness
 from whorl.features.learning.harness.records import HarnessEntry, Result, Verdict
 from whorl.lab.config import Study
+from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.comparison import Comparison, paired
 from whorl.lab.results.summary import outcomes_text
 from whorl.lab.rollouts import side_by_side
@@ -81,12 +82,12 @@ async def run(
     setups = {name: (study, flattened.encode(flat)) for name, flat in sides.items()}
     rows = await side_by_side.run(lab, setups, tasks, folder, hidden)
     old_rows, new_rows = rows.values()
-    comparison = paired(old_rows, new_rows)
+    comparison = paired(old_rows, new_rows, Clusters.of(tasks), study.config.run.margin)
     entries = {}
     for key in flattened.differing(old, new):
         having = new_rows if key in new else old_rows
         loaded = sum(key in row.shown + row.used for row in having)
         entries[key] = Use(loaded, sum(key in row.used for row in having))
-    verdict = comparison.test.result if any(use.loaded for use in entries.values()) else "inconclusive"
+    verdict = comparison.verdict if any(use.loaded for use in entries.values()) else "inconclusive"
     outcomes = {side: dict(Counter[str](row.outcome for row in rows[side])) for side in sides}
     return AbResult(verdict, comparison, len(new_rows), entries, outcomes, str(folder))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.core.errors import WhorlError
+from whorl.core.errors import UsageError, WhorlError
 from whorl.core.home import Home
 from whorl.features.exchange import html
 from whorl.lab.config import Study
@@ -21,6 +21,9 @@ from whorl.server.host import plugins
 
 RunRollout = Callable[[Job, Path], Awaitable[Row]]
 """Runs a job, and leaves its files in the given folder."""
+
+PASSES = 2
+"""How often one command runs a rollout that stays unscored."""
 
 _logger = logging.getLogger(__name__)
 
@@ -37,16 +40,33 @@ class Evaluation:
     """The keys to keep out of transcripts."""
     rows: dict[tuple[str, int], Row]
     """The finished rollouts, by task and repeat."""
+    earlier_version: str
+    """The version of the model that served the rollouts from before a resume, if there was just one."""
 
     def planned(self, tasks: Sequence[Task]) -> list[tuple[Task, int]]:
         """Return the task and the repeat of each rollout that these tasks take."""
         return [(task, repeat) for repeat in range(self.study.config.run.repeats) for task in tasks]
+
+    def lacks(self, task: Task, repeat: int) -> bool:
+        """Tell whether a rollout has yet to be run, or to be run again since it was not scored."""
+        row = self.rows.get((task.id, repeat))
+        return not (row and row.is_scored)
 
     async def run(self, task: Task, repeat: int) -> Row:
         """Run one rollout and store its row, which takes the place of any earlier one."""
         job = Job(task, repeat, self.study.config, self.harness, (*self.hidden, *evaluation_paths(self.home)))
         folder = self.results.rollout_folder(task.id, repeat)
         row = await self.run_rollout(job, folder)
+        if row.total_tokens and self.earlier_version not in ("", *row.model_version.split(", ")):
+            change = f"The provider now serves {row.model_version}, and served {self.earlier_version}"
+            raise UsageError(f"{change} for the rollouts in {self.results.folder}. Give another --out.")
+        if replaced := self.rows.get((task.id, repeat)):
+            row = replace(
+                row,
+                attempts=row.attempts + replaced.attempts,
+                retried_tokens=row.retried_tokens + replaced.retried_tokens + replaced.total_tokens,
+                retried_cost=row.retried_cost + replaced.retried_cost + (replaced.cost or 0.0),
+            )
         row = replace(row, transcript=await asyncio.to_thread(self._write_transcript, folder))
         await asyncio.to_thread(self.results.add, row)
         self.rows[task.id, repeat] = row

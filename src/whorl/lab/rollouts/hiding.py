@@ -35,6 +35,12 @@ def evaluation_paths(home: Home) -> tuple[str, ...]:
     return tuple(sorted(map(os.path.realpath, home.evaluations.iterdir())))
 
 
+def evaluation_folders(home: Home) -> list[Path]:
+    """Return the folders of the user's registered evaluations."""
+    paths = map(Path, evaluation_paths(home) if home.evaluations.is_dir() else ())
+    return [path.parent for path in paths if path.name == "results.jsonl"]
+
+
 def paths_to_hide(study: Study, *more: str) -> tuple[str, ...]:
     """Return the paths of the study's graders and configuration, and `more`, with their git folders."""
     sources = {path for task in study.tasks for path in task.hidden}

@@ -13,8 +13,19 @@ from whorl.features.autonomy.file_digests import digests
 from whorl.lab.config import Study
 from whorl.lab.results.folder import VERSION
 from whorl.lab.tasks.task import digest_of
+from whorl.models.spec import ModelSpec
 
 _LIBRARIES = ("ipython", "xllamacpp", "ray", "arc-agi", "arcengine", "mazebench", "gymnasium", "gepa", "trl")
+_MODEL_SETTINGS = {
+    "api": "api",
+    "contextWindow": "context_window",
+    "maxTokens": "max_tokens",
+    "reasoning": "reasoning",
+    "input": "sees",
+    "tools": "native_tools",
+    "compat": "compat",
+}
+"""The fields of a `ModelSpec`, by their names in models.json."""
 
 
 def skills_digest(study: Study) -> str:
@@ -22,7 +33,12 @@ def skills_digest(study: Study) -> str:
     return digest_of(*(digest for folder in folders for digest in digests([folder]).values()))
 
 
-def manifest_of(study: Study, harness: bytes, loaded: str, weights: str) -> dict[str, Any]:
+def model_settings(spec: ModelSpec) -> dict[str, Any]:
+    """Return what can change a model's replies. Its address and its price cannot."""
+    return {key: getattr(spec, name) for key, name in _MODEL_SETTINGS.items()}
+
+
+def manifest_of(study: Study, harness: bytes, loaded: str, spec: ModelSpec) -> dict[str, Any]:
     """Return run.json. `loaded` names the embedded model, as `local/default` differs between machines."""
     model = study.config.model.id
     return {
@@ -34,7 +50,9 @@ def manifest_of(study: Study, harness: bytes, loaded: str, weights: str) -> dict
         "versions": [_versions()],
         "config": study.config,
         "tasks": {task.id: task.digest for task in study.tasks},
-        "weights": weights,
+        "clusters": {task.id: task.cluster for task in study.tasks if task.cluster},
+        "weights": spec.weights,
+        "model_settings": model_settings(spec),
     }
 
 

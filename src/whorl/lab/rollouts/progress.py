@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from whorl.core import events
 from whorl.core.text import clip, escaped_controls
+from whorl.lab.results.forecast import Forecast
 from whorl.lab.results.row import Row
 
 OnRow = Callable[[Row | None, int, int, str], None]
@@ -19,6 +20,12 @@ OnRow = Callable[[Row | None, int, int, str], None]
 def say(text: str) -> None:
     """Print a line on stderr, with any control characters spelled out."""
     print(escaped_controls(text), file=sys.stderr)
+
+
+def announce(forecast: Forecast) -> None:
+    """Print what a run can show and will cost, unless nothing is left to run."""
+    if forecast.rollouts:
+        say(forecast.text())
 
 
 def loading() -> events.Emit:
@@ -40,7 +47,8 @@ def bar() -> Iterator[OnRow]:
             if row:
                 name = f"{evaluation}: {row.task}" if evaluation else row.task
                 problem = f": {clip(' '.join(row.problem.split()), 160)}" if row.problem else ""
-                line = f"[{done}/{total}] {name} #{row.repeat}  {row.score:.3g}  {row.outcome}{problem}"
+                score = f"{row.score:.3g}" if row.is_scored else "not scored"
+                line = f"[{done}/{total}] {name} #{row.repeat}  {score}  {row.outcome}{problem}"
                 console.print(escaped_controls(line))
             elif done:
                 console.print(f"{done:,} of {total:,} rollouts are done already.")

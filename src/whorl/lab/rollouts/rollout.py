@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.lab.players import external_command, whorl_agent
 from whorl.lab.players.context import RolloutContext, RolloutResult
 from whorl.lab.results.row import Outcome, Row
-from whorl.lab.tasks.task import GraderFailure, Task, Work, digest_of
+from whorl.lab.tasks.task import GraderFailure, GraderTimeout, Task, Work, digest_of
 from whorl.server.host.host import Host
 
 GRADED = ("completed", "out of budget")
@@ -31,7 +31,7 @@ _LONGEST_ANSWER = 2000
 _logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Job:
     """All that a rollout needs, wherever it runs."""
 
@@ -64,7 +64,7 @@ async def run(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratc
         finally:
             await asyncio.to_thread(end_processes, scratch)
             await asyncio.to_thread(remove_folder, scratch)
-        if row.outcome not in _RETRIED or len(earlier) == job.config.run.retries:
+        if (row.is_scored and row.outcome not in _RETRIED) or len(earlier) == job.config.run.retries:
             return replace(
                 row,
                 model_version=row.model_version or job.config.model.id.partition("/")[2],
@@ -115,6 +115,7 @@ async def _attempt(job: Job, host: Host, env: Mapping[str, str], folder: Path, s
         calls=result.bill.calls,
         curve=[*checkpoints, replace(ending, score=score)],
         details=attempt.details,
+        is_excused=result.is_excused,
         **result.facts,
     )
 
@@ -125,11 +126,30 @@ async def _grade(context: RolloutContext, result: RolloutResult) -> float:
     attempt.details.clear()  # those of checkpoints
     failure = await attempt.failure() if attempt.failure and result.outcome != "violation" else None
     if failure:
-        result.end_with("harness failure", failure)
+        result.end_with("harness failure", failure, is_excused=True)
     if result.outcome in GRADED:
         work = Work(result.answer, context.sandbox, True, context.config.run.grader_seconds)
         try:
             return await attempt.grade(work)
+        except GraderTimeout as error:
+            if await _grades_untouched_task(context):
+                result.problem = f"{error} It does not on the starting files, so the work is the cause."
+            else:
+                result.end_with("grader failure", str(error))
         except Exception as error:
             result.end_with("grader failure", str(error) if isinstance(error, GraderFailure) else repr(error))
     return 0.0
+
+
+async def _grades_untouched_task(context: RolloutContext) -> bool:
+    """Tell whether the grader gives a score to the task's starting files."""
+    files = Path(tempfile.mkdtemp(dir=context.sandbox.scratch))
+    work = Work(
+        None, dataclasses.replace(context.sandbox, files=files), True, context.config.run.grader_seconds
+    )
+    try:
+        async with context.task.attempt(files) as untouched:
+            await untouched.grade(work)
+    except GraderFailure:
+        return False
+    return True

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,11 +15,12 @@ from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.store import Harness, shared_ledgers
 from whorl.lab.config import Model, Study
 from whorl.lab.results.folder import SCORING_KEYS, ResultsFolder
-from whorl.lab.results.row import Row
+from whorl.lab.results.forecast import Forecast, forecast
+from whorl.lab.results.row import Row, join_versions
 from whorl.lab.rollouts import progress, rollout
-from whorl.lab.rollouts.evaluation import Evaluation, RunRollout
-from whorl.lab.rollouts.hiding import paths_to_hide, register_evaluation, scratch_root_for
-from whorl.lab.rollouts.manifest import manifest_of, skills_digest
+from whorl.lab.rollouts.evaluation import PASSES, Evaluation, RunRollout
+from whorl.lab.rollouts.hiding import evaluation_folders, paths_to_hide, register_evaluation, scratch_root_for
+from whorl.lab.rollouts.manifest import manifest_of, model_settings, skills_digest
 from whorl.lab.rollouts.rollout import Job
 from whorl.lab.tasks.task import Task, digest_of
 from whorl.models.naming import split_thinking
@@ -35,7 +36,7 @@ class Lab:
         self.host = host
         self.env = env
         self._loaded: dict[str, str] = {}
-        self._weights: dict[str, str] = {}
+        self._specs: dict[str, ModelSpec] = {}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -58,6 +59,7 @@ class Lab:
         if config.run.isolate and not (await asyncio.to_thread(abilities)).confines:
             problem = "This system cannot hide graders from the agent."
             raise UsageError(f"{problem} To accept that, set run.isolate = false.")
+        self._specs.setdefault(model, models.describe(model))
         return study.with_tables(model=Model(model, config.model.thinking or level))
 
     async def describe(self, study: Study) -> ModelSpec:
@@ -69,7 +71,7 @@ class Lab:
         """Fetch and load an embedded model now, so that this is in no rollout's time."""
         models = self.host.catalog(self.env)
         model = await models.open(study.config.model.id, progress.loading())
-        self._weights[study.config.model.id] = model.spec.weights
+        self._specs[study.config.model.id] = model.spec
         self._loaded |= models.loaded
 
     def live_harness(self) -> Harness:
@@ -95,10 +97,33 @@ class Lab:
     def conditions(self, study: Study) -> str:
         """Return a digest of all that can change a rollout's score, but for its task and its harness."""
         config = study.config
-        weights = self._weights.get(config.model.id, "")
+        spec = self._specs[config.model.id]
+        model = (config.model, spec.weights, model_settings(spec))
         scoring = [getattr(config.run, name) for name in SCORING_KEYS]
         agent = replace(config.agent, harness=None)
-        return digest_of(config.model, weights, agent, config.limits, scoring, skills_digest(study))
+        return digest_of(model, agent, config.limits, scoring, skills_digest(study))
+
+    def forecast(self, study: Study, folders: Sequence[Path], more: int = 0) -> Forecast:
+        """Forecast what is left of evaluating a checked study in each of `folders`, and `more` rollouts."""
+        model = study.config.model.id
+        digests = {task.id: task.digest for task in study.tasks}
+        repeats = study.config.run.repeats
+
+        def usable_rows(folder: Path) -> list[Row]:
+            results = ResultsFolder(folder)
+            try:
+                recorded = results.manifest()["tasks"]
+                rows = [row for row in results.rows() if row.is_scored and row.model == model]
+            except UsageError:
+                return []
+            return [row for row in rows if recorded.get(row.task, "") == digests.get(row.task)]
+
+        done = [row for folder in folders for row in usable_rows(folder) if row.repeat < repeats]
+        earlier = done or [
+            row for folder in evaluation_folders(self.host.home) for row in usable_rows(folder)
+        ]
+        rollouts = len(folders) * len(study.tasks) * repeats - len(done) + more
+        return forecast(study, rollouts, self._specs[model].price, earlier)
 
     @contextlib.contextmanager
     def open_evaluation(
@@ -114,7 +139,7 @@ class Lab:
         results = ResultsFolder(folder)
         model = study.config.model.id
         harness = self.starting_harness(study) if harness is None else harness
-        manifest = manifest_of(study, harness, self._loaded.get(model, ""), self._weights.get(model, ""))
+        manifest = manifest_of(study, harness, self._loaded.get(model, ""), self._specs[model])
         hidden = paths_to_hide(study, str(results.folder), *also_hidden)
         with results.writing(manifest), scratch_root_for(results.folder) as scratch_root:
             register_evaluation(home, results.folder, scratch_root)
@@ -124,7 +149,13 @@ class Lab:
 
             rows = {(row.task, row.repeat): row for row in results.rows()}
             secrets = known_keys(home, self.env)
-            yield Evaluation(study, results, harness, hidden, run_rollout or run_here, home, secrets, rows)
+            served = join_versions(
+                row.model_version for row in rows.values() if row.is_scored and row.total_tokens
+            )
+            version = "" if ", " in served else served
+            yield Evaluation(
+                study, results, harness, hidden, run_rollout or run_here, home, secrets, rows, version
+            )
 
     async def evaluate(
         self,
@@ -135,14 +166,19 @@ class Lab:
         run_rollout: RunRollout | None = None,
         also_hidden: tuple[str, ...] = (),
     ) -> list[Row]:
-        """Run the rollouts of a checked study that `folder` lacks, and return all its rows."""
+        """Run the rollouts of a checked study that `folder` has no score for, and return all its rows."""
         with self.open_evaluation(study, folder, harness, also_hidden, run_rollout) as evaluation:
             planned = evaluation.planned(study.tasks)
-            on_row(None, len(evaluation.rows), len(planned), "")
+            done = sum(not evaluation.lacks(*rollout) for rollout in planned)
+            on_row(None, done, len(planned), "")
 
             async def run(rollout: tuple[Task, int]) -> None:
-                on_row(await evaluation.run(*rollout), len(evaluation.rows), len(planned), "")
+                nonlocal done
+                row = await evaluation.run(*rollout)
+                done += row.is_scored
+                on_row(row, done, len(planned), "")
 
-            missing = [(task, repeat) for task, repeat in planned if (task.id, repeat) not in evaluation.rows]
-            await in_turns(missing, run, study.config.run.parallel)
+            for _ in range(PASSES):
+                missing = [rollout for rollout in planned if evaluation.lacks(*rollout)]
+                await in_turns(missing, run, study.config.run.parallel)
             return evaluation.results.rows()

@@ -3,11 +3,13 @@
 import importlib
 import random
 from collections import Counter
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from whorl.core.errors import UsageError, suggest
+from whorl.lab.tasks import related
 from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
 
@@ -31,10 +33,15 @@ class _Choice(Struct):
     only: tuple[str, ...] = ()
     sample: Annotated[int, Meta(ge=1)] | None = None
     """How many to keep. They are drawn at random, and are the same in every run."""
+    clusters: tuple[str, ...] = ()
+    """Patterns. The tasks that one matches are related."""
+    cluster_by_source: bool = True
 
 
-def load(file: TomlFile, table: dict[str, Any], name: str = "tasks") -> list[Task]:
-    """Load the tasks that a table of the configuration describes."""
+def load(
+    file: TomlFile, table: dict[str, Any], name: str = "tasks", drawn: Collection[str] = ()
+) -> list[Task]:
+    """Load the tasks that a table of the configuration describes. A sample takes those in `drawn` first."""
     choice = file.convert(table, _Choice, name)
     if choice.kind not in KINDS:
         hint = suggest(choice.kind, KINDS) or f" The kinds are {', '.join(KINDS)}."
@@ -50,6 +57,12 @@ def load(file: TomlFile, table: dict[str, Any], name: str = "tasks") -> list[Tas
         raise UsageError(f"Two tasks have the id {repeated[0]!r}.")
     for missing in set(choice.only) - set(ids):
         raise file.error(f"There is no task {missing!r}.{suggest(missing, ids)}", name, "only")
+    for pattern in choice.clusters:
+        if not related.matching(found, pattern):
+            raise file.error(f"There is no task {pattern!r}.{suggest(pattern, ids)}", name, "clusters")
+    found = related.clustered(found, choice.clusters, choice.cluster_by_source)
     ids = [id for id in ids if not choice.only or id in choice.only]
-    chosen = set(random.Random(0).sample(ids, min(choice.sample or len(ids), len(ids))))
+    order = random.Random(0).sample(ids, len(ids))  # all of them, so that a larger sample holds a smaller
+    earlier = set(drawn)
+    chosen = set(sorted(order, key=lambda id: id not in earlier)[: choice.sample])
     return [task for task in found if task.id in chosen]

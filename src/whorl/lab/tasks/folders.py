@@ -20,8 +20,17 @@ from whorl.core import size_limits
 from whorl.core.errors import UsageError
 from whorl.core.text import clip_middle, decode, encoding_of
 from whorl.lab.isolation import cleanup
-from whorl.lab.tasks import archives
-from whorl.lab.tasks.task import Attempt, GraderFailure, Task, Work, digest_of, outermost
+from whorl.lab.tasks import archives, missing_programs
+from whorl.lab.tasks.task import (
+    Attempt,
+    Captured,
+    GraderFailure,
+    GraderTimeout,
+    Task,
+    Work,
+    digest_of,
+    outermost,
+)
 from whorl.lab.tomlfile import TomlFile
 from whorl.safety.sandbox.system_paths import temporary
 
@@ -53,6 +62,7 @@ class Grading(Struct, frozen=True, forbid_unknown_fields=True):
 
 class _Origin(Struct, frozen=True):
     session: str = ""
+    time: float | None = None
 
 
 class Paths(Struct, frozen=True, forbid_unknown_fields=True):
@@ -85,6 +95,7 @@ class FolderTask(Task):
                 "TESTS": str(tests),
                 "REWARD_FILE": str(logs / "reward.txt"),
                 "PYTHONDONTWRITEBYTECODE": "1",
+                "LANGUAGE": "C",  # so that the shell's word of a missing program can be read
             }
             await asyncio.to_thread(_install, self.tests, tests, logs)
 
@@ -94,21 +105,28 @@ class FolderTask(Task):
                         command, env, work.seconds, readable=[tests], writable=[logs], network=work.is_final
                     )
                 except TimeoutError:
-                    raise GraderFailure(f"The grader took over {work.seconds:g} s.") from None
+                    raise GraderTimeout(f"The grader took over {work.seconds:g} s.") from None
                 details["grader_output"] = clip_middle(output, 2000)
                 return code, output
 
-            if grading.build and (await run(grading.build))[0]:
-                return 0.0
+            if grading.build:
+                code, output = await run(grading.build)
+                if code:
+                    missing_programs.require_none(code, output, self.prompt, tests, grading.build)
+                    return 0.0
             for place in (sandbox.files, logs):  # or the agent, or its build, could give itself a score
                 cleanup.remove_files(place, _REWARDS)
             await asyncio.to_thread(
                 cleanup.remove_prying_links, sandbox.files, sandbox.workspace, temporary(sandbox.env)
             )
-            code, _ = await run(grading.check or f"{_interpreter(tests)} {shlex.quote(f'{tests}/test.sh')}")
+            code, output = await run(
+                grading.check or f"{_interpreter(tests)} {shlex.quote(f'{tests}/test.sh')}"
+            )
             reward = _reward(logs, sandbox.files)
             if reward is None:
                 reward = float(code == 0)
+            if not reward:
+                missing_programs.require_none(code, output, self.prompt, tests, grading.check)
             if not grading.measure or reward < 1:
                 return reward * (grading.correctness if grading.measure else 1)
             code, output = await run(grading.measure)
@@ -156,6 +174,10 @@ def read(folder: Path, root: Path) -> FolderTask:
         (folder / os.path.expanduser(name)).resolve() for name in (".", "tests", "task.toml", *paths.hide)
     ]
     sources = outermost({*hide, *dict(grader_files).values()})
+    captured = None
+    if origin.session:  # with no time on record, the time of its capture stands in
+        began = origin.time or (folder / "instruction.md").stat().st_mtime
+        captured = Captured(project=paths.hide[0] if paths.hide else "", time=began)
     return FolderTask(
         id=os.fsencode(folder.name).decode(errors="replace"),
         prompt=prompt,
@@ -166,6 +188,7 @@ def read(folder: Path, root: Path) -> FolderTask:
         tests=tests,
         grading=grading,
         origin=origin.session,
+        captured=captured,
     )
 
 

@@ -67,6 +67,10 @@ class Question(Task):
     def __post_init__(self) -> None:
         object.__setattr__(self, "digest", digest_of(self.prompt, self.context, self.key))
 
+    @property
+    def source(self) -> str:
+        return self.context.digest
+
     def unpack(self) -> tuple[object, Key]:
         """Return the value of `context`, and the key that marks an answer."""
         return self.context.text(), self.key

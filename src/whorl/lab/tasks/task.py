@@ -16,6 +16,10 @@ class GraderFailure(WhorlError):
     """No score can be given, through no fault of the agent's that can be shown."""
 
 
+class GraderTimeout(GraderFailure):
+    """The grader ran out of time, which the agent's work may have caused."""
+
+
 @dataclass(frozen=True)
 class Work:
     """What there is to grade."""
@@ -46,6 +50,14 @@ class Attempt:
     """Asked once the agent has ended: how the task's own tools broke, if they did."""
 
 
+@dataclass(frozen=True)
+class Captured:
+    """Where and when a task's work was first done. A later task's files may hold its answer."""
+
+    project: str
+    time: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task:
     """A prompt and its grader. It pickles and needs no local file, so that a cluster can run it."""
@@ -62,6 +74,14 @@ class Task:
     """Whether it has tools that another harness cannot be given."""
     origin: str = ""
     """The session that it was captured from."""
+    captured: Captured | None = None
+    cluster: str = ""
+    """A name that it shares with its copies and the tasks related to it, if there are any."""
+
+    @property
+    def source(self) -> str:
+        """What it was made from. Tasks with the same source are likely to pass or fail together."""
+        return self.origin
 
     @property
     def marks(self) -> tuple[str, str]:

@@ -36,12 +36,17 @@ class Episode:
 def rewards(group: Sequence[Row]) -> list[float | None]:
     """Return the reward of each rollout in a group. None leaves a rollout out.
 
-    A model can hang a grader, so only the harness's failures are excused. No other may rank above honest
-    work, even where scores are negative.
+    A model can break a grader, so only outages and the harness's failures are excused. No other may rank
+    above honest work, even where scores are negative.
     """
     floor = min([0.0, *(row.score for row in group if row.outcome in rollout.GRADED)])
-    excused = {"harness failure": None}
-    return [row.score if row.outcome in rollout.GRADED else excused.get(row.outcome, floor) for row in group]
+
+    def reward(row: Row) -> float | None:
+        if row.is_excused or row.outcome == "harness failure":
+            return None
+        return row.score if row.outcome in rollout.GRADED else floor
+
+    return list(map(reward, group))
 
 
 def episodes(group: Sequence[Row], calls: Sequence[list[Call]]) -> list[Episode]:

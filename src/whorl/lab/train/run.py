@@ -18,6 +18,7 @@ from whorl.features.learning.harness import flattened
 from whorl.lab import splits
 from whorl.lab.config import Study
 from whorl.lab.results import report
+from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.comparison import Comparison, paired
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
@@ -104,7 +105,8 @@ def train(study: Study, folder: TrainingFolder, home: Home) -> Trained:
                 loop.run(_evaluate(lab, study.with_model(model), split.test, harness, folder.path / out))
                 for out, model in (("before", base), ("after", trained))
             )
-            return Trained(trained, base, folder.steps(), paired(before, after))
+            comparison = paired(before, after, Clusters.of(split.test), study.config.run.margin)
+            return Trained(trained, base, folder.steps(), comparison)
 
 
 @contextlib.contextmanager
@@ -156,7 +158,7 @@ async def _evaluate(lab: Lab, study: Study, test: list[Task], harness: bytes, ou
 
 
 def _line(step: Step, steps: int) -> str:
-    left_out = f", {step.left_out} left out for a harness failure" if step.left_out else ""
+    left_out = f", {step.left_out} left out for a harness failure or an outage" if step.left_out else ""
     return (
         f"[step {step.step}/{steps}] reward {step.reward:.3f} over {step.rollouts} rollouts{left_out}, "
         f"{count(step.tokens, 'token')} trained on, {duration(step.seconds)}"

@@ -25,7 +25,9 @@ Action = Literal[
     "unpin",
     "check",
 ]
-Result = Literal["helps", "hurts", "inconclusive"]
+Result = Literal["helps", "hurts", "as good, and cheaper", "inconclusive"]
+GAINS: tuple[Result, ...] = ("helps", "as good, and cheaper")
+"""The results that pass a check."""
 
 KINDS: tuple[Kind, ...] = ("prompt", "memory", "skill", "subagent")
 SCOPES: tuple[Scope, ...] = ("session", "project", "global")
