@@ -42,7 +42,7 @@ def work_so_far(whorl: Scratch) -> tuple[int, float]:
     eventually(lambda: not list(whorl.home.glob("sessions/*/kernel/.*.tmp")), 300)
     time.sleep(0.3)  # a fork's figures pass to its kernel when it has exited
     (daemon,) = whorl.processes("daemon")
-    written = seconds = 0
+    written, seconds = 0, 0.0
     for process in (daemon, *daemon.children(recursive=True)):
         with contextlib.suppress(psutil.NoSuchProcess):
             written += process.io_counters().write_bytes

@@ -83,7 +83,8 @@ def _lowest_rate(passed: int, failed: int) -> float:
         return 0.0
     tasks = passed + failed
     # It lies between the one-sided exact bounds at half the level and at the whole of it.
-    rates = numpy.linspace(*betaincinv(passed, failed + 1, (LEVEL / 2, LEVEL)), _STEPS)
+    lowest, highest = betaincinv(passed, failed + 1, (LEVEL / 2, LEVEL))
+    rates = numpy.linspace(lowest, highest, _STEPS)
     as_many = bdtrc(passed - 1, tasks, rates)
     as_rare = numpy.floor(bdtrik(as_many, tasks, rates))
     as_few = numpy.where(bdtr(0, tasks, rates) <= as_many, bdtr(as_rare, tasks, rates), 0)

@@ -158,7 +158,7 @@ class Slots:
 
     async def _save_if_costly(self, slot: Slot, instead: list[int] | None = None) -> None:
         """Save a slot that is about to be emptied or given another prompt, if much would be lost."""
-        others = [*self._saved, *(other for other in self._slots if other is not slot)]
+        others: list[Slot | _Saved] = [*self._saved, *(other for other in self._slots if other is not slot)]
         kept = max(_longest_match(slot.tokens, others), common_length(slot.tokens, instead or []))
         if len(slot.tokens) >= kept + _MANY:
             await self._save(slot)
