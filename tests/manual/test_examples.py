@@ -23,6 +23,7 @@ from testbed.checkouts import repository
 from testbed.datahub import DataHub
 from testbed.inbox import Inbox
 from testbed.manual import PAGES, ROOT, Page
+from testbed.rivals import Rivals
 from testbed.scratch import COMMAND, KEY, eventually
 from testbed.scripted import error, run
 from testbed.studies import RULE, configure, evaluate, rows, speller, spelling, task
@@ -333,6 +334,16 @@ def _gates(page, whorl, model):
     honest = run("edit('tests/test_app.py', '80', '81'); edit('app.py', '80', '81')")
     model.script(run("edit('tests/test_app.py', '81', '80')"), "The tests pass.", honest)
     assert page.sh() == "Done.\n" and "81" in (whorl.project / "app.py").read_text()
+
+
+def _attempts(page, whorl, model):
+    page.write(BUGGY)
+    fixing = [run("edit('app.py', '80', '81')"), "Fixed."]
+    Rivals(model, [], fixing, [], [], root=[run(page.take("python")), lambda asked: asked.results[-1]])
+    answer, listing, shown = page.the_rest()
+    assert answer == "Fixed.\n" and "Attempt 2: passed" in listing and "app.py" in shown
+    page.write(BUGGY)
+    assert whorl("-p", "go").stdout.startswith("True Fixed. [")
 
 
 def _daemon(page, whorl, model):

@@ -101,6 +101,8 @@ class Agent(AgentState):
     def activity(self) -> Activity:
         """What it is doing now."""
         turn = self.log.fold(Turn)
+        if attempts := sum(child.is_attempt for child in self.children.values()):
+            return Activity("subagents", f"waiting for {count(attempts, 'attempt')}")
         if self.busy and turn.calls:
             return Activity("cell", f"running {excerpt(code_of(turn.calls[0]), width=100)}")
         if self.busy and turn.wants_reply:

@@ -88,13 +88,14 @@ class Calls:
     def request(self) -> Request:
         """Build the next turn's request from the log."""
         context = self._agent.log.fold(Context)
+        cache_owner = self._agent.root if self._agent.is_attempt else self._agent
         return Request(
             messages=context.messages,
             instructions=self.instructions,
             preamble=context.preamble or "",
             tool=IPYTHON,
             thinking=context.thinking_to_send,
-            cache_key=self._agent.log.header.id,
+            cache_key=cache_owner.log.header.id,
             has_long_waits=self._agent.log.fold(Waits).are_long(self._agent.clock.now()),
             repair_cache=self._repair_cache,
             render_cache=self._render_cache,

@@ -4,7 +4,7 @@ One feature provides each interface, by subclassing it. A caller finds it with `
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
@@ -128,6 +128,39 @@ class GateRunner(ABC):
         """Return the latest result of each of the session's gates. This runs none."""
 
 
+class Judgement(Struct, frozen=True):
+    """What several gates found together. With no gate, it has passed."""
+
+    passed: bool
+    verdict: str
+    output: str = ""
+
+
+class AttemptJudge(ABC):
+    """Judging attempts by the original tests of their session. A `check` is a gate that the model gave."""
+
+    @property
+    @abstractmethod
+    def is_in_run(self) -> bool:
+        """Whether an autonomous run is under way, which runs the user's gates when the agent rests."""
+
+    @abstractmethod
+    async def prepare(self, check: str | None, score: str | None) -> None:
+        """Record the tests for whichever commands have no record yet. Ask the root, before the attempts."""
+
+    @abstractmethod
+    async def judge(self, gates: Sequence[str], check: str | None) -> Judgement:
+        """Run the gates and the check on this agent's files, until one fails."""
+
+    @abstractmethod
+    async def score(self, command: str) -> tuple[float | None, str]:
+        """Return the score of this agent's files, or None and a sentence on why there is none."""
+
+    @abstractmethod
+    def send_back(self, problem: str, detail: str) -> Sequence[Entry]:
+        """Return the entries that tell the model of a failure, and halt it unless its run has a retry."""
+
+
 class NetworkPolicy(ABC):
     """How the host may use the network on a cell's behalf."""
 
@@ -212,6 +245,14 @@ class ToolHooks(ABC):
     @abstractmethod
     async def use_tool(self, tool: str, tool_input: Json, call: Callable[[Json], Awaitable[T]]) -> T:
         """Return `call(tool_input)`, between the hooks for that tool. They may change the input, or raise."""
+
+
+class PromptHooks(ABC):
+    """The user's hooks for messages."""
+
+    @abstractmethod
+    async def check_next_message(self) -> Sequence[Entry]:
+        """Put one waiting message that steers to the hooks, and return the entries to log for it, if any."""
 
 
 class CompactionHooks(ABC):

@@ -142,6 +142,13 @@ class AnswerRole:
         return ()
 
 
+class AttemptRole:
+    """Keeps something in an agent's folder that the session must take over from an attempt."""
+
+    async def attempt_taken(self, folder: Path) -> None:
+        """Take it from the folder of the attempt that was chosen. This must be safe to repeat."""
+
+
 class DigestRole:
     """Has a section of the preamble whose changes a reopened session is not told of."""
 

@@ -75,6 +75,9 @@ class AgentState:
         parent = self.parent
         header = self.log.header
         self.depth: int = parent.depth + 1 if parent else 0
+        self.is_attempt = bool(header.lineage and header.lineage.is_attempt)
+        self.is_in_attempt: bool = self.is_attempt or bool(parent and parent.is_in_attempt)
+        """Whether it or an agent above it is an attempt, whose work may be dropped."""
         self.limits: Limits = parent.limits if parent else Limits(self.settings)
         self.secrets = self.log.secrets
         """The tree's redactor. `holds(text)` finds a known secret, and `add(value)` makes one known."""

@@ -31,6 +31,7 @@ _PASSED_AS_GIVEN = (
     "provider",
     "api_key",
     "thinking",
+    "attempts",
 )
 
 
@@ -211,6 +212,16 @@ def build(without: Collection[str] = ()) -> Parser:
     setting("--autonomous-max-turns", "autonomousMaxTurns", type=positive, metavar="N")
     setting("--autonomous-max-tokens", "autonomousMaxTokens", type=positive, metavar="N")
     setting("--autonomous-timeout-ms", "autonomousTimeoutMs", type=positive, metavar="N")
+
+    summary = "start attempts whenever the gates have failed N times"
+    setting("--autonomous-attempts-after", "autonomousAttemptsAfter", summary, type=positive, metavar="N")
+    setting("--autonomous-attempts", "autonomousAttempts", "how many; default 4", type=positive, metavar="N")
+
+    group = parser.add_argument_group("attempts")
+    flag("--attempts", type=positive, metavar="N", help="try the first message N ways; the gates choose")
+    setting("--attempts-score", "attemptsScore", "it prints a number, and the highest wins", metavar="CMD")
+    list_setting("--attempts-model", "attemptsModels", "given to the attempts in turn", "PROVIDER/ID")
+    list_setting("--attempts-hint", "attemptsHints", "given to the attempts in turn", "TEXT")
 
     group = parser.add_argument_group("controls")
     list_setting("--protect", "protect", "the agent may not change it", "GLOB")

@@ -103,6 +103,38 @@ class Question(Item, tag="question"):
     default: str | None
 
 
+class Attempt(Item, tag="attempt"):
+    """How one attempt stands."""
+
+    number: int
+    child: str
+    """The id of its agent, whose transcript opens as a sub-agent's does."""
+    model: str
+    hint: str
+    state: Literal["working", "judging", "passed", "failed", "finished", "stopped"]
+    activity: str
+    """What it is doing now. Only the session's facts have this."""
+    verdict: str
+    """What the gates found, or why it stopped."""
+    score: float | None
+    files: int
+    added: int
+    removed: int
+    """These three are the size of its diff, in files and lines."""
+    tokens: int
+    cost: float | None
+
+
+class Attempts(Item, tag="attempts"):
+    """Some or all of a round's attempts. Each replaces what was known of the one with its number."""
+
+    round: int
+    attempts: Sequence[Attempt]
+    has_ended: bool
+    taken: int | None
+    """The number of the attempt whose work the session has."""
+
+
 class Event(Item, tag="event"):
     """Something that happened around the conversation. Most features need no other item.
 
@@ -132,6 +164,8 @@ class Event(Item, tag="event"):
     """The question that it opens, for a front end that can offer more than its text."""
     answers: int = 0
     """The id of the question that it closes."""
+    attempts: Attempts | None = None
+    """The attempts that it is about, for a front end that can show them side by side."""
 
     @classmethod
     def of_text(cls, kind: Kind, text: str, **fields: Any) -> Event:

@@ -20,6 +20,7 @@ Names = tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...]
 
 Positive = Annotated[int, Meta(ge=1, le=10**15)]
 Words = Annotated[str, Meta(pattern=r"\S")]
+MOST_ATTEMPTS = 16
 
 ADDED_UP = ("protect", "rules", "deny", "notify")
 """The lists that each layer adds to. A later layer cannot take an item away."""
@@ -46,6 +47,12 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     autonomous_max_turns: Positive = 1000
     autonomous_max_tokens: Positive = 20_000_000
     autonomous_timeout_ms: Positive = 8 * 3_600_000
+    autonomous_attempts_after: Positive | None = None
+    autonomous_attempts: Annotated[int, Meta(ge=1, le=MOST_ATTEMPTS)] = 4
+    attempts_score: Words | None = None
+    attempts_models: tuple[Words, ...] = ()
+    attempts_hints: tuple[Words, ...] = ()
+    attempts_rounds_kept: Annotated[int, Meta(ge=1, le=10)] = 2
     allow_test_changes: bool = False
     protect: tuple[Words, ...] = ()
     rules: tuple[Words, ...] = ()

@@ -98,6 +98,17 @@ async def unless(event: asyncio.Future[Any], work: Awaitable[T]) -> T | None:
         await stop(task)
 
 
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Return the result of `work`. If the caller is cancelled, that takes effect once the work has ended."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+
+
 async def ends_within(task: asyncio.Future[Any], seconds: float) -> bool:
     """Wait for a task without cancelling it, and return whether it has ended in time."""
     done, _ = await asyncio.wait([task], timeout=seconds)

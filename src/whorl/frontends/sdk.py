@@ -22,6 +22,8 @@ from whorl.core.home import Home
 from whorl.core.log.entries import Entry
 from whorl.core.log.questions import Asked, OpenQuestions
 from whorl.core.tasks import stop, unless
+from whorl.features.attempts.planning import check_count
+from whorl.features.attempts.rounds import AttemptsAsked
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.subagents.child_side import Assigned, AssignedTask
 from whorl.server.host import session as hosted
@@ -144,19 +146,38 @@ class Session:
         await self._host.close()
 
     @overload
-    def run(self, prompt: str, variables: Mapping[str, Any] | None = None) -> Run[str]: ...
-    @overload
-    def run(self, prompt: str, variables: Mapping[str, Any] | None = None, *, returns: type[T]) -> Run[T]: ...
     def run(
-        self, prompt: str, variables: Mapping[str, Any] | None = None, *, returns: Any = None
+        self, prompt: str, variables: Mapping[str, Any] | None = None, *, attempts: int | None = None
+    ) -> Run[str]: ...
+    @overload
+    def run(
+        self,
+        prompt: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        returns: type[T],
+        attempts: int | None = None,
+    ) -> Run[T]: ...
+    def run(
+        self,
+        prompt: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        returns: Any = None,
+        attempts: int | None = None,
     ) -> Run[Any]:
-        """Start a run. `variables` are copied into the kernel. `returns` is a type that JSON can hold."""
+        """Start a run. `variables` are copied into the kernel. `returns` is a type that JSON can hold.
+
+        With `attempts`, the prompt is tried that many ways, and the best is kept.
+        """
+        if attempts is not None:
+            check_count(attempts)
         if self._running and not self._running.done():
             raise UsageError(
                 "The session is in the middle of a run. Await that first, or open another session."
             )
         heard: asyncio.Queue[Event | None] = asyncio.Queue()
-        work = self._work(self._session, prompt, dict(variables or {}), returns, heard)
+        work = self._work(self._session, prompt, dict(variables or {}), returns, attempts, heard)
         self._running = asyncio.create_task(work)
         return Run(self._running, heard)
 
@@ -172,6 +193,7 @@ class Session:
         prompt: str,
         variables: Mapping[str, Any],
         returns: Any,
+        attempts: int | None,
         heard: asyncio.Queue[Event | None],
     ) -> Result[Any]:
         agent = session.agent
@@ -194,6 +216,8 @@ class Session:
         # A run that was killed leaves its own schema.
         if schema is not None or log.fold(AssignedTask).schema is not None:
             log.append(Assigned(schema=schema))
+        if attempts:
+            log.append(AttemptsAsked(attempts))
         answering = asyncio.create_task(self._answer_questions(session))
         try:
             mode: hosted.Mode = "follow_up" if log.fold(OpenQuestions).waiting else "steer"  # it is no answer

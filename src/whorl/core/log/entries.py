@@ -17,6 +17,8 @@ class Lineage(Struct, frozen=True):
     parent: str
     name: str
     depth: int
+    is_attempt: bool = False
+    """Whether it is one of several forks of its parent, of which only the best is kept."""
 
 
 class Header(Struct, frozen=True, kw_only=True, tag_field="type", tag="session"):
@@ -42,6 +44,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
     """Whether files or variables may change after it, which going back in the tree would not undo."""
     gives_instructions: ClassVar[bool] = False
     """Whether the running cell has fetched something to follow, so that its output must stay in view."""
+    is_taken_from_attempts: ClassVar[bool] = False
+    """Whether a session copies it from the attempt that it takes. It must then name no entry by id."""
     verbatim: ClassVar[tuple[str, ...]] = ()
     """The fields in which only providers' keys are masked, since they hold what the user gave to be run."""
 
@@ -159,6 +163,8 @@ class ModelCall(Entry, frozen=True, kw_only=True, tag="call"):
     """The provider's own name for what answered, where that says more than `model`."""
     start: int = 0
     """The id of its `CallStarted`."""
+    is_copy: bool = False
+    """Whether it was copied from an attempt, whose bill has the call."""
 
 
 class Reply(ModelCall, frozen=True, tag="reply"):

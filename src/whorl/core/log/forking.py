@@ -41,15 +41,20 @@ def fork(
         if lessons.exists():
             folder_of(path).mkdir(mode=0o700, exist_ok=True)
             shutil.copy(lessons, folder_of(path))
-        with source.open("rb") as file:
-            location = session_summary.read(source).location
-            ending = [Forked(old.id), *location.moves, *filter(None, [location.made]), *more]
-            files.replace(path, _lines(file.fileno(), header, head, ending))
-        files.sync_folder(folder)
+        location = session_summary.read(source).location
+        ending = [Forked(old.id), *location.moves, *filter(None, [location.made]), *more]
+        copy_branch(source, path, header, head, ending)
     except OSError as error:
         shutil.rmtree(folder_of(path), ignore_errors=True)
         raise UsageError(f"Cannot fork {source} into {folder}: {error.strerror}.") from None
     return path
+
+
+def copy_branch(source: Path, target: Path, header: Header, head: int | None, ending: list[Entry]) -> None:
+    """Write a log with this header, the source's branch up to `head`, and then `ending`. This blocks."""
+    with source.open("rb") as file:
+        files.replace(target, _lines(file.fileno(), header, head, ending))
+    files.sync_folder(target.parent)
 
 
 def _lines(source: int, header: Header, head: int | None, ending: list[Entry]) -> Iterator[bytes]:

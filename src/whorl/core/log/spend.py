@@ -112,7 +112,7 @@ class Spend(Fold):
 
     def apply(self, entry: Entry) -> None:
         match entry:
-            case ModelCall():
+            case ModelCall(is_copy=False):
                 unserved = int(not entry.usage.total)
                 unpriced = int(entry.cost is None and entry.usage.total > 0)
                 bill = Bill(1, entry.usage, entry.cost or 0.0, unpriced, entry.seconds, unserved=unserved)

@@ -93,11 +93,11 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
             altered, news = await self._protected.inspect()
             entries += news
             if not (result.passed or altered):
-                return [*entries, self._send_back(f"The gate `{gate}` {result.verdict}.", result.output)]
+                return [*entries, self.send_back(f"The gate `{gate}` {result.verdict}.", result.output)]
         if altered:
             entries += [GateRan(gate, False, "failed, as protected files were altered") for gate in gates]
             advice = "That is on record. No gate passes until they are exactly as they were."
-            return [*entries, self._send_back(f"Protected files were altered: {altered}.", advice)]
+            return [*entries, self.send_back(f"Protected files were altered: {altered}.", advice)]
         ended = await self._end("finished", entries)
         await self._gates.finish()
         return [*entries, ended]
@@ -167,7 +167,7 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
             earlier.command, False, verdict, earlier.output, 0.0, earlier.workspace, earlier.objection
         )
 
-    def _send_back(self, problem: str, detail: str) -> Entry:
+    def send_back(self, problem: str, detail: str) -> Entry:
         """Return the input that tells the agent to go on working, or a halt if it has no retries left."""
         retries = self.agent.settings.autonomous_gate_retries
         if self._run.failures >= retries:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import msgspec
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import GateEvidence, GateRunner
+from whorl.core.errors import WhorlError
 from whorl.core.home import project_root
 from whorl.core.log.run_entries import GateRan
 from whorl.core.secrets import stores, values
@@ -29,6 +31,7 @@ from whorl.safety.sandbox import views
 
 _BASELINE = "whorl.features.autonomy.in_kernel:baseline"
 _JUDGE = "whorl.features.autonomy.in_kernel:judge"
+_MEASURE = "whorl.features.autonomy.in_kernel:measure"
 _SPARE_SECONDS = 600
 """For looking at the project and copying it, besides the gate's own time."""
 _ADVICE = (
@@ -46,32 +49,42 @@ class Gates(Feature, GateRunner):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._store = agent.log.folder / "originals"
+        session = agent.root if agent.is_attempt else agent
+        self._store = session.log.folder / "originals"
+        """The record for the user's commands."""
+        self.models_store = session.log.folder / "originals-of-attempts"
+        """The record for the commands that the model has given its attempts."""
         for gate in agent.settings.autonomous_gates:
             agent.secrets.add(*values.in_command(gate))
 
     async def begin(self) -> None:
         settings = self.agent.settings
-        originals = await self._record()
+        await self.begin_for(self._store, settings.autonomous_gates, settings.attempts_score)
+
+    async def begin_for(self, store: Path, gates: Sequence[str], score: str | None) -> None:
+        """Record in `store` what these commands depend on, and learn which tests each gate runs."""
+        settings = self.agent.settings
+        originals = await self._record(store, [*gates, *filter(None, [score])])
         if settings.allow_test_changes:
             return
-        for gate in settings.autonomous_gates:
+        for gate in gates:
             analysis = originals.analysis(gate)
             if analysis and analysis.has_runner and originals.has_tests and originals.baseline(gate) is None:
                 timeout_ms = min(settings.autonomous_gate_timeout_ms, settings.autonomous_timeout_ms)
                 self.agent.say(f"Running `{gate}` before the work, to learn which tests it has.")
                 # If the gate cannot be run, its first check will say why.
                 with contextlib.suppress(KernelError, TimeoutError):
-                    report = msgspec.convert(await self._call(_BASELINE, gate, timeout_ms / 1000), Report)
+                    answer = await self._call(_BASELINE, gate, timeout_ms / 1000, store)
+                    report = msgspec.convert(answer, Report)
                     await asyncio.to_thread(originals.keep_baseline, gate, report)
 
-    async def check(self, gate: str) -> GateRan:
+    async def check(self, gate: str, store: Path | None = None) -> GateRan:
         timeout = self.agent.settings.autonomous_gate_timeout_ms / 1000
         began = time.monotonic()
-        if await self._load() is None:  # the run was begun by an older version
-            await self._record()
+        if store is None and await self._load() is None:  # the run was begun by an older version
+            await self._record(self._store, self.agent.settings.autonomous_gates)
         try:
-            answer = await self._call(_JUDGE, gate, timeout)
+            answer = await self._call(_JUDGE, gate, timeout, store or self._store)
         except (KernelError, TimeoutError) as error:
             return GateRan(gate, False, f"could not be run: {str(error) or 'it did not end'}")
         code, timed_out, output, objection = msgspec.convert(answer, tuple[int, bool, str, str | None])
@@ -89,6 +102,20 @@ class Gates(Feature, GateRunner):
             verdict = f"failed with exit code {code}" if code else "passed"
         passed = code == 0 and objection is None
         return GateRan(gate, passed, verdict, output, seconds, await self.fingerprint(), objection)
+
+    async def measure(self, command: str, store: Path | None = None) -> str:
+        """Return what a command prints with its original scripts. Raises `WhorlError` if it fails."""
+        timeout = self.agent.settings.autonomous_gate_timeout_ms / 1000
+        try:
+            answer = await self._call(_MEASURE, command, timeout, store or self._store)
+        except (KernelError, TimeoutError) as error:
+            raise WhorlError(f"it could not be run: {str(error) or 'it did not end'}") from None
+        code, timed_out, output, objection = msgspec.convert(answer, tuple[int, bool, str, str | None])
+        if timed_out:
+            raise WhorlError(f"it timed out after {duration(timeout)}")
+        if code or objection:
+            raise WhorlError(objection or f"it failed with exit code {code}")
+        return output
 
     async def evidence(self) -> list[GateEvidence]:
         results = self.agent.log.fold(LatestGates).results
@@ -141,21 +168,21 @@ class Gates(Feature, GateRunner):
     async def _load(self) -> Originals | None:
         return await asyncio.to_thread(Originals.load, self._store, self._project)
 
-    async def _record(self) -> Originals:
+    async def _record(self, store: Path, commands: Sequence[str]) -> Originals:
         self.agent.log.folder.mkdir(mode=0o700, exist_ok=True)
-        gates = self.agent.settings.autonomous_gates
-        return await asyncio.to_thread(Originals.record, self._store, self._project, gates, self.agent.env)
+        return await asyncio.to_thread(Originals.record, store, self._project, commands, self.agent.env)
 
-    async def _call(self, target: str, gate: str, timeout: float) -> Any:
+    async def _call(self, target: str, gate: str, timeout: float, store: Path) -> Any:
         project = self._project
         arguments = {
             "command": gate,
             "timeout": timeout,
             "output_limit": LONGEST_PAGED,
-            "store": os.fsencode(self._store),
             "root": os.fsencode(self._root),
+            "agent": self.agent.log.header.id,
+            "store": os.fsencode(store),
             "private": [os.fsencode(path) for path in project.private],
-            "tests_may_change": self.agent.settings.allow_test_changes,
+            "tests_may_change": self.agent.settings.allow_test_changes and target != _MEASURE,
         }
         deadline = timeout * MOST_RUNS + _SPARE_SECONDS
         return await self.agent.cells.apart(target, arguments, deadline)

@@ -52,6 +52,8 @@ class GoalChanged(Entry, frozen=True, tag="goal_changed"):
     status: Status
     note: str = ""
 
+    is_taken_from_attempts = True
+
 
 class GoalState(Fold):
     """The goal, and how the work on it is going."""

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from whorl.core.text import as_shown, clip_middle, encodable
-from whorl.features.autonomy.grading.grader import Grader
+from whorl.features.autonomy.grading.grader import Grader, Verdict
 from whorl.features.autonomy.grading.originals import Originals
 from whorl.features.autonomy.grading.probing import Exited
 from whorl.features.autonomy.grading.project import Project
@@ -23,6 +23,7 @@ class Request(msgspec.Struct, frozen=True):
     command: str
     timeout: float
     output_limit: int
+    agent: str
     store: bytes
     root: bytes
     private: list[bytes]
@@ -37,7 +38,16 @@ def baseline(**arguments: Any) -> Any:
 def judge(**arguments: Any) -> tuple[int, bool, str, str | None]:
     """The gate's exit code, whether it timed out, its output, and any objection to its success."""
     request = Request(**arguments)
-    verdict = _grader(request).judge()
+    return _as_answer(_grader(request).judge(), request)
+
+
+def measure(**arguments: Any) -> tuple[int, bool, str, str | None]:
+    """The same of a command whose output is a score."""
+    request = Request(**arguments)
+    return _as_answer(_grader(request).measure(), request)
+
+
+def _as_answer(verdict: Verdict, request: Request) -> tuple[int, bool, str, str | None]:
     output = encodable(clip_middle(verdict.exited.output.strip(), request.output_limit))
     objection = verdict.objection and encodable(verdict.objection)
     return verdict.exited.code, verdict.exited.timed_out, output, objection
@@ -51,8 +61,9 @@ def _grader(request: Request) -> Grader:
         return Exited(result.exit_code, as_shown(result.output), result.timed_out)
 
     # Not in Whorl's home: servers and tools ignore what lies below a folder whose name starts with a dot.
-    # The name stays the same for a session, so that compilers can reuse their work.
-    scratch = Path(tempfile.gettempdir()).resolve() / f"whorl-gate-{sha256(request.store).hexdigest()[:16]}"
+    # The name stays the same for an agent, so that compilers can reuse their work.
+    name = sha256(request.store + request.agent.encode()).hexdigest()[:16]
+    scratch = Path(tempfile.gettempdir()).resolve() / f"whorl-gate-{name}"
     private = frozenset((scratch, *(Path(os.fsdecode(path)) for path in request.private)))
     project = Project(Path(os.fsdecode(request.root)).resolve(), Path.cwd(), private)
     originals = Originals.load(Path(os.fsdecode(request.store)), project)

@@ -32,6 +32,8 @@ class Pinned(Entry, frozen=True, tag="pinned"):
     text: str | None
     """None takes the pin away."""
 
+    is_taken_from_attempts = True
+
 
 class Pins(Fold):
     texts: dict[int, str] = {}

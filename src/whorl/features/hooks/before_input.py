@@ -2,6 +2,7 @@
 
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Queue
+from whorl.agent.interfaces import PromptHooks
 from whorl.agent.roles import Proposal, TurnRole
 from whorl.agent.turn import Turn
 from whorl.core.log.entries import Halt, Notice, Queued, Withdrawn
@@ -11,11 +12,14 @@ from whorl.features.hooks.feature import Hooks
 from whorl.features.hooks.running import Runner
 
 
-class HooksBeforeInput(Feature, TurnRole):
+class HooksBeforeInput(Feature, TurnRole, PromptHooks):
     """Apart from `Hooks`, because it must be asked before the inbox delivers anything."""
 
     async def before_request(self) -> Proposal:
-        return await self._start() or await self._check_prompt(at_rest=False)
+        return await self._start() or await self.check_next_message()
+
+    async def check_next_message(self) -> Proposal:
+        return await self._check_prompt(at_rest=False)
 
     async def at_rest(self) -> Proposal:
         if not self.agent.log.fold(Queue).waiting:

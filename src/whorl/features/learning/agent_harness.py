@@ -6,6 +6,7 @@ from pathlib import Path
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
+from whorl.agent.roles import AttemptRole
 from whorl.agent.storage import StorageRole
 from whorl.core.home import Home
 from whorl.features.learning.harness.store import Harness, session_ledger, shared_ledgers
@@ -21,7 +22,7 @@ async def fresh_harness(agent: Agent) -> Harness:
     return await asyncio.to_thread(harness_of(agent).refresh)
 
 
-class AgentHarness(Feature, StorageRole):
+class AgentHarness(Feature, AttemptRole, StorageRole):
     @cached_property
     def harness(self) -> Harness:
         agent = self.agent
@@ -30,6 +31,9 @@ class AgentHarness(Feature, StorageRole):
         else:
             wider = shared_ledgers(agent.home.harness, agent.project)
         return Harness([session_ledger(agent.log.folder), *wider], agent.clock, agent.settings.deny)
+
+    async def attempt_taken(self, folder: Path) -> None:
+        await asyncio.to_thread(self.harness.ledger("session").absorb, session_ledger(folder))
 
     @staticmethod
     def project_moved(home: Home, old: Path, new: Path) -> None:

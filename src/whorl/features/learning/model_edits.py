@@ -120,6 +120,9 @@ async def screen(agent: Agent, requests: Sequence[EditRequest]) -> list[EditRequ
 
     Raises `UsageError` if one is malformed, or is a skill that fails its check.
     """
+    own = harness_of(agent).ledger("session").name
+    if agent.is_in_attempt and any(request.ledger != own for request in requests):
+        raise UsageError("An attempt saves only in session scope, and that is kept only if it wins.")
     screened = await asyncio.to_thread(_screen_text, agent, requests)
     changes = await asyncio.to_thread(harness_of(agent).draft, screened)
     entries = [change.edit.after for change in changes]

@@ -185,6 +185,8 @@ class Prompting(Feature, TurnRole, LifecycleRole, DigestRole):
             self.agent.say(f"The harness has {count(held, 'item')} in quarantine: see `whorl harness list`.")
 
     def _record_usage(self, entry: Entry) -> None:
+        if self.agent.is_in_attempt:  # the session records the uses of the one that it takes
+            return
         # A child's digest is much the same as its root's, and a thousand of them would say nothing more.
         if isinstance(entry, HarnessUsed) or (isinstance(entry, HarnessShown) and self.agent.parent is None):
             usage.record(harness_of(self.agent).ledgers, entry, self.agent.root.log.header.id)

@@ -76,7 +76,8 @@ class Mcp(SlowCalls, AliasRole):
 
         async def call(given: dict[str, Any]) -> Any:
             await self.agent.feature(FileUndo).before_outside_work()
-            request = Request("call", tool, given, only_reads=self.agent.is_kept_from_writing)
+            only_reads = self.agent.is_kept_from_writing or self.agent.is_in_attempt
+            request = Request("call", tool, given, only_reads=only_reads)
             return await self._servers.ask(self.agent, server, request, timeout)
 
         with self.running.this_task():

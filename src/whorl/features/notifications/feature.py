@@ -57,6 +57,8 @@ class Notes(Feature):
         """
         if not text.strip():
             raise UsageError("The text is empty.")
+        if self.agent.is_in_attempt:
+            return "Not sent: an attempt cannot notify the user. Say it in your answer."
         root = self.agent.root
         text = encodable(text)
         await root.secrets.learn(text)

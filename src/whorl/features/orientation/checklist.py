@@ -28,6 +28,8 @@ class ChecklistChanged(Entry, frozen=True, tag="checklist"):
 
     steps: tuple[Step, ...]
 
+    is_taken_from_attempts = True
+
 
 class ChecklistState(Fold):
     steps: tuple[Step, ...] = ()

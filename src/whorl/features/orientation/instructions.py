@@ -32,6 +32,8 @@ class FoldersReached(Entry, frozen=True, tag="folders_reached"):
 
     folders: tuple[str, ...]
 
+    is_taken_from_attempts = True
+
 
 class PromptUpdates(Fold):
     """What has been added to the frozen preamble by notice, and what may be due."""

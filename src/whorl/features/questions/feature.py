@@ -60,7 +60,7 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
 
     @property
     def can_be_answered(self) -> bool:
-        return self._root.can_ask
+        return self._root.can_ask and not self.agent.is_in_attempt
 
     @property
     def has_background_work(self) -> bool:
@@ -84,6 +84,8 @@ class UserQuestions(Feature, TurnRole, LifecycleRole, StatusRole, Questions):
         return asked.id
 
     async def ask(self, question: Asked, timeout: float | None = None) -> Answered:
+        if self.agent.is_in_attempt:  # or the user would see the question once for each attempt
+            return Answered(0, question.default, "nobody")
         number = self.post(question, timeout)
         self._awaited.add(number)
         try:

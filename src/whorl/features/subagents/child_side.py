@@ -65,6 +65,7 @@ class Replied(Entry, frozen=True, tag="replied"):
     json: str | None = None
 
     forks = False
+    is_taken_from_attempts = True
 
 
 class AssignedTask(Fold):
@@ -160,6 +161,8 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
         return bool(spec and spec.read_only)
 
     async def preamble(self) -> Sequence[str]:
+        if self.agent.is_attempt:  # it keeps its session's prompt
+            return ()
         sections = []
         if lineage := self.agent.log.header.lineage:
             sections.append(_ROLE.format(name=lineage.name))
@@ -183,6 +186,14 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
             except (KernelError, OSError) as error:
                 notes.append(f"Your parent's variables could not be loaded: {error}.")
         return " ".join(notes) or None
+
+    async def before_request(self) -> Proposal:
+        """Hold an attempt to the schema of the answer that its session owes."""
+        if not self.agent.is_attempt or self.agent.log.fold(AssignedTask).assigned:
+            return ()
+        session = self.agent.root.log
+        schema = session.fold(AssignedTask).schema
+        return () if schema is None or session.fold(Turn).calls else [Assigned(schema=schema)]
 
     async def at_rest(self) -> Proposal:
         """Hold the first answer to its schema, once nothing else is outstanding."""
@@ -209,7 +220,8 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
     async def reply(self, payload: bytes, shown: str, as_json: bytes | None) -> None:
         agent = self.agent
         schema = self._schema
-        if agent.parent is None and schema is None:
+        answers_user = agent.parent is None or agent.is_attempt
+        if answers_user and schema is None:
             raise UsageError("Only a sub-agent can rlm.reply. Answer the user in words.")
         if schema is not None:
             problem: str | None = "it is not plain data"
@@ -218,7 +230,7 @@ class ChildSide(Feature, TurnRole, KernelRole, AccessRole):
             if problem:
                 raise UsageError(f"The reply does not fit the schema: {problem}. It is {json.dumps(schema)}")
         name = await agent.write(lambda: store(agent.log.folder, payload))
-        agent.append(Replied(shown, name, as_json.decode() if as_json and agent.parent is None else None))
+        agent.append(Replied(shown, name, as_json.decode() if as_json and answers_user else None))
         await agent.log.sync()
 
 

@@ -161,7 +161,7 @@ class Messaging(Feature):
         self.agent.append(Sent(receiver.id, gist(text), receiver.role == "parent"))
 
     def _relatives(self, role: str | None = None) -> list[_Relative]:
-        parent = self.agent.parent
+        parent = None if self.agent.is_attempt else self.agent.parent
         found = _children_of(self.agent, "child") if role in (None, "child") else []
         if parent and role in (None, "parent"):
             found.append(_Relative(parent.log.header.id, "parent", "parent", parent))

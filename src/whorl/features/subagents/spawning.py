@@ -245,6 +245,8 @@ class Spawner:
             raise UsageError("The task is empty.")
         if estimate_text(order.task) > room:
             raise UsageError(f"The task is over {room:,} tokens long. Pass its data in variables= instead.")
+        if order.worktree and self._parent.is_in_attempt:
+            raise UsageError("An attempt's sub-agents share its copy of the files. Leave out worktree=True.")
         if not os.path.isdir(order.cwd):
             raise UsageError(f"{order.cwd} is not a directory.")
         for stored in filter(None, (*order.parcels, order.snapshot)):

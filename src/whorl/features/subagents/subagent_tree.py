@@ -93,7 +93,9 @@ async def call_on(root: Agent, name: str, action: Callable[[Agent], Awaitable[T]
 async def interrupt(root: Agent, name: str) -> None:
     """Stop a descendant. Its parent is told."""
     child = loaded(root, name)
-    if child and child.parent:
+    if child and child.is_attempt:
+        await child.interrupt()
+    elif child and child.parent:
         await child.parent.feature(ParentSide).stop_child(name)
 
 
@@ -106,6 +108,10 @@ def _route(root: Agent, name: str) -> list[str]:
         lineage = read_header(path).lineage if is_there else None
         if not lineage:
             raise UsageError(f"The session has no sub-agent {name!r}.")
+        if lineage.is_attempt:
+            raise UsageError(
+                "An attempt takes no messages of its own. Send to its session, to steer them all."
+            )
         route.insert(0, name)
         name = lineage.parent
     return route

@@ -30,7 +30,7 @@ from whorl.frontends.tui.editor import Editor
 from whorl.frontends.tui.history import History
 from whorl.frontends.tui.shown_session import makes_a_session
 
-_CHOICES = ("model", "provider", "api_key", "thinking", "plan", "flags")
+_CHOICES = ("model", "provider", "api_key", "thinking", "plan", "attempts", "flags")
 _PROJECT_FILES = (".whorl/settings.json", ".mcp.json")
 _CLIPBOARDS = {
     "TMUX": ["tmux", "load-buffer", "-w", "-"],

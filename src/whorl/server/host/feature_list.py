@@ -5,10 +5,14 @@ Features that share a role (`agent/roles.py`) are asked in this order, and so ar
 
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import Inbox
+from whorl.features.attempts.feature import Attempts
+from whorl.features.attempts.under_way import AttemptsUnderWay
+from whorl.features.attempts.variables import CellsVariables
 from whorl.features.autonomy.autonomous import Autonomous
 from whorl.features.autonomy.budgets import Budgets
 from whorl.features.autonomy.gates import Gates
 from whorl.features.autonomy.goals import Goals
+from whorl.features.autonomy.judging import Judging
 from whorl.features.autonomy.plans import Plans
 from whorl.features.autonomy.protected_files import ProtectedFiles
 from whorl.features.checkpoints.feature import Checkpoints
@@ -76,6 +80,7 @@ from whorl.safety.sandbox.tampering import Tampering
 FEATURES: tuple[type[Feature], ...] = (
     # The order matters from here to `Checkpoints`, mostly for `TurnRole` and then for `KernelRole`.
     Tracing,  # first, so that it closes last, after the sub-agents
+    AttemptsUnderWay,  # before all that could change the conversation that its attempts began from
     Refusals,  # before retries, which give up on a refused request
     Retries,  # its wait comes early, so that the others decide on what is true when the request goes
     Approvals,  # before the wait for the answers to what it asks
@@ -110,6 +115,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Snapshots,  # before attachments, which bind only what is newer than the restored snapshot
     Eviction,  # after snapshots, which measure the memory
     Attachments,
+    CellsVariables,  # after snapshots, whose values it brings up to date
     ChildSide,
     Messaging,
     Queries,
@@ -140,11 +146,13 @@ FEATURES: tuple[type[Feature], ...] = (
     AgentHarness,
     Specs,
     Gates,
+    Judging,
     WorktreeStorage,
     Merging,
     ProjectPython,
     Notes,
     # Add a feature here, unless it must be asked before one of the above.
     Appendix,  # so that the user's words end the system prompt
-    Compaction,  # last, so that it measures the request as it will be sent
+    Compaction,  # after all that add to the request, so that it measures it as it will be sent
+    Attempts,  # last, since they take the place of that request
 )

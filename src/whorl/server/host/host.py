@@ -30,6 +30,7 @@ from whorl.core.log.store import Log
 from whorl.core.search_paths import without_projects
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import encodable
+from whorl.features.attempts.rounds import AttemptsAsked
 from whorl.features.worktrees import checkout, storage
 from whorl.kernel.zygote import Zygote
 from whorl.models.catalog import Catalog
@@ -205,6 +206,8 @@ class Host:
             fallback, level = split_thinking(chosen.fallback_model)
             fallback = await models.choose(fallback, None, Path(request.cwd))
             chosen = replace(chosen, fallback_model=f"{fallback}:{level}" if level else fallback)
+        for name in chosen.attempts_models if request.attempts else ():  # to refuse a wrong one now
+            await models.choose(split_thinking(name)[0], None, Path(request.cwd))
         if request.one_shot and chosen.max_outage is None:
             chosen = replace(chosen, max_outage=_ONE_SHOT_OUTAGE)
         if request.plan and chosen.sandbox == "off":
@@ -226,6 +229,8 @@ class Host:
             log.append(ModelChosen(model, thinking))
         if request.plan and not log.fold(PlanState).is_on:
             log.append(Planning(True))
+        if request.attempts:
+            log.append(AttemptsAsked(request.attempts))
         zygote = self._zygotes[chosen.fork_kernels]
         zygote.start_soon()
         return Agent(

@@ -15,6 +15,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.messages import Thinking
 from whorl.core.settings import combine
 from whorl.core.text import clip
+from whorl.features.attempts.planning import check_count
 
 
 def as_path(text: str) -> Path:
@@ -61,6 +62,8 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     thinking: Thinking | None = None
     plan: bool = False
     """Begin planning."""
+    attempts: int | None = None
+    """Try the next task this many ways."""
     flags: dict[str, Any] = {}
     """Settings, by their names in `settings.json`. They stay with the session."""
     mcp_servers: dict[str, Any] = {}
@@ -70,6 +73,8 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         for text in filter(None, (self.cwd, self.resume, self.fork, self.session_dir)):
             as_path(text)
         process_limits.check(self.limits)
+        if self.attempts is not None:
+            check_count(self.attempts)
         if self.worktree and (self.unlisted or self.fork is not None):
             other = "--no-session, as its work could not be merged" if self.unlisted else "--fork"
             raise UsageError(f"--worktree cannot go with {other}.")
@@ -78,7 +83,8 @@ class OpenRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     @property
     def has_choices(self) -> bool:
-        return any((self.model, self.provider, self.api_key, self.thinking, self.plan, self.flags, self.name))
+        of_model = (self.model, self.provider, self.api_key, self.thinking)
+        return any((*of_model, self.plan, self.attempts, self.flags, self.name))
 
     def of_log(self, path: Path) -> "OpenRequest":
         return replace(self, resume=str(path), latest=False)

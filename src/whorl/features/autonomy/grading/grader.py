@@ -27,6 +27,7 @@ MOST_RUNS = 6
 _MOST_NAMED = 10
 _LARGE_PROJECT = 2000
 """In files. A project of this size is first tried with a partial copy."""
+_TAKEN_OVER = "files that no installer wrote can take over the tests: {}"
 _RUNNER_PROGRAM = re.compile(r"(^|/)(pytest|unittest|jest|_?mocha|vitest|ava)(/|$|\.js$)")
 
 
@@ -63,6 +64,16 @@ class Grader:
         verdict = self._run_in_copy(changes, None) if changes else self._run_in_place()
         return verdict.report
 
+    def measure(self) -> Verdict:
+        """Run the command once for what it prints, with the original tests, scripts and settings."""
+        survey = self.originals.survey()
+        self._drop_bytecode(survey.versions)
+        changes = self._needed_replacements(survey)
+        verdict = self._run_in_copy(changes, None) if changes else self._run_in_place()
+        if hooks := self.originals.new_hooks(survey):
+            return Verdict(verdict.exited, verdict.report, _TAKEN_OVER.format(_listing(hooks)))
+        return self._with_objection(verdict, Report())
+
     def judge(self) -> Verdict:
         """Run the gate on the work. If the tests or their settings differ, the originals must pass too."""
         if not (self._analysis.uses_tests or self._analysis.files):
@@ -84,8 +95,7 @@ class Grader:
         if in_place.exited.code:
             return in_place
         if hooks := self.originals.new_hooks(survey):
-            objection = f"files that no installer wrote can take over the tests: {_listing(hooks)}"
-            return Verdict(in_place.exited, in_place.report, objection)
+            return Verdict(in_place.exited, in_place.report, _TAKEN_OVER.format(_listing(hooks)))
         if in_copy is None:
             return self._with_objection(in_place, self._baseline)
         names = _listing(self.originals.describe(changes))

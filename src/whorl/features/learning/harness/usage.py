@@ -25,6 +25,7 @@ class HarnessUsed(Entry, frozen=True, tag="harness_used"):
     how: str
 
     gives_instructions = True
+    is_taken_from_attempts = True
 
 
 class _Line(Struct, frozen=True, omit_defaults=True):

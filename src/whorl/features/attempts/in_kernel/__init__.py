@@ -1,0 +1,1 @@
+"""The part of attempts that runs in kernels."""
