@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -20,6 +21,7 @@ _CELL = (
 )
 _CHECK = "print('did', len({line.split()[0] for line in open('steps')}))  # %d"
 _ANSWER = f"All {STEPS} steps are done."
+_ROLES = ("daemon", "daemon", "daemon", "zygote", "kernel", "kernel", "keeper")
 
 
 def careful_model(asked: Asked) -> Step:
@@ -36,11 +38,36 @@ def careful_model(asked: Asked) -> Step:
 
 def survive(whorl: Scratch, seed: int) -> Counter[str]:
     """Raises `AssertionError` if anything was lost, doubled or left running. Returns what it killed."""
-    try:
+    with explaining_stalls(whorl):
         return _survive(whorl, seed)
+
+
+@contextlib.contextmanager
+def explaining_stalls(whorl: Scratch) -> Iterator[None]:
+    try:
+        yield
     except (TimeoutError, subprocess.TimeoutExpired) as stall:
         stall.add_note(state_of(whorl))
         raise
+
+
+def kill_one(
+    whorl: Scratch, rng: random.Random, roles: Sequence[str], seen: set[psutil.Process]
+) -> str | None:
+    """Kill a process with one of these roles, and return its role. All that were running join `seen`."""
+    family = _family(whorl)
+    seen.update(each for group in family.values() for each in group)
+    role = rng.choice(roles)
+    with contextlib.suppress(psutil.Error):
+        if victims := family[role]:
+            (rng.choice(victims) if len(victims) > 1 else victims[0]).kill()
+            return role
+    return None
+
+
+def check_none_is_left(whorl: Scratch, seen: set[psutil.Process]) -> None:
+    eventually(lambda: not (whorl.processes() or any(alive(each.pid) and each.is_running() for each in seen)))
+    eventually(lambda: not _working_in(whorl))
 
 
 def state_of(whorl: Scratch) -> str:
@@ -83,13 +110,8 @@ def _survive(whorl: Scratch, seed: int) -> Counter[str]:
             senders.append(whorl.start("send", whorl.logs()[0].stem, f"Note {len(senders)}."))
         for _ in range(rng.choice((1, 1, 2))):  # a second kill may land in the recovery from the first
             time.sleep(rng.uniform(0, rng.choice((0.05, 0.6))))
-            family = _family(whorl)
-            seen.update(each for group in family.values() for each in group)
-            role = rng.choice(("daemon", "daemon", "daemon", "zygote", "kernel", "kernel", "keeper"))
-            for victim in family[role][:1]:
-                with contextlib.suppress(psutil.Error):
-                    victim.kill()
-                    killed[role] += 1
+            if role := kill_one(whorl, rng, _ROLES, seen):
+                killed[role] += 1
     stdout, stderr = client.communicate(timeout=120)
     assert (client.returncode, stdout) == (0, f"{_ANSWER}\n"), stderr
     accepted = [f"Note {number}." for number, sender in enumerate(senders) if sender.wait(120) == 0]
@@ -104,8 +126,7 @@ def _survive(whorl: Scratch, seed: int) -> Counter[str]:
     for text in ("Do the steps.", *accepted):
         # One that came as the run ended stays in the queue, for whoever continues the session.
         assert queued.count(text) == 1 and (delivered.count(text) == 1 or _came_last(whorl, text)), text
-    eventually(lambda: not (whorl.processes() or any(alive(each.pid) and each.is_running() for each in seen)))
-    eventually(lambda: not _working_in(whorl))
+    check_none_is_left(whorl, seen)
     killed["messages sent"] = len(accepted)
     return killed
 

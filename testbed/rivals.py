@@ -22,10 +22,12 @@ class Rivals:
 
     def requests(self, number: int = 0) -> list[Asked]:
         """The turns of an attempt, or with 0 those of the session itself."""
-        return [each for each in self._model.requests if each.purpose == "turn" and _place(each)[0] == number]
+        return [
+            each for each in self._model.requests if each.purpose == "turn" and place_of(each)[0] == number
+        ]
 
     def _answer(self, asked: Asked) -> Step:
-        number, taken = _place(asked)
+        number, taken = place_of(asked)
         if number:
             steps = self._attempts[number - 1]
             step = steps[taken] if taken < len(steps) else "ok"
@@ -36,7 +38,7 @@ class Rivals:
         return run(step[1:].lstrip()) if isinstance(step, str) and step.startswith(">") else step
 
 
-def _place(asked: Asked) -> tuple[int, int]:
+def place_of(asked: Asked) -> tuple[int, int]:
     """Return which attempt asks, or 0, and how many replies it has had since its brief."""
     number = replies = 0
     for message, text in zip(asked.body["messages"], asked.texts(), strict=True):

@@ -147,7 +147,7 @@ def test_a_check_from_the_model_does_not_replace_the_users_gate(whorl, model):
     cell = "> best = await rlm.attempts('Fix it.', n=1, check='true')\nprint(best.passed, best.answer)"
     rivals = Rivals(model, [WRONG], root=[cell])
     assert whorl("-p", *GATE, *ONCE, "go").returncode == 3
-    assert rivals.requests()[-1].results[-1] == "False None\n" and text(whorl) == "none"
+    assert rivals.requests()[-1].results[-1] == "False None" and text(whorl) == "none"
 
 
 @slow
@@ -310,7 +310,7 @@ def test_only_the_latest_rounds_keep_their_files_and_deleting_frees_them(whorl, 
     assert "+more" in whorl("-p", "-c", "/attempts show 1.1").stdout
     old, new = (row["copies"][0]["folder"] for row in whorl.entries("attempts_ready"))
     assert not os.path.exists(old) and os.path.exists(new)
-    assert whorl("session", "delete", whorl.logs()[-1].stem, "--yes").returncode == 0
+    assert whorl("session", "delete", whorl.logs()[-1].stem).returncode == 0
     assert not os.path.exists(new)
 
 
@@ -399,10 +399,8 @@ def test_the_python_api_gets_the_winners_value(whorl, model):
 
 @slow
 def test_an_attempt_cannot_read_another(whorl, model):
-    look = "> import glob\nprint([path for path in glob.glob({!r}) if os.access(path, os.R_OK) and 'SECRET'.lower() in open(path).read()])"
-    failed = once(
-        lambda: states(whorl).get(1) == "failed", look.format(f"{whorl.home}/sessions/*/agents/*.jsonl")
-    )
+    look = f"> !grep -rls 'secre[t]' {whorl.home} {whorl.project} . $TMPDIR; echo looked"
+    failed = once(lambda: states(whorl).get(1) == "failed", look)
     rivals = Rivals(model, ["> !echo secret > found.txt"], [failed, "> os.path.exists('found.txt')"])
     whorl("-p", "--attempts", "2", *GATE, *ONCE, "fix it")
-    assert rivals.requests(2)[-1].results == ["[]\n", "False"]
+    assert rivals.requests(2)[-1].results == ["looked", "False"]

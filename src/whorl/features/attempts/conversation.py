@@ -66,6 +66,7 @@ def write_log(root: Agent, began: AttemptsBegan, attempt: Attempt, *given: Entry
     header = Header(id=attempt.child, cwd=str(root.cwd), time=round(root.clock.now(), 3), lineage=lineage)
     path = log_path(root, attempt)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder_of(path).mkdir(mode=0o700, exist_ok=True)
     files.share(root.log.folder / "attached", folder_of(path) / "attached")
     forking.copy_branch(root.log.path, path, header, began.id, ending)
 

@@ -196,7 +196,6 @@ class Runner:
             await root.secrets.learn(clip_middle(text, _LONGEST_DIFF))
             text = clip_middle(root.secrets.mask_known(text), _LONGEST_DIFF)
             path = _diff_path(root, attempt)
-            path.parent.mkdir(mode=0o700, exist_ok=True)
             await root.write(lambda: files.replace(path, text.encode()))
             attempt = replace(attempt, files=diff.files, added=diff.added, removed=diff.removed)
         await root.log.commit(AttemptChanged(self._round.number, attempt))

@@ -51,6 +51,13 @@ def live(parent: Agent) -> list[SubagentRow]:
         facts = (records.children[name].name, str(log_path(parent, name)), records.status(name), doing)
         found.append(SubagentRow(name, parent.log.header.id, *facts, bill.usage.total, bill.whole_cost))
         found += live(child) if child else ()
+    for name, child in parent.children.items():
+        lineage = child.log.header.lineage
+        if lineage and lineage.is_attempt:
+            facts = (lineage.name, str(child.log.path), "running", child.activity.text)
+            bill = child.bill
+            found.append(SubagentRow(name, lineage.parent, *facts, bill.usage.total, bill.whole_cost))
+            found += live(child)
     return found
 
 

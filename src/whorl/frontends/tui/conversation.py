@@ -17,6 +17,7 @@ from whorl.core.text import count
 from whorl.features.questions.stubs import answer
 from whorl.features.tools.stubs import run_shell
 from whorl.frontends.tui import mentions, slash_commands
+from whorl.frontends.tui.attempts import AttemptsPanel
 from whorl.frontends.tui.blocks import Answer, Cell, Event
 from whorl.frontends.tui.completion import Completion
 from whorl.frontends.tui.drawing import ACCENT, AGENT, QUIET, styled
@@ -48,6 +49,7 @@ class Conversation(Widget):
         self.completion = Completion(self.editor)
         self.status = StatusLine()
         stop_key = "Ctrl+C" if is_overlay else "Esc"
+        self.attempts = AttemptsPanel()
         self.activity = Activity(stop_key)
         self.questions = QuestionPanel(stop_key)
         mark = Label(styled(("❯", f"bold {ACCENT}")), classes="mark")
@@ -67,6 +69,7 @@ class Conversation(Widget):
         yield from (
             self.transcript,
             self.search,
+            self.attempts,
             self.activity,
             self.questions,
             self._prompt,
@@ -283,6 +286,7 @@ class Conversation(Widget):
             self.transcript.changed()
         else:
             self.transcript.show(session.model)
+        self.attempts.show(items.decode(session.facts.get("attempts")))
         self.activity.show(session.facts, session.waiting_for or "".join(session.waits[-1:]))
         self.questions.show(items.decode(session.facts.get("questions", [])))
         self.status.show(session.facts)

@@ -24,7 +24,14 @@ from whorl.frontends.tui.transcript_model import TranscriptModel
 from whorl.safety.sandbox.stubs import allow
 
 _PAGE = 80
-_AT_REST: Json = {"activity": "", "activity_kind": "rest", "is_busy": False, "queue": [], "questions": []}
+_AT_REST: Json = {
+    "activity": "",
+    "activity_kind": "rest",
+    "is_busy": False,
+    "queue": [],
+    "questions": [],
+    "attempts": None,
+}
 _RECAP_KINDS: "dict[str, items.Kind]" = {"passed": "passed", "failed": "error"}
 _RECAP_ROWS = 16
 _SHORTEST_POLL = 0.05

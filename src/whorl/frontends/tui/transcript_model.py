@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from whorl.client import items
+from whorl.frontends.tui.attempts import EndedRound
 from whorl.frontends.tui.blocks import (
     Answer,
     Block,
@@ -113,6 +114,10 @@ class TranscriptModel:
                 return [Cell.of_shell(item)]
             case items.Edit():
                 return [Edit(item.path.removeprefix(f"{self.cwd}/"), item.diff, item.note)]
+            case items.Event(attempts=items.Attempts(has_ended=True) as round):
+                return [EndedRound(item, round)]
+            case items.Event(attempts=items.Attempts()) if item.child:  # the panel above the prompt has it
+                return []
             case items.Event(level="status" | "line" | "transcript"):
                 return [Event(item.kind, item.title, item.detail, item.rows)]
             case items.Failure() if item.kind != "cancelled":
