@@ -55,7 +55,7 @@ NOT_RUN = {
     "whorl train": "It needs the extra `train`, and is long. tests/lab/test_train.py trains for a few steps.",
     "whorl --model local/trained": "It needs the trained model.",
     "npm install --global": "It would change the machine.",
-    ".venv/bin/python -m benchmarks": "Timings need a quiet machine. tests/test_soak.py runs the soak.",
+    ".venv/bin/python -m benchmarks": "They need a quiet machine or a real model. tests/test_soak.py and tests/lab run some.",
 }
 """By how they start."""
 
@@ -475,6 +475,16 @@ def _evaluation(page, whorl, model):
     captured = Path(page.sh("whorl eval capture").strip())
     assert (whorl.project / captured / "workspace" / "app.py").read_text() == BUGGY["app.py"]
     assert page.sh("whorl eval capture --all") == ""
+
+
+def _evaluating_attempts(page, whorl, model):
+    check = {"check.py": "open('made')"}
+    page.write({"task.toml": page.take("toml")}, task(whorl.project / "tasks" / "a", "Go.", "true", **check))
+    configure(whorl)
+    model.otherwise = lambda asked: "Done." if asked.results else run("!touch made")
+    _, four, compared = page.the_rest()
+    assert "made 4 attempts" in four and "gates passed in 1 of 1" in four
+    assert compared.count("for each point of score") == 2
 
 
 def _statistics(page, whorl, model):

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from whorl.core.errors import UsageError
+from whorl.core.errors import UsageError, suggest
 from whorl.core.messages import Thinking
-from whorl.core.settings import Positive, Seconds, Settings, Words
+from whorl.core.settings import MOST_ATTEMPTS, Positive, Seconds, Settings, Words
 from whorl.lab import tasks
 from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
@@ -36,18 +36,25 @@ class Agent(Table, frozen=True):
     harness: Words | None = None
     """A ledger that each rollout starts with a copy of, or the user's: `global`, or with it `project`."""
     gates: tuple[Words, ...] = ()
+    attempts: Annotated[int, Meta(ge=1, le=MOST_ATTEMPTS)] = 1
+    """How many ways each rollout tries its task at once. The gates choose the one that is graded."""
     read: tuple[Words, ...] = ()
     """Paths that stay readable though they are inside something hidden, such as /tmp."""
     settings: dict[str, Any] = {}
 
 
 class Limits(Table, frozen=True):
-    """The most that one rollout may spend, with all its sub-agents."""
+    """The most that one rollout may spend, with all its sub-agents and attempts."""
 
     turns: Positive | None = 200
     tokens: Positive | None = None
     cost: Dollars | None = None
     seconds: Seconds = 3600
+    tokens_by_task: dict[str, Positive] = {}
+    """For the tasks that it names, this takes the place of `tokens`."""
+
+    def tokens_for(self, task: Task) -> int | None:
+        return self.tokens_by_task.get(task.id, self.tokens)
 
 
 class Run(Table, frozen=True):
@@ -106,20 +113,20 @@ def read(file: TomlFile) -> Config:
     return file.convert({name: table for name, table in file.data.items() if name not in others}, Config)
 
 
-def load(path: Path, drawn: Collection[str] = ()) -> Study:
+def load(path: Path, drawn: Collection[str] = (), attempts: int | None = None) -> Study:
     """Read and check a configuration, and load its tasks. Raises `UsageError`.
 
-    A sample keeps the tasks that were `drawn` for an earlier run.
+    A sample keeps the tasks that were `drawn` for an earlier run. `attempts` replaces the file's.
     """
     file = TomlFile(Path(os.path.abspath(path)))
     config = read(file)
-    agent = config.agent
+    agent = replace(config.agent, attempts=attempts or config.agent.attempts)
     settings = file.convert(agent.settings, Settings, "agent", "settings")
     if settings.sandbox == "off" and config.run.isolate:
         problem = "Without the sandbox the agent can read graders. To accept that, set run.isolate = false."
         raise file.error(problem, "agent", "settings", "sandbox")
-    if agent.command and (agent.harness or agent.gates or agent.settings):
-        problem = "harness, gates and settings are Whorl's, and cannot go with a command."
+    if agent.command and (agent.harness or agent.gates or agent.attempts > 1 or agent.settings):
+        problem = "harness, gates, attempts and settings are Whorl's, and cannot go with a command."
         raise file.error(problem, "agent", "command")
 
     def existing(given: str, *keys: str) -> str:
@@ -138,4 +145,11 @@ def load(path: Path, drawn: Collection[str] = ()) -> Study:
         raise UsageError(f"{file.path}: there is no task.")
     if agent.command and any(task.needs_whorl for task in loaded):
         raise file.error("Only Whorl's kernel can reach this kind of task.", "agent", "command")
+    if agent.attempts > 1 and any(task.needs_whorl for task in loaded):
+        problem = "An environment cannot be copied, so attempts would disturb one another. Use run.repeats."
+        raise file.error(problem, "agent", "attempts")
+    ids = [task.id for task in loaded]
+    for missing in sorted(config.limits.tokens_by_task.keys() - ids):
+        problem = f"The evaluation has no task {missing!r}.{suggest(missing, ids)}"
+        raise file.error(problem, "limits", "tokens_by_task")
     return Study(replace(config, agent=agent), loaded, file.path)

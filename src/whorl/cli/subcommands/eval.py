@@ -9,6 +9,7 @@ from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
 from whorl.core import browser
 from whorl.core.home import Home
+from whorl.features.attempts.planning import check_count
 from whorl.lab import config, two_by_two
 from whorl.lab.results import report, summary
 from whorl.lab.results.comparison import compare
@@ -33,6 +34,9 @@ def run(words: list[str], home: Home) -> int:
     parser.add_argument("words", nargs="+", metavar="CONFIG.toml")
     parser.add_argument("--out", metavar="DIR", help="for the results; by default evals/ and the file's name")
     parser.add_argument("--model", metavar="PROVIDER/ID", help="in place of the file's")
+    parser.add_argument(
+        "--attempts", type=int, metavar="N", help="try each task N ways at once; in place of the file's"
+    )
     parser.add_argument("--ray", metavar="ADDRESS", help="run the rollouts on this Ray cluster")
     parser.add_argument("--dry-run", action="store_true", help="only say what it can detect and will cost")
     parser.add_argument(
@@ -43,6 +47,10 @@ def run(words: list[str], home: Home) -> int:
     options = parser.parse(words)
     if options.margin is not None and not (options.words[0] == "compare" and 0.001 <= options.margin <= 0.5):
         parser.error("--margin is for `compare`, and is a number from 0.001 to 0.5")
+    if options.attempts is not None:
+        if options.words[0] in ("compare", "report"):
+            parser.error(f"--attempts is for running an evaluation, and not for `{options.words[0]}`")
+        check_count(options.attempts)
     match options.words:
         case ["compare", first, second]:
             compared = compare(ResultsFolder(Path(first)), ResultsFolder(Path(second)), options.margin)
@@ -52,7 +60,7 @@ def run(words: list[str], home: Home) -> int:
             results = ResultsFolder(Path(folder))
         case [path] if path not in ("compare", "report"):
             results = ResultsFolder(Path(options.out or Path("evals", Path(path).stem)))
-            study = config.load(Path(path), drawn=results.task_ids())
+            study = config.load(Path(path), drawn=results.task_ids(), attempts=options.attempts)
             study = study.with_model(options.model) if options.model else study
             if options.dry_run:
                 _print(in_lab(home, lambda lab: _forecast(lab, study, results)), options.json)

@@ -37,11 +37,16 @@ class RolloutSandbox:
     readable: Sequence[str] = ()
     is_enabled: bool = True
 
-    def confine(self, start: Start) -> Start:
-        """Add the rollout's own rules to the start of a kernel that the sandbox has confined already."""
+    def confine(self, start: Start, temp: Path) -> Start:
+        """Add the rollout's own rules to the start of a kernel that the sandbox has confined already.
+
+        `temp` takes the place of the shared temp folders.
+        """
         if not (self.is_enabled and start.confinement):
             return start
-        rules, binds = self._isolated(options.rules_of(start.confinement), self.scratch / "tmp")
+        rules, binds = self._isolated(options.rules_of(start.confinement), temp)
+        given = start.confinement.options.get("binds", {})  # an attempt's TMPDIR is among these
+        binds |= {path: source for path, source in given.items() if source == str(temp)}
         return options.with_options(start, rules=options.encoded(rules), binds=binds)
 
     async def run(

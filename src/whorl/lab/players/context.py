@@ -73,7 +73,7 @@ class RolloutContext:
     def exceeded(self, bill: Bill, in_flight: int = 0) -> OverBudget | None:
         """Return why no further call may be made, if a limit is reached. Cache reads count as tokens here."""
         limits = self.config.limits
-        budget = Budget(turns=limits.turns, tokens=limits.tokens, cost=limits.cost)
+        budget = Budget(turns=limits.turns, tokens=limits.tokens_for(self.task), cost=limits.cost)
         if meter := budget.reached(replace(Spending.of(bill, in_flight), tokens=bill.usage.total)):
             text = f"The limit on {meter.resource} was reached: {meter.limit:,}."
             return OverBudget(text, halt_cause=meter.resource)

@@ -35,11 +35,13 @@ async def session(
 
     class Sandboxed(Feature, KernelRole, AccessRole):
         def confine(self, start: Start) -> Start:
-            return sandbox.confine(start)
+            copy = self.agent.copy
+            return sandbox.confine(start, Path(copy.folder if copy else sandbox.scratch, "tmp"))
 
         def conceals(self, path: Path) -> bool:
             """The user's own AGENTS.md is no part of a task."""
-            return not path.resolve().is_relative_to(sandbox.workspace)
+            copy = self.agent.copy
+            return not path.resolve().is_relative_to(copy.root if copy else sandbox.workspace)
 
     home = Home(sandbox.scratch / "home")
     vars(home).update({name: getattr(lender.home, name) for name in _SHARED})

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from collections.abc import Sequence
 from typing import Any
 
 from whorl.agent.feature import Feature
@@ -10,6 +11,7 @@ from whorl.agent.turn import Turn
 from whorl.core.errors import OverBudget
 from whorl.core.log.entries import Halt
 from whorl.core.tasks import stop
+from whorl.features.attempts.rounds import AttemptsAsked
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.conversation.retries import Outage
 from whorl.kernel.process import Kernel
@@ -28,15 +30,18 @@ _LONG_OUTAGE = 0.1
 """The share of the time allowed that an outage must take for running out of time to be the model's fault."""
 
 
-def flags(config: Config) -> dict[str, Any]:
+def flags(config: Config, task_gates: Sequence[str] = ()) -> dict[str, Any]:
     """Return the settings of a rollout's session."""
-    gates = _GATED | {"autonomousGates": list(config.agent.gates)} if config.agent.gates else {}
-    return _DEFAULTS | gates | config.agent.settings
+    agent = config.agent
+    if not (agent.gates or task_gates):
+        return _DEFAULTS | agent.settings
+    gates = dict.fromkeys((*agent.settings.get("autonomousGates", agent.gates), *task_gates))
+    return _DEFAULTS | _GATED | agent.settings | {"autonomousGates": list(gates)}
 
 
 async def play(context: RolloutContext) -> RolloutResult:
     model = context.config.model
-    settings = flags(context.config)
+    settings = flags(context.config, context.task.gates)
     features = (_limits_and_checkpoints(context), *context.attempt.features)
     async with sandboxed_session.session(
         context.host, context.env, context.sandbox, model, settings, context.harness, context.folder, features
@@ -86,6 +91,8 @@ async def _do_task(session: Session, context: RolloutContext) -> Outcome:
 
     variables = context.attempt.variables
     notes = [await agent.feature(Attachments).bind_objects(variables)] if variables else []
+    if context.config.agent.attempts > 1:
+        agent.log.append(AttemptsAsked(context.config.agent.attempts))
     await session.send("\n\n".join((*notes, context.task.prompt)))
     timer = asyncio.create_task(stop_on_time())
     try:

@@ -13,6 +13,7 @@ from whorl.lab.results.folder import SCORING_KEYS, ResultsFolder
 from whorl.lab.results.intervals import Cluster, Estimate, estimate, mean_of, score_limits
 from whorl.lab.results.row import Row
 from whorl.lab.results.significance import Significance, judge_clusters
+from whorl.lab.results.spending import AtEqualCost, Spending, at_equal_cost, spending_of, unit_for
 from whorl.lab.results.summary import Unscored, Versions, over_tasks, unscored_among, versions
 
 
@@ -36,6 +37,8 @@ class Comparison(Struct, frozen=True):
     margin: float | None = None
     """The loss of score that still counts as being as good."""
     unscored: Unscored | None = None
+    spending: tuple[Spending, Spending] | None = None
+    at_equal_cost: list[AtEqualCost] = []
 
     def text(self) -> str:
         lines = [
@@ -46,6 +49,10 @@ class Comparison(Struct, frozen=True):
         ]
         if self.cost:
             lines.append(f"Difference in dollars a rollout: {self.cost.text('+,.4f')}")
+        if self.spending:
+            lines.append(f"The first took {self.spending[0].text()}.")
+            lines.append(f"The second took {self.spending[1].text()}.")
+        lines += [at.text() for at in self.at_equal_cost]
         lines.append(f"Exact paired test: p = {self.test.p:.2g}. {self.test.advice}".strip())
         if self.verdict == "as good, and cheaper":
             lines.append(f"The intervals rule out a loss of {self.margin:g} in score, and show a saving.")
@@ -75,7 +82,8 @@ def paired(
     differences = clusters.group(by_task)
     tokens = estimate(clusters.group(change_in(lambda row: row.total_tokens)), None)
     cost = None
-    if all(row.cost is not None for row in old + new) and any(row.cost for row in old + new):
+    unit = unit_for(old + new)
+    if unit == "cost":
         cost = estimate(clusters.group(change_in(lambda row: row.cost or 0.0)), None)
     test = judge_clusters(differences)
     is_cheaper = ((cost or tokens).high or 0) < 0
@@ -105,6 +113,8 @@ def paired(
         cost=cost,
         margin=margin,
         unscored=unscored_among(first + second, extremes),
+        spending=(spending_of(old, clusters, unit), spending_of(new, clusters, unit)),
+        at_equal_cost=at_equal_cost(old, new, clusters, unit),
     )
 
 

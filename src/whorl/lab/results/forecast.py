@@ -88,7 +88,8 @@ def forecast(study: Study, rollouts: int, price: Price | None, earlier: Sequence
     effective = round(sum(size for _, size in clusters) ** 2 / sum(size**2 for _, size in clusters))
     effective = max(effective, min(len(clusters), FEWEST))
     half = estimate([Cluster(at % 2, size) for at, (_, size) in enumerate(clusters)], (0, 1))
-    tokens: float = min(_ASSUMED_USAGE.total, limits.tokens or math.inf)
+    most_tokens = max(limits.tokens_for(task) or math.inf for task in study.tasks)
+    tokens: float = min(_ASSUMED_USAGE.total * study.config.agent.attempts, most_tokens)
     cost = price.of(_ASSUMED_USAGE) * tokens / _ASSUMED_USAGE.total if price else None
     if earlier:
         tokens = statistics.fmean(row.total_tokens for row in earlier)
@@ -106,7 +107,7 @@ def forecast(study: Study, rollouts: int, price: Price | None, earlier: Sequence
         measured=len(earlier),
         tokens=round(tokens * rollouts),
         cost=None if cost is None else min(cost, limits.cost or math.inf) * rollouts,
-        most_tokens=limits.tokens and limits.tokens * rollouts,
+        most_tokens=None if most_tokens == math.inf else round(most_tokens * rollouts),
         most_cost=limits.cost and limits.cost * rollouts,
     )
 

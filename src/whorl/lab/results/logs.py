@@ -11,6 +11,7 @@ from whorl.core.log.entries import (
     CellResult,
     Entry,
     Failure,
+    Forked,
     GaveUp,
     Halt,
     Input,
@@ -18,7 +19,9 @@ from whorl.core.log.entries import (
     Reply,
     Violation,
 )
+from whorl.core.log.run_entries import RunEnded, RunStarted
 from whorl.core.log.store import folder_of
+from whorl.features.attempts.rounds import AttemptsEnded, AttemptTaken, Copying
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.subagents.child_records import Reported, Spawned, Woken
 from whorl.lab.results.row import join_versions
@@ -28,6 +31,23 @@ def entries(path: Path) -> Iterator[Entry]:
     """Yield the entries of a log, or none if it cannot be read."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         yield from filter(None, map(lines.decode, file))
+
+
+def _own_entries(path: Path) -> list[Entry]:
+    """Return a log's entries, without those that are copies of another agent's.
+
+    An attempt's log starts with the session's entries, and the session's log repeats the winner's.
+    """
+    own: list[Entry] = []
+    is_copying = False
+    for entry in entries(path):
+        if isinstance(entry, Forked):
+            own.clear()
+        elif isinstance(entry, Copying | AttemptTaken):
+            is_copying = isinstance(entry, Copying)
+        elif not is_copying:
+            own.append(entry)
+    return own
 
 
 def _logs_of_tree(root: Path) -> list[Path]:
@@ -76,8 +96,10 @@ def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
     stretches = []
     births = []
     violations = []
+    passed_gates = None
+    attempt_states: list[str] = []
     for path in _logs_of_tree(root):
-        for entry in entries(path):
+        for entry in _own_entries(path):
             moment = round(entry.time - began, 3)
             end = max(end, moment)
             match entry:
@@ -89,6 +111,12 @@ def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
                     versions[entry.model].add(entry.version)
                 case Violation():
                     violations.append(entry.detail)
+                case RunStarted() if entry.gates:
+                    passed_gates = False
+                case RunEnded() if passed_gates is not None:
+                    passed_gates = entry.ending == "finished"
+                case AttemptsEnded():
+                    attempt_states += [attempt.state for attempt in entry.attempts]
                 case HarnessShown() | HarnessUsed():
                     harness_keys[type(entry)].update(name.partition("/")[2] for name in entry.entries)
                 case Spawned():
@@ -104,6 +132,8 @@ def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
         "cells": cell_statuses.total(),
         "tool_failures": cell_statuses.total() - cell_statuses["ok"],
         "interventions": max(0, requests - 1),
+        "passed_gates": passed_gates,
+        "attempt_states": attempt_states,
         "agents": sorted(stretches + [(since, end) for since in at_work.values()]),
         "births": sorted(births),
         "subagents": len(births),

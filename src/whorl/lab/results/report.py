@@ -13,6 +13,7 @@ from whorl.core.text import duration
 from whorl.lab.results import stats
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
+from whorl.lab.results.spending import amount_text, spent
 from whorl.lab.results.summary import Summary, summarise
 
 
@@ -26,6 +27,8 @@ def write(results: ResultsFolder, with_charts: bool = True) -> Summary:
     most_subagents = max((number for row in rows for _, number in stats.concurrency(row.agents)), default=0)
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {
+        "amount": amount_text,
+        "spent": spent,
         "duration": lambda seconds: duration(round(seconds, 1)),
         "mean": statistics.fmean,
         "number": "{:,.0f}".format,

@@ -42,10 +42,15 @@ class Row(Struct, frozen=True, kw_only=True):
     cells: int = 0
     tool_failures: int = 0
     interventions: int = 0
+    passed_gates: bool | None = None
+    """Whether the session ended with all its gates passing. None if it had no gate."""
+    attempt_states: list[str] = []
+    """How each attempt ended, if the session tried several ways at once."""
     attempts: int = 1
+    """How many times the rollout was run."""
     retried_tokens: int = 0
     retried_cost: float = 0.0
-    """What the attempts before the last one spent."""
+    """What the runs before the last one spent."""
     curve: list[Point] = []
     agents: list[tuple[float, float]] = []
     """When each sub-agent began and ceased a stretch of work, in seconds from the start."""

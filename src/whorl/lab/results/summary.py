@@ -14,6 +14,7 @@ from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.folder import VERSION
 from whorl.lab.results.intervals import Cluster, Estimate, estimate, mean_of, score_limits
 from whorl.lab.results.row import Outcome, Row, join_versions
+from whorl.lab.results.spending import Spending, spending_of, unit_for
 
 _BEST_OF = (1, 2, 3, 4, 5, 8, 10, 16, 32, 64, 100)
 _COUNTED = ("calls", "cells", "tool_failures", "interventions", "subagents", "attempts")
@@ -32,6 +33,18 @@ class Plateau(Struct, frozen=True):
     score: Estimate
     tokens: float
     share_flat: float
+
+
+class GateCounts(Struct, frozen=True):
+    """Of the scored rollouts that had gates, how many passed them, and how many of those scored below 1."""
+
+    rollouts: int
+    passed: int
+    passed_but_marked_down: int
+
+    def text(self) -> str:
+        passed = f"The gates passed in {self.passed:,} of {count(self.rollouts, 'rollout')}."
+        return f"{passed} The grader gave {self.passed_but_marked_down:,} of those less than 1."
 
 
 class Unscored(Struct, frozen=True):
@@ -72,6 +85,10 @@ class Summary(Struct, frozen=True, kw_only=True):
     best_at: dict[int, float]
     score_at: list[ScoreAtAmount]
     plateau: Plateau | None
+    attempts: int = 1
+    """How many ways each rollout tried its task."""
+    spending: Spending | None = None
+    gates: GateCounts | None = None
     outcomes: dict[str, int]
     tokens: dict[str, int]
     cost: float | None
@@ -86,6 +103,12 @@ class Summary(Struct, frozen=True, kw_only=True):
             f"{score}, {over_tasks(self.tasks, self.clusters)} and {rollouts} of {self.model}.",
             f"Versions: model {self.model_version or 'unknown'}, harness {self.harness}.",
         ]
+        if self.attempts > 1:
+            lines.append(f"Each rollout made {self.attempts} attempts, and all count in what it spent.")
+        if self.spending:
+            lines.append(f"That score took {self.spending.text()}.")
+        if self.gates:
+            lines.append(self.gates.text())
         if self.unscored:
             lines.append(self.unscored.text("score"))
         if self.rollouts < self.planned:
@@ -181,12 +204,21 @@ def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
             if unit != "cost" or is_priced
         ],
         plateau=plateau,
+        attempts=config["agent"]["attempts"],
+        spending=spending_of(scored, clusters, unit_for(scored)) if scored else None,
+        gates=_gate_counts(scored),
         outcomes={name: sum(row.outcome == name for row in rows) for name in typing.get_args(Outcome)},
         tokens=_sum_by_key([row.tokens for row in rows]),
         cost=sum(row.cost or 0 for row in rows) if is_priced else None,
         seconds=_sum_by_key([row.seconds for row in rows]),
         counts={name: sum(getattr(row, name) for row in rows) for name in (*_COUNTED, *_RETRIED)},
     )
+
+
+def _gate_counts(scored: list[Row]) -> GateCounts | None:
+    gated = [row for row in scored if row.passed_gates is not None]
+    passed = [row for row in gated if row.passed_gates]
+    return GateCounts(len(gated), len(passed), sum(row.score < 1 for row in passed)) if gated else None
 
 
 def _best_at(scored: list[Row], clusters: Clusters) -> dict[int, float]:

@@ -112,11 +112,13 @@ class Lab:
         def usable_rows(folder: Path) -> list[Row]:
             results = ResultsFolder(folder)
             try:
-                recorded = results.manifest()["tasks"]
+                manifest = results.manifest()
                 rows = [row for row in results.rows() if row.is_scored and row.model == model]
             except UsageError:
                 return []
-            return [row for row in rows if recorded.get(row.task, "") == digests.get(row.task)]
+            if manifest["config"]["agent"]["attempts"] != study.config.agent.attempts:
+                return []
+            return [row for row in rows if manifest["tasks"].get(row.task, "") == digests.get(row.task)]
 
         done = [row for folder in folders for row in usable_rows(folder) if row.repeat < repeats]
         earlier = done or [

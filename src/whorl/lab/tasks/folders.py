@@ -18,6 +18,7 @@ from msgspec import Meta, Struct
 
 from whorl.core import size_limits
 from whorl.core.errors import UsageError
+from whorl.core.settings import Words
 from whorl.core.text import clip_middle, decode, encoding_of
 from whorl.lab.isolation import cleanup
 from whorl.lab.tasks import archives, missing_programs
@@ -63,6 +64,12 @@ class Grading(Struct, frozen=True, forbid_unknown_fields=True):
 class _Origin(Struct, frozen=True):
     session: str = ""
     time: float | None = None
+
+
+class _Agent(Struct, frozen=True):
+    """The `[agent]` table of a task's task.toml. Harbor's tasks have more keys there."""
+
+    gates: tuple[Words, ...] = ()
 
 
 class Paths(Struct, frozen=True, forbid_unknown_fields=True):
@@ -154,7 +161,7 @@ def read(folder: Path, root: Path) -> FolderTask:
     """Load the task in `folder`, which is `root` or inside it."""
     try:
         prompt = decode(size_limits.read(folder / "instruction.md", _LARGEST_INSTRUCTION)).strip()
-        grading, origin, paths = _read_toml(folder / "task.toml")
+        grading, origin, paths, agent = _read_toml(folder / "task.toml")
         if not prompt:
             raise UsageError(f"{folder / 'instruction.md'} is empty.")
         if not (grading.check or (folder / "tests" / "test.sh").is_file()):
@@ -181,9 +188,10 @@ def read(folder: Path, root: Path) -> FolderTask:
     return FolderTask(
         id=os.fsencode(folder.name).decode(errors="replace"),
         prompt=prompt,
-        digest=digest_of(prompt, grading, workspace_digest, tests_digest),
+        digest=digest_of(prompt, grading, workspace_digest, tests_digest, *agent.gates),
         hidden=(str(root), *sorted(map(str, sources))),
         readable=tuple(str(folder / os.path.expanduser(name)) for name in paths.read),
+        gates=agent.gates,
         workspace=workspace,
         tests=tests,
         grading=grading,
@@ -192,13 +200,14 @@ def read(folder: Path, root: Path) -> FolderTask:
     )
 
 
-def _read_toml(path: Path) -> tuple[Grading, _Origin, Paths]:
+def _read_toml(path: Path) -> tuple[Grading, _Origin, Paths, _Agent]:
     if not path.exists():
-        return Grading(), _Origin(), Paths()
+        return Grading(), _Origin(), Paths(), _Agent()
     file = TomlFile(path)
     grading = file.convert(file.data.get("grade", {}), Grading, "grade")
     origin = file.convert(file.data.get("origin", {}), _Origin, "origin")
-    return grading, origin, file.convert(file.data.get("paths", {}), Paths, "paths")
+    paths = file.convert(file.data.get("paths", {}), Paths, "paths")
+    return grading, origin, paths, file.convert(file.data.get("agent", {}), _Agent, "agent")
 
 
 def _install(packed: bytes, tests: Path, logs: Path) -> None:

@@ -70,6 +70,8 @@ class Task:
     """The paths that its grader and answers came from."""
     readable: tuple[str, ...] = ()
     """Paths that it needs, which may be inside hidden ones."""
+    gates: tuple[str, ...] = ()
+    """Commands that the agent can see and must pass, besides those of the configuration."""
     needs_whorl: bool = False
     """Whether it has tools that another harness cannot be given."""
     origin: str = ""

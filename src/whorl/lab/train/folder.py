@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from whorl.core import files, jsonfile
 from whorl.core.errors import UsageError
+from whorl.lab.config import Agent, Limits
 from whorl.lab.results.folder import ResultsFolder, locked
 from whorl.lab.results.row import Row
 from whorl.lab.train.card import CARD, Card
@@ -91,6 +92,8 @@ class TrainingFolder:
             if _OURS & set(os.listdir(self.path)):
                 raise UsageError(f"{self.path} has files that are not from training. Give another --out.")
             return
+        for name, table in (("[agent]", Agent), ("[limits]", Limits)):  # a later key has its default
+            earlier[name] = json.loads(msgspec.json.encode(table())) | earlier.get(name, {})
         changed = [name for name in record if earlier.get(name) != record[name]]
         if steps < self.done or (self.model.exists() and steps != len(self.steps())):
             changed.append("steps")

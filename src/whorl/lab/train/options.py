@@ -30,6 +30,8 @@ def read(study: Study) -> Options:
     file = TomlFile(study.path)
     if study.config.agent.command:
         raise file.error("Only Whorl's own rollouts can be trained on.", "agent", "command")
+    if study.config.agent.attempts > 1:
+        raise file.error("A rollout with several attempts cannot be trained on.", "agent", "attempts")
     for name in ("autoRefine", "fallbackModel"):
         if study.config.agent.settings.get(name):
             problem = "It makes calls that the model did not choose, so it cannot be on in training."
