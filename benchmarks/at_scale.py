@@ -7,13 +7,14 @@ from pathlib import Path
 
 _FOLDER = Path(__file__).parent
 _ONLY_HEADLINES = {"daemon", "download", "masking", "prompts", "streaming"}
+_WITH_A_REAL_MODEL = {"local_model"}
 
 
 def modules() -> list[str]:
     """Return the modules that can be run as programs, so that a new benchmark needs no entry here."""
     guard = '\nif __name__ == "__main__":'
     programs = {path.stem for path in _FOLDER.glob("[!_]*.py") if guard in path.read_text()}
-    return [f"benchmarks.{name}" for name in sorted(programs - _ONLY_HEADLINES)]
+    return [f"benchmarks.{name}" for name in sorted(programs - _ONLY_HEADLINES - _WITH_A_REAL_MODEL)]
 
 
 def run_all() -> bool:

@@ -16,3 +16,9 @@ def target(label: str, value: float, most: float) -> bool:
     met = value <= most
     print(f"{label:58}{value:9.3f}      target {most:.4g} or less: {'met' if met else 'MISSED'}")
     return met
+
+
+def at_least(label: str, value: float, least: float) -> bool:
+    met = value >= least
+    print(f"{label:58}{value:9.3f}      target {least:.4g} or more: {'met' if met else 'MISSED'}")
+    return met
