@@ -60,7 +60,7 @@ def test_a_loaded_models_window_is_kept_to_and_the_user_hears_how_to_widen_it(wh
     server.is_loaded = True
     server.replies = [*(run(f"print('word{turn} and ' * 200)") for turn in range(8)), Reply("done")]
     finished = ask(whorl, "go")
-    assert finished.stdout == "done\n" and not any(server.cut) and whorl.entries("compacted")
+    assert finished.stdout == "done\n" and not any(server.cut) and whorl.entries("outputs_replaced")
     assert finished.stderr.count("OLLAMA_CONTEXT_LENGTH") == 1 and "4,096 tokens" in finished.stderr
 
 
