@@ -18,7 +18,8 @@ from whorl.core.errors import WhorlError
 PLAIN, CHUNKED = 1, 2
 LONGEST_PLAIN = 32 << 10
 """A snapshot whose pickles are longer is chunked."""
-LONGEST_CHUNK = 512 << 10
+AVERAGE_CHUNK = 128 << 10
+_LONGEST_CHUNK = 4 * AVERAGE_CHUNK
 GO, DROP = b"G", b"D"
 """What a host tells a fork that waits to write. If the host dies instead, the fork goes ahead.
 
@@ -118,13 +119,6 @@ def ending(manifest: Manifest, checksum: int) -> bytes:
     return packed + _TRAILER.pack(len(packed), zlib.crc32(packed, checksum), version, _MAGIC)
 
 
-def digest(data: bytes | memoryview) -> bytes:
-    """Return the name of a chunk."""
-    from blake3 import blake3
-
-    return blake3(data).digest(16)
-
-
 def pack_chunks(chunks: Iterable[Chunk]) -> bytes:
     return b"".join(_CHUNK.pack(*chunk) for chunk in chunks)
 
@@ -142,7 +136,9 @@ def read_chunks(descriptor: int, number: int) -> list[Chunk]:
     if not 0 <= length <= min(end, _LONGEST_MANIFEST):
         raise Unreadable("is damaged")
     chunks = unpack_chunks(os.pread(descriptor, length, end - length), number)
-    if any(chunk.length > LONGEST_CHUNK or (chunk.file == number and chunk.offset > end) for chunk in chunks):
+    if any(
+        chunk.length > _LONGEST_CHUNK or (chunk.file == number and chunk.offset > end) for chunk in chunks
+    ):
         raise Unreadable("is damaged")
     return chunks
 

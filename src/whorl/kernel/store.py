@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from whorl.core import files
+from whorl.core.chunks import digest
 from whorl.kernel import saved
 from whorl.kernel.saved import Chunk, Manifest, Unreadable
 
@@ -219,7 +220,7 @@ class Store:
                     chunk
                     for chunk in set(saved.read_chunks(file.fileno(), number))
                     if chunk.file == number
-                    and chunk.digest == saved.digest(os.pread(file.fileno(), chunk.length, chunk.offset))
+                    and chunk.digest == digest(os.pread(file.fileno(), chunk.length, chunk.offset))
                 ]
             os.link(draft, self.path(number, "chunks"))
             draft.replace(path)

@@ -16,6 +16,7 @@ from typing import IO, Any, cast
 
 from msgspec.structs import replace
 
+from whorl.core import chunks as cutting
 from whorl.kernel import saved
 from whorl.kernel.inside import sizes
 from whorl.kernel.inside.trials import effects
@@ -24,7 +25,6 @@ from whorl.kernel.inside.values.buffers import PrivateMap
 from whorl.kernel.inside.values.bundles import Abort
 from whorl.kernel.saved import Chunk
 
-_AVERAGE = 128 << 10
 _LONG = 1 << 20
 """Data of this length is cut into chunks by itself."""
 _SHORTEST_MAPPED = 16 << 20
@@ -106,7 +106,7 @@ class Writer:
 
     def _store(self, data: memoryview) -> Chunk:
         self._on_write(self._length)
-        digest = saved.digest(data)
+        digest = cutting.digest(data)
         if digest not in self._stored:
             self._stored[digest] = Chunk(digest, 0, self._output.length, len(data))
             self._output.write(data)
@@ -121,12 +121,10 @@ def _cut(data: memoryview | bytearray) -> Iterator[memoryview]:
 @functools.cache
 def _chunker() -> Any:
     try:
-        import pyfastcdc
-
-        saved.digest(b"")
+        cutting.digest(b"")
+        return cutting.chunker(saved.AVERAGE_CHUNK)
     except ImportError as error:  # which must not pass for a fault of the value being pickled
         raise Abort(str(error)) from None
-    return pyfastcdc.FastCDC(_AVERAGE, max_size=saved.LONGEST_CHUNK)
 
 
 def reader(number: int, descriptors: Mapping[int, int]) -> IO[bytes]:
