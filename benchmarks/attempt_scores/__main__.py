@@ -39,7 +39,7 @@ tokens_by_task = {{ {budgets} }}
 parallel = {parallel}
 checkpoints = false
 """
-_HINTS = ("Keep it simple.", "Use plain loops.", "Use built-in functions.", "Start from the example.")
+_HINTS = ("Keep it simple.", "Use plain loops.", "Use the standard library.", "Handle edge cases first.")
 _TURNS = 2
 """For each attempt that cannot retry: one to define the function, and one in case that reply does not."""
 _NO_LIMIT = 1000

@@ -21,7 +21,7 @@ from whorl.core.log.entries import (
 )
 from whorl.core.log.run_entries import RunEnded, RunStarted
 from whorl.core.log.store import folder_of
-from whorl.features.attempts.rounds import AttemptsEnded, AttemptTaken, Copying
+from whorl.features.attempts.rounds import AttemptChanged, AttemptTaken, Copying
 from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
 from whorl.features.subagents.child_records import Reported, Spawned, Woken
 from whorl.lab.results.row import join_versions
@@ -97,7 +97,7 @@ def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
     births = []
     violations = []
     passed_gates = None
-    attempt_states: list[str] = []
+    attempt_states: dict[tuple[int, int], str] = {}
     for path in _logs_of_tree(root):
         for entry in _own_entries(path):
             moment = round(entry.time - began, 3)
@@ -115,8 +115,8 @@ def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
                     passed_gates = False
                 case RunEnded() if passed_gates is not None:
                     passed_gates = entry.ending == "finished"
-                case AttemptsEnded():
-                    attempt_states += [attempt.state for attempt in entry.attempts]
+                case AttemptChanged():
+                    attempt_states[entry.round, entry.attempt.number] = entry.attempt.state
                 case HarnessShown() | HarnessUsed():
                     harness_keys[type(entry)].update(name.partition("/")[2] for name in entry.entries)
                 case Spawned():
@@ -133,7 +133,7 @@ def facts(root: Path, model: str) -> tuple[dict[str, Any], list[str]]:
         "tool_failures": cell_statuses.total() - cell_statuses["ok"],
         "interventions": max(0, requests - 1),
         "passed_gates": passed_gates,
-        "attempt_states": attempt_states,
+        "attempt_states": [state for _, state in sorted(attempt_states.items())],
         "agents": sorted(stretches + [(since, end) for since in at_work.values()]),
         "births": sorted(births),
         "subagents": len(births),
