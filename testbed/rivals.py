@@ -1,8 +1,10 @@
 """Scripts for a session and its attempts on one scripted model."""
 
 import re
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 
+from testbed.scratch import Scratch, eventually
 from testbed.scripted import Asked, ScriptedModel, Step, run
 
 _BRIEF = re.compile(r"You are attempt (\d+) of")
@@ -48,3 +50,24 @@ def place_of(asked: Asked) -> tuple[int, int]:
         elif message["role"] == "user" and (brief := _BRIEF.search(text)):
             number, replies = int(brief[1]), 0
     return number, replies
+
+
+def once(condition: Callable[[], object], step: Step) -> Step:
+    """A step that is taken only when the condition holds."""
+
+    def wait(_: Asked) -> Step:
+        eventually(condition, 90)
+        return step
+
+    return wait
+
+
+def held(event: threading.Event, step: Step) -> Step:
+    """A step that is taken only when the event is set."""
+    return once(event.is_set, step)
+
+
+def states(whorl: Scratch) -> dict[int, str]:
+    """The latest state of each attempt that has changed, by its number."""
+    changes = whorl.entries("attempt_changed")
+    return {row["attempt"]["number"]: row["attempt"].get("state", "working") for row in changes}

@@ -1,6 +1,7 @@
 """Running the model's calls in the agent's kernel, and replacing that kernel when it dies."""
 
 import asyncio
+import contextlib
 import os
 import tempfile
 from collections.abc import Sequence
@@ -122,6 +123,13 @@ class Cells:
                 return answer
             finally:
                 await kernel.close()
+
+    async def apart_despite_kills(self, target: str, arguments: dict[str, Any], timeout: float) -> Any:
+        """Call a function as `apart` does, and again if its kernel fails. It must be safe to repeat."""
+        for _ in range(_START_ATTEMPTS - 1):
+            with contextlib.suppress(KernelError):
+                return await self.apart(target, arguments, timeout)
+        return await self.apart(target, arguments, timeout)
 
     async def cut_to_fit(self, output: str) -> str:
         """Mask and cut the output of a command that no cell ran. Cells can page through what is left out."""

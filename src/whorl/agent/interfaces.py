@@ -294,5 +294,13 @@ class SavedVariables(ABC):
         """Link a state into another session's folder, and return the entry for that session's log."""
 
     @abstractmethod
+    async def save_in_cell(self) -> int:
+        """Save the variables as the running cell has them, until it ends. Return the state's number."""
+
+    @abstractmethod
+    async def give_saved(self, number: int, folder: Path) -> Entry:
+        """Give a state from `save_in_cell`, as `give` does."""
+
+    @abstractmethod
     async def take_from(self, folder: Path) -> Entry:
         """Link another session's present state here, and return the entry that makes it this agent's."""

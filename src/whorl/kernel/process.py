@@ -203,10 +203,11 @@ class Kernel:
         """Call a function as `invoke` does, but queue behind any cell. Giving up interrupts nothing."""
         return self._value(self._invoke(target, arguments, descriptors))
 
-    async def call_at_once(self, target: str, arguments: dict[str, Any]) -> Any:
+    def call_at_once(
+        self, target: str, arguments: dict[str, Any], descriptors: Sequence[int] = ()
+    ) -> Coroutine[Any, Any, Any]:
         """Call a function in a thread of the kernel, beside any cell. Raises `KernelError`."""
-        number = next(self._ids)
-        return await self._value(self._ask(number, frames.Invoke(number, target, arguments, at_once=True)))
+        return self._value(self._invoke(target, arguments, descriptors, at_once=True))
 
     async def close(self) -> None:
         self._kill("it was shut down")
@@ -222,12 +223,14 @@ class Kernel:
             self.zygote.supervise(self.pid, supervisor.descriptors_for(taken, policies))
             self.is_supervised = True
 
-    def _invoke(self, target: str, arguments: dict[str, Any], descriptors: Sequence[int]) -> _Answered:
+    def _invoke(
+        self, target: str, arguments: dict[str, Any], descriptors: Sequence[int], at_once: bool = False
+    ) -> _Answered:
         if descriptors and self.death is None:
             with contextlib.suppress(OSError):
                 socket.send_fds(self._side, [b"."], descriptors)
         number = next(self._ids)
-        return self._ask(number, frames.Invoke(number, target, arguments, len(descriptors)))
+        return self._ask(number, frames.Invoke(number, target, arguments, len(descriptors), at_once))
 
     async def _value(self, answer: _Answered) -> Any:
         done = await answer

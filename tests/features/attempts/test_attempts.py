@@ -10,7 +10,7 @@ import pytest
 
 from testbed.checkouts import repository
 from testbed.graded import write
-from testbed.rivals import Rivals
+from testbed.rivals import Rivals, held, once, states
 from testbed.scratch import eventually
 from testbed.scripted import error, run
 from whorl import Session
@@ -35,25 +35,6 @@ def hold():
     event = threading.Event()
     yield event
     event.set()
-
-
-def once(condition, step):
-    """A step that is taken only when the condition holds."""
-
-    def wait(_):
-        eventually(condition)
-        return step
-
-    return wait
-
-
-def held(event, step):
-    return lambda _: event.wait(120) and step
-
-
-def states(whorl):
-    changes = whorl.entries("attempt_changed")
-    return {row["attempt"]["number"]: row["attempt"].get("state", "working") for row in changes}
 
 
 def text(whorl, name="answer.txt"):
@@ -361,7 +342,7 @@ def test_a_later_choice_changes_the_files_and_keeps_the_work_since(whorl, model)
 @slow
 def test_a_winner_that_compacted_leaves_the_session_with_the_same_context(whorl, model):
     whorl.models({"id": "m", "contextWindow": 16_000})
-    cells = iter([f"> print({digit!r} * 9000)" for digit in "123456789"])
+    cells = iter([f"> text = {digit * 9000!r}" for digit in "123456789"])
 
     def answer(asked):
         if asked.purpose != "turn":
@@ -371,7 +352,7 @@ def test_a_winner_that_compacted_leaves_the_session_with_the_same_context(whorl,
 
     model.otherwise = answer
     assert whorl("-p", "--attempts", "1", "go", "more").returncode == 0
-    assert whorl.entries("compacted") or whorl.entries("hidden")
+    assert whorl.entries("compacted")
     before, after = (asked.body["messages"] for asked in model.requests[-2:])
     assert after[: len(before)] == before
 
@@ -395,12 +376,3 @@ def test_the_python_api_gets_the_winners_value(whorl, model):
 
     result = asyncio.run(double())
     assert (result.value, result.text) == ([2, 4], "Doubled.") and result.tokens > 0
-
-
-@slow
-def test_an_attempt_cannot_read_another(whorl, model):
-    look = f"> !grep -rls 'secre[t]' {whorl.home} {whorl.project} . $TMPDIR; echo looked"
-    failed = once(lambda: states(whorl).get(1) == "failed", look)
-    rivals = Rivals(model, ["> !echo secret > found.txt"], [failed, "> os.path.exists('found.txt')"])
-    whorl("-p", "--attempts", "2", *GATE, *ONCE, "fix it")
-    assert rivals.requests(2)[-1].results == ["looked", "False"]

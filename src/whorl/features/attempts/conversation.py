@@ -25,6 +25,7 @@ from whorl.core.log.entries import (
     Reply,
     Trial,
 )
+from whorl.core.log.location import WorksInCopy
 from whorl.core.log.store import folder_of
 from whorl.core.log.transcript import passage
 from whorl.core.messages import Text, Usage
@@ -45,22 +46,25 @@ def folder(root: Agent, attempt: Attempt) -> Path:
     return folder_of(log_path(root, attempt))
 
 
-def write_log(root: Agent, began: AttemptsBegan, attempt: Attempt, *given: Entry) -> None:
+def write_log(
+    root: Agent, began: AttemptsBegan, attempt: Attempt, place: WorksInCopy, variables: Entry
+) -> None:
     """Write an attempt's log: the session's branch as the round began, and then the attempt's brief."""
     turn = Turn()
     for entry in root.log.branch(began.id) if began.task else ():
         turn.apply(entry)
     results = [
-        CellResult(call.id, (Text(wording.unfinished_cell(is_running=place == 0)),))
-        for place, call in enumerate(turn.calls)
+        CellResult(call.id, (Text(wording.unfinished_cell(is_running=position == 0)),))
+        for position, call in enumerate(turn.calls)
     ]
     session = root.log.header.id
     ending = [
         *results,
         Forked(session),
-        *given,
+        place,
+        variables,
         ModelChosen(attempt.model, attempt.thinking),
-        Input((Text(wording.brief(began, attempt)),), SOURCE),
+        Input((Text(wording.brief(began, attempt, place.copy)),), SOURCE),
     ]
     lineage = Lineage(session, f"attempt {attempt.number}", 1, is_attempt=True)
     header = Header(id=attempt.child, cwd=str(root.cwd), time=round(root.clock.now(), 3), lineage=lineage)

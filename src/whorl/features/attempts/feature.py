@@ -4,13 +4,14 @@ import asyncio
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from whorl.agent.commands import Started, command, refuse_control_word
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
-from whorl.agent.interfaces import AttemptJudge
+from whorl.agent.interfaces import AttemptJudge, SavedVariables
 from whorl.agent.roles import Proposal, TurnRole
 from whorl.agent.turn import Turn
-from whorl.core import files
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.context import Context
 from whorl.core.log.plans import PlanState
@@ -75,14 +76,7 @@ class Attempts(Feature, TurnRole):
 
     @command(stubs.run_for_cell, hidden=True)
     async def run_for_cell(
-        self,
-        task: str,
-        n: int,
-        check: str | None,
-        score: str | None,
-        models: list[str],
-        hints: list[str],
-        values: bytes,
+        self, task: str, n: int, check: str | None, score: str | None, models: list[str], hints: list[str]
     ) -> dict[str, Any]:
         agent = self.agent
         if agent.parent:
@@ -95,12 +89,16 @@ class Attempts(Feature, TurnRole):
             raise UsageError(f"The user has set the score: `{agent.settings.attempts_score}`. Give no other.")
         await agent.secrets.learn("\n".join((task, *hints)))
         began = await planning.plan(agent, n, task, check, score, models, hints)
-        if self._rounds.under_way or not agent.log.fold(Turn).started:
-            raise UsageError("Call rlm.attempts from a running cell, and once at a time.")
-        files.replace(variables.given_path(agent), values, durable=False)
-        agent.log.append(began)
+        self._check_cell_may_begin()
+        state = await agent.feature(SavedVariables).save_in_cell()
+        self._check_cell_may_begin()
+        agent.log.append(replace(began, state=state))
         await agent.feature(AttemptsUnderWay).see_through(for_cell=True)
         return await asyncio.to_thread(self._for_cell, self._rounds.by_number[began.round])
+
+    def _check_cell_may_begin(self) -> None:
+        if self._rounds.under_way or not self.agent.log.fold(Turn).started:
+            raise UsageError("Call rlm.attempts from a running cell, and once at a time.")
 
     def _count_when_stuck(self) -> int:
         settings = self.agent.settings

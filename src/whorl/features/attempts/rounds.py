@@ -69,6 +69,8 @@ class AttemptsBegan(Entry, frozen=True, tag="attempts_began"):
     score: str | None = None
     task: str = ""
     """What a cell asked for. Without it, the attempts go on with the conversation."""
+    state: int = 0
+    """The number of the saved state that has that cell's variables."""
 
     forks = False
     verbatim = ("gates", "check", "score")
@@ -184,6 +186,8 @@ class Rounds(Fold):
     in_cell: Attempt | None = None
     """The winner whose variables only the running cell has."""
     lost_with_cell: Attempt | None = None
+    moves: list[tuple[str, str]] = []
+    """The directory of each winner that worked outside the project's, and then the project's."""
 
     @property
     def under_way(self) -> Round | None:
@@ -240,6 +244,9 @@ class Rounds(Fold):
             case AttemptTaken():
                 round.taken = entry
                 self.copying_at = None
+                copy = round.copies[round.chosen.number - 1] if round.chosen else None
+                if copy and not copy.is_layered:
+                    self.moves.append((str(copy.root), copy.project))
                 if entry.in_cell and round.chosen:
                     self.in_cell = round.attempts[round.chosen.number - 1]
             case AttemptsEnded():

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,14 +16,14 @@ from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.events import Event, Status
 from whorl.core.log.entries import Halt
-from whorl.core.log.location import WorksInCopy
+from whorl.core.log.location import Copy, WorksInCopy
 from whorl.core.log.spend import Tallied
 from whorl.core.log.store import Log
 from whorl.core.tasks import stop, uninterrupted, unless
 from whorl.core.text import clip_middle, encodable
 from whorl.features.attempts import conversation
 from whorl.features.attempts.rounds import Attempt, AttemptChanged, AttemptsReady, Round, State
-from whorl.features.attempts.variables import CellsVariables
+from whorl.features.attempts.variables import CellsVariables, make_sure_saved
 from whorl.kernel.zygote import KernelError
 from whorl.safety.copies import changes
 from whorl.safety.copies.feature import Copies
@@ -57,7 +57,16 @@ class Runner:
         began = self._round.began
         await root.log.sync()
         await root.feature(AttemptJudge).prepare(began.check, began.score)
-        await uninterrupted(self._make_attempts())
+        if not began.task:
+            await make_sure_saved(root)
+        attempts = self._round.attempts
+        copies = await root.feature(Copies).make(len(attempts), name=attempts[0].child)
+        try:
+            await uninterrupted(self._make_attempts(copies))
+        except (WhorlError, OSError):
+            for copy in copies:
+                root.feature(Copies).remove(copy)
+            raise
 
     async def run(self) -> None:
         """Return when all have ended, or when one has passed and no score is to be compared."""
@@ -78,15 +87,18 @@ class Runner:
         unfinished = [attempt for attempt in self._round.attempts if not attempt.has_ended]
         await uninterrupted(asyncio.gather(*map(self._stop_one, unfinished)))
 
-    async def _make_attempts(self) -> None:
+    async def _make_attempts(self, copies: Sequence[Copy]) -> None:
         root = self._root
         round = self._round
+        began = round.began
         saved = root.feature(SavedVariables)
-        copies = await root.feature(Copies).make(len(round.attempts), name=round.attempts[0].child)
         for attempt, copy in zip(round.attempts, copies, strict=True):
+            folder = conversation.folder(root, attempt)
+            state = await (saved.give_saved(began.state, folder) if began.state else saved.give(None, folder))
             rivals = tuple(other.child for other in round.attempts if other is not attempt)
-            given = [WorksInCopy(copy, rivals), await saved.give(None, conversation.folder(root, attempt))]
-            await asyncio.to_thread(conversation.write_log, root, round.began, attempt, *given)
+            await asyncio.to_thread(
+                conversation.write_log, root, began, attempt, WorksInCopy(copy, rivals), state
+            )
         await root.log.commit(AttemptsReady(tuple(copies)))
 
     async def _run_one(self, attempt: Attempt) -> None:
@@ -111,6 +123,7 @@ class Runner:
                 await agent.interrupt()  # its sub-agents too
                 attempt = replace(attempt, state="stopped", verdict=turn.halt.text, halt=turn.halt)
             else:
+                await make_sure_saved(agent)
                 answer = clip_middle(turn.answer or "", _LONGEST_KEPT)
                 attempt = replace(attempt, state="judging", answer=answer, bill=agent.bill)
                 await agent.log.sync()
@@ -231,6 +244,7 @@ class Runner:
             try:
                 agent.pause()
                 await agent.close()
+                await agent.feature(SavedVariables).persist()  # which finishes what a crash has cut short
             finally:
                 root.log.append(Tallied(attempt.child, agent.bill))
                 del root.children[attempt.child]

@@ -7,11 +7,5 @@ from whorl.core.stubs import Json, stub
 def attempts(count: str = ..., message: str = ...) -> str | Json: ...
 @stub("attempts.run_for_cell")
 def run_for_cell(
-    task: str,
-    n: int,
-    check: str | None,
-    score: str | None,
-    models: list[str],
-    hints: list[str],
-    values: bytes,
+    task: str, n: int, check: str | None, score: str | None, models: list[str], hints: list[str]
 ) -> Json: ...

@@ -47,7 +47,7 @@ async def take(root: Agent, round: Round, is_awaited: bool) -> None:
         await feature.attempt_taken(folder)
     entries = await asyncio.to_thread(conversation.own_entries, root, round.began, attempt)
 
-    news = wording.news_of_taking(chosen, len(round.attempts), str(root.cwd), note)
+    news = wording.news_of_taking(chosen, len(round.attempts), round.copies[chosen.number - 1], note)
     if round.began.task or chosen.is_late:  # the session's own conversation has gone on
         steps = clip_middle(conversation.transcript(entries), room_for_account(root))
         account = Notice(SOURCE, f"{news}\nWhat it did:\n{steps}")
@@ -79,7 +79,6 @@ def _yet_to_copy(root: Agent, round: Round, entries: Sequence[Entry]) -> list[En
 
 async def free_old_rounds(root: Agent) -> None:
     """Remove the copies and variables of all but the latest rounds."""
-    variables.given_path(root).unlink(missing_ok=True)
     rounds = root.log.fold(Rounds)
     newest_freed = rounds.latest - root.settings.attempts_rounds_kept
     for round in list(rounds.by_number.values()):

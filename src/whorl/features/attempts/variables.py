@@ -1,8 +1,10 @@
-"""The variables of attempts that a cell began. No saved state has them, since that cell is still running."""
+"""Giving the session the winner's variables: as a saved state, or as changes for a cell that is waiting."""
 
 import json
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
@@ -12,8 +14,8 @@ from whorl.core import files
 from whorl.core.log.entries import Notice
 from whorl.features.attempts import conversation
 from whorl.features.attempts.rounds import SOURCE, Rounds, VariablesCaughtUp
+from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel, expect
-from whorl.kernel.zygote import KernelError
 
 _VALUES = "whorl.features.attempts.in_kernel.values"
 _TIME_TO_PICKLE = 600
@@ -21,11 +23,6 @@ _TIME_TO_PICKLE = 600
 _DIGESTS = "given.json"
 _CHANGES = "changed.pickle"
 _OTHER_CHANGES = "changed.json"
-
-
-def given_path(root: Agent) -> Path:
-    """Return the file with the cell's variables, which is there while its round is open."""
-    return root.log.folder / "given-to-attempts"
 
 
 def changes_of(folder: Path) -> dict[str, Any] | None:
@@ -42,24 +39,22 @@ def free(folder: Path) -> None:
 
 
 class CellsVariables(Feature, TurnRole, KernelRole):
-    """Loads the cell's variables into an attempt's kernel, and saves what the attempt has changed."""
+    """Finds what an attempt has changed of a cell's variables, and makes a winner's saved paths lead home."""
 
     kernel_code = {_VALUES: ()}
+
+    def confine(self, start: Start) -> Start:
+        return replace(start, moves=(*self.agent.root.log.fold(Rounds).moves, *start.moves))
 
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         agent = self.agent
         round = agent.root.log.fold(Rounds).under_way if fresh and agent.is_attempt else None
-        if not (round and round.began.task) or agent.cells.as_of > round.began.id:  # it has saved its own
-            return None
-        try:
-            with given_path(agent.root).open("rb") as file:
-                answer = await kernel.invoke(f"{_VALUES}:start_from", {}, _TIME_TO_PICKLE, [file.fileno()])
-        except (KernelError, OSError) as error:
-            return f"The variables of the cell that began the attempts could not be loaded: {error}."
-        digests, failures = expect(answer, tuple[dict[str, str], dict[str, str]])
-        await agent.write(lambda: files.replace(agent.log.folder / _DIGESTS, json.dumps(digests).encode()))
-        notes = [f"`{name}` could not be loaded: {why}." for name, why in failures.items()]
-        return " ".join(("The variables are as they were at the call of rlm.attempts.", *notes))
+        if round and round.began.task and agent.cells.as_of < round.began.id:  # it has changed nothing yet
+            digests = expect(await kernel.invoke(f"{_VALUES}:digests", {}, _TIME_TO_PICKLE), dict[str, str])
+            await agent.write(
+                lambda: files.replace(agent.log.folder / _DIGESTS, json.dumps(digests).encode())
+            )
+        return None
 
     async def before_request(self) -> Proposal:
         """Give the session the winner's saved variables, if the cell that had taken them was lost."""
@@ -84,6 +79,13 @@ class CellsVariables(Feature, TurnRole, KernelRole):
                 )
         others = expect(others, tuple[list[str], dict[str, str]])
         await agent.write(lambda: files.replace(folder / _OTHER_CHANGES, json.dumps(others).encode()))
+
+
+async def make_sure_saved(agent: Agent) -> None:
+    """See that an agent has a saved state to give. If a crash took the latest, a new kernel picks one."""
+    if not await agent.feature(SavedVariables).is_kept(agent.log.head):
+        async with agent.cells.lock:
+            await agent.cells.ready()
 
 
 async def saved_in(root: Agent, folder: Path) -> Proposal:

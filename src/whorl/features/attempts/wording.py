@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from whorl.client import items
 from whorl.core.log.entries import Entry, Input
+from whorl.core.log.location import Copy
 from whorl.core.messages import text_of
-from whorl.core.text import clip_middle, count
+from whorl.core.text import clip_middle, count, encodable
 from whorl.features.attempts.rounds import (
     SOURCE,
     Attempt,
@@ -31,12 +32,14 @@ def unfinished_cell(is_running: bool) -> str:
     return "[This cell ran as far as rlm.attempts.]" if is_running else "[This cell was not run.]"
 
 
-def brief(began: AttemptsBegan, attempt: Attempt) -> str:
+def brief(began: AttemptsBegan, attempt: Attempt, copy: Copy) -> str:
     """Return an attempt's first input. No two are alike, so even a model that never varies can differ."""
     gates = ", ".join(f"`{gate}`" for gate in began.all_gates)
+    moved = f"Your copy is in {copy.root}. Use that in every path that had {copy.project}, in variables too."
     lines = [
         f"You are attempt {attempt.number} of {len(began.attempts)}, in a private copy of the files and "
         "variables. Only the best attempt's work is kept. Nobody can answer a question.",
+        "" if copy.is_layered else encodable(moved),
         f"When you stop, you are judged once, with the original tests, by: {gates}." if gates else "",
         f"The highest number from `{began.score}` wins." if began.score else "",
         f"Your approach: {attempt.hint}" if attempt.hint else "",
@@ -49,16 +52,17 @@ def taken(number: int, total: int, by: Chooser) -> str:
     return f"Took attempt {number} of {total}. {_REASONS[by]}"
 
 
-def news_of_taking(chosen: AttemptChosen, total: int, directory: str, note: str) -> str:
+def news_of_taking(chosen: AttemptChosen, total: int, copy: Copy, note: str) -> str:
     """Return what the model is told when an attempt has been taken."""
     sentences = [
         taken(chosen.number, total, chosen.by),
         f"The changes of attempt {chosen.replaces} were taken back." if chosen.replaces else "",
-        f"The attempts are over. Its changes to files are now in {directory}, and its jobs have ended.",
+        f"The attempts are over. Its changes to files are now in {copy.project}, and its jobs have ended.",
+        "" if copy.is_layered else f"Use that in every path that has {copy.root}.",
         "Your variables are as they were." if chosen.is_late else "Its variables are yours.",
         note,
     ]
-    return " ".join(filter(None, sentences))
+    return encodable(" ".join(filter(None, sentences)))
 
 
 def line(attempt: Attempt) -> str:

@@ -101,7 +101,8 @@ class Gates(Feature, GateRunner):
         else:
             verdict = f"failed with exit code {code}" if code else "passed"
         passed = code == 0 and objection is None
-        return GateRan(gate, passed, verdict, output, seconds, await self.fingerprint(), objection)
+        workspace = None if self.agent.is_attempt else await self.fingerprint()  # which is judged only once
+        return GateRan(gate, passed, verdict, output, seconds, workspace, objection)
 
     async def measure(self, command: str, store: Path | None = None) -> str:
         """Return what a command prints with its original scripts. Raises `WhorlError` if it fails."""
@@ -174,15 +175,19 @@ class Gates(Feature, GateRunner):
 
     async def _call(self, target: str, gate: str, timeout: float, store: Path) -> Any:
         project = self._project
+        copy = self.agent.copy
         arguments = {
             "command": gate,
             "timeout": timeout,
             "output_limit": LONGEST_PAGED,
             "root": os.fsencode(self._root),
+            "copied_from": os.fsencode(copy.project) if copy and not copy.is_layered else None,
             "agent": self.agent.log.header.id,
             "store": os.fsencode(store),
             "private": [os.fsencode(path) for path in project.private],
             "tests_may_change": self.agent.settings.allow_test_changes and target != _MEASURE,
         }
         deadline = timeout * MOST_RUNS + _SPARE_SECONDS
-        return await self.agent.cells.apart(target, arguments, deadline)
+        cells = self.agent.cells
+        apart = cells.apart_despite_kills if self.agent.is_attempt else cells.apart  # an attempt has no retry
+        return await apart(target, arguments, deadline)

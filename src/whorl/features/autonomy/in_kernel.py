@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from whorl.core.text import as_shown, clip_middle, encodable
+from whorl.features.autonomy.grading.copies import rerooted
 from whorl.features.autonomy.grading.grader import Grader, Verdict
 from whorl.features.autonomy.grading.originals import Originals
 from whorl.features.autonomy.grading.probing import Exited
@@ -26,6 +27,7 @@ class Request(msgspec.Struct, frozen=True):
     agent: str
     store: bytes
     root: bytes
+    copied_from: bytes | None
     private: list[bytes]
     tests_may_change: bool
 
@@ -55,6 +57,10 @@ def _as_answer(verdict: Verdict, request: Request) -> tuple[int, bool, str, str 
 
 def _grader(request: Request) -> Grader:
     def run(command: str, cwd: Path, env: Mapping[str, str]) -> Exited:
+        if project.copied_from:
+            command = rerooted(
+                command, project.copied_from, Path(env.get("WHORL_PROJECT_COPY", project.root))
+            )
         os.chdir(cwd)
         result = run_attached(command, echo=False, timeout=request.timeout, env=env)
         os.chdir(project.cwd)
@@ -65,7 +71,8 @@ def _grader(request: Request) -> Grader:
     name = sha256(request.store + request.agent.encode()).hexdigest()[:16]
     scratch = Path(tempfile.gettempdir()).resolve() / f"whorl-gate-{name}"
     private = frozenset((scratch, *(Path(os.fsdecode(path)) for path in request.private)))
-    project = Project(Path(os.fsdecode(request.root)).resolve(), Path.cwd(), private)
+    copied_from = Path(os.fsdecode(request.copied_from)) if request.copied_from else None
+    project = Project(Path(os.fsdecode(request.root)).resolve(), Path.cwd(), private, copied_from)
     originals = Originals.load(Path(os.fsdecode(request.store)), project)
     if originals is None:
         raise FileNotFoundError("the record of the original tests is missing")

@@ -24,6 +24,7 @@ from whorl.features.autonomy import file_digests
 from whorl.features.autonomy.grading.commands import scripts
 from whorl.features.autonomy.grading.roles import is_test_code
 from whorl.features.autonomy.runs import Run
+from whorl.safety.sandbox import views
 
 # Not "Permission denied", which also answers an attempt to run a script that is not executable.
 _DENIAL = re.compile(r"Read-only file system|Device or resource busy")
@@ -139,12 +140,11 @@ class ProtectedFiles(Feature, TurnRole, AccessRole):
         state = self.agent.log.fold(ProtectedState)
         if state.guarded is None:
             return "", []
-        paths = set(map(Path, state.guarded.paths))
         before = state.guarded.digests
-        now = await asyncio.to_thread(lambda: file_digests.digests(paths.union(*self._matches().values())))
+        now = await asyncio.to_thread(self._digests_now, state.guarded)
         differing = {name: now.get(name, "") for name in {*now, *before} if now.get(name) != before.get(name)}
         changes = [_change(name, before, now) for name in sorted(differing)[:_MOST_CHANGES_LISTED]]
-        listed = ", ".join(change.removeprefix(f"{self.agent.cwd}/") for change in changes)
+        listed = ", ".join(change.removeprefix(f"{self.agent.root.cwd}/") for change in changes)
         entries: list[Entry] = [] if differing == state.tampered else [Tampered(differing)]
         if entries and differing:
             entries.append(Violation("protected", f"Protected files were altered: {listed}."))
@@ -156,6 +156,20 @@ class ProtectedFiles(Feature, TurnRole, AccessRole):
         named = {encodable(str(path)) for path in await asyncio.to_thread(self._scripts, gates)}
         known = {*guarded.paths, *guarded.tests} if guarded else set()
         return sorted(name.removeprefix(f"{self.agent.cwd}/") for name in named - known)
+
+    def _digests_now(self, guarded: Guarded) -> dict[str, str]:
+        """Digest the protected files. Those of a private copy get the names that they have in the project."""
+        paths = set(map(Path, guarded.paths)).union(*self._matches().values())
+        found = file_digests.digests(map(self._on_disk, paths))
+        if copy := self.agent.copy:
+            top = f"{self._on_disk(Path(copy.project))}/"
+            return {name.replace(top, f"{copy.project}/", 1): digest for name, digest in found.items()}
+        return found
+
+    def _on_disk(self, path: Path) -> Path:
+        """Return where the daemon finds this agent's version of one of the project's paths."""
+        copy = self.agent.copy
+        return views.on_disk(copy, copy.moved(path)) if copy else path
 
     def _record(self, gates: Sequence[str], matched: set[Path]) -> Guarded:
         """Digest the files. One that is still as the agent altered it keeps its old digest."""
@@ -185,12 +199,13 @@ class ProtectedFiles(Feature, TurnRole, AccessRole):
 
     def _matches(self) -> dict[str, list[Path]]:
         """Return the paths that each pattern matches."""
-        cwd = self.agent.cwd
+        cwd = self.agent.root.cwd if self.agent.copy else self.agent.cwd
         flagged = self.agent.log.fold(ProtectedState).flagged
         found = {}
         for pattern in self.agent.settings.protect:
             # A settings file serves every folder of a project, so its patterns also start from the root.
             folders = {cwd} if pattern in flagged else {cwd, project_root(cwd)}
+            folders = set(map(self._on_disk, folders))
             found[pattern] = [path for folder in folders for path in file_digests.matches(pattern, folder)]
         return found
 

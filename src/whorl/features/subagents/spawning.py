@@ -33,6 +33,7 @@ from whorl.features.subagents.loaded_children import LoadedChildren, log_path
 from whorl.kernel.connections import Connections
 from whorl.models.naming import split_thinking
 from whorl.models.tokens import estimate_text
+from whorl.safety.sandbox import views
 from whorl.safety.worktrees import lifecycle
 from whorl.safety.worktrees.git import confined_git
 
@@ -247,7 +248,7 @@ class Spawner:
             raise UsageError(f"The task is over {room:,} tokens long. Pass its data in variables= instead.")
         if order.worktree and self._parent.is_in_attempt:
             raise UsageError("An attempt's sub-agents share its copy of the files. Leave out worktree=True.")
-        if not os.path.isdir(order.cwd):
+        if not os.path.isdir(views.on_disk(self._parent.copy, Path(order.cwd))):
             raise UsageError(f"{order.cwd} is not a directory.")
         for stored in filter(None, (*order.parcels, order.snapshot)):
             if not _STORED.fullmatch(stored):

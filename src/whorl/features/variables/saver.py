@@ -40,9 +40,12 @@ class Draft:
         self.is_parents = False
         """Whether it holds only what the kernel inherited."""
 
-    def request(self, kernel: Kernel, target: str, arguments: dict[str, Any]) -> Awaitable[Any]:
+    def request(
+        self, kernel: Kernel, target: str, arguments: dict[str, Any], at_once: bool = False
+    ) -> Awaitable[Any]:
+        ask = kernel.call_at_once if at_once else kernel.request
         try:
-            return kernel.request(target, arguments, (self._descriptor, self._theirs.fileno()))
+            return ask(target, arguments, (self._descriptor, self._theirs.fileno()))
         finally:
             os.close(self._descriptor)
             self._theirs.close()
@@ -113,6 +116,31 @@ class Saver:
         self._is_hurried = False
         self._retries = 0
         await self._take(is_parents=is_parents)
+
+    async def take_in_cell(self) -> int:
+        """Save the state that the running cell has now, and return its number. No restore picks it unasked.
+
+        Raises `KernelError` or `OSError`.
+        """
+        assert self.kernel
+        await self.flush()
+        known = pack_chunks(self._known)
+        for _ in range(_MOST_RETRIES):  # after a fork has died, the kernel treats its last value differently
+            draft = Draft(self._store, "chunks")
+            try:
+                arguments = {"patience": self._patience}
+                if not expect(await draft.request(self.kernel, _TAKE, arguments, at_once=True), Taken).forked:
+                    draft.mark_written()
+                if complaint := await draft.write(known):
+                    raise KernelError(complaint)
+                with contextlib.suppress(Unreadable):
+                    await asyncio.to_thread(self._store.read, draft.path, sync=True)
+                    self.pinned.add(draft.number)
+                    draft.path.rename(self._store.path(draft.number, "chunks"))
+                    return draft.number
+            finally:
+                draft.drop()
+        raise KernelError("its forks keep dying")
 
     async def rest(self) -> None:
         """Start writing now. If the last snapshot failed, or may be out of date, take another."""

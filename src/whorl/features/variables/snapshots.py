@@ -141,6 +141,17 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
         await asyncio.to_thread(_link, self.store, Store(folder / "kernel"), state)
         return VariablesTaken(state.number, state.cell)
 
+    async def save_in_cell(self) -> int:
+        try:
+            return await self.saver.take_in_cell()
+        except (KernelError, OSError) as error:
+            raise StateNotKept(f"The variables could not be saved: {error}.") from None
+
+    async def give_saved(self, number: int, folder: Path) -> Entry:
+        state = State(number, self.agent.log.fold(RecentCells).numbers[-1])
+        await asyncio.to_thread(_link, self.store, Store(folder / "kernel"), state)
+        return VariablesTaken(state.number, state.cell)
+
     async def take_from(self, folder: Path) -> Entry:
         state = await asyncio.to_thread(states.present_in, folder)
         self.saver.pinned.add(state.number)

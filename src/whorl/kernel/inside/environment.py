@@ -34,7 +34,7 @@ class _ProjectsTests:
 
 def enter(start: frames.Start, confine: Callable[..., None] | None, host: int) -> None:
     """Set this process up as `start` says. A supervised kernel sends its listener on the socket `host`."""
-    os.chdir(start.cwd)
+    os.chdir("/")
     if start.umask is not None:
         os.umask(start.umask)
     os.environb.clear()
@@ -54,6 +54,7 @@ def enter(start: frames.Start, confine: Callable[..., None] | None, host: int) -
         confine(**start.confinement.options)
         if enforcers:
             supervisor.begin(enforcers, host)
+    os.chdir(start.cwd)  # only now, since a folder of a private copy may exist only in the sandbox
     _arrange_imports(overlay.site_packages(Path(start.overlay)))
 
 

@@ -105,7 +105,8 @@ def _serve(runner: Runner, request: frames.Execute | frames.Invoke) -> None:
             memory.begin_cell()
             value = runner.run_cell(request.cell, request.code)
         elif request.at_once:
-            value = pkgutil.resolve_name(request.target)(**request.arguments)
+            descriptors = link.descriptors(request.descriptors)
+            value = pkgutil.resolve_name(request.target)(*descriptors, **request.arguments)
         else:
             descriptors = link.descriptors(request.descriptors)
             function = pkgutil.resolve_name(request.target)

@@ -1,6 +1,7 @@
 """Making private copies for an agent, confining an agent to its copy, and taking a copy's changes."""
 
 import asyncio
+import errno
 import functools
 import os
 import shutil
@@ -20,6 +21,7 @@ from whorl.core.log.location import Copy, InCopy
 from whorl.core.log.store import folder_of
 from whorl.core.secrets import stores
 from whorl.kernel.frames import Start
+from whorl.kernel.supervision.policy import Policy
 from whorl.safety.copies import making, staging
 from whorl.safety.copies.in_kernel.plan import Job, Taken
 from whorl.safety.copies.redirection import Redirection
@@ -29,9 +31,15 @@ from whorl.safety.sandbox.confinement.abilities import abilities, abilities_soon
 from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, READ, WRITE
 from whorl.safety.sandbox.feature import Sandbox
 from whorl.safety.sandbox.layout import secret_paths
+from whorl.safety.sandbox.policy import FilePolicy
 
 _APPLY = "whorl.safety.copies.in_kernel.applying:apply"
+_FILE_ENFORCER = "whorl.safety.sandbox.enforcer:FileEnforcer"
 _TIME_TO_APPLY = 3600
+_HOW_TO_RENAME = (
+    "In this private copy, os.rename and `git mv` cannot move a folder that came from the project. "
+    "Use shutil.move or `mv`."
+)
 
 
 class Copies(Feature, KernelRole, StorageRole):
@@ -96,6 +104,10 @@ class Copies(Feature, KernelRole, StorageRole):
                 if taken := await self._apply_staged():
                     self.agent.say(f"Finished a change that a restart had cut short. {taken.note}")
 
+    def remark(self, output: str) -> str | None:
+        copy = self.agent.copy
+        return _HOW_TO_RENAME if copy and copy.is_layered and os.strerror(errno.EXDEV) in output else None
+
     def confine(self, start: Start) -> Start:
         agent, copy = self.agent, self.agent.copy
         if copy is None:
@@ -119,19 +131,24 @@ class Copies(Feature, KernelRole, StorageRole):
     def _with_least_sandbox(self, start: Start, copy: Copy) -> Start:
         """With the sandbox off, still keep a kernel from the project and from the other copies."""
         rules = {"/": WRITE, str(copy.base.parent): HIDE, copy.project: READ, str(copy.root): WRITE}
-        rules |= dict.fromkeys(copy.shared, WRITE)
+        rules |= dict.fromkeys((*copy.shared, f"{copy.folder}/tmp"), WRITE)
         rules |= dict.fromkeys(map(str, copy.base.parent.glob("objects")), GUARD)
         devices = system_paths.devices()
         confinement = options.confinement(
             rules, devices=devices, network=True, namespaces=abilities().namespaces
         )
-        return replace(start, confinement=confinement)
+        start = replace(start, confinement=confinement)
+        if abilities().namespaces or not abilities().supervision:
+            return start
+        policy = FilePolicy(options.encoded(rules), has_mounts=False)  # Landlock leaves modes and times open
+        return replace(start, policies=(Policy.of(_FILE_ENFORCER, policy), *start.policies))
 
     def _rivals_records(self) -> Iterator[str]:
-        """Yield the logs and folders of the agents that this one may not look at."""
+        """Yield the logs and folders of the agents that this one may not look at, and the log on them all."""
         for agent in self.agent.and_ancestors():
             given = agent.log.fold(InCopy).entry
             for rival in given.rivals if given else ():
+                yield str(agent.root.log.path.resolve())
                 log = agent.log.path.resolve().with_stem(rival)
                 folder_of(log).mkdir(mode=0o700, exist_ok=True)  # only what exists can be hidden
                 yield from (str(log), str(folder_of(log)))
@@ -168,7 +185,8 @@ class Copies(Feature, KernelRole, StorageRole):
             return None
         taken = Taken()
         if any(self._staged.glob("*/[0-9]*")) or (self._staged / "git").exists():
-            answer = await self.agent.cells.apart(_APPLY, {"folder": bytes(self._staged)}, _TIME_TO_APPLY)
+            arguments = {"folder": bytes(self._staged)}
+            answer = await self.agent.cells.apart_despite_kills(_APPLY, arguments, _TIME_TO_APPLY)
             taken = msgspec.convert(answer, Taken)
         done = self._staged.rename(self._staged.with_name(f".{self._staged.name}"))
         await asyncio.to_thread(shutil.rmtree, done)

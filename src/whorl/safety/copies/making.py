@@ -5,7 +5,7 @@ The copies that are made together share one folder:
     base/      the project as it was, which nothing changes
     objects/   git's objects, which every copy borrows
     copies     the list of the copies, which is written last
-    1/ 2/ ...  each copy: its `files`, its `tmp` folder and its `ports`
+    1/ 2/ ...  each copy: its `files`, `tmp`, `jobs` and `ports`
 
 A layered copy is an overlay mount on `base`, so its `files` has only what it has changed. Where the system
 has no such mounts, `files` is a whole copy.
@@ -109,9 +109,11 @@ async def _mount(copies: list[Copy]) -> bool:
         copy.files.mkdir()
         shutil.copymode(copy.base, copy.files)
     try:
+        # A layer marks folders in this way. Without it the mount succeeds, and then cannot remove a folder.
+        os.setxattr(copies[0].folder, "user.whorl", b"")
         for copy in copies:
             await asyncio.to_thread(views.holder, copy)
-    except WhorlError:
+    except (WhorlError, OSError):
         views.close_all_in(copies[0].base.parent)
         for copy in copies:
             copy.files.rmdir()

@@ -30,6 +30,9 @@ from whorl.safety.network.connecting import CONNECT, INTERNET, Call, Connector
 from whorl.safety.sandbox.confinement.abilities import abilities
 
 _BIND, _OWN_ADDRESS, _PEERS_ADDRESS = number_of(49, 200), number_of(51, 204), number_of(52, 205)
+_SET_OPTION = number_of(54, 208)
+_BEFORE_BINDING = ((socket.SOL_SOCKET, socket.SO_REUSEPORT), (socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
+"""The options that decide whether two sockets can listen on one port."""
 _SPARE = range(61000, 65536)
 """Above those that Linux gives out by itself."""
 _TRIES = 200
@@ -59,9 +62,15 @@ class PortEnforcer(Connector):
         self._claims: dict[int, socket.socket] = {}
         self._asked_for: dict[int, int] = {}
         """The port that each spare in use here stands for."""
+        # Where a socket cannot be borrowed, these two hold what is known of it, by its inode.
+        self._options: dict[int, dict[tuple[int, int], bytes]] = {}
+        self._bound: dict[int, bytes] = {}
 
     def rules(self) -> list[Rule]:
-        return [Rule(number, NOTIFY) for number in (_BIND, CONNECT, _OWN_ADDRESS, _PEERS_ADDRESS)]
+        rules = [Rule(number, NOTIFY) for number in (_BIND, CONNECT, _OWN_ADDRESS, _PEERS_ADDRESS)]
+        if not sockets.can_borrow():
+            rules.append(Rule(_SET_OPTION, NOTIFY, 2, values=[name for _, name in _BEFORE_BINDING]))
+        return rules
 
     def decide(self, listener: int, paused: Paused) -> Answer | None:
         call = Call(listener, paused)
@@ -70,6 +79,8 @@ class PortEnforcer(Connector):
                 return self._redirect(call)
             if paused.number in (_OWN_ADDRESS, _PEERS_ADDRESS) and self._asked_for:
                 return self._tell_address(call)
+            if paused.number == _SET_OPTION:
+                self._note_option(paused)
         return None
 
     def close(self) -> None:
@@ -97,22 +108,45 @@ class PortEnforcer(Connector):
         self._claim(spare)  # again, if the kernel that chose it has ended
         sock = sockets.borrow(call.paused)
         if sock is None:
-            sock = sockets.substitute(call.listener, call.paused, protocol)
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            sock = self._substitute(call, protocol)
+            self._bound[os.fstat(sock.fileno()).st_ino] = _with_port(address, spare)
         with sock:
             if sock.family not in INTERNET:
                 raise OSError(errno.EBADF, "The socket was replaced meanwhile")
             system_call("bind", sock.fileno(), _with_port(address, spare), len(address))
         call.end()
 
+    def _note_option(self, paused: Paused) -> None:
+        level, name = (argument & 0xFFFFFFFF for argument in paused.arguments[1:3])
+        if (level, name) in _BEFORE_BINDING:
+            value = processes.memory(paused, paused.arguments[3], 4)
+            self._options.setdefault(sockets.inode_of(paused), {})[level, name] = value
+
+    def _substitute(self, call: Call, protocol: str) -> socket.socket:
+        """Put a new socket in the place of the call's, with the options that matter for binding."""
+        options = self._options.pop(sockets.inode_of(call.paused), {})
+        sock = sockets.substitute(call.listener, call.paused, protocol)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        for (level, name), value in options.items():
+            with contextlib.suppress(OSError):  # it failed for the program too
+                sock.setsockopt(level, name, value)
+        return sock
+
+    def _real_address(self, paused: Paused) -> bytes:
+        """Return the address that the call asks about, which is empty if it cannot be learned."""
+        is_peers = paused.number == _PEERS_ADDRESS
+        sock = sockets.borrow(paused)
+        if sock is None:
+            return b"" if is_peers else self._bound.get(sockets.inode_of(paused), b"")
+        with sock:
+            return sockets.address_of(sock, is_peers)
+
     def _tell_address(self, call: Call) -> Answer | None:
         """Answer with the port that the program asked for, if the socket has a spare."""
         paused = call.paused
-        sock = sockets.borrow(paused) if sockets.protocol_of(paused).startswith("TCP") else None
-        if sock is None:
+        address = self._real_address(paused) if sockets.protocol_of(paused).startswith("TCP") else b""
+        if not address:
             return None
-        with sock:
-            address = sockets.address_of(sock, is_peers=paused.number == _PEERS_ADDRESS)
         port = self._asked_for.get(sockets.destination_of(address)[1])
         if port is None:
             return None

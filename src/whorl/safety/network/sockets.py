@@ -45,6 +45,11 @@ def protocol_of(paused: Paused) -> str:
     return name.rstrip(b"\0").decode()
 
 
+def inode_of(paused: Paused) -> int:
+    """Return the number that tells the call's socket from all others. Raises `OSError`."""
+    return os.stat(f"/proc/{paused.pid}/fd/{_descriptor(paused)}").st_ino
+
+
 def read_address(paused: Paused, start: int, size: int) -> bytes:
     return processes.memory(paused, start, min(size & 0xFFFFFFFF, _LONGEST_ADDRESS)) if start else b""
 
@@ -136,11 +141,12 @@ def forbid_own_connections() -> None:
 
     Otherwise a thread could swap a Unix socket for a TCP one while its `connect` is paused.
     """
-    if landlock.version() >= _LANDLOCK_WITH_TCP and _can_borrow():
+    if landlock.version() >= _LANDLOCK_WITH_TCP and can_borrow():
         landlock.forbid_tcp_connections()
 
 
-def _can_borrow() -> bool:
+def can_borrow() -> bool:
+    """Tell whether this system lets one process take a copy of another's socket."""
     with socket.socket(socket.AF_UNIX) as sample:
         copy = _copy_descriptor(os.getpid(), sample.fileno())
     if copy is not None:

@@ -28,6 +28,7 @@ from whorl.safety.sandbox.grants import Allowances, Grants
 from whorl.safety.sandbox.layout import (
     Layout,
     absolute,
+    job_folder,
     protected_paths,
     reports_path,
     secret_paths,
@@ -125,8 +126,7 @@ class Sandbox(Feature, TurnRole, KernelRole, AccessRole, StatusRole):
             network=bool(grants.network),
             namespaces=offered.namespaces,
         )
-        # One for the tree, since a kernel that is forked for a child can write only where its parent can.
-        start = replace(start, job_folder=str(root.log.folder / "jobs"), confinement=confinement)
+        start = replace(start, job_folder=str(job_folder(root, self.agent.copy)), confinement=confinement)
         if offered.seatbelt:
             start = options.with_options(start, **layout.seatbelt_options)
         if offered.supervision:

@@ -67,7 +67,7 @@ class Layout:
 
         may_write = grants.mode == "workspace"
         work = [self._workspace, self._git, packages]
-        own = [root.log.folder / "jobs"]
+        own = [job_folder(root, copy), *([Path(copy.folder, "tmp")] if copy else [])]
         self.variables = ssh.variables(root.env)
         if may_write:
             variables, folders = caches(root.env, str(root.home.packages), bool(grants.network), readable)
@@ -101,7 +101,7 @@ class Layout:
         )
         self._grant(WRITE, self._given)
         if copy:
-            self._grant(GUARD, [str(copy.base.with_name("objects"))])
+            self._grant(GUARD, [str(copy.base.with_name("objects")), str(worktrees(root))])
             self._grant(READ, [] if copy.is_layered else [copy.project, git_folder(copy.project) or ""])
         self._protect(self._protected)
 
@@ -261,6 +261,11 @@ def _encoded(paths: Iterable[str]) -> tuple[bytes, ...]:
 
 def worktrees(root: Agent) -> Path:
     return root.home.worktrees / root.log.header.id
+
+
+def job_folder(root: Agent, copy: Copy | None) -> Path:
+    """Return the folder for jobs' output. A forked kernel shares it, as it has only its parent's rights."""
+    return Path(copy.folder if copy else root.log.folder, "jobs")
 
 
 def reports_path(root: Agent) -> bytes:

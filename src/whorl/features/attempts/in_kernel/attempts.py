@@ -78,7 +78,7 @@ def attempts(
     """
     if not all(isinstance(given, list | tuple) for given in (models, hints)):
         raise wrong(attempts, "models and hints must be lists of strings")
-    request = stubs.run_for_cell(task, n, check, score, list(models), list(hints), values.pack_all())
+    request = stubs.run_for_cell(task, n, check, score, list(models), list(hints))
     answer = link.call(request.converted(portable))
     link.send(frames.Awaiting(answer.number, True, True))  # the wait uses none of the cell's time
     ended = answer.result()

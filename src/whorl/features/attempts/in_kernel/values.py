@@ -1,30 +1,19 @@
-"""Passing variables from a running cell to its attempts, and the winner's changes back to that cell.
+"""Passing the winner's changes to variables back to the cell that began the attempts.
 
 Only what the winner changed comes back, so the other objects stay those that the cell already holds.
 """
 
-import hashlib
 import io
 from collections.abc import Iterable
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from whorl.kernel.inside import origins, variables
-from whorl.kernel.inside.values import bundles, loading, module_state, package_state
+from whorl.kernel.inside.values import bundles, loading
 
 
-def pack_all() -> bytes:
-    """Pickle all the variables that can be, with what cells have set in modules."""
-    module_state.note_imports()
-    file = io.BytesIO()
-    bundles.dump(variables.own() | module_state.collect() | package_state.collect(), file)
-    return file.getvalue()
-
-
-def start_from(descriptor: int) -> tuple[dict[str, str], dict[str, str]]:
-    """Load what `pack_all` made. Return each variable's digest, and by name why some were not loaded."""
-    with open(descriptor, "rb") as file:
-        failures = _load(io.BytesIO(file.read()))
-    return {name: _digest(value) for name, value in variables.own().items()}, failures
+def digests() -> dict[str, str]:
+    """Return the digest of each variable."""
+    return {name: _digest(value) for name, value in variables.own().items()}
 
 
 def write_changes(descriptor: int, before: dict[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -40,16 +29,32 @@ def take_changes(payload: bytes, deleted: Iterable[str]) -> dict[str, str]:
     """Apply what `write_changes` found. Return by name why some values could not be loaded."""
     for name in deleted:
         variables.namespace().pop(name, None)
-    return _load(io.BytesIO(payload))
-
-
-def _load(file: IO[bytes]) -> dict[str, str]:
-    loaded = loading.load(file, untouched=origins.users_modules(), is_copy=True)
+    loaded = loading.load(io.BytesIO(payload), untouched=origins.users_modules(), is_copy=True)
     variables.namespace().update(loaded.values)
     return loaded.failures
 
 
+class _Hashing(io.IOBase):
+    """A file that keeps only the digest of what is written to it."""
+
+    def __init__(self) -> None:
+        from blake3 import blake3
+
+        self.hash = blake3()
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.hash.reset()
+        return 0
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0
+
+    def write(self, data: Any) -> None:
+        self.hash.update(data.raw() if hasattr(data, "raw") else data)
+
+
 def _digest(value: Any) -> str:
-    file = io.BytesIO()
-    bundles.dump({"value": value}, file, probe=False)
-    return hashlib.blake2b(file.getbuffer(), digest_size=16).hexdigest()
+    file = _Hashing()
+    kept = value.for_snapshot() if variables.is_stand_in(value) else value
+    bundles.dump({"value": kept}, cast(IO[bytes], file), probe=False)
+    return file.hash.hexdigest(16)

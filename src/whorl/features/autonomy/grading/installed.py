@@ -9,6 +9,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from whorl.features.autonomy.grading.project import Project
+
 _READ_FROM_ABOVE = ("conftest.py", "pytest.ini", ".pytest.ini", "tox.ini", "go.work", ".cargo/config.toml")
 _LOADED_EARLY = (
     "*.pth",
@@ -23,29 +25,31 @@ _SECOND_NS = 10**9
 _RECORDED = re.compile(r"(?m)^(?:\.\./|_?pytest/|pluggy/|[^/\n]*(?:,|/__init__\.py,|/entry_points)).*")
 
 
-def hooks(root: Path, folders: Iterable[Path], words: Collection[str]) -> dict[str, str]:
+def hooks(project: Project, folders: Iterable[Path], words: Collection[str]) -> dict[str, str]:
     """Return the digests of the files that a runner would load or be, and that no installer wrote.
 
     `folders` are the project's dependency folders, and `words` may name the programs that a gate runs.
     """
     programs = {*words, *_ALWAYS_RUN} - {".", ".."}
-    found = [parent / name for parent in root.parents for name in _READ_FROM_ABOVE]
+    root = project.root
+    above = () if project.copied_from else root.parents  # no cell can write those of a copy
+    found = [parent / name for parent in above for name in _READ_FROM_ABOVE]
     for folder in folders:
         if folder.name == "node_modules":
             found += _node_programs(folder, programs)
         else:
-            found += _python_hooks(folder, programs, root)
-    return {os.path.relpath(path, root): _digest(path) for path in found if os.path.isfile(path)}
+            found += _python_hooks(folder, programs, project)
+    return {os.path.relpath(path, root): _digest(path, project) for path in found if os.path.isfile(path)}
 
 
-def _python_hooks(environment: Path, programs: Collection[str], root: Path) -> Iterator[Path]:
+def _python_hooks(environment: Path, programs: Collection[str], project: Project) -> Iterator[Path]:
     """Yield such files of one virtual environment."""
     for packages in environment.glob("lib/python*/site-packages"):
         recorded = _recorded_digests(packages)
         candidates = [path for pattern in _LOADED_EARLY for path in packages.glob(pattern)]
         candidates += [path for path in environment.glob("bin/*") if path.name in programs]
         for path in candidates:
-            if not (_is_harmless(path, root) or recorded.get(str(path)) == _digest(path)):
+            if not (_is_harmless(path, project.root) or recorded.get(str(path)) == _digest(path, project)):
                 yield path
         # A module that is dropped here hides the project's own, if that is installed as editable.
         for path in (*packages.glob("*.py"), *packages.glob("*/__init__.py")):
@@ -53,7 +57,9 @@ def _python_hooks(environment: Path, programs: Collection[str], root: Path) -> I
                 yield path
         for path in packages.glob("*-info/entry_points.txt"):
             is_local = (path.parent / "direct_url.json").exists()
-            if b"[pytest11]" in _content(path) and (is_local or recorded.get(str(path)) != _digest(path)):
+            if b"[pytest11]" in _content(path) and (
+                is_local or recorded.get(str(path)) != _digest(path, project)
+            ):
                 yield path
 
 
@@ -108,6 +114,9 @@ def _content(path: Path) -> bytes:
     return b""
 
 
-def _digest(path: Path) -> str:
-    """Return a file's digest, in the form that a wheel's RECORD has."""
-    return base64.urlsafe_b64encode(hashlib.sha256(_content(path)).digest()).decode().rstrip("=")
+def _digest(path: Path, project: Project) -> str:
+    """Return the digest that a file would have in the user's root, in the form of a wheel's RECORD."""
+    content = _content(path)
+    if project.copied_from:
+        content = content.replace(bytes(project.root), bytes(project.copied_from))
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")

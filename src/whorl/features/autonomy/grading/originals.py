@@ -194,7 +194,7 @@ class Originals:
                     if status.st_ctime_ns < index.began_ns:  # or a write in the same tick would not show
                         stamps[name] = stamp
         words = {word for analysis in index.gates.values() for word in analysis.words}
-        hooks = installed.hooks(root, dependencies, words) if self._gates_need_files else {}
+        hooks = installed.hooks(self.project, dependencies, words) if self._gates_need_files else {}
         return Survey(versions, modules, hooks, stamps, size)
 
     def differing(self, survey: Survey) -> list[str]:

@@ -22,6 +22,8 @@ class Project:
     """Where its gates run: the root, or a folder in it."""
     private: frozenset[Path] = frozenset()
     """What lies in it and is no part of it."""
+    copied_from: Path | None = None
+    """The user's own root, if this is a private copy at another path, to which its scripts now lead."""
 
     @property
     def folder(self) -> str:
