@@ -138,11 +138,12 @@ def _came_last(whorl: Scratch, text: str) -> bool:
 
 def _family(whorl: Scratch) -> dict[str, list[psutil.Process]]:
     family = {role: whorl.processes(role) for role in ("keeper", "daemon")}
-    family.update(zygote=[], kernel=[], all=[])
+    family.update(zygote=[], kernel=[], mount=[], all=[])
     with contextlib.suppress(psutil.Error):
         for daemon in family["daemon"]:
             family["all"] += daemon.children(recursive=True)
             family["zygote"] += [each for each in daemon.children() if "zygote" in " ".join(each.cmdline())]
+            family["mount"] += [each for each in daemon.children() if "layering" in " ".join(each.cmdline())]
         for zygote in family["zygote"]:
             family["kernel"] += zygote.children()
     return family

@@ -18,4 +18,5 @@ def test_a_task_survives_random_kills(whorl, seed, record_property):
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("seed", range(40))
 def test_a_round_of_attempts_survives_random_kills(whorl, seed, record_property):
-    record_property("killed", dict(survive_a_round(whorl, seed)))
+    killed = survive_a_round(whorl, seed)
+    record_property("killed", dict(killed))
