@@ -57,8 +57,9 @@ def start_round(whorl: Scratch, size: int, is_from_cell: bool) -> tuple[float, i
         return "Done."
 
     whorl.model.requests.clear()
-    root = [run(DEFINE.format(size=size), timeout=600), begin]
-    rivals = Rivals(whorl.model, *[[WORK, wait]] * ATTEMPTS, root=root)
+    work: list[Step] = [WORK, wait]
+    root: list[Step] = [run(DEFINE.format(size=size), timeout=600), begin]
+    rivals = Rivals(whorl.model, *[work] * ATTEMPTS, root=root)
     session = whorl.detach(*GATE, "--autonomous-attempts-after", "1", "Change it.")
     numbers = range(1, ATTEMPTS + 1)
     while not all(len(rivals.requests(number)) == 2 for number in numbers):
