@@ -122,6 +122,16 @@ def test_the_users_edits_are_saved_before_a_write_though_no_save_has_looked_at_t
     assert state(project) == expected
 
 
+@pytest.mark.warm
+@pytest.mark.usefixtures("watched")
+def test_a_change_in_a_folder_that_was_moved_away_and_back_is_undone(whorl, project):
+    write(project, {"data/deep/rows.csv": "mine\n"})
+    expected = state(project)
+    whorl.cells("os.rename('data', 'a'); open('a/deep/rows.csv', 'w').close(); os.rename('a', 'data')")
+    assert whorl("-p", "-c", "/undo").returncode == 0
+    assert state(project) == expected
+
+
 async def test_a_save_goes_on_during_upkeep_and_may_use_what_that_was_about_to_drop(store, root, tmp_path):
     shut, reached = tmp_path / "shut", tmp_path / "reached"
     wait = f"echo 1 > {reached}; while [ -e {shut} ]; do sleep 0.01; done"

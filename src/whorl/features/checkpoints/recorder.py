@@ -290,6 +290,7 @@ class Recorder:
             evidence, still_open = await asyncio.to_thread(period.finish, written) if period else (None, {})
             paths = {os.path.relpath(path, bytes(store.root)) for path in also}
             if evidence:
+                paths.update(await self._changed_in_moved_folders(bytes(store.root), evidence))
                 paths.update(evidence.doubted, (record.path for record in evidence.records))
                 look = Look.EVERYTHING if evidence.owns_all or evidence.doubts_all else look
             last = old if period else None
@@ -321,6 +322,13 @@ class Recorder:
         self.pruner.count_save(store)
         self._timer.last_duration = time.monotonic() - started
         return new
+
+    async def _changed_in_moved_folders(self, root: bytes, evidence: Evidence) -> list[bytes]:
+        """Return what has changed in folders that were moved and are back. No record has those names."""
+        moved = {record.path for record in evidence.records if record.action == Action.MOVE}
+        folders = [root + b"/" + path for path in moved if (item := self.latest.get(path)) and item.is_folder]
+        newer = await asyncio.to_thread(self._scope.newer_files, folders) if folders else ()
+        return [path.removeprefix(root + b"/") for path in newer]
 
     def _present_cell(self) -> int:
         """Return the root agent's cell that is running or is yet to be saved, or else 0."""
