@@ -231,9 +231,11 @@ class Store:
     def thin(self, newest: int, kept: Collection[int], room: int) -> None:
         """Remove old states until they take at most `room` bytes beyond the files of `newest` and `kept`.
 
+        They also take no more than the disk has free, so that they never fill it.
         Files that are newer than the snapshot `newest` stay, since a snapshot in flight may refer to them.
         """
         with self.lock:
+            room = min(room, shutil.disk_usage(self.folder).free)
             paths = self.paths()
             sizes = {number: path.stat().st_size for number, path in paths.items()}
             states = [number for number, path in paths.items() if path.suffix in (".snapshot", ".taken")]

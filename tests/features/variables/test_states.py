@@ -142,6 +142,25 @@ async def test_a_state_that_was_thinned_damaged_or_never_saved_is_refused(whorl)
         assert await cell("'n' in dir()") == "False"
 
 
+async def test_saving_goes_on_after_a_file_with_chunks_is_removed(whorl):
+    async with driven(whorl) as cell:
+        await cell("big = os.urandom(2_000_000); check = big[::99_999]")
+        for path in (cell.log.folder / "kernel").iterdir():
+            path.unlink()
+        await cell("n = 1")
+        assert await cell("os._exit(0)", "n, big[::99_999] == check") == "(1, True)"
+
+
+async def test_earlier_states_give_way_when_the_disk_fills(whorl, monkeypatch):
+    async with driven(whorl) as cell:
+        for _ in range(3):
+            await cell("churn = os.urandom(1_200_000)")
+        nearly_full = shutil.disk_usage(whorl.home)._replace(free=2 * MB)
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
+        await cell("churn = os.urandom(1_200_000)")
+        assert [await cell.variables.is_kept(number) for number in cell.cells()] == [False, False, True, True]
+
+
 async def test_the_log_decides_which_state_a_later_host_restores(whorl):
     async with driven(whorl) as cell:
         await cell("x = 1", "x = 2", "x = 3")

@@ -92,8 +92,10 @@ class Saver:
         self._patience = patience
         self._room = room
         self._warn = warn
+        self._latest = 0
+        """The number of the kernel's latest durable state."""
         self._known: list[Chunk] = []
-        """The chunks of the kernel's latest state."""
+        """The chunks of that state."""
         self._from_children: list[Chunk] = []
         """Chunks of the running cell's variables, which a child that inherited them has saved first."""
         self._waiting: deque[Draft] = deque()
@@ -108,6 +110,7 @@ class Saver:
 
     async def start(self, kernel: Kernel, state: int) -> None:
         """Begin to save a kernel that has loaded the snapshot `state`, or none if that is 0."""
+        self._latest = state
         self._known = await asyncio.to_thread(self._store.reusable, state) if state else []
         self.kernel = kernel
 
@@ -167,7 +170,7 @@ class Saver:
         try:
             draft = Draft(self._store, "snapshot")
         except OSError as error:
-            self._failed(f"cannot write to {self._store.folder} ({error.strerror})")
+            await self._failed(f"cannot write to {self._store.folder} ({error.strerror})")
             return
         known = pack_chunks(self._known) if len(self._known) <= _MOST_CHUNKS_IN_A_REQUEST else b""
         try:
@@ -179,7 +182,7 @@ class Saver:
             if not isinstance(error, KernelError | TimeoutError):
                 raise
             if isinstance(error, KernelError) and not self.kernel.death:
-                self._failed(str(error))
+                await self._failed(str(error))
             return
         self._is_unsaved = False
         self._may_be_stale = taken.has_background_work
@@ -246,6 +249,7 @@ class Saver:
                 path = await asyncio.to_thread(self._store.commit, draft.path, sync=sync)
             except (Unreadable, OSError) as error:
                 failure = error
+                await asyncio.to_thread(self._forget_missing_chunks)
             else:
                 self._took = time.monotonic() - began
                 if sync:
@@ -256,9 +260,9 @@ class Saver:
         if complaint or isinstance(failure, OSError) or self._retries == _MOST_RETRIES:
             self._is_unsaved = True
             cause = str(failure) if isinstance(failure, OSError) else "its forks keep dying"
-            self._failed(complaint or cause)
+            await self._failed(complaint or cause)
             return True
-        # The fork died. The kernel has seen which value it was at, and treats that one differently now.
+        # Chunks were missing, or the fork died. The kernel now treats the value that it was at differently.
         self._retries += 1
         if not self._waiting:
             await self._take()
@@ -285,16 +289,29 @@ class Saver:
 
     def _build_on(self, path: Path, parent: "Saver | None") -> None:
         """Let later snapshots, the `parent`'s too, reuse this one's chunks. Thin old states. This blocks."""
-        number = number_of(path)
-        self._known = self._store.reusable(number)
+        self._latest = number_of(path)
+        self._known = self._store.reusable(self._latest)
         self._from_children = []
         with contextlib.suppress(OSError, Unreadable):
             if parent and path.stat().st_size > _WORTH_SHARING:
                 parent._from_children += parent._store.vouch_for(path)
-        with contextlib.suppress(OSError, Unreadable):
-            self._store.thin(number, self.pinned, self._room)
+        self._thin()
 
-    def _failed(self, reason: str) -> None:
+    def _forget_missing_chunks(self) -> None:
+        """Have the next snapshot write again the chunks whose files have been removed. This blocks."""
+        with contextlib.suppress(OSError):
+            here = self._store.paths()
+            self._known = [chunk for chunk in self._known if chunk.file in here]
+            self._from_children = [chunk for chunk in self._from_children if chunk.file in here]
+
+    def _thin(self) -> None:
+        """Remove the old states that no longer fit. This blocks."""
+        with contextlib.suppress(OSError, Unreadable):
+            self._store.thin(self._latest, self.pinned, self._room)
+
+    async def _failed(self, reason: str) -> None:
+        """Tell the user once, and make room for the next snapshot if the disk is full."""
         if not self._warned:
             self._warn(f"The kernel's variables were not saved: {reason}. The last snapshot is kept.")
         self._warned = True
+        await asyncio.to_thread(self._thin)
