@@ -152,6 +152,19 @@ async def test_a_save_goes_on_during_upkeep_and_may_use_what_that_was_about_to_d
     assert git(store.path, "fsck", "--connectivity-only") == ""
 
 
+async def test_one_removed_file_that_is_larger_than_the_store_costs_no_state(store, root):
+    store = store(checkpoint_store_size=0.35, checkpoint_file_size=0.1)
+    write(root, {"huge": bytes(400_000)})
+    old = await store.save()
+    os.utime(store.path / "refs/kept" / old.id, (time.time() - 86400,) * 2)
+    await store.put_aside({b"huge": old.extra[b"huge"]}, may_link=True)
+    (root / "huge").unlink()
+    new = await store.save()
+    await store.prune()
+    assert await store.restore(await store.differences(new, await store.load(old.id))) == {}
+    assert (root / "huge").read_bytes() == bytes(400_000)
+
+
 async def test_a_store_over_its_size_drops_the_oldest_states(store, root):
     store, saved = store(checkpoint_store_size=0.35), []
     for number in range(6):

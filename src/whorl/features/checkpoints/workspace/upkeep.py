@@ -103,10 +103,14 @@ def _expired(store: Path, most: int, oldest: float) -> dict[Path, float]:
 
 
 def _oldest_quarter(store: Path) -> dict[Path, float]:
-    """Pick the oldest of the states, steps and large files. The latest turn and the last hour are spared."""
+    """Pick the oldest of the large files, or of the states and steps if those take more room.
+
+    The latest turn and the last hour are spared.
+    """
     spared = min([time.time() - _HOUR, *(used for _, used in _by_age(store, keeping.SNAPSHOTS)[-1:])])
-    everything = [*_by_age(store, *keeping.NAMED_BY_LOGS), *large.by_age(store)]
-    old = sorted((pair for pair in everything if pair[1] < spared), key=lambda pair: pair[1])
+    is_mostly_large = large.size(store) > _size_of_packs(store)
+    oldest_first = large.by_age(store) if is_mostly_large else _by_age(store, *keeping.NAMED_BY_LOGS)
+    old = [(path, used) for path, used in oldest_first if used < spared]
     return dict(old[: len(old) // 4 + 1])
 
 
@@ -132,7 +136,11 @@ def _packs(store: Path) -> set[str]:
 
 
 def _size(store: Path) -> int:
-    total = large.size(store)
+    return large.size(store) + _size_of_packs(store)
+
+
+def _size_of_packs(store: Path) -> int:
+    total = 0
     for path in store.glob("objects/pack/pack-*"):
         with contextlib.suppress(FileNotFoundError):
             total += os.path.getsize(path)
