@@ -65,7 +65,9 @@ def contents(snapshot):
 
 
 @pytest.mark.usefixtures("watchable")
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))])
+@pytest.mark.parametrize(
+    "seed", [0, 5, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 30) if n != 5)]
+)
 async def test_a_save_of_the_changes_holds_what_a_walk_finds(store, root, seed):
     chance, walks = random.Random(seed), set()
     tracked, walked = store(checkpoint_file_size=0.001), store("other", checkpoint_file_size=0.001)
@@ -81,6 +83,18 @@ async def test_a_save_of_the_changes_holds_what_a_walk_finds(store, root, seed):
         assert contents(saved) == contents(await tracked.load(saved.id)) == expected, script
         walks.add(saved.freshness.walk)
     assert len(walks) < 10
+
+
+async def test_a_tracked_folder_that_is_ignored_is_saved_when_it_is_built_again(store, root):
+    write(root, {"node_modules/patched.js": "committed"})
+    git(root, "add", "-f", "node_modules")
+    store = store()
+    await store.save_latest("session", None, True, Look.CHANGED)
+    shutil.rmtree(root / "node_modules")
+    await store.save_latest("session", None, False, Look.NAMED, [b"node_modules"])
+    write(root, {"node_modules/patched.js": "built again"})
+    saved = await store.save_latest("session", None, False, Look.NAMED, [b"node_modules/patched.js"])
+    assert b"node_modules/patched.js" in saved.items
 
 
 @pytest.mark.parametrize("limit", ["watches", "events"])

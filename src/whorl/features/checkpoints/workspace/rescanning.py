@@ -1,12 +1,14 @@
 """Scanning only what may have changed since an earlier scan, at a cost that follows the changes."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 
 from whorl.core import rebuildable, repository
 from whorl.features.checkpoints.workspace.git import StoreGit
 from whorl.features.checkpoints.workspace.scanning import Listing, Rules, Scan, folder_version, tracked_in
 from whorl.features.checkpoints.workspace.snapshot import Snapshot, path_and_parents
+from whorl.features.checkpoints.writes.journal import status_of
 
 _RULE_FILES = (b".gitignore", *rebuildable.MARKERS)
 
@@ -14,7 +16,8 @@ _RULE_FILES = (b".gitignore", *rebuildable.MARKERS)
 class Rescan(Scan):
     """Walks only to some paths. A folder on the way is listed again if its entries may have changed.
 
-    What the earlier snapshot did not ignore is not ignored now.
+    What the earlier snapshot did not ignore is not ignored now, unless a file has become a folder or the
+    reverse, since some rules are only for folders.
     """
 
     def __init__(
@@ -40,7 +43,9 @@ class Rescan(Scan):
         return ()
 
     def _may_be_ignored(self, path: bytes) -> bool:
-        return path not in self.earlier.items
+        earlier = self.earlier.items.get(path)
+        now = status_of(self.root + b"/" + path) if earlier else None
+        return not (earlier and now and earlier.is_folder == stat.S_ISDIR(now.st_mode))
 
     def _list(self, folder: bytes) -> Iterator[bytes]:
         name = folder.removesuffix(b"/")
@@ -81,6 +86,20 @@ def changes_rules(git: StoreGit, root: bytes, snapshot: Snapshot, changed: Itera
             if _tracks_ignored_file(git, root, checkout, snapshot):
                 return True
     return False
+
+
+def ignores_tracked_file(git: StoreGit, root: bytes, old: Snapshot, new: Snapshot) -> bool:
+    """Tell whether a rescan has ignored a path that git tracks, as when a committed `dist` is built again."""
+    checkouts = {_checkout_around(root, path) for path in new.ignored - old.ignored}
+    return any(_tracks_ignored_file(git, root, checkout, new) for checkout in checkouts)
+
+
+def _checkout_around(root: bytes, path: bytes) -> bytes:
+    """Return the path of the innermost checkout around a path. It is empty or ends in a slash."""
+    folders = path_and_parents(os.path.dirname(path))
+    return next(
+        (folder + b"/" for folder in folders if os.path.lexists(root + b"/" + folder + b"/.git")), b""
+    )
 
 
 def _tracks_ignored_file(git: StoreGit, root: bytes, checkout: bytes, snapshot: Snapshot) -> bool:

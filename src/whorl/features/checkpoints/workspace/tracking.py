@@ -20,7 +20,7 @@ from whorl.core.git import GitError
 from whorl.core.settings import Settings
 from whorl.features.checkpoints.workspace import keeping, saving
 from whorl.features.checkpoints.workspace.git import StoreGit
-from whorl.features.checkpoints.workspace.rescanning import Rescan, changes_rules
+from whorl.features.checkpoints.workspace.rescanning import Rescan, changes_rules, ignores_tracked_file
 from whorl.features.checkpoints.workspace.saving import Index
 from whorl.features.checkpoints.workspace.scanning import Listing, Rules, Scan, TooManyFiles
 from whorl.features.checkpoints.workspace.snapshot import Freshness, Item, Notes, Snapshot
@@ -147,6 +147,9 @@ class Tracker:
             known.room_for_ignored -= sum(1 for path in scan.found_ignored if not old.get(path))
             if known.room_for_ignored < 0 or not scan.crowded <= old.crowded:
                 return False
+            known.holds_rebuildable |= scan.holds_rebuildable
+            if request.is_checkpoint and known.holds_rebuildable:
+                return False
             times = _times_of_newer(scan, known.freshness.walked_at, now)
             index, known.notes, changed = saving.save_changes(
                 scan, request.settings, known.index, known.notes
@@ -155,6 +158,8 @@ class Tracker:
             return False
         new = index.snapshot
         if len(new.items) > rules.most_files or changes_rules(git, rules.root, new, changed):
+            return False
+        if ignores_tracked_file(git, rules.root, old, new):
             return False
         known.index = index
         for folder in scan.lost_folders:
