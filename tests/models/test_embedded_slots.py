@@ -107,6 +107,14 @@ async def test_the_base_prompt_is_kept_on_disk_without_the_conversation(local):
 
 
 @pytest.mark.slow
+async def test_no_conversation_is_kept_by_a_template_that_puts_it_before_the_instructions(local, tmp_path):
+    last = "{% for m in messages[1:] %}{{ m.content }}\n{% endfor %}{{ messages[0].content }}\nassistant: "
+    local.folder = save(tmp_path / "other", checkpoint(last, max_position_embeddings=4096))
+    await local.ask("private " * 20, instructions="b" * 900)
+    assert not any(local.cache.glob("prompts/*"))
+
+
+@pytest.mark.slow
 async def test_a_model_thinks_only_when_asked_and_then_has_more_room(local):
     usual, off, on = [(await local.ask("Hi", None, thinking=level)).usage for level in (None, "off", "low")]
     assert usual.prompt == off.prompt == on.prompt - 50

@@ -59,13 +59,20 @@ class Front:
     async def _tokens(self, body: dict[str, Any]) -> tuple[list[int], list[int]]:
         """Return the prompt, and the start of it that is the same in every session."""
         length = body.pop("base_prompt_length", 0)
-        text = (await self.engine.ask("/apply-template", body))["prompt"]
-        prompt = await self._split(text)
-        instructions = body["messages"][0]["content"][:length] if length else ""
-        if not instructions or instructions not in text:
+        prompt = await self._split(await self._render(body))
+        if not length:
+            return prompt, []
+        first = body["messages"][0]
+        instructions = first["content"][:length]
+        # Without the conversation, which some templates put before the instructions.
+        text = await self._render(body | {"messages": [first, {"role": "user", "content": "."}]})
+        if instructions not in text:
             return prompt, []
         base = await self._split(text[: text.index(instructions)] + instructions)
         return prompt, prompt[: common_length(base[:-1], prompt)]  # The last token may join what follows it.
+
+    async def _render(self, body: dict[str, Any]) -> str:
+        return str((await self.engine.ask("/apply-template", body))["prompt"])
 
     async def _split(self, text: str) -> list[int]:
         return list((await self.engine.ask("/tokenize", {"content": text, "add_special": True}))["tokens"])
