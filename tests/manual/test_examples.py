@@ -453,6 +453,21 @@ def _undo(page, whorl, model):
     assert page.shell("cat shop.py ../before/shop.py") == "class Order: pass\n" * 2
 
 
+def _rewind(page, whorl, model):
+    page.write({"shop.py": "class Order: pass\n"})
+    model.script(run("edit('shop.py', 'Order', 'Purchase')"), run("!rm shop.py"), "Done.")
+    cell = re.search(r"(\d+)  edit", page.sh("whorl -p"))[1]
+    page.fill = {"/rewind 12": f"/rewind {cell}"}
+    page.the_rest()
+    assert page.shell("cat shop.py") == "class Purchase: pass\n"
+
+
+def _bisect(page, whorl, model):
+    page.write({"app.py": "port = 8080\n"})
+    model.script(run("!touch notes"), run("edit('app.py', '8080', '80')"), "Done.")
+    assert "edit('app.py', '8080', '80')" in page.the_rest()[-1]
+
+
 def _evaluation(page, whorl, model):
     model.otherwise = lambda asked: solver(asked) if "claude" in asked.body["model"] else "I cannot."
     page.sh("whorl eval examples")

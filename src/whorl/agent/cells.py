@@ -139,6 +139,11 @@ class Cells:
             output, agent.settings.output_limit, agent.log.folder / "output", agent.secrets
         )
 
+    async def discard_kernel(self) -> None:
+        """End the kernel, and drop what the model was yet to be told of it. The caller holds `lock`."""
+        await self.close()
+        self._notes = []
+
     async def close(self, keep_slot: bool = False) -> None:
         kernel, self.kernel = self.kernel, None
         if self.inherited:

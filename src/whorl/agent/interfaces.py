@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from whorl.agent.state import AgentState
 from whorl.agent.subagent_spec import SubagentSpec
-from whorl.core.errors import UsageError
+from whorl.core.errors import UsageError, WhorlError
 from whorl.core.log.entries import Entry
 from whorl.core.log.questions import Answered, Asked
 from whorl.core.stubs import Json
@@ -169,9 +169,46 @@ class NetworkPolicy(ABC):
     def allows_network(self) -> bool:
         """Whether it may use the network at all."""
 
+    @property
+    @abstractmethod
+    def sees_connections(self) -> bool:
+        """Whether every connection that the session's programs make is seen."""
+
     @abstractmethod
     def web_proxy(self) -> str | None:
         """Return the proxy through which it must fetch a page, if any."""
+
+
+class Rewinding(ABC):
+    """Returning the conversation, the variables and the files to another point together."""
+
+    @abstractmethod
+    async def go_to(self, entry: int, *entries: Entry) -> str:
+        """Go on from just after an entry on any branch, with the parts that can follow, and report on it.
+
+        `entries` are logged in the same write. Ask the root agent, within `resting()`.
+        """
+
+    @abstractmethod
+    def note_lasting_effect(self, kind: str, subject: str) -> None:
+        """Record something that no rewind takes back. A rewind lists each `subject` under its `kind`."""
+
+
+class FilesNotKept(WhorlError):
+    """The files at some point were not saved, or have been pruned since."""
+
+
+class Return(Struct, frozen=True):
+    """A move of the conversation and the files that has been checked, and is yet to be made."""
+
+    entry: int
+    """The entry that the conversation will go on from."""
+    make: Callable[[Sequence[Entry]], Awaitable[str]]
+    """Makes the move, with these entries in the same write, and reports on the files."""
+    news: str = ""
+    """What the model is to be told of the files."""
+    prompt: int = 0
+    """The `Input` that an undo takes back."""
 
 
 class FileUndo(ABC):
@@ -198,12 +235,19 @@ class FileUndo(ABC):
         """Return once the log names the state of the files after every write so far."""
 
     @abstractmethod
-    async def return_to(self, entry: int, *entries: Entry) -> str:
-        """Return the conversation and the files to just after an entry on any branch, and report on it.
+    async def plan_return(self, entry: int, keeps_files: bool = False) -> Return:
+        """Plan to return the conversation and the files to just after an entry. Raises `FilesNotKept`.
 
-        Other people's edits stay. `entries` are logged in the same write, and `/redo` takes it all back.
-        Ask the root agent, within `resting()`. If the files cannot follow, it raises and changes nothing.
+        Other people's edits stay. For this and the next two, ask the root agent, within `resting()`.
         """
+
+    @abstractmethod
+    async def plan_undo(self) -> Return:
+        """Plan to take back the last turn. Raises `WhorlError`."""
+
+    @abstractmethod
+    async def plan_redo(self) -> Return:
+        """Plan to take back the last return. Raises `WhorlError`."""
 
     @abstractmethod
     async def before_outside_work(self) -> None:
@@ -284,6 +328,14 @@ class SavedVariables(ABC):
     @abstractmethod
     async def is_kept(self, entry: int) -> bool:
         """Return whether the state after an entry can be loaded."""
+
+    @abstractmethod
+    def may_have_changed_since(self, entry: int) -> bool:
+        """Return whether a cell has run since an entry, on any branch, or another state has been taken."""
+
+    @abstractmethod
+    async def describe_unsaved(self, entry: int) -> str:
+        """List the variables that the state after an entry lacks, since they could not be saved."""
 
     @abstractmethod
     async def return_to(self, entry: int | None) -> Entry:

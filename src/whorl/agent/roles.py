@@ -71,6 +71,10 @@ class KernelRole:
     def kernel_ended(self) -> None:
         """React to the end of the agent's kernel."""
 
+    def before_rewind(self) -> str | None:
+        """React to a rewind that is about to end the kernel. Return a sentence on what ends with it."""
+        return None
+
 
 class AccessRole:
     """Decides which models, files and network the agent may use."""

@@ -10,6 +10,7 @@ SUBCOMMANDS = {
     "review": "show a session's changes, and what its gates found",
     "merge": "take the work of a session that has a worktree",
     "discard": "drop that work; it can be brought back",
+    "bisect": "find the cell of a session that broke a check",
     "schedule": "send a session an instruction at set times",
     "notify": "choose where Whorl tells you that a session has ended or needs you",
     "status": "show the daemon",

@@ -76,7 +76,7 @@ def test_diff_shows_and_undo_takes_back_files_and_conversation(whorl, model):
     model.script("fine")
     ok(whorl("-p", "-c", "next", cwd=project / "src"))
     seen = "\n".join(model.requests[-1].texts())
-    assert "break things" not in seen and "The kernel was not rewound" in seen
+    assert "break things" not in seen and "The variables are as they were" in seen
 
 
 def test_undo_goes_further_back_and_redo_returns_step_by_step(whorl, model):
@@ -187,10 +187,10 @@ def test_redo_works_straight_after_a_crash_in_an_undo(whorl, model):
     assert {path.name: path.read_text() for path in whorl.project.iterdir()} == {"a": "after", "c": "after"}
 
 
-def test_the_kernel_lives_on_when_an_undo_removes_its_directory(whorl, model):
-    model.script(run("import os; os.mkdir('new'); os.chdir('new'); kept = 7"), "one", run("kept"), "two")
+def test_cells_go_on_in_the_earlier_directory_when_an_undo_removes_theirs(whorl, model):
+    model.script(run("import os; os.mkdir('new'); os.chdir('new')"), "one", run("print(os.getcwd())"), "two")
     ok(whorl("-p", "first", "/undo", "second"))
-    assert model.requests[-1].results[-1].endswith("7") and state(whorl.project) == {}
+    assert model.requests[-1].results[-1].endswith("/project") and state(whorl.project) == {}
 
 
 def test_a_fork_can_undo_what_it_inherited(whorl, model):

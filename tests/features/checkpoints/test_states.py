@@ -1,20 +1,15 @@
-"""The files' state after each cell is kept, and the project or a copy can be brought to it."""
+"""The files' state after each cell is kept, and the project can be brought to it."""
 
-import os
 import random
 import shutil
 
 import pytest
 
-from testbed.checkouts import git, history, state, write
+from testbed.checkouts import history, state, write
 from testbed.hosted import hosted
 from testbed.scripted import run
-from whorl.agent.interfaces import FileUndo
 from whorl.core.errors import UsageError, WhorlError
-from whorl.core.home import Home
-from whorl.core.log.entries import CellResult, CellStarted
-from whorl.core.settings import Settings
-from whorl.features.checkpoints.states import FileStates
+from whorl.core.log.entries import CellResult
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -28,8 +23,7 @@ async def turn(session, model, *cells):
 
 
 async def return_to(session, entry):
-    async with session.agent.resting():
-        return await session.agent.feature(FileUndo).return_to(entry)
+    return await session.agent.commands.call("rewind", {"cell": str(entry)})
 
 
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])
@@ -70,11 +64,11 @@ async def test_the_project_returns_to_any_cell_on_any_branch_and_keeps_the_users
         write(project, {"log.txt": "my own"})
         assert "log.txt: someone else has changed it" in await return_to(session, one)
         assert (project / "log.txt").read_text() == "my own" and (project / "mine.txt").exists()
-        with pytest.raises(UsageError, match="no entry"):
+        with pytest.raises(UsageError, match="no cell"):
             await return_to(session, 10**6)
         shutil.rmtree(whorl.home / "checkpoints")
         head = session.agent.log.head
-        with pytest.raises(WhorlError, match=r"Nothing was changed: .* pruned"):
+        with pytest.raises(WhorlError, match=r"Nothing was changed. .* pruned"):
             await return_to(session, three)
         assert session.agent.log.head == head
 
@@ -94,28 +88,3 @@ async def test_each_version_of_a_large_file_comes_back_and_costs_only_its_change
         for number in (1, 3, 0, 2):
             assert "Not restored" not in await return_to(session, results[number])
             assert (project / "data/big.bin").read_bytes() == versions[number]
-
-
-async def test_a_copy_is_brought_from_one_cells_state_to_anothers(whorl, project, model, tmp_path):
-    async with hosted(whorl) as session:
-        await turn(session, model, "!echo 'x = 2' > app.py", "1", "!rm -r data; git branch -D idea")
-        middle = state(project)
-        write(project, {"notes.txt": "edited by the user\n"})
-        await turn(session, model, "!echo 'x = 3' > app.py; echo new > new.txt")
-        await session.agent.feature(FileUndo).saved()
-        entries = list(session.agent.log.entries())
-    cells = [entry.id for entry in entries if isinstance(entry, CellStarted)]
-    _, two, three, four = (entry.id for entry in entries if isinstance(entry, CellResult))
-    states = FileStates(entries, Home(whorl.home), os.environ, Settings())
-    untouched = state(project, skip="")
-    copy = shutil.copytree(project, tmp_path / "copy")
-
-    assert states.changing_cells() == [cells[0], *cells[2:]]
-    assert await states.move_copy(copy, None, two) == {}
-    assert (copy / "app.py").read_text() == "x = 2\n" and (copy / "data/rows.csv").exists()
-    assert "idea" in git(copy, "branch")
-    assert await states.move_copy(copy, two, three) == {} and state(copy) == middle
-    assert await states.move_copy(copy, three, four) == {} and state(copy) == state(project)
-    diff = await states.diff(cells[3])
-    assert "-x = 2\n+x = 3" in diff and "+new" in diff and "notes.txt" not in diff
-    assert await states.diff(cells[1]) == "" and state(project, skip="") == untouched

@@ -196,7 +196,7 @@ def test_the_work_of_jobs_sub_agents_and_open_files_is_the_sessions(whorl, model
         run("db.execute('insert into t values (1)'); db.commit()\njob = bash('echo 1 > job.txt')\nawait job")
     )
     model.script(run(children), run("!echo 1 > one.txt"), "one", run("!echo 2 > two.txt"), "two", "done")
-    model.script(run("db.close(); sqlite3.connect('shop.db').execute('select * from t').fetchall()"), "read")
+    model.script(run("sqlite3.connect('shop.db').execute('select * from t').fetchall()"), "read")
     whorl("-p", "first", "second", "/undo", "third")
     assert model.requests[-1].results[-1].endswith("[]")
     assert [path.name for path in whorl.project.iterdir()] == ["shop.db"]

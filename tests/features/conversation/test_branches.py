@@ -23,8 +23,8 @@ def test_going_back_starts_a_branch_and_loses_nothing(whorl, model, ids):
     model.script(run("print(x, [e.text for e in history if e.role == 'user'])"), "Answer C")
     finished = whorl("-p", "-c", f"/tree {ids['Answer A']}", "Ask C", "/tree")
     assert said(model.requests[-1]) == ["Ask A", "Answer A", "Ask C"]
-    assert model.requests[-1].last.endswith("2 ['Ask A', 'Ask C']")
-    assert b"variables did not go back" in model.requests[-1].raw
+    assert model.requests[-1].last.endswith("1 ['Ask A', 'Ask C']")
+    assert b"variables are as they were" in model.requests[-1].raw
     assert re.sub(r"\d+ ", "", finished.stdout).split("\n")[1:-1] == [
         "user: Ask A",
         "assistant: Answer A",
@@ -86,10 +86,10 @@ def test_a_wrong_place_changes_nothing(whorl, ids, command, message):
 )
 def test_a_fork_has_the_past_and_the_variables_and_leaves_its_source_alone(whorl, model, ids, how, expected):
     (source,) = whorl.logs()
-    model.script(run("print(x); x = 3"), "Answer C", run("print(x)"), "Answer D")
+    model.script(run("print(globals().get('x', 0)); x = 3"), "Answer C", run("print(x)"), "Answer D")
     finished = whorl("-p", *(word.replace("SOURCE", source.stem) for word in how), "Ask C", "/usage")
     assert said(model.requests[-1]) == [*expected, "Ask C"] and "2 calls" in finished.stdout
-    assert model.requests[-1].last.endswith("2") and len(whorl.logs()) == 2
+    assert model.requests[-1].last.endswith(str(len(expected) // 2)) and len(whorl.logs()) == 2
     whorl("-p", "-r", source.stem, "Ask D")
     assert "Ask C" not in said(model.requests[-1]) and model.requests[-1].last.endswith("2")
 
@@ -114,14 +114,14 @@ def test_a_fork_that_cannot_open_leaves_nothing(whorl, ids):
     assert len(whorl.logs()) == 1
 
 
-def test_returning_to_undone_work_says_that_the_files_may_lack_it(whorl, model):
+def test_returning_to_undone_work_brings_its_files_back(whorl, model):
     model.script(run("open('made', 'w').close()"), "Answer A", "Answer B")
     whorl("-p", "Ask A", "/label end", "/undo", "/tree end", "Ask B")
-    assert said(model.requests[-1]) == ["Ask A", "Answer A", "Ask B"]
-    assert not (whorl.project / "made").exists() and b"or lack work" in model.requests[-1].raw
+    assert said(model.requests[-1]) == ["Ask A", "Answer A", "Ask B"] and (whorl.project / "made").exists()
 
 
-def test_cells_on_any_other_branch_count_as_work_that_did_not_go_back(whorl, model, ids):
-    model.script("Answer C")
-    whorl("-p", "-c", "/tree 0", f"/tree {ids['Answer A']}", "Ask C")
-    assert b"variables did not go back" in model.requests[-1].raw
+def test_where_files_are_not_saved_the_rest_goes_back_and_the_model_is_told(whorl, model):
+    whorl.settings(checkpoints=False)
+    model.script(run("x = 1"), "Answer A", run("x = 2"), "Answer B", run("x"), "Answer C")
+    whorl("-p", "Ask A", "/label one", "Ask B", "/tree one", "Ask C")
+    assert model.requests[-1].last.endswith("1") and b"files did not go back" in model.requests[-1].raw

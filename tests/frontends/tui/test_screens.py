@@ -68,11 +68,26 @@ async def test_the_tree_previews_labels_goes_back_and_forks(sit, whorl, model):
         await user.sees("Label entry")
         await user.enter("good", "[good] First")
         user.press("enter")
-        await user.sees("Going on from", "First answer.", without="Second")
+        await user.sees("Rewound to", "First answer.", without="Second")
         await user.enter("/tree", "Second answer.")
         user.press("ctrl+f")
         await user.sees("a fork of")
     assert len(whorl.logs()) == 2
+
+
+async def test_escape_twice_rewinds_to_a_cell_by_the_number_that_it_is_shown_with(sit, whorl, model):
+    Troupe(model, one=["> !echo 1 > n", "> !echo 2 > n", "Counted."])
+    async with sit(messages=["one"]) as user:
+        await user.sees("Counted.", without="Esc interrupts")
+        first = f"cell {whorl.entries('cell_started')[0]['id']}"
+        await user.sees(f"python  {first}")
+        user.press("escape", "escape")
+        await user.sees("Enter rewind")
+        user.type(first)
+        await user.sees(first, without="Counted.")
+        user.press("enter")
+        await user.sees(f"Rewound to just after {first}", without="Counted.")
+    assert (whorl.project / "n").read_text() == "1\n"
 
 
 async def test_models_settings_and_keys_are_chosen_from_lists(sit, whorl, model):

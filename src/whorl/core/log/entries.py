@@ -49,6 +49,25 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
     verbatim: ClassVar[tuple[str, ...]] = ()
     """The fields in which only providers' keys are masked, since they hold what the user gave to be run."""
 
+    def lasting_effect(self) -> "LastingEffect | None":
+        """Return what it records that no rewind takes back, if anything."""
+        return None
+
+    def belongs_with(self) -> int:
+        """Return an earlier entry that it completes, or 0. A fork with that one gets it, from any branch."""
+        return 0
+
+
+class LastingEffect(Entry, frozen=True, tag="lasting_effect"):
+    """An agent of the tree did something outside the session's state. It is in the root's log."""
+
+    kind: str
+    """The heading under which a rewind lists it."""
+    subject: str
+
+    def lasting_effect(self) -> "LastingEffect":
+        return self
+
 
 class Unknown(Entry, frozen=True, tag="unknown"):
     """An entry from a later version or an absent plugin. It keeps its place in the tree."""
@@ -282,6 +301,8 @@ class Rewound(Entry, frozen=True, tag="rewound"):
 
     left: int
     """The head of the branch that was left."""
+    followed_by: int = 0
+    """How many more entries were written with it. If a crash cut that write short, none of it counts."""
 
 
 class Forked(Entry, frozen=True, tag="forked"):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.log import lines, session_summary
-from whorl.core.log.entries import Entry, Forked, Header, Opened
+from whorl.core.log.entries import Entry, Forked, Header, Opened, Rewound
 from whorl.core.log.store import folder_of
 from whorl.core.log.tree import Tree
 from whorl.core.settings import combine
@@ -63,9 +63,12 @@ def _lines(source: int, header: Header, head: int | None, ending: list[Entry]) -
     tree = Tree()
     tree.extend(source, size)
     parent = 0
-    for number in tree.branch(tree.newest if head is None else head):
+    branch = set(tree.branch(tree.newest if head is None else head))
+    for number in tree.ids:
         entry = tree.read(source, number)
-        if entry and entry.forks:
+        if entry and entry.forks and (number in branch or entry.belongs_with() in branch):
+            if isinstance(entry, Rewound):  # the branch may end within its write
+                entry = replace(entry, followed_by=0)
             yield lines.encode(replace(entry, parent=parent))
             parent = number
     # New ids start past the source's last, since the shared snapshot numbers its cells by those.

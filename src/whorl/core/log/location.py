@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from whorl.core.log.entries import Entry, Header, Input, Moved, Opened
+from whorl.core.log.entries import Entry, Header, Input, LastingEffect, Moved, Opened
 from whorl.core.log.fold import Fold
 
 
@@ -33,6 +33,10 @@ class WorktreeEnded(Entry, frozen=True, tag="worktree_ended"):
     how: Literal["merged", "discarded"]
 
     forks = False
+
+    def lasting_effect(self) -> LastingEffect | None:
+        is_merged = self.how == "merged"
+        return LastingEffect("Merges", "the worktree's work, into your checkout") if is_merged else None
 
 
 class Copy(Struct, frozen=True):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whorl.core.log.entries import Entry, Halt, Input, Withdrawn
+from whorl.core.log.entries import Entry, Halt, Input, LastingEffect, Withdrawn
 from whorl.core.log.fold import Fold
 
 TICK = "schedule"
@@ -64,6 +64,9 @@ class Scheduled(Entry, frozen=True, tag="scheduled"):
     schedule: Schedule
 
     forks = False
+
+    def lasting_effect(self) -> LastingEffect:
+        return LastingEffect("Schedules set or changed", self.schedule.label or self.schedule.id)
 
 
 class Unscheduled(Entry, frozen=True, tag="unscheduled"):

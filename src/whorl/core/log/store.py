@@ -145,7 +145,8 @@ class Log:
         """Continue from an earlier entry, with `start` as its new child. No other task may be acting."""
         await self.sync()
         rebuilt = await asyncio.to_thread(self._fold_branch, self.fold_kinds, parent)
-        stamped = replace(start, id=self.head + 1, parent=parent, time=round(self._clock.now(), 3))
+        now = round(self._clock.now(), 3)
+        stamped = replace(start, id=self.head + 1, parent=parent, time=now, followed_by=len(more))
         entry, line = self._encode(stamped)
         self._folds.update(rebuilt)
         self._add(entry, line)
@@ -261,6 +262,7 @@ class Log:
         self._size = os.fstat(self._descriptor).st_size
         self._restore_cache()
         branched = False
+        rewind_began = rewind_ends = 0  # the offset of the last rewind's write, and the id of its last entry
         for offset, line, envelope in lines.ordered(
             self._descriptor, self._cached_size, self._size, self.head
         ):
@@ -276,16 +278,29 @@ class Log:
             if envelope:
                 branched |= envelope.parent < self.head
                 self.head = envelope.id
+            if isinstance(entry, Rewound):
+                rewind_began, rewind_ends = offset, entry.id + entry.followed_by
             if entry:
                 for state in self._folds.values():
                     if state.whole_file or not branched:
                         state.apply(entry)
             elif line.strip() and not is_header:
                 self.problems.append(f"Line {self._lines} of {self.path} is damaged and was skipped.")
+        if self.head < rewind_ends:
+            return self._drop_rewind(rewind_began)
         if branched:
             self._folds.update(self._fold_branch(self.fold_kinds, self.head))
         if self._folds and self._size - self._cached_size >= _CACHE_AFTER:
             self._cache(self.head, fold.pack(self._folds.values()))
+        return None
+
+    def _drop_rewind(self, offset: int) -> None:
+        """Remove a rewind that was only partly written, which nothing has acted on. Read the log again."""
+        os.ftruncate(self._descriptor, offset)
+        self._folds = {kind: kind() for kind in self._folds}
+        self.head = self._lines = self._cached_size = 0
+        self.problems[:] = ["A crash stopped a rewind before it had begun, so the session is as it was."]
+        self._load()
 
     def _restore_cache(self) -> None:
         cache = fold.load(self.folder / "folds.cache", self._descriptor)

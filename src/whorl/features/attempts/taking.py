@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 
 from whorl.agent.agent import Agent
+from whorl.agent.interfaces import FileUndo
 from whorl.agent.roles import AttemptRole
 from whorl.agent.turn import Turn
 from whorl.core.log.entries import Entry, Halt, Notice
@@ -42,6 +43,7 @@ async def take(root: Agent, round: Round, is_awaited: bool) -> None:
     folder = conversation.folder(root, attempt)
     await root.log.sync()
     note = await _take_files(root, round, chosen)
+    await root.feature(FileUndo).saved()  # so that a rewind to what follows finds these files
     saved = () if is_awaited or chosen.is_late else await variables.saved_in(root, folder)
     for feature in root.with_role(AttemptRole):
         await feature.attempt_taken(folder)

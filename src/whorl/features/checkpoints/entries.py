@@ -14,6 +14,9 @@ class Checkpoint(Entry, frozen=True, tag="checkpoint"):
     has_steps: bool = False
     """Whether `FilesChanged` entries say what the turn did. Whorl 0.1.0 wrote none."""
 
+    def belongs_with(self) -> int:
+        return self.prompt
+
 
 class FilesChanged(Entry, frozen=True, tag="files_changed"):
     """The session changed files under `root`, in the turn that began with the `Input` `prompt`."""
@@ -27,11 +30,15 @@ class FilesChanged(Entry, frozen=True, tag="files_changed"):
     snapshot: str = ""
     """The files as they were after the changes."""
 
+    def belongs_with(self) -> int:
+        return self.cell
+
 
 class Restoring(Entry, frozen=True, tag="restoring"):
     """Some steps are taken back, and others made again. It is durable before any file is touched."""
 
     root: str
+    """Empty for a rewind that leaves the files as they are."""
     old: str = ""
     """The snapshot of the files before an undo."""
     new: str = ""

@@ -9,7 +9,7 @@ from typing import Literal
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import FileUndo
+from whorl.agent.interfaces import FileUndo, Return
 from whorl.agent.roles import KernelRole, LifecycleRole, Proposal, TurnRole
 from whorl.agent.storage import Deletion, StorageRole
 from whorl.agent.turn import Turn
@@ -73,6 +73,9 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         self._closed = False
         self._needed = Signal()
         agent.log.followers.append(self._follow)
+        is_midway = parent is None and self._undoing.is_unfinished
+        # Half of a rewind must not wait until the session is next given work.
+        self._recovering = asyncio.create_task(self._recover()) if is_midway else None
 
     @staticmethod
     def item_for(entry: Entry) -> items.Item | None:
@@ -91,6 +94,10 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
             return {log.stem: [f"Its checkpoints are left to expire: {error}."] for log in deletion.logs}
         return {}
 
+    @property
+    def has_background_work(self) -> bool:
+        return self._recovering is not None and not self._recovering.done()
+
     def undoable_folder(self) -> Path | None:
         return self._undoable
 
@@ -106,9 +113,17 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         await self._root._wait_until_caught_up()
         await self._recorder.saved()
 
-    async def return_to(self, entry: int, *entries: Entry) -> str:
+    async def plan_return(self, entry: int, keeps_files: bool = False) -> Return:
         await self.saved()
-        return await self._undoing.return_to(entry, entries)
+        return self._undoing.without_files(entry) if keeps_files else await self._undoing.plan_return(entry)
+
+    async def plan_undo(self) -> Return:
+        await self.saved()
+        return await self._undoing.plan_undo()
+
+    async def plan_redo(self) -> Return:
+        await self.saved()
+        return await self._undoing.plan_redo()
 
     async def before_cell(self, call: ToolCall) -> Proposal:
         await self._root._wait_until_caught_up(for_cell=True)
@@ -158,9 +173,11 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
                     await self._wait_until_caught_up()
 
     async def close(self) -> None:
-        self._closed = True
+        self._closed = self._undoing.is_closed = True
         self._changes.forget(self._reporter)
         await stop(self._catching_up)
+        if self._recovering:
+            await asyncio.wait([self._recovering])
         if self._worktree:
             await self._worktree.leave(self._worktree_reporter)
         if self.agent.parent is None:
@@ -175,20 +192,6 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         """Show how the files have changed in the last turn, or with `session` since the first."""
         await self.saved()
         return await showing.diff(self.agent, self._stores, since)
-
-    @command("undo", slash="undo")
-    async def undo(self) -> str:
-        """Take back the last turn: what it did to the files, and its part of the conversation."""
-        async with self.agent.resting():
-            await self.saved()
-            return await self._undoing.undo()
-
-    @command("redo", slash="redo")
-    async def redo(self) -> str:
-        """Take back the last /undo, for the files and the conversation."""
-        async with self.agent.resting():
-            await self._wait_until_caught_up()
-            return await self._undoing.redo()
 
     async def _cell_starts(self, is_watched: bool = True) -> None:
         await self._changes.cell_starts(self._reporter, is_watched)
@@ -234,15 +237,23 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
             waiting.append(prompt.id)
         return waiting[::-1]
 
+    async def _recover(self) -> str | None:
+        """Finish what a crash cut short, and return anything that the user should hear of that."""
+        await self._stores.follow_moves()
+        await self._recorder.recover()
+        return await self._undoing.finish()
+
     async def _catch_up(self, is_needed: bool) -> None:
         """Finish what a crash cut short, and take the checkpoints that the log lacks."""
         agent = self.agent
         if agent.settings.checkpoints:
             await asyncio.wait([self._needed.next()], timeout=0 if is_needed else _HEAD_START)
         if agent.parent is None:
-            await self._stores.follow_moves()
-            await self._recorder.recover()
-            await self._undoing.finish()
+            if self._recovering:
+                await asyncio.wait([self._recovering])
+            recovered, self._recovering = self._recovering, None
+            if report := await (recovered or self._recover()):
+                agent.say(report)
         while prompts := self._prompts_without_checkpoint():
             root, snapshot, note = await self._take_checkpoint(prompts[-1])
             if note not in ("", _OFF, agent.log.fold(Saved).last_note):

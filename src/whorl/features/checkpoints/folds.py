@@ -56,6 +56,8 @@ class Turns(Fold):
                 self.is_working = True
             case Reply():
                 self.is_working = bool(entry.message.calls)
+            case CellStarted():
+                self.undo = None
             case Halt():
                 self.is_working = False
             case Rewound():
@@ -116,6 +118,8 @@ class Saved(Fold):
     """The steps that are taken back at present."""
     undone: dict[int, tuple[int, ...]] = {}
     """By the prompt whose undo took them back."""
+    last_cells: dict[int, int] = {}
+    """The last cell of each turn that ran any, by its prompt."""
     last_cell: int = 0
     last_result: int = 0
     """The result of `last_cell`, once there is one."""
@@ -127,6 +131,7 @@ class Saved(Fold):
                 self.last_note = entry.note
             case CellStarted():
                 self.last_cell, self.last_result = entry.id, 0
+                self.last_cells[next(reversed(self.by_prompt), 0)] = entry.id
             case CellResult():
                 self.last_result = self.last_result or entry.id
             case FilesChanged():
@@ -161,6 +166,17 @@ class Saved(Fold):
         named += [(step.position, step.root, step.snapshot) for step in self.steps]
         earlier = sorted((row for row in named if row[0] <= entry), key=lambda row: row[0])
         return earlier[-1][1:] if earlier else ("", "")
+
+    def why_not_recorded(self, entry: int) -> str | None:
+        """Return a clause that says why, unless steps tell what every cell since an entry did."""
+        for prompt in (prompt for prompt, cell in self.last_cells.items() if cell > entry):
+            checkpoint = self.by_prompt.get(prompt)
+            if not (checkpoint and checkpoint.snapshot):
+                why = f", because {checkpoint.note}" if checkpoint else ""
+                return f"the files were not saved in every turn{why}"
+            if not checkpoint.has_steps:
+                return "Whorl 0.1.0 did not save the files after each cell"
+        return None
 
     def since(self, prompt: int) -> list[RecordedStep]:
         """Return the steps of this prompt's turn and of all later ones, on any branch."""

@@ -16,6 +16,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
+from whorl.agent.interfaces import Rewinding
 from whorl.agent.roles import AccessRole
 from whorl.agent.turn import Turn
 from whorl.core import files
@@ -73,6 +74,7 @@ class Recorder:
         self._timer = SaveTimer(self.save_soon)
         self._saving = TaskSet()
         self._last_warning = ""
+        self._has_written_outside = False
         self.closed_period: Period | None = None
         """The latest period that a save has begun to end."""
         self._ended_cell = 0
@@ -133,7 +135,8 @@ class Recorder:
             self._scope.publish(self._folder)
         self._watches = [watch for watch in self._watches if watch.is_open]
         if kernel.is_supervised:
-            self._watches.append(Watch(kernel, self._folder, self._before_write, self._after_write))
+            watch = Watch(kernel, self._folder, self._before_write, self._after_write, self._wrote_outside)
+            self._watches.append(watch)
         return kernel.is_supervised
 
     async def watch_cells(self, agent: Agent, kernel: Kernel) -> None:
@@ -167,6 +170,12 @@ class Recorder:
         if period and (period.has_open_file_changed or not (is_watched or period.has_unwatched_cell)):
             async with self.lock:  # so that what came before does not count as the cell's
                 await self._save_or_warn(Look.NAMED if is_watched else Look.EVERYTHING)
+        allowed = self._allowed_paths()
+        if self.period and (self._has_written_outside or allowed != self._scope.allowed):
+            async with self.lock:  # under a new scope, the supervisor tells of the same paths again
+                self._has_written_outside = False
+                self._scope = replace(self._scope, allowed=allowed)
+                self._scope.republish(self._folder)
         self._cells[agent] = is_watched
         self._note_cells()
 
@@ -229,6 +238,11 @@ class Recorder:
         if name in self.latest.items and name not in self._written_in_turn:
             self._timer.reset_pause()
         self._timer.schedule()
+
+    def _wrote_outside(self, path: bytes) -> None:
+        self._has_written_outside = True
+        rewinding = self._agent.feature(Rewinding)
+        rewinding.note_lasting_effect("Writes outside the project", encodable(os.fsdecode(path)))
 
     async def _before_write(self, held: Held) -> None:
         """Save what a write would destroy, while its supervisor holds it up."""

@@ -1,7 +1,7 @@
 """Finding the store and the checkpoint that belong to a session's turn."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from whorl.agent.agent import Agent
@@ -36,6 +36,13 @@ class Stores:
     def at(self, root: str) -> Store:
         """Return the store for a root that the log names, wherever that folder is now."""
         return self._store(moved_folders.follow(root, self._agent.moves))
+
+    def only(self, roots: Iterable[str]) -> Store:
+        """Return the store that all these roots belong to. Raises `StoreError` if there are several."""
+        first, *others = map(self.at, set(roots))
+        if any(other.root != first.root for other in others):
+            raise StoreError("a checkout has been made or removed around the session's directory")
+        return first
 
     async def follow_moves(self) -> None:
         """Have the store of each moved folder take over the old one's, since it is named after its folder."""

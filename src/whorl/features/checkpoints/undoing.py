@@ -1,18 +1,21 @@
-"""Returning the conversation and the files to an earlier or a later entry, as `/undo` and `/redo` do."""
+"""Returning the conversation and the files to an earlier or a later entry, as a part of a rewind."""
 
 import asyncio
+import functools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.core.errors import UsageError
-from whorl.core.log.entries import Entry, Input, Notice
-from whorl.core.messages import words_of
-from whorl.core.text import clip, count, encodable
+from whorl.agent.interfaces import FilesNotKept, Return
+from whorl.core import disk_full
+from whorl.core.errors import UsageError, WhorlError
+from whorl.core.log.entries import Entry, Notice
+from whorl.core.tasks import uninterrupted
+from whorl.core.text import count, encodable
 from whorl.features.checkpoints import wording
 from whorl.features.checkpoints.entries import Restored, Restoring
-from whorl.features.checkpoints.folds import Prompt, Saved, Turns
+from whorl.features.checkpoints.folds import Prompt, RecordedStep, Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.stores import Stores, explained
 from whorl.features.checkpoints.workspace.errors import StoreError
@@ -22,30 +25,71 @@ from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.checkpoints.workspace.undoing import Plan
 
 _SOURCE = "undo"
-_UNDONE = (
-    "The user took back a request with /undo: it is gone from this conversation, and so are its changes to "
-    "files. The kernel was not rewound, so variables, imports and jobs may still reflect that work."
-)
+_FOLLOWED = "Your later changes to files were taken back too."
+_NO_CHANGE = "No file was changed."
 
 
 class Undoing:
-    """Undoes and redoes turns. The log changes first, so that the files can follow after a crash."""
+    """Plans and makes returns. The log changes first, so that the files can follow after a crash."""
 
     def __init__(self, agent: Agent, stores: Stores, recorder: Recorder) -> None:
         self._agent = agent
         self._stores = stores
         self._recorder = recorder
         self._changing = asyncio.Lock()
+        self.is_closed = False
 
     @property
     def is_unfinished(self) -> bool:
         return self._agent.log.fold(Saved).unfinished is not None
 
-    async def undo(self) -> str:
+    async def plan_undo(self) -> Return:
         prompt = self._stores.last_turn()
         if prompt is None:
             raise UsageError("There is nothing to undo.")
-        asked = await asyncio.to_thread(self._agent.log.read, prompt.id)
+        with explained("Nothing was undone"):
+            checkpoint, snapshot = self._stores.checkpoint(prompt)
+            store = self._stores.at(checkpoint.root)
+            # Reading fails now if it has been pruned, before anything else has changed.
+            await (self._stores.steps_since(prompt, store) if checkpoint.has_steps else store.load(snapshot))
+        return Return(prompt.parent, functools.partial(self._undo, prompt), _FOLLOWED, prompt.id)
+
+    async def plan_return(self, entry: int) -> Return:
+        try:
+            if why := self._agent.log.fold(Saved).why_not_recorded(entry):
+                raise StoreError(why)
+            back, again = self._steps_to(entry)
+            if back or again:
+                await self._stores.steps([*back, *again], self._store_of([*back, *again]))
+        except StoreError as error:
+            raise FilesNotKept(encodable(f"That state of the files was not kept: {error}.")) from None
+        news = "The files are as they were then." if back or again else ""
+        return Return(entry, functools.partial(self._return_to, entry), news)
+
+    def without_files(self, entry: int) -> Return:
+        return Return(entry, functools.partial(self._move_without_files, entry, Restoring("")))
+
+    async def plan_redo(self) -> Return:
+        undo = self._agent.log.fold(Turns).undo
+        if undo is None:
+            raise UsageError("There is nothing to redo. /redo follows /undo or /rewind, until a new turn.")
+        restoring = replace(undo.files, old=undo.files.new, new=undo.files.old, redo=True)
+        if not restoring.root:
+            return Return(undo.left, functools.partial(self._move_without_files, undo.left, restoring))
+        with explained("Nothing was redone"):
+            plan = await self._plan_of(restoring)
+        return Return(undo.left, functools.partial(self._redo, undo.left, restoring, plan))
+
+    async def finish(self) -> str | None:
+        """Go on with any return that a crash cut short, and report on it."""
+        async with self._changing:
+            restoring = self._agent.log.fold(Saved).unfinished
+            if restoring is None:
+                return None
+            name = "redo" if restoring.redo else "undo" if restoring.prompt or restoring.new else "rewind"
+            return f"Finished the /{name} that was cut short. {await uninterrupted(self._restore(restoring))}"
+
+    async def _undo(self, prompt: Prompt, entries: Sequence[Entry]) -> str:
         with explained("Nothing was undone"):
             checkpoint, before = self._stores.checkpoint(prompt)
             store = self._stores.at(checkpoint.root)
@@ -53,22 +97,18 @@ class Undoing:
                 made = await self._steps_since(prompt, store, now)
                 restoring = Restoring(str(store.root), old=now.id, prompt=prompt.id)
                 planned = await store.plan_undo(now, made, before)
-                report = await self._move(prompt.parent, restoring, *planned, [Notice(_SOURCE, _UNDONE)])
-        words = " ".join(words_of(asked.content).split()) if isinstance(asked, Input) else ""
-        return f'Took back "{clip(words, 80)}"; /redo returns to it. {report}'
+                return await self._move(prompt.parent, restoring, *planned, entries)
 
-    async def return_to(self, entry: int, entries: Sequence[Entry]) -> str:
+    async def _return_to(self, entry: int, entries: Sequence[Entry]) -> str:
         """Take back the steps that were not standing just after an entry, and make again those that were."""
-        if await asyncio.to_thread(self._agent.log.read, entry) is None:
-            raise UsageError(f"This session has no entry {entry}.")
+        await self._recorder.saved()  # what jobs wrote until they were stopped
+        back, again = self._steps_to(entry)
+        if not (back or again):
+            return await self._move_without_files(entry, Restoring(""), entries)
         with explained("Nothing was changed"):
-            self._check_is_recorded(entry)
-            store = await self._stores.here()
+            store = self._store_of([*back, *again])
             async with self._changing, self._recorder.holding_writes(store) as now:
-                saved = self._agent.log.fold(Saved)
-                present, wanted = set(saved.standing), set(saved.standing_after(entry))
-                back = [step for step in saved.steps if step in present and step not in wanted]
-                again = [step for step in saved.steps if step in wanted and step not in present]
+                back, again = self._steps_to(entry)
                 # To make a step again is to take back its reverse.
                 made = [step.reversed() for step in reversed(await self._stores.steps(again, store))]
                 made += await self._stores.steps(back, store)
@@ -78,37 +118,29 @@ class Undoing:
                     taken_back=tuple(step.id for step in back),
                     made_again=tuple(step.id for step in again),
                 )
-                _, snapshot = saved.snapshot_after(entry)
+                _, snapshot = self._agent.log.fold(Saved).snapshot_after(entry)
                 planned = await store.plan_undo(now, made, snapshot)
                 return await self._move(entry, restoring, *planned, entries)
 
-    async def redo(self) -> str:
-        undo = self._agent.log.fold(Turns).undo
-        if undo is None:
-            raise UsageError("There is nothing to redo. /redo follows /undo, with no turn in between.")
-        restoring = replace(undo.files, old=undo.files.new, new=undo.files.old, redo=True)
+    async def _redo(self, entry: int, restoring: Restoring, plan: Plan, entries: Sequence[Entry]) -> str:
         with explained("Nothing was redone"):
-            plan = await self._plan_of(restoring)
             async with self._changing, self._recorder.holding_writes(self._stores.at(restoring.root)):
-                await self._agent.rewind(undo.left, restoring)
-                return f"Took back the undo. {await self._restore(restoring, plan)}"
+                return await self._move(entry, restoring, restoring.step, plan, entries)
 
-    async def finish(self) -> None:
-        """Go on with an undo or a redo that a crash cut short."""
-        async with self._changing:
-            if restoring := self._agent.log.fold(Saved).unfinished:
-                name = "redo" if restoring.redo else "undo"
-                self._agent.say(f"Finished the /{name} that was cut short. {await self._restore(restoring)}")
+    def _steps_to(self, entry: int) -> tuple[list[RecordedStep], list[RecordedStep]]:
+        """Return the steps to take back and those to make again, to be as just after an entry."""
+        saved = self._agent.log.fold(Saved)
+        present, wanted = set(saved.standing), set(saved.standing_after(entry))
+        back = [step for step in saved.steps if step in present and step not in wanted]
+        again = [step for step in saved.steps if step in wanted and step not in present]
+        return back, again
 
-    def _check_is_recorded(self, entry: int) -> None:
-        """Raise `StoreError` unless steps say what the session did in the turn of an entry, and since."""
-        checkpoints = self._agent.log.fold(Saved).by_prompt
-        its_turn = max((prompt for prompt in checkpoints if prompt <= entry), default=0)
-        for prompt, checkpoint in checkpoints.items():
-            if prompt >= its_turn and not checkpoint.snapshot:
-                raise StoreError(f"the files were not saved in every turn since, because {checkpoint.note}")
-            if prompt >= its_turn and not checkpoint.has_steps:
-                raise StoreError("Whorl 0.1.0 did not save the files after each cell")
+    def _store_of(self, steps: Sequence[RecordedStep]) -> Store:
+        return self._stores.only(step.root for step in steps)
+
+    async def _move_without_files(self, entry: int, restoring: Restoring, more: Sequence[Entry]) -> str:
+        await self._agent.rewind(entry, restoring, *more, Restored())
+        return _NO_CHANGE
 
     async def _move(
         self, entry: int, restoring: Restoring, step: str, plan: Plan, more: Sequence[Entry]
@@ -142,7 +174,7 @@ class Undoing:
         store = self._stores.at(restoring.root)
         try:
             plan = plan or await self._plan_of(restoring)
-            left = await store.restore(plan.step.changes) | plan.left
+            left = await self._restore_when_there_is_room(store, plan) | plan.left
             done = [change for change in plan.step.changes if change.path not in left]
             problems = wording.paragraphs(
                 wording.reasons("Not restored, and left as they are", left),
@@ -157,6 +189,25 @@ class Undoing:
         await self._agent.log.sync()
         return report
 
+    async def _restore_when_there_is_room(self, store: Store, plan: Plan) -> dict[bytes, str]:
+        """Wait out a full disk, since the log says already that the files are to change."""
+        has_warned = False
+        while True:
+            try:
+                return await store.restore(plan.step.changes)
+            except StoreError as error:
+                complaint = disk_full.complaint(error)
+                if not complaint:
+                    raise
+                if self.is_closed:
+                    raise WhorlError(
+                        "The disk is full. The files follow when the session next loads."
+                    ) from None
+                if not has_warned:
+                    self._agent.say(complaint)
+                has_warned = True
+            await asyncio.sleep(disk_full.PAUSE)
+
 
 async def _summary(store: Store, done: list[Change]) -> str:
     files = wording.changed(store.outside_git(done))
@@ -169,7 +220,7 @@ async def _summary(store: Store, done: list[Change]) -> str:
         parts.append(refs)
     elif in_git:
         parts.append(f"Restored {count(in_git, 'file')} of git's own, such as its index.")
-    return wording.paragraphs(*parts) or "No file was changed."
+    return wording.paragraphs(*parts) or _NO_CHANGE
 
 
 def _advice(store: Store, restoring: Restoring) -> str:

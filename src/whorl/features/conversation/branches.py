@@ -8,13 +8,14 @@ from msgspec.structs import asdict
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import SavedVariables
+from whorl.agent.interfaces import Rewinding, SavedVariables, StateNotKept
 from whorl.client import items
-from whorl.core.errors import UsageError, suggest
-from whorl.core.log import forking
+from whorl.core.errors import UsageError
+from whorl.core.log import forking, places
 from whorl.core.log.context import Context
 from whorl.core.log.entries import Entry, Forked, Input, Labelled, ModelChosen, Notice, Rewound
 from whorl.core.log.fold import Fold
+from whorl.core.log.places import Labels
 from whorl.core.log.plans import Planning, PlanState
 from whorl.features.conversation import stubs, tree_rows
 from whorl.features.conversation.summaries import summarise
@@ -22,20 +23,11 @@ from whorl.features.conversation.summaries import summarise
 _SOURCE = "tree"
 _SUMMARY_SHARE = 0.05
 _LONGEST_SUMMARY = 3000
-_UNMOVED = (
-    "The user went back to this point in the conversation. Files and variables did not go back with it: "
-    "they may show work that is not above, or lack work that is."
+_FILES_STAYED = (
+    "The user forked the session at this point. The files did not go back with it: they may show work that "
+    "is not above, or lack work that is."
 )
-
-
-class Labels(Fold):
-    whole_file = True
-
-    entries: dict[str, int] = {}
-
-    def apply(self, entry: Entry) -> None:
-        if isinstance(entry, Labelled):
-            self.entries[entry.label] = entry.entry
+_VARIABLES_STAYED = "The variables did not go back either."
 
 
 class LastChange(Fold):
@@ -75,7 +67,7 @@ class Branches(Feature):
 
     @command(stubs.go_to_entry, slash="tree")
     async def tree(self, entry: str | None = None, summary: str | None = None) -> str:
-        """Show the tree (`/tree all`: cells too), or go on from an entry or label. Files stay as they are.
+        """Show the tree (`/tree all`: cells too), or return to an entry or label, with variables and files.
 
         `/tree 12 summary [focus]` brings along a summary of the branch that is left.
         """
@@ -87,13 +79,11 @@ class Branches(Feature):
             raise UsageError(f"Write /tree {entry}, or /tree {entry} summary [focus].")
         async with self.agent.resting():
             target = await self._find(entry)
-            notices = self._unmoved(target)
             notes = await self._summary(target, focus) if word else ""
-            if notes:
-                notices.append(Notice(_SOURCE, f"Notes on the branch that the user left:\n{notes}"))
+            notices = [Notice(_SOURCE, f"Notes on the branch that the user left:\n{notes}")] if notes else []
             left = self.agent.log.head
-            await self.agent.rewind(target, *notices)
-        return f"Going on from entry {target}. /tree {left} goes back."
+            report = await self.agent.feature(Rewinding).go_to(target, *notices)
+        return f"Going on from {entry}; /redo or /tree {left} goes back. {report}"
 
     @command(stubs.tree_nodes)
     async def nodes(self) -> list[dict[str, Any]]:
@@ -116,7 +106,7 @@ class Branches(Feature):
 
     @command(stubs.fork, slash="fork")
     async def fork(self, entry: str | None = None) -> Moved:
-        """Go on in a new session from an entry or label, by default from just before your latest message."""
+        """Go on in a new session from a cell, entry or label, by default from before your last message."""
         head = await self._find(entry) if entry else await asyncio.to_thread(self._before_latest_request)
         return await self._fork(head)
 
@@ -147,29 +137,36 @@ class Branches(Feature):
         labels = dict(self.agent.log.fold(Labels).entries)
         return await asyncio.to_thread(tree_rows.nodes, self.agent.log.entries(), labels, with_cells)
 
-    def _unmoved(self, target: int) -> list[Notice]:
-        """Return a warning, if files or variables may have changed since the entry `target`."""
-        return [Notice(_SOURCE, _UNMOVED)] if self.agent.log.fold(LastChange).entry > target else []
-
     async def _fork(self, head: int) -> Moved:
         log = self.agent.log
         await self.agent.feature(SavedVariables).persist()
         await log.sync()
-        more = [*self._choices(), *self._unmoved(head)]
+        place = await asyncio.to_thread(places.at, log, head)
+        more = self._choices()
+        if head < log.head:
+            more += await asyncio.to_thread(places.results_of_cells_not_run, log, place.entry)
+        news = ""
+        if log.fold(LastChange).entry > place.entry:
+            taken, news = await self._variables_at(place)
+            more += [*taken, Notice(_SOURCE, f"{_FILES_STAYED} {news}")]
+            news = f" The two share the files, which stay as they are. {news}"
         now = self.agent.clock.now()
-        path = await asyncio.to_thread(forking.fork, log.path, log.path.parent, now, head, *more)
-        return Moved(str(path), f"Now in the session {path.stem}, a fork of {log.header.id}.")
+        path = await asyncio.to_thread(forking.fork, log.path, log.path.parent, now, place.entry, *more)
+        return Moved(str(path), f"Now in the session {path.stem}, a fork of {log.header.id}.{news}")
+
+    async def _variables_at(self, place: places.Place) -> tuple[list[Entry], str]:
+        """Return the entries that give a fork the variables of a place, and a sentence on those."""
+        if place.is_in_attempt:
+            return [], _VARIABLES_STAYED
+        try:
+            taken = await self.agent.feature(SavedVariables).return_to(place.entry)
+        except StateNotKept as error:
+            return [], f"{error} {_VARIABLES_STAYED}"
+        return [taken], "The variables are as they were then."
 
     async def _find(self, reference: str) -> int:
-        log = self.agent.log
-        labels = self.agent.log.fold(Labels).entries
-        await log.sync()
-        is_number = reference.isdecimal() and len(reference) < 18
-        target = int(reference) if is_number else labels.get(reference, -1)
-        if target and target not in await asyncio.to_thread(log.tree):
-            hint = suggest(reference, labels) or " /tree lists them."
-            raise UsageError(f"There is no entry or label {reference}.{hint}")
-        return target
+        await self.agent.log.sync()
+        return await asyncio.to_thread(places.named, self.agent.log, reference)
 
     def _before_latest_request(self) -> int:
         log = self.agent.log

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
-from whorl.core.log.entries import Entry
+from whorl.core.log.entries import CellResult, CellStarted, Entry
 from whorl.core.log.transcript import Role, excerpt, passage, shown_text
 
 
@@ -17,6 +17,8 @@ class Node(Struct, frozen=True):
     role: Role
     text: str
     labels: tuple[str, ...] = ()
+    cell: int = 0
+    """The number of the cell whose output it is."""
 
 
 def nodes(entries: Iterable[Entry], labels: Mapping[str, int], with_cells: bool) -> tuple[list[Node], int]:
@@ -27,14 +29,20 @@ def nodes(entries: Iterable[Entry], labels: Mapping[str, int], with_cells: bool)
     found: list[Node] = []
     nearest = {0: 0}
     last = 0
+    started = None
     for entry in entries:
+        cell = 0
+        if isinstance(entry, CellStarted):
+            started = entry
+        elif isinstance(entry, CellResult) and started and started.call_id == entry.call_id:
+            cell, started = started.id, None
         above = nearest.get(entry.parent, last)
         said = passage(entry)
         is_main = said and said.role in ("user", "assistant", "summary") and not said.code
         if is_main or (said and with_cells) or entry.id in names:
             role = said.role if said else "notice"
             text = excerpt(shown_text(entry), width=80)
-            found.append(Node(entry.id, above, role, text, names.get(entry.id, ())))
+            found.append(Node(entry.id, above, role, text, names.get(entry.id, ()), cell))
             above = entry.id
         nearest[entry.id] = last = above
     return found, last
@@ -44,7 +52,8 @@ def rows(found: list[Node], here: int) -> Iterator[str]:
     for node, start in placed(found):
         labels = "".join(f" [{label}]" for label in node.labels)
         marker = "  <- here" if node.id == here else ""
-        yield f"{start}{node.id}{labels} {node.role}: {node.text}{marker}"
+        role = "cell" if node.cell else node.role
+        yield f"{start}{node.cell or node.id}{labels} {role}: {node.text}{marker}"
 
 
 def placed(found: list[Node]) -> Iterator[tuple[Node, str]]:

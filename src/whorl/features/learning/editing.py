@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
+from whorl.agent.interfaces import Rewinding
 from whorl.core.errors import UsageError
 from whorl.features.learning import model_edits, stubs
 from whorl.features.learning.agent_harness import fresh_harness, harness_of
@@ -171,6 +172,8 @@ class Editing(Feature):
         author = model_edits.author(agent)
         made = await asyncio.to_thread(harness_of(agent).commit, requests, author, "a cell")
         model_edits.announce(agent, made)
+        for past in made:
+            agent.feature(Rewinding).note_lasting_effect("Lessons changed", f"edit {past.change.edit.id}")
         return made
 
     def _entry_data(self, found: Found) -> dict[str, Any]:

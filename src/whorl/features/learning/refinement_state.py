@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from whorl.core.log.entries import CellResult, Compacted, Entry, Forked, Input, Reply
+from whorl.core.log.entries import CellResult, Compacted, Entry, Forked, Input, LastingEffect, Reply
 from whorl.core.log.fold import Fold
 from whorl.core.messages import text_of
 from whorl.features.learning.harness.edit_requests import EditRequest
@@ -62,6 +62,10 @@ class Refined(Entry, frozen=True, tag="refined"):
     """Whether the user's own command waits for it, and prints `text`."""
 
     forks = False
+
+    def lasting_effect(self) -> LastingEffect | None:
+        is_applied = self.status == "applied"
+        return LastingEffect("Lessons changed", f"refinement {self.refinement}") if is_applied else None
 
 
 class Refinements(Fold):

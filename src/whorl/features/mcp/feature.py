@@ -8,7 +8,7 @@ import msgspec
 from whorl.agent.agent import Agent
 from whorl.agent.commands import SlashAlias, Started, command
 from whorl.agent.inbox import queued
-from whorl.agent.interfaces import FileUndo, ToolHooks
+from whorl.agent.interfaces import FileUndo, Rewinding, ToolHooks
 from whorl.agent.roles import AliasRole
 from whorl.agent.slow_calls import SlowCalls
 from whorl.core.errors import UsageError, suggest
@@ -77,6 +77,7 @@ class Mcp(SlowCalls, AliasRole):
         async def call(given: dict[str, Any]) -> Any:
             await self.agent.feature(FileUndo).before_outside_work()
             only_reads = self.agent.is_kept_from_writing or self.agent.is_in_attempt
+            self.agent.feature(Rewinding).note_lasting_effect("MCP calls", f"{server}.{tool}")
             request = Request("call", tool, given, only_reads=only_reads)
             return await self._servers.ask(self.agent, server, request, timeout)
 

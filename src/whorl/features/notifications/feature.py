@@ -4,7 +4,7 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.client import items
 from whorl.core.errors import UsageError
-from whorl.core.log.entries import Entry
+from whorl.core.log.entries import Entry, LastingEffect
 from whorl.core.log.fold import Fold
 from whorl.core.log.recap import quoted
 from whorl.core.text import clip_middle, encodable
@@ -19,6 +19,9 @@ class UserNotified(Entry, frozen=True, tag="user_notified"):
     text: str
 
     forks = False
+
+    def lasting_effect(self) -> LastingEffect:
+        return LastingEffect("Notifications", f'"{self.text}"')
 
 
 class RecentNotes(Fold):

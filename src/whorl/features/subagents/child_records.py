@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from whorl.core.log.entries import CellResult, Entry, Input
+from whorl.core.log.entries import CellResult, Entry, Input, LastingEffect
 from whorl.core.log.fold import Fold
 from whorl.core.log.location import Worktree
 
@@ -23,6 +23,10 @@ class Spawned(Entry, frozen=True, tag="spawned"):
     """The entry that began its `rlm.map`, and its index there."""
 
     forks = False
+
+    def lasting_effect(self) -> LastingEffect:
+        branch = f" (on the branch {self.worktree.branch})" if self.worktree else ""
+        return LastingEffect("Sub-agents, with their own conversations and branches", self.name + branch)
 
 
 class Woken(Entry, frozen=True, tag="woken"):

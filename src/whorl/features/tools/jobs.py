@@ -137,6 +137,12 @@ class Jobs(Feature, KernelRole, LifecycleRole):
         await stop(self._looking)
         self._servers.clear()  # the cell may give one of them work
 
+    def before_rewind(self) -> str | None:
+        running = dict(self.agent.log.fold(RunningJobs).commands)
+        self.agent.log.append(*(JobEnded(pid) for pid in running))  # so that their end wakes nobody
+        self._changed.fire()
+        return f"These background jobs were stopped: {_listing(running)}." if running else None
+
     def kernel_ended(self) -> None:
         if running := self.agent.log.fold(RunningJobs).commands:
             news = f"These background jobs were killed when the kernel ended: {_listing(running)}."

@@ -34,6 +34,12 @@ def of_restore(manifest: Manifest, restored: Restored) -> list[str]:
     return sentences + restored.remarks
 
 
+def of_unsaved(manifest: Manifest) -> str:
+    """List the variables that a snapshot lacks, with the reasons."""
+    unsaved = {each.name: each.lost for each in manifest.variables if each.lost and not each.stranded}
+    return _by_reason(unsaved) if unsaved else ""
+
+
 def of_missing(cells: Sequence[int], maybe_more: bool) -> str:
     if len(cells) == 1:
         return f"What cell {cells[0]}, the last to run, did to variables is missing."

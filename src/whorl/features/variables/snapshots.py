@@ -131,6 +131,17 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
             return False
         return True
 
+    def may_have_changed_since(self, entry: int) -> bool:
+        recent = self.agent.log.fold(RecentCells)
+        return max([recent.taken.id, *recent.numbers[-1:]]) > entry
+
+    async def describe_unsaved(self, entry: int) -> str:
+        state = await self._state(entry)
+        if not state.number:
+            return ""
+        manifest = await asyncio.to_thread(lambda: self.store.read(self.store.paths()[state.number]))
+        return self.agent.secrets.mask_known(descriptions.of_unsaved(manifest))
+
     async def return_to(self, entry: int | None) -> Entry:
         state = await self._state(entry)
         self.saver.pinned.add(state.number)

@@ -35,6 +35,8 @@ class Progress:
         """Draw a message from the daemon."""
         item = items.received(message)
         match item:
+            case items.Logged(item=items.CellStart()):
+                self.line(f"[cell {item.id}]", "2")
             case items.Logged():
                 self._draw(item.item)
             case items.Status():

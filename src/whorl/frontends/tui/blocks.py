@@ -142,6 +142,8 @@ class Cell(Block):
     output: str = ""
     status: str = "waiting"
     seconds: float = 0.0
+    number: int = 0
+    """What `/rewind` calls it, once it has started."""
 
     @classmethod
     def of_shell(cls, ran: items.Shell, note: str = "") -> "Cell":
@@ -167,6 +169,8 @@ class Cell(Block):
         title = styled((self.language, "bold"), (f"  {state}" if state else "", colour))
         if self.note:
             title += quiet(f"  {self.note}")
+        if self.number:
+            title += quiet(f"  cell {self.number}")
         if self.seconds:
             title += quiet(f"  {duration(round(self.seconds, 2) or 0.01)}")
         strips = marked_line(title, width, mark, colour)

@@ -33,6 +33,7 @@ from whorl.frontends.tui.transcript import Transcript
 _FRAME = 1 / 30
 _TWICE_WITHIN = 2.0
 _JUST_SENT = 0.5
+_ESCAPE_TWICE_WITHIN = 0.8
 _HEAD_START = 2.0
 """Seconds that what follows a command waits for it."""
 
@@ -64,6 +65,7 @@ class Conversation(Widget):
         self._unsent: set[asyncio.Task[None]] = set()
         self._frame: asyncio.TimerHandle | None = None
         self._last_frame = self._last_interrupt = self._last_sent = -float("inf")
+        self._last_idle_escape = -float("inf")
 
     def compose(self) -> ComposeResult:
         yield from (
@@ -195,7 +197,7 @@ class Conversation(Widget):
                 if self.screen.is_active:  # or it has been closed already
                     self.screen.dismiss()
             case "escape":
-                self.attempt(self._interrupt())
+                self._escape()
             case "ctrl+c" if not editor.selected_text:
                 self._control_c()
             case "ctrl+d" if is_empty:
@@ -243,13 +245,28 @@ class Conversation(Widget):
         if self.editor.text:
             self.editor.insert("/approve Follow this version instead:\n", (0, 0))
 
+    @property
+    def _is_working(self) -> bool:
+        facts = self.session.facts
+        is_busy = facts.get("is_busy") or facts.get("activity_kind") == "subagents"
+        return bool(is_busy or self.session.waits or time.monotonic() < self._last_sent + _JUST_SENT)
+
+    def _escape(self) -> None:
+        """Interrupt. Twice, with nothing to interrupt and nothing typed, open the tree."""
+        now = time.monotonic()
+        is_idle = not (self._is_working or self.editor.text or self.session.handle.agent)
+        is_again = now < self._last_idle_escape + _ESCAPE_TWICE_WITHIN
+        self._last_idle_escape = now if is_idle and not is_again else -float("inf")
+        if is_idle and is_again:
+            self.submit("/tree")
+        else:
+            self.attempt(self._interrupt())
+
     def _control_c(self) -> None:
         now = time.monotonic()
-        facts = self.session.facts
         is_again = now < self._last_interrupt + _TWICE_WITHIN
         self._last_interrupt = -float("inf")
-        is_working = facts.get("is_busy") or facts.get("activity_kind") == "subagents"
-        if is_working or self.session.waits or now < self._last_sent + _JUST_SENT:
+        if self._is_working:
             self.attempt(self._interrupt())
         elif self.editor.text:
             self.whorl.history.add(self.editor.full_text)

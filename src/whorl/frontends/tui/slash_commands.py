@@ -22,7 +22,7 @@ Ctrl+J, \\    new line                       Ctrl+G      write in $EDITOR
 Esc, Ctrl+C  interrupt                      ↑           queue, then history
 PgUp, PgDn   scroll                         Ctrl+O      unfold all; click one
 ←            the Agents View                drag        copy
-Ctrl+F       search the conversation
+Ctrl+F       search the conversation        Esc Esc     rewind to a cell
 @file        attach                         !cmd        shell; !! hides it"""
 
 
@@ -112,7 +112,7 @@ class SlashCommands:
         return await self._call(set_model(name)) if name else None
 
     async def do_tree(self, _: str) -> str | None:
-        """Browse every message and cell; go back to one, or fork."""
+        """Browse every message and cell; rewind to one, or fork."""
         handle = await self.session.ensure_loaded()
         chosen = await self.app.ask(Tree(handle, await handle.command(tree_nodes())))
         return await self._call(chosen) if chosen else None

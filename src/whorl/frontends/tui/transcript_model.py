@@ -48,6 +48,7 @@ class TranscriptModel:
         older = TranscriptModel.of(page, self.cwd)
         for call, cell in older._cells.items():
             if orphan := self._orphans.pop(call, None):
+                cell.number = cell.number or orphan.number
                 cell.update(orphan.status, orphan.output, orphan.seconds)
                 self.blocks = [block for block in self.blocks if block is not orphan]
         self.blocks[:0] = older.blocks
@@ -86,6 +87,8 @@ class TranscriptModel:
 
     def apply(self, logged: items.Logged) -> None:
         blocks = self._blocks_of(logged.item)
+        if isinstance(logged.item, items.CellStart):
+            self._number_cell(logged.item.call, logged.id)
         if isinstance(logged.item, items.Reply | items.Failure | items.Halt):
             self.drop_stream()
         match logged.item:
@@ -139,6 +142,10 @@ class TranscriptModel:
         block.text = part.text
         block.changed()
         return block
+
+    def _number_cell(self, call: str, number: int) -> None:
+        cell = self._cells.get(call) or self._orphans.setdefault(call, Cell())
+        cell.number = number
 
     def _end_cell(self, result: items.CellResult) -> list[Block]:
         self._running = None

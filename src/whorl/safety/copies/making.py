@@ -66,6 +66,19 @@ async def make(
     return copies
 
 
+async def another(copy: Copy, number: int) -> Copy:
+    """Make one more copy of the same `base`, as that is now. Raises `WhorlError`."""
+    new = replace(copy, folder=str(copy.base.with_name(str(number))))
+    try:
+        for name in ("tmp", "ports", "work"):
+            Path(new.folder, name).mkdir(parents=True)
+        if new.is_layered and await _mount([new]):
+            return new
+        return await _fill(replace(new, is_layered=False))
+    except OSError as error:
+        raise WhorlError(f"The project could not be copied: {error}.") from None
+
+
 def remove(copy: Copy) -> None:
     """Remove a copy, and with the last one all that they shared. The disk is freed later."""
     place = copy.base.parent

@@ -39,8 +39,12 @@ def describe(refusal: Refusal) -> str:
 
 
 class Access:
-    def __init__(self, allowed: Callable[[], Iterable[str]]) -> None:
+    def __init__(
+        self, allowed: Callable[[], Iterable[str]], on_connection: Callable[[Target], None] = lambda _: None
+    ) -> None:
         """`allowed` gives the patterns of the moment."""
+        self.on_connection = on_connection
+        """Is told of each connection that a program is let make."""
         self._allowed = allowed
         self.closed_ports = {DNS_PORT}
         """Those on loopback that lead further: of a resolver, and of the user's own proxies."""

@@ -4,6 +4,7 @@ Loopback is open. About any other address it asks the session's gateway, so the 
 program runs. If the gateway has gone, the answer is no.
 """
 
+import contextlib
 import errno
 import select
 import socket
@@ -85,6 +86,9 @@ class NetworkEnforcer(Connector):
             proceed(Verdict())
             return
         host, port = sockets.destination_of(address)
+        if self._is_open(host, port) and protocol.startswith("TCP"):
+            with contextlib.suppress(OSError):
+                self._send_question(Question(self._contact.token, "local", host, port)).close()
         if self._is_open(host, port) or _is_in_own_network(call):
             proceed(Verdict())
             return
@@ -126,8 +130,8 @@ class NetworkEnforcer(Connector):
     def _is_open(self, host: str, port: int) -> bool:
         return patterns.is_local(host) and port not in self._contact.closed_ports
 
-    def _ask(self, call: Call, question: Question, proceed: Callable[[Verdict], None]) -> None:
-        """Call `proceed` later if the gateway agrees, and otherwise end the call."""
+    def _send_question(self, question: Question) -> socket.socket:
+        """Return the socket on which the gateway will answer. Raises `OSError`."""
         sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         try:
             sock.connect(self._contact.gateway)
@@ -137,6 +141,14 @@ class NetworkEnforcer(Connector):
             sock.send(msgspec.msgpack.encode(question))
         except OSError:
             sock.close()
+            raise
+        return sock
+
+    def _ask(self, call: Call, question: Question, proceed: Callable[[Verdict], None]) -> None:
+        """Call `proceed` later if the gateway agrees, and otherwise end the call."""
+        try:
+            sock = self._send_question(question)
+        except OSError:
             call.end(REFUSED)
             return
 

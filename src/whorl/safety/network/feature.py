@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import NetworkPolicy
+from whorl.agent.interfaces import NetworkPolicy, Rewinding
 from whorl.agent.roles import AccessRole, KernelRole
 from whorl.core.hosts import patterns, remotes
 from whorl.core.tasks import stop
@@ -17,7 +17,7 @@ from whorl.core.text import count
 from whorl.kernel.frames import Start
 from whorl.kernel.process import Kernel
 from whorl.safety.network import variables
-from whorl.safety.network.access import Access, describe
+from whorl.safety.network.access import Access, Target, describe
 from whorl.safety.network.default_hosts import DefaultHosts
 from whorl.safety.network.gateway import Gateway
 from whorl.safety.network.proxy import Interceptor
@@ -46,7 +46,7 @@ class Network(Feature, KernelRole, NetworkPolicy):
         self._defaults: DefaultHosts | None = None
         self._gateway: Gateway | None = None
         self._following_aliases: asyncio.Task[None] | None = None
-        self.access: Access = self._root.access if agent.parent else Access(self._patterns)
+        self.access: Access = self._root.access if agent.parent else Access(self._patterns, self._connected)
         self._refusals_seen = self.access.count
         self.refused: list[Refusal] = []
         """What the tree's programs were refused between this agent's last two cells' ends."""
@@ -67,6 +67,12 @@ class Network(Feature, KernelRole, NetworkPolicy):
         if any(feature.forbids_network() for feature in root.with_role(AccessRole)):
             return False
         return bool(root.settings.network or root.log.fold(Allowances).targets("network"))
+
+    @property
+    def sees_connections(self) -> bool:
+        if self.is_in_force:
+            return abilities().supervision
+        return not self.allows_network and self.agent.settings.sandbox != "off" and abilities().confines
 
     def confine(self, start: Start) -> Start:
         self._root.own_remotes()  # whatever this session may reach, for the sake of later ones
@@ -150,8 +156,16 @@ class Network(Feature, KernelRole, NetworkPolicy):
     def _patterns(self) -> list[str]:
         return self._allowed_by_user() + (self._defaults.patterns if self._defaults else [])
 
+    def _connected(self, target: Target) -> None:
+        kind = "Connections on this machine" if patterns.is_local(target.host) else "Requests to other hosts"
+        name = "a host whose name holds a secret" if self._spells_secret(target.host) else str(target)
+        self.agent.feature(Rewinding).note_lasting_effect(kind, name.removesuffix(":443"))
+
+    def _spells_secret(self, host: str) -> bool:
+        """The redactor misses a secret in lower case."""
+        return any(secret.lower() in host for secret in self.agent.secrets.known)
+
     def _describe(self, refusal: Refusal) -> str:
-        """Describe a refusal, unless its host spells a secret, which the redactor misses in lower case."""
-        if any(secret.lower() in refusal.target for secret in self.agent.secrets.known):
+        if self._spells_secret(refusal.target):
             return "The sandbox refused a host whose name holds a secret."
         return describe(refusal)

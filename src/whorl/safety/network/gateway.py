@@ -53,7 +53,7 @@ class Gateway:
         self._tasks = TaskSet()
         self._sockets = contextlib.ExitStack()
         self._token = secrets.token_hex(16)
-        port = self._listen(_loopback_listener(), self._serve_proxy)[1]
+        self._proxy_port = port = self._listen(_loopback_listener(), self._serve_proxy)[1]
         # Passwords, since other sessions and other users can reach the port too.
         self.url = f"http://whorl:{self._token}@{_LOOPBACK}:{port}"
         """The proxy for the session's programs."""
@@ -151,6 +151,10 @@ class Gateway:
         if address is None or not hmac.compare_digest(question.token.encode(), self._token.encode()):
             return
         target = Target(str(address), question.port)
+        if question.kind == "local":
+            if target.port != self._proxy_port:
+                self._access.on_connection(target)
+            return
         try:
             if question.kind == "stream":
                 await self._serve_stream(target, supervisor)
@@ -178,8 +182,11 @@ class Gateway:
             with await self._redirect_here(supervisor) as client:
                 await self._serve_as_own_proxy(own_proxy, client)
         elif self._is_wholly_allowed(target):
+            self._access.on_connection(target)
             _send_verdict(supervisor, Verdict())
         else:
+            name = next(filter(self._access.allows, self._resolver.names_of(target.host)), target.host)
+            self._access.on_connection(Target(name, target.port))
             await self._relay(target, supervisor)
 
     def _is_wholly_allowed(self, target: Target) -> bool:

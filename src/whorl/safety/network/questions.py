@@ -23,8 +23,11 @@ class GatewayContact(Struct, frozen=True):
 
 class Question(Struct, frozen=True):
     token: str
-    kind: Literal["stream", "datagrams", "datagram"]
-    """A TCP socket is to be connected, or another kind of socket, or one packet is to be sent."""
+    kind: Literal["stream", "datagrams", "datagram", "local"]
+    """A TCP socket is to be connected, or another kind of socket, or one packet is to be sent.
+
+    `local` only tells of a TCP connection on loopback, and gets no answer.
+    """
     address: str
     port: int
     packet: bytes = b""

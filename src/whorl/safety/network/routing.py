@@ -56,6 +56,7 @@ class Routing:
         `scheme` only chooses among the user's proxies: the caller adds any TLS.
         """
         self.check_host(target.host)
+        self.access.on_connection(target)
         proxy = self.proxy_for(target, scheme)
         if proxy is None:
             return await self.open_directly(target)
@@ -117,6 +118,7 @@ class HttpRoute:
 
     async def open(self) -> socket.socket:
         if self._proxy:
+            self._routing.access.on_connection(self.target)
             return await self._routing.open_proxy(self._proxy)
         return await self._routing.open(self.target, self._scheme)
 

@@ -15,6 +15,7 @@ from whorl.features.autonomy.goals import Goals
 from whorl.features.autonomy.judging import Judging
 from whorl.features.autonomy.plans import Plans
 from whorl.features.autonomy.protected_files import ProtectedFiles
+from whorl.features.checkpoints.bisect.feature import Bisect
 from whorl.features.checkpoints.feature import Checkpoints
 from whorl.features.conversation.attachments import Attachments
 from whorl.features.conversation.branches import Branches
@@ -48,6 +49,7 @@ from whorl.features.orientation.overview import Overview
 from whorl.features.project_python.feature import ProjectPython
 from whorl.features.questions.asking import Asking
 from whorl.features.questions.feature import UserQuestions
+from whorl.features.rewind.feature import Rewinds
 from whorl.features.schedules.feature import Schedules
 from whorl.features.schedules.ticks import Ticks
 from whorl.features.subagents.child_side import ChildSide, Inheritance
@@ -135,6 +137,8 @@ FEATURES: tuple[type[Feature], ...] = (
     ModelSwitching,
     History,
     Branches,
+    Rewinds,
+    Bisect,
     Export,
     SideQuestions,
     CacheRenewal,

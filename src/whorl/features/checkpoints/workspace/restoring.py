@@ -20,6 +20,7 @@ _PARTIAL = b".whorl-restoring"
 _CHANGED = "it has changed since it was saved"
 _EMPTY = blob_id(b"")
 _SYNCING_THREADS = 16
+_MOST_SECONDS_AHEAD = 60
 
 
 def restore(
@@ -47,6 +48,8 @@ def restore(
         except (BrokenPipeError, EOFError):
             raise
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT) and action is not put_aside:
+                raise
             if error.errno != errno.ENOTEMPTY:
                 left[change.path] = reason_of(error)
             elif change.new or change.path not in failed_below:
@@ -177,7 +180,16 @@ def _write(partial: bytes, path: bytes, item: Item, data: bytes) -> None:
             os.fchown(file.fileno(), owned.st_uid, owned.st_gid)
         os.fchmod(file.fileno(), stat.S_IMODE(item.mode))
         if os.path.lexists(path):  # a file that replaces none is synced later
+            _make_newer(partial, path)
             os.fsync(file.fileno())
+
+
+def _make_newer(partial: bytes, path: bytes) -> None:
+    """Keep Python from using a module's old bytecode, which it knows by the size and the whole second."""
+    if path.endswith(b".py"):
+        old, new = os.lstat(path), os.lstat(partial)
+        if old.st_size == new.st_size and 0 <= int(old.st_mtime) - int(new.st_mtime) < _MOST_SECONDS_AHEAD:
+            os.utime(partial, (new.st_atime, int(old.st_mtime) + 1))
 
 
 def _sync(path: bytes) -> None:

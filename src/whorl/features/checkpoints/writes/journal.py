@@ -59,6 +59,9 @@ class Scope(Struct, frozen=True):
         above = self.folders_above(path)
         return path in self.roots or (bool(above) and self.skipped.isdisjoint(above))
 
+    def is_allowed(self, path: bytes) -> bool:
+        return any((path + b"/").startswith(top + b"/") for top in self.allowed)
+
     def folders_above(self, path: bytes) -> list[bytes]:
         """Return the folders from the nearest up to a root, or none for a path outside the roots."""
         folders = []
@@ -118,11 +121,17 @@ class Wrote(Struct, frozen=True, tag=True):
     path: bytes
 
 
+class WroteOutside(Struct, frozen=True, tag=True):
+    """From the supervisor: a call changes an `allowed` place. It says so only for the first few."""
+
+    path: bytes
+
+
 class Ended(Struct, frozen=True, tag=True):
     """From the supervisor: the last process of this kernel has ended."""
 
 
-Message = Held | Wrote | Ended
+Message = Held | Wrote | WroteOutside | Ended
 
 _records = msgspec.json.Decoder(Record)
 

@@ -13,7 +13,16 @@ from typing import NamedTuple
 import msgspec
 
 from whorl.features.checkpoints.writes import journal
-from whorl.features.checkpoints.writes.journal import Ended, Held, Message, Record, Scope, Wrote, status_of
+from whorl.features.checkpoints.writes.journal import (
+    Ended,
+    Held,
+    Message,
+    Record,
+    Scope,
+    Wrote,
+    WroteOutside,
+    status_of,
+)
 from whorl.kernel.supervision.enforcer import Answer
 from whorl.kernel.supervision.listener import Paused
 from whorl.kernel.supervision.write_calls import Action, Write, writes_of
@@ -47,6 +56,8 @@ class JournalWriter:
         self._recorded: set[Write] = set()
         self._changed: set[bytes] = set()
         """Paths that these processes have changed under the present scope."""
+        self._outside: set[bytes] = set()
+        """Those outside the project that the host has been told of."""
         self._checked: set[bytes] = set()
         """Folders that were as saved when something in them was first changed."""
         self._held: dict[int, _Call] = {}
@@ -101,6 +112,7 @@ class JournalWriter:
             if worktree and self._send(Held(call.id, [], [], worktree)):
                 self._held[call.id] = call
                 return
+            self._announce_outside(call.writes)
             while writes := list(filter(self._needs_record, call.writes)):
                 is_host_saving = self._scope.journal is None
                 if is_host_saving or call.may_wait:
@@ -112,6 +124,14 @@ class JournalWriter:
                 self._record(call, writes)
                 self._refresh()  # the host may have read that journal already
         call.answer()
+
+    def _announce_outside(self, writes: list[Write]) -> None:
+        for write in writes:
+            is_new = write.path not in self._outside and len(self._outside) < _MOST_ANNOUNCED
+            is_outside = self._scope.is_allowed(write.path) and not self._scope.covers(write.path)
+            if is_new and is_outside and _may_succeed(write):
+                self._outside.add(write.path)
+                self._send(WroteOutside(write.path))
 
     def _flagged_worktree(self, writes: list[Write]) -> bytes:
         """Return the name of a worktree in which these writes must wait for the host, if there is one."""
@@ -141,6 +161,7 @@ class JournalWriter:
             self._scope = msgspec.msgpack.decode(file.read(), type=Scope)
         self._recorded.clear()
         self._changed.clear()
+        self._outside.clear()
         self._checked.clear()
 
     def _needs_record(self, write: Write) -> bool:
@@ -148,17 +169,14 @@ class JournalWriter:
             return False
         if not self._scope.covers(write.path):
             return self._may_lose_unsaved(write)
-        if write.action in (Action.CREATE, Action.REMOVE):  # some calls can only fail, as in `mkdir -p`
-            return os.path.lexists(write.path) == (write.action == Action.REMOVE)
-        return True
+        return _may_succeed(write)
 
     def _may_lose_unsaved(self, write: Write) -> bool:
         """Tell whether a write outside the scope may destroy something older than the turn."""
         if self._scope.folders_above(write.path):  # builds overwrite their files all the time
             is_harmful = write.action in (Action.REMOVE, Action.MOVE)
         else:
-            is_allowed = any((write.path + b"/").startswith(top + b"/") for top in self._scope.allowed)
-            is_harmful = is_allowed and write.action in _DESTRUCTIVE
+            is_harmful = self._scope.is_allowed(write.path) and write.action in _DESTRUCTIVE
         return is_harmful and self._scope.is_older_than_turn(write.path)
 
     def _what_to_save(self, call_id: int, writes: list[Write]) -> Held:
@@ -220,3 +238,10 @@ class JournalWriter:
         except OSError:
             return False
         return True
+
+
+def _may_succeed(write: Write) -> bool:
+    """Some calls can only fail, as most of those of `mkdir -p` do."""
+    if write.action in (Action.CREATE, Action.REMOVE):
+        return os.path.lexists(write.path) == (write.action == Action.REMOVE)
+    return True

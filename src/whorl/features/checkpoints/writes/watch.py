@@ -14,7 +14,7 @@ import msgspec
 from whorl.core.processes import session_members
 from whorl.core.tasks import TaskSet, stop
 from whorl.features.checkpoints.writes import journal
-from whorl.features.checkpoints.writes.journal import Ended, Held, Message, Wrote
+from whorl.features.checkpoints.writes.journal import Ended, Held, Message, Wrote, WroteOutside
 from whorl.kernel.process import Kernel
 from whorl.kernel.supervision.supervisor import as_descriptor
 
@@ -31,10 +31,12 @@ class Watch:
         folder: Path,
         on_hold: Callable[[Held], Awaitable[None]],
         on_write: Callable[[bytes], None],
+        on_write_outside: Callable[[bytes], None],
     ) -> None:
         """Start to record a supervised kernel in `folder`. A held call goes on when `on_hold` returns."""
         self._on_hold = on_hold
         self._on_write = on_write
+        self._on_write_outside = on_write_outside
         self._resources = contextlib.ExitStack()
         self._answering = TaskSet()
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -62,6 +64,8 @@ class Watch:
                 self._answering.start(self._answer(held))
             case Wrote(path=path):
                 self._on_write(path)
+            case WroteOutside(path=path):
+                self._on_write_outside(path)
             case Ended():
                 self._end()
 

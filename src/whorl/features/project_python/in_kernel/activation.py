@@ -128,4 +128,5 @@ def _explain_missing_module(result: ExecutionResult | None) -> None:
 
 _activation = Activation()
 hooks.around_cell.append(_activation.around_cell)
+hooks.around_check.append(_activation.around_cell)
 shell_process.variables_for_folder.append(_activation.variables_in)

@@ -13,6 +13,7 @@ from whorl.client.session_handle import SessionHandle
 from whorl.core.errors import WhorlError
 from whorl.core.stubs import Json, Request
 from whorl.features.conversation.stubs import fork, go_to_entry, label_entry
+from whorl.features.rewind.stubs import rewind_to_entry
 from whorl.frontends.tui.blocks import Event
 from whorl.frontends.tui.drawing import ACCENT, AGENT, QUIET, quiet, spread, styled
 from whorl.frontends.tui.editor import Field
@@ -31,7 +32,7 @@ _LOOKS = {
 }
 """By role: its name, the name's style, and the text's."""
 _ACTIONS: dict[str, Callable[[str], Request[object]]] = {
-    "enter": go_to_entry,
+    "enter": rewind_to_entry,
     "ctrl+s": lambda entry: go_to_entry(entry, "summary"),
     "ctrl+f": fork,
 }
@@ -53,7 +54,7 @@ class Tree(Screen[Request[object] | None]):
     def compose(self) -> ComposeResult:
         yield Label(styled(("  Tree", "bold")), quiet(f"{len(self._entries):,} entries"))
         yield from (self._field, self._rows, self._preview)
-        yield Label(hints("Enter go there", "^S with a summary", "^F fork", "^L label", "Esc back"))
+        yield Label(hints("Enter rewind", "^S with a summary", "^F fork", "^L label", "Esc back"))
 
     def on_mount(self) -> None:
         self._show_preview()
@@ -70,7 +71,7 @@ class Tree(Screen[Request[object] | None]):
     def _fill(self, key: object) -> None:
         rows = []
         for node in self._entries:
-            text = f"{node['id']} {_LOOKS[node['role']][0]} {node['text']} {node['labels']}"
+            text = f"{_number(node)} {_LOOKS[node['role']][0]} {node['text']} {node['labels']}"
             if has_words(text, self._query):
                 rows.append(Row(node["id"], partial(_draw, node), node))
         self._rows.show(rows, key)
@@ -122,8 +123,12 @@ def _draw(node: Json, width: int) -> Text:
     role, colour, style = _LOOKS[node["role"]]
     labels = "".join(f"[{label}] " for label in node["labels"])
     left = styled((node["indent"], QUIET), (f"{role:8}", colour), (labels, AGENT), (node["text"], style))
-    right = styled(("here " if node["is_here"] else "", ACCENT), (str(node["id"]), QUIET))
+    right = styled(("here " if node["is_here"] else "", ACCENT), (_number(node), QUIET))
     return spread(left, right, width)
+
+
+def _number(node: Json) -> str:
+    return f"cell {node['cell']}" if node["cell"] else str(node["id"])
 
 
 def _hidden_text(item: items.Item | None) -> str:

@@ -1,0 +1,1 @@
+"""Finding the cell that broke a check, on copies of the project."""

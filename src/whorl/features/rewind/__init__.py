@@ -1,0 +1,1 @@
+"""Returning the conversation, the variables and the files to another point together."""
