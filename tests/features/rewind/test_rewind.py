@@ -151,9 +151,10 @@ def test_it_says_what_it_cannot_take_back(whorl, model, tmp_path):
         port = server.getsockname()[1]
         both_times = f"""import socket; socket.create_connection(('127.0.0.1', {port})).close()
 Path('{outside}/note').write_text('hi')"""
-        later = """notify('Half done')
-await mcp.call_tool('shop', 'price', {'item': 'tea', 'count': 1})
-import sysconfig; Path(sysconfig.get_path('purelib'), 'left_pad-1.0.dist-info').mkdir()
+        later = f"""notify('Half done')
+await mcp.call_tool('shop', 'price', dict(item='tea', count=1))
+import sys; packages = next(place for place in sys.path if place.startswith('{whorl.home}'))
+Path(packages, 'left_pad-1.0.dist-info').mkdir()
 await (await rlm('helper', name='helper')).result()"""
         steps = [f"> {both_times}; notify('Begun')", f"> {both_times}\n{later}", "> pass"]
         Troupe(model, Work=steps, helper=["> Path('by_child').touch()", "Written."])
