@@ -350,8 +350,8 @@ class SavedVariables(ABC):
         """Save the variables as the running cell has them, until it ends. Return the state's number."""
 
     @abstractmethod
-    async def give_saved(self, number: int, folder: Path) -> Entry:
-        """Give a state from `save_in_cell`, as `give` does."""
+    async def give_saved(self, number: int, entry: int, folder: Path) -> Entry:
+        """Give a state from `save_in_cell`, which stands for the variables at `entry`, as `give` does."""
 
     @abstractmethod
     async def take_from(self, folder: Path) -> Entry:

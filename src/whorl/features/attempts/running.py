@@ -94,7 +94,10 @@ class Runner:
         saved = root.feature(SavedVariables)
         for attempt, copy in zip(round.attempts, copies, strict=True):
             folder = conversation.folder(root, attempt)
-            state = await (saved.give_saved(began.state, folder) if began.state else saved.give(None, folder))
+            if began.state:
+                state = await saved.give_saved(began.state, began.id, folder)
+            else:
+                state = await saved.give(None, folder)
             rivals = tuple(other.child for other in round.attempts if other is not attempt)
             await asyncio.to_thread(
                 conversation.write_log, root, began, attempt, WorksInCopy(copy, rivals), state

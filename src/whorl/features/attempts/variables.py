@@ -49,7 +49,7 @@ class CellsVariables(Feature, TurnRole, KernelRole):
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         agent = self.agent
         round = agent.root.log.fold(Rounds).under_way if fresh and agent.is_attempt else None
-        if round and round.began.task and agent.cells.as_of < round.began.id:  # it has changed nothing yet
+        if round and round.began.task and agent.cells.as_of <= round.began.id:  # it has changed nothing yet
             digests = expect(await kernel.invoke(f"{_VALUES}:digests", {}, _TIME_TO_PICKLE), dict[str, str])
             await agent.write(
                 lambda: files.replace(agent.log.folder / _DIGESTS, json.dumps(digests).encode())

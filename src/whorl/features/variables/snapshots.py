@@ -158,8 +158,8 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
         except (KernelError, OSError) as error:
             raise StateNotKept(f"The variables could not be saved: {error}.") from None
 
-    async def give_saved(self, number: int, folder: Path) -> Entry:
-        state = State(number, self.agent.log.fold(RecentCells).numbers[-1])
+    async def give_saved(self, number: int, entry: int, folder: Path) -> Entry:
+        state = State(number, entry)
         await asyncio.to_thread(_link, self.store, Store(folder / "kernel"), state)
         return VariablesTaken(state.number, state.cell)
 

@@ -25,6 +25,7 @@ from whorl.core import files
 from whorl.core.errors import WhorlError
 from whorl.core.git import Git
 from whorl.core.log.location import Copy
+from whorl.core.tasks import uninterrupted
 from whorl.safety.copies import changes, repository, trees
 from whorl.safety.copies.redirection import Redirection
 from whorl.safety.sandbox import views
@@ -107,7 +108,7 @@ async def _freeze(project: Path, place: Path, left_out: Collection[Path]) -> str
         await trees.copy(project, base, left_out)
         return ""
     await trees.copy(project, base, {*left_out, dot_git})
-    await asyncio.to_thread(repository.copy, dot_git, base / ".git", place / "objects")
+    await uninterrupted(asyncio.to_thread(repository.copy, dot_git, base / ".git", place / "objects"))
     # After the refs, so that each has its objects. Borrowing the user's own would not outlast `git gc`.
     await trees.link(repository.folders(dot_git)[1] / "objects", place / "objects")
     git = Git(base, {"PATH": os.environ.get("PATH", os.defpath)}, avoid_side_effects=True, repository="here")
@@ -125,7 +126,7 @@ async def _mount(copies: list[Copy]) -> bool:
         # A layer marks folders in this way. Without it the mount succeeds, and then cannot remove a folder.
         os.setxattr(copies[0].folder, "user.whorl", b"")
         for copy in copies:
-            await asyncio.to_thread(views.holder, copy)
+            await uninterrupted(asyncio.to_thread(views.holder, copy))
     except (WhorlError, OSError):
         views.close_all_in(copies[0].base.parent)
         for copy in copies:
@@ -138,6 +139,7 @@ async def _fill(copy: Copy) -> Copy:
     """Give a copy all the files, and make its links and environments lead to itself."""
     await trees.copy(copy.base, copy.files)
     project = Path(copy.project)
-    redirected = await asyncio.to_thread(Redirection(project, copy.root).in_copy, project, copy.root)
+    redirection = Redirection(project, copy.root)
+    redirected = await uninterrupted(asyncio.to_thread(redirection.in_copy, project, copy.root))
     changes.mark_start(copy, redirected)
     return copy

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from whorl.core import processes
 from whorl.core.errors import WhorlError
+from whorl.core.tasks import uninterrupted
 
 COPY = ("cp", "-cpPR") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
 """Where the file system can, the copies share their blocks until one is changed."""
@@ -28,12 +29,12 @@ _DELETE = '(find "$1" -type d ! -perm -700 -exec chmod u+rwx {} \\; ; rm -rf "$1
 
 async def copy(source: Path, target: Path, left_out: Collection[Path] = ()) -> None:
     """Copy a folder with several processes at once. Raises `WhorlError`."""
-    opened, batches = await asyncio.to_thread(_divide, source, target, left_out)
+    opened, batches = await uninterrupted(asyncio.to_thread(_divide, source, target, left_out))
 
     async def work() -> None:
         while batches:
             paths = batches.pop()
-            await _run(*COPY, *paths, target / paths[0].parent.relative_to(source))
+            await _copy_into(target / paths[0].parent.relative_to(source), paths)
 
     try:
         async with asyncio.TaskGroup() as workers:
@@ -47,7 +48,8 @@ async def copy(source: Path, target: Path, left_out: Collection[Path] = ()) -> N
 
 async def link(source: Path, target: Path) -> None:
     """Copy a folder whose files never change, with hard links if the file system has them."""
-    if sys.platform == "darwin" or (await processes.run([*_LINK, source, target], env=_ENV)).code:
+    words: list[processes.Word] = [*_LINK, source, target.name]
+    if sys.platform == "darwin" or (await processes.run(words, env=_ENV, cwd=target.parent)).code:
         await asyncio.to_thread(shutil.rmtree, target, ignore_errors=True)
         await copy(source, target)
 
@@ -93,8 +95,9 @@ def _batches(paths: Sequence[Path], size: int) -> list[list[Path]]:
     return [list(paths[start : start + size]) for start in range(0, len(paths), size)]
 
 
-async def _run(*words: processes.Word) -> None:
-    finished = await processes.run(words, env=_ENV)
+async def _copy_into(folder: Path, paths: Sequence[Path]) -> None:
+    # By its directory, so that a `cp` that outlives a crash cannot write to a new folder of the same name.
+    finished = await processes.run([*COPY, *paths, "."], env=_ENV, cwd=folder)
     if not finished.code:
         return
     for complaint in os.fsdecode(finished.stderr).splitlines() or ["cp was stopped"]:
