@@ -134,6 +134,8 @@ class Judgement(Struct, frozen=True):
     passed: bool
     verdict: str
     output: str = ""
+    finding: str = ""
+    """What decided it, without the gates' commands."""
 
 
 class AttemptJudge(ABC):

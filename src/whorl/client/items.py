@@ -116,6 +116,8 @@ class Attempt(Item, tag="attempt"):
     """What it is doing now. Only the session's facts have this."""
     verdict: str
     """What the gates found, or why it stopped."""
+    finding: str
+    """The same in short, without the gates' commands."""
     score: float | None
     files: int
     added: int

@@ -218,6 +218,56 @@ def test_the_attempts_share_the_runs_budget(whorl, model):
 
 
 @slow
+def test_the_limit_on_cost_counts_every_attempt_and_its_sub_calls(whorl, model):
+    whorl.models({"id": "m", "cost": {"input": 0, "output": 10_000}})  # ten cents a call
+    endless = [f"> await llm_query('Say {number}.')" for number in range(50)]
+    Rivals(model, endless, endless, endless)
+    finished = whorl("-p", "--attempts", "3", "--max-cost", "1", "fix it")
+    assert finished.returncode == 3 and "--max-cost" in finished.stderr, finished.stderr
+    assert 10 <= len(model.requests) <= 13  # those in flight still end
+    assert whorl.json("list")[0]["cost"] == pytest.approx(len(model.requests) / 10)
+
+
+@slow
+def test_a_run_that_would_end_before_it_is_stuck_says_so(whorl, model):
+    Rivals(model)
+    finished = whorl("-p", *GATE, *ONCE, "--autonomous-attempts-after", "3", "fix it")
+    assert "No attempts will start" in finished.stderr and not whorl.entries("attempts_began")
+
+
+@slow
+def test_a_cell_gives_large_variables_without_writing_them_again(whorl, model):
+    define = "> import numpy as np; big = np.random.rand(4_000_000); total = big.sum()"
+    cell = """> held, big[0] = big, big[0] + 1
+import socket; unsavable = socket.socket()
+await rlm.attempts('Look.', n=2, check='true')
+print(held is big, seen, unsavable.fileno() > 0)"""
+    look = ["> seen = round(big.sum() - total)"]
+    rivals = Rivals(model, look, look, root=[define, cell])
+    assert whorl("-p", "go").returncode == 0
+    assert rivals.requests()[-1].results[-1] == "True 1 True"
+    saved = {path.stat().st_ino: path.stat().st_size for path in whorl.home.glob("sessions/**/*")}
+    assert 32e6 < sum(saved.values()) < 36e6
+
+
+@slow
+@pytest.mark.cold
+def test_the_variables_of_a_winners_last_cell_survive_a_crash_before_its_answer(whorl, model):
+    crashed = []
+
+    def crash(_):
+        if not crashed:
+            crashed.append(os.kill(daemon, signal.SIGKILL))
+        return "Done."
+
+    rivals = Rivals(model, ["> x = 1", "> x = 2", crash], root=["> x"])
+    whorl("list")  # which starts the daemon
+    daemon = whorl.daemon()
+    assert whorl("-p", "--attempts", "1", "go", "show").returncode == 0
+    assert rivals.requests()[-1].results[-1].endswith("\n2")
+
+
+@slow
 def test_a_fault_that_stops_every_attempt_stops_the_session(whorl, model):
     Rivals(model, [error(401, "Bad key.")], [error(401, "Bad key.")])
     finished = whorl("-p", "--attempts", "2", *GATE, "fix it")

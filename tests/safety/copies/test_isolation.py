@@ -41,6 +41,16 @@ def test_a_copy_has_the_uncommitted_and_ignored_files_and_gits_state(whorl, mode
     assert (state(project), history(project)) == before
 
 
+def test_a_session_in_a_subfolder_gets_the_whole_checkout_with_its_submodules(whorl, model, system):
+    library = repository(whorl.root / "library", {"code": "old\n"})
+    project = repository(whorl.project, {"app/main": ""})
+    git(project, "submodule", "add", "-q", str(library), "library")
+    rivals = Rivals(model, [sh("cd ../library; echo new > code; git status -s; git log --format=%s")])
+    assert whorl("-p", "--attempts", "1", "go", cwd=project / "app").returncode == 0
+    assert rivals.requests(1)[-1].results[0].split() == ["M", "code", "Start"]
+    assert git(project / "library", "status", "-s") == " M code\n"
+
+
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])
 def test_attempts_neither_see_nor_change_one_another_or_the_project(whorl, model, system, sandbox):
     project = repository(whorl.project, {"shared": "first\n"})

@@ -32,6 +32,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     state: State = "working"
     verdict: str = ""
     """Sentences on what the gates found, or on why it stopped."""
+    finding: str = ""
+    """The same in short, without the gates' commands."""
     output: str = ""
     """The start and end of what the last gate printed."""
     answer: str = ""

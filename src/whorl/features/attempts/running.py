@@ -199,6 +199,7 @@ class Runner:
             attempt,
             state=success if found.passed else "failed",
             verdict=f"{found.verdict} {problem}".strip(),
+            finding=problem.strip() or found.finding,
             output=clip_middle(found.output, _LONGEST_KEPT),
             score=score,
         )

@@ -61,6 +61,7 @@ async def take(root: Agent, round: Round, is_awaited: bool) -> None:
         ending = [*saved, Notice(SOURCE, news), *filter(None, [halt]), AttemptTaken(note)]
         root.log.append(Copying(), *_yet_to_copy(root, round, entries), *ending)
     await root.log.sync()
+    await root.feature(FileUndo).saved()  # so that the changes are shown now
 
 
 async def _take_files(root: Agent, round: Round, chosen: AttemptChosen) -> str:

@@ -92,6 +92,7 @@ def as_item(attempt: Attempt, activity: str = "") -> items.Attempt:
         state=attempt.state,
         activity=activity,
         verdict=attempt.verdict,
+        finding=attempt.finding or attempt.verdict,
         score=attempt.score,
         files=attempt.files,
         added=attempt.added,

@@ -212,6 +212,8 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
         deadline = duration(settings.autonomous_gate_timeout_ms / 1000)
         tries = f"{settings.autonomous_gate_retries} retries, {deadline} each"
         checks = f"Gates ({tries}): {gates}." if gates else "No gate."
+        if (settings.autonomous_attempts_after or 0) > settings.autonomous_gate_retries:
+            checks += " No attempts will start, as --autonomous-attempts-after is more than the retries."
         return f"Autonomous, within {', '.join(limits)}. {checks}"
 
 

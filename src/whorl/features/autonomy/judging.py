@@ -45,11 +45,11 @@ class Judging(Feature, AttemptJudge):
             verdicts.append(f"`{gate}` {result.verdict}.")
             output = result.output
             if not result.passed:
-                return Judgement(False, " ".join(verdicts), output)
+                return Judgement(False, " ".join(verdicts), output, result.verdict)
         altered, _ = await self.agent.feature(ProtectedFiles).inspect()
         if altered:
             return Judgement(False, f"Protected files were altered: {altered}.")
-        return Judgement(True, " ".join(verdicts), output)
+        return Judgement(True, " ".join(verdicts), output, "passed" if verdicts else "")
 
     async def score(self, command: str) -> tuple[float | None, str]:
         is_users = command == self.agent.settings.attempts_score

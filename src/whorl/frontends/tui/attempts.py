@@ -25,7 +25,7 @@ _LOOKS = {
 _GAP = "  "
 _SHARE_OF_SCREEN = 0.35
 _ROOM_FOR_GATE = 30
-_WIDEST_APPROACH = 24
+_WIDEST_APPROACH = 56
 
 
 class AttemptsPanel(Lines):
@@ -152,7 +152,7 @@ def _gate(attempt: items.Attempt) -> Text:
             return quiet(f"not yet: {attempt.activity or 'starting'}")
         case "judging":
             return styled("running")
-    return styled(attempt.verdict) if attempt.verdict else quiet("not run")
+    return styled(attempt.finding) if attempt.finding else quiet("not run")
 
 
 def _approaches(attempts: Sequence[items.Attempt]) -> list[Text]:

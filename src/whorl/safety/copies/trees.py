@@ -16,6 +16,8 @@ from whorl.core.tasks import uninterrupted
 COPY = ("cp", "-cpPR") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
 """Where the file system can, the copies share their blocks until one is changed."""
 
+_OWNERS = ("--no-preserve=ownership",) if sys.platform == "linux" and os.geteuid() else ()
+"""In a user namespace, a layer cannot change a file that belongs to another of the user's groups."""
 _LINK = ("cp", "-al")
 _ENV = {"PATH": os.defpath + os.pathsep + "/run/current-system/sw/bin", "LC_ALL": "C"}
 _WORKERS = min(os.cpu_count() or 1, 8)
@@ -97,7 +99,7 @@ def _batches(paths: Sequence[Path], size: int) -> list[list[Path]]:
 
 async def _copy_into(folder: Path, paths: Sequence[Path]) -> None:
     # By its directory, so that a `cp` that outlives a crash cannot write to a new folder of the same name.
-    finished = await processes.run([*COPY, *paths, "."], env=_ENV, cwd=folder)
+    finished = await processes.run([*COPY, *_OWNERS, *paths, "."], env=_ENV, cwd=folder)
     if not finished.code:
         return
     for complaint in os.fsdecode(finished.stderr).splitlines() or ["cp was stopped"]:

@@ -1,0 +1,58 @@
+"""Making copies where that is hard: with no room, with no sandbox, inside the project, without privileges."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from testbed.checkouts import write
+from testbed.rivals import Rivals
+from testbed.systems import without
+from whorl.kernel.supervision.libc import call
+from whorl.safety.sandbox.confinement import mounts
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_full_disk_is_named_and_the_session_goes_on(whorl, model):
+    def leave_little_room():
+        (whorl.home / "copies").mkdir()
+        mounts.enter_namespaces(network=True)
+        call("mount", "copies", str(whorl.home / "copies"), "tmpfs", 0, "size=64k")
+
+    write(whorl.project, {"large": bytes(range(256)) * 4000})
+    Rivals(model)
+    finished = whorl("-p", "--attempts", "2", "go", preexec_fn=leave_little_room)
+    assert finished.returncode == 1 and "No space left on device" in finished.stderr, finished.stderr
+    assert model.requests == [] and whorl("-p", "-c", "go on").stdout == "ok\n"
+
+
+def test_with_no_sandbox_there_are_no_attempts(whorl, model):
+    finished = whorl("-p", "--attempts", "2", "go", preexec_fn=without("unshare", "landlock"))
+    assert finished.returncode == 2 and "no sandbox" in finished.stderr, finished.stderr
+    assert model.requests == []
+
+
+@pytest.mark.parametrize("lacking", [(), ("unshare",)])
+def test_whorls_home_in_the_project_is_not_copied(whorl, model, lacking):
+    whorl.home = Path(shutil.move(whorl.home, whorl.project / ".state"))
+    whorl.env["WHORL_HOME"] = str(whorl.home)
+    Rivals(model, ["> !echo new > made", "Done."])
+    gate = ("--autonomous-gate", "test -f made")
+    finished = whorl("-p", "--attempts", "1", *gate, "go", preexec_fn=without(*lacking))
+    assert finished.stdout == "Done.\n" and "Changed 1 file " in finished.stderr, finished.stderr
+    (frozen,) = whorl.home.glob("copies/*/*/base")
+    assert [path.name for path in frozen.rglob("*")] == [".state"]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.skipif(os.geteuid() != 0, reason="The other tests already run as an ordinary user.")
+def test_copies_work_for_a_user_with_no_privileges(tmp_path):
+    become = ["unshare", "--user", "--map-user=1", "--map-group=1"]
+    suite = [sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "t", Path(__file__).parent]
+    chosen = ["-m", "slow", "-k", "[overlay or (namespaces and inside-path)"]
+    finished = subprocess.run([*become, *suite, *chosen], capture_output=True, text=True)
+    assert finished.returncode == 0 and " passed" in finished.stdout, finished.stdout + finished.stderr
