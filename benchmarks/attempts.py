@@ -23,7 +23,7 @@ ATTEMPTS = 4
 MB = 1_000_000
 DEFINE = "import numpy as np; big = np.random.rand({size} // 8); total = big.sum()"
 WORK = f"> write({repositories.path_of(0)!r}, 'changed'); print('whole', big.sum() == total)"
-FROM_A_CELL = f"await rlm.attempts('Change it.', n={ATTEMPTS})"
+FROM_A_CELL = f"await rlm.attempts('Change it.', n={ATTEMPTS}, check='test -s .gitignore')"
 GATE = ("--autonomous-gate", f"grep -q changed {repositories.path_of(0)}")
 
 

@@ -33,19 +33,23 @@ def test_a_full_disk_is_named_and_the_session_goes_on(whorl, model):
 def test_with_no_sandbox_there_are_no_attempts(whorl, model):
     finished = whorl("-p", "--attempts", "2", "go", preexec_fn=without("unshare", "landlock"))
     assert finished.returncode == 2 and "no sandbox" in finished.stderr, finished.stderr
-    assert model.requests == []
+    assert model.requests == [] and "Starting" not in finished.stderr
+    Rivals(model, root=["Done.", "> !touch made"])
+    stuck = whorl("-p", "--autonomous-gate", "test -f made", "--autonomous-attempts-after", "1", "go")
+    assert stuck.returncode == 0 and stuck.stderr.count("goes on with no attempts") == 1, stuck.stderr
 
 
 @pytest.mark.parametrize("lacking", [(), ("unshare",)])
 def test_whorls_home_in_the_project_is_not_copied(whorl, model, lacking):
     whorl.home = Path(shutil.move(whorl.home, whorl.project / ".state"))
     whorl.env["WHORL_HOME"] = str(whorl.home)
-    Rivals(model, ["> !echo new > made", "Done."])
-    gate = ("--autonomous-gate", "test -f made")
+    write(whorl.project, {"src/first": ""})
+    Rivals(model, ["> !echo new > src/made", "Done."])
+    gate = ("--autonomous-gate", "test -f src/made")
     finished = whorl("-p", "--attempts", "1", *gate, "go", preexec_fn=without(*lacking))
     assert finished.stdout == "Done.\n" and "Changed 1 file " in finished.stderr, finished.stderr
     (frozen,) = whorl.home.glob("copies/*/*/base")
-    assert [path.name for path in frozen.rglob("*")] == [".state"]
+    assert {path.name for path in frozen.rglob("*")} == {".state", "src", "first"}
 
 
 @pytest.mark.timeout(900)

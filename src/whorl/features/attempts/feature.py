@@ -1,11 +1,13 @@
 """The ways to begin a round, and the commands that look at attempts and take another."""
 
 import asyncio
+import functools
 import re
 from typing import Any
 
 from msgspec.structs import replace
 
+from whorl.agent.agent import Agent
 from whorl.agent.commands import Started, command, refuse_control_word
 from whorl.agent.feature import Feature
 from whorl.agent.inbox import queued
@@ -42,6 +44,10 @@ class Attempts(Feature, TurnRole):
     kernel_code = {"whorl.features.attempts.in_kernel.attempts": ("rlm.attempts",)}
     folds = (Rounds,)
 
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._say_once = functools.cache(agent.say)
+
     @property
     def _rounds(self) -> Rounds:
         return self.agent.log.fold(Rounds)
@@ -50,7 +56,13 @@ class Attempts(Feature, TurnRole):
         count = self._rounds.asked or self._count_when_stuck()
         if not count or self.agent.log.fold(PlanState).is_on:
             return ()
-        return [await planning.plan(self.agent, count)]
+        try:
+            return [await planning.plan(self.agent, count)]
+        except UsageError as error:
+            if self._rounds.asked:
+                raise
+            self._say_once(f"The run goes on with no attempts. {error}")
+            return ()
 
     async def close(self) -> None:
         await self.agent.feature(AttemptsUnderWay).commands.cancel()

@@ -11,6 +11,7 @@ from whorl.core.messages import Usage
 from whorl.core.settings import MOST_ATTEMPTS
 from whorl.features.attempts.rounds import Attempt, AttemptsBegan, Rounds
 from whorl.models.naming import split_thinking
+from whorl.safety.copies.feature import Copies
 
 _ASSUMED_TURNS = 10
 _ASSUMED_RESULT = 500
@@ -34,6 +35,7 @@ async def plan(
 ) -> AttemptsBegan:
     """Return the entry that begins a round. Models and hints go to the attempts in turn."""
     check_count(count)
+    await agent.feature(Copies).check()
     settings = agent.settings
     choices = [await _choice(agent, name) for name in models or settings.attempts_models or [""]]
     hints = hints or settings.attempts_hints or [""]

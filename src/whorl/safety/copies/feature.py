@@ -62,8 +62,8 @@ class Copies(Feature, KernelRole, StorageRole):
             making.delete(deletion.home.copies.resolve() / session)
         return {}
 
-    async def make(self, count: int, name: str | None = None) -> list[Copy]:
-        """Copy the project as it is now. Given a `name` again, return the same copies."""
+    async def check(self) -> None:
+        """Raise `UsageError` if this agent's project cannot be copied."""
         agent = self.agent
         if agent.copy:
             raise UsageError("This agent works in a private copy, which cannot be copied again.")
@@ -74,6 +74,12 @@ class Copies(Feature, KernelRole, StorageRole):
         project = project_root(agent.cwd).resolve()
         if any(Path(home).resolve().is_relative_to(project) for home in stores.homes(agent.env)):
             raise UsageError(f"{project} holds your home directory, which is too much to copy.")
+
+    async def make(self, count: int, name: str | None = None) -> list[Copy]:
+        """Copy the project as it is now. Given a `name` again, return the same copies."""
+        await self.check()
+        agent = self.agent
+        project = project_root(agent.cwd).resolve()
         home = agent.home.path.resolve()
         place = agent.home.copies.resolve() / agent.root.log.header.id / (name or os.urandom(4).hex())
         secret = [path for path in map(Path, secret_paths(agent.root)) if path.is_relative_to(project)]

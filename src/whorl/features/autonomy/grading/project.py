@@ -1,5 +1,6 @@
 """A project's files, as opposed to its dependencies, its caches and its git folder."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ class Project:
     copied_from: Path | None = None
     """The user's own root, if this is a private copy at another path, to which its scripts now lead."""
 
-    @property
+    @functools.cached_property
     def folder(self) -> str:
         """The path of `cwd` from the root."""
         return os.path.relpath(self.cwd, self.root)
