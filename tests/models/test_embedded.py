@@ -223,6 +223,17 @@ def test_each_session_hears_once_of_the_small_model_whose_replies_are_capped(who
     assert refused.returncode == 2 and "LLAMA_ARG_N_PREDICT is 'lots'" in refused.stderr
 
 
+def test_a_resumed_session_is_not_compacted_to_fit_a_guess_at_the_window(whorl, model, tmp_path):
+    model.script("word " * 1000, "word " * 1000, "done")
+    assert whorl("-p", "one", "two", "three").returncode == 0
+    whorl.settings(compactAt=0.2, autoRefine=False)
+    folder = save(tmp_path / "model", checkpoint(max_position_embeddings=32_768))
+    limits = {"LLAMA_ARG_CTX_SIZE": "32768", "LLAMA_ARG_N_PREDICT": "1", "LLAMA_ARG_THREADS": "1"}
+    whorl("-p", "-c", "--model", f"local/{folder}", "four", env=whorl.env | limits)
+    calls = [call for call in whorl.entries("call_started") if call["model"].startswith("local/")]
+    assert calls[0]["purpose"] == "turn"
+
+
 @pytest.mark.parametrize(("template", "cap"), [(TEMPLATE, 1024), (f"{TEMPLATE}<think>", 4096)])
 async def test_a_model_that_reasons_has_room_for_a_longer_reply(servers, env, tmp_path, template, cap):
     folder = save(tmp_path / "model", checkpoint(template))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.core.errors import UsageError, suggest
+from whorl.core.errors import UsageError, WhorlError, suggest
 from whorl.core.events import Emit, Event, Status
 from whorl.core.home import Home
 from whorl.models import network
@@ -130,6 +130,13 @@ class Catalog:
     def window(self, name: str) -> int:
         """Return the context window in tokens. It is a guess until the model is chosen (if local, opened)."""
         return self.describe(name).context_window
+
+    async def settle_window(self, name: str, emit: Emit) -> None:
+        """Start an embedded model whose window is still a guess. A failure is left for its next call."""
+        provider, _, model_id = name.partition("/")
+        if self.is_embedded(provider) and model_id not in self._local_windows:
+            with contextlib.suppress(WhorlError):
+                await self.open(name, emit)
 
     async def open(self, name: str, emit: Emit) -> Model:
         """Return a model that can be called. An embedded one is downloaded and started if need be."""

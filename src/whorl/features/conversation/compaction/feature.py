@@ -127,6 +127,8 @@ class Compaction(Feature, TurnRole):
         if not state.replied:
             return ()
         size = self.agent.calls.measure()
+        if size.tokens >= self._threshold:
+            await self.agent.models.settle_window(self.agent.calls.model, self.agent.emit)
         batch = self._due_batch(size)
         needs_summary = self._is_too_little(batch, size) if batch else size.tokens >= self._threshold
         if needs_summary:
