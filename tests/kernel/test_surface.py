@@ -34,7 +34,7 @@ SURFACE = {
     "read_output": "",
     "read": "",
     "refine": "run status",
-    "rlm": "delete_subagent find_models harness list_subagents map map_result reply run spawn",
+    "rlm": "attempts delete_subagent find_models harness list_subagents map map_result reply run spawn",
     "rlm_heartbeat": "create delete list update",
     "webfetch": "",
     "websearch": "",

@@ -32,7 +32,7 @@ def test_a_full_disk_is_named_and_the_session_goes_on(whorl, model):
 
 def test_with_no_sandbox_there_are_no_attempts(whorl, model):
     finished = whorl("-p", "--attempts", "2", "go", preexec_fn=without("unshare", "landlock"))
-    assert finished.returncode == 2 and "no sandbox" in finished.stderr, finished.stderr
+    assert finished.returncode == 1 and "no sandbox" in finished.stderr, finished.stderr
     assert model.requests == [] and "Starting" not in finished.stderr
     Rivals(model, root=["Done.", "> !touch made"])
     stuck = whorl("-p", "--autonomous-gate", "test -f made", "--autonomous-attempts-after", "1", "go")
