@@ -21,7 +21,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(("config", "settings"), "/settings, in the terminal interface"),
     **dict.fromkeys(("usage", "cost"), "whorl -p -c /usage"),
     **{name: f"whorl session {name}" for name in ("prune", "search", "import", "export")},
-    **{name: f"whorl -p -c /{name}" for name in ("undo", "redo", "diff", "compact")},
+    **{name: f"whorl -p -c /{name}" for name in ("undo", "redo", "rewind", "diff", "compact")},
 }
 """What people type from habit, and how Whorl spells it."""
 _GO_ON = ("continue", "resume", "approved", "rejected", *_REPLIES)

@@ -1,6 +1,8 @@
 """The conversation, the variables and the files return to a cell together, or not at all."""
 
+import errno
 import json
+import os
 import re
 import shutil
 import socket
@@ -16,6 +18,7 @@ from testbed.rivals import Rivals
 from testbed.scratch import alive, eventually, written
 from testbed.scripted import run
 from testbed.troupe import Troupe
+from whorl.features.checkpoints.workspace import restoring
 from whorl.safety.sandbox.confinement.abilities import abilities
 
 pytestmark = pytest.mark.warm
@@ -236,3 +239,54 @@ def test_a_module_that_is_put_back_at_once_is_not_run_from_its_old_bytecode(whor
     write(whorl.project, {".gitignore": "__pycache__/\n"})
     assert whorl("-p", "First.", "Second.", "/undo", "Look.").returncode == 0
     assert model.requests[-1].results[-1].endswith("1")
+
+
+@slow
+def test_steps_that_name_no_cell_serve_only_for_whole_turns(whorl, model):
+    model.script(run(step(1)), run(step(2)), "One.", run(step(3)), "Two.")
+    assert whorl("-p", "First.", "Second.").returncode == 0
+    (log,) = whorl.logs()
+    log.write_text(re.sub(r',"cell":\d+,"snapshot":"\w+"', "", log.read_text()))  # as earlier releases wrote
+    one, two, _ = numbers(whorl)
+    assert "an earlier release" in whorl("-p", "-c", f"/rewind {one}").stderr
+    assert "an earlier release" in whorl("bisect", log.stem, "--check", "true").stderr
+    assert look(whorl, f"/rewind {two}") == ("2 2", ["1", "2"])
+
+
+@slow
+async def test_a_disk_that_fills_up_midway_is_waited_for(whorl, model, monkeypatch):
+    write_file, failures = restoring._write, [1, 2]
+
+    def when_there_is_room(partial, path, *more):
+        if path.endswith(b"/b") and failures:
+            failures.pop()
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write_file(partial, path, *more)
+
+    monkeypatch.setattr(restoring, "_write", when_there_is_room)
+    model.script(run("!echo 1 | tee a b c", "!echo 2 | tee a b c"), "Done.")
+    async with hosted(whorl) as session:
+        await session.send("Work.")
+        await session.wait()
+        report = await session.agent.commands.call("rewind", {"cell": numbers(whorl)[0]})
+    assert "Restored 3 files" in report and not failures
+    assert {content for _, content in state(whorl.project).values()} == {b"1\n"}
+
+
+@slow
+@pytest.mark.cold
+def test_a_real_terminal_shows_the_numbers_and_takes_escape_twice(whorl, model, terminal):
+    model.script(run(step(1)), run(step(2)), "Counted.")
+    terminal.start("-p", "Count.")
+    shown = terminal.expect("Counted.", "exit 0")
+    one, two = numbers(whorl)
+    assert f"[cell {one}]" in shown and f"[cell {two}]" in shown
+    terminal.start("-c")
+    terminal.expect(f"python  cell {two}")
+    terminal.press("Escape", "Escape")
+    terminal.expect("Enter rewind")
+    terminal.type(f"cell {one}")
+    terminal.expect(f"cell {one}", without="Counted.")
+    terminal.press("Enter")
+    terminal.expect(f"Rewound to just after cell {one}")
+    assert (whorl.project / "n.txt").read_text() == "1"

@@ -17,6 +17,7 @@ from whorl.core.log.fold import Fold
 from whorl.core.log.schedules import TICK
 from whorl.features.checkpoints.entries import Checkpoint, FilesChanged, Restored, Restoring
 
+NOT_BY_CELL = "an earlier release of Whorl did not save the files after each cell"
 _EDITS_REMEMBERED = 200
 
 
@@ -135,8 +136,9 @@ class Saved(Fold):
             case CellResult():
                 self.last_result = self.last_result or entry.id
             case FilesChanged():
-                is_late = entry.cell and entry.cell == self.last_cell and self.last_result
-                position = self.last_result if is_late else entry.id
+                # Earlier releases named no cell and no snapshot.
+                is_last_cells = (entry.cell and entry.cell == self.last_cell) or not entry.snapshot
+                position = (is_last_cells and self.last_result) or entry.id
                 fields = (entry.prompt, entry.root, entry.step, entry.cell, entry.snapshot)
                 self.steps.append(RecordedStep(entry.id, *fields, position))
             case Restoring():
@@ -175,7 +177,9 @@ class Saved(Fold):
                 why = f", because {checkpoint.note}" if checkpoint else ""
                 return f"the files were not saved in every turn{why}"
             if not checkpoint.has_steps:
-                return "Whorl 0.1.0 did not save the files after each cell"
+                return NOT_BY_CELL
+        if any(not step.snapshot and step.prompt <= entry < step.position for step in self.steps):
+            return NOT_BY_CELL
         return None
 
     def since(self, prompt: int) -> list[RecordedStep]:

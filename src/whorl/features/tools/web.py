@@ -7,14 +7,14 @@ can be read although cells are held to the allow-list.
 import asyncio
 import json
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from msgspec import Meta
 
 from whorl.agent.agent import Agent
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
-from whorl.agent.interfaces import NetworkPolicy, ToolHooks
+from whorl.agent.interfaces import NetworkPolicy, Rewinding, ToolHooks
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.text import encodable
 from whorl.features.tools import stubs, web_request
@@ -142,6 +142,9 @@ class Web(Feature):
                 self._refuse_secrets(address, "The address to which the site redirects")
             return network.Route(proxy, network.certificates(env)) if proxy else network.route(address, env)
 
+        if proxy is None:  # or else the session's gateway notes it
+            host = urlsplit(url).hostname or ""
+            self.agent.feature(Rewinding).note_lasting_effect("Requests to other hosts", host)
         async with self._slots:
             page = await web_request.request(self.agent.models.transport, url, headers, body, route)
         return page.body, page.kind, page.charset

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
-from whorl.features.checkpoints.folds import RecordedStep, Saved
+from whorl.features.checkpoints.folds import NOT_BY_CELL, RecordedStep, Saved
 from whorl.features.checkpoints.stores import Stores
 from whorl.features.checkpoints.workspace.errors import StoreError
 from whorl.features.checkpoints.workspace.snapshot import Change, Item, Snapshot, differences
@@ -50,6 +50,8 @@ def of_session(saved: Saved, prompts: Collection[int], stores: Stores) -> tuple[
     if why := saved.why_not_recorded(0):
         raise StoreError(why)
     steps = saved.standing
+    if not all(step.snapshot for step in steps):
+        raise StoreError(NOT_BY_CELL)
     turns = {*prompts, *(step.prompt for step in steps)}
     checkpoints = (each for prompt, each in saved.by_prompt.items() if prompt in turns and each.snapshot)
     first = next(checkpoints, None)

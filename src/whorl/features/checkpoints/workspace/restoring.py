@@ -6,8 +6,10 @@ is lost, and work that was cut short can simply be done again.
 
 import contextlib
 import errno
+import functools
 import os
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,14 +72,41 @@ def restore(
             attempt(put_aside, change)
         for change in reversed(changes):
             attempt(_remove, change)
-        for change in changes:
-            attempt(lambda path, change: _put(git, path, change, content, may_link), change)
+        put = functools.partial(_put, git, _for_threads(content), may_link)
+        _folder_by_folder(functools.partial(attempt, put), changes)
     added = [os.path.join(root, change.path) for change in changes if change.verb == "added"]
     with ThreadPoolExecutor(_SYNCING_THREADS) as pool:  # ten times as fast as one file after another
         pool.map(_sync, added)
     for change in reversed(changes):
         attempt(_set_folder_mode, change)
     return left
+
+
+def _folder_by_folder(action: Callable[[Change], None], changes: list[Change]) -> None:
+    """Act on the folders in order, and then on the files of several folders at once, since each is synced."""
+    files: dict[bytes, list[Change]] = {}
+    for change in changes:
+        if change.new and change.new.is_folder:
+            action(change)
+        else:
+            files.setdefault(os.path.dirname(change.path), []).append(change)
+
+    def act_on_all(group: list[Change]) -> None:
+        for change in group:
+            action(change)
+
+    with ThreadPoolExecutor(_SYNCING_THREADS) as pool:
+        list(pool.map(act_on_all, files.values()))
+
+
+def _for_threads(content: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
+    lock = threading.Lock()
+
+    def read(name: bytes) -> bytes:
+        with lock:
+            return content(name)
+
+    return read
 
 
 @contextlib.contextmanager
@@ -117,7 +146,7 @@ def _remove(path: bytes, change: Change) -> None:
 
 
 def _put(
-    git: StoreGit, path: bytes, change: Change, content: Callable[[bytes], bytes], may_link: bool
+    git: StoreGit, content: Callable[[bytes], bytes], may_link: bool, path: bytes, change: Change
 ) -> None:
     """Create or replace the file or folder that a change asks for."""
     new = change.new
