@@ -39,13 +39,13 @@ def survive_rewinds(whorl: Scratch, seed: int) -> Counter[str]:
     users_lines = ""
     with chaos.explaining_stalls(whorl):
         for number in range(_REWINDS):
-            users_lines += f"mine {number}\n"
-            both.write_text(both.read_text() + f"mine {number}\n")
             wanted = rng.choice([step for step in steps if step != present])
             command = f"/rewind {cells[wanted]}"
             if rng.random() < 0.3:
                 assert whorl("-p", "-c", command).returncode == 0
                 command, present, wanted = "/redo", wanted, present
+            users_lines += f"mine {number}\n"
+            both.write_text(both.read_text() + f"mine {number}\n")
             has_answered = _run_and_kill(whorl, command, rng, killed, seen)
 
             eventually(lambda: len(whorl.entries("restoring")) == len(whorl.entries("restored")), 60)
@@ -84,7 +84,8 @@ def _whole_step(whorl: Scratch) -> int:
     """Return the step that the files, the variables and the conversation are all at."""
     made = {path.name: path.read_text() for path in (whorl.project / "made").iterdir()}
     step = made["0"]
-    assert made == dict.fromkeys([*map(str, range(_FILES)), f"only-{step}"], step)
+    whole = dict.fromkeys([*map(str, range(_FILES)), f"only-{step}"], step)
+    assert made == whole, (made.items() ^ whole.items(), whorl.entries("notice")[-2:])
     whorl.model.otherwise = lambda asked: run("print('has', step)") if asked.last == "Look." else "Seen."
     looked = whorl("-p", "-c", "Look.")
     assert looked.returncode == 0, looked.stderr

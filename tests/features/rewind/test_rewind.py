@@ -55,12 +55,14 @@ def test_all_three_return_to_a_listed_cell_and_can_be_redone(whorl, model):
     listing = whorl("-p", "Count.", "/rewind").stdout
     one, two, three = re.findall(r"^ +(\d+)  n = \d.*\[changed .*n\.txt.*\]$", listing, re.MULTILINE)
     assert [one, two, three] == numbers(whorl) and "> Count." in listing
-    write(whorl.project, {"both.txt": (whorl.project / "both.txt").read_text() + "mine\n"})
-    before = state(whorl.project)
+    both = whorl.project / "both.txt"
+    both.write_text(both.read_text() + "mine\n")
+    before = both.read_text()
 
     assert f"Rewound to just after cell {one}" in say(whorl, f"/rewind {one}")
-    assert (whorl.project / "both.txt").read_text() == LINES + "mine\n" and len(model.requests) == 2
-    assert look(whorl, "/redo") == ("3 3", ["1", "2", "3"]) and state(whorl.project) == before
+    assert both.read_text() == LINES + "mine\n" and len(model.requests) == 2
+    both.write_text(both.read_text() + "more\n")
+    assert look(whorl, "/redo") == ("3 3", ["1", "2", "3"]) and both.read_text() == before + "more\n"
     assert look(whorl, f"/rewind {one}") == ("1 1", ["1"])
     assert sum("was not run" in result for result in model.requests[-1].results) == 2
     assert look(whorl, f"/rewind {two}") == ("2 2", ["1", "2"])  # which is on another branch by now

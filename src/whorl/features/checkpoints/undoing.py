@@ -123,9 +123,14 @@ class Undoing:
                 return await self._move(entry, restoring, *planned, entries)
 
     async def _redo(self, entry: int, restoring: Restoring, plan: Plan, entries: Sequence[Entry]) -> str:
+        store = self._stores.at(restoring.root)
         with explained("Nothing was redone"):
-            async with self._changing, self._recorder.holding_writes(self._stores.at(restoring.root)):
-                return await self._move(entry, restoring, restoring.step, plan, entries)
+            async with self._changing, self._recorder.holding_writes(store) as now:
+                step = restoring.step
+                if step and (merged := await _merged_with_edits(store, plan, now)):
+                    plan = Plan(merged)
+                    step = await store.keep_step(merged.reversed())  # a redo makes its step in reverse
+                return await self._move(entry, restoring, step, plan, entries)
 
     def _steps_to(self, entry: int) -> tuple[list[RecordedStep], list[RecordedStep]]:
         """Return the steps to take back and those to make again, to be as just after an entry."""
@@ -207,6 +212,17 @@ class Undoing:
                     self._agent.say(complaint)
                 has_warned = True
             await asyncio.sleep(disk_full.PAUSE)
+
+
+async def _merged_with_edits(store: Store, plan: Plan, now: Snapshot) -> Step | None:
+    """Return a redo's changes, merged with what has been edited since the undo. None if nothing has been."""
+    files = store.outside_git(plan.step.changes)
+    edited = [change.reversed() for change in files if now.get(change.path) not in (change.old, change.new)]
+    if not edited:
+        return None
+    _, merging = await store.plan_undo(now, [Step(edited)], now.id)
+    merged = {change.path: change for change in merging.step.changes}
+    return Step([merged.get(change.path, change) for change in plan.step.changes])
 
 
 async def _summary(store: Store, done: list[Change]) -> str:

@@ -162,6 +162,10 @@ class Store:
     async def steps(self, names: Sequence[str]) -> list[Step]:
         return await self._work(lambda git: steps.read(git, names)) if names else []
 
+    async def keep_step(self, step: Step) -> str:
+        """Store a step whose contents the store has, and return its id."""
+        return await self._work(lambda git: steps.write(git, step))
+
     async def plan_undo(self, now: Snapshot, made: Sequence[Step], checkpoint: str) -> tuple[str, Plan]:
         """Plan how to take back the steps `made` since a checkpoint. Return the id of the plan's step too."""
 
