@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 import re
 import shutil
 import socket
@@ -256,13 +255,12 @@ def test_steps_that_name_no_cell_serve_only_for_whole_turns(whorl, model):
 
 
 @slow
-async def test_a_disk_that_fills_up_midway_is_waited_for(whorl, model, monkeypatch):
-    write_file, failures = restoring._write, [1, 2]
+async def test_a_full_disk_or_a_git_that_dies_midway_only_delays_it(whorl, model, monkeypatch):
+    write_file, failures = restoring._write, [OSError(errno.ENOSPC, "No room")] * 3 + [EOFError()]
 
     def when_there_is_room(partial, path, *more):
         if path.endswith(b"/b") and failures:
-            failures.pop()
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            raise failures.pop()
         write_file(partial, path, *more)
 
     monkeypatch.setattr(restoring, "_write", when_there_is_room)

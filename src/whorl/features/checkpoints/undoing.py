@@ -27,6 +27,7 @@ from whorl.features.checkpoints.workspace.undoing import Plan
 _SOURCE = "undo"
 _FOLLOWED = "Your later changes to files were taken back too."
 _NO_CHANGE = "No file was changed."
+_TRIES = 3
 
 
 class Undoing:
@@ -179,7 +180,7 @@ class Undoing:
         store = self._stores.at(restoring.root)
         try:
             plan = plan or await self._plan_of(restoring)
-            left = await self._restore_when_there_is_room(store, plan) | plan.left
+            left = await self._restore_patiently(store, plan) | plan.left
             done = [change for change in plan.step.changes if change.path not in left]
             problems = wording.paragraphs(
                 wording.reasons("Not restored, and left as they are", left),
@@ -194,23 +195,23 @@ class Undoing:
         await self._agent.log.sync()
         return report
 
-    async def _restore_when_there_is_room(self, store: Store, plan: Plan) -> dict[bytes, str]:
-        """Wait out a full disk, since the log says already that the files are to change."""
+    async def _restore_patiently(self, store: Store, plan: Plan) -> dict[bytes, str]:
+        """Wait out a full disk and retry if git fails, since the log says already that the files change."""
         has_warned = False
+        tries = _TRIES
         while True:
             try:
                 return await store.restore(plan.step.changes)
             except StoreError as error:
                 complaint = disk_full.complaint(error)
-                if not complaint:
+                tries -= not complaint
+                if not tries:
                     raise
-                if self.is_closed:
-                    raise WhorlError(
-                        "The disk is full. The files follow when the session next loads."
-                    ) from None
-                if not has_warned:
+                if complaint and self.is_closed:
+                    raise WhorlError("The disk is full. The files follow at the next load.") from None
+                if complaint and not has_warned:
                     self._agent.say(complaint)
-                has_warned = True
+                    has_warned = True
             await asyncio.sleep(disk_full.PAUSE)
 
 
