@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -23,6 +24,8 @@ from whorl.features.checkpoints.workspace.snapshot import Change, Snapshot
 from whorl.features.checkpoints.workspace.steps import Step
 from whorl.features.checkpoints.workspace.store import Store
 from whorl.features.checkpoints.workspace.undoing import Plan
+
+T = TypeVar("T")
 
 _SOURCE = "undo"
 _FOLLOWED = "Your later changes to files were taken back too."
@@ -179,8 +182,8 @@ class Undoing:
         """Change the files, and return the report. The model is told of anything that stays as it is."""
         store = self._stores.at(restoring.root)
         try:
-            plan = plan or await self._plan_of(restoring)
-            left = await self._restore_patiently(store, plan) | plan.left
+            plan = plan or await self._patiently(functools.partial(self._plan_of, restoring))
+            left = await self._patiently(functools.partial(store.restore, plan.step.changes)) | plan.left
             done = [change for change in plan.step.changes if change.path not in left]
             problems = wording.paragraphs(
                 wording.reasons("Not restored, and left as they are", left),
@@ -195,13 +198,13 @@ class Undoing:
         await self._agent.log.sync()
         return report
 
-    async def _restore_patiently(self, store: Store, plan: Plan) -> dict[bytes, str]:
+    async def _patiently(self, work: Callable[[], Awaitable[T]]) -> T:
         """Wait out a full disk and retry if git fails, since the log says already that the files change."""
         has_warned = False
         tries = _TRIES
         while True:
             try:
-                return await store.restore(plan.step.changes)
+                return await work()
             except StoreError as error:
                 complaint = disk_full.complaint(error)
                 tries -= not complaint
