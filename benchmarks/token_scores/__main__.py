@@ -30,10 +30,10 @@ compactAt = {compact_at}
 turns = {turns}
 seconds = 1800
 [run]
-parallel = 1
+parallel = 3
 checkpoints = false
 """
-_FULL = 2212
+_FULL = 2000
 """Tokens. The opening's last output takes the context past this."""
 _OWN_TURNS = 4
 
@@ -44,7 +44,7 @@ def prepare(out: Path, model: str, window: int) -> dict[str, str]:
     package.mkdir(parents=True, exist_ok=True)
     (package / "METADATA").write_text("Name: opening\nVersion: 0\n")
     (package / "entry_points.txt").write_text(f"[whorl.features]\nopening = {opening.__name__}:Opening\n")
-    turns = tasks.OUTPUTS + _OWN_TURNS
+    turns = tasks.OUTPUTS + 1 + _OWN_TURNS
     for arm, compact_at in {"on": _FULL / window, "off": _FULL / window, "whole": 1}.items():
         is_on = json.dumps(arm == "on")
         config = _CONFIG.format(model=json.dumps(model), is_on=is_on, compact_at=compact_at, turns=turns)

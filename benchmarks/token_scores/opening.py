@@ -1,4 +1,4 @@
-"""A plugin that gives a session its first cells, so that both arms start from the same long history."""
+"""A plugin that gives a session its first turn, so that both arms start from the same long history."""
 
 import json
 
@@ -10,6 +10,8 @@ from whorl.core.messages import AssistantMessage, Text, ToolCall, Usage
 
 FILE = ".opening.json"
 """In a task's workspace: the `cells` to run, and the message that comes `then`."""
+PROMPT = "Show me the Python files here."
+_ANSWER = "Those are the five Python files."
 
 
 class Opening(Feature, TurnRole):
@@ -23,7 +25,10 @@ class Opening(Feature, TurnRole):
         if played < len(opening["cells"]):
             call = ToolCall(f"opening_{played}", "ipython", json.dumps({"code": opening["cells"][played]}))
             message = AssistantMessage((call,), stop="tool")
-            return [Reply(message, model=agent.calls.model, usage=Usage(estimated=True), cost=0)]
-        if sum(isinstance(entry, Input) for entry in past) == 1:
-            return [Input((Text(opening["then"]),))]
+            return [self._reply(message)]
+        if played == len(opening["cells"]):
+            return [self._reply(AssistantMessage((Text(_ANSWER),))), Input((Text(opening["then"]),))]
         return ()
+
+    def _reply(self, message: AssistantMessage) -> Reply:
+        return Reply(message, model=self.agent.calls.model, usage=Usage(estimated=True), cost=0)

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.token_scores import opening
 
 OUTPUTS = 5
-_LENGTH = 1200
+_LENGTH = 800
 _EXAMPLES = Path(__file__).parents[2] / "examples" / "eval" / "small"
 _LIBRARY = Path(sysconfig.get_path("stdlib"))
 _MODULES = ("bisect.py", "colorsys.py", "fnmatch.py", "glob.py", "sched.py")
@@ -54,10 +54,10 @@ def write(task: Task, folder: Path) -> None:
         instruction = f"config.py gave {task.setting} a value. Write that value to answer.txt.\n"
         (folder / "tests").mkdir(parents=True)
         (folder / "tests" / "test.sh").write_text(f'test "$(xargs < answer.txt)" = "{task.value}"\n')
-        (folder / "instruction.md").write_text(instruction)
     else:
         shutil.copytree(_EXAMPLES / task.name, folder)
         instruction = (folder / "instruction.md").read_text()
+    (folder / "instruction.md").write_text(opening.PROMPT)
     workspace.mkdir(exist_ok=True)
     for name, text in files.items():
         (workspace / name).write_text(text)
