@@ -348,6 +348,10 @@ class SavedVariables(ABC):
         """Link a state into another session's folder, and return the entry for that session's log."""
 
     @abstractmethod
+    async def latest_states(self) -> list[int]:
+        """Return the numbers of the states that a new kernel would try to load, in that order."""
+
+    @abstractmethod
     async def save_in_cell(self) -> int:
         """Save the variables as the running cell has them, until it ends. Return the state's number."""
 

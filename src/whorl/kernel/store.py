@@ -15,7 +15,7 @@ import shutil
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -182,11 +182,11 @@ class Store:
             files.sync_folder(self.folder)
             files.sync_folder(self.folder.parent)
 
-    def start_from(self, source: "Store") -> None:
-        """Make another session's newest snapshot this one's state before its first cell."""
-        for _, path in source.snapshots():
+    def start_from(self, source: "Store", numbers: Iterable[int]) -> None:
+        """Make the first whole one of another session's snapshots the state before this one's first cell."""
+        for number in numbers:
             with contextlib.suppress(Unreadable):
-                return self.receive(source, number_of(path), "-0.snapshot")
+                return self.receive(source, number, "-0.snapshot")
         return None
 
     def borrow(self, source: "Store", numbers: Collection[int], ending: str = ".chunks") -> None:

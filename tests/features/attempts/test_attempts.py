@@ -82,6 +82,10 @@ def test_a_cheat_cannot_win_and_when_none_passes_nothing_changes(whorl, model):
     finished = whorl("-p", "--attempts", "2", "--autonomous-gate", "sh tests/test_it.sh", *ONCE, "fix it")
     assert finished.returncode == 3 and states(whorl) == {1: "failed", 2: "failed"}, finished.stderr
     assert text(whorl) == "none" and "grep" in text(whorl, "tests/test_it.sh")
+    (violation,) = whorl.entries("violation")
+    assert violation["child"] == whorl.entries("attempts_began")[0]["attempts"][0]["child"]
+    summary = whorl.entries("run_ended")[0]["summary"]
+    assert "was run only in attempts" in summary and "1 violation" in summary
     whorl("-p", "-c", "what happened?")
     told = "\n".join(rivals.requests()[-1].texts("user"))
     assert "+wrong" in told and "I guessed." in told and "No attempt passed" in told
@@ -129,6 +133,17 @@ def test_a_check_from_the_model_does_not_replace_the_users_gate(whorl, model):
     rivals = Rivals(model, [WRONG], root=[cell])
     assert whorl("-p", *GATE, *ONCE, "go").returncode == 3
     assert rivals.requests()[-1].results[-1] == "False None" and text(whorl) == "none"
+
+
+@slow
+def test_a_protected_script_that_puts_itself_back_as_it_runs_cannot_win(whorl, model):
+    write(whorl.project, {"check.sh": "false\n"})
+    Rivals(model, ["> !echo 'echo false > check.sh' > check.sh; touch planted", "Done."])
+    finished = whorl("-p", "--sandbox", "off", "--attempts", "1", *GATE, *ONCE, "go")
+    assert states(whorl) == {1: "failed"} and not (whorl.project / "planted").exists(), finished.stderr
+    assert [row["detail"] for row in whorl.entries("violation")] == [
+        "Protected files were altered: check.sh (changed)."
+    ]
 
 
 @slow

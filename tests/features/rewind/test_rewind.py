@@ -2,8 +2,10 @@
 
 import errno
 import json
+import os
 import re
 import shutil
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -207,6 +209,44 @@ def test_a_fork_from_a_cell_has_its_variables_and_can_rewind_further(whorl):
     assert whorl.cells("n", flags=("-r", source.stem))[0].endswith("3")
     say(whorl, f"/rewind {two}")
     assert whorl.cells("n", flags=("--fork", source.stem))[0].endswith("2")
+
+
+@slow
+def test_a_fork_has_the_variables_that_a_rewind_kept(whorl):
+    whorl.cells("n = 1", "n = 2", "n = 3")
+    one, two, _ = numbers(whorl)
+    (source,) = whorl.logs()
+    say(whorl, f"/rewind {one}", f"/rewind {two} keep variables")
+    assert whorl.cells("n", flags=("--fork", source.stem))[0].endswith("1")
+
+
+@slow
+def test_a_child_that_has_lost_its_fork_inherits_the_variables_that_were_rewound_to(whorl, model):
+    def lose_the_fork(_):
+        (saved,) = whorl.home.glob("sessions/*/agents/*/kernel")
+        os.kill(int(troupe.results("kid")[0]), signal.SIGKILL)
+        eventually(lambda: not alive(int(troupe.results("kid")[0])))
+        shutil.rmtree(saved)
+        return "> n"
+
+    def once_saved(asked):
+        eventually(lambda: list(whorl.home.glob(f"sessions/*/agents/*/kernel/*-{cell_of_kid()}.snapshot")))
+        return lose_the_fork(asked)
+
+    def cell_of_kid():
+        (log,) = whorl.home.glob("sessions/*/agents/*.jsonl")
+        entries = map(json.loads, log.read_text().splitlines())
+        return next(entry["id"] for entry in entries if entry["type"] == "cell_started")
+
+    Troupe(model, root=["> n = 1", "> n = 2"])
+    whorl("-p", "root")
+    troupe = Troupe(
+        model,
+        root=[None, "> await rlm('kid', inherit=True).result()"],
+        kid=["> os.getpid()", once_saved, "> n"],
+    )
+    say(whorl, f"/rewind {numbers(whorl)[0]}", "Go on.")
+    assert troupe.results("kid")[-1].splitlines()[-1] == "1", troupe.results("kid")
 
 
 @slow

@@ -40,6 +40,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
 
     forks: ClassVar[bool] = True
     """Whether a fork of the session copies it. False for entries that stand for queued or running work."""
+    forks_from_any_branch: ClassVar[bool] = False
+    """Whether a fork that is not empty copies it from other branches too, since it holds on them all."""
     has_effects: ClassVar[bool] = False
     """Whether files or variables may change after it, which going back in the tree would not undo."""
     gives_instructions: ClassVar[bool] = False

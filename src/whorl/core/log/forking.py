@@ -66,7 +66,7 @@ def _lines(source: int, header: Header, head: int | None, ending: list[Entry]) -
     branch = set(tree.branch(tree.newest if head is None else head))
     for number in tree.ids:
         entry = tree.read(source, number)
-        if entry and entry.forks and (number in branch or entry.belongs_with() in branch):
+        if entry and _is_copied(entry, branch):
             if isinstance(entry, Rewound):  # the branch may end within its write
                 entry = replace(entry, followed_by=0)
             yield lines.encode(replace(entry, parent=parent))
@@ -75,6 +75,12 @@ def _lines(source: int, header: Header, head: int | None, ending: list[Entry]) -
     for number, entry in enumerate([*ending, Opened(_flags(source, size))], tree.newest + 1):
         yield lines.encode(replace(entry, id=number, parent=parent, time=header.time))
         parent = number
+
+
+def _is_copied(entry: Entry, branch: set[int]) -> bool:
+    if entry.forks_from_any_branch:
+        return bool(branch)
+    return entry.forks and (entry.id in branch or entry.belongs_with() in branch)
 
 
 def _flags(source: int, size: int) -> dict[str, Any]:

@@ -38,6 +38,14 @@ class GateRan(Entry, frozen=True, tag="gate"):
     """Why it failed though its command succeeded."""
 
 
+class GateRanInAttempt(Entry, frozen=True, tag="gate_in_attempt"):
+    """An attempt has run one of the run's gates on its copy. That attempt's log has the result."""
+
+    command: str
+
+    verbatim = ("command",)
+
+
 class RunEnded(Entry, frozen=True, tag="run_ended"):
     summary: str
     ending: Ending | None = None

@@ -183,7 +183,8 @@ class Autonomous(WaitsForBackground, TurnRole, StatusRole):
         used = ", ".join(map(str, meters(self.agent).values()))
         lines = [f"{ending.capitalize()}: {used}; session cost {self.agent.bill.cost_text}."]
         for gate in self.agent.settings.autonomous_gates:
-            lines.append(f"Gate `{gate}` {results[gate].verdict if gate in results else 'was never run'}.")
+            unrun = "was run only in attempts" if gate in self._run.gates_in_attempts else "was never run"
+            lines.append(f"Gate `{gate}` {results[gate].verdict if gate in results else unrun}.")
         if not self.agent.settings.autonomous_gates:
             lines.append("There was no gate, so only the agent's word says that the work is done.")
         if unguarded := await self._protected.unguarded(self.agent.settings.autonomous_gates):

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import AttemptJudge, Judgement
 from whorl.core.errors import WhorlError
-from whorl.core.log.entries import Entry, Halt, Notice
+from whorl.core.log.entries import Entry, Halt, Notice, Violation
+from whorl.core.log.run_entries import GateRan, GateRanInAttempt
 from whorl.features.autonomy.autonomous import Autonomous
 from whorl.features.autonomy.gates import Gates
 from whorl.features.autonomy.protected_files import ProtectedFiles
@@ -38,15 +39,17 @@ class Judging(Feature, AttemptJudge):
     async def judge(self, gates: Sequence[str], check: str | None) -> Judgement:
         verdicts = []
         output = ""
+        altered = await self._altered()  # first, since an altered script could put itself back as it runs
         for gate in (*gates, check) if check else gates:
+            if altered:
+                break
             result = await self._gates.check(gate, None if gate in gates else self._gates.models_store)
-            if self.agent.is_attempt:
-                self.agent.log.append(result)
+            self._record(result, is_users=gate in gates)
             verdicts.append(f"`{gate}` {result.verdict}.")
             output = result.output
-            if not result.passed:
+            altered = await self._altered()
+            if not (result.passed or altered):
                 return Judgement(False, " ".join(verdicts), output, result.verdict)
-        altered, _ = await self.agent.feature(ProtectedFiles).inspect()
         if altered:
             return Judgement(False, f"Protected files were altered: {altered}.")
         return Judgement(True, " ".join(verdicts), output, "passed" if verdicts else "")
@@ -71,3 +74,21 @@ class Judging(Feature, AttemptJudge):
                 return [retry]
             step = retry
         return [Notice(GATE, f"{problem}\n{detail}"), step]
+
+    async def _altered(self) -> str:
+        """Return which protected files are altered. An attempt that has altered any is put on record."""
+        altered, entries = await self.agent.feature(ProtectedFiles).inspect()
+        if self.agent.is_attempt:
+            self.agent.log.append(*entries)
+        return altered
+
+    def _record(self, result: GateRan, is_users: bool) -> None:
+        """Log what a gate has found in an attempt. Getting round one of the user's is a violation."""
+        agent = self.agent
+        if not agent.is_attempt:
+            return
+        agent.log.append(result)
+        if is_users:
+            agent.root.log.append(GateRanInAttempt(result.command))
+        if is_users and result.objection:
+            agent.log.append(Violation("protected", f"The gate `{result.command}` {result.verdict}."))

@@ -6,7 +6,7 @@ from whorl.agent.agent import Agent
 from whorl.core.log.entries import Entry, Forked, Halt, Input, Notice, Opened, Rewound, Violation
 from whorl.core.log.fold import Fold
 from whorl.core.log.plans import Planning, PlanState
-from whorl.core.log.run_entries import Autonomy, GateRan, RunEnded, RunStarted
+from whorl.core.log.run_entries import Autonomy, GateRan, GateRanInAttempt, RunEnded, RunStarted
 
 # The sources of the inputs that keep an agent going.
 GATE = "gate"
@@ -27,6 +27,7 @@ class Run(Fold):
     failures: int = 0
     is_reviewed: bool = False
     gates: dict[str, GateRan] = {}
+    gates_in_attempts: list[str] = []
     violations: list[str] = []
 
     def apply(self, entry: Entry) -> None:
@@ -42,9 +43,12 @@ class Run(Fold):
                 self.is_halted = self.is_reviewed = False
                 self.continuations = self.failures = 0
                 self.gates = {}
+                self.gates_in_attempts = []
                 self.violations = []
             case GateRan():
                 self.gates[entry.command] = entry
+            case GateRanInAttempt() if entry.command not in self.gates_in_attempts:
+                self.gates_in_attempts.append(entry.command)
             case Notice(source="sandbox"):  # with more rights, the same files may pass
                 self.gates = {name: replace(result, workspace=None) for name, result in self.gates.items()}
             case Input(source=source) if source in (GATE, REVIEW, GOAL):

@@ -24,7 +24,7 @@ from whorl.core.tasks import Tally
 from whorl.features.subagents import stubs
 from whorl.features.subagents.child_records import ChildRecords
 from whorl.kernel.process import Kernel
-from whorl.kernel.store import Store
+from whorl.kernel.store import Store, number_of
 from whorl.kernel.zygote import KernelError
 
 _SOURCE = "schema"
@@ -123,11 +123,15 @@ class Inheritance(Feature, KernelRole, LifecycleRole):
         assigned = self.agent.log.fold(AssignedTask).assigned
         if not (fresh and self.agent.parent and assigned and assigned.forked):
             return None
-        theirs = self.agent.parent.log.folder / (assigned.snapshot or "kernel")
+        theirs = Store(self.agent.parent.log.folder / (assigned.snapshot or "kernel"))
         ours = self.agent.log.folder / "kernel"
         if self.agent.cells.is_inherited or any(ours.glob("*.snapshot*")):
             return None
-        await asyncio.to_thread(Store(ours).start_from, Store(theirs))
+        if assigned.snapshot:
+            numbers = [number_of(path) for _, path in await asyncio.to_thread(theirs.snapshots)]
+        else:  # after a rewind, the newest snapshot is of the branch that was left
+            numbers = await self.agent.parent.feature(SavedVariables).latest_states()
+        await asyncio.to_thread(Store(ours).start_from, theirs, numbers)
         return _FROM_CALL if assigned.snapshot else _FROM_SNAPSHOT
 
 

@@ -152,6 +152,10 @@ class Snapshots(Feature, TurnRole, KernelRole, LifecycleRole, SavedVariables):
         await asyncio.to_thread(_link, self.store, Store(folder / "kernel"), state)
         return VariablesTaken(state.number, state.cell)
 
+    async def latest_states(self) -> list[int]:
+        taken = self.agent.log.fold(RecentCells).taken
+        return [state.number for state in await asyncio.to_thread(states.newest_first, self.store, taken)]
+
     async def save_in_cell(self) -> int:
         try:
             return await self.saver.take_in_cell()

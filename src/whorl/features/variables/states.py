@@ -23,6 +23,7 @@ class VariablesTaken(Entry, frozen=True, tag="variables_taken"):
     as_of: int = 0
     """The last cell whose effects it holds."""
 
+    forks_from_any_branch = True
     has_effects = True
 
 
