@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed.checkouts import write
+from testbed.checkouts import repository, write
 from testbed.rivals import Rivals
 from testbed.systems import without
 from whorl.kernel.supervision.libc import call
@@ -50,6 +50,34 @@ def test_whorls_home_in_the_project_is_not_copied(whorl, model, lacking):
     assert finished.stdout == "Done.\n" and "Changed 1 file " in finished.stderr, finished.stderr
     (frozen,) = whorl.home.glob("copies/*/*/base")
     assert {path.name for path in frozen.rglob("*")} == {".state", "src", "first"}
+
+
+def test_a_link_in_a_git_folder_brings_no_secret_into_a_copy(whorl, model):
+    store = Path(whorl.env["HOME"], ".ssh")
+    write(store, {"id_test": "made-up key\n"})
+    repository(whorl.project, {"a": ""})
+    (whorl.project / ".git/keys").symlink_to(store)
+    rivals = Rivals(model, ["> !cat .git/keys/id_test"])
+    finished = whorl("-p", "--attempts", "1", "go")
+    assert "could not be copied" in finished.stderr or rivals.requests(1)[-1].results, finished.stderr
+    assert not any("made-up" in str(asked.body) for asked in model.requests)
+
+
+def test_a_credential_store_that_is_kept_in_the_project_is_left_out(whorl, model, system):
+    repository(whorl.project, {"a": ""})
+    write(whorl.project, {"keys/id_test": "made-up key\n"})
+    Path(whorl.env["HOME"], ".ssh").symlink_to(whorl.project / "keys")
+    look = "> !cat keys/id_test 2>/dev/null || git log --format=%s"
+    rivals = Rivals(model, [look])
+    finished = whorl("-p", "--attempts", "1", "go")
+    assert finished.returncode == 0 and rivals.requests(1)[-1].results == ["Start"], finished.stderr
+
+
+def test_gits_objects_take_no_room(whorl, model):
+    repository(whorl.project, {"a": ""})
+    objects = list(whorl.project.glob(".git/objects/??/*"))
+    Rivals(model, [lambda _: str({path.stat().st_nlink for path in objects})])
+    assert whorl("-p", "--attempts", "1", "go").stdout == "{2}\n"
 
 
 @pytest.mark.timeout(900)

@@ -9,7 +9,7 @@ from pathlib import Path
 from whorl.core import processes
 from whorl.core.git import Git
 from whorl.core.repository import git_folder
-from whorl.safety.copies import trees
+from whorl.safety.copies import copier
 from whorl.safety.copies.redirection import Redirection
 
 _INCLUDE_FILE = ".worktreeinclude"
@@ -38,7 +38,7 @@ async def copy_ignored(git: Git, root: Path, warn: Callable[[str], None]) -> lis
         if os.path.lexists(copy) or not copy.parent.resolve().is_relative_to(root):
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
-        finished = await processes.run([*trees.COPY, source, copy])
+        finished = await processes.run([*copier.COPY, source, copy])
         if finished.code:
             warn(f"Not all of {name} could be copied. {os.fsdecode(finished.stderr).splitlines()[0]}")
         await asyncio.to_thread(redirection.in_copy, source, copy)

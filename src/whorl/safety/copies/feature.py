@@ -82,8 +82,10 @@ class Copies(Feature, KernelRole, StorageRole):
         project = project_root(agent.cwd).resolve()
         home = agent.home.path.resolve()
         place = agent.home.copies.resolve() / agent.root.log.header.id / (name or os.urandom(4).hex())
-        secret = [path for path in map(Path, secret_paths(agent.root)) if path.is_relative_to(project)]
-        return await making.make(project, place, count, [home], secret)
+        confinement = (await agent.cells.describe()).confinement
+        rules = options.rules_of(confinement) if confinement else {}
+        rules |= dict.fromkeys(map(os.path.realpath, secret_paths(agent.root)), HIDE)
+        return await making.make(project, place, count, [home], rules)
 
     async def take(self, copy: Copy) -> Taken:
         """Make the copy's changes in the project, as work of the present turn. Stop its agent first."""

@@ -26,21 +26,22 @@ from whorl.core.errors import WhorlError
 from whorl.core.git import Git
 from whorl.core.log.location import Copy
 from whorl.core.tasks import uninterrupted
-from whorl.safety.copies import changes, repository, trees
+from whorl.safety.copies import changes, trees
 from whorl.safety.copies.redirection import Redirection
 from whorl.safety.sandbox import views
 from whorl.safety.sandbox.confinement.abilities import abilities_soon
+from whorl.safety.sandbox.confinement.rules import HIDE, PathRules
 
 _LIST = "copies"
 _REMOVED = ".removed"
 
 
 async def make(
-    project: Path, place: Path, count: int, shared: Collection[Path] = (), secret: Collection[Path] = ()
+    project: Path, place: Path, count: int, shared: Collection[Path], rules: PathRules
 ) -> list[Copy]:
     """Make copies of a project in the new folder `place`, or return those that were made there before.
 
-    Neither the `shared` folders nor the `secret` paths are copied. Raises `WhorlError`.
+    Neither the `shared` folders nor what the sandbox's `rules` hide are copied. Raises `WhorlError`.
     """
     with contextlib.suppress(FileNotFoundError):
         return msgspec.json.decode((place / _LIST).read_bytes(), type=list[Copy])
@@ -48,7 +49,7 @@ async def make(
     inside = [path for path in shared if path.is_relative_to(project)]
     try:
         place.mkdir(mode=0o700, parents=True)
-        commit = await _freeze(project, place, {*inside, *secret})
+        commit = await _freeze(project, place, rules, inside)
         for folder in inside:
             (place / "base" / folder.relative_to(project)).mkdir()
         first = Copy(str(place / "1"), str(project), True, commit, tuple(map(str, inside)))
@@ -100,17 +101,14 @@ def delete(folder: Path) -> None:
     trees.delete_soon(removed)
 
 
-async def _freeze(project: Path, place: Path, left_out: Collection[Path]) -> str:
+async def _freeze(project: Path, place: Path, rules: PathRules, shared: Collection[Path]) -> str:
     """Copy the project to `base`. Return the commit that it has checked out, if there is one."""
     base = place / "base"
-    dot_git = project / ".git"
-    if not dot_git.exists():
-        await trees.copy(project, base, left_out)
+    hidden = (Path(path) for path, rule in rules.items() if rule == HIDE)
+    left_out = {*shared, *(path for path in hidden if path.is_relative_to(project))}
+    await trees.copy_project(project, base, rules, left_out)
+    if not (base / ".git").is_dir():
         return ""
-    await trees.copy(project, base, {*left_out, dot_git})
-    await uninterrupted(asyncio.to_thread(repository.copy, dot_git, base / ".git", place / "objects"))
-    # After the refs, so that each has its objects. Borrowing the user's own would not outlast `git gc`.
-    await trees.link(repository.folders(dot_git)[1] / "objects", place / "objects")
     git = Git(base, {"PATH": os.environ.get("PATH", os.defpath)}, avoid_side_effects=True, repository="here")
     return await git.find("rev-parse", "--verify", "--quiet", "HEAD") or ""
 

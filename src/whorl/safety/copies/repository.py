@@ -21,11 +21,11 @@ def folders(dot_git: Path) -> tuple[Path, Path]:
     return own, own
 
 
-def copy(dot_git: Path, target: Path, objects: Path | None = None) -> None:
-    """Make a git folder in the state of a checkout's. It borrows `objects`, by default the checkout's."""
+def copy(dot_git: Path, target: Path, objects: Path) -> None:
+    """Make a git folder in the state of a checkout's. It borrows `objects`."""
     own, common = folders(dot_git)
     (target / "objects/info").mkdir(parents=True)
-    (target / "objects/info/alternates").write_bytes(bytes((objects or common / "objects").resolve()))
+    (target / "objects/info/alternates").write_bytes(bytes(objects.resolve()))
     of_checkout = [path for path in own.iterdir() if path.name not in _NOT_ITS_OWN]
     for path in (*(common / name for name in _SHARED), *of_checkout):
         if path.is_dir():
