@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from testbed.checkouts import repository, write
 from testbed.rivals import Rivals
+from testbed.scratch import eventually
 from testbed.systems import without
 from whorl.kernel.supervision.libc import call
 from whorl.safety.sandbox.confinement import mounts
@@ -44,12 +46,17 @@ def test_whorls_home_in_the_project_is_not_copied(whorl, model, lacking):
     whorl.home = Path(shutil.move(whorl.home, whorl.project / ".state"))
     whorl.env["WHORL_HOME"] = str(whorl.home)
     write(whorl.project, {"src/first": ""})
-    Rivals(model, ["> !echo new > src/made", "Done."])
+    frozen = []
+
+    def look(_):
+        frozen.extend(path.name for path in whorl.home.glob("copies/*/*/base/**/*"))
+        return "Done."
+
+    Rivals(model, ["> !echo new > src/made", look])
     gate = ("--autonomous-gate", "test -f src/made")
     finished = whorl("-p", "--attempts", "1", *gate, "go", preexec_fn=without(*lacking))
     assert finished.stdout == "Done.\n" and "Changed 1 file " in finished.stderr, finished.stderr
-    (frozen,) = whorl.home.glob("copies/*/*/base")
-    assert {path.name for path in frozen.rglob("*")} == {".state", "src", "first"}
+    assert set(frozen) == {".state", "src", "first"}
 
 
 def test_a_link_in_a_git_folder_brings_no_secret_into_a_copy(whorl, model):
@@ -71,6 +78,26 @@ def test_a_credential_store_that_is_kept_in_the_project_is_left_out(whorl, model
     rivals = Rivals(model, [look])
     finished = whorl("-p", "--attempts", "1", "go")
     assert finished.returncode == 0 and rivals.requests(1)[-1].results == ["Start"], finished.stderr
+
+
+@pytest.mark.parametrize("lacking", [(), ("unshare",)])
+def test_a_round_that_has_ended_keeps_only_the_changes(whorl, model, lacking):
+    repository(whorl.project, {"large": os.urandom(1 << 20).hex(), "a": "old\n"})
+    Rivals(model, ["> !echo one > a"], ["> !echo two > a"])
+    none_passes = ("--autonomous-gate", "false", "--autonomous-gate-retries", "0")
+    assert whorl("list", preexec_fn=without(*lacking)).returncode == 0
+    assert whorl("-p", "--attempts", "2", *none_passes, "go").returncode == 3
+
+    def size():
+        return int(
+            subprocess.run(["du", "-sk", whorl.home / "copies"], capture_output=True).stdout.split()[0]
+        )
+
+    eventually(lambda: size() < 500)
+    children = psutil.Process(whorl.daemon()).children
+    eventually(lambda: not any(child.cwd().startswith(f"{whorl.home}/copies") for child in children()))
+    assert whorl("-p", "-c", "/attempts take 2").returncode == 0
+    assert (whorl.project / "a").read_text() == "two\n"
 
 
 def test_gits_objects_take_no_room(whorl, model):

@@ -3,11 +3,12 @@
 import os
 import shutil
 import subprocess
+import threading
 
 import pytest
 
 from testbed.checkouts import git, repository, state, write
-from testbed.rivals import Rivals
+from testbed.rivals import Rivals, held, once
 
 pytestmark = pytest.mark.slow
 
@@ -110,6 +111,41 @@ def test_if_the_user_has_committed_meanwhile_the_winners_commits_get_a_branch(wh
     branch = git(project, "branch", "--list", "whorl/*").strip()
     assert branch and branch in finished.stderr and git(project, "show", f"{branch}:a") == "new\n"
     assert (project / "a").read_text() == "new\n"
+
+
+def test_taking_again_leaves_a_branch_that_the_user_has_reworked(whorl, model):
+    project = repository(whorl.project, {"a": "old\n"})
+    write(project, {"score.sh": "grep -c new a; true\n"})
+    Rivals(model, [f"> !git switch -qc fix; echo new > a; {COMMIT} -am Mine"], [])
+    whorl("-p", "--attempts", "2", "--attempts-score", "sh score.sh", "go")
+    branch = git(project, "branch", "--list", "whorl/*").strip()
+    reworked = git(project, "commit-tree", "-p", "HEAD", "-m", "Reworked", f"{branch}^{{tree}}").strip()
+    git(project, "branch", "--force", branch, reworked)
+    assert whorl("-p", "-c", "/attempts take 2").returncode == 0
+    assert git(project, "rev-parse", branch).strip() == reworked
+
+
+def test_a_large_diff_is_counted_in_full_and_kept_short(whorl, model):
+    write(whorl.project, {"a_table": "".join(f"{number}\n" for number in range(100_000))})
+    Rivals(model, ["> !sed -i '1~2s/^/x/' a_table; for n in 1 2 3 4; do cp a_table b$n; done"])
+    finished = whorl("-p", "--attempts", "1", "go")
+    assert "5 files, +450000 -50000" in finished.stderr, finished.stderr
+    shown = whorl("-p", "-c", "/attempts show 1").stdout
+    assert "+++ b/a_table\n@@ -1," in shown and "\n-0\n+x0\n 1\n" in shown
+    assert "b4: added, with no room to show it" in shown
+
+
+def test_a_loser_whose_files_cannot_be_read_does_not_stop_the_winner(whorl, model):
+    too_deep = "> for _ in range(20): os.mkdir('d' * 250); os.chdir('d' * 250)\nos.chdir('/')"
+    ended = threading.Event()
+    win = once(lambda: rivals.requests(2)[1:], "> !touch made")
+    rivals = Rivals(model, [win, "Made."], [too_deep, held(ended, "Late.")])
+    try:
+        finished = whorl("-p", "--attempts", "2", "--autonomous-gate", "test -f made", "go")
+    finally:
+        ended.set()
+    assert (finished.returncode, finished.stdout) == (0, "Made.\n"), finished.stderr
+    assert "Its files could not be read" in finished.stderr
 
 
 def test_the_directory_and_import_path_follow_into_the_copy_and_back(whorl, model, system):

@@ -141,7 +141,12 @@ class Runner:
             return
         async with self._loaded(attempt) as agent:
             await agent.interrupt()
-        await self._record(replace(attempt, bill=agent.bill))
+        attempt = replace(attempt, bill=agent.bill)
+        try:
+            await self._record(attempt)
+        except (WhorlError, OSError) as error:  # which must not keep the winner from being taken
+            attempt = replace(attempt, verdict=encodable(f"Its files could not be read: {error}."))
+            await self._root.log.commit(AttemptChanged(self._round.number, attempt))
 
     async def _work(self, agent: Agent) -> None:
         """Let an attempt work until it rests, and pass on the user's steering meanwhile."""

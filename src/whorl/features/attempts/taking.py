@@ -1,4 +1,4 @@
-"""Making a chosen attempt's files, variables and conversation the session's, and freeing old attempts."""
+"""Making a chosen attempt's files, variables and conversation the session's, and freeing the others."""
 
 import asyncio
 import shutil
@@ -80,8 +80,8 @@ def _yet_to_copy(root: Agent, round: Round, entries: Sequence[Entry]) -> list[En
     return conversation.as_the_sessions(entries, new_ids)[len(copied) :]
 
 
-async def free_old_rounds(root: Agent) -> None:
-    """Remove the copies and variables of all but the latest rounds."""
+async def free_disk(root: Agent) -> None:
+    """Keep the variables and the changes to files of the latest rounds, and free all else of every round."""
     rounds = root.log.fold(Rounds)
     newest_freed = rounds.latest - root.settings.attempts_rounds_kept
     for round in list(rounds.by_number.values()):
@@ -93,3 +93,5 @@ async def free_old_rounds(root: Agent) -> None:
                 variables.free(folder)
                 await asyncio.to_thread(shutil.rmtree, folder / "kernel", ignore_errors=True)
             root.log.append(AttemptsFreed(round.number))
+        elif all(attempt.has_ended for attempt in round.attempts):
+            await root.feature(Copies).shrink(round.copies)

@@ -100,7 +100,7 @@ class AttemptsUnderWay(Feature, TurnRole, LifecycleRole, StatusRole):
             agent.log.append(chosen)
         if round.chosen and not round.taken:
             await uninterrupted(taking.take(agent, round, is_awaited=for_cell))
-        await taking.free_old_rounds(agent)
+        await taking.free_disk(agent)
         if round.chosen:
             return await self._with_a_winner(round, is_stopped)
         if is_stopped:

@@ -8,18 +8,23 @@ import difflib
 import json
 import os
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 from msgspec import Struct
 
+from whorl.core.git import Git
 from whorl.core.log.location import Copy
 from whorl.core.rebuildable import is_cache, is_dependency_or_cache
 from whorl.core.text import decode_output, encodable, escaped_controls
 
 _START = "start"
 _LARGEST_SHOWN = 1 << 20
+_MANY_LINES = 1000
+"""From here on git compares the lines, since difflib can take minutes and would hold up every session."""
+_FOR_GIT = {"PATH": os.environ.get("PATH", os.defpath)}
 _CHUNK = 1 << 20
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
@@ -53,9 +58,12 @@ def with_folders(copy: Copy) -> list[Change]:
 
 
 def diff(copy: Copy) -> Diff:
-    """Return the changes, but for those to dependencies. Secrets are not masked."""
+    """Return the changes, but for those to dependencies. Secrets are not masked.
+
+    Once the text is long, further files are only named and counted.
+    """
     parts = []
-    files = added = removed = 0
+    files = added = removed = length = 0
     for change in of(copy):
         folders = Path(change.path).parents[:-1]
         if any(is_dependency_or_cache(bytes(top / up)) for up in folders for top in (copy.base, copy.files)):
@@ -69,12 +77,14 @@ def diff(copy: Copy) -> Diff:
             continue
         old_name = "/dev/null" if change.kind == "added" else f"a/{name}"
         new_name = "/dev/null" if change.kind == "removed" else f"b/{name}"
-        lines = list(difflib.unified_diff(old, new, old_name, new_name))
-        added += sum(line.startswith("+") for line in lines[2:])
-        removed += sum(line.startswith("-") for line in lines[2:])
-        parts += (
-            line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-        )
+        lines = _hunks(copy, old, new)
+        added += sum(line.startswith("+") for line in lines)
+        removed += sum(line.startswith("-") for line in lines)
+        if length > _LARGEST_SHOWN:
+            parts.append(f"{name}: {change.kind}, with no room to show it\n")
+            continue
+        parts += (f"--- {old_name}\n+++ {new_name}\n", *lines)
+        length += sum(map(len, lines))
     return Diff("".join(parts), files, added, removed)
 
 
@@ -110,6 +120,19 @@ def link_target(top: Path, path: str) -> str | None:
     with folder_of(top, path) as folder, contextlib.suppress(OSError):
         return os.readlink(os.path.basename(path), dir_fd=folder)
     return None
+
+
+def _hunks(copy: Copy, old: list[str], new: list[str]) -> list[str]:
+    """Return the lines of a unified diff, without its two names."""
+    if min(len(old), len(new)) < _MANY_LINES:
+        lines = list(difflib.unified_diff(old, new))[2:]
+        return [line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines]
+    with tempfile.TemporaryDirectory(dir=copy.folder) as folder:  # where no cell can put a link
+        Path(folder, "old").write_text("".join(old), "utf-8")
+        Path(folder, "new").write_text("".join(new), "utf-8")
+        git = Git(Path(folder), _FOR_GIT, ignore_user_settings=True, repository="none")
+        patch = git.run_blocking("diff", "--no-index", "old", "new").stdout
+    return [f"{decode_output(line)}\n" for line in patch.split(b"\n")[4:-1]]
 
 
 def _lines(top: Path, path: str) -> list[str] | None:

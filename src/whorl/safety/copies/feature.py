@@ -5,7 +5,7 @@ import errno
 import functools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,11 +15,12 @@ from whorl.agent.agent import Agent
 from whorl.agent.feature import Feature
 from whorl.agent.roles import KernelRole
 from whorl.agent.storage import Deletion, StorageRole
-from whorl.core.errors import UsageError, WhorlError
+from whorl.core.errors import UsageError
 from whorl.core.home import project_root
 from whorl.core.log.location import Copy, InCopy
 from whorl.core.log.store import folder_of
 from whorl.core.secrets import stores
+from whorl.core.tasks import uninterrupted
 from whorl.kernel.frames import Start
 from whorl.kernel.supervision.policy import Policy
 from whorl.safety.copies import making, staging
@@ -95,12 +96,10 @@ class Copies(Feature, KernelRole, StorageRole):
         """Take the copy's changes out of the project again, and keep what else has changed there."""
         return await self._apply(copy, "take_back")
 
-    async def keep_commits(self, copy: Copy) -> list[str]:
-        """Put the commits that only the copy has on new branches of the project, and return their names."""
-        taken = await self._apply(copy, "keep_commits")
-        if taken.problem:
-            raise WhorlError(f"The commits in the copy {copy.name} could not be kept. {taken.problem}")
-        return taken.branches
+    async def shrink(self, copies: Sequence[Copy]) -> None:
+        """Keep only the changes of copies that were made together. They can be taken, but not worked in."""
+        async with self._applying:
+            await uninterrupted(asyncio.to_thread(making.shrink, copies))
 
     def remove(self, copy: Copy) -> None:
         """Remove a copy, without waiting for the disk."""

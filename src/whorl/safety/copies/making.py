@@ -8,14 +8,14 @@ The copies that are made together share one folder:
     1/ 2/ ...  each copy: its `files`, `tmp`, `jobs` and `ports`
 
 A layered copy is an overlay mount on `base`, so its `files` has only what it has changed. Where the system
-has no such mounts, `files` is a whole copy.
+has no such mounts, `files` is a whole copy. Once the work is over, only each copy's `changes` are kept.
 """
 
 import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -26,7 +26,7 @@ from whorl.core.errors import WhorlError
 from whorl.core.git import Git
 from whorl.core.log.location import Copy
 from whorl.core.tasks import uninterrupted
-from whorl.safety.copies import changes, trees
+from whorl.safety.copies import changes, staging, trees
 from whorl.safety.copies.redirection import Redirection
 from whorl.safety.sandbox import views
 from whorl.safety.sandbox.confinement.abilities import abilities_soon
@@ -79,6 +79,25 @@ async def another(copy: Copy, number: int) -> Copy:
         return await _fill(replace(new, is_layered=False))
     except OSError as error:
         raise WhorlError(f"The project could not be copied: {error}.") from None
+
+
+def shrink(copies: Sequence[Copy]) -> None:
+    """Free all but the changes of copies that were made together. This blocks.
+
+    A copy whose changes cannot be read, or do not fit on the disk, stays whole, and so does what they share.
+    """
+    shrunk = []
+    for copy in copies:
+        with contextlib.suppress(WhorlError, OSError):
+            staging.keep_changes(copy)
+            shrunk.append(copy)
+        views.close_all_in(Path(copy.folder))
+    unneeded = [Path(copy.folder, name) for copy in shrunk for name in ("files", "work", "tmp", "jobs")]
+    if shrunk and len(shrunk) == len(copies):
+        unneeded += (copies[0].base, copies[0].base.with_name("objects"))
+    for folder in unneeded:
+        with contextlib.suppress(OSError):  # then it goes when the copy is removed
+            delete(folder)
 
 
 def remove(copy: Copy) -> None:

@@ -19,16 +19,40 @@ from whorl.safety.copies.in_kernel.plan import Job, Plan
 from whorl.safety.copies.redirection import Redirection
 from whorl.safety.sandbox import views
 
+_PATHS = "paths"
 _REFS = ("HEAD", "packed-refs", "shallow", "logs/refs/stash")
 
 
 def stage(copy: Copy, job: Job, folder: Path) -> None:
     """Make the folder, which appears only once it is complete."""
+    kept = keep_changes(copy)
     partial = folder.with_name(f".{folder.name}")
     shutil.rmtree(partial, ignore_errors=True)
+    shutil.copytree(kept, partial, symlinks=True, copy_function=_link_or_copy)
+    plan = Plan(job, copy.project, copy.name, copy.commit, json.loads((kept / _PATHS).read_bytes()))
+    files.replace(partial / "plan", json.dumps(msgspec.to_builtins(plan)).encode())
+    partial.rename(folder)
+    files.sync_folder(folder.parent)
+
+
+def keep_changes(copy: Copy) -> Path:
+    """Put the changes of a copy whose agent has ended in a folder of their own, once, and return that."""
+    kept = Path(copy.folder, "changes")
+    if not kept.is_dir():
+        partial = kept.with_name(f".{kept.name}")
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            _collect(copy, partial)
+            partial.rename(kept)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return kept
+
+
+def _collect(copy: Copy, partial: Path) -> None:
+    found = changes.with_folders(copy)
     for name in ("old", "new"):
         (partial / name).mkdir(parents=True)
-    found = [] if job == "keep_commits" else changes.with_folders(copy)
     for number, change in enumerate(found):
         if change.kind != "added":
             _copy(copy.base, change.path, partial / "old" / str(number), change.is_folder)
@@ -40,10 +64,14 @@ def stage(copy: Copy, job: Job, folder: Path) -> None:
     if (copy.base / ".git").is_dir() and Path(copy.project, ".git").exists():
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):  # a cell has removed it
             _stage_commits(copy, partial / "git")
-    plan = Plan(job, copy.project, copy.name, copy.commit, [change.path for change in found])
-    files.replace(partial / "plan", json.dumps(msgspec.to_builtins(plan)).encode())
-    partial.rename(folder)
-    files.sync_folder(folder.parent)
+    files.replace(partial / _PATHS, json.dumps([change.path for change in found]).encode())
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
 
 
 def _copy(top: Path, path: str, target: Path, is_folder: bool = False) -> None:

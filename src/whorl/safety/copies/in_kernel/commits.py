@@ -1,5 +1,6 @@
 """Bringing the commits that were made in a copy into the project's repository."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -18,12 +19,19 @@ def bring(staged: Path, plan: Plan, taken: Taken) -> None:
     if new := _lacking(project, copy, tips):
         _words(project._replace(settings={"protocol.version": "2"}), "fetch", *_QUIETLY, str(staged), *new)
     head = tips.get("HEAD")
-    if head and plan.job != "keep_commits" and not (taken.conflicts or taken.refused):
+    if head and not (taken.conflicts or taken.refused):
         taken.has_moved_head = _move_head(project, copy, plan, head)
     for commit, name in _lacking(project, copy, tips).items():
-        branch = f"whorl/{plan.name}-{name.replace('/', '-')}"
-        _words(project, "branch", "--force", branch, commit)
+        branch = _unused(project, f"whorl/{plan.name}-{name.replace('/', '-')}")
+        _words(project, "branch", branch, commit)
         taken.branches.append(encodable(branch))
+
+
+def _unused(project: Git, name: str) -> str:
+    """Return a name that no branch has. The user may have changed one that an earlier taking made."""
+    used = _tips(project)
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(each for each in names if each not in used)
 
 
 def _move_head(project: Git, copy: Git, plan: Plan, head: str) -> bool:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from whorl.core.text import count, encodable, escaped_controls, listed
 
-Job = Literal["take", "take_back", "keep_commits"]
+Job = Literal["take", "take_back"]
 
 _MOST_NAMED = 20
 
