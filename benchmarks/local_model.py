@@ -20,6 +20,7 @@ from benchmarks import report
 from whorl.models.embedded.protocol import Endpoint
 from whorl.models.embedded.server_query import ask_server
 from whorl.models.embedded.servers import LocalServers
+from whorl.models.embedded.slots import common_length
 
 READ = 256
 """Tokens that a usual turn adds to the prompt."""
@@ -41,23 +42,28 @@ class Embedded:
 
     endpoint: Endpoint
 
-    async def ask(self, text: str, written: int) -> tuple[int, float]:
-        """Return how many tokens the prompt has, and how long the request took."""
-        body = {"messages": [{"role": "user", "content": text}], "max_tokens": written, "ignore_eos": True}
+    async def ask(self, text: str, written: int) -> float:
+        """Return how many seconds the request took."""
+        body = _chat(text) | {"max_tokens": written, "ignore_eos": True}
         started = time.perf_counter()
-        answer = await self._post("/chat/completions", body)
+        answer = await self._post(f"{self.endpoint.base_url}/chat/completions", body)
         assert answer["usage"]["completion_tokens"] == written, answer
-        return answer["usage"]["prompt_tokens"], time.perf_counter() - started
+        return time.perf_counter() - started
 
-    async def reading(self, tokens: int) -> float:
-        """Return the tokens a second. The template's own tokens are in the cache, and do not count."""
-        template, _ = await self.ask("", 1)
-        prompt, seconds = await self.ask(words(tokens), 1)
-        return (prompt - template) / seconds
+    async def tokens_of(self, text: str) -> list[int]:
+        """Return the prompt that the chat template makes of a message."""
+        engine = self.endpoint.engine_url
+        prompt = (await self._post(f"{engine}/apply-template", _chat(text)))["prompt"]
+        return list((await self._post(f"{engine}/tokenize", {"content": prompt}))["tokens"])
+
+    async def reading(self, text: str, new: int) -> float:
+        """Return the tokens a second, once the template's opening is in the cache. `new` tokens follow it."""
+        await self.ask("", 1)
+        return new / await self.ask(text, 1)
 
     async def writing(self, tokens: int) -> float:
-        await self.ask("Go.", 1)
-        return tokens / (await self.ask("Go.", tokens))[1]
+        await self.ask("", 1)
+        return tokens / await self.ask("", tokens)
 
     async def throughput(self, prefix: str, requests: int, is_at_once: bool) -> float:
         """Return the tokens written a second, for requests that differ only in their last few words."""
@@ -70,14 +76,18 @@ class Embedded:
                 await self.ask(text, WRITTEN)
         return requests * WRITTEN / (time.perf_counter() - started)
 
-    async def _post(self, path: str, body: object) -> Any:
-        return await ask_server(self.endpoint.base_url + path, self.endpoint.api_key, body, idle=3600)
+    async def _post(self, url: str, body: object) -> Any:
+        return await ask_server(url, self.endpoint.api_key, body, idle=3600)
 
 
-def native(program: str, gguf: str, read: int, written: int) -> tuple[float, float]:
-    """Return llama-bench's speeds of reading and writing. Like Whorl, it uses every core."""
-    sizes = ["--n-prompt", str(read), "--n-gen", str(written), "--repetitions", "1"]
-    command = [program, "--model", gguf, *sizes, "--no-warmup", "--output", "json"]
+def _chat(text: str) -> dict[str, object]:
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+def native(program: str, gguf: str, cached: int, read: int, written: int) -> tuple[float, float]:
+    """Return llama-bench's speeds of reading and writing, after `cached` tokens. It uses every core too."""
+    sizes = ["--n-depth", str(cached), "--n-prompt", str(read), "--n-gen", str(written)]
+    command = [program, "--model", gguf, *sizes, "--repetitions", "1", "--no-warmup", "--output", "json"]
     reading, writing = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     return reading["avg_ts"], writing["avg_ts"]
 
@@ -96,9 +106,13 @@ async def measure(endpoint: Endpoint, program: str, times: int, rounds: int) -> 
     print(f"{endpoint.name}: reading {read} tokens, writing {written}, and {requests} requests", flush=True)
     reading, writing, batches = [], [], []
     for _ in range(rounds):
-        native_reading, native_writing = native(program, gguf, read, written)
+        text = words(read)
+        prompt = await model.tokens_of(text)
+        cached = common_length(prompt, await model.tokens_of(""))
+        new = len(prompt) - cached
+        native_reading, native_writing = native(program, gguf, cached, new, written)
         writing.append((await model.writing(written), native_writing))
-        reading.append((await model.reading(read), native_reading))
+        reading.append((await model.reading(text, new), native_reading))
     prefix = words(READ)
     await model.ask(prefix, 1)
     for _ in range(rounds):

@@ -188,7 +188,7 @@ class Slots:
 
     async def _read(self, slot: Slot, tokens: list[int]) -> None:
         slot.tokens = tokens[: common_length(tokens, slot.tokens)]
-        if tokens:
+        if slot.tokens != tokens:
             body = {"prompt": tokens, "id_slot": slot.number, "n_predict": 1, "response_fields": ["stop"]}
             await self._engine.ask("/completion", body)
         slot.tokens = tokens
