@@ -18,7 +18,7 @@ from whorl.core.git import Git
 from whorl.core.home import project_root
 from whorl.core.log.entries import Entry
 from whorl.core.project_tests import find_test_commands
-from whorl.core.secrets.files import is_own_folder
+from whorl.core.secrets.project_search import is_own_folder
 from whorl.core.text import clip, listed
 
 T = TypeVar("T")

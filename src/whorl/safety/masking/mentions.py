@@ -4,9 +4,9 @@ import os
 from collections import deque
 from pathlib import Path
 
-from whorl.core.secrets.files import is_own_folder
 from whorl.core.secrets.marker import MARKER
 from whorl.core.secrets.named_files import read_small
+from whorl.core.secrets.project_search import is_own_folder
 from whorl.core.secrets.restoring import labels
 from whorl.core.text import decode
 
