@@ -9,7 +9,7 @@ from testbed.scripted import run
 
 SIGNATURES = {
     "Session": "(model=None, *, cwd='.', resume=None, save=True, settings=None, env=None, on_question=None)",
-    "Session.run": "(self, prompt, variables=None, *, returns=None)",
+    "Session.run": "(self, prompt, variables=None, *, returns=None, attempts=None)",
     "Session.__aenter__": "async (self)",
     "Run.__await__": "(self)",
     "Run.__aiter__": "(self)",

@@ -69,7 +69,7 @@ async def test_the_failure_of_a_call_that_nobody_awaited_reaches_the_model(whorl
 async def test_a_kernel_starts_through_the_confinement_hook(whorl, model):
     class Confined(Feature, KernelRole):
         def confine(self, start):
-            return replace(start, confinement=Confinement("os:makedirs", {"name": "confined"}))
+            return replace(start, confinement=Confinement("os:makedirs", {"name": f"{start.cwd}/confined"}))
 
     model.script(run("import os; os.listdir()"), lambda asked: asked.last)
     async with hosted(whorl, Confined) as session:
@@ -134,7 +134,8 @@ async def test_a_feature_that_never_stops_proposing_halts_the_agent(whorl, model
 def test_the_users_input_comes_before_any_other_proposal_at_rest():
     """Those before the inbox give the model no work: they tell the user, wait, or hold messages back."""
     asked = [kind.__name__ for kind in FEATURES if "at_rest" in vars(kind)]
-    assert asked[:6] == ["Refusals", "Approvals", "UserQuestions", "ParentSide", "HooksBeforeInput", "Inbox"]
+    before = ["AttemptsUnderWay", "Refusals", "Approvals", "UserQuestions", "ParentSide", "HooksBeforeInput"]
+    assert asked[: asked.index("Inbox")] == before
 
 
 @pytest.mark.parametrize("role", [TurnRole, KernelRole, AccessRole, LifecycleRole, StatusRole, StorageRole])

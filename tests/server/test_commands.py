@@ -24,6 +24,7 @@ def test_detached_work_runs_on_and_can_be_steered_and_followed(whorl, model, gat
     shown = watcher.stdout.read().split("\n")
     assert shown == [
         ">>> !cat gate",
+        f"[cell {whorl.entries('cell_started')[0]['id']}]",
         "  opened",
         "> and hurry",
         "first answer",

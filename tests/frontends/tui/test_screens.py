@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 
@@ -81,6 +82,7 @@ async def test_escape_twice_rewinds_to_a_cell_by_the_number_that_it_is_shown_wit
         await user.sees("Counted.", without="Esc interrupts")
         first = f"cell {whorl.entries('cell_started')[0]['id']}"
         await user.sees(f"python  {first}")
+        await asyncio.sleep(0.5)  # for that long after a message is sent, Esc only interrupts
         user.press("escape", "escape")
         await user.sees("Enter rewind")
         user.type(first)
