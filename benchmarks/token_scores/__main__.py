@@ -33,7 +33,7 @@ seconds = 1800
 parallel = 3
 checkpoints = false
 """
-_FULL = 2000
+_FULL = 2100
 """Tokens. The opening's last output takes the context past this."""
 _OWN_TURNS = 4
 
