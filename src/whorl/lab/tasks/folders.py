@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import math
 import os
@@ -21,7 +22,7 @@ from whorl.core.errors import UsageError
 from whorl.core.settings import Words
 from whorl.core.text import clip_middle, decode, encoding_of
 from whorl.lab.isolation import cleanup
-from whorl.lab.tasks import archives, missing_programs
+from whorl.lab.tasks import archives, missing_programs, solutions
 from whorl.lab.tasks.task import (
     Attempt,
     Captured,
@@ -85,11 +86,15 @@ class FolderTask(Task):
     tests: bytes
     """This and `workspace` are tar archives."""
     grading: Grading
+    solution: bytes | None = None
+    """A tar archive of the reference solution, if there is one."""
 
     @contextlib.asynccontextmanager
     async def attempt(self, workspace: Path) -> AsyncIterator[Attempt]:
         await asyncio.to_thread(archives.unpack, self.workspace, workspace)
         attempt = Attempt(lambda work: self._grade(work, attempt.details), is_gradual=True)
+        if self.solution:
+            attempt.solve = functools.partial(solutions.apply, self.solution)
         yield attempt
 
     async def _grade(self, work: Work, details: dict[str, object]) -> float:
@@ -172,6 +177,8 @@ def read(folder: Path, root: Path) -> FolderTask:
             raise UsageError(f"{folder}/tests/test.sh, line 1: there is no program {needed[1]}.")
         workspace_files = list(archives.contents(folder / "workspace", is_grader=False))
         grader_files = list(archives.contents(folder / "tests", is_grader=True))
+        solution_files = list(archives.contents(folder / "solution", is_grader=True))
+        solution = archives.pack(solution_files)[0] if solution_files else None
         workspace, workspace_digest = archives.pack(workspace_files)
         tests, tests_digest = archives.pack(grader_files)
     except OSError as error:
@@ -180,7 +187,7 @@ def read(folder: Path, root: Path) -> FolderTask:
     hide = [
         (folder / os.path.expanduser(name)).resolve() for name in (".", "tests", "task.toml", *paths.hide)
     ]
-    sources = outermost({*hide, *dict(grader_files).values()})
+    sources = outermost({*hide, *dict(grader_files).values(), *dict(solution_files).values()})
     captured = None
     if origin.session:  # with no time on record, the time of its capture stands in
         began = origin.time or (folder / "instruction.md").stat().st_mtime
@@ -189,12 +196,14 @@ def read(folder: Path, root: Path) -> FolderTask:
         id=os.fsencode(folder.name).decode(errors="replace"),
         prompt=prompt,
         digest=digest_of(prompt, grading, workspace_digest, tests_digest, *agent.gates),
+        start_digest=digest_of(prompt, workspace_digest, *agent.gates),
         hidden=(str(root), *sorted(map(str, sources))),
         readable=tuple(str(folder / os.path.expanduser(name)) for name in paths.read),
         gates=agent.gates,
         workspace=workspace,
         tests=tests,
         grading=grading,
+        solution=solution,
         origin=origin.session,
         captured=captured,
     )

@@ -52,6 +52,9 @@ class Choice:
         details |= {"given": given, "expected": self.gold}
         return float(given == self.gold)
 
+    def reference(self) -> str:
+        return f"The correct answer is ({self.gold})"
+
 
 def load(options: Options, base: Path) -> list[Task]:
     found = sources.find(options, base, "zai-org/LongBench-v2", "data.json")

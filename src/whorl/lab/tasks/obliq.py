@@ -18,7 +18,7 @@ from whorl.core.text import encodable
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.questions import ANSWER_FILE, Key, Packed, Question
 from whorl.lab.tasks.rows import Text
-from whorl.lab.tasks.task import Task
+from whorl.lab.tasks.task import Task, digest_of
 
 _SUBSETS = {
     "math": ("analogues", "are solved by the same key idea as this problem, whatever their topic"),
@@ -68,6 +68,9 @@ class Ranking:
         details |= {f"recall@{k}": sum(map(bool, gains[:k])) / len(ideal) for k in (10, 50, 100)}
         return float(details["ndcg@10"])
 
+    def reference(self) -> str:
+        return "\n".join(sorted(self.gains, key=lambda document: -self.gains[document]))
+
     def _ids_in(self, answer: str) -> Iterator[str]:
         """Yield the known ids in an answer: one a line, in a list or not, or with commas between."""
         for line in map(str.strip, answer.split("\n")):
@@ -79,6 +82,10 @@ class Ranking:
 @dataclass(frozen=True, kw_only=True)
 class Query(Question):
     key: Ranking
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "start_digest", digest_of(self.start_digest, self.key.excluded))
 
     def unpack(self) -> tuple[object, Key]:
         documents = json.loads(self.context.text())

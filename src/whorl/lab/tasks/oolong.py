@@ -66,6 +66,9 @@ class Synth:
                 return float(day == datetime.datetime.combine(gold, datetime.time()))
         return 0.0
 
+    def reference(self) -> str:
+        return f"Answer: {self.gold}"
+
 
 @dataclass(frozen=True)
 class Real:
@@ -83,6 +86,9 @@ class Real:
             case list(items), list(wanted) if wanted:
                 return len(set(items) & set(wanted)) / len(wanted)
         return 0.0
+
+    def reference(self) -> str:
+        return rf"\boxed{{{self.gold}}}"
 
 
 def load(options: Options, base: Path) -> list[Task]:

@@ -60,6 +60,9 @@ class Pairs:
         details |= {"given": len(given), "expected": len(gold), "right": right}
         return 2 * right / (len(given) + len(gold)) if given or gold else 1.0
 
+    def reference(self) -> str:
+        return self.gold.text()
+
 
 def load(options: Options, base: Path) -> list[Task]:
     name = f"data/oolong-pairs-{options.context_len}.json"

@@ -55,6 +55,9 @@ class Key(Protocol):
 
     def mark(self, answer: str, details: dict[str, Any]) -> float: ...
 
+    def reference(self) -> str:
+        """Return a final message that gives the right answer, in the form that the prompt asks for."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Question(Task):
@@ -66,6 +69,7 @@ class Question(Task):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "digest", digest_of(self.prompt, self.context, self.key))
+        object.__setattr__(self, "start_digest", digest_of(self.prompt, self.context))
 
     @property
     def source(self) -> str:
@@ -84,7 +88,11 @@ class Question(Task):
             answer = work.answer if written is None else written
             return 0.0 if answer is None else key.mark(answer, attempt.details)
 
-        attempt = Attempt(lambda work: asyncio.to_thread(mark, work), {"context": context})
+        attempt = Attempt(
+            lambda work: asyncio.to_thread(mark, work),
+            {"context": context},
+            solve=lambda *_: asyncio.to_thread(key.reference),
+        )
         yield attempt
 
 

@@ -20,6 +20,10 @@ class GraderTimeout(GraderFailure):
     """The grader ran out of time, which the agent's work may have caused."""
 
 
+class ReferenceFailure(WhorlError):
+    """A task's reference solution did not run to its end."""
+
+
 @dataclass(frozen=True)
 class Work:
     """What there is to grade."""
@@ -48,6 +52,11 @@ class Attempt:
     """For the rollout's row."""
     failure: Callable[[], Awaitable[str | None]] | None = None
     """Asked once the agent has ended: how the task's own tools broke, if they did."""
+    solve: Callable[[RolloutSandbox, float], Awaitable[str | None]] | None = None
+    """Does the task's reference solution in the agent's place, if it has one. Raises `ReferenceFailure`.
+
+    It is given the rollout's sandbox and a limit in seconds, and returns the final message, if any.
+    """
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,12 @@ class Task:
     prompt: str
     digest: str
     """A hash of all that decides its score."""
+    start_digest: str = ""
+    """A hash of all that the agent is given, so that a new grader can be told from a new task.
+
+    It is empty if grading needs more than the answer and the workspace, such as a live game or container.
+    The rollouts of such a task cannot be graded again.
+    """
     hidden: tuple[str, ...] = ()
     """The paths that its grader and answers came from."""
     readable: tuple[str, ...] = ()
