@@ -15,7 +15,7 @@ SURFACE = {
     "ChildFailed": "handle",
     "QueryFailed": "",
     "agent_message": "list_agents send",
-    "agent_observe": "get_agent recent_messages",
+    "agent_observe": "get_agent list_agents recent_messages",
     "apply_patch": "",
     "ask": "",
     "attach_image": "",

@@ -65,6 +65,8 @@ def marks(task, answers):
             "['human being', 'entity']",
             {"Label: human being": 1, "Label: Human being": 0, "entity": 0},
         ),
+        ("NUMERIC", "[3]", {"Answer: 3.0": 1, "Answer: **4.00**": 0.75, "Answer: 3.5": 0, "30": 0.75**27}),
+        ("NUMERIC", [3.0], {"Answer: 3": 1}),
         ("USER", "[123]", {"User: 123": 1, "User: 124": 0}),
         (
             "COMPARISON",
@@ -96,7 +98,7 @@ def test_oolong_synth_is_marked_as_published(load, kind, gold, expected):
 @pytest.mark.parametrize(
     ("gold", "expected"),
     [
-        ("7", {r"\boxed{7}": 1, r"It is \boxed{9}.": 0.5625, "7": 0}),
+        ("7", {r"\boxed{7}": 1, r"\boxed{7.0}": 1, r"It is \boxed{9}.": 0.5625, "7": 0}),
         ("Fire Bolt", {r"\boxed{\text{fire bolt}}": 1, r"\boxed{Fire}": 0}),
         ("Bless, Hex", {r"\boxed{Hex, Bless}": 1, r"\boxed{Hex, Aid, Fly}": 0.5, r"\boxed{Hex}": 0}),
     ],

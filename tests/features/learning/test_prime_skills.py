@@ -53,6 +53,8 @@ def test_host_requests_do_their_work(whorl, model):
         "import rlm; h = await rlm('kid', name='k'); await h.result(); (await host('agent_observe.get', target=h.session_name))['agent']['task']": "'kid'",
         "(await host('agent_observe.recent', target='k', limit=1, max_chars=6))['messages'][0]['text']": "'A l...'",
         "[each['relationship'] for each in (await host('agent_message.list_agents'))['entries']]": "['child']",
+        "family = await agent_observe.list_agents(); family['current']['role'], [(each['sessionName'], each['relationship']) for each in family['agents']]": "('self', [('k', 'child')])",
+        "await host('agent_observe.list') == family": "True",
         "sent = await host('agent_message.send', message='More', receiver_role='child', receiver_name='k'); await h.result()": "'Did more.'",
         "await host('nothing')": "RuntimeError: Whorl does not answer the host request 'nothing'.",
     }  # fmt: skip

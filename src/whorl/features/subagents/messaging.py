@@ -103,6 +103,19 @@ class Messaging(Feature):
         """
         return [relative.describe() for relative in self._relatives()]
 
+    @command("agent_observe.list_agents", kernel=True)
+    async def list_family(self) -> dict[str, Any]:
+        """You as "current", and your parent, siblings and children as "agents".
+
+        Example:
+            print(agent_observe.list_agents()["agents"])
+        """
+        header = self.agent.log.header
+        name = header.lineage.name if header.lineage else "root"
+        current = {"id": header.id, "name": name, "role": "self", "status": "running"}
+        relatives = [_with_prime_keys(relative.describe()) for relative in self._relatives()]
+        return {"current": _with_prime_keys(current), "agents": relatives}
+
     @command("agent_observe.get_agent", kernel=True)
     async def get_agent(self, target: str) -> dict[str, Any]:
         """A relative's status, task, model, cells, tokens and cost, by name, handle or "parent".
@@ -188,6 +201,11 @@ class Messaging(Feature):
             raise UsageError(f"You have no {role}.")
         hint = suggest(reference, (other.name for other in candidates)) or " Only family can be reached."
         raise UsageError(f"{reference!r} is not your {role or 'parent, sibling or child'}.{hint}")
+
+
+def _with_prime_keys(agent: dict[str, Any]) -> dict[str, Any]:
+    """Add the keys under which Prime Agent gives the same facts."""
+    return agent | {"sessionId": agent["id"], "sessionName": agent["name"], "relationship": agent["role"]}
 
 
 def _children_of(parent: Agent, role: Role) -> list[_Relative]:

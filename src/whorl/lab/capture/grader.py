@@ -84,7 +84,9 @@ def write(draft: Draft) -> None:
 
 
 def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member
 
 
 def _is_a_local_pattern(pattern: str) -> bool:

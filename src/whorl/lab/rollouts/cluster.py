@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-import io
 import logging
 import os
 import pickle
 import signal
 import socket
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +23,7 @@ from whorl.lab.rollouts import cluster_node
 from whorl.lab.rollouts.evaluation import RunRollout
 from whorl.lab.rollouts.manifest import source_digest
 from whorl.lab.rollouts.rollout import Job
+from whorl.lab.tasks import archives
 from whorl.models.spec import ModelSpec
 
 _MOST_LOSSES = 3
@@ -60,7 +59,7 @@ def joined(address: str, model: ModelSpec) -> Iterator[RunRollout]:
             if isinstance(answer, str):
                 raise UsageError(answer)
             encoded_row, archive = answer
-            await asyncio.to_thread(_unpack, archive, folder)
+            await asyncio.to_thread(archives.unpack, archive, folder)
             row = msgspec.json.decode(encoded_row, type=Row)
             return replace(row, attempts=row.attempts + losses)
         problem = f"It was lost with {count(_MOST_LOSSES, 'worker')} in turn. {cause}"
@@ -101,13 +100,3 @@ def _check_address(address: str) -> None:
         raise UsageError(f"--ray takes HOST:PORT, ray://HOST:PORT or auto, not {address!r}.") from None
     except OSError as error:
         raise UsageError(f"There is no Ray cluster at {address}: {error.strerror or error}.") from None
-
-
-def _unpack(packed: bytes, folder: Path) -> None:
-    def without_owner(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
-        """A kept workspace may have links to anywhere, but nothing is written through one."""
-        return tarfile.tar_filter(member, folder).replace(uid=None, gid=None, uname=None, gname=None)  # type: ignore[arg-type]
-
-    folder.mkdir(parents=True)
-    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-        archive.extractall(folder, filter=without_owner)

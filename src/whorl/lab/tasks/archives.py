@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import sys
 import tarfile
 from collections.abc import Iterator
@@ -57,9 +58,28 @@ def pack(members: list[tuple[Path, Path]]) -> tuple[bytes, str]:
 
 
 def unpack(packed: bytes, folder: Path) -> None:
-    def owned_and_writable(member: tarfile.TarInfo, _: str) -> tarfile.TarInfo:
-        return member.replace(uid=None, gid=None, uname=None, gname=None, mode=member.mode | 0o200)  # type: ignore[arg-type]
+    """Extract an archive's folders, files and links, as the user's own and writable.
 
-    folder.mkdir(exist_ok=True)
+    A link may lead anywhere, but nothing is written through one, or outside `folder`. Python's filters for
+    extraction would do this job, but 3.11.2 lacks them.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    folder = folder.resolve()
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-        archive.extractall(folder, filter=owned_and_writable)
+        for member in archive:
+            name = Path(member.name)
+            is_linked = any((folder / step).is_symlink() for step in (name, *name.parents))
+            if is_linked or name.is_absolute() or ".." in name.parts:
+                raise OSError(f"The archive's {member.name!r} could be written outside {folder}.")
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                path.symlink_to(member.linkname)
+            elif member.isdir():
+                path.mkdir(exist_ok=True)
+                path.chmod(member.mode & 0o777 | 0o700)
+            elif source := archive.extractfile(member):  # a hard link becomes a copy
+                with path.open("wb") as file:
+                    shutil.copyfileobj(source, file)
+                path.chmod(member.mode & 0o777 | 0o200)
+                os.utime(path, (member.mtime, member.mtime))

@@ -36,7 +36,7 @@ class Options(sources.Source, frozen=True):
 class _Real(Struct):
     context_window_text: Text
     question: Text
-    answer: Text | int | Annotated[list[str | int], Meta(min_length=1)]
+    answer: Text | int | float | Annotated[list[str | int | float], Meta(min_length=1)]
     id: Text | int | None = None
 
 
@@ -57,7 +57,7 @@ class Synth:
             return 1.0
         with contextlib.suppress(ValueError, OverflowError):
             if self.is_count:
-                return _nearness(int(given), int(str(gold)))
+                return _nearness(_whole(given), int(str(gold)))
             if isinstance(gold, datetime.date):
                 from dateutil import parser
 
@@ -123,7 +123,7 @@ def _key(place: str, row: _Real) -> Key:
         if kind == "DATE":
             rows.library("dateutil", "Marking dates")
             return Synth(datetime.date.fromisoformat(gold))
-        return Synth(int(str(gold)), is_count=True) if kind == "NUMERIC" else Synth(str(gold))
+        return Synth(_whole(str(gold)), is_count=True) if kind == "NUMERIC" else Synth(str(gold))
     except (ValueError, SyntaxError, TypeError, IndexError, RecursionError, MemoryError):
         shown = repr(row.answer)[:80]
         raise UsageError(f"{place}: {shown} is not an answer of the type {row.answer_type}.") from None
@@ -136,11 +136,16 @@ def _final_answer(answer: str) -> str:
     return next((phrase for phrase in _COMPARISONS if phrase in given and len(given) >= _SHORT), given)
 
 
+def _whole(text: str) -> int:
+    """Read a whole number, which may be written as `3.0`. Raises `ValueError`."""
+    return int(re.sub(r"\.0+\s*$", "", text))
+
+
 def _nearness(given: int, gold: int) -> float:
     return 0.75 ** min(abs(given - gold), 10_000)
 
 
 def _typed(text: str) -> int | str | list[str]:
     with contextlib.suppress(ValueError):
-        return int(text)
+        return _whole(text)
     return [item.strip() for item in text.split(",") if item.strip()] if "," in text else text

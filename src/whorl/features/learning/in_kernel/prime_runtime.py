@@ -89,10 +89,11 @@ async def _answer(name: str, given: dict[str, Any]) -> dict[str, Any]:
             return {"heartbeats": await _call(name)}
         case "rlm_heartbeat.create" | "rlm_heartbeat.update" | "rlm_heartbeat.delete":
             return {"heartbeat": await _call(name, **given)}
-        case "agent_message.list_agents" | "agent_observe.list":
-            relatives = await _call("agent_message.list_agents")
-            entries = [relative | {"relationship": relative["role"]} for relative in relatives]
-            return {"agents" if name == "agent_observe.list" else "entries": entries}
+        case "agent_observe.list":
+            return dict(await _call("agent_observe.list_agents"))
+        case "agent_message.list_agents":
+            family = await _call("agent_observe.list_agents")
+            return {"current": family["current"], "entries": family["agents"]}
         case "agent_message.send":
             return await _send(given)
         case "agent_observe.get":
