@@ -32,7 +32,7 @@ setup() {
     echo "Setting up $venv" >&2
     (
         cd "$root"
-        [ -x "$venv/bin/python" ] || "$uv" venv --quiet --clear --no-project --python ">=3.11" "$venv"
+        [ -x "$venv/bin/python" ] || "$uv" venv --quiet --clear --no-project --python ">=3.11,<3.15" "$venv"
         "$uv" pip install --quiet --compile-bytecode --python "$venv/bin/python" \
             --constraints constraints.txt --editable ".[local,lab]" "$@"
         "$venv/bin/python" -I -m compileall -q src

@@ -11,6 +11,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 _NUMBERS = {
     "open_tree": 428,
     "move_mount": 429,
+    "pidfd_open": 434,
     "pidfd_getfd": 438,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
@@ -19,6 +20,7 @@ _NUMBERS = {
 }
 
 _NO_NEW_PRIVILEGES = 38
+_CLOSE_ON_EXEC = 1
 
 _Argument = int | str | bytes | ctypes.Array[ctypes.c_char] | None
 
@@ -40,6 +42,16 @@ def call(name: str, *arguments: _Argument) -> int:
 def forbid_new_privileges() -> None:
     """Keep this process and its descendants from gaining rights, as seccomp and Landlock require."""
     call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+
+
+def memory_file(name: str) -> int:
+    """Return the descriptor of a new file in memory. Python from conda has no `os.memfd_create`."""
+    return call("memfd_create", name, _CLOSE_ON_EXEC)
+
+
+def process_descriptor(pid: int) -> int:
+    """Return a descriptor that stands for a process. Python from conda has no `os.pidfd_open`."""
+    return call("pidfd_open", pid, 0)
 
 
 def repeating_timer(seconds: float) -> int:

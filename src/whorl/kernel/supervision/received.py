@@ -10,7 +10,7 @@ import mmap
 import os
 import struct
 
-from whorl.kernel.supervision.libc import libc
+from whorl.kernel.supervision.libc import libc, memory_file
 from whorl.kernel.supervision.listener import Paused
 
 _RECEIVE, _IS_WAITING = 0xC0502100, 0x40082102
@@ -23,7 +23,7 @@ _SIZE = _SLOTS * _NOTIFICATION.size
 
 def new_file() -> int:
     """Return the descriptor of an empty file, which every supervisor of one listener is to be given."""
-    descriptor = os.memfd_create("received calls")
+    descriptor = memory_file("received calls")
     os.ftruncate(descriptor, _SIZE)
     return descriptor
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from whorl.core.interpreter import python_command
 from whorl.kernel.supervision import listener, supervisor
+from whorl.kernel.supervision.libc import process_descriptor
 from whorl.kernel.supervision.policy import Policy
 from whorl.kernel.supervision.supervisor import Supervisor
 
@@ -39,7 +40,7 @@ def _supervise(child: int, connection: socket.socket, policies: Sequence[Policy]
     _close_standard_streams()
     taken = listener.take(connection)
     supervisors = [] if taken is None else [Supervisor(*supervisor.descriptors_for(taken, policies))]
-    _serve(supervisors, until=os.pidfd_open(child))
+    _serve(supervisors, until=process_descriptor(child))
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     leave_behind(supervisors)
     _exit_as(code)

@@ -12,7 +12,7 @@ import msgspec
 from whorl.kernel.supervision import listener as listening
 from whorl.kernel.supervision import received, seccomp, write_calls
 from whorl.kernel.supervision.enforcer import Answer, Enforcer, Recorder
-from whorl.kernel.supervision.libc import call
+from whorl.kernel.supervision.libc import call, memory_file
 from whorl.kernel.supervision.listener import Paused
 from whorl.kernel.supervision.policy import Policy
 
@@ -47,7 +47,7 @@ def adopt_orphans() -> None:
 
 def as_descriptor(value: Sequence[Policy] | str) -> int:
     """Put policies or a recorder's name in a file in memory, for a `Supervisor` in another process."""
-    descriptor = os.memfd_create("supervision")
+    descriptor = memory_file("supervision")
     with open(descriptor, "wb", closefd=False) as file:
         file.write(msgspec.msgpack.encode(value))
     return descriptor

@@ -23,7 +23,7 @@ if ! has uv; then
 fi
 
 cd "$here"
-uv venv --quiet --no-project --python ">=3.11" venv
+uv venv --quiet --no-project --python ">=3.11,<3.15" venv
 uv pip install --quiet --python venv/bin/python ./*.whl
 mkdir -p home
 chmod -R a+rX .

@@ -8,7 +8,7 @@ import socket
 import struct
 
 from whorl.kernel.supervision import processes
-from whorl.kernel.supervision.libc import call
+from whorl.kernel.supervision.libc import call, process_descriptor
 from whorl.kernel.supervision.listener import Paused, replace_descriptor
 from whorl.safety.sandbox.confinement import landlock
 
@@ -155,7 +155,7 @@ def can_borrow() -> bool:
 
 
 def _copy_descriptor(pid: int, descriptor: int) -> int | None:
-    process = os.pidfd_open(pid)
+    process = process_descriptor(pid)
     try:
         return call("pidfd_getfd", process, descriptor, 0)
     except OSError:

@@ -129,7 +129,7 @@ def added_variables(command: str, cwd: Any, given: Mapping[str, str]) -> dict[st
 def _exit_descriptor(process: processes.BlockingProcess) -> int:
     """Return a descriptor that becomes readable when the process exits."""
     with contextlib.suppress(AttributeError, OSError):
-        return os.pidfd_open(process.pid)
+        return os.pidfd_open(process.pid)  # noqa: TID251
     readable, writable = os.pipe()
 
     def watch() -> None:

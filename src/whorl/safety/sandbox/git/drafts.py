@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from whorl.kernel.supervision.libc import call
+from whorl.kernel.supervision.libc import call, memory_file
 from whorl.safety.sandbox.git.sensitive_files import LARGEST_FILE
 
 MOST_OPEN = 64
@@ -39,7 +39,7 @@ class Drafts:
         if self.events is None:
             self.events = call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
         with contextlib.ExitStack() as on_failure:
-            file = os.memfd_create("draft")
+            file = memory_file("draft")
             on_failure.callback(os.close, file)
             os.write(file, content)
             path = f"/proc/self/fd/{file}"
