@@ -1,11 +1,8 @@
 """What could make a published number wrong."""
 
 import json
-import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -13,16 +10,6 @@ from testbed.scratch import COMMAND, alive
 from testbed.scripted import error
 from testbed.studies import configure, evaluate, rows, task
 from testbed.troupe import Troupe
-
-
-@pytest.fixture
-def elsewhere():
-    """A folder outside the temp folders, which are hidden whole."""
-    if not os.access("/var/cache", os.W_OK) and not os.access(Path.home(), os.W_OK):
-        pytest.skip("There is nowhere to write.")
-    above = "/var/cache" if os.access("/var/cache", os.W_OK) else Path.home()
-    with tempfile.TemporaryDirectory(dir=above, prefix="whorl-test-") as folder:
-        yield Path(folder)
 
 
 def ended(found):

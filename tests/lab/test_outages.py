@@ -109,7 +109,7 @@ def test_a_broken_grader_is_not_the_agents_failure_but_work_that_is_missing_or_h
     configure(whorl, "[run]\ngrader_seconds = 8\ncheckpoints = false")
     found = evaluate(whorl)
     assert {name: (row["outcome"], row["score"], row["attempts"]) for name, row in found.items()} == {
-        **dict.fromkeys(broken, ("grader failure", 0, 2)),
+        **dict.fromkeys(broken, ("grader failure", 0, 1)),
         **dict.fromkeys(failed, ("completed", 0, 1)),
     }
     assert (

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -31,6 +32,11 @@ def in_lab(home: Home, work: Callable[[Lab], Awaitable[T]]) -> T:
     except (KeyboardInterrupt, asyncio.CancelledError):
         print("The same command goes on from here.", file=sys.stderr)
         raise KeyboardInterrupt from None
+
+
+def out_folder(given: str | None, config: Path) -> Path:
+    """Return the folder for an evaluation's results."""
+    return Path(given) if given else Path("evals", config.stem)
 
 
 def show(data: object, text: str, as_json: bool) -> None:

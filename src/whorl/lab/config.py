@@ -113,12 +113,17 @@ def read(file: TomlFile) -> Config:
     return file.convert({name: table for name, table in file.data.items() if name not in others}, Config)
 
 
-def load(path: Path, drawn: Collection[str] = (), attempts: int | None = None) -> Study:
+def load(
+    path: Path, drawn: Collection[str] = (), attempts: int | None = None, has_agent: bool = True
+) -> Study:
     """Read and check a configuration, and load its tasks. Raises `UsageError`.
 
     A sample keeps the tasks that were `drawn` for an earlier run. `attempts` replaces the file's.
+    The file needs to name a model only if it `has_agent` to run.
     """
     file = TomlFile(Path(os.path.abspath(path)))
+    if not has_agent:
+        file.data.setdefault("model", {"id": "none"})
     config = read(file)
     agent = replace(config.agent, attempts=attempts or config.agent.attempts)
     settings = file.convert(agent.settings, Settings, "agent", "settings")

@@ -63,6 +63,13 @@ class Catalog:
         self._lists = ModelLists(self._home.cache)
         self._opened: set[tuple[str, str]] = set()
 
+    async def locate_keys(self, name: str) -> None:
+        """Add the keys of the model `provider/id` to `secrets` and `key_variables`, if it has any."""
+        provider, _, model_id = name.partition("/")
+        if provider in self._providers and not self.is_embedded(provider):
+            with contextlib.suppress(UsageError):
+                await self._keys.access(self._providers[provider], model_id, renew=False)
+
     async def choose(self, name: str | None, provider: str | None, cwd: Path, key: str | None = None) -> str:
         """Return the full `provider/id` that the user means, checked as far as it can be without a call.
 

@@ -4,9 +4,9 @@ import contextlib
 import os
 from pathlib import Path
 
-from whorl.cli import capturing
+from whorl.cli import capturing, checking_tasks
 from whorl.cli.arguments import Parser
-from whorl.cli.experiments import in_lab, show
+from whorl.cli.experiments import in_lab, out_folder, show
 from whorl.core import browser
 from whorl.core.home import Home
 from whorl.features.attempts.planning import check_count
@@ -21,8 +21,10 @@ from whorl.lab.rollouts.runner import Lab
 _USAGE = """whorl eval CONFIG.toml [--out DIR] [options]
        whorl eval capture SESSION|--all [--out DIR]
        whorl eval compare DIR DIR [--margin LOSS]
+       whorl eval regrade DIR|CONFIG.toml [--out DIR]
        whorl eval report DIR
-       whorl eval two-by-two CONFIG.toml --new-model MODEL --new-harness HARNESS"""
+       whorl eval two-by-two CONFIG.toml --new-model MODEL --new-harness HARNESS
+       whorl eval validate CONFIG.toml [--repeats N]"""
 
 
 def run(words: list[str], home: Home) -> int:
@@ -59,7 +61,7 @@ def run(words: list[str], home: Home) -> int:
         case ["report", folder]:
             results = ResultsFolder(Path(folder))
         case [path] if path not in ("compare", "report"):
-            results = ResultsFolder(Path(options.out or Path("evals", Path(path).stem)))
+            results = ResultsFolder(out_folder(options.out, Path(path)))
             study = config.load(Path(path), drawn=results.task_ids(), attempts=options.attempts)
             study = study.with_model(options.model) if options.model else study
             if options.dry_run:
@@ -125,5 +127,10 @@ def _print(result: summary.Summary | Forecast | two_by_two.Grid, as_json: bool) 
     show(result, result.text(), as_json)
 
 
-ACTIONS = {"capture": capturing.run, "two-by-two": _two_by_two}
+ACTIONS = {
+    "capture": capturing.run,
+    "regrade": checking_tasks.regrade,
+    "two-by-two": _two_by_two,
+    "validate": checking_tasks.validate,
+}
 """The actions that have a parser of their own."""

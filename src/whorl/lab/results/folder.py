@@ -83,20 +83,26 @@ class ResultsFolder:
     @contextlib.contextmanager
     def writing(self, manifest: dict[str, Any]) -> Iterator[None]:
         """Lock the folder, and begin an evaluation in it or resume one of the same things."""
-        with locked(self.folder):
+        with self.changing():
             outputs = {"results.jsonl", "rollouts", "report.html", "summary.json"}
             if outputs.intersection(os.listdir(self.folder)) and not self._manifest.exists():
                 raise UsageError(f"{self.folder} has results that are not Whorl's. Give another --out.")
             if self.rows():
                 manifest = self._resumed(self.manifest(), json.loads(msgspec.json.encode(manifest)))
-            if self._rows.exists():  # a kill may have left half a line
-                os.truncate(self._rows, self._rows.read_bytes().rfind(b"\n") + 1)
             self.save("run.json", manifest)
             yield
 
-    def add(self, row: Row) -> None:
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """Lock the folder, so that rows can be added."""
+        with locked(self.folder):
+            if self._rows.exists() and self._manifest.exists():  # a kill may have left half a line
+                os.truncate(self._rows, self._rows.read_bytes().rfind(b"\n") + 1)
+            yield
+
+    def add(self, *rows: Row) -> None:
         with self._rows.open("ab") as file:
-            file.write(msgspec.json.encode(row) + b"\n")
+            file.writelines(msgspec.json.encode(row) + b"\n" for row in rows)
             file.flush()
             os.fsync(file.fileno())
 
@@ -114,14 +120,19 @@ class ResultsFolder:
             if new["model_settings"][key] != value:
                 changed.append(f"the model's {key}")
         changed += [f"[{name}]" for name in ("model", "agent", "limits") if was[name] != now[name]]
-        changed += [
-            f"the task {name}" for name in old["tasks"] if new["tasks"].get(name) != old["tasks"][name]
-        ]
+        tasks = [name for name in old["tasks"] if new["tasks"].get(name) != old["tasks"][name]]
+        changed += [f"the task {name}" for name in tasks]
         changed += [name for name in SCORING_KEYS if was["run"][name] != now["run"][name]]
         if now["run"]["repeats"] < was["run"]["repeats"]:
             changed.append("repeats")
         if changed:
             some = ", ".join(changed[:5])
-            raise UsageError(f"{self.folder} is from before a change to {some}. Give another --out.")
+            graders = [
+                name for name in tasks if old.get("starts", {}).get(name, "") == new["starts"].get(name)
+            ]
+            advice = "Give another --out."
+            if len(changed) == len(graders) + changed.count("grader_seconds"):
+                advice = "Only grading has changed, so run `whorl eval regrade` on it, or give another --out."
+            raise UsageError(f"{self.folder} is from before a change to {some}. {advice}")
         added = [versions for versions in new["versions"] if versions not in old["versions"]]
         return new | {"versions": old["versions"] + added}

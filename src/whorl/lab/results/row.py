@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Outcome = Literal[
     "completed", "out of budget", "model failure", "harness failure", "grader failure", "violation"
@@ -64,6 +65,13 @@ class Row(Struct, frozen=True, kw_only=True):
     details: dict[str, Any] = {}
     is_excused: bool = False
     """Whether a provider's outage, or a failure of the task's own tools, cut into the agent's work."""
+    is_kept: bool = False
+    """Whether its folder has its work, so that it can be graded again."""
+    why_not_kept: str = ""
+    gradings: int = 1
+    """How many times its work was graded."""
+    earlier_scores: list[float] = []
+    """The scores that its work had before it was graded again, the oldest first."""
 
     @property
     def total_tokens(self) -> int:
@@ -74,6 +82,40 @@ class Row(Struct, frozen=True, kw_only=True):
         """Whether its score says something of the agent. If not, it is in no mean, and is run again."""
         never_began = self.outcome in ("model failure", "harness failure") and not self.total_tokens
         return not (self.is_excused or never_began or self.outcome == "grader failure")
+
+    @property
+    def awaits_grade(self) -> bool:
+        """Whether its kept work can get it a score, with no need to run the agent again."""
+        return self.is_kept and self.outcome == "grader failure"
+
+    @property
+    def is_paid_for(self) -> bool:
+        """Whether no agent has to run for it again."""
+        return self.is_scored or self.awaits_grade
+
+    def after(self, discarded: "Row | None") -> "Row":
+        """Return this row, with a count of the earlier run that it takes the place of."""
+        if not discarded:
+            return self
+        return replace(
+            self,
+            attempts=self.attempts + discarded.attempts,
+            retried_tokens=self.retried_tokens + discarded.retried_tokens + discarded.total_tokens,
+            retried_cost=self.retried_cost + discarded.retried_cost + (discarded.cost or 0.0),
+        )
+
+    def graded_again(self, outcome: Outcome, problem: str, score: float, details: dict[str, Any]) -> "Row":
+        """Return this row with a new grade. Checkpoints are not kept work, so a new score drops theirs."""
+        is_same = self.is_scored and (outcome, score) == (self.outcome, self.score)
+        return replace(
+            self,
+            outcome=outcome,
+            problem=problem,
+            score=score,
+            details=details,
+            curve=self.curve if is_same else [replace(last, score=score) for last in self.curve[-1:]],
+            earlier_scores=[*self.earlier_scores, self.score] if self.is_scored else self.earlier_scores,
+        )
 
 
 def join_versions(versions: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whorl.core.text import clip, count, duration
 from whorl.lab.results import stats
@@ -62,8 +63,24 @@ class Unscored(Struct, frozen=True):
         if self.bounds:
             low, high = self.bounds
             sentences.append(f"With scores for those, the {figure} could be {low:{form}} to {high:{form}}.")
-        sentences.append(f"Resuming runs them again. The first: {self.problem}")
+        sentences.append(f"Resuming tries them again. The first: {self.problem}")
         return " ".join(sentences)
+
+
+class Regraded(Struct, frozen=True):
+    """The rollouts whose scores come from grading their kept work again."""
+
+    rollouts: int
+    changed: int
+    """How many of those first had another score, or none."""
+    first_mean: float | None
+    """The mean of the first score that each rollout had."""
+
+    def text(self) -> str:
+        text = (
+            f"Regraded from kept work: {count(self.rollouts, 'rollout')}, {self.changed:,} with a new score."
+        )
+        return text if self.first_mean is None else f"{text} The first scores gave {self.first_mean:.3f}."
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -82,6 +99,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     score: Estimate | None
     """This, `mean` and `plateau` are None if no rollout was scored."""
     unscored: Unscored | None
+    regraded: Regraded | None = None
     best_at: dict[int, float]
     score_at: list[ScoreAtAmount]
     plateau: Plateau | None
@@ -111,6 +129,8 @@ class Summary(Struct, frozen=True, kw_only=True):
             lines.append(self.gates.text())
         if self.unscored:
             lines.append(self.unscored.text("score"))
+        if self.regraded:
+            lines.append(self.regraded.text())
         if self.rollouts < self.planned:
             lines.append(f"Only {self.rollouts:,} of {self.planned:,} rollouts have run.")
         if not self.is_isolated:
@@ -197,6 +217,7 @@ def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
         mean=score.mean if score else None,
         score=score,
         unscored=unscored_among(rows, extremes),
+        regraded=_regraded(rows, clusters),
         best_at=_best_at(scored, clusters),
         score_at=[
             ScoreAtAmount(unit, amount, estimated(stats.means_at(scored, unit, amount)))
@@ -213,6 +234,19 @@ def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
         seconds=_sum_by_key([row.seconds for row in rows]),
         counts={name: sum(getattr(row, name) for row in rows) for name in (*_COUNTED, *_RETRIED)},
     )
+
+
+def _regraded(rows: list[Row], clusters: Clusters) -> Regraded | None:
+    again = [row for row in rows if row.gradings > 1 and row.is_scored]
+    if not again:
+        return None
+    first = [
+        replace(row, outcome="completed", score=row.earlier_scores[0]) if row.earlier_scores else row
+        for row in rows
+        if row.earlier_scores or (row.is_scored and row.gradings == 1)
+    ]
+    changed = sum(row.earlier_scores[:1] != [row.score] for row in again)
+    return Regraded(len(again), changed, mean_of(clusters.group(stats.means(first))) if first else None)
 
 
 def _gate_counts(scored: list[Row]) -> GateCounts | None:

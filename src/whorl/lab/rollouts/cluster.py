@@ -44,7 +44,8 @@ def joined(address: str, model: ModelSpec) -> Iterator[RunRollout]:
     lost = (errors.WorkerCrashedError, errors.NodeDiedError, errors.ObjectLostError, errors.OutOfMemoryError)
 
     async def run_rollout(job: Job, folder: Path) -> Row:
-        await asyncio.to_thread(remove_folder, folder)
+        if not job.kept:
+            await asyncio.to_thread(remove_folder, folder)
         for losses in range(_MOST_LOSSES):
             try:
                 answer = await run_on_node.remote(source, pickle.dumps((job, model)))
@@ -63,6 +64,8 @@ def joined(address: str, model: ModelSpec) -> Iterator[RunRollout]:
             row = msgspec.json.decode(encoded_row, type=Row)
             return replace(row, attempts=row.attempts + losses)
         problem = f"It was lost with {count(_MOST_LOSSES, 'worker')} in turn. {cause}"
+        if job.kept:
+            return replace(job.kept[0], problem=problem)
         return job.row("harness failure", problem, attempts=_MOST_LOSSES)
 
     try:

@@ -48,6 +48,7 @@ async def _run(job: Job, model: ModelSpec) -> tuple[bytes, bytes]:
         with scratch_root_at(workers / str(os.getpid())) as own:
             job = dataclasses.replace(job, hidden=(*with_history(job.hidden), str(workers), *_ray_paths()))
             (own / "work").mkdir()
+            (own / "kept").mkdir()
             row = await rollout.run(job, lab.host, env, own / "kept", own / "work")
             return msgspec.json.encode(row), _pack(own / "kept")
 

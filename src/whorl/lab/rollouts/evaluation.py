@@ -15,7 +15,7 @@ from whorl.lab.config import Study
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
 from whorl.lab.rollouts.hiding import evaluation_paths
-from whorl.lab.rollouts.rollout import Job
+from whorl.lab.rollouts.rollout import Job, ungraded_work
 from whorl.lab.tasks.task import Task
 from whorl.server.host import plugins
 
@@ -53,24 +53,25 @@ class Evaluation:
         return not (row and row.is_scored)
 
     async def run(self, task: Task, repeat: int) -> Row:
-        """Run one rollout and store its row, which takes the place of any earlier one."""
-        job = Job(task, repeat, self.study.config, self.harness, (*self.hidden, *evaluation_paths(self.home)))
+        """Run one rollout, or only grade it if its grader failed, and store its latest row."""
         folder = self.results.rollout_folder(task.id, repeat)
-        row = await self.run_rollout(job, folder)
-        if row.total_tokens and self.earlier_version not in ("", *row.model_version.split(", ")):
-            change = f"The provider now serves {row.model_version}, and served {self.earlier_version}"
-            raise UsageError(f"{change} for the rollouts in {self.results.folder}. Give another --out.")
-        if replaced := self.rows.get((task.id, repeat)):
+        earlier = self.rows.get((task.id, repeat))
+        hidden = (*self.hidden, *evaluation_paths(self.home))
+        kept = await asyncio.to_thread(ungraded_work, earlier, folder)
+        row = await self.run_rollout(Job(task, repeat, self.study.config, self.harness, hidden, kept), folder)
+        if not kept:
+            self._require_same_version(row)
             row = replace(
-                row,
-                attempts=row.attempts + replaced.attempts,
-                retried_tokens=row.retried_tokens + replaced.retried_tokens + replaced.total_tokens,
-                retried_cost=row.retried_cost + replaced.retried_cost + (replaced.cost or 0.0),
+                row.after(earlier), transcript=await asyncio.to_thread(self._write_transcript, folder)
             )
-        row = replace(row, transcript=await asyncio.to_thread(self._write_transcript, folder))
         await asyncio.to_thread(self.results.add, row)
         self.rows[task.id, repeat] = row
         return row
+
+    def _require_same_version(self, row: Row) -> None:
+        if row.total_tokens and self.earlier_version not in ("", *row.model_version.split(", ")):
+            change = f"The provider now serves {row.model_version}, and served {self.earlier_version}"
+            raise UsageError(f"{change} for the rollouts in {self.results.folder}. Give another --out.")
 
     def _write_transcript(self, folder: Path) -> str | None:
         """Write a rollout's log as a page, and return the relative path of whatever transcript it has."""

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import whorl
+from whorl.core.text import encodable
 from whorl.features.autonomy.file_digests import digests
 from whorl.lab.config import Study
 from whorl.lab.results.folder import VERSION
-from whorl.lab.tasks.task import digest_of
+from whorl.lab.tasks.task import Task, digest_of
 from whorl.models.spec import ModelSpec
 
 _LIBRARIES = ("ipython", "xllamacpp", "ray", "arc-agi", "arcengine", "mazebench", "gymnasium", "gepa", "trl")
@@ -44,15 +45,36 @@ def manifest_of(study: Study, harness: bytes, loaded: str, spec: ModelSpec) -> d
     return {
         "version": VERSION,
         "name": study.path.stem,
+        "path": encodable(str(study.path)),
         "model": model if model.endswith(loaded) else f"{model} ({loaded})",
         "harness": digest_of(harness),
         "skills": skills_digest(study),
         "versions": [_versions()],
         "config": study.config,
-        "tasks": {task.id: task.digest for task in study.tasks},
-        "clusters": {task.id: task.cluster for task in study.tasks if task.cluster},
+        **_of_tasks(study.tasks),
         "weights": spec.weights,
         "model_settings": model_settings(spec),
+    }
+
+
+def with_graders(recorded: dict[str, Any], study: Study) -> dict[str, Any]:
+    """Return a run.json with the graders that the study has for its tasks, and all else as it was."""
+    config = recorded["config"]
+    run = config["run"] | {"grader_seconds": study.config.run.grader_seconds}
+    added = [] if _versions() in recorded["versions"] else [_versions()]
+    return recorded | {
+        "path": encodable(str(study.path)),
+        "config": config | {"tasks": study.config.tasks, "run": run},
+        "versions": recorded["versions"] + added,
+        **_of_tasks([task for task in study.tasks if task.id in recorded["tasks"]]),
+    }
+
+
+def _of_tasks(tasks: list[Task]) -> dict[str, dict[str, str]]:
+    return {
+        "tasks": {task.id: task.digest for task in tasks},
+        "starts": {task.id: task.start_digest for task in tasks if task.start_digest},
+        "clusters": {task.id: task.cluster for task in tasks if task.cluster},
     }
 
 

@@ -5,23 +5,25 @@ import contextlib
 import dataclasses
 import logging
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from whorl.core import files
 from whorl.core.errors import WhorlError
-from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import clip_middle, encodable
+from whorl.features.exchange.keys import known_keys
 from whorl.lab.config import Config
 from whorl.lab.isolation.cleanup import end_processes, remove_folder
 from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.lab.players import external_command, whorl_agent
 from whorl.lab.players.context import RolloutContext, RolloutResult
+from whorl.lab.results import kept_work
 from whorl.lab.results.row import Outcome, Row
-from whorl.lab.tasks.task import GraderFailure, GraderTimeout, Task, Work, digest_of
+from whorl.lab.rollouts import grading
+from whorl.lab.tasks.task import Task, Work, digest_of
 from whorl.server.host.host import Host
 
 GRADED = ("completed", "out of budget")
@@ -40,6 +42,8 @@ class Job:
     config: Config
     harness: bytes
     hidden: tuple[str, ...]
+    kept: tuple[Row, bytes] | None = None
+    """The row and the kept work of a rollout that has run. With these, the job is only to grade that work."""
 
     def row(self, outcome: Outcome, problem: str, score: float = 0.0, **fields: Any) -> Row:
         """Return a row for this job, with any more `fields`."""
@@ -49,30 +53,29 @@ class Job:
 
 async def run(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratch_root: Path) -> Row:
     """Run a job, with retries, under `scratch_root`, and keep its files in `folder`. A failure is a row."""
-    earlier: list[Row] = []
-    while True:
-        await asyncio.to_thread(remove_folder, folder)
-        folder.mkdir(parents=True)
-        scratch = Path(tempfile.mkdtemp(dir=scratch_root))
-        try:
-            row = await _attempt(job, host, env, folder, scratch)
-        except (WhorlError, OSError) as error:
-            row = job.row("harness failure", encodable(str(error)))
-        except Exception as error:
-            _logger.exception("In the task %s", job.task.id)
-            row = job.row("harness failure", encodable(repr(error)))
-        finally:
-            await asyncio.to_thread(end_processes, scratch)
-            await asyncio.to_thread(remove_folder, scratch)
-        if (row.is_scored and row.outcome not in _RETRIED) or len(earlier) == job.config.run.retries:
-            return replace(
-                row,
-                model_version=row.model_version or job.config.model.id.partition("/")[2],
-                attempts=len(earlier) + 1,
-                retried_tokens=sum(failed.total_tokens for failed in earlier),
-                retried_cost=sum(failed.cost or 0.0 for failed in earlier),
-            )
-        earlier.append(row)
+    row = None
+    for _ in range(1 + job.config.run.retries):
+        async with grading.scratch_in(scratch_root) as scratch:
+            if job.kept:
+                row = await _grade_again(job, *job.kept, host, env, scratch)
+            else:
+                row = (await _play(job, host, env, folder, scratch)).after(row)
+        if row.is_scored and row.outcome not in _RETRIED:
+            break
+        if job.kept:  # no agent may run, and `folder` may be on another machine
+            job = dataclasses.replace(job, kept=(row, job.kept[1]))
+        else:
+            job = dataclasses.replace(job, kept=await asyncio.to_thread(ungraded_work, row, folder))
+    assert row
+    return row
+
+
+def ungraded_work(row: Row | None, folder: Path) -> tuple[Row, bytes] | None:
+    """Return a rollout's row and its kept work, if it lacks only a grade. This blocks."""
+    if row and row.awaits_grade:
+        with contextlib.suppress(kept_work.NotKept):
+            return row, kept_work.read(folder)
+    return None
 
 
 async def sandbox_in(
@@ -80,26 +83,42 @@ async def sandbox_in(
 ) -> RolloutSandbox:
     """Make an empty workspace in `scratch`, and return a sandbox around it."""
     models = host.catalog(env)
-    await models.choose(config.model.id, None, scratch)  # which tells it where the keys are
-    workspace = scratch / "workspace"
-    workspace.mkdir()
-    keys = Redactor(models.secrets)
-    env = {name: text for name, text in env.items() if not (name in models.key_variables or keys.holds(text))}
+    await models.locate_keys(config.model.id)
     hidden = (*hidden, host.home.location)
     readable = (*config.agent.read, *readable, *config.agent.settings.get("skills", ()))
-    return RolloutSandbox(scratch, workspace, workspace, env, hidden, readable, config.run.isolate)
+    return grading.new_sandbox(scratch, models, env, hidden, readable, config.run.isolate)
 
 
-async def _attempt(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratch: Path) -> Row:
+async def _play(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratch: Path) -> Row:
+    await asyncio.to_thread(remove_folder, folder)
+    folder.mkdir(parents=True)
+    try:
+        row = await _play_and_grade(job, host, env, folder, scratch)
+    except (WhorlError, OSError) as error:
+        row = job.row("harness failure", encodable(str(error)))
+    except Exception as error:
+        _logger.exception("In the task %s", job.task.id)
+        row = job.row("harness failure", encodable(repr(error)))
+    return replace(row, model_version=row.model_version or job.config.model.id.partition("/")[2])
+
+
+async def _play_and_grade(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratch: Path) -> Row:
     config = job.config
-    sandbox = await sandbox_in(scratch, config, job.hidden, host, env, *job.task.readable)
+    task = job.task
+    empty = await sandbox_in(scratch, config, job.hidden, host, env, *task.readable)
     player = external_command if config.agent.command else whorl_agent
-    async with job.task.attempt(sandbox.workspace) as attempt:
-        context = RolloutContext(job.task, attempt, config, job.harness, host, env, sandbox, folder)
+    async with grading.set_up(task, empty, config.run.grader_seconds) as (attempt, sandbox):
+        start = await asyncio.to_thread(kept_work.snapshot, sandbox.workspace)
+        agents_env = {**env, **attempt.env}
+        context = RolloutContext(task, attempt, config, job.harness, host, agents_env, sandbox, folder)
         result: RolloutResult = await player.play(context)
         await asyncio.to_thread(end_processes, scratch)
         ending = context.point(result.bill, 0.0)  # before grading, which is no part of its time
-        score = float(await _grade(context, result))
+        if task.start_digest and result.outcome in GRADED:
+            await asyncio.to_thread(_keep_work, context, result, start)
+        score = await _grade(context, result)
+    for name, data in attempt.files.items():
+        files.replace(folder / name, data, 0o644)
     if config.run.keep_workspaces:
         with contextlib.suppress(OSError):  # what cannot be copied, such as a pipe, must not cost the score
             await asyncio.to_thread(shutil.move, sandbox.workspace, folder / "workspace")
@@ -120,6 +139,20 @@ async def _attempt(job: Job, host: Host, env: Mapping[str, str], folder: Path, s
     )
 
 
+def _keep_work(context: RolloutContext, result: RolloutResult, start: kept_work.Snapshot) -> None:
+    """Keep the work before a grader can change it, and note in `result` whether that could be done."""
+    answer = result.answer and encodable(result.answer)
+    ending = kept_work.Ending(
+        result.outcome, encodable(result.problem), answer, str(context.sandbox.workspace)
+    )
+    secrets = known_keys(context.host.home, context.env)
+    try:
+        kept_work.keep(context.folder, ending, start, secrets, not context.config.run.keep_workspaces)
+        result.facts["is_kept"] = True
+    except kept_work.NotKept as error:
+        result.facts["why_not_kept"] = str(error)
+
+
 async def _grade(context: RolloutContext, result: RolloutResult) -> float:
     """Return the final score. If the task's tools or its grader failed, `result` is changed to say so."""
     attempt = context.attempt
@@ -127,29 +160,26 @@ async def _grade(context: RolloutContext, result: RolloutResult) -> float:
     failure = await attempt.failure() if attempt.failure and result.outcome != "violation" else None
     if failure:
         result.end_with("harness failure", failure, is_excused=True)
-    if result.outcome in GRADED:
-        work = Work(result.answer, context.sandbox, True, context.config.run.grader_seconds)
-        try:
-            return await attempt.grade(work)
-        except GraderTimeout as error:
-            if await _grades_untouched_task(context):
-                result.problem = f"{error} It does not on the starting files, so the work is the cause."
-            else:
-                result.end_with("grader failure", str(error))
-        except Exception as error:
-            result.end_with("grader failure", str(error) if isinstance(error, GraderFailure) else repr(error))
-    return 0.0
+    if result.outcome not in GRADED:
+        return 0.0
+    work = Work(result.answer, context.sandbox, True, context.config.run.grader_seconds)
+    grade = await grading.grade(context.task, attempt, work)
+    result.end_with(grade.outcome(result.outcome), grade.problem or result.problem)
+    return grade.score or 0.0
 
 
-async def _grades_untouched_task(context: RolloutContext) -> bool:
-    """Tell whether the grader gives a score to the task's starting files."""
-    files = Path(tempfile.mkdtemp(dir=context.sandbox.scratch))
-    work = Work(
-        None, dataclasses.replace(context.sandbox, files=files), True, context.config.run.grader_seconds
-    )
+async def _grade_again(
+    job: Job, earlier: Row, packed: bytes, host: Host, env: Mapping[str, str], scratch: Path
+) -> Row:
+    """Put a rollout's kept work into a new workspace, grade it, and return the rollout's new row."""
+    seconds = job.config.run.grader_seconds
+    earlier = replace(earlier, gradings=earlier.gradings + 1)
     try:
-        async with context.task.attempt(files) as untouched:
-            await untouched.grade(work)
-    except GraderFailure:
-        return False
-    return True
+        empty = await sandbox_in(scratch, job.config, job.hidden, host, env, *job.task.readable)
+        async with grading.set_up(job.task, empty, seconds) as (attempt, sandbox):
+            ending = await asyncio.to_thread(kept_work.restore, packed, sandbox.workspace)
+            grade = await grading.grade(job.task, attempt, Work(ending.answer, sandbox, True, seconds))
+    except (WhorlError, OSError) as error:
+        return earlier.graded_again("grader failure", encodable(str(error)), 0.0, {})
+    problem = grade.problem or ending.problem
+    return earlier.graded_again(grade.outcome(ending.outcome), problem, grade.score or 0.0, attempt.details)

@@ -13,7 +13,7 @@ from whorl.core.tasks import in_turns
 from whorl.features.exchange.keys import known_keys
 from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.store import Harness, shared_ledgers
-from whorl.lab.config import Model, Study
+from whorl.lab.config import Model, Run, Study
 from whorl.lab.results.folder import SCORING_KEYS, ResultsFolder
 from whorl.lab.results.forecast import Forecast, forecast
 from whorl.lab.results.row import Row, join_versions
@@ -27,6 +27,12 @@ from whorl.models.naming import split_thinking
 from whorl.models.spec import ModelSpec
 from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.server.host.host import Host
+
+
+async def require_isolation(run: Run) -> None:
+    if run.isolate and not (await asyncio.to_thread(abilities)).confines:
+        problem = "This system cannot hide graders from the agent."
+        raise UsageError(f"{problem} To accept that, set run.isolate = false.")
 
 
 class Lab:
@@ -56,9 +62,7 @@ class Lab:
         if config.limits.cost and not models.is_priced(model):
             problem = f"A limit on cost cannot be kept with {model}, whose price is unknown."
             raise UsageError(f"{problem} See models.json.")
-        if config.run.isolate and not (await asyncio.to_thread(abilities)).confines:
-            problem = "This system cannot hide graders from the agent."
-            raise UsageError(f"{problem} To accept that, set run.isolate = false.")
+        await require_isolation(config.run)
         self._specs.setdefault(model, models.describe(model))
         return study.with_tables(model=Model(model, config.model.thinking or level))
 
@@ -113,7 +117,7 @@ class Lab:
             results = ResultsFolder(folder)
             try:
                 manifest = results.manifest()
-                rows = [row for row in results.rows() if row.is_scored and row.model == model]
+                rows = [row for row in results.rows() if row.is_paid_for and row.model == model]
             except UsageError:
                 return []
             if manifest["config"]["agent"]["attempts"] != study.config.agent.attempts:
@@ -152,7 +156,7 @@ class Lab:
             rows = {(row.task, row.repeat): row for row in results.rows()}
             secrets = known_keys(home, self.env)
             served = join_versions(
-                row.model_version for row in rows.values() if row.is_scored and row.total_tokens
+                row.model_version for row in rows.values() if row.is_paid_for and row.total_tokens
             )
             version = "" if ", " in served else served
             yield Evaluation(

@@ -57,6 +57,13 @@ class Attempt:
 
     It is given the rollout's sandbox and a limit in seconds, and returns the final message, if any.
     """
+    prepare: Callable[[RolloutSandbox, float], Awaitable[None]] | None = None
+    """Finishes the setting up, with the rollout's sandbox and a limit in seconds, before the agent starts."""
+    env: dict[str, str] = field(default_factory=dict)
+    readable: list[str] = field(default_factory=list)
+    """This and `env` are more variables and paths for the agent and the grader. `prepare` may add to them."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """For the rollout's folder of results, by name."""
 
 
 @dataclass(frozen=True)

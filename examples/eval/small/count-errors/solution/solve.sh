@@ -1,0 +1,1 @@
+grep -c '^ERROR' app.log > answer.txt

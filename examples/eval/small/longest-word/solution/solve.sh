@@ -1,0 +1,1 @@
+python3 -c 'print(max(open("words.txt").read().split(), key=len))' > answer.txt

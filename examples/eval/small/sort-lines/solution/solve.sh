@@ -1,0 +1,1 @@
+sort cities.txt > sorted.txt
