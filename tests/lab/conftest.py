@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from testbed import engine
 from whorl.safety.sandbox.confinement.abilities import abilities
 
 
@@ -11,6 +12,16 @@ from whorl.safety.sandbox.confinement.abilities import abilities
 def _needs_a_sandbox():
     if not abilities().namespaces:
         pytest.skip("This system lacks user namespaces.")
+
+
+@pytest.fixture(scope="session")
+def _refusing_engines(tmp_path_factory):
+    return engine.refusing(tmp_path_factory.mktemp("engines"))
+
+
+@pytest.fixture(autouse=True)
+def _no_real_engine(monkeypatch, _refusing_engines):
+    monkeypatch.setenv("PATH", str(_refusing_engines), prepend=":")
 
 
 @pytest.fixture

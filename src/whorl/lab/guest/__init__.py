@@ -1,1 +1,1 @@
-"""Installing Whorl in another runner's container."""
+"""Running Whorl in a container: the engine, the installer and the way to the model."""

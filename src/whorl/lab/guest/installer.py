@@ -7,6 +7,10 @@ from pathlib import Path
 
 import whorl
 
+FOLDER = "/installed-agent/whorl"
+WHORL = f"{FOLDER}/venv/bin/whorl"
+STOPPED_BY_A_LIMIT = 3
+"""An exit code of `whorl -p`."""
 ADVICE = "Your processes end when you finish. Start any that must go on, such as a server, with `setsid`."
 """For the agent, since the work there is graded after it has gone."""
 

@@ -23,15 +23,13 @@ from whorl.core.text import clip_middle, encodable
 from whorl.features.exchange import exporting
 from whorl.features.exchange.keys import known_keys
 from whorl.lab.guest import installer
+from whorl.lab.guest.installer import FOLDER, STOPPED_BY_A_LIMIT, WHORL
 from whorl.lab.harbor.model import find_model
 from whorl.server.host import plugins
 
-_FOLDER = "/installed-agent/whorl"
-_WHORL = f"{_FOLDER}/venv/bin/whorl"
-_HOME = {"WHORL_HOME": f"{_FOLDER}/home"}
+_HOME = {"WHORL_HOME": f"{FOLDER}/home"}
 _SETTINGS = '{"sandbox": "off", "checkpoints": false, "autoRefine": false}'
 """The environment is the sandbox, and nobody is there to undo or to learn."""
-_STOPPED_BY_A_LIMIT = 3
 
 
 class Options(AgentOptions):
@@ -59,9 +57,9 @@ class Whorl(BaseAgent):
             (home / "models.json").write_bytes(models)
             (home / "settings.json").write_text(_SETTINGS)
             (home / "AGENTS.md").write_text(installer.ADVICE)
-            await environment.exec(f"mkdir -p {_FOLDER}", user="root")
-            await environment.upload_dir(temp, _FOLDER)
-        done = await environment.exec(f"sh {_FOLDER}/install.sh 2>&1", user="root")
+            await environment.exec(f"mkdir -p {FOLDER}", user="root")
+            await environment.upload_dir(temp, FOLDER)
+        done = await environment.exec(f"sh {FOLDER}/install.sh 2>&1", user="root")
         if done.return_code:
             raise RuntimeError(f"Whorl could not be installed: {clip_middle(done.stdout or '', 4000)}")
 
@@ -71,22 +69,22 @@ class Whorl(BaseAgent):
             path = Path(temp, "instruction.md")
             path.write_bytes(encodable(instruction).encode())
             path.chmod(0o644)
-            await environment.upload_file(path, f"{_FOLDER}/instruction.md")
+            await environment.upload_file(path, f"{FOLDER}/instruction.md")
         logs = self.environment_logs_dir
-        words = [_WHORL, "-p", "--model", model, "--session-dir", str(logs / "sessions")]
+        words = [WHORL, "-p", "--model", model, "--session-dir", str(logs / "sessions")]
         if effort := self.options.reasoning_effort:
             words += ["--thinking", effort]
         words += shlex.split(self.options.flags)
         answer = shlex.quote(str(logs / "answer.txt"))
         notices = shlex.quote(str(logs / "notices.txt"))
-        command = f"{shlex.join(words)} <{_FOLDER}/instruction.md >{answer} 2>{notices}"
+        command = f"{shlex.join(words)} <{FOLDER}/instruction.md >{answer} 2>{notices}"
         try:
             done = await environment.exec(f"{command}; code=$?; cat {notices}; exit $code", env=_HOME | keys)
         finally:
             # Harbor's time limit ends only its own wait, and the agent would go on while the task is graded.
             with contextlib.suppress(Exception):
-                await environment.exec(f"{_WHORL} shutdown --force", env=_HOME, timeout_sec=60)
-        if done.return_code not in (0, _STOPPED_BY_A_LIMIT):
+                await environment.exec(f"{WHORL} shutdown --force", env=_HOME, timeout_sec=60)
+        if done.return_code not in (0, STOPPED_BY_A_LIMIT):
             said = clip_middle((done.stdout or "").strip(), 2000)
             raise NonZeroAgentExitCodeError(f"Whorl exited with {done.return_code}: {said}")
 

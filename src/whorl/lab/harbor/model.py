@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from whorl.core.errors import UsageError
 from whorl.core.home import Home
+from whorl.lab.guest.model import provider_for
 from whorl.models.naming import split_thinking
 from whorl.server.host.host import Host
 
@@ -30,21 +30,9 @@ async def find_model(name: str | None, env: Mapping[str, str]) -> tuple[str, byt
         fix = "Describe a gateway to it in models.json, or give Harbor another --model."
         raise UsageError(f"The sign-in to {spec.provider} cannot follow into a task's environment. {fix}")
     variables = {f"WHORL_MODEL_HEADER_{n}": value for n, value in enumerate(access.headers.values())}
-    described = {
-        "id": spec.id,
-        "contextWindow": spec.context_window,
-        "maxTokens": spec.max_tokens,
-        "reasoning": spec.reasoning,
-        "input": ["text", "image"] if spec.sees else ["text"],
-        "tools": "native" if spec.native_tools else "fenced",
-        "cost": spec.price,
-    }
-    provider: dict[str, Any] = {
-        "baseUrl": spec.base_url,
-        "api": spec.api,
+    provider = provider_for(spec) | {
         "headers": {header: f"${{{key}}}" for header, key in zip(access.headers, variables, strict=True)},
         "compat": spec.compat | ({"authHeader": True} if access.is_bearer else {}),
-        "models": [described],
     }
     if access.key:
         provider["apiKey"] = "WHORL_MODEL_KEY"

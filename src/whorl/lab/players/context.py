@@ -63,12 +63,23 @@ class RolloutContext:
     _began: float = field(default_factory=time.monotonic)
     _last_graded: str | None = None
     _paused_at: float | None = None
-    """When the checkpoint that is being graded began."""
+    """When the checkpoint that is being graded began, or when the agent ended."""
 
     @property
     def seconds(self) -> float:
         """How long the rollout has run, without the time that checkpoints took."""
         return (self._paused_at or time.monotonic()) - self._began
+
+    def begin(self, most_seconds: float | None) -> None:
+        """Start the rollout's time now, after its setting up. A task's own limit may shorten it."""
+        self._began = time.monotonic()
+        limits = self.config.limits
+        if most_seconds and most_seconds < limits.seconds:
+            self.config = replace(self.config, limits=replace(limits, seconds=most_seconds))
+
+    def end(self) -> None:
+        """Stop the rollout's time."""
+        self._paused_at = time.monotonic()
 
     def exceeded(self, bill: Bill, in_flight: int = 0) -> OverBudget | None:
         """Return why no further call may be made, if a limit is reached. Cache reads count as tokens here."""

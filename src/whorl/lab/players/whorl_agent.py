@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from whorl.agent.feature import Feature
@@ -47,16 +48,10 @@ async def play(context: RolloutContext) -> RolloutResult:
         context.host, context.env, context.sandbox, model, settings, context.harness, context.folder, features
     ) as session:
         outcome = await _do_task(session, context)
-    store = session.agent.home.harness
-    ledgers = store.rglob("*.jsonl")
-    if any(path.stat().st_size > len(context.harness) or path.parent.name == "projects" for path in ledgers):
-        await asyncio.to_thread(shutil.copytree, store, context.folder / "harness")  # it learned something
-    facts, violations = await asyncio.to_thread(logs.facts, session.agent.log.path, model.id)
-    outage = await asyncio.to_thread(logs.outage, session.agent.log.path, model.id)
-    if outcome.cause == "time" and not outage:
-        lost = await asyncio.to_thread(logs.seconds_in_outages, session.agent.log.path)
-        if lost >= _LONG_OUTAGE * context.config.limits.seconds:
-            outage = f"Time ran out, and failed calls had taken {lost:.0f} s of it."
+    await keep_lessons(session.agent.home.harness, context)
+    log = session.agent.log.path
+    facts, violations = await asyncio.to_thread(logs.facts, log, model.id)
+    outage = await asyncio.to_thread(outage_in, log, model.id, outcome.cause == "time", context)
     result = RolloutResult("completed", session.agent.bill, facts=facts)
     if violations:
         result.end_with("violation", violations[0])
@@ -70,6 +65,23 @@ async def play(context: RolloutContext) -> RolloutResult:
         is_ours = outcome.status == "interrupted" or outcome.cause == "internal"
         result.end_with("harness failure" if is_ours else "model failure", outcome.text)
     return result
+
+
+async def keep_lessons(store: Path, context: RolloutContext) -> None:
+    """Copy a session's harness to the rollout's files, if it learned something."""
+    ledgers = store.rglob("*.jsonl")
+    if any(path.stat().st_size > len(context.harness) or path.parent.name == "projects" for path in ledgers):
+        await asyncio.to_thread(shutil.copytree, store, context.folder / "harness")
+
+
+def outage_in(log: Path, model: str, is_out_of_time: bool, context: RolloutContext) -> str | None:
+    """Return how a provider's outage cut into the work that a log records, if one did."""
+    outage = logs.outage(log, model)
+    if is_out_of_time and not outage:
+        lost = logs.seconds_in_outages(log)
+        if lost >= _LONG_OUTAGE * context.config.limits.seconds:
+            return f"Time ran out, and failed calls had taken {lost:.0f} s of it."
+    return outage
 
 
 async def _do_task(session: Session, context: RolloutContext) -> Outcome:

@@ -18,11 +18,12 @@ from whorl.features.exchange.keys import known_keys
 from whorl.lab.config import Config
 from whorl.lab.isolation.cleanup import end_processes, remove_folder
 from whorl.lab.isolation.sandbox import RolloutSandbox
-from whorl.lab.players import external_command, whorl_agent
+from whorl.lab.players import external_command, in_container, whorl_agent
 from whorl.lab.players.context import RolloutContext, RolloutResult
 from whorl.lab.results import kept_work
 from whorl.lab.results.row import Outcome, Row
 from whorl.lab.rollouts import grading
+from whorl.lab.tasks.containers.container_task import ContainerTask
 from whorl.lab.tasks.task import Task, Work, digest_of
 from whorl.server.host.host import Host
 
@@ -107,6 +108,8 @@ async def _play_and_grade(job: Job, host: Host, env: Mapping[str, str], folder: 
     task = job.task
     empty = await sandbox_in(scratch, config, job.hidden, host, env, *task.readable)
     player = external_command if config.agent.command else whorl_agent
+    if isinstance(task, ContainerTask):
+        player = in_container
     async with grading.set_up(task, empty, config.run.grader_seconds) as (attempt, sandbox):
         start = await asyncio.to_thread(kept_work.snapshot, sandbox.workspace)
         agents_env = {**env, **attempt.env}

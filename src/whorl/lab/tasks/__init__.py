@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from whorl.core.errors import UsageError, suggest
 from whorl.lab.tasks import related
+from whorl.lab.tasks.containers import loading as containers
 from whorl.lab.tasks.task import Task
 from whorl.lab.tomlfile import TomlFile
 
@@ -65,4 +66,6 @@ def load(
     order = random.Random(0).sample(ids, len(ids))  # all of them, so that a larger sample holds a smaller
     earlier = set(drawn)
     chosen = set(sorted(order, key=lambda id: id not in earlier)[: choice.sample])
-    return [task for task in found if task.id in chosen]
+    found = [task for task in found if task.id in chosen]
+    containers.require_runnable(found)
+    return found

@@ -57,7 +57,7 @@ def pack(members: list[tuple[Path, Path]]) -> tuple[bytes, str]:
     return packed.getvalue(), digest_of(*parts)
 
 
-def unpack(packed: bytes, folder: Path) -> None:
+def unpack(packed: bytes, folder: Path, keeps_links: bool = True) -> None:
     """Extract an archive's folders, files and links, as the user's own and writable.
 
     A link may lead anywhere, but nothing is written through one, or outside `folder`. Python's filters for
@@ -74,7 +74,8 @@ def unpack(packed: bytes, folder: Path) -> None:
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             if member.issym():
-                path.symlink_to(member.linkname)
+                if keeps_links:
+                    path.symlink_to(member.linkname)
             elif member.isdir():
                 path.mkdir(exist_ok=True)
                 path.chmod(member.mode & 0o777 | 0o700)

@@ -17,6 +17,7 @@ from whorl.core.errors import UsageError
 from whorl.core.settings import Words
 from whorl.core.text import decode
 from whorl.lab.tasks import archives, solutions
+from whorl.lab.tasks.containers import loading as containers
 from whorl.lab.tasks.grading import folder_grader, scripts
 from whorl.lab.tasks.grading.table import Grading
 from whorl.lab.tasks.task import (
@@ -79,7 +80,8 @@ def load(options: Options, base: Path) -> list[Task]:
         raise UsageError(f"{root} is not a folder of tasks.")
     names = sorted(name for name in os.listdir(root) if name[0] != "." and name not in archives.JUNK)
     folders = [root] if "instruction.md" in names else [root / name for name in names]
-    return [read(folder, root) for folder in folders if folder.is_dir() and not _holds_results(folder)]
+    folders = [folder for folder in folders if folder.is_dir() and not _holds_results(folder)]
+    return [(containers.read if containers.needs_container(each) else read)(each, root) for each in folders]
 
 
 def _holds_results(folder: Path) -> bool:
