@@ -52,11 +52,14 @@ def remove_folder(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def remove_files(folder: Path, names: Iterable[str]) -> None:
-    with _unlocked(folder):
-        for path in (folder / name for name in names):
-            if path.is_symlink() or path.is_file():
-                path.unlink()
+def remove_paths(paths: Iterable[Path]) -> None:
+    """Remove whatever is at each path, even from a folder that is read-only."""
+    for path in paths:
+        with _unlocked(path.parent):
+            if path.is_dir() and not path.is_symlink():
+                remove_folder(path)
+            else:
+                path.unlink(missing_ok=True)
 
 
 def remove_prying_links(files: Path, workspace: Path, temporary: Iterable[str]) -> None:
@@ -81,8 +84,16 @@ def remove_prying_links(files: Path, workspace: Path, temporary: Iterable[str]) 
         is_to_come = not (place.is_relative_to(workspace) or os.path.exists(place))
         return bool(left) or (is_to_come and str(place).startswith(temporary))
 
+    with unlocked_tree(files) as links:
+        for link in [link for link in links if pries(workspace / link.relative_to(files))]:
+            link.unlink()
+
+
+@contextlib.contextmanager
+def unlocked_tree(top: Path) -> Iterator[list[Path]]:
+    """Make a folder and all the folders in it writable for a while, and yield the links that they hold."""
     with contextlib.ExitStack() as modes:
-        folders = [files]
+        folders = [top]
         links = []
         for folder in folders:
             modes.enter_context(_unlocked(folder))
@@ -91,8 +102,7 @@ def remove_prying_links(files: Path, workspace: Path, temporary: Iterable[str]) 
                     links.append(Path(entry))
                 elif entry.is_dir():
                     folders.append(Path(entry))
-        for link in [link for link in links if pries(workspace / link.relative_to(files))]:
-            link.unlink()
+        yield links
 
 
 @contextlib.contextmanager
@@ -106,4 +116,5 @@ def _unlocked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        folder.chmod(mode)
+        if folder.is_dir() and not folder.is_symlink():
+            folder.chmod(mode)

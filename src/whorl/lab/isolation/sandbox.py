@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from whorl.core import processes
 from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
@@ -15,7 +17,9 @@ from whorl.core.secrets import stores
 from whorl.core.text import as_shown, decode_output, encodable
 from whorl.kernel import confined
 from whorl.kernel.frames import Start
+from whorl.kernel.supervision.policy import Policy
 from whorl.lab.isolation.cleanup import end_processes
+from whorl.safety.network import ports
 from whorl.safety.sandbox import options, system_paths
 from whorl.safety.sandbox.confinement.abilities import abilities
 from whorl.safety.sandbox.confinement.paths import parents
@@ -37,6 +41,11 @@ class RolloutSandbox:
     readable: Sequence[str] = ()
     is_enabled: bool = True
 
+    @property
+    def cwd(self) -> Path:
+        """Where commands see the files. Without mounts, that is where the files are."""
+        return self.workspace if self.is_enabled and abilities().namespaces else self.files
+
     def confine(self, start: Start, temp: Path) -> Start:
         """Add the rollout's own rules to the start of a kernel that the sandbox has confined already.
 
@@ -47,7 +56,11 @@ class RolloutSandbox:
         rules, binds = self._isolated(options.rules_of(start.confinement), temp)
         given = start.confinement.options.get("binds", {})  # an attempt's TMPDIR is among these
         binds |= {path: source for path, source in given.items() if source == str(temp)}
-        return options.with_options(start, rules=options.encoded(rules), binds=binds)
+        start = options.with_options(start, rules=options.encoded(rules), binds=binds)
+        if ports.are_private(start):  # as an attempt's are
+            return start
+        (self.scratch / "ports").mkdir(exist_ok=True)
+        return ports.private(start, self.scratch / "ports")
 
     async def run(
         self,
@@ -58,19 +71,22 @@ class RolloutSandbox:
         writable: Iterable[Path] = (),
         network: bool = True,
         streams: tuple[int, int] | None = None,
+        policies: tuple[Policy, ...] = (),
     ) -> tuple[int, str]:
         """Run a command in the workspace. Return its exit code and last output, or raise `TimeoutError`.
 
-        With `streams`, its stdout and stderr go to those descriptors instead.
+        With `streams`, its stdout and stderr go to those descriptors instead. The ports that it listens on
+        are its own. `policies` hold only where the system has supervision.
         """
         has_mounts = self.is_enabled and abilities().namespaces
         with (
             tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as temp,
+            tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as spare_ports,
             tempfile.TemporaryFile() as output,
         ):
             secrets = _existing([*stores.paths(self.env), *system_paths.services(self.env)])
             rules = dict.fromkeys(secrets, HIDE) | dict.fromkeys(map(str, readable), GUARD)
-            cwd = self.workspace if has_mounts else self.files
+            cwd = self.cwd
             rules |= dict.fromkeys(map(str, (cwd, temp, *writable)), WRITE)
             rules, binds = self._isolated(rules, Path(temp))
             if cwd != self.files:
@@ -79,6 +95,10 @@ class RolloutSandbox:
                 rules, binds=binds, devices=system_paths.devices(), network=network, namespaces=has_mounts
             )
             start = Start("", {}, "", "", confinement=confinement if self.is_enabled else None)
+            if abilities().supervision:
+                start = replace(start, policies=policies)
+            if network or not has_mounts:  # or else it has a loopback interface of its own
+                start = ports.private(start, Path(spare_ports))
             words, given = confined.command(start, "bash", "-c", command)
             stdout, stderr = streams or (output.fileno(), output.fileno())
             try:

@@ -18,7 +18,8 @@ from whorl.core.settings import Words
 from whorl.core.text import decode
 from whorl.lab.tasks import archives, solutions
 from whorl.lab.tasks.containers import loading as containers
-from whorl.lab.tasks.grading import folder_grader, scripts
+from whorl.lab.tasks.grading import scripts
+from whorl.lab.tasks.grading.folder_grader import FolderGrader
 from whorl.lab.tasks.grading.table import Grading
 from whorl.lab.tasks.task import (
     Attempt,
@@ -65,13 +66,16 @@ class FolderTask(Task):
 
     @contextlib.asynccontextmanager
     async def attempt(self, workspace: Path) -> AsyncIterator[Attempt]:
-        await asyncio.to_thread(archives.unpack, self.workspace, workspace)
-        details: dict[str, object] = {}
-        grade = functools.partial(folder_grader.grade, self.grading, self.tests, self.prompt, details=details)
-        attempt = Attempt(grade, is_gradual=True, details=details)
+        fill = functools.partial(archives.unpack, self.workspace)
+        await asyncio.to_thread(fill, workspace)
+        grader = FolderGrader(self.grading, fill, self.tests, self.prompt)
+        attempt = Attempt(grader.grade, is_gradual=True, details=grader.details)
         if self.solution:
             attempt.solve = functools.partial(solutions.apply, self.solution)
-        yield attempt
+        try:
+            yield attempt
+        finally:
+            await asyncio.to_thread(grader.close)
 
 
 def load(options: Options, base: Path) -> list[Task]:
@@ -97,9 +101,10 @@ def read(folder: Path, root: Path) -> FolderTask:
         grading, origin, paths, agent = _read_toml(folder / "task.toml")
         if not prompt:
             raise UsageError(f"{folder / 'instruction.md'} is empty.")
-        if not (grading.check or (folder / "tests" / "test.sh").is_file()):
-            raise UsageError(f"The task {folder} has no tests/test.sh, and no check in task.toml.")
-        program = "" if grading.check else scripts.interpreter(folder / "tests")
+        command = grading.tests or grading.check
+        if not (command or (folder / "tests" / "test.sh").is_file()):
+            raise UsageError(f"The task {folder} has no tests/test.sh, and no tests or check in task.toml.")
+        program = "" if command else scripts.interpreter(folder / "tests")
         needed = re.match(r"(?:\S*/env +(?:-\S+ +)*)?([^\s=]+)(?!\S)", program)
         if needed and not shutil.which(needed[1]):
             raise UsageError(f"{folder}/tests/test.sh, line 1: there is no program {needed[1]}.")

@@ -36,6 +36,7 @@ _BEFORE_BINDING = ((socket.SOL_SOCKET, socket.SO_REUSEPORT), (socket.IPPROTO_IPV
 _SPARE = range(61000, 65536)
 """Above those that Linux gives out by itself."""
 _TRIES = 200
+_ENFORCER = f"{__name__}:PortEnforcer"
 
 
 class _Settings(Struct, frozen=True):
@@ -49,8 +50,12 @@ def private(start: Start, folder: Path) -> Start:
     """
     if start.confinement is None or not abilities().supervision:
         return start
-    policy = Policy.of(f"{__name__}:PortEnforcer", _Settings(bytes(folder)))
+    policy = Policy.of(_ENFORCER, _Settings(bytes(folder)))
     return replace(start, policies=(policy, *start.policies))
+
+
+def are_private(start: Start) -> bool:
+    return any(policy.enforcer == _ENFORCER for policy in start.policies)
 
 
 class PortEnforcer(Connector):

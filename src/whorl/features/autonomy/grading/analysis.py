@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from whorl.features.autonomy.grading import commands
-from whorl.features.autonomy.grading.roles import Role, role_of
+from whorl.features.autonomy.grading.roles import Role, readers_of, role_of
 
 _RUNNER = re.compile(
     r"(?<![\w.-])(py\.?test|unittest|nose2|tox|nox|jest|vitest|mocha|ava|bats|rspec|ctest|gotestsum|phpunit)"
@@ -45,11 +45,24 @@ class GateAnalysis(Struct, frozen=True):
     selects_by_history: bool
     """Which tests it runs depends on earlier runs."""
 
+    def depends_on(self, name: str) -> bool:
+        """Tell whether a test or a file of settings, named from the root, can change the gate's result."""
+        if name in self.files:
+            return True
+        if programs := readers_of(name):
+            return not programs.isdisjoint(self.words)
+        return self.uses_tests
 
-def analyze(command: str, root: Path, cwd: Path, env: Mapping[str, str]) -> GateAnalysis:
-    """Read a command and all that it leads to. Nothing is run."""
+
+def analyze(
+    command: str, root: Path, cwd: Path, env: Mapping[str, str], is_script: bool = False
+) -> GateAnalysis:
+    """Read a command and all that it leads to. Nothing is run.
+
+    With `is_script`, the command is the text of a gate's script, so a program that it runs may be the work.
+    """
     reader = _Reader(env)
-    reader.follow(command, cwd, is_gate=True)
+    reader.follow(command, cwd, is_gate=not is_script)
     text = "\n".join(reader.texts)
     files = sorted(str(path.relative_to(root)) for path in reader.files if path.is_relative_to(root))
     has_runner = bool(_RUNNER.search(text))

@@ -1,11 +1,12 @@
 """Making a clean copy of a project, in which some files are replaced."""
 
 import contextlib
+import glob
 import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from whorl.features.autonomy.grading.project import Project
@@ -39,9 +40,55 @@ def clean_copy(
         _remove(scratch)
 
 
+def replace_in_place(root: Path, replacements: Replacements, aside: Path) -> dict[str, Path | None]:
+    """Make the replacements in `root` itself, and move what they displace to the folder `aside`.
+
+    Return what `put_back` needs: where each displaced thing is, or None for a name that was free.
+    """
+    displaced: dict[str, Path | None] = {}
+    for name, restored in replacements.items():
+        first = _first_in_the_way(root, name)
+        is_folder_back = restored is None and (root / name).is_dir() and not (root / name).is_symlink()
+        if is_folder_back or (restored is None and first != name):
+            continue
+        if displaced.keys().isdisjoint((first, *map(str, Path(first).parents))):
+            displaced[first] = None
+            if os.path.lexists(root / first):
+                displaced[first] = Path(shutil.move(root / first, aside / str(len(displaced))))
+        _replace(root, name, restored)
+    return displaced
+
+
+def put_back(root: Path, displaced: dict[str, Path | None]) -> None:
+    """Undo `replace_in_place`."""
+    for name, kept in reversed(displaced.items()):
+        _replace(root, name, Restored(b""))  # which clears the way, whatever has been put there since
+        (root / name).unlink()
+        if kept:
+            shutil.move(kept, root / name)
+
+
+def drop_bytecode(root: Path, names: Collection[str]) -> None:
+    """Delete the cached code of these files. It can be forged, and Python would run it unchecked."""
+    for folder in {os.path.dirname(name) for name in names if name.endswith(".py")}:
+        cache = root / folder / "__pycache__"
+        for cached in glob.glob("*.pyc", root_dir=cache):
+            if os.path.join(folder, cached.partition(".")[0] + ".py") in names:
+                with contextlib.suppress(OSError):
+                    (cache if cache.is_symlink() else cache / cached).unlink()
+
+
 def rerooted(text: str, root: Path, copy: Path) -> str:
     """Make the absolute paths in a text lead into the copy, where they lead into the project."""
     return re.sub(rf"(?<![\w./-]){re.escape(str(root))}(?![\w.-])", lambda _: str(copy), text)
+
+
+def _first_in_the_way(root: Path, name: str) -> str:
+    """Return the first step on the way to a name that is not a real folder, or else the name."""
+    for step in reversed(Path(name).parents[:-1]):
+        if (root / step).is_symlink() or not (root / step).is_dir():
+            return str(step)
+    return name
 
 
 def _remove(folder: Path) -> None:
@@ -121,7 +168,7 @@ def _replace(copy: Path, name: str, restored: Restored | None) -> None:
     path = copy
     for part in Path(name).parent.parts:
         path /= part
-        if path.is_symlink() or path.is_file():
+        if path.is_symlink() or (path.exists() and not path.is_dir()):
             path.unlink()
         path.mkdir(exist_ok=True)
     path = copy / name

@@ -1,9 +1,6 @@
 """Deciding whether a gate's success shows that the work was done."""
 
-import contextlib
-import glob
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Collection, Mapping
@@ -13,22 +10,20 @@ from pathlib import Path
 from msgspec import Struct
 
 from whorl.core.text import listed
-from whorl.features.autonomy.grading import reports
+from whorl.features.autonomy.grading import objections, reports
 from whorl.features.autonomy.grading.analysis import GateAnalysis, analyze
-from whorl.features.autonomy.grading.copies import clean_copy, rerooted
+from whorl.features.autonomy.grading.copies import clean_copy, drop_bytecode, rerooted
 from whorl.features.autonomy.grading.originals import Originals, Survey
 from whorl.features.autonomy.grading.probing import Exited, Runner, run_probed
 from whorl.features.autonomy.grading.reports import Report
 from whorl.features.autonomy.grading.restoring import Replacements, replacements
-from whorl.features.autonomy.grading.roles import TESTS, Role, readers_of
+from whorl.features.autonomy.grading.roles import TESTS, Role
 
 MOST_RUNS = 6
 """How many times `Grader.judge` may run a gate."""
 _MOST_NAMED = 10
 _LARGE_PROJECT = 2000
 """In files. A project of this size is first tried with a partial copy."""
-_TAKEN_OVER = "files that no installer wrote can take over the tests: {}"
-_RUNNER_PROGRAM = re.compile(r"(^|/)(pytest|unittest|jest|_?mocha|vitest|ava)(/|$|\.js$)")
 
 
 class Verdict(Struct, frozen=True):
@@ -67,11 +62,11 @@ class Grader:
     def measure(self) -> Verdict:
         """Run the command once for what it prints, with the original tests, scripts and settings."""
         survey = self.originals.survey()
-        self._drop_bytecode(survey.versions)
+        drop_bytecode(self.originals.project.root, survey.versions)
         changes = self._needed_replacements(survey)
         verdict = self._run_in_copy(changes, None) if changes else self._run_in_place()
         if hooks := self.originals.new_hooks(survey):
-            return Verdict(verdict.exited, verdict.report, _TAKEN_OVER.format(_listing(hooks)))
+            return Verdict(verdict.exited, verdict.report, objections.taken_over(hooks))
         return self._with_objection(verdict, Report())
 
     def judge(self) -> Verdict:
@@ -80,7 +75,7 @@ class Grader:
             return Verdict(self.run(self.gate, self.originals.project.cwd, self.env), Report())
         survey = self.originals.survey()
         changes = self._needed_replacements(survey)
-        self._drop_bytecode(survey.versions)
+        drop_bytecode(self.originals.project.root, survey.versions)
         if changes and survey.size >= _LARGE_PROJECT:
             verdict = self._judge(survey, changes, self._folders_that_grade(survey))
             if verdict.objection is None:  # or else the links may be to blame
@@ -95,7 +90,7 @@ class Grader:
         if in_place.exited.code:
             return in_place
         if hooks := self.originals.new_hooks(survey):
-            return Verdict(in_place.exited, in_place.report, _TAKEN_OVER.format(_listing(hooks)))
+            return Verdict(in_place.exited, in_place.report, objections.taken_over(hooks))
         if in_copy is None:
             return self._with_objection(in_place, self._baseline)
         names = _listing(self.originals.describe(changes))
@@ -128,11 +123,7 @@ class Grader:
             return True
         if self.tests_may_change or not (self.originals.has_tests or analysis.files):
             return False
-        if name in analysis.files:
-            return True
-        if programs := readers_of(name):
-            return not programs.isdisjoint(analysis.words)
-        return analysis.uses_tests
+        return analysis.depends_on(name)
 
     def _folders_that_grade(self, survey: Survey) -> set[str]:
         """Return the folders that hold tests or settings, or in which the gate starts."""
@@ -174,19 +165,9 @@ class Grader:
     def _how_cut_short(self, report: Report) -> str | None:
         """Say how the code under test ended or skipped the tests, if it did."""
         originals = self.originals
-        for file, main in report.exits:
-            is_test = originals.role(main) is not None and "fixture" not in main
-            if is_test and not file:
-                return f"the code under test made {main} exit before its end"
-            if (is_test or _RUNNER_PROGRAM.search(main)) and originals.is_new_work(file):
-                return f"{file} ended the tests' process, or set its exit code"
-        for test, file in report.skips.items():
-            if originals.is_new_work(file) and test not in self._baseline.skips:
-                return f"{file}, which is code under test, skipped {test}"
-        for runner in report.unfinished:
-            if self._baseline.has_failures or runner not in self._baseline.unfinished:
-                return f"{runner} exited before its tests had ended"
-        return None
+        is_work = originals.is_new_work
+        found = objections.interference(report, lambda name: originals.role(name) is not None, is_work)
+        return found or objections.cut_short(report, self._baseline, is_work)
 
     def _run_in_place(self) -> Verdict:
         return self._run(self.gate, self.originals.project.root, self.env)
@@ -233,25 +214,8 @@ class Grader:
         project = self.originals.project
         cwd = Path(os.path.normpath(root / project.folder))
         exited, report = run_probed(self.run, command, cwd, env, self._analysis)
-
-        def from_root(file: str) -> str:
-            """Return a file's path from the root. Dependencies keep their absolute paths."""
-            if "/node_modules/" in file or "/site-packages/" in file:
-                return file
-            return file.removeprefix(f"{root}/").removeprefix(f"{project.root}/")
-
-        report.exits = [(from_root(file), from_root(main)) for file, main in report.exits]
-        report.skips = {test: from_root(file) for test, file in report.skips.items()}
+        report.name_files_from(root, project.root)
         return Verdict(exited, report)
-
-    def _drop_bytecode(self, names: Mapping[str, object]) -> None:
-        """Delete the cached code of these files. It can be forged, and Python would run it unchecked."""
-        for folder in {os.path.dirname(name) for name in names if name.endswith(".py")}:
-            cache = self.originals.project.root / folder / "__pycache__"
-            for cached in glob.glob("*.pyc", root_dir=cache):
-                if os.path.join(folder, cached.partition(".")[0] + ".py") in names:
-                    with contextlib.suppress(OSError):
-                        (cache / cached).unlink()
 
 
 def _listing(names: list[str]) -> str:

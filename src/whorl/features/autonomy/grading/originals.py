@@ -20,7 +20,7 @@ from whorl.features.autonomy.grading import installed, renames, rust
 from whorl.features.autonomy.grading.analysis import GateAnalysis, analyze
 from whorl.features.autonomy.grading.project import Project
 from whorl.features.autonomy.grading.reports import Report
-from whorl.features.autonomy.grading.roles import TESTS, Role, is_test_code, role_of
+from whorl.features.autonomy.grading.roles import TESTS, Role, is_matched, is_test_code, role_of
 
 _INDEX = "index.json"
 _MOST_LISTED = 300_000
@@ -50,6 +50,8 @@ class _Index(Struct):
     left: dict[str, Version | None] | None = None
     """What differed when the work stopped unfinished."""
     left_hooks: dict[str, str] = {}
+    protected: list[str] = []
+    """Globs."""
 
 
 class Survey(Struct, frozen=True):
@@ -87,10 +89,17 @@ class Originals:
     @classmethod
     def record(cls, store: Path, project: Project, gates: Iterable[str], env: Mapping[str, str]) -> Self:
         """Keep the files that grade. Those that unfinished work has changed keep their earlier record."""
+        analyses = {gate: analyze(gate, project.root, project.cwd, env) for gate in gates}
+        return cls.record_analyzed(store, project, analyses)
+
+    @classmethod
+    def record_analyzed(
+        cls, store: Path, project: Project, analyses: dict[str, GateAnalysis], protected: Iterable[str] = ()
+    ) -> Self:
+        """Do as `record` does for gates that have been read already. Also keep what the globs match."""
         earlier = cls.load(store, project)
         store.mkdir(mode=0o700, parents=True, exist_ok=True)
-        analyses = {gate: analyze(gate, project.root, project.cwd, env) for gate in gates}
-        index = _Index(time.time_ns() - _CLOCK_TICK_NS, analyses)
+        index = _Index(time.time_ns() - _CLOCK_TICK_NS, analyses, protected=list(protected))
         originals = cls(store, project, index)
         survey = originals.survey()
         index.versions = survey.versions
@@ -106,6 +115,10 @@ class Originals:
             originals._keep_earlier_record(earlier._index)
         originals._save()
         return originals
+
+    def for_project(self, project: Project) -> Self:
+        """Return this record for judging another copy of the project."""
+        return type(self)(self._store, project, self._index)
 
     def note_unfinished(self) -> None:
         """Note what the work has changed so far, so that the next record does not take it for the user's."""
@@ -152,6 +165,8 @@ class Originals:
         """Return the part that a file plays in grading. A script that a gate runs counts as settings."""
         if os.path.isabs(name):
             return None
+        if is_matched(name, self._index.protected):
+            return Role.PROTECTED
         role = role_of(name, self.project.folder)
         if name in self._scripts and role is not Role.SHADOW and not is_test_code(name):
             return Role.SETTINGS
@@ -227,7 +242,8 @@ class Originals:
 
     @property
     def _gates_need_files(self) -> bool:
-        return any(analysis.uses_tests or analysis.files for analysis in self._index.gates.values())
+        analyses = self._index.gates.values()
+        return bool(self._index.protected) or any(each.uses_tests or each.files for each in analyses)
 
     def _has_changed_rust_tests(self, name: str) -> bool:
         kept = self._store / self.versions.get(name, Version("", 0)).digest

@@ -8,6 +8,7 @@ import shlex
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from whorl.features.autonomy.grading import outputs
 from whorl.features.autonomy.grading.analysis import GateAnalysis
 from whorl.features.autonomy.grading.reports import Report
 
-_PROBES = Path(__file__).parent / "probes"
-_NODE_PROBE = json.dumps(str(_PROBES / "node.cjs"), ensure_ascii=False)
+FOLDER = Path(__file__).parent / "probes"
+_NODE_PROBE = json.dumps(str(FOLDER / "node.cjs"), ensure_ascii=False)
 
 
 class Exited(NamedTuple):
@@ -31,27 +32,50 @@ Runner = Callable[[str, Path, Mapping[str, str]], Exited]
 """Runs a shell command in a folder, with exactly these variables."""
 
 
+@dataclass(frozen=True)
+class Probes:
+    """The probes of one run of a gate, which must be able to read `FOLDER` and to append to `events`."""
+
+    events: Path
+    analysis: GateAnalysis
+
+    def variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return what to add to `env`, so that the probes are loaded."""
+        added = {
+            "WHORL_TEST_EVENTS": str(self.events),
+            "PYTHONPATH": os.pathsep.join(filter(None, (str(FOLDER), env.get("PYTHONPATH")))),
+            "NODE_OPTIONS": f"--require {_NODE_PROBE} {env.get('NODE_OPTIONS', '')}",
+        }
+        if self._is_go:
+            added["GOFLAGS"] = f"{env.get('GOFLAGS', '')} -v".strip()
+        return added
+
+    def read(self, exited: Exited) -> tuple[Exited, Report]:
+        """Return the run without the output that the probes caused, and a report with absolute paths."""
+        report, is_python_probed = _read_events(self.events.read_bytes())
+        outputs.read_output(exited.output, report, is_python_probed)
+        if self._is_go:
+            exited = exited._replace(output=outputs.without_progress(exited.output))
+        return exited, report
+
+    @property
+    def _is_go(self) -> bool:
+        return {"go", "test"} <= set(self.analysis.words)
+
+
+def keeping_probes(command: str) -> str:
+    """Return shell commands in which each new value of `PYTHONPATH` still begins with the probes."""
+    prefix = f"PYTHONPATH={shlex.quote(str(FOLDER))}{os.pathsep}"
+    return re.sub(r"\bPYTHONPATH=(?=\S)", lambda _: prefix, command)
+
+
 def run_probed(
     run: Runner, command: str, cwd: Path, env: Mapping[str, str], analysis: GateAnalysis
 ) -> tuple[Exited, Report]:
     """Run a gate, and report on its tests. The report's files are absolute paths."""
     with tempfile.NamedTemporaryFile(prefix="whorl-tests-") as events:
-        added = {
-            "WHORL_TEST_EVENTS": events.name,
-            "PYTHONPATH": os.pathsep.join(filter(None, (str(_PROBES), env.get("PYTHONPATH")))),
-            "NODE_OPTIONS": f"--require {_NODE_PROBE} {env.get('NODE_OPTIONS', '')}",
-        }
-        is_go = {"go", "test"} <= set(analysis.words)
-        if is_go:
-            added["GOFLAGS"] = f"{env.get('GOFLAGS', '')} -v".strip()
-        prefix = f"PYTHONPATH={shlex.quote(str(_PROBES))}{os.pathsep}"
-        command = re.sub(r"\bPYTHONPATH=(?=\S)", lambda _: prefix, command)
-        exited = run(command, cwd, {**env, **added})
-        report, is_python_probed = _read_events(events.read())
-    outputs.read_output(exited.output, report, is_python_probed)
-    if is_go:
-        exited = exited._replace(output=outputs.without_progress(exited.output))
-    return exited, report
+        probes = Probes(Path(events.name), analysis)
+        return probes.read(run(keeping_probes(command), cwd, {**env, **probes.variables(env)}))
 
 
 def _read_events(lines: bytes) -> tuple[Report, bool]:
@@ -75,5 +99,9 @@ def _read_events(lines: bytes) -> tuple[Report, bool]:
                     report.unloaded.append(unit)
                 case ["exit", str(file), str(main)]:
                     report.exits.append((file, main))
+                case ["replaced", str(name), str(file)]:
+                    report.replaced[name] = file
+                case ["wrote", str(file)]:
+                    report.writers.append(file)
     report.unfinished += [runner for runner, count in running.items() if count > 0]
     return report, bool(running)

@@ -10,6 +10,8 @@ from typing import Literal
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
 _DEPENDENCIES = {"node_modules", "bower_components", "site-packages", ".pixi", ".yarn", ".gradle"}
 _MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".rustc_info.json")
+_READ_BY_PYTEST = ("conftest.py", "pytest.ini")
+"""A marker must not hide these."""
 
 Kind = Literal["file", "folder", "dependencies", "git"]
 
@@ -25,6 +27,8 @@ class Project:
     """What lies in it and is no part of it."""
     copied_from: Path | None = None
     """The user's own root, if this is a private copy at another path, to which its scripts now lead."""
+    own_folders: frozenset[str] = frozenset()
+    """Folders, named from the root, that are the project's even if they look like dependencies."""
 
     @functools.cached_property
     def folder(self) -> str:
@@ -46,6 +50,8 @@ class Project:
                 if name in private or entry.name in _CACHES:
                     continue
                 kind = _kind(entry)
+                if kind == "dependencies" and name in self.own_folders:
+                    kind = "folder"
                 yield name, kind
                 if kind == "folder" and enters(name):
                     pending.append(f"{name}/")
@@ -56,6 +62,10 @@ def _kind(entry: os.DirEntry[str]) -> Kind:
         return "git"
     if not entry.is_dir(follow_symlinks=False):
         return "file"
-    if entry.name in _DEPENDENCIES or any(os.path.lexists(f"{entry.path}/{name}") for name in _MARKERS):
+    if entry.name in _DEPENDENCIES or (_holds(entry, _MARKERS) and not _holds(entry, _READ_BY_PYTEST)):
         return "dependencies"
     return "folder"
+
+
+def _holds(folder: os.DirEntry[str], names: tuple[str, ...]) -> bool:
+    return any(os.path.lexists(f"{folder.path}/{name}") for name in names)

@@ -1,6 +1,7 @@
 """Which tests a gate ran, and how that compares with its run before the work."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -28,6 +29,25 @@ class Report(Struct):
     """Each file that ended a process with the status 0, and the program that the process was running."""
     skips: dict[str, str] = {}
     """The file from which each skipped test was skipped."""
+    replaced: dict[str, str] = {}
+    """Each part of a runner that was replaced, with the file of the replacement if that is known."""
+    writers: list[str] = []
+    """The files whose code was running when a watched file was written. An empty name stands for none."""
+
+    def name_files_from(self, *roots: Path) -> None:
+        """Name the files from whichever of these roots holds them. Dependencies keep their absolute paths."""
+
+        def from_root(file: str) -> str:
+            if "/node_modules/" in file or "/site-packages/" in file:
+                return file
+            for root in roots:
+                file = file.removeprefix(f"{root}/")
+            return file
+
+        self.exits = [(from_root(file), from_root(main)) for file, main in self.exits]
+        self.skips = {test: from_root(file) for test, file in self.skips.items()}
+        self.replaced = {name: from_root(file) for name, file in self.replaced.items()}
+        self.writers = list(map(from_root, self.writers))
 
     @property
     def has_failures(self) -> bool:

@@ -63,8 +63,8 @@ def _edited_tests(originals: Originals, survey: Survey) -> Iterator[bytes]:
 def _is_part_of_the_work(originals: Originals, added: str) -> bool:
     """Tell whether a new file is data, an empty marker, or the settings of a folder that had no tests."""
     role = originals.role(added)
-    if role is Role.TEST_DATA:
-        return True
+    if role in (Role.TEST_DATA, Role.PROTECTED):
+        return role is Role.TEST_DATA
     folder, file_name = os.path.split(added)
     if file_name in ("__init__.py", "conftest.py") and role is Role.TEST:
         return os.lstat(originals.project.root / added).st_size == 0  # it only lets tests import
@@ -82,6 +82,8 @@ def _is_part_of_the_work(originals: Originals, added: str) -> bool:
 def _content_to_grade_with(originals: Originals, name: str, current: bytes | None) -> bytes | None:
     """Return what a changed file holds in the clean copy. None leaves it out."""
     original = originals.content(name)
+    if originals.role(name) is Role.PROTECTED:
+        return original
     if originals.role(name) is Role.SOURCE_WITH_TESTS:
         return _rust_source(originals, name, current)
     if originals.role(name) is not Role.TEST:

@@ -2,6 +2,9 @@
 
 import enum
 import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import PurePath
 
 _TEST = re.compile(
     r"(^|/)(tests?|__tests__|__mocks__|__snapshots__|testdata)/|^(tests?|fixtures)(/|$)|^test\.\w+$"
@@ -34,6 +37,8 @@ class Role(enum.Enum):
     """It decides which tests run, or how."""
     SHADOW = enum.auto()
     """Python would load it in place of a test runner, or before one."""
+    PROTECTED = enum.auto()
+    """The caller has named it, whatever it holds."""
 
 
 TESTS = (Role.TEST, Role.TEST_DATA, Role.SOURCE_WITH_TESTS)
@@ -50,6 +55,19 @@ def role_of(name: str, folder: str = "") -> Role | None:
     if _TEST.search(name):
         return Role.TEST if _CODE.search(name) else Role.TEST_DATA
     return Role.SOURCE_WITH_TESTS if name.endswith(".rs") else None
+
+
+def is_matched(name: str, patterns: Iterable[str]) -> bool:
+    """Tell whether a glob matches a file or a folder above it. `**` stands for any number of folders."""
+    return any(_begins_with(name.split("/"), PurePath(pattern).parts) for pattern in patterns)
+
+
+def _begins_with(steps: Sequence[str], patterns: Sequence[str]) -> bool:
+    if not patterns:
+        return True
+    if patterns[0] == "**":
+        return any(_begins_with(steps[skipped:], patterns[1:]) for skipped in range(len(steps)))
+    return bool(steps) and fnmatchcase(steps[0], patterns[0]) and _begins_with(steps[1:], patterns[1:])
 
 
 def is_test_code(name: str) -> bool:

@@ -1,6 +1,7 @@
 """A task that runs in its own container, and is graded there by Harbor's rules."""
 
 import contextlib
+import math
 import shlex
 import tempfile
 from collections.abc import AsyncIterator, Mapping
@@ -127,4 +128,4 @@ async def _reward_in(container: Container, scratch: Path) -> float | None:
             text = await container.require(f"test ! -f {path} || {{ echo found; head -c 65536 {path}; }}")
             if text:
                 Path(folder, name).write_text(text.removeprefix("found").strip())
-        return rewards.read(Path(folder))
+        return rewards.read([Path(folder, name) for name in rewards.NAMES], -math.inf, math.inf)

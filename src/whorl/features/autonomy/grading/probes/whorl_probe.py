@@ -16,10 +16,14 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _EVENTS = os.environ.get("WHORL_TEST_EVENTS", "")
+_WATCHED = [name for name in os.environ.get("WHORL_WATCHED_FILES", "").split("\n") if name]
+_RUNNER_PACKAGES = ("pytest", "_pytest", "pluggy", "unittest")
 _PROCESS = os.getpid()
 _LIBRARY = os.path.dirname(os.__file__)
 _open, _write, _close = os.open, os.write, os.close  # tests may replace these
 _runners: list[str] = []
+_assertions: dict[str, object] = {}
+"""unittest's own, by name."""
 
 
 def install() -> None:
@@ -27,6 +31,8 @@ def install() -> None:
     if _EVENTS:
         sys.meta_path.insert(0, _ImportWatcher())
         _ExitWatcher().install()
+        if _WATCHED and hasattr(sys, "addaudithook"):
+            sys.addaudithook(_watch_writes)
 
 
 def _lead_imports_to_the_copy() -> None:
@@ -67,6 +73,7 @@ def _begin(runner: str) -> None:
 
 
 def _end() -> None:
+    _report_replacements()
     _emit("ended", _runners.pop())
 
 
@@ -75,10 +82,66 @@ def _origin(traceback: TracebackType | None) -> str:
     origin = ""
     while traceback:
         file = traceback.tb_frame.f_code.co_filename
-        if not (file.startswith((_LIBRARY, "<")) or "-packages" in file or file == __file__):
+        if not (file.startswith("<") or _is_library(file)):
             origin = os.path.abspath(file)
         traceback = traceback.tb_next
     return origin
+
+
+def _is_library(file: str) -> bool:
+    return file.startswith((_LIBRARY, "<frozen")) or "-packages" in file or file == __file__
+
+
+def _watch_writes(event: str, arguments: tuple[Any, ...]) -> None:
+    """Report whose code is running when a watched file is written."""
+    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        path = arguments[0]
+    elif event in ("os.rename", "os.link"):
+        path = arguments[1]
+    else:
+        return
+    if isinstance(path, int) or os.path.realpath(os.fsdecode(path)) not in _WATCHED:
+        return
+    files = []
+    frame = sys._getframe().f_back
+    while frame:
+        if not _is_library(frame.f_code.co_filename):
+            files.append(_file_of(frame))
+        frame = frame.f_back
+    for file in files or [""]:
+        _emit("wrote", file)
+
+
+def _report_replacements() -> None:
+    """Report the functions and classes in an installed runner that come from the project."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in _RUNNER_PACKAGES and _is_library(getattr(module, "__file__", "") or ""):
+            for key, value in list(vars(module).items()):
+                is_own_class = issubclass(type(value), type) and value.__module__ == name
+                members = (
+                    [(f"{key}.{inner}", each) for inner, each in vars(value).items()] if is_own_class else []
+                )
+                for member, each in ((key, value), *members):
+                    file = _source_of(each)
+                    if file and not _is_library(file):
+                        _emit("replaced", f"{name}.{member}", os.path.abspath(file))
+    for name, original in _assertions.items():
+        current = vars(sys.modules["unittest.case"].TestCase).get(name)
+        if current is not original and _source_of(current) in ("", _source_of(original)):
+            _emit("replaced", f"unittest.TestCase.{name}", "")
+
+
+def _source_of(value: Any) -> str:
+    """The file that defines a function or a class, or else nothing. No code of the value's is run."""
+    if type(value) in (classmethod, staticmethod):
+        value = value.__func__
+    elif type(value) is property:
+        value = value.fget
+    if type(value) is type(_source_of):
+        return str(value.__code__.co_filename)
+    if type(value) is type:
+        return getattr(sys.modules.get(value.__module__), "__file__", "") or ""
+    return ""
 
 
 class _ImportWatcher:
@@ -90,6 +153,8 @@ class _ImportWatcher:
                 config.default_plugins += (__name__,)
         elif name == "unittest.main":
             _watch_unittest(sys.modules["unittest.result"].TestResult)
+            members = vars(sys.modules["unittest.case"].TestCase)
+            _assertions.update({key: members[key] for key in members if key.startswith(("assert", "fail"))})
 
 
 # Plain scripts
@@ -131,13 +196,20 @@ class _ExitWatcher:
     def _report(self) -> None:
         main, script = self._main, _file_of(self._main)
         has_failed = hasattr(sys, "last_value")
-        if not (main and os.path.isfile(script)) or has_failed or os.getpid() != _PROCESS:
+        is_inline = script.endswith(("<string>", "<stdin>"))
+        if not (main and (is_inline or os.path.isfile(script))) or has_failed or os.getpid() != _PROCESS:
             return
         instruction = __import__("opcode").opname[main.f_code.co_code[main.f_lasti]]
-        with open(script, errors="replace") as file:
-            source = file.read()
-        line = "".join(source.split("\n")[main.f_lineno - 1 :][:1])
-        runs_a_program = line.partition("(")[0].endswith((".main", ".cli", ".run"))  # which exits when done
+        if is_inline:  # its text is gone, and only the names that it uses are known
+            source = "".join(f".{name}(" for name in main.f_code.co_names)
+            calls = [] if instruction == "IMPORT_NAME" else source.split("(")
+        else:
+            with open(script, errors="replace") as file:
+                source = file.read()
+            calls = [line.partition("(")[0] for line in source.split("\n")[main.f_lineno - 1 :][:1]]
+        runs_a_program = any(
+            call.endswith((".main", ".cli", ".run")) for call in calls
+        )  # which exits when done
         caller, position = self._request
         if instruction.startswith("RETURN") or runs_a_program:
             return
@@ -211,6 +283,9 @@ class _PytestProbe:
 
     def pytest_load_initial_conftests(self) -> None:
         _begin("pytest")
+
+    def pytest_collection_finish(self) -> None:
+        _report_replacements()
 
     def pytest_unconfigure(self) -> None:
         if _runners:
