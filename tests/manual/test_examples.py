@@ -21,6 +21,7 @@ from PIL import Image
 
 from testbed.checkouts import repository
 from testbed.datahub import DataHub
+from testbed.engine import StandIn
 from testbed.inbox import Inbox
 from testbed.manual import PAGES, ROOT, Page
 from testbed.rivals import Rivals
@@ -523,6 +524,21 @@ def _benchmarks(page, whorl, model):
     )
     page.write({"trec_train_5500.label": texts, "eval.toml": f'model.id = "mine/m"\n{page.take("toml")}'})
     assert len(config.load(whorl.project / "eval.toml").tasks) == 2 * 2 * 10
+
+
+def _question_files(page, whorl, model):
+    page.write({"questions.csv": page.take("csv"), "eval.toml": page.take("toml")})
+    model.otherwise = "Answer: Lima"
+    assert {name: row["score"] for name, row in evaluate(whorl).items()} == {"1": 1, "2": 0}
+
+
+def _containers(page, whorl, model):
+    test = "grep -c 1 /data.txt > /logs/verifier/reward.txt"
+    folder = task(whorl.project / "terminal-bench-2" / "a", "Go.", test)
+    page.write({"environment/Dockerfile": "COPY data.txt /", "environment/data.txt": "1"}, folder)
+    page.write({"eval.toml": page.take("toml")})
+    with contextlib.closing(StandIn(whorl.root / "engine", whorl.env)):
+        assert evaluate(whorl)["a"]["score"] == 1
 
 
 def _environments(page, whorl, model):

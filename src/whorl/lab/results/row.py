@@ -20,6 +20,29 @@ class Point(Struct, frozen=True):
     score: float
 
 
+class Judging(Struct, frozen=True):
+    """The model that gave a score, and what it has spent. That is no part of the agent's spending."""
+
+    model: str
+    calls: int = 0
+    tokens: int = 0
+    cost: float | None = 0.0
+
+
+def total_judging(parts: Iterable[Judging | None]) -> Judging | None:
+    """Add up what judges spent, under the name of the last."""
+    judged = [part for part in parts if part]
+    if not judged:
+        return None
+    costs = [part.cost for part in judged if part.cost is not None]
+    return Judging(
+        judged[-1].model,
+        sum(part.calls for part in judged),
+        sum(part.tokens for part in judged),
+        sum(costs) if len(costs) == len(judged) else None,
+    )
+
+
 class Row(Struct, frozen=True, kw_only=True):
     """The record of one rollout. All but the score counts the whole tree of agents."""
 
@@ -63,6 +86,8 @@ class Row(Struct, frozen=True, kw_only=True):
     """The entries of the harness that agents were shown, and that they used, each as `kind/id`."""
     transcript: str | None = None
     details: dict[str, Any] = {}
+    judging: Judging | None = None
+    """None unless a model gave the score. It covers every grading of the rollout."""
     is_excused: bool = False
     """Whether a provider's outage, or a failure of the task's own tools, cut into the agent's work."""
     is_kept: bool = False
@@ -102,10 +127,19 @@ class Row(Struct, frozen=True, kw_only=True):
             attempts=self.attempts + discarded.attempts,
             retried_tokens=self.retried_tokens + discarded.retried_tokens + discarded.total_tokens,
             retried_cost=self.retried_cost + discarded.retried_cost + (discarded.cost or 0.0),
+            judging=self.judging and total_judging((discarded.judging, self.judging)),
         )
 
-    def graded_again(self, outcome: Outcome, problem: str, score: float, details: dict[str, Any]) -> "Row":
+    def graded_again(
+        self,
+        outcome: Outcome,
+        problem: str,
+        score: float,
+        details: dict[str, Any],
+        judging: Judging | None = None,
+    ) -> "Row":
         """Return this row with a new grade. Checkpoints are not kept work, so a new score drops theirs."""
+        is_by_rule = outcome != "grader failure" and not judging
         is_same = self.is_scored and (outcome, score) == (self.outcome, self.score)
         return replace(
             self,
@@ -113,6 +147,7 @@ class Row(Struct, frozen=True, kw_only=True):
             problem=problem,
             score=score,
             details=details,
+            judging=None if is_by_rule else total_judging((self.judging, judging)),
             curve=self.curve if is_same else [replace(last, score=score) for last in self.curve[-1:]],
             earlier_scores=[*self.earlier_scores, self.score] if self.is_scored else self.earlier_scores,
         )

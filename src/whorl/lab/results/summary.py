@@ -14,7 +14,7 @@ from whorl.lab.results import stats
 from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.folder import VERSION
 from whorl.lab.results.intervals import Cluster, Estimate, estimate, mean_of, score_limits
-from whorl.lab.results.row import Outcome, Row, join_versions
+from whorl.lab.results.row import Judging, Outcome, Row, join_versions, total_judging
 from whorl.lab.results.spending import Spending, spending_of, unit_for
 
 _BEST_OF = (1, 2, 3, 4, 5, 8, 10, 16, 32, 64, 100)
@@ -107,12 +107,21 @@ class Summary(Struct, frozen=True, kw_only=True):
     """How many ways each rollout tried its task."""
     spending: Spending | None = None
     gates: GateCounts | None = None
+    judging: Judging | None = None
     outcomes: dict[str, int]
     tokens: dict[str, int]
     cost: float | None
     seconds: dict[str, float]
     counts: dict[str, float]
     """Summed over the rollouts."""
+
+    @property
+    def judging_text(self) -> str:
+        judging = self.judging
+        if not judging:
+            return ""
+        spent = f"{judging.tokens:,} tokens and {cost_text(judging.cost)}"
+        return f"A model, {judging.model}, graded the answers. That took {spent}, which no other figure has."
 
     def text(self) -> str:
         score = f"Score {self.score.text()}" if self.score else "No score"
@@ -121,6 +130,8 @@ class Summary(Struct, frozen=True, kw_only=True):
             f"{score}, {over_tasks(self.tasks, self.clusters)} and {rollouts} of {self.model}.",
             f"Versions: model {self.model_version or 'unknown'}, harness {self.harness}.",
         ]
+        if self.judging:
+            lines.append(self.judging_text)
         if self.attempts > 1:
             lines.append(f"Each rollout made {self.attempts} attempts, and all count in what it spent.")
         if self.spending:
@@ -227,6 +238,7 @@ def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
         plateau=plateau,
         attempts=config["agent"]["attempts"],
         spending=spending_of(scored, clusters, unit_for(scored)) if scored else None,
+        judging=total_judging(row.judging for row in rows),
         gates=_gate_counts(scored),
         outcomes={name: sum(row.outcome == name for row in rows) for name in typing.get_args(Outcome)},
         tokens=_sum_by_key([row.tokens for row in rows]),

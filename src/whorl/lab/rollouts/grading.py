@@ -6,13 +6,14 @@ import dataclasses
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import encodable
 from whorl.lab.isolation.cleanup import end_processes, remove_folder
 from whorl.lab.isolation.sandbox import RolloutSandbox
-from whorl.lab.results.row import Outcome
+from whorl.lab.results.row import Judging, Outcome
+from whorl.lab.tasks.judge import Judge
 from whorl.lab.tasks.task import Attempt, GraderFailure, GraderTimeout, Task, Work
 from whorl.models.catalog import Catalog
 
@@ -64,6 +65,23 @@ async def set_up(
             await attempt.prepare(sandbox, seconds)
         env = {**sandbox.env, **attempt.env}
         yield attempt, dataclasses.replace(sandbox, env=env, readable=(*sandbox.readable, *attempt.readable))
+
+
+def judge_of(task: Task, models: Catalog, settings: Mapping[str, Any]) -> Judge | None:
+    """Return a judge for one grading of a task, if it needs one. `settings` are the agent's."""
+    return Judge(task.judge, models, settings.get("maxOutage")) if task.judge else None
+
+
+def judging_of(judge: Judge | None) -> Judging | None:
+    if not judge:
+        return None
+    return Judging(judge.name, judge.bill.calls, judge.bill.usage.total, judge.bill.whole_cost)
+
+
+async def require_judges(tasks: Sequence[Task], models: Catalog) -> None:
+    """Raise `UsageError` if a task's judge cannot be asked. This also tells `models` of the judges' keys."""
+    for name in sorted({task.judge for task in tasks} - {""}):
+        await Judge(name, models).chosen()
 
 
 async def grade(task: Task, attempt: Attempt, work: Work) -> Grade:

@@ -14,7 +14,7 @@ from whorl.lab.config import Model, Study
 from whorl.lab.results import kept_work
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
-from whorl.lab.rollouts import manifest, progress, rollout
+from whorl.lab.rollouts import grading, manifest, progress, rollout
 from whorl.lab.rollouts.hiding import paths_to_hide, scratch_root_for
 from whorl.lab.rollouts.rollout import Job
 from whorl.lab.rollouts.runner import Lab, require_isolation
@@ -51,6 +51,7 @@ async def regrade(lab: Lab, study: Study, results: ResultsFolder, on_row: progre
         _require_same_tasks(results, recorded, tasks)
         run = replace(study.config.run, isolate=recorded["config"]["run"]["isolate"])
         await require_isolation(run)
+        await grading.require_judges(study.tasks, lab.host.catalog(lab.env))
         has_new_limit = recorded["config"]["run"]["grader_seconds"] != run.grader_seconds
         changed = {
             name for name, was in recorded["tasks"].items() if has_new_limit or tasks[name].digest != was

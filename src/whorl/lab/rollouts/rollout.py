@@ -24,6 +24,7 @@ from whorl.lab.results import kept_work
 from whorl.lab.results.row import Outcome, Row
 from whorl.lab.rollouts import grading
 from whorl.lab.tasks.containers.container_task import ContainerTask
+from whorl.lab.tasks.judge import Judge
 from whorl.lab.tasks.task import Task, Work, digest_of
 from whorl.server.host.host import Host
 
@@ -85,6 +86,7 @@ async def sandbox_in(
     """Make an empty workspace in `scratch`, and return a sandbox around it."""
     models = host.catalog(env)
     await models.locate_keys(config.model.id)
+    await models.locate_keys(config.tasks.get("judge", ""))
     hidden = (*hidden, host.home.location)
     readable = (*config.agent.read, *readable, *config.agent.settings.get("skills", ()))
     return grading.new_sandbox(scratch, models, env, hidden, readable, config.run.isolate)
@@ -107,6 +109,7 @@ async def _play_and_grade(job: Job, host: Host, env: Mapping[str, str], folder: 
     config = job.config
     task = job.task
     empty = await sandbox_in(scratch, config, job.hidden, host, env, *task.readable)
+    judge = grading.judge_of(task, host.catalog(env), config.agent.settings)
     player = external_command if config.agent.command else whorl_agent
     if isinstance(task, ContainerTask):
         player = in_container
@@ -119,7 +122,7 @@ async def _play_and_grade(job: Job, host: Host, env: Mapping[str, str], folder: 
         ending = context.point(result.bill, 0.0)  # before grading, which is no part of its time
         if task.start_digest and result.outcome in GRADED:
             await asyncio.to_thread(_keep_work, context, result, start)
-        score = await _grade(context, result)
+        score = await _grade(context, result, judge)
     for name, data in attempt.files.items():
         files.replace(folder / name, data, 0o644)
     if config.run.keep_workspaces:
@@ -137,6 +140,7 @@ async def _play_and_grade(job: Job, host: Host, env: Mapping[str, str], folder: 
         calls=result.bill.calls,
         curve=[*checkpoints, replace(ending, score=score)],
         details=attempt.details,
+        judging=grading.judging_of(judge),
         is_excused=result.is_excused,
         **result.facts,
     )
@@ -156,7 +160,7 @@ def _keep_work(context: RolloutContext, result: RolloutResult, start: kept_work.
         result.facts["why_not_kept"] = str(error)
 
 
-async def _grade(context: RolloutContext, result: RolloutResult) -> float:
+async def _grade(context: RolloutContext, result: RolloutResult, judge: Judge | None) -> float:
     """Return the final score. If the task's tools or its grader failed, `result` is changed to say so."""
     attempt = context.attempt
     attempt.details.clear()  # those of checkpoints
@@ -165,7 +169,7 @@ async def _grade(context: RolloutContext, result: RolloutResult) -> float:
         result.end_with("harness failure", failure, is_excused=True)
     if result.outcome not in GRADED:
         return 0.0
-    work = Work(result.answer, context.sandbox, True, context.config.run.grader_seconds)
+    work = Work(result.answer, context.sandbox, True, context.config.run.grader_seconds, judge)
     grade = await grading.grade(context.task, attempt, work)
     result.end_with(grade.outcome(result.outcome), grade.problem or result.problem)
     return grade.score or 0.0
@@ -176,13 +180,17 @@ async def _grade_again(
 ) -> Row:
     """Put a rollout's kept work into a new workspace, grade it, and return the rollout's new row."""
     seconds = job.config.run.grader_seconds
+    judge = grading.judge_of(job.task, host.catalog(env), job.config.agent.settings)
     earlier = replace(earlier, gradings=earlier.gradings + 1)
     try:
         empty = await sandbox_in(scratch, job.config, job.hidden, host, env, *job.task.readable)
         async with grading.set_up(job.task, empty, seconds) as (attempt, sandbox):
             ending = await asyncio.to_thread(kept_work.restore, packed, sandbox.workspace)
-            grade = await grading.grade(job.task, attempt, Work(ending.answer, sandbox, True, seconds))
+            grade = await grading.grade(job.task, attempt, Work(ending.answer, sandbox, True, seconds, judge))
     except (WhorlError, OSError) as error:
         return earlier.graded_again("grader failure", encodable(str(error)), 0.0, {})
     problem = grade.problem or ending.problem
-    return earlier.graded_again(grade.outcome(ending.outcome), problem, grade.score or 0.0, attempt.details)
+    outcome = grade.outcome(ending.outcome)
+    return earlier.graded_again(
+        outcome, problem, grade.score or 0.0, attempt.details, grading.judging_of(judge)
+    )

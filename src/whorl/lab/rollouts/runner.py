@@ -17,7 +17,7 @@ from whorl.lab.config import Model, Run, Study
 from whorl.lab.results.folder import SCORING_KEYS, ResultsFolder
 from whorl.lab.results.forecast import Forecast, forecast
 from whorl.lab.results.row import Row, join_versions
-from whorl.lab.rollouts import progress, rollout
+from whorl.lab.rollouts import grading, progress, rollout
 from whorl.lab.rollouts.evaluation import PASSES, Evaluation, RunRollout
 from whorl.lab.rollouts.hiding import evaluation_folders, paths_to_hide, register_evaluation, scratch_root_for
 from whorl.lab.rollouts.manifest import manifest_of, model_settings, skills_digest
@@ -63,6 +63,7 @@ class Lab:
             problem = f"A limit on cost cannot be kept with {model}, whose price is unknown."
             raise UsageError(f"{problem} See models.json.")
         await require_isolation(config.run)
+        await grading.require_judges(study.tasks, models)
         self._specs.setdefault(model, models.describe(model))
         return study.with_tables(model=Model(model, config.model.thinking or level))
 

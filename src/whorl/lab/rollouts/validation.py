@@ -17,6 +17,7 @@ from whorl.lab.isolation.sandbox import RolloutSandbox, with_history
 from whorl.lab.rollouts import grading
 from whorl.lab.rollouts.hiding import scratch_root_for
 from whorl.lab.rollouts.runner import Lab, require_isolation
+from whorl.lab.tasks.judge import Judge
 from whorl.lab.tasks.task import ReferenceFailure, Task, Work
 
 Status = Literal["sound", "unsound", "no reference"]
@@ -83,6 +84,7 @@ async def validate(
     """
     await require_isolation(run)
     models = lab.host.catalog(lab.env)
+    await grading.require_judges(tasks, models)
     sources = {path for task in tasks for path in task.hidden}
     hidden = (*with_history((*sources, *hidden)), lab.host.home.location)
     with scratch_root_for(Path(f"validation {os.getpid()} {id(tasks)}")) as scratch_root:
@@ -91,7 +93,8 @@ async def validate(
             async with grading.scratch_in(scratch_root) as scratch:
                 needed = (*readable, *task.readable)
                 sandbox = grading.new_sandbox(scratch, models, lab.env, hidden, needed, run.isolate)
-                return await _trial(task, sandbox, run.grader_seconds, is_reference)
+                judge = grading.judge_of(task, models, {})
+                return await _trial(task, sandbox, run.grader_seconds, is_reference, judge)
 
         async def trials(task: Task, is_reference: bool) -> list[Trial]:
             return [done for _ in range(run.repeats) if (done := await trial(task, is_reference))]
@@ -109,7 +112,9 @@ async def validate(
     return Validation(named("sound"), named("unsound"), named("no reference"), reports)
 
 
-async def _trial(task: Task, empty: RolloutSandbox, seconds: float, is_reference: bool) -> Trial | None:
+async def _trial(
+    task: Task, empty: RolloutSandbox, seconds: float, is_reference: bool, judge: Judge | None
+) -> Trial | None:
     """Grade the reference solution or no work. Return None if there is no such reference."""
     try:
         async with grading.set_up(task, empty, seconds) as (attempt, sandbox):
@@ -123,7 +128,7 @@ async def _trial(task: Task, empty: RolloutSandbox, seconds: float, is_reference
                 except ReferenceFailure as error:  # its work is still graded, as an agent's would be
                     failure = str(error)
                 await asyncio.to_thread(end_processes, sandbox.scratch)
-            grade = await grading.grade(task, attempt, Work(answer, sandbox, True, seconds))
+            grade = await grading.grade(task, attempt, Work(answer, sandbox, True, seconds, judge))
             return Trial(grade.score, grade.problem or failure, attempt.details)
     except (WhorlError, OSError) as error:
         return Trial(None, encodable(f"The task cannot be set up. {error}"))

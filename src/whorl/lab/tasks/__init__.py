@@ -20,6 +20,7 @@ KINDS = {
     "gymnasium": "gym",
     "mazebench": "maze",
     "folders": "folders",
+    "qa": "answers",
     "oolong": "oolong",
     "oolong-pairs": "pairs",
     "longbench-v2": "longbench",

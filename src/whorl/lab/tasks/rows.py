@@ -15,7 +15,7 @@ import msgspec
 
 from whorl.core import jsonfile, size_limits
 from whorl.core.errors import UsageError, needs_extra, suggest
-from whorl.core.text import decode, encoding_of
+from whorl.core.text import clip, decode, encoding_of
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -38,15 +38,17 @@ def read(paths: list[Path], kind: type[T], where: Where | None = None) -> Placed
         column: set(map(str, value if isinstance(value, list) else [value]))
         for column, value in (where or {}).items()
     }
+    names = {_column_name(name): name for name in (*kind.__struct_encode_fields__, *wanted)}
     is_empty = True
     for path in paths:
         try:
             for place, row in _rows(path, kind.__struct_encode_fields__, wanted):
                 if not isinstance(row, dict):
                     raise UsageError(f"{place}: a row must be an object, between braces.")
+                row = _with_known_names(row, names)
                 if _matches(place, row, wanted):
                     is_empty = False
-                    yield place, jsonfile.convert(row, kind, place)
+                    yield place, _converted(place, row, kind)
         except FileNotFoundError:
             raise
         except OSError as error:
@@ -88,6 +90,20 @@ def _matches(place: str, row: Mapping[str, Any], wanted: Mapping[str, set[str]])
     for column in wanted.keys() - row.keys():
         raise UsageError(f"{place}: there is no column {column!r} to choose by.{suggest(column, row)}")
     return all(str(row[column]) in values for column, values in wanted.items())
+
+
+def _with_known_names(row: dict[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """Add each value under the known name that its key spells in another way, as `Answer` does."""
+    return {names.get(_column_name(key), key): value for key, value in row.items()} | row
+
+
+def _converted(place: str, row: dict[str, Any], kind: type[T]) -> T:
+    try:
+        return jsonfile.convert(row, kind, place)
+    except jsonfile.Mismatch as error:
+        if row and "missing required field" in error.problem:
+            raise UsageError(f"{error} Its columns are {clip(', '.join(row), 300)}.") from None
+        raise
 
 
 def _rows(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]]) -> Iterator[tuple[str, Any]]:
@@ -163,8 +179,14 @@ def _table(path: Path, columns: Iterable[str]) -> Iterator[tuple[str, Any]]:
         filled = ([cell.strip() for cell in cells] for cells in reader if "".join(cells).strip())
         try:
             header = [known.get(name, name) for name in map(_column_name, next(filled, []))]
+            for name in (name for name in known.values() if header.count(name) > 1):
+                raise UsageError(f"{path}, line {above + 1}: two columns are named {name!r}.")
+            while header and not header[-1]:  # a spreadsheet's unused columns
+                header.pop()
             for cells in filled:
                 place = f"{path}, line {above + reader.line_num}"
+                while len(cells) > len(header) and not cells[-1]:
+                    cells.pop()
                 if len(cells) != len(header):
                     raise UsageError(f"{place}: it has {len(cells)} columns, and the header {len(header)}.")
                 yield place, dict(zip(header, cells, strict=True))
@@ -198,7 +220,8 @@ def _parquet(path: Path, columns: Iterable[str], wanted: Mapping[str, set[str]])
             names = file.schema_arrow.names
             first = 1
             _matches(str(path), dict.fromkeys(names), wanted)
-            kept = [name for name in names if name in wanted or name in columns] or names[:1]
+            needed = set(map(_column_name, (*columns, *wanted)))
+            kept = [name for name in names if _column_name(name) in needed] or names[:1]
             for group in range(file.num_row_groups):
                 keys = file.read_row_group(group, list(wanted)).to_pylist() if wanted else [{}]
                 if any(_matches("", key, wanted) for key in keys):

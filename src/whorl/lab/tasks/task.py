@@ -10,6 +10,7 @@ from typing import Any
 from whorl.agent.feature import Feature
 from whorl.core.errors import WhorlError
 from whorl.lab.isolation.sandbox import RolloutSandbox
+from whorl.lab.tasks.judge import Judge
 
 
 class GraderFailure(WhorlError):
@@ -35,6 +36,8 @@ class Work:
     is_final: bool
     seconds: float
     """How long grading may take."""
+    judge: Judge | None = None
+    """The task's judge, if it has one."""
 
 
 @dataclass
@@ -96,6 +99,8 @@ class Task:
     """Commands that the agent can see and must pass, besides those of the configuration."""
     needs_whorl: bool = False
     """Whether it has tools that another harness cannot be given."""
+    judge: str = ""
+    """The model that marks its answers, if one does."""
     origin: str = ""
     """The session that it was captured from."""
     captured: Captured | None = None
